@@ -1,0 +1,91 @@
+//! Kernel sockets read with ordinary system calls, for hosts that forbid io_uring.
+
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsRawFd, RawFd};
+
+use nix::sys::socket::{SockaddrStorage, recvfrom};
+
+use crate::sockets::{READ_BYTES, Role, Sockets};
+use crate::{Arrival, Backend, Deliver, Device, Drops, Peer};
+
+/// The most datagrams that one socket gives in a turn.
+const BURST: usize = 32;
+
+pub struct Plain {
+    sockets: Sockets,
+    buffer: Vec<u8>,
+    turn: Vec<usize>,
+}
+
+impl Plain {
+    pub fn new(sockets: Sockets) -> Self {
+        Self { sockets, buffer: vec![0; READ_BYTES], turn: Vec::with_capacity(crate::sockets::MAX_SOCKETS) }
+    }
+
+    /// Reads one socket, and says whether it had anything.
+    fn read(&mut self, index: usize, deliver: Deliver<'_>) -> bool {
+        let Some(entry) = self.sockets.get(index) else { return false };
+        let port = entry.port;
+        match entry.role {
+            Role::Datagrams => {
+                let next = |_| {
+                    let (length, from) =
+                        recvfrom::<SockaddrStorage>(entry.socket.as_raw_fd(), &mut self.buffer).ok()?;
+                    let from = from?;
+                    let v4 = from.as_sockaddr_in().map(|&address| address.into());
+                    let address = v4.or(from.as_sockaddr_in6().map(|&address| address.into()))?;
+                    deliver(
+                        Backend::Socket,
+                        Peer { address, port },
+                        Arrival::Datagram(&self.buffer[..length]),
+                    );
+                    Some(())
+                };
+                (0..BURST).map_while(next).count() > 0
+            }
+            // A connection that fails while it is being accepted is its sender's trouble, not ours.
+            Role::Listener => entry.socket.accept().is_ok_and(|(socket, _)| {
+                socket.set_nonblocking(true).is_ok() && self.sockets.adopt(socket, port).is_some()
+            }),
+            Role::Connection(peer) => {
+                match (&entry.socket).read(&mut self.buffer) {
+                    Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+                        return false;
+                    }
+                    Ok(0) | Err(_) => {
+                        deliver(Backend::Socket, peer, Arrival::Closed);
+                        self.sockets.close(index);
+                    }
+                    Ok(length) => {
+                        deliver(Backend::Socket, peer, Arrival::Bytes(&self.buffer[..length]));
+                        self.sockets.touch(index);
+                    }
+                }
+                true
+            }
+        }
+    }
+}
+
+impl Device for Plain {
+    fn backend(&self) -> Backend {
+        Backend::Socket
+    }
+
+    fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
+        self.turn.extend(self.sockets.iter().map(|(index, _)| index));
+        let mut any = false;
+        while let Some(index) = self.turn.pop() {
+            any |= self.read(index, deliver);
+        }
+        Ok(any)
+    }
+
+    fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
+        self.sockets.iter().for_each(|(_, entry)| watch(entry.socket.as_raw_fd()));
+    }
+
+    fn add_drops(&self, drops: &mut Drops) {
+        drops.kernel += self.sockets.drops();
+    }
+}

@@ -1,0 +1,149 @@
+//! AF_XDP on one interface: a filter program steers our ports to a socket on every receive queue.
+
+mod bpf;
+mod filter;
+mod host;
+mod queue;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::RawFd;
+use std::{fmt, io};
+
+use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+
+use self::filter::Filter;
+use self::host::Interface;
+use self::queue::Queue;
+use crate::plain::Plain;
+use crate::sockets::Sockets;
+use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
+
+/// While AF_XDP is busy, the kernel's sockets are read once in this many turns.
+const BYPASS_PERIOD: u64 = 64;
+
+pub struct Xdp {
+    /// First, so that it is detached before its sockets close.
+    filter: Filter,
+    queues: Vec<Queue>,
+    /// Ordinary sockets on the same ports. They keep the ports ours, and catch what the filter must
+    /// leave to the kernel: IP fragments, IP options and IPv6.
+    bypass: Plain,
+    verify_checksums: bool,
+    turns_to_bypass: u64,
+
+    drops: Drops,
+}
+
+impl Xdp {
+    /// Opens endpoints that are all on one interface.
+    pub fn open(endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
+        let interface = Interface::find(&endpoints[0].host)?;
+        Self::attach(&interface, endpoints, options).map_err(host::explain)
+    }
+
+    fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
+        let mut sockets = Sockets::default();
+        for port in endpoints.iter().flat_map(|endpoint| endpoint.ports.clone()) {
+            sockets.bind((Ipv4Addr::UNSPECIFIED, port).into(), false, Some(&interface.name))?;
+        }
+        let filter = Filter::attach(interface, endpoints)?;
+        let open = |id| {
+            let queue = Queue::open(
+                interface,
+                id,
+                options.xdp_buffer_bytes / interface.queues as usize,
+                filter.native,
+            )?;
+            filter.steer(id, queue.descriptor())?;
+            Ok(queue)
+        };
+        let queues = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
+        let (bypass, verify_checksums) = (Plain::new(sockets), options.verify_checksums);
+        Ok(Self { filter, queues, bypass, verify_checksums, turns_to_bypass: 0, drops: Drops::default() })
+    }
+}
+
+/// The sender and payload of an Ethernet frame that holds a sound UDP datagram.
+fn datagram(frame: &[u8], verify_checksum: bool) -> Option<(Peer, &[u8])> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let (NetSlice::Ipv4(ip), TransportSlice::Udp(udp)) = (packet.net?, packet.transport?) else {
+        return None;
+    };
+    let ip = ip.header();
+    let checksum = || udp.to_header().calc_checksum_ipv4_raw(ip.source(), ip.destination(), udp.payload());
+    let sound = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
+    let address = SocketAddr::from((ip.source(), udp.source_port()));
+    sound.then(|| (Peer { address, port: udp.destination_port() }, udp.payload()))
+}
+
+impl Device for Xdp {
+    fn backend(&self) -> Backend {
+        Backend::AfXdp
+    }
+
+    fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
+        let mut any = false;
+        for queue in &mut self.queues {
+            any |= queue.receive(|frame| match datagram(frame, self.verify_checksums) {
+                Some((peer, payload)) => deliver(Backend::AfXdp, peer, Arrival::Datagram(payload)),
+                None => self.drops.malformed += 1,
+            })?;
+        }
+        if self.turns_to_bypass == 0 || !any {
+            let busy = self.bypass.receive(&mut |backend, peer, arrival| {
+                self.drops.bypassed += 1;
+                deliver(backend, peer, arrival);
+            })?;
+            self.turns_to_bypass = if busy { 1 } else { BYPASS_PERIOD };
+            any |= busy;
+        }
+        self.turns_to_bypass -= 1;
+        Ok(any)
+    }
+
+    fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
+        self.queues.iter().for_each(|queue| watch(queue.descriptor()));
+        self.bypass.descriptors(watch);
+    }
+
+    fn add_drops(&self, drops: &mut Drops) {
+        drops.kernel += self.queues.iter().map(Queue::drops).sum::<u64>();
+        drops.malformed += self.drops.malformed;
+        drops.bypassed += self.drops.bypassed;
+        self.bypass.add_drops(drops);
+    }
+}
+
+impl fmt::Display for Xdp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let all = |test: fn(&Queue) -> bool, yes, no| if self.queues.iter().all(test) { yes } else { no };
+        write!(
+            f,
+            "af_xdp: {} mode, {}, {} queue{}, {}",
+            if self.filter.native { "native" } else { "generic" },
+            all(Queue::is_zero_copy, "zero-copy", "copying"),
+            self.queues.len(),
+            if self.queues.len() == 1 { "" } else { "s" },
+            all(Queue::has_hugepages, "hugepages", "no hugepages"),
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checksum_matters_only_when_asked_for() {
+        let mut frame = Vec::new();
+        let ip =
+            etherparse::PacketBuilder::ethernet2([1; 6], [2; 6]).ipv4([192, 0, 2, 1], [192, 0, 2, 2], 64);
+        ip.udp(10_003, 19_522).write(&mut frame, b"hits").unwrap();
+        frame.extend([0; 14]);
+        let peer = Peer { address: "192.0.2.1:10003".parse().unwrap(), port: 19_522 };
+        assert_eq!(datagram(&frame, true), Some((peer, &b"hits"[..])));
+        frame[42] = b'b';
+        assert_eq!((datagram(&frame, true), datagram(&frame, false)), (None, Some((peer, &b"bits"[..]))));
+        assert_eq!(datagram(&frame[..44], false), None);
+    }
+}

@@ -1,0 +1,124 @@
+//! The XDP program. It takes whole IPv4 packets for our ports, and leaves all else, ARP and SSH
+//! included, to the kernel. It is assembled here because the ports are known only at run time.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use super::bpf::{self, Instruction};
+use super::host::Interface;
+use crate::{Endpoint, retry_while_busy};
+
+pub struct Filter {
+    /// Whether the driver runs the program, rather than the kernel's slower generic hook.
+    pub native: bool,
+    _link: OwnedFd,
+    sockets: OwnedFd,
+}
+
+impl Filter {
+    pub fn attach(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Self> {
+        let sockets = bpf::create_socket_map(interface.queues)?;
+        let program = bpf::load(&assemble(endpoints, sockets.as_raw_fd()), interface.is_jumbo())?;
+        let attach = |native| {
+            retry_while_busy(|| bpf::attach(&program, interface.index, native)).map(|link| (link, native))
+        };
+        let (link, native) = attach(true).or_else(|error| match error.raw_os_error() {
+            Some(libc::EOPNOTSUPP | libc::ERANGE | libc::EINVAL) => attach(false),
+            _ => Err(error),
+        })?;
+        Ok(Self { native, _link: link, sockets })
+    }
+
+    /// Sends our packets on `queue` to `socket`. Until then they go to the kernel.
+    pub fn steer(&self, queue: u32, socket: RawFd) -> io::Result<()> {
+        bpf::set_socket(&self.sockets, queue, socket)
+    }
+}
+
+// Opcodes. `_REG` takes its operand from the source register; the others take the immediate.
+const LOAD_8: u8 = 0x71;
+const LOAD_16: u8 = 0x69;
+const LOAD_32: u8 = 0x61;
+const LOAD_MAP: u8 = 0x18;
+const MOVE: u8 = 0xb7;
+const MOVE_REG: u8 = 0xbf;
+const ADD: u8 = 0x07;
+const OR_REG: u8 = 0x4f;
+const SHIFT_LEFT: u8 = 0x67;
+const FROM_BIG_ENDIAN: u8 = 0xdc;
+const JUMP_IF_NOT: u8 = 0x55;
+const JUMP_IF_ANY_BIT: u8 = 0x45;
+const JUMP_IF_BELOW: u8 = 0xa5;
+const JUMP_IF_AT_MOST: u8 = 0xb5;
+const JUMP_IF_ABOVE_REG: u8 = 0x2d;
+const CALL: u8 = 0x85;
+const EXIT: u8 = 0x95;
+
+const XDP_PASS: i32 = 2;
+const REDIRECT_MAP: i32 = 51;
+
+// Jump targets, until they are resolved.
+const PASS: i16 = i16::MIN;
+const TAKE: i16 = i16::MAX;
+
+fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
+    let op = |code, to: u8, from: u8, offset, immediate| Instruction {
+        code,
+        registers: from << 4 | to,
+        offset,
+        immediate,
+    };
+    let wire = |value: u16| i32::from(value.to_be());
+    let (context, packet, end, key, field) = (1, 2, 3, 4, 5);
+
+    let mut program = vec![
+        op(LOAD_32, packet, context, 0, 0),
+        op(LOAD_32, end, context, 4, 0),
+        // Ethernet, one VLAN tag, IPv4 and the ports.
+        op(MOVE_REG, field, packet, 0, 0),
+        op(ADD, field, 0, 0, 14 + 4 + 20 + 4),
+        op(JUMP_IF_ABOVE_REG, field, end, PASS, 0),
+        op(LOAD_16, field, packet, 12, 0),
+        op(JUMP_IF_NOT, field, 0, 2, wire(0x8100)),
+        op(ADD, packet, 0, 0, 4),
+        op(LOAD_16, field, packet, 12, 0),
+        op(JUMP_IF_NOT, field, 0, PASS, wire(0x0800)),
+        // Version 4 with no options, and not a fragment.
+        op(LOAD_8, field, packet, 14, 0),
+        op(JUMP_IF_NOT, field, 0, PASS, 0x45),
+        op(LOAD_16, field, packet, 14 + 6, 0),
+        op(JUMP_IF_ANY_BIT, field, 0, PASS, wire(0x3fff)),
+        // key = protocol << 16 | destination port
+        op(LOAD_8, key, packet, 14 + 9, 0),
+        op(SHIFT_LEFT, key, 0, 0, 16),
+        op(LOAD_16, field, packet, 14 + 20 + 2, 0),
+        op(FROM_BIG_ENDIAN, field, 0, 0, 16),
+        op(OR_REG, key, field, 0, 0),
+    ];
+    for endpoint in endpoints {
+        let protocol = if endpoint.scheme.is_tcp() { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
+        program.push(op(JUMP_IF_BELOW, key, 0, 1, protocol << 16 | i32::from(*endpoint.ports.start())));
+        program.push(op(JUMP_IF_AT_MOST, key, 0, TAKE, protocol << 16 | i32::from(*endpoint.ports.end())));
+    }
+    let pass = program.len();
+    program.extend([op(MOVE, 0, 0, 0, XDP_PASS), op(EXIT, 0, 0, 0, 0)]);
+    let take = program.len();
+    // return bpf_redirect_map(sockets, context->rx_queue_index, XDP_PASS)
+    program.extend([
+        op(LOAD_32, 2, context, 16, 0),
+        op(LOAD_MAP, 1, 1, 0, sockets),
+        op(0, 0, 0, 0, 0),
+        op(MOVE, 3, 0, 0, XDP_PASS),
+        op(CALL, 0, 0, 0, REDIRECT_MAP),
+        op(EXIT, 0, 0, 0, 0),
+    ]);
+
+    for (next, instruction) in (1..).zip(&mut program) {
+        match instruction.offset {
+            PASS => instruction.offset = (pass - next) as i16,
+            TAKE => instruction.offset = (take - next) as i16,
+            _ => {}
+        }
+    }
+    program
+}

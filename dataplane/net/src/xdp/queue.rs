@@ -1,0 +1,128 @@
+//! The AF_XDP socket of one receive queue, and its packet memory.
+//!
+//! A chunk of that memory is the kernel's from the fill ring to the receive ring, and ours only within one
+//! call of [`Queue::receive`]. So the whole of it is always there to ride out a pause.
+
+use std::error::Error;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::{AsRawFd, RawFd};
+
+use xsk_rs::config::{BindFlags, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
+use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
+
+use super::host::Interface;
+use crate::retry_while_busy;
+
+const CHUNK_BYTES: usize = 4096;
+/// 16 MiB, however many queues share the buffer.
+const MIN_CHUNKS: usize = 4096;
+/// The chunks read in a turn.
+const BURST: usize = 64;
+
+pub struct Queue {
+    received: RxQueue,
+    fill: FillQueue,
+    _transmit: (TxQueue, CompQueue),
+    memory: Umem,
+    hugepages: bool,
+    burst: Vec<FrameDesc>,
+    /// The start of a jumbo frame, which comes as several chunks.
+    joined: Vec<u8>,
+}
+
+/// The system's error behind one of xsk-rs's.
+fn os_error(error: impl Error) -> io::Error {
+    let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
+    code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
+}
+
+impl Queue {
+    pub fn open(interface: &Interface, id: u32, buffer_bytes: usize, native: bool) -> io::Result<Self> {
+        // A power of two, as rings need, and so also a whole number of hugepages.
+        let chunks = 1_u32 << (buffer_bytes / CHUNK_BYTES).max(MIN_CHUNKS).ilog2();
+        let size = |entries| QueueSize::new(entries).map_err(os_error);
+        // The kernel publishes its place in the fill ring lazily. With twice the room, no return is refused.
+        let layout = UmemConfig::builder().fill_queue_size(size(2 * chunks)?).build().map_err(os_error)?;
+        let count = NonZeroU32::new(chunks).unwrap_or(NonZeroU32::MIN);
+        let map = |huge| Umem::new(layout, count, huge).map(|mapped| (mapped, huge));
+
+        // With neither copy flag, the kernel uses zero-copy if the driver has it.
+        let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
+        flags.set(BindFlags::XDP_USE_SG, interface.is_jumbo());
+        flags.set(BindFlags::XDP_COPY, !native);
+        let config = SocketConfig::builder()
+            .rx_queue_size(size(chunks)?)
+            .libxdp_flags(LibxdpFlags::XSK_LIBXDP_FLAGS_INHIBIT_PROG_LOAD)
+            .bind_flags(flags)
+            .build();
+        let name = interface.name.parse().map_err(os_error)?;
+        retry_while_busy(|| {
+            let ((memory, all), hugepages) = map(true).or_else(|_| map(false)).map_err(os_error)?;
+            // SAFETY: the memory is new and unshared, and libxdp is told to load no program.
+            let (transmit, received, rings) =
+                unsafe { Socket::new(config, &memory, &name, id) }.map_err(os_error)?;
+            let (mut fill, completed) =
+                rings.ok_or_else(|| io::Error::other("the socket has no fill ring"))?;
+            // SAFETY: the chunks are this memory's, and none is in use.
+            unsafe { fill.produce(&all) };
+            let (burst, joined) = (vec![FrameDesc::default(); BURST], Vec::with_capacity(1 << 17));
+            Ok(Self { received, fill, _transmit: (transmit, completed), memory, hugepages, burst, joined })
+        })
+    }
+
+    /// Lends `deliver` each Ethernet frame of a burst, and says whether there was one.
+    pub fn receive(&mut self, mut deliver: impl FnMut(&[u8])) -> io::Result<bool> {
+        // SAFETY: the ring is this memory's.
+        let count = unsafe { self.received.consume(&mut self.burst) };
+        for chunk in &self.burst[..count] {
+            // SAFETY: the kernel has handed this chunk over, and does not get it back until after the loop.
+            let bytes = unsafe { self.memory.data(chunk) }.contents();
+            if self.joined.is_empty() && !chunk.has_more_frames() {
+                deliver(bytes);
+                continue;
+            }
+            self.joined.extend_from_slice(bytes);
+            if !chunk.has_more_frames() {
+                deliver(&self.joined);
+                self.joined.clear();
+            }
+        }
+        // SAFETY: the chunks are this memory's, and nothing refers to them any more.
+        if unsafe { self.fill.produce(&self.burst[..count]) } != count {
+            return Err(io::Error::other("the AF_XDP fill ring refused its own buffers"));
+        }
+        if self.fill.needs_wakeup() {
+            self.fill.wakeup(self.received.fd_mut(), 0)?;
+        }
+        Ok(count > 0)
+    }
+
+    pub fn descriptor(&self) -> RawFd {
+        self.received.fd().as_raw_fd()
+    }
+
+    /// Packets lost for want of room. The count of an empty fill ring only repeats the first of these.
+    pub fn drops(&self) -> u64 {
+        self.received.fd().xdp_statistics().map_or(0, |counts| counts.rx_dropped() + counts.rx_ring_full())
+    }
+
+    pub fn has_hugepages(&self) -> bool {
+        self.hugepages
+    }
+
+    pub fn is_zero_copy(&self) -> bool {
+        let (mut flags, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
+        // SAFETY: the kernel writes at most `length` bytes to `flags`, or on failure nothing.
+        unsafe {
+            libc::getsockopt(
+                self.descriptor(),
+                libc::SOL_XDP,
+                libc::XDP_OPTIONS,
+                (&raw mut flags).cast(),
+                &mut length,
+            )
+        };
+        flags & libc::XDP_OPTIONS_ZEROCOPY != 0
+    }
+}

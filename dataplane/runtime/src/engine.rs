@@ -1,0 +1,88 @@
+//! What the author of an actor implements.
+
+use std::os::fd::RawFd;
+
+use crate::{Batch, Draft, Extent, Outlet, Shared};
+
+/// Why an engine could not go on.
+pub type Error = Box<dyn std::error::Error + Send + Sync>;
+
+/// The result of an engine's work.
+pub type Result<T = ()> = std::result::Result<T, Error>;
+
+/// A message that travels with the data, and so takes effect at a known place in it. It is never shed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Control {
+    /// A run begins, with the number that its senders gave it, if they did. Time starts again.
+    RunStart(Option<u32>),
+    /// The run has no more data.
+    RunEnd,
+    /// This branch was full, and missed this part of the stream.
+    Shed(Extent),
+}
+
+/// Logic that turns one batch into another. It sees no thread and no queue.
+pub trait Engine: Send + 'static {
+    /// What it takes.
+    type Input: Batch;
+    /// What it gives; `()` for nothing.
+    type Output: Batch + Default;
+
+    /// Fills `output` from `input`.
+    fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<Self::Output>) -> Result;
+
+    /// Reacts to a control message. Whatever is put in `output` goes ahead of the message.
+    fn control(&mut self, _control: &Control, _output: &mut Draft<Self::Output>) -> Result {
+        Ok(())
+    }
+
+    /// Called whenever the thread has run out of work, and so at least 20 times a second.
+    fn idle(&mut self) -> Result {
+        Ok(())
+    }
+
+    /// Called once, after the last message.
+    fn finish(&mut self) -> Result {
+        Ok(())
+    }
+}
+
+/// What a source's turn came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Poll {
+    /// It did some work, and there may be more.
+    Busy,
+    /// There was nothing to do.
+    Idle,
+    /// There will never be more.
+    Done,
+}
+
+/// What a source does when a branch cannot take a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overload {
+    /// Waits. For data that keeps, such as a file's.
+    Wait,
+    /// Lets that branch miss the batch, and tells it so.
+    Shed,
+    /// Waits if there is only one branch, since the sender can be slowed and no other branch suffers.
+    ShedIfShared,
+}
+
+/// Logic that brings batches into the graph.
+pub trait Source: Send + 'static {
+    /// What it gives.
+    type Output: Batch + Default;
+
+    /// Does a bounded amount of work without waiting. Once `stopping` is set it should send what it holds
+    /// and soon be [`Poll::Done`].
+    fn poll(&mut self, outlet: &mut Outlet<Self::Output>, stopping: bool) -> Result<Poll>;
+
+    /// See [`Overload`].
+    fn overload(&self) -> Overload {
+        Overload::Wait
+    }
+
+    /// Names the descriptors that become readable when there is work, so that the thread may sleep.
+    fn descriptors(&self, _watch: &mut dyn FnMut(RawFd)) {}
+}

@@ -1,0 +1,87 @@
+//! The aggregated frame: one event that holds every link's slice of a frame.
+//!
+//! ```text
+//! length, 0xff601000 | error << 7 | n
+//!     6 + n, 0xff312000 | error << 7 | n
+//!         0x32010003, frame, time low, time high
+//!         0x42010000 | n, n words of ROC << 16 | status
+//!     n time slices
+//! ```
+//!
+//! Writers disagree on `n`, on the ROC list and even on the frame number, so a reader takes only the
+//! lengths from here and everything else from the slices.
+
+use crate::Damage;
+use crate::slice::TimeSlice;
+use crate::words::put;
+
+const ERROR: u32 = 0x80;
+
+/// What a reader can trust of an aggregated frame's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameHeader {
+    /// The words before the first slice.
+    pub words: usize,
+    /// Whether the builder marked the frame as faulty.
+    pub error: bool,
+}
+
+impl FrameHeader {
+    /// How many of an aggregated frame's two marks the bank that starts with `head` carries.
+    pub(crate) fn marks(head: [u32; 5]) -> u8 {
+        u8::from(matches!(head[1] >> 16, 0xff60..=0xff66))
+            + u8::from(matches!(head[3] >> 16, 0xff31 | 0xff32))
+    }
+
+    /// Checks the first five words of an aggregated frame.
+    pub fn parse(head: [u32; 5]) -> Result<Self, Damage> {
+        let [length, header, info_length, ..] = head;
+        if Self::marks(head) < 2 {
+            return Err(Damage::Header);
+        }
+        if info_length < 4 || u64::from(info_length) + 2 > u64::from(length) {
+            return Err(Damage::Length);
+        }
+        Ok(Self { words: 3 + info_length as usize, error: header & ERROR != 0 })
+    }
+}
+
+/// Appends an aggregated frame of at most 127 slices, which are copied as they are.
+pub fn write<'a>(
+    out: &mut Vec<u8>,
+    frame: u32,
+    timestamp_ns: u64,
+    error: bool,
+    slices: impl Iterator<Item = TimeSlice<'a>> + Clone,
+) {
+    let count = slices.clone().count() as u32;
+    let slice_words = slices.clone().map(|slice| slice.words().len() as u32).sum::<u32>();
+    let num = if error { ERROR | count } else { count };
+    put(out, [8 + count + slice_words, 0xff60_1000 | num, 6 + count, 0xff31_2000 | num]);
+    put(out, [0x3201_0003, frame, timestamp_ns as u32, (timestamp_ns >> 32) as u32, 0x4201_0000 | count]);
+    put(out, slices.clone().map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
+    slices.for_each(|slice| out.extend_from_slice(slice.words().bytes()));
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::words::hex;
+    use crate::{ByteOrder, Words, slice};
+
+    /// What the CODA aggregator put before [`slice::tests::REAL`].
+    pub const REAL: &str =
+        "00000017 ff601001 00000007 ff312001 32010003 00034490 44900000 00000003 42010001 00020011";
+
+    #[test]
+    fn reads_and_writes_a_real_frame() {
+        let (header, slice) = (hex(REAL), hex(slice::tests::REAL));
+        let head = Words::new(&header, ByteOrder::Big).first().unwrap();
+        assert_eq!(FrameHeader::parse(head), Ok(FrameHeader { words: 10, error: false }));
+
+        let mut written = Vec::new();
+        let slices = TimeSlice::parse(Words::new(&slice, ByteOrder::Big)).into_iter();
+        write(&mut written, 214_160, 14_035_189_760, false, slices.collect::<Vec<_>>().into_iter());
+        assert_eq!(written, [header, slice].concat());
+    }
+}

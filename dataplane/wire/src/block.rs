@@ -1,0 +1,226 @@
+//! What stands between events: the EVIO 4 block header, the EVIO 6 file and record headers, and the
+//! cMsg handshake and prefix of a TCP link.
+
+use crate::control::Control;
+use crate::words::put;
+use crate::{ByteOrder, Damage, Words};
+
+const MAGIC: u32 = 0xc0da_0100;
+const FILE_ID: u32 = u32::from_be_bytes(*b"EVIO");
+const GREETING: [u32; 3] = [0x634d_7367, 0x2069_7320, 0x636f_6f6c];
+const LAST: u32 = 0x200;
+const TRAILER_TYPE: u32 = 3;
+
+/// The bytes of a cMsg prefix.
+pub const PREFIX_BYTES: usize = 8;
+/// The bytes of a handshake, and of a version 4 header.
+pub const V4_HEADER_BYTES: usize = 32;
+/// The bytes of a version 6 header.
+pub const V6_HEADER_BYTES: usize = 56;
+
+/// The greeting with which a VTP may open a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handshake {
+    /// The crate.
+    pub roc: u32,
+    /// How many links it has.
+    pub links: u32,
+    /// Which of them this is, from 1.
+    pub link: u32,
+}
+
+impl Handshake {
+    /// The handshake at the start of `bytes`, if there is one.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        [ByteOrder::Big, ByteOrder::Little].into_iter().find_map(|order| {
+            let [greeting @ .., _version, roc, _buffer, links, link] =
+                Words::new(bytes, order).first::<8>()?;
+            (greeting == GREETING).then_some(Self { roc, links, link })
+        })
+    }
+
+    /// Appends the handshake.
+    pub fn write(self, out: &mut Vec<u8>) {
+        put(out, GREETING);
+        put(out, [6, self.roc, crate::MAX_RECORD_BYTES as u32, self.links, self.link]);
+    }
+}
+
+/// How a version 6 record's body is packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    /// One raw LZ4 block.
+    Lz4,
+    /// One gzip stream.
+    Gzip,
+}
+
+/// The sizes of a compressed body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packing {
+    /// The method.
+    pub compression: Compression,
+    /// The bytes of padding after the compressed data.
+    pub pad: usize,
+    /// The unpacked bytes before the first event.
+    pub preamble: usize,
+    /// The unpacked bytes of the events.
+    pub events: usize,
+}
+
+/// A version 4 block, a version 6 record, or a version 6 file header, which is a block with no events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// The order of every word in it.
+    pub order: ByteOrder,
+    /// 4 or 6.
+    pub version: u8,
+    /// The sender, in a link's record.
+    pub roc: Option<u16>,
+    /// The bytes before the events or the compressed body: header, index and user header.
+    pub head: usize,
+    /// The bytes of the whole block.
+    pub length: usize,
+    /// Present if the body is compressed.
+    pub packing: Option<Packing>,
+}
+
+impl Block {
+    /// The words of the header that starts `bytes`, if the magic number, version and header length agree
+    /// that it is one.
+    #[inline]
+    pub(crate) fn recognise(bytes: &[u8]) -> Option<Words<'_>> {
+        let magic = *bytes.get(28..)?.first_chunk()?;
+        let order =
+            [ByteOrder::Big, ByteOrder::Little].into_iter().find(|order| order.read(magic) == MAGIC)?;
+        let words = Words::new(bytes, order);
+        matches!((words.get(5)? as u8, words.get(2)?), (4, 8) | (6, 14)).then_some(words)
+    }
+
+    /// Reads a header that has been recognised, or returns `None` if its end is still to come.
+    pub(crate) fn parse(words: Words<'_>) -> Option<Result<Self, Damage>> {
+        let [length, _, header_words, events, word4, flags, user_bytes] = words.first()?;
+        let mut block = Self {
+            order: words.order(),
+            version: flags as u8,
+            roc: None,
+            head: 4 * header_words as usize,
+            length: 4 * length as usize,
+            packing: None,
+        };
+        if block.version == 4 {
+            block.roc = Some(word4 as u16);
+        } else {
+            let [.., event_bytes, packed] = words.first::<10>()?;
+            let preamble = word4 as usize + (user_bytes as usize).next_multiple_of(4);
+            let compression = match packed >> 28 {
+                _ if length == FILE_ID => None,
+                0 => None,
+                1 | 2 => Some(Compression::Lz4),
+                3 => Some(Compression::Gzip),
+                _ => return Some(Err(Damage::Compression)),
+            };
+            let pad = (flags >> 24 & 3) as usize;
+            block.packing = compression.map(|compression| Packing {
+                compression,
+                pad,
+                preamble,
+                events: event_bytes as usize,
+            });
+            if compression.is_none() {
+                block.head += preamble;
+            } else if block.head + 4 * (packed & 0x0fff_ffff) as usize != block.length {
+                return Some(Err(Damage::Compression));
+            }
+            if length == FILE_ID {
+                block.length = block.head;
+            } else if flags >> 28 == TRAILER_TYPE && events == 0 {
+                // Writers differ on whether a trailer's length counts its index.
+                block.head = block.head.max(block.length);
+                block.length = block.head;
+            } else if word4 != 0 && u64::from(word4) != 4 * u64::from(events) {
+                return Some(Err(Damage::Length));
+            }
+        }
+        Some(if block.head <= block.length { Ok(block) } else { Err(Damage::Length) })
+    }
+}
+
+/// Appends the cMsg prefix for a record of `record_bytes`.
+pub fn write_prefix(out: &mut Vec<u8>, record_bytes: usize, is_end: bool) {
+    put(out, [if is_end { 3 } else { 1 }, record_bytes as u32]);
+}
+
+/// Appends the header of a link's data record, whose one slice has `slice_bytes`.
+pub fn write_data_header(out: &mut Vec<u8>, roc: u16, counter: u32, slice_bytes: usize) {
+    put(out, [8 + slice_bytes as u32 / 4, counter, 8, 1, roc.into(), LAST | 4, 0, MAGIC]);
+}
+
+/// Appends a link's control record.
+pub fn write_control_record(out: &mut Vec<u8>, roc: u16, control: Control) {
+    put(out, [13, u32::MAX, 8, 1, roc.into(), 0x1604, 0, MAGIC]);
+    control.write(out);
+}
+
+/// Appends the header of a version 4 file's block. The last block is an empty one.
+pub fn write_v4_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
+    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
+    put(out, [8 + bytes / 4, number, 8, events, 0, if events == 0 { LAST | 4 } else { 4 }, 0, MAGIC]);
+}
+
+/// Appends a version 6 file header that leaves the record count and the trailer's place unknown, so that
+/// it is true however the file ends.
+pub fn write_file_header(out: &mut Vec<u8>, split: u32) {
+    put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
+}
+
+/// Appends the header and index of an uncompressed version 6 record.
+pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
+    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
+    put(out, [14 + events + bytes / 4, number, 14, events, 4 * events, 6, 0, MAGIC, bytes, 0, 0, 0, 0, 0]);
+    put(out, event_lengths.iter().copied());
+}
+
+/// Appends a version 6 trailer with no index.
+pub fn write_trailer(out: &mut Vec<u8>, number: u32) {
+    put(out, [14, number, 14, 0, 0, TRAILER_TYPE << 28 | LAST | 6, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::words::hex;
+
+    fn sizes(dump: &str) -> (usize, usize) {
+        let block = Block::parse(Block::recognise(&hex(dump)).unwrap()).unwrap().unwrap();
+        (block.head, block.length)
+    }
+
+    #[test]
+    fn real_version_6_headers() {
+        assert_eq!(sizes("4556494f 0 e e4 0 10000406 0 c0da0100 0 0 0 6b05f144 0 0"), (56, 56));
+        let record = "14 1 e 1 4 6 0 c0da0100 14 0 0 0 0 0 14";
+        assert_eq!(sizes(record), (60, 80));
+        let mut written = Vec::new();
+        write_v6_header(&mut written, 1, &[20]);
+        assert_eq!(written, hex(record));
+    }
+
+    #[test]
+    fn dictionaries_and_trailer_indexes_hold_no_events() {
+        assert_eq!(sizes("4556494f 0 e 1 0 10000506 73 c0da0100 0 0 0 2a4 0 0"), (56 + 116, 56 + 116));
+        assert_eq!(sizes("10 2 e 0 8 30000206 0 c0da0100 0 0 0 0 0 0"), (64, 64));
+    }
+
+    #[test]
+    fn link_records_are_written_as_a_vtp_sends_them() {
+        let mut written = Vec::new();
+        Handshake { roc: 2, links: 1, link: 1 }.write(&mut written);
+        write_prefix(&mut written, 88, false);
+        write_data_header(&mut written, 2, 3, 56);
+        assert_eq!(
+            written,
+            hex("634d7367 20697320 636f6f6c 6 2 400800 1 1  1 58  16 3 8 1 2 204 0 c0da0100")
+        );
+    }
+}

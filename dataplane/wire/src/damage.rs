@@ -1,0 +1,67 @@
+//! The ways in which input can be wrong.
+
+/// Why some input was skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each variant's message is its documentation")]
+pub enum Damage {
+    #[error("bytes that start no VTP record or EVIO block")]
+    Noise,
+    #[error("an event with no EVIO block header before it")]
+    Bare,
+    #[error("the data is cut short in the middle of a header or record")]
+    Cut,
+    #[error("a length beyond the limit of 4 MiB for a link's record or 64 MiB for a file's block")]
+    Oversize,
+    #[error("a length that disagrees with what surrounds it")]
+    Length,
+    #[error("a malformed time slice or frame header")]
+    Header,
+    #[error("a datagram with no valid VTP or EJFAT header")]
+    Datagram,
+    #[error("a compressed record that cannot be unpacked")]
+    Compression,
+    #[error("a timestamp that disagrees with its frame number")]
+    Timestamp,
+    #[error("a frame number far from those before and after it")]
+    Wild,
+    #[error("a payload bank for a port outside 1-16 or a module of unknown kind")]
+    Payload,
+    #[error("a hit word with bit 31 set or a time beyond its frame")]
+    HitWord,
+}
+
+impl Damage {
+    /// Every cause, in the order of their discriminants.
+    pub const ALL: [Self; 12] = [
+        Self::Noise,
+        Self::Bare,
+        Self::Cut,
+        Self::Oversize,
+        Self::Length,
+        Self::Header,
+        Self::Datagram,
+        Self::Compression,
+        Self::Timestamp,
+        Self::Wild,
+        Self::Payload,
+        Self::HitWord,
+    ];
+
+    /// The name of the cause's counter.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Noise => "noise",
+            Self::Bare => "bare",
+            Self::Cut => "cut",
+            Self::Oversize => "oversize",
+            Self::Length => "length",
+            Self::Header => "header",
+            Self::Datagram => "datagram",
+            Self::Compression => "compression",
+            Self::Timestamp => "timestamp",
+            Self::Wild => "wild",
+            Self::Payload => "payload",
+            Self::HitWord => "hit_word",
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The headers that cut a record into UDP datagrams: the VTP's own, and EJFAT's. All are big-endian.
+//!
+//! ```text
+//! VTP       source << 16 | last << 15 | first << 14 | record id << 4 | version,  packets << 16 | packet
+//! EJFAT LB  "LB", version, 1,  entropy,  u64 tick                        removed by a balancer, if any
+//! EJFAT RE  version << 28 | data id,  byte offset,  record bytes,  u64 event number
+//! ```
+
+use crate::words::put;
+use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
+
+const VTP_BYTES: usize = 8;
+const LB_BYTES: usize = 16;
+const RE_BYTES: usize = 20;
+const LB_MARK: u32 = u16::from_be_bytes(*b"LB") as u32;
+const FIRST: u32 = 1 << 14;
+const LAST: u32 = 1 << 15;
+
+/// Which headers a sender puts on its datagrams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// The VTP's own header.
+    Vtp,
+    /// EJFAT's reassembly header, as it leaves a balancer.
+    Ejfat,
+    /// EJFAT's balancer and reassembly headers, as they leave a VTP.
+    EjfatWithBalancer,
+}
+
+/// Where a segment belongs in its record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// By packet number. Hardware counts from 1 and simulators from 0; the marked packets tell which.
+    Packet {
+        /// As sent.
+        number: u16,
+        /// The packets in the record.
+        count: u16,
+        /// The first packet's number, if this is the first or the last.
+        base: Option<u16>,
+    },
+    /// By byte.
+    Byte {
+        /// Of the segment's first byte.
+        offset: u32,
+        /// Of the whole record.
+        length: u32,
+    },
+}
+
+/// A checked datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment<'a> {
+    /// The source id or data id.
+    pub source: u16,
+    /// The record id or event number. It groups segments and means nothing more.
+    pub record: u64,
+    /// Where `data` goes.
+    pub place: Place,
+    /// This datagram's part of the record.
+    pub data: &'a [u8],
+}
+
+impl<'a> Segment<'a> {
+    /// Reads any of the three framings. They cannot be confused, since a VTP's source id is its ROC id,
+    /// which is below 128.
+    #[inline]
+    pub fn parse(datagram: &'a [u8]) -> Result<Self, Damage> {
+        let [first, second] = Words::new(datagram, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
+        match first >> 16 {
+            LB_MARK => Self::ejfat(datagram.get(LB_BYTES..).ok_or(Damage::Datagram)?),
+            0x1000 | 0x2000 => Self::ejfat(datagram),
+            _ => Self::vtp(first, second, &datagram[VTP_BYTES..]),
+        }
+    }
+
+    fn vtp(first: u32, second: u32, data: &'a [u8]) -> Result<Self, Damage> {
+        let (count, number) = ((second >> 16) as u16, second as u16);
+        let from_last = (u32::from(number) + 1).checked_sub(count.into()).map(|base| base as u16);
+        let base = match (first & FIRST != 0, first & LAST != 0) {
+            (true, last) if number <= 1 && last == (count == 1) => Some(number),
+            (false, true) if count > 1 && from_last.is_some() => from_last,
+            (false, false) if (1..count).contains(&number) => None,
+            _ => return Err(Damage::Datagram),
+        };
+        if count == 0 || data.is_empty() || base > Some(1) {
+            return Err(Damage::Datagram);
+        }
+        let (source, record) = ((first >> 16) as u16, (first >> 4 & 0xff).into());
+        Ok(Self { source, record, place: Place::Packet { number, count, base }, data })
+    }
+
+    fn ejfat(bytes: &'a [u8]) -> Result<Self, Damage> {
+        let [first, offset, length, high, low] =
+            Words::new(bytes, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
+        let data = &bytes[RE_BYTES..];
+        if !matches!(first >> 16, 0x1000 | 0x2000) || data.is_empty() {
+            return Err(Damage::Datagram);
+        }
+        if length as usize > MAX_RECORD_BYTES {
+            return Err(Damage::Oversize);
+        }
+        if offset as usize + data.len() > length as usize {
+            return Err(Damage::Length);
+        }
+        let record = u64::from(high) << 32 | u64::from(low);
+        Ok(Self { source: first as u16, record, place: Place::Byte { offset, length }, data })
+    }
+
+    /// Whether this segment is a whole record.
+    pub fn is_whole(&self) -> bool {
+        match self.place {
+            Place::Packet { count, .. } => count == 1,
+            Place::Byte { length, .. } => length as usize == self.data.len(),
+        }
+    }
+}
+
+impl Framing {
+    /// The bytes that go before the data in each datagram.
+    pub fn header_bytes(self) -> usize {
+        match self {
+            Self::Vtp => VTP_BYTES,
+            Self::Ejfat => RE_BYTES,
+            Self::EjfatWithBalancer => LB_BYTES + RE_BYTES,
+        }
+    }
+
+    /// Appends `record` as datagrams, back to back. All but the last have `datagram_bytes`.
+    pub fn write(self, out: &mut Vec<u8>, source: u16, id: u64, record: &[u8], datagram_bytes: usize) {
+        let step = datagram_bytes - self.header_bytes();
+        let count = record.len().div_ceil(step) as u32;
+        let (source, high, low) = (u32::from(source), (id >> 32) as u32, id as u32);
+        for (number, data) in (1..).zip(record.chunks(step)) {
+            if self == Self::EjfatWithBalancer {
+                put(out, [LB_MARK << 16 | 0x0201, 0, high, low]);
+            }
+            if self == Self::Vtp {
+                let marks = if number == 1 { FIRST } else { 0 } | if number == count { LAST } else { 0 };
+                put(out, [source << 16 | marks | (low & 0xff) << 4 | 1, count << 16 | number]);
+            } else {
+                put(out, [0x1000_0000 | source, (number - 1) * step as u32, record.len() as u32, high, low]);
+            }
+            out.extend_from_slice(data);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::words::hex;
+
+    #[test]
+    fn each_framing_reads_and_writes_its_documented_bytes() {
+        let record = [7; 88];
+        let by_byte = Place::Byte { offset: 0, length: 88 };
+        for (framing, header, id, place) in [
+            (Framing::Vtp, "0002c031 00010001", 3, Place::Packet { number: 1, count: 1, base: Some(1) }),
+            (Framing::Ejfat, "10000002 0 58 0 34490", 214_160, by_byte),
+            (Framing::EjfatWithBalancer, "4c420201 0 0 34490  10000002 0 58 0 34490", 214_160, by_byte),
+        ] {
+            let datagram = [&hex(header)[..], &record].concat();
+            assert_eq!(
+                Segment::parse(&datagram),
+                Ok(Segment { source: 2, record: id, place, data: &record })
+            );
+            let mut written = Vec::new();
+            framing.write(&mut written, 2, id, &record, 1472);
+            assert_eq!(written, datagram);
+        }
+    }
+
+    #[test]
+    fn impossible_places_are_refused() {
+        for (dump, damage) in [
+            ("0002c031", Damage::Datagram),
+            ("0002c031 00000000 1", Damage::Datagram),
+            ("00020031 00030007 1", Damage::Datagram),
+            ("00028031 00030009 1", Damage::Datagram),
+            ("10000002 56 58 0 1 1", Damage::Length),
+            ("10000002 ffffffff 58 0 1 1", Damage::Length),
+            ("10000002 0 7fffffff 0 1 1", Damage::Oversize),
+        ] {
+            assert_eq!(Segment::parse(&hex(dump)), Err(damage), "{dump}");
+        }
+    }
+}

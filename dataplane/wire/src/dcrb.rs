@@ -1,0 +1,47 @@
+//! The drift chamber readout board's hits: two words for all the wires of a group that fired together.
+//!
+//! ```text
+//! group << 29 | wires 28-0,   tick << 19 | wires 47-29
+//! ```
+
+/// The DCRB stamps hits in ticks of this length.
+pub const TICK_NS: u32 = 32;
+
+const GROUP_CHANNELS: u32 = 48;
+
+/// The wires of one group that fired in one tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pattern([u32; 2]);
+
+impl Pattern {
+    /// Checks that the group is one of a board's two, and that the time is within a frame of `frame_ns`.
+    pub fn parse(words: [u32; 2], frame_ns: u32) -> Option<Self> {
+        Some(Self(words)).filter(|pattern| words[0] >> 29 < 2 && pattern.time_ns() < frame_ns)
+    }
+
+    /// The time since the frame's start.
+    pub fn time_ns(self) -> u32 {
+        (self.0[1] >> 19) * TICK_NS
+    }
+
+    /// The channels that fired, 0-95, in ascending order.
+    pub fn channels(self) -> impl Iterator<Item = u8> {
+        let [first, second] = self.0;
+        let wires = u64::from(second % (1 << 19)) << 29 | u64::from(first % (1 << 29));
+        let fired = (0..GROUP_CHANNELS).filter(move |wire| wires >> wire & 1 != 0);
+        fired.map(move |wire| (GROUP_CHANNELS * (first >> 29) + wire) as u8)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_names_its_channels() {
+        let pattern = Pattern::parse([0x2000_0001, 0x0050_0001], 65_536).unwrap();
+        assert_eq!((pattern.channels().collect::<Vec<_>>(), pattern.time_ns()), (vec![48, 77], 320));
+        assert_eq!(Pattern::parse([0x4000_0001, 0], 65_536), None);
+        assert_eq!(Pattern::parse([1, 0x4000_0000], 65_536), None);
+    }
+}

@@ -1,0 +1,126 @@
+//! The TCP stream of 2020-22. Words are little-endian, and 64-bit fields put the high word first.
+//!
+//! ```text
+//! 0xc0da2019, source id                                       once, as the connection opens
+//! source id, 48 + n, n, n, 0xc0da2019, version, flags, u64 counter, u64 seconds, u64 ns
+//!     0x80000000, 8 or 16 directory words                     n bytes of payload, perhaps none
+//!     1 << 31 | 1 << 15 | ROC << 8 | slot, hit words ...      for each slot with hits
+//! ```
+//!
+//! A frame is rewritten as a [time slice](crate::slice) on arrival, so nothing else knows this format.
+
+use crate::hit::{Port, Slot};
+use crate::slice::{SliceHeader, Status};
+use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
+
+/// The bytes that open a connection.
+pub(crate) const PREAMBLE_BYTES: usize = 8;
+
+const MAGIC: u32 = 0xc0da_2019;
+const HEADER_BYTES: usize = 52;
+const FADC_TYPE: u32 = 1;
+const MAX_SLOTS: usize = 16;
+
+pub(crate) fn starts_preamble(bytes: &[u8]) -> bool {
+    matches!(Words::new(bytes, ByteOrder::Little).first(), Some([MAGIC, _]))
+}
+
+pub(crate) fn starts_frame(bytes: &[u8]) -> bool {
+    matches!(Words::new(bytes, ByteOrder::Little).first(), Some([_, _, _, _, MAGIC]))
+}
+
+/// A checked legacy frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LegacyFrame<'a> {
+    timestamp_ns: u64,
+    payload: Words<'a>,
+}
+
+impl<'a> LegacyFrame<'a> {
+    /// Reads the frame that starts `bytes`, or returns `None` if its end is still to come.
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Result<Self, Damage>> {
+        let [_, total, length, .., seconds_high, seconds, ns_high, ns] =
+            Words::new(bytes, ByteOrder::Little).first::<13>()?;
+        if length as usize > MAX_RECORD_BYTES {
+            return Some(Err(Damage::Oversize));
+        }
+        if total != length + 48 || length % 4 != 0 {
+            return Some(Err(Damage::Length));
+        }
+        let payload = Words::new(bytes.get(HEADER_BYTES..HEADER_BYTES + length as usize)?, ByteOrder::Little);
+        let frame = Self { timestamp_ns: u64::from(seconds) * 1_000_000_000 + u64::from(ns), payload };
+        let sound =
+            |(header, _): (u32, _)| header >> 15 & 0xffff == FADC_TYPE && Self::port(header).is_some();
+        Some(if seconds_high != 0 || ns_high != 0 {
+            Err(Damage::Timestamp)
+        } else if payload.get(0).is_none_or(|first| first >> 31 == 1)
+            && frame.slots().all(sound)
+            && frame.slots().count() <= MAX_SLOTS
+        {
+            Ok(frame)
+        } else {
+            Err(Damage::Header)
+        })
+    }
+
+    pub(crate) fn length(&self) -> usize {
+        HEADER_BYTES + self.payload.bytes().len()
+    }
+
+    fn port(slot_header: u32) -> Option<Port> {
+        Port::of_slot(Slot(slot_header as u8 & 0x1f))
+    }
+
+    /// Each slot's header and hits. Directories differ in length, so it is bit 31 that finds them.
+    fn slots(&self) -> impl Iterator<Item = (u32, Words<'a>)> + Clone + use<'a> {
+        let groups = self.payload.raw().chunk_by(|_, next| next[3] & 0x80 == 0);
+        let groups = groups.map(|group| {
+            (u32::from_le_bytes(group[0]), Words::new(group[1..].as_flattened(), ByteOrder::Little))
+        });
+        groups.filter(|(header, _)| header >> 15 & 0xffff != 0)
+    }
+
+    /// Appends the frame as a time slice. Only slots with hits name their ROC, so an empty frame has 0.
+    ///
+    /// Hit times count from the timestamp, which some senders put a frame after the counter's. So the frame
+    /// number is the timestamp's too.
+    pub fn write_slice(&self, out: &mut Vec<u8>, frame_ns: u32) {
+        let first = self.slots().next().map_or(0, |(header, _)| header);
+        let header = SliceHeader {
+            roc: (first >> 8 & 0x7f) as u16,
+            // Slots 3-10 are on the first link and 13-20 on the second.
+            status: Status::of_link(u8::from(first & 0x1f > 10), 2),
+            frame: (self.timestamp_ns / u64::from(frame_ns)) as u32,
+            timestamp_ns: self.timestamp_ns,
+        };
+        header.write(out, self.slots().filter_map(|(header, hits)| Some((Self::port(header)?, hits))));
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::slice;
+    use crate::words::hex;
+
+    pub fn example() -> Vec<u8> {
+        let words = "0 60 30 30 c0da2019 101 0  0 34490  0 e  0 218f400
+                     80000000 30009 c c c c c c c  80008203 4d1e0b51 4d2d2cb4";
+        hex(words).chunks(4).flat_map(|word| word.iter().rev().copied()).collect()
+    }
+
+    #[test]
+    fn a_legacy_frame_becomes_the_slice_that_a_new_vtp_would_send() {
+        let (bytes, mut written) = (example(), Vec::new());
+        LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
+        assert_eq!(written, hex(&slice::tests::REAL.replace("011 ", "021 ")));
+        assert_eq!(LegacyFrame::parse(&bytes[..99]), None);
+    }
+
+    #[test]
+    fn a_slot_that_no_crate_has_is_damage() {
+        let mut bytes = example();
+        bytes[88] = 11;
+        assert_eq!(LegacyFrame::parse(&bytes), Some(Err(Damage::Header)));
+    }
+}

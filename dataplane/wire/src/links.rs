@@ -1,0 +1,143 @@
+//! Many senders at once, from a network or a capture of one: a stream for each connection and a
+//! reassembler for each source of datagrams, so that no sender's bytes can harm another's.
+
+use crate::MAX_RECORD_BYTES;
+use crate::datagram::Segment;
+use crate::reassembly::{Losses, Reassembler};
+use crate::scan::{Scanner, Stream, Token};
+
+/// Beyond this many senders of one kind, the one that has been silent longest makes way, strangers first.
+const MAX_SENDERS: usize = 512;
+
+/// A connection, or a source of datagrams.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sender {
+    /// Never used for another.
+    pub id: u64,
+    /// Whether it has yet to send anything that a VTP would. A stranger's noise is not damaged data.
+    pub is_stranger: bool,
+}
+
+struct Entry<K, T> {
+    key: K,
+    sender: Sender,
+    active: u64,
+    state: T,
+}
+
+/// The senders, told apart by a key of the caller's such as an address.
+pub struct Links<K> {
+    streams: Vec<Entry<K, Stream>>,
+    /// Keyed also by the header's source id, since a balancer forwards for many.
+    sources: Vec<Entry<(K, u16), Reassembler>>,
+    clock: u64,
+    losses: Losses,
+}
+
+impl<K> Default for Links<K> {
+    fn default() -> Self {
+        let (streams, sources) = (Vec::with_capacity(MAX_SENDERS), Vec::with_capacity(MAX_SENDERS));
+        Self { streams, sources, clock: 0, losses: Losses::default() }
+    }
+}
+
+fn find<'a, K: PartialEq, T>(
+    entries: &'a mut Vec<Entry<K, T>>,
+    key: K,
+    clock: &mut u64,
+    new: impl FnOnce() -> T,
+) -> &'a mut Entry<K, T> {
+    *clock += 1;
+    let index = entries.iter().position(|entry| entry.key == key).unwrap_or_else(|| {
+        if entries.len() == MAX_SENDERS {
+            let rank = |&index: &usize| (!entries[index].sender.is_stranger, entries[index].active);
+            entries.swap_remove((0..MAX_SENDERS).min_by_key(rank).unwrap_or(0));
+        }
+        entries.push(Entry {
+            key,
+            sender: Sender { id: *clock, is_stranger: true },
+            active: 0,
+            state: new(),
+        });
+        entries.len() - 1
+    });
+    entries[index].active = *clock;
+    &mut entries[index]
+}
+
+/// Passes on a sender's tokens, and notes when it stops being a stranger.
+fn watch(sender: &mut Sender, mut visit: impl FnMut(Sender, u64, Token<'_>)) -> impl FnMut(u64, Token<'_>) {
+    move |offset, token| {
+        sender.is_stranger &= matches!(token, Token::Damage(_));
+        visit(*sender, offset, token);
+    }
+}
+
+impl<K: PartialEq> Links<K> {
+    /// Takes a datagram. `visit` gets each token with its sender and its offset in the record.
+    pub fn datagram(&mut self, key: K, datagram: &[u8], mut visit: impl FnMut(Sender, u64, Token<'_>)) {
+        let segment = match Segment::parse(datagram) {
+            Ok(segment) => segment,
+            Err(damage) => return visit(Sender { id: 0, is_stranger: true }, 0, Token::Damage(damage)),
+        };
+        let entry = find(&mut self.sources, (key, segment.source), &mut self.clock, Reassembler::default);
+        entry.state.push(segment, |record| {
+            Scanner::new(MAX_RECORD_BYTES).scan(record, true, watch(&mut entry.sender, visit));
+        });
+        self.losses += entry.state.take_losses();
+    }
+
+    /// Takes the next bytes of a connection. `visit` gets each token with its offset in the stream.
+    pub fn bytes(&mut self, key: K, bytes: &[u8], visit: impl FnMut(Sender, u64, Token<'_>)) {
+        let entry = find(&mut self.streams, key, &mut self.clock, || Stream::new(MAX_RECORD_BYTES));
+        entry.state.feed(bytes, watch(&mut entry.sender, visit));
+    }
+
+    /// Marks a break in a connection's bytes, so that what comes next is not joined to what came before.
+    pub fn interrupt(&mut self, key: &K, visit: impl FnMut(Sender, u64, Token<'_>)) {
+        if let Some(entry) = self.streams.iter_mut().find(|entry| entry.key == *key) {
+            entry.state.finish(watch(&mut entry.sender, visit));
+        }
+    }
+
+    /// Ends a connection, and returns its sender if it ever sent anything.
+    pub fn close(&mut self, key: &K, visit: impl FnMut(Sender, u64, Token<'_>)) -> Option<Sender> {
+        self.interrupt(key, visit);
+        let index = self.streams.iter().position(|entry| entry.key == *key)?;
+        Some(self.streams.swap_remove(index).sender)
+    }
+
+    /// Gives up every unfinished record of datagrams.
+    pub fn flush(&mut self) {
+        for entry in &mut self.sources {
+            entry.state.flush();
+            self.losses += entry.state.take_losses();
+        }
+    }
+
+    /// Returns the losses since the last call.
+    pub fn take_losses(&mut self) -> Losses {
+        std::mem::take(&mut self.losses)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::slice;
+    use crate::words::hex;
+
+    #[test]
+    fn a_crowd_of_strangers_cannot_push_a_link_out() {
+        let record = hex(&format!("16 3 8 1 2 204 0 c0da0100 {}", slice::tests::REAL));
+        let (mut links, mut slices, mut strangers) = (Links::default(), Vec::new(), 0);
+        let mut visit = |sender: Sender, _, token: Token<'_>| match token {
+            Token::Slice(_) => slices.push(sender),
+            _ => strangers += usize::from(sender.is_stranger),
+        };
+        links.bytes(0, &record[..50], &mut visit);
+        (1..=2 * MAX_SENDERS).for_each(|key| links.bytes(key, &[b'?'; 60], &mut visit));
+        links.bytes(0, &record[50..], &mut visit);
+        assert_eq!((slices, strangers), (vec![Sender { id: 1, is_stranger: false }], 2 * MAX_SENDERS));
+    }
+}

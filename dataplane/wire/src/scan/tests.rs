@@ -1,0 +1,137 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::words::hex;
+use crate::{MAX_RECORD_BYTES, aggregate, block, slice};
+
+const HANDSHAKE: &str = "634d7367 20697320 636f6f6c 6 2 400800 1 1";
+const END: &str = "3 34  d ffffffff 8 1 2 1604 0 c0da0100  4 ffd40100 4b0 2d 4";
+
+fn slice(frame: u32) -> String {
+    slice::tests::REAL.replace("00034490", &format!("{frame:x}"))
+}
+
+fn record(frame: u32) -> String {
+    format!("16 3 8 1 2 204 0 c0da0100 {}", slice(frame))
+}
+
+fn link(frames: u32) -> Vec<u8> {
+    (0..frames).flat_map(|frame| hex(&format!("1 58 {}", record(frame)))).collect()
+}
+
+/// A version 6 file of two records, each with `frames` aggregated frames of 96 bytes.
+fn file(frames: u32) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    block::write_file_header(&mut bytes, 0);
+    for record in 0..2 {
+        block::write_v6_header(&mut bytes, record + 1, &vec![96; frames as usize]);
+        for frame in record * frames..(record + 1) * frames {
+            bytes.extend(hex(&format!("{} {}", aggregate::tests::REAL, slice(frame))));
+        }
+    }
+    bytes
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Found {
+    frames: Vec<u32>,
+    controls: Vec<Control>,
+    others: usize,
+    damage: Vec<(u64, Damage)>,
+}
+
+fn scan_in_pieces(bytes: &[u8], piece: usize) -> Found {
+    let mut found = Found::default();
+    let mut visit = |offset, token: Token<'_>| match token {
+        Token::Slice(slice) => found.frames.push(slice.frame()),
+        Token::Control(control, _) => found.controls.push(control),
+        Token::Other => found.others += 1,
+        Token::Damage(damage) => found.damage.push((offset, damage)),
+        _ => {}
+    };
+    let mut stream = Stream::new(MAX_RECORD_BYTES);
+    bytes.chunks(piece).for_each(|piece| stream.feed(piece, &mut visit));
+    stream.finish(&mut visit);
+    found
+}
+
+fn scan(bytes: &[u8]) -> Found {
+    scan_in_pieces(bytes, usize::MAX)
+}
+
+#[test]
+fn handshake_and_prefix_are_each_optional_in_either_byte_order() {
+    let user = "a 9 8 1 2 1204 0 c0da0100 1 00050100";
+    let bytes = hex(&format!("{HANDSHAKE} 1 58 {} {user} {} {END}", record(7), record(8)));
+    let swapped: Vec<u8> = bytes.chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
+    let end = Control::End { run: 45, frames: 4 };
+    let expected = Found { frames: vec![7, 8], controls: vec![end], others: 1, damage: vec![] };
+    for piece in [1, 3, 40, 1000] {
+        assert_eq!(scan_in_pieces(&bytes, piece), expected);
+        assert_eq!(scan_in_pieces(&bytes[32..], piece), expected);
+        assert_eq!(scan_in_pieces(&swapped, piece), expected);
+    }
+}
+
+#[test]
+fn an_end_event_is_seen_without_waiting_for_more() {
+    let mut seen = false;
+    Stream::new(MAX_RECORD_BYTES).feed(&hex(END), |_, token| seen |= matches!(token, Token::Control(..)));
+    assert!(seen);
+}
+
+#[test]
+fn noise_of_any_length_is_reported_once_and_costs_no_record() {
+    let bytes = [link(2), b"GET / HTTP/1.1\r\n\r\n".to_vec(), link(3)].concat();
+    let found = scan(&bytes);
+    assert_eq!((found.frames, found.damage), (vec![0, 1, 0, 1, 2], vec![(192, Damage::Noise)]));
+}
+
+#[test]
+fn a_length_past_the_limit_is_refused_at_once() {
+    let mut damage = Vec::new();
+    Stream::new(MAX_RECORD_BYTES).feed(&hex("7fffffff 1 8 1 2 204 0 c0da0100"), |_, token| {
+        damage.push(token == Token::Damage(Damage::Oversize));
+    });
+    assert_eq!(damage, [true]);
+}
+
+#[test]
+fn a_cut_file_keeps_every_whole_frame() {
+    let bytes = file(3);
+    let ends = [220, 316, 412, 576, 672, 768];
+    for cut in 57..bytes.len() {
+        let found = scan(&bytes[..cut]);
+        assert_eq!(found.frames.len(), ends.iter().filter(|&&end| end <= cut).count(), "cut at {cut}");
+        assert_eq!(found.damage.is_empty(), cut == 412, "cut at {cut}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+
+    #[test]
+    fn one_wrong_word_costs_at_most_one_frame_and_never_in_silence(
+        is_file: bool,
+        place: prop::sample::Index,
+        word in prop_oneof![any::<u32>(), 0..200u32],
+        piece in 1..200usize,
+    ) {
+        let mut bytes = if is_file { file(4) } else { link(8) };
+        let at = 4 * place.index(bytes.len() / 4);
+        bytes[at..at + 4].copy_from_slice(&word.to_be_bytes());
+        let found = scan(&bytes);
+        // The sizes of a version 6 file's index and of any user header can only be taken on trust.
+        let hides_events = is_file && [16, 24, 56 + 24, 512 + 24].contains(&at);
+        prop_assert!(found.frames.len() >= 7 || hides_events, "{found:?}");
+        prop_assert!(found.frames.len() == 8 || !found.damage.is_empty(), "{found:?}");
+        prop_assert_eq!(scan_in_pieces(&bytes, piece), found);
+    }
+
+    #[test]
+    fn a_link_recovers_from_any_noise(noise in prop::collection::vec(any::<u8>(), 0..300), cut in 0..96usize) {
+        let found = scan(&[&link(1)[..cut], &noise, &link(4)].concat());
+        prop_assert!(found.frames.ends_with(&[1, 2, 3]), "{found:?}");
+    }
+}

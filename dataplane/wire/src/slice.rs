@@ -1,0 +1,312 @@
+//! The ROC time slice bank: one frame from one link.
+//!
+//! ```text
+//! length, ROC << 16 | 0x1000 | status
+//!     length, 0xff302000 | status                    stream info
+//!         0x31010003, frame, time low, time high
+//!         0x41050000 | n, n words of port entries
+//!     length, port << 16, hit words ...              one payload bank per port
+//! ```
+
+use std::fmt;
+
+use crate::hit::Port;
+use crate::words::{put, put_bank};
+use crate::{ByteOrder, Damage, Words};
+
+const INFO_TAG: u32 = 0xff30;
+const TIME_SEGMENT: u32 = 0x3101_0003;
+const FIRST_ENTRY: usize = 9;
+const BONDED: u16 = 0x80;
+
+/// A crate has 16 ports. The bound keeps the cost of checking a slice small, whatever it holds.
+const MAX_PAYLOADS: usize = 64;
+
+/// The identity of a link: its crate, and its bit in the crate's link mask.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkId {
+    /// The crate's readout controller.
+    pub roc: u16,
+    /// 1, 2, 4 or 8; several bits once an aggregator has merged links.
+    pub mask: u8,
+}
+
+impl fmt::Display for LinkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ROC {} link mask {}", self.roc, self.mask)
+    }
+}
+
+/// The stream status byte: error in bit 7, the VTP's number of links in 6-4, the link mask in 3-0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub u8);
+
+impl Status {
+    /// The status of link `index`, counted from 0, of a VTP with `links` links.
+    pub fn of_link(index: u8, links: u8) -> Self {
+        Self(links << 4 | 1 << index)
+    }
+
+    /// Whether the sender marked the slice as faulty.
+    pub fn error(self) -> bool {
+        self.0 & 0x80 != 0
+    }
+}
+
+/// What kind of board a payload bank came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Module {
+    /// An FADC250.
+    Fadc,
+    /// A drift chamber readout board.
+    Dcrb,
+    /// Module 1 in a list that either software or a VTP could have written; see [`TimeSlice::module`].
+    PresumedFadc,
+    /// Anything else.
+    Unknown,
+}
+
+/// One port's share of a slice.
+#[derive(Clone, Copy, Debug)]
+pub struct Payload<'a> {
+    /// The bank's tag, which should be a [`Port`] number.
+    pub tag: u16,
+    /// The index within the slice of the first hit word.
+    pub first_word: usize,
+    /// The hit words.
+    pub hits: Words<'a>,
+}
+
+/// A checked ROC time slice bank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeSlice<'a> {
+    words: Words<'a>,
+    header: u32,
+    frame: u32,
+    timestamp_ns: u64,
+    first_payload: usize,
+    payload_words: usize,
+}
+
+impl<'a> TimeSlice<'a> {
+    /// How many of a slice's two marks the bank that starts with `head` carries. One mark without the
+    /// other is a damaged slice rather than a bank of another kind.
+    pub(crate) fn marks(head: [u32; 5]) -> u8 {
+        u8::from(head[3] >> 16 == INFO_TAG) + u8::from(head[4] & 0xff00_ffff == TIME_SEGMENT & 0xff00_ffff)
+    }
+
+    /// Checks that `words` is exactly one slice.
+    #[inline]
+    pub fn parse(words: Words<'a>) -> Result<Self, Damage> {
+        let [length, header, info_length, info, segment, frame, low, high] =
+            words.first().ok_or(Damage::Header)?;
+        if Self::marks([length, header, info_length, info, segment]) < 2 || info_length < 5 {
+            return Err(Damage::Header);
+        }
+        let first_payload = 3 + info_length as usize;
+        let (mut next, mut banks) = (first_payload, 0);
+        while let Some(length @ 1..) = words.get(next).filter(|_| banks < MAX_PAYLOADS) {
+            next += 1 + length as usize;
+            banks += 1;
+        }
+        if next != words.len() || length as usize + 1 != words.len() {
+            return Err(Damage::Length);
+        }
+        let timestamp_ns = u64::from(high) << 32 | u64::from(low);
+        let payload_words = next - first_payload - 2 * banks;
+        Ok(Self { words, header, frame, timestamp_ns, first_payload, payload_words })
+    }
+
+    /// The whole bank.
+    pub fn words(&self) -> Words<'a> {
+        self.words
+    }
+
+    /// The link that sent it.
+    pub fn link(&self) -> LinkId {
+        LinkId { roc: (self.header >> 16) as u16, mask: self.status().0 & 0xf }
+    }
+
+    /// The stream status.
+    pub fn status(&self) -> Status {
+        Status(self.header as u8)
+    }
+
+    /// The frame number as sent, which wraps after 78 hours.
+    pub fn frame(&self) -> u32 {
+        self.frame
+    }
+
+    /// The frame's start, since the run's.
+    pub fn timestamp_ns(&self) -> u64 {
+        self.timestamp_ns
+    }
+
+    /// The frame number widened from the timestamp, if the two agree for frames of `frame_ns`.
+    #[inline]
+    pub fn wide_frame(&self, frame_ns: u32) -> Option<u64> {
+        // The bound, 146 years, leaves room to add to any time without overflow.
+        let frame = self.timestamp_ns / u64::from(frame_ns);
+        let agree = frame as u32 == self.frame && frame * u64::from(frame_ns) == self.timestamp_ns;
+        (agree && self.timestamp_ns < 1 << 62).then_some(frame)
+    }
+
+    /// Whether this is what an aggregator writes in place of a slice that never came.
+    pub fn is_filler(&self) -> bool {
+        self.status().error() && self.first_payload == self.words.len()
+    }
+
+    /// The number of words in all payload banks, headers aside.
+    pub fn payload_words(&self) -> usize {
+        self.payload_words
+    }
+
+    /// The payload banks. Their tags name the ports: aggregators mangle the list of port entries.
+    #[inline]
+    pub fn payloads(&self) -> impl Iterator<Item = Payload<'a>> + use<'a> {
+        let (words, mut next) = (self.words, self.first_payload);
+        std::iter::from_fn(move || {
+            let (length, header) = (words.get(next)?, words.get(next + 1)?);
+            let first_word = next + 2;
+            next += 1 + length as usize;
+            Some(Payload { tag: (header >> 16) as u16, first_word, hits: words.range(first_word..next)? })
+        })
+    }
+
+    /// The port entries, low half first as a VTP packs them, pads included.
+    fn entries(&self) -> impl Iterator<Item = u16> + use<'a> {
+        let list = self.words.range(FIRST_ENTRY..self.first_payload.min(FIRST_ENTRY + MAX_PAYLOADS / 2));
+        list.into_iter().flat_map(Words::iter).flat_map(|word| [word as u16, (word >> 16) as u16])
+    }
+
+    /// Whether every entry says FADC250, as is usual, so that [`Self::module`] need not be asked.
+    #[inline]
+    pub fn is_all_fadc(&self) -> bool {
+        self.entries().all(|entry| entry & 0xf00 == 0)
+    }
+
+    /// The kind of board on `port`.
+    ///
+    /// A VTP writes module 0 for an FADC250 and 1 for a DCRB. Software that follows the driver's header
+    /// writes 1 for an FADC250. Its lists have no bonded lanes and are plain `u16` arrays, which in
+    /// big-endian data puts each pair the other way round. Little-endian data hides that difference.
+    pub fn module(&self, port: Port) -> Module {
+        let names = |entry: u16, tag: u16| entry & 0x1f == tag;
+        // An aggregator may zero an entry. A crate holds one kind of board, so another entry serves.
+        let entry = (self.entries().find(|&entry| names(entry, port.number().into())))
+            .or_else(|| self.entries().find(|&entry| entry != 0))
+            .unwrap_or(0);
+        let swapped =
+            || self.entries().nth(1).zip(self.payloads().next()).is_some_and(|(e, p)| names(e, p.tag));
+        match entry >> 8 & 0xf {
+            0 => Module::Fadc,
+            1 if entry & BONDED != 0 => Module::Dcrb,
+            1 if self.words.order() == ByteOrder::Little => Module::PresumedFadc,
+            1 if swapped() => Module::Fadc,
+            1 => Module::Dcrb,
+            _ => Module::Unknown,
+        }
+    }
+}
+
+/// The fields of a slice to write.
+#[derive(Clone, Copy, Debug)]
+pub struct SliceHeader {
+    /// The crate.
+    pub roc: u16,
+    /// The link.
+    pub status: Status,
+    /// The frame number.
+    pub frame: u32,
+    /// The frame's start.
+    pub timestamp_ns: u64,
+}
+
+impl SliceHeader {
+    /// Appends a slice of FADC250 payloads, each a port and its hit words.
+    pub fn write<'a>(&self, out: &mut Vec<u8>, payloads: impl Iterator<Item = (Port, Words<'a>)> + Clone) {
+        let status = u32::from(self.status.0);
+        let ports = payloads.clone().count() as u32;
+        put_bank(out, u32::from(self.roc) << 16 | 0x1000 | status, |out| {
+            put_bank(out, INFO_TAG << 16 | 0x2000 | status, |out| {
+                put(
+                    out,
+                    [TIME_SEGMENT, self.frame, self.timestamp_ns as u32, (self.timestamp_ns >> 32) as u32],
+                );
+                put(out, [0x4105_0000 | (ports % 2) << 23 | ports.div_ceil(2)]);
+                let mut entries =
+                    payloads.clone().map(|(port, _)| u32::from(BONDED) | u32::from(port.number()));
+                while let Some(low) = entries.next() {
+                    put(out, [entries.next().unwrap_or(0) << 16 | low]);
+                }
+            });
+            for (port, hits) in payloads {
+                put_bank(out, u32::from(port.number()) << 16 | u32::from(hits.is_empty()), |out| match hits
+                    .order()
+                {
+                    ByteOrder::Big => out.extend_from_slice(hits.bytes()),
+                    ByteOrder::Little => put(out, hits.iter()),
+                });
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+    use crate::words::hex;
+
+    /// Frame 214160 of a real crate.
+    pub const REAL: &str = "0000000d 00021011 00000007 ff302011 31010003 00034490 44900000 00000003
+                            41850001 0000008f 00000003 000f0000 4d1e0b51 4d2d2cb4";
+
+    fn parse(bytes: &[u8]) -> Result<TimeSlice<'_>, Damage> {
+        TimeSlice::parse(Words::new(bytes, ByteOrder::Big))
+    }
+
+    #[test]
+    fn reads_and_writes_a_real_slice() {
+        let bytes = hex(REAL);
+        let slice = parse(&bytes).unwrap();
+        assert_eq!(slice.link(), LinkId { roc: 2, mask: 1 });
+        assert_eq!((slice.wide_frame(65_536), slice.wide_frame(8192)), (Some(214_160), None));
+        assert_eq!(slice.payload_words(), 2);
+        let payloads: Vec<_> = slice.payloads().map(|p| (p.tag, p.hits.iter().collect::<Vec<_>>())).collect();
+        assert_eq!(payloads, [(15, vec![0x4d1e_0b51, 0x4d2d_2cb4])]);
+
+        let mut written = Vec::new();
+        SliceHeader { roc: 2, status: Status::of_link(0, 1), frame: 214_160, timestamp_ns: 14_035_189_760 }
+            .write(
+                &mut written,
+                [(Port::new(15).unwrap(), Words::new(&bytes[48..], ByteOrder::Big))].into_iter(),
+            );
+        assert_eq!(written, bytes);
+    }
+
+    #[test]
+    fn the_frame_number_is_widened_past_its_wrap() {
+        let bytes = hex(&REAL.replace("00034490 44900000 00000003", "00000002 00020000 00010000"));
+        assert_eq!(parse(&bytes).unwrap().wide_frame(65_536), Some((1 << 32) + 2));
+    }
+
+    #[test]
+    fn a_payload_must_end_with_its_slice() {
+        for length in ["00000000", "00000002", "00000004", "ffffffff"] {
+            let bytes = hex(&REAL.replace("00000003 000f0000", &format!("{length} 000f0000")));
+            assert_eq!(parse(&bytes), Err(Damage::Length));
+        }
+    }
+
+    #[test]
+    fn module_one_is_a_dcrb_only_in_a_list_that_a_vtp_wrote() {
+        let module =
+            |entry| parse(&hex(&REAL.replace("0000008f", entry))).unwrap().module(Port::new(15).unwrap());
+        assert_eq!(module("00000000"), Module::Fadc);
+        assert_eq!(module("0000018f"), Module::Dcrb);
+        assert_eq!(module("0000010f"), Module::Dcrb);
+        assert_eq!(module("00000181"), Module::Dcrb);
+        assert_eq!(module("010f0000"), Module::Fadc);
+        assert_eq!(module("0000028f"), Module::Unknown);
+    }
+}

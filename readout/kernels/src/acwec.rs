@@ -1,0 +1,347 @@
+//! Adaptive Crawling Window Event Clustering, in both of its definitions. With N = `min_hits` and
+//! T = `window_ns`, and every comparison inclusive:
+//!
+//! - **Window.** Take the earliest unassigned hit and those within T after it. If there are N, they are a
+//!   cluster. Otherwise that one hit is noise. Repeat.
+//! - **Density.** A hit is a core if N hits, itself included, lie within T of it. Cores within T of each
+//!   other are in one cluster. Any other hit joins the earliest cluster that has a core within T.
+//!
+//! Both ask the same question of every tick, whether its neighbourhood is crowded, and vectors answer it
+//! many ticks at a time. The crawl then visits only the crowded ticks. A cluster is always a contiguous
+//! stretch of time, so its members are exactly the hits from its start to its end.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use readout_wire::Words;
+use readout_wire::hit::{MAX_TICKS, TICK_NS};
+
+use crate::order::Orderer;
+use crate::simd::{Crowding, Isa};
+use crate::timeline::Timeline;
+
+/// The widest window.
+pub const MAX_WINDOW_NS: u32 = 10_000_000;
+/// The longest span limit. The hits of an unfinished event are held in memory.
+pub const MAX_SPAN_NS: u32 = 100_000_000;
+
+const TICK: i64 = TICK_NS as i64;
+
+/// The timeline is crawled before it outgrows the cache, and before its ticks outgrow a lane.
+const CRAWL_ENTRIES: usize = 1024;
+const CRAWL_TICKS: i64 = 1 << 27;
+
+/// Which definition to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "defined in the module's documentation")]
+pub enum Mode {
+    Window,
+    Density,
+}
+
+/// What makes an event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// The definition.
+    pub mode: Mode,
+    /// N, at least 1.
+    pub min_hits: u32,
+    /// T, at most [`MAX_WINDOW_NS`].
+    pub window_ns: u32,
+    /// An event takes its cluster's hits up to this long after its first. At most [`MAX_SPAN_NS`].
+    pub max_span_ns: u32,
+}
+
+/// A cluster of hits, or one piece of a cluster that was cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// The time of the first hit.
+    pub start_ns: i64,
+    /// The time of the last hit.
+    pub end_ns: i64,
+    /// The sum of the hits' charges.
+    pub charge: u64,
+    /// The number of hits.
+    pub hits: u32,
+    /// [`Event::CUT`] and [`Event::NEAR_GAP`].
+    pub flags: u32,
+}
+
+impl Event {
+    /// The cluster outgrew the span limit, and this is one of its pieces.
+    pub const CUT: u32 = 1;
+    /// A hit lies within the window of a stretch of time whose data is missing in whole or in part.
+    pub const NEAR_GAP: u32 = 2;
+}
+
+/// A density cluster that may still grow. It starts at the first unassigned entry.
+#[derive(Clone, Copy, Debug)]
+struct Open {
+    last_core: i64,
+    flags: u32,
+}
+
+/// The clustering of one stream of frames. The events do not depend on when [`Acwec::collect`] is called.
+#[derive(Debug)]
+pub struct Acwec {
+    rules: Rules,
+    /// T and the span limit in whole ticks. Hits are whole ticks apart, so nothing is lost.
+    window: i32,
+    span: i32,
+    isa: Isa,
+    orderer: Orderer,
+    timeline: Timeline,
+    marks: Vec<u64>,
+    /// Every hit before this tick has been pushed.
+    known: i64,
+    /// The first entry whose neighbourhood has not been examined.
+    unexamined: usize,
+    /// The first entry that is in no event yet, and may still be.
+    unassigned: usize,
+    open: Option<Open>,
+    /// Found, but not yet flagged.
+    found: Vec<Event>,
+    /// Stretches with missing data, in ns.
+    gaps: VecDeque<Range<i64>>,
+    pushed_hits: u64,
+    collected_hits: u64,
+}
+
+impl Acwec {
+    /// # Panics
+    /// If a rule is out of its range.
+    pub fn new(rules: Rules, isa: Isa) -> Self {
+        assert!(rules.min_hits >= 1 && rules.window_ns <= MAX_WINDOW_NS && rules.max_span_ns <= MAX_SPAN_NS);
+        let capacity = 4 * MAX_TICKS as usize;
+        Self {
+            rules,
+            window: (rules.window_ns / TICK_NS) as i32,
+            span: (rules.max_span_ns / TICK_NS) as i32,
+            isa,
+            orderer: Orderer::new(isa),
+            timeline: Timeline::new(capacity),
+            marks: Vec::with_capacity(capacity / 64),
+            known: 0,
+            unexamined: Timeline::START,
+            unassigned: Timeline::START,
+            open: None,
+            found: Vec::with_capacity(capacity),
+            gaps: VecDeque::with_capacity(1024),
+            pushed_hits: 0,
+            collected_hits: 0,
+        }
+    }
+
+    /// Adds a frame that starts after those before it have ended. Its words may be in any order, and each
+    /// must be a hit within the frame, as [`Isa::count_bad`] checks.
+    pub fn push_frame<'a>(&mut self, time_ns: Range<i64>, banks: impl Iterator<Item = Words<'a>> + Clone) {
+        let (start, end) = (time_ns.start / TICK, time_ns.end / TICK);
+        self.known = start;
+        if self.timeline.end - self.unexamined > CRAWL_ENTRIES || start - self.timeline.origin > CRAWL_TICKS {
+            self.crawl();
+        }
+        let (first, length) = (self.timeline.relative(start), (end - start) as u32);
+        self.pushed_hits += self.orderer.append(&mut self.timeline, first, length, banks) as u64;
+        self.known = end;
+    }
+
+    /// Notes that data is missing from a stretch of time, no earlier than the last frame pushed.
+    pub fn mark_gap(&mut self, time_ns: Range<i64>) {
+        match self.gaps.back_mut() {
+            Some(last) if last.end >= time_ns.start => last.end = last.end.max(time_ns.end),
+            _ => self.gaps.push_back(time_ns),
+        }
+    }
+
+    /// Appends the events that no later frame can change, in time order.
+    pub fn collect(&mut self, events: &mut Vec<Event>) {
+        self.crawl();
+        // An event just short of the known time is final, but not its flag: the next frame may be lost.
+        let window_ns = i64::from(self.rules.window_ns);
+        let ready =
+            self.found.partition_point(|event| event.end_ns + window_ns < self.known.saturating_mul(TICK));
+        for mut event in self.found.drain(..ready) {
+            while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= event.start_ns) {
+                self.gaps.pop_front();
+            }
+            // An event's hits are at most T apart, so if it overlaps a gap widened by T, a hit is inside.
+            if self.gaps.front().is_some_and(|gap| gap.start - window_ns <= event.end_ns) {
+                event.flags |= Event::NEAR_GAP;
+            }
+            self.collected_hits += u64::from(event.hits);
+            events.push(event);
+        }
+        let settled_ns = self.settled_ns();
+        while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
+            self.gaps.pop_front();
+        }
+    }
+
+    /// Appends all the remaining events. The next frame may start at any time.
+    pub fn finish(&mut self, events: &mut Vec<Event>) {
+        self.known = i64::MAX / (2 * TICK) + CRAWL_TICKS;
+        self.collect(events);
+        (self.known, self.timeline.origin) = (0, 0);
+    }
+
+    /// Every event that starts before this time has been collected.
+    pub fn settled_ns(&self) -> i64 {
+        let next = if self.unassigned < self.timeline.end {
+            self.timeline.tick(self.unassigned)
+        } else {
+            self.known
+        };
+        self.found.first().map_or(next * TICK, |event| event.start_ns)
+    }
+
+    /// The hits that are in collected events.
+    pub fn clustered_hits(&self) -> u64 {
+        self.collected_hits
+    }
+
+    /// The hits that are known to be in no event.
+    pub fn noise_hits(&self) -> u64 {
+        let undecided = self.timeline.totals(self.unassigned..self.timeline.end).0;
+        let found: u64 = self.found.iter().map(|event| u64::from(event.hits)).sum();
+        self.pushed_hits - self.collected_hits - found - u64::from(undecided)
+    }
+
+    /// Examines every entry whose whole neighbourhood is known.
+    fn crawl(&mut self) {
+        let horizon = self.known - i64::from(self.window);
+        let entries = self.unexamined..self.timeline.find(horizon).max(self.unexamined);
+        let behind = if self.rules.mode == Mode::Density { self.window } else { 0 };
+        let ask = Crowding { behind, ahead: self.window, min_hits: self.rules.min_hits };
+
+        let mut marks = std::mem::take(&mut self.marks);
+        marks.resize(entries.len().div_ceil(64), 0);
+        let (ticks, hits_before) = self.timeline.seal();
+        self.isa.mark_crowded(ask, ticks, hits_before, entries.start, &mut marks);
+        let crowded = Crowded { marks: &marks, entries: entries.clone() };
+        match self.rules.mode {
+            Mode::Window => self.crawl_windows(&crowded),
+            Mode::Density => self.crawl_cores(&crowded, horizon),
+        }
+        self.marks = marks;
+
+        // Cores still to come reach back by the window, for their counts and for their members.
+        let reach = self.timeline.find(horizon - i64::from(behind));
+        if self.open.is_none() {
+            self.unassigned = self.unassigned.max(reach);
+        }
+        self.unexamined = entries.end;
+        // Discarding moves what is kept, so it waits until that is the smaller part.
+        let keep = self.unassigned.min(reach);
+        if keep - Timeline::START >= self.timeline.end - keep
+            || self.known - self.timeline.origin > CRAWL_TICKS
+        {
+            self.timeline.discard(keep, self.known);
+            self.unexamined -= keep - Timeline::START;
+            self.unassigned -= keep - Timeline::START;
+        }
+    }
+
+    fn crawl_windows(&mut self, crowded: &Crowded<'_>) {
+        while let Some(first) = crowded.first_from(self.unassigned) {
+            self.unassigned = first;
+            self.close(self.end_of(first, self.timeline.ticks[first] + self.window), 0);
+        }
+    }
+
+    /// Cores still to come are at or after the tick `horizon`.
+    fn crawl_cores(&mut self, crowded: &Crowded<'_>, horizon: i64) {
+        let mut from = 0;
+        while let Some(core) = crowded.first_from(from) {
+            let tick = self.timeline.tick(core);
+            self.close_unless_reached_from(tick);
+            let flags = if let Some(open) = self.open {
+                open.flags
+            } else {
+                let earliest = self.timeline.ticks[core] - self.window;
+                let near = self.timeline.ticks[self.unassigned..core].iter().rev();
+                self.unassigned = core - near.take_while(|&&tick| tick >= earliest).count();
+                0
+            };
+            self.open = Some(Open { last_core: tick, flags });
+            from = core + 1;
+        }
+        self.close_unless_reached_from(horizon);
+        // A cluster may never end, so its pieces cannot wait for that.
+        if let Some(open) = self.open {
+            let flags = open.flags | self.cut(self.timeline.find(open.last_core + 1));
+            self.open = Some(Open { flags, ..open });
+        }
+    }
+
+    /// Closes the open cluster if a core at `tick` would be too far away to extend it.
+    fn close_unless_reached_from(&mut self, tick: i64) {
+        let window = i64::from(self.window);
+        if let Some(open) = self.open.take_if(|open| tick - open.last_core > window) {
+            self.close(
+                self.end_of(self.unassigned, self.timeline.relative(open.last_core + window)),
+                open.flags,
+            );
+        }
+    }
+
+    /// The first entry from `entry` on that is later than the relative `tick`.
+    fn end_of(&self, entry: usize, tick: i32) -> usize {
+        // Counting a fixed number of entries at a time leaves one branch, which is nearly always right.
+        const STRIDE: usize = 8;
+        let mut end = entry;
+        loop {
+            let within = self.timeline.ticks[end..end + STRIDE].iter().filter(|&&next| next <= tick).count();
+            end += within;
+            if within < STRIDE {
+                return end;
+            }
+        }
+    }
+
+    /// Ends the cluster that runs from the first unassigned entry to `end`.
+    fn close(&mut self, end: usize, flags: u32) {
+        let flags = flags | self.cut(end);
+        self.emit(end, flags);
+    }
+
+    /// Emits all but the last piece of a cluster that runs at least to `end`, and returns its new flags.
+    fn cut(&mut self, end: usize) -> u32 {
+        let mut flags = 0;
+        while self.timeline.ticks[end - 1] - self.timeline.ticks[self.unassigned] > self.span {
+            flags = Event::CUT;
+            self.emit(self.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span), flags);
+        }
+        flags
+    }
+
+    fn emit(&mut self, end: usize, flags: u32) {
+        let first = std::mem::replace(&mut self.unassigned, end);
+        let (hits, charge) = self.timeline.totals(first..end);
+        let (start_ns, end_ns) = (self.timeline.tick(first) * TICK, self.timeline.tick(end - 1) * TICK);
+        self.found.push(Event { start_ns, end_ns, charge, hits, flags });
+    }
+}
+
+/// Which of a range of entries are crowded, a bit for each.
+struct Crowded<'a> {
+    marks: &'a [u64],
+    entries: Range<usize>,
+}
+
+impl Crowded<'_> {
+    #[inline]
+    fn first_from(&self, entry: usize) -> Option<usize> {
+        let from = entry.saturating_sub(self.entries.start);
+        let mut word = from / 64;
+        let mut bits = self.marks.get(word)? & u64::MAX << (from % 64);
+        while bits == 0 {
+            word += 1;
+            bits = *self.marks.get(word)?;
+        }
+        Some(self.entries.start + 64 * word + bits.trailing_zeros() as usize)
+            .filter(|&found| found < self.entries.end)
+    }
+}
+
+#[cfg(test)]
+mod tests;
