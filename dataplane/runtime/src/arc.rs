@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
 
 use crate::batch::AnyBatch;
+use crate::run::Ledger;
 use crate::wait::Bell;
-use crate::{Batch, Control, Draft, Pool};
+use crate::{Batch, Control, Draft, Pool, RunId};
 
 /// The batches that an arc holds, unless it is off a live source.
 pub(crate) const DEPTH: usize = 32;
@@ -16,7 +17,7 @@ pub(crate) const LIVE_DEPTH: usize = 256;
 /// The batches that a source's arc holds before it counts as crowded.
 const CROWD: usize = 8;
 /// The batches that may be held beyond an arc: in the arcs further on, and by engines that look back.
-const HELD_DOWNSTREAM: usize = 4 * DEPTH;
+pub(crate) const HELD_DOWNSTREAM: usize = 4 * DEPTH;
 
 #[derive(Clone)]
 pub(crate) enum Message {
@@ -83,14 +84,20 @@ impl Sender {
     }
 }
 
-/// All the arcs out of one station.
-#[derive(Default)]
-pub(crate) struct Fan(pub Vec<Sender>);
+/// All the arcs out of one station, and its account of what it has sent along them.
+pub(crate) struct Fan {
+    pub senders: Vec<Sender>,
+    pub ledger: Ledger,
+}
 
 impl Fan {
+    pub fn control(&mut self, control: Control) {
+        self.ledger.note(&control);
+        self.send(Message::Control(control));
+    }
     #[inline]
     pub fn send(&mut self, message: Message) {
-        if let Some((last, others)) = self.0.split_last_mut() {
+        if let Some((last, others)) = self.senders.split_last_mut() {
             others.iter_mut().for_each(|sender| sender.send(message.clone()));
             last.send(message);
         }
@@ -100,28 +107,24 @@ impl Fan {
     #[inline]
     pub fn make_room(&mut self) -> bool {
         let mut room = true;
-        for sender in &mut self.0 {
+        for sender in &mut self.senders {
             room &= sender.flush() || sender.sheds;
         }
         room
     }
 
     pub fn has_backlog(&self) -> bool {
-        self.0.iter().any(|sender| !sender.backlog.is_empty())
+        self.senders.iter().any(|sender| !sender.backlog.is_empty())
     }
 }
 
 /// A source's way into the graph.
-pub struct Outlet<T> {
-    pool: Pool<T>,
-    pub(crate) fan: Fan,
+pub struct Outlet<'a, T> {
+    pub(crate) pool: &'a mut Pool<T>,
+    pub(crate) fan: &'a mut Fan,
 }
 
-impl<T: Batch + Default> Outlet<T> {
-    pub(crate) fn new(depth: usize) -> Self {
-        Self { pool: Pool::new(depth + HELD_DOWNSTREAM), fan: Fan::default() }
-    }
-
+impl<T: Batch + Default> Outlet<'_, T> {
     /// An empty batch to fill.
     pub fn draft(&mut self) -> Draft<T> {
         self.pool.draft()
@@ -132,13 +135,18 @@ impl<T: Batch + Default> Outlet<T> {
         self.fan.send(Message::Data(batch.share().0));
     }
 
-    /// Sends a control message after the batches so far.
-    pub fn control(&mut self, control: Control) {
-        self.fan.send(Message::Control(control));
+    /// Begins a run, to which the senders may have given a `number`. Batches belong within runs.
+    pub fn start_run(&mut self, id: RunId, number: Option<u32>) {
+        self.fan.control(Control::RunStart(self.fan.ledger.open(id, number)));
+    }
+
+    /// Ends the run. The source's counters must be up to date.
+    pub fn end_run(&mut self) {
+        self.fan.control(Control::RunEnd);
     }
 
     /// Whether some branch is behind, so that fuller batches would serve better than prompter ones.
     pub fn is_crowded(&self) -> bool {
-        self.fan.0.iter().any(|sender| sender.waiting() > CROWD)
+        self.fan.senders.iter().any(|sender| sender.waiting() > CROWD)
     }
 }

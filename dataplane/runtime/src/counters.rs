@@ -23,6 +23,9 @@ impl Counter {
     }
 }
 
+/// The values of one actor's counters at some moment.
+pub type Counts = BTreeMap<String, u64>;
+
 /// One actor's counters, by dotted name such as `frames.lost`. Clones share them.
 #[derive(Clone, Debug, Default)]
 pub struct Counters(Arc<Mutex<BTreeMap<String, Counter>>>);
@@ -38,7 +41,7 @@ impl Counters {
     }
 
     /// Every count, by name.
-    pub fn snapshot(&self) -> BTreeMap<String, u64> {
+    pub fn snapshot(&self) -> Counts {
         self.lock().iter().map(|(name, counter)| (name.clone(), counter.get())).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use crate::{Batch, Draft, Extent, Outlet, Shared};
+use crate::{Batch, Draft, Extent, Outlet, Run, Shared};
 
 /// Why an engine could not go on.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -11,10 +11,10 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
 /// A message that travels with the data, and so takes effect at a known place in it. It is never shed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub enum Control {
-    /// A run begins, with the number that its senders gave it, if they did. Time starts again.
-    RunStart(Option<u32>),
+    /// A run begins. Time starts again.
+    RunStart(Run),
     /// The run has no more data.
     RunEnd,
     /// This branch was full, and missed this part of the stream.
@@ -76,7 +76,7 @@ pub trait Source: Send + 'static {
 
     /// Does a bounded amount of work without waiting. Once `stopping` is set it should send what it holds
     /// and soon be [`Poll::Done`].
-    fn poll(&mut self, outlet: &mut Outlet<Self::Output>, stopping: bool) -> Result<Poll>;
+    fn poll(&mut self, outlet: &mut Outlet<'_, Self::Output>, stopping: bool) -> Result<Poll>;
 
     /// See [`Overload`].
     fn overload(&self) -> Overload {

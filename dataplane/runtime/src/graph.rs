@@ -3,13 +3,14 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver};
 
-use crate::arc::{DEPTH, arc};
+use crate::arc::DEPTH;
+use crate::run::Ledger;
+use crate::station::Hosted;
 use crate::wait::Bell;
 use crate::worker::Worker;
-use crate::{Error, Overload, Station, Thread, Waiting};
+use crate::{Counters, Counts, Report, Station, Thread, Waiting};
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
 #[derive(Clone, Debug, Default)]
@@ -32,22 +33,14 @@ impl Stop {
     }
 }
 
-/// An engine's error or panic. It stops the graph.
-#[derive(Debug, thiserror::Error)]
-#[error("{actor}: {error}")]
-pub struct Failure {
-    /// The actor's name.
-    pub actor: String,
-    /// What went wrong.
-    pub error: Error,
-}
-
 /// A station and its place in a graph.
 pub struct Actor {
     /// For messages.
     pub name: String,
     /// The logic.
     pub station: Station,
+    /// The counters that the logic was given.
+    pub counters: Counters,
     /// The index of the earlier actor that feeds it; `None` for a source.
     pub input: Option<usize>,
     /// Where it runs.
@@ -64,8 +57,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Makes the arcs and starts the threads.
-    pub fn start(mut self, stop: &Stop) -> io::Result<Running> {
+    /// Makes the arcs and starts the threads. The reports end when every station has finished.
+    pub fn start(self, stop: &Stop) -> io::Result<Receiver<Report>> {
         let mut workers: Vec<Worker> = Vec::new();
         let mut homes = Vec::new();
         for Actor { thread, .. } in &self.actors {
@@ -78,50 +71,32 @@ impl Graph {
             }
             homes.extend(workers.iter().position(|worker| worker.thread == *thread));
         }
-        for to in 0..self.actors.len() {
-            let Some(from) = self.actors[to].input else { continue };
-            let branches = self.actors.iter().filter(|actor| actor.input == Some(from)).count();
-            let overload = self.actors[from].station.overload;
-            let sheds = overload == Overload::Shed || (overload == Overload::ShedIfShared && branches > 1);
-            // Waking a thread costs the waker microseconds, so a cold one is left to its timer if it can be.
-            let worker = &workers[homes[to]];
-            let threshold = if worker.thread.is_cold() { DEPTH / 2 } else { 1 };
-            let bell = (homes[from] != homes[to]).then(|| (Arc::clone(&worker.bell), threshold));
-            let (sender, receiver) = arc(Station::depth(overload), sheds, bell);
-            self.actors[from].station.fan().0.push(sender);
-            self.actors[to].station.input = Some(receiver);
+        let (reports, receiver) = mpsc::channel();
+        let inputs: Vec<_> = self.actors.iter().map(|actor| actor.input).collect();
+        let mut stations: Vec<Hosted> = Vec::new();
+        for (Actor { name, station, counters, input, .. }, &home) in self.actors.into_iter().zip(&homes) {
+            let heads_branch = input.is_some_and(|from| inputs[from].is_none());
+            let (reports, settled) = (reports.clone(), Counts::new());
+            let ledger = Ledger { actor: name.into(), counters, reports, heads_branch, run: None, settled };
+            let input = input.map(|from| {
+                // Waking a thread costs the waker microseconds, so a cold one is left to its timer if it can be.
+                let worker = &workers[home];
+                let threshold = if worker.thread.is_cold() { DEPTH / 2 } else { 1 };
+                let bell = (homes[from] != home).then(|| (Arc::clone(&worker.bell), threshold));
+                stations[from].connect(inputs.iter().filter(|&&other| other == input).count(), bell)
+            });
+            stations.push(station.host(input, ledger));
         }
-        for (actor, home) in self.actors.into_iter().zip(homes) {
-            workers[home].stations.push((actor.name, actor.station));
+        for (station, home) in stations.into_iter().zip(homes) {
+            workers[home].stations.push(station);
         }
-
-        let (sender, receiver) = mpsc::channel();
         for worker in workers {
-            let (stop, sender) = (stop.clone(), sender.clone());
-            let thread = std::thread::Builder::new().name(worker.thread.name());
-            thread.spawn(move || worker.run(self.waiting, &stop, &sender))?;
+            let stop = stop.clone();
+            std::thread::Builder::new()
+                .name(worker.thread.name())
+                .spawn(move || worker.run(self.waiting, &stop))?;
         }
-        Ok(Running { receiver, failures: Vec::new() })
-    }
-}
-
-/// A graph whose threads have started.
-pub struct Running {
-    /// Every thread holds a sender until it ends.
-    receiver: mpsc::Receiver<Failure>,
-    failures: Vec<Failure>,
-}
-
-impl Running {
-    /// Waits for at most about `limit`. Once every station has finished, returns those that failed.
-    pub fn wait(&mut self, limit: Duration) -> Option<Vec<Failure>> {
-        loop {
-            match self.receiver.recv_timeout(limit) {
-                Ok(failure) => self.failures.push(failure),
-                Err(RecvTimeoutError::Timeout) => return None,
-                Err(RecvTimeoutError::Disconnected) => return Some(std::mem::take(&mut self.failures)),
-            }
-        }
+        Ok(receiver)
     }
 }
 

@@ -2,16 +2,17 @@
 
 use std::os::fd::RawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use crate::arc::{DEPTH, Fan, LIVE_DEPTH, Message, Outlet, Receiver};
-use crate::{Batch, Engine, Error, Overload, Poll, Result, Source};
+use crate::arc::{DEPTH, Fan, HELD_DOWNSTREAM, LIVE_DEPTH, Message, Outlet, Receiver, arc};
+use crate::run::Ledger;
+use crate::wait::Bell;
+use crate::{Batch, Engine, Error, Overload, Poll, Pool, Report, Result, Source, Stop};
 
 /// An engine or a source with its types hidden.
 trait Tenant: Send {
-    fn fan(&mut self) -> &mut Fan;
-
     /// One turn: with a message for an engine, without one for a source.
-    fn turn(&mut self, message: Option<Message>, stopping: bool) -> Result<Poll>;
+    fn turn(&mut self, message: Option<Message>, fan: &mut Fan, stopping: bool) -> Result<Poll>;
 
     fn idle(&mut self) -> Result {
         Ok(())
@@ -20,30 +21,26 @@ trait Tenant: Send {
     fn descriptors(&self, _watch: &mut dyn FnMut(RawFd)) {}
 }
 
-struct Stage<E: Engine>(E, Outlet<E::Output>);
+struct Stage<E: Engine>(E, Pool<E::Output>);
 
 impl<E: Engine> Tenant for Stage<E> {
-    fn fan(&mut self) -> &mut Fan {
-        &mut self.1.fan
-    }
-
-    fn turn(&mut self, message: Option<Message>, _stopping: bool) -> Result<Poll> {
-        let Self(engine, outlet) = self;
-        let mut output = outlet.draft();
+    fn turn(&mut self, message: Option<Message>, fan: &mut Fan, _stopping: bool) -> Result<Poll> {
+        let Self(engine, pool) = self;
+        let mut output = pool.draft();
         match message {
             Some(Message::Data(input)) => {
                 let input = input.downcast::<E::Input>().ok_or("its input is of the wrong type")?;
                 output.extent_mut().clone_from(input.extent());
                 engine.process(&input, &mut output)?;
                 // Even an empty batch goes on, since it moves the watermark.
-                outlet.send(output);
+                fan.send(Message::Data(output.share().0));
             }
             Some(Message::Control(control)) => {
                 engine.control(&control, &mut output)?;
                 if !output.is_empty() {
-                    outlet.send(output);
+                    fan.send(Message::Data(output.share().0));
                 }
-                outlet.control(control);
+                fan.control(control);
             }
             Some(Message::Close) | None => return engine.finish().map(|()| Poll::Done),
         }
@@ -55,15 +52,11 @@ impl<E: Engine> Tenant for Stage<E> {
     }
 }
 
-struct Spring<S: Source>(S, Outlet<S::Output>);
+struct Spring<S: Source>(S, Pool<S::Output>);
 
 impl<S: Source> Tenant for Spring<S> {
-    fn fan(&mut self) -> &mut Fan {
-        &mut self.1.fan
-    }
-
-    fn turn(&mut self, _message: Option<Message>, stopping: bool) -> Result<Poll> {
-        self.0.poll(&mut self.1, stopping)
+    fn turn(&mut self, _message: Option<Message>, fan: &mut Fan, stopping: bool) -> Result<Poll> {
+        self.0.poll(&mut Outlet { pool: &mut self.1, fan }, stopping)
     }
 
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
@@ -74,91 +67,116 @@ impl<S: Source> Tenant for Spring<S> {
 /// An engine or a source, ready to be put in a [`Graph`](crate::Graph).
 pub struct Station {
     tenant: Box<dyn Tenant>,
-    pub(crate) overload: Overload,
-    pub(crate) input: Option<Receiver>,
-    /// The tenant is done or has failed, and its arcs are closed.
-    closed: bool,
-    failure: Option<Error>,
+    overload: Overload,
+}
+
+fn depth(overload: Overload) -> usize {
+    if overload == Overload::Wait { DEPTH } else { LIVE_DEPTH }
 }
 
 impl Station {
     /// Hosts an engine.
     pub fn engine<E: Engine>(engine: E) -> Self {
-        Self::new(Box::new(Stage(engine, Outlet::new(DEPTH))), Overload::Wait)
+        Self { tenant: Box::new(Stage(engine, Pool::new(DEPTH + HELD_DOWNSTREAM))), overload: Overload::Wait }
     }
 
     /// Hosts a source.
     pub fn source<S: Source>(source: S) -> Self {
         let overload = source.overload();
-        Self::new(Box::new(Spring(source, Outlet::new(Self::depth(overload)))), overload)
+        Self { tenant: Box::new(Spring(source, Pool::new(depth(overload) + HELD_DOWNSTREAM))), overload }
     }
 
-    fn new(tenant: Box<dyn Tenant>, overload: Overload) -> Self {
-        Self { tenant, overload, input: None, closed: false, failure: None }
+    pub(crate) fn host(self, input: Option<Receiver>, ledger: Ledger) -> Hosted {
+        Hosted { station: self, input, fan: Fan { senders: Vec::new(), ledger }, closed: false }
     }
+}
 
-    pub(crate) fn depth(overload: Overload) -> usize {
-        if overload == Overload::Wait { DEPTH } else { LIVE_DEPTH }
-    }
+/// A station with its arcs.
+pub(crate) struct Hosted {
+    station: Station,
+    input: Option<Receiver>,
+    fan: Fan,
+    /// The tenant is done or has failed, and its arcs are closed.
+    closed: bool,
+}
 
-    pub(crate) fn fan(&mut self) -> &mut Fan {
-        self.tenant.fan()
+impl Hosted {
+    /// Adds one of `branches` arcs out of this station.
+    pub fn connect(&mut self, branches: usize, bell: Option<(Arc<Bell>, usize)>) -> Receiver {
+        let overload = self.station.overload;
+        let sheds = overload == Overload::Shed || (overload == Overload::ShedIfShared && branches > 1);
+        let (sender, receiver) = arc(depth(overload), sheds, bell);
+        self.fan.senders.push(sender);
+        receiver
     }
 
     /// Takes one turn, if there is work and room for its result.
     #[inline]
-    pub(crate) fn step(&mut self, stopping: bool) -> Poll {
-        if !self.fan().make_room() {
+    pub fn step(&mut self, stop: &Stop) -> Poll {
+        if !self.fan.make_room() {
             return Poll::Idle;
         }
         let message = match self.input.as_mut().map(Receiver::pop) {
             Some(Ok(message)) => Some(message),
             Some(Err(_)) => return Poll::Idle,
             None if !self.closed => None,
-            None => return if self.fan().has_backlog() { Poll::Idle } else { Poll::Done },
+            None => return if self.fan.has_backlog() { Poll::Idle } else { Poll::Done },
         };
         if matches!(message, Some(Message::Close)) {
             self.input = None;
         }
         // A failed engine's input is still emptied, so that the stations before it can finish.
-        if self.closed { Poll::Busy } else { self.guard(|tenant| tenant.turn(message, stopping)) }
+        if self.closed {
+            return Poll::Busy;
+        }
+        self.guard(stop, |tenant, fan| tenant.turn(message, fan, stop.is_requested()))
     }
 
-    pub(crate) fn idle(&mut self) {
+    pub fn idle(&mut self, stop: &Stop) {
         if !self.closed {
-            self.guard(|tenant| tenant.idle().map(|()| Poll::Idle));
+            self.guard(stop, |tenant, _| tenant.idle().map(|()| Poll::Idle));
         }
     }
 
     /// Whether the station is waiting for room rather than for work.
-    pub(crate) fn is_blocked(&mut self) -> bool {
-        self.fan().has_backlog()
+    pub fn is_blocked(&self) -> bool {
+        self.fan.has_backlog()
     }
 
-    pub(crate) fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {
-        if !self.closed && self.fan().make_room() {
-            self.tenant.descriptors(watch);
+    pub fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {
+        if !self.closed && self.fan.make_room() {
+            self.station.tenant.descriptors(watch);
         }
     }
 
-    pub(crate) fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
+    pub fn fail(&mut self, error: Error, stop: &Stop) {
+        self.fan.ledger.report(Report::Failed(Arc::clone(&self.fan.ledger.actor), error));
+        stop.request();
+        self.close();
+    }
+
+    /// The stations further on see the run end as usual, and so keep what they have.
+    fn close(&mut self) {
+        self.closed = true;
+        if self.fan.ledger.run.is_some() {
+            self.fan.control(crate::Control::RunEnd);
+        }
+        self.fan.send(Message::Close);
     }
 
     #[inline]
-    fn guard(&mut self, work: impl FnOnce(&mut dyn Tenant) -> Result<Poll>) -> Poll {
-        let outcome = catch_unwind(AssertUnwindSafe(|| work(&mut *self.tenant))).unwrap_or_else(|panic| {
+    fn guard(&mut self, stop: &Stop, work: impl FnOnce(&mut dyn Tenant, &mut Fan) -> Result<Poll>) -> Poll {
+        let work = AssertUnwindSafe(|| work(&mut *self.station.tenant, &mut self.fan));
+        let outcome = catch_unwind(work).unwrap_or_else(|panic| {
             let message =
                 panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(|s| &**s));
             Err(format!("panicked: {}", message.unwrap_or("no message")).into())
         });
         match outcome {
             Ok(poll @ (Poll::Busy | Poll::Idle)) => return poll,
-            Ok(Poll::Done) => {}
-            Err(error) => self.failure = Some(error),
+            Ok(Poll::Done) => self.close(),
+            Err(error) => self.fail(error, stop),
         }
-        self.closed = true;
-        self.fan().send(Message::Close);
         Poll::Busy
     }
 }

@@ -1,11 +1,12 @@
 //! One thread, which gives each of its stations a turn, round and round.
 
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
+
 use std::time::{Duration, Instant};
 
+use crate::station::Hosted;
 use crate::wait::{Bell, readable};
-use crate::{Failure, Poll, Station, Stop, Waiting};
+use crate::{Poll, Stop, Waiting};
 
 /// A hot thread spins for this long after its last work, and then yields until `STAY_AWAKE`, so that at
 /// the VTP's frame rate it never sleeps.
@@ -23,8 +24,8 @@ pub enum Thread {
     Pinned(usize),
     /// The one hot thread that is left to the scheduler, for work on files.
     Floating,
-    /// A thread of this name that may block, on a disk for instance, and never spins.
-    Cold(String),
+    /// A thread of this name that may block, on a disk for instance, and never spins. It may be pinned.
+    Cold(String, Option<usize>),
 }
 
 impl Thread {
@@ -32,12 +33,12 @@ impl Thread {
         match self {
             Self::Pinned(core) => format!("hot-{core}"),
             Self::Floating => "hot".to_owned(),
-            Self::Cold(name) => format!("cold-{name}"),
+            Self::Cold(name, _) => format!("cold-{name}"),
         }
     }
 
     pub(crate) fn is_cold(&self) -> bool {
-        matches!(self, Self::Cold(_))
+        matches!(self, Self::Cold(..))
     }
 }
 
@@ -50,29 +51,24 @@ pub(crate) struct Worker {
     pub thread: Thread,
     pub bell: Arc<Bell>,
     /// Each after its inputs, so that one round carries a batch all the way while it is in the cache.
-    pub stations: Vec<(String, Station)>,
+    pub stations: Vec<Hosted>,
 }
 
 impl Worker {
-    pub fn run(mut self, waiting: Waiting, stop: &Stop, failures: &Sender<Failure>) {
-        let fail = |actor: &str, error| {
-            stop.request();
-            // Nobody is left to tell only if the graph has been abandoned.
-            let _ = failures.send(Failure { actor: actor.to_owned(), error });
-        };
-        if let Thread::Pinned(id) = self.thread
+    pub fn run(mut self, waiting: Waiting, stop: &Stop) {
+        if let Thread::Pinned(id) | Thread::Cold(_, Some(id)) = self.thread
             && !core_affinity::set_for_current(core_affinity::CoreId { id })
         {
-            fail(&self.stations[0].0, format!("cannot run on core {id}").into());
+            self.stations[0].fail(format!("cannot run on core {id}").into(), stop);
         }
         let mut watched = Vec::with_capacity(512);
         let mut idle_since = None;
         while !self.stations.is_empty() {
-            if self.round(stop, &fail) {
+            if self.round(stop) {
                 idle_since = None;
                 continue;
             }
-            self.stations.iter_mut().for_each(|(_, station)| station.idle());
+            self.stations.iter_mut().for_each(|station| station.idle(stop));
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
             match waiting {
                 _ if self.thread.is_cold() => {}
@@ -87,7 +83,7 @@ impl Worker {
                 }
             }
             self.bell.arm();
-            if self.round(stop, &fail) {
+            if self.round(stop) {
                 idle_since = None;
             } else {
                 self.sleep(&mut watched);
@@ -97,13 +93,10 @@ impl Worker {
     }
 
     /// Says whether anything was done.
-    fn round(&mut self, stop: &Stop, fail: &impl Fn(&str, crate::Error)) -> bool {
-        let (stopping, mut busy) = (stop.is_requested(), false);
-        self.stations.retain_mut(|(name, station)| {
-            let poll = station.step(stopping);
-            if let Some(error) = station.take_failure() {
-                fail(name, error);
-            }
+    fn round(&mut self, stop: &Stop) -> bool {
+        let mut busy = false;
+        self.stations.retain_mut(|station| {
+            let poll = station.step(stop);
             busy |= poll != Poll::Idle;
             poll != Poll::Done
         });
@@ -112,7 +105,7 @@ impl Worker {
 
     fn sleep(&mut self, watched: &mut Vec<libc::pollfd>) {
         let mut limit = SLEEP;
-        for (_, station) in &mut self.stations {
+        for station in &mut self.stations {
             station.descriptors(&mut |fd| watched.push(readable(fd)));
             if station.is_blocked() {
                 limit = SLEEP_WHEN_BLOCKED;

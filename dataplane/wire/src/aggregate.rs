@@ -46,7 +46,7 @@ impl FrameHeader {
     }
 }
 
-/// Appends an aggregated frame of at most 127 slices, which are copied as they are.
+/// Appends an aggregated frame of at most 127 slices.
 pub fn write<'a>(
     out: &mut Vec<u8>,
     frame: u32,
@@ -60,7 +60,7 @@ pub fn write<'a>(
     put(out, [8 + count + slice_words, 0xff60_1000 | num, 6 + count, 0xff31_2000 | num]);
     put(out, [0x3201_0003, frame, timestamp_ns as u32, (timestamp_ns >> 32) as u32, 0x4201_0000 | count]);
     put(out, slices.clone().map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
-    slices.for_each(|slice| out.extend_from_slice(slice.words().bytes()));
+    slices.for_each(|slice| slice.write(out));
 }
 
 #[cfg(test)]

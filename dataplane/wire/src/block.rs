@@ -8,6 +8,8 @@ use crate::{ByteOrder, Damage, Words};
 const MAGIC: u32 = 0xc0da_0100;
 const FILE_ID: u32 = u32::from_be_bytes(*b"EVIO");
 const GREETING: [u32; 3] = [0x634d_7367, 0x2069_7320, 0x636f_6f6c];
+const OUR_MARK: u32 = u32::from_be_bytes(*b"RDOT");
+const OUR_VERSION: u32 = 1;
 const LAST: u32 = 0x200;
 const TRAILER_TYPE: u32 = 3;
 
@@ -169,16 +171,28 @@ pub fn write_v4_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
 }
 
 /// Appends a version 6 file header that leaves the record count and the trailer's place unknown, so that
-/// it is true however the file ends.
+/// it is true however the file ends. Its two user words say who wrote it, and in which version of our use
+/// of EVIO.
 pub fn write_file_header(out: &mut Vec<u8>, split: u32) {
-    put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
+    put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, OUR_MARK, OUR_VERSION]);
 }
 
-/// Appends the header and index of an uncompressed version 6 record.
-pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
-    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
-    put(out, [14 + events + bytes / 4, number, 14, events, 4 * events, 6, 0, MAGIC, bytes, 0, 0, 0, 0, 0]);
+/// Appends a version 6 record's index, which starts its body.
+pub fn write_index(out: &mut Vec<u8>, event_lengths: &[u32]) {
     put(out, event_lengths.iter().copied());
+}
+
+/// Appends the header of a version 6 record. If the body is LZ4, give its bytes, and pad it to a word.
+pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32], lz4_bytes: Option<u32>) {
+    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
+    let (words, pad, packed) = match lz4_bytes {
+        Some(lz4) => (lz4.div_ceil(4), lz4.next_multiple_of(4) - lz4, 1 << 28 | lz4.div_ceil(4)),
+        None => (events + bytes / 4, 0, 0),
+    };
+    put(
+        out,
+        [14 + words, number, 14, events, 4 * events, pad << 24 | 6, 0, MAGIC, bytes, packed, 0, 0, 0, 0],
+    );
 }
 
 /// Appends a version 6 trailer with no index.
@@ -202,7 +216,8 @@ mod tests {
         let record = "14 1 e 1 4 6 0 c0da0100 14 0 0 0 0 0 14";
         assert_eq!(sizes(record), (60, 80));
         let mut written = Vec::new();
-        write_v6_header(&mut written, 1, &[20]);
+        write_v6_header(&mut written, 1, &[20], None);
+        write_index(&mut written, &[20]);
         assert_eq!(written, hex(record));
     }
 

@@ -10,6 +10,8 @@ pub enum Damage {
     Bare,
     #[error("the data is cut short in the middle of a header or record")]
     Cut,
+    #[error("a packet that was captured only in part; capture again with `tcpdump -s 0`")]
+    Snapped,
     #[error("a length beyond the limit of 4 MiB for a link's record or 64 MiB for a file's block")]
     Oversize,
     #[error("a length that disagrees with what surrounds it")]
@@ -32,10 +34,11 @@ pub enum Damage {
 
 impl Damage {
     /// Every cause, in the order of their discriminants.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Noise,
         Self::Bare,
         Self::Cut,
+        Self::Snapped,
         Self::Oversize,
         Self::Length,
         Self::Header,
@@ -53,6 +56,7 @@ impl Damage {
             Self::Noise => "noise",
             Self::Bare => "bare",
             Self::Cut => "cut",
+            Self::Snapped => "snapped",
             Self::Oversize => "oversize",
             Self::Length => "length",
             Self::Header => "header",

@@ -10,7 +10,7 @@ use crate::block::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES};
 use crate::control::Control;
 use crate::legacy::{self, LegacyFrame};
 use crate::slice::TimeSlice;
-use crate::{ByteOrder, Damage, Words};
+use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
 
 /// Enough bytes to tell every kind of header from the others.
 const LOOKAHEAD: usize = PREFIX_BYTES + V4_HEADER_BYTES;
@@ -71,7 +71,8 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// A scanner for a stream whose blocks have at most `limit` bytes.
+    /// A scanner for a stream whose blocks have at most `limit` bytes. With a link's limit, compressed
+    /// blocks are damage: no VTP sends them.
     pub fn new(limit: usize) -> Self {
         let order = ByteOrder::Big;
         Self {
@@ -88,7 +89,7 @@ impl Scanner {
 
     /// A scanner for the `length` bytes of events that a compressed block held.
     pub fn inside(length: usize, order: ByteOrder) -> Self {
-        Self { order, block_end: length as u64, ..Self::new(length) }
+        Self { order, block_end: length as u64, ..Self::new(MAX_RECORD_BYTES) }
     }
 
     /// The number of bytes consumed so far.
@@ -98,10 +99,17 @@ impl Scanner {
 
     /// Gives `visit` each token in `bytes` with its offset in the stream, and returns how many bytes were
     /// consumed. The next call must start with the rest. `last` says that no more will come.
+    ///
+    /// A scan stops after a [`Token::Packed`], so that the caller has only one to unpack at a time.
     pub fn scan<'a>(&mut self, bytes: &'a [u8], last: bool, mut visit: impl FnMut(u64, Token<'a>)) -> usize {
         let mut rest = bytes;
         while !rest.is_empty() {
             let taken = match self.step(rest, last) {
+                Ok((token @ Token::Packed(..), taken)) => {
+                    visit(self.offset, token);
+                    self.offset += taken as u64;
+                    return bytes.len() - rest.len() + taken;
+                }
                 Ok((token, taken)) => {
                     visit(self.offset, token);
                     taken
@@ -155,6 +163,9 @@ impl Scanner {
         }
         if prefix > 0 && Words::new(bytes, block.order).get(1) != Some(block.length as u32) {
             return Err(Damage::Length.into());
+        }
+        if block.packing.is_some() && self.limit <= MAX_RECORD_BYTES {
+            return Err(Damage::Compression.into());
         }
         let taken = prefix + if block.packing.is_some() { block.length } else { block.head };
         let taken_bytes = bytes.get(..taken).ok_or(Halt::Starved)?;
@@ -234,41 +245,42 @@ impl Scanner {
 pub struct Stream {
     scanner: Scanner,
     held: Vec<u8>,
+    /// How much of `held` has been scanned.
+    start: usize,
 }
 
 impl Stream {
     /// A stream whose blocks have at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { scanner: Scanner::new(limit), held: Vec::with_capacity(1 << 18) }
+        Self { scanner: Scanner::new(limit), held: Vec::with_capacity(1 << 18), start: 0 }
     }
 
-    /// Scans the next piece of the stream.
+    /// The buffer to append the next bytes to, which spares a reader one of its own.
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        self.held.drain(..std::mem::take(&mut self.start));
+        &mut self.held
+    }
+
+    /// Scans what has been appended, as [`Scanner::scan`] does.
+    pub fn scan(&mut self, last: bool, visit: impl FnMut(u64, Token<'_>)) {
+        self.start += self.scanner.scan(&self.held[self.start..], last, visit);
+    }
+
+    /// Scans the next piece of a link's stream, where it lies if nothing is left over from the last.
     pub fn feed(&mut self, bytes: &[u8], visit: impl FnMut(u64, Token<'_>)) {
-        if self.held.is_empty() {
+        if self.buffer().is_empty() {
             let taken = self.scanner.scan(bytes, false, visit);
             self.held.extend_from_slice(&bytes[taken..]);
         } else {
-            self.feed_with(|held| held.extend_from_slice(bytes), visit);
+            self.held.extend_from_slice(bytes);
+            self.scan(false, visit);
         }
     }
 
-    /// Scans whatever `append` adds to the end of its argument, which spares a reader a buffer of its own.
-    pub fn feed_with<T>(
-        &mut self,
-        append: impl FnOnce(&mut Vec<u8>) -> T,
-        visit: impl FnMut(u64, Token<'_>),
-    ) -> T {
-        let result = append(&mut self.held);
-        let taken = self.scanner.scan(&self.held, false, visit);
-        self.held.drain(..taken);
-        result
-    }
-
-    /// Scans what is left, and makes ready for a new stream.
+    /// Scans what is left of a link's stream, and makes ready for a new one.
     pub fn finish(&mut self, visit: impl FnMut(u64, Token<'_>)) {
-        self.scanner.scan(&self.held, true, visit);
+        self.scan(true, visit);
         self.scanner = Scanner::new(self.scanner.limit);
-        self.held.clear();
     }
 }
 

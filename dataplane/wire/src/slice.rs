@@ -11,7 +11,7 @@
 use std::fmt;
 
 use crate::hit::Port;
-use crate::words::{put, put_bank};
+use crate::words::{put, put_bank, put_words};
 use crate::{ByteOrder, Damage, Words};
 
 const INFO_TAG: u32 = 0xff30;
@@ -120,6 +120,22 @@ impl<'a> TimeSlice<'a> {
     /// The whole bank.
     pub fn words(&self) -> Words<'a> {
         self.words
+    }
+
+    /// Appends the slice with every word big-endian. One that already is, is copied byte for byte.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let start = out.len();
+        put_words(out, self.words);
+        // Swapping makes a list that software wrote look like a VTP's, so its module ids must become a VTP's.
+        if self.words.order() == ByteOrder::Little {
+            let list =
+                out.get_mut(start + 4 * FIRST_ENTRY..start + 4 * self.first_payload).unwrap_or_default();
+            for [module, port] in list.as_chunks_mut().0 {
+                if *module == 1 && u16::from(*port) & BONDED == 0 {
+                    *module = 0;
+                }
+            }
+        }
     }
 
     /// The link that sent it.
@@ -241,12 +257,8 @@ impl SliceHeader {
                 }
             });
             for (port, hits) in payloads {
-                put_bank(out, u32::from(port.number()) << 16 | u32::from(hits.is_empty()), |out| match hits
-                    .order()
-                {
-                    ByteOrder::Big => out.extend_from_slice(hits.bytes()),
-                    ByteOrder::Little => put(out, hits.iter()),
-                });
+                let header = u32::from(port.number()) << 16 | u32::from(hits.is_empty());
+                put_bank(out, header, |out| put_words(out, hits));
             }
         });
     }

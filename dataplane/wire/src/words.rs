@@ -120,6 +120,14 @@ pub(crate) fn put(out: &mut Vec<u8>, words: impl IntoIterator<Item = u32>) {
     out.extend(words.into_iter().flat_map(u32::to_be_bytes));
 }
 
+/// Appends `words`, big-endian.
+pub(crate) fn put_words(out: &mut Vec<u8>, words: Words<'_>) {
+    match words.order {
+        ByteOrder::Big => out.extend_from_slice(words.bytes()),
+        ByteOrder::Little => put(out, words.iter()),
+    }
+}
+
 /// Appends a bank: its length, `header`, and whatever `content` appends.
 pub(crate) fn put_bank(out: &mut Vec<u8>, header: u32, content: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();

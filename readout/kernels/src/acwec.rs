@@ -54,6 +54,7 @@ pub struct Rules {
 
 /// A cluster of hits, or one piece of a cluster that was cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Event {
     /// The time of the first hit.
     pub start_ns: i64,
@@ -133,21 +134,27 @@ impl Acwec {
     }
 
     /// Adds a frame that starts after those before it have ended. Its words may be in any order, and each
-    /// must be a hit within the frame, as [`Isa::count_bad`] checks.
-    pub fn push_frame<'a>(&mut self, time_ns: Range<i64>, banks: impl Iterator<Item = Words<'a>> + Clone) {
+    /// must be a hit within the frame, as [`Isa::count_bad`] checks. Returns their number.
+    pub fn push_frame<'a>(
+        &mut self,
+        time_ns: Range<i64>,
+        banks: impl Iterator<Item = Words<'a>> + Clone,
+    ) -> usize {
         let (start, end) = (time_ns.start / TICK, time_ns.end / TICK);
         self.known = start;
         if self.timeline.end - self.unexamined > CRAWL_ENTRIES || start - self.timeline.origin > CRAWL_TICKS {
             self.crawl();
         }
         let (first, length) = (self.timeline.relative(start), (end - start) as u32);
-        self.pushed_hits += self.orderer.append(&mut self.timeline, first, length, banks) as u64;
-        self.known = end;
+        let hits = self.orderer.append(&mut self.timeline, first, length, banks);
+        (self.known, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
+        hits
     }
 
     /// Notes that data is missing from a stretch of time, no earlier than the last frame pushed.
     pub fn mark_gap(&mut self, time_ns: Range<i64>) {
         match self.gaps.back_mut() {
+            _ if time_ns.is_empty() => {}
             Some(last) if last.end >= time_ns.start => last.end = last.end.max(time_ns.end),
             _ => self.gaps.push_back(time_ns),
         }

@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::words::hex;
-use crate::{MAX_RECORD_BYTES, aggregate, block, slice};
+use crate::{aggregate, block, slice};
 
 const HANDSHAKE: &str = "634d7367 20697320 636f6f6c 6 2 400800 1 1";
 const END: &str = "3 34  d ffffffff 8 1 2 1604 0 c0da0100  4 ffd40100 4b0 2d 4";
@@ -25,7 +25,8 @@ fn file(frames: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     block::write_file_header(&mut bytes, 0);
     for record in 0..2 {
-        block::write_v6_header(&mut bytes, record + 1, &vec![96; frames as usize]);
+        block::write_v6_header(&mut bytes, record + 1, &vec![96; frames as usize], None);
+        block::write_index(&mut bytes, &vec![96; frames as usize]);
         for frame in record * frames..(record + 1) * frames {
             bytes.extend(hex(&format!("{} {}", aggregate::tests::REAL, slice(frame))));
         }

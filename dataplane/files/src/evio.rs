@@ -1,0 +1,96 @@
+//! EVIO 4 and 6 files and saved link streams, with compressed records unpacked on the way.
+
+use std::io::{self, Read};
+
+use readout_wire::block::{Compression, Packing};
+use readout_wire::scan::{Scanner, Stream, Token};
+use readout_wire::{Damage, MAX_BLOCK_BYTES};
+
+use crate::reader::Input;
+
+/// Small enough to stay in the cache from the read to the last engine.
+const PIECE_BYTES: usize = 128 << 10;
+
+/// An LZ4 block cannot grow by more than this, whatever its record's header claims.
+const MAX_LZ4_RATIO: usize = 255;
+
+/// A scan of the events that a compressed record held.
+struct Inside {
+    scanner: Scanner,
+    /// Of the record, in the file.
+    offset: u64,
+    scanned: usize,
+    offered: usize,
+}
+
+pub struct Evio {
+    input: Input,
+    pub position: u64,
+    stream: Stream,
+    /// The last scan stopped at a compressed record, and not for want of bytes.
+    paused: bool,
+    at_end: bool,
+    unpacked: Vec<u8>,
+    inside: Option<Inside>,
+}
+
+impl Evio {
+    pub fn new(head: &[u8], input: Input) -> Self {
+        let mut stream = Stream::new(MAX_BLOCK_BYTES);
+        stream.buffer().extend_from_slice(head);
+        let position = head.len() as u64;
+        Self { input, position, stream, paused: false, at_end: false, unpacked: Vec::new(), inside: None }
+    }
+
+    pub fn read(&mut self, mut visit: impl FnMut(u64, Token<'_>)) -> io::Result<bool> {
+        if let Some(Inside { scanner, offset, scanned, offered }) = &mut self.inside {
+            *offered = self.unpacked.len().min(*offered + PIECE_BYTES);
+            let last = *offered == self.unpacked.len();
+            *scanned +=
+                scanner.scan(&self.unpacked[*scanned..*offered], last, |_, token| visit(*offset, token));
+            self.inside.take_if(|_| last);
+            return Ok(true);
+        }
+        if !std::mem::take(&mut self.paused) {
+            let buffer = self.stream.buffer();
+            let held = buffer.len();
+            buffer.resize(held + PIECE_BYTES, 0);
+            let read = self.input.read(&mut buffer[held..])?;
+            buffer.truncate(held + read);
+            self.position += read as u64;
+            self.at_end = read == 0;
+        }
+        self.stream.scan(self.at_end, |offset, token| {
+            visit(offset, token);
+            let Token::Packed(block, body) = token else { return };
+            self.paused = true;
+            match block.packing.filter(|&packing| unpack(packing, body, &mut self.unpacked).is_some()) {
+                Some(Packing { preamble, .. }) => {
+                    let scanner = Scanner::inside(self.unpacked.len() - preamble, block.order);
+                    self.inside = Some(Inside { scanner, offset, scanned: preamble, offered: preamble });
+                }
+                None => visit(offset, Token::Damage(Damage::Compression)),
+            }
+        });
+        Ok(self.paused || !self.at_end)
+    }
+}
+
+/// Unpacks no more than the record's header announces, which the scanner has held to the limit.
+fn unpack(packing: Packing, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let body = &body[..body.len().checked_sub(packing.pad)?];
+    let announced = packing.preamble + packing.events;
+    match packing.compression {
+        Compression::Lz4 => {
+            out.resize(announced.min(MAX_LZ4_RATIO * body.len()), 0);
+            let length = lz4_flex::block::decompress_into(body, out).ok()?;
+            out.truncate(length);
+        }
+        Compression::Gzip => {
+            out.clear();
+            flate2::bufread::GzDecoder::new(body).take(announced as u64 + 1).read_to_end(out).ok()?;
+        }
+    }
+    // Some writers count the index among the events.
+    (out.len() >= packing.preamble && [announced, packing.events].contains(&out.len())).then_some(())
+}

@@ -1,0 +1,5 @@
+//! The emulator.
+
+fn main() -> std::process::ExitCode {
+    hw_sim::main()
+}

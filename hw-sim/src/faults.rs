@@ -1,0 +1,175 @@
+//! What can be made to go wrong.
+
+use std::str::FromStr;
+
+use clap::Args;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use readout_wire::slice::TimeSlice;
+
+/// A delayed packet is overtaken by at most this many others.
+const MAX_DELAY: u32 = 8;
+
+#[derive(Clone, Debug, Args)]
+pub struct Faults {
+    /// The chance of losing each datagram or, over TCP and in files, each slice
+    #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
+    pub loss: f64,
+    /// The chance of sending each datagram, record or event twice
+    #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
+    pub repeat: f64,
+    /// The chance that each is overtaken by up to 8 later ones
+    #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
+    pub disorder: f64,
+    /// The chance that a slice has a wrong bit in a tag, a length, its timestamp or a hit word
+    #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
+    pub corrupt: f64,
+    /// A link sends nothing for COUNT frames
+    #[arg(long, value_name = "LINK@FRAME+COUNT")]
+    pub stall: Vec<When>,
+    /// A link closes its connection and opens another, after missing COUNT frames
+    #[arg(long, value_name = "LINK@FRAME[+COUNT]")]
+    pub reconnect: Vec<When>,
+    /// A link gives one slice a far-off frame number, and a timestamp to match
+    #[arg(long, value_name = "LINK@FRAME")]
+    pub wild: Vec<When>,
+    /// One link of several, or `all`, counts frames from 0 again with no control event
+    #[arg(long, value_name = "LINK@FRAME")]
+    pub restart: Option<When>,
+}
+
+fn chance(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|chance| (0.0..=1.0).contains(chance))
+        .ok_or("expected a chance from 0 to 1, such as 0.01")
+}
+
+impl Faults {
+    pub fn highest_link(&self) -> usize {
+        let all = self.stall.iter().chain(&self.reconnect).chain(&self.wild).chain(&self.restart);
+        all.filter_map(|when| when.link).max().map_or(0, |link| link + 1)
+    }
+
+    pub fn is_silent(&self, link: usize, frame: u64) -> bool {
+        let mut outages = self.stall.iter().chain(&self.reconnect);
+        outages.any(|when| {
+            when.is_on(link) && frame.checked_sub(when.frame).is_some_and(|into| into < when.count)
+        })
+    }
+}
+
+/// A link, or all of them, and some frames.
+#[derive(Clone, Copy, Debug)]
+pub struct When {
+    /// From 0.
+    pub link: Option<usize>,
+    pub frame: u64,
+    pub count: u64,
+}
+
+impl When {
+    pub fn is_on(&self, link: usize) -> bool {
+        self.link.is_none_or(|own| own == link)
+    }
+
+    pub fn is_at(&self, link: usize, frame: u64) -> bool {
+        self.is_on(link) && self.frame == frame
+    }
+}
+
+impl FromStr for When {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = || {
+            let (link, frames) = text.split_once('@')?;
+            let (frame, count) = frames.split_once('+').unwrap_or((frames, "0"));
+            let link = if link == "all" { None } else { Some(link.parse::<usize>().ok()?.checked_sub(1)?) };
+            Some(Self { link, frame: frame.parse().ok()?, count: count.parse().ok()? })
+        };
+        parse().ok_or("expected a link from 1 or `all`, a frame and perhaps a count, as in 2@1000+500")
+    }
+}
+
+/// One wrong bit in a slice, of a kind that a receiver can detect.
+#[derive(Clone, Copy, Debug)]
+pub struct Flaw {
+    pub word: usize,
+    bit: u32,
+    /// Whether it spoils one hit, and not the whole slice.
+    pub is_in_hit: bool,
+}
+
+impl Flaw {
+    /// Applies it to a big-endian slice.
+    pub fn apply(self, slice: &mut [u8]) {
+        slice[4 * self.word + 3 - self.bit as usize / 8] ^= 1 << (self.bit % 8);
+    }
+}
+
+/// The source of chance. Each user has its own, so that one fault does not move another.
+pub struct Dice(Xoshiro256PlusPlus);
+
+impl Dice {
+    pub fn new(seed: u64, user: usize) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed ^ (user as u64 + 1) << 48))
+    }
+
+    pub fn roll(&mut self, chance: f64) -> bool {
+        chance > 0.0 && self.0.random_bool(chance)
+    }
+
+    pub fn flaw(&mut self, slice: &TimeSlice<'_>) -> Flaw {
+        let payload = slice.payloads().max_by_key(|payload| payload.hits.len());
+        let (word, bit, is_in_hit) = match (self.0.random_range(0..4), payload) {
+            (0, Some(payload)) if !payload.hits.is_empty() => {
+                (payload.first_word + self.0.random_range(0..payload.hits.len()), 31, true)
+            }
+            (1, Some(payload)) => (payload.first_word - 2, 24, false),
+            (2, _) => (3, 31, false),
+            _ => (6, 2, false),
+        };
+        Flaw { word, bit, is_in_hit }
+    }
+}
+
+/// Repeats and delays the packets of one link.
+pub struct Shuffler {
+    dice: Dice,
+    repeat: f64,
+    disorder: f64,
+    /// Each with the number of packets still to overtake it.
+    delayed: Vec<(u32, Vec<u8>)>,
+}
+
+impl Shuffler {
+    pub fn new(faults: &Faults, seed: u64, link: usize) -> Self {
+        Self {
+            dice: Dice::new(seed, 1 + link),
+            repeat: faults.repeat,
+            disorder: faults.disorder,
+            delayed: Vec::new(),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.repeat == 0.0 && self.disorder == 0.0
+    }
+
+    pub fn pass<E>(&mut self, packet: &[u8], mut send: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        for _ in 0..=u8::from(self.dice.roll(self.repeat)) {
+            if self.dice.roll(self.disorder) {
+                self.delayed.push((1 + self.dice.0.random_range(1..=MAX_DELAY), packet.to_vec()));
+            } else {
+                send(packet)?;
+            }
+        }
+        self.delayed.iter_mut().for_each(|(delay, _)| *delay -= 1);
+        self.delayed.extract_if(.., |(delay, _)| *delay == 0).try_for_each(|(_, packet)| send(&packet))
+    }
+
+    pub fn flush<E>(&mut self, mut send: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        self.delayed.drain(..).try_for_each(|(_, packet)| send(&packet))
+    }
+}

@@ -1,0 +1,62 @@
+//! Plays VTP crates when there are none. Private to `readout`.
+//!
+//! A feed, made up or replayed, gives slices to a [`sender::Sender`]. That keeps time, injects the faults
+//! and writes down the truth, and an [`output::Output`] puts the result on a wire or in a file.
+
+mod faults;
+mod options;
+mod output;
+mod replay;
+mod sender;
+mod synthetic;
+mod truth;
+mod workload;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::Context;
+use clap::{CommandFactory, Parser};
+
+pub use options::Options;
+pub use truth::Truth;
+
+/// The `hw-sim` command.
+pub fn main() -> ExitCode {
+    let options = Options::parse();
+    if let Err(why) = options.check() {
+        Options::command().error(clap::error::ErrorKind::ValueValidation, why).exit();
+    }
+    let stop = Arc::new(AtomicBool::new(false));
+    let result = [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM]
+        .into_iter()
+        .try_for_each(|signal| {
+            // The first signal ends the run in good order, and a second ends the process.
+            signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
+            signal_hook::flag::register(signal, Arc::clone(&stop)).map(drop)
+        })
+        .context("cannot handle signals")
+        .and_then(|()| run(&options, &stop));
+    match result {
+        Ok(truth) => {
+            eprintln!("hw-sim: {truth}");
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("hw-sim: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Sends what `options` ask for, or less if `stop` is set.
+pub fn run(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
+    let truth =
+        if options.replay.is_empty() { synthetic::play(options, stop) } else { replay::play(options, stop) }?;
+    if let Some(path) = &options.truth {
+        let text = serde_json::to_string_pretty(&truth)? + "\n";
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(truth)
+}

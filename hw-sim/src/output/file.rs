@@ -1,0 +1,115 @@
+//! Frames aggregated into an EVIO file, as CODA's aggregator would.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use readout_files::{Format, Writer};
+use readout_wire::control::Control;
+use readout_wire::slice::TimeSlice;
+use readout_wire::{ByteOrder, Words, aggregate};
+
+use super::{Lose, Output};
+use crate::Options;
+use crate::faults::{Flaw, Shuffler};
+use crate::options::FormatName;
+
+struct Records {
+    file: File,
+    path: PathBuf,
+    writer: Writer,
+    piece: Vec<u8>,
+}
+
+impl Records {
+    fn event(&mut self, event: &[u8]) -> Result<()> {
+        self.writer.event(|out| out.extend_from_slice(event));
+        if self.writer.pending() >= Writer::RECORD_BYTES {
+            self.writer.end_record(&mut self.piece);
+            self.write()?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<()> {
+        self.file.write_all(&self.piece).with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.piece.clear();
+        Ok(())
+    }
+}
+
+pub struct EvioFile {
+    records: Records,
+    shuffler: Shuffler,
+    /// The slices of the frame that is being gathered, and where each lies.
+    bytes: Vec<u8>,
+    slices: Vec<(Range<usize>, Option<Flaw>)>,
+    event: Vec<u8>,
+}
+
+impl EvioFile {
+    pub fn create(options: &Options, path: &Path) -> Result<Self> {
+        let file = File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let writer = Writer::new(match options.format {
+            FormatName::Evio4 => Format::Evio4,
+            FormatName::Evio6Lz4 => Format::Evio6Lz4,
+            FormatName::Evio6 | FormatName::Stream => Format::Evio6,
+        });
+        let mut records = Records { file, path: path.to_owned(), writer, piece: Vec::new() };
+        records.writer.start_file(&mut records.piece, 0);
+        let shuffler = Shuffler::new(&options.faults, options.seed, 0);
+        Ok(Self { records, shuffler, bytes: Vec::new(), slices: Vec::new(), event: Vec::new() })
+    }
+}
+
+impl Output for EvioFile {
+    fn control(&mut self, control: Control) -> Result<()> {
+        self.shuffler.flush(|event| self.records.event(event))?;
+        self.event.clear();
+        control.write(&mut self.event);
+        self.records.event(&self.event)
+    }
+
+    fn slice(
+        &mut self,
+        _link: usize,
+        slice: &TimeSlice<'_>,
+        flaw: Option<Flaw>,
+        lose: Lose<'_>,
+    ) -> Result<()> {
+        if self.slices.len() == 64 {
+            self.end_frame()?;
+        }
+        if !lose() {
+            let start = self.bytes.len();
+            self.bytes.extend_from_slice(slice.words().bytes());
+            self.slices.push((start..self.bytes.len(), flaw));
+        }
+        Ok(())
+    }
+
+    fn end_frame(&mut self) -> Result<()> {
+        let slices = self
+            .slices
+            .iter()
+            .flat_map(|(range, _)| TimeSlice::parse(Words::new(&self.bytes[range.clone()], ByteOrder::Big)));
+        let Some(first) = slices.clone().next() else { return Ok(()) };
+        self.event.clear();
+        aggregate::write(&mut self.event, first.frame(), first.timestamp_ns(), false, slices);
+        let header = self.event.len() - self.bytes.len();
+        for (range, flaw) in self.slices.drain(..) {
+            flaw.into_iter().for_each(|flaw| flaw.apply(&mut self.event[header + range.start..]));
+        }
+        self.bytes.clear();
+        self.shuffler.pass(&self.event, |event| self.records.event(event))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.shuffler.flush(|event| self.records.event(event))?;
+        self.records.writer.end_record(&mut self.records.piece);
+        self.records.writer.end_file(&mut self.records.piece);
+        self.records.write()
+    }
+}

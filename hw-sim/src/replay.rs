@@ -1,0 +1,137 @@
+//! The feed that takes its slices from files.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use readout_files::{Found, Reader};
+use readout_wire::control::Control;
+use readout_wire::scan::Token;
+use readout_wire::slice::{LinkId, Status, TimeSlice};
+use readout_wire::{ByteOrder, Words};
+
+use crate::sender::Sender;
+use crate::{Options, Truth};
+
+/// A gap in the data is kept to about a second.
+const MAX_PAUSE_FRAMES: u64 = 15_000;
+
+/// A legacy link is known by its connection, since its empty frames do not name it. Others are known by id.
+type Key = std::result::Result<LinkId, u64>;
+
+enum Item<'a> {
+    Slice(Key, TimeSlice<'a>),
+    Control(Control),
+    Damage(String),
+}
+
+fn read(
+    paths: &[PathBuf],
+    frame_ns: u32,
+    stop: &AtomicBool,
+    mut visit: impl FnMut(Item<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut legacy = Vec::new();
+    for path in paths {
+        let cannot_read = || format!("cannot read {}", path.display());
+        let (mut reader, mut result, mut more) =
+            (Reader::open(path).with_context(cannot_read)?, Ok(()), true);
+        while more && result.is_ok() && !stop.load(Ordering::Relaxed) {
+            let take = |found: Found<'_>| {
+                let (Found::Token { sender, offset, token }, Ok(())) = (found, &result) else { return };
+                result = match token {
+                    Token::Slice(slice) if !slice.is_filler() => visit(Item::Slice(Ok(slice.link()), slice)),
+                    Token::Legacy(frame) => {
+                        legacy.clear();
+                        frame.write_slice(&mut legacy, frame_ns);
+                        let slice = TimeSlice::parse(Words::new(&legacy, ByteOrder::Big));
+                        slice.map_err(Into::into).and_then(|slice| visit(Item::Slice(Err(sender.id), slice)))
+                    }
+                    Token::Control(control, _) => visit(Item::Control(control)),
+                    Token::Damage(damage) if !sender.is_stranger => visit(Item::Damage(format!(
+                        "{}, byte offset {offset}: skipped {damage}",
+                        path.display()
+                    ))),
+                    _ => Ok(()),
+                };
+            };
+            more = reader.read(take).with_context(cannot_read)?;
+        }
+        result?;
+    }
+    Ok(())
+}
+
+pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
+    // Every link must be connected before the first control event, so a first pass finds them.
+    let (mut links, mut damaged) = (BTreeMap::<Key, (u16, Status)>::new(), 0);
+    read(&options.replay, options.frame_ns, stop, |item| {
+        match item {
+            Item::Slice(key, slice) => {
+                let link = links.entry(key).or_insert((slice.link().roc, slice.status()));
+                if link.0 == 0 {
+                    *link = (slice.link().roc, slice.status());
+                }
+            }
+            Item::Damage(text) if damaged < 10 => {
+                damaged += 1;
+                eprintln!("hw-sim: {text}");
+            }
+            _ => {}
+        }
+        ensure!(links.len() <= 64, "the files hold more than 64 links");
+        Ok(())
+    })?;
+    ensure!(!links.is_empty(), "the files hold no VTP time slices");
+
+    let mut sender = Sender::open(options, links.values().copied().collect())?;
+    // The run's first and newest frames. Its End is kept back until every link's data has gone.
+    let (mut span, mut end, mut is_open) = (None::<(u64, u64)>, None, false);
+    let mut bytes = Vec::new();
+    read(&options.replay, options.frame_ns, stop, |item| {
+        if matches!(item, Item::Control(Control::Prestart { .. })) && is_open && end.is_some() {
+            sender.end_run(end.take().unwrap_or(0))?;
+            (span, is_open) = (None, false);
+        }
+        match item {
+            Item::Control(Control::Prestart { run }) if !std::mem::replace(&mut is_open, true) => {
+                sender.start_run(run)?
+            }
+            Item::Control(Control::End { frames, .. }) => end = end.max(Some(frames.into())),
+            Item::Slice(key, slice) => {
+                if !std::mem::replace(&mut is_open, true) {
+                    sender.start_run(options.run)?;
+                }
+                let number = slice.timestamp_ns() / u64::from(options.frame_ns);
+                let (first, newest) = span.get_or_insert((number, number));
+                if number != *newest {
+                    sender.end_frame()?;
+                    sender.wait(number.saturating_sub(*newest).min(MAX_PAUSE_FRAMES))?;
+                    *newest = number.max(*newest);
+                }
+                let (link, &(roc, status)) = links
+                    .iter()
+                    .enumerate()
+                    .find_map(|(index, (other, link))| (*other == key).then_some((index, link)))
+                    .context("the files changed")?;
+                bytes.clear();
+                slice.write(&mut bytes);
+                if key.is_err() {
+                    bytes[4..6].copy_from_slice(&roc.to_be_bytes());
+                    bytes[7] = status.0;
+                }
+                sender.slice(
+                    link,
+                    number.saturating_sub(*first),
+                    &TimeSlice::parse(Words::new(&bytes, ByteOrder::Big))?,
+                    true,
+                )?;
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    sender.end_run(end.filter(|_| !stop.load(Ordering::Relaxed)).unwrap_or(0))?;
+    sender.finish()
+}

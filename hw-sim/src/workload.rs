@@ -1,0 +1,146 @@
+//! The standard workloads: half flat noise, half showers.
+
+use std::ops::Range;
+
+use clap::ValueEnum;
+use rand::{RngExt, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+use readout_wire::hit::{HitWord, Port, TICK_NS};
+use readout_wire::slice::Status;
+use readout_wire::{ByteOrder, Words};
+
+/// A shower's hits are at most 12 ns apart.
+const SHOWER_TICKS: u32 = 3;
+
+/// Making hits is slower than sending them, so about this many are made beforehand and then repeated.
+const TABLE_WORDS: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Workload {
+    /// 10 hits a frame on 2 links of 4 ports, in showers of 5
+    Sparse,
+    /// 300 hits, likewise
+    Medium,
+    /// 5,000 hits, likewise
+    Busy,
+    /// 20,000 hits on 1 link of 16 ports, in showers of 25: a full 10 GbE link
+    LineRate,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub hits: u32,
+    pub shower: u32,
+    pub crates: u8,
+    /// Of each crate.
+    pub links: u8,
+    /// Of each link.
+    pub ports: u8,
+}
+
+impl Workload {
+    pub fn shape(self) -> Shape {
+        let (hits, shower, links, ports) = match self {
+            Self::Sparse => (10, 5, 2, 4),
+            Self::Medium => (300, 5, 2, 4),
+            Self::Busy => (5000, 5, 2, 4),
+            Self::LineRate => (20_000, 25, 1, 16),
+        };
+        Shape { hits, shower, crates: 1, links, ports }
+    }
+}
+
+impl Shape {
+    pub fn all_links(self) -> usize {
+        usize::from(self.crates) * usize::from(self.links)
+    }
+
+    /// The ROC id and stream status of a link, counted from 0 across all crates.
+    pub fn link(self, link: usize) -> (u16, Status) {
+        let links = usize::from(self.links);
+        (1 + (link / links) as u16, Status::of_link((link % links) as u8, self.links))
+    }
+
+    fn all_ports(self) -> usize {
+        self.all_links() * usize::from(self.ports)
+    }
+}
+
+/// The hits of many frames, as they go on the wire. A frame's do not depend on how many are made.
+pub struct Table {
+    shape: Shape,
+    bytes: Vec<u8>,
+    /// By frame, then link, then port.
+    banks: Vec<Range<u32>>,
+}
+
+impl Table {
+    pub fn new(shape: Shape, frames: u64, frame_ns: u32, seed: u64) -> Self {
+        let (mut random, ticks) = (Xoshiro256PlusPlus::seed_from_u64(seed), frame_ns / TICK_NS);
+        let frames = frames.min(TABLE_WORDS / (u64::from(shape.hits) + 2 * shape.all_ports() as u64)).max(1);
+        let showers = shape.hits / 2 / shape.shower;
+        let mut table = Self { shape, bytes: Vec::new(), banks: Vec::new() };
+        // This frame's hits on each port, and those that its showers spill into the next.
+        let mut ports = [vec![Vec::new(); shape.all_ports()], vec![Vec::new(); shape.all_ports()]];
+        for _ in 0..frames {
+            let mut hit = |random: &mut Xoshiro256PlusPlus, tick: u32, charge: Range<u16>| {
+                let word =
+                    HitWord::new(tick % ticks, random.random_range(0..16), random.random_range(charge));
+                ports[(tick / ticks) as usize][random.random_range(0..shape.all_ports())].push(word);
+            };
+            for _ in 0..showers {
+                let start = random.random_range(0..ticks);
+                for _ in 0..shape.shower {
+                    let tick = start + random.random_range(0..=SHOWER_TICKS);
+                    hit(&mut random, tick, 50..4000);
+                }
+            }
+            for _ in showers * shape.shower..shape.hits {
+                let tick = random.random_range(0..ticks);
+                hit(&mut random, tick, 10..60);
+            }
+            for words in &mut ports[0] {
+                words.sort_unstable();
+                let start = table.bytes.len() as u32;
+                table.bytes.extend(words.drain(..).flat_map(|word| word.0.to_be_bytes()));
+                table.banks.push(start..table.bytes.len() as u32);
+            }
+            ports.swap(0, 1);
+        }
+        table
+    }
+
+    /// One link's payloads in a frame.
+    pub fn payloads(&self, frame: u64, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone {
+        let (ports, all_ports) = (usize::from(self.shape.ports), self.shape.all_ports());
+        let first = (frame as usize % (self.banks.len() / all_ports)) * all_ports + link * ports;
+        let numbers =
+            (1 + link % usize::from(self.shape.links) * ports..).map_while(|port| Port::new(port as u16));
+        let words = |bank: &Range<u32>| {
+            Words::new(&self.bytes[bank.start as usize..bank.end as usize], ByteOrder::Big)
+        };
+        numbers.zip(self.banks[first..first + ports].iter().map(words))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_workload_has_its_hits_in_time_order_within_each_port() {
+        for workload in Workload::value_variants() {
+            let (shape, mut hits) = (workload.shape(), 0);
+            let table = Table::new(shape, 20, 65_536, 1);
+            for (frame, link) in
+                (0..20).flat_map(|frame| (0..shape.all_links()).map(move |link| (frame, link)))
+            {
+                assert_eq!(table.payloads(frame, link).count(), usize::from(shape.ports));
+                assert!(table.payloads(frame, link).all(|(_, words)| words.iter().is_sorted()));
+                hits += table.payloads(frame, link).map(|(_, words)| words.len() as u32).sum::<u32>();
+            }
+            // Only what the last frame spills is missing.
+            assert!((20 * shape.hits - 2 * shape.shower..=20 * shape.hits).contains(&hits), "{workload:?}");
+        }
+    }
+}

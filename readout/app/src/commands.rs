@@ -1,0 +1,76 @@
+//! The commands, one to a file. Those that move data all build a graph and run it.
+
+mod demo;
+mod inspect;
+mod one_shot;
+mod replay;
+mod runs;
+mod verify;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+use readout_engines::{Kind, Level};
+
+use crate::{Exit, config, log, session};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the appliance against the emulator
+    Demo(demo::Demo),
+    /// Run a graph, until it is signalled or its files end
+    Run {
+        /// The graph, in TOML
+        config: PathBuf,
+        /// Write the totals as JSON at the end
+        #[arg(long, value_name = "FILE")]
+        summary: Option<PathBuf>,
+        /// Notes for the manifests, in place of the graph's
+        #[arg(long, value_name = "TEXT")]
+        notes: Option<String>,
+    },
+    /// Check a graph, without touching a device or a data file
+    Check {
+        /// The graph, in TOML
+        config: PathBuf,
+    },
+    /// Say what a file holds
+    Inspect(inspect::Inspect),
+    /// Write hits: frame,roc,port,slot,channel,charge,time_ns
+    Decode(one_shot::Decode),
+    /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
+    Cluster(one_shot::Cluster),
+    /// List recorded runs
+    Runs(runs::Runs),
+    /// Check a recorded run against its manifest
+    Verify(verify::Verify),
+    /// Run a recorded run again, with its own settings or new ones
+    Replay(replay::Replay),
+}
+
+impl Command {
+    pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        match self {
+            Self::Demo(demo) => demo.run(engines),
+            Self::Run { config, summary, notes } => {
+                let mut config = config::load(&config, engines)?;
+                config.runs.notes = notes.unwrap_or(config.runs.notes);
+                // A service that is stopped has not failed for having met bad input at some time.
+                session::run(&config, summary.as_deref(), None, !config.is_live())
+            }
+            Self::Check { config: path } => {
+                let names: Vec<_> =
+                    config::load(&path, engines)?.actors.into_iter().map(|actor| actor.name).collect();
+                log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
+                Ok(Exit::Done)
+            }
+            Self::Inspect(inspect) => inspect.run(),
+            Self::Decode(decode) => decode.run(engines),
+            Self::Cluster(cluster) => cluster.run(engines),
+            Self::Runs(runs) => runs.run(),
+            Self::Verify(verify) => verify.run(),
+            Self::Replay(replay) => replay.run(engines),
+        }
+    }
+}

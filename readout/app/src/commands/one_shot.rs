@@ -1,0 +1,164 @@
+//! `decode` and `cluster`: graphs made from flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use readout_engines::Kind;
+use serde_json::{Value, json};
+
+use crate::config::{Config, Table, table};
+use crate::{Exit, Wrong, session};
+
+#[derive(Args)]
+struct Common {
+    /// Files (EVIO 4 or 6, saved link streams, pcap, pcapng) that are one run's parts in order; or
+    /// tcp://ADDR:PORT, udp://ADDR:PORT, xdp://INTERFACE:PORT, xdp+tcp://INTERFACE:PORT, where a port may be
+    /// a range such as 7001-7004. Live sources stop when every link has sent End or closed, or on a signal
+    #[arg(required = true, value_name = "SOURCE")]
+    sources: Vec<String>,
+    /// Write a .csv or .parquet file, and not CSV to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<String>,
+    /// Do all the work but write no rows
+    #[arg(long)]
+    count: bool,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Also record the raw frames, as a run under DIR
+    #[arg(long, value_name = "DIR")]
+    record: Option<String>,
+    /// Notes for the recorded run's manifest
+    #[arg(long, value_name = "TEXT", requires = "record")]
+    notes: Option<String>,
+    /// The links in each frame, 1-64 [default: 1 when live, and as many as files hold]
+    #[arg(long, value_name = "N", help_heading = "Source")]
+    links: Option<u32>,
+    /// The length of a frame [default: 65536]
+    #[arg(long, value_name = "NS", help_heading = "Source")]
+    frame_ns: Option<u32>,
+    /// The byte order of hit words [default: that of the data around them]
+    #[arg(long, value_parser = ["big", "little"], value_name = "ORDER", help_heading = "Source")]
+    hit_order: Option<String>,
+    /// Crates that hold DCRBs, whatever their module ids say
+    #[arg(long, value_delimiter = ',', value_name = "ROC,...", help_heading = "Source")]
+    dcrb_rocs: Vec<u16>,
+    /// Crates that hold FADC250s, whatever their module ids say
+    #[arg(long, value_delimiter = ',', value_name = "ROC,...", help_heading = "Source")]
+    fadc_rocs: Vec<u16>,
+    /// Read tcp:// and udp:// with plain system calls
+    #[arg(long, help_heading = "Source")]
+    no_io_uring: bool,
+}
+
+#[derive(Args)]
+pub struct Decode {
+    /// Write drift chamber hits instead: frame,roc,port,slot,channel,time_ns
+    #[arg(long)]
+    dcrb: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub struct Cluster {
+    /// window: at least N hits within T of the first. density: chains of hits that each have N within T
+    /// [default: window]
+    #[arg(long, value_parser = ["window", "density"])]
+    mode: Option<String>,
+    /// [default: 4]
+    #[arg(long, value_name = "N")]
+    min_hits: Option<u32>,
+    /// [default: 16]
+    #[arg(long, value_name = "T")]
+    window_ns: Option<u32>,
+    /// Cut and flag a cluster that outgrows this [default: 1000000]
+    #[arg(long, value_name = "NS")]
+    max_span_ns: Option<u32>,
+    /// Also write every hit to a .csv or .parquet file. Both tables then have an `event` column to join on
+    #[arg(long, value_name = "FILE")]
+    hits: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Decode {
+    pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        let engine = if self.dcrb { "dcrb-table" } else { "hit-table" };
+        let hits =
+            self.common.rows().map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
+        self.common.run(json!({ "hits": hits }), None, engines)
+    }
+}
+
+impl Cluster {
+    pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        let Self { mode, min_hits, window_ns, max_span_ns, hits, common } = &self;
+        let events = common.rows().map(|path| {
+            let event_numbers = hits.is_some() || path.to_lowercase().ends_with(".parquet");
+            json!({ "engine": "event-table", "inputs": ["acwec"], "path": path, "event_numbers": event_numbers })
+        });
+        let actors = json!({
+            "acwec": table(json!({
+                "engine": "acwec", "inputs": ["decoder"],
+                "mode": mode, "min_hits": min_hits, "window_ns": window_ns, "max_span_ns": max_span_ns,
+            })),
+            "events": events,
+            "hits": hits.as_ref().map(|path| json!({ "engine": "event-hit-table", "inputs": ["acwec"], "path": path })),
+        });
+        common.run(actors, hits.as_deref(), engines)
+    }
+}
+
+impl Common {
+    /// Where the rows go, if anywhere.
+    fn rows(&self) -> Option<&str> {
+        (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
+    }
+
+    fn source(&self) -> Result<Table, Wrong> {
+        let Self { sources, links, frame_ns, .. } = self;
+        Ok(table(match sources.iter().filter(|source| source.contains("://")).count() {
+            0 => json!({ "engine": "file-source", "files": sources, "links": links, "frame_ns": frame_ns }),
+            live if live == sources.len() => json!({
+                "engine": "vtp-source", "listen": sources, "links": links, "frame_ns": frame_ns,
+                "io_uring": !self.no_io_uring, "stop_at_end": true,
+            }),
+            _ => return Err(Wrong("the sources must be all files or all live".to_owned())),
+        }))
+    }
+
+    /// Runs the source and the decoder with `actors` after them, one of which may write to `also_written`.
+    fn run(&self, actors: Value, also_written: Option<&str>, engines: &[Kind]) -> Result<Exit> {
+        let outputs = [self.rows().map(Path::new), also_written.map(Path::new), self.summary.as_deref()];
+        let inputs: Vec<_> =
+            self.sources.iter().flat_map(|source| Path::new(source).canonicalize()).collect();
+        if let Some(path) =
+            outputs.iter().flatten().find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path)))
+        {
+            return Err(Wrong(format!("{} is an input, and would be overwritten", path.display())).into());
+        }
+        let Self { hit_order, dcrb_rocs, fadc_rocs, record, notes, .. } = self;
+        let mut all = table(json!({
+            "source": self.source()?,
+            "recorder": record.as_ref().map(|_| json!({ "engine": "recorder", "inputs": ["source"] })),
+            "decoder": table(json!({
+                "engine": "fadc-decoder", "inputs": ["source"],
+                "hit_order": hit_order, "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
+            })),
+        }));
+        all.extend(table(actors));
+        let graph =
+            table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
+        let config = Config::new(&graph, engines).map_err(|fault| {
+            let flag = match fault.path.last().map_or("", String::as_str) {
+                "listen" | "files" => "the source".to_owned(),
+                "path" => "the output file".to_owned(),
+                key => format!("--{}", key.replace('_', "-")),
+            };
+            Wrong(format!("{flag}: {}", fault.why))
+        })?;
+        session::run(&config, self.summary.as_deref(), None, true)
+    }
+}

@@ -1,0 +1,49 @@
+//! A graph's TOML file, and the lines in it that faults point at.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use readout_engines::Kind;
+use toml::de::{DeTable, DeValue};
+
+use super::{Config, Table};
+use crate::Wrong;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+pub fn load(path: &Path, engines: &[Kind]) -> Result<Config, Wrong> {
+    let name = path.display();
+    let text =
+        File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1))).map_err(|error| {
+            let advice = if error.kind() == io::ErrorKind::InvalidData {
+                "; a graph is a TOML file, saved as UTF-8"
+            } else {
+                ""
+            };
+            Wrong(format!("cannot read {name}: {error}{advice}"))
+        })?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(Wrong(format!("{name} is larger than the 1 MiB that a graph may be")));
+    }
+    let table: Table =
+        toml::from_str(&text).map_err(|error| Wrong(format!("{name}: {}", error.to_string().trim_end())))?;
+    Config::new(&table, engines)
+        .map_err(|fault| Wrong(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
+}
+
+/// The line of the deepest key along `path` that the text has.
+fn line_of(text: &str, path: &[String]) -> usize {
+    let root = DeTable::parse(text).ok();
+    let (mut table, mut offset) = (root.as_ref().map(toml::Spanned::get_ref), 0);
+    for wanted in path {
+        let Some((key, value)) =
+            table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted))
+        else {
+            break;
+        };
+        offset = key.span().start;
+        table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+    }
+    1 + text[..offset].matches('\n').count()
+}

@@ -1,0 +1,75 @@
+//! Closes the runs that a crash left open.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+
+use anyhow::Result;
+use readout_engines::Level;
+use readout_engines::store::{Entry, JOURNAL, Role, RunDirectory, Store};
+
+use super::manifest::{Manifest, State, describe, read_journal, survey, timestamp};
+use crate::log;
+
+/// The runs that are open although no process has them. The lock on each is now ours.
+pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
+    let _numbering = store.lock()?;
+    let is_open = |path: &std::path::Path| match Manifest::read(path) {
+        Ok(manifest) => manifest.state == State::Open,
+        Err(_) => !Manifest::exists(path) && path.join(JOURNAL).exists(),
+    };
+    let open = store.list()?.into_iter().filter(|(_, path)| is_open(path));
+    // Its owner may have closed a run between the first look and the lock.
+    let locked = open.filter_map(|(number, path)| RunDirectory::lock(&path, number).ok().flatten());
+    Ok(locked.filter(|directory| is_open(&directory.path)).collect())
+}
+
+/// Says whether it worked.
+pub fn close(directory: &RunDirectory) -> bool {
+    let (number, path) = (directory.number, directory.path.display());
+    let result = try_close(directory);
+    match &result {
+        Ok(()) => log::say(
+            Level::Warning,
+            format_args!("run {number} in {path} was interrupted, and is now closed"),
+        ),
+        Err(error) => {
+            log::say(Level::Error, format_args!("cannot close the interrupted run in {path}: {error:#}"))
+        }
+    }
+    result.is_ok()
+}
+
+fn try_close(directory: &RunDirectory) -> Result<()> {
+    let path = &directory.path;
+    let mut manifest =
+        if Manifest::exists(path) { Manifest::read(path)? } else { Manifest::new(directory.number) };
+    let journal = read_journal(path)?;
+    if fs::read(path.join(JOURNAL))?.last().is_some_and(|&last| last != b'\n') {
+        File::options().append(true).open(path.join(JOURNAL))?.write_all(b"\n")?;
+    }
+    for entry in fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()? {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        manifest.ended = manifest.ended.max(timestamp(entry.metadata()?.modified()?));
+        let is_listed = journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
+        if is_listed || name == JOURNAL || name.starts_with("manifest.") || !entry.file_type()?.is_file() {
+            continue;
+        }
+        let role = Role::of_recording(&name).unwrap_or(Role::Other);
+        let found = survey(path, &name, role)?;
+        let (end, items) = found.sound;
+        if role != Role::Other && end < found.file.bytes {
+            // Other programs stop at a torn record. It may still hold whole frames, so it is kept.
+            let torn = format!("{name}.torn");
+            let mut file = File::options().read(true).write(true).open(entry.path())?;
+            let mut copy = File::create(path.join(&torn))?;
+            file.seek(SeekFrom::Start(end))?;
+            io::copy(&mut file, &mut copy)?;
+            copy.sync_data()?;
+            directory.note(&Entry::File(describe(path, &torn, Role::Other, 0)?))?;
+            file.set_len(end)?;
+        }
+        File::open(entry.path())?.sync_data()?;
+        directory.note(&Entry::File(describe(path, &name, role, items)?))?;
+    }
+    manifest.close(directory, State::Interrupted)
+}

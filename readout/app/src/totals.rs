@@ -1,0 +1,135 @@
+//! The actors' counters, as one account.
+
+use std::fmt;
+
+use readout_runtime::Counts;
+use serde_json::{Value, json};
+
+/// The version of the summary's layout.
+const VERSION: u32 = 1;
+
+/// The groups of counters that the top level sums over all actors.
+const SUMMED: [&str; 8] = ["frames", "slices", "udp", "kernel", "damage", "ignored", "dcrb", "recorded"];
+
+/// Each actor's counts, in the graph's order.
+pub struct Totals(pub Vec<(String, Counts)>);
+
+impl Totals {
+    /// A counter, summed over all actors.
+    pub fn sum(&self, name: &str) -> u64 {
+        self.0.iter().filter_map(|(_, counts)| counts.get(name)).sum()
+    }
+
+    /// The counters of a group that are not 0, summed over all actors.
+    pub fn group(&self, group: &str) -> Counts {
+        let mut sums = Counts::new();
+        for (name, &count) in self.0.iter().flat_map(|(_, counts)| counts).filter(|(_, count)| **count > 0) {
+            if let Some((_, member)) = name.split_once('.').filter(|(prefix, _)| *prefix == group) {
+                *sums.entry(member.to_owned()).or_default() += count;
+            }
+        }
+        sums
+    }
+
+    fn having<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a (String, Counts)> {
+        self.0.iter().filter(move |(_, counts)| counts.contains_key(name))
+    }
+
+    /// The first clustering actor or, if there is none, the first decoder.
+    fn leading(&self) -> Option<&(String, Counts)> {
+        self.having("events.found").chain(self.having("hits.decoded")).next()
+    }
+
+    /// One of that actor's counters.
+    pub fn lead(&self, name: &str) -> u64 {
+        self.leading().and_then(|(_, counts)| counts.get(name).copied()).unwrap_or(0)
+    }
+
+    /// The backend that carried the most bytes or, if none did, the best that was opened.
+    pub fn backend(&self) -> &'static str {
+        let opened = ["file", "socket", "io_uring", "af_xdp"].into_iter().filter_map(|backend| {
+            let name = format!("bytes.{backend}");
+            self.having(&name).next().map(|_| (backend, self.sum(&name)))
+        });
+        opened.max_by_key(|&(_, bytes)| bytes).map_or("file", |(backend, _)| backend)
+    }
+
+    /// The summary, as docs/counters.md describes it.
+    pub fn to_json(&self) -> Value {
+        let mut top = json!({
+            "version": VERSION,
+            "backend": self.backend(),
+            "runs": self.sum("runs"),
+            "frames": { "expected": 0, "complete": 0, "partial": 0, "lost": 0 },
+        });
+        let physics = |counts: Option<&Counts>| {
+            let get = |name: &str| counts.and_then(|counts| counts.get(name).copied()).unwrap_or(0);
+            let group = |group: &str, members: &[&str]| {
+                Value::from_iter(members.iter().map(|member| (*member, get(&format!("{group}.{member}")))))
+            };
+            (
+                group("hits", &["decoded", "clustered", "noise", "masked", "dropped"]),
+                group("events", &["found", "charge"]),
+            )
+        };
+        (top["hits"], top["events"]) = physics(self.leading().map(|(_, counts)| counts));
+        let mut actors = json!({});
+        for (actor, counts) in &self.0 {
+            actors[actor] = json!({});
+            for (name, &count) in counts {
+                *name.split('.').fold(&mut actors[actor], |table, key| &mut table[key]) = count.into();
+                if let Some((group, member)) =
+                    name.split_once('.').filter(|(group, _)| SUMMED.contains(group))
+                {
+                    top[group][member] = self.sum(name).into();
+                }
+            }
+            if counts.contains_key("events.found") {
+                (actors[actor]["hits"], actors[actor]["events"]) = physics(Some(counts));
+            }
+        }
+        top["actors"] = actors;
+        top
+    }
+}
+
+/// The account in a few lines, leaving out whatever is 0 and should be.
+impl fmt::Display for Totals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [expected, complete, partial, lost] =
+            ["expected", "complete", "partial", "lost"].map(|name| self.sum(&format!("frames.{name}")));
+        write!(f, "frames   {expected} expected = {complete} complete + {partial} partial + {lost} lost")?;
+        let several = self.having("events.found").count() > 1;
+        for (actor, counts) in self.having("events.found") {
+            let [decoded, clustered, noise, masked, dropped] =
+                ["decoded", "clustered", "noise", "masked", "dropped"]
+                    .map(|name| counts.get(&format!("hits.{name}")).copied().unwrap_or(0));
+            let whose = if several { format!(" ({actor})") } else { String::new() };
+            write!(
+                f,
+                "\nhits     {decoded} decoded = {clustered} clustered + {noise} noise + {masked} masked + {dropped} dropped{whose}"
+            )?;
+            write!(
+                f,
+                "\nevents   {} found, with a charge of {}{whose}",
+                counts["events.found"], counts["events.charge"]
+            )?;
+        }
+        if self.having("events.found").next().is_none() && self.leading().is_some() {
+            write!(
+                f,
+                "\nhits     {} decoded, {} dropped",
+                self.lead("hits.decoded"),
+                self.lead("hits.dropped")
+            )?;
+        }
+        for group in &SUMMED[1..] {
+            let members: Vec<_> =
+                self.group(group).iter().map(|(name, count)| format!("{count} {name}")).collect();
+            if !members.is_empty() {
+                write!(f, "\n{group:8} {}", members.join(", "))?;
+            }
+        }
+        Ok(())
+    }
+}

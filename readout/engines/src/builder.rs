@@ -1,0 +1,444 @@
+//! The frame builder: it aligns the links by frame number, and decides what is lost and when runs change.
+//!
+//! Each link has a queue of slices in order. The lowest frame is built once every link has either sent it
+//! or sent enough after it. "Enough" and "too far behind" are counted in slices and never read off frame
+//! numbers, so no single number, however wild, can hurry the builder. The clock can only add patience.
+
+mod link;
+mod roster;
+mod senders;
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use readout_wire::control::Control;
+use readout_wire::slice::LinkId;
+
+use self::link::{Link, Restart};
+use self::roster::Links;
+pub use self::roster::{MAX_LINKS, Roster};
+use self::senders::Senders;
+
+/// How many frames a slice may be delayed behind later ones of its own link.
+const REORDER: u64 = 256;
+
+/// How long a link has to answer once the others have their lead. After a pause of our own, its data may
+/// be just behind theirs in the kernel.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+/// What a held slice costs beyond its bytes.
+const ITEM_OVERHEAD: usize = 128;
+
+/// Tells links apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub id: LinkId,
+    /// For links that `id` cannot: twins in one aggregated frame, and legacy links.
+    pub twin: u64,
+}
+
+/// A slice, and what the builder needs to know of it.
+pub struct Item<S> {
+    pub number: u64,
+    /// Equal for repeats of one slice; never 0.
+    pub print: u64,
+    pub bytes: usize,
+    /// Whether an earlier builder marked its frame as lacking something.
+    pub faulty: bool,
+    pub slice: S,
+}
+
+/// Why a slice is in no frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stray {
+    Repeated,
+    Late,
+    Conflicting,
+    Surplus,
+    Unbuilt,
+    Wild,
+    Mistimed,
+}
+
+impl fmt::Display for Stray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Repeated => "dropped a repeat",
+            Self::Late => "set aside a slice that came after its frame was built",
+            Self::Conflicting => {
+                "set aside a second, different slice; do two links have one ROC id and mask?"
+            }
+            Self::Surplus => {
+                "set aside a slice of a link beyond those expected; see --links (links in a graph)"
+            }
+            Self::Unbuilt => "set aside a slice of a link whose count does not match the others'",
+            Self::Wild | Self::Mistimed => "set aside a slice with a wrong frame number",
+        })
+    }
+}
+
+/// A decision about a link, and the frame from which it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Alarm {
+    GivenUp(LinkId, u64),
+    Absent { seen: usize, expected: usize },
+    Restarted(LinkId, u64),
+    Returned(LinkId, u64),
+}
+
+impl fmt::Display for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::GivenUp(link, frame) => {
+                write!(f, "{link} has stalled; frames from {frame} are built without it")
+            }
+            Self::Absent { seen, expected } => {
+                write!(f, "only {seen} of {expected} links are sending; frames are partial")
+            }
+            Self::Restarted(link, frame) => {
+                write!(
+                    f,
+                    "{link} restarted its count alone at frame {frame}; it is left unbuilt until it matches the others"
+                )
+            }
+            Self::Returned(link, frame) => write!(f, "{link} is back, from frame {frame}"),
+        }
+    }
+}
+
+/// What the builder has decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// With the number from Prestart.
+    RunStart(Option<u32>),
+    /// Its slices are in [`Builder::built`].
+    Frame { number: u64, complete: bool },
+    /// The run cannot end until its strays have been taken.
+    Strays,
+    /// With the number of frames that End says were sent.
+    RunEnd(Option<u32>),
+}
+
+/// The slices that have been set aside, and the account of memory that they leave.
+pub struct Aside<S> {
+    pub strays: Vec<(Stray, S)>,
+    held_bytes: usize,
+}
+
+impl<S> Aside<S> {
+    fn release(&mut self, item: Item<S>) -> S {
+        self.held_bytes -= item.bytes + ITEM_OVERHEAD;
+        item.slice
+    }
+
+    fn put(&mut self, stray: Stray, item: Item<S>) {
+        let slice = self.release(item);
+        self.strays.push((stray, slice));
+    }
+}
+
+/// When to stop waiting for a link.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Once another has this many frames waiting.
+    pub lead: usize,
+    /// Or once this much is held.
+    pub bytes: usize,
+}
+
+/// The state that lasts for one run.
+#[derive(Default)]
+struct Run {
+    open: bool,
+    next: Option<u64>,
+    sent: Option<u32>,
+    /// Links that have not been seen are no longer waited for.
+    roll_closed: bool,
+    /// The most slices in one aggregated frame.
+    width: usize,
+}
+
+/// How much the builder has been told not to wait for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hurry {
+    No,
+    Flush,
+    EndRun,
+}
+
+pub struct Builder<S> {
+    links: Links<S>,
+    limits: Limits,
+    senders: Senders,
+    run: Run,
+    hurry: Hurry,
+    stuck_since: Option<Instant>,
+    /// There is something to account for, so a run must open even if no frame is ever built.
+    wants_run: bool,
+    pub built: Vec<S>,
+    pub aside: Aside<S>,
+    pub alarms: Vec<Alarm>,
+}
+
+impl<S> Builder<S> {
+    pub fn new(roster: Roster, limits: Limits) -> Self {
+        Self {
+            links: Links::new(roster, (4 * limits.lead).min(1 << 14)),
+            limits,
+            senders: Senders::default(),
+            run: Run::default(),
+            hurry: Hurry::No,
+            stuck_since: None,
+            wants_run: false,
+            built: Vec::with_capacity(2 * MAX_LINKS),
+            aside: Aside { strays: Vec::with_capacity(4096), held_bytes: 0 },
+            alarms: Vec::with_capacity(2 * MAX_LINKS),
+        }
+    }
+
+    /// Takes a slice from `sender`.
+    pub fn push(&mut self, sender: u64, key: Key, item: Item<S>) {
+        self.aside.held_bytes += item.bytes + ITEM_OVERHEAD;
+        let (next, prestart) = (self.next(), self.senders.note_slice(sender));
+        let Some(link) = self.links.seat(key, &mut self.aside) else {
+            return self.aside.put(Stray::Surplus, item);
+        };
+        link.hear_from(sender, prestart, next, &mut self.aside);
+
+        let newest = link.newest;
+        link.push(item, next, &mut self.aside);
+        // A link that is only a little late must be waited for again, or it would be late for ever.
+        if link.newest > newest
+            && link.newest >= next.checked_sub(self.limits.lead as u64)
+            && link.restart.is_none()
+        {
+            link.given_up = false;
+            if std::mem::take(&mut link.alarmed) {
+                self.alarms.push(Alarm::Returned(key.id, next));
+            }
+        }
+        let room =
+            if self.aside.held_bytes > self.limits.bytes { REORDER as usize } else { 4 * self.limits.lead };
+        let excess = link.rewound.len().saturating_sub(room).min(2);
+        link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+    }
+
+    /// Takes a slice that cannot be placed in time.
+    pub fn push_mistimed(&mut self, slice: S) {
+        self.wants_run |= !self.run.open;
+        self.aside.strays.push((Stray::Mistimed, slice));
+    }
+
+    /// Notes that an aggregated frame has at least `width` slices. Its builder knew every link.
+    pub fn note_aggregate(&mut self, width: usize) {
+        self.run.width = self.run.width.max(width);
+        self.run.roll_closed |= self.links.roster == Roster::Open;
+    }
+
+    /// Takes a control event from `sender`, which came in a record of `roc`.
+    pub fn control(&mut self, sender: u64, control: Control, roc: Option<u16>) {
+        match control {
+            Control::Prestart { run } => self.senders.note_prestart(sender, run),
+            Control::End { frames, .. } => self.end(sender, frames, roc),
+            Control::Go | Control::Sync | Control::Pause => {}
+        }
+    }
+
+    fn end(&mut self, sender: u64, frames: u32, roc: Option<u16>) {
+        let Some(sent_slices) = self.senders.note_end(sender) else { return };
+        // A sender with no slices speaks for its crate's other connection, or else had nothing to send.
+        let stand_in =
+            self.links.all.iter().find(|link| !sent_slices && !link.ended && Some(link.key.id.roc) == roc);
+        let sender = match stand_in {
+            Some(link) if self.links.vacancies() == 0 => link.sender,
+            _ => sender,
+        };
+        if !sent_slices && self.links.members() == 0 {
+            (self.run.sent, self.wants_run) = (self.run.sent.max(Some(frames)), true);
+        }
+        for link in self.links.all.iter_mut().filter(|link| link.sender == sender) {
+            link.ended = true;
+            // The driver reads the count of a VTP's third and fourth links from the wrong register.
+            if !matches!(link.key.id.mask, 4 | 8) {
+                let sent = if link.restart.is_some() { &mut link.sent_next } else { &mut self.run.sent };
+                *sent = Some(frames).max(*sent);
+            }
+        }
+        self.links.conclude(|link| link.sender == sender, self.next(), &mut self.aside);
+    }
+
+    /// Notes that `sender`'s connection has closed.
+    pub fn close(&mut self, sender: u64) {
+        self.links.all.iter_mut().filter(|link| link.sender == sender).for_each(|link| link.closed = true);
+        self.links.conclude(|link| link.sender == sender, self.next(), &mut self.aside);
+    }
+
+    /// Whether every link has sent End or, if `closing_counts`, closed its connection.
+    pub fn is_over(&self, closing_counts: bool) -> bool {
+        let over = self
+            .links
+            .all
+            .iter()
+            .filter(|link| link.member && (link.ended || (link.closed && closing_counts)));
+        let silent = self.links.roster.seats()
+            - self.links.all.iter().filter(|link| link.member && link.has_data()).count();
+        over.count() + self.senders.ended_empty().min(silent) >= self.links.roster.seats()
+    }
+
+    /// Whether some link has yet to be heard from.
+    pub fn awaits_newcomers(&self) -> bool {
+        !self.run.roll_closed
+            && self.links.all.iter().filter(|link| link.has_data()).count() < self.links.roster.seats()
+    }
+
+    /// Builds what has come without waiting for more, since every link is silent.
+    pub fn flush(&mut self) {
+        self.links.all.iter_mut().for_each(Link::forget_prints);
+        // A link's only frame has nothing to contradict it.
+        self.links.conclude(|link| link.newest.is_none(), self.next(), &mut self.aside);
+        self.hurry = Hurry::Flush;
+    }
+
+    /// Builds what has come, and ends the run.
+    pub fn end_run(&mut self) {
+        self.flush();
+        self.links.conclude(|_| true, self.next(), &mut self.aside);
+        self.hurry = Hurry::EndRun;
+    }
+
+    fn next(&self) -> u64 {
+        self.run.next.unwrap_or(0)
+    }
+
+    /// The next decision, if one can be made yet. `now` is `None` for data that has no clock.
+    pub fn step(&mut self, now: Option<Instant>) -> Option<Step> {
+        loop {
+            let has_frame = self.links.all.iter().any(|link| !link.queue.is_empty());
+            let is_due = has_frame && (self.is_ready() || self.stop_waiting(now));
+            if !self.run.open && (is_due || self.wants_run) {
+                (self.run.open, self.wants_run) = (true, false);
+                let announced =
+                    self.links.all.iter().find_map(|link| link.run_number.filter(|_| link.restart.is_none()));
+                return Some(Step::RunStart(announced.or(self.senders.last_run_number())));
+            }
+            if has_frame {
+                return is_due.then(|| self.build());
+            }
+            let renews = self.is_next_run_agreed(now);
+            if self.run.open && (renews || self.hurry == Hurry::EndRun) {
+                if !self.aside.strays.is_empty() {
+                    return Some(Step::Strays);
+                }
+                self.run.open = false;
+                self.senders.close_run();
+                return Some(Step::RunEnd(self.run.sent.take()));
+            }
+            if !renews {
+                self.hurry = Hurry::No;
+                return None;
+            }
+            let was_aggregated = self.run.width > 0;
+            self.run = Run { sent: self.links.renew(&mut self.aside), ..Run::default() };
+            if was_aggregated {
+                self.note_aggregate(self.links.members());
+            }
+            if self.hurry == Hurry::EndRun {
+                self.end_run();
+            }
+        }
+    }
+
+    /// Whether another link has begun the next run, so that those that have finished have no more of this.
+    fn is_moving_on(&self) -> bool {
+        self.links.all.iter().any(|link| {
+            link.restart == Some(Restart::Announced) || (link.restart.is_some() && !self.run.open)
+        })
+    }
+
+    fn is_ready(&self) -> bool {
+        // A run that is seen from its first frame has nothing earlier to wait for.
+        let next = self.run.next.or((self.links.roster != Roster::Open).then_some(0));
+        let moving_on = self.is_moving_on();
+        let (mut awaited, mut deep) = (0, false);
+        for link in self.links.all.iter().filter(|link| link.is_awaited(moving_on)) {
+            if !link.has_settled(next) {
+                return false;
+            }
+            (awaited, deep) = (awaited + 1, deep || link.has_settled(None));
+        }
+        let expected =
+            if self.links.roster == Roster::Open { self.links.members() } else { self.links.roster.seats() };
+        let has_all = self.links.vacancies() == 0 || (moving_on && self.links.roster == Roster::Open);
+        // While a link is out, frames are held a little, so that its first slices back are not late.
+        (has_all || self.run.roll_closed) && (awaited == expected || deep || awaited == 0 || moving_on)
+    }
+
+    /// Gives up on the links that hold things up, if it is time to. Says whether to go on without them.
+    fn stop_waiting(&mut self, now: Option<Instant>) -> bool {
+        if self.hurry != Hurry::No {
+            return true;
+        }
+        let has_lead =
+            self.links.all.iter().any(|link| link.queue.len().max(link.rewound.len()) >= self.limits.lead);
+        let is_overdue =
+            has_lead && now.is_none_or(|now| now - *self.stuck_since.get_or_insert(now) >= PATIENCE);
+        if !is_overdue && self.aside.held_bytes <= self.limits.bytes {
+            return false;
+        }
+        let (next, seen, expected) = (self.run.next, self.links.members(), self.links.roster.seats());
+        if !std::mem::replace(&mut self.run.roll_closed, true)
+            && seen < expected
+            && self.links.roster != Roster::Open
+        {
+            self.alarms.push(Alarm::Absent { seen, expected });
+        }
+        for link in self.links.all.iter_mut().filter(|link| link.is_awaited(false) && !link.has_settled(next))
+        {
+            link.given_up = true;
+            if is_overdue && !link.ended && !std::mem::replace(&mut link.alarmed, true) {
+                let frame = link.newest.map_or(0, |newest| newest + 1);
+                self.alarms.push(Alarm::GivenUp(link.key.id, frame));
+            }
+        }
+        true
+    }
+
+    fn build(&mut self) -> Step {
+        let number = self.links.lowest(self.next(), &mut self.aside);
+        let mut faulty = false;
+        for link in &mut self.links.all {
+            if let Some(item) = link.queue.pop_front_if(|item| item.number == number) {
+                faulty |= item.faulty;
+                self.built.push(self.aside.release(item));
+            } else if link.is_alone(number) && !std::mem::replace(&mut link.alarmed, true) {
+                self.alarms.push(Alarm::Restarted(link.key.id, link.newest.map_or(0, |newest| newest + 1)));
+            }
+        }
+        let expected = match self.links.roster {
+            Roster::Open if self.run.width > 0 => self.run.width,
+            Roster::Open => self.links.members(),
+            _ => self.links.roster.seats(),
+        };
+        (self.run.next, self.stuck_since) = (Some(number + 1), None);
+        Step::Frame { number, complete: self.built.len() >= expected && !faulty }
+    }
+
+    /// Whether every link that is still alive has started again. Call it with no frame left to build.
+    fn is_next_run_agreed(&mut self, now: Option<Instant>) -> bool {
+        if self.hurry != Hurry::No {
+            let next = self.next();
+            for link in self.links.all.iter_mut().filter(|link| link.is_alone(next)) {
+                link.rewound.drain(..).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+            }
+        }
+        let moving_on = self.is_moving_on();
+        self.links.all.iter().any(|link| link.restart.is_some() && !link.rewound.is_empty())
+            && (self.links.all.iter().all(|link| !link.is_awaited(moving_on))
+                || ((now.is_some() || self.hurry != Hurry::No)
+                    && self.aside.held_bytes <= self.limits.bytes
+                    && self.stop_waiting(now)))
+    }
+}
+
+#[cfg(test)]
+mod tests;

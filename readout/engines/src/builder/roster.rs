@@ -1,0 +1,153 @@
+//! Which links make a frame.
+
+use readout_wire::slice::LinkId;
+
+use super::link::Link;
+use super::{Aside, Key, Stray};
+
+/// The most links that frames are built from.
+pub const MAX_LINKS: usize = 64;
+
+/// Members and candidates together. An aggregated frame has room for no more slices.
+const MAX_KNOWN: usize = 127;
+
+/// The links that make a frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Roster {
+    /// The first so many to send.
+    Count(usize),
+    /// These.
+    Named(Vec<LinkId>),
+    /// As many as turn up, as in a file.
+    Open,
+}
+
+impl Roster {
+    /// The most links that may be members.
+    pub fn seats(&self) -> usize {
+        match self {
+            Self::Count(count) => *count,
+            Self::Named(links) => links.len(),
+            Self::Open => MAX_LINKS,
+        }
+    }
+}
+
+/// The members, and the candidates that have sent only one slice.
+pub struct Links<S> {
+    pub roster: Roster,
+    /// In key order, so that the order of a frame's slices does not depend on who came first.
+    pub all: Vec<Link<S>>,
+    /// The slices that a member has room for from the start.
+    backlog: usize,
+}
+
+impl<S> Links<S> {
+    pub fn new(roster: Roster, backlog: usize) -> Self {
+        let mut all = Vec::with_capacity(MAX_KNOWN);
+        if let Roster::Named(named) = &roster {
+            all.extend(named.iter().map(|&id| Link::new(Key { id, twin: 0 })));
+            all.iter_mut().for_each(|link| link.enrol(backlog));
+            all.sort_by_key(|link| link.key);
+        }
+        Self { roster, all, backlog }
+    }
+
+    pub fn members(&self) -> usize {
+        self.all.iter().filter(|link| link.member).count()
+    }
+
+    pub fn vacancies(&self) -> usize {
+        self.roster.seats() - self.members()
+    }
+
+    /// The link that a slice with this key belongs to, if there is a place for it.
+    #[inline]
+    pub fn seat(&mut self, key: Key, aside: &mut Aside<S>) -> Option<&mut Link<S>> {
+        let index = match self.find(key) {
+            Ok(index) if self.all[index].member => index,
+            _ => self.admit(key, aside)?,
+        };
+        Some(&mut self.all[index])
+    }
+
+    #[inline]
+    fn find(&self, key: Key) -> Result<usize, usize> {
+        self.all.binary_search_by_key(&key, |link| link.key)
+    }
+
+    /// Makes a new link a candidate, and a candidate a member.
+    #[cold]
+    fn admit(&mut self, key: Key, aside: &mut Aside<S>) -> Option<usize> {
+        // A link that has hung up, with nothing left to build, yields its seat.
+        let gone = self.all.iter().position(|link| link.member && link.closed && link.queue.is_empty());
+        if let (Roster::Count(_), 0, Some(gone)) = (&self.roster, self.vacancies(), gone) {
+            self.all.remove(gone).dismiss(Stray::Unbuilt, aside);
+        }
+        match self.find(key) {
+            Ok(index) if self.vacancies() > 0 => self.all[index].enrol(self.backlog),
+            Ok(index) => self.all.remove(index).dismiss(Stray::Surplus, aside),
+            Err(_) if self.vacancies() == 0 => {}
+            Err(index) => {
+                self.all.insert(index, Link::new(key));
+                if self.all.len() == MAX_KNOWN {
+                    let other = self.all.iter().position(|link| !link.member && link.key != key)?;
+                    self.all.remove(other).dismiss(Stray::Surplus, aside);
+                }
+            }
+        }
+        self.find(key).ok()
+    }
+
+    /// Settles what was left open on the `chosen` links, whose data has come to an end.
+    pub fn conclude(&mut self, chosen: impl Fn(&Link<S>) -> bool, next: u64, aside: &mut Aside<S>) {
+        let mut vacancies = self.vacancies();
+        for link in self.all.iter_mut().filter(|link| chosen(link)) {
+            if !link.member && vacancies > 0 && link.suspect.as_ref().is_some_and(|only| only.number >= next)
+            {
+                link.enrol(self.backlog);
+                vacancies -= 1;
+            }
+            if link.member && link.restart.is_none() {
+                link.believe_suspect(next, aside);
+                link.settle_rewound(next, aside);
+            } else if !link.member {
+                link.dismiss(if vacancies > 0 { Stray::Late } else { Stray::Surplus }, aside);
+            }
+        }
+    }
+
+    /// The lowest frame that is waiting. A suspect that the other links have reached is no longer suspect.
+    pub fn lowest(&mut self, next: u64, aside: &mut Aside<S>) -> u64 {
+        let lowest =
+            |all: &[Link<S>]| all.iter().filter_map(|link| link.queue.front()).map(|item| item.number).min();
+        let reached = lowest(&self.all).unwrap_or(next);
+        if self.all.iter().all(|link| link.suspect.is_none()) {
+            return reached;
+        }
+        let has_vacancy = self.vacancies() > 0;
+        for link in self.all.iter_mut().filter(|link| link.member || has_vacancy) {
+            if link.suspect.as_ref().is_some_and(|suspect| suspect.number <= reached) {
+                link.believe_suspect(next, aside);
+            }
+        }
+        lowest(&self.all).unwrap_or(reached)
+    }
+
+    /// Starts the next run with what the restarted links have sent of it. Returns its count from End, if
+    /// it has already ended.
+    pub fn renew(&mut self, aside: &mut Aside<S>) -> Option<u32> {
+        let (is_named, mut sent) = (matches!(self.roster, Roster::Named(_)), None);
+        self.all.retain_mut(|link| {
+            let stays = link.restart.is_some();
+            if !stays {
+                link.dismiss(Stray::Late, aside);
+                (link.ended, link.closed) = (false, false);
+            }
+            sent = sent.max(link.sent_next.take());
+            link.renew(aside);
+            stays || is_named
+        });
+        sent
+    }
+}

@@ -1,0 +1,81 @@
+//! What each sender has announced. Control events name no link, so they are kept until its slices do.
+
+use super::MAX_LINKS;
+
+const MAX_SENDERS: usize = 4 * MAX_LINKS;
+
+/// One Prestart event. The serial number tells it from another for the same run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prestart {
+    pub run: u32,
+    pub serial: u64,
+}
+
+#[derive(Default)]
+struct Sender {
+    id: u64,
+    prestart: Option<Prestart>,
+    ended: bool,
+    sent_slices: bool,
+}
+
+pub struct Senders {
+    /// Oldest first.
+    known: Vec<Sender>,
+    last: Option<Prestart>,
+}
+
+impl Default for Senders {
+    fn default() -> Self {
+        Self { known: Vec::with_capacity(MAX_SENDERS), last: None }
+    }
+}
+
+impl Senders {
+    #[inline]
+    fn get(&mut self, id: u64) -> &mut Sender {
+        let index = self.known.iter().rposition(|sender| sender.id == id).unwrap_or_else(|| {
+            if self.known.len() == MAX_SENDERS {
+                self.known.remove(0);
+            }
+            self.known.push(Sender { id, ..Sender::default() });
+            self.known.len() - 1
+        });
+        &mut self.known[index]
+    }
+
+    /// Returns the sender's last Prestart.
+    #[inline]
+    pub fn note_slice(&mut self, id: u64) -> Option<Prestart> {
+        let sender = self.get(id);
+        (sender.sent_slices, sender.ended) = (true, false);
+        sender.prestart
+    }
+
+    pub fn note_prestart(&mut self, id: u64, run: u32) {
+        self.last = Some(Prestart { run, serial: self.last.map_or(0, |last| last.serial + 1) });
+        let (prestart, sender) = (self.last, self.get(id));
+        sender.sent_slices &= !sender.ended;
+        (sender.prestart, sender.ended) = (prestart, false);
+    }
+
+    /// Returns whether the sender has sent slices in this run, or `None` if this End is a repeat.
+    pub fn note_end(&mut self, id: u64) -> Option<bool> {
+        let sender = self.get(id);
+        (!std::mem::replace(&mut sender.ended, true)).then_some(sender.sent_slices)
+    }
+
+    pub fn last_run_number(&self) -> Option<u32> {
+        self.last.map(|prestart| prestart.run)
+    }
+
+    /// How many have sent End and no slice before it.
+    pub fn ended_empty(&self) -> usize {
+        self.known.iter().filter(|sender| sender.ended && !sender.sent_slices).count()
+    }
+
+    /// Keeps those from counting towards the end of the next run too.
+    pub fn close_run(&mut self) {
+        self.known.iter_mut().for_each(|sender| sender.sent_slices |= sender.ended);
+    }
+}

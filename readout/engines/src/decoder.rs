@@ -1,0 +1,182 @@
+//! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
+
+use readout_kernels::Isa;
+use readout_runtime::{Control, Counter, Draft, Engine, Result, Shared, Station};
+use readout_wire::hit::{HitWord, Port, TICK_NS};
+use readout_wire::slice::{Module, TimeSlice};
+use readout_wire::{ByteOrder, Damage};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Bank, DecodedFrame, Frames, Hits, Slice};
+use crate::notice::{Hint, What};
+use crate::{Context, Refusal, Settings};
+
+/// Decodes FADC250 hits, and keeps DCRB hits apart from them.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct DecoderSettings {
+    /// The byte order of hit words. By default, that of the data around them.
+    hit_order: Option<HitOrder>,
+    /// Crates that hold DCRBs, whatever their module ids say.
+    #[serde(default)]
+    dcrb_rocs: Vec<u16>,
+    /// Crates that hold FADC250s, whatever their module ids say.
+    #[serde(default)]
+    fadc_rocs: Vec<u16>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum HitOrder {
+    Big,
+    Little,
+}
+
+impl Settings for DecoderSettings {
+    const ENGINE: &str = "fadc-decoder";
+    const INPUT: Option<&str> = Some(Frames::NAME);
+    const OUTPUT: Option<&str> = Some(Hits::NAME);
+
+    fn check(&self) -> std::result::Result<(), Refusal> {
+        let apart = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
+        Refusal::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
+    }
+
+    fn open(&self, context: &Context) -> Result<Station> {
+        Ok(Station::engine(Decoder {
+            settings: self.clone(),
+            isa: Isa::best(),
+            context: context.clone(),
+            has_presumed: false,
+            hits: 0,
+            decoded: context.counter("hits.decoded"),
+            dropped: context.counter("hits.dropped"),
+            dcrb: context.counter("dcrb.hits"),
+            bad_words: context.counter(&format!("damage.{}", Damage::HitWord.name())),
+            bad_payloads: context.counter(&format!("damage.{}", Damage::Payload.name())),
+        }))
+    }
+}
+
+struct Decoder {
+    settings: DecoderSettings,
+    isa: Isa,
+    context: Context,
+    has_presumed: bool,
+    /// In the batch so far.
+    hits: usize,
+    decoded: Counter,
+    dropped: Counter,
+    dcrb: Counter,
+    bad_words: Counter,
+    bad_payloads: Counter,
+}
+
+impl Decoder {
+    /// What every port of a slice holds, if that is known without asking for each.
+    fn module_of_all(&self, view: &TimeSlice<'_>) -> Option<Module> {
+        let roc = &view.link().roc;
+        if self.settings.dcrb_rocs.contains(roc) {
+            return Some(Module::Dcrb);
+        }
+        (self.settings.fadc_rocs.contains(roc) || view.is_all_fadc()).then_some(Module::Fadc)
+    }
+
+    /// Says whether every word was sound.
+    fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
+        let view = slice.view();
+        let order = match self.settings.hit_order {
+            Some(HitOrder::Big) => ByteOrder::Big,
+            Some(HitOrder::Little) => ByteOrder::Little,
+            None => slice.order,
+        };
+        let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
+        for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
+            let (words, first) = (payload.hits.in_order(order), payload.first_word);
+            let kind =
+                Port::new(payload.tag).map(|port| (port, module_of_all.unwrap_or_else(|| view.module(port))));
+            let Some((port, module)) = kind.filter(|(_, module)| *module != Module::Unknown) else {
+                self.context.complain(
+                    &self.bad_payloads,
+                    1,
+                    What::Damage(Damage::Payload, slice.place(first - 1), None),
+                );
+                sound = false;
+                continue;
+            };
+            let bank = |from: usize, to: usize| {
+                let words = (first + from) as u32..(first + to) as u32;
+                Bank { slice: index as u32, words, roc: view.link().roc, port, order }
+            };
+            if module == Module::PresumedFadc && !std::mem::replace(&mut self.has_presumed, true) {
+                self.context.post(What::PresumedFadc(slice.place(first - 1)), 1);
+            }
+            if module == Module::Dcrb {
+                match Hits::count_dcrb(words, frame_ns) {
+                    Some(count) => {
+                        self.dcrb.add(count as u64);
+                        output.dcrb.push(bank(0, words.len()));
+                    }
+                    None => self.skip(slice, first, words.len(), None),
+                }
+                continue;
+            }
+            let bad = self.isa.count_bad(words, ticks);
+            if bad == 0 {
+                output.fadc.push(bank(0, words.len()));
+                self.hits += words.len();
+                continue;
+            }
+            // One bad word may be one flipped bit. More are a sign that the rest only look like hits.
+            let at = words.iter().position(|word| HitWord(word).tick() >= ticks).unwrap_or(0);
+            if bad == 1 {
+                output.fadc.extend([bank(0, at), bank(at + 1, words.len())]);
+                self.hits += words.len() - 1;
+            }
+            let other_fits = view
+                .payloads()
+                .all(|other| self.isa.count_bad(other.hits.in_order(order.other()), ticks) == 0);
+            let skipped = if bad == 1 { 1 } else { words.len() };
+            self.skip(slice, first + at, skipped, other_fits.then_some(Hint::HitOrder(order.other())));
+            sound = false;
+        }
+        sound
+    }
+
+    #[cold]
+    fn skip(&self, slice: &Slice, at: usize, words: usize, hint: Option<Hint>) {
+        self.context.complain(
+            &self.bad_words,
+            words as u64,
+            What::Damage(Damage::HitWord, slice.place(at), hint),
+        );
+    }
+}
+
+impl Engine for Decoder {
+    type Input = Frames;
+    type Output = Hits;
+
+    fn process(&mut self, input: &Shared<Frames>, output: &mut Draft<Hits>) -> Result {
+        for frame in input.frames() {
+            let (fadc, dcrb, mut whole) = (output.fadc.len(), output.dcrb.len(), frame.complete);
+            let frame_ns = (frame.time_ns.end - frame.time_ns.start) as u32;
+            for index in frame.slices.clone() {
+                whole &= self.decode(index, &input.slices[index], frame_ns, output);
+            }
+            let (fadc, dcrb) = (fadc..output.fadc.len(), dcrb..output.dcrb.len());
+            output.decoded.push(DecodedFrame { whole, fadc, dcrb });
+        }
+        output.source = Some(input.clone());
+        self.decoded.add(std::mem::take(&mut self.hits) as u64);
+        Ok(())
+    }
+
+    fn control(&mut self, control: &Control, _: &mut Draft<Hits>) -> Result {
+        if let Control::Shed(extent) = control {
+            self.decoded.add(extent.hits);
+            self.dropped.add(extent.hits);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! What engines have to say. A hot thread may not format or write, so it posts plain values, and another
+//! thread makes sentences of them.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crossbeam_queue::ArrayQueue;
+use readout_runtime::{Counter, RunId};
+use readout_wire::slice::LinkId;
+use readout_wire::{ByteOrder, Damage};
+
+use crate::Context;
+use crate::builder::{Alarm, Stray};
+
+/// How much a notice matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// All is well.
+    Info,
+    /// Something was skipped, or may be.
+    Warning,
+    /// Someone should act.
+    Alarm,
+    /// Part of the program's job was not done. It goes on, and fails when it ends.
+    Error,
+}
+
+/// A file that is being read. Unlike a path it costs nothing to keep with every slice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileId(u32);
+
+/// Where something was found.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place {
+    File(FileId, u64),
+    Peer(SocketAddr, u64),
+    Frame(LinkId, u32),
+}
+
+/// What may lie behind some damage.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Hint {
+    FrameLength(u64),
+    HitOrder(ByteOrder),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum What {
+    Text(Level, String),
+    Damage(Damage, Place, Option<Hint>),
+    Stranger(Place),
+    Stray(Stray, Place),
+    Alarm(Alarm, RunId),
+    PresumedFadc(Place),
+    KernelDrops,
+    Bypassed,
+}
+
+struct Posted {
+    actor: Arc<str>,
+    what: What,
+    /// How often this kind of thing has happened.
+    count: u64,
+}
+
+/// A notice, ready to be read.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// Who posted it.
+    pub actor: Arc<str>,
+    /// How much it matters.
+    pub level: Level,
+    /// The sentence.
+    pub text: String,
+    /// The run in whose journal it belongs, if timing decided it.
+    pub run: Option<RunId>,
+}
+
+/// The queue of notices. Clones share it.
+#[derive(Clone)]
+pub struct Notices(Arc<Queue>);
+
+struct Queue {
+    posted: ArrayQueue<Posted>,
+    files: Mutex<Vec<PathBuf>>,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self(Arc::new(Queue { posted: ArrayQueue::new(4096), files: Mutex::default() }))
+    }
+}
+
+impl Notices {
+    pub(crate) fn file_id(&self, path: &Path) -> FileId {
+        let mut files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
+        files.push(path.to_owned());
+        FileId(files.len() as u32 - 1)
+    }
+
+    /// The oldest notice.
+    pub fn take(&self) -> Option<Notice> {
+        let Posted { actor, what, count } = self.0.posted.pop()?;
+        let run = if let What::Alarm(_, run) = what { Some(run) } else { None };
+        let (level, mut text) = self.word(what);
+        if count > ALWAYS_TOLD {
+            text += &format!(" ({count} so far)");
+        }
+        Some(Notice { actor, level, text, run })
+    }
+
+    fn word(&self, what: What) -> (Level, String) {
+        let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = |place| match place {
+            Place::File(FileId(index), offset) => {
+                format!("{}, byte offset {offset}", files[index as usize].display())
+            }
+            Place::Peer(address, offset) => format!("{address}, byte offset {offset}"),
+            Place::Frame(link, frame) => format!("{link}, frame {frame}"),
+        };
+        let text = match what {
+            What::Text(level, text) => return (level, text),
+            What::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
+            What::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
+            What::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
+            What::Damage(damage, place, Some(hint)) => format!("{}: skipped {damage}; {hint}", at(place)),
+            What::Stranger(place) => {
+                format!("{}: ignored bytes from a sender that is no VTP link", at(place))
+            }
+            What::Stray(stray, place) => format!("{}: {stray}", at(place)),
+            What::PresumedFadc(place) => format!(
+                "{}: module id 1 in little-endian data is read as an FADC250; if this crate holds DCRBs, \
+                 name it with --dcrb-rocs (dcrb_rocs in a graph)",
+                at(place)
+            ),
+            What::KernelDrops => {
+                "the kernel dropped packets because we fell behind or its buffer is small".to_owned()
+            }
+            What::Bypassed => {
+                "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
+                               give the interface and the sender the same MTU"
+                    .to_owned()
+            }
+        };
+        (Level::Warning, text)
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FrameLength(ns) => {
+                write!(f, "if frames last {ns} ns, say so with --frame-ns (frame_ns in a graph)")
+            }
+            Self::HitOrder(order) => {
+                write!(
+                    f,
+                    "the other byte order would fit: try --hit-order {} (hit_order in a graph)",
+                    order.name()
+                )
+            }
+        }
+    }
+}
+
+/// The first few times that something happens are all told, and after that only each doubling.
+const ALWAYS_TOLD: u64 = 3;
+
+impl Context {
+    pub(crate) fn post(&self, what: What, count: u64) {
+        // A full queue loses only words: the counters have everything.
+        let _ = self.notices.0.posted.push(Posted { actor: Arc::clone(&self.name), what, count });
+    }
+
+    /// Says something, from a thread that may allocate.
+    pub fn say(&self, level: Level, text: String) {
+        self.post(What::Text(level, text), 1);
+    }
+
+    /// Adds to a counter of things gone wrong, and tells of it if it has not been told too often.
+    pub(crate) fn complain(&self, counter: &Counter, amount: u64, what: What) {
+        let (before, after) = (counter.get(), counter.get() + amount);
+        counter.add(amount);
+        if amount > 0 && (before < ALWAYS_TOLD || (after.ilog2() > before.ilog2() && after > 2 * ALWAYS_TOLD))
+        {
+            self.post(what, if before == 0 { 1 } else { after });
+        }
+    }
+}

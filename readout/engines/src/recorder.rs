@@ -1,0 +1,243 @@
+//! `recorder`: keeps what came off the wire, as EVIO 6 in the run's directory.
+//!
+//! When the disk fails it stops recording, loudly, but it never fails the graph: physics goes on.
+
+mod series;
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use readout_files::Format;
+use readout_runtime::{Control, Counter, Draft, Engine, Extent, Result, Run, Shared, Station};
+use readout_wire::{aggregate, control};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::series::{Layout, Series};
+use crate::builder::Stray;
+use crate::data::{Frames, Slice};
+use crate::settings::value;
+use crate::store::{Entry, Role, RunDirectory};
+use crate::{Context, Level, Settings};
+
+/// With the source's wait for silent links and the disk's own time, this must come to less than a second.
+const FLUSH_PERIOD: Duration = Duration::from_millis(200);
+
+/// Free space is looked at after each flush, and after this much data.
+const SPACE_CHECK_HITS: u64 = 2 << 20;
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
+
+/// Records raw frames as EVIO 6 in each run's directory.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RecorderSettings {
+    /// A new file is begun when one would outgrow this.
+    #[serde(default = "value::<2000>")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    split_mib: u32,
+    /// Whether to compress with LZ4. pyevio cannot read such files.
+    #[serde(default)]
+    lz4: bool,
+    /// An alarm is raised while the disk has less than this free.
+    #[serde(default = "value::<10_240>")]
+    warn_free_mib: u32,
+    /// Recording stops when the disk has less than this free, which leaves room to close the run.
+    #[serde(default = "value::<32>")]
+    stop_free_mib: u32,
+}
+
+impl Settings for RecorderSettings {
+    const ENGINE: &str = "recorder";
+    const INPUT: Option<&str> = Some(Frames::NAME);
+    const OUTPUT: Option<&str> = None;
+    const COLD: bool = true;
+
+    fn uses_store(&self) -> bool {
+        true
+    }
+
+    fn open(&self, context: &Context) -> Result<Station> {
+        let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
+        let (split_bytes, bytes) = (u64::from(self.split_mib) << 20, context.counter("recorded.bytes"));
+        let mut recorder = Recorder {
+            layout: Layout { format, split_bytes, context: context.clone(), bytes },
+            free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
+            recording: None,
+            flushed: Instant::now(),
+            unchecked_hits: 0,
+            warned: None,
+            frames: context.counter("recorded.frames"),
+            side_slices: context.counter("recorded.side_slices"),
+            unrecorded: context.counter("recorded.missed_frames"),
+        };
+        // Only to warn before the beam does. It is each run that is refused.
+        let _ = recorder.check_space();
+        Ok(Station::engine(recorder))
+    }
+}
+
+/// The recording of one run.
+struct Recording {
+    directory: Arc<RunDirectory>,
+    number: u32,
+    /// In the order of [`Role::RECORDED`].
+    series: [Series; 3],
+    /// From the first frame to the watermark, and the length of a frame.
+    span: Option<(Range<i64>, i64)>,
+}
+
+struct Recorder {
+    layout: Layout,
+    /// From where recording stops to where the alarm does.
+    free_mib: Range<u64>,
+    recording: Option<Recording>,
+    flushed: Instant,
+    unchecked_hits: u64,
+    warned: Option<Instant>,
+    frames: Counter,
+    side_slices: Counter,
+    unrecorded: Counter,
+}
+
+impl Recorder {
+    fn start(&mut self, run: &Run) -> io::Result<()> {
+        let directory = self.layout.context.store.directory(run.id())?;
+        let series = Role::RECORDED.map(|role| Series::new(&directory, role, &self.layout));
+        let number = run.number().unwrap_or(directory.number as u32);
+        self.recording = Some(Recording { directory, number, series, span: None });
+        self.check_space()?;
+        [control::Control::Prestart { run: number }, control::Control::Go]
+            .into_iter()
+            .try_for_each(|event| self.mark(event))
+    }
+
+    fn mark(&mut self, event: control::Control) -> io::Result<()> {
+        self.recording
+            .iter_mut()
+            .try_for_each(|recording| recording.series[0].event(0, |out| event.write(out)))
+    }
+
+    fn record(&mut self, frames: &Frames, extent: &Extent) -> io::Result<()> {
+        let Some(Recording { series: [raw, late, unbuilt], span, .. }) = &mut self.recording else {
+            return Ok(());
+        };
+        for frame in frames.frames() {
+            let Range { start, end } = frame.time_ns;
+            span.get_or_insert((start..end, end - start));
+            let slices = frames.slices_of(frame).iter().map(Slice::view);
+            raw.event(1, |out| {
+                aggregate::write(out, frame.number as u32, start as u64, !frame.complete, slices)
+            })?;
+        }
+        for (stray, slice) in &frames.strays {
+            if *stray == Stray::Late { &mut *late } else { &mut *unbuilt }
+                .event(1, |out| slice.view().write(out))?;
+        }
+        self.frames.add(frames.frames().len() as u64);
+        self.side_slices.add(frames.strays.len() as u64);
+        self.advance(extent);
+        self.unchecked_hits += extent.hits;
+        if self.unchecked_hits >= SPACE_CHECK_HITS {
+            self.check_space()?;
+        }
+        self.flush_if_due()
+    }
+
+    fn advance(&mut self, extent: &Extent) {
+        if let Some(Recording { span: Some((span, _)), .. }) = &mut self.recording {
+            span.end = extent.time_ns.end;
+        }
+    }
+
+    fn flush_if_due(&mut self) -> io::Result<()> {
+        let Some(recording) = self.recording.as_mut().filter(|_| self.flushed.elapsed() >= FLUSH_PERIOD)
+        else {
+            return Ok(());
+        };
+        self.flushed = Instant::now();
+        recording.series.iter_mut().try_for_each(Series::flush)?;
+        self.check_space()
+    }
+
+    fn finish_run(&mut self) -> io::Result<()> {
+        let Some(recording) = &self.recording else { return Ok(()) };
+        // End counts to the watermark, so that a replay knows of frames that were lost at the tail.
+        let frames = recording.span.as_ref().map_or(0, |(span, frame_ns)| (span.end - span.start) / frame_ns);
+        self.mark(control::Control::End { run: recording.number, frames: frames as u32 })?;
+        self.recording.iter_mut().flat_map(|recording| &mut recording.series).try_for_each(Series::finish)?;
+        self.recording = None;
+        Ok(())
+    }
+
+    fn check_space(&mut self) -> io::Result<()> {
+        self.unchecked_hits = 0;
+        let root = self.layout.context.store.root();
+        let disk = nix::sys::statvfs::statvfs(root)?;
+        let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
+        if free_mib < self.free_mib.end && self.warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
+            self.warned = Some(Instant::now());
+            let (root, limit) = (root.display(), self.free_mib.start);
+            let text = format!(
+                "the disk is nearly full: {root} has {free_mib} MiB free, and recording stops at {limit}"
+            );
+            self.layout.context.say(Level::Alarm, text);
+        }
+        if free_mib < self.free_mib.start {
+            return Err(io::Error::other(format!("the disk is full, with {free_mib} MiB free")));
+        }
+        Ok(())
+    }
+
+    /// Turns an error into the end of this run's recording. The next run tries again.
+    fn survive(&mut self, result: io::Result<()>) -> Result {
+        let Err(error) = result else { return Ok(()) };
+        let root = self.layout.context.store.root().display();
+        let text = format!(
+            "RECORDING HAS STOPPED in {root}: {error}. What was written is intact, and analysis goes on"
+        );
+        self.layout.context.say(Level::Error, text);
+        if let Some(mut recording) = self.recording.take() {
+            // The disk has already failed, and been named for it.
+            for series in &mut recording.series {
+                let _ = series.finish().or_else(|_| series.abandon());
+            }
+            let _ = recording.directory.note(&Entry::RecordingStopped { why: error.to_string() });
+        }
+        Ok(())
+    }
+}
+
+impl Engine for Recorder {
+    type Input = Frames;
+    type Output = ();
+
+    fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
+        if self.recording.is_none() {
+            self.unrecorded.add(input.frames().len() as u64);
+        }
+        let result = self.record(input, input.extent());
+        self.survive(result)
+    }
+
+    fn control(&mut self, control: &Control, _: &mut Draft<()>) -> Result {
+        let result = match control {
+            Control::RunStart(run) => self.start(run),
+            Control::RunEnd => self.finish_run(),
+            Control::Shed(extent) => {
+                self.unrecorded.add(extent.frames);
+                self.advance(extent);
+                let text =
+                    format!("{} frames were NOT RECORDED, because the disk did not keep up", extent.frames);
+                self.layout.context.say(Level::Error, text);
+                Ok(())
+            }
+        };
+        self.survive(result)
+    }
+
+    fn idle(&mut self) -> Result {
+        let result = self.flush_if_due();
+        self.survive(result)
+    }
+}

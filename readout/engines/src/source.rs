@@ -1,0 +1,27 @@
+//! The sources of frames: live links, files and recorded runs.
+
+mod batcher;
+mod file;
+mod intake;
+mod live;
+mod recorded;
+
+pub use file::FileSettings;
+pub use live::VtpSettings;
+pub use recorded::RunSettings;
+
+use readout_wire::FRAME_NS;
+use readout_wire::hit::TICK_NS;
+
+use crate::Refusal;
+
+/// The shortest frame that a VTP can be set to, rounded down.
+const MIN_FRAME_NS: u32 = 1024;
+
+fn check_frame_ns(frame_ns: u32) -> Result<(), Refusal> {
+    Refusal::unless(frame_ns.is_multiple_of(TICK_NS), "frame_ns", "must be a multiple of 4")
+}
+
+fn frame_ns() -> u32 {
+    FRAME_NS
+}

@@ -1,0 +1,138 @@
+//! Gathers built frames into batches, and keeps the account of frames.
+
+use std::time::{Duration, Instant};
+
+use readout_runtime::{Counter, Draft, Outlet, RunId};
+
+use crate::Context;
+use crate::builder::Stray;
+use crate::data::{Frames, Slice};
+
+/// A batch ends once it has this many hits, so that it stays in the cache from engine to engine.
+const MAX_HITS: u64 = 1 << 16;
+
+/// While a branch is behind, a batch that is not full is held for this long.
+const CROWDED_DELAY: Duration = Duration::from_millis(4);
+
+pub type Out<'a, 'b> = &'a mut Outlet<'b, Frames>;
+
+pub struct Batcher {
+    pub frame_ns: u32,
+    /// The run that is open, or else the next.
+    pub run: RunId,
+    pub is_open: bool,
+    /// The frames of this run that have been accounted for.
+    span: Option<std::ops::Range<u64>>,
+    batch: Option<Draft<Frames>>,
+    held_since: Option<Instant>,
+    expected: Counter,
+    complete: Counter,
+    partial: Counter,
+    lost: Counter,
+    runs: Counter,
+}
+
+impl Batcher {
+    pub fn new(frame_ns: u32, context: &Context) -> Self {
+        Self {
+            frame_ns,
+            run: RunId::unique(),
+            is_open: false,
+            span: None,
+            batch: None,
+            held_since: None,
+            expected: context.counter("frames.expected"),
+            complete: context.counter("frames.complete"),
+            partial: context.counter("frames.partial"),
+            lost: context.counter("frames.lost"),
+            runs: context.counter("runs"),
+        }
+    }
+
+    pub fn start_run(&mut self, out: Out<'_, '_>, number: Option<u32>) {
+        self.is_open = true;
+        self.runs.add(1);
+        out.start_run(self.run, number);
+    }
+
+    fn time_ns(&self, frame: u64) -> i64 {
+        (frame * u64::from(self.frame_ns)) as i64
+    }
+
+    /// The batch, extended to the start of frame `end`.
+    fn extend(&mut self, out: Out<'_, '_>, end: u64) -> &mut Draft<Frames> {
+        let time_ns = self.time_ns(self.span.as_ref().map_or(end, |span| span.end))..self.time_ns(end);
+        let batch = self.batch.get_or_insert_with(|| {
+            let mut batch = out.draft();
+            batch.extent_mut().time_ns.start = time_ns.start;
+            batch
+        });
+        batch.extent_mut().time_ns.end = time_ns.end;
+        batch
+    }
+
+    /// Adds a frame that is later than any before it in this run.
+    #[inline]
+    pub fn frame(&mut self, out: Out<'_, '_>, number: u64, complete: bool, slices: &mut Vec<Slice>) {
+        if self.span.is_none() {
+            // Strays may have come first, in a batch that has no place in time.
+            self.send(out);
+        }
+        let lost = number - self.span.get_or_insert(number..number).end;
+        self.lost.add(lost);
+        self.expected.add(lost + 1);
+        if complete { &self.complete } else { &self.partial }.add(1);
+
+        let time_ns = self.time_ns(number)..self.time_ns(number + 1);
+        let batch = self.extend(out, number + 1);
+        let extent = batch.extent_mut();
+        extent.frames += 1;
+        extent.hits += slices.iter().map(|slice| u64::from(slice.payload_words)).sum::<u64>();
+        let is_full = extent.hits >= MAX_HITS;
+        batch.push(number, time_ns, complete, slices.drain(..));
+        if is_full || batch.frames.len() == Frames::MAX_FRAMES {
+            self.send(out);
+        }
+        self.span.iter_mut().for_each(|span| span.end = number + 1);
+    }
+
+    /// Passes a slice that is in no frame on to the recorder.
+    pub fn stray(&mut self, out: Out<'_, '_>, stray: Stray, slice: Slice) {
+        let batch = self.extend(out, self.span.as_ref().map_or(0, |span| span.end));
+        batch.strays.push((stray, slice));
+        if batch.strays.len() == Frames::MAX_FRAMES {
+            self.send(out);
+        }
+    }
+
+    /// Ends the run, of which End says that `sent` frames were sent. Those that cannot have come before
+    /// the first one that we saw are missing at the end, and `all_at_end` says that this is all of them.
+    pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>, all_at_end: bool) {
+        let (span, sent) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
+        let missing = sent.saturating_sub(span.end - span.start);
+        self.lost.add(missing);
+        self.expected.add(missing);
+        if missing > 0 && (all_at_end || sent != span.end) {
+            self.extend(out, span.end + missing);
+        }
+        self.send(out);
+        out.end_run();
+        (self.run, self.is_open, self.span) = (RunId::unique(), false, None);
+    }
+
+    pub fn send(&mut self, out: Out<'_, '_>) {
+        self.held_since = None;
+        if let Some(batch) = self.batch.take() {
+            out.send(batch);
+        }
+    }
+
+    /// Sends what there is, unless a branch is behind: its arc then holds more time in fuller batches.
+    pub fn offer(&mut self, out: Out<'_, '_>, now: Instant) {
+        if self.batch.is_some()
+            && (!out.is_crowded() || now - *self.held_since.get_or_insert(now) >= CROWDED_DELAY)
+        {
+            self.send(out);
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The way from scanned tokens to batches of frames, whether the bytes came from a link or a file.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use readout_runtime::{BytePool, Counter};
+use readout_wire::links::Sender;
+use readout_wire::reassembly::Losses;
+use readout_wire::scan::Token;
+use readout_wire::slice::{LinkId, TimeSlice};
+use readout_wire::{ByteOrder, Damage, Words};
+
+use super::batcher::{Batcher, Out};
+use crate::Context;
+use crate::builder::{Builder, Item, Key, Limits, Roster, Step, Stray};
+use crate::data::Slice;
+use crate::notice::{FileId, Hint, Place, What};
+
+/// Where tokens come from.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    File(FileId),
+    Peer(SocketAddr),
+}
+
+impl Origin {
+    pub fn at(self, offset: u64) -> Place {
+        match self {
+            Self::File(file) => Place::File(file, offset),
+            Self::Peer(address) => Place::Peer(address, offset),
+        }
+    }
+}
+
+/// Keeps slices, and counts damage.
+pub struct Keeper {
+    pub context: Context,
+    pool: BytePool,
+    damage: [Counter; Damage::ALL.len()],
+}
+
+impl Keeper {
+    pub fn new(pool_bytes: usize, context: &Context) -> io::Result<Self> {
+        let damage = Damage::ALL.map(|damage| context.counter(&format!("damage.{}", damage.name())));
+        Ok(Self { context: context.clone(), pool: BytePool::new(pool_bytes)?, damage })
+    }
+
+    /// Makes the one copy of a slice that every engine shares.
+    #[inline]
+    pub fn keep(&mut self, slice: &TimeSlice<'_>, origin: Origin, offset: u64) -> Slice {
+        Slice {
+            bytes: self.pool.store(slice.words().bytes()),
+            order: slice.words().order(),
+            payload_words: slice.payload_words() as u32,
+            origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
+        }
+    }
+
+    pub fn damaged(&self, damage: Damage, place: Place, hint: Option<Hint>) {
+        self.context.complain(&self.damage[damage as usize], 1, What::Damage(damage, place, hint));
+    }
+}
+
+struct Tallies {
+    strangers: Counter,
+    flagged: Counter,
+    other_events: Counter,
+    repeated_segments: Counter,
+    incomplete_records: Counter,
+    repeated: Counter,
+    late: Counter,
+    conflicting: Counter,
+    surplus: Counter,
+    unbuilt: Counter,
+    alarms: Counter,
+}
+
+pub struct Intake {
+    pub builder: Builder<Slice>,
+    pub batcher: Batcher,
+    pub keeper: Keeper,
+    /// The time of the last receive; `None` for files.
+    pub now: Option<Instant>,
+    /// The slices and control events so far.
+    pub taken: u64,
+    /// The links in the aggregated frame that is being read, and whether it is marked as faulty.
+    aggregate: Option<bool>,
+    aggregated: Vec<LinkId>,
+    legacy: Vec<u8>,
+    tallies: Tallies,
+}
+
+impl Intake {
+    pub fn new(roster: Roster, limits: Limits, frame_ns: u32, context: &Context) -> io::Result<Self> {
+        Ok(Self {
+            builder: Builder::new(roster, limits),
+            batcher: Batcher::new(frame_ns, context),
+            // The rest is for the batches on their way, and for the ends of pages.
+            keeper: Keeper::new(2 * limits.bytes + (128 << 20), context)?,
+            now: None,
+            taken: 0,
+            aggregate: None,
+            aggregated: Vec::with_capacity(128),
+            legacy: Vec::with_capacity(1 << 20),
+            tallies: Tallies {
+                strangers: context.counter("ignored.stranger_noise"),
+                flagged: context.counter("slices.flagged"),
+                other_events: context.counter("ignored.other_events"),
+                repeated_segments: context.counter("udp.repeated_segments"),
+                incomplete_records: context.counter("udp.incomplete_records"),
+                repeated: context.counter("slices.repeated"),
+                late: context.counter("slices.late"),
+                conflicting: context.counter("slices.conflicting"),
+                surplus: context.counter("slices.surplus"),
+                unbuilt: context.counter("slices.unbuilt"),
+                alarms: context.counter("link_changes"),
+            },
+        })
+    }
+
+    #[inline]
+    pub fn token(&mut self, out: Out<'_, '_>, sender: Sender, origin: Origin, offset: u64, token: Token<'_>) {
+        match token {
+            Token::Slice(slice) => {
+                let id = slice.link();
+                let twin = self.aggregated.iter().filter(|&&other| other == id).count() as u64;
+                if self.aggregate.is_some() && self.aggregated.len() < self.aggregated.capacity() {
+                    self.aggregated.push(id);
+                    self.builder.note_aggregate(self.aggregated.len());
+                }
+                self.slice(sender, Key { id, twin }, &slice, origin, offset);
+            }
+            Token::Legacy(frame) => {
+                let mut bytes = std::mem::take(&mut self.legacy);
+                bytes.clear();
+                frame.write_slice(&mut bytes, self.batcher.frame_ns);
+                if let Ok(slice) = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)) {
+                    // An empty frame names no ROC, so only the connection can name the link.
+                    self.slice(sender, Key { twin: sender.id + 1, ..Key::default() }, &slice, origin, offset);
+                }
+                self.legacy = bytes;
+            }
+            Token::Frame(header) => {
+                self.aggregate = Some(header.error);
+                self.aggregated.clear();
+            }
+            Token::Block(_) | Token::Packed(..) | Token::Handshake(_) | Token::Preamble => {
+                self.aggregate = None;
+                self.aggregated.clear();
+            }
+            Token::Control(control, roc) => {
+                // The builder sees one change of run at a time.
+                self.pump(out, usize::MAX);
+                self.builder.control(sender.id, control, roc);
+                self.taken += 1;
+            }
+            Token::Other => self.tallies.other_events.add(1),
+            Token::Damage(_) if sender.is_stranger => {
+                self.keeper.context.complain(&self.tallies.strangers, 1, What::Stranger(origin.at(offset)));
+            }
+            Token::Damage(damage) => {
+                self.aggregated.clear();
+                self.keeper.damaged(damage, origin.at(offset), None);
+            }
+        }
+    }
+
+    #[inline]
+    fn slice(&mut self, sender: Sender, key: Key, slice: &TimeSlice<'_>, origin: Origin, offset: u64) {
+        self.taken += 1;
+        if slice.is_filler() {
+            return;
+        }
+        self.tallies.flagged.add(slice.status().error().into());
+        let kept = self.keeper.keep(slice, origin, offset);
+        let Some(number) = slice.wide_frame(self.batcher.frame_ns) else {
+            let implied = slice.timestamp_ns().checked_div(slice.frame().into());
+            let hint = implied.filter(|&ns| {
+                ns * u64::from(slice.frame()) == slice.timestamp_ns() && ns % 32 == 0 && ns > 0
+            });
+            self.keeper.damaged(Damage::Timestamp, kept.place(5), hint.map(Hint::FrameLength));
+            return self.builder.push_mistimed(kept);
+        };
+        let (bytes, faulty) = (kept.bytes.len(), self.aggregate == Some(true));
+        self.builder.push(
+            sender.id,
+            key,
+            Item { number, print: print(number, slice.words()), bytes, faulty, slice: kept },
+        );
+    }
+
+    pub fn add_losses(&self, losses: Losses) {
+        self.tallies.repeated_segments.add(losses.repeated_segments);
+        self.tallies.incomplete_records.add(losses.incomplete_records);
+    }
+
+    /// Carries out the builder's decisions until it has built about `bytes`. Says whether it ran out first.
+    pub fn pump(&mut self, out: Out<'_, '_>, mut bytes: usize) -> bool {
+        loop {
+            let step = self.builder.step(self.now);
+            if let Some(Step::RunStart(number)) = step {
+                self.batcher.start_run(out, number);
+            }
+            if !self.builder.aside.strays.is_empty() || !self.builder.alarms.is_empty() {
+                self.set_aside(out);
+            }
+            match step {
+                Some(Step::Frame { number, complete }) => {
+                    bytes = bytes
+                        .saturating_sub(self.builder.built.iter().map(|slice| 512 + slice.bytes.len()).sum());
+                    self.batcher.frame(out, number, complete, &mut self.builder.built);
+                }
+                Some(Step::RunEnd(sent)) => self.batcher.end_run(out, sent, false),
+                Some(Step::RunStart(_) | Step::Strays) => {}
+                None => return true,
+            }
+            if bytes == 0 {
+                return false;
+            }
+        }
+    }
+
+    #[cold]
+    fn set_aside(&mut self, out: Out<'_, '_>) {
+        let (context, tallies) = (&self.keeper.context, &self.tallies);
+        for alarm in self.builder.alarms.drain(..) {
+            tallies.alarms.add(1);
+            context.post(What::Alarm(alarm, self.batcher.run), 1);
+        }
+        for (stray, slice) in self.builder.aside.strays.drain(..) {
+            let complain = |counter| context.complain(counter, 1, What::Stray(stray, slice.place(0)));
+            match stray {
+                Stray::Repeated => tallies.repeated.add(1),
+                Stray::Late => complain(&tallies.late),
+                Stray::Conflicting => complain(&tallies.conflicting),
+                Stray::Surplus => complain(&tallies.surplus),
+                Stray::Unbuilt => complain(&tallies.unbuilt),
+                Stray::Wild => self.keeper.damaged(Damage::Wild, slice.place(5), None),
+                Stray::Mistimed => {}
+            }
+            if stray != Stray::Repeated && self.batcher.is_open {
+                self.batcher.stray(out, stray, slice);
+            }
+        }
+    }
+}
+
+/// A mark that a slice shares with its repeats. It samples the content, so it costs the same at any size.
+#[inline]
+fn print(number: u64, words: Words<'_>) -> u64 {
+    let samples = (1..=4).map(|quarter| words.get(quarter * (words.len() - 1) / 4).unwrap_or(0));
+    let mix =
+        |print: u64, word: u32| (print ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    samples.chain([words.len() as u32]).fold(number << 32, mix).wrapping_add(number) | 1
+}

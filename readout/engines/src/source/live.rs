@@ -1,0 +1,309 @@
+//! `vtp-source`: VTP links, live.
+
+use std::net::IpAddr;
+use std::os::fd::RawFd;
+use std::time::{Duration, Instant};
+
+use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
+use readout_runtime::{Counter, Outlet, Overload, Poll, Result, Source, Station};
+use readout_wire::links::Links;
+use readout_wire::scan::Token;
+use readout_wire::slice::LinkId;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::intake::{Intake, Origin};
+use crate::builder::{Limits, MAX_LINKS, Roster};
+use crate::data::Frames;
+use crate::notice::What;
+use crate::settings::{Strings, value, yes};
+use crate::{Context, Level, Refusal, Settings};
+
+/// Once every link has finished, stragglers and quick reconnections have this long.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// When every link has been silent this long, what has come is built. It is well inside the second within
+/// which data must reach the disk. A link that has yet to start is given longer.
+const SILENCE: Duration = Duration::from_millis(400);
+const SILENCE_AT_START: Duration = Duration::from_secs(3);
+
+/// On a stop the kernel's queues are emptied, but a sender that never pauses is not followed for ever.
+const DRAIN: Duration = Duration::from_secs(1);
+
+const DROPS_PERIOD: Duration = Duration::from_millis(100);
+
+/// The most that one turn builds, so that receiving goes on while a backlog is worked off.
+const TURN_BYTES: usize = 512 << 10;
+
+/// Takes VTP links off the network and builds frames from them.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct VtpSettings {
+    /// Where to listen: `tcp://ADDR:PORT`, `udp://ADDR:PORT` or `xdp://INTERFACE:PORT`, or a list of them.
+    /// A port may be a range such as `7001-7004`.
+    listen: Strings,
+    /// The links in each frame: how many (1-64), or a list such as `[{ roc = 1, mask = 1 }]`.
+    #[serde(default)]
+    links: LinkList,
+    /// The length of a frame.
+    #[serde(default = "super::frame_ns")]
+    #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
+    frame_ns: u32,
+    /// A link is given up when another is this many frames ahead of it.
+    #[serde(default = "value::<2048>")]
+    #[schemars(range(min = 512, max = 1_000_000))]
+    lead_frames: u32,
+    /// A link is also given up when this much data is waiting for it.
+    #[serde(default = "value::<256>")]
+    #[schemars(range(min = 8, max = 65_536))]
+    buffer_mib: u32,
+    /// The AF_XDP packet buffer of each interface, shared out among its receive queues.
+    #[serde(default = "value::<256>")]
+    #[schemars(range(min = 16, max = 2048))]
+    xdp_buffer_mib: u32,
+    /// Whether to verify checksums on AF_XDP.
+    #[serde(default)]
+    verify_checksums: bool,
+    /// Whether to read `tcp://` and `udp://` through io_uring where it is allowed.
+    #[serde(default = "yes")]
+    io_uring: bool,
+    /// The only sender addresses to accept. Empty means all.
+    #[serde(default)]
+    allow: Vec<IpAddr>,
+    /// Whether to stop once every link has sent End or closed, rather than wait for the next run.
+    #[serde(default)]
+    stop_at_end: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number from 1 to 64, or a list such as [{ roc = 1, mask = 1 }]")]
+enum LinkList {
+    Count(usize),
+    Named(Vec<NamedLink>),
+}
+
+impl Default for LinkList {
+    fn default() -> Self {
+        Self::Count(1)
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct NamedLink {
+    roc: u16,
+    mask: u8,
+}
+
+impl VtpSettings {
+    fn endpoints(&self) -> std::result::Result<Vec<Endpoint>, Refusal> {
+        let mut endpoints: Vec<Endpoint> = Vec::new();
+        for text in self.listen.as_slice() {
+            let endpoint = text.parse().map_err(|why| Refusal::new("listen", why))?;
+            if let Some(other) = endpoints.iter().find(|other| other.overlaps(&endpoint)) {
+                return Err(Refusal::new("listen", format!("{endpoint} overlaps {other}")));
+            }
+            endpoints.push(endpoint);
+        }
+        let ports: usize = endpoints.iter().map(|endpoint| endpoint.ports.len()).sum();
+        Refusal::unless((1..=4 * MAX_LINKS).contains(&ports), "listen", "must name from 1 to 256 ports")?;
+        Ok(endpoints)
+    }
+
+    fn roster(&self) -> std::result::Result<Roster, Refusal> {
+        let roster = match &self.links {
+            LinkList::Count(count) => Roster::Count(*count),
+            LinkList::Named(named) => {
+                let mut ids: Vec<_> =
+                    named.iter().map(|&NamedLink { roc, mask }| LinkId { roc, mask }).collect();
+                ids.sort_unstable();
+                Refusal::unless(ids.is_sorted_by(|a, b| a < b), "links", "names a link twice")?;
+                Refusal::unless(
+                    ids.iter().all(|id| id.mask < 16),
+                    "links",
+                    "a mask has four bits: 1, 2, 4 or 8",
+                )?;
+                Roster::Named(ids)
+            }
+        };
+        Refusal::unless((1..=MAX_LINKS).contains(&roster.seats()), "links", "must be from 1 to 64")?;
+        Ok(roster)
+    }
+}
+
+impl Settings for VtpSettings {
+    const ENGINE: &str = "vtp-source";
+    const INPUT: Option<&str> = None;
+    const OUTPUT: Option<&str> = Some(Frames::NAME);
+
+    fn check(&self) -> std::result::Result<(), Refusal> {
+        self.endpoints().and(self.roster()).and(super::check_frame_ns(self.frame_ns))
+    }
+
+    fn open(&self, context: &Context) -> Result<Station> {
+        let (endpoints, roster) = (self.endpoints()?, self.roster()?);
+        let options = Options {
+            io_uring: self.io_uring,
+            xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
+            verify_checksums: self.verify_checksums,
+            allow: self.allow.clone(),
+        };
+        let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
+        let intake = Intake::new(roster, limits, self.frame_ns, context)?;
+        let receiver = Receiver::open(&endpoints, &options)?;
+        receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
+        context.say(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
+
+        // AF_XDP comes with plain sockets beside it.
+        let is_open = |backend| {
+            receiver
+                .backends()
+                .any(|open| open == backend || (open, backend) == (Backend::AfXdp, Backend::Socket))
+        };
+        let carried = Backend::ALL.map(|backend| match is_open(backend) {
+            true => context.counter(&format!("bytes.{}", backend.name())),
+            false => Counter::default(),
+        });
+        Ok(Station::source(VtpSource {
+            receiver,
+            links: Links::default(),
+            intake,
+            // Only TCP can slow its sender.
+            overload: if endpoints.iter().all(|endpoint| endpoint.scheme.is_tcp()) {
+                Overload::ShedIfShared
+            } else {
+                Overload::Shed
+            },
+            stop_at_end: self.stop_at_end,
+            state: State::Quiet,
+            stop_by: None,
+            drops_due: Instant::now(),
+            drops: Drops::default(),
+            carried,
+            kernel_drops: context.counter("kernel.drops"),
+            bypassed: context.counter("kernel.bypassed"),
+            malformed: context.counter("ignored.malformed_packets"),
+            refused: context.counter("ignored.refused"),
+        }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// A link last sent something at this time.
+    Flowing(Instant),
+    /// Everything that came has been dealt with.
+    Quiet,
+    /// Nothing more will be received.
+    Ending,
+}
+
+struct VtpSource {
+    receiver: Receiver,
+    links: Links<Peer>,
+    intake: Intake,
+    overload: Overload,
+    stop_at_end: bool,
+    state: State,
+    stop_by: Option<Instant>,
+    drops_due: Instant,
+    drops: Drops,
+    carried: [Counter; Backend::ALL.len()],
+    kernel_drops: Counter,
+    bypassed: Counter,
+    malformed: Counter,
+    refused: Counter,
+}
+
+impl VtpSource {
+    fn receive(&mut self, out: &mut Outlet<'_, Frames>) -> Result<bool> {
+        let Self { receiver, links, intake, carried, .. } = self;
+        let any = receiver.receive(|backend, peer, arrival| {
+            let origin = Origin::Peer(peer.address);
+            let visit = |sender, offset, token: Token<'_>| intake.token(out, sender, origin, offset, token);
+            match arrival {
+                Arrival::Datagram(bytes) => links.datagram(peer, bytes, visit),
+                Arrival::Bytes(bytes) => links.bytes(peer, bytes, visit),
+                Arrival::Closed => {
+                    if let Some(sender) = links.close(&peer, visit).filter(|sender| !sender.is_stranger) {
+                        intake.builder.close(sender.id);
+                        intake.taken += 1;
+                    }
+                }
+            }
+            if let Arrival::Datagram(bytes) | Arrival::Bytes(bytes) = arrival {
+                carried[backend as usize].add(bytes.len() as u64);
+            }
+        })?;
+        Ok(any)
+    }
+
+    /// Acts on a silence. Strangers cannot break one, and it counts only once our own queues are empty.
+    fn after_silence(&mut self, silence: Duration) {
+        let builder = &mut self.intake.builder;
+        if silence >= LINGER && builder.is_over(self.stop_at_end) {
+            builder.end_run();
+            self.state = if self.stop_at_end { State::Ending } else { State::Quiet };
+            self.links.flush();
+        } else if silence >= if builder.awaits_newcomers() { SILENCE_AT_START } else { SILENCE } {
+            builder.flush();
+            self.state = State::Quiet;
+        } else {
+            return;
+        }
+        self.count_drops();
+    }
+
+    fn count_drops(&mut self) {
+        let (context, old) =
+            (&self.intake.keeper.context, std::mem::replace(&mut self.drops, self.receiver.drops()));
+        context.complain(&self.kernel_drops, self.drops.kernel.saturating_sub(old.kernel), What::KernelDrops);
+        context.complain(&self.bypassed, self.drops.bypassed - old.bypassed, What::Bypassed);
+        self.malformed.add(self.drops.malformed - old.malformed);
+        self.refused.add(self.drops.refused - old.refused);
+        self.intake.add_losses(self.links.take_losses());
+    }
+}
+
+impl Source for VtpSource {
+    type Output = Frames;
+
+    fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
+        let now = Instant::now();
+        self.intake.now = Some(now);
+        let mut received = false;
+        if self.state != State::Ending {
+            let taken = self.intake.taken;
+            received = self.receive(out)?;
+            if self.intake.taken != taken {
+                self.state = State::Flowing(now);
+            } else if let (State::Flowing(since), false) = (self.state, received) {
+                self.after_silence(now - since);
+            }
+            if stopping && (!received || now >= *self.stop_by.get_or_insert(now + DRAIN)) {
+                self.links.flush();
+                self.count_drops();
+                self.intake.builder.end_run();
+                self.state = State::Ending;
+            }
+        }
+        if now >= self.drops_due {
+            self.drops_due = now + DROPS_PERIOD;
+            self.count_drops();
+        }
+        let drained = self.intake.pump(out, TURN_BYTES);
+        self.intake.batcher.offer(out, now);
+        Ok(match (drained, self.state) {
+            (true, State::Ending) => Poll::Done,
+            (true, _) if !received => Poll::Idle,
+            _ => Poll::Busy,
+        })
+    }
+
+    fn overload(&self) -> Overload {
+        self.overload
+    }
+
+    fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
+        self.receiver.descriptors(watch);
+    }
+}

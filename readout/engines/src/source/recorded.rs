@@ -1,0 +1,173 @@
+//! `run-source`: a recorded run. Its frames were built once, and are taken exactly as they were.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use readout_files::Found;
+use readout_runtime::{Outlet, Poll, Result, Source, Station};
+use readout_wire::Damage;
+use readout_wire::control::Control;
+use readout_wire::scan::Token;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::batcher::{Batcher, Out};
+use super::file::Files;
+use super::intake::{Keeper, Origin};
+use crate::builder::MAX_LINKS;
+use crate::data::{Frames, Slice};
+use crate::{Context, Refusal, Settings};
+
+/// Late slices are read this many frames ahead, since those of different links are not in order.
+const LATE_LEAD: u64 = 2048;
+
+/// Reads the raw files of a recorded run. `readout replay` puts it in place of the run's source.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RunSettings {
+    /// The raw files, in order.
+    raw: Vec<PathBuf>,
+    /// Side files whose late slices are to be put into their frames.
+    #[serde(default)]
+    late: Vec<PathBuf>,
+    /// The slices that make a frame complete once late ones have been added.
+    #[schemars(range(min = 1, max = MAX_LINKS))]
+    links: Option<usize>,
+    /// The length of a frame.
+    #[serde(default = "super::frame_ns")]
+    #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
+    frame_ns: u32,
+}
+
+impl Settings for RunSettings {
+    const ENGINE: &str = "run-source";
+    const INPUT: Option<&str> = None;
+    const OUTPUT: Option<&str> = Some(Frames::NAME);
+
+    fn check(&self) -> std::result::Result<(), Refusal> {
+        super::check_frame_ns(self.frame_ns)
+    }
+
+    fn open(&self, context: &Context) -> Result<Station> {
+        Ok(Station::source(RunSource {
+            raw: Files::new(self.raw.clone(), context)?,
+            late: Files::new(self.late.clone(), context)?,
+            frames: Assembly {
+                keeper: Keeper::new(128 << 20, context)?,
+                batcher: Batcher::new(self.frame_ns, context),
+                links: self.links,
+                waiting: BTreeMap::new(),
+                next: 0,
+                error: false,
+                number: None,
+                sent: None,
+            },
+            reached: [None; 2],
+        }))
+    }
+}
+
+#[derive(Default)]
+struct Waiting {
+    slices: Vec<Slice>,
+    was_complete: bool,
+    has_late: bool,
+}
+
+struct Assembly {
+    keeper: Keeper,
+    batcher: Batcher,
+    links: Option<usize>,
+    waiting: BTreeMap<u64, Waiting>,
+    next: u64,
+    /// Of the aggregated frame that is being read.
+    error: bool,
+    number: Option<u32>,
+    sent: Option<u32>,
+}
+
+impl Assembly {
+    /// Returns the frame number, if this was a slice.
+    fn take(&mut self, origin: Origin, found: Found<'_>, is_late: bool) -> Option<u64> {
+        let Found::Token { offset, token, .. } = found else { return None };
+        match token {
+            Token::Frame(header) => self.error = header.error,
+            Token::Control(Control::Prestart { run }, _) => self.number = Some(run),
+            Token::Control(Control::End { frames, .. }, _) => self.sent = Some(frames),
+            Token::Damage(damage) => {
+                self.keeper.damaged(damage, origin.at(offset), None);
+                self.waiting
+                    .last_entry()
+                    .into_iter()
+                    .for_each(|mut last| last.get_mut().was_complete = false);
+            }
+            Token::Slice(slice) => {
+                let number = slice.wide_frame(self.batcher.frame_ns).filter(|&number| number >= self.next);
+                let Some(number) = number else {
+                    self.keeper.damaged(Damage::Wild, origin.at(offset), None);
+                    return None;
+                };
+                let frame = self.waiting.entry(number).or_default();
+                // A late slice may also be a second one from a link that was in time.
+                if frame.has_late || is_late {
+                    frame.slices.retain(|other| is_late || other.view().link() != slice.link());
+                    if frame.slices.iter().any(|other| other.view().link() == slice.link()) {
+                        return Some(number);
+                    }
+                }
+                frame.slices.push(self.keeper.keep(&slice, origin, offset));
+                frame.was_complete |= !is_late && !self.error;
+                frame.has_late |= is_late;
+                return Some(number);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// Sends the frames before `end`.
+    fn release(&mut self, out: Out<'_, '_>, end: u64) {
+        if !self.batcher.is_open && (end > 0 || !self.waiting.is_empty()) {
+            self.batcher.start_run(out, self.number);
+        }
+        while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < end) {
+            let (number, mut frame) = first.remove_entry();
+            let filled = frame.has_late && self.links.is_some_and(|links| frame.slices.len() >= links);
+            frame.slices.sort_by_key(|slice| frame.has_late.then(|| slice.view().link()));
+            self.batcher.frame(out, number, frame.was_complete || filled, &mut frame.slices);
+            self.next = number + 1;
+        }
+    }
+}
+
+struct RunSource {
+    raw: Files,
+    late: Files,
+    frames: Assembly,
+    /// The last frame read from the raw and the late files.
+    reached: [Option<u64>; 2],
+}
+
+impl Source for RunSource {
+    type Output = Frames;
+
+    fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
+        // The frames before these have been read whole.
+        let raw = if self.raw.is_done() { u64::MAX } else { self.reached[0].unwrap_or(0) };
+        let late = if self.late.is_done() {
+            u64::MAX
+        } else {
+            self.reached[1].unwrap_or(0).saturating_sub(LATE_LEAD)
+        };
+        let end = if stopping { u64::MAX } else { raw.min(late) };
+        self.frames.release(out, end);
+        if end == u64::MAX {
+            self.frames.batcher.end_run(out, self.frames.sent, true);
+            return Ok(Poll::Done);
+        }
+        let is_late = late < raw;
+        let (files, reached) =
+            (if is_late { &mut self.late } else { &mut self.raw }, &mut self.reached[usize::from(is_late)]);
+        files.read(|origin, found| *reached = self.frames.take(origin, found, is_late).or(*reached))?;
+        Ok(Poll::Busy)
+    }
+}

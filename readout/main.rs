@@ -1,0 +1,5 @@
+//! The appliance.
+
+fn main() -> std::process::ExitCode {
+    readout::main()
+}
