@@ -116,7 +116,7 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
                     .find_map(|(index, (other, link))| (*other == key).then_some((index, link)))
                     .context("the files changed")?;
                 bytes.clear();
-                slice.write(&mut bytes);
+                slice.write(&mut bytes, slice.words().order());
                 if key.is_err() {
                     bytes[4..6].copy_from_slice(&roc.to_be_bytes());
                     bytes[7] = status.0;

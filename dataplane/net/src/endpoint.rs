@@ -17,19 +17,22 @@ pub enum Scheme {
     Udp,
     /// UDP through AF_XDP.
     Xdp,
+    /// TCP through AF_XDP.
+    XdpTcp,
 }
 
 impl Scheme {
-    const NAMES: [(&str, Self); 3] = [("tcp", Self::Tcp), ("udp", Self::Udp), ("xdp", Self::Xdp)];
+    const NAMES: [(&str, Self); 4] =
+        [("tcp", Self::Tcp), ("udp", Self::Udp), ("xdp", Self::Xdp), ("xdp+tcp", Self::XdpTcp)];
 
     /// Whether the protocol is TCP.
     pub fn is_tcp(self) -> bool {
-        self == Self::Tcp
+        matches!(self, Self::Tcp | Self::XdpTcp)
     }
 
     /// Whether the path is AF_XDP, so that an endpoint's host is an interface.
     pub fn is_xdp(self) -> bool {
-        self == Self::Xdp
+        matches!(self, Self::Xdp | Self::XdpTcp)
     }
 }
 

@@ -4,16 +4,18 @@ mod bpf;
 mod filter;
 mod host;
 mod queue;
+mod tcp;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::RawFd;
 use std::{fmt, io};
 
-use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+use etherparse::{NetSlice, SlicedPacket, TcpSlice, TransportSlice};
 
 use self::filter::Filter;
 use self::host::Interface;
 use self::queue::Queue;
+use self::tcp::Stack;
 use crate::plain::Plain;
 use crate::sockets::Sockets;
 use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
@@ -25,6 +27,7 @@ pub struct Xdp {
     /// First, so that it is detached before its sockets close.
     filter: Filter,
     queues: Vec<Queue>,
+    tcp: Option<Stack>,
     /// Ordinary sockets on the same ports. They keep the ports ours, and catch what the filter must
     /// leave to the kernel: IP fragments, IP options and IPv6.
     bypass: Plain,
@@ -43,9 +46,17 @@ impl Xdp {
 
     fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
         let mut sockets = Sockets::default();
-        for port in endpoints.iter().flat_map(|endpoint| endpoint.ports.clone()) {
-            sockets.bind((Ipv4Addr::UNSPECIFIED, port).into(), false, Some(&interface.name))?;
+        for endpoint in endpoints {
+            for port in endpoint.ports.clone() {
+                sockets.bind(
+                    (Ipv4Addr::UNSPECIFIED, port).into(),
+                    endpoint.scheme.is_tcp(),
+                    Some(&interface.name),
+                )?;
+            }
         }
+        let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
+        let tcp = has_tcp.then(|| Stack::new(interface, options.verify_checksums));
         let filter = Filter::attach(interface, endpoints)?;
         let open = |id| {
             let queue = Queue::open(
@@ -59,21 +70,44 @@ impl Xdp {
         };
         let queues = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
         let (bypass, verify_checksums) = (Plain::new(sockets), options.verify_checksums);
-        Ok(Self { filter, queues, bypass, verify_checksums, turns_to_bypass: 0, drops: Drops::default() })
+        Ok(Self {
+            filter,
+            queues,
+            tcp,
+            bypass,
+            verify_checksums,
+            turns_to_bypass: 0,
+            drops: Drops::default(),
+        })
     }
 }
 
-/// The sender and payload of an Ethernet frame that holds a sound UDP datagram.
-fn datagram(frame: &[u8], verify_checksum: bool) -> Option<(Peer, &[u8])> {
+/// What the filter lets through.
+#[derive(Debug, PartialEq)]
+enum Packet<'a> {
+    Datagram(Peer, &'a [u8]),
+    /// With the offset of its IP header, and its sender.
+    Segment(usize, Ipv4Addr, TcpSlice<'a>),
+}
+
+/// Reads an Ethernet frame, if it is sound. TCP's checksum is left to its stack.
+fn parse(frame: &[u8], verify_checksum: bool) -> Option<Packet<'_>> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let (NetSlice::Ipv4(ip), TransportSlice::Udp(udp)) = (packet.net?, packet.transport?) else {
-        return None;
-    };
+    let NetSlice::Ipv4(ip) = packet.net? else { return None };
     let ip = ip.header();
-    let checksum = || udp.to_header().calc_checksum_ipv4_raw(ip.source(), ip.destination(), udp.payload());
-    let sound = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
-    let address = SocketAddr::from((ip.source(), udp.source_port()));
-    sound.then(|| (Peer { address, port: udp.destination_port() }, udp.payload()))
+    match packet.transport? {
+        TransportSlice::Udp(udp) => {
+            let checksum =
+                || udp.to_header().calc_checksum_ipv4_raw(ip.source(), ip.destination(), udp.payload());
+            let sound = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
+            let address = SocketAddr::from((ip.source(), udp.source_port()));
+            sound.then(|| Packet::Datagram(Peer { address, port: udp.destination_port() }, udp.payload()))
+        }
+        TransportSlice::Tcp(tcp) => {
+            Some(Packet::Segment(14 + 4 * packet.link_exts.len(), ip.source_addr(), tcp))
+        }
+        _ => None,
+    }
 }
 
 impl Device for Xdp {
@@ -84,10 +118,19 @@ impl Device for Xdp {
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
         let mut any = false;
         for queue in &mut self.queues {
-            any |= queue.receive(|frame| match datagram(frame, self.verify_checksums) {
-                Some((peer, payload)) => deliver(Backend::AfXdp, peer, Arrival::Datagram(payload)),
-                None => self.drops.malformed += 1,
+            any |= queue.receive(|frame| match (parse(frame, self.verify_checksums), &mut self.tcp) {
+                (Some(Packet::Datagram(peer, payload)), _) => {
+                    deliver(Backend::AfXdp, peer, Arrival::Datagram(payload))
+                }
+                (Some(Packet::Segment(ip_start, from, segment)), Some(tcp)) => {
+                    tcp.ingest(frame, ip_start, from, &segment, deliver)
+                }
+                _ => self.drops.malformed += 1,
             })?;
+        }
+        if let Some(tcp) = &mut self.tcp {
+            tcp.turn(deliver, |frame| self.queues[0].send(frame));
+            self.queues[0].transmit();
         }
         if self.turns_to_bypass == 0 || !any {
             let busy = self.bypass.receive(&mut |backend, peer, arrival| {
@@ -141,9 +184,12 @@ mod tests {
         ip.udp(10_003, 19_522).write(&mut frame, b"hits").unwrap();
         frame.extend([0; 14]);
         let peer = Peer { address: "192.0.2.1:10003".parse().unwrap(), port: 19_522 };
-        assert_eq!(datagram(&frame, true), Some((peer, &b"hits"[..])));
+        assert_eq!(parse(&frame, true), Some(Packet::Datagram(peer, b"hits")));
         frame[42] = b'b';
-        assert_eq!((datagram(&frame, true), datagram(&frame, false)), (None, Some((peer, &b"bits"[..]))));
-        assert_eq!(datagram(&frame[..44], false), None);
+        assert_eq!(
+            (parse(&frame, true), parse(&frame, false)),
+            (None, Some(Packet::Datagram(peer, b"bits")))
+        );
+        assert_eq!(parse(&frame[..44], false), None);
     }
 }

@@ -60,7 +60,7 @@ pub fn write<'a>(
     put(out, [8 + count + slice_words, 0xff60_1000 | num, 6 + count, 0xff31_2000 | num]);
     put(out, [0x3201_0003, frame, timestamp_ns as u32, (timestamp_ns >> 32) as u32, 0x4201_0000 | count]);
     put(out, slices.clone().map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
-    slices.for_each(|slice| slice.write(out));
+    slices.for_each(|slice| slice.write(out, slice.words().order()));
 }
 
 #[cfg(test)]

@@ -8,7 +8,9 @@ pub enum Damage {
     Noise,
     #[error("an event with no EVIO block header before it")]
     Bare,
-    #[error("the data is cut short in the middle of a header or record")]
+    #[error("a UDP datagram's header; datagrams are read from a pcap file, or live from udp://")]
+    SavedDatagram,
+    #[error("a header or record that is cut short")]
     Cut,
     #[error("a packet that was captured only in part; capture again with `tcpdump -s 0`")]
     Snapped,
@@ -34,9 +36,10 @@ pub enum Damage {
 
 impl Damage {
     /// Every cause, in the order of their discriminants.
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Noise,
         Self::Bare,
+        Self::SavedDatagram,
         Self::Cut,
         Self::Snapped,
         Self::Oversize,
@@ -55,6 +58,7 @@ impl Damage {
         match self {
             Self::Noise => "noise",
             Self::Bare => "bare",
+            Self::SavedDatagram => "saved_datagram",
             Self::Cut => "cut",
             Self::Snapped => "snapped",
             Self::Oversize => "oversize",

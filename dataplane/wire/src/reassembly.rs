@@ -185,7 +185,13 @@ impl Reassembler {
         self.advance(|partial| size.1 && usize::from(distance(partial.id)) > WINDOW);
         let echo =
             self.finished.iter().flatten().any(|&(old, at)| old == id && self.serial - at <= WINDOW as u64);
-        let spare = self.spare.pop().unwrap_or_default();
+        // A new buffer holds a record of a full link, so that a link's usual scatter never makes it grow.
+        let new = || Partial {
+            pieces: Vec::with_capacity(64),
+            bytes: Vec::with_capacity(96 << 10),
+            ..Partial::default()
+        };
+        let spare = self.spare.pop().unwrap_or_else(new);
         self.open.push(Partial { id, serial: self.serial, size, base: None, echo, extent: 0, ..spare });
         self.open.len() - 1
     }

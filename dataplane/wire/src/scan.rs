@@ -8,6 +8,7 @@
 use crate::aggregate::FrameHeader;
 use crate::block::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES};
 use crate::control::Control;
+use crate::datagram::Segment;
 use crate::legacy::{self, LegacyFrame};
 use crate::slice::TimeSlice;
 use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
@@ -152,17 +153,22 @@ impl Scanner {
 
     /// Reads what stands between events.
     fn header<'a>(&mut self, bytes: &'a [u8], last: bool) -> Step<'a> {
+        if bytes.len() < LOOKAHEAD && !last {
+            return Err(Halt::Starved);
+        }
         let behind = |prefix: usize| Some((prefix, Block::recognise(bytes.get(prefix..)?)?));
         let Some((prefix, words)) = behind(0).or_else(|| behind(PREFIX_BYTES)) else {
-            return self.foreign_header(bytes, last);
+            return self.foreign_header(bytes);
         };
+
         let block = Block::parse(words).ok_or(Halt::Starved)??;
         let unpacked = block.packing.map_or(0, |packing| packing.preamble + packing.events);
         if block.length.max(unpacked) > self.limit {
             return Err(Damage::Oversize.into());
         }
         if prefix > 0 && Words::new(bytes, block.order).get(1) != Some(block.length as u32) {
-            return Err(Damage::Length.into());
+            let is_datagram = self.offset == 0 && Segment::parse(bytes).is_ok();
+            return Err(if is_datagram { Damage::SavedDatagram } else { Damage::Length }.into());
         }
         if block.packing.is_some() && self.limit <= MAX_RECORD_BYTES {
             return Err(Damage::Compression.into());
@@ -183,7 +189,7 @@ impl Scanner {
     }
 
     /// Reads what may stand between blocks and is not one.
-    fn foreign_header<'a>(&mut self, bytes: &'a [u8], last: bool) -> Step<'a> {
+    fn foreign_header<'a>(&mut self, bytes: &'a [u8]) -> Step<'a> {
         if let Some(handshake) = Handshake::parse(bytes) {
             return Ok((Token::Handshake(handshake), V4_HEADER_BYTES));
         }
@@ -195,11 +201,15 @@ impl Scanner {
         if self.offset == 0 && legacy::starts_preamble(bytes) {
             return Ok((Token::Preamble, legacy::PREAMBLE_BYTES));
         }
-        if bytes.len() < LOOKAHEAD && (!last || self.offset > 0) {
+        if bytes.len() < LOOKAHEAD && self.offset > 0 {
             return Err(Halt::Starved);
         }
         let head = Words::new(bytes, self.order).first().unwrap_or_default();
-        Err(if FrameHeader::marks(head) == 2 { Damage::Bare } else { Damage::Noise }.into())
+        Err(Halt::Damaged(match bytes {
+            _ if FrameHeader::marks(head) == 2 => Damage::Bare,
+            [b'L', b'B', 2 | 3, 1, ..] if self.offset == 0 => Damage::SavedDatagram,
+            _ => Damage::Noise,
+        }))
     }
 
     /// Reads an event, or a slice within one, that must fit in `room` bytes.

@@ -103,7 +103,9 @@ impl<'a> TimeSlice<'a> {
         if Self::marks([length, header, info_length, info, segment]) < 2 || info_length < 5 {
             return Err(Damage::Header);
         }
-        let first_payload = 3 + info_length as usize;
+        // Nothing is read from a filler's stream info, so its length need not be right.
+        let is_filler = Status(header as u8).error() && words.len() == FIRST_ENTRY;
+        let first_payload = if is_filler { FIRST_ENTRY } else { 3 + info_length as usize };
         let (mut next, mut banks) = (first_payload, 0);
         while let Some(length @ 1..) = words.get(next).filter(|_| banks < MAX_PAYLOADS) {
             next += 1 + length as usize;
@@ -122,10 +124,14 @@ impl<'a> TimeSlice<'a> {
         self.words
     }
 
-    /// Appends the slice with every word big-endian. One that already is, is copied byte for byte.
-    pub fn write(&self, out: &mut Vec<u8>) {
+    /// Appends the slice with every word big-endian, taking its hit words to be in `hit_order`.
+    pub fn write(&self, out: &mut Vec<u8>, hit_order: ByteOrder) {
         let start = out.len();
         put_words(out, self.words);
+        for payload in self.payloads().filter(|_| hit_order != self.words.order()) {
+            let hits = &mut out[start + 4 * payload.first_word..][..payload.hits.bytes().len()];
+            hits.as_chunks_mut::<4>().0.iter_mut().for_each(|word| word.reverse());
+        }
         // Swapping makes a list that software wrote look like a VTP's, so its module ids must become a VTP's.
         if self.words.order() == ByteOrder::Little {
             let list =

@@ -179,7 +179,10 @@ impl Outcome {
             (totals.sum("frames.partial"), totals.sum("frames.lost"), totals.lead("hits.dropped"));
         let is_damaged = !totals.group("damage").is_empty();
         let warnings = [
-            (partial + lost > 0, format!("{lost} frames never arrived, and {partial} lack a link")),
+            (
+                partial + lost > 0,
+                format!("frames are missing: {lost} never arrived, and {partial} lack a link"),
+            ),
             (dropped > 0, format!("{dropped} hits were dropped because the analysis did not keep up")),
             (
                 totals.sum("runs") > 1,

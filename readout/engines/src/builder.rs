@@ -199,11 +199,12 @@ impl<S> Builder<S> {
     /// Takes a slice from `sender`.
     pub fn push(&mut self, sender: u64, key: Key, item: Item<S>) {
         self.aside.held_bytes += item.bytes + ITEM_OVERHEAD;
-        let (next, prestart) = (self.next(), self.senders.note_slice(sender));
+        let (next, (prestart, ended)) = (self.next(), self.senders.note_slice(sender));
         let Some(link) = self.links.seat(key, &mut self.aside) else {
             return self.aside.put(Stray::Surplus, item);
         };
         link.hear_from(sender, prestart, next, &mut self.aside);
+        link.ended = ended;
 
         let newest = link.newest;
         link.push(item, next, &mut self.aside);

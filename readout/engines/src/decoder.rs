@@ -15,21 +15,12 @@ use crate::{Context, Refusal, Settings};
 /// Decodes FADC250 hits, and keeps DCRB hits apart from them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DecoderSettings {
-    /// The byte order of hit words. By default, that of the data around them.
-    hit_order: Option<HitOrder>,
     /// Crates that hold DCRBs, whatever their module ids say.
     #[serde(default)]
     dcrb_rocs: Vec<u16>,
     /// Crates that hold FADC250s, whatever their module ids say.
     #[serde(default)]
     fadc_rocs: Vec<u16>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum HitOrder {
-    Big,
-    Little,
 }
 
 impl Settings for DecoderSettings {
@@ -47,7 +38,7 @@ impl Settings for DecoderSettings {
             settings: self.clone(),
             isa: Isa::best(),
             context: context.clone(),
-            has_presumed: false,
+
             hits: 0,
             decoded: context.counter("hits.decoded"),
             dropped: context.counter("hits.dropped"),
@@ -62,7 +53,7 @@ struct Decoder {
     settings: DecoderSettings,
     isa: Isa,
     context: Context,
-    has_presumed: bool,
+
     /// In the batch so far.
     hits: usize,
     decoded: Counter,
@@ -85,14 +76,10 @@ impl Decoder {
     /// Says whether every word was sound.
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
         let view = slice.view();
-        let order = match self.settings.hit_order {
-            Some(HitOrder::Big) => ByteOrder::Big,
-            Some(HitOrder::Little) => ByteOrder::Little,
-            None => slice.order,
-        };
+
         let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
-            let (words, first) = (payload.hits.in_order(order), payload.first_word);
+            let (words, first) = (payload.hits, payload.first_word);
             let kind =
                 Port::new(payload.tag).map(|port| (port, module_of_all.unwrap_or_else(|| view.module(port))));
             let Some((port, module)) = kind.filter(|(_, module)| *module != Module::Unknown) else {
@@ -106,11 +93,9 @@ impl Decoder {
             };
             let bank = |from: usize, to: usize| {
                 let words = (first + from) as u32..(first + to) as u32;
-                Bank { slice: index as u32, words, roc: view.link().roc, port, order }
+                Bank { slice: index as u32, words, roc: view.link().roc, port }
             };
-            if module == Module::PresumedFadc && !std::mem::replace(&mut self.has_presumed, true) {
-                self.context.post(What::PresumedFadc(slice.place(first - 1)), 1);
-            }
+
             if module == Module::Dcrb {
                 match Hits::count_dcrb(words, frame_ns) {
                     Some(count) => {
@@ -135,9 +120,14 @@ impl Decoder {
             }
             let other_fits = view
                 .payloads()
-                .all(|other| self.isa.count_bad(other.hits.in_order(order.other()), ticks) == 0);
+                .all(|other| self.isa.count_bad(other.hits.in_order(ByteOrder::Little), ticks) == 0);
             let skipped = if bad == 1 { 1 } else { words.len() };
-            self.skip(slice, first + at, skipped, other_fits.then_some(Hint::HitOrder(order.other())));
+            self.skip(
+                slice,
+                first + at,
+                skipped,
+                other_fits.then_some(Hint::HitOrder(slice.hit_order.other())),
+            );
             sound = false;
         }
         sound

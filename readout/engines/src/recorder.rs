@@ -83,8 +83,10 @@ struct Recording {
     number: u32,
     /// In the order of [`Role::RECORDED`].
     series: [Series; 3],
-    /// From the first frame to the watermark, and the length of a frame.
-    span: Option<(Range<i64>, i64)>,
+    /// The frames recorded or, once End has said, the frames sent. A replay learns from it what was lost.
+    count: u32,
+    /// The frames that have been taken in, and are not yet known to be written.
+    unwritten: u64,
 }
 
 struct Recorder {
@@ -105,7 +107,7 @@ impl Recorder {
         let directory = self.layout.context.store.directory(run.id())?;
         let series = Role::RECORDED.map(|role| Series::new(&directory, role, &self.layout));
         let number = run.number().unwrap_or(directory.number as u32);
-        self.recording = Some(Recording { directory, number, series, span: None });
+        self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
         [control::Control::Prestart { run: number }, control::Control::Go]
             .into_iter()
@@ -119,12 +121,14 @@ impl Recorder {
     }
 
     fn record(&mut self, frames: &Frames, extent: &Extent) -> io::Result<()> {
-        let Some(Recording { series: [raw, late, unbuilt], span, .. }) = &mut self.recording else {
+        let Some(Recording { series: [raw, late, unbuilt], count, unwritten, .. }) = &mut self.recording
+        else {
+            self.unrecorded.add(frames.frames().len() as u64);
             return Ok(());
         };
+        *unwritten += frames.frames().len() as u64;
         for frame in frames.frames() {
-            let Range { start, end } = frame.time_ns;
-            span.get_or_insert((start..end, end - start));
+            let start = frame.time_ns.start;
             let slices = frames.slices_of(frame).iter().map(Slice::view);
             raw.event(1, |out| {
                 aggregate::write(out, frame.number as u32, start as u64, !frame.complete, slices)
@@ -132,22 +136,15 @@ impl Recorder {
         }
         for (stray, slice) in &frames.strays {
             if *stray == Stray::Late { &mut *late } else { &mut *unbuilt }
-                .event(1, |out| slice.view().write(out))?;
+                .event(1, |out| out.extend_from_slice(&slice.bytes))?;
         }
-        self.frames.add(frames.frames().len() as u64);
-        self.side_slices.add(frames.strays.len() as u64);
-        self.advance(extent);
+
+        *count = frames.sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
         self.unchecked_hits += extent.hits;
         if self.unchecked_hits >= SPACE_CHECK_HITS {
             self.check_space()?;
         }
         self.flush_if_due()
-    }
-
-    fn advance(&mut self, extent: &Extent) {
-        if let Some(Recording { span: Some((span, _)), .. }) = &mut self.recording {
-            span.end = extent.time_ns.end;
-        }
     }
 
     fn flush_if_due(&mut self) -> io::Result<()> {
@@ -162,10 +159,9 @@ impl Recorder {
 
     fn finish_run(&mut self) -> io::Result<()> {
         let Some(recording) = &self.recording else { return Ok(()) };
-        // End counts to the watermark, so that a replay knows of frames that were lost at the tail.
-        let frames = recording.span.as_ref().map_or(0, |(span, frame_ns)| (span.end - span.start) / frame_ns);
-        self.mark(control::Control::End { run: recording.number, frames: frames as u32 })?;
+        self.mark(control::Control::End { run: recording.number, frames: recording.count })?;
         self.recording.iter_mut().flat_map(|recording| &mut recording.series).try_for_each(Series::finish)?;
+        self.count_written();
         self.recording = None;
         Ok(())
     }
@@ -189,19 +185,31 @@ impl Recorder {
         Ok(())
     }
 
+    fn count_written(&mut self) {
+        if let Some(Recording { series, unwritten, .. }) = &mut self.recording {
+            let [raw, late, unbuilt] = series.each_mut().map(|series| std::mem::take(&mut series.kept));
+            *unwritten -= raw;
+            self.frames.add(raw);
+            self.side_slices.add(late + unbuilt);
+        }
+    }
+
     /// Turns an error into the end of this run's recording. The next run tries again.
     fn survive(&mut self, result: io::Result<()>) -> Result {
+        self.count_written();
         let Err(error) = result else { return Ok(()) };
         let root = self.layout.context.store.root().display();
         let text = format!(
             "RECORDING HAS STOPPED in {root}: {error}. What was written is intact, and analysis goes on"
         );
         self.layout.context.say(Level::Error, text);
-        if let Some(mut recording) = self.recording.take() {
-            // The disk has already failed, and been named for it.
-            for series in &mut recording.series {
-                let _ = series.finish().or_else(|_| series.abandon());
-            }
+        // The disk has already failed, and been named for it.
+        for series in self.recording.iter_mut().flat_map(|recording| &mut recording.series) {
+            let _ = series.finish();
+        }
+        self.count_written();
+        if let Some(recording) = self.recording.take() {
+            self.unrecorded.add(recording.unwritten);
             let _ = recording.directory.note(&Entry::RecordingStopped { why: error.to_string() });
         }
         Ok(())
@@ -213,9 +221,6 @@ impl Engine for Recorder {
     type Output = ();
 
     fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
-        if self.recording.is_none() {
-            self.unrecorded.add(input.frames().len() as u64);
-        }
         let result = self.record(input, input.extent());
         self.survive(result)
     }
@@ -226,7 +231,7 @@ impl Engine for Recorder {
             Control::RunEnd => self.finish_run(),
             Control::Shed(extent) => {
                 self.unrecorded.add(extent.frames);
-                self.advance(extent);
+
                 let text =
                     format!("{} frames were NOT RECORDED, because the disk did not keep up", extent.frames);
                 self.layout.context.say(Level::Error, text);

@@ -10,10 +10,27 @@ pub use file::FileSettings;
 pub use live::VtpSettings;
 pub use recorded::RunSettings;
 
-use readout_wire::FRAME_NS;
 use readout_wire::hit::TICK_NS;
+use readout_wire::{ByteOrder, FRAME_NS};
 
 use crate::Refusal;
+
+/// The `hit_order` setting.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum HitOrder {
+    Big,
+    Little,
+}
+
+impl From<HitOrder> for ByteOrder {
+    fn from(order: HitOrder) -> Self {
+        match order {
+            HitOrder::Big => Self::Big,
+            HitOrder::Little => Self::Little,
+        }
+    }
+}
 
 /// The shortest frame that a VTP can be set to, rounded down.
 const MIN_FRAME_NS: u32 = 1024;

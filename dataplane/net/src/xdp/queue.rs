@@ -4,7 +4,7 @@
 //! call of [`Queue::receive`]. So the whole of it is always there to ride out a pause.
 
 use std::error::Error;
-use std::io;
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::os::fd::{AsRawFd, RawFd};
 
@@ -17,13 +17,18 @@ use crate::retry_while_busy;
 const CHUNK_BYTES: usize = 4096;
 /// 16 MiB, however many queues share the buffer.
 const MIN_CHUNKS: usize = 4096;
+/// The chunks kept for sending, which only TCP does.
+const SEND_CHUNKS: usize = 256;
 /// The chunks read in a turn.
 const BURST: usize = 64;
 
 pub struct Queue {
     received: RxQueue,
     fill: FillQueue,
-    _transmit: (TxQueue, CompQueue),
+    transmit: TxQueue,
+    completed: CompQueue,
+    /// The chunks kept for sending that are not in use.
+    spare: Vec<FrameDesc>,
     memory: Umem,
     hugepages: bool,
     burst: Vec<FrameDesc>,
@@ -58,16 +63,17 @@ impl Queue {
             .build();
         let name = interface.name.parse().map_err(os_error)?;
         retry_while_busy(|| {
-            let ((memory, all), hugepages) = map(true).or_else(|_| map(false)).map_err(os_error)?;
+            let ((memory, mut all), hugepages) = map(true).or_else(|_| map(false)).map_err(os_error)?;
             // SAFETY: the memory is new and unshared, and libxdp is told to load no program.
             let (transmit, received, rings) =
                 unsafe { Socket::new(config, &memory, &name, id) }.map_err(os_error)?;
             let (mut fill, completed) =
                 rings.ok_or_else(|| io::Error::other("the socket has no fill ring"))?;
+            let spare = all.split_off(all.len() - SEND_CHUNKS);
             // SAFETY: the chunks are this memory's, and none is in use.
             unsafe { fill.produce(&all) };
             let (burst, joined) = (vec![FrameDesc::default(); BURST], Vec::with_capacity(1 << 17));
-            Ok(Self { received, fill, _transmit: (transmit, completed), memory, hugepages, burst, joined })
+            Ok(Self { received, fill, transmit, completed, spare, memory, hugepages, burst, joined })
         })
     }
 
@@ -96,6 +102,30 @@ impl Queue {
             self.fill.wakeup(self.received.fd_mut(), 0)?;
         }
         Ok(count > 0)
+    }
+
+    /// Queues a short frame. If there is no room it is lost, as it might be on the wire.
+    pub fn send(&mut self, frame: &[u8]) {
+        let Some(mut chunk) = self.spare.pop() else { return };
+        // SAFETY: a spare chunk is this memory's, and is in no ring.
+        let mut data = unsafe { self.memory.data_mut(&mut chunk) };
+        let mut cursor = data.cursor();
+        cursor.set_pos(0);
+        // SAFETY: as above, and the chunk is left alone until the completion ring returns it.
+        if cursor.write_all(frame).is_err() || unsafe { self.transmit.produce_one(&chunk) } == 0 {
+            self.spare.push(chunk);
+        }
+    }
+
+    /// Has the kernel send what is queued, and takes back the chunks that it has sent.
+    pub fn transmit(&mut self) {
+        if self.spare.len() < SEND_CHUNKS {
+            // An interface that is down for a moment loses only acknowledgements, which TCP repeats.
+            let _ = self.transmit.wakeup();
+            // SAFETY: the ring is this memory's.
+            let count = unsafe { self.completed.consume(&mut self.burst) };
+            self.spare.extend(&self.burst[..count]);
+        }
     }
 
     pub fn descriptor(&self) -> RawFd {

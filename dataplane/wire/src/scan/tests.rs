@@ -83,6 +83,19 @@ fn an_end_event_is_seen_without_waiting_for_more() {
 }
 
 #[test]
+fn a_legacy_link_is_read_with_or_without_its_preamble() {
+    let mut frame = legacy::tests::example();
+    frame[..4].copy_from_slice(&0xc0da_2019_u32.to_le_bytes());
+    for bytes in [frame.clone(), [&frame[..4], &[1, 0, 0xda, 0xc0], &frame].concat()] {
+        let (mut stream, mut frames) = (Stream::new(MAX_RECORD_BYTES), 0);
+        bytes.chunks(9).for_each(|piece| {
+            stream.feed(piece, |_, token| frames += u8::from(matches!(token, Token::Legacy(_))))
+        });
+        assert_eq!(frames, 1);
+    }
+}
+
+#[test]
 fn noise_of_any_length_is_reported_once_and_costs_no_record() {
     let bytes = [link(2), b"GET / HTTP/1.1\r\n\r\n".to_vec(), link(3)].concat();
     let found = scan(&bytes);
@@ -92,7 +105,7 @@ fn noise_of_any_length_is_reported_once_and_costs_no_record() {
 #[test]
 fn a_length_past_the_limit_is_refused_at_once() {
     let mut damage = Vec::new();
-    Stream::new(MAX_RECORD_BYTES).feed(&hex("7fffffff 1 8 1 2 204 0 c0da0100"), |_, token| {
+    Stream::new(MAX_RECORD_BYTES).feed(&hex("7fffffff 1 8 1 2 204 0 c0da0100 0 0"), |_, token| {
         damage.push(token == Token::Damage(Damage::Oversize));
     });
     assert_eq!(damage, [true]);

@@ -118,12 +118,14 @@ impl Common {
     }
 
     fn source(&self) -> Result<Table, Wrong> {
-        let Self { sources, links, frame_ns, .. } = self;
+        let Self { sources, links, frame_ns, hit_order, .. } = self;
         Ok(table(match sources.iter().filter(|source| source.contains("://")).count() {
-            0 => json!({ "engine": "file-source", "files": sources, "links": links, "frame_ns": frame_ns }),
+            0 => {
+                json!({ "engine": "file-source", "files": sources, "links": links, "frame_ns": frame_ns, "hit_order": hit_order })
+            }
             live if live == sources.len() => json!({
                 "engine": "vtp-source", "listen": sources, "links": links, "frame_ns": frame_ns,
-                "io_uring": !self.no_io_uring, "stop_at_end": true,
+                "hit_order": hit_order, "io_uring": !self.no_io_uring, "stop_at_end": true,
             }),
             _ => return Err(Wrong("the sources must be all files or all live".to_owned())),
         }))
@@ -139,13 +141,13 @@ impl Common {
         {
             return Err(Wrong(format!("{} is an input, and would be overwritten", path.display())).into());
         }
-        let Self { hit_order, dcrb_rocs, fadc_rocs, record, notes, .. } = self;
+        let Self { dcrb_rocs, fadc_rocs, record, notes, .. } = self;
         let mut all = table(json!({
             "source": self.source()?,
             "recorder": record.as_ref().map(|_| json!({ "engine": "recorder", "inputs": ["source"] })),
             "decoder": table(json!({
                 "engine": "fadc-decoder", "inputs": ["source"],
-                "hit_order": hit_order, "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
+                "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
             })),
         }));
         all.extend(table(actors));

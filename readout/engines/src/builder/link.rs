@@ -111,7 +111,7 @@ impl<S> Link<S> {
             }
             (self.prestart, self.run_number) = (prestart, Some(run));
         }
-        (self.sender, self.ended, self.closed) = (sender, false, false);
+        (self.sender, self.closed) = (sender, false);
     }
 
     /// Sets aside everything that it holds.

@@ -4,6 +4,9 @@ use super::MAX_LINKS;
 
 const MAX_SENDERS: usize = 4 * MAX_LINKS;
 
+/// Slices that follow an End were overtaken by it, unless there are this many.
+const MAX_STRAGGLERS: u32 = 1024;
+
 /// One Prestart event. The serial number tells it from another for the same run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Prestart {
@@ -17,6 +20,7 @@ struct Sender {
     prestart: Option<Prestart>,
     ended: bool,
     sent_slices: bool,
+    slices_since_end: u32,
 }
 
 pub struct Senders {
@@ -44,12 +48,13 @@ impl Senders {
         &mut self.known[index]
     }
 
-    /// Returns the sender's last Prestart.
+    /// Returns the sender's last Prestart, and whether it has sent End since.
     #[inline]
-    pub fn note_slice(&mut self, id: u64) -> Option<Prestart> {
+    pub fn note_slice(&mut self, id: u64) -> (Option<Prestart>, bool) {
         let sender = self.get(id);
-        (sender.sent_slices, sender.ended) = (true, false);
-        sender.prestart
+        (sender.sent_slices, sender.slices_since_end) = (true, sender.slices_since_end.saturating_add(1));
+        sender.ended &= sender.slices_since_end < MAX_STRAGGLERS;
+        (sender.prestart, sender.ended)
     }
 
     pub fn note_prestart(&mut self, id: u64, run: u32) {
@@ -62,7 +67,9 @@ impl Senders {
     /// Returns whether the sender has sent slices in this run, or `None` if this End is a repeat.
     pub fn note_end(&mut self, id: u64) -> Option<bool> {
         let sender = self.get(id);
-        (!std::mem::replace(&mut sender.ended, true)).then_some(sender.sent_slices)
+        let is_repeat = sender.ended && sender.slices_since_end == 0;
+        (sender.ended, sender.slices_since_end) = (true, 0);
+        (!is_repeat).then_some(sender.sent_slices)
     }
 
     pub fn last_run_number(&self) -> Option<u32> {

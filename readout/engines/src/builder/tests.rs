@@ -193,6 +193,18 @@ fn one_run_s_tail_never_lands_in_the_next() {
 }
 
 #[test]
+fn an_end_that_overtakes_its_data_still_ends_the_run() {
+    for overtaken in [3, 100] {
+        let mut bench = Bench::links(1);
+        bench.stream(&[1], 0..100 - overtaken);
+        bench.control(1, Control::End { run: 1, frames: 100 });
+        bench.stream(&[1], 100 - overtaken..100);
+        assert!(bench.builder.is_over(false));
+        assert_eq!(bench.finish(), [whole(0..100)]);
+    }
+}
+
+#[test]
 fn a_stranger_takes_no_seat_and_ends_no_run() {
     for roster in [Roster::Count(1), Roster::Named(vec![LinkId { roc: 1, mask: 1 }])] {
         let mut bench = Bench::new(roster);

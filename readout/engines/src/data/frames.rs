@@ -9,11 +9,12 @@ use readout_wire::{ByteOrder, Words};
 use crate::builder::Stray;
 use crate::notice::{FileId, Place};
 
-/// A time slice that has been checked and kept.
+/// A time slice that has been checked and kept, big-endian.
 #[derive(Clone)]
 pub(crate) struct Slice {
     pub bytes: Bytes,
-    pub order: ByteOrder,
+    /// The order that its hit words were taken to be in.
+    pub hit_order: ByteOrder,
     pub payload_words: u32,
     /// The file and the byte offset, if it came from one.
     pub origin: Option<(FileId, u64)>,
@@ -22,7 +23,7 @@ pub(crate) struct Slice {
 impl Slice {
     #[inline]
     pub fn view(&self) -> TimeSlice<'_> {
-        TimeSlice::parse(Words::new(&self.bytes, self.order)).expect("it was checked on arrival")
+        TimeSlice::parse(Words::new(&self.bytes, ByteOrder::Big)).expect("it was checked on arrival")
     }
 
     /// Where its word `index` is, for a message.
@@ -52,6 +53,8 @@ pub struct Frames {
     pub(crate) slices: Vec<Slice>,
     /// Slices that are in no frame, for the recorder.
     pub(crate) strays: Vec<(Stray, Slice)>,
+    /// In a run's last batch, the frames that End says were sent.
+    pub(crate) sent: Option<u32>,
 }
 
 impl Frames {
@@ -87,7 +90,7 @@ impl Default for Frames {
     fn default() -> Self {
         let (frames, slices) =
             (Vec::with_capacity(Self::MAX_FRAMES), Vec::with_capacity(4 * Self::MAX_FRAMES));
-        Self { frames, slices, strays: Vec::with_capacity(Self::MAX_FRAMES) }
+        Self { frames, slices, strays: Vec::with_capacity(Self::MAX_FRAMES), sent: None }
     }
 }
 
@@ -96,6 +99,7 @@ impl Batch for Frames {
         self.frames.clear();
         self.slices.clear();
         self.strays.clear();
+        self.sent = None;
     }
 
     fn is_empty(&self) -> bool {

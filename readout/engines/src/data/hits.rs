@@ -48,7 +48,6 @@ pub(crate) struct Bank {
     pub words: Range<u32>,
     pub roc: u16,
     pub port: Port,
-    pub order: ByteOrder,
 }
 
 #[derive(Clone, Debug)]
@@ -84,7 +83,7 @@ impl Hits {
         let slices = self.source.as_ref().map_or(&[][..], |source| &source.slices);
         banks.iter().map(move |bank| {
             let bytes = 4 * bank.words.start as usize..4 * bank.words.end as usize;
-            (bank, Words::new(&slices[bank.slice as usize].bytes[bytes], bank.order))
+            (bank, Words::new(&slices[bank.slice as usize].bytes[bytes], ByteOrder::Big))
         })
     }
 

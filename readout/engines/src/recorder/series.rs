@@ -28,8 +28,9 @@ struct Part {
     name: String,
     spool: Spool,
     bytes: u64,
-    /// The items in the pieces before the last, and in the last.
-    items: [u64; 2],
+    /// The items that have been written, and those of the piece in flight.
+    items: u64,
+    in_flight: u64,
 }
 
 pub struct Series {
@@ -43,6 +44,10 @@ pub struct Series {
     part: Option<Part>,
     parts: u32,
     unsynced: bool,
+    /// A write has failed, and nothing may follow it.
+    broken: bool,
+    /// The items that have been written since the owner last took this count.
+    pub kept: u64,
     alarmed: Option<Instant>,
 }
 
@@ -59,6 +64,8 @@ impl Series {
             part: None,
             parts: 0,
             unsynced: false,
+            broken: false,
+            kept: 0,
             alarmed: None,
         }
     }
@@ -83,26 +90,20 @@ impl Series {
         Ok(())
     }
 
-    /// Writes the rest, and closes the last file.
+    /// Writes the rest if it can, and closes the last file. Either way that holds only whole records.
     pub fn finish(&mut self) -> io::Result<()> {
-        self.write_record()?;
-        self.end_part()
+        let written = if self.broken { Ok(()) } else { self.write_record().and_then(|()| self.end_part()) };
+        written.and(self.close_part())
     }
 
-    /// Closes the file as it stands after an error. What it holds is whole records.
-    pub fn abandon(&mut self) -> io::Result<()> {
-        let Some(Part { name, mut spool, bytes, items }) = self.part.take() else { return Ok(()) };
+    fn close_part(&mut self) -> io::Result<()> {
+        let Some(Part { name, mut spool, bytes, items, in_flight }) = self.part.take() else { return Ok(()) };
         let closed = spool.close();
         let (written, crc32) = spool.written();
-        let items = items[0] + if written == bytes { items[1] } else { 0 };
-        let noted = self.directory.note(&Entry::File(FileEntry {
-            name,
-            role: self.role.0,
-            bytes: written,
-            crc32,
-            items,
-        }));
-        closed.and(noted)
+        let last = if written == bytes { in_flight } else { 0 };
+        self.kept += last;
+        let file = FileEntry { name, role: self.role.0, bytes: written, crc32, items: items + last };
+        closed.and(self.directory.note(&Entry::File(file)))
     }
 
     fn write_record(&mut self) -> io::Result<()> {
@@ -120,7 +121,8 @@ impl Series {
             let name = format!("{}-{:06}.evio", self.role.1, self.parts);
             let spool = Spool::create(&self.directory.path.join(&name))?;
             self.writer.start_file(&mut self.piece, self.parts);
-            (self.part, self.parts) = (Some(Part { name, spool, bytes: 0, items: [0; 2] }), self.parts + 1);
+            (self.part, self.parts) =
+                (Some(Part { name, spool, bytes: 0, items: 0, in_flight: 0 }), self.parts + 1);
         }
         self.writer.end_record(&mut self.piece);
         let items = std::mem::take(&mut self.items);
@@ -132,25 +134,27 @@ impl Series {
             self.writer.end_file(&mut self.piece);
             self.write_piece(0)?;
         }
-        self.abandon()
+        self.close_part()
     }
 
     fn write_piece(&mut self, items: u64) -> io::Result<()> {
         self.settle()?;
         let Some(part) = &mut self.part else { return Ok(()) };
         self.layout.bytes.add(self.piece.len() as u64);
-        (part.bytes, part.items) =
-            (part.bytes + self.piece.len() as u64, [part.items[0] + part.items[1], items]);
+        (part.bytes, part.in_flight) = (part.bytes + self.piece.len() as u64, items);
         self.unsynced = true;
-        part.spool.write(&mut self.piece)
+        part.spool.write(&mut self.piece).inspect_err(|_| self.broken = true)
     }
 
     /// Waits for the piece in flight.
     fn settle(&mut self) -> io::Result<()> {
         let since = Instant::now();
-        while let Some(part) = &mut self.part
-            && !part.spool.wait(SLOW)?
-        {
+        while let Some(part) = &mut self.part {
+            if part.spool.wait(SLOW).inspect_err(|_| self.broken = true)? {
+                part.items += part.in_flight;
+                self.kept += std::mem::take(&mut part.in_flight);
+                break;
+            }
             if since.elapsed() >= SLOW {
                 self.alarm(since.elapsed());
             }

@@ -105,16 +105,14 @@ impl Batcher {
         }
     }
 
-    /// Ends the run, of which End says that `sent` frames were sent. Those that cannot have come before
-    /// the first one that we saw are missing at the end, and `all_at_end` says that this is all of them.
-    pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>, all_at_end: bool) {
-        let (span, sent) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
-        let missing = sent.saturating_sub(span.end - span.start);
+    /// Ends the run, of which End says that `sent` frames were sent.
+    pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
+        let (span, count) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
+        let missing = count.saturating_sub(span.end - span.start);
         self.lost.add(missing);
         self.expected.add(missing);
-        if missing > 0 && (all_at_end || sent != span.end) {
-            self.extend(out, span.end + missing);
-        }
+        // If the count is that of frames from 0 to our last, we came in late and the tail is whole.
+        self.extend(out, if count == span.end { span.end } else { span.end + missing }).sent = sent;
         self.send(out);
         out.end_run();
         (self.run, self.is_open, self.span) = (RunId::unique(), false, None);

@@ -33,6 +33,8 @@ pub struct FileSettings {
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
+    /// The byte order of hit words, `big` or `little`. By default, that of the data around them.
+    hit_order: Option<super::HitOrder>,
 }
 
 impl Settings for FileSettings {
@@ -47,8 +49,13 @@ impl Settings for FileSettings {
 
     fn open(&self, context: &Context) -> Result<Station> {
         let files = Files::new(self.files.as_slice().iter().map(PathBuf::from).collect(), context)?;
-        let intake =
-            Intake::new(self.links.map_or(Roster::Open, Roster::Count), LIMITS, self.frame_ns, context)?;
+        let intake = Intake::new(
+            self.links.map_or(Roster::Open, Roster::Count),
+            LIMITS,
+            self.frame_ns,
+            self.hit_order.map(Into::into),
+            context,
+        )?;
         let unreadable = context.counter("damage.unreadable_file");
         Ok(Station::source(FileSource { files, intake, unreadable, any_read: false, ending: false }))
     }

@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use readout_runtime::{BytePool, Counter};
+use readout_wire::hit::Port;
 use readout_wire::links::Sender;
 use readout_wire::reassembly::Losses;
 use readout_wire::scan::Token;
-use readout_wire::slice::{LinkId, TimeSlice};
+use readout_wire::slice::{LinkId, Module, TimeSlice};
 use readout_wire::{ByteOrder, Damage, Words};
 
 use super::batcher::{Batcher, Out};
@@ -37,21 +38,49 @@ impl Origin {
 pub struct Keeper {
     pub context: Context,
     pool: BytePool,
+    swapped: Vec<u8>,
+    has_presumed: bool,
     damage: [Counter; Damage::ALL.len()],
 }
 
 impl Keeper {
     pub fn new(pool_bytes: usize, context: &Context) -> io::Result<Self> {
         let damage = Damage::ALL.map(|damage| context.counter(&format!("damage.{}", damage.name())));
-        Ok(Self { context: context.clone(), pool: BytePool::new(pool_bytes)?, damage })
+        Ok(Self {
+            context: context.clone(),
+            pool: BytePool::new(pool_bytes)?,
+            swapped: Vec::new(),
+            has_presumed: false,
+            damage,
+        })
     }
 
-    /// Makes the one copy of a slice that every engine shares.
+    /// Makes the one copy of a slice that every engine shares. From here on, all words are big-endian.
     #[inline]
-    pub fn keep(&mut self, slice: &TimeSlice<'_>, origin: Origin, offset: u64) -> Slice {
+    pub fn keep(
+        &mut self,
+        slice: &TimeSlice<'_>,
+        hit_order: Option<ByteOrder>,
+        origin: Origin,
+        offset: u64,
+    ) -> Slice {
+        let (mut bytes, order) = (slice.words().bytes(), slice.words().order());
+        let hit_order = hit_order.unwrap_or(order);
+        if [order, hit_order] != [ByteOrder::Big; 2] {
+            let is_presumed = |port| slice.module(port) == Module::PresumedFadc;
+            if !self.has_presumed
+                && slice.payloads().filter_map(|payload| Port::new(payload.tag)).any(is_presumed)
+            {
+                self.has_presumed = true;
+                self.context.post(What::PresumedFadc(origin.at(offset)), 1);
+            }
+            self.swapped.clear();
+            slice.write(&mut self.swapped, hit_order);
+            bytes = &self.swapped;
+        }
         Slice {
-            bytes: self.pool.store(slice.words().bytes()),
-            order: slice.words().order(),
+            bytes: self.pool.store(bytes),
+            hit_order,
             payload_words: slice.payload_words() as u32,
             origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
         }
@@ -80,6 +109,7 @@ pub struct Intake {
     pub builder: Builder<Slice>,
     pub batcher: Batcher,
     pub keeper: Keeper,
+    hit_order: Option<ByteOrder>,
     /// The time of the last receive; `None` for files.
     pub now: Option<Instant>,
     /// The slices and control events so far.
@@ -92,12 +122,19 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn new(roster: Roster, limits: Limits, frame_ns: u32, context: &Context) -> io::Result<Self> {
+    pub fn new(
+        roster: Roster,
+        limits: Limits,
+        frame_ns: u32,
+        hit_order: Option<ByteOrder>,
+        context: &Context,
+    ) -> io::Result<Self> {
         Ok(Self {
             builder: Builder::new(roster, limits),
             batcher: Batcher::new(frame_ns, context),
             // The rest is for the batches on their way, and for the ends of pages.
             keeper: Keeper::new(2 * limits.bytes + (128 << 20), context)?,
+            hit_order,
             now: None,
             taken: 0,
             aggregate: None,
@@ -129,7 +166,7 @@ impl Intake {
                     self.aggregated.push(id);
                     self.builder.note_aggregate(self.aggregated.len());
                 }
-                self.slice(sender, Key { id, twin }, &slice, origin, offset);
+                self.slice(sender, Key { id, twin }, &slice, self.hit_order, origin, offset);
             }
             Token::Legacy(frame) => {
                 let mut bytes = std::mem::take(&mut self.legacy);
@@ -137,7 +174,14 @@ impl Intake {
                 frame.write_slice(&mut bytes, self.batcher.frame_ns);
                 if let Ok(slice) = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)) {
                     // An empty frame names no ROC, so only the connection can name the link.
-                    self.slice(sender, Key { twin: sender.id + 1, ..Key::default() }, &slice, origin, offset);
+                    self.slice(
+                        sender,
+                        Key { twin: sender.id + 1, ..Key::default() },
+                        &slice,
+                        None,
+                        origin,
+                        offset,
+                    );
                 }
                 self.legacy = bytes;
             }
@@ -167,13 +211,21 @@ impl Intake {
     }
 
     #[inline]
-    fn slice(&mut self, sender: Sender, key: Key, slice: &TimeSlice<'_>, origin: Origin, offset: u64) {
+    fn slice(
+        &mut self,
+        sender: Sender,
+        key: Key,
+        slice: &TimeSlice<'_>,
+        hit_order: Option<ByteOrder>,
+        origin: Origin,
+        offset: u64,
+    ) {
         self.taken += 1;
         if slice.is_filler() {
             return;
         }
         self.tallies.flagged.add(slice.status().error().into());
-        let kept = self.keeper.keep(slice, origin, offset);
+        let kept = self.keeper.keep(slice, hit_order, origin, offset);
         let Some(number) = slice.wide_frame(self.batcher.frame_ns) else {
             let implied = slice.timestamp_ns().checked_div(slice.frame().into());
             let hint = implied.filter(|&ns| {
@@ -211,7 +263,7 @@ impl Intake {
                         .saturating_sub(self.builder.built.iter().map(|slice| 512 + slice.bytes.len()).sum());
                     self.batcher.frame(out, number, complete, &mut self.builder.built);
                 }
-                Some(Step::RunEnd(sent)) => self.batcher.end_run(out, sent, false),
+                Some(Step::RunEnd(sent)) => self.batcher.end_run(out, sent),
                 Some(Step::RunStart(_) | Step::Strays) => {}
                 None => return true,
             }

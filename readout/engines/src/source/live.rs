@@ -38,8 +38,8 @@ const TURN_BYTES: usize = 512 << 10;
 /// Takes VTP links off the network and builds frames from them.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct VtpSettings {
-    /// Where to listen: `tcp://ADDR:PORT`, `udp://ADDR:PORT` or `xdp://INTERFACE:PORT`, or a list of them.
-    /// A port may be a range such as `7001-7004`.
+    /// Where to listen: `tcp://ADDR:PORT`, `udp://ADDR:PORT`, `xdp://INTERFACE:PORT` or
+    /// `xdp+tcp://INTERFACE:PORT`, or a list of them. A port may be a range such as `7001-7004`.
     listen: Strings,
     /// The links in each frame: how many (1-64), or a list such as `[{ roc = 1, mask = 1 }]`.
     #[serde(default)]
@@ -48,6 +48,8 @@ pub struct VtpSettings {
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
+    /// The byte order of hit words, `big` or `little`. By default, that of the data around them.
+    hit_order: Option<super::HitOrder>,
     /// A link is given up when another is this many frames ahead of it.
     #[serde(default = "value::<2048>")]
     #[schemars(range(min = 512, max = 1_000_000))]
@@ -148,7 +150,7 @@ impl Settings for VtpSettings {
             allow: self.allow.clone(),
         };
         let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
-        let intake = Intake::new(roster, limits, self.frame_ns, context)?;
+        let intake = Intake::new(roster, limits, self.frame_ns, self.hit_order.map(Into::into), context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
         receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
         context.say(Level::Info, format!("listening on {}", receiver.listening().join(", ")));

@@ -114,7 +114,7 @@ impl Assembly {
                         return Some(number);
                     }
                 }
-                frame.slices.push(self.keeper.keep(&slice, origin, offset));
+                frame.slices.push(self.keeper.keep(&slice, None, origin, offset));
                 frame.was_complete |= !is_late && !self.error;
                 frame.has_late |= is_late;
                 return Some(number);
@@ -161,7 +161,7 @@ impl Source for RunSource {
         let end = if stopping { u64::MAX } else { raw.min(late) };
         self.frames.release(out, end);
         if end == u64::MAX {
-            self.frames.batcher.end_run(out, self.frames.sent, true);
+            self.frames.batcher.end_run(out, self.frames.sent);
             return Ok(Poll::Done);
         }
         let is_late = late < raw;

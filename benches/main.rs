@@ -1,0 +1,297 @@
+//! The figures of docs/performance.md. `scripts/bench [NAME...]` runs those named, or all.
+//!
+//! Every figure comes from the binaries that users run, and every run's results are checked.
+
+mod baseline;
+#[path = "../tests/support/process.rs"]
+mod process;
+
+use std::io::Read;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use readout_net::netns::Testbed;
+use serde_json::Value;
+
+use crate::process::{Dir, Process};
+
+const TRIALS: usize = 5;
+const FRAMES_PER_SECOND: f64 = 1e9 / 65_536.0;
+
+/// Each workload, its `min_hits`, and enough frames for a fair fraction of a second.
+const WORKLOADS: [(&str, usize, u64); 4] =
+    [("sparse", 4, 2_000_000), ("medium", 4, 200_000), ("busy", 4, 20_000), ("line-rate", 16, 5000)];
+
+type Benchmark = fn() -> bool;
+
+fn main() -> ExitCode {
+    let all: [(&str, Benchmark); 5] =
+        [("cluster", cluster), ("scale", scale), ("xdp", xdp), ("record", record), ("tcp", tcp)];
+    let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
+    if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {
+        eprintln!("no benchmark is named {unknown}; there are {}", all.map(|(name, _)| name).join(", "));
+        return ExitCode::from(2);
+    }
+    let chosen = all.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|other| other == name));
+    if chosen.filter(|(_, run)| !run()).count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// The prefixes that put the sender and the appliance each on a core of its own.
+fn pins() -> [String; 2] {
+    let cores = readout_runtime::allowed_cores();
+    [cores[0], cores[cores.len() - 1]].map(|core| format!("taskset -c {core}"))
+}
+
+fn verdict(target: &str, met: bool) -> bool {
+    println!("target: {target}: {}", if met { "met" } else { "MISSED" });
+    met
+}
+
+struct Spread(Vec<f64>);
+
+impl Spread {
+    fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut values: Vec<_> = values.into_iter().collect();
+        values.sort_by(f64::total_cmp);
+        Self(values)
+    }
+
+    fn median(&self) -> f64 {
+        self.0[self.0.len() / 2]
+    }
+}
+
+impl std::fmt::Display for Spread {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let digits = f.precision().unwrap_or(0);
+        write!(f, "{:.digits$} ({:.digits$}-{:.digits$})", self.median(), self.0[0], self.0[self.0.len() - 1])
+    }
+}
+
+/// What a run of `readout` took.
+struct Cost {
+    cpu_seconds: f64,
+    peak_mb: f64,
+    summary: Value,
+}
+
+/// Starts `readout` on the appliance's core, under GNU time.
+fn measure(dir: &Dir, arguments: &str) -> Process {
+    dir.start(&format!(
+        "{} time -o cost -f %U,%S,%M readout {arguments} --count --summary summary.json",
+        pins()[1]
+    ))
+}
+
+fn cost(dir: &Dir, readout: Process) -> Cost {
+    let ended = readout.exits(0);
+    assert!(ended.out.is_empty() && !ended.err.contains("damaged"), "{}", ended.err);
+    let fields: Vec<f64> = dir.text("cost").trim().split(',').map(|field| field.parse().unwrap()).collect();
+    Cost {
+        cpu_seconds: fields[0] + fields[1],
+        peak_mb: fields[2] * 1024e-6,
+        summary: dir.json("summary.json"),
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let start = Instant::now();
+    let result = work();
+    (start.elapsed().as_secs_f64(), result)
+}
+
+/// Runs `work` on the appliance's core.
+fn pinned<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let core = *core_affinity::get_core_ids().unwrap().last().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| core_affinity::set_for_current(core).then(work)).join().unwrap().unwrap()
+    })
+}
+
+fn make_file(dir: &Dir, workload: &str, frames: u64) {
+    dir.run(&format!("hw-sim --to data --workload {workload} --frames {frames}"));
+    // Otherwise the kernel's writing of it is timed along with us.
+    dir.run("sync data");
+}
+
+fn cluster() -> bool {
+    println!(
+        "\n`cluster --count` from a cached file on one core, in million hits a second: median (range) of {TRIALS}\n"
+    );
+    println!(
+        "| workload | reading only | baseline | window | × baseline | density | peak MB |\n|---|---|---|---|---|---|---|"
+    );
+    let mut met = true;
+    for (workload, min_hits, frames) in WORKLOADS {
+        let dir = Dir::new();
+        make_file(&dir, workload, frames);
+        let trials = [(); TRIALS].map(|()| {
+            let read = || {
+                let (mut file, mut piece) =
+                    (std::fs::File::open(dir.path("data")).unwrap(), vec![0; 128 << 10]);
+                while file.read(&mut piece).unwrap() > 0 {}
+            };
+            let (reading, ()) = pinned(|| timed(read));
+            let (plain, found) = pinned(|| timed(|| baseline::cluster(&dir.path("data"), min_hits, 16)));
+            let [(window, ours), (density, _)] = ["window", "density"].map(|mode| {
+                timed(|| {
+                    cost(&dir, measure(&dir, &format!("cluster data --min-hits {min_hits} --mode {mode}")))
+                })
+            });
+            let results = ["/hits/decoded", "/events/found", "/events/charge"]
+                .map(|path| ours.summary.pointer(path).unwrap().clone());
+            assert_eq!(results, [found.hits, found.events, found.charge]);
+            let [reading, plain, window, density] =
+                [reading, plain, window, density].map(|seconds| found.hits as f64 / seconds / 1e6);
+            [reading, plain, window, window / plain, density, ours.peak_mb]
+        });
+        let [reading, plain, window, ratio, density, peak] =
+            std::array::from_fn(|column| Spread::of(trials.map(|trial| trial[column])));
+        println!(
+            "| {workload} | {:.0} | {plain} | {window} | {ratio:.2} | {density} | {:.0} |",
+            reading.median(),
+            peak.median()
+        );
+        met &= peak.median() < 200.0 && (workload != "busy" || ratio.median() >= 2.0);
+    }
+    verdict("twice the baseline on busy, and under 200 MB", met)
+}
+
+fn scale() -> bool {
+    println!(
+        "\n`cluster --count --record` on the busy workload, from a file and from one ten times the size\n"
+    );
+    println!("| frames | file MB | CPU ns a hit | peak MB |\n|---|---|---|---|");
+    let [small, large] = [15_000, 150_000].map(|frames| {
+        let dir = Dir::new();
+        make_file(&dir, "busy", frames);
+        let trials = [(); 3].map(|()| {
+            let cost = cost(&dir, measure(&dir, "cluster data --record runs"));
+            assert_eq!(cost.summary["recorded"]["frames"], frames);
+            std::fs::remove_dir_all(dir.path("runs")).unwrap();
+            [1e9 * cost.cpu_seconds / cost.summary["hits"]["decoded"].as_f64().unwrap(), cost.peak_mb]
+        });
+        let [time, peak] = [0, 1].map(|column| Spread::of(trials.map(|trial| trial[column])));
+        println!(
+            "| {frames} | {} | {time:.2} | {peak} |",
+            dir.path("data").metadata().unwrap().len() / 1_000_000
+        );
+        (time.median(), peak.median())
+    });
+    verdict("time a hit and memory within 1.3 times", large.0 < 1.3 * small.0 && large.1 < 1.3 * small.1)
+}
+
+fn testbed() -> Option<Testbed> {
+    Testbed::new(1, 1).inspect_err(|error| println!("skipped: it needs root ({error})")).ok()
+}
+
+/// Runs `readout` with `arguments` against hw-sim with `flags`, across a testbed.
+fn live(bed: &Testbed, dir: &Dir, arguments: &str, flags: &str) -> Cost {
+    let mut readout = bed.receiver.run(|| measure(dir, arguments)).unwrap();
+    let scheme = if readout.url().contains("tcp") { "tcp" } else { "udp" };
+    let line = format!(
+        "{} hw-sim --to {scheme}://{}:7001 {flags} --truth truth.json",
+        pins()[0],
+        Testbed::address(0)
+    );
+    bed.sender.run(|| dir.run(&line)).unwrap();
+    // End itself is lost if the buffers are full.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    readout.signal(Signal::SIGTERM);
+    cost(dir, readout)
+}
+
+/// The busy workload at the true frame rate through AF_XDP, until three runs of five have passed or failed.
+fn no_frame_lost(seconds: u32, record: bool) -> bool {
+    let Some(bed) = testbed() else { return true };
+    let (dir, workload) = (Dir::new(), format!("--workload busy --seconds {seconds}"));
+    dir.run("mkfifo data");
+    let writer = dir.start(&format!("hw-sim --to data {workload}"));
+    let from_file = cost(&dir, measure(&dir, "cluster data")).summary;
+    writer.exits(0);
+
+    println!(
+        "| frames sent | complete | recorded | hits dropped | events as from a file | sender frames/s | CPU | peak MB |"
+    );
+    println!("|---|---|---|---|---|---|---|---|");
+    let mut outcomes = [0; 2];
+    while outcomes.iter().all(|&count| count < 3) {
+        let arguments =
+            format!("cluster xdp://vtp0:7001 --links 2 {}", if record { "--record runs" } else { "" });
+        let Cost { summary, cpu_seconds, peak_mb } = live(&bed, &dir, &arguments, &workload);
+        let truth = dir.json("truth.json");
+        let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
+        let (complete, recorded, dropped) =
+            (&summary["frames"]["complete"], &summary["recorded"]["frames"], &summary["hits"]["dropped"]);
+        let same = summary["events"] == from_file["events"] && summary["hits"] == from_file["hits"];
+        let cpu = 100.0 * cpu_seconds / f64::from(seconds);
+        println!(
+            "| {sent} | {complete} | {recorded} | {dropped} | {same} | {rate:.0} | {cpu:.0}% | {peak_mb:.0} |"
+        );
+        if record {
+            dir.start("readout verify runs/run-000001").exits(if recorded == complete { 0 } else { 3 });
+            std::fs::remove_dir_all(dir.path("runs")).unwrap();
+        }
+        let is_paced = (rate / FRAMES_PER_SECOND - 1.0).abs() < 0.01;
+        let passed = complete == sent
+            && dropped == 0
+            && same
+            && is_paced
+            && summary["backend"] == "af_xdp"
+            && (!record || recorded == sent);
+        outcomes[usize::from(passed)] += 1;
+    }
+    verdict("no frame lost in three runs of five", outcomes[1] == 3)
+}
+
+fn xdp() -> bool {
+    println!(
+        "\nThe busy workload through AF_XDP for 60 s: the sender on one core, the whole appliance on another\n"
+    );
+    no_frame_lost(60, false)
+}
+
+fn record() -> bool {
+    println!("\nThe same for 20 s, and recorded\n");
+    no_frame_lost(20, true)
+}
+
+fn tcp() -> bool {
+    println!(
+        "\n`decode --count` of one flat-out TCP link over veth with offloads off: median (range) of {TRIALS}\n"
+    );
+    let Some(bed) = testbed() else { return true };
+    let dir = Dir::new();
+    // A VTP sends no segment longer than the MTU. AF_XDP forces that on a veth, so the kernel gets the same.
+    bed.sender.ip("link set vtp0 gso_max_segs 1").unwrap();
+    println!("| MTU | source | Gbit/s | appliance CPU s a GB |\n|---|---|---|---|");
+    for mtu in [1500, 8000] {
+        for side in [&bed.sender, &bed.receiver] {
+            side.ip(&format!("link set vtp0 mtu {mtu}")).unwrap();
+        }
+        let sources = ["tcp://0.0.0.0:7001", "tcp://0.0.0.0:7001 --no-io-uring", "xdp+tcp://vtp0:7001"];
+        let trials = [(); TRIALS].map(|()| {
+            sources.map(|source| {
+                let cost = live(
+                    &bed,
+                    &dir,
+                    &format!("decode {source}"),
+                    "--workload line-rate --frames 10000 --flat-out",
+                );
+                assert_eq!(cost.summary["frames"]["complete"], 10_000);
+                let bytes = cost.summary["actors"]["source"]["bytes"]
+                    [cost.summary["backend"].as_str().unwrap()]
+                .as_f64()
+                .unwrap();
+                let rate = dir.json("truth.json")["frames_per_second"].as_f64().unwrap();
+                [8e-9 * bytes / 10_000.0 * rate, 1e9 * cost.cpu_seconds / bytes]
+            })
+        });
+        for (index, source) in sources.iter().enumerate() {
+            let [rate, cpu] = [0, 1].map(|column| Spread::of(trials.map(|trial| trial[index][column])));
+            println!("| {mtu} | `{source}` | {rate:.1} | {cpu:.2} |");
+        }
+    }
+    true
+}

@@ -1,0 +1,53 @@
+# Sourced by the other scripts. Moves to the top of the checkout, and installs what is missing.
+# shellcheck shell=bash
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin"
+target="${CARGO_TARGET_DIR:-$PWD/target}"
+
+say() { echo "==> $*" >&2; }
+die() { echo "error: $*" >&2; exit 1; }
+
+# need PACKAGE...: installs those that are missing, on Debian and Ubuntu.
+need() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "this is not Debian or Ubuntu: make sure that you have the like of $*"
+        return
+    fi
+    local package missing=() root=()
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+        root=(sudo)
+    fi
+    say "installing system packages: ${missing[*]}"
+    "${root[@]}" apt-get update -qq >&2
+    "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# What every build needs. clang, libelf and m4 are for libxdp.
+need_toolchain() {
+    local wanted have
+    wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    command -v cargo >/dev/null || die "Rust $wanted or later is needed; get it from https://rustup.rs, then run this again"
+    have=$(cargo --version | cut -d' ' -f2)
+    printf '%s\n' "$wanted" "$have" | sort -C -V ||
+        die "Rust $wanted or later is needed, and this is $have; run 'rustup update', or see https://rustup.rs"
+    need build-essential clang iproute2 libelf-dev m4 pkg-config zlib1g-dev
+}
+
+# need_python PACKAGE...: puts a Python that has these first on the PATH. It lives under target/.
+need_python() {
+    need python3-venv
+    [[ -x $target/python/bin/pip ]] || python3 -m venv "$target/python"
+    PATH="$target/python/bin:$PATH"
+    if ! grep -sqxF "$*" "$target/python/installed"; then
+        say "installing Python packages under $target/python: $*"
+        pip install -q --disable-pip-version-check "$@" >&2
+        echo "$*" >>"$target/python/installed"
+    fi
+}

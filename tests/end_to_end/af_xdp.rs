@@ -1,0 +1,155 @@
+//! Real AF_XDP, on veth pairs between network namespaces that each test makes for itself.
+
+#![cfg(feature = "af-xdp")]
+
+use std::net::UdpSocket;
+
+use nix::sys::signal::Signal;
+use readout_net::netns::Testbed;
+
+use crate::process::Process;
+use crate::*;
+
+fn listen(bed: &Testbed, dir: &Dir, line: &str) -> (Process, String) {
+    let mut readout = bed.receiver.run(|| dir.start(&format!("{line} {SUMMARY}"))).unwrap();
+    let listening = readout.wait_for("listening on ");
+    (readout, listening)
+}
+
+fn send(bed: &Testbed, dir: &Dir, flags: &str) {
+    bed.sender.run(|| drop(dir.run(&format!("hw-sim {flags} {TRUTH}")))).unwrap();
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
+    let (bed, dir) = (Testbed::new(2, 1).unwrap(), Dir::new());
+    let (readout, listening) =
+        listen(&bed, &dir, "readout cluster xdp://vtp0:7001-7002 xdp://vtp1:7001-7002 --links 2");
+    assert_eq!(listening.matches("native mode").count(), 2, "{listening}");
+    let to = format!("--to udp://{}:7001 --to udp://{}:7002", Testbed::address(0), Testbed::address(1));
+    send(&bed, &dir, &format!("{to} --workload busy --frames 200 --framing ejfat-lb"));
+    dir.got_every_event(&readout.exits(0).out, WINDOW, &[]);
+    let summary = dir.json("summary.json");
+    assert!(summary["backend"] == "af_xdp" && summary["kernel"]["bypassed"] == 0, "{summary}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_receive_queue_is_bound() {
+    let (bed, dir) = (Testbed::new(1, 4).unwrap(), Dir::new());
+    let (readout, listening) = listen(&bed, &dir, "readout decode xdp://vtp0:7001-7004 --links 16");
+    assert!(listening.contains("4 queues"), "{listening}");
+    send(&bed, &dir, "--to xdp://vtp0:7001-7004 --crates 4 --links 4 --frames 300 --loss 0.001");
+    assert_eq!(dir.got_every_hit(&readout.exits(0).out)["kernel"]["bypassed"], 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_filter_takes_only_our_ports_and_is_gone_after_a_kill() {
+    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let has_filter = || bed.receiver.ip("link show vtp0").unwrap().contains("xdp");
+    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
+    assert!(has_filter());
+    // ARP and the neighbouring ports must still reach the kernel.
+    bed.sender.ip("neighbour flush dev vtp0 nud all").unwrap();
+    for port in [7000, 7002] {
+        let other = bed.receiver.run(|| UdpSocket::bind((Testbed::address(0), port))).unwrap().unwrap();
+        other.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        bed.sender
+            .run(|| UdpSocket::bind("0.0.0.0:0")?.send_to(b"not for readout", (Testbed::address(0), port)))
+            .unwrap()
+            .unwrap();
+        assert_eq!(other.recv(&mut [0; 99]).unwrap(), 15);
+    }
+    let second = bed.receiver.run(|| dir.start("readout decode xdp://vtp0:8000")).unwrap();
+    second.exits(1).says("another XDP program");
+
+    readout.signal(Signal::SIGKILL);
+    drop(readout);
+    eventually("the filter is detached", || !has_filter());
+    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
+    send(&bed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
+    dir.got_every_hit(&readout.exits(0).out);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn fragments_come_through_the_kernel_but_not_in_silence() {
+    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    for side in [&bed.sender, &bed.receiver] {
+        side.ip("link set vtp0 mtu 1500").unwrap();
+    }
+    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
+    send(&bed, &dir, &format!("--to udp://{}:7001 --hits 1000 --frames 100", Testbed::address(0)));
+    assert_eq!(dir.got_every_hit(&readout.exits(0).says("the same MTU").out)["backend"], "socket");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn what_is_missing_is_named() {
+    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let fails = |line: &str, why: &str| {
+        bed.receiver.run(|| dir.start(line)).unwrap().exits(1).says(why);
+    };
+    for (dropped, name) in
+        [("-net_raw", "CAP_NET_RAW"), ("-bpf,-sys_admin", "CAP_BPF"), ("-ipc_lock", "CAP_IPC_LOCK")]
+    {
+        fails(
+            &format!(
+                "prlimit --memlock=65536 setpriv --bounding-set={dropped} readout decode xdp://vtp0:7001"
+            ),
+            name,
+        );
+    }
+    fails("readout decode xdp://eth9:7001", "no interface is named eth9; this host has lo, vtp0");
+    bed.receiver.ip("link set vtp0 down").unwrap();
+    fails("readout decode xdp://vtp0:7001", "ip link set vtp0 up");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
+    let (bed, dir) = (Testbed::new(1, 2).unwrap(), Dir::new());
+    // One packet in 50 is lost in each direction, after it has been cut to size.
+    bed.sender.ip("link set vtp0 mtu 1500 gso_max_segs 1").unwrap();
+    let lose = |hook| {
+        format!(
+            "chain {hook} {{ type filter hook {hook} device vtp0 priority 0; ip protocol tcp numgen inc mod 50 == 49 counter drop; }}\n"
+        )
+    };
+    dir.write("rules", format!("table netdev loss {{\n{}{}}}\n", lose("egress"), lose("ingress")));
+    bed.sender.run(|| drop(dir.run("nft -f rules"))).unwrap();
+
+    dir.write(
+        "graph.toml",
+        "
+        actors.vtp = { engine = 'vtp-source', listen = 'xdp+tcp://vtp0:7001-7002', links = 2 }
+        actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }
+        actors.table = { engine = 'hit-table', inputs = ['hits'], format = 'csv' }",
+    );
+    let (mut readout, _) = listen(&bed, &dir, "readout run graph.toml");
+    send(
+        &bed,
+        &dir,
+        &format!(
+            "--to tcp://{}:7001-7002 --links 2 --hits 2000 --frames 400 --reconnect 1@200",
+            Testbed::address(0)
+        ),
+    );
+    readout.wait_for("run 1 closed");
+    readout.signal(Signal::SIGTERM);
+    readout.exits(0);
+    let summary = dir.got_every_hit(&dir.text("runs/run-000001/table.csv"));
+    assert!(summary["backend"] == "af_xdp" && summary["kernel"]["bypassed"] == 0, "{summary}");
+    let rules = bed.sender.run(|| dir.run("nft list ruleset").out).unwrap();
+    assert!(rules.contains("counter packets") && !rules.contains("packets 0 "), "nothing was lost: {rules}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_demo_uses_af_xdp_as_root_and_loopback_otherwise() {
+    let dir = Dir::new();
+    dir.run("readout demo --seconds 0.2").says("over AF_XDP in network namespaces");
+    dir.run("setpriv --bounding-set=-all readout demo --seconds 0.2").says("over loopback");
+}

@@ -1,0 +1,212 @@
+//! Files, sound and damaged.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::*;
+
+#[test]
+fn every_format_gives_the_hits_that_were_sent_despite_faults() {
+    for format in ["evio6", "evio6-lz4", "evio4", "stream"] {
+        let dir = Dir::new();
+        let faults = "--loss 0.05 --repeat 0.05 --disorder 0.05 --stall 3@100+400";
+        dir.run(&format!(
+            "hw-sim --to data --format {format} --crates 2 --links 2 --hits 40 --frames 900 {faults} {TRUTH}"
+        ));
+        let summary =
+            dir.got_every_hit(&dir.run(&format!("readout decode data {SUMMARY}")).says("lack a link").out);
+        assert!(summary["backend"] == "file" && summary["slices"]["repeated"].as_u64() > Some(0));
+    }
+}
+
+#[test]
+fn corruption_costs_what_it_touches_and_is_named_with_its_offset() {
+    for format in ["evio6", "evio6-lz4", "stream"] {
+        let dir = Dir::new();
+        dir.run(&format!("hw-sim --to data --format {format} --workload medium --frames 600 --corrupt 0.03 --wild 2@300 {TRUTH}"));
+        let summary = dir.got_every_hit(
+            &dir.start(&format!("readout decode data {SUMMARY}")).exits(3).says("data, byte offset").out,
+        );
+        assert_eq!(summary["damage"]["hit_word"], dir.json("truth.json")["slices"]["with_bad_hit"]);
+        assert_eq!(summary["damage"]["wild"], 1);
+    }
+}
+
+#[test]
+fn a_cut_file_keeps_its_whole_frames_and_the_next_part_is_read() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to 1.evio --workload medium --frames 100 --no-control");
+    dir.run("hw-sim --to 2.evio --workload medium --frames 100 --no-control --first-frame 100");
+    let whole = rows(&dir.run("readout decode 1.evio 2.evio").out);
+    let bytes = dir.read("1.evio");
+    let frame_60 =
+        bytes.windows(4).enumerate().filter(|(_, word)| *word == hex("ff601002")).nth(60).unwrap().0 - 4;
+    dir.write("1.evio", &bytes[..frame_60 + 1000]);
+    let cut = dir.start("readout decode 1.evio 2.evio").exits(3);
+    cut.says(&format!("1.evio, byte offset {frame_60}: skipped a header or record that is cut short"));
+    assert!(rows(&cut.out).iter().eq(whole.iter().filter(|row| !(60..100).contains(&row[0]))));
+}
+
+#[test]
+fn a_length_past_the_limit_is_refused_and_loses_no_frame() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --frames 50 {TRUTH}"));
+    let mut bytes = dir.read("data");
+    bytes[56] = 0x7f;
+    dir.write("data", bytes);
+    dir.got_every_hit(
+        &dir.start(&format!("readout decode data {SUMMARY}"))
+            .exits(3)
+            .says("offset 56: skipped a length beyond the limit")
+            .out,
+    );
+}
+
+#[test]
+fn a_file_that_is_of_no_use_says_why_and_spares_the_others() {
+    let dir = Dir::new();
+    dir.write("good", hex(REAL_RECORD));
+    for (content, why) in [
+        (hex("b 1 8 1 0 204 0 c0da0100  2 00010101 5"), "valid EVIO but not streaming data"),
+        (vec![], "it is empty"),
+        (b"frame,roc\n1,2\n".repeat(100), "not an EVIO 4 or 6 file"),
+        (swapped(&hex("a1b2c3d4 40002 0 0 ffff 1")), "no VTP traffic"),
+    ] {
+        dir.write("bad", content);
+        dir.start("readout cluster bad").exits(1).says(why);
+        dir.start("readout inspect bad").exits(1).says(why);
+        assert!(dir.start("readout decode bad good").exits(3).says(why).out.ends_with(REAL_HITS));
+    }
+    dir.start("readout decode good missing").exits(1).says("cannot read missing");
+}
+
+#[test]
+fn the_quirks_of_other_writers_are_read() {
+    let slice = |roc: u32, frame: u32| {
+        format!("c {roc:x}1011 7 ff302011 31010003 {frame:x} {frame:x}0000 0 41850001 0 2 f0000 00020005")
+    };
+    let filler = "8 31091 7 ff302091 31010003 1 10000 0 41850000";
+    let dir = Dir::new();
+    // Hall B: little-endian, no count of ROCs, one ROC id repeated, and a filler for a missing slice.
+    let hall_b = format!(
+        "4e 1 8 2 0 204 0 c0da0100
+         24 ff601000 8 ff312000 32010003 0 0 0 42010002 20000 20000 {} {}
+         20 ff601000 8 ff312000 32010003 1 10000 0 42010002 20000 20000 {} {filler}",
+        slice(2, 0),
+        slice(3, 0),
+        slice(2, 1),
+    );
+    dir.write("hall-b", swapped(&hex(&hall_b)));
+    // coda-fb: no index, every record marked last and of an unknown type, and frame numbers of its own.
+    let record = |frame| {
+        format!(
+            "25 0 e 1 0 80004206 0 c0da0100 17 0 0 0 0 0  16 ff601001 7 ff312001 32010003 a34dd 0 0 42010001 20000 {}",
+            slice(2, frame)
+        )
+    };
+    dir.write(
+        "coda-fb",
+        hex(&format!("4556494f 0 e 0 0 6 0 c0da0100 0 0 0 0 0 0 {} {}", record(0), record(1))),
+    );
+
+    let (first, second) = ("0,2,15,3,0,5,4\n", "1,2,15,3,0,5,65540\n");
+    assert_eq!(dir.run("readout decode coda-fb").out, [HIT_COLUMNS, first, second].concat());
+    let hall_b = dir.run("readout decode hall-b");
+    assert_eq!(
+        hall_b.says("2 expected = 1 complete + 1 partial").out,
+        [HIT_COLUMNS, first, "0,3,15,3,0,5,4\n", second].concat()
+    );
+}
+
+#[test]
+fn drift_chamber_hits_are_never_read_as_pulses() {
+    let dir = Dir::new();
+    let words = REAL_RECORD.replace("4d1e0b51 4d2d2cb4", "20000001 00500001");
+    dir.write("dcrb", hex(&words.replace("0000008f", "0000018f")));
+    dir.write("unmarked", hex(&words));
+    for source in ["dcrb", "unmarked --dcrb-rocs 2"] {
+        assert_eq!(dir.run(&format!("readout decode {source} {SUMMARY}")).out, HIT_COLUMNS);
+        assert_eq!(dir.json("summary.json")["dcrb"]["hits"], 2);
+        let wires = "frame,roc,port,slot,channel,time_ns\n214160,2,15,3,48,14035190080\n214160,2,15,3,77,14035190080\n";
+        assert_eq!(dir.run(&format!("readout decode {source} --dcrb")).out, wires);
+    }
+    assert_eq!(rows(&dir.run("readout decode dcrb --fadc-rocs 2").out).len(), 2);
+}
+
+#[test]
+fn another_frame_length_is_named_and_can_be_set() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --frames 300 --frame-ns 8192 --hits 40 {TRUTH}"));
+    dir.start("readout cluster data").exits(3).says("if frames last 8192 ns, say so with --frame-ns");
+    dir.got_every_event(
+        &dir.run(&format!("readout cluster data --frame-ns 8192 {SUMMARY}")).out,
+        WINDOW,
+        &[],
+    );
+}
+
+#[test]
+fn runs_in_one_file_are_kept_apart() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --workload sparse --frames 20 --runs 4 {TRUTH}"));
+    dir.got_every_hit(&dir.run(&format!("readout decode data {SUMMARY}")).says("there were 4 runs").out);
+}
+
+#[test]
+fn saved_streams_and_captures_can_be_replayed_onto_the_wire() {
+    let dir = Dir::new();
+    let datagram = hex(&format!("0002c031 00010001 {REAL_RECORD}"));
+    let packet = [hex("4500007c 0 40110000 c0000202 c0000201 27134c42 00680000"), datagram].concat();
+    dir.write("capture", [hex("a1b2c3d4 20004 0 0 ffff 65  0 0 7c 7c"), packet].concat());
+    dir.write("legacy", swapped(&hex(LEGACY)));
+    for file in ["capture", "legacy"] {
+        assert_eq!(dir.run(&format!("readout decode {file}")).out, [HIT_COLUMNS, REAL_HITS].concat());
+        assert_eq!(
+            dir.live("decode tcp://127.0.0.1:0", &format!("--replay {file}"), 0).out,
+            [HIT_COLUMNS, REAL_HITS].concat()
+        );
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, max_shrink_iters: 0, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_placement_gives_the_oracle_s_events_and_their_hits(
+        oracle in (any::<bool>(), 1..7usize, prop_oneof![0..40i64, 40..2000i64], prop_oneof![Just(1_000_000), 0..200_000i64])
+            .prop_map(|(density, min_hits, window_ns, max_span_ns)| Oracle { density, min_hits, window_ns, max_span_ns }),
+        hits in prop::sample::select(&[3u64, 60, 700, 9000][..]),
+        cores in prop::array::uniform3(prop::option::of(prop::sample::select(readout_runtime::allowed_cores()))),
+        seed: u32,
+    ) {
+        let (dir, frames) = (Dir::new(), (100_000 / hits).min(700) as i64);
+        let faults = format!("--stall 1@3+2 --stall all@7+1 --stall all@{}+1", frames - 1);
+        dir.run(&format!("hw-sim --to data --links 2 --hits {hits} --frames {frames} --seed {seed} {faults} {TRUTH}"));
+        let [source, decoder, acwec] = cores.map(|core| core.map(|core| format!("core = {core}")).unwrap_or_default());
+        let Oracle { min_hits, window_ns, max_span_ns, .. } = oracle;
+        let mode = if oracle.density { "density" } else { "window" };
+        dir.write("graph.toml", format!("
+            actors.file = {{ engine = 'file-source', files = 'data', {source} }}
+            actors.hits = {{ engine = 'fadc-decoder', inputs = ['file'], {decoder} }}
+            actors.events = {{ engine = 'event-table', inputs = ['beam'], path = '-' }}
+            actors.members = {{ engine = 'event-hit-table', inputs = ['beam'], path = 'members.csv' }}
+            [actors.beam]
+            engine = 'acwec'
+            inputs = ['hits']
+            mode = '{mode}'
+            min_hits = {min_hits}
+            window_ns = {window_ns}
+            max_span_ns = {max_span_ns}
+            {acwec}"));
+        let events = dir.run(&format!("readout run graph.toml {SUMMARY}")).out;
+        let gaps = [3..5, 7..8, frames - 1..frames].map(|gap| gap.start << 16..gap.end << 16);
+        dir.got_every_event(&events, oracle, &gaps);
+
+        let (members, mut sums) = (rows(&dir.text("members.csv")), vec![[0; 2]; rows(&events).len()]);
+        for hit in members.iter().filter(|hit| hit[7] >= 0) {
+            sums[hit[7] as usize] = [sums[hit[7] as usize][0] + 1, sums[hit[7] as usize][1] + hit[5]];
+        }
+        prop_assert!(rows(&events).iter().all(|event| sums[event[5] as usize] == event[2..4]));
+        prop_assert!(members.is_sorted_by_key(|hit| hit[6]) && dir.json("truth.json")["hits"] == members.len());
+    }
+}

@@ -1,0 +1,302 @@
+//! Recording, runs and replay, through crashes and failing disks.
+
+use nix::sys::signal::Signal;
+
+use crate::process::Process;
+use crate::*;
+
+const RUN: &str = "runs/run-000001";
+
+/// Starts an appliance that records and writes events, and returns it with its URL.
+fn appliance(dir: &Dir, source: &str, recorder: &str, more: &str) -> (Process, String) {
+    dir.write(
+        "graph.toml",
+        format!(
+            "
+        runs.notes = \"3 GeV\\n\\u001b[2J\"
+        actors.vtp = {{ engine = 'vtp-source', {source} }}
+        actors.raw = {{ engine = 'recorder', inputs = ['vtp'], {recorder} }}
+        actors.hits = {{ engine = 'fadc-decoder', inputs = ['vtp'] }}
+        actors.beam = {{ engine = 'acwec', inputs = ['hits'] }}
+        {more}"
+        ),
+    );
+    let mut readout = dir.start(&format!("readout run graph.toml {SUMMARY}"));
+    let url = readout.url();
+    (readout, url)
+}
+
+const TCP: &str = "listen = 'tcp://127.0.0.1:0', links = 2";
+const EVENTS: &str = "actors.events = { engine = 'event-table', inputs = ['beam'], format = 'csv' }";
+
+fn stop(readout: Process, code: i32) -> Ended {
+    readout.signal(Signal::SIGTERM);
+    readout.exits(code)
+}
+
+fn raw_files(dir: &Dir, run: &str) -> String {
+    let manifest = dir.json(&format!("{run}/manifest.json"));
+    let raw = manifest["files"].as_array().unwrap().iter().filter(|file| file["role"] == "raw");
+    raw.map(|file| format!("{run}/{} ", file["name"].as_str().unwrap())).collect()
+}
+
+#[test]
+fn a_live_run_with_faults_replays_to_identical_tables() {
+    let dir = Dir::new();
+    let tables = format!("{EVENTS}\nactors.members = {{ engine = 'event-hit-table', inputs = ['beam'] }}");
+    let (mut readout, url) =
+        appliance(&dir, "listen = 'udp://127.0.0.1:0', links = 2", "split_mib = 1, lz4 = true", &tables);
+    let faults = "--loss 0.01 --repeat 0.02 --disorder 0.05 --corrupt 0.01 --wild 1@99 --stall 2@1000+500 --stall all@2990+10";
+    dir.run(&format!("hw-sim --to {url} --workload medium --frames 3000 --first-frame 20 {faults} {TRUTH}"));
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+    dir.agrees_with_truth();
+    assert!(raw_files(&dir, RUN).contains("raw-000002.evio"));
+    assert!(dir.run(&format!("readout verify {RUN}")).out.contains("is sound"));
+
+    dir.start(&format!("readout replay {RUN}")).exits(3);
+    for table in ["events.csv", "members.parquet"] {
+        assert!(
+            dir.read(&format!("{RUN}/{table}")) == dir.read(&format!("{RUN}/replays/run-000001/{table}")),
+            "{table}"
+        );
+    }
+    assert!(rows(&dir.text(&format!("{RUN}/events.csv"))).iter().any(|event| event[4] == 2));
+    dir.got_every_hit(&dir.start(&format!("readout decode {} {SUMMARY}", raw_files(&dir, RUN))).exits(3).out);
+
+    dir.start(&format!("readout replay {RUN} --set beam.min_hits=5 --set beam.mode=density --into again"))
+        .exits(3);
+    let direct = dir
+        .start(&format!("readout cluster {} --min-hits 5 --mode density --hits h.csv", raw_files(&dir, RUN)))
+        .exits(3);
+    assert!(direct.out == dir.text("again/run-000001/events.csv"));
+    dir.start(&format!("readout replay {RUN} --set beam.minhits=5")).exits(2).says("did you mean `min_hits`");
+}
+
+#[test]
+fn slow_physics_costs_no_raw_data_and_the_replay_sheds_what_was_shed() {
+    let dir = Dir::new();
+    // Nobody reads this pipe until the run is over.
+    dir.run("mkfifo pipe");
+    let reader = std::thread::spawn({
+        let path = dir.path("pipe");
+        move || std::fs::File::open(path).unwrap()
+    });
+    let (readout, url) = appliance(
+        &dir,
+        TCP,
+        "",
+        "actors.events = { engine = 'event-table', inputs = ['beam'], path = 'pipe' }",
+    );
+    dir.run(&format!("hw-sim --to {url} --links 2 --hits 40 --frames 45000 {TRUTH}"));
+    readout.signal(Signal::SIGTERM);
+    let live = std::io::read_to_string(reader.join().unwrap()).unwrap();
+    readout.exits(0).says("hits were dropped");
+    let (summary, hits) =
+        (dir.json("summary.json"), |term: &str| dir.json("summary.json")["hits"][term].as_u64().unwrap());
+    assert!(
+        hits("dropped") > 0
+            && hits("clustered") + hits("noise") + hits("dropped") == dir.json("truth.json")["hits"]
+    );
+    assert_eq!(summary["recorded"]["frames"], 45_000);
+
+    dir.run(&format!("readout replay {RUN}"));
+    assert!(dir.text(&format!("{RUN}/replays/run-000001/events.csv")) == live);
+    dir.run(&format!("readout replay {RUN} --all {SUMMARY}"));
+    dir.got_every_event(&dir.text(&format!("{RUN}/replays/run-000002/events.csv")), WINDOW, &[]);
+}
+
+#[test]
+fn late_slices_go_into_a_side_file_and_a_full_replay_uses_them() {
+    let dir = Dir::new();
+    let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);
+    dir.run(&format!("hw-sim --to all.evio --workload medium --frames 400 {TRUTH}"));
+    let send =
+        |silent| dir.run(&format!("hw-sim --to {url} --workload medium --frames 400 --no-control {silent}"));
+    send("--stall 2@100+300");
+    let raw = dir.path(format!("{RUN}/raw-000000.evio"));
+    eventually("the partial frames are recorded", || raw.metadata().is_ok_and(|file| file.len() > 300_000));
+    send("--stall 1@0+400 --stall 2@0+100");
+    readout.wait_for("came after its frame was built");
+    stop(readout, 0);
+    let summary = dir.json("summary.json");
+    assert!(summary["slices"]["late"] == 300 && summary["frames"]["partial"] == 300, "{summary}");
+
+    dir.run(&format!("readout replay {RUN}"));
+    assert!(
+        dir.read(&format!("{RUN}/events.csv")) == dir.read(&format!("{RUN}/replays/run-000001/events.csv"))
+    );
+    dir.run(&format!("readout replay {RUN} --all {SUMMARY}"));
+    dir.got_every_event(&dir.text(&format!("{RUN}/replays/run-000002/events.csv")), WINDOW, &[]);
+}
+
+#[test]
+fn prestart_and_end_give_each_run_its_own_directory_and_totals() {
+    let dir = Dir::new();
+    let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);
+    dir.run(&format!("hw-sim --to {url} --workload medium --frames 300 --run 45 --runs 2 --flat-out"));
+    readout.wait_for("run 2 closed");
+    dir.run(&format!("hw-sim --to {url} --workload medium --frames 200 --run 45 {TRUTH}"));
+    readout.wait_for("run 3 closed");
+    stop(readout, 0);
+    for (run, coda_run, frames) in [(1, 45, 300), (2, 46, 300), (3, 45, 200)] {
+        let manifest = dir.json(&format!("runs/run-00000{run}/manifest.json"));
+        assert!(
+            manifest["coda_run"] == coda_run && manifest["totals"]["frames"]["complete"] == frames,
+            "{manifest:#}"
+        );
+        assert!(manifest["version"] == 1 && manifest["settings"]["actors"]["beam"]["window_ns"] == 16);
+        assert!(
+            dir.run(&format!("readout verify runs/run-00000{run}"))
+                .out
+                .contains(&format!("{frames} raw frames"))
+        );
+    }
+    dir.write("summary.json", dir.json("runs/run-000003/manifest.json")["totals"].to_string());
+    dir.got_every_event(&dir.text("runs/run-000003/events.csv"), WINDOW, &[]);
+    let list = dir.run("readout runs").out;
+    assert!(
+        list.lines().count() == 4 && list.matches("closed").count() == 3 && list.contains("3 GeV  [2J"),
+        "{list}"
+    );
+}
+
+#[test]
+fn after_a_kill_the_data_is_there_and_the_next_start_closes_the_run() {
+    let dir = Dir::new();
+    let (readout, url) = appliance(&dir, TCP, "", EVENTS);
+    dir.run(&format!(
+        "hw-sim --to {url} --workload medium --frames 100 --first-frame 500 --no-control {TRUTH}"
+    ));
+    // The stream has gone quiet with no End, and with less than a record's worth.
+    let raw = format!("{RUN}/raw-000000.evio");
+    eventually("the frames reach the file", || {
+        dir.path(&raw).metadata().is_ok_and(|file| file.len() > 100_000)
+    });
+    readout.signal(Signal::SIGKILL);
+    drop(readout);
+    dir.got_every_hit(&dir.run(&format!("readout decode {raw} {SUMMARY}")).out);
+    dir.start(&format!("readout verify {RUN}")).exits(1).says("still open");
+
+    // As if the kill had come in the middle of the next write.
+    let (whole, torn) = (dir.read(&raw), hex("1000 9 e 1 4 6 0 c0da0100 3fc4 0 0 0 0 0 3fc4 ff0"));
+    dir.write(&raw, [&whole[..], &torn].concat());
+    let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);
+    readout.wait_for("was interrupted, and is now closed");
+    dir.run(&format!("hw-sim --to {url} --workload sparse --frames 10"));
+    stop(readout, 0).says("run 2 closed");
+    assert!(dir.read(&raw) == whole && dir.read(&format!("{raw}.torn")) == torn);
+    assert_eq!(dir.json(&format!("{RUN}/manifest.json"))["state"], "interrupted");
+    assert!(
+        dir.run(&format!("readout verify {RUN}")).out.contains("interrupted, and what it holds is sound")
+    );
+    dir.run(&format!("readout replay {RUN} {SUMMARY}"));
+    dir.got_every_event(&dir.text(&format!("{RUN}/replays/run-000001/events.csv")), WINDOW, &[]);
+}
+
+#[test]
+fn verify_names_a_file_that_has_changed_or_gone() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --frames 100");
+    dir.run("readout decode data --count --record runs");
+    let raw = format!("{RUN}/raw-000000.evio");
+    let mut bytes = dir.read(&raw);
+    bytes[5003] ^= 1;
+    dir.write(&raw, bytes);
+    dir.start(&format!("readout verify {RUN}")).exits(3).says("raw-000000.evio: its checksum");
+    std::fs::remove_file(dir.path(&raw)).unwrap();
+    dir.start(&format!("readout verify {RUN}")).exits(3).says("raw-000000.evio: No such file");
+    dir.start(&format!("readout replay {RUN}")).exits(1).says("no raw data");
+}
+
+/// Checks that the recording is a sound beginning of what was sent, and that physics had all of it.
+fn stopped_loudly_with_physics_unharmed(dir: &Dir, ended: &Ended) {
+    ended.says("RECORDING HAS STOPPED");
+    dir.got_every_event(&ended.out, WINDOW, &[]);
+    let (kept, sent) = (
+        rows(&dir.run(&format!("readout decode {}", raw_files(dir, RUN))).out),
+        rows(&dir.text("truth.csv")),
+    );
+    assert!(!kept.is_empty() && kept.len() < sent.len() && sent.starts_with(&kept));
+    assert!(
+        !dir.start(&format!("readout verify {RUN}")).exits(3).says("were recorded").err.contains("checksum")
+    );
+    assert!(dir.run("readout runs").out.contains("incomplete"));
+    let (recorded, frames) = (&dir.json("summary.json")["recorded"], kept[kept.len() - 1][0] + 1);
+    assert_eq!(recorded["frames"], frames);
+    assert_eq!(
+        recorded["missed_frames"].as_i64().unwrap() + frames,
+        dir.json("truth.json")["frames"]["expected"]
+    );
+}
+
+const TO_STDOUT: &str = "actors.events = { engine = 'event-table', inputs = ['beam'], path = '-' }";
+
+#[test]
+fn a_write_that_fails_stops_the_recording_and_nothing_else() {
+    let dir = Dir::new();
+    let mut readout = dir
+        .start(&format!("prlimit --fsize=3000000 readout cluster tcp://127.0.0.1:0 --record runs {SUMMARY}"));
+    dir.run(&format!("hw-sim --to {} --hits 1000 --frames 1000 --ports 1 {TRUTH}", readout.url()));
+    let ended = readout.exits(1);
+    ended.says("File too large");
+    stopped_loudly_with_physics_unharmed(&dir, &ended);
+}
+
+/// Puts a small file system at `runs`, which only this thread and its children can see.
+fn mount(dir: &Dir, what: &str) {
+    // SAFETY: this affects only the calling thread's view of the mounts.
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+    dir.run("mount --make-rprivate /");
+    std::fs::create_dir(dir.path("runs")).unwrap();
+    dir.run(&format!("mount {what} runs"));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_filling_disk_raises_an_alarm_and_then_stops_the_recording() {
+    let dir = Dir::new();
+    mount(&dir, "-t tmpfs -o size=24m tmpfs");
+    let (mut readout, url) = appliance(&dir, TCP, "warn_free_mib = 23, stop_free_mib = 21", TO_STDOUT);
+    dir.run(&format!("hw-sim --to {url} --links 2 --hits 60 --frames 20000 {TRUTH}"));
+    readout.wait_for("ALARM: raw: the disk is nearly full");
+    readout.wait_for("run 1 closed");
+    stopped_loudly_with_physics_unharmed(&dir, &stop(readout, 1));
+    dir.run("umount runs");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stalled_disk_raises_an_alarm_and_never_stops_physics() {
+    let dir = Dir::new();
+    dir.run("truncate --size 200M disk");
+    dir.run("mkfs.ext4 -q disk");
+    mount(&dir, "-o loop disk");
+    let (mut readout, url) = appliance(&dir, TCP, "warn_free_mib = 0", TO_STDOUT);
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 20 --frames 60000 {TRUTH}"));
+    eventually("recording has begun", || dir.path(format!("{RUN}/raw-000000.evio")).exists());
+    dir.run("fsfreeze --freeze runs");
+    let sent = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulator.exits(0)));
+    dir.run("fsfreeze --unfreeze runs");
+    assert!(sent.is_ok());
+    readout.wait_for("ALARM: raw: the disk is slow");
+    readout.wait_for("run 1 closed");
+    let ended = stop(readout, 1);
+    dir.got_every_event(&ended.says("NOT RECORDED").out, WINDOW, &[]);
+    let recorded = &dir.json("summary.json")["recorded"];
+    assert_eq!(recorded["frames"].as_u64().unwrap() + recorded["missed_frames"].as_u64().unwrap(), 60_000);
+    dir.run(&format!("readout decode --count {} {SUMMARY}", raw_files(&dir, RUN)));
+    assert_eq!(dir.json("summary.json")["frames"]["complete"], recorded["frames"]);
+    dir.run("umount runs");
+}
+
+#[test]
+#[ignore = "needs pyevio, pyarrow and pandas"]
+fn other_people_s_tools_open_what_we_write() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --workload busy --frames 120 {TRUTH}"));
+    dir.run("readout cluster data --record runs -o events.parquet --hits hits.parquet");
+    dir.run("readout cluster data -o events.csv --hits hits.csv");
+    dir.write("check.py", include_str!("../support/open_outputs.py"));
+    assert_eq!(dir.run(&format!("python3 check.py {RUN}/raw-000000.evio")).out, "120 frames\n");
+}

@@ -1,0 +1,103 @@
+//! What must hold for any bytes at all, parser by parser. Nothing may panic, hang or outgrow its limits.
+
+use readout_files::{Found, Reader};
+use readout_wire::dcrb::Pattern;
+use readout_wire::hit::Port;
+use readout_wire::links::Links;
+use readout_wire::scan::{Stream, Token};
+use readout_wire::slice::TimeSlice;
+use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
+
+/// Uses a token as the engines would, and returns the slice that it stands for as the recorder writes it.
+fn exercise(token: Token<'_>) -> Vec<u8> {
+    let mut written = Vec::new();
+    match token {
+        Token::Slice(slice) => slice.write(&mut written, ByteOrder::Big),
+        Token::Legacy(frame) => frame.write_slice(&mut written, FRAME_NS),
+        _ => return written,
+    }
+    let slice = TimeSlice::parse(Words::new(&written, ByteOrder::Big)).expect("what we write, we can read");
+    assert_eq!(slice.payloads().map(|payload| payload.hits.len()).sum::<usize>(), slice.payload_words());
+    assert!(slice.wide_frame(FRAME_NS).is_none_or(|frame| frame as u32 == slice.frame()));
+    for payload in slice.payloads() {
+        std::hint::black_box(Port::new(payload.tag).map(|port| slice.module(port)));
+        let pattern = payload.hits.first().and_then(|words| Pattern::parse(words, FRAME_NS));
+        assert!(pattern.is_none_or(|pattern| pattern.channels().all(|channel| channel < 96)));
+    }
+    written
+}
+
+/// A link's stream gives the same slices however it is cut into pieces.
+pub fn stream(bytes: &[u8]) {
+    let scan = |piece: usize| {
+        let (mut stream, mut slices) = (Stream::new(MAX_RECORD_BYTES), Vec::new());
+        let mut visit = |_, token: Token<'_>| slices.extend(exercise(token));
+        bytes.chunks(piece).for_each(|piece| stream.feed(piece, &mut visit));
+        stream.finish(&mut visit);
+        slices
+    };
+    assert!(scan(usize::MAX) == scan(1 + bytes.len() % 97));
+}
+
+/// The same, for a payload behind a sound legacy header.
+pub fn legacy(payload: &[u8]) {
+    let length = payload.len() as u32 / 4 * 4;
+    let header = [0xc0da_2019, 1, 0, length + 48, length, length, 0xc0da_2019, 0, 0, 0, 0, 0, 0, 0, 0];
+    stream(&[header.map(u32::to_le_bytes).as_flattened(), payload].concat());
+}
+
+/// The input is datagrams, each after a byte that gives its length.
+pub fn datagrams(mut bytes: &[u8]) {
+    let mut links = Links::default();
+    while let Some((datagram, rest)) =
+        bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
+    {
+        links.datagram((), datagram, |_, _, token| drop(exercise(token)));
+        bytes = rest;
+    }
+    links.flush();
+}
+
+/// Any file.
+pub fn evio(bytes: &[u8]) {
+    let mut reader = Reader::new(bytes.to_vec(), std::io::empty());
+    let mut visit = |found: Found<'_>| {
+        if let Found::Token { token, offset, .. } = found {
+            assert!(offset <= bytes.len() as u64);
+            exercise(token);
+        }
+    };
+    while reader.read(&mut visit).unwrap_or(false) {}
+}
+
+/// A pcap or pcapng file, going by the first byte, whose packets are as for [`datagrams`] but IPv4.
+/// Whatever is left over goes on the end as it is.
+pub fn capture(bytes: &[u8]) {
+    let Some((&kind, mut bytes)) = bytes.split_first() else { return };
+    let put =
+        |file: &mut Vec<u8>, words: &[u32]| file.extend(words.iter().flat_map(|word| word.to_le_bytes()));
+    let (is_ng, mut file) = (kind % 2 == 1, Vec::new());
+    let header: &[u32] = match is_ng {
+        true => &[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28, 1, 20, 101, 0, 20],
+        false => &[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 101],
+    };
+    put(&mut file, header);
+    while let Some((body, rest)) =
+        bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
+    {
+        let [flags, offset, body @ ..] = body else { break };
+        let (length, protocol) = (20 + body.len() as u32, if flags % 2 == 0 { 6 } else { 17 });
+        let ip =
+            [0x45, 0, (length >> 8) as u8, length as u8, 0, 1, flags & 0x20, offset % 32, 64, protocol, 0, 0];
+        let total = 32 + length.next_multiple_of(4);
+        let block = [6, total, 0, 0, 0, length, length];
+        put(&mut file, &block[if is_ng { 0 } else { 3 }..]);
+        file.extend(ip.iter().chain(&[192, 0, 2, 2, 192, 0, 2, 1]).chain(body));
+        if is_ng {
+            file.resize(file.len().next_multiple_of(4), 0);
+            put(&mut file, &[total]);
+        }
+        bytes = rest;
+    }
+    evio(&[&file, bytes].concat());
+}
