@@ -71,6 +71,7 @@ impl std::fmt::Display for Spread {
 
 /// What a run of `readout` took.
 struct Cost {
+    user_seconds: f64,
     cpu_seconds: f64,
     peak_mb: f64,
     summary: Value,
@@ -89,6 +90,7 @@ fn cost(dir: &Dir, readout: Process) -> Cost {
     assert!(ended.out.is_empty() && !ended.err.contains("damaged"), "{}", ended.err);
     let fields: Vec<f64> = dir.text("cost").trim().split(',').map(|field| field.parse().unwrap()).collect();
     Cost {
+        user_seconds: fields[0],
         cpu_seconds: fields[0] + fields[1],
         peak_mb: fields[2] * 1024e-6,
         summary: dir.json("summary.json"),
@@ -159,27 +161,37 @@ fn cluster() -> bool {
 }
 
 fn scale() -> bool {
+    println!("\n`cluster --count` on a busy file and on one ten times the size: median (range) of 3\n");
     println!(
-        "\n`cluster --count --record` on the busy workload, from a file and from one ten times the size\n"
+        "| file MB | recorded | elapsed ns a hit | of which our own code | peak MB |\n|---|---|---|---|---|"
     );
-    println!("| frames | file MB | CPU ns a hit | peak MB |\n|---|---|---|---|");
     let [small, large] = [15_000, 150_000].map(|frames| {
         let dir = Dir::new();
         make_file(&dir, "busy", frames);
-        let trials = [(); 3].map(|()| {
-            let cost = cost(&dir, measure(&dir, "cluster data --record runs"));
-            assert_eq!(cost.summary["recorded"]["frames"], frames);
-            std::fs::remove_dir_all(dir.path("runs")).unwrap();
-            [1e9 * cost.cpu_seconds / cost.summary["hits"]["decoded"].as_f64().unwrap(), cost.peak_mb]
-        });
-        let [time, peak] = [0, 1].map(|column| Spread::of(trials.map(|trial| trial[column])));
-        println!(
-            "| {frames} | {} | {time:.2} | {peak} |",
-            dir.path("data").metadata().unwrap().len() / 1_000_000
-        );
-        (time.median(), peak.median())
+        [false, true].map(|record| {
+            let trials = [(); 3].map(|()| {
+                let arguments = if record { "cluster data --record runs" } else { "cluster data" };
+                let (seconds, cost) = timed(|| cost(&dir, measure(&dir, arguments)));
+                assert_eq!(
+                    cost.summary
+                        .pointer(if record { "/recorded/frames" } else { "/frames/complete" })
+                        .unwrap(),
+                    frames
+                );
+                dir.run("rm -rf runs");
+                let hits = cost.summary["hits"]["decoded"].as_f64().unwrap();
+                [1e9 * seconds / hits, 1e9 * cost.user_seconds / hits, cost.peak_mb]
+            });
+            let [elapsed, own, peak] = [0, 1, 2].map(|column| Spread::of(trials.map(|trial| trial[column])));
+            let size = dir.path("data").metadata().unwrap().len() / 1_000_000;
+            println!("| {size} | {} | {elapsed:.1} | {own:.1} | {peak} |", if record { "yes" } else { "no" });
+            // When recording, the elapsed time is the disk's.
+            [if record { own } else { elapsed }.median(), peak.median()]
+        })
     });
-    verdict("time a hit and memory within 1.3 times", large.0 < 1.3 * small.0 && large.1 < 1.3 * small.1)
+    let is_flat =
+        small.as_flattened().iter().zip(large.as_flattened()).all(|(small, large)| *large < 1.3 * small);
+    verdict("memory and time a hit (when recording, our own) within 1.3 times", is_flat)
 }
 
 fn testbed() -> Option<Testbed> {
@@ -219,7 +231,7 @@ fn no_frame_lost(seconds: u32, record: bool) -> bool {
     while outcomes.iter().all(|&count| count < 3) {
         let arguments =
             format!("cluster xdp://vtp0:7001 --links 2 {}", if record { "--record runs" } else { "" });
-        let Cost { summary, cpu_seconds, peak_mb } = live(&bed, &dir, &arguments, &workload);
+        let Cost { summary, cpu_seconds, peak_mb, .. } = live(&bed, &dir, &arguments, &workload);
         let truth = dir.json("truth.json");
         let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
         let (complete, recorded, dropped) =

@@ -65,6 +65,18 @@ fn a_wrong_graph_is_refused_with_its_line_and_the_remedy() {
 }
 
 #[test]
+fn graphs_and_engines_describe_themselves() {
+    let dir = Dir::new();
+    dir.write("graph.toml", GRAPH);
+    assert!(dir.run("readout graph graph.toml").out.contains("\"hits\" -> \"beam\" [label=\"hits\"];"));
+    let engines = dir.run("readout engines").out;
+    for line in ["acwec (takes hits, gives events)", "min_hits = 4  (1 to 1000000)", "listen (required)"] {
+        assert!(engines.contains(line), "{engines}");
+    }
+    dir.start("readout engines recoder").exits(2).says("did you mean `recorder`?");
+}
+
+#[test]
 fn every_example_graph_is_valid() {
     let configs: Vec<_> =
         std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap().collect();

@@ -1,6 +1,7 @@
 //! The commands, one to a file. Those that move data all build a graph and run it.
 
 mod demo;
+mod describe;
 mod inspect;
 mod one_shot;
 mod replay;
@@ -35,6 +36,16 @@ pub enum Command {
         /// The graph, in TOML
         config: PathBuf,
     },
+    /// Draw a graph, in Graphviz DOT
+    Graph {
+        /// The graph, in TOML
+        config: PathBuf,
+    },
+    /// List the engines with their settings
+    Engines {
+        /// Only this one
+        engine: Option<String>,
+    },
     /// Say what a file holds
     Inspect(inspect::Inspect),
     /// Write hits: frame,roc,port,slot,channel,charge,time_ns
@@ -65,6 +76,8 @@ impl Command {
                 log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
                 Ok(Exit::Done)
             }
+            Self::Graph { config } => describe::graph(&config::load(&config, engines)?),
+            Self::Engines { engine } => describe::engines(engines, engine.as_deref()),
             Self::Inspect(inspect) => inspect.run(),
             Self::Decode(decode) => decode.run(engines),
             Self::Cluster(cluster) => cluster.run(engines),
