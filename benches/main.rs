@@ -80,13 +80,14 @@ struct Cost {
 /// Starts `readout` on the appliance's core, under GNU time.
 fn measure(dir: &Dir, arguments: &str) -> Process {
     dir.start(&format!(
-        "{} time -o cost -f %U,%S,%M readout {arguments} --count --summary summary.json",
+        "{} time -q -o cost -f %U,%S,%M readout {arguments} --count --summary summary.json",
         pins()[1]
     ))
 }
 
 fn cost(dir: &Dir, readout: Process) -> Cost {
-    let ended = readout.exits(0);
+    // Missing frames of a recording is exit 1, and is for the caller to see in the totals.
+    let ended = readout.exits_with_any(&[0, 1]);
     assert!(ended.out.is_empty() && !ended.err.contains("damaged"), "{}", ended.err);
     let fields: Vec<f64> = dir.text("cost").trim().split(',').map(|field| field.parse().unwrap()).collect();
     Cost {

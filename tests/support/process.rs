@@ -104,7 +104,11 @@ impl Process {
     }
 
     /// Waits for it to end, with `code`.
-    pub fn exits(mut self, code: i32) -> Ended {
+    pub fn exits(self, code: i32) -> Ended {
+        self.exits_with_any(&[code])
+    }
+
+    pub fn exits_with_any(mut self, codes: &[i32]) -> Ended {
         loop {
             match self.lines.recv_timeout(LIMIT) {
                 Ok(line) => self.log += &(line + "\n"),
@@ -112,7 +116,12 @@ impl Process {
                 Err(mpsc::RecvTimeoutError::Timeout) => panic!("it hangs:\n{}", self.log),
             }
         }
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.log);
+        let status = self.child.wait().unwrap();
+        assert!(
+            status.code().is_some_and(|code| codes.contains(&code)),
+            "{status}, not {codes:?}\n{}",
+            self.log
+        );
         std::io::Seek::rewind(&mut self.out).unwrap();
         let err = self.log.split_once('\n').unwrap().1.to_owned();
         Ended { out: std::io::read_to_string(&self.out).unwrap(), err }

@@ -2,11 +2,15 @@
 //!
 //! There is one write in flight at a time. The file therefore never has a hole, and whenever it is cut
 //! short, by a crash or by a full disk, what it holds is a beginning of what was meant.
+//!
+//! Whole blocks go straight to the disk, since filling the page cache costs more than all the rest of
+//! recording. Only the odd end of each piece goes through the cache, and it is sent again with the next.
 
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -16,14 +20,21 @@ use io_uring::{IoUring, opcode, squeue};
 const WRITE: u64 = 0;
 const SYNC: u64 = 1;
 
+/// What direct writes must be aligned to, in memory and in the file.
+const BLOCK: usize = 4096;
+
 /// A file that is being written.
 pub struct Spool {
     file: File,
+    /// The same file, bypassing the cache, where its file system allows that.
+    direct: Option<File>,
     /// `None` where io_uring is forbidden. Writes then block.
     ring: Option<IoUring>,
-    /// The piece being written, which is the kernel's to read while `writing` is set.
-    piece: Vec<u8>,
-    piece_written: usize,
+    /// The kernel's to read while `writing` is set.
+    memory: Vec<u8>,
+    /// Where in it the file's last, unfinished block and then the piece lie, and how far they are written.
+    staged: Range<usize>,
+    cursor: usize,
     writing: bool,
     syncing_since: Option<Instant>,
     /// The bytes and the checksum of the pieces that have been written whole.
@@ -36,9 +47,11 @@ impl Spool {
     pub fn create(path: &Path) -> io::Result<Self> {
         Ok(Self {
             file: File::create_new(path)?,
+            direct: File::options().write(true).custom_flags(libc::O_DIRECT).open(path).ok(),
             ring: IoUring::new(4).ok().filter(|ring| ring.params().is_feature_ext_arg()),
-            piece: Vec::new(),
-            piece_written: 0,
+            memory: Vec::new(),
+            staged: 0..0,
+            cursor: 0,
             writing: false,
             syncing_since: None,
             length: 0,
@@ -49,19 +62,28 @@ impl Spool {
     /// Waits up to `limit` for the piece in flight, and says whether it has been written.
     pub fn wait(&mut self, limit: Duration) -> io::Result<bool> {
         self.reap()?;
-        if self.writing {
-            self.block(limit)?;
+        let start = Instant::now();
+        while let Some(rest) = limit.checked_sub(start.elapsed()).filter(|_| self.writing) {
+            self.block(rest)?;
         }
         Ok(!self.writing)
     }
 
-    /// Starts to write `piece`, after the one before it, and leaves an empty buffer in its place.
-    pub fn write(&mut self, piece: &mut Vec<u8>) -> io::Result<()> {
-        while !self.wait(Duration::MAX)? {}
-        self.piece.clear();
-        std::mem::swap(&mut self.piece, piece);
-        self.piece_written = 0;
+    /// Starts to write `piece`, after the one before it.
+    pub fn write(&mut self, piece: &[u8]) -> io::Result<()> {
+        self.wait(Duration::MAX)?;
+        let odd = self.staged.end - self.odd_bytes()..self.staged.end;
+        self.memory.resize(self.memory.len().max(2 * BLOCK + piece.len()), 0);
+        let start = self.memory.as_ptr().align_offset(BLOCK);
+        self.memory.copy_within(odd.clone(), start);
+        (self.staged, self.cursor) = (start..start + odd.len() + piece.len(), start);
+        self.memory[start + odd.len()..self.staged.end].copy_from_slice(piece);
         self.write_rest()
+    }
+
+    /// The bytes of the file's last, unfinished block.
+    fn odd_bytes(&self) -> usize {
+        self.length as usize % BLOCK
     }
 
     /// Starts to move what has been written from the cache to the disk, unless that is under way.
@@ -107,22 +129,42 @@ impl Spool {
     }
 
     fn write_rest(&mut self) -> io::Result<()> {
-        let (rest, offset) = (&self.piece[self.piece_written..], self.length + self.piece_written as u64);
-        if self.ring.is_some() && !rest.is_empty() {
-            let write = opcode::Write::new(Fd(self.file.as_raw_fd()), rest.as_ptr(), rest.len() as u32);
-            self.submit(&write.offset(offset).build().user_data(WRITE))?;
-            self.writing = true;
-        } else {
-            self.file.write_all_at(rest, offset)?;
-            self.length += self.piece.len() as u64;
-            self.checksum.update(&self.piece);
+        while self.cursor < self.staged.end {
+            let (rest, done) = (&self.memory[self.cursor..self.staged.end], self.cursor - self.staged.start);
+            let offset = self.length - self.odd_bytes() as u64 + done as u64;
+            let (file, bytes) = match &self.direct {
+                Some(direct) if rest.len() >= BLOCK => (direct, &rest[..rest.len() / BLOCK * BLOCK]),
+                _ => (&self.file, rest),
+            };
+            if self.ring.is_some() {
+                let write = opcode::Write::new(Fd(file.as_raw_fd()), bytes.as_ptr(), bytes.len() as u32);
+                self.submit(&write.offset(offset).build().user_data(WRITE))?;
+                self.writing = true;
+                return Ok(());
+            }
+            self.advance(file.write_at(bytes, offset))?;
+        }
+        let piece = &self.memory[self.staged.start + self.odd_bytes()..self.staged.end];
+        self.length += piece.len() as u64;
+        self.checksum.update(piece);
+        Ok(())
+    }
+
+    /// Takes the result of one write.
+    fn advance(&mut self, result: io::Result<usize>) -> io::Result<()> {
+        match result {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(bytes) => self.cursor += bytes,
+            // The disk wants another alignment. The cache takes any.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.direct.take().is_some() => {}
+            Err(error) => return Err(error),
         }
         Ok(())
     }
 
     fn submit(&mut self, request: &squeue::Entry) -> io::Result<()> {
         let Some(ring) = &mut self.ring else { return Ok(()) };
-        // SAFETY: the file and the piece are left alone until the request completes, which `drop` awaits.
+        // SAFETY: the files and the memory are left alone until the request completes, which `drop` awaits.
         unsafe { ring.submission().push(request) }.map_err(io::Error::other)?;
         // Should this fail, the request is still queued, and goes with the next wait.
         let _ = ring.submit();
@@ -141,20 +183,15 @@ impl Spool {
 
     fn reap(&mut self) -> io::Result<()> {
         while let Some(completion) = self.ring.as_mut().and_then(|ring| ring.completion().next()) {
-            let is_write = completion.user_data() == WRITE;
-            if is_write {
+            let result = usize::try_from(completion.result())
+                .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
+            if completion.user_data() == WRITE {
                 self.writing = false;
+                self.advance(result)?;
+                self.write_rest()?;
             } else {
                 self.syncing_since = None;
-            }
-            match completion.result() {
-                error @ ..0 => return Err(io::Error::from_raw_os_error(-error)),
-                0 if is_write => return Err(io::ErrorKind::WriteZero.into()),
-                bytes if is_write => {
-                    self.piece_written += bytes as usize;
-                    self.write_rest()?;
-                }
-                _ => {}
+                result?;
             }
         }
         Ok(())

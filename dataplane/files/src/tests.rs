@@ -167,8 +167,9 @@ fn a_spool_writes_its_pieces_in_order_and_overwrites_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let (path, bytes) = (directory.path().join("a"), file(Format::Evio6, 700));
     let mut spool = Spool::create(&path).unwrap();
-    for piece in bytes.chunks(100_000) {
-        spool.write(&mut piece.to_vec()).unwrap();
+    let cuts = [0, 56, 4096, 4100, 20_000, 20_480, 500_001, 500_002, bytes.len()];
+    for piece in cuts.windows(2).map(|cut| &bytes[cut[0]..cut[1]]) {
+        spool.write(piece).unwrap();
         spool.sync().unwrap();
     }
     spool.close().unwrap();

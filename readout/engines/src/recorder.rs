@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use self::series::{Layout, Series};
 use crate::builder::Stray;
 use crate::data::{Frames, Slice};
+use crate::notice::What;
 use crate::settings::value;
 use crate::store::{Entry, Role, RunDirectory};
 use crate::{Context, Level, Settings};
@@ -230,11 +231,8 @@ impl Engine for Recorder {
             Control::RunStart(run) => self.start(run),
             Control::RunEnd => self.finish_run(),
             Control::Shed(extent) => {
-                self.unrecorded.add(extent.frames);
-
-                let text =
-                    format!("{} frames were NOT RECORDED, because the disk did not keep up", extent.frames);
-                self.layout.context.say(Level::Error, text);
+                let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
+                self.layout.context.complain(&self.unrecorded, extent.frames, What::Text(Level::Error, text));
                 Ok(())
             }
         };

@@ -143,7 +143,9 @@ impl Series {
         self.layout.bytes.add(self.piece.len() as u64);
         (part.bytes, part.in_flight) = (part.bytes + self.piece.len() as u64, items);
         self.unsynced = true;
-        part.spool.write(&mut self.piece).inspect_err(|_| self.broken = true)
+        let result = part.spool.write(&self.piece);
+        self.piece.clear();
+        result.inspect_err(|_| self.broken = true)
     }
 
     /// Waits for the piece in flight.
@@ -155,9 +157,7 @@ impl Series {
                 self.kept += std::mem::take(&mut part.in_flight);
                 break;
             }
-            if since.elapsed() >= SLOW {
-                self.alarm(since.elapsed());
-            }
+            self.alarm(since.elapsed());
         }
         Ok(())
     }
