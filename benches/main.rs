@@ -272,13 +272,13 @@ fn record() -> bool {
 
 fn tcp() -> bool {
     println!(
-        "\n`decode --count` of one flat-out TCP link over veth with offloads off: median (range) of {TRIALS}\n"
+        "\n`decode --count` of one flat-out TCP link over veth with no segmentation offload: median (range) of {TRIALS}\n"
     );
     let Some(bed) = testbed() else { return true };
     let dir = Dir::new();
     // A VTP sends no segment longer than the MTU. AF_XDP forces that on a veth, so the kernel gets the same.
-    bed.sender.ip("link set vtp0 gso_max_segs 1").unwrap();
-    println!("| MTU | source | Gbit/s | appliance CPU s a GB |\n|---|---|---|---|");
+    bed.sender.run(|| dir.run("ethtool -K vtp0 tso off")).unwrap();
+    println!("| MTU | source | Gbit/s |\n|---|---|---|");
     for mtu in [1500, 8000] {
         for side in [&bed.sender, &bed.receiver] {
             side.ip(&format!("link set vtp0 mtu {mtu}")).unwrap();
@@ -298,12 +298,11 @@ fn tcp() -> bool {
                 .as_f64()
                 .unwrap();
                 let rate = dir.json("truth.json")["frames_per_second"].as_f64().unwrap();
-                [8e-9 * bytes / 10_000.0 * rate, 1e9 * cost.cpu_seconds / bytes]
+                8e-9 * bytes / 10_000.0 * rate
             })
         });
         for (index, source) in sources.iter().enumerate() {
-            let [rate, cpu] = [0, 1].map(|column| Spread::of(trials.map(|trial| trial[index][column])));
-            println!("| {mtu} | `{source}` | {rate:.1} | {cpu:.2} |");
+            println!("| {mtu} | `{source}` | {:.1} |", Spread::of(trials.map(|trial| trial[index])));
         }
     }
     true

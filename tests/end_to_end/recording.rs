@@ -107,6 +107,17 @@ fn slow_physics_costs_no_raw_data_and_the_replay_sheds_what_was_shed() {
 }
 
 #[test]
+fn a_flat_out_tcp_sender_is_slowed_and_nothing_is_shed() {
+    let dir = Dir::new();
+    let ended = dir.live(
+        "decode tcp://127.0.0.1:0 --links 2 --record runs",
+        "--links 2 --hits 2 --frames 150000 --flat-out",
+        0,
+    );
+    assert_eq!(dir.got_every_hit(&ended.out)["recorded"]["frames"], 150_000);
+}
+
+#[test]
 fn late_slices_go_into_a_side_file_and_a_full_replay_uses_them() {
     let dir = Dir::new();
     let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);

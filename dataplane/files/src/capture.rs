@@ -20,8 +20,9 @@ use crate::tcp::{Flow, Piece};
 const BUFFER_BYTES: usize = 4 << 20;
 const PIECE_BYTES: u64 = 128 << 10;
 
-/// Beyond these, every connection's holes are given up, and then the connections are forgotten.
+/// Beyond this, every connection's holes are given up.
 const MAX_HELD_BYTES: usize = 32 << 20;
+/// Beyond this many connections, the one that has been silent longest is forgotten.
 const MAX_FLOWS: usize = 512;
 
 /// An IP datagram's fragments must all come within this many fragments of each other.
@@ -41,7 +42,9 @@ pub struct Capture {
     pub position: u64,
     /// The link layer of each interface.
     interfaces: Vec<Linktype>,
-    traffic: Traffic,
+    pub traffic: Traffic,
+    /// The next file is a capture too, and takes the traffic over.
+    pub is_continued: bool,
 }
 
 impl Capture {
@@ -52,7 +55,13 @@ impl Capture {
     }
 
     pub fn new(input: Input) -> Self {
-        Self { state: State::Unread(input), position: 0, interfaces: Vec::new(), traffic: Traffic::default() }
+        Self {
+            state: State::Unread(input),
+            position: 0,
+            interfaces: Vec::new(),
+            traffic: Traffic::default(),
+            is_continued: false,
+        }
     }
 
     pub fn read(&mut self, visit: &mut impl FnMut(Found<'_>)) -> io::Result<bool> {
@@ -65,7 +74,7 @@ impl Capture {
                 visit(Sender::default(), 0, Token::Damage(damage));
                 self.state = State::Ended;
             }
-            if matches!(self.state, State::Ended) {
+            if matches!(self.state, State::Ended) && !self.is_continued {
                 self.traffic.forget(&mut visit);
                 self.traffic.links.flush();
             }
@@ -127,9 +136,11 @@ impl Capture {
 }
 
 #[derive(Default)]
-struct Traffic {
+pub struct Traffic {
     links: Links<Key>,
-    flows: BTreeMap<Key, Flow>,
+    /// Each with the number of its last segment.
+    flows: BTreeMap<Key, (Flow, u64)>,
+    segment_count: u64,
     held: usize,
     fragments: IpDefragPool<u64, ()>,
     fragment_count: u64,
@@ -202,8 +213,16 @@ impl Traffic {
     }
 
     fn segment(&mut self, key: Key, tcp: &TcpSlice<'_>, visit: &mut impl FnMut(Sender, u64, Token<'_>)) {
-        if self.flows.len() >= MAX_FLOWS || self.held > MAX_HELD_BYTES {
-            self.forget(visit);
+        if self.flows.len() > MAX_FLOWS {
+            let quietest =
+                self.flows.iter().min_by_key(|(_, (_, active))| *active).map_or(key, |(key, _)| *key);
+            self.close(quietest, visit);
+        }
+        if self.held > MAX_HELD_BYTES {
+            for (&key, (flow, _)) in &mut self.flows {
+                flow.flush(&mut |piece| deliver(&mut self.links, key, piece, visit));
+            }
+            self.held = 0;
         }
         // A VTP uses one source port for every connection, so only the SYN tells them apart. A FIN is not
         // taken for the end, since retransmissions may follow it.
@@ -213,14 +232,16 @@ impl Traffic {
         } else if tcp.payload().is_empty() {
             return;
         }
-        let flow = self.flows.entry(key).or_insert_with(|| Flow::new(sequence));
+        self.segment_count += 1;
+        let (flow, active) = self.flows.entry(key).or_insert_with(|| (Flow::new(sequence), 0));
+        *active = self.segment_count;
         self.held -= flow.held();
         flow.push(sequence, tcp.payload(), &mut |piece| deliver(&mut self.links, key, piece, visit));
         self.held += flow.held();
     }
 
     fn close(&mut self, key: Key, visit: &mut impl FnMut(Sender, u64, Token<'_>)) {
-        if let Some(mut flow) = self.flows.remove(&key) {
+        if let Some((mut flow, _)) = self.flows.remove(&key) {
             self.held -= flow.held();
             flow.flush(&mut |piece| deliver(&mut self.links, key, piece, visit));
             self.links.close(&key, visit);

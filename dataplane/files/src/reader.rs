@@ -87,6 +87,27 @@ impl Reader {
         Self(kind, Seen::default())
     }
 
+    /// Says which file will be read next, before this one has been. A capture that was rotated has records
+    /// that span its parts, so their ends are then not taken for the ends of its links.
+    pub fn precede(&mut self, next: &Path) {
+        // Looking into a pipe would take from it.
+        let is_capture = |mut head: [u8; 4]| {
+            next.is_file()
+                && File::open(next).and_then(|mut file| file.read_exact(&mut head)).is_ok()
+                && Capture::recognises(&head)
+        };
+        if let Kind::Capture(capture) = &mut self.0 {
+            capture.is_continued = is_capture([0; 4]);
+        }
+    }
+
+    /// Takes over from the file that has been read before this one.
+    pub fn follow(&mut self, previous: Self) {
+        if let (Kind::Capture(capture), Kind::Capture(previous)) = (&mut self.0, previous.0) {
+            capture.traffic = previous.traffic;
+        }
+    }
+
     /// Whether the file is a packet capture, whose senders are many.
     pub fn is_capture(&self) -> bool {
         matches!(self.0, Kind::Capture(_))

@@ -156,6 +156,34 @@ fn a_hole_in_a_connection_costs_only_the_records_that_it_touches() {
 }
 
 #[test]
+fn a_link_outlasts_a_crowd_of_other_connections_and_the_rotation_of_its_capture() {
+    let mut packets = Vec::new();
+    for (index, packet) in (0..).zip(tcp_packets(40)) {
+        packets.push(packet);
+        for port in 50 * index..50 * (index + 1) {
+            let ip = PacketBuilder::ethernet2([1; 6], [2; 6]).ipv4([192, 0, 2, 9], [192, 0, 2, 1], 64);
+            let mut syn = Vec::new();
+            ip.tcp(port, 22, 0, 1000).syn().write(&mut syn, &[]).unwrap();
+            packets.push(syn);
+        }
+    }
+    assert_eq!(read(&pcap(&packets)), ([vec![], (0..40).collect(), vec![]], vec![]));
+
+    let (directory, mut slices) = (tempfile::tempdir().unwrap(), 0);
+    let second = directory.path().join("second");
+    std::fs::write(&second, pcap(&packets[900..])).unwrap();
+    let mut count =
+        |found: Found<'_>| slices += u32::from(matches!(found, Found::Token { token: Token::Slice(_), .. }));
+    let (mut first, mut next) =
+        (Reader::new(pcap(&packets[..900]), std::io::empty()), Reader::open(&second).unwrap());
+    first.precede(&second);
+    while first.read(&mut count).unwrap() {}
+    next.follow(first);
+    while next.read(&mut count).unwrap() {}
+    assert_eq!(slices, 40);
+}
+
+#[test]
 fn a_short_snap_length_is_named() {
     let mut bytes = pcap(&[udp_packet(&[1; 500])[..96].to_vec()]);
     bytes[37] = 2;

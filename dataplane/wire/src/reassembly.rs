@@ -106,6 +106,7 @@ pub struct Reassembler {
     /// The id and serial number of each recently finished record, by serial number modulo [`WINDOW`].
     finished: Vec<Option<(u64, u64)>>,
     serial: u64,
+    last_begun: u64,
     scratch: Vec<u8>,
     losses: Losses,
 }
@@ -180,9 +181,11 @@ impl Reassembler {
     }
 
     fn begin(&mut self, id: u64, size: (u32, bool)) -> usize {
-        // Lost records age an 8-bit id as much as received ones do.
-        let distance = |other: u64| (id.wrapping_sub(other) as i8).unsigned_abs();
-        self.advance(|partial| size.1 && usize::from(distance(partial.id)) > WINDOW);
+        // Lost records age an 8-bit id as much as received ones do. It takes two ids to show a jump, since
+        // one may be a straggler.
+        let is_far = |other: u64| usize::from((id.wrapping_sub(other) as i8).unsigned_abs()) > WINDOW;
+        let is_confirmed = size.1 && !is_far(std::mem::replace(&mut self.last_begun, id));
+        self.advance(|partial| is_confirmed && is_far(partial.id));
         let echo =
             self.finished.iter().flatten().any(|&(old, at)| old == id && self.serial - at <= WINDOW as u64);
         // A new buffer holds a record of a full link, so that a link's usual scatter never makes it grow.

@@ -39,13 +39,21 @@ pub struct Key {
 
 /// A slice, and what the builder needs to know of it.
 pub struct Item<S> {
-    pub number: u64,
+    number: u64,
     /// Equal for repeats of one slice; never 0.
-    pub print: u64,
-    pub bytes: usize,
+    print: u64,
+    bytes: usize,
     /// Whether an earlier builder marked its frame as lacking something.
-    pub faulty: bool,
-    pub slice: S,
+    faulty: bool,
+    /// Whether it came straight after the number before it.
+    is_in_sequence: bool,
+    slice: S,
+}
+
+impl<S> Item<S> {
+    pub fn new(number: u64, print: u64, bytes: usize, faulty: bool, slice: S) -> Self {
+        Self { number, print, bytes, faulty, is_in_sequence: false, slice }
+    }
 }
 
 /// Why a slice is in no frame.
@@ -196,18 +204,23 @@ impl<S> Builder<S> {
         }
     }
 
-    /// Takes a slice from `sender`.
-    pub fn push(&mut self, sender: u64, key: Key, item: Item<S>) {
+    /// Takes a slice from `sender`, and says whether its link has a place.
+    pub fn push(&mut self, sender: u64, key: Key, item: Item<S>) -> bool {
         self.aside.held_bytes += item.bytes + ITEM_OVERHEAD;
         let (next, (prestart, ended)) = (self.next(), self.senders.note_slice(sender));
-        let Some(link) = self.links.seat(key, &mut self.aside) else {
-            return self.aside.put(Stray::Surplus, item);
+        let Some(link) = self.links.seat(key, self.run.open, &mut self.aside) else {
+            self.aside.put(Stray::Surplus, item);
+            return false;
         };
         link.hear_from(sender, prestart, next, &mut self.aside);
         link.ended = ended;
 
         let newest = link.newest;
-        link.push(item, next, &mut self.aside);
+        link.inherited
+            .take()
+            .into_iter()
+            .chain([item])
+            .for_each(|item| link.push(item, next, &mut self.aside));
         // A link that is only a little late must be waited for again, or it would be late for ever.
         if link.newest > newest
             && link.newest >= next.checked_sub(self.limits.lead as u64)
@@ -222,6 +235,12 @@ impl<S> Builder<S> {
             if self.aside.held_bytes > self.limits.bytes { REORDER as usize } else { 4 * self.limits.lead };
         let excess = link.rewound.len().saturating_sub(room).min(2);
         link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+        true
+    }
+
+    /// Whether some link has begun the next run.
+    pub fn has_restart(&self) -> bool {
+        self.links.all.iter().any(|link| link.restart.is_some())
     }
 
     /// Takes a slice that cannot be placed in time.
@@ -260,7 +279,7 @@ impl<S> Builder<S> {
         for link in self.links.all.iter_mut().filter(|link| link.sender == sender) {
             link.ended = true;
             // The driver reads the count of a VTP's third and fourth links from the wrong register.
-            if !matches!(link.key.id.mask, 4 | 8) {
+            if !matches!(link.key.id.mask, 4 | 8) && link.left_at.is_none() {
                 let sent = if link.restart.is_some() { &mut link.sent_next } else { &mut self.run.sent };
                 *sent = Some(frames).max(*sent);
             }
@@ -270,6 +289,7 @@ impl<S> Builder<S> {
 
     /// Notes that `sender`'s connection has closed.
     pub fn close(&mut self, sender: u64) {
+        self.senders.note_close(sender);
         self.links.all.iter_mut().filter(|link| link.sender == sender).for_each(|link| link.closed = true);
         self.links.conclude(|link| link.sender == sender, self.next(), &mut self.aside);
     }
@@ -283,7 +303,7 @@ impl<S> Builder<S> {
             .filter(|link| link.member && (link.ended || (link.closed && closing_counts)));
         let silent = self.links.roster.seats()
             - self.links.all.iter().filter(|link| link.member && link.has_data()).count();
-        over.count() + self.senders.ended_empty().min(silent) >= self.links.roster.seats()
+        over.count() + self.senders.over_empty(closing_counts).min(silent) >= self.links.roster.seats()
     }
 
     /// Whether some link has yet to be heard from.
@@ -351,9 +371,11 @@ impl<S> Builder<S> {
 
     /// Whether another link has begun the next run, so that those that have finished have no more of this.
     fn is_moving_on(&self) -> bool {
-        self.links.all.iter().any(|link| {
-            link.restart == Some(Restart::Announced) || (link.restart.is_some() && !self.run.open)
-        })
+        let is_announced = |link: &Link<S>| link.restart == Some(Restart::Announced);
+        self.has_restart()
+            && (!self.run.open
+                || self.links.all.iter().any(is_announced)
+                || self.links.all.iter().all(|link| link.restart.is_some() || !link.member))
     }
 
     fn is_ready(&self) -> bool {

@@ -49,7 +49,7 @@ fn a_repeat_is_not_a_loss_even_after_its_record_is_done() {
 
 #[test]
 fn a_stale_half_is_not_joined_to_the_next_record_of_its_id() {
-    for between in [(6..261).collect::<Vec<_>>(), vec![100], vec![]] {
+    for between in [(6..261).collect::<Vec<_>>(), vec![100, 101], vec![]] {
         let mut sent = datagrams(Framing::Vtp, 5, 80)[..1].to_vec();
         sent.extend(between.iter().flat_map(|&id| datagrams(Framing::Vtp, id, 80)));
         let mut again = datagrams(Framing::Vtp, 261, 80);
@@ -60,6 +60,13 @@ fn a_stale_half_is_not_joined_to_the_next_record_of_its_id() {
         let (records, losses) = reassemble(&sent);
         assert_eq!((records.last(), losses.incomplete_records), (Some(&record(261, 80)), 1));
     }
+}
+
+#[test]
+fn a_straggler_does_not_harm_the_record_that_it_interrupts() {
+    let mut sent = datagrams(Framing::Vtp, 120, 80);
+    sent.insert(1, datagrams(Framing::Vtp, 20, 80).remove(0));
+    assert_eq!(reassemble(&sent).0, [record(120, 80)]);
 }
 
 proptest! {

@@ -46,8 +46,15 @@ pub struct Link<S> {
     pub closed: bool,
     /// The frames that it says it sent in its next run, if that has ended before this one has.
     pub sent_next: Option<u32>,
-    /// The highest number believed.
+    /// The highest number believed, and the lowest.
     pub newest: Option<u64>,
+    oldest: u64,
+    /// The number of its last slice.
+    last: Option<u64>,
+    /// The others began a new run without it. Its count in the old one had come this far.
+    pub left_at: Option<u64>,
+    /// The first slice of the link that has just taken over this seat.
+    pub inherited: Option<Item<S>>,
     holes: VecDeque<Range<u64>>,
     prints: Vec<u64>,
 }
@@ -70,6 +77,10 @@ impl<S> Link<S> {
             closed: false,
             sent_next: None,
             newest: None,
+            oldest: u64::MAX,
+            last: None,
+            left_at: None,
+            inherited: None,
             holes: VecDeque::new(),
             prints: Vec::new(),
         }
@@ -109,7 +120,7 @@ impl<S> Link<S> {
                 self.believe_suspect(next, aside);
                 self.restart = Some(Restart::Announced);
             }
-            (self.prestart, self.run_number) = (prestart, Some(run));
+            (self.prestart, self.run_number, self.left_at) = (prestart, Some(run), None);
         }
         (self.sender, self.closed) = (sender, false);
     }
@@ -134,6 +145,7 @@ impl<S> Link<S> {
     /// Forgets the run, and takes what it had sent of the next one afresh.
     pub fn renew(&mut self, aside: &mut Aside<S>) {
         (self.newest, self.restart, self.given_up, self.alarmed) = (None, None, false, false);
+        self.oldest = u64::MAX;
         self.holes.clear();
         self.forget_prints();
         let rewound: Vec<_> = self.rewound.drain(..).collect();
@@ -141,8 +153,13 @@ impl<S> Link<S> {
     }
 
     /// Takes a slice. `next` is the first frame that has not been built.
-    pub fn push(&mut self, item: Item<S>, next: u64, aside: &mut Aside<S>) {
+    pub fn push(&mut self, mut item: Item<S>, next: u64, aside: &mut Aside<S>) {
         let number = item.number;
+        item.is_in_sequence = self.last.replace(number) == number.checked_sub(1);
+        if self.left_at.take().is_some_and(|old| (old..old + REORDER).contains(&number)) {
+            self.left_at = Some(number);
+            return aside.put(Stray::Unbuilt, item);
+        }
         let last_rewound = self.rewound.back().map(|last| last.number);
         // A restarted count that merely overtakes the old one matches nothing. It must jump to the others'.
         let matches_others = Some(number) > self.newest && number + RESTART_PROOF as u64 >= next;
@@ -201,7 +218,11 @@ impl<S> Link<S> {
     /// Decides that the rewound slices were no restart after all.
     pub fn settle_rewound(&mut self, next: u64, aside: &mut Aside<S>) {
         while let Some(item) = self.rewound.pop_front() {
-            self.believe(item, next, aside);
+            if item.number + REORDER < self.oldest {
+                aside.put(Stray::Wild, item);
+            } else {
+                self.believe(item, next, aside);
+            }
         }
     }
 
@@ -215,10 +236,14 @@ impl<S> Link<S> {
             }
             self.holes.push_back(newest + 1..item.number);
         }
-        self.newest = self.newest.max(Some(item.number));
+        (self.newest, self.oldest) = (self.newest.max(Some(item.number)), self.oldest.min(item.number));
         match self.find(item.number) {
             _ if item.number < next => aside.put(Stray::Late, item),
             Ok(index) if self.queue[index].print == item.print => aside.put(Stray::Repeated, item),
+            // A short jump passes for disorder, until the slice that really has the number comes in its turn.
+            Ok(index) if item.is_in_sequence && !self.queue[index].is_in_sequence => {
+                aside.put(Stray::Wild, std::mem::replace(&mut self.queue[index], item));
+            }
             Ok(_) => aside.put(Stray::Conflicting, item),
             Err(index) => self.queue.insert(index, item),
         }

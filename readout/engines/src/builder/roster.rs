@@ -63,10 +63,10 @@ impl<S> Links<S> {
 
     /// The link that a slice with this key belongs to, if there is a place for it.
     #[inline]
-    pub fn seat(&mut self, key: Key, aside: &mut Aside<S>) -> Option<&mut Link<S>> {
+    pub fn seat(&mut self, key: Key, is_run_open: bool, aside: &mut Aside<S>) -> Option<&mut Link<S>> {
         let index = match self.find(key) {
             Ok(index) if self.all[index].member => index,
-            _ => self.admit(key, aside)?,
+            _ => self.admit(key, is_run_open, aside)?,
         };
         Some(&mut self.all[index])
     }
@@ -78,17 +78,21 @@ impl<S> Links<S> {
 
     /// Makes a new link a candidate, and a candidate a member.
     #[cold]
-    fn admit(&mut self, key: Key, aside: &mut Aside<S>) -> Option<usize> {
-        // A link that has hung up, with nothing left to build, yields its seat.
-        let gone = self.all.iter().position(|link| link.member && link.closed && link.queue.is_empty());
-        if let (Roster::Count(_), 0, Some(gone)) = (&self.roster, self.vacancies(), gone) {
-            self.all.remove(gone).dismiss(Stray::Unbuilt, aside);
-        }
-        match self.find(key) {
-            Ok(index) if self.vacancies() > 0 => self.all[index].enrol(self.backlog),
-            Ok(index) => self.all.remove(index).dismiss(Stray::Surplus, aside),
-            Err(_) if self.vacancies() == 0 => {}
-            Err(index) => {
+    fn admit(&mut self, key: Key, is_run_open: bool, aside: &mut Aside<S>) -> Option<usize> {
+        // A link that has hung up, or whose run is over, yields its seat. Its heir carries on its count,
+        // and so is seen to continue it or to restart it like any link that reconnects.
+        let has_gone = |link: &Link<S>| link.member && (link.closed || (link.ended && !is_run_open));
+        let gone = self.all.iter().position(has_gone).filter(|_| matches!(self.roster, Roster::Count(_)));
+        match (self.find(key), gone) {
+            (Ok(index), _) if self.vacancies() > 0 => self.all[index].enrol(self.backlog),
+            (Ok(index), Some(gone)) => {
+                (self.all[gone].key, self.all[gone].inherited) = (key, self.all[index].suspect.take());
+                self.all.remove(index).dismiss(Stray::Surplus, aside);
+                self.all.sort_unstable_by_key(|link| link.key);
+            }
+            (Ok(index), None) => self.all.remove(index).dismiss(Stray::Surplus, aside),
+            (Err(_), None) if self.vacancies() == 0 => {}
+            (Err(index), _) => {
                 self.all.insert(index, Link::new(key));
                 if self.all.len() == MAX_KNOWN {
                     let other = self.all.iter().position(|link| !link.member && link.key != key)?;
@@ -142,11 +146,13 @@ impl<S> Links<S> {
             let stays = link.restart.is_some();
             if !stays {
                 link.dismiss(Stray::Late, aside);
-                (link.ended, link.closed) = (false, false);
+                // The rest of its old run may yet come, and must not be taken for the new one.
+                link.left_at = link.newest.filter(|_| !link.ended).or(link.left_at);
+                (link.ended, link.closed, link.member) = (false, false, is_named);
             }
             sent = sent.max(link.sent_next.take());
             link.renew(aside);
-            stays || is_named
+            link.member || link.left_at.is_some()
         });
         sent
     }

@@ -21,6 +21,7 @@ struct Sender {
     ended: bool,
     sent_slices: bool,
     slices_since_end: u32,
+    closed: bool,
 }
 
 pub struct Senders {
@@ -76,9 +77,14 @@ impl Senders {
         self.last.map(|prestart| prestart.run)
     }
 
-    /// How many have sent End and no slice before it.
-    pub fn ended_empty(&self) -> usize {
-        self.known.iter().filter(|sender| sender.ended && !sender.sent_slices).count()
+    pub fn note_close(&mut self, id: u64) {
+        self.get(id).closed = true;
+    }
+
+    /// How many have sent no slice, and have sent End or, if `closing_counts`, closed.
+    pub fn over_empty(&self, closing_counts: bool) -> usize {
+        let over = self.known.iter().filter(|sender| sender.ended || (sender.closed && closing_counts));
+        over.filter(|sender| !sender.sent_slices).count()
     }
 
     /// Keeps those from counting towards the end of the next run too.

@@ -34,13 +34,7 @@ impl Bench {
     }
 
     fn send(&mut self, roc: u16, number: u64) {
-        let item = Item {
-            number,
-            print: number << 8 | self.content,
-            bytes: 100,
-            faulty: false,
-            slice: (roc, number),
-        };
+        let item = Item::new(number, number << 8 | self.content, 100, false, (roc, number));
         self.builder.push(roc.into(), Key { id: LinkId { roc, mask: 1 }, twin: 0 }, item);
         self.most_held = self.most_held.max(self.builder.aside.held_bytes);
         self.pump();
@@ -202,6 +196,59 @@ fn an_end_that_overtakes_its_data_still_ends_the_run() {
         assert!(bench.builder.is_over(false));
         assert_eq!(bench.finish(), [whole(0..100)]);
     }
+}
+
+#[test]
+fn a_wild_frame_may_point_back_or_only_a_little_ahead() {
+    let mut bench = Bench::links(1);
+    bench.stream(&[1], (5000..5010).chain([0]).chain(5011..5100));
+    bench.content = 2;
+    bench.stream(&[1], [5200]);
+    bench.content = 1;
+    bench.stream(&[1], 5101..5300);
+    assert_eq!(bench.finish(), [whole((5000..5300).filter(|number| ![5010, 5100].contains(number)))]);
+    assert_eq!(bench.strays, [(Stray::Wild, (1, 0)), (Stray::Wild, (1, 5200))]);
+}
+
+#[test]
+fn a_link_that_has_gone_yields_its_seat_and_its_count() {
+    let mut bench = Bench::links(1);
+    bench.stream(&[1], 50..100);
+    bench.builder.close(1);
+    bench.stream(&[2], 100..600);
+    bench.control(2, Control::End { run: 1, frames: 550 });
+    bench.finish();
+    bench.content = 2;
+    bench.stream(&[3], 0..100);
+    assert_eq!(bench.finish(), [whole(50..600), whole(0..100)]);
+    assert_eq!(bench.strays, []);
+}
+
+#[test]
+fn a_link_that_closes_without_a_slice_is_over() {
+    let mut bench = Bench::links(1);
+    bench.builder.close(1);
+    assert!(bench.builder.is_over(true) && !bench.builder.is_over(false));
+}
+
+#[test]
+fn the_tail_of_a_link_that_was_left_behind_stays_out_of_the_next_run() {
+    let mut bench = Bench::links(2);
+    [1, 2].into_iter().for_each(|roc| bench.control(roc, Control::Prestart { run: 7 }));
+    bench.stream(&[1, 2], 0..900);
+    for roc in [1, 2] {
+        bench.stream(&[roc], 900..1000);
+        bench.control(roc, Control::End { run: 7, frames: 1000 });
+        bench.control(roc, Control::Prestart { run: 8 });
+        bench.stream(&[roc], 0..2);
+        if roc == 1 {
+            bench.builder.flush();
+            bench.pump();
+        }
+    }
+    bench.stream(&[1, 2], 2..500);
+    assert_eq!(bench.finish()[1][2..], whole(2..500));
+    assert_eq!((bench.count(Stray::Unbuilt), &bench.ends), (100, &vec![Some(1000), None]));
 }
 
 #[test]

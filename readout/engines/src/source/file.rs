@@ -65,6 +65,7 @@ impl Settings for FileSettings {
 pub(super) struct Files {
     waiting: VecDeque<PathBuf>,
     current: Option<(PathBuf, Origin, Reader)>,
+    previous: Option<Reader>,
     context: Context,
     bytes: Counter,
 }
@@ -85,6 +86,7 @@ impl Files {
         Ok(Self {
             waiting: paths.into(),
             current: None,
+            previous: None,
             context: context.clone(),
             bytes: context.counter("bytes.file"),
         })
@@ -98,14 +100,19 @@ impl Files {
     ) -> Result<Option<(PathBuf, Option<&'static str>)>> {
         let before = self.current.as_ref().map_or(0, |(.., reader)| reader.position());
         if let Some(path) = self.waiting.pop_front_if(|_| self.current.is_none()) {
-            let reader = Reader::open(&path).map_err(|error| cannot_read(&path, &error))?;
+            let mut reader = Reader::open(&path).map_err(|error| cannot_read(&path, &error))?;
+            self.previous.take().into_iter().for_each(|previous| reader.follow(previous));
+            self.waiting.iter().take(1).for_each(|next| reader.precede(next));
             let origin = Origin::File(self.context.notices.file_id(&path));
             self.current = Some((path, origin, reader));
         }
         let Some((path, origin, reader)) = &mut self.current else { return Ok(None) };
         let more = reader.read(|found| visit(*origin, found)).map_err(|error| cannot_read(path, &error))?;
         self.bytes.add(reader.position() - before);
-        Ok(self.current.take_if(|_| !more).map(|(path, _, reader)| (path, reader.fault())))
+        Ok(self
+            .current
+            .take_if(|_| !more)
+            .map(|(path, _, reader)| (path, self.previous.insert(reader).fault())))
     }
 
     pub fn is_done(&self) -> bool {

@@ -112,8 +112,10 @@ pub struct Intake {
     hit_order: Option<ByteOrder>,
     /// The time of the last receive; `None` for files.
     pub now: Option<Instant>,
-    /// The slices and control events so far.
+    /// The slices and control events so far, but for those of surplus links.
     pub taken: u64,
+    /// The [`work`] of the slices since the owner last took this count.
+    pub work: usize,
     /// The links in the aggregated frame that is being read, and whether it is marked as faulty.
     aggregate: Option<bool>,
     aggregated: Vec<LinkId>,
@@ -137,6 +139,7 @@ impl Intake {
             hit_order,
             now: None,
             taken: 0,
+            work: 0,
             aggregate: None,
             aggregated: Vec::with_capacity(128),
             legacy: Vec::with_capacity(1 << 20),
@@ -195,7 +198,9 @@ impl Intake {
             }
             Token::Control(control, roc) => {
                 // The builder sees one change of run at a time.
-                self.pump(out, usize::MAX);
+                if self.builder.has_restart() {
+                    self.pump(out, usize::MAX);
+                }
                 self.builder.control(sender.id, control, roc);
                 self.taken += 1;
             }
@@ -220,7 +225,6 @@ impl Intake {
         origin: Origin,
         offset: u64,
     ) {
-        self.taken += 1;
         if slice.is_filler() {
             return;
         }
@@ -232,14 +236,18 @@ impl Intake {
                 ns * u64::from(slice.frame()) == slice.timestamp_ns() && ns % 32 == 0 && ns > 0
             });
             self.keeper.damaged(Damage::Timestamp, kept.place(5), hint.map(Hint::FrameLength));
+            self.taken += 1;
             return self.builder.push_mistimed(kept);
         };
         let (bytes, faulty) = (kept.bytes.len(), self.aggregate == Some(true));
-        self.builder.push(
+        if self.builder.push(
             sender.id,
             key,
-            Item { number, print: print(number, slice.words()), bytes, faulty, slice: kept },
-        );
+            Item::new(number, print(number, slice.words()), bytes, faulty, kept),
+        ) {
+            self.taken += 1;
+            self.work += work(bytes);
+        }
     }
 
     pub fn add_losses(&self, losses: Losses) {
@@ -247,7 +255,8 @@ impl Intake {
         self.tallies.incomplete_records.add(losses.incomplete_records);
     }
 
-    /// Carries out the builder's decisions until it has built about `bytes`. Says whether it ran out first.
+    /// Carries out the builder's decisions until it has done about `bytes` of [`work`].
+    /// Says whether it ran out first.
     pub fn pump(&mut self, out: Out<'_, '_>, mut bytes: usize) -> bool {
         loop {
             let step = self.builder.step(self.now);
@@ -260,7 +269,7 @@ impl Intake {
             match step {
                 Some(Step::Frame { number, complete }) => {
                     bytes = bytes
-                        .saturating_sub(self.builder.built.iter().map(|slice| 512 + slice.bytes.len()).sum());
+                        .saturating_sub(self.builder.built.iter().map(|slice| work(slice.bytes.len())).sum());
                     self.batcher.frame(out, number, complete, &mut self.builder.built);
                 }
                 Some(Step::RunEnd(sent)) => self.batcher.end_run(out, sent),
@@ -296,6 +305,11 @@ impl Intake {
             }
         }
     }
+}
+
+/// What a slice of `bytes` costs to pass on, in bytes.
+fn work(bytes: usize) -> usize {
+    512 + bytes
 }
 
 /// A mark that a slice shares with its repeats. It samples the content, so it costs the same at any size.

@@ -32,8 +32,10 @@ const DRAIN: Duration = Duration::from_secs(1);
 
 const DROPS_PERIOD: Duration = Duration::from_millis(100);
 
-/// The most that one turn builds, so that receiving goes on while a backlog is worked off.
-const TURN_BYTES: usize = 512 << 10;
+/// A turn builds as much as it received, and this much of any backlog. While a branch is behind, that extra
+/// is allowed only once in a period, so that data which is safe in the builder does not overflow an arc.
+const BACKLOG_BYTES: usize = 256 << 10;
+const BACKLOG_PERIOD: Duration = Duration::from_millis(1);
 
 /// Takes VTP links off the network and builds frames from them.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -150,6 +152,8 @@ impl Settings for VtpSettings {
             allow: self.allow.clone(),
         };
         let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
+        // A real link is never slowed by being held to twice its rate.
+        let slice_time = Duration::from_nanos(u64::from(self.frame_ns) / 2) / roster.seats() as u32;
         let intake = Intake::new(roster, limits, self.frame_ns, self.hit_order.map(Into::into), context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
         receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
@@ -178,6 +182,9 @@ impl Settings for VtpSettings {
             stop_at_end: self.stop_at_end,
             state: State::Quiet,
             stop_by: None,
+            slice_time,
+            receive_due: Instant::now(),
+            backlog_due: Instant::now(),
             drops_due: Instant::now(),
             drops: Drops::default(),
             carried,
@@ -207,6 +214,10 @@ struct VtpSource {
     stop_at_end: bool,
     state: State,
     stop_by: Option<Instant>,
+    /// While a branch is behind, TCP senders are held to one slice in this time.
+    slice_time: Duration,
+    receive_due: Instant,
+    backlog_due: Instant,
     drops_due: Instant,
     drops: Drops,
     carried: [Counter; Backend::ALL.len()],
@@ -272,12 +283,14 @@ impl Source for VtpSource {
     fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
         let now = Instant::now();
         self.intake.now = Some(now);
-        let mut received = false;
-        if self.state != State::Ending {
+        let (mut received, is_crowded) = (false, out.is_crowded());
+        let is_held = is_crowded && self.overload == Overload::ShedIfShared && now < self.receive_due;
+        if self.state != State::Ending && !is_held {
             let taken = self.intake.taken;
             received = self.receive(out)?;
             if self.intake.taken != taken {
                 self.state = State::Flowing(now);
+                self.receive_due = now + self.slice_time * (self.intake.taken - taken) as u32;
             } else if let (State::Flowing(since), false) = (self.state, received) {
                 self.after_silence(now - since);
             }
@@ -292,11 +305,15 @@ impl Source for VtpSource {
             self.drops_due = now + DROPS_PERIOD;
             self.count_drops();
         }
-        let drained = self.intake.pump(out, TURN_BYTES);
+        let mut budget = std::mem::take(&mut self.intake.work);
+        if !is_crowded || now >= self.backlog_due {
+            (budget, self.backlog_due) = (budget + BACKLOG_BYTES, now + BACKLOG_PERIOD);
+        }
+        let drained = budget > 0 && self.intake.pump(out, budget);
         self.intake.batcher.offer(out, now);
         Ok(match (drained, self.state) {
             (true, State::Ending) => Poll::Done,
-            (true, _) if !received => Poll::Idle,
+            _ if !received && (drained || budget == 0) && self.state != State::Ending => Poll::Idle,
             _ => Poll::Busy,
         })
     }

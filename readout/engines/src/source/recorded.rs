@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use readout_files::Found;
+use readout_files::{Found, Reader};
 use readout_runtime::{Outlet, Poll, Result, Source, Station};
 use readout_wire::Damage;
 use readout_wire::control::Control;
@@ -18,8 +18,23 @@ use crate::builder::MAX_LINKS;
 use crate::data::{Frames, Slice};
 use crate::{Context, Refusal, Settings};
 
-/// Late slices are read this many frames ahead, since those of different links are not in order.
-const LATE_LEAD: u64 = 2048;
+/// How many frames a slice of these files can be behind one before it. They must be read that far ahead.
+fn disorder(paths: &[PathBuf], frame_ns: u32) -> std::io::Result<u64> {
+    let (mut newest, mut most) = (0, 0);
+    let mut visit = |found: Found<'_>| {
+        if let Found::Token { token: Token::Slice(slice), .. } = found
+            && let Some(number) = slice.wide_frame(frame_ns)
+        {
+            newest = number.max(newest);
+            most = (newest - number).max(most);
+        }
+    };
+    for path in paths {
+        let mut reader = Reader::open(path)?;
+        while reader.read(&mut visit)? {}
+    }
+    Ok(most)
+}
 
 /// Reads the raw files of a recorded run. `readout replay` puts it in place of the run's source.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -62,6 +77,7 @@ impl Settings for RunSettings {
                 sent: None,
             },
             reached: [None; 2],
+            late_disorder: disorder(&self.late, self.frame_ns)?,
         }))
     }
 }
@@ -145,6 +161,7 @@ struct RunSource {
     frames: Assembly,
     /// The last frame read from the raw and the late files.
     reached: [Option<u64>; 2],
+    late_disorder: u64,
 }
 
 impl Source for RunSource {
@@ -156,7 +173,7 @@ impl Source for RunSource {
         let late = if self.late.is_done() {
             u64::MAX
         } else {
-            self.reached[1].unwrap_or(0).saturating_sub(LATE_LEAD)
+            self.reached[1].unwrap_or(0).saturating_sub(self.late_disorder)
         };
         let end = if stopping { u64::MAX } else { raw.min(late) };
         self.frames.release(out, end);
