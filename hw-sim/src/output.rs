@@ -17,6 +17,9 @@ use crate::options::{FormatName, Target};
 /// Decides whether the next packet is lost.
 pub type Lose<'a> = &'a mut dyn FnMut() -> bool;
 
+/// A link's ROC id and stream status, and the endpoint and port that it sends to.
+type Route<'a> = ((u16, Status), (&'a Endpoint, u16));
+
 pub trait Output {
     /// Sends a control event on every link, after everything before it.
     fn control(&mut self, control: Control) -> Result<()>;

@@ -40,7 +40,12 @@ fn every_receive_queue_is_bound() {
     let (bed, dir) = (Testbed::new(1, 4).unwrap(), Dir::new());
     let (readout, listening) = listen(&bed, &dir, "readout decode xdp://vtp0:7001-7004 --links 16");
     assert!(listening.contains("4 queues"), "{listening}");
-    send(&bed, &dir, "--to xdp://vtp0:7001-7004 --crates 4 --links 4 --frames 300 --loss 0.001");
+    let faults = "--mtu 1500 --loss 0.002 --repeat 0.02 --disorder 0.05";
+    send(
+        &bed,
+        &dir,
+        &format!("--to xdp://vtp0:7001-7004 --crates 4 --links 4 --hits 6000 --frames 300 {faults}"),
+    );
     assert_eq!(dir.got_every_hit(&readout.exits(0).out)["kernel"]["bypassed"], 0);
 }
 
@@ -83,6 +88,17 @@ fn fragments_come_through_the_kernel_but_not_in_silence() {
     let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
     send(&bed, &dir, &format!("--to udp://{}:7001 --hits 1000 --frames 100", Testbed::address(0)));
     assert_eq!(dir.got_every_hit(&readout.exits(0).says("the same MTU").out)["backend"], "socket");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_driver_without_xdp_gets_generic_mode_and_says_so() {
+    let (bed, dir) = (Testbed::new(0, 1).unwrap(), Dir::new());
+    let (readout, listening) = listen(&bed, &dir, "readout decode xdp://lo:7001");
+    assert!(listening.contains("generic mode"), "{listening}");
+    let line = format!("hw-sim --to udp://127.0.0.1:7001 --no-gso --hits 3000 --frames 100 {TRUTH}");
+    bed.receiver.run(|| dir.run(&line)).unwrap();
+    assert_eq!(dir.got_every_hit(&readout.exits(0).out)["backend"], "af_xdp");
 }
 
 #[test]

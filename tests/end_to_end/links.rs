@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use crate::*;
 
 const TCP: &str = "tcp://127.0.0.1:0";
+/// Without privileges a socket holds only some 400 kB, so no test sends more than that over UDP.
 const UDP: &str = "udp://127.0.0.1:0";
 
 fn address(url: &str) -> &str {
@@ -42,10 +43,10 @@ fn tcp_works_with_or_without_handshake_prefix_and_control_events() {
 fn udp_segments_may_be_repeated_out_of_order_or_missing() {
     for (ours, framing) in [("", "vtp"), ("--no-io-uring", "vtp"), ("", "ejfat"), ("", "ejfat-lb")] {
         let dir = Dir::new();
-        let faults = "--mtu 576 --loss 0.02 --repeat 0.05 --disorder 0.1";
+        let faults = "--mtu 576 --loss 0.05 --repeat 0.1 --disorder 0.2";
         let ended = dir.live(
             &format!("decode {UDP} --links 2 {ours}"),
-            &format!("--links 2 --hits 600 --frames 600 --framing {framing} {faults}"),
+            &format!("--links 2 --hits 600 --frames 30 --framing {framing} {faults}"),
             0,
         );
         let summary = dir.got_every_hit(&ended.out);
@@ -114,7 +115,7 @@ fn a_wild_or_corrupt_frame_is_set_aside_and_harms_no_other() {
         let dir = Dir::new();
         let ended = dir.live(
             &format!("decode {source} --links 2"),
-            "--workload sparse --frames 1000 --wild 1@0 --wild 2@400 --corrupt 0.01",
+            "--workload sparse --frames 150 --wild 1@0 --wild 2@80 --corrupt 0.05",
             3,
         );
         assert_eq!(dir.got_every_hit(&ended.out)["damage"]["wild"], 2);
@@ -125,7 +126,7 @@ fn a_wild_or_corrupt_frame_is_set_aside_and_harms_no_other() {
 fn when_all_links_restart_their_count_a_new_run_opens() {
     let dir = Dir::new();
     let ended =
-        dir.live(&format!("decode {UDP} --links 2"), "--workload sparse --frames 1500 --restart all@1000", 0);
+        dir.live(&format!("decode {TCP} --links 2"), "--workload sparse --frames 1500 --restart all@1000", 0);
     assert_eq!(dir.got_every_hit(&ended.out)["runs"], 2);
 }
 
@@ -167,7 +168,7 @@ fn strangers_are_counted_and_dropped() {
                     .unwrap();
             }
         }
-        dir.run(&format!("hw-sim --to {url} --hits 10 --frames 300 {TRUTH}"));
+        dir.run(&format!("hw-sim --to {url} --hits 10 --frames 100 {TRUTH}"));
         let summary = dir.got_every_hit(&readout.exits(0).says("no VTP link").out);
         // Some noise happens to look like one segment of a record.
         let counted = [&summary["ignored"]["stranger_noise"], &summary["udp"]["incomplete_records"]];

@@ -44,8 +44,7 @@ fn raw_files(dir: &Dir, run: &str) -> String {
 fn a_live_run_with_faults_replays_to_identical_tables() {
     let dir = Dir::new();
     let tables = format!("{EVENTS}\nactors.members = {{ engine = 'event-hit-table', inputs = ['beam'] }}");
-    let (mut readout, url) =
-        appliance(&dir, "listen = 'udp://127.0.0.1:0', links = 2", "split_mib = 1, lz4 = true", &tables);
+    let (mut readout, url) = appliance(&dir, TCP, "split_mib = 1, lz4 = true", &tables);
     let faults = "--loss 0.01 --repeat 0.02 --disorder 0.05 --corrupt 0.01 --wild 1@99 --stall 2@1000+500 --stall all@2990+10";
     dir.run(&format!("hw-sim --to {url} --workload medium --frames 3000 --first-frame 20 {faults} {TRUTH}"));
     readout.wait_for("run 1 closed");

@@ -81,7 +81,7 @@ fn every_evio_file_gives_its_csv_from_disk_and_over_the_wire() {
             "{file}"
         );
         assert_eq!(dir.json("summary.json")["frames"]["complete"], 240);
-        let live = dir.live("decode udp://127.0.0.1:0 --links 2", &format!("--replay {file}"), 0);
+        let live = dir.live("decode tcp://127.0.0.1:0 --links 2", &format!("--replay {file}"), 0);
         assert!(without_slot(&live.out) == expected, "{file} replayed");
     }
 }

@@ -35,7 +35,23 @@ impl Pattern {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_wires_come_back(group in 0..2u32, tick in 0..2048u32, wires in prop::collection::btree_set(0..48u32, 0..48)) {
+            let mut words = [group << 29, tick << 19];
+            wires.iter().for_each(|&wire| words[usize::from(wire >= 29)] |= 1 << (wire % 29));
+            let pattern = Pattern::parse(words, 65_536).unwrap();
+            prop_assert!(pattern.channels().map(u32::from).eq(wires.iter().map(|wire| 48 * group + wire)));
+            prop_assert_eq!(pattern.time_ns(), 32 * tick);
+        }
+    }
 
     #[test]
     fn a_pattern_names_its_channels() {

@@ -99,6 +99,9 @@ impl<'a> LegacyFrame<'a> {
 
 #[cfg(test)]
 pub(crate) mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
     use crate::slice;
     use crate::words::hex;
@@ -115,6 +118,26 @@ pub(crate) mod tests {
         LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
         assert_eq!(written, hex(&slice::tests::REAL.replace("011 ", "021 ")));
         assert_eq!(LegacyFrame::parse(&bytes[..99]), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn every_slot_s_hits_survive_either_directory(
+            directory in prop_oneof![Just(8), Just(16)],
+            slots in prop::collection::btree_map(13..=20u32, prop::collection::vec(0..1u32 << 31, 0..9), 0..8),
+        ) {
+            let mut payload = [vec![1 << 31], vec![0x0003_0009; directory]].concat();
+            slots.iter().for_each(|(slot, hits)| payload.extend([0x8000_8500 | slot].iter().chain(hits)));
+            let length = 4 * payload.len() as u32;
+            let header = [0, length + 48, length, length, MAGIC, 0, 0, 0, 1, 0, 0, 0, 65_536];
+            let (bytes, mut written) = (header.iter().chain(&payload).flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), Vec::new());
+            LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
+            let slice = slice::TimeSlice::parse(Words::new(&written, ByteOrder::Big)).unwrap();
+            let found = slice.payloads().map(|payload| (Port::new(payload.tag).unwrap().slot().0.into(), payload.hits.iter().collect()));
+            prop_assert_eq!((found.collect::<Vec<(u32, Vec<u32>)>>(), slice.wide_frame(65_536)), (slots.into_iter().collect(), Some(1)));
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ use readout_wire::block::{self, Handshake};
 use readout_wire::control::Control;
 use readout_wire::slice::{Status, TimeSlice};
 
-use super::{Lose, Output, write_record};
+use super::{Lose, Output, Route, write_record};
 use crate::Options;
 use crate::faults::{Flaw, Shuffler};
 
@@ -76,10 +76,7 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn connect<'a>(
-        options: &Options,
-        links: impl Iterator<Item = ((u16, Status), (&'a Endpoint, u16))>,
-    ) -> Result<Self> {
+    pub fn connect<'a>(options: &Options, links: impl Iterator<Item = Route<'a>>) -> Result<Self> {
         let (links, places): (Vec<_>, Vec<_>) = links.unzip();
         let connect = |(endpoint, port): (&Endpoint, u16)| {
             Pipe::connect(endpoint.address(port).with_context(|| format!("cannot connect to {endpoint}"))?)

@@ -9,10 +9,10 @@ use readout_net::Endpoint;
 use readout_wire::block;
 use readout_wire::control::Control;
 use readout_wire::datagram::Framing;
-use readout_wire::slice::{Status, TimeSlice};
+use readout_wire::slice::TimeSlice;
 use socket2::{Domain, Socket, Type};
 
-use super::{Lose, Output, write_record};
+use super::{Lose, Output, Route, write_record};
 use crate::Options;
 use crate::faults::{Flaw, Shuffler};
 use crate::options::FramingName;
@@ -88,10 +88,7 @@ pub struct Datagrams {
 }
 
 impl Datagrams {
-    pub fn open<'a>(
-        options: &Options,
-        links: impl Iterator<Item = ((u16, Status), (&'a Endpoint, u16))>,
-    ) -> Result<Self> {
+    pub fn open<'a>(options: &Options, links: impl Iterator<Item = Route<'a>>) -> Result<Self> {
         let links = links.enumerate().map(|(index, ((roc, _), (endpoint, port)))| {
             let wire =
                 Wire::open(options, endpoint, port).with_context(|| format!("cannot send to {endpoint}"))?;

@@ -37,7 +37,7 @@ pub struct RecorderSettings {
     #[serde(default = "value::<2000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     split_mib: u32,
-    /// Whether to compress with LZ4. pyevio cannot read such files.
+    /// Whether to compress with LZ4. Not every EVIO reader can unpack it.
     #[serde(default)]
     lz4: bool,
     /// An alarm is raised while the disk has less than this free.

@@ -67,10 +67,10 @@ pub struct Cluster {
     /// [default: window]
     #[arg(long, value_parser = ["window", "density"])]
     mode: Option<String>,
-    /// [default: 4]
+    /// The fewest hits in a window, or near a core hit [default: 4]
     #[arg(long, value_name = "N")]
     min_hits: Option<u32>,
-    /// [default: 16]
+    /// The length of a window, or how far "near" reaches each way [default: 16]
     #[arg(long, value_name = "T")]
     window_ns: Option<u32>,
     /// Cut and flag a cluster that outgrows this [default: 1000000]
