@@ -96,6 +96,7 @@ fn a_wrong_call_is_refused_before_anything_is_touched() {
         ("readout cluster data.csv --min-hits 0 -o out.csv", "--min-hits: 0 is not from 1"),
         ("readout decode data.csv -o out.root", ".csv or .parquet"),
         ("readout decode data.csv -o ./data.csv", "would be overwritten"),
+        ("readout cluster data.csv -o out.csv --summary ./out.csv", "named twice"),
         ("readout decode data.csv udp://127.0.0.1:0", "all files or all live"),
         ("readout decode udp://127.0.0.1:0 --links 0", "--links"),
         ("readout decode udp://127.0.0.1", "and a port"),
@@ -124,6 +125,8 @@ fn a_closed_pipe_ends_a_command_quietly_and_a_full_device_does_not() {
     let output = child.wait_with_output().unwrap();
     assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
     dir.start("readout decode data -o /dev/full").exits(1).says("cannot write /dev/full");
+    dir.start("readout decode data -o /dev/full --record runs").exits(1).says("the run goes on");
+    assert!(dir.run("readout verify runs/run-000001").out.contains("1000 raw frames"));
 }
 
 #[test]

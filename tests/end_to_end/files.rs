@@ -119,6 +119,33 @@ fn the_quirks_of_other_writers_are_read() {
 }
 
 #[test]
+fn a_link_that_is_seen_once_is_not_expected_and_stands_in_for_no_other() {
+    for frames in [40, 3000] {
+        let dir = Dir::new();
+        dir.run(&format!("hw-sim --to data --workload sparse --frames {frames}"));
+        let mut bytes = dir.read("data");
+        let header =
+            bytes.windows(4).enumerate().filter(|(_, word)| *word == hex("00011022")).nth(20).unwrap().0;
+        bytes[header + 1] = 17;
+        dir.write("data", bytes);
+        dir.run("readout cluster data").says(&format!("{} complete + 1 partial", frames - 1));
+    }
+}
+
+#[test]
+fn a_recording_of_a_legacy_link_is_complete_although_its_empty_frames_name_no_crate() {
+    let dir = Dir::new();
+    let frame = |number: u32| match number % 3 {
+        2 => format!("0 3c c c c0da2019 101 0 0 {number:x} 0 0 0 {number:x}0000 80000000 80008203 4d1e0b51"),
+        _ => format!("0 30 0 0 c0da2019 101 0 0 {number:x} 0 0 0 {number:x}0000"),
+    };
+    dir.write("legacy", swapped(&hex(&(0..600).map(frame).collect::<Vec<_>>().join(" "))));
+    let first = dir.run("readout decode legacy --record runs");
+    let again = dir.run("readout decode runs/run-000001/raw-000000.evio");
+    assert!(rows(&first.out).len() == 200 && again.says("600 complete").out == first.out);
+}
+
+#[test]
 fn drift_chamber_hits_are_never_read_as_pulses() {
     let dir = Dir::new();
     let words = REAL_RECORD.replace("4d1e0b51 4d2d2cb4", "20000001 00500001");

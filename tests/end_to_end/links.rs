@@ -169,7 +169,7 @@ fn strangers_are_counted_and_dropped() {
             }
         }
         dir.run(&format!("hw-sim --to {url} --hits 10 --frames 100 {TRUTH}"));
-        let summary = dir.got_every_hit(&readout.exits(0).says("no VTP link").out);
+        let summary = dir.got_every_hit(&readout.exits(0).says("no VTP data").out);
         // Some noise happens to look like one segment of a record.
         let counted = [&summary["ignored"]["stranger_noise"], &summary["udp"]["incomplete_records"]];
         assert_eq!(

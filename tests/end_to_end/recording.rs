@@ -214,6 +214,7 @@ fn verify_names_a_file_that_has_changed_or_gone() {
     bytes[5003] ^= 1;
     dir.write(&raw, bytes);
     dir.start(&format!("readout verify {RUN}")).exits(3).says("raw-000000.evio: its checksum");
+    dir.start(&format!("readout replay {RUN}")).exits(3).says("raw-000000.evio has changed");
     std::fs::remove_file(dir.path(&raw)).unwrap();
     dir.start(&format!("readout verify {RUN}")).exits(3).says("raw-000000.evio: No such file");
     dir.start(&format!("readout replay {RUN}")).exits(1).says("no raw data");

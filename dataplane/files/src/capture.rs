@@ -2,7 +2,7 @@
 //! to be a stranger, so a capture needs no filter and no port number.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, Cursor, Read};
 use std::net::{IpAddr, SocketAddr};
 
 use etherparse::defrag::IpDefragPool;
@@ -28,6 +28,13 @@ const MAX_FLOWS: usize = 512;
 /// An IP datagram's fragments must all come within this many fragments of each other.
 const FRAGMENT_WINDOW: u64 = 256;
 
+const NG_MAGIC: u32 = 0x0a0d_0d0a;
+
+/// Whether a pcapng block claims to be shorter than its own frame, which pcap-parser does not check.
+fn is_too_short(block: &[u8]) -> bool {
+    matches!(block.get(4..8), Some([0..12, 0, 0, 0] | [0, 0, 0, 0..12]))
+}
+
 /// Source and destination.
 type Key = (SocketAddr, SocketAddr);
 
@@ -39,6 +46,7 @@ enum State {
 
 pub struct Capture {
     state: State,
+    is_ng: bool,
     pub position: u64,
     /// The link layer of each interface.
     interfaces: Vec<Linktype>,
@@ -49,14 +57,22 @@ pub struct Capture {
 
 impl Capture {
     pub fn recognises(head: &[u8]) -> bool {
-        const MAGIC: [u32; 4] = [0xa1b2_c3d4, 0xa1b2_3c4d, 0xa1b2_cd34, 0x0a0d_0d0a];
+        const MAGIC: [u32; 4] = [0xa1b2_c3d4, 0xa1b2_3c4d, 0xa1b2_cd34, NG_MAGIC];
         head.first_chunk()
             .is_some_and(|&word| MAGIC.iter().any(|m| [m.to_be_bytes(), m.to_le_bytes()].contains(&word)))
     }
 
-    pub fn new(input: Input) -> Self {
+    pub fn new(head: Vec<u8>, rest: Input) -> Self {
+        let is_ng = head.starts_with(&NG_MAGIC.to_be_bytes());
+        // With nothing to read, a capture is reported as cut.
+        let input: Input = if is_ng && is_too_short(&head) {
+            Box::new(io::empty())
+        } else {
+            Box::new(Cursor::new(head).chain(rest))
+        };
         Self {
             state: State::Unread(input),
+            is_ng,
             position: 0,
             interfaces: Vec::new(),
             traffic: Traffic::default(),
@@ -92,6 +108,9 @@ impl Capture {
             },
             State::Ended => return Ok(Ok(())),
         };
+        if self.is_ng && is_too_short(reader.data()) {
+            return Ok(Err(Damage::Length));
+        }
         match reader.next() {
             Ok((length, block)) => {
                 if let Some((interface, bytes, sent)) = self.packet(&block) {

@@ -1,7 +1,7 @@
 //! Opens a file of any kind that we read, going by its first bytes.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
 use readout_wire::Damage;
@@ -80,7 +80,7 @@ impl Reader {
     /// Reads `head`, which is the whole input or at least its first few kilobytes, and then `rest`.
     pub fn new(head: Vec<u8>, rest: impl Read + Send + 'static) -> Self {
         let kind = if Capture::recognises(&head) {
-            Kind::Capture(Box::new(Capture::new(Box::new(Cursor::new(head).chain(rest)))))
+            Kind::Capture(Box::new(Capture::new(head, Box::new(rest))))
         } else {
             Kind::Evio(Box::new(Evio::new(&head, Box::new(rest))))
         };

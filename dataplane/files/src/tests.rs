@@ -184,6 +184,15 @@ fn a_link_outlasts_a_crowd_of_other_connections_and_the_rotation_of_its_capture(
 }
 
 #[test]
+fn a_pcapng_block_cannot_be_shorter_than_its_frame() {
+    for (length_at, cause) in [(7, Damage::Cut), (35, Damage::Length), (55, Damage::Length)] {
+        let mut bytes = pcapng(&[udp_packet(b"hits")]);
+        bytes[length_at] = 8;
+        assert_eq!(read(&bytes).1, [cause]);
+    }
+}
+
+#[test]
 fn a_short_snap_length_is_named() {
     let mut bytes = pcap(&[udp_packet(&[1; 500])[..96].to_vec()]);
     bytes[37] = 2;

@@ -5,4 +5,4 @@ mod manifest;
 mod recovery;
 
 pub use bookkeeper::Bookkeeper;
-pub use manifest::{Manifest, State, read_journal, recorded_files, survey};
+pub use manifest::{Manifest, State, describe, read_journal, recorded_files, survey};

@@ -1,7 +1,7 @@
 //! One graph from start to finish: opening it, watching it, and saying how it went.
 
 use std::fs::File;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -79,6 +79,7 @@ impl Session {
                 counters: counters.clone(),
                 notices: notices.clone(),
                 store: Arc::clone(&store),
+                keeps_runs: uses_store,
             };
             let station = (actor.plan.open)(&context).map_err(|error| anyhow!("{name}: {error}"))?;
             let input = actor.inputs.first().and_then(|input| config.index(input));
@@ -211,10 +212,15 @@ pub fn run(
 ) -> Result<Exit> {
     let cannot_write = || format!("cannot write {}", summary.unwrap_or(Path::new("")).display());
     // A wrong path should come to light now, and not after the beam has gone.
-    let file = summary.map(File::create).transpose().with_context(cannot_write)?;
+    let is_new = summary.is_some_and(|path| !path.exists());
+    let probe = summary.map(|path| File::options().create(true).append(true).open(path));
+    let _held_open = probe.transpose().with_context(cannot_write)?;
+    if let Some(path) = summary.filter(|_| is_new) {
+        std::fs::remove_file(path)?;
+    }
     let outcome = Session::start(config, &stop_on_signals()?, replay_of)?.finish(|_| {});
-    if let Some(mut file) = file {
-        writeln!(file, "{:#}", outcome.totals.to_json()).with_context(cannot_write)?;
+    if let Some(path) = summary {
+        std::fs::write(path, format!("{:#}\n", outcome.totals.to_json())).with_context(cannot_write)?;
     }
     if !outcome.pipe_closed && (!outcome.failed || outcome.totals.sum("runs") > 0) {
         log::say(Level::Info, &outcome.totals);

@@ -37,6 +37,11 @@ pub struct Key {
     pub twin: u64,
 }
 
+impl Key {
+    /// For a recorded legacy link's empty slices, which name no crate. They fill any link's place.
+    pub const NAMELESS: LinkId = LinkId { roc: 0, mask: u8::MAX };
+}
+
 /// A slice, and what the builder needs to know of it.
 pub struct Item<S> {
     number: u64,
@@ -101,7 +106,10 @@ impl fmt::Display for Alarm {
                 write!(f, "{link} has stalled; frames from {frame} are built without it")
             }
             Self::Absent { seen, expected } => {
-                write!(f, "only {seen} of {expected} links are sending; frames are partial")
+                write!(
+                    f,
+                    "only {seen} of {expected} links have sent anything; frames are partial, and the rest are awaited"
+                )
             }
             Self::Restarted(link, frame) => {
                 write!(
@@ -162,8 +170,9 @@ struct Run {
     sent: Option<u32>,
     /// Links that have not been seen are no longer waited for.
     roll_closed: bool,
-    /// The most slices in one aggregated frame.
-    width: usize,
+    is_aggregated: bool,
+    /// Their absence has been alarmed.
+    absence_told: bool,
 }
 
 /// How much the builder has been told not to wait for.
@@ -249,9 +258,14 @@ impl<S> Builder<S> {
         self.aside.strays.push((Stray::Mistimed, slice));
     }
 
-    /// Notes that an aggregated frame has at least `width` slices. Its builder knew every link.
-    pub fn note_aggregate(&mut self, width: usize) {
-        self.run.width = self.run.width.max(width);
+    /// Notes a link that an aggregator knew of, though it may have had no slice from it.
+    pub fn note_link(&mut self, key: Key) {
+        self.links.seat(key, self.run.open, &mut self.aside);
+    }
+
+    /// Notes that frames come aggregated, so that the first few show every link.
+    pub fn note_aggregated(&mut self) {
+        self.run.is_aggregated = true;
         self.run.roll_closed |= self.links.roster == Roster::Open;
     }
 
@@ -312,6 +326,18 @@ impl<S> Builder<S> {
             && self.links.all.iter().filter(|link| link.has_data()).count() < self.links.roster.seats()
     }
 
+    /// Raises the alarm, once in a run, if some links are sending and others never have.
+    pub fn tell_of_absence(&mut self) {
+        let (seen, expected) =
+            (self.links.all.iter().filter(|link| link.has_data()).count(), self.links.roster.seats());
+        if (1..expected).contains(&seen)
+            && self.links.roster != Roster::Open
+            && !std::mem::replace(&mut self.run.absence_told, true)
+        {
+            self.alarms.push(Alarm::Absent { seen, expected });
+        }
+    }
+
     /// Builds what has come without waiting for more, since every link is silent.
     pub fn flush(&mut self) {
         self.links.all.iter_mut().for_each(Link::forget_prints);
@@ -358,10 +384,10 @@ impl<S> Builder<S> {
                 self.hurry = Hurry::No;
                 return None;
             }
-            let was_aggregated = self.run.width > 0;
+            let was_aggregated = self.run.is_aggregated;
             self.run = Run { sent: self.links.renew(&mut self.aside), ..Run::default() };
             if was_aggregated {
-                self.note_aggregate(self.links.members());
+                self.note_aggregated();
             }
             if self.hurry == Hurry::EndRun {
                 self.end_run();
@@ -408,13 +434,9 @@ impl<S> Builder<S> {
         if !is_overdue && self.aside.held_bytes <= self.limits.bytes {
             return false;
         }
-        let (next, seen, expected) = (self.run.next, self.links.members(), self.links.roster.seats());
-        if !std::mem::replace(&mut self.run.roll_closed, true)
-            && seen < expected
-            && self.links.roster != Roster::Open
-        {
-            self.alarms.push(Alarm::Absent { seen, expected });
-        }
+        self.tell_of_absence();
+        self.run.roll_closed = true;
+        let next = self.run.next;
         for link in self.links.all.iter_mut().filter(|link| link.is_awaited(false) && !link.has_settled(next))
         {
             link.given_up = true;
@@ -428,22 +450,31 @@ impl<S> Builder<S> {
 
     fn build(&mut self) -> Step {
         let number = self.links.lowest(self.next(), &mut self.aside);
-        let mut faulty = false;
+        let (mut faulty, mut from_members) = (false, 0);
         for link in &mut self.links.all {
             if let Some(item) = link.queue.pop_front_if(|item| item.number == number) {
                 faulty |= item.faulty;
+                from_members += usize::from(link.member || link.key.id == Key::NAMELESS);
                 self.built.push(self.aside.release(item));
             } else if link.is_alone(number) && !std::mem::replace(&mut link.alarmed, true) {
                 self.alarms.push(Alarm::Restarted(link.key.id, link.newest.map_or(0, |newest| newest + 1)));
             }
         }
-        let expected = match self.links.roster {
-            Roster::Open if self.run.width > 0 => self.run.width,
-            Roster::Open => self.links.members(),
-            _ => self.links.roster.seats(),
+        let is_whole = match self.links.roster {
+            // A link that is seen only once may be a corrupt header, and stands in for no other.
+            Roster::Open => {
+                from_members
+                    >= self
+                        .links
+                        .all
+                        .iter()
+                        .filter(|link| link.member && link.key.id != Key::NAMELESS)
+                        .count()
+            }
+            _ => self.built.len() >= self.links.roster.seats(),
         };
         (self.run.next, self.stuck_since) = (Some(number + 1), None);
-        Step::Frame { number, complete: self.built.len() >= expected && !faulty }
+        Step::Frame { number, complete: is_whole && !faulty }
     }
 
     /// Whether every link that is still alive has started again. Call it with no frame left to build.

@@ -127,7 +127,7 @@ impl Notices {
             What::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
             What::Damage(damage, place, Some(hint)) => format!("{}: skipped {damage}; {hint}", at(place)),
             What::Stranger(place) => {
-                format!("{}: ignored bytes from a sender that is no VTP link", at(place))
+                format!("{}: ignored bytes from a sender that has sent no VTP data so far", at(place))
             }
             What::Stray(stray, place) => format!("{}: {stray}", at(place)),
             What::PresumedFadc(place) => format!(

@@ -47,6 +47,8 @@ pub struct Context {
     pub notices: Notices,
     /// The run directories.
     pub store: Arc<Store>,
+    /// Whether the graph keeps runs, which no lesser output's failure may cut short.
+    pub keeps_runs: bool,
 }
 
 impl Context {

@@ -140,12 +140,14 @@ impl<R: Rows> Table<R> {
         }))
     }
 
-    /// A run's table can be made again from its raw data, so its failure must not stop the recording.
+    /// A table can be made again from its raw data, so its failure must not stop the recording.
     fn survive(&mut self, result: io::Result<()>) -> Result {
         match result.map_err(|error| cannot_write(&self.path, &error)) {
-            Err(error) if self.per_run => {
+            Err(error) if self.context.keeps_runs => {
+                let level =
+                    if error.kind() == io::ErrorKind::BrokenPipe { Level::Warning } else { Level::Error };
                 (self.sheet, self.run) = (None, None);
-                self.context.say(Level::Error, format!("{error}; this run's table is abandoned"));
+                self.context.say(level, format!("{error}; the table is abandoned, and the run goes on"));
                 Ok(())
             }
             result => Ok(result?),

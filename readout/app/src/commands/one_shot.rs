@@ -134,12 +134,17 @@ impl Common {
     /// Runs the source and the decoder with `actors` after them, one of which may write to `also_written`.
     fn run(&self, actors: Value, also_written: Option<&str>, engines: &[Kind]) -> Result<Exit> {
         let outputs = [self.rows().map(Path::new), also_written.map(Path::new), self.summary.as_deref()];
-        let inputs: Vec<_> =
-            self.sources.iter().flat_map(|source| Path::new(source).canonicalize()).collect();
-        if let Some(path) =
-            outputs.iter().flatten().find(|path| path.canonicalize().is_ok_and(|path| inputs.contains(&path)))
-        {
-            return Err(Wrong(format!("{} is an input, and would be overwritten", path.display())).into());
+        let resolve = |path: &Path| {
+            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
+        };
+        let mut taken: Vec<_> = self.sources.iter().map(|source| resolve(Path::new(source))).collect();
+        for path in outputs.into_iter().flatten() {
+            if taken.contains(&resolve(path)) {
+                return Err(
+                    Wrong(format!("{} is named twice, and would be overwritten", path.display())).into()
+                );
+            }
+            taken.push(resolve(path));
         }
         let Self { dcrb_rocs, fadc_rocs, record, notes, .. } = self;
         let mut all = table(json!({

@@ -9,7 +9,7 @@ use readout_engines::{Kind, Level};
 use serde_json::{Value, json};
 
 use crate::config::{self, Actor, Config, Table, table};
-use crate::runs::{Manifest, read_journal, recorded_files};
+use crate::runs::{Manifest, describe, read_journal, recorded_files};
 use crate::{Exit, Wrong, log, session};
 
 #[derive(Args)]
@@ -81,7 +81,25 @@ impl Replay {
             json!({ "runs": { "directory": directory.to_str(), "notes": manifest.notes }, "actors": actors }),
         );
         let config = Config::new(&graph, engines).map_err(|fault| Wrong(fault.to_string()))?;
-        session::run(&config, self.summary.as_deref(), Some(&self.run), true)
+        let is_intact = self.check(&manifest)?;
+        let exit = session::run(&config, self.summary.as_deref(), Some(&self.run), true)?;
+        Ok(if exit == Exit::Done && !is_intact { Exit::Damaged } else { exit })
+    }
+
+    /// Says whether the raw files are still as they were recorded.
+    fn check(&self, manifest: &Manifest) -> Result<bool> {
+        let mut is_intact = true;
+        for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
+            if describe(&self.run, &file.name, file.role, file.items)? != *file {
+                let path = self.run.join(&file.name);
+                log::say(
+                    Level::Warning,
+                    format_args!("{} has changed since it was recorded", path.display()),
+                );
+                is_intact = false;
+            }
+        }
+        Ok(is_intact)
     }
 
     /// The source that reads the recording, with the frame length and links that the run had.

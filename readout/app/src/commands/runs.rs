@@ -74,7 +74,10 @@ impl Runs {
                     &text(manifest.coda_run.map(u64::from)),
                     &log::inert(manifest.started.as_deref().unwrap_or("-")),
                     state,
-                    &text(count("frames", "expected")),
+                    &text(
+                        count("frames", "expected")
+                            .or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
+                    ),
                     &text(missing),
                     &text(count("events", "found")),
                     &HumanBytes(size).to_string(),

@@ -36,8 +36,7 @@ impl Verify {
         }
         bar.finish_and_clear();
 
-        let raw = manifest.files.iter().filter(|file| file.role == Role::Raw);
-        let frames: u64 = raw.map(|file| file.items).sum();
+        let frames = manifest.raw_frames();
         if let Some(totals) = manifest.totals.as_ref().filter(|totals| totals.get("recorded").is_some()) {
             let built: u64 =
                 ["complete", "partial"].iter().filter_map(|name| totals["frames"][name].as_u64()).sum();

@@ -58,6 +58,11 @@ impl Manifest {
         }
     }
 
+    /// The frames in the raw files that it lists.
+    pub fn raw_frames(&self) -> u64 {
+        self.files.iter().filter(|file| file.role == Role::Raw).map(|file| file.items).sum()
+    }
+
     pub fn exists(directory: &Path) -> bool {
         directory.join(NAME).exists()
     }

@@ -106,9 +106,16 @@ impl<S> Links<S> {
     /// Settles what was left open on the `chosen` links, whose data has come to an end.
     pub fn conclude(&mut self, chosen: impl Fn(&Link<S>) -> bool, next: u64, aside: &mut Aside<S>) {
         let mut vacancies = self.vacancies();
+        // Where any number of links is allowed, one slice makes a member only if the others have few more.
+        let is_strict = self.roster == Roster::Open && self.all.iter().any(|link| link.queue.len() > 2);
+        let reached = self.all.iter().filter_map(|link| link.newest).max();
         for link in self.all.iter_mut().filter(|link| chosen(link)) {
-            if !link.member && vacancies > 0 && link.suspect.as_ref().is_some_and(|only| only.number >= next)
-            {
+            let only =
+                link.suspect.as_ref().map(|only| only.number).filter(|&only| !link.member && only >= next);
+            if is_strict && only.is_some() && only <= reached {
+                continue;
+            }
+            if !is_strict && vacancies > 0 && only.is_some() {
                 link.enrol(self.backlog);
                 vacancies -= 1;
             }

@@ -118,7 +118,7 @@ pub struct Intake {
     pub work: usize,
     /// The links in the aggregated frame that is being read, and whether it is marked as faulty.
     aggregate: Option<bool>,
-    aggregated: Vec<LinkId>,
+    aggregated: Vec<(LinkId, u32)>,
     legacy: Vec<u8>,
     tallies: Tallies,
 }
@@ -163,11 +163,12 @@ impl Intake {
     pub fn token(&mut self, out: Out<'_, '_>, sender: Sender, origin: Origin, offset: u64, token: Token<'_>) {
         match token {
             Token::Slice(slice) => {
-                let id = slice.link();
-                let twin = self.aggregated.iter().filter(|&&other| other == id).count() as u64;
+                let is_nameless = slice.link().roc == 0 && slice.payloads().next().is_none();
+                let id = if is_nameless { Key::NAMELESS } else { slice.link() };
+                let twin =
+                    self.aggregated.iter().filter(|&&other| other == (id, slice.frame())).count() as u64;
                 if self.aggregate.is_some() && self.aggregated.len() < self.aggregated.capacity() {
-                    self.aggregated.push(id);
-                    self.builder.note_aggregate(self.aggregated.len());
+                    self.aggregated.push((id, slice.frame()));
                 }
                 self.slice(sender, Key { id, twin }, &slice, self.hit_order, origin, offset);
             }
@@ -189,6 +190,7 @@ impl Intake {
                 self.legacy = bytes;
             }
             Token::Frame(header) => {
+                self.builder.note_aggregated();
                 self.aggregate = Some(header.error);
                 self.aggregated.clear();
             }
@@ -226,7 +228,7 @@ impl Intake {
         offset: u64,
     ) {
         if slice.is_filler() {
-            return;
+            return self.builder.note_link(key);
         }
         self.tallies.flagged.add(slice.status().error().into());
         let kept = self.keeper.keep(slice, hit_order, origin, offset);

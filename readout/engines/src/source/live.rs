@@ -258,6 +258,7 @@ impl VtpSource {
             self.state = if self.stop_at_end { State::Ending } else { State::Quiet };
             self.links.flush();
         } else if silence >= if builder.awaits_newcomers() { SILENCE_AT_START } else { SILENCE } {
+            builder.tell_of_absence();
             builder.flush();
             self.state = State::Quiet;
         } else {
