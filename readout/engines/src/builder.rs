@@ -322,14 +322,12 @@ impl<S> Builder<S> {
 
     /// Whether some link has yet to be heard from.
     pub fn awaits_newcomers(&self) -> bool {
-        !self.run.roll_closed
-            && self.links.all.iter().filter(|link| link.has_data()).count() < self.links.roster.seats()
+        !self.run.roll_closed && self.links.heard() < self.links.roster.seats()
     }
 
     /// Raises the alarm, once in a run, if some links are sending and others never have.
     pub fn tell_of_absence(&mut self) {
-        let (seen, expected) =
-            (self.links.all.iter().filter(|link| link.has_data()).count(), self.links.roster.seats());
+        let (seen, expected) = (self.links.heard(), self.links.roster.seats());
         if (1..expected).contains(&seen)
             && self.links.roster != Roster::Open
             && !std::mem::replace(&mut self.run.absence_told, true)
@@ -462,15 +460,7 @@ impl<S> Builder<S> {
         }
         let is_whole = match self.links.roster {
             // A link that is seen only once may be a corrupt header, and stands in for no other.
-            Roster::Open => {
-                from_members
-                    >= self
-                        .links
-                        .all
-                        .iter()
-                        .filter(|link| link.member && link.key.id != Key::NAMELESS)
-                        .count()
-            }
+            Roster::Open => from_members >= self.links.named_members(),
             _ => self.built.len() >= self.links.roster.seats(),
         };
         (self.run.next, self.stuck_since) = (Some(number + 1), None);
@@ -485,12 +475,15 @@ impl<S> Builder<S> {
                 link.rewound.drain(..).for_each(|item| self.aside.put(Stray::Unbuilt, item));
             }
         }
+        if !self.links.all.iter().any(|link| link.restart.is_some() && !link.rewound.is_empty()) {
+            return false;
+        }
         let moving_on = self.is_moving_on();
-        self.links.all.iter().any(|link| link.restart.is_some() && !link.rewound.is_empty())
-            && (self.links.all.iter().all(|link| !link.is_awaited(moving_on))
-                || ((now.is_some() || self.hurry != Hurry::No)
-                    && self.aside.held_bytes <= self.limits.bytes
-                    && self.stop_waiting(now)))
+        // Only time can show that the other links are dead. A full memory shows only that one restarted alone.
+        let may_give_up =
+            (now.is_some() || self.hurry != Hurry::No) && self.aside.held_bytes <= self.limits.bytes;
+        self.links.all.iter().all(|link| !link.is_awaited(moving_on))
+            || (may_give_up && self.stop_waiting(now))
     }
 }
 

@@ -57,6 +57,15 @@ impl<S> Links<S> {
         self.all.iter().filter(|link| link.member).count()
     }
 
+    pub fn named_members(&self) -> usize {
+        self.all.iter().filter(|link| link.member && link.key.id != Key::NAMELESS).count()
+    }
+
+    /// How many links have sent anything in this run.
+    pub fn heard(&self) -> usize {
+        self.all.iter().filter(|link| link.has_data()).count()
+    }
+
     pub fn vacancies(&self) -> usize {
         self.roster.seats() - self.members()
     }
