@@ -1,10 +1,61 @@
 //! A streaming-readout appliance for Jefferson Lab's VTP and FADC250.
 //!
 //! This crate is the only public Rust interface. The crates behind it are private, and change freely.
+//!
+//! Implement [`Engine`] and put it in a [`Registry`], and your program is the whole appliance with that
+//! engine beside the built-in ones.
+//!
+//! ```no_run
+//! use readout::{Engine, Hits, Registry};
+//!
+//! /// Keeps the hits that have enough charge.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Threshold {
+//!     /// The least charge to keep.
+//!     counts: u16,
+//! }
+//!
+//! impl Engine for Threshold {
+//!     const NAME: &str = "threshold";
+//!     type Input = Hits;
+//!     type Output = Hits;
+//!
+//!     fn process(&mut self, input: &Hits, output: &mut Hits) -> readout::Result {
+//!         input.iter().filter(|hit| hit.charge >= self.counts).for_each(|hit| output.push(hit));
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Registry::new().with::<Threshold>().main()
+//! }
+//! ```
 
 use std::process::ExitCode;
 
-/// The `readout` command, with this process's arguments.
-pub fn main() -> ExitCode {
-    readout_app::main(std::env::args_os())
+pub use readout_engines::data::{Event, Events, Hit, Hits, Members};
+pub use readout_engines::guest::{Counter, Engine, Input, Output, Setup};
+pub use readout_runtime::{Error, Result};
+
+/// The engines that a graph can name.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Registry(Vec<readout_engines::Kind>);
+
+impl Registry {
+    /// The built-in engines.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an engine.
+    pub fn with<E: Engine>(mut self) -> Self {
+        self.0.push(readout_engines::guest::kind::<E>());
+        self
+    }
+
+    /// The `readout` command, with this process's arguments.
+    pub fn main(self) -> ExitCode {
+        readout_app::main(std::env::args_os(), &self.0)
+    }
 }

@@ -1,5 +1,5 @@
 //! The appliance.
 
 fn main() -> std::process::ExitCode {
-    readout::main()
+    readout::Registry::new().main()
 }

@@ -51,3 +51,17 @@ need_python() {
         echo "$*" >>"$target/python/installed"
     fi
 }
+
+# Installs the Python module afresh from this checkout, as a user would.
+need_sdk() {
+    need_python numpy
+    pip install -q --disable-pip-version-check ./readout/sdk >&2
+}
+
+# in_rust_example COMMAND...: runs cargo on the example, which is outside the workspace. It gets our versions and
+# profile, so that few crates are built twice.
+in_rust_example() {
+    cp Cargo.lock readout/sdk/examples/rust/
+    (cd readout/sdk/examples/rust &&
+        CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only cargo "$@")
+}

@@ -76,7 +76,8 @@ fn a_warm_hot_thread_allocates_nothing() {
         actors.events = {{ engine = 'event-table', inputs = ['beam'], path = {events:?} }}", dir.path());
     let config = dir.path().join("graph.toml");
     std::fs::write(&config, graph).unwrap();
-    let appliance = std::thread::spawn(|| readout_app::main(["readout".into(), "run".into(), config.into()]));
+    let appliance =
+        std::thread::spawn(|| readout_app::main(["readout".into(), "run".into(), config.into()], &[]));
 
     let mut stream = None;
     wait_until(|| {

@@ -48,13 +48,18 @@ fn a_wrong_graph_is_refused_with_its_line_and_the_remedy() {
         ("window_ns = 16", "window_ns = \"16\"", 15, "invalid type"),
         ("window_ns = 16", "mode = \"dbscan\"", 15, "expected `window` or `density`"),
         ("links = 2", "links = 65", 4, "from 1 to 64"),
+        ("[\"hits\"]", "[]", 13, "needs an input that gives hits"),
+        ("[\"hits\"]", "[\"hits\", \"hits\"]", 13, "the same hits twice"),
+        ("[\"hits\"]", "[\"hits:beam\"]", 13, "only events have states"),
+        ("links = 2", "replicas = 2", 4, "can have no replicas"),
+        ("min_hits = 4", "on_failure = 'bypass'", 14, "gives what it takes"),
         ("xdp://ens1f0:19522", "ens1f0:19522", 3, "must start with"),
         ("listen = \"xdp://ens1f0:19522\"", "", 1, "missing field `listen`"),
         ("[actors.beam]", "[actors.\"../beam\"]", 11, "an actor's name"),
         ("min_hits = 4", "min_hits = ", 14, "TOML"),
         (
             "min_hits = 4\nwindow_ns = 16",
-            "[actors.a]\nengine = 'skip-frames'\ninputs = ['a']\nspans_ns = []",
+            "[actors.a]\nengine = 'classify'\ninputs = ['a']\nclasses = [{ state = 'b' }]",
             16,
             "a cycle runs through `a`",
         ),
@@ -78,13 +83,12 @@ fn graphs_and_engines_describe_themselves() {
 
 #[test]
 fn every_example_graph_is_valid() {
-    let configs: Vec<_> =
-        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap().collect();
-    assert!(!configs.is_empty());
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
+    let paths = files.map(|file| file.unwrap().path());
+    let configs: Vec<_> = paths.filter(|path| path.extension().unwrap() == "toml").collect();
+    assert!(configs.len() >= 4);
     for config in configs {
-        let dir = Dir::new();
-        std::fs::copy(config.unwrap().path(), dir.path("graph.toml")).unwrap();
-        dir.run("readout check graph.toml");
+        Dir::new().run(&format!("readout check {}", config.display()));
     }
 }
 

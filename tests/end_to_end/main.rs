@@ -2,7 +2,10 @@
 
 mod af_xdp;
 mod commands;
+mod control;
+mod engines;
 mod files;
+mod graphs;
 mod links;
 mod recording;
 mod samples;
@@ -15,14 +18,17 @@ mod process;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use oracle::Oracle;
-use process::{Dir, Ended};
+use process::{Dir, Ended, Process};
 
 /// What makes hw-sim write down what it sent, and readout what it got.
 const TRUTH: &str = "--truth truth.json --truth-hits truth.csv";
 const SUMMARY: &str = "--summary summary.json";
 
 const WINDOW: Oracle = Oracle { density: false, min_hits: 4, window_ns: 16, max_span_ns: 1_000_000 };
+
+const RUN: &str = "runs/run-000001";
 
 const HIT_COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns\n";
 const REAL_HITS: &str = "214160,2,15,3,0,2897,14035229244\n214160,2,15,3,9,3252,14035229272\n";
@@ -63,6 +69,20 @@ fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     }
 }
 
+/// A graph's first actors, each as one line of TOML.
+const DECODER: &str = "actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }";
+const FINDER: &str = "actors.beam = { engine = 'acwec', inputs = ['hits'] }";
+
+/// An actor that writes the events of `inputs` to NAME.csv.
+fn table(name: &str, inputs: &str) -> String {
+    format!("actors.{name} = {{ engine = 'event-table', inputs = {inputs}, path = '{name}.csv' }}")
+}
+
+fn stop(readout: Process, code: i32) -> Ended {
+    readout.signal(Signal::SIGTERM);
+    readout.exits(code)
+}
+
 impl Ended {
     #[track_caller]
     fn says(&self, text: &str) -> &Self {
@@ -78,6 +98,43 @@ impl Dir {
 
     fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
+    }
+
+    /// Writes graph.toml, in which `vtp` reads the file `data`.
+    fn file_graph(&self, lines: &[&str]) {
+        let source = "actors.vtp = { engine = 'file-source', files = ['data'] }";
+        self.write("graph.toml", [&[source, DECODER], lines].concat().join("\n"));
+    }
+
+    /// Writes graph.toml, in which `vtp` takes two TCP links, and `raw` records them.
+    fn live_graph(&self, lines: &[&str]) {
+        let source = "actors.vtp = { engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 2 }";
+        let recorder = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
+        self.write("graph.toml", [&[source, recorder, DECODER], lines].concat().join("\n"));
+    }
+
+    /// Starts graph.toml with `program`, and returns it with its URL.
+    fn serve(&self, program: &str) -> (Process, String) {
+        let mut readout = self.start(&format!("{program} run graph.toml {SUMMARY}"));
+        let url = readout.url();
+        (readout, url)
+    }
+
+    fn status(&self) -> serde_json::Value {
+        serde_json::from_str(&self.run("readout ctl status --json").out).unwrap()
+    }
+
+    /// Each event of a table: its first five columns, and its last.
+    fn events(&self, name: &str) -> Vec<([i64; 5], String)> {
+        let event = |line: &str| {
+            let fields: Vec<_> = line.split(',').collect();
+            (std::array::from_fn(|index| fields[index].parse().unwrap()), fields[fields.len() - 1].to_owned())
+        };
+        self.text(name).lines().skip(1).map(event).collect()
+    }
+
+    fn numbers(&self, name: &str) -> Vec<[i64; 5]> {
+        self.events(name).into_iter().map(|(numbers, _)| numbers).collect()
     }
 
     /// Checks each term of the summary's frames, and its hits, against hw-sim's truth.

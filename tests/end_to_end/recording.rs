@@ -1,11 +1,6 @@
 //! Recording, runs and replay, through crashes and failing disks.
 
-use nix::sys::signal::Signal;
-
-use crate::process::Process;
 use crate::*;
-
-const RUN: &str = "runs/run-000001";
 
 /// Starts an appliance that records and writes events, and returns it with its URL.
 fn appliance(dir: &Dir, source: &str, recorder: &str, more: &str) -> (Process, String) {
@@ -21,18 +16,11 @@ fn appliance(dir: &Dir, source: &str, recorder: &str, more: &str) -> (Process, S
         {more}"
         ),
     );
-    let mut readout = dir.start(&format!("readout run graph.toml {SUMMARY}"));
-    let url = readout.url();
-    (readout, url)
+    dir.serve("readout")
 }
 
 const TCP: &str = "listen = 'tcp://127.0.0.1:0', links = 2";
 const EVENTS: &str = "actors.events = { engine = 'event-table', inputs = ['beam'], format = 'csv' }";
-
-fn stop(readout: Process, code: i32) -> Ended {
-    readout.signal(Signal::SIGTERM);
-    readout.exits(code)
-}
 
 fn raw_files(dir: &Dir, run: &str) -> String {
     let manifest = dir.json(&format!("{run}/manifest.json"));

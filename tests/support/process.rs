@@ -52,7 +52,8 @@ impl Dir {
         std::thread::spawn(move || {
             stderr.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Process { child, out, lines, log: format!("$ {line}\n") }
+        let log = format!("$ {line}\n");
+        Process { child, out, lines, passed: log.len(), log }
     }
 
     /// Runs a command line, which must exit with 0.
@@ -66,6 +67,8 @@ pub struct Process {
     out: std::fs::File,
     lines: Receiver<String>,
     log: String,
+    /// The bytes of the log that `wait_for` has gone past.
+    passed: usize,
 }
 
 pub struct Ended {
@@ -78,18 +81,21 @@ impl Process {
     pub fn wait_for(&mut self, text: &str) -> String {
         let deadline = Instant::now() + LIMIT;
         loop {
-            let line = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            let line = line.unwrap_or_else(|_| panic!("no line with `{text}` in:\n{}", self.log));
-            self.log += &(line.clone() + "\n");
-            if let Some((_, rest)) = line.split_once(text) {
+            if let Some((_, rest)) = self.log[self.passed..].split_once(text) {
+                let (rest, later) = rest.split_once('\n').unwrap();
+                self.passed = self.log.len() - later.len();
                 return rest.to_owned();
             }
+            let line = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            self.log += &(line.unwrap_or_else(|_| panic!("no line with `{text}` in:\n{}", self.log)) + "\n");
         }
     }
 
-    /// Waits until it is listening, and returns its first URL.
+    /// Waits until it is listening, and returns its first URL. What it has said by then can still be waited for.
     pub fn url(&mut self) -> String {
-        self.wait_for("listening on ").split(' ').next().unwrap().to_owned()
+        let (passed, rest) = (self.passed, self.wait_for("listening on "));
+        self.passed = passed;
+        rest.split(' ').next().unwrap().to_owned()
     }
 
     /// Signals it or, if it is a wrapper such as `time`, its child. It may have ended already.

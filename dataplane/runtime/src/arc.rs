@@ -2,151 +2,207 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rtrb::{Consumer, Producer, PushError, RingBuffer};
 
-use crate::batch::AnyBatch;
-use crate::run::Ledger;
+use crate::pool::AnyPool;
+use crate::run::{Ledger, OpenRun};
 use crate::wait::Bell;
-use crate::{Batch, Control, Draft, Pool, RunId};
+use crate::{AnyBatch, DataType, Input, Missed};
 
-/// The batches that an arc holds, unless it is off a live source.
+/// The batches that an arc holds, unless it may shed.
 pub(crate) const DEPTH: usize = 32;
-/// The batches that an arc off a live source holds: it rides out a branch's stalls.
+/// The batches that an arc holds if it may shed: it rides out a branch's stalls.
 pub(crate) const LIVE_DEPTH: usize = 256;
-/// The batches that a source's arc holds before it counts as crowded.
-const CROWD: usize = 8;
 /// The batches that may be held beyond an arc: in the arcs further on, and by engines that look back.
 pub(crate) const HELD_DOWNSTREAM: usize = 4 * DEPTH;
 
+/// Only data is ever shed.
 #[derive(Clone)]
 pub(crate) enum Message {
     Data(AnyBatch),
-    Control(Control),
-    /// The last message on an arc.
+    /// Stands for the batches that did not fit. It becomes a blank batch as it is received.
+    Gap(Box<Missed>),
+    /// A run begins or, if the flag is set, is under way as this arc begins.
+    RunStart(OpenRun, bool),
+    RunEnd,
+    /// What follows goes through this replica.
+    Turn(usize),
+    /// The last message on an arc whose stream goes on in the next version of the graph.
+    Switch,
+    /// The last message of a stream.
     Close,
 }
 
-pub(crate) type Receiver = Consumer<Message>;
+/// A count with one writer, on a cache line of its own.
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct Gauge(AtomicU64);
+
+impl Gauge {
+    #[inline]
+    fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// What has passed along an arc since the graph last changed.
+#[derive(Debug, Default)]
+pub struct Meter {
+    sent: Gauge,
+    taken: Gauge,
+    items: Gauge,
+    capacity: u64,
+}
+
+impl Meter {
+    /// The messages that are waiting.
+    pub fn waiting(&self) -> u64 {
+        self.sent.get().saturating_sub(self.taken.get())
+    }
+
+    /// The most that can wait.
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// The items that have been received.
+    pub fn items(&self) -> u64 {
+        self.items.get()
+    }
+}
+
+/// Where an arc leads, and how.
+pub(crate) struct Course {
+    pub input: Input,
+    pub data: DataType,
+    pub depth: usize,
+    pub sheds: bool,
+    /// The receiver's thread, if it is another, and how many messages must wait for it to be woken.
+    pub bell: Option<(Arc<Bell>, u64)>,
+    /// The receiver's.
+    pub ledger: Ledger,
+}
+
+pub(crate) fn arc(course: Course) -> (Sender, Receiver) {
+    let Course { input, data, depth, sheds, bell, ledger } = course;
+    let (producer, consumer) = RingBuffer::new(depth);
+    let meter = Arc::new(Meter { capacity: depth as u64, ..Meter::default() });
+    let (backlog, state) = (VecDeque::with_capacity(16), input.state.clone());
+    (
+        Sender { ring: producer, backlog, bell, sheds, state, meter: Arc::clone(&meter) },
+        Receiver { ring: consumer, input, data, blanks: data.pool(0), ledger, meter },
+    )
+}
 
 pub(crate) struct Sender {
     ring: Producer<Message>,
     /// What did not fit. Nothing may overtake it.
     backlog: VecDeque<Message>,
-    /// The receiver's thread, if it is another, and how many messages must wait for it to be woken.
-    bell: Option<(Arc<Bell>, usize)>,
-    sheds: bool,
-}
-
-pub(crate) fn arc(depth: usize, sheds: bool, bell: Option<(Arc<Bell>, usize)>) -> (Sender, Receiver) {
-    let (ring, receiver) = RingBuffer::new(depth);
-    (Sender { ring, backlog: VecDeque::with_capacity(16), bell, sheds }, receiver)
+    bell: Option<(Arc<Bell>, u64)>,
+    pub sheds: bool,
+    state: Option<Arc<str>>,
+    pub meter: Arc<Meter>,
 }
 
 impl Sender {
-    fn waiting(&self) -> usize {
-        self.ring.buffer().capacity() - self.ring.slots() + self.backlog.len()
+    #[inline]
+    pub fn send(&mut self, message: Message) {
+        let refused = if self.backlog.is_empty() { self.push(message) } else { Some(message) };
+        if let Some(message) = refused {
+            self.hold(message);
+        }
     }
 
+    /// Returns the message if there is no room for it.
     #[inline]
-    fn send(&mut self, message: Message) {
-        let pushed =
-            if self.backlog.is_empty() { self.ring.push(message) } else { Err(PushError::Full(message)) };
-        match (pushed, self.backlog.back_mut()) {
-            (Ok(()), _) => self.ring_bell(),
-            (Err(PushError::Full(Message::Data(batch))), last) if self.sheds => match last {
-                Some(Message::Control(Control::Shed(extent))) => extent.absorb(batch.extent()),
-                _ => self.backlog.push_back(Message::Control(Control::Shed(batch.extent().clone()))),
-            },
-            (Err(PushError::Full(message)), _) => self.backlog.push_back(message),
+    fn push(&mut self, message: Message) -> Option<Message> {
+        let is_urgent = !matches!(message, Message::Data(_) | Message::Turn(_));
+        if let Err(PushError::Full(message)) = self.ring.push(message) {
+            return Some(message);
+        }
+        self.meter.sent.add(1);
+        if let Some((bell, threshold)) = &self.bell
+            && (*threshold == 1 || is_urgent || self.meter.waiting() >= *threshold)
+        {
+            bell.ring();
+        }
+        None
+    }
+
+    #[cold]
+    fn hold(&mut self, message: Message) {
+        match (message, self.backlog.back_mut()) {
+            (Message::Data(batch), last) if self.sheds => {
+                let missed = Missed::of(&batch, self.state.as_deref());
+                match last {
+                    Some(Message::Gap(gap)) => gap.absorb(&missed),
+                    _ => self.backlog.push_back(Message::Gap(Box::new(missed))),
+                }
+            }
+            (message, _) => self.backlog.push_back(message),
         }
     }
 
     /// Moves what it can of the backlog into the ring, and says whether that was all of it.
     #[inline]
-    fn flush(&mut self) -> bool {
+    pub fn flush(&mut self) -> bool {
         while let Some(message) = self.backlog.pop_front() {
-            if let Err(PushError::Full(message)) = self.ring.push(message) {
+            if let Some(message) = self.push(message) {
                 self.backlog.push_front(message);
                 return false;
             }
-            self.ring_bell();
         }
         true
     }
 
-    fn ring_bell(&self) {
-        if let Some((bell, threshold)) = &self.bell
-            && (*threshold == 1 || self.waiting() >= *threshold)
-        {
-            bell.ring();
-        }
-    }
-}
-
-/// All the arcs out of one station, and its account of what it has sent along them.
-pub(crate) struct Fan {
-    pub senders: Vec<Sender>,
-    pub ledger: Ledger,
-}
-
-impl Fan {
-    pub fn control(&mut self, control: Control) {
-        self.ledger.note(&control);
-        self.send(Message::Control(control));
-    }
-    #[inline]
-    pub fn send(&mut self, message: Message) {
-        if let Some((last, others)) = self.senders.split_last_mut() {
-            others.iter_mut().for_each(|sender| sender.send(message.clone()));
-            last.send(message);
-        }
-    }
-
-    /// Whether the station may go on: no arc that waits has a backlog.
-    #[inline]
-    pub fn make_room(&mut self) -> bool {
-        let mut room = true;
-        for sender in &mut self.senders {
-            room &= sender.flush() || sender.sheds;
-        }
-        room
-    }
-
     pub fn has_backlog(&self) -> bool {
-        self.senders.iter().any(|sender| !sender.backlog.is_empty())
+        !self.backlog.is_empty()
     }
 }
 
-/// A source's way into the graph.
-pub struct Outlet<'a, T> {
-    pub(crate) pool: &'a mut Pool<T>,
-    pub(crate) fan: &'a mut Fan,
+pub(crate) struct Receiver {
+    ring: Consumer<Message>,
+    pub input: Input,
+    data: DataType,
+    blanks: AnyPool,
+    /// A junction reads ahead, so an arc may be in a later run than its station.
+    ledger: Ledger,
+    pub meter: Arc<Meter>,
 }
 
-impl<T: Batch + Default> Outlet<'_, T> {
-    /// An empty batch to fill.
-    pub fn draft(&mut self) -> Draft<T> {
-        self.pool.draft()
+impl Receiver {
+    /// The next message, which is never a gap.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Message> {
+        let message = self.ring.pop().ok()?;
+        self.meter.taken.add(1);
+        if let Message::Data(batch) = &message {
+            self.meter.items.add(batch.count(self.input.state.as_deref()));
+            return Some(message);
+        }
+        Some(self.note(message))
     }
 
-    /// Shares a batch with every branch.
-    pub fn send(&mut self, batch: Draft<T>) {
-        self.fan.send(Message::Data(batch.share().0));
-    }
-
-    /// Begins a run, to which the senders may have given a `number`. Batches belong within runs.
-    pub fn start_run(&mut self, id: RunId, number: Option<u32>) {
-        self.fan.control(Control::RunStart(self.fan.ledger.open(id, number)));
-    }
-
-    /// Ends the run. The source's counters must be up to date.
-    pub fn end_run(&mut self) {
-        self.fan.control(Control::RunEnd);
-    }
-
-    /// Whether some branch is behind, so that fuller batches would serve better than prompter ones.
-    pub fn is_crowded(&self) -> bool {
-        self.fan.senders.iter().any(|sender| sender.waiting() > CROWD)
+    #[cold]
+    fn note(&mut self, message: Message) -> Message {
+        match message {
+            Message::Gap(gap) => {
+                let mut blank = self.blanks.draft();
+                blank.extent_mut().clone_from(&gap.extent);
+                self.ledger.miss(Missed { input: Some(self.input.to_string()), ..*gap }, self.data);
+                return Message::Data(blank.share());
+            }
+            Message::RunStart(ref run, _) => self.ledger.run = Some(run.clone()),
+            Message::RunEnd | Message::Switch | Message::Close => self.ledger.run = None,
+            Message::Data(_) | Message::Turn(_) => {}
+        }
+        message
     }
 }

@@ -1,29 +1,30 @@
 //! Batches, which are filled by one thread, read by any number, and then used again.
 
 use std::any::{Any, TypeId};
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
-
-use crossbeam_queue::ArrayQueue;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// What travels along an arc: whatever had arrived, never something waited for.
 pub trait Batch: Any + Send + Sync {
     /// Forgets the content and keeps the capacity.
     fn clear(&mut self);
 
-    /// Whether there is no content.
-    fn is_empty(&self) -> bool;
+    /// How many items there are, or how many are in `state`.
+    fn count(&self, _state: Option<&str>) -> u64 {
+        0
+    }
+
+    /// Brings `extent` into line with the content, just before the batch is shared.
+    fn seal(&self, _extent: &mut Extent) {}
 }
 
 /// The output of an engine that has none.
 impl Batch for () {
     fn clear(&mut self) {}
-
-    fn is_empty(&self) -> bool {
-        true
-    }
 }
 
 /// The part of the stream that a batch stands for.
@@ -31,54 +32,116 @@ impl Batch for () {
 pub struct Extent {
     /// Within a run, each batch starts where the one before it ended, so the end is a watermark.
     pub time_ns: Range<i64>,
-    /// The frames that the source put in it.
+    /// The frames that went into it.
     pub frames: u64,
-    /// The hits in those frames.
+    /// The hits that did.
     pub hits: u64,
+    /// The frames that would have, but were dropped on the way.
+    pub dropped_frames: u64,
+    /// The hits that were.
+    pub dropped_hits: u64,
 }
 
 impl Extent {
-    /// Extends this over the extent that follows it.
-    pub fn absorb(&mut self, next: &Self) {
-        self.time_ns.end = next.time_ns.end;
-        self.frames += next.frames;
-        self.hits += next.hits;
+    /// The extent of a blank batch that takes this one's place.
+    pub fn dropped(&self) -> Self {
+        Self {
+            time_ns: self.time_ns.clone(),
+            frames: 0,
+            hits: 0,
+            dropped_frames: self.dropped_frames + self.frames,
+            dropped_hits: self.dropped_hits + self.hits,
+        }
+    }
+
+    /// Adds another's counts to these.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.frames += other.frames;
+        self.hits += other.hits;
+        self.dropped_frames += other.dropped_frames;
+        self.dropped_hits += other.dropped_hits;
     }
 }
 
-type Home = ArrayQueue<Box<Slot<dyn Batch>>>;
-
-struct Slot<T: ?Sized> {
-    holders: AtomicUsize,
-    home: Weak<Home>,
-    kind: TypeId,
+struct Body<T: ?Sized> {
     extent: Extent,
     batch: T,
 }
 
-/// A counted reference to a batch of any type. The last holder clears the batch and sends it home.
+/// A batch's place in its pool, which keeps it alive for as long as it is in use.
+pub(crate) struct Slot<T: ?Sized = dyn Batch> {
+    in_use: AtomicBool,
+    holders: AtomicUsize,
+    kind: TypeId,
+    body: UnsafeCell<Body<T>>,
+}
+
+// SAFETY: a `Batch` is `Send + Sync`, and the body is written only by a slot's sole holder.
+unsafe impl<T: Batch + ?Sized> Sync for Slot<T> {}
+
+impl Slot {
+    pub fn of<T: Batch + Default>() -> Arc<Self> {
+        let body = UnsafeCell::new(Body { extent: Extent::default(), batch: T::default() });
+        Arc::new(Slot { in_use: false.into(), holders: 0.into(), kind: TypeId::of::<T>(), body })
+    }
+
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.in_use.load(Ordering::Acquire)
+    }
+
+    /// # Safety
+    /// The slot must not be in use, no other thread may claim it meanwhile, and it must be kept alive until
+    /// it is out of use again.
+    #[inline]
+    pub unsafe fn claim(&self) -> AnyDraft {
+        self.in_use.store(true, Ordering::Relaxed);
+        self.holders.store(1, Ordering::Relaxed);
+        AnyDraft(AnyBatch(NonNull::from(self)))
+    }
+}
+
+/// A counted reference to a batch of any type. The last holder clears the batch for its pool to use again.
 ///
 /// `Arc` cannot do this: when two threads let go at once, neither learns that it is the last while it
 /// still has the allocation.
-pub(crate) struct AnyBatch(NonNull<Slot<dyn Batch>>);
+pub struct AnyBatch(NonNull<Slot>);
 
-// SAFETY: a `Batch` is `Send + Sync`, and is only read while it is shared.
+// SAFETY: it is a shared reference to a slot, which is `Sync`.
 unsafe impl Send for AnyBatch {}
 // SAFETY: as above.
 unsafe impl Sync for AnyBatch {}
 
 impl AnyBatch {
-    fn slot(&self) -> &Slot<dyn Batch> {
-        // SAFETY: the slot lives as long as it has a holder.
+    #[inline]
+    fn slot(&self) -> &Slot {
+        // SAFETY: the slot lives as long as it is in use.
         unsafe { self.0.as_ref() }
     }
 
-    pub fn extent(&self) -> &Extent {
-        &self.slot().extent
+    #[inline]
+    fn body(&self) -> &Body<dyn Batch> {
+        // SAFETY: the body is written only through `&mut` of its sole holder.
+        unsafe { &*self.slot().body.get() }
     }
 
-    pub fn downcast<T: Batch>(self) -> Option<Shared<T>> {
-        (self.slot().kind == TypeId::of::<T>()).then(|| Shared(self, std::marker::PhantomData))
+    /// The part of the stream that the batch stands for.
+    #[inline]
+    pub fn extent(&self) -> &Extent {
+        &self.body().extent
+    }
+
+    /// See [`Batch::count`].
+    #[inline]
+    pub fn count(&self, state: Option<&str>) -> u64 {
+        self.body().batch.count(state)
+    }
+
+    /// The batch, if it is a `T`.
+    #[inline]
+    pub fn downcast<T: Batch>(&self) -> Option<&Shared<T>> {
+        // SAFETY: `Shared` is a transparent wrapper, for slots that hold a `T`.
+        (self.slot().kind == TypeId::of::<T>()).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
     }
 }
 
@@ -93,33 +156,40 @@ impl Clone for AnyBatch {
 impl Drop for AnyBatch {
     #[inline]
     fn drop(&mut self) {
-        if self.slot().holders.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // SAFETY: the pointer came from a `Box`, and this was its last holder.
-            let mut slot = unsafe { Box::from_raw(self.0.as_ptr()) };
-            slot.batch.clear();
-            slot.extent = Extent::default();
-            if let Some(home) = slot.home.upgrade() {
-                // A pool that grew for a burst has no room for the extra batches, which are freed here.
-                drop(home.push(slot));
-            }
+        let Slot { in_use, holders, body, .. } = self.slot();
+        // Nobody can join a sole holder, so along a chain no locked instruction is needed.
+        if holders.load(Ordering::Acquire) == 1 || holders.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: this is the last holder, and the pool stays away until the store below.
+            let body = unsafe { &mut *body.get() };
+            body.batch.clear();
+            body.extent = Extent::default();
+            in_use.store(false, Ordering::Release);
         }
     }
 }
 
 /// A finished batch. Cloning shares it.
-pub struct Shared<T>(pub(crate) AnyBatch, std::marker::PhantomData<T>);
+#[repr(transparent)]
+pub struct Shared<T>(pub(crate) AnyBatch, PhantomData<T>);
 
 impl<T> Shared<T> {
     /// The part of the stream that the batch stands for.
+    #[inline]
     pub fn extent(&self) -> &Extent {
         self.0.extent()
+    }
+
+    /// Whether the two are one batch.
+    #[inline]
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::addr_eq(self.0.0.as_ptr(), other.0.0.as_ptr())
     }
 }
 
 impl<T> Clone for Shared<T> {
     #[inline]
     fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1)
+        Self(self.0.clone(), PhantomData)
     }
 }
 
@@ -129,118 +199,76 @@ impl<T> Deref for Shared<T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: a `Shared<T>` is made only from a slot that holds a `T`.
-        unsafe { &self.0.0.cast::<Slot<T>>().as_ref().batch }
+        unsafe { &*std::ptr::from_ref(&self.0.body().batch).cast() }
     }
 }
 
-/// A batch that is being filled.
-pub struct Draft<T>(Shared<T>);
+/// A batch of any type that is being filled. It is its slot's sole holder.
+pub(crate) struct AnyDraft(AnyBatch);
 
-impl<T> Draft<T> {
-    fn slot(&mut self) -> &mut Slot<T> {
-        // SAFETY: a draft is its slot's only holder, and the slot holds a `T`.
-        unsafe { self.0.0.0.cast().as_mut() }
+impl AnyDraft {
+    #[inline]
+    fn body(&mut self) -> &mut Body<dyn Batch> {
+        // SAFETY: there is no other holder.
+        unsafe { &mut *self.0.slot().body.get() }
     }
 
-    /// The part of the stream that the batch stands for. A station presets it to its input's.
+    #[inline]
     pub fn extent_mut(&mut self) -> &mut Extent {
-        &mut self.slot().extent
+        &mut self.body().extent
     }
 
-    /// Finishes the batch.
-    pub fn share(self) -> Shared<T> {
+    /// # Panics
+    /// If it is not a `T`.
+    #[inline]
+    pub fn typed<T: Batch>(self) -> Draft<T> {
+        assert!(self.0.slot().kind == TypeId::of::<T>());
+        Draft(self, PhantomData)
+    }
+
+    pub fn share(self) -> AnyBatch {
         self.0
     }
 }
 
-impl<T> Deref for Draft<T> {
+/// A batch that is being filled.
+pub struct Draft<T>(AnyDraft, PhantomData<T>);
+
+impl<T: Batch> Draft<T> {
+    /// The part of the stream that the batch stands for. A station presets it to its input's.
+    #[inline]
+    pub fn extent_mut(&mut self) -> &mut Extent {
+        self.0.extent_mut()
+    }
+
+    #[inline]
+    fn body(&mut self) -> &mut Body<T> {
+        // SAFETY: `typed` saw that the slot holds a `T`.
+        unsafe { &mut *std::ptr::from_mut(self.0.body()).cast() }
+    }
+
+    /// Finishes the batch.
+    #[inline]
+    pub fn share(mut self) -> Shared<T> {
+        let Body { extent, batch } = self.body();
+        batch.seal(extent);
+        Shared(self.0.0, PhantomData)
+    }
+}
+
+impl<T: Batch> Deref for Draft<T> {
     type Target = T;
 
+    #[inline]
     fn deref(&self) -> &T {
-        &self.0
+        // SAFETY: `typed` saw that the slot holds a `T`.
+        unsafe { &*std::ptr::from_ref(&self.0.0.body().batch).cast() }
     }
 }
 
-impl<T> DerefMut for Draft<T> {
+impl<T: Batch> DerefMut for Draft<T> {
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.slot().batch
-    }
-}
-
-/// Empty batches of one type.
-pub struct Pool<T> {
-    /// A stack, so that the batch handed out is the one most likely to be in the cache.
-    spare: Vec<Box<Slot<dyn Batch>>>,
-    home: Arc<Home>,
-    kind: std::marker::PhantomData<T>,
-}
-
-impl<T: Batch + Default> Pool<T> {
-    /// Makes `size` batches. If more are ever in use at once the pool allocates rather than fails: it is
-    /// the arcs that bound memory.
-    pub fn new(size: usize) -> Self {
-        let home = Arc::new(ArrayQueue::new(size));
-        let mut pool = Self { spare: Vec::with_capacity(2 * size), home, kind: std::marker::PhantomData };
-        (0..size).for_each(|_| pool.spare.push(pool.make()));
-        pool
-    }
-
-    fn make(&self) -> Box<Slot<dyn Batch>> {
-        let (holders, home) = (AtomicUsize::new(0), Arc::downgrade(&self.home));
-        Box::new(Slot {
-            holders,
-            home,
-            kind: TypeId::of::<T>(),
-            extent: Extent::default(),
-            batch: T::default(),
-        })
-    }
-
-    /// An empty batch.
-    pub fn draft(&mut self) -> Draft<T> {
-        while let Some(slot) = self.home.pop() {
-            self.spare.push(slot);
-        }
-        let mut slot = self.spare.pop().unwrap_or_else(|| self.make());
-        *slot.holders.get_mut() = 1;
-        Draft(Shared(AnyBatch(NonNull::from(Box::leak(slot))), std::marker::PhantomData))
-    }
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use super::*;
-
-    impl Batch for Vec<u64> {
-        fn clear(&mut self) {
-            Vec::clear(self);
-        }
-
-        fn is_empty(&self) -> bool {
-            Vec::is_empty(self)
-        }
-    }
-
-    #[test]
-    fn a_batch_comes_home_empty_when_its_last_holder_lets_go() {
-        let mut pool = Pool::<Vec<u64>>::new(2);
-        for round in 0..200 {
-            let mut draft = pool.draft();
-            assert!(draft.is_empty() && (round == 0 || draft.capacity() > 0));
-            draft.push(round);
-            let batch = draft.share();
-            std::thread::scope(|scope| {
-                for holder in [batch.clone(), batch] {
-                    scope.spawn(move || assert_eq!(*holder, [round]));
-                }
-            });
-        }
-    }
-
-    #[test]
-    fn a_batch_outlives_its_pool_and_keeps_its_type() {
-        let batch = Pool::<Vec<u64>>::new(1).draft().share().0;
-        assert!(batch.clone().downcast::<()>().is_none());
-        assert!(batch.downcast::<Vec<u64>>().is_some_and(|batch| batch.is_empty()));
+        &mut self.body().batch
     }
 }

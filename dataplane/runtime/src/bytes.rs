@@ -48,10 +48,6 @@ impl Batch for Lease {
             let _ = region.freed.push(pages);
         }
     }
-
-    fn is_empty(&self) -> bool {
-        self.pages.is_none() && self.heap.capacity() == 0
-    }
 }
 
 /// Bytes in a [`BytePool`]. Cloning shares them.

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use crate::lock;
 
 /// A count that only rises.
 #[derive(Clone, Debug, Default)]
@@ -26,22 +28,32 @@ impl Counter {
 /// The values of one actor's counters at some moment.
 pub type Counts = BTreeMap<String, u64>;
 
-/// One actor's counters, by dotted name such as `frames.lost`. Clones share them.
+/// One engine's counters, by dotted name such as `frames.lost`. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Counters(Arc<Mutex<BTreeMap<String, Counter>>>);
+pub struct Counters(Arc<Mutex<BTreeMap<String, (Counter, u64)>>>);
 
 impl Counters {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Counter>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The counter of this name, new if need be. This locks, so ask before the data flows.
     pub fn counter(&self, name: &str) -> Counter {
-        self.lock().entry(name.to_owned()).or_default().clone()
+        lock(&self.0).entry(name.to_owned()).or_default().0.clone()
     }
 
-    /// Every count, by name.
-    pub fn snapshot(&self) -> Counts {
-        self.lock().iter().map(|(name, counter)| (name.clone(), counter.get())).collect()
+    /// What each has counted since this was last called.
+    pub(crate) fn settle(&self) -> Counts {
+        let since = |(name, (counter, settled)): (&String, &mut (Counter, u64))| {
+            let before = std::mem::replace(settled, counter.get());
+            (name.clone(), *settled - before)
+        };
+        lock(&self.0).iter_mut().map(since).collect()
+    }
+
+    pub(crate) fn add_to(&self, counts: &mut Counts) {
+        for (name, (counter, _)) in lock(&self.0).iter() {
+            *counts.entry(name.clone()).or_default() += counter.get();
+        }
+    }
+
+    pub(crate) fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
     }
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use crate::{Batch, Draft, Extent, Outlet, Run, Shared};
+use crate::{Batch, Draft, Outlet, Run, Shared};
 
 /// Why an engine could not go on.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -10,29 +10,29 @@ pub type Error = Box<dyn std::error::Error + Send + Sync>;
 /// The result of an engine's work.
 pub type Result<T = ()> = std::result::Result<T, Error>;
 
-/// A message that travels with the data, and so takes effect at a known place in it. It is never shed.
-#[derive(Clone, Debug)]
+/// What an engine is told between batches, and so at a known place in the data.
+#[derive(Clone, Copy, Debug)]
 pub enum Control {
     /// A run begins. Time starts again.
     RunStart(Run),
-    /// The run has no more data.
+    /// The engine gets no more of the run.
     RunEnd,
-    /// This branch was full, and missed this part of the stream.
-    Shed(Extent),
+    /// Another replica gets what comes next, so whatever is held must go out now.
+    Handover,
 }
 
 /// Logic that turns one batch into another. It sees no thread and no queue.
-pub trait Engine: Send + 'static {
+pub trait Engine: Send + Sized + 'static {
     /// What it takes.
     type Input: Batch;
     /// What it gives; `()` for nothing.
     type Output: Batch + Default;
 
-    /// Fills `output` from `input`.
+    /// Fills `output` from `input`. Where data was dropped, `input` is blank and its extent says how much.
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<Self::Output>) -> Result;
 
-    /// Reacts to a control message. Whatever is put in `output` goes ahead of the message.
-    fn control(&mut self, _control: &Control, _output: &mut Draft<Self::Output>) -> Result {
+    /// Reacts to a control message. `output` goes ahead of it, if the engine gives it a stretch of time.
+    fn control(&mut self, _control: Control, _output: &mut Draft<Self::Output>) -> Result {
         Ok(())
     }
 
@@ -45,6 +45,12 @@ pub trait Engine: Send + 'static {
     fn finish(&mut self) -> Result {
         Ok(())
     }
+
+    /// Takes over whatever an engine with other settings has left unfinished. If this says that it has not,
+    /// that engine is finished in the usual way.
+    fn succeed(&mut self, _old: &mut Self) -> bool {
+        false
+    }
 }
 
 /// What a source's turn came to.
@@ -54,6 +60,8 @@ pub enum Poll {
     Busy,
     /// There was nothing to do.
     Idle,
+    /// It has reached a place where the graph is to change, and waits for that.
+    Held,
     /// There will never be more.
     Done,
 }

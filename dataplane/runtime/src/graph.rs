@@ -1,16 +1,18 @@
-//! Wiring stations together, starting their threads and waiting for them.
+//! A running graph, as its owner sees it.
 
-use std::io;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use crate::arc::DEPTH;
-use crate::run::Ledger;
-use crate::station::Hosted;
-use crate::wait::Bell;
+use crate::succession::Generation;
+use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
-use crate::{Counters, Counts, Report, Station, Thread, Waiting};
+use crate::{Actor, Counters, Counts, Input, Meter, Report, Result, Tap, Waiting, lock};
+
+/// The watchdog counts no more than this between two looks, so that a process that was stopped has not hung.
+const LONGEST_LOOK: Duration = Duration::from_millis(200);
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
 #[derive(Clone, Debug, Default)]
@@ -33,71 +35,178 @@ impl Stop {
     }
 }
 
-/// A station and its place in a graph.
-pub struct Actor {
-    /// For messages.
-    pub name: String,
-    /// The logic.
-    pub station: Station,
-    /// The counters that the logic was given.
-    pub counters: Counters,
-    /// The index of the earlier actor that feeds it; `None` for a source.
-    pub input: Option<usize>,
-    /// Where it runs.
-    pub thread: Thread,
-}
-
-/// Actors, each after its input.
-#[derive(Default)]
+/// Stations and their threads. It starts empty.
 pub struct Graph {
-    /// The actors.
-    pub actors: Vec<Actor>,
-    /// How hot threads wait.
-    pub waiting: Waiting,
+    waiting: Waiting,
+    stop: Stop,
+    reports: (Sender<Report>, Receiver<Report>),
+    members: Vec<Member>,
+    generation: Weak<Generation>,
+    /// The versions of the graph that have stations left.
+    versions: usize,
+    workers: Vec<Arc<Worker>>,
+    /// Those that have been dismissed, and may still be finishing.
+    leaving: Vec<Weak<Worker>>,
+    watched_at: Instant,
+    counters: Vec<(Arc<str>, Counters)>,
+    /// What the counters that nobody holds any more came to.
+    retired: BTreeMap<String, Counts>,
 }
 
 impl Graph {
-    /// Makes the arcs and starts the threads. The reports end when every station has finished.
-    pub fn start(self, stop: &Stop) -> io::Result<Receiver<Report>> {
-        let mut workers: Vec<Worker> = Vec::new();
-        let mut homes = Vec::new();
-        for Actor { thread, .. } in &self.actors {
-            if workers.iter().all(|worker| worker.thread != *thread) {
-                workers.push(Worker {
-                    thread: thread.clone(),
-                    bell: Arc::new(Bell::new()?),
-                    stations: Vec::new(),
-                });
-            }
-            homes.extend(workers.iter().position(|worker| worker.thread == *thread));
+    /// A graph whose hot threads wait in this way.
+    pub fn new(waiting: Waiting, stop: &Stop) -> Self {
+        Self {
+            waiting,
+            stop: stop.clone(),
+            reports: mpsc::channel(),
+            members: Vec::new(),
+            generation: Weak::new(),
+            versions: 0,
+            workers: Vec::new(),
+            leaving: Vec::new(),
+            watched_at: Instant::now(),
+            counters: Vec::new(),
+            retired: BTreeMap::new(),
         }
-        let (reports, receiver) = mpsc::channel();
-        let inputs: Vec<_> = self.actors.iter().map(|actor| actor.input).collect();
-        let mut stations: Vec<Hosted> = Vec::new();
-        for (Actor { name, station, counters, input, .. }, &home) in self.actors.into_iter().zip(&homes) {
-            let heads_branch = input.is_some_and(|from| inputs[from].is_none());
-            let (reports, settled) = (reports.clone(), Counts::new());
-            let ledger = Ledger { actor: name.into(), counters, reports, heads_branch, run: None, settled };
-            let input = input.map(|from| {
-                // Waking a thread costs the waker microseconds, so a cold one is left to its timer if it can be.
-                let worker = &workers[home];
-                let threshold = if worker.thread.is_cold() { DEPTH / 2 } else { 1 };
-                let bell = (homes[from] != home).then(|| (Arc::clone(&worker.bell), threshold));
-                stations[from].connect(inputs.iter().filter(|&&other| other == input).count(), bell)
-            });
-            stations.push(station.host(input, ledger));
-        }
-        for (station, home) in stations.into_iter().zip(homes) {
-            workers[home].stations.push(station);
-        }
-        for worker in workers {
-            let stop = stop.clone();
-            std::thread::Builder::new()
-                .name(worker.thread.name())
-                .spawn(move || worker.run(self.waiting, &stop))?;
-        }
-        Ok(receiver)
     }
+
+    /// Opens `actors`, each of which comes after its inputs, and has them take the place of those that are
+    /// running. Sources must stay as they are. After an error the graph is as it was.
+    pub fn change(&mut self, actors: &[Actor]) -> Result {
+        if self.is_changing() {
+            return Err("the last change has not yet reached every actor".into());
+        }
+        let result = self.rewire(actors);
+        let is_needed = |worker: &Worker| {
+            self.members.iter().any(|member| threads(&member.actor).any(|thread| *thread == worker.thread))
+        };
+        self.leaving.retain(|worker| worker.strong_count() > 0);
+        for worker in self.workers.extract_if(.., |worker| !is_needed(worker)) {
+            worker.dismiss();
+            self.leaving.push(Arc::downgrade(&worker));
+        }
+        for (actor, counters) in self.counters.extract_if(.., |(_, counters)| counters.is_unshared()) {
+            counters.add_to(self.retired.entry(actor.to_string()).or_default());
+        }
+        result
+    }
+
+    fn rewire(&mut self, actors: &[Actor]) -> Result {
+        for thread in actors.iter().flat_map(threads) {
+            if self.workers.iter().all(|worker| worker.thread != *thread) {
+                self.workers.push(Worker::start(thread.clone(), self.waiting)?);
+            }
+        }
+        // It reports that it has drained even if it never starts.
+        self.versions += 1;
+        let (stop, reports) = (self.stop.clone(), self.reports.0.clone());
+        let mut wiring = Wiring {
+            actors,
+            before: &self.members,
+            workers: &self.workers,
+            generation: Arc::new(Generation { stop, reports, switch: false.into(), ended: false.into() }),
+            members: Vec::new(),
+            stations: Vec::new(),
+            claims: Vec::new(),
+            counters: Vec::new(),
+        };
+        for actor in actors {
+            wiring.add(actor).map_err(|error| format!("{}: {error}", actor.name))?;
+        }
+        let Wiring { generation, members, mut stations, claims, counters, .. } = wiring;
+
+        if !self.members.is_empty() {
+            const ENDED: &str = "a source has ended, so the graph can no longer change";
+            let old = self.generation.upgrade().ok_or(ENDED)?;
+            let _still_running = Some(lock(&old.ended)).filter(|ended| !**ended).ok_or(ENDED)?;
+            for (will, wants_junction, tenant) in claims {
+                will.tenant.want(tenant);
+                if wants_junction {
+                    will.junction.want(None);
+                }
+            }
+            old.switch.store(true, Ordering::Release);
+        }
+        for worker in &self.workers {
+            let own = stations.extract_if(.., |(thread, _)| *thread == worker.thread);
+            worker.employ(own.map(|(_, station)| station).collect());
+        }
+        (self.members, self.generation) = (members, Arc::downgrade(&generation));
+        self.counters.extend(counters);
+        Ok(())
+    }
+
+    /// Waits for a report, for no longer than `limit`. It must be called often: it is also the watchdog.
+    pub fn report(&mut self, limit: Duration) -> Option<Report> {
+        let passed = self.watched_at.elapsed();
+        if passed >= LONGEST_LOOK / 10 {
+            self.watched_at += passed;
+            for worker in self.workers.iter().cloned().chain(self.leaving.iter().filter_map(Weak::upgrade)) {
+                if let Err(error) = worker.watch(passed.min(LONGEST_LOOK)) {
+                    return Some(Report::Failed(
+                        worker.thread.name().into(),
+                        error.into(),
+                        crate::OnFailure::Shed,
+                    ));
+                }
+            }
+        }
+        let report = self.reports.1.recv_timeout(limit).ok()?;
+        self.versions -= usize::from(matches!(report, Report::Drained));
+        Some(report)
+    }
+
+    /// Whether stations of an earlier version are still at work, as far as the reports have told.
+    pub fn is_changing(&self) -> bool {
+        self.versions > 1
+    }
+
+    /// Whether every station has finished, and every report has been taken.
+    pub fn is_done(&self) -> bool {
+        self.versions == 0
+    }
+
+    /// The counts of every actor that there has been.
+    pub fn counts(&self) -> BTreeMap<String, Counts> {
+        let mut all = self.retired.clone();
+        for (actor, counters) in &self.counters {
+            counters.add_to(all.entry(actor.to_string()).or_default());
+        }
+        all
+    }
+
+    /// How many of an actor's replicas are down.
+    pub fn down(&self, actor: &str) -> usize {
+        let flags = self.member(actor).into_iter().flat_map(|member| &member.down);
+        flags.filter(|is_down| is_down.load(Ordering::Relaxed)).count()
+    }
+
+    /// The arcs into an actor.
+    pub fn arcs(&self, actor: &str) -> impl Iterator<Item = (&Input, &Meter)> {
+        let arcs =
+            self.member(actor).into_iter().flat_map(|member| member.actor.inputs.iter().zip(&member.meters));
+        arcs.map(|(input, meter)| (input, &**meter))
+    }
+
+    /// The tap on an actor's output. It stays the same while the graph has an actor of that name.
+    pub fn tap(&self, actor: &str) -> Option<Arc<Tap>> {
+        self.member(actor).map(|member| Arc::clone(&member.tap))
+    }
+
+    fn member(&self, actor: &str) -> Option<&Member> {
+        self.members.iter().find(|member| *member.actor.name == *actor)
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        self.workers.iter().for_each(|worker| worker.dismiss());
+    }
+}
+
+fn threads(actor: &Actor) -> impl Iterator<Item = &crate::Thread> {
+    actor.threads.iter().chain((actor.threads.len() > 1).then_some(&actor.dealer))
 }
 
 #[cfg(test)]

@@ -1,27 +1,46 @@
 //! A graph of actors on pinned threads. It knows no physics. Private to `readout`.
 //!
-//! An [`Engine`] or a [`Source`] is the logic: data in, data out. A [`Station`] hosts it, and does its
-//! queues, counters and failures. A [`Graph`] joins stations with bounded rings and runs them. No thread
-//! ever blocks on a ring, so any placement of stations on threads works, and gives the same output.
+//! An [`Engine`] or a [`Source`] is the logic: data in, data out. A station hosts it, and does its queues,
+//! counters and failures. A [`Graph`] joins stations with bounded rings, runs them, and rewires them while
+//! data flows. No thread ever blocks on a ring, so any placement works, and gives the same output.
 
+mod actor;
 mod arc;
 mod batch;
 mod bytes;
 mod counters;
+mod data;
 mod engine;
+mod fan;
 mod graph;
+mod inlet;
+mod junction;
+mod logic;
+mod pool;
 mod run;
 mod station;
+mod succession;
+mod tenant;
 mod wait;
+mod wiring;
 mod worker;
 
-pub use arc::Outlet;
-pub use batch::{Batch, Draft, Extent, Pool, Shared};
+pub use actor::{Actor, Cuts, Inherit, Input, Missed, OnFailure, Opener};
+pub use arc::Meter;
+pub use batch::{AnyBatch, Batch, Draft, Extent, Shared};
 pub use bytes::{BytePool, Bytes, map_memory};
 pub use counters::{Counter, Counters, Counts};
+pub use data::{Data, DataType, Joined, Lane};
 pub use engine::{Control, Engine, Error, Overload, Poll, Result, Source};
-pub use graph::{Actor, Graph, Stop};
+pub use fan::{Outlet, Samples, Tap};
+pub use graph::{Graph, Stop};
+pub use logic::Logic;
+pub use pool::Pool;
 pub use run::{Report, Run, RunId};
-pub use station::Station;
 pub use wait::Waiting;
 pub use worker::{Thread, allowed_cores};
+
+/// Locks a mutex. Ours guard nothing that a panic can leave half done.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use crate::{Control, Counters, Counts, Error, Extent};
+use crate::{Counters, Counts, DataType, Error, Missed, OnFailure, lock};
 
 /// Tells this process's runs apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,94 +19,116 @@ impl RunId {
     }
 }
 
-/// What a graph tells whoever started it.
+/// What an engine knows of a run.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    /// Which run this is.
+    pub id: RunId,
+    /// The number that its senders gave it.
+    pub number: Option<u32>,
+    /// The length of its frames.
+    pub frame_ns: u32,
+    /// Whether the engine has missed its beginning.
+    pub under_way: bool,
+}
+
+/// What a graph tells whoever started it. Each names the actor that it is about.
 #[derive(Debug)]
 pub enum Report {
-    /// The named source has begun a run, to which its senders may have given a number.
-    Opened(RunId, Arc<str>, Option<u32>),
-    /// The branch that starts at the named actor missed part of a run.
-    Shed(RunId, Arc<str>, Extent),
+    /// A source has begun a run.
+    Opened(Arc<str>, Run),
+    /// An actor has missed part of a run.
+    Missed(Arc<str>, RunId, Missed),
     /// Every station has finished with a run. These are each actor's counts for that run alone.
     Closed(RunId, BTreeMap<String, Counts>),
-    /// The named actor returned an error or panicked. This stops the graph.
-    Failed(Arc<str>, Error),
+    /// An engine has returned an error, panicked or hung, and this is what follows.
+    Failed(Arc<str>, Error, OnFailure),
+    /// An engine that had failed is running again.
+    Restarted(Arc<str>),
+    /// A source [waits](crate::Poll::Held) for the graph to change.
+    Held(Arc<str>),
+    /// A source has gone over to the new graph: between runs, or at this time within one.
+    Switched(Arc<str>, Option<(Run, i64)>),
+    /// The last station of one version of the graph has finished.
+    Drained,
 }
 
 /// A run in progress. Each station holds it from its start to its end, and the last to let go closes it.
-#[derive(Clone, Debug)]
-pub struct Run(Arc<Open>);
+pub(crate) type OpenRun = Arc<Account>;
 
-#[derive(Debug)]
-struct Open {
-    id: RunId,
-    number: Option<u32>,
+pub(crate) struct Account {
+    run: Run,
     totals: Mutex<BTreeMap<String, Counts>>,
     reports: Sender<Report>,
 }
 
-impl Run {
-    /// Which run this is.
-    pub fn id(&self) -> RunId {
-        self.0.id
-    }
+impl std::ops::Deref for Account {
+    type Target = Run;
 
-    /// The number that its senders gave it.
-    pub fn number(&self) -> Option<u32> {
-        self.0.number
+    fn deref(&self) -> &Run {
+        &self.run
     }
 }
 
-impl Drop for Open {
+impl Drop for Account {
     fn drop(&mut self) {
-        let totals = std::mem::take(self.totals.get_mut().unwrap_or_else(PoisonError::into_inner));
-        let _ = self.reports.send(Report::Closed(self.id, totals));
+        let _ = self.reports.send(Report::Closed(self.run.id, std::mem::take(&mut lock(&self.totals))));
     }
 }
 
-/// One station's account of the run that it is in. It allocates, but only as runs change or branches shed.
+/// One station's account of the run that it is in. It allocates, but only as runs change or data is missed.
+#[derive(Clone)]
 pub(crate) struct Ledger {
     pub actor: Arc<str>,
+    /// The actor's counters that are not its engines'.
     pub counters: Counters,
     pub reports: Sender<Report>,
-    /// Whether the station is fed by a source, so that what is shed is its own loss and not its input's.
-    pub heads_branch: bool,
-    pub run: Option<Run>,
-    /// The counts as the last run ended.
-    pub settled: Counts,
+    pub run: Option<OpenRun>,
 }
 
 impl Ledger {
-    pub fn report(&self, report: Report) {
+    pub fn report(&self, report: impl FnOnce(Arc<str>) -> Report) {
         // Nobody is left to tell only if the graph has been abandoned.
-        let _ = self.reports.send(report);
+        let _ = self.reports.send(report(Arc::clone(&self.actor)));
     }
 
-    pub fn open(&self, id: RunId, number: Option<u32>) -> Run {
-        self.report(Report::Opened(id, Arc::clone(&self.actor), number));
-        Run(Arc::new(Open { id, number, totals: Mutex::default(), reports: self.reports.clone() }))
+    pub fn open(&mut self, run: Run) -> OpenRun {
+        self.report(|source| Report::Opened(source, run));
+        let account = Account { run, totals: Mutex::default(), reports: self.reports.clone() };
+        Arc::clone(self.run.insert(Arc::new(account)))
     }
 
-    /// Notes a control message that the station has dealt with.
-    pub fn note(&mut self, control: &Control) {
-        match (control, &self.run) {
-            (Control::RunStart(run), _) => self.run = Some(run.clone()),
-            (Control::RunEnd, _) => self.leave_run(),
-            (Control::Shed(extent), Some(run)) if self.heads_branch => {
-                self.report(Report::Shed(run.id(), Arc::clone(&self.actor), extent.clone()));
-            }
-            (Control::Shed(_), _) => {}
+    /// Adds to one of the actor's counters.
+    pub fn count(&self, name: &str, amount: u64) {
+        self.counters.counter(name).add(amount);
+        self.credit([(name.to_owned(), amount)]);
+    }
+
+    /// The counter for the `data` that an engine has not seen.
+    pub fn name_of_missed(bypassed: bool, data: DataType) -> String {
+        format!("{}.{}", if bypassed { "bypassed" } else { "missed" }, data.name)
+    }
+
+    pub fn miss(&self, missed: Missed, data: DataType) {
+        self.count(&Self::name_of_missed(missed.bypassed, data), missed.items);
+        if let Some(run) = &self.run {
+            self.report(|actor| Report::Missed(actor, run.id, missed));
         }
     }
 
-    fn leave_run(&mut self) {
-        let Some(run) = self.run.take() else { return };
-        let before = std::mem::replace(&mut self.settled, self.counters.snapshot());
-        let counts =
-            self.settled.iter().map(|(name, now)| (name.clone(), now - before.get(name).unwrap_or(&0)));
-        run.0
-            .totals
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert(self.actor.to_string(), counts.collect());
+    /// Lets go of the run, and gives it what an engine has counted since it last left one.
+    pub fn leave(&mut self, counters: &Counters) {
+        if self.run.is_some() {
+            self.credit(counters.settle());
+        }
+        self.run = None;
+    }
+
+    fn credit(&self, counts: impl IntoIterator<Item = (String, u64)>) {
+        if let Some(run) = &self.run {
+            let mut totals = lock(&run.totals);
+            let own = totals.entry(self.actor.to_string()).or_default();
+            counts.into_iter().for_each(|(name, count)| *own.entry(name).or_default() += count);
+        }
     }
 }

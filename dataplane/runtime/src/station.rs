@@ -1,182 +1,185 @@
-//! The station: it feeds an engine, passes on what comes out, and catches what goes wrong.
+//! The station: it feeds an engine, passes on what comes out, and deals with what goes wrong.
+
+mod host;
+mod spring;
 
 use std::os::fd::RawFd;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::arc::{DEPTH, Fan, HELD_DOWNSTREAM, LIVE_DEPTH, Message, Outlet, Receiver, arc};
+pub(crate) use self::host::Host;
+pub(crate) use self::spring::Spring;
+use crate::arc::Message;
+use crate::fan::Fan;
+use crate::inlet::Inlet;
 use crate::run::Ledger;
-use crate::wait::Bell;
-use crate::{Batch, Engine, Error, Overload, Poll, Pool, Report, Result, Source, Stop};
+use crate::succession::{Generation, Will};
+use crate::tenant::{Call, Tenant};
+use crate::{AnyBatch, Error, OnFailure, Report, Result};
 
-/// An engine or a source with its types hidden.
-trait Tenant: Send {
-    /// One turn: with a message for an engine, without one for a source.
-    fn turn(&mut self, message: Option<Message>, fan: &mut Fan, stopping: bool) -> Result<Poll>;
-
-    fn idle(&mut self) -> Result {
-        Ok(())
-    }
-
-    fn descriptors(&self, _watch: &mut dyn FnMut(RawFd)) {}
+/// What a station's turn came to.
+pub(crate) enum Turn {
+    Idle,
+    Busy,
+    /// The worker is to run this, and then to [resume](Station::resume) the station.
+    Call(Call),
+    Done,
 }
 
-struct Stage<E: Engine>(E, Pool<E::Output>);
-
-impl<E: Engine> Tenant for Stage<E> {
-    fn turn(&mut self, message: Option<Message>, fan: &mut Fan, _stopping: bool) -> Result<Poll> {
-        let Self(engine, pool) = self;
-        let mut output = pool.draft();
-        match message {
-            Some(Message::Data(input)) => {
-                let input = input.downcast::<E::Input>().ok_or("its input is of the wrong type")?;
-                output.extent_mut().clone_from(input.extent());
-                engine.process(&input, &mut output)?;
-                // Even an empty batch goes on, since it moves the watermark.
-                fan.send(Message::Data(output.share().0));
-            }
-            Some(Message::Control(control)) => {
-                engine.control(&control, &mut output)?;
-                if !output.is_empty() {
-                    fan.send(Message::Data(output.share().0));
-                }
-                fan.control(control);
-            }
-            Some(Message::Close) | None => return engine.finish().map(|()| Poll::Done),
-        }
-        Ok(Poll::Busy)
-    }
-
-    fn idle(&mut self) -> Result {
-        self.0.idle()
-    }
+pub(crate) enum Role {
+    Source(Spring),
+    Engine(Box<Host>),
+    /// Passes messages on: to replicas, or from them.
+    Relay,
 }
 
-struct Spring<S: Source>(S, Pool<S::Output>);
-
-impl<S: Source> Tenant for Spring<S> {
-    fn turn(&mut self, _message: Option<Message>, fan: &mut Fan, stopping: bool) -> Result<Poll> {
-        self.0.poll(&mut Outlet { pool: &mut self.1, fan }, stopping)
-    }
-
-    fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
-        self.0.descriptors(watch);
-    }
+/// What every role works with.
+pub(crate) struct Fittings {
+    pub fan: Fan,
+    pub ledger: Ledger,
+    pub tenant: Tenant,
+    pub will: Arc<Will>,
+    /// Whether the last message has been sent.
+    pub is_closed: bool,
+    /// Last, so that it outlives every hold on a run.
+    pub generation: Arc<Generation>,
 }
 
-/// An engine or a source, ready to be put in a [`Graph`](crate::Graph).
-pub struct Station {
-    tenant: Box<dyn Tenant>,
-    overload: Overload,
-}
-
-fn depth(overload: Overload) -> usize {
-    if overload == Overload::Wait { DEPTH } else { LIVE_DEPTH }
+pub(crate) struct Station {
+    pub inlet: Option<Inlet>,
+    pub role: Role,
+    /// The wills from which it still awaits its junction and its tenant.
+    pub awaited: [Option<Arc<Will>>; 2],
+    pub fittings: Fittings,
 }
 
 impl Station {
-    /// Hosts an engine.
-    pub fn engine<E: Engine>(engine: E) -> Self {
-        Self { tenant: Box::new(Stage(engine, Pool::new(DEPTH + HELD_DOWNSTREAM))), overload: Overload::Wait }
-    }
-
-    /// Hosts a source.
-    pub fn source<S: Source>(source: S) -> Self {
-        let overload = source.overload();
-        Self { tenant: Box::new(Spring(source, Pool::new(depth(overload) + HELD_DOWNSTREAM))), overload }
-    }
-
-    pub(crate) fn host(self, input: Option<Receiver>, ledger: Ledger) -> Hosted {
-        Hosted { station: self, input, fan: Fan { senders: Vec::new(), ledger }, closed: false }
-    }
-}
-
-/// A station with its arcs.
-pub(crate) struct Hosted {
-    station: Station,
-    input: Option<Receiver>,
-    fan: Fan,
-    /// The tenant is done or has failed, and its arcs are closed.
-    closed: bool,
-}
-
-impl Hosted {
-    /// Adds one of `branches` arcs out of this station.
-    pub fn connect(&mut self, branches: usize, bell: Option<(Arc<Bell>, usize)>) -> Receiver {
-        let overload = self.station.overload;
-        let sheds = overload == Overload::Shed || (overload == Overload::ShedIfShared && branches > 1);
-        let (sender, receiver) = arc(depth(overload), sheds, bell);
-        self.fan.senders.push(sender);
-        receiver
-    }
-
     /// Takes one turn, if there is work and room for its result.
     #[inline]
-    pub fn step(&mut self, stop: &Stop) -> Poll {
-        if !self.fan.make_room() {
-            return Poll::Idle;
+    pub fn step(&mut self) -> Turn {
+        if self.is_awaiting() && !self.inherit() {
+            return Turn::Idle;
         }
-        let message = match self.input.as_mut().map(Receiver::pop) {
-            Some(Ok(message)) => Some(message),
-            Some(Err(_)) => return Poll::Idle,
-            None if !self.closed => None,
-            None => return if self.fan.has_backlog() { Poll::Idle } else { Poll::Done },
+        let Self { inlet, role, fittings, .. } = self;
+        if !fittings.fan.make_room() {
+            return Turn::Idle;
+        }
+        if fittings.is_closed {
+            return if fittings.fan.has_backlog() { Turn::Idle } else { Turn::Done };
+        }
+        match role {
+            Role::Source(spring) => return spring.step(fittings),
+            Role::Engine(host) if fittings.tenant.restart_at.is_some() => {
+                if let Some(call) = host.restart(fittings) {
+                    return Turn::Call(call);
+                }
+            }
+            Role::Engine(_) | Role::Relay => {}
+        }
+        let Some(message) = inlet.as_mut().and_then(|inlet| inlet.next(&fittings.will)) else {
+            return Turn::Idle;
         };
-        if matches!(message, Some(Message::Close)) {
-            self.input = None;
+        if let Message::Switch = message
+            && let Some(Inlet::Junction(_, junction)) = inlet.take()
+        {
+            fittings.will.junction.leave(fittings.will.junction.is_wanted().then_some(junction));
         }
-        // A failed engine's input is still emptied, so that the stations before it can finish.
-        if self.closed {
-            return Poll::Busy;
+        match (role, message) {
+            (Role::Engine(host), message) => return host.take(message, fittings),
+            (_, Message::Data(batch)) => fittings.fan.data(batch),
+            (_, message) => {
+                fittings.is_closed = matches!(message, Message::Switch | Message::Close);
+                fittings.fan.control(message);
+            }
         }
-        self.guard(stop, |tenant, fan| tenant.turn(message, fan, stop.is_requested()))
+        Turn::Busy
     }
 
-    pub fn idle(&mut self, stop: &Stop) {
-        if !self.closed {
-            self.guard(stop, |tenant, _| tenant.idle().map(|()| Poll::Idle));
+    /// Goes on after a call.
+    #[inline]
+    pub fn resume(&mut self, call: Call, result: Result<Option<AnyBatch>>) {
+        if let Role::Engine(host) = &mut self.role {
+            host.resume(call, result, &mut self.fittings);
         }
     }
 
-    /// Whether the station is waiting for room rather than for work.
+    /// Goes on without a call that has passed its deadline.
+    pub fn abandon_call(&mut self) {
+        if let Role::Engine(host) = &mut self.role {
+            host.abandon_call(&mut self.fittings);
+        }
+    }
+
+    /// The call to make when the thread has run out of work.
+    pub fn idle(&mut self) -> Option<Call> {
+        match &self.role {
+            Role::Engine(host) => host.idle(&mut self.fittings),
+            Role::Source(_) | Role::Relay => None,
+        }
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<Duration> {
+        if let Role::Engine(host) = &self.role { host.deadline } else { None }
+    }
+
+    #[inline]
+    fn is_awaiting(&self) -> bool {
+        self.awaited.iter().any(Option::is_some)
+    }
+
+    /// Takes what has been left to it, and says whether that is everything.
+    #[cold]
+    fn inherit(&mut self) -> bool {
+        let [junction, tenant] = &mut self.awaited;
+        if let Some(old) = junction.as_ref().and_then(|will| will.junction.take()) {
+            if let Some(Inlet::Junction(_, new)) = &mut self.inlet {
+                new.succeed(*old);
+            }
+            *junction = None;
+        }
+        if let Some(old) = tenant.as_ref().and_then(|will| will.tenant.take()) {
+            (self.fittings.tenant, *tenant) = (old, None);
+            match &self.role {
+                Role::Source(_) => Spring::take_over(&mut self.fittings),
+                Role::Engine(host) => host.tell_health(&self.fittings),
+                Role::Relay => {}
+            }
+        }
+        !self.is_awaiting()
+    }
+
+    /// Whether the station is waiting for something that will not wake it.
     pub fn is_blocked(&self) -> bool {
-        self.fan.has_backlog()
+        let is_held = matches!(&self.role, Role::Source(spring) if spring.is_held);
+        self.fittings.fan.has_backlog() || self.is_awaiting() || is_held
     }
 
     pub fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {
-        if !self.closed && self.fan.make_room() {
-            self.station.tenant.descriptors(watch);
+        if let (Some(logic), true) = (&self.fittings.tenant.logic, self.fittings.fan.make_room()) {
+            logic.0.descriptors(watch);
+        }
+    }
+}
+
+impl Fittings {
+    /// Tells of a failure, and of what follows.
+    pub fn fail(&self, error: Error, then: OnFailure) {
+        self.ledger.count("failures", 1);
+        self.ledger.report(|actor| Report::Failed(actor, error, then));
+        if then == OnFailure::Stop {
+            self.generation.stop.request();
         }
     }
 
-    pub fn fail(&mut self, error: Error, stop: &Stop) {
-        self.fan.ledger.report(Report::Failed(Arc::clone(&self.fan.ledger.actor), error));
-        stop.request();
-        self.close();
-    }
-
-    /// The stations further on see the run end as usual, and so keep what they have.
-    fn close(&mut self) {
-        self.closed = true;
-        if self.fan.ledger.run.is_some() {
-            self.fan.control(crate::Control::RunEnd);
+    /// Sends the last message, and leaves the tenant to the heir if this station `has_heir`.
+    fn close(&mut self, message: Message, has_heir: bool) {
+        self.ledger.leave(&self.tenant.counters);
+        self.fan.control(message);
+        self.is_closed = true;
+        let tenant = std::mem::replace(&mut self.tenant, Tenant::new(None, Default::default()));
+        if has_heir {
+            self.will.tenant.leave(Some(tenant));
         }
-        self.fan.send(Message::Close);
-    }
-
-    #[inline]
-    fn guard(&mut self, stop: &Stop, work: impl FnOnce(&mut dyn Tenant, &mut Fan) -> Result<Poll>) -> Poll {
-        let work = AssertUnwindSafe(|| work(&mut *self.station.tenant, &mut self.fan));
-        let outcome = catch_unwind(work).unwrap_or_else(|panic| {
-            let message =
-                panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(|s| &**s));
-            Err(format!("panicked: {}", message.unwrap_or("no message")).into())
-        });
-        match outcome {
-            Ok(poll @ (Poll::Busy | Poll::Idle)) => return poll,
-            Ok(Poll::Done) => self.close(),
-            Err(error) => self.fail(error, stop),
-        }
-        Poll::Busy
     }
 }

@@ -1,12 +1,19 @@
 //! One thread, which gives each of its stations a turn, round and round.
+//!
+//! The thread holds the lock on its stations for good, except during a call to an engine that has a deadline.
+//! If that call hangs, the watchdog can take the lock, and give the stations to a new thread.
 
-use std::sync::Arc;
-
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crate::station::Hosted;
+use crossbeam_queue::SegQueue;
+
+use crate::station::{Station, Turn};
+use crate::tenant::Call;
 use crate::wait::{Bell, readable};
-use crate::{Poll, Stop, Waiting};
+use crate::{OnFailure, Waiting, lock};
 
 /// A hot thread spins for this long after its last work, and then yields until `STAY_AWAKE`, so that at
 /// the VTP's frame rate it never sleeps.
@@ -22,18 +29,31 @@ const SLEEP: Duration = Duration::from_millis(20);
 pub enum Thread {
     /// The hot thread that is pinned to this core.
     Pinned(usize),
-    /// The one hot thread that is left to the scheduler, for work on files.
-    Floating,
+    /// A second hot thread on this core, for engines that must not be able to hold up the first.
+    Guest(usize),
+    /// A hot thread with this number that is left to the scheduler, for work on files.
+    Floating(usize),
     /// A thread of this name that may block, on a disk for instance, and never spins. It may be pinned.
     Cold(String, Option<usize>),
 }
 
 impl Thread {
-    pub(crate) fn name(&self) -> String {
+    /// What the system calls it.
+    pub fn name(&self) -> String {
         match self {
             Self::Pinned(core) => format!("hot-{core}"),
-            Self::Floating => "hot".to_owned(),
+            Self::Guest(core) => format!("guest-{core}"),
+            Self::Floating(number) => format!("free-{number}"),
             Self::Cold(name, _) => format!("cold-{name}"),
+        }
+    }
+
+    /// The core that it is pinned to.
+    pub fn core(&self) -> Option<usize> {
+        match *self {
+            Self::Pinned(core) | Self::Guest(core) => Some(core),
+            Self::Floating(_) => None,
+            Self::Cold(_, core) => core,
         }
     }
 
@@ -47,30 +67,96 @@ pub fn allowed_cores() -> Vec<usize> {
     core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect()
 }
 
+#[derive(Default)]
+struct Crew {
+    /// Each after its inputs, so that one round carries a batch all the way while it is in the cache.
+    stations: Vec<Station>,
+    /// The thread that works them.
+    thread_id: libc::pid_t,
+    /// The station that is in a watched call, and how long the watchdog has seen it there.
+    call: Option<(usize, Duration)>,
+}
+
 pub(crate) struct Worker {
     pub thread: Thread,
     pub bell: Arc<Bell>,
-    /// Each after its inputs, so that one round carries a batch all the way while it is in the cache.
-    pub stations: Vec<Hosted>,
+    waiting: Waiting,
+    crew: Mutex<Crew>,
+    arrivals: SegQueue<Vec<Station>>,
+    /// No more stations will arrive.
+    is_dismissed: AtomicBool,
 }
 
 impl Worker {
-    pub fn run(mut self, waiting: Waiting, stop: &Stop) {
-        if let Thread::Pinned(id) | Thread::Cold(_, Some(id)) = self.thread
-            && !core_affinity::set_for_current(core_affinity::CoreId { id })
-        {
-            self.stations[0].fail(format!("cannot run on core {id}").into(), stop);
+    pub fn start(thread: Thread, waiting: Waiting) -> io::Result<Arc<Self>> {
+        let (bell, crew, arrivals) = (Arc::new(Bell::new()?), Mutex::default(), SegQueue::new());
+        let worker = Arc::new(Self { thread, bell, waiting, crew, arrivals, is_dismissed: false.into() });
+        worker.spawn()?;
+        Ok(worker)
+    }
+
+    fn spawn(self: &Arc<Self>) -> io::Result<()> {
+        let worker = Arc::clone(self);
+        std::thread::Builder::new().name(self.thread.name()).spawn(move || worker.run()).map(drop)
+    }
+
+    pub fn employ(&self, stations: Vec<Station>) {
+        self.arrivals.push(stations);
+        self.bell.ring();
+    }
+
+    pub fn dismiss(&self) {
+        self.is_dismissed.store(true, Ordering::Release);
+    }
+
+    /// Notes that some time has passed, and deals with a call that has hung.
+    pub fn watch(self: &Arc<Self>, passed: Duration) -> io::Result<()> {
+        let Ok(mut crew) = self.crew.try_lock() else { return Ok(()) };
+        let Some((index, seen)) = crew.call else { return Ok(()) };
+        // The call may have only just begun, so the time before this look does not count against it.
+        crew.call = Some((index, seen + passed));
+        if crew.stations[index].deadline().is_some_and(|deadline| seen >= deadline + passed) {
+            crew.stations[index].abandon_call();
+            // SAFETY: this takes only integers. It keeps a thread that spins from crowding out its successor.
+            unsafe { libc::setpriority(libc::PRIO_PROCESS, crew.thread_id as _, 19) };
+            (crew.call, crew.thread_id) = (None, 0);
+            self.spawn()?;
         }
-        let mut watched = Vec::with_capacity(512);
-        let mut idle_since = None;
-        while !self.stations.is_empty() {
-            if self.round(stop) {
+        Ok(())
+    }
+
+    /// Returns `None` if the thread has been replaced.
+    fn run(&self) -> Option<()> {
+        let is_placed =
+            self.thread.core().is_none_or(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+        let mut crew = lock(&self.crew);
+        // SAFETY: this has no arguments, and cannot fail.
+        crew.thread_id = unsafe { libc::gettid() };
+        let (mut watched, mut idle_since, mut is_busy) = (Vec::with_capacity(512), None, false);
+        loop {
+            let is_dismissed = self.is_dismissed.load(Ordering::Acquire);
+            while !self.arrivals.is_empty() {
+                let stations = self.arrivals.pop().unwrap_or_default();
+                if let (Some(first), false) = (stations.first(), is_placed) {
+                    first.fittings.fail(format!("cannot pin {}", self.thread.name()).into(), OnFailure::Stop);
+                }
+                crew.stations.extend(stations);
+            }
+            if is_dismissed && crew.stations.is_empty() {
+                return Some(());
+            }
+            crew = self.round(crew, &mut is_busy)?;
+            if is_busy {
                 idle_since = None;
                 continue;
             }
-            self.stations.iter_mut().for_each(|station| station.idle(stop));
+            for index in 0..crew.stations.len() {
+                if let Some(call) = crew.stations[index].idle() {
+                    crew = self.call(crew, index, call)?;
+                }
+            }
             let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
-            match waiting {
+            match self.waiting {
                 _ if self.thread.is_cold() => {}
                 Waiting::Adaptive if idle >= STAY_AWAKE => {}
                 Waiting::Adaptive if idle >= SPIN => {
@@ -83,29 +169,64 @@ impl Worker {
                 }
             }
             self.bell.arm();
-            if self.round(stop) {
+            crew = self.round(crew, &mut is_busy)?;
+            if is_busy {
                 idle_since = None;
-            } else {
-                self.sleep(&mut watched);
+            } else if self.arrivals.is_empty() {
+                self.sleep(&mut crew.stations, &mut watched);
             }
             self.bell.disarm();
         }
     }
 
-    /// Says whether anything was done.
-    fn round(&mut self, stop: &Stop) -> bool {
-        let mut busy = false;
-        self.stations.retain_mut(|station| {
-            let poll = station.step(stop);
-            busy |= poll != Poll::Idle;
-            poll != Poll::Done
-        });
-        busy
+    fn round<'a>(
+        &'a self,
+        mut crew: MutexGuard<'a, Crew>,
+        is_busy: &mut bool,
+    ) -> Option<MutexGuard<'a, Crew>> {
+        *is_busy = false;
+        let mut index = 0;
+        while let Some(station) = crew.stations.get_mut(index) {
+            let turn = station.step();
+            *is_busy |= !matches!(turn, Turn::Idle);
+            match turn {
+                Turn::Idle | Turn::Busy => {}
+                Turn::Call(call) => crew = self.call(crew, index, call)?,
+                Turn::Done => {
+                    crew.stations.remove(index);
+                    continue;
+                }
+            }
+            index += 1;
+        }
+        Some(crew)
     }
 
-    fn sleep(&mut self, watched: &mut Vec<libc::pollfd>) {
+    #[inline]
+    fn call<'a>(
+        &'a self,
+        mut crew: MutexGuard<'a, Crew>,
+        index: usize,
+        mut call: Call,
+    ) -> Option<MutexGuard<'a, Crew>> {
+        let result = if crew.stations[index].deadline().is_none() {
+            call.run()
+        } else {
+            let own_id = crew.thread_id;
+            crew.call = Some((index, Duration::ZERO));
+            drop(crew);
+            let result = call.run();
+            crew = Some(lock(&self.crew)).filter(|crew| crew.thread_id == own_id)?;
+            crew.call = None;
+            result
+        };
+        crew.stations[index].resume(call, result);
+        Some(crew)
+    }
+
+    fn sleep(&self, stations: &mut [Station], watched: &mut Vec<libc::pollfd>) {
         let mut limit = SLEEP;
-        for station in &mut self.stations {
+        for station in stations {
             station.descriptors(&mut |fd| watched.push(readable(fd)));
             if station.is_blocked() {
                 limit = SLEEP_WHEN_BLOCKED;

@@ -1,10 +1,12 @@
 //! The commands, one to a file. Those that move data all build a graph and run it.
 
+mod ctl;
 mod demo;
 mod describe;
 mod inspect;
 mod one_shot;
 mod replay;
+mod run;
 mod runs;
 mod verify;
 
@@ -14,23 +16,16 @@ use anyhow::Result;
 use clap::Subcommand;
 use readout_engines::{Kind, Level};
 
-use crate::{Exit, config, log, session};
+use crate::{Exit, config, log};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the appliance against the emulator
     Demo(demo::Demo),
     /// Run a graph, until it is signalled or its files end
-    Run {
-        /// The graph, in TOML
-        config: PathBuf,
-        /// Write the totals as JSON at the end
-        #[arg(long, value_name = "FILE")]
-        summary: Option<PathBuf>,
-        /// Notes for the manifests, in place of the graph's
-        #[arg(long, value_name = "TEXT")]
-        notes: Option<String>,
-    },
+    Run(run::Run),
+    /// Watch or change a graph that is running
+    Ctl(ctl::Ctl),
     /// Check a graph, without touching a device or a data file
     Check {
         /// The graph, in TOML
@@ -64,12 +59,8 @@ impl Command {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
         match self {
             Self::Demo(demo) => demo.run(engines),
-            Self::Run { config, summary, notes } => {
-                let mut config = config::load(&config, engines)?;
-                config.runs.notes = notes.unwrap_or(config.runs.notes);
-                // A service that is stopped has not failed for having met bad input at some time.
-                session::run(&config, summary.as_deref(), None, !config.is_live())
-            }
+            Self::Run(run) => run.run(engines),
+            Self::Ctl(ctl) => ctl.run(),
             Self::Check { config: path } => {
                 let names: Vec<_> =
                     config::load(&path, engines)?.actors.into_iter().map(|actor| actor.name).collect();

@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod control;
 mod log;
 mod placement;
 mod runs;
@@ -13,6 +14,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
+use readout_engines::Kind;
 
 use crate::commands::Command;
 
@@ -42,9 +44,10 @@ enum Exit {
 #[error("{0}")]
 struct Wrong(String);
 
-/// The `readout` command.
-pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    match Cli::parse_from(arguments).command.run(&readout_engines::built_in()) {
+/// The `readout` command, with a user's engines beside the built-in ones.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> ExitCode {
+    let engines = [&readout_engines::built_in(), own].concat();
+    match check_names(&engines).and_then(|()| Cli::parse_from(arguments).command.run(&engines)) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) if error.chain().any(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
@@ -52,6 +55,27 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             ExitCode::from(if error.is::<Wrong>() { 2 } else { 1 })
         }
     }
+}
+
+/// Refuses an engine that a graph could not name or set.
+fn check_names(engines: &[Kind]) -> anyhow::Result<()> {
+    for (index, Kind { name, schema, .. }) in
+        engines.iter().enumerate().skip(readout_engines::built_in().len())
+    {
+        anyhow::ensure!(
+            config::is_name(name),
+            "an engine's name is up to 64 letters, digits, `-` and `_`: {name:?}"
+        );
+        anyhow::ensure!(
+            engines[..index].iter().all(|other| other.name != *name),
+            "two engines are named `{name}`"
+        );
+        let schema = schema().to_value();
+        if let Some(key) = config::Common::KEYS.iter().find(|key| schema["properties"].get(key).is_some()) {
+            anyhow::bail!("`{name}` cannot have a setting called `{key}`, which every actor has");
+        }
+    }
+    Ok(())
 }
 
 fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {

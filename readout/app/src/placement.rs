@@ -1,43 +1,66 @@
-//! Chooses a thread for each actor.
+//! Chooses the threads of each actor.
 
+use readout_engines::Hosting;
 use readout_runtime::Thread;
 
-use crate::Wrong;
-use crate::config::Config;
+use crate::config::{Config, Fault};
 
-/// An actor with no `core` runs where its input does, with these exceptions. A live source takes a core,
-/// and so does each branch off it while more than one core would still be left for the rest of the host.
-/// Cores are taken from the highest down, since core 0 has most of a host's interrupts. Work on files is
-/// left to the scheduler, so that many jobs can share a machine.
-pub fn place(config: &Config, allowed: &[usize]) -> Result<Vec<Thread>, Wrong> {
-    let mut free: Vec<usize> = allowed
-        .iter()
-        .copied()
-        .filter(|&core| config.actors.iter().all(|actor| actor.core != Some(core)))
-        .collect();
-    let mut threads: Vec<Thread> = Vec::new();
+/// Where one actor runs.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    /// For each replica.
+    pub threads: Vec<Thread>,
+    /// The hot thread of its branch, which never runs a user's code. It deals to the replicas.
+    pub home: Thread,
+}
+
+/// The rules are those of "Cores" in docs/graphs.md. Cores are taken from the highest down, since core 0 has
+/// most of a host's interrupts. `settled` gives the thread of a source that is running already.
+pub fn place(
+    config: &Config,
+    allowed: &[usize],
+    settled: impl Fn(&str) -> Option<Thread>,
+) -> Result<Vec<Seat>, Fault> {
+    let mut free = allowed.to_vec();
     for actor in &config.actors {
-        if let Some(core) = actor.core.filter(|core| !allowed.contains(core)) {
-            return Err(Wrong(format!(
-                "`actors.{}.core`: this process may use cores {allowed:?}, and not {core}",
-                actor.name
-            )));
+        if let Some(core) = actor.cores().iter().find(|core| !allowed.contains(core)) {
+            return Err(
+                actor.fault("core", format!("this process may use cores {allowed:?}, and not {core}"))
+            );
         }
-        let input = actor.inputs.first().and_then(|input| config.index(input));
-        threads.push(match (actor.core, input) {
-            (core, _) if actor.kind.cold => Thread::Cold(actor.name.clone(), core),
-            (Some(core), _) => Thread::Pinned(core),
-            (None, None) if actor.is_live() => {
-                free.pop().or(allowed.last().copied()).map_or(Thread::Floating, Thread::Pinned)
-            }
-            (None, None) => Thread::Floating,
-            (None, Some(input)) if config.actors[input].is_live() && free.len() > 2 => {
-                free.pop().map_or(Thread::Floating, Thread::Pinned)
-            }
-            (None, Some(input)) => threads[input].clone(),
-        });
+        let own = settled(&actor.name).and_then(|thread| thread.core());
+        free.retain(|core| !actor.cores().contains(core) && own != Some(*core));
     }
-    Ok(threads)
+    let (mut seats, mut floating) = (Vec::<Seat>::new(), 1..);
+    for actor in &config.actors {
+        let input = actor.inputs.first().and_then(|input| config.index(&input.from));
+        let (replicas, hosting) = (actor.replicas(), actor.plan.hosting);
+        let mut thread = |replica: usize| {
+            let name = if replicas > 1 { format!("{}.{replica}", actor.name) } else { actor.name.clone() };
+            match (hosting, actor.cores().get(replica).copied(), input) {
+                (Hosting::Hot, Some(core), _) => Thread::Pinned(core),
+                (Hosting::Hot, None, None) if actor.is_live => settled(&actor.name)
+                    .or_else(|| free.pop().or(allowed.last().copied()).map(Thread::Pinned))
+                    .unwrap_or(Thread::Floating(0)),
+                (Hosting::Hot, None, None) => Thread::Floating(0),
+                (Hosting::Hot, None, Some(input)) => {
+                    let wants_own = replicas > 1 || config.actors[input].is_source();
+                    let is_spare = wants_own && actor.is_live && free.len() > 2;
+                    match free.pop_if(|_| is_spare) {
+                        Some(core) => Thread::Pinned(core),
+                        None if replicas > 1 => Thread::Floating(floating.next().unwrap_or(0)),
+                        None => seats[input].home.clone(),
+                    }
+                }
+                (Hosting::Guest, Some(core), _) => Thread::Guest(core),
+                (_, core, _) => Thread::Cold(name, core),
+            }
+        };
+        let threads: Vec<_> = (0..replicas).map(&mut thread).collect();
+        let input = input.filter(|_| hosting != Hosting::Hot || replicas > 1);
+        seats.push(Seat { home: input.map_or(&threads[0], |input| &seats[input].home).clone(), threads });
+    }
+    Ok(seats)
 }
 
 #[cfg(test)]
@@ -47,17 +70,28 @@ mod tests {
     use super::*;
     use crate::config::table;
 
-    #[test]
-    fn cores_are_spread_only_where_there_are_some_to_spare() {
+    fn names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
         let graph = table(json!({ "actors": {
             "vtp": { "engine": "vtp-source", "listen": "udp://127.0.0.1:1" },
             "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
-            "beam": { "engine": "acwec", "inputs": ["hits"] },
+            "cut": { "engine": "process", "inputs": ["hits"], "command": ["cut"], "takes": "hits" },
+            "beam": { "engine": "acwec", "inputs": ["cut"], "replicas": replicas },
             "raw": { "engine": "recorder", "inputs": ["vtp"] },
         }}));
         let config = Config::new(&graph, &readout_engines::built_in()).unwrap();
-        let (raw, pinned) = (Thread::Cold("raw".into(), None), Thread::Pinned);
-        assert_eq!(place(&config, &[0, 1]).unwrap(), [pinned(1), pinned(1), pinned(1), raw.clone()]);
-        assert_eq!(place(&config, &[0, 1, 6, 7]).unwrap(), [pinned(7), pinned(6), pinned(6), raw]);
+        let seats = place(&config, allowed, |name| source.clone().filter(|_| name == "vtp")).unwrap();
+        seats.iter().flat_map(|seat| &seat.threads).map(Thread::name).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn cores_are_spread_only_where_there_are_some_to_spare() {
+        assert_eq!(names(1, &[0, 1], None), "hot-1 hot-1 cold-cut hot-1 cold-raw");
+        assert_eq!(names(1, &[0, 1, 6, 7], None), "hot-7 hot-6 cold-cut hot-6 cold-raw");
+        assert_eq!(names(2, &[0, 1, 5, 6, 7], None), "hot-7 hot-6 cold-cut hot-5 free-1 cold-raw");
+    }
+
+    #[test]
+    fn a_running_source_stays_where_it_is() {
+        assert_eq!(names(1, &[0, 1, 6, 7], Some(Thread::Pinned(6))), "hot-6 hot-7 cold-cut hot-7 cold-raw");
     }
 }

@@ -1,6 +1,7 @@
 //! The record of each run: its manifest, who writes it, and what happens to it after a crash.
 
 mod bookkeeper;
+mod books;
 mod manifest;
 mod recovery;
 

@@ -1,229 +1,209 @@
-//! One graph from start to finish: opening it, watching it, and saying how it went.
+//! One graph from start to finish: opening it, watching it and changing it.
 
-use std::fs::File;
-use std::io::IsTerminal;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+mod cast;
+mod outcome;
+mod progress;
+mod remote;
+mod signals;
+mod status;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow};
-use indicatif::{ProgressBar, ProgressStyle};
+use anyhow::{Result, anyhow};
 use readout_engines::store::Store;
-use readout_engines::{Context, Level, Notices};
-use readout_runtime::{Actor, Counters, Graph, Report, Stop, allowed_cores};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use readout_engines::{Hosting, Level, Notices, Orders};
+use readout_runtime::{Error, Graph, Missed, OnFailure, Report, Run, RunId, Stop};
 
-use crate::config::{Config, Waiting};
+use self::cast::{Cast, Stage};
+pub use self::outcome::{Outcome, Summary};
+use self::progress::Progress;
+pub use self::remote::Remote;
+pub use self::signals::stop_on_signals;
+use crate::config::{Actor, Config, Waiting};
 use crate::runs::Bookkeeper;
 use crate::totals::Totals;
-use crate::{Exit, is_closed_pipe, log, placement};
+use crate::{Wrong, is_closed_pipe};
 
-const TICK: Duration = Duration::from_millis(50);
+const TICK: Duration = Duration::from_millis(10);
 
-/// Work on files shows its progress once it has taken this long.
-const SHOW_PROGRESS_AFTER: Duration = Duration::from_millis(500);
+/// What makes a session the replay of a run.
+#[derive(Default)]
+pub struct Replaying {
+    /// The run's directory.
+    pub of: Option<PathBuf>,
+    /// What each actor missed of it.
+    pub scripts: BTreeMap<String, Vec<Missed>>,
+}
 
-/// Makes signals ask for an orderly stop. A second Ctrl-C ends the process.
-pub fn stop_on_signals() -> Result<Stop> {
-    let (stop, signalled) = (Stop::default(), Arc::default());
-    signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&signalled))?;
-    signal_hook::flag::register(SIGINT, signalled)?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, stop.flag())?;
-    }
-    // A limit on file size should be an error for the recorder to report, and not the end of the process.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
-    Ok(stop)
+/// A run that some station still has.
+pub struct OpenRun {
+    pub source: Arc<str>,
+    pub run: Run,
+    pub since: Instant,
 }
 
 pub struct Session {
-    reports: Receiver<Report>,
-    notices: Notices,
-    counters: Vec<(String, Counters)>,
-    bookkeeper: Option<Bookkeeper>,
-    progress: Option<ProgressBar>,
-    may_show_progress: bool,
+    pub graph: Graph,
+    pub books: Bookkeeper,
+    pub runs: BTreeMap<RunId, OpenRun>,
+    /// Where the last change took effect, source by source.
+    pub switches: Vec<String>,
+    /// Whether the source of a replay is waiting for the next change.
+    pub is_held: bool,
+    cast: Cast,
+    stage: Stage,
+    errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
+    progress: Progress,
     stop: Stop,
     failed: bool,
     pipe_closed: bool,
 }
 
-/// How a session went.
-pub struct Outcome {
-    pub totals: Totals,
-    failed: bool,
-    pipe_closed: bool,
-    /// Whether files were left unread.
-    interrupted: bool,
-}
-
 impl Session {
-    /// Opens every actor, and only then starts them. `replay_of` goes into the manifests.
-    pub fn start(config: &Config, stop: &Stop, replay_of: Option<&Path>) -> Result<Self> {
-        let threads = placement::place(config, &allowed_cores())?;
-        let (notices, store) = (Notices::default(), Arc::new(Store::new(config.runs.directory.clone())));
-        let uses_store = config.actors.iter().any(|actor| actor.plan.uses_store);
-        if uses_store {
-            store.lock().with_context(|| format!("cannot keep runs in {}", store.root().display()))?;
-        }
+    /// Opens every actor, and only then starts them.
+    pub fn start(config: Config, stop: &Stop, replaying: Replaying) -> Result<Self> {
+        let live = config.actors.iter().filter(|actor| actor.is_source() && actor.is_live);
+        let stage = Stage {
+            notices: Notices::default(),
+            store: Arc::new(Store::new(config.runs.directory.clone())),
+            orders: live.map(|source| (source.name.clone(), Orders::default())).collect(),
+            scripts: replaying.scripts,
+            written: Default::default(),
+        };
         let waiting = match config.waiting {
             Waiting::Adaptive => readout_runtime::Waiting::Adaptive,
             Waiting::Spin => readout_runtime::Waiting::Spin,
         };
-        let mut graph = Graph { actors: Vec::new(), waiting };
-        for (actor, thread) in config.actors.iter().zip(threads) {
-            let (name, counters) = (actor.name.clone(), Counters::default());
-            let context = Context {
-                name: name.as_str().into(),
-                counters: counters.clone(),
-                notices: notices.clone(),
-                store: Arc::clone(&store),
-                keeps_runs: uses_store,
-            };
-            let station = (actor.plan.open)(&context).map_err(|error| anyhow!("{name}: {error}"))?;
-            let input = actor.inputs.first().and_then(|input| config.index(input));
-            graph.actors.push(Actor { name, station, counters, input, thread });
-        }
-        let prints_rows =
-            config.actors.iter().any(|actor| actor.plan.values.get("path").is_some_and(|path| path == "-"));
         let mut session = Self {
-            counters: graph.actors.iter().map(|actor| (actor.name.clone(), actor.counters.clone())).collect(),
-            bookkeeper: uses_store.then(|| Bookkeeper::start(store, config, replay_of)).transpose()?,
-            reports: graph.start(stop).context("cannot start the threads")?,
-            notices,
-            progress: None,
-            may_show_progress: !(config.is_live() || (prints_rows && std::io::stdout().is_terminal())),
+            graph: Graph::new(waiting, stop),
+            books: Bookkeeper::start(Arc::clone(&stage.store), &config, replaying.of)?,
+            runs: BTreeMap::new(),
+            switches: Vec::new(),
+            is_held: false,
+            progress: Progress::new(&config),
+            cast: Cast::new(config, None, &[], &stage).map_err(Wrong::from)?,
+            stage,
+            errands: mpsc::channel(),
             stop: stop.clone(),
             failed: false,
             pipe_closed: false,
         };
-        session.tell_notices();
+        session.books.prepare(&session.cast.config)?;
+        session.graph.change(&session.cast.actors).map_err(|error| anyhow!("{error}"))?;
+        session.note_paths();
         Ok(session)
     }
 
-    pub fn totals(&self) -> Totals {
-        Totals(self.counters.iter().map(|(name, counters)| (name.clone(), counters.snapshot())).collect())
+    /// Begins to change the graph, and says what differs. The actors in `renewed` get new engines, as do those
+    /// that are down. After an error the graph is as it was.
+    pub fn change(&mut self, config: Config, mut renewed: Vec<String>) -> Result<String> {
+        renewed.extend(config.names().filter(|name| self.graph.down(name) > 0).map(str::to_owned));
+        let cast = Cast::new(config, Some(&self.cast), &renewed, &self.stage).map_err(Wrong::from)?;
+        self.books.prepare(&cast.config)?;
+        self.graph.change(&cast.actors).map_err(|error| anyhow!("{error}"))?;
+        self.books.expect(cast.config.clone(), renewed);
+        let before = std::mem::replace(&mut self.cast, cast);
+        (self.switches, self.is_held) = (Vec::new(), false);
+        self.note_paths();
+        Ok(self.cast.difference(&before))
     }
 
-    /// Waits for the graph to finish, and calls `tick` about twenty times a second meanwhile.
-    pub fn finish(mut self, mut tick: impl FnMut(&Self)) -> Outcome {
-        let start = Instant::now();
-        loop {
-            let report = self.reports.recv_timeout(TICK);
+    fn note_paths(&mut self) {
+        let paths = self.cast.config.actors.iter().filter_map(|actor| actor.path());
+        self.stage.written.extend(paths.map(str::to_owned));
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.cast.config
+    }
+
+    /// The way to give orders to each live source.
+    pub fn orders(&self) -> &BTreeMap<String, Orders> {
+        &self.stage.orders
+    }
+
+    pub fn remote(&self) -> Remote {
+        Remote(self.errands.0.clone())
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals::new(self.graph.counts(), self.config())
+    }
+
+    /// Waits for the graph to finish, and calls `tick` about a hundred times a second meanwhile.
+    pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> Outcome {
+        self.tell_notices();
+        while !self.graph.is_done() {
+            let report = self.graph.report(TICK);
             // A notice that was posted before a run closed must reach its journal first.
             self.tell_notices();
-            match report {
-                Ok(report) => self.take(report),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
+            report.into_iter().for_each(|report| self.take(report));
+            self.run_errands();
+            if self.progress.is_due() {
+                self.progress.show(&self.totals());
             }
-            if self.may_show_progress && start.elapsed() >= SHOW_PROGRESS_AFTER {
-                self.show_progress();
-            }
-            tick(&self);
+            tick(&mut self);
         }
-        self.progress.iter().for_each(ProgressBar::finish_and_clear);
         let totals = self.totals();
-        let books_kept = self.bookkeeper.is_none_or(Bookkeeper::finish);
         let interrupted = self.stop.is_requested() && totals.sum("bytes.file") < totals.sum("files.bytes");
-        Outcome { totals, failed: self.failed || !books_kept, pipe_closed: self.pipe_closed, interrupted }
+        let failed = !self.books.finish() || self.failed;
+        Outcome { totals, failed, pipe_closed: self.pipe_closed, interrupted }
+    }
+
+    fn run_errands(&mut self) {
+        for errand in Vec::from_iter(self.errands.1.try_iter()) {
+            errand(self);
+        }
     }
 
     fn take(&mut self, report: Report) {
         match &report {
-            Report::Failed(_, error) if is_closed_pipe(&**error) => self.pipe_closed = true,
-            Report::Failed(actor, error) => self.say(Level::Error, &format!("{actor}: {error}")),
-            _ => {}
+            Report::Opened(source, run) => {
+                self.runs
+                    .insert(run.id, OpenRun { source: Arc::clone(source), run: *run, since: Instant::now() });
+            }
+            Report::Closed(run, _) => drop(self.runs.remove(run)),
+            Report::Failed(_, error, _) if is_closed_pipe(&**error) && !self.config().keeps_runs() => {
+                self.pipe_closed = true;
+            }
+            Report::Failed(actor, error, then) => self.tell_failure(actor, error, *then),
+            Report::Restarted(actor) => self.say(Level::Info, &format!("{actor}: is running again")),
+            Report::Held(_) => self.is_held = true,
+            Report::Switched(source, place) => self.switches.push(match place {
+                Some((run, time_ns)) => format!("at frame {} of {source}", time_ns / i64::from(run.frame_ns)),
+                None => format!("between runs of {source}"),
+            }),
+            Report::Missed(..) | Report::Drained => {}
         }
-        if let Some(bookkeeper) = &self.bookkeeper {
-            bookkeeper.report(report);
-        }
+        self.books.report(report);
+    }
+
+    fn tell_failure(&mut self, name: &str, error: &Error, then: OnFailure) {
+        // A service goes on without a branch, but a job that has left a file unfinished has failed.
+        let is_bearable = |actor: &Actor| actor.is_live && actor.plan.hosting != Hosting::Writer;
+        let level =
+            if self.config().actor(name).is_none_or(is_bearable) { Level::Alarm } else { Level::Error };
+        let (level, sequel) = match then {
+            OnFailure::Stop => (Level::Error, ""),
+            OnFailure::Restart => (Level::Alarm, "; it will be restarted"),
+            OnFailure::Bypass => (Level::Alarm, "; it is bypassed"),
+            OnFailure::Shed => (level, "; its branch sheds"),
+        };
+        self.say(level, &format!("{name}: {error}{sequel}"));
     }
 
     fn tell_notices(&mut self) {
-        while let Some(notice) = self.notices.take() {
+        while let Some(notice) = self.stage.notices.take() {
             self.say(notice.level, &format!("{}: {}", notice.actor, notice.text));
-            if let Some(bookkeeper) = &self.bookkeeper {
-                bookkeeper.notice(notice);
-            }
+            self.books.notice(notice);
         }
     }
 
-    fn say(&mut self, level: Level, text: &str) {
+    pub fn say(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
-        match &self.progress {
-            Some(bar) => bar.suspend(|| log::say(level, text)),
-            None => log::say(level, text),
-        }
+        self.progress.say(level, text);
     }
-
-    /// The bar draws itself only on a terminal.
-    fn show_progress(&mut self) {
-        let totals = self.totals();
-        let bar = self.progress.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(
-                "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left",
-            );
-            ProgressBar::new(totals.sum("files.bytes"))
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
-        });
-        bar.set_position(totals.sum("bytes.file"));
-    }
-}
-
-impl Outcome {
-    /// Warns of what is missing, and chooses the exit code. Damage counts towards it if `damage_counts`.
-    pub fn conclude(&self, damage_counts: bool) -> Exit {
-        let totals = &self.totals;
-        let (partial, lost, dropped) =
-            (totals.sum("frames.partial"), totals.sum("frames.lost"), totals.lead("hits.dropped"));
-        let is_damaged = !totals.group("damage").is_empty();
-        let warnings = [
-            (
-                partial + lost > 0,
-                format!("frames are missing: {lost} never arrived, and {partial} lack a link"),
-            ),
-            (dropped > 0, format!("{dropped} hits were dropped because the analysis did not keep up")),
-            (
-                totals.sum("runs") > 1,
-                format!("there were {} runs, and time starts again in each", totals.sum("runs")),
-            ),
-            (self.interrupted && !self.failed, "stopped before the end of the input".to_owned()),
-            (is_damaged && !self.failed, "some input was damaged and skipped".to_owned()),
-        ];
-        for (_, text) in warnings.iter().filter(|(applies, _)| *applies && !self.pipe_closed) {
-            log::say(Level::Warning, text);
-        }
-        match () {
-            () if self.failed => Exit::Failed,
-            () if is_damaged && damage_counts && !self.pipe_closed => Exit::Damaged,
-            () => Exit::Done,
-        }
-    }
-}
-
-/// Runs a graph to its end, with the totals on standard error and in `summary`.
-pub fn run(
-    config: &Config,
-    summary: Option<&Path>,
-    replay_of: Option<&Path>,
-    damage_counts: bool,
-) -> Result<Exit> {
-    let cannot_write = || format!("cannot write {}", summary.unwrap_or(Path::new("")).display());
-    // A wrong path should come to light now, and not after the beam has gone.
-    let is_new = summary.is_some_and(|path| !path.exists());
-    let probe = summary.map(|path| File::options().create(true).append(true).open(path));
-    let _held_open = probe.transpose().with_context(cannot_write)?;
-    if let Some(path) = summary.filter(|_| is_new) {
-        std::fs::remove_file(path)?;
-    }
-    let outcome = Session::start(config, &stop_on_signals()?, replay_of)?.finish(|_| {});
-    if let Some(path) = summary {
-        std::fs::write(path, format!("{:#}\n", outcome.totals.to_json())).with_context(cannot_write)?;
-    }
-    if !outcome.pipe_closed && (!outcome.failed || outcome.totals.sum("runs") > 0) {
-        log::say(Level::Info, &outcome.totals);
-    }
-    Ok(outcome.conclude(damage_counts))
 }

@@ -1,9 +1,12 @@
 //! The actors' counters, as one account.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use readout_runtime::Counts;
 use serde_json::{Value, json};
+
+use crate::config::Config;
 
 /// The version of the summary's layout.
 const VERSION: u32 = 1;
@@ -15,6 +18,13 @@ const SUMMED: [&str; 8] = ["frames", "slices", "udp", "kernel", "damage", "ignor
 pub struct Totals(pub Vec<(String, Counts)>);
 
 impl Totals {
+    /// Actors that are no longer in the graph come last.
+    pub fn new(counts: BTreeMap<String, Counts>, config: &Config) -> Self {
+        let mut actors = Vec::from_iter(counts);
+        actors.sort_by_cached_key(|(name, _)| config.index(name).unwrap_or(usize::MAX));
+        Self(actors)
+    }
+
     /// A counter, summed over all actors.
     pub fn sum(&self, name: &str) -> u64 {
         self.0.iter().filter_map(|(_, counts)| counts.get(name)).sum()
@@ -128,6 +138,20 @@ impl fmt::Display for Totals {
                 self.group(group).iter().map(|(name, count)| format!("{count} {name}")).collect();
             if !members.is_empty() {
                 write!(f, "\n{group:8} {}", members.join(", "))?;
+            }
+        }
+        for (actor, counts) in &self.0 {
+            let is_mishap = |name: &str| {
+                ["failures", "restarts", "missed.", "bypassed."].iter().any(|word| name.starts_with(word))
+            };
+            let word = |(name, count): (&String, &u64)| match name.split_once('.') {
+                Some((fate, items)) => format!("{count} {items} {fate}"),
+                None => format!("{count} {name}"),
+            };
+            let mishaps: Vec<_> =
+                counts.iter().filter(|(name, count)| **count > 0 && is_mishap(name)).map(word).collect();
+            if !mishaps.is_empty() {
+                write!(f, "\nactor    {actor}: {}", mishaps.join(", "))?;
             }
         }
         Ok(())

@@ -1,16 +1,19 @@
 //! `acwec`: finds events. The method is in `readout_kernels::acwec`; here it is told what is missing.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use readout_kernels::Isa;
 use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
-use readout_runtime::{Control, Counter, Draft, Engine, Result, Shared, Station};
+use readout_runtime::{AnyBatch, Control, Counter, DataType, Draft, Engine, Logic, Pool, Result, Shared};
+use readout_wire::hit::{HitWord, TICK_NS};
+use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Events, Hits};
+use crate::data::{EVENTS, Events, Found, HITS, HitFrame, Hits, Origin};
 use crate::settings::value;
-use crate::{Context, Settings};
+use crate::{Context, Plan, Refusal, Settings, Split};
 
 /// Finds events: groups of hits that are close in time.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -42,19 +45,30 @@ enum ModeName {
 
 impl Settings for AcwecSettings {
     const ENGINE: &str = "acwec";
-    const INPUT: Option<&str> = Some(Hits::NAME);
-    const OUTPUT: Option<&str> = Some(Events::NAME);
+    const TAKES: &[DataType] = &[HITS];
+    const GIVES: Option<DataType> = Some(EVENTS);
 
-    fn open(&self, context: &Context) -> Result<Station> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        let window_ns = self.window_ns.into();
+        plan.split = Split::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
+            before
+                .downcast()
+                .zip(after.downcast())
+                .is_some_and(|(before, after)| is_quiet(before, after, window_ns))
+        }));
+        Ok(())
+    }
+
+    fn open(&self, context: &Context) -> Result<Logic> {
         let Self { min_hits, window_ns, max_span_ns, .. } = *self;
         let mode = match self.mode {
             ModeName::Window => Mode::Window,
             ModeName::Density => Mode::Density,
         };
-        Ok(Station::engine(Finder {
+        Ok(Logic::engine(Finder {
             acwec: Acwec::new(Rules { mode, min_hits, window_ns, max_span_ns }, Isa::best()),
-            undecided: VecDeque::with_capacity(256),
-            settled_ns: 0,
+            progress: Progress { undecided: VecDeque::with_capacity(256), ..Progress::default() },
+            origins: Pool::new(256),
             counted: [0; 2],
             decoded: context.counter("hits.decoded"),
             clustered: context.counter("hits.clustered"),
@@ -66,11 +80,39 @@ impl Settings for AcwecSettings {
     }
 }
 
+/// Whether nothing on one side of the edge between two batches bears on an event or a flag on the other.
+fn is_quiet(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
+    let (Some(last), Some(first)) = (before.frames.last(), after.frames.first()) else { return false };
+    let (edge_ns, frame_ns) = (first.time_ns.start, first.time_ns.end - first.time_ns.start);
+    if last.time_ns.end != edge_ns || last.whole != first.whole || frame_ns <= window_ns {
+        return false;
+    }
+    let ticks = |(_, words): (_, Words<'_>)| {
+        words
+            .iter()
+            .map(|word| HitWord(word).tick())
+            .fold((u32::MAX, 0), |(low, high), tick| (low.min(tick), high.max(tick)))
+    };
+    let last_tick = before.banks(last).map(ticks).map(|(_, high)| high).max().unwrap_or(0);
+    let first_tick = after.banks(first).map(ticks).map(|(low, _)| low).min().unwrap_or(u32::MAX);
+    frame_ns + (i64::from(first_tick) - i64::from(last_tick)) * i64::from(TICK_NS) > window_ns
+}
+
+/// How far a finder has got, whatever its rules.
+#[derive(Default)]
+struct Progress {
+    /// From the first time that is not settled to the end of the input, once there has been some.
+    open_ns: Option<std::ops::Range<i64>>,
+    /// The batches that reach into that.
+    undecided: VecDeque<Shared<Hits>>,
+    /// Whether the data before the first batch went unseen.
+    joins_late: bool,
+}
+
 struct Finder {
     acwec: Acwec,
-    /// The batches with hits at or after `settled_ns`.
-    undecided: VecDeque<Shared<Hits>>,
-    settled_ns: i64,
+    progress: Progress,
+    origins: Pool<Origin>,
     /// The clustered and noise hits that the counters have been given.
     counted: [u64; 2],
     decoded: Counter,
@@ -81,20 +123,44 @@ struct Finder {
     charge: Counter,
 }
 
+/// Gives `acwec` a batch through `push`. Whatever in its extent is not a whole frame is missing.
+#[inline]
+fn feed(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut Acwec, &HitFrame)) {
+    let mut whole_until = hits.extent().time_ns.start;
+    for frame in &hits.frames {
+        acwec.mark_gap(whole_until..if frame.whole { frame.time_ns.start } else { frame.time_ns.end });
+        whole_until = frame.time_ns.end;
+        push(acwec, frame);
+    }
+    acwec.mark_gap(whole_until..hits.extent().time_ns.end);
+}
+
 impl Finder {
     /// Completes a batch whose events are all those before `settled_ns`.
     fn publish(&mut self, settled_ns: i64, output: &mut Draft<Events>) {
-        output.time_ns = std::mem::replace(&mut self.settled_ns, settled_ns)..settled_ns;
-        let sources = self.undecided.iter().take_while(|hits| hits.extent().time_ns.start < settled_ns);
-        output.sources.extend(sources.cloned());
-        while self.undecided.pop_front_if(|hits| hits.extent().time_ns.end <= settled_ns).is_some() {}
+        let Progress { open_ns: Some(open_ns), undecided, .. } = &mut self.progress else { return };
+        let settled_ns = settled_ns.clamp(open_ns.start, open_ns.end);
+        output.extent_mut().time_ns = std::mem::replace(&mut open_ns.start, settled_ns)..settled_ns;
+        let mut origin = self.origins.draft();
+        let sources = undecided.iter().take_while(|hits| hits.extent().time_ns.start < settled_ns);
+        origin.sources.extend(sources.filter(|hits| !hits.is_empty()).cloned());
+        output.origins.push(origin.share());
+        output.is_whole = true;
+        while undecided.pop_front_if(|hits| hits.extent().time_ns.end <= settled_ns).is_some() {}
 
         let [clustered, noise] =
             std::mem::replace(&mut self.counted, [self.acwec.clustered_hits(), self.acwec.noise_hits()]);
         self.clustered.add(self.counted[0] - clustered);
         self.noise.add(self.counted[1] - noise);
-        self.found.add(output.events.len() as u64);
-        self.charge.add(output.events.iter().map(|event| event.charge).sum());
+        self.found.add(output.len() as u64);
+        self.charge.add(output.iter().map(|event| event.charge).sum());
+    }
+
+    /// Settles everything. The next batch may start at any time.
+    fn flush(&mut self, output: &mut Draft<Events>) {
+        self.acwec.finish(&mut Found(output));
+        self.publish(i64::MAX, output);
+        self.progress.open_ns = None;
     }
 }
 
@@ -103,38 +169,61 @@ impl Engine for Finder {
     type Output = Events;
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<Events>) -> Result {
-        // Whatever in the batch's extent is not a whole frame is missing.
-        let (mut whole_until, mut hits) = (input.extent().time_ns.start, 0);
-        for (frame, decoded) in input.frames() {
-            self.acwec
-                .mark_gap(whole_until..if decoded.whole { frame.time_ns.start } else { frame.time_ns.end });
-            whole_until = frame.time_ns.end;
-            let banks = input.words(&input.fadc[decoded.fadc.clone()]).map(|(_, words)| words);
-            hits += self.acwec.push_frame(frame.time_ns.clone(), banks);
+        let extent = input.extent();
+        self.decoded.add(input.len() as u64 + extent.dropped_hits);
+        self.dropped.add(extent.dropped_hits);
+        let Progress { open_ns, undecided, joins_late } = &mut self.progress;
+        let (start_ns, end_ns) = (extent.time_ns.start, extent.time_ns.end);
+        // A batch of strays has no time.
+        if start_ns == end_ns && open_ns.is_none() {
+            return Ok(());
         }
-        self.acwec.mark_gap(whole_until..input.extent().time_ns.end);
-        self.decoded.add(hits as u64);
-        if hits > 0 {
-            self.undecided.push_back(input.clone());
+        let seen_ns =
+            open_ns.as_ref().map_or(start_ns - i64::from(std::mem::take(joins_late)), |open| open.end);
+        if start_ns < seen_ns {
+            return Err(format!("its input went back in time, from {seen_ns} to {start_ns} ns").into());
         }
-        self.acwec.collect(&mut output.events);
+        self.acwec.mark_gap(seen_ns..start_ns);
+        open_ns.get_or_insert(start_ns..end_ns).end = end_ns;
+        undecided.push_back(input.clone());
+        feed(&mut self.acwec, input, |acwec, frame| {
+            acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
+        });
+        self.acwec.pass(end_ns);
+        self.acwec.collect(&mut Found(output));
         self.publish(self.acwec.settled_ns(), output);
         Ok(())
     }
 
-    fn control(&mut self, control: &Control, output: &mut Draft<Events>) -> Result {
+    fn control(&mut self, control: Control, output: &mut Draft<Events>) -> Result {
         match control {
-            Control::RunStart(_) => self.settled_ns = 0,
-            Control::RunEnd => {
-                self.acwec.finish(&mut output.events);
-                self.publish(i64::MAX, output);
-            }
-            Control::Shed(extent) => {
-                self.acwec.mark_gap(extent.time_ns.clone());
-                self.decoded.add(extent.hits);
-                self.dropped.add(extent.hits);
-            }
+            Control::RunStart(run) => self.progress.joins_late = run.under_way,
+            Control::RunEnd | Control::Handover => self.flush(output),
         }
         Ok(())
+    }
+
+    /// Under the same rules it goes on exactly. Under others it starts on the hits that were left undecided.
+    fn succeed(&mut self, old: &mut Self) -> bool {
+        std::mem::swap(&mut self.progress, &mut old.progress);
+        if self.acwec.rules() == old.acwec.rules() {
+            std::mem::swap(&mut self.acwec, &mut old.acwec);
+            self.counted = old.counted;
+            return true;
+        }
+        let from_ns = self.progress.open_ns.as_ref().map_or(0, |open| open.start);
+
+        for hits in &self.progress.undecided {
+            feed(&mut self.acwec, hits, |acwec, frame| {
+                let words = hits.banks(frame).flat_map(|(_, words)| words.iter());
+                let is_open =
+                    |word: &u32| frame.time_ns.start + i64::from(HitWord(*word).tick() * TICK_NS) >= from_ns;
+                let bytes: Vec<u8> = words.filter(is_open).flat_map(u32::to_be_bytes).collect();
+                let banks = std::iter::once(Words::new(&bytes, ByteOrder::Big));
+                acwec.push_frame(frame.time_ns.clone(), banks);
+            });
+        }
+
+        true
     }
 }

@@ -1,13 +1,26 @@
-//! The batches that travel between the built-in engines. None holds a copy of a hit: all refer to the
-//! bytes as they came off the wire.
+//! The batches that travel between engines. Hits stay in the bytes that came off the wire for as long as
+//! nothing changes them.
 
+mod address;
 mod events;
 mod frames;
 mod hits;
+mod members;
+mod state;
 
-pub use events::Events;
-pub(crate) use frames::Slice;
-pub use frames::{Frame, Frames};
-pub(crate) use hits::{Bank, DecodedFrame};
-pub use hits::{DcrbHit, Hit, Hits};
-pub use readout_kernels::acwec::Event;
+pub use address::Address;
+pub use events::{Event, Events};
+pub(crate) use events::{Found, Origin};
+pub(crate) use frames::{Frames, Slice};
+pub(crate) use hits::{Bank, HitFrame};
+pub use hits::{Hit, Hits};
+pub use members::Members;
+use readout_runtime::DataType;
+pub use state::State;
+
+/// The type of [`Frames`].
+pub(crate) const FRAMES: DataType = DataType::of::<Frames>();
+/// The type of [`Hits`].
+pub const HITS: DataType = DataType::of::<Hits>();
+/// The type of [`Events`].
+pub const EVENTS: DataType = DataType::of::<Events>();

@@ -1,16 +1,16 @@
 //! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
 
 use readout_kernels::Isa;
-use readout_runtime::{Control, Counter, Draft, Engine, Result, Shared, Station};
+use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
 use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::{Module, TimeSlice};
 use readout_wire::{ByteOrder, Damage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Bank, DecodedFrame, Frames, Hits, Slice};
+use crate::data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use crate::notice::{Hint, What};
-use crate::{Context, Refusal, Settings};
+use crate::{Context, Plan, Refusal, Settings, Split};
 
 /// Decodes FADC250 hits, and keeps DCRB hits apart from them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -25,21 +25,20 @@ pub struct DecoderSettings {
 
 impl Settings for DecoderSettings {
     const ENGINE: &str = "fadc-decoder";
-    const INPUT: Option<&str> = Some(Frames::NAME);
-    const OUTPUT: Option<&str> = Some(Hits::NAME);
+    const TAKES: &[DataType] = &[FRAMES];
+    const GIVES: Option<DataType> = Some(HITS);
 
-    fn check(&self) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        plan.split = Split::Anywhere;
         let apart = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
         Refusal::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
     }
 
-    fn open(&self, context: &Context) -> Result<Station> {
-        Ok(Station::engine(Decoder {
+    fn open(&self, context: &Context) -> Result<Logic> {
+        Ok(Logic::engine(Decoder {
             settings: self.clone(),
             isa: Isa::best(),
             context: context.clone(),
-
-            hits: 0,
             decoded: context.counter("hits.decoded"),
             dropped: context.counter("hits.dropped"),
             dcrb: context.counter("dcrb.hits"),
@@ -53,9 +52,6 @@ struct Decoder {
     settings: DecoderSettings,
     isa: Isa,
     context: Context,
-
-    /// In the batch so far.
-    hits: usize,
     decoded: Counter,
     dropped: Counter,
     dcrb: Counter,
@@ -75,8 +71,7 @@ impl Decoder {
 
     /// Says whether every word was sound.
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
-        let view = slice.view();
-
+        let (view, frame) = (slice.view(), output.frames.len() as u32);
         let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
             let (words, first) = (payload.hits, payload.first_word);
@@ -93,7 +88,7 @@ impl Decoder {
             };
             let bank = |from: usize, to: usize| {
                 let words = (first + from) as u32..(first + to) as u32;
-                Bank { slice: index as u32, words, roc: view.link().roc, port }
+                Bank { frame, slice: Some(index as u32), words, roc: view.link().roc, port }
             };
 
             if module == Module::Dcrb {
@@ -109,14 +104,14 @@ impl Decoder {
             let bad = self.isa.count_bad(words, ticks);
             if bad == 0 {
                 output.fadc.push(bank(0, words.len()));
-                self.hits += words.len();
+                output.count += words.len();
                 continue;
             }
             // One bad word may be one flipped bit. More are a sign that the rest only look like hits.
             let at = words.iter().position(|word| HitWord(word).tick() >= ticks).unwrap_or(0);
             if bad == 1 {
                 output.fadc.extend([bank(0, at), bank(at + 1, words.len())]);
-                self.hits += words.len() - 1;
+                output.count += words.len() - 1;
             }
             let other_fits = view
                 .payloads()
@@ -155,18 +150,17 @@ impl Engine for Decoder {
                 whole &= self.decode(index, &input.slices[index], frame_ns, output);
             }
             let (fadc, dcrb) = (fadc..output.fadc.len(), dcrb..output.dcrb.len());
-            output.decoded.push(DecodedFrame { whole, fadc, dcrb });
+            output.frames.push(HitFrame {
+                number: frame.number,
+                time_ns: frame.time_ns.clone(),
+                whole,
+                fadc,
+                dcrb,
+            });
         }
         output.source = Some(input.clone());
-        self.decoded.add(std::mem::take(&mut self.hits) as u64);
-        Ok(())
-    }
-
-    fn control(&mut self, control: &Control, _: &mut Draft<Hits>) -> Result {
-        if let Control::Shed(extent) = control {
-            self.decoded.add(extent.hits);
-            self.dropped.add(extent.hits);
-        }
+        self.decoded.add(output.len() as u64 + input.extent().dropped_hits);
+        self.dropped.add(input.extent().dropped_hits);
         Ok(())
     }
 }

@@ -1,20 +1,28 @@
 //! The built-in engines, one to a file, and the data between them. Private to `readout`.
 
 pub mod data;
+pub mod guest;
 pub mod store;
 
 mod acwec;
 mod builder;
+mod classify;
+mod coincidence;
 mod decoder;
+mod histogram;
+mod kind;
 mod notice;
+mod process;
 mod recorder;
 mod settings;
-mod skip;
 mod source;
 mod table;
 
+pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
-pub use settings::{Context, Kind, Plan, Refusal, Settings, nearest};
+pub use settings::{Refusal, nearest};
+pub use source::{Order, Orders};
+pub use table::sample;
 
 /// Every built-in engine.
 pub fn built_in() -> Vec<Kind> {
@@ -22,10 +30,14 @@ pub fn built_in() -> Vec<Kind> {
         Kind::of::<source::VtpSettings>(),
         Kind::of::<source::FileSettings>(),
         Kind::of::<source::RunSettings>(),
-        Kind::of::<skip::SkipSettings>(),
         Kind::of::<decoder::DecoderSettings>(),
         Kind::of::<acwec::AcwecSettings>(),
+        Kind::of::<classify::ClassifySettings>(),
+        Kind::of::<coincidence::CoincidenceSettings>(),
+        Kind::of::<process::ProcessSettings>(),
         Kind::of::<recorder::RecorderSettings>(),
+        Kind::of::<histogram::HistogramSettings<data::Events>>(),
+        Kind::of::<histogram::HistogramSettings<data::Hits>>(),
         Kind::of::<table::TableSettings<table::HitRows>>(),
         Kind::of::<table::TableSettings<table::DcrbRows>>(),
         Kind::of::<table::TableSettings<table::EventRows>>(),

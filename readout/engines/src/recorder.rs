@@ -10,18 +10,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use readout_files::Format;
-use readout_runtime::{Control, Counter, Draft, Engine, Extent, Result, Run, Shared, Station};
+use readout_runtime::{Control, Counter, DataType, Draft, Engine, Extent, Logic, Result, Run, Shared};
 use readout_wire::{aggregate, control};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::series::{Layout, Series};
 use crate::builder::Stray;
-use crate::data::{Frames, Slice};
+use crate::data::{FRAMES, Frames, Slice};
 use crate::notice::What;
 use crate::settings::value;
 use crate::store::{Entry, Role, RunDirectory};
-use crate::{Context, Level, Settings};
+use crate::{Context, Hosting, Level, Plan, Refusal, Settings};
 
 /// With the source's wait for silent links and the disk's own time, this must come to less than a second.
 const FLUSH_PERIOD: Duration = Duration::from_millis(200);
@@ -50,15 +50,15 @@ pub struct RecorderSettings {
 
 impl Settings for RecorderSettings {
     const ENGINE: &str = "recorder";
-    const INPUT: Option<&str> = Some(Frames::NAME);
-    const OUTPUT: Option<&str> = None;
-    const COLD: bool = true;
+    const TAKES: &[DataType] = &[FRAMES];
+    const GIVES: Option<DataType> = None;
 
-    fn uses_store(&self) -> bool {
-        true
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        (plan.hosting, plan.uses_store) = (Hosting::Writer, true);
+        Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Station> {
+    fn open(&self, context: &Context) -> Result<Logic> {
         let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
         let (split_bytes, bytes) = (u64::from(self.split_mib) << 20, context.counter("recorded.bytes"));
         let mut recorder = Recorder {
@@ -74,7 +74,7 @@ impl Settings for RecorderSettings {
         };
         // Only to warn before the beam does. It is each run that is refused.
         let _ = recorder.check_space();
-        Ok(Station::engine(recorder))
+        Ok(Logic::engine(recorder))
     }
 }
 
@@ -104,10 +104,10 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn start(&mut self, run: &Run) -> io::Result<()> {
-        let directory = self.layout.context.store.directory(run.id())?;
+    fn start(&mut self, run: Run) -> io::Result<()> {
+        let directory = self.layout.context.store.directory(run.id)?;
         let series = Role::RECORDED.map(|role| Series::new(&directory, role, &self.layout));
-        let number = run.number().unwrap_or(directory.number as u32);
+        let number = run.number.unwrap_or(directory.number as u32);
         self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
         [control::Control::Prestart { run: number }, control::Control::Go]
@@ -222,21 +222,27 @@ impl Engine for Recorder {
     type Output = ();
 
     fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
+        if let frames @ 1.. = input.extent().dropped_frames {
+            let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
+            self.layout.context.complain(&self.unrecorded, frames, What::Text(Level::Error, text));
+        }
         let result = self.record(input, input.extent());
         self.survive(result)
     }
 
-    fn control(&mut self, control: &Control, _: &mut Draft<()>) -> Result {
+    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         let result = match control {
             Control::RunStart(run) => self.start(run),
             Control::RunEnd => self.finish_run(),
-            Control::Shed(extent) => {
-                let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
-                self.layout.context.complain(&self.unrecorded, extent.frames, What::Text(Level::Error, text));
-                Ok(())
-            }
+            Control::Handover => Ok(()),
         };
         self.survive(result)
+    }
+
+    /// The run's files go on as they were begun, and new settings for them hold from the next run.
+    fn succeed(&mut self, old: &mut Self) -> bool {
+        self.recording = old.recording.take();
+        true
     }
 
     fn idle(&mut self) -> Result {

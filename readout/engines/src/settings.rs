@@ -1,62 +1,9 @@
-//! How an engine is described, checked and made. One struct gives its keys, defaults, limits and manual.
+//! Reading settings against their schema, and saying what is wrong with them.
 
-use std::sync::Arc;
-
-use readout_runtime::{Counter, Counters, Result, Station};
-use schemars::{JsonSchema, Schema};
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use crate::Notices;
-use crate::store::Store;
-
-/// An engine's settings, from which it is made.
-pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
-    /// The engine's name in a graph.
-    const ENGINE: &'static str;
-    /// The name of the data that it takes; `None` for a source.
-    const INPUT: Option<&'static str>;
-    /// The name of the data that it gives, if any.
-    const OUTPUT: Option<&'static str>;
-    /// Whether it may block, and so needs a thread of its own.
-    const COLD: bool = false;
-
-    /// Checks what the schema cannot, without touching a device or a file.
-    fn check(&self) -> std::result::Result<(), Refusal> {
-        Ok(())
-    }
-
-    /// Whether the engine keeps files in each run's directory.
-    fn uses_store(&self) -> bool {
-        false
-    }
-
-    /// Makes the engine.
-    fn open(&self, context: &Context) -> Result<Station>;
-}
-
-/// What an engine is given when it is made.
-#[derive(Clone)]
-pub struct Context {
-    /// The actor's name.
-    pub name: Arc<str>,
-    /// The actor's counters.
-    pub counters: Counters,
-    /// Its way to the log.
-    pub notices: Notices,
-    /// The run directories.
-    pub store: Arc<Store>,
-    /// Whether the graph keeps runs, which no lesser output's failure may cut short.
-    pub keeps_runs: bool,
-}
-
-impl Context {
-    /// The actor's counter of this name.
-    pub fn counter(&self, name: &str) -> Counter {
-        self.counters.counter(name)
-    }
-}
 
 /// Why some settings are wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,64 +76,6 @@ pub fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Nearest<
 impl std::fmt::Display for Nearest<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.map_or(Ok(()), |name| write!(f, "; did you mean `{name}`?"))
-    }
-}
-
-/// An engine that a graph can name.
-#[derive(Clone, Copy)]
-pub struct Kind {
-    /// See [`Settings::ENGINE`].
-    pub name: &'static str,
-    /// See [`Settings::INPUT`].
-    pub input: Option<&'static str>,
-    /// See [`Settings::OUTPUT`].
-    pub output: Option<&'static str>,
-    /// See [`Settings::COLD`].
-    pub cold: bool,
-    /// The schema of its settings.
-    pub schema: fn() -> Schema,
-    /// Checks settings. The second argument is as for [`Refusal::read`].
-    pub plan: Planner,
-}
-
-type Planner = fn(&Map<String, Value>, &[&str]) -> std::result::Result<Plan, Refusal>;
-type Opener = dyn Fn(&Context) -> Result<Station> + Send + Sync;
-
-/// Settings that have been checked.
-#[derive(Clone)]
-pub struct Plan {
-    /// Every setting, defaults included.
-    pub values: Map<String, Value>,
-    /// See [`Settings::uses_store`].
-    pub uses_store: bool,
-    /// Makes the engine.
-    pub open: Arc<Opener>,
-}
-
-impl Kind {
-    /// The engine that `S` describes.
-    pub fn of<S: Settings>() -> Self {
-        let plan: Planner = |values, others| {
-            let settings: S = Refusal::read(values, others)?;
-            settings.check()?;
-            let Ok(Value::Object(mut values)) = serde_json::to_value(&settings) else {
-                return Err(Refusal::new("", "the settings are not a table"));
-            };
-            values.retain(|_, value| !value.is_null());
-            Ok(Plan {
-                values,
-                uses_store: settings.uses_store(),
-                open: Arc::new(move |context| settings.open(context)),
-            })
-        };
-        Self {
-            name: S::ENGINE,
-            input: S::INPUT,
-            output: S::OUTPUT,
-            cold: S::COLD,
-            schema: || schemars::schema_for!(S),
-            plan,
-        }
     }
 }
 

@@ -4,10 +4,12 @@ mod batcher;
 mod file;
 mod intake;
 mod live;
+mod orders;
 mod recorded;
 
 pub use file::FileSettings;
 pub use live::VtpSettings;
+pub use orders::{Order, Orders};
 pub use recorded::RunSettings;
 
 use readout_wire::hit::TICK_NS;

@@ -75,14 +75,31 @@ pub enum Entry {
     Journal { version: u32 },
     /// A file was closed.
     File(FileEntry),
-    /// A branch missed the frames that start in `from_ns..to_ns`.
-    Shed { branch: String, from_ns: i64, to_ns: i64, frames: u64, hits: u64 },
+    /// An actor missed what starts in `from_ns..to_ns`: of one input or, with none, because its engine was down.
+    Missed {
+        actor: String,
+        input: Option<String>,
+        bypassed: bool,
+        from_ns: i64,
+        to_ns: i64,
+        frames: u64,
+        hits: u64,
+    },
+    /// The graph changed just before this frame.
+    Change {
+        frame: u64,
+        time_ns: u64,
+        renewed: Vec<String>,
+        settings: serde_json::Map<String, serde_json::Value>,
+    },
     /// A link was given up, restarted or returned.
     Link { source: String, text: String },
     /// Recording stopped before the run did.
     RecordingStopped { why: String },
     /// An actor failed.
     Failed { actor: String, why: String },
+    /// An actor that had failed is running again.
+    Restarted { actor: String },
     /// A line that a later version wrote.
     #[serde(other)]
     Unknown,
@@ -113,6 +130,21 @@ impl RunDirectory {
     pub fn note(&self, entry: &Entry) -> io::Result<()> {
         let line = serde_json::to_string(entry)? + "\n";
         self.journal.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes())
+    }
+
+    /// Where an actor's file goes: `ACTOR.ENDING` or, if it has written one already, `ACTOR.2.ENDING` and so on.
+    pub fn free_path(&self, actor: &str, ending: &str) -> PathBuf {
+        let later = (2_u32..).map(|part| format!("{actor}.{part}.{ending}"));
+        let mut paths =
+            std::iter::once(format!("{actor}.{ending}")).chain(later).map(|name| self.path.join(name));
+        paths.find(|path| !path.exists()).unwrap_or_default()
+    }
+
+    /// Syncs a table that has been closed, and enters it in the journal.
+    pub fn note_table(&self, path: &Path, bytes: u64, crc32: u32, items: u64) -> io::Result<()> {
+        File::open(path)?.sync_data()?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.note(&Entry::File(FileEntry { name, role: Role::Table, bytes, crc32, items }))
     }
 
     /// Waits for the journal, and the names of the run's files, to reach the disk.

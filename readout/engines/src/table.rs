@@ -1,6 +1,7 @@
 //! The table engines: hits and events as CSV or Parquet, in one file or in each run's directory.
 
 mod rows;
+mod sample;
 mod sheet;
 
 use std::fs::File;
@@ -9,20 +10,21 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use readout_runtime::{Control, Counter, Draft, Engine, Result, Run, Shared, Station};
+use readout_runtime::{Control, Counter, DataType, Draft, Engine, Logic, Result, Run, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::rows::Rows;
 pub use self::rows::{DcrbRows, EventRows, HitRows, MemberRows};
+pub use self::sample::sample;
 use self::sheet::Sheet;
 use crate::settings::yes;
-use crate::store::{Entry, FileEntry, Role, RunDirectory};
-use crate::{Context, Level, Refusal, Settings};
+use crate::store::RunDirectory;
+use crate::{Context, Hosting, Level, Plan, Refusal, Settings};
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Format {
+pub enum Format {
     Csv,
     Parquet,
 }
@@ -57,34 +59,31 @@ impl<R> TableSettings<R> {
 
 impl<R: Rows> Settings for TableSettings<R> {
     const ENGINE: &'static str = R::ENGINE;
-    const INPUT: Option<&'static str> = Some(R::INPUT);
-    const OUTPUT: Option<&'static str> = None;
-    const COLD: bool = true;
+    const TAKES: &'static [DataType] = &[DataType::of::<R::Input>()];
+    const GIVES: Option<DataType> = None;
 
-    fn check(&self) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        (plan.hosting, plan.uses_store) = (Hosting::Writer, self.path.is_none());
         self.format().map(drop)
     }
 
-    fn uses_store(&self) -> bool {
-        self.path.is_none()
-    }
-
-    fn open(&self, context: &Context) -> Result<Station> {
+    fn open(&self, context: &Context) -> Result<Logic> {
         let columns =
             R::COLUMNS.strip_suffix(&["event"]).filter(|_| !self.event_numbers).unwrap_or(R::COLUMNS);
-        let format = self.format()?;
+        let (format, has_marks) = (self.format()?, R::HAS_MARKS && !context.states.is_empty());
         let sheet = self.path.as_deref().map(|path| {
             let out: Box<dyn io::Write + Send> =
                 if path == Path::new("-") { Box::new(io::stdout()) } else { Box::new(File::create(path)?) };
-            Sheet::new(format, columns, out)
+            Sheet::new(format, columns, has_marks, out)
         });
         let path = self.path.clone().unwrap_or_default();
         let sheet = sheet.transpose().map_err(|error| cannot_write(&path, &error))?;
         let (context, written) = (context.clone(), context.counter("rows"));
-        Ok(Station::engine(Table {
+        Ok(Logic::engine(Table {
             rows: R::default(),
             format,
             columns,
+            has_marks,
             per_run: sheet.is_none(),
             sheet,
             path,
@@ -104,6 +103,7 @@ struct Table<R> {
     rows: R,
     format: Format,
     columns: &'static [&'static str],
+    has_marks: bool,
     per_run: bool,
     sheet: Option<Sheet>,
     path: PathBuf,
@@ -113,31 +113,22 @@ struct Table<R> {
 }
 
 impl<R: Rows> Table<R> {
-    fn start(&mut self, run: &Run) -> io::Result<()> {
-        let directory = self.run.insert(self.context.store.directory(run.id())?);
+    fn start(&mut self, run: Run) -> io::Result<()> {
+        let directory = self.run.insert(self.context.store.directory(run.id)?);
         let ending = match self.format {
             Format::Csv => "csv",
             Format::Parquet => "parquet",
         };
-        (self.rows, self.path) =
-            (R::default(), directory.path.join(format!("{}.{ending}", self.context.name)));
-        self.sheet = Some(Sheet::new(self.format, self.columns, Box::new(File::create_new(&self.path)?))?);
+        (self.rows, self.path) = (R::default(), directory.free_path(&self.context.name, ending));
+        let file = Box::new(File::create_new(&self.path)?);
+        self.sheet = Some(Sheet::new(self.format, self.columns, self.has_marks, file)?);
         Ok(())
     }
 
     fn close(&mut self) -> io::Result<()> {
         let (Some(sheet), run) = (self.sheet.take(), self.run.take()) else { return Ok(()) };
         let (items, file) = (sheet.rows, sheet.close()?);
-        let Some(run) = run else { return Ok(()) };
-        File::open(&self.path)?.sync_data()?;
-        let name = self.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        run.note(&Entry::File(FileEntry {
-            name,
-            role: Role::Table,
-            bytes: file.bytes,
-            crc32: file.checksum.finalize(),
-            items,
-        }))
+        run.map_or(Ok(()), |run| run.note_table(&self.path, file.bytes, file.checksum.finalize(), items))
     }
 
     /// A table can be made again from its raw data, so its failure must not stop the recording.
@@ -162,13 +153,13 @@ impl<R: Rows> Engine for Table<R> {
     fn process(&mut self, input: &Shared<R::Input>, _: &mut Draft<()>) -> Result {
         let Some(sheet) = &mut self.sheet else { return Ok(()) };
         let before = sheet.rows;
-        self.rows.rows(input, &mut |fields| sheet.push(fields));
+        self.rows.rows(input, sheet);
         self.written.add(sheet.rows - before);
         let result = sheet.write();
         self.survive(result)
     }
 
-    fn control(&mut self, control: &Control, _: &mut Draft<()>) -> Result {
+    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         let result = match control {
             Control::RunStart(run) if self.per_run => self.start(run),
             Control::RunEnd if self.per_run => self.close(),

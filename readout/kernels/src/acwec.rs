@@ -160,8 +160,18 @@ impl Acwec {
         }
     }
 
+    /// Notes that no frame will start before `time_ns`.
+    pub fn pass(&mut self, time_ns: i64) {
+        self.known = self.known.max(time_ns / TICK);
+    }
+
+    /// What makes an event.
+    pub fn rules(&self) -> Rules {
+        self.rules
+    }
+
     /// Appends the events that no later frame can change, in time order.
-    pub fn collect(&mut self, events: &mut Vec<Event>) {
+    pub fn collect(&mut self, events: &mut impl Extend<Event>) {
         self.crawl();
         // An event just short of the known time is final, but not its flag: the next frame may be lost.
         let window_ns = i64::from(self.rules.window_ns);
@@ -176,7 +186,7 @@ impl Acwec {
                 event.flags |= Event::NEAR_GAP;
             }
             self.collected_hits += u64::from(event.hits);
-            events.push(event);
+            events.extend([event]);
         }
         let settled_ns = self.settled_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
@@ -185,7 +195,7 @@ impl Acwec {
     }
 
     /// Appends all the remaining events. The next frame may start at any time.
-    pub fn finish(&mut self, events: &mut Vec<Event>) {
+    pub fn finish(&mut self, events: &mut impl Extend<Event>) {
         self.known = i64::MAX / (2 * TICK) + CRAWL_TICKS;
         self.collect(events);
         (self.known, self.timeline.origin) = (0, 0);

@@ -1,35 +1,56 @@
 use std::sync::Mutex;
 
 use super::*;
-use crate::{
-    Control, Counter, Draft, Engine, Extent, Outlet, Overload, Poll, Result, RunId, Shared, Source,
-    allowed_cores,
-};
+use crate::*;
 
-/// Sends the numbers below `end`, one to a batch, within one run.
+/// Each number is its own time.
+impl Batch for Vec<i64> {
+    fn clear(&mut self) {
+        Vec::clear(self);
+    }
+
+    fn count(&self, _: Option<&str>) -> u64 {
+        self.len() as u64
+    }
+}
+
+impl Data for Vec<i64> {
+    const NAME: &str = "numbers";
+
+    fn splice(&mut self, lanes: &[Lane]) {
+        for (numbers, wanted) in lanes.iter().flat_map(Lane::pieces::<Self>) {
+            self.extend(numbers.iter().filter(|number| wanted.contains(number)));
+        }
+        self.sort_unstable();
+    }
+}
+
+const NUMBERS: DataType = DataType::of::<Vec<i64>>();
+
+/// Sends the numbers below `end`, `step` to a batch, within one run.
 struct Count {
     sent: Counter,
-    end: u64,
+    step: i64,
+    end: i64,
     overload: Overload,
 }
 
 impl Source for Count {
-    type Output = Vec<u64>;
+    type Output = Vec<i64>;
 
-    fn poll(&mut self, outlet: &mut Outlet<Vec<u64>>, stopping: bool) -> Result<Poll> {
-        let next = self.sent.get();
+    fn poll(&mut self, outlet: &mut Outlet<Vec<i64>>, stopping: bool) -> Result<Poll> {
+        let next = self.sent.get() as i64;
         if next == 0 {
-            outlet.start_run(RunId::unique(), Some(7));
+            outlet.start_run(Run { id: RunId::unique(), number: None, frame_ns: 1, under_way: false });
         }
         if next == self.end || stopping {
-            outlet.end_run();
             return Ok(Poll::Done);
         }
-        let mut batch = outlet.draft();
-        batch.push(next);
-        *batch.extent_mut() = Extent { time_ns: next as i64..next as i64 + 1, frames: 1, hits: 2 };
+        let (mut batch, time_ns) = (outlet.draft(), next..self.end.min(next + self.step));
+        batch.extend(time_ns.clone());
+        self.sent.add(batch.len() as u64);
+        *batch.extent_mut() = Extent { time_ns, frames: 1, hits: batch.len() as u64, ..Extent::default() };
         outlet.send(batch);
-        self.sent.add(1);
         Ok(Poll::Busy)
     }
 
@@ -38,126 +59,230 @@ impl Source for Count {
     }
 }
 
+fn count(name: &str, step: i64, end: i64, overload: Overload) -> Actor {
+    let open = move |counters: &Counters| {
+        Ok(Logic::source(Count { sent: counters.counter("sent"), step, end, overload }))
+    };
+    Actor {
+        output: Some(NUMBERS),
+        inherit: Inherit::Engine,
+        ..Actor::new(name, Arc::new(open), Thread::Floating(0))
+    }
+}
+
 #[derive(Debug, Default)]
 struct Seen {
-    numbers: Vec<u64>,
-    shed: Vec<Extent>,
-    ended: bool,
+    numbers: Vec<i64>,
+    dropped: u64,
+    runs: [u32; 2],
 }
 
-/// Maps each number, and notes what it saw.
-struct Map<F>(F, Arc<Mutex<Seen>>);
+/// Passes on the numbers of which `F` approves, and notes what it saw.
+struct Filter<F>(F, Arc<Mutex<Seen>>);
 
-impl<F: FnMut(u64) -> u64 + Send + 'static> Engine for Map<F> {
-    type Input = Vec<u64>;
-    type Output = Vec<u64>;
+impl<F: Fn(i64) -> bool + Send + 'static> Engine for Filter<F> {
+    type Input = Vec<i64>;
+    type Output = Vec<i64>;
 
-    fn process(&mut self, input: &Shared<Vec<u64>>, output: &mut Draft<Vec<u64>>) -> Result {
-        output.extend(input.iter().copied().map(&mut self.0));
-        self.1.lock().unwrap().numbers.extend(input.iter());
+    fn process(&mut self, input: &Shared<Vec<i64>>, output: &mut Draft<Vec<i64>>) -> Result {
+        output.extend(input.iter().filter(|&&number| self.0(number)));
+        let mut seen = lock(&self.1);
+        seen.numbers.extend(input.iter());
+        seen.dropped += input.extent().dropped_hits;
         Ok(())
     }
 
-    fn control(&mut self, control: &Control, _: &mut Draft<Vec<u64>>) -> Result {
-        let mut seen = self.1.lock().unwrap();
-        seen.ended = matches!(control, Control::RunEnd);
-        if let Control::Shed(extent) = control {
-            seen.shed.push(extent.clone());
+    fn control(&mut self, control: Control, _: &mut Draft<Vec<i64>>) -> Result {
+        match control {
+            Control::RunStart(_) => lock(&self.1).runs[0] += 1,
+            Control::RunEnd => lock(&self.1).runs[1] += 1,
+            Control::Handover => {}
         }
         Ok(())
     }
 }
 
-impl Graph {
-    fn counting(end: u64, overload: Overload, thread: Thread) -> (Self, Counter) {
-        let counters = Counters::default();
-        let sent = counters.counter("sent");
-        let station = Station::source(Count { sent: sent.clone(), end, overload });
-        (
-            Self {
-                actors: vec![Actor { name: "count".into(), station, counters, input: None, thread }],
-                ..Self::default()
-            },
-            sent,
-        )
-    }
+fn filter(
+    name: &str,
+    inputs: &[&str],
+    thread: Thread,
+    keep: impl Fn(i64) -> bool + Clone + Send + Sync + 'static,
+) -> (Actor, Arc<Mutex<Seen>>) {
+    let seen = Arc::default();
+    let own = Arc::clone(&seen);
+    let open = move |_: &Counters| Ok(Logic::engine(Filter(keep.clone(), Arc::clone(&own))));
+    let inputs = inputs.iter().map(|&from| Input { from: from.into(), state: None }).collect();
+    let actor = Actor::new(name, Arc::new(open), thread);
+    (Actor { ports: vec![NUMBERS], output: Some(NUMBERS), inputs, inherit: Inherit::Engine, ..actor }, seen)
+}
 
-    fn map(
-        &mut self,
-        input: usize,
-        thread: Thread,
-        map: impl FnMut(u64) -> u64 + Send + 'static,
-    ) -> Arc<Mutex<Seen>> {
-        let (name, seen) = (format!("map{}", self.actors.len()), Arc::default());
-        self.actors.push(Actor {
-            name,
-            station: Station::engine(Map(map, Arc::clone(&seen))),
-            counters: Counters::default(),
-            input: Some(input),
-            thread,
-        });
-        seen
-    }
+fn cold(name: &str) -> Thread {
+    Thread::Cold(name.to_owned(), None)
+}
 
-    /// The failures, and then how many numbers the run's totals say were sent.
-    fn finish(self) -> Vec<String> {
-        let told = self.start(&Stop::default()).unwrap().into_iter().filter_map(|report| match report {
-            Report::Failed(actor, error) => Some(format!("{actor}: {error}")),
-            Report::Closed(_, totals) => Some(totals["count"]["sent"].to_string()),
-            Report::Opened(..) | Report::Shed(..) => None,
-        });
-        told.collect()
+#[derive(Default)]
+struct Told {
+    failures: Vec<String>,
+    missed: Vec<Missed>,
+    closed: Vec<BTreeMap<String, Counts>>,
+}
+
+impl Told {
+    fn until(&mut self, graph: &mut Graph, is_so: impl Fn(&Graph) -> bool) {
+        let start = Instant::now();
+        while !is_so(graph) {
+            assert!(start.elapsed() < Duration::from_secs(60), "the graph has hung");
+            match graph.report(Duration::from_millis(5)) {
+                Some(Report::Failed(actor, error, then)) => {
+                    self.failures.push(format!("{actor}: {error}: {then:?}"))
+                }
+                Some(Report::Missed(_, _, missed)) => self.missed.push(missed),
+                Some(Report::Closed(_, counts)) => self.closed.push(counts),
+                _ => {}
+            }
+        }
     }
 }
 
+fn run(actors: &[Actor]) -> Told {
+    let (mut graph, mut told) = (Graph::new(Waiting::Adaptive, &Stop::default()), Told::default());
+    graph.change(actors).unwrap();
+    told.until(&mut graph, Graph::is_done);
+    told
+}
+
+#[track_caller]
+fn saw(seen: &Mutex<Seen>, numbers: impl Iterator<Item = i64>) {
+    let seen = lock(seen);
+    assert!(
+        seen.numbers.iter().copied().eq(numbers),
+        "{} numbers, and not the right ones",
+        seen.numbers.len()
+    );
+    assert_eq!(seen.runs, [1, 1]);
+}
+
 #[test]
-fn every_placement_gives_the_same_output() {
-    let threads = [Thread::Floating, Thread::Pinned(allowed_cores()[0]), Thread::Cold("a".into(), None)];
+fn every_placement_of_a_diamond_with_replicas_gives_the_same_output() {
+    let threads = [Thread::Floating(0), Thread::Pinned(allowed_cores()[0]), cold("a")];
     for code in 0..27 {
         let place = |actor: u32| threads[code / 3_usize.pow(actor) % 3].clone();
-        let (mut graph, _) = Graph::counting(500, Overload::Wait, place(0));
-        graph.map(0, place(1), |number| 3 * number);
-        let seen = [graph.map(1, place(2), |number| number), graph.map(1, place(0), |number| number)];
-        assert_eq!(graph.finish(), ["500"]);
-        for seen in seen.iter().map(|seen| seen.lock().unwrap()) {
-            assert!(seen.numbers.iter().copied().eq((0..500).map(|number| 3 * number)));
-            assert!(seen.ended && seen.shed.is_empty());
-        }
+        let (odd, _) = filter("odd", &["count"], place(0), |number| number % 2 == 1);
+        let (tens, _) = filter("tens", &["count"], place(1), |number| number % 10 == 0);
+        let (both, seen) = filter("both", &["odd", "tens"], place(2), |_| true);
+        let odd = Actor { threads: vec![place(0), place(1), place(2)], ..odd };
+        let told = run(&[count("count", 3, 2000, Overload::Wait), odd, tens, both]);
+        saw(&seen, (0..2000).filter(|number| number % 2 == 1 || number % 10 == 0));
+        assert!(told.failures.is_empty() && told.closed[0]["count"]["sent"] == 2000);
     }
 }
 
 #[test]
-fn a_stuck_branch_sheds_and_is_told_exactly_what_it_missed() {
-    let (mut graph, sent) = Graph::counting(5000, Overload::ShedIfShared, Thread::Floating);
-    let quick = graph.map(0, Thread::Floating, |number| number);
-    let stuck = graph.map(0, Thread::Cold("stuck".into(), None), move |number| {
-        while sent.get() < 5000 {
+fn sources_of_any_pace_and_length_merge_in_order() {
+    let (merged, seen) = filter("merged", &["short", "long"], cold("a"), |_| true);
+    let long = Actor { threads: vec![Thread::Floating(1)], ..count("long", 7, 5000, Overload::Wait) };
+    assert_eq!(run(&[count("short", 100, 3000, Overload::Wait), long, merged]).closed.len(), 2);
+    saw(&seen, (0..3000).flat_map(|number| [number; 2]).chain(3000..5000));
+}
+
+#[test]
+fn a_stuck_branch_sheds_and_a_script_sheds_the_same() {
+    let (quick, all) = filter("quick", &["count"], Thread::Floating(0), |_| true);
+    let wait = move |_| {
+        while lock(&all).numbers.len() < 5000 {
             std::thread::yield_now();
         }
-        number
-    });
-    assert_eq!(graph.finish(), ["5000"]);
-    assert_eq!(quick.lock().unwrap().numbers.len(), 5000);
+        true
+    };
+    let (stuck, seen) = filter("stuck", &["count"], cold("a"), wait);
+    let missed = run(&[count("count", 1, 5000, Overload::ShedIfShared), quick, stuck]).missed;
+    let is_seen = |number: &i64| Missed::find(&missed, *number).is_none();
+    saw(&seen, (0..5000).filter(is_seen));
+    let dropped = lock(&seen).dropped;
+    assert!(dropped > 4700 && dropped == missed.iter().map(|missed| missed.items).sum());
 
-    let stuck = stuck.lock().unwrap();
-    let mut all = stuck.numbers.clone();
-    for Extent { time_ns, frames, hits } in &stuck.shed {
-        assert_eq!((*frames, *hits), (time_ns.clone().count() as u64, 2 * frames));
-        all.extend(time_ns.clone().map(|time| time as u64));
-    }
-    all.sort_unstable();
-    assert!(stuck.ended && stuck.numbers.len() < 300 && all.into_iter().eq(0..5000));
+    let (again, seen) = filter("stuck", &["count"], cold("a"), |_| true);
+    run(&[count("count", 64, 5000, Overload::Wait), Actor { script: missed.clone(), ..again }]);
+    saw(&seen, (0..5000).filter(is_seen));
+    assert_eq!(lock(&seen).dropped, dropped);
 }
 
 #[test]
-fn a_panic_is_named_and_stops_an_endless_source() {
-    let (mut graph, sent) = Graph::counting(u64::MAX, Overload::Wait, Thread::Floating);
-    graph.map(
-        0,
-        Thread::Cold("a".into(), None),
-        |number| if number < 100 { number } else { panic!("too big") },
-    );
-    let other = graph.map(0, Thread::Floating, |number| number);
-    assert_eq!(graph.finish(), ["map1: panicked: too big".to_owned(), sent.get().to_string()]);
-    assert_eq!(other.lock().unwrap().numbers.len() as u64, sent.get());
+fn a_panic_is_named_and_dealt_with_as_configured() {
+    for (on_failure, after) in [
+        (OnFailure::Restart, (102..200).step_by(2).collect()),
+        (OnFailure::Bypass, (100..200).collect()),
+        (OnFailure::Shed, Vec::new()),
+    ] {
+        let even = |number| if number == 100 { panic!("too round") } else { number % 2 == 0 };
+        let (even, _) = filter("even", &["count"], cold("a"), even);
+        let (end, seen) = filter("end", &["even"], cold("a"), |_| true);
+        let told = run(&[count("count", 1, 200, Overload::Wait), Actor { on_failure, ..even }, end]);
+        assert_eq!(told.failures, [format!("even: panicked: too round: {on_failure:?}")]);
+        saw(&seen, (0..100).step_by(2).chain(after));
+        let lost = if on_failure == OnFailure::Restart { 100..101 } else { 100..200 };
+        assert_eq!(
+            told.missed.iter().map(|missed| missed.extent.time_ns.clone()).collect::<Vec<_>>(),
+            [lost]
+        );
+    }
+}
+
+#[test]
+fn a_failure_that_stops_the_graph_costs_the_other_branches_nothing() {
+    let (bad, _) = filter("bad", &["count"], cold("a"), |number| number < 100 || panic!("too big"));
+    let (other, seen) = filter("other", &["count"], Thread::Floating(0), |_| true);
+    let told = run(&[count("count", 1, i64::MAX / 2, Overload::Wait), bad, other]);
+    assert_eq!(told.failures, ["bad: panicked: too big: Stop"]);
+    saw(&seen, 0..told.closed[0]["count"]["sent"] as i64);
+}
+
+#[test]
+fn the_neighbours_of_an_engine_that_hangs_get_a_new_thread() {
+    let hang = |number| {
+        if number == 50 { loop { std::thread::park(); } }
+        true
+    };
+    let (hangs, _) = filter("hangs", &["count"], cold("shared"), hang);
+    let hangs = Actor { deadline: Some(Duration::from_millis(200)), on_failure: OnFailure::Restart, ..hangs };
+    let (after, before_hang) = filter("after", &["hangs"], cold("shared"), |_| true);
+    let (beside, all) = filter("beside", &["count"], cold("shared"), |_| true);
+    let told = run(&[count("count", 1, 500, Overload::Wait), hangs, after, beside]);
+    assert_eq!(told.failures, ["hangs: has hung: a call has taken more than 200ms: Shed"]);
+    saw(&before_hang, 0..50);
+    saw(&all, 0..500);
+    assert_eq!((told.closed[0]["hangs"]["missed.numbers"], lock(&before_hang).dropped), (450, 450));
+}
+
+#[test]
+fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
+    let (stop, mut told) = (Stop::default(), Told::default());
+    let mut graph = Graph::new(Waiting::Adaptive, &stop);
+    let source = count("count", 2, i64::MAX / 2, Overload::Wait);
+    let (odd, _) = filter("odd", &["count"], cold("a"), |number| number % 2 == 1);
+    let (even, _) = filter("even", &["count"], Thread::Floating(0), |number| number % 2 == 0);
+    let (end, seen) = filter("end", &["odd", "even"], cold("b"), |_| true);
+    for round in 0..200 {
+        let odd = Actor {
+            threads: (0..1 + round % 3).map(|replica| Thread::Floating(replica + round % 2)).collect(),
+            inherit: [Inherit::Engine, Inherit::State, Inherit::Nothing, Inherit::Engine][round % 4],
+            ..odd.clone()
+        };
+        let mut end = end.clone();
+        if round % 5 == 0 {
+            end.inputs.reverse();
+        }
+        let mut actors = vec![source.clone(), odd, even.clone(), end];
+        actors.extend((round % 7 < 3).then(|| filter("extra", &["end"], cold("c"), |_| true).0));
+        graph.change(&actors).unwrap();
+        told.until(&mut graph, |graph| !graph.is_changing());
+
+        actors[2] = Actor { open: Arc::new(|_| Err("no".into())), inherit: Inherit::State, ..even.clone() };
+        assert_eq!(graph.change(&actors).unwrap_err().to_string(), "even: no");
+        told.until(&mut graph, |graph| !graph.is_changing());
+    }
+    stop.request();
+    told.until(&mut graph, Graph::is_done);
+    assert!(told.failures.is_empty() && told.missed.is_empty() && told.closed.len() == 1);
+    saw(&seen, 0..told.closed[0]["count"]["sent"] as i64);
 }

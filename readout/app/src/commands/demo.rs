@@ -12,7 +12,7 @@ use readout_runtime::Stop;
 use serde_json::json;
 
 use crate::config::{Config, table};
-use crate::session::{self, Session};
+use crate::session::{self, Replaying, Session};
 use crate::{Exit, Wrong, log};
 
 const PORT: u16 = 19_522;
@@ -30,7 +30,7 @@ fn appliance(listen: &str, engines: &[Kind], stop: &Stop) -> Result<Session> {
         "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
         "beam": { "engine": "acwec", "inputs": ["hits"] },
     }}));
-    Session::start(&Config::new(&graph, engines).map_err(|fault| anyhow!("{fault}"))?, stop, None)
+    Session::start(Config::new(&graph, engines).map_err(Wrong::from)?, stop, Replaying::default())
 }
 
 impl Demo {
@@ -38,7 +38,7 @@ impl Demo {
         if !(0.001..=1e7).contains(&self.seconds) {
             return Err(Wrong("--seconds must be from 0.001 to 10000000".to_owned()).into());
         }
-        let (signalled, stop) = (session::stop_on_signals()?, Stop::default());
+        let (signalled, stop) = (session::stop_on_signals(false)?, Stop::default());
         let over_xdp = Testbed::new(1, 1).map_err(Into::into).and_then(|bed| {
             let listen = format!("xdp://{}:{PORT}", Testbed::interface(0));
             Ok((bed.receiver.run(|| appliance(&listen, engines, &stop))??, bed))
@@ -87,7 +87,7 @@ impl Demo {
 }
 
 /// Prints the rates once a second.
-fn rates() -> impl FnMut(&Session) {
+fn rates() -> impl FnMut(&mut Session) {
     let start = Instant::now();
     let (mut last, mut before) = (start, [0; 4]);
     move |session| {

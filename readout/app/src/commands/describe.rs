@@ -5,9 +5,10 @@ use std::io::Write as _;
 
 use anyhow::Result;
 use readout_engines::{Kind, nearest};
+use readout_runtime::Input;
 use serde_json::Value;
 
-use crate::config::Config;
+use crate::config::{Common, Config};
 use crate::{Exit, Wrong};
 
 /// Prints the engine called `name`, or all of them.
@@ -18,43 +19,63 @@ pub fn engines(engines: &[Kind], name: Option<&str>) -> Result<Exit> {
     }
     let mut text = String::new();
     for kind in engines.iter().filter(|kind| name.is_none_or(|name| name == kind.name)) {
-        let schema = (kind.schema)().to_value();
-        let about = |of: &Value, indent| of["description"].as_str().unwrap_or("").replace('\n', indent);
+        let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
         let ports = [
-            kind.input.map(|input| format!("takes {input}")),
-            kind.output.map(|output| format!("gives {output}")),
+            (!takes.is_empty()).then(|| format!("takes {}", takes.join(" and "))),
+            kind.gives.map(|data| format!("gives {}", data.name)),
         ];
-        writeln!(text, "{} ({})", kind.name, ports.into_iter().flatten().collect::<Vec<_>>().join(", "))?;
-        writeln!(text, "  {}", about(&schema, "\n  "))?;
-        for (key, property) in schema["properties"].as_object().into_iter().flatten() {
-            let is_required =
-                schema["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
-            write!(text, "    {key}")?;
-            match &property["default"] {
-                _ if is_required => write!(text, " (required)")?,
-                Value::Null => {}
-                default => write!(text, " = {default}")?,
-            }
-            if let (Some(low), Some(high)) = (property.get("minimum"), property.get("maximum")) {
-                write!(text, "  ({low} to {high})")?;
-            }
-            writeln!(text, "\n        {}", about(property, "\n        "))?;
-        }
-        writeln!(text)?;
+        let ports = ports.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        writeln!(text, "{} ({})", kind.name, if ports.is_empty() { "as its settings say" } else { &ports })?;
+        describe(&(kind.schema)().to_value(), &mut text)?;
+    }
+    if name.is_none() {
+        writeln!(text, "every actor")?;
+        describe(&schemars::schema_for!(Common).to_value(), &mut text)?;
     }
     writeln!(std::io::stdout(), "{}", text.trim_end())?;
     Ok(Exit::Done)
+}
+
+/// Adds the manual that is in a schema to `text`.
+fn describe(schema: &Value, text: &mut String) -> std::fmt::Result {
+    let about = |of: &Value, indent| of["description"].as_str().unwrap_or("").replace('\n', indent);
+    writeln!(text, "  {}", about(schema, "\n  "))?;
+    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+        let is_required =
+            schema["required"].as_array().is_some_and(|keys| keys.contains(&key.as_str().into()));
+        write!(text, "    {key}")?;
+        match &property["default"] {
+            _ if is_required => write!(text, " (required)")?,
+            Value::Null => {}
+            default => write!(text, " = {default}")?,
+        }
+        if let (Some(low), Some(high)) = (property.get("minimum"), property.get("maximum")) {
+            write!(text, "  ({low} to {high})")?;
+        }
+        writeln!(text, "\n        {}", about(property, "\n        "))?;
+    }
+    writeln!(text)
 }
 
 /// Prints a graph in Graphviz DOT. Names need no escaping, since they are only letters, digits, `-` and `_`.
 pub fn graph(config: &Config) -> Result<Exit> {
     let mut text = String::from("digraph readout {\n    rankdir=LR;\n    node [shape=box];\n");
     for actor in &config.actors {
-        let (name, core) =
-            (&actor.name, actor.core.map(|core| format!("\\ncore {core}")).unwrap_or_default());
-        writeln!(text, "    \"{name}\" [label=\"{name}\\n{}{core}\"];", actor.kind.name)?;
-        for input in &actor.inputs {
-            writeln!(text, "    \"{input}\" -> \"{name}\" [label=\"{}\"];", actor.kind.input.unwrap_or(""))?;
+        let (name, mut label) = (&actor.name, format!("{}\\n{}", actor.name, actor.kind.name));
+        if actor.replicas() > 1 {
+            write!(label, " × {}", actor.replicas())?;
+        }
+        if !actor.cores().is_empty() {
+            write!(
+                label,
+                "\\ncore {}",
+                actor.cores().iter().map(usize::to_string).collect::<Vec<_>>().join(", ")
+            )?;
+        }
+        writeln!(text, "    \"{name}\" [label=\"{label}\"];")?;
+        for (Input { from, state }, data) in actor.inputs.iter().zip(actor.plan.takes.iter().cycle()) {
+            let state = state.as_ref().map(|state| format!(": {state}")).unwrap_or_default();
+            writeln!(text, "    \"{from}\" -> \"{name}\" [label=\"{}{state}\"];", data.name)?;
         }
     }
     writeln!(std::io::stdout(), "{text}}}")?;

@@ -8,7 +8,8 @@ use readout_engines::Kind;
 use serde_json::{Value, json};
 
 use crate::config::{Config, Table, table};
-use crate::{Exit, Wrong, session};
+use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::{Exit, Wrong};
 
 #[derive(Args)]
 struct Common {
@@ -166,6 +167,9 @@ impl Common {
             };
             Wrong(format!("{flag}: {}", fault.why))
         })?;
-        session::run(&config, self.summary.as_deref(), None, true)
+        let summary = Summary::new(self.summary.clone())?;
+        Session::start(config, &stop_on_signals(false)?, Replaying::default())?
+            .finish(|_| {})
+            .report(&summary, true)
     }
 }

@@ -1,16 +1,19 @@
 //! `replay`: a recorded run through a graph again.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use readout_engines::store::{Entry, Role};
-use readout_engines::{Kind, Level};
+use readout_engines::{Hosting, Kind, Level};
+use readout_runtime::{Extent, Missed};
 use serde_json::{Value, json};
 
-use crate::config::{self, Actor, Config, Table, table};
+use crate::config::{self, Actor, Config, Edit, Table, table};
 use crate::runs::{Manifest, describe, read_journal, recorded_files};
-use crate::{Exit, Wrong, log, session};
+use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::{Exit, Wrong, log};
 
 #[derive(Args)]
 pub struct Replay {
@@ -19,12 +22,15 @@ pub struct Replay {
     /// Use this graph in place of the run's own. Its source is replaced by the recording
     #[arg(long, value_name = "CONFIG")]
     config: Option<PathBuf>,
-    /// Change one setting, as in beam.min_hits=5
+    /// Change one setting for the whole run, as in beam.min_hits=5
     #[arg(long, value_name = "ACTOR.KEY=VALUE")]
-    set: Vec<String>,
-    /// Use everything that was recorded: also the frames that a branch shed, and the slices that came late
+    set: Vec<Edit>,
+    /// Use everything that was recorded: also what an actor missed, and the slices that came late
     #[arg(long)]
     all: bool,
+    /// Let the run's own graph start the programs that it names. Whoever could write the run could choose them
+    #[arg(long)]
+    run_programs: bool,
     /// Where the replay's own run directory goes [default: RUN/replays]
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
@@ -33,57 +39,116 @@ pub struct Replay {
     summary: Option<PathBuf>,
 }
 
+/// One of the graphs that a run went through.
+struct Version {
+    from_ns: u64,
+    config: Config,
+    renewed: Vec<String>,
+}
+
 impl Replay {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
         let (manifest, journal) = (Manifest::read(&self.run)?, read_journal(&self.run)?);
-        let config = match &self.config {
-            Some(path) => config::load(path, engines)?,
-            None => Config::new(&manifest.settings, engines)
-                .map_err(|fault| anyhow!("the run's own settings: {fault}"))?,
+        let (live, scripts) = (self.versions(&manifest, &journal, engines)?, scripts(&journal));
+        let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
+        if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
+            || live.iter().flat_map(|version| &version.config.actors).any(has_gaps)
+        {
+            log::say(
+                Level::Warning,
+                "the recording is incomplete, so the replay has less than was seen live",
+            );
+        }
+        let mut versions = self.offline(live, &manifest, engines)?;
+        let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
+        let (is_intact, summary) = (self.check(&manifest)?, Summary::new(self.summary)?);
+
+        let replaying =
+            Replaying { of: Some(self.run), scripts: if self.all { BTreeMap::new() } else { scripts } };
+        let stop = stop_on_signals(false)?;
+        let outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
+            let Some(next) = versions.pop_front_if(|_| session.is_held && !session.graph.is_changing())
+            else {
+                return;
+            };
+            if let (Err(error), false) = (session.change(next.config, next.renewed), stop.is_requested()) {
+                session.say(
+                    Level::Error,
+                    &format!("cannot follow the change at {} ns: {error:#}", next.from_ns),
+                );
+                stop.request();
+            }
+        });
+        let exit = outcome.report(&summary, true)?;
+        Ok(if exit == Exit::Done && !is_intact { Exit::Damaged } else { exit })
+    }
+
+    /// The graphs as they were live, or else the one that was asked for.
+    fn versions(&self, manifest: &Manifest, journal: &[Entry], engines: &[Kind]) -> Result<Vec<Version>> {
+        if let Some(path) = &self.config {
+            return Ok(vec![Version {
+                from_ns: 0,
+                config: config::load(path, engines)?,
+                renewed: Vec::new(),
+            }]);
+        }
+        let changes = journal.iter().filter_map(|entry| match entry {
+            Entry::Change { time_ns, renewed, settings, .. } => Some((*time_ns, settings, renewed.clone())),
+            _ => None,
+        });
+        let version = |(from_ns, settings, renewed)| {
+            let config =
+                Config::new(settings, engines).map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
+            let program = config.actors.iter().find(|actor| actor.plan.hosting == Hosting::Program);
+            if let Some(actor) = program.filter(|_| !self.run_programs) {
+                let (name, command) = (&actor.name, &actor.plan.values["command"]);
+                return Err(Wrong(format!(
+                    "`{name}` would start {command}; if you trust this run, give --run-programs"
+                ))
+                .into());
+            }
+            Ok(Version { from_ns, config, renewed })
         };
-        let sources = config.actors.iter().filter(|actor| actor.inputs.is_empty());
+        [(0, &manifest.settings, Vec::new())].into_iter().chain(changes).map(version).collect()
+    }
+
+    /// The graphs with the recording for their source, and with the edits made.
+    fn offline(
+        &self,
+        live: Vec<Version>,
+        manifest: &Manifest,
+        engines: &[Kind],
+    ) -> Result<VecDeque<Version>> {
+        let sources = live[0].config.actors.iter().filter(|actor| actor.is_source());
         let source =
             sources.min_by_key(|actor| actor.name != manifest.source).ok_or_else(|| anyhow!("no source"))?;
-
-        let mut actors = Table::from_iter([(source.name.clone(), self.source(&manifest)?)]);
-        let mut all = config.to_table()["actors"].take();
-        for actor in config
-            .actors
-            .iter()
-            .filter(|actor| !actor.inputs.is_empty() && config.source_of(actor).name == source.name)
-        {
-            let mut settings = offline(all[&actor.name].take());
-            let spans: Vec<_> = journal.iter().filter_map(|entry| shed_by(actor, entry)).collect();
-            if actor.kind.name == "recorder" {
-                let stopped = journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }));
-                if stopped || !spans.is_empty() {
-                    log::say(
-                        Level::Warning,
-                        "the recording is incomplete, so the replay has less than was seen live",
-                    );
-                }
-                continue;
-            }
-            if !spans.is_empty() && !self.all {
-                let skip = format!("skip-{}", actors.len());
-                actors.insert(
-                    skip.clone(),
-                    json!({ "engine": "skip-frames", "inputs": [source.name], "spans_ns": spans }),
-                );
-                settings["inputs"] = json!([skip]);
-            }
-            actors.insert(actor.name.clone(), settings);
+        let is_fed = |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder();
+        let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
+        for actor in mixed.filter(|actor| actor.sources.contains(&source.name)) {
+            log::say(
+                Level::Warning,
+                format_args!("`{}` is left out: it needs another source too", actor.name),
+            );
         }
-        self.set.iter().try_for_each(|change| set(&mut actors, change))?;
-
+        let mut recording = self.source(manifest)?;
+        recording["changes_ns"] = live[1..].iter().map(|version| version.from_ns).collect();
         let directory = self.into.clone().unwrap_or_else(|| self.run.join("replays"));
-        let graph = table(
-            json!({ "runs": { "directory": directory.to_str(), "notes": manifest.notes }, "actors": actors }),
-        );
-        let config = Config::new(&graph, engines).map_err(|fault| Wrong(fault.to_string()))?;
-        let is_intact = self.check(&manifest)?;
-        let exit = session::run(&config, self.summary.as_deref(), Some(&self.run), true)?;
-        Ok(if exit == Exit::Done && !is_intact { Exit::Damaged } else { exit })
+        let is_known = |edit: &&Edit| live.iter().any(|version| version.config.actor(&edit.actor).is_some());
+
+        let version = |Version { from_ns, config, renewed }: &Version| {
+            let fed = config.actors.iter().filter(is_fed);
+            let mut actors: Table = fed.map(|actor| (actor.name.clone(), without_host(actor))).collect();
+            actors[&source.name] = recording.clone();
+            let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
+            let mut graph = table(json!({ "runs": runs, "actors": actors }));
+            // An actor may be in only some of the versions.
+            let mut edits =
+                self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
+            edits.try_for_each(|edit| edit.apply(&mut graph))?;
+            let config = Config::new(&graph, engines).map_err(Wrong::from)?;
+            Ok(Version { from_ns: *from_ns, config, renewed: renewed.clone() })
+        };
+        live.iter().map(version).collect()
     }
 
     /// Says whether the raw files are still as they were recorded.
@@ -117,35 +182,35 @@ impl Replay {
     }
 }
 
-fn shed_by(actor: &Actor, entry: &Entry) -> Option<[i64; 2]> {
-    match entry {
-        Entry::Shed { branch, from_ns, to_ns, .. } if *branch == actor.name => Some([*from_ns, *to_ns]),
-        _ => None,
+/// What each actor missed, in order of time.
+fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
+    let mut scripts = BTreeMap::<_, Vec<_>>::new();
+    for entry in journal {
+        if let Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits } = entry.clone() {
+            let extent = Extent {
+                time_ns: from_ns..to_ns,
+                dropped_frames: frames,
+                dropped_hits: hits,
+                ..Extent::default()
+            };
+            scripts.entry(actor).or_default().push(Missed { input, bypassed, extent, items: 0 });
+        }
     }
+    scripts.values_mut().for_each(|script| {
+        script.sort_by_key(|missed| (missed.extent.time_ns.start, missed.extent.time_ns.end))
+    });
+    scripts
 }
 
 /// An actor's settings with nothing that belongs to the live host. A table that had a path of its own
 /// goes into the replay's directory, so that the live one is not overwritten.
-fn offline(settings: Value) -> Value {
-    let mut settings = table(settings);
-    settings.remove("core");
-    if let Some(Value::String(path)) = settings.remove("path") {
+fn without_host(actor: &Actor) -> Value {
+    let mut settings = table(actor.to_value());
+    settings.shift_remove("core");
+    if let Some(path) = actor.path() {
         let format = if path.to_lowercase().ends_with(".parquet") { "parquet" } else { "csv" };
+        settings.shift_remove("path");
         settings.entry("format").or_insert(format.into());
     }
     settings.into()
-}
-
-fn set(actors: &mut Table, change: &str) -> Result<(), Wrong> {
-    let parts =
-        change.split_once('=').and_then(|(name, value)| Some((name.trim().split_once('.')?, value.trim())));
-    let ((actor, key), value) =
-        parts.ok_or_else(|| Wrong(format!("--set {change}: expected ACTOR.KEY=VALUE")))?;
-    let names = actors.keys().cloned().collect::<Vec<_>>().join(", ");
-    let settings =
-        actors.get_mut(actor).ok_or_else(|| Wrong(format!("--set {change}: the actors are {names}")))?;
-    // A bare word is a string, so that a shell needs no quotes within quotes.
-    let parsed = toml::from_str::<Value>(&format!("value = {value}"));
-    settings[key] = parsed.map_or_else(|_| value.into(), |mut table| table["value"].take());
-    Ok(())
 }

@@ -1,160 +1,118 @@
-//! Writes each run's manifest and journal, on a thread of its own so that a slow disk delays no alarm.
+//! Hands the writing of manifests and journals to a thread of its own, so that a slow disk delays no alarm.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use readout_engines::store::{Entry, Store};
 use readout_engines::{Level, Notice};
 use readout_runtime::{Report, RunId};
 
-use super::manifest::{Manifest, State, timestamp};
+use super::books::Books;
 use super::recovery;
 use crate::config::Config;
 use crate::log;
-use crate::totals::Totals;
 
-enum News {
-    Report(Report, SystemTime),
-    Notice(Notice),
+type Chore = Box<dyn FnOnce(&mut Books) -> Result<()> + Send>;
+
+/// What the thread shows of its work.
+#[derive(Default)]
+struct Shown {
+    chores: AtomicUsize,
+    numbers: Mutex<BTreeMap<RunId, u64>>,
 }
 
 pub struct Bookkeeper {
-    news: Sender<News>,
-    threads: [JoinHandle<bool>; 2],
+    store: Arc<Store>,
+    chores: Sender<Chore>,
+    shown: Arc<Shown>,
+    keeper: JoinHandle<bool>,
+    recovery: Option<JoinHandle<bool>>,
 }
 
 impl Bookkeeper {
-    /// Also closes, in the background, the runs that an earlier process left open.
-    pub fn start(store: Arc<Store>, config: &Config, replay_of: Option<&Path>) -> Result<Self> {
-        let abandoned = recovery::claim(&store)?;
-        let recover =
-            move || abandoned.iter().fold(true, |fine, directory| recovery::close(directory) & fine);
-        let mut books = Books {
-            store,
-            config: config.clone(),
-            replay_of: replay_of.map(Path::to_owned),
-            open: BTreeMap::new(),
-            early: Vec::new(),
-        };
-        let (news, inbox) = mpsc::channel();
+    pub fn start(store: Arc<Store>, config: &Config, replay_of: Option<PathBuf>) -> Result<Self> {
+        let mut books = Books::new(Arc::clone(&store), config, replay_of);
+        let ((chores, inbox), shown) = (mpsc::channel::<Chore>(), Arc::<Shown>::default());
+        let own = Arc::clone(&shown);
         let keep = move || {
-            let errors = inbox.into_iter().filter_map(|news| books.take(news).err());
-            errors
-                .map(|error| log::say(Level::Error, format_args!("cannot keep the run's books: {error:#}")))
-                .count()
-                == 0
+            inbox.into_iter().fold(true, |fine, chore| {
+                let complain = |error: &anyhow::Error| {
+                    log::say(Level::Error, format_args!("cannot keep the run's books: {error:#}"));
+                };
+                let result = chore(&mut books).inspect_err(complain);
+                *own.numbers.lock().unwrap_or_else(PoisonError::into_inner) = books.numbers();
+                own.chores.fetch_sub(1, Ordering::Release);
+                fine && result.is_ok()
+            })
         };
-        let named = |name: &str| thread::Builder::new().name(name.to_owned());
-        Ok(Self { news, threads: [named("recovery").spawn(recover)?, named("bookkeeper").spawn(keep)?] })
+        let keeper = thread::Builder::new().name("bookkeeper".to_owned()).spawn(keep)?;
+        Ok(Self { store, chores, shown, keeper, recovery: None })
+    }
+
+    /// If this is the first graph to keep runs, makes sure that it can, and closes in the background those that
+    /// an earlier process left open.
+    pub fn prepare(&mut self, config: &Config) -> Result<()> {
+        if config.keeps_runs() && self.recovery.is_none() {
+            let abandoned = recovery::claim(&self.store)
+                .with_context(|| format!("cannot keep runs in {}", self.store.root().display()))?;
+            let recover =
+                move || abandoned.iter().fold(true, |fine, directory| recovery::close(directory) & fine);
+            self.recovery = Some(thread::Builder::new().name("recovery".to_owned()).spawn(recover)?);
+        }
+        Ok(())
+    }
+
+    fn ask(&self, chore: impl FnOnce(&mut Books) -> Result<()> + Send + 'static) {
+        self.shown.chores.fetch_add(1, Ordering::Relaxed);
+        // The thread is gone only if it has panicked, which `finish` tells.
+        let _ = self.chores.send(Box::new(chore));
+    }
+
+    /// Tells of the graph that the sources are about to switch to.
+    pub fn expect(&self, config: Config, renewed: Vec<String>) {
+        self.ask(|books| books.expect(config, renewed));
+    }
+
+    /// Sets the notes of the runs that open from now on.
+    pub fn annotate(&self, notes: String) {
+        self.ask(|books| {
+            books.notes = notes;
+            Ok(())
+        });
     }
 
     pub fn report(&self, report: Report) {
-        // The thread is gone only if it has panicked, which `finish` tells.
-        let _ = self.news.send(News::Report(report, SystemTime::now()));
+        let time = SystemTime::now();
+        self.ask(move |books| books.take(report, time));
     }
 
     pub fn notice(&self, notice: Notice) {
-        let _ = self.news.send(News::Notice(notice));
+        if let Notice { run: Some(run), actor, text, .. } = notice {
+            self.ask(move |books| books.note(run, Entry::Link { source: actor.to_string(), text }));
+        }
+    }
+
+    /// The number of an open run, if it is being kept.
+    pub fn number(&self, run: RunId) -> Option<u64> {
+        self.shown.numbers.lock().unwrap_or_else(PoisonError::into_inner).get(&run).copied()
+    }
+
+    pub fn is_up_to_date(&self) -> bool {
+        self.shown.chores.load(Ordering::Acquire) == 0
     }
 
     /// Says whether everything was written.
     pub fn finish(self) -> bool {
-        drop(self.news);
-        self.threads.map(|thread| thread.join().unwrap_or(false)) == [true; 2]
-    }
-}
-
-struct Books {
-    store: Arc<Store>,
-    config: Config,
-    replay_of: Option<PathBuf>,
-    open: BTreeMap<RunId, Manifest>,
-    /// Entries that came before their run had opened.
-    early: Vec<(RunId, Entry)>,
-}
-
-impl Books {
-    fn take(&mut self, news: News) -> Result<()> {
-        match news {
-            News::Notice(Notice { run: Some(run), actor, text, .. }) => {
-                self.note(run, Entry::Link { source: actor.to_string(), text })
-            }
-            News::Notice(_) => Ok(()),
-            News::Report(Report::Opened(run, source, coda_run), time) => {
-                self.open(run, &source, coda_run, time)
-            }
-            News::Report(Report::Shed(run, branch, extent), _) => {
-                let (from_ns, to_ns) = (extent.time_ns.start, extent.time_ns.end);
-                self.note(
-                    run,
-                    Entry::Shed {
-                        branch: branch.to_string(),
-                        from_ns,
-                        to_ns,
-                        frames: extent.frames,
-                        hits: extent.hits,
-                    },
-                )
-            }
-            News::Report(Report::Failed(actor, error), _) => {
-                let entry = Entry::Failed { actor: actor.to_string(), why: error.to_string() };
-                self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.note(&entry)?))
-            }
-            News::Report(Report::Closed(run, mut counts), time) => {
-                let Some(mut manifest) = self.open.remove(&run) else { return Ok(()) };
-                let totals = Totals(
-                    self.config.actors.iter().filter_map(|actor| counts.remove_entry(&actor.name)).collect(),
-                );
-                (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
-                let directory = self.store.directory(run)?;
-                self.store.release(run);
-                manifest.close(&directory, State::Closed)?;
-                log::say(
-                    Level::Info,
-                    format_args!("run {} closed in {}", directory.number, directory.path.display()),
-                );
-                Ok(())
-            }
-        }
-    }
-
-    fn open(&mut self, run: RunId, source: &str, coda_run: Option<u32>, time: SystemTime) -> Result<()> {
-        let config = &self.config;
-        if !config.actors.iter().any(|actor| actor.plan.uses_store && config.source_of(actor).name == source)
-        {
-            return Ok(());
-        }
-        let directory = self.store.directory(run)?;
-        let manifest = self.open.entry(run).or_insert(Manifest {
-            coda_run,
-            started: timestamp(time),
-            notes: config.runs.notes.clone(),
-            replay_of: self.replay_of.clone(),
-            source: source.to_owned(),
-            settings: config.to_table(),
-            ..Manifest::new(directory.number)
-        });
-        manifest.write(&directory)?;
-        log::say(
-            Level::Info,
-            format_args!("run {} opened in {}", directory.number, directory.path.display()),
-        );
-        self.early
-            .extract_if(.., |(other, _)| *other == run)
-            .try_for_each(|(_, entry)| Ok(directory.note(&entry)?))
-    }
-
-    fn note(&mut self, run: RunId, entry: Entry) -> Result<()> {
-        if self.open.contains_key(&run) {
-            self.store.directory(run)?.note(&entry)?;
-        } else if self.early.len() < 1024 {
-            self.early.push((run, entry));
-        }
-        Ok(())
+        drop(self.chores);
+        self.recovery
+            .into_iter()
+            .chain([self.keeper])
+            .fold(true, |fine, thread| thread.join().unwrap_or(false) & fine)
     }
 }

@@ -118,7 +118,12 @@ impl Series {
             self.end_part()?;
         }
         if self.part.is_none() {
-            let name = format!("{}-{:06}.evio", self.role.1, self.parts);
+            // The run may have had another recorder before this one.
+            let name_of = |part| format!("{}-{part:06}.evio", self.role.1);
+            while self.directory.path.join(name_of(self.parts)).exists() {
+                self.parts += 1;
+            }
+            let name = name_of(self.parts);
             let spool = Spool::create(&self.directory.path.join(&name))?;
             self.writer.start_file(&mut self.piece, self.parts);
             (self.part, self.parts) =

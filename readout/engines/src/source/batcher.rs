@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use readout_runtime::{Counter, Draft, Outlet, RunId};
+use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
+use super::Order;
 use crate::Context;
 use crate::builder::Stray;
 use crate::data::{Frames, Slice};
@@ -16,11 +17,18 @@ const CROWDED_DELAY: Duration = Duration::from_millis(4);
 
 pub type Out<'a, 'b> = &'a mut Outlet<'b, Frames>;
 
+/// What the links are sending: one run of theirs, which an operator may divide into several of ours.
+struct Stream {
+    number: Option<u32>,
+    first_frame: Option<u64>,
+    is_wanted: bool,
+}
+
 pub struct Batcher {
     pub frame_ns: u32,
     /// The run that is open, or else the next.
     pub run: RunId,
-    pub is_open: bool,
+    stream: Option<Stream>,
     /// The frames of this run that have been accounted for.
     span: Option<std::ops::Range<u64>>,
     batch: Option<Draft<Frames>>,
@@ -30,6 +38,7 @@ pub struct Batcher {
     partial: Counter,
     lost: Counter,
     runs: Counter,
+    unwanted: Counter,
 }
 
 impl Batcher {
@@ -37,7 +46,7 @@ impl Batcher {
         Self {
             frame_ns,
             run: RunId::unique(),
-            is_open: false,
+            stream: None,
             span: None,
             batch: None,
             held_since: None,
@@ -46,13 +55,33 @@ impl Batcher {
             partial: context.counter("frames.partial"),
             lost: context.counter("frames.lost"),
             runs: context.counter("runs"),
+            unwanted: context.counter("ignored.frames_between_runs"),
         }
     }
 
+    pub fn is_open(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.is_wanted)
+    }
+
+    /// The links have begun a run. That opens one of ours, even if an operator stopped the last.
     pub fn start_run(&mut self, out: Out<'_, '_>, number: Option<u32>) {
-        self.is_open = true;
-        self.runs.add(1);
-        out.start_run(self.run, number);
+        self.stream = Some(Stream { number, first_frame: None, is_wanted: false });
+        self.obey(out, Order::Start);
+    }
+
+    pub fn obey(&mut self, out: Out<'_, '_>, order: Order) {
+        self.close(out, None);
+        let Some(stream) = &mut self.stream else { return };
+        stream.is_wanted = order == Order::Start;
+        if stream.is_wanted {
+            self.runs.add(1);
+            out.start_run(Run {
+                id: self.run,
+                number: stream.number,
+                frame_ns: self.frame_ns,
+                under_way: false,
+            });
+        }
     }
 
     fn time_ns(&self, frame: u64) -> i64 {
@@ -74,6 +103,12 @@ impl Batcher {
     /// Adds a frame that is later than any before it in this run.
     #[inline]
     pub fn frame(&mut self, out: Out<'_, '_>, number: u64, complete: bool, slices: &mut Vec<Slice>) {
+        let wanted =
+            self.stream.as_mut().map(|stream| (stream.first_frame.get_or_insert(number), stream.is_wanted));
+        if let Some((_, false)) = wanted {
+            self.unwanted.add(1);
+            return slices.clear();
+        }
         if self.span.is_none() {
             // Strays may have come first, in a batch that has no place in time.
             self.send(out);
@@ -86,7 +121,7 @@ impl Batcher {
         let time_ns = self.time_ns(number)..self.time_ns(number + 1);
         let batch = self.extend(out, number + 1);
         let extent = batch.extent_mut();
-        extent.frames += 1;
+
         extent.hits += slices.iter().map(|slice| u64::from(slice.payload_words)).sum::<u64>();
         let is_full = extent.hits >= MAX_HITS;
         batch.push(number, time_ns, complete, slices.drain(..));
@@ -105,8 +140,23 @@ impl Batcher {
         }
     }
 
-    /// Ends the run, of which End says that `sent` frames were sent.
+    /// The links have ended their run, of which End says that `sent` frames were sent.
     pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
+        // Those before our run began are not its own.
+        let first_frame = self.stream.as_ref().and_then(|stream| stream.first_frame);
+        let own = match (first_frame, &self.span) {
+            (Some(first), Some(span)) => sent.map(|sent| sent.saturating_sub((span.start - first) as u32)),
+            (Some(_), None) => None,
+            (None, _) => sent,
+        };
+        self.close(out, own);
+        self.stream = None;
+    }
+
+    fn close(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
+        if !self.is_open() {
+            return;
+        }
         let (span, count) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
         let missing = count.saturating_sub(span.end - span.start);
         self.lost.add(missing);
@@ -115,7 +165,7 @@ impl Batcher {
         self.extend(out, if count == span.end { span.end } else { span.end + missing }).sent = sent;
         self.send(out);
         out.end_run();
-        (self.run, self.is_open, self.span) = (RunId::unique(), false, None);
+        (self.run, self.span) = (RunId::unique(), None);
     }
 
     pub fn send(&mut self, out: Out<'_, '_>) {

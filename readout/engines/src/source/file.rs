@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use readout_files::{Found, Reader};
-use readout_runtime::{Counter, Outlet, Poll, Result, Source, Station};
+use readout_runtime::{Counter, DataType, Logic, Outlet, Poll, Result, Source};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::intake::{Intake, Origin};
 use crate::builder::{Limits, MAX_LINKS, Roster};
-use crate::data::Frames;
+use crate::data::{FRAMES, Frames};
 use crate::settings::Strings;
-use crate::{Context, Level, Refusal, Settings};
+use crate::{Context, Level, Plan, Refusal, Settings};
 
 /// A file has no clock, and its links may lie far apart in it, so only memory limits the wait for one.
 const LIMITS: Limits = Limits { lead: 1 << 24, bytes: 64 << 20 };
@@ -39,15 +39,15 @@ pub struct FileSettings {
 
 impl Settings for FileSettings {
     const ENGINE: &str = "file-source";
-    const INPUT: Option<&str> = None;
-    const OUTPUT: Option<&str> = Some(Frames::NAME);
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(FRAMES);
 
-    fn check(&self) -> std::result::Result<(), Refusal> {
+    fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(!self.files.as_slice().is_empty(), "files", "names no file")?;
         super::check_frame_ns(self.frame_ns)
     }
 
-    fn open(&self, context: &Context) -> Result<Station> {
+    fn open(&self, context: &Context) -> Result<Logic> {
         let files = Files::new(self.files.as_slice().iter().map(PathBuf::from).collect(), context)?;
         let intake = Intake::new(
             self.links.map_or(Roster::Open, Roster::Count),
@@ -57,7 +57,7 @@ impl Settings for FileSettings {
             context,
         )?;
         let unreadable = context.counter("damage.unreadable_file");
-        Ok(Station::source(FileSource { files, intake, unreadable, any_read: false, ending: false }))
+        Ok(Logic::source(FileSource { files, intake, unreadable, any_read: false, ending: false }))
     }
 }
 

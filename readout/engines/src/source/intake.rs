@@ -302,7 +302,7 @@ impl Intake {
                 Stray::Wild => self.keeper.damaged(Damage::Wild, slice.place(5), None),
                 Stray::Mistimed => {}
             }
-            if stray != Stray::Repeated && self.batcher.is_open {
+            if stray != Stray::Repeated && self.batcher.is_open() {
                 self.batcher.stray(out, stray, slice);
             }
         }

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
-use readout_runtime::{Counter, Outlet, Overload, Poll, Result, Source, Station};
+use readout_runtime::{Counter, DataType, Logic, Outlet, Overload, Poll, Result, Source};
 use readout_wire::links::Links;
 use readout_wire::scan::Token;
 use readout_wire::slice::LinkId;
@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 use super::intake::{Intake, Origin};
 use crate::builder::{Limits, MAX_LINKS, Roster};
-use crate::data::Frames;
+use crate::data::{FRAMES, Frames};
 use crate::notice::What;
 use crate::settings::{Strings, value, yes};
-use crate::{Context, Level, Refusal, Settings};
+use crate::{Context, Level, Plan, Refusal, Settings};
 
 /// Once every link has finished, stragglers and quick reconnections have this long.
 const LINGER: Duration = Duration::from_millis(200);
@@ -136,14 +136,14 @@ impl VtpSettings {
 
 impl Settings for VtpSettings {
     const ENGINE: &str = "vtp-source";
-    const INPUT: Option<&str> = None;
-    const OUTPUT: Option<&str> = Some(Frames::NAME);
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(FRAMES);
 
-    fn check(&self) -> std::result::Result<(), Refusal> {
+    fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
         self.endpoints().and(self.roster()).and(super::check_frame_ns(self.frame_ns))
     }
 
-    fn open(&self, context: &Context) -> Result<Station> {
+    fn open(&self, context: &Context) -> Result<Logic> {
         let (endpoints, roster) = (self.endpoints()?, self.roster()?);
         let options = Options {
             io_uring: self.io_uring,
@@ -169,7 +169,7 @@ impl Settings for VtpSettings {
             true => context.counter(&format!("bytes.{}", backend.name())),
             false => Counter::default(),
         });
-        Ok(Station::source(VtpSource {
+        Ok(Logic::source(VtpSource {
             receiver,
             links: Links::default(),
             intake,
@@ -284,6 +284,7 @@ impl Source for VtpSource {
     fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
         let now = Instant::now();
         self.intake.now = Some(now);
+        self.intake.keeper.context.orders.carry_out(|order| self.intake.batcher.obey(out, order));
         let (mut received, is_crowded) = (false, out.is_crowded());
         let is_held = is_crowded && self.overload == Overload::ShedIfShared && now < self.receive_due;
         if self.state != State::Ending && !is_held {

@@ -1,10 +1,10 @@
 //! `run-source`: a recorded run. Its frames were built once, and are taken exactly as they were.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
 use readout_files::{Found, Reader};
-use readout_runtime::{Outlet, Poll, Result, Source, Station};
+use readout_runtime::{DataType, Logic, Outlet, Poll, Result, Source};
 use readout_wire::Damage;
 use readout_wire::control::Control;
 use readout_wire::scan::Token;
@@ -15,8 +15,8 @@ use super::batcher::{Batcher, Out};
 use super::file::Files;
 use super::intake::{Keeper, Origin};
 use crate::builder::MAX_LINKS;
-use crate::data::{Frames, Slice};
-use crate::{Context, Refusal, Settings};
+use crate::data::{FRAMES, Frames, Slice};
+use crate::{Context, Plan, Refusal, Settings};
 
 /// How many frames a slice of these files can be behind one before it. They must be read that far ahead.
 fn disorder(paths: &[PathBuf], frame_ns: u32) -> std::io::Result<u64> {
@@ -51,19 +51,23 @@ pub struct RunSettings {
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
+    /// The times at which it waits for the graph to be changed.
+    #[serde(default)]
+    changes_ns: Vec<u64>,
 }
 
 impl Settings for RunSettings {
     const ENGINE: &str = "run-source";
-    const INPUT: Option<&str> = None;
-    const OUTPUT: Option<&str> = Some(Frames::NAME);
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(FRAMES);
 
-    fn check(&self) -> std::result::Result<(), Refusal> {
+    fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
+        Refusal::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
         super::check_frame_ns(self.frame_ns)
     }
 
-    fn open(&self, context: &Context) -> Result<Station> {
-        Ok(Station::source(RunSource {
+    fn open(&self, context: &Context) -> Result<Logic> {
+        Ok(Logic::source(RunSource {
             raw: Files::new(self.raw.clone(), context)?,
             late: Files::new(self.late.clone(), context)?,
             frames: Assembly {
@@ -76,6 +80,7 @@ impl Settings for RunSettings {
                 number: None,
                 sent: None,
             },
+            changes: self.changes_ns.iter().map(|time_ns| time_ns / u64::from(self.frame_ns)).collect(),
             reached: [None; 2],
             late_disorder: disorder(&self.late, self.frame_ns)?,
         }))
@@ -142,7 +147,7 @@ impl Assembly {
 
     /// Sends the frames before `end`.
     fn release(&mut self, out: Out<'_, '_>, end: u64) {
-        if !self.batcher.is_open && (end > 0 || !self.waiting.is_empty()) {
+        if !self.batcher.is_open() && (end > 0 || !self.waiting.is_empty()) {
             self.batcher.start_run(out, self.number);
         }
         while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < end) {
@@ -159,6 +164,8 @@ struct RunSource {
     raw: Files,
     late: Files,
     frames: Assembly,
+    /// The frames before which it is still to wait.
+    changes: VecDeque<u64>,
     /// The last frame read from the raw and the late files.
     reached: [Option<u64>; 2],
     late_disorder: u64,
@@ -176,6 +183,11 @@ impl Source for RunSource {
             self.reached[1].unwrap_or(0).saturating_sub(self.late_disorder)
         };
         let end = if stopping { u64::MAX } else { raw.min(late) };
+        if let Some(change) = self.changes.pop_front_if(|change| *change < end && !stopping) {
+            self.frames.release(out, change);
+            self.frames.batcher.send(out);
+            return Ok(Poll::Held);
+        }
         self.frames.release(out, end);
         if end == u64::MAX {
             self.frames.batcher.end_run(out, self.frames.sent);

@@ -1,30 +1,54 @@
 //! The tables: their columns, and how a batch becomes rows.
 
-use readout_runtime::Batch;
+use readout_runtime::{Data, Shared};
 
-use crate::data::{Events, Hit, Hits};
+use super::sheet::Sheet;
+use crate::data::{Events, Frames, Hit, Hits, Members};
 
-/// One kind of table. Every column is an integer.
+/// One kind of table.
 pub trait Rows: Default + Send + Sync + 'static {
-    type Input: Batch;
+    type Input: Data;
     const ENGINE: &'static str;
     const ABOUT: &'static str;
-    const INPUT: &'static str;
+    /// The columns of integers.
     const COLUMNS: &'static [&'static str];
+    /// Whether its rows can have [marks](super::sheet::MARKS).
+    const HAS_MARKS: bool = false;
 
-    fn rows(&mut self, input: &Self::Input, row: &mut impl FnMut(&[i64]));
+    fn rows(&mut self, input: &Shared<Self::Input>, sheet: &mut Sheet);
 }
 
 fn hit_fields(hit: Hit) -> [i64; 7] {
-    [
-        hit.frame as i64,
-        hit.roc.into(),
-        hit.port.into(),
-        hit.slot.into(),
-        hit.channel.into(),
-        hit.charge.into(),
-        hit.time_ns,
-    ]
+    let Hit { frame, roc, port, slot, channel, charge, time_ns } = hit;
+    [frame as i64, roc.into(), port.into(), slot.into(), channel.into(), charge.into(), time_ns]
+}
+
+/// Only for samples.
+#[derive(Default)]
+pub struct FrameRows;
+
+impl Rows for FrameRows {
+    type Input = Frames;
+    const ENGINE: &str = "";
+    const ABOUT: &str = "";
+    const COLUMNS: &[&str] = &["frame", "time_ns", "links", "complete", "words"];
+
+    fn rows(&mut self, input: &Shared<Frames>, sheet: &mut Sheet) {
+        for frame in input.frames() {
+            let slices = input.slices_of(frame);
+            let words = slices.iter().map(|slice| i64::from(slice.payload_words)).sum();
+            sheet.push(
+                &[
+                    frame.number as i64,
+                    frame.time_ns.start,
+                    slices.len() as i64,
+                    frame.complete.into(),
+                    words,
+                ],
+                None,
+            );
+        }
+    }
 }
 
 #[derive(Default)]
@@ -34,11 +58,10 @@ impl Rows for HitRows {
     type Input = Hits;
     const ENGINE: &str = "hit-table";
     const ABOUT: &str = "Writes FADC250 hits, in the order in which they came.";
-    const INPUT: &str = Hits::NAME;
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns"];
 
-    fn rows(&mut self, input: &Hits, row: &mut impl FnMut(&[i64])) {
-        input.iter().for_each(|hit| row(&hit_fields(hit)));
+    fn rows(&mut self, input: &Shared<Hits>, sheet: &mut Sheet) {
+        input.iter().for_each(|hit| sheet.push(&hit_fields(hit), None));
     }
 }
 
@@ -49,19 +72,13 @@ impl Rows for DcrbRows {
     type Input = Hits;
     const ENGINE: &str = "dcrb-table";
     const ABOUT: &str = "Writes drift chamber hits, in the order in which they came.";
-    const INPUT: &str = Hits::NAME;
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "time_ns"];
 
-    fn rows(&mut self, input: &Hits, row: &mut impl FnMut(&[i64])) {
+    fn rows(&mut self, input: &Shared<Hits>, sheet: &mut Sheet) {
         for hit in input.dcrb() {
-            row(&[
-                hit.frame as i64,
-                hit.roc.into(),
-                hit.port.into(),
-                hit.slot.into(),
-                hit.channel.into(),
-                hit.time_ns,
-            ]);
+            let (roc, port, slot, channel) =
+                (hit.roc.into(), hit.port.into(), hit.slot.into(), hit.channel.into());
+            sheet.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns], None);
         }
     }
 }
@@ -74,19 +91,16 @@ impl Rows for EventRows {
     type Input = Events;
     const ENGINE: &str = "event-table";
     const ABOUT: &str = "Writes events, in time order.";
-    const INPUT: &str = Events::NAME;
     const COLUMNS: &[&str] = &["start_ns", "end_ns", "hits", "charge", "flags", "event"];
+    const HAS_MARKS: bool = true;
 
-    fn rows(&mut self, input: &Events, row: &mut impl FnMut(&[i64])) {
-        for event in input.events() {
-            row(&[
-                event.start_ns,
-                event.end_ns,
-                event.hits.into(),
-                event.charge as i64,
-                event.flags.into(),
-                self.0,
-            ]);
+    fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
+        for event in input.iter() {
+            let (hits, flags) = (event.hits.into(), event.flags.into());
+            sheet.push(
+                &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, self.0],
+                Some(&event),
+            );
             self.0 += 1;
         }
     }
@@ -95,23 +109,22 @@ impl Rows for EventRows {
 #[derive(Default)]
 pub struct MemberRows {
     events: i64,
-    scratch: Vec<Hit>,
+    members: Members,
 }
 
 impl Rows for MemberRows {
     type Input = Events;
     const ENGINE: &str = "event-hit-table";
-    const ABOUT: &str =
-        "Writes every FADC250 hit in time order, with the number of its event, or -1 if it is noise.";
-    const INPUT: &str = Events::NAME;
+    const ABOUT: &str = "Writes events' FADC250 hits, each with the number of its event. \
+                         Straight after `acwec` it also writes the noise, as event -1.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns", "event"];
 
-    fn rows(&mut self, input: &Events, row: &mut impl FnMut(&[i64])) {
-        for (hit, index) in input.label(&mut self.scratch) {
+    fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
+        self.members.label(input, |hit, index| {
             let mut fields = [index.map_or(-1, |index| self.events + index as i64); 8];
             fields[..7].copy_from_slice(&hit_fields(hit));
-            row(&fields);
-        }
-        self.events += input.events().len() as i64;
+            sheet.push(&fields, None);
+        });
+        self.events += input.len() as i64;
     }
 }

@@ -1,16 +1,20 @@
-//! A table of integers on its way to a CSV or Parquet file.
+//! A table on its way to a CSV or Parquet file.
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use parquet::basic::{Compression, Encoding};
-use parquet::data_type::Int64Type;
+use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 
 use super::Format;
+use crate::data::Event;
+
+/// The columns that follow the integers once an actor has marked events: one more integer, reals, and text.
+pub const MARKS: [&str; 5] = ["multiplicity", "energy_gev", "x", "y", "class"];
 
 /// The version of the tables' columns, which Parquet files carry.
 const VERSION: &str = "1";
@@ -39,56 +43,94 @@ impl Write for Summed {
 
 enum Body {
     Csv { text: Vec<u8>, out: Summed },
-    Parquet { columns: Vec<Vec<i64>>, file: Box<SerializedFileWriter<Summed>> },
+    Parquet { columns: Columns, file: Box<SerializedFileWriter<Summed>> },
+}
+
+#[derive(Default)]
+struct Columns {
+    integers: Vec<Vec<i64>>,
+    reals: [Vec<f32>; 3],
+    classes: Vec<ByteArray>,
 }
 
 pub struct Sheet {
     body: Body,
     width: usize,
+    has_marks: bool,
     pub rows: u64,
 }
 
 impl Sheet {
-    pub fn new(format: Format, names: &[&str], out: Box<dyn Write + Send>) -> io::Result<Self> {
+    pub fn new(
+        format: Format,
+        names: &[&str],
+        has_marks: bool,
+        out: Box<dyn Write + Send>,
+    ) -> io::Result<Self> {
         let out = Summed { out, bytes: 0, checksum: crc32fast::Hasher::new() };
+        let (width, names) = (names.len(), [names, if has_marks { &MARKS } else { &[] }].concat());
+        let integers = width + usize::from(has_marks);
         let body = match format {
             Format::Csv => Body::Csv { text: (names.join(",") + "\n").into(), out },
             Format::Parquet => {
-                let fields: String = names.iter().map(|name| format!("required int64 {name}; ")).collect();
+                let field = |(index, name): (usize, &&str)| match index.checked_sub(integers) {
+                    None => format!("required int64 {name}; "),
+                    Some(0..3) => format!("required float {name}; "),
+                    Some(_) => format!("required binary {name} (UTF8); "),
+                };
+                let fields: String = names.iter().enumerate().map(field).collect();
                 let schema = parse_message_type(&format!("message table {{ {fields}}}"))?;
-                // Times rise slowly and the other columns are narrow, so differences pack into few bits.
-                let properties = WriterProperties::builder()
+                let version = KeyValue::new("readout_table_version".into(), VERSION.to_owned());
+                let mut properties = WriterProperties::builder()
                     .set_dictionary_enabled(false)
-                    .set_encoding(Encoding::DELTA_BINARY_PACKED)
                     .set_compression(Compression::SNAPPY)
-                    .set_key_value_metadata(Some(vec![KeyValue::new(
-                        "readout_table_version".into(),
-                        VERSION.to_owned(),
-                    )]));
+                    .set_key_value_metadata(Some(vec![version]));
+                // Times rise slowly and the other integers are narrow, so differences pack into few bits.
+                for &name in &names[..integers] {
+                    properties = properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+                }
                 let file = SerializedFileWriter::new(out, Arc::new(schema), Arc::new(properties.build()))?;
-                Body::Parquet { columns: vec![Vec::new(); names.len()], file: Box::new(file) }
+                let columns = Columns { integers: vec![Vec::new(); integers], ..Columns::default() };
+                Body::Parquet { columns, file: Box::new(file) }
             }
         };
-        Ok(Self { body, width: names.len(), rows: 0 })
+        Ok(Self { body, width, has_marks, rows: 0 })
     }
 
-    /// Adds a row in memory. Fields beyond the sheet's columns are left out.
+    /// Adds a row in memory, with the marks of `event`. What the sheet has no column for is left out.
     #[inline]
-    pub fn push(&mut self, fields: &[i64]) {
+    pub fn push(&mut self, fields: &[i64], event: Option<&Event<'_>>) {
         self.rows += 1;
+        let event = event.filter(|_| self.has_marks);
+        let fields = fields[..self.width].iter().copied().chain(event.map(|event| event.multiplicity.into()));
+        let reals = event.into_iter().flat_map(|event| [event.energy_gev, event.x, event.y]);
         match &mut self.body {
             Body::Csv { text, .. } => {
-                for &field in &fields[..self.width] {
+                fields.for_each(|field| {
                     text.extend_from_slice(itoa::Buffer::new().format(field).as_bytes());
                     text.push(b',');
+                });
+                for real in reals {
+                    // A vector takes every write. What was not measured is left empty.
+                    let _ = if real.is_nan() { write!(text, ",") } else { write!(text, "{real},") };
                 }
-                text.pop();
+                match event {
+                    Some(event) => text.extend_from_slice(event.state().as_bytes()),
+                    None => drop(text.pop()),
+                }
                 text.push(b'\n');
             }
             Body::Parquet { columns, .. } => {
-                columns.iter_mut().zip(fields).for_each(|(column, &field)| column.push(field))
+                columns.integers.iter_mut().zip(fields).for_each(|(column, field)| column.push(field));
+                columns.reals.iter_mut().zip(reals).for_each(|(column, real)| column.push(real));
+                columns.classes.extend(event.map(|event| ByteArray::from(event.state())));
             }
         }
+    }
+
+    /// The text that has not been written yet.
+    pub fn unwritten_csv(self) -> Option<String> {
+        if let Body::Csv { text, .. } = self.body { String::from_utf8(text).ok() } else { None }
     }
 
     /// Writes what is worth writing. CSV goes out at once, for whoever is watching.
@@ -105,13 +147,16 @@ impl Sheet {
                 out.flush()?;
             }
             Body::Parquet { columns, file } => {
-                while columns[0].len() >= group_rows {
+                while columns.integers[0].len() >= group_rows {
                     let mut group = file.next_row_group()?;
-                    for values in columns.iter_mut() {
-                        let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
-                        column.typed::<Int64Type>().write_batch(&values[..group_rows], None, None)?;
-                        column.close()?;
-                        values.drain(..group_rows);
+                    for values in &mut columns.integers {
+                        write_column::<Int64Type>(&mut group, values, group_rows)?;
+                    }
+                    if self.has_marks {
+                        for values in &mut columns.reals {
+                            write_column::<FloatType>(&mut group, values, group_rows)?;
+                        }
+                        write_column::<ByteArrayType>(&mut group, &mut columns.classes, group_rows)?;
                     }
                     group.close()?;
                 }
@@ -128,4 +173,16 @@ impl Sheet {
             Body::Parquet { file, .. } => Ok(file.into_inner()?),
         }
     }
+}
+
+/// Moves the first `rows` of `values` into the group's next column.
+fn write_column<T: parquet::data_type::DataType>(
+    group: &mut SerializedRowGroupWriter<'_, Summed>,
+    values: &mut Vec<T::T>,
+    rows: usize,
+) -> io::Result<()> {
+    let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
+    column.typed::<T>().write_batch(&values[..rows], None, None)?;
+    values.drain(..rows);
+    Ok(column.close()?)
 }

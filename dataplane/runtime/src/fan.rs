@@ -1,0 +1,183 @@
+//! The way out of a station: to every branch, or to one replica at a time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use crossbeam_queue::ArrayQueue;
+
+use crate::arc::{Message, Meter, Sender};
+use crate::run::Ledger;
+use crate::{AnyBatch, Batch, Counters, Cuts, Draft, Pool, Run};
+
+/// The batches that an arc holds before its source counts as crowded.
+const CROWD: u64 = 8;
+
+/// Takes samples of what an actor gives. Until one is asked for, it costs the actor one load for each batch.
+pub struct Tap {
+    viewers: AtomicUsize,
+    samples: ArrayQueue<AnyBatch>,
+}
+
+impl Default for Tap {
+    fn default() -> Self {
+        Self { viewers: AtomicUsize::new(0), samples: ArrayQueue::new(64) }
+    }
+}
+
+impl Tap {
+    /// Samples until the result is dropped. Those who sample at once share the samples out.
+    pub fn open(&self) -> Samples<'_> {
+        if self.viewers.fetch_add(1, Ordering::Relaxed) == 0 {
+            while self.samples.pop().is_some() {}
+        }
+        Samples(self)
+    }
+}
+
+/// An open tap. Batches that come while the samples are not taken are passed over.
+pub struct Samples<'a>(&'a Tap);
+
+impl Samples<'_> {
+    /// The oldest sample.
+    pub fn take(&self) -> Option<AnyBatch> {
+        self.0.samples.pop()
+    }
+}
+
+impl Drop for Samples<'_> {
+    fn drop(&mut self) {
+        if self.0.viewers.fetch_sub(1, Ordering::Relaxed) == 1 {
+            while self.take().is_some() {}
+        }
+    }
+}
+
+/// Deals batches to replicas in turn, passing over those that are down.
+pub(crate) struct Dealer {
+    cuts: Option<Cuts>,
+    down: Vec<Arc<AtomicBool>>,
+    current: usize,
+    previous: Option<AnyBatch>,
+}
+
+impl Dealer {
+    pub fn new(cuts: Option<Cuts>, down: Vec<Arc<AtomicBool>>) -> Self {
+        Self { cuts, down, current: 0, previous: None }
+    }
+
+    fn deal(&mut self, batch: AnyBatch, senders: &mut [Sender]) {
+        let is_up = |replica: &usize| !self.down[*replica].load(Ordering::Relaxed);
+        let may_cut = |previous| self.cuts.as_ref().is_none_or(|cuts| cuts(&previous, &batch));
+        let mut others = (1..senders.len()).map(|step| (self.current + step) % senders.len());
+        if (self.previous.replace(batch.clone()).is_some_and(may_cut) || !is_up(&self.current))
+            && let Some(next) = others.find(is_up)
+        {
+            senders[self.current].send(Message::Turn(next));
+            self.current = next;
+        }
+        senders[self.current].send(Message::Data(batch));
+    }
+}
+
+/// All the arcs out of one station.
+#[derive(Default)]
+pub(crate) struct Fan {
+    pub senders: Vec<Sender>,
+    pub dealer: Option<Dealer>,
+    pub tap: Option<Arc<Tap>>,
+}
+
+impl Fan {
+    #[inline]
+    pub fn data(&mut self, batch: AnyBatch) {
+        if let Some(tap) = &self.tap
+            && tap.viewers.load(Ordering::Relaxed) > 0
+            && batch.count(None) > 0
+        {
+            let _ = tap.samples.push(batch.clone());
+        }
+        match &mut self.dealer {
+            Some(dealer) => dealer.deal(batch, &mut self.senders),
+            None => self.broadcast(Message::Data(batch)),
+        }
+    }
+
+    pub fn control(&mut self, message: Message) {
+        self.dealer.iter_mut().for_each(|dealer| dealer.previous = None);
+        self.broadcast(message);
+    }
+
+    #[inline]
+    fn broadcast(&mut self, message: Message) {
+        if let Some((last, others)) = self.senders.split_last_mut() {
+            others.iter_mut().for_each(|sender| sender.send(message.clone()));
+            last.send(message);
+        }
+    }
+
+    /// Whether the station may go on: no arc that waits has a backlog.
+    #[inline]
+    pub fn make_room(&mut self) -> bool {
+        self.senders.iter_mut().fold(true, |room, sender| room & (sender.flush() || sender.sheds))
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        self.senders.iter().any(Sender::has_backlog)
+    }
+}
+
+/// The parts of a source's station that its logic works on.
+pub(crate) struct Spout<'a> {
+    pub fan: &'a mut Fan,
+    pub ledger: &'a mut Ledger,
+    pub counters: &'a Counters,
+    /// The source's own arcs, and those further on that may shed.
+    pub watched: &'a [Arc<Meter>],
+    /// The end of what has been sent of the run.
+    pub reached_ns: &'a mut i64,
+}
+
+impl Spout<'_> {
+    pub fn end_run(&mut self) {
+        self.ledger.leave(self.counters);
+        self.fan.control(Message::RunEnd);
+        *self.reached_ns = 0;
+    }
+}
+
+/// A source's way into the graph.
+pub struct Outlet<'a, T> {
+    pub(crate) pool: &'a mut Pool<T>,
+    pub(crate) spout: Spout<'a>,
+}
+
+impl<T: Batch + Default> Outlet<'_, T> {
+    /// An empty batch to fill.
+    #[inline]
+    pub fn draft(&mut self) -> Draft<T> {
+        self.pool.draft()
+    }
+
+    /// Shares a batch with every branch.
+    #[inline]
+    pub fn send(&mut self, batch: Draft<T>) {
+        let batch = batch.share().0;
+        *self.spout.reached_ns = batch.extent().time_ns.end;
+        self.spout.fan.data(batch);
+    }
+
+    /// Begins a run. Batches belong within runs.
+    pub fn start_run(&mut self, run: Run) {
+        self.spout.fan.control(Message::RunStart(self.spout.ledger.open(run), false));
+    }
+
+    /// Ends the run. The source's counters must be up to date.
+    pub fn end_run(&mut self) {
+        self.spout.end_run();
+    }
+
+    /// Whether some branch is behind, so that fuller batches would serve better than prompter ones.
+    pub fn is_crowded(&self) -> bool {
+        self.spout.watched.iter().any(|meter| meter.waiting() > CROWD)
+    }
+}

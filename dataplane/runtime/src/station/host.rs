@@ -1,0 +1,220 @@
+//! The role of a station that hosts an engine, or one replica of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use super::{Fittings, Turn};
+use crate::arc::Message;
+use crate::pool::AnyPool;
+use crate::run::Ledger;
+use crate::tenant::{Call, Task};
+use crate::{Actor, AnyBatch, Control, DataType, Missed, OnFailure, Opener, Report, Result, Run, lock};
+
+pub(crate) struct Host {
+    open: Opener,
+    on_failure: OnFailure,
+    pub deadline: Option<Duration>,
+    is_live: bool,
+    input: DataType,
+    blanks: Option<AnyPool>,
+    /// In a replay, when the engine is to be treated as down.
+    script: Vec<Missed>,
+    /// For the dealer, and for whoever asks.
+    pub is_down: Arc<AtomicBool>,
+    /// Whether this is the replica that the stream is going through. It alone has anything to bequeath.
+    has_turn: bool,
+    /// What the engine has missed since it went down, as far as that has not been reported.
+    outage: Option<Missed>,
+    /// The batch of the watched call in progress, for the account if that never returns.
+    at_stake: Option<Missed>,
+    /// The control message to pass on after the call in progress.
+    pending: Option<Message>,
+}
+
+impl Host {
+    pub fn new(actor: &Actor, replica: usize, is_live: bool) -> Self {
+        Self {
+            open: Arc::clone(&actor.open),
+            on_failure: actor.on_failure,
+            deadline: actor.deadline,
+            is_live,
+            input: actor.ports[0],
+            blanks: actor.output.map(|data| data.pool(0)),
+            script: actor.script.iter().filter(|missed| missed.input.is_none()).cloned().collect(),
+            is_down: Arc::default(),
+            has_turn: replica == 0,
+            outage: None,
+            at_stake: None,
+            pending: None,
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, message: Message, fittings: &mut Fittings) -> Turn {
+        let Message::Data(batch) = message else { return self.control(message, fittings) };
+        self.has_turn = true;
+        if (fittings.tenant.logic.is_none() || !self.script.is_empty()) && self.pass_over(&batch, fittings) {
+            return Turn::Busy;
+        }
+        if self.deadline.is_some() {
+            self.at_stake = Some(Missed::of(&batch, None));
+        }
+        Turn::Call(Call { logic: fittings.tenant.logic.take(), task: Task::Process(batch) })
+    }
+
+    #[cold]
+    fn control(&mut self, message: Message, fittings: &mut Fittings) -> Turn {
+        let Fittings { ledger, tenant, will, .. } = fittings;
+        self.report_outage(ledger);
+        let task = match &message {
+            Message::RunStart(run, under_way) => {
+                ledger.run = Some(Arc::clone(run));
+                let is_news = tenant.run.replace(Arc::clone(run)).is_none();
+                let run = Run { under_way: *under_way && self.has_turn, ..***run };
+                is_news.then_some(Task::Control(Control::RunStart(run)))
+            }
+            Message::RunEnd => tenant.run.take().map(|_| Task::Control(Control::RunEnd)),
+            Message::Turn(_) => {
+                self.has_turn = false;
+                Some(Task::Control(Control::Handover))
+            }
+            Message::Switch
+                if self.has_turn
+                    && will.tenant.is_wanted()
+                    && lock(&will.tenant.value).as_mut().is_none_or(|heir| heir.succeed(tenant)) =>
+            {
+                None
+            }
+            _ => Some(Task::Retire(tenant.run.take().is_some())),
+        };
+        self.pending = Some(message);
+        match task {
+            Some(task) if tenant.logic.is_some() => {
+                return Turn::Call(Call { logic: tenant.logic.take(), task });
+            }
+            _ => self.pass_on(fittings),
+        }
+        Turn::Busy
+    }
+
+    fn pass_on(&mut self, fittings: &mut Fittings) {
+        match self.pending.take() {
+            Some(last @ (Message::Switch | Message::Close)) => {
+                fittings.close(last, self.has_turn && fittings.will.tenant.is_wanted());
+            }
+            Some(Message::RunEnd) => {
+                fittings.ledger.leave(&fittings.tenant.counters);
+                fittings.fan.control(Message::RunEnd);
+            }
+            Some(message) => fittings.fan.control(message),
+            None => {}
+        }
+    }
+
+    /// The call that restarts the engine, if that is due.
+    #[cold]
+    pub fn restart(&self, fittings: &mut Fittings) -> Option<Call> {
+        let tenant = &mut fittings.tenant;
+        tenant.restart_at.take_if(|due| *due <= Instant::now())?;
+        let run = tenant.run.as_ref().map(|run| Run { under_way: true, ..***run });
+        let task = Task::Restart(Box::new((Arc::clone(&self.open), tenant.counters.clone(), run)));
+        Some(Call { logic: None, task })
+    }
+
+    pub fn idle(&self, fittings: &mut Fittings) -> Option<Call> {
+        Some(Call { logic: Some(fittings.tenant.logic.take()?), task: Task::Idle })
+    }
+
+    #[inline]
+    pub fn resume(&mut self, call: Call, result: Result<Option<AnyBatch>>, fittings: &mut Fittings) {
+        (fittings.tenant.logic, self.at_stake) = (call.logic, None);
+        match (result, call.task) {
+            // Even an empty batch goes on, since it moves the watermark.
+            (Ok(Some(output)), Task::Process(_)) => fittings.fan.data(output),
+            (result, task) => self.conclude(result, &task, fittings),
+        }
+    }
+
+    fn conclude(&mut self, result: Result<Option<AnyBatch>>, task: &Task, fittings: &mut Fittings) {
+        match (result, task) {
+            (Ok(_), Task::Restart(_)) => {
+                self.report_outage(&fittings.ledger);
+                self.tell_health(fittings);
+                fittings.ledger.count("restarts", 1);
+                fittings.ledger.report(Report::Restarted);
+            }
+            (Ok(output), _) => output.into_iter().for_each(|output| fittings.fan.data(output)),
+            (Err(error), task) => {
+                let then = match (self.on_failure, task) {
+                    // With no pause between tries, an engine that cannot be made would be tried for ever.
+                    (OnFailure::Restart, Task::Restart(_)) if !self.is_live => OnFailure::Shed,
+                    (then, _) => then,
+                };
+                if then == OnFailure::Restart {
+                    fittings.tenant.schedule_restart(self.is_live);
+                }
+                self.tell_health(fittings);
+                fittings.fail(error, then);
+                if let Task::Process(batch) = task {
+                    self.pass_over(batch, fittings);
+                }
+            }
+        }
+        self.pass_on(fittings);
+    }
+
+    /// A thread cannot be ended, so an engine that has hung is not restarted: each try could cost another.
+    pub fn abandon_call(&mut self, fittings: &mut Fittings) {
+        let then = if self.on_failure == OnFailure::Restart { OnFailure::Shed } else { self.on_failure };
+        let error = format!("has hung: a call has taken more than {:?}", self.deadline.unwrap_or_default());
+        self.tell_health(fittings);
+        fittings.fail(error.into(), then);
+        if let Some(missed) = self.at_stake.take() {
+            self.miss(missed, fittings);
+        }
+        self.pass_on(fittings);
+    }
+
+    pub fn tell_health(&self, fittings: &Fittings) {
+        self.is_down.store(fittings.tenant.logic.is_none(), Ordering::Relaxed);
+    }
+
+    /// Deals with a batch that the engine is not to see, and says whether this is one.
+    #[cold]
+    fn pass_over(&mut self, batch: &AnyBatch, fittings: &mut Fittings) -> bool {
+        let bypassed = match Missed::find(&self.script, batch.extent().time_ns.start) {
+            Some(missed) => missed.bypassed,
+            None if fittings.tenant.logic.is_none() => self.on_failure == OnFailure::Bypass,
+            None => return false,
+        };
+        self.miss(Missed { bypassed, ..Missed::of(batch, None) }, fittings);
+        if bypassed {
+            fittings.fan.data(batch.clone());
+        }
+        true
+    }
+
+    fn miss(&mut self, missed: Missed, fittings: &mut Fittings) {
+        if let (Some(blanks), false) = (&mut self.blanks, missed.bypassed) {
+            let mut blank = blanks.draft();
+            blank.extent_mut().clone_from(&missed.extent);
+            fittings.fan.data(blank.share());
+        }
+        fittings.ledger.count(&Ledger::name_of_missed(missed.bypassed, self.input), missed.items);
+        let follows = |outage: &&mut Missed| {
+            (outage.bypassed, outage.extent.time_ns.end) == (missed.bypassed, missed.extent.time_ns.start)
+        };
+        if let Some(outage) = self.outage.as_mut().filter(follows) {
+            return outage.absorb(&missed);
+        }
+        self.report_outage(&fittings.ledger);
+        self.outage = Some(missed);
+    }
+
+    fn report_outage(&mut self, ledger: &Ledger) {
+        if let (Some(outage), Some(run)) = (self.outage.take(), &ledger.run) {
+            ledger.report(|actor| Report::Missed(actor, run.id, outage));
+        }
+    }
+}

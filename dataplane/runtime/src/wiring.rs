@@ -1,0 +1,210 @@
+//! Turns actors into stations and arcs. An actor with replicas becomes a dealer, the replicas and a collector.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::arc::{Course, DEPTH, LIVE_DEPTH, Receiver, arc};
+use crate::fan::{Dealer, Fan};
+use crate::inlet::{Collector, Inlet};
+use crate::junction::Junction;
+use crate::run::Ledger;
+use crate::station::{Fittings, Host, Role, Spring, Station};
+use crate::succession::{Generation, Will};
+use crate::tenant::Tenant;
+use crate::worker::Worker;
+use crate::{Actor, Counters, DataType, Inherit, Input, Meter, Overload, Result, Tap, Thread};
+
+/// An actor that has been wired.
+pub(crate) struct Member {
+    pub actor: Actor,
+    pub will: Arc<Will>,
+    pub tap: Arc<Tap>,
+    /// For each input.
+    pub meters: Vec<Arc<Meter>>,
+    /// For each replica.
+    pub down: Vec<Arc<AtomicBool>>,
+    /// See [`Ledger::counters`].
+    pub counters: Counters,
+    /// A source's own.
+    overload: Overload,
+    /// The sources that feed it, as indices of members.
+    sources: Vec<usize>,
+    /// The station that gives its output.
+    last: usize,
+}
+
+/// What an heir asks of a will: its junction, if the flag is set, and its tenant. With a tenant of its own it
+/// asks only for the state.
+pub(crate) type Claim = (Arc<Will>, bool, Option<Tenant>);
+
+pub(crate) struct Wiring<'a> {
+    pub actors: &'a [Actor],
+    pub before: &'a [Member],
+    pub workers: &'a [Arc<Worker>],
+    pub generation: Arc<Generation>,
+    pub members: Vec<Member>,
+    pub stations: Vec<(Thread, Station)>,
+    pub claims: Vec<Claim>,
+    /// Every set of counters that has been made.
+    pub counters: Vec<(Arc<str>, Counters)>,
+}
+
+impl Wiring<'_> {
+    pub fn add(&mut self, actor: &Actor) -> Result {
+        let namesake = self.before.iter().find(|old| old.actor.name == actor.name);
+        let old = namesake.filter(|_| actor.inherit != Inherit::Nothing);
+        let mut tenants = Vec::new();
+        for replica in 0..actor.threads.len() {
+            let counters = self.new_counters(actor);
+            let is_kept = replica == 0 && old.is_some() && actor.inherit == Inherit::Engine;
+            let logic = (!is_kept).then(|| crate::tenant::guard(|| (actor.open)(&counters)));
+            tenants.push(Tenant::new(logic.transpose()?, counters));
+        }
+        let overload = tenants[0].logic.as_ref().map(|logic| logic.0.overload());
+        let mut member = Member {
+            actor: actor.clone(),
+            will: Arc::default(),
+            tap: namesake.map(|old| Arc::clone(&old.tap)).unwrap_or_default(),
+            meters: Vec::new(),
+            down: Vec::new(),
+            counters: self.new_counters(actor),
+            overload: overload.or(old.map(|old| old.overload)).unwrap_or(Overload::Wait),
+            sources: Vec::new(),
+            last: 0,
+        };
+        let keeps_junction = old.is_some_and(|old| {
+            old.actor.inputs == actor.inputs && [&old.actor, actor].into_iter().all(Junction::is_needed)
+        });
+        if let Some(old) = old {
+            let own = Tenant::new(tenants[0].logic.take(), tenants[0].counters.clone());
+            self.claims.push((Arc::clone(&old.will), keeps_junction, own.logic.is_some().then_some(own)));
+        }
+
+        let front = self.stations.len();
+        if actor.inputs.is_empty() {
+            member.sources.push(self.members.len());
+            self.place(&member, &actor.threads[0], None, Role::Source(Spring::default()), tenants.pop());
+        } else {
+            self.add_engines(&mut member, tenants)?;
+        }
+        if let Some(old) = old {
+            self.stations[front].1.awaited[0] = keeps_junction.then(|| Arc::clone(&old.will));
+            self.stations[front + usize::from(actor.threads.len() > 1)].1.awaited[1] =
+                Some(Arc::clone(&old.will));
+        }
+        member.last = self.stations.len() - 1;
+        self.stations[member.last].1.fittings.fan.tap = Some(Arc::clone(&member.tap));
+        self.members.push(member);
+        Ok(())
+    }
+
+    fn add_engines(&mut self, member: &mut Member, mut tenants: Vec<Tenant>) -> Result {
+        let actor = member.actor.clone();
+        let front = if tenants.len() > 1 { &actor.dealer } else { &actor.threads[0] };
+        let receivers = actor.inputs.iter().map(|input| self.feed(member, input, front));
+        let mut receivers = receivers.collect::<Result<Vec<_>>>()?;
+        let inlet = match Junction::is_needed(&actor) {
+            true => Inlet::Junction(receivers, Box::new(Junction::new(&actor))),
+            false => Inlet::Direct(Box::new(receivers.remove(0))),
+        };
+        let is_live = self.is_live(&member.sources);
+        let mut hosts: Vec<_> =
+            (0..tenants.len()).map(|replica| Box::new(Host::new(&actor, replica, is_live))).collect();
+        member.down = hosts.iter().map(|host| Arc::clone(&host.is_down)).collect();
+        if hosts.len() == 1 {
+            self.place(member, front, Some(inlet), Role::Engine(hosts.remove(0)), tenants.pop());
+            return Ok(());
+        }
+
+        let dealer = self.place(member, front, Some(inlet), Role::Relay, None);
+        self.stations[dealer].1.fittings.fan.dealer =
+            Some(Dealer::new(actor.cuts.clone(), member.down.clone()));
+        let (within, mut outputs) = (Input { from: Arc::clone(&actor.name), state: None }, Vec::new());
+        for ((thread, host), tenant) in actor.threads.iter().zip(hosts).zip(tenants) {
+            let input = self.connect(dealer, thread, self.course(member, &within, actor.ports[0]));
+            let inlet = Inlet::Direct(Box::new(input));
+            let replica = self.place(member, thread, Some(inlet), Role::Engine(host), Some(tenant));
+            let data = actor.output.unwrap_or(actor.ports[0]);
+            outputs.push(self.connect(replica, front, self.course(member, &within, data)));
+        }
+        self.place(member, front, Some(Inlet::Collector(Collector::new(outputs))), Role::Relay, None);
+        Ok(())
+    }
+
+    /// Makes the arc for one of a member's inputs.
+    fn feed(&mut self, member: &mut Member, input: &Input, thread: &Thread) -> Result<Receiver> {
+        let from = self.members.iter().find(|from| from.actor.name == input.from).ok_or("no such input")?;
+        let mut course = self.course(member, input, from.actor.output.ok_or("its input gives nothing")?);
+        let branches =
+            self.actors.iter().flat_map(|actor| &actor.inputs).filter(|arc| arc.from == input.from);
+        course.sheds = from.overload == Overload::Shed
+            || (from.overload == Overload::ShedIfShared && branches.count() > 1)
+            || (member.actor.sheds && self.is_live(&from.sources));
+        if course.sheds || from.overload != Overload::Wait {
+            course.depth = LIVE_DEPTH;
+        }
+        let (is_watched, sources) = (course.sheds || from.actor.inputs.is_empty(), from.sources.clone());
+        let receiver = self.connect(from.last, thread, course);
+        for source in sources {
+            if let (Role::Source(spring), true) =
+                (&mut self.stations[self.members[source].last].1.role, is_watched)
+            {
+                spring.watched.push(Arc::clone(&receiver.meter));
+            }
+            member.sources.extend(Some(source).filter(|source| !member.sources.contains(source)));
+        }
+        member.meters.push(Arc::clone(&receiver.meter));
+        Ok(receiver)
+    }
+
+    fn is_live(&self, sources: &[usize]) -> bool {
+        sources.iter().any(|&source| self.members[source].overload != Overload::Wait)
+    }
+
+    fn course(&self, to: &Member, input: &Input, data: DataType) -> Course {
+        Course { input: input.clone(), data, depth: DEPTH, sheds: false, bell: None, ledger: self.ledger(to) }
+    }
+
+    fn connect(&mut self, from: usize, to: &Thread, mut course: Course) -> Receiver {
+        let (thread, station) = &mut self.stations[from];
+        // Waking a thread costs the waker microseconds, so a cold one is left to its timer if it can be.
+        let threshold = if to.is_cold() { DEPTH as u64 / 2 } else { 1 };
+        let worker = self.workers.iter().find(|worker| worker.thread == *to && thread != to);
+        course.bell = worker.map(|worker| (Arc::clone(&worker.bell), threshold));
+        let (sender, receiver) = arc(course);
+        station.fittings.fan.senders.push(sender);
+        receiver
+    }
+
+    /// Adds a station, and returns its index.
+    fn place(
+        &mut self,
+        member: &Member,
+        thread: &Thread,
+        inlet: Option<Inlet>,
+        role: Role,
+        tenant: Option<Tenant>,
+    ) -> usize {
+        let fittings = Fittings {
+            fan: Fan::default(),
+            ledger: self.ledger(member),
+            tenant: tenant.unwrap_or_else(|| Tenant::new(None, Counters::default())),
+            will: Arc::clone(&member.will),
+            is_closed: false,
+            generation: Arc::clone(&self.generation),
+        };
+        self.stations.push((thread.clone(), Station { inlet, role, awaited: [None, None], fittings }));
+        self.stations.len() - 1
+    }
+
+    fn ledger(&self, member: &Member) -> Ledger {
+        let (actor, counters) = (Arc::clone(&member.actor.name), member.counters.clone());
+        Ledger { actor, counters, reports: self.generation.reports.clone(), run: None }
+    }
+
+    fn new_counters(&mut self, actor: &Actor) -> Counters {
+        let counters = Counters::default();
+        self.counters.push((Arc::clone(&actor.name), counters.clone()));
+        counters
+    }
+}

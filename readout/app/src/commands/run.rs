@@ -1,0 +1,55 @@
+//! `run`: the appliance.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Args;
+use readout_engines::{Kind, Level};
+use signal_hook::consts::SIGHUP;
+use signal_hook::iterator::Signals;
+
+use crate::control::Control;
+use crate::control::socket::{self, Socket};
+use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::{Exit, config, log};
+
+#[derive(Args)]
+pub struct Run {
+    /// The graph, in TOML
+    config: PathBuf,
+    /// Write the totals as JSON at the end
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Notes for the manifests, in place of the graph's
+    #[arg(long, value_name = "TEXT")]
+    notes: Option<String>,
+    /// Where to take the commands of `readout ctl` [default: readout.sock, if the graph is live]
+    #[arg(long, env = socket::VARIABLE, value_name = "PATH")]
+    socket: Option<PathBuf>,
+}
+
+impl Run {
+    pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        let (mut hangups, stop) = (Signals::new([SIGHUP])?, stop_on_signals(true)?);
+        let mut config = config::load(&self.config, engines)?;
+        config.runs.notes = self.notes.unwrap_or(config.runs.notes);
+        let (is_live, summary) = (config.is_live(), Summary::new(self.summary)?);
+        let socket = match &self.socket {
+            Some(path) => Some(Socket::bind(path)?),
+            // Nobody has asked for this one, so the want of it costs no data.
+            None if is_live => Socket::bind(Path::new(socket::DEFAULT))
+                .inspect_err(|error| log::say(Level::Warning, format_args!("{error:#}; give --socket")))
+                .ok(),
+            None => None,
+        };
+        let session = Session::start(config, &stop, Replaying::default())?;
+        let control = Arc::new(Control::new(&session, engines, Some(self.config)));
+        socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
+        // The log is told how each reload went.
+        let reload = move || hangups.forever().for_each(|_| drop(control.reload(None, Vec::new())));
+        std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
+        // A service that is stopped has not failed for having met bad input at some time.
+        session.finish(|_| {}).report(&summary, !is_live)
+    }
+}

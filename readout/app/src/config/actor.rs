@@ -1,0 +1,205 @@
+//! One actor of a graph: its engine's settings, and the keys that every actor has.
+
+use std::time::Duration;
+
+use readout_engines::data::State;
+use readout_engines::{Hosting, Kind, Plan, Refusal, Split, nearest};
+use readout_runtime::{Input, OnFailure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Fault, Table, table};
+
+const DEADLINE_MS: u32 = 5000;
+
+/// The keys that an actor may have beside its engine's.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Common {
+    /// The engine that it runs.
+    engine: String,
+    /// The actors whose output it takes. `NAME:STATE` takes only the events in that state.
+    inputs: Option<OneOrMany<String>>,
+    /// The core to pin it to, or one for each replica.
+    core: Option<OneOrMany<usize>>,
+    /// How many copies of the engine share the work.
+    #[schemars(range(min = 1, max = 64))]
+    replicas: Option<usize>,
+    /// What follows a failure. By default `restart` on live links, and `stop` on files.
+    on_failure: Option<Remedy>,
+    /// How long a user's engine may take over one batch before it has hung. By default 5000.
+    #[schemars(range(min = 10, max = 3_600_000))]
+    deadline_ms: Option<u32>,
+}
+
+impl Common {
+    pub const KEYS: [&str; 6] = ["engine", "inputs", "core", "replicas", "on_failure", "deadline_ms"];
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a value or a list: `inputs` takes actors' names, and `core` numbers")]
+enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+fn listed<T>(values: &Option<OneOrMany<T>>) -> &[T] {
+    match values {
+        None => &[],
+        Some(OneOrMany::One(one)) => std::slice::from_ref(one),
+        Some(OneOrMany::Many(many)) => many,
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Remedy {
+    Restart,
+    Bypass,
+    Shed,
+    Stop,
+}
+
+/// Names go into those of files and threads, and into drawings, as they are.
+pub fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+#[derive(Clone)]
+pub struct Actor {
+    pub name: String,
+    pub kind: Kind,
+    pub plan: Plan,
+    pub inputs: Vec<Input>,
+    common: Common,
+    /// The sources that feed it. What it gives belongs to the runs of the first.
+    pub sources: Vec<String>,
+    /// Whether any of them is live.
+    pub is_live: bool,
+    /// See [`readout_engines::Context::states`].
+    pub states: Vec<State>,
+}
+
+impl Actor {
+    /// What follows from its inputs is filled in when the graph is connected.
+    pub(super) fn new(name: &str, value: &Value, engines: &[Kind]) -> Result<Self, Fault> {
+        let path = ["actors", name];
+        if !is_name(name) {
+            return Err(Fault::new(&path, "an actor's name is up to 64 letters, digits, `-` and `_`"));
+        }
+        let values = value
+            .as_object()
+            .ok_or_else(|| Fault::new(&path, format!("expected a table, [actors.{name}]")))?;
+        let (common, own): (Table, Table) =
+            values.clone().into_iter().partition(|(key, _)| Common::KEYS.contains(&&**key));
+        if !common.contains_key("engine") {
+            let meant = nearest("engine", own.keys().map(String::as_str)).0;
+            let why = meant.map_or("`engine` is missing".to_owned(), |key| {
+                format!("`engine` is missing; is `{key}` meant for it?")
+            });
+            return Err(Fault::new(&["actors", name, meant.unwrap_or("")], why));
+        }
+        let common: Common = Refusal::read(&common, &[]).map_err(Fault::within(&path))?;
+        let engine = &common.engine;
+        let kind = *engines.iter().find(|kind| kind.name == engine).ok_or_else(|| {
+            let meant = nearest(engine, engines.iter().map(|kind| kind.name));
+            Fault::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
+        })?;
+        let input = |text: &String| match text.split_once(':') {
+            Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
+            None => Input { from: text.as_str().into(), state: None },
+        };
+        let actor = Self {
+            name: name.to_owned(),
+            kind,
+            plan: (kind.plan)(&own, &Common::KEYS).map_err(Fault::within(&path))?,
+            inputs: listed(&common.inputs).iter().map(input).collect(),
+            common,
+            sources: Vec::new(),
+            is_live: kind.name == "vtp-source",
+            states: Vec::new(),
+        };
+        actor.check().map(|()| actor)
+    }
+
+    fn check(&self) -> Result<(), Fault> {
+        let (Plan { takes, gives, split, hosting, .. }, engine) = (&self.plan, self.kind.name);
+        let (cores, replicas) = (self.cores().len(), self.replicas());
+        if let (Split::Never(why), 2..) = (split, replicas) {
+            return Err(self.fault("replicas", format!("`{engine}` can have no replicas: {why}")));
+        }
+        if cores != 0 && cores != replicas {
+            return Err(self.fault("core", format!("names {cores} cores, and `replicas` is {replicas}")));
+        }
+        if self.common.deadline_ms.is_some() && !self.is_users() {
+            return Err(self.fault("deadline_ms", "only a user's engine has a deadline"));
+        }
+        match self.common.on_failure {
+            Some(_) if self.is_source() || *hosting == Hosting::Writer => {
+                Err(self.fault("on_failure", format!("`{engine}` deals with its own failures")))
+            }
+            Some(Remedy::Bypass)
+                if takes.len() > 1 || gives.is_none_or(|gives| gives.name != takes[0].name) =>
+            {
+                Err(self.fault("on_failure", "only an engine that gives what it takes can be bypassed"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn fault(&self, key: &str, why: impl ToString) -> Fault {
+        Fault::new(&["actors", &self.name, key], why)
+    }
+
+    pub fn to_value(&self) -> Value {
+        let mut values = table(json!(self.common));
+        values.extend(self.plan.values.clone());
+        values.into()
+    }
+
+    pub fn is_source(&self) -> bool {
+        self.plan.takes.is_empty()
+    }
+
+    pub fn is_recorder(&self) -> bool {
+        self.kind.name == "recorder"
+    }
+
+    /// Whether its engine is a user's code.
+    pub fn is_users(&self) -> bool {
+        matches!(self.plan.hosting, Hosting::Guest | Hosting::Program)
+    }
+
+    /// The file that it writes, if that is outside the runs' directories.
+    pub fn path(&self) -> Option<&str> {
+        self.plan.values.get("path").filter(|_| self.plan.hosting == Hosting::Writer)?.as_str()
+    }
+
+    /// One for each replica, or none.
+    pub fn cores(&self) -> &[usize] {
+        listed(&self.common.core)
+    }
+
+    pub fn replicas(&self) -> usize {
+        self.common.replicas.unwrap_or(1)
+    }
+
+    pub fn deadline(&self) -> Duration {
+        Duration::from_millis(self.common.deadline_ms.unwrap_or(DEADLINE_MS).into())
+    }
+
+    pub fn on_failure(&self, keeps_runs: bool) -> OnFailure {
+        match (self.common.on_failure, self.plan.hosting) {
+            (Some(Remedy::Restart), _) => OnFailure::Restart,
+            (Some(Remedy::Bypass), _) => OnFailure::Bypass,
+            (Some(Remedy::Shed), _) => OnFailure::Shed,
+            (Some(Remedy::Stop), _) => OnFailure::Stop,
+            // A restart would write over the file.
+            (None, Hosting::Writer) if keeps_runs => OnFailure::Shed,
+            (None, Hosting::Writer) => OnFailure::Stop,
+            (None, _) if self.is_live => OnFailure::Restart,
+            (None, _) => OnFailure::Stop,
+        }
+    }
+}

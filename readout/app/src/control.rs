@@ -1,0 +1,152 @@
+//! What an operator can do to a running graph, whichever way the request comes.
+
+pub mod socket;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use readout_engines::{Kind, Level, Order, nearest};
+use readout_runtime::RunId;
+
+use crate::Wrong;
+use crate::config::{self, Config, Edit};
+use crate::session::{Remote, Session};
+
+pub struct Control {
+    pub remote: Remote,
+    pub engines: Vec<Kind>,
+    /// The file that the graph was last read from. Whoever holds the lock is the only one changing the graph.
+    file: Mutex<Option<PathBuf>>,
+}
+
+impl Control {
+    pub fn new(session: &Session, engines: &[Kind], file: Option<PathBuf>) -> Self {
+        Self { remote: session.remote(), engines: engines.to_vec(), file: Mutex::new(file) }
+    }
+
+    /// Reads the graph again, or another in its place, and restarts the actors that are named.
+    pub fn reload(&self, other: Option<PathBuf>, restarted: Vec<String>) -> Result<String> {
+        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let path = other
+            .or(file.clone())
+            .ok_or_else(|| Wrong("this graph came from no file; name one".to_owned()))?;
+        let done = self.change(config::load(&path, &self.engines).map_err(Into::into), restarted)?;
+        *file = Some(path);
+        Ok(done)
+    }
+
+    /// Makes all the edits at one frame.
+    pub fn set(&self, edits: &[Edit]) -> Result<String> {
+        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut graph = self.remote.call(|session| session.config().given.clone())?;
+        let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
+        let config = edited.and_then(|()| Ok(Config::new(&graph, &self.engines)?));
+        self.change(config.map_err(Into::into), Vec::new())
+    }
+
+    /// Returns once every actor has changed over. The log is told either way.
+    fn change(&self, config: Result<Config>, restarted: Vec<String>) -> Result<String> {
+        let settle =
+            || self.remote.until("every actor to take up the change", |session| !session.graph.is_changing());
+        let begin = |config: Config| {
+            if let Some(name) = restarted.iter().find(|name| config.actor(name).is_none()) {
+                return Err(
+                    Wrong(format!("no actor is named `{name}`{}", nearest(name, config.names()))).into()
+                );
+            }
+            settle()?;
+            self.remote.call(|session| session.change(config, restarted))?
+        };
+        let difference = config.and_then(begin).inspect_err(|error| {
+            let text = format!("the change is refused, and the graph runs on as it was: {error:#}");
+            let _ = self.remote.call(move |session| session.say(Level::Alarm, &text));
+        })?;
+        settle()?;
+        self.remote.call(move |session| {
+            let text = format!("the graph has changed {}: {difference}", session.switches.join(" and "));
+            session.say(Level::Info, &text);
+            text
+        })
+    }
+
+    /// Closes the open runs and, for [`Order::Start`], opens others. Returns once the books are written.
+    pub fn order(&self, order: Order, notes: Option<String>) -> Result<String> {
+        let (closing, numbers) = self.remote.call(move |session| {
+            ensure!(!session.orders().is_empty(), "a graph that reads files has no run control");
+            notes.into_iter().for_each(|notes| session.books.annotate(notes));
+            let closing: Vec<RunId> = session.runs.keys().copied().collect();
+            let numbers = numbers(session, &closing);
+            session.orders().values().for_each(|orders| orders.give(order));
+            Ok((closing, numbers))
+        })??;
+        self.remote.until("the run to close", move |session| {
+            session.orders().values().all(|orders| !orders.is_pending())
+                && closing.iter().all(|run| !session.runs.contains_key(run))
+        })?;
+        // The source has reported by now, but the session may not have taken its report.
+        self.remote.call(|_| ())?;
+        self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())?;
+        let opened = self
+            .remote
+            .call(|session| self::numbers(session, &Vec::from_iter(session.runs.keys().copied())))?;
+        let closed = numbers.iter().map(|run| format!("{run} is closed"));
+        let mut phrases: Vec<_> = closed.chain(opened.iter().map(|run| format!("{run} is open"))).collect();
+        match order {
+            Order::Start if opened.is_empty() => {
+                phrases.push("a run will open when the links begin to send".to_owned())
+            }
+            Order::Stop if phrases.is_empty() => phrases.push("no run was open".to_owned()),
+            Order::Start | Order::Stop => {}
+        }
+        Ok(phrases.join(", and "))
+    }
+
+    /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or `ACTOR:STATE`.
+    pub fn tap(
+        &self,
+        arc: &str,
+        rows: usize,
+        limit: Duration,
+        mut emit: impl FnMut(&str) -> Result<()>,
+    ) -> Result<()> {
+        let (name, state) = arc.split_once(':').map_or((arc, None), |(name, state)| (name, Some(state)));
+        let (config, tap) = {
+            let name = name.to_owned();
+            self.remote.call(move |session| (session.config().clone(), session.graph.tap(&name)))?
+        };
+        let Some((actor, tap)) = config.actor(name).zip(tap) else {
+            return Err(Wrong(format!("no actor is named `{name}`{}", nearest(name, config.names()))).into());
+        };
+        if actor.plan.gives.is_none() {
+            return Err(Wrong(format!("`{name}` gives nothing; tap its input")).into());
+        }
+        if let Some(state) = state.filter(|&state| actor.states.iter().all(|own| own.as_str() != state)) {
+            return Err(
+                Wrong(format!("`{name}` gives the states {:?}, and not `{state}`", actor.states)).into()
+            );
+        }
+        let (samples, start, mut lines) = (tap.open(), Instant::now(), 0);
+        while lines <= rows && start.elapsed() < limit {
+            let Some(batch) = samples.take() else {
+                self.remote.call(|_| ())?;
+                continue;
+            };
+            let sample = readout_engines::sample(&batch, state);
+            drop(batch);
+            for line in sample.iter().skip(lines.min(1)).take(rows.saturating_add(1) - lines) {
+                emit(line)?;
+                lines += 1;
+            }
+        }
+        ensure!(lines > 1, "nothing came out of `{arc}` in {limit:?}");
+        Ok(())
+    }
+}
+
+fn numbers(session: &Session, runs: &[RunId]) -> Vec<String> {
+    let name =
+        |run: &RunId| session.books.number(*run).map_or("a run".to_owned(), |number| format!("run {number}"));
+    runs.iter().map(name).collect()
+}

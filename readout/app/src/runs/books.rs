@@ -1,0 +1,147 @@
+//! What goes into each run's manifest and journal.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use readout_engines::Level;
+use readout_engines::store::{Entry, Store};
+use readout_runtime::{Counts, Missed, Report, Run, RunId};
+
+use super::manifest::{Manifest, State, timestamp};
+use crate::config::Config;
+use crate::log;
+use crate::totals::Totals;
+
+/// The entries that are held for runs that have not opened, and may never.
+const MAX_EARLY: usize = 1024;
+
+pub struct Books {
+    store: Arc<Store>,
+    replay_of: Option<PathBuf>,
+    pub notes: String,
+    /// The graph that each source is in.
+    configs: BTreeMap<String, Arc<Config>>,
+    /// The newest graph, and the actors that got new engines in it for no reason that it shows.
+    newest: (Arc<Config>, Vec<String>),
+    open: BTreeMap<RunId, Manifest>,
+    early: Vec<(RunId, Entry)>,
+}
+
+impl Books {
+    pub fn new(store: Arc<Store>, config: &Config, replay_of: Option<PathBuf>) -> Self {
+        let config = Arc::new(config.clone());
+        let sources = config.actors.iter().filter(|actor| actor.is_source());
+        Self {
+            store,
+            replay_of,
+            notes: config.runs.notes.clone(),
+            configs: sources.map(|source| (source.name.clone(), Arc::clone(&config))).collect(),
+            newest: (config, Vec::new()),
+            open: BTreeMap::new(),
+            early: Vec::new(),
+        }
+    }
+
+    pub fn numbers(&self) -> BTreeMap<RunId, u64> {
+        self.open.iter().map(|(&run, manifest)| (run, manifest.run)).collect()
+    }
+
+    pub fn expect(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
+        // Notes that were given in some other way stand until the graph's own are edited.
+        let given = |config: &Config| config.given.get("runs").and_then(|runs| runs.get("notes")).cloned();
+        if given(&config) != given(&self.newest.0) {
+            self.notes.clone_from(&config.runs.notes);
+        }
+        self.newest = (Arc::new(config), renewed);
+        Ok(())
+    }
+
+    pub fn take(&mut self, report: Report, time: SystemTime) -> Result<()> {
+        match report {
+            Report::Opened(source, run) => self.open(&source, run, time),
+            Report::Switched(source, place) => self.switch(&source, place, time),
+            Report::Missed(actor, run, Missed { input, bypassed, extent, .. }) => {
+                let (from_ns, to_ns) = (extent.time_ns.start, extent.time_ns.end);
+                let (actor, frames, hits) = (actor.to_string(), extent.dropped_frames, extent.dropped_hits);
+                self.note(run, Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits })
+            }
+            Report::Failed(actor, error, _) => {
+                self.note_in_all(&Entry::Failed { actor: actor.to_string(), why: error.to_string() })
+            }
+            Report::Restarted(actor) => self.note_in_all(&Entry::Restarted { actor: actor.to_string() }),
+            Report::Closed(run, counts) => self.close(run, counts, time),
+            Report::Held(_) | Report::Drained => Ok(()),
+        }
+    }
+
+    fn open(&mut self, source: &str, run: Run, time: SystemTime) -> Result<()> {
+        let config = &self.configs[source];
+        if !config.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source) {
+            return Ok(());
+        }
+        let directory = self.store.directory(run.id)?;
+        let manifest = self.open.entry(run.id).or_insert(Manifest {
+            coda_run: run.number,
+            started: timestamp(time),
+            notes: self.notes.clone(),
+            replay_of: self.replay_of.clone(),
+            source: source.to_owned(),
+            settings: config.to_table(),
+            ..Manifest::new(directory.number)
+        });
+        manifest.write(&directory)?;
+        log::say(
+            Level::Info,
+            format_args!("run {} opened in {}", directory.number, directory.path.display()),
+        );
+        self.early
+            .extract_if(.., |(other, _)| *other == run.id)
+            .try_for_each(|(_, entry)| Ok(directory.note(&entry)?))
+    }
+
+    fn switch(&mut self, source: &str, place: Option<(Run, i64)>, time: SystemTime) -> Result<()> {
+        let (config, renewed) = self.newest.clone();
+        self.configs.insert(source.to_owned(), Arc::clone(&config));
+        match place {
+            Some((run, time_ns)) if self.open.contains_key(&run.id) => {
+                let (time_ns, settings) = (time_ns as u64, config.to_table());
+                let frame = time_ns / u64::from(run.frame_ns);
+                self.note(run.id, Entry::Change { frame, time_ns, renewed, settings })
+            }
+            // The new graph may be the first to keep it.
+            Some((run, _)) => self.open(source, run, time),
+            None => Ok(()),
+        }
+    }
+
+    fn close(&mut self, run: RunId, counts: BTreeMap<String, Counts>, time: SystemTime) -> Result<()> {
+        self.early.retain(|(other, _)| *other != run);
+        let Some(mut manifest) = self.open.remove(&run) else { return Ok(()) };
+        let totals = Totals::new(counts, &self.configs[&manifest.source]);
+        (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
+        let directory = self.store.directory(run)?;
+        self.store.release(run);
+        manifest.close(&directory, State::Closed)?;
+        log::say(
+            Level::Info,
+            format_args!("run {} closed in {}", directory.number, directory.path.display()),
+        );
+        Ok(())
+    }
+
+    pub fn note(&mut self, run: RunId, entry: Entry) -> Result<()> {
+        if self.open.contains_key(&run) {
+            self.store.directory(run)?.note(&entry)?;
+        } else if self.early.len() < MAX_EARLY {
+            self.early.push((run, entry));
+        }
+        Ok(())
+    }
+
+    fn note_in_all(&self, entry: &Entry) -> Result<()> {
+        self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.note(entry)?))
+    }
+}

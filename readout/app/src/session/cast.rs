@@ -1,0 +1,153 @@
+//! From a checked graph to the runtime's actors: the difference between one version and the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use readout_engines::data::EVENTS;
+use readout_engines::store::Store;
+use readout_engines::{Context, Hosting, Notices, Orders, Split};
+use readout_runtime::{Counters, Inherit, Missed, allowed_cores};
+
+use crate::config::{Actor, Config, Fault};
+use crate::placement::{Seat, place};
+
+/// What all the versions of one graph share.
+pub struct Stage {
+    pub notices: Notices,
+    pub store: Arc<Store>,
+    /// For each live source.
+    pub orders: BTreeMap<String, Orders>,
+    /// In a replay, what each actor is to miss.
+    pub scripts: BTreeMap<String, Vec<Missed>>,
+    /// The files outside the runs' directories that tables have been written to.
+    pub written: BTreeSet<String>,
+}
+
+/// One version of a graph.
+pub struct Cast {
+    pub config: Config,
+    pub seats: Vec<Seat>,
+    pub actors: Vec<readout_runtime::Actor>,
+}
+
+impl Cast {
+    /// The version that follows `before`. The actors in `renewed` get new engines even if nothing else differs.
+    pub fn new(
+        config: Config,
+        before: Option<&Self>,
+        renewed: &[String],
+        stage: &Stage,
+    ) -> Result<Self, Fault> {
+        before.map_or(Ok(()), |before| check_change(&before.config, &config, renewed))?;
+        let settled = |name: &str| {
+            let index = before?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
+            Some(before?.seats[index].home.clone())
+        };
+        let (seats, mut actors) = (place(&config, &allowed_cores(), settled)?, Vec::new());
+        for (actor, seat) in config.actors.iter().zip(&seats) {
+            let old = before.and_then(|before| before.config.actor(&actor.name));
+            let inherit = old.map_or(Inherit::Nothing, |old| inheritance(old, actor, renewed));
+            if let Some(path) =
+                actor.path().filter(|&path| inherit != Inherit::Engine && stage.written.contains(path))
+            {
+                let why = format!(
+                    "a new table would overwrite {path}, which holds this job's rows; choose another"
+                );
+                return Err(actor.fault("path", why));
+            }
+            actors.push(readout_runtime::Actor {
+                inherit,
+                ..assemble(actor, seat, config.keeps_runs(), stage)
+            });
+        }
+        Ok(Self { config, seats, actors })
+    }
+
+    /// What this version changes, in a few words.
+    pub fn difference(&self, before: &Self) -> String {
+        let verb = |(actor, cast): (&Actor, &readout_runtime::Actor)| match before.config.actor(&actor.name) {
+            None => Some("added"),
+            Some(old) if old.to_value() != actor.to_value() => Some("changed"),
+            Some(_) => (cast.inherit != Inherit::Engine).then_some("restarted"),
+        };
+        let present =
+            self.config.actors.iter().zip(&self.actors).filter_map(|pair| Some((verb(pair)?, &*pair.0.name)));
+        let removed = before.config.names().filter(|name| self.config.actor(name).is_none());
+        let phrases: Vec<_> = present
+            .chain(removed.map(|name| ("removed", name)))
+            .map(|(verb, name)| format!("{verb} {name}"))
+            .collect();
+        if phrases.is_empty() { "no actor differs".to_owned() } else { phrases.join(", ") }
+    }
+}
+
+/// Refuses what cannot change while data flows.
+fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Fault> {
+    const WHY: &str = "cannot change while the graph runs; stop it, and start it again";
+    if old.waiting != new.waiting {
+        return Err(Fault::new(&["waiting"], WHY));
+    }
+    if old.runs.directory != new.runs.directory {
+        return Err(Fault::new(&["runs", "directory"], WHY));
+    }
+    for actor in old.actors.iter().chain(&new.actors) {
+        let both = old.actor(&actor.name).zip(new.actor(&actor.name));
+        let is_same =
+            |(old, new): (&Actor, &Actor)| old.plan.values == new.plan.values && old.cores() == new.cores();
+        if actor.is_source() && (!both.is_some_and(is_same) || renewed.contains(&actor.name)) {
+            return Err(actor.fault("", format!("a source {WHY}")));
+        }
+        // The kernel cancels the writes of a thread that ends.
+        if actor.is_recorder() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
+            return Err(actor.fault("core", format!("the recorder's core {WHY}")));
+        }
+    }
+    Ok(())
+}
+
+fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
+    if old.kind.name != new.kind.name || old.sources != new.sources || old.plan.takes != new.plan.takes {
+        return Inherit::Nothing;
+    }
+    let is_context_same = match new.plan.hosting {
+        Hosting::Guest => old.states == new.states,
+        Hosting::Program => old.states == new.states && old.deadline() == new.deadline(),
+        Hosting::Writer if new.plan.takes == [EVENTS] => old.states.is_empty() == new.states.is_empty(),
+        Hosting::Hot | Hosting::Writer | Hosting::Display => true,
+    };
+    let is_same = is_context_same && old.plan.values == new.plan.values && !renewed.contains(&new.name);
+    if is_same { Inherit::Engine } else { Inherit::State }
+}
+
+fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> readout_runtime::Actor {
+    let (plan, hosting) = (actor.plan.clone(), actor.plan.hosting);
+    let context = Context {
+        name: actor.name.as_str().into(),
+        counters: Counters::default(),
+        notices: stage.notices.clone(),
+        store: Arc::clone(&stage.store),
+        keeps_runs,
+        states: actor.states.clone(),
+        deadline: actor.deadline(),
+        orders: stage.orders.get(&actor.name).cloned().unwrap_or_default(),
+    };
+    readout_runtime::Actor {
+        name: Arc::clone(&context.name),
+        open: Arc::new(move |counters| {
+            (plan.open)(&Context { counters: counters.clone(), ..context.clone() })
+        }),
+        ports: plan.takes,
+        output: plan.gives,
+        inputs: actor.inputs.clone(),
+        threads: seat.threads.clone(),
+        dealer: seat.home.clone(),
+        cuts: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
+        coalesces: hosting == Hosting::Program,
+        sheds: actor.is_users() || hosting == Hosting::Display,
+        on_failure: actor.on_failure(keeps_runs),
+        // A program is held to its deadline by the engine that waits for it, and can be killed.
+        deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
+        inherit: Inherit::Nothing,
+        script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
+    }
+}

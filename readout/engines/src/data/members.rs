@@ -1,0 +1,68 @@
+//! The hits of events, which are looked for only when someone asks.
+
+use std::ops::Range;
+
+use readout_runtime::Shared;
+
+use super::{Event, Events, Hit};
+
+/// Finds the member hits of events. Keep one from batch to batch, and it will not allocate.
+#[derive(Debug, Default)]
+pub struct Members {
+    hits: Vec<Hit>,
+    /// For each event, where its hits are.
+    places: Vec<Range<usize>>,
+    /// The events' indices, by origin.
+    order: Vec<usize>,
+}
+
+impl Members {
+    /// Each event with its hits in time order.
+    pub fn of<'a>(&'a mut self, events: &'a Events) -> impl Iterator<Item = (Event<'a>, &'a [Hit])> {
+        let (Self { hits, places, order }, rows) = (self, &events.rows);
+        hits.clear();
+        places.clear();
+        places.resize(rows.len(), 0..0);
+        order.clear();
+        order.extend(0..rows.len());
+        order.sort_unstable_by_key(|&index| (rows[index].origin, index));
+        for group in order.chunk_by(|&a, &b| rows[a].origin == rows[b].origin) {
+            let Some(origin) = events.origins.get(rows[group[0]].origin as usize) else { continue };
+            let last_ns = group.iter().map(|&index| rows[index].event.end_ns).max().unwrap_or(0);
+            let first = hits.len();
+            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits);
+            hits[first..].sort_unstable();
+            let mut from = first;
+            for &index in group {
+                let Event { start_ns, end_ns, .. } = rows[index].event;
+                from += hits[from..].iter().take_while(|hit| hit.time_ns < start_ns).count();
+                places[index] =
+                    from..from + hits[from..].iter().take_while(|hit| hit.time_ns <= end_ns).count();
+            }
+        }
+        let hits: &[Hit] = hits;
+        events.iter().zip(&*places).map(|(event, place)| (event, &hits[place.clone()]))
+    }
+
+    /// Visits hits with the index of their event, event by event. Between the events that come straight
+    /// from a finder it also visits the noise.
+    pub(crate) fn label(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<usize>)) {
+        let Some(origin) = events.origins.first().filter(|_| events.is_whole) else {
+            for (index, (_, hits)) in self.of(events).enumerate() {
+                hits.iter().for_each(|&hit| visit(hit, Some(index)));
+            }
+            return;
+        };
+        self.hits.clear();
+        origin.gather(&events.extent().time_ns, &mut self.hits);
+        self.hits.sort_unstable();
+        let mut rest = events.iter().enumerate().peekable();
+        for &hit in &self.hits {
+            while rest.next_if(|(_, event)| event.end_ns < hit.time_ns).is_some() {}
+            visit(
+                hit,
+                rest.peek().filter(|(_, event)| event.start_ns <= hit.time_ns).map(|(index, _)| *index),
+            );
+        }
+    }
+}

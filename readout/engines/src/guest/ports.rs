@@ -1,0 +1,162 @@
+//! What users' engines take and give, in any language, and the checks on what they give.
+
+use std::ops::Range;
+
+use readout_runtime::{Batch, Data, DataType, Joined, Pool, Result, Shared};
+
+use super::Input;
+use crate::data::{EVENTS, Events, HITS, Hits, Origin, State};
+use crate::{Context, Hosting, Plan, Refusal};
+
+/// The private side of [`Input`].
+pub trait Ports: 'static {
+    type Batch: Batch;
+    const TYPES: &'static [DataType];
+
+    /// The hits at the first port that takes any.
+    fn hits(batch: &Shared<Self::Batch>) -> Option<&Shared<Hits>>;
+}
+
+impl Ports for Hits {
+    type Batch = Self;
+    const TYPES: &'static [DataType] = &[HITS];
+
+    #[inline]
+    fn hits(batch: &Shared<Self>) -> Option<&Shared<Hits>> {
+        Some(batch)
+    }
+}
+
+impl Input for Hits {
+    type View<'a> = &'a Self;
+
+    #[inline]
+    fn view(batch: &Self) -> Option<&Self> {
+        Some(batch)
+    }
+}
+
+impl Ports for Events {
+    type Batch = Self;
+    const TYPES: &'static [DataType] = &[EVENTS];
+
+    #[inline]
+    fn hits(_: &Shared<Self>) -> Option<&Shared<Hits>> {
+        None
+    }
+}
+
+impl Input for Events {
+    type View<'a> = &'a Self;
+
+    #[inline]
+    fn view(batch: &Self) -> Option<&Self> {
+        Some(batch)
+    }
+}
+
+impl<A: Input + Data, B: Input + Data> Ports for (A, B) {
+    type Batch = Joined;
+    const TYPES: &'static [DataType] = &[DataType::of::<A>(), DataType::of::<B>()];
+
+    fn hits(batch: &Shared<Joined>) -> Option<&Shared<Hits>> {
+        batch.port(0).or_else(|| batch.port(1))
+    }
+}
+
+impl<A: Input + Data, B: Input + Data> Input for (A, B) {
+    type View<'a> = (&'a A, &'a B);
+
+    fn view(batch: &Joined) -> Option<(&A, &B)> {
+        Some((batch.port::<A>(0)?, batch.port::<B>(1)?))
+    }
+}
+
+/// The private side of [`Output`](super::Output).
+pub trait Product: Batch + Default {
+    const TYPE: Option<DataType>;
+
+    /// Makes it ready to be filled from an input that has these hits.
+    fn begin(&mut self, _hits: &Shared<Hits>, _workshop: &mut Workshop) {}
+
+    /// Checks what it has been filled with.
+    fn end(&mut self, _time_ns: &Range<i64>, _workshop: &Workshop) -> Result {
+        Ok(())
+    }
+}
+
+impl Product for () {
+    const TYPE: Option<DataType> = None;
+}
+
+impl Product for Hits {
+    const TYPE: Option<DataType> = Some(HITS);
+
+    #[inline]
+    fn begin(&mut self, hits: &Shared<Hits>, _: &mut Workshop) {
+        self.lay_out(hits);
+    }
+
+    #[inline]
+    fn end(&mut self, _: &Range<i64>, _: &Workshop) -> Result {
+        self.finish()
+    }
+}
+
+impl Product for Events {
+    const TYPE: Option<DataType> = Some(EVENTS);
+
+    fn begin(&mut self, hits: &Shared<Hits>, workshop: &mut Workshop) {
+        let mut origin = workshop.origins.draft();
+        origin.sources.push(hits.clone());
+        self.origins.push(origin.share());
+    }
+
+    #[inline]
+    fn end(&mut self, time_ns: &Range<i64>, workshop: &Workshop) -> Result {
+        self.finish(time_ns, &workshop.states)
+    }
+}
+
+/// What is needed around a user's engine for its output to be sound.
+pub struct Workshop {
+    origins: Pool<Origin>,
+    states: Vec<State>,
+}
+
+impl Workshop {
+    /// Completes the plan of a user's engine, which declares `states`.
+    pub(crate) fn plan(
+        plan: &mut Plan,
+        hosting: Hosting,
+        states: Vec<State>,
+    ) -> std::result::Result<(), Refusal> {
+        let gives = plan.gives.map(|data| data.name);
+        Refusal::unless(
+            states.is_empty() || gives == Some(Events::NAME),
+            "states",
+            "only events have states",
+        )?;
+        (plan.hosting, plan.states) = (hosting, (gives == Some(Events::NAME)).then_some(states));
+        let is_sound = gives != Some(Hits::NAME) || plan.takes[0].name == Hits::NAME;
+        Refusal::unless(is_sound, "gives", "an engine can give hits only if they are what it takes first")
+    }
+
+    pub(crate) fn new(context: &Context) -> Self {
+        Self { origins: Pool::new(0), states: context.states.clone() }
+    }
+
+    /// Has `fill` fill `output` from an input with these hits and this stretch of time.
+    #[inline]
+    pub(crate) fn make<P: Product>(
+        &mut self,
+        hits: Option<&Shared<Hits>>,
+        time_ns: &Range<i64>,
+        output: &mut P,
+        fill: impl FnOnce(&mut P) -> Result,
+    ) -> Result {
+        hits.into_iter().for_each(|hits| output.begin(hits, self));
+        fill(output)?;
+        output.end(time_ns, self)
+    }
+}

@@ -1,0 +1,159 @@
+//! How an engine is described and made. One struct gives its keys, defaults, limits and manual.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result};
+use schemars::{JsonSchema, Schema};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::data::State;
+use crate::store::Store;
+use crate::{Notices, Orders, Refusal};
+
+/// An engine's settings, from which it is made.
+pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    /// The engine's name in a graph.
+    const ENGINE: &'static str;
+    /// What it takes at each port. A source has none.
+    const TAKES: &'static [DataType];
+    /// What it gives.
+    const GIVES: Option<DataType>;
+
+    /// Checks what the schema cannot, and says in `plan` how the engine differs from the usual. It touches no
+    /// device and no data file.
+    fn plan(&self, _plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        Ok(())
+    }
+
+    /// Makes the engine.
+    fn open(&self, context: &Context) -> Result<Logic>;
+}
+
+/// What an engine is given when it is made.
+#[derive(Clone)]
+pub struct Context {
+    /// The actor's name.
+    pub name: Arc<str>,
+    /// The engine's counters.
+    pub counters: Counters,
+    /// Its way to the log.
+    pub notices: Notices,
+    /// The run directories.
+    pub store: Arc<Store>,
+    /// Whether the graph keeps runs, which no lesser output's failure may cut short.
+    pub keeps_runs: bool,
+    /// The states that its events can be in. Empty if neither it nor any actor before it marks events.
+    pub states: Vec<State>,
+    /// How long a call to a user's engine may take.
+    pub deadline: Duration,
+    /// For a live source, what the operator asks of it.
+    pub orders: Orders,
+}
+
+impl Context {
+    /// The engine's counter of this name.
+    pub fn counter(&self, name: &str) -> Counter {
+        self.counters.counter(name)
+    }
+}
+
+/// What an engine needs of its thread, and what it may do to others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosting {
+    /// It never blocks, and may share any thread.
+    Hot,
+    /// It writes files, and has a thread of its own.
+    Writer,
+    /// Likewise, and it misses live data rather than hold up the physics.
+    Display,
+    /// It is a user's Rust code, which may hang.
+    Guest,
+    /// It waits for a user's program.
+    Program,
+}
+
+/// Where an engine's input may be dealt to replicas.
+#[derive(Clone)]
+pub enum Split {
+    /// Nowhere, for this reason.
+    Never(&'static str),
+    /// Between any two batches.
+    Anywhere,
+    /// Between those of which this says so.
+    Where(Cuts),
+}
+
+type Opener = dyn Fn(&Context) -> Result<Logic> + Send + Sync;
+type Planner = fn(&Map<String, Value>, &[&str]) -> std::result::Result<Plan, Refusal>;
+
+/// Settings that have been checked.
+#[derive(Clone)]
+pub struct Plan {
+    /// Every setting, defaults included.
+    pub values: Map<String, Value>,
+    /// See [`Settings::TAKES`].
+    pub takes: Vec<DataType>,
+    /// See [`Settings::GIVES`].
+    pub gives: Option<DataType>,
+    /// The states that it puts events in, if it marks events at all.
+    pub states: Option<Vec<State>>,
+    /// See [`Hosting`].
+    pub hosting: Hosting,
+    /// See [`Split`].
+    pub split: Split,
+    /// Whether it keeps files in each run's directory.
+    pub uses_store: bool,
+    /// Makes the engine.
+    pub open: Arc<Opener>,
+}
+
+impl Plan {
+    /// The plan of a hot engine that has no replicas.
+    pub(crate) fn new(kind: &Kind, mut values: Map<String, Value>, open: Arc<Opener>) -> Self {
+        values.retain(|_, value| !value.is_null());
+        Self {
+            values,
+            takes: kind.takes.to_vec(),
+            gives: kind.gives,
+            states: None,
+            hosting: Hosting::Hot,
+            split: Split::Never("its work cannot be shared out"),
+            uses_store: false,
+            open,
+        }
+    }
+}
+
+/// An engine that a graph can name.
+#[derive(Clone, Copy)]
+pub struct Kind {
+    /// See [`Settings::ENGINE`].
+    pub name: &'static str,
+    /// See [`Settings::TAKES`]. A plan may differ.
+    pub takes: &'static [DataType],
+    /// See [`Settings::GIVES`]. A plan may differ.
+    pub gives: Option<DataType>,
+    /// The schema of its settings.
+    pub schema: fn() -> Schema,
+    /// Checks settings. The second argument is as for [`Refusal::read`].
+    pub plan: Planner,
+}
+
+impl Kind {
+    /// The engine that `S` describes.
+    pub fn of<S: Settings>() -> Self {
+        let plan: Planner = |values, others| {
+            let settings: Arc<S> = Arc::new(Refusal::read(values, others)?);
+            let Ok(Value::Object(values)) = serde_json::to_value(&*settings) else {
+                return Err(Refusal::new("", "the settings are not a table"));
+            };
+            let own = Arc::clone(&settings);
+            let mut plan = Plan::new(&Self::of::<S>(), values, Arc::new(move |context| own.open(context)));
+            settings.plan(&mut plan).map(|()| plan)
+        };
+        Self { name: S::ENGINE, takes: S::TAKES, gives: S::GIVES, schema: || schemars::schema_for!(S), plan }
+    }
+}

@@ -1,0 +1,153 @@
+//! The memory that is shared with a program. `readout/sdk/` has the other side of this layout.
+//!
+//! It starts with 512 native 64-bit integers: the [`Field`]s, then from 32 the byte offset of each column of
+//! hits, and from 64 of each column of events. Later versions may add to these but move none. Columns have a
+//! fixed place and room for the largest batch; pages that are never touched cost nothing.
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+
+use memmap2::MmapMut;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use readout_runtime::Result;
+
+const MAGIC: i64 = i64::from_le_bytes(*b"readout\0");
+const VERSION: i64 = 1;
+const HEADER_BYTES: usize = 4096;
+
+const MAX_HITS: usize = 1 << 25;
+const MAX_EVENTS: usize = 1 << 23;
+
+#[derive(Clone, Copy)]
+pub enum Field {
+    Magic,
+    Version,
+    Bytes,
+    Run,
+    RunEnded,
+    FromNs,
+    ToNs,
+    Hits,
+    Events,
+    /// How many events the program may add.
+    EventRoom,
+}
+
+/// Declares a table: its columns, in order, and a view of their first rows.
+macro_rules! table {
+    ($name:ident { $($column:ident: $kind:ty),* }) => {
+        pub struct $name<'a> { $(pub $column: &'a mut [$kind]),* }
+
+        impl<'a> $name<'a> {
+            const WIDTHS: &'static [usize] = &[$(size_of::<$kind>()),*];
+
+            fn view(mut bytes: &'a mut [u8], room: usize, rows: usize) -> Result<Self> {
+                if rows > room {
+                    return Err(format!("a batch of {rows} rows is more than the {room} that a program can be given").into());
+                }
+                $(let (column, rest) = bytes.split_at_mut(column_bytes(size_of::<$kind>(), room));
+                let $column = bytemuck::cast_slice_mut(&mut column[..rows * size_of::<$kind>()]);
+                bytes = rest;)*
+                let _ = bytes;
+                Ok(Self { $($column),* })
+            }
+        }
+    };
+}
+
+table!(HitColumns {
+    time_ns: i64,
+    charge: i32,
+    roc: i32,
+    port: i16,
+    slot: i16,
+    channel: i16,
+    event: i32,
+    keep: u8
+});
+table!(EventColumns {
+    start_ns: i64,
+    end_ns: i64,
+    charge: i64,
+    hits: i32,
+    flags: i32,
+    energy_gev: f32,
+    x: f32,
+    y: f32,
+    multiplicity: i32,
+    state: [u8; 16],
+    keep: u8
+});
+
+/// Columns are staggered, so that a row's fields do not all compete for one set of the cache.
+fn column_bytes(width: usize, room: usize) -> usize {
+    width * room + 320
+}
+
+pub struct Columns {
+    map: MmapMut,
+    events_at: usize,
+}
+
+impl Columns {
+    /// Also returns the descriptor to pass to the program.
+    pub fn new() -> Result<(Self, OwnedFd)> {
+        let (mut offsets, mut bytes) = (Vec::new(), HEADER_BYTES);
+        for (first, widths, room) in
+            [(32, HitColumns::WIDTHS, MAX_HITS), (64, EventColumns::WIDTHS, MAX_EVENTS)]
+        {
+            for (index, &width) in (first..).zip(widths) {
+                offsets.push((index, bytes));
+                bytes += column_bytes(width, room);
+            }
+        }
+        let memory = memfd_create("readout-batch", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
+        nix::unistd::ftruncate(&memory, bytes as i64)?;
+        fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
+        // SAFETY: the seal keeps the mapping valid. The program writes to it only while we wait for it. If it
+        // does otherwise we read wrong numbers, but every bit pattern is a number, and each is read once.
+        let map = unsafe { MmapMut::map_mut(&memory) }?;
+        let mut columns = Self { map, events_at: offsets[HitColumns::WIDTHS.len()].1 };
+        offsets.into_iter().for_each(|(index, offset)| columns.header()[index] = offset as i64);
+        for (field, value) in [(Field::Magic, MAGIC), (Field::Version, VERSION), (Field::Bytes, bytes as i64)]
+        {
+            columns.set(field, value);
+        }
+        Ok((columns, memory))
+    }
+
+    fn header(&mut self) -> &mut [i64] {
+        bytemuck::cast_slice_mut(&mut self.map[..HEADER_BYTES])
+    }
+
+    pub fn get(&mut self, field: Field) -> i64 {
+        self.header()[field as usize]
+    }
+
+    pub fn set(&mut self, field: Field, value: i64) {
+        self.header()[field as usize] = value;
+    }
+
+    /// Makes it an empty batch.
+    pub fn begin(&mut self, run: i64, time_ns: &Range<i64>) {
+        self.header()[Field::Run as usize..=Field::EventRoom as usize].fill(0);
+        for (field, value) in [(Field::Run, run), (Field::FromNs, time_ns.start), (Field::ToNs, time_ns.end)]
+        {
+            self.set(field, value);
+        }
+    }
+
+    pub fn hits(&mut self, rows: usize) -> Result<HitColumns<'_>> {
+        HitColumns::view(&mut self.map[HEADER_BYTES..], MAX_HITS, rows)
+    }
+
+    pub fn events(&mut self, rows: usize) -> Result<EventColumns<'_>> {
+        EventColumns::view(&mut self.map[self.events_at..], MAX_EVENTS, rows)
+    }
+
+    /// The most events that a batch of so many hits can become.
+    pub fn event_room(hits: usize) -> usize {
+        hits.min(MAX_EVENTS)
+    }
+}

@@ -1,0 +1,39 @@
+//! An operator's run control, on its way to a live source.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+/// What an operator can ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Close the run, if one is open, and open another at the next frame.
+    Start = 1,
+    /// Close the run, and take no frames until the next.
+    Stop = 2,
+}
+
+/// The order that one source has yet to carry out. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Orders(Arc<AtomicU8>);
+
+impl Orders {
+    /// Gives an order, in place of any that is pending.
+    pub fn give(&self, order: Order) {
+        self.0.store(order as u8, Ordering::Release);
+    }
+
+    /// Whether the source has yet to finish with it.
+    pub fn is_pending(&self) -> bool {
+        self.0.load(Ordering::Acquire) != 0
+    }
+
+    #[inline]
+    pub(crate) fn carry_out(&self, obey: impl FnOnce(Order)) {
+        let code = self.0.load(Ordering::Acquire);
+        if let Some(order) = [Order::Start, Order::Stop].into_iter().find(|&order| order as u8 == code) {
+            obey(order);
+            // A newer order stays for the next turn.
+            let _ = self.0.compare_exchange(code, 0, Ordering::AcqRel, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,16 @@
+"""Engines in Python for the `readout` appliance.
+
+A `process` actor starts the program. Each batch is NumPy arrays over shared memory, which the program edits in
+place. They hold the next batch as soon as the loop asks for it, so copy whatever is to be kept.
+
+    import readout
+
+    least = readout.param("least", 100)
+    for batch in readout.batches():
+        batch.hits.keep = batch.hits.charge >= least
+"""
+
+from ._batch import Batch, Events, Hits
+from ._link import batches, param
+
+__all__ = ["Batch", "Events", "Hits", "batches", "param"]

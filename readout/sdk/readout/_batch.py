@@ -1,0 +1,137 @@
+"""A batch, as views of the shared memory. readout.h describes the layout."""
+
+from mmap import mmap
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+HEADER_WORDS = 512
+MAGIC, VERSION, _BYTES, _RUN, _RUN_ENDED, _FROM_NS, _TO_NS, _HITS, _EVENTS, _EVENT_ROOM = range(10)
+
+_Scalar = TypeVar("_Scalar", bound=np.generic)
+
+
+class _Table:
+    # With slots, a misspelt column is an error and not a new attribute.
+    __slots__ = ("_count", "_header", "_memory")
+
+    def __init__(self, memory: mmap, header: "memoryview[int]", count: int) -> None:
+        self._memory, self._header, self._count = memory, header, count
+
+    def __len__(self) -> int:
+        return self._header[self._count]
+
+    def _view(self, place: int, kind: DTypeLike) -> NDArray[Any]:
+        return np.frombuffer(self._memory, kind, len(self), self._header[place])
+
+
+class _Column(Generic[_Scalar]):
+    """Assigning to a column writes into it."""
+
+    def __init__(self, place: int, kind: type[_Scalar], size: str = "") -> None:
+        self._place, self._kind = place, np.dtype(size or kind)
+
+    def __get__(self, table: _Table, owner: object = None) -> NDArray[_Scalar]:
+        return self if table is None else table._view(self._place, self._kind)
+
+    def __set__(self, table: _Table, value: ArrayLike) -> None:
+        table._view(self._place, self._kind)[:] = value
+
+
+class Hits(_Table):
+    """FADC250 hits. An engine that gives hits may change `charge` and `keep`.
+
+    They come frame by frame, and within a frame in no order of time. The members of events come event by event,
+    in time order.
+    """
+
+    __slots__ = ()
+
+    time_ns = _Column(32, np.int64)
+    charge = _Column(33, np.int32)
+    """From 0 to 8191."""
+    roc = _Column(34, np.int32)
+    port = _Column(35, np.int16)
+    slot = _Column(36, np.int16)
+    channel = _Column(37, np.int16)
+    event = _Column(38, np.int32)
+    """The row of its event in this batch, or -1."""
+    keep = _Column(39, np.bool_)
+
+
+class Events(_Table):
+    """Events, in time order. An engine that gives events may change any column."""
+
+    __slots__ = ()
+
+    start_ns = _Column(64, np.int64)
+    end_ns = _Column(65, np.int64)
+    charge = _Column(66, np.int64)
+    hits = _Column(67, np.int32)
+    flags = _Column(68, np.int32)
+    energy_gev = _Column(69, np.float32)
+    x = _Column(70, np.float32)
+    y = _Column(71, np.float32)
+    multiplicity = _Column(72, np.int32)
+    state = _Column(73, np.bytes_, "S16")
+    """It can be set from `str`. To compare it with one, use `in_state`."""
+    keep = _Column(74, np.bool_)
+
+    def in_state(self, state: str) -> NDArray[np.bool_]:
+        """Which events are in this state."""
+        return np.asarray(self.state == state.encode())
+
+
+class Batch:
+    """The hits or events of one stretch of time."""
+
+    __slots__ = ("_events", "_header", "_hits")
+
+    def __init__(self, memory: mmap, header: "memoryview[int]") -> None:
+        self._header = header
+        self._hits, self._events = Hits(memory, header, _HITS), Events(memory, header, _EVENTS)
+
+    @property
+    def hits(self) -> Hits:
+        """The hits. With events, their members if the actor has `members = true`."""
+        return self._hits
+
+    @property
+    def events(self) -> Events:
+        """The events that came in, or those that have been added."""
+        return self._events
+
+    @property
+    def from_ns(self) -> int:
+        """Where the stretch begins, since the start of the run."""
+        return self._header[_FROM_NS]
+
+    @property
+    def to_ns(self) -> int:
+        """Where the next begins."""
+        return self._header[_TO_NS]
+
+    @property
+    def run(self) -> int:
+        """Counts the runs that this process has seen, from 1."""
+        return self._header[_RUN]
+
+    @property
+    def ends_run(self) -> bool:
+        """Whether this is the empty batch that follows a run's last."""
+        return self._header[_RUN_ENDED] != 0
+
+    def add_events(
+        self, start_ns: ArrayLike, end_ns: ArrayLike, hits: ArrayLike, charge: ArrayLike, state: ArrayLike = "none"
+    ) -> None:
+        """Adds events that start within this batch, for an engine that takes hits and gives events."""
+        events, first, room = self._events, len(self._events), self._header[_EVENT_ROOM]
+        count = first + np.size(start_ns)
+        if count > max(first, room):
+            raise ValueError(f'this batch has room for {room} new events; is `gives = "events"` set?')
+        self._header[_EVENTS] = count
+        given = {"start_ns": start_ns, "end_ns": end_ns, "hits": hits, "charge": charge, "state": state}
+        unmeasured = {"flags": 0, "energy_gev": np.nan, "x": np.nan, "y": np.nan, "multiplicity": 0, "keep": True}
+        for column, values in (given | unmeasured).items():
+            getattr(events, column)[first:] = values

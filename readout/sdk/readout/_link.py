@@ -1,0 +1,65 @@
+"""The conversation with the appliance: parameters in the environment, and a socket on standard input."""
+
+import io
+import json
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from mmap import mmap
+from typing import Any, TypeVar, overload
+
+from ._batch import HEADER_WORDS, MAGIC, VERSION, Batch
+
+_PREFIX = "READOUT_PARAM_"
+_asked: set[str] = set()
+
+_Value = TypeVar("_Value")
+
+
+@overload
+def param(name: str) -> Any: ...
+@overload
+def param(name: str, default: _Value) -> _Value: ...
+def param(name: str, default: Any = None) -> Any:
+    """One of the actor's `params`. It must have the type of `default`, or be given if there is none.
+
+    Ask for each before the loop: `batches` takes any other for a slip of the pen, and refuses to start.
+    """
+    _asked.add(name)
+    text = os.environ.get(_PREFIX + name)
+    if text is None:
+        return sys.exit(f"`params` lacks `{name}`") if default is None else default
+    value = json.loads(text)
+    if type(default) is float and type(value) is int:
+        return float(value)
+    if default is not None and type(value) is not type(default):
+        sys.exit(f"`params.{name}` is {text}, and must be of type {type(default).__name__}")
+    return value
+
+
+def batches() -> Iterator[Batch]:
+    """Each batch in turn, until the appliance has no more. Asking for the next hands the last one back."""
+    given = (name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX))
+    if unknown := sorted(set(given) - _asked):
+        sys.exit(f"`params` has {unknown}, and this program takes {sorted(_asked)}")
+    try:
+        link = socket.socket(fileno=os.dup(0))
+        _, (descriptor,), _, _ = socket.recv_fds(link, 1, 1)
+    except (OSError, ValueError):
+        sys.exit("this program is an engine: name it in the `command` of a `process` actor, and run the graph")
+    memory = mmap(descriptor, 0)
+    os.close(descriptor)
+    header = memoryview(memory)[: 8 * HEADER_WORDS].cast("q")
+    if (header[MAGIC], header[VERSION]) != (int.from_bytes(b"readout", "little"), 1):
+        sys.exit(f"the appliance shares batches in version {header[VERSION]}, and this module reads version 1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+    batch = Batch(memory, header)
+    with link:
+        try:
+            while link.send(b"r") and link.recv(1):
+                yield batch
+        except ConnectionError:
+            return

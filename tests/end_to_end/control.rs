@@ -1,0 +1,190 @@
+//! `readout ctl` and SIGHUP: changes to a graph while data flows.
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use crate::*;
+
+/// Sends a quiet stream until it is signalled.
+fn stream(dir: &Dir, url: &str) -> Process {
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 10 --seconds 55 {TRUTH}"));
+    flows(dir);
+    simulator
+}
+
+/// Waits for more frames.
+fn flows(dir: &Dir) {
+    let frames = || dir.status()["frames"]["complete"].as_u64().unwrap();
+    let before = frames();
+    eventually("frames flow", || frames() > before + 300);
+}
+
+fn changes(dir: &Dir) -> Vec<serde_json::Value> {
+    let journal = dir.text(&format!("{RUN}/journal.jsonl"));
+    let entries = journal.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    entries.filter(|entry| entry["entry"] == "change").collect()
+}
+
+#[test]
+fn a_setting_changes_at_the_recorded_frame_and_a_replay_follows_it() {
+    let dir = Dir::new();
+    dir.live_graph(&[FINDER, &table("all", "['beam']")]);
+    let (mut readout, url) = dir.serve("readout");
+    let simulator = stream(&dir, &url);
+    let answer = dir.run("readout ctl set beam.min_hits=2 beam.window_ns=400 beam.replicas=2").out;
+    flows(&dir);
+    stop(simulator, 0);
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+
+    let [change] = &changes(&dir)[..] else { panic!("not one change") };
+    assert!(answer.contains(&format!("at frame {} of vtp: changed beam", change["frame"])), "{answer}");
+    let hits = rows(&dir.text("truth.csv")).into_iter().map(|hit| (hit[6], hit[5]));
+    let (before, after): (Vec<_>, Vec<_>) = hits.partition(|hit| Some(hit.0) < change["time_ns"].as_i64());
+    let expected = [WINDOW.events(&before, &[]), Oracle { min_hits: 2, window_ns: 400, ..WINDOW }.events(&after, &[])];
+    // Hits that were undecided at the change are judged by the new rules.
+    let is_clear = |event: &&[i64; 5]| (event[0] - change["time_ns"].as_i64().unwrap()).abs() > 2000;
+    assert!(dir.numbers("all.csv").iter().filter(is_clear).eq(expected.iter().flatten().filter(is_clear)));
+    let totals = dir.agrees_with_truth()["hits"].clone();
+    assert_eq!(totals["clustered"].as_u64().unwrap() + totals["noise"].as_u64().unwrap(), totals["decoded"]);
+
+    dir.run(&format!("readout replay {RUN}"));
+    assert!(dir.read("all.csv") == dir.read(&format!("{RUN}/replays/run-000001/all.csv")));
+}
+
+#[test]
+fn a_bad_change_is_refused_and_the_old_graph_runs_on() {
+    let dir = Dir::new();
+    let good = [FINDER, &table("all", "['beam']")].map(str::to_owned);
+    dir.live_graph(&[&good[0], &good[1]]);
+    let (mut readout, url) = dir.serve("readout");
+    let simulator = stream(&dir, &url);
+    for (edit, why) in [
+        ("beam.minhits=5", "did you mean `min_hits`?"),
+        ("bean.min_hits=5", "did you mean `beam`?"),
+        ("beam.inputs=vtp", "`beam` takes hits, but `vtp` gives frames"),
+        ("vtp.links=1", "a source cannot change"),
+        ("all.event_numbers=false", "would overwrite all.csv"),
+    ] {
+        dir.start(&format!("readout ctl set {edit}")).exits(2).says(why);
+    }
+    let absent = "actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', command = ['./absent'] }";
+    dir.live_graph(&[&good[0].replace("'] }", "'], min_hits = 5 }"), &good[1], absent]);
+    dir.start("readout ctl reload").exits(1).says("cannot start `./absent`");
+    dir.write("graph.toml", "[actors");
+    readout.signal(Signal::SIGHUP);
+    readout.wait_for("TOML parse error");
+    flows(&dir);
+    stop(simulator, 0);
+    stop(readout, 0).says("ALARM: the change is refused, and the graph runs on as it was");
+    dir.got_every_event(&dir.text("all.csv"), WINDOW, &[]);
+    assert!(changes(&dir).is_empty() && !dir.path("readout.sock").exists());
+    dir.start("readout ctl status").exits(1).says("no `readout run` answers");
+}
+
+#[test]
+fn start_and_stop_cut_runs_from_a_stream_and_any_arc_can_be_tapped() {
+    let dir = Dir::new();
+    let kinds = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'big', min_charge = 20000 }] }";
+    dir.live_graph(&[FINDER, kinds]);
+    let (readout, url) = dir.serve("readout");
+    let simulator = stream(&dir, &url);
+    let taps = ["vtp", "hits", "kinds:big"].map(|arc| dir.run(&format!("readout ctl tap {arc} -n 7")).out);
+    dir.start("readout ctl tap raw").exits(2).says("gives nothing");
+    assert_eq!(dir.run("readout ctl start --notes 3GeV").out, "run 1 is closed, and run 2 is open\n");
+    flows(&dir);
+    let status = dir.run("readout ctl status").out;
+    assert!(status.starts_with("run      2") && status.contains("classify"), "{status}");
+    assert_eq!(dir.run("readout ctl stop").out, "run 2 is closed\n");
+    eventually("frames are passed over", || dir.status()["ignored"]["frames_between_runs"].as_u64() > Some(300));
+    assert_eq!(dir.run("readout ctl start").out, "run 3 is open\n");
+    flows(&dir);
+    stop(simulator, 0);
+    stop(readout, 0);
+
+    let sent = sorted(&dir.text("truth.csv"));
+    assert!(taps.iter().all(|tap| tap.lines().count() == 8) && taps[0].starts_with("frame,time_ns,links"));
+    assert!(rows(&taps[1]).iter().all(|hit| sent.binary_search(hit).is_ok()));
+    assert!(taps[2].lines().skip(1).all(|line| line.ends_with(",big")));
+
+    let runs = [1, 2, 3].map(|run| {
+        dir.run(&format!("readout verify runs/run-00000{run}"));
+        sorted(&dir.run(&format!("readout decode runs/run-00000{run}/raw-000000.evio")).out)
+    });
+    assert!(sent.starts_with(&runs[..2].concat()) && sent.ends_with(&runs[2]));
+    let summary = dir.json("summary.json");
+    let frames = [&summary["frames"]["complete"], &summary["ignored"]["frames_between_runs"]];
+    assert_eq!(frames.iter().flat_map(|count| count.as_u64()).sum::<u64>(), dir.json("truth.json")["frames"]["expected"]);
+    assert_eq!(dir.json("runs/run-000002/manifest.json")["notes"], "3GeV");
+}
+
+/// The version `step` of a graph. Beside `beam` and its table, actors are added, removed, replaced and rescaled.
+fn write_version(dir: &Dir, step: usize) {
+    let own = "actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', command = ['python3', 'own.py'] }";
+    let mode = ["window", "density"][step / 2 % 2];
+    let other = format!(
+        "actors.other = {{ engine = 'acwec', inputs = ['own'], mode = '{mode}', replicas = {} }}",
+        1 + step % 3
+    );
+    let last = match step % 4 {
+        0 => "",
+        1 => "actors.last = { engine = 'coincidence', inputs = ['beam', 'other'] }",
+        2 => "actors.last = { engine = 'classify', inputs = ['other'], classes = [{ state = 'any' }] }",
+        _ => "actors.last = { engine = 'histogram', inputs = ['other'] }",
+    };
+    dir.live_graph(&[FINDER, &table("all", "['beam']"), own, &other, last]);
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_they_were() {
+    let [disturbed, calm] = [Dir::new(), Dir::new()];
+    for dir in [&disturbed, &calm] {
+        dir.write("own.py", "import readout\nfor batch in readout.batches(): batch.hits.keep = batch.hits.charge > 99");
+        write_version(dir, 0);
+    }
+    let mut readout = disturbed.start(&format!("readout run graph.toml {SUMMARY}"));
+    let next_child = |readout: &mut Process| Pid::from_raw(readout.wait_for("is running as process ").parse().unwrap());
+    let url = readout.url();
+    let mut child = next_child(&mut readout);
+    let simulator = stream(&disturbed, &url);
+    for step in 1..=100 {
+        write_version(&disturbed, step);
+        if step % 2 == 0 {
+            disturbed.run("readout ctl reload");
+        } else {
+            readout.signal(Signal::SIGHUP);
+        }
+        readout.wait_for("the graph has changed at frame");
+        if step % 10 == 5 {
+            kill(child, Signal::SIGKILL).unwrap();
+            readout.wait_for("own: `python3 own.py` has ended (signal: 9");
+            // A reload restarts it at once, where its back-off would grow to ten seconds.
+            if step > 40 {
+                disturbed.run("readout ctl reload");
+            }
+            child = next_child(&mut readout);
+            eventually("it is up", || disturbed.status()["graph"]["own"]["down"] == 0);
+            if step > 40 {
+                readout.wait_for("the graph has changed at frame");
+            }
+        }
+    }
+    stop(simulator, 0);
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+    disturbed.got_every_event(&disturbed.text("all.csv"), WINDOW, &[]);
+    let (summary, frames) = (disturbed.json("summary.json"), &disturbed.json("truth.json")["frames"]["expected"]);
+    assert!(changes(&disturbed).len() >= 100 && summary["actors"]["own"]["failures"] == 10, "{summary}");
+    assert_eq!(summary["actors"]["own"]["missed"]["hits"], summary["actors"]["other"]["hits"]["dropped"]);
+
+    let (mut readout, url) = calm.serve("readout");
+    calm.run(&format!("hw-sim --to {url} --links 2 --hits 10 --frames {frames}"));
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+    assert!(disturbed.read("all.csv") == calm.read("all.csv"));
+    // Records close by the clock, so the files' frames are compared and not their bytes.
+    let [first, second] =
+        [&disturbed, &calm].map(|dir| dir.run(&format!("readout decode {RUN}/raw-000000.evio {SUMMARY}")).out);
+    assert!(first == second && disturbed.json("summary.json")["frames"] == calm.json("summary.json")["frames"]);
+}

@@ -1,0 +1,190 @@
+//! Users' engines in each language, and what follows when they fail.
+
+use crate::*;
+
+const SDK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/readout/sdk");
+
+/// A program that is built beside the binaries.
+fn built(name: &str) -> String {
+    std::path::Path::new(process::READOUT).with_file_name(name).display().to_string()
+}
+
+fn with_data() -> (Dir, Vec<Vec<i64>>) {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --workload medium --frames 600 {TRUTH}"));
+    let hits = rows(&dir.text("truth.csv"));
+    (dir, hits)
+}
+
+/// Checks that `cut`, which takes and gives hits, leaves the events of hits with the charges that `edit` gives.
+fn edits_hits(program: &str, dir: &Dir, hits: &[Vec<i64>], cut: &str, edit: impl Fn(i64) -> Option<i64>) {
+    dir.file_graph(&[
+        &format!("actors.cut = {{ inputs = ['hits'], {cut} }}"),
+        "actors.beam = { engine = 'acwec', inputs = ['cut'] }",
+        &table("all", "['beam']"),
+    ]);
+    dir.run(&format!("{program} run graph.toml"));
+    let kept: Vec<_> = hits.iter().filter_map(|hit| Some((hit[6], edit(hit[5])?))).collect();
+    let expected = WINDOW.events(&kept, &[]);
+    assert!(kept.len() < hits.len() && expected.len() > 100 && dir.numbers("all.csv") == expected, "{cut}");
+}
+
+/// Checks that `finder` makes a `single` of every hit from 6,000 counts.
+fn finds_singles(dir: &Dir, hits: &[Vec<i64>], finder: &str) {
+    dir.file_graph(&[
+        &format!(
+            "actors.singles = {{ engine = 'process', inputs = ['hits'], takes = 'hits', gives = 'events',
+                states = ['single'], params = {{ least = 6000 }}, command = {finder} }}"
+        ),
+        &table("all", "['singles:single']"),
+    ]);
+    dir.run("readout run graph.toml");
+    let large = hits.iter().filter(|hit| hit[5] >= 6000);
+    let (mut expected, mut found): (Vec<_>, _) =
+        (large.map(|hit| [hit[6], hit[6], 1, hit[5], 0]).collect(), dir.numbers("all.csv"));
+    assert!(found.len() > 100 && found.is_sorted_by_key(|event| event[0]));
+    expected.sort_unstable();
+    found.sort_unstable();
+    assert!(found == expected);
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn the_rust_example_from_outside_the_workspace_is_an_appliance() {
+    let ((dir, hits), program) = (with_data(), built("my-readout"));
+    for replicas in [1, 3] {
+        let cut = format!("engine = 'threshold', counts = 500, replicas = {replicas}");
+        edits_hits(&program, &dir, &hits, &cut, |charge| (charge >= 500).then_some(charge));
+    }
+    assert!(dir.run(&format!("{program} engines threshold")).out.contains("The least charge to keep."));
+    dir.write("graph.toml", dir.text("graph.toml").replace("counts", "count"));
+    dir.start(&format!("{program} check graph.toml")).exits(2).says("line 3").says("did you mean `counts`?");
+}
+
+#[test]
+fn the_c_and_cpp_examples_edit_hits_and_make_events() {
+    let (dir, hits) = with_data();
+    let strict = format!("-O2 -Wall -Wextra -Wpedantic -Wconversion -Werror -I {SDK} {SDK}/examples");
+    dir.run(&format!("cc -std=c99 {strict}/pedestal.c -o pedestal"));
+    dir.run(&format!("c++ -std=c++11 {strict}/singles.cpp -o singles"));
+    for more in ["", ", stateless = true, replicas = 2"] {
+        let cut = format!("engine = 'process', command = ['./pedestal'], takes = 'hits', params.pedestal = 500{more}");
+        edits_hits("readout", &dir, &hits, &cut, |charge| (charge > 500).then_some(charge - 500));
+    }
+    dir.write("graph.toml", dir.text("graph.toml").replace("params.pedestal", "params.pedestl"));
+    dir.start("readout run graph.toml").exits(1).says("`params` lacks pedestal");
+    finds_singles(&dir, &hits, "['./singles']");
+    dir.start("env READOUT_PARAM_least=1 ./singles").exits(1).says("this program is an engine");
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn the_python_example_marks_events_by_their_members() {
+    let (dir, mut hits) = with_data();
+    let lead = format!(
+        "actors.lead = {{ engine = 'process', inputs = ['beam'], command = ['python3', '{SDK}/examples/lead.py'],
+            takes = 'events', members = true, states = ['narrow', 'wide'], params = {{ share = 0.375 }} }}"
+    );
+    dir.file_graph(&[FINDER, &lead, &table("all", "['lead']")]);
+    let ended = dir.run("readout run graph.toml");
+    let expected = WINDOW.events(&hits.iter().map(|hit| (hit[6], hit[5])).collect::<Vec<_>>(), &[]);
+    hits.sort_by_key(|hit| hit[6]);
+    let marked = expected.into_iter().map(|event| {
+        let members = &hits[hits.partition_point(|hit| hit[6] < event[0])..][..event[2] as usize];
+        let is_narrow = members.iter().any(|hit| 8 * hit[5] >= 3 * event[3]);
+        (event, if is_narrow { "narrow" } else { "wide" }.to_owned())
+    });
+    let marked: Vec<_> = marked.collect();
+    let narrow = marked.iter().filter(|(_, state)| state == "narrow").count();
+    assert!((100..marked.len() - 100).contains(&narrow) && dir.events("all.csv") == marked);
+    ended.says(&format!("\n{narrow} narrow events"));
+
+    for (right, wrong, why) in [("share", "shar", "this program takes ['share']"), ("0.375", "'big'", "of type float")] {
+        dir.file_graph(&[FINDER, &lead.replace(right, wrong)]);
+        dir.start("readout run graph.toml").exits(1).says(why);
+    }
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn python_edits_hits_and_makes_events_and_its_mistakes_are_named() {
+    let (dir, hits) = with_data();
+    let write = |body: &str| {
+        let start = "import readout, time\nleast = readout.param('least', 0)\nfor batch in readout.batches():";
+        dir.write("mine.py", format!("{start}\n    hits = batch.hits\n    {body}\n"));
+    };
+    write("large = hits.charge >= least; at = hits.time_ns[large]; batch.add_events(at, at, 1, hits.charge[large], 'single')");
+    finds_singles(&dir, &hits, "['python3', 'mine.py']");
+
+    write("hits.charge = hits.charge // 2; hits.keep &= hits.charge > 300");
+    let cut = "engine = 'process', command = ['python3', 'mine.py'], takes = 'hits', deadline_ms = 2000";
+    edits_hits("readout", &dir, &hits, cut, |charge| Some(charge / 2).filter(|&half| half > 300));
+    for (body, why) in [
+        ("hits.kept = False", "AttributeError"),
+        ("hits.charge *= 100", "cut: kept a hit whose charge is not from 0 to 8191"),
+        ("batch.add_events([0], [0], 1, 1)", "is `gives = \"events\"` set?"),
+        ("time.sleep(100)", "cut: `python3 mine.py` gave no answer in 2s, and was killed"),
+    ] {
+        write(body);
+        dir.start("readout run graph.toml").exits(1).says(why);
+    }
+}
+
+#[test]
+fn a_join_in_rust_gets_the_hits_and_the_events_of_the_same_time() {
+    let (dir, hits) = with_data();
+    dir.file_graph(&[FINDER, "actors.tally = { engine = 'tally', inputs = ['hits', 'beam'] }"]);
+    dir.run(&format!("{} run graph.toml {SUMMARY}", built("examples/test-engines")));
+    let summary = dir.json("summary.json");
+    let own = &summary["actors"]["tally"]["own"];
+    assert!(own["hits"] == hits.len() && own["members"] == summary["hits"]["clustered"], "{own}");
+    assert_eq!(own["beside_their_hits"], summary["events"]["found"]);
+}
+
+fn faulty(how: &str, more: &str) -> String {
+    format!("actors.bad = {{ engine = 'faulty', inputs = ['beam'], how = '{how}', at_ns = 20000000, {more} }}")
+}
+
+#[test]
+fn on_files_a_failure_is_named_and_stops_the_job() {
+    let (dir, _) = with_data();
+    for (how, why) in [
+        ("refuse", "bad: it will not open"),
+        ("panic", "bad: panicked: a bug"),
+        ("error", "bad: a bad batch"),
+        ("state", "bad: set the state \"undeclared\""),
+        ("time", "it must start within its batch"),
+        ("hang", "bad: has hung"),
+    ] {
+        dir.file_graph(&[FINDER, &faulty(how, "deadline_ms = 500")]);
+        dir.start(&format!("{} run graph.toml", built("examples/test-engines"))).exits(1).says(why);
+    }
+}
+
+#[test]
+fn live_a_failure_costs_only_its_own_branch_and_that_is_counted_and_replayed() {
+    let program = built("examples/test-engines");
+    for (how, then, told) in [
+        ("panic", "restart", "ALARM: bad: panicked: a bug; it will be restarted"),
+        ("error", "bypass", "ALARM: bad: a bad batch; it is bypassed"),
+        ("hang", "restart", "its branch sheds"),
+    ] {
+        let dir = Dir::new();
+        let bad = faulty(how, &format!("on_failure = '{then}', deadline_ms = 500"));
+        dir.live_graph(&[FINDER, &bad, &table("all", "['beam']"), &table("after", "['bad']")]);
+        let (mut readout, url) = dir.serve(&program);
+        dir.run(&format!("hw-sim --to {url} --links 2 --hits 10 --frames 25000 {TRUTH}"));
+        readout.wait_for("run 1 closed");
+        stop(readout, 0).says(told);
+        dir.got_every_event(&dir.text("all.csv"), WINDOW, &[]);
+        let (summary, all, after) = (dir.json("summary.json"), dir.numbers("all.csv"), dir.numbers("after.csv"));
+        assert_eq!(summary["recorded"]["frames"], 25_000);
+
+        let (counts, lost) = (&summary["actors"]["bad"], all.len() - after.len());
+        assert!(counts["failures"] == 1 && counts["missed"]["events"] == lost, "{how}: {lost} lost: {counts}");
+        assert!(after.iter().all(|event| all.binary_search(event).is_ok()) && after.is_sorted_by(|a, b| a < b));
+        assert_eq!((lost == 0, after.last() == all.last()), (then == "bypass", how != "hang"));
+        dir.run(&format!("{program} replay {RUN} --set bad.at_ns=0"));
+        assert!(dir.numbers(&format!("{RUN}/replays/run-000001/after.csv")) == after, "{how}");
+    }
+}

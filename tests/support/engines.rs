@@ -1,0 +1,76 @@
+//! The appliance with engines that fail on demand, and a join, all written as a user would.
+
+use readout::{Counter, Engine, Events, Hits, Members, Registry, Setup};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Passes events on, and goes wrong at the one batch that holds the first event from `at_ns`.
+#[derive(Deserialize, JsonSchema)]
+struct Faulty {
+    how: String,
+    at_ns: i64,
+    #[serde(skip)]
+    was_early: bool,
+}
+
+impl Engine for Faulty {
+    const NAME: &str = "faulty";
+    type Input = Events;
+    type Output = Events;
+
+    fn open(&mut self, _: &Setup<'_>) -> readout::Result {
+        if self.how == "refuse" { Err("it will not open".into()) } else { Ok(()) }
+    }
+
+    fn process(&mut self, input: &Events, output: &mut Events) -> readout::Result {
+        for mut event in input.iter() {
+            if std::mem::replace(&mut self.was_early, event.start_ns < self.at_ns) && !self.was_early {
+                match &*self.how {
+                    "panic" => panic!("a bug"),
+                    "error" => return Err("a bad batch".into()),
+                    "state" => event.set_state("undeclared"),
+                    "time" => event.start_ns = -1,
+                    _ => loop {
+                        std::thread::park();
+                    },
+                }
+            }
+            output.push(event);
+        }
+        Ok(())
+    }
+}
+
+/// Counts what it is given at each port, and the members of the events.
+#[derive(Deserialize, JsonSchema)]
+struct Tally {
+    #[serde(skip)]
+    counters: [Counter; 3],
+    #[serde(skip)]
+    members: Members,
+}
+
+impl Engine for Tally {
+    const NAME: &str = "tally";
+    type Input = (Hits, Events);
+    type Output = ();
+
+    fn open(&mut self, setup: &Setup<'_>) -> readout::Result {
+        self.counters = ["hits", "members", "beside_their_hits"].map(|name| setup.counter(name));
+        Ok(())
+    }
+
+    fn process(&mut self, (hits, events): (&Hits, &Events), (): &mut ()) -> readout::Result {
+        let times: std::collections::HashSet<_> = hits.iter().map(|hit| hit.time_ns).collect();
+        self.counters[0].add(hits.len() as u64);
+        for (event, members) in self.members.of(events) {
+            self.counters[1].add(members.len() as u64);
+            self.counters[2].add(times.contains(&event.start_ns).into());
+        }
+        Ok(())
+    }
+}
+
+fn main() -> std::process::ExitCode {
+    Registry::new().with::<Faulty>().with::<Tally>().main()
+}
