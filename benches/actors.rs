@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use readout_runtime::{
-    Actor, Batch, Counter, Counters, Data, DataType, Draft, Engine, Extent, Graph, Input, Lane, Logic, Outlet,
-    Overload, Poll, Result, Run, RunId, Shared, Source, Stop, Thread, Waiting, allowed_cores,
+    Actor, Batch, Counter, Counters, Data, DataType, Draft, Engine, Extent, Graph, Input, Lane, Logic,
+    Outlet, Overload, Poll, Result, Run, RunId, Shared, Source, Stop, Thread, Waiting, allowed_cores,
 };
 
 use crate::process::Dir;
@@ -75,11 +75,15 @@ impl Engine for Empty {
 }
 
 pub fn chain() -> bool {
-    println!("\nSingle-frame batches through {ACTORS} empty actors on one core: median (range) of {TRIALS}\n");
+    println!(
+        "\nSingle-frame batches through {ACTORS} empty actors on one core: median (range) of {TRIALS}\n"
+    );
     let (core, frame) = (Thread::Pinned(*allowed_cores().last().unwrap()), DataType::of::<Frame>());
     let source = Actor::new("0", Arc::new(|_: &Counters| Ok(Logic::source(Frames(0)))), core.clone());
     let empty = |number: usize| {
-        let open = |counters: &Counters| Ok(Logic::engine(Empty { next: 0, in_order: counters.counter("in_order") }));
+        let open = |counters: &Counters| {
+            Ok(Logic::engine(Empty { next: 0, in_order: counters.counter("in_order") }))
+        };
         Actor {
             ports: vec![frame],
             inputs: vec![Input { from: (number - 1).to_string().into(), state: None }],
@@ -105,7 +109,9 @@ pub fn chain() -> bool {
 
 pub fn python() -> bool {
     const SECONDS: u32 = 20;
-    println!("\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC, on one core\n");
+    println!(
+        "\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC, on one core\n"
+    );
     let (dir, workload) = (Dir::new(), format!("--workload busy --seconds {SECONDS} --truth truth.json"));
     dir.run("mkfifo data");
     let cut = "import readout\nfor batch in readout.batches(): batch.hits.keep = batch.hits.charge >= 100";
@@ -117,7 +123,10 @@ pub fn python() -> bool {
             actors.beam = {{ engine = 'acwec', inputs = ['cut'] }}"
         );
         std::fs::write(dir.path("graph.toml"), graph).unwrap();
-        dir.start(&format!("{} time -q -o cost -f %U,%S readout run graph.toml --summary summary.json", pins()[1]))
+        dir.start(&format!(
+            "{} time -q -o cost -f %U,%S readout run graph.toml --summary summary.json",
+            pins()[1]
+        ))
     };
     let writer = dir.start(&format!("hw-sim --to data {workload}"));
     start("engine = 'file-source', files = ['data']").exits(0);
@@ -128,7 +137,8 @@ pub fn python() -> bool {
     println!("|---|---|---|---|---|---|");
     let mut outcomes = [0; 2];
     while outcomes.iter().all(|&count| count < 3) {
-        let mut readout = start("engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 2, stop_at_end = true");
+        let mut readout =
+            start("engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 2, stop_at_end = true");
         dir.run(&format!("{} hw-sim --to {} {workload}", pins()[0], readout.url()));
         readout.exits(0);
         let (summary, truth) = (dir.json("summary.json"), dir.json("truth.json"));
@@ -136,7 +146,10 @@ pub fn python() -> bool {
         let (complete, dropped) = (&summary["frames"]["complete"], &summary["hits"]["dropped"]);
         let same = summary["events"] == from_file["events"] && summary["hits"] == from_file["hits"];
         let cpu: f64 = dir.text("cost").trim().split(',').map(|field| field.parse::<f64>().unwrap()).sum();
-        println!("| {sent} | {complete} | {dropped} | {same} | {rate:.0} | {:.0}% |", 100.0 * cpu / f64::from(SECONDS));
+        println!(
+            "| {sent} | {complete} | {dropped} | {same} | {rate:.0} | {:.0}% |",
+            100.0 * cpu / f64::from(SECONDS)
+        );
         let is_paced = (rate / FRAMES_PER_SECOND - 1.0).abs() < 0.01;
         outcomes[usize::from(complete == sent && dropped == 0 && same && is_paced)] += 1;
     }

@@ -27,8 +27,15 @@ const WORKLOADS: [(&str, usize, u64); 4] =
 type Benchmark = fn() -> bool;
 
 fn main() -> ExitCode {
-    let all: [(&str, Benchmark); _] =
-        [("cluster", cluster), ("scale", scale), ("xdp", xdp), ("record", record), ("tcp", tcp), ("chain", actors::chain), ("python", actors::python)];
+    let all: [(&str, Benchmark); _] = [
+        ("cluster", cluster),
+        ("scale", scale),
+        ("xdp", xdp),
+        ("record", record),
+        ("tcp", tcp),
+        ("chain", actors::chain),
+        ("python", actors::python),
+    ];
     let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {
         eprintln!("no benchmark is named {unknown}; there are {}", all.map(|(name, _)| name).join(", "));

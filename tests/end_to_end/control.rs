@@ -41,7 +41,8 @@ fn a_setting_changes_at_the_recorded_frame_and_a_replay_follows_it() {
     assert!(answer.contains(&format!("at frame {} of vtp: changed beam", change["frame"])), "{answer}");
     let hits = rows(&dir.text("truth.csv")).into_iter().map(|hit| (hit[6], hit[5]));
     let (before, after): (Vec<_>, Vec<_>) = hits.partition(|hit| Some(hit.0) < change["time_ns"].as_i64());
-    let expected = [WINDOW.events(&before, &[]), Oracle { min_hits: 2, window_ns: 400, ..WINDOW }.events(&after, &[])];
+    let expected =
+        [WINDOW.events(&before, &[]), Oracle { min_hits: 2, window_ns: 400, ..WINDOW }.events(&after, &[])];
     // Hits that were undecided at the change are judged by the new rules.
     let is_clear = |event: &&[i64; 5]| (event[0] - change["time_ns"].as_i64().unwrap()).abs() > 2000;
     assert!(dir.numbers("all.csv").iter().filter(is_clear).eq(expected.iter().flatten().filter(is_clear)));
@@ -68,7 +69,8 @@ fn a_bad_change_is_refused_and_the_old_graph_runs_on() {
     ] {
         dir.start(&format!("readout ctl set {edit}")).exits(2).says(why);
     }
-    let absent = "actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', command = ['./absent'] }";
+    let absent =
+        "actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', command = ['./absent'] }";
     dir.live_graph(&[&good[0].replace("'] }", "'], min_hits = 5 }"), &good[1], absent]);
     dir.start("readout ctl reload").exits(1).says("cannot start `./absent`");
     dir.write("graph.toml", "[actors");
@@ -85,7 +87,7 @@ fn a_bad_change_is_refused_and_the_old_graph_runs_on() {
 #[test]
 fn start_and_stop_cut_runs_from_a_stream_and_any_arc_can_be_tapped() {
     let dir = Dir::new();
-    let kinds = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'big', min_charge = 20000 }] }";
+    let kinds = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'big', min_charge = 12000 }] }";
     dir.live_graph(&[FINDER, kinds]);
     let (readout, url) = dir.serve("readout");
     let simulator = stream(&dir, &url);
@@ -96,7 +98,9 @@ fn start_and_stop_cut_runs_from_a_stream_and_any_arc_can_be_tapped() {
     let status = dir.run("readout ctl status").out;
     assert!(status.starts_with("run      2") && status.contains("classify"), "{status}");
     assert_eq!(dir.run("readout ctl stop").out, "run 2 is closed\n");
-    eventually("frames are passed over", || dir.status()["ignored"]["frames_between_runs"].as_u64() > Some(300));
+    eventually("frames are passed over", || {
+        dir.status()["ignored"]["frames_between_runs"].as_u64() > Some(300)
+    });
     assert_eq!(dir.run("readout ctl start").out, "run 3 is open\n");
     flows(&dir);
     stop(simulator, 0);
@@ -114,9 +118,21 @@ fn start_and_stop_cut_runs_from_a_stream_and_any_arc_can_be_tapped() {
     assert!(sent.starts_with(&runs[..2].concat()) && sent.ends_with(&runs[2]));
     let summary = dir.json("summary.json");
     let frames = [&summary["frames"]["complete"], &summary["ignored"]["frames_between_runs"]];
-    assert_eq!(frames.iter().flat_map(|count| count.as_u64()).sum::<u64>(), dir.json("truth.json")["frames"]["expected"]);
+    assert_eq!(
+        frames.iter().flat_map(|count| count.as_u64()).sum::<u64>(),
+        dir.json("truth.json")["frames"]["expected"]
+    );
     assert_eq!(dir.json("runs/run-000002/manifest.json")["notes"], "3GeV");
 }
+
+/// Says who it is once it has been given a batch.
+const OWN: &str = "import os, readout
+for number, batch in enumerate(readout.batches()):
+    batch.hits.keep = batch.hits.charge > 99
+    if number == 0:
+        with open('new', 'w') as file: file.write(str(os.getpid()))
+        os.rename('new', 'pid')
+";
 
 /// The version `step` of a graph. Beside `beam` and its table, actors are added, removed, replaced and rescaled.
 fn write_version(dir: &Dir, step: usize) {
@@ -140,13 +156,10 @@ fn write_version(dir: &Dir, step: usize) {
 fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_they_were() {
     let [disturbed, calm] = [Dir::new(), Dir::new()];
     for dir in [&disturbed, &calm] {
-        dir.write("own.py", "import readout\nfor batch in readout.batches(): batch.hits.keep = batch.hits.charge > 99");
+        dir.write("own.py", OWN);
         write_version(dir, 0);
     }
-    let mut readout = disturbed.start(&format!("readout run graph.toml {SUMMARY}"));
-    let next_child = |readout: &mut Process| Pid::from_raw(readout.wait_for("is running as process ").parse().unwrap());
-    let url = readout.url();
-    let mut child = next_child(&mut readout);
+    let (mut readout, url) = disturbed.serve("readout");
     let simulator = stream(&disturbed, &url);
     for step in 1..=100 {
         write_version(&disturbed, step);
@@ -157,16 +170,14 @@ fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_the
         }
         readout.wait_for("the graph has changed at frame");
         if step % 10 == 5 {
+            eventually("it has had a batch", || disturbed.path("pid").exists());
+            let child = Pid::from_raw(disturbed.text("pid").parse().unwrap());
+            std::fs::remove_file(disturbed.path("pid")).unwrap();
             kill(child, Signal::SIGKILL).unwrap();
             readout.wait_for("own: `python3 own.py` has ended (signal: 9");
-            // A reload restarts it at once, where its back-off would grow to ten seconds.
-            if step > 40 {
-                disturbed.run("readout ctl reload");
-            }
-            child = next_child(&mut readout);
-            eventually("it is up", || disturbed.status()["graph"]["own"]["down"] == 0);
-            if step > 40 {
-                readout.wait_for("the graph has changed at frame");
+            // After these, the next reload cuts its back-off short.
+            if step < 40 {
+                readout.wait_for("own: is running again");
             }
         }
     }
@@ -174,7 +185,8 @@ fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_the
     readout.wait_for("run 1 closed");
     stop(readout, 0);
     disturbed.got_every_event(&disturbed.text("all.csv"), WINDOW, &[]);
-    let (summary, frames) = (disturbed.json("summary.json"), &disturbed.json("truth.json")["frames"]["expected"]);
+    let (summary, frames) =
+        (disturbed.json("summary.json"), &disturbed.json("truth.json")["frames"]["expected"]);
     assert!(changes(&disturbed).len() >= 100 && summary["actors"]["own"]["failures"] == 10, "{summary}");
     assert_eq!(summary["actors"]["own"]["missed"]["hits"], summary["actors"]["other"]["hits"]["dropped"]);
 
@@ -184,7 +196,9 @@ fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_the
     stop(readout, 0);
     assert!(disturbed.read("all.csv") == calm.read("all.csv"));
     // Records close by the clock, so the files' frames are compared and not their bytes.
-    let [first, second] =
-        [&disturbed, &calm].map(|dir| dir.run(&format!("readout decode {RUN}/raw-000000.evio {SUMMARY}")).out);
-    assert!(first == second && disturbed.json("summary.json")["frames"] == calm.json("summary.json")["frames"]);
+    let [first, second] = [&disturbed, &calm]
+        .map(|dir| dir.run(&format!("readout decode {RUN}/raw-000000.evio {SUMMARY}")).out);
+    assert!(
+        first == second && disturbed.json("summary.json")["frames"] == calm.json("summary.json")["frames"]
+    );
 }

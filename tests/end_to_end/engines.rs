@@ -29,17 +29,17 @@ fn edits_hits(program: &str, dir: &Dir, hits: &[Vec<i64>], cut: &str, edit: impl
     assert!(kept.len() < hits.len() && expected.len() > 100 && dir.numbers("all.csv") == expected, "{cut}");
 }
 
-/// Checks that `finder` makes a `single` of every hit from 6,000 counts.
+/// Checks that `finder` makes a `single` of every hit from 3,900 counts.
 fn finds_singles(dir: &Dir, hits: &[Vec<i64>], finder: &str) {
     dir.file_graph(&[
         &format!(
             "actors.singles = {{ engine = 'process', inputs = ['hits'], takes = 'hits', gives = 'events',
-                states = ['single'], params = {{ least = 6000 }}, command = {finder} }}"
+                states = ['single'], params = {{ least = 3900 }}, command = {finder} }}"
         ),
         &table("all", "['singles:single']"),
     ]);
     dir.run("readout run graph.toml");
-    let large = hits.iter().filter(|hit| hit[5] >= 6000);
+    let large = hits.iter().filter(|hit| hit[5] >= 3900);
     let (mut expected, mut found): (Vec<_>, _) =
         (large.map(|hit| [hit[6], hit[6], 1, hit[5], 0]).collect(), dir.numbers("all.csv"));
     assert!(found.len() > 100 && found.is_sorted_by_key(|event| event[0]));
@@ -68,7 +68,9 @@ fn the_c_and_cpp_examples_edit_hits_and_make_events() {
     dir.run(&format!("cc -std=c99 {strict}/pedestal.c -o pedestal"));
     dir.run(&format!("c++ -std=c++11 {strict}/singles.cpp -o singles"));
     for more in ["", ", stateless = true, replicas = 2"] {
-        let cut = format!("engine = 'process', command = ['./pedestal'], takes = 'hits', params.pedestal = 500{more}");
+        let cut = format!(
+            "engine = 'process', command = ['./pedestal'], takes = 'hits', params.pedestal = 500{more}"
+        );
         edits_hits("readout", &dir, &hits, &cut, |charge| (charge > 500).then_some(charge - 500));
     }
     dir.write("graph.toml", dir.text("graph.toml").replace("params.pedestal", "params.pedestl"));
@@ -99,7 +101,9 @@ fn the_python_example_marks_events_by_their_members() {
     assert!((100..marked.len() - 100).contains(&narrow) && dir.events("all.csv") == marked);
     ended.says(&format!("\n{narrow} narrow events"));
 
-    for (right, wrong, why) in [("share", "shar", "this program takes ['share']"), ("0.375", "'big'", "of type float")] {
+    for (right, wrong, why) in
+        [("share", "shar", "this program takes ['share']"), ("0.375", "'big'", "of type float")]
+    {
         dir.file_graph(&[FINDER, &lead.replace(right, wrong)]);
         dir.start("readout run graph.toml").exits(1).says(why);
     }
@@ -110,10 +114,13 @@ fn the_python_example_marks_events_by_their_members() {
 fn python_edits_hits_and_makes_events_and_its_mistakes_are_named() {
     let (dir, hits) = with_data();
     let write = |body: &str| {
-        let start = "import readout, time\nleast = readout.param('least', 0)\nfor batch in readout.batches():";
+        let start =
+            "import readout, time\nleast = readout.param('least', 0)\nfor batch in readout.batches():";
         dir.write("mine.py", format!("{start}\n    hits = batch.hits\n    {body}\n"));
     };
-    write("large = hits.charge >= least; at = hits.time_ns[large]; batch.add_events(at, at, 1, hits.charge[large], 'single')");
+    write(
+        "large = hits.charge >= least; at = hits.time_ns[large]; batch.add_events(at, at, 1, hits.charge[large], 'single')",
+    );
     finds_singles(&dir, &hits, "['python3', 'mine.py']");
 
     write("hits.charge = hits.charge // 2; hits.keep &= hits.charge > 300");
@@ -142,7 +149,9 @@ fn a_join_in_rust_gets_the_hits_and_the_events_of_the_same_time() {
 }
 
 fn faulty(how: &str, more: &str) -> String {
-    format!("actors.bad = {{ engine = 'faulty', inputs = ['beam'], how = '{how}', at_ns = 20000000, {more} }}")
+    format!(
+        "actors.bad = {{ engine = 'faulty', inputs = ['beam'], how = '{how}', at_ns = 20000000, {more} }}"
+    )
 }
 
 #[test]
@@ -177,12 +186,16 @@ fn live_a_failure_costs_only_its_own_branch_and_that_is_counted_and_replayed() {
         readout.wait_for("run 1 closed");
         stop(readout, 0).says(told);
         dir.got_every_event(&dir.text("all.csv"), WINDOW, &[]);
-        let (summary, all, after) = (dir.json("summary.json"), dir.numbers("all.csv"), dir.numbers("after.csv"));
+        let (summary, all, after) =
+            (dir.json("summary.json"), dir.numbers("all.csv"), dir.numbers("after.csv"));
         assert_eq!(summary["recorded"]["frames"], 25_000);
 
         let (counts, lost) = (&summary["actors"]["bad"], all.len() - after.len());
-        assert!(counts["failures"] == 1 && counts["missed"]["events"] == lost, "{how}: {lost} lost: {counts}");
-        assert!(after.iter().all(|event| all.binary_search(event).is_ok()) && after.is_sorted_by(|a, b| a < b));
+        let missed = counts["missed"]["events"].as_u64().unwrap_or(0);
+        assert!(counts["failures"] == 1 && missed == lost as u64, "{how}: {lost} lost: {counts}");
+        assert!(
+            after.iter().all(|event| all.binary_search(event).is_ok()) && after.is_sorted_by(|a, b| a < b)
+        );
         assert_eq!((lost == 0, after.last() == all.last()), (then == "bypass", how != "hang"));
         dir.run(&format!("{program} replay {RUN} --set bad.at_ns=0"));
         assert!(dir.numbers(&format!("{RUN}/replays/run-000001/after.csv")) == after, "{how}");

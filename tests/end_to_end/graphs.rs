@@ -3,7 +3,7 @@
 use crate::*;
 
 const CLASSES: &str = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [
-    { state = 'big', min_charge = 20000 }, { state = 'slow', min_span_ns = 12 }] }";
+    { state = 'big', min_charge = 12000 }, { state = 'slow', min_span_ns = 12 }] }";
 
 #[test]
 fn events_are_routed_by_state_and_merge_again_in_time_order() {
@@ -21,7 +21,7 @@ fn events_are_routed_by_state_and_merge_again_in_time_order() {
     dir.got_every_event(&dir.text("all.csv"), WINDOW, &[]);
     let all = dir.numbers("all.csv");
     let class = |&[start, end, _, charge, _]: &[i64; 5]| match () {
-        () if charge >= 20_000 => "big",
+        () if charge >= 12_000 => "big",
         () if end - start >= 12 => "slow",
         () => "none",
     };
@@ -87,8 +87,12 @@ fn replicas_give_the_tables_of_one() {
         dir.run(&format!("hw-sim --to data --workload {workload} --loss 0.02 --runs 2"));
         let [one, several] = [1, 3].map(|replicas| {
             dir.file_graph(&[
-                &format!("actors.more = {{ engine = 'fadc-decoder', inputs = ['vtp'], replicas = {replicas} }}"),
-                &format!("actors.beam = {{ engine = 'acwec', inputs = ['more'], replicas = {replicas}, {rules} }}"),
+                &format!(
+                    "actors.more = {{ engine = 'fadc-decoder', inputs = ['vtp'], replicas = {replicas} }}"
+                ),
+                &format!(
+                    "actors.beam = {{ engine = 'acwec', inputs = ['more'], replicas = {replicas}, {rules} }}"
+                ),
                 &CLASSES.replace("classes", &format!("replicas = {replicas}, classes")),
                 &table("all", "['kinds']"),
                 "actors.members = { engine = 'event-hit-table', inputs = ['beam'], path = 'members.csv' }",
@@ -106,7 +110,8 @@ fn replicas_give_the_tables_of_one() {
 fn histograms_hold_the_charges_that_were_sent() {
     let dir = Dir::new();
     dir.run(&format!("hw-sim --to data --workload medium --frames 300 {TRUTH}"));
-    let spectra = "actors.spectra = { engine = 'hit-histogram', inputs = ['hits'], bins = 4, min = 1000, max = 5000 }";
+    let spectra =
+        "actors.spectra = { engine = 'hit-histogram', inputs = ['hits'], bins = 4, min = 1000, max = 5000 }";
     dir.file_graph(&[spectra]);
     dir.run("readout run graph.toml");
     let mut expected = std::collections::BTreeMap::<_, u64>::new();

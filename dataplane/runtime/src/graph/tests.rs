@@ -240,7 +240,11 @@ fn a_failure_that_stops_the_graph_costs_the_other_branches_nothing() {
 #[test]
 fn the_neighbours_of_an_engine_that_hangs_get_a_new_thread() {
     let hang = |number| {
-        if number == 50 { loop { std::thread::park(); } }
+        if number == 50 {
+            loop {
+                std::thread::park();
+            }
+        }
         true
     };
     let (hangs, _) = filter("hangs", &["count"], cold("shared"), hang);
