@@ -3,6 +3,7 @@
 mod ctl;
 mod demo;
 mod describe;
+mod import;
 mod inspect;
 mod one_shot;
 mod replay;
@@ -41,6 +42,8 @@ pub enum Command {
         /// Only this one
         engine: Option<String>,
     },
+    /// Turn ERSAP's services.yaml or a VTP's .cnf into a graph
+    Import(import::Import),
     /// Say what a file holds
     Inspect(inspect::Inspect),
     /// Write hits: frame,roc,port,slot,channel,charge,time_ns
@@ -69,6 +72,7 @@ impl Command {
             }
             Self::Graph { config } => describe::graph(&config::load(&config, engines)?),
             Self::Engines { engine } => describe::engines(engines, engine.as_deref()),
+            Self::Import(import) => import.run(engines),
             Self::Inspect(inspect) => inspect.run(),
             Self::Decode(decode) => decode.run(engines),
             Self::Cluster(cluster) => cluster.run(engines),
