@@ -6,6 +6,7 @@ mod control;
 mod engines;
 mod files;
 mod graphs;
+mod import;
 mod links;
 mod recording;
 mod samples;
