@@ -3,6 +3,7 @@
 //! A feed, made up or replayed, gives slices to a [`sender::Sender`]. That keeps time, injects the faults
 //! and writes down the truth, and an [`output::Output`] puts the result on a wire or in a file.
 
+mod desy;
 mod faults;
 mod options;
 mod output;

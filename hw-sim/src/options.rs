@@ -7,6 +7,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use readout_net::Endpoint;
 use readout_wire::FRAME_NS;
 
+use crate::desy;
 use crate::faults::Faults;
 use crate::workload::{Shape, Workload};
 
@@ -44,6 +45,9 @@ pub struct Options {
     #[arg(long, num_args = 1.., value_name = "FILE", help_heading = "Data",
           conflicts_with_all = ["workload", "hits", "crates", "links", "ports", "first_frame", "runs", "frames", "seconds", "restart"])]
     pub(crate) replay: Vec<PathBuf>,
+    /// Play a parametrised model of a detector instead of a workload
+    #[arg(long, help_heading = "Data", ignore_case = true, conflicts_with_all = desy::EXCLUDES)]
+    pub(crate) scenario: Option<Scenario>,
     /// A standard workload, which sets the hits, links and ports [default: medium's hits, on one link]
     #[arg(long, help_heading = "Data", ignore_case = true)]
     workload: Option<Workload>,
@@ -99,6 +103,15 @@ pub struct Options {
         next_help_heading = "Faults (links count from 1 across all crates, and frames from 0 in each run)"
     )]
     pub(crate) faults: Faults,
+
+    #[command(flatten, next_help_heading = "The calorimeter (with --scenario desy)")]
+    pub(crate) desy: desy::Settings,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub(crate) enum Scenario {
+    /// A 5x5 PbWO4 calorimeter in an electron beam, with cosmic muons and noise
+    Desy,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -173,6 +186,14 @@ impl Options {
             ),
             (!self.to.iter().any(is_xdp_tcp), "to reach an xdp+tcp:// listener, send to tcp://ADDR:PORT"),
             (!self.to.iter().any(is_same_file), "--to names a file that is being replayed"),
+            (
+                self.scenario.is_none() || shape.links <= 2,
+                "the calorimeter fills two slots: --links must be 1 or 2",
+            ),
+            (
+                self.desy.peak() > 0.0,
+                "--nonlinearity leaves no response at this --beam-gev: bring it nearer to 0",
+            ),
             (shape.links * shape.ports <= 16, "a crate has 16 ports: lower --links or --ports"),
             (shape.all_links() <= 64, "a frame is built from at most 64 links: lower --crates or --links"),
             (self.frame_ns.is_multiple_of(32), "--frame-ns must be a multiple of 32"),

@@ -10,8 +10,8 @@ use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::TimeSlice;
 use serde::Serialize;
 
-use crate::Options;
 use crate::faults::Flaw;
+use crate::{Options, desy};
 
 /// A frame is closed once this many later ones have begun. Only a replay sends frames out of order.
 const OPEN_FRAMES: usize = 4096;
@@ -27,6 +27,8 @@ pub struct Truth {
     pub slices: Slices,
     pub hits: u64,
     pub frames_per_second: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detector: Option<desy::Truth>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
