@@ -4,6 +4,7 @@ mod af_xdp;
 mod commands;
 mod control;
 mod engines;
+mod detector;
 mod files;
 mod graphs;
 mod import;
