@@ -3,8 +3,8 @@
 mod af_xdp;
 mod commands;
 mod control;
-mod engines;
 mod detector;
+mod engines;
 mod files;
 mod graphs;
 mod import;
