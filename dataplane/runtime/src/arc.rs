@@ -112,6 +112,26 @@ pub(crate) struct Sender {
 }
 
 impl Sender {
+    /// As [`send`](Self::send), but with no message to take apart again if there is room.
+    #[inline]
+    pub fn send_data(&mut self, batch: AnyBatch) {
+        if self.has_backlog() || self.ring.is_full() {
+            return self.hold(Message::Data(batch));
+        }
+        let _ = self.ring.push(Message::Data(batch));
+        self.note_sent(false);
+    }
+
+    #[inline]
+    fn note_sent(&self, is_urgent: bool) {
+        self.meter.sent.add(1);
+        if let Some((bell, threshold)) = &self.bell
+            && (*threshold == 1 || is_urgent || self.meter.waiting() >= *threshold)
+        {
+            bell.ring();
+        }
+    }
+
     #[inline]
     pub fn send(&mut self, message: Message) {
         let refused = if self.backlog.is_empty() { self.push(message) } else { Some(message) };
@@ -127,12 +147,7 @@ impl Sender {
         if let Err(PushError::Full(message)) = self.ring.push(message) {
             return Some(message);
         }
-        self.meter.sent.add(1);
-        if let Some((bell, threshold)) = &self.bell
-            && (*threshold == 1 || is_urgent || self.meter.waiting() >= *threshold)
-        {
-            bell.ring();
-        }
+        self.note_sent(is_urgent);
         None
     }
 
@@ -162,6 +177,7 @@ impl Sender {
         true
     }
 
+    #[inline]
     pub fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
     }
@@ -178,13 +194,39 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
+    /// Whether the next message is a batch.
+    #[inline]
+    pub fn has_data(&self) -> bool {
+        matches!(self.ring.peek(), Ok(Message::Data(_)))
+    }
+
+    /// The next message, which must be a batch.
+    #[inline]
+    pub fn pop_data(&mut self) -> Option<AnyBatch> {
+        let Ok(Message::Data(batch)) = self.ring.pop() else { return None };
+        self.meter.taken.add(1);
+        self.meter(&batch);
+        Some(batch)
+    }
+
+    /// Counts a batch as having come along the arc.
+    #[inline]
+    pub fn meter(&self, batch: &AnyBatch) {
+        self.meter.items.add(batch.count(self.input.state.as_deref()));
+    }
+
+    /// Whether this is `sender`'s arc, and nothing is on its way.
+    pub fn is_empty_end_of(&self, sender: &Sender) -> bool {
+        Arc::ptr_eq(&self.meter, &sender.meter) && self.ring.is_empty()
+    }
+
     /// The next message, which is never a gap.
     #[inline]
     pub fn pop(&mut self) -> Option<Message> {
         let message = self.ring.pop().ok()?;
         self.meter.taken.add(1);
         if let Message::Data(batch) = &message {
-            self.meter.items.add(batch.count(self.input.state.as_deref()));
+            self.meter(batch);
             return Some(message);
         }
         Some(self.note(message))

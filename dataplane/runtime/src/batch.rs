@@ -63,26 +63,29 @@ impl Extent {
     }
 }
 
-struct Body<T: ?Sized> {
+/// The batch is boxed so that a slot has a size, and a reference to one is a single word.
+struct Body {
     extent: Extent,
-    batch: T,
+    /// Its [`count`](Batch::count), once it has been shared.
+    items: u64,
+    batch: Box<dyn Batch>,
 }
 
 /// A batch's place in its pool, which keeps it alive for as long as it is in use.
-pub(crate) struct Slot<T: ?Sized = dyn Batch> {
+pub(crate) struct Slot {
     in_use: AtomicBool,
     holders: AtomicUsize,
     kind: TypeId,
-    body: UnsafeCell<Body<T>>,
+    body: UnsafeCell<Body>,
 }
 
 // SAFETY: a `Batch` is `Send + Sync`, and the body is written only by a slot's sole holder.
-unsafe impl<T: Batch + ?Sized> Sync for Slot<T> {}
+unsafe impl Sync for Slot {}
 
 impl Slot {
     pub fn of<T: Batch + Default>() -> Arc<Self> {
-        let body = UnsafeCell::new(Body { extent: Extent::default(), batch: T::default() });
-        Arc::new(Slot { in_use: false.into(), holders: 0.into(), kind: TypeId::of::<T>(), body })
+        let body = UnsafeCell::new(Body { extent: Extent::default(), items: 0, batch: Box::new(T::default()) });
+        Arc::new(Self { in_use: false.into(), holders: 0.into(), kind: TypeId::of::<T>(), body })
     }
 
     #[inline]
@@ -120,7 +123,7 @@ impl AnyBatch {
     }
 
     #[inline]
-    fn body(&self) -> &Body<dyn Batch> {
+    fn body(&self) -> &Body {
         // SAFETY: the body is written only through `&mut` of its sole holder.
         unsafe { &*self.slot().body.get() }
     }
@@ -134,7 +137,7 @@ impl AnyBatch {
     /// See [`Batch::count`].
     #[inline]
     pub fn count(&self, state: Option<&str>) -> u64 {
-        self.body().batch.count(state)
+        if state.is_some() { self.body().batch.count(state) } else { self.body().items }
     }
 
     /// The batch, if it is a `T`.
@@ -199,7 +202,7 @@ impl<T> Deref for Shared<T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: a `Shared<T>` is made only from a slot that holds a `T`.
-        unsafe { &*std::ptr::from_ref(&self.0.body().batch).cast() }
+        unsafe { &*std::ptr::from_ref(&*self.0.body().batch).cast() }
     }
 }
 
@@ -208,7 +211,7 @@ pub(crate) struct AnyDraft(AnyBatch);
 
 impl AnyDraft {
     #[inline]
-    fn body(&mut self) -> &mut Body<dyn Batch> {
+    fn body(&mut self) -> &mut Body {
         // SAFETY: there is no other holder.
         unsafe { &mut *self.0.slot().body.get() }
     }
@@ -226,7 +229,8 @@ impl AnyDraft {
         Draft(self, PhantomData)
     }
 
-    pub fn share(self) -> AnyBatch {
+    pub fn share(mut self) -> AnyBatch {
+        self.body().items = self.body().batch.count(None);
         self.0
     }
 }
@@ -242,16 +246,18 @@ impl<T: Batch> Draft<T> {
     }
 
     #[inline]
-    fn body(&mut self) -> &mut Body<T> {
+    fn parts(&mut self) -> (&mut T, &mut Extent) {
+        let Body { extent, batch, .. } = self.0.body();
         // SAFETY: `typed` saw that the slot holds a `T`.
-        unsafe { &mut *std::ptr::from_mut(self.0.body()).cast() }
+        (unsafe { &mut *std::ptr::from_mut(&mut **batch).cast() }, extent)
     }
 
     /// Finishes the batch.
     #[inline]
     pub fn share(mut self) -> Shared<T> {
-        let Body { extent, batch } = self.body();
+        let (batch, extent) = self.parts();
         batch.seal(extent);
+        self.0.body().items = batch.count(None);
         Shared(self.0.0, PhantomData)
     }
 }
@@ -262,13 +268,12 @@ impl<T: Batch> Deref for Draft<T> {
     #[inline]
     fn deref(&self) -> &T {
         // SAFETY: `typed` saw that the slot holds a `T`.
-        unsafe { &*std::ptr::from_ref(&self.0.0.body().batch).cast() }
+        unsafe { &*std::ptr::from_ref(&*self.0.0.body().batch).cast() }
     }
 }
 
 impl<T: Batch> DerefMut for Draft<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.body().batch
-    }
+        self.parts().0 }
 }

@@ -98,20 +98,20 @@ impl Fan {
         }
         match &mut self.dealer {
             Some(dealer) => dealer.deal(batch, &mut self.senders),
-            None => self.broadcast(Message::Data(batch)),
+            None => Self::broadcast(&mut self.senders, batch, Sender::send_data),
         }
     }
 
     pub fn control(&mut self, message: Message) {
         self.dealer.iter_mut().for_each(|dealer| dealer.previous = None);
-        self.broadcast(message);
+        Self::broadcast(&mut self.senders, message, Sender::send);
     }
 
     #[inline]
-    fn broadcast(&mut self, message: Message) {
-        if let Some((last, others)) = self.senders.split_last_mut() {
-            others.iter_mut().for_each(|sender| sender.send(message.clone()));
-            last.send(message);
+    fn broadcast<M: Clone>(senders: &mut [Sender], message: M, send: impl Fn(&mut Sender, M)) {
+        if let Some((last, others)) = senders.split_last_mut() {
+            others.iter_mut().for_each(|sender| send(sender, message.clone()));
+            send(last, message);
         }
     }
 
@@ -121,6 +121,14 @@ impl Fan {
         self.senders.iter_mut().fold(true, |room, sender| room & (sender.flush() || sender.sheds))
     }
 
+    /// The arc that a batch would take, if that is all that would become of it.
+    #[inline]
+    pub fn only_arc(&self) -> Option<&Sender> {
+        let is_tapped = self.tap.as_ref().is_some_and(|tap| tap.viewers.load(Ordering::Relaxed) > 0);
+        if let ([sender], None, false) = (&self.senders[..], &self.dealer, is_tapped) { Some(sender) } else { None }
+    }
+
+    #[inline]
     pub fn has_backlog(&self) -> bool {
         self.senders.iter().any(Sender::has_backlog)
     }

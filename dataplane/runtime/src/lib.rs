@@ -8,6 +8,7 @@ mod actor;
 mod arc;
 mod batch;
 mod bytes;
+mod chain;
 mod counters;
 mod data;
 mod engine;

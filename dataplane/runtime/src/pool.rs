@@ -23,12 +23,15 @@ impl AnyPool {
     /// The first free batch, so that a stream which is keeping up uses a few, and they stay in the cache.
     #[inline]
     pub fn draft(&mut self) -> AnyDraft {
-        let free = self.slots.iter().position(|slot| !slot.is_in_use()).unwrap_or_else(|| {
-            self.slots.push((self.make)());
-            self.slots.len() - 1
-        });
+        let free = self.slots.iter().position(|slot| !slot.is_in_use()).unwrap_or_else(|| self.grow());
         // SAFETY: it is free, only this pool claims it, and `drop` keeps it for as long as it is in use.
         unsafe { self.slots[free].claim() }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> usize {
+        self.slots.push((self.make)());
+        self.slots.len() - 1
     }
 }
 

@@ -80,10 +80,7 @@ impl Call {
     pub fn run(&mut self) -> Result<Option<AnyBatch>> {
         let result = guard(|| self.perform());
         if result.is_err() || matches!(self.task, Task::Retire(_)) {
-            let dropped = guard(|| {
-                self.logic = None;
-                Ok(())
-            });
+            let dropped = dismiss(&mut self.logic);
             return result.and_then(|output| dropped.map(|()| output));
         }
         result
@@ -107,6 +104,14 @@ impl Call {
             (_, None) => Ok(None),
         }
     }
+}
+
+/// Drops logic, which may panic at that too.
+pub(crate) fn dismiss(logic: &mut Option<Logic>) -> Result {
+    guard(|| {
+        *logic = None;
+        Ok(())
+    })
 }
 
 /// Turns a panic into an error.

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
 
+use crate::chain::Chains;
 use crate::station::{Station, Turn};
 use crate::tenant::Call;
 use crate::wait::{Bell, readable};
@@ -71,6 +72,7 @@ pub fn allowed_cores() -> Vec<usize> {
 struct Crew {
     /// Each after its inputs, so that one round carries a batch all the way while it is in the cache.
     stations: Vec<Station>,
+    chains: Chains,
     /// The thread that works them.
     thread_id: libc::pid_t,
     /// The station that is in a watched call, and how long the watchdog has seen it there.
@@ -141,6 +143,7 @@ impl Worker {
                     first.fittings.fail(format!("cannot pin {}", self.thread.name()).into(), OnFailure::Stop);
                 }
                 crew.stations.extend(stations);
+                crew.chains.forget();
             }
             if is_dismissed && crew.stations.is_empty() {
                 return Some(());
@@ -186,14 +189,23 @@ impl Worker {
     ) -> Option<MutexGuard<'a, Crew>> {
         *is_busy = false;
         let mut index = 0;
-        while let Some(station) = crew.stations.get_mut(index) {
-            let turn = station.step();
+        while index < crew.stations.len() {
+            let Crew { stations, chains, .. } = &mut *crew;
+            if let turns @ 1.. = chains.pass(stations, index) {
+                (index, *is_busy) = (index + turns, true);
+                continue;
+            }
+            let turn = stations[index].step();
+            if stations[index].inlet.is_some() && !matches!(turn, Turn::Idle) {
+                chains.forget();
+            }
             *is_busy |= !matches!(turn, Turn::Idle);
             match turn {
                 Turn::Idle | Turn::Busy => {}
                 Turn::Call(call) => crew = self.call(crew, index, call)?,
                 Turn::Done => {
                     crew.stations.remove(index);
+                    crew.chains.forget();
                     continue;
                 }
             }
@@ -221,6 +233,7 @@ impl Worker {
             result
         };
         crew.stations[index].resume(call, result);
+        crew.chains.forget();
         Some(crew)
     }
 

@@ -8,8 +8,8 @@ use super::{Fittings, Turn};
 use crate::arc::Message;
 use crate::pool::AnyPool;
 use crate::run::Ledger;
-use crate::tenant::{Call, Task};
-use crate::{Actor, AnyBatch, Control, DataType, Missed, OnFailure, Opener, Report, Result, Run, lock};
+use crate::tenant::{Call, Task, dismiss, guard};
+use crate::{Actor, AnyBatch, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock};
 
 pub(crate) struct Host {
     open: Opener,
@@ -48,6 +48,25 @@ impl Host {
             at_stake: None,
             pending: None,
         }
+    }
+
+    /// Whether it needs no watching, follows no script, and has had the stream.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.deadline.is_none() && self.script.is_empty() && self.has_turn
+    }
+
+    /// Calls a plain engine where it stands. Returns its output, unless it has failed.
+    #[inline]
+    pub fn process(&mut self, batch: AnyBatch, fittings: &mut Fittings) -> Option<AnyBatch> {
+        let logic = fittings.tenant.logic.as_mut()?;
+        guard(|| logic.0.process(&batch)).map_err(|error| self.collapse(error, batch, fittings)).ok()
+    }
+
+    #[cold]
+    fn collapse(&mut self, error: Error, batch: AnyBatch, fittings: &mut Fittings) {
+        let _ = dismiss(&mut fittings.tenant.logic);
+        self.conclude(Err(error), &Task::Process(batch), fittings);
     }
 
     #[inline]
