@@ -65,3 +65,13 @@ in_rust_example() {
     (cd readout/sdk/examples/rust &&
         CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only cargo "$@")
 }
+
+# Chromium, and what drives it and checks the page's code. The page itself needs none of this.
+need_browser() {
+    command -v npm >/dev/null || need nodejs npm
+    command -v chromium >/dev/null || need chromium fonts-dejavu-core
+    if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
+        say "installing Node packages under tests/browser"
+        npm ci --prefix tests/browser --no-audit --no-fund --loglevel error >&2
+    fi
+}

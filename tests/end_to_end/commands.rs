@@ -161,5 +161,13 @@ fn the_same_seed_gives_the_same_bytes() {
 #[test]
 fn the_demo_shows_rates_and_ends_on_the_totals() {
     let ended = Dir::new().run("readout demo --seconds 1.5");
-    assert!(ended.says("events/s").out.contains("frames   22888 expected"), "{}", ended.out);
+    assert!(
+        ended
+            .says("beam events/s")
+            .says("the page is at http://127.0.0.1:")
+            .out
+            .contains("frames   22888 expected"),
+        "{}",
+        ended.out
+    );
 }

@@ -1,6 +1,8 @@
 //! Drives the binaries as users do, and holds what they say against what was sent.
 
 mod af_xdp;
+mod beam_test;
+mod channel_map;
 mod commands;
 mod control;
 mod detector;
@@ -9,6 +11,7 @@ mod files;
 mod graphs;
 mod import;
 mod links;
+mod page;
 mod recording;
 mod samples;
 
@@ -30,6 +33,7 @@ const SUMMARY: &str = "--summary summary.json";
 
 const WINDOW: Oracle = Oracle { density: false, min_hits: 4, window_ns: 16, max_span_ns: 1_000_000 };
 
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const RUN: &str = "runs/run-000001";
 
 const HIT_COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns\n";
@@ -120,6 +124,13 @@ impl Dir {
         let mut readout = self.start(&format!("{program} run graph.toml {SUMMARY}"));
         let url = readout.url();
         (readout, url)
+    }
+
+    /// Copies the DESY example to graph.toml, with ports that are free and tables in CSV.
+    fn desy_graph(&self) {
+        let graph = include_str!("../../configs/desy.toml").replace(":46100", ":0").replace(":8080", ":0");
+        self.write("graph.toml", graph.replace("\"event-table\"", "\"event-table\"\nformat = \"csv\""));
+        self.write("desy-map.csv", include_str!("../../configs/desy-map.csv"));
     }
 
     fn status(&self) -> serde_json::Value {

@@ -84,7 +84,8 @@ unsafe impl Sync for Slot {}
 
 impl Slot {
     pub fn of<T: Batch + Default>() -> Arc<Self> {
-        let body = UnsafeCell::new(Body { extent: Extent::default(), items: 0, batch: Box::new(T::default()) });
+        let body =
+            UnsafeCell::new(Body { extent: Extent::default(), items: 0, batch: Box::new(T::default()) });
         Arc::new(Self { in_use: false.into(), holders: 0.into(), kind: TypeId::of::<T>(), body })
     }
 
@@ -275,5 +276,6 @@ impl<T: Batch> Deref for Draft<T> {
 impl<T: Batch> DerefMut for Draft<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        self.parts().0 }
+        self.parts().0
+    }
 }

@@ -125,7 +125,11 @@ impl Fan {
     #[inline]
     pub fn only_arc(&self) -> Option<&Sender> {
         let is_tapped = self.tap.as_ref().is_some_and(|tap| tap.viewers.load(Ordering::Relaxed) > 0);
-        if let ([sender], None, false) = (&self.senders[..], &self.dealer, is_tapped) { Some(sender) } else { None }
+        if let ([sender], None, false) = (&self.senders[..], &self.dealer, is_tapped) {
+            Some(sender)
+        } else {
+            None
+        }
     }
 
     #[inline]

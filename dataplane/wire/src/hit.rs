@@ -23,6 +23,12 @@ impl HitWord {
         Self(tick << TICK_SHIFT | u32::from(channel) << CHANNEL_SHIFT | u32::from(charge))
     }
 
+    /// The same hit at another time.
+    #[inline(always)]
+    pub fn with_tick(self, tick: u32) -> Self {
+        Self(tick << TICK_SHIFT | self.0 & ((1 << TICK_SHIFT) - 1))
+    }
+
     /// Ticks since the frame's start. Bit 31 is left in, so that one comparison with the frame's length
     /// finds every word that is not a hit.
     #[inline(always)]

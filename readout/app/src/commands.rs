@@ -1,14 +1,17 @@
 //! The commands, one to a file. Those that move data all build a graph and run it.
 
+mod calibrate;
 mod ctl;
 mod demo;
 mod describe;
 mod import;
 mod inspect;
+mod linearity;
 mod one_shot;
 mod replay;
 mod run;
 mod runs;
+mod scan;
 mod verify;
 
 use std::path::PathBuf;
@@ -21,7 +24,7 @@ use crate::{Exit, config, log};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the appliance against the emulator
+    /// Run the DESY example against the emulator, with its page
     Demo(demo::Demo),
     /// Run a graph, until it is signalled or its files end
     Run(run::Run),
@@ -50,6 +53,12 @@ pub enum Command {
     Decode(one_shot::Decode),
     /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
     Cluster(one_shot::Cluster),
+    /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
+    Linearity(linearity::Linearity),
+    /// Find gains from muon peaks, and time offsets, and write a new channel map
+    Calibrate(calibrate::Calibrate),
+    /// Count events and accidentals for a range of min_hits and window_ns
+    Scan(scan::Scan),
     /// List recorded runs
     Runs(runs::Runs),
     /// Check a recorded run against its manifest
@@ -76,6 +85,9 @@ impl Command {
             Self::Inspect(inspect) => inspect.run(),
             Self::Decode(decode) => decode.run(engines),
             Self::Cluster(cluster) => cluster.run(engines),
+            Self::Linearity(linearity) => linearity.run(engines),
+            Self::Calibrate(calibrate) => calibrate.run(engines),
+            Self::Scan(scan) => scan.run(engines),
             Self::Runs(runs) => runs.run(),
             Self::Verify(verify) => verify.run(),
             Self::Replay(replay) => replay.run(engines),

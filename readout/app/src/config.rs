@@ -4,8 +4,10 @@ mod actor;
 mod arcs;
 mod edit;
 mod file;
+mod trust;
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 
 use readout_engines::{Kind, Refusal};
 use schemars::JsonSchema;
@@ -15,6 +17,7 @@ use serde_json::{Map, Value, json};
 pub use self::actor::{Actor, Common, is_name};
 pub use self::edit::Edit;
 pub use self::file::load;
+pub use self::trust::check_untrusted;
 
 /// The version of the graph format that this program reads.
 const VERSION: u32 = 1;
@@ -49,6 +52,8 @@ impl std::fmt::Display for Fault {
     }
 }
 
+impl std::error::Error for Fault {}
+
 impl From<Fault> for crate::Wrong {
     fn from(fault: Fault) -> Self {
         Self(fault.to_string())
@@ -61,6 +66,7 @@ struct Top {
     version: Option<u32>,
     waiting: Waiting,
     runs: Table,
+    http: Table,
     actors: Table,
 }
 
@@ -85,8 +91,20 @@ impl Default for Runs {
     }
 }
 
+/// The page.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Http {
+    pub listen: Option<SocketAddr>,
+    /// More names by which it may be reached.
+    pub hosts: Vec<String>,
+}
+
 #[derive(Clone)]
 pub struct Config {
+    pub http: Http,
+    /// The directory of its file, from which a channel map's path counts.
+    pub home: PathBuf,
     pub waiting: Waiting,
     pub runs: Runs,
     /// In the order given, except that each comes after its inputs.
@@ -98,6 +116,11 @@ pub struct Config {
 impl Config {
     /// Checks everything that can be checked without a device or a data file.
     pub fn new(table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
+        Self::at(Path::new(""), table, engines)
+    }
+
+    /// The same, for a graph whose file is in `home`.
+    pub fn at(home: &Path, table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
         let top: Top = Refusal::read(table, &[]).map_err(Fault::within(&[]))?;
         if top.version.is_some_and(|version| version != VERSION) {
             return Err(Fault::new(&["version"], format!("this program reads version {VERSION}")));
@@ -109,9 +132,10 @@ impl Config {
             ));
         }
         let runs = Refusal::read(&top.runs, &[]).map_err(Fault::within(&["runs"]))?;
-        let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, engines));
+        let http = Refusal::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
+        let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, home, engines));
         let actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
-        Ok(Self { waiting: top.waiting, runs, actors, given: table.clone() })
+        Ok(Self { http, home: home.to_owned(), waiting: top.waiting, runs, actors, given: table.clone() })
     }
 
     /// The table that gives this graph, with every default of its engines written out.
@@ -130,6 +154,12 @@ impl Config {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.actors.iter().map(|actor| actor.name.as_str())
+    }
+
+    /// The first input that gives events in `state`, as `ACTOR:STATE`.
+    pub fn giver_of(&self, state: &str) -> Option<String> {
+        let gives = |actor: &&Actor| actor.states.iter().any(|own| own.as_str() == state);
+        self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
     }
 
     pub fn is_live(&self) -> bool {

@@ -7,12 +7,52 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::Args;
 use readout_engines::{Kind, Level, Order, nearest};
 use readout_runtime::RunId;
+use serde::{Deserialize, Serialize};
 
 use crate::Wrong;
-use crate::config::{self, Config, Edit};
-use crate::session::{Remote, Session};
+use crate::config::{self, Config, Edit, Table};
+use crate::runs::Conditions;
+use crate::session::{Goal, Remote, Session};
+
+/// No longer text is taken as notes or as a position.
+const MAX_TEXT_BYTES: usize = 1 << 16;
+
+/// What an operator can say on starting a run.
+#[derive(Args, Default, Serialize, Deserialize)]
+pub struct Start {
+    /// Notes for the manifests of this run and those after it
+    #[arg(long, value_name = "TEXT")]
+    notes: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    conditions: Conditions,
+    /// Stop the run once it has this many events: those in the state `beam`, if the graph has one
+    #[arg(long, value_name = "N")]
+    events: Option<u64>,
+}
+
+impl Start {
+    pub const KEYS: [&str; 4] = ["notes", "beam_gev", "position", "events"];
+
+    fn check(&self) -> Result<(), Wrong> {
+        let Conditions { beam_gev, position } = &self.conditions;
+        [&self.notes, position].into_iter().flatten().try_for_each(|text| check_text(text))?;
+        match () {
+            () if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) => {
+                Err(Wrong("the beam's energy must be above 0".to_owned()))
+            }
+            () if self.events == Some(0) => Err(Wrong("the number of events must be above 0".to_owned())),
+            () => Ok(()),
+        }
+    }
+}
+
+fn check_text(text: &str) -> Result<(), Wrong> {
+    if text.len() > MAX_TEXT_BYTES { Err(Wrong("notes may be up to 64 KiB".to_owned())) } else { Ok(()) }
+}
 
 pub struct Control {
     pub remote: Remote,
@@ -40,10 +80,32 @@ impl Control {
     /// Makes all the edits at one frame.
     pub fn set(&self, edits: &[Edit]) -> Result<String> {
         let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut graph = self.remote.call(|session| session.config().given.clone())?;
+        let Config { given: mut graph, home, .. } = self.remote.call(|session| session.config().clone())?;
         let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
-        let config = edited.and_then(|()| Ok(Config::new(&graph, &self.engines)?));
+        let config = edited.and_then(|()| Ok(Config::at(&home, &graph, &self.engines)?));
         self.change(config.map_err(Into::into), Vec::new())
+    }
+
+    /// Checks a graph that has come from the network, and was made from the one of this `revision`.
+    pub fn vet(&self, graph: &Table, revision: u64) -> Result<Config> {
+        let (running, newest) = self.remote.call(|session| (session.config().clone(), session.revision))?;
+        if revision != newest {
+            return Err(Wrong(
+                "someone else has changed the graph meanwhile; revert, and edit again".to_owned(),
+            )
+            .into());
+        }
+        config::check_untrusted(graph, &running.given, &self.engines)?;
+        let config = Config::at(&running.home, graph, &self.engines)?;
+        let own = config.clone();
+        self.remote.call(|session| session.rehearse(own))??;
+        Ok(config)
+    }
+
+    /// Runs such a graph in place of that one.
+    pub fn replace(&self, graph: &Table, revision: u64) -> Result<String> {
+        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        self.change(Ok(self.vet(graph, revision)?), Vec::new())
     }
 
     /// Returns once every actor has changed over. The log is told either way.
@@ -71,14 +133,18 @@ impl Control {
         })
     }
 
-    /// Closes the open runs and, for [`Order::Start`], opens others. Returns once the books are written.
-    pub fn order(&self, order: Order, notes: Option<String>) -> Result<String> {
+    /// Closes the open runs, and opens others if there is a `start`. Returns once the books are written.
+    pub fn order(&self, start: Option<Start>) -> Result<String> {
+        let order = if start.is_some() { Order::Start } else { Order::Stop };
+        start.as_ref().map_or(Ok(()), Start::check)?;
         let (closing, numbers) = self.remote.call(move |session| {
             ensure!(!session.orders().is_empty(), "a graph that reads files has no run control");
-            notes.into_iter().for_each(|notes| session.books.annotate(notes));
+            let Start { notes, conditions, events } = start.unwrap_or_default();
+            session.books.annotate(notes, conditions);
             let closing: Vec<RunId> = session.runs.keys().copied().collect();
             let numbers = numbers(session, &closing);
-            session.orders().values().for_each(|orders| orders.give(order));
+            session.order(order);
+            session.goal = events.map(|events| Goal::new(events, closing.clone()));
             Ok((closing, numbers))
         })??;
         self.remote.until("the run to close", move |session| {
@@ -101,6 +167,13 @@ impl Control {
             Order::Start | Order::Stop => {}
         }
         Ok(phrases.join(", and "))
+    }
+
+    /// Sets the notes of the open runs and of those after them.
+    pub fn amend(&self, notes: String) -> Result<()> {
+        check_text(&notes)?;
+        self.remote.call(|session| session.books.amend(notes))?;
+        self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())
     }
 
     /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or `ACTOR:STATE`.

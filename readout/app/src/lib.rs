@@ -1,5 +1,6 @@
 //! The command line, configuration and run control. Private to `readout`.
 
+mod analysis;
 mod commands;
 mod config;
 mod control;
@@ -8,6 +9,7 @@ mod placement;
 mod runs;
 mod session;
 mod totals;
+mod web;
 
 use std::ffi::OsString;
 use std::io;

@@ -2,8 +2,10 @@
 
 mod bookkeeper;
 mod books;
+mod listing;
 mod manifest;
 mod recovery;
 
 pub use bookkeeper::Bookkeeper;
-pub use manifest::{Manifest, State, describe, read_journal, recorded_files, survey};
+pub use listing::Listing;
+pub use manifest::{Conditions, Manifest, State, describe, read_journal, recorded_files, survey};

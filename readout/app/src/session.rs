@@ -1,28 +1,32 @@
 //! One graph from start to finish: opening it, watching it and changing it.
 
+mod alarms;
 mod cast;
+mod goal;
 mod outcome;
 mod progress;
 mod remote;
 mod signals;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use readout_engines::store::Store;
-use readout_engines::{Hosting, Level, Notices, Orders};
+use readout_engines::{Gallery, Hosting, Level, Notices, Order, Orders};
 use readout_runtime::{Error, Graph, Missed, OnFailure, Report, Run, RunId, Stop};
 
+pub use self::alarms::Alarms;
 use self::cast::{Cast, Stage};
+pub use self::goal::Goal;
 pub use self::outcome::{Outcome, Summary};
 use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
-use crate::config::{Actor, Config, Waiting};
+use crate::config::{Actor, Config, Fault, Waiting};
 use crate::runs::Bookkeeper;
 use crate::totals::Totals;
 use crate::{Wrong, is_closed_pipe};
@@ -43,6 +47,8 @@ pub struct OpenRun {
     pub source: Arc<str>,
     pub run: Run,
     pub since: Instant,
+    /// The actors that have been seen to miss some of it.
+    behind: BTreeSet<Arc<str>>,
 }
 
 pub struct Session {
@@ -53,6 +59,10 @@ pub struct Session {
     pub switches: Vec<String>,
     /// Whether the source of a replay is waiting for the next change.
     pub is_held: bool,
+    /// How many times the graph has been changed.
+    pub revision: u64,
+    pub alarms: Alarms,
+    pub goal: Option<Goal>,
     cast: Cast,
     stage: Stage,
     errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
@@ -68,6 +78,7 @@ impl Session {
         let live = config.actors.iter().filter(|actor| actor.is_source() && actor.is_live);
         let stage = Stage {
             notices: Notices::default(),
+            gallery: Gallery::default(),
             store: Arc::new(Store::new(config.runs.directory.clone())),
             orders: live.map(|source| (source.name.clone(), Orders::default())).collect(),
             scripts: replaying.scripts,
@@ -83,6 +94,9 @@ impl Session {
             runs: BTreeMap::new(),
             switches: Vec::new(),
             is_held: false,
+            revision: 0,
+            alarms: Alarms::default(),
+            goal: None,
             progress: Progress::new(&config),
             cast: Cast::new(config, None, &[], &stage).map_err(Wrong::from)?,
             stage,
@@ -106,9 +120,14 @@ impl Session {
         self.graph.change(&cast.actors).map_err(|error| anyhow!("{error}"))?;
         self.books.expect(cast.config.clone(), renewed);
         let before = std::mem::replace(&mut self.cast, cast);
-        (self.switches, self.is_held) = (Vec::new(), false);
+        (self.switches, self.is_held, self.revision) = (Vec::new(), false, self.revision + 1);
         self.note_paths();
         Ok(self.cast.difference(&before))
+    }
+
+    /// Refuses a graph that this one could not be changed to, without opening any engine.
+    pub fn rehearse(&self, config: Config) -> Result<(), Fault> {
+        Cast::new(config, Some(&self.cast), &[], &self.stage).map(drop)
     }
 
     fn note_paths(&mut self) {
@@ -123,6 +142,16 @@ impl Session {
     /// The way to give orders to each live source.
     pub fn orders(&self) -> &BTreeMap<String, Orders> {
         &self.stage.orders
+    }
+
+    pub fn gallery(&self) -> Gallery {
+        self.stage.gallery.clone()
+    }
+
+    /// Gives an order to every live source.
+    pub fn order(&mut self, order: Order) {
+        self.goal = None;
+        self.orders().values().for_each(|orders| orders.give(order));
     }
 
     pub fn remote(&self) -> Remote {
@@ -142,6 +171,7 @@ impl Session {
             self.tell_notices();
             report.into_iter().for_each(|report| self.take(report));
             self.run_errands();
+            self.pursue_goal();
             if self.progress.is_due() {
                 self.progress.show(&self.totals());
             }
@@ -162,8 +192,13 @@ impl Session {
     fn take(&mut self, report: Report) {
         match &report {
             Report::Opened(source, run) => {
-                self.runs
-                    .insert(run.id, OpenRun { source: Arc::clone(source), run: *run, since: Instant::now() });
+                let open = OpenRun {
+                    source: Arc::clone(source),
+                    run: *run,
+                    since: Instant::now(),
+                    behind: BTreeSet::new(),
+                };
+                self.runs.insert(run.id, open);
             }
             Report::Closed(run, _) => drop(self.runs.remove(run)),
             Report::Failed(_, error, _) if is_closed_pipe(&**error) && !self.config().keeps_runs() => {
@@ -176,6 +211,14 @@ impl Session {
                 Some((run, time_ns)) => format!("at frame {} of {source}", time_ns / i64::from(run.frame_ns)),
                 None => format!("between runs of {source}"),
             }),
+            Report::Missed(actor, run, Missed { input: Some(_), .. }) if self.config().is_live() => {
+                if self.runs.get_mut(run).is_some_and(|open| open.behind.insert(Arc::clone(actor))) {
+                    self.say(
+                        Level::Warning,
+                        &format!("{actor}: is not keeping up, and has missed some data"),
+                    );
+                }
+            }
             Report::Missed(..) | Report::Drained => {}
         }
         self.books.report(report);
@@ -204,6 +247,7 @@ impl Session {
 
     pub fn say(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
+        self.alarms.raise(level, text);
         self.progress.say(level, text);
     }
 }

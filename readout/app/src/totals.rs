@@ -30,6 +30,11 @@ impl Totals {
         self.0.iter().filter_map(|(_, counts)| counts.get(name)).sum()
     }
 
+    /// One actor's counter.
+    pub fn of(&self, actor: &str, name: &str) -> u64 {
+        self.0.iter().filter(|(own, _)| own == actor).filter_map(|(_, counts)| counts.get(name)).sum()
+    }
+
     /// The counters of a group that are not 0, summed over all actors.
     pub fn group(&self, group: &str) -> Counts {
         let mut sums = Counts::new();

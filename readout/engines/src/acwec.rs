@@ -73,6 +73,7 @@ impl Settings for AcwecSettings {
             decoded: context.counter("hits.decoded"),
             clustered: context.counter("hits.clustered"),
             noise: context.counter("hits.noise"),
+            masked: context.counter("hits.masked"),
             dropped: context.counter("hits.dropped"),
             found: context.counter("events.found"),
             charge: context.counter("events.charge"),
@@ -118,6 +119,7 @@ struct Finder {
     decoded: Counter,
     clustered: Counter,
     noise: Counter,
+    masked: Counter,
     dropped: Counter,
     found: Counter,
     charge: Counter,
@@ -170,7 +172,8 @@ impl Engine for Finder {
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<Events>) -> Result {
         let extent = input.extent();
-        self.decoded.add(input.len() as u64 + extent.dropped_hits);
+        self.decoded.add(input.len() as u64 + input.masked() + extent.dropped_hits);
+        self.masked.add(input.masked());
         self.dropped.add(extent.dropped_hits);
         let Progress { open_ns, undecided, joins_late } = &mut self.progress;
         let (start_ns, end_ns) = (extent.time_ns.start, extent.time_ns.end);

@@ -1,58 +1,86 @@
-//! `classify`: gives each event a state, by which the graph can route it.
+//! `classify`: measures each event and gives it a state, by which the graph can route it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{EVENTS, Event, Events, State};
-use crate::{Context, Plan, Refusal, Settings, Split};
+use crate::data::{EVENTS, Event, Events, Members, State};
+use crate::detector::Detector;
+use crate::measure::Gauge;
+use crate::{Context, Plan, Refusal, Settings, Split, nearest};
+
+/// What a class can cut on. From `multiplicity` on they need a channel map.
+const QUANTITIES: [&str; 9] =
+    ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
+
+fn quantities(event: &Event<'_>, [columns, rows]: [usize; 2]) -> [f64; QUANTITIES.len()] {
+    let Event { hits, charge, start_ns, end_ns, multiplicity, x, y, energy_gev, .. } = *event;
+    let (span_ns, columns, rows) = ((end_ns - start_ns) as f64, columns as f64, rows as f64);
+    [
+        hits.into(),
+        charge as f64,
+        span_ns,
+        multiplicity.into(),
+        columns,
+        rows,
+        x.into(),
+        y.into(),
+        energy_gev.into(),
+    ]
+}
 
 /// Puts each event in the state of the first class whose cuts it passes. Any other event keeps its state.
+/// After a `channel-map` it also gives events their multiplicity, energy and position.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ClassifySettings {
-    /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A class may cut on
-    /// `hits`, `charge` and `span_ns`, each with `min_` or `max_` before it. Limits are inclusive.
+    /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A cut is `min_` or `max_`,
+    /// inclusive, and then `hits`, `charge` or `span_ns`; or, after a `channel-map`, `multiplicity`, `columns`,
+    /// `rows`, `x`, `y` or `energy_gev`.
+    #[schemars(extend("plain" = true))]
     classes: Vec<Class>,
 }
 
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+fn keys() -> [[String; 2]; QUANTITIES.len()] {
+    QUANTITIES.map(|name| [format!("min_{name}"), format!("max_{name}")])
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("suggestions" = keys().as_flattened()))]
 struct Class {
     state: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    min_hits: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_hits: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    min_charge: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_charge: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    min_span_ns: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_span_ns: Option<f64>,
+    #[serde(flatten)]
+    cuts: BTreeMap<String, f64>,
 }
+
+/// Each is an index of [`QUANTITIES`], and the values that pass.
+type Cuts = Vec<(usize, RangeInclusive<f64>)>;
 
 impl Class {
-    /// In the order of [`quantities`].
-    fn limits(&self) -> [(Option<f64>, Option<f64>); 3] {
-        [
-            (self.min_hits, self.max_hits),
-            (self.min_charge, self.max_charge),
-            (self.min_span_ns, self.max_span_ns),
-        ]
+    fn cuts(&self) -> std::result::Result<Cuts, Refusal> {
+        let keys = keys();
+        let refuse = |why: String| Err(Refusal::new("classes", format!("`{}` {why}", self.state)));
+        if let Some(key) = self.cuts.keys().find(|key| !keys.as_flattened().contains(key)) {
+            return refuse(format!(
+                "has the unknown key `{key}`{}",
+                nearest(key, keys.as_flattened().iter().map(String::as_str))
+            ));
+        }
+        let limits =
+            keys.iter().map(|keys| keys.each_ref().map(|key| self.cuts.get(key).copied())).enumerate();
+        let given = limits.filter(|(_, limits)| *limits != [None; 2]);
+        let cuts: Cuts = given
+            .map(|(index, [min, max])| (index, min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)))
+            .collect();
+        if cuts.iter().any(|(_, passes)| passes.is_empty()) {
+            refuse("has a minimum above its maximum".to_owned())
+        } else {
+            Ok(cuts)
+        }
     }
-
-    fn holds(&self, quantities: &[f64]) -> bool {
-        let is_within = |(&(min, max), &value): (&(Option<f64>, Option<f64>), &f64)| {
-            min.is_none_or(|min| value >= min) && max.is_none_or(|max| value <= max)
-        };
-        self.limits().iter().zip(quantities).all(is_within)
-    }
-}
-
-fn quantities(event: &Event<'_>) -> [f64; 3] {
-    [event.hits.into(), event.charge as f64, (event.end_ns - event.start_ns) as f64]
 }
 
 impl Settings for ClassifySettings {
@@ -61,42 +89,69 @@ impl Settings for ClassifySettings {
     const GIVES: Option<DataType> = Some(EVENTS);
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+        Refusal::unless((1..=64).contains(&self.classes.len()), "classes", "must list from 1 to 64")?;
         plan.states = Some(State::declare("classes", self.classes.iter().map(|class| &class.state))?);
         plan.split = Split::Anywhere;
-        let is_sound =
-            |(min, max): (Option<f64>, Option<f64>)| min.unwrap_or(f64::MIN) <= max.unwrap_or(f64::MAX);
-        match self.classes.iter().find(|class| !class.limits().into_iter().all(is_sound)) {
-            Some(class) => {
-                Err(Refusal::new("classes", format!("`{}` has a minimum above its maximum", class.state)))
-            }
-            None => {
-                Refusal::unless((1..=64).contains(&self.classes.len()), "classes", "must list from 1 to 64")
-            }
-        }
+        let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
+        let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
+        plan.check_detector = Some(Arc::new(move |detector| {
+            let (lacks, what) = match QUANTITIES[last] {
+                "hits" | "charge" | "span_ns" => (false, ""),
+                "energy_gev" => (
+                    detector.is_none_or(|detector| detector.counts_per_gev.is_none()),
+                    " with `counts_per_gev`",
+                ),
+                _ => (detector.is_none(), ""),
+            };
+            Refusal::unless(
+                !lacks,
+                "classes",
+                &format!("a cut on `{}` needs a `channel-map`{what} before it", QUANTITIES[last]),
+            )
+        }));
+        Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
         let open = |class: &Class| {
-            (class.clone(), State::new(&class.state), context.counter(&format!("states.{}", class.state)))
+            Ok((class.cuts()?, State::new(&class.state), context.counter(&format!("states.{}", class.state))))
         };
-        Ok(Logic::engine(Classify(self.classes.iter().map(open).collect())))
+        Ok(Logic::engine(Classify {
+            classes: self.classes.iter().map(open).collect::<Result<_>>()?,
+            detector: context.detector.clone(),
+            members: Members::default(),
+            gauge: Gauge::default(),
+        }))
     }
 }
 
-struct Classify(Vec<(Class, State, Counter)>);
+struct Classify {
+    classes: Vec<(Cuts, State, Counter)>,
+    detector: Option<Arc<Detector>>,
+    members: Members,
+    gauge: Gauge,
+}
 
 impl Engine for Classify {
     type Input = Events;
     type Output = Events;
 
     fn process(&mut self, input: &Shared<Events>, output: &mut Draft<Events>) -> Result {
-        for mut event in input.iter() {
-            let quantities = quantities(&event);
-            if let Some((_, state, count)) = self.0.iter().find(|(class, ..)| class.holds(&quantities)) {
+        let mut sort = |mut event: Event<'_>, lines| {
+            let values = quantities(&event, lines);
+            let holds = |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
+            if let Some((_, state, count)) = self.classes.iter().find(|(cuts, ..)| holds(cuts)) {
                 event.state = *state;
                 count.add(1);
             }
             output.push(event);
+        };
+        match &self.detector {
+            None => input.iter().for_each(|event| sort(event, [0; 2])),
+            Some(detector) => self.members.of(input).for_each(|(mut event, hits)| {
+                let lines = self.gauge.measure(detector, &mut event, hits);
+                sort(event, lines);
+            }),
         }
         Ok(())
     }

@@ -154,6 +154,7 @@ impl Engine for Decoder {
                 number: frame.number,
                 time_ns: frame.time_ns.clone(),
                 whole,
+                masked: 0,
                 fadc,
                 dcrb,
             });

@@ -1,44 +1,53 @@
 //! `histogram` and `hit-histogram`: spectra of charge, which each run's directory gets as a table.
 
+mod display;
 mod spectra;
 
 use std::io::Write;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use readout_kernels::fit::Shape;
 use readout_runtime::{Control, Data, DataType, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::display::Display;
 use self::spectra::{Axis, Spectra};
 use crate::data::{Address, Events, Hits, Members};
+use crate::detector::Detector;
 use crate::settings::value;
 use crate::store::RunDirectory;
-use crate::{Context, Hosting, Level, Plan, Refusal, Settings};
+use crate::{Context, Hosting, Level, Plan, Refusal, Settings, Shown};
 
 /// What can be histogrammed.
 pub trait Subject: Data {
     const ENGINE: &'static str;
     const ABOUT: &'static str;
 
-    fn fill(&self, spectra: &mut Spectra, members: &mut Members);
+    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector);
 }
 
 impl Subject for Hits {
     const ENGINE: &str = "hit-histogram";
     const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
 
-    fn fill(&self, spectra: &mut Spectra, _: &mut Members) {
-        self.iter().for_each(|hit| spectra.add_hit(&hit));
+    fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
+        self.iter().for_each(|hit| display.spectra.add_hit(&hit));
     }
 }
 
 impl Subject for Events {
     const ENGINE: &str = "histogram";
-    const ABOUT: &str = "Keeps spectra of events' summed charge, and of their hits' charge in each channel.";
+    const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
 
-    fn fill(&self, spectra: &mut Spectra, members: &mut Members) {
-        members.of(self).for_each(|(_, hits)| spectra.add_event(hits));
+    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
+        for (index, (event, hits)) in members.of(self).enumerate() {
+            display.spectra.add_event(hits, detector);
+            if index == 0 {
+                display.offer(&event, hits);
+            }
+        }
     }
 }
 
@@ -58,9 +67,19 @@ pub struct HistogramSettings<S> {
     max: i32,
     /// The channels to keep, each as `ROC-SLOT-CHANNEL`. Empty means all.
     #[serde(default)]
+    #[schemars(extend("plain" = true))]
     channels: Vec<String>,
+    /// The peak that the page fits: `gauss`, or `landau` for muons. By default it fits none.
+    fit: Option<Fit>,
     #[serde(skip)]
     subject: PhantomData<S>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Fit {
+    Gauss,
+    Landau,
 }
 
 fn full_scale() -> i32 {
@@ -80,13 +99,19 @@ impl<S: Subject> Settings for HistogramSettings<S> {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         (plan.hosting, plan.uses_store) = (Hosting::Display, true);
+        plan.check_detector = Some(Arc::new(|_| Ok(())));
         self.channels().and(Refusal::unless(self.min < self.max, "max", "must be above `min`"))
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
         let axis = Axis { bins: self.bins, min: self.min.into(), max: self.max.into() };
+        let shape = self.fit.map(|fit| if let Fit::Gauss = fit { Shape::Gauss } else { Shape::Moyal });
         Ok(Logic::engine(Histogram::<S> {
-            spectra: Spectra::new(axis, self.channels()?),
+            display: context
+                .gallery
+                .hang(&context.name, Display::new(Spectra::new(axis, self.channels()?), shape)),
+            detector: context.detector.clone().unwrap_or_default(),
+            frame_ns: 0,
             members: Members::default(),
             run: None,
             context: context.clone(),
@@ -96,7 +121,9 @@ impl<S: Subject> Settings for HistogramSettings<S> {
 }
 
 struct Histogram<S> {
-    spectra: Spectra,
+    display: Shown<Display>,
+    detector: Arc<Detector>,
+    frame_ns: u64,
     members: Members,
     run: Option<Arc<RunDirectory>>,
     context: Context,
@@ -106,7 +133,7 @@ struct Histogram<S> {
 impl<S> Histogram<S> {
     fn save(&mut self) -> std::io::Result<()> {
         let Some(run) = self.run.take() else { return Ok(()) };
-        let (text, path) = (self.spectra.to_csv(), run.free_path(&self.context.name, "csv"));
+        let (text, path) = (self.display.lock().spectra.to_csv(), run.free_path(&self.context.name, "csv"));
         std::fs::File::create_new(&path)?.write_all(text.as_bytes())?;
         run.note_table(
             &path,
@@ -122,13 +149,17 @@ impl<S: Subject> Engine for Histogram<S> {
     type Output = ();
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
-        input.fill(&mut self.spectra, &mut self.members);
+        let (mut display, extent) = (self.display.lock(), input.extent());
+        input.fill(&mut display, &mut self.members, &self.detector);
+        let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
+        display.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
         Ok(())
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         let result = if let Control::RunStart(run) = control {
-            self.spectra.reset();
+            self.display.lock().reset();
+            self.frame_ns = run.frame_ns.into();
             self.context.store.directory(run.id).map(|directory| self.run = Some(directory))
         } else {
             self.save()

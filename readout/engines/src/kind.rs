@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::data::State;
+use crate::detector::Detector;
 use crate::store::Store;
-use crate::{Notices, Orders, Refusal};
+use crate::{Gallery, Notices, Orders, Refusal};
 
 /// An engine's settings, from which it is made.
 pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
@@ -47,6 +48,10 @@ pub struct Context {
     pub keeps_runs: bool,
     /// The states that its events can be in. Empty if neither it nor any actor before it marks events.
     pub states: Vec<State>,
+    /// The channel maps that its data has been through, its own included.
+    pub detector: Option<Arc<Detector>>,
+    /// Where it may show something to the page.
+    pub gallery: Gallery,
     /// How long a call to a user's engine may take.
     pub deadline: Duration,
     /// For a live source, what the operator asks of it.
@@ -87,6 +92,7 @@ pub enum Split {
 }
 
 type Opener = dyn Fn(&Context) -> Result<Logic> + Send + Sync;
+type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), Refusal> + Send + Sync;
 type Planner = fn(&Map<String, Value>, &[&str]) -> std::result::Result<Plan, Refusal>;
 
 /// Settings that have been checked.
@@ -100,6 +106,10 @@ pub struct Plan {
     pub gives: Option<DataType>,
     /// The states that it puts events in, if it marks events at all.
     pub states: Option<Vec<State>>,
+    /// The channel map that it applies.
+    pub detector: Option<Arc<Detector>>,
+    /// Refuses settings that the maps before it cannot serve. An engine that has this uses those maps.
+    pub check_detector: Option<Arc<DetectorCheck>>,
     /// See [`Hosting`].
     pub hosting: Hosting,
     /// See [`Split`].
@@ -119,6 +129,8 @@ impl Plan {
             takes: kind.takes.to_vec(),
             gives: kind.gives,
             states: None,
+            detector: None,
+            check_detector: None,
             hosting: Hosting::Hot,
             split: Split::Never("its work cannot be shared out"),
             uses_store: false,

@@ -1,25 +1,32 @@
 //! The built-in engines, one to a file, and the data between them. Private to `readout`.
 
 pub mod data;
+pub mod detector;
 pub mod guest;
 pub mod store;
 
 mod acwec;
 mod builder;
+mod channel_map;
 mod classify;
 mod coincidence;
 mod decoder;
+mod gallery;
 mod histogram;
 mod kind;
+mod measure;
 mod notice;
+mod probe;
 mod process;
 mod recorder;
 mod settings;
 mod source;
 mod table;
 
+pub use gallery::{Exhibit, Gallery, Shown};
 pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
+pub use probe::{Collect, Probe};
 pub use settings::{Refusal, nearest};
 pub use source::{Order, Orders};
 pub use table::sample;
@@ -31,6 +38,7 @@ pub fn built_in() -> Vec<Kind> {
         Kind::of::<source::FileSettings>(),
         Kind::of::<source::RunSettings>(),
         Kind::of::<decoder::DecoderSettings>(),
+        Kind::of::<channel_map::ChannelMapSettings>(),
         Kind::of::<acwec::AcwecSettings>(),
         Kind::of::<classify::ClassifySettings>(),
         Kind::of::<coincidence::CoincidenceSettings>(),

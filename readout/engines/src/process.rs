@@ -30,6 +30,7 @@ pub struct ProcessSettings {
     gives: Option<Given>,
     /// The states that it may put events in.
     #[serde(default)]
+    #[schemars(extend("plain" = true))]
     states: Vec<String>,
     /// Values for the program to ask for, such as `{ threshold = 100 }`.
     #[serde(default)]

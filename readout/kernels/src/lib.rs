@@ -1,6 +1,7 @@
 //! Time ordering and ACWEC, as functions over slices. No threads, no I/O. Private to `readout`.
 
 pub mod acwec;
+pub mod fit;
 
 mod order;
 mod simd;

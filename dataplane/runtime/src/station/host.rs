@@ -9,7 +9,9 @@ use crate::arc::Message;
 use crate::pool::AnyPool;
 use crate::run::Ledger;
 use crate::tenant::{Call, Task, dismiss, guard};
-use crate::{Actor, AnyBatch, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock};
+use crate::{
+    Actor, AnyBatch, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock,
+};
 
 pub(crate) struct Host {
     open: Opener,

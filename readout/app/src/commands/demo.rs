@@ -1,7 +1,9 @@
-//! `demo`: the appliance, with the emulator for a crate.
+//! `demo`: the DESY example, with the emulator for a crate.
 
-use std::io::Write;
-use std::net::UdpSocket;
+use std::io::{IsTerminal, Write};
+use std::net::{SocketAddr, UdpSocket};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -11,65 +13,78 @@ use readout_net::netns::Testbed;
 use readout_runtime::Stop;
 use serde_json::json;
 
-use crate::config::{Config, table};
+use crate::config::{Config, Table, table};
+use crate::control::Control;
 use crate::session::{self, Replaying, Session};
+use crate::web::Server;
 use crate::{Exit, Wrong, log};
 
+const GRAPH: &str = include_str!("../../../../configs/desy.toml");
+const MAP: (&str, &str) = ("desy-map.csv", include_str!("../../../../configs/desy-map.csv"));
 const PORT: u16 = 19_522;
 
 #[derive(Args)]
 pub struct Demo {
-    /// How long to run
-    #[arg(long, default_value_t = 10.0, value_name = "S")]
-    seconds: f64,
+    /// How long to run [default: 600 at a terminal, where Ctrl-C ends it, and else 10]
+    #[arg(long, value_name = "S")]
+    seconds: Option<f64>,
+    /// Where to serve the page [default: 127.0.0.1:8080, or another port if that is taken]
+    #[arg(long, value_name = "ADDR:PORT")]
+    http: Option<SocketAddr>,
 }
 
-fn appliance(listen: &str, engines: &[Kind], stop: &Stop) -> Result<Session> {
-    let graph = table(json!({ "actors": {
-        "vtp": { "engine": "vtp-source", "listen": listen, "links": 2, "xdp_buffer_mib": 64, "stop_at_end": true },
-        "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
-        "beam": { "engine": "acwec", "inputs": ["hits"] },
-    }}));
-    Session::start(Config::new(&graph, engines).map_err(Wrong::from)?, stop, Replaying::default())
+/// Starts the example, with its files in `home`.
+fn appliance(listen: &str, home: &Path, engines: &[Kind], stop: &Stop) -> Result<Session> {
+    let mut graph: Table = toml::from_str(GRAPH)?;
+    graph["runs"]["directory"] = home.join("runs").to_str().into();
+    graph["actors"]["raw"]["warn_free_mib"] = 1024.into();
+    graph["actors"]["vtp"] =
+        table(json!({ "engine": "vtp-source", "listen": listen, "xdp_buffer_mib": 64 })).into();
+    Session::start(Config::at(home, &graph, engines).map_err(Wrong::from)?, stop, Replaying::default())
 }
 
 impl Demo {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
-        if !(0.001..=1e7).contains(&self.seconds) {
+        let seconds = self.seconds.unwrap_or(if std::io::stderr().is_terminal() { 600.0 } else { 10.0 });
+        if !(0.001..=1e7).contains(&seconds) {
             return Err(Wrong("--seconds must be from 0.001 to 10000000".to_owned()).into());
         }
+        let on_loopback = |port| Server::bind(([127, 0, 0, 1], port).into(), &[]);
+        let page = self.http.map_or_else(
+            || on_loopback(8080).or_else(|_| on_loopback(0)),
+            |address| Server::bind(address, &[]),
+        )?;
         let (signalled, stop) = (session::stop_on_signals(false)?, Stop::default());
+        let home = tempfile::Builder::new().prefix("readout-demo-").tempdir()?;
+        std::fs::write(home.path().join(MAP.0), MAP.1)?;
+
         let over_xdp = Testbed::new(1, 1).map_err(Into::into).and_then(|bed| {
             let listen = format!("xdp://{}:{PORT}", Testbed::interface(0));
-            Ok((bed.receiver.run(|| appliance(&listen, engines, &stop))??, bed))
+            Ok((bed.receiver.run(|| appliance(&listen, home.path(), engines, &stop))??, bed))
         });
-        let (session, bed, target) = match over_xdp {
+        let (session, bed, target, way) = match over_xdp {
             Ok((session, bed)) => {
-                log::say(
-                    Level::Info,
-                    "demo: an emulated crate, over AF_XDP in network namespaces of our own",
-                );
-                (session, Some(bed), format!("udp://{}:{PORT}", Testbed::address(0)))
+                let way = "AF_XDP in network namespaces of our own".to_owned();
+                (session, Some(bed), format!("udp://{}:{PORT}", Testbed::address(0)), way)
             }
             Err::<_, anyhow::Error>(why) => {
                 let target = format!("udp://{}", UdpSocket::bind("127.0.0.1:0")?.local_addr()?);
-                log::say(
-                    Level::Info,
-                    format_args!("demo: an emulated crate, over loopback; root would get AF_XDP ({why})"),
-                );
-                (appliance(&target, engines, &stop)?, None, target)
+                (
+                    appliance(&target, home.path(), engines, &stop)?,
+                    None,
+                    target,
+                    format!("loopback; root would get AF_XDP ({why})"),
+                )
             }
         };
-        let seconds = self.seconds.to_string();
-        let options = hw_sim::Options::try_parse_from([
-            "hw-sim",
-            "--to",
-            &target,
-            "--workload",
-            "medium",
-            "--seconds",
-            &seconds,
-        ])?;
+        log::say(Level::Info, format_args!("demo: an emulated 5×5 calorimeter in a 3 GeV beam, over {way}"));
+        log::say(
+            Level::Info,
+            format_args!("demo: it lasts {seconds} s, and its runs are removed at the end"),
+        );
+        page.serve(&Arc::new(Control::new(&session, engines, None)), &session)?;
+        let flags = ["hw-sim", "--to", &target, "--scenario", "desy", "--seconds", &seconds.to_string()];
+        let options = hw_sim::Options::try_parse_from(flags)?;
 
         let (outcome, truth) = std::thread::scope(|scope| {
             let emulator = scope.spawn(|| {
@@ -78,7 +93,9 @@ impl Demo {
                 stop.request();
                 truth
             });
-            (session.finish(rates()), emulator.join())
+            let outcome = session.finish(rates());
+            signalled.request();
+            (outcome, emulator.join())
         });
         let truth = truth.map_err(|_| anyhow!("the emulator panicked"))??;
         writeln!(std::io::stdout(), "hw-sim   {truth}\n{}", outcome.totals)?;
@@ -86,29 +103,28 @@ impl Demo {
     }
 }
 
-/// Prints the rates once a second.
+/// Prints the rates each second at first, and then seldom enough for the page's address to stay in sight.
 fn rates() -> impl FnMut(&mut Session) {
     let start = Instant::now();
     let (mut last, mut before) = (start, [0; 4]);
     move |session| {
-        if last.elapsed() < Duration::from_secs(1) {
+        if last.elapsed() < Duration::from_secs(if (last - start).as_secs() < 10 { 1 } else { 60 }) {
             return;
         }
         let (totals, seconds) =
             (session.totals(), std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64());
         let now = [
             totals.sum("frames.expected"),
-            totals.group("bytes").values().sum(),
             totals.lead("hits.decoded"),
-            totals.lead("events.found"),
+            totals.sum("states.beam"),
+            totals.sum("states.cosmic"),
         ];
-        let [frames, bytes, hits, events] =
+        let [frames, hits, beam, muons] =
             std::array::from_fn(|index| (now[index] - before[index]) as f64 / seconds);
         before = now;
         let line = format!(
-            "{:4.0} s {frames:7.0} frames/s {:7.1} Mbit/s {hits:9.0} hits/s {events:8.0} events/s {:6} frames lost",
+            "{:4.0} s {frames:7.0} frames/s {hits:8.0} hits/s {beam:6.0} beam events/s {muons:4.0} muons/s {:6} frames lost",
             start.elapsed().as_secs_f64(),
-            bytes * 8e-6,
             totals.sum("frames.lost"),
         );
         log::say(Level::Info, line);

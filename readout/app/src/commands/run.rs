@@ -1,5 +1,6 @@
 //! `run`: the appliance.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use signal_hook::iterator::Signals;
 use crate::control::Control;
 use crate::control::socket::{self, Socket};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::web::Server;
 use crate::{Exit, config, log};
 
 #[derive(Args)]
@@ -27,6 +29,9 @@ pub struct Run {
     /// Where to take the commands of `readout ctl` [default: readout.sock, if the graph is live]
     #[arg(long, env = socket::VARIABLE, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Serve the page here, in place of the graph's http.listen
+    #[arg(long, value_name = "ADDR:PORT")]
+    http: Option<SocketAddr>,
 }
 
 impl Run {
@@ -43,9 +48,15 @@ impl Run {
                 .ok(),
             None => None,
         };
+        let page = self
+            .http
+            .or(config.http.listen)
+            .map(|address| Server::bind(address, &config.http.hosts))
+            .transpose()?;
         let session = Session::start(config, &stop, Replaying::default())?;
         let control = Arc::new(Control::new(&session, engines, Some(self.config)));
         socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
+        page.map_or(Ok(()), |page| page.serve(&control, &session))?;
         // The log is told how each reload went.
         let reload = move || hangups.forever().for_each(|_| drop(control.reload(None, Vec::new())));
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;

@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use readout_engines::Level;
 use readout_engines::store::Store;
 
-use crate::runs::{Manifest, State};
+use crate::runs::{Listing, Manifest};
 use crate::{Exit, log};
 
 #[derive(Args)]
@@ -49,41 +49,29 @@ impl Runs {
                     continue;
                 }
             };
-            let count = |group: &str, name: &str| {
-                manifest.totals.as_ref().and_then(|totals| totals[group][name].as_u64())
-            };
+            if self.json {
+                writeln!(out, "{}", serde_json::to_string(&manifest)?)?;
+                continue;
+            }
+            let Listing { run, coda_run, started, state, frames, missing, events, bytes, conditions, notes } =
+                Listing::new(manifest, &path)?;
             let text = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
-            let missing = count("frames", "expected")
-                .zip(count("frames", "complete"))
-                .map(|(all, whole)| all.saturating_sub(whole));
-            let state = match manifest.state {
-                State::Open => "open",
-                State::Interrupted => "interrupted",
-                State::Closed if count("recorded", "missed_frames") > Some(0) => "incomplete",
-                State::Closed => "closed",
-            };
-            let size = std::fs::read_dir(&path)?
-                .flatten()
-                .flat_map(|entry| entry.metadata())
-                .map(|file| file.len())
-                .sum();
-            let line = match self.json {
-                true => serde_json::to_string(&manifest)?,
-                false => row([
-                    &manifest.run.to_string(),
-                    &text(manifest.coda_run.map(u64::from)),
-                    &log::inert(manifest.started.as_deref().unwrap_or("-")),
-                    state,
-                    &text(
-                        count("frames", "expected")
-                            .or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
-                    ),
-                    &text(missing),
-                    &text(count("events", "found")),
-                    &HumanBytes(size).to_string(),
-                    &log::inert(&manifest.notes),
-                ]),
-            };
+            let said = [
+                conditions.beam_gev.map(|gev| format!("{gev} GeV")),
+                conditions.position.map(|place| format!("at {place}")),
+                Some(notes),
+            ];
+            let line = row([
+                &run.to_string(),
+                &text(coda_run.map(u64::from)),
+                &log::inert(started.as_deref().unwrap_or("-")),
+                state,
+                &text(frames),
+                &text(missing),
+                &text(events),
+                &HumanBytes(bytes).to_string(),
+                &log::inert(&Vec::from_iter(said.into_iter().flatten()).join("  ")),
+            ]);
             writeln!(out, "{line}")?;
         }
         Ok(exit)

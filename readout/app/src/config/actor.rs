@@ -1,8 +1,11 @@
 //! One actor of a graph: its engine's settings, and the keys that every actor has.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use readout_engines::data::State;
+use readout_engines::detector::Detector;
 use readout_engines::{Hosting, Kind, Plan, Refusal, Split, nearest};
 use readout_runtime::{Input, OnFailure};
 use schemars::JsonSchema;
@@ -79,11 +82,13 @@ pub struct Actor {
     pub is_live: bool,
     /// See [`readout_engines::Context::states`].
     pub states: Vec<State>,
+    /// See [`readout_engines::Context::detector`].
+    pub detector: Option<Arc<Detector>>,
 }
 
 impl Actor {
     /// What follows from its inputs is filled in when the graph is connected.
-    pub(super) fn new(name: &str, value: &Value, engines: &[Kind]) -> Result<Self, Fault> {
+    pub(super) fn new(name: &str, value: &Value, home: &Path, engines: &[Kind]) -> Result<Self, Fault> {
         let path = ["actors", name];
         if !is_name(name) {
             return Err(Fault::new(&path, "an actor's name is up to 64 letters, digits, `-` and `_`"));
@@ -91,7 +96,7 @@ impl Actor {
         let values = value
             .as_object()
             .ok_or_else(|| Fault::new(&path, format!("expected a table, [actors.{name}]")))?;
-        let (common, own): (Table, Table) =
+        let (common, mut own): (Table, Table) =
             values.clone().into_iter().partition(|(key, _)| Common::KEYS.contains(&&**key));
         if !common.contains_key("engine") {
             let meant = nearest("engine", own.keys().map(String::as_str)).0;
@@ -106,6 +111,9 @@ impl Actor {
             let meant = nearest(engine, engines.iter().map(|kind| kind.name));
             Fault::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
         })?;
+        if let (Some(Value::String(file)), "channel-map") = (own.get_mut("file"), kind.name) {
+            *file = home.join(&*file).display().to_string();
+        }
         let input = |text: &String| match text.split_once(':') {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
@@ -119,6 +127,7 @@ impl Actor {
             sources: Vec::new(),
             is_live: kind.name == "vtp-source",
             states: Vec::new(),
+            detector: None,
         };
         actor.check().map(|()| actor)
     }

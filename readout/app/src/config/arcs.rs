@@ -1,6 +1,9 @@
 //! The checks that take more than one actor, and what each actor learns from its inputs.
 
+use std::sync::Arc;
+
 use readout_engines::data::{EVENTS, State};
+use readout_engines::detector::Detector;
 use readout_engines::nearest;
 use readout_runtime::{DataType, Input};
 
@@ -17,6 +20,7 @@ pub fn connect(mut waiting: Vec<Actor>) -> Result<Vec<Actor>, Fault> {
     while let Some(next) = waiting.iter().position(|actor| is_fed(actor, &placed)) {
         let mut actor = waiting.remove(next);
         learn(&mut actor, &placed)?;
+        learn_detector(&mut actor, &placed)?;
         check_rivals(&actor, &placed)?;
         placed.push(actor);
     }
@@ -112,6 +116,23 @@ fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
     }
     (actor.sources, actor.states) = (sources, states);
     Ok(())
+}
+
+/// Finds the channel maps that the actor's data has been through.
+fn learn_detector(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
+    let mut detector: Option<Arc<Detector>> = None;
+    for more in actor.inputs.iter().filter_map(|input| find(placed, input)?.detector.as_ref()) {
+        let both = detector.filter(|known| known != more).map(|known| known.with(more)).transpose();
+        let both =
+            both.map_err(|why| actor.fault("inputs", format!("their channel maps do not agree: {why}")))?;
+        detector = Some(both.map_or_else(|| Arc::clone(more), Arc::new));
+    }
+    if detector.is_some() && actor.plan.detector.is_some() {
+        return Err(actor.fault("inputs", "these hits have been through a `channel-map` already"));
+    }
+    actor.detector = detector.or(actor.plan.detector.clone());
+    let check = actor.plan.check_detector.as_ref().map_or(Ok(()), |check| check(actor.detector.as_deref()));
+    check.map_err(|refusal| actor.fault(&refusal.key, refusal.why))
 }
 
 fn unite<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {

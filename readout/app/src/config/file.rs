@@ -28,7 +28,7 @@ pub fn load(path: &Path, engines: &[Kind]) -> Result<Config, Wrong> {
     }
     let table: Table =
         toml::from_str(&text).map_err(|error| Wrong(format!("{name}: {}", error.to_string().trim_end())))?;
-    Config::new(&table, engines)
+    Config::at(path.parent().unwrap_or(path), &table, engines)
         .map_err(|fault| Wrong(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
 }
 

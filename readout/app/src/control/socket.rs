@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Subcommand;
-use readout_engines::Order;
+
 use serde::{Deserialize, Serialize};
 
-use super::Control;
+use super::{Control, Start};
 use crate::Wrong;
 use crate::config::Edit;
 
@@ -35,11 +35,7 @@ pub enum Request {
         json: bool,
     },
     /// Close the run, if one is open, and open another at the next frame
-    Start {
-        /// Notes for the manifests of this run and those after it
-        #[arg(long, value_name = "TEXT")]
-        notes: Option<String>,
-    },
+    Start(Start),
     /// Close the run, and take no frames until `start` or the next Prestart
     Stop,
     /// Change settings, all at one frame. The graph's file is left as it is
@@ -147,8 +143,8 @@ fn answer(stream: &UnixStream, control: &Control) -> Result<()> {
             emit(&format!("{:#}", control.remote.call(|session| session.status())?))
         }
         Request::Status { json: false } => emit(&control.remote.call(|session| session.describe())?),
-        Request::Start { notes } => emit(&control.order(Order::Start, notes)?),
-        Request::Stop => emit(&control.order(Order::Stop, None)?),
+        Request::Start(start) => emit(&control.order(Some(start))?),
+        Request::Stop => emit(&control.order(None)?),
         Request::Set { edits } => emit(&control.set(&edits)?),
         Request::Reload { config, restart } => emit(&control.reload(config, restart)?),
         Request::Tap { arc, rows, seconds } => {

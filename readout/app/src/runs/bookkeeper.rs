@@ -14,7 +14,7 @@ use readout_engines::{Level, Notice};
 use readout_runtime::{Report, RunId};
 
 use super::books::Books;
-use super::recovery;
+use super::{Conditions, recovery};
 use crate::config::Config;
 use crate::log;
 
@@ -79,12 +79,14 @@ impl Bookkeeper {
         self.ask(|books| books.expect(config, renewed));
     }
 
-    /// Sets the notes of the runs that open from now on.
-    pub fn annotate(&self, notes: String) {
-        self.ask(|books| {
-            books.notes = notes;
-            Ok(())
-        });
+    /// Sets the notes of the runs that open from now on, and the conditions of the next.
+    pub fn annotate(&self, notes: Option<String>, conditions: Conditions) {
+        self.ask(move |books| books.annotate(notes, &conditions));
+    }
+
+    /// Sets the notes of the open runs too.
+    pub fn amend(&self, notes: String) {
+        self.ask(|books| books.amend(notes));
     }
 
     pub fn report(&self, report: Report) {

@@ -10,7 +10,7 @@ use readout_engines::Level;
 use readout_engines::store::{Entry, Store};
 use readout_runtime::{Counts, Missed, Report, Run, RunId};
 
-use super::manifest::{Manifest, State, timestamp};
+use super::manifest::{Conditions, Manifest, State, timestamp};
 use crate::config::Config;
 use crate::log;
 use crate::totals::Totals;
@@ -21,7 +21,9 @@ const MAX_EARLY: usize = 1024;
 pub struct Books {
     store: Arc<Store>,
     replay_of: Option<PathBuf>,
-    pub notes: String,
+    notes: String,
+    /// For the next run of each source.
+    conditions: BTreeMap<String, Conditions>,
     /// The graph that each source is in.
     configs: BTreeMap<String, Arc<Config>>,
     /// The newest graph, and the actors that got new engines in it for no reason that it shows.
@@ -38,6 +40,7 @@ impl Books {
             store,
             replay_of,
             notes: config.runs.notes.clone(),
+            conditions: BTreeMap::new(),
             configs: sources.map(|source| (source.name.clone(), Arc::clone(&config))).collect(),
             newest: (config, Vec::new()),
             open: BTreeMap::new(),
@@ -47,6 +50,21 @@ impl Books {
 
     pub fn numbers(&self) -> BTreeMap<RunId, u64> {
         self.open.iter().map(|(&run, manifest)| (run, manifest.run)).collect()
+    }
+
+    pub fn annotate(&mut self, notes: Option<String>, conditions: &Conditions) -> Result<()> {
+        notes.into_iter().for_each(|notes| self.notes = notes);
+        self.conditions = self.configs.keys().map(|source| (source.clone(), conditions.clone())).collect();
+        Ok(())
+    }
+
+    pub fn amend(&mut self, notes: String) -> Result<()> {
+        self.notes = notes;
+        for (&run, manifest) in &mut self.open {
+            manifest.notes.clone_from(&self.notes);
+            manifest.write(&*self.store.directory(run)?)?;
+        }
+        Ok(())
     }
 
     pub fn expect(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
@@ -87,6 +105,7 @@ impl Books {
             coda_run: run.number,
             started: timestamp(time),
             notes: self.notes.clone(),
+            conditions: self.conditions.remove(source).unwrap_or_default(),
             replay_of: self.replay_of.clone(),
             source: source.to_owned(),
             settings: config.to_table(),

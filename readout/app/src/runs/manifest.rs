@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use clap::Args;
 use readout_engines::store::{Entry, FileEntry, JOURNAL, JOURNAL_VERSION, Role, RunDirectory};
 use readout_files::{Found, Reader};
 use readout_wire::Damage;
@@ -26,6 +27,17 @@ pub enum State {
     Interrupted,
 }
 
+/// What an operator has said of one run.
+#[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Conditions {
+    /// The beam's energy in this run, which `readout linearity` reads
+    #[arg(long, value_name = "E")]
+    pub beam_gev: Option<f64>,
+    /// Where the table stands in this run
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub position: Option<String>,
+}
+
 /// docs/runs.md describes each field.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
@@ -37,6 +49,8 @@ pub struct Manifest {
     pub ended: Option<String>,
     pub program: String,
     pub notes: String,
+    #[serde(flatten)]
+    pub conditions: Conditions,
     pub replay_of: Option<PathBuf>,
     pub source: String,
     pub settings: Table,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use readout_engines::data::EVENTS;
 use readout_engines::store::Store;
-use readout_engines::{Context, Hosting, Notices, Orders, Split};
+use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
 use readout_runtime::{Counters, Inherit, Missed, allowed_cores};
 
 use crate::config::{Actor, Config, Fault};
@@ -15,6 +15,7 @@ use crate::placement::{Seat, place};
 pub struct Stage {
     pub notices: Notices,
     pub store: Arc<Store>,
+    pub gallery: Gallery,
     /// For each live source.
     pub orders: BTreeMap<String, Orders>,
     /// In a replay, what each actor is to miss.
@@ -87,6 +88,9 @@ fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Fa
     if old.waiting != new.waiting {
         return Err(Fault::new(&["waiting"], WHY));
     }
+    if old.http != new.http {
+        return Err(Fault::new(&["http"], WHY));
+    }
     if old.runs.directory != new.runs.directory {
         return Err(Fault::new(&["runs", "directory"], WHY));
     }
@@ -115,7 +119,9 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
         Hosting::Writer if new.plan.takes == [EVENTS] => old.states.is_empty() == new.states.is_empty(),
         Hosting::Hot | Hosting::Writer | Hosting::Display => true,
     };
-    let is_same = is_context_same && old.plan.values == new.plan.values && !renewed.contains(&new.name);
+    let is_map_same = new.plan.check_detector.is_none() || old.detector == new.detector;
+    let is_same =
+        is_context_same && is_map_same && old.plan.values == new.plan.values && !renewed.contains(&new.name);
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
@@ -128,6 +134,8 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         store: Arc::clone(&stage.store),
         keeps_runs,
         states: actor.states.clone(),
+        detector: actor.detector.clone(),
+        gallery: stage.gallery.clone(),
         deadline: actor.deadline(),
         orders: stage.orders.get(&actor.name).cloned().unwrap_or_default(),
     };

@@ -18,6 +18,8 @@ impl Session {
             })
         });
         status["open_runs"] = runs.collect();
+        status["goal"] =
+            json!(self.goal.as_ref().map(|goal| json!({ "events": goal.events, "reached": goal.reached })));
         for (actor, seat) in self.config().actors.iter().zip(&self.cast.seats) {
             let arcs = self.graph.arcs(&actor.name).map(|(input, meter)| {
                 json!({

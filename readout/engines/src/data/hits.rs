@@ -58,6 +58,8 @@ pub(crate) struct HitFrame {
     pub time_ns: Range<i64>,
     /// Whether the frame is complete, and none of its words had to be skipped.
     pub whole: bool,
+    /// The hits that a channel map has left out of it.
+    pub masked: u64,
     pub fadc: Range<usize>,
     pub dcrb: Range<usize>,
 }
@@ -92,6 +94,10 @@ impl Hits {
         self.count == 0
     }
 
+    pub(crate) fn masked(&self) -> u64 {
+        self.frames.iter().map(|frame| frame.masked).sum()
+    }
+
     /// Adds a hit, in any order. Its time must be in one of the input's frames.
     #[inline]
     pub fn push(&mut self, hit: Hit) {
@@ -122,12 +128,13 @@ impl Hits {
             Some(last) if (last.frame, last.roc, last.port, last.words.end) == (frame, roc, port, from) => {
                 last.words.end = to;
             }
+            _ if from == to => {}
             _ => self.fadc.push(Bank { frame, slice: None, words: from..to, roc, port }),
         }
     }
 
     /// Adds the drift chamber words of another batch's frame to the last frame of this one.
-    fn copy_dcrb(&mut self, other: &Self, frame: &HitFrame) {
+    pub(crate) fn copy_dcrb(&mut self, other: &Self, frame: &HitFrame) {
         for (bank, words) in other.words(&other.dcrb[frame.dcrb.clone()]) {
             let from = (self.own.len() / 4) as u32;
             self.own.extend_from_slice(words.bytes());
@@ -264,7 +271,7 @@ impl Batch for Hits {
     }
 
     fn seal(&self, extent: &mut Extent) {
-        (extent.frames, extent.hits) = (self.frames.len() as u64, self.count as u64);
+        (extent.frames, extent.hits) = (self.frames.len() as u64, self.count as u64 + self.masked());
     }
 }
 
@@ -280,8 +287,9 @@ impl Data for Hits {
             let index = self.frames.len();
             for (hits, frame) in parts {
                 if self.frames.len() == index {
-                    self.frames.push(HitFrame { whole: all, ..frame.clone() });
+                    self.frames.push(HitFrame { whole: all, masked: 0, ..frame.clone() });
                 }
+                self.frames[index].masked += frame.masked;
                 self.frames[index].whole &= frame.whole;
                 for (bank, words) in hits.banks(frame) {
                     self.append(index, bank.roc, bank.port, |own| own.extend_from_slice(words.bytes()));

@@ -4,9 +4,11 @@ use std::time::{Duration, Instant};
 
 use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
+use readout_wire::slice::LinkId;
+
 use super::Order;
 use crate::Context;
-use crate::builder::Stray;
+use crate::builder::{MAX_LINKS, Stray};
 use crate::data::{Frames, Slice};
 
 /// A batch ends once it has this many hits, so that it stays in the cache from engine to engine.
@@ -24,6 +26,28 @@ struct Stream {
     is_wanted: bool,
 }
 
+/// What each link has put into frames.
+struct Links {
+    /// Each with its slices and their payload words.
+    known: Vec<(LinkId, [Counter; 2])>,
+    context: Context,
+}
+
+impl Links {
+    #[inline]
+    fn count(&mut self, slice: &Slice) {
+        let link = slice.view().link();
+        if let Some((_, [slices, words])) = self.known.iter().find(|(known, _)| *known == link) {
+            slices.add(1);
+            words.add(slice.payload_words.into());
+        } else if self.known.len() < 2 * MAX_LINKS {
+            let counter = |name| self.context.counter(&format!("links.{}-{}.{name}", link.roc, link.mask));
+            self.known.push((link, ["slices", "words"].map(counter)));
+            self.count(slice);
+        }
+    }
+}
+
 pub struct Batcher {
     pub frame_ns: u32,
     /// The run that is open, or else the next.
@@ -39,6 +63,7 @@ pub struct Batcher {
     lost: Counter,
     runs: Counter,
     unwanted: Counter,
+    links: Links,
 }
 
 impl Batcher {
@@ -56,6 +81,7 @@ impl Batcher {
             lost: context.counter("frames.lost"),
             runs: context.counter("runs"),
             unwanted: context.counter("ignored.frames_between_runs"),
+            links: Links { known: Vec::new(), context: context.clone() },
         }
     }
 
@@ -117,6 +143,8 @@ impl Batcher {
         self.lost.add(lost);
         self.expected.add(lost + 1);
         if complete { &self.complete } else { &self.partial }.add(1);
+
+        slices.iter().for_each(|slice| self.links.count(slice));
 
         let time_ns = self.time_ns(number)..self.time_ns(number + 1);
         let batch = self.extend(out, number + 1);

@@ -1,0 +1,182 @@
+//! What the analysis commands share: a part of a user's graph, run on a recording.
+
+pub mod plot;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+use readout_engines::store::Role;
+use readout_engines::{Collect, Kind, Probe, Settings, nearest};
+use readout_kernels::fit::{Bins, Peak, Shape};
+use readout_runtime::Stop;
+use serde_json::{Value, json};
+
+use self::plot::Figure;
+use crate::config::{self, Actor, Config, Edit, Table, table};
+use crate::runs::recorded_files;
+use crate::session::{Replaying, Session, stop_on_signals};
+use crate::totals::Totals;
+use crate::{Exit, Wrong};
+
+/// The flags of every analysis command.
+#[derive(Args)]
+pub struct Options {
+    /// The graph. The files take the place of its source, and nothing is recorded
+    #[arg(long, value_name = "CONFIG")]
+    config: PathBuf,
+    /// Change one of its settings, as in map.file=new.csv
+    #[arg(long, value_name = "ACTOR.KEY=VALUE")]
+    set: Vec<Edit>,
+    /// Draw the result in a .svg or .png file
+    #[arg(long, value_name = "FILE", value_parser = plot::path)]
+    plot: Option<PathBuf>,
+}
+
+pub struct Analysis {
+    pub config: Config,
+    pub engines: Vec<Kind>,
+    /// The worst of the passes so far.
+    pub exit: Exit,
+    plot: Option<PathBuf>,
+    stop: Stop,
+}
+
+impl Analysis {
+    pub fn new(Options { config, set, plot }: Options, engines: &[Kind]) -> Result<Self> {
+        let Config { mut given, home, .. } = config::load(&config, engines)?;
+        set.iter().try_for_each(|edit| edit.apply(&mut given))?;
+        let config = Config::at(&home, &given, engines).map_err(Wrong::from)?;
+        let engines = [engines, &[Kind::of::<Probe>()]].concat();
+        Ok(Self { config, engines, exit: Exit::Done, plot, stop: stop_on_signals(false)? })
+    }
+
+    /// The input that a flag has `chosen`, or else the events in `state`, or else those of the first finder.
+    pub fn events(&self, chosen: Option<String>, state: &str) -> Result<String, Wrong> {
+        let finder = || {
+            self.config.actors.iter().find(|actor| actor.kind.name == "acwec").map(|actor| actor.name.clone())
+        };
+        chosen
+            .or_else(|| self.config.giver_of(state))
+            .or_else(finder)
+            .ok_or_else(|| Wrong("the graph finds no events".to_owned()))
+    }
+
+    /// The actor of an input, which is `ACTOR` or `ACTOR:STATE`.
+    pub fn actor(&self, input: &str) -> Result<&Actor, Wrong> {
+        let name = input.split(':').next().unwrap_or(input);
+        self.config
+            .actor(name)
+            .ok_or_else(|| Wrong(format!("no actor is named `{name}`{}", nearest(name, self.config.names()))))
+    }
+
+    /// The actors that lead to `inputs`, reading `files`, or the raw files of runs' directories.
+    pub fn upstream(&self, inputs: &[String], files: &[PathBuf]) -> Result<Table> {
+        let mut wanted =
+            inputs.iter().map(|input| Ok(&*self.actor(input)?.name)).collect::<Result<Vec<_>>>()?;
+        let mut actors = Vec::new();
+        for actor in self.config.actors.iter().rev() {
+            if !wanted.contains(&&*actor.name) {
+                continue;
+            }
+            if let [first, second, ..] = &actor.sources[..] {
+                return Err(Wrong(format!(
+                    "`{}` needs both `{first}` and `{second}`, and the files stand for one source",
+                    actor.name
+                ))
+                .into());
+            }
+            wanted.extend(actor.inputs.iter().map(|input| &*input.from));
+            let mut settings =
+                if actor.is_source() { file_source(actor, files)? } else { table(actor.to_value()) };
+            settings.retain(|key, _| key != "core" && key != "on_failure");
+            actors.push((actor.name.clone(), settings.into()));
+        }
+        Ok(actors.into_iter().rev().collect())
+    }
+
+    /// Runs a graph of `actors`, after `prepare` has had its way with it.
+    pub fn run(&mut self, actors: Table, prepare: impl FnOnce(&mut Config)) -> Result<Totals> {
+        let mut config =
+            Config::new(&table(json!({ "actors": actors })), &self.engines).map_err(Wrong::from)?;
+        prepare(&mut config);
+        let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
+        let exit = outcome.conclude(true);
+        ensure!(exit != Exit::Failed && !self.stop.is_requested(), "the analysis was not finished");
+        self.exit = if exit == Exit::Done { self.exit } else { exit };
+        Ok(outcome.totals)
+    }
+
+    /// Gives `collector` the events of `input` in a graph of `actors`.
+    pub fn collect<C: Collect>(&mut self, mut actors: Table, input: &str, collector: C) -> Result<C> {
+        const NAME: &str = "--events";
+        let collector = Arc::new(Mutex::new(collector));
+        actors.insert(NAME.to_owned(), json!({ "engine": Probe::ENGINE, "inputs": input }));
+        self.run(actors, |config| {
+            let probes = config.actors.iter_mut().filter(|actor| actor.name == NAME);
+            probes.for_each(|probe| Probe::attach(&mut probe.plan, &collector));
+        })?;
+        // The threads of the graph may not have let go of it yet.
+        let mut collector = collector.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(std::mem::take(&mut *collector))
+    }
+
+    /// Draws the figure, if one was asked for.
+    pub fn draw(&self, figure: &Figure) -> Result<()> {
+        let Some(path) = &self.plot else { return Ok(()) };
+        figure.save(path).map_err(|error| anyhow!("cannot write {}: {error:#}", path.display()))
+    }
+}
+
+fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
+    let parts = |path: &PathBuf| {
+        let raw = if path.is_dir() { recorded_files(path, Role::Raw)? } else { vec![path.clone()] };
+        ensure!(!raw.is_empty(), "{} has no raw data", path.display());
+        Ok(raw)
+    };
+    let paths = files.iter().map(parts).collect::<Result<Vec<_>>>()?.concat();
+    let setting = |key| live.plan.values.get(key).unwrap_or(&Value::Null);
+    // The recorder has put its files' hits in order.
+    let hit_order = if files.iter().map(PathBuf::as_path).any(Path::is_dir) {
+        &Value::Null
+    } else {
+        setting("hit_order")
+    };
+    let files = serde_json::to_value(paths)?;
+    Ok(table(
+        json!({ "engine": "file-source", "files": files, "frame_ns": setting("frame_ns"), "hit_order": hit_order }),
+    ))
+}
+
+/// How often each whole number has been seen.
+#[derive(Clone, Default)]
+pub struct Tally(Vec<u64>);
+
+impl Tally {
+    /// Values beyond this, which is 512 saturated channels, are counted there.
+    const MAX: usize = 1 << 22;
+
+    pub fn add(&mut self, value: f64) {
+        let index = (value.round() as usize).min(Self::MAX);
+        self.0.resize(self.0.len().max(index + 1), 0);
+        self.0[index] += 1;
+    }
+
+    pub fn entries(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// Fits the main peak, in bins of about a quarter of its width. Also returns those bins' centres and counts.
+    pub fn fit(&self, shape: Shape) -> Option<(Peak, Vec<(f64, u64)>)> {
+        let (_, half) = Bins { low: -0.5, width: 1.0, counts: &self.0 }.shortest_half()?;
+        let width = (half / 6.0).ceil();
+        let mut counts: Vec<u64> = self.0.chunks(width as usize).map(|some| some.iter().sum()).collect();
+        counts.extend([0; 32]);
+        let bins = Bins { low: -0.5, width, counts: &counts };
+        let peak = Peak::fit(bins, shape)?;
+        let core =
+            (peak.first_bin..).take(peak.expected.len()).map(|bin| (bins.centre(bin), counts[bin])).collect();
+        Some((peak, core))
+    }
+}

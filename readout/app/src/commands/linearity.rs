@@ -1,0 +1,222 @@
+//! `linearity`: the summed peak against the beam's energy.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use clap::Args;
+use readout_engines::data::Hit;
+use readout_engines::detector::Detector;
+use readout_engines::{Collect, Kind, Level};
+use readout_kernels::fit::{Linear, Measured, Peak, Shape};
+
+use crate::analysis::plot::{Figure, Panel, Series};
+use crate::analysis::{Analysis, Options, Tally};
+use crate::runs::Manifest;
+use crate::{Exit, log};
+
+#[derive(Args)]
+pub struct Linearity {
+    /// Each energy with its file or run directory, as in 2.5=run.evio. A run that was started with its energy
+    /// needs only its directory. Those of one energy are taken together
+    #[arg(required = true, value_name = "GEV=DATA")]
+    settings: Vec<Setting>,
+    /// The events to sum [default: those in the state `beam`]
+    #[arg(long, value_name = "ACTOR[:STATE]")]
+    events: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone)]
+struct Setting(f64, PathBuf);
+
+impl FromStr for Setting {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let given =
+            text.split_once('=').and_then(|(gev, path)| Some(Self(gev.trim().parse().ok()?, path.into())));
+        let recorded = || Some(Self(Manifest::read(text.as_ref()).ok()?.conditions.beam_gev?, text.into()));
+        let setting = given.or_else(recorded).filter(|Self(gev, _)| *gev > 0.0 && gev.is_finite());
+        setting.ok_or_else(|| "expected an energy in GeV and its data, as in 2.5=run.evio, or a run that was started with --beam-gev".to_owned())
+    }
+}
+
+/// Events' charges at nominal gain.
+#[derive(Default)]
+struct Sums(Tally, Arc<Detector>);
+
+impl Collect for Sums {
+    fn add(&mut self, hits: &[Hit]) {
+        self.0.add(hits.iter().map(|hit| self.1.calibrated(hit)).sum());
+    }
+}
+
+struct Point {
+    gev: f64,
+    events: u64,
+    peak: Peak,
+    /// The bins that were fitted.
+    core: Vec<(f64, u64)>,
+}
+
+impl Point {
+    /// σ over the peak, in percent.
+    fn resolution(&self) -> Measured {
+        let Peak { centre, width, .. } = self.peak;
+        Measured { value: 100.0 * width.value / centre.value, error: 100.0 * width.error / centre.value }
+    }
+
+    /// Its distance from the line, in percent.
+    fn residual(&self, line: &Linear<2>) -> Measured {
+        let expected = line.at([1.0, self.gev]);
+        let Measured { value, error } = self.peak.centre;
+        Measured { value: 100.0 * (value - expected) / expected, error: 100.0 * error / expected.abs() }
+    }
+}
+
+impl Linearity {
+    pub fn run(mut self, engines: &[Kind]) -> Result<Exit> {
+        let mut analysis = Analysis::new(self.options, engines)?;
+        let (input, mut points) = (analysis.events(self.events, "beam")?, Vec::new());
+        self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));
+        for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
+            let mut sums =
+                Sums(Tally::default(), analysis.actor(&input)?.detector.clone().unwrap_or_default());
+            for Setting(_, path) in settings {
+                sums = analysis.collect(
+                    analysis.upstream(std::slice::from_ref(&input), std::slice::from_ref(path))?,
+                    &input,
+                    sums,
+                )?;
+            }
+            let (Setting(gev, path), events) = (&settings[0], sums.0.entries());
+            let no_peak =
+                || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
+            let (peak, core) = sums.0.fit(Shape::Gauss).ok_or_else(no_peak)?;
+            points.push(Point { gev: *gev, events, peak, core });
+        }
+        let line = Linear::fit(points.iter().map(|point| ([1.0, point.gev], point.peak.centre)));
+        let terms = resolution_terms(&points);
+
+        let mut out = std::io::stdout().lock();
+        writeln!(
+            out,
+            "energy_gev,peak,sigma,residual_percent,peak_error,sigma_error,residual_error_percent,resolution_percent,events,chi2,ndf"
+        )?;
+        for point @ Point { gev, events, peak: peak @ Peak { centre, width, chi2, .. }, .. } in &points {
+            let residual = line.as_ref().map(|line| point.residual(line));
+            let [residual, error] = residual.map_or_else(Default::default, |Measured { value, error }| {
+                [value, error].map(|part| format!("{part:.4}"))
+            });
+            let [centre, width, resolution] = [*centre, *width, point.resolution()];
+            writeln!(
+                out,
+                "{gev},{:.2},{:.2},{residual},{:.2},{:.2},{error},{:.3},{events},{chi2:.1},{}",
+                centre.value,
+                width.value,
+                centre.error,
+                width.error,
+                resolution.value,
+                peak.ndf()
+            )?;
+        }
+        line.iter().for_each(|line| {
+            log::say(Level::Info, format_args!("line: {}", describe_line(line, points.len())))
+        });
+        terms
+            .iter()
+            .for_each(|terms| log::say(Level::Info, format_args!("resolution: {}", describe_terms(terms))));
+        analysis.draw(&figure(&points, line.as_ref(), terms))?;
+        Ok(analysis.exit)
+    }
+}
+
+/// The squares of the stochastic, noise and constant terms at an energy, for coefficients of 1.
+fn squares(gev: f64) -> [f64; 3] {
+    [1.0 / gev, 1.0 / (gev * gev), 1.0]
+}
+
+/// The three terms, in percent. A square cannot be negative, so it is the best fit in which none is, of those that
+/// hold each set of terms at 0.
+fn resolution_terms(points: &[Point]) -> Option<[f64; 3]> {
+    let rows = points.iter().map(|point| {
+        let Measured { value, error } = point.resolution();
+        (squares(point.gev), Measured { value: value * value, error: 2.0 * value * error })
+    });
+    let holding = |held: u8| {
+        let is_held = move |term: usize| held >> term & 1 == 1;
+        let free = rows.clone().map(move |(terms, y)| {
+            (std::array::from_fn(|term| if is_held(term) { 0.0 } else { terms[term] }), y)
+        });
+        let pins = (0..3).filter(move |&term| is_held(term));
+        let pins = pins.map(|term| {
+            (std::array::from_fn(|other| f64::from(other == term)), Measured { value: 0.0, error: 1.0 })
+        });
+        Linear::<3>::fit(free.chain(pins)).filter(|fit| fit.terms.iter().all(|term| term.value >= 0.0))
+    };
+    let best = (0..7).filter_map(holding).min_by(|a, b| a.chi2.total_cmp(&b.chi2))?;
+    (points.len() >= 3).then(|| best.terms.map(|term| term.value.sqrt()))
+}
+
+fn describe_line(Linear { terms: [offset, slope], chi2 }: &Linear<2>, points: usize) -> String {
+    format!(
+        "({:.1} ± {:.1}) E + ({:.1} ± {:.1}), χ²/ndf {chi2:.1}/{}",
+        slope.value,
+        slope.error,
+        offset.value,
+        offset.error,
+        points - 2
+    )
+}
+
+fn describe_terms([stochastic, noise, constant]: &[f64; 3]) -> String {
+    format!("{stochastic:.2}%/√E ⊕ {noise:.2}%/E ⊕ {constant:.2}%")
+}
+
+fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -> Figure {
+    const ENERGY: &str = "beam energy (GeV)";
+    let (first, last) = (points[0].gev, points[points.len() - 1].gev);
+    let curve = |y: &dyn Fn(f64) -> f64| {
+        (0..=50)
+            .map(|step| first + (last - first) * f64::from(step) / 50.0)
+            .map(|gev| (gev, y(gev)))
+            .collect()
+    };
+    let marks = |y: &dyn Fn(&Point) -> Measured| {
+        points.iter().map(|point| [point.gev, y(point).value, y(point).error]).collect()
+    };
+    let spectrum = |Point { peak, core, .. }: &Point| Series {
+        points: core.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
+        line: core.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
+        ..Series::default()
+    };
+    let mut peaks = Series { points: marks(&|point| point.peak.centre), ..Series::default() };
+    let (mut residuals, mut resolutions) =
+        (Series::default(), Series { points: marks(&Point::resolution), ..Series::default() });
+    if let Some(line) = line {
+        (peaks.label, peaks.line) = (describe_line(line, points.len()), curve(&|gev| line.at([1.0, gev])));
+        (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), curve(&|_| 0.0));
+    }
+    if let Some(terms) = terms {
+        let at = |gev| {
+            squares(gev).iter().zip(terms).map(|(square, term)| square * term * term).sum::<f64>().sqrt()
+        };
+        (resolutions.label, resolutions.line) = (describe_terms(&terms), curve(&at));
+    }
+    let panel = |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, is_log: false };
+    Figure(vec![
+        panel("Response", ENERGY, "peak (counts)", vec![peaks]),
+        panel(
+            "Fitted peaks",
+            "summed charge (counts)",
+            "events in a bin",
+            points.iter().map(spectrum).collect(),
+        ),
+        panel("Residual from the line", ENERGY, "(peak − line) / line (%)", vec![residuals]),
+        panel("Resolution", ENERGY, "σ / peak (%)", vec![resolutions]),
+    ])
+}

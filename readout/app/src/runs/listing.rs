@@ -1,0 +1,54 @@
+//! A run in one line.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Conditions, Manifest, State};
+
+#[derive(Serialize)]
+pub struct Listing {
+    pub run: u64,
+    pub coda_run: Option<u32>,
+    pub started: Option<String>,
+    pub state: &'static str,
+    pub frames: Option<u64>,
+    /// The frames that are not complete.
+    pub missing: Option<u64>,
+    pub events: Option<u64>,
+    pub bytes: u64,
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    pub notes: String,
+}
+
+impl Listing {
+    pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
+        let count = |group: &str, name: &str| {
+            manifest.totals.as_ref().and_then(|totals| totals[group][name].as_u64())
+        };
+        let expected = count("frames", "expected");
+        Ok(Self {
+            run: manifest.run,
+            coda_run: manifest.coda_run,
+            state: match manifest.state {
+                State::Open => "open",
+                State::Interrupted => "interrupted",
+                State::Closed if count("recorded", "missed_frames") > Some(0) => "incomplete",
+                State::Closed => "closed",
+            },
+            frames: expected.or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
+            missing: expected.zip(count("frames", "complete")).map(|(all, whole)| all.saturating_sub(whole)),
+            events: count("events", "found"),
+            bytes: std::fs::read_dir(directory)?
+                .flatten()
+                .flat_map(|entry| entry.metadata())
+                .map(|file| file.len())
+                .sum(),
+            started: manifest.started,
+            conditions: manifest.conditions,
+            notes: manifest.notes,
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! Stopping a run once it has enough events.
+
+use readout_engines::{Level, Order};
+use readout_runtime::RunId;
+
+use super::Session;
+
+pub struct Goal {
+    pub events: u64,
+    pub reached: u64,
+    /// The runs that were open when it was set. Their events do not count.
+    earlier: Vec<RunId>,
+    /// Its run, and the count when that alone was open.
+    start: Option<(RunId, u64)>,
+}
+
+impl Goal {
+    pub fn new(events: u64, earlier: Vec<RunId>) -> Self {
+        Self { events, reached: 0, earlier, start: None }
+    }
+}
+
+impl Session {
+    pub(super) fn pursue_goal(&mut self) {
+        let Some(mut goal) = self.goal.take() else { return };
+        let totals = self.totals();
+        let count = match self.config().giver_of("beam") {
+            Some(_) => totals.sum("states.beam"),
+            None => totals.lead("events.found"),
+        };
+        if goal.earlier.iter().all(|run| !self.runs.contains_key(run)) {
+            goal.start = goal.start.or(self.runs.keys().next().map(|&run| (run, count)));
+        }
+        match goal.start.map(|(run, first)| (self.runs.contains_key(&run), count.saturating_sub(first))) {
+            Some((false, _)) => {}
+            Some((true, reached)) if reached >= goal.events => {
+                self.say(Level::Info, &format!("the run has its {} events, and is stopping", goal.events));
+                self.order(Order::Stop);
+            }
+            progress => {
+                self.goal = Some(Goal { reached: progress.map_or(0, |(_, reached)| reached), ..goal })
+            }
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The page's files, which are in the binary.
+
+use std::sync::LazyLock;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+macro_rules! files {
+    ($($name:literal),*) => { [$((concat!("/", $name), include_str!(concat!("page/", $name)))),*] };
+}
+
+/// The crate gives it only as the first of some script elements.
+static PLOTLY: LazyLock<String> = LazyLock::new(|| {
+    let elements = plotly::Plot::offline_js_sources();
+    let script = elements.split_once('>').and_then(|(_, rest)| rest.split_once("</script>"));
+    script.map_or("", |(script, _)| script).to_owned()
+});
+
+pub fn routes() -> Router {
+    let scripts = files![
+        "main.js",
+        "api.js",
+        "dom.js",
+        "plot.js",
+        "control.js",
+        "health.js",
+        "channels.js",
+        "detector.js",
+        "spectra.js",
+        "editor.js",
+        "diagram.js",
+        "form.js",
+        "runs.js"
+    ];
+    let others = [
+        ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),
+        ("/style.css", include_str!("page/style.css"), "text/css; charset=utf-8"),
+    ];
+    let files = scripts.into_iter().map(|(path, text)| (path, text, SCRIPT)).chain(others);
+    let router = Router::new().route("/plotly.js", get(async || ([(CONTENT_TYPE, SCRIPT)], PLOTLY.as_str())));
+    files.fold(router, |router, (path, text, kind)| {
+        router.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
+    })
+}

@@ -1,0 +1,136 @@
+//! What is known of a detector: where each channel is, and how it responds.
+
+mod csv;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Address, Hit};
+
+/// The furthest that a channel's hits can be moved.
+pub const MAX_OFFSET_NS: f64 = 4096.0;
+const MAX_CHANNELS: usize = 16_384;
+
+/// One row of a channel map.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Channel {
+    /// The crate.
+    pub roc: u16,
+    /// The module's VME slot.
+    pub slot: u8,
+    /// The module's input.
+    pub channel: u8,
+    /// What people call it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// Its place across the detector, in any unit.
+    pub x: f64,
+    /// Its place down the detector.
+    pub y: f64,
+    /// Its response, as a share of the nominal. Charges are divided by this.
+    #[serde(default = "nominal")]
+    pub gain: f64,
+    /// How late it is. This is taken off its hits' times.
+    #[serde(default)]
+    pub offset_ns: f64,
+    /// Whether its hits are left out.
+    #[serde(default)]
+    pub mask: bool,
+}
+
+fn nominal() -> f64 {
+    1.0
+}
+
+impl Channel {
+    /// Where it is plugged in.
+    pub fn address(&self) -> Address {
+        Address { roc: self.roc, slot: self.slot, channel: self.channel }
+    }
+
+    /// The whole ticks that are added to its hits' times.
+    pub fn shift(&self) -> i32 {
+        -(self.offset_ns / f64::from(readout_wire::hit::TICK_NS)).round() as i32
+    }
+
+    fn check(&self) -> Result<(), String> {
+        let Self { gain, offset_ns, x, y, .. } = *self;
+        Address::new(self.roc, self.slot, self.channel)?;
+        match () {
+            () if !(0.01..=100.0).contains(&gain) => Err(format!("the gain {gain} is not from 0.01 to 100")),
+            () if !(0.0..=MAX_OFFSET_NS).contains(&offset_ns.abs()) => {
+                Err(format!("the offset {offset_ns} ns is beyond ±{MAX_OFFSET_NS}"))
+            }
+            () if !(x.is_finite() && y.is_finite()) => Err(format!("({x}, {y}) is not a place")),
+            () => Ok(()),
+        }
+    }
+}
+
+/// A channel map that has been checked.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Detector {
+    /// The summed charge of 1 GeV, at nominal gain.
+    pub counts_per_gev: Option<f64>,
+    /// The most probable charge of a muon in one channel, at nominal gain.
+    pub muon_counts: Option<f64>,
+    channels: Vec<Channel>,
+    /// For each ROC and slot, the indices of its channels.
+    modules: BTreeMap<(u16, u8), [Option<u16>; 16]>,
+}
+
+impl Detector {
+    /// An error comes with the index of the channel at fault.
+    pub fn new(channels: Vec<Channel>) -> Result<Self, (usize, String)> {
+        if !(1..=MAX_CHANNELS).contains(&channels.len()) {
+            return Err((MAX_CHANNELS, format!("a map lists from 1 to {MAX_CHANNELS} channels")));
+        }
+        let mut modules = BTreeMap::<_, [Option<u16>; 16]>::new();
+        for (index, channel) in channels.iter().enumerate() {
+            channel.check().map_err(|why| (index, why))?;
+            let place =
+                &mut modules.entry((channel.roc, channel.slot)).or_default()[usize::from(channel.channel)];
+            if place.replace(index as u16).is_some() {
+                return Err((index, format!("channel {} is listed twice", channel.address())));
+            }
+        }
+        Ok(Self { channels, modules, ..Self::default() })
+    }
+
+    /// The detector that this and another part of it make.
+    pub fn with(&self, other: &Self) -> Result<Self, String> {
+        let (counts_per_gev, muon_counts) = (self.counts_per_gev, self.muon_counts);
+        if (counts_per_gev, muon_counts) != (other.counts_per_gev, other.muon_counts) {
+            return Err("they differ in `counts_per_gev` or `muon_counts`".to_owned());
+        }
+        let new = other.channels.iter().filter(|channel| self.channel(channel.address()) != Some(channel));
+        let both = Self::new(self.channels.iter().chain(new).cloned().collect()).map_err(|(_, why)| why)?;
+        Ok(Self { counts_per_gev, muon_counts, ..both })
+    }
+
+    /// In the order in which they were listed.
+    pub fn channels(&self) -> &[Channel] {
+        &self.channels
+    }
+
+    /// A channel's place in that list.
+    #[inline]
+    pub fn index(&self, Address { roc, slot, channel }: Address) -> Option<usize> {
+        self.modules.get(&(roc, slot))?.get(usize::from(channel))?.map(usize::from)
+    }
+
+    /// The channel that is plugged in there.
+    #[inline]
+    pub fn channel(&self, address: Address) -> Option<&Channel> {
+        self.index(address).map(|index| &self.channels[index])
+    }
+
+    /// A hit's charge at nominal gain.
+    #[inline]
+    pub fn calibrated(&self, hit: &Hit) -> f64 {
+        f64::from(hit.charge) / self.channel(hit.into()).map_or(1.0, |channel| channel.gain)
+    }
+}

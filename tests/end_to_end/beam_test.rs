@@ -1,0 +1,173 @@
+//! The DESY example and the analysis commands, against what the emulator put in.
+
+use std::collections::HashMap;
+
+use crate::*;
+
+type Row = HashMap<String, f64>;
+
+/// The rows of a table, by column name. What is not a number is NaN, except that `beam` is 0 and `muon` 1.
+fn columns(csv: &str) -> Vec<Row> {
+    let mut lines = csv.lines().filter(|line| !line.starts_with('#')).map(|line| line.split(','));
+    let heading = lines.next().unwrap().map(str::to_owned);
+    let number = |text: &str| {
+        ["beam", "muon"]
+            .iter()
+            .position(|kind| *kind == text)
+            .map_or(text.parse().unwrap_or(f64::NAN), |kind| kind as f64)
+    };
+    lines.map(|fields| heading.clone().zip(fields.map(number)).collect()).collect()
+}
+
+#[track_caller]
+fn near(found: f64, expected: f64, margin: f64) {
+    assert!((found - expected).abs() <= margin, "{found} is not within {margin} of {expected}");
+}
+
+fn with_example() -> Dir {
+    let dir = Dir::new();
+    dir.desy_graph();
+    dir
+}
+
+/// Runs the example on the file `data`.
+fn run_on_file(dir: &Dir) {
+    let graph = dir
+        .text("graph.toml")
+        .replace("\"vtp-source\"", "\"file-source\"")
+        .replace("listen = \"tcp://127.0.0.1:0\"", "files = 'data'");
+    dir.write("file.toml", graph);
+    dir.run("readout run file.toml");
+}
+
+#[test]
+fn beam_events_and_muons_are_found_with_99_percent_efficiency_and_purity() {
+    let dir = with_example();
+    dir.run("hw-sim --scenario desy --to data --seconds 40 --truth-events truth.csv");
+    run_on_file(&dir);
+    let truth = columns(&dir.text("truth.csv"));
+    for (kind, name) in [(0.0, "beam"), (1.0, "cosmic")] {
+        let found = columns(&dir.text(&format!("{RUN}/{name}-events.csv")));
+        let findable: Vec<_> =
+            truth.iter().filter(|row| row["kind"] == kind && row["findable"] == 1.0).collect();
+        // An event stands for one particle at most.
+        let (mut rest, mut pairs) = (found.iter().peekable(), Vec::new());
+        for particle in &findable {
+            while rest.next_if(|event| event["end_ns"] < particle["start_ns"]).is_some() {}
+            pairs.extend(
+                rest.next_if(|event| event["start_ns"] <= particle["end_ns"]).map(|event| (event, particle)),
+            );
+        }
+        let [efficiency, purity] = [findable.len(), found.len()].map(|all| pairs.len() as f64 / all as f64);
+        println!("{name}: {} findable, efficiency {efficiency:.4}, purity {purity:.4}", findable.len());
+        assert!(
+            findable.len() > 500 && efficiency >= 0.99 && purity >= 0.99,
+            "{name}: {efficiency}, {purity}"
+        );
+
+        let mean = |value: &dyn Fn(&Row, &Row) -> f64| {
+            pairs.iter().map(|(event, particle)| value(event, particle)).sum::<f64>() / pairs.len() as f64
+        };
+        near(mean(&|event, particle| event["multiplicity"] - particle["hits"]), 0.0, 0.1);
+        if name == "beam" {
+            near(mean(&|event, _| event["energy_gev"]), 3.0, 0.01);
+            near(
+                mean(&|event, particle| {
+                    (event["x"] - particle["column"]).hypot(event["y"] - particle["row"])
+                }),
+                0.0,
+                0.12,
+            );
+        }
+    }
+}
+
+#[test]
+fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
+    let dir = with_example();
+    for percent in [0.0, -1.0] {
+        let truths = [1, 2, 3, 4, 5].map(|gev| {
+            let beam = format!(
+                "--beam-gev {gev} --nonlinearity={percent} --resolution 3,2,1.5 --seed {gev} --beam-hz 20000"
+            );
+            dir.run(&format!("hw-sim --scenario desy --to {gev}.evio {beam} --seconds 2 --truth truth.json"));
+            dir.json("truth.json")["detector"].clone()
+        });
+        let picture = if percent == 0.0 { "scan.svg" } else { "scan.png" };
+        let ended = dir.run(&format!("readout linearity --config graph.toml 5=5.evio 1=1.evio 3=3.evio 2=2.evio 4=4.evio --plot {picture}"));
+        assert!(ended.out.starts_with("energy_gev,peak,sigma,residual_percent,"));
+        let points = columns(&ended.out);
+        for ((gev, point), truth) in (1..).zip(&points).zip(&truths) {
+            assert_eq!(point["energy_gev"], f64::from(gev));
+            near(point["peak"] / truth["peak"].as_f64().unwrap(), 1.0, 0.001);
+            near(point["sigma"] / truth["sigma"].as_f64().unwrap(), 1.0, 0.025);
+            near(point["peak_error"] * point["events"].sqrt() / point["sigma"], 1.05, 0.05);
+            assert!(point["chi2"] < 3.0 * point["ndf"], "{point:?}");
+        }
+        let residuals: Vec<_> = points.iter().map(|point| point["residual_percent"]).collect();
+        if percent == 0.0 {
+            residuals.iter().for_each(|&residual| near(residual, 0.0, 0.07));
+            let terms = ended
+                .err
+                .split_once("resolution: ")
+                .unwrap()
+                .1
+                .split(['%', ' '])
+                .filter_map(|word| word.parse().ok());
+            assert_eq!(terms.zip([3.0, 2.0, 1.5]).map(|(found, put_in)| near(found, put_in, 0.4)).count(), 3);
+        } else {
+            assert!(residuals[0] < -0.5 && residuals[2] > 0.5 && residuals[4] < -0.5, "{residuals:?}");
+        }
+    }
+    assert!(
+        dir.text("scan.svg").contains("beam energy (GeV)") && dir.read("scan.png").starts_with(b"\x89PNG")
+    );
+    dir.run("hw-sim --scenario desy --to none.evio --beam-hz 0");
+    dir.start("readout linearity --config graph.toml 1=none.evio").exits(1).says("no peak");
+    dir.start("readout linearity --config graph.toml 1.evio").exits(2).says("2.5=run.evio");
+}
+
+#[test]
+fn calibrate_recovers_scattered_gains_and_offsets_and_its_map_restores_the_peak() {
+    let (dir, detector) =
+        (with_example(), "hw-sim --scenario desy --gain-spread 20 --offset-spread-ns 12 --channel 3:0:dead");
+    dir.run(&format!(
+        "{detector} --to muons.evio --beam-hz 0 --muon-hz 20000 --seconds 2 --truth truth.json"
+    ));
+    let ended = dir
+        .run("readout calibrate --config graph.toml muons.evio -o new.csv --reference 1-3-12 --plot new.svg");
+    ended.says("keep their old values: 1-3-0\n");
+    let (map, truth) =
+        (columns(&dir.text("new.csv")), dir.json("truth.json")["detector"]["channels"].clone());
+    let put_in = |index: usize, key: &str| truth[index][key].as_f64().unwrap();
+    assert_eq!([map.len(), columns(&ended.out).len()], [25; 2]);
+    for (index, channel) in map.iter().enumerate().skip(1) {
+        near(channel["gain"] / put_in(index, "gain"), 1.0, 0.02);
+        near(channel["offset_ns"], put_in(index, "offset_ns") - put_in(12, "offset_ns"), 0.7);
+    }
+    dir.start("readout calibrate --config graph.toml muons.evio -o new.csv").exits(2).says("exists");
+
+    dir.run(&format!("{detector} --to beam.evio"));
+    let beam =
+        columns(&dir.run("readout linearity --config graph.toml --set map.file=new.csv 3=beam.evio").out);
+    near(beam[0]["peak"], 4500.0, 45.0);
+}
+
+#[test]
+fn scan_finds_the_accidentals_that_the_singles_rate_predicts() {
+    let dir = with_example();
+    dir.run("hw-sim --scenario desy --to data --beam-hz 2000 --muon-hz 0 --seconds 2 --truth truth.json");
+    let ended = dir.run("readout scan --config graph.toml data --min-hits 2,6 --window-ns 16,40 --set showers.mode=window --plot scan.svg");
+    let (points, singles_hz) = (columns(&ended.out), dir.json("truth.json")["hits"].as_f64().unwrap() / 2.0);
+    for pair in &points[..2] {
+        // A hit, and one of another channel up to T after it. Hits in one tick count once.
+        near(
+            pair["accidental_hz"] / (0.96 * singles_hz.powi(2) * (pair["window_ns"] + 2.0) * 1e-9),
+            1.0,
+            0.07,
+        );
+    }
+    assert_eq!([points[3]["min_hits"], points[3]["window_ns"], points[3]["accidentals"]], [6.0, 40.0, 0.0]);
+    near(points[3]["events"] / dir.json("truth.json")["detector"]["electrons"].as_f64().unwrap(), 1.0, 0.01);
+    assert!(dir.text("scan.svg").contains("min_hits = 6"));
+}

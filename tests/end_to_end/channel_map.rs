@@ -1,0 +1,130 @@
+//! Masks and time offsets, against the oracle.
+
+use crate::*;
+
+const FRAME_NS: i64 = 65_536;
+
+/// The ticks by which a channel is late, for a seed; or none, if it is masked or left out of the map.
+fn lateness(seed: i64, reach: i64, slot: i64, channel: i64) -> Option<i64> {
+    let mixed = (slot * 16 + channel + seed) * 7919 % 1009;
+    (mixed % 11 != 0).then_some(mixed % (2 * reach + 1) - reach)
+}
+
+fn write_map(dir: &Dir, seed: i64, reach: i64) {
+    let mut map = "roc,slot,channel,x,y,offset_ns,mask\n".to_owned();
+    for (slot, channel) in
+        (3..=10).chain(13..=20).flat_map(|slot| (0..16).map(move |channel| (slot, channel)))
+    {
+        match lateness(seed, reach, slot, channel) {
+            // The part that is finer than a tick has no effect.
+            Some(ticks) => {
+                map += &format!("1,{slot},{channel},{channel},{slot},{},no\n", 4 * ticks + channel % 3 - 1)
+            }
+            None if channel % 2 == 0 => map += &format!("1,{slot},{channel},{channel},{slot},0,yes\n"),
+            None => {}
+        }
+    }
+    dir.write("map.csv", map);
+}
+
+const MAP: &str = "actors.map = { engine = 'channel-map', inputs = ['hits'], file = 'map.csv' }";
+
+/// The time and charge of each hit that the map leaves in one of `frames`.
+fn moved(hits: &[Vec<i64>], seed: i64, reach: i64) -> Vec<(i64, i64)> {
+    let frames: std::collections::HashSet<_> = hits.iter().map(|hit| hit[0]).collect();
+    let moved =
+        hits.iter().filter_map(|hit| Some((hit[6] - 4 * lateness(seed, reach, hit[3], hit[4])?, hit[5])));
+    moved.filter(|(time, _)| frames.contains(&time.div_euclid(FRAME_NS))).collect()
+}
+
+#[test]
+fn offsets_of_both_signs_give_the_events_of_the_oracle() {
+    let dir = Dir::new();
+    for (seed, reach, workload, oracle) in [
+        (1, 0, "--hits 300 --frames 400", WINDOW),
+        (2, 2, "--hits 300 --frames 400", WINDOW),
+        (3, 3, "--hits 9000 --frames 40 --first-frame 7", Oracle { density: true, window_ns: 8, ..WINDOW }),
+        (4, 500, "--hits 9000 --frames 40", WINDOW),
+        (5, 500, "--hits 300 --frames 600 --loss 0.1", Oracle { density: true, window_ns: 400, ..WINDOW }),
+    ] {
+        dir.run(&format!("hw-sim --to data {workload} --seed {seed} {TRUTH}"));
+        write_map(&dir, seed, reach);
+        let mode = if oracle.density { "density" } else { "window" };
+        let finder = format!(
+            "actors.beam = {{ engine = 'acwec', inputs = ['map'], mode = '{mode}', window_ns = {}, replicas = {} }}",
+            oracle.window_ns,
+            1 + seed % 2
+        );
+        dir.file_graph(&[MAP, &finder, &table("all", "['beam']")]);
+        dir.run(&format!("readout run graph.toml {SUMMARY}"));
+
+        let hits = rows(&dir.text("truth.csv"));
+        let (kept, frames): (_, std::collections::BTreeSet<_>) =
+            (moved(&hits, seed, reach), hits.iter().map(|hit| hit[0]).collect());
+        // A lost frame may have had hits for either neighbour.
+        let lost = (hits[0][0]..dir.json("truth.json")["frames"]["expected"].as_i64().unwrap())
+            .filter(|frame| !frames.contains(frame));
+        let gaps: Vec<_> = lost.map(|frame| (frame - 1) * FRAME_NS..(frame + 2) * FRAME_NS).collect();
+        let expected = oracle.events(&kept, &gaps);
+        assert!(expected.len() > 1000 && dir.numbers("all.csv") == expected, "{seed}");
+        let (totals, clustered) = (
+            dir.agrees_with_truth()["hits"].clone(),
+            expected.iter().map(|event| event[2] as usize).sum::<usize>(),
+        );
+        assert_eq!(
+            [&totals["masked"], &totals["clustered"], &totals["noise"]],
+            [hits.len() - kept.len(), clustered, kept.len() - clustered]
+        );
+    }
+}
+
+#[test]
+fn a_new_map_takes_over_with_no_hit_lost_and_a_replay_needs_no_file() {
+    let dir = Dir::new();
+    write_map(&dir, 1, 500);
+    dir.live_graph(&[MAP, "actors.all = { engine = 'hit-table', inputs = ['map'], path = 'all.csv' }"]);
+    let (mut readout, url) = dir.serve("readout");
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 30 --seconds 55 {TRUTH}"));
+    readout.wait_for("run 1 opened");
+    let mut maps = vec![(0, 1, 500)];
+    for (seed, reach) in [(2, 0), (3, 400), (4, 500)] {
+        let first = dir.status()["frames"]["complete"].as_u64();
+        eventually("frames flow", || dir.status()["frames"]["complete"].as_u64() > first);
+        write_map(&dir, seed, reach);
+        let answer = dir.run("readout ctl reload").out;
+        maps.push((answer.split(' ').nth(6).unwrap().parse().unwrap(), seed, reach));
+    }
+    stop(simulator, 0);
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+
+    let sent = rows(&dir.text("truth.csv"));
+    let expected = sent.iter().filter_map(|hit| {
+        let &(_, seed, reach) = maps.iter().rfind(|map| map.0 <= hit[0])?;
+        let time = hit[6] - 4 * lateness(seed, reach, hit[3], hit[4])?;
+        // A frame that went out under a map with no offsets did not wait for the next.
+        let is_late = hit[0] == maps[2].0 && time < hit[0] * FRAME_NS;
+        (!is_late && (0..=sent[sent.len() - 1][0]).contains(&time.div_euclid(FRAME_NS)))
+            .then(|| [&[time / FRAME_NS], &hit[1..6], &[time]].concat())
+    });
+    let mut expected: Vec<_> = expected.collect();
+    expected.sort();
+    assert!(sorted(&dir.text("all.csv")) == expected);
+    assert_eq!(dir.json("summary.json")["actors"]["map"]["hits"]["masked"], sent.len() - expected.len());
+    std::fs::remove_file(dir.path("map.csv")).unwrap();
+    dir.run(&format!("readout replay {RUN}"));
+    assert!(dir.read("all.csv") == dir.read(&format!("{RUN}/replays/run-000001/all.csv")));
+}
+
+#[test]
+fn check_names_the_line_of_a_map_and_a_cut_that_needs_one() {
+    let dir = Dir::new();
+    dir.write("map.csv", "\u{feff}ROC;Slot;Channel;X;Y;Gain\r\n1;3;0;0;0;1,5\r\n\r\n1;3;16;0;0;1\r\n");
+    dir.file_graph(&[MAP]);
+    dir.start("readout check graph.toml")
+        .exits(2)
+        .says("graph.toml, line 3")
+        .says("map.csv: line 4: channel 16");
+    dir.file_graph(&[FINDER, "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'a', min_rows = 4 }] }"]);
+    dir.start("readout check graph.toml").exits(2).says("a cut on `rows` needs a `channel-map`");
+}

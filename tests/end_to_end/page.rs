@@ -1,0 +1,186 @@
+//! The page and its routes.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::{Value, json};
+
+use crate::*;
+
+struct Page(String);
+
+impl Page {
+    fn of(readout: &mut Process) -> Self {
+        let address = readout.wait_for("the page is at http://");
+        Self(address.split('/').next().unwrap().replace("0.0.0.0", "127.0.0.1"))
+    }
+
+    /// The status and the body. `Host` is the address, unless `headers` has one.
+    fn ask(&self, request: &str, headers: &str, body: &str) -> (u16, String) {
+        let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.0) };
+        let (mut stream, mut answer) = (TcpStream::connect(&self.0).unwrap(), String::new());
+        write!(stream, "{request} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+            .unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    #[track_caller]
+    fn json(&self, request: &str, body: &str) -> Value {
+        let (status, text) = self.ask(request, "", body);
+        assert_eq!(status, 200, "{text}");
+        serde_json::from_str(&text).unwrap()
+    }
+}
+
+#[test]
+fn a_run_stops_at_its_count_whatever_browsers_do_and_the_status_is_the_summary() {
+    let dir = Dir::new();
+    dir.desy_graph();
+    let (mut readout, url) = dir.serve("readout");
+    let page = Page::of(&mut readout);
+    // These ask for megabytes and never read them, or never finish asking.
+    let stalled = ["GET /plotly.js HTTP/1.1\r\nHost: localhost\r\n\r\n", "GET /api/sta"]
+        .repeat(20)
+        .into_iter()
+        .map(|request| {
+            let mut stream = TcpStream::connect(&page.0).unwrap();
+            stream.write_all(request.as_bytes()).unwrap();
+            stream
+        });
+    let _stalled: Vec<_> = stalled.collect();
+    let simulator = dir.start(&format!("hw-sim --scenario desy --to {url} --seconds 55 --truth truth.json"));
+    readout.wait_for("run 1 opened");
+    assert!(page.ask("POST /api/run/start", "", r#"{"beam_gv": 3}"#).1.contains("did you mean `beam_gev`?"));
+    let answer = page.json("POST /api/run/start", r#"{"beam_gev": 3, "position": "2,2", "events": 4000}"#);
+    assert_eq!(answer["message"], "run 1 is closed, and run 2 is open");
+    readout.wait_for("run 2 closed");
+    page.json("POST /api/run/start", "");
+    page.json("POST /page/notes", "\"amended\"");
+    assert_eq!(page.json("POST /api/run/stop", "")["message"], "run 3 is closed");
+    page.json("POST /api/run/start", "");
+    stop(simulator, 0);
+    readout.wait_for("run 4 closed");
+    let status = page.json("GET /api/status", "");
+    stop(readout, 0);
+
+    let summary = dir.json("summary.json");
+    assert!(
+        summary.as_object().unwrap().iter().all(|(key, value)| status[key] == *value),
+        "{status}\n{summary}"
+    );
+    let frames = [&summary["frames"]["complete"], &summary["ignored"]["frames_between_runs"]]
+        .map(|count| count.as_u64().unwrap());
+    assert!(
+        summary["hits"]["dropped"] == 0
+            && frames[0] + frames[1] == dir.json("truth.json")["frames"]["expected"]
+    );
+    assert_eq!(summary["actors"]["vtp"]["links"]["1-1"]["slices"], frames[0]);
+    assert!(dir.events("runs/run-000002/beam-events.csv").len() >= 4000);
+    let [second, third] = [2, 3].map(|run| dir.json(&format!("runs/run-00000{run}/manifest.json")));
+    assert_eq!(
+        [&second["beam_gev"], &second["position"], &third["beam_gev"], &third["notes"]],
+        [&json!(3.0), &json!("2,2"), &Value::Null, &json!("amended")]
+    );
+    assert!(dir.run("readout linearity --config graph.toml runs/run-000002").out.contains("\n3,4"));
+}
+
+#[test]
+fn another_site_is_refused_and_a_change_needs_the_token() {
+    let dir = Dir::new();
+    dir.live_graph(&["http = { listen = '127.0.0.1:0', hosts = ['daq.example'] }"]);
+    let (mut readout, _) = dir.serve("env READOUT_TOKEN=correct-horse-battery readout");
+    let page = Page::of(&mut readout);
+    let token = "Authorization: Bearer correct-horse-battery\r\n";
+    for (request, headers, status) in [
+        ("GET /", String::new(), 200),
+        ("GET /api/status", "Host: DAQ.example:80\r\n".to_owned(), 200),
+        ("GET /api/status", "Host: daq.example.other\r\n".to_owned(), 403),
+        ("GET /api/status", "Origin: http://other.example\r\n".to_owned(), 403),
+        ("GET /api/run/stop", token.to_owned(), 405),
+        ("POST /api/run/stop", String::new(), 401),
+        ("POST /api/run/stop", token.replace("horse", "house"), 401),
+        ("POST /api/run/stop", format!("{token}Origin: null\r\n"), 403),
+        ("POST /api/run/stop", format!("{token}Origin: http://127.0.0.1:1\r\n"), 403),
+        ("POST /api/run/stop", format!("{token}Origin: http://{}\r\n", page.0), 200),
+    ] {
+        assert_eq!(page.ask(request, &headers, "").0, status, "{request} {headers}");
+    }
+    dir.start("env READOUT_TOKEN=short readout run graph.toml").exits(2).says("at least 12");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn off_loopback_and_with_no_token_the_page_is_only_for_watching() {
+    let (dir, bed) = (Dir::new(), readout_net::netns::Testbed::new(1, 1).unwrap());
+    dir.live_graph(&["http.listen = '0.0.0.0:0'"]);
+    let check = || {
+        let (mut readout, _) = dir.serve("readout");
+        let page = Page::of(&mut readout);
+        [("GET /api/status", ""), ("POST /api/run/stop", "")]
+            .map(|(request, body)| page.ask(request, "", body).0)
+    };
+    bed.receiver.ip("link set lo up").unwrap();
+    assert_eq!(bed.receiver.run(check).unwrap(), [200, 403]);
+}
+
+#[test]
+fn a_graph_from_the_network_cannot_name_a_program_or_a_path() {
+    let dir = Dir::new();
+    dir.live_graph(&["http.listen = '127.0.0.1:0'", FINDER, &table("all", "['beam']")]);
+    let (mut readout, _) = dir.serve("readout");
+    let page = Page::of(&mut readout);
+    let running = page.json("GET /page/graph", "");
+    let with = |name: &str, actor: Value| {
+        let mut draft = running.clone();
+        draft["graph"]["actors"][name] = actor;
+        page.ask("POST /page/graph/apply", "", &draft.to_string())
+    };
+    for (name, actor) in [
+        (
+            "own",
+            json!({ "engine": "process", "inputs": ["hits"], "takes": "hits", "command": ["touch", "made"] }),
+        ),
+        ("own", json!({ "engine": "hit-table", "inputs": ["hits"], "path": "made" })),
+        ("all", json!({ "engine": "event-table", "inputs": ["beam"], "path": "made" })),
+        ("all", json!({ "engine": "hit-table", "inputs": ["hits"], "path": "all.csv" })),
+        ("own", json!({ "engine": "channel-map", "inputs": ["hits"], "file": "graph.toml" })),
+        ("own", json!({ "engine": "file-source", "files": "graph.toml" })),
+    ] {
+        let (status, why) = with(name, actor);
+        assert!(status == 400 && why.contains("could name a file or a program"), "{why}");
+    }
+    assert!(!dir.path("made").exists());
+    let harmless = json!({ "engine": "event-table", "inputs": ["beam"], "format": "csv" });
+    assert_eq!(with("own", harmless.clone()).0, 200);
+    assert!(with("other", harmless).1.contains("someone else has changed the graph"));
+}
+
+#[test]
+#[ignore = "needs Chromium and Playwright, which scripts/test prepares"]
+fn a_shift_in_a_browser() {
+    let dir = Dir::new();
+    dir.desy_graph();
+    dir.write(
+        "graph.toml",
+        dir.text("graph.toml").replace("\"recorder\"", "\"recorder\"\nwarn_free_mib = 1000000000"),
+    );
+    dir.write(
+        "desy-map.csv",
+        dir.text("desy-map.csv").replace("A1", "<img src=x>").replace("1,4,8,E5,4,4,1,0,no\n", ""),
+    );
+    let (mut readout, url) = dir.serve("readout");
+    let page = Page::of(&mut readout);
+    let simulator = dir.start(&format!(
+        "hw-sim --scenario desy --to {url} --seconds 300 --channel 3:5:dead --channel 4:2:noise_hz=200000"
+    ));
+    let pictures = std::env::var("READOUT_SCREENSHOTS").unwrap_or_default();
+    dir.run(&format!("node {CHECKOUT}/tests/browser/shift.js http://{}/ {pictures}", page.0));
+    stop(simulator, 0);
+    stop(readout, 0);
+
+    dir.run("readout check saved.toml").says("centred, mine");
+    assert!(dir.text("spectra.csv").starts_with("spectrum,low,high,count\nsum,"));
+    assert!(dir.text("runs/run-000002/beam-spectra.csv").contains("\nsum,44"));
+    assert!(dir.text("runs/run-000003/mine.csv").contains("\nsum,44"));
+}
