@@ -4,6 +4,7 @@
 
 mod actors;
 mod baseline;
+mod detector;
 #[path = "../tests/support/process.rs"]
 mod process;
 
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
         ("tcp", tcp),
         ("chain", actors::chain),
         ("python", actors::python),
+        ("offsets", detector::offsets),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {

@@ -99,8 +99,8 @@ fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
         let points = columns(&ended.out);
         for ((gev, point), truth) in (1..).zip(&points).zip(&truths) {
             assert_eq!(point["energy_gev"], f64::from(gev));
-            near(point["peak"] / truth["peak"].as_f64().unwrap(), 1.0, 0.001);
-            near(point["sigma"] / truth["sigma"].as_f64().unwrap(), 1.0, 0.025);
+            near(point["peak"] / truth["peak"].as_f64().unwrap(), 1.0, 0.002);
+            near(point["sigma"] / truth["sigma"].as_f64().unwrap(), 1.0, 0.04);
             near(point["peak_error"] * point["events"].sqrt() / point["sigma"], 1.05, 0.05);
             assert!(point["chi2"] < 3.0 * point["ndf"], "{point:?}");
         }

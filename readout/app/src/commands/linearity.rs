@@ -186,6 +186,7 @@ fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -
             .map(|gev| (gev, y(gev)))
             .collect()
     };
+    let ends = |y: &dyn Fn(f64) -> f64| vec![(first, y(first)), (last, y(last))];
     let marks = |y: &dyn Fn(&Point) -> Measured| {
         points.iter().map(|point| [point.gev, y(point).value, y(point).error]).collect()
     };
@@ -198,8 +199,8 @@ fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -
     let (mut residuals, mut resolutions) =
         (Series::default(), Series { points: marks(&Point::resolution), ..Series::default() });
     if let Some(line) = line {
-        (peaks.label, peaks.line) = (describe_line(line, points.len()), curve(&|gev| line.at([1.0, gev])));
-        (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), curve(&|_| 0.0));
+        (peaks.label, peaks.line) = (describe_line(line, points.len()), ends(&|gev| line.at([1.0, gev])));
+        (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), ends(&|_| 0.0));
     }
     if let Some(terms) = terms {
         let at = |gev| {

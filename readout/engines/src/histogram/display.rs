@@ -66,15 +66,23 @@ impl Display {
     }
 }
 
+/// A few bins that end not far above 99% of the counts.
+fn outline(counts: &[u64]) -> Vec<u64> {
+    let (most, mut so_far) = (counts.iter().sum::<u64>() * 99, 0);
+    let used = counts.iter().take_while(|&&count| {
+        so_far += 100 * count;
+        so_far <= most
+    });
+    let width = (used.count() + 1).div_ceil(OUTLINE_BINS).next_power_of_two();
+    counts.chunks(width).take(OUTLINE_BINS).map(|some| some.iter().sum()).collect()
+}
+
 impl Exhibit for Display {
     /// `part` is `sum` or a channel.
     fn show(&self, part: Option<&str>) -> Value {
         let spectra = self.shown();
-        let outline = |(name, spectrum): (String, &Spectrum)| {
-            let counts = spectrum.bins().counts;
-            let outline: Vec<u64> =
-                counts.chunks(counts.len().div_ceil(OUTLINE_BINS)).map(|some| some.iter().sum()).collect();
-            let entries: u64 = spectrum.counts.iter().sum();
+        let summary = |(name, spectrum): (String, &Spectrum)| {
+            let (entries, outline) = (spectrum.counts.iter().sum::<u64>(), outline(spectrum.bins().counts));
             (name, json!({ "entries": entries, "saturated": spectrum.saturated, "outline": outline }))
         };
         let event = self.latest.as_ref().map(|(about, hits)| {
@@ -83,7 +91,7 @@ impl Exhibit for Display {
         });
         json!({
             "seconds": spectra.live_ns as f64 * 1e-9,
-            "spectra": Value::from_iter(spectra.all().map(outline)),
+            "spectra": Value::from_iter(spectra.all().map(summary)),
             "detail": spectra.all().find(|(name, _)| Some(&**name) == part).map(|(_, spectrum)| self.detail(spectrum)),
             "event": event,
         })

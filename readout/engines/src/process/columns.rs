@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use memmap2::MmapMut;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use readout_kernels::Isa;
 use readout_runtime::Result;
 
 const MAGIC: i64 = i64::from_le_bytes(*b"readout\0");
@@ -86,6 +87,8 @@ fn column_bytes(width: usize, room: usize) -> usize {
 }
 
 pub struct Columns {
+    /// What the columns are filled with.
+    pub isa: Isa,
     map: MmapMut,
     events_at: usize,
 }
@@ -108,7 +111,7 @@ impl Columns {
         // SAFETY: the seal keeps the mapping valid. The program writes to it only while we wait for it. If it
         // does otherwise we read wrong numbers, but every bit pattern is a number, and each is read once.
         let map = unsafe { MmapMut::map_mut(&memory) }?;
-        let mut columns = Self { map, events_at: offsets[HitColumns::WIDTHS.len()].1 };
+        let mut columns = Self { isa: Isa::best(), map, events_at: offsets[HitColumns::WIDTHS.len()].1 };
         offsets.into_iter().for_each(|(index, offset)| columns.header()[index] = offset as i64);
         for (field, value) in [(Field::Magic, MAGIC), (Field::Version, VERSION), (Field::Bytes, bytes as i64)]
         {

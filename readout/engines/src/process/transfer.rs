@@ -1,5 +1,6 @@
 //! Batches into a program's columns, and out of them again.
 
+use readout_kernels::Isa;
 use readout_runtime::{Batch, Result};
 use readout_wire::hit::{HitWord, MAX_CHARGE, TICK_NS};
 
@@ -23,7 +24,7 @@ pub trait Gives<I>: Product {
 impl Takes for Hits {
     fn put(&self, columns: &mut Columns, _: Option<&mut Members>) -> Result {
         columns.set(Field::Hits, self.len() as i64);
-        let (out, mut at) = (columns.hits(self.len())?, 0);
+        let (isa, out, mut at) = (columns.isa, columns.hits(self.len())?, 0);
         out.keep.fill(1);
         out.event.fill(-1);
         // One column at a time, so that each loop is vectorised.
@@ -32,12 +33,14 @@ impl Takes for Hits {
                 let (rows, words) =
                     (at..at + words.len(), words.raw().iter().map(|&word| HitWord(u32::from_be_bytes(word))));
                 let time_ns = |word: HitWord| frame.time_ns.start + i64::from(word.tick() * TICK_NS);
-                copy(&mut out.time_ns[rows.clone()], words.clone().map(time_ns));
-                copy(&mut out.charge[rows.clone()], words.clone().map(|word| word.charge().into()));
-                copy(&mut out.channel[rows.clone()], words.map(|word| word.channel().into()));
-                out.roc[rows.clone()].fill(bank.roc.into());
-                out.port[rows.clone()].fill(bank.port.number().into());
-                out.slot[rows.clone()].fill(bank.port.slot().0.into());
+                copy(isa, &mut out.time_ns[rows.clone()], words.clone().map(time_ns));
+                copy(isa, &mut out.charge[rows.clone()], words.clone().map(|word| word.charge().into()));
+                copy(isa, &mut out.channel[rows.clone()], words.map(|word| word.channel().into()));
+                isa.vectorise(|| {
+                    out.roc[rows.clone()].fill(bank.roc.into());
+                    out.port[rows.clone()].fill(bank.port.number().into());
+                    out.slot[rows.clone()].fill(bank.port.slot().0.into());
+                });
                 at = rows.end;
             }
         }
@@ -46,8 +49,8 @@ impl Takes for Hits {
 }
 
 #[inline]
-fn copy<T>(column: &mut [T], values: impl Iterator<Item = T>) {
-    column.iter_mut().zip(values).for_each(|(field, value)| *field = value);
+fn copy<T>(isa: Isa, column: &mut [T], values: impl Iterator<Item = T>) {
+    isa.vectorise(|| column.iter_mut().zip(values).for_each(|(field, value)| *field = value));
 }
 
 impl Takes for Events {
@@ -89,19 +92,25 @@ impl<I> Gives<I> for () {
 /// The hits that were kept, with their new charges.
 impl Gives<Hits> for Hits {
     fn get(&mut self, input: &Hits, columns: &mut Columns) -> Result {
-        let (edited, mut at, mut all_bits) = (columns.hits(input.len())?, 0, 0);
+        let (isa, edited, mut at) = (columns.isa, columns.hits(input.len())?, 0);
+        let kept_bits =
+            edited.charge.iter().zip(&*edited.keep).map(|(&charge, &keep)| charge & -i32::from(keep != 0));
+        let all_bits = isa.vectorise(|| kept_bits.fold(0, |all, bits| all | bits as u32));
         for (index, frame) in input.frames.iter().enumerate() {
             for (bank, words) in input.banks(frame) {
-                let rows = words.raw().iter().zip(&edited.charge[at..]).zip(&edited.keep[at..]);
+                let (charges, keeps) = (&edited.charge[at..], &edited.keep[at..][..words.len()]);
                 self.append(index, bank.roc, bank.port, |own| {
                     let (start, mut kept) = (own.len(), 0);
                     own.resize(start + 4 * words.len(), 0);
                     let (out, _) = own[start..].as_chunks_mut::<4>();
-                    // Every word is written, and only one that is kept is not overwritten: no branch to miss.
-                    for ((&word, &charge), &keep) in rows {
-                        let charge = if keep == 0 { 0 } else { charge as u32 };
-                        out[kept] = (u32::from_be_bytes(word) & !MAX_CHARGE | charge).to_be_bytes();
-                        (kept, all_bits) = (kept + usize::from(keep != 0), all_bits | charge);
+                    let edit = |(&word, &charge): (_, &i32)| {
+                        (u32::from_be_bytes(word) & !MAX_CHARGE | charge as u32 & MAX_CHARGE).to_be_bytes()
+                    };
+                    copy(isa, out, words.raw().iter().zip(charges).map(edit));
+                    // Every word is moved, and only one that is kept is not overwritten: no branch to miss.
+                    for (row, &keep) in keeps.iter().enumerate() {
+                        out[kept] = out[row];
+                        kept += usize::from(keep != 0);
                     }
                     own.truncate(start + 4 * kept);
                 });

@@ -106,7 +106,7 @@ function arc(name, input) {
   const find = (/** @type {Moment["status"]} */ status) => status.graph[name]?.inputs.find(({ from }) => from === input);
   const [meter, [from, state]] = [find(moment.status), input.split(":")];
   if (!meter) return { from, lines: [state ?? "new"], isCrowded: false };
-  const flow = `${scaled(moment.rate((status) => find(status)?.items), "")} ${state ?? moment.layout.actors[from]?.gives}/s`;
+  const flow = `${scaled(moment.rate((status) => find(status)?.items), "").trim()} ${state ?? moment.layout.actors[from]?.gives}/s`;
   return { from, lines: [flow, `queue ${meter.waiting} of ${meter.capacity}`], isCrowded: 2 * meter.waiting > meter.capacity };
 }
 

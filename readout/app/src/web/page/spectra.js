@@ -92,7 +92,7 @@ function showEvent(channels, event) {
     return { value, text: value ? String(value) : "" };
   }, false);
   const { state, energy_gev, charge, x, y, start_ns } = event?.about ?? {};
-  show(byId("event-about"), !event ? [row(["none yet"])] : [
+  show(byId("event-about"), !event ? [row(["none in this histogram"])] : [
     row(["class", state]),
     row(["energy", energy_gev === null ? "–" : `${energy_gev.toFixed(3)} GeV`]),
     row(["charge", `${whole(charge)} counts`]),
