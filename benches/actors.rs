@@ -109,9 +109,7 @@ pub fn chain() -> bool {
 
 pub fn python() -> bool {
     const SECONDS: u32 = 20;
-    println!(
-        "\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC, on one core\n"
-    );
+    println!("\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC\n");
     let (dir, workload) = (Dir::new(), format!("--workload busy --seconds {SECONDS} --truth truth.json"));
     dir.run("mkfifo data");
     let cut = "import readout\nfor batch in readout.batches(): batch.hits.keep = batch.hits.charge >= 100";
@@ -123,10 +121,7 @@ pub fn python() -> bool {
             actors.beam = {{ engine = 'acwec', inputs = ['cut'] }}"
         );
         std::fs::write(dir.path("graph.toml"), graph).unwrap();
-        dir.start(&format!(
-            "{} time -q -o cost -f %U,%S readout run graph.toml --summary summary.json",
-            pins()[1]
-        ))
+        dir.start("time -q -o cost -f %U,%S readout run graph.toml --summary summary.json")
     };
     let writer = dir.start(&format!("hw-sim --to data {workload}"));
     start("engine = 'file-source', files = ['data']").exits(0);

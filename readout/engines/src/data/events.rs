@@ -188,8 +188,10 @@ pub(crate) struct Found<'a>(pub &'a mut Events);
 impl Extend<acwec::Event> for Found<'_> {
     #[inline]
     fn extend<I: IntoIterator<Item = acwec::Event>>(&mut self, events: I) {
+        let rows = &mut self.0.rows;
         for acwec::Event { start_ns, end_ns, charge, hits, flags, .. } in events {
-            self.0.push(Event { flags, ..Event::new(start_ns, end_ns, hits, charge) });
+            let event = Event { flags, ..Event::new(start_ns, end_ns, hits, charge) };
+            rows.push(Row { event, origin: 0, order: rows.len() as u32 });
         }
     }
 }
