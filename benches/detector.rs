@@ -1,7 +1,7 @@
-//! What a channel map costs.
+//! What a channel map and tracked lines cost.
 
 use crate::process::Dir;
-use crate::{Spread, TRIALS, make_file, pins, timed};
+use crate::{Spread, TRIALS, make_file, pins, timed, verdict};
 
 pub fn offsets() -> bool {
     println!("\nThe busy workload from a file through ACWEC on one core: median (range) of {TRIALS}\n");
@@ -56,4 +56,35 @@ pub fn offsets() -> bool {
         println!("| {name} | {rate} | {ratio:.2} |");
     }
     true
+}
+
+pub fn lines() -> bool {
+    println!(
+        "\n`spectrum` of the busy workload from a file on one core, in ns a hit: median (range) of {TRIALS}\n"
+    );
+    let dir = Dir::new();
+    make_file(&dir, "busy", 20_000);
+    let sixteen =
+        Vec::from_iter((0..16).map(|line| (50 * 5u64.pow(line / 2) * u64::from(1 + line % 2)).to_string()))
+            .join(",");
+    let commands =
+        ["decode --count".to_owned(), format!("spectrum --lines {sixteen}"), "spectrum".to_owned()];
+    let trials = [(); TRIALS].map(|()| {
+        commands.each_ref().map(|command| {
+            let (seconds, ended) =
+                timed(|| dir.run(&format!("{} readout {command} data --summary summary.json", pins()[1])));
+            assert!(!command.contains("--lines") || ended.out.lines().count() == 17);
+            1e9 * seconds / dir.json("summary.json")["hits"]["decoded"].as_f64().unwrap()
+        })
+    });
+    println!("| work | whole command | beyond decoding |\n|---|---|---|");
+    let costs = [0, 1, 2].map(|index| {
+        [trials.map(|trial| trial[index]), trials.map(|trial| trial[index] - trial[0])].map(Spread::of)
+    });
+    for (name, [whole, beyond]) in
+        ["reading and decoding", "16 lines, from 50 Hz to 7.8 MHz", "the survey"].iter().zip(&costs)
+    {
+        println!("| {name} | {whole:.1} | {beyond:.1} |");
+    }
+    verdict("16 lines cost at most 5 ns a hit", costs[1][1].median() <= 5.0)
 }

@@ -37,6 +37,7 @@ fn main() -> ExitCode {
         ("chain", actors::chain),
         ("python", actors::python),
         ("offsets", detector::offsets),
+        ("lines", detector::lines),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {

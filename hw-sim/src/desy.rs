@@ -81,18 +81,33 @@ impl Calorimeter {
             streams.jump();
             streams.clone()
         };
+        let hum = |channel: &Channel| {
+            settings
+                .hum
+                .iter()
+                .filter(|wave| wave.slot.is_none_or(|slot| slot == channel.slot))
+                .copied()
+                .collect()
+        };
         Ok(Self {
             frame_ns: options.frame_ns,
             links: options.shape().all_links(),
             showers: Showers::new(&settings, &mut stream()),
-            beam: Arrivals::new(settings.beam_hz, stream()),
-            muons: Arrivals::new(settings.muon_hz, stream()),
-            noise: channels.iter().map(|channel| Arrivals::new(channel.noise_hz, stream())).collect(),
+            beam: Arrivals::new(settings.beam_hz, settings.beam_structure.clone(), stream()),
+            muons: Arrivals::new(settings.muon_hz, Vec::new(), stream()),
+            noise: channels
+                .iter()
+                .map(|channel| Arrivals::new(channel.noise_hz, hum(channel), stream()))
+                .collect(),
             fadcs: channel::SLOTS.map(Fadc::new),
             labels: Labels::new(settings.truth_events.as_deref())?,
             channels,
             settings,
         })
+    }
+
+    fn sources(&mut self) -> impl Iterator<Item = &mut Arrivals> {
+        self.noise.iter_mut().chain([&mut self.beam, &mut self.muons])
     }
 
     /// Makes the pulses of every particle that comes before `until_ns`.
@@ -143,8 +158,7 @@ impl Detector for Calorimeter {
     fn start(&mut self, run: u32, timestamp_ns: u64) -> Result<()> {
         // No particle may leave hits on both sides of a break in the count.
         self.fadcs = channel::SLOTS.map(Fadc::new);
-        self.beam.restart();
-        self.muons.restart();
+        self.sources().for_each(|source| source.start(timestamp_ns));
         self.labels.start(run, timestamp_ns)
     }
 
@@ -159,9 +173,8 @@ impl Detector for Calorimeter {
             });
             self.labels.tally.lost_to_dead_time += hidden;
         }
-        for source in self.noise.iter_mut().chain([&mut self.beam, &mut self.muons]) {
-            source.next_ns -= frame_ns;
-        }
+        let frame_ns = self.frame_ns;
+        self.sources().for_each(|source| source.end_frame(frame_ns));
         self.labels.end_frame(self.frame_ns)
     }
 

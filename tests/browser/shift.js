@@ -73,6 +73,12 @@ try {
   await sees("#proposal", /^(7[5-9]|8[0-5]) counts/);
   await picture("thresholds");
 
+  await page.click("a[href='#lines']");
+  await sees("#line-list tr", /^123[34][.\d]* Hzfound/);
+  await sees("#line-map", `${MARKUP} · 1-3-0`);
+  await page.locator("#waterfall image").waitFor();
+  await picture("lines");
+
   // An alarm outlasts a reload, until it has been seen.
   await sees("#alarms", "the disk is nearly full");
   await page.reload();

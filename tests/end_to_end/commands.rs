@@ -165,6 +165,7 @@ fn the_demo_shows_rates_and_ends_on_the_totals() {
         ended
             .says("beam events/s")
             .says("the page is at http://127.0.0.1:")
+            .says("lines: found a line at 123")
             .out
             .contains("frames   22888 expected"),
         "{}",

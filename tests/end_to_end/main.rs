@@ -14,6 +14,7 @@ mod links;
 mod page;
 mod recording;
 mod samples;
+mod spectrum;
 
 #[path = "../support/oracle.rs"]
 mod oracle;

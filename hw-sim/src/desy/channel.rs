@@ -16,7 +16,7 @@ const HOT_HZ: f64 = 1e6;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Channel {
-    slot: u8,
+    pub slot: u8,
     pub channel: u8,
     column: usize,
     row: usize,

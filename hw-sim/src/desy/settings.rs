@@ -8,6 +8,7 @@ use readout_wire::hit::MAX_CHARGE;
 use serde::Serialize;
 
 use super::Position;
+use super::arrivals::Wave;
 use super::channel::Change;
 
 /// The flags that describe some other source of hits.
@@ -55,6 +56,12 @@ pub struct Settings {
           allow_negative_numbers = true)]
     #[serde(skip)]
     pub noise_hz: f64,
+    /// Make the noise rise and fall, as in 50:0.1, or only in one slot, as in 1234:0.2:4. May be repeated
+    #[arg(long, value_name = "HZ:DEPTH[:SLOT]")]
+    pub hum: Vec<Wave>,
+    /// Make the beam's rate rise and fall, as in 12.5:0.8. May be repeated
+    #[arg(long, value_name = "HZ:DEPTH", value_parser = |text: &str| text.parse().ok().filter(|wave: &Wave| wave.slot.is_none()).ok_or("expected a frequency and a depth from 0 to 1, as in 12.5:0.8"))]
+    pub beam_structure: Vec<Wave>,
     /// The least charge that makes a hit
     #[arg(long, default_value_t = THRESHOLD, value_parser = value_parser!(u16).range(1..=i64::from(MAX_CHARGE)),
           value_name = "COUNTS")]

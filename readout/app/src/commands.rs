@@ -12,6 +12,7 @@ mod replay;
 mod run;
 mod runs;
 mod scan;
+mod spectrum;
 mod verify;
 
 use std::path::PathBuf;
@@ -53,6 +54,8 @@ pub enum Command {
     Decode(one_shot::Decode),
     /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
     Cluster(one_shot::Cluster),
+    /// Measure lines in the hit rate, or look for them: frequency_hz,power,depth,phase
+    Spectrum(spectrum::Spectrum),
     /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
     Linearity(linearity::Linearity),
     /// Find gains from muon peaks, and time offsets, and write a new channel map
@@ -85,6 +88,7 @@ impl Command {
             Self::Inspect(inspect) => inspect.run(),
             Self::Decode(decode) => decode.run(engines),
             Self::Cluster(cluster) => cluster.run(engines),
+            Self::Spectrum(spectrum) => spectrum.run(engines),
             Self::Linearity(linearity) => linearity.run(engines),
             Self::Calibrate(calibrate) => calibrate.run(engines),
             Self::Scan(scan) => scan.run(engines),

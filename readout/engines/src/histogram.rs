@@ -3,7 +3,6 @@
 mod display;
 mod spectra;
 
-use std::io::Write;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -16,9 +15,9 @@ use self::display::Display;
 use self::spectra::{Axis, Spectra};
 use crate::data::{Address, Events, Hits, Members};
 use crate::detector::Detector;
+use crate::keepsake::Keepsake;
 use crate::settings::value;
-use crate::store::RunDirectory;
-use crate::{Context, Hosting, Level, Plan, Refusal, Settings, Shown};
+use crate::{Context, Hosting, Plan, Refusal, Settings, Shown};
 
 /// What can be histogrammed.
 pub trait Subject: Data {
@@ -113,8 +112,7 @@ impl<S: Subject> Settings for HistogramSettings<S> {
             detector: context.detector.clone().unwrap_or_default(),
             frame_ns: 0,
             members: Members::default(),
-            run: None,
-            context: context.clone(),
+            table: Keepsake::new(context),
             subject: PhantomData,
         }))
     }
@@ -125,23 +123,8 @@ struct Histogram<S> {
     detector: Arc<Detector>,
     frame_ns: u64,
     members: Members,
-    run: Option<Arc<RunDirectory>>,
-    context: Context,
+    table: Keepsake,
     subject: PhantomData<S>,
-}
-
-impl<S> Histogram<S> {
-    fn save(&mut self) -> std::io::Result<()> {
-        let Some(run) = self.run.take() else { return Ok(()) };
-        let (text, path) = (self.display.lock().spectra.to_csv(), run.free_path(&self.context.name, "csv"));
-        std::fs::File::create_new(&path)?.write_all(text.as_bytes())?;
-        run.note_table(
-            &path,
-            text.len() as u64,
-            crc32fast::hash(text.as_bytes()),
-            text.lines().count() as u64 - 1,
-        )
-    }
 }
 
 impl<S: Subject> Engine for Histogram<S> {
@@ -157,16 +140,11 @@ impl<S: Subject> Engine for Histogram<S> {
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
-        let result = if let Control::RunStart(run) = control {
+        if let Control::RunStart(run) = control {
             self.display.lock().reset();
             self.frame_ns = run.frame_ns.into();
-            self.context.store.directory(run.id).map(|directory| self.run = Some(directory))
-        } else {
-            self.save()
-        };
-        if let Err(error) = result {
-            self.context.say(Level::Error, format!("cannot save the spectra: {error}"));
         }
+        self.table.follow(control, || self.display.lock().spectra.to_csv());
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ mod coincidence;
 mod decoder;
 mod gallery;
 mod histogram;
+mod keepsake;
 mod kind;
 mod measure;
 mod notice;
@@ -21,6 +22,7 @@ mod process;
 mod recorder;
 mod settings;
 mod source;
+mod spectrum;
 mod table;
 
 pub use gallery::{Exhibit, Gallery, Shown};
@@ -46,6 +48,8 @@ pub fn built_in() -> Vec<Kind> {
         Kind::of::<recorder::RecorderSettings>(),
         Kind::of::<histogram::HistogramSettings<data::Events>>(),
         Kind::of::<histogram::HistogramSettings<data::Hits>>(),
+        Kind::of::<spectrum::SpectrumSettings<data::Hits>>(),
+        Kind::of::<spectrum::SpectrumSettings<readout_runtime::Joined>>(),
         Kind::of::<table::TableSettings<table::HitRows>>(),
         Kind::of::<table::TableSettings<table::DcrbRows>>(),
         Kind::of::<table::TableSettings<table::EventRows>>(),

@@ -2,6 +2,8 @@
 
 pub mod acwec;
 pub mod fit;
+pub mod lines;
+pub mod survey;
 
 mod order;
 mod simd;

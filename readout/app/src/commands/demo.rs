@@ -22,6 +22,8 @@ use crate::{Exit, Wrong, log};
 const GRAPH: &str = include_str!("../../../../configs/desy.toml");
 const MAP: (&str, &str) = ("desy-map.csv", include_str!("../../../../configs/desy-map.csv"));
 const PORT: u16 = 19_522;
+/// Mains hum, which the example tracks, and two lines for it to find.
+const LINES: [&str; 3] = ["--hum=50:0.08", "--hum=1234:0.2:4", "--beam-structure=12.5:0.3"];
 
 #[derive(Args)]
 pub struct Demo {
@@ -84,7 +86,7 @@ impl Demo {
         );
         page.serve(&Arc::new(Control::new(&session, engines, None)), &session)?;
         let flags = ["hw-sim", "--to", &target, "--scenario", "desy", "--seconds", &seconds.to_string()];
-        let options = hw_sim::Options::try_parse_from(flags)?;
+        let options = hw_sim::Options::try_parse_from(flags.iter().chain(&LINES))?;
 
         let (outcome, truth) = std::thread::scope(|scope| {
             let emulator = scope.spawn(|| {

@@ -7,32 +7,18 @@ use clap::Args;
 use readout_engines::Kind;
 use serde_json::{Value, json};
 
-use crate::config::{Config, Table, table};
+use crate::config::{Config, Fault, Table, table};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::{Exit, Wrong};
 
+/// Where hits come from.
 #[derive(Args)]
-struct Common {
+pub(super) struct Source {
     /// Files (EVIO 4 or 6, saved link streams, pcap, pcapng) that are one run's parts in order; or
     /// tcp://ADDR:PORT, udp://ADDR:PORT, xdp://INTERFACE:PORT, xdp+tcp://INTERFACE:PORT, where a port may be
     /// a range such as 7001-7004. Live sources stop when every link has sent End or closed, or on a signal
     #[arg(required = true, value_name = "SOURCE")]
-    sources: Vec<String>,
-    /// Write a .csv or .parquet file, and not CSV to standard output
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<String>,
-    /// Do all the work but write no rows
-    #[arg(long)]
-    count: bool,
-    /// Write the totals as JSON
-    #[arg(long, value_name = "FILE")]
-    summary: Option<PathBuf>,
-    /// Also record the raw frames, as a run under DIR
-    #[arg(long, value_name = "DIR")]
-    record: Option<String>,
-    /// Notes for the recorded run's manifest
-    #[arg(long, value_name = "TEXT", requires = "record")]
-    notes: Option<String>,
+    pub sources: Vec<String>,
     /// The links in each frame, 1-64 [default: 1 when live, and as many as files hold]
     #[arg(long, value_name = "N", help_heading = "Source")]
     links: Option<u32>,
@@ -51,6 +37,27 @@ struct Common {
     /// Read tcp:// and udp:// with plain system calls
     #[arg(long, help_heading = "Source")]
     no_io_uring: bool,
+}
+
+#[derive(Args)]
+struct Common {
+    /// Write a .csv or .parquet file, and not CSV to standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<String>,
+    /// Do all the work but write no rows
+    #[arg(long)]
+    count: bool,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Also record the raw frames, as a run under DIR
+    #[arg(long, value_name = "DIR")]
+    record: Option<String>,
+    /// Notes for the recorded run's manifest
+    #[arg(long, value_name = "TEXT", requires = "record")]
+    notes: Option<String>,
+    #[command(flatten)]
+    source: Source,
 }
 
 #[derive(Args)]
@@ -112,10 +119,12 @@ impl Cluster {
     }
 }
 
-impl Common {
-    /// Where the rows go, if anywhere.
-    fn rows(&self) -> Option<&str> {
-        (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
+impl Source {
+    /// The actors `source` and `decoder`.
+    pub fn actors(&self) -> Result<Table, Wrong> {
+        let Self { dcrb_rocs, fadc_rocs, .. } = self;
+        let decoder = json!({ "engine": "fadc-decoder", "inputs": ["source"], "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs });
+        Ok(table(json!({ "source": self.source()?, "decoder": decoder })))
     }
 
     fn source(&self) -> Result<Table, Wrong> {
@@ -131,45 +140,56 @@ impl Common {
             _ => return Err(Wrong("the sources must be all files or all live".to_owned())),
         }))
     }
+}
+
+impl Common {
+    /// Where the rows go, if anywhere.
+    fn rows(&self) -> Option<&str> {
+        (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
+    }
 
     /// Runs the source and the decoder with `actors` after them, one of which may write to `also_written`.
     fn run(&self, actors: Value, also_written: Option<&str>, engines: &[Kind]) -> Result<Exit> {
         let outputs = [self.rows().map(Path::new), also_written.map(Path::new), self.summary.as_deref()];
-        let resolve = |path: &Path| {
-            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
-        };
-        let mut taken: Vec<_> = self.sources.iter().map(|source| resolve(Path::new(source))).collect();
-        for path in outputs.into_iter().flatten() {
-            if taken.contains(&resolve(path)) {
-                return Err(
-                    Wrong(format!("{} is named twice, and would be overwritten", path.display())).into()
-                );
-            }
-            taken.push(resolve(path));
+        check_outputs(&self.source.sources, outputs.into_iter().flatten())?;
+        let (Self { record, notes, .. }, mut all) = (self, self.source.actors()?);
+        if record.is_some() {
+            all.shift_insert(1, "recorder".to_owned(), json!({ "engine": "recorder", "inputs": ["source"] }));
         }
-        let Self { dcrb_rocs, fadc_rocs, record, notes, .. } = self;
-        let mut all = table(json!({
-            "source": self.source()?,
-            "recorder": record.as_ref().map(|_| json!({ "engine": "recorder", "inputs": ["source"] })),
-            "decoder": table(json!({
-                "engine": "fadc-decoder", "inputs": ["source"],
-                "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
-            })),
-        }));
         all.extend(table(actors));
         let graph =
             table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
-        let config = Config::new(&graph, engines).map_err(|fault| {
-            let flag = match fault.path.last().map_or("", String::as_str) {
-                "listen" | "files" => "the source".to_owned(),
-                "path" => "the output file".to_owned(),
-                key => format!("--{}", key.replace('_', "-")),
-            };
-            Wrong(format!("{flag}: {}", fault.why))
-        })?;
+        let config = Config::new(&graph, engines).map_err(flag_fault)?;
         let summary = Summary::new(self.summary.clone())?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})
             .report(&summary, true)
     }
+}
+
+/// A fault in a graph that was made from flags, as the flag's.
+pub(super) fn flag_fault(fault: Fault) -> Wrong {
+    let flag = match fault.path.last().map_or("", String::as_str) {
+        "listen" | "files" => "the source".to_owned(),
+        "path" => "the output file".to_owned(),
+        key => format!("--{}", key.replace('_', "-")),
+    };
+    Wrong(format!("{flag}: {}", fault.why))
+}
+
+/// Refuses an output that is one of the `sources`, or another output.
+pub(super) fn check_outputs<'a>(
+    sources: &[String],
+    outputs: impl Iterator<Item = &'a Path>,
+) -> Result<(), Wrong> {
+    let resolve =
+        |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned());
+    let mut taken: Vec<_> = sources.iter().map(|source| resolve(Path::new(source))).collect();
+    for path in outputs {
+        if taken.contains(&resolve(path)) {
+            return Err(Wrong(format!("{} is named twice, and would be overwritten", path.display())));
+        }
+        taken.push(resolve(path));
+    }
+    Ok(())
 }

@@ -33,7 +33,8 @@ pub fn routes() -> Router {
         "editor.js",
         "diagram.js",
         "form.js",
-        "runs.js"
+        "runs.js",
+        "lines.js"
     ];
     let others = [
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),

@@ -5,6 +5,7 @@ import { showAlarms, showRun } from "./control.js";
 import { byId } from "./dom.js";
 import { showEditor } from "./editor.js";
 import { noteRates, showHealth } from "./health.js";
+import { showLines } from "./lines.js";
 import { showRuns } from "./runs.js";
 import { showSpectra } from "./spectra.js";
 
@@ -14,7 +15,7 @@ import { showSpectra } from "./spectra.js";
 const RATE_SAMPLES = 6;
 
 /** @type {Record<string, ((moment: Moment) => unknown)[]>} */
-const VIEWS = { shift: [showHealth, showSpectra], graph: [showEditor], runs: [showRuns] };
+const VIEWS = { shift: [showHealth, showSpectra], lines: [showLines], graph: [showEditor], runs: [showRuns] };
 
 /** @type {{ seconds: number, status: Status }[]} */
 let recent = [];

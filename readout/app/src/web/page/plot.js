@@ -1,8 +1,11 @@
-// Plots in the page's style. Plotly reads markup in its labels, so only our own words and actors' names go into them.
+// Plots in the page's style. Plotly reads markup in its labels, so users' text must be escaped.
 
 import { byId } from "./dom.js";
 
 export const COLOURS = ["#56b4e9", "#f0b429", "#2fbf8f", "#cc79a7", "#ff6b5e", "#e8edf2"];
+
+/** @param {string} text */
+export const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
 /**
  * @param {string} id

@@ -1,0 +1,45 @@
+//! A small table that each run's directory gets when the run ends.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use readout_runtime::Control;
+
+use crate::store::RunDirectory;
+use crate::{Context, Level};
+
+pub struct Keepsake {
+    context: Context,
+    run: Option<Arc<RunDirectory>>,
+}
+
+impl Keepsake {
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), run: None }
+    }
+
+    /// Notes a run's start, or saves `csv` at its end. A replay can make the table again, so a failure stops nothing.
+    pub fn follow(&mut self, control: Control, csv: impl FnOnce() -> String) {
+        let result = match (control, self.run.take()) {
+            (Control::RunStart(run), _) => {
+                self.context.store.directory(run.id).map(|directory| self.run = Some(directory))
+            }
+            (_, Some(run)) => self.save(&run, &csv()),
+            (_, None) => Ok(()),
+        };
+        if let Err(error) = result {
+            self.context.say(Level::Error, format!("cannot save its table: {error}"));
+        }
+    }
+
+    fn save(&self, run: &RunDirectory, text: &str) -> io::Result<()> {
+        let path = run.free_path(&self.context.name, "csv");
+        std::fs::File::create_new(&path)?.write_all(text.as_bytes())?;
+        run.note_table(
+            &path,
+            text.len() as u64,
+            crc32fast::hash(text.as_bytes()),
+            text.lines().count() as u64 - 1,
+        )
+    }
+}
