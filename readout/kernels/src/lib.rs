@@ -4,6 +4,7 @@ pub mod acwec;
 pub mod fit;
 pub mod lines;
 pub mod survey;
+pub mod imaging;
 
 mod order;
 mod simd;

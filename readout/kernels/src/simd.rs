@@ -1,10 +1,13 @@
 //! The inner loops, each in a plain form and in vector forms that give the same answers.
 
+mod float;
 mod plain;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 use readout_wire::Words;
+
+pub(crate) use self::float::{Float, Loop};
 
 /// The most lanes in a vector. Slices that a vector form reads or writes past their end have this slack.
 pub(crate) const LANES: usize = 16;
@@ -66,7 +69,10 @@ impl Isa {
     pub fn all() -> Vec<Self> {
         let mut all = vec![Self(Kind::Plain)];
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("popcnt")
+        {
             all.push(Self(Kind::Avx2));
             if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bw") {
                 all.push(Self(Kind::Avx512));

@@ -1,0 +1,177 @@
+use std::f64::consts::TAU;
+
+use proptest::prelude::*;
+use proptest::test_runner::{RngAlgorithm, RngSeed, TestRng};
+
+use super::*;
+
+const METHODS: [Method; 3] = [Method::Auto, Method::Incremental, Method::Fft];
+
+/// The definition, in `f64`.
+fn direct(size: usize, points: &[Point]) -> Vec<f64> {
+    let pixel = |index: usize| {
+        let [x, y] = [index % size, index / size].map(|at| at as f64 - (size / 2) as f64);
+        points.iter().map(|p| (p.weighted() * Complex64::cis(-TAU * (p.u * x + p.v * y))).re).sum()
+    };
+    (0..size * size).map(pixel).collect()
+}
+
+/// The worst pixel's error, as a share of the peak. A pixel that is no number is the worst.
+fn error(pixels: impl Iterator<Item = f64>, exact: &[f64]) -> f64 {
+    let errors: Vec<_> = pixels.zip(exact).map(|(pixel, exact)| (pixel - exact).abs()).collect();
+    assert_eq!(errors.len(), exact.len());
+    errors.into_iter().max_by(f64::total_cmp).unwrap() / exact.iter().fold(0.0, |peak, x| x.abs().max(peak))
+}
+
+/// An endless stream of noise.
+fn noise() -> impl Iterator<Item = Point> {
+    let mut rng = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    std::iter::repeat_with(move || {
+        let [u, v, re, im, weight] = [(); 5].map(|()| f64::from(rng.next_u32()) / 2_f64.powi(32) - 0.5);
+        Point { u, v, value: Complex32::new(re as f32, im as f32), weight: 1.0 + weight as f32 }
+    })
+}
+
+fn points() -> impl Strategy<Value = Vec<Point>> {
+    // The edges of the grid, and beyond them, are where the margins and the mirroring come in.
+    let turns =
+        || prop_oneof![4 => -1.5..1.5, 1 => prop::sample::select(&[0.0, -1e-20, 0.5, -0.5, 0.499, 1.0])];
+    let point = (turns(), turns(), 0.1_f32..1.0, 0.1_f32..1.4, 0.1_f32..10.0).prop_map(
+        |(u, v, norm, phase, weight)| Point { u, v, value: Complex32::from_polar(norm, phase), weight },
+    );
+    prop::collection::vec(point, 1..80)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_method_gives_the_direct_sum_however_it_is_batched(
+        half in 8_usize..40, points in points(), batch in prop_oneof![Just(1), 1_usize..80], refresh in 1_usize..4,
+    ) {
+        let exact = direct(2 * half, &points);
+        for (isa, method) in Isa::all().into_iter().flat_map(|isa| METHODS.map(|method| (isa, method))) {
+            let mut imager = Imager::new(2 * half, method, isa);
+            for batches in points.chunks(batch * refresh) {
+                batches.chunks(batch).for_each(|batch| imager.add(batch));
+                imager.refresh();
+            }
+            let error = error(imager.pixels(), &exact);
+            prop_assert!(error < 3e-6, "{error:e} by {method:?} on {}", isa.name());
+        }
+    }
+
+    #[test]
+    fn a_point_on_the_grid_gives_four_quadrants_that_differ_only_in_sign(
+        half in 8_usize..40, m in -80_i32..80, n in -80_i32..80,
+    ) {
+        let size = 2 * half;
+        let [u, v] = [m, n].map(|whole| f64::from(whole) / size as f64);
+        let point = Point { u, v, value: Complex32::new(0.6, -0.8), weight: 2.0 };
+        for isa in Isa::all() {
+            let mut imager = Imager::new(size, Method::Incremental, isa);
+            imager.add(&[point]);
+            imager.refresh();
+            prop_assert!(error(imager.pixels(), &direct(size, &[point])) < 1e-6);
+            let pixels: Vec<_> = imager.pixels().collect();
+            for at in (0..half).flat_map(|y| y * size..y * size + half) {
+                prop_assert_eq!(pixels[at + half], pixels[at] * (-1_f64).powi(m));
+                prop_assert_eq!(pixels[at + half * size], pixels[at] * (-1_f64).powi(n));
+            }
+        }
+    }
+
+    #[test]
+    fn a_window_is_the_image_of_its_latest_points(
+        points in points(), batch in 1_usize..12, length in 1_usize..30, by_time: bool, method in 0_usize..3,
+    ) {
+        // Three points share each time.
+        let time_ns = |index: usize| 10 * (index / 3) as i64;
+        let span = if by_time { Span::Time(5 * length as i64) } else { Span::Count(length) };
+        let mut window = Window::new(Imager::new(16, METHODS[method], Isa::best()), span);
+        for start in (0..points.len()).step_by(batch) {
+            let end = points.len().min(start + batch);
+            window.add(&points[start..end], (start..end).map(time_ns));
+            window.refresh();
+            let is_held = |&index: &usize| match span {
+                Span::Time(ns) => time_ns(end - 1) - time_ns(index) < ns,
+                _ => end - index <= length,
+            };
+            let held = &points[(0..end).find(is_held).unwrap()..end];
+            prop_assert!(error(window.pixels(), &direct(16, held)) < 1e-5);
+            prop_assert_eq!(window.count(), held.len() as u64);
+            let weight: f64 = held.iter().map(|point| f64::from(point.weight)).sum();
+            prop_assert!((window.weight() - weight).abs() < 1e-9);
+        }
+    }
+}
+
+#[test]
+fn auto_adds_one_point_directly_and_transforms_many() {
+    let (mut imager, points) =
+        (Imager::new(64, Method::Auto, Isa::best()), Vec::from_iter(noise().take(20_000)));
+    for (count, method) in [(1, Method::Incremental), (20_000, Method::Fft), (1, Method::Incremental)] {
+        imager.add(&points[..count]);
+        assert_eq!(imager.refresh(), method);
+    }
+}
+
+#[test]
+fn ten_million_sliding_updates_leave_no_drift() {
+    const LENGTH: usize = 1000;
+    let mut window = Window::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(LENGTH));
+    let mut latest = [Point::default(); LENGTH];
+    for (index, point) in noise().take(10_000_000).enumerate() {
+        window.add(&[point], [0]);
+        window.refresh();
+        latest[index % LENGTH] = point;
+        // These fall at every stage between one remaking of the image and the next.
+        if index % 99_991 == 0 || index == 9_999_999 {
+            let error = error(window.pixels(), &direct(16, &latest));
+            assert!(error < 1e-5, "{error:e} after {index}");
+        }
+    }
+}
+
+/// A steady source on a fixed baseline, for which every rounding goes the same way.
+#[test]
+fn a_million_equal_points_add_up() {
+    let point = noise().next().unwrap();
+    let exact = direct(16, &[Point { value: point.value * 1_048_576.0, ..point }]);
+    for (method, batch) in [(Method::Incremental, 1), (Method::Incremental, 1 << 10), (Method::Fft, 1 << 20)]
+    {
+        let (mut imager, points) = (Imager::new(16, method, Isa::best()), vec![point; batch]);
+        for _ in 0..(1 << 20) / batch {
+            imager.add(&points);
+            imager.refresh();
+        }
+        let error = error(imager.pixels(), &exact);
+        assert!(error < 1e-5, "{error:e} by {method:?} in batches of {batch}");
+    }
+}
+
+#[test]
+fn a_burst_of_interference_leaves_nothing_behind() {
+    let mut points = Vec::from_iter(noise().take(130));
+    points[29].value *= 1e12;
+    let mut window = Window::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(100));
+    for point in &points {
+        window.add(&[*point], [0]);
+        window.refresh();
+    }
+    assert!(error(window.pixels(), &direct(16, &points[30..])) < 1e-6);
+}
+
+#[test]
+fn weighting_evens_out_the_cells() {
+    let point = |u: f64, weight| Point { u: u / 16.0, v: u / 8.0, weight, ..Point::default() };
+    // The first two share a cell, by way of its mirror image.
+    let points = [point(2.1, 1.0), point(-1.9, 3.0), point(3.0, 2.0)];
+    let mut density = Density::new(16);
+    points.iter().for_each(|point| density.add(point));
+    let weights = |weighting| points.each_ref().map(density.weigher(weighting)).map(Option::unwrap);
+    assert_eq!(weights(Weighting::Uniform), [0.25, 0.75, 1.0]);
+    // The slope is 5² × (4 + 2) / (4² + 2²) = 7.5.
+    assert_eq!(weights(Weighting::Briggs(0.0)), [1.0 / 31.0, 3.0 / 31.0, 2.0 / 16.0]);
+    assert_eq!(density.weigher(Weighting::Uniform)(&point(1.0, 1.0)), None);
+}
