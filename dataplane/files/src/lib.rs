@@ -1,4 +1,8 @@
-//! Reads and writes EVIO files, saved link streams and packet captures. Private to `readout`.
+//! Reads and writes EVIO files, saved link streams, packet captures and radio data. Private to `readout`.
+
+pub mod fits;
+pub mod png;
+pub mod uvfits;
 
 mod capture;
 mod evio;

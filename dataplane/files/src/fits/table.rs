@@ -1,0 +1,109 @@
+//! Reading a small binary table.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::{Header, Number, invalid};
+
+const MAX_BYTES: u64 = 16 << 20;
+
+struct Column {
+    name: String,
+    /// Unless it holds text or the like.
+    number: Option<Number>,
+    bytes: std::ops::Range<usize>,
+}
+
+pub struct Table {
+    name: String,
+    columns: Vec<Column>,
+    row_bytes: usize,
+    data: Vec<u8>,
+}
+
+impl Table {
+    /// Loads the table that has this header.
+    pub fn read(file: &File, header: &Header) -> io::Result<Self> {
+        let (name, place) = (header.text("EXTNAME").unwrap_or_default().to_owned(), header.data()?);
+        if place.end - place.start > MAX_BYTES {
+            return Err(invalid(format!("its {name} table is larger than {} MiB", MAX_BYTES >> 20)));
+        }
+        let (mut columns, mut row_bytes) = (Vec::new(), 0);
+        for index in header.indices("TFIELDS")? {
+            let form = header.text(&format!("TFORM{index}")).unwrap_or_default();
+            let (number, bytes) = parse_form(form).ok_or_else(|| {
+                invalid(format!("its {name} table has a column of the unknown form {form:?}"))
+            })?;
+            let name = header.text(&format!("TTYPE{index}")).unwrap_or_default().to_owned();
+            columns.push(Column { name, number, bytes: row_bytes..row_bytes + bytes });
+            row_bytes += bytes;
+        }
+        if row_bytes == 0 || row_bytes != header.count("NAXIS1", usize::MAX)? {
+            return Err(invalid(format!("the columns of its {name} table do not make up a row")));
+        }
+        let mut data = vec![0; (place.end - place.start) as usize];
+        file.read_exact_at(&mut data, place.start)?;
+        data.truncate(row_bytes.saturating_mul(header.count("NAXIS2", usize::MAX)?));
+        Ok(Self { name, columns, row_bytes, data })
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.data.chunks_exact(self.row_bytes).map(|bytes| Row { table: self, bytes })
+    }
+}
+
+pub struct Row<'a> {
+    table: &'a Table,
+    bytes: &'a [u8],
+}
+
+impl Row<'_> {
+    fn cell(&self, name: &str) -> Option<(Option<Number>, &[u8])> {
+        let column = self.table.columns.iter().find(|column| column.name == name)?;
+        Some((column.number, &self.bytes[column.bytes.clone()]))
+    }
+
+    /// A cell that must have exactly `count` numbers.
+    pub fn numbers(&self, name: &str, count: usize) -> io::Result<Vec<f64>> {
+        match self.cell(name) {
+            Some((Some(number), bytes)) if bytes.len() == count * number.bytes() => {
+                let mut values = Vec::new();
+                number.decode(bytes, &mut values);
+                Ok(values)
+            }
+            _ => {
+                Err(invalid(format!("its {} table has no column {name} of {count} numbers", self.table.name)))
+            }
+        }
+    }
+
+    pub fn number(&self, name: &str) -> io::Result<f64> {
+        Ok(self.numbers(name, 1)?[0])
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        let text = self.cell(name)?.1.split(|&byte| byte == 0).next()?;
+        Some(String::from_utf8_lossy(text.trim_ascii()).into_owned())
+    }
+}
+
+/// The type and the bytes of a column whose form is such as `2D`.
+fn parse_form(form: &str) -> Option<(Option<Number>, usize)> {
+    let (repeat, code) = form.split_at(form.find(|letter: char| !letter.is_ascii_digit())?);
+    let repeat = if repeat.is_empty() { 1 } else { repeat.parse::<u32>().ok()? as usize };
+    let number = match code.as_bytes()[0] {
+        b'B' => Number::U8,
+        b'I' => Number::I16,
+        b'J' => Number::I32,
+        b'K' => Number::I64,
+        b'E' => Number::F32,
+        b'D' => Number::F64,
+        b'X' => return Some((None, repeat.div_ceil(8))),
+        b'A' | b'L' => return Some((None, repeat)),
+        b'C' | b'P' => return Some((None, 8 * repeat)),
+        b'M' | b'Q' => return Some((None, 16 * repeat)),
+        _ => return None,
+    };
+    Some((Some(number), repeat * number.bytes()))
+}

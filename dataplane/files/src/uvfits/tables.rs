@@ -1,0 +1,110 @@
+//! The tables after the groups: `AIPS FQ` for the IFs' frequencies, and `AIPS SU` for the sources.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::Target;
+use super::layout::Layout;
+use crate::fits::{Header, Table, invalid};
+
+/// The channels of all set-ups together.
+const MAX_CHANNELS: usize = 1 << 23;
+
+/// One tuning of the receivers.
+pub struct Setup {
+    /// What a group's FREQSEL calls it.
+    pub number: f64,
+    /// For each channel of each IF, its place in a group's array and its frequency.
+    pub channels: Vec<(usize, f64)>,
+}
+
+#[derive(Default)]
+pub struct Tables {
+    frequencies: Option<Table>,
+    sources: Option<Table>,
+    /// Whether the file ends within a table.
+    pub is_cut: bool,
+}
+
+impl Tables {
+    /// Goes through the extensions that start at `offset`. The standard lets anything else follow them.
+    pub fn read(file: &File, mut offset: u64, length: u64) -> io::Result<Self> {
+        let (mut tables, mut magic) = (Self::default(), [0; 8]);
+        while offset < length && file.read_exact_at(&mut magic, offset).is_ok() && magic == *b"XTENSION" {
+            let header = match Header::read(file, offset)? {
+                Some(header) if header.data()?.end <= length => header,
+                _ => return Ok(Self { is_cut: true, ..tables }),
+            };
+            match header.text("EXTNAME") {
+                Some("AIPS FQ") => tables.frequencies = Some(Table::read(file, &header)?),
+                Some("AIPS SU") => tables.sources = Some(Table::read(file, &header)?),
+                _ => {}
+            }
+            offset = header.next()?;
+        }
+        Ok(tables)
+    }
+
+    /// At least one set-up.
+    pub fn setups(&self, layout: &Layout) -> io::Result<Vec<Setup>> {
+        let (ifs, mut setups) = (layout.ifs.len, Vec::new());
+        for row in self.frequencies.iter().flat_map(Table::rows) {
+            if (setups.len() + 1) * ifs * layout.channels.len > MAX_CHANNELS {
+                return Err(invalid(format!(
+                    "its AIPS FQ table describes more than {MAX_CHANNELS} channels"
+                )));
+            }
+            let (offsets, widths) = (row.numbers("IF FREQ", ifs)?, row.numbers("CH WIDTH", ifs)?);
+            setups.push(Setup::new(layout, row.number("FRQSEL")?, &offsets, &widths)?);
+        }
+        match (setups.is_empty(), ifs) {
+            (false, _) => Ok(setups),
+            (true, 1) => Ok(vec![Setup::new(layout, 1.0, &[0.0], &[layout.channels.step])?]),
+            (true, _) => {
+                Err(invalid(format!("it has no AIPS FQ table to give the frequencies of its {ifs} IFs")))
+            }
+        }
+    }
+
+    /// Where groups name their `source`, its row of the table overrides the header.
+    pub fn target(&self, header: &Header, layout: &Layout, source: Option<f64>) -> io::Result<Target> {
+        let mut target = Target {
+            object: header.text("OBJECT").unwrap_or_default().to_owned(),
+            centre_deg: layout.centre_deg,
+            equinox: header.optional("EQUINOX")?.or(header.optional("EPOCH")?),
+            frame: header.text("RADESYS").map(str::to_uppercase),
+        };
+        let mut rows = self.sources.iter().flat_map(Table::rows);
+        if let Some(row) = rows.find(|row| source.is_some() && row.number("ID. NO.").ok() == source) {
+            target.object = row.text("SOURCE").unwrap_or(target.object);
+            target.centre_deg = [row.number("RAEPO")?, row.number("DECEPO")?];
+            target.equinox = row.number("EPOCH").ok().or(target.equinox);
+        } else if source.is_some() && target.centre_deg == [0.0; 2] {
+            return Err(invalid("it has no AIPS SU table that gives the position of its source"));
+        }
+        target.equinox = target.equinox.filter(|year| year.is_finite() && *year > 0.0);
+        match target.centre_deg {
+            [ra, dec] if ra.is_finite() && dec.abs() <= 90.0 => Ok(target),
+            [ra, dec] => Err(invalid(format!("its phase centre, {ra} and {dec} degrees, is not on the sky"))),
+        }
+    }
+}
+
+impl Setup {
+    /// The header describes the channels of the first IF. Those of another are as much wider as the table says.
+    fn new(layout: &Layout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
+        let (axis, mut channels) = (layout.channels, Vec::new());
+        for (band, (offset, &width)) in offsets.iter().zip(widths).enumerate() {
+            let stretch = if width == widths[0] { 1.0 } else { width / widths[0] };
+            for channel in 0..axis.len {
+                let hz = axis.value + offset + stretch * (axis.at(channel) - axis.value);
+                if !(hz > 0.0 && hz.is_finite()) {
+                    return Err(invalid(format!("it puts a channel of IF {} at {hz} Hz", band + 1)));
+                }
+                channels.push((band * layout.ifs.stride + channel * axis.stride, hz));
+            }
+        }
+        Ok(Self { number, channels })
+    }
+}
