@@ -4,6 +4,7 @@ mod calibrate;
 mod ctl;
 mod demo;
 mod describe;
+mod image;
 mod import;
 mod inspect;
 mod linearity;
@@ -62,6 +63,8 @@ pub enum Command {
     Calibrate(calibrate::Calibrate),
     /// Count events and accidentals for a range of min_hits and window_ns
     Scan(scan::Scan),
+    /// Make a dirty image of the visibilities in a UVFITS file
+    Image(image::Image),
     /// List recorded runs
     Runs(runs::Runs),
     /// Check a recorded run against its manifest
@@ -92,6 +95,7 @@ impl Command {
             Self::Linearity(linearity) => linearity.run(engines),
             Self::Calibrate(calibrate) => calibrate.run(engines),
             Self::Scan(scan) => scan.run(engines),
+            Self::Image(image) => image.run(engines),
             Self::Runs(runs) => runs.run(),
             Self::Verify(verify) => verify.run(),
             Self::Replay(replay) => replay.run(engines),

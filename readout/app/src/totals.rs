@@ -113,7 +113,19 @@ impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [expected, complete, partial, lost] =
             ["expected", "complete", "partial", "lost"].map(|name| self.sum(&format!("frames.{name}")));
-        write!(f, "frames   {expected} expected = {complete} complete + {partial} partial + {lost} lost")?;
+        let has_visibilities = self.having("visibilities.read").next().is_some();
+        if has_visibilities {
+            let [read, used, flagged, own] = ["read", "used", "flagged", "autocorrelations"]
+                .map(|name| self.sum(&format!("visibilities.{name}")));
+            write!(f, "visibilities {read} read = {used} used + {flagged} flagged + {own} autocorrelations")?;
+        }
+        if expected > 0 || !has_visibilities {
+            f.write_str(if has_visibilities { "\n" } else { "" })?;
+            write!(
+                f,
+                "frames   {expected} expected = {complete} complete + {partial} partial + {lost} lost"
+            )?;
+        }
         let several = self.having("events.found").count() > 1;
         for (actor, counts) in self.having("events.found") {
             let [decoded, clustered, noise, masked, dropped] =

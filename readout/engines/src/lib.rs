@@ -3,6 +3,7 @@
 pub mod data;
 pub mod detector;
 pub mod guest;
+pub mod imaging;
 pub mod store;
 
 mod acwec;
@@ -54,5 +55,10 @@ pub fn built_in() -> Vec<Kind> {
         Kind::of::<table::TableSettings<table::DcrbRows>>(),
         Kind::of::<table::TableSettings<table::EventRows>>(),
         Kind::of::<table::TableSettings<table::MemberRows>>(),
+        Kind::of::<imaging::UvfitsSettings>(),
+        Kind::of::<imaging::WeightingSettings>(),
+        Kind::of::<imaging::ImagerSettings>(),
+        Kind::of::<imaging::FileSettings>(),
+        Kind::of::<imaging::ViewSettings>(),
     ]
 }

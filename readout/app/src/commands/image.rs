@@ -1,0 +1,94 @@
+//! `image`: the imaging graph, made from flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use readout_engines::Kind;
+use serde_json::json;
+
+use super::one_shot::check_outputs;
+use crate::config::{Config, Table, table};
+use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::{Exit, Wrong};
+
+#[derive(Args)]
+pub struct Image {
+    /// The visibilities, as UVFITS
+    file: String,
+    /// Write the dirty image as a .fits or .png file. This may be given more than once
+    #[arg(short, long, value_name = "FILE", required = true)]
+    output: Vec<String>,
+    /// Write the dirty beam likewise
+    #[arg(long, value_name = "FILE")]
+    beam: Vec<String>,
+    /// The pixels along each side: an even number from 16 to 4096 [default: 512]
+    #[arg(long, value_name = "N")]
+    size: Option<u32>,
+    /// The size of a pixel, such as 0.2mas, in uas, mas, arcsec, arcmin or deg [default: a quarter of the finest
+    /// fringe, rounded down]
+    #[arg(long, value_name = "ANGLE", allow_hyphen_values = true)]
+    cell: Option<String>,
+    /// I, Q, U or V, or one correlation such as RR or XY [default: I]
+    #[arg(long, value_name = "NAME")]
+    stokes: Option<String>,
+    /// natural is the most sensitive, uniform gives the sharpest beam, and briggs is between
+    #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural", value_name = "SCHEME")]
+    weighting: String,
+    /// For briggs: from -2, nearly uniform, to 2, nearly natural [default: 0]
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    robust: Option<f64>,
+    /// incremental adds each visibility to every pixel, fft grids and transforms them, and auto takes the
+    /// cheaper. All give the same image [default: auto]
+    #[arg(long, value_parser = ["auto", "incremental", "fft"])]
+    method: Option<String>,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+impl Image {
+    pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        let outputs = self.output.iter().chain(&self.beam).map(Path::new).chain(self.summary.as_deref());
+        check_outputs(std::slice::from_ref(&self.file), outputs)?;
+        if self.robust.is_some_and(|robust| !robust.is_finite()) {
+            return Err(Wrong("--robust: must be a number".to_owned()).into());
+        }
+        let config = Config::new(&table(json!({ "actors": self.actors() })), engines).map_err(|fault| {
+            Wrong(match fault.path.last().map_or("", String::as_str) {
+                "path" => format!("an output file: {}", fault.why),
+                key => format!("--{key}: {}", fault.why),
+            })
+        })?;
+        let summary = Summary::new(self.summary)?;
+        Session::start(config, &stop_on_signals(false)?, Replaying::default())?
+            .finish(|_| {})
+            .report(&summary, true)
+    }
+
+    fn actors(&self) -> Table {
+        let Self { file, output, beam, size, cell, stokes, weighting, robust, method, .. } = self;
+        let mut actors = table(json!({
+            "source": table(json!({
+                "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": weighting != "natural",
+            })),
+            "weighting": table(json!({
+                "engine": "weighting", "inputs": ["source"],
+                "scheme": weighting, "robust": robust, "size": size, "cell": cell,
+            })),
+            "imager": table(json!({
+                "engine": "imager", "inputs": ["weighting"],
+                "size": size, "cell": cell, "method": method, "beam": !beam.is_empty(), "refresh_visibilities": 0,
+            })),
+        }));
+        for (plane, paths) in [("image", output), ("beam", beam)] {
+            for (index, path) in paths.iter().enumerate() {
+                let name = if index == 0 { plane.to_owned() } else { format!("{plane}-{}", index + 1) };
+                let writer =
+                    json!({ "engine": "image-file", "inputs": ["imager"], "path": path, "plane": plane });
+                actors.insert(name, writer);
+            }
+        }
+        actors
+    }
+}
