@@ -9,6 +9,7 @@ mod detector;
 mod engines;
 mod files;
 mod graphs;
+mod imaging;
 mod import;
 mod links;
 mod page;
@@ -20,6 +21,8 @@ mod spectrum;
 mod oracle;
 #[path = "../support/process.rs"]
 mod process;
+#[path = "../support/telescope.rs"]
+mod telescope;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
