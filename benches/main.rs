@@ -1,12 +1,15 @@
 //! The figures of docs/performance.md. `scripts/bench [NAME...]` runs those named, or all.
 //!
-//! Every figure comes from the binaries that users run, and every run's results are checked.
+//! Figures come from the binaries that users run or, for a kernel, from its code. Every run's results are checked.
 
 mod actors;
 mod baseline;
 mod detector;
+mod imaging;
 #[path = "../tests/support/process.rs"]
 mod process;
+#[path = "../tests/support/telescope.rs"]
+mod telescope;
 
 use std::io::Read;
 use std::process::ExitCode;
@@ -38,6 +41,9 @@ fn main() -> ExitCode {
         ("python", actors::python),
         ("offsets", detector::offsets),
         ("lines", detector::lines),
+        ("incremental-fft", imaging::incremental_fft),
+        ("ducc0", imaging::ducc0),
+        ("image-size", imaging::size),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {

@@ -84,6 +84,8 @@ impl Panel {
 }
 
 pub fn draw(path: &str, panels: &[Panel]) -> Result<(), Box<dyn Error>> {
+    plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular())
+        .map_err(|_| "the font is damaged")?;
     let sheet = SVGBackend::new(path, (400 * panels.len() as u32, 360)).into_drawing_area();
     sheet.fill(&WHITE)?;
     for (panel, area) in panels.iter().zip(sheet.split_evenly((1, panels.len()))) {

@@ -1,43 +1,15 @@
-// A shift in Chromium: node shift.js URL [DIRECTORY FOR SCREENSHOTS]. tests/end_to_end/page.rs starts the appliance,
-// with B1 dead, D4 hot, E5 left out of the map and markup for A1's name, and checks what this leaves on disk.
+// A shift. tests/end_to_end/page.rs starts the appliance, with B1 dead, D4 hot, E5 left out of the map, markup for
+// A1's name and hum in slot 4, and checks what this leaves on disk.
 
 import assert from "node:assert/strict";
-import { execSync } from "node:child_process";
 
-import { chromium } from "playwright-core";
+import { errors, page, picture, press, saves, sees, visit } from "./browser.js";
 
-const [url, pictures] = process.argv.slice(2);
 const MARKUP = "<img src=x>";
 
-const browser = await chromium.launch({
-  executablePath: execSync("command -v chromium").toString().trim(),
-  args: ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"],
-});
-const page = await browser.newPage({ viewport: { width: 1366, height: 768 } });
-const errors = [];
-page.on("console", (message) => ["error", "warning"].includes(message.type()) && errors.push(message.text()));
-page.on("pageerror", (error) => errors.push(error.stack));
-page.on("request", (request) => request.url().startsWith(url) || /^(blob|data):/.test(request.url()) || errors.push(request.url()));
-
-const sees = (selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-const press = (name) => page.getByRole("button", { name, exact: true }).first().click();
 const entries = async () => Number((await page.textContent("#fit")).match(/entries ([\d\s]+)/)[1].replace(/\s/g, ""));
 
-async function saves(button, name) {
-  const [download] = await Promise.all([page.waitForEvent("download"), press(button)]);
-  await download.saveAs(name);
-}
-
-async function picture(name) {
-  for (const [width, height] of pictures ? [[2560, 1440], [1366, 768]] : []) {
-    await page.setViewportSize({ width, height });
-    await page.waitForTimeout(2500);
-    await page.screenshot({ path: `${pictures}/${name}-${width}.png` });
-  }
-}
-
-try {
-  await page.goto(url);
+await visit(async () => {
   await sees("#run-state", "Run 1");
   await press("Stop run");
   await sees("#run-state", "No run is open");
@@ -120,10 +92,4 @@ try {
   await sees("#run-list tr", new RegExp(`^2.*closed3centre.*${MARKUP}$`));
   await picture("runs");
   assert.equal(await page.locator("img").count(), 0);
-  assert.deepEqual(errors, []);
-} catch (error) {
-  console.error(errors, (await page.innerText("body")).replaceAll("\n", " "));
-  throw error;
-} finally {
-  await browser.close();
-}
+});

@@ -136,14 +136,23 @@ fn the_images_of_replicas_and_of_several_files_add() {
 }
 
 #[test]
+#[ignore = "needs Chromium and Playwright, which scripts/test prepares"]
 fn the_example_shows_its_image_while_it_plays() {
     let dir = Dir::new();
     TELESCOPE.write(&dir.path("observation.uvfits"));
-    let mut readout = dir.start(concat!("readout run ", env!("CARGO_MANIFEST_DIR"), "/configs/imaging.toml"));
-    readout.wait_for("so the cell is 0.");
-    readout.wait_for("visibilities at");
+    let mut readout = dir.start(concat!(
+        "readout run ",
+        env!("CARGO_MANIFEST_DIR"),
+        "/configs/imaging.toml --http 127.0.0.1:0"
+    ));
+
+    dir.browse("image", &readout.wait_for("the page is at "));
     eventually("a picture", || dir.path("image.png").exists());
-    stop(readout, 0).says("wrote image.fits").says("stopped before the end");
+    stop(readout, 0)
+        .says("so the cell is 0.")
+        .says("visibilities at")
+        .says("wrote image.fits")
+        .says("stopped before the end");
 }
 
 #[test]

@@ -137,6 +137,12 @@ impl Dir {
         self.write("desy-map.csv", include_str!("../../configs/desy-map.csv"));
     }
 
+    /// Runs one of the scripts in tests/browser. If READOUT_SCREENSHOTS names a directory, it takes some.
+    fn browse(&self, script: &str, url: &str) {
+        let pictures = std::env::var("READOUT_SCREENSHOTS").unwrap_or_default();
+        self.run(&format!("node {CHECKOUT}/tests/browser/{script}.js {url} {pictures}"));
+    }
+
     fn status(&self) -> serde_json::Value {
         serde_json::from_str(&self.run("readout ctl status --json").out).unwrap()
     }

@@ -174,8 +174,7 @@ fn a_shift_in_a_browser() {
     let simulator = dir.start(&format!(
         "hw-sim --scenario desy --to {url} --seconds 300 --hum 1234:0.3:4 --channel 3:5:dead --channel 4:2:noise_hz=200000"
     ));
-    let pictures = std::env::var("READOUT_SCREENSHOTS").unwrap_or_default();
-    dir.run(&format!("node {CHECKOUT}/tests/browser/shift.js http://{}/ {pictures}", page.0));
+    dir.browse("shift", &format!("http://{}/", page.0));
     stop(simulator, 0);
     stop(readout, 0);
 

@@ -2,9 +2,9 @@
 
 pub mod acwec;
 pub mod fit;
+pub mod imaging;
 pub mod lines;
 pub mod survey;
-pub mod imaging;
 
 mod order;
 mod simd;

@@ -97,12 +97,6 @@ impl Isa {
         }
     }
 
-    /// Does `work`, compiled for this instruction set if it is small enough to be inlined.
-    #[inline]
-    pub fn vectorise<T>(self, work: impl FnOnce() -> T) -> T {
-        dispatch!(self, vectorise(work))
-    }
-
     /// The number of `words` that are not hits in a frame of `frame_ticks`.
     #[inline]
     pub fn count_bad(self, words: Words<'_>, frame_ticks: u32) -> usize {

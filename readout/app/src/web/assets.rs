@@ -34,7 +34,8 @@ pub fn routes() -> Router {
         "diagram.js",
         "form.js",
         "runs.js",
-        "lines.js"
+        "lines.js",
+        "image.js"
     ];
     let others = [
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),

@@ -70,6 +70,7 @@ pub struct Framing {
     pub size: u32,
     /// The size of a pixel, such as `"0.2mas"`, in `uas`, `mas`, `arcsec`, `arcmin` or `deg`. By default, a
     /// quarter of the finest fringe, rounded down to one digit.
+    #[schemars(extend("plain" = true))]
     pub cell: Option<String>,
 }
 

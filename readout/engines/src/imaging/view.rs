@@ -5,15 +5,19 @@ use std::time::{Duration, Instant};
 use readout_runtime::{Control, DataType, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::picture::Exposure;
 use super::{IMAGES, Image, Picture, Plane};
-use crate::{Context, Hosting, Level, Plan, Refusal, Settings};
+use crate::{Context, Exhibit, Hosting, Level, Plan, Refusal, Settings, Shown};
+
+/// The page gets no more pixels than this along each side.
+const MAX_SHOWN: usize = 512;
 
 /// The log is told of the picture no more often than this.
 const REST: Duration = Duration::from_secs(2);
 
-/// Adds up images, keeps the picture that they make, and tells the log how it is coming on.
+/// Adds up images, shows the page the picture that they make, and tells the log how it is coming on.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ViewSettings {}
 
@@ -28,28 +32,53 @@ impl Settings for ViewSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let context = context.clone();
-        Ok(Logic::engine(View { exposure: Exposure::default(), newest: None, due: Instant::now(), context }))
+        let (newest, context) = (context.gallery.hang(&context.name, None), context.clone());
+        Ok(Logic::engine(View { exposure: Exposure::default(), newest, due: Instant::now(), context }))
     }
+}
+
+impl Exhibit for Option<Picture> {
+    fn show(&self, _: Option<&str>) -> Value {
+        let Some(picture @ Picture { field, pixels, visibilities, .. }) = self else { return Value::Null };
+        // The highest pixel of each block stands for it, so that no source is lost.
+        let (block, peak) = (field.size.div_ceil(MAX_SHOWN), picture.peak());
+        let row = |band: &[f32]| {
+            let mut highest = vec![f32::MIN; field.size.div_ceil(block)];
+            for (index, pixel) in band.iter().enumerate() {
+                let own = &mut highest[index % field.size / block];
+                *own = own.max(*pixel);
+            }
+            Value::from_iter(highest.iter().map(|pixel| (1e3 * pixel / peak.abs()).round() as i16))
+        };
+        json!({
+            "observation": field.observation, "visibilities": visibilities, "hours": hours(picture), "peak": peak,
+            "step_rad": block as f64 * field.cell_rad,
+            "first_rad": ((block - 1) as f64 - field.size as f64) / 2.0 * field.cell_rad,
+            "rows": Value::from_iter(pixels.chunks(block * field.size).map(row)),
+        })
+    }
+}
+
+fn hours(picture: &Picture) -> f64 {
+    24.0 * (picture.mjd - picture.field.observation.start_mjd)
 }
 
 struct View {
     exposure: Exposure,
-    newest: Option<Picture>,
+    newest: Shown<Option<Picture>>,
     due: Instant,
     context: Context,
 }
 
 impl View {
     fn publish(&mut self, picture: Option<Picture>) {
-        self.newest = picture;
-        if let Some(picture) = self.newest.as_ref().filter(|_| self.due <= Instant::now()) {
-            let (count, hours) =
-                (picture.visibilities, 24.0 * (picture.mjd - picture.field.observation.start_mjd));
+        if let Some(picture) = picture.as_ref().filter(|_| self.due <= Instant::now()) {
+            let (count, hours) = (picture.visibilities, hours(picture));
             let text = format!("{count} visibilities at {hours:.2} h, with a peak of {:.6}", picture.peak());
             self.context.say(Level::Info, text);
             self.due = Instant::now() + REST;
         }
+        *self.newest.lock() = picture;
     }
 }
 

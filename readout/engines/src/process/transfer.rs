@@ -95,7 +95,8 @@ impl Gives<Hits> for Hits {
         let (isa, edited, mut at) = (columns.isa, columns.hits(input.len())?, 0);
         let kept_bits =
             edited.charge.iter().zip(&*edited.keep).map(|(&charge, &keep)| charge & -i32::from(keep != 0));
-        let all_bits = isa.vectorise(|| kept_bits.fold(0, |all, bits| all | bits as u32));
+        let mut all_bits = 0;
+        isa.vectorise(|| all_bits = kept_bits.fold(0, |all, bits| all | bits as u32));
         for (index, frame) in input.frames.iter().enumerate() {
             for (bank, words) in input.banks(frame) {
                 let (charges, keeps) = (&edited.charge[at..], &edited.keep[at..][..words.len()]);

@@ -1,13 +1,21 @@
-//! Floating-point loops, which are written once over arrays and compiled for each instruction set.
+//! Loops that are written once over arrays and compiled for each instruction set.
 
 use super::{Isa, Kind};
 
 /// A loop for the compiler to vectorise.
-pub(crate) trait Loop {
+pub trait Loop {
     /// Does the work. `WIDTH` is the `f32` that four of this instruction set's registers hold, or two if it has
     /// only 16 of them. This must be `#[inline(always)]`, as must all that it calls: that is how the code comes
     /// to be compiled with the caller's instructions.
     fn run<const WIDTH: usize, const FUSED: bool>(self);
+}
+
+/// A closure is one, if it is small enough to be inlined.
+impl<F: FnOnce()> Loop for F {
+    #[inline(always)]
+    fn run<const WIDTH: usize, const FUSED: bool>(self) {
+        self();
+    }
 }
 
 /// `f32` and `f64`.
@@ -31,7 +39,7 @@ float!(f32, f64);
 
 impl Isa {
     /// Runs the form of `work` that was compiled for this instruction set.
-    pub(crate) fn vectorise(self, work: impl Loop) {
+    pub fn vectorise(self, work: impl Loop) {
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,fma")]
         fn avx2(work: impl Loop) {
@@ -39,7 +47,7 @@ impl Isa {
         }
 
         #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f")]
+        #[target_feature(enable = "avx512f,avx512bw")]
         fn avx512(work: impl Loop) {
             work.run::<64, true>();
         }

@@ -43,7 +43,3 @@ pub fn mark_crowded(ask: Crowding, ticks: &[i32], before: &[u32], first: usize, 
         marks[bit / 64] |= u64::from(before[high].wrapping_sub(before[low]) >= ask.min_hits) << (bit % 64);
     }
 }
-
-pub fn vectorise<T>(work: impl FnOnce() -> T) -> T {
-    work()
-}

@@ -5,6 +5,7 @@ import { showAlarms, showRun } from "./control.js";
 import { byId } from "./dom.js";
 import { showEditor } from "./editor.js";
 import { noteRates, showHealth } from "./health.js";
+import { showImage } from "./image.js";
 import { showLines } from "./lines.js";
 import { showRuns } from "./runs.js";
 import { showSpectra } from "./spectra.js";
@@ -15,7 +16,7 @@ import { showSpectra } from "./spectra.js";
 const RATE_SAMPLES = 6;
 
 /** @type {Record<string, ((moment: Moment) => unknown)[]>} */
-const VIEWS = { shift: [showHealth, showSpectra], lines: [showLines], graph: [showEditor], runs: [showRuns] };
+const VIEWS = { shift: [showHealth, showSpectra], lines: [showLines], image: [showImage], graph: [showEditor], runs: [showRuns] };
 
 /** @type {{ seconds: number, status: Status }[]} */
 let recent = [];
@@ -33,11 +34,17 @@ function rate(count) {
   return first < last ? (Number(values[last]) - Number(values[first])) / (recent[last].seconds - recent[first].seconds) : NaN;
 }
 
-function chooseView() {
-  const chosen = Object.keys(VIEWS).find((name) => location.hash === `#${name}`) ?? "shift";
+/** The tabs are those for the data that the graph has. @param {Layout} layout */
+function chooseView({ actors }) {
+  const has = (/** @type {string} */ data) => Object.values(actors).some(({ gives }) => gives === data);
+  /** @type {Record<string, boolean>} */
+  const isAbsent = { shift: !has("frames"), lines: !has("hits"), image: !has("images") };
+  const names = Object.keys(VIEWS).filter((name) => !isAbsent[name]);
+  const chosen = names.find((name) => location.hash === `#${name}`) ?? names[0];
   for (const link of byId("tabs").querySelectorAll("a")) {
-    link.toggleAttribute("aria-current", link.hash === `#${chosen}`);
-    byId(`${link.hash.slice(1)}-view`).hidden = link.hash !== `#${chosen}`;
+    const name = link.hash.slice(1);
+    link.toggleAttribute("aria-current", name === chosen);
+    [link.hidden, byId(`${name}-view`).hidden] = [!names.includes(name), name !== chosen];
   }
   return VIEWS[chosen];
 }
@@ -53,13 +60,12 @@ async function look() {
 for (const type of ["hashchange", "refresh"]) addEventListener(type, () => wake());
 for (;;) {
   const pause = new Promise((resolve) => setTimeout((wake = () => resolve(null)), 1000));
-  const views = chooseView();
   const moment = await look().catch(() => undefined);
   document.body.classList.toggle("stale", !moment);
   showRun(moment);
   if (moment) {
     noteRates(moment);
-    await Promise.all(views.map(async (view) => view(moment))).catch(console.warn);
+    await Promise.all(chooseView(moment.layout).map(async (view) => view(moment))).catch(console.warn);
   } else {
     // It may come back as another process, with another graph.
     [recent, layout] = [[], undefined];
