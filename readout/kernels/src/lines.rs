@@ -12,6 +12,7 @@ use readout_wire::hit::{HitWord, MAX_TICKS, TICK_NS};
 use realfft::num_complex::Complex64;
 
 use crate::Isa;
+use crate::simd::{Float, Loop};
 
 /// The lines that are updated as one vector.
 const BANK: usize = 16;
@@ -30,6 +31,36 @@ struct Bank {
     low: [Phasors; LOW_TICKS],
     /// For each module and channel, the sum over the frame in hand.
     frame: Vec<[Phasors; CHANNELS]>,
+}
+
+/// One module's words, on their way into one bank.
+struct Update<'a> {
+    bank: &'a mut Bank,
+    module: usize,
+    words: Words<'a>,
+    hits: &'a mut [u32; CHANNELS],
+}
+
+impl Loop for Update<'_> {
+    #[inline(always)]
+    fn run<const WIDTH: usize, const FUSED: bool>(self) {
+        let (Bank { high, low, frame }, mut hits) = (self.bank, *self.hits);
+        let sums = &mut frame[self.module];
+        for word in self.words.iter() {
+            let (tick, channel) =
+                ((HitWord(word).tick() % MAX_TICKS) as usize, usize::from(HitWord(word).channel()));
+            let (a, b, mut sum) = (high[tick / LOW_TICKS], low[tick % LOW_TICKS], sums[channel]);
+            for lane in 0..BANK {
+                sum.re[lane] =
+                    sum.re[lane].plus::<FUSED>(a.re[lane], b.re[lane]).plus::<FUSED>(-a.im[lane], b.im[lane]);
+                sum.im[lane] =
+                    sum.im[lane].plus::<FUSED>(a.re[lane], b.im[lane]).plus::<FUSED>(a.im[lane], b.re[lane]);
+            }
+            sums[channel] = sum;
+            hits[channel] += 1;
+        }
+        *self.hits = hits;
+    }
 }
 
 /// exp(-2πift), where `step` is f in turns a nanosecond, with 64 bits after the point.
@@ -79,36 +110,20 @@ impl Tracker {
 
     /// Takes sound hit words of the frame in hand. Modules are numbered from 0, as the caller likes.
     pub fn add(&mut self, module: usize, words: Words<'_>) {
+        if self.banks.is_empty() {
+            return;
+        }
         if self.hits.len() <= module {
             self.hits.resize(module + 1, [0; CHANNELS]);
             self.banks.iter_mut().for_each(|bank| bank.frame.resize(module + 1, Default::default()));
         }
         let hits = &mut self.hits[module];
         self.touched.extend((*hits == [0; CHANNELS] && !words.is_empty()).then_some(module));
-        words.iter().for_each(|word| hits[usize::from(HitWord(word).channel())] += 1);
-        for Bank { high, low, frame } in &mut self.banks {
-            let sums = &mut frame[module];
-            self.isa.vectorise(
-                #[inline(always)]
-                || {
-                    for word in words.iter().map(HitWord) {
-                        let tick = (word.tick() % MAX_TICKS) as usize;
-                        let (a, b, sum) = (
-                            high[tick / LOW_TICKS],
-                            low[tick % LOW_TICKS],
-                            &mut sums[usize::from(word.channel())],
-                        );
-                        *sum = Phasors {
-                            re: std::array::from_fn(|lane| {
-                                sum.re[lane] + (a.re[lane] * b.re[lane] - a.im[lane] * b.im[lane])
-                            }),
-                            im: std::array::from_fn(|lane| {
-                                sum.im[lane] + (a.re[lane] * b.im[lane] + a.im[lane] * b.re[lane])
-                            }),
-                        };
-                    }
-                },
-            );
+        // Every bank counts the hits, which costs less than a pass of its own. The last count stands.
+        let before = *hits;
+        for bank in &mut self.banks {
+            *hits = before;
+            self.isa.vectorise(Update { bank, module, words, hits });
         }
     }
 

@@ -5,11 +5,6 @@
 /// `add`, `sub`, `swap_bytes`, `split`, `pick_unless_greater`, `not_less`, `nonzero` and `compress`.
 macro_rules! kernels {
     ($features:literal) => {
-        #[target_feature(enable = $features)]
-        pub fn vectorise<T>(work: impl FnOnce() -> T) -> T {
-            work()
-        }
-
         use readout_wire::hit::{MAX_CHARGE, MAX_TICKS};
         use readout_wire::{ByteOrder, Words};
 
