@@ -66,12 +66,14 @@ in_rust_example() {
         CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only cargo "$@")
 }
 
-# Chromium, and what drives it and checks the page's code. The page itself needs none of this.
+# Chromium, and what drives it and checks the page's code. The page itself needs none of this. It fails where the
+# system has no such packages.
 need_browser() {
-    command -v npm >/dev/null || need nodejs npm
-    command -v chromium >/dev/null || need chromium fonts-dejavu-core
+    command -v npm >/dev/null || need nodejs npm || return
+    command -v chromium >/dev/null || need chromium fonts-dejavu-core || return
     if [[ ! tests/browser/node_modules/.package-lock.json -nt tests/browser/package-lock.json ]]; then
         say "installing Node packages under tests/browser"
-        npm ci --prefix tests/browser --no-audit --no-fund --loglevel error >&2
+        npm ci --prefix tests/browser --no-audit --no-fund --loglevel error >&2 || return
     fi
+    chromium --version >/dev/null && tests/browser/node_modules/.bin/playwright-core --version >/dev/null
 }

@@ -136,7 +136,7 @@ fn the_images_of_replicas_and_of_several_files_add() {
 }
 
 #[test]
-#[ignore = "needs Chromium and Playwright, which scripts/test prepares"]
+#[ignore = "needs Chromium"]
 fn the_example_shows_its_image_while_it_plays() {
     let dir = Dir::new();
     TELESCOPE.write(&dir.path("observation.uvfits"));

@@ -157,7 +157,7 @@ fn a_graph_from_the_network_cannot_name_a_program_or_a_path() {
 }
 
 #[test]
-#[ignore = "needs Chromium and Playwright, which scripts/test prepares"]
+#[ignore = "needs Chromium"]
 fn a_shift_in_a_browser() {
     let dir = Dir::new();
     dir.desy_graph();

@@ -29,7 +29,7 @@ pub struct Start {
     #[command(flatten)]
     #[serde(flatten)]
     conditions: Conditions,
-    /// Stop the run once it has this many events: those in the state `beam`, if the graph has one
+    /// Stop the run once it has this many events: those that `classify` calls `beam`, if it has that class
     #[arg(long, value_name = "N")]
     events: Option<u64>,
 }

@@ -30,6 +30,11 @@ impl Totals {
         self.0.iter().filter_map(|(_, counts)| counts.get(name)).sum()
     }
 
+    /// A counter of the first actor that has it.
+    pub fn first(&self, name: &str) -> Option<u64> {
+        self.0.iter().find_map(|(_, counts)| counts.get(name).copied())
+    }
+
     /// One actor's counter.
     pub fn of(&self, actor: &str, name: &str) -> u64 {
         self.0.iter().filter(|(own, _)| own == actor).filter_map(|(_, counts)| counts.get(name)).sum()

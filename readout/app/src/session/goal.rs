@@ -24,10 +24,7 @@ impl Session {
     pub(super) fn pursue_goal(&mut self) {
         let Some(mut goal) = self.goal.take() else { return };
         let totals = self.totals();
-        let count = match self.config().giver_of("beam") {
-            Some(_) => totals.sum("states.beam"),
-            None => totals.lead("events.found"),
-        };
+        let count = totals.first("states.beam").unwrap_or_else(|| totals.lead("events.found"));
         if goal.earlier.iter().all(|run| !self.runs.contains_key(run)) {
             goal.start = goal.start.or(self.runs.keys().next().map(|&run| (run, count)));
         }

@@ -36,11 +36,9 @@ impl Takes for Hits {
                 copy(isa, &mut out.time_ns[rows.clone()], words.clone().map(time_ns));
                 copy(isa, &mut out.charge[rows.clone()], words.clone().map(|word| word.charge().into()));
                 copy(isa, &mut out.channel[rows.clone()], words.map(|word| word.channel().into()));
-                isa.vectorise(|| {
-                    out.roc[rows.clone()].fill(bank.roc.into());
-                    out.port[rows.clone()].fill(bank.port.number().into());
-                    out.slot[rows.clone()].fill(bank.port.slot().0.into());
-                });
+                out.roc[rows.clone()].fill(bank.roc.into());
+                out.port[rows.clone()].fill(bank.port.number().into());
+                out.slot[rows.clone()].fill(bank.port.slot().0.into());
                 at = rows.end;
             }
         }
