@@ -122,6 +122,12 @@ fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
     assert!(
         dir.text("scan.svg").contains("beam energy (GeV)") && dir.read("scan.png").starts_with(b"\x89PNG")
     );
+    dir.run("hw-sim --scenario desy --to 9.evio --beam-gev 9");
+    let doubtful = dir.run("readout linearity --config graph.toml 1=1.evio 2=2.evio 9=9.evio");
+    doubtful
+        .says("have a saturated hit")
+        .says("9 GeV: the peak is no Gaussian")
+        .says("not on a straight line");
     dir.run("hw-sim --scenario desy --to none.evio --beam-hz 0");
     dir.start("readout linearity --config graph.toml 1=none.evio").exits(1).says("no peak");
     dir.start("readout linearity --config graph.toml 1.evio").exits(2).says("2.5=run.evio");
@@ -151,6 +157,30 @@ fn calibrate_recovers_scattered_gains_and_offsets_and_its_map_restores_the_peak(
     let beam =
         columns(&dir.run("readout linearity --config graph.toml --set map.file=new.csv 3=beam.evio").out);
     near(beam[0]["peak"], 4500.0, 45.0);
+}
+
+#[test]
+fn a_scripted_scan_keeps_each_energy_with_its_data() {
+    let dir = with_example();
+    let (mut readout, url) = dir.serve("readout");
+    // The first stream never ends, so the start opens a run, which the next Prestart closes with no frames.
+    dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 0.1 --no-control"));
+    eventually("the frames are built", || dir.status()["frames"]["complete"] == 1526);
+    assert!(dir.run("readout ctl start --beam-gev 2 --events 2000").out.contains("run 2 is open"));
+    let simulator = dir.start(&format!("hw-sim --scenario desy --to {url} --beam-gev 2 --seconds 55"));
+    readout.wait_for("the run has its 2000 events");
+    readout.wait_for("run 3 closed");
+    stop(simulator, 0);
+    stop(readout, 0);
+    near(
+        columns(&dir.run("readout linearity --config graph.toml runs/run-000003").out)[0]["peak"],
+        3000.0,
+        10.0,
+    );
+    dir.write("desy-map.csv", dir.text("desy-map.csv").replace("C3,2,2,1,", "C3,2,2,1.1,"));
+    dir.run("readout linearity --config graph.toml 3=runs/run-000003")
+        .says("was started as 2")
+        .says("with another map");
 }
 
 #[test]

@@ -33,12 +33,19 @@ fn a_setting_changes_at_the_recorded_frame_and_a_replay_follows_it() {
     let simulator = stream(&dir, &url);
     let answer = dir.run("readout ctl set beam.min_hits=2 beam.window_ns=400 beam.replicas=2").out;
     flows(&dir);
+    assert!(dir.run("readout ctl restart hits").out.ends_with(": restarted hits\n"));
     stop(simulator, 0);
     readout.wait_for("run 1 closed");
     stop(readout, 0);
 
-    let [change] = &changes(&dir)[..] else { panic!("not one change") };
-    assert!(answer.contains(&format!("at frame {} of vtp: changed beam", change["frame"])), "{answer}");
+    let [change, _] = &changes(&dir)[..] else { panic!("not two changes") };
+    assert!(
+        answer.contains(&format!(
+            "at frame {} of vtp: changed beam (min_hits, replicas, window_ns)",
+            change["frame"]
+        )),
+        "{answer}"
+    );
     let hits = rows(&dir.text("truth.csv")).into_iter().map(|hit| (hit[6], hit[5]));
     let (before, after): (Vec<_>, Vec<_>) = hits.partition(|hit| Some(hit.0) < change["time_ns"].as_i64());
     let expected =
@@ -64,6 +71,7 @@ fn a_bad_change_is_refused_and_the_old_graph_runs_on() {
         ("beam.minhits=5", "did you mean `min_hits`?"),
         ("bean.min_hits=5", "did you mean `beam`?"),
         ("beam.inputs=vtp", "`beam` takes hits, but `vtp` gives frames"),
+        ("beam.window_ns=inf", "must be finite"),
         ("vtp.links=1", "a source cannot change"),
         ("all.event_numbers=false", "would overwrite all.csv"),
     ] {

@@ -23,8 +23,9 @@ fn edits_hits(program: &str, dir: &Dir, hits: &[Vec<i64>], cut: &str, edit: impl
         "actors.beam = { engine = 'acwec', inputs = ['cut'] }",
         &table("all", "['beam']"),
     ]);
-    dir.run(&format!("{program} run graph.toml"));
+    dir.run(&format!("{program} run graph.toml {SUMMARY}"));
     let kept: Vec<_> = hits.iter().filter_map(|hit| Some((hit[6], edit(hit[5])?))).collect();
+    assert_eq!(dir.agrees_with_truth()["hits"]["masked"], hits.len() - kept.len());
     let expected = WINDOW.events(&kept, &[]);
     assert!(kept.len() < hits.len() && expected.len() > 100 && dir.numbers("all.csv") == expected, "{cut}");
 }
@@ -128,6 +129,7 @@ fn python_edits_hits_and_makes_events_and_its_mistakes_are_named() {
     edits_hits("readout", &dir, &hits, cut, |charge| Some(charge / 2).filter(|&half| half > 300));
     for (body, why) in [
         ("hits.kept = False", "AttributeError"),
+        ("hits.time_ns += 4", "read-only"),
         ("hits.charge *= 100", "cut: kept a hit whose charge is not from 0 to 8191"),
         ("batch.add_events([0], [0], 1, 1)", "is `gives = \"events\"` set?"),
         ("time.sleep(100)", "cut: `python3 mine.py` gave no answer in 2s, and was killed"),

@@ -13,7 +13,7 @@ fn numbers<'a>(rows: impl Iterator<Item = &'a str>) -> Vec<Vec<f64>> {
 
 fn spectrum(dir: &Dir, flags: &str) -> Vec<Vec<f64>> {
     let out = dir.run(&format!("readout spectrum data {flags}")).out;
-    assert!(out.starts_with("frequency_hz,power,depth,phase\n"));
+    assert!(out.starts_with("frequency_hz,power,depth,phase,net_power\n"));
     numbers(out.lines().skip(1))
 }
 
@@ -60,6 +60,9 @@ fn the_survey_finds_what_was_put_in_and_the_groups_say_where() {
     let dir = Dir::new();
     dir.run("hw-sim --scenario desy --to data --seconds 3");
     assert!(spectrum(&dir, "").is_empty());
+    // The data ends half way through a cycle.
+    let edge = &spectrum(&dir, "--lines 1.5")[0];
+    assert!(edge[1] > 1000.0 && edge[4] < 50.0, "{edge:?}");
 
     dir.run("hw-sim --scenario desy --to data --seconds 3 --hum 21000.3:0.3:4 --beam-structure 12.5:0.5");
     dir.file_graph(&[

@@ -8,17 +8,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use readout_engines::store::Role;
-use readout_engines::{Collect, Kind, Probe, Settings, nearest};
+use readout_engines::{Collect, Kind, Level, Probe, Settings, nearest};
 use readout_kernels::fit::{Bins, Peak, Shape};
 use readout_runtime::Stop;
 use serde_json::{Value, json};
 
 use self::plot::Figure;
 use crate::config::{self, Actor, Config, Edit, Table, table};
-use crate::runs::recorded_files;
+use crate::runs::{Manifest, recorded_files};
 use crate::session::{Replaying, Session, stop_on_signals};
 use crate::totals::Totals;
-use crate::{Exit, Wrong};
+use crate::{Exit, Wrong, log};
 
 /// The flags of every analysis command.
 #[derive(Args)]
@@ -41,6 +41,7 @@ pub struct Analysis {
     pub exit: Exit,
     plot: Option<PathBuf>,
     stop: Stop,
+    has_told_of_masks: bool,
 }
 
 impl Analysis {
@@ -49,7 +50,14 @@ impl Analysis {
         set.iter().try_for_each(|edit| edit.apply(&mut given))?;
         let config = Config::at(&home, &given, engines).map_err(Wrong::from)?;
         let engines = [engines, &[Kind::of::<Probe>()]].concat();
-        Ok(Self { config, engines, exit: Exit::Done, plot, stop: stop_on_signals(false)? })
+        Ok(Self {
+            config,
+            engines,
+            exit: Exit::Done,
+            plot,
+            stop: stop_on_signals(false)?,
+            has_told_of_masks: false,
+        })
     }
 
     /// The input that a flag has `chosen`, or else the events in `state`, or else those of the first finder.
@@ -87,6 +95,16 @@ impl Analysis {
                 ))
                 .into());
             }
+            for run in files.iter().filter(|run| had_another_map(run, actor)) {
+                log::say(
+                    Level::Warning,
+                    format_args!(
+                        "{} began with another map for `{}` than the one that is used here",
+                        run.display(),
+                        actor.name
+                    ),
+                );
+            }
             wanted.extend(actor.inputs.iter().map(|input| &*input.from));
             let mut settings =
                 if actor.is_source() { file_source(actor, files)? } else { table(actor.to_value()) };
@@ -102,7 +120,14 @@ impl Analysis {
             Config::new(&table(json!({ "actors": actors })), &self.engines).map_err(Wrong::from)?;
         prepare(&mut config);
         let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
-        let exit = outcome.conclude(true);
+        let (exit, [masked, decoded]) =
+            (outcome.conclude(true), ["hits.masked", "hits.decoded"].map(|name| outcome.totals.lead(name)));
+        if masked > decoded / 100 && !std::mem::replace(&mut self.has_told_of_masks, true) {
+            log::say(
+                Level::Warning,
+                format_args!("{masked} of {decoded} hits are masked, or in no channel of the map"),
+            );
+        }
         ensure!(exit != Exit::Failed && !self.stop.is_requested(), "the analysis was not finished");
         self.exit = if exit == Exit::Done { self.exit } else { exit };
         Ok(outcome.totals)
@@ -127,6 +152,17 @@ impl Analysis {
         let Some(path) = &self.plot else { return Ok(()) };
         figure.save(path).map_err(|error| anyhow!("cannot write {}: {error:#}", path.display()))
     }
+}
+
+fn had_another_map(run: &Path, actor: &Actor) -> bool {
+    let recorded = || Manifest::read(run).ok()?.settings.get("actors")?[&actor.name].get("channels").cloned();
+    actor.plan.detector.is_some()
+        && recorded().is_some_and(|channels| channels != actor.plan.values["channels"])
+}
+
+/// Whether a fit is so bad that its values and errors should not be believed.
+pub fn is_poor(chi2: f64, ndf: usize) -> bool {
+    ndf > 0 && chi2 > 5.0 * ndf as f64 + 10.0
 }
 
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {

@@ -66,13 +66,19 @@ impl Control {
         Self { remote: session.remote(), engines: engines.to_vec(), file: Mutex::new(file) }
     }
 
-    /// Reads the graph again, or another in its place, and restarts the actors that are named.
-    pub fn reload(&self, other: Option<PathBuf>, restarted: Vec<String>) -> Result<String> {
+    /// Gives these actors new engines, with the settings that they have.
+    pub fn restart(&self, actors: Vec<String>) -> Result<String> {
+        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        self.change(self.remote.call(|session| session.config().clone()), actors)
+    }
+
+    /// Reads the graph again, or another in its place.
+    pub fn reload(&self, other: Option<PathBuf>) -> Result<String> {
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let path = other
             .or(file.clone())
             .ok_or_else(|| Wrong("this graph came from no file; name one".to_owned()))?;
-        let done = self.change(config::load(&path, &self.engines).map_err(Into::into), restarted)?;
+        let done = self.change(config::load(&path, &self.engines).map_err(Into::into), Vec::new())?;
         *file = Some(path);
         Ok(done)
     }

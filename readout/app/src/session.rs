@@ -200,7 +200,12 @@ impl Session {
                 };
                 self.runs.insert(run.id, open);
             }
-            Report::Closed(run, _) => drop(self.runs.remove(run)),
+            Report::Closed(run, counts) => {
+                let is_empty =
+                    counts.values().all(|own| own.get("frames.expected").is_none_or(|&frames| frames == 0));
+                self.goal = self.goal.take().and_then(|goal| goal.after(*run, is_empty));
+                self.runs.remove(run);
+            }
             Report::Failed(_, error, _) if is_closed_pipe(&**error) && !self.config().keeps_runs() => {
                 self.pipe_closed = true;
             }

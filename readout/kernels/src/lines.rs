@@ -232,10 +232,13 @@ impl Sums {
     ///
     /// Missing data would make lines of its own. So the time of each sight is levelled up, or down, to the mean
     /// rate, as if by hits with no structure. With every frame whole, that adds nothing.
-    pub fn line(&self, line: usize, rows: &[usize]) -> Option<Line> {
+    ///
+    /// A steady rate adds to S too, unless the data is a whole number of cycles long. If `is_net`, that is taken off.
+    pub fn line(&self, line: usize, rows: &[usize], is_net: bool) -> Option<Line> {
         let counts = [0, 1, 2].map(|sight| rows.iter().map(|&row| self.hits[row][sight]).sum::<u64>());
         let hits = Some(counts.iter().sum::<u64>()).filter(|&hits| hits > 0)?;
-        let mean = hits as f64 / (self.span_ns() - self.time_ns[Sight::Lost as usize]) as f64;
+        let mean = if is_net { 0.0 } else { hits as f64 }
+            / (self.span_ns() - self.time_ns[Sight::Lost as usize]) as f64;
         let level = |sight: usize| {
             self.windows[line][sight] * (mean - counts[sight] as f64 / self.time_ns[sight].max(1) as f64)
         };
@@ -302,7 +305,7 @@ mod tests {
                         )
                     })
                     .sum();
-                let found = sums.line(line, &Vec::from_iter(16..24)).unwrap();
+                let found = sums.line(line, &Vec::from_iter(16..24), false).unwrap();
                 assert_eq!(found.hits, times.len() as u64);
                 // A year on, the last bit of a frequency has moved every phase alike.
                 assert!(

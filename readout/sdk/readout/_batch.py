@@ -29,14 +29,18 @@ class _Table:
 class _Column(Generic[_Scalar]):
     """Assigning to a column writes into it."""
 
-    def __init__(self, place: int, kind: type[_Scalar], size: str = "") -> None:
-        self._place, self._kind = place, np.dtype(size or kind)
+    def __init__(self, place: int, kind: type[_Scalar], size: str = "", is_fixed: bool = False) -> None:
+        self._place, self._kind, self._is_fixed = place, np.dtype(size or kind), is_fixed
 
     def __get__(self, table: _Table, owner: object = None) -> NDArray[_Scalar]:
-        return self if table is None else table._view(self._place, self._kind)
+        if table is None:
+            return self
+        column = table._view(self._place, self._kind)
+        column.flags.writeable = not self._is_fixed
+        return column
 
     def __set__(self, table: _Table, value: ArrayLike) -> None:
-        table._view(self._place, self._kind)[:] = value
+        self.__get__(table)[:] = value
 
 
 class Hits(_Table):
@@ -48,14 +52,14 @@ class Hits(_Table):
 
     __slots__ = ()
 
-    time_ns = _Column(32, np.int64)
+    time_ns = _Column(32, np.int64, is_fixed=True)
     charge = _Column(33, np.int32)
     """From 0 to 8191."""
-    roc = _Column(34, np.int32)
-    port = _Column(35, np.int16)
-    slot = _Column(36, np.int16)
-    channel = _Column(37, np.int16)
-    event = _Column(38, np.int32)
+    roc = _Column(34, np.int32, is_fixed=True)
+    port = _Column(35, np.int16, is_fixed=True)
+    slot = _Column(36, np.int16, is_fixed=True)
+    channel = _Column(37, np.int16, is_fixed=True)
+    event = _Column(38, np.int32, is_fixed=True)
     """The row of its event in this batch, or -1."""
     keep = _Column(39, np.bool_)
 

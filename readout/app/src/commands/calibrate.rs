@@ -15,7 +15,7 @@ use readout_wire::hit::TICK_NS;
 use serde_json::json;
 
 use crate::analysis::plot::{Figure, Panel, Series};
-use crate::analysis::{Analysis, Options, Tally};
+use crate::analysis::{Analysis, Options, Tally, is_poor};
 use crate::{Exit, Wrong, log};
 
 /// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again with
@@ -184,6 +184,15 @@ impl Calibrate {
             write().with_context(|| format!("cannot write {}", path.display()))?;
         }
         print(&new, &found, &muons)?;
+        for Found { index, .. } in found.iter().filter(|found| is_poor(found.peak.chi2, found.peak.ndf())) {
+            let address = new.channels()[*index].address();
+            log::say(
+                Level::Warning,
+                format_args!(
+                    "{address}: the peak fits badly, so doubt its gain; does a threshold go through it?"
+                ),
+            );
+        }
         analysis.draw(&figure(&new, &found))?;
         Ok(analysis.exit)
     }

@@ -19,7 +19,7 @@ pub struct Ctl {
 
 impl Ctl {
     pub fn run(mut self) -> Result<Exit> {
-        if let Request::Reload { config: Some(path), .. } = &mut self.request {
+        if let Request::Reload { config: Some(path) } = &mut self.request {
             *path = std::path::absolute(&*path)?;
         }
         socket::ask(&self.socket, &self.request, std::io::stdout().lock())?;

@@ -1,7 +1,7 @@
 //! `linearity`: the summed peak against the beam's energy.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use readout_engines::data::Hit;
 use readout_engines::detector::Detector;
 use readout_engines::{Collect, Kind, Level};
 use readout_kernels::fit::{Linear, Measured, Peak, Shape};
+use readout_wire::hit::MAX_CHARGE;
 
 use crate::analysis::plot::{Figure, Panel, Series};
-use crate::analysis::{Analysis, Options, Tally};
+use crate::analysis::{Analysis, Options, Tally, is_poor};
 use crate::runs::Manifest;
 use crate::{Exit, log};
 
@@ -33,25 +34,35 @@ pub struct Linearity {
 #[derive(Clone)]
 struct Setting(f64, PathBuf);
 
+fn recorded_gev(run: &Path) -> Option<f64> {
+    Manifest::read(run).ok()?.conditions.beam_gev
+}
+
 impl FromStr for Setting {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let given =
             text.split_once('=').and_then(|(gev, path)| Some(Self(gev.trim().parse().ok()?, path.into())));
-        let recorded = || Some(Self(Manifest::read(text.as_ref()).ok()?.conditions.beam_gev?, text.into()));
+        let recorded = || Some(Self(recorded_gev(text.as_ref())?, text.into()));
         let setting = given.or_else(recorded).filter(|Self(gev, _)| *gev > 0.0 && gev.is_finite());
         setting.ok_or_else(|| "expected an energy in GeV and its data, as in 2.5=run.evio, or a run that was started with --beam-gev".to_owned())
     }
 }
 
-/// Events' charges at nominal gain.
 #[derive(Default)]
-struct Sums(Tally, Arc<Detector>);
+struct Sums {
+    detector: Arc<Detector>,
+    /// Of events, at nominal gain.
+    charges: Tally,
+    /// The events that have a hit at full scale.
+    saturated: u64,
+}
 
 impl Collect for Sums {
     fn add(&mut self, hits: &[Hit]) {
-        self.0.add(hits.iter().map(|hit| self.1.calibrated(hit)).sum());
+        self.charges.add(hits.iter().map(|hit| self.detector.calibrated(hit)).sum());
+        self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));
     }
 }
 
@@ -84,19 +95,41 @@ impl Linearity {
         let (input, mut points) = (analysis.events(self.events, "beam")?, Vec::new());
         self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));
         for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
-            let mut sums =
-                Sums(Tally::default(), analysis.actor(&input)?.detector.clone().unwrap_or_default());
-            for Setting(_, path) in settings {
+            let mut sums = Sums {
+                detector: analysis.actor(&input)?.detector.clone().unwrap_or_default(),
+                ..Sums::default()
+            };
+            for Setting(gev, path) in settings {
+                if let Some(other) = recorded_gev(path).filter(|other| other != gev) {
+                    log::say(
+                        Level::Warning,
+                        format_args!("{} is taken as {gev} GeV, but was started as {other}", path.display()),
+                    );
+                }
                 sums = analysis.collect(
                     analysis.upstream(std::slice::from_ref(&input), std::slice::from_ref(path))?,
                     &input,
                     sums,
                 )?;
             }
-            let (Setting(gev, path), events) = (&settings[0], sums.0.entries());
+            let (Setting(gev, path), events) = (&settings[0], sums.charges.entries());
             let no_peak =
                 || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
-            let (peak, core) = sums.0.fit(Shape::Gauss).ok_or_else(no_peak)?;
+            let (peak, core) = sums.charges.fit(Shape::Gauss).ok_or_else(no_peak)?;
+            if sums.saturated > events / 100 {
+                log::say(
+                    Level::Warning,
+                    format_args!("{gev} GeV: {} of {events} events have a saturated hit", sums.saturated),
+                );
+            }
+            if is_poor(peak.chi2, peak.ndf()) {
+                log::say(
+                    Level::Warning,
+                    format_args!(
+                        "{gev} GeV: the peak is no Gaussian; does a cut or a threshold go through it?"
+                    ),
+                );
+            }
             points.push(Point { gev: *gev, events, peak, core });
         }
         let line = Linear::fit(points.iter().map(|point| ([1.0, point.gev], point.peak.centre)));
@@ -130,6 +163,9 @@ impl Linearity {
         terms
             .iter()
             .for_each(|terms| log::say(Level::Info, format_args!("resolution: {}", describe_terms(terms))));
+        if line.is_some_and(|line| is_poor(line.chi2, points.len() - 2)) {
+            log::say(Level::Warning, "the peaks are not on a straight line, within their errors");
+        }
         analysis.draw(&figure(&points, line.as_ref(), terms))?;
         Ok(analysis.exit)
     }

@@ -58,7 +58,7 @@ impl Run {
         socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
         page.map_or(Ok(()), |page| page.serve(&control, &session))?;
         // The log is told how each reload went.
-        let reload = move || hangups.forever().for_each(|_| drop(control.reload(None, Vec::new())));
+        let reload = move || hangups.forever().for_each(|_| drop(control.reload(None)));
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
         // A service that is stopped has not failed for having met bad input at some time.
         session.finish(|_| {}).report(&summary, !is_live)

@@ -28,11 +28,23 @@ impl FromStr for Edit {
         // A bare word is a string, so that a shell needs no quotes within quotes.
         let parse =
             || toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
+        if parse().is_ok_and(|value| has_null(&value)) {
+            return Err("a number must be finite");
+        }
         Ok(Self {
             actor: actor.trim().to_owned(),
             keys: keys.splitn(8, '.').map(|key| key.trim().to_owned()).collect(),
             value: (!value.is_empty()).then(|| parse().unwrap_or_else(|_| value.into())),
         })
+    }
+}
+
+/// TOML has no null, so that is what has become of `inf` or `nan`.
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_null),
+        Value::Object(table) => table.values().any(has_null),
+        other => other.is_null(),
     }
 }
 

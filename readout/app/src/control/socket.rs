@@ -44,13 +44,15 @@ pub enum Request {
         #[arg(required = true, value_name = "ACTOR.KEY=VALUE")]
         edits: Vec<Edit>,
     },
-    /// Read the graph's file again, as SIGHUP does, and restart any actor that is down
+    /// Read the graph's file again, as SIGHUP does, which undoes any `set`; and restart any actor that is down
     Reload {
         /// Another graph to run in its place
         config: Option<PathBuf>,
-        /// Also restart this actor, whose program has been edited for instance
-        #[arg(long, value_name = "ACTOR")]
-        restart: Vec<String>,
+    },
+    /// Restart actors as they are set, after their programs have been edited for instance
+    Restart {
+        #[arg(required = true, value_name = "ACTOR")]
+        actors: Vec<String>,
     },
     /// Write a sample of what an actor gives, as CSV. It costs the stream nothing
     Tap {
@@ -146,7 +148,8 @@ fn answer(stream: &UnixStream, control: &Control) -> Result<()> {
         Request::Start(start) => emit(&control.order(Some(start))?),
         Request::Stop => emit(&control.order(None)?),
         Request::Set { edits } => emit(&control.set(&edits)?),
-        Request::Reload { config, restart } => emit(&control.reload(config, restart)?),
+        Request::Reload { config } => emit(&control.reload(config)?),
+        Request::Restart { actors } => emit(&control.restart(actors)?),
         Request::Tap { arc, rows, seconds } => {
             control.tap(&arc, rows as usize, Duration::from_secs(seconds.into()), emit)
         }

@@ -1,6 +1,6 @@
 //! What goes into each run's manifest and journal.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -24,6 +24,8 @@ pub struct Books {
     notes: String,
     /// For the next run of each source.
     conditions: BTreeMap<String, Conditions>,
+    /// The runs that have taken the newest conditions.
+    heirs: BTreeSet<RunId>,
     /// The graph that each source is in.
     configs: BTreeMap<String, Arc<Config>>,
     /// The newest graph, and the actors that got new engines in it for no reason that it shows.
@@ -41,6 +43,7 @@ impl Books {
             replay_of,
             notes: config.runs.notes.clone(),
             conditions: BTreeMap::new(),
+            heirs: BTreeSet::new(),
             configs: sources.map(|source| (source.name.clone(), Arc::clone(&config))).collect(),
             newest: (config, Vec::new()),
             open: BTreeMap::new(),
@@ -54,6 +57,7 @@ impl Books {
 
     pub fn annotate(&mut self, notes: Option<String>, conditions: &Conditions) -> Result<()> {
         notes.into_iter().for_each(|notes| self.notes = notes);
+        self.heirs.clear();
         self.conditions = self.configs.keys().map(|source| (source.clone(), conditions.clone())).collect();
         Ok(())
     }
@@ -100,12 +104,13 @@ impl Books {
         if !config.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source) {
             return Ok(());
         }
-        let directory = self.store.directory(run.id)?;
+        let (directory, conditions) = (self.store.directory(run.id)?, self.conditions.remove(source));
+        self.heirs.extend(conditions.as_ref().map(|_| run.id));
         let manifest = self.open.entry(run.id).or_insert(Manifest {
             coda_run: run.number,
             started: timestamp(time),
             notes: self.notes.clone(),
-            conditions: self.conditions.remove(source).unwrap_or_default(),
+            conditions: conditions.unwrap_or_default(),
             replay_of: self.replay_of.clone(),
             source: source.to_owned(),
             settings: config.to_table(),
@@ -140,6 +145,9 @@ impl Books {
         self.early.retain(|(other, _)| *other != run);
         let Some(mut manifest) = self.open.remove(&run) else { return Ok(()) };
         let totals = Totals::new(counts, &self.configs[&manifest.source]);
+        if self.heirs.remove(&run) && totals.sum("frames.expected") == 0 {
+            self.pass_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
+        }
         (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
         let directory = self.store.directory(run)?;
         self.store.release(run);
@@ -149,6 +157,17 @@ impl Books {
             format_args!("run {} closed in {}", directory.number, directory.path.display()),
         );
         Ok(())
+    }
+
+    /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that was meant.
+    fn pass_on(&mut self, source: &str, conditions: Conditions) -> Result<()> {
+        let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
+            self.conditions.insert(source.to_owned(), conditions);
+            return Ok(());
+        };
+        next.conditions = conditions;
+        self.heirs.insert(run);
+        Ok(next.write(&*self.store.directory(run)?)?)
     }
 
     pub fn note(&mut self, run: RunId, entry: Entry) -> Result<()> {

@@ -8,7 +8,7 @@ use readout_engines::store::Store;
 use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
 use readout_runtime::{Counters, Inherit, Missed, allowed_cores};
 
-use crate::config::{Actor, Config, Fault};
+use crate::config::{Actor, Config, Fault, table};
 use crate::placement::{Seat, place};
 
 /// What all the versions of one graph share.
@@ -66,18 +66,20 @@ impl Cast {
 
     /// What this version changes, in a few words.
     pub fn difference(&self, before: &Self) -> String {
-        let verb = |(actor, cast): (&Actor, &readout_runtime::Actor)| match before.config.actor(&actor.name) {
-            None => Some("added"),
-            Some(old) if old.to_value() != actor.to_value() => Some("changed"),
-            Some(_) => (cast.inherit != Inherit::Engine).then_some("restarted"),
+        let phrase = |(actor, cast): (&Actor, &readout_runtime::Actor)| {
+            let name = &actor.name;
+            let Some(old) = before.config.actor(name) else { return Some(format!("added {name}")) };
+            let (old, new) = (table(old.to_value()), table(actor.to_value()));
+            let keys: BTreeSet<_> =
+                old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).cloned().collect();
+            match keys.is_empty() {
+                true => (cast.inherit != Inherit::Engine).then(|| format!("restarted {name}")),
+                false => Some(format!("changed {name} ({})", Vec::from_iter(keys).join(", "))),
+            }
         };
-        let present =
-            self.config.actors.iter().zip(&self.actors).filter_map(|pair| Some((verb(pair)?, &*pair.0.name)));
         let removed = before.config.names().filter(|name| self.config.actor(name).is_none());
-        let phrases: Vec<_> = present
-            .chain(removed.map(|name| ("removed", name)))
-            .map(|(verb, name)| format!("{verb} {name}"))
-            .collect();
+        let present = self.config.actors.iter().zip(&self.actors).filter_map(phrase);
+        let phrases: Vec<_> = present.chain(removed.map(|name| format!("removed {name}"))).collect();
         if phrases.is_empty() { "no actor differs".to_owned() } else { phrases.join(", ") }
     }
 }

@@ -18,6 +18,14 @@ impl Goal {
     pub fn new(events: u64, earlier: Vec<RunId>) -> Self {
         Self { events, reached: 0, earlier, start: None }
     }
+
+    /// What is left of it once a run has closed. One that had no frames passes it on.
+    pub(super) fn after(self, closed: RunId, is_empty: bool) -> Option<Self> {
+        match self.start {
+            Some((run, _)) if run == closed => is_empty.then_some(Self { start: None, ..self }),
+            _ => Some(self),
+        }
+    }
 }
 
 impl Session {
@@ -28,15 +36,12 @@ impl Session {
         if goal.earlier.iter().all(|run| !self.runs.contains_key(run)) {
             goal.start = goal.start.or(self.runs.keys().next().map(|&run| (run, count)));
         }
-        match goal.start.map(|(run, first)| (self.runs.contains_key(&run), count.saturating_sub(first))) {
-            Some((false, _)) => {}
-            Some((true, reached)) if reached >= goal.events => {
-                self.say(Level::Info, &format!("the run has its {} events, and is stopping", goal.events));
-                self.order(Order::Stop);
-            }
-            progress => {
-                self.goal = Some(Goal { reached: progress.map_or(0, |(_, reached)| reached), ..goal })
-            }
+        goal.reached = goal.start.map_or(0, |(_, first)| count.saturating_sub(first));
+        if goal.reached >= goal.events {
+            self.say(Level::Info, &format!("the run has its {} events, and is stopping", goal.events));
+            self.order(Order::Stop);
+        } else {
+            self.goal = Some(goal);
         }
     }
 }

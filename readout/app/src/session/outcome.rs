@@ -62,7 +62,10 @@ impl Outcome {
                 partial + lost > 0,
                 format!("frames are missing: {lost} never arrived, and {partial} lack a link"),
             ),
-            (dropped > 0, format!("{dropped} hits were dropped because the analysis did not keep up")),
+            (
+                dropped > 0,
+                format!("{dropped} hits were dropped because the analysis did not keep up, or had failed"),
+            ),
             (
                 totals.sum("runs") > 1,
                 format!("there were {} runs, and time starts again in each", totals.sum("runs")),

@@ -58,7 +58,7 @@ pub(crate) struct HitFrame {
     pub time_ns: Range<i64>,
     /// Whether the frame is complete, and none of its words had to be skipped.
     pub whole: bool,
-    /// The hits that a channel map has left out of it.
+    /// The hits that a channel map or a user's engine has left out of it.
     pub masked: u64,
     pub fadc: Range<usize>,
     pub dcrb: Range<usize>,
@@ -172,6 +172,15 @@ impl Hits {
             )
             .into())
         })
+    }
+
+    /// Counts as masked the hits by which each frame is short of the same one in `input`.
+    pub(crate) fn mask_what_is_gone(&mut self, input: &Self) {
+        let count = |banks: &[Bank]| banks.iter().map(|bank| bank.words.len() as u64).sum::<u64>();
+        for (frame, before) in self.frames.iter_mut().zip(&input.frames) {
+            frame.masked +=
+                count(&input.fadc[before.fadc.clone()]).saturating_sub(count(&self.fadc[frame.fadc.clone()]));
+        }
     }
 
     /// Each of `banks` with its words.

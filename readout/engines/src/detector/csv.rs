@@ -86,7 +86,11 @@ fn rows(text: &str, separator: u8) -> Option<Result<Vec<Row>, String>> {
     reader.delimiter(separator).has_headers(false).trim(Trim::All).buffer_capacity(256);
     let record = |line: &str| reader.from_reader(line.as_bytes()).into_records().next()?.ok();
     let mut lines = (1..).zip(text.lines()).filter(|(_, line)| line.contains(char::is_alphanumeric));
-    let (line, heading) = lines.clone().take(100).find_map(|(line, text)| {
+    let is_remark = |text: &str| text.trim_start_matches([' ', '"']).starts_with('#');
+    // Some programs write the heading as a remark, but a remark may also speak of the columns.
+    let mut first: Vec<_> = lines.clone().take(100).collect();
+    first.sort_by_key(|(_, text)| is_remark(text));
+    let (line, mut heading) = first.into_iter().find_map(|(line, text)| {
         let names: Vec<_> = record(text)?.iter().map(column_name).collect();
         let has = |name: &str| names.iter().any(|other| other == name);
         (has("channel") && (has("slot") || has("port") || has("roc"))).then_some((line, names))
@@ -96,12 +100,24 @@ fn rows(text: &str, separator: u8) -> Option<Result<Vec<Row>, String>> {
             .by_ref()
             .take_while(|(number, _)| *number < line)
             .try_for_each(|(_, title)| check_title(title))?;
+        let records = lines.filter_map(|(line, text)| Some((line, record(text)?, is_remark(text))));
+        let is_named_so =
+            |record: &StringRecord| !NUMBERS.contains(&&*heading[0]) && record.len() == heading.len();
+        let records = records.filter(|(_, record, is_remark)| !is_remark || is_named_so(record));
+        let records: Vec<_> =
+            records.map(|(line, record, _)| (line, record)).take(super::MAX_CHANNELS + 1).collect();
+        for (index, name) in heading.iter_mut().enumerate().rev().skip_while(|(_, name)| name.is_empty()) {
+            if name.is_empty()
+                && records.iter().any(|(_, record)| record.get(index).is_some_and(|cell| !cell.is_empty()))
+            {
+                *name = format!("number {}, which has no heading", index + 1);
+            }
+        }
         check_heading(&heading).map_err(|why| format!("line {line}: {why}"))?;
-        let records = lines.filter(|(_, text)| !text.trim_start_matches([' ', '"']).starts_with('#'));
-        let records =
-            records.filter_map(|(line, text)| Some((line, record(text)?))).take(super::MAX_CHANNELS + 1);
-        let rows =
-            records.map(|(line, record)| Row::new(line, &heading, &record)).collect::<Result<Vec<_>, _>>()?;
+        let rows = records
+            .into_iter()
+            .map(|(line, record)| Row::new(line, &heading, &record))
+            .collect::<Result<Vec<_>, _>>()?;
         check_decimal_marks(&rows, separator).map(|()| rows)
     };
     Some(read())
@@ -120,15 +136,19 @@ fn check_title(title: &str) -> Result<(), String> {
 }
 
 fn check_heading(heading: &[String]) -> Result<(), String> {
+    let lacks = |name: &&str| heading.iter().all(|other| other != name);
     for (index, name) in heading.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
         if !COLUMNS.contains(&&**name) {
-            return Err(format!("unknown column `{name}`{}", nearest(name, COLUMNS.into_iter())));
-        }
-        if heading[..index].contains(name) {
+            // It might be meant for one of these, whose default would then be taken in silence.
+            let meant = nearest(name, ["gain", "offset_ns", "mask"].into_iter().filter(lacks));
+            if meant.0.is_some() {
+                return Err(format!("unknown column `{name}`{meant} If not, add that column too"));
+            }
+        } else if heading[..index].contains(name) {
             return Err(format!("two columns give `{name}`"));
         }
     }
-    let missing = ["roc", "x", "y"].into_iter().find(|name| heading.iter().all(|other| other != name));
+    let missing = ["roc", "x", "y"].into_iter().find(lacks);
     missing.map_or(Ok(()), |name| Err(format!("the column `{name}` is missing")))
 }
 
@@ -254,10 +274,16 @@ mod tests {
         );
         let written = String::from_utf8(clean.to_csv().unwrap()).unwrap();
         assert!(written.contains(",'=B,"));
+        assert_eq!(
+            Detector::parse("name,roc,slot,channel,x,y\n#1,1,3,0,0,0\n# end").unwrap().channels()[0].name,
+            "#1"
+        );
         for text in [
             written,
             CLEAN.replace(',', ";").replace('.', ",").replace('\n', "\r\n;;;;;;;;\r\n"),
             CLEAN.replace(',', " \t").replace('\n', "\r"),
+            CLEAN.replace("mask", "mask,Cable").replace("no\n", "no,7\n").replace("yes", "yes,"),
+            "# a row is: roc, slot, channel, and so on\n".to_owned() + CLEAN + "#1,3,1,A2,1,0,1,0,no",
             format!("Channel map, \"slot by slot\n\n{}# end", CLEAN.replace("1.25", "\"1,25\"").replace("2.5", "\"2,5\"").replace("1\"2,5", "\"12,5")),
             "Mask,Offset (ns),GAIN,Row,Column,Name,Channel,Port,ROC,\nFALSE,−8,1.25,0,0,A1,0,15,1.0,\nx,12.5,,1,2.5,=B,15,13,1,".into(),
         ] {
@@ -270,6 +296,7 @@ mod tests {
         let thousands = "roc;slot;channel;x;y;offset_ns\n1;3;0;0;0;1.200";
         for (text, why) in [
             (CLEAN.replace("gain", "gian"), "line 1: unknown column `gian`; did you mean `gain`?"),
+            (CLEAN.replace("gain", ""), "unknown column `number 7, which has no heading`"),
             (CLEAN.replace("1.25", "1,25"), "line 2 has 10 cells, and the heading has 9"),
             (CLEAN.replace(",12.5,yes", ""), "line 3 has 7 cells"),
             (CLEAN.replace("1.25", "\"1,25\""), "line 2 has 1,25 and line 3 has 2.5"),

@@ -80,7 +80,7 @@ pub trait Product: Batch + Default {
     fn begin(&mut self, _hits: &Shared<Hits>, _workshop: &mut Workshop) {}
 
     /// Checks what it has been filled with.
-    fn end(&mut self, _time_ns: &Range<i64>, _workshop: &Workshop) -> Result {
+    fn end(&mut self, _hits: Option<&Shared<Hits>>, _time_ns: &Range<i64>, _workshop: &Workshop) -> Result {
         Ok(())
     }
 }
@@ -98,8 +98,10 @@ impl Product for Hits {
     }
 
     #[inline]
-    fn end(&mut self, _: &Range<i64>, _: &Workshop) -> Result {
-        self.finish()
+    fn end(&mut self, hits: Option<&Shared<Hits>>, _: &Range<i64>, _: &Workshop) -> Result {
+        self.finish()?;
+        hits.into_iter().for_each(|input| self.mask_what_is_gone(input));
+        Ok(())
     }
 }
 
@@ -113,7 +115,7 @@ impl Product for Events {
     }
 
     #[inline]
-    fn end(&mut self, time_ns: &Range<i64>, workshop: &Workshop) -> Result {
+    fn end(&mut self, _: Option<&Shared<Hits>>, time_ns: &Range<i64>, workshop: &Workshop) -> Result {
         self.finish(time_ns, &workshop.states)
     }
 }
@@ -157,6 +159,6 @@ impl Workshop {
     ) -> Result {
         hits.into_iter().for_each(|hits| output.begin(hits, self));
         fill(output)?;
-        output.end(time_ns, self)
+        output.end(hits, time_ns, self)
     }
 }

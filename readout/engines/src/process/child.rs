@@ -70,7 +70,9 @@ impl Child {
             caller: None,
         };
         child.socket.set_read_timeout(Some(child.deadline))?;
-        child.await_answer()?;
+        child
+            .await_answer()
+            .map_err(|error| format!("{error} as it started; what it printed is in the log"))?;
         child.deadline = context.deadline;
         child.socket.set_read_timeout(Some(child.deadline))?;
         context.say(Level::Info, format!("{} is running as process {}", child.name, child.process.id()));

@@ -78,7 +78,7 @@ impl Analyser {
         let groups = self.grouped(sums);
         let line = |(index, hz): (usize, &f64)| {
             let own = |(name, rows): &(String, Vec<usize>)| {
-                sums.line(index, rows).map(|Line { power, depth, phase, .. }| {
+                sums.line(index, rows, true).map(|Line { power, depth, phase, .. }| {
                     (name.clone(), json!([power, depth, phase].map(|value| value as f32)))
                 })
             };
@@ -108,16 +108,17 @@ impl Exhibit for Analyser {
 
     /// The tracked lines over all the data, and then what the survey has found, in the group `survey`.
     fn table(&self) -> Option<String> {
-        let (sums, mut text) = (self.total(), String::from("group,frequency_hz,power,depth,phase,hits\n"));
+        let (sums, mut text) =
+            (self.total(), String::from("group,frequency_hz,power,depth,phase,net_power,hits\n"));
         for (name, rows) in self.grouped(&sums) {
             for (index, hz) in self.lines_hz.iter().enumerate() {
-                match sums.line(index, &rows) {
-                    Some(Line { hits, power, depth, phase }) => writeln!(
-                        text,
-                        "{name},{hz},{},{},{},{hits}",
-                        power as f32, depth as f32, phase as f32
-                    ),
-                    None => writeln!(text, "{name},{hz},,,,0"),
+                match sums.line(index, &rows, false).zip(sums.line(index, &rows, true)) {
+                    Some((Line { hits, power, depth, phase }, net)) => {
+                        let [power, depth, phase, net] =
+                            [power, depth, phase, net.power].map(|value| value as f32);
+                        writeln!(text, "{name},{hz},{power},{depth},{phase},{net},{hits}")
+                    }
+                    None => writeln!(text, "{name},{hz},,,,,0"),
                 }
                 .ok()?;
             }
@@ -125,7 +126,7 @@ impl Exhibit for Analyser {
         let mut found: Vec<_> = self.found.iter().map(|(sighting, _)| sighting).collect();
         found.sort_by(|a, b| a.hz.total_cmp(&b.hz));
         for Sighting { hz, power, depth } in found {
-            writeln!(text, "survey,{hz:.3},{power:.1},{depth:.6},,").ok()?;
+            writeln!(text, "survey,{hz:.3},{power:.1},{depth:.6},,{power:.1},").ok()?;
         }
         Some(text)
     }
