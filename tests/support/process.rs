@@ -45,7 +45,8 @@ impl Dir {
         });
         let out = tempfile::tempfile().unwrap();
         let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(self.0.path()).stdin(Stdio::null());
+        // Printing a backtrace can outlast an engine's deadline, and make a hang of a panic.
+        command.args(words).current_dir(self.0.path()).stdin(Stdio::null()).env("RUST_BACKTRACE", "0");
         let mut child = command.stdout(out.try_clone().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
         let (sender, lines) = mpsc::channel();
         let stderr = BufReader::new(child.stderr.take().unwrap());
