@@ -3,8 +3,8 @@
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
-PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin"
 target="${CARGO_TARGET_DIR:-$PWD/target}"
+PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin:$target/tools"
 
 say() { echo "==> $*" >&2; }
 die() { echo "error: $*" >&2; exit 1; }
@@ -65,6 +65,21 @@ in_rust_example() {
     (cd readout/sdk/examples/rust &&
         CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only cargo "$@")
 }
+
+# unpack PROGRAM PACKAGE...: unless it is on the PATH, takes a program from the first of these packages that there is.
+# Installing them would start a service. It fails where the system has no such package.
+unpack() (
+    ! command -v "$1" >/dev/null || exit 0
+    say "unpacking $1 under $target/tools"
+    mkdir -p "$target/tools/work/lists/partial" && cd "$target/tools/work" || exit
+    # Package lists of its own need no root, and are never stale.
+    apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/lists" -o APT::Sandbox::User=root)
+    "${apt[@]}" update >&2 || exit
+    for package in "${@:2}"; do
+        ! "${apt[@]}" download "$package" 2>/dev/null || break
+    done
+    dpkg-deb --extract ./*.deb root && mv root/usr/*bin/"$1" .. && rm -rf "$PWD"
+)
 
 # Chromium, and what drives it and checks the page's code. The page itself needs none of this. It fails where the
 # system has no such packages.

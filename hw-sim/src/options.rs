@@ -19,6 +19,10 @@ pub struct Options {
     /// file. Give several URLs, or a port range such as :7001-7004, to deal the links out among them
     #[arg(long, required = true, value_name = "TARGET")]
     pub(crate) to: Vec<Target>,
+    /// Make each of those URLs an appliance of its own, and deal whole frames out to them in blocks of this many, as
+    /// an EJFAT balancer does
+    #[arg(long, value_name = "FRAMES", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) deal: Option<u32>,
     /// How long a run lasts [default: 1]
     #[arg(long, value_parser = seconds, conflicts_with = "frames")]
     pub(crate) seconds: Option<f64>,
@@ -183,6 +187,10 @@ impl Options {
             (
                 self.to[1..].iter().all(|other| kind.is_some() && is_tcp(other) == kind),
                 "--to takes one file, or URLs that are all TCP or all UDP",
+            ),
+            (
+                self.deal.is_none() || self.to.len() > 1,
+                "--deal needs a --to for each appliance, and at least two",
             ),
             (!self.to.iter().any(is_xdp_tcp), "to reach an xdp+tcp:// listener, send to tcp://ADDR:PORT"),
             (!self.to.iter().any(is_same_file), "--to names a file that is being replayed"),

@@ -1,5 +1,6 @@
 //! Where slices go.
 
+mod balancer;
 mod file;
 mod stream;
 mod udp;
@@ -46,15 +47,24 @@ pub trait Output {
 }
 
 pub fn open(options: &Options, links: Vec<(u16, Status)>) -> Result<Box<dyn Output>> {
-    let endpoints = options.to.iter().filter_map(|target| match target {
+    let Some(block_frames) = options.deal else { return open_one(options, &options.to, &links) };
+    let appliances = options.to.chunks(1).map(|to| open_one(options, to, &links)).collect::<Result<_>>()?;
+    Ok(Box::new(balancer::Balancer {
+        appliances,
+        block_ns: u64::from(block_frames) * u64::from(options.frame_ns),
+    }))
+}
+
+fn open_one(options: &Options, to: &[Target], links: &[(u16, Status)]) -> Result<Box<dyn Output>> {
+    let endpoints = to.iter().filter_map(|target| match target {
         Target::Network(endpoint) => Some(endpoint),
         Target::File(_) => None,
     });
     let places: Vec<(&Endpoint, u16)> =
         endpoints.flat_map(|to| to.ports.clone().map(move |port| (to, port))).collect();
     let dealt = links.iter().copied().zip(places.iter().copied().cycle());
-    Ok(match (&options.to[0], options.format) {
-        (Target::File(path), FormatName::Stream) => Box::new(stream::Streams::save(options, path, &links)?),
+    Ok(match (&to[0], options.format) {
+        (Target::File(path), FormatName::Stream) => Box::new(stream::Streams::save(options, path, links)?),
         (Target::File(path), _) => Box::new(file::EvioFile::create(options, path)?),
         (Target::Network(first), _) if first.scheme.is_tcp() => {
             Box::new(stream::Streams::connect(options, dealt)?)

@@ -8,6 +8,8 @@ mod control;
 mod detector;
 mod engines;
 mod files;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod graphs;
 mod imaging;
 mod import;
@@ -17,6 +19,9 @@ mod recording;
 mod samples;
 mod spectrum;
 
+#[cfg(feature = "fleet")]
+#[path = "../support/nats.rs"]
+mod nats;
 #[path = "../support/oracle.rs"]
 mod oracle;
 #[path = "../support/process.rs"]

@@ -31,6 +31,10 @@ impl Namespace {
         on_own_thread(|| Ok(setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| work())?))
     }
 
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
     /// Runs iproute2's `ip` inside the namespace, and returns what it prints.
     pub fn ip(&self, arguments: &str) -> io::Result<String> {
         let output = self.run(|| Command::new("ip").args(arguments.split(' ')).output())?;
@@ -43,6 +47,40 @@ impl Namespace {
             )));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// An Ethernet switch, with a namespace on each port.
+pub struct Switch(Namespace);
+
+impl Switch {
+    /// One with nothing plugged in.
+    pub fn new() -> io::Result<Self> {
+        let own = Namespace::new()?;
+        own.ip("link add switch up type bridge").map(|_| Self(own))
+    }
+
+    /// Plugs a new host into a port, from 1.
+    pub fn plug(&self, port: u8) -> io::Result<Namespace> {
+        let host = Namespace::new()?;
+        self.0.ip(&format!(
+            "link add port{port} master switch up type veth peer name lan netns {}",
+            host.path()
+        ))?;
+        host.ip(&format!("address add {}/24 dev lan", Self::address(port)))?;
+        host.ip("link set lan up").map(|_| host)
+    }
+
+    /// Cuts a port off or joins it again. Its host is not told.
+    pub fn connect(&self, port: u8, is_connected: bool) -> io::Result<()> {
+        self.0
+            .ip(&format!("link set port{port} {}", if is_connected { "master switch" } else { "nomaster" }))
+            .map(drop)
+    }
+
+    /// The address of the host on a port, from a range kept for documentation.
+    pub fn address(port: u8) -> Ipv4Addr {
+        Ipv4Addr::new(198, 51, 100, port)
     }
 }
 
@@ -64,7 +102,7 @@ impl Testbed {
     /// Lays `cables` cables, with `queues` receive queues each.
     pub fn new(cables: u8, queues: u8) -> io::Result<Self> {
         let bed = Self { sender: Namespace::new()?, receiver: Namespace::new()? };
-        let far = format!("/proc/{}/fd/{}", std::process::id(), bed.sender.0.as_raw_fd());
+        let far = bed.sender.path();
         for cable in 0..cables {
             let (name, near) = (Self::interface(cable), Self::address(cable));
             let (mac, shape) = (

@@ -55,7 +55,7 @@ impl Extent {
     }
 
     /// Adds another's counts to these.
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.frames += other.frames;
         self.hits += other.hits;
         self.dropped_frames += other.dropped_frames;
@@ -187,6 +187,13 @@ impl<T> Shared<T> {
     #[inline]
     pub fn is(&self, other: &Self) -> bool {
         std::ptr::addr_eq(self.0.0.as_ptr(), other.0.0.as_ptr())
+    }
+}
+
+impl<T> From<Shared<T>> for AnyBatch {
+    #[inline]
+    fn from(batch: Shared<T>) -> Self {
+        batch.0
     }
 }
 

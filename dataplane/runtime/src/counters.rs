@@ -39,7 +39,7 @@ impl Counters {
     }
 
     /// What each has counted since this was last called.
-    pub(crate) fn settle(&self) -> Counts {
+    pub fn settle(&self) -> Counts {
         let since = |(name, (counter, settled)): (&String, &mut (Counter, u64))| {
             let before = std::mem::replace(settled, counter.get());
             (name.clone(), *settled - before)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::batch::{AnyDraft, Slot};
 use crate::pool::AnyPool;
-use crate::{AnyBatch, Batch, Shared};
+use crate::{AnyBatch, Batch, Extent, Shared};
 
 /// A batch of items that each have a time.
 pub trait Data: Batch + Default {
@@ -71,6 +71,25 @@ impl DataType {
 
     pub(crate) fn pool(&self, size: usize) -> AnyPool {
         AnyPool::new(size, self.make)
+    }
+}
+
+/// Does a junction's work outside a graph.
+pub struct Splicer(DataType, AnyPool);
+
+impl Splicer {
+    /// One for batches of this type.
+    pub fn new(data: DataType) -> Self {
+        Self(data, data.pool(0))
+    }
+
+    /// One batch with the items of all the lanes. If there are none, it is blank.
+    pub fn splice(&mut self, extent: Extent, lanes: Vec<Vec<AnyBatch>>) -> AnyBatch {
+        let whole = |batch| (batch, i64::MIN..i64::MAX);
+        let lane = |batches: Vec<_>| Lane { state: None, pieces: batches.into_iter().map(whole).collect() };
+        let mut draft = self.1.draft();
+        *draft.extent_mut() = extent;
+        (self.0.splice)(draft, &Vec::from_iter(lanes.into_iter().map(lane)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use crate::{Batch, Draft, Outlet, Run, Shared};
+use crate::{AnyBatch, Batch, Draft, Outlet, Run, Shared};
 
 /// Why an engine could not go on.
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -51,6 +51,15 @@ pub trait Engine: Send + Sized + 'static {
     fn succeed(&mut self, _old: &mut Self) -> bool {
         false
     }
+}
+
+/// An [`Engine`] that takes batches of any type, and gives nothing.
+#[allow(missing_docs, reason = "each is as for an engine")]
+pub trait Sink: Send + 'static {
+    fn process(&mut self, input: &AnyBatch) -> Result;
+    fn control(&mut self, control: Control) -> Result;
+    fn idle(&mut self) -> Result;
+    fn finish(&mut self) -> Result;
 }
 
 /// What a source's turn came to.

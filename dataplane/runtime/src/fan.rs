@@ -173,7 +173,12 @@ impl<T: Batch + Default> Outlet<'_, T> {
     /// Shares a batch with every branch.
     #[inline]
     pub fn send(&mut self, batch: Draft<T>) {
-        let batch = batch.share().0;
+        self.forward(batch.share().0);
+    }
+
+    /// The same, for a batch that was made elsewhere.
+    #[inline]
+    pub fn forward(&mut self, batch: AnyBatch) {
         *self.spout.reached_ns = batch.extent().time_ns.end;
         self.spout.fan.data(batch);
     }

@@ -5,7 +5,8 @@ use std::os::fd::RawFd;
 
 use crate::arc::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::fan::Spout;
-use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Source};
+use crate::tenant::guard;
+use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};
 
 /// An engine or a source, ready for a station.
 pub struct Logic(pub(crate) Box<dyn Erased>);
@@ -20,6 +21,21 @@ impl Logic {
     pub fn source<S: Source>(source: S) -> Self {
         let depth = if source.overload() == Overload::Wait { DEPTH } else { LIVE_DEPTH };
         Self(Box::new(Spring(source, Pool::new(depth + HELD_DOWNSTREAM))))
+    }
+
+    /// Wraps a sink.
+    pub fn sink<S: Sink>(sink: S) -> Self {
+        Self(Box::new(Drain(sink, Pool::new(1))))
+    }
+
+    /// Calls an engine that is in no graph. A panic comes back as an error.
+    pub fn process(&mut self, input: &AnyBatch) -> Result<AnyBatch> {
+        guard(|| self.0.process(input))
+    }
+
+    /// Likewise.
+    pub fn control(&mut self, control: Control) -> Result<Option<AnyBatch>> {
+        guard(|| self.0.control(control))
     }
 }
 
@@ -82,6 +98,26 @@ impl<E: Engine> Erased for Stage<E> {
 
     fn succeed(&mut self, old: &mut dyn Any) -> bool {
         old.downcast_mut::<Self>().is_some_and(|old| self.0.succeed(&mut old.0))
+    }
+}
+
+struct Drain<S>(S, Pool<()>);
+
+impl<S: Sink> Erased for Drain<S> {
+    fn process(&mut self, input: &AnyBatch) -> Result<AnyBatch> {
+        self.0.process(input).map(|()| self.1.draft().share().0)
+    }
+
+    fn control(&mut self, control: Control) -> Result<Option<AnyBatch>> {
+        self.0.control(control).map(|()| None)
+    }
+
+    fn idle(&mut self) -> Result {
+        self.0.idle()
+    }
+
+    fn finish(&mut self) -> Result {
+        self.0.finish()
     }
 }
 

@@ -4,6 +4,8 @@ mod calibrate;
 mod ctl;
 mod demo;
 mod describe;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod image;
 mod import;
 mod inspect;
@@ -15,6 +17,8 @@ mod runs;
 mod scan;
 mod spectrum;
 mod verify;
+#[cfg(feature = "fleet")]
+mod worker;
 
 use std::path::PathBuf;
 
@@ -71,6 +75,12 @@ pub enum Command {
     Verify(verify::Verify),
     /// Run a recorded run again, with its own settings or new ones
     Replay(replay::Replay),
+    /// Join a fleet, and work on its packets until signalled
+    #[cfg(feature = "fleet")]
+    Worker(worker::Worker),
+    /// Show a fleet's nodes, routes and backlog, or add up its appliances' results
+    #[cfg(feature = "fleet")]
+    Fleet(fleet::Fleet),
 }
 
 impl Command {
@@ -99,6 +109,10 @@ impl Command {
             Self::Runs(runs) => runs.run(),
             Self::Verify(verify) => verify.run(),
             Self::Replay(replay) => replay.run(engines),
+            #[cfg(feature = "fleet")]
+            Self::Worker(worker) => worker.run(engines),
+            #[cfg(feature = "fleet")]
+            Self::Fleet(fleet) => fleet.run(),
         }
     }
 }

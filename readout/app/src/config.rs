@@ -9,15 +9,16 @@ mod trust;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use readout_engines::{Kind, Refusal};
+use readout_engines::{Kind, Refusal, is_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::actor::{Actor, Common, is_name};
+pub use self::actor::{Actor, Common};
 pub use self::edit::Edit;
 pub use self::file::load;
 pub use self::trust::check_untrusted;
+use crate::fleet::Servers;
 
 /// The version of the graph format that this program reads.
 const VERSION: u32 = 1;
@@ -67,6 +68,7 @@ struct Top {
     waiting: Waiting,
     runs: Table,
     http: Table,
+    fleet: Option<Table>,
     actors: Table,
 }
 
@@ -100,9 +102,26 @@ pub struct Http {
     pub hosts: Vec<String>,
 }
 
+/// The fleet that the page shows.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct Fleet {
+    pub nats: Servers,
+    /// The name under which it posts its totals and histograms, to be added to those of other appliances.
+    pub group: Option<String>,
+}
+
+impl Fleet {
+    fn read(table: &Table) -> Result<Self, Refusal> {
+        let fleet: Self = Refusal::read(table, &[])?;
+        let why = "must be up to 64 letters, digits, `-` and `_`";
+        Refusal::unless(fleet.group.as_deref().is_none_or(is_name), "group", why).map(|()| fleet)
+    }
+}
+
 #[derive(Clone)]
 pub struct Config {
     pub http: Http,
+    pub fleet: Option<Fleet>,
     /// The directory of its file, from which a channel map's path counts.
     pub home: PathBuf,
     pub waiting: Waiting,
@@ -133,9 +152,18 @@ impl Config {
         }
         let runs = Refusal::read(&top.runs, &[]).map_err(Fault::within(&["runs"]))?;
         let http = Refusal::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
+        let fleet = top.fleet.as_ref().map(Fleet::read).transpose().map_err(Fault::within(&["fleet"]))?;
         let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, home, engines));
         let actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
-        Ok(Self { http, home: home.to_owned(), waiting: top.waiting, runs, actors, given: table.clone() })
+        Ok(Self {
+            http,
+            fleet,
+            home: home.to_owned(),
+            waiting: top.waiting,
+            runs,
+            actors,
+            given: table.clone(),
+        })
     }
 
     /// The table that gives this graph, with every default of its engines written out.
@@ -160,6 +188,17 @@ impl Config {
     pub fn giver_of(&self, state: &str) -> Option<String> {
         let gives = |actor: &&Actor| actor.states.iter().any(|own| own.as_str() == state);
         self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
+    }
+
+    /// The servers of `fleet`, or else of the first bridge.
+    pub fn servers(&self) -> Option<Servers> {
+        let is_bridge =
+            |actor: &&Actor| crate::fleet::bridges().iter().any(|kind| kind.name == actor.kind.name);
+        let given = |actor: &Actor| Servers::deserialize(&self.given["actors"][&actor.name]["nats"]).ok();
+        self.fleet
+            .clone()
+            .map(|fleet| fleet.nats)
+            .or_else(|| self.actors.iter().filter(is_bridge).find_map(given))
     }
 
     pub fn is_live(&self) -> bool {

@@ -4,6 +4,8 @@ mod analysis;
 mod commands;
 mod config;
 mod control;
+#[cfg_attr(not(feature = "fleet"), path = "fleet/absent.rs")]
+mod fleet;
 mod log;
 mod placement;
 mod runs;
@@ -48,8 +50,8 @@ struct Wrong(String);
 
 /// The `readout` command, with a user's engines beside the built-in ones.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> ExitCode {
-    let engines = [&readout_engines::built_in(), own].concat();
-    match check_names(&engines).and_then(|()| Cli::parse_from(arguments).command.run(&engines)) {
+    let engines = [&readout_engines::built_in(), &fleet::bridges()[..], own].concat();
+    match check_names(&engines, own.len()).and_then(|()| Cli::parse_from(arguments).command.run(&engines)) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) if error.chain().any(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
@@ -59,13 +61,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> Exit
     }
 }
 
-/// Refuses an engine that a graph could not name or set.
-fn check_names(engines: &[Kind]) -> anyhow::Result<()> {
-    for (index, Kind { name, schema, .. }) in
-        engines.iter().enumerate().skip(readout_engines::built_in().len())
-    {
+/// Refuses any of the last so many engines that a graph could not name or set.
+fn check_names(engines: &[Kind], own: usize) -> anyhow::Result<()> {
+    for (index, Kind { name, schema, .. }) in engines.iter().enumerate().skip(engines.len() - own) {
         anyhow::ensure!(
-            config::is_name(name),
+            readout_engines::is_name(name),
             "an engine's name is up to 64 letters, digits, `-` and `_`: {name:?}"
         );
         anyhow::ensure!(

@@ -27,6 +27,7 @@ use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
 use crate::config::{Actor, Config, Fault, Waiting};
+use crate::fleet::Tallies;
 use crate::runs::Bookkeeper;
 use crate::totals::Totals;
 use crate::{Wrong, is_closed_pipe};
@@ -67,7 +68,7 @@ pub struct Session {
     stage: Stage,
     errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
     progress: Progress,
-    stop: Stop,
+    tallies: Option<Tallies>,
     failed: bool,
     pipe_closed: bool,
 }
@@ -83,6 +84,7 @@ impl Session {
             orders: live.map(|source| (source.name.clone(), Orders::default())).collect(),
             scripts: replaying.scripts,
             written: Default::default(),
+            stop: stop.clone(),
         };
         let waiting = match config.waiting {
             Waiting::Adaptive => readout_runtime::Waiting::Adaptive,
@@ -98,10 +100,10 @@ impl Session {
             alarms: Alarms::default(),
             goal: None,
             progress: Progress::new(&config),
+            tallies: config.fleet.as_ref().map_or(Ok(None), Tallies::start)?,
             cast: Cast::new(config, None, &[], &stage).map_err(Wrong::from)?,
             stage,
             errands: mpsc::channel(),
-            stop: stop.clone(),
             failed: false,
             pipe_closed: false,
         };
@@ -148,6 +150,10 @@ impl Session {
         self.stage.gallery.clone()
     }
 
+    pub fn store(&self) -> &Store {
+        &self.stage.store
+    }
+
     /// Gives an order to every live source.
     pub fn order(&mut self, order: Order) {
         self.goal = None;
@@ -164,11 +170,13 @@ impl Session {
 
     /// Waits for the graph to finish, and calls `tick` about a hundred times a second meanwhile.
     pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> Outcome {
+        let mut tallies = self.tallies.take();
         self.tell_notices();
         while !self.graph.is_done() {
             let report = self.graph.report(TICK);
             // A notice that was posted before a run closed must reach its journal first.
             self.tell_notices();
+            tallies.iter_mut().for_each(|tallies| tallies.follow(&self, report.as_ref()));
             report.into_iter().for_each(|report| self.take(report));
             self.run_errands();
             self.pursue_goal();
@@ -178,8 +186,10 @@ impl Session {
             tick(&mut self);
         }
         let totals = self.totals();
-        let interrupted = self.stop.is_requested() && totals.sum("bytes.file") < totals.sum("files.bytes");
+        let interrupted =
+            self.stage.stop.is_requested() && totals.sum("bytes.file") < totals.sum("files.bytes");
         let failed = !self.books.finish() || self.failed;
+        tallies.into_iter().for_each(Tallies::finish);
         Outcome { totals, failed, pipe_closed: self.pipe_closed, interrupted }
     }
 

@@ -116,19 +116,29 @@ impl Totals {
 /// The account in a few lines, leaving out whatever is 0 and should be.
 impl fmt::Display for Totals {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = String::new();
+        self.write_lines(&mut lines).and_then(|()| f.write_str(lines.trim_start()))
+    }
+}
+
+impl Totals {
+    /// Each line starts with a break.
+    fn write_lines(&self, f: &mut impl fmt::Write) -> fmt::Result {
         let [expected, complete, partial, lost] =
             ["expected", "complete", "partial", "lost"].map(|name| self.sum(&format!("frames.{name}")));
         let has_visibilities = self.having("visibilities.read").next().is_some();
         if has_visibilities {
             let [read, used, flagged, own] = ["read", "used", "flagged", "autocorrelations"]
                 .map(|name| self.sum(&format!("visibilities.{name}")));
-            write!(f, "visibilities {read} read = {used} used + {flagged} flagged + {own} autocorrelations")?;
-        }
-        if expected > 0 || !has_visibilities {
-            f.write_str(if has_visibilities { "\n" } else { "" })?;
             write!(
                 f,
-                "frames   {expected} expected = {complete} complete + {partial} partial + {lost} lost"
+                "\nvisibilities {read} read = {used} used + {flagged} flagged + {own} autocorrelations"
+            )?;
+        }
+        if expected > 0 || (!has_visibilities && self.having("frames.expected").next().is_some()) {
+            write!(
+                f,
+                "\nframes   {expected} expected = {complete} complete + {partial} partial + {lost} lost"
             )?;
         }
         let several = self.having("events.found").count() > 1;
@@ -161,6 +171,12 @@ impl fmt::Display for Totals {
             if !members.is_empty() {
                 write!(f, "\n{group:8} {}", members.join(", "))?;
             }
+        }
+        for (actor, counts) in self.having("fleet.packets") {
+            let own = counts.iter().filter_map(|(name, count)| Some((name.strip_prefix("fleet.")?, count)));
+            let members = own.filter(|(name, count)| **count > 0 || *name == "packets");
+            let members = Vec::from_iter(members.map(|(name, count)| format!("{count} {name}")));
+            write!(f, "\nfleet    {} ({actor})", members.join(", "))?;
         }
         for (actor, counts) in &self.0 {
             let is_mishap = |name: &str| {

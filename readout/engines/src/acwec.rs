@@ -47,6 +47,7 @@ impl Settings for AcwecSettings {
     const ENGINE: &str = "acwec";
     const TAKES: &[DataType] = &[HITS];
     const GIVES: Option<DataType> = Some(EVENTS);
+    const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         let window_ns = self.window_ns.into();

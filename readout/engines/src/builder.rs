@@ -71,6 +71,7 @@ pub enum Stray {
     Unbuilt,
     Wild,
     Mistimed,
+    Foreign,
 }
 
 impl fmt::Display for Stray {
@@ -85,6 +86,9 @@ impl fmt::Display for Stray {
                 "set aside a slice of a link beyond those expected; see --links (links in a graph)"
             }
             Self::Unbuilt => "set aside a slice of a link whose count does not match the others'",
+            Self::Foreign => {
+                "set aside a slice of another appliance's frame; does `share` match the sender's blocks?"
+            }
             Self::Wild | Self::Mistimed => "set aside a slice with a wrong frame number",
         })
     }
@@ -252,10 +256,10 @@ impl<S> Builder<S> {
         self.links.all.iter().any(|link| link.restart.is_some())
     }
 
-    /// Takes a slice that cannot be placed in time.
-    pub fn push_mistimed(&mut self, slice: S) {
+    /// Takes a slice that has no place among our frames.
+    pub fn push_stray(&mut self, stray: Stray, slice: S) {
         self.wants_run |= !self.run.open;
-        self.aside.strays.push((Stray::Mistimed, slice));
+        self.aside.strays.push((stray, slice));
     }
 
     /// Notes a link that an aggregator knew of, though it may have had no slice from it.

@@ -22,6 +22,7 @@ use crate::{Context, Plan, Refusal, Settings};
 pub struct ChannelMapSettings {
     /// The map, in CSV. The path counts from the graph's own file.
     #[serde(skip_serializing)]
+    #[schemars(extend("anchored" = true))]
     file: Option<PathBuf>,
     /// The map's rows, if there is no `file`. This is how a run's manifest keeps them.
     #[serde(default)]

@@ -87,6 +87,7 @@ impl Settings for ClassifySettings {
     const ENGINE: &str = "classify";
     const TAKES: &[DataType] = &[EVENTS];
     const GIVES: Option<DataType> = Some(EVENTS);
+    const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless((1..=64).contains(&self.classes.len()), "classes", "must list from 1 to 64")?;

@@ -27,6 +27,7 @@ impl Settings for DecoderSettings {
     const ENGINE: &str = "fadc-decoder";
     const TAKES: &[DataType] = &[FRAMES];
     const GIVES: Option<DataType> = Some(HITS);
+    const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         plan.split = Split::Anywhere;

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use self::ports::{Ports, Product, Workshop};
+pub(crate) use self::ports::Ports;
+pub use self::ports::{Product, Workshop};
 use crate::data::{Events, Hits, State};
 use crate::{Context, Hosting, Kind, Plan, Refusal, Split};
 
@@ -97,7 +98,7 @@ impl Counter {
 
 /// The kind that `E` describes.
 pub fn kind<E: Engine>() -> Kind {
-    let plan = |given: &serde_json::Map<String, Value>, others: &[&str]| {
+    let plan = |given: &serde_json::Map<String, Value>, others: &[&str], _: &[Kind]| {
         Refusal::read::<E>(given, others)?;
         let (given, mut values) = (given.clone(), given.clone());
         let schema = schemars::schema_for!(E).to_value();
@@ -118,6 +119,7 @@ pub fn kind<E: Engine>() -> Kind {
         name: E::NAME,
         takes: E::Input::TYPES,
         gives: E::Output::TYPE,
+        is_divisible: E::STATELESS,
         schema: || schemars::schema_for!(E),
         plan,
     }

@@ -10,6 +10,7 @@ mod view;
 mod visibilities;
 mod weighting;
 
+pub(crate) use self::cell::MAX_SIZE;
 pub(crate) use self::file::FileSettings;
 pub use self::image::{Field, IMAGES, Image};
 pub(crate) use self::imager::ImagerSettings;

@@ -24,7 +24,12 @@ impl Keepsake {
             (Control::RunStart(run), _) => {
                 self.context.store.directory(run.id).map(|directory| self.run = Some(directory))
             }
-            (_, Some(run)) => self.save(&run, &csv()),
+            (_, Some(run)) => {
+                let text = csv();
+                let result = self.save(&run, &text);
+                run.keep(&self.context.name, text);
+                result
+            }
             (_, None) => Ok(()),
         };
         if let Err(error) = result {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result};
+use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result, Stop};
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,6 +22,14 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     const TAKES: &'static [DataType];
     /// What it gives.
     const GIVES: Option<DataType>;
+
+    /// Whether there are settings under which its work can be [split](Split).
+    const IS_DIVISIBLE: bool = false;
+
+    /// Completes settings that speak of other engines.
+    fn resolve(&mut self, _engines: &[Kind]) -> std::result::Result<(), Refusal> {
+        Ok(())
+    }
 
     /// Checks what the schema cannot, and says in `plan` how the engine differs from the usual. It touches no
     /// device and no data file.
@@ -56,6 +64,8 @@ pub struct Context {
     pub deadline: Duration,
     /// For a live source, what the operator asks of it.
     pub orders: Orders,
+    /// Whether the graph has been asked to stop, for an engine that waits on something outside it.
+    pub stop: Stop,
 }
 
 impl Context {
@@ -93,7 +103,7 @@ pub enum Split {
 
 type Opener = dyn Fn(&Context) -> Result<Logic> + Send + Sync;
 type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), Refusal> + Send + Sync;
-type Planner = fn(&Map<String, Value>, &[&str]) -> std::result::Result<Plan, Refusal>;
+type Planner = fn(&Map<String, Value>, &[&str], &[Kind]) -> std::result::Result<Plan, Refusal>;
 
 /// Settings that have been checked.
 #[derive(Clone)]
@@ -116,13 +126,15 @@ pub struct Plan {
     pub split: Split,
     /// Whether it keeps files in each run's directory.
     pub uses_store: bool,
+    /// Whether it sends data to other machines, which a replay must not do again.
+    pub exports: bool,
     /// Makes the engine.
     pub open: Arc<Opener>,
 }
 
 impl Plan {
     /// The plan of a hot engine that has no replicas.
-    pub(crate) fn new(kind: &Kind, mut values: Map<String, Value>, open: Arc<Opener>) -> Self {
+    pub fn new(kind: &Kind, mut values: Map<String, Value>, open: Arc<Opener>) -> Self {
         values.retain(|_, value| !value.is_null());
         Self {
             values,
@@ -134,6 +146,7 @@ impl Plan {
             hosting: Hosting::Hot,
             split: Split::Never("its work cannot be shared out"),
             uses_store: false,
+            exports: false,
             open,
         }
     }
@@ -148,17 +161,20 @@ pub struct Kind {
     pub takes: &'static [DataType],
     /// See [`Settings::GIVES`]. A plan may differ.
     pub gives: Option<DataType>,
+    /// See [`Settings::IS_DIVISIBLE`].
+    pub is_divisible: bool,
     /// The schema of its settings.
     pub schema: fn() -> Schema,
-    /// Checks settings. The second argument is as for [`Refusal::read`].
+    /// Checks settings. The second argument is as for [`Refusal::read`], and the third is every engine.
     pub plan: Planner,
 }
 
 impl Kind {
     /// The engine that `S` describes.
     pub fn of<S: Settings>() -> Self {
-        let plan: Planner = |values, others| {
-            let settings: Arc<S> = Arc::new(Refusal::read(values, others)?);
+        let plan: Planner = |values, others, engines| {
+            let mut settings: S = Refusal::read(values, others)?;
+            let settings = settings.resolve(engines).map(|()| Arc::new(settings))?;
             let Ok(Value::Object(values)) = serde_json::to_value(&*settings) else {
                 return Err(Refusal::new("", "the settings are not a table"));
             };
@@ -166,6 +182,14 @@ impl Kind {
             let mut plan = Plan::new(&Self::of::<S>(), values, Arc::new(move |context| own.open(context)));
             settings.plan(&mut plan).map(|()| plan)
         };
-        Self { name: S::ENGINE, takes: S::TAKES, gives: S::GIVES, schema: || schemars::schema_for!(S), plan }
+        let schema = || schemars::schema_for!(S);
+        Self {
+            name: S::ENGINE,
+            takes: S::TAKES,
+            gives: S::GIVES,
+            is_divisible: S::IS_DIVISIBLE,
+            schema,
+            plan,
+        }
     }
 }

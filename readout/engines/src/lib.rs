@@ -2,6 +2,7 @@
 
 pub mod data;
 pub mod detector;
+pub mod freight;
 pub mod guest;
 pub mod imaging;
 pub mod store;
@@ -25,14 +26,33 @@ mod settings;
 mod source;
 mod spectrum;
 mod table;
+mod text;
 
 pub use gallery::{Exhibit, Gallery, Shown};
 pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
 pub use probe::{Collect, Probe};
-pub use settings::{Refusal, nearest};
-pub use source::{Order, Orders};
+pub use settings::{Refusal, Strings, is_name, nearest};
+pub use source::{Order, Orders, Share};
 pub use table::sample;
+
+/// Rows for people, in columns that line up.
+pub fn columns<R: AsRef<[String]>>(rows: &[R]) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| row.as_ref()[column].chars().count() + 2).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows.first().map_or(0, |row| row.as_ref().len())).map(width));
+    let line = |row: &R| {
+        let line: String =
+            row.as_ref().iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        line.trim_end().to_owned()
+    };
+    Vec::from_iter(rows.iter().map(line)).join("\n")
+}
+
+/// The engine whose settings describe a detector.
+pub fn channel_map() -> Kind {
+    Kind::of::<channel_map::ChannelMapSettings>()
+}
 
 /// Every built-in engine.
 pub fn built_in() -> Vec<Kind> {
@@ -41,7 +61,7 @@ pub fn built_in() -> Vec<Kind> {
         Kind::of::<source::FileSettings>(),
         Kind::of::<source::RunSettings>(),
         Kind::of::<decoder::DecoderSettings>(),
-        Kind::of::<channel_map::ChannelMapSettings>(),
+        channel_map(),
         Kind::of::<acwec::AcwecSettings>(),
         Kind::of::<classify::ClassifySettings>(),
         Kind::of::<coincidence::CoincidenceSettings>(),

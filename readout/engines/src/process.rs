@@ -83,6 +83,7 @@ impl Settings for ProcessSettings {
     const ENGINE: &str = "process";
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = None;
+    const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(

@@ -82,18 +82,26 @@ impl std::fmt::Display for Nearest<'_> {
 /// A setting that takes one string or a list of them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
-pub(crate) enum Strings {
+#[allow(missing_docs, reason = "see above")]
+pub enum Strings {
     One(String),
     Many(Vec<String>),
 }
 
 impl Strings {
+    /// As a list.
     pub fn as_slice(&self) -> &[String] {
         match self {
             Self::One(one) => std::slice::from_ref(one),
             Self::Many(many) => many,
         }
     }
+}
+
+/// Names go into those of files, threads and queues, and into drawings, as they are.
+pub fn is_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 /// A constant default, for `#[serde(default = "value::<N>")]`.

@@ -6,11 +6,13 @@ mod intake;
 mod live;
 mod orders;
 mod recorded;
+mod share;
 
 pub use file::FileSettings;
 pub use live::VtpSettings;
 pub use orders::{Order, Orders};
 pub use recorded::RunSettings;
+pub use share::Share;
 
 use readout_wire::hit::TICK_NS;
 use readout_wire::{ByteOrder, FRAME_NS};

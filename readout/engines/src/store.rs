@@ -113,6 +113,7 @@ pub struct RunDirectory {
     /// Where it is.
     pub path: PathBuf,
     journal: Mutex<File>,
+    keepsakes: Mutex<Vec<(String, String)>>,
 }
 
 impl RunDirectory {
@@ -120,10 +121,20 @@ impl RunDirectory {
     pub fn lock(path: &Path, number: u64) -> io::Result<Option<Self>> {
         let journal = File::options().append(true).create(true).open(path.join(JOURNAL))?;
         match journal.try_lock() {
-            Ok(()) => Ok(Some(Self { number, path: path.to_owned(), journal: Mutex::new(journal) })),
+            Ok(()) => Ok(Some(Self {
+                number,
+                path: path.to_owned(),
+                journal: journal.into(),
+                keepsakes: Mutex::default(),
+            })),
             Err(fs::TryLockError::WouldBlock) => Ok(None),
             Err(fs::TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Holds an actor's small table in memory too, until the run is closed.
+    pub(crate) fn keep(&self, actor: &str, csv: String) {
+        self.keepsakes.lock().unwrap_or_else(PoisonError::into_inner).push((actor.to_owned(), csv));
     }
 
     /// Appends to the journal.
@@ -194,6 +205,15 @@ impl Store {
             io::Error::new(error.kind(), format!("cannot create a run in {}: {error}", self.root.display()))
         })?;
         Ok(Arc::clone(open.entry(run).or_insert(Arc::new(directory))))
+    }
+
+    /// Takes the small tables that an open run's actors have [kept](RunDirectory::keep).
+    pub fn keepsakes(&self, run: RunId) -> Vec<(String, String)> {
+        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let take = |run: &Arc<RunDirectory>| {
+            std::mem::take(&mut *run.keepsakes.lock().unwrap_or_else(PoisonError::into_inner))
+        };
+        open.get(&run).map(take).unwrap_or_default()
     }
 
     /// Lets go of a run that has been closed.

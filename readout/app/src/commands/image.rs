@@ -9,13 +9,15 @@ use serde_json::json;
 
 use super::one_shot::check_outputs;
 use crate::config::{Config, Table, table};
+use crate::fleet::Job;
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::{Exit, Wrong};
 
 #[derive(Args)]
 pub struct Image {
     /// The visibilities, as UVFITS
-    file: String,
+    #[arg(required_unless_present = "replay")]
+    file: Option<String>,
     /// Write the dirty image as a .fits or .png file. This may be given more than once
     #[arg(short, long, value_name = "FILE", required = true)]
     output: Vec<String>,
@@ -45,21 +47,39 @@ pub struct Image {
     /// Write the totals as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
+    /// Have the workers of the fleet on these servers make partial images, and add those up
+    #[arg(long, value_name = "URL", help_heading = "Fleet")]
+    nats: Option<String>,
+    /// Also keep the visibilities on the servers, in an archive of this name
+    #[arg(long, value_name = "NAME", requires = "nats", help_heading = "Fleet")]
+    keep: Option<String>,
+    /// Take them from such an archive, and not from a file
+    #[arg(long, value_name = "NAME", requires = "nats", conflicts_with_all = ["file", "keep", "stokes"], help_heading = "Fleet")]
+    replay: Option<String>,
 }
 
 impl Image {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
         let outputs = self.output.iter().chain(&self.beam).map(Path::new).chain(self.summary.as_deref());
-        check_outputs(std::slice::from_ref(&self.file), outputs)?;
+        check_outputs(self.file.as_slice(), outputs)?;
         if self.robust.is_some_and(|robust| !robust.is_finite()) {
             return Err(Wrong("--robust: must be a number".to_owned()).into());
         }
-        let config = Config::new(&table(json!({ "actors": self.actors() })), engines).map_err(|fault| {
-            Wrong(match fault.path.last().map_or("", String::as_str) {
-                "path" => format!("an output file: {}", fault.why),
-                key => format!("--{key}: {}", fault.why),
+        let plan = |actors: &Table| {
+            Config::new(&table(json!({ "actors": actors })), engines).map_err(|fault| {
+                Wrong(match fault.path.last().map_or("", String::as_str) {
+                    "path" => format!("an output file: {}", fault.why),
+                    "name" => format!("an archive's name {}", fault.why),
+                    key => format!("--{key}: {}", fault.why),
+                })
             })
-        })?;
+        };
+        let mut actors = self.actors();
+        // The flags are checked as they would be for one machine.
+        plan(&actors)?;
+        let job = self.nats.as_ref().map(|url| Job::new(url, "image")).transpose()?;
+        job.iter().for_each(|job| job.outsource(&mut actors, "imager", ["visibilities", "images"], "none"));
+        let config = plan(&actors)?;
         let summary = Summary::new(self.summary)?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})
@@ -67,11 +87,33 @@ impl Image {
     }
 
     fn actors(&self) -> Table {
-        let Self { file, output, beam, size, cell, stokes, weighting, robust, method, .. } = self;
+        let Self {
+            file,
+            output,
+            beam,
+            size,
+            cell,
+            stokes,
+            weighting,
+            robust,
+            method,
+            nats,
+            keep,
+            replay,
+            ..
+        } = self;
+        // With a preview in it, an archive can be replayed under any weighting.
+        let preview = weighting != "natural" || keep.is_some();
+        let source = match replay {
+            Some(name) => {
+                json!({ "engine": "fleet-replay", "nats": nats, "name": name, "gives": "visibilities" })
+            }
+            None => json!({ "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview }),
+        };
+        let archive = |name| json!({ "engine": "fleet-archive", "inputs": ["source"], "nats": nats, "name": name, "takes": "visibilities" });
         let mut actors = table(json!({
-            "source": table(json!({
-                "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": weighting != "natural",
-            })),
+            "source": table(source),
+            "archive": keep.as_ref().map(archive),
             "weighting": table(json!({
                 "engine": "weighting", "inputs": ["source"],
                 "scheme": weighting, "robust": robust, "size": size, "cell": cell,

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use readout_engines::Kind;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::config::{Config, Fault, Table, table};
+use crate::fleet::Job;
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::{Exit, Wrong};
 
@@ -87,6 +88,9 @@ pub struct Cluster {
     /// Also write every hit to a .csv or .parquet file. Both tables then have an `event` column to join on
     #[arg(long, value_name = "FILE")]
     hits: Option<String>,
+    /// Have the workers of the fleet on these servers do the clustering. The result is the same
+    #[arg(long, value_name = "URL")]
+    nats: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -96,26 +100,30 @@ impl Decode {
         let engine = if self.dcrb { "dcrb-table" } else { "hit-table" };
         let hits =
             self.common.rows().map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
-        self.common.run(json!({ "hits": hits }), None, engines)
+        self.common.run(self.common.plan(table(json!({ "hits": hits })), None, engines)?)
     }
 }
 
 impl Cluster {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
-        let Self { mode, min_hits, window_ns, max_span_ns, hits, common } = &self;
+        let Self { mode, min_hits, window_ns, max_span_ns, hits, nats, common } = &self;
         let events = common.rows().map(|path| {
             let event_numbers = hits.is_some() || path.to_lowercase().ends_with(".parquet");
             json!({ "engine": "event-table", "inputs": ["acwec"], "path": path, "event_numbers": event_numbers })
         });
-        let actors = json!({
+        let mut actors = table(json!({
             "acwec": table(json!({
                 "engine": "acwec", "inputs": ["decoder"],
                 "mode": mode, "min_hits": min_hits, "window_ns": window_ns, "max_span_ns": max_span_ns,
             })),
             "events": events,
             "hits": hits.as_ref().map(|path| json!({ "engine": "event-hit-table", "inputs": ["acwec"], "path": path })),
-        });
-        common.run(actors, hits.as_deref(), engines)
+        }));
+        let local = common.plan(actors.clone(), hits.as_deref(), engines)?;
+        let Some(url) = nats else { return common.run(local) };
+        let job = Job::new(url, "cluster")?;
+        job.outsource(&mut actors, "acwec", ["hits", "events"], if hits.is_some() { "all" } else { "none" });
+        common.run(common.plan(actors, hits.as_deref(), engines)?)
     }
 }
 
@@ -148,18 +156,21 @@ impl Common {
         (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
     }
 
-    /// Runs the source and the decoder with `actors` after them, one of which may write to `also_written`.
-    fn run(&self, actors: Value, also_written: Option<&str>, engines: &[Kind]) -> Result<Exit> {
+    /// The source and the decoder with `actors` after them, one of which may write to `also_written`.
+    fn plan(&self, actors: Table, also_written: Option<&str>, engines: &[Kind]) -> Result<Config, Wrong> {
         let outputs = [self.rows().map(Path::new), also_written.map(Path::new), self.summary.as_deref()];
         check_outputs(&self.source.sources, outputs.into_iter().flatten())?;
         let (Self { record, notes, .. }, mut all) = (self, self.source.actors()?);
         if record.is_some() {
             all.shift_insert(1, "recorder".to_owned(), json!({ "engine": "recorder", "inputs": ["source"] }));
         }
-        all.extend(table(actors));
+        all.extend(actors);
         let graph =
             table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
-        let config = Config::new(&graph, engines).map_err(flag_fault)?;
+        Config::new(&graph, engines).map_err(flag_fault)
+    }
+
+    fn run(&self, config: Config) -> Result<Exit> {
         let summary = Summary::new(self.summary.clone())?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})

@@ -122,7 +122,8 @@ impl Replay {
         let sources = live[0].config.actors.iter().filter(|actor| actor.is_source());
         let source =
             sources.min_by_key(|actor| actor.name != manifest.source).ok_or_else(|| anyhow!("no source"))?;
-        let is_fed = |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder();
+        let is_fed =
+            |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder() && !actor.plan.exports;
         let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
         for actor in mixed.filter(|actor| actor.sources.contains(&source.name)) {
             log::say(
@@ -178,7 +179,9 @@ impl Replay {
         let live = manifest.settings.get("actors").map_or(&Value::Null, |actors| &actors[&manifest.source]);
         let links = live["links"].as_array().map_or(live["links"].clone(), |named| named.len().into());
         let (raw, late) = (serde_json::to_value(raw)?, serde_json::to_value(late)?);
-        Ok(table(json!({ "engine": "run-source", "raw": raw, "late": late, "links": links, "frame_ns": live["frame_ns"] })).into())
+        let (frame_ns, share) = (&live["frame_ns"], &live["share"]);
+        let source = json!({ "engine": "run-source", "raw": raw, "late": late, "links": links, "frame_ns": frame_ns, "share": share });
+        Ok(table(source).into())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use readout_engines::data::State;
 use readout_engines::detector::Detector;
-use readout_engines::{Hosting, Kind, Plan, Refusal, Split, nearest};
+use readout_engines::{Hosting, Kind, Plan, Refusal, Split, is_name, nearest};
 use readout_runtime::{Input, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -63,12 +63,6 @@ enum Remedy {
     Stop,
 }
 
-/// Names go into those of files and threads, and into drawings, as they are.
-pub fn is_name(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-}
-
 #[derive(Clone)]
 pub struct Actor {
     pub name: String,
@@ -111,9 +105,7 @@ impl Actor {
             let meant = nearest(engine, engines.iter().map(|kind| kind.name));
             Fault::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
         })?;
-        if let (Some(Value::String(file)), "channel-map") = (own.get_mut("file"), kind.name) {
-            *file = home.join(&*file).display().to_string();
-        }
+        kind.anchor(&mut own, home);
         let input = |text: &String| match text.split_once(':') {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
@@ -121,7 +113,7 @@ impl Actor {
         let actor = Self {
             name: name.to_owned(),
             kind,
-            plan: (kind.plan)(&own, &Common::KEYS).map_err(Fault::within(&path))?,
+            plan: (kind.plan)(&own, &Common::KEYS, engines).map_err(Fault::within(&path))?,
             inputs: listed(&common.inputs).iter().map(input).collect(),
             common,
             sources: Vec::new(),

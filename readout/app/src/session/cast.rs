@@ -6,7 +6,7 @@ use std::sync::Arc;
 use readout_engines::data::EVENTS;
 use readout_engines::store::Store;
 use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
-use readout_runtime::{Counters, Inherit, Missed, allowed_cores};
+use readout_runtime::{Counters, Inherit, Missed, Stop, allowed_cores};
 
 use crate::config::{Actor, Config, Fault, table};
 use crate::placement::{Seat, place};
@@ -22,6 +22,7 @@ pub struct Stage {
     pub scripts: BTreeMap<String, Vec<Missed>>,
     /// The files outside the runs' directories that tables have been written to.
     pub written: BTreeSet<String>,
+    pub stop: Stop,
 }
 
 /// One version of a graph.
@@ -93,6 +94,9 @@ fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Fa
     if old.http != new.http {
         return Err(Fault::new(&["http"], WHY));
     }
+    if old.fleet != new.fleet {
+        return Err(Fault::new(&["fleet"], WHY));
+    }
     if old.runs.directory != new.runs.directory {
         return Err(Fault::new(&["runs", "directory"], WHY));
     }
@@ -140,6 +144,7 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         gallery: stage.gallery.clone(),
         deadline: actor.deadline(),
         orders: stage.orders.get(&actor.name).cloned().unwrap_or_default(),
+        stop: stage.stop.clone(),
     };
     readout_runtime::Actor {
         name: Arc::clone(&context.name),

@@ -75,12 +75,7 @@ impl Session {
                 arcs.join(", "),
             ]);
         }
-        let width = |column: usize| rows.iter().map(|row| row[column].len() + 2).max().unwrap_or(0);
-        let widths: [usize; 5] = std::array::from_fn(width);
-        for row in &rows {
-            let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            lines.push(line.trim_end().to_owned());
-        }
+        lines.push(readout_engines::columns(&rows));
         lines.join("\n")
     }
 }

@@ -32,6 +32,7 @@ struct App {
 pub fn routes(control: Arc<Control>, gallery: Gallery) -> Router {
     Router::new()
         .route("/api/status", look(|app| app.control.remote.call(|session| session.status())))
+        .route("/api/fleet", look(fleet))
         .route("/api/run/start", change(start))
         .route("/api/run/stop", change(|app, _: Table| app.control.order(None).map(done)))
         .route("/page/state", look(state))
@@ -105,6 +106,11 @@ fn start(app: &App, request: Table) -> Result<Value> {
 
 fn state(app: &App) -> Result<Value> {
     app.control.remote.call(|session| json!({ "status": session.status(), "alarms": session.alarms, "revision": session.revision }))
+}
+
+fn fleet(app: &App) -> Result<Value> {
+    let servers = app.control.remote.call(|session| session.config().servers())?;
+    crate::fleet::survey(&servers.ok_or_else(|| anyhow!("this graph is in no fleet"))?)
 }
 
 fn runs(app: &App) -> Result<Value> {

@@ -35,7 +35,8 @@ pub fn routes() -> Router {
         "form.js",
         "runs.js",
         "lines.js",
-        "image.js"
+        "image.js",
+        "fleet.js"
     ];
     let others = [
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),

@@ -158,7 +158,18 @@ impl Events {
             state,
             origin: None,
         };
-        self.rows.push(Row { event, origin: origin as u32, order: self.rows.len() as u32 });
+        self.push_row(event, origin as u32);
+    }
+
+    /// Adds an event with the index of its origin.
+    #[inline]
+    pub(crate) fn push_row(&mut self, event: Event<'static>, origin: u32) {
+        self.rows.push(Row { event, origin, order: self.rows.len() as u32 });
+    }
+
+    /// Each event with the index of its origin.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (Event<'static>, u32)> {
+        self.rows.iter().map(|row| (row.event, row.origin))
     }
 
     fn sort(&mut self) {

@@ -136,11 +136,16 @@ impl Hits {
     /// Adds the drift chamber words of another batch's frame to the last frame of this one.
     pub(crate) fn copy_dcrb(&mut self, other: &Self, frame: &HitFrame) {
         for (bank, words) in other.words(&other.dcrb[frame.dcrb.clone()]) {
-            let from = (self.own.len() / 4) as u32;
-            self.own.extend_from_slice(words.bytes());
-            let (frame, words) = (self.frames.len() as u32 - 1, from..from + words.len() as u32);
-            self.dcrb.push(Bank { frame, slice: None, words, ..*bank });
+            self.append_dcrb(bank.roc, bank.port, words);
         }
+    }
+
+    /// Adds drift chamber words to the last frame.
+    pub(crate) fn append_dcrb(&mut self, roc: u16, port: Port, words: Words<'_>) {
+        let from = (self.own.len() / 4) as u32;
+        self.own.extend_from_slice(words.bytes());
+        let (frame, words) = (self.frames.len() as u32 - 1, from..from + words.len() as u32);
+        self.dcrb.push(Bank { frame, slice: None, words, roc, port });
     }
 
     /// Makes this a batch of the same frames as `other`, with no FADC hits yet.

@@ -23,10 +23,7 @@ impl State {
     }
 
     /// Checks the names that are given under `key`. They go into tables and the names of arcs as they are.
-    pub(crate) fn declare(
-        key: &str,
-        names: impl IntoIterator<Item: AsRef<str>>,
-    ) -> Result<Vec<Self>, Refusal> {
+    pub fn declare(key: &str, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Self>, Refusal> {
         let declare = |name: &str| {
             let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
             if is_plain && name.len() < Self::BYTES && name.starts_with(|first: char| first.is_alphabetic()) {

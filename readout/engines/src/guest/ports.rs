@@ -74,6 +74,7 @@ impl<A: Input + Data, B: Input + Data> Input for (A, B) {
 
 /// The private side of [`Output`](super::Output).
 pub trait Product: Batch + Default {
+    /// Its type on an arc, unless it is nothing.
     const TYPE: Option<DataType>;
 
     /// Makes it ready to be filled from an input that has these hits.
@@ -128,11 +129,7 @@ pub struct Workshop {
 
 impl Workshop {
     /// Completes the plan of a user's engine, which declares `states`.
-    pub(crate) fn plan(
-        plan: &mut Plan,
-        hosting: Hosting,
-        states: Vec<State>,
-    ) -> std::result::Result<(), Refusal> {
+    pub fn plan(plan: &mut Plan, hosting: Hosting, states: Vec<State>) -> std::result::Result<(), Refusal> {
         let gives = plan.gives.map(|data| data.name);
         Refusal::unless(
             states.is_empty() || gives == Some(Events::NAME),
@@ -144,13 +141,14 @@ impl Workshop {
         Refusal::unless(is_sound, "gives", "an engine can give hits only if they are what it takes first")
     }
 
-    pub(crate) fn new(context: &Context) -> Self {
+    /// One for an actor.
+    pub fn new(context: &Context) -> Self {
         Self { origins: Pool::new(0), states: context.states.clone() }
     }
 
     /// Has `fill` fill `output` from an input with these hits and this stretch of time.
     #[inline]
-    pub(crate) fn make<P: Product>(
+    pub fn make<P: Product>(
         &mut self,
         hits: Option<&Shared<Hits>>,
         time_ns: &Range<i64>,

@@ -13,7 +13,7 @@ use crate::Refusal;
 use crate::settings::value;
 
 /// Gridding takes 32 bytes a pixel, and the sums about as many again.
-const MAX_SIZE: usize = 4096;
+pub const MAX_SIZE: usize = 4096;
 
 /// The cells that a suggestion puts across the finest fringe, at the least.
 const CELLS_PER_FRINGE: f64 = 4.0;

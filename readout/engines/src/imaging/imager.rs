@@ -66,6 +66,7 @@ impl Settings for ImagerSettings {
     const ENGINE: &str = "imager";
     const TAKES: &[DataType] = &[VISIBILITIES];
     const GIVES: Option<DataType> = Some(IMAGES);
+    const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         plan.split = match self.span()? {

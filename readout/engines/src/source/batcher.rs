@@ -6,7 +6,7 @@ use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
 use readout_wire::slice::LinkId;
 
-use super::Order;
+use super::{Order, Share};
 use crate::Context;
 use crate::builder::{MAX_LINKS, Stray};
 use crate::data::{Frames, Slice};
@@ -22,7 +22,7 @@ pub type Out<'a, 'b> = &'a mut Outlet<'b, Frames>;
 /// What the links are sending: one run of theirs, which an operator may divide into several of ours.
 struct Stream {
     number: Option<u32>,
-    first_frame: Option<u64>,
+    first_rank: Option<u64>,
     is_wanted: bool,
 }
 
@@ -50,10 +50,11 @@ impl Links {
 
 pub struct Batcher {
     pub frame_ns: u32,
+    pub share: Share,
     /// The run that is open, or else the next.
     pub run: RunId,
     stream: Option<Stream>,
-    /// The frames of this run that have been accounted for.
+    /// The ranks of this run's frames that have been accounted for.
     span: Option<std::ops::Range<u64>>,
     batch: Option<Draft<Frames>>,
     held_since: Option<Instant>,
@@ -67,9 +68,10 @@ pub struct Batcher {
 }
 
 impl Batcher {
-    pub fn new(frame_ns: u32, context: &Context) -> Self {
+    pub fn new(frame_ns: u32, share: Share, context: &Context) -> Self {
         Self {
             frame_ns,
+            share,
             run: RunId::unique(),
             stream: None,
             span: None,
@@ -91,7 +93,7 @@ impl Batcher {
 
     /// The links have begun a run. That opens one of ours, even if an operator stopped the last.
     pub fn start_run(&mut self, out: Out<'_, '_>, number: Option<u32>) {
-        self.stream = Some(Stream { number, first_frame: None, is_wanted: false });
+        self.stream = Some(Stream { number, first_rank: None, is_wanted: false });
         self.obey(out, Order::Start);
     }
 
@@ -116,7 +118,8 @@ impl Batcher {
 
     /// The batch, extended to the start of frame `end`.
     fn extend(&mut self, out: Out<'_, '_>, end: u64) -> &mut Draft<Frames> {
-        let time_ns = self.time_ns(self.span.as_ref().map_or(end, |span| span.end))..self.time_ns(end);
+        let start = self.span.as_ref().map_or(end, |span| self.share.end_before(span.end));
+        let time_ns = self.time_ns(start)..self.time_ns(end);
         let batch = self.batch.get_or_insert_with(|| {
             let mut batch = out.draft();
             batch.extent_mut().time_ns.start = time_ns.start;
@@ -128,9 +131,9 @@ impl Batcher {
 
     /// Adds a frame that is later than any before it in this run.
     #[inline]
-    pub fn frame(&mut self, out: Out<'_, '_>, number: u64, complete: bool, slices: &mut Vec<Slice>) {
+    pub fn frame(&mut self, out: Out<'_, '_>, rank: u64, complete: bool, slices: &mut Vec<Slice>) {
         let wanted =
-            self.stream.as_mut().map(|stream| (stream.first_frame.get_or_insert(number), stream.is_wanted));
+            self.stream.as_mut().map(|stream| (stream.first_rank.get_or_insert(rank), stream.is_wanted));
         if let Some((_, false)) = wanted {
             self.unwanted.add(1);
             return slices.clear();
@@ -139,7 +142,7 @@ impl Batcher {
             // Strays may have come first, in a batch that has no place in time.
             self.send(out);
         }
-        let lost = number - self.span.get_or_insert(number..number).end;
+        let (lost, number) = (rank - self.span.get_or_insert(rank..rank).end, self.share.frame(rank));
         self.lost.add(lost);
         self.expected.add(lost + 1);
         if complete { &self.complete } else { &self.partial }.add(1);
@@ -156,23 +159,30 @@ impl Batcher {
         if is_full || batch.frames.len() == Frames::MAX_FRAMES {
             self.send(out);
         }
-        self.span.iter_mut().for_each(|span| span.end = number + 1);
+        self.span.iter_mut().for_each(|span| span.end = rank + 1);
     }
 
     /// Passes a slice that is in no frame on to the recorder.
     pub fn stray(&mut self, out: Out<'_, '_>, stray: Stray, slice: Slice) {
-        let batch = self.extend(out, self.span.as_ref().map_or(0, |span| span.end));
+        let batch = self.extend(out, self.span.as_ref().map_or(0, |span| self.share.end_before(span.end)));
         batch.strays.push((stray, slice));
         if batch.strays.len() == Frames::MAX_FRAMES {
             self.send(out);
         }
     }
 
-    /// The links have ended their run, of which End says that `sent` frames were sent.
+    /// How many of the frames that End says were sent are of our share. That is known if they count from 0.
+    pub fn own(&self, sent: u32) -> Option<u32> {
+        let is_known = self.share.of == 1
+            || self.span.as_ref().is_none_or(|span| self.share.end_before(span.end) <= sent.into());
+        is_known.then(|| self.share.before(sent.into()) as u32)
+    }
+
+    /// The links have ended their run, in which they have `sent` us so many frames.
     pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
         // Those before our run began are not its own.
-        let first_frame = self.stream.as_ref().and_then(|stream| stream.first_frame);
-        let own = match (first_frame, &self.span) {
+        let first_rank = self.stream.as_ref().and_then(|stream| stream.first_rank);
+        let own = match (first_rank, &self.span) {
             (Some(first), Some(span)) => sent.map(|sent| sent.saturating_sub((span.start - first) as u32)),
             (Some(_), None) => None,
             (None, _) => sent,
@@ -190,7 +200,9 @@ impl Batcher {
         self.lost.add(missing);
         self.expected.add(missing);
         // If the count is that of frames from 0 to our last, we came in late and the tail is whole.
-        self.extend(out, if count == span.end { span.end } else { span.end + missing }).sent = sent;
+        let end = if count == span.end { span.end } else { span.end + missing };
+        // Any block of another share that follows goes in, so that the events at our last edge are flagged too.
+        self.extend(out, self.share.frame(end)).sent = sent;
         self.send(out);
         out.end_run();
         (self.run, self.span) = (RunId::unique(), None);

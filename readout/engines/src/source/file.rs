@@ -53,6 +53,7 @@ impl Settings for FileSettings {
             self.links.map_or(Roster::Open, Roster::Count),
             LIMITS,
             self.frame_ns,
+            Default::default(),
             self.hit_order.map(Into::into),
             context,
         )?;

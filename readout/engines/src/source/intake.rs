@@ -12,9 +12,10 @@ use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, Module, TimeSlice};
 use readout_wire::{ByteOrder, Damage, Words};
 
+use super::Share;
 use super::batcher::{Batcher, Out};
 use crate::Context;
-use crate::builder::{Builder, Item, Key, Limits, Roster, Step, Stray};
+use crate::builder::{Alarm, Builder, Item, Key, Limits, Roster, Step, Stray};
 use crate::data::Slice;
 use crate::notice::{FileId, Hint, Place, What};
 
@@ -102,6 +103,7 @@ struct Tallies {
     conflicting: Counter,
     surplus: Counter,
     unbuilt: Counter,
+    foreign: Counter,
     alarms: Counter,
 }
 
@@ -128,12 +130,13 @@ impl Intake {
         roster: Roster,
         limits: Limits,
         frame_ns: u32,
+        share: Share,
         hit_order: Option<ByteOrder>,
         context: &Context,
     ) -> io::Result<Self> {
         Ok(Self {
             builder: Builder::new(roster, limits),
-            batcher: Batcher::new(frame_ns, context),
+            batcher: Batcher::new(frame_ns, share, context),
             // The rest is for the batches on their way, and for the ends of pages.
             keeper: Keeper::new(2 * limits.bytes + (128 << 20), context)?,
             hit_order,
@@ -154,6 +157,7 @@ impl Intake {
                 conflicting: context.counter("slices.conflicting"),
                 surplus: context.counter("slices.surplus"),
                 unbuilt: context.counter("slices.unbuilt"),
+                foreign: if share.of > 1 { context.counter("slices.foreign") } else { Counter::default() },
                 alarms: context.counter("link_changes"),
             },
         })
@@ -239,13 +243,17 @@ impl Intake {
             });
             self.keeper.damaged(Damage::Timestamp, kept.place(5), hint.map(Hint::FrameLength));
             self.taken += 1;
-            return self.builder.push_mistimed(kept);
+            return self.builder.push_stray(Stray::Mistimed, kept);
+        };
+        let Some(rank) = self.batcher.share.rank(number) else {
+            self.taken += 1;
+            return self.builder.push_stray(Stray::Foreign, kept);
         };
         let (bytes, faulty) = (kept.bytes.len(), self.aggregate == Some(true));
         if self.builder.push(
             sender.id,
             key,
-            Item::new(number, print(number, slice.words()), bytes, faulty, kept),
+            Item::new(rank, print(number, slice.words()), bytes, faulty, kept),
         ) {
             self.taken += 1;
             self.work += work(bytes);
@@ -274,7 +282,9 @@ impl Intake {
                         .saturating_sub(self.builder.built.iter().map(|slice| work(slice.bytes.len())).sum());
                     self.batcher.frame(out, number, complete, &mut self.builder.built);
                 }
-                Some(Step::RunEnd(sent)) => self.batcher.end_run(out, sent),
+                Some(Step::RunEnd(sent)) => {
+                    self.batcher.end_run(out, sent.and_then(|sent| self.batcher.own(sent)))
+                }
                 Some(Step::RunStart(_) | Step::Strays) => {}
                 None => return true,
             }
@@ -287,7 +297,11 @@ impl Intake {
     #[cold]
     fn set_aside(&mut self, out: Out<'_, '_>) {
         let (context, tallies) = (&self.keeper.context, &self.tallies);
-        for alarm in self.builder.alarms.drain(..) {
+        for mut alarm in self.builder.alarms.drain(..) {
+            if let Alarm::GivenUp(_, rank) | Alarm::Restarted(_, rank) | Alarm::Returned(_, rank) = &mut alarm
+            {
+                *rank = self.batcher.share.frame(*rank);
+            }
             tallies.alarms.add(1);
             context.post(What::Alarm(alarm, self.batcher.run), 1);
         }
@@ -299,6 +313,7 @@ impl Intake {
                 Stray::Conflicting => complain(&tallies.conflicting),
                 Stray::Surplus => complain(&tallies.surplus),
                 Stray::Unbuilt => complain(&tallies.unbuilt),
+                Stray::Foreign => complain(&tallies.foreign),
                 Stray::Wild => self.keeper.damaged(Damage::Wild, slice.place(5), None),
                 Stray::Mistimed => {}
             }

@@ -76,6 +76,8 @@ pub struct VtpSettings {
     /// Whether to stop once every link has sent End or closed, rather than wait for the next run.
     #[serde(default)]
     stop_at_end: bool,
+    /// Which frames are this appliance's, if a balancer deals them out: `{ index = 0, of = 3, block_frames = 256 }`.
+    share: Option<super::Share>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -140,6 +142,7 @@ impl Settings for VtpSettings {
     const GIVES: Option<DataType> = Some(FRAMES);
 
     fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
+        super::Share::check(self.share)?;
         self.endpoints().and(self.roster()).and(super::check_frame_ns(self.frame_ns))
     }
 
@@ -154,7 +157,8 @@ impl Settings for VtpSettings {
         let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
         // A real link is never slowed by being held to twice its rate.
         let slice_time = Duration::from_nanos(u64::from(self.frame_ns) / 2) / roster.seats() as u32;
-        let intake = Intake::new(roster, limits, self.frame_ns, self.hit_order.map(Into::into), context)?;
+        let (share, hit_order) = (self.share.unwrap_or_default(), self.hit_order.map(Into::into));
+        let intake = Intake::new(roster, limits, self.frame_ns, share, hit_order, context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
         receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
         context.say(Level::Info, format!("listening on {}", receiver.listening().join(", ")));

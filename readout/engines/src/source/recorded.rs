@@ -54,6 +54,8 @@ pub struct RunSettings {
     /// The times at which it waits for the graph to be changed.
     #[serde(default)]
     changes_ns: Vec<u64>,
+    /// As for `vtp-source`.
+    share: Option<super::Share>,
 }
 
 impl Settings for RunSettings {
@@ -63,7 +65,7 @@ impl Settings for RunSettings {
 
     fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
-        super::check_frame_ns(self.frame_ns)
+        super::Share::check(self.share).and(super::check_frame_ns(self.frame_ns))
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
@@ -72,7 +74,7 @@ impl Settings for RunSettings {
             late: Files::new(self.late.clone(), context)?,
             frames: Assembly {
                 keeper: Keeper::new(128 << 20, context)?,
-                batcher: Batcher::new(self.frame_ns, context),
+                batcher: Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context),
                 links: self.links,
                 waiting: BTreeMap::new(),
                 next: 0,
@@ -123,7 +125,7 @@ impl Assembly {
             }
             Token::Slice(slice) => {
                 let number = slice.wide_frame(self.batcher.frame_ns).filter(|&number| number >= self.next);
-                let Some(number) = number else {
+                let Some(number) = number.filter(|&number| self.batcher.share.rank(number).is_some()) else {
                     self.keeper.damaged(Damage::Wild, origin.at(offset), None);
                     return None;
                 };
@@ -154,7 +156,12 @@ impl Assembly {
             let (number, mut frame) = first.remove_entry();
             let filled = frame.has_late && self.links.is_some_and(|links| frame.slices.len() >= links);
             frame.slices.sort_by_key(|slice| frame.has_late.then(|| slice.view().link()));
-            self.batcher.frame(out, number, frame.was_complete || filled, &mut frame.slices);
+            self.batcher.frame(
+                out,
+                self.batcher.share.before(number),
+                frame.was_complete || filled,
+                &mut frame.slices,
+            );
             self.next = number + 1;
         }
     }

@@ -4,6 +4,7 @@ import { get } from "./api.js";
 import { showAlarms, showRun } from "./control.js";
 import { byId } from "./dom.js";
 import { showEditor } from "./editor.js";
+import { showFleet } from "./fleet.js";
 import { noteRates, showHealth } from "./health.js";
 import { showImage } from "./image.js";
 import { showLines } from "./lines.js";
@@ -16,7 +17,9 @@ import { showSpectra } from "./spectra.js";
 const RATE_SAMPLES = 6;
 
 /** @type {Record<string, ((moment: Moment) => unknown)[]>} */
-const VIEWS = { shift: [showHealth, showSpectra], lines: [showLines], image: [showImage], graph: [showEditor], runs: [showRuns] };
+const VIEWS = {
+  shift: [showHealth, showSpectra], lines: [showLines], image: [showImage], fleet: [showFleet], graph: [showEditor], runs: [showRuns],
+};
 
 /** @type {{ seconds: number, status: Status }[]} */
 let recent = [];
@@ -35,10 +38,11 @@ function rate(count) {
 }
 
 /** The tabs are those for the data that the graph has. @param {Layout} layout */
-function chooseView({ actors }) {
+function chooseView({ actors, graph }) {
+  const hasFleet = "fleet" in graph || Object.values(graph.actors).some(({ engine }) => engine.startsWith("fleet-"));
   const has = (/** @type {string} */ data) => Object.values(actors).some(({ gives }) => gives === data);
   /** @type {Record<string, boolean>} */
-  const isAbsent = { shift: !has("frames"), lines: !has("hits"), image: !has("images") };
+  const isAbsent = { shift: !has("frames"), lines: !has("hits"), image: !has("images"), fleet: !hasFleet };
   const names = Object.keys(VIEWS).filter((name) => !isAbsent[name]);
   const chosen = names.find((name) => location.hash === `#${name}`) ?? names[0];
   for (const link of byId("tabs").querySelectorAll("a")) {

@@ -1,0 +1,105 @@
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use readout_runtime::{AnyBatch, Pool, Shared};
+
+use super::*;
+use crate::data::{Event, Hit, HitFrame, Members};
+
+const FRAME_NS: i64 = 1024;
+
+/// Frames 3 to 6, with a hit at each of `ticks`.
+fn hits(ticks: &[u16]) -> Shared<Hits> {
+    let mut draft = Pool::<Hits>::new(1).draft();
+    draft.extent_mut().time_ns = 2 * FRAME_NS..7 * FRAME_NS;
+    for number in 3..7 {
+        let time_ns = number * FRAME_NS..(number + 1) * FRAME_NS;
+        let (number, whole) = (number as u64, number != 4);
+        draft.frames.push(HitFrame { number, time_ns, whole, masked: number, fadc: 0..0, dcrb: 0..0 });
+    }
+    for (index, &tick) in ticks.iter().enumerate() {
+        let (time_ns, port) = (3 * FRAME_NS + 4 * i64::from(tick), 1 + index as u8 % 3);
+        draft.push(Hit { time_ns, roc: 300, port, slot: 0, channel: 7, charge: tick, frame: 0 });
+    }
+    draft.finish().unwrap();
+    draft.share()
+}
+
+/// An event for each of `spans`, every other one measured and in a state.
+fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
+    let (mut draft, mut origin) = (Pool::<Events>::new(1).draft(), Pool::<Origin>::new(1).draft());
+    *draft.extent_mut() = hits.extent().clone();
+    origin.sources.push(hits.clone());
+    draft.origins.push(origin.share());
+    for (index, &(tick, ticks)) in spans.iter().enumerate() {
+        let start_ns = 3 * FRAME_NS + 4 * i64::from(tick);
+        let mut event = Event::new(start_ns, start_ns + 4 * i64::from(ticks), 5, 1 << 40);
+        if index % 2 == 0 {
+            (event.flags, event.x, event.multiplicity) = (2, 1.5, 3);
+            event.set_state("beam");
+        }
+        draft.push(event);
+    }
+    draft.finish(&hits.extent().time_ns, &[State::NONE, State::new("beam")]).unwrap();
+    draft.share()
+}
+
+fn packed(batch: impl Into<AnyBatch>, state: Option<&str>, escort: Escort) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pack(&batch.into(), state.map(State::new), escort, &mut bytes);
+    bytes
+}
+
+fn unpacked<T: readout_runtime::Data>(mut bytes: &[u8]) -> Shared<T> {
+    let batch = Unpacker::default().unpack(Freight::of(DataType::of::<T>()).unwrap(), &mut bytes).unwrap();
+    assert!(bytes.is_empty());
+    batch.downcast::<T>().unwrap().clone()
+}
+
+/// All that can be seen of each event.
+fn view(events: &Events) -> Vec<(String, String)> {
+    let show = |(event, hits): (Event<'_>, &[Hit])| {
+        let Event { flags, energy_gev, x, y, multiplicity, .. } = event;
+        (event.state().to_owned(), format!("{event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}"))
+    };
+    Members::default().of(events).map(show).collect()
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn hits_and_events_come_back_as_they_were(
+        ticks in prop::collection::vec(0..1024_u16, 0..200),
+        spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..20),
+    ) {
+        let hits = hits(&ticks);
+        let back = unpacked::<Hits>(&packed(hits.clone(), None, Escort::None));
+        assert!(back.iter().eq(hits.iter()) && back.extent() == hits.extent());
+        assert!(back.frames.iter().map(|frame| frame.whole).eq([true, false, true, true]));
+
+        let events = events(&hits, &spans);
+        let mut wanted = view(&events);
+        assert_eq!(view(&unpacked(&packed(events.clone(), None, Escort::Members))), wanted);
+        wanted.retain(|(state, _)| state == "beam");
+        assert_eq!(view(&unpacked(&packed(events.clone(), Some("beam"), Escort::All))), wanted);
+    }
+
+    #[test]
+    fn garbled_bytes_are_refused_or_give_sound_batches(
+        flips in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+    ) {
+        let hits = hits(&[1, 2, 300, 301, 302, 900]);
+        let events = events(&hits, &[(1, 1), (300, 2)]);
+        for (freight, batch) in [(Freight::Hits, AnyBatch::from(hits)), (Freight::Events, events.into())] {
+            let mut bytes = packed(batch, None, Escort::Members);
+            flips.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            let Ok(batch) = Unpacker::default().unpack(freight, &mut &bytes[..]) else { continue };
+            let time_ns = &batch.extent().time_ns;
+            assert!(batch.downcast::<Hits>().is_none_or(|hits| hits.iter().all(|hit| time_ns.contains(&hit.time_ns))));
+            if let Some(events) = batch.downcast::<Events>() {
+                assert!(events.iter().all(|event| time_ns.contains(&event.start_ns)));
+                assert_eq!(view(events).len(), events.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! An automaton as its author wrote it, with the files that it names.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use readout_engines::Refusal;
+use serde_json::Value;
+
+use super::Automaton;
+use crate::{Table, code, sha256};
+
+const MAX_BYTES: usize = 1 << 20;
+
+impl Automaton {
+    /// Reads a TOML file, and returns it with the modules that are to go in its packets.
+    pub fn load(path: &Path) -> Result<(Self, Vec<Vec<u8>>), String> {
+        let name = path.display();
+        let text = String::from_utf8(read(path, MAX_BYTES)?)
+            .map_err(|_| format!("cannot read {name}: an automaton is a TOML file, saved as UTF-8"))?;
+        let table =
+            toml::from_str(&text).map_err(|error| format!("{name}: {}", error.to_string().trim_end()))?;
+        Self::at(path.parent().unwrap_or(path), &table).map_err(|refusal| format!("{name}: {refusal}"))
+    }
+
+    /// The same for a table, whose paths count from `home`. In the result, code is named by its hash alone.
+    pub fn at(home: &Path, table: &Table) -> Result<(Self, Vec<Vec<u8>>), Refusal> {
+        let (mut automaton, mut modules) = (Self::new(table)?, Vec::new());
+        if let Some(Value::String(file)) = automaton.detector.as_mut().and_then(|map| map.get_mut("file")) {
+            *file = home.join(&*file).display().to_string();
+        }
+        for (name, settings) in &mut automaton.functions {
+            let is_code = settings.get("engine").is_some_and(|engine| engine == code::ENGINE);
+            let Some(file) = settings.get("file").and_then(Value::as_str).filter(|_| is_code) else {
+                continue;
+            };
+            let refuse = |why| Refusal::new(&format!("functions.{name}.file"), why);
+            let (hash, module) = code::read(&home.join(file)).map_err(refuse)?;
+            if settings.insert("sha256".to_owned(), hash.clone().into()).is_some_and(|given| given != hash) {
+                return Err(refuse(format!("its hash is {hash}, which is not what `sha256` says")));
+            }
+            settings.shift_remove("file");
+            modules.push(module);
+        }
+        modules.sort_by_cached_key(|module| sha256(module));
+        modules.dedup();
+        Ok((automaton, modules))
+    }
+}
+
+/// A file of at most `limit` bytes.
+pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let result = File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+    let too_long = || io::Error::other(format!("it is longer than {} KiB", limit >> 10));
+    result
+        .and_then(|length| if length > limit { Err(too_long()) } else { Ok(bytes) })
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))
+}

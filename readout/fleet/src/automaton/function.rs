@@ -1,0 +1,78 @@
+//! A function: an engine of the local graph, with its settings.
+
+use std::sync::Arc;
+
+use readout_engines::detector::Detector;
+use readout_engines::freight::Freight;
+use readout_engines::{Kind, Plan, Refusal, Split, nearest};
+use serde_json::{Value, json};
+
+use crate::{Table, code, sha256};
+
+pub struct Function {
+    kind: Kind,
+    settings: Table,
+}
+
+/// A function whose settings have been checked.
+pub struct Step {
+    pub plan: Plan,
+    pub takes: Freight,
+    pub gives: Freight,
+}
+
+impl Function {
+    /// This reads nothing, and so is safe with a table from the network.
+    pub fn new(table: &Table, engines: &[Kind]) -> Result<Self, Refusal> {
+        let (mut settings, engines) = (table.clone(), [engines, &[code::kind()]].concat());
+        let Some(Value::String(engine)) = settings.shift_remove("engine") else {
+            return Err(Refusal::new("engine", "is missing"));
+        };
+        let meant = nearest(&engine, engines.iter().map(|kind| kind.name));
+        let kind = engines.iter().find(|kind| kind.name == engine);
+        let kind =
+            *kind.ok_or_else(|| Refusal::new("engine", format!("no engine is named `{engine}`{meant}")))?;
+        Ok(Self { kind, settings })
+    }
+
+    /// The hash of its WebAssembly, if it is that.
+    pub fn code(&self) -> Option<&str> {
+        self.settings.get("sha256").filter(|_| self.kind.name == code::ENGINE)?.as_str()
+    }
+
+    /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that could
+    /// be a path or a program, since those are for the node's operator to allow.
+    pub fn need(&self) -> String {
+        let (engine, text) = (self.kind.name, self.kind.free_text(&self.settings));
+        match self.code() {
+            Some(hash) => code::need(hash),
+            None if text.is_empty() => engine.to_owned(),
+            None => format!("{engine}-{}", sha256(json!(text).to_string().as_bytes())),
+        }
+    }
+
+    pub fn plan(&self, detector: Option<&Detector>) -> Result<Step, Refusal> {
+        let refuse =
+            |why| Err(Refusal::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)));
+        if !self.kind.is_divisible {
+            return refuse("it needs the whole stream, so put it in the graph before or after the fleet");
+        }
+        let plan = (self.kind.plan)(&self.settings, &["engine"], &[])?;
+        plan.check_detector.as_ref().map_or(Ok(()), |check| check(detector))?;
+        let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
+        match (&plan.split, takes.and_then(Freight::of), plan.gives.and_then(Freight::of)) {
+            (Split::Never(why), ..) => refuse(why),
+            (_, Some(takes), Some(gives)) => Ok(Step { plan, takes, gives }),
+            _ => refuse(
+                "a function takes one of hits, events, visibilities and images, and gives one. \
+                 Frames are decoded before the bridge",
+            ),
+        }
+    }
+}
+
+/// Checks an automaton's `detector`, which has the keys of a `channel-map`. Returns it with no file in it.
+pub fn detector(table: &Table) -> Result<(Option<Arc<Detector>>, Table), Refusal> {
+    let plan = (readout_engines::channel_map().plan)(table, &[], &[])?;
+    Ok((plan.detector, plan.values))
+}

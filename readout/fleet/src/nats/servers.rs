@@ -1,0 +1,93 @@
+//! Where the servers are, and who we are to them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use async_nats::{ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One or more URLs with commas between. It prints without the credentials that they may hold.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schemars(with = "String", inline)]
+pub struct Servers(Vec<ServerAddr>);
+
+impl Servers {
+    pub(super) fn addresses(&self) -> &[ServerAddr] {
+        &self.0
+    }
+
+    /// Credentials come from the URL, or else from the variables that NATS's own command reads. Unlike a graph, the
+    /// environment goes into no manifest and onto no page.
+    pub(super) async fn options(&self) -> Result<ConnectOptions> {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let given = self.0.iter().find_map(|url| Some((decode(url.username()?), url.password().map(decode))));
+        let given = given.or(variable("NATS_USER").map(|user| (user, variable("NATS_PASSWORD"))));
+        let mut options = match given.or(variable("NATS_TOKEN").map(|token| (token, None))) {
+            Some((user, Some(password))) => ConnectOptions::with_user_and_password(user, password),
+            Some((token, None)) => ConnectOptions::with_token(token),
+            None => ConnectOptions::new(),
+        };
+        if let Some(path) = variable("NATS_CREDS") {
+            options = options.credentials_file(&path).await.with_context(|| format!("NATS_CREDS: {path}"))?;
+        }
+        if let Some(path) = variable("NATS_NKEY") {
+            let seed = std::fs::read_to_string(&path).with_context(|| format!("NATS_NKEY: {path}"))?;
+            options = options.nkey(seed.trim().to_owned());
+        }
+        let [authority, certificate, key] =
+            ["NATS_CA", "NATS_CERT", "NATS_KEY"].map(|name| variable(name).map(PathBuf::from));
+        if let Some(authority) = authority {
+            options = options.add_root_certificates(authority).require_tls(true);
+        }
+        if certificate.is_some() || key.is_some() {
+            let (certificate, key) = certificate.zip(key).context("NATS_CERT and NATS_KEY go together")?;
+            options = options.add_client_certificate(certificate, key).require_tls(true);
+        }
+        Ok(options)
+    }
+}
+
+impl FromStr for Servers {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = |url: &str| {
+            let address = url.trim().parse::<ServerAddr>().ok();
+            address.filter(|address| !address.is_websocket() && !address.host().is_empty())
+        };
+        let addresses: Option<_> = text.split(',').map(parse).collect();
+        addresses
+            .map(Self)
+            .ok_or("expected nats://HOST:PORT or tls://HOST:PORT, or several with commas between")
+    }
+}
+
+impl fmt::Display for Servers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bare = |address: &ServerAddr| {
+            let url = address.clone().into_inner();
+            format!("{}://{}:{}", url.scheme(), url.host_str().unwrap_or(""), address.port())
+        };
+        f.write_str(&Vec::from_iter(self.0.iter().map(bare)).join(","))
+    }
+}
+
+impl TryFrom<String> for Servers {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Servers> for String {
+    fn from(servers: Servers) -> Self {
+        servers.to_string()
+    }
+}

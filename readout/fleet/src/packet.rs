@@ -1,0 +1,166 @@
+//! The packet: data, an automaton, code and a state. docs/formats.md gives the layout.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use readout_engines::freight::{self, Freight};
+use readout_engines::{Level, is_name};
+use readout_runtime::{Counts, Extent, RunId};
+use serde::{Deserialize, Serialize};
+
+use crate::automaton::Automaton;
+
+const MAGIC: &[u8; 4] = b"RDPK";
+/// Of the header, and of [`readout_engines::freight`].
+const VERSION: u16 = 1;
+/// The magic number, the version and the checksum.
+const PREFIX_BYTES: usize = 10;
+
+/// A header may hold a channel map and some code.
+pub const MAX_HEADER_BYTES: usize = 8 << 20;
+/// The batches of one packet: there is room for the largest image with its beam.
+pub const MAX_LOAD_BYTES: usize = 257 << 20;
+pub const MAX_BYTES: usize = PREFIX_BYTES + MAX_HEADER_BYTES + MAX_LOAD_BYTES;
+
+/// A packet's place among those that one bridge has sent. It keeps this from hop to hop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id {
+    pub job: u128,
+    pub sequence: u64,
+}
+
+/// The run that a packet is part of.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub number: Option<u32>,
+    pub frame_ns: NonZeroU32,
+    /// Whether the data just before this packet's went unseen.
+    pub under_way: bool,
+    pub ends_here: bool,
+}
+
+impl Run {
+    pub fn local(self) -> readout_runtime::Run {
+        let Self { number, frame_ns, under_way, .. } = self;
+        readout_runtime::Run { id: RunId::unique(), number, frame_ns: frame_ns.get(), under_way }
+    }
+}
+
+/// A transition that a packet has made.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hop {
+    pub function: String,
+    pub state: String,
+    pub node: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub id: Id,
+    /// Whether its job has no more.
+    pub is_last: bool,
+    pub run: Option<Run>,
+    pub application: String,
+    /// As JSON.
+    pub automaton: String,
+    /// What a node must offer, for each function. A node need not know the engines that it forwards to.
+    pub needs: BTreeMap<String, String>,
+    pub state: String,
+    pub hops: Vec<Hop>,
+    /// WebAssembly modules.
+    pub code: Vec<Vec<u8>>,
+    pub freight: Freight,
+    /// The states that its events can be in.
+    pub labels: Vec<String>,
+    /// What the functions have counted of this packet. A later one's count replaces an earlier one's.
+    pub counts: Counts,
+    /// What they have said of it, and whether as a warning.
+    pub remarks: Vec<(bool, String)>,
+    /// Why it was set aside. This is then a blank that stands in for it, and has no batches.
+    pub fault: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Packet {
+    pub header: Header,
+    /// That of all its batches together.
+    pub extent: Extent,
+    pub batches: Bytes,
+}
+
+impl Header {
+    /// The packet with this header, as it is stored.
+    pub fn write(&self, extent: &Extent, batches: &[u8]) -> Bytes {
+        let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat();
+        freight::put(self, &mut bytes);
+        freight::put_extent(extent, &mut bytes);
+        bytes.extend_from_slice(batches);
+        let checksum = crc32fast::hash(&bytes[PREFIX_BYTES..]);
+        bytes[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        bytes.into()
+    }
+
+    /// Its automaton, if that is sound, and the hops so far are a way through it to the present state.
+    pub fn check(&self) -> Result<Automaton> {
+        let table = serde_json::from_str(&self.automaton).context("its automaton is not a JSON table")?;
+        let automaton = Automaton::new(&table).context("its automaton is wrong")?;
+        let reached = self.hops.iter().try_fold(&automaton.start, |from, Hop { function, state, .. }| {
+            let is_allowed = automaton.targets(from, function).contains(state);
+            ensure!(is_allowed, "its automaton has no transition from `{from}` by `{function}` to `{state}`");
+            Ok(state)
+        })?;
+        ensure!(
+            *reached == self.state,
+            "its hops lead to `{reached}`, and not to its state, `{}`",
+            self.state
+        );
+        ensure!(automaton.application == self.application, "its automaton is of another application");
+        let is_a_need =
+            |need: &String| need.len() < 160 && need.split('-').all(|word| word.is_empty() || is_name(word));
+        let can_route =
+            |function| self.needs.get(function).is_some_and(|need| !need.is_empty() && is_a_need(need));
+        ensure!(automaton.functions.keys().all(can_route), "it does not say what each function needs");
+        Ok(automaton)
+    }
+
+    /// Tells apart the copies of one packet that have come by different transitions.
+    pub fn path(&self) -> String {
+        self.hops.iter().map(|hop| format!("{} {} ", hop.function, hop.state)).collect()
+    }
+
+    pub fn remarks(&self) -> impl Iterator<Item = (Level, &str)> {
+        let level = |is_warning: bool| if is_warning { Level::Warning } else { Level::Info };
+        self.remarks.iter().map(move |(is_warning, text)| (level(*is_warning), text.as_str()))
+    }
+}
+
+impl Packet {
+    pub fn read(bytes: &Bytes) -> Result<Self> {
+        let prefix =
+            bytes.split_first_chunk::<PREFIX_BYTES>().filter(|(prefix, _)| prefix.starts_with(MAGIC));
+        let (&[_, _, _, _, low, high, ref checksum @ ..], body) = prefix.context("it is not a packet")?;
+        let version = u16::from_le_bytes([low, high]);
+        ensure!(version == VERSION, "it is of version {version}, and this program reads version {VERSION}");
+        ensure!(crc32fast::hash(body).to_le_bytes() == *checksum, "its checksum is wrong");
+        let front = &body[..body.len().min(MAX_HEADER_BYTES)];
+        let mut rest = front;
+        let parts =
+            freight::take(&mut rest).and_then(|header| Ok((header, freight::take_extent(&mut rest)?)));
+        let (header, extent) = parts.map_err(|why| anyhow!("its header is wrong: {why}"))?;
+        Ok(Self { header, extent, batches: bytes.slice(PREFIX_BYTES + front.len() - rest.len()..) })
+    }
+}
+
+/// Extends `whole`, the extent of some batches, over the next.
+pub fn extend(whole: &mut Extent, next: &Extent) {
+    if whole.time_ns.is_empty() {
+        whole.time_ns.start = next.time_ns.start;
+    }
+    whole.time_ns.end = next.time_ns.end.max(whole.time_ns.start);
+    whole.add(next);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,185 @@
+//! Whatever goes through a fleet must come out as it would of one machine.
+
+mod automata;
+mod code;
+mod faults;
+mod shares;
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+use crate::telescope::{Telescope, error, pixels};
+use crate::*;
+
+/// Sends one message as any client could, and returns the answer.
+fn request(url: &str, subject: &str, payload: &[u8]) -> Value {
+    let mut socket = TcpStream::connect(url.trim_start_matches("nats://")).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
+    let head = format!(
+        "CONNECT {{\"verbose\":false}}\r\nSUB answer 1\r\nPUB {subject} answer {}\r\n",
+        payload.len()
+    );
+    socket.write_all(&[head.as_bytes(), payload, b"\r\n"].concat()).unwrap();
+    let answer = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.starts_with('{'));
+    answer.map_or(Value::Null, |line| serde_json::from_str(&line).unwrap())
+}
+
+/// An automaton's keys, for a graph: `find` takes hits to events.
+const FIND: &str = "{ application = 'test', states = ['hits', 'events'], start = 'hits', final = 'events', \
+                    functions.find.engine = 'acwec', transitions = [{ from = 'hits', by = 'find', to = 'events' }] }";
+
+/// Actors that send `input` through an automaton as `out`, and get it back as `back`.
+fn bridges(url: &str, input: &str, automaton: &str, more: &str) -> String {
+    let both = format!("nats = '{url}', automaton = {automaton}");
+    format!(
+        "actors.out = {{ engine = 'fleet-sink', inputs = ['{input}'], {both}, {more} }}
+         actors.back = {{ engine = 'fleet-source', {both}, stop_at_end = true }}"
+    )
+}
+
+impl Dir {
+    fn fleet(&self, url: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("readout fleet --nats {url} --json")).out).unwrap()
+    }
+
+    #[track_caller]
+    fn has_twins(&self, one: &str, other: &str) {
+        assert!(
+            self.text(one).lines().count() > 3 && self.text(one) == self.text(other),
+            "{one} is not {other}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn cluster_gives_the_same_through_a_fleet() {
+    let dir = Dir::new();
+    dir.write("small.conf", "max_payload: 262144");
+    let nats = dir.nats("-c small.conf");
+    let workers = ["one", "two"].map(|name| dir.worker(&nats.url, &format!("--name {name} --threads 1")));
+    for (data, rules) in [
+        ("--workload medium --frames 3000 --loss 0.01 --runs 2", "--mode density"),
+        ("--workload sparse --frames 3000", "--min-hits 2 --window-ns 4000"),
+        ("--workload line-rate --frames 40", "--min-hits 16"),
+        // No edge is quiet, so the run is one packet of many messages.
+        ("--workload medium --frames 600", "--mode density --window-ns 70000"),
+    ] {
+        dir.run(&format!("hw-sim --to data {data}"));
+        for (name, flags) in [("own", String::new()), ("fleet", format!("--nats {}", nats.url))] {
+            dir.run(&format!("readout cluster data {rules} {flags} -o {name}.csv --summary {name}.json"));
+            dir.run(&format!("readout cluster data {rules} {flags} --count --hits {name}-hits.csv"));
+        }
+        dir.has_twins("own.csv", "fleet.csv");
+        dir.has_twins("own-hits.csv", "fleet-hits.csv");
+        for group in ["frames", "hits", "events", "runs"] {
+            assert_eq!(dir.json("own.json")[group], dir.json("fleet.json")[group], "{data}");
+        }
+    }
+    for worker in workers {
+        assert!(!stop(worker, 0).err.contains("after 0 packets"), "the workers did not share the work");
+    }
+    let fleet = dir.fleet(&nats.url);
+    assert_eq!((&fleet["nodes"], &fleet["applications"]), (&Value::Array(vec![]), &Value::Array(vec![])));
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn a_job_with_no_worker_waits_within_its_backlog_and_says_so() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    dir.run("hw-sim --to data --workload medium --frames 10000");
+    let mut impatient = dir.start(&format!("readout cluster data --count --nats {}", nats.url));
+    impatient.wait_for("waiting for a worker");
+    stop(impatient, 1).says("has not got through");
+
+    let lines = [FINDER, &table("own", "['beam']"), &table("fleet", "['back']")].join("\n");
+    dir.file_graph(&[&lines, &bridges(&nats.url, "hits", FIND, "backlog_mib = 3")]);
+    let mut job = dir.start("readout run graph.toml");
+    job.wait_for("back: waiting for a worker");
+    let backlog = dir.fleet(&nats.url)["applications"][0]["bytes"].as_u64().unwrap();
+    assert!((2 << 20..=4 << 20).contains(&backlog), "{backlog}");
+    assert!(dir.run(&format!("readout fleet --nats {}", nats.url)).out.contains("NOBODY"));
+    let _worker = dir.worker(&nats.url, "");
+    job.exits(0);
+    dir.has_twins("own.csv", "fleet.csv");
+    dir.run(&format!("readout fleet --nats {} drop test", nats.url));
+    dir.start(&format!("readout fleet --nats {} drop test", nats.url)).exits(1).says("nothing in the fleet");
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn partial_images_add_up_and_an_archive_can_be_imaged_again() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    let _workers = [(); 2].map(|()| dir.worker(&nats.url, ""));
+    Telescope { times: 200, channels: 8, by_baseline: false }.write(&dir.path("data"));
+    for (source, flags) in
+        [("data --keep sky", "--size 400"), ("--replay sky", "--size 64 --weighting uniform")]
+    {
+        dir.run(&format!("readout image data {flags} -o own.fits --beam own-beam.fits"));
+        dir.run(&format!(
+            "readout image {source} {flags} -o fleet.fits --beam fleet-beam.fits --nats {} {SUMMARY}",
+            nats.url
+        ));
+        assert!(dir.json("summary.json")["actors"]["imager"]["refreshes"]["fft"].as_u64() > Some(1));
+        let size = flags.split(' ').nth(1).unwrap().parse().unwrap();
+        for plane in [".fits", "-beam.fits"] {
+            let [own, fleet] =
+                ["own", "fleet"].map(|name| pixels(&dir.read(&format!("{name}{plane}")), size));
+            assert!(error(&fleet, &own) < 1e-5, "{source}");
+        }
+    }
+    dir.start(&format!("readout image --replay sly -o none.fits --nats {}", nats.url))
+        .exits(1)
+        .says("no archive");
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn credentials_and_tls_are_used_and_never_shown() {
+    let dir = Dir::new();
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc";
+    dir.run(&format!("{make} -subj /CN=authority -keyout ca.key -out ca.pem"));
+    dir.run(&format!(
+        "{make} -subj /CN=node -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key \
+         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    ));
+    let nats = dir.nats(
+        "--user shift --pass se@cret --tlsverify --tlscert own.pem --tlskey own.key --tlscacert ca.pem",
+    );
+    let (url, tls) =
+        (nats.url.replace("nats", "tls"), "env NATS_CA=ca.pem NATS_CERT=own.pem NATS_KEY=own.key");
+    let with_password = url.replace("//", "//shift:se%40cret@");
+
+    let mut worker =
+        dir.start(&format!("{tls} NATS_USER=shift NATS_PASSWORD=se@cret readout worker --nats {url}"));
+    worker.wait_for("ready");
+    dir.run("hw-sim --to data --frames 100");
+    let job = dir.run(&format!("{tls} readout cluster data --record runs --nats {with_password}"));
+    assert_eq!(job.out, dir.run("readout cluster data").out);
+    let manifest = dir.text(&format!("{RUN}/manifest.json"));
+    assert!(manifest.contains(&url) && !(manifest + &job.err).contains("cret"));
+
+    for command in
+        [format!("{tls} readout fleet --nats {url}"), format!("readout fleet --nats {with_password}")]
+    {
+        assert!(!dir.start(&command).exits(1).says("cannot connect").err.contains("cret"));
+    }
+    dir.start("readout worker --nats http://a:b@c").exits(2).says("expected nats://");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_page_shows_nodes_routes_and_backlog() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    let _worker = dir.worker(&nats.url, "--name finder --engines acwec");
+    dir.fleet_example(&nats.url);
+    let (mut readout, url) = dir.serve("readout");
+    let page = readout.wait_for("the page is at ");
+    dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 0.5"));
+    dir.browse("fleet", &page);
+}

@@ -1,0 +1,136 @@
+//! Code in packets, and what a node refuses.
+
+use super::*;
+
+/// Writes NAME.wasm, and NAME.toml in which it works on hits before `acwec`. Returns its hash.
+fn module(dir: &Dir, name: &str, text: &str) -> String {
+    dir.write("module.wat", text);
+    dir.run(&format!("wat2wasm module.wat -o {name}.wasm"));
+    let automaton = format!(
+        "application = '{name}'\nstates = ['hits', 'cut', 'events']\nstart = 'hits'\nfinal = 'events'
+         functions = {{ own = {{ engine = 'wasm', takes = 'hits', file = '{name}.wasm' }}, find.engine = 'acwec' }}
+         transitions = [{{ from = 'hits', by = 'own', to = 'cut' }}, {{ from = 'cut', by = 'find', to = 'events' }}]"
+    );
+    dir.write(&format!("{name}.toml"), automaton);
+    dir.run(&format!("openssl sha256 -r {name}.wasm")).out[..64].to_owned()
+}
+
+fn doing(body: &str) -> String {
+    format!(
+        "(module (memory (export \"memory\") 1) (func (export \"buffer\") (result i32) (i32.const 0))
+                 (func $process (export \"process\") (param $count i32) (local $at i32) {body}))"
+    )
+}
+
+fn start(dir: &Dir, url: &str, name: &str) -> Process {
+    dir.file_graph(&[&table("fleet", "['back']"), &bridges(url, "hits", &format!("'{name}.toml'"), "")]);
+    dir.start(&format!("readout run graph.toml {SUMMARY}"))
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn code_runs_inline_or_by_hash_but_only_where_it_is_allowed() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    dir.run(&format!("hw-sim --to data --workload medium --frames 1000 {TRUTH}"));
+    let hash = module(&dir, "cut", include_str!("../../../readout/sdk/examples/threshold.wat"));
+    let all = rows(&dir.text("truth.csv"));
+    let kept: Vec<_> = all.iter().filter(|row| row[5] >= 1000).map(|row| (row[6], row[5])).collect();
+    let is_right = || {
+        assert!(dir.numbers("fleet.csv") == WINDOW.events(&kept, &[]) && kept.len() < all.len());
+        assert_eq!(dir.json("summary.json")["hits"]["masked"], all.len() - kept.len());
+    };
+
+    let (mut strict, mut job) = (dir.worker(&nats.url, ""), start(&dir, &nats.url, "cut"));
+    strict.wait_for(&format!("not allowed here without --allow-code {hash}"));
+    job.wait_for(&format!("--allow-code {hash}"));
+    let inline = dir.worker(&nats.url, &format!("--allow-code {hash}"));
+    job.exits(0);
+    is_right();
+
+    dir.write("cut.toml", dir.text("cut.toml").replace("file = 'cut.wasm'", &format!("sha256 = '{hash}'")));
+    start(&dir, &nats.url, "cut").exits(1).says("its code is not in it");
+    stop(inline, 0);
+    let _holder = dir.worker(&nats.url, "--allow-code cut.wasm");
+    start(&dir, &nats.url, "cut").exits(0);
+    is_right();
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn code_and_trusted_programs_can_route_events() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    dir.run("hw-sim --to data --workload medium --frames 300");
+    let over_five_hits = "(loop $next
+        (i32.store offset=44 (local.get $at) (i32.gt_u (i32.load offset=24 (local.get $at)) (i32.const 5)))
+        (local.set $at (i32.add (local.get $at) (i32.const 48)))
+        (br_if $next (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))";
+    module(&dir, "big", &doing(over_five_hits));
+    let lead = format!(
+        "engine = 'process', command = ['python3', '{CHECKOUT}/readout/sdk/examples/lead.py'], takes = 'events', \
+         members = true, stateless = true, states = ['narrow', 'wide'], params.share = 0.25"
+    );
+    let automaton = format!(
+        "application = 'big'\nstates = ['hits', 'events', 'big', 'narrow']\nstart = 'hits'\nfinal = 'narrow'
+         functions.find.engine = 'acwec'\nfunctions.lead = {{ {lead} }}
+         functions.size = {{ engine = 'wasm', takes = 'events', file = 'big.wasm', states = ['big'] }}
+         transitions = [{{ from = 'hits', by = 'find', to = 'events' }}, {{ from = 'events', by = 'size', to = 'big' }},
+                        {{ from = 'big', by = 'lead', to = 'narrow' }}]"
+    );
+    dir.write("big.toml", automaton);
+    let own = format!(
+        "actors.size = {{ engine = 'classify', inputs = ['beam'], classes = [{{ state = 'big', min_hits = 6 }}] }}
+         actors.lead = {{ inputs = ['size:big'], {lead} }}"
+    );
+    dir.file_graph(&[FINDER, &own, &table("own", "['lead:narrow']")]);
+    dir.run("readout run graph.toml");
+
+    let (mut wary, job) = (dir.worker(&nats.url, "--allow-code big.wasm"), start(&dir, &nats.url, "big"));
+    wary.wait_for("refuses `lead` of big, which is not allowed here without --trust");
+    let _trusting = dir.worker(&nats.url, "--trust big.toml");
+    job.exits(0);
+    dir.has_twins("own.csv", "fleet.csv");
+}
+
+#[test]
+#[ignore = "needs NATS"]
+fn bad_code_and_bad_packets_are_set_aside_and_the_node_goes_on() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    dir.run(&format!("hw-sim --to data --workload sparse --frames 100 {TRUTH}"));
+    let cases = [
+        ("looping", doing("(loop $again (br $again))"), "fuel"),
+        (
+            "hungry",
+            doing("(loop $again (drop (memory.grow (i32.const 100))) (br $again))"),
+            "growth operation limited",
+        ),
+        ("huge", doing("").replace("\"memory\") 1", "\"memory\") 60000"), "cannot start"),
+        ("deep", doing("(call $process (i32.const 1))"), "stack"),
+        ("mute", "(module)".to_owned(), "must export"),
+    ];
+    let flags: String =
+        cases.iter().map(|(name, text, _)| format!(" --allow-code {}", module(&dir, name, text))).collect();
+    let worker = dir.worker(&nats.url, &flags);
+    for (name, _, cause) in cases {
+        start(&dir, &nats.url, name).exits(1).says("was set aside").says(cause);
+        let (hits, sent) = (&dir.json("summary.json")["hits"], &dir.json("truth.json")["hits"]);
+        assert_eq!((&hits["decoded"], &hits["dropped"]), (sent, sent));
+        assert!(dir.fleet(&nats.url)["reasons"][0]["why"].as_str().unwrap().contains(cause));
+    }
+    module(&dir, "nosy", "(module (import \"wasi\" \"open\" (func)))");
+    start(&dir, &nats.url, "nosy").exits(2).says("may import nothing");
+
+    for (packet, cause) in
+        [(&b"hello"[..], "not a packet"), (b"RDPK\x09\0....", "version 9"), (b"RDPK\x01\0.....", "checksum")]
+    {
+        request(&nats.url, "readout.application.mute.cut.find.acwec", packet);
+        eventually(cause, || dir.fleet(&nats.url)["reasons"][0]["why"].as_str().unwrap().contains(cause));
+    }
+    assert_eq!(
+        dir.run(&format!("readout cluster data --nats {}", nats.url)).out,
+        dir.run("readout cluster data").out
+    );
+    stop(worker, 0);
+}

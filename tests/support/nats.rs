@@ -1,0 +1,24 @@
+//! A NATS server of our own, and workers on it. Shared by the tests and the benchmarks.
+
+use crate::process::{Dir, Process};
+
+pub struct Nats {
+    pub url: String,
+    _server: Process,
+}
+
+impl Dir {
+    /// Starts a server on loopback, with more `flags`.
+    pub fn nats(&self, flags: &str) -> Nats {
+        let mut server = self.start(&format!("nats-server -js -sd store -a 127.0.0.1 -p -1 {flags}"));
+        let url = format!("nats://{}", server.wait_for("client connections on "));
+        server.wait_for("Server is ready");
+        Nats { url, _server: server }
+    }
+
+    pub fn worker(&self, url: &str, flags: &str) -> Process {
+        let mut worker = self.start(&format!("readout worker --nats {url} {flags}"));
+        worker.wait_for("ready");
+        worker
+    }
+}
