@@ -5,7 +5,12 @@
 mod actors;
 mod baseline;
 mod detector;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod imaging;
+#[cfg(feature = "fleet")]
+#[path = "../tests/support/nats.rs"]
+mod nats;
 #[path = "../tests/support/process.rs"]
 mod process;
 #[path = "../tests/support/telescope.rs"]
@@ -44,6 +49,8 @@ fn main() -> ExitCode {
         ("incremental-fft", imaging::incremental_fft),
         ("ducc0", imaging::ducc0),
         ("image-size", imaging::size),
+        #[cfg(feature = "fleet")]
+        ("fleet", fleet::fleet),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|name| !name.starts_with('-')).collect();
     if let Some(unknown) = named.iter().find(|name| all.iter().all(|(known, _)| known != name)) {

@@ -4,7 +4,7 @@ use crate::process::{Dir, Process};
 
 pub struct Nats {
     pub url: String,
-    _server: Process,
+    pub server: Process,
 }
 
 impl Dir {
@@ -13,7 +13,7 @@ impl Dir {
         let mut server = self.start(&format!("nats-server -js -sd store -a 127.0.0.1 -p -1 {flags}"));
         let url = format!("nats://{}", server.wait_for("client connections on "));
         server.wait_for("Server is ready");
-        Nats { url, _server: server }
+        Nats { url, server }
     }
 
     pub fn worker(&self, url: &str, flags: &str) -> Process {

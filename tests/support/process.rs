@@ -64,7 +64,7 @@ impl Dir {
 }
 
 pub struct Process {
-    child: Child,
+    pub child: Child,
     out: std::fs::File,
     lines: Receiver<String>,
     log: String,

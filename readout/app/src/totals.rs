@@ -154,7 +154,7 @@ impl Totals {
             write!(
                 f,
                 "\nevents   {} found, with a charge of {}{whose}",
-                counts["events.found"], counts["events.charge"]
+                counts["events.found"], self.of(actor, "events.charge")
             )?;
         }
         if self.having("events.found").next().is_none() && self.leading().is_some() {

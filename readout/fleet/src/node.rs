@@ -2,6 +2,8 @@
 
 mod bench;
 mod offers;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;

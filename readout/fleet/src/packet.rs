@@ -162,5 +162,4 @@ pub fn extend(whole: &mut Extent, next: &Extent) {
     whole.add(next);
 }
 
-#[cfg(test)]
-mod tests;
+

@@ -57,7 +57,7 @@ fn the_example_routes_events_by_state_across_nodes_that_differ() {
     );
 
     // A replay needs neither the automaton's file nor a server, and sends nothing.
-    drop(nats);
+    drop(nats.server);
     std::fs::remove_dir_all(dir.path("fleet")).unwrap();
     dir.run(&format!("readout replay {} --into again", file("own-beam").trim_end_matches("/own-beam.csv")));
     dir.has_twins(&file("own-beam"), "again/run-000001/own-beam.csv");

@@ -48,7 +48,8 @@ fn code_runs_inline_or_by_hash_but_only_where_it_is_allowed() {
     job.exits(0);
     is_right();
 
-    dir.write("cut.toml", dir.text("cut.toml").replace("file = 'cut.wasm'", &format!("sha256 = '{hash}'")));
+    let by_hash = dir.text("cut.toml").replace("file = 'cut.wasm'", &format!("sha256 = '{hash}'"));
+    dir.write("cut.toml", by_hash.replace("application = 'cut'", "application = 'hashed'"));
     start(&dir, &nats.url, "cut").exits(1).says("its code is not in it");
     stop(inline, 0);
     let _holder = dir.worker(&nats.url, "--allow-code cut.wasm");

@@ -1,9 +1,12 @@
+use std::sync::Arc;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use readout_runtime::{AnyBatch, Pool, Shared};
 
 use super::*;
 use crate::data::{Event, Hit, HitFrame, Members};
+use crate::imaging::{Field, Observation, Visibility};
 
 const FRAME_NS: i64 = 1024;
 
@@ -62,6 +65,42 @@ fn view(events: &Events) -> Vec<(String, String)> {
         (event.state().to_owned(), format!("{event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}"))
     };
     Members::default().of(events).map(show).collect()
+}
+
+/// Packets that users have stored hold these bytes, so they must never change.
+#[test]
+fn version_1_is_as_it_was_released() {
+    fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
+        let bytes = packed(batch, None, Escort::Members);
+        assert_eq!(String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))), hex.replace([' ', '\n'], ""));
+        assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
+    }
+    fn shared<T: Batch + Default>(value: T) -> Shared<T> {
+        let mut draft = Pool::new(1).draft();
+        *draft = value;
+        draft.share()
+    }
+    let hits = hits(&[1, 2, 900]);
+    stored(hits.clone(), "HEX1");
+    stored(events(&hits, &[(1, 1), (900, 0)]), "HEX2");
+
+    let observation = Arc::new(Observation {
+        object: "M87".to_owned(),
+        centre_deg: [1.0, 2.0],
+        equinox: Some(2000.0),
+        frame: None,
+        stokes: "I".to_owned(),
+        unit: "JY".to_owned(),
+        start_mjd: 3.0,
+        max_uv: 4.0,
+        max_w: 5.0,
+    });
+    let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, value: [9.0, 10.0], weight: 11.0 }];
+    let visibilities = Visibilities { observation: Some(Arc::clone(&observation)), items, preview: Vec::new(), is_mixed: false };
+    stored(shared(visibilities), "HEX3");
+    let (field, pixels) = (Some(Field { observation, size: 1, cell_rad: 6.0 }), vec![7.0]);
+    let image = Image { field, pixels, beam: vec![8.0], weight: 9.0, added: 10, expired: 1, mjd: 11.0, is_mixed: false };
+    stored(shared(image), "HEX4");
 }
 
 proptest! {

@@ -96,6 +96,10 @@ impl Settings for SourceSettings {
         let ((course, state), repeats) = (self.arrival()?, context.counter("fleet.repeats"));
         let (course, queue, freight) =
             (Arc::clone(course), Queue::of_final(state), course.contents[state].freight);
+        // It stands for a finder in the totals, even if every packet should be set aside.
+        if (course.contents[&course.automaton.start].freight, freight) == (Freight::Hits, Freight::Events) {
+            context.counter("events.found");
+        }
         let term = if self.stop_at_end { Term::Job } else { Term::Service };
         Unloader::open((freight, term), &self.nats, context, async move |crossing, inbox| {
             let name = &course.automaton.application;

@@ -117,7 +117,7 @@ impl Shelf {
 
     /// Says whether it was there.
     pub async fn remove(&self) -> Result<bool> {
-        Ok(found(self.call::<IgnoredAny>("DELETE", Value::Null).await)?.is_some())
+        Ok(found(self.call::<IgnoredAny>("DELETE", json!({})).await)?.is_some())
     }
 
     /// `None` if there is no such shelf.

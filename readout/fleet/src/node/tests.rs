@@ -1,0 +1,112 @@
+//! What a node makes of packets that no bridge of ours would send.
+
+use std::num::NonZeroU32;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use readout_engines::freight::Freight;
+use readout_runtime::Extent;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::Limits;
+use crate::packet::{Header, Hop, Id, Packet, Run};
+
+/// One frame, in which four hits come at once.
+const HITS: &[u8] = b"\x00\x80\x80\x08\x01\x04\x00\x00\x01\x00\x80\x80\x04\x01\x00\x01\x00\x01\x0f\x10\
+                      \x00\x00\x00\x01\x00\x00\x00\x02\x00\x00\x00\x03\x00\x00\x00\x04";
+
+fn header(function: Value) -> Header {
+    let automaton = json!({
+        "application": "a", "states": ["in", "out"], "start": "in", "final": "out",
+        "functions": { "f": function }, "transitions": [{ "from": "in", "by": "f", "to": "out" }],
+    });
+    Header {
+        id: Id { job: 1, sequence: 2 },
+        is_last: false,
+        run: Some(Run { number: Some(7), frame_ns: NonZeroU32::new(65_536).unwrap(), under_way: false, ends_here: true }),
+        application: "a".to_owned(),
+        automaton: automaton.to_string(),
+        needs: [("f".to_owned(), "acwec".to_owned())].into(),
+        state: "in".to_owned(),
+        hops: Vec::new(),
+        code: Vec::new(),
+        freight: Freight::Hits,
+        labels: Vec::new(),
+        counts: Default::default(),
+        remarks: Vec::new(),
+        fault: None,
+    }
+}
+
+/// What a node with no permissions does with a packet that it finds in the queue of `acwec`.
+fn advance(bytes: &Bytes) -> Result<Packet> {
+    let queue = Queue { state: "in".to_owned(), function: Some("f".to_owned()), need: Some("acwec".to_owned()) };
+    let offers = Offers::new(&readout_engines::built_in(), &[], Limits { fuel: 1, memory_bytes: 1 }).unwrap();
+    match Job::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
+        Ok(packets) => Packet::read(&packets[0].1),
+        Err(Failure::Refused(why) | Failure::Failed(why)) => Err(why),
+    }
+}
+
+fn sound() -> Header {
+    header(json!({ "engine": "acwec" }))
+}
+
+/// Packets that users have stored begin like this, so it must never change.
+#[test]
+fn version_1_is_as_it_was_released() {
+    let Packet { mut header, extent, batches } = advance(&sound().write(&Extent::default(), HITS)).unwrap();
+    assert_eq!((header.counts["events.found"], header.counts["events.charge"], extent.hits), (1, 10, 4));
+    (header.automaton, header.code, header.labels) = ("{}".to_owned(), vec![vec![0xc0, 0xde]], vec!["l".to_owned()]);
+    (header.remarks, header.fault) = (vec![(true, "r".to_owned())], Some("x".to_owned()));
+    header.counts.retain(|name, _| name == "events.found");
+    let bytes = header.write(&extent, &batches[..1]);
+    assert_eq!(format!("{bytes:x}"), "HEX5");
+    assert_eq!(Packet::read(&bytes).unwrap().header.write(&extent, &batches[..1]), bytes);
+}
+
+#[test]
+fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
+    let directory = tempfile::tempdir().unwrap();
+    let trace = directory.path().join("trace");
+    let program = json!({ "engine": "process", "command": ["touch", trace], "takes": "hits", "stateless": true });
+    let hop = |state: &str| vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new() }];
+    let edited = |old: &str, new: &str| Header { automaton: sound().automaton.replace(old, new), ..sound() };
+    for (header, cause) in [
+        (header(program), "not allowed here"),
+        (header(json!({ "engine": "wasm", "takes": "hits", "sha256": "0".repeat(64) })), "not allowed here"),
+        (header(json!({ "engine": "event-table", "path": trace })), "not allowed here"),
+        (header(json!({ "engine": "acwec", "window_ns": 1 << 30 })), "is not from 0 to"),
+        (header(json!({ "engine": "imager" })), "does not take"),
+        (edited("\"start\"", "\"detector\":{\"file\":\"map.csv\"},\"start\""), "names a file"),
+        (edited("\"to\":\"out\"", "\"to\":[\"in\",\"out\"]"), "cycle"),
+        (edited("{", "["), "not a JSON table"),
+        (Header { automaton: "[".repeat(100_000), ..sound() }, "not a JSON table"),
+        (Header { state: "out".to_owned(), ..sound() }, "its hops lead to `in`"),
+        (Header { hops: hop("in"), ..sound() }, "no transition from `in` by `f` to `in`"),
+        (Header { hops: hop("out"), state: "out".to_owned(), ..sound() }, "does not send it to `f`"),
+        (Header { needs: [("f".to_owned(), "a.>".to_owned())].into(), ..sound() }, "what each function needs"),
+    ] {
+        let why = format!("{:#}", advance(&header.write(&Extent::default(), HITS)).err().unwrap());
+        assert!(why.contains(cause), "{why}");
+    }
+    assert!(!trace.exists());
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 1000, ..Config::default() })]
+
+    #[test]
+    fn a_garbled_packet_is_refused_by_its_checksum_and_without_that_makes_nothing_panic(
+        place in any::<prop::sample::Index>(),
+        flip in 1..=u8::MAX,
+    ) {
+        let mut bytes = sound().write(&Extent::default(), HITS).to_vec();
+        *place.get_mut(&mut bytes) ^= flip;
+        assert!(advance(&bytes.clone().into()).is_err());
+        let checksum = crc32fast::hash(&bytes[10..]);
+        bytes[6..10].copy_from_slice(&checksum.to_le_bytes());
+        assert!(advance(&bytes.into()).err().is_none_or(|why| !why.to_string().contains("panicked")));
+    }
+}
