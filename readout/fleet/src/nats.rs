@@ -6,6 +6,7 @@ mod roll;
 mod servers;
 mod shelf;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -43,9 +44,10 @@ pub struct Broker {
 impl Broker {
     /// Fails if no server answers now.
     pub async fn connect(servers: &Servers, voice: &Voice) -> Result<Self> {
-        let own = voice.clone();
+        let (own, was_connected) = (voice.clone(), AtomicBool::new(false));
         let tell = move |event| {
             match event {
+                Event::Connected if was_connected.swap(true, Ordering::Relaxed) => own.say(Level::Info, "has a NATS server again"),
                 Event::Disconnected => own.say(Level::Warning, "lost the NATS server, and is trying again"),
                 Event::ServerError(error) => {
                     own.say(Level::Warning, format_args!("the NATS server says: {error}"))
@@ -86,12 +88,11 @@ impl Broker {
         let start = Instant::now();
         loop {
             // The client would keep each try, and send them all when it is back.
-            let result =
-                if self.is_connected() { attempt().await } else { Err(anyhow::anyhow!("no server answers")) };
-            match result {
-                Ok(value) => return value,
-                Err(_) if start.elapsed() < QUIET => {}
-                Err(error) => self.voice.say(Level::Alarm, format_args!("cannot {what} yet: {error}")),
+            match if self.is_connected() { Some(attempt().await) } else { None } {
+                Some(Ok(value)) => return value,
+                _ if start.elapsed() < QUIET => {}
+                Some(Err(error)) => self.voice.say(Level::Alarm, format_args!("cannot {what} yet: {error}")),
+                None => self.voice.say(Level::Alarm, "no NATS server answers; it goes on trying"),
             }
             tokio::time::sleep(PAUSE).await;
         }

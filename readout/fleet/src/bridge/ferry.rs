@@ -18,7 +18,7 @@ use crate::{Servers, Voice, block_on};
 const GRACE: Duration = Duration::from_secs(20);
 /// The same if there is no server, or no worker.
 const HOPELESS_GRACE: Duration = Duration::from_secs(2);
-/// A wait is looked into when it has lasted this long.
+/// How often a wait is looked into.
 const STALL: Duration = Duration::from_secs(2);
 
 /// The thread ends when this is dropped.
@@ -131,15 +131,13 @@ impl Crossing {
         self.wait(roll.sign(member)).await;
         let watch = async {
             // A sender speaks up at once, since it may well be done before anything stalls.
-            let mut is_due = member.role == Role::Sender;
+            let (mut is_due, mut untaken) = (member.role == Role::Sender, queues.to_vec());
             loop {
-                if is_due {
-                    let explained = self.explain(application, queues, &roll).await;
-                    self.is_hopeless.set(explained.unwrap_or(!broker.is_connected()));
-                }
-                sleep(STALL / 2).await;
-                is_due = self.waited() > STALL;
-                self.is_hopeless.set(is_due && self.is_hopeless.get());
+                let explained = if is_due { self.explain(application, queues, &roll, &mut untaken).await } else { Ok(false) };
+                self.is_hopeless.set(explained.unwrap_or(!broker.is_connected()));
+                untaken.retain(|_| is_due);
+                sleep(STALL).await;
+                is_due = self.waited() > STALL / 2;
             }
         };
         let value = tokio::select! {
@@ -152,18 +150,20 @@ impl Crossing {
         value
     }
 
-    /// Tells of the queues that nobody takes from, and says whether packets are stuck in any.
+    /// Tells of the queues that nobody takes from, and says whether packets are stuck in any. They must have been
+    /// `untaken` at the last look too, since after an outage the members take a moment to sign in again.
     async fn explain(
         &self,
         application: &Application,
         queues: &[Queue],
-        roll: &Roll,
-    ) -> anyhow::Result<bool> {
+        roll: &Roll, untaken: &mut Vec<Queue>) -> anyhow::Result<bool> {
+        let before = std::mem::take(untaken);
         let Some(backlog) = application.backlog().await? else {
             return application.establish(queues).await.map(|()| false);
         };
         let (members, name, mut is_stuck) = (roll.members().await?, &application.name, false);
-        for queue in queues.iter().filter(|queue| takers(name, queue, &members).is_empty()) {
+        untaken.extend(queues.iter().filter(|queue| takers(name, queue, &members).is_empty()).cloned());
+        for queue in untaken.iter().filter(|queue| before.contains(queue)) {
             let (state, has_packets) = (&queue.state, backlog.packets.contains_key(queue));
             let why = match queue.function.as_ref().zip(queue.need.as_ref()) {
                 Some((function, need)) => {

@@ -123,7 +123,7 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
     }
     // As in each table: the sum, and then the channels by address.
     let rank = |name: &str| {
-        (name != "sum", name == "others", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)))
+        (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)))
     };
     rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
     let (mut text, mut last) = (String::from("spectrum,low,high,count\n"), ("", f64::NEG_INFINITY));
