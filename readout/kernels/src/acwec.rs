@@ -11,13 +11,15 @@
 //! stretch of time, so its members are exactly the hits from its start to its end.
 
 use std::collections::VecDeque;
+use std::hint::select_unpredictable;
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use readout_wire::Words;
 use readout_wire::hit::{MAX_TICKS, TICK_NS};
 
 use crate::order::Orderer;
-use crate::simd::{Crowding, Isa};
+use crate::simd::{Crowding, Isa, LANES};
 use crate::timeline::Timeline;
 
 /// The widest window.
@@ -30,6 +32,8 @@ const TICK: i64 = TICK_NS as i64;
 /// The timeline is crawled before it outgrows the cache, and before its ticks outgrow a lane.
 const CRAWL_ENTRIES: usize = 1024;
 const CRAWL_TICKS: i64 = 1 << 27;
+
+
 
 /// Which definition to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +96,8 @@ pub struct Acwec {
     isa: Isa,
     orderer: Orderer,
     timeline: Timeline,
-    marks: Vec<u64>,
+    /// Room to list the crowded entries.
+    crowded: Vec<u32>,
     /// Every hit before this tick has been pushed.
     known: i64,
     /// The first entry whose neighbourhood has not been examined.
@@ -121,7 +126,7 @@ impl Acwec {
             isa,
             orderer: Orderer::new(isa),
             timeline: Timeline::new(capacity),
-            marks: Vec::with_capacity(capacity / 64),
+            crowded: vec![0; capacity],
             known: 0,
             unexamined: Timeline::START,
             unassigned: Timeline::START,
@@ -145,7 +150,7 @@ impl Acwec {
         if self.timeline.end - self.unexamined > CRAWL_ENTRIES || start - self.timeline.origin > CRAWL_TICKS {
             self.crawl();
         }
-        let (first, length) = (self.timeline.relative(start), (end - start) as u32);
+        let (first, length) = (self.timeline.relative(start), (end - start) as usize);
         let hits = self.orderer.append(&mut self.timeline, first, length, banks);
         (self.known, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
         hits
@@ -177,7 +182,7 @@ impl Acwec {
         let window_ns = i64::from(self.rules.window_ns);
         let ready =
             self.found.partition_point(|event| event.end_ns + window_ns < self.known.saturating_mul(TICK));
-        for mut event in self.found.drain(..ready) {
+        for event in &mut self.found[..if self.gaps.is_empty() { 0 } else { ready }] {
             while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= event.start_ns) {
                 self.gaps.pop_front();
             }
@@ -185,9 +190,8 @@ impl Acwec {
             if self.gaps.front().is_some_and(|gap| gap.start - window_ns <= event.end_ns) {
                 event.flags |= Event::NEAR_GAP;
             }
-            self.collected_hits += u64::from(event.hits);
-            events.extend([event]);
-        }
+            }
+        events.extend(self.found.drain(..ready).inspect(|event| self.collected_hits += u64::from(event.hits)));
         let settled_ns = self.settled_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
             self.gaps.pop_front();
@@ -230,16 +234,15 @@ impl Acwec {
         let behind = if self.rules.mode == Mode::Density { self.window } else { 0 };
         let ask = Crowding { behind, ahead: self.window, min_hits: self.rules.min_hits };
 
-        let mut marks = std::mem::take(&mut self.marks);
-        marks.resize(entries.len().div_ceil(64), 0);
+        let mut crowded = std::mem::take(&mut self.crowded);
+        crowded.resize(crowded.len().max(entries.len() + LANES), 0);
         let (ticks, hits_before) = self.timeline.seal();
-        self.isa.mark_crowded(ask, ticks, hits_before, entries.start, &mut marks);
-        let crowded = Crowded { marks: &marks, entries: entries.clone() };
+        let count = self.isa.find_crowded(ask, ticks, hits_before, entries.clone(), &mut crowded);
         match self.rules.mode {
-            Mode::Window => self.crawl_windows(&crowded),
-            Mode::Density => self.crawl_cores(&crowded, horizon),
+            Mode::Window => self.crawl_windows(&crowded[..count]),
+            Mode::Density => self.crawl_cores(&crowded[..count], horizon),
         }
-        self.marks = marks;
+        self.crowded = crowded;
 
         // Cores still to come reach back by the window, for their counts and for their members.
         let reach = self.timeline.find(horizon - i64::from(behind));
@@ -258,30 +261,54 @@ impl Acwec {
         }
     }
 
-    fn crawl_windows(&mut self, crowded: &Crowded<'_>) {
-        while let Some(first) = crowded.first_from(self.unassigned) {
-            self.unassigned = first;
-            self.close(self.end_of(first, self.timeline.ticks[first] + self.window), 0);
+    fn crawl_windows(&mut self, crowded: &[u32]) {
+        let mut free = self.timeline.ticks[self.unassigned];
+        for some in crowded.chunks(64) {
+            let firsts = pick(some, &self.timeline.ticks, |tick| {
+                let is_first = tick >= free;
+                free = select_unpredictable(is_first, tick + self.window + 1, free);
+                is_first
+            });
+            for first in firsts.map(|index| some[index] as usize) {
+                self.unassigned = first;
+                self.close(self.reach(first), 0);
+            }
         }
     }
 
     /// Cores still to come are at or after the tick `horizon`.
-    fn crawl_cores(&mut self, crowded: &Crowded<'_>, horizon: i64) {
-        let mut from = 0;
-        while let Some(core) = crowded.first_from(from) {
-            let tick = self.timeline.tick(core);
-            self.close_unless_reached_from(tick);
-            let flags = if let Some(open) = self.open {
-                open.flags
-            } else {
-                let earliest = self.timeline.ticks[core] - self.window;
-                let near = self.timeline.ticks[self.unassigned..core].iter().rev();
-                self.unassigned = core - near.take_while(|&&tick| tick >= earliest).count();
-                0
-            };
-            self.open = Some(Open { last_core: tick, flags });
-            from = core + 1;
+    fn crawl_cores(&mut self, cores: &[u32], horizon: i64) {
+        let Some((&first, &last)) = cores.first().zip(cores.last()) else { return self.keep_open(horizon) };
+        self.close_unless_reached_from(self.timeline.tick(first as usize));
+        if self.open.is_none() {
+            self.begin(first as usize);
         }
+        let (mut flags, mut previous) = (self.open.map_or(0, |open| open.flags), self.timeline.ticks[first as usize]);
+        for (skipped, some) in (0..).step_by(64).zip(cores.chunks(64)) {
+            let firsts = pick(some, &self.timeline.ticks, |tick| tick - std::mem::replace(&mut previous, tick) > self.window);
+            for index in firsts.map(|index| skipped + index) {
+                self.close(self.reach(cores[index - 1] as usize), std::mem::take(&mut flags));
+                self.begin(cores[index] as usize);
+            }
+        }
+        self.open = Some(Open { last_core: self.timeline.tick(last as usize), flags });
+        self.keep_open(horizon);
+    }
+
+    /// The end of the entries within the window after `entry`.
+    #[inline(always)]
+    fn reach(&self, entry: usize) -> usize {
+        self.timeline.end_of(entry, self.timeline.ticks[entry] + self.window)
+    }
+
+    /// Begins a cluster with the unassigned entries within the window before `core`.
+    #[inline(always)]
+    fn begin(&mut self, core: usize) {
+        self.unassigned = self.timeline.start_of(core, self.timeline.ticks[core] - self.window).max(self.unassigned);
+    }
+
+    /// Closes the open cluster, unless a core from the tick `horizon` on could extend it.
+    fn keep_open(&mut self, horizon: i64) {
         self.close_unless_reached_from(horizon);
         // A cluster may never end, so its pieces cannot wait for that.
         if let Some(open) = self.open {
@@ -294,43 +321,34 @@ impl Acwec {
     fn close_unless_reached_from(&mut self, tick: i64) {
         let window = i64::from(self.window);
         if let Some(open) = self.open.take_if(|open| tick - open.last_core > window) {
-            self.close(
-                self.end_of(self.unassigned, self.timeline.relative(open.last_core + window)),
-                open.flags,
-            );
-        }
-    }
-
-    /// The first entry from `entry` on that is later than the relative `tick`.
-    fn end_of(&self, entry: usize, tick: i32) -> usize {
-        // Counting a fixed number of entries at a time leaves one branch, which is nearly always right.
-        const STRIDE: usize = 8;
-        let mut end = entry;
-        loop {
-            let within = self.timeline.ticks[end..end + STRIDE].iter().filter(|&&next| next <= tick).count();
-            end += within;
-            if within < STRIDE {
-                return end;
-            }
+            self.close(self.timeline.find(open.last_core + window + 1), open.flags);
         }
     }
 
     /// Ends the cluster that runs from the first unassigned entry to `end`.
+    #[inline(always)]
     fn close(&mut self, end: usize, flags: u32) {
         let flags = flags | self.cut(end);
         self.emit(end, flags);
     }
 
     /// Emits all but the last piece of a cluster that runs at least to `end`, and returns its new flags.
+    #[inline(always)]
     fn cut(&mut self, end: usize) -> u32 {
         let mut flags = 0;
         while self.timeline.ticks[end - 1] - self.timeline.ticks[self.unassigned] > self.span {
-            flags = Event::CUT;
-            self.emit(self.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span), flags);
+            flags = self.cut_one();
         }
         flags
     }
 
+    #[cold]
+    fn cut_one(&mut self) -> u32 {
+        self.emit(self.timeline.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span), Event::CUT);
+        Event::CUT
+    }
+
+    #[inline(always)]
     fn emit(&mut self, end: usize, flags: u32) {
         let first = std::mem::replace(&mut self.unassigned, end);
         let (hits, charge) = self.timeline.totals(first..end);
@@ -339,24 +357,25 @@ impl Acwec {
     }
 }
 
-/// Which of a range of entries are crowded, a bit for each.
-struct Crowded<'a> {
-    marks: &'a [u64],
-    entries: Range<usize>,
+/// The indices of those of up to 64 `entries` whose ticks are wanted. Which they are cannot be predicted, so all are
+/// judged first with no branch, into the bits of a word. The work for each one that is wanted then waits for no other.
+#[inline(always)]
+fn pick(entries: &[u32], ticks: &[i32], mut is_wanted: impl FnMut(i32) -> bool) -> Bits {
+    let judged = entries.iter().enumerate().map(|(index, &entry)| u64::from(is_wanted(ticks[entry as usize])) << index);
+    Bits(judged.fold(0, |all, bit| all | bit))
 }
 
-impl Crowded<'_> {
-    #[inline]
-    fn first_from(&self, entry: usize) -> Option<usize> {
-        let from = entry.saturating_sub(self.entries.start);
-        let mut word = from / 64;
-        let mut bits = self.marks.get(word)? & u64::MAX << (from % 64);
-        while bits == 0 {
-            word += 1;
-            bits = *self.marks.get(word)?;
-        }
-        Some(self.entries.start + 64 * word + bits.trailing_zeros() as usize)
-            .filter(|&found| found < self.entries.end)
+/// The places of the bits that are set, lowest first.
+struct Bits(u64);
+
+impl Iterator for Bits {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = NonZeroU64::new(self.0)?.trailing_zeros();
+        self.0 &= self.0 - 1;
+        Some(lowest as usize)
     }
 }
 

@@ -1,27 +1,37 @@
 //! Puts a frame's hit words, in any order, onto the end of a [`Timeline`].
 //!
-//! A frame with few hits is sorted. One with many is not: its hits are added into one cell per tick, and
-//! a sweep over the cells reads them back in time order, at a cost per frame rather than per hit.
+//! Only a frame with very few hits is sorted. In any other, the hits of each tick are added into a *cell*, and the
+//! occupied cells are brought together in order: by [ranking](Isa::rank) if they are few, and else by
+//! [sweeping](Isa::sweep) them all.
 
-use readout_wire::Words;
+use readout_wire::{ByteOrder, Words};
 use readout_wire::hit::{HitWord, MAX_TICKS};
 
-use crate::simd::{CELL_COUNT_SHIFT, Cells, Isa, LANES};
+use crate::simd::{Cells, Isa, LANES};
 use crate::timeline::Timeline;
+
+/// Where sorting and ranking were measured to cost the same, in ticks for each hit; and ranking and sweeping.
+const SORT_ABOVE: usize = 1024;
+const RANK_ABOVE: usize = 12;
+
+
 
 #[derive(Debug)]
 pub struct Orderer {
     isa: Isa,
-    /// Empty between frames.
+    /// One for each tick. Empty between frames.
     cells: Box<Cells>,
+    /// The occupied ones.
     sums: Vec<u32>,
+    /// A frame's words in one piece, big-endian.
+    words: Vec<[u8; 4]>,
     sorted: Vec<HitWord>,
 }
 
 impl Orderer {
     pub fn new(isa: Isa) -> Self {
         let ticks = MAX_TICKS as usize;
-        Self { isa, cells: Box::new([0; _]), sums: vec![0; ticks + LANES], sorted: Vec::with_capacity(ticks) }
+        Self { isa, cells: Box::new(Cells([0; _])), sums: vec![0; ticks + LANES], words: Vec::with_capacity(ticks), sorted: Vec::with_capacity(ticks) }
     }
 
     /// Appends a frame of `length` ticks that starts at the relative tick `start`, and returns its number
@@ -30,18 +40,44 @@ impl Orderer {
         &mut self,
         timeline: &mut Timeline,
         start: i32,
-        length: u32,
+        length: usize,
         banks: impl Iterator<Item = Words<'a>> + Clone,
     ) -> usize {
         let hits: usize = banks.clone().map(Words::len).sum();
-        timeline.reserve(hits.min(length as usize));
-        // Where sorting and sweeping were measured to cost the same.
-        let ticks_per_hit = if self.isa.name() == "portable" { 16 } else { 128 };
-        if hits * ticks_per_hit < length as usize || !self.sweep(timeline, start, length, hits, banks.clone())
-        {
+        timeline.reserve(hits.min(length));
+        let ticks = &mut timeline.ticks[timeline.end..];
+        let occupied = if hits * SORT_ABOVE < length {
+            None
+        } else if hits * RANK_ABOVE < length {
+            self.gather(banks.clone());
+            Some(self.isa.rank(Words::new(self.words.as_flattened(), ByteOrder::Big), start, ticks, &mut self.sums))
+        } else {
+            banks.clone().for_each(|bank| self.isa.tally(bank, &mut self.cells));
+            Some(self.isa.sweep(&mut self.cells.0[..length.next_multiple_of(LANES)], start, ticks, &mut self.sums))
+        };
+        if !occupied.is_some_and(|occupied| self.accumulate(timeline, occupied, hits)) {
             self.sort(timeline, start, banks);
         }
         hits
+    }
+
+    fn gather<'a>(&mut self, banks: impl Iterator<Item = Words<'a>>) {
+        self.words.clear();
+        banks.for_each(|bank| match bank.order() {
+            ByteOrder::Big => self.words.extend_from_slice(bank.raw()),
+            ByteOrder::Little => self.words.extend(bank.iter().map(u32::to_be_bytes)),
+        });
+    }
+
+    /// Makes entries of the `occupied` cells, unless some tick had more hits than a cell can count.
+    fn accumulate(&self, timeline: &mut Timeline, occupied: usize, hits: usize) -> bool {
+        let Timeline { end, hits_before, charge_before, .. } = timeline;
+        let sums = &self.sums[..occupied.next_multiple_of(LANES)];
+        self.isa.accumulate(sums, &mut hits_before[*end..], &mut charge_before[*end..]);
+        // A cell's count overflows before its charge does, and an overflow can only lose hits.
+        let is_exact = hits_before[*end + occupied].wrapping_sub(hits_before[*end]) as usize == hits;
+        *end += if is_exact { occupied } else { 0 };
+        is_exact
     }
 
     fn sort<'a>(&mut self, timeline: &mut Timeline, start: i32, banks: impl Iterator<Item = Words<'a>>) {
@@ -57,32 +93,5 @@ impl Orderer {
             (ticks[*end - 1], hits_before[*end], charge_before[*end]) =
                 (start + hit.tick() as i32, hits, charge);
         }
-    }
-
-    /// Returns false, with nothing appended, if some tick had more hits than a cell can count.
-    fn sweep<'a>(
-        &mut self,
-        timeline: &mut Timeline,
-        start: i32,
-        length: u32,
-        expected_hits: usize,
-        banks: impl Iterator<Item = Words<'a>>,
-    ) -> bool {
-        banks.for_each(|bank| self.isa.tally(bank, &mut self.cells));
-        let Timeline { end, ticks, hits_before, charge_before, .. } = timeline;
-        let cells = &mut self.cells[..(length as usize).next_multiple_of(LANES)];
-        let count = self.isa.sweep(cells, start, &mut ticks[*end..], &mut self.sums);
-
-        let (mut hits, mut charge) = (hits_before[*end], charge_before[*end]);
-        let totals = hits_before[*end + 1..].iter_mut().zip(&mut charge_before[*end + 1..]);
-        for (&sum, (hits_so_far, charge_so_far)) in self.sums[..count].iter().zip(totals) {
-            hits = hits.wrapping_add(sum >> CELL_COUNT_SHIFT);
-            charge = charge.wrapping_add((sum % (1 << CELL_COUNT_SHIFT)).into());
-            (*hits_so_far, *charge_so_far) = (hits, charge);
-        }
-        // A cell's count overflows before its charge does, and an overflow can only lose hits.
-        let exact = hits.wrapping_sub(hits_before[*end]) as usize == expected_hits;
-        *end += if exact { count } else { 0 };
-        exact
     }
 }

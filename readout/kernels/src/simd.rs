@@ -3,7 +3,11 @@
 mod float;
 mod plain;
 #[cfg(target_arch = "x86_64")]
+mod scatter;
+#[cfg(target_arch = "x86_64")]
 mod x86;
+
+use std::ops::Range;
 
 use readout_wire::Words;
 
@@ -12,7 +16,7 @@ pub(crate) use self::float::{Float, Loop};
 /// The most lanes in a vector. Slices that a vector form reads or writes past their end have this slack.
 pub(crate) const LANES: usize = 16;
 
-/// The most neighbours on each side that a vector form of [`Isa::mark_crowded`] looks at.
+/// The most neighbours on each side that a vector form of [`Isa::find_crowded`] looks at.
 pub(crate) const MAX_DEPTH: usize = 32;
 
 /// A *cell* sums the hits of one tick: their number in the top 9 bits, their charge in the rest.
@@ -71,6 +75,7 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("popcnt")
         {
             all.push(Self(Kind::Avx2));
@@ -106,6 +111,13 @@ impl Isa {
         dispatch!(self, count_bad(words, frame_ticks))
     }
 
+    
+
+    /// Does the work of [`Self::tally`] and [`Self::sweep`], at a cost that goes by the hits and not the ticks.
+    pub(crate) fn rank(self, words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
+        dispatch!(self, rank(words, first_tick, ticks, sums))
+    }
+
     /// Decodes `words` and adds each hit to its tick's cell.
     pub(crate) fn tally(self, words: Words<'_>, cells: &mut Cells) {
         dispatch!(self, tally(words, cells))
@@ -123,22 +135,22 @@ impl Isa {
         dispatch!(self, sweep(cells, first_tick, ticks, sums))
     }
 
-    /// Sets bit `i` of `marks` if entry `first + i` is crowded. `before[j]` is the number of hits in the
-    /// entries before `j`. Both slices reach [`MAX_DEPTH`] entries past the marked ones on each side.
-    pub(crate) fn mark_crowded(
-        self,
-        ask: Crowding,
-        ticks: &[i32],
-        before: &[u32],
-        first: usize,
-        marks: &mut [u64],
-    ) {
+    /// Goes on with the running sums that start each of the two slices, over `sums`, which is whole vectors long.
+    pub(crate) fn accumulate(self, sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
+        dispatch!(self, accumulate(sums, hits_before, charge_before))
+    }
+
+    /// Lists those of `entries` that are crowded, and returns how many they are. `before[j]` is the number of hits in
+    /// the entries before `j`. Both slices have a [timeline's](crate::timeline) margins.
+    pub(crate) fn find_crowded(self, ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
         if ask.depth(ask.behind.max(ask.ahead)) > MAX_DEPTH {
-            return plain::mark_crowded(ask, ticks, before, first, marks);
+            return plain::find_crowded(ask, ticks, before, entries, crowded);
         }
-        dispatch!(self, mark_crowded(ask, ticks, before, first, marks))
+        dispatch!(self, find_crowded(ask, ticks, before, entries, crowded))
     }
 }
 
-/// One cell for each tick of a frame.
-pub(crate) type Cells = [u32; readout_wire::hit::MAX_TICKS as usize];
+/// One cell for each tick of a frame, with no vector across two cache lines.
+#[derive(Debug)]
+#[repr(align(64))]
+pub(crate) struct Cells(pub [u32; readout_wire::hit::MAX_TICKS as usize]);

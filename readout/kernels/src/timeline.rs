@@ -9,9 +9,12 @@ use crate::simd::{LANES, MAX_DEPTH};
 
 /// Entries that stand before the first real one, and after the last once [`Timeline::seal`] is called, so
 /// that no loop needs to test for the ends. They hold no hits and are near no tick.
-const MARGIN: usize = 64 + MAX_DEPTH + LANES;
+const MARGIN: usize = MAX_DEPTH + LANES;
 const LONG_AGO: i32 = -(1 << 30);
 const FAR_AHEAD: i32 = 1 << 30;
+
+/// Counting this many entries at a time leaves a search one branch, which is nearly always right.
+const STRIDE: usize = 8;
 
 #[derive(Debug)]
 pub struct Timeline {
@@ -58,14 +61,41 @@ impl Timeline {
     }
 
     /// The absolute tick of an entry.
+    #[inline]
     pub fn tick(&self, entry: usize) -> i64 {
         self.origin + i64::from(self.ticks[entry])
     }
 
     /// The hits and the charge of a range of entries.
+    #[inline]
     pub fn totals(&self, entries: Range<usize>) -> (u32, u64) {
         let hits = self.hits_before[entries.end].wrapping_sub(self.hits_before[entries.start]);
         (hits, self.charge_before[entries.end].wrapping_sub(self.charge_before[entries.start]))
+    }
+
+    /// The first entry after `entry` that is later than the relative `tick`. It must be [sealed](Self::seal).
+    #[inline]
+    pub fn end_of(&self, entry: usize, tick: i32) -> usize {
+        let mut end = entry + 1;
+        loop {
+            let within = self.ticks[end..end + STRIDE].iter().map(|&next| u32::from(next <= tick)).sum::<u32>() as usize;
+            end += within;
+            if within < STRIDE {
+                return end;
+            }
+        }
+    }
+
+    /// The first entry up to `entry` that is no earlier than the relative `tick`.
+    #[inline]
+    pub fn start_of(&self, mut entry: usize, tick: i32) -> usize {
+        loop {
+            let within = self.ticks[entry - STRIDE..entry].iter().map(|&last| u32::from(last >= tick)).sum::<u32>() as usize;
+            entry -= within;
+            if within < STRIDE {
+                return entry;
+            }
+        }
     }
 
     /// Writes the margin after the last entry, and returns the ticks and counts up to its end.

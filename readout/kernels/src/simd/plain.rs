@@ -1,20 +1,72 @@
 //! The plain forms. They run where there are no vectors, and say what the vector forms must do.
 
+use std::ops::Range;
+
 use readout_wire::Words;
 use readout_wire::hit::{HitWord, MAX_TICKS};
 
 use super::{CELL_COUNT_SHIFT, Cells, Crowding};
+
+/// A hit's tick, and what it adds to that tick's cell.
+#[inline(always)]
+pub fn cell_of(hit: HitWord) -> (usize, u32) {
+    ((hit.tick() % MAX_TICKS) as usize, 1 << CELL_COUNT_SHIFT | u32::from(hit.charge()))
+}
 
 #[inline(always)]
 pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
     words.iter().map(|word| u32::from(HitWord(word).tick() >= frame_ticks)).sum::<u32>() as usize
 }
 
+
+
+/// A bit for each tick says which are occupied, and the bits before a hit's own count its place. That takes 2 KiB
+/// where the cells take 64, and no branch depends on the data.
+pub struct Occupancy {
+    bits: [u64; Self::GROUPS],
+    /// The bits that are set in the groups before each.
+    before: [u16; Self::GROUPS],
+}
+
+impl Occupancy {
+    const GROUPS: usize = MAX_TICKS as usize / 64;
+    pub const EMPTY: Self = Self { bits: [0; _], before: [0; _] };
+
+    #[inline(always)]
+    pub fn occupy(&mut self, tick: usize) {
+        self.bits[tick / 64 % Self::GROUPS] |= 1 << (tick % 64);
+    }
+
+    /// Returns the number of ticks that are occupied. From now on they have places.
+    #[inline(always)]
+    pub fn count(&mut self) -> usize {
+        let groups = self.before.iter_mut().zip(&self.bits);
+        groups.fold(0, |count, (before, bits)| (*before = count, count + bits.count_ones() as u16).1).into()
+    }
+
+    #[inline(always)]
+    pub fn place(&self, tick: usize) -> usize {
+        let group = tick / 64 % Self::GROUPS;
+        usize::from(self.before[group]) + (self.bits[group] & ((1 << (tick % 64)) - 1)).count_ones() as usize
+    }
+}
+
+pub fn rank(words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
+    let (mut occupancy, cells) = (Occupancy::EMPTY, || words.iter().map(HitWord).map(cell_of));
+    cells().for_each(|(tick, _)| occupancy.occupy(tick));
+    let count = occupancy.count();
+    sums[..count].fill(0);
+    for (tick, sum) in cells() {
+        let place = occupancy.place(tick);
+        (ticks[place], sums[place]) = (first_tick + tick as i32, sums[place].wrapping_add(sum));
+    }
+    count
+}
+
 #[inline(always)]
 pub fn tally(words: Words<'_>, cells: &mut Cells) {
-    for hit in words.iter().map(HitWord) {
-        let cell = &mut cells[(hit.tick() % MAX_TICKS) as usize];
-        *cell = cell.wrapping_add(1 << CELL_COUNT_SHIFT | u32::from(hit.charge()));
+    for (tick, sum) in words.iter().map(HitWord).map(cell_of) {
+        cells.0[tick] = cells.0[tick].wrapping_add(sum);
     }
 }
 
@@ -28,18 +80,27 @@ pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [
     count
 }
 
-pub fn mark_crowded(ask: Crowding, ticks: &[i32], before: &[u32], first: usize, marks: &mut [u64]) {
-    let mut low = ticks.partition_point(|&tick| tick < ticks[first] - ask.behind);
-    let mut high = first;
-    marks.fill(0);
-    for bit in 0..64 * marks.len() {
-        let tick = ticks[first + bit];
-        while ticks[low] < tick - ask.behind {
+pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
+    let (mut hits, mut charge) = (hits_before[0], charge_before[0]);
+    for (&sum, totals) in sums.iter().zip(hits_before[1..].iter_mut().zip(&mut charge_before[1..])) {
+        hits = hits.wrapping_add(sum >> CELL_COUNT_SHIFT);
+        charge = charge.wrapping_add((sum % (1 << CELL_COUNT_SHIFT)).into());
+        (*totals.0, *totals.1) = (hits, charge);
+    }
+}
+
+pub fn find_crowded(ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
+    let mut low = ticks.partition_point(|&tick| tick < ticks[entries.start] - ask.behind);
+    let (mut high, mut count) = (entries.start, 0);
+    for entry in entries {
+        while ticks[low] < ticks[entry] - ask.behind {
             low += 1;
         }
-        while high + 1 < ticks.len() && ticks[high] <= tick + ask.ahead {
+        while ticks[high] <= ticks[entry] + ask.ahead {
             high += 1;
         }
-        marks[bit / 64] |= u64::from(before[high].wrapping_sub(before[low]) >= ask.min_hits) << (bit % 64);
+        crowded[count] = entry as u32;
+        count += usize::from(before[high].wrapping_sub(before[low]) >= ask.min_hits);
     }
+    count
 }

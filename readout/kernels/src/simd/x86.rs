@@ -1,14 +1,14 @@
 //! The AVX2 and AVX-512 forms. Each instruction set supplies a few primitives, and the kernels are
 //! written once over them.
 
-/// Defines the kernels in a module that has the primitives `WIDTH`, `load`, `store`, `splat`, `iota`,
-/// `add`, `sub`, `swap_bytes`, `split`, `pick_unless_greater`, `not_less`, `nonzero` and `compress`.
+/// Defines the kernels in a module that has the primitives.
 macro_rules! kernels {
     ($features:literal) => {
-        use readout_wire::hit::{MAX_CHARGE, MAX_TICKS};
-        use readout_wire::{ByteOrder, Words};
+        use std::ops::Range;
 
-        use crate::simd::{CELL_COUNT_SHIFT, Cells, Crowding, plain};
+        use readout_wire::Words;
+
+        use crate::simd::{CELL_COUNT_SHIFT, Cells, Crowding, MAX_DEPTH, plain, scatter};
 
         /// The plain loop, which the compiler vectorises with these features.
         #[target_feature(enable = $features)]
@@ -16,27 +16,14 @@ macro_rules! kernels {
             plain::count_bad(words, frame_ticks)
         }
 
-        /// Decodes a block of words at a time. The adding stays scalar, since the hits of a shower share
-        /// ticks and a vector scatter would lose all but one of them.
+        #[target_feature(enable = $features)]
+        pub fn rank(words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
+            scatter::rank(words, first_tick, ticks, sums)
+        }
+
         #[target_feature(enable = $features)]
         pub fn tally(words: Words<'_>, cells: &mut Cells) {
-            const BLOCK: usize = 256;
-            let (mut ticks, mut sums) = ([0_u32; BLOCK], [0_u32; BLOCK]);
-            let whole = words.len() - words.len() % WIDTH;
-            for block in words.raw()[..whole].chunks(BLOCK) {
-                for at in (0..block.len()).step_by(WIDTH) {
-                    let raw = load(&block[at..]);
-                    let (tick, sum) =
-                        split(if words.order() == ByteOrder::Big { swap_bytes(raw) } else { raw });
-                    store(&mut ticks[at..], tick);
-                    store(&mut sums[at..], sum);
-                }
-                for (&tick, &sum) in ticks.iter().zip(&sums).take(block.len()) {
-                    let cell = &mut cells[(tick % MAX_TICKS) as usize];
-                    *cell = cell.wrapping_add(sum);
-                }
-            }
-            plain::tally(Words::new(words.raw()[whole..].as_flattened(), words.order()), cells);
+            scatter::tally(words, cells)
         }
 
         /// Packs the occupied lanes of each vector to the left and stores the whole vector. The next
@@ -56,43 +43,55 @@ macro_rules! kernels {
             count
         }
 
+        /// Each vector is summed along its lanes on its own, so that only one addition waits for the vector before.
+        #[target_feature(enable = $features)]
+        pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
+            let (mut hits, mut charge) = (splat(hits_before[0] as i32), charge_before[0]);
+            let totals = hits_before[1..].as_chunks_mut::<WIDTH>().0.iter_mut().zip(charge_before[1..].as_chunks_mut().0);
+            for (sums, (hits_out, charge_out)) in sums.as_chunks::<WIDTH>().0.iter().zip(totals) {
+                let more_hits = running_sum(shift_right::<{ CELL_COUNT_SHIFT as _ }>(load(sums)));
+                let more_charge = running_sum(and(load(sums), splat((1 << CELL_COUNT_SHIFT) - 1)));
+                store(hits_out, add(hits, more_hits));
+                store_widened(charge_out, charge, more_charge);
+                hits = add(hits, splat_last(more_hits));
+                charge = charge.wrapping_add(first(splat_last(more_charge)).into());
+            }
+        }
+
         /// The plain form walks two pointers, and mispredicts at every entry. Here each lane looks at its
         /// 1st, 2nd, ... neighbour in turn and keeps the running count at the last one that is near.
         #[target_feature(enable = $features)]
-        pub fn mark_crowded(ask: Crowding, ticks: &[i32], before: &[u32], first: usize, marks: &mut [u64]) {
-            for (word, marks) in marks.iter_mut().enumerate() {
-                *marks = 0;
-                for lane in (0..64).step_by(WIDTH) {
-                    let at = first + 64 * word + lane;
-                    let tick = load(&ticks[at..]);
-                    let (earliest, latest) = (sub(tick, splat(ask.behind)), add(tick, splat(ask.ahead)));
-                    let (mut low, mut high) = (load(&before[at..]), load(&before[at + 1..]));
-                    for near in (1..ask.depth(ask.behind)).map(|step| at - step) {
-                        low = pick_unless_greater(earliest, load(&ticks[near..]), load(&before[near..]), low);
-                    }
-                    for near in (1..ask.depth(ask.ahead)).map(|step| at + step) {
-                        high = pick_unless_greater(
-                            load(&ticks[near..]),
-                            latest,
-                            load(&before[near + 1..]),
-                            high,
-                        );
-                    }
-                    *marks |= u64::from(not_less(sub(high, low), splat(ask.min_hits as i32))) << lane;
+        pub fn find_crowded(ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
+            // With lengths that it knows, the compiler checks the bounds once for each vector and not for each load.
+            const AT: usize = MAX_DEPTH;
+            const VIEW: usize = AT + MAX_DEPTH + WIDTH;
+            let (mut count, [behind, ahead]) = (0, [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH)));
+            for entry in entries.clone().step_by(WIDTH) {
+                let (ticks, before) = (&ticks[entry - AT..][..VIEW], &before[entry - AT..][..VIEW]);
+                let tick = load(&ticks[AT..]);
+                let (earliest, latest) = (sub(tick, splat(ask.behind)), add(tick, splat(ask.ahead)));
+                let (mut low, mut high) = (load(&before[AT..]), load(&before[AT + 1..]));
+                for near in (1..behind).map(|step| AT - step) {
+                    low = pick_unless_greater(earliest, load(&ticks[near..]), load(&before[near..]), low);
                 }
+                for near in (1..ahead).map(|step| AT + step) {
+                    high = pick_unless_greater(load(&ticks[near..]), latest, load(&before[near + 1..]), high);
+                }
+                let is_crowded = not_less(sub(high, low), splat(ask.min_hits as i32));
+                store(&mut crowded[count..], compress(is_crowded, add(splat(entry as i32), iota())));
+                count += is_crowded.count_ones() as usize;
             }
+            crowded[..count].partition_point(|&entry| (entry as usize) < entries.end)
         }
     };
 }
 
-/// Four bytes that may hold any bits, so that a vector lane can be read from them or written to them.
+/// Four or eight bytes that may hold any bits, so that a vector lane can be read from them or written to them.
 trait Lane: Copy {}
+impl Lane for u64 {}
 impl Lane for u32 {}
 impl Lane for i32 {}
-impl Lane for [u8; 4] {}
 
-/// The byte shuffle that reverses each word of a 128-bit lane.
-const REVERSE: [i32; 4] = [0x0001_0203, 0x0405_0607, 0x0809_0a0b, 0x0c0d_0e0f];
 
 /// Defines each `fn` with the module's features.
 macro_rules! primitives {
@@ -105,29 +104,38 @@ macro_rules! primitives {
 pub mod avx512 {
     use std::arch::x86_64::{__m512i as Vector, *};
 
-    use super::{Lane, REVERSE};
+    use super::Lane;
 
     const WIDTH: usize = 16;
 
-    primitives! { "avx512f,avx512bw,popcnt";
+    primitives! { "avx512f,avx512bw,bmi2,popcnt";
         fn load<T: Lane>(from: &[T]) -> Vector {
             // SAFETY: the slicing checks that there is a vector's worth to read.
             unsafe { _mm512_loadu_si512(from[..WIDTH].as_ptr().cast()) }
         }
         fn store<T: Lane>(to: &mut [T], value: Vector) {
             // SAFETY: the slicing checks that there is room, and a `Lane` may hold any bits.
-            unsafe { _mm512_storeu_si512(to[..WIDTH].as_mut_ptr().cast(), value) }
+            unsafe { _mm512_storeu_si512(to[..64 / size_of::<T>()].as_mut_ptr().cast(), value) }
         }
         fn splat(value: i32) -> Vector { _mm512_set1_epi32(value) }
         fn iota() -> Vector { _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) }
         fn add(a: Vector, b: Vector) -> Vector { _mm512_add_epi32(a, b) }
         fn sub(a: Vector, b: Vector) -> Vector { _mm512_sub_epi32(a, b) }
-        fn swap_bytes(words: Vector) -> Vector {
-            _mm512_shuffle_epi8(words, _mm512_setr4_epi32(REVERSE[0], REVERSE[1], REVERSE[2], REVERSE[3]))
+        
+        fn and(a: Vector, b: Vector) -> Vector { _mm512_and_si512(a, b) }
+        fn shift_right<const BITS: u32>(a: Vector) -> Vector { _mm512_srli_epi32::<BITS>(a) }
+        fn first(a: Vector) -> u32 { _mm512_cvtsi512_si32(a) as u32 }
+        fn splat_last(a: Vector) -> Vector { _mm512_permutexvar_epi32(splat(15), a) }
+        fn running_sum(a: Vector) -> Vector {
+            let a = add(a, _mm512_alignr_epi32::<15>(a, splat(0)));
+            let a = add(a, _mm512_alignr_epi32::<14>(a, splat(0)));
+            let a = add(a, _mm512_alignr_epi32::<12>(a, splat(0)));
+            add(a, _mm512_alignr_epi32::<8>(a, splat(0)))
         }
-        fn split(hits: Vector) -> (Vector, Vector) {
-            let charge = _mm512_and_si512(hits, splat(MAX_CHARGE as i32));
-            (_mm512_srli_epi32::<17>(hits), add(charge, splat(1 << CELL_COUNT_SHIFT)))
+        fn store_widened(to: &mut [u64; WIDTH], base: u64, a: Vector) {
+            for (to, half) in to.chunks_mut(WIDTH / 2).zip([_mm512_castsi512_si256(a), _mm512_extracti64x4_epi64::<1>(a)]) {
+                store(to, _mm512_add_epi64(_mm512_set1_epi64(base as i64), _mm512_cvtepu32_epi64(half)));
+            }
         }
         fn pick_unless_greater(a: Vector, b: Vector, new: Vector, old: Vector) -> Vector {
             _mm512_mask_blend_epi32(_mm512_cmpgt_epi32_mask(a, b), new, old)
@@ -141,7 +149,7 @@ pub mod avx512 {
 pub mod avx2 {
     use std::arch::x86_64::{__m256i as Vector, *};
 
-    use super::{Lane, REVERSE};
+    use super::Lane;
 
     const WIDTH: usize = 8;
 
@@ -159,26 +167,34 @@ pub mod avx2 {
         table
     };
 
-    primitives! { "avx2,popcnt";
+    primitives! { "avx2,bmi2,popcnt";
         fn load<T: Lane>(from: &[T]) -> Vector {
             // SAFETY: the slicing checks that there is a vector's worth to read.
             unsafe { _mm256_loadu_si256(from[..WIDTH].as_ptr().cast()) }
         }
         fn store<T: Lane>(to: &mut [T], value: Vector) {
             // SAFETY: the slicing checks that there is room, and a `Lane` may hold any bits.
-            unsafe { _mm256_storeu_si256(to[..WIDTH].as_mut_ptr().cast(), value) }
+            unsafe { _mm256_storeu_si256(to[..32 / size_of::<T>()].as_mut_ptr().cast(), value) }
         }
         fn splat(value: i32) -> Vector { _mm256_set1_epi32(value) }
         fn iota() -> Vector { _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7) }
         fn add(a: Vector, b: Vector) -> Vector { _mm256_add_epi32(a, b) }
         fn sub(a: Vector, b: Vector) -> Vector { _mm256_sub_epi32(a, b) }
-        fn swap_bytes(words: Vector) -> Vector {
-            let reverse = _mm_setr_epi32(REVERSE[0], REVERSE[1], REVERSE[2], REVERSE[3]);
-            _mm256_shuffle_epi8(words, _mm256_broadcastsi128_si256(reverse))
+        
+        fn and(a: Vector, b: Vector) -> Vector { _mm256_and_si256(a, b) }
+        fn shift_right<const BITS: i32>(a: Vector) -> Vector { _mm256_srli_epi32::<BITS>(a) }
+        fn first(a: Vector) -> u32 { _mm256_cvtsi256_si32(a) as u32 }
+        fn splat_last(a: Vector) -> Vector { _mm256_permutevar8x32_epi32(a, splat(7)) }
+        fn running_sum(a: Vector) -> Vector {
+            let a = add(a, _mm256_slli_si256::<4>(a));
+            let a = add(a, _mm256_slli_si256::<8>(a));
+            // Those shifts stay within each half, so the low half's sum is still to be added to the high.
+            add(a, _mm256_shuffle_epi32::<0xff>(_mm256_permute2x128_si256::<0x08>(a, a)))
         }
-        fn split(hits: Vector) -> (Vector, Vector) {
-            let charge = _mm256_and_si256(hits, splat(MAX_CHARGE as i32));
-            (_mm256_srli_epi32::<17>(hits), add(charge, splat(1 << CELL_COUNT_SHIFT)))
+        fn store_widened(to: &mut [u64; WIDTH], base: u64, a: Vector) {
+            for (to, half) in to.chunks_mut(WIDTH / 2).zip([_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a)]) {
+                store(to, _mm256_add_epi64(_mm256_set1_epi64x(base as i64), _mm256_cvtepu32_epi64(half)));
+            }
         }
         fn pick_unless_greater(a: Vector, b: Vector, new: Vector, old: Vector) -> Vector {
             _mm256_blendv_epi8(new, old, _mm256_cmpgt_epi32(a, b))
