@@ -81,11 +81,25 @@ pub struct Payload<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeSlice<'a> {
     words: Words<'a>,
+    outline: Outline,
+}
+
+/// What checking a slice has found, so that a copy of it need not be checked again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outline {
+    timestamp_ns: u64,
     header: u32,
     frame: u32,
-    timestamp_ns: u64,
-    first_payload: usize,
-    payload_words: usize,
+    first_payload: u32,
+    payload_words: u32,
+}
+
+impl Outline {
+    /// The slice in `words`, which must have the values of those that were checked.
+    #[inline]
+    pub fn of(self, words: Words<'_>) -> TimeSlice<'_> {
+        TimeSlice { words, outline: self }
+    }
 }
 
 impl<'a> TimeSlice<'a> {
@@ -115,8 +129,17 @@ impl<'a> TimeSlice<'a> {
             return Err(Damage::Length);
         }
         let timestamp_ns = u64::from(high) << 32 | u64::from(low);
-        let payload_words = next - first_payload - 2 * banks;
-        Ok(Self { words, header, frame, timestamp_ns, first_payload, payload_words })
+        let (first_payload, payload_words) = (first_payload as u32, (next - first_payload - 2 * banks) as u32);
+        Ok(Outline { timestamp_ns, header, frame, first_payload, payload_words }.of(words))
+    }
+
+    /// See [`Outline`].
+    pub fn outline(&self) -> Outline {
+        self.outline
+    }
+
+    fn first_payload(&self) -> usize {
+        self.outline.first_payload as usize
     }
 
     /// The whole bank.
@@ -135,7 +158,7 @@ impl<'a> TimeSlice<'a> {
         // Swapping makes a list that software wrote look like a VTP's, so its module ids must become a VTP's.
         if self.words.order() == ByteOrder::Little {
             let list =
-                out.get_mut(start + 4 * FIRST_ENTRY..start + 4 * self.first_payload).unwrap_or_default();
+                out.get_mut(start + 4 * FIRST_ENTRY..start + 4 * self.first_payload()).unwrap_or_default();
             for [module, port] in list.as_chunks_mut().0 {
                 if *module == 1 && u16::from(*port) & BONDED == 0 {
                     *module = 0;
@@ -146,47 +169,47 @@ impl<'a> TimeSlice<'a> {
 
     /// The link that sent it.
     pub fn link(&self) -> LinkId {
-        LinkId { roc: (self.header >> 16) as u16, mask: self.status().0 & 0xf }
+        LinkId { roc: (self.outline.header >> 16) as u16, mask: self.status().0 & 0xf }
     }
 
     /// The stream status.
     pub fn status(&self) -> Status {
-        Status(self.header as u8)
+        Status(self.outline.header as u8)
     }
 
     /// The frame number as sent, which wraps after 78 hours.
     pub fn frame(&self) -> u32 {
-        self.frame
+        self.outline.frame
     }
 
     /// The frame's start, since the run's.
     pub fn timestamp_ns(&self) -> u64 {
-        self.timestamp_ns
+        self.outline.timestamp_ns
     }
 
     /// The frame number widened from the timestamp, if the two agree for frames of `frame_ns`.
     #[inline]
     pub fn wide_frame(&self, frame_ns: u32) -> Option<u64> {
         // The bound, 146 years, leaves room to add to any time without overflow.
-        let frame = self.timestamp_ns / u64::from(frame_ns);
-        let agree = frame as u32 == self.frame && frame * u64::from(frame_ns) == self.timestamp_ns;
-        (agree && self.timestamp_ns < 1 << 62).then_some(frame)
+        let frame = self.outline.timestamp_ns / u64::from(frame_ns);
+        let agree = frame as u32 == self.outline.frame && frame * u64::from(frame_ns) == self.outline.timestamp_ns;
+        (agree && self.outline.timestamp_ns < 1 << 62).then_some(frame)
     }
 
     /// Whether this is what an aggregator writes in place of a slice that never came.
     pub fn is_filler(&self) -> bool {
-        self.status().error() && self.first_payload == self.words.len()
+        self.status().error() && self.first_payload() == self.words.len()
     }
 
     /// The number of words in all payload banks, headers aside.
     pub fn payload_words(&self) -> usize {
-        self.payload_words
+        self.outline.payload_words as usize
     }
 
     /// The payload banks. Their tags name the ports: aggregators mangle the list of port entries.
     #[inline]
     pub fn payloads(&self) -> impl Iterator<Item = Payload<'a>> + use<'a> {
-        let (words, mut next) = (self.words, self.first_payload);
+        let (words, mut next) = (self.words, self.first_payload());
         std::iter::from_fn(move || {
             let (length, header) = (words.get(next)?, words.get(next + 1)?);
             let first_word = next + 2;
@@ -197,7 +220,7 @@ impl<'a> TimeSlice<'a> {
 
     /// The port entries, low half first as a VTP packs them, pads included.
     fn entries(&self) -> impl Iterator<Item = u16> + use<'a> {
-        let list = self.words.range(FIRST_ENTRY..self.first_payload.min(FIRST_ENTRY + MAX_PAYLOADS / 2));
+        let list = self.words.range(FIRST_ENTRY..self.first_payload().min(FIRST_ENTRY + MAX_PAYLOADS / 2));
         list.into_iter().flat_map(Words::iter).flat_map(|word| [word as u16, (word >> 16) as u16])
     }
 

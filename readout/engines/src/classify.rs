@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::data::{EVENTS, Event, Events, Members, State};
-use crate::detector::Detector;
+
 use crate::measure::Gauge;
 use crate::{Context, Plan, Refusal, Settings, Split, nearest};
 
@@ -119,18 +119,17 @@ impl Settings for ClassifySettings {
         };
         Ok(Logic::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,
-            detector: context.detector.clone(),
             members: Members::default(),
-            gauge: Gauge::default(),
+            gauge: context.detector.as_ref().map(Gauge::new),
         }))
     }
 }
 
 struct Classify {
     classes: Vec<(Cuts, State, Counter)>,
-    detector: Option<Arc<Detector>>,
     members: Members,
-    gauge: Gauge,
+    /// If there is a channel map.
+    gauge: Option<Gauge>,
 }
 
 impl Engine for Classify {
@@ -147,10 +146,10 @@ impl Engine for Classify {
             }
             output.push(event);
         };
-        match &self.detector {
+        match &mut self.gauge {
             None => input.iter().for_each(|event| sort(event, [0; 2])),
-            Some(detector) => self.members.of(input).for_each(|(mut event, hits)| {
-                let lines = self.gauge.measure(detector, &mut event, hits);
+            Some(gauge) => self.members.of(input).for_each(|(mut event, hits)| {
+                let lines = gauge.measure(&mut event, hits);
                 sort(event, lines);
             }),
         }

@@ -8,7 +8,7 @@ mod hits;
 mod members;
 mod state;
 
-pub use address::Address;
+pub use address::{Address, Directory};
 pub use events::{Event, Events};
 pub(crate) use events::{Found, Origin};
 pub(crate) use frames::{Frames, Slice};

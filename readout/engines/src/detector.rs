@@ -2,12 +2,10 @@
 
 mod csv;
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Address, Hit};
+use crate::data::{Address, Directory, Hit};
 
 /// The furthest that a channel's hits can be moved.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -78,8 +76,7 @@ pub struct Detector {
     /// The most probable charge of a muon in one channel, at nominal gain.
     pub muon_counts: Option<f64>,
     channels: Vec<Channel>,
-    /// For each ROC and slot, the indices of its channels.
-    modules: BTreeMap<(u16, u8), [Option<u16>; 16]>,
+    directory: Directory,
 }
 
 impl Detector {
@@ -88,16 +85,15 @@ impl Detector {
         if !(1..=MAX_CHANNELS).contains(&channels.len()) {
             return Err((MAX_CHANNELS, format!("a map lists from 1 to {MAX_CHANNELS} channels")));
         }
-        let mut modules = BTreeMap::<_, [Option<u16>; 16]>::new();
+        let mut directory = Directory::default();
         for (index, channel) in channels.iter().enumerate() {
             channel.check().map_err(|why| (index, why))?;
-            let place =
-                &mut modules.entry((channel.roc, channel.slot)).or_default()[usize::from(channel.channel)];
-            if place.replace(index as u16).is_some() {
+            if directory.get(channel.address()).is_some() {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
             }
+            directory.insert(channel.address(), index);
         }
-        Ok(Self { channels, modules, ..Self::default() })
+        Ok(Self { channels, directory, ..Self::default() })
     }
 
     /// The detector that this and another part of it make.
@@ -118,8 +114,8 @@ impl Detector {
 
     /// A channel's place in that list.
     #[inline]
-    pub fn index(&self, Address { roc, slot, channel }: Address) -> Option<usize> {
-        self.modules.get(&(roc, slot))?.get(usize::from(channel))?.map(usize::from)
+    pub fn index(&self, address: Address) -> Option<usize> {
+        self.directory.get(address)
     }
 
     /// The channel that is plugged in there.

@@ -32,7 +32,7 @@ impl Subject for Hits {
     const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
 
     fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
-        self.iter().for_each(|hit| display.spectra.add_hit(&hit));
+        self.iter().for_each(|hit| _ = display.spectra.add_hit(&hit));
     }
 }
 

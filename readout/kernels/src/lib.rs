@@ -4,6 +4,7 @@ pub mod acwec;
 pub mod fit;
 pub mod imaging;
 pub mod lines;
+pub mod merge;
 pub mod survey;
 
 mod order;

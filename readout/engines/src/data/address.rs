@@ -50,3 +50,31 @@ impl fmt::Display for Address {
         write!(f, "{}-{}-{}", self.roc, self.slot, self.channel)
     }
 }
+
+/// Finds things in a list by their addresses, at the cost of about two loads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Directory {
+    /// In order.
+    rocs: Vec<u16>,
+    /// For each of those, and each slot and channel, one more than the thing's index; or 0.
+    crates: Vec<[[u32; 16]; 32]>,
+}
+
+impl Directory {
+    /// The index of the thing at an address.
+    #[inline]
+    pub fn get(&self, Address { roc, slot, channel }: Address) -> Option<usize> {
+        let slots = &self.crates[self.rocs.binary_search(&roc).ok()?];
+        (*slots.get(usize::from(slot))?.get(usize::from(channel))? as usize).checked_sub(1)
+    }
+
+    /// Notes the index of the thing at an address that an FADC250 can have.
+    pub fn insert(&mut self, Address { roc, slot, channel }: Address, index: usize) {
+        let place = self.rocs.binary_search(&roc).unwrap_or_else(|place| {
+            self.rocs.insert(place, roc);
+            self.crates.insert(place, Default::default());
+            place
+        });
+        self.crates[place][usize::from(slot)][usize::from(channel)] = index as u32 + 1;
+    }
+}

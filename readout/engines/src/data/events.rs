@@ -82,9 +82,9 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Those in a stretch of time, in no order.
-    pub(crate) fn gather(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>) {
-        self.sources.iter().for_each(|source| source.within(time_ns.clone()).for_each(|hit| hits.push(hit)));
+    /// Appends those in a stretch of time, in order.
+    pub(crate) fn gather(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>, scratch: &mut [Vec<u64>; 2]) {
+        self.sources.iter().for_each(|source| source.sort_into(time_ns, hits, scratch));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use readout_runtime::{Batch, Bytes, Data, Extent, Lane};
-use readout_wire::slice::TimeSlice;
+use readout_wire::slice::{Outline, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
 use crate::builder::Stray;
@@ -15,7 +15,7 @@ pub(crate) struct Slice {
     pub bytes: Bytes,
     /// The order that its hit words were taken to be in.
     pub hit_order: ByteOrder,
-    pub payload_words: u32,
+    pub outline: Outline,
     /// The file and the byte offset, if it came from one.
     pub origin: Option<(FileId, u64)>,
 }
@@ -23,7 +23,7 @@ pub(crate) struct Slice {
 impl Slice {
     #[inline]
     pub fn view(&self) -> TimeSlice<'_> {
-        TimeSlice::parse(Words::new(&self.bytes, ByteOrder::Big)).expect("it was checked on arrival")
+        self.outline.of(Words::new(&self.bytes, ByteOrder::Big))
     }
 
     /// Where its word `index` is, for a message.
@@ -105,7 +105,7 @@ impl Batch for Frames {
 
     fn seal(&self, extent: &mut Extent) {
         extent.frames = self.frames.len() as u64;
-        extent.hits = self.slices.iter().map(|slice| u64::from(slice.payload_words)).sum();
+        extent.hits = self.slices.iter().map(|slice| slice.view().payload_words() as u64).sum();
     }
 }
 

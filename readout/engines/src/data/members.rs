@@ -14,12 +14,13 @@ pub struct Members {
     places: Vec<Range<usize>>,
     /// The events' indices, by origin.
     order: Vec<usize>,
+    scratch: [Vec<u64>; 2],
 }
 
 impl Members {
     /// Each event with its hits in time order.
     pub fn of<'a>(&'a mut self, events: &'a Events) -> impl Iterator<Item = (Event<'a>, &'a [Hit])> {
-        let (Self { hits, places, order }, rows) = (self, &events.rows);
+        let (Self { hits, places, order, scratch }, rows) = (self, &events.rows);
         hits.clear();
         places.clear();
         places.resize(rows.len(), 0..0);
@@ -30,8 +31,7 @@ impl Members {
             let Some(origin) = events.origins.get(rows[group[0]].origin as usize) else { continue };
             let last_ns = group.iter().map(|&index| rows[index].event.end_ns).max().unwrap_or(0);
             let first = hits.len();
-            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits);
-            hits[first..].sort_unstable();
+            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits, scratch);
             let mut from = first;
             for &index in group {
                 let Event { start_ns, end_ns, .. } = rows[index].event;
@@ -54,8 +54,7 @@ impl Members {
             return;
         };
         self.hits.clear();
-        origin.gather(&events.extent().time_ns, &mut self.hits);
-        self.hits.sort_unstable();
+        origin.gather(&events.extent().time_ns, &mut self.hits, &mut self.scratch);
         let mut rest = events.iter().enumerate().peekable();
         for &hit in &self.hits {
             while rest.next_if(|(_, event)| event.end_ns < hit.time_ns).is_some() {}

@@ -1,12 +1,12 @@
 //! Spectra of charge: one for each channel, and one of events' sums.
 
-use std::collections::BTreeMap;
+
 use std::fmt::Write;
 
 use readout_kernels::fit::Bins;
 use readout_wire::hit::MAX_CHARGE;
 
-use crate::data::{Address, Hit};
+use crate::data::{Address, Directory, Hit};
 use crate::detector::Detector;
 
 /// The bins of all of one actor's spectra. Channels that turn up beyond this share one spectrum.
@@ -72,8 +72,9 @@ pub struct Spectra {
     /// Empty for all.
     wanted: Vec<Address>,
     pub sum: Option<Spectrum>,
-    /// Under `None`, the channels that there was no room for.
-    pub channels: BTreeMap<Option<Address>, Spectrum>,
+    /// As they turned up. Under `None`, the channels that there was no room for.
+    channels: Vec<(Option<Address>, Spectrum)>,
+    directory: Directory,
     /// The time that they have been filled for.
     pub live_ns: u64,
 }
@@ -81,21 +82,18 @@ pub struct Spectra {
 impl Spectra {
     pub fn new(axis: Axis, mut wanted: Vec<Address>) -> Self {
         wanted.sort_unstable();
-        Self { axis, wanted, sum: None, channels: BTreeMap::new(), live_ns: 0 }
+        Self { axis, wanted, sum: None, channels: Vec::new(), directory: Directory::default(), live_ns: 0 }
     }
 
     pub fn reset(&mut self) {
-        (self.sum, self.live_ns) = (None, 0);
-        self.channels.clear();
+        *self = Self::new(self.axis, std::mem::take(&mut self.wanted));
     }
 
     /// What has been added since they were `earlier`.
     pub fn since(&self, earlier: &Self) -> Self {
         let mut new = Self { live_ns: self.live_ns - earlier.live_ns, ..self.clone() };
         new.sum.iter_mut().zip(&earlier.sum).for_each(|(sum, before)| sum.subtract(before));
-        for (address, before) in &earlier.channels {
-            new.channels.entry(*address).and_modify(|spectrum| spectrum.subtract(before));
-        }
+        new.channels.iter_mut().zip(&earlier.channels).for_each(|((_, own), (_, before))| own.subtract(before));
         new
     }
 
@@ -103,20 +101,26 @@ impl Spectra {
         self.wanted.is_empty() || self.wanted.binary_search(&hit.into()).is_ok()
     }
 
+    /// Says whether its channel is wanted.
     #[inline]
-    pub fn add_hit(&mut self, hit: &Hit) {
-        if let Some(spectrum) = self.channels.get_mut(&Some(hit.into())) {
-            spectrum.add_hit(hit);
-        } else if self.is_wanted(hit) {
-            let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then(|| hit.into());
-            self.channels.entry(key).or_insert_with(|| Spectrum::new(self.axis)).add_hit(hit);
+    pub fn add_hit(&mut self, hit: &Hit) -> bool {
+        let index = self.directory.get(hit.into()).or_else(|| self.is_wanted(hit).then(|| self.admit(hit.into())));
+        index.map(|index| self.channels[index].1.add_hit(hit)).is_some()
+    }
+
+    /// Gives a new channel its spectrum.
+    #[cold]
+    fn admit(&mut self, address: Address) -> usize {
+        let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then_some(address);
+        if self.channels.last().is_none_or(|(last, _)| *last != key) {
+            self.channels.push((key, Spectrum::new(self.axis)));
         }
+        self.directory.insert(address, self.channels.len() - 1);
+        self.channels.len() - 1
     }
 
     pub fn add_event(&mut self, hits: &[Hit], detector: &Detector) {
-        hits.iter().for_each(|hit| self.add_hit(hit));
-        let sum: f64 =
-            hits.iter().filter(|hit| self.is_wanted(hit)).map(|hit| detector.calibrated(hit)).sum();
+        let sum: f64 = hits.iter().filter(|hit| self.add_hit(hit)).map(|hit| detector.calibrated(hit)).sum();
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).add(sum.round());
     }
 
@@ -124,7 +128,9 @@ impl Spectra {
     pub fn all(&self) -> impl Iterator<Item = (String, &Spectrum)> {
         let name =
             |address: &Option<Address>| address.map_or("others".to_owned(), |address| address.to_string());
-        let channels = self.channels.iter().map(move |(address, spectrum)| (name(address), spectrum));
+        let mut channels = Vec::from_iter(&self.channels);
+        channels.sort_by_key(|(address, _)| *address);
+        let channels = channels.into_iter().map(move |(address, spectrum)| (name(address), spectrum));
         self.sum.iter().map(|sum| ("sum".to_owned(), sum)).chain(channels)
     }
 

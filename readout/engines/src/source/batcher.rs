@@ -39,7 +39,7 @@ impl Links {
         let link = slice.view().link();
         if let Some((_, [slices, words])) = self.known.iter().find(|(known, _)| *known == link) {
             slices.add(1);
-            words.add(slice.payload_words.into());
+            words.add(slice.view().payload_words() as u64);
         } else if self.known.len() < 2 * MAX_LINKS {
             let counter = |name| self.context.counter(&format!("links.{}-{}.{name}", link.roc, link.mask));
             self.known.push((link, ["slices", "words"].map(counter)));
@@ -153,7 +153,7 @@ impl Batcher {
         let batch = self.extend(out, number + 1);
         let extent = batch.extent_mut();
 
-        extent.hits += slices.iter().map(|slice| u64::from(slice.payload_words)).sum::<u64>();
+        extent.hits += slices.iter().map(|slice| slice.view().payload_words() as u64).sum::<u64>();
         let is_full = extent.hits >= MAX_HITS;
         batch.push(number, time_ns, complete, slices.drain(..));
         if is_full || batch.frames.len() == Frames::MAX_FRAMES {

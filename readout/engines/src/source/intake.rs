@@ -82,7 +82,7 @@ impl Keeper {
         Slice {
             bytes: self.pool.store(bytes),
             hit_order,
-            payload_words: slice.payload_words() as u32,
+            outline: slice.outline(),
             origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
         }
     }

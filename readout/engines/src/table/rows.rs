@@ -36,7 +36,7 @@ impl Rows for FrameRows {
     fn rows(&mut self, input: &Shared<Frames>, sheet: &mut Sheet) {
         for frame in input.frames() {
             let slices = input.slices_of(frame);
-            let words = slices.iter().map(|slice| i64::from(slice.payload_words)).sum();
+            let words = slices.iter().map(|slice| slice.view().payload_words() as i64).sum();
             sheet.push(
                 &[
                     frame.number as i64,

@@ -123,7 +123,10 @@ impl Sheet {
             Body::Parquet { columns, .. } => {
                 columns.integers.iter_mut().zip(fields).for_each(|(column, field)| column.push(field));
                 columns.reals.iter_mut().zip(reals).for_each(|(column, real)| column.push(real));
-                columns.classes.extend(event.map(|event| ByteArray::from(event.state())));
+                // Rows share the text of the one before, which spares most of them an allocation.
+                let last = |event: &Event<'_>| columns.classes.last().filter(|last| event.state.is(last.data())).cloned();
+                let class = event.map(|event| last(event).unwrap_or_else(|| event.state().into()));
+                columns.classes.extend(class);
             }
         }
     }
