@@ -129,7 +129,8 @@ impl<'a> TimeSlice<'a> {
             return Err(Damage::Length);
         }
         let timestamp_ns = u64::from(high) << 32 | u64::from(low);
-        let (first_payload, payload_words) = (first_payload as u32, (next - first_payload - 2 * banks) as u32);
+        let (first_payload, payload_words) =
+            (first_payload as u32, (next - first_payload - 2 * banks) as u32);
         Ok(Outline { timestamp_ns, header, frame, first_payload, payload_words }.of(words))
     }
 
@@ -192,7 +193,8 @@ impl<'a> TimeSlice<'a> {
     pub fn wide_frame(&self, frame_ns: u32) -> Option<u64> {
         // The bound, 146 years, leaves room to add to any time without overflow.
         let frame = self.outline.timestamp_ns / u64::from(frame_ns);
-        let agree = frame as u32 == self.outline.frame && frame * u64::from(frame_ns) == self.outline.timestamp_ns;
+        let agree =
+            frame as u32 == self.outline.frame && frame * u64::from(frame_ns) == self.outline.timestamp_ns;
         (agree && self.outline.timestamp_ns < 1 << 62).then_some(frame)
     }
 

@@ -47,7 +47,8 @@ impl Gauge {
         let (map, mut firsts) = (detector.channels(), std::collections::HashMap::new());
         let cell = |(index, Channel { x, y, gain, .. }): (usize, &Channel)| Cell {
             log_gain: gain.ln(),
-            lines: [(0, x), (1, y)].map(|(axis, place)| *firsts.entry((axis, place.to_bits())).or_insert(index)),
+            lines: [(0, x), (1, y)]
+                .map(|(axis, place)| *firsts.entry((axis, place.to_bits())).or_insert(index)),
         };
         let seen = || Seen(vec![0; map.len()]);
         Self {
@@ -77,19 +78,24 @@ impl Gauge {
             charges[index] += u64::from(charge);
         }
         for (axis, (count, seen)) in lines.iter_mut().zip(seen_lines).enumerate() {
-            *count = struck.iter().map(|&index| usize::from(seen.insert(cells[index].lines[axis], *events))).sum();
+            *count =
+                struck.iter().map(|&index| usize::from(seen.insert(cells[index].lines[axis], *events))).sum();
         }
         if event.multiplicity == 0 {
             let total: f64 = struck.iter().map(|&index| charges[index] as f64 / map[index].gain).sum();
             // Weights by the log of the charge undo the pull towards the middle of the struck channel.
             let least = total.ln() - LOG_WEIGHT;
             let [x, y, weights] = struck.iter().fold([0.0; 3], |[x, y, weights], &index| {
-                let log = logs.get(charges[index] as usize).copied().unwrap_or_else(|| (charges[index] as f64).ln());
+                let log = logs
+                    .get(charges[index] as usize)
+                    .copied()
+                    .unwrap_or_else(|| (charges[index] as f64).ln());
                 let weight = (log - cells[index].log_gain - least).max(1e-9);
                 [x + weight * map[index].x, y + weight * map[index].y, weights + weight]
             });
             event.energy_gev = (total / detector.counts_per_gev.unwrap_or(f64::NAN)) as f32;
-            (event.x, event.y, event.multiplicity) = ((x / weights) as f32, (y / weights) as f32, struck.len() as u32);
+            (event.x, event.y, event.multiplicity) =
+                ((x / weights) as f32, (y / weights) as f32, struck.len() as u32);
         }
         lines
     }

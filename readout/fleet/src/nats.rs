@@ -47,7 +47,9 @@ impl Broker {
         let (own, was_connected) = (voice.clone(), AtomicBool::new(false));
         let tell = move |event| {
             match event {
-                Event::Connected if was_connected.swap(true, Ordering::Relaxed) => own.say(Level::Info, "has a NATS server again"),
+                Event::Connected if was_connected.swap(true, Ordering::Relaxed) => {
+                    own.say(Level::Info, "has a NATS server again")
+                }
                 Event::Disconnected => own.say(Level::Warning, "lost the NATS server, and is trying again"),
                 Event::ServerError(error) => {
                     own.say(Level::Warning, format_args!("the NATS server says: {error}"))

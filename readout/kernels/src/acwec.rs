@@ -33,8 +33,6 @@ const TICK: i64 = TICK_NS as i64;
 const CRAWL_ENTRIES: usize = 1024;
 const CRAWL_TICKS: i64 = 1 << 27;
 
-
-
 /// Which definition to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "defined in the module's documentation")]
@@ -190,8 +188,9 @@ impl Acwec {
             if self.gaps.front().is_some_and(|gap| gap.start - window_ns <= event.end_ns) {
                 event.flags |= Event::NEAR_GAP;
             }
-            }
-        events.extend(self.found.drain(..ready).inspect(|event| self.collected_hits += u64::from(event.hits)));
+        }
+        events
+            .extend(self.found.drain(..ready).inspect(|event| self.collected_hits += u64::from(event.hits)));
         let settled_ns = self.settled_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
             self.gaps.pop_front();
@@ -283,9 +282,12 @@ impl Acwec {
         if self.open.is_none() {
             self.begin(first as usize);
         }
-        let (mut flags, mut previous) = (self.open.map_or(0, |open| open.flags), self.timeline.ticks[first as usize]);
+        let (mut flags, mut previous) =
+            (self.open.map_or(0, |open| open.flags), self.timeline.ticks[first as usize]);
         for (skipped, some) in (0..).step_by(64).zip(cores.chunks(64)) {
-            let firsts = pick(some, &self.timeline.ticks, |tick| tick - std::mem::replace(&mut previous, tick) > self.window);
+            let firsts = pick(some, &self.timeline.ticks, |tick| {
+                tick - std::mem::replace(&mut previous, tick) > self.window
+            });
             for index in firsts.map(|index| skipped + index) {
                 self.close(self.reach(cores[index - 1] as usize), std::mem::take(&mut flags));
                 self.begin(cores[index] as usize);
@@ -304,7 +306,8 @@ impl Acwec {
     /// Begins a cluster with the unassigned entries within the window before `core`.
     #[inline(always)]
     fn begin(&mut self, core: usize) {
-        self.unassigned = self.timeline.start_of(core, self.timeline.ticks[core] - self.window).max(self.unassigned);
+        self.unassigned =
+            self.timeline.start_of(core, self.timeline.ticks[core] - self.window).max(self.unassigned);
     }
 
     /// Closes the open cluster, unless a core from the tick `horizon` on could extend it.
@@ -344,7 +347,10 @@ impl Acwec {
 
     #[cold]
     fn cut_one(&mut self) -> u32 {
-        self.emit(self.timeline.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span), Event::CUT);
+        self.emit(
+            self.timeline.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span),
+            Event::CUT,
+        );
         Event::CUT
     }
 
@@ -361,7 +367,10 @@ impl Acwec {
 /// judged first with no branch, into the bits of a word. The work for each one that is wanted then waits for no other.
 #[inline(always)]
 fn pick(entries: &[u32], ticks: &[i32], mut is_wanted: impl FnMut(i32) -> bool) -> Bits {
-    let judged = entries.iter().enumerate().map(|(index, &entry)| u64::from(is_wanted(ticks[entry as usize])) << index);
+    let judged = entries
+        .iter()
+        .enumerate()
+        .map(|(index, &entry)| u64::from(is_wanted(ticks[entry as usize])) << index);
     Bits(judged.fold(0, |all, bit| all | bit))
 }
 

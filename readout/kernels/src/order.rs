@@ -4,8 +4,8 @@
 //! occupied cells are brought together in order: by [ranking](Isa::rank) if they are few, and else by
 //! [sweeping](Isa::sweep) them all.
 
-use readout_wire::{ByteOrder, Words};
 use readout_wire::hit::{HitWord, MAX_TICKS};
+use readout_wire::{ByteOrder, Words};
 
 use crate::simd::{Cells, Isa, LANES};
 use crate::timeline::Timeline;
@@ -13,8 +13,6 @@ use crate::timeline::Timeline;
 /// Where sorting and ranking were measured to cost the same, in ticks for each hit; and ranking and sweeping.
 const SORT_ABOVE: usize = 1024;
 const RANK_ABOVE: usize = 12;
-
-
 
 #[derive(Debug)]
 pub struct Orderer {
@@ -31,7 +29,13 @@ pub struct Orderer {
 impl Orderer {
     pub fn new(isa: Isa) -> Self {
         let ticks = MAX_TICKS as usize;
-        Self { isa, cells: Box::new(Cells([0; _])), sums: vec![0; ticks + LANES], words: Vec::with_capacity(ticks), sorted: Vec::with_capacity(ticks) }
+        Self {
+            isa,
+            cells: Box::new(Cells([0; _])),
+            sums: vec![0; ticks + LANES],
+            words: Vec::with_capacity(ticks),
+            sorted: Vec::with_capacity(ticks),
+        }
     }
 
     /// Appends a frame of `length` ticks that starts at the relative tick `start`, and returns its number
@@ -50,10 +54,20 @@ impl Orderer {
             None
         } else if hits * RANK_ABOVE < length {
             self.gather(banks.clone());
-            Some(self.isa.rank(Words::new(self.words.as_flattened(), ByteOrder::Big), start, ticks, &mut self.sums))
+            Some(self.isa.rank(
+                Words::new(self.words.as_flattened(), ByteOrder::Big),
+                start,
+                ticks,
+                &mut self.sums,
+            ))
         } else {
             banks.clone().for_each(|bank| self.isa.tally(bank, &mut self.cells));
-            Some(self.isa.sweep(&mut self.cells.0[..length.next_multiple_of(LANES)], start, ticks, &mut self.sums))
+            Some(self.isa.sweep(
+                &mut self.cells.0[..length.next_multiple_of(LANES)],
+                start,
+                ticks,
+                &mut self.sums,
+            ))
         };
         if !occupied.is_some_and(|occupied| self.accumulate(timeline, occupied, hits)) {
             self.sort(timeline, start, banks);

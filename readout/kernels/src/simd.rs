@@ -111,10 +111,14 @@ impl Isa {
         dispatch!(self, count_bad(words, frame_ticks))
     }
 
-    
-
     /// Does the work of [`Self::tally`] and [`Self::sweep`], at a cost that goes by the hits and not the ticks.
-    pub(crate) fn rank(self, words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
+    pub(crate) fn rank(
+        self,
+        words: Words<'_>,
+        first_tick: i32,
+        ticks: &mut [i32],
+        sums: &mut [u32],
+    ) -> usize {
         dispatch!(self, rank(words, first_tick, ticks, sums))
     }
 
@@ -142,7 +146,14 @@ impl Isa {
 
     /// Lists those of `entries` that are crowded, and returns how many they are. `before[j]` is the number of hits in
     /// the entries before `j`. Both slices have a [timeline's](crate::timeline) margins.
-    pub(crate) fn find_crowded(self, ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
+    pub(crate) fn find_crowded(
+        self,
+        ask: Crowding,
+        ticks: &[i32],
+        before: &[u32],
+        entries: Range<usize>,
+        crowded: &mut [u32],
+    ) -> usize {
         if ask.depth(ask.behind.max(ask.ahead)) > MAX_DEPTH {
             return plain::find_crowded(ask, ticks, before, entries, crowded);
         }

@@ -78,7 +78,9 @@ impl Timeline {
     pub fn end_of(&self, entry: usize, tick: i32) -> usize {
         let mut end = entry + 1;
         loop {
-            let within = self.ticks[end..end + STRIDE].iter().map(|&next| u32::from(next <= tick)).sum::<u32>() as usize;
+            let within =
+                self.ticks[end..end + STRIDE].iter().map(|&next| u32::from(next <= tick)).sum::<u32>()
+                    as usize;
             end += within;
             if within < STRIDE {
                 return end;
@@ -90,7 +92,9 @@ impl Timeline {
     #[inline]
     pub fn start_of(&self, mut entry: usize, tick: i32) -> usize {
         loop {
-            let within = self.ticks[entry - STRIDE..entry].iter().map(|&last| u32::from(last >= tick)).sum::<u32>() as usize;
+            let within =
+                self.ticks[entry - STRIDE..entry].iter().map(|&last| u32::from(last >= tick)).sum::<u32>()
+                    as usize;
             entry -= within;
             if within < STRIDE {
                 return entry;

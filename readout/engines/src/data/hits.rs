@@ -233,20 +233,31 @@ impl Hits {
     }
 
     /// Appends the FADC hits in a stretch of time, in order. Frames outside it are not looked at.
-    pub(crate) fn sort_into(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>, [keys, scratch]: &mut [Vec<u64>; 2]) {
+    pub(crate) fn sort_into(
+        &self,
+        time_ns: &Range<i64>,
+        hits: &mut Vec<Hit>,
+        [keys, scratch]: &mut [Vec<u64>; 2],
+    ) {
         /// A key is the tick, the ROC, the port, and then the channel and charge as they lie in the word.
         const SHIFTS: [u32; 3] = [41, 25, 17];
-        let overlaps = |frame: &&HitFrame| frame.time_ns.start < time_ns.end && time_ns.start < frame.time_ns.end;
+        let overlaps =
+            |frame: &&HitFrame| frame.time_ns.start < time_ns.end && time_ns.start < frame.time_ns.end;
         for frame in self.frames.iter().filter(overlaps) {
             keys.clear();
             for (bank, words) in self.banks(frame) {
                 let module = u64::from(bank.roc) << SHIFTS[1] | u64::from(bank.port.number()) << SHIFTS[2];
-                let key = |word| u64::from(HitWord(word).tick()) << SHIFTS[0] | module | u64::from(HitWord(word).with_tick(0).0);
+                let key = |word| {
+                    u64::from(HitWord(word).tick()) << SHIFTS[0]
+                        | module
+                        | u64::from(HitWord(word).with_tick(0).0)
+                };
                 keys.extend(words.iter().map(key));
             }
             sort_runs(keys, scratch);
             let time_of = |key: u64| frame.time_ns.start + (key >> SHIFTS[0]) as i64 * i64::from(TICK_NS);
-            let [from, to] = [time_ns.start, time_ns.end].map(|edge| keys.partition_point(|&key| time_of(key) < edge));
+            let [from, to] =
+                [time_ns.start, time_ns.end].map(|edge| keys.partition_point(|&key| time_of(key) < edge));
             hits.extend(keys[from..to].iter().map(|&key| {
                 let (word, port) = (HitWord(key as u32), (key >> SHIFTS[2]) as u8);
                 Hit {

@@ -72,7 +72,10 @@ fn view(events: &Events) -> Vec<(String, String)> {
 fn version_1_is_as_it_was_released() {
     fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
         let bytes = packed(batch, None, Escort::Members);
-        assert_eq!(String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))), hex.replace([' ', '\n'], ""));
+        assert_eq!(
+            String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))),
+            hex.replace([' ', '\n'], "")
+        );
         assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
     }
     fn shared<T: Batch + Default>(value: T) -> Shared<T> {
@@ -81,8 +84,18 @@ fn version_1_is_as_it_was_released() {
         draft.share()
     }
     let hits = hits(&[1, 2, 900]);
-    stored(hits.clone(), "HEX1");
-    stored(events(&hits, &[(1, 1), (900, 0)]), "HEX2");
+    stored(
+        hits.clone(),
+        "8020 8070 04150000 04 03800801030200 ac0201040002e001 ac0202040004e002 04800800040000
+         05800801050000 06800801060100 ac0203040108e384",
+    );
+    stored(
+        events(&hits, &[(1, 1), (900, 0)]),
+        "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
+         ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
+         808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d 8c1c 00 808080808020 05 00
+         00 00 00",
+    );
 
     let observation = Arc::new(Observation {
         object: "M87".to_owned(),
@@ -96,11 +109,35 @@ fn version_1_is_as_it_was_released() {
         max_w: 5.0,
     });
     let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, value: [9.0, 10.0], weight: 11.0 }];
-    let visibilities = Visibilities { observation: Some(Arc::clone(&observation)), items, preview: Vec::new(), is_mixed: false };
-    stored(shared(visibilities), "HEX3");
+    let visibilities = Visibilities {
+        observation: Some(Arc::clone(&observation)),
+        items,
+        preview: Vec::new(),
+        is_mixed: false,
+    };
+    stored(
+        shared(visibilities),
+        "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
+         0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
+         0000000000002040 00001041 00002041 00003041 00 00",
+    );
     let (field, pixels) = (Some(Field { observation, size: 1, cell_rad: 6.0 }), vec![7.0]);
-    let image = Image { field, pixels, beam: vec![8.0], weight: 9.0, added: 10, expired: 1, mjd: 11.0, is_mixed: false };
-    stored(shared(image), "HEX4");
+    let image = Image {
+        field,
+        pixels,
+        beam: vec![8.0],
+        weight: 9.0,
+        added: 10,
+        expired: 1,
+        mjd: 11.0,
+        is_mixed: false,
+    };
+    stored(
+        shared(image),
+        "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
+         0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 01 0000000000001c40 01
+         0000000000002040 0000000000002240 0a 01 0000000000002640 00",
+    );
 }
 
 proptest! {

@@ -1,6 +1,5 @@
 //! Spectra of charge: one for each channel, and one of events' sums.
 
-
 use std::fmt::Write;
 
 use readout_kernels::fit::Bins;
@@ -93,7 +92,10 @@ impl Spectra {
     pub fn since(&self, earlier: &Self) -> Self {
         let mut new = Self { live_ns: self.live_ns - earlier.live_ns, ..self.clone() };
         new.sum.iter_mut().zip(&earlier.sum).for_each(|(sum, before)| sum.subtract(before));
-        new.channels.iter_mut().zip(&earlier.channels).for_each(|((_, own), (_, before))| own.subtract(before));
+        new.channels
+            .iter_mut()
+            .zip(&earlier.channels)
+            .for_each(|((_, own), (_, before))| own.subtract(before));
         new
     }
 
@@ -104,7 +106,8 @@ impl Spectra {
     /// Says whether its channel is wanted.
     #[inline]
     pub fn add_hit(&mut self, hit: &Hit) -> bool {
-        let index = self.directory.get(hit.into()).or_else(|| self.is_wanted(hit).then(|| self.admit(hit.into())));
+        let index =
+            self.directory.get(hit.into()).or_else(|| self.is_wanted(hit).then(|| self.admit(hit.into())));
         index.map(|index| self.channels[index].1.add_hit(hit)).is_some()
     }
 

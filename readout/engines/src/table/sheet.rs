@@ -124,7 +124,9 @@ impl Sheet {
                 columns.integers.iter_mut().zip(fields).for_each(|(column, field)| column.push(field));
                 columns.reals.iter_mut().zip(reals).for_each(|(column, real)| column.push(real));
                 // Rows share the text of the one before, which spares most of them an allocation.
-                let last = |event: &Event<'_>| columns.classes.last().filter(|last| event.state.is(last.data())).cloned();
+                let last = |event: &Event<'_>| {
+                    columns.classes.last().filter(|last| event.state.is(last.data())).cloned()
+                };
                 let class = event.map(|event| last(event).unwrap_or_else(|| event.state().into()));
                 columns.classes.extend(class);
             }

@@ -133,7 +133,11 @@ impl Crossing {
             // A sender speaks up at once, since it may well be done before anything stalls.
             let (mut is_due, mut untaken) = (member.role == Role::Sender, queues.to_vec());
             loop {
-                let explained = if is_due { self.explain(application, queues, &roll, &mut untaken).await } else { Ok(false) };
+                let explained = if is_due {
+                    self.explain(application, queues, &roll, &mut untaken).await
+                } else {
+                    Ok(false)
+                };
                 self.is_hopeless.set(explained.unwrap_or(!broker.is_connected()));
                 untaken.retain(|_| is_due);
                 sleep(STALL).await;
@@ -156,7 +160,9 @@ impl Crossing {
         &self,
         application: &Application,
         queues: &[Queue],
-        roll: &Roll, untaken: &mut Vec<Queue>) -> anyhow::Result<bool> {
+        roll: &Roll,
+        untaken: &mut Vec<Queue>,
+    ) -> anyhow::Result<bool> {
         let before = std::mem::take(untaken);
         let Some(backlog) = application.backlog().await? else {
             return application.establish(queues).await.map(|()| false);

@@ -18,8 +18,6 @@ pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
     words.iter().map(|word| u32::from(HitWord(word).tick() >= frame_ticks)).sum::<u32>() as usize
 }
 
-
-
 /// A bit for each tick says which are occupied, and the bits before a hit's own count its place. That takes 2 KiB
 /// where the cells take 64, and no branch depends on the data.
 pub struct Occupancy {
@@ -89,7 +87,13 @@ pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u6
     }
 }
 
-pub fn find_crowded(ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
+pub fn find_crowded(
+    ask: Crowding,
+    ticks: &[i32],
+    before: &[u32],
+    entries: Range<usize>,
+    crowded: &mut [u32],
+) -> usize {
     let mut low = ticks.partition_point(|&tick| tick < ticks[entries.start] - ask.behind);
     let (mut high, mut count) = (entries.start, 0);
     for entry in entries {

@@ -41,8 +41,11 @@ impl Block {
     fn scatter(&self, mut write: impl FnMut(usize, usize)) {
         let (groups, rest) = self.places[..self.length].as_chunks::<GROUP>();
         for (first, group) in (0..BLOCK).step_by(GROUP).zip(groups) {
-            let fours: [u64; GROUP / 4] = std::array::from_fn(|four| u64::from_le_bytes(group.as_flattened().as_chunks().0[four]));
-            (0..GROUP).for_each(|index| write(first + index, usize::from((fours[index / 4] >> (index % 4 * 16)) as u16)));
+            let fours: [u64; GROUP / 4] =
+                std::array::from_fn(|four| u64::from_le_bytes(group.as_flattened().as_chunks().0[four]));
+            (0..GROUP).for_each(|index| {
+                write(first + index, usize::from((fours[index / 4] >> (index % 4 * 16)) as u16))
+            });
         }
         for (index, &place) in (groups.len() * GROUP..).zip(rest) {
             write(index, u16::from_le_bytes(place).into());
@@ -52,30 +55,42 @@ impl Block {
 
 #[inline(always)]
 pub fn tally(words: Words<'_>, cells: &mut Cells) {
-    Block::each(words, #[inline(always)] |block| {
-        block.scatter(|index, tick| {
-            let cell = &mut cells.0[tick % MAX_TICKS as usize];
-            *cell = cell.wrapping_add(block.sums[index % BLOCK]);
-        });
-    });
+    Block::each(
+        words,
+        #[inline(always)]
+        |block| {
+            block.scatter(|index, tick| {
+                let cell = &mut cells.0[tick % MAX_TICKS as usize];
+                *cell = cell.wrapping_add(block.sums[index % BLOCK]);
+            });
+        },
+    );
 }
 
 #[inline(always)]
 pub fn rank(words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
     let mut occupancy = Occupancy::EMPTY;
-    Block::each(words, #[inline(always)] |block| block.scatter(|_, tick| occupancy.occupy(tick)));
+    Block::each(
+        words,
+        #[inline(always)]
+        |block| block.scatter(|_, tick| occupancy.occupy(tick)),
+    );
     let count = occupancy.count();
     let (ticks, sums) = (&mut ticks[..count], &mut sums[..count]);
     sums.fill(0);
-    Block::each(words, #[inline(always)] |block| {
-        let own = block.places.map(u16::from_le_bytes);
-        for (place, &tick) in block.places[..block.length].iter_mut().zip(&own) {
-            *place = (occupancy.place(tick.into()) as u16).to_le_bytes();
-        }
-        block.scatter(|index, place| {
-            ticks[place] = first_tick + i32::from(own[index % BLOCK]);
-            sums[place] = sums[place].wrapping_add(block.sums[index % BLOCK]);
-        });
-    });
+    Block::each(
+        words,
+        #[inline(always)]
+        |block| {
+            let own = block.places.map(u16::from_le_bytes);
+            for (place, &tick) in block.places[..block.length].iter_mut().zip(&own) {
+                *place = (occupancy.place(tick.into()) as u16).to_le_bytes();
+            }
+            block.scatter(|index, place| {
+                ticks[place] = first_tick + i32::from(own[index % BLOCK]);
+                sums[place] = sums[place].wrapping_add(block.sums[index % BLOCK]);
+            });
+        },
+    );
     count
 }

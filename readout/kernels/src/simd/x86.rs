@@ -47,7 +47,11 @@ macro_rules! kernels {
         #[target_feature(enable = $features)]
         pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
             let (mut hits, mut charge) = (splat(hits_before[0] as i32), charge_before[0]);
-            let totals = hits_before[1..].as_chunks_mut::<WIDTH>().0.iter_mut().zip(charge_before[1..].as_chunks_mut().0);
+            let totals = hits_before[1..]
+                .as_chunks_mut::<WIDTH>()
+                .0
+                .iter_mut()
+                .zip(charge_before[1..].as_chunks_mut().0);
             for (sums, (hits_out, charge_out)) in sums.as_chunks::<WIDTH>().0.iter().zip(totals) {
                 let more_hits = running_sum(shift_right::<{ CELL_COUNT_SHIFT as _ }>(load(sums)));
                 let more_charge = running_sum(and(load(sums), splat((1 << CELL_COUNT_SHIFT) - 1)));
@@ -61,11 +65,18 @@ macro_rules! kernels {
         /// The plain form walks two pointers, and mispredicts at every entry. Here each lane looks at its
         /// 1st, 2nd, ... neighbour in turn and keeps the running count at the last one that is near.
         #[target_feature(enable = $features)]
-        pub fn find_crowded(ask: Crowding, ticks: &[i32], before: &[u32], entries: Range<usize>, crowded: &mut [u32]) -> usize {
+        pub fn find_crowded(
+            ask: Crowding,
+            ticks: &[i32],
+            before: &[u32],
+            entries: Range<usize>,
+            crowded: &mut [u32],
+        ) -> usize {
             // With lengths that it knows, the compiler checks the bounds once for each vector and not for each load.
             const AT: usize = MAX_DEPTH;
             const VIEW: usize = AT + MAX_DEPTH + WIDTH;
-            let (mut count, [behind, ahead]) = (0, [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH)));
+            let (mut count, [behind, ahead]) =
+                (0, [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH)));
             for entry in entries.clone().step_by(WIDTH) {
                 let (ticks, before) = (&ticks[entry - AT..][..VIEW], &before[entry - AT..][..VIEW]);
                 let tick = load(&ticks[AT..]);
@@ -91,7 +102,6 @@ trait Lane: Copy {}
 impl Lane for u64 {}
 impl Lane for u32 {}
 impl Lane for i32 {}
-
 
 /// Defines each `fn` with the module's features.
 macro_rules! primitives {
@@ -121,7 +131,7 @@ pub mod avx512 {
         fn iota() -> Vector { _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) }
         fn add(a: Vector, b: Vector) -> Vector { _mm512_add_epi32(a, b) }
         fn sub(a: Vector, b: Vector) -> Vector { _mm512_sub_epi32(a, b) }
-        
+
         fn and(a: Vector, b: Vector) -> Vector { _mm512_and_si512(a, b) }
         fn shift_right<const BITS: u32>(a: Vector) -> Vector { _mm512_srli_epi32::<BITS>(a) }
         fn first(a: Vector) -> u32 { _mm512_cvtsi512_si32(a) as u32 }
@@ -180,7 +190,7 @@ pub mod avx2 {
         fn iota() -> Vector { _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7) }
         fn add(a: Vector, b: Vector) -> Vector { _mm256_add_epi32(a, b) }
         fn sub(a: Vector, b: Vector) -> Vector { _mm256_sub_epi32(a, b) }
-        
+
         fn and(a: Vector, b: Vector) -> Vector { _mm256_and_si256(a, b) }
         fn shift_right<const BITS: i32>(a: Vector) -> Vector { _mm256_srli_epi32::<BITS>(a) }
         fn first(a: Vector) -> u32 { _mm256_cvtsi256_si32(a) as u32 }

@@ -122,9 +122,7 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
         rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", inert(line)))?);
     }
     // As in each table: the sum, and then the channels by address.
-    let rank = |name: &str| {
-        (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)))
-    };
+    let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));
     rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
     let (mut text, mut last) = (String::from("spectrum,low,high,count\n"), ("", f64::NEG_INFINITY));
     for same in rows.chunk_by(|a, b| (a.0, a.1, a.2) == (b.0, b.1, b.2)) {
