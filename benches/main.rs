@@ -8,6 +8,7 @@ mod detector;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod imaging;
+mod live;
 #[cfg(feature = "fleet")]
 #[path = "../tests/support/nats.rs"]
 mod nats;
@@ -20,18 +21,21 @@ use std::io::Read;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use nix::sys::signal::Signal;
-use readout_net::netns::Testbed;
 use serde_json::Value;
 
+use crate::live::{live, testbed};
 use crate::process::{Dir, Process};
 
 const TRIALS: usize = 5;
 const FRAMES_PER_SECOND: f64 = 1e9 / 65_536.0;
 
-/// Each workload, its `min_hits`, and enough frames for a fair fraction of a second.
-const WORKLOADS: [(&str, usize, u64); 4] =
-    [("sparse", 4, 2_000_000), ("medium", 4, 200_000), ("busy", 4, 20_000), ("line-rate", 16, 5000)];
+/// Each workload, its `min_hits`, enough frames for a fair fraction of a second, and its target against the baseline.
+const WORKLOADS: [(&str, usize, u64, f64); 4] = [
+    ("sparse", 4, 2_000_000, 0.7),
+    ("medium", 4, 200_000, 1.3),
+    ("busy", 4, 30_000, 3.0),
+    ("line-rate", 16, 15_000, 5.0),
+];
 
 type Benchmark = fn() -> bool;
 
@@ -39,8 +43,10 @@ fn main() -> ExitCode {
     let all: [(&str, Benchmark); _] = [
         ("cluster", cluster),
         ("scale", scale),
-        ("xdp", xdp),
-        ("record", record),
+        ("xdp", live::busy),
+        ("line-rate", live::line_rate),
+        ("record", live::record),
+        ("desy", live::desy),
         ("tcp", tcp),
         ("chain", actors::chain),
         ("python", actors::python),
@@ -147,10 +153,10 @@ fn cluster() -> bool {
         "\n`cluster --count` from a cached file on one core, in million hits a second: median (range) of {TRIALS}\n"
     );
     println!(
-        "| workload | reading only | baseline | window | × baseline | density | peak MB |\n|---|---|---|---|---|---|---|"
+        "| workload | reading only | baseline | window | × baseline | share of reading | window ÷ density | peak MB |\n|---|---|---|---|---|---|---|---|"
     );
-    let mut met = true;
-    for (workload, min_hits, frames) in WORKLOADS {
+    let mut targets = Vec::new();
+    for (workload, min_hits, frames, target) in WORKLOADS {
         let dir = Dir::new();
         make_file(&dir, workload, frames);
         let trials = [(); TRIALS].map(|()| {
@@ -171,18 +177,23 @@ fn cluster() -> bool {
             assert_eq!(results, [found.hits, found.events, found.charge]);
             let [reading, plain, window, density] =
                 [reading, plain, window, density].map(|seconds| found.hits as f64 / seconds / 1e6);
-            [reading, plain, window, window / plain, density, ours.peak_mb]
+            [reading, plain, window, window / plain, window / reading, window / density, ours.peak_mb]
         });
-        let [reading, plain, window, ratio, density, peak] =
+        let [reading, plain, window, ratio, share, density, peak] =
             std::array::from_fn(|column| Spread::of(trials.map(|trial| trial[column])));
         println!(
-            "| {workload} | {:.0} | {plain} | {window} | {ratio:.2} | {density} | {:.0} |",
+            "| {workload} | {:.0} | {plain} | {window} | {ratio:.2} | {:.0}% | {density:.2} | {:.0} |",
             reading.median(),
+            100.0 * share.median(),
             peak.median()
         );
-        met &= peak.median() < 200.0 && (workload != "busy" || ratio.median() >= 2.0);
+        targets.push((format!("{workload} at {target} times the baseline"), ratio.median() >= target));
+        targets.push((
+            format!("{workload} in density mode within 1.5 times, and under 200 MB"),
+            density.median() <= 1.5 && peak.median() < 200.0,
+        ));
     }
-    verdict("twice the baseline on busy, and under 200 MB", met)
+    targets.iter().filter(|(target, met)| !verdict(target, *met)).count() == 0
 }
 
 fn scale() -> bool {
@@ -217,81 +228,6 @@ fn scale() -> bool {
     let is_flat =
         small.as_flattened().iter().zip(large.as_flattened()).all(|(small, large)| *large < 1.3 * small);
     verdict("memory and time a hit (when recording, our own) within 1.3 times", is_flat)
-}
-
-fn testbed() -> Option<Testbed> {
-    Testbed::new(1, 1).inspect_err(|error| println!("skipped: it needs root ({error})")).ok()
-}
-
-/// Runs `readout` with `arguments` against hw-sim with `flags`, across a testbed.
-fn live(bed: &Testbed, dir: &Dir, arguments: &str, flags: &str) -> Cost {
-    let mut readout = bed.receiver.run(|| measure(dir, arguments)).unwrap();
-    let scheme = if readout.url().contains("tcp") { "tcp" } else { "udp" };
-    let line = format!(
-        "{} hw-sim --to {scheme}://{}:7001 {flags} --truth truth.json",
-        pins()[0],
-        Testbed::address(0)
-    );
-    bed.sender.run(|| dir.run(&line)).unwrap();
-    // End itself is lost if the buffers are full.
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    readout.signal(Signal::SIGTERM);
-    cost(dir, readout)
-}
-
-/// The busy workload at the true frame rate through AF_XDP, until three runs of five have passed or failed.
-fn no_frame_lost(seconds: u32, record: bool) -> bool {
-    let Some(bed) = testbed() else { return true };
-    let (dir, workload) = (Dir::new(), format!("--workload busy --seconds {seconds}"));
-    dir.run("mkfifo data");
-    let writer = dir.start(&format!("hw-sim --to data {workload}"));
-    let from_file = cost(&dir, measure(&dir, "cluster data")).summary;
-    writer.exits(0);
-
-    println!(
-        "| frames sent | complete | recorded | hits dropped | events as from a file | sender frames/s | CPU | peak MB |"
-    );
-    println!("|---|---|---|---|---|---|---|---|");
-    let mut outcomes = [0; 2];
-    while outcomes.iter().all(|&count| count < 3) {
-        let arguments =
-            format!("cluster xdp://vtp0:7001 --links 2 {}", if record { "--record runs" } else { "" });
-        let Cost { summary, cpu_seconds, peak_mb, .. } = live(&bed, &dir, &arguments, &workload);
-        let truth = dir.json("truth.json");
-        let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
-        let (complete, recorded, dropped) =
-            (&summary["frames"]["complete"], &summary["recorded"]["frames"], &summary["hits"]["dropped"]);
-        let same = summary["events"] == from_file["events"] && summary["hits"] == from_file["hits"];
-        let cpu = 100.0 * cpu_seconds / f64::from(seconds);
-        println!(
-            "| {sent} | {complete} | {recorded} | {dropped} | {same} | {rate:.0} | {cpu:.0}% | {peak_mb:.0} |"
-        );
-        if record {
-            dir.start("readout verify runs/run-000001").exits(if recorded == complete { 0 } else { 3 });
-            std::fs::remove_dir_all(dir.path("runs")).unwrap();
-        }
-        let is_paced = (rate / FRAMES_PER_SECOND - 1.0).abs() < 0.01;
-        let passed = complete == sent
-            && dropped == 0
-            && same
-            && is_paced
-            && summary["backend"] == "af_xdp"
-            && (!record || recorded == sent);
-        outcomes[usize::from(passed)] += 1;
-    }
-    verdict("no frame lost in three runs of five", outcomes[1] == 3)
-}
-
-fn xdp() -> bool {
-    println!(
-        "\nThe busy workload through AF_XDP for 60 s: the sender on one core, the whole appliance on another\n"
-    );
-    no_frame_lost(60, false)
-}
-
-fn record() -> bool {
-    println!("\nThe same for 20 s, and recorded\n");
-    no_frame_lost(20, true)
 }
 
 fn tcp() -> bool {

@@ -1,0 +1,147 @@
+//! Whether any frame is lost at the true frame rate, with the sender on one core and the appliance on the other.
+
+use nix::sys::signal::Signal;
+use readout_net::netns::Testbed;
+use serde_json::Value;
+
+use crate::process::Dir;
+use crate::{Cost, FRAMES_PER_SECOND, cost, measure, pins, verdict};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub fn testbed() -> Option<Testbed> {
+    Testbed::new(1, 1).inspect_err(|error| println!("skipped: it needs root ({error})")).ok()
+}
+
+/// Runs `readout` with `arguments` against hw-sim with `flags`, across a testbed.
+pub fn live(bed: &Testbed, dir: &Dir, arguments: &str, flags: &str) -> Cost {
+    let mut readout = bed.receiver.run(|| measure(dir, arguments)).unwrap();
+    let scheme = if readout.url().contains("tcp") { "tcp" } else { "udp" };
+    send(bed, dir, scheme, flags);
+    readout.signal(Signal::SIGTERM);
+    cost(dir, readout)
+}
+
+fn send(bed: &Testbed, dir: &Dir, scheme: &str, flags: &str) {
+    let line = format!(
+        "{} hw-sim --to {scheme}://{}:7001 {flags} --truth truth.json",
+        pins()[0],
+        Testbed::address(0)
+    );
+    bed.sender.run(|| dir.run(&line)).unwrap();
+    // End itself is lost if the buffers are full.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+}
+
+/// Makes trials until three of five have passed or failed. Each gives its summary, which must be as from a file.
+fn three_of_five(dir: &Dir, from_file: &Value, mut trial: impl FnMut() -> Cost) -> bool {
+    println!(
+        "| frames sent | complete | missed by actors | as from a file | sender frames/s | peak MB |\n|---|---|---|---|---|---|"
+    );
+    let mut outcomes = [0; 2];
+    while outcomes.iter().all(|&count| count < 3) {
+        let (Cost { summary, peak_mb, .. }, truth) = (trial(), dir.json("truth.json"));
+        let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
+        let (complete, actors) = (&summary["frames"]["complete"], summary["actors"].as_object().unwrap());
+        let missed: Vec<_> =
+            actors.iter().filter(|(_, own)| own.get("missed").is_some()).map(|(name, _)| &**name).collect();
+        let mut finders =
+            from_file["actors"].as_object().unwrap().iter().filter(|(_, own)| own.get("events").is_some());
+        let same = finders
+            .all(|(name, own)| ["hits", "events"].iter().all(|group| own[group] == actors[name][group]));
+        println!("| {sent} | {complete} | {} | {same} | {rate:.0} | {peak_mb:.0} |", missed.join(" "));
+        let is_paced = (rate / FRAMES_PER_SECOND - 1.0).abs() < 0.01;
+        let is_recorded = summary.get("recorded").is_none_or(|recorded| recorded["frames"] == *sent);
+        let is_whole = complete == sent && missed.is_empty() && same && is_recorded;
+        outcomes[usize::from(is_whole && is_paced && summary["backend"] == "af_xdp")] += 1;
+    }
+    outcomes[1] == 3
+}
+
+/// `cluster` with `rules` on a workload that comes through AF_XDP.
+fn cluster(workload: &str, rules: &str, record: bool) -> bool {
+    let Some(bed) = testbed() else { return true };
+    let dir = Dir::new();
+    dir.run("mkfifo data");
+    let writer = dir.start(&format!("hw-sim --to data {workload}"));
+    let from_file = cost(&dir, measure(&dir, &format!("cluster data {rules}"))).summary;
+    writer.exits(0);
+    let trial = || {
+        let cost = live(
+            &bed,
+            &dir,
+            &format!("cluster xdp://vtp0:7001 {rules} {}", if record { "--record runs" } else { "" }),
+            workload,
+        );
+        if record {
+            let is_whole = cost.summary["recorded"]["frames"] == cost.summary["frames"]["complete"];
+            dir.start("readout verify runs/run-000001").exits(if is_whole { 0 } else { 3 });
+            std::fs::remove_dir_all(dir.path("runs")).unwrap();
+        }
+        cost
+    };
+    verdict("no frame lost in three runs of five", three_of_five(&dir, &from_file, trial))
+}
+
+pub fn busy() -> bool {
+    println!("\nThe busy workload through AF_XDP for 60 s\n");
+    cluster("--workload busy --seconds 60", "--links 2", false)
+}
+
+pub fn record() -> bool {
+    println!("\nThe busy workload through AF_XDP for 20 s, and recorded\n");
+    cluster("--workload busy --seconds 20", "--links 2", true)
+}
+
+pub fn line_rate() -> bool {
+    println!("\nThe line-rate workload through AF_XDP for 60 s\n");
+    cluster("--workload line-rate --seconds 60", "--min-hits 16", false)
+}
+
+/// Goes down from a million showers a second until no frame is lost.
+pub fn desy() -> bool {
+    let Some(bed) = testbed() else { return true };
+    let (dir, example) =
+        (Dir::new(), std::fs::read_to_string(format!("{CHECKOUT}/configs/desy.toml")).unwrap());
+    let example = example.replace("desy-map.csv", &format!("{CHECKOUT}/configs/desy-map.csv"));
+    let (live_source, file_source) = (
+        "engine = \"vtp-source\"\nlisten = \"tcp://127.0.0.1:46100\"",
+        "engine = 'file-source'\nfiles = 'data'",
+    );
+    std::fs::write(dir.path("file.toml"), example.replace(live_source, file_source)).unwrap();
+    std::fs::write(dir.path("live.toml"), example.replace("tcp://127.0.0.1:46100", "xdp://vtp0:7001"))
+        .unwrap();
+    let start = |graph| {
+        dir.start(&format!(
+            "{} time -q -o cost -f %U,%S,%M readout run {graph} --summary summary.json",
+            pins()[1]
+        ))
+    };
+    let is_loss_free = |beam_hz: &u32| {
+        // The model cannot make showers as fast as they are to be sent.
+        dir.run(&format!("hw-sim --scenario desy --beam-hz {beam_hz} --seconds 10 --to data"));
+        let from_file = cost(&dir, bed.receiver.run(|| start("file.toml")).unwrap());
+        let (hits, load) =
+            (from_file.summary["hits"]["decoded"].as_f64().unwrap(), 10.0 * from_file.cpu_seconds);
+        println!(
+            "\nconfigs/desy.toml with its page asked for, at {beam_hz} showers and {:.1} million hits a second, for 10 s.",
+            hits / 1e7
+        );
+        println!("From a file it takes {load:.0}% of a core.\n");
+        let trial = || {
+            std::fs::remove_dir_all(dir.path("runs")).unwrap();
+            let mut readout = bed.receiver.run(|| start("live.toml")).unwrap();
+            readout.wait_for("the page is at");
+            let each_second = ["state", "exhibit/all-hits", "exhibit/beam-spectra?part=sum", "exhibit/lines"];
+            let requests = format!("page/{{{}}}", each_second.repeat(30).join(","));
+            let browser = format!("{} curl -s --rate 4/s http://127.0.0.1:8080/{requests}", pins()[0]);
+            let _browser = bed.receiver.run(|| dir.start(&browser)).unwrap();
+            send(&bed, &dir, "udp", "--replay data");
+            readout.signal(Signal::SIGTERM);
+            cost(&dir, readout)
+        };
+        three_of_five(&dir, &from_file.summary, trial)
+    };
+    let best = [1_000_000, 800_000, 600_000, 400_000, 200_000].into_iter().find(is_loss_free);
+    verdict("no frame lost at 1 MHz, in three runs of five", best == Some(1_000_000))
+}
