@@ -7,6 +7,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Instant;
 
 /// What travels along an arc: whatever had arrived, never something waited for.
 pub trait Batch: Any + Send + Sync {
@@ -40,6 +41,8 @@ pub struct Extent {
     pub dropped_frames: u64,
     /// The hits that were.
     pub dropped_hits: u64,
+    /// When the oldest of its data was received, if that came live.
+    pub arrived: Option<Instant>,
 }
 
 impl Extent {
@@ -51,6 +54,7 @@ impl Extent {
             hits: 0,
             dropped_frames: self.dropped_frames + self.frames,
             dropped_hits: self.dropped_hits + self.hits,
+            arrived: None,
         }
     }
 
@@ -60,6 +64,7 @@ impl Extent {
         self.hits += other.hits;
         self.dropped_frames += other.dropped_frames;
         self.dropped_hits += other.dropped_hits;
+        self.arrived = self.arrived.into_iter().chain(other.arrived).min();
     }
 }
 

@@ -180,6 +180,7 @@ impl<T: Batch + Default> Outlet<'_, T> {
     #[inline]
     pub fn forward(&mut self, batch: AnyBatch) {
         *self.spout.reached_ns = batch.extent().time_ns.end;
+        self.spout.ledger.stopwatch.lap(batch.extent());
         self.spout.fan.data(batch);
     }
 

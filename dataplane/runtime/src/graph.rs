@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use crate::succession::Generation;
 use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
-use crate::{Actor, Counters, Counts, Input, Meter, Report, Result, Tap, Waiting, lock};
+use crate::{Actor, Counters, Counts, Input, Meter, Report, Result, Stopwatch, Tap, Waiting, lock};
 
 /// The watchdog counts no more than this between two looks, so that a process that was stopped has not hung.
 const LONGEST_LOOK: Duration = Duration::from_millis(200);
@@ -192,6 +192,11 @@ impl Graph {
     /// The tap on an actor's output. It stays the same while the graph has an actor of that name.
     pub fn tap(&self, actor: &str) -> Option<Arc<Tap>> {
         self.member(actor).map(|member| Arc::clone(&member.tap))
+    }
+
+    /// An actor's stopwatch, which stays the same likewise.
+    pub fn stopwatch(&self, actor: &str) -> Option<Arc<Stopwatch>> {
+        self.member(actor).map(|member| Arc::clone(&member.stopwatch))
     }
 
     fn member(&self, actor: &str) -> Option<&Member> {

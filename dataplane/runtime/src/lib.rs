@@ -20,6 +20,7 @@ mod logic;
 mod pool;
 mod run;
 mod station;
+mod stopwatch;
 mod succession;
 mod tenant;
 mod wait;
@@ -38,6 +39,7 @@ pub use graph::{Graph, Stop};
 pub use logic::Logic;
 pub use pool::Pool;
 pub use run::{Report, Run, RunId};
+pub use stopwatch::{Lap, Stopwatch};
 pub use wait::Waiting;
 pub use worker::{Thread, allowed_cores};
 

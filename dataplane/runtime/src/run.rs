@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use crate::{Counters, Counts, DataType, Error, Missed, OnFailure, lock};
+use crate::{Counters, Counts, DataType, Error, Missed, OnFailure, Stopwatch, lock};
 
 /// Tells this process's runs apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,6 +82,7 @@ pub(crate) struct Ledger {
     pub actor: Arc<str>,
     /// The actor's counters that are not its engines'.
     pub counters: Counters,
+    pub stopwatch: Arc<Stopwatch>,
     pub reports: Sender<Report>,
     pub run: Option<OpenRun>,
 }

@@ -12,13 +12,14 @@ use crate::station::{Fittings, Host, Role, Spring, Station};
 use crate::succession::{Generation, Will};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
-use crate::{Actor, Counters, DataType, Inherit, Input, Meter, Overload, Result, Tap, Thread};
+use crate::{Actor, Counters, DataType, Inherit, Input, Meter, Overload, Result, Stopwatch, Tap, Thread};
 
 /// An actor that has been wired.
 pub(crate) struct Member {
     pub actor: Actor,
     pub will: Arc<Will>,
     pub tap: Arc<Tap>,
+    pub stopwatch: Arc<Stopwatch>,
     /// For each input.
     pub meters: Vec<Arc<Meter>>,
     /// For each replica.
@@ -65,6 +66,7 @@ impl Wiring<'_> {
             actor: actor.clone(),
             will: Arc::default(),
             tap: namesake.map(|old| Arc::clone(&old.tap)).unwrap_or_default(),
+            stopwatch: namesake.map(|old| Arc::clone(&old.stopwatch)).unwrap_or_default(),
             meters: Vec::new(),
             down: Vec::new(),
             counters: self.new_counters(actor),
@@ -199,7 +201,8 @@ impl Wiring<'_> {
 
     fn ledger(&self, member: &Member) -> Ledger {
         let (actor, counters) = (Arc::clone(&member.actor.name), member.counters.clone());
-        Ledger { actor, counters, reports: self.generation.reports.clone(), run: None }
+        let stopwatch = Arc::clone(&member.stopwatch);
+        Ledger { actor, counters, stopwatch, reports: self.generation.reports.clone(), run: None }
     }
 
     fn new_counters(&mut self, actor: &Actor) -> Counters {

@@ -62,7 +62,10 @@ impl Host {
     #[inline]
     pub fn process(&mut self, batch: AnyBatch, fittings: &mut Fittings) -> Option<AnyBatch> {
         let logic = fittings.tenant.logic.as_mut()?;
-        guard(|| logic.0.process(&batch)).map_err(|error| self.collapse(error, batch, fittings)).ok()
+        let output =
+            guard(|| logic.0.process(&batch)).map_err(|error| self.collapse(error, batch, fittings)).ok()?;
+        fittings.ledger.stopwatch.lap(output.extent());
+        Some(output)
     }
 
     #[cold]
@@ -152,7 +155,10 @@ impl Host {
         (fittings.tenant.logic, self.at_stake) = (call.logic, None);
         match (result, call.task) {
             // Even an empty batch goes on, since it moves the watermark.
-            (Ok(Some(output)), Task::Process(_)) => fittings.fan.data(output),
+            (Ok(Some(output)), Task::Process(_)) => {
+                fittings.ledger.stopwatch.lap(output.extent());
+                fittings.fan.data(output);
+            }
             (result, task) => self.conclude(result, &task, fittings),
         }
     }

@@ -1,6 +1,7 @@
 //! Frames, built from every link.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use readout_runtime::{Batch, Bytes, Data, Extent, Lane};
 use readout_wire::slice::TimeSlice;
@@ -18,6 +19,8 @@ pub(crate) struct Slice {
     pub payload_words: u32,
     /// The file and the byte offset, if it came from one.
     pub origin: Option<(FileId, u64)>,
+    /// When it was received, if it came live.
+    pub arrived: Option<Instant>,
 }
 
 impl Slice {

@@ -152,7 +152,7 @@ impl Batcher {
         let time_ns = self.time_ns(number)..self.time_ns(number + 1);
         let batch = self.extend(out, number + 1);
         let extent = batch.extent_mut();
-
+        extent.arrived = extent.arrived.or_else(|| slices.iter().filter_map(|slice| slice.arrived).min());
         extent.hits += slices.iter().map(|slice| u64::from(slice.payload_words)).sum::<u64>();
         let is_full = extent.hits >= MAX_HITS;
         batch.push(number, time_ns, complete, slices.drain(..));

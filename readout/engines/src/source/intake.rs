@@ -84,6 +84,7 @@ impl Keeper {
             hit_order,
             payload_words: slice.payload_words() as u32,
             origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
+            arrived: None,
         }
     }
 
@@ -235,7 +236,7 @@ impl Intake {
             return self.builder.note_link(key);
         }
         self.tallies.flagged.add(slice.status().error().into());
-        let kept = self.keeper.keep(slice, hit_order, origin, offset);
+        let kept = Slice { arrived: self.now, ..self.keeper.keep(slice, hit_order, origin, offset) };
         let Some(number) = slice.wide_frame(self.batcher.frame_ns) else {
             let implied = slice.timestamp_ns().checked_div(slice.frame().into());
             let hint = implied.filter(|&ns| {
