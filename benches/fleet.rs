@@ -15,7 +15,8 @@ const WINDOW: usize = 8;
 
 /// Sends messages through a stream like ours, to a consumer that acknowledges each, and does nothing else.
 fn bare(url: &str, messages: usize, bytes: usize) {
-    let config = || Config { name: "bare".to_owned(), retention: RetentionPolicy::WorkQueue, ..Config::default() };
+    let config =
+        || Config { name: "bare".to_owned(), retention: RetentionPolicy::WorkQueue, ..Config::default() };
     let publish = async |jetstream: Context| {
         jetstream.create_stream(config()).await.unwrap();
         let payload: &[u8] = vec![0x5a; bytes].leak();
@@ -24,7 +25,8 @@ fn bare(url: &str, messages: usize, bytes: usize) {
     };
     let consume = async |jetstream: Context| {
         let durable = pull::Config { durable_name: Some("all".to_owned()), ..Default::default() };
-        let consumer = jetstream.create_stream(config()).await.unwrap().create_consumer(durable).await.unwrap();
+        let consumer =
+            jetstream.create_stream(config()).await.unwrap().create_consumer(durable).await.unwrap();
         let mut arrivals = consumer.stream().max_messages_per_batch(16).messages().await.unwrap();
         for _ in 0..messages {
             let message = arrivals.try_next().await.unwrap().unwrap();
@@ -41,7 +43,8 @@ fn bare(url: &str, messages: usize, bytes: usize) {
 
 fn client(url: &str, work: impl AsyncFnOnce(Context)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { work(async_nats::jetstream::new(async_nats::connect(url).await.unwrap())).await });
+    runtime
+        .block_on(async { work(async_nats::jetstream::new(async_nats::connect(url).await.unwrap())).await });
 }
 
 /// The user and system time of a process that is running, which the kernel gives in hundredths.
@@ -56,7 +59,10 @@ pub fn fleet() -> bool {
     dir.run("readout cluster data --count --summary own.json");
     let (own, nats) = (dir.json("own.json"), dir.nats(""));
     let worker = dir.worker(&nats.url, "--threads 1");
-    let both = format!("nats = '{}', automaton = {{ application = 'plain', states = ['h'], start = 'h', final = 'h', takes = 'hits' }}", nats.url);
+    let both = format!(
+        "nats = '{}', automaton = {{ application = 'plain', states = ['h'], start = 'h', final = 'h', takes = 'hits' }}",
+        nats.url
+    );
     let graph = format!(
         "actors.file = {{ engine = 'file-source', files = ['data'] }}
          actors.hits = {{ engine = 'fadc-decoder', inputs = ['file'] }}
@@ -68,12 +74,19 @@ pub fn fleet() -> bool {
     let trials = [(); TRIALS].map(|()| {
         let (bridged, _) = timed(|| dir.run("readout run graph.toml --summary summary.json"));
         let actors = dir.json("summary.json")["actors"].take();
-        let [packets, bytes] = ["packets", "bytes"].map(|name| actors["sender"]["fleet"][name].as_u64().unwrap() as usize);
-        assert_eq!((&actors["receiver"]["fleet"]["packets"], &actors["receiver"]["fleet"]["lost"]), (&packets.into(), &0.into()));
+        let [packets, bytes] =
+            ["packets", "bytes"].map(|name| actors["sender"]["fleet"][name].as_u64().unwrap() as usize);
+        assert_eq!(
+            (&actors["receiver"]["fleet"]["packets"], &actors["receiver"]["fleet"]["lost"]),
+            (&packets.into(), &0.into())
+        );
         let (plain, ()) = timed(|| bare(&nats.url, packets, bytes / packets));
 
         let before = [cpu_seconds(&nats.server), cpu_seconds(&worker)];
-        let command = format!("time -o cost -f %U,%S readout cluster data --count --nats {} --summary summary.json", nats.url);
+        let command = format!(
+            "time -o cost -f %U,%S readout cluster data --count --nats {} --summary summary.json",
+            nats.url
+        );
         let (clustered, _) = timed(|| dir.run(&command));
         let summary = dir.json("summary.json");
         assert_eq!((&summary["hits"], &summary["events"]), (&own["hits"], &own["events"]));
@@ -83,14 +96,25 @@ pub fn fleet() -> bool {
         ([plain, bridged, clustered].map(|seconds| bytes as f64 * 1e-6 / seconds), ns_a_hit, bytes / packets)
     });
 
-    println!("\nHits through one server on loopback, in messages of {} bytes: median (range) of {TRIALS}\n", trials[0].2);
+    println!(
+        "\nHits through one server on loopback, in messages of {} bytes: median (range) of {TRIALS}\n",
+        trials[0].2
+    );
     println!("| path | MB/s | × bare |\n|---|---|---|");
     let shares = [0, 1, 2].map(|path| Spread::of(trials.iter().map(|(rates, ..)| rates[path] / rates[0])));
-    for (path, name) in ["bare JetStream", "bridge to bridge", "`cluster --nats`, through a worker"].iter().enumerate() {
-        println!("| {name} | {} | {:.2} |", Spread::of(trials.iter().map(|(rates, ..)| rates[path])), shares[path]);
+    for (path, name) in
+        ["bare JetStream", "bridge to bridge", "`cluster --nats`, through a worker"].iter().enumerate()
+    {
+        println!(
+            "| {name} | {} | {:.2} |",
+            Spread::of(trials.iter().map(|(rates, ..)| rates[path])),
+            shares[path]
+        );
     }
     println!("\n| part of `cluster --nats` | CPU ns a hit |\n|---|---|");
-    for (part, name) in ["the command: reading, decoding and both bridges", "the server", "the worker"].iter().enumerate() {
+    for (part, name) in
+        ["the command: reading, decoding and both bridges", "the server", "the worker"].iter().enumerate()
+    {
         println!("| {name} | {:.1} |", Spread::of(trials.iter().map(|(_, costs, _)| costs[part])));
     }
     verdict("from bridge to bridge, 70% of bare JetStream's throughput", shares[1].median() >= 0.7)

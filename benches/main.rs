@@ -42,6 +42,7 @@ fn main() -> ExitCode {
         ("xdp", xdp),
         ("record", record),
         ("tcp", tcp),
+        ("paths", paths),
         ("chain", actors::chain),
         ("python", actors::python),
         ("offsets", detector::offsets),
@@ -292,6 +293,12 @@ fn xdp() -> bool {
 fn record() -> bool {
     println!("\nThe same for 20 s, and recorded\n");
     no_frame_lost(20, true)
+}
+
+fn paths() -> bool {
+    let plot = concat!(env!("CARGO_TARGET_TMPDIR"), "/latency.svg");
+    println!("\n{}the plot is in {plot}", Dir::new().run(&format!("readout bench --plot {plot}")).out);
+    true
 }
 
 fn tcp() -> bool {

@@ -10,6 +10,7 @@ mod output;
 mod replay;
 mod sender;
 mod synthetic;
+mod timetable;
 mod truth;
 mod workload;
 
@@ -21,7 +22,9 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
 pub use options::Options;
+pub use timetable::Timetable;
 pub use truth::Truth;
+pub use workload::Workload;
 
 /// The `hw-sim` command.
 pub fn main() -> ExitCode {

@@ -110,6 +110,10 @@ pub struct Options {
 
     #[command(flatten, next_help_heading = "The calorimeter (with --scenario desy)")]
     pub(crate) desy: desy::Settings,
+
+    /// How many frames to keep in the [timetable](crate::Timetable).
+    #[arg(skip)]
+    pub timed_frames: usize,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

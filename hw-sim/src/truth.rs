@@ -11,7 +11,7 @@ use readout_wire::slice::TimeSlice;
 use serde::Serialize;
 
 use crate::faults::Flaw;
-use crate::{Options, desy};
+use crate::{Options, Timetable, desy};
 
 /// A frame is closed once this many later ones have begun. Only a replay sends frames out of order.
 const OPEN_FRAMES: usize = 4096;
@@ -29,6 +29,8 @@ pub struct Truth {
     pub frames_per_second: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<desy::Truth>,
+    #[serde(skip)]
+    pub timetable: Timetable,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -78,7 +80,8 @@ impl Ledger {
             writeln!(out, "frame,roc,port,slot,channel,charge,time_ns")?;
             anyhow::Ok(out)
         });
-        let truth = Truth { version: 1, links, ..Truth::default() };
+        let timetable = Timetable::new(options.timed_frames);
+        let truth = Truth { version: 1, links, timetable, ..Truth::default() };
         Ok(Self {
             truth,
             frame_ns: options.frame_ns.into(),

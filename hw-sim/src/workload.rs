@@ -8,6 +8,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::Status;
 use readout_wire::{ByteOrder, Words};
+use serde::{Deserialize, Serialize};
 
 /// A shower's hits are at most 12 ns apart.
 const SHOWER_TICKS: u32 = 3;
@@ -15,7 +16,9 @@ const SHOWER_TICKS: u32 = 3;
 /// Making hits is slower than sending them, so about this many are made beforehand and then repeated.
 const TABLE_WORDS: u64 = 8 << 20;
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+/// How many hits a frame has, and where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Workload {
     /// 10 hits a frame on 2 links of 4 ports, in showers of 5
     Sparse,
@@ -39,6 +42,7 @@ pub struct Shape {
 }
 
 impl Workload {
+    /// Its numbers.
     pub fn shape(self) -> Shape {
         let (hits, shower, links, ports) = match self {
             Self::Sparse => (10, 5, 2, 4),

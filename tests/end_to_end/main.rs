@@ -2,6 +2,7 @@
 
 mod af_xdp;
 mod beam_test;
+mod bench;
 mod channel_map;
 mod commands;
 mod control;
@@ -14,6 +15,7 @@ mod graphs;
 mod imaging;
 mod import;
 mod links;
+mod monitoring;
 mod page;
 mod recording;
 mod samples;

@@ -7,16 +7,16 @@ use serde_json::{Value, json};
 
 use crate::*;
 
-struct Page(String);
+pub struct Page(String);
 
 impl Page {
-    fn of(readout: &mut Process) -> Self {
+    pub fn of(readout: &mut Process) -> Self {
         let address = readout.wait_for("the page is at http://");
         Self(address.split('/').next().unwrap().replace("0.0.0.0", "127.0.0.1"))
     }
 
     /// The status and the body. `Host` is the address, unless `headers` has one.
-    fn ask(&self, request: &str, headers: &str, body: &str) -> (u16, String) {
+    pub fn ask(&self, request: &str, headers: &str, body: &str) -> (u16, String) {
         let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.0) };
         let (mut stream, mut answer) = (TcpStream::connect(&self.0).unwrap(), String::new());
         write!(stream, "{request} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len())

@@ -1,5 +1,6 @@
 //! The commands, one to a file. Those that move data all build a graph and run it.
 
+mod bench;
 mod calibrate;
 mod ctl;
 mod demo;
@@ -16,11 +17,13 @@ mod run;
 mod runs;
 mod scan;
 mod spectrum;
+mod top;
 mod verify;
 #[cfg(feature = "fleet")]
 mod worker;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -36,6 +39,10 @@ pub enum Command {
     Run(run::Run),
     /// Watch or change a graph that is running
     Ctl(ctl::Ctl),
+    /// Watch the rates, queues, latencies and troubles of a graph that is running
+    Top(top::Top),
+    /// Measure latency and the highest loss-free rate on each receive path, against the emulator
+    Bench(bench::Bench),
     /// Check a graph, without touching a device or a data file
     Check {
         /// The graph, in TOML
@@ -89,6 +96,8 @@ impl Command {
             Self::Demo(demo) => demo.run(engines),
             Self::Run(run) => run.run(engines),
             Self::Ctl(ctl) => ctl.run(),
+            Self::Top(top) => top.run(),
+            Self::Bench(bench) => bench.run(engines),
             Self::Check { config: path } => {
                 let names: Vec<_> =
                     config::load(&path, engines)?.actors.into_iter().map(|actor| actor.name).collect();
@@ -115,4 +124,10 @@ impl Command {
             Self::Fleet(fleet) => fleet.run(),
         }
     }
+}
+
+/// Parses a flag that is a short time.
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected from 0.1 to 600 seconds")
 }

@@ -1,12 +1,14 @@
 //! The command line, configuration and run control. Private to `readout`.
 
 mod analysis;
+mod bench;
 mod commands;
 mod config;
 mod control;
 #[cfg_attr(not(feature = "fleet"), path = "fleet/absent.rs")]
 mod fleet;
 mod log;
+mod monitor;
 mod placement;
 mod runs;
 mod session;

@@ -7,6 +7,7 @@ mod outcome;
 mod progress;
 mod remote;
 mod signals;
+mod snapshot;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,10 +23,11 @@ use readout_runtime::{Error, Graph, Missed, OnFailure, Report, Run, RunId, Stop}
 pub use self::alarms::Alarms;
 use self::cast::{Cast, Stage};
 pub use self::goal::Goal;
-pub use self::outcome::{Outcome, Summary};
+pub use self::outcome::{Outcome, Summary, probe};
 use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
+pub use self::snapshot::{ActorState, Snapshot};
 use crate::config::{Actor, Config, Fault, Waiting};
 use crate::fleet::Tallies;
 use crate::runs::Bookkeeper;
@@ -64,6 +66,9 @@ pub struct Session {
     pub revision: u64,
     pub alarms: Alarms,
     pub goal: Option<Goal>,
+    /// Whether only errors reach the log.
+    pub is_quiet: bool,
+    since: Instant,
     cast: Cast,
     stage: Stage,
     errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
@@ -99,6 +104,8 @@ impl Session {
             revision: 0,
             alarms: Alarms::default(),
             goal: None,
+            is_quiet: false,
+            since: Instant::now(),
             progress: Progress::new(&config),
             tallies: config.fleet.as_ref().map_or(Ok(None), Tallies::start)?,
             cast: Cast::new(config, None, &[], &stage).map_err(Wrong::from)?,
@@ -263,6 +270,8 @@ impl Session {
     pub fn say(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
         self.alarms.raise(level, text);
-        self.progress.say(level, text);
+        if !self.is_quiet || level == Level::Error {
+            self.progress.say(level, text);
+        }
     }
 }

@@ -154,7 +154,8 @@ impl Totals {
             write!(
                 f,
                 "\nevents   {} found, with a charge of {}{whose}",
-                counts["events.found"], self.of(actor, "events.charge")
+                counts["events.found"],
+                self.of(actor, "events.charge")
             )?;
         }
         if self.having("events.found").next().is_none() && self.leading().is_some() {

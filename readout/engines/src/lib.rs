@@ -12,6 +12,7 @@ mod builder;
 mod channel_map;
 mod classify;
 mod coincidence;
+mod columns;
 mod decoder;
 mod gallery;
 mod histogram;
@@ -28,6 +29,7 @@ mod spectrum;
 mod table;
 mod text;
 
+pub use columns::columns;
 pub use gallery::{Exhibit, Gallery, Shown};
 pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
@@ -35,19 +37,6 @@ pub use probe::{Collect, Probe};
 pub use settings::{Refusal, Strings, is_name, nearest};
 pub use source::{Order, Orders, Share};
 pub use table::sample;
-
-/// Rows for people, in columns that line up.
-pub fn columns<R: AsRef<[String]>>(rows: &[R]) -> String {
-    let width =
-        |column: usize| rows.iter().map(|row| row.as_ref()[column].chars().count() + 2).max().unwrap_or(0);
-    let widths = Vec::from_iter((0..rows.first().map_or(0, |row| row.as_ref().len())).map(width));
-    let line = |row: &R| {
-        let line: String =
-            row.as_ref().iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        line.trim_end().to_owned()
-    };
-    Vec::from_iter(rows.iter().map(line)).join("\n")
-}
 
 /// The engine whose settings describe a detector.
 pub fn channel_map() -> Kind {

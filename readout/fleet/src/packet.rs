@@ -161,5 +161,3 @@ pub fn extend(whole: &mut Extent, next: &Extent) {
     whole.time_ns.end = next.time_ns.end.max(whole.time_ns.start);
     whole.add(next);
 }
-
-

@@ -37,6 +37,8 @@ pub struct Panel {
     pub y: &'static str,
     /// Whether y is drawn as its logarithm. Whatever is not above 0 is then left out.
     pub is_log: bool,
+    /// Words the ticks of x, if they are not plain numbers.
+    pub x_tick: Option<fn(f64) -> String>,
     pub series: Vec<Series>,
 }
 
@@ -133,7 +135,7 @@ impl Panel {
             .y_desc(self.y)
             .x_labels(8)
             .y_labels(8)
-            .x_label_formatter(&|x| tick(*x))
+            .x_label_formatter(&|x| self.x_tick.unwrap_or(tick)(*x))
             .y_label_formatter(&y_label)
             .label_style((FONT, 15))
             .axis_desc_style((FONT, 17))

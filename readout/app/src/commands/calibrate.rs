@@ -255,7 +255,8 @@ fn figure(detector: &Detector, found: &[Found]) -> Figure {
     let extremes =
         [found.iter().min_by(by_peak), found.iter().max_by(by_peak)].into_iter().flatten().map(spectrum);
     let quality = |_: &Channel, peak: &Peak| Measured { value: peak.chi2 / peak.ndf() as f64, error: 0.0 };
-    let panel = |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, is_log: false };
+    let panel =
+        |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };
     Figure(vec![
         panel("Gains", CHANNEL, "gain", by_channel(&gain)),
         panel(

@@ -244,7 +244,8 @@ fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -
         };
         (resolutions.label, resolutions.line) = (describe_terms(&terms), curve(&at));
     }
-    let panel = |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, is_log: false };
+    let panel =
+        |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };
     Figure(vec![
         panel("Response", ENERGY, "peak (counts)", vec![peaks]),
         panel(

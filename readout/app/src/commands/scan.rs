@@ -127,7 +127,14 @@ impl Scan {
                 }
             };
             let series = self.min_hits.iter().map(curve).collect();
-            Panel { title: title.to_owned(), x: "window_ns (ns)", y: "rate (Hz)", is_log: kind == 1, series }
+            Panel {
+                title: title.to_owned(),
+                x: "window_ns (ns)",
+                y: "rate (Hz)",
+                is_log: kind == 1,
+                series,
+                x_tick: None,
+            }
         };
         analysis.draw(&Figure(vec![panel(0, "Events found"), panel(1, "Accidentals")]))?;
         Ok(analysis.exit)

@@ -66,6 +66,9 @@ pub enum Request {
         #[arg(long, default_value_t = 5, value_name = "S")]
         seconds: u32,
     },
+    /// For `readout top`.
+    #[command(skip)]
+    Snapshot,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,6 +148,9 @@ fn answer(stream: &UnixStream, control: &Control) -> Result<()> {
             emit(&format!("{:#}", control.remote.call(|session| session.status())?))
         }
         Request::Status { json: false } => emit(&control.remote.call(|session| session.describe())?),
+        Request::Snapshot => {
+            emit(&serde_json::to_string(&control.remote.call(|session| session.snapshot())?)?)
+        }
         Request::Start(start) => emit(&control.order(Some(start))?),
         Request::Stop => emit(&control.order(None)?),
         Request::Set { edits } => emit(&control.set(&edits)?),

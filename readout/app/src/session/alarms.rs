@@ -49,6 +49,11 @@ impl Alarms {
         });
     }
 
+    /// The text of each, oldest first, after whether it is more than a warning.
+    pub fn unseen(&self) -> impl Iterator<Item = (bool, &str)> {
+        self.unseen.iter().map(|alarm| (alarm.is_grave, &*alarm.text))
+    }
+
     /// One that has been repeated since has another id, and stays.
     pub fn dismiss(&mut self, ids: &[u64]) {
         self.unseen.retain(|alarm| !ids.contains(&alarm.id));

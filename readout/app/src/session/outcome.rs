@@ -1,7 +1,7 @@
 //! How a session went, and saying so.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use readout_engines::Level;
@@ -11,7 +11,7 @@ use crate::{Exit, log};
 
 pub struct Outcome {
     pub totals: Totals,
-    pub(super) failed: bool,
+    pub failed: bool,
     pub(super) pipe_closed: bool,
     /// Whether files were left unread.
     pub(super) interrupted: bool,
@@ -25,17 +25,17 @@ pub struct Summary {
 }
 
 impl Summary {
-    /// A wrong path should come to light now, and not after the beam has gone.
     pub fn new(path: Option<PathBuf>) -> Result<Self> {
-        let probe = |path: &PathBuf| {
-            let is_new = !path.exists();
-            let file = File::options().create(true).append(true).open(path);
-            let file =
-                file.and_then(|file| if is_new { std::fs::remove_file(path) } else { Ok(()) }.map(|()| file));
-            file.with_context(|| format!("cannot write {}", path.display()))
-        };
-        Ok(Self { _held_open: path.as_ref().map(probe).transpose()?, path })
+        Ok(Self { _held_open: path.as_deref().map(probe).transpose()?, path })
     }
+}
+
+/// Opens an output and leaves it as it was. A wrong path should come to light now, and not after the beam has gone.
+pub fn probe(path: &Path) -> Result<File> {
+    let is_new = !path.exists();
+    let file = File::options().create(true).append(true).open(path);
+    let file = file.and_then(|file| if is_new { std::fs::remove_file(path) } else { Ok(()) }.map(|()| file));
+    file.with_context(|| format!("cannot write {}", path.display()))
 }
 
 impl Outcome {

@@ -3,7 +3,7 @@
 use readout_runtime::{RunId, Thread};
 use serde_json::{Value, json};
 
-use super::{OpenRun, Session};
+use super::{ActorState, OpenRun, Session, Snapshot};
 
 impl Session {
     /// The totals, with the open runs and the state of each actor beside them.
@@ -41,41 +41,32 @@ impl Session {
 
     /// The status, for a person.
     pub fn describe(&self) -> String {
-        let run = |(id, open): (&RunId, &OpenRun)| {
-            let number = self.books.number(*id).map_or("not kept".to_owned(), |number| number.to_string());
-            let coda = open.run.number.map(|number| format!(" (CODA run {number})")).unwrap_or_default();
-            format!(
-                "run      {number}{coda} of {}, open for {} s",
-                open.source,
-                open.since.elapsed().as_secs()
-            )
-        };
-        let mut lines: Vec<_> = self.runs.iter().map(run).collect();
-        lines.extend(self.runs.is_empty().then(|| "run      none is open".to_owned()));
+        let Snapshot { runs, actors, .. } = self.snapshot();
+        let mut lines: Vec<_> = runs.iter().map(|run| format!("run      {run}")).collect();
+        lines.extend(runs.is_empty().then(|| "run      none is open".to_owned()));
         lines.push(format!("{}\n", self.totals()));
 
-        let mut rows =
-            vec![["ACTOR", "ENGINE", "STATE", "THREADS", "INPUTS (batches waiting)"].map(str::to_owned)];
-        for (actor, seat) in self.config().actors.iter().zip(&self.cast.seats) {
-            let state = match self.graph.down(&actor.name) {
+        let row = |ActorState { name, engine, threads, down, arcs, .. }| {
+            let state = match down {
                 0 => "up".to_owned(),
-                down if down < actor.replicas() => format!("{down} DOWN"),
+                down if down < threads.len() => format!("{down} DOWN"),
                 _ => "DOWN".to_owned(),
             };
-            let threads: Vec<_> = seat.threads.iter().map(Thread::name).collect();
-            let arcs = self.graph.arcs(&actor.name);
             let arcs: Vec<_> = arcs
-                .map(|(input, meter)| format!("{input} ({} of {})", meter.waiting(), meter.capacity()))
+                .iter()
+                .map(|arc| format!("{} ({} of {})", arc.from, arc.waiting, arc.capacity))
                 .collect();
-            rows.push([
-                actor.name.clone(),
-                actor.kind.name.to_owned(),
-                state,
-                threads.join(" "),
-                arcs.join(", "),
-            ]);
-        }
-        lines.push(readout_engines::columns(&rows));
+            [name, engine, state, threads.join(" "), arcs.join(", ")]
+        };
+        let head = ["ACTOR", "ENGINE", "STATE", "THREADS", "INPUTS (batches waiting)"];
+        let rows = [head.map(str::to_owned)].into_iter().chain(actors.into_iter().map(row));
+        lines.push(readout_engines::columns(&Vec::from_iter(rows)));
         lines.join("\n")
+    }
+
+    pub(super) fn describe_run(&self, id: RunId, open: &OpenRun) -> String {
+        let number = self.books.number(id).map_or("not kept".to_owned(), |number| number.to_string());
+        let coda = open.run.number.map(|number| format!(" (CODA run {number})")).unwrap_or_default();
+        format!("{number}{coda} of {}, open for {} s", open.source, open.since.elapsed().as_secs())
     }
 }

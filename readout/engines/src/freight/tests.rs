@@ -72,7 +72,10 @@ fn view(events: &Events) -> Vec<(String, String)> {
 fn version_1_is_as_it_was_released() {
     fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
         let bytes = packed(batch, None, Escort::Members);
-        assert_eq!(String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))), hex.replace([' ', '\n'], ""));
+        assert_eq!(
+            String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))),
+            hex.replace([' ', '\n'], "")
+        );
         assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
     }
     fn shared<T: Batch + Default>(value: T) -> Shared<T> {
@@ -96,10 +99,24 @@ fn version_1_is_as_it_was_released() {
         max_w: 5.0,
     });
     let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, value: [9.0, 10.0], weight: 11.0 }];
-    let visibilities = Visibilities { observation: Some(Arc::clone(&observation)), items, preview: Vec::new(), is_mixed: false };
+    let visibilities = Visibilities {
+        observation: Some(Arc::clone(&observation)),
+        items,
+        preview: Vec::new(),
+        is_mixed: false,
+    };
     stored(shared(visibilities), "HEX3");
     let (field, pixels) = (Some(Field { observation, size: 1, cell_rad: 6.0 }), vec![7.0]);
-    let image = Image { field, pixels, beam: vec![8.0], weight: 9.0, added: 10, expired: 1, mjd: 11.0, is_mixed: false };
+    let image = Image {
+        field,
+        pixels,
+        beam: vec![8.0],
+        weight: 9.0,
+        added: 10,
+        expired: 1,
+        mjd: 11.0,
+        is_mixed: false,
+    };
     stored(shared(image), "HEX4");
 }
 

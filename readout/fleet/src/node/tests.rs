@@ -24,7 +24,12 @@ fn header(function: Value) -> Header {
     Header {
         id: Id { job: 1, sequence: 2 },
         is_last: false,
-        run: Some(Run { number: Some(7), frame_ns: NonZeroU32::new(65_536).unwrap(), under_way: false, ends_here: true }),
+        run: Some(Run {
+            number: Some(7),
+            frame_ns: NonZeroU32::new(65_536).unwrap(),
+            under_way: false,
+            ends_here: true,
+        }),
         application: "a".to_owned(),
         automaton: automaton.to_string(),
         needs: [("f".to_owned(), "acwec".to_owned())].into(),
@@ -41,7 +46,8 @@ fn header(function: Value) -> Header {
 
 /// What a node with no permissions does with a packet that it finds in the queue of `acwec`.
 fn advance(bytes: &Bytes) -> Result<Packet> {
-    let queue = Queue { state: "in".to_owned(), function: Some("f".to_owned()), need: Some("acwec".to_owned()) };
+    let queue =
+        Queue { state: "in".to_owned(), function: Some("f".to_owned()), need: Some("acwec".to_owned()) };
     let offers = Offers::new(&readout_engines::built_in(), &[], Limits { fuel: 1, memory_bytes: 1 }).unwrap();
     match Job::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
         Ok(packets) => Packet::read(&packets[0].1),
@@ -58,7 +64,8 @@ fn sound() -> Header {
 fn version_1_is_as_it_was_released() {
     let Packet { mut header, extent, batches } = advance(&sound().write(&Extent::default(), HITS)).unwrap();
     assert_eq!((header.counts["events.found"], header.counts["events.charge"], extent.hits), (1, 10, 4));
-    (header.automaton, header.code, header.labels) = ("{}".to_owned(), vec![vec![0xc0, 0xde]], vec!["l".to_owned()]);
+    (header.automaton, header.code, header.labels) =
+        ("{}".to_owned(), vec![vec![0xc0, 0xde]], vec!["l".to_owned()]);
     (header.remarks, header.fault) = (vec![(true, "r".to_owned())], Some("x".to_owned()));
     header.counts.retain(|name, _| name == "events.found");
     let bytes = header.write(&extent, &batches[..1]);
@@ -70,8 +77,10 @@ fn version_1_is_as_it_was_released() {
 fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
     let directory = tempfile::tempdir().unwrap();
     let trace = directory.path().join("trace");
-    let program = json!({ "engine": "process", "command": ["touch", trace], "takes": "hits", "stateless": true });
-    let hop = |state: &str| vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new() }];
+    let program =
+        json!({ "engine": "process", "command": ["touch", trace], "takes": "hits", "stateless": true });
+    let hop =
+        |state: &str| vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new() }];
     let edited = |old: &str, new: &str| Header { automaton: sound().automaton.replace(old, new), ..sound() };
     for (header, cause) in [
         (header(program), "not allowed here"),
@@ -86,7 +95,10 @@ fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
         (Header { state: "out".to_owned(), ..sound() }, "its hops lead to `in`"),
         (Header { hops: hop("in"), ..sound() }, "no transition from `in` by `f` to `in`"),
         (Header { hops: hop("out"), state: "out".to_owned(), ..sound() }, "does not send it to `f`"),
-        (Header { needs: [("f".to_owned(), "a.>".to_owned())].into(), ..sound() }, "what each function needs"),
+        (
+            Header { needs: [("f".to_owned(), "a.>".to_owned())].into(), ..sound() },
+            "what each function needs",
+        ),
     ] {
         let why = format!("{:#}", advance(&header.write(&Extent::default(), HITS)).err().unwrap());
         assert!(why.contains(cause), "{why}");

@@ -1,0 +1,5 @@
+//! A running graph as those who watch over it see it: Prometheus, and someone at a terminal.
+
+mod glossary;
+pub mod metrics;
+pub mod screen;

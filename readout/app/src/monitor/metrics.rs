@@ -1,0 +1,133 @@
+//! A snapshot in Prometheus's text format. docs/monitoring.md describes the metrics.
+//!
+//! The `prometheus-client` crate writes only OpenMetrics, whose counters `promtool check metrics` rejects.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use readout_runtime::Stopwatch;
+
+use super::glossary;
+use crate::session::{ActorState, Snapshot};
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// A metric's name after `readout_`, its type and its help.
+struct Metric<'a>(&'a str, &'a str, &'a str);
+
+const BUILD: Metric = Metric("build_info", "gauge", "always 1");
+const UPTIME: Metric = Metric("uptime_seconds", "gauge", "the time since the graph was started");
+const OPEN_RUNS: Metric = Metric("open_runs", "gauge", "runs that are open");
+const ALARMS: Metric = Metric("unseen_alarms", "gauge", "alarms and warnings that nobody has marked as seen");
+const REPLICAS: Metric = Metric("actor_replicas", "gauge", "the replicas of an actor");
+const DOWN: Metric = Metric("actor_replicas_down", "gauge", "those whose engine has failed");
+const LATENCY: Metric =
+    Metric("latency_seconds", "histogram", "frames, by the time from their arrival to an actor's output");
+const WAITING: Metric = Metric("arc_waiting_batches", "gauge", "batches that wait on an arc");
+const CAPACITY: Metric = Metric("arc_capacity_batches", "gauge", "the most that can wait");
+const ITEMS: Metric =
+    Metric("arc_items_total", "counter", "items taken off an arc since the graph last changed");
+
+pub fn render(snapshot: &Snapshot) -> String {
+    let mut page = Page::default();
+    page.add(&BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.add(&UPTIME, &[], snapshot.age.as_secs_f64());
+    page.add(&OPEN_RUNS, &[], snapshot.runs.len());
+    for (level, is_grave) in [("warning", false), ("alarm", true)] {
+        page.add(
+            &ALARMS,
+            &[("level", level)],
+            snapshot.alarms.iter().filter(|own| own.0 == is_grave).count(),
+        );
+    }
+    snapshot.actors.iter().for_each(|actor| page.add_actor(actor));
+    for (actor, counts) in &snapshot.counts {
+        counts.iter().for_each(|(name, &count)| page.add_counter(actor, name, count));
+    }
+    page.0.into_values().collect()
+}
+
+/// The lines of each metric, which must stay together.
+#[derive(Default)]
+struct Page(BTreeMap<String, String>);
+
+impl Page {
+    /// `links.1-2.slices`, which the glossary has as `links.LINK.slices`, is `links_slices_total{link="1-2"}`.
+    fn add_counter(&mut self, actor: &str, name: &str, count: u64) {
+        let entry = glossary::find(name);
+        let pattern = entry.map_or(name, |entry| entry.pattern);
+        let lowered = pattern.to_ascii_lowercase();
+        let (mut metric, mut labels) = (String::new(), vec![("actor", actor)]);
+        for ((own, word), part) in pattern.split('.').zip(lowered.split('.')).zip(name.split('.')) {
+            if entry.is_some() && glossary::is_variable(own) {
+                labels.push((word, part));
+            } else {
+                metric += &(word.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") + "_");
+            }
+        }
+        let help = entry.map_or("undefined", |entry| &entry.meaning);
+        self.add(&Metric(&(metric + "total"), "counter", help), &labels, count);
+    }
+
+    fn add_actor(&mut self, actor: &ActorState) {
+        let own = ("actor", &*actor.name);
+        self.add(&REPLICAS, &[own, ("engine", &actor.engine)], actor.threads.len());
+        self.add(&DOWN, &[own], actor.down);
+        for (index, arc) in actor.arcs.iter().enumerate() {
+            // An engine may take one input at two ports, and a series may be given only once.
+            if actor.arcs[..index].iter().all(|earlier| earlier.from != arc.from) {
+                for (metric, value) in [(WAITING, arc.waiting), (CAPACITY, arc.capacity), (ITEMS, arc.items)]
+                {
+                    self.add(&metric, &[own, ("from", &arc.from)], value);
+                }
+            }
+        }
+        let mut frames = 0;
+        for (bucket, count) in actor.latency.iter().enumerate() {
+            let limit = Stopwatch::limit(bucket).map(|limit| (limit.as_micros() as f64 / 1e6).to_string());
+            frames += count;
+            self.add_part(&LATENCY, "_bucket", &[own, ("le", limit.as_deref().unwrap_or("+Inf"))], frames);
+        }
+        self.add_part(&LATENCY, "_sum", &[own], actor.latency_sum.as_secs_f64());
+        self.add_part(&LATENCY, "_count", &[own], frames);
+    }
+
+    fn add(&mut self, metric: &Metric, labels: &[(&str, &str)], value: impl Display) {
+        self.add_part(metric, "", labels, value);
+    }
+
+    fn add_part(&mut self, metric: &Metric, part: &str, labels: &[(&str, &str)], value: impl Display) {
+        let Metric(name, kind, help) = *metric;
+        let head = || format!("# HELP readout_{name} {}\n# TYPE readout_{name} {kind}\n", escape(help));
+        let label = |(key, text): &(&str, &str)| format!("{key}=\"{}\"", escape(text).replace('"', "\\\""));
+        let labels = labels.iter().map(label).collect::<Vec<_>>().join(",");
+        let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+        *self.0.entry(name.to_owned()).or_insert_with(head) +=
+            &format!("readout_{name}{part}{labels} {value}\n");
+    }
+}
+
+fn escape(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('\n', "\\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_counter_becomes_a_metric_and_a_users_name_stays_text() {
+        for (name, expected) in [
+            ("frames.lost", r#"readout_frames_lost_total{actor="a"} 7"#),
+            ("links.1-2.words", r#"readout_links_words_total{actor="a",link="1-2"} 7"#),
+            ("own.x\"} 1\n\\", r#"readout_own_total{actor="a",name="x\"} 1\n\\"} 7"#),
+            ("new.Odd-one", r#"readout_new_odd_one_total{actor="a"} 7"#),
+        ] {
+            let mut page = Page::default();
+            page.add_counter("a", name, 7);
+            let text: String = page.0.into_values().collect();
+            assert_eq!(text.lines().skip(2).collect::<Vec<_>>(), [expected]);
+            assert_eq!(text.contains(" undefined\n"), name.starts_with("new"));
+        }
+    }
+}
