@@ -125,7 +125,8 @@ fn fill<T: Batch + Default>(
 
 /// Appends an extent.
 pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
-    let Extent { time_ns, frames, hits, dropped_frames, dropped_hits } = extent;
+    // The time of arrival would mean nothing on another host's clock.
+    let Extent { time_ns, frames, hits, dropped_frames, dropped_hits, arrived: _ } = extent;
     put(&(time_ns.start, time_ns.end, [frames, hits, dropped_frames, dropped_hits]), out);
 }
 
@@ -135,7 +136,7 @@ pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     check([0, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;
     check(counts.iter().all(|&count| count < 1 << 48), "its counts are impossible")?;
     let [frames, hits, dropped_frames, dropped_hits] = counts;
-    Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits })
+    Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits, arrived: None })
 }
 
 /// Appends a value.
