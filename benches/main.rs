@@ -48,6 +48,7 @@ fn main() -> ExitCode {
         ("record", live::record),
         ("desy", live::desy),
         ("tcp", tcp),
+        ("paths", paths),
         ("chain", actors::chain),
         ("python", actors::python),
         ("offsets", detector::offsets),
@@ -228,6 +229,12 @@ fn scale() -> bool {
     let is_flat =
         small.as_flattened().iter().zip(large.as_flattened()).all(|(small, large)| *large < 1.3 * small);
     verdict("memory and time a hit (when recording, our own) within 1.3 times", is_flat)
+}
+
+fn paths() -> bool {
+    let plot = concat!(env!("CARGO_TARGET_TMPDIR"), "/latency.svg");
+    println!("\n{}the plot is in {plot}", Dir::new().run(&format!("readout bench --plot {plot}")).out);
+    true
 }
 
 fn tcp() -> bool {
