@@ -9,6 +9,7 @@ mod uring;
 mod xdp;
 
 pub mod netns;
+pub mod probe;
 
 use std::io;
 use std::net::SocketAddr;

@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, Type};
 use crate::{Peer, retry_while_busy};
 
 /// A quarter of a second of a full link, once the kernel has doubled it for its own overhead.
-const UDP_BUFFER_BYTES: usize = 320 << 20;
+pub const UDP_BUFFER_BYTES: usize = 320 << 20;
 
 /// Beyond this many connections, the one that has been silent longest makes way.
 const MAX_CONNECTIONS: usize = 256;

@@ -45,31 +45,16 @@ impl Xdp {
     }
 
     fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
-        let mut sockets = Sockets::default();
-        for endpoint in endpoints {
-            for port in endpoint.ports.clone() {
-                sockets.bind(
-                    (Ipv4Addr::UNSPECIFIED, port).into(),
-                    endpoint.scheme.is_tcp(),
-                    Some(&interface.name),
-                )?;
-            }
-        }
+        let claim = bind(interface, endpoints)?;
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
         let tcp = has_tcp.then(|| Stack::new(interface, options.verify_checksums));
         let filter = Filter::attach(interface, endpoints)?;
-        let open = |id| {
-            let queue = Queue::open(
-                interface,
-                id,
-                options.xdp_buffer_bytes / interface.queues as usize,
-                filter.native,
-            )?;
-            filter.steer(id, queue.descriptor())?;
-            Ok(queue)
-        };
-        let queues = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
-        let (bypass, verify_checksums) = (Plain::new(sockets), options.verify_checksums);
+        let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
+        let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
+        queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
+        // That took a while. What a link sent meanwhile would be read among newer frames, as if it had restarted.
+        drop(claim);
+        let (bypass, verify_checksums) = (Plain::new(bind(interface, endpoints)?), options.verify_checksums);
         Ok(Self {
             filter,
             queues,
@@ -80,6 +65,27 @@ impl Xdp {
             drops: Drops::default(),
         })
     }
+}
+
+fn bind(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Sockets> {
+    let mut sockets = Sockets::default();
+    for endpoint in endpoints {
+        for port in endpoint.ports.clone() {
+            sockets.bind(
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+                endpoint.scheme.is_tcp(),
+                Some(&interface.name),
+            )?;
+        }
+    }
+    Ok(sockets)
+}
+
+/// See [`crate::probe::af_xdp`].
+pub fn rehearse(jumbo: bool) -> io::Result<()> {
+    let endpoint = Endpoint { scheme: crate::Scheme::Xdp, host: String::new(), ports: 1..=1 };
+    let socket = socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None);
+    socket.and_then(|_| Filter::load(1, &[&endpoint], jumbo)).map(drop).map_err(host::explain)
 }
 
 /// What the filter lets through.

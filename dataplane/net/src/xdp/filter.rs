@@ -16,14 +16,19 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// The program, and its map of sockets.
+    pub fn load(queues: u32, endpoints: &[&Endpoint], jumbo: bool) -> io::Result<(OwnedFd, OwnedFd)> {
+        let sockets = bpf::create_socket_map(queues)?;
+        Ok((bpf::load(&assemble(endpoints, sockets.as_raw_fd()), jumbo)?, sockets))
+    }
+
     pub fn attach(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Self> {
-        let sockets = bpf::create_socket_map(interface.queues)?;
-        let program = bpf::load(&assemble(endpoints, sockets.as_raw_fd()), interface.is_jumbo())?;
+        let (program, sockets) = Self::load(interface.queues, endpoints, interface.is_jumbo())?;
         let attach = |native| {
             retry_while_busy(|| bpf::attach(&program, interface.index, native)).map(|link| (link, native))
         };
         let (link, native) = attach(true).or_else(|error| match error.raw_os_error() {
-            Some(libc::EOPNOTSUPP | libc::ERANGE | libc::EINVAL) => attach(false),
+            Some(libc::EOPNOTSUPP | libc::ERANGE | libc::EINVAL | libc::ENOSPC) => attach(false),
             _ => Err(error),
         })?;
         Ok(Self { native, _link: link, sockets })

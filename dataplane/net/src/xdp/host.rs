@@ -9,15 +9,9 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::net::if_::{if_nameindex, if_nametoindex};
 
-const ETHTOOL_GET_CHANNELS: u32 = 0x3c;
+use crate::probe::missing_capabilities;
 
-/// Each capability that AF_XDP needs, and the bits of which any one grants it.
-const CAPABILITIES: [(&str, u64); 4] = [
-    ("CAP_NET_RAW", 1 << 13),
-    ("CAP_NET_ADMIN", 1 << 12),
-    ("CAP_BPF", 1 << 39 | 1 << 21),
-    ("CAP_IPC_LOCK", 1 << 14),
-];
+const ETHTOOL_GET_CHANNELS: u32 = 0x3c;
 
 pub struct Interface {
     pub name: String,
@@ -89,11 +83,4 @@ pub fn explain(error: io::Error) -> io::Error {
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}: {advice}"))
-}
-
-fn missing_capabilities() -> Vec<&'static str> {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let held =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
-    CAPABILITIES.iter().filter(|(_, bits)| held.unwrap_or(0) & bits == 0).map(|(name, _)| *name).collect()
 }

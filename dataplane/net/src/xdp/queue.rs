@@ -12,11 +12,10 @@ use xsk_rs::config::{BindFlags, LibxdpFlags, QueueSize, SocketConfig, UmemConfig
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
 use super::host::Interface;
+use crate::probe::queue_bytes;
 use crate::retry_while_busy;
 
 const CHUNK_BYTES: usize = 4096;
-/// 16 MiB, however many queues share the buffer.
-const MIN_CHUNKS: usize = 4096;
 /// The chunks kept for sending, which only TCP does.
 const SEND_CHUNKS: usize = 256;
 /// The chunks read in a turn.
@@ -43,9 +42,9 @@ fn os_error(error: impl Error) -> io::Error {
 }
 
 impl Queue {
+    /// Opens one of the queues that share `buffer_bytes`.
     pub fn open(interface: &Interface, id: u32, buffer_bytes: usize, native: bool) -> io::Result<Self> {
-        // A power of two, as rings need, and so also a whole number of hugepages.
-        let chunks = 1_u32 << (buffer_bytes / CHUNK_BYTES).max(MIN_CHUNKS).ilog2();
+        let chunks = (queue_bytes(buffer_bytes, interface.queues) / CHUNK_BYTES) as u32;
         let size = |entries| QueueSize::new(entries).map_err(os_error);
         // The kernel publishes its place in the fill ring lazily. With twice the room, no return is refused.
         let layout = UmemConfig::builder().fill_queue_size(size(2 * chunks)?).build().map_err(os_error)?;
