@@ -6,13 +6,11 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use crate::pulse::LONGEST_LOOK;
 use crate::succession::Generation;
 use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
-use crate::{Actor, Counters, Counts, Input, Meter, Report, Result, Tap, Waiting, lock};
-
-/// The watchdog counts no more than this between two looks, so that a process that was stopped has not hung.
-const LONGEST_LOOK: Duration = Duration::from_millis(200);
+use crate::{Actor, Counters, Counts, Input, Meter, Pulses, Report, Result, Tap, Waiting, lock};
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +46,7 @@ pub struct Graph {
     /// Those that have been dismissed, and may still be finishing.
     leaving: Vec<Weak<Worker>>,
     watched_at: Instant,
+    pulses: Pulses,
     counters: Vec<(Arc<str>, Counters)>,
     /// What the counters that nobody holds any more came to.
     retired: BTreeMap<String, Counts>,
@@ -66,6 +65,7 @@ impl Graph {
             workers: Vec::new(),
             leaving: Vec::new(),
             watched_at: Instant::now(),
+            pulses: Pulses::default(),
             counters: Vec::new(),
             retired: BTreeMap::new(),
         }
@@ -95,7 +95,7 @@ impl Graph {
     fn rewire(&mut self, actors: &[Actor]) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
-                self.workers.push(Worker::start(thread.clone(), self.waiting)?);
+                self.workers.push(Worker::start(thread.clone(), self.waiting, &self.pulses)?);
             }
         }
         // It reports that it has drained even if it never starts.
@@ -142,6 +142,7 @@ impl Graph {
         let passed = self.watched_at.elapsed();
         if passed >= LONGEST_LOOK / 10 {
             self.watched_at += passed;
+            self.pulses.stalled();
             for worker in self.workers.iter().cloned().chain(self.leaving.iter().filter_map(Weak::upgrade)) {
                 if let Err(error) = worker.watch(passed.min(LONGEST_LOOK)) {
                     return Some(Report::Failed(
@@ -165,6 +166,11 @@ impl Graph {
     /// Whether every station has finished, and every report has been taken.
     pub fn is_done(&self) -> bool {
         self.versions == 0
+    }
+
+    /// The pulses of its threads, now and to come.
+    pub fn pulses(&self) -> Pulses {
+        self.pulses.clone()
     }
 
     /// The counts of every actor that there has been.

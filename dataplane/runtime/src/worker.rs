@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::SegQueue;
 
 use crate::chain::Chains;
+use crate::pulse::Pulse;
 use crate::station::{Station, Turn};
 use crate::tenant::Call;
 use crate::wait::{Bell, readable};
-use crate::{OnFailure, Waiting, lock};
+use crate::{OnFailure, Pulses, Waiting, lock};
 
 /// A hot thread spins for this long after its last work, and then yields until `STAY_AWAKE`, so that at
 /// the VTP's frame rate it never sleeps.
@@ -58,6 +59,11 @@ impl Thread {
         }
     }
 
+    /// Whether it runs only built-in engines that never block, so that nothing but a fault can stall it.
+    pub fn is_vital(&self) -> bool {
+        matches!(self, Self::Pinned(_) | Self::Floating(_))
+    }
+
     pub(crate) fn is_cold(&self) -> bool {
         matches!(self, Self::Cold(..))
     }
@@ -82,6 +88,7 @@ struct Crew {
 pub(crate) struct Worker {
     pub thread: Thread,
     pub bell: Arc<Bell>,
+    pulse: Arc<Pulse>,
     waiting: Waiting,
     crew: Mutex<Crew>,
     arrivals: SegQueue<Vec<Station>>,
@@ -90,9 +97,10 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn start(thread: Thread, waiting: Waiting) -> io::Result<Arc<Self>> {
+    pub fn start(thread: Thread, waiting: Waiting, pulses: &Pulses) -> io::Result<Arc<Self>> {
         let (bell, crew, arrivals) = (Arc::new(Bell::new()?), Mutex::default(), SegQueue::new());
-        let worker = Arc::new(Self { thread, bell, waiting, crew, arrivals, is_dismissed: false.into() });
+        let (pulse, is_dismissed) = (pulses.add(thread.clone()), false.into());
+        let worker = Arc::new(Self { thread, bell, pulse, waiting, crew, arrivals, is_dismissed });
         worker.spawn()?;
         Ok(worker)
     }
@@ -187,6 +195,7 @@ impl Worker {
         mut crew: MutexGuard<'a, Crew>,
         is_busy: &mut bool,
     ) -> Option<MutexGuard<'a, Crew>> {
+        self.pulse.beat();
         *is_busy = false;
         let mut index = 0;
         while index < crew.stations.len() {

@@ -259,6 +259,20 @@ fn the_neighbours_of_an_engine_that_hangs_get_a_new_thread() {
 }
 
 #[test]
+fn a_thread_that_is_stuck_has_stalled_and_one_with_no_work_has_not() {
+    let gate = Arc::new(Mutex::new(()));
+    let (own, closed) = (Arc::clone(&gate), lock(&gate));
+    let (stuck, _) = filter("stuck", &["count"], cold("stuck"), move |_| own.lock().is_ok());
+    let (idle, _) = filter("idle", &["stuck"], Thread::Floating(1), |_| true);
+    let (mut graph, mut told) = (Graph::new(Waiting::Adaptive, &Stop::default()), Told::default());
+    graph.change(&[count("count", 1, 500, Overload::Wait), stuck, idle]).unwrap();
+    told.until(&mut graph, |graph| !graph.pulses().stalled().is_empty());
+    assert_eq!(graph.pulses().stalled(), [cold("stuck")]);
+    drop(closed);
+    told.until(&mut graph, |graph| graph.is_done() && graph.pulses().stalled().is_empty());
+}
+
+#[test]
 fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
     let (stop, mut told) = (Stop::default(), Told::default());
     let mut graph = Graph::new(Waiting::Adaptive, &stop);
