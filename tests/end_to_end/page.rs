@@ -86,6 +86,27 @@ fn a_run_stops_at_its_count_whatever_browsers_do_and_the_status_is_the_summary()
 }
 
 #[test]
+fn a_stuck_branch_spoils_readiness_but_calls_for_no_restart() {
+    let dir = Dir::new();
+    dir.run("mkfifo stuck.csv");
+    let _never_read = std::fs::File::options().read(true).write(true).open(dir.path("stuck.csv")).unwrap();
+    dir.live_graph(&["http.listen = '127.0.0.1:0'", FINDER, &table("stuck", "['beam']")]);
+    let (mut readout, url) = dir.serve("readout");
+    let page = Page::of(&mut readout);
+    assert_eq!(page.ask("GET /readyz", "", ""), (200, "ok\n".to_owned()));
+    dir.run(&format!("hw-sim --to {url} --workload medium --frames 2000"));
+    readout.wait_for("ALARM: thread cold-stuck has made no progress");
+    let (status, why) = page.ask("GET /readyz", "", "");
+    assert!(status == 503 && why.contains("thread cold-stuck"), "{why}");
+    assert_eq!(page.ask("GET /healthz", "", ""), (200, "ok\n".to_owned()));
+
+    let _reader = dir.start("cat stuck.csv");
+    readout.wait_for("every thread is making progress again");
+    assert_eq!(page.ask("GET /readyz", "", "").0, 200);
+    stop(readout, 0);
+}
+
+#[test]
 fn another_site_is_refused_and_a_change_needs_the_token() {
     let dir = Dir::new();
     dir.live_graph(&["http = { listen = '127.0.0.1:0', hosts = ['daq.example'] }"]);

@@ -4,12 +4,14 @@ mod calibrate;
 mod ctl;
 mod demo;
 mod describe;
+mod doctor;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod image;
 mod import;
 mod inspect;
 mod linearity;
+mod manuals;
 mod one_shot;
 mod replay;
 mod run;
@@ -41,6 +43,8 @@ pub enum Command {
         /// The graph, in TOML
         config: PathBuf,
     },
+    /// Say what this host lacks, and the fix for each
+    Doctor(doctor::Doctor),
     /// Draw a graph, in Graphviz DOT
     Graph {
         /// The graph, in TOML
@@ -81,6 +85,8 @@ pub enum Command {
     /// Show a fleet's nodes, routes and backlog, or add up its appliances' results
     #[cfg(feature = "fleet")]
     Fleet(fleet::Fleet),
+    /// Write the man pages and shell completions of readout and hw-sim
+    Manuals(manuals::Manuals),
 }
 
 impl Command {
@@ -95,6 +101,7 @@ impl Command {
                 log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
                 Ok(Exit::Done)
             }
+            Self::Doctor(doctor) => doctor.run(engines),
             Self::Graph { config } => describe::graph(&config::load(&config, engines)?),
             Self::Engines { engine } => describe::engines(engines, engine.as_deref()),
             Self::Import(import) => import.run(engines),
@@ -113,6 +120,7 @@ impl Command {
             Self::Worker(worker) => worker.run(engines),
             #[cfg(feature = "fleet")]
             Self::Fleet(fleet) => fleet.run(),
+            Self::Manuals(manuals) => manuals.run(),
         }
     }
 }

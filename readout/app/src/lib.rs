@@ -4,11 +4,13 @@ mod analysis;
 mod commands;
 mod config;
 mod control;
+mod doctor;
 #[cfg_attr(not(feature = "fleet"), path = "fleet/absent.rs")]
 mod fleet;
 mod log;
 mod placement;
 mod runs;
+mod service;
 mod session;
 mod totals;
 mod web;
@@ -51,7 +53,10 @@ struct Wrong(String);
 /// The `readout` command, with a user's engines beside the built-in ones.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> ExitCode {
     let engines = [&readout_engines::built_in(), &fleet::bridges()[..], own].concat();
-    match check_names(&engines, own.len()).and_then(|()| Cli::parse_from(arguments).command.run(&engines)) {
+    let result =
+        check_names(&engines, own.len()).and_then(|()| Cli::parse_from(arguments).command.run(&engines));
+    log::flush();
+    match result {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) if error.chain().any(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {

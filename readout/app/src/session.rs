@@ -3,6 +3,7 @@
 mod alarms;
 mod cast;
 mod goal;
+mod health;
 mod outcome;
 mod progress;
 mod remote;
@@ -22,6 +23,7 @@ use readout_runtime::{Error, Graph, Missed, OnFailure, Report, Run, RunId, Stop}
 pub use self::alarms::Alarms;
 use self::cast::{Cast, Stage};
 pub use self::goal::Goal;
+pub use self::health::{hangs, stalls};
 pub use self::outcome::{Outcome, Summary};
 use self::progress::Progress;
 pub use self::remote::Remote;

@@ -4,6 +4,7 @@
 mod api;
 mod assets;
 mod guard;
+mod health;
 
 use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
@@ -45,6 +46,7 @@ impl Server {
     pub fn serve(self, control: &Arc<Control>, session: &Session) -> Result<()> {
         let (address, advice) = (self.listener.local_addr()?, self.guard.advice());
         let routes = assets::routes().merge(api::routes(Arc::clone(control), session.gallery()));
+        let routes = routes.merge(health::routes(session));
         let routes = routes.layer(axum::middleware::from_fn_with_state(Arc::new(self.guard), guard::check));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

@@ -33,7 +33,7 @@ pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
 pub use probe::{Collect, Probe};
 pub use settings::{Refusal, Strings, is_name, nearest};
-pub use source::{Order, Orders, Share};
+pub use source::{Order, Orders, Share, pool_bytes};
 pub use table::sample;
 
 /// Rows for people, in columns that line up.

@@ -12,6 +12,7 @@ use signal_hook::iterator::Signals;
 
 use crate::control::Control;
 use crate::control::socket::{self, Socket};
+use crate::service::{self, Service};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::web::Server;
 use crate::{Exit, config, log};
@@ -36,6 +37,7 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        service::withhold_capabilities()?;
         let (mut hangups, stop) = (Signals::new([SIGHUP])?, stop_on_signals(true)?);
         let mut config = config::load(&self.config, engines)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
@@ -60,7 +62,8 @@ impl Run {
         // The log is told how each reload went.
         let reload = move || hangups.forever().for_each(|_| drop(control.reload(None)));
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
+        let mut service = Service::start(&session, &stop)?;
         // A service that is stopped has not failed for having met bad input at some time.
-        session.finish(|_| {}).report(&summary, !is_live)
+        session.finish(|session| service.tick(session)).report(&summary, !is_live)
     }
 }

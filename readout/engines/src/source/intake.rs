@@ -137,8 +137,7 @@ impl Intake {
         Ok(Self {
             builder: Builder::new(roster, limits),
             batcher: Batcher::new(frame_ns, share, context),
-            // The rest is for the batches on their way, and for the ends of pages.
-            keeper: Keeper::new(2 * limits.bytes + (128 << 20), context)?,
+            keeper: Keeper::new(super::pool_bytes(limits.bytes), context)?,
             hit_order,
             now: None,
             taken: 0,

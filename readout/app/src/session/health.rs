@@ -1,0 +1,31 @@
+//! What is wrong with a running session, for systemd's watchdog and the health routes.
+
+use readout_runtime::{Pulses, STALL, Thread};
+
+use super::Session;
+
+fn stall(thread: &Thread) -> String {
+    format!("thread {} has made no progress for {STALL:?}", thread.name())
+}
+
+/// A sentence for each thread that has stalled.
+pub fn stalls(pulses: &Pulses) -> Vec<String> {
+    pulses.stalled().iter().map(stall).collect()
+}
+
+/// The same for those that only a restart can help. One for a slow disk or a user's engine would cost the
+/// other branches their data.
+pub fn hangs(pulses: &Pulses) -> Vec<String> {
+    pulses.stalled().iter().filter(|thread| thread.is_vital()).map(stall).collect()
+}
+
+impl Session {
+    /// Each reason why data that came now might not go through the whole graph.
+    pub fn troubles(&self) -> Vec<String> {
+        let down = self.config().names().filter(|name| self.graph.down(name) > 0);
+        let mut troubles = stalls(&self.graph.pulses());
+        troubles.extend(down.map(|name| format!("actor {name} is down")));
+        troubles.extend(self.stage.stop.is_requested().then(|| "the graph is stopping".to_owned()));
+        troubles
+    }
+}
