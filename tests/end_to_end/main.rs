@@ -6,6 +6,7 @@ mod channel_map;
 mod commands;
 mod control;
 mod detector;
+mod doctor;
 mod engines;
 mod files;
 #[cfg(feature = "fleet")]
@@ -17,6 +18,7 @@ mod links;
 mod page;
 mod recording;
 mod samples;
+mod service;
 mod spectrum;
 
 #[cfg(feature = "fleet")]
