@@ -125,6 +125,24 @@ fn what_is_missing_is_named() {
 
 #[test]
 #[ignore = "needs root"]
+fn an_interface_may_go_down_but_its_removal_is_a_failure() {
+    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    dir.write(
+        "graph.toml",
+        format!("actors.vtp = {{ engine = 'vtp-source', listen = 'xdp://vtp0:7001' }}\n{DECODER}"),
+    );
+    let (readout, _) = listen(&bed, &dir, "readout run graph.toml");
+    bed.receiver.ip("link set vtp0 down").unwrap();
+    bed.receiver.ip("link set vtp0 up").unwrap();
+    eventually("there is a carrier", || bed.sender.ip("link show vtp0").unwrap().contains("state UP"));
+    send(&bed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
+    bed.receiver.ip("link delete vtp0").unwrap();
+    readout.exits(1).says("interface has been removed");
+    dir.agrees_with_truth();
+}
+
+#[test]
+#[ignore = "needs root"]
 fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
     let (bed, dir) = (Testbed::new(1, 2).unwrap(), Dir::new());
     // One packet in 50 is lost in each direction, after it has been cut to size.

@@ -127,8 +127,12 @@ fn the_package_is_whole_and_neither_an_upgrade_nor_a_purge_costs_anything() {
     let demo = node.sh("cd /; setpriv --reuid nobody readout demo --seconds 0.2");
     assert!(demo.contains("frames   3052 expected"), "{demo}");
 
+    let mtu = |command| node.sh(&format!("systemctl {command} readout-tune; cat /sys/class/net/vtp0/mtu"));
+    node.sh(&format!("cp {GRAPH} /; sed -i s/0.0.0.0/192.0.2.1/ {GRAPH}; ip link set vtp0 mtu 1500"));
+    assert_eq!(["start", "stop", "start"].map(mtu), ["8000", "1500", "8000"]);
+
     // The graph works as it comes.
-    node.sh(&format!("systemctl enable --now readout; {CRATE} --frames 1000"));
+    node.sh(&format!("mv /readout.toml {GRAPH}; systemctl enable --now readout; {CRATE} --frames 1000"));
     assert_eq!(node.verify(1), ("closed".to_owned(), 1000));
     let process = node.show("MainPID");
     assert!(

@@ -22,6 +22,8 @@ use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
 
 /// While AF_XDP is busy, the kernel's sockets are read once in this many turns.
 const BYPASS_PERIOD: u64 = 64;
+/// While it is idle, the interface is looked for once in this many.
+const CHECK_PERIOD: u64 = 64;
 
 pub struct Xdp {
     /// First, so that it is detached before its sockets close.
@@ -33,7 +35,7 @@ pub struct Xdp {
     bypass: Plain,
     verify_checksums: bool,
     turns_to_bypass: u64,
-
+    idle_turns: u64,
     drops: Drops,
 }
 
@@ -62,6 +64,7 @@ impl Xdp {
             bypass,
             verify_checksums,
             turns_to_bypass: 0,
+            idle_turns: 0,
             drops: Drops::default(),
         })
     }
@@ -147,6 +150,11 @@ impl Device for Xdp {
             any |= busy;
         }
         self.turns_to_bypass -= 1;
+        self.idle_turns = if any { 0 } else { self.idle_turns + 1 };
+        // Even if it came back, as when its driver is reloaded, these sockets would never hear it.
+        if self.idle_turns % CHECK_PERIOD == CHECK_PERIOD - 1 && self.queues[0].is_orphaned() {
+            return Err(io::Error::other("the AF_XDP interface has been removed"));
+        }
         Ok(any)
     }
 

@@ -141,17 +141,18 @@ impl Queue {
     }
 
     pub fn is_zero_copy(&self) -> bool {
-        let (mut flags, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
-        // SAFETY: the kernel writes at most `length` bytes to `flags`, or on failure nothing.
-        unsafe {
-            libc::getsockopt(
-                self.descriptor(),
-                libc::SOL_XDP,
-                libc::XDP_OPTIONS,
-                (&raw mut flags).cast(),
-                &mut length,
-            )
-        };
-        flags & libc::XDP_OPTIONS_ZEROCOPY != 0
+        self.option(libc::SOL_XDP, libc::XDP_OPTIONS) & libc::XDP_OPTIONS_ZEROCOPY != 0
+    }
+
+    /// Whether the interface has been removed. One that is only down leaves the socket as it is.
+    pub fn is_orphaned(&self) -> bool {
+        self.option(libc::SOL_SOCKET, libc::SO_ERROR) == libc::ENETDOWN as u32
+    }
+
+    fn option(&self, level: i32, name: i32) -> u32 {
+        let (mut value, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
+        // SAFETY: the kernel writes at most `length` bytes to `value`, or on failure nothing.
+        unsafe { libc::getsockopt(self.descriptor(), level, name, (&raw mut value).cast(), &mut length) };
+        value
     }
 }

@@ -89,7 +89,6 @@ fn interrupts(host: &Host, name: &str, device: &str, wanted: &Cores) -> Finding 
             Finding::warning("interrupts", text).advising("leave one core near the card out of the graph")
         }
         () => {
-            // Each gets one core, in turn: a wider mask would put them all on its first.
             let steer = |((now, path), core): (&(Cores, String), _)| {
                 Setting::File(path.clone()).change(listed(now), core)
             };

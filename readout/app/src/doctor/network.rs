@@ -10,7 +10,7 @@ use super::{Finding, Verdict};
 
 /// A link lands on one queue, and has only that queue's memory in which to ride out a pause.
 const MIN_QUEUE_BYTES: usize = 64 << 20;
-/// A larger ring outgrows the cache.
+/// Some milliseconds of a full link, for the driver to be late by.
 const RING: u32 = 4096;
 /// These join packets in the card. `ethtool` shows each by the first name, and sets it by the second.
 const JOINING: [(&str, &str); 2] = [("large-receive-offload", "lro"), ("rx-gro-hw", "rx-gro-hw")];
