@@ -169,8 +169,9 @@ fn doctor_foretells_what_run_meets() {
     patient.doctor(powerless, "graph.toml", 1).finds(&["this process lacks CAP_NET_ADMIN, CAP_IPC_LOCK"]);
     patient.doctor(powerless, "", 0).finds(&["warning capabilities"]);
     patient.graph("listen = 'udp://192.0.2.1:7001'");
-    patient.doctor(powerless, "graph.toml --fix", 0).finds(&["ok interface vtp0", "ok socket buffer"]);
-    assert_eq!(patient.dir.text(RMEM_MAX), "335544320\n");
+    patient.doctor(powerless, "graph.toml", 0).finds(&["ok interface vtp0", "and may have 208 KiB"]);
+    patient.dir.write(RMEM_MAX, "335544320");
+    patient.doctor(powerless, "graph.toml", 0).finds(&["ok socket buffer"]);
 
     for (source, line) in [
         ("listen = 'xdp://eth9:7001'", "FAILED interface xdp://eth9:7001: it is none of lo, vtp0"),

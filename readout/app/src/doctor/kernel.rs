@@ -100,17 +100,14 @@ fn hugepages(host: &Host, needs: &Needs) -> Option<Finding> {
 }
 
 fn socket_buffer(host: &Host) -> Option<Finding> {
-    const LIMIT: &str = "/proc/sys/net/core/rmem_max";
-    let mib = UDP_BUFFER_BYTES >> 20;
+    let (topic, mib) = ("socket buffer", UDP_BUFFER_BYTES >> 20);
     if !probe::missing_capabilities().contains(&"CAP_NET_ADMIN") {
-        return Some(Finding::good("socket buffer", format!("CAP_NET_ADMIN gives udp:// its {mib} MiB")));
+        return Some(Finding::good(topic, format!("CAP_NET_ADMIN gives udp:// its {mib} MiB")));
     }
-    Some(match host.number(LIMIT)? {
-        UDP_BUFFER_BYTES.. => Finding::good("socket buffer", format!("udp:// may have its {mib} MiB")),
-        limit => Finding::warning(
-            "socket buffer",
-            format!("udp:// wants {mib} MiB, and may have {} KiB", limit >> 10),
-        )
-        .fixed_by([Setting::File(LIMIT.to_owned()).change(limit, UDP_BUFFER_BYTES)]),
+    // Whoever could change the limit is not held to it, so this is not one for --fix.
+    Some(match host.number("/proc/sys/net/core/rmem_max")? {
+        UDP_BUFFER_BYTES.. => Finding::good(topic, format!("udp:// may have its {mib} MiB")),
+        limit => Finding::warning(topic, format!("udp:// wants {mib} MiB, and may have {} KiB", limit >> 10))
+            .advising(format!("use readout.service, or run `sysctl net.core.rmem_max={UDP_BUFFER_BYTES}`")),
     })
 }

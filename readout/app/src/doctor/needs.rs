@@ -41,7 +41,7 @@ impl Needs {
             needs.hot.extend(allowed_cores().last());
             return (needs, findings);
         };
-        for source in config.actors.iter().filter(|actor| actor.is_source() && actor.is_live) {
+        for source in config.actors.iter().filter(|actor| actor.kind.name == "vtp-source") {
             needs.pool_bytes += pool_bytes(bytes(source, "buffer_mib"));
             let listen = &source.plan.values["listen"];
             let urls = listen.as_array().map_or(std::slice::from_ref(listen), Vec::as_slice);
@@ -87,7 +87,7 @@ impl Needs {
         let finding = |verdict, text: &str| Finding::new(verdict, "interface", format!("{endpoint}: {text}"));
         let unknown = |error| finding(Verdict::Unknown, &format!("{error:#}")).advising("install iproute2");
         let (mut cards, is_xdp) = (Card::all().map_err(unknown)?, endpoint.scheme.is_xdp());
-        let address = endpoint.address(0).ok().map(|address| address.ip());
+        let address = (!is_xdp).then(|| endpoint.address(0).ok()).flatten().map(|address| address.ip());
         let is_it = |card: &Card| match address {
             _ if is_xdp => card.name == endpoint.host || card.altnames.contains(&endpoint.host),
             Some(address) if address.is_loopback() => card.has_flag("LOOPBACK"),
@@ -95,7 +95,7 @@ impl Needs {
         };
         let card = match cards.iter().position(is_it) {
             Some(index) => cards.swap_remove(index),
-            None if !is_xdp && address.is_some_and(|address| address.is_unspecified()) => {
+            None if address.is_some_and(|address| address.is_unspecified()) => {
                 return Err(finding(Verdict::Unknown, "this could be any interface, so none is checked")
                     .advising("put the address that the VTP sends to in `listen`"));
             }
