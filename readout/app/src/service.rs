@@ -134,3 +134,13 @@ pub fn withhold_capabilities() -> nix::Result<()> {
     nix::errno::Errno::result(unsafe { libc::prctl(libc::PR_CAP_AMBIENT, clear, unused, unused, unused) })
         .map(drop)
 }
+
+/// Has large buffers go back to the system when they are freed. Left alone, glibc stops doing so after the first,
+/// and the buffers of each run's tables then leave holes in its heaps that add up.
+pub fn keep_memory_flat() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this takes only integers. The value is the default, and setting it is what keeps it there.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}

@@ -42,6 +42,9 @@ impl Run {
         let mut config = config::load(&self.config, engines)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let (is_live, summary) = (config.is_live(), Summary::new(self.summary)?);
+        if is_live {
+            service::keep_memory_flat();
+        }
         let socket = match &self.socket {
             Some(path) => Some(Socket::bind(path)?),
             // Nobody has asked for this one, so the want of it costs no data.
