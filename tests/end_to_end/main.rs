@@ -7,6 +7,7 @@ mod channel_map;
 mod commands;
 mod control;
 mod detector;
+mod doctor;
 mod engines;
 mod files;
 #[cfg(feature = "fleet")]
@@ -19,6 +20,7 @@ mod monitoring;
 mod page;
 mod recording;
 mod samples;
+mod service;
 mod spectrum;
 
 #[cfg(feature = "fleet")]

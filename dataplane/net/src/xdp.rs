@@ -22,6 +22,8 @@ use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
 
 /// While AF_XDP is busy, the kernel's sockets are read once in this many turns.
 const BYPASS_PERIOD: u64 = 64;
+/// While it is idle, the interface is looked for once in this many.
+const CHECK_PERIOD: u64 = 64;
 
 pub struct Xdp {
     /// First, so that it is detached before its sockets close.
@@ -33,7 +35,7 @@ pub struct Xdp {
     bypass: Plain,
     verify_checksums: bool,
     turns_to_bypass: u64,
-
+    idle_turns: u64,
     drops: Drops,
 }
 
@@ -45,31 +47,16 @@ impl Xdp {
     }
 
     fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
-        let mut sockets = Sockets::default();
-        for endpoint in endpoints {
-            for port in endpoint.ports.clone() {
-                sockets.bind(
-                    (Ipv4Addr::UNSPECIFIED, port).into(),
-                    endpoint.scheme.is_tcp(),
-                    Some(&interface.name),
-                )?;
-            }
-        }
+        let claim = bind(interface, endpoints)?;
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
         let tcp = has_tcp.then(|| Stack::new(interface, options.verify_checksums));
         let filter = Filter::attach(interface, endpoints)?;
-        let open = |id| {
-            let queue = Queue::open(
-                interface,
-                id,
-                options.xdp_buffer_bytes / interface.queues as usize,
-                filter.native,
-            )?;
-            filter.steer(id, queue.descriptor())?;
-            Ok(queue)
-        };
-        let queues = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
-        let (bypass, verify_checksums) = (Plain::new(sockets), options.verify_checksums);
+        let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
+        let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
+        queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
+        // That took a while. What a link sent meanwhile would be read among newer frames, as if it had restarted.
+        drop(claim);
+        let (bypass, verify_checksums) = (Plain::new(bind(interface, endpoints)?), options.verify_checksums);
         Ok(Self {
             filter,
             queues,
@@ -77,9 +64,31 @@ impl Xdp {
             bypass,
             verify_checksums,
             turns_to_bypass: 0,
+            idle_turns: 0,
             drops: Drops::default(),
         })
     }
+}
+
+fn bind(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Sockets> {
+    let mut sockets = Sockets::default();
+    for endpoint in endpoints {
+        for port in endpoint.ports.clone() {
+            sockets.bind(
+                (Ipv4Addr::UNSPECIFIED, port).into(),
+                endpoint.scheme.is_tcp(),
+                Some(&interface.name),
+            )?;
+        }
+    }
+    Ok(sockets)
+}
+
+/// See [`crate::probe::af_xdp`].
+pub fn rehearse(jumbo: bool) -> io::Result<()> {
+    let endpoint = Endpoint { scheme: crate::Scheme::Xdp, host: String::new(), ports: 1..=1 };
+    let socket = socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None);
+    socket.and_then(|_| Filter::load(1, &[&endpoint], jumbo)).map(drop).map_err(host::explain)
 }
 
 /// What the filter lets through.
@@ -141,6 +150,11 @@ impl Device for Xdp {
             any |= busy;
         }
         self.turns_to_bypass -= 1;
+        self.idle_turns = if any { 0 } else { self.idle_turns + 1 };
+        // Even if it came back, as when its driver is reloaded, these sockets would never hear it.
+        if self.idle_turns % CHECK_PERIOD == CHECK_PERIOD - 1 && self.queues[0].is_orphaned() {
+            return Err(io::Error::other("the AF_XDP interface has been removed"));
+        }
         Ok(any)
     }
 

@@ -35,7 +35,7 @@ pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
 pub use probe::{Collect, Probe};
 pub use settings::{Refusal, Strings, is_name, nearest};
-pub use source::{Order, Orders, Share};
+pub use source::{Order, Orders, Share, pool_bytes};
 pub use table::sample;
 
 /// The engine whose settings describe a detector.

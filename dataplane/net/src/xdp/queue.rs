@@ -12,11 +12,10 @@ use xsk_rs::config::{BindFlags, LibxdpFlags, QueueSize, SocketConfig, UmemConfig
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
 use super::host::Interface;
+use crate::probe::queue_bytes;
 use crate::retry_while_busy;
 
 const CHUNK_BYTES: usize = 4096;
-/// 16 MiB, however many queues share the buffer.
-const MIN_CHUNKS: usize = 4096;
 /// The chunks kept for sending, which only TCP does.
 const SEND_CHUNKS: usize = 256;
 /// The chunks read in a turn.
@@ -43,9 +42,9 @@ fn os_error(error: impl Error) -> io::Error {
 }
 
 impl Queue {
+    /// Opens one of the queues that share `buffer_bytes`.
     pub fn open(interface: &Interface, id: u32, buffer_bytes: usize, native: bool) -> io::Result<Self> {
-        // A power of two, as rings need, and so also a whole number of hugepages.
-        let chunks = 1_u32 << (buffer_bytes / CHUNK_BYTES).max(MIN_CHUNKS).ilog2();
+        let chunks = (queue_bytes(buffer_bytes, interface.queues) / CHUNK_BYTES) as u32;
         let size = |entries| QueueSize::new(entries).map_err(os_error);
         // The kernel publishes its place in the fill ring lazily. With twice the room, no return is refused.
         let layout = UmemConfig::builder().fill_queue_size(size(2 * chunks)?).build().map_err(os_error)?;
@@ -142,17 +141,18 @@ impl Queue {
     }
 
     pub fn is_zero_copy(&self) -> bool {
-        let (mut flags, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
-        // SAFETY: the kernel writes at most `length` bytes to `flags`, or on failure nothing.
-        unsafe {
-            libc::getsockopt(
-                self.descriptor(),
-                libc::SOL_XDP,
-                libc::XDP_OPTIONS,
-                (&raw mut flags).cast(),
-                &mut length,
-            )
-        };
-        flags & libc::XDP_OPTIONS_ZEROCOPY != 0
+        self.option(libc::SOL_XDP, libc::XDP_OPTIONS) & libc::XDP_OPTIONS_ZEROCOPY != 0
+    }
+
+    /// Whether the interface has been removed. One that is only down leaves the socket as it is.
+    pub fn is_orphaned(&self) -> bool {
+        self.option(libc::SOL_SOCKET, libc::SO_ERROR) == libc::ENETDOWN as u32
+    }
+
+    fn option(&self, level: i32, name: i32) -> u32 {
+        let (mut value, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
+        // SAFETY: the kernel writes at most `length` bytes to `value`, or on failure nothing.
+        unsafe { libc::getsockopt(self.descriptor(), level, name, (&raw mut value).cast(), &mut length) };
+        value
     }
 }
