@@ -191,6 +191,10 @@ impl<'a> TimeSlice<'a> {
     /// The frame number widened from the timestamp, if the two agree for frames of `frame_ns`.
     #[inline]
     pub fn wide_frame(&self, frame_ns: u32) -> Option<u64> {
+        // Until the number has wrapped, no division is needed.
+        if u64::from(self.frame()) * u64::from(frame_ns) == self.timestamp_ns() {
+            return Some(self.frame().into());
+        }
         // The bound, 146 years, leaves room to add to any time without overflow.
         let frame = self.outline.timestamp_ns / u64::from(frame_ns);
         let agree =
@@ -218,6 +222,12 @@ impl<'a> TimeSlice<'a> {
             next += 1 + length as usize;
             Some(Payload { tag: (header >> 16) as u16, first_word, hits: words.range(first_word..next)? })
         })
+    }
+
+    /// All the payload banks in one piece, with their lengths and headers.
+    #[inline]
+    pub fn payload_banks(&self) -> Words<'a> {
+        self.words.range(self.first_payload()..self.words.len()).unwrap_or(self.words)
     }
 
     /// The port entries, low half first as a VTP packs them, pads included.

@@ -229,11 +229,10 @@ impl<S> Builder<S> {
         link.ended = ended;
 
         let newest = link.newest;
-        link.inherited
-            .take()
-            .into_iter()
-            .chain([item])
-            .for_each(|item| link.push(item, next, &mut self.aside));
+        if let Some(first) = link.inherited.take() {
+            link.push(first, next, &mut self.aside);
+        }
+        link.push(item, next, &mut self.aside);
         // A link that is only a little late must be waited for again, or it would be late for ever.
         if link.newest > newest
             && link.newest >= next.checked_sub(self.limits.lead as u64)
@@ -246,8 +245,9 @@ impl<S> Builder<S> {
         }
         let room =
             if self.aside.held_bytes > self.limits.bytes { REORDER as usize } else { 4 * self.limits.lead };
-        let excess = link.rewound.len().saturating_sub(room).min(2);
-        link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+        if let excess @ 1.. = link.rewound.len().saturating_sub(room).min(2) {
+            link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+        }
         true
     }
 

@@ -74,6 +74,9 @@ impl Decoder {
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
         let (view, frame) = (slice.view(), output.frames.len() as u32);
         let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
+        // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in its
+        // frame's first ticks, unless it is very long.
+        let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
             let (words, first) = (payload.hits, payload.first_word);
             let kind =
@@ -102,7 +105,7 @@ impl Decoder {
                 }
                 continue;
             }
-            let bad = self.isa.count_bad(words, ticks);
+            let bad = if is_clean { 0 } else { self.isa.count_bad(words, ticks) };
             if bad == 0 {
                 output.fadc.push(bank(0, words.len()));
                 output.count += words.len();

@@ -245,6 +245,7 @@ impl<S> Link<S> {
                 aside.put(Stray::Wild, std::mem::replace(&mut self.queue[index], item));
             }
             Ok(_) => aside.put(Stray::Conflicting, item),
+            Err(index) if index == self.queue.len() => self.queue.push_back(item),
             Err(index) => self.queue.insert(index, item),
         }
     }

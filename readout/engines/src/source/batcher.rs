@@ -28,8 +28,8 @@ struct Stream {
 
 /// What each link has put into frames.
 struct Links {
-    /// Each with its slices and their payload words.
-    known: Vec<(LinkId, [Counter; 2])>,
+    /// Each with its slices and their payload words: the counters, and what they have yet to be given.
+    known: Vec<(LinkId, [Counter; 2], [u64; 2])>,
     context: Context,
 }
 
@@ -37,13 +37,18 @@ impl Links {
     #[inline]
     fn count(&mut self, slice: &Slice) {
         let link = slice.view().link();
-        if let Some((_, [slices, words])) = self.known.iter().find(|(known, _)| *known == link) {
-            slices.add(1);
-            words.add(slice.view().payload_words() as u64);
+        if let Some((.., [slices, words])) = self.known.iter_mut().find(|(known, ..)| *known == link) {
+            (*slices, *words) = (*slices + 1, *words + slice.view().payload_words() as u64);
         } else if self.known.len() < 2 * MAX_LINKS {
             let counter = |name| self.context.counter(&format!("links.{}-{}.{name}", link.roc, link.mask));
-            self.known.push((link, ["slices", "words"].map(counter)));
+            self.known.push((link, ["slices", "words"].map(counter), [0; 2]));
             self.count(slice);
+        }
+    }
+
+    fn publish(&mut self) {
+        for (_, counters, amounts) in &mut self.known {
+            counters.iter().zip(std::mem::take(amounts)).for_each(|(counter, amount)| counter.add(amount));
         }
     }
 }
@@ -144,10 +149,7 @@ impl Batcher {
         }
         let (lost, number) = (rank - self.span.get_or_insert(rank..rank).end, self.share.frame(rank));
         self.lost.add(lost);
-        self.expected.add(lost + 1);
-        if complete { &self.complete } else { &self.partial }.add(1);
-
-        slices.iter().for_each(|slice| self.links.count(slice));
+        self.expected.add(lost);
 
         let time_ns = self.time_ns(number)..self.time_ns(number + 1);
         let batch = self.extend(out, number + 1);
@@ -210,9 +212,16 @@ impl Batcher {
 
     pub fn send(&mut self, out: Out<'_, '_>) {
         self.held_since = None;
-        if let Some(batch) = self.batch.take() {
-            out.send(batch);
-        }
+        let Some(batch) = self.batch.take() else { return };
+        // Adding to a counter takes a locked instruction, so it is done for the batch and not for each frame.
+        let (frames, complete) =
+            (batch.frames.len(), batch.frames.iter().filter(|frame| frame.complete).count());
+        self.expected.add(frames as u64);
+        self.complete.add(complete as u64);
+        self.partial.add((frames - complete) as u64);
+        batch.slices.iter().for_each(|slice| self.links.count(slice));
+        self.links.publish();
+        out.send(batch);
     }
 
     /// Sends what there is, unless a branch is behind: its arc then holds more time in fuller batches.
