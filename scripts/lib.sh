@@ -62,8 +62,8 @@ need_sdk() {
 # profile, so that few crates are built twice.
 in_rust_example() {
     cp Cargo.lock readout/sdk/examples/rust/
-    (cd readout/sdk/examples/rust &&
-        CARGO_TARGET_DIR=$target CARGO_PROFILE_DEV_OPT_LEVEL=1 CARGO_PROFILE_DEV_DEBUG=line-tables-only cargo "$@")
+    mkdir -p "$target" && sed -n '/^\[profile\.dev\]/,$p' Cargo.toml >"$target/profile.toml"
+    (cd readout/sdk/examples/rust && CARGO_TARGET_DIR=$target cargo "$1" --config "$target/profile.toml" "${@:2}")
 }
 
 # unpack PROGRAM PACKAGE...: unless it is on the PATH, takes a program from the first of these packages that there is.
