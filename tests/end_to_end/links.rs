@@ -123,6 +123,24 @@ fn a_wild_or_corrupt_frame_is_set_aside_and_harms_no_other() {
 }
 
 #[test]
+fn a_corrupt_slice_among_a_run_s_first_opens_no_run_of_its_own() {
+    let dir = Dir::new();
+    let source = "actors.vtp = { engine = 'vtp-source', listen = 'udp://127.0.0.1:0', links = 2 }";
+    dir.write("graph.toml", format!("{source}\nactors.raw = {{ engine = 'recorder', inputs = 'vtp' }}"));
+    let (mut readout, url) = dir.serve("readout");
+    let send = |flags| dir.run(&format!("hw-sim --to {url} --links 2 --hits 10 --frames 40 {flags}"));
+    send("--run 1");
+    readout.wait_for("run 1 closed");
+    // The next run's first slices are then all read in one turn.
+    readout.signal(Signal::SIGSTOP);
+    send("--run 2 --seed 3 --corrupt 0.2");
+    readout.signal(Signal::SIGCONT);
+    readout.wait_for("run 2 closed");
+    stop(readout, 0).says("a timestamp that disagrees");
+    assert_eq!(dir.json("summary.json")["runs"], 2);
+}
+
+#[test]
 fn when_all_links_restart_their_count_a_new_run_opens() {
     let dir = Dir::new();
     let ended =

@@ -364,7 +364,9 @@ impl<S> Builder<S> {
         loop {
             let has_frame = self.links.all.iter().any(|link| !link.queue.is_empty());
             let is_due = has_frame && (self.is_ready() || self.stop_waiting(now));
-            if !self.run.open && (is_due || self.wants_run) {
+            // A stray among a run's first slices belongs to that run, and gets none of its own.
+            if !self.run.open && (is_due || (self.wants_run && (has_frame || !self.is_next_run_agreed(now))))
+            {
                 (self.run.open, self.wants_run) = (true, false);
                 let announced =
                     self.links.all.iter().find_map(|link| link.run_number.filter(|_| link.restart.is_none()));
