@@ -1,6 +1,6 @@
 //! A snapshot in Prometheus's text format. docs/monitoring.md describes the metrics.
 //!
-//! The `prometheus-client` crate writes only OpenMetrics, whose counters `promtool check metrics` rejects.
+//! The `prometheus-client` crate writes only OpenMetrics, and `promtool check metrics` reads only this format.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
