@@ -85,7 +85,8 @@ fn graphs_and_engines_describe_themselves() {
 fn every_example_graph_is_valid() {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/configs")).unwrap();
     let paths = files.map(|file| file.unwrap().path());
-    let configs: Vec<_> = paths.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
+    let configs: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
     assert!(configs.len() >= 4);
     for config in configs {
         Dir::new().run(&format!("readout check {}", config.display()));

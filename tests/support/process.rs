@@ -13,8 +13,8 @@ use serde_json::Value;
 pub const READOUT: &str = env!("CARGO_BIN_EXE_readout");
 pub const HW_SIM: &str = env!("CARGO_BIN_EXE_hw-sim");
 
-/// Only a hang takes this long.
-const LIMIT: Duration = Duration::from_secs(180);
+/// Only a hang takes this long. A benchmark may put a minute of a full link through a pipe.
+const LIMIT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 180 } else { 900 });
 
 /// An empty directory to work in.
 pub struct Dir(pub tempfile::TempDir);
