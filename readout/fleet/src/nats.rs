@@ -2,6 +2,7 @@
 
 mod application;
 mod aside;
+mod bookmark;
 mod roll;
 mod servers;
 mod shelf;
@@ -19,6 +20,7 @@ use serde_json::Value;
 
 pub use self::application::{Application, NEWS, Queue, RENEWAL, Taken, Tap};
 pub use self::aside::{Aside, Reason};
+pub use self::bookmark::Bookmark;
 pub use self::roll::{Member, Role, Roll};
 pub use self::servers::Servers;
 pub use self::shelf::{Aisle, Shelf};

@@ -118,6 +118,35 @@ fn packets_wait_for_a_receiver_and_repeats_count_once() {
 }
 
 #[test]
+#[ignore = "needs NATS"]
+fn an_appliance_that_is_started_again_gets_what_was_on_its_way_and_misses_nothing() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    dir.live_graph(&[FINDER, &bridges(&nats.url, "hits", FIND, "sheds = false").replace("true", "false")]);
+    let mut found = [0; 2];
+    for is_last in [false, true] {
+        let (worker, (readout, url)) = (dir.worker(&nats.url, ""), dir.serve("readout"));
+        let send = |run| dir.run(&format!("hw-sim --to {url} --links 2 --frames 500 --run {run}"));
+        send(1);
+        let runs = if is_last { 2 } else { 1 };
+        eventually("the runs are back", || {
+            let status = dir.status();
+            status["actors"]["back"]["fleet"]["runs"] == runs && status["open_runs"][0].is_null()
+        });
+        stop(worker, 0);
+        if !is_last {
+            send(2);
+        }
+        assert!(!stop(readout, 0).err.contains("ALARM"));
+        let actors = &dir.json("summary.json")["actors"];
+        for (sum, actor) in found.iter_mut().zip(["beam", "back"]) {
+            *sum += actors[actor]["events"]["found"].as_u64().unwrap();
+        }
+    }
+    assert!(found[0] > 0 && found[0] == found[1], "{found:?}");
+}
+
+#[test]
 fn a_wrong_automaton_is_refused_with_its_cause() {
     let dir = Dir::new();
     dir.fleet_example("nats://127.0.0.1:1");

@@ -25,7 +25,7 @@ pub struct Turn<T> {
 pub struct Sequencer<T> {
     held: BTreeMap<Id, Copies<T>>,
     /// Each job's next packet.
-    due: BTreeMap<u128, u64>,
+    pub due: BTreeMap<u128, u64>,
     /// Other jobs wait for this one to end.
     job: Option<u128>,
 }
@@ -61,7 +61,7 @@ impl<T> Sequencer<T> {
         if lost > 0 && !nothing_is_coming {
             return None;
         }
-        if !self.due.contains_key(&id.job) && self.due.len() == REMEMBERED_JOBS {
+        if !self.due.contains_key(&id.job) && self.due.len() >= REMEMBERED_JOBS {
             self.due.pop_first();
         }
         self.due.insert(id.job, id.sequence.saturating_add(1));

@@ -2,7 +2,7 @@
 //!
 //! A packet that is ahead of its turn stays in its queue, and so in the backlog that holds the sender back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -23,13 +23,13 @@ use super::unloader::{Inbox, Term, Unloader};
 use super::{Itinerary, queues};
 use crate::Servers;
 use crate::automaton::Course;
-use crate::nats::{Application, Aside, Member, Queue, Reason, Role, Taken, Tap};
+use crate::nats::{Application, Aside, Bookmark, Member, Queue, Reason, Role, Taken, Tap};
 use crate::packet::Packet;
 use crate::voice::inert;
 
 /// The packets that it asks for at once.
 const PULL: usize = 16;
-/// For how long nothing must have been on its way before a missing packet is given up.
+/// A missing packet is given up when two looks this far apart have found nothing on its way.
 const CERTAINTY: Duration = Duration::from_secs(5);
 
 /// Gives what has come through the fleet to a final state: in order, and each packet once.
@@ -137,32 +137,48 @@ struct Collector<'a> {
     sequencer: Sequencer<Copy>,
     /// The places in the stream of the packets that the sequencer has.
     held: HashSet<u64>,
-    /// Since when nothing has been seen on its way here.
+    /// When, since the last packet had its turn, nothing was first seen on its way here.
     barren_since: Option<Instant>,
     repeats: Counter,
 }
 
 impl Collector<'_> {
     async fn run(&mut self, term: Term, crossing: &Crossing, inbox: &Inbox) {
+        let bookmark =
+            Bookmark::new(&self.application.shelf.broker, &self.application.name, &self.queue.state);
+        self.sequencer.due = crossing.wait(bookmark.read()).await;
+        if let Some(due) = self.collect(term, crossing, inbox).await {
+            crossing.wait(bookmark.write(&due)).await;
+        }
+    }
+
+    /// If the graph stops first, returns how far that has had each job.
+    async fn collect(
+        &mut self,
+        term: Term,
+        crossing: &Crossing,
+        inbox: &Inbox,
+    ) -> Option<BTreeMap<u128, u64>> {
         let tap = crossing.wait(self.application.tap(&self.queue)).await;
         let mut arrivals = pin!(arrivals(&tap));
         loop {
+            let due = self.sequencer.due.clone();
             let Turn { copies, is_new_job, lost } = tokio::select! {
                 turn = crossing.wait(self.next(&mut arrivals)) => turn,
-                () = inbox.closed() => return,
+                () = inbox.closed() => return Some(due),
             };
             let (copies, receipts): (Vec<Packet>, Vec<Taken>) = copies.into_iter().unzip();
             let is_last = copies.iter().any(|copy| copy.header.is_last);
             copies.iter().for_each(|copy| crossing.count(copy.batches.len()));
             if !inbox.give(Turn { copies, is_new_job, lost }).await {
-                return;
+                return Some(due);
             }
             for taken in receipts {
                 self.held.remove(&taken.history().0);
                 crossing.wait(taken.finish()).await;
             }
             match (is_last, term) {
-                (true, Term::Job) => return,
+                (true, Term::Job) => return None,
                 (true, _) => self.sequencer.end_job(),
                 (false, _) => {}
             }
@@ -245,9 +261,8 @@ impl Collector<'_> {
         let is_coming = |(queue, &count): (&Queue, &u64)| {
             queue.function.is_some() || (*queue == self.queue && count > self.held.len() as u64)
         };
-        let is_barren = backlog.is_some_and(|backlog| !backlog.packets.iter().any(is_coming));
-        self.barren_since = is_barren.then(|| self.barren_since.unwrap_or_else(Instant::now));
-        self.barren_since.is_some_and(|since| since.elapsed() >= CERTAINTY)
+        backlog.is_some_and(|backlog| !backlog.packets.iter().any(is_coming))
+            && self.barren_since.get_or_insert_with(Instant::now).elapsed() >= CERTAINTY
     }
 }
 
