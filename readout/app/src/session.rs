@@ -159,6 +159,7 @@ impl Session {
         self.stage.gallery.clone()
     }
 
+    #[cfg(feature = "fleet")]
     pub fn store(&self) -> &Store {
         &self.stage.store
     }
