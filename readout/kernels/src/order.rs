@@ -10,7 +10,7 @@ use readout_wire::{ByteOrder, Words};
 use crate::simd::{Cells, Isa, LANES};
 use crate::timeline::Timeline;
 
-/// Where sorting and ranking were measured to cost the same, in ticks for each hit; and ranking and sweeping.
+/// Estimates of where sorting and ranking cost the same, in ticks for each hit; and ranking and sweeping.
 const SORT_ABOVE: usize = 1024;
 const RANK_ABOVE: usize = 12;
 
