@@ -64,9 +64,20 @@ impl Port {
         (1..=16).contains(&number).then_some(Self(number as u8))
     }
 
+    /// Port 1 is at index 0, and so on round.
+    #[inline]
+    pub fn from_index(index: u8) -> Self {
+        Self(index % 16 + 1)
+    }
+
     /// The port of `slot`, if that is a payload slot.
-    pub fn of_slot(slot: Slot) -> Option<Self> {
-        (1..=16).map(Self).find(|port| port.slot() == slot)
+    #[inline]
+    pub fn of_slot(Slot(slot): Slot) -> Option<Self> {
+        match slot {
+            3..=10 => Some(Self(21 - 2 * slot)),
+            13..=20 => Some(Self(2 * slot - 24)),
+            _ => None,
+        }
     }
 
     /// 1-16.
@@ -99,5 +110,8 @@ mod tests {
     fn ports_map_to_slots() {
         let slots: Vec<u8> = (0..=17).filter_map(Port::new).map(|port| port.slot().0).collect();
         assert_eq!(slots, [10, 13, 9, 14, 8, 15, 7, 16, 6, 17, 5, 18, 4, 19, 3, 20]);
+        for slot in (0..=255).map(Slot) {
+            assert_eq!(Port::of_slot(slot), (0..16).map(Port::from_index).find(|port| port.slot() == slot));
+        }
     }
 }

@@ -13,6 +13,8 @@ use crate::data::{EVENTS, Event, Events, Members, State};
 use crate::measure::Gauge;
 use crate::{Context, Plan, Refusal, Settings, Split, nearest};
 
+const MAX_CLASSES: usize = 64;
+
 /// What a class can cut on. From `multiplicity` on they need a channel map.
 const QUANTITIES: [&str; 9] =
     ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
@@ -90,7 +92,11 @@ impl Settings for ClassifySettings {
     const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
-        Refusal::unless((1..=64).contains(&self.classes.len()), "classes", "must list from 1 to 64")?;
+        Refusal::unless(
+            (1..=MAX_CLASSES).contains(&self.classes.len()),
+            "classes",
+            "must list from 1 to 64",
+        )?;
         plan.states = Some(State::declare("classes", self.classes.iter().map(|class| &class.state))?);
         plan.split = Split::Anywhere;
         let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
@@ -137,22 +143,26 @@ impl Engine for Classify {
     type Output = Events;
 
     fn process(&mut self, input: &Shared<Events>, output: &mut Draft<Events>) -> Result {
+        let mut counts = [0; MAX_CLASSES];
         let mut sort = |mut event: Event<'_>, lines| {
             let values = quantities(&event, lines);
             let holds = |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
-            if let Some((_, state, count)) = self.classes.iter().find(|(cuts, ..)| holds(cuts)) {
+            if let Some(((_, state, _), count)) =
+                self.classes.iter().zip(&mut counts).find(|((cuts, ..), _)| holds(cuts))
+            {
                 event.state = *state;
-                count.add(1);
+                *count += 1;
             }
             output.push(event);
         };
         match &mut self.gauge {
             None => input.iter().for_each(|event| sort(event, [0; 2])),
-            Some(gauge) => self.members.of(input).for_each(|(mut event, hits)| {
-                let lines = gauge.measure(&mut event, hits);
+            Some(gauge) => self.members.each(input, |mut event, pulses| {
+                let lines = gauge.measure(&mut event, pulses);
                 sort(event, lines);
             }),
         }
+        self.classes.iter().zip(counts).for_each(|((.., counter), count)| counter.add(count));
         Ok(())
     }
 }

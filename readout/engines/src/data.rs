@@ -6,15 +6,18 @@ mod events;
 mod frames;
 mod hits;
 mod members;
+mod pulses;
 mod state;
 
-pub use address::{Address, Directory};
+pub use address::Address;
+pub(crate) use address::{Directory, Input};
 pub use events::{Event, Events};
 pub(crate) use events::{Found, Origin};
 pub(crate) use frames::{Frames, Slice};
 pub(crate) use hits::{Bank, HitFrame};
 pub use hits::{Hit, Hits};
 pub use members::Members;
+pub(crate) use pulses::Pulse;
 use readout_runtime::DataType;
 pub use state::State;
 

@@ -5,7 +5,7 @@ mod csv;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Address, Directory, Hit};
+use crate::data::{Address, Directory, Hit, Input, Pulse};
 
 /// The furthest that a channel's hits can be moved.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -88,10 +88,11 @@ impl Detector {
         let mut directory = Directory::default();
         for (index, channel) in channels.iter().enumerate() {
             channel.check().map_err(|why| (index, why))?;
-            if directory.get(channel.address()).is_some() {
+            let Some(input) = channel.address().input().filter(|&input| directory.get(input).is_none())
+            else {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
-            }
-            directory.insert(channel.address(), index);
+            };
+            directory.insert(input, index);
         }
         Ok(Self { channels, directory, ..Self::default() })
     }
@@ -115,7 +116,12 @@ impl Detector {
     /// A channel's place in that list.
     #[inline]
     pub fn index(&self, address: Address) -> Option<usize> {
-        self.directory.get(address)
+        self.index_of(address.input()?)
+    }
+
+    #[inline]
+    pub(crate) fn index_of(&self, input: Input) -> Option<usize> {
+        self.directory.get(input)
     }
 
     /// The channel that is plugged in there.
@@ -128,5 +134,12 @@ impl Detector {
     #[inline]
     pub fn calibrated(&self, hit: &Hit) -> f64 {
         f64::from(hit.charge) / self.channel(hit.into()).map_or(1.0, |channel| channel.gain)
+    }
+
+    /// The same for a pulse.
+    #[inline]
+    pub(crate) fn calibrate(&self, pulse: Pulse) -> f64 {
+        f64::from(pulse.charge())
+            / self.index_of(pulse.input()).map_or(1.0, |index| self.channels[index].gain)
     }
 }

@@ -32,7 +32,10 @@ impl Subject for Hits {
     const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
 
     fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
-        self.iter().for_each(|hit| _ = display.spectra.add_hit(&hit));
+        self.frames
+            .iter()
+            .flat_map(|frame| self.pulses(frame))
+            .for_each(|bank| display.spectra.add_hits(bank));
     }
 }
 
@@ -41,11 +44,9 @@ impl Subject for Events {
     const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
 
     fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
-        for (index, (event, hits)) in members.of(self).enumerate() {
-            display.spectra.add_event(hits, detector);
-            if index == 0 {
-                display.offer(&event, hits);
-            }
+        members.each(self, |_, pulses| display.spectra.add_event(pulses, detector));
+        if self.iter().next().is_some_and(|event| display.wants(&event)) {
+            members.of(self).take(1).for_each(|(event, hits)| display.keep(&event, hits));
         }
     }
 }

@@ -4,31 +4,46 @@
 use std::hint::select_unpredictable;
 
 /// Sorts `keys` by merging neighbouring runs until there is one. Any order is sorted, in n log n at the worst.
-pub fn sort_runs(keys: &mut Vec<u64>, scratch: &mut Vec<u64>) {
-    scratch.resize(keys.len(), 0);
-    let mut is_sorted = keys.is_sorted();
-    while !is_sorted {
-        let (mut runs, mut room, mut merges) = (keys.chunk_by(|a, b| a <= b), &mut scratch[..], 0);
-        while let Some(one) = runs.next() {
-            let (other, merged) = (runs.next().unwrap_or_default(), std::mem::take(&mut room));
-            let (merged, rest) = merged.split_at_mut(one.len() + other.len());
-            merge(one, other, merged);
-            (room, merges) = (rest, merges + 1);
-        }
-        std::mem::swap(keys, scratch);
-        is_sorted = merges == 1;
+pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) {
+    if keys.is_sorted() {
+        return;
     }
+    scratch.resize(scratch.len().max(keys.len()), T::default());
+    let scratch = &mut scratch[..keys.len()];
+    while merge_pairs(keys, scratch) > 1 {
+        if merge_pairs(scratch, keys) == 1 {
+            return;
+        }
+    }
+    keys.copy_from_slice(scratch);
 }
 
-/// Which run comes next cannot be predicted, so there is no branch on it.
-fn merge(one: &[u64], other: &[u64], merged: &mut [u64]) {
-    let (mut first, mut second) = (0, 0);
-    while let Some((&a, &b)) = one.get(first).zip(other.get(second)) {
-        merged[first + second] = select_unpredictable(a <= b, a, b);
-        (first, second) = (first + usize::from(a <= b), second + usize::from(a > b));
+/// Returns how many runs it made.
+fn merge_pairs<T: Copy + Ord>(keys: &[T], mut room: &mut [T]) -> usize {
+    let (mut runs, mut merges) = (keys.chunk_by(|a, b| a <= b), 0);
+    while let Some(one) = runs.next() {
+        let other = runs.next().unwrap_or_default();
+        let (merged, rest) = room.split_at_mut(one.len() + other.len());
+        merge(one, other, merged);
+        (room, merges) = (rest, merges + 1);
     }
-    let rest = if first < one.len() { &one[first..] } else { &other[second..] };
-    merged[first + second..].copy_from_slice(rest);
+    merges
+}
+
+/// Which run comes next cannot be predicted, so there is no branch on it. Each choice then waits for the one before, so
+/// it works from both ends at once, until a run is nearly used up.
+fn merge<T: Copy + Ord>(mut one: &[T], mut other: &[T], mut merged: &mut [T]) {
+    while let ([a, .., y], [b, .., z], [least, between @ .., greatest]) = (one, other, &mut *merged) {
+        (*least, *greatest) = (select_unpredictable(a <= b, *a, *b), select_unpredictable(y > z, *y, *z));
+        one = &one[usize::from(a <= b)..one.len() - usize::from(y > z)];
+        other = &other[usize::from(a > b)..other.len() - usize::from(y <= z)];
+        let length = between.len();
+        merged = &mut merged[1..=length];
+    }
+    let (short, long) = if one.len() < other.len() { (one, other) } else { (other, one) };
+    let (before, after) =
+        long.split_at(short.first().map_or(0, |key| long.partition_point(|other| other < key)));
+    merged.iter_mut().zip(before.iter().chain(short).chain(after)).for_each(|(place, key)| *place = *key);
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use readout_wire::hit::{Port, Slot};
+
 use super::Hit;
 
 /// A crate, a VME slot and a channel. It is written `1-3-12`.
@@ -17,11 +19,18 @@ pub struct Address {
 impl Address {
     /// Fails unless an FADC250 can be there.
     pub fn new(roc: u16, slot: u8, channel: u8) -> Result<Self, String> {
-        match readout_wire::hit::Port::of_slot(readout_wire::hit::Slot(slot)) {
+        match Port::of_slot(Slot(slot)) {
             None => Err(format!("slot {slot} cannot hold an FADC250: those that can are 3-10 and 13-20")),
             Some(_) if channel > 15 => Err(format!("channel {channel} is not from 0 to 15")),
             Some(_) => Ok(Self { roc, slot, channel }),
         }
+    }
+
+    /// `None` unless an FADC250 can be there.
+    #[inline]
+    pub(crate) fn input(self) -> Option<Input> {
+        let port = Port::of_slot(Slot(self.slot)).filter(|_| self.channel < 16)?;
+        Some(Input::new(self.roc, port, self.channel))
     }
 }
 
@@ -51,30 +60,47 @@ impl fmt::Display for Address {
     }
 }
 
-/// Finds things in a list by their addresses, at the cost of about two loads.
+/// An address as one number: the ROC, the port less one, and the channel.
+#[derive(Clone, Copy)]
+pub struct Input(pub(super) u32);
+
+impl Input {
+    pub const BITS: u32 = 24;
+
+    #[inline]
+    pub fn new(roc: u16, port: Port, channel: u8) -> Self {
+        Self(u32::from(roc) << 8 | u32::from(port.number() - 1) << 4 | u32::from(channel))
+    }
+
+    #[inline]
+    pub fn port(self) -> Port {
+        Port::from_index(self.0 as u8 >> 4)
+    }
+
+    #[inline]
+    pub fn address(self) -> Address {
+        Address { roc: (self.0 >> 8) as u16, slot: self.port().slot().0, channel: self.0 as u8 % 16 }
+    }
+}
+
+/// Finds things in a list by their inputs, at the cost of two loads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Directory {
-    /// In order.
-    rocs: Vec<u16>,
-    /// For each of those, and each slot and channel, one more than the thing's index; or 0.
-    crates: Vec<[[u32; 16]; 32]>,
+    /// For each ROC up to the highest, and each of its inputs, one more than the thing's index; or 0.
+    crates: Vec<Option<Box<[u32; 256]>>>,
 }
 
 impl Directory {
-    /// The index of the thing at an address.
+    /// The index of the thing at an input.
     #[inline]
-    pub fn get(&self, Address { roc, slot, channel }: Address) -> Option<usize> {
-        let slots = &self.crates[self.rocs.binary_search(&roc).ok()?];
-        (*slots.get(usize::from(slot))?.get(usize::from(channel))? as usize).checked_sub(1)
+    pub fn get(&self, Input(input): Input) -> Option<usize> {
+        let inputs = self.crates.get(input as usize / 256)?.as_ref()?;
+        (inputs[input as usize % 256] as usize).checked_sub(1)
     }
 
-    /// Notes the index of the thing at an address that an FADC250 can have.
-    pub fn insert(&mut self, Address { roc, slot, channel }: Address, index: usize) {
-        let place = self.rocs.binary_search(&roc).unwrap_or_else(|place| {
-            self.rocs.insert(place, roc);
-            self.crates.insert(place, Default::default());
-            place
-        });
-        self.crates[place][usize::from(slot)][usize::from(channel)] = index as u32 + 1;
+    pub fn insert(&mut self, Input(input): Input, index: usize) {
+        let roc = input as usize / 256;
+        self.crates.resize(self.crates.len().max(roc + 1), None);
+        self.crates[roc].get_or_insert_with(|| Box::new([0; 256]))[input as usize % 256] = index as u32 + 1;
     }
 }

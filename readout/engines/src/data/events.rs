@@ -5,6 +5,7 @@ use std::ops::Range;
 use readout_kernels::acwec;
 use readout_runtime::{Batch, Data, Lane, Result, Shared};
 
+use super::pulses::Train;
 use super::{Hit, Hits, State};
 
 /// A group of hits that are close in time.
@@ -82,9 +83,16 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// The frames that reach into a stretch of time.
+    pub(super) fn trains(&self, time_ns: &Range<i64>) -> impl Iterator<Item = Train<'_>> {
+        self.sources.iter().flat_map(|source| source.trains(time_ns.clone()))
+    }
+
     /// Appends those in a stretch of time, in order.
-    pub(crate) fn gather(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>, scratch: &mut [Vec<u64>; 2]) {
-        self.sources.iter().for_each(|source| source.sort_into(time_ns, hits, scratch));
+    pub(crate) fn gather(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>) {
+        for train in self.trains(time_ns) {
+            hits.extend(train.within(time_ns).iter().map(|pulse| pulse.hit(train.frame)));
+        }
     }
 }
 

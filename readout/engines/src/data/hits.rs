@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use readout_kernels::merge::sort_runs;
 use readout_runtime::{Batch, Data, Extent, Lane, Result, Shared};
 use readout_wire::dcrb::Pattern;
 use readout_wire::hit::{HitWord, MAX_CHARGE, Port, TICK_NS};
@@ -10,6 +9,7 @@ use readout_wire::{ByteOrder, Words};
 
 use super::Frames;
 use super::frames::by_frame;
+use super::pulses::Sorted;
 
 /// One FADC250 pulse. Hits sort by time, then ROC, port, channel and charge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,7 @@ pub struct Hits {
     pub(crate) fadc: Vec<Bank>,
     pub(crate) dcrb: Vec<Bank>,
     pub(crate) count: usize,
+    pub(super) sorted: Sorted,
     /// The first hit that was pushed and could not be taken.
     refused: Option<Hit>,
 }
@@ -232,47 +233,6 @@ impl Hits {
         })
     }
 
-    /// Appends the FADC hits in a stretch of time, in order. Frames outside it are not looked at.
-    pub(crate) fn sort_into(
-        &self,
-        time_ns: &Range<i64>,
-        hits: &mut Vec<Hit>,
-        [keys, scratch]: &mut [Vec<u64>; 2],
-    ) {
-        /// A key is the tick, the ROC, the port, and then the channel and charge as they lie in the word.
-        const SHIFTS: [u32; 3] = [41, 25, 17];
-        let overlaps =
-            |frame: &&HitFrame| frame.time_ns.start < time_ns.end && time_ns.start < frame.time_ns.end;
-        for frame in self.frames.iter().filter(overlaps) {
-            keys.clear();
-            for (bank, words) in self.banks(frame) {
-                let module = u64::from(bank.roc) << SHIFTS[1] | u64::from(bank.port.number()) << SHIFTS[2];
-                let key = |word| {
-                    u64::from(HitWord(word).tick()) << SHIFTS[0]
-                        | module
-                        | u64::from(HitWord(word).with_tick(0).0)
-                };
-                keys.extend(words.iter().map(key));
-            }
-            sort_runs(keys, scratch);
-            let time_of = |key: u64| frame.time_ns.start + (key >> SHIFTS[0]) as i64 * i64::from(TICK_NS);
-            let [from, to] =
-                [time_ns.start, time_ns.end].map(|edge| keys.partition_point(|&key| time_of(key) < edge));
-            hits.extend(keys[from..to].iter().map(|&key| {
-                let (word, port) = (HitWord(key as u32), (key >> SHIFTS[2]) as u8);
-                Hit {
-                    time_ns: time_of(key),
-                    roc: (key >> SHIFTS[1]) as u16,
-                    port,
-                    slot: Port::new(port.into()).map_or(0, |port| port.slot().0),
-                    channel: word.channel(),
-                    charge: word.charge(),
-                    frame: frame.number,
-                }
-            }));
-        }
-    }
-
     /// The drift chamber hits, in the order in which they came.
     pub(crate) fn dcrb(&self) -> impl Iterator<Item = DcrbHit> {
         self.words(&self.dcrb).flat_map(|(bank, words)| {
@@ -300,7 +260,16 @@ impl Default for Hits {
     fn default() -> Self {
         let (frames, fadc) =
             (Vec::with_capacity(Frames::MAX_FRAMES), Vec::with_capacity(16 * Frames::MAX_FRAMES));
-        Self { source: None, own: Vec::new(), frames, fadc, dcrb: Vec::new(), count: 0, refused: None }
+        Self {
+            source: None,
+            own: Vec::new(),
+            frames,
+            fadc,
+            dcrb: Vec::new(),
+            count: 0,
+            sorted: Sorted::default(),
+            refused: None,
+        }
     }
 }
 
@@ -311,6 +280,7 @@ impl Batch for Hits {
         self.frames.clear();
         self.fadc.clear();
         self.dcrb.clear();
+        self.sorted.clear();
     }
 
     fn count(&self, _state: Option<&str>) -> u64 {

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use readout_runtime::Shared;
 
-use super::{Event, Events, Hit};
+use super::pulses::Train;
+use super::{Event, Events, Hit, Pulse};
 
 /// Finds the member hits of events. Keep one from batch to batch, and it will not allocate.
 #[derive(Debug, Default)]
@@ -14,13 +15,14 @@ pub struct Members {
     places: Vec<Range<usize>>,
     /// The events' indices, by origin.
     order: Vec<usize>,
-    scratch: [Vec<u64>; 2],
+    /// Those of an event that lies in more than one frame.
+    joined: Vec<Pulse>,
 }
 
 impl Members {
     /// Each event with its hits in time order.
     pub fn of<'a>(&'a mut self, events: &'a Events) -> impl Iterator<Item = (Event<'a>, &'a [Hit])> {
-        let (Self { hits, places, order, scratch }, rows) = (self, &events.rows);
+        let (Self { hits, places, order, .. }, rows) = (self, &events.rows);
         hits.clear();
         places.clear();
         places.resize(rows.len(), 0..0);
@@ -31,7 +33,7 @@ impl Members {
             let Some(origin) = events.origins.get(rows[group[0]].origin as usize) else { continue };
             let last_ns = group.iter().map(|&index| rows[index].event.end_ns).max().unwrap_or(0);
             let first = hits.len();
-            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits, scratch);
+            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits);
             let mut from = first;
             for &index in group {
                 let Event { start_ns, end_ns, .. } = rows[index].event;
@@ -44,6 +46,37 @@ impl Members {
         events.iter().zip(&*places).map(|(event, place)| (event, &hits[place.clone()]))
     }
 
+    /// Visits each event with its pulses, which are those that [`Self::of`] gives as hits, but are not copied.
+    #[inline]
+    pub(crate) fn each<'a>(&mut self, events: &'a Events, mut visit: impl FnMut(Event<'a>, &[Pulse])) {
+        // The origin and the frame of the event before, and where its pulses ended.
+        let (mut last, mut next): (Option<(u32, Train<'_>)>, _) = (None, 0);
+        for (row, event) in events.rows.iter().zip(events.iter()) {
+            let span = event.start_ns..event.end_ns.saturating_add(1);
+            let holds = |&(origin, train): &(u32, Train<'_>)| {
+                origin == row.origin
+                    && train.frame.time_ns.start <= span.start
+                    && span.end <= train.frame.time_ns.end
+            };
+            let trains = || {
+                events.origins.get(row.origin as usize).into_iter().flat_map(|origin| origin.trains(&span))
+            };
+            if !last.as_ref().is_some_and(holds) {
+                (last, next) = (trains().next().map(|train| (row.origin, train)).filter(holds), 0);
+            }
+            let pulses = if let Some((_, train)) = last {
+                let from = train.before(span.start, next);
+                next = train.before(span.end, from + event.hits as usize).max(from);
+                &train.pulses[from..next]
+            } else {
+                self.joined.clear();
+                trains().for_each(|train| self.joined.extend_from_slice(train.within(&span)));
+                &self.joined
+            };
+            visit(event, pulses);
+        }
+    }
+
     /// Visits hits with the index of their event, event by event. Between the events that come straight
     /// from a finder it also visits the noise.
     pub(crate) fn label(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<usize>)) {
@@ -54,7 +87,7 @@ impl Members {
             return;
         };
         self.hits.clear();
-        origin.gather(&events.extent().time_ns, &mut self.hits, &mut self.scratch);
+        origin.gather(&events.extent().time_ns, &mut self.hits);
         let mut rest = events.iter().enumerate().peekable();
         for &hit in &self.hits {
             while rest.next_if(|(_, event)| event.end_ns < hit.time_ns).is_some() {}

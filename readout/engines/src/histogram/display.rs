@@ -33,15 +33,18 @@ impl Display {
         (self.cleared, self.latest) = (None, None);
     }
 
-    /// Shows this event, unless the one that is shown is still fresh.
-    pub fn offer(&mut self, event: &Event<'_>, hits: &[Hit]) {
+    /// Whether an event is to take the place of the one that is shown.
+    pub fn wants(&self, event: &Event<'_>) -> bool {
         const FRESH_NS: i64 = 100_000_000;
-        let is_stale = |(shown, _): &(Value, _)| shown["start_ns"].as_i64() < Some(event.start_ns - FRESH_NS);
-        if self.latest.as_ref().is_none_or(is_stale) {
-            let Event { start_ns, charge, energy_gev, x, y, .. } = *event;
-            let about = json!({ "start_ns": start_ns, "charge": charge, "energy_gev": energy_gev, "x": x, "y": y, "state": event.state() });
-            self.latest = Some((about, hits.iter().take(MAX_HITS).copied().collect()));
-        }
+        self.latest
+            .as_ref()
+            .is_none_or(|(shown, _)| shown["start_ns"].as_i64() < Some(event.start_ns - FRESH_NS))
+    }
+
+    pub fn keep(&mut self, event: &Event<'_>, hits: &[Hit]) {
+        let Event { start_ns, charge, energy_gev, x, y, .. } = *event;
+        let about = json!({ "start_ns": start_ns, "charge": charge, "energy_gev": energy_gev, "x": x, "y": y, "state": event.state() });
+        self.latest = Some((about, hits.iter().take(MAX_HITS).copied().collect()));
     }
 
     fn shown(&self) -> Cow<'_, Spectra> {
@@ -81,7 +84,7 @@ impl Exhibit for Display {
     /// `part` is `sum` or a channel.
     fn show(&self, part: Option<&str>) -> Value {
         let spectra = self.shown();
-        let summary = |(name, spectrum): (String, &Spectrum)| {
+        let summary = |(name, spectrum): (String, Spectrum)| {
             let (entries, outline) = (spectrum.counts.iter().sum::<u64>(), outline(spectrum.bins().counts));
             (name, json!({ "entries": entries, "saturated": spectrum.saturated, "outline": outline }))
         };
@@ -92,7 +95,7 @@ impl Exhibit for Display {
         json!({
             "seconds": spectra.live_ns as f64 * 1e-9,
             "spectra": Value::from_iter(spectra.all().map(summary)),
-            "detail": spectra.all().find(|(name, _)| Some(&**name) == part).map(|(_, spectrum)| self.detail(spectrum)),
+            "detail": spectra.all().find(|(name, _)| Some(&**name) == part).map(|(_, spectrum)| self.detail(&spectrum)),
             "event": event,
         })
     }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use readout_kernels::fit::Bins;
 use readout_wire::hit::MAX_CHARGE;
 
-use crate::data::{Address, Directory, Hit};
+use crate::data::{Address, Directory, Input, Pulse};
 use crate::detector::Detector;
 
 /// The bins of all of one actor's spectra. Channels that turn up beyond this share one spectrum.
@@ -24,6 +24,13 @@ impl Axis {
     pub fn edge(&self, bin: u32) -> f64 {
         self.min + (self.max - self.min) * f64::from(bin) / f64::from(self.bins)
     }
+
+    /// A value's place among a spectrum's counts.
+    #[inline]
+    fn place(&self, value: f64) -> u32 {
+        let Self { bins, min, max } = *self;
+        (((value - min) * f64::from(bins) / (max - min) + 1.0) as u32).min(bins + 1)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -40,40 +47,30 @@ impl Spectrum {
         Self { axis, counts: vec![0; axis.bins as usize + 2], saturated: 0 }
     }
 
-    #[inline]
-    fn add(&mut self, value: f64) {
-        let Axis { bins, min, max } = self.axis;
-        let place = (value - min) * f64::from(bins) / (max - min) + 1.0;
-        self.counts[(place as usize).min(bins as usize + 1)] += 1;
-    }
-
-    #[inline]
-    fn add_hit(&mut self, hit: &Hit) {
-        self.add(hit.charge.into());
-        self.saturated += u64::from(u32::from(hit.charge) == MAX_CHARGE);
-    }
-
     /// A whole number stands for those within a half of it.
     pub fn bins(&self) -> Bins<'_> {
         let Axis { bins, min, .. } = self.axis;
         Bins { low: min - 0.5, width: self.axis.edge(1) - min, counts: &self.counts[1..=bins as usize] }
     }
-
-    fn subtract(&mut self, earlier: &Self) {
-        self.counts.iter_mut().zip(&earlier.counts).for_each(|(count, before)| *count -= before);
-        self.saturated -= earlier.saturated;
-    }
 }
 
+/// The channels' spectra are rows of one table, so that a hit's place in it is found by loads alone. The places of
+/// many hits are found before any is counted, which spares those loads from waiting on the stores.
 #[derive(Clone)]
 pub struct Spectra {
     pub axis: Axis,
     /// Empty for all.
     wanted: Vec<Address>,
-    pub sum: Option<Spectrum>,
-    /// As they turned up. Under `None`, the channels that there was no room for.
-    channels: Vec<(Option<Address>, Spectrum)>,
-    directory: Directory,
+    sum: Option<Spectrum>,
+    /// The rows after the first, as they turned up. Under `None`, the channels that there was no room for.
+    channels: Vec<Option<Address>>,
+    /// A row is a spectrum's counts, and then its hits at full scale. The first takes what is not wanted.
+    table: Vec<u64>,
+    /// Where each input's row starts.
+    rows: Directory,
+    /// For each charge, its place in a row.
+    columns: Box<[u32; MAX_CHARGE as usize + 1]>,
+    places: Vec<u32>,
     /// The time that they have been filled for.
     pub live_ns: u64,
 }
@@ -81,7 +78,20 @@ pub struct Spectra {
 impl Spectra {
     pub fn new(axis: Axis, mut wanted: Vec<Address>) -> Self {
         wanted.sort_unstable();
-        Self { axis, wanted, sum: None, channels: Vec::new(), directory: Directory::default(), live_ns: 0 }
+        let mut columns = Box::new(std::array::from_fn(|charge| axis.place(charge as f64)));
+        columns[MAX_CHARGE as usize] = axis.bins + 2;
+        let (table, rows) = (vec![0; axis.bins as usize + 3], Directory::default());
+        Self {
+            axis,
+            wanted,
+            sum: None,
+            channels: Vec::new(),
+            table,
+            rows,
+            columns,
+            places: Vec::new(),
+            live_ns: 0,
+        }
     }
 
     pub fn reset(&mut self) {
@@ -90,58 +100,80 @@ impl Spectra {
 
     /// What has been added since they were `earlier`.
     pub fn since(&self, earlier: &Self) -> Self {
+        let subtract = |counts: &mut [u64], earlier: &[u64]| {
+            counts.iter_mut().zip(earlier).for_each(|(count, before)| *count -= before);
+        };
         let mut new = Self { live_ns: self.live_ns - earlier.live_ns, ..self.clone() };
-        new.sum.iter_mut().zip(&earlier.sum).for_each(|(sum, before)| sum.subtract(before));
-        new.channels
+        new.sum
             .iter_mut()
-            .zip(&earlier.channels)
-            .for_each(|((_, own), (_, before))| own.subtract(before));
+            .zip(&earlier.sum)
+            .for_each(|(sum, before)| subtract(&mut sum.counts, &before.counts));
+        subtract(&mut new.table, &earlier.table);
         new
     }
 
-    fn is_wanted(&self, hit: &Hit) -> bool {
-        self.wanted.is_empty() || self.wanted.binary_search(&hit.into()).is_ok()
+    fn row_length(&self) -> usize {
+        self.axis.bins as usize + 3
     }
 
-    /// Says whether its channel is wanted.
     #[inline]
-    pub fn add_hit(&mut self, hit: &Hit) -> bool {
-        let index =
-            self.directory.get(hit.into()).or_else(|| self.is_wanted(hit).then(|| self.admit(hit.into())));
-        index.map(|index| self.channels[index].1.add_hit(hit)).is_some()
+    pub fn add_hits(&mut self, pulses: impl Iterator<Item = Pulse>) {
+        let mut places = std::mem::take(&mut self.places);
+        places.clear();
+        places.extend(pulses.map(|pulse| {
+            let row = self.rows.get(pulse.input()).unwrap_or_else(|| self.admit(pulse.input()));
+            row as u32 + self.columns[usize::from(pulse.charge())]
+        }));
+        let table = &mut self.table[..];
+        places.iter().for_each(|&place| table[place as usize] += 1);
+        self.places = places;
     }
 
-    /// Gives a new channel its spectrum.
+    /// Gives a new channel its row.
     #[cold]
-    fn admit(&mut self, address: Address) -> usize {
-        let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then_some(address);
-        if self.channels.last().is_none_or(|(last, _)| *last != key) {
-            self.channels.push((key, Spectrum::new(self.axis)));
+    fn admit(&mut self, input: Input) -> usize {
+        let (address, mut row) = (input.address(), 0);
+        if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {
+            let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then_some(address);
+            if self.channels.last() != Some(&key) {
+                self.channels.push(key);
+            }
+            row = self.channels.len() * self.row_length();
+            self.table.resize(row + self.row_length(), 0);
         }
-        self.directory.insert(address, self.channels.len() - 1);
-        self.channels.len() - 1
+        self.rows.insert(input, row);
+        row
     }
 
-    pub fn add_event(&mut self, hits: &[Hit], detector: &Detector) {
-        let sum: f64 = hits.iter().filter(|hit| self.add_hit(hit)).map(|hit| detector.calibrated(hit)).sum();
-        self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).add(sum.round());
+    #[inline]
+    pub fn add_event(&mut self, pulses: &[Pulse], detector: &Detector) {
+        self.add_hits(pulses.iter().copied());
+        let wanted =
+            pulses.iter().zip(&self.places).filter(|(_, place)| **place as usize >= self.row_length());
+        let sum: f64 = wanted.map(|(&pulse, _)| detector.calibrate(pulse)).sum();
+        let place = self.axis.place(sum.round());
+        self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[place as usize] += 1;
     }
 
     /// Each with its name, the sum first.
-    pub fn all(&self) -> impl Iterator<Item = (String, &Spectrum)> {
-        let name =
-            |address: &Option<Address>| address.map_or("others".to_owned(), |address| address.to_string());
-        let mut channels = Vec::from_iter(&self.channels);
+    pub fn all(&self) -> impl Iterator<Item = (String, Spectrum)> {
+        let mut channels =
+            Vec::from_iter(self.channels.iter().zip(self.table.chunks(self.row_length()).skip(1)));
         channels.sort_by_key(|(address, _)| *address);
-        let channels = channels.into_iter().map(move |(address, spectrum)| (name(address), spectrum));
-        self.sum.iter().map(|sum| ("sum".to_owned(), sum)).chain(channels)
+        let channels = channels.into_iter().map(|(address, row)| {
+            let (mut counts, saturated) = (row[..row.len() - 1].to_vec(), row[row.len() - 1]);
+            counts[self.axis.place(MAX_CHARGE.into()) as usize] += saturated;
+            let name = address.map_or("others".to_owned(), |address| address.to_string());
+            (name, Spectrum { axis: self.axis, counts, saturated })
+        });
+        self.sum.iter().map(|sum| ("sum".to_owned(), sum.clone())).chain(channels)
     }
 
     /// A row for each bin that is not empty.
     pub fn to_csv(&self) -> String {
         let mut text = String::from("spectrum,low,high,count\n");
         for (name, Spectrum { axis, counts, .. }) in self.all() {
-            for (place, count) in (0..).zip(counts).filter(|(_, count)| **count > 0) {
+            for (place, count) in (0..).zip(counts).filter(|(_, count)| *count > 0) {
                 let low = if place == 0 { f64::NEG_INFINITY } else { axis.edge(place - 1) };
                 let high = if place > axis.bins { f64::INFINITY } else { axis.edge(place) };
                 let _ = writeln!(text, "{name},{low},{high},{count}");
