@@ -37,7 +37,7 @@ pub struct Evio {
 impl Evio {
     pub fn new(head: &[u8], input: Input) -> Self {
         let mut stream = Stream::new(MAX_BLOCK_BYTES);
-        stream.buffer().extend_from_slice(head);
+        stream.append(head);
         let position = head.len() as u64;
         Self { input, position, stream, paused: false, at_end: false, unpacked: Vec::new(), inside: None }
     }
@@ -52,11 +52,7 @@ impl Evio {
             return Ok(true);
         }
         if !std::mem::take(&mut self.paused) {
-            let buffer = self.stream.buffer();
-            let held = buffer.len();
-            buffer.resize(held + PIECE_BYTES, 0);
-            let read = self.input.read(&mut buffer[held..])?;
-            buffer.truncate(held + read);
+            let read = self.stream.read_from(&mut self.input, PIECE_BYTES)?;
             self.position += read as u64;
             self.at_end = read == 0;
         }

@@ -132,7 +132,12 @@ fn udp_packets(frames: u32) -> Vec<Vec<u8>> {
     let mut packets = Vec::new();
     for frame in 0..frames {
         let mut datagrams = Vec::new();
-        Framing::EjfatWithBalancer.write(&mut datagrams, 2, frame.into(), &record(2, frame), 1000);
+        datagrams.extend(
+            Framing::EjfatWithBalancer
+                .cut(&mut Vec::new(), 2, frame.into(), [&record(2, frame), &[]], 1000)
+                .flatten()
+                .flatten(),
+        );
         for packet in datagrams.chunks(1000).map(udp_packet) {
             let id = packets.len() as u16;
             for (index, part) in packet[34..].chunks(800).enumerate() {

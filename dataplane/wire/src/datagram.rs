@@ -126,23 +126,37 @@ impl Framing {
         }
     }
 
-    /// Appends `record` as datagrams, back to back. All but the last have `datagram_bytes`.
-    pub fn write(self, out: &mut Vec<u8>, source: u16, id: u64, record: &[u8], datagram_bytes: usize) {
-        let step = datagram_bytes - self.header_bytes();
-        let count = record.len().div_ceil(step) as u32;
+    /// Cuts a record, which lies in two parts, into datagrams with no copy. Each is its header, which is kept in
+    /// `headers`, and its share of each part. All but the last have `datagram_bytes`.
+    pub fn cut<'a>(
+        self,
+        headers: &'a mut Vec<u8>,
+        source: u16,
+        id: u64,
+        [mut head, mut body]: [&'a [u8]; 2],
+        datagram_bytes: usize,
+    ) -> impl Iterator<Item = [&'a [u8]; 3]> {
+        let (step, length) = (datagram_bytes - self.header_bytes(), head.len() + body.len());
+        let count = length.div_ceil(step) as u32;
         let (source, high, low) = (u32::from(source), (id >> 32) as u32, id as u32);
-        for (number, data) in (1..).zip(record.chunks(step)) {
+        headers.clear();
+        for number in 1..=count {
             if self == Self::EjfatWithBalancer {
-                put(out, [LB_MARK << 16 | 0x0201, 0, high, low]);
+                put(headers, [LB_MARK << 16 | 0x0201, 0, high, low]);
             }
             if self == Self::Vtp {
                 let marks = if number == 1 { FIRST } else { 0 } | if number == count { LAST } else { 0 };
-                put(out, [source << 16 | marks | (low & 0xff) << 4 | 1, count << 16 | number]);
+                put(headers, [source << 16 | marks | (low & 0xff) << 4 | 1, count << 16 | number]);
             } else {
-                put(out, [0x1000_0000 | source, (number - 1) * step as u32, record.len() as u32, high, low]);
+                put(headers, [0x1000_0000 | source, (number - 1) * step as u32, length as u32, high, low]);
             }
-            out.extend_from_slice(data);
         }
+        let take =
+            |part: &mut &'a [u8], most: usize| part.split_off(..most.min(part.len())).unwrap_or_default();
+        headers.chunks(self.header_bytes()).map(move |header| {
+            let first = take(&mut head, step);
+            [header, first, take(&mut body, step - first.len())]
+        })
     }
 }
 
@@ -165,9 +179,11 @@ mod tests {
                 Segment::parse(&datagram),
                 Ok(Segment { source: 2, record: id, place, data: &record })
             );
-            let mut written = Vec::new();
-            framing.write(&mut written, 2, id, &record, 1472);
-            assert_eq!(written, datagram);
+            let written: Vec<_> = framing
+                .cut(&mut Vec::new(), 2, id, [&record[..8], &record[8..]], 1472)
+                .map(|parts| parts.concat())
+                .collect();
+            assert_eq!(written, [datagram]);
         }
     }
 

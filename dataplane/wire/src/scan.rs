@@ -5,6 +5,9 @@
 //! frames. After damage it steps byte by byte to the next thing that it recognises, so a wrong length
 //! costs no more than the event that carries it.
 
+use std::io;
+use std::ops::Range;
+
 use crate::aggregate::FrameHeader;
 use crate::block::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES};
 use crate::control::Control;
@@ -254,35 +257,51 @@ impl Scanner {
 #[derive(Clone, Debug)]
 pub struct Stream {
     scanner: Scanner,
-    held: Vec<u8>,
-    /// How much of `held` has been scanned.
-    start: usize,
+    /// It never shrinks, so that the room for a read need not be cleared each time.
+    buffer: Vec<u8>,
+    /// What of it is yet to be scanned.
+    held: Range<usize>,
 }
 
 impl Stream {
     /// A stream whose blocks have at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { scanner: Scanner::new(limit), held: Vec::with_capacity(1 << 18), start: 0 }
+        Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), held: 0..0 }
     }
 
-    /// The buffer to append the next bytes to, which spares a reader one of its own.
-    pub fn buffer(&mut self) -> &mut Vec<u8> {
-        self.held.drain(..std::mem::take(&mut self.start));
-        &mut self.held
+    /// Room for the next `bytes`, which spares a reader a buffer of its own.
+    fn room(&mut self, bytes: usize) -> &mut [u8] {
+        if self.held.start > 0 {
+            self.buffer.copy_within(self.held.clone(), 0);
+            self.held = 0..self.held.len();
+        }
+        self.buffer.resize(self.buffer.len().max(self.held.end + bytes), 0);
+        &mut self.buffer[self.held.end..][..bytes]
+    }
+
+    /// Appends what one read of up to `bytes` gives, and returns its length.
+    pub fn read_from(&mut self, input: &mut impl io::Read, bytes: usize) -> io::Result<usize> {
+        input.read(self.room(bytes)).inspect(|read| self.held.end += read)
+    }
+
+    /// Appends `bytes`.
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.held.end += bytes.len();
     }
 
     /// Scans what has been appended, as [`Scanner::scan`] does.
     pub fn scan(&mut self, last: bool, visit: impl FnMut(u64, Token<'_>)) {
-        self.start += self.scanner.scan(&self.held[self.start..], last, visit);
+        self.held.start += self.scanner.scan(&self.buffer[self.held.clone()], last, visit);
     }
 
     /// Scans the next piece of a link's stream, where it lies if nothing is left over from the last.
     pub fn feed(&mut self, bytes: &[u8], visit: impl FnMut(u64, Token<'_>)) {
-        if self.buffer().is_empty() {
+        if self.held.is_empty() {
             let taken = self.scanner.scan(bytes, false, visit);
-            self.held.extend_from_slice(&bytes[taken..]);
+            self.append(&bytes[taken..]);
         } else {
-            self.held.extend_from_slice(bytes);
+            self.append(bytes);
             self.scan(false, visit);
         }
     }

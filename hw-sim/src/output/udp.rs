@@ -1,6 +1,6 @@
 //! Links as UDP datagrams.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, Result};
@@ -30,12 +30,24 @@ struct Wire {
 }
 
 impl Wire {
-    /// Sends datagrams that lie back to back, all but the last of full size.
-    fn send(&mut self, mut datagrams: &[u8]) -> Result<()> {
+    /// Sends datagrams, all but the last of full size. Each is in parts, which the kernel gathers.
+    fn send<'a>(&mut self, mut datagrams: impl Iterator<Item = [&'a [u8]; 3]>) -> Result<()> {
+        let count = (GSO_BYTES / self.datagram_bytes).clamp(1, GSO_DATAGRAMS);
+        let mut some = [[IoSlice::new(&[]); 3]; GSO_DATAGRAMS];
+        loop {
+            let places = some[..count].iter_mut().zip(&mut datagrams);
+            match places.map(|(place, parts)| *place = parts.map(IoSlice::new)).count() {
+                0 => return Ok(()),
+                count => self.send_some(&some[..count])?,
+            }
+        }
+    }
+
+    fn send_some(&mut self, mut datagrams: &[[IoSlice<'_>; 3]]) -> Result<()> {
         while !datagrams.is_empty() {
-            let count = if self.gso { (GSO_BYTES / self.datagram_bytes).clamp(1, GSO_DATAGRAMS) } else { 1 };
-            match self.socket.send(&datagrams[..datagrams.len().min(count * self.datagram_bytes)]) {
-                Ok(sent) => datagrams = &datagrams[sent..],
+            let count = if self.gso { datagrams.len() } else { 1 };
+            match self.socket.send_vectored(datagrams[..count].as_flattened()) {
+                Ok(_) => datagrams = &datagrams[count..],
                 // This is news of an earlier datagram. A VTP would not hear it, and sends on.
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                     if !std::mem::replace(&mut self.refused, true) {
@@ -51,6 +63,10 @@ impl Wire {
             }
         }
         Ok(())
+    }
+
+    fn send_one(&mut self, datagram: &[u8]) -> Result<()> {
+        self.send_some(&[[datagram, &[], &[]].map(IoSlice::new)])
     }
 
     fn open(options: &Options, endpoint: &Endpoint, port: u16) -> io::Result<Self> {
@@ -84,7 +100,7 @@ pub struct Datagrams {
     framing: Framing,
     is_lossy: bool,
     record: Vec<u8>,
-    datagrams: Vec<u8>,
+    headers: Vec<u8>,
 }
 
 impl Datagrams {
@@ -100,7 +116,7 @@ impl Datagrams {
             FramingName::EjfatLb => Framing::EjfatWithBalancer,
         };
         let (links, is_lossy) = (links.collect::<Result<_>>()?, options.faults.loss > 0.0);
-        Ok(Self { links, framing, is_lossy, record: Vec::new(), datagrams: Vec::new() })
+        Ok(Self { links, framing, is_lossy, record: Vec::new(), headers: Vec::new() })
     }
 }
 
@@ -109,10 +125,14 @@ impl Output for Datagrams {
         self.finish()?;
         for Link { wire, roc, .. } in &mut self.links {
             self.record.clear();
-            self.datagrams.clear();
             block::write_control_record(&mut self.record, *roc, control);
-            self.framing.write(&mut self.datagrams, *roc, 0, &self.record, wire.datagram_bytes);
-            wire.send(&self.datagrams)?;
+            wire.send(self.framing.cut(
+                &mut self.headers,
+                *roc,
+                0,
+                [&self.record, &[]],
+                wire.datagram_bytes,
+            ))?;
         }
         Ok(())
     }
@@ -127,17 +147,31 @@ impl Output for Datagrams {
         let Link { wire, roc, counter, shuffler } = &mut self.links[link];
         *counter = counter.wrapping_add(1);
         self.record.clear();
-        self.datagrams.clear();
-        write_record(&mut self.record, *counter, slice, flaw);
-        self.framing.write(&mut self.datagrams, *roc, (*counter).into(), &self.record, wire.datagram_bytes);
-        if shuffler.is_idle() && !self.is_lossy {
-            return wire.send(&self.datagrams);
+        // A sound slice is sent from where it lies.
+        let mut body = slice.words().bytes();
+        if flaw.is_some() {
+            write_record(&mut self.record, *counter, slice, flaw);
+            body = &[];
+        } else {
+            block::write_data_header(&mut self.record, slice.link().roc, *counter, body.len());
         }
-        let mut kept = self.datagrams.chunks(wire.datagram_bytes).filter(|_| !lose());
-        kept.try_for_each(|datagram| shuffler.pass(datagram, |datagram| wire.send(datagram)))
+        let datagrams = self.framing.cut(
+            &mut self.headers,
+            *roc,
+            (*counter).into(),
+            [&self.record, body],
+            wire.datagram_bytes,
+        );
+        if shuffler.is_idle() && !self.is_lossy {
+            return wire.send(datagrams);
+        }
+        let mut kept = datagrams.filter(|_| !lose());
+        kept.try_for_each(|parts| shuffler.pass(&parts.concat(), |datagram| wire.send_one(datagram)))
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.links.iter_mut().try_for_each(|link| link.shuffler.flush(|datagram| link.wire.send(datagram)))
+        self.links
+            .iter_mut()
+            .try_for_each(|link| link.shuffler.flush(|datagram| link.wire.send_one(datagram)))
     }
 }

@@ -19,16 +19,15 @@ const MAX_CLASSES: usize = 64;
 const QUANTITIES: [&str; 9] =
     ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
 
-fn quantities(event: &Event<'_>, [columns, rows]: [usize; 2]) -> [f64; QUANTITIES.len()] {
+fn quantities(event: &Event<'_>, [columns, rows]: [u32; 2]) -> [f64; QUANTITIES.len()] {
     let Event { hits, charge, start_ns, end_ns, multiplicity, x, y, energy_gev, .. } = *event;
-    let (span_ns, columns, rows) = ((end_ns - start_ns) as f64, columns as f64, rows as f64);
     [
         hits.into(),
         charge as f64,
-        span_ns,
+        (end_ns - start_ns) as f64,
         multiplicity.into(),
-        columns,
-        rows,
+        columns.into(),
+        rows.into(),
         x.into(),
         y.into(),
         energy_gev.into(),
@@ -126,7 +125,7 @@ impl Settings for ClassifySettings {
         Ok(Logic::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,
             members: Members::default(),
-            gauge: context.detector.as_ref().map(Gauge::new),
+            gauge: context.detector.as_deref().map(Gauge::new),
         }))
     }
 }

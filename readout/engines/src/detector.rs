@@ -76,7 +76,7 @@ pub struct Detector {
     /// The most probable charge of a muon in one channel, at nominal gain.
     pub muon_counts: Option<f64>,
     channels: Vec<Channel>,
-    directory: Directory,
+    directory: Directory<u32>,
 }
 
 impl Detector {
@@ -92,7 +92,7 @@ impl Detector {
             else {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
             };
-            directory.insert(input, index);
+            directory.insert(input, index as u32);
         }
         Ok(Self { channels, directory, ..Self::default() })
     }
@@ -120,8 +120,8 @@ impl Detector {
     }
 
     #[inline]
-    pub(crate) fn index_of(&self, input: Input) -> Option<usize> {
-        self.directory.get(input)
+    fn index_of(&self, input: Input) -> Option<usize> {
+        self.directory.get(input).map(|&index| index as usize)
     }
 
     /// The channel that is plugged in there.

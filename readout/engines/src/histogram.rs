@@ -35,7 +35,7 @@ impl Subject for Hits {
         self.frames
             .iter()
             .flat_map(|frame| self.pulses(frame))
-            .for_each(|bank| display.spectra.add_hits(bank));
+            .for_each(|bank| display.spectra.add_hits(bank, drop));
     }
 }
 
@@ -135,6 +135,7 @@ impl<S: Subject> Engine for Histogram<S> {
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
         let (mut display, extent) = (self.display.lock(), input.extent());
         input.fill(&mut display, &mut self.members, &self.detector);
+        display.spectra.settle();
         let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
         display.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
         Ok(())

@@ -1,13 +1,12 @@
 //! What an event's hits and a channel map say of it.
 //!
-//! Sets of channels, columns and rows are masks in registers, and only an event that those cannot settle takes a slower way.
+//! Sets of channels, columns and rows are masks in registers. Only an event that those cannot settle takes a slower way.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use readout_wire::hit::MAX_CHARGE;
 
-use crate::data::{Event, Pulse};
+use crate::data::{Directory, Event, Input, Pulse};
 use crate::detector::{Channel, Detector};
 
 /// A channel counts towards the position if it has more than e to the minus this of the charge.
@@ -18,117 +17,191 @@ struct Cell {
     gain: f64,
     log_gain: f64,
     place: [f64; 2],
-    /// The numbers of its column and its row.
-    lines: [usize; 2],
+    /// The numbers of the channel, its column and its row.
+    numbers: [u16; 3],
 }
 
-/// A channel's index in the map, and its charge in an event.
-type Deposit = (usize, u64);
+/// A channel, and its charge in an event.
+type Deposit<'a> = (&'a Cell, i64);
+
+/// What one pass over an event's deposits finds.
+#[derive(Default)]
+struct Totals {
+    deposits: u32,
+    /// At nominal gain.
+    charge: f64,
+    /// A bit for each of the cells' numbers, modulo 64.
+    masks: [u64; 3],
+}
+
+impl Totals {
+    #[inline(always)]
+    fn of<'a>(deposits: impl Iterator<Item = Deposit<'a>>) -> Self {
+        let mut totals = Self::default();
+        for (cell, charge) in deposits {
+            totals.deposits += 1;
+            totals.charge += charge as f64 / cell.gain;
+            for (mask, number) in totals.masks.iter_mut().zip(cell.numbers) {
+                *mask |= 1 << (number % 64);
+            }
+        }
+        totals
+    }
+}
 
 /// Measures events, with one logarithm for each.
 pub struct Gauge {
-    detector: Arc<Detector>,
-    cells: Vec<Cell>,
-    /// Whether there are so few columns and rows that a mask tells them all apart.
+    cells: Directory<Cell>,
+    counts_per_gev: f64,
+    /// Whether there are so few columns and rows that masks tell them all apart.
     is_narrow: bool,
     /// Of each charge that one hit can have.
     logs: Vec<f64>,
-    /// For each channel that the event has hit, in the order of their first hits.
-    deposits: Vec<Deposit>,
-    /// Where each channel is in that list, if it is.
-    places: Vec<usize>,
-    lines: Vec<usize>,
-}
-
-#[inline]
-fn bit(number: usize) -> u64 {
-    1 << (number % 64)
+    /// Each channel that the event has hit, in the order of their first hits, and its charge.
+    struck: Vec<(Input, i64)>,
+    /// For each of a cell's numbers, the last event that had it; and for a channel, its place in `struck`.
+    seen: Vec<([u64; 3], usize)>,
+    events: u64,
 }
 
 impl Gauge {
-    pub fn new(detector: &Arc<Detector>) -> Self {
-        let (map, mut numbers) = (detector.channels(), [HashMap::new(), HashMap::new()]);
-        let cell = |&Channel { x, y, gain, .. }: &Channel| Cell {
-            gain,
-            log_gain: gain.ln(),
-            place: [x, y],
-            lines: [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
-                let next = numbers[axis].len();
-                *numbers[axis].entry(place.to_bits()).or_insert(next)
-            }),
-        };
+    pub fn new(detector: &Detector) -> Self {
+        let (map, mut cells, mut lines) =
+            (detector.channels(), Directory::default(), [HashMap::new(), HashMap::new()]);
+        for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
+            let [column, row] = [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
+                let next = lines[axis].len() as u16;
+                *lines[axis].entry(place.to_bits()).or_insert(next)
+            });
+            if let Some(input) = channel.address().input() {
+                cells.insert(
+                    input,
+                    Cell { gain, log_gain: gain.ln(), place: [x, y], numbers: [index, column, row] },
+                );
+            }
+        }
         Self {
-            detector: Arc::clone(detector),
-            cells: map.iter().map(cell).collect(),
-            is_narrow: numbers.iter().all(|numbers| numbers.len() <= 64),
+            cells,
+            counts_per_gev: detector.counts_per_gev.unwrap_or(f64::NAN),
+            is_narrow: lines.iter().all(|numbers| numbers.len() <= 64),
             logs: (0..=MAX_CHARGE).map(|charge| f64::from(charge).ln()).collect(),
-            deposits: Vec::with_capacity(map.len()),
-            places: vec![0; map.len()],
-            lines: Vec::with_capacity(map.len()),
+            struck: Vec::with_capacity(map.len()),
+            seen: vec![Default::default(); map.len()],
+            events: 0,
         }
     }
 
     /// Fills in the event's multiplicity, energy and position, unless it has them. Returns how many columns and
     /// rows were hit.
-    #[inline]
-    pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[Pulse]) -> [usize; 2] {
-        let Self { detector, deposits, .. } = self;
-        let mut channels = 0;
-        deposits.clear();
-        for pulse in pulses {
-            if let Some(index) = detector.index_of(pulse.input()) {
-                deposits.push((index, pulse.charge().into()));
-                channels |= bit(index);
+    #[inline(always)]
+    pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[Pulse]) -> [u32; 2] {
+        let deposits = self.deposits(pulses.iter().map(|pulse| (pulse.input(), pulse.charge().into())));
+        let totals = Totals::of(deposits.clone());
+        let [channels, columns, rows] = totals.masks.map(u64::count_ones);
+        if channels == totals.deposits && self.is_narrow {
+            self.fill_in(event, &totals, deposits);
+            return [columns, rows];
+        }
+        drop(deposits);
+        self.measure_any(event, pulses)
+    }
+
+    /// The plain form, which allows for a channel's being hit twice, and for a detector of any size.
+    #[inline(never)]
+    fn measure_any(&mut self, event: &mut Event<'_>, pulses: &[Pulse]) -> [u32; 2] {
+        let (Self { cells, struck, seen, events, .. }, mut counts) = (&mut *self, [0; 3]);
+        *events += 1;
+        struck.clear();
+        for (pulse, cell) in pulses.iter().filter_map(|pulse| Some((pulse, cells.get(pulse.input())?))) {
+            for (kind, number) in cell.numbers.into_iter().enumerate() {
+                counts[kind] +=
+                    u32::from(std::mem::replace(&mut seen[usize::from(number)].0[kind], *events) != *events);
             }
-        }
-        if channels.count_ones() as usize != deposits.len() {
-            self.join_repeats();
-        }
-        let (total, masks) = self.deposits.iter().fold((0.0, [0; 2]), |(total, masks), &(index, charge)| {
-            let Cell { gain, lines, .. } = self.cells[index];
-            (total + charge as i64 as f64 / gain, [masks[0] | bit(lines[0]), masks[1] | bit(lines[1])])
-        });
-        if event.multiplicity == 0 {
-            event.multiplicity = self.deposits.len() as u32;
-            event.energy_gev = (total / self.detector.counts_per_gev.unwrap_or(f64::NAN)) as f32;
-            [event.x, event.y] = self.position(total);
-        }
-        if self.is_narrow { masks.map(|mask| mask.count_ones() as usize) } else { self.count_lines() }
-    }
-
-    /// Adds each channel's later deposits to its first.
-    fn join_repeats(&mut self) {
-        let (Self { deposits, places, .. }, mut kept) = (self, 0);
-        for next in 0..deposits.len() {
-            let (index, charge) = deposits[next];
-            match deposits[..kept].get_mut(places[index]).filter(|(first, _)| *first == index) {
-                Some((_, sum)) => *sum += charge,
-                None => (deposits[kept], places[index], kept) = ((index, charge), kept, kept + 1),
+            let (_, place) = &mut seen[usize::from(cell.numbers[0])];
+            if counts[0] as usize > struck.len() {
+                *place = struck.len();
+                struck.push((pulse.input(), 0));
             }
+            struck[*place].1 += i64::from(pulse.charge());
         }
-        deposits.truncate(kept);
+        let deposits = self.deposits(self.struck.iter().copied());
+        self.fill_in(event, &Totals::of(deposits.clone()), deposits);
+        [counts[1], counts[2]]
     }
 
-    fn count_lines(&mut self) -> [usize; 2] {
-        [0, 1].map(|axis| {
-            self.lines.clear();
-            self.lines.extend(self.deposits.iter().map(|&(index, _)| self.cells[index].lines[axis]));
-            self.lines.sort_unstable();
-            self.lines.dedup();
-            self.lines.len()
-        })
+    #[inline(always)]
+    fn deposits(
+        &self,
+        charges: impl Iterator<Item = (Input, i64)> + Clone,
+    ) -> impl Iterator<Item = Deposit<'_>> + Clone {
+        charges.filter_map(|(input, charge)| Some((self.cells.get(input)?, charge)))
     }
 
-    /// Weights by the log of the charge undo the pull towards the middle of the struck channel.
-    #[inline]
-    fn position(&self, total: f64) -> [f32; 2] {
-        let least = total.ln() - LOG_WEIGHT;
-        let [x, y, weights] = self.deposits.iter().fold([0.0; 3], |[x, y, weights], &(index, charge)| {
-            let Cell { log_gain, place, .. } = self.cells[index];
+    /// Each of `deposits` is in a different channel.
+    #[inline(always)]
+    fn fill_in<'a>(
+        &self,
+        event: &mut Event<'_>,
+        totals: &Totals,
+        deposits: impl Iterator<Item = Deposit<'a>>,
+    ) {
+        if event.multiplicity > 0 {
+            return;
+        }
+        // Weights by the log of the charge undo the pull towards the middle of the struck channel.
+        let (least, [mut x, mut y, mut weights]) = (totals.charge.ln() - LOG_WEIGHT, [0.0; 3]);
+        for (Cell { log_gain, place, .. }, charge) in deposits {
             let log = self.logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln());
             let weight = (log - log_gain - least).max(1e-9);
-            [x + weight * place[0], y + weight * place[1], weights + weight]
-        });
-        [x, y].map(|sum| (sum / weights) as f32)
+            (x, y, weights) = (x + weight * place[0], y + weight * place[1], weights + weight);
+        }
+        event.energy_gev = (totals.charge / self.counts_per_gev) as f32;
+        (event.x, event.y, event.multiplicity) =
+            ((x / weights) as f32, (y / weights) as f32, totals.deposits);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use readout_wire::hit::{HitWord, Port};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(9), failure_persistence: None, cases: 64, ..Config::default() })]
+
+        #[test]
+        fn masks_agree_with_the_plain_form_and_with_sets(
+            width in 1..100_u16,
+            events in prop::collection::vec(prop::collection::vec((0..220_u16, 0..8192_u16), 0..20), 20),
+        ) {
+            let input = |number: u16| Input::new(number / 48, Port::from_index((number / 16 % 3) as u8), (number % 16) as u8);
+            let channel = |number| {
+                let crate::data::Address { roc, slot, channel } = input(number).address();
+                let (x, y, gain) = (f64::from(number % width), f64::from(number / width), 0.5 + f64::from(number) / 100.0);
+                Channel { roc, slot, channel, name: String::new(), x, y, gain, offset_ns: 0.0, mask: false }
+            };
+            let mut detector = Detector::new((0..200).map(channel).collect()).unwrap();
+            detector.counts_per_gev = Some(1000.0);
+            let mut gauge = Gauge::new(&detector);
+            for hits in events {
+                let pulses = Vec::from_iter(hits.iter().map(|&(number, charge)| Pulse::new(input(number), HitWord::new(0, 0, charge))));
+                let [mut fast, mut plain] = [Event::new(0, 0, 0, 0); 2];
+                let lines = gauge.measure(&mut fast, &pulses);
+                assert_eq!(gauge.measure_any(&mut plain, &pulses), lines);
+                let reals = |event: Event<'_>| [event.energy_gev, event.x, event.y].map(f32::to_bits);
+                assert_eq!((fast.multiplicity, reals(fast)), (plain.multiplicity, reals(plain)));
+
+                let mapped = hits.iter().filter(|(number, _)| *number < 200);
+                let count = |by: &dyn Fn(u16) -> u16| BTreeSet::from_iter(mapped.clone().map(|hit| by(hit.0))).len() as u32;
+                assert_eq!((fast.multiplicity, lines), (count(&|n| n), [count(&|n| n % width), count(&|n| n / width)]));
+                let charge: f64 = mapped.map(|&(number, charge)| f64::from(charge) / channel(number).gain).sum();
+                assert!((f64::from(fast.energy_gev) - charge / 1000.0).abs() < 1e-4);
+            }
+        }
     }
 }

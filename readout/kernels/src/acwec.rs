@@ -189,8 +189,8 @@ impl Acwec {
                 event.flags |= Event::NEAR_GAP;
             }
         }
-        events
-            .extend(self.found.drain(..ready).inspect(|event| self.collected_hits += u64::from(event.hits)));
+        self.collected_hits += self.found[..ready].iter().map(|event| u64::from(event.hits)).sum::<u64>();
+        events.extend(self.found.drain(..ready));
         let settled_ns = self.settled_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
             self.gaps.pop_front();
@@ -237,10 +237,14 @@ impl Acwec {
         crowded.resize(crowded.len().max(entries.len() + LANES), 0);
         let (ticks, hits_before) = self.timeline.seal();
         let count = self.isa.find_crowded(ask, ticks, hits_before, entries.clone(), &mut crowded);
-        match self.rules.mode {
-            Mode::Window => self.crawl_windows(&crowded[..count]),
-            Mode::Density => self.crawl_cores(&crowded[..count], horizon),
-        }
+        // The crawl counts and finds bits, for which the portable instructions are slow.
+        self.isa.vectorise(
+            #[inline(always)]
+            || match self.rules.mode {
+                Mode::Window => self.crawl_windows(&crowded[..count]),
+                Mode::Density => self.crawl_cores(&crowded[..count], horizon),
+            },
+        );
         self.crowded = crowded;
 
         // Cores still to come reach back by the window, for their counts and for their members.
@@ -260,6 +264,7 @@ impl Acwec {
         }
     }
 
+    #[inline(always)]
     fn crawl_windows(&mut self, crowded: &[u32]) {
         let mut free = self.timeline.ticks[self.unassigned];
         for some in crowded.chunks(64) {
@@ -276,6 +281,7 @@ impl Acwec {
     }
 
     /// Cores still to come are at or after the tick `horizon`.
+    #[inline(always)]
     fn crawl_cores(&mut self, cores: &[u32], horizon: i64) {
         let Some((&first, &last)) = cores.first().zip(cores.last()) else { return self.keep_open(horizon) };
         self.close_unless_reached_from(self.timeline.tick(first as usize));

@@ -10,8 +10,8 @@ use readout_wire::{ByteOrder, Words};
 use crate::simd::{Cells, Isa, LANES};
 use crate::timeline::Timeline;
 
-/// Estimates of where sorting and ranking cost the same, in ticks for each hit; and ranking and sweeping.
-const SORT_ABOVE: usize = 1024;
+/// Where sorting and ranking cost about the same on a Zen 4 core, in ticks for each hit; and ranking and sweeping.
+const SORT_ABOVE: usize = 768;
 const RANK_ABOVE: usize = 12;
 
 #[derive(Debug)]
@@ -48,18 +48,13 @@ impl Orderer {
         banks: impl Iterator<Item = Words<'a>> + Clone,
     ) -> usize {
         let hits: usize = banks.clone().map(Words::len).sum();
-        timeline.reserve(hits.min(length));
+        timeline.reserve(MAX_TICKS as usize);
         let ticks = &mut timeline.ticks[timeline.end..];
         let occupied = if hits * SORT_ABOVE < length {
             None
         } else if hits * RANK_ABOVE < length {
             self.gather(banks.clone());
-            Some(self.isa.rank(
-                Words::new(self.words.as_flattened(), ByteOrder::Big),
-                start,
-                ticks,
-                &mut self.sums,
-            ))
+            Some(self.isa.rank(&self.words, start, ticks, &mut self.sums))
         } else {
             banks.clone().for_each(|bank| self.isa.tally(bank, &mut self.cells));
             Some(self.isa.sweep(

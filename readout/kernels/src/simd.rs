@@ -75,6 +75,7 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("bmi1")
             && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("popcnt")
         {
@@ -112,9 +113,10 @@ impl Isa {
     }
 
     /// Does the work of [`Self::tally`] and [`Self::sweep`], at a cost that goes by the hits and not the ticks.
+    /// The words are big-endian, and each slice has room for the longest frame.
     pub(crate) fn rank(
         self,
-        words: Words<'_>,
+        words: &[[u8; 4]],
         first_tick: i32,
         ticks: &mut [i32],
         sums: &mut [u32],

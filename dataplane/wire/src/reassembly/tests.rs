@@ -11,7 +11,10 @@ fn record(id: u64, bytes: usize) -> Vec<u8> {
 
 fn datagrams(framing: Framing, id: u64, bytes: usize) -> Vec<Vec<u8>> {
     let (mut out, size) = (Vec::new(), framing.header_bytes() + 40);
-    framing.write(&mut out, 2, id, &record(id, bytes), size);
+    let whole = record(id, bytes);
+    out.extend(
+        framing.cut(&mut Vec::new(), 2, id, whole.split_at(bytes / 3).into(), size).flatten().flatten(),
+    );
     out.chunks(size).map(<[u8]>::to_vec).collect()
 }
 

@@ -83,24 +83,29 @@ impl Input {
     }
 }
 
-/// Finds things in a list by their inputs, at the cost of two loads.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Directory {
-    /// For each ROC up to the highest, and each of its inputs, one more than the thing's index; or 0.
-    crates: Vec<Option<Box<[u32; 256]>>>,
+/// Keeps something for each of some inputs, and finds it at the cost of two loads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Directory<T> {
+    /// For each ROC up to the highest.
+    crates: Vec<Option<Box<[Option<T>; 256]>>>,
 }
 
-impl Directory {
-    /// The index of the thing at an input.
+impl<T> Directory<T> {
     #[inline]
-    pub fn get(&self, Input(input): Input) -> Option<usize> {
-        let inputs = self.crates.get(input as usize / 256)?.as_ref()?;
-        (inputs[input as usize % 256] as usize).checked_sub(1)
+    pub fn get(&self, Input(input): Input) -> Option<&T> {
+        self.crates.get(input as usize / 256)?.as_ref()?[input as usize % 256].as_ref()
     }
 
-    pub fn insert(&mut self, Input(input): Input, index: usize) {
+    pub fn insert(&mut self, Input(input): Input, value: T) {
         let roc = input as usize / 256;
-        self.crates.resize(self.crates.len().max(roc + 1), None);
-        self.crates[roc].get_or_insert_with(|| Box::new([0; 256]))[input as usize % 256] = index as u32 + 1;
+        self.crates.resize_with(self.crates.len().max(roc + 1), || None);
+        self.crates[roc].get_or_insert_with(|| Box::new([const { None }; 256]))[input as usize % 256] =
+            Some(value);
+    }
+}
+
+impl<T> Default for Directory<T> {
+    fn default() -> Self {
+        Self { crates: Vec::new() }
     }
 }

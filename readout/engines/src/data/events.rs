@@ -207,11 +207,12 @@ pub(crate) struct Found<'a>(pub &'a mut Events);
 impl Extend<acwec::Event> for Found<'_> {
     #[inline]
     fn extend<I: IntoIterator<Item = acwec::Event>>(&mut self, events: I) {
-        let rows = &mut self.0.rows;
-        for acwec::Event { start_ns, end_ns, charge, hits, flags, .. } in events {
+        let first = self.0.rows.len();
+        self.0.rows.extend(events.into_iter().enumerate().map(|(index, found)| {
+            let acwec::Event { start_ns, end_ns, charge, hits, flags, .. } = found;
             let event = Event { flags, ..Event::new(start_ns, end_ns, hits, charge) };
-            rows.push(Row { event, origin: 0, order: rows.len() as u32 });
-        }
+            Row { event, origin: 0, order: (first + index) as u32 }
+        }));
     }
 }
 

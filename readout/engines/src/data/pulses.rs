@@ -18,7 +18,7 @@ impl Pulse {
 
     /// `module` is the input of its channel 0.
     #[inline]
-    pub(super) fn new(module: Input, word: HitWord) -> Self {
+    pub fn new(module: Input, word: HitWord) -> Self {
         // The channel and the charge lie in the word as they do here.
         let (tick, rest) = (u64::from(word.tick()), u64::from(word.with_tick(0).0));
         Self(tick << Self::TICK_SHIFT | u64::from(module.0) << Self::INPUT_SHIFT | rest)

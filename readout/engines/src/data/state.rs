@@ -37,12 +37,6 @@ impl State {
         names.into_iter().map(|name| declare(name.as_ref())).collect()
     }
 
-    /// Whether this is its name.
-    #[inline]
-    pub(crate) fn is(&self, name: &[u8]) -> bool {
-        self.0.strip_prefix(name).is_some_and(|rest| rest.first().is_none_or(|&byte| byte == 0))
-    }
-
     /// The name.
     pub fn as_str(&self) -> &str {
         let length = self.0.iter().position(|&byte| byte == 0).unwrap_or(Self::BYTES);

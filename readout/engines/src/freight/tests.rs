@@ -161,6 +161,23 @@ proptest! {
     }
 
     #[test]
+    fn an_event_s_members_are_the_hits_in_its_span_however_they_are_asked_for(
+        ticks in prop::collection::vec(0..1024_u16, 0..400),
+        spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..40),
+    ) {
+        let (hits, mut members, mut pulses) = (hits(&ticks), Members::default(), Vec::new());
+        let (events, mut all) = (events(&hits, &spans), Vec::from_iter(hits.iter()));
+        all.sort();
+        members.each(&events, |_, own| pulses.push(own.to_vec()));
+        assert_eq!(pulses.len(), spans.len());
+        for ((event, own), pulses) in members.of(&events).zip(pulses) {
+            assert!(all.iter().filter(|hit| (event.start_ns..=event.end_ns).contains(&hit.time_ns)).eq(own));
+            let seen = pulses.iter().map(|pulse| (pulse.input().address(), pulse.charge()));
+            assert!(seen.eq(own.iter().map(|hit| (hit.into(), hit.charge))));
+        }
+    }
+
+    #[test]
     fn garbled_bytes_are_refused_or_give_sound_batches(
         flips in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
     ) {

@@ -67,9 +67,10 @@ pub struct Spectra {
     /// A row is a spectrum's counts, and then its hits at full scale. The first takes what is not wanted.
     table: Vec<u64>,
     /// Where each input's row starts.
-    rows: Directory,
+    rows: Directory<u32>,
     /// For each charge, its place in a row.
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
+    /// Those that are yet to be counted.
     places: Vec<u32>,
     /// The time that they have been filled for.
     pub live_ns: u64,
@@ -116,22 +117,31 @@ impl Spectra {
         self.axis.bins as usize + 3
     }
 
-    #[inline]
-    pub fn add_hits(&mut self, pulses: impl Iterator<Item = Pulse>) {
+    /// Gives `visit` those that are wanted. Not all are counted until [`Self::settle`].
+    #[inline(always)]
+    pub fn add_hits(&mut self, pulses: impl Iterator<Item = Pulse>, mut visit: impl FnMut(Pulse)) {
         let mut places = std::mem::take(&mut self.places);
-        places.clear();
-        places.extend(pulses.map(|pulse| {
-            let row = self.rows.get(pulse.input()).unwrap_or_else(|| self.admit(pulse.input()));
-            row as u32 + self.columns[usize::from(pulse.charge())]
-        }));
-        let table = &mut self.table[..];
-        places.iter().for_each(|&place| table[place as usize] += 1);
+        for pulse in pulses {
+            let row = self.rows.get(pulse.input()).copied().unwrap_or_else(|| self.admit(pulse.input()));
+            places.push(row + self.columns[usize::from(pulse.charge())]);
+            if row > 0 {
+                visit(pulse);
+            }
+        }
         self.places = places;
+        if self.places.len() > 1024 {
+            self.settle();
+        }
+    }
+
+    pub fn settle(&mut self) {
+        let table = &mut self.table[..];
+        self.places.drain(..).for_each(|place| table[place as usize] += 1);
     }
 
     /// Gives a new channel its row.
     #[cold]
-    fn admit(&mut self, input: Input) -> usize {
+    fn admit(&mut self, input: Input) -> u32 {
         let (address, mut row) = (input.address(), 0);
         if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {
             let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then_some(address);
@@ -141,16 +151,14 @@ impl Spectra {
             row = self.channels.len() * self.row_length();
             self.table.resize(row + self.row_length(), 0);
         }
-        self.rows.insert(input, row);
-        row
+        self.rows.insert(input, row as u32);
+        row as u32
     }
 
     #[inline]
     pub fn add_event(&mut self, pulses: &[Pulse], detector: &Detector) {
-        self.add_hits(pulses.iter().copied());
-        let wanted =
-            pulses.iter().zip(&self.places).filter(|(_, place)| **place as usize >= self.row_length());
-        let sum: f64 = wanted.map(|(&pulse, _)| detector.calibrate(pulse)).sum();
+        let mut sum = 0.0_f64;
+        self.add_hits(pulses.iter().copied(), |pulse| sum += detector.calibrate(pulse));
         let place = self.axis.place(sum.round());
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[place as usize] += 1;
     }

@@ -11,7 +11,7 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 
 use super::Format;
-use crate::data::Event;
+use crate::data::{Event, State};
 
 /// The columns that follow the integers once an actor has marked events: one more integer, reals, and text.
 pub const MARKS: [&str; 5] = ["multiplicity", "energy_gev", "x", "y", "class"];
@@ -50,7 +50,7 @@ enum Body {
 struct Columns {
     integers: Vec<Vec<i64>>,
     reals: [Vec<f32>; 3],
-    classes: Vec<ByteArray>,
+    classes: Vec<State>,
 }
 
 pub struct Sheet {
@@ -102,14 +102,16 @@ impl Sheet {
     pub fn push(&mut self, fields: &[i64], event: Option<&Event<'_>>) {
         self.rows += 1;
         let event = event.filter(|_| self.has_marks);
-        let fields = fields[..self.width].iter().copied().chain(event.map(|event| event.multiplicity.into()));
-        let reals = event.into_iter().flat_map(|event| [event.energy_gev, event.x, event.y]);
+        let fields = &fields[..self.width];
         match &mut self.body {
             Body::Csv { text, .. } => {
-                fields.for_each(|field| {
-                    text.extend_from_slice(itoa::Buffer::new().format(field).as_bytes());
-                    text.push(b',');
-                });
+                let reals = event.into_iter().flat_map(|event| [event.energy_gev, event.x, event.y]);
+                fields.iter().copied().chain(event.map(|event| event.multiplicity.into())).for_each(
+                    |field| {
+                        text.extend_from_slice(itoa::Buffer::new().format(field).as_bytes());
+                        text.push(b',');
+                    },
+                );
                 for real in reals {
                     // A vector takes every write. What was not measured is left empty.
                     let _ = if real.is_nan() { write!(text, ",") } else { write!(text, "{real},") };
@@ -121,14 +123,16 @@ impl Sheet {
                 text.push(b'\n');
             }
             Body::Parquet { columns, .. } => {
-                columns.integers.iter_mut().zip(fields).for_each(|(column, field)| column.push(field));
-                columns.reals.iter_mut().zip(reals).for_each(|(column, real)| column.push(real));
-                // Rows share the text of the one before, which spares most of them an allocation.
-                let last = |event: &Event<'_>| {
-                    columns.classes.last().filter(|last| event.state.is(last.data())).cloned()
-                };
-                let class = event.map(|event| last(event).unwrap_or_else(|| event.state().into()));
-                columns.classes.extend(class);
+                columns.integers.iter_mut().zip(fields).for_each(|(column, &field)| column.push(field));
+                if let Some(&Event { multiplicity, energy_gev, x, y, state, .. }) = event {
+                    columns.integers[self.width].push(multiplicity.into());
+                    columns
+                        .reals
+                        .iter_mut()
+                        .zip([energy_gev, x, y])
+                        .for_each(|(column, real)| column.push(real));
+                    columns.classes.push(state);
+                }
             }
         }
     }
@@ -161,7 +165,7 @@ impl Sheet {
                         for values in &mut columns.reals {
                             write_column::<FloatType>(&mut group, values, group_rows)?;
                         }
-                        write_column::<ByteArrayType>(&mut group, &mut columns.classes, group_rows)?;
+                        write_classes(&mut group, &mut columns.classes, group_rows)?;
                     }
                     group.close()?;
                 }
@@ -189,5 +193,26 @@ fn write_column<T: parquet::data_type::DataType>(
     let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
     column.typed::<T>().write_batch(&values[..rows], None, None)?;
     values.drain(..rows);
+    Ok(column.close()?)
+}
+
+/// The same for names. They pass through one short list of texts, of which few need change from turn to turn.
+fn write_classes(
+    group: &mut SerializedRowGroupWriter<'_, Summed>,
+    classes: &mut Vec<State>,
+    rows: usize,
+) -> io::Result<()> {
+    const TURN: usize = 1024;
+    let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
+    let (mut listed, mut texts) = (vec![None; TURN], vec![ByteArray::new(); TURN]);
+    for turn in classes[..rows].chunks(TURN) {
+        for ((class, listed), text) in turn.iter().zip(&mut listed).zip(&mut texts) {
+            if listed.replace(class) != Some(class) {
+                *text = class.as_str().into();
+            }
+        }
+        column.typed::<ByteArrayType>().write_batch(&texts[..turn.len()], None, None)?;
+    }
+    classes.drain(..rows);
     Ok(column.close()?)
 }

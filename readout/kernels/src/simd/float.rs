@@ -41,13 +41,13 @@ impl Isa {
     /// Runs the form of `work` that was compiled for this instruction set.
     pub fn vectorise(self, work: impl Loop) {
         #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx2,fma")]
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,popcnt")]
         fn avx2(work: impl Loop) {
             work.run::<16, true>();
         }
 
         #[cfg(target_arch = "x86_64")]
-        #[target_feature(enable = "avx512f,avx512bw")]
+        #[target_feature(enable = "avx512f,avx512bw,bmi1,bmi2,popcnt")]
         fn avx512(work: impl Loop) {
             work.run::<64, true>();
         }

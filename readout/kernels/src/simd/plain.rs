@@ -49,8 +49,9 @@ impl Occupancy {
     }
 }
 
-pub fn rank(words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
-    let (mut occupancy, cells) = (Occupancy::EMPTY, || words.iter().map(HitWord).map(cell_of));
+pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
+    let cells = || words.iter().map(|&word| cell_of(HitWord(u32::from_be_bytes(word))));
+    let mut occupancy = Occupancy::EMPTY;
     cells().for_each(|(tick, _)| occupancy.occupy(tick));
     let count = occupancy.count();
     sums[..count].fill(0);

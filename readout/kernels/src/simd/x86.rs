@@ -16,10 +16,7 @@ macro_rules! kernels {
             plain::count_bad(words, frame_ticks)
         }
 
-        #[target_feature(enable = $features)]
-        pub fn rank(words: Words<'_>, first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
-            scatter::rank(words, first_tick, ticks, sums)
-        }
+        pub use scatter::rank;
 
         #[target_feature(enable = $features)]
         pub fn tally(words: Words<'_>, cells: &mut Cells) {
