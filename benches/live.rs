@@ -142,6 +142,7 @@ pub fn desy() -> bool {
         };
         three_of_five(&dir, &from_file.summary, trial)
     };
-    let best = [1_000_000, 800_000, 600_000, 400_000, 200_000].into_iter().find(is_loss_free);
+    let best =
+        [1_000_000, 900_000, 800_000, 700_000, 600_000, 400_000, 200_000].into_iter().find(is_loss_free);
     verdict("no frame lost at 1 MHz, in three runs of five", best == Some(1_000_000))
 }

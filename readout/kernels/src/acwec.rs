@@ -19,7 +19,7 @@ use readout_wire::Words;
 use readout_wire::hit::{MAX_TICKS, TICK_NS};
 
 use crate::order::Orderer;
-use crate::simd::{Crowding, Isa, LANES};
+use crate::simd::{Crowding, Isa, LANES, Loop};
 use crate::timeline::Timeline;
 
 /// The widest window.
@@ -237,14 +237,7 @@ impl Acwec {
         crowded.resize(crowded.len().max(entries.len() + LANES), 0);
         let (ticks, hits_before) = self.timeline.seal();
         let count = self.isa.find_crowded(ask, ticks, hits_before, entries.clone(), &mut crowded);
-        // The crawl counts and finds bits, for which the portable instructions are slow.
-        self.isa.vectorise(
-            #[inline(always)]
-            || match self.rules.mode {
-                Mode::Window => self.crawl_windows(&crowded[..count]),
-                Mode::Density => self.crawl_cores(&crowded[..count], horizon),
-            },
-        );
+        self.isa.vectorise(Visit { acwec: self, crowded: &crowded[..count], horizon });
         self.crowded = crowded;
 
         // Cores still to come reach back by the window, for their counts and for their members.
@@ -366,6 +359,23 @@ impl Acwec {
         let (hits, charge) = self.timeline.totals(first..end);
         let (start_ns, end_ns) = (self.timeline.tick(first) * TICK, self.timeline.tick(end - 1) * TICK);
         self.found.push(Event { start_ns, end_ns, charge, hits, flags });
+    }
+}
+
+/// The crawl over the crowded entries. It counts and finds bits, for which the portable instructions are slow.
+struct Visit<'a> {
+    acwec: &'a mut Acwec,
+    crowded: &'a [u32],
+    horizon: i64,
+}
+
+impl Loop for Visit<'_> {
+    #[inline(always)]
+    fn run<const WIDTH: usize, const FUSED: bool>(self) {
+        match self.acwec.rules.mode {
+            Mode::Window => self.acwec.crawl_windows(self.crowded),
+            Mode::Density => self.acwec.crawl_cores(self.crowded, self.horizon),
+        }
     }
 }
 
