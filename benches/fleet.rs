@@ -15,18 +15,18 @@ const WINDOW: usize = 8;
 
 /// Sends messages through a stream like ours, to a consumer that acknowledges each, and does nothing else.
 fn bare(url: &str, messages: usize, bytes: usize) {
+    // It is made beforehand, since the server may refuse one of two clients that make it at once.
     let config =
-        || Config { name: "bare".to_owned(), retention: RetentionPolicy::WorkQueue, ..Config::default() };
+        Config { name: "bare".to_owned(), retention: RetentionPolicy::WorkQueue, ..Config::default() };
+    client(url, async |jetstream| drop(jetstream.create_stream(config).await.unwrap()));
     let publish = async |jetstream: Context| {
-        jetstream.create_stream(config()).await.unwrap();
         let payload: &[u8] = vec![0x5a; bytes].leak();
         let one = async |_| jetstream.publish("bare", payload.into()).await.unwrap().await.unwrap();
         assert_eq!(futures_util::stream::iter(0..messages).map(one).buffered(WINDOW).count().await, messages);
     };
     let consume = async |jetstream: Context| {
         let durable = pull::Config { durable_name: Some("all".to_owned()), ..Default::default() };
-        let consumer =
-            jetstream.create_stream(config()).await.unwrap().create_consumer(durable).await.unwrap();
+        let consumer = jetstream.create_consumer_on_stream(durable, "bare").await.unwrap();
         let mut arrivals = consumer.stream().max_messages_per_batch(16).messages().await.unwrap();
         for _ in 0..messages {
             let message = arrivals.try_next().await.unwrap().unwrap();
