@@ -162,10 +162,11 @@ fn prestart_and_end_give_each_run_its_own_directory_and_totals() {
 #[test]
 fn after_a_kill_the_data_is_there_and_the_next_start_closes_the_run() {
     let dir = Dir::new();
-    let (readout, url) = appliance(&dir, TCP, "", EVENTS);
+    let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);
     dir.run(&format!(
         "hw-sim --to {url} --workload medium --frames 100 --first-frame 500 --no-control {TRUTH}"
     ));
+    readout.wait_for("run 1 opened");
     // The stream has gone quiet with no End, and with less than a record's worth.
     let raw = format!("{RUN}/raw-000000.evio");
     eventually("the frames reach the file", || {
@@ -190,6 +191,17 @@ fn after_a_kill_the_data_is_there_and_the_next_start_closes_the_run() {
     );
     dir.run(&format!("readout replay {RUN} {SUMMARY}"));
     dir.got_every_event(&dir.text(&format!("{RUN}/replays/run-000001/events.csv")), WINDOW, &[]);
+}
+
+#[test]
+fn a_run_that_was_killed_before_its_manifest_is_closed_with_its_data() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --frames 100");
+    dir.run("readout decode data --count --record runs");
+    std::fs::remove_file(dir.path(&format!("{RUN}/manifest.json"))).unwrap();
+    dir.start(&format!("readout verify {RUN}")).exits(1).says("the next start there closes it");
+    dir.run("readout decode data --count --record runs").says("was interrupted, and is now closed");
+    assert!(dir.run(&format!("readout verify {RUN}")).out.contains("is sound: 2 files, 100 raw frames"));
 }
 
 #[test]

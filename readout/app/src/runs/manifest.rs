@@ -77,11 +77,17 @@ impl Manifest {
         self.files.iter().filter(|file| file.role == Role::Raw).map(|file| file.items).sum()
     }
 
-    pub fn exists(directory: &Path) -> bool {
-        directory.join(NAME).exists()
+    /// Whether a run has begun without one. Data does not wait for it, so a crash may come between the two.
+    pub fn is_awaited(directory: &Path) -> bool {
+        !directory.join(NAME).exists() && directory.join(JOURNAL).exists()
     }
 
     pub fn read(directory: &Path) -> Result<Self> {
+        ensure!(
+            !Self::is_awaited(directory),
+            "{} has no {NAME} yet; if it was interrupted, the next start there closes it",
+            directory.display()
+        );
         let path = directory.join(NAME);
         let read = || {
             let value: Value = serde_json::from_reader(BufReader::new(File::open(&path)?))?;

@@ -15,7 +15,7 @@ pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
     let _numbering = store.lock()?;
     let is_open = |path: &std::path::Path| match Manifest::read(path) {
         Ok(manifest) => manifest.state == State::Open,
-        Err(_) => !Manifest::exists(path) && path.join(JOURNAL).exists(),
+        Err(_) => Manifest::is_awaited(path),
     };
     let open = store.list()?.into_iter().filter(|(_, path)| is_open(path));
     // Its owner may have closed a run between the first look and the lock.
@@ -42,7 +42,7 @@ pub fn close(directory: &RunDirectory) -> bool {
 fn try_close(directory: &RunDirectory) -> Result<()> {
     let path = &directory.path;
     let mut manifest =
-        if Manifest::exists(path) { Manifest::read(path)? } else { Manifest::new(directory.number) };
+        if Manifest::is_awaited(path) { Manifest::new(directory.number) } else { Manifest::read(path)? };
     let journal = read_journal(path)?;
     if fs::read(path.join(JOURNAL))?.last().is_some_and(|&last| last != b'\n') {
         File::options().append(true).open(path.join(JOURNAL))?.write_all(b"\n")?;
