@@ -101,9 +101,11 @@ fn rows(text: &str, separator: u8) -> Option<Result<Vec<Row>, String>> {
             .take_while(|(number, _)| *number < line)
             .try_for_each(|(_, title)| check_title(title))?;
         let records = lines.filter_map(|(line, text)| Some((line, record(text)?, is_remark(text))));
-        let is_named_so =
-            |record: &StringRecord| !NUMBERS.contains(&&*heading[0]) && record.len() == heading.len();
-        let records = records.filter(|(_, record, is_remark)| !is_remark || is_named_so(record));
+        // A name may begin with `#` too.
+        let is_row = |record: &StringRecord| {
+            record.len() == heading.len() && (!NUMBERS.contains(&&*heading[0]) || begins_with_error(record))
+        };
+        let records = records.filter(|(_, record, is_remark)| !is_remark || is_row(record));
         let records: Vec<_> =
             records.map(|(line, record, _)| (line, record)).take(super::MAX_CHANNELS + 1).collect();
         for (index, name) in heading.iter_mut().enumerate().rev().skip_while(|(_, name)| name.is_empty()) {
@@ -121,6 +123,14 @@ fn rows(text: &str, separator: u8) -> Option<Result<Vec<Row>, String>> {
         check_decimal_marks(&rows, separator).map(|()| rows)
     };
     Some(read())
+}
+
+/// Whether this is a row of numbers whose first cell a spreadsheet failed to work out, as in `#N/A` or `#BEZUG!`.
+fn begins_with_error(record: &StringRecord) -> bool {
+    let first = &record[0];
+    first.contains(char::is_uppercase)
+        && first.chars().all(|letter| letter.is_uppercase() || "#/0!?¡¿".contains(letter))
+        && record.iter().any(|cell| cell.parse::<f64>().is_ok())
 }
 
 fn check_title(title: &str) -> Result<(), String> {
@@ -284,6 +294,7 @@ mod tests {
             CLEAN.replace(',', " \t").replace('\n', "\r"),
             CLEAN.replace("mask", "mask,Cable").replace("no\n", "no,7\n").replace("yes", "yes,"),
             "# a row is: roc, slot, channel, and so on\n".to_owned() + CLEAN + "#1,3,1,A2,1,0,1,0,no",
+            CLEAN.to_owned() + "#0,3,1,A2,1,0,1,0,no\n#BAD 1,3,1,A2,1,0,1,0,no\n#SPARES,,,,,,,,",
             format!("Channel map, \"slot by slot\n\n{}# end", CLEAN.replace("1.25", "\"1,25\"").replace("2.5", "\"2,5\"").replace("1\"2,5", "\"12,5")),
             "Mask,Offset (ns),GAIN,Row,Column,Name,Channel,Port,ROC,\nFALSE,−8,1.25,0,0,A1,0,15,1.0,\nx,12.5,,1,2.5,=B,15,13,1,".into(),
         ] {
@@ -306,6 +317,9 @@ mod tests {
             (CLEAN.replace("1,4,15", "1,4,1.5"), "line 3: there is no channel 1.5"),
             (CLEAN.replace("1.25", "0"), "line 2: the gain 0"),
             (CLEAN.replace("1.25", "NaN"), "line 2: `gain` is \"NaN\""),
+            (CLEAN.replace("1,3,0", "#REF!,3,0"), "line 2: `roc` is \"#REF!\""),
+            (CLEAN.replace("1,4,15", "#N/A,#N/A,#N/A"), "line 3: `roc` is \"#N/A\""),
+            (CLEAN.replace("1,4,15", "#DIV/0!,4,15"), "line 3: `roc` is \"#DIV/0!\""),
             (CLEAN.replace("-8", "5000"), "line 2: the offset 5000 ns"),
             (CLEAN.replace("yes", "maybe"), "line 3: `mask`"),
             (format!("# {TITLE}2\n{CLEAN}"), "it has version 2"),
