@@ -198,7 +198,7 @@ fn a_run_that_was_killed_before_its_manifest_is_closed_with_its_data() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --frames 100");
     dir.run("readout decode data --count --record runs");
-    std::fs::remove_file(dir.path(&format!("{RUN}/manifest.json"))).unwrap();
+    std::fs::remove_file(dir.path(format!("{RUN}/manifest.json"))).unwrap();
     dir.start(&format!("readout verify {RUN}")).exits(1).says("the next start there closes it");
     dir.run("readout decode data --count --record runs").says("was interrupted, and is now closed");
     assert!(dir.run(&format!("readout verify {RUN}")).out.contains("is sound: 2 files, 100 raw frames"));
