@@ -22,6 +22,7 @@ mod recording;
 mod samples;
 mod service;
 mod spectrum;
+mod strangers;
 
 #[cfg(feature = "fleet")]
 #[path = "../support/nats.rs"]

@@ -1,5 +1,6 @@
 //! AF_XDP, io_uring and plain sockets behind one [`Receiver`]. It knows no VTP. Private to `readout`.
 
+mod admission;
 mod endpoint;
 mod plain;
 mod receiver;
@@ -69,8 +70,14 @@ pub struct Drops {
     pub kernel: u64,
     /// Taken from AF_XDP with a broken header, or a wrong checksum if those are verified.
     pub malformed: u64,
-    /// From a sender that is not on the allowed list.
+    /// Datagrams and connections from senders that are not on the allowed list.
     pub refused: u64,
+    /// The sender of one of the latest of those.
+    pub last_refused: Option<SocketAddr>,
+    /// Connections that were closed because there were too many.
+    pub evicted: u64,
+    /// The sender of one of the latest of those.
+    pub last_evicted: Option<SocketAddr>,
     /// Meant for AF_XDP, but received through the kernel instead. These are not lost.
     pub bypassed: u64,
 }
@@ -83,7 +90,8 @@ pub struct OpenError {
     cause: io::Error,
 }
 
-type Deliver<'a> = &'a mut dyn FnMut(Backend, Peer, Arrival<'_>);
+/// See [`Receiver::receive`].
+type Deliver<'a> = &'a mut dyn FnMut(Backend, Peer, Arrival<'_>) -> bool;
 
 /// One way of receiving.
 trait Device: Send {

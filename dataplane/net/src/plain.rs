@@ -45,7 +45,10 @@ impl Plain {
             }
             // A connection that fails while it is being accepted is its sender's trouble, not ours.
             Role::Listener => entry.socket.accept().is_ok_and(|(socket, _)| {
-                socket.set_nonblocking(true).is_ok() && self.sockets.adopt(socket, port).is_some()
+                if socket.set_nonblocking(true).is_ok() {
+                    self.sockets.adopt(socket, port);
+                }
+                true
             }),
             Role::Connection(peer) => {
                 match (&entry.socket).read(&mut self.buffer) {
@@ -57,8 +60,8 @@ impl Plain {
                         self.sockets.close(index);
                     }
                     Ok(length) => {
-                        deliver(Backend::Socket, peer, Arrival::Bytes(&self.buffer[..length]));
-                        self.sockets.touch(index);
+                        let is_link = deliver(Backend::Socket, peer, Arrival::Bytes(&self.buffer[..length]));
+                        self.sockets.touch(index, is_link);
                     }
                 }
                 true
@@ -86,6 +89,6 @@ impl Device for Plain {
     }
 
     fn add_drops(&self, drops: &mut Drops) {
-        drops.kernel += self.sockets.drops();
+        self.sockets.add_drops(drops);
     }
 }

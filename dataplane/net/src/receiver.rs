@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::RawFd;
 
+use crate::admission::Admission;
 use crate::plain::Plain;
 use crate::sockets::Sockets;
 use crate::uring::Uring;
@@ -27,8 +28,8 @@ pub struct Options {
 #[derive(Default)]
 pub struct Receiver {
     devices: Vec<Box<dyn Device>>,
-    allow: Vec<IpAddr>,
-    refused: u64,
+    /// For datagrams. Each device refuses connections itself, as they come.
+    admission: Admission,
     listening: Vec<String>,
     warnings: Vec<String>,
 }
@@ -36,7 +37,7 @@ pub struct Receiver {
 impl Receiver {
     /// Opens every endpoint. From here on, what arrives is buffered until it is received.
     pub fn open(endpoints: &[Endpoint], options: &Options) -> Result<Self, OpenError> {
-        let mut receiver = Self { allow: options.allow.clone(), ..Self::default() };
+        let mut receiver = Self { admission: Admission::new(&options.allow), ..Self::default() };
         let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
         for (index, first) in xdp.iter().enumerate() {
             // An interface takes one program, so all its endpoints are opened with the first.
@@ -67,7 +68,8 @@ impl Receiver {
     }
 
     fn open_kernel(&mut self, endpoints: &[&Endpoint], options: &Options) -> Result<(), OpenError> {
-        let (mut sockets, mut bound) = (Sockets::default(), Vec::new());
+        let mut sockets = Sockets::new(&options.allow);
+        let mut bound = Vec::new();
         for &endpoint in endpoints {
             let bind = |port| sockets.bind(endpoint.address(port)?, endpoint.scheme.is_tcp(), None);
             let ports: io::Result<Vec<u16>> = endpoint.ports.clone().map(bind).collect();
@@ -105,15 +107,17 @@ impl Receiver {
     }
 
     /// Delivers a bounded share of what has arrived, without waiting. Says whether there was anything.
-    pub fn receive(&mut self, mut deliver: impl FnMut(Backend, Peer, Arrival<'_>)) -> io::Result<bool> {
+    ///
+    /// For the bytes of a connection, `deliver` says whether that has sent valid data so far, and so is a link.
+    /// No other connection can take a link's place.
+    pub fn receive(
+        &mut self,
+        mut deliver: impl FnMut(Backend, Peer, Arrival<'_>) -> bool,
+    ) -> io::Result<bool> {
         let mut any = false;
         for device in &mut self.devices {
             any |= device.receive(&mut |backend, peer, arrival| {
-                if self.allow.is_empty() || self.allow.contains(&peer.address.ip().to_canonical()) {
-                    deliver(backend, peer, arrival);
-                } else {
-                    self.refused += 1;
-                }
+                self.admission.admits(peer.address) && deliver(backend, peer, arrival)
             })?;
         }
         Ok(any)
@@ -131,7 +135,8 @@ impl Receiver {
 
     /// Asks the kernel for its counts, at the cost of a system call per socket.
     pub fn drops(&self) -> Drops {
-        let mut drops = Drops { refused: self.refused, ..Drops::default() };
+        let mut drops = Drops::default();
+        self.admission.add_drops(&mut drops);
         self.devices.iter().for_each(|device| device.add_drops(&mut drops));
         drops
     }

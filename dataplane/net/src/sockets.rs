@@ -1,22 +1,24 @@
 //! The kernel sockets that both io_uring and plain reads work on.
 
 use std::io;
-use std::net::{Shutdown, SocketAddr};
+use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::AsRawFd;
+use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
-use crate::{Peer, retry_while_busy};
+use crate::admission::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
+use crate::{Drops, Peer, retry_while_busy};
 
 /// A quarter of a second of a full link, once the kernel has doubled it for its own overhead.
 pub const UDP_BUFFER_BYTES: usize = 320 << 20;
 
-/// Beyond this many connections, the one that has been silent longest makes way.
-const MAX_CONNECTIONS: usize = 256;
+/// Room for the connections, for the listening sockets, and for connections that are on their way out.
+pub const MAX_SOCKETS: usize = 4 * (MAX_LINKS + MAX_STRANGERS);
 
-/// Room for those, for the listening sockets, and for connections that are on their way out.
-pub const MAX_SOCKETS: usize = 4 * MAX_CONNECTIONS;
+/// The connections that may wait to be accepted. They take no descriptor.
+const BACKLOG: i32 = 4096;
 
 /// Holds any UDP payload.
 pub const READ_BYTES: usize = 64 << 10;
@@ -32,23 +34,22 @@ pub struct Entry {
     pub socket: Socket,
     pub role: Role,
     pub port: u16,
-    /// The table's clock when this last had data; `None` once it has been told to go.
-    active: Option<u64>,
+    /// Only a connection has this, and only until it is evicted.
+    activity: Option<Activity>,
 }
 
 /// Sockets, each at an index that does not change.
 pub struct Sockets {
     entries: Vec<Option<Entry>>,
-    clock: u64,
-}
-
-impl Default for Sockets {
-    fn default() -> Self {
-        Self { entries: Vec::with_capacity(MAX_SOCKETS), clock: 0 }
-    }
+    admission: Admission,
 }
 
 impl Sockets {
+    /// Connections are accepted only from `allow`, unless that is empty.
+    pub fn new(allow: &[IpAddr]) -> Self {
+        Self { entries: Vec::with_capacity(MAX_SOCKETS), admission: Admission::new(allow) }
+    }
+
     /// Opens a socket, on one interface only if `device` is given, and returns its port.
     pub fn bind(&mut self, address: SocketAddr, tcp: bool, device: Option<&str>) -> io::Result<u16> {
         let socket =
@@ -64,14 +65,14 @@ impl Sockets {
         }
         retry_while_busy(|| socket.bind(&address.into()))?;
         if tcp {
-            socket.listen(MAX_CONNECTIONS as i32)?;
+            socket.listen(BACKLOG)?;
         }
         let port = socket.local_addr()?.as_socket().map_or(0, |address| address.port());
         self.insert(Entry {
             socket,
             role: if tcp { Role::Listener } else { Role::Datagrams },
             port,
-            active: None,
+            activity: None,
         });
         Ok(port)
     }
@@ -85,19 +86,26 @@ impl Sockets {
     /// Adds a connection that came to `port`, and returns its index if it is kept.
     pub fn adopt(&mut self, socket: Socket, port: u16) -> Option<usize> {
         let address = socket.peer_addr().ok()?.as_socket()?;
-        let live = self.entries.iter_mut().flatten().filter(|entry| entry.active.is_some());
-        let (count, quietest) = live.fold((0, None::<&mut Entry>), |(count, quietest), entry| {
-            (count + 1, quietest.filter(|other| other.active <= entry.active).or(Some(entry)))
-        });
-        if let Some(quietest) = quietest.filter(|_| count >= MAX_CONNECTIONS) {
-            // Its next read reports the end, and it leaves in the usual way.
-            quietest.active = None;
-            let _ = quietest.socket.shutdown(Shutdown::Both);
+        if !self.admission.admits(address) || self.iter().count() >= MAX_SOCKETS {
+            return None;
         }
-        self.clock += 1;
-        let entry =
-            Entry { socket, role: Role::Connection(Peer { address, port }), port, active: Some(self.clock) };
-        (self.iter().count() < MAX_SOCKETS).then(|| self.insert(entry))
+        let now = Instant::now();
+        let role = Role::Connection(Peer { address, port });
+        let index = self.insert(Entry { socket, role, port, activity: Some(Activity::new(address, now)) });
+        self.evict(now);
+        Some(index)
+    }
+
+    /// Ends a connection if there is one too many. Its next read reports the end, and it leaves in the usual way.
+    fn evict(&mut self, now: Instant) {
+        let entries = self.entries.iter().enumerate();
+        let connections = entries.filter_map(|(index, entry)| Some((index, entry.as_ref()?.activity?)));
+        if let Some(index) = self.admission.evict(connections, now)
+            && let Some(entry) = &mut self.entries[index]
+        {
+            entry.activity = None;
+            let _ = entry.socket.shutdown(Shutdown::Both);
+        }
     }
 
     fn insert(&mut self, entry: Entry) -> usize {
@@ -109,11 +117,13 @@ impl Sockets {
         index
     }
 
-    /// Notes that a connection has had data.
-    pub fn touch(&mut self, index: usize) {
-        self.clock += 1;
-        if let Some(Entry { active: Some(active), .. }) = &mut self.entries[index] {
-            *active = self.clock;
+    /// Notes that a connection has had data, and whether it is a link.
+    pub fn touch(&mut self, index: usize, is_link: bool) {
+        let now = Instant::now();
+        if let Some(Entry { activity: Some(activity), .. }) = &mut self.entries[index]
+            && activity.hear(is_link, now)
+        {
+            self.evict(now);
         }
     }
 
@@ -129,8 +139,13 @@ impl Sockets {
         self.entries.iter().enumerate().filter_map(|(index, entry)| Some((index, entry.as_ref()?)))
     }
 
+    pub fn add_drops(&self, drops: &mut Drops) {
+        drops.kernel += self.kernel_drops();
+        self.admission.add_drops(drops);
+    }
+
     /// The datagrams that the kernel has dropped for want of buffer space.
-    pub fn drops(&self) -> u64 {
+    fn kernel_drops(&self) -> u64 {
         let drops = |socket: &Socket| {
             let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
             let (value, mut length) = (info.as_mut_ptr().cast(), size_of_val(&info) as libc::socklen_t);

@@ -1,9 +1,10 @@
-//! Kernel sockets read through io_uring. Each has one multishot request, and all share a ring of buffers.
+//! Kernel sockets read through io_uring. Each has one request at a time, and all share a ring of buffers.
 
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::ptr::null_mut;
 
 use io_uring::types::{BufRingEntry, CancelBuilder, Fd, RecvMsgOut};
 use io_uring::{IoUring, cqueue, opcode};
@@ -104,7 +105,7 @@ impl Uring {
             ring,
             buffers,
             layout,
-            sockets: Sockets::default(),
+            sockets: Sockets::new(&[]),
             unarmed: VecDeque::with_capacity(MAX_SOCKETS),
         })
     }
@@ -123,7 +124,11 @@ impl Uring {
             let fd = Fd(entry.socket.as_raw_fd());
             let request = match entry.role {
                 Role::Datagrams => opcode::RecvMsgMulti::new(fd, &raw const *self.layout.0, GROUP).build(),
-                Role::Listener => opcode::AcceptMulti::new(fd).flags(libc::SOCK_CLOEXEC).build(),
+                // One at a time. A multishot accept would take a whole burst of connections before any could be
+                // closed, and could use up the descriptors that the recorder needs.
+                Role::Listener => {
+                    opcode::Accept::new(fd, null_mut(), null_mut()).flags(libc::SOCK_CLOEXEC).build()
+                }
                 Role::Connection(_) => opcode::RecvMulti::new(fd, GROUP).build(),
             };
             // SAFETY: the layout and the buffers outlive every request, and a socket outlives its own.
@@ -162,8 +167,9 @@ impl Uring {
             }
             Role::Listener => {}
             Role::Connection(peer) => {
-                self.buffers.lend(completion, |bytes| deliver(Backend::IoUring, peer, Arrival::Bytes(bytes)));
-                self.sockets.touch(index);
+                self.buffers.lend(completion, |bytes| {
+                    self.sockets.touch(index, deliver(Backend::IoUring, peer, Arrival::Bytes(bytes)));
+                });
                 // Running out of buffers ends a request too, but the data stays in the socket.
                 if result <= 0 && result != -libc::ENOBUFS {
                     deliver(Backend::IoUring, peer, Arrival::Closed);
@@ -208,7 +214,7 @@ impl Device for Uring {
     }
 
     fn add_drops(&self, drops: &mut Drops) {
-        drops.kernel += self.sockets.drops();
+        self.sockets.add_drops(drops);
     }
 }
 

@@ -47,22 +47,22 @@ impl Xdp {
     }
 
     fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
-        let claim = bind(interface, endpoints)?;
+        let claim = bind(interface, endpoints, options)?;
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
-        let tcp = has_tcp.then(|| Stack::new(interface, options.verify_checksums));
+        let tcp = has_tcp.then(|| Stack::new(interface, options));
         let filter = Filter::attach(interface, endpoints)?;
         let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
         queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
         // That took a while. What a link sent meanwhile would be read among newer frames, as if it had restarted.
         drop(claim);
-        let (bypass, verify_checksums) = (Plain::new(bind(interface, endpoints)?), options.verify_checksums);
+        let bypass = Plain::new(bind(interface, endpoints, options)?);
         Ok(Self {
             filter,
             queues,
             tcp,
             bypass,
-            verify_checksums,
+            verify_checksums: options.verify_checksums,
             turns_to_bypass: 0,
             idle_turns: 0,
             drops: Drops::default(),
@@ -70,8 +70,8 @@ impl Xdp {
     }
 }
 
-fn bind(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Sockets> {
-    let mut sockets = Sockets::default();
+fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Sockets> {
+    let mut sockets = Sockets::new(&options.allow);
     for endpoint in endpoints {
         for port in endpoint.ports.clone() {
             sockets.bind(
@@ -129,7 +129,7 @@ impl Device for Xdp {
         for queue in &mut self.queues {
             any |= queue.receive(|frame| match (parse(frame, self.verify_checksums), &mut self.tcp) {
                 (Some(Packet::Datagram(peer, payload)), _) => {
-                    deliver(Backend::AfXdp, peer, Arrival::Datagram(payload))
+                    deliver(Backend::AfXdp, peer, Arrival::Datagram(payload));
                 }
                 (Some(Packet::Segment(ip_start, from, segment)), Some(tcp)) => {
                     tcp.ingest(frame, ip_start, from, &segment, deliver)
@@ -144,7 +144,7 @@ impl Device for Xdp {
         if self.turns_to_bypass == 0 || !any {
             let busy = self.bypass.receive(&mut |backend, peer, arrival| {
                 self.drops.bypassed += 1;
-                deliver(backend, peer, arrival);
+                deliver(backend, peer, arrival)
             })?;
             self.turns_to_bypass = if busy { 1 } else { BYPASS_PERIOD };
             any |= busy;
@@ -168,6 +168,7 @@ impl Device for Xdp {
         drops.malformed += self.drops.malformed;
         drops.bypassed += self.drops.bypassed;
         self.bypass.add_drops(drops);
+        self.tcp.iter().for_each(|tcp| tcp.admission.add_drops(drops));
     }
 }
 

@@ -6,8 +6,11 @@ use crate::datagram::Segment;
 use crate::reassembly::{Losses, Reassembler};
 use crate::scan::{Scanner, Stream, Token};
 
-/// Beyond this many senders of one kind, the one that has been silent longest makes way, strangers first.
+/// Beyond this many senders of one kind, one makes way: the stranger that has been silent longest.
 const MAX_SENDERS: usize = 512;
+/// While fewer than this many are strangers, it is the link that has been silent longest. Otherwise old links
+/// could fill the table, and new ones would push each other out before any had sent a whole record.
+const STRANGERS_ROOM: usize = MAX_SENDERS / 2;
 
 /// A connection, or a source of datagrams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,12 +49,15 @@ fn find<'a, K: PartialEq, T>(
     key: K,
     clock: &mut u64,
     new: impl FnOnce() -> T,
+    evict: impl FnOnce(T),
 ) -> &'a mut Entry<K, T> {
     *clock += 1;
     let index = entries.iter().position(|entry| entry.key == key).unwrap_or_else(|| {
         if entries.len() == MAX_SENDERS {
-            let rank = |&index: &usize| (!entries[index].sender.is_stranger, entries[index].active);
-            entries.swap_remove((0..MAX_SENDERS).min_by_key(rank).unwrap_or(0));
+            let strangers = entries.iter().filter(|entry| entry.sender.is_stranger).count();
+            let is_spared = |entry: &Entry<K, T>| entry.sender.is_stranger == (strangers < STRANGERS_ROOM);
+            let rank = |&index: &usize| (is_spared(&entries[index]), entries[index].active);
+            evict(entries.swap_remove((0..MAX_SENDERS).min_by_key(rank).unwrap_or(0)).state);
         }
         entries.push(Entry {
             key,
@@ -80,7 +86,12 @@ impl<K: PartialEq> Links<K> {
             Ok(segment) => segment,
             Err(damage) => return visit(Sender { id: 0, is_stranger: true }, 0, Token::Damage(damage)),
         };
-        let entry = find(&mut self.sources, (key, segment.source), &mut self.clock, Reassembler::default);
+        let evict = |mut old: Reassembler| {
+            old.flush();
+            self.losses += old.take_losses();
+        };
+        let key = (key, segment.source);
+        let entry = find(&mut self.sources, key, &mut self.clock, Reassembler::default, evict);
         entry.state.push(segment, |record| {
             Scanner::new(MAX_RECORD_BYTES).scan(record, true, watch(&mut entry.sender, visit));
         });
@@ -89,8 +100,13 @@ impl<K: PartialEq> Links<K> {
 
     /// Takes the next bytes of a connection. `visit` gets each token with its offset in the stream.
     pub fn bytes(&mut self, key: K, bytes: &[u8], visit: impl FnMut(Sender, u64, Token<'_>)) {
-        let entry = find(&mut self.streams, key, &mut self.clock, || Stream::new(MAX_RECORD_BYTES));
+        let entry = find(&mut self.streams, key, &mut self.clock, || Stream::new(MAX_RECORD_BYTES), drop);
         entry.state.feed(bytes, watch(&mut entry.sender, visit));
+    }
+
+    /// Whether a connection has sent anything that a VTP would.
+    pub fn is_link(&self, key: &K) -> bool {
+        self.streams.iter().find(|entry| entry.key == *key).is_some_and(|entry| !entry.sender.is_stranger)
     }
 
     /// Marks a break in a connection's bytes, so that what comes next is not joined to what came before.
@@ -139,5 +155,19 @@ mod tests {
         (1..=2 * MAX_SENDERS).for_each(|key| links.bytes(key, &[b'?'; 60], &mut visit));
         links.bytes(0, &record[50..], &mut visit);
         assert_eq!((slices, strangers), (vec![Sender { id: 1, is_stranger: false }], 2 * MAX_SENDERS));
+    }
+
+    #[test]
+    fn old_links_cannot_keep_new_ones_out() {
+        let record = hex(&format!("16 3 8 1 2 204 0 c0da0100 {}", slice::tests::REAL));
+        let mut links = Links::default();
+        let mut slices = 0;
+        let mut visit = |_, _, token: Token<'_>| slices += usize::from(matches!(token, Token::Slice(_)));
+        (0..MAX_SENDERS).for_each(|key| links.bytes(key, &record, &mut visit));
+        for piece in [&record[..8], &record[8..]] {
+            (MAX_SENDERS..MAX_SENDERS + 64).for_each(|key| links.bytes(key, piece, &mut visit));
+        }
+        assert_eq!(slices, MAX_SENDERS + 64);
+        assert!(links.is_link(&(MAX_SENDERS - 1)) && !links.is_link(&0));
     }
 }

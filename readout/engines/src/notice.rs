@@ -56,6 +56,8 @@ pub(crate) enum What {
     PresumedFadc(Place),
     KernelDrops,
     Bypassed,
+    Refused(Option<SocketAddr>),
+    Evicted(Option<SocketAddr>),
 }
 
 struct Posted {
@@ -120,6 +122,7 @@ impl Notices {
             Place::Peer(address, offset) => format!("{address}, byte offset {offset}"),
             Place::Frame(link, frame) => format!("{link}, frame {frame}"),
         };
+        let sender = |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |it| it.to_string());
         let text = match what {
             What::Text(level, text) => return (level, text),
             What::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
@@ -134,6 +137,11 @@ impl Notices {
                 "{}: module id 1 in little-endian data is read as an FADC250; if this crate holds DCRBs, \
                  name it with --dcrb-rocs (dcrb_rocs in a graph)",
                 at(place)
+            ),
+            What::Refused(address) => format!("refused {}, which is not in `allow`", sender(address)),
+            What::Evicted(address) => format!(
+                "there are too many connections, so that of {} was closed; set `allow` to keep strangers out",
+                sender(address)
             ),
             What::KernelDrops => {
                 "the kernel dropped packets because we fell behind or its buffer is small".to_owned()

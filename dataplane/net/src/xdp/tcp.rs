@@ -11,13 +11,11 @@ use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Packet};
 
 use super::host;
-use crate::{Arrival, Backend, Deliver, Peer};
+use crate::admission::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
+use crate::{Arrival, Backend, Deliver, Options, Peer};
 
 /// The receive window: a few milliseconds of a full link.
 const WINDOW_BYTES: usize = 4 << 20;
-
-/// Beyond this many connections, the one that has been silent longest makes way.
-const MAX_CONNECTIONS: usize = 128;
 
 /// The Ethernet header is at most this long, with its VLAN tag.
 const MAX_LINK_HEADER: usize = 18;
@@ -28,7 +26,9 @@ const HALF_OPEN: Duration = Duration::from_secs(10);
 struct Connection {
     peer: Peer,
     socket: SocketHandle,
-    active: Instant,
+    activity: Activity,
+    /// When it was opened or closed.
+    changed: Instant,
     closed: bool,
 }
 
@@ -96,6 +96,7 @@ impl phy::Device for Cable<'_> {
 }
 
 pub struct Stack {
+    pub admission: Admission,
     interface: Interface,
     capabilities: DeviceCapabilities,
     sockets: SocketSet<'static>,
@@ -105,10 +106,10 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn new(host: &host::Interface, verify_checksums: bool) -> Self {
+    pub fn new(host: &host::Interface, options: &Options) -> Self {
         let mut capabilities = DeviceCapabilities::default();
         (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, host.mtu);
-        capabilities.checksum.tcp = if verify_checksums { Checksum::Both } else { Checksum::Tx };
+        capabilities.checksum.tcp = if options.verify_checksums { Checksum::Both } else { Checksum::Tx };
         let (mut outgoing, now) = (Outgoing::default(), Instant::now());
         outgoing.frames.reserve(1 << 16);
 
@@ -120,8 +121,15 @@ impl Stack {
         interface.set_any_ip(true);
         interface
             .update_ip_addrs(|addresses| addresses.extend([IpCidr::new(Ipv4Addr::LOCALHOST.into(), 32)]));
-        let (sockets, connections) = (SocketSet::new(Vec::new()), Vec::with_capacity(MAX_CONNECTIONS));
-        Self { interface, capabilities, sockets, connections, outgoing, now }
+        Self {
+            admission: Admission::new(&options.allow),
+            interface,
+            capabilities,
+            sockets: SocketSet::new(Vec::new()),
+            connections: Vec::with_capacity(MAX_LINKS + MAX_STRANGERS + 1),
+            outgoing,
+            now,
+        }
     }
 
     /// Takes an Ethernet frame whose IP packet starts at `ip_start` and holds `segment`.
@@ -137,7 +145,8 @@ impl Stack {
             address: SocketAddr::new(IpAddr::V4(from), segment.source_port()),
             port: segment.destination_port(),
         };
-        if segment.syn() && !segment.ack() {
+        // A sender that is refused gets no socket, so the stack answers it with a reset.
+        if segment.syn() && !segment.ack() && self.admission.admits(peer.address) {
             self.accept(peer, deliver);
         }
         if segment.syn() || self.outgoing.headers.iter().all(|(known, ..)| *known != from) {
@@ -170,24 +179,35 @@ impl Stack {
             return;
         }
         // A VTP that has been reset comes back from the same port, with no word of the old connection.
-        let quietest = || (0..self.connections.len()).min_by_key(|&index| self.connections[index].active);
-        if let Some(index) = same.or_else(|| quietest().filter(|_| self.connections.len() == MAX_CONNECTIONS))
-        {
-            let mut old = self.connections.swap_remove(index);
-            Self::read(&mut old, &mut self.sockets, self.now, deliver);
-            self.forget(&old, deliver);
+        if let Some(index) = same {
+            self.remove(index, deliver);
         }
         let mut socket = Socket::new(SocketBuffer::new(vec![0; WINDOW_BYTES]), SocketBuffer::new(Vec::new()));
         // Acknowledgements go out once a turn, which is delay enough.
         socket.set_ack_delay(None);
         if socket.listen(peer.port).is_ok() {
-            self.connections.push(Connection {
-                peer,
-                socket: self.sockets.add(socket),
-                active: self.now,
-                closed: false,
-            });
+            // Connections of one turn must be told apart by their order.
+            let activity = Activity::new(peer.address, Instant::now());
+            let socket = self.sockets.add(socket);
+            self.connections.push(Connection { peer, socket, activity, changed: self.now, closed: false });
+            self.evict(deliver);
         }
+    }
+
+    /// Removes connections while there are too many.
+    fn evict(&mut self, deliver: Deliver<'_>) {
+        loop {
+            let connections = self.connections.iter().map(|connection| connection.activity).enumerate();
+            let Some(index) = self.admission.evict(connections, self.now) else { return };
+            self.remove(index, deliver);
+        }
+    }
+
+    /// Delivers what a connection still has, and forgets it.
+    fn remove(&mut self, index: usize, deliver: Deliver<'_>) {
+        let mut old = self.connections.swap_remove(index);
+        Self::read(&mut old, &mut self.sockets, self.now, deliver);
+        self.forget(&old, deliver);
     }
 
     fn forget(&mut self, connection: &Connection, deliver: Deliver<'_>) {
@@ -207,19 +227,22 @@ impl Stack {
         let socket = sockets.get_mut::<Socket<'_>>(connection.socket);
         let mut take =
             |bytes: &mut [u8]| (bytes.len(), deliver(Backend::AfXdp, connection.peer, Arrival::Bytes(bytes)));
-        while socket.can_recv() && socket.recv(&mut take).is_ok() {
-            connection.active = now;
+        while socket.can_recv()
+            && let Ok(is_link) = socket.recv(&mut take)
+        {
+            connection.activity.hear(is_link, now);
         }
         match socket.state() {
             State::Established => false,
             State::CloseWait => {
                 socket.close();
-                (connection.closed, connection.active) = (true, now);
+                connection.closed = true;
+                connection.changed = now;
                 deliver(Backend::AfXdp, connection.peer, Arrival::Closed);
                 false
             }
             State::Closed | State::Listen => true,
-            _ => now - connection.active > HALF_OPEN,
+            _ => now - connection.changed > HALF_OPEN,
         }
     }
 
@@ -231,6 +254,9 @@ impl Stack {
                 let over = self.connections.swap_remove(index);
                 self.forget(&over, deliver);
             }
+        }
+        if self.connections.len() > MAX_LINKS {
+            self.evict(deliver);
         }
         let mut cable =
             Cable { incoming: None, outgoing: &mut self.outgoing, capabilities: &self.capabilities };

@@ -37,6 +37,7 @@ pub fn receive(rig: &Rig, path: Path, load: Load) -> Result<(Sent, Vec<Option<In
                     Arrival::Bytes(bytes) => links.bytes(peer, bytes, note),
                     Arrival::Closed => {}
                 }
+                links.is_link(&peer)
             })?;
             if !any && is_over() {
                 break;

@@ -196,6 +196,7 @@ impl Settings for VtpSettings {
             bypassed: context.counter("kernel.bypassed"),
             malformed: context.counter("ignored.malformed_packets"),
             refused: context.counter("ignored.refused"),
+            evicted: context.counter("ignored.evicted_connections"),
         }))
     }
 }
@@ -229,6 +230,7 @@ struct VtpSource {
     bypassed: Counter,
     malformed: Counter,
     refused: Counter,
+    evicted: Counter,
 }
 
 impl VtpSource {
@@ -250,6 +252,7 @@ impl VtpSource {
             if let Arrival::Datagram(bytes) | Arrival::Bytes(bytes) = arrival {
                 carried[backend as usize].add(bytes.len() as u64);
             }
+            matches!(arrival, Arrival::Bytes(_)) && links.is_link(&peer)
         })?;
         Ok(any)
     }
@@ -277,7 +280,9 @@ impl VtpSource {
         context.complain(&self.kernel_drops, self.drops.kernel.saturating_sub(old.kernel), What::KernelDrops);
         context.complain(&self.bypassed, self.drops.bypassed - old.bypassed, What::Bypassed);
         self.malformed.add(self.drops.malformed - old.malformed);
-        self.refused.add(self.drops.refused - old.refused);
+        let Drops { refused, last_refused, evicted, last_evicted, .. } = self.drops;
+        context.complain(&self.refused, refused - old.refused, What::Refused(last_refused));
+        context.complain(&self.evicted, evicted - old.evicted, What::Evicted(last_evicted));
         self.intake.add_losses(self.links.take_losses());
     }
 }
