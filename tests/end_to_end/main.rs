@@ -6,6 +6,8 @@ mod bench;
 mod channel_map;
 mod commands;
 mod control;
+#[cfg(feature = "fleet")]
+mod credentials;
 mod detector;
 mod doctor;
 mod engines;
@@ -19,6 +21,7 @@ mod links;
 mod monitoring;
 mod page;
 mod recording;
+mod responsiveness;
 mod samples;
 mod service;
 mod spectrum;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::*;
 
-pub struct Page(String);
+pub struct Page(pub String);
 
 impl Page {
     pub fn of(readout: &mut Process) -> Self {
@@ -21,12 +21,13 @@ impl Page {
         let (mut stream, mut answer) = (TcpStream::connect(&self.0).unwrap(), String::new());
         write!(stream, "{request} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len())
             .unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         stream.read_to_string(&mut answer).unwrap();
         (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
     }
 
     #[track_caller]
-    fn json(&self, request: &str, body: &str) -> Value {
+    pub fn json(&self, request: &str, body: &str) -> Value {
         let (status, text) = self.ask(request, "", body);
         assert_eq!(status, 200, "{text}");
         serde_json::from_str(&text).unwrap()

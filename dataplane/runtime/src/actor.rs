@@ -38,6 +38,8 @@ pub struct Actor {
     pub on_failure: OnFailure,
     /// A call that takes this long has hung. Without one the engine is trusted, and is not watched.
     pub deadline: Option<Duration>,
+    /// Whether any call may wait for ever on a reader. See [`Graph::limit_blocked_calls`](crate::Graph).
+    pub writes_to_pipe: bool,
     /// What it takes over from its namesake when the graph changes.
     pub inherit: Inherit,
     /// What it is to miss, in order, because it did so in the run that is being replayed.
@@ -60,6 +62,7 @@ impl Actor {
             sheds: false,
             on_failure: OnFailure::Stop,
             deadline: None,
+            writes_to_pipe: false,
             inherit: Inherit::Nothing,
             script: Vec::new(),
         }

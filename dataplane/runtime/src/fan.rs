@@ -151,6 +151,7 @@ pub(crate) struct Spout<'a> {
 
 impl Spout<'_> {
     pub fn end_run(&mut self) {
+        self.ledger.run.iter().for_each(|run| self.ledger.report(|_| crate::Report::Ended(run.id)));
         self.ledger.leave(self.counters);
         self.fan.control(Message::RunEnd);
         *self.reached_ns = 0;

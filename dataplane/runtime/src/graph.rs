@@ -10,7 +10,10 @@ use crate::pulse::LONGEST_LOOK;
 use crate::succession::Generation;
 use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
-use crate::{Actor, Counters, Counts, Input, Meter, Pulses, Report, Result, Stopwatch, Tap, Waiting, lock};
+use crate::{
+    Actor, Counters, Counts, Engines, Inherit, Input, Meter, Opening, Pulses, Report, Result, Stopwatch, Tap,
+    Waiting, lock,
+};
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +49,7 @@ pub struct Graph {
     /// Those that have been dismissed, and may still be finishing.
     leaving: Vec<Weak<Worker>>,
     watched_at: Instant,
+    blocked_limit: Option<Duration>,
     pulses: Pulses,
     counters: Vec<(Arc<str>, Counters)>,
     /// What the counters that nobody holds any more came to.
@@ -65,19 +69,33 @@ impl Graph {
             workers: Vec::new(),
             leaving: Vec::new(),
             watched_at: Instant::now(),
+            blocked_limit: None,
             pulses: Pulses::default(),
             counters: Vec::new(),
             retired: BTreeMap::new(),
         }
     }
 
-    /// Opens `actors`, each of which comes after its inputs, and has them take the place of those that are
-    /// running. Sources must stay as they are. After an error the graph is as it was.
+    /// [Opens](Self::open) `actors`, waits for that however long it takes, and [installs](Self::install) them.
     pub fn change(&mut self, actors: &[Actor]) -> Result {
+        let engines = self.open(actors)?.wait(Duration::MAX).ok_or("the engines have not opened")??;
+        self.install(actors, engines)
+    }
+
+    /// Begins to open the engines that `actors` will not inherit from the graph as it is now.
+    pub fn open(&self, actors: &[Actor]) -> std::io::Result<Opening> {
+        let inherits = |actor: &Actor| actor.inherit == Inherit::Engine && self.member(&actor.name).is_some();
+        Opening::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
+    }
+
+    /// Has `actors`, each of which comes after its inputs, take the place of those that are running. `engines`
+    /// must have been opened for them since the last change. Sources must stay as they are. After an error the
+    /// graph is as it was.
+    pub fn install(&mut self, actors: &[Actor], engines: Engines) -> Result {
         if self.is_changing() {
             return Err("the last change has not yet reached every actor".into());
         }
-        let result = self.rewire(actors);
+        let result = self.rewire(actors, engines);
         let is_needed = |worker: &Worker| {
             self.members.iter().any(|member| threads(&member.actor).any(|thread| *thread == worker.thread))
         };
@@ -92,7 +110,7 @@ impl Graph {
         result
     }
 
-    fn rewire(&mut self, actors: &[Actor]) -> Result {
+    fn rewire(&mut self, actors: &[Actor], engines: Engines) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
                 self.workers.push(Worker::start(thread.clone(), self.waiting, &self.pulses)?);
@@ -111,8 +129,8 @@ impl Graph {
             claims: Vec::new(),
             counters: Vec::new(),
         };
-        for actor in actors {
-            wiring.add(actor).map_err(|error| format!("{}: {error}", actor.name))?;
+        for (actor, tenants) in actors.iter().zip(engines.0) {
+            wiring.add(actor, tenants).map_err(|error| format!("{}: {error}", actor.name))?;
         }
         let Wiring { generation, members, mut stations, claims, counters, .. } = wiring;
 
@@ -137,6 +155,13 @@ impl Graph {
         Ok(())
     }
 
+    /// From now on, a call that [writes to a pipe](Actor::writes_to_pipe) or restarts an engine may take this
+    /// long. Its actor then misses its input until the call returns, so that runs can end without it. Data that
+    /// is not live is missed only once the graph is stopping.
+    pub fn limit_blocked_calls(&mut self, limit: Option<Duration>) {
+        self.blocked_limit = limit;
+    }
+
     /// Waits for a report, for no longer than `limit`. It must be called often: it is also the watchdog.
     pub fn report(&mut self, limit: Duration) -> Option<Report> {
         let passed = self.watched_at.elapsed();
@@ -144,7 +169,7 @@ impl Graph {
             self.watched_at += passed;
             self.pulses.stalled();
             for worker in self.workers.iter().cloned().chain(self.leaving.iter().filter_map(Weak::upgrade)) {
-                if let Err(error) = worker.watch(passed.min(LONGEST_LOOK)) {
+                if let Err(error) = worker.watch(passed.min(LONGEST_LOOK), self.blocked_limit) {
                     return Some(Report::Failed(
                         worker.thread.name().into(),
                         error.into(),

@@ -39,6 +39,8 @@ pub enum Report {
     Opened(Arc<str>, Run),
     /// An actor has missed part of a run.
     Missed(Arc<str>, RunId, Missed),
+    /// A source has ended a run, which other stations may still have.
+    Ended(RunId),
     /// Every station has finished with a run. These are each actor's counts for that run alone.
     Closed(RunId, BTreeMap<String, Counts>),
     /// An engine has returned an error, panicked or hung, and this is what follows.

@@ -5,6 +5,7 @@ mod spring;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 pub(crate) use self::host::Host;
@@ -12,9 +13,10 @@ pub(crate) use self::spring::Spring;
 use crate::arc::Message;
 use crate::fan::Fan;
 use crate::inlet::Inlet;
+use crate::pulse::Pulse;
 use crate::run::Ledger;
 use crate::succession::{Generation, Will};
-use crate::tenant::{Call, Tenant};
+use crate::tenant::{Call, Returned, Task, Tenant};
 use crate::{AnyBatch, Error, OnFailure, Report, Result};
 
 /// What a station's turn came to.
@@ -69,8 +71,8 @@ impl Station {
         }
         match role {
             Role::Source(spring) => return spring.step(fittings),
-            Role::Engine(host) if fittings.tenant.restart_at.is_some() => {
-                if let Some(call) = host.restart(fittings) {
+            Role::Engine(host) if fittings.tenant.logic.is_none() => {
+                if let Some(call) = host.rejoin(fittings).or_else(|| host.restart(fittings)) {
                     return Turn::Call(call);
                 }
             }
@@ -107,6 +109,26 @@ impl Station {
     pub fn abandon_call(&mut self) {
         if let Role::Engine(host) = &mut self.role {
             host.abandon_call(&mut self.fittings);
+        }
+    }
+
+    /// Whether a call may wait for ever on something outside the process.
+    #[inline]
+    pub fn may_block(&self, call: &Call) -> bool {
+        matches!(call.task, Task::Restart(_))
+            || matches!(&self.role, Role::Engine(host) if host.writes_to_pipe)
+    }
+
+    /// Whether it may miss data, rather than wait for a blocked call.
+    pub fn may_detach(&self) -> bool {
+        self.fittings.generation.stop.is_requested()
+            || matches!(&self.role, Role::Engine(host) if host.is_live)
+    }
+
+    /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked thread's.
+    pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>) {
+        if let Role::Engine(host) = &mut self.role {
+            host.detach_call(returned, pulse, &mut self.fittings);
         }
     }
 

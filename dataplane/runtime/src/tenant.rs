@@ -1,15 +1,42 @@
 //! An engine in a station, and the calls that are made to it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use crate::pulse::Pulse;
 use crate::run::OpenRun;
-use crate::{AnyBatch, Control, Counters, Logic, Opener, Result, Run};
+use crate::{AnyBatch, Control, Counters, Logic, Opener, Result, Run, RunId};
 
 /// The pause before a restart doubles from the first of these to the second. An engine that has then run
 /// for the second is forgiven.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// The failure of an engine whose call is blocked. It is running again once the call returns.
+#[derive(Debug)]
+pub struct Blocked;
+
+impl std::fmt::Display for Blocked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("its output is not being read")
+    }
+}
+
+impl std::error::Error for Blocked {}
+
+/// The logic of a call that has returned, unless it has failed or retired.
+pub(crate) type Returned = Result<Option<Logic>>;
+
+/// A call that was left to finish on its old thread, while its station went on.
+pub(crate) struct DetachedCall {
+    pub returned: Receiver<Returned>,
+    /// The run that its logic has been told of.
+    pub run: Option<RunId>,
+    /// The old thread counts as stalled for as long as this is held.
+    pub _pulse: Arc<Pulse>,
+}
 
 /// An engine or a source, with all that goes with it from one station to the next.
 pub(crate) struct Tenant {
@@ -20,6 +47,7 @@ pub(crate) struct Tenant {
     pub run: Option<OpenRun>,
     /// When an engine that is down is to be made again, if ever.
     pub restart_at: Option<Instant>,
+    pub detached: Option<DetachedCall>,
     /// For a source, the end of what it has sent of its run.
     pub reached_ns: i64,
     pause: Duration,
@@ -33,6 +61,7 @@ impl Tenant {
             counters,
             run: None,
             restart_at: None,
+            detached: None,
             reached_ns: 0,
             pause: FIRST_PAUSE,
             failed_at: None,
@@ -66,6 +95,8 @@ pub(crate) enum Task {
     /// Ends the run if the flag says that there is one, and finishes.
     Retire(bool),
     Restart(Box<(Opener, Counters, Option<Run>)>),
+    /// For logic that is back from a detached call: ends its run if the flag is set, and starts the one given.
+    Rejoin(bool, Option<Box<Run>>),
 }
 
 /// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in it.
@@ -100,6 +131,12 @@ impl Call {
                 let (open, counters, run) = &**restart;
                 let logic = logic.insert(open(counters)?);
                 run.map_or(Ok(None), |run| logic.0.control(Control::RunStart(run)))
+            }
+            (Task::Rejoin(ends, starts), Some(logic)) => {
+                if *ends {
+                    logic.0.control(Control::RunEnd)?;
+                }
+                starts.as_deref().map_or(Ok(None), |run| logic.0.control(Control::RunStart(*run)))
             }
             (_, None) => Ok(None),
         }

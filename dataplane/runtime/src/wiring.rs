@@ -51,16 +51,11 @@ pub(crate) struct Wiring<'a> {
 }
 
 impl Wiring<'_> {
-    pub fn add(&mut self, actor: &Actor) -> Result {
+    /// `tenants` are its replicas' engines.
+    pub fn add(&mut self, actor: &Actor, mut tenants: Vec<Tenant>) -> Result {
         let namesake = self.before.iter().find(|old| old.actor.name == actor.name);
         let old = namesake.filter(|_| actor.inherit != Inherit::Nothing);
-        let mut tenants = Vec::new();
-        for replica in 0..actor.threads.len() {
-            let counters = self.new_counters(actor);
-            let is_kept = replica == 0 && old.is_some() && actor.inherit == Inherit::Engine;
-            let logic = (!is_kept).then(|| crate::tenant::guard(|| (actor.open)(&counters)));
-            tenants.push(Tenant::new(logic.transpose()?, counters));
-        }
+        self.counters.extend(tenants.iter().map(|tenant| (Arc::clone(&actor.name), tenant.counters.clone())));
         let overload = tenants[0].logic.as_ref().map(|logic| logic.0.overload());
         let mut member = Member {
             actor: actor.clone(),

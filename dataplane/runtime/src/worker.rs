@@ -1,10 +1,11 @@
 //! One thread, which gives each of its stations a turn, round and round.
 //!
-//! The thread holds the lock on its stations for good, except during a call to an engine that has a deadline.
-//! If that call hangs, the watchdog can take the lock, and give the stations to a new thread.
+//! The thread holds the lock on its stations for good, except during a call that has a deadline or may block.
+//! If that call takes too long, the watchdog can take the lock, and give the stations to a new thread.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use crossbeam_queue::SegQueue;
 use crate::chain::Chains;
 use crate::pulse::Pulse;
 use crate::station::{Station, Turn};
-use crate::tenant::Call;
+use crate::tenant::{Call, Returned};
 use crate::wait::{Bell, readable};
 use crate::{OnFailure, Pulses, Waiting, lock};
 
@@ -81,16 +82,27 @@ struct Crew {
     chains: Chains,
     /// The thread that works them.
     thread_id: libc::pid_t,
-    /// The station that is in a watched call, and how long the watchdog has seen it there.
-    call: Option<(usize, Duration)>,
+    pulse: Arc<Pulse>,
+    call: Option<WatchedCall>,
+}
+
+struct WatchedCall {
+    station: usize,
+    may_block: bool,
+    /// How long the watchdog has seen it, and for how much of that blocked calls have been limited.
+    seen: Duration,
+    seen_limited: Duration,
 }
 
 pub(crate) struct Worker {
     pub thread: Thread,
     pub bell: Arc<Bell>,
-    pulse: Arc<Pulse>,
+    pulses: Pulses,
     waiting: Waiting,
     crew: Mutex<Crew>,
+    /// The threads that were replaced during a call, and where each is to return its logic. Whoever needs both
+    /// locks takes this one first.
+    replaced: Mutex<Vec<(libc::pid_t, Sender<Returned>)>>,
     arrivals: SegQueue<Vec<Station>>,
     /// No more stations will arrive.
     is_dismissed: AtomicBool,
@@ -98,9 +110,16 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub fn start(thread: Thread, waiting: Waiting, pulses: &Pulses) -> io::Result<Arc<Self>> {
-        let (bell, crew, arrivals) = (Arc::new(Bell::new()?), Mutex::default(), SegQueue::new());
-        let (pulse, is_dismissed) = (pulses.add(thread.clone()), false.into());
-        let worker = Arc::new(Self { thread, bell, pulse, waiting, crew, arrivals, is_dismissed });
+        let worker = Arc::new(Self {
+            crew: Mutex::new(Crew { pulse: pulses.add(thread.clone()), ..Crew::default() }),
+            thread,
+            bell: Arc::new(Bell::new()?),
+            pulses: pulses.clone(),
+            waiting,
+            replaced: Mutex::default(),
+            arrivals: SegQueue::new(),
+            is_dismissed: false.into(),
+        });
         worker.spawn()?;
         Ok(worker)
     }
@@ -119,20 +138,33 @@ impl Worker {
         self.is_dismissed.store(true, Ordering::Release);
     }
 
-    /// Notes that some time has passed, and deals with a call that has hung.
-    pub fn watch(self: &Arc<Self>, passed: Duration) -> io::Result<()> {
+    /// Notes that some time has passed, and deals with a call that has hung or has been blocked for too long.
+    pub fn watch(self: &Arc<Self>, passed: Duration, blocked_limit: Option<Duration>) -> io::Result<()> {
+        let Ok(mut replaced) = self.replaced.try_lock() else { return Ok(()) };
         let Ok(mut crew) = self.crew.try_lock() else { return Ok(()) };
-        let Some((index, seen)) = crew.call else { return Ok(()) };
+        let Crew { stations, chains, thread_id, pulse, call: Some(call) } = &mut *crew else { return Ok(()) };
+        let station = &mut stations[call.station];
+        let blocked_limit = blocked_limit.filter(|_| call.may_block && station.may_detach());
         // The call may have only just begun, so the time before this look does not count against it.
-        crew.call = Some((index, seen + passed));
-        if crew.stations[index].deadline().is_some_and(|deadline| seen >= deadline + passed) {
-            crew.stations[index].abandon_call();
-            // SAFETY: this takes only integers. It keeps a thread that spins from crowding out its successor.
-            unsafe { libc::setpriority(libc::PRIO_PROCESS, crew.thread_id as _, 19) };
-            (crew.call, crew.thread_id) = (None, 0);
-            self.spawn()?;
+        let has_hung = station.deadline().is_some_and(|deadline| call.seen >= deadline + passed);
+        let is_blocked = blocked_limit.is_some_and(|limit| call.seen_limited >= limit);
+        call.seen += passed;
+        call.seen_limited = blocked_limit.map_or(Duration::ZERO, |_| call.seen_limited + passed);
+        if !has_hung && !is_blocked {
+            return Ok(());
         }
-        Ok(())
+        let (sender, returned) = mpsc::channel();
+        if has_hung {
+            station.abandon_call();
+            // SAFETY: this takes only integers. It keeps a thread that spins from crowding out its successor.
+            unsafe { libc::setpriority(libc::PRIO_PROCESS, *thread_id as _, 19) };
+        } else {
+            station.detach_call(returned, std::mem::replace(pulse, self.pulses.add(self.thread.clone())));
+        }
+        replaced.push((*thread_id, sender));
+        chains.forget();
+        crew.call = None;
+        self.spawn()
     }
 
     /// Returns `None` if the thread has been replaced.
@@ -195,7 +227,7 @@ impl Worker {
         mut crew: MutexGuard<'a, Crew>,
         is_busy: &mut bool,
     ) -> Option<MutexGuard<'a, Crew>> {
-        self.pulse.beat();
+        crew.pulse.beat();
         *is_busy = false;
         let mut index = 0;
         while index < crew.stations.len() {
@@ -230,14 +262,25 @@ impl Worker {
         index: usize,
         mut call: Call,
     ) -> Option<MutexGuard<'a, Crew>> {
-        let result = if crew.stations[index].deadline().is_none() {
+        let may_block = self.thread.is_cold() && crew.stations[index].may_block(&call);
+        let result = if crew.stations[index].deadline().is_none() && !may_block {
             call.run()
         } else {
             let own_id = crew.thread_id;
-            crew.call = Some((index, Duration::ZERO));
+            let seen = Duration::ZERO;
+            crew.call = Some(WatchedCall { station: index, may_block, seen, seen_limited: seen });
             drop(crew);
             let result = call.run();
-            crew = Some(lock(&self.crew)).filter(|crew| crew.thread_id == own_id)?;
+            let mut replaced = lock(&self.replaced);
+            if let Some(own) = replaced.iter().position(|(id, _)| *id == own_id) {
+                let (_, station) = replaced.swap_remove(own);
+                drop(replaced);
+                // The station may have finished, or have given the engine up.
+                let _ = station.send(result.map(|_| call.logic));
+                self.bell.ring();
+                return None;
+            }
+            crew = lock(&self.crew);
             crew.call = None;
             result
         };

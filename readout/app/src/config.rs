@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 pub use self::actor::{Actor, Common};
 pub use self::edit::Edit;
 pub use self::file::load;
-pub use self::trust::check_untrusted;
+pub use self::trust::{check_untrusted, hide_secrets, restore_hidden};
 use crate::fleet::Servers;
 
 /// The version of the graph format that this program reads.
@@ -166,10 +166,13 @@ impl Config {
         })
     }
 
-    /// The table that gives this graph, with every default of its engines written out.
+    /// The table that gives this graph, with every default of its engines written out, and no credentials.
     pub fn to_table(&self) -> Table {
         let actors: Table = self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
-        table(json!({ "version": VERSION, "waiting": self.waiting, "runs": self.runs, "actors": actors }))
+        let mut graph =
+            json!({ "version": VERSION, "waiting": self.waiting, "runs": self.runs, "actors": actors });
+        readout_engines::remove_credentials(&mut graph);
+        table(graph)
     }
 
     pub fn index(&self, name: &str) -> Option<usize> {

@@ -3,10 +3,10 @@
 pub mod socket;
 
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use readout_engines::{Kind, Level, Order, nearest};
 use readout_runtime::RunId;
@@ -19,6 +19,10 @@ use crate::session::{Goal, Remote, Session};
 
 /// No longer text is taken as notes or as a position.
 const MAX_TEXT_BYTES: usize = 1 << 16;
+
+/// A change waits this long for the graph's start, or for an earlier change, and is then refused.
+const TIME_FOR_TURN: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(10);
 
 /// What an operator can say on starting a run.
 #[derive(Args, Default, Serialize, Deserialize)]
@@ -66,15 +70,51 @@ impl Control {
         Self { remote: session.remote(), engines: engines.to_vec(), file: Mutex::new(file) }
     }
 
+    /// Waits until the graph has started, and no other change is being made.
+    fn take_turn(&self) -> Result<MutexGuard<'_, Option<PathBuf>>> {
+        let start = Instant::now();
+        self.await_start(TIME_FOR_TURN)?;
+        loop {
+            match self.file.try_lock() {
+                Ok(file) => return Ok(file),
+                Err(TryLockError::Poisoned(file)) => return Ok(file.into_inner()),
+                Err(TryLockError::WouldBlock) if start.elapsed() < TIME_FOR_TURN => std::thread::sleep(POLL),
+                Err(TryLockError::WouldBlock) => {
+                    bail!(
+                        "another change is still in progress, so nothing was changed; try again when it is over"
+                    )
+                }
+            }
+        }
+    }
+
+    fn await_start(&self, limit: Duration) -> Result<()> {
+        let start = Instant::now();
+        while let Some(name) = self.remote.call(|session| session.opening())? {
+            ensure!(start.elapsed() < limit, "the graph has not started: `{name}` is still opening");
+        }
+        Ok(())
+    }
+
     /// Gives these actors new engines, with the settings that they have.
     pub fn restart(&self, actors: Vec<String>) -> Result<String> {
-        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let _only_one = self.take_turn()?;
         self.change(self.remote.call(|session| session.config().clone()), actors)
     }
 
     /// Reads the graph again, or another in its place.
     pub fn reload(&self, other: Option<PathBuf>) -> Result<String> {
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        self.reload_file(&mut *self.take_turn()?, other)
+    }
+
+    /// The same for a signal, which cannot be refused and so waits however long it must. The log is told the result.
+    pub fn reload_in_turn(&self) {
+        if self.await_start(Duration::MAX).is_ok() {
+            let _ = self.reload_file(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner), None);
+        }
+    }
+
+    fn reload_file(&self, file: &mut Option<PathBuf>, other: Option<PathBuf>) -> Result<String> {
         let path = other
             .or(file.clone())
             .ok_or_else(|| Wrong("this graph came from no file; name one".to_owned()))?;
@@ -85,7 +125,7 @@ impl Control {
 
     /// Makes all the edits at one frame.
     pub fn set(&self, edits: &[Edit]) -> Result<String> {
-        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let _only_one = self.take_turn()?;
         let Config { given: mut graph, home, .. } = self.remote.call(|session| session.config().clone())?;
         let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
         let config = edited.and_then(|()| Ok(Config::at(&home, &graph, &self.engines)?));
@@ -101,6 +141,7 @@ impl Control {
             )
             .into());
         }
+        let graph = &config::restore_hidden(graph, &running.given);
         config::check_untrusted(graph, &running.given, &self.engines)?;
         let config = Config::at(&running.home, graph, &self.engines)?;
         let own = config.clone();
@@ -110,7 +151,7 @@ impl Control {
 
     /// Runs such a graph in place of that one.
     pub fn replace(&self, graph: &Table, revision: u64) -> Result<String> {
-        let _only_one = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let _only_one = self.take_turn()?;
         self.change(Ok(self.vet(graph, revision)?), Vec::new())
     }
 
@@ -125,7 +166,8 @@ impl Control {
                 );
             }
             settle()?;
-            self.remote.call(|session| session.change(config, restarted))?
+            let opened = self.remote.call(|session| session.begin_change(config, restarted))??.wait()?;
+            self.remote.call(|session| session.apply_change(opened))?
         };
         let difference = config.and_then(begin).inspect_err(|error| {
             let text = format!("the change is refused, and the graph runs on as it was: {error:#}");
@@ -154,7 +196,8 @@ impl Control {
             Ok((closing, numbers))
         })??;
         self.remote.until("the run to close", move |session| {
-            session.orders().values().all(|orders| !orders.is_pending())
+            // A source that has not started carries out its order before it takes any data.
+            (session.opening().is_some() || session.orders().values().all(|orders| !orders.is_pending()))
                 && closing.iter().all(|run| !session.runs.contains_key(run))
         })?;
         // The source has reported by now, but the session may not have taken its report.
@@ -172,6 +215,8 @@ impl Control {
             Order::Stop if phrases.is_empty() => phrases.push("no run was open".to_owned()),
             Order::Start | Order::Stop => {}
         }
+        let opening = self.remote.call(|session| session.opening())?;
+        phrases.extend(opening.map(|name| format!("the graph is still waiting for `{name}` to open")));
         Ok(phrases.join(", and "))
     }
 
@@ -183,13 +228,16 @@ impl Control {
     }
 
     /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or `ACTOR:STATE`.
+    /// It ends early once the client `has_gone`.
     pub fn tap(
         &self,
         arc: &str,
         rows: usize,
         limit: Duration,
+        has_gone: impl Fn() -> bool,
         mut emit: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
+        self.await_start(TIME_FOR_TURN)?;
         let (name, state) = arc.split_once(':').map_or((arc, None), |(name, state)| (name, Some(state)));
         let (config, tap) = {
             let name = name.to_owned();
@@ -207,7 +255,7 @@ impl Control {
             );
         }
         let (samples, start, mut lines) = (tap.open(), Instant::now(), 0);
-        while lines <= rows && start.elapsed() < limit {
+        while lines <= rows && start.elapsed() < limit && !has_gone() {
             let Some(batch) = samples.take() else {
                 self.remote.call(|_| ())?;
                 continue;

@@ -14,17 +14,19 @@ mod placement;
 mod runs;
 mod service;
 mod session;
+mod stdout;
 mod totals;
 mod web;
 
 use std::ffi::OsString;
-use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
-use readout_engines::Kind;
+use readout_engines::{Kind, Level, without_credentials};
 
 use crate::commands::Command;
+use crate::log::Log;
+use crate::stdout::Stdout;
 
 /// A streaming-readout appliance for Jefferson Lab's VTP and FADC250.
 #[derive(Parser)]
@@ -55,17 +57,30 @@ struct Wrong(String);
 /// The `readout` command, with a user's engines beside the built-in ones.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> ExitCode {
     let engines = [&readout_engines::built_in(), &fleet::bridges()[..], own].concat();
-    let result =
-        check_names(&engines, own.len()).and_then(|()| Cli::parse_from(arguments).command.run(&engines));
+    let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));
+    let Ok(_log) = Log::start().inspect_err(|error| eprintln!("error: cannot start a thread: {error}"))
+    else {
+        return ExitCode::FAILURE;
+    };
+    let result = check_names(&engines, own.len()).and_then(|()| cli.command.run(&engines));
     log::flush();
     match result {
         Ok(exit) => ExitCode::from(exit as u8),
-        Err(error) if error.chain().any(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            log::say(readout_engines::Level::Error, format_args!("{error:#}"));
+            log::say(Level::Error, format_args!("{error:#}"));
             ExitCode::from(if error.is::<Wrong>() { 2 } else { 1 })
         }
     }
+}
+
+/// Clap quotes a wrong argument, which may be a URL with a password in it.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    let text = error.to_string();
+    let clean = without_credentials(&text);
+    if clean == text || !error.use_stderr() {
+        error.exit();
+    }
+    clap::Error::raw(error.kind(), clean.trim_start_matches("error: ")).exit()
 }
 
 /// Refuses any of the last so many engines that a graph could not name or set.
@@ -85,8 +100,4 @@ fn check_names(engines: &[Kind], own: usize) -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-fn is_closed_pipe(error: &(dyn std::error::Error + 'static)) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -37,7 +37,7 @@ pub struct Service {
 
 impl Service {
     pub fn start(session: &Session, stop: &Stop) -> io::Result<Self> {
-        // On a thread of its own, since the main one may wait a long time for a new engine to open.
+        // On a thread of its own, so that only the hot threads decide whether it is fed.
         if sd_notify::watchdog_enabled().is_some() {
             let pulses = session.graph.pulses();
             std::thread::Builder::new().name("watchdog".to_owned()).spawn(move || feed_watchdog(&pulses))?;

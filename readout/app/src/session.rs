@@ -1,7 +1,9 @@
 //! One graph from start to finish: opening it, watching it and changing it.
 
 mod alarms;
+mod blocked;
 mod cast;
+mod change;
 mod goal;
 mod health;
 mod outcome;
@@ -12,17 +14,19 @@ mod snapshot;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use readout_engines::store::Store;
-use readout_engines::{Gallery, Hosting, Level, Notices, Order, Orders};
-use readout_runtime::{Error, Graph, Missed, OnFailure, Report, Run, RunId, Stop};
+use readout_engines::{Gallery, Hosting, Level, Notices, Order, Orders, without_credentials};
+use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, Opening, Report, Run, RunId, Stop};
 
 pub use self::alarms::Alarms;
 use self::cast::{Cast, Stage};
+pub use self::change::StoppedOpening;
 pub use self::goal::Goal;
 pub use self::health::{hangs, stalls};
 pub use self::outcome::{Outcome, Summary, probe};
@@ -30,13 +34,15 @@ use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
 pub use self::snapshot::{ActorState, Snapshot};
-use crate::config::{Actor, Config, Fault, Waiting};
+use crate::config::{Actor, Config, Waiting};
 use crate::fleet::Tallies;
 use crate::runs::Bookkeeper;
 use crate::totals::Totals;
-use crate::{Wrong, is_closed_pipe};
+use crate::{Wrong, log};
 
 const TICK: Duration = Duration::from_millis(10);
+/// As many as can be queued. A flood of them cannot keep the session from its other work.
+const NOTICES_PER_TURN: usize = 4096;
 
 /// What makes a session the replay of a run.
 #[derive(Default)]
@@ -54,6 +60,8 @@ pub struct OpenRun {
     pub since: Instant,
     /// The actors that have been seen to miss some of it.
     behind: BTreeSet<Arc<str>>,
+    /// Whether its manifest or an operator is waiting for the last actor to finish with it.
+    is_due_to_close: bool,
 }
 
 pub struct Session {
@@ -71,6 +79,10 @@ pub struct Session {
     /// Whether only errors reach the log.
     pub is_quiet: bool,
     since: Instant,
+    /// The engines of the first version, until they have all opened.
+    opening: Option<Opening>,
+    /// Since when a run, a change or a stop has been waiting for the actors.
+    waiting_since: Option<Instant>,
     cast: Cast,
     stage: Stage,
     errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
@@ -83,6 +95,15 @@ pub struct Session {
 impl Session {
     /// Opens every actor, and only then starts them.
     pub fn start(config: Config, stop: &Stop, replaying: Replaying) -> Result<Self> {
+        let mut session = Self::open(config, stop, replaying)?;
+        session.await_start().map(|()| session)
+    }
+
+    /// Begins to open every actor. [`await_start`](Self::await_start) must follow.
+    pub fn open(config: Config, stop: &Stop, replaying: Replaying) -> Result<Self> {
+        if config.is_live() {
+            log::never_wait();
+        }
         let live = config.actors.iter().filter(|actor| actor.is_source() && actor.is_live);
         let stage = Stage {
             notices: Notices::default(),
@@ -108,6 +129,8 @@ impl Session {
             goal: None,
             is_quiet: false,
             since: Instant::now(),
+            opening: None,
+            waiting_since: None,
             progress: Progress::new(&config),
             tallies: config.fleet.as_ref().map_or(Ok(None), Tallies::start)?,
             cast: Cast::new(config, None, &[], &stage).map_err(Wrong::from)?,
@@ -117,28 +140,8 @@ impl Session {
             pipe_closed: false,
         };
         session.books.prepare(&session.cast.config)?;
-        session.graph.change(&session.cast.actors).map_err(|error| anyhow!("{error}"))?;
-        session.note_paths();
+        session.opening = Some(session.graph.open(&session.cast.actors)?);
         Ok(session)
-    }
-
-    /// Begins to change the graph, and says what differs. The actors in `renewed` get new engines, as do those
-    /// that are down. After an error the graph is as it was.
-    pub fn change(&mut self, config: Config, mut renewed: Vec<String>) -> Result<String> {
-        renewed.extend(config.names().filter(|name| self.graph.down(name) > 0).map(str::to_owned));
-        let cast = Cast::new(config, Some(&self.cast), &renewed, &self.stage).map_err(Wrong::from)?;
-        self.books.prepare(&cast.config)?;
-        self.graph.change(&cast.actors).map_err(|error| anyhow!("{error}"))?;
-        self.books.expect(cast.config.clone(), renewed);
-        let before = std::mem::replace(&mut self.cast, cast);
-        (self.switches, self.is_held, self.revision) = (Vec::new(), false, self.revision + 1);
-        self.note_paths();
-        Ok(self.cast.difference(&before))
-    }
-
-    /// Refuses a graph that this one could not be changed to, without opening any engine.
-    pub fn rehearse(&self, config: Config) -> Result<(), Fault> {
-        Cast::new(config, Some(&self.cast), &[], &self.stage).map(drop)
     }
 
     fn note_paths(&mut self) {
@@ -167,6 +170,7 @@ impl Session {
     /// Gives an order to every live source.
     pub fn order(&mut self, order: Order) {
         self.goal = None;
+        self.runs.values_mut().for_each(|open| open.is_due_to_close = true);
         self.orders().values().for_each(|orders| orders.give(order));
     }
 
@@ -190,6 +194,7 @@ impl Session {
             report.into_iter().for_each(|report| self.take(report));
             self.run_errands();
             self.pursue_goal();
+            self.limit_blocked_calls();
             if self.progress.is_due() {
                 self.progress.show(&self.totals());
             }
@@ -209,7 +214,7 @@ impl Session {
         }
     }
 
-    fn take(&mut self, report: Report) {
+    fn take(&mut self, mut report: Report) {
         match &report {
             Report::Opened(source, run) => {
                 let open = OpenRun {
@@ -217,8 +222,13 @@ impl Session {
                     run: *run,
                     since: Instant::now(),
                     behind: BTreeSet::new(),
+                    is_due_to_close: false,
                 };
                 self.runs.insert(run.id, open);
+            }
+            Report::Ended(run) => {
+                let has_manifest = self.config().keeps_runs();
+                self.runs.entry(*run).and_modify(|open| open.is_due_to_close |= has_manifest);
             }
             Report::Closed(run, counts) => {
                 let is_empty =
@@ -226,7 +236,7 @@ impl Session {
                 self.goal = self.goal.take().and_then(|goal| goal.after(*run, is_empty));
                 self.runs.remove(run);
             }
-            Report::Failed(_, error, _) if is_closed_pipe(&**error) && !self.config().keeps_runs() => {
+            Report::Failed(_, error, _) if self.is_only_output_closed(error) => {
                 self.pipe_closed = true;
             }
             Report::Failed(actor, error, then) => self.tell_failure(actor, error, *then),
@@ -246,12 +256,27 @@ impl Session {
             }
             Report::Missed(..) | Report::Drained => {}
         }
+        if let Report::Failed(_, error, _) = &mut report {
+            *error = without_credentials(&error.to_string()).into();
+        }
         self.books.report(report);
+    }
+
+    /// Whether the reader of the graph's only output has had enough, as `head` does. Any other output would be
+    /// cut short with it, and that is a failure.
+    fn is_only_output_closed(&self, error: &Error) -> bool {
+        let is_closed =
+            error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);
+        let outputs = self.config().actors.iter().filter(|actor| actor.plan.gives.is_none());
+        is_closed
+            && !self.config().keeps_runs()
+            && matches!(Vec::from_iter(outputs)[..], [only] if self.cast.writes_to_pipe(&only.name))
     }
 
     fn tell_failure(&mut self, name: &str, error: &Error, then: OnFailure) {
         // A service goes on without a branch, but a job that has left a file unfinished has failed.
-        let is_bearable = |actor: &Actor| actor.is_live && actor.plan.hosting != Hosting::Writer;
+        let is_bearable =
+            |actor: &Actor| actor.is_live && (actor.plan.hosting != Hosting::Writer || error.is::<Blocked>());
         let level =
             if self.config().actor(name).is_none_or(is_bearable) { Level::Alarm } else { Level::Error };
         let (level, sequel) = match then {
@@ -264,7 +289,8 @@ impl Session {
     }
 
     fn tell_notices(&mut self) {
-        while let Some(notice) = self.stage.notices.take() {
+        for _ in 0..NOTICES_PER_TURN {
+            let Some(notice) = self.stage.notices.take() else { return };
             self.say(notice.level, &format!("{}: {}", notice.actor, notice.text));
             self.books.notice(notice);
         }
@@ -272,9 +298,9 @@ impl Session {
 
     pub fn say(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
-        self.alarms.raise(level, text);
+        self.alarms.raise(level, &without_credentials(text));
         if !self.is_quiet || level == Level::Error {
-            self.progress.say(level, text);
+            log::say(level, text);
         }
     }
 }

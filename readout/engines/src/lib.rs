@@ -13,6 +13,7 @@ mod channel_map;
 mod classify;
 mod coincidence;
 mod columns;
+mod credentials;
 mod decoder;
 mod gallery;
 mod histogram;
@@ -30,6 +31,7 @@ mod table;
 mod text;
 
 pub use columns::columns;
+pub use credentials::{remove_credentials, without_credentials, without_quoted_line};
 pub use gallery::{Exhibit, Gallery, Shown};
 pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::{Fittings, Turn};
 use crate::arc::Message;
 use crate::pool::AnyPool;
+use crate::pulse::Pulse;
 use crate::run::Ledger;
-use crate::tenant::{Call, Task, dismiss, guard};
+use crate::tenant::{Blocked, Call, DetachedCall, Returned, Task, dismiss, guard};
 use crate::{
     Actor, AnyBatch, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock,
 };
@@ -17,7 +19,8 @@ pub(crate) struct Host {
     open: Opener,
     on_failure: OnFailure,
     pub deadline: Option<Duration>,
-    is_live: bool,
+    pub writes_to_pipe: bool,
+    pub is_live: bool,
     input: DataType,
     blanks: Option<AnyPool>,
     /// In a replay, when the engine is to be treated as down.
@@ -40,6 +43,7 @@ impl Host {
             open: Arc::clone(&actor.open),
             on_failure: actor.on_failure,
             deadline: actor.deadline,
+            writes_to_pipe: actor.writes_to_pipe,
             is_live,
             input: actor.ports[0],
             blanks: actor.output.map(|data| data.pool(0)),
@@ -55,7 +59,12 @@ impl Host {
     /// Whether it needs no watching, follows no script, and has had the stream.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.deadline.is_none() && self.script.is_empty() && self.has_turn
+        !self.is_watched() && self.script.is_empty() && self.has_turn
+    }
+
+    #[inline]
+    fn is_watched(&self) -> bool {
+        self.deadline.is_some() || self.writes_to_pipe
     }
 
     /// Calls a plain engine where it stands. Returns its output, unless it has failed.
@@ -81,7 +90,7 @@ impl Host {
         if (fittings.tenant.logic.is_none() || !self.script.is_empty()) && self.pass_over(&batch, fittings) {
             return Turn::Busy;
         }
-        if self.deadline.is_some() {
+        if self.is_watched() {
             self.at_stake = Some(Missed::of(&batch, None));
         }
         Turn::Call(Call { logic: fittings.tenant.logic.take(), task: Task::Process(batch) })
@@ -146,6 +155,23 @@ impl Host {
         Some(Call { logic: None, task })
     }
 
+    /// The call that brings an engine up to date, if its detached call has returned.
+    #[cold]
+    pub fn rejoin(&mut self, fittings: &mut Fittings) -> Option<Call> {
+        let returned = fittings.tenant.detached.as_ref()?.returned.try_recv().ok()?;
+        let known = fittings.tenant.detached.take()?.run;
+        let run = fittings.tenant.run.as_ref().map(|run| Run { under_way: true, ..***run });
+        let has_changed = known != run.map(|run| run.id);
+        let task = Task::Rejoin(has_changed && known.is_some(), run.filter(|_| has_changed).map(Box::new));
+        match returned {
+            Ok(logic) => Some(Call { logic: Some(logic?), task }),
+            Err(error) => {
+                self.conclude(Err(error), &task, fittings);
+                None
+            }
+        }
+    }
+
     pub fn idle(&self, fittings: &mut Fittings) -> Option<Call> {
         Some(Call { logic: Some(fittings.tenant.logic.take()?), task: Task::Idle })
     }
@@ -165,7 +191,7 @@ impl Host {
 
     fn conclude(&mut self, result: Result<Option<AnyBatch>>, task: &Task, fittings: &mut Fittings) {
         match (result, task) {
-            (Ok(_), Task::Restart(_)) => {
+            (Ok(_), Task::Restart(_) | Task::Rejoin(..)) => {
                 self.report_outage(&fittings.ledger);
                 self.tell_health(fittings);
                 fittings.ledger.count("restarts", 1);
@@ -197,6 +223,23 @@ impl Host {
         let error = format!("has hung: a call has taken more than {:?}", self.deadline.unwrap_or_default());
         self.tell_health(fittings);
         fittings.fail(error.into(), then);
+        self.skip_call(fittings);
+    }
+
+    pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>, fittings: &mut Fittings) {
+        let run = fittings.tenant.run.as_ref().map(|run| run.id);
+        fittings.tenant.detached = Some(DetachedCall { returned, run, _pulse: pulse });
+        // An engine that is being restarted is down already, and that has been told.
+        if !self.is_down.swap(true, Ordering::Relaxed) {
+            let is_last = matches!(self.pending, Some(Message::Close));
+            let error = if is_last { format!("{Blocked}, and is unfinished").into() } else { Blocked.into() };
+            fittings.fail(error, OnFailure::Shed);
+        }
+        self.skip_call(fittings);
+    }
+
+    /// Does what would have followed the call in progress. Its batch counts as missed.
+    fn skip_call(&mut self, fittings: &mut Fittings) {
         if let Some(missed) = self.at_stake.take() {
             self.miss(missed, fittings);
         }

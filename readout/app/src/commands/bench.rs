@@ -183,7 +183,7 @@ impl Bench {
             results.push(save(&self.hdr_log, &|path| Ok(std::fs::write(path, report.hdr_log(latencies)?)?)));
             results.push(save(&self.plot, &|path| report.plot(latencies).save(path)));
         }
-        results.push(writeln!(std::io::stdout(), "{}", report.table()).map_err(Into::into));
+        results.push(writeln!(crate::Stdout, "{}", report.table()).map_err(Into::into));
         results.into_iter().collect()
     }
 }

@@ -203,7 +203,7 @@ fn gain(channel: &Channel, peak: &Peak) -> Measured {
 }
 
 fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
-    let (mut out, mut found, mut kept) = (std::io::stdout().lock(), found.iter().peekable(), Vec::new());
+    let (mut out, mut found, mut kept) = (crate::Stdout, found.iter().peekable(), Vec::new());
     writeln!(out, "roc,slot,channel,hits,gain,offset_ns,gain_error,peak,chi2,ndf")?;
     for (index, own @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
         detector.channels().iter().enumerate()

@@ -1,12 +1,13 @@
 //! `ctl`: commands for a graph that is running.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 
-use crate::Exit;
 use crate::control::socket::{self, Request};
+use crate::{Exit, Stdout, stdout};
 
 #[derive(Args)]
 pub struct Ctl {
@@ -22,7 +23,13 @@ impl Ctl {
         if let Request::Reload { config: Some(path) } = &mut self.request {
             *path = std::path::absolute(&*path)?;
         }
-        socket::ask(&self.socket, &self.request, std::io::stdout().lock())?;
+        let is_tap = matches!(self.request, Request::Tap { .. });
+        for line in socket::ask(&self.socket, &self.request)? {
+            writeln!(Stdout, "{}", line?)?;
+            if is_tap && stdout::is_closed(std::io::stdout()) {
+                break;
+            }
+        }
         Ok(Exit::Done)
     }
 }

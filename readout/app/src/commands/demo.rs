@@ -100,7 +100,7 @@ impl Demo {
             (outcome, emulator.join())
         });
         let truth = truth.map_err(|_| anyhow!("the emulator panicked"))??;
-        writeln!(std::io::stdout(), "hw-sim   {truth}\n{}", outcome.totals)?;
+        writeln!(crate::Stdout, "hw-sim   {truth}\n{}", outcome.totals)?;
         Ok(outcome.conclude(true))
     }
 }

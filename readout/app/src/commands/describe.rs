@@ -32,7 +32,7 @@ pub fn engines(engines: &[Kind], name: Option<&str>) -> Result<Exit> {
         writeln!(text, "every actor")?;
         describe(&schemars::schema_for!(Common).to_value(), &mut text)?;
     }
-    writeln!(std::io::stdout(), "{}", text.trim_end())?;
+    writeln!(crate::Stdout, "{}", text.trim_end())?;
     Ok(Exit::Done)
 }
 
@@ -78,6 +78,6 @@ pub fn graph(config: &Config) -> Result<Exit> {
             writeln!(text, "    \"{from}\" -> \"{name}\" [label=\"{}{state}\"];", data.name)?;
         }
     }
-    writeln!(std::io::stdout(), "{text}}}")?;
+    writeln!(crate::Stdout, "{text}}}")?;
     Ok(Exit::Done)
 }

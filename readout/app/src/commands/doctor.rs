@@ -35,7 +35,7 @@ impl Doctor {
         } else {
             let is_fixed = !self.fix || fix(&host, config.as_ref())?;
             let findings = examine(&host, config.as_ref());
-            findings.iter().try_for_each(|finding| writeln!(std::io::stdout(), "{finding}"))?;
+            findings.iter().try_for_each(|finding| writeln!(crate::Stdout, "{finding}"))?;
             is_fixed && findings.iter().all(|finding| finding.verdict != Verdict::Failure)
         };
         Ok(if is_well { Exit::Done } else { Exit::Failed })

@@ -63,8 +63,8 @@ impl Fleet {
                 ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
                 log::say(Level::Info, format_args!("dropped the {} `{name}`", kinds.join(" and the ")));
             }
-            None if self.json => writeln!(std::io::stdout(), "{:#}", crate::fleet::survey(&servers)?)?,
-            None => writeln!(std::io::stdout(), "{}", Survey::take(&servers)?)?,
+            None if self.json => writeln!(crate::Stdout, "{:#}", crate::fleet::survey(&servers)?)?,
+            None => writeln!(crate::Stdout, "{}", Survey::take(&servers)?)?,
         }
         Ok(Exit::Done)
     }

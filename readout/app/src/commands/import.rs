@@ -35,7 +35,7 @@ impl Import {
         let draft = self.convert().map_err(wrong)?;
         let graph = draft.to_toml(&name, engines).map_err(wrong)?;
         draft.warnings().for_each(|warning| log::say(Level::Warning, warning.about(&name)));
-        std::io::stdout().write_all(graph.as_bytes())?;
+        crate::Stdout.write_all(graph.as_bytes())?;
         Ok(Exit::Done)
     }
 

@@ -34,7 +34,7 @@ impl Inspect {
         let mut exit = Exit::Done;
         for path in &self.files {
             let contents = Contents::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            write!(std::io::stdout(), "{}\n{contents}", path.display())?;
+            write!(crate::Stdout, "{}\n{contents}", path.display())?;
             for text in &contents.damage {
                 log::say(Level::Warning, format_args!("{}, {text}", path.display()));
                 exit = Exit::Damaged;

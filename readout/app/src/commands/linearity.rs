@@ -135,7 +135,7 @@ impl Linearity {
         let line = Linear::fit(points.iter().map(|point| ([1.0, point.gev], point.peak.centre)));
         let terms = resolution_terms(&points);
 
-        let mut out = std::io::stdout().lock();
+        let mut out = crate::Stdout;
         writeln!(
             out,
             "energy_gev,peak,sigma,residual_percent,peak_error,sigma_error,residual_error_percent,resolution_percent,events,chi2,ndf"

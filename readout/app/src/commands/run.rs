@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
@@ -13,9 +14,12 @@ use signal_hook::iterator::Signals;
 use crate::control::Control;
 use crate::control::socket::{self, Socket};
 use crate::service::{self, Service};
-use crate::session::{Replaying, Session, Summary, stop_on_signals};
+use crate::session::{Replaying, Session, StoppedOpening, Summary, stop_on_signals};
 use crate::web::Server;
 use crate::{Exit, config, log};
+
+/// Commands and requests wait this long for the graph to start. After that they are answered without it.
+const USUAL_START: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Run {
@@ -37,6 +41,7 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        log::never_wait();
         service::withhold_capabilities()?;
         let (mut hangups, stop) = (Signals::new([SIGHUP])?, stop_on_signals(true)?);
         let mut config = config::load(&self.config, engines)?;
@@ -58,13 +63,21 @@ impl Run {
             .or(config.http.listen)
             .map(|address| Server::bind(address, &config.http.hosts))
             .transpose()?;
-        let session = Session::start(config, &stop, Replaying::default())?;
+        let mut session = Session::open(config, &stop, Replaying::default())?;
+        session.start_within(USUAL_START)?;
         let control = Arc::new(Control::new(&session, engines, Some(self.config)));
         socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
         page.map_or(Ok(()), |page| page.serve(&control, &session))?;
         // The log is told how each reload went.
-        let reload = move || hangups.forever().for_each(|_| drop(control.reload(None)));
+        let reload = move || hangups.forever().for_each(|_| control.reload_in_turn());
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
+        match session.await_start() {
+            Err(error) if is_live && error.is::<StoppedOpening>() => {
+                log::say(Level::Warning, error);
+                return Ok(Exit::Done);
+            }
+            started => started?,
+        }
         let mut service = Service::start(&session, &stop)?;
         // A service that is stopped has not failed for having met bad input at some time.
         session.finish(|session| service.tick(session)).report(&summary, !is_live)

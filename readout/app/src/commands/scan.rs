@@ -100,7 +100,7 @@ impl Scan {
         ensure!(seconds > 0.0, "there are no frames");
         let count = |kind, point| totals.of(&name(kind, point), "events.found") as f64;
 
-        let mut out = std::io::stdout().lock();
+        let mut out = crate::Stdout;
         writeln!(out, "min_hits,window_ns,events,accidentals,rate_hz,accidental_hz")?;
         for point @ (min_hits, window_ns) in grid {
             let [events, accidentals] = [0, 1].map(|kind| count(kind, point));

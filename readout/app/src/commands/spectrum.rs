@@ -49,7 +49,7 @@ impl Spectrum {
             .unwrap_or_default();
         // Every row is of one group, and has the same hits.
         for row in text.lines().filter_map(|row| row.split_once(',')?.1.rsplit_once(',')) {
-            writeln!(std::io::stdout(), "{}", row.0)?;
+            writeln!(crate::Stdout, "{}", row.0)?;
         }
         Ok(exit)
     }

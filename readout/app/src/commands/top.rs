@@ -11,7 +11,7 @@ use terminal_size::{Height, Width};
 use crate::control::socket::{self, Request};
 use crate::monitor::screen::Screen;
 use crate::session::Snapshot;
-use crate::{Exit, log};
+use crate::{Exit, Stdout, log};
 
 /// A terminal's codes for the top left corner, and for clearing the rest of a line and of the screen. They
 /// change none of its modes, so there is nothing to put back after Ctrl-C.
@@ -34,9 +34,10 @@ pub struct Top {
 
 impl Top {
     pub fn run(self) -> Result<Exit> {
-        let (mut out, mut before) = (std::io::stdout(), self.look()?);
+        let mut out = std::io::stdout();
+        let mut before = self.look()?;
         if self.once || !out.is_terminal() {
-            writeln!(out, "{}", self.next(&mut before)?.join("\n"))?;
+            writeln!(Stdout, "{}", self.next(&mut before)?.join("\n"))?;
             return Ok(Exit::Done);
         }
         loop {
@@ -50,9 +51,8 @@ impl Top {
     }
 
     fn look(&self) -> Result<Snapshot> {
-        let mut answer = Vec::new();
-        socket::ask(&self.socket, &Request::Snapshot, &mut answer)?;
-        Ok(serde_json::from_slice(&answer)?)
+        let answer: Result<String> = socket::ask(&self.socket, &Request::Snapshot)?.collect();
+        Ok(serde_json::from_str(&answer?)?)
     }
 
     /// Waits for an interval, and shows what has happened since `before`.

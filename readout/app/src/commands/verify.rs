@@ -52,7 +52,7 @@ impl Verify {
             _ => "is sound",
         };
         writeln!(
-            std::io::stdout(),
+            crate::Stdout,
             "run {} {verdict}: {} files, {frames} raw frames",
             manifest.run,
             manifest.files.len()

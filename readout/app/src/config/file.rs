@@ -26,8 +26,9 @@ pub fn load(path: &Path, engines: &[Kind]) -> Result<Config, Wrong> {
     if text.len() as u64 > MAX_BYTES {
         return Err(Wrong(format!("{name} is larger than the 1 MiB that a graph may be")));
     }
-    let table: Table =
-        toml::from_str(&text).map_err(|error| Wrong(format!("{name}: {}", error.to_string().trim_end())))?;
+    let table: Table = toml::from_str(&text).map_err(|error| {
+        Wrong(format!("{name}: {}", readout_engines::without_quoted_line(&error.to_string())))
+    })?;
     Config::at(path.parent().unwrap_or(path), &table, engines)
         .map_err(|fault| Wrong(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
 }

@@ -7,24 +7,29 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Subcommand;
-
+use readout_engines::without_credentials;
 use serde::{Deserialize, Serialize};
 
 use super::{Control, Start};
-use crate::Wrong;
 use crate::config::Edit;
+use crate::{Wrong, stdout};
 
 /// Where the socket is unless a flag or this variable says otherwise.
 pub const DEFAULT: &str = "readout.sock";
 pub const VARIABLE: &str = "READOUT_SOCKET";
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
-const MAX_CLIENTS: usize = 32;
+/// Taps last long, so they have a limit of their own, and cannot crowd out commands.
+const MAX_TAPS: usize = 64;
+const MAX_COMMANDS: usize = 128;
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
+/// For requests that wait for nothing. Only a process that is suspended takes this long.
+const TIME_TO_SHOW: Duration = Duration::from_secs(20);
 
 #[derive(Subcommand, Serialize, Deserialize)]
 pub enum Request {
@@ -101,19 +106,21 @@ impl Socket {
 
     /// Answers each client on a thread of its own.
     pub fn serve(&self, control: Arc<Control>) -> io::Result<()> {
-        let (listener, clients) = (self.0.try_clone()?, Arc::new(()));
+        let listener = self.0.try_clone()?;
+        let commands = Arc::<AtomicUsize>::default();
+        let taps = Arc::<AtomicUsize>::default();
         let accept = move || {
             for stream in listener.incoming() {
-                let (control, client) = (Arc::clone(&control), Arc::clone(&clients));
                 let Ok(stream) = stream else {
                     std::thread::sleep(TIME_TO_ASK / 50);
                     continue;
                 };
+                let control = Arc::clone(&control);
+                let taps = Arc::clone(&taps);
+                let slot = Slot::take(&commands, MAX_COMMANDS, "commands");
+                // Without a thread the stream is closed, and the client reports that it had no answer.
                 let _ = std::thread::Builder::new().name("ctl".to_owned()).spawn(move || {
-                    let result = match Arc::strong_count(&client) {
-                        ..=MAX_CLIENTS => answer(&stream, &control),
-                        _ => Err(anyhow!("too many commands are in progress")),
-                    };
+                    let result = slot.and_then(|slot| answer(&stream, &control, slot, &taps));
                     let last = result.map_or_else(|error| refusal(&error), |()| Reply::Done);
                     // A client that has gone needs no answer.
                     let _ = send(&stream, &last);
@@ -130,15 +137,35 @@ impl Drop for Socket {
     }
 }
 
+/// One of a limited number of requests in progress.
+struct Slot(Arc<AtomicUsize>);
+
+impl Slot {
+    fn take(count: &Arc<AtomicUsize>, limit: usize, what: &str) -> Result<Self> {
+        let slot = Self(Arc::clone(count));
+        let others = count.fetch_add(1, Ordering::Relaxed);
+        ensure!(others < limit, "{limit} {what} are in progress already, so nothing was done");
+        Ok(slot)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 fn refusal(error: &anyhow::Error) -> Reply {
-    (if error.is::<Wrong>() { Reply::Wrong } else { Reply::Failed })(format!("{error:#}"))
+    (if error.is::<Wrong>() { Reply::Wrong } else { Reply::Failed })(without_credentials(&format!(
+        "{error:#}"
+    )))
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
 }
 
-fn answer(stream: &UnixStream, control: &Control) -> Result<()> {
+fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<AtomicUsize>) -> Result<()> {
     stream.set_read_timeout(Some(TIME_TO_ASK))?;
     let mut line = String::new();
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_line(&mut line)?;
@@ -157,24 +184,40 @@ fn answer(stream: &UnixStream, control: &Control) -> Result<()> {
         Request::Reload { config } => emit(&control.reload(config)?),
         Request::Restart { actors } => emit(&control.restart(actors)?),
         Request::Tap { arc, rows, seconds } => {
-            control.tap(&arc, rows as usize, Duration::from_secs(seconds.into()), emit)
+            let _tap = Slot::take(taps, MAX_TAPS, "taps")?;
+            drop(command);
+            let limit = Duration::from_secs(seconds.into());
+            control.tap(&arc, rows as usize, limit, || stdout::is_closed(stream), emit)
         }
     }
 }
 
-/// Sends a request, and writes the answer to `out`.
-pub fn ask(path: &Path, request: &Request, mut out: impl Write) -> Result<()> {
+/// Sends a request, and returns the lines of the answer. They end with an error unless it was carried out.
+pub fn ask(path: &Path, request: &Request) -> Result<impl Iterator<Item = Result<String>> + use<>> {
     let stream = UnixStream::connect(path).with_context(|| {
         format!("no `readout run` answers at {}; run this in its directory, or give --socket", path.display())
     })?;
-    send(&stream, request)?;
-    for line in BufReader::new(&stream).lines() {
-        match serde_json::from_str(&line?)? {
-            Reply::Line(line) => writeln!(out, "{line}")?,
-            Reply::Done => return Ok(()),
-            Reply::Wrong(why) => return Err(Wrong(why).into()),
-            Reply::Failed(why) => bail!(why),
-        }
+    if matches!(request, Request::Status { .. } | Request::Snapshot) {
+        stream.set_read_timeout(Some(TIME_TO_SHOW))?;
     }
-    bail!("the graph has stopped")
+    // A request may be refused unread, and the refusal says more than the broken pipe does.
+    if let Err(error) = send(&stream, request)
+        && !error.is::<io::Error>()
+    {
+        return Err(error);
+    }
+    let mut lines = BufReader::new(stream).lines();
+    let mut next = move || match lines.next() {
+        Some(Ok(line)) => match serde_json::from_str(&line)? {
+            Reply::Line(line) => Ok(Some(line)),
+            Reply::Done => Ok(None),
+            Reply::Wrong(why) => Err(Wrong(why).into()),
+            Reply::Failed(why) => Err(anyhow!(why)),
+        },
+        Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
+            bail!("`readout run` gave no answer in {TIME_TO_SHOW:?}; it may be suspended")
+        }
+        Some(Err(_)) | None => bail!("the graph has stopped"),
+    };
+    Ok(std::iter::from_fn(move || next().transpose()))
 }

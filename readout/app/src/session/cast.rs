@@ -1,6 +1,7 @@
 //! From a checked graph to the runtime's actors: the difference between one version and the next.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
 use readout_engines::data::EVENTS;
@@ -63,6 +64,10 @@ impl Cast {
             });
         }
         Ok(Self { config, seats, actors })
+    }
+
+    pub fn writes_to_pipe(&self, name: &str) -> bool {
+        self.actors.iter().any(|actor| *actor.name == *name && actor.writes_to_pipe)
     }
 
     /// What this version changes, in a few words.
@@ -131,6 +136,12 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
+/// Whether an output depends on a reader: a pipe, a socket or a terminal.
+fn is_pipe(path: &str) -> bool {
+    let kind = std::fs::metadata(if path == "-" { "/dev/stdout" } else { path }).map(|it| it.file_type());
+    kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket() || kind.is_char_device())
+}
+
 fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> readout_runtime::Actor {
     let (plan, hosting) = (actor.plan.clone(), actor.plan.hosting);
     let context = Context {
@@ -162,6 +173,7 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         on_failure: actor.on_failure(keeps_runs),
         // A program is held to its deadline by the engine that waits for it, and can be killed.
         deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
+        writes_to_pipe: actor.path().is_some_and(is_pipe),
         inherit: Inherit::Nothing,
         script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
     }

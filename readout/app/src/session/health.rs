@@ -25,6 +25,7 @@ impl Session {
         let down = self.config().names().filter(|name| self.graph.down(name) > 0);
         let mut troubles = stalls(&self.graph.pulses());
         troubles.extend(down.map(|name| format!("actor {name} is down")));
+        troubles.extend(self.opening().map(|name| format!("actor {name} is still opening")));
         troubles.extend(self.stage.stop.is_requested().then(|| "the graph is stopping".to_owned()));
         troubles
     }

@@ -12,6 +12,7 @@ pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
     signal_hook::flag::register(SIGINT, signalled)?;
     for signal in [SIGINT, SIGTERM].into_iter().chain((!reloads).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, stop.flag())?;
+        signal_hook::flag::register(signal, crate::log::signal_flag())?;
     }
     // A limit on file size should be an error for the recorder to report, and not the end of the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;

@@ -18,6 +18,7 @@ impl Session {
             })
         });
         status["open_runs"] = runs.collect();
+        status["opening"] = json!(self.opening().as_deref());
         status["goal"] =
             json!(self.goal.as_ref().map(|goal| json!({ "events": goal.events, "reached": goal.reached })));
         for (actor, seat) in self.config().actors.iter().zip(&self.cast.seats) {
@@ -44,10 +45,14 @@ impl Session {
         let Snapshot { runs, actors, .. } = self.snapshot();
         let mut lines: Vec<_> = runs.iter().map(|run| format!("run      {run}")).collect();
         lines.extend(runs.is_empty().then(|| "run      none is open".to_owned()));
+        lines.extend(
+            self.opening().map(|name| format!("graph    has not started: `{name}` is still opening")),
+        );
         lines.push(format!("{}\n", self.totals()));
 
         let row = |ActorState { name, engine, threads, down, arcs, .. }| {
             let state = match down {
+                _ if self.opening.is_some() => "waiting".to_owned(),
                 0 => "up".to_owned(),
                 down if down < threads.len() => format!("{down} DOWN"),
                 _ => "DOWN".to_owned(),

@@ -10,13 +10,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use readout_engines::store::Store;
-use readout_engines::{Exhibit, Gallery, Shown, nearest};
+use readout_engines::{Exhibit, Gallery, Shown, nearest, remove_credentials, without_credentials};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::connections::Threads;
 use crate::Wrong;
-use crate::config::{Common, Config, Fault, Table};
+use crate::config::{self, Common, Config, Fault, Table};
 use crate::control::{Control, Start};
 use crate::runs::{Listing, Manifest};
 
@@ -54,8 +55,8 @@ pub fn routes(control: Arc<Control>, gallery: Gallery) -> Router {
             "/page/graph/apply",
             change(|app, Draft { graph, revision }| app.control.replace(&graph, revision).map(done)),
         )
-        .route("/page/graph/toml", change(|_, Draft { graph, .. }| Ok(to_toml(&graph)?.into())))
-        .route("/page/exhibit/{actor}", get(exhibit))
+        .route("/page/graph/toml", change(|app, Draft { graph, .. }| to_toml(app, &graph)))
+        .route("/page/exhibit/{actor}", exhibit())
         .route(
             "/page/clear",
             change(|app, actor: String| {
@@ -67,25 +68,27 @@ pub fn routes(control: Arc<Control>, gallery: Gallery) -> Router {
 }
 
 /// Does work that may block, and answers with its result as JSON or its error as text.
-async fn answer(work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
-    match tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into())) {
+async fn answer(threads: Threads, work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
+    match threads.run(work).await {
         Ok(value) => Json(value).into_response(),
         Err(error) => {
             let is_theirs = error.is::<Wrong>() || error.is::<Fault>();
-            (if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT }, format!("{error:#}\n"))
-                .into_response()
+            let status = if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT };
+            (status, without_credentials(&format!("{error:#}\n"))).into_response()
         }
     }
 }
 
 fn look(work: fn(&App) -> Result<Value>) -> MethodRouter<Arc<App>> {
-    get(move |State(app): State<Arc<App>>| answer(move || work(&app)))
+    let threads = Threads::default();
+    get(move |State(app): State<Arc<App>>| answer(threads, move || work(&app)))
 }
 
 /// An empty body stands for `{}`.
 fn change<T: DeserializeOwned + 'static>(work: fn(&App, T) -> Result<Value>) -> MethodRouter<Arc<App>> {
+    let threads = Threads::default();
     post(move |State(app): State<Arc<App>>, body: Bytes| {
-        answer(move || {
+        answer(threads, move || {
             let body = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
             work(&app, body.map_err(|error| Wrong(format!("the request's JSON is wrong: {error}")))?)
         })
@@ -136,7 +139,7 @@ fn engines(app: &App) -> Result<Value> {
     Ok(json!({ "engines": Value::from_iter(engines), "common": schemars::schema_for!(Common) }))
 }
 
-/// The graph as it was given, and what follows from it.
+/// The graph as it was given, less what may be secret, and what follows from it.
 fn graph(app: &App) -> Result<Value> {
     let (Config { given, actors, .. }, revision) =
         app.control.remote.call(|session| (session.config().clone(), session.revision))?;
@@ -152,7 +155,7 @@ fn graph(app: &App) -> Result<Value> {
         (&actor.name, json!({ "takes": takes, "gives": gives, "states": states, "sources": actor.sources }))
     });
     Ok(
-        json!({ "graph": given, "revision": revision, "actors": Value::from_iter(known), "maps": Value::from_iter(maps) }),
+        json!({ "graph": config::hide_secrets(&given), "revision": revision, "actors": Value::from_iter(known), "maps": Value::from_iter(maps) }),
     )
 }
 
@@ -163,8 +166,16 @@ struct Draft {
     revision: u64,
 }
 
-fn to_toml(graph: &Table) -> Result<String, Wrong> {
-    toml::to_string(graph).map_err(|error| Wrong(format!("this is no graph: {error}")))
+/// The file of a draft. It has the running graph's `params`, since this request needs the right to change them.
+fn to_toml(app: &App, draft: &Table) -> Result<Value> {
+    let running = app.control.remote.call(|session| session.config().given.clone())?;
+    let whole = Value::from(config::restore_hidden(draft, &running));
+    let mut graph = whole.clone();
+    remove_credentials(&mut graph);
+    let text = toml::to_string(&graph).map_err(|error| Wrong(format!("this is no graph: {error}")))?;
+    let heading =
+        if graph == whole { "" } else { "# The credentials in this graph's URLs were left out.\n\n" };
+    Ok(format!("{heading}{text}").into())
 }
 
 #[derive(Deserialize)]
@@ -174,17 +185,15 @@ struct View {
     table: bool,
 }
 
-async fn exhibit(
-    State(app): State<Arc<App>>,
-    Path(actor): Path<String>,
-    Query(view): Query<View>,
-) -> Response {
-    answer(move || {
-        let exhibit = app.exhibit(&actor)?;
-        let exhibit = exhibit.lock();
-        Ok(if view.table { exhibit.table().into() } else { exhibit.show(view.part.as_deref()) })
+fn exhibit() -> MethodRouter<Arc<App>> {
+    let threads = Threads::default();
+    get(move |State(app): State<Arc<App>>, Path(actor): Path<String>, Query(view): Query<View>| {
+        answer(threads, move || {
+            let exhibit = app.exhibit(&actor)?;
+            let exhibit = exhibit.lock();
+            Ok(if view.table { exhibit.table().into() } else { exhibit.show(view.part.as_deref()) })
+        })
     })
-    .await
 }
 
 impl App {

@@ -4,16 +4,17 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 
+use super::connections::Threads;
 use crate::session::{Session, hangs};
 
 pub fn routes(session: &Session) -> Router {
     let (pulses, remote) = (session.graph.pulses(), session.remote());
+    let threads = Threads::default();
     let is_ready = async move || {
-        let ask = move || remote.call(|session| session.troubles());
-        let troubles = tokio::task::spawn_blocking(ask).await.unwrap_or_else(|panic| Err(panic.into()));
+        let troubles = threads.run(move || remote.call(|session| session.troubles())).await;
         verdict(&troubles.unwrap_or_else(|error| vec![error.to_string()]))
     };
-    // The first asks nothing of the main thread, which may be waiting for a new engine to open.
+    // The first asks nothing of any other thread, so nothing can delay it.
     Router::new()
         .route("/healthz", get(move || std::future::ready(verdict(&hangs(&pulses)))))
         .route("/readyz", get(is_ready))

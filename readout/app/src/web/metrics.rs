@@ -4,13 +4,15 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 
+use super::connections::Threads;
 use crate::monitor::metrics;
 use crate::session::Remote;
 
 pub fn routes(remote: Remote) -> Router {
+    let threads = Threads::default();
     let scrape = async move || {
         let render = move || remote.call(|session| session.snapshot()).map(|now| metrics::render(&now));
-        match tokio::task::spawn_blocking(render).await.unwrap_or_else(|panic| Err(panic.into())) {
+        match threads.run(render).await {
             Ok(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
             Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n"))),
         }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use readout_engines::Refusal;
+use readout_engines::{Refusal, remove_credentials, without_quoted_line};
 use serde_json::Value;
 
 use super::Automaton;
@@ -18,8 +18,8 @@ impl Automaton {
         let name = path.display();
         let text = String::from_utf8(read(path, MAX_BYTES)?)
             .map_err(|_| format!("cannot read {name}: an automaton is a TOML file, saved as UTF-8"))?;
-        let table =
-            toml::from_str(&text).map_err(|error| format!("{name}: {}", error.to_string().trim_end()))?;
+        let table = toml::from_str(&text)
+            .map_err(|error| format!("{name}: {}", without_quoted_line(&error.to_string())))?;
         Self::at(path.parent().unwrap_or(path), &table).map_err(|refusal| format!("{name}: {refusal}"))
     }
 
@@ -30,6 +30,11 @@ impl Automaton {
             *file = home.join(&*file).display().to_string();
         }
         for (name, settings) in &mut automaton.functions {
+            let mut clean = Value::from(settings.clone());
+            remove_credentials(&mut clean);
+            let why =
+                "has credentials in a URL, and they would travel in every packet; give them in `secrets`";
+            Refusal::unless(clean.as_object() == Some(settings), &format!("functions.{name}"), why)?;
             let is_code = settings.get("engine").is_some_and(|engine| engine == code::ENGINE);
             let Some(file) = settings.get("file").and_then(Value::as_str).filter(|_| is_code) else {
                 continue;

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One or more URLs with commas between. It prints without the credentials that they may hold.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", inline)]
 pub struct Servers(Vec<ServerAddr>);
@@ -57,6 +57,11 @@ impl FromStr for Servers {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if has_cut_credentials(text) {
+            return Err(
+                "a user, password or token must have %2C for a comma, %2F for /, %3F for ? and %23 for #",
+            );
+        }
         let parse = |url: &str| {
             let address = url.trim().parse::<ServerAddr>().ok();
             address.filter(|address| !address.is_websocket() && !address.host().is_empty())
@@ -65,6 +70,25 @@ impl FromStr for Servers {
         addresses
             .map(Self)
             .ok_or("expected nats://HOST:PORT or tls://HOST:PORT, or several with commas between")
+    }
+}
+
+/// Whether part of a password would be taken for a host and a port, and so be printed and looked up.
+fn has_cut_credentials(text: &str) -> bool {
+    let urls: Vec<_> = text.split(',').collect();
+    let has_path = |url: &&str| {
+        let rest = url.split_once("://").map_or(*url, |(_, rest)| rest);
+        rest.rsplit_once('@').is_some_and(|(credentials, _)| credentials.contains(['/', '?', '#']))
+    };
+    let is_split = |pair: &[&str]| {
+        pair[0].contains("://") && !pair[0].contains('@') && !pair[1].contains("://") && pair[1].contains('@')
+    };
+    urls.iter().any(has_path) || urls.windows(2).any(is_split)
+}
+
+impl fmt::Debug for Servers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
@@ -89,5 +113,19 @@ impl TryFrom<String> for Servers {
 impl From<Servers> for String {
     fn from(servers: Servers) -> Self {
         servers.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_is_printed() {
+        let servers: Servers = "nats://me:se%2Fcret@a:1,me:secret@b".parse().unwrap();
+        assert_eq!(format!("{servers} {servers:?}"), "nats://a:1,nats://b:4222 nats://a:1,nats://b:4222");
+        for url in ["nats://me:12/34@a", "nats://to#ken@a", "me:12?34@a", "nats://me:12,34@a"] {
+            assert!(url.parse::<Servers>().unwrap_err().contains("%2F"), "{url}");
+        }
     }
 }

@@ -68,7 +68,7 @@ impl Merge {
         };
         let heading = ["APPLIANCE", "RUN", "SHARE", "STATE"].map(str::to_owned);
         let rows = Vec::from_iter([heading].into_iter().chain(tallies.iter().map(row)));
-        Ok(writeln!(std::io::stdout(), "{}\n\n{totals}", columns(&rows))?)
+        Ok(writeln!(crate::Stdout, "{}\n\n{totals}", columns(&rows))?)
     }
 }
 

@@ -1,0 +1,151 @@
+//! The bounded queue between those who log and the thread that writes.
+
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::Fraction;
+
+const MAX_BYTES: usize = 1 << 20;
+/// How often a thread that waits asks whether to give up.
+const POLL: Duration = Duration::from_millis(20);
+
+/// What the writer is to do next.
+#[derive(Debug, PartialEq)]
+pub enum Task {
+    Write(String),
+    /// Say that so many lines were left out here.
+    TellLoss(usize),
+    ShowProgress(Option<Fraction>),
+}
+
+struct State {
+    texts: VecDeque<String>,
+    bytes: usize,
+    left_out: usize,
+    /// A change to the progress bar that has not been drawn.
+    progress: Option<Option<Fraction>>,
+    /// When the writer last got something done, unless it has nothing to do.
+    busy_since: Option<Instant>,
+}
+
+pub struct Queue {
+    state: Mutex<State>,
+    has_work: Condvar,
+    has_advanced: Condvar,
+}
+
+impl Queue {
+    pub const fn new() -> Self {
+        let state = State { texts: VecDeque::new(), bytes: 0, left_out: 0, progress: None, busy_since: None };
+        Self { state: Mutex::new(state), has_work: Condvar::new(), has_advanced: Condvar::new() }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `gives_up` is told for how long the writer has got nothing done.
+    fn wait(
+        &self,
+        is_so: impl Fn(&State) -> bool,
+        gives_up: impl Fn(Duration) -> bool,
+    ) -> MutexGuard<'_, State> {
+        let mut state = self.lock();
+        while !is_so(&state) && !gives_up(state.busy_since.map_or(Duration::ZERO, |since| since.elapsed())) {
+            state = self.has_advanced.wait_timeout(state, POLL).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        state
+    }
+
+    fn wake_writer(&self, state: &mut State) {
+        state.busy_since.get_or_insert_with(Instant::now);
+        self.has_work.notify_one();
+    }
+
+    /// Adds whole lines. If the wait for room is given up, the oldest lines make room.
+    pub fn push(&self, text: String, gives_up: impl Fn(Duration) -> bool) {
+        let mut state = self.wait(|state| state.bytes < MAX_BYTES, gives_up);
+        while state.bytes >= MAX_BYTES
+            && let Some(oldest) = state.texts.pop_front()
+        {
+            state.bytes -= oldest.len();
+            state.left_out += oldest.lines().count();
+        }
+        state.bytes += text.len();
+        state.texts.push_back(text);
+        self.wake_writer(&mut state);
+    }
+
+    pub fn set_progress(&self, progress: Option<Fraction>) {
+        let mut state = self.lock();
+        state.progress = Some(progress);
+        self.wake_writer(&mut state);
+    }
+
+    pub fn wait_until_written(&self, gives_up: impl Fn(Duration) -> bool) {
+        drop(self.wait(|state| state.busy_since.is_none(), gives_up));
+    }
+
+    /// For the writer, when it has written part of a long text.
+    pub fn note_advance(&self) {
+        self.lock().busy_since = Some(Instant::now());
+    }
+
+    /// For the writer, when it has finished its last task. Waits for the next.
+    pub fn take(&self) -> Task {
+        let mut state = self.lock();
+        loop {
+            let task = state.next_task();
+            state.busy_since = task.as_ref().map(|_| Instant::now());
+            self.has_advanced.notify_all();
+            match task {
+                Some(task) => return task,
+                None => state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner),
+            }
+        }
+    }
+}
+
+impl State {
+    fn next_task(&mut self) -> Option<Task> {
+        if let Some(progress) = self.progress.take() {
+            return Some(Task::ShowProgress(progress));
+        }
+        if self.left_out > 0 {
+            return Some(Task::TellLoss(std::mem::take(&mut self.left_out)));
+        }
+        let text = self.texts.pop_front()?;
+        self.bytes -= text.len();
+        Some(Task::Write(text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FITTING: usize = MAX_BYTES / 1024;
+
+    fn line(number: usize) -> String {
+        format!("{number:1023}\n")
+    }
+
+    #[test]
+    fn a_full_queue_loses_its_oldest_lines_and_counts_them() {
+        let queue = Queue::new();
+        (0..FITTING + 70).for_each(|number| queue.push(line(number), |_| true));
+        assert_eq!(queue.take(), Task::TellLoss(70));
+        assert!((70..FITTING + 70).all(|number| queue.take() == Task::Write(line(number))));
+    }
+
+    #[test]
+    fn one_who_waits_for_room_loses_nothing() {
+        let queue = Queue::new();
+        (0..FITTING).for_each(|number| queue.push(line(number), |_| false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| (FITTING..3 * FITTING).for_each(|number| queue.push(line(number), |_| false)));
+            assert!((0..3 * FITTING).all(|number| queue.take() == Task::Write(line(number))));
+        });
+    }
+}

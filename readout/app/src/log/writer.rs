@@ -1,0 +1,65 @@
+//! The one thread that waits for standard error. It also draws the progress bar, so that no line can tear that.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nix::errno::Errno;
+
+use super::queue::{Queue, Task};
+
+const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
+
+/// How many bytes of some work have been done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fraction {
+    pub done: u64,
+    pub total: u64,
+}
+
+pub fn run(queue: &Queue) {
+    // A bar draws itself only on a terminal, and is cleared when it is dropped.
+    let mut bar: Option<ProgressBar> = None;
+    loop {
+        let text = match queue.take() {
+            Task::Write(text) => text,
+            Task::TellLoss(lines) => {
+                format!(
+                    "warning: {lines} lines were left out here, because standard error was not being read\n"
+                )
+            }
+            Task::ShowProgress(Some(Fraction { done, total })) => {
+                bar.get_or_insert_with(|| new_bar(total)).set_position(done);
+                continue;
+            }
+            Task::ShowProgress(None) => {
+                bar = None;
+                continue;
+            }
+        };
+        match &bar {
+            Some(bar) => bar.suspend(|| write(text.as_bytes(), queue)),
+            None => write(text.as_bytes(), queue),
+        }
+    }
+}
+
+fn new_bar(total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+    ProgressBar::new(total).with_style(style)
+}
+
+/// Writes in pieces, so that a slow reader can be told from one that has stopped.
+fn write(mut bytes: &[u8], queue: &Queue) {
+    while !bytes.is_empty() {
+        match nix::unistd::write(std::io::stderr(), &bytes[..bytes.len().min(libc::PIPE_BUF)]) {
+            Ok(length @ 1..) => {
+                bytes = &bytes[length..];
+                queue.note_advance();
+            }
+            // Another program that shares the terminal or pipe may have made it non-blocking.
+            Err(Errno::EAGAIN | Errno::EINTR) => std::thread::sleep(Duration::from_millis(10)),
+            // Having nowhere to complain is no reason to stop taking data.
+            Ok(0) | Err(_) => return,
+        }
+    }
+}
