@@ -194,6 +194,29 @@ fn an_unread_table_holds_up_no_run_no_change_and_no_stop() {
 }
 
 #[test]
+#[cfg(feature = "fleet")]
+#[ignore = "needs NATS"]
+fn a_server_that_does_not_answer_holds_up_no_run() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    let settings = format!("takes = 'hits', name = 'a', nats = '{}'", nats.url);
+    dir.live_graph(&[&format!("actors.out = {{ engine = 'fleet-archive', inputs = ['hits'], {settings} }}")]);
+    let (mut readout, url) = dir.serve("readout");
+    let _simulator = stream(&dir, &url);
+    let packets = || dir.status()["actors"]["out"]["fleet"]["packets"].as_u64().unwrap();
+    eventually("packets flow", || packets() > 0);
+    nats.server.signal(Signal::SIGSTOP);
+    readout.wait_for("thread cold-out has made no progress");
+    assert_eq!(dir.run("readout ctl start").out, "run 1 is closed, and run 2 is open\n");
+    assert!(has_ended(&dir, 1));
+    let before = packets();
+    nats.server.signal(Signal::SIGCONT);
+    readout.wait_for("out: is running again");
+    eventually("packets flow again", || packets() > before + 10);
+    stop(readout, 0);
+}
+
+#[test]
 fn a_signal_ends_a_job_whose_rows_are_not_read() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --frames 2000");

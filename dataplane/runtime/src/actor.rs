@@ -38,8 +38,8 @@ pub struct Actor {
     pub on_failure: OnFailure,
     /// A call that takes this long has hung. Without one the engine is trusted, and is not watched.
     pub deadline: Option<Duration>,
-    /// Whether any call may wait for ever on a reader. See [`Graph::limit_blocked_calls`](crate::Graph).
-    pub writes_to_pipe: bool,
+    /// What its calls may wait for without end.
+    pub blocks_on: BlocksOn,
     /// What it takes over from its namesake when the graph changes.
     pub inherit: Inherit,
     /// What it is to miss, in order, because it did so in the run that is being replayed.
@@ -62,7 +62,7 @@ impl Actor {
             sheds: false,
             on_failure: OnFailure::Stop,
             deadline: None,
-            writes_to_pipe: false,
+            blocks_on: BlocksOn::Nothing,
             inherit: Inherit::Nothing,
             script: Vec::new(),
         }
@@ -96,6 +96,17 @@ pub enum OnFailure {
     Bypass,
     /// It misses its input.
     Shed,
+}
+
+/// What a sink may wait for outside the process. See [`crate::Graph::limit_blocked_calls`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlocksOn {
+    /// Nothing that the graph should go on without.
+    Nothing,
+    /// The reader of a pipe or a terminal.
+    Pipe,
+    /// A server. The engine itself limits its wait at a stop, so only calls that hold up live runs are limited.
+    Server,
 }
 
 /// What an actor takes over from its namesake in the graph before.

@@ -155,7 +155,7 @@ impl Graph {
         Ok(())
     }
 
-    /// From now on, a call that [writes to a pipe](Actor::writes_to_pipe) or restarts an engine may take this
+    /// From now on, a call that [may block](Actor::blocks_on) or restarts an engine may take this
     /// long. Its actor then misses its input until the call returns, so that runs can end without it. Data that
     /// is not live is missed only once the graph is stopping.
     pub fn limit_blocked_calls(&mut self, limit: Option<Duration>) {

@@ -29,7 +29,7 @@ mod wait;
 mod wiring;
 mod worker;
 
-pub use actor::{Actor, Cuts, Inherit, Input, Missed, OnFailure, Opener};
+pub use actor::{Actor, BlocksOn, Cuts, Inherit, Input, Missed, OnFailure, Opener};
 pub use arc::Meter;
 pub use batch::{AnyBatch, Batch, Draft, Extent, Shared};
 pub use bytes::{BytePool, Bytes, map_memory};

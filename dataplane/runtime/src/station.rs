@@ -16,7 +16,7 @@ use crate::inlet::Inlet;
 use crate::pulse::Pulse;
 use crate::run::Ledger;
 use crate::succession::{Generation, Will};
-use crate::tenant::{Call, Returned, Task, Tenant};
+use crate::tenant::{Call, Returned, Tenant};
 use crate::{AnyBatch, Error, OnFailure, Report, Result};
 
 /// What a station's turn came to.
@@ -115,14 +115,12 @@ impl Station {
     /// Whether a call may wait for ever on something outside the process.
     #[inline]
     pub fn may_block(&self, call: &Call) -> bool {
-        matches!(call.task, Task::Restart(_))
-            || matches!(&self.role, Role::Engine(host) if host.writes_to_pipe)
+        matches!(&self.role, Role::Engine(host) if host.may_block(&call.task))
     }
 
     /// Whether it may miss data, rather than wait for a blocked call.
     pub fn may_detach(&self) -> bool {
-        self.fittings.generation.stop.is_requested()
-            || matches!(&self.role, Role::Engine(host) if host.is_live)
+        matches!(&self.role, Role::Engine(host) if host.may_detach(&self.fittings))
     }
 
     /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked thread's.

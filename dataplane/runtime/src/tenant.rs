@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::pulse::Pulse;
 use crate::run::OpenRun;
-use crate::{AnyBatch, Control, Counters, Logic, Opener, Result, Run, RunId};
+use crate::{AnyBatch, Control, Counters, Logic, Missed, Opener, Result, Run, RunId};
 
 /// The pause before a restart doubles from the first of these to the second. An engine that has then run
 /// for the second is forgiven.
@@ -34,6 +34,8 @@ pub(crate) struct DetachedCall {
     pub returned: Receiver<Returned>,
     /// The run that its logic has been told of.
     pub run: Option<RunId>,
+    /// What it has missed of that run since.
+    pub missed: Option<Missed>,
     /// The old thread counts as stalled for as long as this is held.
     pub _pulse: Arc<Pulse>,
 }
@@ -95,8 +97,15 @@ pub(crate) enum Task {
     /// Ends the run if the flag says that there is one, and finishes.
     Retire(bool),
     Restart(Box<(Opener, Counters, Option<Run>)>),
-    /// For logic that is back from a detached call: ends its run if the flag is set, and starts the one given.
-    Rejoin(bool, Option<Box<Run>>),
+    Rejoin(Box<Rejoin>),
+}
+
+/// What logic is told, in this order, when it is back from a detached call.
+pub(crate) struct Rejoin {
+    /// Stands for what it has missed of the run that it knows.
+    pub blank: Option<AnyBatch>,
+    pub ends_run: bool,
+    pub starts: Option<Run>,
 }
 
 /// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in it.
@@ -132,11 +141,14 @@ impl Call {
                 let logic = logic.insert(open(counters)?);
                 run.map_or(Ok(None), |run| logic.0.control(Control::RunStart(run)))
             }
-            (Task::Rejoin(ends, starts), Some(logic)) => {
-                if *ends {
+            (Task::Rejoin(rejoin), Some(logic)) => {
+                if let Some(blank) = &rejoin.blank {
+                    logic.0.process(blank)?;
+                }
+                if rejoin.ends_run {
                     logic.0.control(Control::RunEnd)?;
                 }
-                starts.as_deref().map_or(Ok(None), |run| logic.0.control(Control::RunStart(*run)))
+                rejoin.starts.map_or(Ok(None), |run| logic.0.control(Control::RunStart(run)))
             }
             (_, None) => Ok(None),
         }

@@ -273,6 +273,31 @@ fn a_thread_that_is_stuck_has_stalled_and_one_with_no_work_has_not() {
 }
 
 #[test]
+fn an_engine_that_was_blocked_rejoins_and_is_told_all_that_it_missed() {
+    let gate = Arc::new(Mutex::new(()));
+    let closed = lock(&gate);
+    let own = Arc::clone(&gate);
+    let (stuck, seen) = filter("stuck", &["count"], cold("stuck"), move |_| own.lock().is_ok());
+    let stuck = Actor { blocks_on: BlocksOn::Pipe, output: None, ..stuck };
+    let stop = Stop::default();
+    let mut graph = Graph::new(Waiting::Adaptive, &stop);
+    let mut told = Told::default();
+    graph.change(&[count("count", 1, i64::MAX / 2, Overload::Shed), stuck]).unwrap();
+    graph.limit_blocked_calls(Some(Duration::from_millis(200)));
+    told.until(&mut graph, |graph| graph.counts()["stuck"].get("missed.numbers") > Some(&1000));
+    graph.limit_blocked_calls(None);
+    drop(closed);
+    told.until(&mut graph, |graph| graph.down("stuck") == 0);
+    stop.request();
+    told.until(&mut graph, Graph::is_done);
+
+    assert_eq!(told.failures, ["stuck: its output is not being read: Shed"]);
+    let seen = lock(&seen);
+    assert_eq!(seen.numbers.len() as u64 + seen.dropped, told.closed[0]["count"]["sent"]);
+    assert_eq!(seen.runs, [1, 1]);
+}
+
+#[test]
 fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
     let (stop, mut told) = (Stop::default(), Told::default());
     let mut graph = Graph::new(Waiting::Adaptive, &stop);

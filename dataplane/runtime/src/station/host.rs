@@ -10,17 +10,17 @@ use crate::arc::Message;
 use crate::pool::AnyPool;
 use crate::pulse::Pulse;
 use crate::run::Ledger;
-use crate::tenant::{Blocked, Call, DetachedCall, Returned, Task, dismiss, guard};
+use crate::tenant::{Blocked, Call, DetachedCall, Rejoin, Returned, Task, dismiss, guard};
 use crate::{
-    Actor, AnyBatch, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock,
+    Actor, AnyBatch, BlocksOn, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock,
 };
 
 pub(crate) struct Host {
     open: Opener,
     on_failure: OnFailure,
     pub deadline: Option<Duration>,
-    pub writes_to_pipe: bool,
-    pub is_live: bool,
+    blocks_on: BlocksOn,
+    is_live: bool,
     input: DataType,
     blanks: Option<AnyPool>,
     /// In a replay, when the engine is to be treated as down.
@@ -43,7 +43,7 @@ impl Host {
             open: Arc::clone(&actor.open),
             on_failure: actor.on_failure,
             deadline: actor.deadline,
-            writes_to_pipe: actor.writes_to_pipe,
+            blocks_on: actor.blocks_on,
             is_live,
             input: actor.ports[0],
             blanks: actor.output.map(|data| data.pool(0)),
@@ -64,7 +64,23 @@ impl Host {
 
     #[inline]
     fn is_watched(&self) -> bool {
-        self.deadline.is_some() || self.writes_to_pipe
+        self.deadline.is_some() || self.blocks_on != BlocksOn::Nothing
+    }
+
+    #[inline]
+    pub fn may_block(&self, task: &Task) -> bool {
+        match self.blocks_on {
+            BlocksOn::Nothing => matches!(task, Task::Restart(_)),
+            BlocksOn::Pipe => true,
+            BlocksOn::Server => !matches!(self.pending, Some(Message::Close)),
+        }
+    }
+
+    pub fn may_detach(&self, fittings: &Fittings) -> bool {
+        match fittings.generation.stop.is_requested() {
+            true => self.blocks_on != BlocksOn::Server,
+            false => self.is_live,
+        }
     }
 
     /// Calls a plain engine where it stands. Returns its output, unless it has failed.
@@ -159,10 +175,16 @@ impl Host {
     #[cold]
     pub fn rejoin(&mut self, fittings: &mut Fittings) -> Option<Call> {
         let returned = fittings.tenant.detached.as_ref()?.returned.try_recv().ok()?;
-        let known = fittings.tenant.detached.take()?.run;
+        let DetachedCall { run: known, missed, .. } = fittings.tenant.detached.take()?;
         let run = fittings.tenant.run.as_ref().map(|run| Run { under_way: true, ..***run });
         let has_changed = known != run.map(|run| run.id);
-        let task = Task::Rejoin(has_changed && known.is_some(), run.filter(|_| has_changed).map(Box::new));
+        let blank = missed.map(|missed| {
+            let mut blank = self.input.pool(0).draft();
+            blank.extent_mut().clone_from(&missed.extent);
+            blank.share()
+        });
+        let ends_run = has_changed && known.is_some();
+        let task = Task::Rejoin(Box::new(Rejoin { blank, ends_run, starts: run.filter(|_| has_changed) }));
         match returned {
             Ok(logic) => Some(Call { logic: Some(logic?), task }),
             Err(error) => {
@@ -191,7 +213,7 @@ impl Host {
 
     fn conclude(&mut self, result: Result<Option<AnyBatch>>, task: &Task, fittings: &mut Fittings) {
         match (result, task) {
-            (Ok(_), Task::Restart(_) | Task::Rejoin(..)) => {
+            (Ok(_), Task::Restart(_) | Task::Rejoin(_)) => {
                 self.report_outage(&fittings.ledger);
                 self.tell_health(fittings);
                 fittings.ledger.count("restarts", 1);
@@ -223,26 +245,25 @@ impl Host {
         let error = format!("has hung: a call has taken more than {:?}", self.deadline.unwrap_or_default());
         self.tell_health(fittings);
         fittings.fail(error.into(), then);
-        self.skip_call(fittings);
+        if let Some(missed) = self.at_stake.take() {
+            self.miss(missed, fittings);
+        }
+        self.pass_on(fittings);
     }
 
     pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>, fittings: &mut Fittings) {
         let run = fittings.tenant.run.as_ref().map(|run| run.id);
-        fittings.tenant.detached = Some(DetachedCall { returned, run, _pulse: pulse });
         // An engine that is being restarted is down already, and that has been told.
         if !self.is_down.swap(true, Ordering::Relaxed) {
             let is_last = matches!(self.pending, Some(Message::Close));
             let error = if is_last { format!("{Blocked}, and is unfinished").into() } else { Blocked.into() };
             fittings.fail(error, OnFailure::Shed);
         }
-        self.skip_call(fittings);
-    }
-
-    /// Does what would have followed the call in progress. Its batch counts as missed.
-    fn skip_call(&mut self, fittings: &mut Fittings) {
+        // The engine has the batch of this call, so that is no part of the blank that it will be given.
         if let Some(missed) = self.at_stake.take() {
             self.miss(missed, fittings);
         }
+        fittings.tenant.detached = Some(DetachedCall { returned, run, missed: None, _pulse: pulse });
         self.pass_on(fittings);
     }
 
@@ -270,6 +291,13 @@ impl Host {
             let mut blank = blanks.draft();
             blank.extent_mut().clone_from(&missed.extent);
             fittings.fan.data(blank.share());
+        }
+        let run = fittings.tenant.run.as_ref().map(|run| run.id);
+        if let Some(detached) = fittings.tenant.detached.as_mut().filter(|detached| detached.run == run) {
+            match &mut detached.missed {
+                Some(earlier) => earlier.absorb(&missed),
+                None => detached.missed = Some(missed.clone()),
+            }
         }
         fittings.ledger.count(&Ledger::name_of_missed(missed.bypassed, self.input), missed.items);
         let follows = |outage: &&mut Missed| {

@@ -43,10 +43,12 @@ impl Run {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
         log::never_wait();
         service::withhold_capabilities()?;
-        let (mut hangups, stop) = (Signals::new([SIGHUP])?, stop_on_signals(true)?);
+        let mut hangups = Signals::new([SIGHUP])?;
         let mut config = config::load(&self.config, engines)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let (is_live, summary) = (config.is_live(), Summary::new(self.summary)?);
+        // Reading the graph or opening the summary may hang, and until here a signal simply ends the process.
+        let stop = stop_on_signals(true)?;
         if is_live {
             service::keep_memory_flat();
         }

@@ -1,4 +1,4 @@
-//! When the graph goes on without an engine that is blocked: on a pipe that nobody reads, or in a restart.
+//! When the graph goes on without an engine that is blocked: on an unread pipe, on a server, or in a restart.
 
 use std::time::{Duration, Instant};
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use readout_engines::data::EVENTS;
 use readout_engines::store::Store;
 use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
-use readout_runtime::{Counters, Inherit, Missed, Stop, allowed_cores};
+use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 
 use crate::config::{Actor, Config, Fault, table};
 use crate::placement::{Seat, place};
@@ -67,7 +67,7 @@ impl Cast {
     }
 
     pub fn writes_to_pipe(&self, name: &str) -> bool {
-        self.actors.iter().any(|actor| *actor.name == *name && actor.writes_to_pipe)
+        self.actors.iter().any(|actor| *actor.name == *name && actor.blocks_on == BlocksOn::Pipe)
     }
 
     /// What this version changes, in a few words.
@@ -136,6 +136,14 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
+fn blocks_on(actor: &Actor) -> BlocksOn {
+    match actor.path() {
+        Some(path) if is_pipe(path) => BlocksOn::Pipe,
+        _ if actor.plan.exports && actor.plan.hosting == Hosting::Display => BlocksOn::Server,
+        _ => BlocksOn::Nothing,
+    }
+}
+
 /// Whether an output depends on a reader: a pipe, a socket or a terminal.
 fn is_pipe(path: &str) -> bool {
     let kind = std::fs::metadata(if path == "-" { "/dev/stdout" } else { path }).map(|it| it.file_type());
@@ -173,7 +181,7 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         on_failure: actor.on_failure(keeps_runs),
         // A program is held to its deadline by the engine that waits for it, and can be killed.
         deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
-        writes_to_pipe: actor.path().is_some_and(is_pipe),
+        blocks_on: blocks_on(actor),
         inherit: Inherit::Nothing,
         script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
     }
