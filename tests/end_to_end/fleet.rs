@@ -3,6 +3,8 @@
 mod automata;
 mod code;
 mod faults;
+mod identity;
+mod losses;
 mod shares;
 
 use std::io::{BufRead, BufReader, Write};

@@ -11,6 +11,7 @@ mod credentials;
 mod detector;
 mod doctor;
 mod engines;
+mod event_ids;
 mod files;
 #[cfg(feature = "fleet")]
 mod fleet;
@@ -18,6 +19,7 @@ mod graphs;
 mod imaging;
 mod import;
 mod links;
+mod merges;
 mod monitoring;
 mod page;
 mod recording;

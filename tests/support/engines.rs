@@ -1,6 +1,6 @@
 //! The appliance with engines that fail on demand, and a join, all written as a user would.
 
-use readout::{Counter, Engine, Events, Hits, Members, Registry, Setup};
+use readout::{Counter, Engine, Event, Events, Hits, Members, Registry, Setup};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -71,6 +71,29 @@ impl Engine for Tally {
     }
 }
 
+/// Passes events on. After each whose charge is even it adds a copy with a charge of 1, and a new one with 2.
+#[derive(Deserialize, JsonSchema)]
+struct Echo {}
+
+impl Engine for Echo {
+    const NAME: &str = "echo";
+    const STATELESS: bool = true;
+    type Input = Events;
+    type Output = Events;
+
+    fn process(&mut self, input: &Events, output: &mut Events) -> readout::Result {
+        for mut event in input.iter() {
+            output.push(event);
+            if event.charge % 2 == 0 {
+                event.charge = 1;
+                output.push(event);
+                output.push(Event::new(event.start_ns, event.end_ns, 1, 2));
+            }
+        }
+        Ok(())
+    }
+}
+
 fn main() -> std::process::ExitCode {
-    Registry::new().with::<Faulty>().with::<Tally>().main()
+    Registry::new().with::<Faulty>().with::<Tally>().with::<Echo>().main()
 }

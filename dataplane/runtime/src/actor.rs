@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AnyBatch, Counters, DataType, Extent, Logic, Result, Thread};
+use crate::{AnyBatch, Counters, DataType, Extent, Logic, Numbering, Result, Thread};
 
 /// Makes an actor's logic: once for each replica, and again for each restart.
 pub type Opener = Arc<dyn Fn(&Counters) -> Result<Logic> + Send + Sync>;
@@ -44,6 +44,8 @@ pub struct Actor {
     pub inherit: Inherit,
     /// What it is to miss, in order, because it did so in the run that is being replayed.
     pub script: Vec<Missed>,
+    /// How the items that it makes get their ids, if it makes any.
+    pub numbering: Option<Numbering>,
 }
 
 impl Actor {
@@ -65,6 +67,7 @@ impl Actor {
             blocks_on: BlocksOn::Nothing,
             inherit: Inherit::Nothing,
             script: Vec::new(),
+            numbering: None,
         }
     }
 }

@@ -21,6 +21,12 @@ pub trait Batch: Any + Send + Sync {
 
     /// Brings `extent` into line with the content, just before the batch is shared.
     fn seal(&self, _extent: &mut Extent) {}
+
+    /// Gives ids from `first` to the items that have none, and says how many those were. The batch has been
+    /// shared by then, but no other actor has it yet.
+    fn number(&self, _first: u64) -> u64 {
+        0
+    }
 }
 
 /// The output of an engine that has none.
@@ -144,6 +150,12 @@ impl AnyBatch {
     #[inline]
     pub fn count(&self, state: Option<&str>) -> u64 {
         if state.is_some() { self.body().batch.count(state) } else { self.body().items }
+    }
+
+    /// See [`Batch::number`].
+    #[inline]
+    pub fn number(&self, first: u64) -> u64 {
+        self.body().batch.number(first)
     }
 
     /// The batch, if it is a `T`.

@@ -57,7 +57,9 @@ fn run(chain: &mut [Station]) -> Option<()> {
     for Station { inlet, role, fittings, .. } in &mut *chain {
         let (Some(Inlet::Direct(receiver)), Role::Engine(host)) = (inlet, role) else { return None };
         let batch = carried.inspect(|batch| receiver.meter(batch)).or_else(|| receiver.pop_data())?;
-        carried = Some(host.process(batch, fittings)?);
+        let output = host.process(batch, fittings)?;
+        fittings.fan.number(&output);
+        carried = Some(output);
     }
     let fan = &mut chain.last_mut()?.fittings.fan;
     fan.data(carried?);
@@ -68,7 +70,7 @@ fn run(chain: &mut [Station]) -> Option<()> {
 fn is_clear(Station { inlet, role, fittings, .. }: &Station) -> bool {
     matches!((inlet, role), (Some(Inlet::Direct(_)), Role::Engine(host)) if host.is_plain())
         && fittings.tenant.logic.is_some()
-        && !fittings.fan.has_backlog()
+        && !fittings.fan.is_blocked()
 }
 
 fn feeds_only(station: &Station, next: &Station) -> bool {

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crossbeam_queue::ArrayQueue;
 
 use crate::arc::{Message, Meter, Sender};
+use crate::numbering::Numberer;
 use crate::run::Ledger;
-use crate::{AnyBatch, Batch, Counters, Cuts, Draft, Pool, Run};
+use crate::{AnyBatch, Batch, Counters, Cuts, Draft, Extent, Missed, Pool, Report, Run};
 
 /// The batches that an arc holds before its source counts as crowded.
 const CROWD: u64 = 8;
@@ -85,11 +86,13 @@ pub(crate) struct Fan {
     pub senders: Vec<Sender>,
     pub dealer: Option<Dealer>,
     pub tap: Option<Arc<Tap>>,
+    pub numberer: Option<Numberer>,
 }
 
 impl Fan {
     #[inline]
     pub fn data(&mut self, batch: AnyBatch) {
+        self.number(&batch);
         if let Some(tap) = &self.tap
             && tap.viewers.load(Ordering::Relaxed) > 0
             && batch.count(None) > 0
@@ -102,7 +105,20 @@ impl Fan {
         }
     }
 
+    /// Gives ids to a batch's new items. A second call does nothing.
+    #[inline]
+    pub fn number(&self, batch: &AnyBatch) {
+        if let Some(numberer) = &self.numberer {
+            numberer.number(batch);
+        }
+    }
+
     pub fn control(&mut self, message: Message) {
+        match (&message, &self.numberer) {
+            (Message::RunStart(run, _), Some(numberer)) => numberer.start_run(run.id),
+            (Message::Switch | Message::Close, _) => self.numberer = None,
+            _ => {}
+        }
         self.dealer.iter_mut().for_each(|dealer| dealer.previous = None);
         Self::broadcast(&mut self.senders, message, Sender::send);
     }
@@ -115,10 +131,17 @@ impl Fan {
         }
     }
 
-    /// Whether the station may go on: no arc that waits has a backlog.
+    /// Whether the station may go on: no arc that waits has a backlog, and all earlier items have their ids.
     #[inline]
     pub fn make_room(&mut self) -> bool {
-        self.senders.iter_mut().fold(true, |room, sender| room & (sender.flush() || sender.sheds))
+        let is_ready = self.numberer.as_mut().is_none_or(Numberer::is_ready);
+        self.senders.iter_mut().fold(is_ready, |room, sender| room & (sender.flush() || sender.sheds))
+    }
+
+    /// Whether [`make_room`](Self::make_room) may be waiting for another station.
+    #[inline]
+    pub fn is_blocked(&self) -> bool {
+        self.has_backlog() || self.numberer.as_ref().is_some_and(Numberer::is_waiting)
     }
 
     /// The arc that a batch would take, if that is all that would become of it.
@@ -183,6 +206,15 @@ impl<T: Batch + Default> Outlet<'_, T> {
         *self.spout.reached_ns = batch.extent().time_ns.end;
         self.spout.ledger.stopwatch.lap(batch.extent());
         self.spout.fan.data(batch);
+    }
+
+    /// Reports a stretch of the open run that did not reach the source. `extent` is that of a blank batch.
+    pub fn report_missing(&mut self, extent: Extent) {
+        let ledger = &*self.spout.ledger;
+        if let Some(run) = &ledger.run {
+            let missed = Missed { input: None, bypassed: false, items: extent.dropped_hits, extent };
+            ledger.report(|actor| Report::Missed(actor, run.id, missed));
+        }
     }
 
     /// Begins a run. Batches belong within runs.

@@ -9,7 +9,7 @@ use crate::{Counters, Counts, DataType, Error, Missed, OnFailure, Stopwatch, loc
 
 /// Tells this process's runs apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RunId(u64);
+pub struct RunId(pub(crate) u64);
 
 impl RunId {
     /// An id that has not been used.

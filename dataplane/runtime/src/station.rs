@@ -172,7 +172,7 @@ impl Station {
     /// Whether the station is waiting for something that will not wake it.
     pub fn is_blocked(&self) -> bool {
         let is_held = matches!(&self.role, Role::Source(spring) if spring.is_held);
-        self.fittings.fan.has_backlog() || self.is_awaiting() || is_held
+        self.fittings.fan.is_blocked() || self.is_awaiting() || is_held
     }
 
     pub fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {

@@ -7,6 +7,7 @@ use crate::arc::{Course, DEPTH, LIVE_DEPTH, Receiver, arc};
 use crate::fan::{Dealer, Fan};
 use crate::inlet::{Collector, Inlet};
 use crate::junction::Junction;
+use crate::numbering::{Finished, Numberer};
 use crate::run::Ledger;
 use crate::station::{Fittings, Host, Role, Spring, Station};
 use crate::succession::{Generation, Will};
@@ -32,6 +33,8 @@ pub(crate) struct Member {
     sources: Vec<usize>,
     /// The station that gives its output.
     last: usize,
+    /// That station's, if it numbers items.
+    numbered: Option<Finished>,
 }
 
 /// What an heir asks of a will: its junction, if the flag is set, and its tenant. With a tenant of its own it
@@ -68,6 +71,7 @@ impl Wiring<'_> {
             overload: overload.or(old.map(|old| old.overload)).unwrap_or(Overload::Wait),
             sources: Vec::new(),
             last: 0,
+            numbered: actor.numbering.as_ref().map(|_| Finished::default()),
         };
         let keeps_junction = old.is_some_and(|old| {
             old.actor.inputs == actor.inputs && [&old.actor, actor].into_iter().all(Junction::is_needed)
@@ -91,6 +95,11 @@ impl Wiring<'_> {
         }
         member.last = self.stations.len() - 1;
         self.stations[member.last].1.fittings.fan.tap = Some(Arc::clone(&member.tap));
+        if let Some((numbering, finished)) = actor.numbering.clone().zip(member.numbered.clone()) {
+            let earlier = namesake.and_then(|old| old.numbered.clone());
+            self.stations[member.last].1.fittings.fan.numberer =
+                Some(Numberer::new(numbering, earlier, finished));
+        }
         self.members.push(member);
         Ok(())
     }

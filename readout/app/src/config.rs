@@ -3,7 +3,9 @@
 mod actor;
 mod arcs;
 mod edit;
+mod event_ids;
 mod file;
+mod merges;
 mod trust;
 
 use std::net::SocketAddr;
@@ -16,6 +18,7 @@ use serde_json::{Map, Value, json};
 
 pub use self::actor::{Actor, Common};
 pub use self::edit::Edit;
+pub use self::event_ids::EventSeries;
 pub use self::file::load;
 pub use self::trust::{check_untrusted, hide_secrets, restore_hidden};
 use crate::fleet::Servers;
@@ -140,6 +143,16 @@ impl Config {
 
     /// The same, for a graph whose file is in `home`.
     pub fn at(home: &Path, table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
+        let config = Self::read(home, table, engines)?;
+        merges::check(&config.actors).map(|()| config)
+    }
+
+    /// The graph that a run was taken with, to be edited and not to be run: it may merge the same data twice.
+    pub fn recorded(table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
+        Self::read(Path::new(""), table, engines)
+    }
+
+    fn read(home: &Path, table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
         let top: Top = Refusal::read(table, &[]).map_err(Fault::within(&[]))?;
         if top.version.is_some_and(|version| version != VERSION) {
             return Err(Fault::new(&["version"], format!("this program reads version {VERSION}")));
@@ -154,7 +167,9 @@ impl Config {
         let http = Refusal::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
         let fleet = top.fleet.as_ref().map(Fleet::read).transpose().map_err(Fault::within(&["fleet"]))?;
         let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, home, engines));
-        let actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
+        let mut actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
+        merges::trace(&mut actors);
+        EventSeries::default().assign(&mut actors)?;
         Ok(Self {
             http,
             fleet,
@@ -202,6 +217,11 @@ impl Config {
             .clone()
             .map(|fleet| fleet.nats)
             .or_else(|| self.actors.iter().filter(is_bridge).find_map(given))
+    }
+
+    /// The actor whose input `source` gets back from the fleet.
+    pub fn sender_to(&self, source: &str) -> Option<&Actor> {
+        merges::sender(self.actor(source)?, &self.actors)
     }
 
     pub fn is_live(&self) -> bool {

@@ -14,12 +14,33 @@ const VERSION: u32 = 1;
 /// The groups of counters that the top level sums over all actors.
 const SUMMED: [&str; 8] = ["frames", "slices", "udp", "kernel", "damage", "ignored", "dcrb", "recorded"];
 
+/// The counters of `fleet` that it sums too.
+const FLEET_LOSSES: [&str; 4] = ["lost", "set_aside", "lost_frames", "lost_hits"];
+
+/// A receiver that has stopped waiting cannot know what was still on its way, but a sender in the same graph
+/// does.
+fn count_abandoned_hits(counts: &mut BTreeMap<String, Counts>, config: &Config) {
+    for receiver in config.names() {
+        let get = |actor: &str, name: &str| counts.get(actor).and_then(|own| own.get(name)).map_or(0, |&n| n);
+        let Some(sender) = config.sender_to(receiver).filter(|_| get(receiver, "fleet.abandoned") > 0) else {
+            continue;
+        };
+        let sent = get(&sender.name, "fleet.hits") + get(&sender.name, "missed.hits");
+        let missing = sent.saturating_sub(get(receiver, "fleet.hits"));
+        let own = counts.entry(receiver.to_owned()).or_default();
+        for name in ["hits.decoded", "hits.dropped", "fleet.lost_hits"] {
+            *own.entry(name.to_owned()).or_default() += missing;
+        }
+    }
+}
+
 /// Each actor's counts, in the graph's order.
 pub struct Totals(pub Vec<(String, Counts)>);
 
 impl Totals {
     /// Actors that are no longer in the graph come last.
-    pub fn new(counts: BTreeMap<String, Counts>, config: &Config) -> Self {
+    pub fn new(mut counts: BTreeMap<String, Counts>, config: &Config) -> Self {
+        count_abandoned_hits(&mut counts, config);
         let mut actors = Vec::from_iter(counts);
         actors.sort_by_cached_key(|(name, _)| config.index(name).unwrap_or(usize::MAX));
         Self(actors)
@@ -55,9 +76,12 @@ impl Totals {
         self.0.iter().filter(move |(_, counts)| counts.contains_key(name))
     }
 
-    /// The first clustering actor or, if there is none, the first decoder.
+    /// The first clustering actor or, if there is none, the first decoder, or a bridge after it that has lost
+    /// hits.
     fn leading(&self) -> Option<&(String, Counts)> {
-        self.having("events.found").chain(self.having("hits.decoded")).next()
+        let has_lost = |(actor, _): &&(String, Counts)| self.of(actor, "fleet.lost_hits") > 0;
+        let decoders = self.having("hits.decoded").filter(has_lost).chain(self.having("hits.decoded"));
+        self.having("events.found").chain(decoders).next()
     }
 
     /// One of that actor's counters.
@@ -107,6 +131,10 @@ impl Totals {
             if counts.contains_key("events.found") {
                 (actors[actor]["hits"], actors[actor]["events"]) = physics(Some(counts));
             }
+        }
+        if self.having("fleet.lost").next().is_some() {
+            top["fleet"] =
+                FLEET_LOSSES.iter().map(|name| (*name, self.sum(&format!("fleet.{name}")))).collect();
         }
         top["actors"] = actors;
         top
@@ -175,9 +203,13 @@ impl Totals {
         }
         for (actor, counts) in self.having("fleet.packets") {
             let own = counts.iter().filter_map(|(name, count)| Some((name.strip_prefix("fleet.")?, count)));
-            let members = own.filter(|(name, count)| **count > 0 || *name == "packets");
+            let is_shown = |name| ["bytes", "lost", "repeats", "runs", "set_aside"].contains(&name);
+            let members = own.filter(|(name, count)| (**count > 0 && is_shown(*name)) || *name == "packets");
             let members = Vec::from_iter(members.map(|(name, count)| format!("{count} {name}")));
             write!(f, "\nfleet    {} ({actor})", members.join(", "))?;
+            if let hits @ 1.. = self.of(actor, "fleet.lost_hits") {
+                write!(f, "\nmissing  {hits} hits did not come back from the fleet ({actor})")?;
+            }
         }
         for (actor, counts) in &self.0 {
             let is_mishap = |name: &str| {

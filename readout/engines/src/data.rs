@@ -12,7 +12,7 @@ mod state;
 pub use address::Address;
 pub(crate) use address::{Directory, Input};
 pub use events::{Event, Events};
-pub(crate) use events::{Found, Origin};
+pub(crate) use events::{Found, NO_ID, Origin};
 pub(crate) use frames::{Frames, Slice};
 pub(crate) use hits::{Bank, HitFrame};
 pub use hits::{Hit, Hits};

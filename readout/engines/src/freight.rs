@@ -11,7 +11,7 @@ use readout_runtime::{AnyBatch, Batch, DataType, Draft, Extent, Pool, Result, Sh
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{EVENTS, Events, HITS, Hits, Origin, State};
+use crate::data::{EVENTS, Event, Events, HITS, Hits, NO_ID, Origin, State};
 use crate::imaging::{IMAGES, Image, VISIBILITIES, Visibilities};
 
 /// No time is later than this, so that no sum of two overflows.
@@ -45,6 +45,15 @@ impl Freight {
             Self::Images => IMAGES,
         }
     }
+}
+
+/// The layouts that can be unpacked. [`pack`] writes the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Events have no ids.
+    Version1,
+    /// Each event ends on its id, as the difference from that of the one before.
+    Version2,
 }
 
 /// Which hits go along with events.
@@ -100,16 +109,54 @@ impl Default for Unpacker {
 
 impl Unpacker {
     /// Takes one batch off the front of `bytes`.
-    pub fn unpack(&mut self, freight: Freight, bytes: &mut &[u8]) -> Result<AnyBatch> {
+    pub fn unpack(&mut self, freight: Freight, layout: Layout, bytes: &mut &[u8]) -> Result<AnyBatch> {
         let Self { hits, origins, events, visibilities, images } = self;
         Ok(match freight {
             Freight::Hits => fill(hits, bytes, hits::unpack)?.into(),
             Freight::Events => {
-                fill(events, bytes, |draft, bytes| events::unpack(draft, bytes, origins, hits))?.into()
+                fill(events, bytes, |draft, bytes| events::unpack(draft, layout, bytes, origins, hits))?
+                    .into()
             }
             Freight::Visibilities => fill(visibilities, bytes, imaging::unpack_visibilities)?.into(),
             Freight::Images => fill(images, bytes, imaging::unpack_image)?.into(),
         })
+    }
+
+    /// A copy of a batch in which each event has the id that `new_id` gives for its own, if it has one. A
+    /// batch of anything else is returned as it is.
+    pub fn renumber(
+        &mut self,
+        batch: AnyBatch,
+        mut new_id: impl FnMut(Option<u64>) -> Result<u64>,
+    ) -> Result<AnyBatch> {
+        let Some(events) = batch.downcast::<Events>() else { return Ok(batch) };
+        let mut copy = self.blank_copy(events);
+        for (mut event, origin) in events.rows() {
+            event.id = new_id(Some(event.id).filter(|&id| id != NO_ID))?;
+            copy.push_row(event, origin);
+        }
+        Ok(copy.share().into())
+    }
+
+    /// Likewise a copy in which the events that reach into `time_ns` are flagged as near a gap.
+    pub fn flag(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
+        let Some(events) = batch.downcast::<Events>() else { return batch };
+        let mut copy = self.blank_copy(events);
+        for (mut event, origin) in events.rows() {
+            if time_ns.start <= event.end_ns && event.start_ns < time_ns.end {
+                event.flags |= Event::NEAR_GAP;
+            }
+            copy.push_row(event, origin);
+        }
+        copy.share().into()
+    }
+
+    fn blank_copy(&mut self, events: &Shared<Events>) -> Draft<Events> {
+        let mut copy = self.events.draft();
+        copy.extent_mut().clone_from(events.extent());
+        copy.origins.extend_from_slice(&events.origins);
+        copy.is_whole = events.is_whole;
+        copy
     }
 }
 

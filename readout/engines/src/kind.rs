@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::data::State;
 use crate::detector::Detector;
+use crate::lineage::{EventIds, Routes};
 use crate::store::Store;
 use crate::{Gallery, Notices, Orders, Refusal};
 
@@ -66,6 +67,8 @@ pub struct Context {
     pub orders: Orders,
     /// Whether the graph has been asked to stop, for an engine that waits on something outside it.
     pub stop: Stop,
+    /// For a source of events, the ids that it is to give them.
+    pub event_ids: EventIds,
 }
 
 impl Context {
@@ -128,6 +131,8 @@ pub struct Plan {
     pub uses_store: bool,
     /// Whether it sends data to other machines, which a replay must not do again.
     pub exports: bool,
+    /// For a source whose data has been through engines elsewhere, what those did to it.
+    pub routes: Option<Routes>,
     /// Makes the engine.
     pub open: Arc<Opener>,
 }
@@ -147,6 +152,7 @@ impl Plan {
             split: Split::Never("its work cannot be shared out"),
             uses_store: false,
             exports: false,
+            routes: None,
             open,
         }
     }

@@ -5,6 +5,7 @@ pub mod detector;
 pub mod freight;
 pub mod guest;
 pub mod imaging;
+pub mod lineage;
 pub mod store;
 
 mod acwec;

@@ -4,6 +4,7 @@
 mod course;
 mod file;
 mod function;
+mod paths;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::course::Course;
 pub use self::file::read;
 pub use self::function::{Function, Step, detector};
+pub use self::paths::Paths;
 use crate::Table;
 
 const VERSION: u32 = 1;
@@ -43,6 +45,9 @@ pub struct Automaton {
     escort: Escort,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<Table>,
+    /// Whether users' functions or cuts let no item reach a final state by two paths.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    disjoint_inputs: bool,
 }
 
 fn version() -> u32 {

@@ -1,7 +1,9 @@
 //! The engines that join a local graph to the fleet. Each talks to NATS on a thread of its own.
 
 mod archive;
+mod event_ids;
 mod ferry;
+mod near_gap;
 mod packer;
 mod sequencer;
 mod sink;

@@ -97,8 +97,8 @@ impl Replay {
             _ => None,
         });
         let version = |(from_ns, settings, renewed)| {
-            let config =
-                Config::new(settings, engines).map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
+            let config = Config::recorded(settings, engines)
+                .map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
             let program = config.actors.iter().find(|actor| actor.plan.hosting == Hosting::Program);
             if let Some(actor) = program.filter(|_| !self.run_programs) {
                 let (name, command) = (&actor.name, &actor.plan.values["command"]);

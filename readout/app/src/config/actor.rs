@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use readout_engines::data::State;
 use readout_engines::detector::Detector;
+use readout_engines::lineage::{EventIds, Lineage, MAX_SERIES, SERIES_IDS};
 use readout_engines::{Hosting, Kind, Plan, Refusal, Split, is_name, nearest};
-use readout_runtime::{Input, OnFailure};
+use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -33,10 +34,25 @@ pub struct Common {
     /// How long a user's engine may take over one batch before it has hung. By default 5000.
     #[schemars(range(min = 10, max = 3_600_000))]
     deadline_ms: Option<u32>,
+    /// Says that your own engines or cuts let no hit or event through more than one of its inputs.
+    disjoint_inputs: Option<bool>,
+    /// For a finder: its events' ids start at this times 10^13. By default the lowest that no finder has
+    /// whose events meet its own.
+    #[schemars(range(min = 0, max = MAX_SERIES - 1))]
+    event_series: Option<u64>,
 }
 
 impl Common {
-    pub const KEYS: [&str; 6] = ["engine", "inputs", "core", "replicas", "on_failure", "deadline_ms"];
+    pub const KEYS: [&str; 8] = [
+        "engine",
+        "inputs",
+        "core",
+        "replicas",
+        "on_failure",
+        "deadline_ms",
+        "disjoint_inputs",
+        "event_series",
+    ];
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +94,12 @@ pub struct Actor {
     pub states: Vec<State>,
     /// See [`readout_engines::Context::detector`].
     pub detector: Option<Arc<Detector>>,
+    /// That of what it gives or, if it gives nothing, of what it takes.
+    pub lineage: Lineage,
+    /// How the events that it makes get their ids.
+    pub numbering: Option<Numbering>,
+    /// See [`readout_engines::Context::event_ids`].
+    pub event_ids: EventIds,
 }
 
 impl Actor {
@@ -120,6 +142,9 @@ impl Actor {
             is_live: kind.name == "vtp-source",
             states: Vec::new(),
             detector: None,
+            lineage: Lineage::default(),
+            numbering: None,
+            event_ids: EventIds::default(),
         };
         actor.check().map(|()| actor)
     }
@@ -135,6 +160,9 @@ impl Actor {
         }
         if self.common.deadline_ms.is_some() && !self.is_users() {
             return Err(self.fault("deadline_ms", "only a user's engine has a deadline"));
+        }
+        if self.common.event_series.is_some() && !self.makes_events() {
+            return Err(self.fault("event_series", format!("`{engine}` makes no events of its own")));
         }
         match self.common.on_failure {
             Some(_) if self.is_source() || *hosting == Hosting::Writer => {
@@ -156,6 +184,10 @@ impl Actor {
     pub fn to_value(&self) -> Value {
         let mut values = table(json!(self.common));
         values.extend(self.plan.values.clone());
+        // A replay has only part of the graph, and none of its earlier versions, to work this out from.
+        if let Some(numbering) = self.numbering.as_ref().filter(|numbering| numbering.first > 0) {
+            values.insert("event_series".to_owned(), (numbering.first / SERIES_IDS).into());
+        }
         values.into()
     }
 
@@ -170,6 +202,22 @@ impl Actor {
     /// Whether its engine is a user's code.
     pub fn is_users(&self) -> bool {
         matches!(self.plan.hosting, Hosting::Guest | Hosting::Program)
+    }
+
+    pub fn makes_events(&self) -> bool {
+        Lineage::makes_events(self.kind.name, &self.plan)
+    }
+
+    pub fn event_series(&self) -> Option<u64> {
+        self.common.event_series
+    }
+
+    pub fn has_disjoint_inputs(&self) -> bool {
+        self.common.disjoint_inputs == Some(true)
+    }
+
+    pub fn can_be_bypassed(&self) -> bool {
+        matches!(self.common.on_failure, Some(Remedy::Bypass))
     }
 
     /// The file that it writes, if that is outside the runs' directories.

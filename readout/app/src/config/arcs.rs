@@ -55,7 +55,7 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), Fault> {
             return fault(format!("`{engine}` joins exactly {} inputs: {}", names.len(), names.join(", ")));
         }
     };
-    for (index, (input, takes)) in inputs.iter().zip(ports).enumerate() {
+    for (input, takes) in inputs.iter().zip(ports) {
         let from = &input.from;
         let Some(gives) = find(actors, input).map(|other| other.plan.gives.map(|data| data.name)) else {
             let others = actors.iter().map(|other| other.name.as_str()).filter(|other| other != name);
@@ -67,12 +67,6 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), Fault> {
                 takes.name,
                 gives.unwrap_or("nothing")
             ));
-        }
-        let overlaps = |other: &&Input| {
-            other.from == *from && other.state.as_ref().zip(input.state.as_ref()).is_none_or(|(a, b)| a == b)
-        };
-        if let (Some(other), 1) = (inputs[..index].iter().find(overlaps), actor.plan.takes.len()) {
-            return fault(format!("`{other}` and `{input}` would bring the same {} twice", takes.name));
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use readout_engines::store::Store;
 use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 
-use crate::config::{Actor, Config, Fault, table};
+use crate::config::{Actor, Config, EventSeries, Fault, table};
 use crate::placement::{Seat, place};
 
 /// What all the versions of one graph share.
@@ -31,17 +31,20 @@ pub struct Cast {
     pub config: Config,
     pub seats: Vec<Seat>,
     pub actors: Vec<readout_runtime::Actor>,
+    series: EventSeries,
 }
 
 impl Cast {
     /// The version that follows `before`. The actors in `renewed` get new engines even if nothing else differs.
     pub fn new(
-        config: Config,
+        mut config: Config,
         before: Option<&Self>,
         renewed: &[String],
         stage: &Stage,
     ) -> Result<Self, Fault> {
         before.map_or(Ok(()), |before| check_change(&before.config, &config, renewed))?;
+        let mut series = before.map(|before| before.series.clone()).unwrap_or_default();
+        series.assign(&mut config.actors)?;
         let settled = |name: &str| {
             let index = before?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
             Some(before?.seats[index].home.clone())
@@ -63,7 +66,7 @@ impl Cast {
                 ..assemble(actor, seat, config.keeps_runs(), stage)
             });
         }
-        Ok(Self { config, seats, actors })
+        Ok(Self { config, seats, actors, series })
     }
 
     pub fn writes_to_pipe(&self, name: &str) -> bool {
@@ -164,6 +167,7 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         deadline: actor.deadline(),
         orders: stage.orders.get(&actor.name).cloned().unwrap_or_default(),
         stop: stage.stop.clone(),
+        event_ids: actor.event_ids,
     };
     readout_runtime::Actor {
         name: Arc::clone(&context.name),
@@ -184,5 +188,6 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         blocks_on: blocks_on(actor),
         inherit: Inherit::Nothing,
         script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
+        numbering: actor.numbering.clone(),
     }
 }

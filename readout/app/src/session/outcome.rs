@@ -45,7 +45,8 @@ impl Outcome {
             std::fs::write(path, format!("{:#}\n", self.totals.to_json()))
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        if !self.pipe_closed && (!self.failed || self.totals.sum("runs") > 0) {
+        if !self.pipe_closed && (!self.failed || self.totals.sum("runs") + self.totals.sum("fleet.runs") > 0)
+        {
             log::say(Level::Info, &self.totals);
         }
         Ok(self.conclude(damage_counts))

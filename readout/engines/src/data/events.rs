@@ -1,6 +1,7 @@
 //! Events, with the hits that they were found in.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use readout_kernels::acwec;
 use readout_runtime::{Batch, Data, Lane, Result, Shared};
@@ -8,7 +9,13 @@ use readout_runtime::{Batch, Data, Lane, Result, Shared};
 use super::pulses::Train;
 use super::{Hit, Hits, State};
 
+/// In place of the id of an event that has yet to leave the actor that made it.
+pub(crate) const NO_ID: u64 = u64::MAX;
+
 /// A group of hits that are close in time.
+///
+/// It has an id, which tables give as `event`. A copy of an input's event keeps that id, whatever else is
+/// changed. One from [`Event::new`] gets a new id, and so does each copy after the first that is pushed.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     /// The time of the first hit, since the start of the run.
@@ -30,6 +37,7 @@ pub struct Event<'a> {
     /// The number of different channels that were hit. 0 until it has been measured.
     pub multiplicity: u32,
     pub(crate) state: State,
+    pub(crate) id: u64,
     origin: Option<&'a Shared<Origin>>,
 }
 
@@ -54,6 +62,7 @@ impl Event<'_> {
             y,
             multiplicity: 0,
             state,
+            id: NO_ID,
             origin: None,
         }
     }
@@ -108,13 +117,58 @@ impl Batch for Origin {
     }
 }
 
+/// An event as a batch keeps it. Finders write one for each event, so it has no field that it does not need.
 #[derive(Clone, Copy)]
 pub(super) struct Row {
-    pub event: Event<'static>,
+    pub start_ns: i64,
+    pub end_ns: i64,
+    charge: u64,
+    id: u64,
+    hits: u32,
+    flags: u32,
+    energy_gev: f32,
+    x: f32,
+    y: f32,
+    multiplicity: u32,
+    state: State,
     /// An index of the batch's origins. The first one stands in for none.
     pub origin: u32,
-    /// Its place as it was pushed, which breaks ties in time.
+    /// Its place as it was pushed, which breaks ties in time. In a finished batch, that of an event with no
+    /// id is its place among those.
     order: u32,
+}
+
+const _: () = assert!(size_of::<Row>() == 80);
+
+impl Row {
+    #[inline]
+    fn new(event: Event<'_>, origin: u32, order: u32) -> Self {
+        let Event {
+            start_ns, end_ns, charge, id, hits, flags, energy_gev, x, y, multiplicity, state, ..
+        } = event;
+        Self {
+            start_ns,
+            end_ns,
+            charge,
+            id,
+            hits,
+            flags,
+            energy_gev,
+            x,
+            y,
+            multiplicity,
+            state,
+            origin,
+            order,
+        }
+    }
+
+    #[inline]
+    fn event<'a>(&self, first_id: u64, origin: Option<&'a Shared<Origin>>) -> Event<'a> {
+        let Self { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } = *self;
+        let id = if self.id == NO_ID { first_id.saturating_add(self.order.into()) } else { self.id };
+        Event { start_ns, end_ns, charge, id, hits, flags, energy_gev, x, y, multiplicity, state, origin }
+    }
 }
 
 /// The events that start within a stretch of time, in order.
@@ -123,13 +177,18 @@ pub struct Events {
     pub(crate) origins: Vec<Shared<Origin>>,
     /// Whether these are all the events of one origin, so that its other hits are noise.
     pub(crate) is_whole: bool,
+    /// How many of them were made by the actor that gives this batch.
+    new: u32,
+    /// The id of the first of those. The rest follow it, so numbering a batch costs nothing for each event.
+    first_id: AtomicU64,
 }
 
 impl Events {
     /// The events.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> + DoubleEndedIterator {
-        self.rows.iter().map(|row| Event { origin: self.origins.get(row.origin as usize), ..row.event })
+        let first_id = self.first_id.load(Ordering::Relaxed);
+        self.rows.iter().map(move |row| row.event(first_id, self.origins.get(row.origin as usize)))
     }
 
     /// How many there are.
@@ -151,43 +210,38 @@ impl Events {
                 self.origins.len() - 1
             })
         });
-        let Event { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } =
-            event;
-        let event = Event {
-            start_ns,
-            end_ns,
-            charge,
-            hits,
-            flags,
-            energy_gev,
-            x,
-            y,
-            multiplicity,
-            state,
-            origin: None,
-        };
         self.push_row(event, origin as u32);
     }
 
     /// Adds an event with the index of its origin.
     #[inline]
-    pub(crate) fn push_row(&mut self, event: Event<'static>, origin: u32) {
-        self.rows.push(Row { event, origin, order: self.rows.len() as u32 });
+    pub(crate) fn push_row(&mut self, event: Event<'_>, origin: u32) {
+        self.rows.push(Row::new(event, origin, self.rows.len() as u32));
     }
 
     /// Each event with the index of its origin.
-    pub(crate) fn rows(&self) -> impl Iterator<Item = (Event<'static>, u32)> {
-        self.rows.iter().map(|row| (row.event, row.origin))
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (Event<'_>, u32)> {
+        self.iter().zip(self.rows.iter().map(|row| row.origin))
     }
 
     fn sort(&mut self) {
-        self.rows.sort_unstable_by_key(|row| (row.event.start_ns, row.order));
+        self.rows.sort_unstable_by_key(|row| (row.start_ns, row.order));
+    }
+
+    /// Takes the id from each copy of an event but the first that was pushed.
+    fn clear_repeated_ids(&mut self) {
+        if self.rows.iter().map(|row| row.id).filter(|&id| id != NO_ID).is_sorted_by(|a, b| a < b) {
+            return;
+        }
+        self.rows.sort_unstable_by_key(|row| (row.id, row.order));
+        for copies in self.rows.chunk_by_mut(|a, b| a.id == b.id) {
+            copies[1..].iter_mut().for_each(|copy| copy.id = NO_ID);
+        }
     }
 
     /// Checks what a user's engine has pushed, and puts it in order.
     pub(crate) fn finish(&mut self, time_ns: &Range<i64>, states: &[State]) -> Result {
-        for Row { event, .. } in &self.rows {
-            let Event { start_ns, end_ns, state, .. } = event;
+        for Row { start_ns, end_ns, state, .. } in &self.rows {
             if !time_ns.contains(start_ns) || end_ns < start_ns {
                 let why = format!("it must start within its batch, {time_ns:?}, and end no earlier");
                 return Err(format!("gave an event from {start_ns} to {end_ns} ns: {why}").into());
@@ -196,7 +250,13 @@ impl Events {
                 return Err(format!("set the state {state:?}, and those declared are {states:?}").into());
             }
         }
+        self.clear_repeated_ids();
         self.sort();
+        self.new = 0;
+        for row in self.rows.iter_mut().filter(|row| row.id == NO_ID) {
+            row.order = self.new;
+            self.new += 1;
+        }
         Ok(())
     }
 }
@@ -211,15 +271,22 @@ impl Extend<acwec::Event> for Found<'_> {
         self.0.rows.extend(events.into_iter().enumerate().map(|(index, found)| {
             let acwec::Event { start_ns, end_ns, charge, hits, flags, .. } = found;
             let event = Event { flags, ..Event::new(start_ns, end_ns, hits, charge) };
-            Row { event, origin: 0, order: (first + index) as u32 }
+            Row::new(event, 0, (first + index) as u32)
         }));
+        self.0.new = self.0.rows.len() as u32;
     }
 }
 
 impl Default for Events {
     fn default() -> Self {
         // Enough for a full batch of five-hit showers. Pages that are never written cost nothing.
-        Self { rows: Vec::with_capacity(1 << 14), origins: Vec::with_capacity(32), is_whole: false }
+        Self {
+            rows: Vec::with_capacity(1 << 14),
+            origins: Vec::with_capacity(32),
+            is_whole: false,
+            new: 0,
+            first_id: NO_ID.into(),
+        }
     }
 }
 
@@ -228,10 +295,22 @@ impl Batch for Events {
         self.rows.clear();
         self.origins.clear();
         self.is_whole = false;
+        self.new = 0;
+        *self.first_id.get_mut() = NO_ID;
+    }
+
+    /// The rings order this store before any other thread's load.
+    #[inline]
+    fn number(&self, first: u64) -> u64 {
+        if self.new == 0 || self.first_id.load(Ordering::Relaxed) != NO_ID {
+            return 0;
+        }
+        self.first_id.store(first, Ordering::Relaxed);
+        self.new.into()
     }
 
     fn count(&self, state: Option<&str>) -> u64 {
-        let in_state = |state| self.rows.iter().filter(|row| row.event.state == state).count();
+        let in_state = |state| self.rows.iter().filter(|row| row.state == state).count();
         state.map(State::new).map_or(self.len(), in_state) as u64
     }
 }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use readout_runtime::Shared;
 
+use super::events::Row;
 use super::pulses::Train;
 use super::{Event, Events, Hit, Pulse};
 
@@ -31,12 +32,12 @@ impl Members {
         order.sort_unstable_by_key(|&index| (rows[index].origin, index));
         for group in order.chunk_by(|&a, &b| rows[a].origin == rows[b].origin) {
             let Some(origin) = events.origins.get(rows[group[0]].origin as usize) else { continue };
-            let last_ns = group.iter().map(|&index| rows[index].event.end_ns).max().unwrap_or(0);
+            let last_ns = group.iter().map(|&index| rows[index].end_ns).max().unwrap_or(0);
             let first = hits.len();
-            origin.gather(&(rows[group[0]].event.start_ns..last_ns.saturating_add(1)), hits);
+            origin.gather(&(rows[group[0]].start_ns..last_ns.saturating_add(1)), hits);
             let mut from = first;
             for &index in group {
-                let Event { start_ns, end_ns, .. } = rows[index].event;
+                let Row { start_ns, end_ns, .. } = rows[index];
                 from += hits[from..].iter().take_while(|hit| hit.time_ns < start_ns).count();
                 places[index] =
                     from..from + hits[from..].iter().take_while(|hit| hit.time_ns <= end_ns).count();
@@ -77,24 +78,21 @@ impl Members {
         }
     }
 
-    /// Visits hits with the index of their event, event by event. Between the events that come straight
+    /// Visits hits with the id of their event, event by event. Between the events that come straight
     /// from a finder it also visits the noise.
-    pub(crate) fn label(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<usize>)) {
+    pub(crate) fn label(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<u64>)) {
         let Some(origin) = events.origins.first().filter(|_| events.is_whole) else {
-            for (index, (_, hits)) in self.of(events).enumerate() {
-                hits.iter().for_each(|&hit| visit(hit, Some(index)));
+            for (event, hits) in self.of(events) {
+                hits.iter().for_each(|&hit| visit(hit, Some(event.id)));
             }
             return;
         };
         self.hits.clear();
         origin.gather(&events.extent().time_ns, &mut self.hits);
-        let mut rest = events.iter().enumerate().peekable();
+        let mut rest = events.iter().peekable();
         for &hit in &self.hits {
-            while rest.next_if(|(_, event)| event.end_ns < hit.time_ns).is_some() {}
-            visit(
-                hit,
-                rest.peek().filter(|(_, event)| event.start_ns <= hit.time_ns).map(|(index, _)| *index),
-            );
+            while rest.next_if(|event| event.end_ns < hit.time_ns).is_some() {}
+            visit(hit, rest.peek().filter(|event| event.start_ns <= hit.time_ns).map(|event| event.id));
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use readout_runtime::{Draft, Pool, Result, Shared};
 
-use super::{Escort, check, fill, hits, put, put_extent, take};
-use crate::data::{Event, Events, Hits, Origin, State};
+use super::{Escort, Layout, check, fill, hits, put, put_extent, take};
+use crate::data::{Event, Events, Hits, NO_ID, Origin, State};
 
 /// The most batches of hits behind one batch of events, each of which takes far more memory than bytes.
 const MAX_SOURCES: usize = 1 << 15;
@@ -38,6 +38,7 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
     }
 
     put(&rows().count(), out);
+    let mut last_id = 0;
     let mut last_ns = events.extent().time_ns.start;
     for (event, origin) in rows() {
         let Event { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } =
@@ -47,11 +48,13 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
         let measures: Measures = is_measured.then_some(([energy_gev, x, y], multiplicity));
         let state = (state != State::NONE).then(|| state.as_str());
         put(&(times_ns.map(i64::cast_unsigned), charge, hits, flags, origin, measures, state), out);
+        put(&event.id.wrapping_sub(std::mem::replace(&mut last_id, event.id)).cast_signed(), out);
     }
 }
 
 pub fn unpack(
     events: &mut Draft<Events>,
+    layout: Layout,
     bytes: &mut &[u8],
     origins: &mut Pool<Origin>,
     sources: &mut Pool<Hits>,
@@ -71,6 +74,7 @@ pub fn unpack(
 
     let mut rest_ns = events.extent_mut().time_ns.clone();
     let mut known = State::NONE;
+    let mut last_id = 0_u64;
     for _ in 0..take::<u32>(bytes)? {
         let ([delay_ns, span_ns], charge, hits, flags, origin, measures, state): (
             [u64; 2],
@@ -90,6 +94,11 @@ pub fn unpack(
             known = State::declare("state", [name])?[0];
         }
         (event.flags, event.state) = (flags, state.map_or(State::NONE, |_| known));
+        last_id = match layout {
+            Layout::Version1 => NO_ID,
+            Layout::Version2 => last_id.wrapping_add_signed(take(bytes)?),
+        };
+        event.id = last_id;
         events.push_row(event, origin);
     }
     Ok(())

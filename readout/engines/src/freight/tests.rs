@@ -43,6 +43,7 @@ fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
         draft.push(event);
     }
     draft.finish(&hits.extent().time_ns, &[State::NONE, State::new("beam")]).unwrap();
+    assert_eq!(draft.number(100), spans.len() as u64);
     draft.share()
 }
 
@@ -52,8 +53,13 @@ fn packed(batch: impl Into<AnyBatch>, state: Option<&str>, escort: Escort) -> Ve
     bytes
 }
 
-fn unpacked<T: readout_runtime::Data>(mut bytes: &[u8]) -> Shared<T> {
-    let batch = Unpacker::default().unpack(Freight::of(DataType::of::<T>()).unwrap(), &mut bytes).unwrap();
+fn unpacked<T: readout_runtime::Data>(bytes: &[u8]) -> Shared<T> {
+    unpacked_as(Layout::Version2, bytes)
+}
+
+fn unpacked_as<T: readout_runtime::Data>(layout: Layout, mut bytes: &[u8]) -> Shared<T> {
+    let freight = Freight::of(DataType::of::<T>()).unwrap();
+    let batch = Unpacker::default().unpack(freight, layout, &mut bytes).unwrap();
     assert!(bytes.is_empty());
     batch.downcast::<T>().unwrap().clone()
 }
@@ -61,15 +67,16 @@ fn unpacked<T: readout_runtime::Data>(mut bytes: &[u8]) -> Shared<T> {
 /// All that can be seen of each event.
 fn view(events: &Events) -> Vec<(String, String)> {
     let show = |(event, hits): (Event<'_>, &[Hit])| {
-        let Event { flags, energy_gev, x, y, multiplicity, .. } = event;
-        (event.state().to_owned(), format!("{event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}"))
+        let Event { id, flags, energy_gev, x, y, multiplicity, .. } = event;
+        let text = format!("{id} {event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}");
+        (event.state().to_owned(), text)
     };
     Members::default().of(events).map(show).collect()
 }
 
 /// Packets that users have stored hold these bytes, so they must never change.
 #[test]
-fn version_1_is_as_it_was_released() {
+fn the_layouts_are_as_they_were_released() {
     fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
         let bytes = packed(batch, None, Escort::Members);
         assert_eq!(
@@ -77,6 +84,9 @@ fn version_1_is_as_it_was_released() {
             hex.replace([' ', '\n'], "")
         );
         assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
+        if T::NAME != EVENTS.name {
+            assert_eq!(packed(unpacked_as::<T>(Layout::Version1, &bytes), None, Escort::Members), bytes);
+        }
     }
     fn shared<T: Batch + Default>(value: T) -> Shared<T> {
         let mut draft = Pool::new(1).draft();
@@ -93,8 +103,22 @@ fn version_1_is_as_it_was_released() {
         events(&hits, &[(1, 1), (900, 0)]),
         "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
          ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
+         808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d c801 8c1c 00 808080808020 05
+         00 00 00 00 02",
+    );
+    let version_1 = "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
+         ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
          808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d 8c1c 00 808080808020 05 00
-         00 00 00",
+         00 00 00"
+        .replace([' ', '\n'], "");
+    let byte = |at| u8::from_str_radix(&version_1[at..at + 2], 16).unwrap();
+    let old =
+        unpacked_as::<Events>(Layout::Version1, &Vec::from_iter((0..version_1.len()).step_by(2).map(byte)));
+    let mut ids = 100..;
+    let numbered = Unpacker::default().renumber(old.into(), |id| Ok(id.or_else(|| ids.next()).unwrap()));
+    assert_eq!(
+        view(numbered.unwrap().downcast::<Events>().unwrap()),
+        view(&events(&hits, &[(1, 1), (900, 0)]))
     );
 
     let observation = Arc::new(Observation {
@@ -186,7 +210,8 @@ proptest! {
         for (freight, batch) in [(Freight::Hits, AnyBatch::from(hits)), (Freight::Events, events.into())] {
             let mut bytes = packed(batch, None, Escort::Members);
             flips.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            let Ok(batch) = Unpacker::default().unpack(freight, &mut &bytes[..]) else { continue };
+            let batch = Unpacker::default().unpack(freight, Layout::Version2, &mut &bytes[..]);
+            let Ok(batch) = batch else { continue };
             let time_ns = &batch.extent().time_ns;
             assert!(batch.downcast::<Hits>().is_none_or(|hits| hits.iter().all(|hit| time_ns.contains(&hit.time_ns))));
             if let Some(events) = batch.downcast::<Events>() {

@@ -83,9 +83,8 @@ impl Rows for DcrbRows {
     }
 }
 
-/// Counts the events so far.
 #[derive(Default)]
-pub struct EventRows(i64);
+pub struct EventRows;
 
 impl Rows for EventRows {
     type Input = Events;
@@ -98,33 +97,30 @@ impl Rows for EventRows {
         for event in input.iter() {
             let (hits, flags) = (event.hits.into(), event.flags.into());
             sheet.push(
-                &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, self.0],
+                &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, event.id as i64],
                 Some(&event),
             );
-            self.0 += 1;
         }
     }
 }
 
 #[derive(Default)]
 pub struct MemberRows {
-    events: i64,
     members: Members,
 }
 
 impl Rows for MemberRows {
     type Input = Events;
     const ENGINE: &str = "event-hit-table";
-    const ABOUT: &str = "Writes events' FADC250 hits, each with the number of its event. \
+    const ABOUT: &str = "Writes events' FADC250 hits, each with the id of its event. \
                          Straight after `acwec` it also writes the noise, as event -1.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns", "event"];
 
     fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
-        self.members.label(input, |hit, index| {
-            let mut fields = [index.map_or(-1, |index| self.events + index as i64); 8];
+        self.members.label(input, |hit, id| {
+            let mut fields = [id.map_or(-1, |id| id as i64); 8];
             fields[..7].copy_from_slice(&hit_fields(hit));
             sheet.push(&fields, None);
         });
-        self.events += input.len() as i64;
     }
 }

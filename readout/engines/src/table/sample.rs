@@ -13,15 +13,17 @@ pub fn sample(batch: &AnyBatch, state: Option<&str>) -> Vec<String> {
     let text = as_csv::<FrameRows>(batch)
         .or_else(|| as_csv::<HitRows>(batch))
         .or_else(|| as_csv::<EventRows>(batch));
-    let is_wanted = |(index, line): &(usize, &str)| {
-        *index == 0 || state.is_none_or(|state| line.rsplit(',').next() == Some(state))
-    };
-    text.unwrap_or_default().lines().enumerate().filter(is_wanted).map(|(_, line)| line.to_owned()).collect()
+    let text = text.unwrap_or_default();
+    let heading = text.lines().next().unwrap_or_default();
+    let class = heading.split(',').position(|name| name == "class");
+    let is_wanted =
+        |row: &&str| state.is_none() || class.and_then(|class| row.split(',').nth(class)) == state;
+    text.lines().take(1).chain(text.lines().skip(1).filter(is_wanted)).map(str::to_owned).collect()
 }
 
 fn as_csv<R: Rows>(batch: &AnyBatch) -> Option<String> {
-    let (input, columns) = (batch.downcast()?, R::COLUMNS.strip_suffix(&["event"]).unwrap_or(R::COLUMNS));
-    let mut sheet = Sheet::new(Format::Csv, columns, R::HAS_MARKS, Box::new(io::sink())).ok()?;
+    let input = batch.downcast()?;
+    let mut sheet = Sheet::new(Format::Csv, R::COLUMNS, R::HAS_MARKS, Box::new(io::sink())).ok()?;
     R::default().rows(input, &mut sheet);
     sheet.unwritten_csv()
 }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use readout_engines::data::State;
 use readout_engines::detector::Detector;
 use readout_engines::freight::Freight;
+use readout_engines::lineage::Routes;
 use readout_engines::{Kind, Refusal, Split};
 use readout_runtime::{AnyBatch, Cuts};
 
-use super::{Automaton, Function, Step};
+use super::{Automaton, Function, Paths, Step};
+use crate::Servers;
 
 /// What is in a packet that has reached some state.
 #[derive(Clone)]
@@ -30,6 +32,9 @@ pub struct Course {
     pub contents: BTreeMap<String, Content>,
     /// Where one packet may end and the next begin, unless that is anywhere.
     pub cuts: Option<Cuts>,
+    pub paths: Paths,
+    /// The widest `window_ns` of its finders, if it has any that flag events near a gap.
+    pub window_ns: Option<i64>,
 }
 
 impl Course {
@@ -49,7 +54,27 @@ impl Course {
             steps.insert(name.as_str(), step);
         }
         let (contents, cuts) = (contents(&automaton, &steps)?, cuts(&steps));
-        Ok(Self { automaton, modules, detector, needs, contents, cuts })
+        let paths = Paths::new(&automaton, &steps);
+        paths.check(&automaton)?;
+        let finders = steps.values().filter(|step| step.engine == "acwec");
+        let window_ns = finders.filter_map(|step| step.plan.values.get("window_ns")?.as_i64()).max();
+        Ok(Self { automaton, modules, detector, needs, contents, cuts, paths, window_ns })
+    }
+
+    pub fn takes_events(&self) -> bool {
+        self.contents[&self.automaton.start].freight == Freight::Events
+    }
+
+    /// The way to `state`, for the checks of a graph.
+    pub fn routes(self: &Arc<Self>, servers: &Servers, state: &str) -> Routes {
+        let application = format!("{} on {servers}", self.automaton.application);
+        let course = Arc::clone(self);
+        let state = state.to_owned();
+        Routes {
+            application: application.clone(),
+            finders: self.paths.finders(),
+            follow: Arc::new(move |sent| course.paths.follow(&application, sent, &state)),
+        }
     }
 }
 

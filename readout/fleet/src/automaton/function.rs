@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use readout_engines::data::State;
 use readout_engines::detector::Detector;
 use readout_engines::freight::Freight;
+use readout_engines::lineage::Lineage;
 use readout_engines::{Kind, Plan, Refusal, Split, nearest};
 use serde_json::{Value, json};
 
@@ -15,10 +17,24 @@ pub struct Function {
 }
 
 /// A function whose settings have been checked.
+#[derive(Clone)]
 pub struct Step {
+    pub engine: &'static str,
     pub plan: Plan,
     pub takes: Freight,
     pub gives: Freight,
+}
+
+impl Step {
+    pub fn makes_events(&self) -> bool {
+        Lineage::makes_events(self.engine, &self.plan)
+    }
+
+    /// A state of the automaton that has the name of one that the engine gives to events gets only those.
+    pub fn label(&self, state: &str) -> Option<State> {
+        let mut labels = self.plan.states.iter().flat_map(|own| own.iter().chain([&State::NONE]));
+        labels.find(|label| label.as_str() == state).copied()
+    }
 }
 
 impl Function {
@@ -62,7 +78,7 @@ impl Function {
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(Freight::of), plan.gives.and_then(Freight::of)) {
             (Split::Never(why), ..) => refuse(why),
-            (_, Some(takes), Some(gives)) => Ok(Step { plan, takes, gives }),
+            (_, Some(takes), Some(gives)) => Ok(Step { engine: self.kind.name, plan, takes, gives }),
             _ => refuse(
                 "a function takes one of hits, events, visibilities and images, and gives one. \
                  Frames are decoded before the bridge",

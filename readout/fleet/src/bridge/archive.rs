@@ -107,7 +107,7 @@ impl Settings for ReplaySettings {
 
     fn open(&self, context: &Context) -> Result<Logic> {
         let (name, freight) = (self.name.clone(), self.gives.into());
-        Unloader::open((freight, Term::Replay), &self.nats, context, async move |crossing, inbox| {
+        Unloader::open((freight, Term::Replay), None, &self.nats, context, async move |crossing, inbox| {
             replay(&name, freight, crossing, &inbox).await
         })
     }

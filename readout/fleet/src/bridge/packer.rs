@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use readout_engines::Context;
 use readout_engines::freight::{self, Escort};
-use readout_runtime::{AnyBatch, Control, Cuts, Extent, Logic, Result, Sink};
+use readout_runtime::{AnyBatch, Control, Counter, Cuts, Extent, Logic, Result, Sink};
 use tokio::sync::mpsc;
 
 use super::ferry::{Crossing, Ferry};
 use crate::automaton::Course;
-use crate::packet::{self, Header, Id, Run};
+use crate::packet::{self, Header, Id, Run, Sent};
 use crate::{Servers, unique};
 
 /// A packet that is not full waits this long for more.
@@ -48,6 +48,11 @@ pub struct Packer {
     /// That of the next packet.
     header: Header,
     header_bytes: usize,
+    /// That of the last packet.
+    sent: Sent,
+    /// Whether a packet has had some of the run's time.
+    has_started: bool,
+    hits: Counter,
     escort: Escort,
     cuts: Option<Cuts>,
     previous: Option<AnyBatch>,
@@ -86,6 +91,7 @@ impl Packer {
             counts: Default::default(),
             remarks: Vec::new(),
             fault: None,
+            sent: None,
         };
         let header_bytes = header.write(&Extent::default(), &[]).len() + SPARE_BYTES;
         if header_bytes > packet::MAX_HEADER_BYTES / 2 {
@@ -101,6 +107,9 @@ impl Packer {
         Ok(Logic::sink(Self {
             header,
             header_bytes,
+            sent: Sent::default(),
+            has_started: false,
+            hits: context.counter("fleet.hits"),
             escort: automaton.escort(&automaton.start),
             cuts: cuts.clone(),
             previous: None,
@@ -126,6 +135,9 @@ impl Packer {
     /// Sends the batches that are ready, and waits if the packet before is still in the way.
     fn send(&mut self) -> Result {
         let Stretch { extent, bytes } = std::mem::take(&mut self.ready);
+        self.sent.advance(&extent, self.has_started);
+        self.has_started |= !extent.time_ns.is_empty();
+        self.header.sent = Some(self.sent);
         let packet = (self.header.clone(), self.header.write(&extent, &self.load[..bytes]));
         self.load.drain(..bytes);
         self.header.id.sequence += 1;
@@ -164,7 +176,9 @@ impl Sink for Packer {
         if self.cuts.is_none() {
             self.cut();
         }
-        self.idle()
+        self.idle()?;
+        self.hits.add(batch.extent().hits + batch.extent().dropped_hits);
+        Ok(())
     }
 
     fn control(&mut self, control: Control) -> Result {
@@ -177,6 +191,9 @@ impl Sink for Packer {
         self.cut();
         self.send()?;
         (self.header.run, self.previous) = (None, None);
+        self.sent.runs += 1;
+        self.sent.before_run = self.sent.after;
+        self.has_started = false;
         Ok(())
     }
 

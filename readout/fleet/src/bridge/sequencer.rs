@@ -20,6 +20,8 @@ pub struct Turn<T> {
     pub is_new_job: bool,
     /// The packets and copies that have been given up for it.
     pub lost: u64,
+    /// How many of those are copies of its own.
+    pub lost_copies: u64,
 }
 
 pub struct Sequencer<T> {
@@ -56,8 +58,8 @@ impl<T> Sequencer<T> {
         let of_job = |job| self.held.range(Id { job, sequence: 0 }..=Id { job, sequence: u64::MAX }).next();
         let any = self.held.first_key_value().filter(|_| self.job.is_none() || nothing_is_coming);
         let (&id, Copies { expected, by_path }) = self.job.and_then(of_job).or(any)?;
-        let lost =
-            (id.sequence - self.due(id.job)).saturating_add(expected.saturating_sub(by_path.len() as u64));
+        let lost_copies = expected.saturating_sub(by_path.len() as u64);
+        let lost = (id.sequence - self.due(id.job)).saturating_add(lost_copies);
         if lost > 0 && !nothing_is_coming {
             return None;
         }
@@ -66,7 +68,7 @@ impl<T> Sequencer<T> {
         }
         self.due.insert(id.job, id.sequence.saturating_add(1));
         let copies = self.held.remove(&id)?.by_path.into_values().collect();
-        Some(Turn { copies, is_new_job: self.job.replace(id.job) != Some(id.job), lost })
+        Some(Turn { copies, is_new_job: self.job.replace(id.job) != Some(id.job), lost, lost_copies })
     }
 
     /// Notes that the packet which has just had its turn was its job's last.
@@ -104,7 +106,7 @@ mod tests {
             let (mut sequencer, mut out, mut taken) = (Sequencer::default(), Vec::new(), 0);
             for arrival in arrivals.into_iter().map(|arrival| arrival / 2) {
                 taken += u32::from(offer(&mut sequencer, ((arrival / 10).into(), (arrival / 2 % 5).into(), arrival % 2)));
-                while let Some(Turn { copies, is_new_job, lost }) = sequencer.next(false) {
+                while let Some(Turn { copies, is_new_job, lost, .. }) = sequencer.next(false) {
                     assert_eq!((lost, is_new_job), (0, copies[0].1 == 0));
                     if copies[0].1 == 4 {
                         sequencer.end_job();

@@ -60,6 +60,7 @@ impl Settings for SinkSettings {
         let Some(course) = self.course.clone() else { return Ok(()) };
         plan.takes = vec![course.contents[&course.automaton.start].freight.data()];
         (plan.hosting, plan.exports) = (if self.sheds { Hosting::Display } else { Hosting::Writer }, true);
+        plan.routes = Some(course.routes(&self.nats, &course.automaton.start));
         plan.check_detector = Some(Arc::new(move |detector| {
             let why = "it must have a `detector` with the settings of the `channel-map` before this actor, or else \
                        none if there is none";

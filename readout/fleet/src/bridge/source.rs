@@ -83,6 +83,7 @@ impl Settings for SourceSettings {
             (self.arrival()?, State::declare("event_states", &self.event_states)?);
         let content = &course.contents[state];
         (plan.gives, plan.detector) = (Some(content.freight.data()), course.detector.clone());
+        plan.routes = Some(course.routes(&self.nats, state));
         plan.states.clone_from(&content.labels);
         earlier.into_iter().for_each(|state| plan.states.get_or_insert_default().push(state));
         Refusal::unless(
@@ -101,29 +102,35 @@ impl Settings for SourceSettings {
             context.counter("events.found");
         }
         let term = if self.stop_at_end { Term::Job } else { Term::Service };
-        Unloader::open((freight, term), &self.nats, context, async move |crossing, inbox| {
-            let name = &course.automaton.application;
-            let member = Member::new(None, Role::Receiver, vec![format!("{name}:{}", queue.state)]);
-            let broker = tokio::select! {
-                broker = crossing.connect() => broker,
-                () = inbox.closed() => return Ok(()),
-            };
-            let application = Application::new(&broker, name);
-            let mut collector = Collector {
-                application: &application,
-                node: &member.name,
-                queue,
-                freight,
-                sequencer: Sequencer::default(),
-                held: HashSet::new(),
-                barren_since: None,
-                repeats,
-            };
-            crossing
-                .attend(&application, &queues(&course), &member, collector.run(term, crossing, &inbox))
-                .await;
-            Ok(())
-        })
+        Unloader::open(
+            (freight, term),
+            Some(&Arc::clone(&course)),
+            &self.nats,
+            context,
+            async move |crossing, inbox| {
+                let name = &course.automaton.application;
+                let member = Member::new(None, Role::Receiver, vec![format!("{name}:{}", queue.state)]);
+                let broker = tokio::select! {
+                    broker = crossing.connect() => broker,
+                    () = inbox.closed() => return Ok(()),
+                };
+                let application = Application::new(&broker, name);
+                let mut collector = Collector {
+                    application: &application,
+                    node: &member.name,
+                    queue,
+                    freight,
+                    sequencer: Sequencer::default(),
+                    held: HashSet::new(),
+                    barren_since: None,
+                    repeats,
+                };
+                crossing
+                    .attend(&application, &queues(&course), &member, collector.run(term, crossing, &inbox))
+                    .await;
+                Ok(())
+            },
+        )
     }
 }
 
@@ -163,14 +170,14 @@ impl Collector<'_> {
         let mut arrivals = pin!(arrivals(&tap));
         loop {
             let due = self.sequencer.due.clone();
-            let Turn { copies, is_new_job, lost } = tokio::select! {
+            let Turn { copies, is_new_job, lost, lost_copies } = tokio::select! {
                 turn = crossing.wait(self.next(&mut arrivals)) => turn,
                 () = inbox.closed() => return Some(due),
             };
             let (copies, receipts): (Vec<Packet>, Vec<Taken>) = copies.into_iter().unzip();
             let is_last = copies.iter().any(|copy| copy.header.is_last);
             copies.iter().for_each(|copy| crossing.count(copy.batches.len()));
-            if !inbox.give(Turn { copies, is_new_job, lost }).await {
+            if !inbox.give(Turn { copies, is_new_job, lost, lost_copies }).await {
                 return Some(due);
             }
             for taken in receipts {

@@ -6,17 +6,22 @@ use std::sync::Arc;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use readout_engines::freight::{Freight, Unpacker};
 use readout_engines::{Context, Level, is_name};
-use readout_runtime::{AnyBatch, Counts, Extent, Logic, Outlet, Poll, Result, Source, Splicer};
+use readout_runtime::{AnyBatch, Counts, Extent, Logic, Outlet, Poll, Result, Run, RunId, Source, Splicer};
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
+use super::event_ids::{EventNumbers, HopIds};
 use super::ferry::{self, Crossing, Ferry};
+use super::near_gap::NearGap;
 use super::sequencer::Turn;
-use crate::packet::Packet;
+use crate::automaton::Course;
+use crate::packet::{self, Packet, Progress, Sent};
 use crate::{Servers, Voice};
 
 /// The groups of counters that come from functions. No other name from the network is taken up.
 const GROUPS: [&str; 5] = ["hits", "events", "states", "refreshes", "own"];
 const MAX_COUNTERS: usize = 1024;
+/// For a run of which no packet has come.
+const USUAL_FRAME_NS: u32 = 65_536;
 
 /// Where the other thread puts packets.
 pub struct Inbox {
@@ -46,13 +51,30 @@ pub enum Term {
     Replay,
 }
 
+/// A packet whose batches are being given.
+struct Delivery {
+    /// What is left of each copy that is not blank.
+    copies: Vec<(Packet, HopIds)>,
+    extent: Extent,
+    /// That of the batches so far.
+    given: Extent,
+    /// What its functions have counted.
+    counts: Counts,
+    /// Whether a copy is blank, lost or unreadable.
+    is_short: bool,
+    ends_run: bool,
+}
+
 pub struct Unloader {
     freight: Freight,
     term: Term,
     turns: mpsc::Receiver<Turn<Packet>>,
     bell: Arc<EventFd>,
-    /// What is left of the packet that is being unloaded.
-    packet: Option<Packet>,
+    delivery: Option<Delivery>,
+    /// That of the job's last packet.
+    sent: Option<Sent>,
+    numbers: EventNumbers,
+    near_gap: NearGap,
     /// The end of what has been given of the open run.
     reached_ns: Option<i64>,
     unpacker: Unpacker,
@@ -67,6 +89,7 @@ impl Unloader {
     /// A source of what `collect` finds on another thread.
     pub fn open(
         (freight, term): (Freight, Term),
+        course: Option<&Course>,
         servers: &Servers,
         context: &Context,
         collect: impl AsyncFnOnce(&Crossing, Inbox) -> anyhow::Result<()> + Send + 'static,
@@ -74,7 +97,7 @@ impl Unloader {
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
         let (sender, turns) = mpsc::channel(2);
         let inbox = Inbox { turns: sender, bell: Arc::clone(&bell) };
-        for name in ["fleet.lost", "fleet.set_aside"] {
+        for name in ["fleet.lost", "fleet.set_aside", "fleet.lost_frames", "fleet.lost_hits"] {
             context.counter(name);
         }
         Ok(Logic::source(Self {
@@ -82,7 +105,10 @@ impl Unloader {
             term,
             turns,
             bell,
-            packet: None,
+            delivery: None,
+            sent: None,
+            numbers: course.map(|course| EventNumbers::new(course, context.event_ids)).unwrap_or_default(),
+            near_gap: NearGap::new(course.and_then(|course| course.window_ns)),
             reached_ns: None,
             unpacker: Unpacker::default(),
             splicer: Splicer::new(freight.data()),
@@ -110,99 +136,254 @@ impl Unloader {
         }
     }
 
-    fn begin(&mut self, out: &mut Outlet<'_, ()>, Turn { copies, is_new_job, lost }: Turn<Packet>) -> Result {
-        let Some(mut first) = copies.first().cloned() else { return Ok(()) };
-        if lost > 0 {
-            self.complain("fleet.lost", lost, &format!("{lost} packets are missing, and none is on its way"));
+    /// Counts the hits of a stretch for which no function has.
+    fn count_hits(&self, extent: &Extent) {
+        if extent.hits + extent.dropped_hits > 0 {
+            self.context.counter("hits.decoded").add(extent.hits + extent.dropped_hits);
+            self.context.counter("hits.dropped").add(extent.dropped_hits);
         }
-        if is_new_job && self.reached_ns.is_some() {
-            self.voice.say(Level::Alarm, "another sender has taken over in the middle of a run");
-        }
-        // A run's end may have been among what was lost.
-        if is_new_job
-            || (lost > 0 && self.reached_ns > Some(first.extent.time_ns.start))
-            || first.header.run.is_none()
-        {
-            self.end_run(out);
-        }
-        let Some(run) = first.header.run else { return Ok(()) };
-        if self.reached_ns.is_none() {
-            self.reached_ns = Some(0);
-            self.context.counter("fleet.runs").add(1);
-            out.start_run(run.local());
-        }
-
-        let (blanks, sound): (Vec<_>, Vec<_>) =
-            copies.into_iter().partition(|copy| copy.header.fault.is_some());
-        for why in blanks.iter().flat_map(|blank| &blank.header.fault) {
-            self.complain(
-                "fleet.set_aside",
-                1,
-                &format!("a packet was set aside, and its data is missing: {why}"),
-            );
-        }
-        for (level, text) in sound.iter().flat_map(|copy| copy.header.remarks()) {
-            self.voice.say(level, text);
-        }
-        // The copies have had the same hops up to some fork, and those count once.
-        self.count(&sound.iter().flat_map(|copy| copy.header.counts.clone()).collect());
-        if sound.is_empty() {
-            let dropped = |name: &str| (format!("hits.{name}"), first.extent.dropped_hits);
-            self.count(&["decoded", "dropped"].map(dropped).into());
-        }
-        if let [only] = &sound[..] {
-            self.packet = Some(only.clone());
-            return Ok(());
-        }
-        let extent = sound.first().unwrap_or(&first).extent.clone();
-        first.batches.clear();
-        self.packet = Some(first);
-        self.merge(out, extent, &sound)
     }
 
-    /// Gives one batch for all the copies, which is blank if there are none.
-    fn merge(&mut self, out: &mut Outlet<'_, ()>, extent: Extent, copies: &[Packet]) -> Result {
-        let mut lanes = Vec::new();
-        for mut rest in copies.iter().map(|copy| &copy.batches[..]) {
-            let batches = std::iter::from_fn(|| {
-                (!rest.is_empty()).then(|| self.unpacker.unpack(self.freight, &mut rest))
-            });
-            lanes.push(batches.collect::<Result<_>>()?);
+    /// Counts the data of a blank extent as lost, and has it written in the run's journal.
+    fn count_loss(&self, out: &mut Outlet<'_, ()>, extent: Extent) {
+        self.count_hits(&extent);
+        self.context.counter("fleet.lost_frames").add(extent.dropped_frames);
+        self.context.counter("fleet.lost_hits").add(extent.dropped_hits);
+        out.report_missing(extent);
+    }
+
+    fn begin(&mut self, out: &mut Outlet<'_, ()>, turn: Turn<Packet>) {
+        let Turn { copies, is_new_job, lost, lost_copies } = turn;
+        let Some(first) = copies.first() else { return };
+        if is_new_job {
+            if self.reached_ns.is_some() {
+                self.voice.say(Level::Alarm, "another sender has taken over in the middle of a run");
+            }
+            self.end_run(out);
+            self.sent = None;
         }
-        let batch = self.splicer.splice(extent, lanes);
-        self.give(out, batch)
+        if lost > 0 {
+            let packets = if lost == 1 { "a packet is".to_owned() } else { format!("{lost} packets are") };
+            self.complain("fleet.lost", lost, &format!("{packets} missing, and none is on its way"));
+        }
+        self.catch_up(out, first, lost > lost_copies);
+        let Some(run) = first.header.run else { return };
+        if lost_copies > 0 {
+            self.numbers.skip(true);
+        }
+
+        let mut delivery = Delivery {
+            copies: Vec::new(),
+            extent: first.extent.clone(),
+            given: Extent::default(),
+            counts: Counts::new(),
+            is_short: lost_copies > 0,
+            ends_run: run.ends_here,
+        };
+        for (ids, copy) in self.numbers.reserve(&copies).into_iter().zip(copies) {
+            if let Some(why) = &copy.header.fault {
+                let text = format!("a packet was set aside, and its data is missing: {why}");
+                self.complain("fleet.set_aside", 1, &text);
+                delivery.is_short = true;
+                continue;
+            }
+            copy.header.remarks().for_each(|(level, text)| self.voice.say(level, text));
+            // The copies have had the same hops up to some fork, and those count once.
+            delivery.counts.extend(copy.header.counts.clone());
+            delivery.copies.push((copy, ids));
+        }
+        self.delivery = Some(delivery);
+    }
+
+    /// Opens and closes runs up to a packet's. If packets before it `are_lost`, blanks stand for their data.
+    fn catch_up(&mut self, out: &mut Outlet<'_, ()>, packet: &Packet, are_lost: bool) {
+        let run = packet.header.run.map(packet::Run::local);
+        let last = std::mem::replace(&mut self.sent, packet.header.sent);
+        let Some(sent) = packet.header.sent else {
+            // A run's end may have been among what was lost.
+            if run.is_none() || (are_lost && self.reached_ns > Some(packet.extent.time_ns.start)) {
+                self.end_run(out);
+            }
+            return run.into_iter().for_each(|run| self.start_run(out, run));
+        };
+        let mut seen = last.map(|last| last.after).unwrap_or_default();
+        if seen.hits < sent.before_run.hits {
+            self.numbers.skip(false);
+        }
+        if run.is_none() || last.is_none_or(|last| last.runs != sent.runs) {
+            // A service may have had the job's earlier runs before it was last started.
+            if are_lost && (last.is_some() || self.term != Term::Service) {
+                self.lose_earlier_runs(out, seen, sent.before_run, run);
+            }
+            self.end_run(out);
+            seen = Progress { time_ns: sent.run_start_ns, ..sent.before_run };
+        }
+        let Some(run) = run else { return };
+        self.start_run(out, run);
+        if seen.hits < sent.before.hits {
+            self.numbers.skip(true);
+        }
+        if are_lost {
+            let from_ns = self.reached_ns.unwrap_or(0).max(sent.run_start_ns);
+            self.lose(out, Progress { time_ns: from_ns, ..seen }, sent.before);
+        }
+    }
+
+    /// What was lost before a run is put in the open one or, if there is none, in a run of its own.
+    fn lose_earlier_runs(
+        &mut self,
+        out: &mut Outlet<'_, ()>,
+        from: Progress,
+        to: Progress,
+        next: Option<Run>,
+    ) {
+        if to.frames <= from.frames {
+            return;
+        }
+        let frame_ns = next.map_or(USUAL_FRAME_NS, |run| run.frame_ns);
+        let span_ns = ((to.frames - from.frames) as i64).saturating_mul(frame_ns.into());
+        let time_ns = self.reached_ns.filter(|&reached_ns| reached_ns > 0);
+        let time_ns = time_ns.unwrap_or((to.time_ns - span_ns).max(0));
+        self.start_run(out, Run { id: RunId::unique(), number: None, frame_ns, under_way: false });
+        self.lose(out, Progress { time_ns, ..from }, to);
+    }
+
+    /// Gives a blank for the data between two points of the job.
+    fn lose(&mut self, out: &mut Outlet<'_, ()>, from: Progress, to: Progress) {
+        let extent = Extent {
+            time_ns: from.time_ns..to.time_ns.max(from.time_ns),
+            dropped_frames: to.frames.saturating_sub(from.frames),
+            dropped_hits: to.hits.saturating_sub(from.hits),
+            ..Extent::default()
+        };
+        if extent.dropped_frames + extent.dropped_hits > 0 {
+            self.context.counter("fleet.hits").add(extent.dropped_hits);
+            self.count_loss(out, extent.clone());
+            self.give_blank(out, extent);
+        }
+    }
+
+    fn give_blank(&mut self, out: &mut Outlet<'_, ()>, extent: Extent) {
+        if !extent.time_ns.is_empty() {
+            self.near_gap.mark(&extent.time_ns, &mut self.unpacker);
+            let blank = self.splicer.splice(extent, Vec::new());
+            self.forward(out, blank);
+        }
     }
 
     /// Gives the packet's next batch, or else finishes with it.
-    fn go_on(&mut self, out: &mut Outlet<'_, ()>, mut packet: Packet) -> Result {
-        if packet.batches.is_empty() {
-            if packet.header.run.is_some_and(|run| run.ends_here) {
-                self.end_run(out);
-            }
-            return Ok(());
+    fn go_on(&mut self, out: &mut Outlet<'_, ()>, mut delivery: Delivery) {
+        if delivery.copies.iter().all(|(copy, _)| copy.batches.is_empty()) {
+            return self.finish(out, delivery);
         }
-        let all = std::mem::take(&mut packet.batches);
-        let (packet, mut rest) = (self.packet.insert(packet), &all[..]);
-        let batch = self.unpacker.unpack(self.freight, &mut rest)?;
-        packet.batches = all.slice_ref(rest);
-        self.give(out, batch)
+        match self.next_batch(&mut delivery) {
+            Ok(batch) if batch.extent().time_ns.is_empty() && batch.count(None) == 0 => {}
+            Ok(batch) => {
+                if delivery.is_short {
+                    self.near_gap.mark(&batch.extent().time_ns, &mut self.unpacker);
+                }
+                delivery.given.add(batch.extent());
+                self.forward(out, batch);
+            }
+            Err(why) => {
+                let text = format!("skipped the rest of a packet, since a batch in it is wrong: {why}");
+                self.complain("fleet.lost", 1, &text);
+                delivery.copies.clear();
+                delivery.is_short = true;
+            }
+        }
+        self.delivery = Some(delivery);
     }
 
-    fn give(&mut self, out: &mut Outlet<'_, ()>, batch: AnyBatch) -> Result {
+    /// The next batch of a single copy, or one batch for all that there are of several.
+    fn next_batch(&mut self, delivery: &mut Delivery) -> Result<AnyBatch> {
+        let batch = if let ([(copy, ids)], false) = (&mut delivery.copies[..], delivery.is_short) {
+            self.unpack(copy, ids)?
+        } else {
+            // A copy that is missing has no frames, so those of the others are not whole.
+            let mut lanes = vec![Vec::new(); usize::from(delivery.is_short)];
+            for (copy, ids) in &mut delivery.copies {
+                let batches =
+                    std::iter::from_fn(|| (!copy.batches.is_empty()).then(|| self.unpack(copy, ids)));
+                lanes.push(batches.collect::<Result<_>>()?);
+            }
+            let extent = if delivery.is_short { delivery.extent.dropped() } else { delivery.extent.clone() };
+            self.splicer.splice(extent, lanes)
+        };
         let time_ns = &batch.extent().time_ns;
-        match &mut self.reached_ns {
-            _ if time_ns.is_empty() && batch.count(None) == 0 => return Ok(()),
-            Some(reached_ns) if *reached_ns <= time_ns.start => *reached_ns = time_ns.end,
-            _ => return Err("it goes back in time".into()),
+        if self.reached_ns > Some(time_ns.start) && !(time_ns.is_empty() && batch.count(None) == 0) {
+            return Err("it goes back in time".into());
         }
-        out.forward(batch);
-        Ok(())
+        Ok(batch)
+    }
+
+    fn unpack(&mut self, copy: &mut Packet, ids: &HopIds) -> Result<AnyBatch> {
+        let mut rest = &copy.batches[..];
+        let batch = self.unpacker.unpack(self.freight, copy.layout, &mut rest)?;
+        copy.batches = copy.batches.slice(copy.batches.len() - rest.len()..);
+        self.unpacker.renumber(batch, |own| self.numbers.id(own, ids))
+    }
+
+    fn finish(&mut self, out: &mut Outlet<'_, ()>, delivery: Delivery) {
+        let Delivery { extent, given, mut counts, is_short, ends_run, .. } = delivery;
+        let all = extent.dropped();
+        let given = given.dropped();
+        self.context.counter("fleet.hits").add(all.dropped_hits);
+        if is_short {
+            // Some path has not had its hits, whatever the others have made of them.
+            counts.retain(|name, _| !name.starts_with("hits."));
+            let rest = Extent {
+                time_ns: self.reached_ns.unwrap_or(0).max(all.time_ns.start)..all.time_ns.end,
+                dropped_frames: all.dropped_frames.saturating_sub(given.dropped_frames),
+                dropped_hits: all.dropped_hits.saturating_sub(given.dropped_hits),
+                ..Extent::default()
+            };
+            self.give_blank(out, rest);
+            self.count_loss(out, all);
+        } else if !counts.contains_key("hits.decoded") {
+            self.count_hits(&extent);
+        }
+        self.count(&counts);
+        if ends_run {
+            self.end_run(out);
+        }
+    }
+
+    fn forward(&mut self, out: &mut Outlet<'_, ()>, batch: AnyBatch) {
+        let end_ns = batch.extent().time_ns.end;
+        self.reached_ns = Some(end_ns);
+        self.near_gap.push(batch, &mut self.unpacker);
+        while let Some(batch) = self.near_gap.pop(end_ns) {
+            out.forward(batch);
+        }
+    }
+
+    /// Does nothing if a run is open.
+    fn start_run(&mut self, out: &mut Outlet<'_, ()>, run: Run) {
+        if self.reached_ns.is_none() {
+            self.reached_ns = Some(0);
+            self.context.counter("fleet.runs").add(1);
+            self.numbers.start_run();
+            out.start_run(run);
+        }
     }
 
     fn end_run(&mut self, out: &mut Outlet<'_, ()>) {
         if self.reached_ns.take().is_some() {
+            self.near_gap.finish().for_each(|batch| out.forward(batch));
             out.end_run();
         }
+    }
+
+    /// Ends when the other thread has. If that has given up on a job, at least its last packet is missing.
+    fn close(&mut self, out: &mut Outlet<'_, ()>) -> Result<Poll> {
+        let result = self.ferry.join();
+        if result.is_err() && self.term == Term::Job {
+            self.context.counter("fleet.lost").add(1);
+            self.context.counter("fleet.abandoned").add(1);
+        }
+        self.end_run(out);
+        result.map(|()| Poll::Done)
     }
 }
 
@@ -214,23 +395,16 @@ impl Source for Unloader {
         if stopping && self.term != Term::Job {
             self.turns.close();
         }
-        let result = if let Some(packet) = self.packet.take() {
-            self.go_on(out, packet)
-        } else {
-            // It has nothing to read unless it has rung.
-            let _ = self.bell.read();
-            match self.turns.try_recv() {
-                Ok(turn) => self.begin(out, turn),
-                Err(TryRecvError::Empty) => return Ok(Poll::Idle),
-                Err(TryRecvError::Disconnected) => return self.ferry.join().map(|()| Poll::Done),
-            }
-        };
-        if let Err(why) = result {
-            self.complain(
-                "fleet.lost",
-                1,
-                &format!("skipped the rest of a packet, since a batch in it is wrong: {why}"),
-            );
+        if let Some(delivery) = self.delivery.take() {
+            self.go_on(out, delivery);
+            return Ok(Poll::Busy);
+        }
+        // It has nothing to read unless it has rung.
+        let _ = self.bell.read();
+        match self.turns.try_recv() {
+            Ok(turn) => self.begin(out, turn),
+            Err(TryRecvError::Empty) => return Ok(Poll::Idle),
+            Err(TryRecvError::Disconnected) => return self.close(out),
         }
         Ok(Poll::Busy)
     }

@@ -66,7 +66,7 @@ impl Job {
         header.fault = header.fault.or(why.map(|why| format!("`{}` on {node}: {why}", self.function)));
         self.targets()
             .iter()
-            .map(|state| self.next(&header, state, node, &self.packet.extent.dropped(), &[]))
+            .map(|state| self.next(&header, state, (node, None), &self.packet.extent.dropped(), &[]))
             .collect()
     }
 
@@ -95,7 +95,7 @@ impl Job {
         &self,
         header: &Header,
         state: &str,
-        node: &str,
+        (node, events): (&str, Option<u64>),
         extent: &Extent,
         batches: &[u8],
     ) -> (Header, Bytes) {
@@ -104,6 +104,7 @@ impl Job {
             function: self.function.clone(),
             state: state.to_owned(),
             node: node.to_owned(),
+            events,
         });
         header.code.retain(|_| !self.automaton.is_final(state));
         let bytes = header.write(extent, batches);
@@ -147,12 +148,14 @@ impl Job {
             deadline: PROGRAM_DEADLINE,
             orders: Default::default(),
             stop: Default::default(),
+            event_ids: Default::default(),
         };
         Ok((step, context))
     }
 
     fn work(&self, bench: &mut Bench, node: &str) -> Result<Packets, Failure> {
-        let Bench { step: Step { plan, takes, gives }, context, logic, unpacker, .. } = bench;
+        let Bench { step, context, logic, unpacker, .. } = bench;
+        let Step { takes, gives, .. } = &*step;
         let (mut header, mut rest) = (self.packet.header.clone(), &self.packet.batches[..]);
         if header.freight != *takes {
             return Err(Failure::Refused(anyhow!(
@@ -160,19 +163,16 @@ impl Job {
                 header.freight.data().name
             )));
         }
-        // A state that has the name of one that the engine gives to events gets only those.
-        let label = |state: &String| {
-            plan.states
-                .iter()
-                .flat_map(|own| own.iter().chain([&State::NONE]))
-                .find(|label| label.as_str() == state)
-                .copied()
-        };
+        let first_id = packet::first_event_id(header.hops.len());
+        let mut events = 0;
         let (mut extent, mut loads) = (Extent::default(), vec![Vec::new(); self.targets().len()]);
         let mut give = |output: readout_runtime::Result<Option<AnyBatch>>| {
             let output = output.map_err(|error| Failure::Failed(Error::from_boxed(error)))?;
+            if let Some(batch) = output.as_ref().filter(|_| step.makes_events()) {
+                events += batch.number(first_id + events);
+            }
             for (batch, (state, load)) in output.iter().cycle().zip(self.targets().iter().zip(&mut loads)) {
-                freight::pack(batch, label(state), self.automaton.escort(state), load);
+                freight::pack(batch, step.label(state), self.automaton.escort(state), load);
                 if load.len() > packet::MAX_LOAD_BYTES {
                     return Err(Failure::Refused(anyhow!("what comes of it is too large for a packet")));
                 }
@@ -183,7 +183,7 @@ impl Job {
         if let Some(run) = header.run {
             give(logic.control(Control::RunStart(run.local())))?;
             while !rest.is_empty() {
-                let batch = unpacker.unpack(*takes, &mut rest);
+                let batch = unpacker.unpack(*takes, self.packet.layout, &mut rest);
                 let batch =
                     batch.map_err(|why| Failure::Refused(anyhow!("a batch in it is wrong: {why}")))?;
                 give(logic.process(&batch).map(Some))?;
@@ -201,7 +201,7 @@ impl Job {
             .targets()
             .iter()
             .zip(loads)
-            .map(|(state, load)| self.next(&header, state, node, &extent, &load))
+            .map(|(state, load)| self.next(&header, state, (node, Some(events)), &extent, &load))
             .collect())
     }
 }

@@ -4,13 +4,13 @@ use std::num::NonZeroU32;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use readout_engines::freight::Freight;
+use readout_engines::freight::{Freight, Layout};
 use readout_runtime::Extent;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::Limits;
-use crate::packet::{Header, Hop, Id, Packet, Run};
+use crate::packet::{Header, Hop, Id, Packet, Progress, Run, Sent};
 
 /// One frame, in which four hits come at once.
 const HITS: &[u8] = b"\x00\x80\x80\x08\x01\x04\x00\x00\x01\x00\x80\x80\x04\x01\x00\x01\x00\x01\x0f\x10\
@@ -41,6 +41,7 @@ fn header(function: Value) -> Header {
         counts: Default::default(),
         remarks: Vec::new(),
         fault: None,
+        sent: None,
     }
 }
 
@@ -59,22 +60,32 @@ fn sound() -> Header {
     header(json!({ "engine": "acwec" }))
 }
 
-/// Packets that users have stored begin like this, so it must never change.
+/// Packets that users have stored begin like these, so they must always be read.
 #[test]
-fn version_1_is_as_it_was_released() {
-    let Packet { mut header, extent, batches } = advance(&sound().write(&Extent::default(), HITS)).unwrap();
+fn both_versions_are_as_they_were_released() {
+    let after = Progress { frames: 1, hits: 4, time_ns: 65_536 };
+    let sent = Header { sent: Some(Sent { runs: 3, after, ..Sent::default() }), ..sound() };
+    let Packet { mut header, extent, batches, .. } = advance(&sent.write(&Extent::default(), HITS)).unwrap();
     assert_eq!((header.counts["events.found"], header.counts["events.charge"], extent.hits), (1, 10, 4));
     (header.automaton, header.code, header.labels) =
         ("{}".to_owned(), vec![vec![0xc0, 0xde]], vec!["l".to_owned()]);
     (header.remarks, header.fault) = (vec![(true, "r".to_owned())], Some("x".to_owned()));
     header.counts.retain(|name, _| name == "events.found");
+    let common = "01020001010780800400010161027b7d010166056163776563036f7574010166036f\
+                  7574016e0102c0de0101016c010c6576656e74732e666f756e6401010101720101";
     let bytes = header.write(&extent, &batches[..1]);
-    assert_eq!(
-        format!("{bytes:x}"),
-        "5244504b01006c8c4a6101020001010780800400010161027b7d010166056163776563036f7574010166036f\
-         7574016e0102c0de0101016c010c6576656e74732e666f756e640101010172010178008080080104000000"
-    );
+    let added = "01 03 00 000000 000000 0104808008 0101".replace(' ', "");
+    assert_eq!(format!("{:x}", bytes.slice(10..)), format!("{common}78{added}008080080104000000"));
+    assert!(bytes.starts_with(b"RDPK\x02\0"));
     assert_eq!(Packet::read(&bytes).unwrap().header.write(&extent, &batches[..1]), bytes);
+
+    let hex = format!("5244504b01006c8c4a61{common}78008080080104000000");
+    let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+    let old = Packet::read(&(0..hex.len()).step_by(2).map(byte).collect()).unwrap();
+    header.sent = None;
+    header.hops[0].events = None;
+    assert_eq!(old.layout, Layout::Version1);
+    assert_eq!(old.header.write(&old.extent, &old.batches), header.write(&extent, &batches[..1]));
 }
 
 #[test]
@@ -83,8 +94,9 @@ fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
     let trace = directory.path().join("trace");
     let program =
         json!({ "engine": "process", "command": ["touch", trace], "takes": "hits", "stateless": true });
-    let hop =
-        |state: &str| vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new() }];
+    let hop = |state: &str| {
+        vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new(), events: None }]
+    };
     let edited = |old: &str, new: &str| Header { automaton: sound().automaton.replace(old, new), ..sound() };
     for (header, cause) in [
         (header(program), "not allowed here"),
