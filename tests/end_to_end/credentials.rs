@@ -24,11 +24,13 @@ fn no_route_log_or_run_has_a_password_and_the_editor_still_works() {
     let url = nats.url.replace("//", &format!("//shift:{SECRET}@"));
     let archive = |url: &str| {
         format!(
-            "actors.out = {{ engine = 'fleet-archive', inputs = ['hits'], takes = 'hits', name = 'a', nats = '{url}' }}"
+            "actors.out = {{ engine = 'fleet-archive', inputs = ['hits'], takes = 'hits', \
+             name = 'a', nats = '{url}' }}"
         )
     };
     let own = "actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', gives = 'nothing', \
-               command = ['sh', 'own.sh', 'https://hunter2@db/?key=hunter2'], params = { site = 'hall-b', n = 1 } }";
+               command = ['sh', 'own.sh', 'https://hunter2@db/?key=hunter2'], \
+               params = { site = 'hall-b', n = 1 } }";
     dir.write("own.sh", PROGRAM);
     let fleet = format!("fleet.nats = '{url}'");
     dir.live_graph(&[

@@ -1,4 +1,5 @@
-//! Which connections are kept. Links and strangers have separate limits, so no stranger can take a link's place.
+//! Which connections are kept. Links and strangers have separate limits, so no stranger can take a link's
+//! place.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -64,8 +65,8 @@ impl Admission {
         is_allowed
     }
 
-    /// The index of the connection to close, if there is one too many. It is counted. Call this after each new
-    /// connection, and after each that has become a link.
+    /// The index of the connection to close, if there is one too many. It is counted. Call this after each
+    /// new connection, and after each that has become a link.
     pub fn evict(
         &mut self,
         connections: impl Iterator<Item = (usize, Activity)> + Clone,

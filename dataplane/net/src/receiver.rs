@@ -108,8 +108,8 @@ impl Receiver {
 
     /// Delivers a bounded share of what has arrived, without waiting. Says whether there was anything.
     ///
-    /// For the bytes of a connection, `deliver` says whether that has sent valid data so far, and so is a link.
-    /// No other connection can take a link's place.
+    /// For the bytes of a connection, `deliver` says whether that has sent valid data so far, and so is a
+    /// link. No other connection can take a link's place.
     pub fn receive(
         &mut self,
         mut deliver: impl FnMut(Backend, Peer, Arrival<'_>) -> bool,

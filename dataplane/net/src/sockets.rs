@@ -96,7 +96,8 @@ impl Sockets {
         Some(index)
     }
 
-    /// Ends a connection if there is one too many. Its next read reports the end, and it leaves in the usual way.
+    /// Ends a connection if there is one too many. Its next read reports the end, and it leaves in the usual
+    /// way.
     fn evict(&mut self, now: Instant) {
         let entries = self.entries.iter().enumerate();
         let connections = entries.filter_map(|(index, entry)| Some((index, entry.as_ref()?.activity?)));

@@ -124,8 +124,8 @@ impl Uring {
             let fd = Fd(entry.socket.as_raw_fd());
             let request = match entry.role {
                 Role::Datagrams => opcode::RecvMsgMulti::new(fd, &raw const *self.layout.0, GROUP).build(),
-                // One at a time. A multishot accept would take a whole burst of connections before any could be
-                // closed, and could use up the descriptors that the recorder needs.
+                // One at a time. A multishot accept would take a whole burst of connections before any could
+                // be closed, and could use up the descriptors that the recorder needs.
                 Role::Listener => {
                     opcode::Accept::new(fd, null_mut(), null_mut()).flags(libc::SOCK_CLOEXEC).build()
                 }

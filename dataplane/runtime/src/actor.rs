@@ -108,7 +108,8 @@ pub enum BlocksOn {
     Nothing,
     /// The reader of a pipe or a terminal.
     Pipe,
-    /// A server. The engine itself limits its wait at a stop, so only calls that hold up live runs are limited.
+    /// A server. The engine itself limits its wait at a stop, so only calls that hold up live runs are
+    /// limited.
     Server,
 }
 

@@ -76,7 +76,8 @@ impl Graph {
         }
     }
 
-    /// [Opens](Self::open) `actors`, waits for that however long it takes, and [installs](Self::install) them.
+    /// [Opens](Self::open) `actors`, waits for that however long it takes, and [installs](Self::install)
+    /// them.
     pub fn change(&mut self, actors: &[Actor]) -> Result {
         let engines = self.open(actors)?.wait(Duration::MAX).ok_or("the engines have not opened")??;
         self.install(actors, engines)
@@ -88,9 +89,9 @@ impl Graph {
         Opening::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
     }
 
-    /// Has `actors`, each of which comes after its inputs, take the place of those that are running. `engines`
-    /// must have been opened for them since the last change. Sources must stay as they are. After an error the
-    /// graph is as it was.
+    /// Has `actors`, each of which comes after its inputs, take the place of those that are running.
+    /// `engines` must have been opened for them since the last change. Sources must stay as they are. After
+    /// an error the graph is as it was.
     pub fn install(&mut self, actors: &[Actor], engines: Engines) -> Result {
         if self.is_changing() {
             return Err("the last change has not yet reached every actor".into());
@@ -156,8 +157,8 @@ impl Graph {
     }
 
     /// From now on, a call that [may block](Actor::blocks_on) or restarts an engine may take this
-    /// long. Its actor then misses its input until the call returns, so that runs can end without it. Data that
-    /// is not live is missed only once the graph is stopping.
+    /// long. Its actor then misses its input until the call returns, so that runs can end without it. Data
+    /// that is not live is missed only once the graph is stopping.
     pub fn limit_blocked_calls(&mut self, limit: Option<Duration>) {
         self.blocked_limit = limit;
     }

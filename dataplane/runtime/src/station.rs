@@ -123,7 +123,8 @@ impl Station {
         matches!(&self.role, Role::Engine(host) if host.may_detach(&self.fittings))
     }
 
-    /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked thread's.
+    /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked
+    /// thread's.
     pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>) {
         if let Role::Engine(host) = &mut self.role {
             host.detach_call(returned, pulse, &mut self.fittings);

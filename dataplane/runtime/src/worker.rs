@@ -100,8 +100,8 @@ pub(crate) struct Worker {
     pulses: Pulses,
     waiting: Waiting,
     crew: Mutex<Crew>,
-    /// The threads that were replaced during a call, and where each is to return its logic. Whoever needs both
-    /// locks takes this one first.
+    /// The threads that were replaced during a call, and where each is to return its logic. Whoever needs
+    /// both locks takes this one first.
     replaced: Mutex<Vec<(libc::pid_t, Sender<Returned>)>>,
     arrivals: SegQueue<Vec<Station>>,
     /// No more stations will arrive.

@@ -80,9 +80,7 @@ impl Control {
                 Err(TryLockError::Poisoned(file)) => return Ok(file.into_inner()),
                 Err(TryLockError::WouldBlock) if start.elapsed() < TIME_FOR_TURN => std::thread::sleep(POLL),
                 Err(TryLockError::WouldBlock) => {
-                    bail!(
-                        "another change is still in progress, so nothing was changed; try again when it is over"
-                    )
+                    bail!("another change is still in progress, so nothing was changed; try again later")
                 }
             }
         }
@@ -107,7 +105,8 @@ impl Control {
         self.reload_file(&mut *self.take_turn()?, other)
     }
 
-    /// The same for a signal, which cannot be refused and so waits however long it must. The log is told the result.
+    /// The same for a signal, which cannot be refused and so waits however long it must. The log is told the
+    /// result.
     pub fn reload_in_turn(&self) {
         if self.await_start(Duration::MAX).is_ok() {
             let _ = self.reload_file(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner), None);

@@ -262,8 +262,8 @@ impl Session {
         self.books.report(report);
     }
 
-    /// Whether the reader of the graph's only output has had enough, as `head` does. Any other output would be
-    /// cut short with it, and that is a failure.
+    /// Whether the reader of the graph's only output has had enough, as `head` does. Any other output would
+    /// be cut short with it, and that is a failure.
     fn is_only_output_closed(&self, error: &Error) -> bool {
         let is_closed =
             error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);

@@ -33,7 +33,8 @@ pub fn remove_credentials(value: &mut Value) {
     }
 }
 
-/// A TOML parser's message on one line. It quotes the line at fault, which may hold any secret, so that is left out.
+/// A TOML parser's message on one line. It quotes the line at fault, which may hold any secret, so that is
+/// left out.
 pub fn without_quoted_line(message: &str) -> String {
     let is_quote =
         |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
@@ -49,7 +50,8 @@ fn bare_server(url: &str) -> String {
 /// `url` is what follows the scheme.
 fn without_user(url: &str) -> &str {
     let authority = url.split(['/', '?', '#']).next().unwrap_or(url);
-    // What follows a colon and is no port is a password, with a character in it that should have been escaped.
+    // What follows a colon and is no port is a password, with a character in it that should have been
+    // escaped.
     let is_cut = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
     let at = if is_cut && !authority.ends_with(']') { url.rfind('@') } else { authority.rfind('@') };
     at.map_or(url, |at| &url[at + 1..])

@@ -1,5 +1,5 @@
-//! What the network is shown of a graph, and what a graph from there may say: no free text but what the running
-//! graph has in the same place.
+//! What the network is shown of a graph, and what a graph from there may say: no free text but what the
+//! running graph has in the same place.
 
 use readout_engines::{Kind, remove_credentials};
 use serde_json::Value;
@@ -33,8 +33,8 @@ fn hide_params(value: &mut Value, is_param: bool) {
     }
 }
 
-/// Puts back what [`hide_secrets`] took out, wherever a draft has the text that was shown, in the same place and
-/// for the same engine. A secret so goes only where it went before.
+/// Puts back what [`hide_secrets`] took out, wherever a draft has the text that was shown, in the same place
+/// and for the same engine. A secret so goes only where it went before.
 pub fn restore_hidden(draft: &Table, running: &Table) -> Table {
     let mut draft = Value::from(draft.clone());
     restore(&mut draft, &hide_secrets(running).into(), &running.clone().into());

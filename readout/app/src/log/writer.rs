@@ -1,4 +1,5 @@
-//! The one thread that waits for standard error. It also draws the progress bar, so that no line can tear that.
+//! The one thread that waits for standard error. It also draws the progress bar, so that no line can tear
+//! that.
 
 use std::time::Duration;
 

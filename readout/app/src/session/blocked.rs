@@ -6,7 +6,8 @@ use super::Session;
 
 /// How long one call may hold up the end of a run, a change or a stop.
 const CALL_LIMIT: Duration = Duration::from_secs(2);
-/// A pipe that is read very slowly could hold them up with many shorter calls, so after this long the limit falls.
+/// A pipe that is read very slowly could hold them up with many shorter calls, so after this long the limit
+/// falls.
 const WAIT_LIMIT: Duration = Duration::from_secs(10);
 const SHORT_CALL_LIMIT: Duration = Duration::from_millis(50);
 

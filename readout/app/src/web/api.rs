@@ -154,9 +154,12 @@ fn graph(app: &App) -> Result<Value> {
 
         (&actor.name, json!({ "takes": takes, "gives": gives, "states": states, "sources": actor.sources }))
     });
-    Ok(
-        json!({ "graph": config::hide_secrets(&given), "revision": revision, "actors": Value::from_iter(known), "maps": Value::from_iter(maps) }),
-    )
+    Ok(json!({
+        "graph": config::hide_secrets(&given),
+        "revision": revision,
+        "actors": Value::from_iter(known),
+        "maps": Value::from_iter(maps),
+    }))
 }
 
 /// An edited graph, and the revision that it was made from.
@@ -166,7 +169,8 @@ struct Draft {
     revision: u64,
 }
 
-/// The file of a draft. It has the running graph's `params`, since this request needs the right to change them.
+/// The file of a draft. It has the running graph's `params`, since this request needs the right to change
+/// them.
 fn to_toml(app: &App, draft: &Table) -> Result<Value> {
     let running = app.control.remote.call(|session| session.config().given.clone())?;
     let whole = Value::from(config::restore_hidden(draft, &running));
