@@ -5,6 +5,7 @@
 
 mod desy;
 mod faults;
+mod files;
 mod options;
 mod output;
 mod replay;
@@ -20,6 +21,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
+use readout_files::output::Replacement;
 
 pub use options::Options;
 pub use timetable::Timetable;
@@ -28,8 +30,9 @@ pub use workload::Workload;
 
 /// The `hw-sim` command.
 pub fn main() -> ExitCode {
-    let options = Options::parse();
-    if let Err(why) = options.check() {
+    let mut options = Options::parse();
+    if let Err(why) = options.check().map_err(|why| why.to_string()).and_then(|()| files::check(&mut options))
+    {
         Options::command().error(clap::error::ErrorKind::ValueValidation, why).exit();
     }
     let stop = Arc::new(AtomicBool::new(false));
@@ -41,7 +44,12 @@ pub fn main() -> ExitCode {
             signal_hook::flag::register(signal, Arc::clone(&stop)).map(drop)
         })
         .context("cannot handle signals")
-        .and_then(|()| run(&options, &stop));
+        .and_then(|()| {
+            let files = files::open(&mut options)?;
+            let truth = run(&options, &stop)?;
+            files.into_iter().try_for_each(Replacement::commit).context("cannot replace an earlier file")?;
+            Ok(truth)
+        });
     match result {
         Ok(truth) => {
             eprintln!("hw-sim: {truth}");

@@ -180,12 +180,6 @@ impl Options {
             Target::File(_) => None,
         };
         let kind = is_tcp(&self.to[0]);
-        let is_same_file = |target: &Target| match target {
-            Target::File(path) => path.canonicalize().is_ok_and(|path| {
-                self.replay.iter().flat_map(|other| other.canonicalize()).any(|other| other == path)
-            }),
-            Target::Network(_) => false,
-        };
         let is_xdp_tcp = |target: &Target| matches!(target, Target::Network(endpoint) if endpoint.scheme.is_xdp() && endpoint.scheme.is_tcp());
         let rules = [
             (
@@ -197,7 +191,6 @@ impl Options {
                 "--deal needs a --to for each appliance, and at least two",
             ),
             (!self.to.iter().any(is_xdp_tcp), "to reach an xdp+tcp:// listener, send to tcp://ADDR:PORT"),
-            (!self.to.iter().any(is_same_file), "--to names a file that is being replayed"),
             (
                 self.scenario.is_none() || shape.links <= 2,
                 "the calorimeter fills two slots: --links must be 1 or 2",

@@ -187,3 +187,18 @@ fn the_demo_uses_af_xdp_as_root_and_loopback_otherwise() {
     dir.run("readout demo --seconds 0.2").says("over AF_XDP in network namespaces");
     dir.run("setpriv --bounding-set=-all readout demo --seconds 0.2").says("over loopback");
 }
+
+#[test]
+#[ignore = "needs root and the samples"]
+fn coda_s_roc_simulator_is_read_through_af_xdp() {
+    let bed = Testbed::new(1, 1).unwrap();
+    let dir = samples::with_samples();
+    let line = format!("readout cluster xdp+tcp://vtp0:7001 {}", crates::ROC_SIMULATOR_FLAGS);
+    let (readout, _) = listen(&bed, &dir, &line);
+    let mut link =
+        bed.sender.run(|| crates::connect(&format!("tcp://{}:7001", Testbed::address(0)))).unwrap();
+    std::io::Write::write_all(&mut link, &dir.read(crates::ROC_SIMULATOR)).unwrap();
+    drop(link);
+    crates::got_the_roc_simulator_s_events(&dir, &readout.exits(0).out);
+    assert_eq!(dir.json("summary.json")["backend"], "af_xdp");
+}

@@ -163,22 +163,22 @@ fn calibrate_recovers_scattered_gains_and_offsets_and_its_map_restores_the_peak(
 fn a_scripted_scan_keeps_each_energy_with_its_data() {
     let dir = with_example();
     let (mut readout, url) = dir.serve("readout");
-    // The first stream never ends, so the start opens a run, which the next Prestart closes with no frames.
+    // The first stream never ends, but it has no more frames, so the start waits for the next Prestart.
     dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 0.1 --no-control"));
     eventually("the frames are built", || dir.status()["frames"]["complete"] == 1526);
-    assert!(dir.run("readout ctl start --beam-gev 2 --events 2000").out.contains("run 2 is open"));
+    assert!(dir.run("readout ctl start --beam-gev 2 --events 2000").out.contains("a run will open"));
     let simulator = dir.start(&format!("hw-sim --scenario desy --to {url} --beam-gev 2 --seconds 55"));
     readout.wait_for("the run has its 2000 events");
-    readout.wait_for("run 3 closed");
+    readout.wait_for("run 2 closed");
     stop(simulator, 0);
     stop(readout, 0);
     near(
-        columns(&dir.run("readout linearity --config graph.toml runs/run-000003").out)[0]["peak"],
+        columns(&dir.run("readout linearity --config graph.toml runs/run-000002").out)[0]["peak"],
         3000.0,
         10.0,
     );
     dir.write("desy-map.csv", dir.text("desy-map.csv").replace("C3,2,2,1,", "C3,2,2,1.1,"));
-    dir.run("readout linearity --config graph.toml 3=runs/run-000003")
+    dir.run("readout linearity --config graph.toml 3=runs/run-000002")
         .says("was started as 2")
         .says("with another map");
 }

@@ -118,7 +118,7 @@ fn a_wrong_call_is_refused_before_anything_is_measured() {
         ("--cores 99999", "and not 99999"),
         ("--interface lo", "--sender"),
         ("--only rate --plot a.svg", "leaves out"),
-        ("--json a --hdr-log a", "named twice"),
+        ("--json a --hdr-log a", "named for two outputs"),
     ] {
         dir.start(&format!("readout bench {flags}")).exits(2).says(why);
     }

@@ -101,7 +101,7 @@ fn a_wrong_call_is_refused_before_anything_is_touched() {
         ("readout cluster data.csv --min-hits 0 -o out.csv", "--min-hits: 0 is not from 1"),
         ("readout decode data.csv -o out.root", ".csv or .parquet"),
         ("readout decode data.csv -o ./data.csv", "would be overwritten"),
-        ("readout cluster data.csv -o out.csv --summary ./out.csv", "named twice"),
+        ("readout cluster data.csv -o out.csv --summary ./out.csv", "named for two outputs"),
         ("readout decode data.csv udp://127.0.0.1:0", "all files or all live"),
         ("readout decode udp://127.0.0.1:0 --links 0", "--links"),
         ("readout decode udp://127.0.0.1", "and a port"),

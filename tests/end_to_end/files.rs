@@ -109,12 +109,12 @@ fn the_quirks_of_other_writers_are_read() {
         hex(&format!("4556494f 0 e 0 0 6 0 c0da0100 0 0 0 0 0 0 {} {}", record(0), record(1))),
     );
 
-    let (first, second) = ("0,2,15,3,0,5,4\n", "1,2,15,3,0,5,65540\n");
+    let (first, second) = ("0,2,15,3,0,5,4,1\n", "1,2,15,3,0,5,65540,1\n");
     assert_eq!(dir.run("readout decode coda-fb").out, [HIT_COLUMNS, first, second].concat());
     let hall_b = dir.run("readout decode hall-b");
     assert_eq!(
         hall_b.says("2 expected = 1 complete + 1 partial").out,
-        [HIT_COLUMNS, first, "0,3,15,3,0,5,4\n", second].concat()
+        [HIT_COLUMNS, first, "0,3,15,3,0,5,4,1\n", second].concat()
     );
 }
 
@@ -154,7 +154,7 @@ fn drift_chamber_hits_are_never_read_as_pulses() {
     for source in ["dcrb", "unmarked --dcrb-rocs 2"] {
         assert_eq!(dir.run(&format!("readout decode {source} {SUMMARY}")).out, HIT_COLUMNS);
         assert_eq!(dir.json("summary.json")["dcrb"]["hits"], 2);
-        let wires = "frame,roc,port,slot,channel,time_ns\n214160,2,15,3,48,14035190080\n214160,2,15,3,77,14035190080\n";
+        let wires = "frame,roc,port,slot,channel,time_ns,run\n214160,2,15,3,48,14035190080,1\n214160,2,15,3,77,14035190080,1\n";
         assert_eq!(dir.run(&format!("readout decode {source} --dcrb")).out, wires);
     }
     assert_eq!(rows(&dir.run("readout decode dcrb --fadc-rocs 2").out).len(), 2);

@@ -171,7 +171,9 @@ fn a_file_that_is_cut_short_gives_the_image_of_what_it_has() {
 #[test]
 fn what_cannot_be_imaged_is_explained_and_leaves_the_output_alone() {
     let dir = Dir::new();
-    dir.write("out.fits", "earlier");
+    TELESCOPE.write(&dir.path("data"));
+    dir.run(IMAGE);
+    let earlier = dir.read("out.fits");
     for (old, new, message) in [
         ("EPOCH", "BSCALE  = -1.0", "is flagged in Stokes I"),
         ("CRVAL3", "CRVAL3  = -7", "Stokes I cannot be formed, since it holds only XY, YX"),
@@ -192,7 +194,7 @@ fn what_cannot_be_imaged_is_explained_and_leaves_the_output_alone() {
     std::fs::create_dir(dir.path("night.ms")).unwrap();
     dir.write("night.ms/table.dat", "");
     dir.start("readout image night.ms -o out.fits").exits(1).says("Measurement Set").says("exportuvfits");
-    assert_eq!(dir.text("out.fits"), "earlier");
+    assert!(dir.read("out.fits") == earlier);
     assert_eq!(std::fs::read_dir(dir.path("")).unwrap().count(), 3);
 }
 
@@ -207,7 +209,7 @@ fn wrong_settings_are_refused_and_doubtful_ones_are_warned_of() {
         ("--stokes Z", "--stokes: `Z` is not one of I, Q"),
         ("--robust -1", "--robust: applies only to `briggs`"),
         ("-o out.jpg", "must end in .fits or .png"),
-        ("--beam ./data", "would be overwritten"),
+        ("--summary ./data", "would be overwritten"),
     ] {
         dir.start(&format!("readout image data -o out.fits {flags}")).exits(2).says(message);
     }

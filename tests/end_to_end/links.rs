@@ -154,7 +154,7 @@ fn a_link_that_restarts_alone_is_alarmed_and_still_recorded() {
     let ended = dir.live(
         &format!("decode {TCP} --links 2 --record runs"),
         "--workload sparse --frames 3000 --restart 2@1000",
-        0,
+        3,
     );
     let summary =
         dir.got_every_hit(&ended.says("ALARM: source: ROC 1 link mask 2 restarted its count alone").out);

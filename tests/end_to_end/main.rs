@@ -3,12 +3,15 @@
 mod af_xdp;
 mod beam_test;
 mod bench;
+mod books;
 mod channel_map;
 mod commands;
 mod control;
+mod crates;
 #[cfg(feature = "fleet")]
 mod credentials;
 mod detector;
+mod divided;
 mod doctor;
 mod engines;
 mod event_ids;
@@ -21,6 +24,7 @@ mod import;
 mod links;
 mod merges;
 mod monitoring;
+mod outputs;
 mod page;
 mod recording;
 mod responsiveness;
@@ -36,6 +40,8 @@ mod nats;
 mod oracle;
 #[path = "../support/process.rs"]
 mod process;
+#[path = "../support/stream.rs"]
+mod stream;
 #[path = "../support/telescope.rs"]
 mod telescope;
 
@@ -55,8 +61,8 @@ const WINDOW: Oracle = Oracle { density: false, min_hits: 4, window_ns: 16, max_
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const RUN: &str = "runs/run-000001";
 
-const HIT_COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns\n";
-const REAL_HITS: &str = "214160,2,15,3,0,2897,14035229244\n214160,2,15,3,9,3252,14035229272\n";
+const HIT_COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns,run\n";
+const REAL_HITS: &str = "214160,2,15,3,0,2897,14035229244,1\n214160,2,15,3,9,3252,14035229272,1\n";
 
 /// Frame 214160 of a real crate, as its link's record.
 const REAL_RECORD: &str = "00000016 00000003 00000008 00000001 00000002 00000204 00000000 c0da0100
@@ -79,8 +85,13 @@ fn rows(csv: &str) -> Vec<Vec<i64>> {
     csv.lines().skip(1).map(|line| line.split(',').map(|field| field.parse().unwrap()).collect()).collect()
 }
 
+/// A table of hits, with only the columns that hw-sim's truth has.
+fn hit_rows(csv: &str) -> Vec<Vec<i64>> {
+    rows(csv).into_iter().map(|row| row[..7].to_vec()).collect()
+}
+
 fn sorted(csv: &str) -> Vec<Vec<i64>> {
-    let mut rows = rows(csv);
+    let mut rows = hit_rows(csv);
     rows.sort();
     rows
 }
@@ -162,11 +173,11 @@ impl Dir {
         serde_json::from_str(&self.run("readout ctl status --json").out).unwrap()
     }
 
-    /// Each event of a table: its first five columns, and its last.
+    /// Each event of a table: its first five columns, and the one before `run`.
     fn events(&self, name: &str) -> Vec<([i64; 5], String)> {
         let event = |line: &str| {
             let fields: Vec<_> = line.split(',').collect();
-            (std::array::from_fn(|index| fields[index].parse().unwrap()), fields[fields.len() - 1].to_owned())
+            (std::array::from_fn(|index| fields[index].parse().unwrap()), fields[fields.len() - 2].to_owned())
         };
         self.text(name).lines().skip(1).map(event).collect()
     }

@@ -86,6 +86,12 @@ fn slow_physics_costs_no_raw_data_and_the_replay_sheds_what_was_shed() {
             && hits("clustered") + hits("noise") + hits("dropped") == dir.json("truth.json")["hits"]
     );
     assert_eq!(summary["recorded"]["frames"], 45_000);
+    let table = &dir.json(&format!("{RUN}/manifest.json"))["completeness"]["tables"]["events"];
+    let seen = 1.0 - summary["actors"]["hits"]["missed"]["frames"].as_f64().unwrap() / 45_000.0;
+    assert!((table["live_time"].as_f64().unwrap() - seen).abs() < 1e-9, "{table}");
+    let shed = format!("frames with {} hits", hits("dropped"));
+    assert!(dir.run(&format!("readout verify {RUN}")).out.contains(&shed));
+    assert!(dir.run("readout runs").out.contains("incomplete"));
 
     dir.run(&format!("readout replay {RUN}"));
     assert!(dir.text(&format!("{RUN}/replays/run-000001/events.csv")) == live);
@@ -225,7 +231,7 @@ fn stopped_loudly_with_physics_unharmed(dir: &Dir, ended: &Ended) {
     ended.says("RECORDING HAS STOPPED");
     dir.got_every_event(&ended.out, WINDOW, &[]);
     let (kept, sent) = (
-        rows(&dir.run(&format!("readout decode {}", raw_files(dir, RUN))).out),
+        hit_rows(&dir.run(&format!("readout decode {}", raw_files(dir, RUN))).out),
         rows(&dir.text("truth.csv")),
     );
     assert!(!kept.is_empty() && kept.len() < sent.len() && sent.starts_with(&kept));
@@ -255,7 +261,7 @@ fn a_write_that_fails_stops_the_recording_and_nothing_else() {
 }
 
 /// Puts a small file system at `runs`, which only this thread and its children can see.
-fn mount(dir: &Dir, what: &str) {
+pub fn mount(dir: &Dir, what: &str) {
     // SAFETY: this affects only the calling thread's view of the mounts.
     assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
     dir.run("mount --make-rprivate /");

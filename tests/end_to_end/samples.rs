@@ -11,7 +11,7 @@ pub fn with_samples() -> Dir {
     dir
 }
 
-fn names(dir: &Dir, folder: &str, ending: &str) -> Vec<String> {
+pub fn names(dir: &Dir, folder: &str, ending: &str) -> Vec<String> {
     let entries = std::fs::read_dir(dir.path("samples").join(folder)).unwrap();
     let names = entries.map(|entry| format!("samples/{folder}/{}", entry.unwrap().file_name().display()));
     names.filter(|name| name.ends_with(ending)).collect()
@@ -32,7 +32,7 @@ fn the_real_frames_give_their_two_hits_from_every_container() {
     }
     let events = dir
         .run(&format!("readout cluster samples/vtp/jevio6-none.evio --min-hits 2 --window-ns 28 {SUMMARY}"));
-    assert_eq!(events.out, "start_ns,end_ns,hits,charge,flags\n14035229244,14035229272,2,6149,0\n");
+    assert_eq!(events.out, "start_ns,end_ns,hits,charge,flags,run\n14035229244,14035229272,2,6149,0,1\n");
     let frames = serde_json::json!({ "expected": 214_162, "complete": 4, "partial": 0, "lost": 214_158 });
     assert_eq!(dir.json("summary.json")["frames"], frames);
 }
@@ -68,14 +68,7 @@ fn every_evio_file_gives_its_csv_from_disk_and_over_the_wire() {
     for file in files {
         let expected = rows(&dir.text(&file.replace(".evio", ".csv")));
         let without_slot =
-            |csv: &str| rows(csv).iter().map(|row| [&row[..3], &row[4..]].concat()).collect::<Vec<_>>();
-        if file.contains("payload_be") {
-            dir.start(&format!("readout decode {file}")).exits(3).says("--hit-order big");
-            assert!(
-                without_slot(&dir.run(&format!("readout decode {file} --hit-order big")).out) == expected
-            );
-            continue;
-        }
+            |csv: &str| hit_rows(csv).iter().map(|row| [&row[..3], &row[4..]].concat()).collect::<Vec<_>>();
         assert!(
             without_slot(&dir.run(&format!("readout decode {file} {SUMMARY}")).out) == expected,
             "{file}"
@@ -90,8 +83,8 @@ fn every_evio_file_gives_its_csv_from_disk_and_over_the_wire() {
 #[ignore = "needs the samples"]
 fn a_little_endian_file_is_recorded_with_its_meaning() {
     let dir = with_samples();
-    for (name, flags) in [("v6_le", ""), ("v6_le_payload_be", "--hit-order big")] {
-        let first = dir.run(&format!("readout decode samples/evio/{name}.evio {flags} --record {name}"));
+    for name in ["v6_le", "v6_le_payload_be"] {
+        let first = dir.run(&format!("readout decode samples/evio/{name}.evio --record {name}"));
         dir.run(&format!("readout replay {name}/run-000001"));
         assert!(dir.text(&format!("{name}/run-000001/replays/run-000001/hits.csv")) == first.out, "{name}");
     }

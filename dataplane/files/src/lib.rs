@@ -1,6 +1,7 @@
 //! Reads and writes EVIO files, saved link streams, packet captures and radio data. Private to `readout`.
 
 pub mod fits;
+pub mod output;
 pub mod png;
 pub mod uvfits;
 

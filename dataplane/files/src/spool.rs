@@ -59,6 +59,11 @@ impl Spool {
         })
     }
 
+    /// Whether `path` still leads to the file.
+    pub fn is_at(&self, path: &Path) -> bool {
+        crate::output::leads_to(path, &self.file)
+    }
+
     /// Waits up to `limit` for the piece in flight, and says whether it has been written.
     pub fn wait(&mut self, limit: Duration) -> io::Result<bool> {
         self.reap()?;

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 
 use crate::aggregate::FrameHeader;
-use crate::block::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES};
+use crate::block::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES, V6_HEADER_BYTES};
 use crate::control::Control;
 use crate::datagram::Segment;
 use crate::legacy::{self, LegacyFrame};
@@ -169,7 +169,10 @@ impl Scanner {
         if block.length.max(unpacked) > self.limit {
             return Err(Damage::Oversize.into());
         }
-        if prefix > 0 && Words::new(bytes, block.order).get(1) != Some(block.length as u32) {
+        // CODA's software puts a trailer after a version 6 record, under the one prefix.
+        let lengths = [block.length, block.length + if block.version == 6 { V6_HEADER_BYTES } else { 0 }];
+        let is_announced = |length: u32| lengths.contains(&(length as usize));
+        if prefix > 0 && !Words::new(bytes, block.order).get(1).is_some_and(is_announced) {
             let is_datagram = self.offset == 0 && Segment::parse(bytes).is_ok();
             return Err(if is_datagram { Damage::SavedDatagram } else { Damage::Length }.into());
         }

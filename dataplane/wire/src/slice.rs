@@ -47,6 +47,11 @@ impl Status {
         Self(links << 4 | 1 << index)
     }
 
+    /// How many links the VTP says that it has.
+    pub fn links(self) -> u8 {
+        self.0 >> 4 & 7
+    }
+
     /// Whether the sender marked the slice as faulty.
     pub fn error(self) -> bool {
         self.0 & 0x80 != 0
@@ -183,7 +188,7 @@ impl<'a> TimeSlice<'a> {
         self.outline.frame
     }
 
-    /// The frame's start, since the run's.
+    /// The frame's start, on the crate's clock.
     pub fn timestamp_ns(&self) -> u64 {
         self.outline.timestamp_ns
     }

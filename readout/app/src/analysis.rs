@@ -5,17 +5,19 @@ pub mod plot;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
-use readout_engines::store::Role;
-use readout_engines::{Collect, Kind, Level, Probe, Settings, nearest};
+use readout_engines::{Collect, Kind, Level, LinkList, Probe, Settings, nearest};
+use readout_files::output;
 use readout_kernels::fit::{Bins, Peak, Shape};
 use readout_runtime::Stop;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::plot::Figure;
 use crate::config::{self, Actor, Config, Edit, Table, table};
-use crate::runs::{Manifest, recorded_files};
+use crate::outputs::Report;
+use crate::runs::Manifest;
 use crate::session::{Replaying, Session, stop_on_signals};
 use crate::totals::Totals;
 use crate::{Exit, Wrong, log};
@@ -39,7 +41,7 @@ pub struct Analysis {
     pub engines: Vec<Kind>,
     /// The worst of the passes so far.
     pub exit: Exit,
-    plot: Option<PathBuf>,
+    plot: Option<Report>,
     stop: Stop,
     has_told_of_masks: bool,
 }
@@ -49,6 +51,7 @@ impl Analysis {
         let Config { mut given, home, .. } = config::load(&config, engines)?;
         set.iter().try_for_each(|edit| edit.apply(&mut given))?;
         let config = Config::at(&home, &given, engines).map_err(Wrong::from)?;
+        let [plot] = Report::prepare([(plot.as_deref(), output::Kind::PICTURE)], None)?;
         let engines = [engines, &[Kind::of::<Probe>()]].concat();
         Ok(Self {
             config,
@@ -149,8 +152,7 @@ impl Analysis {
 
     /// Draws the figure, if one was asked for.
     pub fn draw(&self, figure: &Figure) -> Result<()> {
-        let Some(path) = &self.plot else { return Ok(()) };
-        figure.save(path).map_err(|error| anyhow!("cannot write {}: {error:#}", path.display()))
+        self.plot.iter().try_for_each(|file| figure.save(file))
     }
 }
 
@@ -166,23 +168,18 @@ pub fn is_poor(chi2: f64, ndf: usize) -> bool {
 }
 
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
-    let parts = |path: &PathBuf| {
-        let raw = if path.is_dir() { recorded_files(path, Role::Raw)? } else { vec![path.clone()] };
-        ensure!(!raw.is_empty(), "{} has no raw data", path.display());
-        Ok(raw)
-    };
-    let paths = files.iter().map(parts).collect::<Result<Vec<_>>>()?.concat();
-    let setting = |key| live.plan.values.get(key).unwrap_or(&Value::Null);
-    // The recorder has put its files' hits in order.
-    let hit_order = if files.iter().map(PathBuf::as_path).any(Path::is_dir) {
-        &Value::Null
-    } else {
-        setting("hit_order")
-    };
-    let files = serde_json::to_value(paths)?;
-    Ok(table(
-        json!({ "engine": "file-source", "files": files, "frame_ns": setting("frame_ns"), "hit_order": hit_order }),
-    ))
+    let mut source = table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? }));
+    // A recorded run says for itself how its frames were built, and the recorder has put its hits in order.
+    if !files.iter().any(|path| path.is_dir()) {
+        let setting = |key| live.plan.values.get(key);
+        let has_offsets =
+            |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
+        source.extend(table(json!({
+            "frame_ns": setting("frame_ns"), "time_from": setting("time_from"), "hit_order": setting("hit_order"),
+            "links": setting("links").filter(has_offsets),
+        })));
+    }
+    Ok(source)
 }
 
 /// How often each whole number has been seen.

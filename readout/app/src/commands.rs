@@ -31,7 +31,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use readout_engines::{Kind, Level};
 
-use crate::{Exit, config, log};
+use crate::{Exit, Wrong, config, log, outputs};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -105,8 +105,10 @@ impl Command {
             Self::Top(top) => top.run(),
             Self::Bench(bench) => bench.run(engines),
             Self::Check { config: path } => {
-                let names: Vec<_> =
-                    config::load(&path, engines)?.actors.into_iter().map(|actor| actor.name).collect();
+                let config = config::load(&path, engines)?;
+                outputs::check_graph(&config)
+                    .map_err(|fault| Wrong(format!("{}: {fault}", path.display())))?;
+                let names: Vec<_> = config.names().collect();
                 log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
                 Ok(Exit::Done)
             }

@@ -228,6 +228,16 @@ impl Config {
         self.actors.iter().any(|actor| actor.is_live)
     }
 
+    /// Whether the runs of a source have directories.
+    pub fn keeps_runs_of(&self, source: &str) -> bool {
+        self.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source)
+    }
+
+    /// Whether an actor's data goes on, run after run, until the graph is stopped.
+    pub fn is_service(&self, actor: &Actor) -> bool {
+        actor.sources.iter().filter_map(|source| self.actor(source)).any(|source| source.plan.is_endless)
+    }
+
     /// Whether any actor keeps files in the runs' directories.
     pub fn keeps_runs(&self) -> bool {
         self.actors.iter().any(|actor| actor.plan.uses_store)

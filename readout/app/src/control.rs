@@ -24,6 +24,9 @@ const MAX_TEXT_BYTES: usize = 1 << 16;
 const TIME_FOR_TURN: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
+/// A run opens with its first frame. If none has come in this time, the links are not sending.
+const NEXT_FRAME: Duration = Duration::from_millis(300);
+
 /// What an operator can say on starting a run.
 #[derive(Args, Default, Serialize, Deserialize)]
 pub struct Start {
@@ -201,6 +204,10 @@ impl Control {
         })?;
         // The source has reported by now, but the session may not have taken its report.
         self.remote.call(|_| ())?;
+        let ordered_at = Instant::now();
+        self.remote.until("the run to open", move |session| {
+            order == Order::Stop || !session.runs.is_empty() || ordered_at.elapsed() >= NEXT_FRAME
+        })?;
         self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())?;
         let opened = self
             .remote

@@ -10,6 +10,7 @@ mod doctor;
 mod fleet;
 mod log;
 mod monitor;
+mod outputs;
 mod placement;
 mod runs;
 mod service;
@@ -34,7 +35,7 @@ use crate::stdout::Stdout;
     name = "readout",
     version,
     max_term_width = 110,
-    after_help = "Exit codes: 0 done, 1 failed, 2 wrong call or configuration, 3 some input was damaged and skipped."
+    after_help = "Exit codes: 0 done, 1 failed, 2 wrong call or configuration, 3 finished, but some of the input is not in the result."
 )]
 struct Cli {
     #[command(subcommand)]

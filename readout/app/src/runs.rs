@@ -2,10 +2,12 @@
 
 mod bookkeeper;
 mod books;
+mod completeness;
 mod listing;
 mod manifest;
 mod recovery;
 
 pub use bookkeeper::Bookkeeper;
+pub use completeness::Completeness;
 pub use listing::Listing;
-pub use manifest::{Conditions, Manifest, State, describe, read_journal, recorded_files, survey};
+pub use manifest::{Conditions, Manifest, State, describe, read_journal, survey};

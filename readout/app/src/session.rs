@@ -29,7 +29,7 @@ use self::cast::{Cast, Stage};
 pub use self::change::StoppedOpening;
 pub use self::goal::Goal;
 pub use self::health::{hangs, stalls};
-pub use self::outcome::{Outcome, Summary, probe};
+pub use self::outcome::{Outcome, Summary};
 use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
@@ -112,6 +112,7 @@ impl Session {
             orders: live.map(|source| (source.name.clone(), Orders::default())).collect(),
             scripts: replaying.scripts,
             written: Default::default(),
+            outputs: Default::default(),
             stop: stop.clone(),
         };
         let waiting = match config.waiting {
@@ -120,7 +121,7 @@ impl Session {
         };
         let mut session = Self {
             graph: Graph::new(waiting, stop),
-            books: Bookkeeper::start(Arc::clone(&stage.store), &config, replaying.of)?,
+            books: Bookkeeper::start(Arc::clone(&stage.store), stage.notices.clone(), &config, replaying.of)?,
             runs: BTreeMap::new(),
             switches: Vec::new(),
             is_held: false,
@@ -203,9 +204,24 @@ impl Session {
         let totals = self.totals();
         let interrupted =
             self.stage.stop.is_requested() && totals.sum("bytes.file") < totals.sum("files.bytes");
-        let failed = !self.books.finish() || self.failed;
+        let is_live = self.config().is_live();
+        let mut failed = !self.books.finish() || self.failed;
+        // The books of the last run may have had something to say.
+        while let Some(notice) = self.stage.notices.take() {
+            failed |= notice.level == Level::Error;
+            log::say(notice.level, format_args!("{}: {}", notice.actor, notice.text));
+        }
         tallies.into_iter().for_each(Tallies::finish);
-        Outcome { totals, failed, pipe_closed: self.pipe_closed, interrupted }
+        Outcome {
+            totals,
+            failed,
+            is_replay: false,
+            may_be_stopped: false,
+            is_live,
+            pipe_closed: self.pipe_closed,
+            interrupted,
+        }
+        .settle(self.stage.outputs.take())
     }
 
     fn run_errands(&mut self) {
@@ -291,7 +307,9 @@ impl Session {
     fn tell_notices(&mut self) {
         for _ in 0..NOTICES_PER_TURN {
             let Some(notice) = self.stage.notices.take() else { return };
-            self.say(notice.level, &format!("{}: {}", notice.actor, notice.text));
+            if !notice.text.is_empty() {
+                self.say(notice.level, &format!("{}: {}", notice.actor, notice.text));
+            }
             self.books.notice(notice);
         }
     }

@@ -7,6 +7,7 @@
 mod link;
 mod roster;
 mod senders;
+mod skew;
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -17,17 +18,27 @@ use readout_wire::slice::LinkId;
 use self::link::{Link, Restart};
 use self::roster::Links;
 pub use self::roster::{MAX_LINKS, Roster};
-use self::senders::Senders;
+use self::senders::{Prestart, Senders};
+use self::skew::{Look, Skew};
 
 /// How many frames a slice may be delayed behind later ones of its own link.
-const REORDER: u64 = 256;
+pub const REORDER: u64 = 256;
 
 /// How long a link has to answer once the others have their lead. After a pause of our own, its data may
 /// be just behind theirs in the kernel.
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// A link whose count is ahead of the others' has its slices held for no more frames than this, about a second.
+const MAX_AHEAD: usize = 1 << 14;
+
 /// What a held slice costs beyond its bytes.
 const ITEM_OVERHEAD: usize = 128;
+
+/// Whether a link's End gives the frames that it sent. For a VTP's third and fourth links, the driver reads the
+/// wrong register.
+pub fn has_true_count(mask: u8) -> bool {
+    !matches!(mask, 4 | 8)
+}
 
 /// Tells links apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,7 +109,16 @@ impl fmt::Display for Stray {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alarm {
     GivenUp(LinkId, u64),
-    Absent { seen: usize, expected: usize },
+    Absent {
+        seen: usize,
+        expected: usize,
+    },
+    /// The same, where frames are made of whichever links send.
+    Fewer {
+        seen: usize,
+        expected: usize,
+    },
+    Apart(Skew),
     Restarted(LinkId, u64),
     Returned(LinkId, u64),
 }
@@ -115,6 +135,12 @@ impl fmt::Display for Alarm {
                     "only {seen} of {expected} links have sent anything; frames are partial, and the rest are awaited"
                 )
             }
+            Self::Fewer { seen, expected } => write!(
+                f,
+                "only {seen} links are sending, and the crates or the last run had {expected}; frames are made of \
+                 those that send, unless `links` says otherwise"
+            ),
+            Self::Apart(skew) => skew.fmt(f),
             Self::Restarted(link, frame) => {
                 write!(
                     f,
@@ -177,6 +203,8 @@ struct Run {
     is_aggregated: bool,
     /// Their absence has been alarmed.
     absence_told: bool,
+    /// The links of the run before.
+    earlier_links: usize,
 }
 
 /// How much the builder has been told not to wait for.
@@ -196,6 +224,10 @@ pub struct Builder<S> {
     stuck_since: Option<Instant>,
     /// There is something to account for, so a run must open even if no frame is ever built.
     wants_run: bool,
+    /// The serial number of the last Prestart whose run has begun. It names no later run.
+    spent_prestart: Option<u64>,
+    /// How many links each crate says that it has.
+    crates: Vec<(u16, u8)>,
     pub built: Vec<S>,
     pub aside: Aside<S>,
     pub alarms: Vec<Alarm>,
@@ -211,6 +243,8 @@ impl<S> Builder<S> {
             hurry: Hurry::No,
             stuck_since: None,
             wants_run: false,
+            spent_prestart: None,
+            crates: Vec::with_capacity(MAX_LINKS),
             built: Vec::with_capacity(2 * MAX_LINKS),
             aside: Aside { strays: Vec::with_capacity(4096), held_bytes: 0 },
             alarms: Vec::with_capacity(2 * MAX_LINKS),
@@ -248,7 +282,87 @@ impl<S> Builder<S> {
         if let excess @ 1.. = link.rewound.len().saturating_sub(room).min(2) {
             link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
         }
+        // A link that has merely stalled is given up well before either limit.
+        if link.queue.len() > MAX_AHEAD.max(4 * self.limits.lead)
+            || self.aside.held_bytes > self.limits.bytes / 2 * 3
+        {
+            self.shorten_lead(key);
+        }
         true
+    }
+
+    /// Sets aside the oldest slices of a link whose count is so far ahead that they cannot wait for the others'.
+    #[cold]
+    fn shorten_lead(&mut self, key: Key) {
+        let others = self.links.all.iter().filter(|link| link.key != key && link.is_awaited(false));
+        let Some(reached) = others.filter(|link| !link.ended).filter_map(|link| link.newest).min() else {
+            return;
+        };
+        let link = self.links.all.iter_mut().find(|link| link.key == key);
+        let Some(link) = link.filter(|_| self.run.next.is_some()) else { return };
+        for _ in 0..2 {
+            if let Some(item) = link.queue.pop_front_if(|item| item.number > reached + REORDER) {
+                self.aside.put(Stray::Unbuilt, item);
+            }
+        }
+    }
+
+    /// Whether a link has been heard of.
+    #[inline]
+    pub fn knows(&self, key: Key) -> bool {
+        self.links.knows(key)
+    }
+
+    /// Waits for a link from the start, if frames are made of whichever links there are.
+    pub fn expect(&mut self, id: LinkId) {
+        if self.links.roster == Roster::Open {
+            self.links.enrol(Key { id, twin: 0 }, &mut self.aside);
+        }
+    }
+
+    /// Notes how many links a crate says that it has.
+    pub fn note_crate(&mut self, roc: u16, links: u8) {
+        self.crates.retain(|(known, _)| *known != roc);
+        if self.crates.len() == MAX_LINKS {
+            self.crates.remove(0);
+        }
+        self.crates.push((roc, links));
+    }
+
+    /// Notes that `sender` has connected, and says that it is a link.
+    pub fn note_greeting(&mut self, sender: u64) {
+        self.senders.note_greeting(sender);
+    }
+
+    /// Whether frames are made of whichever links send, and all that did have ended or closed. A new link then
+    /// starts a new run.
+    pub fn is_deserted(&self) -> bool {
+        self.links.roster == Roster::Open && self.run.next.is_some() && self.is_over(true)
+    }
+
+    /// Has the next run start with no link known. The last must have ended.
+    pub fn forget_links(&mut self) {
+        self.run = Run { sent: self.links.renew(&mut self.aside), ..Run::default() };
+    }
+
+    /// Whether frames can be held back, for a reason that is not the builder's.
+    pub fn can_wait(&self) -> bool {
+        self.hurry == Hurry::No && self.aside.held_bytes < self.limits.bytes / 2
+    }
+
+    /// Whether any slice is waiting for its frame.
+    pub fn has_frame(&self) -> bool {
+        self.links.all.iter().any(|link| !link.queue.is_empty())
+    }
+
+    /// Whether any link has sent End.
+    pub fn has_end(&self) -> bool {
+        self.links.all.iter().any(|link| link.ended)
+    }
+
+    /// Raises the alarm if links count their frames apart. Call it at even intervals while data flows.
+    pub fn compare_counts(&mut self) {
+        skew::find(&mut self.links.all, Look::Flowing, |skew| self.alarms.push(Alarm::Apart(skew)));
     }
 
     /// Whether some link has begun the next run.
@@ -296,8 +410,7 @@ impl<S> Builder<S> {
         }
         for link in self.links.all.iter_mut().filter(|link| link.sender == sender) {
             link.ended = true;
-            // The driver reads the count of a VTP's third and fourth links from the wrong register.
-            if !matches!(link.key.id.mask, 4 | 8) && link.left_at.is_none() {
+            if has_true_count(link.key.id.mask) && link.left_at.is_none() {
                 let sent = if link.restart.is_some() { &mut link.sent_next } else { &mut self.run.sent };
                 *sent = Some(frames).max(*sent);
             }
@@ -319,24 +432,55 @@ impl<S> Builder<S> {
             .all
             .iter()
             .filter(|link| link.member && (link.ended || (link.closed && closing_counts)));
+        if self.links.roster == Roster::Open {
+            let members = self.links.members();
+            return over.count() == members && members + self.senders.over_empty(closing_counts) > 0;
+        }
         let silent = self.links.roster.seats()
             - self.links.all.iter().filter(|link| link.member && link.has_data()).count();
         over.count() + self.senders.over_empty(closing_counts).min(silent) >= self.links.roster.seats()
     }
 
+    /// How many links have yet to be heard from. With no roster, those are the ones that a crate has declared
+    /// or the last run had.
+    fn absent(&self) -> usize {
+        if self.links.roster != Roster::Open {
+            return self.links.roster.seats().saturating_sub(self.links.heard());
+        }
+        let of_crate = |&(roc, links): &(u16, u8)| {
+            let own = self.links.all.iter().filter(|link| link.key.id.roc == roc && link.member);
+            let heard: u32 = own.map(|link| link.key.id.mask.count_ones()).sum();
+            if heard == 0 { 0 } else { u32::from(links).saturating_sub(heard) as usize }
+        };
+        let undeclared: usize = self.crates.iter().map(of_crate).sum();
+        undeclared.max(self.run.earlier_links.saturating_sub(self.links.heard()))
+    }
+
     /// Whether some link has yet to be heard from.
     pub fn awaits_newcomers(&self) -> bool {
-        !self.run.roll_closed && self.links.heard() < self.links.roster.seats()
+        let has_silent_sender = self.links.roster == Roster::Open && self.senders.is_any_silent();
+        !self.run.roll_closed && (self.absent() > 0 || has_silent_sender)
+    }
+
+    /// How many links make a frame, which is at least 1.
+    pub fn links(&self) -> usize {
+        if self.takes_any_link() { self.links.members().max(1) } else { self.links.roster.seats() }
+    }
+
+    /// Whether frames are made of whichever links send.
+    pub fn takes_any_link(&self) -> bool {
+        self.links.roster == Roster::Open
     }
 
     /// Raises the alarm, once in a run, if some links are sending and others never have.
     pub fn tell_of_absence(&mut self) {
-        let (seen, expected) = (self.links.heard(), self.links.roster.seats());
-        if (1..expected).contains(&seen)
-            && self.links.roster != Roster::Open
-            && !std::mem::replace(&mut self.run.absence_told, true)
-        {
-            self.alarms.push(Alarm::Absent { seen, expected });
+        let seen = self.links.heard();
+        let expected = seen + self.absent();
+        if (1..expected).contains(&seen) && !std::mem::replace(&mut self.run.absence_told, true) {
+            self.alarms.push(match self.links.roster {
+                Roster::Open => Alarm::Fewer { seen, expected },
+                Roster::Count(_) | Roster::Named(_) => Alarm::Absent { seen, expected },
+            });
         }
     }
 
@@ -362,21 +506,21 @@ impl<S> Builder<S> {
     /// The next decision, if one can be made yet. `now` is `None` for data that has no clock.
     pub fn step(&mut self, now: Option<Instant>) -> Option<Step> {
         loop {
-            let has_frame = self.links.all.iter().any(|link| !link.queue.is_empty());
+            let has_frame = self.has_frame();
             let is_due = has_frame && (self.is_ready() || self.stop_waiting(now));
             // A stray among a run's first slices belongs to that run, and gets none of its own.
             if !self.run.open && (is_due || (self.wants_run && (has_frame || !self.is_next_run_agreed(now))))
             {
                 (self.run.open, self.wants_run) = (true, false);
-                let announced =
-                    self.links.all.iter().find_map(|link| link.run_number.filter(|_| link.restart.is_none()));
-                return Some(Step::RunStart(announced.or(self.senders.last_run_number())));
+                return Some(Step::RunStart(self.take_run_number()));
             }
             if has_frame {
                 return is_due.then(|| self.build());
             }
             let renews = self.is_next_run_agreed(now);
             if self.run.open && (renews || self.hurry == Hurry::EndRun) {
+                let look = Look::AtEnd(self.run.sent.is_some());
+                skew::find(&mut self.links.all, look, |skew| self.alarms.push(Alarm::Apart(skew)));
                 if !self.aside.strays.is_empty() {
                     return Some(Step::Strays);
                 }
@@ -389,7 +533,8 @@ impl<S> Builder<S> {
                 return None;
             }
             let was_aggregated = self.run.is_aggregated;
-            self.run = Run { sent: self.links.renew(&mut self.aside), ..Run::default() };
+            let earlier_links = self.links.members();
+            self.run = Run { sent: self.links.renew(&mut self.aside), earlier_links, ..Run::default() };
             if was_aggregated {
                 self.note_aggregated();
             }
@@ -397,6 +542,17 @@ impl<S> Builder<S> {
                 self.end_run();
             }
         }
+    }
+
+    /// The number of the run that is opening, if a Prestart has come for it.
+    fn take_run_number(&mut self) -> Option<u32> {
+        let is_new = |prestart: &Prestart| Some(prestart.serial) > self.spent_prestart;
+        // It may have come on a connection that carries no slices. Once a link has moved on, it is the next run's.
+        let last = self.senders.last_prestart().filter(|_| !self.has_restart());
+        let prestart = self.links.all.iter().filter_map(|link| link.run_prestart).chain(last).find(is_new)?;
+        let is_last_spent = |last: &Prestart| last.run == prestart.run && !self.has_end();
+        self.spent_prestart = Some(last.filter(is_last_spent).unwrap_or(prestart).serial);
+        Some(prestart.run)
     }
 
     /// Whether another link has begun the next run, so that those that have finished have no more of this.
@@ -458,6 +614,10 @@ impl<S> Builder<S> {
         for link in &mut self.links.all {
             if let Some(item) = link.queue.pop_front_if(|item| item.number == number) {
                 faulty |= item.faulty;
+                if link.rewound.is_empty() {
+                    let serial = link.run_prestart.map(|prestart| prestart.serial);
+                    self.spent_prestart = serial.max(self.spent_prestart);
+                }
                 from_members += usize::from(link.member || link.key.id == Key::NAMELESS);
                 self.built.push(self.aside.release(item));
             } else if link.is_alone(number) && !std::mem::replace(&mut link.alarmed, true) {

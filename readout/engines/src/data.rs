@@ -13,7 +13,7 @@ pub use address::Address;
 pub(crate) use address::{Directory, Input};
 pub use events::{Event, Events};
 pub(crate) use events::{Found, NO_ID, Origin};
-pub(crate) use frames::{Frames, Slice};
+pub(crate) use frames::{Frame, Frames, Slice};
 pub(crate) use hits::{Bank, HitFrame};
 pub use hits::{Hit, Hits};
 pub use members::Members;

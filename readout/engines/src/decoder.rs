@@ -2,9 +2,9 @@
 
 use readout_kernels::Isa;
 use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_wire::Damage;
 use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::{Module, TimeSlice};
-use readout_wire::{ByteOrder, Damage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +105,11 @@ impl Decoder {
                 }
                 continue;
             }
+            if slice.is_order_doubtful {
+                self.skip(slice, first, words.len(), Some(Hint::HitOrder(slice.hit_order.other())));
+                sound = false;
+                continue;
+            }
             let bad = if is_clean { 0 } else { self.isa.count_bad(words, ticks) };
             if bad == 0 {
                 output.fadc.push(bank(0, words.len()));
@@ -117,16 +122,7 @@ impl Decoder {
                 output.fadc.extend([bank(0, at), bank(at + 1, words.len())]);
                 output.count += words.len() - 1;
             }
-            let other_fits = view
-                .payloads()
-                .all(|other| self.isa.count_bad(other.hits.in_order(ByteOrder::Little), ticks) == 0);
-            let skipped = if bad == 1 { 1 } else { words.len() };
-            self.skip(
-                slice,
-                first + at,
-                skipped,
-                other_fits.then_some(Hint::HitOrder(slice.hit_order.other())),
-            );
+            self.skip(slice, first + at, if bad == 1 { 1 } else { words.len() }, None);
             sound = false;
         }
         sound

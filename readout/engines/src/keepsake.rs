@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use readout_runtime::Control;
 
-use crate::store::RunDirectory;
+use crate::store::{Entry, RunDirectory};
 use crate::{Context, Level};
 
 pub struct Keepsake {
@@ -26,7 +26,11 @@ impl Keepsake {
             }
             (_, Some(run)) => {
                 let text = csv();
-                let result = self.save(&run, &text);
+                let result = self.save(&run, &text).inspect_err(|error| {
+                    let actor = self.context.name.to_string();
+                    // The run's books get the entry even if the disk does not.
+                    let _ = run.note(&Entry::TableStopped { actor, why: error.to_string() });
+                });
                 run.keep(&self.context.name, text);
                 result
             }
@@ -38,8 +42,11 @@ impl Keepsake {
     }
 
     fn save(&self, run: &RunDirectory, text: &str) -> io::Result<()> {
-        let path = run.free_path(&self.context.name, "csv");
-        std::fs::File::create_new(&path)?.write_all(text.as_bytes())?;
+        let path = run.table_path(&self.context.name, "csv")?;
+        let mut file = std::fs::File::create_new(&path)?;
+        if let Err(error) = file.write_all(text.as_bytes()).and_then(|()| file.sync_data()) {
+            return std::fs::remove_file(&path).and(Err(error));
+        }
         run.note_table(
             &path,
             text.len() as u64,

@@ -1,9 +1,11 @@
 //! How an engine is described and made. One struct gives its keys, defaults, limits and manual.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result, Stop};
+use readout_files::output;
+use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result, RunId, Stop};
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +15,7 @@ use crate::data::State;
 use crate::detector::Detector;
 use crate::lineage::{EventIds, Routes};
 use crate::store::Store;
-use crate::{Gallery, Notices, Orders, Refusal};
+use crate::{Gallery, Notices, Orders, Outputs, Refusal};
 
 /// An engine's settings, from which it is made.
 pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
@@ -55,6 +57,14 @@ pub struct Context {
     pub store: Arc<Store>,
     /// Whether the graph keeps runs, which no lesser output's failure may cut short.
     pub keeps_runs: bool,
+    /// The source whose runs it sees.
+    pub source: Arc<str>,
+    /// Whether those have directories.
+    pub is_run_kept: bool,
+    /// Whether its data goes on, run after run, until the graph is stopped.
+    pub is_service: bool,
+    /// Where it leaves the [output](Plan::output) that it has finished.
+    pub outputs: Outputs,
     /// The states that its events can be in. Empty if neither it nor any actor before it marks events.
     pub states: Vec<State>,
     /// The channel maps that its data has been through, its own included.
@@ -75,6 +85,11 @@ impl Context {
     /// The engine's counter of this name.
     pub fn counter(&self, name: &str) -> Counter {
         self.counters.counter(name)
+    }
+
+    /// What the `run` column calls a run. This may wait for the disk.
+    pub fn run_number(&self, run: RunId) -> u64 {
+        self.store.number(&self.source, run, self.is_run_kept)
     }
 }
 
@@ -129,6 +144,10 @@ pub struct Plan {
     pub split: Split,
     /// Whether it keeps files in each run's directory.
     pub uses_store: bool,
+    /// The file that it writes outside those, under the key `path`.
+    pub output: Option<(PathBuf, output::Kind)>,
+    /// Whether it is a source that waits for run after run, until the graph is stopped.
+    pub is_endless: bool,
     /// Whether it sends data to other machines, which a replay must not do again.
     pub exports: bool,
     /// For a source whose data has been through engines elsewhere, what those did to it.
@@ -151,6 +170,8 @@ impl Plan {
             hosting: Hosting::Hot,
             split: Split::Never("its work cannot be shared out"),
             uses_store: false,
+            output: None,
+            is_endless: false,
             exports: false,
             routes: None,
             open,

@@ -22,6 +22,7 @@ mod keepsake;
 mod kind;
 mod measure;
 mod notice;
+mod outputs;
 mod probe;
 mod process;
 mod recorder;
@@ -36,10 +37,11 @@ pub use credentials::{remove_credentials, without_credentials, without_quoted_li
 pub use gallery::{Exhibit, Gallery, Shown};
 pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
+pub use outputs::{Finished, Outputs};
 pub use probe::{Collect, Probe};
 pub use settings::{Refusal, Strings, is_name, nearest};
-pub use source::{Order, Orders, Share, pool_bytes};
-pub use table::sample;
+pub use source::{LinkList, Order, Orders, Share, pool_bytes, recorded_files};
+pub use table::{repair_table, sample};
 
 /// The engine whose settings describe a detector.
 pub fn channel_map() -> Kind {

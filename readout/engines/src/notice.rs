@@ -3,7 +3,6 @@
 
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_queue::ArrayQueue;
@@ -13,6 +12,7 @@ use readout_wire::{ByteOrder, Damage};
 
 use crate::Context;
 use crate::builder::{Alarm, Stray};
+use crate::store::{Entry, Moment};
 
 /// How much a notice matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +53,11 @@ pub(crate) enum What {
     Stranger(Place),
     Stray(Stray, Place),
     Alarm(Alarm, RunId),
+    Clock(RunId, Moment),
     PresumedFadc(Place),
+    HitOrder(LinkId, ByteOrder),
+    Untimed(LinkId),
+    MissingEnd,
     KernelDrops,
     Bypassed,
     Refused(Option<SocketAddr>),
@@ -74,10 +78,10 @@ pub struct Notice {
     pub actor: Arc<str>,
     /// How much it matters.
     pub level: Level,
-    /// The sentence.
+    /// The sentence, which is empty if the notice is only for a journal.
     pub text: String,
-    /// The run in whose journal it belongs, if timing decided it.
-    pub run: Option<RunId>,
+    /// What goes into a run's journal.
+    pub entry: Option<(RunId, Entry)>,
 }
 
 /// The queue of notices. Clones share it.
@@ -86,7 +90,7 @@ pub struct Notices(Arc<Queue>);
 
 struct Queue {
     posted: ArrayQueue<Posted>,
-    files: Mutex<Vec<PathBuf>>,
+    files: Mutex<Vec<String>>,
 }
 
 impl Default for Notices {
@@ -96,28 +100,40 @@ impl Default for Notices {
 }
 
 impl Notices {
-    pub(crate) fn file_id(&self, path: &Path) -> FileId {
+    pub(crate) fn file_id(&self, name: String) -> FileId {
         let mut files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
-        files.push(path.to_owned());
+        files.push(name);
         FileId(files.len() as u32 - 1)
     }
 
     /// The oldest notice.
     pub fn take(&self) -> Option<Notice> {
         let Posted { actor, what, count } = self.0.posted.pop()?;
-        let run = if let What::Alarm(_, run) = what { Some(run) } else { None };
+        let entry = match what {
+            What::Alarm(alarm, run) => {
+                Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
+            }
+            What::Clock(run, moment) => Some((run, Entry::Clock(moment))),
+            _ => None,
+        };
         let (level, mut text) = self.word(what);
         if count > ALWAYS_TOLD {
             text += &format!(" ({count} so far)");
         }
-        Some(Notice { actor, level, text, run })
+        Some(Notice { actor, level, text, entry })
+    }
+
+    /// Says something in the name of `actor`, from a thread that may allocate.
+    pub fn say(&self, actor: &str, level: Level, text: String) {
+        // A full queue loses only words.
+        let _ = self.0.posted.push(Posted { actor: actor.into(), what: What::Text(level, text), count: 1 });
     }
 
     fn word(&self, what: What) -> (Level, String) {
         let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
         let at = |place| match place {
             Place::File(FileId(index), offset) => {
-                format!("{}, byte offset {offset}", files[index as usize].display())
+                format!("{}, byte offset {offset}", files[index as usize])
             }
             Place::Peer(address, offset) => format!("{address}, byte offset {offset}"),
             Place::Frame(link, frame) => format!("{link}, frame {frame}"),
@@ -127,6 +143,18 @@ impl Notices {
             What::Text(level, text) => return (level, text),
             What::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
             What::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
+            What::Clock(..) => return (Level::Info, String::new()),
+            What::Untimed(link) => {
+                let text = format!(
+                    "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; to go by \
+                     the numbers, give --time-from number (time_from in a graph)"
+                );
+                return (Level::Alarm, text);
+            }
+            What::HitOrder(link, order) => {
+                format!("the hit words of {link} make sense only as {}-endian, and are read so", order.name())
+            }
+            What::MissingEnd => "the run had a Prestart and no End, so its tail may be missing".to_owned(),
             What::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
             What::Damage(damage, place, Some(hint)) => format!("{}: skipped {damage}; {hint}", at(place)),
             What::Stranger(place) => {
@@ -165,7 +193,8 @@ impl fmt::Display for Hint {
             Self::HitOrder(order) => {
                 write!(
                     f,
-                    "the other byte order would fit: try --hit-order {} (hit_order in a graph)",
+                    "there are too few hit words to be sure of their byte order; if it is {0}-endian, give \
+                     --hit-order {0} (hit_order in a graph)",
                     order.name()
                 )
             }

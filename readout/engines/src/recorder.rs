@@ -43,7 +43,7 @@ pub struct RecorderSettings {
     /// An alarm is raised while the disk has less than this free.
     #[serde(default = "value::<10_240>")]
     warn_free_mib: u32,
-    /// Recording stops when the disk has less than this free, which leaves room to close the run.
+    /// Recording and tables stop when the disk has less than this free, which leaves room to close the run.
     #[serde(default = "value::<32>")]
     stop_free_mib: u32,
 }
@@ -72,6 +72,7 @@ impl Settings for RecorderSettings {
             side_slices: context.counter("recorded.side_slices"),
             unrecorded: context.counter("recorded.missed_frames"),
         };
+        context.store.start_recording(u64::from(self.stop_free_mib) << 20);
         // Only to warn before the beam does. It is each run that is refused.
         let _ = recorder.check_space();
         Ok(Logic::engine(recorder))
@@ -170,7 +171,11 @@ impl Recorder {
     fn check_space(&mut self) -> io::Result<()> {
         self.unchecked_hits = 0;
         let root = self.layout.context.store.root();
-        let disk = nix::sys::statvfs::statvfs(root)?;
+        let disk = match nix::sys::statvfs::statvfs(root) {
+            // Someone has removed it, and it is made again with the next file.
+            Err(nix::Error::ENOENT) => return Ok(()),
+            disk => disk?,
+        };
         let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
         if free_mib < self.free_mib.end && self.warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
             self.warned = Some(Instant::now());

@@ -1,17 +1,28 @@
 //! The sources of frames: live links, files and recorded runs.
 
 mod batcher;
+mod clock;
 mod file;
+mod files;
+mod hit_order;
 mod intake;
+mod keeper;
+mod link_list;
 mod live;
+mod merge;
+mod numbering;
 mod orders;
+mod parts;
 mod recorded;
+mod run_directory;
 mod share;
 
 pub use file::FileSettings;
+pub use link_list::LinkList;
 pub use live::VtpSettings;
 pub use orders::{Order, Orders};
 pub use recorded::RunSettings;
+pub use run_directory::recorded_files;
 pub use share::Share;
 
 use readout_wire::hit::TICK_NS;

@@ -2,17 +2,24 @@
 //!
 //! Everything here touches the disk, so only cold threads call it.
 
+mod directory;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use readout_files::output::JOURNAL;
 use readout_runtime::RunId;
 use serde::{Deserialize, Serialize};
 
-/// The journal's name within a run's directory.
-pub const JOURNAL: &str = "journal.jsonl";
+pub use self::directory::{RunDirectory, read_entries};
+
+/// The manifest's name within a run's directory.
+pub const MANIFEST: &str = "manifest.json";
 
 /// The version of the journal that this program writes.
 pub const JOURNAL_VERSION: u32 = 1;
@@ -66,6 +73,29 @@ pub struct FileEntry {
     pub items: u64,
 }
 
+impl FileEntry {
+    /// Its items, in words.
+    pub fn contents(&self) -> String {
+        match self.role {
+            Role::Raw => format!("{} frames", self.items),
+            Role::Late | Role::Unbuilt => format!("{} slices", self.items),
+            Role::Table => format!("{} rows", self.items),
+            Role::Other => format!("{} bytes", self.bytes),
+        }
+    }
+}
+
+/// The start of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Moment {
+    /// Its number.
+    pub frame: u64,
+    /// On the crate's clock.
+    pub time_ns: i64,
+    /// On this host's, if the frame came live.
+    pub utc: Option<jiff::Timestamp>,
+}
+
 /// One line of a journal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -75,6 +105,10 @@ pub enum Entry {
     Journal { version: u32 },
     /// A file was closed.
     File(FileEntry),
+    /// A file was removed while the run was open.
+    Removed(FileEntry),
+    /// When a frame began. A later entry for the same frame is more exact.
+    Clock(Moment),
     /// An actor missed what starts in `from_ns..to_ns`: of one input or, with none, because its engine was down.
     Missed {
         actor: String,
@@ -96,6 +130,10 @@ pub enum Entry {
     Link { source: String, text: String },
     /// Recording stopped before the run did.
     RecordingStopped { why: String },
+    /// An actor's table stopped before the run did, or was never written.
+    TableStopped { actor: String, why: String },
+    /// A failure stopped the graph, and so the run.
+    CutShort { why: String },
     /// An actor failed.
     Failed { actor: String, why: String },
     /// An actor that had failed is running again.
@@ -105,77 +143,58 @@ pub enum Entry {
     Unknown,
 }
 
-/// A run's directory while the run is open. Its journal is locked meanwhile, and no crash can prolong that.
-#[derive(Debug)]
-pub struct RunDirectory {
-    /// The run's number, unique within the store.
-    pub number: u64,
-    /// Where it is.
-    pub path: PathBuf,
-    journal: Mutex<File>,
-    keepsakes: Mutex<Vec<(String, String)>>,
-}
-
-impl RunDirectory {
-    /// Opens a run's directory, unless some process has it open.
-    pub fn lock(path: &Path, number: u64) -> io::Result<Option<Self>> {
-        let journal = File::options().append(true).create(true).open(path.join(JOURNAL))?;
-        match journal.try_lock() {
-            Ok(()) => Ok(Some(Self {
-                number,
-                path: path.to_owned(),
-                journal: journal.into(),
-                keepsakes: Mutex::default(),
-            })),
-            Err(fs::TryLockError::WouldBlock) => Ok(None),
-            Err(fs::TryLockError::Error(error)) => Err(error),
-        }
-    }
-
-    /// Holds an actor's small table in memory too, until the run is closed.
-    pub(crate) fn keep(&self, actor: &str, csv: String) {
-        self.keepsakes.lock().unwrap_or_else(PoisonError::into_inner).push((actor.to_owned(), csv));
-    }
-
-    /// Appends to the journal.
-    pub fn note(&self, entry: &Entry) -> io::Result<()> {
-        let line = serde_json::to_string(entry)? + "\n";
-        self.journal.lock().unwrap_or_else(PoisonError::into_inner).write_all(line.as_bytes())
-    }
-
-    /// Where an actor's file goes: `ACTOR.ENDING` or, if it has written one already, `ACTOR.2.ENDING` and so on.
-    pub fn free_path(&self, actor: &str, ending: &str) -> PathBuf {
-        let later = (2_u32..).map(|part| format!("{actor}.{part}.{ending}"));
-        let mut paths =
-            std::iter::once(format!("{actor}.{ending}")).chain(later).map(|name| self.path.join(name));
-        paths.find(|path| !path.exists()).unwrap_or_default()
-    }
-
-    /// Syncs a table that has been closed, and enters it in the journal.
-    pub fn note_table(&self, path: &Path, bytes: u64, crc32: u32, items: u64) -> io::Result<()> {
-        File::open(path)?.sync_data()?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        self.note(&Entry::File(FileEntry { name, role: Role::Table, bytes, crc32, items }))
-    }
-
-    /// Waits for the journal, and the names of the run's files, to reach the disk.
-    pub fn sync(&self) -> io::Result<()> {
-        File::open(self.path.join(JOURNAL))?.sync_data()?;
-        File::open(&self.path)?.sync_all()
-    }
-}
-
-/// Where runs are kept.
+/// Where runs are kept, and what numbers they have.
 #[derive(Debug)]
 pub struct Store {
     root: PathBuf,
-    open: Mutex<BTreeMap<RunId, Arc<RunDirectory>>>,
+    kept: Mutex<Kept>,
+    /// Apart from those, so that no slow disk holds up whoever needs only these.
+    unkept: Mutex<Unkept>,
+    is_recording: AtomicBool,
+    reserve_bytes: AtomicU64,
+}
+
+/// The numbers of the open runs' directories, and the highest that this process has given out.
+#[derive(Debug, Default)]
+struct Numbers {
+    open: BTreeMap<RunId, u64>,
+    last: u64,
+}
+
+#[derive(Debug, Default)]
+struct Kept {
+    numbers: Numbers,
+    directories: BTreeMap<RunId, Arc<RunDirectory>>,
+}
+
+/// The numbers of the runs that have no directories, or that go by another number than their directory's.
+#[derive(Debug, Default)]
+struct Unkept {
+    open: BTreeMap<RunId, u64>,
+    /// By source.
+    last: BTreeMap<String, u64>,
+}
+
+impl Unkept {
+    fn last(&mut self, source: &str) -> &mut u64 {
+        self.last.entry(source.to_owned()).or_default()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Store {
     /// A store under `root`, which is not touched yet.
     pub fn new(root: PathBuf) -> Self {
-        Self { root, open: Mutex::default() }
+        Self {
+            root,
+            kept: Mutex::default(),
+            unkept: Mutex::default(),
+            is_recording: false.into(),
+            reserve_bytes: 0.into(),
+        }
     }
 
     /// Where it is.
@@ -195,30 +214,87 @@ impl Store {
         Ok(runs)
     }
 
-    /// The directory of a run, which whoever asks first creates.
+    /// The directory of a run, which whoever asks first creates. However often that fails, the run takes one
+    /// number.
     pub fn directory(&self, run: RunId) -> io::Result<Arc<RunDirectory>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(directory) = open.get(&run) {
+        let Kept { numbers, directories } = &mut *lock(&self.kept);
+        if let Some(directory) = directories.get(&run) {
             return Ok(Arc::clone(directory));
         }
-        let directory = self.create().map_err(|error| {
+        let directory = self.create(run, numbers).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot create a run in {}: {error}", self.root.display()))
         })?;
-        Ok(Arc::clone(open.entry(run).or_insert(Arc::new(directory))))
+        Ok(Arc::clone(directories.entry(run).or_insert(Arc::new(directory))))
+    }
+
+    /// Says that a run of `source` is made from another, and is to go by that one's number.
+    pub fn name_after(&self, source: &str, run: RunId, number: u64) {
+        lock(&self.unkept).open.insert(run, number);
+        self.count_from(source, number);
+    }
+
+    /// Has the runs of `source` count on from `number`, if they are not kept.
+    pub(crate) fn count_from(&self, source: &str, number: u64) {
+        let mut unkept = lock(&self.unkept);
+        let last = unkept.last(source);
+        *last = number.max(*last);
+    }
+
+    /// What a run's rows call it: the number that it is [named after](Self::name_after), or else that of its
+    /// directory if it `is_kept`, or else its place among the runs of its source.
+    pub fn number(&self, source: &str, run: RunId, is_kept: bool) -> u64 {
+        let mut unkept = lock(&self.unkept);
+        if let Some(&number) = unkept.open.get(&run) {
+            return number;
+        }
+        if is_kept {
+            drop(unkept);
+            return self.directory_number(run);
+        }
+        let number = *unkept.last(source) + 1;
+        *unkept.last(source) = number;
+        unkept.open.insert(run, number);
+        number
+    }
+
+    /// The number of a run's directory, even if that cannot be made.
+    pub fn directory_number(&self, run: RunId) -> u64 {
+        // It is for the run's files to tell of a failure.
+        let _ = self.directory(run);
+        lock(&self.kept).numbers.number(run)
     }
 
     /// Takes the small tables that an open run's actors have [kept](RunDirectory::keep).
     pub fn keepsakes(&self, run: RunId) -> Vec<(String, String)> {
-        let open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let take = |run: &Arc<RunDirectory>| {
-            std::mem::take(&mut *run.keepsakes.lock().unwrap_or_else(PoisonError::into_inner))
-        };
-        open.get(&run).map(take).unwrap_or_default()
+        lock(&self.kept).directories.get(&run).map(|run| run.take_keepsakes()).unwrap_or_default()
     }
 
     /// Lets go of a run that has been closed.
     pub fn release(&self, run: RunId) {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner).remove(&run);
+        lock(&self.unkept).open.remove(&run);
+        let mut kept = lock(&self.kept);
+        kept.numbers.open.remove(&run);
+        kept.directories.remove(&run);
+    }
+
+    /// Notes that raw data is recorded here, and keeps `reserve_bytes` of the disk free of tables.
+    pub(crate) fn start_recording(&self, reserve_bytes: u64) {
+        self.is_recording.store(true, Ordering::Relaxed);
+        self.reserve_bytes.store(reserve_bytes, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_recording(&self) -> bool {
+        self.is_recording.load(Ordering::Relaxed)
+    }
+
+    /// What is reserved on the disk that `file` is on.
+    pub(crate) fn reserve_beside(&self, file: &File) -> u64 {
+        let devices = self.root.metadata().and_then(|root| Ok((root.dev(), file.metadata()?.dev())));
+        if devices.is_ok_and(|(ours, its)| ours == its) {
+            self.reserve_bytes.load(Ordering::Relaxed)
+        } else {
+            0
+        }
     }
 
     /// Creates the store if need be, and keeps other processes from numbering or recovering runs in it
@@ -235,19 +311,34 @@ impl Store {
         Ok(file)
     }
 
-    fn create(&self) -> io::Result<RunDirectory> {
-        use std::os::unix::fs::FileExt;
+    fn create(&self, run: RunId, numbers: &mut Numbers) -> io::Result<RunDirectory> {
         let counter = self.lock()?;
-        let last = io::read_to_string(&counter)?.trim().parse().unwrap_or(0);
-        let number = self.list()?.last().map_or(0, |(number, _)| *number).max(last) + 1;
-        counter.write_all_at(format!("{number}\n").as_bytes(), 0)?;
+        let counted = io::read_to_string(&counter)?.trim().parse().unwrap_or(0);
+        let highest = self.list()?.last().map_or(0, |(number, _)| *number).max(counted);
+        numbers.last = numbers.last.max(highest);
+        let number = numbers.number(run);
+        counter.write_all_at(format!("{}\n", numbers.last).as_bytes(), 0)?;
+        counter.sync_data()?;
+
         let path = self.root.join(format!("run-{number:06}"));
         fs::create_dir(&path)?;
-        let directory = RunDirectory::lock(&path, number)?.ok_or(io::ErrorKind::ResourceBusy)?;
-        directory.note(&Entry::Journal { version: JOURNAL_VERSION })?;
-        counter.sync_data()?;
-        File::open(&self.root)?.sync_all()?;
-        Ok(directory)
+        let begin = || {
+            let directory = RunDirectory::lock(&path, number)?.ok_or(io::ErrorKind::ResourceBusy)?;
+            directory.note(&Entry::Journal { version: JOURNAL_VERSION })?;
+            File::open(&self.root)?.sync_all()?;
+            Ok(directory)
+        };
+        // It holds nothing yet, and the next try makes it again.
+        begin().inspect_err(|_| drop(fs::remove_dir_all(&path)))
+    }
+}
+
+impl Numbers {
+    fn number(&mut self, run: RunId) -> u64 {
+        *self.open.entry(run).or_insert_with(|| {
+            self.last += 1;
+            self.last
+        })
     }
 }
 
@@ -263,6 +354,20 @@ mod tests {
         assert_eq!((first.number, store.directory(run).unwrap().number), (1, 1));
         assert!(RunDirectory::lock(&first.path, 1).unwrap().is_none());
         fs::remove_dir_all(&first.path).unwrap();
+        assert_eq!(Store::new(store.root().to_owned()).directory(RunId::unique()).unwrap().number, 2);
+        assert_eq!(store.directory(RunId::unique()).unwrap().number, 3);
+        fs::remove_dir_all(store.root()).unwrap();
+        assert_eq!(store.directory(RunId::unique()).unwrap().number, 4);
+    }
+
+    #[test]
+    fn a_run_whose_directory_cannot_be_made_takes_one_number() {
+        let root = tempfile::tempdir().unwrap();
+        let store = Store::new(root.path().to_owned());
+        let run = RunId::unique();
+        fs::write(root.path().join("run-000001"), "in the way").unwrap();
+        assert!((0..3).all(|_| store.directory(run).is_err()));
+        assert_eq!(store.directory_number(run), 1);
         assert_eq!(store.directory(RunId::unique()).unwrap().number, 2);
     }
 }

@@ -1,26 +1,36 @@
 //! The table engines: hits and events as CSV or Parquet, in one file or in each run's directory.
 
+mod appender;
+mod csv_file;
+mod file;
+mod parquet_file;
 mod rows;
 mod sample;
 mod sheet;
 
-use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use readout_files::output::{Kind, Replacement, STDOUT, is_stream};
 use readout_runtime::{Control, Counter, DataType, Draft, Engine, Logic, Result, Run, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::file::repair_table;
+use self::file::{Earlier, TableFile};
 use self::rows::Rows;
 pub use self::rows::{DcrbRows, EventRows, HitRows, MemberRows};
 pub use self::sample::sample;
 use self::sheet::Sheet;
 use crate::settings::yes;
-use crate::store::RunDirectory;
+use crate::store::{Entry, RunDirectory};
 use crate::{Context, Hosting, Level, Plan, Refusal, Settings};
+
+/// How often a table looks whether its file has been removed.
+const CHECK_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -33,8 +43,8 @@ pub enum Format {
 #[serde(bound = "")]
 #[schemars(bound = "R: Rows", rename = "Table", description = R::ABOUT)]
 pub struct TableSettings<R> {
-    /// One `.csv` or `.parquet` file for every run, which is replaced if it exists; `-` is standard output.
-    /// By default each run's directory gets a file named after the actor.
+    /// One `.csv` or `.parquet` file for every run; `-` is standard output. If it exists, a service adds to it,
+    /// and a job replaces it on ending well. By default each run's directory gets a file named after the actor.
     path: Option<PathBuf>,
     /// `csv` or `parquet`. By default the path's ending decides, and a run's directory gets Parquet.
     format: Option<Format>,
@@ -64,85 +74,199 @@ impl<R: Rows> Settings for TableSettings<R> {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         (plan.hosting, plan.uses_store) = (Hosting::Writer, self.path.is_none());
+        plan.output = self.path.clone().map(|path| (path, Kind::TABLE));
         self.format().map(drop)
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
         let columns =
             R::COLUMNS.strip_suffix(&["event"]).filter(|_| !self.event_numbers).unwrap_or(R::COLUMNS);
-        let (format, has_marks) = (self.format()?, R::HAS_MARKS && !context.states.is_empty());
-        let sheet = self.path.as_deref().map(|path| {
-            let out: Box<dyn io::Write + Send> =
-                if path == Path::new("-") { Box::new(io::stdout()) } else { Box::new(File::create(path)?) };
-            Sheet::new(format, columns, has_marks, out)
-        });
-        let path = self.path.clone().unwrap_or_default();
-        let sheet = sheet.transpose().map_err(|error| cannot_write(&path, &error))?;
-        let (context, written) = (context.clone(), context.counter("rows"));
-        Ok(Logic::engine(Table {
+        let format = self.format()?;
+        let has_marks = R::HAS_MARKS && !context.states.is_empty();
+        let mut table = Table {
             rows: R::default(),
             format,
-            columns,
-            has_marks,
-            per_run: sheet.is_none(),
-            sheet,
-            path,
+            sheet: Sheet::new(format, columns, has_marks, true)?,
+            own_path: self.path.clone(),
+            file: None,
+            replacement: None,
             run: None,
-            context,
-            written,
-        }))
+            checked_at: Instant::now(),
+            context: context.clone(),
+            written: context.counter("rows"),
+        };
+        if let Some(path) = &self.path {
+            table.open_own(path).map_err(|error| cannot_write(path, &error))?;
+        }
+        Ok(Logic::engine(table))
     }
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
-    let name = if path == Path::new("-") { Path::new("standard output") } else { path };
+    let name = if path == Path::new(STDOUT) { Path::new("standard output") } else { path };
     io::Error::new(error.kind(), format!("cannot write {}: {error}", name.display()))
 }
 
 struct Table<R> {
     rows: R,
     format: Format,
-    columns: &'static [&'static str],
-    has_marks: bool,
-    per_run: bool,
-    sheet: Option<Sheet>,
-    path: PathBuf,
+    sheet: Sheet,
+    /// `None` if each run's directory gets a file.
+    own_path: Option<PathBuf>,
+    /// `None` between runs' files, and after a failure.
+    file: Option<TableFile>,
+    /// The file at its own path, unless that is a service's.
+    replacement: Option<Replacement>,
+    /// The directory of the run, if that is kept.
     run: Option<Arc<RunDirectory>>,
+    checked_at: Instant,
     context: Context,
     written: Counter,
 }
 
 impl<R: Rows> Table<R> {
-    fn start(&mut self, run: Run) -> io::Result<()> {
-        let directory = self.run.insert(self.context.store.directory(run.id)?);
-        let ending = match self.format {
-            Format::Csv => "csv",
-            Format::Parquet => "parquet",
-        };
-        (self.rows, self.path) = (R::default(), directory.free_path(&self.context.name, ending));
-        let file = Box::new(File::create_new(&self.path)?);
-        self.sheet = Some(Sheet::new(self.format, self.columns, self.has_marks, file)?);
+    /// Whether its own path is a file that it adds to, from one start of the graph to the next.
+    fn is_resumable(&self) -> bool {
+        self.context.is_service && self.own_path.as_deref().is_some_and(|path| !is_stream(path))
+    }
+
+    fn open_own(&mut self, path: &Path) -> io::Result<()> {
+        if !self.is_resumable() {
+            file::finish_interrupted(path)?;
+            let replacement = self.replacement.insert(Replacement::open(path)?);
+            let file = replacement.file().try_clone()?;
+            self.file = Some(TableFile::create(file, replacement.path(), self.format, &self.sheet)?);
+            return Ok(());
+        }
+        let (file, earlier) = TableFile::resume(path, self.format, &self.sheet)?;
+        self.file = Some(file);
+        let path = path.display();
+        match earlier {
+            Earlier::Nothing => {}
+            Earlier::Continued(last_run) => {
+                self.context.store.count_from(&self.context.source, last_run.unwrap_or(0));
+                self.context.say(Level::Info, format!("adding to the rows that {path} has"));
+            }
+            Earlier::Moved(moved) => {
+                let text = format!("{path} had other columns, and is now {}", moved.display());
+                self.context.say(Level::Warning, text);
+            }
+        }
         Ok(())
     }
 
+    /// Opens the next file of a table that has more than one.
+    fn open_next(&mut self) -> io::Result<()> {
+        match (self.own_path.clone(), &self.run) {
+            (Some(path), _) if self.is_resumable() => self.open_own(&path)?,
+            (None, Some(run)) => {
+                let ending = match self.format {
+                    Format::Csv => "csv",
+                    Format::Parquet => "parquet",
+                };
+                let path = run.table_path(&self.context.name, ending)?;
+                self.file = Some(TableFile::create_new(&path, self.format, &self.sheet)?);
+            }
+            _ => {}
+        }
+        self.heed_reserve();
+        Ok(())
+    }
+
+    fn heed_reserve(&mut self) {
+        if let Some(TableFile { out, .. }) = &mut self.file {
+            out.reserve_bytes = self.context.store.reserve_beside(out.file());
+        }
+    }
+
+    fn start_run(&mut self, run: Run) -> io::Result<()> {
+        self.sheet.set_run(self.context.run_number(run.id));
+        if self.own_path.is_none() {
+            self.rows = R::default();
+            self.run = Some(self.context.store.directory(run.id)?);
+        } else if self.context.is_run_kept {
+            // It is needed only to note a failure in.
+            self.run = self.context.store.directory(run.id).ok();
+        }
+        self.heed_reserve();
+        match (&self.file, &self.own_path) {
+            (Some(_), _) => Ok(()),
+            (None, Some(_)) if !self.is_resumable() => {
+                self.note_stop("it had failed in an earlier run");
+                Ok(())
+            }
+            (None, _) => self.open_next(),
+        }
+    }
+
+    fn end_run(&mut self) -> io::Result<()> {
+        match (self.is_resumable(), &mut self.file) {
+            // It can be read until the next run's rows come.
+            (true, Some(file)) => file.finish(&mut self.sheet),
+            _ if self.own_path.is_none() => self.close(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Leaves the file readable even if it fails.
     fn close(&mut self) -> io::Result<()> {
-        let (Some(sheet), run) = (self.sheet.take(), self.run.take()) else { return Ok(()) };
-        let (items, file) = (sheet.rows, sheet.close()?);
-        run.map_or(Ok(()), |run| run.note_table(&self.path, file.bytes, file.checksum.finalize(), items))
+        let Some(mut file) = self.file.take() else { return Ok(()) };
+        let finished = file.finish(&mut self.sheet);
+        let (None, Some(run), Some(path)) = (&self.own_path, &self.run, &file.path) else { return finished };
+        let noted =
+            file.out.sync().and_then(|crc32| run.note_table(path, file.out.length(), crc32, file.rows()));
+        finished.and(noted)
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        if self.checked_at.elapsed() >= CHECK_PERIOD {
+            self.checked_at = Instant::now();
+            if self.file.as_ref().is_some_and(TableFile::is_gone) {
+                self.replace_removed_file()?;
+            }
+        }
+        self.file.as_mut().map_or(Ok(()), |file| file.write(&mut self.sheet))
+    }
+
+    fn replace_removed_file(&mut self) -> io::Result<()> {
+        if self.replacement.is_some() {
+            return Err(io::Error::other("it has been removed or moved"));
+        }
+        // Of a run's own files, the run's books tell.
+        if let Some(path) = &self.own_path {
+            let text =
+                format!("{} has been removed or moved; its next rows go into a new file", path.display());
+            self.context.say(Level::Alarm, text);
+        }
+        self.close()?;
+        self.open_next()
+    }
+
+    fn note_stop(&self, why: &str) {
+        if let Some(run) = &self.run {
+            // The run's books get the entry even if the disk does not.
+            let _ =
+                run.note(&Entry::TableStopped { actor: self.context.name.to_string(), why: why.to_owned() });
+        }
     }
 
     /// A table can be made again from its raw data, so its failure must not stop the recording.
     fn survive(&mut self, result: io::Result<()>) -> Result {
-        match result.map_err(|error| cannot_write(&self.path, &error)) {
-            Err(error) if self.context.keeps_runs => {
-                let level =
-                    if error.kind() == io::ErrorKind::BrokenPipe { Level::Warning } else { Level::Error };
-                (self.sheet, self.run) = (None, None);
-                self.context.say(level, format!("{error}; the table is abandoned, and the run goes on"));
-                Ok(())
-            }
-            result => Ok(result?),
+        let Err(error) = result else { return Ok(()) };
+        let written = self.file.as_ref().and_then(|file| file.path.clone());
+        let path = self.own_path.clone().or(written).unwrap_or_else(|| "its table".into());
+        let error = cannot_write(&path, &error);
+        // It has failed once, and been named for it.
+        let _ = self.close();
+        self.sheet.discard(self.sheet.len());
+        self.note_stop(&error.to_string());
+        self.replacement.take().into_iter().for_each(|file| self.context.outputs.add(file, false));
+        if !self.context.keeps_runs {
+            return Err(error.into());
         }
+        let level = if error.kind() == io::ErrorKind::BrokenPipe { Level::Warning } else { Level::Error };
+        self.context.say(level, format!("{error}; the table is abandoned, and the run goes on"));
+        Ok(())
     }
 }
 
@@ -151,25 +275,34 @@ impl<R: Rows> Engine for Table<R> {
     type Output = ();
 
     fn process(&mut self, input: &Shared<R::Input>, _: &mut Draft<()>) -> Result {
-        let Some(sheet) = &mut self.sheet else { return Ok(()) };
-        let before = sheet.rows;
-        self.rows.rows(input, sheet);
-        self.written.add(sheet.rows - before);
-        let result = sheet.write();
+        if self.file.is_some() {
+            let before = self.sheet.len();
+            self.rows.rows(input, &mut self.sheet);
+            self.written.add((self.sheet.len() - before) as u64);
+        }
+        self.idle()
+    }
+
+    fn idle(&mut self) -> Result {
+        let result = self.write();
         self.survive(result)
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         let result = match control {
-            Control::RunStart(run) if self.per_run => self.start(run),
-            Control::RunEnd if self.per_run => self.close(),
-            _ => Ok(()),
+            Control::RunStart(run) => self.start_run(run),
+            Control::RunEnd => self.end_run(),
+            Control::Handover => Ok(()),
         };
-        self.survive(result)
+        let survived = self.survive(result);
+        self.run.take_if(|_| matches!(control, Control::RunEnd));
+        survived
     }
 
     fn finish(&mut self) -> Result {
         let result = self.close();
-        self.survive(result)
+        self.survive(result)?;
+        self.replacement.take().into_iter().for_each(|file| self.context.outputs.add(file, true));
+        Ok(())
     }
 }

@@ -53,6 +53,8 @@ pub struct Progress {
 pub struct Sent {
     /// The job's runs that had ended.
     pub runs: u64,
+    /// What the sender's tables call the run, and so the receiver's too.
+    pub run: u64,
     pub run_start_ns: i64,
     pub before_run: Progress,
     pub before: Progress,
@@ -76,7 +78,7 @@ impl Sent {
         let mut times_ns = all.iter().map(|own| own.time_ns).chain([self.run_start_ns]);
         times_ns.all(|time_ns| (0..=i64::MAX / 2).contains(&time_ns))
             && all.is_sorted_by(|a, b| a.frames <= b.frames && a.hits <= b.hits)
-            && self.after.frames.max(self.after.hits) < 1 << 56
+            && self.after.frames.max(self.after.hits).max(self.run) < 1 << 56
     }
 }
 

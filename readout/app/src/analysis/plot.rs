@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use crate::outputs::Report;
+
 const PANEL: (u32, u32) = (560, 400);
 const FONT: &str = "sans-serif";
 
@@ -58,21 +60,21 @@ pub fn path(text: &str) -> Result<PathBuf, &'static str> {
 }
 
 impl Figure {
-    pub fn save(&self, path: &Path) -> Result<()> {
+    pub fn save(&self, file: &Report) -> Result<()> {
         plotters::style::register_font(FONT, FontStyle::Normal, dejavu::sans::regular())
             .map_err(|_| anyhow!("the font is damaged"))?;
         let size = (2 * PANEL.0, self.0.len().div_ceil(2) as u32 * PANEL.1);
-        if is_png(path) != Some(true) {
+        if is_png(file.path()) != Some(true) {
             let mut text = String::new();
             self.draw(&SVGBackend::with_string(&mut text, size).into_drawing_area())?;
-            return Ok(std::fs::write(path, text)?);
+            return file.write(text);
         }
         let (mut pixels, mut bytes) = (vec![0; 3 * (size.0 * size.1) as usize], Vec::new());
         self.draw(&BitMapBackend::with_buffer(&mut pixels, size).into_drawing_area())?;
         let mut encoder = png::Encoder::new(&mut bytes, size.0, size.1);
         encoder.set_color(png::ColorType::Rgb);
         encoder.write_header()?.write_image_data(&pixels)?;
-        Ok(std::fs::write(path, bytes)?)
+        file.write(bytes)
     }
 
     fn draw<B: DrawingBackend<ErrorType: 'static>>(&self, area: &DrawingArea<B, Shift>) -> Result<()> {

@@ -9,14 +9,23 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use hw_sim::Workload;
 use readout_engines::{Kind, Level};
+use readout_files::output;
 use readout_runtime::allowed_cores;
 
-use super::one_shot::check_outputs;
 use crate::analysis::plot;
 use crate::bench::latency::Latencies;
 use crate::bench::report::Report;
 use crate::bench::{Load, Path, Rig, Site, host, rate, remote};
-use crate::{Exit, Wrong, log, session};
+use crate::{Exit, Wrong, log, outputs};
+
+const JSON: output::Kind = output::Kind {
+    name: "a report of `readout bench`",
+    recognises: |head| output::has_early_key(head, "readout"),
+};
+const HDR_LOG: output::Kind = output::Kind {
+    name: "a log of `readout bench`",
+    recognises: |head| output::starts_with(head, "#readout bench"),
+};
 
 #[derive(Args)]
 pub struct Bench {
@@ -98,9 +107,8 @@ impl Bench {
                 Wrong("--hdr-log and --plot show latency, which --only rate leaves out".to_owned()).into()
             );
         }
-        let outputs = [&self.json, &self.hdr_log, &self.plot].into_iter().filter_map(Option::as_deref);
-        check_outputs(&[], outputs.clone())?;
-        let _held_open = outputs.map(session::probe).collect::<Result<Vec<_>>>()?;
+        let paths = [(&self.json, JSON), (&self.hdr_log, HDR_LOG), (&self.plot, output::Kind::PICTURE)];
+        let files = outputs::Report::prepare(paths.map(|(path, kind)| (path.as_deref(), kind)), None)?;
 
         let site = match self.sender {
             Some(sender) => Site::apart(sender, self.interface.clone())?,
@@ -121,7 +129,7 @@ impl Bench {
         for (_, why) in handicaps.iter().filter(|(applies, _)| *applies) {
             log::say(Level::Warning, format_args!("{why}, so the figures will be poor"));
         }
-        self.write(&self.measure(&rig)?).map(|()| Exit::Done)
+        write(&self.measure(&rig)?, &files).map(|()| Exit::Done)
     }
 
     /// The appliance's, and the sender's.
@@ -170,20 +178,15 @@ impl Bench {
         };
         Ok(Report { rig, seconds: self.seconds.as_secs_f64(), paths: opened, skipped, latencies, rates })
     }
+}
 
-    /// A failure to write one output costs none of the others.
-    fn write(&self, report: &Report) -> Result<()> {
-        let save = |path: &Option<PathBuf>, write: &dyn Fn(&PathBuf) -> Result<()>| {
-            path.iter()
-                .try_for_each(|path| write(path).with_context(|| format!("cannot write {}", path.display())))
-        };
-        let mut results =
-            vec![save(&self.json, &|path| Ok(std::fs::write(path, format!("{:#}\n", report.json()))?))];
-        if let Some(latencies) = &report.latencies {
-            results.push(save(&self.hdr_log, &|path| Ok(std::fs::write(path, report.hdr_log(latencies)?)?)));
-            results.push(save(&self.plot, &|path| report.plot(latencies).save(path)));
-        }
-        results.push(writeln!(crate::Stdout, "{}", report.table()).map_err(Into::into));
-        results.into_iter().collect()
+/// A failure to write one output costs none of the others.
+fn write(report: &Report, [json, hdr_log, plot]: &[Option<outputs::Report>; 3]) -> Result<()> {
+    let mut results = Vec::from_iter(json.iter().map(|file| file.write(format!("{:#}\n", report.json()))));
+    if let Some(latencies) = &report.latencies {
+        results.extend(hdr_log.iter().map(|file| file.write(report.hdr_log(latencies)?)));
+        results.extend(plot.iter().map(|file| report.plot(latencies).save(file)));
     }
+    results.push(writeln!(crate::Stdout, "{}", report.table()).map_err(Into::into));
+    results.into_iter().collect()
 }

@@ -5,17 +5,19 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use readout_engines::data::{Address, Hit};
 use readout_engines::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_engines::{Collect, Kind, Level};
+use readout_files::output;
 use readout_kernels::fit::{Measured, Peak, Shape};
 use readout_wire::hit::TICK_NS;
 use serde_json::json;
 
 use crate::analysis::plot::{Figure, Panel, Series};
 use crate::analysis::{Analysis, Options, Tally, is_poor};
+use crate::outputs::Report;
 use crate::{Exit, Wrong, log};
 
 /// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again with
@@ -25,6 +27,9 @@ const MAX_PASSES: usize = 5;
 const MAX_HITS: usize = 64;
 /// With a less certain peak, a channel keeps its gain and offset.
 const MAX_ERROR: f64 = 0.05;
+
+/// A map may be in use, and so is never replaced.
+const NEW_MAP: output::Kind = output::Kind { name: "an empty file", recognises: |_| false };
 
 #[derive(Args)]
 pub struct Calibrate {
@@ -140,6 +145,7 @@ impl Calibrate {
         if let Some(path) = self.output.as_ref().filter(|path| path.exists()) {
             return Err(Wrong(format!("{} exists; give the new map a new name", path.display())).into());
         }
+        let [output] = Report::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
         let mut analysis = Analysis::new(self.options, engines)?;
         let input = analysis.events(self.events, "cosmic")?;
         let mut actors = analysis.upstream(std::slice::from_ref(&input), &self.files)?;
@@ -178,11 +184,7 @@ impl Calibrate {
             detector = Arc::new(new);
         };
 
-        if let Some(path) = &self.output {
-            let write =
-                || Ok::<_, anyhow::Error>(std::fs::File::create_new(path)?.write_all(&new.to_csv()?)?);
-            write().with_context(|| format!("cannot write {}", path.display()))?;
-        }
+        output.iter().try_for_each(|file| file.write(new.to_csv()?))?;
         print(&new, &found, &muons)?;
         for Found { index, .. } in found.iter().filter(|found| is_poor(found.peak.chi2, found.peak.ndf())) {
             let address = new.channels()[*index].address();

@@ -1,13 +1,12 @@
 //! `image`: the imaging graph, made from flags.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use readout_engines::Kind;
 use serde_json::json;
 
-use super::one_shot::check_outputs;
 use crate::config::{Config, Table, table};
 use crate::fleet::Job;
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
@@ -60,8 +59,6 @@ pub struct Image {
 
 impl Image {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
-        let outputs = self.output.iter().chain(&self.beam).map(Path::new).chain(self.summary.as_deref());
-        check_outputs(self.file.as_slice(), outputs)?;
         if self.robust.is_some_and(|robust| !robust.is_finite()) {
             return Err(Wrong("--robust: must be a number".to_owned()).into());
         }
@@ -80,7 +77,7 @@ impl Image {
         let job = self.nats.as_ref().map(|url| Job::new(url, "image")).transpose()?;
         job.iter().for_each(|job| job.outsource(&mut actors, "imager", ["visibilities", "images"], "none"));
         let config = plan(&actors)?;
-        let summary = Summary::new(self.summary)?;
+        let summary = Summary::new(self.summary, &config)?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})
             .report(&summary, true)

@@ -1,32 +1,37 @@
 //! `decode` and `cluster`: graphs made from flags.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_engines::Kind;
+use readout_engines::{Kind, LinkList};
 use serde_json::json;
 
 use crate::config::{Config, Fault, Table, table};
 use crate::fleet::Job;
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
-use crate::{Exit, Wrong};
+use crate::{Exit, Wrong, outputs};
 
 /// Where hits come from.
 #[derive(Args)]
 pub(super) struct Source {
-    /// Files (EVIO 4 or 6, saved link streams, pcap, pcapng) that are one run's parts in order; or
+    /// Runs' directories or files (EVIO 4 or 6, saved link streams, pcap, pcapng), in any order; or
     /// tcp://ADDR:PORT, udp://ADDR:PORT, xdp://INTERFACE:PORT, xdp+tcp://INTERFACE:PORT, where a port may be
     /// a range such as 7001-7004. Live sources stop when every link has sent End or closed, or on a signal
     #[arg(required = true, value_name = "SOURCE")]
     pub sources: Vec<String>,
-    /// The links in each frame, 1-64 [default: 1 when live, and as many as files hold]
-    #[arg(long, value_name = "N", help_heading = "Source")]
-    links: Option<u32>,
+    /// The links in each frame: how many, 1-64; or each as ROC-MASK[@FRAME_OFFSET], such as 1-1,2-1@-1090
+    /// [default: every link that sends]
+    #[arg(long, value_name = "LINKS", help_heading = "Source")]
+    links: Option<LinkList>,
     /// The length of a frame [default: 65536]
     #[arg(long, value_name = "NS", help_heading = "Source")]
     frame_ns: Option<u32>,
-    /// The byte order of hit words [default: that of the data around them]
+    /// number takes a frame's number times its length for its time, whatever its timestamp says
+    /// [default: timestamp]
+    #[arg(long, value_parser = ["timestamp", "number"], value_name = "WHAT", help_heading = "Source")]
+    time_from: Option<String>,
+    /// The byte order of hit words, for when there are too few to show it
     #[arg(long, value_parser = ["big", "little"], value_name = "ORDER", help_heading = "Source")]
     hit_order: Option<String>,
     /// Crates that hold DCRBs, whatever their module ids say
@@ -100,7 +105,7 @@ impl Decode {
         let engine = if self.dcrb { "dcrb-table" } else { "hit-table" };
         let hits =
             self.common.rows().map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
-        self.common.run(self.common.plan(table(json!({ "hits": hits })), None, engines)?)
+        self.common.run(self.common.plan(table(json!({ "hits": hits })), engines)?)
     }
 }
 
@@ -119,11 +124,11 @@ impl Cluster {
             "events": events,
             "hits": hits.as_ref().map(|path| json!({ "engine": "event-hit-table", "inputs": ["acwec"], "path": path })),
         }));
-        let local = common.plan(actors.clone(), hits.as_deref(), engines)?;
+        let local = common.plan(actors.clone(), engines)?;
         let Some(url) = nats else { return common.run(local) };
         let job = Job::new(url, "cluster")?;
         job.outsource(&mut actors, "acwec", ["hits", "events"], if hits.is_some() { "all" } else { "none" });
-        common.run(common.plan(actors, hits.as_deref(), engines)?)
+        common.run(common.plan(actors, engines)?)
     }
 }
 
@@ -136,17 +141,18 @@ impl Source {
     }
 
     fn source(&self) -> Result<Table, Wrong> {
-        let Self { sources, links, frame_ns, hit_order, .. } = self;
-        Ok(table(match sources.iter().filter(|source| source.contains("://")).count() {
-            0 => {
-                json!({ "engine": "file-source", "files": sources, "links": links, "frame_ns": frame_ns, "hit_order": hit_order })
-            }
+        let Self { sources, links, frame_ns, time_from, hit_order, .. } = self;
+        let mut source = table(match sources.iter().filter(|source| source.contains("://")).count() {
+            0 => json!({ "engine": "file-source", "files": sources }),
             live if live == sources.len() => json!({
-                "engine": "vtp-source", "listen": sources, "links": links, "frame_ns": frame_ns,
-                "hit_order": hit_order, "io_uring": !self.no_io_uring, "stop_at_end": true,
+                "engine": "vtp-source", "listen": sources, "io_uring": !self.no_io_uring, "stop_at_end": true,
             }),
             _ => return Err(Wrong("the sources must be all files or all live".to_owned())),
-        }))
+        });
+        let framing =
+            json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from, "hit_order": hit_order });
+        source.extend(table(framing));
+        Ok(source)
     }
 }
 
@@ -156,10 +162,8 @@ impl Common {
         (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
     }
 
-    /// The source and the decoder with `actors` after them, one of which may write to `also_written`.
-    fn plan(&self, actors: Table, also_written: Option<&str>, engines: &[Kind]) -> Result<Config, Wrong> {
-        let outputs = [self.rows().map(Path::new), also_written.map(Path::new), self.summary.as_deref()];
-        check_outputs(&self.source.sources, outputs.into_iter().flatten())?;
+    /// The source and the decoder with `actors` after them.
+    fn plan(&self, actors: Table, engines: &[Kind]) -> Result<Config, Wrong> {
         let (Self { record, notes, .. }, mut all) = (self, self.source.actors()?);
         if record.is_some() {
             all.shift_insert(1, "recorder".to_owned(), json!({ "engine": "recorder", "inputs": ["source"] }));
@@ -167,11 +171,12 @@ impl Common {
         all.extend(actors);
         let graph =
             table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
-        Config::new(&graph, engines).map_err(flag_fault)
+        let config = Config::new(&graph, engines).map_err(flag_fault)?;
+        outputs::check_graph(&config).and(outputs::check_store(&config)).map(|()| config).map_err(flag_fault)
     }
 
     fn run(&self, config: Config) -> Result<Exit> {
-        let summary = Summary::new(self.summary.clone())?;
+        let summary = Summary::new(self.summary.clone(), &config)?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})
             .report(&summary, true)
@@ -183,24 +188,8 @@ pub(super) fn flag_fault(fault: Fault) -> Wrong {
     let flag = match fault.path.last().map_or("", String::as_str) {
         "listen" | "files" => "the source".to_owned(),
         "path" => "the output file".to_owned(),
+        "directory" => "--record".to_owned(),
         key => format!("--{}", key.replace('_', "-")),
     };
     Wrong(format!("{flag}: {}", fault.why))
-}
-
-/// Refuses an output that is one of the `sources`, or another output.
-pub(super) fn check_outputs<'a>(
-    sources: &[String],
-    outputs: impl Iterator<Item = &'a Path>,
-) -> Result<(), Wrong> {
-    let resolve =
-        |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned());
-    let mut taken: Vec<_> = sources.iter().map(|source| resolve(Path::new(source))).collect();
-    for path in outputs {
-        if taken.contains(&resolve(path)) {
-            return Err(Wrong(format!("{} is named twice, and would be overwritten", path.display())));
-        }
-        taken.push(resolve(path));
-    }
-    Ok(())
 }

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use readout_engines::store::{Entry, Role};
-use readout_engines::{Hosting, Kind, Level};
+use readout_engines::{Hosting, Kind, Level, LinkList, recorded_files};
 use readout_runtime::{Extent, Missed};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::{self, Actor, Config, Edit, Table, table};
-use crate::runs::{Manifest, describe, read_journal, recorded_files};
+use crate::runs::{Manifest, describe, read_journal};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::{Exit, Wrong, log};
 
@@ -22,7 +23,8 @@ pub struct Replay {
     /// Use this graph in place of the run's own. Its source is replaced by the recording
     #[arg(long, value_name = "CONFIG")]
     config: Option<PathBuf>,
-    /// Change one setting for the whole run, as in beam.min_hits=5
+    /// Change one setting for the whole run, as in beam.min_hits=5. With the source's links, frame_ns or
+    /// time_from, the frames are built again from every slice that was recorded
     #[arg(long, value_name = "ACTOR.KEY=VALUE")]
     set: Vec<Edit>,
     /// Use everything that was recorded: also what an actor missed, and the slices that came late
@@ -38,6 +40,9 @@ pub struct Replay {
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
 }
+
+/// The settings of a source that decide which frame a slice is in.
+const FRAMING: [&str; 3] = ["links", "frame_ns", "time_from"];
 
 /// One of the graphs that a run went through.
 struct Version {
@@ -59,14 +64,19 @@ impl Replay {
                 "the recording is incomplete, so the replay has less than was seen live",
             );
         }
-        let mut versions = self.offline(live, &manifest, engines)?;
+        let framing = self.new_framing(&live, &manifest)?;
+        let uses_everything = self.all || framing.is_some();
+        let mut versions = self.offline(live, framing, &manifest, engines)?;
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
-        let (is_intact, summary) = (self.check(&manifest)?, Summary::new(self.summary)?);
+        let summary = Summary::new(self.summary.clone(), &first.config)?;
+        let is_intact = self.check(&manifest)?;
 
-        let replaying =
-            Replaying { of: Some(self.run), scripts: if self.all { BTreeMap::new() } else { scripts } };
+        let replaying = Replaying {
+            of: Some(self.run),
+            scripts: if uses_everything { BTreeMap::new() } else { scripts },
+        };
         let stop = stop_on_signals(false)?;
-        let outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
+        let mut outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
             let Some(next) = versions.pop_front_if(|_| session.is_held && !session.graph.is_changing())
             else {
                 return;
@@ -79,6 +89,7 @@ impl Replay {
                 stop.request();
             }
         });
+        outcome.is_replay = !uses_everything;
         let exit = outcome.report(&summary, true)?;
         Ok(if exit == Exit::Done && !is_intact { Exit::Damaged } else { exit })
     }
@@ -112,16 +123,49 @@ impl Replay {
         [(0, &manifest.settings, Vec::new())].into_iter().chain(changes).map(version).collect()
     }
 
+    /// The source's settings that decide what its frames are, if the flags have changed them.
+    fn new_framing(&self, live: &[Version], manifest: &Manifest) -> Result<Option<Table>> {
+        let source = source_of(&live[0].config, manifest)?;
+        let framing = |settings: &Value| {
+            let mut framing = table(Value::from_iter(FRAMING.map(|key| (key, settings[key].clone()))));
+            framing.retain(|key, value| key != "time_from" || value != "timestamp");
+            framing
+        };
+        let recorded = framing(manifest.source_settings());
+        // Another graph's source may be set up for another crate. Only its offsets are surely meant for this run.
+        let mut settings = recorded.clone();
+        let links = source
+            .plan
+            .values
+            .get("links")
+            .filter(|links| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets()));
+        let time_from = source.plan.values.get("time_from").filter(|time_from| *time_from == "number");
+        settings.extend(table(json!({ "links": links, "time_from": time_from })));
+        let mut graph = table(json!({ "actors": { &source.name: settings } }));
+        self.set
+            .iter()
+            .filter(|edit| is_of_framing(edit, source))
+            .try_for_each(|edit| edit.apply(&mut graph))?;
+        let settings = &graph["actors"][&source.name];
+        Ok((framing(settings) != recorded).then(|| table(settings.clone())))
+    }
+
     /// The graphs with the recording for their source, and with the edits made.
     fn offline(
         &self,
-        live: Vec<Version>,
+        mut live: Vec<Version>,
+        framing: Option<Table>,
         manifest: &Manifest,
         engines: &[Kind],
     ) -> Result<VecDeque<Version>> {
-        let sources = live[0].config.actors.iter().filter(|actor| actor.is_source());
-        let source =
-            sources.min_by_key(|actor| actor.name != manifest.source).ok_or_else(|| anyhow!("no source"))?;
+        if framing.is_some() && live.len() > 1 {
+            log::say(
+                Level::Warning,
+                "the frames are built again, so the run's live changes are not followed",
+            );
+            live.truncate(1);
+        }
+        let source = source_of(&live[0].config, manifest)?;
         let is_fed =
             |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder() && !actor.plan.exports;
         let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
@@ -131,8 +175,17 @@ impl Replay {
                 format_args!("`{}` is left out: it needs another source too", actor.name),
             );
         }
-        let mut recording = self.source(manifest)?;
-        recording["changes_ns"] = live[1..].iter().map(|version| version.from_ns).collect();
+        let recording = match framing {
+            Some(mut source) => {
+                // Left unset, it would be taken from the run.
+                source.entry("time_from").or_insert("timestamp".into());
+                source.extend(table(
+                    json!({ "engine": "file-source", "files": serde_json::to_value(&self.run)? }),
+                ));
+                source.into()
+            }
+            None => self.source(manifest, live[1..].iter().map(|version| version.from_ns).collect())?,
+        };
         let directory = self.into.clone().unwrap_or_else(|| self.run.join("replays"));
         let is_known = |edit: &&Edit| live.iter().any(|version| version.config.actor(&edit.actor).is_some());
 
@@ -143,9 +196,8 @@ impl Replay {
             let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
             let mut graph = table(json!({ "runs": runs, "actors": actors }));
             // An actor may be in only some of the versions.
-            let mut edits =
-                self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
-            edits.try_for_each(|edit| edit.apply(&mut graph))?;
+            let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
+            edits.filter(|edit| !is_of_framing(edit, source)).try_for_each(|edit| edit.apply(&mut graph))?;
             let config = Config::new(&graph, engines).map_err(Wrong::from)?;
             Ok(Version { from_ns: *from_ns, config, renewed: renewed.clone() })
         };
@@ -169,20 +221,40 @@ impl Replay {
     }
 
     /// The source that reads the recording, with the frame length and links that the run had.
-    fn source(&self, manifest: &Manifest) -> Result<Value> {
+    fn source(&self, manifest: &Manifest, changes_ns: Vec<u64>) -> Result<Value> {
         let raw = recorded_files(&self.run, Role::Raw)?;
         ensure!(!raw.is_empty(), "{} has no raw data", self.run.display());
         for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
             ensure!(raw.contains(&self.run.join(&file.name)), "{} lacks {}", self.run.display(), file.name);
         }
         let late = if self.all { recorded_files(&self.run, Role::Late)? } else { Vec::new() };
-        let live = manifest.settings.get("actors").map_or(&Value::Null, |actors| &actors[&manifest.source]);
-        let links = live["links"].as_array().map_or(live["links"].clone(), |named| named.len().into());
-        let (raw, late) = (serde_json::to_value(raw)?, serde_json::to_value(late)?);
-        let (frame_ns, share) = (&live["frame_ns"], &live["share"]);
-        let source = json!({ "engine": "run-source", "raw": raw, "late": late, "links": links, "frame_ns": frame_ns, "share": share });
+        let live = manifest.source_settings();
+        let counted = manifest
+            .totals
+            .as_ref()
+            .and_then(|totals| totals["actors"][&manifest.source]["links"].as_object());
+        let sending = counted.map(|links| links.values().filter(|link| link["slices"] != 0).count());
+        let links =
+            live.get("links").cloned().or(sending.filter(|count| (1..=64).contains(count)).map(Value::from));
+        let source = json!({
+            "engine": "run-source", "raw": serde_json::to_value(raw)?, "late": serde_json::to_value(late)?,
+            "run": manifest.run, "changes_ns": changes_ns,
+            "links": links, "frame_ns": live["frame_ns"], "time_from": live["time_from"], "share": live["share"],
+        });
         Ok(table(source).into())
     }
+}
+
+/// The source that the recording stands in for.
+fn source_of<'a>(config: &'a Config, manifest: &Manifest) -> Result<&'a Actor> {
+    let sources = config.actors.iter().filter(|actor| actor.is_source());
+    sources
+        .min_by_key(|actor| actor.name != manifest.source)
+        .ok_or_else(|| anyhow!("the graph has no source"))
+}
+
+fn is_of_framing(edit: &Edit, source: &Actor) -> bool {
+    edit.actor == source.name && FRAMING.contains(&edit.key())
 }
 
 /// What each actor missed, in order of time.

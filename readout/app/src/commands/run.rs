@@ -16,7 +16,7 @@ use crate::control::socket::{self, Socket};
 use crate::service::{self, Service};
 use crate::session::{Replaying, Session, StoppedOpening, Summary, stop_on_signals};
 use crate::web::Server;
-use crate::{Exit, config, log};
+use crate::{Exit, Wrong, config, log, outputs};
 
 /// Commands and requests wait this long for the graph to start. After that they are answered without it.
 const USUAL_START: Duration = Duration::from_secs(1);
@@ -45,8 +45,9 @@ impl Run {
         service::withhold_capabilities()?;
         let mut hangups = Signals::new([SIGHUP])?;
         let mut config = config::load(&self.config, engines)?;
+        outputs::check_store(&config).map_err(Wrong::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
-        let (is_live, summary) = (config.is_live(), Summary::new(self.summary)?);
+        let (is_live, summary) = (config.is_live(), Summary::new(self.summary, &config)?);
         // Reading the graph or opening the summary may hang, and until here a signal simply ends the process.
         let stop = stop_on_signals(true)?;
         if is_live {
@@ -82,6 +83,8 @@ impl Run {
         }
         let mut service = Service::start(&session, &stop)?;
         // A service that is stopped has not failed for having met bad input at some time.
-        session.finish(|session| service.tick(session)).report(&summary, !is_live)
+        let mut outcome = session.finish(|session| service.tick(session));
+        outcome.may_be_stopped = true;
+        outcome.report(&summary, !is_live)
     }
 }

@@ -27,9 +27,10 @@ impl Runs {
         let (mut out, mut exit) = (crate::Stdout, Exit::Done);
         let runs = Store::new(self.directory.clone()).list();
         let runs = runs.with_context(|| format!("cannot list the runs in {}", self.directory.display()))?;
-        let row = |[run, coda, started, state, frames, missing, events, size, notes]: [&str; 9]| {
+        let row = |[run, coda, started, state, frames, missing, live, events, size, notes]: [&str; 10]| {
             let row = format!(
-                "{run:>6} {coda:>8}  {started:20}  {state:11} {frames:>11} {missing:>8} {events:>11} {size:>11}  {notes}"
+                "{run:>6} {coda:>8}  {started:20}  {state:11} {frames:>11} {missing:>8} {live:>9} \
+                 {events:>11} {size:>11}  {notes}"
             );
             row.trim_end().to_owned()
         };
@@ -37,7 +38,18 @@ impl Runs {
             writeln!(
                 out,
                 "{}",
-                row(["RUN", "CODA RUN", "STARTED", "STATE", "FRAMES", "MISSING", "EVENTS", "SIZE", "NOTES"])
+                row([
+                    "RUN",
+                    "CODA RUN",
+                    "STARTED",
+                    "STATE",
+                    "FRAMES",
+                    "MISSING",
+                    "LIVE TIME",
+                    "EVENTS",
+                    "SIZE",
+                    "NOTES"
+                ])
             )?;
         }
         for (_, path) in runs {
@@ -53,21 +65,27 @@ impl Runs {
                 writeln!(out, "{}", serde_json::to_string(&manifest)?)?;
                 continue;
             }
-            let Listing { run, coda_run, started, state, frames, missing, events, bytes, conditions, notes } =
-                Listing::new(manifest, &path)?;
+            let listing = Listing::new(manifest, &path)?;
+            let Listing { run, coda_run, state, frames, missing, events, bytes, conditions, notes, .. } =
+                listing;
+            let to_the_second = |started: jiff::Timestamp| format!("{started:.0}");
+            let started = listing.started.and_then(|started| started.parse().ok()).map(to_the_second);
+            let lacks = (!listing.lacks.is_empty()).then(|| format!("[{}]", listing.lacks.join("; ")));
             let text = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
             let said = [
                 conditions.beam_gev.map(|gev| format!("{gev} GeV")),
                 conditions.position.map(|place| format!("at {place}")),
-                Some(notes),
+                Some(notes).filter(|notes| !notes.is_empty()),
+                lacks,
             ];
             let line = row([
                 &run.to_string(),
                 &text(coda_run.map(u64::from)),
-                &log::inert(started.as_deref().unwrap_or("-")),
+                started.as_deref().unwrap_or("-"),
                 state,
                 &text(frames),
                 &text(missing),
+                listing.live_time.as_deref().unwrap_or("-"),
                 &text(events),
                 &HumanBytes(bytes).to_string(),
                 &log::inert(&Vec::from_iter(said.into_iter().flatten()).join("  ")),

@@ -8,7 +8,7 @@ use clap::Args;
 use readout_engines::Kind;
 use serde_json::json;
 
-use super::one_shot::{Source, check_outputs, flag_fault};
+use super::one_shot::{Source, flag_fault};
 use crate::Exit;
 use crate::config::{Config, table};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
@@ -31,7 +31,6 @@ pub struct Spectrum {
 impl Spectrum {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
         let Self { lines, bin_ns, summary, source } = self;
-        check_outputs(&source.sources, summary.as_deref().into_iter())?;
         let mut actors = source.actors()?;
         let spectrum = table(json!({
             "engine": "spectrum", "inputs": ["decoder"],
@@ -39,8 +38,8 @@ impl Spectrum {
         }));
         actors.insert("spectrum".to_owned(), spectrum.into());
         let config = Config::new(&table(json!({ "actors": actors })), engines).map_err(flag_fault)?;
-        let (summary, session) =
-            (Summary::new(summary)?, Session::start(config, &stop_on_signals(false)?, Replaying::default())?);
+        let summary = Summary::new(summary, &config)?;
+        let session = Session::start(config, &stop_on_signals(false)?, Replaying::default())?;
         let exhibit = session.gallery().find("spectrum");
         let exit = session.finish(|_| {}).report(&summary, true)?;
         let text = exhibit

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use readout_engines::Level;
 use readout_engines::store::{FileEntry, Role};
 
-use crate::runs::{Manifest, State, survey};
+use crate::runs::{Completeness, Manifest, State, survey};
 use crate::{Exit, log};
 
 #[derive(Args)]
@@ -49,14 +49,20 @@ impl Verify {
         let verdict = match manifest.state {
             _ if !faults.is_empty() => "is NOT sound",
             State::Interrupted => "was interrupted, and what it holds is sound",
+            _ if manifest.completeness.as_ref().is_some_and(|all| !all.run.complete) => {
+                "is incomplete, and what it holds is sound"
+            }
             _ => "is sound",
         };
-        writeln!(
-            crate::Stdout,
-            "run {} {verdict}: {} files, {frames} raw frames",
-            manifest.run,
-            manifest.files.len()
-        )?;
+        let mut out = crate::Stdout;
+        writeln!(out, "run {} {verdict}: {} files, {frames} raw frames", manifest.run, manifest.files.len())?;
+        if let Some(Completeness { run, tables }) = &manifest.completeness {
+            writeln!(out, "as it was taken, it is {run}")?;
+            run.missing.iter().try_for_each(|text| writeln!(out, "  {}", log::inert(text)))?;
+            tables
+                .iter()
+                .try_for_each(|(name, table)| writeln!(out, "the table `{}` is {table}", log::inert(name)))?;
+        }
         Ok(if faults.is_empty() { Exit::Done } else { Exit::Damaged })
     }
 

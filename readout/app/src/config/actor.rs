@@ -222,7 +222,7 @@ impl Actor {
 
     /// The file that it writes, if that is outside the runs' directories.
     pub fn path(&self) -> Option<&str> {
-        self.plan.values.get("path").filter(|_| self.plan.hosting == Hosting::Writer)?.as_str()
+        self.plan.output.as_ref()?.0.to_str()
     }
 
     /// One for each replica, or none.

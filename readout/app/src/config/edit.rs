@@ -49,6 +49,11 @@ fn has_null(value: &Value) -> bool {
 }
 
 impl Edit {
+    /// The actor's key that it changes, or changes a part of.
+    pub fn key(&self) -> &str {
+        &self.keys[0]
+    }
+
     /// Makes the change in a graph's table, which is still to be checked.
     pub fn apply(&self, graph: &mut Table) -> Result<(), Wrong> {
         let Self { actor, keys, value } = self;

@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use readout_engines::store::{Entry, Store};
-use readout_engines::{Level, Notice};
+use readout_engines::store::Store;
+use readout_engines::{Level, Notice, Notices};
 use readout_runtime::{Report, RunId};
 
 use super::books::Books;
 use super::{Conditions, recovery};
 use crate::config::Config;
-use crate::log;
+
+/// How often it looks whether the open runs' files are still there.
+const AUDIT_PERIOD: Duration = Duration::from_millis(500);
 
 type Chore = Box<dyn FnOnce(&mut Books) -> Result<()> + Send>;
 
@@ -36,20 +38,40 @@ pub struct Bookkeeper {
 }
 
 impl Bookkeeper {
-    pub fn start(store: Arc<Store>, config: &Config, replay_of: Option<PathBuf>) -> Result<Self> {
-        let mut books = Books::new(Arc::clone(&store), config, replay_of);
+    pub fn start(
+        store: Arc<Store>,
+        notices: Notices,
+        config: &Config,
+        replay_of: Option<PathBuf>,
+    ) -> Result<Self> {
+        let mut books = Books::new(Arc::clone(&store), notices.clone(), config, replay_of);
         let ((chores, inbox), shown) = (mpsc::channel::<Chore>(), Arc::<Shown>::default());
         let own = Arc::clone(&shown);
         let keep = move || {
-            inbox.into_iter().fold(true, |fine, chore| {
-                let complain = |error: &anyhow::Error| {
-                    log::say(Level::Error, format_args!("cannot keep the run's books: {error:#}"));
+            let mut is_fine = true;
+            let mut audited_at = Instant::now();
+            let mut last_failure = String::new();
+            loop {
+                if audited_at.elapsed() >= AUDIT_PERIOD {
+                    books.audit();
+                    audited_at = Instant::now();
+                }
+                let chore = match inbox.recv_timeout(AUDIT_PERIOD / 2) {
+                    Ok(chore) => chore,
+                    Err(RecvTimeoutError::Timeout) => continue,
+                    Err(RecvTimeoutError::Disconnected) => return is_fine,
                 };
-                let result = chore(&mut books).inspect_err(complain);
+                if let Err(error) = chore(&mut books) {
+                    is_fine = false;
+                    let text = format!("cannot keep the run's books: {error:#}");
+                    // A full disk fails every entry in the same way.
+                    if std::mem::replace(&mut last_failure, text.clone()) != text {
+                        notices.say("runs", Level::Error, text);
+                    }
+                }
                 *own.numbers.lock().unwrap_or_else(PoisonError::into_inner) = books.numbers();
                 own.chores.fetch_sub(1, Ordering::Release);
-                fine && result.is_ok()
-            })
+            }
         };
         let keeper = thread::Builder::new().name("bookkeeper".to_owned()).spawn(keep)?;
         Ok(Self { store, chores, shown, keeper, recovery: None })
@@ -95,8 +117,8 @@ impl Bookkeeper {
     }
 
     pub fn notice(&self, notice: Notice) {
-        if let Notice { run: Some(run), actor, text, .. } = notice {
-            self.ask(move |books| books.note(run, Entry::Link { source: actor.to_string(), text }));
+        if let Some((run, entry)) = notice.entry {
+            self.ask(move |books| books.note(run, entry));
         }
     }
 

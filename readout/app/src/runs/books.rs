@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use readout_engines::Level;
-use readout_engines::store::{Entry, Store};
-use readout_runtime::{Counts, Missed, Report, Run, RunId};
+use readout_engines::store::{Entry, MANIFEST, RunDirectory, Store};
+use readout_engines::{Level, Notices};
+use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
 
-use super::manifest::{Conditions, Manifest, State, timestamp};
+use super::completeness::lost_tail;
+use super::manifest::{Conditions, Manifest, State, read_journal, timestamp};
 use crate::config::Config;
 use crate::log;
 use crate::totals::Totals;
@@ -20,6 +21,7 @@ const MAX_EARLY: usize = 1024;
 
 pub struct Books {
     store: Arc<Store>,
+    notices: Notices,
     replay_of: Option<PathBuf>,
     notes: String,
     /// For the next run of each source.
@@ -35,11 +37,12 @@ pub struct Books {
 }
 
 impl Books {
-    pub fn new(store: Arc<Store>, config: &Config, replay_of: Option<PathBuf>) -> Self {
+    pub fn new(store: Arc<Store>, notices: Notices, config: &Config, replay_of: Option<PathBuf>) -> Self {
         let config = Arc::new(config.clone());
         let sources = config.actors.iter().filter(|actor| actor.is_source());
         Self {
             store,
+            notices,
             replay_of,
             notes: config.runs.notes.clone(),
             conditions: BTreeMap::new(),
@@ -90,8 +93,12 @@ impl Books {
                 let (actor, frames, hits) = (actor.to_string(), extent.dropped_frames, extent.dropped_hits);
                 self.note(run, Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits })
             }
-            Report::Failed(actor, error, _) => {
-                self.note_in_all(&Entry::Failed { actor: actor.to_string(), why: error.to_string() })
+            Report::Failed(actor, error, then) => {
+                let noted =
+                    self.note_in_all(&Entry::Failed { actor: actor.to_string(), why: error.to_string() });
+                let cut =
+                    (then == OnFailure::Stop).then(|| Entry::CutShort { why: format!("{actor}: {error}") });
+                noted.and(cut.map_or(Ok(()), |entry| self.note_in_all(&entry)))
             }
             Report::Restarted(actor) => self.note_in_all(&Entry::Restarted { actor: actor.to_string() }),
             Report::Closed(run, counts) => self.close(run, counts, time),
@@ -101,10 +108,12 @@ impl Books {
 
     fn open(&mut self, source: &str, run: Run, time: SystemTime) -> Result<()> {
         let config = &self.configs[source];
-        if !config.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source) {
+        if !config.keeps_runs_of(source) {
             return Ok(());
         }
-        let (directory, conditions) = (self.store.directory(run.id)?, self.conditions.remove(source));
+        let conditions = self.conditions.remove(source);
+        // A directory that cannot be made now is tried for again, until the run closes.
+        let directory = self.store.directory(run.id);
         self.heirs.extend(conditions.as_ref().map(|_| run.id));
         let manifest = self.open.entry(run.id).or_insert(Manifest {
             coda_run: run.number,
@@ -114,16 +123,16 @@ impl Books {
             replay_of: self.replay_of.clone(),
             source: source.to_owned(),
             settings: config.to_table(),
-            ..Manifest::new(directory.number)
+            ..Manifest::new(self.store.directory_number(run.id))
         });
+        let directory = directory?;
         manifest.write(&directory)?;
         log::say(
             Level::Info,
             format_args!("run {} opened in {}", directory.number, directory.path.display()),
         );
-        self.early
-            .extract_if(.., |(other, _)| *other == run.id)
-            .try_for_each(|(_, entry)| Ok(directory.note(&entry)?))
+        let early: Vec<_> = self.early.extract_if(.., |(other, _)| *other == run.id).collect();
+        early.into_iter().try_for_each(|(run, entry)| self.note(run, entry))
     }
 
     fn switch(&mut self, source: &str, place: Option<(Run, i64)>, time: SystemTime) -> Result<()> {
@@ -143,20 +152,59 @@ impl Books {
 
     fn close(&mut self, run: RunId, counts: BTreeMap<String, Counts>, time: SystemTime) -> Result<()> {
         self.early.retain(|(other, _)| *other != run);
-        let Some(mut manifest) = self.open.remove(&run) else { return Ok(()) };
+        let closed =
+            self.open.remove(&run).map_or(Ok(()), |manifest| self.finish(run, manifest, counts, time));
+        self.store.release(run);
+        closed
+    }
+
+    fn finish(
+        &mut self,
+        run: RunId,
+        mut manifest: Manifest,
+        counts: BTreeMap<String, Counts>,
+        time: SystemTime,
+    ) -> Result<()> {
         let totals = Totals::new(counts, &self.configs[&manifest.source]);
         if self.heirs.remove(&run) && totals.sum("frames.expected") == 0 {
             self.pass_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
         }
         (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
         let directory = self.store.directory(run)?;
-        self.store.release(run);
-        manifest.close(&directory, State::Closed)?;
+        directory.restore()?;
+        tell_of_removed(&directory, &manifest.source, &self.notices);
+        let inherited = match &self.replay_of {
+            Some(path) => lost_tail(&Manifest::read(path)?, &read_journal(path)?),
+            None => Vec::new(),
+        };
+        manifest.close(&directory, State::Closed, &inherited)?;
+        let coverage = manifest.completeness.map(|completeness| completeness.run).filter(|run| !run.complete);
+        let remark =
+            coverage.map(|run| format!("; it is {run}: {}", run.missing.join("; "))).unwrap_or_default();
         log::say(
             Level::Info,
-            format_args!("run {} closed in {}", directory.number, directory.path.display()),
+            format_args!("run {} closed in {}{remark}", directory.number, directory.path.display()),
         );
         Ok(())
+    }
+
+    /// Makes sure that each open run still has its directory, its manifest and its closed files.
+    pub fn audit(&self) {
+        for (&run, manifest) in &self.open {
+            // The failure to make it has been told.
+            let Ok(directory) = self.store.directory(run) else { continue };
+            if !directory.path.exists() {
+                let text =
+                    format!("{} has been removed or moved, and is made again", directory.path.display());
+                self.notices.say(&manifest.source, Level::Error, text);
+            }
+            if !directory.path.join(MANIFEST).exists() {
+                // Likewise, and it is tried again at the next look.
+                let _ = manifest.write(&directory);
+            }
+            let _ = directory.restore();
+            tell_of_removed(&directory, &manifest.source, &self.notices);
+        }
     }
 
     /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that was meant.
@@ -170,9 +218,16 @@ impl Books {
         Ok(next.write(&*self.store.directory(run)?)?)
     }
 
-    pub fn note(&mut self, run: RunId, entry: Entry) -> Result<()> {
-        if self.open.contains_key(&run) {
-            self.store.directory(run)?.note(&entry)?;
+    pub fn note(&mut self, run: RunId, mut entry: Entry) -> Result<()> {
+        if let (Entry::Clock(moment), Some(path)) = (&mut entry, &self.replay_of) {
+            moment.utc = Manifest::read(path)?.utc_of(moment.time_ns);
+        }
+        if let Some(manifest) = self.open.get_mut(&run) {
+            let directory = self.store.directory(run)?;
+            directory.note(&entry)?;
+            if matches!(entry, Entry::Clock(moment) if manifest.note_clock(moment)) {
+                manifest.write(&directory)?;
+            }
         } else if self.early.len() < MAX_EARLY {
             self.early.push((run, entry));
         }
@@ -181,5 +236,18 @@ impl Books {
 
     fn note_in_all(&self, entry: &Entry) -> Result<()> {
         self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.note(entry)?))
+    }
+}
+
+/// Raises the alarm for each closed file that has gone.
+fn tell_of_removed(directory: &RunDirectory, source: &str, notices: &Notices) {
+    for file in directory.take_removed() {
+        let path = directory.path.join(&file.name);
+        let text = format!(
+            "{} HAS BEEN REMOVED or moved, with {}; the run goes on",
+            path.display(),
+            file.contents()
+        );
+        notices.say(source, Level::Error, text);
     }
 }

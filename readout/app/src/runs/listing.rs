@@ -16,6 +16,10 @@ pub struct Listing {
     pub frames: Option<u64>,
     /// The frames that are not complete.
     pub missing: Option<u64>,
+    /// As a percentage, if it is known.
+    pub live_time: Option<String>,
+    /// A sentence for each thing that the run lacks.
+    pub lacks: Vec<String>,
     pub events: Option<u64>,
     pub bytes: u64,
     #[serde(flatten)]
@@ -28,6 +32,7 @@ impl Listing {
         let count = |group: &str, name: &str| {
             manifest.totals.as_ref().and_then(|totals| totals[group][name].as_u64())
         };
+        let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
         let expected = count("frames", "expected");
         Ok(Self {
             run: manifest.run,
@@ -35,11 +40,13 @@ impl Listing {
             state: match manifest.state {
                 State::Open => "open",
                 State::Interrupted => "interrupted",
-                State::Closed if count("recorded", "missed_frames") > Some(0) => "incomplete",
+                State::Closed if coverage.is_some_and(|run| !run.complete) => "incomplete",
                 State::Closed => "closed",
             },
             frames: expected.or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
             missing: expected.zip(count("frames", "complete")).map(|(all, whole)| all.saturating_sub(whole)),
+            live_time: coverage.and_then(|run| run.percent()),
+            lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
             events: count("events", "found"),
             bytes: std::fs::read_dir(directory)?
                 .flatten()

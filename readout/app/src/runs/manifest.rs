@@ -3,19 +3,27 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use readout_engines::store::{Entry, FileEntry, JOURNAL, JOURNAL_VERSION, Role, RunDirectory};
+use nix::fcntl::{FallocateFlags, fallocate};
+use readout_engines::store::{
+    Entry, FileEntry, JOURNAL, JOURNAL_VERSION, MANIFEST, Moment, Role, RunDirectory, read_entries,
+};
 use readout_files::{Found, Reader};
 use readout_wire::Damage;
 use readout_wire::scan::Token;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Completeness;
 use crate::config::Table;
 
-const NAME: &str = "manifest.json";
+/// Where the next manifest is written. While the run is open it holds the room for that.
+const DRAFT: &str = "manifest.new";
+/// The room beyond the size of the present manifest, for the totals and the list of files.
+const SPARE_BYTES: usize = 256 << 10;
 const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +55,8 @@ pub struct Manifest {
     pub state: State,
     pub started: Option<String>,
     pub ended: Option<String>,
+    pub first_frame: Option<Moment>,
+    pub last_frame: Option<Moment>,
     pub program: String,
     pub notes: String,
     #[serde(flatten)]
@@ -54,12 +64,13 @@ pub struct Manifest {
     pub replay_of: Option<PathBuf>,
     pub source: String,
     pub settings: Table,
+    pub completeness: Option<Completeness>,
     pub totals: Option<Value>,
     pub files: Vec<FileEntry>,
 }
 
-pub fn timestamp(time: std::time::SystemTime) -> Option<String> {
-    Some(format!("{:.0}", jiff::Timestamp::try_from(time).ok()?))
+pub fn timestamp(time: SystemTime) -> Option<String> {
+    Some(format!("{:.3}", jiff::Timestamp::try_from(time).ok()?))
 }
 
 impl Manifest {
@@ -77,18 +88,55 @@ impl Manifest {
         self.files.iter().filter(|file| file.role == Role::Raw).map(|file| file.items).sum()
     }
 
+    /// One of its totals, such as `/frames/lost`.
+    pub fn count(&self, pointer: &str) -> Option<u64> {
+        self.totals.as_ref()?.pointer(pointer)?.as_u64()
+    }
+
+    /// Each actor's own totals.
+    pub fn actors_totals(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.totals.iter().filter_map(|totals| totals["actors"].as_object()).flatten()
+    }
+
+    pub fn sum_over_actors(&self, pointer: &str) -> u64 {
+        self.actors_totals().filter_map(|(_, counts)| counts.pointer(pointer)?.as_u64()).sum()
+    }
+
+    pub fn source_settings(&self) -> &Value {
+        self.settings.get("actors").map_or(&Value::Null, |actors| &actors[&self.source])
+    }
+
+    /// When the crate's clock read `time_ns`, by a straight line through the first frame and the last.
+    pub fn utc_of(&self, time_ns: i64) -> Option<jiff::Timestamp> {
+        let (first, last) = self.first_frame.zip(self.last_frame)?;
+        let elapsed = first.utc?.duration_until(last.utc?);
+        let share = (time_ns - first.time_ns) as f64 / (last.time_ns - first.time_ns).max(1) as f64;
+        let since = jiff::SignedDuration::try_from_secs_f64(share * elapsed.as_secs_f64()).ok()?;
+        first.utc?.checked_add(since).ok()
+    }
+
+    /// Takes a reading of the crate's clock, and says whether it is of the first frame.
+    pub fn note_clock(&mut self, moment: Moment) -> bool {
+        let is_first = self.first_frame.is_none_or(|first| first.frame == moment.frame);
+        if is_first {
+            self.first_frame = Some(moment);
+        }
+        self.last_frame = Some(moment);
+        is_first
+    }
+
     /// Whether a run has begun without one. Data does not wait for it, so a crash may come between the two.
     pub fn is_awaited(directory: &Path) -> bool {
-        !directory.join(NAME).exists() && directory.join(JOURNAL).exists()
+        !directory.join(MANIFEST).exists() && directory.join(JOURNAL).exists()
     }
 
     pub fn read(directory: &Path) -> Result<Self> {
         ensure!(
             !Self::is_awaited(directory),
-            "{} has no {NAME} yet; if it was interrupted, the next start there closes it",
+            "{} has no {MANIFEST} yet; if it was interrupted, the next start there closes it",
             directory.display()
         );
-        let path = directory.join(NAME);
+        let path = directory.join(MANIFEST);
         let read = || {
             let value: Value = serde_json::from_reader(BufReader::new(File::open(&path)?))?;
             ensure!(
@@ -96,36 +144,60 @@ impl Manifest {
                 "it has version {}, and this program reads {VERSION}",
                 value["version"]
             );
-            let manifest: Self = serde_json::from_value(value)?;
+            let mut manifest: Self = serde_json::from_value(value)?;
             let is_plain = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
             ensure!(
                 manifest.files.iter().all(|file| is_plain(&file.name)),
                 "it lists a file outside its directory"
             );
+            // Earlier releases did not write it down.
+            if manifest.state != State::Open && manifest.completeness.is_none() {
+                let journal = read_journal(directory).unwrap_or_default();
+                manifest.completeness = Some(Completeness::assess(&manifest, &journal, &[]));
+            }
             Ok(manifest)
         };
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// Replaces the manifest in one step, so that a crash leaves the old one or the new.
+    /// Replaces the manifest in one step, so that a crash leaves the old one or the new. Room for the next is
+    /// taken at once, so that the run can be closed on a disk that has filled meanwhile.
     pub fn write(&self, directory: &RunDirectory) -> io::Result<()> {
-        let draft = directory.path.join("manifest.new");
-        let mut file = File::create(&draft)?;
-        file.write_all((serde_json::to_string_pretty(self)? + "\n").as_bytes())?;
+        directory.restore()?;
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        let draft = directory.path.join(DRAFT);
+        let open = || File::options().write(true).create(true).truncate(false).open(&draft);
+        let mut file = open()?;
+        file.write_all(text.as_bytes())?;
+        file.set_len(text.len() as u64)?;
         file.sync_data()?;
-        fs::rename(draft, directory.path.join(NAME))?;
+        fs::rename(&draft, directory.path.join(MANIFEST))?;
+        if self.state == State::Open {
+            // With no room, or a file system that cannot give it ahead, the next write takes its chance.
+            let bytes = (text.len() + SPARE_BYTES) as i64;
+            let _ = open().map(|file| fallocate(&file, FallocateFlags::empty(), 0, bytes));
+        }
         directory.sync()
     }
 
-    /// Lists the files that the journal names, and the journal itself, and writes the manifest.
-    pub fn close(&mut self, directory: &RunDirectory, state: State) -> Result<()> {
-        let files = read_journal(&directory.path)?.into_iter().filter_map(|entry| match entry {
-            Entry::File(file) => Some(file),
-            _ => None,
-        });
-        self.files = files.chain([describe(&directory.path, JOURNAL, Role::Other, 0)?]).collect();
+    /// Lists the files that the journal names and the journal itself, says what is missing, and writes the
+    /// manifest. `inherited` is as for [`Completeness::assess`].
+    pub fn close(&mut self, directory: &RunDirectory, state: State, inherited: &[String]) -> Result<()> {
+        directory.restore()?;
+        let journal = directory.entries()?;
+        self.files.clear();
+        for entry in &journal {
+            match entry {
+                Entry::File(file) => self.files.push(file.clone()),
+                Entry::Removed(removed) => self.files.retain(|file| file.name != removed.name),
+                Entry::Clock(moment) => drop(self.note_clock(*moment)),
+                _ => {}
+            }
+        }
+        self.files.push(describe(&directory.path, JOURNAL, Role::Other, 0)?);
         self.files.sort_by(|a, b| a.name.cmp(&b.name));
         self.state = state;
+        self.completeness = Some(Completeness::assess(self, &journal, inherited));
         Ok(self.write(directory)?)
     }
 }
@@ -134,10 +206,7 @@ impl Manifest {
 pub fn read_journal(directory: &Path) -> Result<Vec<Entry>> {
     let path = directory.join(JOURNAL);
     let read = || {
-        let mut entries = Vec::new();
-        for line in BufReader::new(File::open(&path)?).split(b'\n') {
-            entries.extend(serde_json::from_slice::<Entry>(&line?));
-        }
+        let entries = read_entries(File::open(&path)?)?;
         if let Some(&Entry::Journal { version }) = entries.first() {
             ensure!(
                 version == JOURNAL_VERSION,
@@ -147,15 +216,6 @@ pub fn read_journal(directory: &Path) -> Result<Vec<Entry>> {
         Ok(entries)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// The recorder's files of one role that are in a run's directory, in order.
-pub fn recorded_files(directory: &Path, role: Role) -> io::Result<Vec<PathBuf>> {
-    let mut paths =
-        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.file_name().and_then(|name| Role::of_recording(name.to_str()?)) == Some(role));
-    paths.sort();
-    Ok(paths)
 }
 
 /// Reads a file for its length and checksum.

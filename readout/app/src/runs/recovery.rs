@@ -1,11 +1,11 @@
 //! Closes the runs that a crash left open.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom};
 
 use anyhow::Result;
-use readout_engines::Level;
 use readout_engines::store::{Entry, JOURNAL, Role, RunDirectory, Store};
+use readout_engines::{Level, repair_table};
 
 use super::manifest::{Manifest, State, describe, read_journal, survey, timestamp};
 use crate::log;
@@ -44,14 +44,26 @@ fn try_close(directory: &RunDirectory) -> Result<()> {
     let mut manifest =
         if Manifest::is_awaited(path) { Manifest::new(directory.number) } else { Manifest::read(path)? };
     let journal = read_journal(path)?;
-    if fs::read(path.join(JOURNAL))?.last().is_some_and(|&last| last != b'\n') {
-        File::options().append(true).open(path.join(JOURNAL))?.write_all(b"\n")?;
+    directory.end_torn_line()?;
+    let mut files = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    for file in &files {
+        manifest.ended = manifest.ended.max(timestamp(file.metadata()?.modified()?));
     }
-    for entry in fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()? {
+    // A table comes before its tail, which is gone once the table has been mended.
+    files.sort_by_key(fs::DirEntry::file_name);
+    for entry in files {
         let name = entry.file_name().to_string_lossy().into_owned();
-        manifest.ended = manifest.ended.max(timestamp(entry.metadata()?.modified()?));
         let is_listed = journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
-        if is_listed || name == JOURNAL || name.starts_with("manifest.") || !entry.file_type()?.is_file() {
+        if is_listed || name == JOURNAL || name.starts_with("manifest.") || !entry.path().is_file() {
+            continue;
+        }
+        let is_actors =
+            |actor: &str| manifest.settings.get("actors").is_none_or(|actors| actors.get(actor).is_some());
+        let is_table =
+            (name.ends_with(".csv") || name.ends_with(".parquet")) && name.split('.').take(1).all(is_actors);
+        if is_table && let Some(rows) = repair_table(&entry.path())? {
+            File::open(entry.path())?.sync_data()?;
+            directory.note(&Entry::File(describe(path, &name, Role::Table, rows)?))?;
             continue;
         }
         let role = Role::of_recording(&name).unwrap_or(Role::Other);
@@ -71,5 +83,5 @@ fn try_close(directory: &RunDirectory) -> Result<()> {
         File::open(entry.path())?.sync_data()?;
         directory.note(&Entry::File(describe(path, &name, role, items)?))?;
     }
-    manifest.close(directory, State::Interrupted)
+    manifest.close(directory, State::Interrupted, &[])
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use readout_engines::data::EVENTS;
 use readout_engines::store::Store;
-use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Split};
+use readout_engines::{Context, Gallery, Hosting, Notices, Orders, Outputs, Split};
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 
 use crate::config::{Actor, Config, EventSeries, Fault, table};
@@ -23,6 +23,7 @@ pub struct Stage {
     pub scripts: BTreeMap<String, Vec<Missed>>,
     /// The files outside the runs' directories that tables have been written to.
     pub written: BTreeSet<String>,
+    pub outputs: Outputs,
     pub stop: Stop,
 }
 
@@ -43,6 +44,7 @@ impl Cast {
         stage: &Stage,
     ) -> Result<Self, Fault> {
         before.map_or(Ok(()), |before| check_change(&before.config, &config, renewed))?;
+        crate::outputs::check_graph(&config)?;
         let mut series = before.map(|before| before.series.clone()).unwrap_or_default();
         series.assign(&mut config.actors)?;
         let settled = |name: &str| {
@@ -61,10 +63,7 @@ impl Cast {
                 );
                 return Err(actor.fault("path", why));
             }
-            actors.push(readout_runtime::Actor {
-                inherit,
-                ..assemble(actor, seat, config.keeps_runs(), stage)
-            });
+            actors.push(readout_runtime::Actor { inherit, ..assemble(actor, seat, &config, stage) });
         }
         Ok(Self { config, seats, actors, series })
     }
@@ -153,7 +152,8 @@ fn is_pipe(path: &str) -> bool {
     kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket() || kind.is_char_device())
 }
 
-fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> readout_runtime::Actor {
+fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> readout_runtime::Actor {
+    let keeps_runs = config.keeps_runs();
     let (plan, hosting) = (actor.plan.clone(), actor.plan.hosting);
     let context = Context {
         name: actor.name.as_str().into(),
@@ -161,6 +161,10 @@ fn assemble(actor: &Actor, seat: &Seat, keeps_runs: bool, stage: &Stage) -> read
         notices: stage.notices.clone(),
         store: Arc::clone(&stage.store),
         keeps_runs,
+        source: actor.sources[0].as_str().into(),
+        is_run_kept: config.keeps_runs_of(&actor.sources[0]),
+        is_service: config.is_service(actor),
+        outputs: stage.outputs.clone(),
         states: actor.states.clone(),
         detector: actor.detector.clone(),
         gallery: stage.gallery.clone(),

@@ -1,9 +1,10 @@
 //! One link's count of frames: which of its slices to believe, and when it has started again.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::senders::Prestart;
+use super::skew::Watch;
 use super::{Aside, Item, Key, REORDER, Stray};
 
 /// A link has restarted its count once this many slices in a row go over old ground.
@@ -29,9 +30,10 @@ pub struct Link<S> {
     /// Whether frames wait for it. Until its second slice it may be only a corrupt header.
     pub member: bool,
     pub sender: u64,
+    /// The last that its sender announced, and the one that its slices of this run came after.
     prestart: Option<Prestart>,
-    /// The number of the run that it last announced.
-    pub run_number: Option<u32>,
+    pub run_prestart: Option<Prestart>,
+    pub watch: Watch,
     /// An alarm about it has been raised, and not withdrawn.
     pub alarmed: bool,
     /// Believed and unbuilt, by rising number.
@@ -66,7 +68,8 @@ impl<S> Link<S> {
             member: false,
             sender: u64::MAX,
             prestart: None,
-            run_number: None,
+            run_prestart: None,
+            watch: Watch::default(),
             alarmed: false,
             queue: VecDeque::new(),
             suspect: None,
@@ -105,6 +108,11 @@ impl<S> Link<S> {
         self.newest.is_some() || self.suspect.is_some()
     }
 
+    /// From the lowest frame that it has sent of this run to the highest.
+    pub fn span(&self) -> Option<RangeInclusive<u64>> {
+        Some(self.oldest..=self.newest?)
+    }
+
     /// Whether it restarted its count while the others, which have reached `frame`, went on.
     pub fn is_alone(&self, frame: u64) -> bool {
         self.restart == Some(Restart::Counted)
@@ -116,11 +124,14 @@ impl<S> Link<S> {
     pub fn hear_from(&mut self, sender: u64, prestart: Option<Prestart>, next: u64, aside: &mut Aside<S>) {
         if let Some(Prestart { run, .. }) = prestart.filter(|_| prestart != self.prestart) {
             // A link that reconnects may repeat its Prestart, and then only its count can tell what it means.
-            if self.has_data() && (self.ended || self.run_number.is_some_and(|old| old != run)) {
+            if self.has_data() && (self.ended || self.prestart.is_some_and(|old| old.run != run)) {
                 self.believe_suspect(next, aside);
                 self.restart = Some(Restart::Announced);
             }
-            (self.prestart, self.run_number, self.left_at) = (prestart, Some(run), None);
+            (self.prestart, self.left_at) = (prestart, None);
+            if self.restart.is_none() {
+                self.run_prestart = prestart;
+            }
         }
         (self.sender, self.closed) = (sender, false);
     }
@@ -146,6 +157,8 @@ impl<S> Link<S> {
     pub fn renew(&mut self, aside: &mut Aside<S>) {
         (self.newest, self.restart, self.given_up, self.alarmed) = (None, None, false, false);
         self.oldest = u64::MAX;
+        self.watch = Watch::default();
+        self.run_prestart = self.prestart;
         self.holes.clear();
         self.forget_prints();
         let rewound: Vec<_> = self.rewound.drain(..).collect();

@@ -18,7 +18,7 @@ pub enum Roster {
     Count(usize),
     /// These.
     Named(Vec<LinkId>),
-    /// As many as turn up, as in a file.
+    /// As many as turn up.
     Open,
 }
 
@@ -78,6 +78,19 @@ impl<S> Links<S> {
             _ => self.admit(key, is_run_open, aside)?,
         };
         Some(&mut self.all[index])
+    }
+
+    /// Makes a link a member before it has sent anything.
+    pub fn enrol(&mut self, key: Key, aside: &mut Aside<S>) {
+        // The first time it is only a candidate.
+        for _ in 0..2 {
+            self.seat(key, false, aside);
+        }
+    }
+
+    #[inline]
+    pub fn knows(&self, key: Key) -> bool {
+        self.find(key).is_ok()
     }
 
     #[inline]

@@ -73,8 +73,17 @@ impl Senders {
         (!is_repeat).then_some(sender.sent_slices)
     }
 
-    pub fn last_run_number(&self) -> Option<u32> {
-        self.last.map(|prestart| prestart.run)
+    pub fn last_prestart(&self) -> Option<Prestart> {
+        self.last
+    }
+
+    pub fn note_greeting(&mut self, id: u64) {
+        self.get(id);
+    }
+
+    /// Whether one has announced itself, and has since sent neither a slice nor End, nor closed.
+    pub fn is_any_silent(&self) -> bool {
+        self.known.iter().any(|sender| !(sender.sent_slices || sender.ended || sender.closed))
     }
 
     pub fn note_close(&mut self, id: u64) {

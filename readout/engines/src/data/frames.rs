@@ -16,11 +16,15 @@ pub(crate) struct Slice {
     pub bytes: Bytes,
     /// The order that its hit words were taken to be in.
     pub hit_order: ByteOrder,
+    /// Whether that order seems wrong, with too few words to be sure.
+    pub is_order_doubtful: bool,
     pub outline: Outline,
     /// The file and the byte offset, if it came from one.
     pub origin: Option<(FileId, u64)>,
-    /// When it was received, if it came live.
+    /// When the source began the turn in which it received it, if it came live.
     pub arrived: Option<Instant>,
+    /// How long after that the source had it. It may have reached the host only meanwhile.
+    pub taken_after_ns: u32,
 }
 
 impl Slice {
@@ -41,9 +45,9 @@ impl Slice {
 /// One frame. Frames that were lost altogether are simply absent.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// Counted from the start of the run.
+    /// On the crate's counter.
     pub number: u64,
-    /// The time that it covers, since the start of the run.
+    /// The time that it covers, on the crate's clock.
     pub time_ns: Range<i64>,
     /// Whether every link's slice is here.
     pub complete: bool,

@@ -15,7 +15,7 @@ use super::pulses::Sorted;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub struct Hit {
-    /// Since the start of the run, in steps of 4.
+    /// On the crate's clock, in steps of 4.
     pub time_ns: i64,
     /// The crate.
     pub roc: u16,

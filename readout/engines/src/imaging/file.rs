@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use readout_files::fits::Value::{Integer, Real, Text};
+use readout_files::output::{Kind, Replacement, write_whole};
 use readout_files::{fits, png};
 use readout_runtime::{Control, DataType, Draft, Engine, Error, Logic, Result, Shared};
 use schemars::JsonSchema;
@@ -29,7 +30,8 @@ enum Format {
 /// Adds up images, and writes their sum about once a second and at the end of the run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
-    /// A `.fits` or `.png` file. It is replaced whole, so a reader never sees half of one.
+    /// A `.fits` or `.png` file. A reader never sees half of one. If it exists, it stays until the job has ended
+    /// well, and the new image is in `NAME.partial.fits` meanwhile.
     path: PathBuf,
     /// `image` or `beam`.
     #[serde(default)]
@@ -45,27 +47,8 @@ impl FileSettings {
         }
     }
 
-    /// Where the file is written before it takes its name.
-    fn draft_path(&self) -> PathBuf {
-        self.path.with_added_extension(format!("{}.part", std::process::id()))
-    }
-
     fn cannot_write(&self, error: &io::Error) -> Error {
         format!("cannot write {}: {error}", self.path.display()).into()
-    }
-
-    /// Fails now, rather than after the work, but leaves an older file as it is.
-    fn probe(&self) -> io::Result<()> {
-        if self.path.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
-        }
-        std::fs::write(self.draft_path(), []).and_then(|()| std::fs::remove_file(self.draft_path()))
-    }
-
-    fn replace(&self, content: &[u8]) -> io::Result<()> {
-        let draft = self.draft_path();
-        let result = std::fs::write(&draft, content).and_then(|()| std::fs::rename(&draft, &self.path));
-        result.inspect_err(|_| drop(std::fs::remove_file(&draft)))
     }
 }
 
@@ -76,13 +59,22 @@ impl Settings for FileSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         plan.hosting = Hosting::Writer;
-        self.format().map(drop)
+        let kind = match self.format()? {
+            Format::Fits => Kind::FITS_IMAGE,
+            Format::Png => Kind::PICTURE,
+        };
+        plan.output = Some((self.path.clone(), kind));
+        Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        self.probe().map_err(|error| self.cannot_write(&error))?;
+        let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
+        // With no earlier result to protect, the path has no file until it has a whole one.
+        let draft = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
         Ok(Logic::engine(ImageFile {
             settings: self.clone(),
+            draft,
+            is_written: false,
             exposure: Exposure::default(),
             due: None,
             context: context.clone(),
@@ -92,6 +84,9 @@ impl Settings for FileSettings {
 
 struct ImageFile {
     settings: FileSettings,
+    /// Where the image goes until the job has ended, if the path has an earlier result.
+    draft: Option<Replacement>,
+    is_written: bool,
     exposure: Exposure,
     /// When to write, if the file is out of date.
     due: Option<Instant>,
@@ -107,7 +102,9 @@ impl ImageFile {
             Format::Fits => to_fits(&picture, settings.plane),
             Format::Png => png::image(picture.field.size, &picture.pixels)?,
         };
-        settings.replace(&content).map_err(|error| settings.cannot_write(&error))?;
+        let path = self.draft.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
+        write_whole(path, &content).map_err(|error| settings.cannot_write(&error))?;
+        self.is_written = true;
         Ok(Some(picture))
     }
 }
@@ -135,6 +132,13 @@ impl Engine for ImageFile {
             let text =
                 format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), picture.peak());
             self.context.say(Level::Info, text);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        if let Some(draft) = self.draft.take_if(|_| self.is_written) {
+            self.context.outputs.add(draft, true);
         }
         Ok(())
     }

@@ -79,6 +79,10 @@ impl Series {
 
     /// Starts everything so far on its way to the disk.
     pub fn flush(&mut self) -> io::Result<()> {
+        if self.part.as_ref().is_some_and(|part| !part.spool.is_at(&self.directory.path.join(&part.name))) {
+            // The run's books tell of the loss, once the file is closed. What follows goes into a new one.
+            self.end_part()?;
+        }
         self.write_record()?;
         self.settle()?;
         let Some(part) = &mut self.part else { return Ok(()) };
@@ -120,11 +124,9 @@ impl Series {
         if self.part.is_none() {
             // The run may have had another recorder before this one.
             let name_of = |part| format!("{}-{part:06}.evio", self.role.1);
-            while self.directory.path.join(name_of(self.parts)).exists() {
-                self.parts += 1;
-            }
+            let numbers = (self.parts..).inspect(|&part| self.parts = part);
+            let spool = Spool::create(&self.directory.new_path(numbers.map(name_of))?)?;
             let name = name_of(self.parts);
-            let spool = Spool::create(&self.directory.path.join(&name))?;
             self.writer.start_file(&mut self.piece, self.parts);
             (self.part, self.parts) =
                 (Some(Part { name, spool, bytes: 0, items: 0, in_flight: 0 }), self.parts + 1);

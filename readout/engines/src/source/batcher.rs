@@ -6,10 +6,12 @@ use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
 use readout_wire::slice::LinkId;
 
+use super::clock::Clock;
 use super::{Order, Share};
 use crate::Context;
-use crate::builder::{MAX_LINKS, Stray};
+use crate::builder::{MAX_LINKS, REORDER, Stray};
 use crate::data::{Frames, Slice};
+use crate::notice::What;
 
 /// A batch ends once it has this many hits, so that it stays in the cache from engine to engine.
 const MAX_HITS: u64 = 1 << 16;
@@ -23,7 +25,11 @@ pub type Out<'a, 'b> = &'a mut Outlet<'b, Frames>;
 struct Stream {
     number: Option<u32>,
     first_rank: Option<u64>,
+    /// Whether it was under way before we were there to receive it.
+    was_joined_late: bool,
+    /// Whether its frames belong in a run of ours, and whether that has opened.
     is_wanted: bool,
+    is_open: bool,
 }
 
 /// What each link has put into frames.
@@ -58,7 +64,10 @@ pub struct Batcher {
     pub share: Share,
     /// The run that is open, or else the next.
     pub run: RunId,
+    /// The recorded run that the next one is read from.
+    pub recorded: Option<u64>,
     stream: Option<Stream>,
+    clock: Clock,
     /// The ranks of this run's frames that have been accounted for.
     span: Option<std::ops::Range<u64>>,
     batch: Option<Draft<Frames>>,
@@ -69,6 +78,7 @@ pub struct Batcher {
     lost: Counter,
     runs: Counter,
     unwanted: Counter,
+    missing_ends: Counter,
     links: Links,
 }
 
@@ -78,7 +88,9 @@ impl Batcher {
             frame_ns,
             share,
             run: RunId::unique(),
+            recorded: None,
             stream: None,
+            clock: Clock::new(),
             span: None,
             batch: None,
             held_since: None,
@@ -88,33 +100,44 @@ impl Batcher {
             lost: context.counter("frames.lost"),
             runs: context.counter("runs"),
             unwanted: context.counter("ignored.frames_between_runs"),
+            missing_ends: context.counter("missing_ends"),
             links: Links { known: Vec::new(), context: context.clone() },
         }
     }
 
-    pub fn is_open(&self) -> bool {
+    /// Whether the links are in a run of theirs.
+    pub fn has_stream(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn is_wanted(&self) -> bool {
         self.stream.as_ref().is_some_and(|stream| stream.is_wanted)
     }
 
     /// The links have begun a run. That opens one of ours, even if an operator stopped the last.
     pub fn start_run(&mut self, out: Out<'_, '_>, number: Option<u32>) {
-        self.stream = Some(Stream { number, first_rank: None, is_wanted: false });
-        self.obey(out, Order::Start);
+        let was_joined_late = number.is_none();
+        self.stream =
+            Some(Stream { number, first_rank: None, was_joined_late, is_wanted: true, is_open: false });
+        self.open(out);
     }
 
+    /// After a start, the run opens with the next frame. If the links have no more, there is none.
     pub fn obey(&mut self, out: Out<'_, '_>, order: Order) {
         self.close(out, None);
-        let Some(stream) = &mut self.stream else { return };
-        stream.is_wanted = order == Order::Start;
-        if stream.is_wanted {
-            self.runs.add(1);
-            out.start_run(Run {
-                id: self.run,
-                number: stream.number,
-                frame_ns: self.frame_ns,
-                under_way: false,
-            });
+        self.stream.iter_mut().for_each(|stream| stream.is_wanted = order == Order::Start);
+    }
+
+    #[cold]
+    fn open(&mut self, out: Out<'_, '_>) {
+        let Some(stream) = self.stream.as_mut().filter(|stream| !stream.is_open) else { return };
+        stream.is_open = true;
+        self.runs.add(1);
+        if let Some(number) = self.recorded.take() {
+            let Context { store, source, .. } = &self.links.context;
+            store.name_after(source, self.run, number);
         }
+        out.start_run(Run { id: self.run, number: stream.number, frame_ns: self.frame_ns, under_way: false });
     }
 
     fn time_ns(&self, frame: u64) -> i64 {
@@ -137,15 +160,9 @@ impl Batcher {
     /// Adds a frame that is later than any before it in this run.
     #[inline]
     pub fn frame(&mut self, out: Out<'_, '_>, rank: u64, complete: bool, slices: &mut Vec<Slice>) {
-        let wanted =
-            self.stream.as_mut().map(|stream| (stream.first_rank.get_or_insert(rank), stream.is_wanted));
-        if let Some((_, false)) = wanted {
+        if self.span.is_none() && !self.begin(out, rank, slices) {
             self.unwanted.add(1);
             return slices.clear();
-        }
-        if self.span.is_none() {
-            // Strays may have come first, in a batch that has no place in time.
-            self.send(out);
         }
         let (lost, number) = (rank - self.span.get_or_insert(rank..rank).end, self.share.frame(rank));
         self.lost.add(lost);
@@ -164,8 +181,26 @@ impl Batcher {
         self.span.iter_mut().for_each(|span| span.end = rank + 1);
     }
 
+    /// Makes ready for a run's first frame, and says whether that is wanted.
+    fn begin(&mut self, out: Out<'_, '_>, rank: u64, slices: &[Slice]) -> bool {
+        let began_ago = Duration::from_nanos(self.time_ns(self.share.frame(rank)) as u64);
+        if let Some(stream) = self.stream.as_mut().filter(|stream| stream.first_rank.is_none()) {
+            stream.first_rank = Some(rank);
+            // A link that reconnects may repeat its Prestart.
+            let is_live = slices.iter().any(|slice| slice.arrived.is_some());
+            stream.was_joined_late |= is_live && rank > REORDER && began_ago > self.clock.age();
+        }
+        if self.is_wanted() {
+            self.open(out);
+            // Strays may have come first, in a batch that has no place in time.
+            self.send(out);
+        }
+        self.is_wanted()
+    }
+
     /// Passes a slice that is in no frame on to the recorder.
     pub fn stray(&mut self, out: Out<'_, '_>, stray: Stray, slice: Slice) {
+        self.open(out);
         let batch = self.extend(out, self.span.as_ref().map_or(0, |span| self.share.end_before(span.end)));
         batch.strays.push((stray, slice));
         if batch.strays.len() == Frames::MAX_FRAMES {
@@ -180,21 +215,31 @@ impl Batcher {
         is_known.then(|| self.share.before(sent.into()) as u32)
     }
 
+    /// Notes that the links' run is ending with no End, which is a loss if it began with a Prestart.
+    pub fn note_missing_end(&self) {
+        if self.stream.as_ref().is_some_and(|stream| stream.is_open && stream.number.is_some()) {
+            self.missing_ends.add(1);
+            self.links.context.post(What::MissingEnd, 1);
+        }
+    }
+
     /// The links have ended their run, in which they have `sent` us so many frames.
     pub fn end_run(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
-        // Those before our run began are not its own.
-        let first_rank = self.stream.as_ref().and_then(|stream| stream.first_rank);
-        let own = match (first_rank, &self.span) {
-            (Some(first), Some(span)) => sent.map(|sent| sent.saturating_sub((span.start - first) as u32)),
-            (Some(_), None) => None,
-            (None, _) => sent,
-        };
+        let own = self.stream.as_ref().zip(sent).and_then(|(stream, sent)| {
+            let Some((first, span)) = stream.first_rank.zip(self.span.clone()) else {
+                return (stream.first_rank.is_none() && !stream.was_joined_late).then_some(sent);
+            };
+            // Those before our run began are not its own. A VTP counts from 0, and an emulator may not.
+            let has_earlier_part = stream.was_joined_late || span.start > first;
+            let start = if has_earlier_part && u64::from(sent) >= span.end { 0 } else { first };
+            Some(sent.saturating_sub((span.start - start) as u32))
+        });
         self.close(out, own);
         self.stream = None;
     }
 
     fn close(&mut self, out: Out<'_, '_>, sent: Option<u32>) {
-        if !self.is_open() {
+        if !self.stream.as_mut().is_some_and(|stream| std::mem::take(&mut stream.is_open)) {
             return;
         }
         let (span, count) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
@@ -206,6 +251,7 @@ impl Batcher {
         // Any block of another share that follows goes in, so that the events at our last edge are flagged too.
         self.extend(out, self.share.frame(end)).sent = sent;
         self.send(out);
+        self.clock.end_run(self.run, &self.links.context);
         out.end_run();
         (self.run, self.span) = (RunId::unique(), None);
     }
@@ -221,6 +267,7 @@ impl Batcher {
         self.partial.add((frames - complete) as u64);
         batch.slices.iter().for_each(|slice| self.links.count(slice));
         self.links.publish();
+        self.clock.observe(&batch, self.run, &self.links.context);
         out.send(batch);
     }
 

@@ -1,19 +1,26 @@
 //! `file-source`: files, read as fast as the graph takes them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use readout_files::{Found, Reader};
 use readout_runtime::{Counter, DataType, Logic, Outlet, Poll, Result, Source};
-
+use readout_wire::FRAME_NS;
+use readout_wire::slice::LinkId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::intake::{Intake, Origin};
-use crate::builder::{Limits, MAX_LINKS, Roster};
+use super::files::Ended;
+use super::intake::Intake;
+use super::merge::Merge;
+use super::numbering::{Numbering, TimeFrom};
+use super::run_directory::{self, Framing, Recorded, recorded_files};
+use super::{LinkList, Share, parts};
+use crate::builder::{Limits, Roster};
 use crate::data::{FRAMES, Frames};
 use crate::settings::Strings;
-use crate::{Context, Level, Plan, Refusal, Settings};
+use crate::store::Role;
+use crate::{Context, Kind, Level, Plan, Refusal, Settings};
 
 /// A file has no clock, and its links may lie far apart in it, so only memory limits the wait for one.
 const LIMITS: Limits = Limits { lead: 1 << 24, bytes: 64 << 20 };
@@ -21,20 +28,23 @@ const LIMITS: Limits = Limits { lead: 1 << 24, bytes: 64 << 20 };
 /// The most that one turn builds.
 const TURN_BYTES: usize = 256 << 10;
 
-/// Reads EVIO 4 and 6 files, saved link streams and packet captures, and builds frames from them.
+/// Reads recorded runs, EVIO 4 and 6 files, saved link streams and packet captures, and builds frames from them.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
-    /// The file, or a run's parts in order.
+    /// A file or a run's directory, or a list of them in any order.
     files: Strings,
-    /// The links in each frame. By default, as many as the files hold.
-    #[schemars(range(min = 1, max = MAX_LINKS))]
-    links: Option<usize>,
-    /// The length of a frame.
-    #[serde(default = "super::frame_ns")]
-    #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
-    frame_ns: u32,
-    /// The byte order of hit words, `big` or `little`. By default, that of the data around them.
+    /// The links in each frame, as for `vtp-source`. By default, as many as the files hold. A recorded run's
+    /// `frame_offset`s are kept.
+    links: Option<LinkList>,
+    /// The length of a frame. By default that of a recorded run, or else 65536.
+    #[schemars(range(min = super::MIN_FRAME_NS, max = FRAME_NS))]
+    frame_ns: Option<u32>,
+    /// As for `vtp-source`. By default that of a recorded run, or else `timestamp`.
+    time_from: Option<TimeFrom>,
+    /// The byte order of hit words, `big` or `little`, for when there are too few to show it.
     hit_order: Option<super::HitOrder>,
+    /// As for `vtp-source`. By default that of the recorded runs, if they all had the same.
+    share: Option<Share>,
 }
 
 impl Settings for FileSettings {
@@ -42,112 +52,192 @@ impl Settings for FileSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = Some(FRAMES);
 
+    fn resolve(&mut self, _: &[Kind]) -> std::result::Result<(), Refusal> {
+        let directory =
+            |path: &Path| if path.is_dir() { Some(path.to_owned()) } else { run_directory::of_file(path) };
+        let directories: BTreeSet<_> = self.paths().filter_map(directory).collect();
+        let recorded: Vec<_> =
+            directories.iter().filter_map(|path| Some(Recorded::read(path)?.framing)).collect();
+        let moved_links = |framing: &Framing| framing.links.clone().filter(LinkList::has_offsets);
+        inherit("links", &mut self.links, recorded.iter().map(moved_links))?;
+        inherit("frame_ns", &mut self.frame_ns, recorded.iter().map(|framing| framing.frame_ns))?;
+        inherit("time_from", &mut self.time_from, recorded.iter().map(|framing| Some(framing.time_from)))?;
+        // Different shares together are the whole stream.
+        let shares_agree = recorded.windows(2).all(|pair| pair[0].share == pair[1].share);
+        self.share = self.share.or(recorded.first().filter(|_| shares_agree).and_then(|first| first.share));
+        self.frame_ns.get_or_insert(FRAME_NS);
+        self.time_from.get_or_insert_default();
+        Ok(())
+    }
+
     fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(!self.files.as_slice().is_empty(), "files", "names no file")?;
-        super::check_frame_ns(self.frame_ns)
+        LinkList::roster(self.links.as_ref())?;
+        Share::check(self.share)?;
+        super::check_frame_ns(self.frame_ns.unwrap_or(FRAME_NS))
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let files = Files::new(self.files.as_slice().iter().map(PathBuf::from).collect(), context)?;
-        let intake = Intake::new(
-            self.links.map_or(Roster::Open, Roster::Count),
-            LIMITS,
-            self.frame_ns,
-            Default::default(),
-            self.hit_order.map(Into::into),
-            context,
-        )?;
-        let unreadable = context.counter("damage.unreadable_file");
-        Ok(Logic::source(FileSource { files, intake, unreadable, any_read: false, ending: false }))
+        let links = self.links.as_ref();
+        let numbering =
+            Numbering::new(self.frame_ns.unwrap_or(FRAME_NS), self.time_from.unwrap_or_default(), links);
+        let mut runs = VecDeque::new();
+        for run in parts::arrange(&self.expand(context)?, &numbering)? {
+            runs.push_back(FileRun::new(run, &numbering, self.share.unwrap_or_default(), context)?);
+        }
+        let roster = LinkList::roster(links)?;
+        let hit_order = self.hit_order.map(Into::into);
+        Ok(Logic::source(FileSource {
+            intake: Intake::new(
+                roster.clone(),
+                LIMITS,
+                numbering,
+                self.share.unwrap_or_default(),
+                hit_order,
+                context,
+            )?,
+            roster,
+            runs,
+            current: None,
+            ended: Vec::new(),
+            unreadable: context.counter("damage.unreadable_file"),
+            any_read: false,
+        }))
     }
 }
 
-/// Files that are read one after another.
-pub(super) struct Files {
-    waiting: VecDeque<PathBuf>,
-    current: Option<(PathBuf, Origin, Reader)>,
-    previous: Option<Reader>,
-    context: Context,
-    bytes: Counter,
+/// Gives a setting that is not set the value that the recorded runs have.
+fn inherit<T: PartialEq>(
+    key: &str,
+    setting: &mut Option<T>,
+    mut recorded: impl Iterator<Item = Option<T>>,
+) -> std::result::Result<(), Refusal> {
+    if setting.is_none() {
+        *setting = recorded.next().flatten();
+        let why = "the runs were recorded with different values; read each on its own";
+        Refusal::unless(recorded.all(|value| value == *setting), key, why)?;
+    }
+    Ok(())
 }
 
-impl Files {
-    /// Fails now, rather than after an hour's work, if one of them is not there.
-    pub fn new(paths: Vec<PathBuf>, context: &Context) -> Result<Self> {
-        for path in &paths {
-            let metadata = path.metadata().map_err(|error| cannot_read(path, &error))?;
-            if metadata.is_dir() {
-                return Err(cannot_read(
-                    path,
-                    &"it is a directory; name its files, or use `readout replay` on a run",
-                ));
+impl FileSettings {
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.files.as_slice().iter().map(Path::new)
+    }
+
+    /// The files that are named and those of the runs that are, each once.
+    fn expand(&self, context: &Context) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        let mut seen = BTreeSet::new();
+        for named in self.paths() {
+            let cannot_read = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", named.display());
+            let files =
+                if named.is_dir() { self.files_of_run(named, context) } else { Ok(vec![named.to_owned()]) };
+            for path in files.map_err(|error| cannot_read(&error))? {
+                let file = path.metadata().map_err(|error| cannot_read(&error))?;
+                if seen.insert((file.dev(), file.ino())) {
+                    paths.push(path);
+                } else {
+                    context
+                        .say(Level::Warning, format!("{} is named twice, and is read once", path.display()));
+                }
             }
-            context.counter("files.bytes").add(metadata.len());
         }
+        Ok(paths)
+    }
+
+    /// Slices that fitted no frame are read only under other settings than those that set them aside.
+    fn files_of_run(&self, directory: &Path, context: &Context) -> Result<Vec<PathBuf>> {
+        let recorded = Recorded::read(directory);
+        let is_rebuilt = recorded.as_ref().is_some_and(|Recorded { framing, .. }| {
+            (self.links.is_some() && self.links != framing.links)
+                || (self.frame_ns, self.time_from) != (framing.frame_ns, Some(framing.time_from))
+        });
+        let mut paths = Vec::new();
+        for role in [Role::Raw, Role::Late].into_iter().chain(is_rebuilt.then_some(Role::Unbuilt)) {
+            paths.extend(recorded_files(directory, role)?);
+        }
+        if paths.is_empty() {
+            return Err("it is a directory, and not that of a run with raw data; name its files".into());
+        }
+        for file in recorded.iter().flat_map(|recorded| &recorded.files) {
+            let path = directory.join(&file.name);
+            let (counter, amount, why) = match file.role {
+                Role::Raw | Role::Late if !path.exists() => ("damage.unreadable_file", 1, "is missing"),
+                Role::Unbuilt if !is_rebuilt => (
+                    "slices.unbuilt",
+                    file.items,
+                    "holds slices that fitted no frame; it is read if `links`, `frame_ns` or `time_from` is changed",
+                ),
+                _ => continue,
+            };
+            context.counter(counter).add(amount);
+            context.say(Level::Warning, format!("{} {why}", path.display()));
+        }
+        Ok(paths)
+    }
+}
+
+/// The files of one run, and of any that follow it in them.
+struct FileRun {
+    merge: Merge,
+    /// Those that the builder must wait for, because they are in different files.
+    links: BTreeSet<LinkId>,
+    /// The number of the recorded run that they are from.
+    recorded: Option<u64>,
+    /// Whether slices are being added to frames that an earlier builder marked as lacking them.
+    fills_frames: bool,
+}
+
+impl FileRun {
+    fn new(run: parts::Run, numbering: &Numbering, share: Share, context: &Context) -> Result<Self> {
+        let is_merged = run.series.len() > 1;
+        let links =
+            run.series.iter().filter(|_| is_merged).flat_map(|series| &series.links).copied().collect();
+        let directory = run.series.iter().find_map(|series| series.directory.as_deref());
         Ok(Self {
-            waiting: paths.into(),
-            current: None,
-            previous: None,
-            context: context.clone(),
-            bytes: context.counter("bytes.file"),
+            links,
+            recorded: directory.and_then(Recorded::read).map(|recorded| recorded.number),
+            fills_frames: is_merged && directory.is_some(),
+            merge: Merge::new(run, numbering, share, context)?,
         })
     }
-
-    /// Reads a piece of the current file, or else of the next. If the file has ended, returns its
-    /// path and its [`Reader::fault`].
-    pub fn read(
-        &mut self,
-        mut visit: impl FnMut(Origin, Found<'_>),
-    ) -> Result<Option<(PathBuf, Option<&'static str>)>> {
-        let before = self.current.as_ref().map_or(0, |(.., reader)| reader.position());
-        if let Some(path) = self.waiting.pop_front_if(|_| self.current.is_none()) {
-            let mut reader = Reader::open(&path).map_err(|error| cannot_read(&path, &error))?;
-            self.previous.take().into_iter().for_each(|previous| reader.follow(previous));
-            self.waiting.iter().take(1).for_each(|next| reader.precede(next));
-            let origin = Origin::File(self.context.notices.file_id(&path));
-            self.current = Some((path, origin, reader));
-        }
-        let Some((path, origin, reader)) = &mut self.current else { return Ok(None) };
-        let more = reader.read(|found| visit(*origin, found)).map_err(|error| cannot_read(path, &error))?;
-        self.bytes.add(reader.position() - before);
-        Ok(self
-            .current
-            .take_if(|_| !more)
-            .map(|(path, _, reader)| (path, self.previous.insert(reader).fault())))
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.current.is_none() && self.waiting.is_empty()
-    }
-}
-
-fn cannot_read(path: &Path, why: &dyn std::fmt::Display) -> readout_runtime::Error {
-    format!("cannot read {}: {why}", path.display()).into()
 }
 
 struct FileSource {
-    files: Files,
     intake: Intake,
-
+    roster: Roster,
+    runs: VecDeque<FileRun>,
+    current: Option<Merge>,
+    ended: Vec<Ended>,
     unreadable: Counter,
     any_read: bool,
-    ending: bool,
 }
 
 impl FileSource {
+    fn begin(&mut self, run: FileRun) {
+        let intake = &mut self.intake;
+        intake.start_afresh(self.roster.clone(), LIMITS);
+        intake.believes_error_bits = !run.fills_frames && !matches!(self.roster, Roster::Named(_));
+        run.links.into_iter().for_each(|link| intake.builder.expect(link));
+        // A run that is recorded again goes by its new number.
+        intake.batcher.recorded = run.recorded.filter(|_| !intake.keeper.context.store.is_recording());
+        self.current = Some(run.merge);
+    }
+
     fn read(&mut self, out: &mut Outlet<'_, Frames>) -> Result {
-        let Self { files, intake, .. } = self;
-        let ended = files.read(|origin, found| match found {
-            Found::Token { sender, offset, token } => intake.token(out, sender, origin, offset, token),
-            Found::Losses(losses) => intake.add_losses(losses),
-        })?;
-        let Some((path, fault)) = ended else { return Ok(()) };
-        match fault {
-            None => self.any_read = true,
-            Some(why) if files.is_done() && !self.any_read => return Err(cannot_read(&path, &why)),
-            Some(why) => {
-                self.unreadable.add(1);
-                intake.keeper.context.say(Level::Warning, cannot_read(&path, &why).to_string());
+        let Some(merge) = &mut self.current else { return Ok(()) };
+        merge.advance(&mut self.intake, out, &mut self.ended)?;
+        for Ended { file, fault } in self.ended.drain(..) {
+            match fault {
+                None => self.any_read = true,
+                Some(why) if merge.is_done() && self.runs.is_empty() && !self.any_read => {
+                    return Err(file.cannot_read(&why).into());
+                }
+                Some(why) => {
+                    self.unreadable.add(1);
+                    self.intake.keeper.context.say(Level::Warning, file.cannot_read(&why).to_string());
+                }
             }
         }
         Ok(())
@@ -161,12 +251,13 @@ impl Source for FileSource {
         if !self.intake.pump(out, TURN_BYTES) {
             return Ok(Poll::Busy);
         }
-        if self.ending {
-            return Ok(Poll::Done);
+        if self.current.is_none() {
+            let Some(run) = self.runs.pop_front().filter(|_| !stopping) else { return Ok(Poll::Done) };
+            self.begin(run);
         }
-        if stopping || self.files.is_done() {
+        if self.current.take_if(|merge| stopping || merge.is_done()).is_some() {
+            self.intake.expects_end = !stopping;
             self.intake.builder.end_run();
-            self.ending = true;
         } else if let Err(error) = self.read(out) {
             // What was read before the failure is still good.
             self.intake.builder.end_run();

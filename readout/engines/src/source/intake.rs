@@ -1,95 +1,50 @@
 //! The way from scanned tokens to batches of frames, whether the bytes came from a link or a file.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Instant;
 
-use readout_runtime::{BytePool, Counter};
-use readout_wire::hit::Port;
+use readout_runtime::Counter;
+use readout_wire::control::Control;
 use readout_wire::links::Sender;
 use readout_wire::reassembly::Losses;
 use readout_wire::scan::Token;
-use readout_wire::slice::{LinkId, Module, TimeSlice};
+use readout_wire::slice::{LinkId, TimeSlice};
 use readout_wire::{ByteOrder, Damage, Words};
 
 use super::Share;
 use super::batcher::{Batcher, Out};
+use super::hit_order::HitOrders;
+use super::keeper::{Keeper, Origin};
+use super::numbering::Numbering;
 use crate::Context;
 use crate::builder::{Alarm, Builder, Item, Key, Limits, Roster, Step, Stray};
 use crate::data::Slice;
-use crate::notice::{FileId, Hint, Place, What};
+use crate::notice::{Hint, What};
 
-/// Where tokens come from.
-#[derive(Clone, Copy)]
-pub enum Origin {
-    File(FileId),
-    Peer(SocketAddr),
+/// After so many wrong timestamps with no right one between, it is the sender's way and not damage.
+const MISTIMED_PROOF: u32 = 8;
+
+/// What the builder is given.
+pub enum Entry {
+    Slice(Numbered),
+    /// A link that an aggregator had no slice from.
+    Link(Key),
+    /// With the ROC whose record held it.
+    Control(Control, Option<u16>),
 }
 
-impl Origin {
-    pub fn at(self, offset: u64) -> Place {
-        match self {
-            Self::File(file) => Place::File(file, offset),
-            Self::Peer(address) => Place::Peer(address, offset),
-        }
-    }
+/// A slice that has been kept, and its place in the stream.
+pub struct Numbered {
+    pub key: Key,
+    rank: u64,
+    fingerprint: u64,
+    is_faulty: bool,
+    slice: Slice,
 }
 
-/// Keeps slices, and counts damage.
-pub struct Keeper {
-    pub context: Context,
-    pool: BytePool,
-    swapped: Vec<u8>,
-    has_presumed: bool,
-    damage: [Counter; Damage::ALL.len()],
-}
-
-impl Keeper {
-    pub fn new(pool_bytes: usize, context: &Context) -> io::Result<Self> {
-        let damage = Damage::ALL.map(|damage| context.counter(&format!("damage.{}", damage.name())));
-        Ok(Self {
-            context: context.clone(),
-            pool: BytePool::new(pool_bytes)?,
-            swapped: Vec::new(),
-            has_presumed: false,
-            damage,
-        })
-    }
-
-    /// Makes the one copy of a slice that every engine shares. From here on, all words are big-endian.
-    #[inline]
-    pub fn keep(
-        &mut self,
-        slice: &TimeSlice<'_>,
-        hit_order: Option<ByteOrder>,
-        origin: Origin,
-        offset: u64,
-    ) -> Slice {
-        let (mut bytes, order) = (slice.words().bytes(), slice.words().order());
-        let hit_order = hit_order.unwrap_or(order);
-        if [order, hit_order] != [ByteOrder::Big; 2] {
-            let is_presumed = |port| slice.module(port) == Module::PresumedFadc;
-            if !self.has_presumed
-                && slice.payloads().filter_map(|payload| Port::new(payload.tag)).any(is_presumed)
-            {
-                self.has_presumed = true;
-                self.context.post(What::PresumedFadc(origin.at(offset)), 1);
-            }
-            self.swapped.clear();
-            slice.write(&mut self.swapped, hit_order);
-            bytes = &self.swapped;
-        }
-        Slice {
-            bytes: self.pool.store(bytes),
-            hit_order,
-            outline: slice.outline(),
-            origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
-            arrived: None,
-        }
-    }
-
-    pub fn damaged(&self, damage: Damage, place: Place, hint: Option<Hint>) {
-        self.context.complain(&self.damage[damage as usize], 1, What::Damage(damage, place, hint));
+impl Entry {
+    pub fn rank(&self) -> Option<u64> {
+        if let Self::Slice(slice) = self { Some(slice.rank) } else { None }
     }
 }
 
@@ -106,13 +61,22 @@ struct Tallies {
     unbuilt: Counter,
     foreign: Counter,
     alarms: Counter,
+    links_apart: Counter,
 }
 
 pub struct Intake {
     pub builder: Builder<Slice>,
     pub batcher: Batcher,
     pub keeper: Keeper,
+    pub numbering: Numbering,
     hit_order: Option<ByteOrder>,
+    hit_orders: HitOrders,
+    /// Whether a frame that an earlier builder marked as faulty is partial here too.
+    pub believes_error_bits: bool,
+    /// Whether a run that ends with no End has lost its tail, as it has unless we are the ones to stop.
+    pub expects_end: bool,
+    /// The wrong timestamps since the last right one, until that has been remarked on.
+    mistimed: Option<u32>,
     /// The time of the last receive; `None` for files.
     pub now: Option<Instant>,
     /// The slices and control events so far, but for those of surplus links.
@@ -130,16 +94,21 @@ impl Intake {
     pub fn new(
         roster: Roster,
         limits: Limits,
-        frame_ns: u32,
+        numbering: Numbering,
         share: Share,
         hit_order: Option<ByteOrder>,
         context: &Context,
     ) -> io::Result<Self> {
         Ok(Self {
             builder: Builder::new(roster, limits),
-            batcher: Batcher::new(frame_ns, share, context),
+            batcher: Batcher::new(numbering.frame_ns, share, context),
             keeper: Keeper::new(super::pool_bytes(limits.bytes), context)?,
+            hit_orders: HitOrders::new(numbering.frame_ns, hit_order.is_some(), limits.lead.min(1 << 16)),
+            numbering,
             hit_order,
+            believes_error_bits: true,
+            expects_end: true,
+            mistimed: Some(0),
             now: None,
             taken: 0,
             work: 0,
@@ -159,12 +128,35 @@ impl Intake {
                 unbuilt: context.counter("slices.unbuilt"),
                 foreign: if share.of > 1 { context.counter("slices.foreign") } else { Counter::default() },
                 alarms: context.counter("link_changes"),
+                links_apart: context.counter("links_apart"),
             },
         })
     }
 
+    /// Forgets the links, for data that has nothing to do with what came before. No run may be open.
+    pub fn start_afresh(&mut self, roster: Roster, limits: Limits) {
+        self.builder = Builder::new(roster, limits);
+        self.hit_orders.forget();
+        self.numbering.restart();
+        self.leave_aggregate();
+    }
+
+    /// Notes that what comes next is not of the aggregated frame that was read last.
+    pub fn leave_aggregate(&mut self) {
+        self.aggregate = None;
+        self.aggregated.clear();
+    }
+
     #[inline]
     pub fn token(&mut self, out: Out<'_, '_>, sender: Sender, origin: Origin, offset: u64, token: Token<'_>) {
+        if let Some(entry) = self.read(sender, origin, offset, token) {
+            self.enter(out, sender.id, entry);
+        }
+    }
+
+    /// Deals with a token, unless it is one whose order matters to the builder.
+    #[inline(always)]
+    pub fn read(&mut self, sender: Sender, origin: Origin, offset: u64, token: Token<'_>) -> Option<Entry> {
         match token {
             Token::Slice(slice) => {
                 let is_nameless = slice.link().roc == 0 && slice.payloads().next().is_none();
@@ -174,41 +166,36 @@ impl Intake {
                 if self.aggregate.is_some() && self.aggregated.len() < self.aggregated.capacity() {
                     self.aggregated.push((id, slice.frame()));
                 }
-                self.slice(sender, Key { id, twin }, &slice, self.hit_order, origin, offset);
+                return self.keep(Key { id, twin }, &slice, self.hit_order, origin, offset);
             }
             Token::Legacy(frame) => {
                 let mut bytes = std::mem::take(&mut self.legacy);
                 bytes.clear();
-                frame.write_slice(&mut bytes, self.batcher.frame_ns);
-                if let Ok(slice) = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)) {
-                    // An empty frame names no ROC, so only the connection can name the link.
-                    self.slice(
-                        sender,
-                        Key { twin: sender.id + 1, ..Key::default() },
-                        &slice,
-                        None,
-                        origin,
-                        offset,
-                    );
-                }
+                frame.write_slice(&mut bytes, self.numbering.frame_ns);
+                // An empty frame names no ROC, so only the connection can name the link.
+                let key = Key { twin: sender.id + 1, ..Key::default() };
+                let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)).ok();
+                let entry = slice.and_then(|slice| self.keep(key, &slice, None, origin, offset));
                 self.legacy = bytes;
+                return entry;
+            }
+            Token::Control(control, roc) => {
+                if let Control::Prestart { .. } = control {
+                    self.numbering.restart();
+                }
+                return Some(Entry::Control(control, roc));
             }
             Token::Frame(header) => {
                 self.builder.note_aggregated();
                 self.aggregate = Some(header.error);
                 self.aggregated.clear();
             }
-            Token::Block(_) | Token::Packed(..) | Token::Handshake(_) | Token::Preamble => {
-                self.aggregate = None;
-                self.aggregated.clear();
+            Token::Handshake(_) if self.now.is_some() => {
+                self.builder.note_greeting(sender.id);
+                self.leave_aggregate();
             }
-            Token::Control(control, roc) => {
-                // The builder sees one change of run at a time.
-                if self.builder.has_restart() {
-                    self.pump(out, usize::MAX);
-                }
-                self.builder.control(sender.id, control, roc);
-                self.taken += 1;
+            Token::Block(_) | Token::Packed(..) | Token::Handshake(_) | Token::Preamble => {
+                self.leave_aggregate()
             }
             Token::Other => self.tallies.other_events.add(1),
             Token::Damage(_) if sender.is_stranger => {
@@ -219,44 +206,103 @@ impl Intake {
                 self.keeper.damaged(damage, origin.at(offset), None);
             }
         }
+        None
     }
 
-    #[inline]
-    fn slice(
+    #[inline(always)]
+    fn keep(
         &mut self,
-        sender: Sender,
         key: Key,
         slice: &TimeSlice<'_>,
         hit_order: Option<ByteOrder>,
         origin: Origin,
         offset: u64,
-    ) {
+    ) -> Option<Entry> {
         if slice.is_filler() {
-            return self.builder.note_link(key);
+            return Some(Entry::Link(key));
         }
         self.tallies.flagged.add(slice.status().error().into());
-        let kept = Slice { arrived: self.now, ..self.keeper.keep(slice, hit_order, origin, offset) };
-        let Some(number) = slice.wide_frame(self.batcher.frame_ns) else {
-            let implied = slice.timestamp_ns().checked_div(slice.frame().into());
-            let hint = implied.filter(|&ns| {
-                ns * u64::from(slice.frame()) == slice.timestamp_ns() && ns % 32 == 0 && ns > 0
-            });
-            self.keeper.damaged(Damage::Timestamp, kept.place(5), hint.map(Hint::FrameLength));
-            self.taken += 1;
-            return self.builder.push_stray(Stray::Mistimed, kept);
+        let taken_after_ns =
+            self.now.map_or(0, |now| u32::try_from(now.elapsed().as_nanos()).unwrap_or(u32::MAX));
+        let kept =
+            Slice { arrived: self.now, taken_after_ns, ..self.keeper.keep(slice, hit_order, origin, offset) };
+        self.hit_orders.observe(&kept, &self.keeper);
+        let Some(sent) = self.numbering.sent(slice) else {
+            self.note_mistimed(&kept);
+            return self.set_aside_at_once(Stray::Mistimed, kept);
+        };
+        self.mistimed = self.mistimed.map(|_| 0);
+        let Some(number) = sent.checked_add_signed(self.numbering.offset(slice.link())) else {
+            return self.set_aside_at_once(Stray::Unbuilt, kept);
         };
         let Some(rank) = self.batcher.share.rank(number) else {
-            self.taken += 1;
-            return self.builder.push_stray(Stray::Foreign, kept);
+            return self.set_aside_at_once(Stray::Foreign, kept);
         };
-        let (bytes, faulty) = (kept.bytes.len(), self.aggregate == Some(true));
-        if self.builder.push(
-            sender.id,
-            key,
-            Item::new(rank, print(number, slice.words()), bytes, faulty, kept),
-        ) {
-            self.taken += 1;
-            self.work += work(bytes);
+        let is_faulty = self.aggregate == Some(true) && self.believes_error_bits;
+        let fingerprint = fingerprint(number, slice.words());
+        Some(Entry::Slice(Numbered { key, rank, fingerprint, is_faulty, slice: kept }))
+    }
+
+    #[cold]
+    fn set_aside_at_once(&mut self, stray: Stray, slice: Slice) -> Option<Entry> {
+        self.taken += 1;
+        self.work += work(slice.bytes.len());
+        self.builder.push_stray(stray, slice);
+        None
+    }
+
+    #[cold]
+    fn note_mistimed(&mut self, slice: &Slice) {
+        let view = slice.view();
+        let implied_ns = view.timestamp_ns().checked_div(view.frame().into());
+        let is_frame_length =
+            |ns: &u64| ns * u64::from(view.frame()) == view.timestamp_ns() && ns.is_multiple_of(32);
+        let frame_ns = implied_ns.filter(|&ns| ns >= super::MIN_FRAME_NS.into()).filter(is_frame_length);
+        self.keeper.damaged(Damage::Timestamp, slice.place(5), frame_ns.map(Hint::FrameLength));
+        self.mistimed = self.mistimed.map(|count| count + u32::from(frame_ns.is_none()));
+        if self.mistimed.take_if(|count| *count == MISTIMED_PROOF).is_some() {
+            self.keeper.context.post(What::Untimed(view.link()), 1);
+        }
+    }
+
+    /// Gives the builder an entry from `sender`.
+    #[inline(always)]
+    pub fn enter(&mut self, out: Out<'_, '_>, sender: u64, entry: Entry) {
+        match entry {
+            Entry::Slice(Numbered { key, rank, fingerprint, is_faulty, slice }) => {
+                if !self.builder.knows(key) {
+                    self.meet(out, &slice);
+                }
+                let bytes = slice.bytes.len();
+                if self.builder.push(sender, key, Item::new(rank, fingerprint, bytes, is_faulty, slice)) {
+                    self.taken += 1;
+                    self.work += work(bytes);
+                }
+            }
+            Entry::Link(key) => self.builder.note_link(key),
+            Entry::Control(control, roc) => {
+                // The builder sees one change of run at a time.
+                if self.builder.has_restart() {
+                    self.pump(out, usize::MAX);
+                }
+                self.builder.control(sender, control, roc);
+                self.taken += 1;
+            }
+        }
+    }
+
+    /// Makes ready for a link's first slice, which must not be measured against a run that is over.
+    #[cold]
+    fn meet(&mut self, out: Out<'_, '_>, slice: &Slice) {
+        if self.builder.has_restart() {
+            self.pump(out, usize::MAX);
+        } else if self.builder.is_deserted() {
+            self.builder.end_run();
+            self.pump(out, usize::MAX);
+            self.builder.forget_links();
+        }
+        if self.now.is_some() {
+            self.builder.note_crate(slice.view().link().roc, slice.view().status().links());
         }
     }
 
@@ -268,6 +314,9 @@ impl Intake {
     /// Carries out the builder's decisions until it has done about `bytes` of [`work`].
     /// Says whether it ran out first.
     pub fn pump(&mut self, out: Out<'_, '_>, mut bytes: usize) -> bool {
+        if self.hit_orders.is_holding() && bytes < usize::MAX && self.builder.can_wait() {
+            return true;
+        }
         loop {
             let step = self.builder.step(self.now);
             if let Some(Step::RunStart(number)) = step {
@@ -280,10 +329,14 @@ impl Intake {
                 Some(Step::Frame { number, complete }) => {
                     bytes = bytes
                         .saturating_sub(self.builder.built.iter().map(|slice| work(slice.bytes.len())).sum());
+                    self.hit_orders.correct(&mut self.builder.built, &mut self.keeper);
                     self.batcher.frame(out, number, complete, &mut self.builder.built);
                 }
                 Some(Step::RunEnd(sent)) => {
-                    self.batcher.end_run(out, sent.and_then(|sent| self.batcher.own(sent)))
+                    if self.expects_end && sent.is_none() && !self.builder.has_end() {
+                        self.batcher.note_missing_end();
+                    }
+                    self.batcher.end_run(out, sent.and_then(|sent| self.batcher.own(sent)));
                 }
                 Some(Step::RunStart(_) | Step::Strays) => {}
                 None => return true,
@@ -296,11 +349,18 @@ impl Intake {
 
     #[cold]
     fn set_aside(&mut self, out: Out<'_, '_>) {
+        let strays = self.builder.aside.strays.iter_mut().map(|(_, slice)| slice);
+        self.hit_orders.correct(strays, &mut self.keeper);
         let (context, tallies) = (&self.keeper.context, &self.tallies);
         for mut alarm in self.builder.alarms.drain(..) {
             if let Alarm::GivenUp(_, rank) | Alarm::Restarted(_, rank) | Alarm::Returned(_, rank) = &mut alarm
             {
                 *rank = self.batcher.share.frame(*rank);
+            }
+            if let Alarm::Apart(skew) = &mut alarm {
+                skew.link.1 = self.batcher.share.frame(skew.link.1);
+                skew.reference.1 = self.batcher.share.frame(skew.reference.1);
+                tallies.links_apart.add(1);
             }
             tallies.alarms.add(1);
             context.post(What::Alarm(alarm, self.batcher.run), 1);
@@ -317,7 +377,7 @@ impl Intake {
                 Stray::Wild => self.keeper.damaged(Damage::Wild, slice.place(5), None),
                 Stray::Mistimed => {}
             }
-            if stray != Stray::Repeated && self.batcher.is_open() {
+            if stray != Stray::Repeated && self.batcher.is_wanted() {
                 self.batcher.stray(out, stray, slice);
             }
         }
@@ -331,7 +391,7 @@ fn work(bytes: usize) -> usize {
 
 /// A mark that a slice shares with its repeats. It samples the content, so it costs the same at any size.
 #[inline]
-fn print(number: u64, words: Words<'_>) -> u64 {
+pub fn fingerprint(number: u64, words: Words<'_>) -> u64 {
     let samples = (1..=4).map(|quarter| words.get(quarter * (words.len() - 1) / 4).unwrap_or(0));
     let mix =
         |print: u64, word: u32| (print ^ u64::from(word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);

@@ -8,12 +8,14 @@ use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
 use readout_runtime::{Counter, DataType, Logic, Outlet, Overload, Poll, Result, Source};
 use readout_wire::links::Links;
 use readout_wire::scan::Token;
-use readout_wire::slice::LinkId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::intake::{Intake, Origin};
-use crate::builder::{Limits, MAX_LINKS, Roster};
+use super::intake::Intake;
+use super::keeper::Origin;
+use super::numbering::{Numbering, TimeFrom};
+use super::{LinkList, Order};
+use crate::builder::{Limits, MAX_LINKS};
 use crate::data::{FRAMES, Frames};
 use crate::notice::What;
 use crate::settings::{Strings, value, yes};
@@ -30,6 +32,9 @@ const SILENCE_AT_START: Duration = Duration::from_secs(3);
 /// On a stop the kernel's queues are emptied, but a sender that never pauses is not followed for ever.
 const DRAIN: Duration = Duration::from_secs(1);
 
+/// An order waits up to this long for the data that came before it.
+const ORDER_DELAY: Duration = Duration::from_millis(500);
+
 const DROPS_PERIOD: Duration = Duration::from_millis(100);
 
 /// A turn builds as much as it received, and this much of any backlog. While a branch is behind, that extra
@@ -43,14 +48,18 @@ pub struct VtpSettings {
     /// Where to listen: `tcp://ADDR:PORT`, `udp://ADDR:PORT`, `xdp://INTERFACE:PORT` or
     /// `xdp+tcp://INTERFACE:PORT`, or a list of them. A port may be a range such as `7001-7004`.
     listen: Strings,
-    /// The links in each frame: how many (1-64), or a list such as `[{ roc = 1, mask = 1 }]`.
-    #[serde(default)]
-    links: LinkList,
+    /// The links in each frame: how many (1-64), or a list such as `[{ roc = 1, mask = 1 }]`, in which a link
+    /// may have a `frame_offset` to add to its frame numbers. By default, every link that sends.
+    links: Option<LinkList>,
     /// The length of a frame.
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
-    /// The byte order of hit words, `big` or `little`. By default, that of the data around them.
+    /// `timestamp` skips a slice whose timestamp is not its frame number times `frame_ns`. `number` takes that
+    /// product for its time, whatever the timestamp says.
+    #[serde(default)]
+    time_from: TimeFrom,
+    /// The byte order of hit words, `big` or `little`, for when there are too few to show it.
     hit_order: Option<super::HitOrder>,
     /// A link is given up when another is this many frames ahead of it.
     #[serde(default = "value::<2048>")]
@@ -80,26 +89,6 @@ pub struct VtpSettings {
     share: Option<super::Share>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a number from 1 to 64, or a list such as [{ roc = 1, mask = 1 }]")]
-enum LinkList {
-    Count(usize),
-    Named(Vec<NamedLink>),
-}
-
-impl Default for LinkList {
-    fn default() -> Self {
-        Self::Count(1)
-    }
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct NamedLink {
-    roc: u16,
-    mask: u8,
-}
-
 impl VtpSettings {
     fn endpoints(&self) -> std::result::Result<Vec<Endpoint>, Refusal> {
         let mut endpoints: Vec<Endpoint> = Vec::new();
@@ -114,26 +103,6 @@ impl VtpSettings {
         Refusal::unless((1..=4 * MAX_LINKS).contains(&ports), "listen", "must name from 1 to 256 ports")?;
         Ok(endpoints)
     }
-
-    fn roster(&self) -> std::result::Result<Roster, Refusal> {
-        let roster = match &self.links {
-            LinkList::Count(count) => Roster::Count(*count),
-            LinkList::Named(named) => {
-                let mut ids: Vec<_> =
-                    named.iter().map(|&NamedLink { roc, mask }| LinkId { roc, mask }).collect();
-                ids.sort_unstable();
-                Refusal::unless(ids.is_sorted_by(|a, b| a < b), "links", "names a link twice")?;
-                Refusal::unless(
-                    ids.iter().all(|id| id.mask < 16),
-                    "links",
-                    "a mask has four bits: 1, 2, 4 or 8",
-                )?;
-                Roster::Named(ids)
-            }
-        };
-        Refusal::unless((1..=MAX_LINKS).contains(&roster.seats()), "links", "must be from 1 to 64")?;
-        Ok(roster)
-    }
 }
 
 impl Settings for VtpSettings {
@@ -141,13 +110,14 @@ impl Settings for VtpSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = Some(FRAMES);
 
-    fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         super::Share::check(self.share)?;
-        self.endpoints().and(self.roster()).and(super::check_frame_ns(self.frame_ns))
+        plan.is_endless = !self.stop_at_end;
+        self.endpoints().and(LinkList::roster(self.links.as_ref())).and(super::check_frame_ns(self.frame_ns))
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (endpoints, roster) = (self.endpoints()?, self.roster()?);
+        let (endpoints, roster) = (self.endpoints()?, LinkList::roster(self.links.as_ref())?);
         let options = Options {
             io_uring: self.io_uring,
             xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
@@ -156,9 +126,10 @@ impl Settings for VtpSettings {
         };
         let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
         // A real link is never slowed by being held to twice its rate.
-        let slice_time = Duration::from_nanos(u64::from(self.frame_ns) / 2) / roster.seats() as u32;
+        let frame_time = Duration::from_nanos(u64::from(self.frame_ns) / 2);
         let (share, hit_order) = (self.share.unwrap_or_default(), self.hit_order.map(Into::into));
-        let intake = Intake::new(roster, limits, self.frame_ns, share, hit_order, context)?;
+        let numbering = Numbering::new(self.frame_ns, self.time_from, self.links.as_ref());
+        let intake = Intake::new(roster, limits, numbering, share, hit_order, context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
         receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
         context.say(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
@@ -186,7 +157,8 @@ impl Settings for VtpSettings {
             stop_at_end: self.stop_at_end,
             state: State::Quiet,
             stop_by: None,
-            slice_time,
+            order_by: None,
+            frame_time,
             receive_due: Instant::now(),
             backlog_due: Instant::now(),
             drops_due: Instant::now(),
@@ -219,8 +191,10 @@ struct VtpSource {
     stop_at_end: bool,
     state: State,
     stop_by: Option<Instant>,
-    /// While a branch is behind, TCP senders are held to one slice in this time.
-    slice_time: Duration,
+    /// When the pending order is to be carried out at the latest.
+    order_by: Option<Instant>,
+    /// While a branch is behind, TCP senders are held to one frame in this time.
+    frame_time: Duration,
     receive_due: Instant,
     backlog_due: Instant,
     drops_due: Instant,
@@ -260,11 +234,14 @@ impl VtpSource {
     /// Acts on a silence. Strangers cannot break one, and it counts only once our own queues are empty.
     fn after_silence(&mut self, silence: Duration) {
         let builder = &mut self.intake.builder;
-        if silence >= LINGER && builder.is_over(self.stop_at_end) {
+        let limit = if builder.awaits_newcomers() { SILENCE_AT_START } else { SILENCE };
+        let linger = if builder.takes_any_link() && builder.awaits_newcomers() { limit } else { LINGER };
+        if silence >= linger && builder.is_over(self.stop_at_end) {
+            builder.tell_of_absence();
             builder.end_run();
             self.state = if self.stop_at_end { State::Ending } else { State::Quiet };
             self.links.flush();
-        } else if silence >= if builder.awaits_newcomers() { SILENCE_AT_START } else { SILENCE } {
+        } else if silence >= limit {
             builder.tell_of_absence();
             builder.flush();
             self.state = State::Quiet;
@@ -272,6 +249,25 @@ impl VtpSource {
             return;
         }
         self.count_drops();
+    }
+
+    /// A run that an operator starts must not get the last frames of one that the links have just ended, so what
+    /// has arrived is dealt with first.
+    fn take_order(&mut self, out: &mut Outlet<'_, Frames>, is_receiving: bool, now: Instant) {
+        let Some(order) = self.intake.keeper.context.orders.pending() else { return };
+        let is_run_opening = self.intake.builder.has_frame() && !self.intake.batcher.has_stream();
+        let is_over = self.intake.builder.is_over(false);
+        let is_early = (is_run_opening && !is_over) || (is_receiving && order == Order::Start);
+        if is_early && now < *self.order_by.get_or_insert(now + ORDER_DELAY) {
+            return;
+        }
+        if is_over {
+            self.intake.builder.end_run();
+            self.intake.pump(out, usize::MAX);
+        }
+        self.intake.batcher.obey(out, order);
+        self.intake.keeper.context.orders.finish(order);
+        self.order_by = None;
     }
 
     fn count_drops(&mut self) {
@@ -293,7 +289,6 @@ impl Source for VtpSource {
     fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
         let now = Instant::now();
         self.intake.now = Some(now);
-        self.intake.keeper.context.orders.carry_out(|order| self.intake.batcher.obey(out, order));
         let (mut received, is_crowded) = (false, out.is_crowded());
         let is_held = is_crowded && self.overload == Overload::ShedIfShared && now < self.receive_due;
         if self.state != State::Ending && !is_held {
@@ -301,19 +296,23 @@ impl Source for VtpSource {
             received = self.receive(out)?;
             if self.intake.taken != taken {
                 self.state = State::Flowing(now);
-                self.receive_due = now + self.slice_time * (self.intake.taken - taken) as u32;
+                let slice_time = self.frame_time / self.intake.builder.links() as u32;
+                self.receive_due = now + slice_time * (self.intake.taken - taken) as u32;
             } else if let (State::Flowing(since), false) = (self.state, received) {
                 self.after_silence(now - since);
             }
             if stopping && (!received || now >= *self.stop_by.get_or_insert(now + DRAIN)) {
                 self.links.flush();
                 self.count_drops();
+                self.intake.expects_end = self.state == State::Quiet || self.intake.builder.is_over(true);
                 self.intake.builder.end_run();
                 self.state = State::Ending;
             }
         }
+        self.take_order(out, received || is_held, now);
         if now >= self.drops_due {
             self.drops_due = now + DROPS_PERIOD;
+            self.intake.builder.compare_counts();
             self.count_drops();
         }
         let mut budget = std::mem::take(&mut self.intake.work);

@@ -28,12 +28,13 @@ impl Orders {
     }
 
     #[inline]
-    pub(crate) fn carry_out(&self, obey: impl FnOnce(Order)) {
+    pub(crate) fn pending(&self) -> Option<Order> {
         let code = self.0.load(Ordering::Acquire);
-        if let Some(order) = [Order::Start, Order::Stop].into_iter().find(|&order| order as u8 == code) {
-            obey(order);
-            // A newer order stays for the next turn.
-            let _ = self.0.compare_exchange(code, 0, Ordering::AcqRel, Ordering::Relaxed);
-        }
+        [Order::Start, Order::Stop].into_iter().find(|&order| order as u8 == code)
+    }
+
+    /// Notes that `order` has been carried out. A newer one stays for the next turn.
+    pub(crate) fn finish(&self, order: Order) {
+        let _ = self.0.compare_exchange(order as u8, 0, Ordering::AcqRel, Ordering::Relaxed);
     }
 }

@@ -11,19 +11,25 @@ use readout_wire::scan::Token;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::LinkList;
 use super::batcher::{Batcher, Out};
-use super::file::Files;
-use super::intake::{Keeper, Origin};
-use crate::builder::MAX_LINKS;
+use super::files::Files;
+use super::hit_order::HitOrders;
+use super::keeper::{Keeper, Origin};
+use super::numbering::{Numbering, TimeFrom};
+use super::parts::Pieces;
 use crate::data::{FRAMES, Frames, Slice};
 use crate::{Context, Plan, Refusal, Settings};
 
+/// The most slices that frames wait for, while the byte order of a link's hit words is found.
+const HOLD_SLICES: usize = 2048;
+
 /// How many frames a slice of these files can be behind one before it. They must be read that far ahead.
-fn disorder(paths: &[PathBuf], frame_ns: u32) -> std::io::Result<u64> {
+fn disorder(paths: &[PathBuf], mut numbering: Numbering) -> std::io::Result<u64> {
     let (mut newest, mut most) = (0, 0);
     let mut visit = |found: Found<'_>| {
         if let Found::Token { token: Token::Slice(slice), .. } = found
-            && let Some(number) = slice.wide_frame(frame_ns)
+            && let Some(number) = numbering.moved(&slice)
         {
             newest = number.max(newest);
             most = (newest - number).max(most);
@@ -44,9 +50,13 @@ pub struct RunSettings {
     /// Side files whose late slices are to be put into their frames.
     #[serde(default)]
     late: Vec<PathBuf>,
-    /// The slices that make a frame complete once late ones have been added.
-    #[schemars(range(min = 1, max = MAX_LINKS))]
-    links: Option<usize>,
+    /// The run's number, for the `run` column of tables.
+    run: Option<u64>,
+    /// The links that make a frame complete once late slices have been added, with the offsets that they had.
+    links: Option<LinkList>,
+    /// As for `vtp-source`.
+    #[serde(default)]
+    time_from: TimeFrom,
     /// The length of a frame.
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
@@ -65,17 +75,26 @@ impl Settings for RunSettings {
 
     fn plan(&self, _: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
+        LinkList::roster(self.links.as_ref())?;
         super::Share::check(self.share).and(super::check_frame_ns(self.frame_ns))
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
+        let files =
+            |paths: &[PathBuf]| Files::new(paths.iter().map(|path| Pieces::whole(path)).collect(), context);
+        let numbering = Numbering::new(self.frame_ns, self.time_from, self.links.as_ref());
+        let mut batcher = Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context);
+        batcher.recorded = self.run;
         Ok(Logic::source(RunSource {
-            raw: Files::new(self.raw.clone(), context)?,
-            late: Files::new(self.late.clone(), context)?,
+            raw: files(&self.raw)?,
+            late: files(&self.late)?,
+            late_disorder: disorder(&self.late, numbering.clone())?,
             frames: Assembly {
                 keeper: Keeper::new(128 << 20, context)?,
-                batcher: Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context),
-                links: self.links,
+                batcher,
+                numbering,
+                hit_orders: HitOrders::new(self.frame_ns, true, HOLD_SLICES),
+                links: self.links.is_some().then_some(LinkList::roster(self.links.as_ref())?.seats()),
                 waiting: BTreeMap::new(),
                 next: 0,
                 error: false,
@@ -84,7 +103,6 @@ impl Settings for RunSettings {
             },
             changes: self.changes_ns.iter().map(|time_ns| time_ns / u64::from(self.frame_ns)).collect(),
             reached: [None; 2],
-            late_disorder: disorder(&self.late, self.frame_ns)?,
         }))
     }
 }
@@ -99,6 +117,8 @@ struct Waiting {
 struct Assembly {
     keeper: Keeper,
     batcher: Batcher,
+    numbering: Numbering,
+    hit_orders: HitOrders,
     links: Option<usize>,
     waiting: BTreeMap<u64, Waiting>,
     next: u64,
@@ -124,7 +144,7 @@ impl Assembly {
                     .for_each(|mut last| last.get_mut().was_complete = false);
             }
             Token::Slice(slice) => {
-                let number = slice.wide_frame(self.batcher.frame_ns).filter(|&number| number >= self.next);
+                let number = self.numbering.moved(&slice).filter(|&number| number >= self.next);
                 let Some(number) = number.filter(|&number| self.batcher.share.rank(number).is_some()) else {
                     self.keeper.damaged(Damage::Wild, origin.at(offset), None);
                     return None;
@@ -137,7 +157,9 @@ impl Assembly {
                         return Some(number);
                     }
                 }
-                frame.slices.push(self.keeper.keep(&slice, None, origin, offset));
+                let kept = self.keeper.keep(&slice, None, origin, offset);
+                self.hit_orders.observe(&kept, &self.keeper);
+                frame.slices.push(kept);
                 frame.was_complete |= !is_late && !self.error;
                 frame.has_late |= is_late;
                 return Some(number);
@@ -149,13 +171,14 @@ impl Assembly {
 
     /// Sends the frames before `end`.
     fn release(&mut self, out: Out<'_, '_>, end: u64) {
-        if !self.batcher.is_open() && (end > 0 || !self.waiting.is_empty()) {
+        if !self.batcher.has_stream() && (end > 0 || !self.waiting.is_empty()) {
             self.batcher.start_run(out, self.number);
         }
         while let Some(first) = self.waiting.first_entry().filter(|first| *first.key() < end) {
             let (number, mut frame) = first.remove_entry();
             let filled = frame.has_late && self.links.is_some_and(|links| frame.slices.len() >= links);
             frame.slices.sort_by_key(|slice| frame.has_late.then(|| slice.view().link()));
+            self.hit_orders.correct(&mut frame.slices, &mut self.keeper);
             self.batcher.frame(
                 out,
                 self.batcher.share.before(number),
@@ -189,7 +212,11 @@ impl Source for RunSource {
         } else {
             self.reached[1].unwrap_or(0).saturating_sub(self.late_disorder)
         };
-        let end = if stopping { u64::MAX } else { raw.min(late) };
+        let end = match raw.min(late) {
+            _ if stopping => u64::MAX,
+            end if end < u64::MAX && self.frames.hit_orders.is_holding() => 0,
+            end => end,
+        };
         if let Some(change) = self.changes.pop_front_if(|change| *change < end && !stopping) {
             self.frames.release(out, change);
             self.frames.batcher.send(out);

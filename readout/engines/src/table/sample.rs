@@ -1,7 +1,5 @@
 //! Any batch as CSV, for someone who taps an arc.
 
-use std::io;
-
 use readout_runtime::AnyBatch;
 
 use super::Format;
@@ -23,7 +21,7 @@ pub fn sample(batch: &AnyBatch, state: Option<&str>) -> Vec<String> {
 
 fn as_csv<R: Rows>(batch: &AnyBatch) -> Option<String> {
     let input = batch.downcast()?;
-    let mut sheet = Sheet::new(Format::Csv, R::COLUMNS, R::HAS_MARKS, Box::new(io::sink())).ok()?;
+    let mut sheet = Sheet::new(Format::Csv, R::COLUMNS, R::HAS_MARKS, false).ok()?;
     R::default().rows(input, &mut sheet);
-    sheet.unwritten_csv()
+    String::from_utf8([&sheet.heading().ok()?, sheet.csv()].concat()).ok()
 }

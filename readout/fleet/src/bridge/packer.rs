@@ -50,6 +50,7 @@ pub struct Packer {
     header_bytes: usize,
     /// That of the last packet.
     sent: Sent,
+    context: Context,
     /// Whether a packet has had some of the run's time.
     has_started: bool,
     hits: Counter,
@@ -108,6 +109,7 @@ impl Packer {
             header,
             header_bytes,
             sent: Sent::default(),
+            context: context.clone(),
             has_started: false,
             hits: context.counter("fleet.hits"),
             escort: automaton.escort(&automaton.start),
@@ -182,7 +184,8 @@ impl Sink for Packer {
     }
 
     fn control(&mut self, control: Control) -> Result {
-        if let Control::RunStart(readout_runtime::Run { number, frame_ns, under_way, .. }) = control {
+        if let Control::RunStart(readout_runtime::Run { id, number, frame_ns, under_way }) = control {
+            self.sent.run = self.context.run_number(id);
             let frame_ns = NonZeroU32::new(frame_ns).unwrap_or(NonZeroU32::MIN);
             self.header.run = Some(Run { number, frame_ns, under_way, ends_here: false });
             return Ok(());

@@ -84,6 +84,7 @@ impl Settings for SourceSettings {
         let content = &course.contents[state];
         (plan.gives, plan.detector) = (Some(content.freight.data()), course.detector.clone());
         plan.routes = Some(course.routes(&self.nats, state));
+        plan.is_endless = !self.stop_at_end;
         plan.states.clone_from(&content.labels);
         earlier.into_iter().for_each(|state| plan.states.get_or_insert_default().push(state));
         Refusal::unless(

@@ -219,6 +219,9 @@ impl Unloader {
             seen = Progress { time_ns: sent.run_start_ns, ..sent.before_run };
         }
         let Some(run) = run else { return };
+        if self.reached_ns.is_none() {
+            self.context.store.name_after(&self.context.source, run.id, sent.run);
+        }
         self.start_run(out, run);
         if seen.hits < sent.before.hits {
             self.numbers.skip(true);

@@ -8,11 +8,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use readout_engines::{Level, Share, columns, is_name};
+use readout_files::output::Kind;
 use readout_fleet::{Servers, Tally, inert};
 use readout_runtime::Counts;
 use serde_json::json;
 
 use crate::log;
+use crate::outputs::Report;
 use crate::totals::Totals;
 
 #[derive(Args)]
@@ -47,16 +49,20 @@ impl Merge {
             }
             for (actor, tables) in tables {
                 let sum = add_histograms(&tables).with_context(|| format!("cannot add up `{actor}`"))?;
-                files.push((directory.join(format!("{actor}.csv")), sum));
+                files.push((directory.join(format!("{actor}.csv")), Kind::HISTOGRAM, sum));
             }
         }
         let mut summary = totals.to_json();
         let part = |Tally { node, share, is_final, .. }: &Tally| json!({ "node": node, "share": share, "is_final": is_final });
         (summary["coda_run"], summary["parts"]) = (tallies[0].run.into(), tallies.iter().map(part).collect());
-        files.extend(self.summary.map(|path| (path, format!("{summary:#}\n"))));
-        for (path, text) in files {
-            std::fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut reports = Vec::new();
+        for (path, kind, text) in
+            files.into_iter().chain(self.summary.map(|path| (path, Kind::SUMMARY, format!("{summary:#}\n"))))
+        {
+            let [report] = Report::prepare([(Some(&path), kind)], None)?;
+            reports.extend(report.map(|report| (report, text)));
         }
+        reports.iter().try_for_each(|(report, text)| report.write(text))?;
 
         let row = |Tally { node, run, share: Share { index, of, .. }, is_final, .. }: &Tally| {
             [

@@ -76,11 +76,15 @@ export function showHealth(moment) {
     return row([label, scaled(rate(count), "Hz"), whole(count(status))], "td", { class: isMajor ? "major" : mood });
   };
   const percent = (/** @type {number} */ share) => (Number.isFinite(share) ? `${(Math.floor(1e4 * share + 1e-6) / 100).toFixed(2)} %` : "–");
-  const liveNow = Math.min(1, rate((then) => then.frames.complete) / rate((then) => then.frames.expected));
+  /** The share of frames that are complete, less that of hits that were shed. @param {(count: (status: Status) => number) => number} of */
+  const live = (of) => {
+    const shed = of((then) => then.hits.dropped) / of((then) => then.hits.decoded) || 0;
+    return Math.min(1, of((then) => then.frames.complete) / of((then) => then.frames.expected)) * Math.max(0, 1 - shed);
+  };
   show(byId("totals"), [
     row(["", "now", "since start-up"], "th"),
     ...eventLines(status).map(line),
-    row(["live time", percent(liveNow), percent(status.frames.complete / status.frames.expected)], "td", { class: "major" }),
+    row(["live time", percent(live(rate)), percent(live((count) => count(status)))], "td", { class: "major" }),
     ...LINES.map(line),
   ]);
   const links = linkRows(moment);

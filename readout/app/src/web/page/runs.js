@@ -7,7 +7,7 @@ import { byId, html, row, scaled, show, whole } from "./dom.js";
 
 /** Listing reads the disk, so it is done when a run opens or closes, and otherwise this often. */
 const PERIOD_MS = 10_000;
-const HEADINGS = ["run", "CODA run", "started", "state", "beam (GeV)", "position", "frames", "not complete", "events", "size", "notes"];
+const HEADINGS = ["run", "CODA run", "started", "state", "beam (GeV)", "position", "frames", "not complete", "live time", "events", "size", "notes"];
 
 let last = { time: -Infinity, open: "" };
 
@@ -22,11 +22,12 @@ export async function showRuns({ status }) {
     String(run.run),
     String(run.coda_run ?? "–"),
     run.started ? new Date(run.started).toLocaleString("sv") : "–",
-    html("b", { class: run.state === "open" ? "good" : run.state === "closed" ? "" : "bad" }, run.state),
+    html("b", { class: run.state === "open" ? "good" : run.state === "closed" ? "" : "bad", title: run.lacks?.join("\n") ?? "" }, run.state),
     String(run.beam_gev ?? "–"),
     run.position ?? "–",
     whole(run.frames),
     html("span", { class: run.missing ? "warn" : "" }, whole(run.missing)),
+    run.live_time ?? "–",
     whole(run.events),
     scaled(run.bytes, "B"),
     run.notes,

@@ -1,0 +1,97 @@
+//! Notices links whose frame counters are apart. It is never put right here: only the user knows the offset.
+//!
+//! A link that starts late, loses frames or is read late differs from the others at one end, or for a moment.
+//! One whose counter is apart differs by as much at its first frame as at its newest, and goes on doing so.
+
+use std::fmt;
+
+use readout_wire::slice::LinkId;
+
+use super::link::Link;
+
+/// Links that are joined or left in mid-stream can differ by less than this at both ends, by chance.
+const LEAST_FRAMES: u64 = 64;
+/// The same, for links that have sent a whole run.
+const LEAST_FRAMES_OF_WHOLE_RUN: u64 = 3;
+/// While data flows, the difference must stay as it is over so many looks.
+const STEADY_LOOKS: u32 = 2;
+
+/// Two links whose counters are apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Skew {
+    /// Each with its first frame.
+    pub link: (LinkId, u64),
+    pub reference: (LinkId, u64),
+    /// How far the link's newest frame is ahead of the reference's.
+    pub now_ahead: i64,
+}
+
+/// What earlier looks saw of one link.
+#[derive(Clone, Copy, Default)]
+pub struct Watch {
+    newest: u64,
+    ahead: i64,
+    steady_looks: u32,
+    is_told: bool,
+}
+
+/// When a look is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    Flowing,
+    /// With whether the links have sent End.
+    AtEnd(bool),
+}
+
+/// Compares each link with the first, and gives `tell` those that are newly found to be apart.
+pub fn find<S>(links: &mut [Link<S>], look: Look, mut tell: impl FnMut(Skew)) {
+    let mut counting =
+        links.iter_mut().filter(|link| link.member).filter_map(|link| Some((link.span()?, link)));
+    let Some((theirs, reference)) = counting.next() else { return };
+    let has_advanced = std::mem::replace(&mut reference.watch.newest, *theirs.end()) < *theirs.end();
+    for (own, link) in counting {
+        let at_first = own.start().wrapping_sub(*theirs.start()) as i64;
+        let ahead = own.end().wrapping_sub(*theirs.end()) as i64;
+        let is_near = |other: i64| ahead.abs_diff(other) <= (LEAST_FRAMES / 2).max(ahead.unsigned_abs() / 8);
+        let before = link.watch;
+        let is_steady = has_advanced && before.newest < *own.end() && is_near(before.ahead);
+        let steady_looks = if is_steady { before.steady_looks + 1 } else { 0 };
+        let least = at_first.unsigned_abs().min(ahead.unsigned_abs());
+        let is_wide = at_first.signum() == ahead.signum() && least >= LEAST_FRAMES;
+        let is_apart = match look {
+            Look::Flowing => is_wide && steady_looks >= STEADY_LOOKS,
+            Look::AtEnd(true) if at_first == ahead => least >= LEAST_FRAMES_OF_WHOLE_RUN,
+            Look::AtEnd(_) => is_wide && is_near(at_first),
+        };
+        link.watch = Watch { newest: *own.end(), ahead, steady_looks, is_told: before.is_told || is_apart };
+        if is_apart && !before.is_told {
+            let reference = (reference.key.id, *theirs.start());
+            tell(Skew { link: (link.key.id, *own.start()), reference, now_ahead: ahead });
+        }
+    }
+}
+
+impl fmt::Display for Skew {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { link: (link, first), reference: (reference, reference_first), now_ahead } = *self;
+        let ahead = first.wrapping_sub(reference_first) as i64;
+        write!(
+            f,
+            "the frame counters of {link} and {reference} are {} apart: they began at {first} and {reference_first}",
+            ahead.unsigned_abs()
+        )?;
+        if ahead.abs_diff(now_ahead) > LEAST_FRAMES {
+            write!(f, ", and their newest frames are {} apart", now_ahead.unsigned_abs())?;
+        }
+        write!(
+            f,
+            ". Frames then pair hits of different moments. If the links began together, add {offset} to the \
+             `frame_offset` of {link} in `links`, as in --links {}-{},{}-{}@{offset}",
+            reference.roc,
+            reference.mask,
+            link.roc,
+            link.mask,
+            offset = -ahead
+        )
+    }
+}
