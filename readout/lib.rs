@@ -35,6 +35,7 @@ use std::process::ExitCode;
 
 pub use readout_engines::data::{Event, Events, Hit, Hits, Members};
 pub use readout_engines::guest::{Counter, Engine, Input, Output, Setup};
+pub use readout_engines::secrets::Secret;
 pub use readout_runtime::{Error, Result};
 
 /// The engines that a graph can name.

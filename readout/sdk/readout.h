@@ -10,7 +10,8 @@
  * descriptor. The program writes a byte whenever it is ready for a batch, and reads one when there is one; the
  * socket's end is the stream's. The memory starts with 512 native int64_t: the fields that are listed below, then
  * from 32 the byte offset of each column of hits and from 64 of each column of events, in the order of their
- * structs. Each of `params` is JSON in the variable READOUT_PARAM_<name>. Later versions add, but move nothing.
+ * structs. Each of `params` is JSON in the variable READOUT_PARAM_<name>, and each of `secrets` is text in
+ * READOUT_SECRET_<name>. Later versions add, but move nothing.
  */
 #ifndef READOUT_H
 #define READOUT_H
@@ -58,6 +59,7 @@ typedef struct {
     int64_t run;   /* counts the runs that this process has seen, from 1 */
     bool ends_run; /* this is the empty batch that follows a run's last */
     int64_t *header_;
+    int64_t window_ns; /* the actor's: no hit of another batch is this near to one of these, unless it is 0 */
 } readout_batch;
 
 /* Names that end in an underscore are private. */
@@ -71,7 +73,10 @@ enum {
     READOUT_TO_NS_,
     READOUT_HITS_,
     READOUT_EVENTS_,
-    READOUT_EVENT_ROOM_ /* how many events the program may add */
+    READOUT_EVENT_ROOM_, /* how many events the program may add */
+    READOUT_WINDOW_NS_,
+    READOUT_MODULES_AT_,   /* from here to the end, the program may list its files: paths, each with a NUL */
+    READOUT_MODULES_BYTES_ /* how much of that list it has written */
 };
 
 static inline void readout_require_(bool sound, const char *why, const char *what) {
@@ -96,6 +101,15 @@ static inline double readout_param(const char *name) {
     double value = strtod(text, &end);
     readout_require_(end != text && *end == '\0', "`params` must give a number for ", name);
     return value;
+}
+
+/* One of the actor's `secrets`, which must be there. If the program prints it, the log has `[secret]`. */
+static inline const char *readout_secret(const char *name) {
+    char variable[256];
+    snprintf(variable, sizeof variable, "READOUT_SECRET_%s", name);
+    const char *text = getenv(variable);
+    readout_require_(text != NULL, "`secrets` lacks ", name);
+    return text;
 }
 
 static inline int readout_descriptor_(void) {
@@ -138,7 +152,7 @@ static inline readout_batch readout_open(void) {
          READOUT_AT_(int32_t *, 67), READOUT_AT_(int32_t *, 68), READOUT_AT_(float *, 69),
          READOUT_AT_(float *, 70), READOUT_AT_(float *, 71), READOUT_AT_(int32_t *, 72),
          READOUT_AT_(char (*)[16], 73), READOUT_AT_(uint8_t *, 74)},
-        0, 0, 0, false, header};
+        0, 0, 0, false, header, header[READOUT_WINDOW_NS_]};
 #undef READOUT_AT_
     return batch;
 }

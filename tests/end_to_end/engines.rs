@@ -1,5 +1,10 @@
 //! Users' engines in each language, and what follows when they fail.
 
+mod fingerprints;
+mod programs;
+mod secrets;
+mod windows;
+
 use crate::*;
 
 const SDK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/readout/sdk");
@@ -7,6 +12,20 @@ const SDK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/readout/sdk");
 /// A program that is built beside the binaries.
 fn built(name: &str) -> String {
     std::path::Path::new(process::READOUT).with_file_name(name).display().to_string()
+}
+
+const RECORDER: &str = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
+
+/// The actor `own`, which runs a program on the hits.
+fn program(command: &str, more: &str) -> String {
+    let keys = "engine = 'process', inputs = ['hits'], takes = 'hits'";
+    format!("actors.own = {{ {keys}, command = {command}, {more} }}")
+}
+
+/// Compiles `own.c`, with `body` as its `main`, to the program `own`.
+fn compile(dir: &Dir, body: &str) {
+    dir.write("own.c", format!("#include \"readout.h\"\nint main(void) {{\n{body}\n}}\n"));
+    dir.run(&format!("cc -I {SDK} own.c -o own"));
 }
 
 fn with_data() -> (Dir, Vec<Vec<i64>>) {
@@ -100,7 +119,7 @@ fn the_python_example_marks_events_by_their_members() {
     let marked: Vec<_> = marked.collect();
     let narrow = marked.iter().filter(|(_, state)| state == "narrow").count();
     assert!((100..marked.len() - 100).contains(&narrow) && dir.events("all.csv") == marked);
-    ended.says(&format!("\n{narrow} narrow events"));
+    ended.says(&format!("\nlead: {narrow} narrow events"));
 
     for (right, wrong, why) in
         [("share", "shar", "this program takes ['share']"), ("0.375", "'big'", "of type float")]

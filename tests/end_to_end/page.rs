@@ -205,3 +205,23 @@ fn a_shift_in_a_browser() {
     assert!(dir.text("runs/run-000002/beam-spectra.csv").contains("\nsum,44"));
     assert!(dir.text("runs/run-000003/mine.csv").contains("\nsum,44"));
 }
+
+#[test]
+fn a_graph_from_the_network_cannot_choose_a_secret_and_no_route_gives_one() {
+    let dir = Dir::new();
+    dir.write("key.txt", "s3cr3t-value");
+    let own = "actors.own = { engine = 'careless', inputs = ['hits'], panics = false, \
+               secrets.key.file = 'key.txt' }";
+    dir.live_graph(&["http.listen = '127.0.0.1:0'", own]);
+    let program = std::path::Path::new(process::READOUT).with_file_name("examples/test-engines");
+    let (mut readout, _) = dir.serve(program.to_str().unwrap());
+    let page = Page::of(&mut readout);
+    let running = page.json("GET /page/graph", "");
+    assert!(running.to_string().contains("key.txt") && !running.to_string().contains("s3cr3t"));
+    for source in [json!({ "file": "graph.toml" }), json!({ "env": "HOME" })] {
+        let mut draft = running.clone();
+        draft["graph"]["actors"]["own"]["secrets"]["key"] = source;
+        let (status, why) = page.ask("POST /page/graph/apply", "", &draft.to_string());
+        assert!(status == 400 && why.contains("could name a file or a program"), "{why}");
+    }
+}

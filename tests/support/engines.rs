@@ -1,6 +1,6 @@
-//! The appliance with engines that fail on demand, and a join, all written as a user would.
+//! The appliance with engines that fail on demand, a join and an event finder, all written as a user would.
 
-use readout::{Counter, Engine, Event, Events, Hits, Members, Registry, Setup};
+use readout::{Counter, Engine, Event, Events, Hits, Members, Registry, Secret, Setup};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -94,6 +94,68 @@ impl Engine for Echo {
     }
 }
 
+/// Makes an event of each two or more hits within `span_ns`.
+#[derive(Deserialize, JsonSchema)]
+struct Pairs {
+    span_ns: u32,
+    /// Whether it tells the appliance of its window.
+    declares: bool,
+}
+
+impl Engine for Pairs {
+    const NAME: &str = "pairs-in-rust";
+    const STATELESS: bool = true;
+    type Input = Hits;
+    type Output = Events;
+
+    fn window_ns(&self) -> Option<u32> {
+        self.declares.then_some(self.span_ns)
+    }
+
+    fn process(&mut self, input: &Hits, output: &mut Events) -> readout::Result {
+        let mut hits: Vec<_> = input.iter().collect();
+        hits.sort_unstable();
+        let mut rest = &hits[..];
+        while let Some(first) = rest.first() {
+            let count = rest.partition_point(|hit| hit.time_ns <= first.time_ns + i64::from(self.span_ns));
+            let charge = rest[..count].iter().map(|hit| u64::from(hit.charge)).sum();
+            if count >= 2 {
+                output.push(Event::new(first.time_ns, rest[count - 1].time_ns, count as u32, charge));
+            }
+            rest = &rest[count..];
+        }
+        Ok(())
+    }
+}
+
+/// Gives its secret away at the end of a run, in an error or a panic.
+#[derive(Deserialize, JsonSchema)]
+struct Careless {
+    panics: bool,
+    #[serde(skip)]
+    key: Secret,
+}
+
+impl Engine for Careless {
+    const NAME: &str = "careless";
+    type Input = Hits;
+    type Output = ();
+
+    fn open(&mut self, setup: &Setup<'_>) -> readout::Result {
+        self.key = setup.secret("key")?;
+        Ok(())
+    }
+
+    fn process(&mut self, _: &Hits, (): &mut ()) -> readout::Result {
+        Ok(())
+    }
+
+    fn end_run(&mut self) -> readout::Result {
+        let text = format!("the key {} of {} bytes is wrong", self.key.expose(), self.key.expose().len());
+        if self.panics { panic!("{text}") } else { Err(text.into()) }
+    }
+}
+
 fn main() -> std::process::ExitCode {
-    Registry::new().with::<Faulty>().with::<Tally>().with::<Echo>().main()
+    Registry::new().with::<Faulty>().with::<Tally>().with::<Echo>().with::<Pairs>().with::<Careless>().main()
 }

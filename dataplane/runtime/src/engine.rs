@@ -46,6 +46,10 @@ pub trait Engine: Send + Sized + 'static {
         Ok(())
     }
 
+    /// Called in a replay in place of each batch that came while the engine was down. It is to drop whatever
+    /// it holds, since that was lost in the run.
+    fn pass_over(&mut self) {}
+
     /// Takes over whatever an engine with other settings has left unfinished. If this says that it has not,
     /// that engine is finished in the usual way.
     fn succeed(&mut self, _old: &mut Self) -> bool {

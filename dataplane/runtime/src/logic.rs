@@ -57,6 +57,8 @@ pub(crate) trait Erased: Any + Send {
         Ok(())
     }
 
+    fn pass_over(&mut self) {}
+
     fn succeed(&mut self, _old: &mut dyn Any) -> bool {
         false
     }
@@ -94,6 +96,10 @@ impl<E: Engine> Erased for Stage<E> {
 
     fn finish(&mut self) -> Result {
         self.0.finish()
+    }
+
+    fn pass_over(&mut self) {
+        self.0.pass_over();
     }
 
     fn succeed(&mut self, old: &mut dyn Any) -> bool {

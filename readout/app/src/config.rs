@@ -138,12 +138,17 @@ pub struct Config {
 impl Config {
     /// Checks everything that can be checked without a device or a data file.
     pub fn new(table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
-        Self::at(Path::new(""), table, engines)
+        let config = Self::read(Path::new(""), table, engines)?;
+        merges::check(&config.actors).map(|()| config)
     }
 
-    /// The same, for a graph whose file is in `home`.
+    /// The same, for a graph that a user has written, whose file is in `home`. It may hold no secret.
     pub fn at(home: &Path, table: &Table, engines: &[Kind]) -> Result<Self, Fault> {
         let config = Self::read(home, table, engines)?;
+        for actor in config.actors.iter().filter(|actor| actor.is_users()) {
+            readout_engines::secrets::refuse_in_settings(&actor.plan.values)
+                .map_err(Fault::within(&["actors", &actor.name]))?;
+        }
         merges::check(&config.actors).map(|()| config)
     }
 

@@ -57,6 +57,7 @@ struct Wrong(String);
 
 /// The `readout` command, with a user's engines beside the built-in ones.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[Kind]) -> ExitCode {
+    readout_engines::log_programs_with(log::relay);
     let engines = [&readout_engines::built_in(), &fleet::bridges()[..], own].concat();
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));
     let Ok(_log) = Log::start().inspect_err(|error| eprintln!("error: cannot start a thread: {error}"))

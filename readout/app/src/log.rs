@@ -72,14 +72,25 @@ fn is_signalled() -> bool {
 }
 
 pub fn say(level: Level, text: impl Display) {
+    let text = labelled(level, text);
+    write(with_journal(|journal| journal.admit(level, &text)).unwrap_or_else(|| text + "\n"));
+}
+
+/// Logs what a user's engine has printed, at a rate that is already bounded. It never waits, and takes no
+/// other line's place in the queue or in the journal's allowance.
+pub fn relay(level: Level, lines: &str) {
+    let text = labelled(level, lines);
+    QUEUE.offer(if JOURNAL.is_some() { journal::with_priority(level, &text) } else { text + "\n" });
+}
+
+fn labelled(level: Level, text: impl Display) -> String {
     let label = match level {
         Level::Info => "",
         Level::Warning => "warning: ",
         Level::Alarm => "ALARM: ",
         Level::Error => "error: ",
     };
-    let text = without_credentials(&format!("{label}{text}"));
-    write(with_journal(|journal| journal.admit(level, &text)).unwrap_or_else(|| text + "\n"));
+    without_credentials(&format!("{label}{text}"))
 }
 
 /// Shows the progress bar below the lines, if standard error is a terminal, or removes it.

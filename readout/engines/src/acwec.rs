@@ -83,7 +83,7 @@ impl Settings for AcwecSettings {
 }
 
 /// Whether nothing on one side of the edge between two batches bears on an event or a flag on the other.
-fn is_quiet(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
+pub(crate) fn is_quiet(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
     let (Some(last), Some(first)) = (before.frames.last(), after.frames.first()) else { return false };
     let (edge_ns, frame_ns) = (first.time_ns.start, first.time_ns.end - first.time_ns.start);
     if last.time_ns.end != edge_ns || last.whole != first.whole || frame_ns <= window_ns {

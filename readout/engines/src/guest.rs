@@ -1,18 +1,24 @@
 //! Users' engines in Rust: the trait that they implement, and what makes an actor of one.
 
+mod cutter;
 mod ports;
+pub(crate) mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_runtime::{Control, Draft, Logic, Result, Shared};
-use schemars::JsonSchema;
+use readout_runtime::{Control, Draft, Result, Shared};
+use schemars::{JsonSchema, Schema};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub(crate) use self::ports::Ports;
 pub use self::ports::{Product, Workshop};
 use crate::data::{Events, Hits, State};
-use crate::{Context, Hosting, Kind, Plan, Refusal, Split};
+use crate::fingerprint::Fingerprints;
+use crate::secrets::{self, Secret, Secrets, hide_in_failure};
+use crate::{Context, Hosting, Kind, Plan, Refusal, Split, nearest};
 
 /// Logic that turns one batch into another. It sees no thread and no queue.
 ///
@@ -36,6 +42,16 @@ pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
 
     /// Fills `output` from `input`, which is `&Hits`, `&Events` or a pair of these for the same stretch of time.
     fn process(&mut self, input: <Self::Input as Input>::View<'_>, output: &mut Self::Output) -> Result;
+
+    /// For an engine that takes [`Hits`]: the farthest apart that two hits can be and still bear on each
+    /// other. Its input is then divided only at longer gaps between hits, and in the same places however it
+    /// arrived.
+    ///
+    /// `None` means 100 if it gives [`Events`], and otherwise 0, with which it takes batches as they come.
+    /// This is asked before [`open`](Self::open), and may be up to 1,000,000.
+    fn window_ns(&self) -> Option<u32> {
+        None
+    }
 
     /// Called once, before any data. An error refuses the graph.
     fn open(&mut self, _setup: &Setup<'_>) -> Result {
@@ -70,17 +86,32 @@ impl Output for Hits {}
 impl Output for Events {}
 
 /// What an engine can ask for as it is opened.
-pub struct Setup<'a>(&'a Context);
+pub struct Setup<'a> {
+    context: &'a Context,
+    secrets: BTreeMap<String, Secret>,
+}
 
 impl Setup<'_> {
     /// The actor's name.
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.context.name
     }
 
     /// A counter, which shows as `own.NAME` among the actor's totals.
     pub fn counter(&self, name: &str) -> Counter {
-        Counter(self.0.counter(&format!("own.{}", name.replace('.', "_"))))
+        Counter(self.context.counter(&format!("own.{}", name.replace('.', "_"))))
+    }
+
+    /// One of the actor's `secrets`. Its value is hidden in the engine's errors and panics.
+    ///
+    /// # Errors
+    /// If the actor's `secrets` table lacks it.
+    pub fn secret(&self, name: &str) -> Result<Secret> {
+        let secret = self.secrets.get(name).cloned().ok_or_else(|| {
+            format!("`secrets` lacks `{name}`{}", nearest(name, self.secrets.keys().map(String::as_str)))
+        })?;
+        secrets::hide_in_panics();
+        Ok(secret)
     }
 }
 
@@ -96,36 +127,70 @@ impl Counter {
     }
 }
 
+/// The setting that every Rust engine has beside its own, unless one of those has the same name.
+#[derive(Deserialize, JsonSchema)]
+struct SecretsSetting {
+    #[serde(default, skip_serializing_if = "Secrets::is_empty")]
+    secrets: Secrets,
+}
+
+const SECRETS: &str = "secrets";
+
 /// The kind that `E` describes.
 pub fn kind<E: Engine>() -> Kind {
-    let plan = |given: &serde_json::Map<String, Value>, others: &[&str], _: &[Kind]| {
-        Refusal::read::<E>(given, others)?;
-        let (given, mut values) = (given.clone(), given.clone());
-        let schema = schemars::schema_for!(E).to_value();
-        for (key, property) in schema["properties"].as_object().into_iter().flatten() {
-            values.entry(key).or_insert(property["default"].clone());
-        }
-        let open = move |context: &Context| {
-            let mut engine: E = Refusal::read(&given, &[])?;
-            engine.open(&Setup(context))?;
-            Ok(Logic::engine(Guest(engine, Workshop::new(context))))
-        };
-        let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
-        Workshop::plan(&mut plan, Hosting::Guest, State::declare("engine", E::STATES)?)?;
-        plan.split = if E::STATELESS { Split::Anywhere } else { Split::Never("it is not STATELESS") };
-        Ok(plan)
-    };
     Kind {
         name: E::NAME,
         takes: E::Input::TYPES,
         gives: E::Output::TYPE,
         is_divisible: E::STATELESS,
-        schema: || schemars::schema_for!(E),
-        plan,
+        schema: schema::<E>,
+        plan: |given, others, _| plan::<E>(given, others),
     }
 }
 
-struct Guest<E>(E, Workshop);
+fn schema<E: Engine>() -> Schema {
+    let mut schema = schemars::schema_for!(E);
+    let secrets = schemars::schema_for!(SecretsSetting).to_value()["properties"][SECRETS].take();
+    if let Value::Object(properties) = schema.ensure_object().entry("properties").or_insert(Map::new().into())
+    {
+        properties.entry(SECRETS).or_insert(secrets);
+    }
+    schema
+}
+
+fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::Result<Plan, Refusal> {
+    let schema = schemars::schema_for!(E).to_value();
+    let is_own = |key: &str| key != SECRETS || schema["properties"].get(SECRETS).is_some();
+    let (own, rest): (Map<_, _>, Map<_, _>) = given.clone().into_iter().partition(|(key, _)| is_own(key));
+    let declared_ns = Refusal::read::<E>(&own, &[others, &[SECRETS]].concat())?.window_ns();
+    let window_ns = window::choose(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
+    let SecretsSetting { secrets } = Refusal::read(&rest, &[])?;
+    secrets.declare()?;
+    let reads_secrets = !secrets.is_empty();
+    let mut values = given.clone();
+    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+        values.entry(key).or_insert(property["default"].clone());
+    }
+    let open = move |context: &Context| {
+        let mut engine: E = Refusal::read(&own, &[])?;
+        let setup = Setup { context, secrets: secrets.read()? };
+        hide_in_failure(|| engine.open(&setup))?;
+        let fingerprints = Fingerprints::of_executable(context);
+        let guest = Guest { engine, workshop: Workshop::new(context), fingerprints };
+        Ok(E::Input::logic(guest, window_ns, context))
+    };
+    let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
+    Workshop::plan(&mut plan, Hosting::Guest, State::declare("engine", E::STATES)?)?;
+    plan.split = if E::STATELESS { window::split(window_ns) } else { Split::Never("it is not STATELESS") };
+    plan.reads_secrets = reads_secrets;
+    Ok(plan)
+}
+
+struct Guest<E> {
+    engine: E,
+    workshop: Workshop,
+    fingerprints: Fingerprints,
+}
 
 impl<E: Engine> readout_runtime::Engine for Guest<E> {
     type Input = <E::Input as Ports>::Batch;
@@ -134,16 +199,18 @@ impl<E: Engine> readout_runtime::Engine for Guest<E> {
     #[inline]
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<E::Output>) -> Result {
         let view = E::Input::view(input).ok_or("its input is of the wrong type")?;
-        self.1.make(E::Input::hits(input), &input.extent().time_ns, &mut **output, |output| {
-            self.0.process(view, output)
+        let time_ns = output.extent_mut().time_ns.clone();
+        self.workshop.make(E::Input::hits(input), &time_ns, &mut **output, |output| {
+            hide_in_failure(|| self.engine.process(view, output))
         })
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<E::Output>) -> Result {
-        match control {
-            Control::RunStart(_) => self.0.start_run(),
-            Control::RunEnd => self.0.end_run(),
+        self.fingerprints.follow(control);
+        hide_in_failure(|| match control {
+            Control::RunStart(_) => self.engine.start_run(),
+            Control::RunEnd => self.engine.end_run(),
             Control::Handover => Ok(()),
-        }
+        })
     }
 }

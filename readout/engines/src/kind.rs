@@ -152,6 +152,8 @@ pub struct Plan {
     pub exports: bool,
     /// For a source whose data has been through engines elsewhere, what those did to it.
     pub routes: Option<Routes>,
+    /// Whether it reads secrets, which the graph of a run from elsewhere must not choose.
+    pub reads_secrets: bool,
     /// Makes the engine.
     pub open: Arc<Opener>,
 }
@@ -174,6 +176,7 @@ impl Plan {
             is_endless: false,
             exports: false,
             routes: None,
+            reads_secrets: false,
             open,
         }
     }

@@ -2,10 +2,12 @@
 
 pub mod data;
 pub mod detector;
+pub mod fingerprint;
 pub mod freight;
 pub mod guest;
 pub mod imaging;
 pub mod lineage;
+pub mod secrets;
 pub mod store;
 
 mod acwec;
@@ -39,6 +41,7 @@ pub use kind::{Context, Hosting, Kind, Plan, Settings, Split};
 pub use notice::{Level, Notice, Notices};
 pub use outputs::{Finished, Outputs};
 pub use probe::{Collect, Probe};
+pub use process::log_programs_with;
 pub use settings::{Refusal, Strings, is_name, nearest};
 pub use source::{LinkList, Order, Orders, Share, pool_bytes, recorded_files};
 pub use table::{repair_table, sample};

@@ -49,6 +49,7 @@ pub(crate) enum Hint {
 #[derive(Clone, Debug)]
 pub(crate) enum What {
     Text(Level, String),
+    Entry(Box<Entry>, RunId),
     Damage(Damage, Place, Option<Hint>),
     Stranger(Place),
     Stray(Stray, Place),
@@ -114,6 +115,7 @@ impl Notices {
                 Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
             }
             What::Clock(run, moment) => Some((run, Entry::Clock(moment))),
+            What::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
             _ => None,
         };
         let (level, mut text) = self.word(what);
@@ -143,7 +145,7 @@ impl Notices {
             What::Text(level, text) => return (level, text),
             What::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
             What::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
-            What::Clock(..) => return (Level::Info, String::new()),
+            What::Clock(..) | What::Entry(..) => return (Level::Info, String::new()),
             What::Untimed(link) => {
                 let text = format!(
                     "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; to go by \

@@ -2,11 +2,17 @@
 
 mod child;
 mod columns;
+mod output;
+mod supervisor;
 mod transfer;
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant, SystemTime};
 
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use readout_runtime::{Control, DataType, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,10 +20,15 @@ use serde_json::Value;
 
 use self::child::Child;
 use self::columns::{Columns, Field};
+use self::output::Allowance;
+pub use self::output::{log, log_programs_with};
 use self::transfer::{Gives, Takes};
 use crate::data::{EVENTS, Events, HITS, Hits, Members, State};
+use crate::fingerprint::Fingerprints;
 use crate::guest::Workshop;
-use crate::{Context, Hosting, Plan, Refusal, Settings, Split};
+use crate::guest::window::{self, MAX_WINDOW_NS};
+use crate::secrets::{Secrets, is_variable_name};
+use crate::{Context, Hosting, Kind, Plan, Refusal, Settings, Split};
 
 /// Runs a program that uses the Python module or the C header, and shares batches with it through memory.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -35,12 +46,21 @@ pub struct ProcessSettings {
     /// Values for the program to ask for, such as `{ threshold = 100 }`.
     #[serde(default)]
     params: BTreeMap<String, Value>,
+    #[serde(default, skip_serializing_if = "Secrets::is_empty")]
+    secrets: Secrets,
+    /// For a program that takes hits: the farthest apart that two hits can be and still bear on each other.
+    /// Its batches end only at longer gaps. By default 100 if it gives events, and otherwise 0, for any
+    /// batches.
+    #[schemars(range(max = MAX_WINDOW_NS))]
+    window_ns: Option<u32>,
     /// Whether events come with their member hits, which costs a sort.
     #[serde(default)]
     members: bool,
     /// Whether its output for a batch depends on no other batch, so that it may have `replicas`.
     #[serde(default)]
     stateless: bool,
+    #[serde(skip)]
+    log_allowance: Allowance,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -66,16 +86,37 @@ impl ProcessSettings {
         })
     }
 
+    fn input_type(&self) -> DataType {
+        if let Taken::Hits = self.takes { HITS } else { EVENTS }
+    }
+
+    fn output_type(&self) -> Option<DataType> {
+        match self.gives() {
+            Given::Hits => Some(HITS),
+            Given::Events => Some(EVENTS),
+            Given::Nothing => None,
+        }
+    }
+
     fn start<I: Takes, O: Gives<I>>(&self, context: &Context) -> Result<Logic> {
-        let (columns, memory) = Columns::new()?;
-        Ok(Logic::engine(Process::<I, O> {
-            child: Child::start(&self.command, &self.params, &memory, context)?,
+        let window_ns = self.window_ns.unwrap_or(0);
+        let (mut columns, memory) = Columns::new()?;
+        columns.set(Field::WindowNs, window_ns.into());
+        let started = SystemTime::now();
+        let mut fingerprints = Fingerprints::of_command(&self.command, context);
+        let child = Child::start(self, &memory, context)?;
+        fingerprints.forget_outputs(started);
+        fingerprints.add_modules(&columns.new_modules().unwrap_or_default());
+        let process = Process::<I, O> {
+            child,
             columns,
+            fingerprints,
             members: self.members.then(Members::default),
             workshop: Workshop::new(context),
             runs: 0,
             ports: PhantomData,
-        }))
+        };
+        Ok(I::logic(process, window_ns, context))
     }
 }
 
@@ -85,21 +126,28 @@ impl Settings for ProcessSettings {
     const GIVES: Option<DataType> = None;
     const IS_DIVISIBLE: bool = true;
 
+    fn resolve(&mut self, _: &[Kind]) -> std::result::Result<(), Refusal> {
+        let window_ns = window::choose(self.window_ns, &[self.input_type()], self.output_type())?;
+        self.window_ns = self.window_ns.or((window_ns > 0).then_some(window_ns));
+        Ok(())
+    }
+
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
         Refusal::unless(
             self.command.first().is_some_and(|name| !name.is_empty()),
             "command",
             "names no program",
         )?;
-        let is_name = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_name = |name: &String| is_variable_name(name);
         Refusal::unless(self.params.keys().all(is_name), "params", "a name is letters, digits and `_`")?;
-        plan.takes = vec![if let Taken::Hits = self.takes { HITS } else { EVENTS }];
-        plan.gives = match self.gives() {
-            Given::Hits => Some(HITS),
-            Given::Events => Some(EVENTS),
-            Given::Nothing => None,
+        self.secrets.declare()?;
+        plan.reads_secrets = !self.secrets.is_empty();
+        plan.takes = vec![self.input_type()];
+        plan.gives = self.output_type();
+        plan.split = match self.stateless {
+            true => window::split(self.window_ns.unwrap_or(0)),
+            false => Split::Never("`stateless` is not set"),
         };
-        plan.split = if self.stateless { Split::Anywhere } else { Split::Never("`stateless` is not set") };
         Workshop::plan(plan, Hosting::Program, State::declare("states", &self.states)?)
     }
 
@@ -117,10 +165,20 @@ impl Settings for ProcessSettings {
 struct Process<I, O> {
     child: Child,
     columns: Columns,
+    fingerprints: Fingerprints,
     members: Option<Members>,
     workshop: Workshop,
     runs: i64,
     ports: PhantomData<(I, O)>,
+}
+
+impl<I, O> Process<I, O> {
+    /// A program may import a module at any time.
+    fn note_modules(&mut self) {
+        if let Some(paths) = self.columns.new_modules() {
+            self.fingerprints.add_modules(&paths);
+        }
+    }
 }
 
 impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
@@ -128,7 +186,7 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
     type Output = O;
 
     fn process(&mut self, input: &Shared<I>, output: &mut Draft<O>) -> Result {
-        let time_ns = &input.extent().time_ns;
+        let time_ns = &output.extent_mut().time_ns.clone();
         self.columns.begin(self.runs, time_ns);
         input.put(&mut self.columns, self.members.as_mut())?;
         self.columns.set(Field::EventRoom, O::event_room(input) as i64);
@@ -139,7 +197,9 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
                 output.get(input, &mut self.columns)?;
             }
             Ok(())
-        })
+        })?;
+        self.note_modules();
+        Ok(())
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<O>) -> Result {
@@ -149,9 +209,11 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
                 self.columns.begin(self.runs, &(0..0));
                 self.columns.set(Field::RunEnded, 1);
                 self.child.call()?;
+                self.note_modules();
             }
             Control::Handover => {}
         }
+        self.fingerprints.follow(control);
         Ok(())
     }
 
@@ -161,5 +223,18 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
 
     fn finish(&mut self) -> Result {
         self.child.finish()
+    }
+}
+
+/// Waits for up to `patience`, and says whether a read would then return at once.
+fn is_readable(descriptor: impl AsFd, patience: Duration) -> bool {
+    let start = Instant::now();
+    loop {
+        let timeout = PollTimeout::try_from(patience.saturating_sub(start.elapsed()));
+        let mut one = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
+        match poll(&mut one, timeout.unwrap_or(PollTimeout::MAX)) {
+            Err(Errno::EINTR) => {}
+            ready => return ready == Ok(1),
+        }
     }
 }

@@ -138,6 +138,8 @@ pub enum Entry {
     Failed { actor: String, why: String },
     /// An actor that had failed is running again.
     Restarted { actor: String },
+    /// A user's engine started on the run. Each of its files has its SHA-256.
+    Engine { actor: String, command: Vec<String>, files: BTreeMap<String, String> },
     /// A line that a later version wrote.
     #[serde(other)]
     Unknown,

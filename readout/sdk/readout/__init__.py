@@ -11,6 +11,6 @@ place. They hold the next batch as soon as the loop asks for it, so copy whateve
 """
 
 from ._batch import Batch, Events, Hits
-from ._link import batches, param
+from ._link import batches, param, secret
 
-__all__ = ["Batch", "Events", "Hits", "batches", "param"]
+__all__ = ["Batch", "Events", "Hits", "batches", "param", "secret"]

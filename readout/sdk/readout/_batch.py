@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 HEADER_WORDS = 512
 MAGIC, VERSION, _BYTES, _RUN, _RUN_ENDED, _FROM_NS, _TO_NS, _HITS, _EVENTS, _EVENT_ROOM = range(10)
+_WINDOW_NS, MODULES_AT, MODULES_BYTES = range(10, 13)
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
@@ -108,13 +109,18 @@ class Batch:
 
     @property
     def from_ns(self) -> int:
-        """Where the stretch begins, since the start of the run."""
+        """Where the stretch begins, on the crate's clock."""
         return self._header[_FROM_NS]
 
     @property
     def to_ns(self) -> int:
         """Where the next begins."""
         return self._header[_TO_NS]
+
+    @property
+    def window_ns(self) -> int:
+        """The actor's `window_ns`. No hit of another batch is this near to one of these, unless it is 0."""
+        return self._header[_WINDOW_NS]
 
     @property
     def run(self) -> int:

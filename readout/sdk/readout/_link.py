@@ -10,6 +10,7 @@ from mmap import mmap
 from typing import Any, TypeVar, overload
 
 from ._batch import HEADER_WORDS, MAGIC, VERSION, Batch
+from ._modules import ModuleList
 
 _PREFIX = "READOUT_PARAM_"
 _asked: set[str] = set()
@@ -38,6 +39,11 @@ def param(name: str, default: Any = None) -> Any:
     return value
 
 
+def secret(name: str) -> str:
+    """One of the actor's `secrets`, which must be given. If the program prints it, the log has `[secret]`."""
+    return os.environ.get("READOUT_SECRET_" + name) or sys.exit(f"`secrets` lacks `{name}`")
+
+
 def batches() -> Iterator[Batch]:
     """Each batch in turn, until the appliance has no more. Asking for the next hands the last one back."""
     given = (name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX))
@@ -57,9 +63,12 @@ def batches() -> Iterator[Batch]:
         sys.stdout.reconfigure(line_buffering=True)
 
     batch = Batch(memory, header)
+    modules = ModuleList(memory, header)
+    modules.update()
     with link:
         try:
             while link.send(b"r") and link.recv(1):
                 yield batch
+                modules.update()
         except ConnectionError:
             return

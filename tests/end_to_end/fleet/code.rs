@@ -135,3 +135,27 @@ fn bad_code_and_bad_packets_are_set_aside_and_the_node_goes_on() {
     );
     stop(worker, 0);
 }
+
+#[test]
+#[ignore = "needs NATS"]
+fn packets_end_only_where_the_window_of_a_program_allows() {
+    let dir = Dir::new();
+    dir.write("small.conf", "max_payload: 32768");
+    let nats = dir.nats("-c small.conf");
+    dir.run("hw-sim --to data --workload sparse --frames 6000");
+    let automaton = format!(
+        "application = 'own'\nstates = ['hits', 'events']\nstart = 'hits'\nfinal = 'events'
+         transitions = [{{ from = 'hits', by = 'find', to = 'events' }}]
+         [functions.find]\nengine = 'process'\ntakes = 'hits'\ngives = 'events'\nstateless = true
+         command = ['python3', '{CHECKOUT}/readout/sdk/examples/showers.py']
+         window_ns = 12000\nparams.min_hits = 2"
+    );
+    dir.write("own.toml", automaton);
+    let finder = "actors.beam = { engine = 'acwec', inputs = ['hits'], window_ns = 12000, min_hits = 2 }";
+    dir.file_graph(&[finder, &table("own", "['beam']")]);
+    dir.run("readout run graph.toml");
+    let _worker = dir.worker(&nats.url, "--trust own.toml");
+    start(&dir, &nats.url, "own").exits(0);
+    assert!(dir.json("summary.json")["actors"]["back"]["fleet"]["packets"].as_u64().unwrap() > 5);
+    assert!(dir.numbers("own.csv").len() > 1000 && dir.numbers("own.csv") == dir.numbers("fleet.csv"));
+}

@@ -279,6 +279,7 @@ impl Host {
             None if fittings.tenant.logic.is_none() => self.on_failure == OnFailure::Bypass,
             None => return false,
         };
+        fittings.tenant.logic.iter_mut().for_each(|logic| logic.0.pass_over());
         self.miss(Missed { bypassed, ..Missed::of(batch, None) }, fittings);
         if bypassed {
             fittings.fan.data(batch.clone());

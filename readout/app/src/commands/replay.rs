@@ -1,12 +1,14 @@
 //! `replay`: a recorded run through a graph again.
 
+mod engines;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use readout_engines::store::{Entry, Role};
-use readout_engines::{Hosting, Kind, Level, LinkList, recorded_files};
+use readout_engines::{Kind, Level, LinkList, recorded_files};
 use readout_runtime::{Extent, Missed};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,7 +32,7 @@ pub struct Replay {
     /// Use everything that was recorded: also what an actor missed, and the slices that came late
     #[arg(long)]
     all: bool,
-    /// Let the run's own graph start the programs that it names. Whoever could write the run could choose them
+    /// Let the run's own graph start programs and read secrets. Whoever could write the run could choose them
     #[arg(long)]
     run_programs: bool,
     /// Where the replay's own run directory goes [default: RUN/replays]
@@ -67,6 +69,7 @@ impl Replay {
         let framing = self.new_framing(&live, &manifest)?;
         let uses_everything = self.all || framing.is_some();
         let mut versions = self.offline(live, framing, &manifest, engines)?;
+        let has_same_engines = engines::are_unchanged(&journal, versions.iter().map(|own| &own.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
         let summary = Summary::new(self.summary.clone(), &first.config)?;
         let is_intact = self.check(&manifest)?;
@@ -91,7 +94,7 @@ impl Replay {
         });
         outcome.is_replay = !uses_everything;
         let exit = outcome.report(&summary, true)?;
-        Ok(if exit == Exit::Done && !is_intact { Exit::Damaged } else { exit })
+        Ok(if exit == Exit::Done && !(is_intact && has_same_engines) { Exit::Damaged } else { exit })
     }
 
     /// The graphs as they were live, or else the one that was asked for.
@@ -110,13 +113,8 @@ impl Replay {
         let version = |(from_ns, settings, renewed)| {
             let config = Config::recorded(settings, engines)
                 .map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
-            let program = config.actors.iter().find(|actor| actor.plan.hosting == Hosting::Program);
-            if let Some(actor) = program.filter(|_| !self.run_programs) {
-                let (name, command) = (&actor.name, &actor.plan.values["command"]);
-                return Err(Wrong(format!(
-                    "`{name}` would start {command}; if you trust this run, give --run-programs"
-                ))
-                .into());
+            if !self.run_programs {
+                engines::refuse_untrusted(&config)?;
             }
             Ok(Version { from_ns, config, renewed })
         };

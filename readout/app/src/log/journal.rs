@@ -42,7 +42,7 @@ impl Journal {
     }
 }
 
-fn with_priority(level: Level, text: &str) -> String {
+pub fn with_priority(level: Level, text: &str) -> String {
     let priority = match level {
         Level::Info => libc::LOG_INFO,
         Level::Warning => libc::LOG_WARNING,

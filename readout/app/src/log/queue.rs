@@ -77,6 +77,18 @@ impl Queue {
         self.wake_writer(&mut state);
     }
 
+    /// Adds whole lines if the queue is under half full, and otherwise counts them as left out.
+    pub fn offer(&self, text: String) {
+        let mut state = self.lock();
+        if state.bytes < MAX_BYTES / 2 {
+            state.bytes += text.len();
+            state.texts.push_back(text);
+        } else {
+            state.left_out += text.lines().count();
+        }
+        self.wake_writer(&mut state);
+    }
+
     pub fn set_progress(&self, progress: Option<Fraction>) {
         let mut state = self.lock();
         state.progress = Some(progress);
@@ -137,6 +149,16 @@ mod tests {
         (0..FITTING + 70).for_each(|number| queue.push(line(number), |_| true));
         assert_eq!(queue.take(), Task::TellLoss(70));
         assert!((70..FITTING + 70).all(|number| queue.take() == Task::Write(line(number))));
+    }
+
+    #[test]
+    fn lines_that_are_only_offered_push_out_no_others() {
+        let queue = Queue::new();
+        queue.push(line(0), |_| true);
+        (1..2 * FITTING).for_each(|number| queue.offer(line(number)));
+        queue.push(line(FITTING / 2), |_| true);
+        assert_eq!(queue.take(), Task::TellLoss(3 * FITTING / 2));
+        assert!((0..=FITTING / 2).all(|number| queue.take() == Task::Write(line(number))));
     }
 
     #[test]

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use readout_runtime::{Batch, Data, DataType, Joined, Pool, Result, Shared};
+use readout_runtime::{Batch, Data, DataType, Engine, Joined, Logic, Pool, Result, Shared};
 
 use super::Input;
+use super::window::{Assemble, Windowed};
 use crate::data::{EVENTS, Events, HITS, Hits, Origin, State};
 use crate::{Context, Hosting, Plan, Refusal};
 
@@ -15,6 +16,15 @@ pub trait Ports: 'static {
 
     /// The hits at the first port that takes any.
     fn hits(batch: &Shared<Self::Batch>) -> Option<&Shared<Hits>>;
+
+    /// The logic of an engine that takes this, and has this window.
+    fn logic(
+        engine: impl Engine<Input = Self::Batch, Output: Product>,
+        _window_ns: u32,
+        _: &Context,
+    ) -> Logic {
+        Logic::engine(engine)
+    }
 }
 
 impl Ports for Hits {
@@ -24,6 +34,13 @@ impl Ports for Hits {
     #[inline]
     fn hits(batch: &Shared<Self>) -> Option<&Shared<Hits>> {
         Some(batch)
+    }
+
+    fn logic(engine: impl Engine<Input = Self, Output: Product>, window_ns: u32, context: &Context) -> Logic {
+        match window_ns {
+            0 => Logic::engine(engine),
+            _ => Logic::engine(Windowed::new(engine, window_ns, context)),
+        }
     }
 }
 
@@ -73,7 +90,7 @@ impl<A: Input + Data, B: Input + Data> Input for (A, B) {
 }
 
 /// The private side of [`Output`](super::Output).
-pub trait Product: Batch + Default {
+pub trait Product: Batch + Default + Assemble {
     /// Its type on an arc, unless it is nothing.
     const TYPE: Option<DataType>;
 

@@ -2,10 +2,14 @@
 //!
 //! It starts with 512 native 64-bit integers: the [`Field`]s, then from 32 the byte offset of each column of
 //! hits, and from 64 of each column of events. Later versions may add to these but move none. Columns have a
-//! fixed place and room for the largest batch; pages that are never touched cost nothing.
+//! fixed place and room for the largest batch; pages that are never touched cost nothing. After them is room
+//! for the program to list its modules.
 
+use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use memmap2::MmapMut;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
@@ -19,6 +23,7 @@ const HEADER_BYTES: usize = 4096;
 
 const MAX_HITS: usize = 1 << 25;
 const MAX_EVENTS: usize = 1 << 23;
+const MODULES_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub enum Field {
@@ -33,6 +38,11 @@ pub enum Field {
     Events,
     /// How many events the program may add.
     EventRoom,
+    WindowNs,
+    /// The offset of the list of modules: paths, each followed by a NUL. It ends with the memory.
+    ModulesAt,
+    /// How much of that list the program has written.
+    ModulesBytes,
 }
 
 /// Declares a table: its columns, in order, and a view of their first rows.
@@ -91,6 +101,8 @@ pub struct Columns {
     pub isa: Isa,
     map: MmapMut,
     events_at: usize,
+    /// How much of the list of modules has been read.
+    modules_read: usize,
 }
 
 impl Columns {
@@ -105,13 +117,17 @@ impl Columns {
                 bytes += column_bytes(width, room);
             }
         }
+        let modules_at = bytes;
+        bytes += MODULES_BYTES;
         let memory = memfd_create("readout-batch", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
         nix::unistd::ftruncate(&memory, bytes as i64)?;
         fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
         // SAFETY: the seal keeps the mapping valid. The program writes to it only while we wait for it. If it
         // does otherwise we read wrong numbers, but every bit pattern is a number, and each is read once.
         let map = unsafe { MmapMut::map_mut(&memory) }?;
-        let mut columns = Self { isa: Isa::best(), map, events_at: offsets[HitColumns::WIDTHS.len()].1 };
+        let events_at = offsets[HitColumns::WIDTHS.len()].1;
+        let mut columns = Self { isa: Isa::best(), map, events_at, modules_read: 0 };
+        columns.set(Field::ModulesAt, modules_at as i64);
         offsets.into_iter().for_each(|(index, offset)| columns.header()[index] = offset as i64);
         for (field, value) in [(Field::Magic, MAGIC), (Field::Version, VERSION), (Field::Bytes, bytes as i64)]
         {
@@ -147,6 +163,15 @@ impl Columns {
 
     pub fn events(&mut self, rows: usize) -> Result<EventColumns<'_>> {
         EventColumns::view(&mut self.map[self.events_at..], MAX_EVENTS, rows)
+    }
+
+    /// The modules that the program has listed since this was last called, if there are any.
+    pub fn new_modules(&mut self) -> Option<Vec<PathBuf>> {
+        let written = usize::try_from(self.get(Field::ModulesBytes)).ok()?;
+        let list = &self.map[self.map.len() - MODULES_BYTES..];
+        let paths = list.get(self.modules_read..written)?.strip_suffix(&[0])?.split(|&byte| byte == 0);
+        self.modules_read = written;
+        Some(paths.map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
     /// The most events that a batch of so many hits can become.

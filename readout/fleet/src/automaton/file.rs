@@ -35,6 +35,8 @@ impl Automaton {
             let why =
                 "has credentials in a URL, and they would travel in every packet; give them in `secrets`";
             Refusal::unless(clean.as_object() == Some(settings), &format!("functions.{name}"), why)?;
+            readout_engines::secrets::refuse_in_settings(settings)
+                .map_err(|Refusal { key, why }| Refusal::new(&format!("functions.{name}.{key}"), why))?;
             let is_code = settings.get("engine").is_some_and(|engine| engine == code::ENGINE);
             let Some(file) = settings.get("file").and_then(Value::as_str).filter(|_| is_code) else {
                 continue;
