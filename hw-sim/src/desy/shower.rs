@@ -5,6 +5,7 @@ use std::array;
 use rand::RngExt;
 use rand_distr::{Gamma, StandardNormal};
 
+use super::channel::Channel;
 use super::settings::THRESHOLD;
 use super::{CRYSTALS, Position, Random, SIDE, Settings};
 
@@ -20,43 +21,75 @@ const PROFILE: [(f64, f64); 2] = [(0.8, 0.11), (0.2, 0.5)];
 /// A crystal's share fluctuates as if the energy came in lumps of this size.
 const LUMP_GEV: f64 = 0.002;
 
+/// What a channel of lower gain than this loses to its threshold is not made up for.
+const LEAST_GAIN: f64 = 0.5;
+
+/// How one shower is shared out.
+struct Shape {
+    /// Where its electron struck.
+    position: Position,
+    /// The energy that stays in the array, as a share of that of a centred beam.
+    contained: f64,
+    /// By crystal, in any unit.
+    shares: [f64; CRYSTALS],
+    /// Each share times its channel's gain, and the share itself, the largest first.
+    descending: [(f64, f64); CRYSTALS],
+}
+
+impl Shape {
+    /// The counts for each unit of a share, such that the crystals above the usual threshold add up to
+    /// `counts` at nominal gain. Response and resolution are quoted for that sum, which the threshold would
+    /// otherwise bend and widen.
+    fn scale(&self, counts: f64) -> f64 {
+        let least = f64::from(THRESHOLD) - 0.5;
+        let (_, mut seen) = self.descending[0];
+        for &(signal, share) in &self.descending[1..] {
+            if signal * counts < least * (seen + share) {
+                // If leaving this crystal out would lift it over the threshold, it stays just under.
+                return (counts / seen).min(0.999_999 * least / signal);
+            }
+            seen += share;
+        }
+        counts / seen
+    }
+}
+
 pub struct Showers {
     peak: f64,
     sigma: f64,
-    /// Each with the place where its electron struck.
-    shapes: Vec<(Position, [f64; CRYSTALS])>,
+    shapes: Vec<Shape>,
 }
 
 impl Showers {
-    pub fn new(settings: &Settings, random: &mut Random) -> Self {
-        let (peak, middle) = (settings.peak(), (SIDE / 2) as f64);
-        let centred: f64 = mean_shares(Position { column: middle, row: middle }).iter().sum();
+    pub fn new(settings: &Settings, channels: &[Channel], random: &mut Random) -> Self {
+        // One standard deviation off along each axis gives the mean over the beam's spot.
+        let typical = (SIDE / 2) as f64 + SPOT;
+        let centred: f64 = mean_shares(Position { column: typical, row: typical }).iter().sum();
         let shape = |_| {
             let mut near = |aim: f64| aim + SPOT * random.sample::<f64, _>(StandardNormal);
             let position =
                 Position { column: near(settings.beam_at.column), row: near(settings.beam_at.row) };
             let mean = mean_shares(position);
-            let lumps = mean.map(|share| {
+            let shares = mean.map(|share| {
                 random.sample(Gamma::new(share * settings.beam_gev / LUMP_GEV, 1.0).expect("a share above 0"))
             });
-            // Response and resolution are quoted for the sum that is read out, so the crystals above the
-            // usual threshold must add up to it. Otherwise that threshold would bend every energy scan.
-            let (contained, all) = (mean.iter().sum::<f64>() / centred, lumps.iter().sum::<f64>());
-            let least = (f64::from(THRESHOLD) - 0.5) / (peak * contained) * all;
-            let seen: f64 = lumps.iter().filter(|&&lumps| lumps >= least).sum();
-            (position, lumps.map(|lumps| contained * lumps / if seen > 0.0 { seen } else { all }))
+            let signal = |crystal: usize| shares[crystal] * channels[crystal].gain.max(LEAST_GAIN);
+            let mut descending = array::from_fn(|crystal| (signal(crystal), shares[crystal]));
+            descending.sort_by(|a, b| b.0.total_cmp(&a.0));
+            Shape { position, contained: mean.iter().sum::<f64>() / centred, shares, descending }
         };
-        Self { peak, sigma: settings.sigma(), shapes: (0..SHAPES).map(shape).collect() }
+        Self { peak: settings.peak(), sigma: settings.sigma(), shapes: (0..SHAPES).map(shape).collect() }
     }
 
     /// Gives `deposit` each crystal's counts from one electron, and returns where that struck.
     pub fn draw(&self, random: &mut Random, mut deposit: impl FnMut(&mut Random, usize, f64)) -> Position {
-        let (position, shares) = &self.shapes[random.random_range(0..SHAPES)];
-        let counts = self.peak + self.sigma * random.sample::<f64, _>(StandardNormal);
-        for (crystal, share) in shares.iter().enumerate() {
-            deposit(random, crystal, counts * share);
+        let shape = &self.shapes[random.random_range(0..SHAPES)];
+        let counts = shape.contained * (self.peak + self.sigma * random.sample::<f64, _>(StandardNormal));
+        let scale = shape.scale(counts);
+        for (crystal, share) in shape.shares.iter().enumerate() {
+            deposit(random, crystal, scale * share);
         }
-        *position
+        shape.position
     }
 }
 
