@@ -99,8 +99,8 @@ fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
         let points = columns(&ended.out);
         for ((gev, point), truth) in (1..).zip(&points).zip(&truths) {
             assert_eq!(point["energy_gev"], f64::from(gev));
-            near(point["peak"] / truth["peak"].as_f64().unwrap(), 1.0, 0.002);
-            near(point["sigma"] / truth["sigma"].as_f64().unwrap(), 1.0, 0.04);
+            near(point["peak"] / truth["peak"].as_f64().unwrap(), 1.0, 0.001);
+            near(point["sigma"] / truth["sigma"].as_f64().unwrap(), 1.0, 0.015);
             near(point["peak_error"] * point["events"].sqrt() / point["sigma"], 1.05, 0.05);
             assert!(point["chi2"] < 3.0 * point["ndf"], "{point:?}");
         }
@@ -114,8 +114,10 @@ fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
                 .1
                 .split(['%', ' '])
                 .filter_map(|word| word.parse().ok());
+            assert!(!ended.err.contains("warning"), "{}", ended.err);
             assert_eq!(terms.zip([3.0, 2.0, 1.5]).map(|(found, put_in)| near(found, put_in, 0.4)).count(), 3);
         } else {
+            ended.says("not on a straight line");
             assert!(residuals[0] < -0.5 && residuals[2] > 0.5 && residuals[4] < -0.5, "{residuals:?}");
         }
     }
@@ -131,6 +133,87 @@ fn an_energy_scan_gives_back_the_response_the_resolution_and_a_non_linearity() {
     dir.run("hw-sim --scenario desy --to none.evio --beam-hz 0");
     dir.start("readout linearity --config graph.toml 1=none.evio").exits(1).says("no peak");
     dir.start("readout linearity --config graph.toml 1.evio").exits(2).says("2.5=run.evio");
+}
+
+#[test]
+fn a_linear_detector_gives_no_warning_and_errors_that_cover_the_truth() {
+    let dir = with_example();
+    let mut pulls = [Vec::new(), Vec::new()];
+    for seed in 1..=4 {
+        let truths = [1, 2, 3, 5].map(|gev| {
+            let beam = format!("--beam-gev {gev} --seed {seed}{gev} --beam-hz 50000 --noise-hz 1000");
+            dir.run(&format!(
+                "hw-sim --scenario desy --to {gev}.evio {beam} --seconds 0.4 --truth truth.json"
+            ));
+            dir.json("truth.json")["detector"].clone()
+        });
+        let ended = dir.run("readout linearity --config graph.toml 1=1.evio 2=2.evio 3=3.evio 5=5.evio");
+        assert!(!ended.says("at 68% confidence: stochastic").err.contains("warning"), "{}", ended.err);
+        for (point, truth) in columns(&ended.out).iter().zip(truths) {
+            for (pulls, key) in pulls.iter_mut().zip(["peak", "sigma"]) {
+                pulls.push((point[key] - truth[key].as_f64().unwrap()) / point[&format!("{key}_error")]);
+            }
+        }
+    }
+    for pulls in pulls {
+        near((pulls.iter().map(|pull| pull * pull).sum::<f64>() / 16.0).sqrt(), 1.0, 0.5);
+    }
+}
+
+#[test]
+fn scattered_gains_neither_bend_the_line_nor_widen_the_peaks() {
+    let dir = with_example();
+    for gev in 1..=5 {
+        let beam = format!("--beam-gev {gev} --gain-spread 20 --beam-hz 50000 --noise-hz 0 --seconds 1");
+        dir.run(&format!("hw-sim --scenario desy --to {gev}.evio {beam} --truth truth.json"));
+    }
+    let truth = dir.json("truth.json");
+    let rows = truth["detector"]["channels"].as_array().unwrap().iter().map(|row| {
+        format!("1,{},{},{},{},{}\n", row["slot"], row["channel"], row["column"], row["row"], row["gain"])
+    });
+    dir.write("desy-map.csv", format!("roc,slot,channel,column,row,gain\n{}", String::from_iter(rows)));
+    let ended = dir.run("readout linearity --config graph.toml 1=1.evio 2=2.evio 3=3.evio 4=4.evio 5=5.evio");
+    assert!(!ended.err.contains("warning"), "{}", ended.err);
+    near(columns(&ended.out)[0]["resolution_percent"], 2.872, 0.035);
+}
+
+/// Each bin of a histogram's summed spectrum, as its lower edge and its count.
+fn summed(dir: &Dir, actor: &str) -> Vec<(f64, f64)> {
+    let text = dir.text(&format!("{RUN}/{actor}.csv"));
+    let bins = columns(&text).into_iter().zip(text.lines().skip(1));
+    bins.filter(|(_, line)| line.starts_with("sum,")).map(|(bin, _)| (bin["low"], bin["count"])).collect()
+}
+
+#[test]
+fn a_histograms_channels_leave_its_sum_alone() {
+    let dir = with_example();
+    dir.run("hw-sim --scenario desy --to data --seconds 0.1");
+    let few = "[actors.few]\nengine = 'histogram'\ninputs = ['beam:beam']\nbins = 512\nmax = 10240\n";
+    dir.write("graph.toml", dir.text("graph.toml") + few + "channels = ['1-3-11']");
+    run_on_file(&dir);
+    assert!(summed(&dir, "few").len() > 10);
+    assert_eq!(summed(&dir, "few"), summed(&dir, "beam-spectra"));
+    let text = dir.text(&format!("{RUN}/few.csv"));
+    assert!(text.contains("1-3-11,") && !text.contains("1-3-12,"));
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn a_charge_that_an_engine_has_set_is_in_the_sum_the_energy_and_the_scan() {
+    let dir = with_example();
+    dir.run("hw-sim --scenario desy --to data --seconds 0.5 --channel 3:12:gain=1.5");
+    dir.write("desy-map.csv", dir.text("desy-map.csv").replace("C3,2,2,1,", "C3,2,2,1.5,"));
+    dir.write("half.py", "import readout\nfor batch in readout.batches():\n    batch.events.charge //= 2\n");
+    let half = "[actors.half]\nengine = 'process'\ninputs = ['showers']\ntakes = 'events'\n\
+                command = ['python3', 'half.py']";
+    dir.write("graph.toml", dir.text("graph.toml").replace("[\"showers\"]", "['half']") + half);
+    run_on_file(&dir);
+    let bins = summed(&dir, "beam-spectra");
+    let entries: f64 = bins.iter().map(|(_, count)| count).sum();
+    near(bins.iter().map(|(low, count)| (low + 10.0) * count).sum::<f64>() / entries, 2250.0, 10.0);
+    let events = columns(&dir.text(&format!("{RUN}/beam-events.csv")));
+    near(events.iter().map(|event| event["energy_gev"]).sum::<f64>() / entries, 1.5, 0.01);
+    near(columns(&dir.run("readout linearity --config graph.toml 3=data").out)[0]["peak"], 2250.0, 10.0);
 }
 
 #[test]

@@ -128,3 +128,82 @@ fn check_names_the_line_of_a_map_and_a_cut_that_needs_one() {
     dir.file_graph(&[FINDER, "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'a', min_rows = 4 }] }"]);
     dir.start("readout check graph.toml").exits(2).says("a cut on `rows` needs a `channel-map`");
 }
+
+/// A map of every channel of some modules, each as its ROC and slot.
+fn write_modules(dir: &Dir, modules: &[(u16, u8)]) {
+    let rows = modules.iter().flat_map(|(roc, slot)| {
+        (0..16).map(move |channel| format!("{roc} {slot} {channel} {channel} {slot}\n"))
+    });
+    dir.write("map.csv", format!("# crate slot chan x y\n{}", String::from_iter(rows)));
+}
+
+#[test]
+fn a_map_of_other_crates_or_slots_fails_and_one_of_a_part_does_not() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to one --scenario desy --frames 300");
+    dir.desy_graph();
+    for (modules, why) in [
+        (&[(11, 3), (11, 4)], "the map has ROC 11 (slots 3, 4), and the data has ROC 1 (slots 3, 4)"),
+        (&[(1, 13), (1, 15)], "the map has ROC 1 (slots 13, 15), and the data has ROC 1 (slots 3, 4)"),
+    ] {
+        write_modules(&dir, modules);
+        for command in ["scan one", "calibrate one", "linearity 3=one"] {
+            dir.start(&format!("readout {command} --config graph.toml --set map.file=map.csv"))
+                .exits(1)
+                .says(why);
+        }
+    }
+
+    dir.run(&format!("hw-sim --to data --crates 2 --links 1 --ports 1 --hits 50 --frames 100 {TRUTH}"));
+    let hits = rows(&dir.text("truth.csv"));
+    let slot = hits[0][3] as u8;
+    dir.file_graph(&[MAP]);
+    write_modules(&dir, &[(1, slot), (12, slot)]);
+    dir.start("readout run graph.toml").exits(1).says("ROC 12").says("ROC 2");
+
+    write_modules(&dir, &[(1, slot)]);
+    dir.run(&format!("readout run graph.toml {SUMMARY}")).says("the map has no row for ROC 2 (slot");
+    let unlisted = hits.iter().filter(|hit| hit[1] == 2).count();
+    assert_eq!(dir.json("summary.json")["actors"]["map"]["hits"]["masked"], unlisted);
+
+    write_modules(&dir, &[(1, slot), (2, slot), (3, slot)]);
+    assert!(!dir.run("readout run graph.toml").err.contains("warning"));
+}
+
+#[test]
+fn a_live_graph_with_a_map_of_another_crate_raises_an_alarm_and_keeps_recording() {
+    let dir = Dir::new();
+    write_modules(&dir, &[(11, 3)]);
+    dir.live_graph(&[MAP]);
+    let (mut readout, url) = dir.serve("readout");
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 10 --seconds 55 {TRUTH}"));
+    readout
+        .wait_for("ALARM: map: no hit is in a channel of the map: the map has ROC 11 (slot 3), and the data");
+    stop(simulator, 0);
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+    let summary = dir.json("summary.json");
+    assert_eq!(summary["actors"]["raw"]["recorded"]["frames"], dir.json("truth.json")["frames"]["complete"]);
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn the_sample_maps_mask_what_they_should() {
+    let dir = samples::with_samples();
+    let parts = Vec::from_iter((0..=10).map(|part| format!("samples/faults/parts/run.evio.{part}")));
+    let source = format!("actors.vtp = {{ engine = 'file-source', files = {parts:?} }}");
+    let start = |name: &str| {
+        let map = MAP.replace("map.csv", &format!("samples/faults/maps/{name}"));
+        let finder = FINDER.replace("'hits'", "'map'");
+        dir.write("graph.toml", [&source, DECODER, &map, &finder].join("\n"));
+        dir.start(&format!("readout run graph.toml {SUMMARY}"))
+    };
+    for name in ["clean.csv", "spaces.txt", "other-headings.csv"] {
+        start(name).exits(0);
+        let summary = dir.json("summary.json");
+        assert_eq!([&summary["hits"]["masked"], &summary["events"]["charge"]], [0, 1_009_627], "{name}");
+    }
+    start("row-commented-out.csv").exits(0);
+    assert_eq!(dir.json("summary.json")["hits"]["masked"], 74);
+    start("wrong-crate.csv").exits(1).says("the map has ROC 11").says("the data has ROC 1 (");
+}

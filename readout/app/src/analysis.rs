@@ -9,7 +9,6 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use readout_engines::{Collect, Kind, Level, LinkList, Probe, Settings, nearest};
 use readout_files::output;
-use readout_kernels::fit::{Bins, Peak, Shape};
 use readout_runtime::Stop;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -162,11 +161,6 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
         && recorded().is_some_and(|channels| channels != actor.plan.values["channels"])
 }
 
-/// Whether a fit is so bad that its values and errors should not be believed.
-pub fn is_poor(chi2: f64, ndf: usize) -> bool {
-    ndf > 0 && chi2 > 5.0 * ndf as f64 + 10.0
-}
-
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
     let mut source = table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? }));
     // A recorded run says for itself how its frames were built, and the recorder has put its hits in order.
@@ -180,36 +174,4 @@ fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
         })));
     }
     Ok(source)
-}
-
-/// How often each whole number has been seen.
-#[derive(Clone, Default)]
-pub struct Tally(Vec<u64>);
-
-impl Tally {
-    /// Values beyond this, which is 512 saturated channels, are counted there.
-    const MAX: usize = 1 << 22;
-
-    pub fn add(&mut self, value: f64) {
-        let index = (value.round() as usize).min(Self::MAX);
-        self.0.resize(self.0.len().max(index + 1), 0);
-        self.0[index] += 1;
-    }
-
-    pub fn entries(&self) -> u64 {
-        self.0.iter().sum()
-    }
-
-    /// Fits the main peak, in bins of about a quarter of its width. Also returns those bins' centres and counts.
-    pub fn fit(&self, shape: Shape) -> Option<(Peak, Vec<(f64, u64)>)> {
-        let (_, half) = Bins { low: -0.5, width: 1.0, counts: &self.0 }.shortest_half()?;
-        let width = (half / 6.0).ceil();
-        let mut counts: Vec<u64> = self.0.chunks(width as usize).map(|some| some.iter().sum()).collect();
-        counts.extend([0; 32]);
-        let bins = Bins { low: -0.5, width, counts: &counts };
-        let peak = Peak::fit(bins, shape)?;
-        let core =
-            (peak.first_bin..).take(peak.expected.len()).map(|bin| (bins.centre(bin), counts[bin])).collect();
-        Some((peak, core))
-    }
 }

@@ -3,6 +3,8 @@
 //! Hits stay in the frames that their new times belong to, so that no engine after this one knows of offsets.
 //! A frame is thus made from its own hits and its two neighbours', and with offsets it waits for the next.
 
+mod coverage;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -13,14 +15,15 @@ use readout_wire::hit::{HitWord, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::coverage::Coverage;
 use crate::data::{Address, HITS, HitFrame, Hits};
-use crate::detector::{Channel, Detector};
-use crate::{Context, Plan, Refusal, Settings};
+use crate::detector::{Channel, Detector, MapFile};
+use crate::{Context, Level, Plan, Refusal, Settings};
 
 /// Applies a channel map's masks and time offsets. Its places and gains go to the engines after it.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ChannelMapSettings {
-    /// The map, in CSV. The path counts from the graph's own file.
+    /// The map, as text or .xlsx. The path counts from the graph's own file.
     #[serde(skip_serializing)]
     #[schemars(extend("anchored" = true))]
     file: Option<PathBuf>,
@@ -47,7 +50,18 @@ impl Settings for ChannelMapSettings {
             )?;
         }
         let mut detector = match &self.file {
-            Some(path) => Detector::read(path).map_err(|why| Refusal::new("file", why))?,
+            Some(path) => {
+                let file = MapFile::read(path).map_err(|why| Refusal::new("file", why))?;
+                if !file.ignored.is_empty() {
+                    let text = format!("the map's own columns are not used: {}", file.ignored.join(", "));
+                    let open = Arc::clone(&plan.open);
+                    plan.open = Arc::new(move |context| {
+                        context.say(Level::Info, text.clone());
+                        open(context)
+                    });
+                }
+                file.detector
+            }
             None if self.channels.is_empty() => return Err(Refusal::new("file", "is missing")),
             None => Detector::new(self.channels.clone()).map_err(|(_, why)| Refusal::new("channels", why))?,
         };
@@ -58,8 +72,10 @@ impl Settings for ChannelMapSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
+        let detector = context.detector.as_ref().ok_or("it has no map")?;
         Ok(Logic::engine(ChannelMap {
-            shifts: Arc::new(Shifts::new(context.detector.as_ref().ok_or("it has no map")?)),
+            shifts: Arc::new(Shifts::new(detector)),
+            coverage: Coverage::new(detector, context),
             window: Window { waiting: VecDeque::with_capacity(512), ..Window::default() },
             masked: context.counter("hits.masked"),
         }))
@@ -152,6 +168,7 @@ struct Window {
 
 struct ChannelMap {
     shifts: Arc<Shifts>,
+    coverage: Coverage,
     window: Window,
     masked: Counter,
 }
@@ -207,6 +224,7 @@ impl Engine for ChannelMap {
         if i64::from(self.shifts.reach * TICK_NS) > frame_ns {
             return Err(format!("an offset is longer than a frame, {frame_ns} ns").into());
         }
+        self.coverage.add(input);
         self.window.time_ns.get_or_insert((span.start, span.clone())).1.end = span.end;
         let entry = |index| Entry { hits: input.clone(), index, shifts: Arc::clone(&self.shifts) };
         self.window.waiting.extend((0..input.frames.len()).map(entry));
@@ -217,11 +235,22 @@ impl Engine for ChannelMap {
     fn control(&mut self, control: Control, output: &mut Draft<Hits>) -> Result {
         if let Control::RunStart(run) = control {
             self.window.frame_ns = run.frame_ns.into();
+            self.coverage.start_run();
         } else {
             self.release(0, output);
             self.window.time_ns = None;
+            self.coverage.end_run();
         }
         Ok(())
+    }
+
+    fn idle(&mut self) -> Result {
+        self.coverage.poll();
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        self.coverage.finish()
     }
 
     fn succeed(&mut self, old: &mut Self) -> bool {

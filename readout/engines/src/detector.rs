@@ -1,11 +1,17 @@
 //! What is known of a detector: where each channel is, and how it responds.
 
+mod cells;
 mod csv;
+mod file;
+mod heading;
+mod row;
+mod workbook;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Address, Directory, Hit, Input, Pulse};
+pub(crate) use self::csv::MapFile;
+use crate::data::{Address, Directory, Event, Hit, Input, Pulse};
 
 /// The furthest that a channel's hits can be moved.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -130,16 +136,40 @@ impl Detector {
         self.index(address).map(|index| &self.channels[index])
     }
 
-    /// A hit's charge at nominal gain.
-    #[inline]
-    pub fn calibrated(&self, hit: &Hit) -> f64 {
-        f64::from(hit.charge) / self.channel(hit.into()).map_or(1.0, |channel| channel.gain)
+    /// An event's charge at nominal gain, given its member hits.
+    pub fn nominal_charge(&self, event: &Event<'_>, hits: &[Hit]) -> f64 {
+        let gain = |hit: &Hit| self.channel(hit.into()).map_or(1.0, |channel| channel.gain);
+        let raw = hits.iter().map(|hit| u64::from(hit.charge)).sum();
+        let nominal = hits.iter().map(|hit| f64::from(hit.charge) / gain(hit)).sum();
+        MemberCharge { raw, nominal }.scale(event.charge)
     }
 
-    /// The same for a pulse.
+    /// A pulse's charge at nominal gain.
     #[inline]
     pub(crate) fn calibrate(&self, pulse: Pulse) -> f64 {
         f64::from(pulse.charge())
             / self.index_of(pulse.input()).map_or(1.0, |index| self.channels[index].gain)
+    }
+}
+
+/// The summed charge of an event's member hits.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MemberCharge {
+    /// As they were sent.
+    pub raw: u64,
+    /// At nominal gain.
+    pub nominal: f64,
+}
+
+impl MemberCharge {
+    /// The event's own `charge` at nominal gain. An engine may have set it, so the members give only the mean
+    /// gain. With no members it stays as it is.
+    #[inline]
+    pub fn scale(self, charge: u64) -> f64 {
+        match self.raw {
+            raw if raw == charge => self.nominal,
+            0 => charge as f64,
+            raw => charge as f64 * self.nominal / raw as f64,
+        }
     }
 }

@@ -44,7 +44,7 @@ impl Subject for Events {
     const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
 
     fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
-        members.each(self, |_, pulses| display.spectra.add_event(pulses, detector));
+        members.each(self, |event, pulses| display.spectra.add_event(event.charge, pulses, detector));
         if self.iter().next().is_some_and(|event| display.wants(&event)) {
             members.of(self).take(1).for_each(|(event, hits)| display.keep(&event, hits));
         }
@@ -65,7 +65,7 @@ pub struct HistogramSettings<S> {
     /// The upper edge of the last.
     #[serde(default = "full_scale")]
     max: i32,
-    /// The channels to keep, each as `ROC-SLOT-CHANNEL`. Empty means all.
+    /// The channels that get a spectrum of their own, each as `ROC-SLOT-CHANNEL`. Empty means all.
     #[serde(default)]
     #[schemars(extend("plain" = true))]
     channels: Vec<String>,

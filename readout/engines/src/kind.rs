@@ -65,6 +65,8 @@ pub struct Context {
     pub is_service: bool,
     /// Where it leaves the [output](Plan::output) that it has finished.
     pub outputs: Outputs,
+    /// Whether its data comes from a live source.
+    pub is_live: bool,
     /// The states that its events can be in. Empty if neither it nor any actor before it marks events.
     pub states: Vec<State>,
     /// The channel maps that its data has been through, its own included.

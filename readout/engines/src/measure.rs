@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use readout_wire::hit::MAX_CHARGE;
 
 use crate::data::{Directory, Event, Input, Pulse};
-use crate::detector::{Channel, Detector};
+use crate::detector::{Channel, Detector, MemberCharge};
 
 /// A channel counts towards the position if it has more than e to the minus this of the charge.
 const LOG_WEIGHT: f64 = 4.2;
@@ -91,15 +91,15 @@ impl Gauge {
         }
     }
 
-    /// Fills in the event's multiplicity, energy and position, unless it has them. Returns how many columns and
-    /// rows were hit.
+    /// Fills in whichever of its multiplicity, energy and position the event lacks. Returns how many columns
+    /// and rows were hit.
     #[inline(always)]
     pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[Pulse]) -> [u32; 2] {
         let deposits = self.deposits(pulses.iter().map(|pulse| (pulse.input(), pulse.charge().into())));
         let totals = Totals::of(deposits.clone());
         let [channels, columns, rows] = totals.masks.map(u64::count_ones);
         if channels == totals.deposits && self.is_narrow {
-            self.fill_in(event, &totals, deposits);
+            self.fill_in(event, pulses, &totals, deposits);
             return [columns, rows];
         }
         drop(deposits);
@@ -125,7 +125,7 @@ impl Gauge {
             struck[*place].1 += i64::from(pulse.charge());
         }
         let deposits = self.deposits(self.struck.iter().copied());
-        self.fill_in(event, &Totals::of(deposits.clone()), deposits);
+        self.fill_in(event, pulses, &Totals::of(deposits.clone()), deposits);
         [counts[1], counts[2]]
     }
 
@@ -142,10 +142,19 @@ impl Gauge {
     fn fill_in<'a>(
         &self,
         event: &mut Event<'_>,
+        pulses: &[Pulse],
         totals: &Totals,
         deposits: impl Iterator<Item = Deposit<'a>>,
     ) {
-        if event.multiplicity > 0 {
+        if event.multiplicity == 0 {
+            event.multiplicity = totals.deposits;
+        }
+        if event.energy_gev.is_nan() {
+            let raw = pulses.iter().map(|pulse| u64::from(pulse.charge())).sum();
+            let charge = MemberCharge { raw, nominal: totals.charge }.scale(event.charge);
+            event.energy_gev = (charge / self.counts_per_gev) as f32;
+        }
+        if !event.x.is_nan() && !event.y.is_nan() {
             return;
         }
         // Weights by the log of the charge undo the pull towards the middle of the struck channel.
@@ -155,9 +164,11 @@ impl Gauge {
             let weight = (log - log_gain - least).max(1e-9);
             (x, y, weights) = (x + weight * place[0], y + weight * place[1], weights + weight);
         }
-        event.energy_gev = (totals.charge / self.counts_per_gev) as f32;
-        (event.x, event.y, event.multiplicity) =
-            ((x / weights) as f32, (y / weights) as f32, totals.deposits);
+        for (own, sum) in [(&mut event.x, x), (&mut event.y, y)] {
+            if own.is_nan() {
+                *own = (sum / weights) as f32;
+            }
+        }
     }
 }
 
@@ -170,6 +181,31 @@ mod tests {
     use readout_wire::hit::{HitWord, Port};
 
     use super::*;
+
+    #[test]
+    fn what_an_engine_has_set_is_kept_and_its_charge_gives_the_energy() {
+        let input = Input::new(1, Port::from_index(0), 0);
+        let crate::data::Address { roc, slot, channel } = input.address();
+        let name = String::new();
+        let row =
+            Channel { roc, slot, channel, name, x: 3.0, y: 4.0, gain: 2.0, offset_ns: 0.0, mask: false };
+        let mut detector = Detector::new(vec![row]).unwrap();
+        detector.counts_per_gev = Some(100.0);
+        let mut gauge = Gauge::new(&detector);
+        let pulses = [Pulse::new(input, HitWord::new(0, 0, 400))];
+        let mut measure = |charge, pulses: &[Pulse], set: fn(&mut Event<'_>)| {
+            let mut event = Event::new(0, 0, 1, charge);
+            set(&mut event);
+            gauge.measure(&mut event, pulses);
+            (event.energy_gev, event.x, event.y, event.multiplicity)
+        };
+        assert_eq!(measure(400, &pulses, |_| {}), (2.0, 3.0, 4.0, 1));
+        assert_eq!(measure(300, &pulses, |_| {}), (1.5, 3.0, 4.0, 1));
+        assert_eq!(measure(300, &[], |_| {}).0, 3.0);
+        assert_eq!(measure(400, &pulses, |event| event.energy_gev = 7.0), (7.0, 3.0, 4.0, 1));
+        assert_eq!(measure(400, &pulses, |event| event.x = 7.0), (2.0, 7.0, 4.0, 1));
+        assert_eq!(measure(400, &pulses, |event| event.multiplicity = 7), (2.0, 3.0, 4.0, 7));
+    }
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(9), failure_persistence: None, cases: 64, ..Config::default() })]
@@ -190,7 +226,8 @@ mod tests {
             let mut gauge = Gauge::new(&detector);
             for hits in events {
                 let pulses = Vec::from_iter(hits.iter().map(|&(number, charge)| Pulse::new(input(number), HitWord::new(0, 0, charge))));
-                let [mut fast, mut plain] = [Event::new(0, 0, 0, 0); 2];
+                let raw = hits.iter().map(|hit| u64::from(hit.1)).sum();
+                let [mut fast, mut plain] = [Event::new(0, 0, 0, raw); 2];
                 let lines = gauge.measure(&mut fast, &pulses);
                 assert_eq!(gauge.measure_any(&mut plain, &pulses), lines);
                 let reals = |event: Event<'_>| [event.energy_gev, event.x, event.y].map(f32::to_bits);

@@ -6,13 +6,13 @@ use readout_runtime::{DataType, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::data::{EVENTS, Events, Hit, Members};
+use crate::data::{EVENTS, Event, Events, Hit, Members};
 use crate::{Context, Plan, Settings};
 
 /// What collects events' hits.
 pub trait Collect: Default + Send + 'static {
-    /// Takes one event's members, in time order.
-    fn add(&mut self, hits: &[Hit]);
+    /// Takes one event, and its members in time order.
+    fn add(&mut self, event: &Event<'_>, hits: &[Hit]);
 }
 
 /// An engine that no graph's file can name. It does nothing until it is [attached](Self::attach).
@@ -46,7 +46,7 @@ impl<C: Collect> Engine for Attached<C> {
 
     fn process(&mut self, input: &Shared<Events>, _: &mut Draft<()>) -> Result {
         let mut collector = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        self.1.of(input).for_each(|(_, hits)| collector.add(hits));
+        self.1.of(input).for_each(|(event, hits)| collector.add(&event, hits));
         Ok(())
     }
 }

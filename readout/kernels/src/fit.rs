@@ -1,5 +1,20 @@
 //! Fits: a peak to a histogram, and a linear model to measurements.
 
+pub mod response;
+
+#[cfg(test)]
+mod calibration;
+mod tally;
+
+pub use self::tally::Tally;
+
+/// How far a χ² is above what is expected, in standard deviations of a normal distribution (Wilson and
+/// Hilferty).
+fn significance(chi2: f64, ndf: usize) -> f64 {
+    let variance = 2.0 / (9.0 * ndf as f64);
+    ((chi2 / ndf as f64).cbrt() - 1.0 + variance) / variance.sqrt()
+}
+
 /// A value and its standard error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs)]
@@ -95,23 +110,23 @@ pub struct Peak {
 impl Peak {
     /// Fewer counts than this in the core give no fit.
     const LEAST_COUNTS: u64 = 30;
+    /// Fewer than this in all are fitted in a wider core.
+    const FEW_COUNTS: u64 = 400;
 
     /// Fits the peak that holds most of the counts, by Poisson likelihood. `None` if there is no such peak.
     pub fn fit(bins: Bins<'_>, shape: Shape) -> Option<Self> {
         let (mut centre, length) = bins.shortest_half()?;
         let (mut width, mut peak) = (length / shape.shortest_half(), None);
+        // A few counts can bunch by chance, and a core that was drawn round the bunch would confirm it.
+        let stretch = if bins.counts.iter().sum::<u64>() < Self::FEW_COUNTS { 1.4 } else { 1.0 };
         // The core is found by the fit before.
         for _ in 0..4 {
             let place = |z: f64| {
-                (((centre + z * width - bins.low) / bins.width).round() as usize).min(bins.counts.len())
+                let bin = (centre + stretch * z * width - bins.low) / bins.width;
+                (bin.round() as usize).min(bins.counts.len())
             };
-            let found = peak.insert(Self::fit_core(
-                bins,
-                place(shape.core().0)..place(shape.core().1),
-                shape,
-                centre,
-                width,
-            )?);
+            let core = place(shape.core().0)..place(shape.core().1);
+            let found = peak.insert(Self::fit_core(bins, core, shape, centre, width)?);
             (centre, width) = (found.centre.value, found.width.value);
         }
         peak.filter(|_| (bins.low..bins.centre(bins.counts.len() - 1)).contains(&centre))
@@ -168,6 +183,14 @@ impl Peak {
     /// The degrees of freedom of `chi2`.
     pub fn ndf(&self) -> usize {
         self.expected.len() - 3
+    }
+
+    /// Whether the counts depart from the shape beyond chance, and by enough to matter. No real peak has the
+    /// exact shape, so with enough counts χ² alone would fault every one.
+    pub fn is_poor(&self) -> bool {
+        const TOLERANCE: f64 = 0.05;
+        let departure = ((self.chi2 - self.ndf() as f64) / self.expected.iter().sum::<f64>()).sqrt();
+        significance(self.chi2, self.ndf()) > 4.0 && departure > TOLERANCE
     }
 }
 

@@ -7,16 +7,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_engines::data::{Address, Hit};
+use readout_engines::data::{Address, Event, Hit};
 use readout_engines::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_engines::{Collect, Kind, Level};
 use readout_files::output;
-use readout_kernels::fit::{Measured, Peak, Shape};
+use readout_kernels::fit::{Measured, Peak, Shape, Tally};
 use readout_wire::hit::TICK_NS;
 use serde_json::json;
 
 use crate::analysis::plot::{Figure, Panel, Series};
-use crate::analysis::{Analysis, Options, Tally, is_poor};
+use crate::analysis::{Analysis, Options};
 use crate::outputs::Report;
 use crate::{Exit, Wrong, log};
 
@@ -59,7 +59,7 @@ struct Muons {
 }
 
 impl Collect for Muons {
-    fn add(&mut self, hits: &[Hit]) {
+    fn add(&mut self, _: &Event<'_>, hits: &[Hit]) {
         let mapped = hits
             .iter()
             .filter(|_| hits.len() <= MAX_HITS)
@@ -186,7 +186,7 @@ impl Calibrate {
 
         output.iter().try_for_each(|file| file.write(new.to_csv()?))?;
         print(&new, &found, &muons)?;
-        for Found { index, .. } in found.iter().filter(|found| is_poor(found.peak.chi2, found.peak.ndf())) {
+        for Found { index, .. } in found.iter().filter(|found| found.peak.is_poor()) {
             let address = new.channels()[*index].address();
             log::say(
                 Level::Warning,

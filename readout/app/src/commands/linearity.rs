@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use readout_engines::data::Hit;
+use readout_engines::data::{Event, Hit};
 use readout_engines::detector::Detector;
 use readout_engines::{Collect, Kind, Level};
-use readout_kernels::fit::{Linear, Measured, Peak, Shape};
+use readout_kernels::fit::response::{self, LINE_TOLERANCE, Resolution, Term};
+use readout_kernels::fit::{Linear, Measured, Peak, Shape, Tally};
 use readout_wire::hit::MAX_CHARGE;
 
 use crate::analysis::plot::{Figure, Panel, Series};
-use crate::analysis::{Analysis, Options, Tally, is_poor};
+use crate::analysis::{Analysis, Options};
 use crate::runs::Manifest;
 use crate::{Exit, log};
 
@@ -60,8 +61,8 @@ struct Sums {
 }
 
 impl Collect for Sums {
-    fn add(&mut self, hits: &[Hit]) {
-        self.charges.add(hits.iter().map(|hit| self.detector.calibrated(hit)).sum());
+    fn add(&mut self, event: &Event<'_>, hits: &[Hit]) {
+        self.charges.add(self.detector.nominal_charge(event, hits));
         self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));
     }
 }
@@ -122,7 +123,7 @@ impl Linearity {
                     format_args!("{gev} GeV: {} of {events} events have a saturated hit", sums.saturated),
                 );
             }
-            if is_poor(peak.chi2, peak.ndf()) {
+            if peak.is_poor() {
                 log::say(
                     Level::Warning,
                     format_args!(
@@ -132,8 +133,10 @@ impl Linearity {
             }
             points.push(Point { gev: *gev, events, peak, core });
         }
-        let line = Linear::fit(points.iter().map(|point| ([1.0, point.gev], point.peak.centre)));
-        let terms = resolution_terms(&points);
+        let peaks = Vec::from_iter(points.iter().map(|point| (point.gev, point.peak.centre)));
+        let line = response::line(&peaks);
+        let terms =
+            Resolution::fit(&Vec::from_iter(points.iter().map(|point| (point.gev, point.resolution()))));
 
         let mut out = crate::Stdout;
         writeln!(
@@ -160,42 +163,24 @@ impl Linearity {
         line.iter().for_each(|line| {
             log::say(Level::Info, format_args!("line: {}", describe_line(line, points.len())))
         });
-        terms
-            .iter()
-            .for_each(|terms| log::say(Level::Info, format_args!("resolution: {}", describe_terms(terms))));
-        if line.is_some_and(|line| is_poor(line.chi2, points.len() - 2)) {
-            log::say(Level::Warning, "the peaks are not on a straight line, within their errors");
+        if let Some(terms) = &terms {
+            let quality = format!("χ²/ndf {:.1}/{}", terms.chi2, points.len() - 3);
+            log::say(Level::Info, format_args!("resolution: {}, {quality}", describe_terms(terms)));
+            log::say(Level::Info, format_args!("at 68% confidence: {}", describe_intervals(terms)));
+        }
+        if let Some(line) = line.filter(|line| response::is_bent(&peaks, line)) {
+            let residuals = points.iter().map(|point| point.residual(&line).value.abs());
+            let text = format!(
+                "the peaks are not on a straight line, within their errors and {}%: they miss it by up to \
+                 {:.2}%",
+                100.0 * LINE_TOLERANCE,
+                residuals.fold(0.0, f64::max)
+            );
+            log::say(Level::Warning, text);
         }
         analysis.draw(&figure(&points, line.as_ref(), terms))?;
         Ok(analysis.exit)
     }
-}
-
-/// The squares of the stochastic, noise and constant terms at an energy, for coefficients of 1.
-fn squares(gev: f64) -> [f64; 3] {
-    [1.0 / gev, 1.0 / (gev * gev), 1.0]
-}
-
-/// The three terms, in percent. A square cannot be negative, so it is the best fit in which none is, of those that
-/// hold each set of terms at 0.
-fn resolution_terms(points: &[Point]) -> Option<[f64; 3]> {
-    let rows = points.iter().map(|point| {
-        let Measured { value, error } = point.resolution();
-        (squares(point.gev), Measured { value: value * value, error: 2.0 * value * error })
-    });
-    let holding = |held: u8| {
-        let is_held = move |term: usize| held >> term & 1 == 1;
-        let free = rows.clone().map(move |(terms, y)| {
-            (std::array::from_fn(|term| if is_held(term) { 0.0 } else { terms[term] }), y)
-        });
-        let pins = (0..3).filter(move |&term| is_held(term));
-        let pins = pins.map(|term| {
-            (std::array::from_fn(|other| f64::from(other == term)), Measured { value: 0.0, error: 1.0 })
-        });
-        Linear::<3>::fit(free.chain(pins)).filter(|fit| fit.terms.iter().all(|term| term.value >= 0.0))
-    };
-    let best = (0..7).filter_map(holding).min_by(|a, b| a.chi2.total_cmp(&b.chi2))?;
-    (points.len() >= 3).then(|| best.terms.map(|term| term.value.sqrt()))
 }
 
 fn describe_line(Linear { terms: [offset, slope], chi2 }: &Linear<2>, points: usize) -> String {
@@ -209,11 +194,18 @@ fn describe_line(Linear { terms: [offset, slope], chi2 }: &Linear<2>, points: us
     )
 }
 
-fn describe_terms([stochastic, noise, constant]: &[f64; 3]) -> String {
+fn describe_terms(resolution: &Resolution) -> String {
+    let [stochastic, noise, constant] = resolution.terms.map(|term| term.value);
     format!("{stochastic:.2}%/√E ⊕ {noise:.2}%/E ⊕ {constant:.2}%")
 }
 
-fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -> Figure {
+fn describe_intervals(resolution: &Resolution) -> String {
+    let [stochastic, noise, constant] =
+        resolution.terms.map(|Term { low, high, .. }| format!("{low:.2}% to {high:.2}%"));
+    format!("stochastic {stochastic}, noise {noise}, constant {constant}")
+}
+
+fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<Resolution>) -> Figure {
     const ENERGY: &str = "beam energy (GeV)";
     let (first, last) = (points[0].gev, points[points.len() - 1].gev);
     let curve = |y: &dyn Fn(f64) -> f64| {
@@ -239,10 +231,8 @@ fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<[f64; 3]>) -
         (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), ends(&|_| 0.0));
     }
     if let Some(terms) = terms {
-        let at = |gev| {
-            squares(gev).iter().zip(terms).map(|(square, term)| square * term * term).sum::<f64>().sqrt()
-        };
-        (resolutions.label, resolutions.line) = (describe_terms(&terms), curve(&at));
+        resolutions.label = describe_terms(&terms);
+        resolutions.line = curve(&|gev| terms.at(gev));
     }
     let panel =
         |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };

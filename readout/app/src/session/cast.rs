@@ -165,6 +165,7 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         is_run_kept: config.keeps_runs_of(&actor.sources[0]),
         is_service: config.is_service(actor),
         outputs: stage.outputs.clone(),
+        is_live: actor.is_live,
         states: actor.states.clone(),
         detector: actor.detector.clone(),
         gallery: stage.gallery.clone(),

@@ -42,8 +42,11 @@ impl Display {
     }
 
     pub fn keep(&mut self, event: &Event<'_>, hits: &[Hit]) {
-        let Event { start_ns, charge, energy_gev, x, y, .. } = *event;
-        let about = json!({ "start_ns": start_ns, "charge": charge, "energy_gev": energy_gev, "x": x, "y": y, "state": event.state() });
+        let Event { start_ns, end_ns, charge, energy_gev, x, y, .. } = *event;
+        let about = json!({
+            "start_ns": start_ns, "end_ns": end_ns, "hits": event.hits, "charge": charge,
+            "energy_gev": energy_gev, "x": x, "y": y, "state": event.state(),
+        });
         self.latest = Some((about, hits.iter().take(MAX_HITS).copied().collect()));
     }
 

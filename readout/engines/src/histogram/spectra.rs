@@ -6,7 +6,7 @@ use readout_kernels::fit::Bins;
 use readout_wire::hit::MAX_CHARGE;
 
 use crate::data::{Address, Directory, Input, Pulse};
-use crate::detector::Detector;
+use crate::detector::{Detector, MemberCharge};
 
 /// The bins of all of one actor's spectra. Channels that turn up beyond this share one spectrum.
 const MAX_BINS: usize = 1 << 24;
@@ -117,16 +117,14 @@ impl Spectra {
         self.axis.bins as usize + 3
     }
 
-    /// Gives `visit` those that are wanted. Not all are counted until [`Self::settle`].
+    /// Gives each to `visit`, wanted or not. Not all are counted until [`Self::settle`].
     #[inline(always)]
     pub fn add_hits(&mut self, pulses: impl Iterator<Item = Pulse>, mut visit: impl FnMut(Pulse)) {
         let mut places = std::mem::take(&mut self.places);
         for pulse in pulses {
             let row = self.rows.get(pulse.input()).copied().unwrap_or_else(|| self.admit(pulse.input()));
             places.push(row + self.columns[usize::from(pulse.charge())]);
-            if row > 0 {
-                visit(pulse);
-            }
+            visit(pulse);
         }
         self.places = places;
         if self.places.len() > 1024 {
@@ -156,10 +154,13 @@ impl Spectra {
     }
 
     #[inline]
-    pub fn add_event(&mut self, pulses: &[Pulse], detector: &Detector) {
-        let mut sum = 0.0_f64;
-        self.add_hits(pulses.iter().copied(), |pulse| sum += detector.calibrate(pulse));
-        let place = self.axis.place(sum.round());
+    pub fn add_event(&mut self, charge: u64, pulses: &[Pulse], detector: &Detector) {
+        let mut members = MemberCharge::default();
+        self.add_hits(pulses.iter().copied(), |pulse| {
+            members.raw += u64::from(pulse.charge());
+            members.nominal += detector.calibrate(pulse);
+        });
+        let place = self.axis.place(members.scale(charge).round());
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[place as usize] += 1;
     }
 
@@ -188,5 +189,17 @@ impl Spectra {
             }
         }
         text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_with_no_members_is_summed_at_its_own_charge() {
+        let mut spectra = Spectra::new(Axis { bins: 10, min: 0.0, max: 1000.0 }, Vec::new());
+        spectra.add_event(750, &[], &Detector::default());
+        assert_eq!(spectra.to_csv(), "spectrum,low,high,count\nsum,700,800,1\n");
     }
 }

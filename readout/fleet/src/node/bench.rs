@@ -146,6 +146,7 @@ impl Job {
             is_run_kept: false,
             is_service: false,
             outputs: Default::default(),
+            is_live: false,
             states,
             detector,
             gallery: Default::default(),

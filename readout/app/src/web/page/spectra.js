@@ -91,13 +91,13 @@ function showEvent(channels, event) {
     const value = hits.filter((hit) => hit.address === address(channel)).reduce((sum, hit) => sum + hit.charge, 0);
     return { value, text: value ? String(value) : "" };
   }, false);
-  const { state, energy_gev, charge, x, y, start_ns } = event?.about ?? {};
+  const { state, energy_gev, charge, x, y, start_ns, end_ns } = event?.about ?? {};
   show(byId("event-about"), !event ? [row(["none in this histogram"])] : [
     row(["class", state]),
     row(["energy", energy_gev === null ? "–" : `${energy_gev.toFixed(3)} GeV`]),
     row(["charge", `${whole(charge)} counts`]),
     row(["x, y", x === null ? "–" : `${x.toFixed(2)}, ${y.toFixed(2)}`]),
-    row(["hits", `${hits.length} in ${(hits.at(-1)?.time_ns ?? start_ns) - start_ns} ns`]),
+    row(["hits", `${event.about.hits} in ${end_ns - start_ns} ns`]),
     row(["time", `${(start_ns / 1e9).toFixed(3)} s`]),
   ]);
 }

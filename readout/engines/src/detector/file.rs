@@ -1,0 +1,81 @@
+//! Opening a channel map's file, and saying what it is if it is no map.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::csv::{MapFile, NO_HEADING};
+use super::workbook;
+
+pub const MAX_BYTES: usize = 4 << 20;
+pub const READABLE: &str = "save the map as CSV or .xlsx";
+
+/// Files that are given by mistake: where the signature is, its bytes, and what the file is.
+const SIGNATURES: [(usize, &[u8], &str); 11] = [
+    (0, b"\xd0\xcf\x11\xe0", "an Excel 97 workbook (.xls), or an Office file with a password"),
+    (0, b"%PDF", "a PDF document"),
+    (0, b"\x1f\x8b", "compressed with gzip"),
+    (0, b"\x89PNG", "a PNG picture"),
+    (0, b"root\0", "a ROOT file"),
+    (0, b"\x89HDF", "an HDF5 file"),
+    (0, b"\x93NUMPY", "a NumPy array"),
+    (0, b"PAR1", "a Parquet table"),
+    (0, b"SQLite format", "an SQLite database"),
+    (28, b"\xc0\xda\x01\x00", "EVIO data"),
+    (28, b"\x00\x01\xda\xc0", "EVIO data"),
+];
+
+impl MapFile {
+    /// Reads a map's file. An error names it, and the line.
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let name = path.display();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| format!("cannot read {name}: {error}"))?;
+        Self::decode(&bytes).map_err(|why| format!("{name}: {why}"))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, String> {
+        let text = encoding_rs::UTF_8.decode(bytes).0;
+        let parsed = if bytes.len() > MAX_BYTES {
+            Err("it is larger than the 4 MiB that a map may be".to_owned())
+        } else if bytes.starts_with(b"PK\x03\x04") {
+            return workbook::read(bytes);
+        } else {
+            Self::parse(&text).unwrap_or_else(|| Err(NO_HEADING.to_owned()))
+        };
+        parsed.map_err(|why| {
+            let signed = SIGNATURES
+                .iter()
+                .find(|(at, signature, _)| bytes.get(*at..).is_some_and(|rest| rest.starts_with(signature)));
+            match signed {
+                Some((.., kind)) => format!("it is {kind}; {READABLE}"),
+                None if text.contains('\0') && !bytes.starts_with(b"PK") => {
+                    format!("it is a binary file, or UTF-16 with no byte-order mark; {READABLE}")
+                }
+                None => why,
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_another_kind_is_named() {
+        let evio = [&[0; 28][..], b"\xc0\xda\x01\x00"].concat();
+        for (bytes, kind) in [
+            (&b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1\0\0"[..], "it is an Excel 97 workbook"),
+            (b"%PDF-1.7\n", "it is a PDF document"),
+            (&evio, "it is EVIO data"),
+            (b"\x01\x02\0\0", "it is a binary file"),
+            (b"PK\x03\x04 cut short", "damaged"),
+        ] {
+            let error = MapFile::decode(bytes).unwrap_err();
+            assert!(error.contains(kind), "{error}");
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The line of a channel map that names its columns.
+
+use super::cells::{Separator, remark};
+
+const COLUMNS: [&str; 11] =
+    ["roc", "slot", "port", "channel", "name", "x", "y", "gain", "offset_ns", "mask", "comment"];
+pub const NUMBERS: [&str; 8] = ["roc", "slot", "port", "channel", "x", "y", "gain", "offset_ns"];
+
+/// Other names of columns, less any words of [`QUALIFIERS`] and [`UNITS`].
+const SYNONYMS: [(&str, &[&str]); 8] = [
+    ("roc", &["roc", "crate", "rocid", "crateid"]),
+    ("slot", &["slot"]),
+    ("port", &["port"]),
+    ("channel", &["channel", "chan", "chn", "ch"]),
+    ("x", &["x", "column", "col", "ix", "xpos", "posx"]),
+    ("y", &["y", "row", "iy", "ypos", "posy"]),
+    ("name", &["label"]),
+    ("comment", &["comments", "note", "notes", "remark", "remarks", "description"]),
+];
+const QUALIFIERS: [&str; 13] =
+    ["id", "no", "nr", "num", "number", "vme", "vtp", "payload", "fadc", "fadc250", "adc", "pos", "position"];
+const UNITS: [&str; 3] = ["mm", "cm", "m"];
+
+/// The columns whose defaults change results, and words that suggest each. These are no synonyms, since their
+/// unit, sign or sense is not known.
+const DEFAULTED: [(&str, &[&str]); 3] = [
+    ("gain", &["g", "gn", "cal", "calib", "calibration", "scale", "factor", "coeff", "coefficient", "corr"]),
+    ("offset_ns", &["ns", "t0", "dt", "toff", "tshift", "time", "timing", "delay", "shift", "skew"]),
+    (
+        "mask",
+        &[
+            "on", "off", "ok", "good", "bad", "dead", "hot", "use", "used", "active", "status", "enable",
+            "enabled", "disable", "disabled", "exclude", "excluded", "ignore", "skip",
+        ],
+    ),
+];
+
+/// The words of a heading, in lower case: `Offset (ns)` has `offset` and `ns`.
+fn words(heading: &str) -> impl Iterator<Item = String> {
+    let words = heading.split(|letter: char| !letter.is_alphanumeric());
+    words.filter(|word| !word.is_empty()).map(str::to_lowercase)
+}
+
+/// The column that a heading can stand for, after a rank. Of several headings, the lowest rank gives it.
+fn meaning(heading: &str) -> Option<(u8, &'static str)> {
+    let mut words: Vec<_> = words(heading).collect();
+    let exact = words.join("_");
+    words.retain(|word| !QUALIFIERS.contains(&&**word) && !UNITS.contains(&&**word));
+    let bare = words.join("_");
+    let synonym = || SYNONYMS.iter().find(|(_, others)| others.contains(&&*bare)).map(|(column, _)| *column);
+    match &*exact {
+        "column" => Some((1, "x")),
+        "row" => Some((1, "y")),
+        _ => match COLUMNS.into_iter().find(|column| *column == exact) {
+            Some(column) => Some((0, column)),
+            None => Some((2, synonym()?)),
+        },
+    }
+}
+
+/// Whether a heading is a misspelling of `column`, or has one of the words that suggest it.
+fn resembles(heading: &str, column: &str, hints: &[&str]) -> bool {
+    let stem = column.trim_end_matches("_ns");
+    let joined: String = words(heading).collect();
+    let is_near = |word: &str, right: &str| strsim::damerau_levenshtein(word, right) <= right.len() / 3;
+    joined.contains(stem)
+        || is_near(&joined, &column.replace('_', ""))
+        || words(heading).any(|word| is_near(&word, stem) || hints.contains(&&*word))
+}
+
+#[derive(Clone)]
+pub struct Heading {
+    /// As they were written.
+    names: Vec<String>,
+    /// For each, the column that it gives. `None` for the user's own.
+    columns: Vec<Option<&'static str>>,
+}
+
+impl Heading {
+    /// Each way in which a line can be read as a heading.
+    pub fn candidates(line: &str) -> impl Iterator<Item = (Separator, Self)> {
+        let unmarked = remark(line).filter(|_| !line.trim_start().starts_with('"')).unwrap_or(line);
+        let unlabelled = remark(line).and_then(|text| text.split_once(':')).map(|(_, rest)| rest);
+        Separator::ALL.into_iter().flat_map(move |separator| {
+            // Before a comma, `#` may be the heading of a column of row numbers.
+            let whole = if separator == Separator::Spaces { unmarked } else { line };
+            let headings = [whole].into_iter().chain(unlabelled).map(move |text| Self::new(text, separator));
+            headings.filter(|heading| heading.known() >= 3).map(move |heading| (separator, heading))
+        })
+    }
+
+    fn new(text: &str, separator: Separator) -> Self {
+        let mut names: Vec<String> = Vec::new();
+        for name in separator.split(text) {
+            let is_unit = separator == Separator::Spaces && name.starts_with(['(', '[']);
+            match names.last_mut().filter(|_| is_unit) {
+                Some(last) => *last += &name,
+                None => names.push(name),
+            }
+        }
+        let meanings: Vec<_> = names.iter().map(|name| meaning(name)).collect();
+        let mut best = [u8::MAX; COLUMNS.len()];
+        let place = |column| COLUMNS.iter().position(|other| *other == column).unwrap_or(0);
+        for &(rank, column) in meanings.iter().flatten() {
+            best[place(column)] = best[place(column)].min(rank);
+        }
+        let given = |(rank, column)| (rank == best[place(column)]).then_some(column);
+        Self { names, columns: meanings.into_iter().map(|meaning| meaning.and_then(given)).collect() }
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = Option<&'static str>> {
+        self.columns.iter().copied()
+    }
+
+    fn has(&self, column: &str) -> bool {
+        self.columns.contains(&Some(column))
+    }
+
+    /// How many of the format's columns it names.
+    pub fn known(&self) -> usize {
+        COLUMNS.iter().filter(|column| self.has(column)).count()
+    }
+
+    /// A column that is needed, and is not there.
+    pub fn lacks(&self) -> Option<&'static str> {
+        let is_given = |column| self.has(column) || column == "slot" && self.has("port");
+        ["roc", "slot", "channel", "x", "y"].into_iter().find(|&column| !is_given(column))
+    }
+
+    /// The index of the first column that has a heading.
+    pub fn first(&self) -> usize {
+        self.names.iter().position(|name| !name.is_empty()).unwrap_or(0)
+    }
+
+    /// The number of columns, up to the last that has a heading.
+    pub fn width(&self) -> usize {
+        self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub fn ends_with_comment(&self) -> bool {
+        self.columns.last() == Some(&Some("comment"))
+    }
+
+    /// Whether a row has a cell for each column. Even an empty cell too many may be the last one, pushed
+    /// along by a decimal comma.
+    pub fn fits(&self, cells: &[String]) -> bool {
+        let width = self.width();
+        (width..=self.names.len()).contains(&cells.len()) && cells[width..].iter().all(String::is_empty)
+    }
+
+    pub fn is_repeated_by(&self, cells: &[String]) -> bool {
+        self.names == cells
+    }
+
+    /// Whether the same rows fit another heading, and mean something else under it.
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let width = self.width();
+        other.lacks().is_none() && other.width() == width && other.columns[..width] != self.columns[..width]
+    }
+
+    /// Refuses a heading that is incomplete or doubtful. Returns the names of the user's own columns.
+    pub fn check<'a>(&self, rows: impl Iterator<Item = &'a [String]> + Clone) -> Result<Vec<String>, String> {
+        if let Some(column) = self.lacks() {
+            return Err(format!("the column `{column}` is missing"));
+        }
+        let names_of = |column| {
+            self.names
+                .iter()
+                .zip(self.columns())
+                .filter(move |(_, given)| *given == Some(column))
+                .map(|both| both.0)
+        };
+        for column in COLUMNS.into_iter().filter(|column| *column != "comment") {
+            if let [first, second, ..] = Vec::from_iter(names_of(column))[..] {
+                return Err(format!("`{first}` and `{second}` could both be `{column}`; rename one"));
+            }
+        }
+        let unit = |column| {
+            let name = names_of(column).next()?;
+            Some((name, words(name).find(|word| UNITS.contains(&&**word))?))
+        };
+        if let Some(((x, _), (y, _))) = unit("x").zip(unit("y")).filter(|(x, y)| x.1 != y.1) {
+            return Err(format!("`{x}` and `{y}` have different units"));
+        }
+
+        // A column that is meant for an absent one must not leave that to its default.
+        let absent = DEFAULTED.into_iter().filter(|(column, _)| !self.has(column));
+        let mut ignored = Vec::new();
+        for index in (0..self.width()).filter(|&index| self.columns[index].is_none()) {
+            let name = &self.names[index];
+            let cells = rows.clone().filter_map(|cells| cells.get(index)).filter(|cell| !cell.is_empty());
+            if !name.is_empty() {
+                if let Some((column, _)) =
+                    absent.clone().find(|(column, hints)| resembles(name, column, hints))
+                {
+                    return Err(format!(
+                        "unknown column `{name}`; did you mean `{column}`? If not, add that column too"
+                    ));
+                }
+                ignored.push(name.clone());
+            } else if absent.clone().next().is_some() && !is_empty_or_index(index, cells) {
+                return Err(format!("column {} has no heading; give it one", index + 1));
+            }
+        }
+        Ok(ignored)
+    }
+}
+
+/// Whether a column's cells are none, or the rising row numbers that pandas and R write first.
+fn is_empty_or_index<'a>(index: usize, cells: impl Iterator<Item = &'a String>) -> bool {
+    let numbers: Option<Vec<u32>> = cells.map(|cell| cell.parse().ok()).collect();
+    numbers.is_some_and(|numbers| numbers.is_empty() || index == 0 && numbers.is_sorted_by(|a, b| a < b))
+}
