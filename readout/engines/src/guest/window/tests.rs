@@ -25,6 +25,7 @@ fn context() -> Context {
         notices: Default::default(),
         store: Arc::new(Store::new(Default::default())),
         keeps_runs: false,
+        is_live: false,
         source: "".into(),
         is_run_kept: false,
         is_service: false,
