@@ -113,7 +113,7 @@ fn with_an_offset_the_raw_files_keep_what_was_sent_and_replay_alike() {
     connect(&readout.url()).write_all(&interleaved(&links, 0..2000)).unwrap();
     let live = readout.exits(0).out;
     assert_eq!(dir.json("summary.json")["events"], truth(&links, 2000));
-    assert!(dir.run(&format!("readout inspect {RUN}/raw-000000.evio")).out.contains("668877 to 675876"));
+    assert!(dir.run(&format!("readout inspect {RUN}")).out.contains("668877 to 675876"));
     dir.run(&format!("readout replay {RUN}"));
     assert!(dir.text(&format!("{RUN}/replays/run-000001/events.csv")) == live);
     assert!(dir.run(&format!("readout cluster {RUN}")).out == live);
@@ -185,4 +185,22 @@ fn coda_s_roc_simulator_is_read_from_its_file_and_live() {
     dir.run(&format!("readout verify {RUN}"));
     dir.run(&format!("readout replay {RUN}"));
     assert!(dir.text(&format!("{RUN}/replays/run-000001/events.csv")) == from_file);
+}
+
+#[test]
+fn a_link_that_joins_late_is_alarmed_and_the_run_is_incomplete() {
+    let dir = Dir::new();
+    let links = [Link::new(1), Link::new(2)];
+    let source = format!("actors.vtp = {{ engine = 'vtp-source', listen = '{TCP}' }}");
+    dir.write("graph.toml", format!("{source}\nactors.raw = {{ engine = 'recorder', inputs = 'vtp' }}"));
+    let (mut readout, url) = dir.serve("readout");
+    let mut connection = connect(&url);
+    connection.write_all(&links[0].frames(0..500)).unwrap();
+    eventually("the first frames are built", || dir.status()["frames"]["complete"] == 500);
+    connection.write_all(&[interleaved(&links, 500..900), links[0].end(900)].concat()).unwrap();
+    readout.wait_for("ROC 2 link mask 1 has begun to send only now; frames before 500 were built without it");
+    readout.wait_for("run 1 closed");
+    stop(readout, 0);
+    assert_eq!(dir.json("summary.json")["actors"]["vtp"]["links"]["2-1"]["slices"], 400);
+    assert!(dir.run("readout runs").out.contains("some link did not send for all of the run"));
 }

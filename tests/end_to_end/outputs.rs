@@ -270,3 +270,25 @@ fn on_a_filling_disk_tables_end_whole_and_leave_room_to_close_the_run() {
     stop(readout, 1);
     dir.run("umount runs");
 }
+
+#[test]
+fn a_table_of_a_command_that_was_killed_is_mended_by_the_next() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --hits 100 --frames 3000 {TRUTH}"));
+    dir.run("readout decode data -o hits.parquet");
+    let whole = dir.read("hits.parquet");
+    // As a kill would leave it: with its first row group, part of the next, and no tail.
+    let marks = whole.windows(8).enumerate().filter(|(_, bytes)| bytes == b"RDOTSEG1");
+    let cut = marks.last().unwrap().0 + 1000;
+    for name in ["hits.parquet", "hits.partial.parquet"] {
+        dir.write(name, &whole[..cut]);
+    }
+    let mut readout = dir.start("readout decode tcp://127.0.0.1:0 -o hits.parquet");
+    readout.url();
+    stop(readout, 0);
+    let sent = rows(&dir.text("truth.csv"));
+    for name in ["hits.parquet", "hits.partial.parquet"] {
+        let kept = table_rows(&dir, name);
+        assert!(kept.len() == 1 << 18 && kept.iter().zip(&sent).all(|(kept, sent)| kept[..7] == sent[..]));
+    }
+}

@@ -16,6 +16,9 @@ pub const JOURNAL: &str = "journal.jsonl";
 /// The path that stands for standard output.
 pub const STDOUT: &str = "-";
 
+/// The label of a result that has not yet replaced the earlier one.
+const PARTIAL: &str = "partial";
+
 /// How much of a file is read to tell its kind.
 const HEAD_BYTES: u64 = 4096;
 
@@ -181,11 +184,19 @@ fn resolve(path: &Path) -> PathBuf {
     existing.unwrap_or(path)
 }
 
+/// `STEM.LABEL.ENDING`, beside `path`.
+fn labelled(path: &Path, label: &str) -> PathBuf {
+    path.with_extension(label).with_added_extension(path.extension().unwrap_or_default())
+}
+
+/// Where a [`Replacement`] for `path` is written, unless another is there already.
+pub fn partial_path(path: &Path) -> PathBuf {
+    labelled(&resolve(path), PARTIAL)
+}
+
 /// The first of `STEM.LABEL.ENDING`, `STEM.LABEL-2.ENDING` and so on, beside `path`, that does not exist.
 pub fn free_path(path: &Path, label: &str) -> PathBuf {
-    let ending = path.extension().unwrap_or_default();
-    let labels =
-        (1_u32..).map(|count| if count == 1 { label.to_owned() } else { format!("{label}-{count}") });
-    let mut paths = labels.map(|label| path.with_extension(label).with_added_extension(ending));
+    let later = (2_u32..).map(|count| format!("{label}-{count}"));
+    let mut paths = std::iter::once(label.to_owned()).chain(later).map(|label| labelled(path, &label));
     paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
 }

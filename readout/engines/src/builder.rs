@@ -118,6 +118,8 @@ pub enum Alarm {
         seen: usize,
         expected: usize,
     },
+    /// A link that no frame had waited for has begun to send.
+    Joined(LinkId, u64),
     Apart(Skew),
     Restarted(LinkId, u64),
     Returned(LinkId, u64),
@@ -140,6 +142,9 @@ impl fmt::Display for Alarm {
                 "only {seen} links are sending, and the crates or the last run had {expected}; frames are made of \
                  those that send, unless `links` says otherwise"
             ),
+            Self::Joined(link, frame) => {
+                write!(f, "{link} has begun to send only now; frames before {frame} were built without it")
+            }
             Self::Apart(skew) => skew.fmt(f),
             Self::Restarted(link, frame) => {
                 write!(
@@ -259,6 +264,9 @@ impl<S> Builder<S> {
             self.aside.put(Stray::Surplus, item);
             return false;
         };
+        if std::mem::take(&mut link.is_newcomer) && self.run.open && next > 0 {
+            self.alarms.push(Alarm::Joined(key.id, next));
+        }
         link.hear_from(sender, prestart, next, &mut self.aside);
         link.ended = ended;
 

@@ -132,7 +132,7 @@ impl<R: Rows> Table<R> {
 
     fn open_own(&mut self, path: &Path) -> io::Result<()> {
         if !self.is_resumable() {
-            file::finish_interrupted(path)?;
+            file::repair_earlier(path);
             let replacement = self.replacement.insert(Replacement::open(path)?);
             let file = replacement.file().try_clone()?;
             self.file = Some(TableFile::create(file, replacement.path(), self.format, &self.sheet)?);
@@ -182,7 +182,6 @@ impl<R: Rows> Table<R> {
     fn start_run(&mut self, run: Run) -> io::Result<()> {
         self.sheet.set_run(self.context.run_number(run.id));
         if self.own_path.is_none() {
-            self.rows = R::default();
             self.run = Some(self.context.store.directory(run.id)?);
         } else if self.context.is_run_kept {
             // It is needed only to note a failure in.

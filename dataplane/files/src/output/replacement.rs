@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use super::{STDOUT, free_path, is_stream, resolve};
+use super::{PARTIAL, STDOUT, free_path, is_stream, resolve};
 
 /// An output that is being written. If it is dropped, what was written is removed.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ impl Replacement {
             File::options().write(true).open(&target)?;
         }
         let is_beside = existing.is_some() || !may_grow_in_place;
-        let written = if is_beside { free_path(&target, "partial") } else { target.clone() };
+        let written = if is_beside { free_path(&target, PARTIAL) } else { target.clone() };
         let file = File::options().read(true).write(true).create_new(true).open(&written)?;
         let replacement = Self { file, written: Some(written), earlier: is_beside.then_some(target) };
         existing.iter().try_for_each(|earlier| replacement.file.set_permissions(earlier.permissions()))?;

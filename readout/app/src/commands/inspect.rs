@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use readout_engines::Level;
+use readout_engines::store::Role;
+use readout_engines::{Level, recorded_files};
 use readout_files::{Found, Reader};
 use readout_wire::block::Compression;
 use readout_wire::control::Control;
@@ -24,7 +25,7 @@ const MAX_LISTED: usize = 64;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// EVIO 4 or 6, a saved link stream, pcap or pcapng
+    /// EVIO 4 or 6, a saved link stream, pcap or pcapng; or a run's directory
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -32,7 +33,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn run(self) -> Result<Exit> {
         let mut exit = Exit::Done;
-        for path in &self.files {
+        for path in &self.expand()? {
             let contents = Contents::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             write!(crate::Stdout, "{}\n{contents}", path.display())?;
             for text in &contents.damage {
@@ -41,6 +42,21 @@ impl Inspect {
             }
         }
         Ok(exit)
+    }
+
+    /// A run's directory stands for what the recorder wrote in it.
+    fn expand(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for path in &self.files {
+            let before = paths.len();
+            for (role, _) in Role::RECORDED.into_iter().filter(|_| path.is_dir()) {
+                paths.extend(
+                    recorded_files(path, role).with_context(|| format!("cannot read {}", path.display()))?,
+                );
+            }
+            paths.extend((paths.len() == before).then(|| path.clone()));
+        }
+        Ok(paths)
     }
 }
 

@@ -10,7 +10,7 @@ use readout_engines::store::{Entry, MANIFEST, RunDirectory, Store};
 use readout_engines::{Level, Notices};
 use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
 
-use super::completeness::lost_tail;
+use super::completeness::uncounted_losses;
 use super::manifest::{Conditions, Manifest, State, read_journal, timestamp};
 use crate::config::Config;
 use crate::log;
@@ -174,7 +174,7 @@ impl Books {
         directory.restore()?;
         tell_of_removed(&directory, &manifest.source, &self.notices);
         let inherited = match &self.replay_of {
-            Some(path) => lost_tail(&Manifest::read(path)?, &read_journal(path)?),
+            Some(path) => uncounted_losses(&Manifest::read(path)?, &read_journal(path)?),
             None => Vec::new(),
         };
         manifest.close(&directory, State::Closed, &inherited)?;

@@ -74,11 +74,11 @@ enum Time {
 }
 
 impl Completeness {
-    /// `inherited` is what the recording lacked at its end, if this run is a replay.
+    /// `inherited` are the [uncounted losses](uncounted_losses) of the recording, if this run is a replay.
     pub fn assess(manifest: &Manifest, journal: &[Entry], inherited: &[String]) -> Self {
-        let tails = inherited.iter().cloned().chain(lost_tail(manifest, journal));
+        let uncounted = inherited.iter().cloned().chain(uncounted_losses(manifest, journal));
         let mut losses: Vec<_> =
-            tails.map(|text| Loss { scope: Scope::Everything, text, time: Time::Unknown }).collect();
+            uncounted.map(|text| Loss { scope: Scope::Everything, text, time: Time::Unknown }).collect();
         losses.extend(
             counted_losses(manifest).chain(missed_stretches(journal)).chain(stopped_outputs(journal)),
         );
@@ -96,8 +96,8 @@ impl Completeness {
     }
 }
 
-/// Why the run may stop short of where the crate did.
-pub fn lost_tail(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
+/// What the run lacks that its frames do not show, so that a replay cannot count it again.
+pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
     let failures = journal.iter().filter_map(|entry| match entry {
         Entry::CutShort { why } => Some(format!("the run was cut short by a failure: {why}")),
         _ => None,
@@ -106,8 +106,11 @@ pub fn lost_tail(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
     if manifest.state == State::Interrupted {
         texts.push("the appliance was killed, so the run's tail is missing and it has no totals".to_owned());
     }
-    if manifest.sum_over_actors("/missing_ends") > 0 {
-        texts.push("the links sent a Prestart and no End, so the run's tail may be missing".to_owned());
+    for (counter, text) in [
+        ("/missing_ends", "the links sent a Prestart and no End, so the run's tail may be missing"),
+        ("/link_absences", "some link did not send for all of the run; the journal says which"),
+    ] {
+        texts.extend((manifest.sum_over_actors(counter) > 0).then(|| text.to_owned()));
     }
     texts
 }

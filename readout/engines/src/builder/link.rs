@@ -29,6 +29,8 @@ pub struct Link<S> {
     pub key: Key,
     /// Whether frames wait for it. Until its second slice it may be only a corrupt header.
     pub member: bool,
+    /// Whether it has just become one, where frames are made of whichever links send.
+    pub is_newcomer: bool,
     pub sender: u64,
     /// The last that its sender announced, and the one that its slices of this run came after.
     prestart: Option<Prestart>,
@@ -66,6 +68,7 @@ impl<S> Link<S> {
         Self {
             key,
             member: false,
+            is_newcomer: false,
             sender: u64::MAX,
             prestart: None,
             run_prestart: None,

@@ -106,7 +106,11 @@ impl<S> Links<S> {
         let has_gone = |link: &Link<S>| link.member && (link.closed || (link.ended && !is_run_open));
         let gone = self.all.iter().position(has_gone).filter(|_| matches!(self.roster, Roster::Count(_)));
         match (self.find(key), gone) {
-            (Ok(index), _) if self.vacancies() > 0 => self.all[index].enrol(self.backlog),
+            (Ok(index), _) if self.vacancies() > 0 => {
+                self.all[index].enrol(self.backlog);
+                self.all[index].is_newcomer =
+                    is_run_open && self.roster == Roster::Open && key.id != Key::NAMELESS;
+            }
             (Ok(index), Some(gone)) => {
                 (self.all[gone].key, self.all[gone].inherited) = (key, self.all[index].suspect.take());
                 self.all.remove(index).dismiss(Stray::Surplus, aside);

@@ -62,6 +62,7 @@ struct Tallies {
     foreign: Counter,
     alarms: Counter,
     links_apart: Counter,
+    absences: Counter,
 }
 
 pub struct Intake {
@@ -129,6 +130,7 @@ impl Intake {
                 foreign: if share.of > 1 { context.counter("slices.foreign") } else { Counter::default() },
                 alarms: context.counter("link_changes"),
                 links_apart: context.counter("links_apart"),
+                absences: context.counter("link_absences"),
             },
         })
     }
@@ -353,14 +355,22 @@ impl Intake {
         self.hit_orders.correct(strays, &mut self.keeper);
         let (context, tallies) = (&self.keeper.context, &self.tallies);
         for mut alarm in self.builder.alarms.drain(..) {
-            if let Alarm::GivenUp(_, rank) | Alarm::Restarted(_, rank) | Alarm::Returned(_, rank) = &mut alarm
-            {
-                *rank = self.batcher.share.frame(*rank);
-            }
-            if let Alarm::Apart(skew) = &mut alarm {
-                skew.link.1 = self.batcher.share.frame(skew.link.1);
-                skew.reference.1 = self.batcher.share.frame(skew.reference.1);
-                tallies.links_apart.add(1);
+            let share = self.batcher.share;
+            match &mut alarm {
+                Alarm::GivenUp(_, rank) | Alarm::Restarted(_, rank) | Alarm::Returned(_, rank) => {
+                    *rank = share.frame(*rank);
+                }
+                Alarm::Joined(_, rank) => {
+                    *rank = share.frame(*rank);
+                    tallies.absences.add(1);
+                }
+                Alarm::Apart(skew) => {
+                    skew.link.1 = share.frame(skew.link.1);
+                    skew.reference.1 = share.frame(skew.reference.1);
+                    tallies.links_apart.add(1);
+                }
+                Alarm::Fewer { .. } => tallies.absences.add(1),
+                Alarm::Absent { .. } => {}
             }
             tallies.alarms.add(1);
             context.post(What::Alarm(alarm, self.batcher.run), 1);

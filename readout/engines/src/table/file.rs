@@ -5,10 +5,10 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use readout_files::output::{free_path, leads_to};
+use readout_files::output::{free_path, leads_to, partial_path};
 
 use super::appender::Appender;
-use super::parquet_file::{self, ParquetFile};
+use super::parquet_file::{self, MAGIC as PARQUET_MAGIC, ParquetFile};
 use super::sheet::Sheet;
 use super::{Format, csv_file};
 
@@ -32,7 +32,8 @@ pub enum Earlier {
 impl TableFile {
     /// Starts a table in an empty file, which is at `path` unless it is a stream.
     pub fn create(file: File, path: Option<&Path>, format: Format, sheet: &Sheet) -> io::Result<Self> {
-        let mut out = if path.is_some() { Appender::to_file(file)? } else { Appender::to_stream(file) };
+        let mut out =
+            if path.is_some() { Appender::to_file(lock(file)?)? } else { Appender::to_stream(file) };
         let parquet = match format {
             Format::Csv => out.start(sheet.heading()?).map(|()| None)?,
             Format::Parquet => Some(ParquetFile::create(&mut out, path, sheet)?),
@@ -71,7 +72,7 @@ impl TableFile {
     /// Takes up a table, and mends what a crash has left of it. Also returns the run of its last row.
     fn reopen(file: File, path: &Path) -> io::Result<(Self, Option<u64>)> {
         let mut magic = [0; 4];
-        let is_parquet = file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"PAR1";
+        let is_parquet = file.read_exact_at(&mut magic, 0).is_ok() && magic == *PARQUET_MAGIC;
         let mut out = Appender::to_file(file)?;
         let parquet = if is_parquet { ParquetFile::reopen(&mut out, path)? } else { None };
         let last_run = match is_parquet {
@@ -136,10 +137,16 @@ pub fn repair_table(path: &Path) -> io::Result<Option<u64>> {
     lines.try_fold(0, |rows, line| line.map(|_| rows + 1)).map(Some)
 }
 
-/// Finishes a Parquet file that a crash has left with rows in its tail.
-pub fn finish_interrupted(path: &Path) -> io::Result<()> {
-    if path.is_file() && parquet_file::tail_path(path).exists() {
-        TableFile::reopen(lock(File::options().read(true).write(true).open(path)?)?, path)?;
+/// Mends what a job that was killed has left at `path`, and beside it if it was replacing that.
+pub fn repair_earlier(path: &Path) {
+    for path in [path.to_owned(), partial_path(path)] {
+        let mut magic = [0; 4];
+        let file = path.is_file().then(|| File::options().read(true).write(true).open(&path).and_then(lock));
+        if let Some(Ok(file)) = file
+            && file.read_exact_at(&mut magic, 0).is_ok_and(|()| magic == *PARQUET_MAGIC)
+        {
+            // The new job does not depend on it.
+            let _ = TableFile::reopen(file, &path);
+        }
     }
-    Ok(())
 }

@@ -21,7 +21,7 @@ use parquet::file::statistics::Statistics;
 use super::appender::Appender;
 use super::sheet::Sheet;
 
-const MAGIC: &[u8; 4] = b"PAR1";
+pub const MAGIC: &[u8; 4] = b"PAR1";
 /// Its last byte is the version of this layout.
 const SEGMENT_MARK: &[u8; 8] = b"RDOTSEG1";
 const SEGMENT_HEADER_BYTES: u64 = 16;
@@ -40,7 +40,7 @@ fn segment(small_file: &[u8]) -> Vec<u8> {
     [&SEGMENT_MARK[..], &(small_file.len() as u64).to_le_bytes(), small_file].concat()
 }
 
-pub fn tail_path(table: &Path) -> PathBuf {
+fn tail_path(table: &Path) -> PathBuf {
     table.with_added_extension("tail")
 }
 
@@ -103,9 +103,18 @@ impl ParquetFile {
         if let Ok(tail) = File::open(tail_path(path)) {
             table.take_rows_of(&tail, out)?;
         }
-        table.write_footer(out)?;
+        if !table.has_footer(out)? {
+            table.write_footer(out)?;
+        }
         table.remove_tail()?;
         Ok(Some(table))
+    }
+
+    fn has_footer(&self, out: &Appender) -> io::Result<bool> {
+        let Some(footer_bytes) = out.length().checked_sub(self.end + TRAILER_BYTES) else { return Ok(false) };
+        let mut trailer = [[0; 4]; 2];
+        out.file().read_exact_at(trailer.as_flattened_mut(), out.length() - TRAILER_BYTES)?;
+        Ok(trailer == [(footer_bytes as u32).to_le_bytes(), *MAGIC])
     }
 
     fn take_rows_of(&mut self, tail: &File, out: &mut Appender) -> io::Result<()> {
