@@ -278,8 +278,8 @@ fn a_table_of_a_command_that_was_killed_is_mended_by_the_next() {
     dir.run("readout decode data -o hits.parquet");
     let whole = dir.read("hits.parquet");
     // As a kill would leave it: with its first row group, part of the next, and no tail.
-    let marks = whole.windows(8).enumerate().filter(|(_, bytes)| bytes == b"RDOTSEG1");
-    let cut = marks.last().unwrap().0 + 1000;
+    let mut marks = whole.windows(8).enumerate().filter(|(_, bytes)| bytes == b"RDOTSEG1");
+    let cut = marks.next_back().unwrap().0 + 1000;
     for name in ["hits.parquet", "hits.partial.parquet"] {
         dir.write(name, &whole[..cut]);
     }

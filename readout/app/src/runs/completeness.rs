@@ -12,10 +12,9 @@ use serde_json::Value;
 use super::{Manifest, State};
 
 /// Counters whose loss every table shares, and what completes "N".
-const COMMON_LOSSES: [(&str, &str); 9] = [
+const COMMON_LOSSES: [(&str, &str); 8] = [
     ("/frames/lost", "frames never arrived"),
     ("/frames/partial", "frames lack a link"),
-    ("/slices/surplus", "slices were from more links than `links` allows"),
     ("/slices/conflicting", "slices conflicted with others of their link and frame"),
     ("/slices/unbuilt", "slices fitted no frame"),
     ("/damage/hit_word", "hit words were damaged"),
@@ -108,6 +107,10 @@ pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
     }
     for (counter, text) in [
         ("/missing_ends", "the links sent a Prestart and no End, so the run's tail may be missing"),
+        (
+            "/slices/surplus",
+            "more links sent than `links` allows, and the slices of the others are in no frame",
+        ),
         ("/link_absences", "some link did not send for all of the run; the journal says which"),
     ] {
         texts.extend((manifest.sum_over_actors(counter) > 0).then(|| text.to_owned()));

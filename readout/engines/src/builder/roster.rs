@@ -40,6 +40,8 @@ pub struct Links<S> {
     pub all: Vec<Link<S>>,
     /// The slices that a member has room for from the start.
     backlog: usize,
+    /// The links that there has been no place for in this run.
+    surplus: Vec<Key>,
 }
 
 impl<S> Links<S> {
@@ -50,7 +52,7 @@ impl<S> Links<S> {
             all.iter_mut().for_each(|link| link.enrol(backlog));
             all.sort_by_key(|link| link.key);
         }
-        Self { roster, all, backlog }
+        Self { roster, all, backlog, surplus: Vec::with_capacity(MAX_LINKS) }
     }
 
     pub fn members(&self) -> usize {
@@ -103,7 +105,12 @@ impl<S> Links<S> {
     fn admit(&mut self, key: Key, is_run_open: bool, aside: &mut Aside<S>) -> Option<usize> {
         // A link that has hung up, or whose run is over, yields its seat. Its heir carries on its count,
         // and so is seen to continue it or to restart it like any link that reconnects.
-        let has_gone = |link: &Link<S>| link.member && (link.closed || (link.ended && !is_run_open));
+        // But the last slices of a surplus link do not carry on a run that has had its End.
+        let may_follow_end = !is_run_open || !self.surplus.contains(&key);
+        let has_gone = |link: &Link<S>| match link.ended {
+            true => link.member && may_follow_end && (link.closed || !is_run_open),
+            false => link.member && link.closed,
+        };
         let gone = self.all.iter().position(has_gone).filter(|_| matches!(self.roster, Roster::Count(_)));
         match (self.find(key), gone) {
             (Ok(index), _) if self.vacancies() > 0 => {
@@ -126,7 +133,11 @@ impl<S> Links<S> {
                 }
             }
         }
-        self.find(key).ok()
+        let index = self.find(key).ok();
+        if index.is_none() && !self.surplus.contains(&key) && self.surplus.len() < MAX_LINKS {
+            self.surplus.push(key);
+        }
+        index
     }
 
     /// Settles what was left open on the `chosen` links, whose data has come to an end.
@@ -175,6 +186,7 @@ impl<S> Links<S> {
     /// it has already ended.
     pub fn renew(&mut self, aside: &mut Aside<S>) -> Option<u32> {
         let (is_named, mut sent) = (matches!(self.roster, Roster::Named(_)), None);
+        self.surplus.clear();
         self.all.retain_mut(|link| {
             let stays = link.restart.is_some();
             if !stays {

@@ -322,3 +322,18 @@ proptest! {
         prop_assert!(bench.finish().iter().all(|run| run.is_sorted_by(|a, b| a.0 < b.0)));
     }
 }
+
+#[test]
+fn the_last_slices_of_a_surplus_link_open_no_run() {
+    let mut bench = Bench::links(1);
+    for roc in [1, 2] {
+        bench.control(roc, Control::Prestart { run: 7 });
+    }
+    bench.stream(&[1, 2], 0..500);
+    bench.stream(&[1], 500..510);
+    bench.control(1, Control::End { run: 7, frames: 510 });
+    bench.builder.close(1);
+    bench.stream(&[2], 500..510);
+    assert_eq!(bench.finish(), [whole(0..510)]);
+    assert_eq!(bench.count(Stray::Surplus), 510);
+}
