@@ -193,3 +193,27 @@ fn the_sample_run_is_the_same_in_each_of_its_three_divisions() {
         assert!(summary["runs"] == 1 && summary["frames"]["complete"] == 2750, "{summary}");
     }
 }
+
+#[test]
+fn the_crates_of_one_energy_make_its_events_together() {
+    let dir = Dir::new();
+    for link in crates() {
+        let hit = |frame: u32, channel: u32| {
+            let scatter =
+                (frame * 4 + link.roc * 2 + channel).wrapping_mul(0x9e37_79b9).wrapping_pow(3) >> 25;
+            100 << 17 | channel << 13 | (1000 + scatter)
+        };
+        let frames = (0..FRAMES).flat_map(|frame| link.frame_with(frame, &[hit(frame, 0), hit(frame, 1)]));
+        dir.write(&format!("crate{}", link.roc), Vec::from_iter(frames));
+    }
+    dir.write(
+        "graph.toml",
+        "[actors.vtp]\nengine = 'vtp-source'\nlisten = 'tcp://127.0.0.1:0'\n\
+         [actors.hits]\nengine = 'fadc-decoder'\ninputs = ['vtp']\n\
+         [actors.beam]\nengine = 'acwec'\ninputs = ['hits']\nmin_hits = 2\n",
+    );
+    let table = dir.run("readout linearity --config graph.toml 2=crate2 2=crate1").out;
+    let point = Vec::from_iter(table.lines().nth(1).unwrap().split(','));
+    assert_eq!(point[8], FRAMES.to_string(), "{table}");
+    assert!((point[1].parse::<f64>().unwrap() - 4.0 * 1063.5).abs() < 10.0, "{table}");
+}

@@ -96,10 +96,6 @@ impl Linearity {
         let (input, mut points) = (analysis.events(self.events, "beam")?, Vec::new());
         self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));
         for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
-            let mut sums = Sums {
-                detector: analysis.actor(&input)?.detector.clone().unwrap_or_default(),
-                ..Sums::default()
-            };
             for Setting(gev, path) in settings {
                 if let Some(other) = recorded_gev(path).filter(|other| other != gev) {
                     log::say(
@@ -107,12 +103,11 @@ impl Linearity {
                         format_args!("{} is taken as {gev} GeV, but was started as {other}", path.display()),
                     );
                 }
-                sums = analysis.collect(
-                    analysis.upstream(std::slice::from_ref(&input), std::slice::from_ref(path))?,
-                    &input,
-                    sums,
-                )?;
             }
+            let paths = Vec::from_iter(settings.iter().map(|Setting(_, path)| path.clone()));
+            let detector = analysis.actor(&input)?.detector.clone().unwrap_or_default();
+            let actors = analysis.upstream(std::slice::from_ref(&input), &paths)?;
+            let sums = analysis.collect(actors, &input, Sums { detector, ..Sums::default() })?;
             let (Setting(gev, path), events) = (&settings[0], sums.charges.entries());
             let no_peak =
                 || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
