@@ -19,8 +19,8 @@ pub struct Options {
     /// file. Give several URLs, or a port range such as :7001-7004, to deal the links out among them
     #[arg(long, required = true, value_name = "TARGET")]
     pub(crate) to: Vec<Target>,
-    /// Make each of those URLs an appliance of its own, and deal whole frames out to them in blocks of this many, as
-    /// an EJFAT balancer does
+    /// Make each of those URLs an appliance of its own, and deal whole frames out to them in blocks of this
+    /// many, as an EJFAT balancer does
     #[arg(long, value_name = "FRAMES", value_parser = value_parser!(u32).range(1..))]
     pub(crate) deal: Option<u32>,
     /// How long a run lasts [default: 1]

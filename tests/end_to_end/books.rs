@@ -191,7 +191,8 @@ fn the_manifest_ties_the_crate_s_clock_to_utc() {
         let number = u64::from(link.ahead + frame);
         assert!(moment["frame"] == number && moment["time_ns"] == number << 16, "{moment}");
         let utc: Timestamp = moment["utc"].as_str().unwrap().parse().unwrap();
-        // It can never be early. It is late by the quickest of some hundred deliveries, even on a busy machine.
+        // It can never be early. It is late by the quickest of some hundred deliveries, even on a busy
+        // machine.
         let error_ms = utc.duration_since(at(frame)).as_secs_f64() * 1e3;
         assert!((-0.1..20.0).contains(&error_ms), "{key} is out by {error_ms} ms");
     }

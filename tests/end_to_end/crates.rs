@@ -149,7 +149,8 @@ fn timestamps_that_are_not_times_are_named_once_and_can_be_passed_over() {
 
 pub const ROC_SIMULATOR: &str = "samples/coda/roc-simulator.bin";
 
-/// Checks what `cluster --time-from number --min-hits 2 --window-ns 400 --hits hits.csv` has made of that file.
+/// Checks what `cluster --time-from number --min-hits 2 --window-ns 400 --hits hits.csv` has made of that
+/// file.
 #[track_caller]
 pub fn got_the_roc_simulator_s_events(dir: &Dir, events: &str) {
     let hits = rows(&dir.text("hits.csv"));

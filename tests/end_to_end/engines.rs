@@ -35,7 +35,8 @@ fn with_data() -> (Dir, Vec<Vec<i64>>) {
     (dir, hits)
 }
 
-/// Checks that `cut`, which takes and gives hits, leaves the events of hits with the charges that `edit` gives.
+/// Checks that `cut`, which takes and gives hits, leaves the events of hits with the charges that `edit`
+/// gives.
 fn edits_hits(program: &str, dir: &Dir, hits: &[Vec<i64>], cut: &str, edit: impl Fn(i64) -> Option<i64>) {
     dir.file_graph(&[
         &format!("actors.cut = {{ inputs = ['hits'], {cut} }}"),

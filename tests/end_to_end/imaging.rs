@@ -43,7 +43,8 @@ impl Dir {
         assert!(error < 1e-5, "{name} is off by {error:e} of its peak");
     }
 
-    /// Writes graph.toml, in which `out` writes the images of `inputs` and `uv` reads `data` with more settings.
+    /// Writes graph.toml, in which `out` writes the images of `inputs` and `uv` reads `data` with more
+    /// settings.
     fn imaging_graph(&self, source: &str, inputs: &str, lines: &[String]) {
         let source = format!("actors.uv = {{ engine = 'uvfits-source', file = 'data', {source} }}");
         let out = format!("actors.out = {{ engine = 'image-file', inputs = {inputs}, path = 'out.fits' }}");

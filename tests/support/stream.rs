@@ -1,6 +1,7 @@
 //! The bytes of a link, written out word by word, for layouts that the emulator does not make.
 
-/// Every fifth frame has a shower, of which each crate gets two hits. So only two crates together make an event.
+/// Every fifth frame has a shower, of which each crate gets two hits. So only two crates together make an
+/// event.
 pub const SHOWER_PERIOD: u32 = 5;
 
 /// One crate's link.

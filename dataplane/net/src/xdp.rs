@@ -54,7 +54,8 @@ impl Xdp {
         let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
         queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
-        // That took a while. What a link sent meanwhile would be read among newer frames, as if it had restarted.
+        // That took a while. What a link sent meanwhile would be read among newer frames, as if it had
+        // restarted.
         drop(claim);
         let bypass = Plain::new(bind(interface, endpoints, options)?);
         Ok(Self {

@@ -16,7 +16,8 @@ pub(crate) struct Chains {
 }
 
 impl Chains {
-    /// Must be called whenever the list changes, or a station that is not a source does anything in another way.
+    /// Must be called whenever the list changes, or a station that is not a source does anything in another
+    /// way.
     #[inline]
     pub fn forget(&mut self) {
         self.batches_left = 0;
@@ -32,7 +33,8 @@ impl Chains {
         self.batches_left = SURVEY_BATCHES;
     }
 
-    /// Takes a batch, if there is one, along the chain from `first`. Returns how many stations have had their turn.
+    /// Takes a batch, if there is one, along the chain from `first`. Returns how many stations have had their
+    /// turn.
     #[inline]
     pub fn pass(&mut self, stations: &mut [Station], first: usize) -> usize {
         if !matches!(&stations[first].inlet, Some(Inlet::Direct(receiver)) if receiver.has_data()) {

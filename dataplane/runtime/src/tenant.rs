@@ -108,7 +108,8 @@ pub(crate) struct Rejoin {
     pub starts: Option<Run>,
 }
 
-/// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in it.
+/// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in
+/// it.
 pub(crate) struct Call {
     pub logic: Option<Logic>,
     pub task: Task,

@@ -1,4 +1,5 @@
-//! Turns actors into stations and arcs. An actor with replicas becomes a dealer, the replicas and a collector.
+//! Turns actors into stations and arcs. An actor with replicas becomes a dealer, the replicas and a
+//! collector.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -169,8 +169,8 @@ fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
         let has_offsets =
             |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
         source.extend(table(json!({
-            "frame_ns": setting("frame_ns"), "time_from": setting("time_from"), "hit_order": setting("hit_order"),
-            "links": setting("links").filter(has_offsets),
+            "frame_ns": setting("frame_ns"), "time_from": setting("time_from"),
+            "hit_order": setting("hit_order"), "links": setting("links").filter(has_offsets),
         })));
     }
     Ok(source)

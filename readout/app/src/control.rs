@@ -233,8 +233,8 @@ impl Control {
         self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())
     }
 
-    /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or `ACTOR:STATE`.
-    /// It ends early once the client `has_gone`.
+    /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or
+    /// `ACTOR:STATE`. It ends early once the client `has_gone`.
     pub fn tap(
         &self,
         arc: &str,

@@ -1,5 +1,5 @@
-//! The files that a command writes at paths of the user's choosing: refusing those that would destroy something,
-//! and replacing earlier results once the job has ended well.
+//! The files that a command writes at paths of the user's choosing: refusing those that would destroy
+//! something, and replacing earlier results once the job has ended well.
 
 use std::path::{Path, PathBuf};
 
@@ -56,7 +56,8 @@ fn inputs(config: &Config) -> Vec<PathBuf> {
     paths
 }
 
-/// A small output that is written at the end. A wrong path comes to light now, and not after the beam has gone.
+/// A small output that is written at the end. A wrong path comes to light now, and not after the beam has
+/// gone.
 pub struct Report {
     path: PathBuf,
     /// The reader of a named pipe would take its closing for the end.

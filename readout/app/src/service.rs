@@ -135,8 +135,8 @@ pub fn withhold_capabilities() -> nix::Result<()> {
         .map(drop)
 }
 
-/// Has large buffers go back to the system when they are freed. Left alone, glibc stops doing so after the first,
-/// and the buffers of each run's tables then leave holes in its heaps that add up.
+/// Has large buffers go back to the system when they are freed. Left alone, glibc stops doing so after the
+/// first, and the buffers of each run's tables then leave holes in its heaps that add up.
 pub fn keep_memory_flat() {
     #[cfg(target_env = "gnu")]
     // SAFETY: this takes only integers. The value is the default, and setting it is what keeps it there.

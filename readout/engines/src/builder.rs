@@ -4,22 +4,24 @@
 //! or sent enough after it. "Enough" and "too far behind" are counted in slices and never read off frame
 //! numbers, so no single number, however wild, can hurry the builder. The clock can only add patience.
 
+mod alarm;
 mod link;
+mod presence;
 mod roster;
 mod senders;
 mod skew;
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use readout_wire::control::Control;
 use readout_wire::slice::LinkId;
 
+pub use self::alarm::{Alarm, Stray};
 use self::link::{Link, Restart};
 use self::roster::Links;
 pub use self::roster::{MAX_LINKS, Roster};
 use self::senders::{Prestart, Senders};
-use self::skew::{Look, Skew};
+use self::skew::Look;
 
 /// How many frames a slice may be delayed behind later ones of its own link.
 pub const REORDER: u64 = 256;
@@ -28,14 +30,15 @@ pub const REORDER: u64 = 256;
 /// be just behind theirs in the kernel.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// A link whose count is ahead of the others' has its slices held for no more frames than this, about a second.
+/// A link whose count is ahead of the others' has its slices held for no more frames than this, about a
+/// second.
 const MAX_AHEAD: usize = 1 << 14;
 
 /// What a held slice costs beyond its bytes.
 const ITEM_OVERHEAD: usize = 128;
 
-/// Whether a link's End gives the frames that it sent. For a VTP's third and fourth links, the driver reads the
-/// wrong register.
+/// Whether a link's End gives the frames that it sent. For a VTP's third and fourth links, the driver reads
+/// the wrong register.
 pub fn has_true_count(mask: u8) -> bool {
     !matches!(mask, 4 | 8)
 }
@@ -69,91 +72,6 @@ pub struct Item<S> {
 impl<S> Item<S> {
     pub fn new(number: u64, print: u64, bytes: usize, faulty: bool, slice: S) -> Self {
         Self { number, print, bytes, faulty, is_in_sequence: false, slice }
-    }
-}
-
-/// Why a slice is in no frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stray {
-    Repeated,
-    Late,
-    Conflicting,
-    Surplus,
-    Unbuilt,
-    Wild,
-    Mistimed,
-    Foreign,
-}
-
-impl fmt::Display for Stray {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Repeated => "dropped a repeat",
-            Self::Late => "set aside a slice that came after its frame was built",
-            Self::Conflicting => {
-                "set aside a second, different slice; do two links have one ROC id and mask?"
-            }
-            Self::Surplus => {
-                "set aside a slice of a link beyond those expected; see --links (links in a graph)"
-            }
-            Self::Unbuilt => "set aside a slice of a link whose count does not match the others'",
-            Self::Foreign => {
-                "set aside a slice of another appliance's frame; does `share` match the sender's blocks?"
-            }
-            Self::Wild | Self::Mistimed => "set aside a slice with a wrong frame number",
-        })
-    }
-}
-
-/// A decision about a link, and the frame from which it holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Alarm {
-    GivenUp(LinkId, u64),
-    Absent {
-        seen: usize,
-        expected: usize,
-    },
-    /// The same, where frames are made of whichever links send.
-    Fewer {
-        seen: usize,
-        expected: usize,
-    },
-    /// A link that no frame had waited for has begun to send.
-    Joined(LinkId, u64),
-    Apart(Skew),
-    Restarted(LinkId, u64),
-    Returned(LinkId, u64),
-}
-
-impl fmt::Display for Alarm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::GivenUp(link, frame) => {
-                write!(f, "{link} has stalled; frames from {frame} are built without it")
-            }
-            Self::Absent { seen, expected } => {
-                write!(
-                    f,
-                    "only {seen} of {expected} links have sent anything; frames are partial, and the rest are awaited"
-                )
-            }
-            Self::Fewer { seen, expected } => write!(
-                f,
-                "only {seen} links are sending, and the crates or the last run had {expected}; frames are made of \
-                 those that send, unless `links` says otherwise"
-            ),
-            Self::Joined(link, frame) => {
-                write!(f, "{link} has begun to send only now; frames before {frame} were built without it")
-            }
-            Self::Apart(skew) => skew.fmt(f),
-            Self::Restarted(link, frame) => {
-                write!(
-                    f,
-                    "{link} restarted its count alone at frame {frame}; it is left unbuilt until it matches the others"
-                )
-            }
-            Self::Returned(link, frame) => write!(f, "{link} is back, from frame {frame}"),
-        }
     }
 }
 
@@ -299,7 +217,8 @@ impl<S> Builder<S> {
         true
     }
 
-    /// Sets aside the oldest slices of a link whose count is so far ahead that they cannot wait for the others'.
+    /// Sets aside the oldest slices of a link whose count is so far ahead that they cannot wait for the
+    /// others'.
     #[cold]
     fn shorten_lead(&mut self, key: Key) {
         let others = self.links.all.iter().filter(|link| link.key != key && link.is_awaited(false));
@@ -313,44 +232,6 @@ impl<S> Builder<S> {
                 self.aside.put(Stray::Unbuilt, item);
             }
         }
-    }
-
-    /// Whether a link has been heard of.
-    #[inline]
-    pub fn knows(&self, key: Key) -> bool {
-        self.links.knows(key)
-    }
-
-    /// Waits for a link from the start, if frames are made of whichever links there are.
-    pub fn expect(&mut self, id: LinkId) {
-        if self.links.roster == Roster::Open {
-            self.links.enrol(Key { id, twin: 0 }, &mut self.aside);
-        }
-    }
-
-    /// Notes how many links a crate says that it has.
-    pub fn note_crate(&mut self, roc: u16, links: u8) {
-        self.crates.retain(|(known, _)| *known != roc);
-        if self.crates.len() == MAX_LINKS {
-            self.crates.remove(0);
-        }
-        self.crates.push((roc, links));
-    }
-
-    /// Notes that `sender` has connected, and says that it is a link.
-    pub fn note_greeting(&mut self, sender: u64) {
-        self.senders.note_greeting(sender);
-    }
-
-    /// Whether frames are made of whichever links send, and all that did have ended or closed. A new link then
-    /// starts a new run.
-    pub fn is_deserted(&self) -> bool {
-        self.links.roster == Roster::Open && self.run.next.is_some() && self.is_over(true)
-    }
-
-    /// Has the next run start with no link known. The last must have ended.
-    pub fn forget_links(&mut self) {
-        self.run = Run { sent: self.links.renew(&mut self.aside), ..Run::default() };
     }
 
     /// Whether frames can be held back, for a reason that is not the builder's.
@@ -433,65 +314,6 @@ impl<S> Builder<S> {
         self.links.conclude(|link| link.sender == sender, self.next(), &mut self.aside);
     }
 
-    /// Whether every link has sent End or, if `closing_counts`, closed its connection.
-    pub fn is_over(&self, closing_counts: bool) -> bool {
-        let over = self
-            .links
-            .all
-            .iter()
-            .filter(|link| link.member && (link.ended || (link.closed && closing_counts)));
-        if self.links.roster == Roster::Open {
-            let members = self.links.members();
-            return over.count() == members && members + self.senders.over_empty(closing_counts) > 0;
-        }
-        let silent = self.links.roster.seats()
-            - self.links.all.iter().filter(|link| link.member && link.has_data()).count();
-        over.count() + self.senders.over_empty(closing_counts).min(silent) >= self.links.roster.seats()
-    }
-
-    /// How many links have yet to be heard from. With no roster, those are the ones that a crate has declared
-    /// or the last run had.
-    fn absent(&self) -> usize {
-        if self.links.roster != Roster::Open {
-            return self.links.roster.seats().saturating_sub(self.links.heard());
-        }
-        let of_crate = |&(roc, links): &(u16, u8)| {
-            let own = self.links.all.iter().filter(|link| link.key.id.roc == roc && link.member);
-            let heard: u32 = own.map(|link| link.key.id.mask.count_ones()).sum();
-            if heard == 0 { 0 } else { u32::from(links).saturating_sub(heard) as usize }
-        };
-        let undeclared: usize = self.crates.iter().map(of_crate).sum();
-        undeclared.max(self.run.earlier_links.saturating_sub(self.links.heard()))
-    }
-
-    /// Whether some link has yet to be heard from.
-    pub fn awaits_newcomers(&self) -> bool {
-        let has_silent_sender = self.links.roster == Roster::Open && self.senders.is_any_silent();
-        !self.run.roll_closed && (self.absent() > 0 || has_silent_sender)
-    }
-
-    /// How many links make a frame, which is at least 1.
-    pub fn links(&self) -> usize {
-        if self.takes_any_link() { self.links.members().max(1) } else { self.links.roster.seats() }
-    }
-
-    /// Whether frames are made of whichever links send.
-    pub fn takes_any_link(&self) -> bool {
-        self.links.roster == Roster::Open
-    }
-
-    /// Raises the alarm, once in a run, if some links are sending and others never have.
-    pub fn tell_of_absence(&mut self) {
-        let seen = self.links.heard();
-        let expected = seen + self.absent();
-        if (1..expected).contains(&seen) && !std::mem::replace(&mut self.run.absence_told, true) {
-            self.alarms.push(match self.links.roster {
-                Roster::Open => Alarm::Fewer { seen, expected },
-                Roster::Count(_) | Roster::Named(_) => Alarm::Absent { seen, expected },
-            });
-        }
-    }
-
     /// Builds what has come without waiting for more, since every link is silent.
     pub fn flush(&mut self) {
         self.links.all.iter_mut().for_each(Link::forget_prints);
@@ -555,7 +377,8 @@ impl<S> Builder<S> {
     /// The number of the run that is opening, if a Prestart has come for it.
     fn take_run_number(&mut self) -> Option<u32> {
         let is_new = |prestart: &Prestart| Some(prestart.serial) > self.spent_prestart;
-        // It may have come on a connection that carries no slices. Once a link has moved on, it is the next run's.
+        // It may have come on a connection that carries no slices. Once a link has moved on, it is the next
+        // run's.
         let last = self.senders.last_prestart().filter(|_| !self.has_restart());
         let prestart = self.links.all.iter().filter_map(|link| link.run_prestart).chain(last).find(is_new)?;
         let is_last_spent = |last: &Prestart| last.run == prestart.run && !self.has_end();
@@ -653,7 +476,8 @@ impl<S> Builder<S> {
             return false;
         }
         let moving_on = self.is_moving_on();
-        // Only time can show that the other links are dead. A full memory shows only that one restarted alone.
+        // Only time can show that the other links are dead. A full memory shows only that one restarted
+        // alone.
         let may_give_up =
             (now.is_some() || self.hurry != Hurry::No) && self.aside.held_bytes <= self.limits.bytes;
         self.links.all.iter().all(|link| !link.is_awaited(moving_on))

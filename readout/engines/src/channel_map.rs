@@ -32,7 +32,8 @@ pub struct ChannelMapSettings {
     channels: Vec<Channel>,
     /// The summed charge of 1 GeV at nominal gain. Without it, events have no energy.
     counts_per_gev: Option<f64>,
-    /// A muon's most probable charge in one channel at nominal gain. Without it, `calibrate` keeps the mean gain.
+    /// A muon's most probable charge in one channel at nominal gain. Without it, `calibrate` keeps the mean
+    /// gain.
     muon_counts: Option<f64>,
 }
 
@@ -121,14 +122,15 @@ impl Entry {
         &self.hits.frames[self.index]
     }
 
-    /// Adds to the output's last frame the hits that move into it. Returns how many move out of `known`, which is
-    /// in ticks from that frame's start.
+    /// Adds to the output's last frame the hits that move into it. Returns how many move out of `known`,
+    /// which is in ticks from that frame's start.
     fn pour(&self, output: &mut Hits, known: Range<i32>) -> u64 {
         let (index, mut outside) = (output.frames.len() - 1, 0);
         let (own, into) = (&self.frame().time_ns, &output.frames[index].time_ns);
         let (base, ticks) =
             ((own.start - into.start) as i32 / TICK_NS as i32, (own.end - own.start) as u32 / TICK_NS);
-        // Few of a neighbour's hits are within reach, and a vector finds them without looking up their shifts.
+        // Few of a neighbour's hits are within reach, and a vector finds them without looking up their
+        // shifts.
         let reach = self.shifts.reach;
         let is_near = |word: &[u8; 4]| {
             ((HitWord(u32::from_be_bytes(*word)).tick() + reach) as i32 + base) as u32 <= ticks + 2 * reach

@@ -74,8 +74,8 @@ impl Decoder {
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
         let (view, frame) = (slice.view(), output.frames.len() as u32);
         let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
-        // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in its
-        // frame's first ticks, unless it is very long.
+        // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in
+        // its frame's first ticks, unless it is very long.
         let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
             let (words, first) = (payload.hits, payload.first_word);

@@ -1,7 +1,7 @@
 //! Batches as bytes, to go between machines. docs/formats.md gives the layout, whose version is the packet's.
 //!
-//! Values are in postcard's encoding. What is unpacked may come from anyone, so it is checked until it is as sound
-//! as what an engine of ours would give.
+//! Values are in postcard's encoding. What is unpacked may come from anyone, so it is checked until it is as
+//! sound as what an engine of ours would give.
 
 mod events;
 mod hits;
@@ -17,7 +17,8 @@ use crate::imaging::{IMAGES, Image, VISIBILITIES, Visibilities};
 /// No time is later than this, so that no sum of two overflows.
 const MAX_TIME_NS: i64 = i64::MAX / 2;
 
-/// The types that can be packed. Frames cannot: decoding them where they lie costs less than packing them would.
+/// The types that can be packed. Frames cannot: decoding them where they lie costs less than packing them
+/// would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "each is the data type of that name")]

@@ -40,7 +40,8 @@ pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
     /// [`Hits`] if they are what it takes first, [`Events`], or `()` for nothing.
     type Output: Output;
 
-    /// Fills `output` from `input`, which is `&Hits`, `&Events` or a pair of these for the same stretch of time.
+    /// Fills `output` from `input`, which is `&Hits`, `&Events` or a pair of these for the same stretch of
+    /// time.
     fn process(&mut self, input: <Self::Input as Input>::View<'_>, output: &mut Self::Output) -> Result;
 
     /// For an engine that takes [`Hits`]: the farthest apart that two hits can be and still bear on each

@@ -18,7 +18,8 @@ impl Keepsake {
         Self { context: context.clone(), run: None }
     }
 
-    /// Notes a run's start, or saves `csv` at its end. A replay can make the table again, so a failure stops nothing.
+    /// Notes a run's start, or saves `csv` at its end. A replay can make the table again, so a failure stops
+    /// nothing.
     pub fn follow(&mut self, control: Control, csv: impl FnOnce() -> String) {
         let result = match (control, self.run.take()) {
             (Control::RunStart(run), _) => {

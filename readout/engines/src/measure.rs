@@ -1,6 +1,7 @@
 //! What an event's hits and a channel map say of it.
 //!
-//! Sets of channels, columns and rows are masks in registers. Only an event that those cannot settle takes a slower way.
+//! Sets of channels, columns and rows are masks in registers. Only an event that those cannot settle takes a
+//! slower way.
 
 use std::collections::HashMap;
 

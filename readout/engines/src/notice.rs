@@ -148,8 +148,8 @@ impl Notices {
             What::Clock(..) | What::Entry(..) => return (Level::Info, String::new()),
             What::Untimed(link) => {
                 let text = format!(
-                    "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; to go by \
-                     the numbers, give --time-from number (time_from in a graph)"
+                    "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; \
+                     to go by the numbers, give --time-from number (time_from in a graph)"
                 );
                 return (Level::Alarm, text);
             }

@@ -54,8 +54,8 @@ fn check_frame_ns(frame_ns: u32) -> Result<(), Refusal> {
     Refusal::unless(frame_ns.is_multiple_of(TICK_NS), "frame_ns", "must be a multiple of 4")
 }
 
-/// The pool of a source whose builder may hold `buffer_bytes`. The rest is for the batches on their way, and for
-/// the ends of pages.
+/// The pool of a source whose builder may hold `buffer_bytes`. The rest is for the batches on their way, and
+/// for the ends of pages.
 pub fn pool_bytes(buffer_bytes: usize) -> usize {
     2 * buffer_bytes + (128 << 20)
 }

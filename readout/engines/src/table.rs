@@ -43,8 +43,9 @@ pub enum Format {
 #[serde(bound = "")]
 #[schemars(bound = "R: Rows", rename = "Table", description = R::ABOUT)]
 pub struct TableSettings<R> {
-    /// One `.csv` or `.parquet` file for every run; `-` is standard output. If it exists, a service adds to it,
-    /// and a job replaces it on ending well. By default each run's directory gets a file named after the actor.
+    /// One `.csv` or `.parquet` file for every run; `-` is standard output. If it exists, a service adds to
+    /// it, and a job replaces it on ending well. By default each run's directory gets a file named after the
+    /// actor.
     path: Option<PathBuf>,
     /// `csv` or `parquet`. By default the path's ending decides, and a run's directory gets Parquet.
     format: Option<Format>,

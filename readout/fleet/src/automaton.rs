@@ -1,5 +1,5 @@
-//! The automaton: the states that data can be in, and the functions that take it from one to the next. It says
-//! nothing of where they run.
+//! The automaton: the states that data can be in, and the functions that take it from one to the next. It
+//! says nothing of where they run.
 
 mod course;
 mod file;
@@ -99,8 +99,8 @@ impl Automaton {
         if self.escort == Escort::None && !self.is_final(state) { Escort::Members } else { self.escort }
     }
 
-    /// Each state with the number of paths to it, after all those that lead to it. Those in or beyond a cycle are
-    /// left out.
+    /// Each state with the number of paths to it, after all those that lead to it. Those in or beyond a cycle
+    /// are left out.
     pub fn paths(&self) -> Vec<(&str, u64)> {
         let mut placed: Vec<(&str, u64)> = Vec::new();
         let paths_to = |state: &String, placed: &[(&str, u64)]| {

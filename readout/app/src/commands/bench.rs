@@ -50,7 +50,8 @@ pub struct Bench {
     /// The largest IP packet
     #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..=9000))]
     mtu: u16,
-    /// The cores of the source, the decoder and the finder. The last one named takes the rest [default: the highest]
+    /// The cores of the source, the decoder and the finder. The last one named takes the rest [default: the
+    /// highest]
     #[arg(long, value_delimiter = ',', value_name = "CORE,...")]
     cores: Vec<usize>,
     /// The emulator's core [default: the lowest that is free]

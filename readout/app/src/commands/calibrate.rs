@@ -20,8 +20,8 @@ use crate::analysis::{Analysis, Options};
 use crate::outputs::Report;
 use crate::{Exit, Wrong, log};
 
-/// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again with
-/// them, up to this many times.
+/// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again
+/// with them, up to this many times.
 const MAX_PASSES: usize = 5;
 /// A larger event is no lone muon, and has too many pairs of hits.
 const MAX_HITS: usize = 64;

@@ -15,7 +15,8 @@ use crate::{Exit, log};
 pub struct Doctor {
     /// The graph that is to run here. Without one, no interface or disk is checked
     config: Option<PathBuf>,
-    /// Make the changes that it can, as root. They last until a reboot, and may reset a card: do it between runs
+    /// Make the changes that it can, as root. They last until a reboot, and may reset a card: do it between
+    /// runs
     #[arg(long)]
     fix: bool,
     /// Put back what --fix has changed

@@ -13,8 +13,9 @@ use crate::{Exit, Wrong, log};
 
 #[derive(Args)]
 pub(super) struct Nats {
-    /// The servers, such as nats://host:4222, with commas between. Credentials come from the URL or from NATS_USER
-    /// and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY; and TLS files from NATS_CA, NATS_CERT and NATS_KEY
+    /// The servers, such as nats://host:4222, with commas between. Credentials come from the URL or from
+    /// NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY; and TLS files from NATS_CA,
+    /// NATS_CERT and NATS_KEY
     #[arg(long, global = true, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
 }

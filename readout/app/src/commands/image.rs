@@ -26,8 +26,8 @@ pub struct Image {
     /// The pixels along each side: an even number from 16 to 4096 [default: 512]
     #[arg(long, value_name = "N")]
     size: Option<u32>,
-    /// The size of a pixel, such as 0.2mas, in uas, mas, arcsec, arcmin or deg [default: a quarter of the finest
-    /// fringe, rounded down]
+    /// The size of a pixel, such as 0.2mas, in uas, mas, arcsec, arcmin or deg [default: a quarter of the
+    /// finest fringe, rounded down]
     #[arg(long, value_name = "ANGLE", allow_hyphen_values = true)]
     cell: Option<String>,
     /// I, Q, U or V, or one correlation such as RR or XY [default: I]

@@ -130,7 +130,8 @@ impl Replay {
             framing
         };
         let recorded = framing(manifest.source_settings());
-        // Another graph's source may be set up for another crate. Only its offsets are surely meant for this run.
+        // Another graph's source may be set up for another crate. Only its offsets are surely meant for this
+        // run.
         let mut settings = recorded.clone();
         let links = source
             .plan
@@ -237,7 +238,8 @@ impl Replay {
         let source = json!({
             "engine": "run-source", "raw": serde_json::to_value(raw)?, "late": serde_json::to_value(late)?,
             "run": manifest.run, "changes_ns": changes_ns,
-            "links": links, "frame_ns": live["frame_ns"], "time_from": live["time_from"], "share": live["share"],
+            "links": links, "frame_ns": live["frame_ns"], "time_from": live["time_from"],
+            "share": live["share"],
         });
         Ok(table(source).into())
     }

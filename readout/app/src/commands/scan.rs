@@ -38,8 +38,8 @@ pub struct Scan {
     options: Options,
 }
 
-/// Turns each channel's hits round within each frame, by an amount of their own. Rates and dead times stay as they
-/// were, and any coincidence that is left is an accident.
+/// Turns each channel's hits round within each frame, by an amount of their own. Rates and dead times stay as
+/// they were, and any coincidence that is left is an accident.
 #[derive(Deserialize, JsonSchema)]
 struct Scramble {
     frame_ns: i64,

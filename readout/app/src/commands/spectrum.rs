@@ -18,7 +18,8 @@ pub struct Spectrum {
     /// The frequencies to measure, in Hz. Without them, it looks for lines
     #[arg(long, value_delimiter = ',', value_name = "HZ,...", allow_negative_numbers = true)]
     lines: Vec<f64>,
-    /// When looking, the bins of time: a power of two. Lines are found up to half of one over this [default: 16384]
+    /// When looking, the bins of time: a power of two. Lines are found up to half of one over this [default:
+    /// 16384]
     #[arg(long, value_name = "NS", conflicts_with = "lines")]
     bin_ns: Option<u32>,
     /// Write the totals as JSON

@@ -49,7 +49,8 @@ pub enum Request {
         #[arg(required = true, value_name = "ACTOR.KEY=VALUE")]
         edits: Vec<Edit>,
     },
-    /// Read the graph's file again, as SIGHUP does, which undoes any `set`; and restart any actor that is down
+    /// Read the graph's file again, as SIGHUP does, which undoes any `set`; and restart any actor that is
+    /// down
     Reload {
         /// Another graph to run in its place
         config: Option<PathBuf>,
@@ -88,7 +89,8 @@ enum Reply {
 pub struct Socket(UnixListener, PathBuf);
 
 impl Socket {
-    /// Takes the place of a socket that a crash has left. Only our own user may connect: a graph can start programs.
+    /// Takes the place of a socket that a crash has left. Only our own user may connect: a graph can start
+    /// programs.
     pub fn bind(path: &Path) -> Result<Self> {
         let bind = || {
             if path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {

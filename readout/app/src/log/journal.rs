@@ -9,7 +9,8 @@ const ALLOWANCE: u64 = 20;
 /// Beyond this many, the further kinds of each level count as one.
 const MAX_KINDS: usize = 50;
 
-/// For each kind of line, how many there have been, and the last. Lines are alike if only their numbers differ.
+/// For each kind of line, how many there have been, and the last. Lines are alike if only their numbers
+/// differ.
 #[derive(Default)]
 pub struct Journal(BTreeMap<(Level, String), (u64, String)>);
 

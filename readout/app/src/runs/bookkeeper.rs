@@ -77,8 +77,8 @@ impl Bookkeeper {
         Ok(Self { store, chores, shown, keeper, recovery: None })
     }
 
-    /// If this is the first graph to keep runs, makes sure that it can, and closes in the background those that
-    /// an earlier process left open.
+    /// If this is the first graph to keep runs, makes sure that it can, and closes in the background those
+    /// that an earlier process left open.
     pub fn prepare(&mut self, config: &Config) -> Result<()> {
         if config.keeps_runs() && self.recovery.is_none() {
             let abandoned = recovery::claim(&self.store)

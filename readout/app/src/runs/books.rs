@@ -207,7 +207,8 @@ impl Books {
         }
     }
 
-    /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that was meant.
+    /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that
+    /// was meant.
     fn pass_on(&mut self, source: &str, conditions: Conditions) -> Result<()> {
         let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
             self.conditions.insert(source.to_owned(), conditions);

@@ -36,7 +36,8 @@ pub struct Cast {
 }
 
 impl Cast {
-    /// The version that follows `before`. The actors in `renewed` get new engines even if nothing else differs.
+    /// The version that follows `before`. The actors in `renewed` get new engines even if nothing else
+    /// differs.
     pub fn new(
         mut config: Config,
         before: Option<&Self>,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use readout_runtime::Stop;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-/// Makes signals ask for an orderly stop, and SIGHUP too unless it `reloads`. A second Ctrl-C ends the process.
+/// Makes signals ask for an orderly stop, and SIGHUP too unless it `reloads`. A second Ctrl-C ends the
+/// process.
 pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
     let (stop, signalled) = (Stop::default(), Arc::default());
     signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&signalled))?;

@@ -77,7 +77,8 @@ impl fmt::Display for Skew {
         let ahead = first.wrapping_sub(reference_first) as i64;
         write!(
             f,
-            "the frame counters of {link} and {reference} are {} apart: they began at {first} and {reference_first}",
+            "the frame counters of {link} and {reference} are {} apart: they began at {first} and \
+             {reference_first}",
             ahead.unsigned_abs()
         )?;
         if ahead.abs_diff(now_ahead) > LEAST_FRAMES {

@@ -47,7 +47,8 @@ impl Members {
         events.iter().zip(&*places).map(|(event, place)| (event, &hits[place.clone()]))
     }
 
-    /// Visits each event with its pulses, which are those that [`Self::of`] gives as hits, but are not copied.
+    /// Visits each event with its pulses, which are those that [`Self::of`] gives as hits, but are not
+    /// copied.
     #[inline]
     pub(crate) fn each<'a>(&mut self, events: &'a Events, mut visit: impl FnMut(Event<'a>, &[Pulse])) {
         // The origin and the frame of the event before, and where its pulses ended.

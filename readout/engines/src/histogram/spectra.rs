@@ -54,8 +54,8 @@ impl Spectrum {
     }
 }
 
-/// The channels' spectra are rows of one table, so that a hit's place in it is found by loads alone. The places of
-/// many hits are found before any is counted, which spares those loads from waiting on the stores.
+/// The channels' spectra are rows of one table, so that a hit's place in it is found by loads alone. The
+/// places of many hits are found before any is counted, which spares those loads from waiting on the stores.
 #[derive(Clone)]
 pub struct Spectra {
     pub axis: Axis,

@@ -30,8 +30,8 @@ enum Format {
 /// Adds up images, and writes their sum about once a second and at the end of the run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
-    /// A `.fits` or `.png` file. A reader never sees half of one. If it exists, it stays until the job has ended
-    /// well, and the new image is in `NAME.partial.fits` meanwhile.
+    /// A `.fits` or `.png` file. A reader never sees half of one. If it exists, it stays until the job has
+    /// ended well, and the new image is in `NAME.partial.fits` meanwhile.
     path: PathBuf,
     /// `image` or `beam`.
     #[serde(default)]

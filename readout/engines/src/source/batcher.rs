@@ -248,7 +248,8 @@ impl Batcher {
         self.expected.add(missing);
         // If the count is that of frames from 0 to our last, we came in late and the tail is whole.
         let end = if count == span.end { span.end } else { span.end + missing };
-        // Any block of another share that follows goes in, so that the events at our last edge are flagged too.
+        // Any block of another share that follows goes in, so that the events at our last edge are flagged
+        // too.
         self.extend(out, self.share.frame(end)).sent = sent;
         self.send(out);
         self.clock.end_run(self.run, &self.links.context);

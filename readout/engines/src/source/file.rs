@@ -28,7 +28,8 @@ const LIMITS: Limits = Limits { lead: 1 << 24, bytes: 64 << 20 };
 /// The most that one turn builds.
 const TURN_BYTES: usize = 256 << 10;
 
-/// Reads recorded runs, EVIO 4 and 6 files, saved link streams and packet captures, and builds frames from them.
+/// Reads recorded runs, EVIO 4 and 6 files, saved link streams and packet captures, and builds frames from
+/// them.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
     /// A file or a run's directory, or a list of them in any order.
@@ -167,7 +168,8 @@ impl FileSettings {
                 Role::Unbuilt if !is_rebuilt => (
                     "slices.unbuilt",
                     file.items,
-                    "holds slices that fitted no frame; it is read if `links`, `frame_ns` or `time_from` is changed",
+                    "holds slices that fitted no frame; it is read if `links`, `frame_ns` or \
+                     `time_from` is changed",
                 ),
                 _ => continue,
             };

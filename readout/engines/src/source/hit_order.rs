@@ -29,7 +29,8 @@ struct Evidence {
 }
 
 impl Evidence {
-    /// A flipped bit can give a stray vote for swapping, and the expected order needs less proof than the other.
+    /// A flipped bit can give a stray vote for swapping, and the expected order needs less proof than the
+    /// other.
     fn judge(&self) -> Verdict {
         match (self.for_kept, self.for_swapped) {
             (0, 4..) => Verdict::Swapped,

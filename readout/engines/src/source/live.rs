@@ -55,8 +55,8 @@ pub struct VtpSettings {
     #[serde(default = "super::frame_ns")]
     #[schemars(range(min = super::MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
-    /// `timestamp` skips a slice whose timestamp is not its frame number times `frame_ns`. `number` takes that
-    /// product for its time, whatever the timestamp says.
+    /// `timestamp` skips a slice whose timestamp is not its frame number times `frame_ns`. `number` takes
+    /// that product for its time, whatever the timestamp says.
     #[serde(default)]
     time_from: TimeFrom,
     /// The byte order of hit words, `big` or `little`, for when there are too few to show it.
@@ -85,7 +85,8 @@ pub struct VtpSettings {
     /// Whether to stop once every link has sent End or closed, rather than wait for the next run.
     #[serde(default)]
     stop_at_end: bool,
-    /// Which frames are this appliance's, if a balancer deals them out: `{ index = 0, of = 3, block_frames = 256 }`.
+    /// Which frames are this appliance's, if a balancer deals them out: `{ index = 0, of = 3, block_frames =
+    /// 256 }`.
     share: Option<super::Share>,
 }
 
@@ -251,8 +252,8 @@ impl VtpSource {
         self.count_drops();
     }
 
-    /// A run that an operator starts must not get the last frames of one that the links have just ended, so what
-    /// has arrived is dealt with first.
+    /// A run that an operator starts must not get the last frames of one that the links have just ended, so
+    /// what has arrived is dealt with first.
     fn take_order(&mut self, out: &mut Outlet<'_, Frames>, is_receiving: bool, now: Instant) {
         let Some(order) = self.intake.keeper.context.orders.pending() else { return };
         let is_run_opening = self.intake.builder.has_frame() && !self.intake.batcher.has_stream();

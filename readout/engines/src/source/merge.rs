@@ -193,8 +193,8 @@ impl Input {
         Ok(())
     }
 
-    /// Says whether the front of its queue may go to the builder. If not, it has taken a control event off, or
-    /// has moved on, and another input may be next.
+    /// Says whether the front of its queue may go to the builder. If not, it has taken a control event off,
+    /// or has moved on, and another input may be next.
     fn is_at_its_position(&mut self, runs: &mut BTreeMap<u32, Announced>) -> bool {
         let (run, frame) = self.position;
         let slice = match self.queue.front() {

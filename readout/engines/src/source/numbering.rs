@@ -32,7 +32,8 @@ impl Numbering {
         Self { frame_ns, time_from, offsets: LinkList::offsets(links), last: 0 }
     }
 
-    /// The frame's number as it was sent, widened past its wrap. It is `None` if the timestamp contradicts it.
+    /// The frame's number as it was sent, widened past its wrap. It is `None` if the timestamp contradicts
+    /// it.
     #[inline]
     pub fn sent(&mut self, slice: &TimeSlice<'_>) -> Option<u64> {
         match self.time_from {

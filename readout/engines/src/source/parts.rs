@@ -1,8 +1,9 @@
 //! Finds how some files make up runs, from what they hold at their two ends.
 //!
 //! A run may have been divided in time, by crate, or among a builder's threads, and its files named in any
-//! order. Files that follow on from one another form a *series*. Series belong to one run unless something shows
-//! that they cannot: another run number, an End or a Prestart between them, or the same frames of one link.
+//! order. Files that follow on from one another form a *series*. Series belong to one run unless something
+//! shows that they cannot: another run number, an End or a Prestart between them, or the same frames of one
+//! link.
 
 mod pieces;
 mod sample;
@@ -212,7 +213,8 @@ impl Chain {
         };
         let beside = Sample::beside(head, pieces, numbering).map_err(|error| pieces.cannot_read(&error))?;
         let common = head.common(&beside);
-        // Parts that overlap hold the very same slices there. So would two runs of an emulator, from their start.
+        // Parts that overlap hold the very same slices there. So would two runs of an emulator, from their
+        // start.
         let is_overlap = self.prestart().is_none() && common.iter().all(|(own, other)| own == other);
         Ok(common.is_empty() || (is_overlap && common.iter().any(|(own, _)| own.has_hits)))
     }

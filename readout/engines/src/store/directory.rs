@@ -94,7 +94,8 @@ impl RunDirectory {
         Ok(self.path.join(names.into_iter().find(is_new).ok_or(io::ErrorKind::AlreadyExists)?))
     }
 
-    /// Where an actor's file goes: `ACTOR.ENDING` or, if it has written one already, `ACTOR.2.ENDING` and so on.
+    /// Where an actor's file goes: `ACTOR.ENDING` or, if it has written one already, `ACTOR.2.ENDING` and so
+    /// on.
     pub fn table_path(&self, actor: &str, ending: &str) -> io::Result<PathBuf> {
         let later = (2_u32..).map(|part| format!("{actor}.{part}.{ending}"));
         self.new_path(std::iter::once(format!("{actor}.{ending}")).chain(later))

@@ -1,8 +1,9 @@
 //! A table's Parquet file, which can be finished after a crash, and added to.
 //!
-//! Parquet lists a file's row groups only in its footer, and allows any bytes between them. So each row group is
-//! written as a *segment*: a mark, a length, and a small Parquet file that holds just that group. The table's
-//! footer points into the segments, and can be made again by walking them. The first segment has no rows.
+//! Parquet lists a file's row groups only in its footer, and allows any bytes between them. So each row group
+//! is written as a *segment*: a mark, a length, and a small Parquet file that holds just that group. The
+//! table's footer points into the segments, and can be made again by walking them. The first segment has no
+//! rows.
 //!
 //! Row groups have a fixed size, so that a file does not depend on timing. Rows that are too few for one are
 //! saved meanwhile in `NAME.parquet.tail`: the length of the file that they follow, and then more segments.
@@ -91,8 +92,8 @@ impl ParquetFile {
         Ok(table)
     }
 
-    /// Takes up a table, and finishes it if a crash kept that from being done. It is `None` if the file has no
-    /// segments.
+    /// Takes up a table, and finishes it if a crash kept that from being done. It is `None` if the file has
+    /// no segments.
     pub fn reopen(out: &mut Appender, path: &Path) -> io::Result<Option<Self>> {
         let Some((first, end)) = read_segment(out.file(), MAGIC.len() as u64) else { return Ok(None) };
         let about = first.file_metadata().clone();

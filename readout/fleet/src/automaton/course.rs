@@ -114,8 +114,8 @@ fn contents(
     Ok(contents)
 }
 
-/// The places that suit every function. Only those that take hits are particular, and hits come only from hits, so
-/// each can be asked about the batches as they set out.
+/// The places that suit every function. Only those that take hits are particular, and hits come only from
+/// hits, so each can be asked about the batches as they set out.
 fn cuts(steps: &BTreeMap<&str, Step>) -> Option<Cuts> {
     let particular =
         |step: &Step| if let Split::Where(cuts) = &step.plan.split { Some(Arc::clone(cuts)) } else { None };

@@ -56,8 +56,8 @@ impl Function {
         self.settings.get("sha256").filter(|_| self.kind.name == code::ENGINE)?.as_str()
     }
 
-    /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that could
-    /// be a path or a program, since those are for the node's operator to allow.
+    /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that
+    /// could be a path or a program, since those are for the node's operator to allow.
     pub fn need(&self) -> String {
         let (engine, text) = (self.kind.name, self.kind.free_text(&self.settings));
         match self.code() {

@@ -1,4 +1,5 @@
-//! Batches into packets. A packet leaves soon if the way is free, and otherwise grows until it fills a message.
+//! Batches into packets. A packet leaves soon if the way is free, and otherwise grows until it fills a
+//! message.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -1,7 +1,8 @@
 //! `fleet-sink`: where packets set out.
 //!
-//! It is the only place where they are held back. A node is never refused, so whatever has got in can get out, and
-//! no queue can block another. It stores one packet at a time, so none overtakes another on the way in.
+//! It is the only place where they are held back. A node is never refused, so whatever has got in can get
+//! out, and no queue can block another. It stores one packet at a time, so none overtakes another on the way
+//! in.
 
 use std::sync::Arc;
 use std::time::Duration;

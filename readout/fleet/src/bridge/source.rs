@@ -261,8 +261,8 @@ impl Collector<'_> {
         Ok((packet, paths))
     }
 
-    /// Whether packets wait here for one that is nowhere. A packet leaves a queue only after it has entered the next,
-    /// and the sender lets none overtake, so one look at all the queues cannot miss it.
+    /// Whether packets wait here for one that is nowhere. A packet leaves a queue only after it has entered
+    /// the next, and the sender lets none overtake, so one look at all the queues cannot miss it.
     async fn is_barren(&mut self) -> bool {
         let backlog =
             if self.held.is_empty() { None } else { self.application.backlog().await.ok().flatten() };

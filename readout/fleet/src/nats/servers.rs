@@ -21,8 +21,8 @@ impl Servers {
         &self.0
     }
 
-    /// Credentials come from the URL, or else from the variables that NATS's own command reads. Unlike a graph, the
-    /// environment goes into no manifest and onto no page.
+    /// Credentials come from the URL, or else from the variables that NATS's own command reads. Unlike a
+    /// graph, the environment goes into no manifest and onto no page.
     pub(super) async fn options(&self) -> Result<ConnectOptions> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
