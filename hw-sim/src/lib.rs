@@ -45,9 +45,11 @@ pub fn main() -> ExitCode {
         })
         .context("cannot handle signals")
         .and_then(|()| {
+            let data = files::data_paths(&options);
             let files = files::open(&mut options)?;
             let truth = run(&options, &stop)?;
             files.into_iter().try_for_each(Replacement::commit).context("cannot replace an earlier file")?;
+            data.iter().for_each(|path| files::mark(path));
             Ok(truth)
         });
     match result {
