@@ -80,6 +80,9 @@ impl Node {
     /// Checks a run, and returns its state and its raw frames.
     fn verify(&self, run: u64) -> (String, u64) {
         let manifest = || self.json(&format!("cat runs/run-{run:06}/manifest.json"));
+        eventually("the run has opened", || {
+            self.try_sh(&format!("test -e runs/run-{run:06}/manifest.json")).0
+        });
         eventually("the run is closed", || manifest()["state"] != "open");
         self.sh(&format!("readout verify runs/run-{run:06}"));
         let manifest = manifest();
@@ -154,7 +157,7 @@ fn the_package_is_whole_and_neither_an_upgrade_nor_a_purge_costs_anything() {
 fn the_service_is_ready_only_when_it_can_receive_and_is_left_alone_while_idle() {
     let node = Node::boot();
     let start = |edit: &str| node.try_sh(&format!("sed -i '{edit}' {GRAPH}; systemctl restart readout")).0;
-    assert!(!start("s/^links/linx/"));
+    assert!(!start("s/^# links/linx/"));
     node.logs("err", "did you mean `links`?");
     assert_eq!(node.show("ActiveState ExecMainStatus"), "failed 2");
     assert!(!start("s/^linx/links/; s|udp://0.0.0.0|xdp://vtp9|"));

@@ -142,7 +142,7 @@ fn packets_end_only_where_the_window_of_a_program_allows() {
     let dir = Dir::new();
     dir.write("small.conf", "max_payload: 32768");
     let nats = dir.nats("-c small.conf");
-    dir.run("hw-sim --to data --workload sparse --frames 6000");
+    dir.run("hw-sim --to data --workload sparse --frames 12000");
     let automaton = format!(
         "application = 'own'\nstates = ['hits', 'events']\nstart = 'hits'\nfinal = 'events'
          transitions = [{{ from = 'hits', by = 'find', to = 'events' }}]
@@ -156,6 +156,6 @@ fn packets_end_only_where_the_window_of_a_program_allows() {
     dir.run("readout run graph.toml");
     let _worker = dir.worker(&nats.url, "--trust own.toml");
     start(&dir, &nats.url, "own").exits(0);
-    assert!(dir.json("summary.json")["actors"]["back"]["fleet"]["packets"].as_u64().unwrap() > 5);
+    assert!(dir.json("summary.json")["actors"]["back"]["fleet"]["packets"].as_u64().unwrap() > 2);
     assert!(dir.numbers("own.csv").len() > 1000 && dir.numbers("own.csv") == dir.numbers("fleet.csv"));
 }

@@ -64,7 +64,7 @@ fn sound() -> Header {
 #[test]
 fn both_versions_are_as_they_were_released() {
     let after = Progress { frames: 1, hits: 4, time_ns: 65_536 };
-    let sent = Header { sent: Some(Sent { runs: 3, after, ..Sent::default() }), ..sound() };
+    let sent = Header { sent: Some(Sent { runs: 3, run: 7, after, ..Sent::default() }), ..sound() };
     let Packet { mut header, extent, batches, .. } = advance(&sent.write(&Extent::default(), HITS)).unwrap();
     assert_eq!((header.counts["events.found"], header.counts["events.charge"], extent.hits), (1, 10, 4));
     (header.automaton, header.code, header.labels) =
@@ -74,7 +74,7 @@ fn both_versions_are_as_they_were_released() {
     let common = "01020001010780800400010161027b7d010166056163776563036f7574010166036f\
                   7574016e0102c0de0101016c010c6576656e74732e666f756e6401010101720101";
     let bytes = header.write(&extent, &batches[..1]);
-    let added = "01 03 00 000000 000000 0104808008 0101".replace(' ', "");
+    let added = "01 03 07 00 000000 000000 0104808008 0101".replace(' ', "");
     assert_eq!(format!("{:x}", bytes.slice(10..)), format!("{common}78{added}008080080104000000"));
     assert!(bytes.starts_with(b"RDPK\x02\0"));
     assert_eq!(Packet::read(&bytes).unwrap().header.write(&extent, &batches[..1]), bytes);
