@@ -183,6 +183,13 @@ impl Heading {
             return Err(format!("`{x}` and `{y}` have different units"));
         }
 
+        let is_relative = |name: &&String| name.contains('%') || words(name).any(|word| word == "percent");
+        if let Some(name) = names_of("gain").find(is_relative) {
+            return Err(format!(
+                "`{name}` is in percent; give `gain` as a factor, with 1 for the nominal gain"
+            ));
+        }
+
         // A column that is meant for an absent one must not leave that to its default.
         let absent = DEFAULTED.into_iter().filter(|(column, _)| !self.has(column));
         let mut ignored = Vec::new();

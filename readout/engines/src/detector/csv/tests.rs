@@ -120,6 +120,7 @@ fn a_line_that_has_two_meanings_is_refused() {
         ("1,3,0,0,0\nroc,slot,channel,x,y\n1,3,1,1,0".into(), "line 1 is a row, but the heading is below"),
         ("crate,roc_id,slot,ch,x,y\n1,2,3,0,0,0".into(), "`crate` and `roc_id` could both be `roc`"),
         ("roc,slot,ch,x_mm,y_cm\n1,3,0,0,0".into(), "`x_mm` and `y_cm` have different units"),
+        ("roc,slot,ch,x,y,gain (%)\n1,3,0,0,0,98".into(), "`gain (%)` is in percent"),
         ("roc,slot,wire,x,y\n1,3,0,0,0".into(), "the column `channel` is missing"),
         ("name roc slot ch x y\nPMT 1 1 3 0 0 0".into(), "text with a space needs quotes"),
     ] {
