@@ -222,3 +222,15 @@ fn a_run_of_the_first_release_verifies_replays_and_is_a_source() {
     dir.run(&format!("readout decode {RUN} --count {SUMMARY}"));
     assert_eq!(dir.json("summary.json")["frames"], manifest(&dir, 1)["totals"]["frames"]);
 }
+
+#[test]
+fn a_dead_crate_s_run_has_lost_its_tail_even_if_an_operator_closes_it() {
+    let dir = Dir::new();
+    let link = Link::new(1);
+    let (readout, url) = appliance(&dir, "tcp");
+    connect(&url).write_all(&[link.prestart(7), link.frames(0..500)].concat()).unwrap();
+    eventually("the frames are recorded", || dir.status()["recorded"]["frames"] == 500);
+    dir.run("readout ctl stop");
+    stop(readout, 0).says("the run had a Prestart and no End");
+    assert_eq!(manifest(&dir, 1)["completeness"]["complete"], false);
+}

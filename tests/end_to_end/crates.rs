@@ -205,3 +205,43 @@ fn a_link_that_joins_late_is_alarmed_and_the_run_is_incomplete() {
     assert_eq!(dir.json("summary.json")["actors"]["vtp"]["links"]["2-1"]["slices"], 400);
     assert!(dir.run("readout runs").out.contains("some link did not send for all of the run"));
 }
+
+#[test]
+fn a_link_that_lacks_a_part_neither_hides_nor_fakes_counters_that_are_apart() {
+    let dir = Dir::new();
+    dir.write("1", Link::new(1).frames(1000..3000));
+    dir.write("2-early", Link::new(2).frames(0..2000));
+    dir.write("2-apart", Link { ahead: 1090, ..Link::new(2) }.frames(0..3000));
+    dir.write("3", Link::new(3).frames(0..3000));
+    assert!(!dir.run("readout cluster 1 2-early 3").err.contains("apart"));
+    dir.start("readout cluster 1 2-apart 3").exits(3).says("1090 apart").says("each of the other links");
+}
+
+#[test]
+fn every_run_that_an_operator_makes_of_links_that_are_apart_is_incomplete() {
+    let dir = Dir::new();
+    let links = apart(1090);
+    dir.live_graph(&[FINDER]);
+    let (readout, url) = dir.serve("readout");
+    let mut connection = connect(&url);
+    let mut frames = 0;
+    for run in 1..=2 {
+        let start = frames;
+        eventually("the alarm is raised", || {
+            connection.write_all(&interleaved(&links, frames..frames + 1000)).unwrap();
+            frames += 1000;
+            frames > start + 10_000 && dir.status()["actors"]["vtp"]["links_apart"] == run
+        });
+        dir.run(if run == 1 { "readout ctl start" } else { "readout ctl stop" });
+    }
+    stop(readout, 0);
+    assert!(dir.run("readout verify runs/run-000002").out.contains("count their frames apart"));
+
+    let list = "vtp.links=[{roc=1,mask=1},{roc=2,mask=1,frame_offset=-1090}]";
+    dir.run(&format!("readout replay runs/run-000002 --set {list}"));
+    dir.start("readout scan --config graph.toml runs/run-000001")
+        .exits_with_any(&[0, 3])
+        .says("incomplete run");
+    let scan = dir.run(&format!("readout scan --config graph.toml --set {list} runs/run-000001"));
+    assert!(!scan.err.contains("incomplete run"), "{}", scan.err);
+}

@@ -217,3 +217,41 @@ fn the_crates_of_one_energy_make_its_events_together() {
     assert_eq!(point[8], FRAMES.to_string(), "{table}");
     assert!((point[1].parse::<f64>().unwrap() - 4.0 * 1063.5).abs() < 10.0, "{table}");
 }
+
+#[test]
+fn runs_of_one_number_get_different_ones_and_a_changed_recording_is_named() {
+    let dir = Dir::new();
+    for seed in 1..=3 {
+        dir.write(&format!("data{seed}"), Link { seed, ..Link::new(1) }.run(seed, 100));
+        dir.run(&format!("readout decode data{seed} --count --record runs{seed}"));
+    }
+    let hits = dir.run("readout decode data3 runs1/run-000001 runs2/run-000001").out;
+    let mut runs = Vec::from_iter(hits.lines().skip(1).map(|row| row.rsplit(',').next().unwrap()));
+    runs.dedup();
+    assert_eq!(runs, ["2", "1", "3"]);
+
+    let name = "runs1/run-000001/raw-000000.evio";
+    let mut raw = dir.read(name);
+    let word = Link { seed: 1, ..Link::new(1) }.hits(50)[0].to_be_bytes();
+    let place = raw.windows(4).position(|bytes| bytes == word).unwrap();
+    raw[place + 3] ^= 1;
+    dir.write(name, raw);
+    dir.start("readout decode runs1/run-000001").exits(3).says("has changed since it was recorded");
+}
+
+#[test]
+fn hit_words_that_are_possible_in_both_orders_and_look_swapped_are_named() {
+    let dir = Dir::new();
+    for (name, swap) in [("plain", false), ("swapped", true)] {
+        let word = |frame: u32| (frame * 37 + 1) << 17 | 3 << 13 | (20 + frame % 100);
+        let sent = |frame| if swap { word(frame).swap_bytes() } else { word(frame) };
+        dir.write(
+            name,
+            Vec::from_iter((0..200).flat_map(|frame| Link::new(1).frame_with(frame, &[sent(frame)]))),
+        );
+    }
+    let plain = dir.run("readout decode plain");
+    assert!(!plain.err.contains("warning"), "{}", plain.err);
+    dir.run("readout decode swapped").says("give --hit-order little");
+    assert!(dir.run("readout decode swapped --hit-order little").out == plain.out);
+}

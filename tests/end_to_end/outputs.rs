@@ -42,6 +42,7 @@ fn an_output_that_would_destroy_something_is_refused_before_anything_starts() {
         "actors.events = { engine = 'event-table', inputs = ['beam'], format = 'csv' }",
     ]);
     std::fs::copy(dir.path("raw-0.evio"), dir.path("data")).unwrap();
+    dir.write("raw-1.evio", stream::Link::new(1).run(7, 20));
     dir.run("readout run graph.toml");
     dir.write("map.csv", include_str!("../../configs/desy-map.csv"));
     dir.write("notes.csv", "shift,who\n");
@@ -74,6 +75,9 @@ fn an_output_that_would_destroy_something_is_refused_before_anything_starts() {
         ("readout scan --config graph.toml data --plot runs/run-000001/scan.svg", "is in the recorded run"),
         ("readout bench --json raw-0.evio", "is not a report"),
         ("hw-sim --to runs/run-000001/raw-000000.evio", "is in the recorded run"),
+        ("readout replay runs/run-000001 --into runs/run-000001", "is a recorded run"),
+        ("hw-sim --to data", "may be a crate's data"),
+        ("hw-sim --to raw-1.evio", "may be a crate's data"),
         ("hw-sim --to map.csv", "is not an EVIO file"),
         ("hw-sim --to new --truth raw-0.evio", "is not a truth file"),
         ("hw-sim --to data --replay data", "is also an input"),
@@ -89,6 +93,7 @@ fn an_earlier_result_is_replaced_only_by_a_whole_one() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --frames 2000");
     dir.write("junk", "not data".repeat(100));
+    dir.write("no-frames", stream::Link::new(1).run(7, 0));
     let outputs = format!("-o events.csv --hits hits.parquet {SUMMARY}");
     dir.run(&format!("readout cluster data {outputs}"));
     let before = contents(dir.0.path());
@@ -96,6 +101,8 @@ fn an_earlier_result_is_replaced_only_by_a_whole_one() {
     dir.start(&format!("readout cluster missing {outputs}")).exits(1);
     dir.start("readout cluster junk -o new.csv").exits(1);
     dir.start(&format!("prlimit --fsize=500000 readout cluster data {outputs}")).exits(1).says("too large");
+    dir.start(&format!("readout cluster no-frames {outputs}")).exits(3).says("events.csv is left as it was");
+    dir.start(&format!("readout cluster data --links 8-1 {outputs}")).exits(3);
     assert!(contents(dir.0.path()) == before);
 
     let mut readout = dir.start("readout cluster tcp://127.0.0.1:0 -o events.csv");
@@ -239,7 +246,7 @@ fn on_a_filling_disk_tables_end_whole_and_leave_room_to_close_the_run() {
     for name in [&format!("{RUN}/text.csv"), "runs/own.csv", &format!("{RUN}/columns.parquet")] {
         let kept = table_rows(&dir, name);
         assert!(
-            kept.len() < sent.len()
+            (1..sent.len()).contains(&kept.len())
                 && kept.iter().zip(&sent).all(|(kept, sent)| kept[..] == [&sent[..], &[1]].concat())
         );
     }
@@ -290,5 +297,43 @@ fn a_table_of_a_command_that_was_killed_is_mended_by_the_next() {
     for name in ["hits.parquet", "hits.partial.parquet"] {
         let kept = table_rows(&dir, name);
         assert!(kept.len() == 1 << 18 && kept.iter().zip(&sent).all(|(kept, sent)| kept[..7] == sent[..]));
+    }
+}
+
+#[test]
+fn a_signal_that_also_ends_a_pipe_s_writer_leaves_the_earlier_result() {
+    let dir = Dir::new();
+    let link = stream::Link::new(1);
+    dir.write("data", link.frames(0..20_000));
+    dir.run(&format!("readout decode data -o hits.csv {SUMMARY}"));
+    let before = ["hits.csv", "summary.json"].map(|name| dir.read(name));
+    dir.run("mkfifo pipe");
+    let readout = dir.start(&format!("readout decode pipe -o hits.csv {SUMMARY}"));
+    let mut pipe = std::fs::File::options().write(true).open(dir.path("pipe")).unwrap();
+    std::io::Write::write_all(&mut pipe, &link.frames(0..15_000)).unwrap();
+    readout.signal(Signal::SIGINT);
+    drop(pipe);
+    readout.exits(3).says("the unfinished result is in");
+    assert!(["hits.csv", "summary.json"].map(|name| dir.read(name)) == before);
+    assert!(dir.json("summary.partial.json")["frames"]["complete"].as_u64() <= Some(15_000));
+}
+
+#[test]
+fn a_table_at_its_own_path_that_is_removed_or_truncated_is_not_called_complete() {
+    for (slip, alarm) in [("rm own.csv", "has been removed"), ("truncate -s 0 own.csv", "has been truncated")]
+    {
+        let dir = Dir::new();
+        dir.live_graph(&["actors.own = { engine = 'hit-table', inputs = ['hits'], path = 'own.csv' }"]);
+        let (mut readout, url) = dir.serve("readout");
+        let simulator = format!("hw-sim --to {url} --workload sparse --frames 500 --no-control");
+        dir.run(&simulator);
+        eventually("the rows are written", || dir.text("own.csv").lines().count() == 5001);
+        dir.run(slip);
+        dir.run(&format!("{simulator} --first-frame 500"));
+        readout.wait_for(alarm);
+        dir.run("readout ctl stop");
+        let manifest = dir.json(&format!("{RUN}/manifest.json"));
+        assert_eq!(manifest["completeness"]["tables"]["own"]["complete"], false);
+        assert!(!dir.read("own.csv").contains(&0));
     }
 }

@@ -61,7 +61,7 @@ fn a_live_run_with_faults_replays_to_identical_tables() {
 }
 
 #[test]
-fn slow_physics_costs_no_raw_data_and_the_replay_sheds_what_was_shed() {
+fn an_unread_table_costs_no_other_data_and_the_replay_sheds_what_was_shed() {
     let dir = Dir::new();
     // Nobody reads this pipe until the run is over.
     dir.run("mkfifo pipe");
@@ -78,19 +78,16 @@ fn slow_physics_costs_no_raw_data_and_the_replay_sheds_what_was_shed() {
     dir.run(&format!("hw-sim --to {url} --links 2 --hits 40 --frames 45000 {TRUTH}"));
     readout.signal(Signal::SIGTERM);
     let live = std::io::read_to_string(reader.join().unwrap()).unwrap();
-    readout.exits(0).says("hits were dropped");
-    let (summary, hits) =
-        (dir.json("summary.json"), |term: &str| dir.json("summary.json")["hits"][term].as_u64().unwrap());
-    assert!(
-        hits("dropped") > 0
-            && hits("clustered") + hits("noise") + hits("dropped") == dir.json("truth.json")["hits"]
-    );
-    assert_eq!(summary["recorded"]["frames"], 45_000);
+    readout.exits(0).says("events were dropped");
+    let summary = dir.json("summary.json");
+    let count = |pointer: &str| summary.pointer(pointer).unwrap().as_u64().unwrap();
+    assert_eq!(count("/hits/clustered") + count("/hits/noise"), dir.json("truth.json")["hits"]);
+    assert_eq!(rows(&live).len() as u64 + count("/actors/events/missed/events"), count("/events/found"));
+    assert_eq!(count("/recorded/frames"), 45_000);
     let table = &dir.json(&format!("{RUN}/manifest.json"))["completeness"]["tables"]["events"];
-    let seen = 1.0 - summary["actors"]["hits"]["missed"]["frames"].as_f64().unwrap() / 45_000.0;
-    assert!((table["live_time"].as_f64().unwrap() - seen).abs() < 1e-9, "{table}");
-    let shed = format!("frames with {} hits", hits("dropped"));
-    assert!(dir.run(&format!("readout verify {RUN}")).out.contains(&shed));
+    let seen = rows(&live).len() as f64 / count("/events/found") as f64;
+    assert!(seen < 1.0 && (table["live_time"].as_f64().unwrap() - seen).abs() < 1e-3, "{table}");
+    assert!(dir.run(&format!("readout verify {RUN}")).out.contains("`events` did not keep up, and shed"));
     assert!(dir.run("readout runs").out.contains("incomplete"));
 
     dir.run(&format!("readout replay {RUN}"));

@@ -173,6 +173,9 @@ fn an_unread_table_holds_up_no_run_no_change_and_no_stop() {
     let (mut readout, url) = dir.serve("readout");
     let _simulator = stream(&dir, &url);
     readout.wait_for("thread cold-stuck has made no progress");
+    let kept_rows = || dir.status()["actors"]["kept"]["rows"].as_u64().unwrap();
+    let before = kept_rows();
+    eventually("the table beside it goes on", || kept_rows() > before + 1000);
     assert_eq!(dir.run("readout ctl start").out, "run 1 is closed, and run 2 is open\n");
     readout.wait_for("ALARM: stuck: its output is not being read");
     assert!(dir.run("readout ctl set beam.min_hits=3").out.contains("changed beam (min_hits)"));
@@ -188,7 +191,7 @@ fn an_unread_table_holds_up_no_run_no_change_and_no_stop() {
     readout.wait_for("stuck: is running again");
     eventually("it writes again", || rows() > before + 1000);
     drop(reader);
-    eventually("it is stuck again", || dir.status()["graph"]["stuck"]["inputs"][0]["waiting"] == 32);
+    eventually("it is stuck again", || dir.status()["graph"]["stuck"]["inputs"][0]["waiting"] == 256);
     stop(readout, 0);
     assert!((1..=3).all(|run| has_ended(&dir, run)));
 }

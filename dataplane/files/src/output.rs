@@ -17,7 +17,7 @@ pub const JOURNAL: &str = "journal.jsonl";
 pub const STDOUT: &str = "-";
 
 /// The label of a result that has not yet replaced the earlier one.
-const PARTIAL: &str = "partial";
+pub const PARTIAL: &str = "partial";
 
 /// How much of a file is read to tell its kind.
 const HEAD_BYTES: u64 = 4096;

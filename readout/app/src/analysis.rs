@@ -163,15 +163,13 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
 
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
     let mut source = table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? }));
+    let setting = |key| live.plan.values.get(key);
+    let has_offsets = |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
+    let by_number = setting("time_from").filter(|time_from| *time_from == "number");
+    source.extend(table(json!({ "links": setting("links").filter(has_offsets), "time_from": by_number })));
     // A recorded run says for itself how its frames were built, and the recorder has put its hits in order.
     if !files.iter().any(|path| path.is_dir()) {
-        let setting = |key| live.plan.values.get(key);
-        let has_offsets =
-            |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
-        source.extend(table(json!({
-            "frame_ns": setting("frame_ns"), "time_from": setting("time_from"),
-            "hit_order": setting("hit_order"), "links": setting("links").filter(has_offsets),
-        })));
+        source.extend(table(json!({ "frame_ns": setting("frame_ns"), "hit_order": setting("hit_order") })));
     }
     Ok(source)
 }

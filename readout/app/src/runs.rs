@@ -10,4 +10,4 @@ mod recovery;
 pub use bookkeeper::Bookkeeper;
 pub use completeness::Completeness;
 pub use listing::Listing;
-pub use manifest::{Conditions, Manifest, State, describe, read_journal, survey};
+pub use manifest::{Conditions, Manifest, State, read_journal, survey};

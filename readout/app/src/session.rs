@@ -202,8 +202,10 @@ impl Session {
             tick(&mut self);
         }
         let totals = self.totals();
-        let interrupted =
-            self.stage.stop.is_requested() && totals.sum("bytes.file") < totals.sum("files.bytes");
+        // The Ctrl-C that stops us also ends a pipe's writer, so the pipe's end proves nothing.
+        let has_unread =
+            totals.sum("bytes.file") < totals.sum("files.bytes") || totals.sum("files.pipes") > 0;
+        let interrupted = self.stage.stop.is_requested() && has_unread;
         let is_live = self.config().is_live();
         let mut failed = !self.books.finish() || self.failed;
         // The books of the last run may have had something to say.
@@ -220,6 +222,7 @@ impl Session {
             is_live,
             pipe_closed: self.pipe_closed,
             interrupted,
+            has_left_earlier: false,
         }
         .settle(self.stage.outputs.take())
     }

@@ -57,6 +57,7 @@ pub(crate) enum What {
     Clock(RunId, Moment),
     PresumedFadc(Place),
     HitOrder(LinkId, ByteOrder),
+    AmbiguousOrder(LinkId, ByteOrder),
     Untimed(LinkId),
     MissingEnd,
     KernelDrops,
@@ -156,6 +157,11 @@ impl Notices {
             What::HitOrder(link, order) => {
                 format!("the hit words of {link} make sense only as {}-endian, and are read so", order.name())
             }
+            What::AmbiguousOrder(link, order) => format!(
+                "the hit words of {link} are possible in both byte orders, and look {0}-endian with charges \
+                 under 128; if they are, give --hit-order {0} (hit_order in a graph)",
+                order.name()
+            ),
             What::MissingEnd => "the run had a Prestart and no End, so its tail may be missing".to_owned(),
             What::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
             What::Damage(damage, place, Some(hint)) => format!("{}: skipped {damage}; {hint}", at(place)),

@@ -17,7 +17,7 @@ pub use readout_files::output::JOURNAL;
 use readout_runtime::RunId;
 
 pub use self::directory::{RunDirectory, read_entries};
-pub use self::journal::{Entry, FileEntry, JOURNAL_VERSION, Moment, Role};
+pub use self::journal::{Entry, FileEntry, JOURNAL_VERSION, Moment, Role, describe};
 
 /// The manifest's name within a run's directory.
 pub const MANIFEST: &str = "manifest.json";

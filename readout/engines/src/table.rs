@@ -237,6 +237,7 @@ impl<R: Rows> Table<R> {
             let text =
                 format!("{} has been removed or moved; its next rows go into a new file", path.display());
             self.context.say(Level::Alarm, text);
+            self.note_stop("its file was removed or moved, with the earlier rows");
         }
         self.close()?;
         self.open_next()

@@ -33,7 +33,7 @@ const NEW_MAP: output::Kind = output::Kind { name: "an empty file", recognises: 
 
 #[derive(Args)]
 pub struct Calibrate {
-    /// A run's directory, or its files in order
+    /// A run's directory, or its files
     #[arg(required = true, value_name = "DATA")]
     files: Vec<PathBuf>,
     /// Write the new channel map here. It must not exist

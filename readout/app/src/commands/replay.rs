@@ -7,14 +7,15 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use readout_engines::store::{Entry, Role};
+use readout_engines::store::{Entry, Role, describe};
 use readout_engines::{Kind, Level, LinkList, recorded_files};
+use readout_files::output::enclosing_run;
 use readout_runtime::{Extent, Missed};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::{self, Actor, Config, Edit, Table, table};
-use crate::runs::{Manifest, describe, read_journal};
+use crate::runs::{Manifest, read_journal};
 use crate::session::{Replaying, Session, Summary, stop_on_signals};
 use crate::{Exit, Wrong, log};
 
@@ -43,6 +44,9 @@ pub struct Replay {
     summary: Option<PathBuf>,
 }
 
+/// The directory within a run for its replays.
+const REPLAYS: &str = "replays";
+
 /// The settings of a source that decide which frame a slice is in.
 const FRAMING: [&str; 3] = ["links", "frame_ns", "time_from"];
 
@@ -55,6 +59,11 @@ struct Version {
 
 impl Replay {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
+        let into = self.into.as_deref().filter(|directory| !directory.ends_with(REPLAYS));
+        if let Some(run) = into.and_then(enclosing_run) {
+            let why = format!("{} is a recorded run; name another directory for --into", run.display());
+            return Err(Wrong(why).into());
+        }
         let (manifest, journal) = (Manifest::read(&self.run)?, read_journal(&self.run)?);
         let (live, scripts) = (self.versions(&manifest, &journal, engines)?, scripts(&journal));
         let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
@@ -67,12 +76,14 @@ impl Replay {
             );
         }
         let framing = self.new_framing(&live, &manifest)?;
-        let uses_everything = self.all || framing.is_some();
+        let is_rebuilt = framing.is_some();
+        let uses_everything = self.all || is_rebuilt;
         let mut versions = self.offline(live, framing, &manifest, engines)?;
         let has_same_engines = engines::are_unchanged(&journal, versions.iter().map(|own| &own.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
         let summary = Summary::new(self.summary.clone(), &first.config)?;
-        let is_intact = self.check(&manifest)?;
+        // When the frames are built again, the source checks them itself.
+        let is_intact = is_rebuilt || self.check(&manifest)?;
 
         let replaying = Replaying {
             of: Some(self.run),
@@ -185,7 +196,7 @@ impl Replay {
             }
             None => self.source(manifest, live[1..].iter().map(|version| version.from_ns).collect())?,
         };
-        let directory = self.into.clone().unwrap_or_else(|| self.run.join("replays"));
+        let directory = self.into.clone().unwrap_or_else(|| self.run.join(REPLAYS));
         let is_known = |edit: &&Edit| live.iter().any(|version| version.config.actor(&edit.actor).is_some());
 
         let version = |Version { from_ns, config, renewed }: &Version| {

@@ -22,7 +22,7 @@ const MAX_POINTS: usize = 100;
 
 #[derive(Args)]
 pub struct Scan {
-    /// A run's directory, or its files in order
+    /// A run's directory, or its files
     #[arg(required = true, value_name = "DATA")]
     files: Vec<PathBuf>,
     /// The `acwec` actor whose input and mode to use [default: the first]

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Manifest, State};
 
 /// Counters whose loss every table shares, and what completes "N".
-const COMMON_LOSSES: [(&str, &str); 8] = [
+const COMMON_LOSSES: [(&str, &str); 9] = [
     ("/frames/lost", "frames never arrived"),
     ("/frames/partial", "frames lack a link"),
     ("/slices/conflicting", "slices conflicted with others of their link and frame"),
@@ -21,6 +21,7 @@ const COMMON_LOSSES: [(&str, &str); 8] = [
     ("/damage/payload", "payload banks were damaged"),
     ("/damage/timestamp", "slices had wrong timestamps"),
     ("/damage/unreadable_file", "files could not be read"),
+    ("/damage/changed_file", "files had changed since they were recorded"),
 ];
 
 /// The same, for counters that only their actors have.

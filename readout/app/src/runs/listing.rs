@@ -33,6 +33,8 @@ impl Listing {
             manifest.totals.as_ref().and_then(|totals| totals[group][name].as_u64())
         };
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
+        let has_finder =
+            manifest.actors_totals().any(|(_, counts)| counts.pointer("/events/found").is_some());
         let expected = count("frames", "expected");
         Ok(Self {
             run: manifest.run,
@@ -47,7 +49,7 @@ impl Listing {
             missing: expected.zip(count("frames", "complete")).map(|(all, whole)| all.saturating_sub(whole)),
             live_time: coverage.and_then(|run| run.percent()),
             lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
-            events: count("events", "found"),
+            events: count("events", "found").filter(|_| has_finder),
             bytes: std::fs::read_dir(directory)?
                 .flatten()
                 .flat_map(|entry| entry.metadata())

@@ -1,7 +1,7 @@
 //! `manifest.json`, and reading the other files of a run's directory.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nix::fcntl::{FallocateFlags, fallocate};
 use readout_engines::store::{
-    Entry, FileEntry, JOURNAL, JOURNAL_VERSION, MANIFEST, Moment, Role, RunDirectory, read_entries,
+    Entry, FileEntry, JOURNAL, JOURNAL_VERSION, MANIFEST, Moment, Role, RunDirectory, describe, read_entries,
 };
 use readout_files::{Found, Reader};
 use readout_wire::Damage;
@@ -216,19 +216,6 @@ pub fn read_journal(directory: &Path) -> Result<Vec<Entry>> {
         Ok(entries)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Reads a file for its length and checksum.
-pub fn describe(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(directory.join(name))?);
-    let (mut bytes, mut checksum) = (0, crc32fast::Hasher::new());
-    while let piece @ [_, ..] = reader.fill_buf()? {
-        let length = piece.len();
-        checksum.update(piece);
-        reader.consume(length);
-        bytes += length as u64;
-    }
-    Ok(FileEntry { name: name.to_owned(), role, bytes, crc32: checksum.finalize(), items })
 }
 
 /// What one of a run's files turns out to hold.

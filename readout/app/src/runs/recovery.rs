@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 
 use anyhow::Result;
-use readout_engines::store::{Entry, JOURNAL, Role, RunDirectory, Store};
+use readout_engines::store::{Entry, JOURNAL, Role, RunDirectory, Store, describe};
 use readout_engines::{Level, repair_table};
 
-use super::manifest::{Manifest, State, describe, read_journal, survey, timestamp};
+use super::manifest::{Manifest, State, read_journal, survey, timestamp};
 use crate::log;
 
 /// The runs that are open although no process has them. The lock on each is now ours.

@@ -187,7 +187,10 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         dealer: seat.home.clone(),
         cuts: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
-        sheds: actor.is_users() || hosting == Hosting::Display,
+        // Nor may an unread pipe cost a run the tables beside it.
+        sheds: actor.is_users()
+            || hosting == Hosting::Display
+            || (keeps_runs && actor.path().is_some_and(is_pipe)),
         on_failure: actor.on_failure(keeps_runs),
         // A program is held to its deadline by the engine that waits for it, and can be killed.
         deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),

@@ -32,6 +32,8 @@ pub struct Outcome {
     pub(super) pipe_closed: bool,
     /// Whether files were left unread.
     pub(super) interrupted: bool,
+    /// Whether an earlier result is still in the place of one of its outputs.
+    pub(super) has_left_earlier: bool,
 }
 
 /// Where the totals go as JSON, if anywhere.
@@ -46,11 +48,9 @@ impl Summary {
 
 impl Outcome {
     fn ending(&self) -> Ending {
-        let has_data =
-            self.totals.sum("runs") + self.totals.sum("fleet.runs") + self.totals.sum("visibilities.read")
-                > 0;
+        let data = ["frames.complete", "frames.partial", "fleet.runs", "visibilities.read"];
         match () {
-            () if !has_data && (self.failed || self.is_live) => Ending::Empty,
+            () if data.iter().all(|counter| self.totals.sum(counter) == 0) => Ending::Empty,
             () if self.failed && !self.is_live => Ending::Failed,
             () if self.failed || self.interrupted || self.pipe_closed => Ending::Partial,
             () => Ending::Whole,
@@ -59,16 +59,26 @@ impl Outcome {
 
     /// Puts the graph's outputs in place of earlier results, if it has ended well.
     pub(super) fn settle(mut self, outputs: Vec<Finished>) -> Self {
+        let is_left = |output: &Finished| {
+            output.file.earlier().is_some() && !(output.is_whole && self.ending() == Ending::Whole)
+        };
+        self.has_left_earlier = outputs.iter().any(is_left);
         self.failed |= !outputs::settle(outputs, self.ending(), self.failed);
         self
     }
 
     /// Gives the totals on standard error and in `summary`, and then [concludes](Self::conclude).
     pub fn report(&self, summary: &Summary, is_job: bool) -> Result<Exit> {
-        // The earlier summary stays with the earlier tables.
-        let has_result = !self.failed || self.ending() == Ending::Partial;
-        if let Some(report) = summary.0.as_ref().filter(|report| has_result || !report.replaces()) {
-            report.write(format!("{:#}\n", self.totals.to_json()))?;
+        if let Some(report) = &summary.0 {
+            let text = format!("{:#}\n", self.totals.to_json());
+            // The earlier summary stays with the earlier tables.
+            match self.ending() {
+                _ if !report.replaces() => report.write(text)?,
+                Ending::Whole | Ending::Partial if self.has_left_earlier => report.write_beside(text)?,
+                Ending::Failed => {}
+                Ending::Empty if self.failed || self.has_left_earlier => {}
+                Ending::Whole | Ending::Partial | Ending::Empty => report.write(text)?,
+            }
         }
         if !self.pipe_closed && (!self.failed || self.totals.sum("runs") + self.totals.sum("fleet.runs") > 0)
         {
@@ -123,7 +133,8 @@ impl Outcome {
         let missed = self.missed();
         let lacks_data = !left_out.is_empty()
             || (self.interrupted && !self.may_be_stopped)
-            || (missed.is_some() && !self.is_replay);
+            || (missed.is_some() && !self.is_replay)
+            || (self.has_left_earlier && self.ending() == Ending::Empty && !self.is_live);
         if !self.pipe_closed {
             let warnings = remarks.into_iter().flatten().chain(missed).chain(left_out);
             warnings.for_each(|text| log::say(Level::Warning, text));

@@ -24,6 +24,8 @@ pub struct Skew {
     pub reference: (LinkId, u64),
     /// How far the link's newest frame is ahead of the reference's.
     pub now_ahead: i64,
+    /// Whether there are more links than these two.
+    has_others: bool,
 }
 
 /// What earlier looks saw of one link.
@@ -43,11 +45,19 @@ pub enum Look {
     AtEnd(bool),
 }
 
-/// Compares each link with the first, and gives `tell` those that are newly found to be apart.
+/// Compares each link with the first, and gives `tell` those that are newly found to be apart. At the end, a
+/// link that has much less of the run than another is no measure for the rest.
 pub fn find<S>(links: &mut [Link<S>], look: Look, mut tell: impl FnMut(Skew)) {
-    let mut counting =
-        links.iter_mut().filter(|link| link.member).filter_map(|link| Some((link.span()?, link)));
-    let Some((theirs, reference)) = counting.next() else { return };
+    let frames = |link: &Link<S>| link.span().filter(|_| link.member).map(|span| span.end() - span.start());
+    let most = links.iter().filter_map(frames).max().unwrap_or(0);
+    let least = if look == Look::Flowing { 0 } else { most - most / 8 };
+    let Some(index) = links.iter().position(|link| frames(link) >= Some(least)) else { return };
+    let has_others = links.iter().filter(|link| link.member).count() > 2;
+    let (earlier, rest) = links.split_at_mut(index);
+    let Some((reference, later)) = rest.split_first_mut() else { return };
+    let Some(theirs) = reference.span() else { return };
+    let others = earlier.iter_mut().chain(later).filter(|link| link.member);
+    let counting = others.filter_map(|link| Some((link.span()?, link)));
     let has_advanced = std::mem::replace(&mut reference.watch.newest, *theirs.end()) < *theirs.end();
     for (own, link) in counting {
         let at_first = own.start().wrapping_sub(*theirs.start()) as i64;
@@ -66,14 +76,15 @@ pub fn find<S>(links: &mut [Link<S>], look: Look, mut tell: impl FnMut(Skew)) {
         link.watch = Watch { newest: *own.end(), ahead, steady_looks, is_told: before.is_told || is_apart };
         if is_apart && !before.is_told {
             let reference = (reference.key.id, *theirs.start());
-            tell(Skew { link: (link.key.id, *own.start()), reference, now_ahead: ahead });
+            tell(Skew { link: (link.key.id, *own.start()), reference, now_ahead: ahead, has_others });
         }
     }
 }
 
 impl fmt::Display for Skew {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { link: (link, first), reference: (reference, reference_first), now_ahead } = *self;
+        let Self { link: (link, first), reference: (reference, reference_first), now_ahead, has_others } =
+            *self;
         let ahead = first.wrapping_sub(reference_first) as i64;
         write!(
             f,
@@ -93,6 +104,7 @@ impl fmt::Display for Skew {
             link.roc,
             link.mask,
             offset = -ahead
-        )
+        )?;
+        f.write_str(if has_others { " followed by each of the other links" } else { "" })
     }
 }

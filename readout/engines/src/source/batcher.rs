@@ -9,7 +9,7 @@ use readout_wire::slice::LinkId;
 use super::clock::Clock;
 use super::{Order, Share};
 use crate::Context;
-use crate::builder::{MAX_LINKS, REORDER, Stray};
+use crate::builder::{Alarm, MAX_LINKS, REORDER, Stray};
 use crate::data::{Frames, Slice};
 use crate::notice::What;
 
@@ -67,6 +67,8 @@ pub struct Batcher {
     /// The recorded run that the next one is read from.
     pub recorded: Option<u64>,
     stream: Option<Stream>,
+    /// The alarms that hold for the rest of the stream, each with what counts it.
+    standing: Vec<(Alarm, Counter)>,
     clock: Clock,
     /// The ranks of this run's frames that have been accounted for.
     span: Option<std::ops::Range<u64>>,
@@ -90,6 +92,7 @@ impl Batcher {
             run: RunId::unique(),
             recorded: None,
             stream: None,
+            standing: Vec::with_capacity(MAX_LINKS),
             clock: Clock::new(),
             span: None,
             batch: None,
@@ -138,6 +141,22 @@ impl Batcher {
             store.name_after(source, self.run, number);
         }
         out.start_run(Run { id: self.run, number: stream.number, frame_ns: self.frame_ns, under_way: false });
+        for (alarm, counter) in &self.standing {
+            counter.add(1);
+            self.links.context.post(What::Alarm(*alarm, self.run), 1);
+        }
+    }
+
+    /// Has an alarm raised again in each later run that an operator makes of this stream.
+    pub fn uphold(&mut self, alarm: Alarm, counter: &Counter) {
+        if self.has_stream() && self.standing.len() < self.standing.capacity() {
+            self.standing.push((alarm, counter.clone()));
+        }
+    }
+
+    /// Forgets the upheld alarms that no longer hold.
+    pub fn withdraw(&mut self, is_over: impl Fn(&Alarm) -> bool) {
+        self.standing.retain(|(alarm, _)| !is_over(alarm));
     }
 
     fn time_ns(&self, frame: u64) -> i64 {
@@ -236,6 +255,7 @@ impl Batcher {
         });
         self.close(out, own);
         self.stream = None;
+        self.standing.clear();
     }
 
     fn close(&mut self, out: Out<'_, '_>, sent: Option<u32>) {

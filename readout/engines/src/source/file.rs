@@ -19,7 +19,7 @@ use super::{LinkList, Share, parts};
 use crate::builder::{Limits, Roster};
 use crate::data::{FRAMES, Frames};
 use crate::settings::Strings;
-use crate::store::Role;
+use crate::store::{Role, describe};
 use crate::{Context, Kind, Level, Plan, Refusal, Settings};
 
 /// A file has no clock, and its links may lie far apart in it, so only memory limits the wait for one.
@@ -86,6 +86,7 @@ impl Settings for FileSettings {
         for run in parts::arrange(&self.expand(context)?, &numbering)? {
             runs.push_back(FileRun::new(run, &numbering, self.share.unwrap_or_default(), context)?);
         }
+        reserve_numbers(&mut runs, context);
         let roster = LinkList::roster(links)?;
         let hit_order = self.hit_order.map(Into::into);
         Ok(Logic::source(FileSource {
@@ -165,6 +166,12 @@ impl FileSettings {
             let path = directory.join(&file.name);
             let (counter, amount, why) = match file.role {
                 Role::Raw | Role::Late if !path.exists() => ("damage.unreadable_file", 1, "is missing"),
+                Role::Raw | Role::Late | Role::Unbuilt
+                    if paths.contains(&path)
+                        && describe(directory, &file.name, file.role, file.items)? != *file =>
+                {
+                    ("damage.changed_file", 1, "has changed since it was recorded")
+                }
                 Role::Unbuilt if !is_rebuilt => (
                     "slices.unbuilt",
                     file.items,
@@ -176,8 +183,24 @@ impl FileSettings {
             context.counter(counter).add(amount);
             context.say(Level::Warning, format!("{} {why}", path.display()));
         }
+        if recorded.is_some_and(|recorded| recorded.is_incomplete) && !is_rebuilt {
+            let text = format!("{} is an incomplete run; `readout verify` says why", directory.display());
+            context.say(Level::Warning, text);
+        }
         Ok(paths)
     }
+}
+
+/// Keeps the number of each recorded run for it alone, so that the `run` column tells all the runs apart.
+fn reserve_numbers(runs: &mut VecDeque<FileRun>, context: &Context) {
+    let mut taken = BTreeSet::new();
+    for run in runs {
+        if let Some(number) = run.recorded.take_if(|number| !taken.insert(*number)) {
+            let text = format!("two runs have the number {number}, so the later one's rows get a new one");
+            context.say(Level::Warning, text);
+        }
+    }
+    context.store.count_from(&context.source, taken.last().copied().unwrap_or(0));
 }
 
 /// The files of one run, and of any that follow it in them.
@@ -187,8 +210,8 @@ struct FileRun {
     links: BTreeSet<LinkId>,
     /// The number of the recorded run that they are from.
     recorded: Option<u64>,
-    /// Whether slices are being added to frames that an earlier builder marked as lacking them.
-    fills_frames: bool,
+    is_recorded: bool,
+    is_merged: bool,
 }
 
 impl FileRun {
@@ -200,7 +223,8 @@ impl FileRun {
         Ok(Self {
             links,
             recorded: directory.and_then(Recorded::read).map(|recorded| recorded.number),
-            fills_frames: is_merged && directory.is_some(),
+            is_recorded: directory.is_some(),
+            is_merged,
             merge: Merge::new(run, numbering, share, context)?,
         })
     }
@@ -220,7 +244,10 @@ impl FileSource {
     fn begin(&mut self, run: FileRun) {
         let intake = &mut self.intake;
         intake.start_afresh(self.roster.clone(), LIMITS);
-        intake.believes_error_bits = !run.fills_frames && !matches!(self.roster, Roster::Named(_));
+        intake.is_recorded_run = run.is_recorded;
+        // Slices are then added to frames that an earlier builder marked as lacking them.
+        let fills_frames = run.is_recorded && run.is_merged;
+        intake.believes_error_bits = !fills_frames && !matches!(self.roster, Roster::Named(_));
         run.links.into_iter().for_each(|link| intake.builder.expect(link));
         // A run that is recorded again goes by its new number.
         intake.batcher.recorded = run.recorded.filter(|_| !intake.keeper.context.store.is_recording());

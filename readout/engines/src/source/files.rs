@@ -30,6 +30,9 @@ impl Files {
         for file in &files {
             let length = file.length().map_err(|error| file.cannot_read(&error))?;
             context.counter("files.bytes").add(length.unwrap_or(0));
+            if length.is_none() {
+                context.counter("files.pipes").add(1);
+            }
         }
         Ok(Self {
             waiting: files.into(),

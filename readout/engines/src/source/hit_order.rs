@@ -25,10 +25,41 @@ struct Evidence {
     /// The words that are hits only as they were kept, and those that are only once swapped.
     for_kept: u32,
     for_swapped: u32,
+    /// The words that are hits either way, and those of them whose charge is small only once swapped.
+    for_both: u32,
+    small_if_swapped: u32,
     verdict: Verdict,
 }
 
 impl Evidence {
+    fn new(link: LinkId) -> Self {
+        Self {
+            link,
+            for_kept: 0,
+            for_swapped: 0,
+            for_both: 0,
+            small_if_swapped: 0,
+            verdict: Verdict::Undecided,
+        }
+    }
+
+    /// Counts a word that is a hit in both orders. Says, once, whether such words look like swapped ones with
+    /// small charges. A pulser could give the same, so this proves nothing.
+    fn count_ambiguous(&mut self, word: u32) -> bool {
+        const ENOUGH_WORDS: u32 = 64;
+        /// Such a charge leaves clear the bit that is impossible in the other order.
+        const SMALL_CHARGE: u32 = 128;
+        let is_small = |word| u32::from(HitWord(word).charge()) < SMALL_CHARGE;
+        self.for_both = self.for_both.saturating_add(1);
+        if self.for_both > ENOUGH_WORDS {
+            return false;
+        }
+        self.small_if_swapped += u32::from(is_small(word.swap_bytes()) && !is_small(word));
+        self.for_both == ENOUGH_WORDS
+            && self.for_kept + self.for_swapped == 0
+            && self.small_if_swapped > ENOUGH_WORDS / 4 * 3
+    }
+
     /// A flipped bit can give a stray vote for swapping, and the expected order needs less proof than the
     /// other.
     fn judge(&self) -> Verdict {
@@ -103,7 +134,7 @@ impl HitOrders {
         }
         let index = index.unwrap_or_else(|| {
             let link = view.link();
-            self.links.push(Evidence { link, for_kept: 0, for_swapped: 0, verdict: Verdict::Undecided });
+            self.links.push(Evidence::new(link));
             self.hold_left = self.hold_slices;
             self.links.len() - 1
         });
@@ -112,6 +143,9 @@ impl HitOrders {
         for word in words {
             evidence.for_kept += u32::from(is_hit(word) && !is_hit(word.swap_bytes()));
             evidence.for_swapped += u32::from(!is_hit(word) && is_hit(word.swap_bytes()));
+            if is_hit(word) && is_hit(word.swap_bytes()) && evidence.count_ambiguous(word) && !self.is_given {
+                keeper.context.post(What::AmbiguousOrder(evidence.link, slice.hit_order.other()), 1);
+            }
         }
         evidence.verdict = evidence.judge();
         if evidence.verdict == Verdict::Swapped {

@@ -76,6 +76,8 @@ pub struct Intake {
     pub believes_error_bits: bool,
     /// Whether a run that ends with no End has lost its tail, as it has unless we are the ones to stop.
     pub expects_end: bool,
+    /// Whether the data is from one of our recorded runs.
+    pub is_recorded_run: bool,
     /// The wrong timestamps since the last right one, until that has been remarked on.
     mistimed: Option<u32>,
     /// The time of the last receive; `None` for files.
@@ -109,6 +111,7 @@ impl Intake {
             hit_order,
             believes_error_bits: true,
             expects_end: true,
+            is_recorded_run: false,
             mistimed: Some(0),
             now: None,
             taken: 0,
@@ -363,13 +366,23 @@ impl Intake {
                 Alarm::Joined(_, rank) => {
                     *rank = share.frame(*rank);
                     tallies.absences.add(1);
+                    self.batcher.withdraw(|standing| matches!(standing, Alarm::Fewer { .. }));
                 }
                 Alarm::Apart(skew) => {
+                    // An operator divides a run at one frame number as sent, so offsets move its links' ends.
+                    let moved = self.numbering.offset(skew.link.0) - self.numbering.offset(skew.reference.0);
+                    if self.is_recorded_run && skew.now_ahead == moved {
+                        continue;
+                    }
                     skew.link.1 = share.frame(skew.link.1);
                     skew.reference.1 = share.frame(skew.reference.1);
                     tallies.links_apart.add(1);
+                    self.batcher.uphold(alarm, &tallies.links_apart);
                 }
-                Alarm::Fewer { .. } => tallies.absences.add(1),
+                Alarm::Fewer { .. } => {
+                    tallies.absences.add(1);
+                    self.batcher.uphold(alarm, &tallies.absences);
+                }
                 Alarm::Absent { .. } => {}
             }
             tallies.alarms.add(1);

@@ -265,6 +265,8 @@ impl VtpSource {
         if is_over {
             self.intake.builder.end_run();
             self.intake.pump(out, usize::MAX);
+        } else if self.intake.builder.is_over(true) && !self.intake.builder.has_end() {
+            self.intake.batcher.note_missing_end();
         }
         self.intake.batcher.obey(out, order);
         self.intake.keeper.context.orders.finish(order);

@@ -26,6 +26,7 @@ pub struct Recorded {
     pub number: u64,
     pub framing: Framing,
     pub files: Vec<FileEntry>,
+    pub is_incomplete: bool,
 }
 
 impl Recorded {
@@ -37,6 +38,7 @@ impl Recorded {
             number: manifest["run"].as_u64()?,
             framing: Framing::deserialize(source).unwrap_or_default(),
             files: Vec::deserialize(&manifest["files"]).ok()?,
+            is_incomplete: manifest["completeness"]["complete"] == false,
         })
     }
 }

@@ -1,6 +1,9 @@
 //! The entries of a run's journal.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -124,4 +127,17 @@ pub enum Entry {
     /// A line that a later version wrote.
     #[serde(other)]
     Unknown,
+}
+
+/// Reads a file for its length and checksum.
+pub fn describe(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
+    let mut reader = BufReader::with_capacity(1 << 20, File::open(directory.join(name))?);
+    let (mut bytes, mut checksum) = (0, crc32fast::Hasher::new());
+    while let piece @ [_, ..] = reader.fill_buf()? {
+        let length = piece.len();
+        checksum.update(piece);
+        reader.consume(length);
+        bytes += length as u64;
+    }
+    Ok(FileEntry { name: name.to_owned(), role, bytes, crc32: checksum.finalize(), items })
 }

@@ -53,6 +53,7 @@ impl Appender {
             self.file.write_all(&std::mem::take(&mut self.unsent))?;
             self.file.write_all(piece)?;
         } else {
+            self.check_length()?;
             self.check_space(piece.len() as u64)?;
             if let Err(error) = self.file.write_all_at(piece, self.length) {
                 return self.file.set_len(self.length).and(Err(error));
@@ -60,6 +61,14 @@ impl Appender {
         }
         self.length += piece.len() as u64;
         self.checksum.iter_mut().for_each(|checksum| checksum.update(piece));
+        Ok(())
+    }
+
+    /// Writing beyond the end of a file that someone has truncated would fill it with zeros.
+    fn check_length(&self) -> io::Result<()> {
+        if self.file.metadata()?.len() < self.length {
+            return Err(io::Error::other("it has been truncated"));
+        }
         Ok(())
     }
 
@@ -79,6 +88,7 @@ impl Appender {
     /// Takes off whatever follows the first `length` bytes.
     pub fn cut(&mut self, length: u64) -> io::Result<()> {
         if length < self.length {
+            self.check_length()?;
             self.file.set_len(length)?;
             self.length = length;
             self.checksum = None;

@@ -162,9 +162,13 @@ impl ParquetFile {
     /// Writes what is left of `sheet` if it can, and the footer in any case. More rows may follow in a file.
     pub fn finish(&mut self, sheet: &mut Sheet, out: &mut Appender) -> io::Result<()> {
         let mut written = Ok(());
+        // These rows came while there was room for them, so they may have half of the reserve.
+        let reserve_bytes = out.reserve_bytes;
+        out.reserve_bytes /= 2;
         while written.is_ok() && sheet.len() > 0 {
             written = self.write_group(sheet, sheet.len().min(GROUP_ROWS), out);
         }
+        out.reserve_bytes = reserve_bytes;
         self.remove_tail()?;
         // A file with no footer has no rows at all, so on a full disk the last groups make way for it.
         while let Err(error) = self.write_footer(out) {
