@@ -225,6 +225,12 @@ fn every_run_that_an_operator_makes_of_links_that_are_apart_is_incomplete() {
     let (readout, url) = dir.serve("readout");
     let mut connection = connect(&url);
     let mut frames = 0;
+    // At a slow start the alarm comes before the first run has opened.
+    eventually("the first alarm is raised", || {
+        connection.write_all(&interleaved(&links, frames..frames + 20)).unwrap();
+        frames += 20;
+        dir.status()["actors"]["vtp"]["links_apart"] == 1
+    });
     for run in 1..=2 {
         let start = frames;
         eventually("the alarm is raised", || {

@@ -184,6 +184,7 @@ fn an_unread_table_holds_up_no_run_no_change_and_no_stop() {
     assert!(totals["stuck"]["missed"]["events"].as_u64() > Some(0), "{totals}");
     assert_eq!(totals["stuck"]["missed"]["events"], totals["kept"]["rows"]);
     assert_eq!(dir.status()["graph"]["stuck"]["down"], 1);
+    assert_eq!(dir.json("runs/run-000001/manifest.json")["completeness"]["tables"]["kept"]["complete"], true);
 
     let rows = || dir.status()["actors"]["stuck"]["rows"].as_u64().unwrap();
     let before = rows();

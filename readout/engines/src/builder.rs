@@ -431,7 +431,8 @@ impl<S> Builder<S> {
         for link in self.links.all.iter_mut().filter(|link| link.is_awaited(false) && !link.has_settled(next))
         {
             link.given_up = true;
-            if is_overdue && !link.ended && !std::mem::replace(&mut link.alarmed, true) {
+            let has_just_joined = link.span().zip(next).is_some_and(|(span, next)| *span.start() > next);
+            if is_overdue && !link.ended && !has_just_joined && !std::mem::replace(&mut link.alarmed, true) {
                 let frame = link.newest.map_or(0, |newest| newest + 1);
                 self.alarms.push(Alarm::GivenUp(link.key.id, frame));
             }

@@ -133,9 +133,19 @@ fn counted_losses(manifest: &Manifest) -> impl Iterator<Item = Loss> {
 
 /// One loss for all that each actor missed, and another for all that went round it.
 fn missed_stretches(journal: &[Entry]) -> impl Iterator<Item = Loss> {
+    let down = journal.iter().filter_map(|entry| match entry {
+        Entry::Missed { actor, input: None, from_ns, to_ns, .. } => Some(((actor, *from_ns), *to_ns)),
+        _ => None,
+    });
+    let down: BTreeMap<_, _> = down.collect();
     let mut all = BTreeMap::<_, (u64, u64, Vec<Range<i64>>)>::new();
     for entry in journal {
         if let Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits } = entry {
+            // What was shed on the way to an actor that was down is in that entry too.
+            let mut earlier_down = down.range((actor, i64::MIN)..=(actor, *from_ns));
+            if input.is_some() && earlier_down.next_back().is_some_and(|(_, end_ns)| end_ns >= to_ns) {
+                continue;
+            }
             let why = match (bypassed, input) {
                 (true, _) => "was down, and was bypassed by",
                 (false, None) => "was down, and missed",

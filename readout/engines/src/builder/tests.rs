@@ -97,6 +97,19 @@ fn a_complete_frame_is_built_at_once() {
 }
 
 #[test]
+fn a_link_that_joins_while_another_is_awaited_is_not_called_stalled() {
+    let mut bench = Bench::new(Roster::Open);
+    bench.stream(&[1, 2], 0..10_000);
+    bench.stream(&[1], 10_000..15_000);
+    bench.stream(&[1, 3], 15_000..20_000);
+    let stalled = bench.builder.alarms.iter().filter_map(|alarm| match alarm {
+        Alarm::GivenUp(link, _) => Some(link.roc),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(stalled), [2]);
+}
+
+#[test]
 fn a_real_gap_passes_and_a_wild_frame_does_not() {
     let mut bench = Bench::links(1);
     bench.stream(&[1], [1 << 40, 0, 3, 1 << 30, 4, 214_160, 3, 214_161, 900_000]);

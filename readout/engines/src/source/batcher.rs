@@ -135,13 +135,14 @@ impl Batcher {
     fn open(&mut self, out: Out<'_, '_>) {
         let Some(stream) = self.stream.as_mut().filter(|stream| !stream.is_open) else { return };
         stream.is_open = true;
+        let is_later_run = stream.first_rank.is_some();
         self.runs.add(1);
         if let Some(number) = self.recorded.take() {
             let Context { store, source, .. } = &self.links.context;
             store.name_after(source, self.run, number);
         }
         out.start_run(Run { id: self.run, number: stream.number, frame_ns: self.frame_ns, under_way: false });
-        for (alarm, counter) in &self.standing {
+        for (alarm, counter) in self.standing.iter().filter(|_| is_later_run) {
             counter.add(1);
             self.links.context.post(What::Alarm(*alarm, self.run), 1);
         }
@@ -149,7 +150,7 @@ impl Batcher {
 
     /// Has an alarm raised again in each later run that an operator makes of this stream.
     pub fn uphold(&mut self, alarm: Alarm, counter: &Counter) {
-        if self.has_stream() && self.standing.len() < self.standing.capacity() {
+        if self.standing.len() < self.standing.capacity() {
             self.standing.push((alarm, counter.clone()));
         }
     }
