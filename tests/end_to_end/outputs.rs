@@ -46,6 +46,8 @@ fn an_output_that_would_destroy_something_is_refused_before_anything_starts() {
     dir.run("readout run graph.toml");
     dir.write("map.csv", include_str!("../../configs/desy-map.csv"));
     dir.write("notes.csv", "shift,who\n");
+    dir.write("annotated.csv", "start_ns,end_ns,hits,charge,flags,run,is_muon\n");
+    dir.write("other.parquet", format!("PAR1{}parquet-cpp-arrowPAR1", "rows".repeat(3000)));
     dir.write("own.toml", {
         let map = "actors.map = { engine = 'channel-map', inputs = ['hits'], file = 'map.csv' }";
         format!(
@@ -65,6 +67,8 @@ fn an_output_that_would_destroy_something_is_refused_before_anything_starts() {
         ("readout run graph.toml --summary data", "is also an input"),
         ("readout decode data -o linked.csv", "is also an input"),
         ("readout decode data -o notes.csv", "is not a table of hits or events"),
+        ("readout cluster data -o annotated.csv", "is not a table of hits or events"),
+        ("readout cluster data -o other.parquet", "is not a table of hits or events"),
         ("readout cluster data --hits map.csv", "is not a table of hits or events"),
         ("readout cluster data -o runs/run-000001/events.csv", "is in the recorded run"),
         ("readout cluster data -o pointer.csv", "is in the recorded run"),

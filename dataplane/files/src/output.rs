@@ -3,7 +3,7 @@
 mod replacement;
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -22,22 +22,27 @@ pub const PARTIAL: &str = "partial";
 /// How much of a file is read to tell its kind.
 const HEAD_BYTES: u64 = 4096;
 
+/// What a Parquet file starts and ends with.
+const PARQUET: &str = "PAR1";
+
+/// Every column that a table can have.
+const COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns,start_ns,end_ns,hits,flags,event,run,\
+                       multiplicity,energy_gev,x,y,class";
+
 /// What an output holds. It may replace only a file of the same kind.
 #[derive(Clone, Copy, Debug)]
 pub struct Kind {
     /// Completes "it is not".
     pub name: &'static str,
-    /// Whether a file that starts with these bytes is one.
+    /// Whether a file that starts with these bytes is one. Those of a Parquet file are followed by its last.
     pub recognises: fn(&[u8]) -> bool,
 }
 
 impl Kind {
-    /// Hits or events, as CSV or Parquet.
+    /// Hits or events, as CSV or Parquet. One that another program has written or added columns to is not.
     pub const TABLE: Self = Self {
         name: "a table of hits or events",
-        recognises: |head| {
-            ["PAR1", "frame,roc,port,", "start_ns,end_ns,"].iter().any(|start| starts_with(head, start))
-        },
+        recognises: |head| if starts_with(head, PARQUET) { is_our_parquet(head) } else { is_our_csv(head) },
     };
     /// A histogram's CSV.
     pub const HISTOGRAM: Self =
@@ -63,6 +68,21 @@ impl Kind {
             reader.fault().is_none() && !reader.is_capture()
         },
     };
+}
+
+/// A crash leaves one of ours with no footer.
+fn is_our_parquet(ends: &[u8]) -> bool {
+    let footer = ["readout_table_version", "parquet-rs"];
+    ends == PARQUET.as_bytes()
+        || !ends.ends_with(PARQUET.as_bytes())
+        || footer.iter().all(|text| contains(ends, text))
+}
+
+fn is_our_csv(head: &[u8]) -> bool {
+    let head = String::from_utf8_lossy(head);
+    let mut columns = head.lines().take(1).flat_map(|heading| heading.split(','));
+    ["frame,roc,port,", "start_ns,end_ns,"].iter().any(|start| head.starts_with(start))
+        && columns.all(|column| COLUMNS.split(',').any(|own| own == column))
 }
 
 /// Whether `head` starts with `text`.
@@ -132,7 +152,13 @@ pub fn is_stream(path: &Path) -> bool {
 
 fn head(path: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    File::open(path)?.take(HEAD_BYTES).read_to_end(&mut head)?;
+    let mut file = File::open(path)?;
+    (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+    if starts_with(&head, PARQUET) {
+        let tail = file.metadata()?.len().saturating_sub(HEAD_BYTES).max(head.len() as u64);
+        file.seek(SeekFrom::Start(tail))?;
+        file.take(HEAD_BYTES).read_to_end(&mut head)?;
+    }
     Ok(head)
 }
 

@@ -124,3 +124,19 @@ impl Rows for MemberRows {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use readout_files::output::Kind;
+
+    use super::super::Format;
+    use super::*;
+
+    #[test]
+    fn every_table_may_replace_an_earlier_one() {
+        for columns in [HitRows::COLUMNS, DcrbRows::COLUMNS, EventRows::COLUMNS, MemberRows::COLUMNS] {
+            let heading = Sheet::new(Format::Csv, columns, true, true).unwrap().heading().unwrap();
+            assert!((Kind::TABLE.recognises)(&heading), "{columns:?}");
+        }
+    }
+}
