@@ -85,13 +85,18 @@ static inline void readout_require_(bool sound, const char *why, const char *wha
     exit(1);
 }
 
+/* The variable that is named by `prefix` and `name`, which must be there. */
+static inline const char *readout_variable_(const char *prefix, const char *name, const char *complaint) {
+    char variable[256];
+    snprintf(variable, sizeof variable, "%s%s", prefix, name);
+    const char *text = getenv(variable);
+    readout_require_(text != NULL, complaint, name);
+    return text;
+}
+
 /* One of the actor's `params`, which must be there, as JSON. */
 static inline const char *readout_param_json(const char *name) {
-    char variable[256];
-    snprintf(variable, sizeof variable, "READOUT_PARAM_%s", name);
-    const char *text = getenv(variable);
-    readout_require_(text != NULL, "`params` lacks ", name);
-    return text;
+    return readout_variable_("READOUT_PARAM_", name, "`params` lacks ");
 }
 
 /* One of the actor's `params`, which must be there and be a number. */
@@ -105,11 +110,7 @@ static inline double readout_param(const char *name) {
 
 /* One of the actor's `secrets`, which must be there. If the program prints it, the log has `[secret]`. */
 static inline const char *readout_secret(const char *name) {
-    char variable[256];
-    snprintf(variable, sizeof variable, "READOUT_SECRET_%s", name);
-    const char *text = getenv(variable);
-    readout_require_(text != NULL, "`secrets` lacks ", name);
-    return text;
+    return readout_variable_("READOUT_SECRET_", name, "`secrets` lacks ");
 }
 
 static inline int readout_descriptor_(void) {

@@ -51,6 +51,6 @@ pub use wait::Waiting;
 pub use worker::{Thread, allowed_cores};
 
 /// Locks a mutex. Ours guard nothing that a panic can leave half done.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -7,11 +7,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_engines::{Collect, Kind, Level, LinkList, Probe, Settings, nearest};
+use readout_engines::{Collect, Kind, Level, Probe, Settings, nearest};
 use readout_files::output;
 use readout_runtime::Stop;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use self::plot::Figure;
 use crate::config::{self, Actor, Config, Edit, Table, table};
@@ -164,9 +163,7 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
     let mut source = table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? }));
     let setting = |key| live.plan.values.get(key);
-    let has_offsets = |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
-    let by_number = setting("time_from").filter(|time_from| *time_from == "number");
-    source.extend(table(json!({ "links": setting("links").filter(has_offsets), "time_from": by_number })));
+    source.extend(live.frame_corrections());
     // A recorded run says for itself how its frames were built, and the recorder has put its hits in order.
     if !files.iter().any(|path| path.is_dir()) {
         source.extend(table(json!({ "frame_ns": setting("frame_ns"), "hit_order": setting("hit_order") })));

@@ -1,8 +1,9 @@
 //! The files that a graph writes outside its runs' directories, and what becomes of them when it ends.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use readout_files::output::Replacement;
+use readout_runtime::lock;
 
 /// An output that an engine has finished with.
 pub struct Finished {
@@ -19,11 +20,11 @@ pub struct Outputs(Arc<Mutex<Vec<Finished>>>);
 
 impl Outputs {
     pub(crate) fn add(&self, file: Replacement, is_whole: bool) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(Finished { file, is_whole });
+        lock(&self.0).push(Finished { file, is_whole });
     }
 
     /// Those that have been finished so far.
     pub fn take(&self) -> Vec<Finished> {
-        std::mem::take(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.0))
     }
 }

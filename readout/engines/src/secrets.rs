@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, Once};
 
-use readout_runtime::Result;
+use readout_runtime::{Result, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -52,10 +52,6 @@ const SECRET_NAMES: [&str; 10] = [
 static HIDDEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 /// The variables that any `secrets` table has named.
 static NAMED_VARIABLES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-
-fn lock(set: &Mutex<BTreeSet<String>>) -> MutexGuard<'_, BTreeSet<String>> {
-    set.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Where each secret is, such as `{ db = { env = "DB_PASSWORD" } }` or `{ db = { file = "db.txt" } }`.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]

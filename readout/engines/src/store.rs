@@ -11,10 +11,10 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use readout_files::output::JOURNAL;
-use readout_runtime::RunId;
+use readout_runtime::{RunId, lock};
 
 pub use self::directory::{RunDirectory, read_entries};
 pub use self::journal::{Entry, FileEntry, JOURNAL_VERSION, Moment, Role, describe};
@@ -61,10 +61,6 @@ impl Unkept {
     fn last(&mut self, source: &str) -> &mut u64 {
         self.last.entry(source.to_owned()).or_default()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Store {

@@ -8,10 +8,9 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use readout_engines::store::{Entry, Role, describe};
-use readout_engines::{Kind, Level, LinkList, recorded_files};
+use readout_engines::{Kind, Level, recorded_files};
 use readout_files::output::enclosing_run;
 use readout_runtime::{Extent, Missed};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::config::{self, Actor, Config, Edit, Table, table};
@@ -141,16 +140,8 @@ impl Replay {
             framing
         };
         let recorded = framing(manifest.source_settings());
-        // Another graph's source may be set up for another crate. Only its offsets are surely meant for this
-        // run.
         let mut settings = recorded.clone();
-        let links = source
-            .plan
-            .values
-            .get("links")
-            .filter(|links| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets()));
-        let time_from = source.plan.values.get("time_from").filter(|time_from| *time_from == "number");
-        settings.extend(table(json!({ "links": links, "time_from": time_from })));
+        settings.extend(source.frame_corrections());
         let mut graph = table(json!({ "actors": { &source.name: settings } }));
         self.set
             .iter()

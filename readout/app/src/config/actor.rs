@@ -7,7 +7,7 @@ use std::time::Duration;
 use readout_engines::data::State;
 use readout_engines::detector::Detector;
 use readout_engines::lineage::{EventIds, Lineage, MAX_SERIES, SERIES_IDS};
-use readout_engines::{Hosting, Kind, Plan, Refusal, Split, is_name, nearest};
+use readout_engines::{Hosting, Kind, LinkList, Plan, Refusal, Split, is_name, nearest};
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -202,6 +202,16 @@ impl Actor {
     /// Whether its engine is a user's code.
     pub fn is_users(&self) -> bool {
         matches!(self.plan.hosting, Hosting::Guest | Hosting::Program)
+    }
+
+    /// Those of a source's settings that correct its frame numbers: `links` with offsets, and a `time_from` of
+    /// `number`. The rest may be meant for another crate than the one that some files are from.
+    pub fn frame_corrections(&self) -> super::Table {
+        let has_offsets =
+            |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
+        let links = self.plan.values.get("links").filter(has_offsets);
+        let time_from = self.plan.values.get("time_from").filter(|time_from| *time_from == "number");
+        super::table(serde_json::json!({ "links": links, "time_from": time_from }))
     }
 
     pub fn makes_events(&self) -> bool {

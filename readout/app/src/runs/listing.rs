@@ -29,13 +29,10 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
-        let count = |group: &str, name: &str| {
-            manifest.totals.as_ref().and_then(|totals| totals[group][name].as_u64())
-        };
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
         let has_finder =
             manifest.actors_totals().any(|(_, counts)| counts.pointer("/events/found").is_some());
-        let expected = count("frames", "expected");
+        let expected = manifest.count("/frames/expected");
         Ok(Self {
             run: manifest.run,
             coda_run: manifest.coda_run,
@@ -46,10 +43,12 @@ impl Listing {
                 State::Closed => "closed",
             },
             frames: expected.or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
-            missing: expected.zip(count("frames", "complete")).map(|(all, whole)| all.saturating_sub(whole)),
+            missing: expected
+                .zip(manifest.count("/frames/complete"))
+                .map(|(all, whole)| all.saturating_sub(whole)),
             live_time: coverage.and_then(|run| run.percent()),
             lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
-            events: count("events", "found").filter(|_| has_finder),
+            events: manifest.count("/events/found").filter(|_| has_finder),
             bytes: std::fs::read_dir(directory)?
                 .flatten()
                 .flat_map(|entry| entry.metadata())

@@ -155,6 +155,7 @@ fn is_pipe(path: &str) -> bool {
 
 fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> readout_runtime::Actor {
     let keeps_runs = config.keeps_runs();
+    let blocks_on = blocks_on(actor);
     let (plan, hosting) = (actor.plan.clone(), actor.plan.hosting);
     let context = Context {
         name: actor.name.as_str().into(),
@@ -188,13 +189,11 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         cuts: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
         // Nor may an unread pipe cost a run the tables beside it.
-        sheds: actor.is_users()
-            || hosting == Hosting::Display
-            || (keeps_runs && actor.path().is_some_and(is_pipe)),
+        sheds: actor.is_users() || hosting == Hosting::Display || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),
         // A program is held to its deadline by the engine that waits for it, and can be killed.
         deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
-        blocks_on: blocks_on(actor),
+        blocks_on,
         inherit: Inherit::Nothing,
         script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
         numbering: actor.numbering.clone(),

@@ -6,8 +6,10 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
+
+use readout_runtime::lock;
 
 use super::is_readable;
 use crate::{Level, secrets};
@@ -50,7 +52,7 @@ impl Default for Allowance {
 impl Allowance {
     /// Takes `bytes`, or else all that there is. Says whether there was enough.
     fn take(&self, bytes: usize, now: Instant) -> bool {
-        let (left, since) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (left, since) = &mut *lock(&self.0);
         let earned = now.saturating_duration_since(*since).as_secs_f64() * BYTES_PER_SECOND;
         let balance = (*left + earned).min(BURST_BYTES as f64) - bytes as f64;
         *left = balance.max(0.0);

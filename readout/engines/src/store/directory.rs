@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use readout_files::output::leads_to;
+use readout_runtime::lock;
 
 use super::{Entry, FileEntry, JOURNAL, Role};
 
@@ -53,16 +54,16 @@ impl RunDirectory {
     }
 
     fn contents(&self) -> MutexGuard<'_, Contents> {
-        self.contents.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.contents)
     }
 
     /// Holds an actor's small table in memory too, until the run is closed.
     pub(crate) fn keep(&self, actor: &str, csv: String) {
-        self.keepsakes.lock().unwrap_or_else(PoisonError::into_inner).push((actor.to_owned(), csv));
+        lock(&self.keepsakes).push((actor.to_owned(), csv));
     }
 
     pub(super) fn take_keepsakes(&self) -> Vec<(String, String)> {
-        std::mem::take(&mut self.keepsakes.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.keepsakes))
     }
 
     /// Appends to the journal. An entry that cannot be written is still among its [`entries`](Self::entries).
