@@ -41,7 +41,8 @@ impl Source for Frames {
             BATCHES => return Ok(Poll::Done),
             _ => {}
         }
-        let (mut batch, start_ns) = (outlet.draft(), self.0 as i64);
+        let mut batch = outlet.draft();
+        let start_ns = self.0 as i64;
         *batch.extent_mut() = Extent { time_ns: start_ns..start_ns + 1, frames: 1, ..Extent::default() };
         (batch.0, self.0) = (self.0, self.0 + 1);
         outlet.send(batch);
@@ -78,7 +79,8 @@ pub fn chain() -> bool {
     println!(
         "\nSingle-frame batches through {ACTORS} empty actors on one core: median (range) of {TRIALS}\n"
     );
-    let (core, frame) = (Thread::Pinned(*allowed_cores().last().unwrap()), DataType::of::<Frame>());
+    let core = Thread::Pinned(*allowed_cores().last().unwrap());
+    let frame = DataType::of::<Frame>();
     let source = Actor::new("0", Arc::new(|_: &Counters| Ok(Logic::source(Frames(0)))), core.clone());
     let empty = |number: usize| {
         let open = |counters: &Counters| {
@@ -110,7 +112,8 @@ pub fn chain() -> bool {
 pub fn python() -> bool {
     const SECONDS: u32 = 20;
     println!("\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC\n");
-    let (dir, workload) = (Dir::new(), format!("--workload busy --seconds {SECONDS} --truth truth.json"));
+    let dir = Dir::new();
+    let workload = format!("--workload busy --seconds {SECONDS} --truth truth.json");
     dir.run("mkfifo data");
     let cut = "import readout\nfor batch in readout.batches(): batch.hits.keep = batch.hits.charge >= 100";
     let start = |source: &str| {
@@ -136,9 +139,12 @@ pub fn python() -> bool {
             start("engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 2, stop_at_end = true");
         dir.run(&format!("{} hw-sim --to {} {workload}", pins()[0], readout.url()));
         readout.exits(0);
-        let (summary, truth) = (dir.json("summary.json"), dir.json("truth.json"));
-        let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
-        let (complete, dropped) = (&summary["frames"]["complete"], &summary["hits"]["dropped"]);
+        let summary = dir.json("summary.json");
+        let truth = dir.json("truth.json");
+        let sent = &truth["frames"]["expected"];
+        let rate = truth["frames_per_second"].as_f64().unwrap();
+        let complete = &summary["frames"]["complete"];
+        let dropped = &summary["hits"]["dropped"];
         let same = summary["events"] == from_file["events"] && summary["hits"] == from_file["hits"];
         let cpu: f64 = dir.text("cost").trim().split(',').map(|field| field.parse::<f64>().unwrap()).sum();
         println!(

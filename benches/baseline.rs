@@ -46,8 +46,11 @@ fn crawl(hits: &mut Vec<u64>, known_ns: u64, min_hits: usize, window_ns: u64, fo
 }
 
 pub fn cluster(path: &Path, min_hits: usize, window_ns: u64) -> Found {
-    let (mut file, mut header, mut record) = (File::open(path).unwrap(), [0; 56], Vec::new());
-    let (mut hits, mut found) = (Vec::new(), Found::default());
+    let mut file = File::open(path).unwrap();
+    let mut header = [0; 56];
+    let mut record = Vec::new();
+    let mut hits = Vec::new();
+    let mut found = Found::default();
     file.read_exact(&mut header).unwrap();
     while file.read_exact(&mut header).is_ok() {
         record.resize(4 * word(&header, 0) as usize - 56, 0);
@@ -55,8 +58,8 @@ pub fn cluster(path: &Path, min_hits: usize, window_ns: u64) -> Found {
         for frame in
             banks(&record[word(&header, 4) as usize..]).filter(|event| word(event, 1) >> 16 == 0xff60)
         {
-            let (start_ns, carried) =
-                (u64::from(word(frame, 7)) << 32 | u64::from(word(frame, 6)), hits.len());
+            let start_ns = u64::from(word(frame, 7)) << 32 | u64::from(word(frame, 6));
+            let carried = hits.len();
             for payload in banks(&frame[8..]).skip(1).flat_map(|roc| banks(&roc[8..]).skip(1)) {
                 let words =
                     payload[8..].as_chunks().0.iter().map(|&word| u64::from(u32::from_be_bytes(word)));

@@ -57,7 +57,8 @@ pub fn fleet() -> bool {
     let dir = Dir::new();
     make_file(&dir, "busy", FRAMES);
     dir.run("readout cluster data --count --summary own.json");
-    let (own, nats) = (dir.json("own.json"), dir.nats(""));
+    let own = dir.json("own.json");
+    let nats = dir.nats("");
     let worker = dir.worker(&nats.url, "--threads 1");
     let both = format!(
         "nats = '{}', automaton = {{ application = 'plain', states = ['h'], start = 'h', final = 'h', takes = 'hits' }}",

@@ -67,13 +67,14 @@ fn one_point() -> (Panel, bool) {
     );
     println!("| size | full FFT | on the grid | × | anywhere | × |\n|---|---|---|---|---|---|");
     let names = ["full FFT", "incremental", "on the grid"];
-    let (mut panel, mut met) = (Panel::new("One point", "pixels a side", "µs", &names), true);
+    let mut panel = Panel::new("One point", "pixels a side", "µs", &names);
+    let mut met = true;
     for size in [64, 128, 256, 512, 1024, 2048] {
         // Enough to take in the moving of the sums to f64.
         let anywhere = scattered(256);
         let gridded = on_grid(&anywhere, size);
-        let (mut full, mut imager) =
-            (FullFft::new(size), Imager::new(size, Method::Incremental, Isa::best()));
+        let mut full = FullFft::new(size);
+        let mut imager = Imager::new(size, Method::Incremental, Isa::best());
         let trials = [(); ROUNDS].map(|()| {
             let fft = redo(&mut full, &gridded[..(8192 / size)]);
             let [exact, symmetric] = [&anywhere, &gridded].map(|points| update(&mut imager, points, 1));
@@ -97,8 +98,10 @@ fn cumulative() -> Panel {
     println!("| points | full FFT | incremental |\n|---|---|---|");
     let mut panel =
         Panel::new("A stream, at 512 × 512", "points so far", "seconds so far", &["full FFT", "incremental"]);
-    let (mut full, mut imager) = (FullFft::new(SIZE), Imager::new(SIZE, Method::Incremental, Isa::best()));
-    let (mut count, mut seconds) = (0, [0.0; 2]);
+    let mut full = FullFft::new(SIZE);
+    let mut imager = Imager::new(SIZE, Method::Incremental, Isa::best());
+    let mut count = 0;
+    let mut seconds = [0.0; 2];
     for points in on_grid(&scattered(15_000), SIZE).chunks(1000) {
         count += points.len();
         seconds[0] += redo(&mut full, points) * points.len() as f64;
@@ -118,8 +121,8 @@ fn batches() -> (Panel, bool) {
     println!("\nA batch and a fresh image of {SIZE} by {SIZE}, in µs: median of {ROUNDS}\n");
     println!("| batch | fft | incremental | auto | auto / best |\n|---|---|---|---|---|");
     let names = ["gridding and FFT", "incremental", "auto"];
-    let (mut panel, mut worst) =
-        (Panel::new("A batch, at 512 × 512", "points in the batch", "µs", &names), 0.0);
+    let mut panel = Panel::new("A batch, at 512 × 512", "points in the batch", "µs", &names);
+    let mut worst = 0.0;
     let mut imagers =
         [Method::Fft, Method::Incremental, Method::Auto].map(|method| Imager::new(SIZE, method, Isa::best()));
     let points = scattered(MILLION);
@@ -191,7 +194,9 @@ fn peer(dir: &Dir, precision: &str, epsilon: f64) -> (f64, Vec<f64>) {
 
 /// The same job as ducc0's: from visibilities in memory to an image, with all the setting up.
 fn from_memory(visibilities: &[Visibility]) -> Vec<f64> {
-    let (mut imager, mut points, mut weight) = (Imager::new(SIZE, Method::Fft, Isa::best()), Vec::new(), 0.0);
+    let mut imager = Imager::new(SIZE, Method::Fft, Isa::best());
+    let mut points = Vec::new();
+    let mut weight = 0.0;
     for batch in visibilities.chunks(4096) {
         points.clear();
         points.extend(batch.iter().map(|&Visibility { u, v, value: [re, im], weight }| Point {
@@ -220,8 +225,8 @@ pub fn ducc0() -> bool {
         let dir = Dir::new();
         let telescope = observe(&dir, MILLION, channels);
         export(&dir, telescope);
-        let (visibilities, (_, exact)) =
-            (Vec::from_iter(telescope.visibilities()), peer(&dir, "double", 1e-12));
+        let visibilities = Vec::from_iter(telescope.visibilities());
+        let (_, exact) = peer(&dir, "double", 1e-12);
         let contenders: [(&str, Contender); _] = [
             ("ours, from memory", &|| pinned(|| timed(|| from_memory(&visibilities)))),
             ("`readout image`, from file to file", &|| {
@@ -236,7 +241,8 @@ pub fn ducc0() -> bool {
             contenders.map(|(_, run)| run()).map(|(seconds, image)| (seconds, error(&image, &exact)))
         });
         let results = std::array::from_fn::<_, 6, _>(|index| {
-            let (ms, error) = (Spread::of(trials.map(|trial| 1e3 * trial[index].0)), trials[0][index].1);
+            let ms = Spread::of(trials.map(|trial| 1e3 * trial[index].0));
+            let error = trials[0][index].1;
             println!("| {channels} | {} | {ms} | {error:.1e} |", contenders[index].0);
             (ms.median(), error)
         });
@@ -257,8 +263,8 @@ pub fn size() -> bool {
         ["natural", "briggs"].map(|weighting| {
             let trials = [(); 3].map(|()| command(&dir, &format!("--weighting {weighting}")));
             let ns = Spread::of(trials.map(|(seconds, _)| 1e9 * seconds / count as f64));
-            let (peak, size) =
-                (Spread::of(trials.map(|(_, mb)| mb)), dir.path("data").metadata().unwrap().len());
+            let peak = Spread::of(trials.map(|(_, mb)| mb));
+            let size = dir.path("data").metadata().unwrap().len();
             println!("| {count} | {} | {weighting} | {ns} | {peak} |", size / 1_000_000);
             peak.median()
         })

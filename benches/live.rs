@@ -40,9 +40,12 @@ fn three_of_five(dir: &Dir, from_file: &Value, mut trial: impl FnMut() -> Cost) 
     );
     let mut outcomes = [0; 2];
     while outcomes.iter().all(|&count| count < 3) {
-        let (Cost { summary, peak_mb, .. }, truth) = (trial(), dir.json("truth.json"));
-        let (sent, rate) = (&truth["frames"]["expected"], truth["frames_per_second"].as_f64().unwrap());
-        let (complete, actors) = (&summary["frames"]["complete"], summary["actors"].as_object().unwrap());
+        let Cost { summary, peak_mb, .. } = trial();
+        let truth = dir.json("truth.json");
+        let sent = &truth["frames"]["expected"];
+        let rate = truth["frames_per_second"].as_f64().unwrap();
+        let complete = &summary["frames"]["complete"];
+        let actors = summary["actors"].as_object().unwrap();
         let missed: Vec<_> =
             actors.iter().filter(|(_, own)| own.get("missed").is_some()).map(|(name, _)| &**name).collect();
         let mut finders =
@@ -101,13 +104,11 @@ pub fn line_rate() -> bool {
 /// Goes down from a million showers a second until no frame is lost.
 pub fn desy() -> bool {
     let Some(bed) = testbed() else { return true };
-    let (dir, example) =
-        (Dir::new(), std::fs::read_to_string(format!("{CHECKOUT}/configs/desy.toml")).unwrap());
+    let dir = Dir::new();
+    let example = std::fs::read_to_string(format!("{CHECKOUT}/configs/desy.toml")).unwrap();
     let example = example.replace("desy-map.csv", &format!("{CHECKOUT}/configs/desy-map.csv"));
-    let (live_source, file_source) = (
-        "engine = \"vtp-source\"\nlisten = \"tcp://127.0.0.1:46100\"",
-        "engine = 'file-source'\nfiles = 'data'",
-    );
+    let live_source = "engine = \"vtp-source\"\nlisten = \"tcp://127.0.0.1:46100\"";
+    let file_source = "engine = 'file-source'\nfiles = 'data'";
     std::fs::write(dir.path("file.toml"), example.replace(live_source, file_source)).unwrap();
     std::fs::write(dir.path("live.toml"), example.replace("tcp://127.0.0.1:46100", "xdp://vtp0:7001"))
         .unwrap();
@@ -121,8 +122,8 @@ pub fn desy() -> bool {
         // The model cannot make showers as fast as they are to be sent.
         dir.run(&format!("hw-sim --scenario desy --beam-hz {beam_hz} --seconds 10 --to data"));
         let from_file = cost(&dir, bed.receiver.run(|| start("file.toml")).unwrap());
-        let (hits, load) =
-            (from_file.summary["hits"]["decoded"].as_f64().unwrap(), 10.0 * from_file.cpu_seconds);
+        let hits = from_file.summary["hits"]["decoded"].as_f64().unwrap();
+        let load = 10.0 * from_file.cpu_seconds;
         println!(
             "\nconfigs/desy.toml with its page asked for, at {beam_hz} showers and {:.1} million hits a second, for 10 s.",
             hits / 1e7

@@ -162,8 +162,8 @@ fn cluster() -> bool {
         make_file(&dir, workload, frames);
         let trials = [(); TRIALS].map(|()| {
             let read = || {
-                let (mut file, mut piece) =
-                    (std::fs::File::open(dir.path("data")).unwrap(), vec![0; 128 << 10]);
+                let mut file = std::fs::File::open(dir.path("data")).unwrap();
+                let mut piece = vec![0; 128 << 10];
                 while file.read(&mut piece).unwrap() > 0 {}
             };
             let (reading, ()) = pinned(|| timed(read));

@@ -48,7 +48,8 @@ fn wait_until(mut is_so: impl FnMut() -> bool) {
 #[test]
 fn a_warm_hot_thread_allocates_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let (data, events) = (dir.path().join("data"), dir.path().join("events.csv"));
+    let data = dir.path().join("data");
+    let events = dir.path().join("events.csv");
     let flags = "--format stream --no-handshake --no-control --crates 2 --hits 1200 --frames 3000".split(' ');
     assert!(
         Command::new(env!("CARGO_BIN_EXE_hw-sim"))
@@ -84,8 +85,10 @@ fn a_warm_hot_thread_allocates_nothing() {
         stream = TcpStream::connect(tcp).ok();
         stream.is_some() && events.exists()
     });
-    let (mut stream, socket) = (stream.unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let (mut records, mut calls) = (std::fs::File::open(data).unwrap(), Vec::new());
+    let mut stream = stream.unwrap();
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let mut records = std::fs::File::open(data).unwrap();
+    let mut calls = Vec::new();
     let mut next_record = || {
         let mut prefix = [0; 8];
         records.read_exact(&mut prefix).unwrap();
@@ -122,7 +125,8 @@ fn a_warm_hot_thread_allocates_nothing() {
 
 fn last_event_ns(path: &std::path::Path) -> u64 {
     use std::os::unix::fs::FileExt;
-    let (file, mut tail) = (std::fs::File::open(path).unwrap(), [0; 200]);
+    let file = std::fs::File::open(path).unwrap();
+    let mut tail = [0; 200];
     let read = file.read_at(&mut tail, file.metadata().unwrap().len().saturating_sub(200)).unwrap();
     let line = std::str::from_utf8(&tail[..read]).unwrap().lines().nth_back(1);
     line.and_then(|line| line.split(',').next()?.parse().ok()).unwrap_or(0)

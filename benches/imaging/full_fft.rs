@@ -24,8 +24,8 @@ pub struct FullFft {
 
 impl FullFft {
     pub fn new(size: usize) -> Self {
-        let (along_v, along_u) =
-            (FftPlanner::new().plan_fft_inverse(size), RealFftPlanner::new().plan_fft_inverse(size));
+        let along_v = FftPlanner::new().plan_fft_inverse(size);
+        let along_u = RealFftPlanner::new().plan_fft_inverse(size);
         let zeros = |len: usize| vec![Complex32::ZERO; len];
         Self {
             size,
@@ -41,7 +41,8 @@ impl FullFft {
 
     /// Adds a point that lies on the grid, and makes the image again.
     pub fn add(&mut self, point: &Point) {
-        let (size, lines) = (self.size, self.size / 2 + 1);
+        let size = self.size;
+        let lines = self.size / 2 + 1;
         for (sign, value) in [(-1.0, point.value), (1.0, point.value.conj())] {
             let [m, n] = [point.u, point.v]
                 .map(|turns| (sign * turns * size as f64).round().rem_euclid(size as f64) as usize);

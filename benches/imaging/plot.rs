@@ -36,7 +36,8 @@ impl Panel {
 
     fn span(&self, coordinate: fn(&(f64, f64)) -> f64) -> Range<f64> {
         let values = || self.curves.iter().flat_map(|(_, curve)| curve).map(coordinate);
-        let (low, high) = (values().fold(f64::MAX, f64::min), values().fold(0.0, f64::max));
+        let low = values().fold(f64::MAX, f64::min);
+        let high = values().fold(0.0, f64::max);
         if self.is_linear { 0.0..1.05 * high } else { low / 1.3..high * 1.3 }
     }
 
@@ -89,7 +90,8 @@ pub fn draw(path: &str, panels: &[Panel]) -> Result<(), Box<dyn Error>> {
     let sheet = SVGBackend::new(path, (400 * panels.len() as u32, 360)).into_drawing_area();
     sheet.fill(&WHITE)?;
     for (panel, area) in panels.iter().zip(sheet.split_evenly((1, panels.len()))) {
-        let (x, y) = (panel.span(|at| at.0), panel.span(|at| at.1));
+        let x = panel.span(|at| at.0);
+        let y = panel.span(|at| at.1);
         if panel.is_linear {
             panel.draw(&area, x, y)?
         } else {

@@ -74,7 +74,8 @@ pub struct Calorimeter {
 
 impl Calorimeter {
     pub fn new(options: &Options) -> Result<Self> {
-        let (settings, channels) = (options.desy.clone(), channel::all(&options.desy));
+        let settings = options.desy.clone();
+        let channels = channel::all(&options.desy);
         // Each source has its own stream, so that changing one does not move another.
         let mut streams = Random::seed_from_u64(options.seed);
         let mut stream = || {
@@ -149,7 +150,9 @@ impl Calorimeter {
 
     pub fn finish(self) -> Result<Truth> {
         let Self { settings, channels, labels, .. } = self;
-        let (peak, sigma, tally) = (settings.peak(), settings.sigma(), labels.finish()?);
+        let peak = settings.peak();
+        let sigma = settings.sigma();
+        let tally = labels.finish()?;
         Ok(Truth { settings, peak, sigma, muon_peak: muon::PEAK_COUNTS, tally, channels })
     }
 }

@@ -32,7 +32,8 @@ fn outputs(options: &mut Options) -> Vec<(&mut PathBuf, Kind)> {
 
 /// Refuses an output that would destroy something.
 pub fn check(options: &mut Options) -> Result<(), String> {
-    let (inputs, data) = (options.replay.clone(), data_paths(options));
+    let inputs = options.replay.clone();
+    let data = data_paths(options);
     let outputs = outputs(options);
     let outputs: Vec<_> = outputs.iter().map(|(path, kind)| (path.as_path(), *kind)).collect();
     let inputs: Vec<&Path> = inputs.iter().map(PathBuf::as_path).collect();

@@ -35,8 +35,9 @@ fn read(
     let mut legacy = Vec::new();
     for path in paths {
         let cannot_read = || format!("cannot read {}", path.display());
-        let (mut reader, mut result, mut more) =
-            (Reader::open(path).with_context(cannot_read)?, Ok(()), true);
+        let mut reader = Reader::open(path).with_context(cannot_read)?;
+        let mut result = Ok(());
+        let mut more = true;
         while more && result.is_ok() && !stop.load(Ordering::Relaxed) {
             let take = |found: Found<'_>| {
                 let (Found::Token { sender, offset, token }, Ok(())) = (found, &result) else { return };
@@ -65,7 +66,8 @@ fn read(
 
 pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
     // Every link must be connected before the first control event, so a first pass finds them.
-    let (mut links, mut damaged) = (BTreeMap::<Key, (u16, Status)>::new(), 0);
+    let mut links = BTreeMap::<Key, (u16, Status)>::new();
+    let mut damaged = 0;
     read(&options.replay, options.frame_ns, stop, |item| {
         match item {
             Item::Slice(key, slice) => {
@@ -87,7 +89,9 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
 
     let mut sender = Sender::open(options, links.values().copied().collect())?;
     // The run's first and newest frames. Its End is kept back until every link's data has gone.
-    let (mut span, mut end, mut is_open) = (None::<(u64, u64)>, None, false);
+    let mut span = None::<(u64, u64)>;
+    let mut end = None;
+    let mut is_open = false;
     let mut bytes = Vec::new();
     read(&options.replay, options.frame_ns, stop, |item| {
         if matches!(item, Item::Control(Control::Prestart { .. })) && is_open && end.is_some() {

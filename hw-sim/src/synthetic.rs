@@ -56,7 +56,8 @@ pub fn play(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
 }
 
 fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> anyhow::Result<Truth> {
-    let (shape, frames) = (options.shape(), options.frames_per_run());
+    let shape = options.shape();
+    let frames = options.frames_per_run();
     let mut sender = Sender::open(options, (0..shape.all_links()).map(|link| shape.link(link)).collect())?;
     let mut bytes = Vec::new();
     for run in (0..options.runs).take_while(|_| !stop.load(Ordering::Relaxed)) {
@@ -78,7 +79,8 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
             for link in 0..shape.all_links() {
                 let restart = restart.filter(|when| when.is_on(link));
                 let number = restart.map_or(options.first_frame + index, |when| index - when.frame);
-                let ((roc, status), timestamp_ns) = (shape.link(link), number * u64::from(options.frame_ns));
+                let (roc, status) = shape.link(link);
+                let timestamp_ns = number * u64::from(options.frame_ns);
                 bytes.clear();
                 SliceHeader { roc, status, frame: number as u32, timestamp_ns }
                     .write(&mut bytes, detector.payloads(link));

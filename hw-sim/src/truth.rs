@@ -54,7 +54,9 @@ pub struct Slices {
 impl fmt::Display for Truth {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Frames { expected, complete, partial, lost } = self.frames;
-        let (hits, rate, links) = (self.hits, self.frames_per_second, self.links);
+        let hits = self.hits;
+        let rate = self.frames_per_second;
+        let links = self.links;
         let s = if links == 1 { "" } else { "s" };
         write!(f, "sent {expected} frames ({complete} complete, {partial} partial, {lost} lost) ")?;
         write!(f, "with {hits} hits on {links} link{s}, at {rate:.0} frames/s")

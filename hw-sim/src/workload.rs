@@ -80,7 +80,8 @@ pub struct Table {
 
 impl Table {
     pub fn new(shape: Shape, frames: u64, frame_ns: u32, seed: u64) -> Self {
-        let (mut random, ticks) = (Xoshiro256PlusPlus::seed_from_u64(seed), frame_ns / TICK_NS);
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+        let ticks = frame_ns / TICK_NS;
         let frames = frames.min(TABLE_WORDS / (u64::from(shape.hits) + 2 * shape.all_ports() as u64)).max(1);
         let showers = shape.hits / 2 / shape.shower;
         let mut table = Self { shape, bytes: Vec::new(), banks: Vec::new() };
@@ -116,7 +117,8 @@ impl Table {
 
     /// One link's payloads in a frame.
     pub fn payloads(&self, frame: u64, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone {
-        let (ports, all_ports) = (usize::from(self.shape.ports), self.shape.all_ports());
+        let ports = usize::from(self.shape.ports);
+        let all_ports = self.shape.all_ports();
         let first = (frame as usize % (self.banks.len() / all_ports)) * all_ports + link * ports;
         let numbers =
             (1 + link % usize::from(self.shape.links) * ports..).map_while(|port| Port::new(port as u16));
@@ -134,7 +136,8 @@ mod tests {
     #[test]
     fn every_workload_has_its_hits_in_time_order_within_each_port() {
         for workload in Workload::value_variants() {
-            let (shape, mut hits) = (workload.shape(), 0);
+            let shape = workload.shape();
+            let mut hits = 0;
             let table = Table::new(shape, 20, 65_536, 1);
             for (frame, link) in
                 (0..20).flat_map(|frame| (0..shape.all_links()).map(move |link| (frame, link)))

@@ -23,7 +23,8 @@ fn send(bed: &Testbed, dir: &Dir, flags: &str) {
 #[test]
 #[ignore = "needs root"]
 fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
-    let (bed, dir) = (Testbed::new(2, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(2, 1).unwrap();
+    let dir = Dir::new();
     let (readout, listening) =
         listen(&bed, &dir, "readout cluster xdp://vtp0:7001-7002 xdp://vtp1:7001-7002 --links 2");
     assert_eq!(listening.matches("native mode").count(), 2, "{listening}");
@@ -37,7 +38,8 @@ fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
 #[test]
 #[ignore = "needs root"]
 fn every_receive_queue_is_bound() {
-    let (bed, dir) = (Testbed::new(1, 4).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 4).unwrap();
+    let dir = Dir::new();
     let (readout, listening) = listen(&bed, &dir, "readout decode xdp://vtp0:7001-7004 --links 16");
     assert!(listening.contains("4 queues"), "{listening}");
     let faults = "--mtu 1500 --loss 0.002 --repeat 0.02 --disorder 0.05";
@@ -52,7 +54,8 @@ fn every_receive_queue_is_bound() {
 #[test]
 #[ignore = "needs root"]
 fn the_filter_takes_only_our_ports_and_is_gone_after_a_kill() {
-    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
     let has_filter = || bed.receiver.ip("link show vtp0").unwrap().contains("xdp");
     let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
     assert!(has_filter());
@@ -81,7 +84,8 @@ fn the_filter_takes_only_our_ports_and_is_gone_after_a_kill() {
 #[test]
 #[ignore = "needs root"]
 fn fragments_come_through_the_kernel_but_not_in_silence() {
-    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
     for side in [&bed.sender, &bed.receiver] {
         side.ip("link set vtp0 mtu 1500").unwrap();
     }
@@ -93,7 +97,8 @@ fn fragments_come_through_the_kernel_but_not_in_silence() {
 #[test]
 #[ignore = "needs root"]
 fn a_driver_without_xdp_gets_generic_mode_and_says_so() {
-    let (bed, dir) = (Testbed::new(0, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(0, 1).unwrap();
+    let dir = Dir::new();
     let (readout, listening) = listen(&bed, &dir, "readout decode xdp://lo:7001");
     assert!(listening.contains("generic mode"), "{listening}");
     let line = format!("hw-sim --to udp://127.0.0.1:7001 --no-gso --hits 3000 --frames 100 {TRUTH}");
@@ -104,7 +109,8 @@ fn a_driver_without_xdp_gets_generic_mode_and_says_so() {
 #[test]
 #[ignore = "needs root"]
 fn what_is_missing_is_named() {
-    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
     let fails = |line: &str, why: &str| {
         bed.receiver.run(|| dir.start(line)).unwrap().exits(1).says(why);
     };
@@ -126,7 +132,8 @@ fn what_is_missing_is_named() {
 #[test]
 #[ignore = "needs root"]
 fn an_interface_may_go_down_but_its_removal_is_a_failure() {
-    let (bed, dir) = (Testbed::new(1, 1).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
     dir.write(
         "graph.toml",
         format!("actors.vtp = {{ engine = 'vtp-source', listen = 'xdp://vtp0:7001' }}\n{DECODER}"),
@@ -144,7 +151,8 @@ fn an_interface_may_go_down_but_its_removal_is_a_failure() {
 #[test]
 #[ignore = "needs root"]
 fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
-    let (bed, dir) = (Testbed::new(1, 2).unwrap(), Dir::new());
+    let bed = Testbed::new(1, 2).unwrap();
+    let dir = Dir::new();
     // One packet in 50 is lost in each direction, after it has been cut to size.
     bed.sender.ip("link set vtp0 mtu 1500 gso_max_segs 1").unwrap();
     let lose = |hook| {

@@ -51,7 +51,8 @@ fn beam_events_and_muons_are_found_with_99_percent_efficiency_and_purity() {
         let findable: Vec<_> =
             truth.iter().filter(|row| row["kind"] == kind && row["findable"] == 1.0).collect();
         // An event stands for one particle at most.
-        let (mut rest, mut pairs) = (found.iter().peekable(), Vec::new());
+        let mut rest = found.iter().peekable();
+        let mut pairs = Vec::new();
         for particle in &findable {
             while rest.next_if(|event| event["end_ns"] < particle["start_ns"]).is_some() {}
             pairs.extend(
@@ -218,16 +219,16 @@ fn a_charge_that_an_engine_has_set_is_in_the_sum_the_energy_and_the_scan() {
 
 #[test]
 fn calibrate_recovers_scattered_gains_and_offsets_and_its_map_restores_the_peak() {
-    let (dir, detector) =
-        (with_example(), "hw-sim --scenario desy --gain-spread 20 --offset-spread-ns 12 --channel 3:0:dead");
+    let dir = with_example();
+    let detector = "hw-sim --scenario desy --gain-spread 20 --offset-spread-ns 12 --channel 3:0:dead";
     dir.run(&format!(
         "{detector} --to muons.evio --beam-hz 0 --muon-hz 20000 --seconds 2 --truth truth.json"
     ));
     let ended = dir
         .run("readout calibrate --config graph.toml muons.evio -o new.csv --reference 1-3-12 --plot new.svg");
     ended.says("keep their old values: 1-3-0\n");
-    let (map, truth) =
-        (columns(&dir.text("new.csv")), dir.json("truth.json")["detector"]["channels"].clone());
+    let map = columns(&dir.text("new.csv"));
+    let truth = dir.json("truth.json")["detector"]["channels"].clone();
     let put_in = |index: usize, key: &str| truth[index][key].as_f64().unwrap();
     assert_eq!([map.len(), columns(&ended.out).len()], [25; 2]);
     for (index, channel) in map.iter().enumerate().skip(1) {
@@ -271,7 +272,8 @@ fn scan_finds_the_accidentals_that_the_singles_rate_predicts() {
     let dir = with_example();
     dir.run("hw-sim --scenario desy --to data --beam-hz 2000 --muon-hz 0 --seconds 2 --truth truth.json");
     let ended = dir.run("readout scan --config graph.toml data --min-hits 2,6 --window-ns 16,40 --set showers.mode=window --plot scan.svg");
-    let (points, singles_hz) = (columns(&ended.out), dir.json("truth.json")["hits"].as_f64().unwrap() / 2.0);
+    let points = columns(&ended.out);
+    let singles_hz = dir.json("truth.json")["hits"].as_f64().unwrap() / 2.0;
     for pair in &points[..2] {
         // A hit, and one of another channel up to T after it. Hits in one tick count once.
         near(

@@ -26,7 +26,8 @@ fn every_path_is_timed_stage_by_stage_and_the_outputs_agree() {
     let flags = "--only latency --seconds 0.1 --rounds 1 --workload sparse";
     let table =
         dir.run(&format!("readout bench {flags} --json out.json --hdr-log out.hlog --plot out.svg")).out;
-    let (report, plot) = (dir.json("out.json"), dir.text("out.svg"));
+    let report = dir.json("out.json");
+    let plot = dir.text("out.svg");
     let paths = report["paths"].as_object().unwrap();
     assert!(paths.keys().eq(["xdp", "udp", "udp-plain", "tcp", "tcp-plain", "xdp+tcp"]), "{report}");
     assert_eq!((&report["version"], &report["jitter_ns"]["frames"]), (&1.into(), &1526.into()));
@@ -50,7 +51,8 @@ fn every_path_is_timed_stage_by_stage_and_the_outputs_agree() {
         assert!((shown - all as f64 / 1e3).abs() <= 0.5 && plot.contains(&format!("{path} (veth)")), "{row}");
     }
 
-    let (log, mut intervals) = (dir.read("out.hlog"), 0);
+    let log = dir.read("out.hlog");
+    let mut intervals = 0;
     for entry in IntervalLogIterator::new(&log) {
         let LogEntry::Interval(interval) = entry.unwrap() else { continue };
         let bytes = BASE64_STANDARD.decode(interval.encoded_histogram()).unwrap();
@@ -92,7 +94,8 @@ fn a_rate_is_claimed_only_where_three_fresh_trials_lost_nothing() {
     let dir = Dir::new();
     dir.run("readout bench --paths tcp-plain --only rate --seconds 0.1 --ceiling 100 --json out.json");
     let rate = &dir.json("out.json")["paths"]["tcp-plain"]["rate"];
-    let (trials, highest) = (rate["trials"].as_array().unwrap(), &rate["highest"]);
+    let trials = rate["trials"].as_array().unwrap();
+    let highest = &rate["highest"];
     // TCP loses nothing, so each trial has all its hits but those that its last showers spill.
     for trial in trials {
         let [asked, hits, bits] =

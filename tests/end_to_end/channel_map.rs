@@ -59,18 +59,16 @@ fn offsets_of_both_signs_give_the_events_of_the_oracle() {
         dir.run(&format!("readout run graph.toml {SUMMARY}"));
 
         let hits = rows(&dir.text("truth.csv"));
-        let (kept, frames): (_, std::collections::BTreeSet<_>) =
-            (moved(&hits, seed, reach), hits.iter().map(|hit| hit[0]).collect());
+        let kept = moved(&hits, seed, reach);
+        let frames: std::collections::BTreeSet<_> = hits.iter().map(|hit| hit[0]).collect();
         // A lost frame may have had hits for either neighbour.
         let lost = (hits[0][0]..dir.json("truth.json")["frames"]["expected"].as_i64().unwrap())
             .filter(|frame| !frames.contains(frame));
         let gaps: Vec<_> = lost.map(|frame| (frame - 1) * FRAME_NS..(frame + 2) * FRAME_NS).collect();
         let expected = oracle.events(&kept, &gaps);
         assert!(expected.len() > 1000 && dir.numbers("all.csv") == expected, "{seed}");
-        let (totals, clustered) = (
-            dir.agrees_with_truth()["hits"].clone(),
-            expected.iter().map(|event| event[2] as usize).sum::<usize>(),
-        );
+        let totals = dir.agrees_with_truth()["hits"].clone();
+        let clustered = expected.iter().map(|event| event[2] as usize).sum::<usize>();
         assert_eq!(
             [&totals["masked"], &totals["clustered"], &totals["noise"]],
             [hits.len() - kept.len(), clustered, kept.len() - clustered]

@@ -193,8 +193,8 @@ fn a_hundred_reloads_and_ten_kills_leave_the_recording_and_another_branch_as_the
     readout.wait_for("run 1 closed");
     stop(readout, 0);
     disturbed.got_every_event(&disturbed.text("all.csv"), WINDOW, &[]);
-    let (summary, frames) =
-        (disturbed.json("summary.json"), &disturbed.json("truth.json")["frames"]["expected"]);
+    let summary = disturbed.json("summary.json");
+    let frames = &disturbed.json("truth.json")["frames"]["expected"];
     assert!(changes(&disturbed).len() >= 100 && summary["actors"]["own"]["failures"] == 10, "{summary}");
     assert_eq!(summary["actors"]["own"]["missed"]["hits"], summary["actors"]["other"]["hits"]["dropped"]);
 

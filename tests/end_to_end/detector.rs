@@ -45,7 +45,8 @@ impl Shift {
         let label = |line: &str| {
             let fields: Vec<_> = line.split(',').collect();
             let number = |column: usize| fields[column].parse().unwrap();
-            let (is_muon, left) = (fields[1] == "muon", [3, 4, 5, 6, 7].map(number));
+            let is_muon = fields[1] == "muon";
+            let left = [3, 4, 5, 6, 7].map(number);
             Label { is_muon, time_ns: number(2), left, is_findable: number(8) == 1 }
         };
         let labels = dir.text("events.csv").lines().skip(1).map(label).collect();
@@ -128,7 +129,9 @@ fn an_energy_scan_gives_back_the_response_and_resolution() {
 #[test]
 fn a_shower_is_shared_about_the_beam_and_leaks_at_an_edge() {
     let at = |place: &str| Shift::new(&format!("{BEAM_ALONE} --seconds 0.3 --beam-at {place}"));
-    let (centre, between, edge) = (at("2,2"), at("3.5,1"), at("-0.5,2"));
+    let centre = at("2,2");
+    let between = at("3.5,1");
+    let edge = at("-0.5,2");
     near(centre.share(&[12]), 0.80, 0.02);
     near(centre.share(&[6, 7, 8, 11, 12, 13, 16, 17, 18]), 0.98, 0.01);
     near(between.share(&[8]), 0.43, 0.03);
@@ -147,7 +150,8 @@ fn labels_hold_across_the_edges_of_short_frames() {
     ));
     let mut straddling = 0;
     for (label, hits) in shift.lone(1050) {
-        let (start_ns, end_ns) = (hits[0].time_ns, hits[hits.len() - 1].time_ns);
+        let start_ns = hits[0].time_ns;
+        let end_ns = hits[hits.len() - 1].time_ns;
         let rows = hits.iter().fold(0u8, |rows, hit| rows | 1 << (hit.crystal / 5)).count_ones();
         assert_eq!(label.left, [start_ns, end_ns, hits.len() as i64, charge(hits) as i64, rows.into()]);
         assert_eq!(label.is_findable, !label.is_muon || rows >= 4);
@@ -220,7 +224,8 @@ fn dead_time_hides_three_percent_of_a_megahertz() {
 
 #[test]
 fn a_seed_gives_the_same_hits_to_every_target_and_faults_are_accounted_for() {
-    let (dir, run) = (Dir::new(), format!("{DESY} --links 2 --frames 300 --beam-hz 50000"));
+    let dir = Dir::new();
+    let run = format!("{DESY} --links 2 --frames 300 --beam-hz 50000");
     let file = |flags: &str| {
         dir.run(&format!("hw-sim --to data {run} {TRUTH} {flags}"));
         let hits = dir.start(&format!("readout decode data {SUMMARY}")).exits_with_any(&[0, 3]).out;
@@ -246,7 +251,8 @@ fn labels_follow_the_count_when_it_starts_again() {
     for flags in ["--runs 3", "--first-frame 5000 --restart all@20"] {
         let dir = Dir::new();
         dir.run(&format!("hw-sim --to data {DESY} {TRUTH} {BEAM_ALONE} --beam-hz 1e6 --frames 40 {flags}"));
-        let (hits, labels) = (rows(&dir.text("truth.csv")), dir.text("events.csv"));
+        let hits = rows(&dir.text("truth.csv"));
+        let labels = dir.text("events.csv");
         let times: std::collections::HashSet<_> = hits.iter().map(|hit| hit[6]).collect();
         let mut total = 0;
         for line in labels.lines().skip(1) {

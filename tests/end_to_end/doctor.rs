@@ -48,7 +48,8 @@ struct Patient {
 
 impl Patient {
     fn new(source: &str) -> Self {
-        let (bed, dir) = (Testbed::new(1, 8).unwrap(), Dir::new());
+        let bed = Testbed::new(1, 8).unwrap();
+        let dir = Dir::new();
         for (path, text) in HOST {
             std::fs::create_dir_all(dir.path(path).parent().unwrap()).unwrap();
             dir.write(path, format!("{text}\n"));

@@ -61,8 +61,8 @@ fn finds_singles(dir: &Dir, hits: &[Vec<i64>], finder: &str) {
     ]);
     dir.run("readout run graph.toml");
     let large = hits.iter().filter(|hit| hit[5] >= 3900);
-    let (mut expected, mut found): (Vec<_>, _) =
-        (large.map(|hit| [hit[6], hit[6], 1, hit[5], 0]).collect(), dir.numbers("all.csv"));
+    let mut expected: Vec<_> = large.map(|hit| [hit[6], hit[6], 1, hit[5], 0]).collect();
+    let mut found = dir.numbers("all.csv");
     assert!(found.len() > 100 && found.is_sorted_by_key(|event| event[0]));
     expected.sort_unstable();
     found.sort_unstable();
@@ -72,7 +72,8 @@ fn finds_singles(dir: &Dir, hits: &[Vec<i64>], finder: &str) {
 #[test]
 #[ignore = "needs the SDK, which scripts/test prepares"]
 fn the_rust_example_from_outside_the_workspace_is_an_appliance() {
-    let ((dir, hits), program) = (with_data(), built("my-readout"));
+    let (dir, hits) = with_data();
+    let program = built("my-readout");
     for replicas in [1, 3] {
         let cut = format!("engine = 'threshold', counts = 500, replicas = {replicas}");
         edits_hits(&program, &dir, &hits, &cut, |charge| (charge >= 500).then_some(charge));
@@ -208,11 +209,13 @@ fn live_a_failure_costs_only_its_own_branch_and_that_is_counted_and_replayed() {
         readout.wait_for("run 1 closed");
         stop(readout, 0).says(told);
         dir.got_every_event(&dir.text("all.csv"), WINDOW, &[]);
-        let (summary, all, after) =
-            (dir.json("summary.json"), dir.numbers("all.csv"), dir.numbers("after.csv"));
+        let summary = dir.json("summary.json");
+        let all = dir.numbers("all.csv");
+        let after = dir.numbers("after.csv");
         assert_eq!(summary["recorded"]["frames"], 25_000);
 
-        let (counts, lost) = (&summary["actors"]["bad"], all.len() - after.len());
+        let counts = &summary["actors"]["bad"];
+        let lost = all.len() - after.len();
         let missed = counts["missed"]["events"].as_u64().unwrap_or(0);
         assert!(counts["failures"] == 1 && missed == lost as u64, "{how}: {lost} lost: {counts}");
         assert!(

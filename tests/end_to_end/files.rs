@@ -109,7 +109,8 @@ fn the_quirks_of_other_writers_are_read() {
         hex(&format!("4556494f 0 e 0 0 6 0 c0da0100 0 0 0 0 0 0 {} {}", record(0), record(1))),
     );
 
-    let (first, second) = ("0,2,15,3,0,5,4,1\n", "1,2,15,3,0,5,65540,1\n");
+    let first = "0,2,15,3,0,5,4,1\n";
+    let second = "1,2,15,3,0,5,65540,1\n";
     assert_eq!(dir.run("readout decode coda-fb").out, [HIT_COLUMNS, first, second].concat());
     let hall_b = dir.run("readout decode hall-b");
     assert_eq!(
@@ -206,7 +207,8 @@ proptest! {
         cores in prop::array::uniform3(prop::option::of(prop::sample::select(readout_runtime::allowed_cores()))),
         seed: u32,
     ) {
-        let (dir, frames) = (Dir::new(), (100_000 / hits).min(700) as i64);
+        let dir = Dir::new();
+        let frames = (100_000 / hits).min(700) as i64;
         let faults = format!("--stall 1@3+2 --stall all@7+1 --stall all@{}+1", frames - 1);
         dir.run(&format!("hw-sim --to data --links 2 --hits {hits} --frames {frames} --seed {seed} {faults} {TRUTH}"));
         let [source, decoder, acwec] = cores.map(|core| core.map(|core| format!("core = {core}")).unwrap_or_default());
@@ -229,7 +231,8 @@ proptest! {
         let gaps = [3..5, 7..8, frames - 1..frames].map(|gap| gap.start << 16..gap.end << 16);
         dir.got_every_event(&events, oracle, &gaps);
 
-        let (members, mut sums) = (rows(&dir.text("members.csv")), vec![[0; 2]; rows(&events).len()]);
+        let members = rows(&dir.text("members.csv"));
+        let mut sums = vec![[0; 2]; rows(&events).len()];
         for hit in members.iter().filter(|hit| hit[7] >= 0) {
             sums[hit[7] as usize] = [sums[hit[7] as usize][0] + 1, sums[hit[7] as usize][1] + hit[5]];
         }

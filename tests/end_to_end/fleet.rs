@@ -152,8 +152,8 @@ fn credentials_and_tls_are_used_and_never_shown() {
     let nats = dir.nats(
         "--user shift --pass se@cret --tlsverify --tlscert own.pem --tlskey own.key --tlscacert ca.pem",
     );
-    let (url, tls) =
-        (nats.url.replace("nats", "tls"), "env NATS_CA=ca.pem NATS_CERT=own.pem NATS_KEY=own.key");
+    let url = nats.url.replace("nats", "tls");
+    let tls = "env NATS_CA=ca.pem NATS_CERT=own.pem NATS_KEY=own.key";
     let with_password = url.replace("//", "//shift:se%40cret@");
 
     let mut worker =

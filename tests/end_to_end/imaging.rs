@@ -24,7 +24,8 @@ fn observed(telescope: Telescope) -> Dir {
 }
 
 fn direct(visibilities: impl Iterator<Item = Visibility>) -> Vec<f64> {
-    let (mut sums, mut weights) = (vec![0.0; SIZE * SIZE], 0.0);
+    let mut sums = vec![0.0; SIZE * SIZE];
+    let mut weights = 0.0;
     for Visibility { u, v, value: [re, im], weight } in visibilities {
         for (index, sum) in sums.iter_mut().enumerate() {
             let [west, north] = [index % SIZE, index / SIZE].map(|at| at as f64 - (SIZE / 2) as f64);
@@ -72,7 +73,8 @@ fn imager(name: &str, inputs: &str, more: &str) -> String {
 
 #[test]
 fn every_method_gives_the_image_and_the_beam() {
-    let (dir, image) = (observed(TELESCOPE), direct(TELESCOPE.visibilities()));
+    let dir = observed(TELESCOPE);
+    let image = direct(TELESCOPE.visibilities());
     let beam = direct(TELESCOPE.visibilities().map(|own| Visibility { value: [1.0, 0.0], ..own }));
     for method in METHODS {
         let ended = dir.run(&format!("{IMAGE} --method {method} --beam beam.fits {SUMMARY}"));
@@ -92,7 +94,8 @@ fn a_png_has_north_up_and_east_to_the_left() {
     let mut reader = png::Decoder::new(std::io::Cursor::new(dir.read("out.png"))).read_info().unwrap();
     let mut levels = [0; SIZE * SIZE];
     reader.next_frame(&mut levels).unwrap();
-    let (brightest, (_, east, north)) = (levels.iter().position(|&level| level == 255).unwrap(), SOURCES[0]);
+    let brightest = levels.iter().position(|&level| level == 255).unwrap();
+    let (_, east, north) = SOURCES[0];
     assert_eq!([brightest % SIZE, brightest / SIZE].map(|at| at as f64), [24.0 - east, 23.0 - north]);
 }
 
@@ -113,9 +116,10 @@ fn a_window_ends_on_the_latest_visibilities_however_the_file_is_sorted() {
 
 #[test]
 fn the_images_of_replicas_and_of_several_files_add() {
-    let (first, second) =
-        (Telescope { times: 100, ..TELESCOPE }, Telescope { times: 7, channels: 1, ..TELESCOPE });
-    let (dir, both) = (observed(first), direct(first.visibilities().chain(second.visibilities())));
+    let first = Telescope { times: 100, ..TELESCOPE };
+    let second = Telescope { times: 7, channels: 1, ..TELESCOPE };
+    let dir = observed(first);
+    let both = direct(first.visibilities().chain(second.visibilities()));
     second.write(&dir.path("more"));
     let more = "actors.more = { engine = 'uvfits-source', file = 'more' }".to_owned();
     let apart = [
@@ -247,7 +251,9 @@ proptest! {
 #[ignore = "needs astropy, which scripts/test installs"]
 fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
     // The centre of a pixel, 90 cells east of the phase centre and 50 south.
-    let (dir, ra, dec) = (Dir::new(), 201.334_190_92, -43.013_883_80);
+    let dir = Dir::new();
+    let ra = 201.334_190_92;
+    let dec = -43.013_883_80;
     for (bitpix, feeds) in [(-32, "circular"), (-64, "linear"), (16, "linear"), (32, "circular")] {
         dir.run(&format!("{SKY} simulate data {bitpix} {feeds} {ra} {dec}"));
         for (stokes, flux) in [("I", 4.0), ("Q", 3.0), ("U", 2.0), ("V", 1.0)] {
@@ -298,7 +304,8 @@ fn real_files_give_the_direct_sum_and_the_known_values() {
 #[test]
 #[ignore = "needs the samples"]
 fn real_files_are_weighted_as_numpy_weights_them() {
-    let (dir, file) = (with_samples(), "samples/uvfits/mojave.uvfits");
+    let dir = with_samples();
+    let file = "samples/uvfits/mojave.uvfits";
     for (flags, theirs) in [("uniform", "uniform"), ("briggs", "0"), ("briggs --robust -0.5", "-0.5")] {
         dir.run(&format!("readout image {file} --weighting {flags} -o out.fits")).says("the cell is 0.2mas");
         dir.shows("out.fits", &dir.numpy_image(&format!("{file} 0.2mas {theirs}")));

@@ -189,7 +189,8 @@ impl Dir {
     /// Checks each term of the summary's frames, and its hits, against hw-sim's truth.
     #[track_caller]
     fn agrees_with_truth(&self) -> serde_json::Value {
-        let (summary, truth) = (self.json("summary.json"), self.json("truth.json"));
+        let summary = self.json("summary.json");
+        let truth = self.json("truth.json");
         for term in ["expected", "complete", "partial", "lost"] {
             assert_eq!(summary["frames"][term], truth["frames"][term], "{term}: {summary}\n{truth}");
         }
@@ -219,8 +220,8 @@ impl Dir {
             rows(events).iter().map(|row| &row[..5]).eq(expected.iter().map(|row| &row[..])),
             "the events differ"
         );
-        let (summary, sum) =
-            (self.agrees_with_truth(), |column: usize| expected.iter().map(|row| row[column]).sum::<i64>());
+        let summary = self.agrees_with_truth();
+        let sum = |column: usize| expected.iter().map(|row| row[column]).sum::<i64>();
         assert_eq!(summary["events"], serde_json::json!({ "found": expected.len(), "charge": sum(3) }));
         assert_eq!(
             (&summary["hits"]["clustered"], &summary["hits"]["noise"]),

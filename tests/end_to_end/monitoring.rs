@@ -63,7 +63,8 @@ impl Watched {
 
     /// Each series, by its name after `readout_` and its labels.
     fn values(&self) -> BTreeMap<String, f64> {
-        let (text, mut values) = (self.metrics(), BTreeMap::new());
+        let text = self.metrics();
+        let mut values = BTreeMap::new();
         for (series, value) in text.lines().filter_map(|line| line.strip_prefix("readout_")?.rsplit_once(' '))
         {
             assert!(
@@ -80,7 +81,8 @@ fn the_metrics_are_the_truth_for_each_link_arc_and_actor_and_outlast_a_change() 
     let mut watched = Watched::links(&[]);
     assert_eq!(watched.values()[r#"missed_total{actor="beam",data="hits"}"#], 0.0);
     watched.send("--workload medium --frames 2000 --stall 2@100+30");
-    let (values, hits) = (watched.values(), watched.dir.json("truth.json")["hits"].as_f64().unwrap());
+    let values = watched.values();
+    let hits = watched.dir.json("truth.json")["hits"].as_f64().unwrap();
     let of_link = |name: &str, link| values[&format!(r#"links_{name}_total{{actor="vtp",link="{link}"}}"#)];
     assert_eq!(LINKS.map(|link| of_link("slices", link)), [2000.0, 1970.0]);
     assert_eq!(LINKS.map(|link| of_link("words", link)).iter().sum::<f64>(), hits);

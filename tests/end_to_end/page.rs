@@ -18,7 +18,8 @@ impl Page {
     /// The status and the body. `Host` is the address, unless `headers` has one.
     pub fn ask(&self, request: &str, headers: &str, body: &str) -> (u16, String) {
         let host = if headers.contains("Host:") { String::new() } else { format!("Host: {}\r\n", self.0) };
-        let (mut stream, mut answer) = (TcpStream::connect(&self.0).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.0).unwrap();
+        let mut answer = String::new();
         write!(stream, "{request} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len())
             .unwrap();
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
@@ -134,7 +135,8 @@ fn another_site_is_refused_and_a_change_needs_the_token() {
 #[test]
 #[ignore = "needs root"]
 fn off_loopback_and_with_no_token_the_page_is_only_for_watching() {
-    let (dir, bed) = (Dir::new(), readout_net::netns::Testbed::new(1, 1).unwrap());
+    let dir = Dir::new();
+    let bed = readout_net::netns::Testbed::new(1, 1).unwrap();
     dir.live_graph(&["http.listen = '0.0.0.0:0'"]);
     let check = || {
         let (mut readout, _) = dir.serve("readout");

@@ -181,7 +181,8 @@ fn after_a_kill_the_data_is_there_and_the_next_start_closes_the_run() {
     dir.start(&format!("readout verify {RUN}")).exits(1).says("still open");
 
     // As if the kill had come in the middle of the next write.
-    let (whole, torn) = (dir.read(&raw), hex("1000 9 e 1 4 6 0 c0da0100 3fc4 0 0 0 0 0 3fc4 ff0"));
+    let whole = dir.read(&raw);
+    let torn = hex("1000 9 e 1 4 6 0 c0da0100 3fc4 0 0 0 0 0 3fc4 ff0");
     dir.write(&raw, [&whole[..], &torn].concat());
     let (mut readout, url) = appliance(&dir, TCP, "", EVENTS);
     readout.wait_for("was interrupted, and is now closed");
@@ -227,16 +228,15 @@ fn verify_names_a_file_that_has_changed_or_gone() {
 fn stopped_loudly_with_physics_unharmed(dir: &Dir, ended: &Ended) {
     ended.says("RECORDING HAS STOPPED");
     dir.got_every_event(&ended.out, WINDOW, &[]);
-    let (kept, sent) = (
-        hit_rows(&dir.run(&format!("readout decode {}", raw_files(dir, RUN))).out),
-        rows(&dir.text("truth.csv")),
-    );
+    let kept = hit_rows(&dir.run(&format!("readout decode {}", raw_files(dir, RUN))).out);
+    let sent = rows(&dir.text("truth.csv"));
     assert!(!kept.is_empty() && kept.len() < sent.len() && sent.starts_with(&kept));
     assert!(
         !dir.start(&format!("readout verify {RUN}")).exits(3).says("were recorded").err.contains("checksum")
     );
     assert!(dir.run("readout runs").out.contains("incomplete"));
-    let (recorded, frames) = (&dir.json("summary.json")["recorded"], kept[kept.len() - 1][0] + 1);
+    let recorded = &dir.json("summary.json")["recorded"];
+    let frames = kept[kept.len() - 1][0] + 1;
     assert_eq!(recorded["frames"], frames);
     assert_eq!(
         recorded["missed_frames"].as_i64().unwrap() + frames,

@@ -5,7 +5,8 @@ use crate::*;
 /// A directory in which `samples` is the samples.
 pub fn with_samples() -> Dir {
     let default = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/samples");
-    let (dir, samples) = (Dir::new(), std::env::var("READOUT_SAMPLES").unwrap_or(default.to_owned()));
+    let dir = Dir::new();
+    let samples = std::env::var("READOUT_SAMPLES").unwrap_or(default.to_owned());
     std::os::unix::fs::symlink(std::fs::canonicalize(samples).expect("the samples"), dir.path("samples"))
         .unwrap();
     dir

@@ -26,7 +26,8 @@ struct Node {
 impl Node {
     /// With the package installed.
     fn boot() -> Self {
-        let (dir, binaries) = (Dir::new(), Path::new(process::READOUT).parent().unwrap());
+        let dir = Dir::new();
+        let binaries = Path::new(process::READOUT).parent().unwrap();
         dir.run(&format!("{CHECKOUT}/scripts/package {} node", binaries.display()));
         let mut keeper = dir.start(&format!("{CHECKOUT}/tests/support/node node"));
         let node = Self { init: keeper.wait_for("up as process "), keeper: Some(keeper), _dir: dir };
@@ -206,7 +207,8 @@ fn the_service_keeps_its_data_through_a_reload_a_kill_a_hang_and_a_stop() {
     node.logs("warning", "run-000001 was interrupted, and is now closed");
 
     // One thread hangs, and all the others go on.
-    let (recorded, hot) = (node.records(2), node.hot_thread());
+    let recorded = node.records(2);
+    let hot = node.hot_thread();
     ptrace::seize(hot, ptrace::Options::empty()).unwrap();
     ptrace::interrupt(hot).unwrap();
     eventually("/healthz fails", || {

@@ -30,7 +30,8 @@ fn exercise(token: Token<'_>) -> Vec<u8> {
 /// A link's stream gives the same slices however it is cut into pieces.
 pub fn stream(bytes: &[u8]) {
     let scan = |piece: usize| {
-        let (mut stream, mut slices) = (Stream::new(MAX_RECORD_BYTES), Vec::new());
+        let mut stream = Stream::new(MAX_RECORD_BYTES);
+        let mut slices = Vec::new();
         let mut visit = |_, token: Token<'_>| slices.extend(exercise(token));
         bytes.chunks(piece).for_each(|piece| stream.feed(piece, &mut visit));
         stream.finish(&mut visit);
@@ -76,7 +77,8 @@ pub fn capture(bytes: &[u8]) {
     let Some((&kind, mut bytes)) = bytes.split_first() else { return };
     let put =
         |file: &mut Vec<u8>, words: &[u32]| file.extend(words.iter().flat_map(|word| word.to_le_bytes()));
-    let (is_ng, mut file) = (kind % 2 == 1, Vec::new());
+    let is_ng = kind % 2 == 1;
+    let mut file = Vec::new();
     let header: &[u32] = match is_ng {
         true => &[0x0a0d_0d0a, 28, 0x1a2b_3c4d, 1, !0, !0, 28, 1, 20, 101, 0, 20],
         false => &[0xa1b2_c3d4, 0x0004_0002, 0, 0, 65_535, 101],
@@ -86,7 +88,8 @@ pub fn capture(bytes: &[u8]) {
         bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
     {
         let [flags, offset, body @ ..] = body else { break };
-        let (length, protocol) = (20 + body.len() as u32, if flags % 2 == 0 { 6 } else { 17 });
+        let length = 20 + body.len() as u32;
+        let protocol = if flags % 2 == 0 { 6 } else { 17 };
         let ip =
             [0x45, 0, (length >> 8) as u8, length as u8, 0, 1, flags & 0x20, offset % 32, 64, protocol, 0, 0];
         let total = 32 + length.next_multiple_of(4);

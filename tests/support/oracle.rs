@@ -47,7 +47,8 @@ impl Oracle {
     }
 
     fn by_window(&self, times: &[i64]) -> Vec<Vec<usize>> {
-        let (mut clusters, mut first) = (Vec::new(), 0);
+        let mut clusters = Vec::new();
+        let mut first = 0;
         while first < times.len() {
             let window = first..self.near(times, first).end;
             if window.len() >= self.min_hits {
@@ -63,9 +64,11 @@ impl Oracle {
     fn by_density(&self, times: &[i64]) -> Vec<Vec<usize>> {
         let core: Vec<bool> =
             (0..times.len()).map(|hit| self.near(times, hit).len() >= self.min_hits).collect();
-        let (mut taken, mut clusters) = (vec![false; times.len()], Vec::new());
+        let mut taken = vec![false; times.len()];
+        let mut clusters = Vec::new();
         for seed in (0..times.len()).filter(|&hit| core[hit]) {
-            let (mut members, mut frontier) = (Vec::new(), if taken[seed] { vec![] } else { vec![seed] });
+            let mut members = Vec::new();
+            let mut frontier = if taken[seed] { vec![] } else { vec![seed] };
             while let Some(hit) = frontier.pop() {
                 for other in self.near(times, hit) {
                     if !std::mem::replace(&mut taken[other], true) {

@@ -94,7 +94,8 @@ impl Process {
 
     /// Waits until it is listening, and returns its first URL. What it has said by then can still be waited for.
     pub fn url(&mut self) -> String {
-        let (passed, rest) = (self.passed, self.wait_for("listening on "));
+        let passed = self.passed;
+        let rest = self.wait_for("listening on ");
         self.passed = passed;
         rest.split(' ').next().unwrap().to_owned()
     }

@@ -24,6 +24,7 @@ pub fn image(size: usize, pixels: &[f32]) -> io::Result<Vec<u8>> {
 
 fn colour(level: u8) -> [u8; 3] {
     let place = f32::from(level) / 256.0 * (RAMP.len() - 1) as f32;
-    let (below, above) = (RAMP[place as usize], RAMP[place as usize + 1]);
+    let below = RAMP[place as usize];
+    let above = RAMP[place as usize + 1];
     std::array::from_fn(|hue| (below[hue] + place.fract() * (above[hue] - below[hue])) as u8)
 }

@@ -135,7 +135,8 @@ impl Spool {
 
     fn write_rest(&mut self) -> io::Result<()> {
         while self.cursor < self.staged.end {
-            let (rest, done) = (&self.memory[self.cursor..self.staged.end], self.cursor - self.staged.start);
+            let rest = &self.memory[self.cursor..self.staged.end];
+            let done = self.cursor - self.staged.start;
             let offset = self.length - self.odd_bytes() as u64 + done as u64;
             let (file, bytes) = match &self.direct {
                 Some(direct) if rest.len() >= BLOCK => (direct, &rest[..rest.len() / BLOCK * BLOCK]),

@@ -18,14 +18,16 @@ fn slice(roc: u16, frame: u32, out: &mut Vec<u8>) {
 }
 
 fn record(roc: u16, frame: u32) -> Vec<u8> {
-    let (mut bank, mut record) = (Vec::new(), Vec::new());
+    let mut bank = Vec::new();
+    let mut record = Vec::new();
     slice(roc, frame, &mut bank);
     block::write_data_header(&mut record, roc, frame, bank.len());
     [record, bank].concat()
 }
 
 fn file(format: Format, frames: u32) -> Vec<u8> {
-    let (mut writer, mut out) = (Writer::new(format), Vec::new());
+    let mut writer = Writer::new(format);
+    let mut out = Vec::new();
     writer.start_file(&mut out, 0);
     for frame in 0..frames {
         writer.event(|out| slice(1, frame, out));
@@ -40,7 +42,8 @@ fn file(format: Format, frames: u32) -> Vec<u8> {
 
 /// The frames of each ROC, each checked byte for byte if `exact`, and the damage that is not a stranger's.
 fn read_as(bytes: &[u8], exact: bool) -> ([Vec<u32>; 3], Vec<Damage>) {
-    let (mut frames, mut damage) = ([const { Vec::new() }; 3], Vec::new());
+    let mut frames = [const { Vec::new() }; 3];
+    let mut damage = Vec::new();
     let mut reader = Reader::new(bytes.to_vec(), std::io::empty());
     let mut visit = |found: Found<'_>| match found {
         Found::Token { token: Token::Slice(found), .. } => {
@@ -95,7 +98,8 @@ fn pcapng(packets: &[Vec<u8>]) -> Vec<u8> {
     let header = [0x0a0d_0d0a, 28, 0x1a2b_3c4d, 0x0001_0000, !0, !0, 28, 1, 20, 0x0001_0000, 0, 20];
     let mut out: Vec<u8> = header.into_iter().flat_map(u32::to_be_bytes).collect();
     for packet in packets {
-        let (length, total) = (packet.len() as u32, 32 + packet.len().next_multiple_of(4) as u32);
+        let length = packet.len() as u32;
+        let total = 32 + packet.len().next_multiple_of(4) as u32;
         out.extend([6, total, 0, 0, 0, length, length].into_iter().flat_map(u32::to_be_bytes));
         out.extend(packet);
         out.resize(out.len().next_multiple_of(4), 0);
@@ -174,13 +178,14 @@ fn a_link_outlasts_a_crowd_of_other_connections_and_the_rotation_of_its_capture(
     }
     assert_eq!(read(&pcap(&packets)), ([vec![], (0..40).collect(), vec![]], vec![]));
 
-    let (directory, mut slices) = (tempfile::tempdir().unwrap(), 0);
+    let directory = tempfile::tempdir().unwrap();
+    let mut slices = 0;
     let second = directory.path().join("second");
     std::fs::write(&second, pcap(&packets[900..])).unwrap();
     let mut count =
         |found: Found<'_>| slices += u32::from(matches!(found, Found::Token { token: Token::Slice(_), .. }));
-    let (mut first, mut next) =
-        (Reader::new(pcap(&packets[..900]), std::io::empty()), Reader::open(&second).unwrap());
+    let mut first = Reader::new(pcap(&packets[..900]), std::io::empty());
+    let mut next = Reader::open(&second).unwrap();
     first.precede(&second);
     while first.read(&mut count).unwrap() {}
     next.follow(first);
@@ -207,7 +212,8 @@ fn a_short_snap_length_is_named() {
 #[test]
 fn a_spool_writes_its_pieces_in_order_and_overwrites_nothing() {
     let directory = tempfile::tempdir().unwrap();
-    let (path, bytes) = (directory.path().join("a"), file(Format::Evio6, 700));
+    let path = directory.path().join("a");
+    let bytes = file(Format::Evio6, 700);
     let mut spool = Spool::create(&path).unwrap();
     let cuts = [0, 56, 4096, 4100, 20_000, 20_480, 500_001, 500_002, bytes.len()];
     for piece in cuts.windows(2).map(|cut| &bytes[cut[0]..cut[1]]) {

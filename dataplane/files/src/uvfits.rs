@@ -86,7 +86,8 @@ impl Uvfits {
         let (file, length) = open_fits(path)?;
         let header = Header::read(&file, 0)?
             .ok_or_else(|| invalid(format!("it is cut short at byte offset {length}, within its header")))?;
-        let (layout, data) = (Layout::new(&header, stokes)?, header.data()?);
+        let layout = Layout::new(&header, stokes)?;
+        let data = header.data()?;
         let [groups, promised] =
             [data.end.min(length), data.end].map(|end| (end - data.start) / layout.group_bytes());
         let tables = Tables::read(&file, header.next()?, length)?;
@@ -102,7 +103,8 @@ impl Uvfits {
         if groups == 0 {
             return Err(blame_cut(invalid("it has no visibilities")));
         }
-        let (mut bytes, mut numbers) = (vec![0; layout.group_bytes() as usize], Vec::new());
+        let mut bytes = vec![0; layout.group_bytes() as usize];
+        let mut numbers = Vec::new();
         file.read_exact_at(&mut bytes, data.start)?;
         layout.number.decode(&bytes, &mut numbers);
         let source = layout.source.value(&numbers);
@@ -138,7 +140,8 @@ impl Uvfits {
         if !self.loaded.contains(&index) {
             self.load(index)?;
         }
-        let (layout, offset) = (&self.layout, self.start + index * self.group_bytes());
+        let layout = &self.layout;
+        let offset = self.start + index * self.group_bytes();
         let numbers = &self.numbers[(index - self.loaded.start) as usize * layout.len..][..layout.len];
         let fault = |why: &str| invalid(format!("the group at byte offset {offset} {why}"));
         if layout.source.value(numbers) != self.source {
@@ -195,7 +198,8 @@ fn open_fits(path: &Path) -> io::Result<(File, u64)> {
     if !metadata.is_file() {
         return Err(invalid("it is not a regular file, and UVFITS has to be read from both ends"));
     }
-    let (file, mut magic) = (File::open(path)?, Vec::new());
+    let file = File::open(path)?;
+    let mut magic = Vec::new();
     (&file).take(9).read_to_end(&mut magic)?;
     match &magic[..] {
         b"SIMPLE  =" => Ok((file, metadata.len())),

@@ -104,11 +104,10 @@ impl Testbed {
         let bed = Self { sender: Namespace::new()?, receiver: Namespace::new()? };
         let far = bed.sender.path();
         for cable in 0..cables {
-            let (name, near) = (Self::interface(cable), Self::address(cable));
-            let (mac, shape) = (
-                format!("02:00:00:00:00:{cable:02x}"),
-                format!("mtu {MTU} numrxqueues {queues} numtxqueues {queues}"),
-            );
+            let name = Self::interface(cable);
+            let near = Self::address(cable);
+            let mac = format!("02:00:00:00:00:{cable:02x}");
+            let shape = format!("mtu {MTU} numrxqueues {queues} numtxqueues {queues}");
             bed.receiver.ip(&format!(
                 "link add {name} address {mac} {shape} type veth peer name {name} {shape} netns {far}"
             ))?;

@@ -149,7 +149,8 @@ impl Sockets {
     fn kernel_drops(&self) -> u64 {
         let drops = |socket: &Socket| {
             let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-            let (value, mut length) = (info.as_mut_ptr().cast(), size_of_val(&info) as libc::socklen_t);
+            let value = info.as_mut_ptr().cast();
+            let mut length = size_of_val(&info) as libc::socklen_t;
             // SAFETY: the kernel writes at most `length` bytes to `info`, or on failure nothing.
             unsafe {
                 libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, value, &mut length)

@@ -145,7 +145,8 @@ impl Uring {
     }
 
     fn complete(&mut self, completion: &cqueue::Entry, deliver: Deliver<'_>) {
-        let (index, result) = (completion.user_data() as usize, completion.result());
+        let index = completion.user_data() as usize;
+        let result = completion.result();
         let Some((role, port)) = self.sockets.get(index).map(|entry| (entry.role, entry.port)) else {
             return;
         };

@@ -94,7 +94,8 @@ pub(crate) fn arc(course: Course) -> (Sender, Receiver) {
     let Course { input, data, depth, sheds, bell, ledger } = course;
     let (producer, consumer) = RingBuffer::new(depth);
     let meter = Arc::new(Meter { capacity: depth as u64, ..Meter::default() });
-    let (backlog, state) = (VecDeque::with_capacity(16), input.state.clone());
+    let backlog = VecDeque::with_capacity(16);
+    let state = input.state.clone();
     (
         Sender { ring: producer, backlog, bell, sheds, state, meter: Arc::clone(&meter) },
         Receiver { ring: consumer, input, data, blanks: data.pool(0), ledger, meter },

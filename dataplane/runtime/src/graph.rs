@@ -119,7 +119,8 @@ impl Graph {
         }
         // It reports that it has drained even if it never starts.
         self.versions += 1;
-        let (stop, reports) = (self.stop.clone(), self.reports.0.clone());
+        let stop = self.stop.clone();
+        let reports = self.reports.0.clone();
         let mut wiring = Wiring {
             actors,
             before: &self.members,

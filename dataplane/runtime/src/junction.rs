@@ -194,9 +194,12 @@ impl Junction {
         let firsts = self.strands.iter().filter_map(|strand| strand.batches().find(is_placed));
         let start = self.cursor_ns.or(firsts.map(|batch| batch.extent().time_ns.start).min()).unwrap_or(0);
 
-        let (mut cut, mut last_end) = (i64::MAX, start);
+        let mut cut = i64::MAX;
+        let mut last_end = start;
         for strand in self.strands.iter().filter(|strand| !strand.is_absent) {
-            let (mut offer, mut hits, mut offered) = (start, 0, 0);
+            let mut offer = start;
+            let mut hits = 0;
+            let mut offered = 0;
             for extent in strand.batches().map(AnyBatch::extent) {
                 if (hits >= MAX_HITS || offered >= MAX_BATCHES) && offer / grain > start / grain {
                     break;

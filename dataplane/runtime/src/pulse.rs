@@ -38,7 +38,9 @@ impl Pulses {
     /// Watches a thread for as long as the result is held.
     pub(crate) fn add(&self, thread: Thread) -> Arc<Pulse> {
         let own = Arc::default();
-        let (pulse, silence, looked_at) = (Arc::downgrade(&own), Duration::ZERO, Instant::now());
+        let pulse = Arc::downgrade(&own);
+        let silence = Duration::ZERO;
+        let looked_at = Instant::now();
         lock(&self.0).push(Watched { thread, pulse, silence, looked_at });
         own
     }

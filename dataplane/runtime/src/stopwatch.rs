@@ -81,9 +81,11 @@ mod tests {
 
     #[test]
     fn every_frame_falls_in_the_first_bucket_that_holds_its_time() {
-        let (extent, start) = (Extent { frames: 3, ..Extent::default() }, Instant::now());
+        let extent = Extent { frames: 3, ..Extent::default() };
+        let start = Instant::now();
         for ns in [0, 1, 1000, 1001, 2000, 2001, 65_536, 8_388_608_000, 8_388_608_001, 1 << 50] {
-            let (stopwatch, time) = (Stopwatch::default(), Duration::from_nanos(ns));
+            let stopwatch = Stopwatch::default();
+            let time = Duration::from_nanos(ns);
             stopwatch.note(&extent, start, start + time);
             let bucket = (0..).find(|&bucket| Stopwatch::limit(bucket).is_none_or(|limit| time <= limit));
             let expected = std::array::from_fn(|index| if Some(index) == bucket { 3 } else { 0 });

@@ -126,7 +126,8 @@ impl Wiring<'_> {
         let dealer = self.place(member, front, Some(inlet), Role::Relay, None);
         self.stations[dealer].1.fittings.fan.dealer =
             Some(Dealer::new(actor.cuts.clone(), member.down.clone()));
-        let (within, mut outputs) = (Input { from: Arc::clone(&actor.name), state: None }, Vec::new());
+        let within = Input { from: Arc::clone(&actor.name), state: None };
+        let mut outputs = Vec::new();
         for ((thread, host), tenant) in actor.threads.iter().zip(hosts).zip(tenants) {
             let input = self.connect(dealer, thread, self.course(member, &within, actor.ports[0]));
             let inlet = Inlet::Direct(Box::new(input));
@@ -150,7 +151,8 @@ impl Wiring<'_> {
         if course.sheds || from.overload != Overload::Wait {
             course.depth = LIVE_DEPTH;
         }
-        let (is_watched, sources) = (course.sheds || from.actor.inputs.is_empty(), from.sources.clone());
+        let is_watched = course.sheds || from.actor.inputs.is_empty();
+        let sources = from.sources.clone();
         let receiver = self.connect(from.last, thread, course);
         for source in sources {
             if let (Role::Source(spring), true) =
@@ -205,7 +207,8 @@ impl Wiring<'_> {
     }
 
     fn ledger(&self, member: &Member) -> Ledger {
-        let (actor, counters) = (Arc::clone(&member.actor.name), member.counters.clone());
+        let actor = Arc::clone(&member.actor.name);
+        let counters = member.counters.clone();
         let stopwatch = Arc::clone(&member.stopwatch);
         Ledger { actor, counters, stopwatch, reports: self.generation.reports.clone(), run: None }
     }

@@ -174,7 +174,9 @@ impl Worker {
         let mut crew = lock(&self.crew);
         // SAFETY: this has no arguments, and cannot fail.
         crew.thread_id = unsafe { libc::gettid() };
-        let (mut watched, mut idle_since, mut is_busy) = (Vec::with_capacity(512), None, false);
+        let mut watched = Vec::with_capacity(512);
+        let mut idle_since = None;
+        let mut is_busy = false;
         loop {
             let is_dismissed = self.is_dismissed.load(Ordering::Acquire);
             while !self.arrivals.is_empty() {

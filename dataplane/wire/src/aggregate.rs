@@ -75,7 +75,8 @@ pub(crate) mod tests {
 
     #[test]
     fn reads_and_writes_a_real_frame() {
-        let (header, slice) = (hex(REAL), hex(slice::tests::REAL));
+        let header = hex(REAL);
+        let slice = hex(slice::tests::REAL);
         let head = Words::new(&header, ByteOrder::Big).first().unwrap();
         assert_eq!(FrameHeader::parse(head), Ok(FrameHeader { words: 10, error: false }));
 

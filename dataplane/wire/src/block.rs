@@ -166,7 +166,8 @@ pub fn write_control_record(out: &mut Vec<u8>, roc: u16, control: Control) {
 
 /// Appends the header of a version 4 file's block. The last block is an empty one.
 pub fn write_v4_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
-    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
+    let bytes = event_lengths.iter().sum::<u32>();
+    let events = event_lengths.len() as u32;
     put(out, [8 + bytes / 4, number, 8, events, 0, if events == 0 { LAST | 4 } else { 4 }, 0, MAGIC]);
 }
 
@@ -184,7 +185,8 @@ pub fn write_index(out: &mut Vec<u8>, event_lengths: &[u32]) {
 
 /// Appends the header of a version 6 record. If the body is LZ4, give its bytes, and pad it to a word.
 pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32], lz4_bytes: Option<u32>) {
-    let (bytes, events) = (event_lengths.iter().sum::<u32>(), event_lengths.len() as u32);
+    let bytes = event_lengths.iter().sum::<u32>();
+    let events = event_lengths.len() as u32;
     let (words, pad, packed) = match lz4_bytes {
         Some(lz4) => (lz4.div_ceil(4), lz4.next_multiple_of(4) - lz4, 1 << 28 | lz4.div_ceil(4)),
         None => (events + bytes / 4, 0, 0),

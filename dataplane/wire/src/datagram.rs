@@ -75,7 +75,8 @@ impl<'a> Segment<'a> {
     }
 
     fn vtp(first: u32, second: u32, data: &'a [u8]) -> Result<Self, Damage> {
-        let (count, number) = ((second >> 16) as u16, second as u16);
+        let count = (second >> 16) as u16;
+        let number = second as u16;
         let from_last = (u32::from(number) + 1).checked_sub(count.into()).map(|base| base as u16);
         let base = match (first & FIRST != 0, first & LAST != 0) {
             (true, last) if number <= 1 && last == (count == 1) => Some(number),
@@ -86,7 +87,8 @@ impl<'a> Segment<'a> {
         if count == 0 || data.is_empty() || base > Some(1) {
             return Err(Damage::Datagram);
         }
-        let (source, record) = ((first >> 16) as u16, (first >> 4 & 0xff).into());
+        let source = (first >> 16) as u16;
+        let record = (first >> 4 & 0xff).into();
         Ok(Self { source, record, place: Place::Packet { number, count, base }, data })
     }
 
@@ -136,9 +138,12 @@ impl Framing {
         [mut head, mut body]: [&'a [u8]; 2],
         datagram_bytes: usize,
     ) -> impl Iterator<Item = [&'a [u8]; 3]> {
-        let (step, length) = (datagram_bytes - self.header_bytes(), head.len() + body.len());
+        let step = datagram_bytes - self.header_bytes();
+        let length = head.len() + body.len();
         let count = length.div_ceil(step) as u32;
-        let (source, high, low) = (u32::from(source), (id >> 32) as u32, id as u32);
+        let source = u32::from(source);
+        let high = (id >> 32) as u32;
+        let low = id as u32;
         headers.clear();
         for number in 1..=count {
             if self == Self::EjfatWithBalancer {

@@ -114,7 +114,8 @@ pub(crate) mod tests {
 
     #[test]
     fn a_legacy_frame_becomes_the_slice_that_a_new_vtp_would_send() {
-        let (bytes, mut written) = (example(), Vec::new());
+        let bytes = example();
+        let mut written = Vec::new();
         LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
         assert_eq!(written, hex(&slice::tests::REAL.replace("011 ", "021 ")));
         assert_eq!(LegacyFrame::parse(&bytes[..99]), None);
@@ -132,7 +133,8 @@ pub(crate) mod tests {
             slots.iter().for_each(|(slot, hits)| payload.extend([0x8000_8500 | slot].iter().chain(hits)));
             let length = 4 * payload.len() as u32;
             let header = [0, length + 48, length, length, MAGIC, 0, 0, 0, 1, 0, 0, 0, 65_536];
-            let (bytes, mut written) = (header.iter().chain(&payload).flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), Vec::new());
+            let bytes = header.iter().chain(&payload).flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+            let mut written = Vec::new();
             LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
             let slice = slice::TimeSlice::parse(Words::new(&written, ByteOrder::Big)).unwrap();
             let found = slice.payloads().map(|payload| (Port::new(payload.tag).unwrap().slot().0.into(), payload.hits.iter().collect()));

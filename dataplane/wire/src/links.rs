@@ -39,7 +39,8 @@ pub struct Links<K> {
 
 impl<K> Default for Links<K> {
     fn default() -> Self {
-        let (streams, sources) = (Vec::with_capacity(MAX_SENDERS), Vec::with_capacity(MAX_SENDERS));
+        let streams = Vec::with_capacity(MAX_SENDERS);
+        let sources = Vec::with_capacity(MAX_SENDERS);
         Self { streams, sources, clock: 0, losses: Losses::default() }
     }
 }
@@ -146,7 +147,9 @@ mod tests {
     #[test]
     fn a_crowd_of_strangers_cannot_push_a_link_out() {
         let record = hex(&format!("16 3 8 1 2 204 0 c0da0100 {}", slice::tests::REAL));
-        let (mut links, mut slices, mut strangers) = (Links::default(), Vec::new(), 0);
+        let mut links = Links::default();
+        let mut slices = Vec::new();
+        let mut strangers = 0;
         let mut visit = |sender: Sender, _, token: Token<'_>| match token {
             Token::Slice(_) => slices.push(sender),
             _ => strangers += usize::from(sender.is_stranger),

@@ -227,7 +227,8 @@ impl Scanner {
         let words = Words::new(bytes, self.order);
         let length = 1 + words.get(0).ok_or(Halt::Starved)? as usize;
         let head = words.first().filter(|_| room >= 20).unwrap_or_default();
-        let (frame_marks, slice_marks) = (FrameHeader::marks(head), TimeSlice::marks(head));
+        let frame_marks = FrameHeader::marks(head);
+        let slice_marks = TimeSlice::marks(head);
         let control = Control::parse(head);
         let sound = frame_marks == 2 || (slice_marks == 2 && !self.frame_is_cut) || control.is_some();
         if self.adrift && !sound {

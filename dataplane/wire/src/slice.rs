@@ -125,7 +125,8 @@ impl<'a> TimeSlice<'a> {
         // Nothing is read from a filler's stream info, so its length need not be right.
         let is_filler = Status(header as u8).error() && words.len() == FIRST_ENTRY;
         let first_payload = if is_filler { FIRST_ENTRY } else { 3 + info_length as usize };
-        let (mut next, mut banks) = (first_payload, 0);
+        let mut next = first_payload;
+        let mut banks = 0;
         while let Some(length @ 1..) = words.get(next).filter(|_| banks < MAX_PAYLOADS) {
             next += 1 + length as usize;
             banks += 1;
@@ -220,9 +221,11 @@ impl<'a> TimeSlice<'a> {
     /// The payload banks. Their tags name the ports: aggregators mangle the list of port entries.
     #[inline]
     pub fn payloads(&self) -> impl Iterator<Item = Payload<'a>> + use<'a> {
-        let (words, mut next) = (self.words, self.first_payload());
+        let words = self.words;
+        let mut next = self.first_payload();
         std::iter::from_fn(move || {
-            let (length, header) = (words.get(next)?, words.get(next + 1)?);
+            let length = words.get(next)?;
+            let header = words.get(next + 1)?;
             let first_word = next + 2;
             next += 1 + length as usize;
             Some(Payload { tag: (header >> 16) as u16, first_word, hits: words.range(first_word..next)? })

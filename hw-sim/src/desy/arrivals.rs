@@ -25,8 +25,8 @@ impl FromStr for Wave {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parse = |mut parts: std::str::SplitN<'_, char>| {
-            let (hz, depth) =
-                (within(0.01, 125e6)(parts.next()?).ok()?, within(0.0, 1.0)(parts.next()?).ok()?);
+            let hz = within(0.01, 125e6)(parts.next()?).ok()?;
+            let depth = within(0.0, 1.0)(parts.next()?).ok()?;
             let slot = parts
                 .next()
                 .map(|slot| {

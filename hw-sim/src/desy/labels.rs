@@ -132,7 +132,8 @@ impl Labels {
             }
         };
         let Some((out, path)) = &mut self.out else { return Ok(()) };
-        let (run, (start_ns, end_ns)) = (self.run, label.span_ns.unwrap_or((time_ns, time_ns)));
+        let run = self.run;
+        let (start_ns, end_ns) = label.span_ns.unwrap_or((time_ns, time_ns));
         writeln!(
             out,
             "{run},{kind},{time_ns},{start_ns},{end_ns},{hits},{charge},{rows},{findable},{column:.3},{row:.3}"

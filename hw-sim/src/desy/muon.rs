@@ -15,7 +15,8 @@ const WIDTH_COUNTS: f64 = 4.0;
 
 /// Gives `deposit` one crystal of each row that a muon crosses, and returns where it passes the middle row.
 pub fn draw(random: &mut Random, mut deposit: impl FnMut(&mut Random, usize, f64)) -> Position {
-    let (edges, middle) = (-0.5..SIDE as f64 - 0.5, (SIDE / 2) as f64);
+    let edges = -0.5..SIDE as f64 - 0.5;
+    let middle = (SIDE / 2) as f64;
     let slope = loop {
         let zenith = random.random_range(-FRAC_PI_2..FRAC_PI_2);
         // The flux goes as cos², and a level row presents a further cos to it.

@@ -100,7 +100,8 @@ impl Settings {
 
     /// Its standard deviation.
     pub fn sigma(&self) -> f64 {
-        let (Resolution { stochastic, noise, constant }, gev) = (self.resolution, self.beam_gev);
+        let Resolution { stochastic, noise, constant } = self.resolution;
+        let gev = self.beam_gev;
         self.peak() * (stochastic / gev.sqrt()).hypot(noise / gev).hypot(constant) / 100.0
     }
 }

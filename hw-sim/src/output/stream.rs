@@ -36,7 +36,8 @@ struct Pipe {
 
 impl Pipe {
     fn connect(to: SocketAddr) -> Result<Self> {
-        let (start, mut told) = (Instant::now(), false);
+        let start = Instant::now();
+        let mut told = false;
         let stream = loop {
             match TcpStream::connect_timeout(&to, PATIENCE) {
                 Err(error)
@@ -95,7 +96,8 @@ impl Streams {
             let shuffler = Shuffler::new(&options.faults, options.seed, index);
             Link { roc, status, counter: 0, shuffler, pipe: index % pipes.len() }
         });
-        let (handshake, prefix) = (!options.no_handshake, !options.no_prefix);
+        let handshake = !options.no_handshake;
+        let prefix = !options.no_prefix;
         let mut streams = Self { links: links.collect(), pipes, handshake, prefix, bytes: Vec::new() };
         (0..streams.links.len()).try_for_each(|link| streams.greet(link))?;
         Ok(streams)
@@ -105,7 +107,8 @@ impl Streams {
         let Link { roc, status: Status(status), pipe, .. } = self.links[link];
         self.bytes.clear();
         if self.handshake {
-            let (links, link) = (u32::from(status >> 4 & 7), 1 + status.trailing_zeros());
+            let links = u32::from(status >> 4 & 7);
+            let link = 1 + status.trailing_zeros();
             Handshake { roc: roc.into(), links, link }.write(&mut self.bytes);
         }
         self.pipes[pipe].write(&self.bytes)

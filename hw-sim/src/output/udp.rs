@@ -115,7 +115,8 @@ impl Datagrams {
             FramingName::Ejfat => Framing::Ejfat,
             FramingName::EjfatLb => Framing::EjfatWithBalancer,
         };
-        let (links, is_lossy) = (links.collect::<Result<_>>()?, options.faults.loss > 0.0);
+        let links = links.collect::<Result<_>>()?;
+        let is_lossy = options.faults.loss > 0.0;
         Ok(Self { links, framing, is_lossy, record: Vec::new(), headers: Vec::new() })
     }
 }

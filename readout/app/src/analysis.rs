@@ -121,8 +121,8 @@ impl Analysis {
             Config::new(&table(json!({ "actors": actors })), &self.engines).map_err(Wrong::from)?;
         prepare(&mut config);
         let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
-        let (exit, [masked, decoded]) =
-            (outcome.conclude(true), ["hits.masked", "hits.decoded"].map(|name| outcome.totals.lead(name)));
+        let exit = outcome.conclude(true);
+        let [masked, decoded] = ["hits.masked", "hits.decoded"].map(|name| outcome.totals.lead(name));
         if masked > decoded / 100 && !std::mem::replace(&mut self.has_told_of_masks, true) {
             log::say(
                 Level::Warning,

@@ -35,7 +35,8 @@ fn pinned<T: Send>(core: usize, work: impl FnOnce() -> Result<T> + Send) -> Resu
 /// Does `other` on a thread of its own, while this one does `own`.
 fn beside<A: Send, B>(other: impl FnOnce() -> A + Send, own: impl FnOnce() -> B) -> (A, B) {
     std::thread::scope(|scope| {
-        let (other, own) = (scope.spawn(other), own());
+        let other = scope.spawn(other);
+        let own = own();
         (other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), own)
     })
 }

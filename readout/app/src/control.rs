@@ -260,7 +260,9 @@ impl Control {
                 Wrong(format!("`{name}` gives the states {:?}, and not `{state}`", actor.states)).into()
             );
         }
-        let (samples, start, mut lines) = (tap.open(), Instant::now(), 0);
+        let samples = tap.open();
+        let start = Instant::now();
+        let mut lines = 0;
         while lines <= rows && start.elapsed() < limit && !has_gone() {
             let Some(batch) = samples.take() else {
                 self.remote.call(|_| ())?;

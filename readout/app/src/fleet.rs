@@ -42,7 +42,8 @@ impl Job {
     /// Has the fleet do the work of the actor `name`, which leads from one of the `states` to the other. The
     /// receiving bridge takes over its name, and with that its place in the graph and in the totals.
     pub fn outsource(&self, actors: &mut Table, name: &str, states: [&str; 2], escort: &str) {
-        let (mut function, [start, end]) = (table(actors[name].take()), states);
+        let mut function = table(actors[name].take());
+        let [start, end] = states;
         let inputs = function.shift_remove("inputs");
         let automaton = json!({
             "application": self.application, "states": states, "start": start, "final": end, "escort": escort,

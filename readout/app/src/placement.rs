@@ -31,10 +31,12 @@ pub fn place(
         let own = settled(&actor.name).and_then(|thread| thread.core());
         free.retain(|core| !actor.cores().contains(core) && own != Some(*core));
     }
-    let (mut seats, mut floating) = (Vec::<Seat>::new(), 1..);
+    let mut seats = Vec::<Seat>::new();
+    let mut floating = 1..;
     for actor in &config.actors {
         let input = actor.inputs.first().and_then(|input| config.index(&input.from));
-        let (replicas, hosting) = (actor.replicas(), actor.plan.hosting);
+        let replicas = actor.replicas();
+        let hosting = actor.plan.hosting;
         let mut thread = |replica: usize| {
             let name = if replicas > 1 { format!("{}.{replica}", actor.name) } else { actor.name.clone() };
             match (hosting, actor.cores().get(replica).copied(), input) {

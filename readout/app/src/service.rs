@@ -42,7 +42,8 @@ impl Service {
             let pulses = session.graph.pulses();
             std::thread::Builder::new().name("watchdog".to_owned()).spawn(move || feed_watchdog(&pulses))?;
         }
-        let (now, stop) = (Instant::now(), stop.clone());
+        let now = Instant::now();
+        let stop = stop.clone();
         Ok(Self { stop, phase: Phase::Starting, stalls: Vec::new(), shown: (now, 0), logged: (now, [0; _]) })
     }
 
@@ -129,7 +130,8 @@ pub fn withhold_capabilities() -> nix::Result<()> {
     if std::env::var_os("NOTIFY_SOCKET").is_none() {
         return Ok(());
     }
-    let (clear, unused) = (libc::PR_CAP_AMBIENT_CLEAR_ALL as libc::c_ulong, 0 as libc::c_ulong);
+    let clear = libc::PR_CAP_AMBIENT_CLEAR_ALL as libc::c_ulong;
+    let unused = 0 as libc::c_ulong;
     // SAFETY: this takes only integers.
     nix::errno::Errno::result(unsafe { libc::prctl(libc::PR_CAP_AMBIENT, clear, unused, unused, unused) })
         .map(drop)

@@ -34,7 +34,8 @@ impl Server {
 
     /// Serves until the process ends.
     pub fn serve(self, control: &Arc<Control>, session: &Session) -> Result<()> {
-        let (address, advice) = (self.listener.local_addr()?, self.guard.advice());
+        let address = self.listener.local_addr()?;
+        let advice = self.guard.advice();
         let routes = assets::routes().merge(api::routes(Arc::clone(control), session.gallery()));
         let routes = routes.merge(health::routes(session));
         let routes = routes.merge(metrics::routes(session.remote()));

@@ -85,7 +85,8 @@ impl Settings for AcwecSettings {
 /// Whether nothing on one side of the edge between two batches bears on an event or a flag on the other.
 pub(crate) fn is_quiet(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
     let (Some(last), Some(first)) = (before.frames.last(), after.frames.first()) else { return false };
-    let (edge_ns, frame_ns) = (first.time_ns.start, first.time_ns.end - first.time_ns.start);
+    let edge_ns = first.time_ns.start;
+    let frame_ns = first.time_ns.end - first.time_ns.start;
     if last.time_ns.end != edge_ns || last.whole != first.whole || frame_ns <= window_ns {
         return false;
     }
@@ -177,7 +178,8 @@ impl Engine for Finder {
         self.masked.add(input.masked());
         self.dropped.add(extent.dropped_hits);
         let Progress { open_ns, undecided, joins_late } = &mut self.progress;
-        let (start_ns, end_ns) = (extent.time_ns.start, extent.time_ns.end);
+        let start_ns = extent.time_ns.start;
+        let end_ns = extent.time_ns.end;
         // A batch of strays has no time.
         if start_ns == end_ns && open_ns.is_none() {
             return Ok(());

@@ -177,7 +177,8 @@ impl<S> Builder<S> {
     /// Takes a slice from `sender`, and says whether its link has a place.
     pub fn push(&mut self, sender: u64, key: Key, item: Item<S>) -> bool {
         self.aside.held_bytes += item.bytes + ITEM_OVERHEAD;
-        let (next, (prestart, ended)) = (self.next(), self.senders.note_slice(sender));
+        let next = self.next();
+        let (prestart, ended) = self.senders.note_slice(sender);
         let Some(link) = self.links.seat(key, self.run.open, &mut self.aside) else {
             self.aside.put(Stray::Surplus, item);
             return false;
@@ -399,7 +400,8 @@ impl<S> Builder<S> {
         // A run that is seen from its first frame has nothing earlier to wait for.
         let next = self.run.next.or((self.links.roster != Roster::Open).then_some(0));
         let moving_on = self.is_moving_on();
-        let (mut awaited, mut deep) = (0, false);
+        let mut awaited = 0;
+        let mut deep = false;
         for link in self.links.all.iter().filter(|link| link.is_awaited(moving_on)) {
             if !link.has_settled(next) {
                 return false;
@@ -442,7 +444,8 @@ impl<S> Builder<S> {
 
     fn build(&mut self) -> Step {
         let number = self.links.lowest(self.next(), &mut self.aside);
-        let (mut faulty, mut from_members) = (false, 0);
+        let mut faulty = false;
+        let mut from_members = 0;
         for link in &mut self.links.all {
             if let Some(item) = link.queue.pop_front_if(|item| item.number == number) {
                 faulty |= item.faulty;

@@ -95,7 +95,8 @@ struct Shifts {
 
 impl Shifts {
     fn new(detector: &Detector) -> Self {
-        let (mut modules, mut reach) = (BTreeMap::new(), 0);
+        let mut modules = BTreeMap::new();
+        let mut reach = 0;
         for channel in detector.channels().iter().filter(|channel| !channel.mask) {
             let Address { roc, slot, channel: input } = channel.address();
             modules.entry((roc, slot)).or_insert([NOWHERE; 16])[usize::from(input)] = channel.shift();
@@ -125,10 +126,12 @@ impl Entry {
     /// Adds to the output's last frame the hits that move into it. Returns how many move out of `known`,
     /// which is in ticks from that frame's start.
     fn pour(&self, output: &mut Hits, known: Range<i32>) -> u64 {
-        let (index, mut outside) = (output.frames.len() - 1, 0);
-        let (own, into) = (&self.frame().time_ns, &output.frames[index].time_ns);
-        let (base, ticks) =
-            ((own.start - into.start) as i32 / TICK_NS as i32, (own.end - own.start) as u32 / TICK_NS);
+        let index = output.frames.len() - 1;
+        let mut outside = 0;
+        let own = &self.frame().time_ns;
+        let into = &output.frames[index].time_ns;
+        let base = (own.start - into.start) as i32 / TICK_NS as i32;
+        let ticks = (own.end - own.start) as u32 / TICK_NS;
         // Few of a neighbour's hits are within reach, and a vector finds them without looking up their
         // shifts.
         let reach = self.shifts.reach;
@@ -143,7 +146,8 @@ impl Entry {
                     .chunks(64)
                     .filter(|chunk| base == 0 || chunk.iter().fold(false, |any, word| any | is_near(word)))
                 {
-                    let (mut kept, mut count) = ([[0; 4]; 64], 0);
+                    let mut kept = [[0; 4]; 64];
+                    let mut count = 0;
                     for word in chunk.iter().map(|&word| HitWord(u32::from_be_bytes(word))) {
                         let tick = word.tick() as i32 + base + shifts[usize::from(word.channel())];
                         kept[count % 64] = word.with_tick(tick as u32).0.to_be_bytes();
@@ -181,10 +185,12 @@ impl ChannelMap {
         let Window { time_ns: Some((first_ns, open)), previous, waiting, frame_ns } = &mut self.window else {
             return;
         };
-        let (until_ns, ticks) = (open.start.max(open.end - hold_ns), (*frame_ns / i64::from(TICK_NS)) as i32);
+        let until_ns = open.start.max(open.end - hold_ns);
+        let ticks = (*frame_ns / i64::from(TICK_NS)) as i32;
         output.extent_mut().time_ns = std::mem::replace(&mut open.start, until_ns)..until_ns;
         while let Some(entry) = waiting.pop_front_if(|entry| entry.frame().time_ns.start < until_ns) {
-            let (frame, moves) = (entry.frame(), entry.shifts.reach > 0);
+            let frame = entry.frame();
+            let moves = entry.shifts.reach > 0;
             let next = waiting.front().filter(|next| {
                 next.frame().time_ns.start == frame.time_ns.end && (moves || next.shifts.reach > 0)
             });
@@ -219,7 +225,8 @@ impl Engine for ChannelMap {
     type Output = Hits;
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<Hits>) -> Result {
-        let (span, frame_ns) = (input.extent().time_ns.clone(), self.window.frame_ns);
+        let span = input.extent().time_ns.clone();
+        let frame_ns = self.window.frame_ns;
         if span.is_empty() && self.window.time_ns.is_none() {
             return Ok(());
         }

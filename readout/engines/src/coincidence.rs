@@ -52,8 +52,8 @@ impl Coincidence {
     /// Decides on the events that start at least `margin_ns` before the end of the input.
     fn decide(&mut self, margin_ns: i64, output: &mut Draft<Events>) {
         let Open { time_ns: Some(time_ns), undecided, others_ns } = &mut self.open else { return };
-        let (window_ns, until_ns) =
-            (i64::from(self.settings.window_ns), time_ns.start.max(time_ns.end - margin_ns));
+        let window_ns = i64::from(self.settings.window_ns);
+        let until_ns = time_ns.start.max(time_ns.end - margin_ns);
         output.extent_mut().time_ns = std::mem::replace(&mut time_ns.start, until_ns)..until_ns;
         for event in undecided.iter() {
             if event.start_ns >= until_ns {

@@ -72,13 +72,17 @@ impl Decoder {
 
     /// Says whether every word was sound.
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
-        let (view, frame) = (slice.view(), output.frames.len() as u32);
-        let (module_of_all, ticks, mut sound) = (self.module_of_all(&view), frame_ns / TICK_NS, true);
+        let view = slice.view();
+        let frame = output.frames.len() as u32;
+        let module_of_all = self.module_of_all(&view);
+        let ticks = frame_ns / TICK_NS;
+        let mut sound = true;
         // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in
         // its frame's first ticks, unless it is very long.
         let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
-            let (words, first) = (payload.hits, payload.first_word);
+            let words = payload.hits;
+            let first = payload.first_word;
             let kind =
                 Port::new(payload.tag).map(|port| (port, module_of_all.unwrap_or_else(|| view.module(port))));
             let Some((port, module)) = kind.filter(|(_, module)| *module != Module::Unknown) else {
@@ -144,12 +148,15 @@ impl Engine for Decoder {
 
     fn process(&mut self, input: &Shared<Frames>, output: &mut Draft<Hits>) -> Result {
         for frame in input.frames() {
-            let (fadc, dcrb, mut whole) = (output.fadc.len(), output.dcrb.len(), frame.complete);
+            let fadc = output.fadc.len();
+            let dcrb = output.dcrb.len();
+            let mut whole = frame.complete;
             let frame_ns = (frame.time_ns.end - frame.time_ns.start) as u32;
             for index in frame.slices.clone() {
                 whole &= self.decode(index, &input.slices[index], frame_ns, output);
             }
-            let (fadc, dcrb) = (fadc..output.fadc.len(), dcrb..output.dcrb.len());
+            let fadc = fadc..output.fadc.len();
+            let dcrb = dcrb..output.dcrb.len();
             output.frames.push(HitFrame {
                 number: frame.number,
                 time_ns: frame.time_ns.clone(),

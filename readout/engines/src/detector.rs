@@ -105,7 +105,8 @@ impl Detector {
 
     /// The detector that this and another part of it make.
     pub fn with(&self, other: &Self) -> Result<Self, String> {
-        let (counts_per_gev, muon_counts) = (self.counts_per_gev, self.muon_counts);
+        let counts_per_gev = self.counts_per_gev;
+        let muon_counts = self.muon_counts;
         if (counts_per_gev, muon_counts) != (other.counts_per_gev, other.muon_counts) {
             return Err("they differ in `counts_per_gev` or `muon_counts`".to_owned());
         }

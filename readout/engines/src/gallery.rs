@@ -37,8 +37,8 @@ pub struct Gallery(Arc<Mutex<Vec<Hung>>>);
 impl Gallery {
     /// Shows an exhibit for as long as the result is kept.
     pub fn hang<E: Exhibit + 'static>(&self, actor: &Arc<str>, exhibit: E) -> Shown<E> {
-        let (own, mut all) =
-            (Arc::new(Mutex::new(exhibit)), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let own = Arc::new(Mutex::new(exhibit));
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|(_, other)| other.strong_count() > 0);
         all.push((Arc::clone(actor), Arc::downgrade(&own) as _));
         Shown(own)

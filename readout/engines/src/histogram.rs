@@ -133,7 +133,8 @@ impl<S: Subject> Engine for Histogram<S> {
     type Output = ();
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
-        let (mut display, extent) = (self.display.lock(), input.extent());
+        let mut display = self.display.lock();
+        let extent = input.extent();
         input.fill(&mut display, &mut self.members, &self.detector);
         display.spectra.settle();
         let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);

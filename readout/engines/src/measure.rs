@@ -67,8 +67,9 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn new(detector: &Detector) -> Self {
-        let (map, mut cells, mut lines) =
-            (detector.channels(), Directory::default(), [HashMap::new(), HashMap::new()]);
+        let map = detector.channels();
+        let mut cells = Directory::default();
+        let mut lines = [HashMap::new(), HashMap::new()];
         for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
             let [column, row] = [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
                 let next = lines[axis].len() as u16;
@@ -110,7 +111,8 @@ impl Gauge {
     /// The plain form, which allows for a channel's being hit twice, and for a detector of any size.
     #[inline(never)]
     fn measure_any(&mut self, event: &mut Event<'_>, pulses: &[Pulse]) -> [u32; 2] {
-        let (Self { cells, struck, seen, events, .. }, mut counts) = (&mut *self, [0; 3]);
+        let Self { cells, struck, seen, events, .. } = &mut *self;
+        let mut counts = [0; 3];
         *events += 1;
         struck.clear();
         for (pulse, cell) in pulses.iter().filter_map(|pulse| Some((pulse, cells.get(pulse.input())?))) {
@@ -159,7 +161,8 @@ impl Gauge {
             return;
         }
         // Weights by the log of the charge undo the pull towards the middle of the struck channel.
-        let (least, [mut x, mut y, mut weights]) = (totals.charge.ln() - LOG_WEIGHT, [0.0; 3]);
+        let least = totals.charge.ln() - LOG_WEIGHT;
+        let [mut x, mut y, mut weights] = [0.0; 3];
         for (Cell { log_gain, place, .. }, charge) in deposits {
             let log = self.logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln());
             let weight = (log - log_gain - least).max(1e-9);
@@ -219,7 +222,9 @@ mod tests {
             let input = |number: u16| Input::new(number / 48, Port::from_index((number / 16 % 3) as u8), (number % 16) as u8);
             let channel = |number| {
                 let crate::data::Address { roc, slot, channel } = input(number).address();
-                let (x, y, gain) = (f64::from(number % width), f64::from(number / width), 0.5 + f64::from(number) / 100.0);
+                let x = f64::from(number % width);
+                let y = f64::from(number / width);
+                let gain = 0.5 + f64::from(number) / 100.0;
                 Channel { roc, slot, channel, name: String::new(), x, y, gain, offset_ns: 0.0, mask: false }
             };
             let mut detector = Detector::new((0..200).map(channel).collect()).unwrap();

@@ -226,7 +226,8 @@ impl Context {
 
     /// Adds to a counter of things gone wrong, and tells of it if it has not been told too often.
     pub(crate) fn complain(&self, counter: &Counter, amount: u64, what: What) {
-        let (before, after) = (counter.get(), counter.get() + amount);
+        let before = counter.get();
+        let after = counter.get() + amount;
         counter.add(amount);
         if amount > 0 && (before < ALWAYS_TOLD || (after.ilog2() > before.ilog2() && after > 2 * ALWAYS_TOLD))
         {

@@ -60,7 +60,8 @@ impl Settings for RecorderSettings {
 
     fn open(&self, context: &Context) -> Result<Logic> {
         let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
-        let (split_bytes, bytes) = (u64::from(self.split_mib) << 20, context.counter("recorded.bytes"));
+        let split_bytes = u64::from(self.split_mib) << 20;
+        let bytes = context.counter("recorded.bytes");
         let mut recorder = Recorder {
             layout: Layout { format, split_bytes, context: context.clone(), bytes },
             free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
@@ -179,7 +180,8 @@ impl Recorder {
         let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
         if free_mib < self.free_mib.end && self.warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
             self.warned = Some(Instant::now());
-            let (root, limit) = (root.display(), self.free_mib.start);
+            let root = root.display();
+            let limit = self.free_mib.start;
             let text = format!(
                 "the disk is nearly full: {root} has {free_mib} MiB free, and recording stops at {limit}"
             );

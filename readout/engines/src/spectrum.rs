@@ -53,7 +53,8 @@ impl Subject for Joined {
 
     fn feed(joined: &Shared<Self>, analyser: &mut Analyser) {
         let Some((events, hits)) = joined.port::<Events>(0).zip(joined.port::<Hits>(1)) else { return };
-        let (mut starts, mut bytes) = (events.iter().map(|event| event.start_ns).peekable(), Vec::new());
+        let mut starts = events.iter().map(|event| event.start_ns).peekable();
+        let mut bytes = Vec::new();
         // If the events alone were shed, there is no telling for which frames.
         for frame in
             hits.frames.iter().filter(|_| events.extent().dropped_frames <= hits.extent().dropped_frames)

@@ -227,7 +227,8 @@ mod tests {
     #[test]
     fn a_number_is_not_reused_even_when_its_run_is_gone() {
         let root = tempfile::tempdir().unwrap();
-        let (store, run) = (Store::new(root.path().join("runs")), RunId::unique());
+        let store = Store::new(root.path().join("runs"));
+        let run = RunId::unique();
         let first = store.directory(run).unwrap();
         assert_eq!((first.number, store.directory(run).unwrap().number), (1, 1));
         assert!(RunDirectory::lock(&first.path, 1).unwrap().is_none());

@@ -74,7 +74,8 @@ pub fn kind() -> Kind {
 }
 
 pub fn supply(plan: &mut Plan, module: &[u8], limits: Limits) -> Result {
-    let (module, states) = (compile(module)?, plan.states.clone());
+    let module = compile(module)?;
+    let states = plan.states.clone();
     plan.open = Arc::new(move |context| {
         Ok(match &states {
             Some(states) => Confined::<Events>::open(&module, limits, states, context),
@@ -245,7 +246,9 @@ struct Confined<T> {
 
 impl<T: Records> Confined<T> {
     fn open(module: &Module, limits: Limits, states: &[State], context: &Context) -> Logic {
-        let (module, states, workshop) = (module.clone(), states.to_vec(), Workshop::new(context));
+        let module = module.clone();
+        let states = states.to_vec();
+        let workshop = Workshop::new(context);
         Logic::engine(Self { module, limits, states, sandbox: None, workshop, records: PhantomData })
     }
 }

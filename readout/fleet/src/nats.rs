@@ -46,7 +46,8 @@ pub struct Broker {
 impl Broker {
     /// Fails if no server answers now.
     pub async fn connect(servers: &Servers, voice: &Voice) -> Result<Self> {
-        let (own, was_connected) = (voice.clone(), AtomicBool::new(false));
+        let own = voice.clone();
+        let was_connected = AtomicBool::new(false);
         let tell = move |event| {
             match event {
                 Event::Connected if was_connected.swap(true, Ordering::Relaxed) => {

@@ -65,11 +65,14 @@ impl Node {
     pub fn run(self, servers: &Servers, voice: &Voice, stop: &Stop) -> Result<u64> {
         let Self { name, threads, offers } = self;
         let member = Member::new(name.as_deref(), Role::Worker, offers.needs());
-        let (free_threads, packets, stop) = (Semaphore::new(threads), Counter::default(), stop.clone());
+        let free_threads = Semaphore::new(threads);
+        let packets = Counter::default();
+        let stop = stop.clone();
         let shop = Arc::new(Shop { member, offers, threads, free_threads, packets, stop });
         block_on(async {
             let broker = Broker::connect(servers, voice).await?;
-            let (roll, mut lanes) = (Roll::new(&broker), JoinSet::new());
+            let roll = Roll::new(&broker);
+            let mut lanes = JoinSet::new();
             let work = async {
                 let news = broker.client.subscribe(NEWS).await?;
                 roll.sign(&shop.member).await;
@@ -109,7 +112,8 @@ impl Shop {
         news: async_nats::Subscriber,
         lanes: &mut JoinSet<()>,
     ) -> Infallible {
-        let (mut news, mut open) = (news.ready_chunks(256), BTreeMap::<_, AbortHandle>::new());
+        let mut news = news.ready_chunks(256);
+        let mut open = BTreeMap::<_, AbortHandle>::new();
         loop {
             let wanted = broker.persist("list the queues", || self.wanted(broker)).await;
             while lanes.try_join_next().is_some() {}
@@ -117,8 +121,9 @@ impl Shop {
                 .for_each(|(_, lane)| lane.abort());
             for key in wanted {
                 open.entry(key).or_insert_with_key(|(name, queue)| {
-                    let (shop, application, queue) =
-                        (Arc::clone(self), Application::new(broker, name), queue.clone());
+                    let shop = Arc::clone(self);
+                    let application = Application::new(broker, name);
+                    let queue = queue.clone();
                     lanes.spawn(Lane { shop, application, queue }.run())
                 });
             }
@@ -185,7 +190,8 @@ impl Lane {
                 return taken.finish().await;
             }
         };
-        let ((_, takings), node) = (taken.history(), &self.shop.member.name);
+        let (_, takings) = taken.history();
+        let node = &self.shop.member.name;
         let result = match takings {
             _ if job.is_blank() => Ok(job.blanks(node, None)),
             ..=TAKINGS => self.work(&job, bench).await,
@@ -208,7 +214,9 @@ impl Lane {
 
     async fn work(&self, job: &Arc<Job>, bench: &mut Option<Bench>) -> Result<bench::Packets, Failure> {
         let _thread = self.shop.free_threads.acquire().await;
-        let (shop, job, mut own) = (Arc::clone(&self.shop), Arc::clone(job), bench.take());
+        let shop = Arc::clone(&self.shop);
+        let job = Arc::clone(job);
+        let mut own = bench.take();
         let work = move || (job.advance(&mut own, &shop.offers, &shop.member.name), own);
         let done = timeout(DEADLINE, tokio::task::spawn_blocking(work)).await;
         let done = done.map_err(|_| Failure::Refused(anyhow!("its function has hung for {DEADLINE:?}")))?;
@@ -218,8 +226,10 @@ impl Lane {
     }
 
     async fn set_aside(&self, why: &anyhow::Error, packet: Bytes) {
-        let (Queue { state, function, .. }, broker) = (self.queue.clone(), &self.application.shelf.broker);
-        let (application, node) = (self.application.name.clone(), self.shop.member.name.clone());
+        let Queue { state, function, .. } = self.queue.clone();
+        let broker = &self.application.shelf.broker;
+        let application = self.application.name.clone();
+        let node = self.shop.member.name.clone();
         let reason = Reason { application, state, function, node, why: inert(why) };
         Aside::new(broker).put(&reason, packet).await;
     }

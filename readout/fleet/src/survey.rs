@@ -83,8 +83,9 @@ impl Survey {
     /// Asks the servers.
     pub fn take(servers: &Servers) -> Result<Self> {
         visit(servers, async |broker| {
-            let (nodes, mut applications, mut archives) =
-                (Roll::new(broker).members().await?, Vec::new(), Vec::new());
+            let nodes = Roll::new(broker).members().await?;
+            let mut applications = Vec::new();
+            let mut archives = Vec::new();
             for name in Aisle::Application.list(broker).await? {
                 let application = Application::new(broker, &name);
                 let Some(backlog) = application.backlog().await? else { continue };
@@ -101,8 +102,8 @@ impl Survey {
                 let stock = Shelf::new(broker, Aisle::Archive, &name).stock().await?;
                 archives.extend(stock.map(|stock| Holding { name, bytes: stock.bytes }));
             }
-            let (tallies, (set_aside, reasons)) =
-                (Aisle::Tally.list(broker).await?, Aside::new(broker).list(REASONS).await?);
+            let tallies = Aisle::Tally.list(broker).await?;
+            let (set_aside, reasons) = Aside::new(broker).list(REASONS).await?;
             Ok(Self { version: VERSION, nodes, applications, archives, tallies, set_aside, reasons })
         })
     }

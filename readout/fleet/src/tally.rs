@@ -54,7 +54,8 @@ impl Tally {
             };
             let posted: BTreeMap<String, u32> =
                 keys.keys().filter_map(parse).filter(|(id, _)| !id.contains('.')).collect();
-            let (run, mut tallies) = (run.or(posted.values().next_back().copied()).unwrap_or(0), Vec::new());
+            let run = run.or(posted.values().next_back().copied()).unwrap_or(0);
+            let mut tallies = Vec::new();
             for (id, _) in posted.iter().filter(|(_, own)| **own == run) {
                 let Some(json) = shelf.last(&format!("{run}.{id}")).await? else { continue };
                 let (version, tally): (u32, serde_json::Value) = serde_json::from_slice(&json)?;
@@ -81,13 +82,15 @@ pub struct Teller {
 impl Teller {
     /// One for a group of appliances.
     pub fn start(servers: Servers, group: String, voice: Voice) -> Result<Self> {
-        let ((bell, mut rung), (leaving, left)) = (mpsc::channel(1), oneshot::channel());
+        let (bell, mut rung) = mpsc::channel(1);
+        let (leaving, left) = oneshot::channel();
         let unposted = Arc::<Mutex<BTreeMap<String, Tally>>>::default();
         let own = Arc::clone(&unposted);
         let next = move || own.lock().unwrap_or_else(PoisonError::into_inner).pop_first();
         let work = async move {
             let broker = Broker::reach(&servers, &voice).await;
-            let (shelf, roll) = (Shelf::new(&broker, Aisle::Tally, &group), Roll::new(&broker));
+            let shelf = Shelf::new(&broker, Aisle::Tally, &group);
+            let roll = Roll::new(&broker);
             let member = Member::new(None, Role::Appliance, vec![group]);
             let post = async {
                 let config = Config { max_messages_per_subject: 1, ..Config::default() };

@@ -24,7 +24,8 @@ impl Voice {
     }
 
     pub(crate) fn say(&self, level: Level, text: impl std::fmt::Display) {
-        let (text, mut said) = (inert(text), self.said.lock().unwrap_or_else(PoisonError::into_inner));
+        let text = inert(text);
+        let mut said = self.said.lock().unwrap_or_else(PoisonError::into_inner);
         said.retain(|_, time| time.elapsed() < PERIOD);
         // An error decides the exit code, so there is always room for one more.
         let room = LINES_IN_A_PERIOD + usize::from(level == Level::Error);

@@ -143,12 +143,14 @@ impl Acwec {
         time_ns: Range<i64>,
         banks: impl Iterator<Item = Words<'a>> + Clone,
     ) -> usize {
-        let (start, end) = (time_ns.start / TICK, time_ns.end / TICK);
+        let start = time_ns.start / TICK;
+        let end = time_ns.end / TICK;
         self.known = start;
         if self.timeline.end - self.unexamined > CRAWL_ENTRIES || start - self.timeline.origin > CRAWL_TICKS {
             self.crawl();
         }
-        let (first, length) = (self.timeline.relative(start), (end - start) as usize);
+        let first = self.timeline.relative(start);
+        let length = (end - start) as usize;
         let hits = self.orderer.append(&mut self.timeline, first, length, banks);
         (self.known, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
         hits
@@ -281,8 +283,8 @@ impl Acwec {
         if self.open.is_none() {
             self.begin(first as usize);
         }
-        let (mut flags, mut previous) =
-            (self.open.map_or(0, |open| open.flags), self.timeline.ticks[first as usize]);
+        let mut flags = self.open.map_or(0, |open| open.flags);
+        let mut previous = self.timeline.ticks[first as usize];
         for (skipped, some) in (0..).step_by(64).zip(cores.chunks(64)) {
             let firsts = pick(some, &self.timeline.ticks, |tick| {
                 tick - std::mem::replace(&mut previous, tick) > self.window
@@ -357,7 +359,8 @@ impl Acwec {
     fn emit(&mut self, end: usize, flags: u32) {
         let first = std::mem::replace(&mut self.unassigned, end);
         let (hits, charge) = self.timeline.totals(first..end);
-        let (start_ns, end_ns) = (self.timeline.tick(first) * TICK, self.timeline.tick(end - 1) * TICK);
+        let start_ns = self.timeline.tick(first) * TICK;
+        let end_ns = self.timeline.tick(end - 1) * TICK;
         self.found.push(Event { start_ns, end_ns, charge, hits, flags });
     }
 }

@@ -78,7 +78,9 @@ impl Bins<'_> {
     /// The middle and the length of the shortest stretch that holds half of the counts.
     pub fn shortest_half(&self) -> Option<(f64, f64)> {
         let half = Some(self.counts.iter().sum::<u64>().div_ceil(2)).filter(|&half| half > 0)?;
-        let (mut first, mut held, mut best) = (0, 0, (0, self.counts.len()));
+        let mut first = 0;
+        let mut held = 0;
+        let mut best = (0, self.counts.len());
         for (last, count) in self.counts.iter().enumerate() {
             held += count;
             while held - self.counts[first] >= half {
@@ -116,7 +118,8 @@ impl Peak {
     /// Fits the peak that holds most of the counts, by Poisson likelihood. `None` if there is no such peak.
     pub fn fit(bins: Bins<'_>, shape: Shape) -> Option<Self> {
         let (mut centre, length) = bins.shortest_half()?;
-        let (mut width, mut peak) = (length / shape.shortest_half(), None);
+        let mut width = length / shape.shortest_half();
+        let mut peak = None;
         // A few counts can bunch by chance, and a core that was drawn round the bunch would confirm it.
         let stretch = if bins.counts.iter().sum::<u64>() < Self::FEW_COUNTS { 1.4 } else { 1.0 };
         // The core is found by the fit before.
@@ -206,7 +209,8 @@ pub struct Linear<const N: usize> {
 impl<const N: usize> Linear<N> {
     /// Each row is the value of each term, and a measurement. `None` unless the rows fix every coefficient.
     pub fn fit(rows: impl Iterator<Item = ([f64; N], Measured)> + Clone) -> Option<Self> {
-        let (mut normal, mut moments) = ([[0.0; N]; N], [0.0; N]);
+        let mut normal = [[0.0; N]; N];
+        let mut moments = [0.0; N];
         for (terms, Measured { value, error }) in rows.clone() {
             for (row, term) in terms.iter().map(|term| term / (error * error)).enumerate() {
                 moments[row] += term * value;

@@ -141,7 +141,9 @@ fn crossover(canvas: &mut Canvas, gridder: &mut Gridder) -> usize {
         work();
         start.elapsed().as_secs_f64()
     };
-    let (start, mut block, mut transform) = (Instant::now(), f64::MAX, f64::MAX);
+    let start = Instant::now();
+    let mut block = f64::MAX;
+    let mut transform = f64::MAX;
     for round in 0..ROUNDS.end {
         if round >= ROUNDS.start && start.elapsed().as_secs_f64() > ENOUGH_SECONDS {
             break;

@@ -44,12 +44,15 @@ struct Update<'a> {
 impl Loop for Update<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
-        let (Bank { high, low, frame }, mut hits) = (self.bank, *self.hits);
+        let Bank { high, low, frame } = self.bank;
+        let mut hits = *self.hits;
         let sums = &mut frame[self.module];
         for word in self.words.iter() {
-            let (tick, channel) =
-                ((HitWord(word).tick() % MAX_TICKS) as usize, usize::from(HitWord(word).channel()));
-            let (a, b, mut sum) = (high[tick / LOW_TICKS], low[tick % LOW_TICKS], sums[channel]);
+            let tick = (HitWord(word).tick() % MAX_TICKS) as usize;
+            let channel = usize::from(HitWord(word).channel());
+            let a = high[tick / LOW_TICKS];
+            let b = low[tick % LOW_TICKS];
+            let mut sum = sums[channel];
             for lane in 0..BANK {
                 sum.re[lane] =
                     sum.re[lane].plus::<FUSED>(a.re[lane], b.re[lane]).plus::<FUSED>(-a.im[lane], b.im[lane]);
@@ -266,9 +269,10 @@ mod tests {
             (0..20).map(|line| 3 + 7u64.pow(line % 11) * u64::from(line + 1) % (1 << 29)).collect();
         let lines_hz: Vec<_> = turns.iter().map(|&turns| turns as f64 * 1e9 / 2f64.powi(32)).collect();
         for (isa, first) in Isa::all().into_iter().flat_map(|isa| [(isa, 0), (isa, 480_000_000_000)]) {
-            let (mut tracker, mut halves) =
-                (Tracker::new(&lines_hz, isa), [Sums::default(), Sums::default()]);
-            let (mut times, mut random) = (Vec::new(), 1u32);
+            let mut tracker = Tracker::new(&lines_hz, isa);
+            let mut halves = [Sums::default(), Sums::default()];
+            let mut times = Vec::new();
+            let mut random = 1u32;
             for frame in first..first + 200_i64 {
                 let words = (0..frame % 97).map(|_| {
                     random = random.wrapping_mul(747_796_405).wrapping_add(2_891_336_453);

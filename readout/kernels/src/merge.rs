@@ -20,7 +20,8 @@ pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) 
 
 /// Returns how many runs it made.
 fn merge_pairs<T: Copy + Ord>(keys: &[T], mut room: &mut [T]) -> usize {
-    let (mut runs, mut merges) = (keys.chunk_by(|a, b| a <= b), 0);
+    let mut runs = keys.chunk_by(|a, b| a <= b);
+    let mut merges = 0;
     while let Some(one) = runs.next() {
         let other = runs.next().unwrap_or_default();
         let (merged, rest) = room.split_at_mut(one.len() + other.len());

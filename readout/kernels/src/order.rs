@@ -94,7 +94,9 @@ impl Orderer {
         banks.for_each(|bank| self.sorted.extend(bank.iter().map(HitWord)));
         self.sorted.sort_unstable();
         let Timeline { end, ticks, hits_before, charge_before, .. } = timeline;
-        let (mut hits, mut charge, mut previous) = (hits_before[*end], charge_before[*end], u32::MAX);
+        let mut hits = hits_before[*end];
+        let mut charge = charge_before[*end];
+        let mut previous = u32::MAX;
         for hit in &self.sorted {
             *end += usize::from(hit.tick() != previous);
             (hits, charge, previous) =

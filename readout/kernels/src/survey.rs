@@ -78,8 +78,11 @@ impl Survey {
 
     /// Takes a frame that is later than any before. Time that no frame covers is taken as lost.
     pub fn add<'a>(&mut self, time_ns: Range<i64>, is_whole: bool, banks: impl Iterator<Item = Words<'a>>) {
-        let (Self { shift, ring, held, .. }, class) = (self, usize::from(!is_whole));
-        let (start_ns, end_ns, length) = (time_ns.start as u64, time_ns.end as u64, ring.len() as u64);
+        let Self { shift, ring, held, .. } = self;
+        let class = usize::from(!is_whole);
+        let start_ns = time_ns.start as u64;
+        let end_ns = time_ns.end as u64;
+        let length = ring.len() as u64;
         let own = start_ns >> *shift..((end_ns - 1) >> *shift) + 1;
         let place = |number: u64| (number & (length - 1)) as usize;
         if held.is_empty() {
@@ -110,13 +113,12 @@ impl Survey {
             });
             hits / f64::max(seen_ns, 1.0)
         });
-        let (mut excess, mut output) = (self.fft.make_input_vec(), self.fft.make_output_vec());
+        let mut excess = self.fft.make_input_vec();
+        let mut output = self.fft.make_output_vec();
         let [mut hits, mut weighted, mut variance] = [0.0; 3];
         for ((index, bin), excess) in bins.enumerate().zip(&mut excess) {
-            let (weight, count) = (
-                0.5 - 0.5 * (TAU * index as f64 / length as f64).cos(),
-                f64::from(bin.hits[0] + bin.hits[1]),
-            );
+            let weight = 0.5 - 0.5 * (TAU * index as f64 / length as f64).cos();
+            let count = f64::from(bin.hits[0] + bin.hits[1]);
             *excess = weight
                 * (count - rates[0] * f64::from(bin.seen_ns[0]) - rates[1] * f64::from(bin.seen_ns[1]));
             [hits, weighted, variance] =
@@ -124,7 +126,8 @@ impl Survey {
         }
         self.fft.process(&mut excess, &mut output).ok().filter(|()| variance > 0.0)?;
         let powers: Vec<_> = output.iter().map(|sum| (sum.norm_sqr() / variance) as f32).collect();
-        let (step_hz, stretch) = (1e9 / self.span_ns() as f64, self.ring.len().div_ceil(length));
+        let step_hz = 1e9 / self.span_ns() as f64;
+        let stretch = self.ring.len().div_ceil(length);
 
         let sighting = |peak: usize| {
             // Near its top, a Hann window's peak is close to a Gaussian.
@@ -157,8 +160,8 @@ fn peaks(powers: &[f32], stretch: usize) -> impl Iterator<Item = usize> {
         let mut nearby = powers[(block * width).min(powers.len() - width)..][..width].to_vec();
         (THRESHOLD / LN_2) as f32 * *nearby.select_nth_unstable_by(width / 2, f32::total_cmp).1
     };
-    let (limits, apart): (Vec<_>, _) =
-        ((0..powers.len().div_ceil(width)).map(limit).collect(), APART_STEPS * stretch);
+    let limits: Vec<_> = (0..powers.len().div_ceil(width)).map(limit).collect();
+    let apart = APART_STEPS * stretch;
     (3 * stretch..powers.len() - 1).filter(move |&index| {
         let around = &powers[index.saturating_sub(apart)..powers.len().min(index + apart + 1)];
         powers[index] > limits[index / width].max(THRESHOLD as f32)

@@ -35,7 +35,9 @@ impl Timeline {
 
     pub fn new(capacity: usize) -> Self {
         let size = capacity + 2 * MARGIN + 1;
-        let (ticks, hits_before, charge_before) = (vec![LONG_AGO; size], vec![0; size], vec![0; size]);
+        let ticks = vec![LONG_AGO; size];
+        let hits_before = vec![0; size];
+        let charge_before = vec![0; size];
         Self { origin: 0, end: Self::START, ticks, hits_before, charge_before }
     }
 
@@ -104,7 +106,8 @@ impl Timeline {
 
     /// Writes the margin after the last entry, and returns the ticks and counts up to its end.
     pub fn seal(&mut self) -> (&[i32], &[u32]) {
-        let (end, hits) = (self.end + MARGIN, self.hits_before[self.end]);
+        let end = self.end + MARGIN;
+        let hits = self.hits_before[self.end];
         self.ticks[self.end..end].fill(FAR_AHEAD);
         self.hits_before[self.end..end].fill(hits);
         (&self.ticks[..end], &self.hits_before[..end])

@@ -125,7 +125,8 @@ fn an_appliance_that_is_started_again_gets_what_was_on_its_way_and_misses_nothin
     dir.live_graph(&[FINDER, &bridges(&nats.url, "hits", FIND, "sheds = false").replace("true", "false")]);
     let mut found = [0; 2];
     for is_last in [false, true] {
-        let (worker, (readout, url)) = (dir.worker(&nats.url, ""), dir.serve("readout"));
+        let worker = dir.worker(&nats.url, "");
+        let (readout, url) = dir.serve("readout");
         let send = |run| dir.run(&format!("hw-sim --to {url} --links 2 --frames 500 --run {run}"));
         send(1);
         let runs = if is_last { 2 } else { 1 };

@@ -41,7 +41,8 @@ fn code_runs_inline_or_by_hash_but_only_where_it_is_allowed() {
         assert_eq!(dir.json("summary.json")["hits"]["masked"], all.len() - kept.len());
     };
 
-    let (mut strict, mut job) = (dir.worker(&nats.url, ""), start(&dir, &nats.url, "cut"));
+    let mut strict = dir.worker(&nats.url, "");
+    let mut job = start(&dir, &nats.url, "cut");
     strict.wait_for(&format!("not allowed here without --allow-code {hash}"));
     job.wait_for(&format!("--allow-code {hash}"));
     let inline = dir.worker(&nats.url, &format!("--allow-code {hash}"));
@@ -87,7 +88,8 @@ fn code_and_trusted_programs_can_route_events() {
     dir.file_graph(&[FINDER, &own, &table("own", "['lead:narrow']")]);
     dir.run("readout run graph.toml");
 
-    let (mut wary, job) = (dir.worker(&nats.url, "--allow-code big.wasm"), start(&dir, &nats.url, "big"));
+    let mut wary = dir.worker(&nats.url, "--allow-code big.wasm");
+    let job = start(&dir, &nats.url, "big");
     wary.wait_for("refuses `lead` of big, which is not allowed here without --trust");
     let _trusting = dir.worker(&nats.url, "--trust big.toml");
     job.exits(0);

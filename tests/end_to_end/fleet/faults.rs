@@ -25,7 +25,8 @@ impl Hall {
     }
 
     fn server(&self, port: u8) -> Process {
-        let (address, routes) = (Switch::address(port), Self::urls(6222));
+        let address = Switch::address(port);
+        let routes = Self::urls(6222);
         let flags = format!(
             "-n {port} -a {address} --cluster_name hall --cluster nats://{address}:6222 --routes {routes}"
         );
@@ -36,7 +37,8 @@ impl Hall {
 
     /// The server that leads the application's stream, once the other two have caught up with it.
     fn leader(&self) -> u8 {
-        let (url, mut cluster) = (format!("{}:4222", Switch::address(1)), Value::Null);
+        let url = format!("{}:4222", Switch::address(1));
+        let mut cluster = Value::Null;
         eventually("the stream has three copies", || {
             cluster =
                 self.on(1, |_| request(&url, "$JS.API.STREAM.INFO.readout-application-test", b""))["cluster"]
@@ -53,7 +55,8 @@ impl Hall {
 
     /// Waits until all that has been sent so far has come back, and some more.
     fn catch_up(&self, after: &str) {
-        let (sent, start) = (self.packets("out"), Instant::now());
+        let sent = self.packets("out");
+        let start = Instant::now();
         while self.packets("back") < sent + 5 {
             assert!(start.elapsed() < Duration::from_secs(180), "nothing comes back after {after}");
             std::thread::sleep(Duration::from_millis(100));
@@ -67,7 +70,8 @@ impl Hall {
 fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
     let switch = Switch::new().unwrap();
     let hosts = (1..=APPLIANCE).map(|port| switch.plug(port).unwrap()).collect();
-    let (hall, url) = (Hall { dir: Dir::new(), switch, hosts }, Hall::urls(4222));
+    let hall = Hall { dir: Dir::new(), switch, hosts };
+    let url = Hall::urls(4222);
     let mut servers = SERVERS.map(|port| Some(hall.server(port)));
     let victim = hall.on(VICTIM, |dir| dir.worker(&url, "--name victim"));
     let _survivor = hall.on(SURVIVOR, |dir| dir.worker(&url, "--name survivor"));
@@ -92,7 +96,8 @@ fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
         early == late
     });
     victim.signal(Signal::SIGKILL);
-    let (stuck_at, death) = (hall.packets("back"), Instant::now());
+    let stuck_at = hall.packets("back");
+    let death = Instant::now();
     eventually("its packet is taken up", || hall.packets("back") > stuck_at);
     assert!(death.elapsed() < Duration::from_secs(15) - Duration::from_secs(2));
     hall.catch_up("a worker's death");

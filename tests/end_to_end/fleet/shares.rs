@@ -7,7 +7,8 @@ const BLOCK_NS: i64 = BLOCK_FRAMES * 65_536;
 
 /// Starts the appliance that has a share of three, in a directory of its own.
 fn appliance(index: usize, scheme: &str, more: &str) -> (Dir, Process, String) {
-    let (dir, share) = (Dir::new(), format!("{{ index = {index}, of = 3, block_frames = {BLOCK_FRAMES} }}"));
+    let dir = Dir::new();
+    let share = format!("{{ index = {index}, of = 3, block_frames = {BLOCK_FRAMES} }}");
     let graph = format!(
         "actors.vtp = {{ engine = 'vtp-source', listen = '{scheme}://127.0.0.1:0', links = 2, share = {share}, stop_at_end = true }}
          actors.raw = {{ engine = 'recorder', inputs = ['vtp'] }}
@@ -59,7 +60,8 @@ fn appliances_flag_their_edges_and_their_totals_and_histograms_merge() {
 
 #[test]
 fn a_share_has_the_events_of_its_own_blocks_and_flags_those_at_their_edges() {
-    let (dir, appliances) = (Dir::new(), [0, 1, 2].map(|index| appliance(index, "tcp", "")));
+    let dir = Dir::new();
+    let appliances = [0, 1, 2].map(|index| appliance(index, "tcp", ""));
     let targets: String = appliances.iter().map(|(.., url)| format!(" --to {url}")).collect();
     dir.run(&format!("hw-sim --deal {BLOCK_FRAMES} {targets} --links 2 --hits 1000 --frames 160 {TRUTH}"));
     let hits = rows(&dir.text("truth.csv"));

@@ -23,7 +23,8 @@ pub struct Header {
 impl Header {
     /// The header at `offset`, unless the file ends within it.
     pub fn read(file: &File, offset: u64) -> io::Result<Option<Self>> {
-        let (mut header, mut block) = (Self { values: HashMap::new(), end: offset }, [0; BLOCK]);
+        let mut header = Self { values: HashMap::new(), end: offset };
+        let mut block = [0; BLOCK];
         for _ in 0..MAX_BLOCKS {
             match file.read_exact_at(&mut block, header.end) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
@@ -31,7 +32,8 @@ impl Header {
             }
             header.end += BLOCK as u64;
             for card in block.chunks(CARD) {
-                let (key, rest) = (card[..8].trim_ascii(), &card[8..]);
+                let key = card[..8].trim_ascii();
+                let rest = &card[8..];
                 if key == b"END" {
                     return Ok(Some(header));
                 }
@@ -86,7 +88,8 @@ impl Header {
 
     /// Where in the file the unit's data lies, without its padding.
     pub fn data(&self) -> io::Result<Range<u64>> {
-        let (axes, has_groups) = (self.indices("NAXIS")?, self.text("GROUPS") == Some("T"));
+        let axes = self.indices("NAXIS")?;
+        let has_groups = self.text("GROUPS") == Some("T");
         let mut numbers = u64::from(!axes.is_empty());
         for axis in axes.skip(has_groups.into()) {
             numbers = numbers.saturating_mul(self.count(&format!("NAXIS{axis}"), usize::MAX)? as u64);
@@ -108,7 +111,8 @@ fn value(field: &str) -> String {
     let Some(string) = field.trim_start().strip_prefix('\'') else {
         return field.split('/').next().unwrap_or_default().trim().to_owned();
     };
-    let (mut text, mut rest) = (String::new(), string.chars().peekable());
+    let mut text = String::new();
+    let mut rest = string.chars().peekable();
     while let Some(next) = rest.next().filter(|&next| next != '\'' || rest.next_if_eq(&'\'').is_some()) {
         text.push(next);
     }

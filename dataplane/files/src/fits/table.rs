@@ -25,11 +25,13 @@ pub struct Table {
 impl Table {
     /// Loads the table that has this header.
     pub fn read(file: &File, header: &Header) -> io::Result<Self> {
-        let (name, place) = (header.text("EXTNAME").unwrap_or_default().to_owned(), header.data()?);
+        let name = header.text("EXTNAME").unwrap_or_default().to_owned();
+        let place = header.data()?;
         if place.end - place.start > MAX_BYTES {
             return Err(invalid(format!("its {name} table is larger than {} MiB", MAX_BYTES >> 20)));
         }
-        let (mut columns, mut row_bytes) = (Vec::new(), 0);
+        let mut columns = Vec::new();
+        let mut row_bytes = 0;
         for index in header.indices("TFIELDS")? {
             let form = header.text(&format!("TFORM{index}")).unwrap_or_default();
             let (number, bytes) = parse_form(form).ok_or_else(|| {

@@ -95,11 +95,13 @@ impl Layout {
                 "it is FITS, but has no random groups; if it is FITS-IDI or a table, export it as UVFITS",
             ));
         }
-        let (number, parameters) = (header.bitpix()?, header.indices("PCOUNT")?.len());
+        let number = header.bitpix()?;
+        let parameters = header.indices("PCOUNT")?.len();
         let (axes, numbers) = read_axes(header, MAX_GROUP_BYTES / number.bytes())?;
         let find = |name: &str| axes.iter().find(|(own, _)| *own == name).map(|&(_, axis)| axis);
         let require = |name: &str| find(name).ok_or_else(|| invalid(format!("it has no {name} axis")));
-        let (parts, correlations) = (require("COMPLEX")?, require("STOKES")?);
+        let parts = require("COMPLEX")?;
+        let correlations = require("STOKES")?;
         if !(2..=3).contains(&parts.len) {
             return Err(invalid(format!("its COMPLEX axis has {} entries, and not 2 or 3", parts.len)));
         }
@@ -171,10 +173,14 @@ impl Layout {
     /// The sample whose channel is `index` numbers into the array, unless a correlation that it needs is flagged.
     #[inline(always)]
     pub fn sample(&self, group: &[f64], index: usize, hz: f64) -> Option<Sample> {
-        let (mut re, mut im, mut variance) = (0.0, 0.0, 0.0);
+        let mut re = 0.0;
+        let mut im = 0.0;
+        let mut variance = 0.0;
         for &(start, [a, b]) in &self.terms {
-            let (at, stride) = (start + index, self.parts.stride);
-            let (x, y) = (self.value(group[at]), self.value(group[at + stride]));
+            let at = start + index;
+            let stride = self.parts.stride;
+            let x = self.value(group[at]);
+            let y = self.value(group[at + stride]);
             let weight = if self.parts.len == 3 { self.value(group[at + 2 * stride]) } else { 1.0 };
             if !(weight > 0.0 && weight.is_finite()) {
                 return None;
@@ -182,7 +188,8 @@ impl Layout {
             (re, im) = (re + a * x - b * y, im + a * y + b * x);
             variance += (a * a + b * b) / weight;
         }
-        let (value, weight) = ([re as f32, im as f32], variance.recip() as f32);
+        let value = [re as f32, im as f32];
+        let weight = variance.recip() as f32;
         (value[0].is_finite() && value[1].is_finite() && weight.is_normal()).then_some(Sample {
             hz,
             value,
@@ -193,7 +200,8 @@ impl Layout {
 
 /// The axes by name, and the numbers in the whole array, which may be at most `max`.
 fn read_axes(header: &Header, max: usize) -> io::Result<(Vec<(&str, Axis)>, usize)> {
-    let (mut axes, mut numbers) = (Vec::<(&str, Axis)>::new(), 1);
+    let mut axes = Vec::<(&str, Axis)>::new();
+    let mut numbers = 1;
     for index in header.indices("NAXIS")?.skip(1) {
         let key = |key: &str| format!("{key}{index}");
         let name = header.text(&key("CTYPE")).and_then(|name| name.split('-').next()).unwrap_or_default();

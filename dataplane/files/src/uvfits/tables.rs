@@ -30,7 +30,8 @@ pub struct Tables {
 impl Tables {
     /// Goes through the extensions that start at `offset`. The standard lets anything else follow them.
     pub fn read(file: &File, mut offset: u64, length: u64) -> io::Result<Self> {
-        let (mut tables, mut magic) = (Self::default(), [0; 8]);
+        let mut tables = Self::default();
+        let mut magic = [0; 8];
         while offset < length && file.read_exact_at(&mut magic, offset).is_ok() && magic == *b"XTENSION" {
             let header = match Header::read(file, offset)? {
                 Some(header) if header.data()?.end <= length => header,
@@ -48,14 +49,16 @@ impl Tables {
 
     /// At least one set-up.
     pub fn setups(&self, layout: &Layout) -> io::Result<Vec<Setup>> {
-        let (ifs, mut setups) = (layout.ifs.len, Vec::new());
+        let ifs = layout.ifs.len;
+        let mut setups = Vec::new();
         for row in self.frequencies.iter().flat_map(Table::rows) {
             if (setups.len() + 1) * ifs * layout.channels.len > MAX_CHANNELS {
                 return Err(invalid(format!(
                     "its AIPS FQ table describes more than {MAX_CHANNELS} channels"
                 )));
             }
-            let (offsets, widths) = (row.numbers("IF FREQ", ifs)?, row.numbers("CH WIDTH", ifs)?);
+            let offsets = row.numbers("IF FREQ", ifs)?;
+            let widths = row.numbers("CH WIDTH", ifs)?;
             setups.push(Setup::new(layout, row.number("FRQSEL")?, &offsets, &widths)?);
         }
         match (setups.is_empty(), ifs) {
@@ -94,7 +97,8 @@ impl Tables {
 impl Setup {
     /// The header describes the channels of the first IF. Those of another are as much wider as the table says.
     fn new(layout: &Layout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
-        let (axis, mut channels) = (layout.channels, Vec::new());
+        let axis = layout.channels;
+        let mut channels = Vec::new();
         for (band, (offset, &width)) in offsets.iter().zip(widths).enumerate() {
             let stretch = if width == widths[0] { 1.0 } else { width / widths[0] };
             for channel in 0..axis.len {

@@ -32,7 +32,8 @@ impl XdpSupport {
         let socket =
             Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(libc::NETLINK_GENERIC.into()))?;
         let name = (libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..]);
-        let (control, command) = (libc::GENL_ID_CTRL as u16, libc::CTRL_CMD_GETFAMILY as u8);
+        let control = libc::GENL_ID_CTRL as u16;
+        let command = libc::CTRL_CMD_GETFAMILY as u8;
         let family =
             u16::from_ne_bytes(ask(&socket, control, command, name, libc::CTRL_ATTR_FAMILY_ID as u16)?);
         let features = ask(&socket, family, DEV_GET, (DEV_IFINDEX, &index.to_ne_bytes()), DEV_XDP_FEATURES)?;

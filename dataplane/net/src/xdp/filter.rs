@@ -74,7 +74,11 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
         immediate,
     };
     let wire = |value: u16| i32::from(value.to_be());
-    let (context, packet, end, key, field) = (1, 2, 3, 4, 5);
+    let context = 1;
+    let packet = 2;
+    let end = 3;
+    let key = 4;
+    let field = 5;
 
     let mut program = vec![
         op(LOAD_32, packet, context, 0, 0),

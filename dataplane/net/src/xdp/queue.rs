@@ -71,7 +71,8 @@ impl Queue {
             let spare = all.split_off(all.len() - SEND_CHUNKS);
             // SAFETY: the chunks are this memory's, and none is in use.
             unsafe { fill.produce(&all) };
-            let (burst, joined) = (vec![FrameDesc::default(); BURST], Vec::with_capacity(1 << 17));
+            let burst = vec![FrameDesc::default(); BURST];
+            let joined = Vec::with_capacity(1 << 17);
             Ok(Self { received, fill, transmit, completed, spare, memory, hugepages, burst, joined })
         })
     }
@@ -150,7 +151,8 @@ impl Queue {
     }
 
     fn option(&self, level: i32, name: i32) -> u32 {
-        let (mut value, mut length) = (0_u32, size_of::<u32>() as libc::socklen_t);
+        let mut value = 0_u32;
+        let mut length = size_of::<u32>() as libc::socklen_t;
         // SAFETY: the kernel writes at most `length` bytes to `value`, or on failure nothing.
         unsafe { libc::getsockopt(self.descriptor(), level, name, (&raw mut value).cast(), &mut length) };
         value

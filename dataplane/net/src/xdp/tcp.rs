@@ -110,7 +110,8 @@ impl Stack {
         let mut capabilities = DeviceCapabilities::default();
         (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, host.mtu);
         capabilities.checksum.tcp = if options.verify_checksums { Checksum::Both } else { Checksum::Tx };
-        let (mut outgoing, now) = (Outgoing::default(), Instant::now());
+        let mut outgoing = Outgoing::default();
+        let now = Instant::now();
         outgoing.frames.reserve(1 << 16);
 
         let mut config = Config::new(HardwareAddress::Ip);

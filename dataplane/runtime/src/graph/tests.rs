@@ -46,7 +46,8 @@ impl Source for Count {
         if next == self.end || stopping {
             return Ok(Poll::Done);
         }
-        let (mut batch, time_ns) = (outlet.draft(), next..self.end.min(next + self.step));
+        let mut batch = outlet.draft();
+        let time_ns = next..self.end.min(next + self.step);
         batch.extend(time_ns.clone());
         self.sent.add(batch.len() as u64);
         *batch.extent_mut() = Extent { time_ns, frames: 1, hits: batch.len() as u64, ..Extent::default() };
@@ -145,7 +146,8 @@ impl Told {
 }
 
 fn run(actors: &[Actor]) -> Told {
-    let (mut graph, mut told) = (Graph::new(Waiting::Adaptive, &Stop::default()), Told::default());
+    let mut graph = Graph::new(Waiting::Adaptive, &Stop::default());
+    let mut told = Told::default();
     graph.change(actors).unwrap();
     told.until(&mut graph, Graph::is_done);
     told
@@ -261,10 +263,12 @@ fn the_neighbours_of_an_engine_that_hangs_get_a_new_thread() {
 #[test]
 fn a_thread_that_is_stuck_has_stalled_and_one_with_no_work_has_not() {
     let gate = Arc::new(Mutex::new(()));
-    let (own, closed) = (Arc::clone(&gate), lock(&gate));
+    let own = Arc::clone(&gate);
+    let closed = lock(&gate);
     let (stuck, _) = filter("stuck", &["count"], cold("stuck"), move |_| own.lock().is_ok());
     let (idle, _) = filter("idle", &["stuck"], Thread::Floating(1), |_| true);
-    let (mut graph, mut told) = (Graph::new(Waiting::Adaptive, &Stop::default()), Told::default());
+    let mut graph = Graph::new(Waiting::Adaptive, &Stop::default());
+    let mut told = Told::default();
     graph.change(&[count("count", 1, 500, Overload::Wait), stuck, idle]).unwrap();
     told.until(&mut graph, |graph| !graph.pulses().stalled().is_empty());
     assert_eq!(graph.pulses().stalled(), [cold("stuck")]);
@@ -299,7 +303,8 @@ fn an_engine_that_was_blocked_rejoins_and_is_told_all_that_it_missed() {
 
 #[test]
 fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
-    let (stop, mut told) = (Stop::default(), Told::default());
+    let stop = Stop::default();
+    let mut told = Told::default();
     let mut graph = Graph::new(Waiting::Adaptive, &stop);
     let source = count("count", 2, i64::MAX / 2, Overload::Wait);
     let (odd, _) = filter("odd", &["count"], cold("a"), |number| number % 2 == 1);

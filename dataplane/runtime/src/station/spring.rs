@@ -28,7 +28,9 @@ impl Spring {
         if self.is_held && !stopping {
             return Turn::Idle;
         }
-        let (counters, watched, reached_ns) = (&tenant.counters, &self.watched, &mut tenant.reached_ns);
+        let counters = &tenant.counters;
+        let watched = &self.watched;
+        let reached_ns = &mut tenant.reached_ns;
         let spout = Spout { fan, ledger, counters, watched, reached_ns };
         match guard(|| tenant.logic.as_mut().map_or(Ok(Poll::Done), |logic| logic.0.poll(spout, stopping))) {
             Ok(Poll::Busy) => {}
@@ -50,7 +52,8 @@ impl Spring {
     fn finish(fittings: &mut Fittings) {
         let Fittings { fan, ledger, tenant, generation, .. } = fittings;
         if ledger.run.is_some() {
-            let (counters, reached_ns) = (&tenant.counters, &mut tenant.reached_ns);
+            let counters = &tenant.counters;
+            let reached_ns = &mut tenant.reached_ns;
             Spout { fan, ledger, counters, watched: &[], reached_ns }.end_run();
         }
         tenant.logic = None;

@@ -10,7 +10,8 @@ fn record(id: u64, bytes: usize) -> Vec<u8> {
 }
 
 fn datagrams(framing: Framing, id: u64, bytes: usize) -> Vec<Vec<u8>> {
-    let (mut out, size) = (Vec::new(), framing.header_bytes() + 40);
+    let mut out = Vec::new();
+    let size = framing.header_bytes() + 40;
     let whole = record(id, bytes);
     out.extend(
         framing.cut(&mut Vec::new(), 2, id, whole.split_at(bytes / 3).into(), size).flatten().flatten(),
@@ -19,7 +20,8 @@ fn datagrams(framing: Framing, id: u64, bytes: usize) -> Vec<Vec<u8>> {
 }
 
 fn reassemble(datagrams: &[Vec<u8>]) -> (Vec<Vec<u8>>, Losses) {
-    let (mut reassembler, mut records) = (Reassembler::default(), Vec::new());
+    let mut reassembler = Reassembler::default();
+    let mut records = Vec::new();
     for segment in datagrams.iter().flat_map(|datagram| Segment::parse(datagram)) {
         reassembler.push(segment, |record| records.push(record.to_vec()));
     }
@@ -81,7 +83,9 @@ proptest! {
         sizes in prop::collection::vec(1..200usize, 1..400),
         fates in prop::collection::vec((0..20u8, 0..12usize), 2000),
     ) {
-        let (mut sent, mut whole, mut fates) = (Vec::new(), Vec::new(), fates.into_iter().enumerate());
+        let mut sent = Vec::new();
+        let mut whole = Vec::new();
+        let mut fates = fates.into_iter().enumerate();
         for (id, &bytes) in (0..).zip(&sizes) {
             let mut complete = true;
             for (datagram, (place, (fate, delay))) in datagrams(framing, id, bytes).into_iter().zip(&mut fates) {

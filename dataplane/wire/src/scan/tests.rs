@@ -87,7 +87,8 @@ fn a_legacy_link_is_read_with_or_without_its_preamble() {
     let mut frame = legacy::tests::example();
     frame[..4].copy_from_slice(&0xc0da_2019_u32.to_le_bytes());
     for bytes in [frame.clone(), [&frame[..4], &[1, 0, 0xda, 0xc0], &frame].concat()] {
-        let (mut stream, mut frames) = (Stream::new(MAX_RECORD_BYTES), 0);
+        let mut stream = Stream::new(MAX_RECORD_BYTES);
+        let mut frames = 0;
         bytes.chunks(9).for_each(|piece| {
             stream.feed(piece, |_, token| frames += u8::from(matches!(token, Token::Legacy(_))))
         });

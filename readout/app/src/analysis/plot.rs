@@ -69,7 +69,8 @@ impl Figure {
             self.draw(&SVGBackend::with_string(&mut text, size).into_drawing_area())?;
             return file.write(text);
         }
-        let (mut pixels, mut bytes) = (vec![0; 3 * (size.0 * size.1) as usize], Vec::new());
+        let mut pixels = vec![0; 3 * (size.0 * size.1) as usize];
+        let mut bytes = Vec::new();
         self.draw(&BitMapBackend::with_buffer(&mut pixels, size).into_drawing_area())?;
         let mut encoder = png::Encoder::new(&mut bytes, size.0, size.1);
         encoder.set_color(png::ColorType::Rgb);
@@ -113,10 +114,8 @@ impl Panel {
             .iter()
             .flat_map(|series| series.points.iter().flat_map(ends).chain(series.line.iter().copied()));
         let labels = self.series.iter().filter(|series| !series.label.is_empty()).count();
-        let (across, up) = (
-            span(all.clone().map(|(x, _)| x), 0.06),
-            span(all.map(|(_, y)| scale(y)), 0.06 + 0.1 * labels as f64),
-        );
+        let across = span(all.clone().map(|(x, _)| x), 0.06);
+        let up = span(all.map(|(_, y)| scale(y)), 0.06 + 0.1 * labels as f64);
         let floor = up.start;
         let mut chart = ChartBuilder::on(area)
             .caption(&self.title, (FONT, 18))

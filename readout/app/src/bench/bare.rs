@@ -13,11 +13,13 @@ use super::{FRAME, Load, Path, Rig, pinned};
 
 /// Spins on a path, on the source's core. Returns when the last byte of each frame came, if it did.
 pub fn receive(rig: &Rig, path: Path, load: Load) -> Result<(Sent, Vec<Option<Instant>>)> {
-    let (mut receiver, all_links) = (rig.open(path)?, load.workload.shape().all_links());
+    let mut receiver = rig.open(path)?;
+    let all_links = load.workload.shape().all_links();
     // How many slices of each frame have come, and when the last did.
     let mut frames = vec![(0, Instant::now()); load.frames];
     let listen = move |is_over: &(dyn Fn() -> bool + Sync)| {
-        let (mut links, mut ended) = (Links::default(), 0);
+        let mut links = Links::default();
+        let mut ended = 0;
         while ended < all_links {
             let any = receiver.receive(|_, peer, arrival| {
                 // The clock comes first, so that finding out which frame this is costs the figure nothing.

@@ -18,7 +18,8 @@ impl Fix {
     /// Keeps the quickest of many round trips, each of which `ask` makes.
     pub fn take(mut ask: impl FnMut() -> Result<Duration>) -> Result<Self> {
         let mut trip = || {
-            let (start, theirs) = (Instant::now(), ask()?);
+            let start = Instant::now();
+            let theirs = ask()?;
             let error = start.elapsed() / 2;
             anyhow::Ok(Self { ours: start + error, theirs, error })
         };
@@ -48,8 +49,9 @@ mod tests {
             while now.elapsed() < Duration::from_micros(if trips % 100 == 50 { 20 } else { 200 }) {}
             Ok(theirs(now))
         };
-        let (before, between, after) =
-            (Fix::take(&mut ask).unwrap(), Instant::now(), Fix::take(ask).unwrap());
+        let before = Fix::take(&mut ask).unwrap();
+        let between = Instant::now();
+        let after = Fix::take(ask).unwrap();
         let read = before.ours_at(&after, theirs(between));
         let off = read.max(between) - read.min(between);
         assert!(off <= before.error.max(after.error) + Duration::from_nanos(5), "{off:?}");

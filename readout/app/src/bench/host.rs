@@ -34,8 +34,10 @@ fn busy_share(before: &str, after: &str, core: usize) -> Option<f64> {
         let [user, nice, system, idle, disk, irq, soft_irq, stolen, ..] = fields[..] else { return None };
         Some((user + nice + system + irq + soft_irq + stolen, idle + disk))
     };
-    let (before, after) = (ticks(before)?, ticks(after)?);
-    let (busy, idle) = (after.0 - before.0, after.1 - before.1);
+    let before = ticks(before)?;
+    let after = ticks(after)?;
+    let busy = after.0 - before.0;
+    let idle = after.1 - before.1;
     Some(busy / (busy + idle))
 }
 

@@ -56,8 +56,8 @@ pub struct Latencies {
 
 impl Latencies {
     pub fn measure(rig: &Rig, paths: &[Path], load: Load, rounds: u32) -> Result<Self> {
-        let (mut all, mut files) =
-            (Self { load, intervals: Vec::new(), rounds: Vec::new() }, Files::default());
+        let mut all = Self { load, intervals: Vec::new(), rounds: Vec::new() };
+        let mut files = Files::default();
         for round in 1..=rounds {
             let jitter = bare::jitter(rig, load)?;
             all.add(None, JITTER, |frame| Some(jitter[frame]))?;

@@ -34,7 +34,8 @@ pub struct Attempt {
 
 /// Measures each path up to `ceiling` hits a frame, in trials of `time`.
 pub fn measure(rig: &Rig, paths: &[Path], time: Duration, ceiling: u32) -> Result<Vec<Rate>> {
-    let (mut files, hits) = (Files::default(), |step| ceiling * step / STEPS);
+    let mut files = Files::default();
+    let hits = |step| ceiling * step / STEPS;
     let rate = |&path: &Path| {
         let mut trials = Vec::new();
         let step = search(|step| {
@@ -62,7 +63,9 @@ pub fn measure(rig: &Rig, paths: &[Path], time: Duration, ceiling: u32) -> Resul
 /// The highest step at which three trials of five pass, or 0.
 fn search(mut passes: impl FnMut(u32) -> Result<bool>) -> Result<u32> {
     // Halving finds it roughly. A step has two chances, so that one pause of the host's cannot halve the result.
-    let (mut good, mut bad, mut step) = (0, STEPS + 1, STEPS);
+    let mut good = 0;
+    let mut bad = STEPS + 1;
+    let mut step = STEPS;
     while bad - good > 1 {
         *if passes(step)? || passes(step)? { &mut good } else { &mut bad } = step;
         step = good.midpoint(bad);

@@ -119,7 +119,8 @@ fn answer(mut line: Line, peer: IpAddr, core: usize) -> Result<()> {
             line.write(&epoch.elapsed())?;
             continue;
         };
-        let (hits, time) = (order.load.hits, order.load.time());
+        let hits = order.load.hits;
+        let time = order.load.time();
         log::say(Level::Info, format_args!("sending {peer} {hits} hits a frame for {time:.1?}"));
         line.0.get_ref().set_read_timeout(Some(Duration::from_millis(100)))?;
         let is_over = AtomicBool::new(false);

@@ -77,7 +77,8 @@ impl Report<'_> {
     pub fn hdr_log(&self, latencies: &Latencies) -> Result<Vec<u8>> {
         let length = FRAME * latencies.load.timed().len() as u32;
         let start = latencies.intervals.first().map_or(SystemTime::now(), |first| first.end) - length;
-        let (mut text, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+        let mut text = Vec::new();
+        let mut serializer = V2DeflateSerializer::new();
         let mut log = IntervalLogWriterBuilder::new()
             .add_comment("readout bench: values are in ns, and each interval's maximum is in ms")
             .with_start_time(start)

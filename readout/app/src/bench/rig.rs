@@ -129,13 +129,15 @@ impl Rig<'_> {
         };
         let (sent, received) =
             beside(send, || receive(&|| ended.get().is_some_and(|at| at.elapsed() > GRACE)));
-        let (received, sent) = (received?, sent.context("the sender failed")?);
+        let received = received?;
+        let sent = sent.context("the sender failed")?;
         ensure!(sent.due.len() == load.frames, "the sender stopped after {} frames", sent.due.len());
         Ok((sent, received))
     }
 
     fn send(&self, order: Order) -> Result<Sent> {
-        let (epoch, seat) = (Instant::now(), (self.sender_core, !self.shares_core()));
+        let epoch = Instant::now();
+        let seat = (self.sender_core, !self.shares_core());
         let play = || order.play(self.site.address(), seat, epoch, &AtomicBool::new(false));
         let played = match &self.site {
             Site::Veth(bed) => bed.sender.run(play)?,

@@ -169,7 +169,8 @@ mod tests {
 
     /// A second of frames that leave when they are due, and whose events are each out after `delay`.
     fn trial(delay: impl Fn(u32) -> Duration) -> Trial {
-        let (load, start) = (Load::new(Workload::Sparse, Duration::from_secs(1)), Instant::now());
+        let load = Load::new(Workload::Sparse, Duration::from_secs(1));
+        let start = Instant::now();
         let due: Vec<_> = (0..load.frames as u32).map(|frame| start + FRAME * frame).collect();
         // Each frame's last few hits are left undecided.
         let lap = |(frame, due): (u32, &Instant)| Lap {

@@ -152,7 +152,9 @@ impl Bench {
     }
 
     fn measure<'a>(&self, rig: &'a Rig) -> Result<Report<'a>> {
-        let (mut opened, mut skipped, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut opened = Vec::new();
+        let mut skipped = Vec::new();
+        let mut warnings = Vec::new();
         let is_wanted = |path: &&Path| self.paths.is_empty() || self.paths.contains(path);
         for &path in Path::value_variants().iter().filter(is_wanted) {
             match rig.open(path) {

@@ -105,7 +105,8 @@ struct Found {
 
 /// The map that `muons` call for, and the channels that it has new values for.
 fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)> {
-    let (old, late) = (&muons.detector, muons.lateness());
+    let old = &muons.detector;
+    let late = muons.lateness();
     let peaks = muons.charges.iter().filter_map(|(&index, tally)| {
         tally.fit(Shape::Moyal).map(|(peak, core)| Found { index, peak, core })
     });
@@ -164,7 +165,8 @@ impl Calibrate {
         let place = |address| {
             detector.index(address).ok_or_else(|| Wrong(format!("--reference: {address} is not in the map")))
         };
-        let (reference, mut passes) = (self.reference.map(place).transpose()?, 1..);
+        let reference = self.reference.map(place).transpose()?;
+        let mut passes = 1..;
 
         let (new, found, muons) = loop {
             actors[map]["channels"] = json!(detector.channels());
@@ -205,7 +207,9 @@ fn gain(channel: &Channel, peak: &Peak) -> Measured {
 }
 
 fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
-    let (mut out, mut found, mut kept) = (crate::Stdout, found.iter().peekable(), Vec::new());
+    let mut out = crate::Stdout;
+    let mut found = found.iter().peekable();
+    let mut kept = Vec::new();
     writeln!(out, "roc,slot,channel,hits,gain,offset_ns,gain_error,peak,chi2,ndf")?;
     for (index, own @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
         detector.channels().iter().enumerate()

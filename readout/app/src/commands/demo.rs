@@ -56,7 +56,8 @@ impl Demo {
             || on_loopback(8080).or_else(|_| on_loopback(0)),
             |address| Server::bind(address, &[]),
         )?;
-        let (signalled, stop) = (session::stop_on_signals(false)?, Stop::default());
+        let signalled = session::stop_on_signals(false)?;
+        let stop = Stop::default();
         let home = tempfile::Builder::new().prefix("readout-demo-").tempdir()?;
         std::fs::write(home.path().join(MAP.0), MAP.1)?;
 
@@ -108,13 +109,14 @@ impl Demo {
 /// Prints the rates each second at first, and then seldom enough for the page's address to stay in sight.
 fn rates() -> impl FnMut(&mut Session) {
     let start = Instant::now();
-    let (mut last, mut before) = (start, [0; 4]);
+    let mut last = start;
+    let mut before = [0; 4];
     move |session| {
         if last.elapsed() < Duration::from_secs(if (last - start).as_secs() < 10 { 1 } else { 60 }) {
             return;
         }
-        let (totals, seconds) =
-            (session.totals(), std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64());
+        let totals = session.totals();
+        let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
         let now = [
             totals.sum("frames.expected"),
             totals.lead("hits.decoded"),

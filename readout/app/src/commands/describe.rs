@@ -61,7 +61,8 @@ fn describe(schema: &Value, text: &mut String) -> std::fmt::Result {
 pub fn graph(config: &Config) -> Result<Exit> {
     let mut text = String::from("digraph readout {\n    rankdir=LR;\n    node [shape=box];\n");
     for actor in &config.actors {
-        let (name, mut label) = (&actor.name, format!("{}\\n{}", actor.name, actor.kind.name));
+        let name = &actor.name;
+        let mut label = format!("{}\\n{}", actor.name, actor.kind.name);
         if actor.replicas() > 1 {
             write!(label, " × {}", actor.replicas())?;
         }

@@ -45,7 +45,9 @@ impl Doctor {
 
 /// One change can alter what is found, so it looks again after each finding. No setting is tried twice.
 fn fix(host: &Host, config: Option<&Config>) -> Result<bool> {
-    let (mut record, mut tried, mut is_well) = (Record::open(host)?, Vec::new(), true);
+    let mut record = Record::open(host)?;
+    let mut tried = Vec::new();
+    let mut is_well = true;
     loop {
         let mut untried = examine(host, config).into_iter().map(|mut finding| {
             finding.changes.retain(|change| !tried.contains(&change.setting));
@@ -60,7 +62,8 @@ fn fix(host: &Host, config: Option<&Config>) -> Result<bool> {
 }
 
 fn undo(host: &Host) -> Result<bool> {
-    let (mut record, mut stuck) = (Record::open(host)?, Vec::new());
+    let mut record = Record::open(host)?;
+    let mut stuck = Vec::new();
     if record.changes().is_empty() {
         log::say(Level::Info, "nothing has been changed");
     }

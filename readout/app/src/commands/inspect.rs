@@ -81,7 +81,8 @@ struct Contents {
 
 impl Contents {
     fn read(path: &Path) -> Result<Self> {
-        let (mut reader, mut contents) = (Reader::open(path)?, Self::default());
+        let mut reader = Reader::open(path)?;
+        let mut contents = Self::default();
         let bar = ProgressBar::new(path.metadata()?.len())
             .with_style(ProgressStyle::with_template("{wide_bar} {eta} left")?);
         while reader.read(|found| contents.take(found))? {
@@ -172,7 +173,8 @@ impl fmt::Display for Contents {
             let length = (to_ns - from_ns)
                 .checked_div(last.wrapping_sub(first).into())
                 .map(|ns| format!(", {ns} ns each"));
-            let (from, to) = (from_ns as f64 / 1e9, to_ns as f64 / 1e9);
+            let from = from_ns as f64 / 1e9;
+            let to = to_ns as f64 / 1e9;
             writeln!(
                 f,
                 "  frames   {first} to {last}, at {from:.6} to {to:.6} s{}",

@@ -93,7 +93,8 @@ impl Point {
 impl Linearity {
     pub fn run(mut self, engines: &[Kind]) -> Result<Exit> {
         let mut analysis = Analysis::new(self.options, engines)?;
-        let (input, mut points) = (analysis.events(self.events, "beam")?, Vec::new());
+        let input = analysis.events(self.events, "beam")?;
+        let mut points = Vec::new();
         self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));
         for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
             for Setting(gev, path) in settings {
@@ -108,7 +109,8 @@ impl Linearity {
             let detector = analysis.actor(&input)?.detector.clone().unwrap_or_default();
             let actors = analysis.upstream(std::slice::from_ref(&input), &paths)?;
             let sums = analysis.collect(actors, &input, Sums { detector, ..Sums::default() })?;
-            let (Setting(gev, path), events) = (&settings[0], sums.charges.entries());
+            let Setting(gev, path) = &settings[0];
+            let events = sums.charges.entries();
             let no_peak =
                 || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
             let (peak, core) = sums.charges.fit(Shape::Gauss).ok_or_else(no_peak)?;
@@ -202,7 +204,8 @@ fn describe_intervals(resolution: &Resolution) -> String {
 
 fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<Resolution>) -> Figure {
     const ENERGY: &str = "beam energy (GeV)";
-    let (first, last) = (points[0].gev, points[points.len() - 1].gev);
+    let first = points[0].gev;
+    let last = points[points.len() - 1].gev;
     let curve = |y: &dyn Fn(f64) -> f64| {
         (0..=50)
             .map(|step| first + (last - first) * f64::from(step) / 50.0)
@@ -219,8 +222,8 @@ fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<Resolution>)
         ..Series::default()
     };
     let mut peaks = Series { points: marks(&|point| point.peak.centre), ..Series::default() };
-    let (mut residuals, mut resolutions) =
-        (Series::default(), Series { points: marks(&Point::resolution), ..Series::default() });
+    let mut residuals = Series::default();
+    let mut resolutions = Series { points: marks(&Point::resolution), ..Series::default() };
     if let Some(line) = line {
         (peaks.label, peaks.line) = (describe_line(line, points.len()), ends(&|gev| line.at([1.0, gev])));
         (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), ends(&|_| 0.0));

@@ -164,7 +164,8 @@ impl Common {
 
     /// The source and the decoder with `actors` after them.
     fn plan(&self, actors: Table, engines: &[Kind]) -> Result<Config, Wrong> {
-        let (Self { record, notes, .. }, mut all) = (self, self.source.actors()?);
+        let Self { record, notes, .. } = self;
+        let mut all = self.source.actors()?;
         if record.is_some() {
             all.shift_insert(1, "recorder".to_owned(), json!({ "engine": "recorder", "inputs": ["source"] }));
         }

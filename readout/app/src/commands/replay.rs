@@ -63,8 +63,10 @@ impl Replay {
             let why = format!("{} is a recorded run; name another directory for --into", run.display());
             return Err(Wrong(why).into());
         }
-        let (manifest, journal) = (Manifest::read(&self.run)?, read_journal(&self.run)?);
-        let (live, scripts) = (self.versions(&manifest, &journal, engines)?, scripts(&journal));
+        let manifest = Manifest::read(&self.run)?;
+        let journal = read_journal(&self.run)?;
+        let live = self.versions(&manifest, &journal, engines)?;
+        let scripts = scripts(&journal);
         let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
         if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
             || live.iter().flat_map(|version| &version.config.actors).any(has_gaps)

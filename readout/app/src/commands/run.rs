@@ -47,7 +47,8 @@ impl Run {
         let mut config = config::load(&self.config, engines)?;
         outputs::check_store(&config).map_err(Wrong::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
-        let (is_live, summary) = (config.is_live(), Summary::new(self.summary, &config)?);
+        let is_live = config.is_live();
+        let summary = Summary::new(self.summary, &config)?;
         // Reading the graph or opening the summary may hang, and until here a signal simply ends the process.
         let stop = stop_on_signals(true)?;
         if is_live {

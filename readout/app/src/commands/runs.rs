@@ -24,7 +24,8 @@ pub struct Runs {
 
 impl Runs {
     pub fn run(self) -> Result<Exit> {
-        let (mut out, mut exit) = (crate::Stdout, Exit::Done);
+        let mut out = crate::Stdout;
+        let mut exit = Exit::Done;
         let runs = Store::new(self.directory.clone()).list();
         let runs = runs.with_context(|| format!("cannot list the runs in {}", self.directory.display()))?;
         let row = |[run, coda, started, state, frames, missing, live, events, size, notes]: [&str; 10]| {

@@ -70,7 +70,8 @@ impl Top {
 /// What redraws the terminal with as much of `lines` as it holds.
 fn fit(mut lines: Vec<String>) -> String {
     let (Width(width), Height(height)) = terminal_size::terminal_size().unwrap_or((Width(80), Height(24)));
-    let (width, height) = (usize::from(width), usize::from(height));
+    let width = usize::from(width);
+    let height = usize::from(height);
     if lines.len() > height {
         let hidden = lines.drain(height - 1..).count();
         lines.push(format!("({hidden} more lines: --once shows everything)"));

@@ -20,7 +20,8 @@ pub struct Verify {
 
 impl Verify {
     pub fn run(self) -> Result<Exit> {
-        let (manifest, path) = (Manifest::read(&self.run)?, self.run.display());
+        let manifest = Manifest::read(&self.run)?;
+        let path = self.run.display();
         ensure!(
             manifest.state != State::Open,
             "{path} is still open; if it was interrupted, the next start there closes it"
@@ -68,7 +69,8 @@ impl Verify {
 
     fn check(&self, listed: &FileEntry) -> Result<()> {
         let found = survey(&self.run, &listed.name, listed.role)?;
-        let (file, is_recording) = (found.file, Role::of_recording(&listed.name).is_some());
+        let file = found.file;
+        let is_recording = Role::of_recording(&listed.name).is_some();
         let damage = found
             .damage
             .map(|(offset, damage)| format!("; at byte offset {offset} is {damage}"))

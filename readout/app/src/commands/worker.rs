@@ -42,7 +42,8 @@ pub struct Worker {
 
 impl Worker {
     pub fn run(self, engines: &[Kind]) -> Result<Exit> {
-        let (servers, offers): (Servers, _) = (self.nats.servers()?, self.offers(engines)?);
+        let servers: Servers = self.nats.servers()?;
+        let offers = self.offers(engines)?;
         if self.name.as_ref().is_some_and(|name| !is_name(name)) {
             return Err(Wrong("--name: must be up to 64 letters, digits, `-` and `_`".to_owned()).into());
         }

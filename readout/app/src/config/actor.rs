@@ -150,8 +150,10 @@ impl Actor {
     }
 
     fn check(&self) -> Result<(), Fault> {
-        let (Plan { takes, gives, split, hosting, .. }, engine) = (&self.plan, self.kind.name);
-        let (cores, replicas) = (self.cores().len(), self.replicas());
+        let Plan { takes, gives, split, hosting, .. } = &self.plan;
+        let engine = self.kind.name;
+        let cores = self.cores().len();
+        let replicas = self.replicas();
         if let (Split::Never(why), 2..) = (split, replicas) {
             return Err(self.fault("replicas", format!("`{engine}` can have no replicas: {why}")));
         }

@@ -41,7 +41,9 @@ fn find<'a>(actors: &'a [Actor], input: &Input) -> Option<&'a Actor> {
 }
 
 fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), Fault> {
-    let (name, engine, inputs) = (&actor.name, actor.kind.name, &actor.inputs);
+    let name = &actor.name;
+    let engine = actor.kind.name;
+    let inputs = &actor.inputs;
     let fault = |why: String| Err(actor.fault("inputs", why));
     let ports: Vec<DataType> = match (&actor.plan.takes[..], inputs.len()) {
         ([], 0) => return Ok(()),

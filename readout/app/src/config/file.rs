@@ -36,7 +36,8 @@ pub fn load(path: &Path, engines: &[Kind]) -> Result<Config, Wrong> {
 /// The line of the deepest key along `path` that the text has.
 fn line_of(text: &str, path: &[String]) -> usize {
     let root = DeTable::parse(text).ok();
-    let (mut table, mut offset) = (root.as_ref().map(toml::Spanned::get_ref), 0);
+    let mut table = root.as_ref().map(toml::Spanned::get_ref);
+    let mut offset = 0;
     for wanted in path {
         let Some((key, value)) =
             table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted))

@@ -43,7 +43,8 @@ impl Card {
 
     /// Asks about its channels with `-l`, or its rings with `-g`. It is empty if the driver cannot say.
     pub fn counts(&self, flag: &str) -> Counts {
-        let (text, mut counts) = (tool(&["ethtool", flag, &self.name]).unwrap_or_default(), Counts::new());
+        let text = tool(&["ethtool", flag, &self.name]).unwrap_or_default();
+        let mut counts = Counts::new();
         // The maximums come first, and then the values under the same names.
         for (name, value) in text.lines().filter_map(|line| line.split_once(':')) {
             if let Ok(value) = value.trim().parse() {

@@ -20,7 +20,8 @@ pub fn examine(host: &Host, needs: &Needs) -> Vec<Finding> {
 }
 
 fn isolation(host: &Host, hot: &Cores) -> Finding {
-    let (shared, all) = (hot - &host.cores(&format!("{CPU}/isolated")).unwrap_or_default(), listed(hot));
+    let shared = hot - &host.cores(&format!("{CPU}/isolated")).unwrap_or_default();
+    let all = listed(hot);
     if shared.is_empty() {
         return Finding::good("isolation", format!("the hot threads have core {all} to themselves"));
     }
@@ -44,7 +45,8 @@ fn governor(host: &Host, hot: &Cores) -> Option<Finding> {
 }
 
 fn nearness(host: &Host, card: &Card, hot: &Cores) -> Vec<Finding> {
-    let (name, folder) = (&card.name, format!("/sys/class/net/{}", card.name));
+    let name = &card.name;
+    let folder = format!("/sys/class/net/{}", card.name);
     if host.read(&format!("{folder}/address")) != card.mac {
         let text = format!("{name} is not in /sys, which shows another network namespace");
         return vec![

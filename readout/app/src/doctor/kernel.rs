@@ -82,7 +82,8 @@ pub fn memory(host: &Host, needs: &Needs) -> Vec<Finding> {
 /// Each source's pool is mapped first, and takes hugepages too if there are enough.
 fn hugepages(host: &Host, needs: &Needs) -> Option<Finding> {
     let count = |kind: &str| host.number(&format!("{HUGEPAGES}/{kind}_hugepages"));
-    let (total, free) = (count("nr")?, count("free")?.saturating_sub(count("resv")?));
+    let total = count("nr")?;
+    let free = count("free")?.saturating_sub(count("resv")?);
     let buffers = needs.cables.iter().filter_map(|cable| {
         let queues = cable.card.queues().iter().map(|(_, count)| count).sum::<u32>().max(1);
         Some(queues as usize * queue_bytes(cable.xdp_bytes?, queues))
@@ -100,7 +101,8 @@ fn hugepages(host: &Host, needs: &Needs) -> Option<Finding> {
 }
 
 fn socket_buffer(host: &Host) -> Option<Finding> {
-    let (topic, mib) = ("socket buffer", UDP_BUFFER_BYTES >> 20);
+    let topic = "socket buffer";
+    let mib = UDP_BUFFER_BYTES >> 20;
     if !probe::missing_capabilities().contains(&"CAP_NET_ADMIN") {
         return Some(Finding::good(topic, format!("CAP_NET_ADMIN gives udp:// its {mib} MiB")));
     }

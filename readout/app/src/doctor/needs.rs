@@ -36,7 +36,8 @@ pub struct Needs {
 impl Needs {
     /// With a finding for each thing that the graph names and the host has not.
     pub fn of(host: &Host, config: Option<&Config>) -> (Self, Vec<Finding>) {
-        let (mut needs, mut findings) = (Self { is_given: config.is_some(), ..Self::default() }, Vec::new());
+        let mut needs = Self { is_given: config.is_some(), ..Self::default() };
+        let mut findings = Vec::new();
         let Some(config) = config else {
             needs.hot.extend(allowed_cores().last());
             return (needs, findings);
@@ -60,7 +61,8 @@ impl Needs {
 
     /// Finds the hot cores. No process may use an isolated one unless it is told to, and this one need not be.
     fn seat(&mut self, host: &Host, config: &Config) -> Option<Finding> {
-        let (own, online) = (Cores::from_iter(allowed_cores()), host.cores("/sys/devices/system/cpu/online"));
+        let own = Cores::from_iter(allowed_cores());
+        let online = host.cores("/sys/devices/system/cpu/online");
         let named: Cores = config.actors.iter().flat_map(Actor::cores).copied().collect();
         let barred = &(&named - &own) & &online.unwrap_or_default();
         let all = &own | &barred;
@@ -86,7 +88,8 @@ impl Needs {
     fn plug(&mut self, endpoint: &Endpoint, xdp_bytes: usize) -> Result<(), Finding> {
         let finding = |verdict, text: &str| Finding::new(verdict, "interface", format!("{endpoint}: {text}"));
         let unknown = |error| finding(Verdict::Unknown, &format!("{error:#}")).advising("install iproute2");
-        let (mut cards, is_xdp) = (Card::all().map_err(unknown)?, endpoint.scheme.is_xdp());
+        let mut cards = Card::all().map_err(unknown)?;
+        let is_xdp = endpoint.scheme.is_xdp();
         let address = (!is_xdp).then(|| endpoint.address(0).ok()).flatten().map(|address| address.ip());
         let is_it = |card: &Card| match address {
             _ if is_xdp => card.name == endpoint.host || card.altnames.contains(&endpoint.host),

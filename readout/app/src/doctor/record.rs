@@ -63,8 +63,8 @@ impl<'a> Record<'a> {
     }
 
     fn save(&self) -> Result<()> {
-        let (draft, text) =
-            (self.path.with_extension("new"), json!({ "version": VERSION, "changes": self.changes }));
+        let draft = self.path.with_extension("new");
+        let text = json!({ "version": VERSION, "changes": self.changes });
         fs::write(&draft, format!("{text:#}\n"))
             .and_then(|()| fs::rename(&draft, &self.path))
             .with_context(|| format!("cannot write {}", self.path.display()))

@@ -24,7 +24,8 @@ impl Entry {
     }
 
     fn fits(&self, name: &str) -> bool {
-        let (parts, own) = (name.split('.'), self.pattern.split('.'));
+        let parts = name.split('.');
+        let own = self.pattern.split('.');
         parts.clone().count() == own.clone().count()
             && own.zip(parts).all(|(own, part)| own == part || is_variable(own))
     }

@@ -57,7 +57,8 @@ impl Page {
         let entry = glossary::find(name);
         let pattern = entry.map_or(name, |entry| entry.pattern);
         let lowered = pattern.to_ascii_lowercase();
-        let (mut metric, mut labels) = (String::new(), vec![("actor", actor)]);
+        let mut metric = String::new();
+        let mut labels = vec![("actor", actor)];
         for ((own, word), part) in pattern.split('.').zip(lowered.split('.')).zip(name.split('.')) {
             if entry.is_some() && glossary::is_variable(own) {
                 labels.push((word, part));

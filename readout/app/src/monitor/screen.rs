@@ -143,7 +143,8 @@ fn short(rate: f64) -> String {
 
 /// The limit of the bucket that a share of the frames are in or below.
 fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
-    let (wanted, mut so_far) = (share * frames.iter().sum::<u64>() as f64, 0);
+    let wanted = share * frames.iter().sum::<u64>() as f64;
+    let mut so_far = 0;
     let bucket = frames.iter().position(|count| {
         so_far += count;
         so_far > 0 && so_far as f64 >= wanted
@@ -181,8 +182,8 @@ mod tests {
                 ..Snapshot::default()
             }
         };
-        let (before, now) =
-            (snapshot(8, [50, 50, 3, 0], [0, 900]), snapshot(10, [450, 350, 3, 6], [98, 902]));
+        let before = snapshot(8, [50, 50, 3, 0], [0, 900]);
+        let now = snapshot(10, [450, 350, 3, 6], [98, 902]);
         let lines = Screen { before: &before, now: &now }.lines();
         let lines: Vec<_> =
             lines.iter().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();

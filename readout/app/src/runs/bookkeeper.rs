@@ -45,7 +45,8 @@ impl Bookkeeper {
         replay_of: Option<PathBuf>,
     ) -> Result<Self> {
         let mut books = Books::new(Arc::clone(&store), notices.clone(), config, replay_of);
-        let ((chores, inbox), shown) = (mpsc::channel::<Chore>(), Arc::<Shown>::default());
+        let (chores, inbox) = mpsc::channel::<Chore>();
+        let shown = Arc::<Shown>::default();
         let own = Arc::clone(&shown);
         let keep = move || {
             let mut is_fine = true;

@@ -89,8 +89,11 @@ impl Books {
             Report::Opened(source, run) => self.open(&source, run, time),
             Report::Switched(source, place) => self.switch(&source, place, time),
             Report::Missed(actor, run, Missed { input, bypassed, extent, .. }) => {
-                let (from_ns, to_ns) = (extent.time_ns.start, extent.time_ns.end);
-                let (actor, frames, hits) = (actor.to_string(), extent.dropped_frames, extent.dropped_hits);
+                let from_ns = extent.time_ns.start;
+                let to_ns = extent.time_ns.end;
+                let actor = actor.to_string();
+                let frames = extent.dropped_frames;
+                let hits = extent.dropped_hits;
                 self.note(run, Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits })
             }
             Report::Failed(actor, error, then) => {
@@ -140,7 +143,8 @@ impl Books {
         self.configs.insert(source.to_owned(), Arc::clone(&config));
         match place {
             Some((run, time_ns)) if self.open.contains_key(&run.id) => {
-                let (time_ns, settings) = (time_ns as u64, config.to_table());
+                let time_ns = time_ns as u64;
+                let settings = config.to_table();
                 let frame = time_ns / u64::from(run.frame_ns);
                 self.note(run.id, Entry::Change { frame, time_ns, renewed, settings })
             }

@@ -25,7 +25,8 @@ pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
 
 /// Says whether it worked.
 pub fn close(directory: &RunDirectory) -> bool {
-    let (number, path) = (directory.number, directory.path.display());
+    let number = directory.number;
+    let path = directory.path.display();
     let result = try_close(directory);
     match &result {
         Ok(()) => log::say(

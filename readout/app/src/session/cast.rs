@@ -52,7 +52,8 @@ impl Cast {
             let index = before?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
             Some(before?.seats[index].home.clone())
         };
-        let (seats, mut actors) = (place(&config, &allowed_cores(), settled)?, Vec::new());
+        let seats = place(&config, &allowed_cores(), settled)?;
+        let mut actors = Vec::new();
         for (actor, seat) in config.actors.iter().zip(&seats) {
             let old = before.and_then(|before| before.config.actor(&actor.name));
             let inherit = old.map_or(Inherit::Nothing, |old| inheritance(old, actor, renewed));
@@ -78,7 +79,8 @@ impl Cast {
         let phrase = |(actor, cast): (&Actor, &readout_runtime::Actor)| {
             let name = &actor.name;
             let Some(old) = before.config.actor(name) else { return Some(format!("added {name}")) };
-            let (old, new) = (table(old.to_value()), table(actor.to_value()));
+            let old = table(old.to_value());
+            let new = table(actor.to_value());
             let keys: BTreeSet<_> =
                 old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).cloned().collect();
             match keys.is_empty() {
@@ -156,7 +158,8 @@ fn is_pipe(path: &str) -> bool {
 fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> readout_runtime::Actor {
     let keeps_runs = config.keeps_runs();
     let blocks_on = blocks_on(actor);
-    let (plan, hosting) = (actor.plan.clone(), actor.plan.hosting);
+    let plan = actor.plan.clone();
+    let hosting = actor.plan.hosting;
     let context = Context {
         name: actor.name.as_str().into(),
         counters: Counters::default(),

@@ -8,7 +8,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 /// Makes signals ask for an orderly stop, and SIGHUP too unless it `reloads`. A second Ctrl-C ends the
 /// process.
 pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
-    let (stop, signalled) = (Stop::default(), Arc::default());
+    let stop = Stop::default();
+    let signalled = Arc::default();
     signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&signalled))?;
     signal_hook::flag::register(SIGINT, signalled)?;
     for signal in [SIGINT, SIGTERM].into_iter().chain((!reloads).then_some(SIGHUP)) {

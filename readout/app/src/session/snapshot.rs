@@ -47,7 +47,8 @@ pub struct ArcState {
 
 impl Session {
     pub fn snapshot(&self) -> Snapshot {
-        let (actors, mut counts) = (&self.config().actors, self.graph.counts());
+        let actors = &self.config().actors;
+        let mut counts = self.graph.counts();
         // The runtime makes these at the first mishap, and a monitor cannot see a rise from nothing.
         for actor in actors {
             let missed = actor.plan.takes.iter().map(|data| data.name);

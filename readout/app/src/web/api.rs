@@ -147,10 +147,8 @@ fn graph(app: &App) -> Result<Value> {
     let maps = maps.map(|(source, map)| json!({ "source": source, "channels": map.channels() }));
     let known = actors.iter().map(|actor| {
         let states: Vec<_> = actor.states.iter().map(|state| state.as_str()).collect();
-        let (takes, gives) = (
-            Vec::from_iter(actor.plan.takes.iter().map(|data| data.name)),
-            actor.plan.gives.map(|data| data.name),
-        );
+        let takes = Vec::from_iter(actor.plan.takes.iter().map(|data| data.name));
+        let gives = actor.plan.gives.map(|data| data.name);
 
         (&actor.name, json!({ "takes": takes, "gives": gives, "states": states, "sources": actor.sources }))
     });

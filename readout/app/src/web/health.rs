@@ -8,7 +8,8 @@ use super::connections::Threads;
 use crate::session::{Session, hangs};
 
 pub fn routes(session: &Session) -> Router {
-    let (pulses, remote) = (session.graph.pulses(), session.remote());
+    let pulses = session.graph.pulses();
+    let remote = session.remote();
     let threads = Threads::default();
     let is_ready = async move || {
         let troubles = threads.run(move || remote.call(|session| session.troubles())).await;

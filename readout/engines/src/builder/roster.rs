@@ -185,7 +185,8 @@ impl<S> Links<S> {
     /// Starts the next run with what the restarted links have sent of it. Returns its count from End, if
     /// it has already ended.
     pub fn renew(&mut self, aside: &mut Aside<S>) -> Option<u32> {
-        let (is_named, mut sent) = (matches!(self.roster, Roster::Named(_)), None);
+        let is_named = matches!(self.roster, Roster::Named(_));
+        let mut sent = None;
         self.surplus.clear();
         self.all.retain_mut(|link| {
             let stays = link.restart.is_some();

@@ -60,7 +60,8 @@ impl Senders {
 
     pub fn note_prestart(&mut self, id: u64, run: u32) {
         self.last = Some(Prestart { run, serial: self.last.map_or(0, |last| last.serial + 1) });
-        let (prestart, sender) = (self.last, self.get(id));
+        let prestart = self.last;
+        let sender = self.get(id);
         sender.sent_slices &= !sender.ended;
         (sender.prestart, sender.ended) = (prestart, false);
     }

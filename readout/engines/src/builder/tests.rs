@@ -296,7 +296,9 @@ proptest! {
         first in prop_oneof![Just(0u64), Just(214_160), Just((1 << 32) - 300)],
         fates in prop::collection::vec((0..30u8, 0..100u64), 997),
     ) {
-        let (mut sent, mut expected, mut fates) = (Vec::new(), Vec::new(), fates.into_iter().cycle());
+        let mut sent = Vec::new();
+        let mut expected = Vec::new();
+        let mut fates = fates.into_iter().cycle();
         for number in first..first + 700 {
             let mut present = 0;
             for (roc, (fate, delay)) in (0..links as u16).zip(&mut fates) {

@@ -50,7 +50,10 @@ impl Event<'_> {
     /// An event in the state `none`. Its members are the input's hits from `start_ns` to `end_ns`.
     #[inline]
     pub fn new(start_ns: i64, end_ns: i64, hits: u32, charge: u64) -> Self {
-        let (energy_gev, x, y, state) = (f32::NAN, f32::NAN, f32::NAN, State::NONE);
+        let energy_gev = f32::NAN;
+        let x = f32::NAN;
+        let y = f32::NAN;
+        let state = State::NONE;
         Self {
             start_ns,
             end_ns,

@@ -92,8 +92,8 @@ impl Frames {
 
 impl Default for Frames {
     fn default() -> Self {
-        let (frames, slices) =
-            (Vec::with_capacity(Self::MAX_FRAMES), Vec::with_capacity(4 * Self::MAX_FRAMES));
+        let frames = Vec::with_capacity(Self::MAX_FRAMES);
+        let slices = Vec::with_capacity(4 * Self::MAX_FRAMES);
         Self { frames, slices, strays: Vec::with_capacity(Self::MAX_FRAMES), sent: None }
     }
 }

@@ -122,7 +122,8 @@ impl Hits {
     /// Adds the FADC words that `write` appends.
     #[inline]
     pub(crate) fn append(&mut self, frame: usize, roc: u16, port: Port, write: impl FnOnce(&mut Vec<u8>)) {
-        let (frame, from) = (frame as u32, (self.own.len() / 4) as u32);
+        let frame = frame as u32;
+        let from = (self.own.len() / 4) as u32;
         write(&mut self.own);
         let to = (self.own.len() / 4) as u32;
         self.count += (to - from) as usize;
@@ -146,7 +147,8 @@ impl Hits {
     pub(crate) fn append_dcrb(&mut self, roc: u16, port: Port, words: Words<'_>) {
         let from = (self.own.len() / 4) as u32;
         self.own.extend_from_slice(words.bytes());
-        let (frame, words) = (self.frames.len() as u32 - 1, from..from + words.len() as u32);
+        let frame = self.frames.len() as u32 - 1;
+        let words = from..from + words.len() as u32;
         self.dcrb.push(Bank { frame, slice: None, words, roc, port });
     }
 
@@ -239,8 +241,10 @@ impl Hits {
             let frame = &self.frames[bank.frame as usize];
             patterns(words, u32::MAX).flatten().flat_map(|pattern| {
                 let time_ns = frame.time_ns.start + i64::from(pattern.time_ns());
-                let (roc, port, slot, frame) =
-                    (bank.roc, bank.port.number(), bank.port.slot().0, frame.number);
+                let roc = bank.roc;
+                let port = bank.port.number();
+                let slot = bank.port.slot().0;
+                let frame = frame.number;
                 pattern.channels().map(move |channel| DcrbHit { time_ns, roc, port, slot, channel, frame })
             })
         })
@@ -258,8 +262,8 @@ fn patterns(words: Words<'_>, frame_ns: u32) -> impl Iterator<Item = Option<Patt
 
 impl Default for Hits {
     fn default() -> Self {
-        let (frames, fadc) =
-            (Vec::with_capacity(Frames::MAX_FRAMES), Vec::with_capacity(16 * Frames::MAX_FRAMES));
+        let frames = Vec::with_capacity(Frames::MAX_FRAMES);
+        let fadc = Vec::with_capacity(16 * Frames::MAX_FRAMES);
         Self {
             source: None,
             own: Vec::new(),

@@ -23,7 +23,8 @@ pub struct Members {
 impl Members {
     /// Each event with its hits in time order.
     pub fn of<'a>(&'a mut self, events: &'a Events) -> impl Iterator<Item = (Event<'a>, &'a [Hit])> {
-        let (Self { hits, places, order, .. }, rows) = (self, &events.rows);
+        let Self { hits, places, order, .. } = self;
+        let rows = &events.rows;
         hits.clear();
         places.clear();
         places.resize(rows.len(), 0..0);
@@ -52,7 +53,8 @@ impl Members {
     #[inline]
     pub(crate) fn each<'a>(&mut self, events: &'a Events, mut visit: impl FnMut(Event<'a>, &[Pulse])) {
         // The origin and the frame of the event before, and where its pulses ended.
-        let (mut last, mut next): (Option<(u32, Train<'_>)>, _) = (None, 0);
+        let mut last: Option<(u32, Train<'_>)> = None;
+        let mut next = 0;
         for (row, event) in events.rows.iter().zip(events.iter()) {
             let span = event.start_ns..event.end_ns.saturating_add(1);
             let holds = |&(origin, train): &(u32, Train<'_>)| {

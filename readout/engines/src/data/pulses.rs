@@ -20,7 +20,8 @@ impl Pulse {
     #[inline]
     pub fn new(module: Input, word: HitWord) -> Self {
         // The channel and the charge lie in the word as they do here.
-        let (tick, rest) = (u64::from(word.tick()), u64::from(word.with_tick(0).0));
+        let tick = u64::from(word.tick());
+        let rest = u64::from(word.with_tick(0).0);
         Self(tick << Self::TICK_SHIFT | u64::from(module.0) << Self::INPUT_SHIFT | rest)
     }
 
@@ -41,9 +42,13 @@ impl Pulse {
 
     #[inline]
     pub(super) fn hit(self, frame: &HitFrame) -> Hit {
-        let (input, time_ns, charge) = (self.input(), self.time_ns(frame), self.charge());
+        let input = self.input();
+        let time_ns = self.time_ns(frame);
+        let charge = self.charge();
         let address = input.address();
-        let (roc, slot, channel) = (address.roc, address.slot, address.channel);
+        let roc = address.roc;
+        let slot = address.slot;
+        let channel = address.channel;
         Hit { time_ns, roc, port: input.port().number(), slot, channel, charge, frame: frame.number }
     }
 }

@@ -17,7 +17,8 @@ impl State {
     /// A name that is too long is cut, to one that is too long to have been [declared](Self::declare).
     #[inline]
     pub fn new(name: &str) -> Self {
-        let (mut bytes, length) = ([0; Self::BYTES], name.len().min(Self::BYTES));
+        let mut bytes = [0; Self::BYTES];
+        let length = name.len().min(Self::BYTES);
         bytes[..length].copy_from_slice(&name.as_bytes()[..length]);
         Self(bytes)
     }

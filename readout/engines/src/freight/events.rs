@@ -27,7 +27,8 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
             let begun = &reaches[..reaches.partition_point(|&(start_ns, _)| start_ns <= time_ns)];
             begun.last().is_some_and(|&(_, end_ns)| time_ns <= end_ns)
         };
-        let (time_ns, end_ns) = (&events.extent().time_ns, reaches.last().map_or(0, |last| last.1));
+        let time_ns = &events.extent().time_ns;
+        let end_ns = reaches.last().map_or(0, |last| last.1);
         let span_ns = time_ns.start..time_ns.end.max(end_ns.saturating_add(1));
         let sources = if is_whole || !reaches.is_empty() { &origin.sources[..] } else { &[] };
         put(&sources.len(), out);
@@ -62,7 +63,8 @@ pub fn unpack(
     let (is_whole, count): (bool, usize) = take(bytes)?;
     let mut batches = count;
     for _ in 0..count {
-        let (mut origin, count) = (origins.draft(), take::<usize>(bytes)?);
+        let mut origin = origins.draft();
+        let count = take::<usize>(bytes)?;
         batches = batches.saturating_add(count);
         check(batches <= MAX_SOURCES, "too many batches of hits come with its events")?;
         for _ in 0..count {

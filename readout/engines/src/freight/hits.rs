@@ -23,7 +23,8 @@ pub fn pack(hits: &Hits, out: &mut Vec<u8>) {
 /// Packs only the FADC hits whose times are in `span_ns`, and are wanted.
 pub fn pack_some(hits: &Hits, span_ns: &Range<i64>, is_wanted: impl Fn(i64) -> bool, out: &mut Vec<u8>) {
     let overlaps = |frame: &&HitFrame| frame.time_ns.start < span_ns.end && span_ns.start < frame.time_ns.end;
-    let (frames, mut kept) = (hits.frames.iter().filter(overlaps), Vec::new());
+    let frames = hits.frames.iter().filter(overlaps);
+    let mut kept = Vec::new();
     put(&frames.clone().count(), out);
     for frame in frames {
         let is_kept = |word: &u32| {
@@ -50,7 +51,8 @@ fn put_bank(bank: &Bank, words: &[u8], out: &mut Vec<u8>) {
 }
 
 pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
-    let (mut rest_ns, isa) = (hits.extent_mut().time_ns.clone(), Isa::best());
+    let mut rest_ns = hits.extent_mut().time_ns.clone();
+    let isa = Isa::best();
     for index in 0..take::<u32>(bytes)? {
         let (number, frame_ns, whole, masked, [fadc, dcrb]): (u64, u32, bool, u32, [u32; 2]) = take(bytes)?;
         let is_a_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);

@@ -20,7 +20,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
         draft.frames.push(HitFrame { number, time_ns, whole, masked: number, fadc: 0..0, dcrb: 0..0 });
     }
     for (index, &tick) in ticks.iter().enumerate() {
-        let (time_ns, port) = (3 * FRAME_NS + 4 * i64::from(tick), 1 + index as u8 % 3);
+        let time_ns = 3 * FRAME_NS + 4 * i64::from(tick);
+        let port = 1 + index as u8 % 3;
         draft.push(Hit { time_ns, roc: 300, port, slot: 0, channel: 7, charge: tick, frame: 0 });
     }
     draft.finish().unwrap();
@@ -29,7 +30,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
 
 /// An event for each of `spans`, every other one measured and in a state.
 fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
-    let (mut draft, mut origin) = (Pool::<Events>::new(1).draft(), Pool::<Origin>::new(1).draft());
+    let mut draft = Pool::<Events>::new(1).draft();
+    let mut origin = Pool::<Origin>::new(1).draft();
     *draft.extent_mut() = hits.extent().clone();
     origin.sources.push(hits.clone());
     draft.origins.push(origin.share());
@@ -145,7 +147,8 @@ fn the_layouts_are_as_they_were_released() {
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
          0000000000002040 00001041 00002041 00003041 00 00",
     );
-    let (field, pixels) = (Some(Field { observation, size: 1, cell_rad: 6.0 }), vec![7.0]);
+    let field = Some(Field { observation, size: 1, cell_rad: 6.0 });
+    let pixels = vec![7.0];
     let image = Image {
         field,
         pixels,
@@ -189,8 +192,11 @@ proptest! {
         ticks in prop::collection::vec(0..1024_u16, 0..400),
         spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..40),
     ) {
-        let (hits, mut members, mut pulses) = (hits(&ticks), Members::default(), Vec::new());
-        let (events, mut all) = (events(&hits, &spans), Vec::from_iter(hits.iter()));
+        let hits = hits(&ticks);
+        let mut members = Members::default();
+        let mut pulses = Vec::new();
+        let events = events(&hits, &spans);
+        let mut all = Vec::from_iter(hits.iter());
         all.sort();
         members.each(&events, |_, own| pulses.push(own.to_vec()));
         assert_eq!(pulses.len(), spans.len());

@@ -57,7 +57,8 @@ impl Display {
     }
 
     fn detail(&self, spectrum: &Spectrum) -> Value {
-        let (bins, counts) = (spectrum.bins(), &spectrum.counts);
+        let bins = spectrum.bins();
+        let counts = &spectrum.counts;
         let fit = self.shape.and_then(|shape| Peak::fit(bins, shape)).map(|peak| {
             let Peak { centre, width, first_bin, expected, chi2 } = &peak;
             json!({
@@ -74,7 +75,8 @@ impl Display {
 
 /// A few bins that end not far above 99% of the counts.
 fn outline(counts: &[u64]) -> Vec<u64> {
-    let (most, mut so_far) = (counts.iter().sum::<u64>() * 99, 0);
+    let most = counts.iter().sum::<u64>() * 99;
+    let mut so_far = 0;
     let used = counts.iter().take_while(|&&count| {
         so_far += 100 * count;
         so_far <= most
@@ -88,7 +90,8 @@ impl Exhibit for Display {
     fn show(&self, part: Option<&str>) -> Value {
         let spectra = self.shown();
         let summary = |(name, spectrum): (String, Spectrum)| {
-            let (entries, outline) = (spectrum.counts.iter().sum::<u64>(), outline(spectrum.bins().counts));
+            let entries = spectrum.counts.iter().sum::<u64>();
+            let outline = outline(spectrum.bins().counts);
             (name, json!({ "entries": entries, "saturated": spectrum.saturated, "outline": outline }))
         };
         let event = self.latest.as_ref().map(|(about, hits)| {

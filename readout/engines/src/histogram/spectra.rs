@@ -81,7 +81,8 @@ impl Spectra {
         wanted.sort_unstable();
         let mut columns = Box::new(std::array::from_fn(|charge| axis.place(charge as f64)));
         columns[MAX_CHARGE as usize] = axis.bins + 2;
-        let (table, rows) = (vec![0; axis.bins as usize + 3], Directory::default());
+        let table = vec![0; axis.bins as usize + 3];
+        let rows = Directory::default();
         Self {
             axis,
             wanted,
@@ -140,7 +141,8 @@ impl Spectra {
     /// Gives a new channel its row.
     #[cold]
     fn admit(&mut self, input: Input) -> u32 {
-        let (address, mut row) = (input.address(), 0);
+        let address = input.address();
+        let mut row = 0;
         if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {
             let key = (self.channels.len() * (self.axis.bins as usize + 2) < MAX_BINS).then_some(address);
             if self.channels.last() != Some(&key) {
@@ -170,7 +172,8 @@ impl Spectra {
             Vec::from_iter(self.channels.iter().zip(self.table.chunks(self.row_length()).skip(1)));
         channels.sort_by_key(|(address, _)| *address);
         let channels = channels.into_iter().map(|(address, row)| {
-            let (mut counts, saturated) = (row[..row.len() - 1].to_vec(), row[row.len() - 1]);
+            let mut counts = row[..row.len() - 1].to_vec();
+            let saturated = row[row.len() - 1];
             counts[self.axis.place(MAX_CHARGE.into()) as usize] += saturated;
             let name = address.map_or("others".to_owned(), |address| address.to_string());
             (name, Spectrum { axis: self.axis, counts, saturated })

@@ -146,7 +146,9 @@ impl Engine for ImageFile {
 
 fn to_fits(picture: &Picture, plane: Plane) -> Vec<u8> {
     let Field { observation, size, cell_rad } = &picture.field;
-    let ([ra, dec], centre, cell) = (observation.centre_deg, (size / 2 + 1) as f64, cell_rad.to_degrees());
+    let [ra, dec] = observation.centre_deg;
+    let centre = (size / 2 + 1) as f64;
+    let cell = cell_rad.to_degrees();
     let unit = match plane {
         Plane::Image if observation.unit.eq_ignore_ascii_case("Jy") => "Jy/beam",
         Plane::Image => &observation.unit,

@@ -82,7 +82,8 @@ impl Image {
 
 impl Batch for Image {
     fn clear(&mut self) {
-        let (mut pixels, mut beam) = (std::mem::take(&mut self.pixels), std::mem::take(&mut self.beam));
+        let mut pixels = std::mem::take(&mut self.pixels);
+        let mut beam = std::mem::take(&mut self.beam);
         pixels.clear();
         beam.clear();
         *self = Self { pixels, beam, ..Self::default() };

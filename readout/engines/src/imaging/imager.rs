@@ -77,7 +77,8 @@ impl Settings for ImagerSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (size, span) = (self.framing.size as usize, self.span()?);
+        let size = self.framing.size as usize;
+        let span = self.span()?;
         let method = match self.method {
             Method::Auto => imaging::Method::Auto,
             Method::Incremental => imaging::Method::Incremental,
@@ -182,7 +183,8 @@ impl Imager {
         if let Some(beam) = &mut self.beam {
             beam.refresh(&mut output.beam);
         }
-        let (count, weight) = (self.image.window.count(), self.image.window.weight());
+        let count = self.image.window.count();
+        let weight = self.image.window.weight();
         let (count_before, weight_before) = std::mem::replace(&mut self.progress.given, (count, weight));
         output.added = std::mem::take(&mut self.progress.fresh);
         output.expired = count_before + output.added - count;
@@ -227,7 +229,8 @@ impl Engine for Imager {
 
 /// Says which cell was chosen, if it `is_suggested`, and warns of what the image will get wrong.
 fn advise(field: &Field, is_suggested: bool, context: &Context) {
-    let (cell, fringe) = (Angle(field.cell_rad), Angle(field.observation.max_uv.recip()));
+    let cell = Angle(field.cell_rad);
+    let fringe = Angle(field.observation.max_uv.recip());
     let reach = field.cell_rad * (field.size / 2) as f64;
     if is_suggested {
         let text = format!(

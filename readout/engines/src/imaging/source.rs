@@ -146,7 +146,8 @@ impl UvfitsSource {
 
     /// Says whether any sample of these groups is usable.
     fn survey(&mut self, groups: u64) -> io::Result<bool> {
-        let (observation, mut is_any_usable) = (Arc::make_mut(&mut self.observation), false);
+        let observation = Arc::make_mut(&mut self.observation);
+        let mut is_any_usable = false;
         for index in self.done..self.done + groups {
             let group = self.file.group(index)?;
             self.order.note(group.mjd);
@@ -175,7 +176,9 @@ impl UvfitsSource {
     }
 
     fn play(&mut self, groups: u64, batch: &mut Visibilities) -> io::Result<()> {
-        let (channels, mut flagged, mut autocorrelations) = (self.file.channels() as u64, 0, 0);
+        let channels = self.file.channels() as u64;
+        let mut flagged = 0;
+        let mut autocorrelations = 0;
         for _ in 0..groups {
             let Some(index) = self.order.peek() else { break };
             let group = self.file.group(index)?;
@@ -262,7 +265,8 @@ impl Source for UvfitsSource {
 
 /// Appends what is usable of a group, and says how much that is.
 fn append(group: &Group<'_>, visibilities: &mut Vec<Visibility>) -> usize {
-    let (before, [u, v, _]) = (visibilities.len(), group.uvw);
+    let before = visibilities.len();
+    let [u, v, _] = group.uvw;
     if !group.is_autocorrelation {
         visibilities.extend(group.samples().map(|sample| Visibility {
             mjd: group.mjd,

@@ -32,7 +32,8 @@ impl Settings for ViewSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (newest, context) = (context.gallery.hang(&context.name, None), context.clone());
+        let newest = context.gallery.hang(&context.name, None);
+        let context = context.clone();
         Ok(Logic::engine(View { exposure: Exposure::default(), newest, due: Instant::now(), context }))
     }
 }
@@ -41,7 +42,8 @@ impl Exhibit for Option<Picture> {
     fn show(&self, _: Option<&str>) -> Value {
         let Some(picture @ Picture { field, pixels, visibilities, .. }) = self else { return Value::Null };
         // The highest pixel of each block stands for it, so that no source is lost.
-        let (block, peak) = (field.size.div_ceil(MAX_SHOWN), picture.peak());
+        let block = field.size.div_ceil(MAX_SHOWN);
+        let peak = picture.peak();
         let row = |band: &[f32]| {
             let mut highest = vec![f32::MIN; field.size.div_ceil(block)];
             for (index, pixel) in band.iter().enumerate() {
@@ -73,7 +75,8 @@ struct View {
 impl View {
     fn publish(&mut self, picture: Option<Picture>) {
         if let Some(picture) = picture.as_ref().filter(|_| self.due <= Instant::now()) {
-            let (count, hours) = (picture.visibilities, hours(picture));
+            let count = picture.visibilities;
+            let hours = hours(picture);
             let text = format!("{count} visibilities at {hours:.2} h, with a peak of {:.6}", picture.peak());
             self.context.say(Level::Info, text);
             self.due = Instant::now() + REST;

@@ -108,7 +108,8 @@ pub struct Columns {
 impl Columns {
     /// Also returns the descriptor to pass to the program.
     pub fn new() -> Result<(Self, OwnedFd)> {
-        let (mut offsets, mut bytes) = (Vec::new(), HEADER_BYTES);
+        let mut offsets = Vec::new();
+        let mut bytes = HEADER_BYTES;
         for (first, widths, room) in
             [(32, HitColumns::WIDTHS, MAX_HITS), (64, EventColumns::WIDTHS, MAX_EVENTS)]
         {

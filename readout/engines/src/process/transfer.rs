@@ -24,14 +24,16 @@ pub trait Gives<I>: Product {
 impl Takes for Hits {
     fn put(&self, columns: &mut Columns, _: Option<&mut Members>) -> Result {
         columns.set(Field::Hits, self.len() as i64);
-        let (isa, out, mut at) = (columns.isa, columns.hits(self.len())?, 0);
+        let isa = columns.isa;
+        let out = columns.hits(self.len())?;
+        let mut at = 0;
         out.keep.fill(1);
         out.event.fill(-1);
         // One column at a time, so that each loop is vectorised.
         for frame in &self.frames {
             for (bank, words) in self.banks(frame) {
-                let (rows, words) =
-                    (at..at + words.len(), words.raw().iter().map(|&word| HitWord(u32::from_be_bytes(word))));
+                let rows = at..at + words.len();
+                let words = words.raw().iter().map(|&word| HitWord(u32::from_be_bytes(word)));
                 let time_ns = |word: HitWord| frame.time_ns.start + i64::from(word.tick() * TICK_NS);
                 copy(isa, &mut out.time_ns[rows.clone()], words.clone().map(time_ns));
                 copy(isa, &mut out.charge[rows.clone()], words.clone().map(|word| word.charge().into()));
@@ -90,16 +92,20 @@ impl<I> Gives<I> for () {
 /// The hits that were kept, with their new charges.
 impl Gives<Hits> for Hits {
     fn get(&mut self, input: &Hits, columns: &mut Columns) -> Result {
-        let (isa, edited, mut at) = (columns.isa, columns.hits(input.len())?, 0);
+        let isa = columns.isa;
+        let edited = columns.hits(input.len())?;
+        let mut at = 0;
         let kept_bits =
             edited.charge.iter().zip(&*edited.keep).map(|(&charge, &keep)| charge & -i32::from(keep != 0));
         let mut all_bits = 0;
         isa.vectorise(|| all_bits = kept_bits.fold(0, |all, bits| all | bits as u32));
         for (index, frame) in input.frames.iter().enumerate() {
             for (bank, words) in input.banks(frame) {
-                let (charges, keeps) = (&edited.charge[at..], &edited.keep[at..][..words.len()]);
+                let charges = &edited.charge[at..];
+                let keeps = &edited.keep[at..][..words.len()];
                 self.append(index, bank.roc, bank.port, |own| {
-                    let (start, mut kept) = (own.len(), 0);
+                    let start = own.len();
+                    let mut kept = 0;
                     own.resize(start + 4 * words.len(), 0);
                     let (out, _) = own[start..].as_chunks_mut::<4>();
                     let edit = |(&word, &charge): (_, &i32)| {

@@ -184,7 +184,8 @@ impl Batcher {
             self.unwanted.add(1);
             return slices.clear();
         }
-        let (lost, number) = (rank - self.span.get_or_insert(rank..rank).end, self.share.frame(rank));
+        let lost = rank - self.span.get_or_insert(rank..rank).end;
+        let number = self.share.frame(rank);
         self.lost.add(lost);
         self.expected.add(lost);
 
@@ -263,7 +264,8 @@ impl Batcher {
         if !self.stream.as_mut().is_some_and(|stream| std::mem::take(&mut stream.is_open)) {
             return;
         }
-        let (span, count) = (self.span.clone().unwrap_or_default(), u64::from(sent.unwrap_or(0)));
+        let span = self.span.clone().unwrap_or_default();
+        let count = u64::from(sent.unwrap_or(0));
         let missing = count.saturating_sub(span.end - span.start);
         self.lost.add(missing);
         self.expected.add(missing);
@@ -282,8 +284,8 @@ impl Batcher {
         self.held_since = None;
         let Some(batch) = self.batch.take() else { return };
         // Adding to a counter takes a locked instruction, so it is done for the batch and not for each frame.
-        let (frames, complete) =
-            (batch.frames.len(), batch.frames.iter().filter(|frame| frame.complete).count());
+        let frames = batch.frames.len();
+        let complete = batch.frames.iter().filter(|frame| frame.complete).count();
         self.expected.add(frames as u64);
         self.complete.add(complete as u64);
         self.partial.add((frames - complete) as u64);

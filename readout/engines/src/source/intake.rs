@@ -356,7 +356,8 @@ impl Intake {
     fn set_aside(&mut self, out: Out<'_, '_>) {
         let strays = self.builder.aside.strays.iter_mut().map(|(_, slice)| slice);
         self.hit_orders.correct(strays, &mut self.keeper);
-        let (context, tallies) = (&self.keeper.context, &self.tallies);
+        let context = &self.keeper.context;
+        let tallies = &self.tallies;
         for mut alarm in self.builder.alarms.drain(..) {
             let share = self.batcher.share;
             match &mut alarm {

@@ -118,7 +118,8 @@ impl Settings for VtpSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (endpoints, roster) = (self.endpoints()?, LinkList::roster(self.links.as_ref())?);
+        let endpoints = self.endpoints()?;
+        let roster = LinkList::roster(self.links.as_ref())?;
         let options = Options {
             io_uring: self.io_uring,
             xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
@@ -128,7 +129,8 @@ impl Settings for VtpSettings {
         let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
         // A real link is never slowed by being held to twice its rate.
         let frame_time = Duration::from_nanos(u64::from(self.frame_ns) / 2);
-        let (share, hit_order) = (self.share.unwrap_or_default(), self.hit_order.map(Into::into));
+        let share = self.share.unwrap_or_default();
+        let hit_order = self.hit_order.map(Into::into);
         let numbering = Numbering::new(self.frame_ns, self.time_from, self.links.as_ref());
         let intake = Intake::new(roster, limits, numbering, share, hit_order, context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
@@ -274,8 +276,8 @@ impl VtpSource {
     }
 
     fn count_drops(&mut self) {
-        let (context, old) =
-            (&self.intake.keeper.context, std::mem::replace(&mut self.drops, self.receiver.drops()));
+        let context = &self.intake.keeper.context;
+        let old = std::mem::replace(&mut self.drops, self.receiver.drops());
         context.complain(&self.kernel_drops, self.drops.kernel.saturating_sub(old.kernel), What::KernelDrops);
         context.complain(&self.bypassed, self.drops.bypassed - old.bypassed, What::Bypassed);
         self.malformed.add(self.drops.malformed - old.malformed);
@@ -292,7 +294,8 @@ impl Source for VtpSource {
     fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
         let now = Instant::now();
         self.intake.now = Some(now);
-        let (mut received, is_crowded) = (false, out.is_crowded());
+        let mut received = false;
+        let is_crowded = out.is_crowded();
         let is_held = is_crowded && self.overload == Overload::ShedIfShared && now < self.receive_due;
         if self.state != State::Ending && !is_held {
             let taken = self.intake.taken;

@@ -26,7 +26,8 @@ const HOLD_SLICES: usize = 2048;
 
 /// How many frames a slice of these files can be behind one before it. They must be read that far ahead.
 fn disorder(paths: &[PathBuf], mut numbering: Numbering) -> std::io::Result<u64> {
-    let (mut newest, mut most) = (0, 0);
+    let mut newest = 0;
+    let mut most = 0;
     let mut visit = |found: Found<'_>| {
         if let Found::Token { token: Token::Slice(slice), .. } = found
             && let Some(number) = numbering.moved(&slice)
@@ -228,8 +229,8 @@ impl Source for RunSource {
             return Ok(Poll::Done);
         }
         let is_late = late < raw;
-        let (files, reached) =
-            (if is_late { &mut self.late } else { &mut self.raw }, &mut self.reached[usize::from(is_late)]);
+        let files = if is_late { &mut self.late } else { &mut self.raw };
+        let reached = &mut self.reached[usize::from(is_late)];
         files.read(|origin, found| *reached = self.frames.take(origin, found, is_late).or(*reached))?;
         Ok(Poll::Busy)
     }

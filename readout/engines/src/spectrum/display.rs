@@ -108,8 +108,8 @@ impl Exhibit for Analyser {
 
     /// The tracked lines over all the data, and then what the survey has found, in the group `survey`.
     fn table(&self) -> Option<String> {
-        let (sums, mut text) =
-            (self.total(), String::from("group,frequency_hz,power,depth,phase,net_power,hits\n"));
+        let sums = self.total();
+        let mut text = String::from("group,frequency_hz,power,depth,phase,net_power,hits\n");
         for (name, rows) in self.grouped(&sums) {
             for (index, hz) in self.lines_hz.iter().enumerate() {
                 match sums.line(index, &rows, false).zip(sums.line(index, &rows, true)) {

@@ -132,7 +132,8 @@ pub enum Entry {
 /// Reads a file for its length and checksum.
 pub fn describe(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
     let mut reader = BufReader::with_capacity(1 << 20, File::open(directory.join(name))?);
-    let (mut bytes, mut checksum) = (0, crc32fast::Hasher::new());
+    let mut bytes = 0;
+    let mut checksum = crc32fast::Hasher::new();
     while let piece @ [_, ..] = reader.fill_buf()? {
         let length = piece.len();
         checksum.update(piece);

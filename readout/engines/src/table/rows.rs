@@ -76,8 +76,10 @@ impl Rows for DcrbRows {
 
     fn rows(&mut self, input: &Shared<Hits>, sheet: &mut Sheet) {
         for hit in input.dcrb() {
-            let (roc, port, slot, channel) =
-                (hit.roc.into(), hit.port.into(), hit.slot.into(), hit.channel.into());
+            let roc = hit.roc.into();
+            let port = hit.port.into();
+            let slot = hit.slot.into();
+            let channel = hit.channel.into();
             sheet.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns], None);
         }
     }
@@ -95,7 +97,8 @@ impl Rows for EventRows {
 
     fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
         for event in input.iter() {
-            let (hits, flags) = (event.hits.into(), event.flags.into());
+            let hits = event.hits.into();
+            let flags = event.flags.into();
             sheet.push(
                 &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, event.id as i64],
                 Some(&event),

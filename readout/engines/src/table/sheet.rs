@@ -220,7 +220,8 @@ fn write_column<T: parquet::data_type::DataType>(
 fn write_classes(group: &mut SerializedRowGroupWriter<'_, Vec<u8>>, classes: &[State]) -> io::Result<()> {
     const TURN: usize = 1024;
     let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
-    let (mut listed, mut texts) = (vec![None; TURN], vec![ByteArray::new(); TURN]);
+    let mut listed = vec![None; TURN];
+    let mut texts = vec![ByteArray::new(); TURN];
     for turn in classes.chunks(TURN) {
         for ((class, listed), text) in turn.iter().zip(&mut listed).zip(&mut texts) {
             if listed.replace(class) != Some(class) {

@@ -44,7 +44,8 @@ impl Course {
         if let Some(table) = &mut automaton.detector {
             (detector, *table) = super::detector(table).map_err(|refusal| within("detector", refusal))?;
         }
-        let (mut needs, mut steps) = (BTreeMap::new(), BTreeMap::new());
+        let mut needs = BTreeMap::new();
+        let mut steps = BTreeMap::new();
         for (name, table) in &automaton.functions {
             let function = Function::new(table, engines);
             let checked =
@@ -53,7 +54,8 @@ impl Course {
             needs.insert(name.clone(), need);
             steps.insert(name.as_str(), step);
         }
-        let (contents, cuts) = (contents(&automaton, &steps)?, cuts(&steps));
+        let contents = contents(&automaton, &steps)?;
+        let cuts = cuts(&steps);
         let paths = Paths::new(&automaton, &steps);
         paths.check(&automaton)?;
         let finders = steps.values().filter(|step| step.engine == "acwec");
@@ -95,7 +97,8 @@ fn contents(
         ))
     };
     for transition in automaton.paths().into_iter().flat_map(|(state, _)| automaton.leaving(state)) {
-        let (step, before) = (&steps[&*transition.by], contents[&transition.from].clone());
+        let step = &steps[&*transition.by];
+        let before = contents[&transition.from].clone();
         if step.takes != before.freight {
             return refuse(&transition.by, "takes", step.takes, &transition.from, before.freight);
         }

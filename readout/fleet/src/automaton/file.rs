@@ -25,7 +25,8 @@ impl Automaton {
 
     /// The same for a table, whose paths count from `home`. In the result, code is named by its hash alone.
     pub fn at(home: &Path, table: &Table) -> Result<(Self, Vec<Vec<u8>>), Refusal> {
-        let (mut automaton, mut modules) = (Self::new(table)?, Vec::new());
+        let mut automaton = Self::new(table)?;
+        let mut modules = Vec::new();
         if let Some(Value::String(file)) = automaton.detector.as_mut().and_then(|map| map.get_mut("file")) {
             *file = home.join(&*file).display().to_string();
         }

@@ -40,7 +40,8 @@ impl Step {
 impl Function {
     /// This reads nothing, and so is safe with a table from the network.
     pub fn new(table: &Table, engines: &[Kind]) -> Result<Self, Refusal> {
-        let (mut settings, engines) = (table.clone(), [engines, &[code::kind()]].concat());
+        let mut settings = table.clone();
+        let engines = [engines, &[code::kind()]].concat();
         let Some(Value::String(engine)) = settings.shift_remove("engine") else {
             return Err(Refusal::new("engine", "is missing"));
         };
@@ -59,7 +60,8 @@ impl Function {
     /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that
     /// could be a path or a program, since those are for the node's operator to allow.
     pub fn need(&self) -> String {
-        let (engine, text) = (self.kind.name, self.kind.free_text(&self.settings));
+        let engine = self.kind.name;
+        let text = self.kind.free_text(&self.settings);
         match self.code() {
             Some(hash) => code::need(hash),
             None if text.is_empty() => engine.to_owned(),

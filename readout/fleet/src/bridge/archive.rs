@@ -106,7 +106,8 @@ impl Settings for ReplaySettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (name, freight) = (self.name.clone(), self.gives.into());
+        let name = self.name.clone();
+        let freight = self.gives.into();
         Unloader::open((freight, Term::Replay), None, &self.nats, context, async move |crossing, inbox| {
             replay(&name, freight, crossing, &inbox).await
         })
@@ -115,7 +116,9 @@ impl Settings for ReplaySettings {
 
 async fn replay(name: &str, freight: Freight, crossing: &Crossing, inbox: &Inbox) -> anyhow::Result<()> {
     let shelf = Shelf::new(&crossing.connect().await, Aisle::Archive, name);
-    let (mut sequencer, mut place, mut is_whole) = (Sequencer::default(), 0, false);
+    let mut sequencer = Sequencer::default();
+    let mut place = 0;
+    let mut is_whole = false;
     while let Some((next, bytes)) =
         crossing.wait(shelf.broker.persist("read the archive", || shelf.next(KEPT, place))).await
     {

@@ -56,7 +56,8 @@ impl Ferry {
             waiting_since: Cell::new(None),
             is_hopeless: Cell::new(false),
         };
-        let ((kept, dropped), stop) = (oneshot::channel(), context.stop.clone());
+        let (kept, dropped) = oneshot::channel();
+        let stop = context.stop.clone();
         let run = move || {
             block_on(async {
                 tokio::select! {
@@ -125,13 +126,15 @@ impl Crossing {
         member: &Member,
         work: impl Future<Output = T>,
     ) -> T {
-        let (broker, name) = (&application.shelf.broker, &application.name);
+        let broker = &application.shelf.broker;
+        let name = &application.name;
         let roll = Roll::new(broker);
         self.wait(broker.persist(&format!("set up {name}"), || application.establish(queues))).await;
         self.wait(roll.sign(member)).await;
         let watch = async {
             // A sender speaks up at once, since it may well be done before anything stalls.
-            let (mut is_due, mut untaken) = (member.role == Role::Sender, queues.to_vec());
+            let mut is_due = member.role == Role::Sender;
+            let mut untaken = queues.to_vec();
             loop {
                 let explained = if is_due {
                     self.explain(application, queues, &roll, &mut untaken).await
@@ -167,10 +170,13 @@ impl Crossing {
         let Some(backlog) = application.backlog().await? else {
             return application.establish(queues).await.map(|()| false);
         };
-        let (members, name, mut is_stuck) = (roll.members().await?, &application.name, false);
+        let members = roll.members().await?;
+        let name = &application.name;
+        let mut is_stuck = false;
         untaken.extend(queues.iter().filter(|queue| takers(name, queue, &members).is_empty()).cloned());
         for queue in untaken.iter().filter(|queue| before.contains(queue)) {
-            let (state, has_packets) = (&queue.state, backlog.packets.contains_key(queue));
+            let state = &queue.state;
+            let has_packets = backlog.packets.contains_key(queue);
             let why = match queue.function.as_ref().zip(queue.need.as_ref()) {
                 Some((function, need)) => {
                     let flag = crate::node::flag_for(need).map(|flag| format!(" {flag}")).unwrap_or_default();

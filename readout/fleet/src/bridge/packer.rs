@@ -99,8 +99,8 @@ impl Packer {
         if header_bytes > packet::MAX_HEADER_BYTES / 2 {
             return Err("its automaton and code are over the 4 MiB that a packet has room for".into());
         }
-        let ((sender, packets), message_bytes) =
-            (mpsc::channel(1), Arc::new(AtomicUsize::new(MESSAGE_BYTES)));
+        let (sender, packets) = mpsc::channel(1);
+        let message_bytes = Arc::new(AtomicUsize::new(MESSAGE_BYTES));
         let outbox = Outbox { packets, message_bytes: Arc::clone(&message_bytes) };
         let ferry = Ferry::start(servers, context, async move |crossing| {
             deliver(crossing, outbox).await;

@@ -103,7 +103,9 @@ mod tests {
         fn in_any_order_of_arrival_each_job_comes_out_whole_and_in_order(
             arrivals in Just(Vec::from_iter(0..40_u8)).prop_shuffle(),
         ) {
-            let (mut sequencer, mut out, mut taken) = (Sequencer::default(), Vec::new(), 0);
+            let mut sequencer = Sequencer::default();
+            let mut out = Vec::new();
+            let mut taken = 0;
             for arrival in arrivals.into_iter().map(|arrival| arrival / 2) {
                 taken += u32::from(offer(&mut sequencer, ((arrival / 10).into(), (arrival / 2 % 5).into(), arrival % 2)));
                 while let Some(Turn { copies, is_new_job, lost, .. }) = sequencer.next(false) {

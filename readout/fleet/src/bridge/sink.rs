@@ -71,8 +71,8 @@ impl Settings for SinkSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let (course, limit) =
-            (self.course.as_ref().ok_or("it has no automaton")?, u64::from(self.backlog_mib) << 20);
+        let course = self.course.as_ref().ok_or("it has no automaton")?;
+        let limit = u64::from(self.backlog_mib) << 20;
         let own = Arc::clone(course);
         Packer::open(course, &self.nats, context, async move |crossing, outbox| {
             deliver(&own, limit, crossing, outbox).await
@@ -84,7 +84,8 @@ async fn deliver(course: &Course, limit: u64, crossing: &Crossing, mut outbox: O
     let name = &course.automaton.application;
     let application = Application::new(&crossing.connect().await, name);
     let work = async {
-        let (copies, mut room) = (course.automaton.leaving(&course.automaton.start).count().max(1), 0);
+        let copies = course.automaton.leaving(&course.automaton.start).count().max(1);
+        let mut room = 0;
         while let Some((header, packet)) = outbox.next(application.shelf.message_bytes()).await {
             // The end of a job is let through, so that a stop does not wait for a backlog that it need not.
             if room == 0 && !header.is_last {

@@ -79,8 +79,8 @@ impl Settings for SourceSettings {
     }
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
-        let ((course, state), earlier) =
-            (self.arrival()?, State::declare("event_states", &self.event_states)?);
+        let (course, state) = self.arrival()?;
+        let earlier = State::declare("event_states", &self.event_states)?;
         let content = &course.contents[state];
         (plan.gives, plan.detector) = (Some(content.freight.data()), course.detector.clone());
         plan.routes = Some(course.routes(&self.nats, state));
@@ -95,7 +95,8 @@ impl Settings for SourceSettings {
     }
 
     fn open(&self, context: &Context) -> Result<Logic> {
-        let ((course, state), repeats) = (self.arrival()?, context.counter("fleet.repeats"));
+        let (course, state) = self.arrival()?;
+        let repeats = context.counter("fleet.repeats");
         let (course, queue, freight) =
             (Arc::clone(course), Queue::of_final(state), course.contents[state].freight);
         // It stands for a finder in the totals, even if every packet should be set aside.
@@ -208,7 +209,8 @@ impl Collector<'_> {
     }
 
     async fn take(&mut self, taken: Taken) {
-        let (place, broker) = (taken.history().0, &self.application.shelf.broker);
+        let place = taken.history().0;
+        let broker = &self.application.shelf.broker;
         if self.held.contains(&place) {
             return;
         }
@@ -221,7 +223,8 @@ impl Collector<'_> {
                 repeat.map(|(_, taken)| taken)
             }
             Err(why) => {
-                let (application, state) = (self.application.name.clone(), self.queue.state.clone());
+                let application = self.application.name.clone();
+                let state = self.queue.state.clone();
                 let reason = Reason {
                     application,
                     state,
@@ -242,7 +245,8 @@ impl Collector<'_> {
     /// The packet, if it belongs here, and the number of its copies that do.
     fn read(&self, bytes: &Bytes) -> anyhow::Result<(Packet, u64)> {
         let packet = Packet::read(bytes)?;
-        let (header, automaton) = (&packet.header, packet.header.check()?);
+        let header = &packet.header;
+        let automaton = packet.header.check()?;
         let has_arrived = header.state == self.queue.state && automaton.is_final(&header.state);
         ensure!(
             has_arrived && header.application == self.application.name,

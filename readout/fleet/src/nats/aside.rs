@@ -43,8 +43,8 @@ impl Aside {
     /// How many are kept, and the reasons of the `most` newest.
     pub async fn list(&self, most: usize) -> Result<(usize, Vec<Reason>)> {
         let keys = self.0.stock().await?.unwrap_or_default().keys;
-        let (keys, mut reasons) =
-            (Vec::from_iter(keys.keys().filter(|key| key.starts_with("reason."))), Vec::new());
+        let keys = Vec::from_iter(keys.keys().filter(|key| key.starts_with("reason.")));
+        let mut reasons = Vec::new();
         for key in keys.iter().rev().take(most) {
             reasons.extend(
                 self.0.last(key).await?.and_then(|json| serde_json::from_slice::<Reason>(&json).ok()),

@@ -47,8 +47,8 @@ impl Aisle {
 
     /// The names of its shelves.
     pub async fn list(self, broker: &Broker) -> Result<Vec<String>> {
-        let (streams, prefix): (Vec<_>, _) =
-            (broker.jetstream.stream_names().try_collect().await?, self.stream(""));
+        let streams: Vec<_> = broker.jetstream.stream_names().try_collect().await?;
+        let prefix = self.stream("");
         let own = streams.iter().filter_map(|stream| stream.strip_prefix(&prefix));
         Ok(own.filter(|name| readout_engines::is_name(name)).map(str::to_owned).collect())
     }
@@ -106,7 +106,8 @@ impl Shelf {
                 Some(code) if NO_ROOM.contains(&code) && config.num_replicas > 1 => config.num_replicas -= 1,
                 _ => return Err(error),
             }
-            let (stream, copies) = (&self.stream, config.num_replicas);
+            let stream = &self.stream;
+            let copies = config.num_replicas;
             let text = format!(
                 "too few servers are up, so {stream} has {copies} of 3 copies, and cannot outlast another failure"
             );
@@ -148,7 +149,8 @@ impl Shelf {
             return;
         }
         // Two nodes' copies of one packet differ, so their parts must never be taken for each other's.
-        let (id, mut places) = (format!("{:x}", unique()), Vec::new());
+        let id = format!("{:x}", unique());
+        let mut places = Vec::new();
         for (index, part) in thing.chunks(self.message_bytes()).enumerate() {
             let message = PublishMessage::build().payload(thing.slice_ref(part));
             places

@@ -48,8 +48,10 @@ pub struct Bench {
 
 impl Job {
     pub fn read(bytes: &Bytes, application: &str, queue: &Queue) -> Result<Self> {
-        let (packet, function) = (Packet::read(bytes)?, queue.function.clone().unwrap_or_default());
-        let (automaton, Header { state, needs, .. }) = (packet.header.check()?, &packet.header);
+        let packet = Packet::read(bytes)?;
+        let function = queue.function.clone().unwrap_or_default();
+        let automaton = packet.header.check()?;
+        let Header { state, needs, .. } = &packet.header;
         let belongs =
             automaton.application == application && Queue::after(state, &automaton, needs).contains(queue);
         ensure!(belongs, "its automaton does not send it to `{function}` of {application}");
@@ -120,7 +122,8 @@ impl Job {
 
     /// Nothing in the packet is acted on before it is known to be what the operator has allowed.
     fn plan(&self, offers: &Offers) -> Result<(Step, Context)> {
-        let (header, map) = (&self.packet.header, self.automaton.detector.as_ref());
+        let header = &self.packet.header;
+        let map = self.automaton.detector.as_ref();
         let function = Function::new(&self.automaton.functions[&self.function], &offers.engines)?;
         ensure!(offers.has(&function.need()), "it needs {}, which is not allowed here", function.need());
         ensure!(map.is_none_or(|map| !map.contains_key("file")), "its `detector` names a file");
@@ -161,7 +164,8 @@ impl Job {
     fn work(&self, bench: &mut Bench, node: &str) -> Result<Packets, Failure> {
         let Bench { step, context, logic, unpacker, .. } = bench;
         let Step { takes, gives, .. } = &*step;
-        let (mut header, mut rest) = (self.packet.header.clone(), &self.packet.batches[..]);
+        let mut header = self.packet.header.clone();
+        let mut rest = &self.packet.batches[..];
         if header.freight != *takes {
             return Err(Failure::Refused(anyhow!(
                 "it holds {}, which its function does not take",
@@ -170,7 +174,8 @@ impl Job {
         }
         let first_id = packet::first_event_id(header.hops.len());
         let mut events = 0;
-        let (mut extent, mut loads) = (Extent::default(), vec![Vec::new(); self.targets().len()]);
+        let mut extent = Extent::default();
+        let mut loads = vec![Vec::new(); self.targets().len()];
         let mut give = |output: readout_runtime::Result<Option<AnyBatch>>| {
             let output = output.map_err(|error| Failure::Failed(Error::from_boxed(error)))?;
             if let Some(batch) = output.as_ref().filter(|_| step.makes_events()) {

@@ -60,7 +60,10 @@ fn row(event: &Event) -> Row {
 /// Runs the frames through `acwec`, and returns its events and the oracle's.
 fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) -> (Vec<Row>, Vec<Row>) {
     let frame_ns = 4 * i64::from(frame_ticks);
-    let (mut events, mut hits, mut gaps, mut start) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    let mut events = Vec::new();
+    let mut hits = Vec::new();
+    let mut gaps = Vec::new();
+    let mut start = 0;
     let mut settled = Vec::new();
     for frame in frames {
         let gap = start..start + frame.lost * frame_ns;

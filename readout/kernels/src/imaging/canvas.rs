@@ -100,8 +100,10 @@ impl Canvas {
     #[inline(always)]
     fn multiply<const WIDTH: usize, const FUSED: bool>(&mut self, depth: usize) {
         let stride = self.stride;
-        let (across, down) = (&self.across[..depth * stride], &self.down[..depth * stride]);
-        let (recent, bands) = (&mut *self.recent, self.size.div_ceil(BAND));
+        let across = &self.across[..depth * stride];
+        let down = &self.down[..depth * stride];
+        let recent = &mut *self.recent;
+        let bands = self.size.div_ceil(BAND);
         let mut factors = [[0.0; BAND]; 2 * BLOCK];
         for band in 0..bands {
             // Going to and fro, a pass starts on the rows that the last one has left in the cache.
@@ -129,8 +131,11 @@ impl Canvas {
     /// Adds the one point that has been factored.
     #[inline(always)]
     fn add_one<const FUSED: bool>(&mut self) {
-        let (size, stride) = (self.size, self.stride);
-        let ((re, im), down, recent) = (self.across.split_at(stride), &*self.down, &mut *self.recent);
+        let size = self.size;
+        let stride = self.stride;
+        let (re, im) = self.across.split_at(stride);
+        let down = &*self.down;
+        let recent = &mut *self.recent;
         for row in 0..size {
             let y = if self.passes.is_multiple_of(2) { row } else { size - 1 - row };
             add_fringe::<FUSED>(&mut recent[y * stride..][..stride], [down[y], down[stride + y]], re, im);
@@ -141,8 +146,10 @@ impl Canvas {
     /// turns, so one quadrant gives the other three but for their signs.
     #[inline(always)]
     fn add_one_on_grid<const FUSED: bool>(&mut self, [right, below]: [f32; 2]) {
-        let (half, stride) = (self.size / 2, self.stride);
-        let ((re, im), down) = (self.across.split_at(stride), &*self.down);
+        let half = self.size / 2;
+        let stride = self.stride;
+        let (re, im) = self.across.split_at(stride);
+        let down = &*self.down;
         let (upper, lower) = self.recent.split_at_mut(half * stride);
         for row in 0..half {
             let y = if self.passes.is_multiple_of(2) { row } else { half - 1 - row };
@@ -183,7 +190,8 @@ impl Loop for Pass<'_> {
 
 #[inline(always)]
 fn add_scaled<const WIDTH: usize, const FUSED: bool>(sums: &mut [f32], factor: f32, terms: &[f32]) {
-    let (sums, terms) = (&mut sums[..WIDTH], &terms[..WIDTH]);
+    let sums = &mut sums[..WIDTH];
+    let terms = &terms[..WIDTH];
     for x in 0..WIDTH {
         sums[x] = sums[x].plus::<FUSED>(factor, terms[x]);
     }
@@ -208,7 +216,11 @@ fn add_quadrants<const FUSED: bool>(
     [right, below]: [f32; 2],
 ) {
     let half = a.len();
-    let (b, c, d, re, im) = (&mut b[..half], &mut c[..half], &mut d[..half], &re[..half], &im[..half]);
+    let b = &mut b[..half];
+    let c = &mut c[..half];
+    let d = &mut d[..half];
+    let re = &re[..half];
+    let im = &im[..half];
     for x in 0..half {
         let fringe = (cos * re[x]).plus::<FUSED>(sin, im[x]);
         a[x] += fringe;
@@ -224,8 +236,10 @@ fn add_quadrants<const FUSED: bool>(
 fn phasors<const FUSED: bool>(scale: Complex64, turns: f64, centre: usize, lines: &mut [f32]) {
     const RUN: usize = 16;
     let angle = TAU * (turns - turns.floor());
-    let (step, mut leap) = (Complex64::cis(angle), Complex64::ONE);
-    let (mut cos, mut sin) = ([0.0; RUN], [0.0; RUN]);
+    let step = Complex64::cis(angle);
+    let mut leap = Complex64::ONE;
+    let mut cos = [0.0; RUN];
+    let mut sin = [0.0; RUN];
     for x in 0..RUN {
         (cos[x], sin[x]) = (leap.re as f32, leap.im as f32);
         leap *= step;
@@ -233,7 +247,8 @@ fn phasors<const FUSED: bool>(scale: Complex64, turns: f64, centre: usize, lines
     let mut first = scale * Complex64::cis(-angle * centre as f64);
     let (re, im) = lines.split_at_mut(lines.len() / 2);
     for (re, im) in re.as_chunks_mut::<RUN>().0.iter_mut().zip(im.as_chunks_mut::<RUN>().0) {
-        let (a, b) = (first.re as f32, first.im as f32);
+        let a = first.re as f32;
+        let b = first.im as f32;
         for x in 0..RUN {
             (re[x], im[x]) = ((a * cos[x]).plus::<FUSED>(-b, sin[x]), (a * sin[x]).plus::<FUSED>(b, cos[x]));
         }

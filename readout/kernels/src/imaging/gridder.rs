@@ -26,7 +26,8 @@ const BUNDLE: usize = 8;
 
 /// The "exponential of a semicircle", at a distance in cells.
 fn kernel(distance: f64) -> f64 {
-    let (beta, x) = (2.3 * TAPS as f64, 2.0 * distance / TAPS as f64);
+    let beta = 2.3 * TAPS as f64;
+    let x = 2.0 * distance / TAPS as f64;
     (beta * ((1.0 - x * x).sqrt() - 1.0)).exp()
 }
 
@@ -59,7 +60,8 @@ pub struct Gridder {
 
 impl Gridder {
     pub fn new(size: usize, isa: Isa) -> Self {
-        let (cells, lines) = (2 * size, size + TAPS);
+        let cells = 2 * size;
+        let lines = size + TAPS;
         let along_v = FftPlanner::new().plan_fft_forward(cells);
         let along_u = RealFftPlanner::new().plan_fft_inverse(cells);
         let taps = |step: usize| {
@@ -105,7 +107,9 @@ impl Gridder {
 
     /// Empties `grid` into `terms`.
     fn transform_along_v(&mut self) {
-        let (size, cells, lines) = (self.size, 2 * self.size, self.size + TAPS);
+        let size = self.size;
+        let cells = 2 * self.size;
+        let lines = self.size + TAPS;
         for (index, grid) in self.grid.chunks_mut(BUNDLE * (cells + TAPS)).enumerate() {
             let count = grid.len() / (cells + TAPS);
             let bundle = &mut self.bundle[..count * cells];
@@ -133,7 +137,8 @@ impl Gridder {
     /// Adds the transform of `terms` to `image`. The real transform has the other sign, and counts each term
     /// twice but for the first and the last.
     fn transform_along_u(&mut self, image: &mut [f64]) {
-        let (size, half) = (self.size, self.size / 2);
+        let size = self.size;
+        let half = self.size / 2;
         let rows = self.terms.chunks_mut(size + TAPS).zip(image.chunks_mut(size));
         for ((terms, pixels), gain) in rows.zip(&self.gains) {
             let (before, rest) = terms.split_at_mut(LEAD);
@@ -167,12 +172,16 @@ impl Loop for Spread<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         let Gridder { size, grid, taps, .. } = self.gridder;
-        let (cells, grid, taps) = (2 * *size, &mut grid[..], &taps[..]);
+        let cells = 2 * *size;
+        let grid = &mut grid[..];
+        let taps = &taps[..];
         for point in self.points {
             // Pixels are whole numbers, so whole turns make no difference to them.
             let u = point.u - point.u.round_ties_even();
-            let (mirror, value) = (1.0_f64.copysign(u), point.weighted());
-            let (v, value) = (mirror * point.v, Complex64::new(value.re, mirror * value.im));
+            let mirror = 1.0_f64.copysign(u);
+            let value = point.weighted();
+            let v = mirror * point.v;
+            let value = Complex64::new(value.re, mirror * value.im);
             let (line, along_u) = locate::<FUSED>(taps, u.abs() * cells as f64);
             let (cell, along_v) = locate::<FUSED>(taps, (v - v.floor()) * cells as f64);
             let mut strip = [Complex64::ZERO; TAPS];
@@ -194,8 +203,10 @@ impl Loop for Spread<'_> {
 #[inline(always)]
 fn locate<const FUSED: bool>(table: &[[f32; TAPS]], position: f64) -> (usize, [f64; TAPS]) {
     let fine = position * STEPS as f64;
-    let (step, rest) = (fine as u32 as usize, (fine - fine.floor()) as f32);
-    let (below, above) = (&table[step % STEPS], &table[step % STEPS + 1]);
+    let step = fine as u32 as usize;
+    let rest = (fine - fine.floor()) as f32;
+    let below = &table[step % STEPS];
+    let above = &table[step % STEPS + 1];
     let mut taps = [0.0; TAPS];
     for tap in 0..TAPS {
         taps[tap] = below[tap].plus::<FUSED>(rest, above[tap] - below[tap]).into();

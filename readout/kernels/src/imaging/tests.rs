@@ -108,8 +108,8 @@ proptest! {
 
 #[test]
 fn auto_adds_one_point_directly_and_transforms_many() {
-    let (mut imager, points) =
-        (Imager::new(64, Method::Auto, Isa::best()), Vec::from_iter(noise().take(20_000)));
+    let mut imager = Imager::new(64, Method::Auto, Isa::best());
+    let points = Vec::from_iter(noise().take(20_000));
     for (count, method) in [(1, Method::Incremental), (20_000, Method::Fft), (1, Method::Incremental)] {
         imager.add(&points[..count]);
         assert_eq!(imager.refresh(), method);
@@ -140,7 +140,8 @@ fn a_million_equal_points_add_up() {
     let exact = direct(16, &[Point { value: point.value * 1_048_576.0, ..point }]);
     for (method, batch) in [(Method::Incremental, 1), (Method::Incremental, 1 << 10), (Method::Fft, 1 << 20)]
     {
-        let (mut imager, points) = (Imager::new(16, method, Isa::best()), vec![point; batch]);
+        let mut imager = Imager::new(16, method, Isa::best());
+        let points = vec![point; batch];
         for _ in 0..(1 << 20) / batch {
             imager.add(&points);
             imager.refresh();

@@ -80,7 +80,8 @@ pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [
 }
 
 pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
-    let (mut hits, mut charge) = (hits_before[0], charge_before[0]);
+    let mut hits = hits_before[0];
+    let mut charge = charge_before[0];
     for (&sum, totals) in sums.iter().zip(hits_before[1..].iter_mut().zip(&mut charge_before[1..])) {
         hits = hits.wrapping_add(sum >> CELL_COUNT_SHIFT);
         charge = charge.wrapping_add((sum % (1 << CELL_COUNT_SHIFT)).into());
@@ -96,7 +97,8 @@ pub fn find_crowded(
     crowded: &mut [u32],
 ) -> usize {
     let mut low = ticks.partition_point(|&tick| tick < ticks[entries.start] - ask.behind);
-    let (mut high, mut count) = (entries.start, 0);
+    let mut high = entries.start;
+    let mut count = 0;
     for entry in entries {
         while ticks[low] < ticks[entry] - ask.behind {
             low += 1;

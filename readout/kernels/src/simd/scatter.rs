@@ -18,7 +18,8 @@ const TICKS: usize = MAX_TICKS as usize;
 pub fn tally(words: Words<'_>, cells: &mut Cells) {
     const BLOCK: usize = 256;
     const GROUP: usize = 16;
-    let (mut ticks, mut sums) = ([[0; 2]; BLOCK], [0; BLOCK]);
+    let mut ticks = [[0; 2]; BLOCK];
+    let mut sums = [0; BLOCK];
     for block in words.raw().chunks(BLOCK) {
         let decoded = Words::new(block.as_flattened(), words.order()).iter().map(HitWord).map(cell_of);
         for ((tick, sum), own) in ticks.iter_mut().zip(&mut sums).zip(decoded) {
@@ -46,7 +47,9 @@ pub fn tally(words: Words<'_>, cells: &mut Cells) {
 pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
     let mut occupancy = Occupancy::EMPTY;
     in_groups(words, |tick| tick, |tick, _| occupancy.occupy(tick));
-    let (count, ticks, sums) = (occupancy.count(), &mut ticks[..TICKS], &mut sums[..TICKS]);
+    let count = occupancy.count();
+    let ticks = &mut ticks[..TICKS];
+    let sums = &mut sums[..TICKS];
     sums[..count].fill(0);
     let write = |place: usize, (tick, sum)| {
         (ticks[place], sums[place]) = (first_tick + tick as i32, sums[place].wrapping_add(sum));

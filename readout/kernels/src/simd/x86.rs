@@ -27,7 +27,8 @@ macro_rules! kernels {
         /// store overwrites the lanes that were not occupied.
         #[target_feature(enable = $features)]
         pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
-            let (mut count, mut tick) = (0, add(splat(first_tick), iota()));
+            let mut count = 0;
+            let mut tick = add(splat(first_tick), iota());
             for cells in cells.chunks_exact_mut(WIDTH) {
                 let sum = load(cells);
                 store(cells, splat(0));
@@ -43,7 +44,8 @@ macro_rules! kernels {
         /// Each vector is summed along its lanes on its own, so that only one addition waits for the vector before.
         #[target_feature(enable = $features)]
         pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
-            let (mut hits, mut charge) = (splat(hits_before[0] as i32), charge_before[0]);
+            let mut hits = splat(hits_before[0] as i32);
+            let mut charge = charge_before[0];
             let totals = hits_before[1..]
                 .as_chunks_mut::<WIDTH>()
                 .0
@@ -72,13 +74,16 @@ macro_rules! kernels {
             // With lengths that it knows, the compiler checks the bounds once for each vector and not for each load.
             const AT: usize = MAX_DEPTH;
             const VIEW: usize = AT + MAX_DEPTH + WIDTH;
-            let (mut count, [behind, ahead]) =
-                (0, [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH)));
+            let mut count = 0;
+            let [behind, ahead] = [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH));
             for entry in entries.clone().step_by(WIDTH) {
-                let (ticks, before) = (&ticks[entry - AT..][..VIEW], &before[entry - AT..][..VIEW]);
+                let ticks = &ticks[entry - AT..][..VIEW];
+                let before = &before[entry - AT..][..VIEW];
                 let tick = load(&ticks[AT..]);
-                let (earliest, latest) = (sub(tick, splat(ask.behind)), add(tick, splat(ask.ahead)));
-                let (mut low, mut high) = (load(&before[AT..]), load(&before[AT + 1..]));
+                let earliest = sub(tick, splat(ask.behind));
+                let latest = add(tick, splat(ask.ahead));
+                let mut low = load(&before[AT..]);
+                let mut high = load(&before[AT + 1..]);
                 for near in (1..behind).map(|step| AT - step) {
                     low = pick_unless_greater(earliest, load(&ticks[near..]), load(&before[near..]), low);
                 }
@@ -162,9 +167,11 @@ pub mod avx2 {
 
     /// For each mask, the indexes of its set bits. AVX2 has no compress, but it has a permute.
     static PACK_LEFT: [[u32; WIDTH]; 256] = {
-        let (mut table, mut mask) = ([[0; WIDTH]; 256], 0);
+        let mut table = [[0; WIDTH]; 256];
+        let mut mask = 0;
         while mask < 256 {
-            let (mut rest, mut lane) = (mask as u32, 0);
+            let mut rest = mask as u32;
+            let mut lane = 0;
             while rest != 0 {
                 table[mask][lane] = rest.trailing_zeros();
                 (rest, lane) = (rest & (rest - 1), lane + 1);

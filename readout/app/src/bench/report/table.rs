@@ -72,7 +72,8 @@ fn caveats(all: &Latencies, path: Path) -> impl Iterator<Item = String> {
 }
 
 fn latency_cells(all: &Latencies, path: Path) -> [String; 2] {
-    let (above, times) = (all.above_bare(path), all.times(Some(path), FROM_SENT));
+    let above = all.above_bare(path);
+    let times = all.times(Some(path), FROM_SENT);
     let last = above.len() - 1;
     let middle = above[last / 2].midpoint(above[last.div_ceil(2)]);
     let [middle, least, most] = [middle, above[0], above[last]].map(|ns| us(ns as f64));

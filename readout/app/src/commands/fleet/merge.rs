@@ -37,7 +37,8 @@ impl Merge {
     pub fn run(self, servers: &Servers) -> Result<()> {
         let tallies = Tally::gather(servers, &self.group, self.run)?;
         doubts(&tallies).iter().for_each(|doubt| log::say(Level::Warning, doubt));
-        let (totals, mut files) = (totals(&tallies), Vec::new());
+        let totals = totals(&tallies);
+        let mut files = Vec::new();
         if let Some(directory) = &self.output {
             std::fs::create_dir_all(directory)
                 .with_context(|| format!("cannot create {}", directory.display()))?;
@@ -130,7 +131,8 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
     // As in each table: the sum, and then the channels by address.
     let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));
     rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
-    let (mut text, mut last) = (String::from("spectrum,low,high,count\n"), ("", f64::NEG_INFINITY));
+    let mut text = String::from("spectrum,low,high,count\n");
+    let mut last = ("", f64::NEG_INFINITY);
     for same in rows.chunk_by(|a, b| (a.0, a.1, a.2) == (b.0, b.1, b.2)) {
         let (name, low, high, _) = same[0];
         ensure!(name != last.0 || low >= last.1, "the appliances differ in `bins`, `min` or `max`");

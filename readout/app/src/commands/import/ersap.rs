@@ -23,7 +23,8 @@ pub fn convert(root: Node) -> Result<Draft, Remark> {
     for (index, service) in application.services.iter_mut().enumerate() {
         let is_known = if index == 0 { chain.source(service)? } else { chain.engine(service)? };
         if !is_known {
-            let (name, class) = (quoted(&service.name), quoted(&service.class));
+            let name = quoted(&service.name);
+            let class = quoted(&service.class);
             chain
                 .draft
                 .warn(service.line, format!("{name} is left out: nothing here does the work of {class}"));

@@ -44,7 +44,8 @@ pub fn of_titles(
         Numbering::Ports => "ROC-PORT-CHANNEL, with a port of 1-16 and a channel of 0-15",
         Numbering::Slots => "CRATE-SLOT-CHANNEL, with a slot of 3-10 or 13-20 and a channel of 0-15",
     };
-    let (mut channels, mut seen) = (Vec::new(), HashSet::new());
+    let mut channels = Vec::new();
+    let mut seen = HashSet::new();
     for title in
         node.text()?.split(',').map(str::trim).filter(|title| !title.is_empty() && seen.insert(*title))
     {

@@ -26,7 +26,8 @@ impl Service {
                 entry.take(key)?.ok_or_else(|| Remark::new(line, format!("this service has no `{key}`")))?;
             node.text().map(str::to_owned)
         };
-        let (class, name) = (text("class")?, text("name")?);
+        let class = text("class")?;
+        let name = text("name")?;
         name_keys(entry, &format!(" of {}", quoted(&name)), draft);
         Ok(Self {
             name,
@@ -77,7 +78,8 @@ pub fn read(mut root: Node, draft: &mut Draft) -> Result<Application, Remark> {
         let Some(entry) = io.take(role)? else { return Ok(None) };
         Ok(Some(Service { settings: io_settings.section(role)?, ..Service::new(entry, draft)? }))
     };
-    let (reader, writer) = (end("reader")?, end("writer")?);
+    let reader = end("reader")?;
+    let writer = end("writer")?;
     let mut services = vec![reader.ok_or_else(|| Remark::new(io.line, "`io-services` has no `reader`"))?];
     let entries = chain(root.section("services")?, draft)?;
     if let Some(extra) = entries.get(MAX_SERVICES - 2) {

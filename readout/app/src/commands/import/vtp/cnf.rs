@@ -55,9 +55,12 @@ impl<'a> Settings<'a> {
     pub fn read(text: &'a str, wanted: Option<&str>, draft: &mut Draft) -> Result<Self, Remark> {
         let wanted = choose_crate(text, wanted)?;
         let has_blocks = entries(text).any(|entry| entry.key == "VTP_CRATE");
-        let (mut block, mut builder, mut kept) = (if has_blocks { "end" } else { "all" }, 0, Vec::new());
+        let mut block = if has_blocks { "end" } else { "all" };
+        let mut builder = 0;
+        let mut kept = Vec::new();
         for entry in entries(text) {
-            let (line, key) = (entry.line, quoted(&entry.key));
+            let line = entry.line;
+            let key = quoted(&entry.key);
             let is_in = |name: &str| block.eq_ignore_ascii_case(name);
             let is_key = entry.key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if !entry.key.starts_with("VTP_") {
