@@ -6,8 +6,8 @@ mod plot;
 use std::hint::black_box;
 use std::io::Write;
 
+use readout_imaging::transform::{Complex32, Imager, Method, Point};
 use readout_kernels::Isa;
-use readout_kernels::imaging::{Complex32, Imager, Method, Point};
 
 use self::full_fft::FullFft;
 use self::plot::Panel;

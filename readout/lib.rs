@@ -33,15 +33,15 @@
 
 use std::process::ExitCode;
 
-pub use readout_engines::data::{Event, Events, Hit, Hits, Members};
-pub use readout_engines::guest::{Counter, Engine, Input, Output, Setup};
-pub use readout_engines::secrets::Secret;
+pub use readout_api::secrets::Secret;
+pub use readout_data::{Event, Events, Hit, Hits, Members};
+pub use readout_plugin::rust_engine::{Counter, Engine, Input, Output, Setup};
 pub use readout_runtime::{Error, Result};
 
 /// The engines that a graph can name.
 #[derive(Clone, Default)]
 #[must_use]
-pub struct Registry(Vec<readout_engines::Kind>);
+pub struct Registry(Vec<readout_api::EngineKind>);
 
 impl Registry {
     /// The built-in engines.
@@ -51,12 +51,12 @@ impl Registry {
 
     /// Adds an engine.
     pub fn with<E: Engine>(mut self) -> Self {
-        self.0.push(readout_engines::guest::kind::<E>());
+        self.0.push(readout_plugin::rust_engine::kind::<E>());
         self
     }
 
     /// The `readout` command, with this process's arguments.
     pub fn main(self) -> ExitCode {
-        readout_app::main(std::env::args_os(), &self.0)
+        readout_cli::main(std::env::args_os(), &self.0)
     }
 }

@@ -78,7 +78,7 @@ fn a_warm_hot_thread_allocates_nothing() {
     let config = dir.path().join("graph.toml");
     std::fs::write(&config, graph).unwrap();
     let appliance =
-        std::thread::spawn(|| readout_app::main(["readout".into(), "run".into(), config.into()], &[]));
+        std::thread::spawn(|| readout_cli::main(["readout".into(), "run".into(), config.into()], &[]));
 
     let mut stream = None;
     wait_until(|| {

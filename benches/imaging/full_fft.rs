@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use readout_kernels::imaging::{Complex32, Point};
+use readout_imaging::transform::{Complex32, Point};
 use realfft::{ComplexToReal, RealFftPlanner};
 use rustfft::{Fft, FftPlanner};
 

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use readout_files::output::{self, Kind, Replacement, has_early_key, is_stream, starts_with};
+use readout_files::output::{self, FileKind, Replacement, has_early_key, is_stream, starts_with};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use crate::Options;
@@ -13,18 +13,18 @@ use crate::options::Target;
 /// Emulated data looks like a crate's, so this attribute tells them apart. It holds the file's [`stamp`].
 const MARK: &str = "user.hw-sim";
 
-const TRUTH: Kind = Kind { name: "a truth file", recognises: |head| has_early_key(head, "runs") };
-const PARTICLES: Kind =
-    Kind { name: "a table of particles", recognises: |head| starts_with(head, "run,kind,") };
+const TRUTH: FileKind = FileKind { name: "a truth file", recognises: |head| has_early_key(head, "runs") };
+const PARTICLES: FileKind =
+    FileKind { name: "a table of particles", recognises: |head| starts_with(head, "run,kind,") };
 
-fn outputs(options: &mut Options) -> Vec<(&mut PathBuf, Kind)> {
+fn outputs(options: &mut Options) -> Vec<(&mut PathBuf, FileKind)> {
     let data = options.to.iter_mut().filter_map(|target| match target {
-        Target::File(path) => Some((path, Kind::DATA)),
+        Target::File(path) => Some((path, FileKind::DATA)),
         Target::Network(_) => None,
     });
     let truths = [
         (&mut options.truth, TRUTH),
-        (&mut options.truth_hits, Kind::TABLE),
+        (&mut options.truth_hits, FileKind::TABLE),
         (&mut options.desy.truth_events, PARTICLES),
     ];
     data.chain(truths.into_iter().filter_map(|(path, kind)| Some((path.as_mut()?, kind)))).collect()
@@ -76,7 +76,7 @@ pub fn mark(path: &Path) {
 
 /// Opens each file, and has `options` name the one that is really to be written.
 pub fn open(options: &mut Options) -> Result<Vec<Replacement>> {
-    let open = |(path, _): (&mut PathBuf, Kind)| {
+    let open = |(path, _): (&mut PathBuf, FileKind)| {
         let file = Replacement::open(path).with_context(|| format!("cannot write {}", path.display()))?;
         file.path().into_iter().for_each(|written| written.clone_into(path));
         Ok(file)

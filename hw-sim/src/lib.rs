@@ -21,9 +21,8 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser};
-use readout_files::output::Replacement;
-
 pub use options::Options;
+use readout_files::output::Replacement;
 pub use timetable::Timetable;
 pub use truth::Truth;
 pub use workload::Workload;

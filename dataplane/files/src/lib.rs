@@ -1,9 +1,6 @@
-//! Reads and writes EVIO files, saved link streams, packet captures and radio data. Private to `readout`.
+//! Reads and writes EVIO files, saved link streams and packet captures. Private to `readout`.
 
-pub mod fits;
 pub mod output;
-pub mod png;
-pub mod uvfits;
 
 mod capture;
 mod evio;

@@ -31,14 +31,14 @@ const COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns,start_ns,end_n
 
 /// What an output holds. It may replace only a file of the same kind.
 #[derive(Clone, Copy, Debug)]
-pub struct Kind {
+pub struct FileKind {
     /// Completes "it is not".
     pub name: &'static str,
     /// Whether a file that starts with these bytes is one. Those of a Parquet file are followed by its last.
     pub recognises: fn(&[u8]) -> bool,
 }
 
-impl Kind {
+impl FileKind {
     /// Hits or events, as CSV or Parquet. One that another program has written or added columns to is not.
     pub const TABLE: Self = Self {
         name: "a table of hits or events",
@@ -110,7 +110,7 @@ pub struct Refused {
 
 /// Refuses an output that is one of the `inputs` or another output, lies in a recorded run, or would replace
 /// a file of another kind. Pipes and devices hold nothing that could be lost.
-pub fn check(outputs: &[(&Path, Kind)], inputs: &[&Path]) -> Result<(), Refused> {
+pub fn check(outputs: &[(&Path, FileKind)], inputs: &[&Path]) -> Result<(), Refused> {
     for (index, &(path, kind)) in outputs.iter().enumerate() {
         let refuse = |why: &str| Err(Refused { index, why: format!("{} {why}", path.display()) });
         let existing = path.metadata().ok();

@@ -71,7 +71,7 @@ fn run(chain: &mut [Station]) -> Option<()> {
 /// Whether a batch would need nothing of the station but a call to its engine.
 fn is_clear(Station { inlet, role, fittings, .. }: &Station) -> bool {
     matches!((inlet, role), (Some(Inlet::Direct(_)), Role::Engine(host)) if host.is_plain())
-        && fittings.tenant.logic.is_some()
+        && fittings.instance.logic.is_some()
         && !fittings.fan.is_blocked()
 }
 

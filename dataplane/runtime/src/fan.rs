@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::arc::{Message, Meter, Sender};
 use crate::numbering::Numberer;
+use crate::ring::{Message, Meter, Sender};
 use crate::run::Ledger;
 use crate::{AnyBatch, Batch, Counters, Cuts, Draft, Extent, Missed, Pool, Report, Run};
 

@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::pulse::LONGEST_LOOK;
-use crate::succession::Generation;
+use crate::heartbeat::LONGEST_LOOK;
+use crate::reconfigure::Generation;
 use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
 use crate::{
-    Actor, Counters, Counts, Engines, Inherit, Input, Meter, Opening, Pulses, Report, Result, Stopwatch, Tap,
-    Waiting, lock,
+    Actor, Counters, Counts, Engines, Heartbeats, Inherit, Input, Meter, Opening, Report, Result, Stopwatch,
+    Tap, Waiting, lock,
 };
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
@@ -50,7 +50,7 @@ pub struct Graph {
     leaving: Vec<Weak<Worker>>,
     watched_at: Instant,
     blocked_limit: Option<Duration>,
-    pulses: Pulses,
+    heartbeats: Heartbeats,
     counters: Vec<(Arc<str>, Counters)>,
     /// What the counters that nobody holds any more came to.
     retired: BTreeMap<String, Counts>,
@@ -70,7 +70,7 @@ impl Graph {
             leaving: Vec::new(),
             watched_at: Instant::now(),
             blocked_limit: None,
-            pulses: Pulses::default(),
+            heartbeats: Heartbeats::default(),
             counters: Vec::new(),
             retired: BTreeMap::new(),
         }
@@ -114,7 +114,7 @@ impl Graph {
     fn rewire(&mut self, actors: &[Actor], engines: Engines) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
-                self.workers.push(Worker::start(thread.clone(), self.waiting, &self.pulses)?);
+                self.workers.push(Worker::start(thread.clone(), self.waiting, &self.heartbeats)?);
             }
         }
         // It reports that it has drained even if it never starts.
@@ -131,8 +131,8 @@ impl Graph {
             claims: Vec::new(),
             counters: Vec::new(),
         };
-        for (actor, tenants) in actors.iter().zip(engines.0) {
-            wiring.add(actor, tenants).map_err(|error| format!("{}: {error}", actor.name))?;
+        for (actor, instances) in actors.iter().zip(engines.0) {
+            wiring.add(actor, instances).map_err(|error| format!("{}: {error}", actor.name))?;
         }
         let Wiring { generation, members, mut stations, claims, counters, .. } = wiring;
 
@@ -140,10 +140,10 @@ impl Graph {
             const ENDED: &str = "a source has ended, so the graph can no longer change";
             let old = self.generation.upgrade().ok_or(ENDED)?;
             let _still_running = Some(lock(&old.ended)).filter(|ended| !**ended).ok_or(ENDED)?;
-            for (will, wants_junction, tenant) in claims {
-                will.tenant.want(tenant);
+            for (handoff, wants_junction, instance) in claims {
+                handoff.instance.want(instance);
                 if wants_junction {
-                    will.junction.want(None);
+                    handoff.junction.want(None);
                 }
             }
             old.switch.store(true, Ordering::Release);
@@ -169,7 +169,7 @@ impl Graph {
         let passed = self.watched_at.elapsed();
         if passed >= LONGEST_LOOK / 10 {
             self.watched_at += passed;
-            self.pulses.stalled();
+            self.heartbeats.stalled();
             for worker in self.workers.iter().cloned().chain(self.leaving.iter().filter_map(Weak::upgrade)) {
                 if let Err(error) = worker.watch(passed.min(LONGEST_LOOK), self.blocked_limit) {
                     return Some(Report::Failed(
@@ -196,8 +196,8 @@ impl Graph {
     }
 
     /// The pulses of its threads, now and to come.
-    pub fn pulses(&self) -> Pulses {
-        self.pulses.clone()
+    pub fn heartbeats(&self) -> Heartbeats {
+        self.heartbeats.clone()
     }
 
     /// The counts of every actor that there has been.

@@ -1,8 +1,8 @@
 //! The way into a station: one arc, a junction of several, or the arcs back from replicas.
 
-use crate::arc::{Message, Receiver};
 use crate::junction::Junction;
-use crate::succession::Will;
+use crate::reconfigure::Handoff;
+use crate::ring::{Message, Receiver};
 
 pub(crate) enum Inlet {
     Direct(Box<Receiver>),
@@ -12,10 +12,10 @@ pub(crate) enum Inlet {
 
 impl Inlet {
     #[inline]
-    pub fn next(&mut self, will: &Will) -> Option<Message> {
+    pub fn next(&mut self, handoff: &Handoff) -> Option<Message> {
         match self {
             Self::Direct(receiver) => receiver.pop(),
-            Self::Junction(receivers, junction) => junction.next(receivers, will),
+            Self::Junction(receivers, junction) => junction.next(receivers, handoff),
             Self::Collector(collector) => collector.next(),
         }
     }

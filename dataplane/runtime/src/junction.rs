@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
-use crate::arc::{DEPTH, Message, Receiver};
 use crate::pool::AnyPool;
+use crate::reconfigure::Handoff;
+use crate::ring::{DEPTH, Message, Receiver};
 use crate::run::OpenRun;
-use crate::succession::Will;
 use crate::{Actor, AnyBatch, DataType, Extent, Joined, Lane, Missed, Pool, RunId};
 
 /// An input offers no more than about this at once.
@@ -109,11 +109,11 @@ impl Junction {
         self.is_untold = true;
     }
 
-    pub fn next(&mut self, receivers: &mut [Receiver], will: &Will) -> Option<Message> {
+    pub fn next(&mut self, receivers: &mut [Receiver], handoff: &Handoff) -> Option<Message> {
         if let (true, Some(run)) = (std::mem::take(&mut self.is_untold), &self.run) {
             return Some(Message::RunStart(run.clone(), true));
         }
-        self.read(receivers, will);
+        self.read(receivers, handoff);
         if self.strands.iter().any(Strand::is_starving) {
             return self.strands.iter().all(|strand| strand.has_switched).then_some(Message::Switch);
         }
@@ -132,7 +132,7 @@ impl Junction {
         own.or(Some(if has_switched { Message::Switch } else { Message::Close }))
     }
 
-    fn read(&mut self, receivers: &mut [Receiver], will: &Will) {
+    fn read(&mut self, receivers: &mut [Receiver], handoff: &Handoff) {
         // Once one input has switched the others soon will, and nothing that they hold may stand in the way.
         let is_switching = self.strands.iter().any(|strand| strand.has_switched);
         let is_wanted = self.strands.iter().any(Strand::is_starving) || self.choose_cut().is_none();
@@ -146,7 +146,7 @@ impl Junction {
                     Message::Switch => {
                         strand.has_switched = true;
                         // An heir takes up the rest. Without one, this ends the input, and all of it goes on.
-                        if will.junction.is_wanted() {
+                        if handoff.junction.is_wanted() {
                             continue;
                         }
                     }

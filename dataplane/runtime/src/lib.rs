@@ -5,7 +5,6 @@
 //! data flows. No thread ever blocks on a ring, so any placement works, and gives the same output.
 
 mod actor;
-mod arc;
 mod batch;
 mod bytes;
 mod chain;
@@ -14,24 +13,24 @@ mod data;
 mod engine;
 mod fan;
 mod graph;
+mod heartbeat;
 mod inlet;
+mod instance;
 mod junction;
 mod logic;
 mod numbering;
 mod opening;
 mod pool;
-mod pulse;
+mod reconfigure;
+mod ring;
 mod run;
 mod station;
 mod stopwatch;
-mod succession;
-mod tenant;
 mod wait;
 mod wiring;
 mod worker;
 
 pub use actor::{Actor, BlocksOn, Cuts, Inherit, Input, Missed, OnFailure, Opener};
-pub use arc::Meter;
 pub use batch::{AnyBatch, Batch, Draft, Extent, Shared};
 pub use bytes::{BytePool, Bytes, map_memory};
 pub use counters::{Counter, Counters, Counts};
@@ -39,14 +38,15 @@ pub use data::{Data, DataType, Joined, Lane, Splicer};
 pub use engine::{Control, Engine, Error, Overload, Poll, Result, Sink, Source};
 pub use fan::{Outlet, Samples, Tap};
 pub use graph::{Graph, Stop};
+pub use heartbeat::{Heartbeats, STALL};
+pub use instance::Blocked;
 pub use logic::Logic;
 pub use numbering::{ItemCount, Numbering};
 pub use opening::{Engines, Opening};
 pub use pool::Pool;
-pub use pulse::{Pulses, STALL};
+pub use ring::Meter;
 pub use run::{Report, Run, RunId};
 pub use stopwatch::{Lap, Stopwatch};
-pub use tenant::Blocked;
 pub use wait::Waiting;
 pub use worker::{Thread, allowed_cores};
 

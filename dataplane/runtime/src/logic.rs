@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::os::fd::RawFd;
 
-use crate::arc::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::fan::Spout;
-use crate::tenant::guard;
+use crate::instance::guard;
+use crate::ring::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};
 
 /// An engine or a source, ready for a station.
@@ -20,7 +20,7 @@ impl Logic {
     /// Wraps a source.
     pub fn source<S: Source>(source: S) -> Self {
         let depth = if source.overload() == Overload::Wait { DEPTH } else { LIVE_DEPTH };
-        Self(Box::new(Spring(source, Pool::new(depth + HELD_DOWNSTREAM))))
+        Self(Box::new(SourceStation(source, Pool::new(depth + HELD_DOWNSTREAM))))
     }
 
     /// Wraps a sink.
@@ -127,9 +127,9 @@ impl<S: Sink> Erased for Drain<S> {
     }
 }
 
-struct Spring<S: Source>(S, Pool<S::Output>);
+struct SourceStation<S: Source>(S, Pool<S::Output>);
 
-impl<S: Source> Erased for Spring<S> {
+impl<S: Source> Erased for SourceStation<S> {
     fn poll(&mut self, spout: Spout<'_>, stopping: bool) -> Result<Poll> {
         self.0.poll(&mut Outlet { pool: &mut self.1, spout }, stopping)
     }

@@ -5,15 +5,15 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::tenant::{Tenant, guard};
+use crate::instance::{Instance, guard};
 use crate::{Actor, Counters, Result, lock};
 
 /// For each actor, the engine of each replica. One that is to be inherited has no logic yet.
-pub struct Engines(pub(crate) Vec<Vec<Tenant>>);
+pub struct Engines(pub(crate) Vec<Vec<Instance>>);
 
 struct Progress {
     /// `None` once nobody wants them.
-    opened: Option<Vec<Vec<Tenant>>>,
+    opened: Option<Vec<Vec<Instance>>>,
     actor: Arc<str>,
     since: Instant,
 }
@@ -82,7 +82,7 @@ fn open(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> Result {
         let logic = (replica > 0 || !inherits).then(|| guard(|| (actor.open)(&counters))).transpose()?;
         let mut progress = lock(progress);
         let own = progress.opened.as_mut().and_then(|opened| opened.last_mut()).ok_or(GIVEN_UP)?;
-        own.push(Tenant::new(logic, counters));
+        own.push(Instance::new(logic, counters));
     }
     Ok(())
 }

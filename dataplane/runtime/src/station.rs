@@ -1,7 +1,7 @@
 //! The station: it feeds an engine, passes on what comes out, and deals with what goes wrong.
 
 mod host;
-mod spring;
+mod source;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 pub(crate) use self::host::Host;
-pub(crate) use self::spring::Spring;
-use crate::arc::Message;
+pub(crate) use self::source::SourceStation;
 use crate::fan::Fan;
+use crate::heartbeat::Heartbeat;
 use crate::inlet::Inlet;
-use crate::pulse::Pulse;
+use crate::instance::{Call, Instance, Returned};
+use crate::reconfigure::{Generation, Handoff};
+use crate::ring::Message;
 use crate::run::Ledger;
-use crate::succession::{Generation, Will};
-use crate::tenant::{Call, Returned, Tenant};
 use crate::{AnyBatch, Error, OnFailure, Report, Result};
 
 /// What a station's turn came to.
@@ -29,7 +29,7 @@ pub(crate) enum Turn {
 }
 
 pub(crate) enum Role {
-    Source(Spring),
+    Source(SourceStation),
     Engine(Box<Host>),
     /// Passes messages on: to replicas, or from them.
     Relay,
@@ -39,8 +39,8 @@ pub(crate) enum Role {
 pub(crate) struct Fittings {
     pub fan: Fan,
     pub ledger: Ledger,
-    pub tenant: Tenant,
-    pub will: Arc<Will>,
+    pub instance: Instance,
+    pub handoff: Arc<Handoff>,
     /// Whether the last message has been sent.
     pub is_closed: bool,
     /// Last, so that it outlives every hold on a run.
@@ -51,7 +51,7 @@ pub(crate) struct Station {
     pub inlet: Option<Inlet>,
     pub role: Role,
     /// The wills from which it still awaits its junction and its tenant.
-    pub awaited: [Option<Arc<Will>>; 2],
+    pub awaited: [Option<Arc<Handoff>>; 2],
     pub fittings: Fittings,
 }
 
@@ -71,20 +71,20 @@ impl Station {
         }
         match role {
             Role::Source(spring) => return spring.step(fittings),
-            Role::Engine(host) if fittings.tenant.logic.is_none() => {
+            Role::Engine(host) if fittings.instance.logic.is_none() => {
                 if let Some(call) = host.rejoin(fittings).or_else(|| host.restart(fittings)) {
                     return Turn::Call(call);
                 }
             }
             Role::Engine(_) | Role::Relay => {}
         }
-        let Some(message) = inlet.as_mut().and_then(|inlet| inlet.next(&fittings.will)) else {
+        let Some(message) = inlet.as_mut().and_then(|inlet| inlet.next(&fittings.handoff)) else {
             return Turn::Idle;
         };
         if let Message::Switch = message
             && let Some(Inlet::Junction(_, junction)) = inlet.take()
         {
-            fittings.will.junction.leave(fittings.will.junction.is_wanted().then_some(junction));
+            fittings.handoff.junction.leave(fittings.handoff.junction.is_wanted().then_some(junction));
         }
         match (role, message) {
             (Role::Engine(host), message) => return host.take(message, fittings),
@@ -125,9 +125,9 @@ impl Station {
 
     /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked
     /// thread's.
-    pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>) {
+    pub fn detach_call(&mut self, returned: Receiver<Returned>, heartbeat: Arc<Heartbeat>) {
         if let Role::Engine(host) = &mut self.role {
-            host.detach_call(returned, pulse, &mut self.fittings);
+            host.detach_call(returned, heartbeat, &mut self.fittings);
         }
     }
 
@@ -152,17 +152,17 @@ impl Station {
     /// Takes what has been left to it, and says whether that is everything.
     #[cold]
     fn inherit(&mut self) -> bool {
-        let [junction, tenant] = &mut self.awaited;
-        if let Some(old) = junction.as_ref().and_then(|will| will.junction.take()) {
+        let [junction, instance] = &mut self.awaited;
+        if let Some(old) = junction.as_ref().and_then(|handoff| handoff.junction.take()) {
             if let Some(Inlet::Junction(_, new)) = &mut self.inlet {
                 new.succeed(*old);
             }
             *junction = None;
         }
-        if let Some(old) = tenant.as_ref().and_then(|will| will.tenant.take()) {
-            (self.fittings.tenant, *tenant) = (old, None);
+        if let Some(old) = instance.as_ref().and_then(|handoff| handoff.instance.take()) {
+            (self.fittings.instance, *instance) = (old, None);
             match &self.role {
-                Role::Source(_) => Spring::take_over(&mut self.fittings),
+                Role::Source(_) => SourceStation::take_over(&mut self.fittings),
                 Role::Engine(host) => host.tell_health(&self.fittings),
                 Role::Relay => {}
             }
@@ -177,7 +177,7 @@ impl Station {
     }
 
     pub fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {
-        if let (Some(logic), true) = (&self.fittings.tenant.logic, self.fittings.fan.make_room()) {
+        if let (Some(logic), true) = (&self.fittings.instance.logic, self.fittings.fan.make_room()) {
             logic.0.descriptors(watch);
         }
     }
@@ -195,12 +195,12 @@ impl Fittings {
 
     /// Sends the last message, and leaves the tenant to the heir if this station `has_heir`.
     fn close(&mut self, message: Message, has_heir: bool) {
-        self.ledger.leave(&self.tenant.counters);
+        self.ledger.leave(&self.instance.counters);
         self.fan.control(message);
         self.is_closed = true;
-        let tenant = std::mem::replace(&mut self.tenant, Tenant::new(None, Default::default()));
+        let instance = std::mem::replace(&mut self.instance, Instance::new(None, Default::default()));
         if has_heir {
-            self.will.tenant.leave(Some(tenant));
+            self.handoff.instance.leave(Some(instance));
         }
     }
 }

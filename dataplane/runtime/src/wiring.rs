@@ -4,22 +4,22 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::arc::{Course, DEPTH, LIVE_DEPTH, Receiver, arc};
 use crate::fan::{Dealer, Fan};
 use crate::inlet::{Collector, Inlet};
+use crate::instance::Instance;
 use crate::junction::Junction;
 use crate::numbering::{Finished, Numberer};
+use crate::reconfigure::{Generation, Handoff};
+use crate::ring::{Course, DEPTH, LIVE_DEPTH, Receiver, arc};
 use crate::run::Ledger;
-use crate::station::{Fittings, Host, Role, Spring, Station};
-use crate::succession::{Generation, Will};
-use crate::tenant::Tenant;
+use crate::station::{Fittings, Host, Role, SourceStation, Station};
 use crate::worker::Worker;
 use crate::{Actor, Counters, DataType, Inherit, Input, Meter, Overload, Result, Stopwatch, Tap, Thread};
 
 /// An actor that has been wired.
 pub(crate) struct Member {
     pub actor: Actor,
-    pub will: Arc<Will>,
+    pub handoff: Arc<Handoff>,
     pub tap: Arc<Tap>,
     pub stopwatch: Arc<Stopwatch>,
     /// For each input.
@@ -40,7 +40,7 @@ pub(crate) struct Member {
 
 /// What an heir asks of a will: its junction, if the flag is set, and its tenant. With a tenant of its own it
 /// asks only for the state.
-pub(crate) type Claim = (Arc<Will>, bool, Option<Tenant>);
+pub(crate) type Claim = (Arc<Handoff>, bool, Option<Instance>);
 
 pub(crate) struct Wiring<'a> {
     pub actors: &'a [Actor],
@@ -56,14 +56,15 @@ pub(crate) struct Wiring<'a> {
 
 impl Wiring<'_> {
     /// `tenants` are its replicas' engines.
-    pub fn add(&mut self, actor: &Actor, mut tenants: Vec<Tenant>) -> Result {
+    pub fn add(&mut self, actor: &Actor, mut instances: Vec<Instance>) -> Result {
         let namesake = self.before.iter().find(|old| old.actor.name == actor.name);
         let old = namesake.filter(|_| actor.inherit != Inherit::Nothing);
-        self.counters.extend(tenants.iter().map(|tenant| (Arc::clone(&actor.name), tenant.counters.clone())));
-        let overload = tenants[0].logic.as_ref().map(|logic| logic.0.overload());
+        self.counters
+            .extend(instances.iter().map(|instance| (Arc::clone(&actor.name), instance.counters.clone())));
+        let overload = instances[0].logic.as_ref().map(|logic| logic.0.overload());
         let mut member = Member {
             actor: actor.clone(),
-            will: Arc::default(),
+            handoff: Arc::default(),
             tap: namesake.map(|old| Arc::clone(&old.tap)).unwrap_or_default(),
             stopwatch: namesake.map(|old| Arc::clone(&old.stopwatch)).unwrap_or_default(),
             meters: Vec::new(),
@@ -78,21 +79,27 @@ impl Wiring<'_> {
             old.actor.inputs == actor.inputs && [&old.actor, actor].into_iter().all(Junction::is_needed)
         });
         if let Some(old) = old {
-            let own = Tenant::new(tenants[0].logic.take(), tenants[0].counters.clone());
-            self.claims.push((Arc::clone(&old.will), keeps_junction, own.logic.is_some().then_some(own)));
+            let own = Instance::new(instances[0].logic.take(), instances[0].counters.clone());
+            self.claims.push((Arc::clone(&old.handoff), keeps_junction, own.logic.is_some().then_some(own)));
         }
 
         let front = self.stations.len();
         if actor.inputs.is_empty() {
             member.sources.push(self.members.len());
-            self.place(&member, &actor.threads[0], None, Role::Source(Spring::default()), tenants.pop());
+            self.place(
+                &member,
+                &actor.threads[0],
+                None,
+                Role::Source(SourceStation::default()),
+                instances.pop(),
+            );
         } else {
-            self.add_engines(&mut member, tenants)?;
+            self.add_engines(&mut member, instances)?;
         }
         if let Some(old) = old {
-            self.stations[front].1.awaited[0] = keeps_junction.then(|| Arc::clone(&old.will));
+            self.stations[front].1.awaited[0] = keeps_junction.then(|| Arc::clone(&old.handoff));
             self.stations[front + usize::from(actor.threads.len() > 1)].1.awaited[1] =
-                Some(Arc::clone(&old.will));
+                Some(Arc::clone(&old.handoff));
         }
         member.last = self.stations.len() - 1;
         self.stations[member.last].1.fittings.fan.tap = Some(Arc::clone(&member.tap));
@@ -105,9 +112,9 @@ impl Wiring<'_> {
         Ok(())
     }
 
-    fn add_engines(&mut self, member: &mut Member, mut tenants: Vec<Tenant>) -> Result {
+    fn add_engines(&mut self, member: &mut Member, mut instances: Vec<Instance>) -> Result {
         let actor = member.actor.clone();
-        let front = if tenants.len() > 1 { &actor.dealer } else { &actor.threads[0] };
+        let front = if instances.len() > 1 { &actor.dealer } else { &actor.threads[0] };
         let receivers = actor.inputs.iter().map(|input| self.feed(member, input, front));
         let mut receivers = receivers.collect::<Result<Vec<_>>>()?;
         let inlet = match Junction::is_needed(&actor) {
@@ -116,10 +123,10 @@ impl Wiring<'_> {
         };
         let is_live = self.is_live(&member.sources);
         let mut hosts: Vec<_> =
-            (0..tenants.len()).map(|replica| Box::new(Host::new(&actor, replica, is_live))).collect();
+            (0..instances.len()).map(|replica| Box::new(Host::new(&actor, replica, is_live))).collect();
         member.down = hosts.iter().map(|host| Arc::clone(&host.is_down)).collect();
         if hosts.len() == 1 {
-            self.place(member, front, Some(inlet), Role::Engine(hosts.remove(0)), tenants.pop());
+            self.place(member, front, Some(inlet), Role::Engine(hosts.remove(0)), instances.pop());
             return Ok(());
         }
 
@@ -128,10 +135,10 @@ impl Wiring<'_> {
             Some(Dealer::new(actor.cuts.clone(), member.down.clone()));
         let within = Input { from: Arc::clone(&actor.name), state: None };
         let mut outputs = Vec::new();
-        for ((thread, host), tenant) in actor.threads.iter().zip(hosts).zip(tenants) {
+        for ((thread, host), instance) in actor.threads.iter().zip(hosts).zip(instances) {
             let input = self.connect(dealer, thread, self.course(member, &within, actor.ports[0]));
             let inlet = Inlet::Direct(Box::new(input));
-            let replica = self.place(member, thread, Some(inlet), Role::Engine(host), Some(tenant));
+            let replica = self.place(member, thread, Some(inlet), Role::Engine(host), Some(instance));
             let data = actor.output.unwrap_or(actor.ports[0]);
             outputs.push(self.connect(replica, front, self.course(member, &within, data)));
         }
@@ -192,13 +199,13 @@ impl Wiring<'_> {
         thread: &Thread,
         inlet: Option<Inlet>,
         role: Role,
-        tenant: Option<Tenant>,
+        instance: Option<Instance>,
     ) -> usize {
         let fittings = Fittings {
             fan: Fan::default(),
             ledger: self.ledger(member),
-            tenant: tenant.unwrap_or_else(|| Tenant::new(None, Counters::default())),
-            will: Arc::clone(&member.will),
+            instance: instance.unwrap_or_else(|| Instance::new(None, Counters::default())),
+            handoff: Arc::clone(&member.handoff),
             is_closed: false,
             generation: Arc::clone(&self.generation),
         };

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::SegQueue;
 
 use crate::chain::Chains;
-use crate::pulse::Pulse;
+use crate::heartbeat::Heartbeat;
+use crate::instance::{Call, Returned};
 use crate::station::{Station, Turn};
-use crate::tenant::{Call, Returned};
 use crate::wait::{Bell, readable};
-use crate::{OnFailure, Pulses, Waiting, lock};
+use crate::{Heartbeats, OnFailure, Waiting, lock};
 
 /// A hot thread spins for this long after its last work, and then yields until `STAY_AWAKE`, so that at
 /// the VTP's frame rate it never sleeps.
@@ -82,7 +82,7 @@ struct Crew {
     chains: Chains,
     /// The thread that works them.
     thread_id: libc::pid_t,
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     call: Option<WatchedCall>,
 }
 
@@ -97,7 +97,7 @@ struct WatchedCall {
 pub(crate) struct Worker {
     pub thread: Thread,
     pub bell: Arc<Bell>,
-    pulses: Pulses,
+    heartbeats: Heartbeats,
     waiting: Waiting,
     crew: Mutex<Crew>,
     /// The threads that were replaced during a call, and where each is to return its logic. Whoever needs
@@ -109,12 +109,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub fn start(thread: Thread, waiting: Waiting, pulses: &Pulses) -> io::Result<Arc<Self>> {
+    pub fn start(thread: Thread, waiting: Waiting, heartbeats: &Heartbeats) -> io::Result<Arc<Self>> {
         let worker = Arc::new(Self {
-            crew: Mutex::new(Crew { pulse: pulses.add(thread.clone()), ..Crew::default() }),
+            crew: Mutex::new(Crew { heartbeat: heartbeats.add(thread.clone()), ..Crew::default() }),
             thread,
             bell: Arc::new(Bell::new()?),
-            pulses: pulses.clone(),
+            heartbeats: heartbeats.clone(),
             waiting,
             replaced: Mutex::default(),
             arrivals: SegQueue::new(),
@@ -142,7 +142,9 @@ impl Worker {
     pub fn watch(self: &Arc<Self>, passed: Duration, blocked_limit: Option<Duration>) -> io::Result<()> {
         let Ok(mut replaced) = self.replaced.try_lock() else { return Ok(()) };
         let Ok(mut crew) = self.crew.try_lock() else { return Ok(()) };
-        let Crew { stations, chains, thread_id, pulse, call: Some(call) } = &mut *crew else { return Ok(()) };
+        let Crew { stations, chains, thread_id, heartbeat, call: Some(call) } = &mut *crew else {
+            return Ok(());
+        };
         let station = &mut stations[call.station];
         let blocked_limit = blocked_limit.filter(|_| call.may_block && station.may_detach());
         // The call may have only just begun, so the time before this look does not count against it.
@@ -159,7 +161,10 @@ impl Worker {
             // SAFETY: this takes only integers. It keeps a thread that spins from crowding out its successor.
             unsafe { libc::setpriority(libc::PRIO_PROCESS, *thread_id as _, 19) };
         } else {
-            station.detach_call(returned, std::mem::replace(pulse, self.pulses.add(self.thread.clone())));
+            station.detach_call(
+                returned,
+                std::mem::replace(heartbeat, self.heartbeats.add(self.thread.clone())),
+            );
         }
         replaced.push((*thread_id, sender));
         chains.forget();
@@ -229,7 +234,7 @@ impl Worker {
         mut crew: MutexGuard<'a, Crew>,
         is_busy: &mut bool,
     ) -> Option<MutexGuard<'a, Crew>> {
-        crew.pulse.beat();
+        crew.heartbeat.beat();
         *is_busy = false;
         let mut index = 0;
         while index < crew.stations.len() {

@@ -8,8 +8,8 @@ mod paths;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use readout_engines::freight::{Escort, Freight};
-use readout_engines::{Refusal, Strings, is_name, nearest};
+use readout_api::{SettingError, Strings, is_name, nearest};
+use readout_codec::{BatchType, Escort};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +40,7 @@ pub struct Automaton {
     #[serde(rename = "final")]
     finals: Strings,
     #[serde(skip_serializing_if = "Option::is_none")]
-    takes: Option<Freight>,
+    takes: Option<BatchType>,
     #[serde(default)]
     escort: Escort,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,11 +69,11 @@ impl Transition {
 }
 
 impl Automaton {
-    pub fn new(table: &Table) -> Result<Self, Refusal> {
+    pub fn new(table: &Table) -> Result<Self, SettingError> {
         // A later version may have keys that this one does not know, so this comes first.
         let is_ours = table.get("version").is_none_or(|version| *version == VERSION);
-        Refusal::unless(is_ours, "version", &format!("this program reads version {VERSION}"))?;
-        let automaton: Self = Refusal::read(table, &[])?;
+        SettingError::unless(is_ours, "version", &format!("this program reads version {VERSION}"))?;
+        let automaton: Self = SettingError::read(table, &[])?;
         automaton.check_names().and_then(|()| automaton.check_shape()).map(|()| automaton)
     }
 
@@ -118,11 +118,15 @@ impl Automaton {
         placed
     }
 
-    fn check_names(&self) -> Result<(), Refusal> {
+    fn check_names(&self) -> Result<(), SettingError> {
         let Self { application, states, functions, transitions, start, .. } = self;
-        Refusal::unless(states.len() <= MAX_STATES, "states", &format!("there may be {MAX_STATES} at most"))?;
+        SettingError::unless(
+            states.len() <= MAX_STATES,
+            "states",
+            &format!("there may be {MAX_STATES} at most"),
+        )?;
         let is_few = transitions.len().max(functions.len()) <= MAX_TRANSITIONS;
-        Refusal::unless(is_few, "transitions", &format!("there may be {MAX_TRANSITIONS} at most"))?;
+        SettingError::unless(is_few, "transitions", &format!("there may be {MAX_TRANSITIONS} at most"))?;
         distinct("application", [application])?;
         distinct("states", states)?;
         distinct("functions", functions.keys())?;
@@ -138,9 +142,9 @@ impl Automaton {
                 .iter()
                 .chain([from])
                 .try_for_each(|state| among(key, state, "states", states))?;
-            Refusal::unless(!transition.targets().is_empty(), key, "`to` names no state")?;
+            SettingError::unless(!transition.targets().is_empty(), key, "`to` names no state")?;
             let is_new = transitions[..index].iter().all(|other| (&other.from, &other.by) != (from, by));
-            Refusal::unless(
+            SettingError::unless(
                 is_new,
                 key,
                 &format!("`{by}` leaves `{from}` twice; list both states in one `to`"),
@@ -150,7 +154,7 @@ impl Automaton {
     }
 
     /// Every packet must come to an end, and every part must be of use.
-    fn check_shape(&self) -> Result<(), Refusal> {
+    fn check_shape(&self) -> Result<(), SettingError> {
         let paths = self.paths();
         for state in &self.states {
             let count = paths.iter().find(|(known, _)| known == state).map(|(_, count)| *count);
@@ -162,28 +166,28 @@ impl Automaton {
                 (_, false, None) => "is not final, and no transition leaves it".to_owned(),
                 _ => continue,
             };
-            return Err(Refusal::new("transitions", format!("the state `{state}` {why}")));
+            return Err(SettingError::new("transitions", format!("the state `{state}` {why}")));
         }
         match self
             .functions
             .keys()
             .find(|&name| self.transitions.iter().all(|transition| transition.by != *name))
         {
-            Some(name) => Err(Refusal::new("functions", format!("no transition is by `{name}`"))),
+            Some(name) => Err(SettingError::new("functions", format!("no transition is by `{name}`"))),
             None => Ok(()),
         }
     }
 }
 
-fn distinct<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), Refusal> {
+fn distinct<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), SettingError> {
     let mut seen = BTreeSet::new();
     names.into_iter().try_for_each(|name| {
-        Refusal::unless(
+        SettingError::unless(
             is_name(name),
             key,
             &format!("{name:?} is not up to 64 letters, digits, `-` and `_`"),
         )?;
-        Refusal::unless(seen.insert(name), key, &format!("`{name}` is named twice"))
+        SettingError::unless(seen.insert(name), key, &format!("`{name}` is named twice"))
     })
 }
 
@@ -192,10 +196,10 @@ fn among<'a>(
     name: &str,
     what: &str,
     names: impl IntoIterator<Item = &'a String, IntoIter: Clone>,
-) -> Result<(), Refusal> {
+) -> Result<(), SettingError> {
     let names = names.into_iter().map(String::as_str);
     if names.clone().any(|known| known == name) {
         return Ok(());
     }
-    Err(Refusal::new(key, format!("`{name}` is not among the {what}{}", nearest(name, names))))
+    Err(SettingError::new(key, format!("`{name}` is not among the {what}{}", nearest(name, names))))
 }

@@ -13,7 +13,7 @@ mod unloader;
 use std::path::Path;
 use std::sync::Arc;
 
-use readout_engines::{Kind, Refusal, is_name};
+use readout_api::{EngineKind, SettingError, is_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,12 +22,12 @@ use crate::automaton::{Automaton, Course};
 use crate::nats::Queue;
 
 /// Every bridge.
-pub fn bridges() -> [Kind; 4] {
+pub fn bridges() -> [EngineKind; 4] {
     [
-        Kind::of::<sink::SinkSettings>(),
-        Kind::of::<source::SourceSettings>(),
-        Kind::of::<archive::ArchiveSettings>(),
-        Kind::of::<archive::ReplaySettings>(),
+        EngineKind::of::<sink::SinkSettings>(),
+        EngineKind::of::<source::SourceSettings>(),
+        EngineKind::of::<archive::ArchiveSettings>(),
+        EngineKind::of::<archive::ReplaySettings>(),
     ]
 }
 
@@ -41,20 +41,24 @@ enum Itinerary {
 
 impl Itinerary {
     /// Reads and checks it, and leaves its content in place of its path, for the run's manifest.
-    fn resolve(&mut self, application: Option<&String>, engines: &[Kind]) -> Result<Arc<Course>, Refusal> {
+    fn resolve(
+        &mut self,
+        application: Option<&String>,
+        engines: &[EngineKind],
+    ) -> Result<Arc<Course>, SettingError> {
         let (loaded, place) = match &*self {
             Self::Path(path) => (Automaton::load(Path::new(path)), format!("{path}: ")),
             Self::Table(table) => {
                 (Automaton::at(Path::new(""), table).map_err(|why| why.to_string()), String::new())
             }
         };
-        let (mut automaton, modules) = loaded.map_err(|why| Refusal::new("automaton", why))?;
+        let (mut automaton, modules) = loaded.map_err(|why| SettingError::new("automaton", why))?;
         if let Some(application) = application {
             check_name("application", application)?;
             automaton.application.clone_from(application);
         }
         let course = Course::new(automaton, modules, engines);
-        let course = course.map_err(|why| Refusal::new("automaton", format!("{place}{why}")))?;
+        let course = course.map_err(|why| SettingError::new("automaton", format!("{place}{why}")))?;
         if let serde_json::Value::Object(table) = serde_json::json!(course.automaton) {
             *self = Self::Table(table);
         }
@@ -62,8 +66,8 @@ impl Itinerary {
     }
 }
 
-fn check_name(key: &str, name: &str) -> Result<(), Refusal> {
-    Refusal::unless(is_name(name), key, "must be up to 64 letters, digits, `-` and `_`")
+fn check_name(key: &str, name: &str) -> Result<(), SettingError> {
+    SettingError::unless(is_name(name), key, "must be up to 64 letters, digits, `-` and `_`")
 }
 
 /// Every queue that a course's packets pass through.

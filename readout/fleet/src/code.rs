@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use readout_engines::data::{Event, Events, Hit, Hits, State};
-use readout_engines::freight::Freight;
-use readout_engines::guest::{Product, Workshop};
-use readout_engines::{Context, Hosting, Kind, Plan, Refusal, Split};
+use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Split};
+use readout_codec::BatchType;
+use readout_data::{Event, Events, Hit, Hits, State};
+use readout_plugin::ports::{Product, Workshop};
 use readout_runtime::{Control, Data, Draft, Engine, Logic, Result, Shared};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -38,7 +38,7 @@ struct Settings {
     /// The module's hash. An automaton's file may give the module's `file` instead.
     sha256: String,
     /// `hits` or `events`, which is also what it gives.
-    takes: Freight,
+    takes: BatchType,
     /// The states that it may put events in.
     #[serde(default)]
     states: Vec<String>,
@@ -60,17 +60,22 @@ pub fn read(path: &Path) -> std::result::Result<(String, Vec<u8>), String> {
 }
 
 /// Its plans can be checked anywhere, but opened only once a node has [supplied](supply) the module.
-pub fn kind() -> Kind {
-    let plan = |values: &Table, _: &[&str], _: &[Kind]| {
-        let Settings { sha256, takes, states } = Refusal::read(values, &["engine", "file"])?;
-        Refusal::unless(is_hash(&sha256), "sha256", "must be 64 digits and letters from a to f")?;
-        Refusal::unless(matches!(takes, Freight::Hits | Freight::Events), "takes", "must be hits or events")?;
+pub fn kind() -> EngineKind {
+    let plan = |values: &Table, _: &[&str], _: &[EngineKind]| {
+        let Settings { sha256, takes, states } = SettingError::read(values, &["engine", "file"])?;
+        SettingError::unless(is_hash(&sha256), "sha256", "must be 64 digits and letters from a to f")?;
+        SettingError::unless(
+            matches!(takes, BatchType::Hits | BatchType::Events),
+            "takes",
+            "must be hits or events",
+        )?;
         let mut plan = Plan::new(&kind(), values.clone(), Arc::new(|_| Err("it has no module".into())));
         (plan.takes, plan.gives, plan.split) = (vec![takes.data()], Some(takes.data()), Split::Anywhere);
-        Workshop::plan(&mut plan, Hosting::Guest, State::declare("states", states)?).map(|()| plan)
+        Workshop::plan(&mut plan, Hosting::Guest, readout_api::declare_states("states", states)?)
+            .map(|()| plan)
     };
     let schema = || schemars::schema_for!(Settings);
-    Kind { name: ENGINE, takes: &[], gives: None, is_divisible: true, schema, plan }
+    EngineKind { name: ENGINE, takes: &[], gives: None, is_divisible: true, schema, plan }
 }
 
 pub fn supply(plan: &mut Plan, module: &[u8], limits: Limits) -> Result {

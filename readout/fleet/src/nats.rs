@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::response::Response;
 use async_nats::jetstream::{self, ErrorCode};
 use async_nats::{Client, Event};
-use readout_engines::Level;
+use readout_console::log::Level;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -15,7 +15,7 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use readout_engines::Level;
+use readout_console::log::Level;
 use readout_runtime::{Counter, Stop};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};

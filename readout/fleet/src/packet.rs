@@ -5,15 +5,16 @@ use std::num::NonZeroU32;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use readout_engines::freight::{self, Freight, Layout};
-use readout_engines::{Level, is_name};
+use readout_api::is_name;
+use readout_codec::{BatchType, Layout};
+use readout_console::log::Level;
 use readout_runtime::{Counts, Extent, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::automaton::Automaton;
 
 const MAGIC: &[u8; 4] = b"RDPK";
-/// Of the header, and of [`readout_engines::freight`]. Version 1 is read too.
+/// Of the header, and of [`readout_codec`]. Version 1 is read too.
 const VERSION: u16 = 2;
 /// The magic number, the version and the checksum.
 const PREFIX_BYTES: usize = 10;
@@ -132,7 +133,7 @@ pub struct Header {
     pub hops: Vec<Hop>,
     /// WebAssembly modules.
     pub code: Vec<Vec<u8>>,
-    pub freight: Freight,
+    pub freight: BatchType,
     /// The states that its events can be in.
     pub labels: Vec<String>,
     /// What the functions have counted of this packet. A later one's count replaces an earlier one's.
@@ -159,10 +160,10 @@ impl Header {
     /// The packet with this header, as it is stored.
     pub fn write(&self, extent: &Extent, batches: &[u8]) -> Bytes {
         let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat();
-        freight::put(self, &mut bytes);
-        freight::put(&self.sent, &mut bytes);
-        self.hops.iter().for_each(|hop| freight::put(&hop.events, &mut bytes));
-        freight::put_extent(extent, &mut bytes);
+        readout_codec::put(self, &mut bytes);
+        readout_codec::put(&self.sent, &mut bytes);
+        self.hops.iter().for_each(|hop| readout_codec::put(&hop.events, &mut bytes));
+        readout_codec::put_extent(extent, &mut bytes);
         bytes.extend_from_slice(batches);
         let checksum = crc32fast::hash(&bytes[PREFIX_BYTES..]);
         bytes[PREFIX_BYTES - 4..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
@@ -171,11 +172,11 @@ impl Header {
 
     /// Takes one off the front of `bytes`.
     fn take(layout: Layout, bytes: &mut &[u8]) -> readout_runtime::Result<Self> {
-        let mut header: Self = freight::take(bytes)?;
+        let mut header: Self = readout_codec::take(bytes)?;
         if layout == Layout::Version2 {
-            header.sent = freight::take(bytes)?;
+            header.sent = readout_codec::take(bytes)?;
             for hop in &mut header.hops {
-                hop.events = freight::take(bytes)?;
+                hop.events = readout_codec::take(bytes)?;
             }
         }
         let is_possible = header.sent.is_none_or(|sent| sent.is_possible())
@@ -231,8 +232,8 @@ impl Packet {
         ensure!(crc32fast::hash(body).to_le_bytes() == *checksum, "its checksum is wrong");
         let front = &body[..body.len().min(MAX_HEADER_BYTES)];
         let mut rest = front;
-        let parts =
-            Header::take(layout, &mut rest).and_then(|header| Ok((header, freight::take_extent(&mut rest)?)));
+        let parts = Header::take(layout, &mut rest)
+            .and_then(|header| Ok((header, readout_codec::take_extent(&mut rest)?)));
         let (header, extent) = parts.map_err(|why| anyhow!("its header is wrong: {why}"))?;
         Ok(Self { header, extent, layout, batches: bytes.slice(PREFIX_BYTES + front.len() - rest.len()..) })
     }

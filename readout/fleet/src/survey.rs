@@ -162,7 +162,7 @@ impl fmt::Display for Survey {
             .tables()
             .into_iter()
             .filter(|rows| rows.len() > 1)
-            .map(|rows| readout_engines::columns(&rows));
+            .map(|rows| readout_console::text_table::columns(&rows));
         let none = self.nodes.is_empty().then(|| "no node is in the fleet".to_owned());
         f.write_str(&Vec::from_iter(none.into_iter().chain(tables)).join("\n\n"))
     }

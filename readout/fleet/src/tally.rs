@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::stream::Config;
-use readout_engines::Share;
+use readout_api::Share;
 use readout_runtime::Counts;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};

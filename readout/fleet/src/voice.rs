@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use readout_engines::Level;
+use readout_console::log::Level;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const LINES_IN_A_PERIOD: usize = 100;

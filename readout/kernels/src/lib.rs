@@ -2,7 +2,6 @@
 
 pub mod acwec;
 pub mod fit;
-pub mod imaging;
 pub mod lines;
 pub mod merge;
 pub mod survey;
@@ -11,4 +10,4 @@ mod order;
 mod simd;
 mod timeline;
 
-pub use simd::Isa;
+pub use simd::{Float, Isa, Loop};

@@ -270,10 +270,10 @@ fn a_thread_that_is_stuck_has_stalled_and_one_with_no_work_has_not() {
     let mut graph = Graph::new(Waiting::Adaptive, &Stop::default());
     let mut told = Told::default();
     graph.change(&[count("count", 1, 500, Overload::Wait), stuck, idle]).unwrap();
-    told.until(&mut graph, |graph| !graph.pulses().stalled().is_empty());
-    assert_eq!(graph.pulses().stalled(), [cold("stuck")]);
+    told.until(&mut graph, |graph| !graph.heartbeats().stalled().is_empty());
+    assert_eq!(graph.heartbeats().stalled(), [cold("stuck")]);
     drop(closed);
-    told.until(&mut graph, |graph| graph.is_done() && graph.pulses().stalled().is_empty());
+    told.until(&mut graph, |graph| graph.is_done() && graph.heartbeats().stalled().is_empty());
 }
 
 #[test]

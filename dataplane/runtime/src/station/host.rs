@@ -6,11 +6,11 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::{Fittings, Turn};
-use crate::arc::Message;
+use crate::heartbeat::Heartbeat;
+use crate::instance::{Blocked, Call, DetachedCall, Rejoin, Returned, Task, dismiss, guard};
 use crate::pool::AnyPool;
-use crate::pulse::Pulse;
+use crate::ring::Message;
 use crate::run::Ledger;
-use crate::tenant::{Blocked, Call, DetachedCall, Rejoin, Returned, Task, dismiss, guard};
 use crate::{
     Actor, AnyBatch, BlocksOn, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result, Run, lock,
 };
@@ -86,7 +86,7 @@ impl Host {
     /// Calls a plain engine where it stands. Returns its output, unless it has failed.
     #[inline]
     pub fn process(&mut self, batch: AnyBatch, fittings: &mut Fittings) -> Option<AnyBatch> {
-        let logic = fittings.tenant.logic.as_mut()?;
+        let logic = fittings.instance.logic.as_mut()?;
         let output =
             guard(|| logic.0.process(&batch)).map_err(|error| self.collapse(error, batch, fittings)).ok()?;
         fittings.ledger.stopwatch.lap(output.extent());
@@ -95,7 +95,7 @@ impl Host {
 
     #[cold]
     fn collapse(&mut self, error: Error, batch: AnyBatch, fittings: &mut Fittings) {
-        let _ = dismiss(&mut fittings.tenant.logic);
+        let _ = dismiss(&mut fittings.instance.logic);
         self.conclude(Err(error), &Task::Process(batch), fittings);
     }
 
@@ -103,44 +103,45 @@ impl Host {
     pub fn take(&mut self, message: Message, fittings: &mut Fittings) -> Turn {
         let Message::Data(batch) = message else { return self.control(message, fittings) };
         self.has_turn = true;
-        if (fittings.tenant.logic.is_none() || !self.script.is_empty()) && self.pass_over(&batch, fittings) {
+        if (fittings.instance.logic.is_none() || !self.script.is_empty()) && self.pass_over(&batch, fittings)
+        {
             return Turn::Busy;
         }
         if self.is_watched() {
             self.at_stake = Some(Missed::of(&batch, None));
         }
-        Turn::Call(Call { logic: fittings.tenant.logic.take(), task: Task::Process(batch) })
+        Turn::Call(Call { logic: fittings.instance.logic.take(), task: Task::Process(batch) })
     }
 
     #[cold]
     fn control(&mut self, message: Message, fittings: &mut Fittings) -> Turn {
-        let Fittings { ledger, tenant, will, .. } = fittings;
+        let Fittings { ledger, instance, handoff, .. } = fittings;
         self.report_outage(ledger);
         let task = match &message {
             Message::RunStart(run, under_way) => {
                 ledger.run = Some(Arc::clone(run));
-                let is_news = tenant.run.replace(Arc::clone(run)).is_none();
+                let is_news = instance.run.replace(Arc::clone(run)).is_none();
                 let run = Run { under_way: *under_way && self.has_turn, ..***run };
                 is_news.then_some(Task::Control(Control::RunStart(run)))
             }
-            Message::RunEnd => tenant.run.take().map(|_| Task::Control(Control::RunEnd)),
+            Message::RunEnd => instance.run.take().map(|_| Task::Control(Control::RunEnd)),
             Message::Turn(_) => {
                 self.has_turn = false;
                 Some(Task::Control(Control::Handover))
             }
             Message::Switch
                 if self.has_turn
-                    && will.tenant.is_wanted()
-                    && lock(&will.tenant.value).as_mut().is_none_or(|heir| heir.succeed(tenant)) =>
+                    && handoff.instance.is_wanted()
+                    && lock(&handoff.instance.value).as_mut().is_none_or(|heir| heir.succeed(instance)) =>
             {
                 None
             }
-            _ => Some(Task::Retire(tenant.run.take().is_some())),
+            _ => Some(Task::Retire(instance.run.take().is_some())),
         };
         self.pending = Some(message);
         match task {
-            Some(task) if tenant.logic.is_some() => {
-                return Turn::Call(Call { logic: tenant.logic.take(), task });
+            Some(task) if instance.logic.is_some() => {
+                return Turn::Call(Call { logic: instance.logic.take(), task });
             }
             _ => self.pass_on(fittings),
         }
@@ -150,10 +151,10 @@ impl Host {
     fn pass_on(&mut self, fittings: &mut Fittings) {
         match self.pending.take() {
             Some(last @ (Message::Switch | Message::Close)) => {
-                fittings.close(last, self.has_turn && fittings.will.tenant.is_wanted());
+                fittings.close(last, self.has_turn && fittings.handoff.instance.is_wanted());
             }
             Some(Message::RunEnd) => {
-                fittings.ledger.leave(&fittings.tenant.counters);
+                fittings.ledger.leave(&fittings.instance.counters);
                 fittings.fan.control(Message::RunEnd);
             }
             Some(message) => fittings.fan.control(message),
@@ -164,19 +165,19 @@ impl Host {
     /// The call that restarts the engine, if that is due.
     #[cold]
     pub fn restart(&self, fittings: &mut Fittings) -> Option<Call> {
-        let tenant = &mut fittings.tenant;
-        tenant.restart_at.take_if(|due| *due <= Instant::now())?;
-        let run = tenant.run.as_ref().map(|run| Run { under_way: true, ..***run });
-        let task = Task::Restart(Box::new((Arc::clone(&self.open), tenant.counters.clone(), run)));
+        let instance = &mut fittings.instance;
+        instance.restart_at.take_if(|due| *due <= Instant::now())?;
+        let run = instance.run.as_ref().map(|run| Run { under_way: true, ..***run });
+        let task = Task::Restart(Box::new((Arc::clone(&self.open), instance.counters.clone(), run)));
         Some(Call { logic: None, task })
     }
 
     /// The call that brings an engine up to date, if its detached call has returned.
     #[cold]
     pub fn rejoin(&mut self, fittings: &mut Fittings) -> Option<Call> {
-        let returned = fittings.tenant.detached.as_ref()?.returned.try_recv().ok()?;
-        let DetachedCall { run: known, missed, .. } = fittings.tenant.detached.take()?;
-        let run = fittings.tenant.run.as_ref().map(|run| Run { under_way: true, ..***run });
+        let returned = fittings.instance.detached.as_ref()?.returned.try_recv().ok()?;
+        let DetachedCall { run: known, missed, .. } = fittings.instance.detached.take()?;
+        let run = fittings.instance.run.as_ref().map(|run| Run { under_way: true, ..***run });
         let has_changed = known != run.map(|run| run.id);
         let blank = missed.map(|missed| {
             let mut blank = self.input.pool(0).draft();
@@ -195,12 +196,12 @@ impl Host {
     }
 
     pub fn idle(&self, fittings: &mut Fittings) -> Option<Call> {
-        Some(Call { logic: Some(fittings.tenant.logic.take()?), task: Task::Idle })
+        Some(Call { logic: Some(fittings.instance.logic.take()?), task: Task::Idle })
     }
 
     #[inline]
     pub fn resume(&mut self, call: Call, result: Result<Option<AnyBatch>>, fittings: &mut Fittings) {
-        (fittings.tenant.logic, self.at_stake) = (call.logic, None);
+        (fittings.instance.logic, self.at_stake) = (call.logic, None);
         match (result, call.task) {
             // Even an empty batch goes on, since it moves the watermark.
             (Ok(Some(output)), Task::Process(_)) => {
@@ -227,7 +228,7 @@ impl Host {
                     (then, _) => then,
                 };
                 if then == OnFailure::Restart {
-                    fittings.tenant.schedule_restart(self.is_live);
+                    fittings.instance.schedule_restart(self.is_live);
                 }
                 self.tell_health(fittings);
                 fittings.fail(error, then);
@@ -251,8 +252,13 @@ impl Host {
         self.pass_on(fittings);
     }
 
-    pub fn detach_call(&mut self, returned: Receiver<Returned>, pulse: Arc<Pulse>, fittings: &mut Fittings) {
-        let run = fittings.tenant.run.as_ref().map(|run| run.id);
+    pub fn detach_call(
+        &mut self,
+        returned: Receiver<Returned>,
+        heartbeat: Arc<Heartbeat>,
+        fittings: &mut Fittings,
+    ) {
+        let run = fittings.instance.run.as_ref().map(|run| run.id);
         // An engine that is being restarted is down already, and that has been told.
         if !self.is_down.swap(true, Ordering::Relaxed) {
             let is_last = matches!(self.pending, Some(Message::Close));
@@ -263,12 +269,12 @@ impl Host {
         if let Some(missed) = self.at_stake.take() {
             self.miss(missed, fittings);
         }
-        fittings.tenant.detached = Some(DetachedCall { returned, run, missed: None, _pulse: pulse });
+        fittings.instance.detached = Some(DetachedCall { returned, run, missed: None, _pulse: heartbeat });
         self.pass_on(fittings);
     }
 
     pub fn tell_health(&self, fittings: &Fittings) {
-        self.is_down.store(fittings.tenant.logic.is_none(), Ordering::Relaxed);
+        self.is_down.store(fittings.instance.logic.is_none(), Ordering::Relaxed);
     }
 
     /// Deals with a batch that the engine is not to see, and says whether this is one.
@@ -276,10 +282,10 @@ impl Host {
     fn pass_over(&mut self, batch: &AnyBatch, fittings: &mut Fittings) -> bool {
         let bypassed = match Missed::find(&self.script, batch.extent().time_ns.start) {
             Some(missed) => missed.bypassed,
-            None if fittings.tenant.logic.is_none() => self.on_failure == OnFailure::Bypass,
+            None if fittings.instance.logic.is_none() => self.on_failure == OnFailure::Bypass,
             None => return false,
         };
-        fittings.tenant.logic.iter_mut().for_each(|logic| logic.0.pass_over());
+        fittings.instance.logic.iter_mut().for_each(|logic| logic.0.pass_over());
         self.miss(Missed { bypassed, ..Missed::of(batch, None) }, fittings);
         if bypassed {
             fittings.fan.data(batch.clone());
@@ -293,8 +299,8 @@ impl Host {
             blank.extent_mut().clone_from(&missed.extent);
             fittings.fan.data(blank.share());
         }
-        let run = fittings.tenant.run.as_ref().map(|run| run.id);
-        if let Some(detached) = fittings.tenant.detached.as_mut().filter(|detached| detached.run == run) {
+        let run = fittings.instance.run.as_ref().map(|run| run.id);
+        if let Some(detached) = fittings.instance.detached.as_mut().filter(|detached| detached.run == run) {
             match &mut detached.missed {
                 Some(earlier) => earlier.absorb(&missed),
                 None => detached.missed = Some(missed.clone()),

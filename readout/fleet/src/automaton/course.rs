@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_engines::data::State;
-use readout_engines::detector::Detector;
-use readout_engines::freight::Freight;
-use readout_engines::lineage::Routes;
-use readout_engines::{Kind, Refusal, Split};
+use readout_api::lineage::Routes;
+use readout_api::{EngineKind, SettingError, Split};
+use readout_codec::BatchType;
+use readout_data::State;
+use readout_data::detector::Detector;
 use readout_runtime::{AnyBatch, Cuts};
 
 use super::{Automaton, Function, Paths, Step};
@@ -16,8 +16,8 @@ use crate::Servers;
 /// What is in a packet that has reached some state.
 #[derive(Clone)]
 pub struct Content {
-    pub freight: Freight,
-    /// As for [`Plan::states`](readout_engines::Plan::states), over all the functions on the way.
+    pub freight: BatchType,
+    /// As for [`Plan::states`](readout_api::Plan::states), over all the functions on the way.
     pub labels: Option<Vec<State>>,
 }
 
@@ -38,8 +38,13 @@ pub struct Course {
 }
 
 impl Course {
-    pub fn new(mut automaton: Automaton, modules: Vec<Vec<u8>>, engines: &[Kind]) -> Result<Self, Refusal> {
-        let within = |table: &str, Refusal { key, why }| Refusal::new(&format!("{table}.{key}"), why);
+    pub fn new(
+        mut automaton: Automaton,
+        modules: Vec<Vec<u8>>,
+        engines: &[EngineKind],
+    ) -> Result<Self, SettingError> {
+        let within =
+            |table: &str, SettingError { key, why }| SettingError::new(&format!("{table}.{key}"), why);
         let mut detector = None;
         if let Some(table) = &mut automaton.detector {
             (detector, *table) = super::detector(table).map_err(|refusal| within("detector", refusal))?;
@@ -64,7 +69,7 @@ impl Course {
     }
 
     pub fn takes_events(&self) -> bool {
-        self.contents[&self.automaton.start].freight == Freight::Events
+        self.contents[&self.automaton.start].freight == BatchType::Events
     }
 
     /// The way to `state`, for the checks of a graph.
@@ -83,15 +88,16 @@ impl Course {
 fn contents(
     automaton: &Automaton,
     steps: &BTreeMap<&str, Step>,
-) -> Result<BTreeMap<String, Content>, Refusal> {
+) -> Result<BTreeMap<String, Content>, SettingError> {
     let first = automaton.leaving(&automaton.start).next().map(|transition| steps[&*transition.by].takes);
-    let missing =
-        || Refusal::new("takes", "is missing; with no function, nothing else says what the packets hold");
+    let missing = || {
+        SettingError::new("takes", "is missing; with no function, nothing else says what the packets hold")
+    };
     let start = Content { freight: automaton.takes.or(first).ok_or_else(missing)?, labels: None };
     let mut contents = BTreeMap::from([(automaton.start.clone(), start)]);
-    let refuse = |function: &str, verb: &str, own: Freight, state: &str, held: Freight| {
+    let refuse = |function: &str, verb: &str, own: BatchType, state: &str, held: BatchType| {
         let [own, held] = [own, held].map(|freight| freight.data().name);
-        Err(Refusal::new(
+        Err(SettingError::new(
             "transitions",
             format!("`{function}` {verb} {own}, but the state `{state}` holds {held}"),
         ))

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use readout_engines::{Refusal, remove_credentials, without_quoted_line};
+use readout_api::SettingError;
+use readout_console::credentials::{remove_credentials, without_quoted_line};
 use serde_json::Value;
 
 use super::Automaton;
@@ -24,7 +25,7 @@ impl Automaton {
     }
 
     /// The same for a table, whose paths count from `home`. In the result, code is named by its hash alone.
-    pub fn at(home: &Path, table: &Table) -> Result<(Self, Vec<Vec<u8>>), Refusal> {
+    pub fn at(home: &Path, table: &Table) -> Result<(Self, Vec<Vec<u8>>), SettingError> {
         let mut automaton = Self::new(table)?;
         let mut modules = Vec::new();
         if let Some(Value::String(file)) = automaton.detector.as_mut().and_then(|map| map.get_mut("file")) {
@@ -35,14 +36,15 @@ impl Automaton {
             remove_credentials(&mut clean);
             let why =
                 "has credentials in a URL, and they would travel in every packet; give them in `secrets`";
-            Refusal::unless(clean.as_object() == Some(settings), &format!("functions.{name}"), why)?;
-            readout_engines::secrets::refuse_in_settings(settings)
-                .map_err(|Refusal { key, why }| Refusal::new(&format!("functions.{name}.{key}"), why))?;
+            SettingError::unless(clean.as_object() == Some(settings), &format!("functions.{name}"), why)?;
+            readout_api::secrets::refuse_in_settings(settings).map_err(|SettingError { key, why }| {
+                SettingError::new(&format!("functions.{name}.{key}"), why)
+            })?;
             let is_code = settings.get("engine").is_some_and(|engine| engine == code::ENGINE);
             let Some(file) = settings.get("file").and_then(Value::as_str).filter(|_| is_code) else {
                 continue;
             };
-            let refuse = |why| Refusal::new(&format!("functions.{name}.file"), why);
+            let refuse = |why| SettingError::new(&format!("functions.{name}.file"), why);
             let (hash, module) = code::read(&home.join(file)).map_err(refuse)?;
             if settings.insert("sha256".to_owned(), hash.clone().into()).is_some_and(|given| given != hash) {
                 return Err(refuse(format!("its hash is {hash}, which is not what `sha256` says")));

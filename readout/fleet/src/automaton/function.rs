@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use readout_engines::data::State;
-use readout_engines::detector::Detector;
-use readout_engines::freight::Freight;
-use readout_engines::lineage::Lineage;
-use readout_engines::{Kind, Plan, Refusal, Split, nearest};
+use readout_api::lineage::Lineage;
+use readout_api::{EngineKind, Plan, SettingError, Split, nearest};
+use readout_codec::BatchType;
+use readout_data::State;
+use readout_data::detector::Detector;
 use serde_json::{Value, json};
 
 use crate::{Table, code, sha256};
 
 pub struct Function {
-    kind: Kind,
+    kind: EngineKind,
     settings: Table,
 }
 
@@ -21,8 +21,8 @@ pub struct Function {
 pub struct Step {
     pub engine: &'static str,
     pub plan: Plan,
-    pub takes: Freight,
-    pub gives: Freight,
+    pub takes: BatchType,
+    pub gives: BatchType,
 }
 
 impl Step {
@@ -39,16 +39,16 @@ impl Step {
 
 impl Function {
     /// This reads nothing, and so is safe with a table from the network.
-    pub fn new(table: &Table, engines: &[Kind]) -> Result<Self, Refusal> {
+    pub fn new(table: &Table, engines: &[EngineKind]) -> Result<Self, SettingError> {
         let mut settings = table.clone();
         let engines = [engines, &[code::kind()]].concat();
         let Some(Value::String(engine)) = settings.shift_remove("engine") else {
-            return Err(Refusal::new("engine", "is missing"));
+            return Err(SettingError::new("engine", "is missing"));
         };
         let meant = nearest(&engine, engines.iter().map(|kind| kind.name));
         let kind = engines.iter().find(|kind| kind.name == engine);
-        let kind =
-            *kind.ok_or_else(|| Refusal::new("engine", format!("no engine is named `{engine}`{meant}")))?;
+        let kind = *kind
+            .ok_or_else(|| SettingError::new("engine", format!("no engine is named `{engine}`{meant}")))?;
         Ok(Self { kind, settings })
     }
 
@@ -69,16 +69,17 @@ impl Function {
         }
     }
 
-    pub fn plan(&self, detector: Option<&Detector>) -> Result<Step, Refusal> {
-        let refuse =
-            |why| Err(Refusal::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)));
+    pub fn plan(&self, detector: Option<&Detector>) -> Result<Step, SettingError> {
+        let refuse = |why| {
+            Err(SettingError::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)))
+        };
         if !self.kind.is_divisible {
             return refuse("it needs the whole stream, so put it in the graph before or after the fleet");
         }
         let plan = (self.kind.plan)(&self.settings, &["engine"], &[])?;
         plan.check_detector.as_ref().map_or(Ok(()), |check| check(detector))?;
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
-        match (&plan.split, takes.and_then(Freight::of), plan.gives.and_then(Freight::of)) {
+        match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
             (Split::Never(why), ..) => refuse(why),
             (_, Some(takes), Some(gives)) => Ok(Step { engine: self.kind.name, plan, takes, gives }),
             _ => refuse(
@@ -90,7 +91,7 @@ impl Function {
 }
 
 /// Checks an automaton's `detector`, which has the keys of a `channel-map`. Returns it with no file in it.
-pub fn detector(table: &Table) -> Result<(Option<Arc<Detector>>, Table), Refusal> {
-    let plan = (readout_engines::channel_map().plan)(table, &[], &[])?;
+pub fn detector(table: &Table) -> Result<(Option<Arc<Detector>>, Table), SettingError> {
+    let plan = (readout_physics::channel_map().plan)(table, &[], &[])?;
     Ok((plan.detector, plan.values))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use readout_engines::Refusal;
-use readout_engines::lineage::{Lineage, Origin};
+use readout_api::SettingError;
+use readout_api::lineage::{Lineage, Origin};
 
 use super::{Automaton, Step};
 
@@ -89,7 +89,7 @@ impl Paths {
     }
 
     /// Refuses two paths that would bring the same items to a final state, where they are merged.
-    pub fn check(&self, automaton: &Automaton) -> Result<(), Refusal> {
+    pub fn check(&self, automaton: &Automaton) -> Result<(), SettingError> {
         let sent = Lineage::new([Origin::Source(automaton.start.clone())]);
         for state in automaton.finals() {
             let arrivals = Vec::from_iter(self.to[state].iter().zip(self.arrivals("", &sent, state)));
@@ -108,7 +108,7 @@ impl Paths {
                     let why = format!(
                         "the paths `{first}` and `{second}` {verb} bring the same {items} twice; {remedy}"
                     );
-                    return Err(Refusal::new("transitions", why));
+                    return Err(SettingError::new("transitions", why));
                 }
             }
         }

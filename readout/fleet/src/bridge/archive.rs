@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::stream::Config;
-use readout_engines::freight::Freight;
-use readout_engines::{Context, Hosting, Plan, Refusal, Settings};
+use readout_api::{Context, Hosting, Plan, SettingError, Settings};
+use readout_codec::BatchType;
 use readout_runtime::{DataType, Logic, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ enum Raw {
     Visibilities,
 }
 
-impl From<Raw> for Freight {
+impl From<Raw> for BatchType {
     fn from(raw: Raw) -> Self {
         match raw {
             Raw::Hits => Self::Hits,
@@ -57,9 +57,9 @@ impl Settings for ArchiveSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = None;
 
-    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         (plan.takes, plan.hosting, plan.exports) =
-            (vec![Freight::from(self.takes).data()], Hosting::Display, true);
+            (vec![BatchType::from(self.takes).data()], Hosting::Display, true);
         check_name("name", &self.name)
     }
 
@@ -100,8 +100,8 @@ impl Settings for ReplaySettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = None;
 
-    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
-        plan.gives = Some(Freight::from(self.gives).data());
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.gives = Some(BatchType::from(self.gives).data());
         check_name("name", &self.name)
     }
 
@@ -114,7 +114,7 @@ impl Settings for ReplaySettings {
     }
 }
 
-async fn replay(name: &str, freight: Freight, crossing: &Crossing, inbox: &Inbox) -> anyhow::Result<()> {
+async fn replay(name: &str, freight: BatchType, crossing: &Crossing, inbox: &Inbox) -> anyhow::Result<()> {
     let shelf = Shelf::new(&crossing.connect().await, Aisle::Archive, name);
     let mut sequencer = Sequencer::default();
     let mut place = 0;
@@ -141,9 +141,10 @@ async fn replay(name: &str, freight: Freight, crossing: &Crossing, inbox: &Inbox
     }
     ensure!(place > 0, "there is no archive named `{name}`; `readout fleet` lists them");
     if !is_whole {
-        crossing
-            .voice
-            .say(readout_engines::Level::Warning, format_args!("the writer of `{name}` has not finished"));
+        crossing.voice.say(
+            readout_console::log::Level::Warning,
+            format_args!("the writer of `{name}` has not finished"),
+        );
     }
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, anyhow};
-use readout_engines::{Context, Level};
+use readout_api::Context;
+use readout_console::log::Level;
 use readout_runtime::{Counter, Result, Stop};
 use tokio::sync::oneshot;
 use tokio::time::sleep;

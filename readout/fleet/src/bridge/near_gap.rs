@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use readout_engines::data::Events;
-use readout_engines::freight::Unpacker;
+use readout_codec::Unpacker;
+use readout_data::Events;
 use readout_runtime::AnyBatch;
 
 /// A batch waits here while one of its events is near the end of what has come, since a gap may follow.

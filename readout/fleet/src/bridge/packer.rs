@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use readout_engines::Context;
-use readout_engines::freight::{self, Escort};
+use readout_api::Context;
+use readout_codec::Escort;
 use readout_runtime::{AnyBatch, Control, Counter, Cuts, Extent, Logic, Result, Sink};
 use tokio::sync::mpsc;
 
@@ -160,7 +160,7 @@ impl Sink for Packer {
         {
             self.cut();
         }
-        freight::pack(batch, None, self.escort, &mut self.load);
+        readout_codec::pack(batch, None, self.escort, &mut self.load);
         packet::extend(&mut self.rest.extent, batch.extent());
         self.rest.bytes = self.load.len() - self.ready.bytes;
         if self.rest.bytes > packet::MAX_LOAD_BYTES {

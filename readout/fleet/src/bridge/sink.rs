@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_engines::{Context, Hosting, Kind, Plan, Refusal, Settings};
+use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings};
 use readout_runtime::{DataType, Logic, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,11 +53,11 @@ impl Settings for SinkSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = None;
 
-    fn resolve(&mut self, engines: &[Kind]) -> std::result::Result<(), Refusal> {
+    fn resolve(&mut self, engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
         self.automaton.resolve(self.application.as_ref(), engines).map(|course| self.course = Some(course))
     }
 
-    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         let Some(course) = self.course.clone() else { return Ok(()) };
         plan.takes = vec![course.contents[&course.automaton.start].freight.data()];
         (plan.hosting, plan.exports) = (if self.sheds { Hosting::Display } else { Hosting::Writer }, true);
@@ -65,7 +65,7 @@ impl Settings for SinkSettings {
         plan.check_detector = Some(Arc::new(move |detector| {
             let why = "it must have a `detector` with the settings of the `channel-map` before this actor, or else \
                        none if there is none";
-            Refusal::unless(detector == course.detector.as_deref(), "automaton", why)
+            SettingError::unless(detector == course.detector.as_deref(), "automaton", why)
         }));
         Ok(())
     }

@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use readout_engines::data::State;
-use readout_engines::freight::Freight;
-use readout_engines::{Context, Kind, Plan, Refusal, Settings, nearest};
+use readout_api::{Context, EngineKind, Plan, SettingError, Settings, nearest};
+use readout_codec::BatchType;
 use readout_runtime::{Counter, DataType, Logic, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,8 +54,8 @@ pub struct SourceSettings {
 }
 
 impl SourceSettings {
-    fn arrival(&self) -> std::result::Result<(&Arc<Course>, &str), Refusal> {
-        let course = self.course.as_ref().ok_or_else(|| Refusal::new("automaton", "is missing"))?;
+    fn arrival(&self) -> std::result::Result<(&Arc<Course>, &str), SettingError> {
+        let course = self.course.as_ref().ok_or_else(|| SettingError::new("automaton", "is missing"))?;
         let why = match (&self.state, course.automaton.finals()) {
             (None, [only]) => return Ok((course, only)),
             (Some(state), finals) if finals.contains(state) => return Ok((course, state)),
@@ -65,7 +64,7 @@ impl SourceSettings {
             }
             (None, finals) => format!("must say which of {} it takes", finals.join(", ")),
         };
-        Err(Refusal::new("state", why))
+        Err(SettingError::new("state", why))
     }
 }
 
@@ -74,21 +73,21 @@ impl Settings for SourceSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = None;
 
-    fn resolve(&mut self, engines: &[Kind]) -> std::result::Result<(), Refusal> {
+    fn resolve(&mut self, engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
         self.automaton.resolve(self.application.as_ref(), engines).map(|course| self.course = Some(course))
     }
 
-    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), Refusal> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         let (course, state) = self.arrival()?;
-        let earlier = State::declare("event_states", &self.event_states)?;
+        let earlier = readout_api::declare_states("event_states", &self.event_states)?;
         let content = &course.contents[state];
         (plan.gives, plan.detector) = (Some(content.freight.data()), course.detector.clone());
         plan.routes = Some(course.routes(&self.nats, state));
         plan.is_endless = !self.stop_at_end;
         plan.states.clone_from(&content.labels);
         earlier.into_iter().for_each(|state| plan.states.get_or_insert_default().push(state));
-        Refusal::unless(
-            plan.states.is_none() || content.freight == Freight::Events,
+        SettingError::unless(
+            plan.states.is_none() || content.freight == BatchType::Events,
             "event_states",
             "it gives no events",
         )
@@ -100,7 +99,8 @@ impl Settings for SourceSettings {
         let (course, queue, freight) =
             (Arc::clone(course), Queue::of_final(state), course.contents[state].freight);
         // It stands for a finder in the totals, even if every packet should be set aside.
-        if (course.contents[&course.automaton.start].freight, freight) == (Freight::Hits, Freight::Events) {
+        if (course.contents[&course.automaton.start].freight, freight) == (BatchType::Hits, BatchType::Events)
+        {
             context.counter("events.found");
         }
         let term = if self.stop_at_end { Term::Job } else { Term::Service };
@@ -142,7 +142,7 @@ struct Collector<'a> {
     application: &'a Application,
     node: &'a str,
     queue: Queue,
-    freight: Freight,
+    freight: BatchType,
     sequencer: Sequencer<Copy>,
     /// The places in the stream of the packets that the sequencer has.
     held: HashSet<u64>,

@@ -4,10 +4,12 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use readout_engines::freight::{Freight, Unpacker};
-use readout_engines::{Context, Level, is_name};
+use readout_api::{Context, is_name};
+use readout_codec::{BatchType, Unpacker};
+use readout_console::log::Level;
 use readout_runtime::{AnyBatch, Counts, Extent, Logic, Outlet, Poll, Result, Run, RunId, Source, Splicer};
-use tokio::sync::mpsc::{self, error::TryRecvError};
+use tokio::sync::mpsc::error::TryRecvError;
+use tokio::sync::mpsc::{self};
 
 use super::event_ids::{EventNumbers, HopIds};
 use super::ferry::{self, Crossing, Ferry};
@@ -66,7 +68,7 @@ struct Delivery {
 }
 
 pub struct Unloader {
-    freight: Freight,
+    freight: BatchType,
     term: Term,
     turns: mpsc::Receiver<Turn<Packet>>,
     bell: Arc<EventFd>,
@@ -88,7 +90,7 @@ pub struct Unloader {
 impl Unloader {
     /// A source of what `collect` finds on another thread.
     pub fn open(
-        (freight, term): (Freight, Term),
+        (freight, term): (BatchType, Term),
         course: Option<&Course>,
         servers: &Servers,
         context: &Context,
@@ -120,7 +122,7 @@ impl Unloader {
     }
 
     /// A job with a hole in it has failed, but a service goes on.
-    fn complain(&self, counter: &str, amount: u64, text: &str) {
+    fn count_fault(&self, counter: &str, amount: u64, text: &str) {
         self.context.counter(counter).add(amount);
         self.voice.say(if self.term == Term::Service { Level::Alarm } else { Level::Error }, text);
     }
@@ -164,7 +166,7 @@ impl Unloader {
         }
         if lost > 0 {
             let packets = if lost == 1 { "a packet is".to_owned() } else { format!("{lost} packets are") };
-            self.complain("fleet.lost", lost, &format!("{packets} missing, and none is on its way"));
+            self.count_fault("fleet.lost", lost, &format!("{packets} missing, and none is on its way"));
         }
         self.catch_up(out, first, lost > lost_copies);
         let Some(run) = first.header.run else { return };
@@ -183,7 +185,7 @@ impl Unloader {
         for (ids, copy) in self.numbers.reserve(&copies).into_iter().zip(copies) {
             if let Some(why) = &copy.header.fault {
                 let text = format!("a packet was set aside, and its data is missing: {why}");
-                self.complain("fleet.set_aside", 1, &text);
+                self.count_fault("fleet.set_aside", 1, &text);
                 delivery.is_short = true;
                 continue;
             }
@@ -290,7 +292,7 @@ impl Unloader {
             }
             Err(why) => {
                 let text = format!("skipped the rest of a packet, since a batch in it is wrong: {why}");
-                self.complain("fleet.lost", 1, &text);
+                self.count_fault("fleet.lost", 1, &text);
                 delivery.copies.clear();
                 delivery.is_short = true;
             }

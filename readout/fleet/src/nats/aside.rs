@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_nats::jetstream::stream::Config;
 use bytes::Bytes;
-use readout_engines::Level;
+use readout_console::log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::{Aisle, Broker, Shelf};

@@ -12,7 +12,7 @@ use async_nats::jetstream::message::{PublishMessage, StreamMessage};
 use async_nats::jetstream::stream::{Config, RawMessage};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
-use readout_engines::Level;
+use readout_console::log::Level;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ impl Aisle {
         let streams: Vec<_> = broker.jetstream.stream_names().try_collect().await?;
         let prefix = self.stream("");
         let own = streams.iter().filter_map(|stream| stream.strip_prefix(&prefix));
-        Ok(own.filter(|name| readout_engines::is_name(name)).map(str::to_owned).collect())
+        Ok(own.filter(|name| readout_api::is_name(name)).map(str::to_owned).collect())
     }
 
     fn stream(self, name: &str) -> String {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result, anyhow, ensure};
 use bytes::Bytes;
-use readout_engines::data::State;
-use readout_engines::freight::{self, Unpacker};
-use readout_engines::store::Store;
-use readout_engines::{Context, Level};
+use readout_api::Context;
+use readout_codec::Unpacker;
+use readout_console::log::Level;
+use readout_data::State;
 use readout_runtime::{AnyBatch, Control, Extent, Logic};
+use readout_store::Store;
 
 use super::Offers;
 use crate::automaton::{self, Automaton, Function, Step};
@@ -136,7 +137,7 @@ impl Job {
             code::supply(&mut step.plan, module, offers.limits).map_err(Error::from_boxed)?;
         }
         ensure!(header.labels.len() <= 4096, "it lists too many states of events");
-        let mut states = State::declare("labels", &header.labels)?;
+        let mut states = readout_api::declare_states("labels", &header.labels)?;
         let own = step.plan.states.iter().flat_map(|own| own.iter().chain([&State::NONE]));
         states.extend(Vec::from_iter(own.filter(|state| !states.contains(state))));
         let context = Context {
@@ -152,9 +153,9 @@ impl Job {
             is_live: false,
             states,
             detector,
-            gallery: Default::default(),
+            monitors: Default::default(),
             deadline: PROGRAM_DEADLINE,
-            orders: Default::default(),
+            run_requests: Default::default(),
             stop: Default::default(),
             event_ids: Default::default(),
         };
@@ -182,7 +183,7 @@ impl Job {
                 events += batch.number(first_id + events);
             }
             for (batch, (state, load)) in output.iter().cycle().zip(self.targets().iter().zip(&mut loads)) {
-                freight::pack(batch, step.label(state), self.automaton.escort(state), load);
+                readout_codec::pack(batch, step.label(state), self.automaton.escort(state), load);
                 if load.len() > packet::MAX_LOAD_BYTES {
                     return Err(Failure::Refused(anyhow!("what comes of it is too large for a packet")));
                 }

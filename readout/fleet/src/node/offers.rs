@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use readout_engines::freight::Freight;
-use readout_engines::{Kind, nearest};
+use readout_api::{EngineKind, nearest};
+use readout_codec::BatchType;
 
 use crate::automaton::{Automaton, Course};
 use crate::code::{self, Limits};
 
 /// The functions that a node offers. No code and no program is among them until it is allowed.
 pub struct Offers {
-    pub(super) engines: Vec<Kind>,
+    pub(super) engines: Vec<EngineKind>,
     needs: BTreeSet<String>,
     /// The code that it has a copy of, by hash.
     pub(super) modules: BTreeMap<String, Vec<u8>>,
@@ -20,10 +20,10 @@ pub struct Offers {
 
 impl Offers {
     /// Every engine that can be a function, or those in `only` if that names any.
-    pub fn new(engines: &[Kind], only: &[String], limits: Limits) -> Result<Self, String> {
-        let is_function = |kind: &&Kind| match (kind.takes, kind.gives) {
+    pub fn new(engines: &[EngineKind], only: &[String], limits: Limits) -> Result<Self, String> {
+        let is_function = |kind: &&EngineKind| match (kind.takes, kind.gives) {
             (&[takes], Some(gives)) => {
-                kind.is_divisible && Freight::of(takes).and(Freight::of(gives)).is_some()
+                kind.is_divisible && BatchType::of(takes).and(BatchType::of(gives)).is_some()
             }
             _ => false,
         };

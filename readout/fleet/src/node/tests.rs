@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use readout_engines::freight::{Freight, Layout};
+use readout_codec::{BatchType, Layout};
 use readout_runtime::Extent;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ fn header(function: Value) -> Header {
         state: "in".to_owned(),
         hops: Vec::new(),
         code: Vec::new(),
-        freight: Freight::Hits,
+        freight: BatchType::Hits,
         labels: Vec::new(),
         counts: Default::default(),
         remarks: Vec::new(),
@@ -49,7 +49,13 @@ fn header(function: Value) -> Header {
 fn advance(bytes: &Bytes) -> Result<Packet> {
     let queue =
         Queue { state: "in".to_owned(), function: Some("f".to_owned()), need: Some("acwec".to_owned()) };
-    let offers = Offers::new(&readout_engines::built_in(), &[], Limits { fuel: 1, memory_bytes: 1 }).unwrap();
+    let engines = [
+        readout_physics::engines(),
+        readout_plugin::engines(),
+        readout_output::engines(),
+        readout_imaging::engines::all(),
+    ];
+    let offers = Offers::new(&engines.concat(), &[], Limits { fuel: 1, memory_bytes: 1 }).unwrap();
     match Job::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
         Ok(packets) => Packet::read(&packets[0].1),
         Err(Failure::Refused(why) | Failure::Failed(why)) => Err(why),

@@ -19,7 +19,7 @@ impl<F: FnOnce()> Loop for F {
 }
 
 /// `f32` and `f64`.
-pub(crate) trait Float: Copy {
+pub trait Float: Copy {
     /// `self + a * b`. A fused form that the processor lacks would be a call to a library.
     fn plus<const FUSED: bool>(self, a: Self, b: Self) -> Self;
 }

@@ -1,0 +1,219 @@
+//! What engines have to say. A hot thread may not format or write, so it posts plain values, and another
+//! thread makes sentences of them.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crossbeam_queue::ArrayQueue;
+use readout_console::log::Level;
+use readout_data::{FileId, Place, Stray};
+use readout_runtime::{Counter, RunId};
+use readout_store::{Entry, Moment};
+use readout_wire::slice::LinkId;
+use readout_wire::{ByteOrder, Damage};
+
+use crate::Context;
+use crate::link_alarm::Alarm;
+
+/// What may lie behind some damage.
+#[derive(Clone, Copy, Debug)]
+pub enum Hint {
+    FrameLength(u64),
+    HitOrder(ByteOrder),
+}
+
+#[derive(Clone, Debug)]
+pub enum NoticeBody {
+    Text(Level, String),
+    Entry(Box<Entry>, RunId),
+    Damage(Damage, Place, Option<Hint>),
+    Stranger(Place),
+    Stray(Stray, Place),
+    Alarm(Alarm, RunId),
+    Clock(RunId, Moment),
+    PresumedFadc(Place),
+    HitOrder(LinkId, ByteOrder),
+    AmbiguousOrder(LinkId, ByteOrder),
+    Untimed(LinkId),
+    MissingEnd,
+    KernelDrops,
+    Bypassed,
+    Refused(Option<SocketAddr>),
+    Evicted(Option<SocketAddr>),
+}
+
+struct Posted {
+    actor: Arc<str>,
+    what: NoticeBody,
+    /// How often this kind of thing has happened.
+    count: u64,
+}
+
+/// A notice, ready to be read.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// Who posted it.
+    pub actor: Arc<str>,
+    /// How much it matters.
+    pub level: Level,
+    /// The sentence, which is empty if the notice is only for a journal.
+    pub text: String,
+    /// What goes into a run's journal.
+    pub entry: Option<(RunId, Entry)>,
+}
+
+/// The queue of notices. Clones share it.
+#[derive(Clone)]
+pub struct Notices(Arc<Queue>);
+
+struct Queue {
+    posted: ArrayQueue<Posted>,
+    files: Mutex<Vec<String>>,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self(Arc::new(Queue { posted: ArrayQueue::new(4096), files: Mutex::default() }))
+    }
+}
+
+impl Notices {
+    pub fn file_id(&self, name: String) -> FileId {
+        let mut files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
+        files.push(name);
+        FileId(files.len() as u32 - 1)
+    }
+
+    /// The oldest notice.
+    pub fn take(&self) -> Option<Notice> {
+        let Posted { actor, what, count } = self.0.posted.pop()?;
+        let entry = match what {
+            NoticeBody::Alarm(alarm, run) => {
+                Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
+            }
+            NoticeBody::Clock(run, moment) => Some((run, Entry::Clock(moment))),
+            NoticeBody::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
+            _ => None,
+        };
+        let (level, mut text) = self.word(what);
+        if count > ALWAYS_TOLD {
+            text += &format!(" ({count} so far)");
+        }
+        Some(Notice { actor, level, text, entry })
+    }
+
+    /// Says something in the name of `actor`, from a thread that may allocate.
+    pub fn say(&self, actor: &str, level: Level, text: String) {
+        // A full queue loses only words.
+        let _ =
+            self.0.posted.push(Posted { actor: actor.into(), what: NoticeBody::Text(level, text), count: 1 });
+    }
+
+    fn word(&self, what: NoticeBody) -> (Level, String) {
+        let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = |place| match place {
+            Place::File(FileId(index), offset) => {
+                format!("{}, byte offset {offset}", files[index as usize])
+            }
+            Place::Peer(address, offset) => format!("{address}, byte offset {offset}"),
+            Place::Frame(link, frame) => format!("{link}, frame {frame}"),
+        };
+        let sender = |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |it| it.to_string());
+        let text = match what {
+            NoticeBody::Text(level, text) => return (level, text),
+            NoticeBody::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
+            NoticeBody::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
+            NoticeBody::Clock(..) | NoticeBody::Entry(..) => return (Level::Info, String::new()),
+            NoticeBody::Untimed(link) => {
+                let text = format!(
+                    "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; \
+                     to go by the numbers, give --time-from number (time_from in a graph)"
+                );
+                return (Level::Alarm, text);
+            }
+            NoticeBody::HitOrder(link, order) => {
+                format!("the hit words of {link} make sense only as {}-endian, and are read so", order.name())
+            }
+            NoticeBody::AmbiguousOrder(link, order) => format!(
+                "the hit words of {link} are possible in both byte orders, and look {0}-endian with charges \
+                 under 128; if they are, give --hit-order {0} (hit_order in a graph)",
+                order.name()
+            ),
+            NoticeBody::MissingEnd => {
+                "the run had a Prestart and no End, so its tail may be missing".to_owned()
+            }
+            NoticeBody::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
+            NoticeBody::Damage(damage, place, Some(hint)) => {
+                format!("{}: skipped {damage}; {hint}", at(place))
+            }
+            NoticeBody::Stranger(place) => {
+                format!("{}: ignored bytes from a sender that has sent no VTP data so far", at(place))
+            }
+            NoticeBody::Stray(stray, place) => format!("{}: {stray}", at(place)),
+            NoticeBody::PresumedFadc(place) => format!(
+                "{}: module id 1 in little-endian data is read as an FADC250; if this crate holds DCRBs, \
+                 name it with --dcrb-rocs (dcrb_rocs in a graph)",
+                at(place)
+            ),
+            NoticeBody::Refused(address) => format!("refused {}, which is not in `allow`", sender(address)),
+            NoticeBody::Evicted(address) => format!(
+                "there are too many connections, so that of {} was closed; set `allow` to keep strangers out",
+                sender(address)
+            ),
+            NoticeBody::KernelDrops => {
+                "the kernel dropped packets because we fell behind or its buffer is small".to_owned()
+            }
+            NoticeBody::Bypassed => {
+                "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
+                               give the interface and the sender the same MTU"
+                    .to_owned()
+            }
+        };
+        (Level::Warning, text)
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::FrameLength(ns) => {
+                write!(f, "if frames last {ns} ns, say so with --frame-ns (frame_ns in a graph)")
+            }
+            Self::HitOrder(order) => {
+                write!(
+                    f,
+                    "there are too few hit words to be sure of their byte order; if it is {0}-endian, give \
+                     --hit-order {0} (hit_order in a graph)",
+                    order.name()
+                )
+            }
+        }
+    }
+}
+
+/// The first few times that something happens are all told, and after that only each doubling.
+const ALWAYS_TOLD: u64 = 3;
+
+impl Context {
+    pub fn post(&self, what: NoticeBody, count: u64) {
+        // A full queue loses only words: the counters have everything.
+        let _ = self.notices.0.posted.push(Posted { actor: Arc::clone(&self.name), what, count });
+    }
+
+    /// Says something, from a thread that may allocate.
+    pub fn say(&self, level: Level, text: String) {
+        self.post(NoticeBody::Text(level, text), 1);
+    }
+
+    /// Adds to a counter of things gone wrong, and tells of it if it has not been told too often.
+    pub fn count_fault(&self, counter: &Counter, amount: u64, what: NoticeBody) {
+        let before = counter.get();
+        let after = counter.get() + amount;
+        counter.add(amount);
+        if amount > 0 && (before < ALWAYS_TOLD || (after.ilog2() > before.ilog2() && after > 2 * ALWAYS_TOLD))
+        {
+            self.post(what, if before == 0 { 1 } else { after });
+        }
+    }
+}

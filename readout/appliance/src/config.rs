@@ -1,0 +1,257 @@
+//! A graph of actors, checked. It may come from a TOML file, a manifest or a command's flags.
+
+mod actor;
+mod arcs;
+mod edit;
+mod event_ids;
+mod file;
+mod merges;
+mod trust;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use readout_api::{EngineKind, SettingError, is_name};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub use self::actor::{Actor, Common};
+pub use self::edit::Edit;
+pub use self::event_ids::EventSeries;
+pub use self::file::load;
+pub use self::trust::{check_untrusted, hide_secrets, restore_hidden};
+use crate::fleet::Servers;
+
+/// The version of the graph format that this program reads.
+const VERSION: u32 = 1;
+
+const MAX_ACTORS: usize = 256;
+
+pub type Table = Map<String, Value>;
+
+/// What is wrong, and the keys that lead to it.
+#[derive(Debug)]
+pub struct Fault {
+    pub path: Vec<String>,
+    pub why: String,
+}
+
+impl Fault {
+    pub fn new(path: &[&str], why: impl ToString) -> Self {
+        Self {
+            path: path.iter().filter(|key| !key.is_empty()).map(|&key| key.to_owned()).collect(),
+            why: why.to_string(),
+        }
+    }
+
+    fn within(path: &[&str]) -> impl FnOnce(SettingError) -> Self {
+        move |SettingError { key, why }| Self::new(&[path, &[&key]].concat(), why)
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "`{}`: {}", self.path.join("."), self.why)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl From<Fault> for crate::exit::UsageError {
+    fn from(fault: Fault) -> Self {
+        Self(fault.to_string())
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Top {
+    version: Option<u32>,
+    waiting: Waiting,
+    runs: Table,
+    http: Table,
+    fleet: Option<Table>,
+    actors: Table,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Waiting {
+    #[default]
+    Adaptive,
+    Spin,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Runs {
+    pub directory: PathBuf,
+    pub notes: String,
+}
+
+impl Default for Runs {
+    fn default() -> Self {
+        Self { directory: "runs".into(), notes: String::new() }
+    }
+}
+
+/// The page.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Http {
+    pub listen: Option<SocketAddr>,
+    /// More names by which it may be reached.
+    pub hosts: Vec<String>,
+}
+
+/// The fleet that the page shows.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct Fleet {
+    pub nats: Servers,
+    /// The name under which it posts its totals and histograms, to be added to those of other appliances.
+    pub group: Option<String>,
+}
+
+impl Fleet {
+    fn read(table: &Table) -> Result<Self, SettingError> {
+        let fleet: Self = SettingError::read(table, &[])?;
+        let why = "must be up to 64 letters, digits, `-` and `_`";
+        SettingError::unless(fleet.group.as_deref().is_none_or(is_name), "group", why).map(|()| fleet)
+    }
+}
+
+#[derive(Clone)]
+pub struct Config {
+    pub http: Http,
+    pub fleet: Option<Fleet>,
+    /// The directory of its file, from which a channel map's path counts.
+    pub home: PathBuf,
+    pub waiting: Waiting,
+    pub runs: Runs,
+    /// In the order given, except that each comes after its inputs.
+    pub actors: Vec<Actor>,
+    /// What it was made from.
+    pub given: Table,
+}
+
+impl Config {
+    /// Checks everything that can be checked without a device or a data file.
+    pub fn new(table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
+        let config = Self::read(Path::new(""), table, engines)?;
+        merges::check(&config.actors).map(|()| config)
+    }
+
+    /// The same, for a graph that a user has written, whose file is in `home`. It may hold no secret.
+    pub fn at(home: &Path, table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
+        let config = Self::read(home, table, engines)?;
+        for actor in config.actors.iter().filter(|actor| actor.is_users()) {
+            readout_api::secrets::refuse_in_settings(&actor.plan.values)
+                .map_err(Fault::within(&["actors", &actor.name]))?;
+        }
+        merges::check(&config.actors).map(|()| config)
+    }
+
+    /// The graph that a run was taken with, to be edited and not to be run: it may merge the same data twice.
+    pub fn recorded(table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
+        Self::read(Path::new(""), table, engines)
+    }
+
+    fn read(home: &Path, table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
+        let top: Top = SettingError::read(table, &[]).map_err(Fault::within(&[]))?;
+        if top.version.is_some_and(|version| version != VERSION) {
+            return Err(Fault::new(&["version"], format!("this program reads version {VERSION}")));
+        }
+        if !(1..=MAX_ACTORS).contains(&top.actors.len()) {
+            return Err(Fault::new(
+                &["actors"],
+                format!("a graph has from 1 to {MAX_ACTORS} [actors.NAME] tables"),
+            ));
+        }
+        let runs = SettingError::read(&top.runs, &[]).map_err(Fault::within(&["runs"]))?;
+        let http = SettingError::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
+        let fleet = top.fleet.as_ref().map(Fleet::read).transpose().map_err(Fault::within(&["fleet"]))?;
+        let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, home, engines));
+        let mut actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
+        merges::trace(&mut actors);
+        EventSeries::default().assign(&mut actors)?;
+        Ok(Self {
+            http,
+            fleet,
+            home: home.to_owned(),
+            waiting: top.waiting,
+            runs,
+            actors,
+            given: table.clone(),
+        })
+    }
+
+    /// The table that gives this graph, with every default of its engines written out, and no credentials.
+    pub fn to_table(&self) -> Table {
+        let actors: Table = self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
+        let mut graph =
+            json!({ "version": VERSION, "waiting": self.waiting, "runs": self.runs, "actors": actors });
+        readout_console::credentials::remove_credentials(&mut graph);
+        table(graph)
+    }
+
+    pub fn index(&self, name: &str) -> Option<usize> {
+        self.actors.iter().position(|actor| actor.name == name)
+    }
+
+    pub fn actor(&self, name: &str) -> Option<&Actor> {
+        self.actors.iter().find(|actor| actor.name == name)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.actors.iter().map(|actor| actor.name.as_str())
+    }
+
+    /// The first input that gives events in `state`, as `ACTOR:STATE`.
+    pub fn giver_of(&self, state: &str) -> Option<String> {
+        let gives = |actor: &&Actor| actor.states.iter().any(|own| own.as_str() == state);
+        self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
+    }
+
+    /// The servers of `fleet`, or else of the first bridge.
+    pub fn servers(&self) -> Option<Servers> {
+        let is_bridge =
+            |actor: &&Actor| crate::fleet::bridges().iter().any(|kind| kind.name == actor.kind.name);
+        let given = |actor: &Actor| Servers::deserialize(&self.given["actors"][&actor.name]["nats"]).ok();
+        self.fleet
+            .clone()
+            .map(|fleet| fleet.nats)
+            .or_else(|| self.actors.iter().filter(is_bridge).find_map(given))
+    }
+
+    /// The actor whose input `source` gets back from the fleet.
+    pub fn sender_to(&self, source: &str) -> Option<&Actor> {
+        merges::sender(self.actor(source)?, &self.actors)
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.actors.iter().any(|actor| actor.is_live)
+    }
+
+    /// Whether the runs of a source have directories.
+    pub fn keeps_runs_of(&self, source: &str) -> bool {
+        self.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source)
+    }
+
+    /// Whether an actor's data goes on, run after run, until the graph is stopped.
+    pub fn is_service(&self, actor: &Actor) -> bool {
+        actor.sources.iter().filter_map(|source| self.actor(source)).any(|source| source.plan.is_endless)
+    }
+
+    /// Whether any actor keeps files in the runs' directories.
+    pub fn keeps_runs(&self) -> bool {
+        self.actors.iter().any(|actor| actor.plan.uses_store)
+    }
+}
+
+/// The table of a `json!({ ... })`, less its nulls, so that an `Option` may stand for a key that is not set.
+pub fn table(value: Value) -> Table {
+    let Value::Object(mut table) = value else { return Table::new() };
+    table.retain(|_, value| !value.is_null());
+    table
+}

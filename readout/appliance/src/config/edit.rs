@@ -1,0 +1,80 @@
+//! A change to one setting, as it is typed on a command line.
+
+use std::str::FromStr;
+
+use readout_api::nearest;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Table;
+use crate::exit::UsageError;
+
+/// `ACTOR.KEY=VALUE`. With no value the key goes back to its default.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Edit {
+    pub actor: String,
+    /// From the outermost in, as in `params.threshold`.
+    keys: Vec<String>,
+    value: Option<Value>,
+}
+
+impl FromStr for Edit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts =
+            text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value.trim())));
+        let ((actor, keys), value) = parts.ok_or("expected ACTOR.KEY=VALUE")?;
+        // A bare word is a string, so that a shell needs no quotes within quotes.
+        let parse =
+            || toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
+        if parse().is_ok_and(|value| has_null(&value)) {
+            return Err("a number must be finite");
+        }
+        Ok(Self {
+            actor: actor.trim().to_owned(),
+            keys: keys.splitn(8, '.').map(|key| key.trim().to_owned()).collect(),
+            value: (!value.is_empty()).then(|| parse().unwrap_or_else(|_| value.into())),
+        })
+    }
+}
+
+/// TOML has no null, so that is what has become of `inf` or `nan`.
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_null),
+        Value::Object(table) => table.values().any(has_null),
+        other => other.is_null(),
+    }
+}
+
+impl Edit {
+    /// The actor's key that it changes, or changes a part of.
+    pub fn key(&self) -> &str {
+        &self.keys[0]
+    }
+
+    /// Makes the change in a graph's table, which is still to be checked.
+    pub fn apply(&self, graph: &mut Table) -> Result<(), UsageError> {
+        let Self { actor, keys, value } = self;
+        let mut none = Table::new();
+        let actors = graph.get_mut("actors").and_then(Value::as_object_mut).unwrap_or(&mut none);
+        let meant = nearest(actor, actors.keys().map(String::as_str)).to_string();
+        let mut table =
+            actors.get_mut(actor).ok_or_else(|| UsageError(format!("no actor is named `{actor}`{meant}")))?;
+        for (depth, key) in (1..).zip(keys) {
+            let inner = table
+                .as_object_mut()
+                .ok_or_else(|| UsageError(format!("`{actor}` has no table that holds `{key}`")))?;
+            if depth == keys.len() && value.is_none() {
+                let removed = inner.shift_remove(key);
+                return removed
+                    .map(drop)
+                    .ok_or_else(|| UsageError(format!("`{actor}.{}` is not set", keys.join("."))));
+            }
+            table = inner.entry(key).or_insert(json!({}));
+        }
+        *table = value.clone().unwrap_or_default();
+        Ok(())
+    }
+}

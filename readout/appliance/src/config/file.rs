@@ -1,0 +1,54 @@
+//! A graph's TOML file, and the lines in it that faults point at.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use readout_api::EngineKind;
+use toml::de::{DeTable, DeValue};
+
+use super::{Config, Table};
+use crate::exit::UsageError;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+pub fn load(path: &Path, engines: &[EngineKind]) -> Result<Config, UsageError> {
+    let name = path.display();
+    let text =
+        File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1))).map_err(|error| {
+            let advice = if error.kind() == io::ErrorKind::InvalidData {
+                "; a graph is a TOML file, saved as UTF-8"
+            } else {
+                ""
+            };
+            UsageError(format!("cannot read {name}: {error}{advice}"))
+        })?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(UsageError(format!("{name} is larger than the 1 MiB that a graph may be")));
+    }
+    let table: Table = toml::from_str(&text).map_err(|error| {
+        UsageError(format!(
+            "{name}: {}",
+            readout_console::credentials::without_quoted_line(&error.to_string())
+        ))
+    })?;
+    Config::at(path.parent().unwrap_or(path), &table, engines)
+        .map_err(|fault| UsageError(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
+}
+
+/// The line of the deepest key along `path` that the text has.
+fn line_of(text: &str, path: &[String]) -> usize {
+    let root = DeTable::parse(text).ok();
+    let mut table = root.as_ref().map(toml::Spanned::get_ref);
+    let mut offset = 0;
+    for wanted in path {
+        let Some((key, value)) =
+            table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted))
+        else {
+            break;
+        };
+        offset = key.span().start;
+        table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
+    }
+    1 + text[..offset].matches('\n').count()
+}

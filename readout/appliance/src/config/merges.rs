@@ -1,0 +1,128 @@
+//! Follows the data through a graph, and refuses a merge that would take any of it twice.
+
+use std::path::Path;
+
+use readout_api::lineage::{Lineage, Origin, Overlap};
+use readout_data::EVENTS;
+use readout_runtime::Input;
+use serde_json::Value;
+
+use super::{Actor, Fault};
+
+/// Fills in each actor's lineage. What comes back from the fleet is followed from its sender, if that is
+/// here.
+pub fn trace(actors: &mut [Actor]) {
+    let mut waiting = Vec::from_iter(0..actors.len());
+    while !waiting.is_empty() {
+        let is_traced = |name: &str| waiting.iter().all(|&index| actors[index].name != name);
+        let is_ready = |&index: &usize| {
+            actors[index].inputs.iter().all(|input| is_traced(&input.from))
+                && sender(&actors[index], actors).is_none_or(|sender| is_traced(&sender.name))
+        };
+        // If none is ready, the first is a source that feeds its own sender.
+        let ready = waiting.iter().position(is_ready);
+        let index = waiting.remove(ready.unwrap_or(0));
+        let actor = &actors[index];
+        actors[index].lineage = match (&actor.plan.routes, sender(actor, actors)) {
+            _ if !actor.is_source() => of_engine(actor, actors),
+            (Some(routes), Some(sender)) if ready.is_some() => (routes.follow)(&sender.lineage),
+            (Some(routes), _) => (routes.follow)(&Lineage::new([Origin::Source(routes.application.clone())])),
+            (None, _) => of_source(actor),
+        };
+    }
+}
+
+/// The actor whose input a source gets back from the fleet.
+pub fn sender<'a>(source: &Actor, actors: &'a [Actor]) -> Option<&'a Actor> {
+    let application = &source.plan.routes.as_ref().filter(|_| source.is_source())?.application;
+    let sends =
+        |actor: &&Actor| actor.plan.routes.as_ref().is_some_and(|own| own.application == *application);
+    actors.iter().filter(|actor| !actor.is_source()).find(sends)
+}
+
+fn of_source(actor: &Actor) -> Lineage {
+    let value = |key: &str| actor.plan.values.get(key).unwrap_or(&Value::Null);
+    let text = |key: &str| value(key).as_str().unwrap_or_default();
+    let listed = |key| value(key).as_array().map_or(std::slice::from_ref(value(key)), Vec::as_slice);
+    let files = ["file", "files", "raw"].into_iter().flat_map(listed).filter_map(Value::as_str);
+    let files = Vec::from_iter(files.map(|path| Origin::file(Path::new(path), text("stokes"))));
+    match actor.kind.name {
+        "fleet-replay" => {
+            Lineage::new([Origin::Source(format!("{} archived on {}", text("name"), text("nats")))])
+        }
+        _ if files.is_empty() => Lineage::new([Origin::Source(actor.name.clone())]),
+        _ => Lineage::new(files),
+    }
+}
+
+fn of_input(input: &Input, actors: &[Actor]) -> Lineage {
+    let from = actors.iter().find(|actor| actor.name == *input.from);
+    let all = from.map(|from| from.lineage.clone()).unwrap_or_default();
+    match &input.state {
+        Some(state) => all.in_state(state),
+        None => all,
+    }
+}
+
+/// That of what an engine gives or, if it gives nothing, of what it takes.
+fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
+    let Actor { name, kind, plan, inputs, .. } = actor;
+    let is_passed_on = |port: usize| match plan.takes.len() {
+        1 => true,
+        _ if actor.is_users() => plan.gives == Some(plan.takes[port]),
+        _ => port == 0,
+    };
+    let mut lineage = Lineage::default();
+    for (_, input) in inputs.iter().enumerate().filter(|(port, _)| is_passed_on(*port)) {
+        lineage.merge(of_input(input, actors));
+    }
+    // A map that can be bypassed can let every channel through.
+    if let Some(map) = plan.detector.as_ref().filter(|_| !actor.can_be_bypassed()) {
+        let channels = map.channels().iter().filter(|channel| !channel.mask);
+        lineage = lineage.in_channels(channels.map(|channel| channel.address()).collect());
+    }
+    if kind.name == "coincidence" {
+        let test = format!("{} within {} of {}", inputs[0].from, plan.values["window_ns"], inputs[1]);
+        lineage = lineage.passing(&test, &plan.values["veto"].to_string());
+    }
+    lineage.through(name, kind.name, plan)
+}
+
+pub fn check(actors: &[Actor]) -> Result<(), Fault> {
+    for actor in actors.iter().filter(|actor| actor.plan.takes.len() == 1) {
+        let lineages = Vec::from_iter(actor.inputs.iter().map(|input| of_input(input, actors)));
+        for (second, later) in lineages.iter().enumerate() {
+            for (first, earlier) in lineages[..second].iter().enumerate() {
+                let overlap = earlier.overlap(later);
+                if let Some(overlap) = overlap.filter(|own| own.is_certain || !actor.has_disjoint_inputs()) {
+                    return Err(refuse(actor, [first, second], &overlap));
+                }
+            }
+        }
+        if let Some(origin) = actor.lineage.rejoined().filter(|_| actor.kind.name == "dcrb-table") {
+            let why = format!(
+                "each branch from {origin} has all its drift chamber hits, so they would be here twice; \
+                 take them straight from the decoder"
+            );
+            return Err(actor.fault("inputs", why));
+        }
+    }
+    Ok(())
+}
+
+fn refuse(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Overlap) -> Fault {
+    let [first, second] = ports.map(|port| &actor.inputs[port]);
+    let data = actor.plan.takes[0];
+    let items = data.name;
+    let why = if *is_certain {
+        let remedy = if data == EVENTS { "take one, or different states" } else { "take one of them" };
+        format!("`{first}` and `{second}` would bring the same {items} twice, from {origin}; {remedy}")
+    } else {
+        format!(
+            "`{first}` and `{second}` could bring the same {items} twice, from {origin}. If your engines or \
+             cuts let each through only one of them, set `disjoint_inputs = true` on `{}`",
+            actor.name
+        )
+    };
+    actor.fault("inputs", why)
+}

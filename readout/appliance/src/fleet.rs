@@ -1,0 +1,71 @@
+//! The application's dealings with the fleet. `fleet/absent.rs` stands in for this where that is not built.
+
+mod tallies;
+
+use anyhow::Result;
+use readout_console::log;
+use readout_console::log::Level;
+pub use readout_fleet::{Servers, bridges};
+use readout_fleet::{Survey, Voice};
+use serde_json::{Value, json};
+
+pub use self::tallies::Tallies;
+use crate::config::{Table, table};
+use crate::exit::UsageError;
+
+pub fn voice(who: &'static str) -> Voice {
+    Voice::new(move |level, text| log::say(level, format_args!("{who}{text}")))
+}
+
+pub fn survey(servers: &Servers) -> Result<Value> {
+    Ok(json!(Survey::take(servers)?))
+}
+
+/// The application of one command. It has a name of its own, and goes when this is dropped.
+pub struct Job {
+    url: String,
+    servers: Servers,
+    application: String,
+}
+
+impl Job {
+    /// Fails now, rather than wait, if there is no server.
+    pub fn new(url: &str, command: &str) -> Result<Self> {
+        let servers = url.parse().map_err(|why| UsageError(format!("--nats: {why}")))?;
+        readout_fleet::probe(&servers)?;
+        Ok(Self {
+            url: url.to_owned(),
+            servers,
+            application: format!("{command}-{:012x}", readout_fleet::unique() % (1 << 48)),
+        })
+    }
+
+    /// Has the fleet do the work of the actor `name`, which leads from one of the `states` to the other. The
+    /// receiving bridge takes over its name, and with that its place in the graph and in the totals.
+    pub fn outsource(&self, actors: &mut Table, name: &str, states: [&str; 2], escort: &str) {
+        let mut function = table(actors[name].take());
+        let [start, end] = states;
+        let inputs = function.shift_remove("inputs");
+        let automaton = json!({
+            "application": self.application, "states": states, "start": start, "final": end, "escort": escort,
+            "functions": { name: function }, "transitions": [{ "from": start, "by": name, "to": end }],
+        });
+        let nats = &self.url;
+        actors[name] =
+            json!({ "engine": "fleet-source", "nats": nats, "automaton": automaton, "stop_at_end": true });
+        let sink = json!({ "engine": "fleet-sink", "inputs": inputs, "nats": nats, "automaton": automaton, "sheds": false });
+        actors.insert("sender".to_owned(), sink);
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        if let Err(error) = readout_fleet::forget(&self.servers, &self.application) {
+            let remedy = format!("remove it with `readout fleet drop {}`", self.application);
+            log::say(
+                Level::Warning,
+                format_args!("the job's queues are left on the servers ({error:#}); {remedy}"),
+            );
+        }
+    }
+}

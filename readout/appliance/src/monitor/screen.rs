@@ -1,0 +1,199 @@
+//! What `readout top` shows: the difference between two snapshots, with the worst news first.
+
+use std::time::Duration;
+
+use readout_console::log;
+use readout_runtime::Stopwatch;
+
+use super::glossary;
+use crate::session::{ActorState, Snapshot};
+
+/// The newest are shown, and the page has the rest.
+const MAX_ALARMS: usize = 3;
+
+pub struct Screen<'a> {
+    pub before: &'a Snapshot,
+    pub now: &'a Snapshot,
+}
+
+/// One counter of one actor.
+struct Reading<'a> {
+    actor: &'a str,
+    name: &'a str,
+    total: u64,
+    rate: f64,
+}
+
+impl Screen<'_> {
+    pub fn lines(&self) -> Vec<String> {
+        let sections = [self.head(), self.alarms(), self.troubles(), self.links(), self.actors()];
+        let sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
+        sections.join(&String::new()).iter().map(|line| log::inert(line)).collect()
+    }
+
+    fn rate(&self, now: u64, before: u64) -> f64 {
+        // An arc counts from 0 again when the graph changes.
+        now.checked_sub(before).unwrap_or(now) as f64 / (self.now.age - self.before.age).as_secs_f64()
+    }
+
+    fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
+        self.now.counts.iter().flat_map(move |(actor, counts)| {
+            counts.iter().map(move |(name, &total)| {
+                let before = self.before.counts.get(actor).and_then(|counts| counts.get(name));
+                Reading { actor, name, total, rate: self.rate(total, before.copied().unwrap_or(0)) }
+            })
+        })
+    }
+
+    fn sum(&self, prefix: &str) -> f64 {
+        self.readings().filter(|own| own.name.starts_with(prefix)).fold(0.0, |sum, own| sum + own.rate)
+    }
+
+    fn head(&self) -> Vec<String> {
+        let runs =
+            if self.now.runs.is_empty() { "none is open".to_owned() } else { self.now.runs.join("; ") };
+        let [complete, partial, lost] =
+            ["complete", "partial", "lost"].map(|fate| short(self.sum(&format!("frames.{fate}"))));
+        let mbit = 8e-6 * self.sum("bytes.");
+        vec![
+            format!("run       {runs}"),
+            format!("frames/s  {complete} complete, {partial} partial, {lost} lost, in {mbit:.1} Mbit/s"),
+        ]
+    }
+
+    fn alarms(&self) -> Vec<String> {
+        let line = |(is_grave, text): &(bool, String)| {
+            format!("{:10}{text}", if *is_grave { "ALARM" } else { "warning" })
+        };
+        let mut newest: Vec<_> = self.now.alarms.iter().rev().collect();
+        newest.sort_by_key(|(is_grave, _)| !is_grave);
+        newest.into_iter().take(MAX_ALARMS).map(line).collect()
+    }
+
+    /// The counters that should have stayed at 0, with those that are still rising first.
+    fn troubles(&self) -> Vec<String> {
+        let advised = |reading: Reading<'_>| {
+            let advice = glossary::find(reading.name)?.advice.clone().filter(|_| reading.total > 0)?;
+            let Reading { actor, name, total, rate } = reading;
+            Some((rate, [name.to_owned(), actor.to_owned(), short(rate), total.to_string(), advice]))
+        };
+        let mut rows: Vec<_> = self.readings().filter_map(advised).collect();
+        rows.sort_by_key(|(rate, _)| *rate == 0.0);
+        table(["TROUBLE", "ACTOR", ">NOW/s", ">IN ALL", "WHAT TO DO"], rows.into_iter().map(|(_, row)| row))
+    }
+
+    fn links(&self) -> Vec<String> {
+        let rate = |actor: &str, name: &str| {
+            self.readings().find(|own| (own.actor, own.name) == (actor, name)).map_or(0.0, |own| own.rate)
+        };
+        let row = |Reading { actor, name, rate: slices, .. }: Reading<'_>| {
+            let link = name.strip_prefix("links.")?.strip_suffix(".slices")?;
+            let share =
+                Some(100.0 * slices / rate(actor, "frames.expected")).filter(|share| share.is_finite());
+            Some([
+                link.to_owned(),
+                actor.to_owned(),
+                short(slices),
+                share.map_or("-".to_owned(), |share| format!("{:.1}%", share.min(100.0))),
+                short(rate(actor, &format!("links.{link}.words"))),
+            ])
+        };
+        table(["LINK", "SOURCE", ">SLICES/s", ">OF FRAMES", ">WORDS/s"], self.readings().filter_map(row))
+    }
+
+    fn actors(&self) -> Vec<String> {
+        let unknown = ActorState::default();
+        let row = |actor: &ActorState| {
+            let before = self.before.actors.iter().find(|old| old.name == actor.name).unwrap_or(&unknown);
+            let items = |actor: &ActorState| actor.arcs.iter().map(|arc| arc.items).sum();
+            let fullest = actor.arcs.iter().max_by_key(|arc| 1000 * arc.waiting / arc.capacity);
+            let frames =
+                std::array::from_fn(|bucket| actor.latency[bucket].saturating_sub(before.latency[bucket]));
+            [
+                actor.name.clone(),
+                actor.engine.clone(),
+                if actor.down == 0 { actor.threads.join(" ") } else { format!("{} DOWN", actor.down) },
+                fullest.map_or("-".to_owned(), |_| short(self.rate(items(actor), items(before)))),
+                fullest.map_or("-".to_owned(), |arc| format!("{}/{}", arc.waiting, arc.capacity)),
+                within(&frames, 0.5),
+                within(&frames, 0.99),
+            ]
+        };
+        table(
+            ["ACTOR", "ENGINE", "THREADS", ">IN/s", ">QUEUE", ">P50", ">P99"],
+            self.now.actors.iter().map(row),
+        )
+    }
+}
+
+/// Nothing at all, if there are no rows.
+fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let rows = Vec::from_iter([head.map(str::to_owned)].into_iter().chain(rows));
+    readout_console::text_table::columns(&rows)
+        .lines()
+        .filter(|_| rows.len() > 1)
+        .map(str::to_owned)
+        .collect()
+}
+
+/// A rate in a few characters. Only 0 is shown as 0.
+fn short(rate: f64) -> String {
+    match rate {
+        1e6.. => format!("{:.1}M", rate / 1e6),
+        _ if rate > 0.0 && rate < 1.0 => format!("{rate:.3}"),
+        _ => format!("{rate:.0}"),
+    }
+}
+
+/// The limit of the bucket that a share of the frames are in or below.
+fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
+    let wanted = share * frames.iter().sum::<u64>() as f64;
+    let mut so_far = 0;
+    let bucket = frames.iter().position(|count| {
+        so_far += count;
+        so_far > 0 && so_far as f64 >= wanted
+    });
+    match bucket.map(Stopwatch::limit) {
+        None => "-".to_owned(),
+        Some(None) => "longer".to_owned(),
+        Some(Some(limit)) if limit < Duration::from_millis(1) => format!("<{limit:?}"),
+        Some(Some(limit)) => format!("<{}ms", limit.as_micros().div_ceil(1000)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_and_latencies_are_those_of_the_interval_and_trouble_comes_with_advice() {
+        let snapshot = |seconds, [expected, slices, lost, late]: [u64; 4], [quick, slow]: [u64; 2]| {
+            let counts = [
+                ("frames.expected", expected),
+                ("links.1-2.slices", slices),
+                ("slices.late", late),
+                ("frames.lost", lost),
+                ("kernel.drops", 0),
+            ];
+            let mut actor = ActorState { name: "vtp".to_owned(), ..ActorState::default() };
+            (actor.latency[4], actor.latency[11]) = (quick, slow);
+            Snapshot {
+                age: Duration::from_secs(seconds),
+                counts: [("vtp".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]
+                    .into(),
+                actors: vec![actor],
+                alarms: vec![(true, "a\x1b[2J\nb".to_owned())],
+                ..Snapshot::default()
+            }
+        };
+        let before = snapshot(8, [50, 50, 3, 0], [0, 900]);
+        let now = snapshot(10, [450, 350, 3, 6], [98, 902]);
+        let lines = Screen { before: &before, now: &now }.lines();
+        let lines: Vec<_> =
+            lines.iter().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
+        assert_eq!(lines[3], "ALARM a [2J b");
+        assert_eq!(lines[6], "slices.late vtp 3 6 raise `lead_frames`");
+        assert!(lines[7].starts_with("frames.lost vtp 0 3 ") && lines[8].is_empty(), "{lines:#?}");
+        assert_eq!([&lines[10], &lines[13]], ["1-2 vtp 150 75.0% 0", "vtp - - <16µs <3ms"]);
+    }
+}

@@ -1,0 +1,105 @@
+//! Chooses the threads of each actor.
+
+use readout_api::Hosting;
+use readout_runtime::Thread;
+
+use crate::config::{Config, Fault};
+
+/// Where one actor runs.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    /// For each replica.
+    pub threads: Vec<Thread>,
+    /// The hot thread of its branch, which never runs a user's code. It deals to the replicas.
+    pub home: Thread,
+}
+
+/// The rules are those of "Cores" in docs/graphs.md. Cores are taken from the highest down, since core 0 has
+/// most of a host's interrupts. `settled` gives the thread of a source that is running already.
+pub fn place(
+    config: &Config,
+    allowed: &[usize],
+    settled: impl Fn(&str) -> Option<Thread>,
+) -> Result<Vec<Seat>, Fault> {
+    let mut free = allowed.to_vec();
+    for actor in &config.actors {
+        if let Some(core) = actor.cores().iter().find(|core| !allowed.contains(core)) {
+            return Err(
+                actor.fault("core", format!("this process may use cores {allowed:?}, and not {core}"))
+            );
+        }
+        let own = settled(&actor.name).and_then(|thread| thread.core());
+        free.retain(|core| !actor.cores().contains(core) && own != Some(*core));
+    }
+    let mut seats = Vec::<Seat>::new();
+    let mut floating = 1..;
+    for actor in &config.actors {
+        let input = actor.inputs.first().and_then(|input| config.index(&input.from));
+        let replicas = actor.replicas();
+        let hosting = actor.plan.hosting;
+        let mut thread = |replica: usize| {
+            let name = if replicas > 1 { format!("{}.{replica}", actor.name) } else { actor.name.clone() };
+            match (hosting, actor.cores().get(replica).copied(), input) {
+                (Hosting::Hot, Some(core), _) => Thread::Pinned(core),
+                (Hosting::Hot, None, None) if actor.is_live => settled(&actor.name)
+                    .or_else(|| free.pop().or(allowed.last().copied()).map(Thread::Pinned))
+                    .unwrap_or(Thread::Floating(0)),
+                (Hosting::Hot, None, None) => Thread::Floating(0),
+                (Hosting::Hot, None, Some(input)) => {
+                    let wants_own = replicas > 1 || config.actors[input].is_source();
+                    let is_spare = wants_own && actor.is_live && free.len() > 2;
+                    match free.pop_if(|_| is_spare) {
+                        Some(core) => Thread::Pinned(core),
+                        None if replicas > 1 => Thread::Floating(floating.next().unwrap_or(0)),
+                        None => seats[input].home.clone(),
+                    }
+                }
+                (Hosting::Guest, Some(core), _) => Thread::Guest(core),
+                (_, core, _) => Thread::Cold(name, core),
+            }
+        };
+        let threads: Vec<_> = (0..replicas).map(&mut thread).collect();
+        let input = input.filter(|_| hosting != Hosting::Hot || replicas > 1);
+        seats.push(Seat { home: input.map_or(&threads[0], |input| &seats[input].home).clone(), threads });
+    }
+    Ok(seats)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::table;
+
+    fn names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
+        let graph = table(json!({ "actors": {
+            "vtp": { "engine": "vtp-source", "listen": "udp://127.0.0.1:1" },
+            "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
+            "cut": { "engine": "process", "inputs": ["hits"], "command": ["cut"], "takes": "hits" },
+            "beam": { "engine": "acwec", "inputs": ["cut"], "replicas": replicas },
+            "raw": { "engine": "recorder", "inputs": ["vtp"] },
+        }}));
+        let engines = [
+            readout_receive::engines(),
+            readout_physics::engines(),
+            readout_plugin::engines(),
+            readout_output::engines(),
+        ];
+        let config = Config::new(&graph, &engines.concat()).unwrap();
+        let seats = place(&config, allowed, |name| source.clone().filter(|_| name == "vtp")).unwrap();
+        seats.iter().flat_map(|seat| &seat.threads).map(Thread::name).collect::<Vec<_>>().join(" ")
+    }
+
+    #[test]
+    fn cores_are_spread_only_where_there_are_some_to_spare() {
+        assert_eq!(names(1, &[0, 1], None), "hot-1 hot-1 cold-cut hot-1 cold-raw");
+        assert_eq!(names(1, &[0, 1, 6, 7], None), "hot-7 hot-6 cold-cut hot-6 cold-raw");
+        assert_eq!(names(2, &[0, 1, 5, 6, 7], None), "hot-7 hot-6 cold-cut hot-5 free-1 cold-raw");
+    }
+
+    #[test]
+    fn a_running_source_stays_where_it_is() {
+        assert_eq!(names(1, &[0, 1, 6, 7], Some(Thread::Pinned(6))), "hot-6 hot-7 cold-cut hot-7 cold-raw");
+    }
+}

@@ -1,0 +1,89 @@
+//! Closes the runs that a crash left open.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom};
+
+use anyhow::Result;
+use readout_console::log;
+use readout_console::log::Level;
+use readout_output::repair_table;
+use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, describe};
+
+use super::manifest::{Manifest, State, read_journal, survey, timestamp};
+
+/// The runs that are open although no process has them. The lock on each is now ours.
+pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
+    let _numbering = store.lock()?;
+    let is_open = |path: &std::path::Path| match Manifest::read(path) {
+        Ok(manifest) => manifest.state == State::Open,
+        Err(_) => Manifest::is_awaited(path),
+    };
+    let open = store.list()?.into_iter().filter(|(_, path)| is_open(path));
+    // Its owner may have closed a run between the first look and the lock.
+    let locked = open.filter_map(|(number, path)| RunDirectory::lock(&path, number).ok().flatten());
+    Ok(locked.filter(|directory| is_open(&directory.path)).collect())
+}
+
+/// Says whether it worked.
+pub fn close(directory: &RunDirectory) -> bool {
+    let number = directory.number;
+    let path = directory.path.display();
+    let result = try_close(directory);
+    match &result {
+        Ok(()) => log::say(
+            Level::Warning,
+            format_args!("run {number} in {path} was interrupted, and is now closed"),
+        ),
+        Err(error) => {
+            log::say(Level::Error, format_args!("cannot close the interrupted run in {path}: {error:#}"))
+        }
+    }
+    result.is_ok()
+}
+
+fn try_close(directory: &RunDirectory) -> Result<()> {
+    let path = &directory.path;
+    let mut manifest =
+        if Manifest::is_awaited(path) { Manifest::new(directory.number) } else { Manifest::read(path)? };
+    let journal = read_journal(path)?;
+    directory.end_torn_line()?;
+    let mut files = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
+    for file in &files {
+        manifest.ended = manifest.ended.max(timestamp(file.metadata()?.modified()?));
+    }
+    // A table comes before its tail, which is gone once the table has been mended.
+    files.sort_by_key(fs::DirEntry::file_name);
+    for entry in files {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let is_listed = journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
+        if is_listed || name == JOURNAL || name.starts_with("manifest.") || !entry.path().is_file() {
+            continue;
+        }
+        let is_actors =
+            |actor: &str| manifest.settings.get("actors").is_none_or(|actors| actors.get(actor).is_some());
+        let is_table =
+            (name.ends_with(".csv") || name.ends_with(".parquet")) && name.split('.').take(1).all(is_actors);
+        if is_table && let Some(rows) = repair_table(&entry.path())? {
+            File::open(entry.path())?.sync_data()?;
+            directory.note(&Entry::File(describe(path, &name, Role::Table, rows)?))?;
+            continue;
+        }
+        let role = Role::of_recording(&name).unwrap_or(Role::Other);
+        let found = survey(path, &name, role)?;
+        let (end, items) = found.sound;
+        if role != Role::Other && end < found.file.bytes {
+            // Other programs stop at a torn record. It may still hold whole frames, so it is kept.
+            let torn = format!("{name}.torn");
+            let mut file = File::options().read(true).write(true).open(entry.path())?;
+            let mut copy = File::create(path.join(&torn))?;
+            file.seek(SeekFrom::Start(end))?;
+            io::copy(&mut file, &mut copy)?;
+            copy.sync_data()?;
+            directory.note(&Entry::File(describe(path, &torn, Role::Other, 0)?))?;
+            file.set_len(end)?;
+        }
+        File::open(entry.path())?.sync_data()?;
+        directory.note(&Entry::File(describe(path, &name, role, items)?))?;
+    }
+    manifest.close(directory, State::Interrupted, &[])
+}

@@ -1,0 +1,43 @@
+//! The progress bar of work on files. The log's thread draws it.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use readout_console::log;
+use readout_console::log::Fraction;
+
+use crate::config::Config;
+use crate::totals::Totals;
+
+const FIRST_AFTER: Duration = Duration::from_millis(500);
+const PERIOD: Duration = Duration::from_millis(100);
+
+pub struct Progress {
+    due: Option<Instant>,
+}
+
+impl Progress {
+    pub fn new(config: &Config) -> Self {
+        let prints_rows = config.actors.iter().any(|actor| actor.path() == Some("-"));
+        let is_unwanted = config.is_live() || (prints_rows && std::io::stdout().is_terminal());
+        Self { due: (!is_unwanted).then(|| Instant::now() + FIRST_AFTER) }
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.due.is_some_and(|due| due <= Instant::now())
+    }
+
+    pub fn show(&mut self, totals: &Totals) {
+        log::show_progress(Some(Fraction {
+            done: totals.sum("bytes.file"),
+            total: totals.sum("files.bytes"),
+        }));
+        self.due = Some(Instant::now() + PERIOD);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        log::show_progress(None);
+    }
+}

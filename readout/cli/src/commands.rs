@@ -1,0 +1,145 @@
+//! The commands, one to a file. Those that move data all build a graph and run it.
+
+mod bench;
+mod calibrate;
+mod ctl;
+mod demo;
+mod describe;
+mod doctor;
+#[cfg(feature = "fleet")]
+mod fleet;
+mod image;
+mod import;
+mod inspect;
+mod linearity;
+mod manuals;
+mod one_shot;
+mod replay;
+mod run;
+mod runs;
+mod scan;
+mod spectrum;
+mod top;
+mod verify;
+#[cfg(feature = "fleet")]
+mod worker;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Subcommand;
+use readout_api::EngineKind;
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::{config, outputs};
+use readout_console::log;
+use readout_console::log::Level;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the DESY example against the emulator, with its page
+    Demo(demo::Demo),
+    /// Run a graph, until it is signalled or its files end
+    Run(run::Run),
+    /// Watch or change a graph that is running
+    Ctl(ctl::Ctl),
+    /// Watch the rates, queues, latencies and troubles of a graph that is running
+    Top(top::Top),
+    /// Measure latency and the highest loss-free rate on each receive path, against the emulator
+    Bench(bench::Bench),
+    /// Check a graph, without touching a device or a data file
+    Check {
+        /// The graph, in TOML
+        config: PathBuf,
+    },
+    /// Say what this host lacks, and the fix for each
+    Doctor(doctor::Doctor),
+    /// Draw a graph, in Graphviz DOT
+    Graph {
+        /// The graph, in TOML
+        config: PathBuf,
+    },
+    /// List the engines with their settings
+    Engines {
+        /// Only this one
+        engine: Option<String>,
+    },
+    /// Turn ERSAP's services.yaml or a VTP's .cnf into a graph
+    Import(import::Import),
+    /// Say what a file holds
+    Inspect(inspect::Inspect),
+    /// Write hits: frame,roc,port,slot,channel,charge,time_ns
+    Decode(one_shot::Decode),
+    /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
+    Cluster(one_shot::Cluster),
+    /// Measure lines in the hit rate, or look for them: frequency_hz,power,depth,phase
+    Spectrum(spectrum::Spectrum),
+    /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
+    Linearity(linearity::Linearity),
+    /// Find gains from muon peaks, and time offsets, and write a new channel map
+    Calibrate(calibrate::Calibrate),
+    /// Count events and accidentals for a range of min_hits and window_ns
+    Scan(scan::Scan),
+    /// Make a dirty image of the visibilities in a UVFITS file
+    Image(image::Image),
+    /// List recorded runs
+    Runs(runs::Runs),
+    /// Check a recorded run against its manifest
+    Verify(verify::Verify),
+    /// Run a recorded run again, with its own settings or new ones
+    Replay(replay::Replay),
+    /// Join a fleet, and work on its packets until signalled
+    #[cfg(feature = "fleet")]
+    Worker(worker::Worker),
+    /// Show a fleet's nodes, routes and backlog, or add up its appliances' results
+    #[cfg(feature = "fleet")]
+    Fleet(fleet::Fleet),
+    /// Write the man pages and shell completions of readout and hw-sim
+    Manuals(manuals::Manuals),
+}
+
+impl Command {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        match self {
+            Self::Demo(demo) => demo.run(engines),
+            Self::Run(run) => run.run(engines),
+            Self::Ctl(ctl) => ctl.run(),
+            Self::Top(top) => top.run(),
+            Self::Bench(bench) => bench.run(engines),
+            Self::Check { config: path } => {
+                let config = config::load(&path, engines)?;
+                outputs::check_graph(&config)
+                    .map_err(|fault| UsageError(format!("{}: {fault}", path.display())))?;
+                let names: Vec<_> = config.names().collect();
+                log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
+                Ok(Exit::Done)
+            }
+            Self::Doctor(doctor) => doctor.run(engines),
+            Self::Graph { config } => describe::graph(&config::load(&config, engines)?),
+            Self::Engines { engine } => describe::engines(engines, engine.as_deref()),
+            Self::Import(import) => import.run(engines),
+            Self::Inspect(inspect) => inspect.run(),
+            Self::Decode(decode) => decode.run(engines),
+            Self::Cluster(cluster) => cluster.run(engines),
+            Self::Spectrum(spectrum) => spectrum.run(engines),
+            Self::Linearity(linearity) => linearity.run(engines),
+            Self::Calibrate(calibrate) => calibrate.run(engines),
+            Self::Scan(scan) => scan.run(engines),
+            Self::Image(image) => image.run(engines),
+            Self::Runs(runs) => runs.run(),
+            Self::Verify(verify) => verify.run(),
+            Self::Replay(replay) => replay.run(engines),
+            #[cfg(feature = "fleet")]
+            Self::Worker(worker) => worker.run(engines),
+            #[cfg(feature = "fleet")]
+            Self::Fleet(fleet) => fleet.run(),
+            Self::Manuals(manuals) => manuals.run(),
+        }
+    }
+}
+
+/// Parses a flag that is a short time.
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.1..=600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected from 0.1 to 600 seconds")
+}

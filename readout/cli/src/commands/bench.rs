@@ -1,0 +1,197 @@
+//! `bench`: latency and the highest loss-free rate of each receive path.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use hw_sim::Workload;
+use readout_api::EngineKind;
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::outputs;
+use readout_bench::latency::Latencies;
+use readout_bench::report::Report;
+use readout_bench::{Load, Path, Rig, Site, host, rate, remote};
+use readout_console::log;
+use readout_console::log::Level;
+use readout_files::output;
+use readout_runtime::allowed_cores;
+
+const JSON: output::FileKind = output::FileKind {
+    name: "a report of `readout bench`",
+    recognises: |head| output::has_early_key(head, "readout"),
+};
+const HDR_LOG: output::FileKind = output::FileKind {
+    name: "a log of `readout bench`",
+    recognises: |head| output::starts_with(head, "#readout bench"),
+};
+
+#[derive(Args)]
+pub struct Bench {
+    /// The paths to measure [default: all that this host has]
+    #[arg(long, value_delimiter = ',', value_name = "PATH,...")]
+    paths: Vec<Path>,
+    /// Measure only this
+    #[arg(long)]
+    only: Option<Part>,
+    /// The length of each trial
+    #[arg(long, default_value = "2", value_parser = super::seconds, value_name = "S")]
+    seconds: Duration,
+    /// The data on which latency is measured
+    #[arg(long, default_value = "medium")]
+    workload: Workload,
+    /// How many times each latency is measured
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
+    rounds: u32,
+    /// The highest rate to try, in hits a frame. The default fills a 10 GbE link
+    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u32).range(i64::from(rate::STEPS)..=500_000), value_name = "HITS")]
+    ceiling: u32,
+    /// The largest IP packet
+    #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..=9000))]
+    mtu: u16,
+    /// The cores of the source, the decoder and the finder. The last one named takes the rest [default: the
+    /// highest]
+    #[arg(long, value_delimiter = ',', value_name = "CORE,...")]
+    cores: Vec<usize>,
+    /// The emulator's core [default: the lowest that is free]
+    #[arg(long, conflicts_with = "sender", value_name = "CORE")]
+    sender_core: Option<usize>,
+    /// Never let the appliance's threads sleep, as `waiting = "spin"` does
+    #[arg(long)]
+    spin: bool,
+
+    /// Write every figure as JSON
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    json: Option<PathBuf>,
+    /// Write every latency as an HdrHistogram interval log
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    hdr_log: Option<PathBuf>,
+    /// Draw latency against percentile, as .svg or .png
+    #[arg(long, value_parser = readout_plot::path, value_name = "FILE", help_heading = "Output")]
+    plot: Option<PathBuf>,
+
+    /// Be the sender, for whoever connects here with --sender, until Ctrl-C
+    #[arg(long, value_parser = address, value_name = "ADDR:PORT", help_heading = "Two hosts",
+          conflicts_with_all = ["paths", "only", "seconds", "workload", "rounds", "ceiling", "mtu", "cores", "spin",
+                                "json", "hdr_log", "plot", "sender", "port"])]
+    serve: Option<SocketAddr>,
+    /// Use the sender that serves here. Its frames come back by the same network
+    #[arg(long, value_parser = address, value_name = "ADDR:PORT", help_heading = "Two hosts")]
+    sender: Option<SocketAddr>,
+    /// The interface on that network, to which XDP may be attached. Without it, AF_XDP is not measured
+    #[arg(long, requires = "sender", help_heading = "Two hosts")]
+    interface: Option<String>,
+    /// The port to which frames are sent, for a firewall's sake [default: any that is free]
+    #[arg(long, value_parser = value_parser!(u16).range(1..), help_heading = "Two hosts")]
+    port: Option<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Latency,
+    Rate,
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    text.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("it has no address")
+}
+
+impl Bench {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        let (cores, sender_core) = self.cores()?;
+        if let Some(address) = self.serve {
+            return remote::serve(address, sender_core).map(|()| Exit::Done);
+        }
+        if self.only == Some(Part::Rate) && (self.hdr_log.is_some() || self.plot.is_some()) {
+            return Err(UsageError(
+                "--hdr-log and --plot show latency, which --only rate leaves out".to_owned(),
+            )
+            .into());
+        }
+        let paths = [(&self.json, JSON), (&self.hdr_log, HDR_LOG), (&self.plot, output::FileKind::PICTURE)];
+        let files = outputs::Report::prepare(paths.map(|(path, kind)| (path.as_deref(), kind)), None)?;
+
+        let site = match self.sender {
+            Some(sender) => Site::apart(sender, self.interface.clone())?,
+            None => Site::veth(self.mtu).unwrap_or_else(|why| {
+                log::say(Level::Info, format_args!("on loopback; root would get AF_XDP ({why})"));
+                Site::Loopback
+            }),
+        };
+        let free_port = || Ok(TcpListener::bind((site.address(), 0))?.local_addr()?.port());
+        let port = self.port.map_or_else(|| site.enter(free_port), Ok)?;
+        let rig = Rig { engines, site, port, mtu: self.mtu, cores, sender_core, spins: self.spin };
+        let used = Vec::from_iter(cores.into_iter().chain(self.sender.is_none().then_some(sender_core)));
+        let handicaps = [
+            (host::is_busy(&used), "something else is using these cores"),
+            (rig.shares_core(), "the sender shares a core with the appliance"),
+            (cfg!(debug_assertions), "this is not a release build"),
+        ];
+        for (_, why) in handicaps.iter().filter(|(applies, _)| *applies) {
+            log::say(Level::Warning, format_args!("{why}, so the figures will be poor"));
+        }
+        write(&self.measure(&rig)?, &files).map(|()| Exit::Done)
+    }
+
+    /// The appliance's, and the sender's.
+    fn cores(&self) -> Result<([usize; 3], usize), UsageError> {
+        let allowed = allowed_cores();
+        if let Some(core) = self.cores.iter().chain(&self.sender_core).find(|core| !allowed.contains(core)) {
+            return Err(UsageError(format!("this process may use cores {allowed:?}, and not {core}")));
+        }
+        if self.cores.len() > 3 {
+            return Err(UsageError(
+                "--cores takes at most three: the source's, the decoder's and the finder's".to_owned(),
+            ));
+        }
+        let highest = allowed.iter().rfind(|&&core| Some(core) != self.sender_core).or(allowed.last());
+        let rest = self.cores.last().or(highest).copied().unwrap_or(0);
+        let cores = std::array::from_fn(|actor| self.cores.get(actor).copied().unwrap_or(rest));
+        let lowest = allowed.into_iter().find(|core| !cores.contains(core));
+        Ok((cores, self.sender_core.or(lowest).unwrap_or(rest)))
+    }
+
+    fn measure<'a>(&self, rig: &'a Rig) -> Result<Report<'a>> {
+        let mut opened = Vec::new();
+        let mut skipped = Vec::new();
+        let mut warnings = Vec::new();
+        let is_wanted = |path: &&Path| self.paths.is_empty() || self.paths.contains(path);
+        for &path in Path::value_variants().iter().filter(is_wanted) {
+            match rig.open(path) {
+                Ok(receiver) => {
+                    opened.push((path, receiver.listening().join(", ")));
+                    warnings.extend_from_slice(receiver.warnings());
+                }
+                Err(why) if self.paths.is_empty() => skipped.push((path, format!("{why:#}"))),
+                Err(why) => return Err(why.context(format!("cannot measure {path}"))),
+            }
+        }
+        warnings.dedup();
+        warnings.iter().for_each(|warning| log::say(Level::Warning, warning));
+        let reasons = skipped.iter().map(|(path, why)| format!("\n{path}: {why}"));
+        ensure!(!opened.is_empty(), "no path can be opened:{}", reasons.collect::<String>());
+
+        let paths: Vec<_> = opened.iter().map(|&(path, _)| path).collect();
+        let latencies = (self.only != Some(Part::Rate))
+            .then(|| Latencies::measure(rig, &paths, Load::new(self.workload, self.seconds), self.rounds))
+            .transpose()?;
+        let rates = match self.only {
+            Some(Part::Latency) => Vec::new(),
+            _ => rate::measure(rig, &paths, self.seconds, self.ceiling)?,
+        };
+        Ok(Report { rig, seconds: self.seconds.as_secs_f64(), paths: opened, skipped, latencies, rates })
+    }
+}
+
+/// A failure to write one output costs none of the others.
+fn write(report: &Report, [json, hdr_log, plot]: &[Option<outputs::Report>; 3]) -> Result<()> {
+    let mut results = Vec::from_iter(json.iter().map(|file| file.write(format!("{:#}\n", report.json()))));
+    if let Some(latencies) = &report.latencies {
+        results.extend(hdr_log.iter().map(|file| file.write(report.hdr_log(latencies)?)));
+        results.extend(plot.iter().map(|file| file.write(report.plot(latencies).render(file.path())?)));
+    }
+    results.push(writeln!(readout_console::stdout::Stdout, "{}", report.table()).map_err(Into::into));
+    results.into_iter().collect()
+}

@@ -1,0 +1,282 @@
+//! `calibrate`: each channel's gain from its muon peak, and its time offset from the muons that it shares.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use readout_api::EngineKind;
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::outputs::Report;
+use readout_console::log;
+use readout_console::log::Level;
+use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
+use readout_data::{Address, Event, Hit};
+use readout_files::output;
+use readout_kernels::fit::{Measured, Peak, Shape, Tally};
+use readout_physics::Collect;
+use readout_plot::{Figure, Panel, Series};
+use readout_wire::hit::TICK_NS;
+use serde_json::json;
+
+use crate::analysis::{Analysis, Options};
+
+/// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again
+/// with them, up to this many times.
+const MAX_PASSES: usize = 5;
+/// A larger event is no lone muon, and has too many pairs of hits.
+const MAX_HITS: usize = 64;
+/// With a less certain peak, a channel keeps its gain and offset.
+const MAX_ERROR: f64 = 0.05;
+
+/// A map may be in use, and so is never replaced.
+const NEW_MAP: output::FileKind = output::FileKind { name: "an empty file", recognises: |_| false };
+
+#[derive(Args)]
+pub struct Calibrate {
+    /// A run's directory, or its files
+    #[arg(required = true, value_name = "DATA")]
+    files: Vec<PathBuf>,
+    /// Write the new channel map here. It must not exist
+    #[arg(short, long, value_name = "MAP.csv")]
+    output: Option<PathBuf>,
+    /// The muons [default: the events in the state `cosmic`]
+    #[arg(long, value_name = "ACTOR[:STATE]")]
+    events: Option<String>,
+    /// The channel that keeps its time offset [default: the mean offset is kept]
+    #[arg(long, value_name = "ROC-SLOT-CHANNEL")]
+    reference: Option<Address>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// Channels go by their index in the map.
+#[derive(Default)]
+struct Muons {
+    detector: Arc<Detector>,
+    charges: BTreeMap<usize, Tally>,
+    /// For two channels, how often both were hit, and the sum of how much later the first was.
+    pairs: BTreeMap<(usize, usize), (f64, f64)>,
+}
+
+impl Collect for Muons {
+    fn add(&mut self, _: &Event<'_>, hits: &[Hit]) {
+        let mapped = hits
+            .iter()
+            .filter(|_| hits.len() <= MAX_HITS)
+            .filter_map(|hit| Some((self.detector.index(hit.into())?, hit)));
+        for (index, hit) in mapped.clone() {
+            self.charges.entry(index).or_default().add(hit.charge.into());
+            for (other, other_hit) in mapped.clone().filter(|(other, _)| *other != index) {
+                let (count, sum) = self.pairs.entry((index, other)).or_default();
+                (*count, *sum) = (*count + 1.0, *sum + (hit.time_ns - other_hit.time_ns) as f64);
+            }
+        }
+    }
+}
+
+impl Muons {
+    /// How late each channel still is, but for a constant: least squares over all pairs, by Gauss-Seidel.
+    fn lateness(&self) -> Vec<f64> {
+        let mut late = vec![0.0; self.detector.channels().len()];
+        for _ in 0..10_000 {
+            let mut largest_step = 0.0;
+            for &index in self.charges.keys() {
+                let pairs = self.pairs.range((index, 0)..(index + 1, 0));
+                let (count, sum) = pairs.fold((0.0, 0.0), |(all, total), (&(_, other), (count, sum))| {
+                    (all + count, total + sum + count * late[other])
+                });
+                let new = if count > 0.0 { sum / count } else { 0.0 };
+                largest_step = (new - std::mem::replace(&mut late[index], new)).abs().max(largest_step);
+            }
+            if largest_step < 1e-4 {
+                break;
+            }
+        }
+        late
+    }
+}
+
+/// A channel with a muon peak.
+struct Found {
+    index: usize,
+    peak: Peak,
+    core: Vec<(f64, u64)>,
+}
+
+/// The map that `muons` call for, and the channels that it has new values for.
+fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)> {
+    let old = &muons.detector;
+    let late = muons.lateness();
+    let peaks = muons.charges.iter().filter_map(|(&index, tally)| {
+        tally.fit(Shape::Moyal).map(|(peak, core)| Found { index, peak, core })
+    });
+    let found: Vec<_> =
+        peaks.filter(|found| found.peak.centre.error < MAX_ERROR * found.peak.centre.value).collect();
+    ensure!(
+        !found.is_empty(),
+        "no channel has a muon peak; are there muons in this data, and enough of them?"
+    );
+    let mean = |value: &dyn Fn(&Found) -> f64| found.iter().map(value).sum::<f64>() / found.len() as f64;
+    let channels = old.channels();
+    let nominal = old
+        .muon_counts
+        .unwrap_or(mean(&|found| found.peak.centre.value) / mean(&|found| channels[found.index].gain));
+    let offset = |index: usize| late[index] - f64::from(channels[index].shift() * TICK_NS as i32);
+    let drift = |index: usize| offset(index) - channels[index].offset_ns;
+    ensure!(
+        reference.is_none_or(|index| found.iter().any(|found| found.index == index)),
+        "the reference channel has no muon peak"
+    );
+    let common = reference.map_or(mean(&|found| drift(found.index)), drift);
+
+    let mut new = channels.to_vec();
+    for Found { index, peak, .. } in &found {
+        new[*index].gain = (1e4 * peak.centre.value / nominal).round() / 1e4;
+        new[*index].offset_ns =
+            ((1e2 * (offset(*index) - common)).round() / 1e2).clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS) + 0.0;
+    }
+    let mut detector = Detector::new(new)
+        .map_err(|(index, why)| anyhow::anyhow!("channel {}: {why}", channels[index].address()))?;
+    (detector.counts_per_gev, detector.muon_counts) = (old.counts_per_gev, old.muon_counts);
+    Ok((detector, found))
+}
+
+impl Calibrate {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        if let Some(path) = self.output.as_ref().filter(|path| path.exists()) {
+            return Err(UsageError(format!("{} exists; give the new map a new name", path.display())).into());
+        }
+        let [output] = Report::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
+        let mut analysis = Analysis::new(self.options, engines)?;
+        let input = analysis.events(self.events, "cosmic")?;
+        let mut actors = analysis.upstream(std::slice::from_ref(&input), &self.files)?;
+        let maps: Vec<_> = actors
+            .iter()
+            .filter(|(_, actor)| actor["engine"] == "channel-map")
+            .map(|(name, _)| name.clone())
+            .collect();
+        let (Some(mut detector), [map]) = (analysis.actor(&input)?.detector.clone(), &maps[..]) else {
+            return Err(UsageError(format!(
+                "`{input}` must come after one `channel-map`, and comes after {}",
+                maps.len()
+            ))
+            .into());
+        };
+        let place = |address| {
+            detector
+                .index(address)
+                .ok_or_else(|| UsageError(format!("--reference: {address} is not in the map")))
+        };
+        let reference = self.reference.map(place).transpose()?;
+        let mut passes = 1..;
+
+        let (new, found, muons) = loop {
+            actors[map]["channels"] = json!(detector.channels());
+            let muons = analysis.collect(
+                actors.clone(),
+                &input,
+                Muons { detector: Arc::clone(&detector), ..Muons::default() },
+            )?;
+            let (new, found) = fit(&muons, reference)?;
+            let is_still = |(new, old): (&Channel, &Channel)| (new.offset_ns - old.offset_ns).abs() < 1.0;
+            if new.channels().iter().zip(detector.channels()).all(is_still) {
+                break (new, found, muons);
+            } else if passes.next() == Some(MAX_PASSES) {
+                log::say(Level::Warning, "the offsets have not settled; try a wider window_ns, with --set");
+                break (new, found, muons);
+            }
+            detector = Arc::new(new);
+        };
+
+        output.iter().try_for_each(|file| file.write(new.to_csv()?))?;
+        print(&new, &found, &muons)?;
+        for Found { index, .. } in found.iter().filter(|found| found.peak.is_poor()) {
+            let address = new.channels()[*index].address();
+            log::say(
+                Level::Warning,
+                format_args!(
+                    "{address}: the peak fits badly, so doubt its gain; does a threshold go through it?"
+                ),
+            );
+        }
+        analysis.draw(&figure(&new, &found))?;
+        Ok(analysis.exit)
+    }
+}
+
+fn gain(channel: &Channel, peak: &Peak) -> Measured {
+    Measured { value: channel.gain, error: channel.gain * peak.centre.error / peak.centre.value }
+}
+
+fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
+    let mut out = readout_console::stdout::Stdout;
+    let mut found = found.iter().peekable();
+    let mut kept = Vec::new();
+    writeln!(out, "roc,slot,channel,hits,gain,offset_ns,gain_error,peak,chi2,ndf")?;
+    for (index, own @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
+        detector.channels().iter().enumerate()
+    {
+        write!(
+            out,
+            "{roc},{slot},{channel},{},{},{offset_ns},",
+            muons.charges.get(&index).map_or(0, Tally::entries),
+            own.gain
+        )?;
+        if let Some(Found { peak, .. }) = found.next_if(|found| found.index == index) {
+            writeln!(
+                out,
+                "{:.4},{:.2},{:.1},{}",
+                gain(own, peak).error,
+                peak.centre.value,
+                peak.chi2,
+                peak.ndf()
+            )?;
+        } else {
+            writeln!(out, ",,,")?;
+            kept.extend((!mask).then(|| own.address().to_string()));
+        }
+    }
+    if !kept.is_empty() {
+        log::say(
+            Level::Warning,
+            format_args!("these have no clear muon peak, and keep their old values: {}", kept.join(", ")),
+        );
+    }
+    Ok(())
+}
+
+fn figure(detector: &Detector, found: &[Found]) -> Figure {
+    const CHANNEL: &str = "channel (row of the map, from 1)";
+    let by_channel = |y: &dyn Fn(&Channel, &Peak) -> Measured| {
+        let mark = |Found { index, peak, .. }: &Found| {
+            let Measured { value, error } = y(&detector.channels()[*index], peak);
+            [*index as f64 + 1.0, value, error]
+        };
+        vec![Series { points: found.iter().map(mark).collect(), ..Series::default() }]
+    };
+    let spectrum = |Found { index, peak, core }: &Found| Series {
+        label: detector.channels()[*index].address().to_string(),
+        points: core.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
+        line: core.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
+    };
+    let by_peak = |a: &&Found, b: &&Found| a.peak.centre.value.total_cmp(&b.peak.centre.value);
+    let extremes =
+        [found.iter().min_by(by_peak), found.iter().max_by(by_peak)].into_iter().flatten().map(spectrum);
+    let quality = |_: &Channel, peak: &Peak| Measured { value: peak.chi2 / peak.ndf() as f64, error: 0.0 };
+    let panel =
+        |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };
+    Figure(vec![
+        panel("Gains", CHANNEL, "gain", by_channel(&gain)),
+        panel(
+            "Time offsets",
+            CHANNEL,
+            "offset (ns)",
+            by_channel(&|channel, _| Measured { value: channel.offset_ns, error: 0.0 }),
+        ),
+        panel("The lowest and highest muon peaks", "charge (counts)", "hits in a bin", extremes.collect()),
+        panel("Fit quality", CHANNEL, "χ² / ndf", by_channel(&quality)),
+    ])
+}

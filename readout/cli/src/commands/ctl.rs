@@ -1,0 +1,37 @@
+//! `ctl`: commands for a graph that is running.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use readout_appliance::control::socket;
+use readout_appliance::control::socket::Request;
+use readout_appliance::exit::Exit;
+use readout_console::stdout;
+use readout_console::stdout::Stdout;
+
+#[derive(Args)]
+pub struct Ctl {
+    /// The socket of `readout run`
+    #[arg(long, global = true, env = socket::VARIABLE, default_value = socket::DEFAULT, value_name = "PATH")]
+    socket: PathBuf,
+    #[command(subcommand)]
+    request: Request,
+}
+
+impl Ctl {
+    pub fn run(mut self) -> Result<Exit> {
+        if let Request::Reload { config: Some(path) } = &mut self.request {
+            *path = std::path::absolute(&*path)?;
+        }
+        let is_tap = matches!(self.request, Request::Tap { .. });
+        for line in socket::ask(&self.socket, &self.request)? {
+            writeln!(Stdout, "{}", line?)?;
+            if is_tap && stdout::is_closed(std::io::stdout()) {
+                break;
+            }
+        }
+        Ok(Exit::Done)
+    }
+}

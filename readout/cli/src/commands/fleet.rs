@@ -1,0 +1,77 @@
+//! `fleet`: looking at a fleet, and tidying it.
+
+mod merge;
+
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use readout_api::is_name;
+use readout_appliance::exit::{Exit, UsageError};
+use readout_console::log;
+use readout_console::log::Level;
+use readout_fleet::{Servers, Survey};
+
+#[derive(Args)]
+pub(super) struct Nats {
+    /// The servers, such as nats://host:4222, with commas between. Credentials come from the URL or from
+    /// NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY; and TLS files from NATS_CA,
+    /// NATS_CERT and NATS_KEY
+    #[arg(long, global = true, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
+    nats: Option<String>,
+}
+
+impl Nats {
+    /// Unlike clap's own message, this one does not repeat a URL that may hold a password.
+    pub fn servers(&self) -> Result<Servers, UsageError> {
+        let url = self.nats.as_ref().ok_or("is missing; give it, or set NATS_URL");
+        url.and_then(|url| url.parse()).map_err(|why| UsageError(format!("--nats: {why}")))
+    }
+}
+
+#[derive(Args)]
+pub struct Fleet {
+    #[command(flatten)]
+    nats: Nats,
+    /// Write it as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(subcommand)]
+    errand: Option<Errand>,
+}
+
+#[derive(Subcommand)]
+enum Errand {
+    /// Add up the totals and histograms that a group of appliances has of one run
+    Merge(merge::Merge),
+    /// Delete an application with the packets in it, an archive, or a group's tallies
+    Drop {
+        #[arg(value_parser = name)]
+        name: String,
+    },
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    is_name(text).then(|| text.to_owned()).ok_or("expected up to 64 letters, digits, `-` and `_`")
+}
+
+impl Fleet {
+    pub fn run(self) -> Result<Exit> {
+        let servers = self.nats.servers()?;
+        match self.errand {
+            Some(Errand::Merge(merge)) => merge.run(&servers)?,
+            Some(Errand::Drop { name }) => {
+                let kinds = readout_fleet::forget(&servers, &name)?;
+                ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
+                log::say(Level::Info, format_args!("dropped the {} `{name}`", kinds.join(" and the ")));
+            }
+            None if self.json => writeln!(
+                readout_console::stdout::Stdout,
+                "{:#}",
+                readout_appliance::fleet::survey(&servers)?
+            )?,
+            None => writeln!(readout_console::stdout::Stdout, "{}", Survey::take(&servers)?)?,
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,132 @@
+//! `image`: the imaging graph, made from flags.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use readout_api::EngineKind;
+use readout_appliance::config::{Config, Table, table};
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::fleet::Job;
+use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use serde_json::json;
+
+#[derive(Args)]
+pub struct Image {
+    /// The visibilities, as UVFITS
+    #[arg(required_unless_present = "replay")]
+    file: Option<String>,
+    /// Write the dirty image as a .fits or .png file. This may be given more than once
+    #[arg(short, long, value_name = "FILE", required = true)]
+    output: Vec<String>,
+    /// Write the dirty beam likewise
+    #[arg(long, value_name = "FILE")]
+    beam: Vec<String>,
+    /// The pixels along each side: an even number from 16 to 4096 [default: 512]
+    #[arg(long, value_name = "N")]
+    size: Option<u32>,
+    /// The size of a pixel, such as 0.2mas, in uas, mas, arcsec, arcmin or deg [default: a quarter of the
+    /// finest fringe, rounded down]
+    #[arg(long, value_name = "ANGLE", allow_hyphen_values = true)]
+    cell: Option<String>,
+    /// I, Q, U or V, or one correlation such as RR or XY [default: I]
+    #[arg(long, value_name = "NAME")]
+    stokes: Option<String>,
+    /// natural is the most sensitive, uniform gives the sharpest beam, and briggs is between
+    #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural", value_name = "SCHEME")]
+    weighting: String,
+    /// For briggs: from -2, nearly uniform, to 2, nearly natural [default: 0]
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    robust: Option<f64>,
+    /// incremental adds each visibility to every pixel, fft grids and transforms them, and auto takes the
+    /// cheaper. All give the same image [default: auto]
+    #[arg(long, value_parser = ["auto", "incremental", "fft"])]
+    method: Option<String>,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    /// Have the workers of the fleet on these servers make partial images, and add those up
+    #[arg(long, value_name = "URL", help_heading = "Fleet")]
+    nats: Option<String>,
+    /// Also keep the visibilities on the servers, in an archive of this name
+    #[arg(long, value_name = "NAME", requires = "nats", help_heading = "Fleet")]
+    keep: Option<String>,
+    /// Take them from such an archive, and not from a file
+    #[arg(long, value_name = "NAME", requires = "nats", conflicts_with_all = ["file", "keep", "stokes"], help_heading = "Fleet")]
+    replay: Option<String>,
+}
+
+impl Image {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        if self.robust.is_some_and(|robust| !robust.is_finite()) {
+            return Err(UsageError("--robust: must be a number".to_owned()).into());
+        }
+        let plan = |actors: &Table| {
+            Config::new(&table(json!({ "actors": actors })), engines).map_err(|fault| {
+                UsageError(match fault.path.last().map_or("", String::as_str) {
+                    "path" => format!("an output file: {}", fault.why),
+                    "name" => format!("an archive's name {}", fault.why),
+                    key => format!("--{key}: {}", fault.why),
+                })
+            })
+        };
+        let mut actors = self.actors();
+        // The flags are checked as they would be for one machine.
+        plan(&actors)?;
+        let job = self.nats.as_ref().map(|url| Job::new(url, "image")).transpose()?;
+        job.iter().for_each(|job| job.outsource(&mut actors, "imager", ["visibilities", "images"], "none"));
+        let config = plan(&actors)?;
+        let summary = Summary::new(self.summary, &config)?;
+        Session::start(config, &stop_on_signals(false)?, Replaying::default())?
+            .finish(|_| {})
+            .report(&summary, true)
+    }
+
+    fn actors(&self) -> Table {
+        let Self {
+            file,
+            output,
+            beam,
+            size,
+            cell,
+            stokes,
+            weighting,
+            robust,
+            method,
+            nats,
+            keep,
+            replay,
+            ..
+        } = self;
+        // With a preview in it, an archive can be replayed under any weighting.
+        let preview = weighting != "natural" || keep.is_some();
+        let source = match replay {
+            Some(name) => {
+                json!({ "engine": "fleet-replay", "nats": nats, "name": name, "gives": "visibilities" })
+            }
+            None => json!({ "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview }),
+        };
+        let archive = |name| json!({ "engine": "fleet-archive", "inputs": ["source"], "nats": nats, "name": name, "takes": "visibilities" });
+        let mut actors = table(json!({
+            "source": table(source),
+            "archive": keep.as_ref().map(archive),
+            "weighting": table(json!({
+                "engine": "weighting", "inputs": ["source"],
+                "scheme": weighting, "robust": robust, "size": size, "cell": cell,
+            })),
+            "imager": table(json!({
+                "engine": "imager", "inputs": ["weighting"],
+                "size": size, "cell": cell, "method": method, "beam": !beam.is_empty(), "refresh_visibilities": 0,
+            })),
+        }));
+        for (plane, paths) in [("image", output), ("beam", beam)] {
+            for (index, path) in paths.iter().enumerate() {
+                let name = if index == 0 { plane.to_owned() } else { format!("{plane}-{}", index + 1) };
+                let writer =
+                    json!({ "engine": "image-file", "inputs": ["imager"], "path": path, "plane": plane });
+                actors.insert(name, writer);
+            }
+        }
+        actors
+    }
+}

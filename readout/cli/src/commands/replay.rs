@@ -1,0 +1,303 @@
+//! `replay`: a recorded run through a graph again.
+
+mod engines;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Args;
+use readout_api::EngineKind;
+use readout_appliance::config;
+use readout_appliance::config::{Actor, Config, Edit, Table, table};
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::runs::{Manifest, read_journal};
+use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use readout_console::log;
+use readout_console::log::Level;
+use readout_files::output::enclosing_run;
+use readout_receive::recorded_files;
+use readout_runtime::{Extent, Missed};
+use readout_store::{Entry, Role, describe};
+use serde_json::{Value, json};
+
+#[derive(Args)]
+pub struct Replay {
+    /// The run's directory, such as runs/run-000042
+    run: PathBuf,
+    /// Use this graph in place of the run's own. Its source is replaced by the recording
+    #[arg(long, value_name = "CONFIG")]
+    config: Option<PathBuf>,
+    /// Change one setting for the whole run, as in beam.min_hits=5. With the source's links, frame_ns or
+    /// time_from, the frames are built again from every slice that was recorded
+    #[arg(long, value_name = "ACTOR.KEY=VALUE")]
+    set: Vec<Edit>,
+    /// Use everything that was recorded: also what an actor missed, and the slices that came late
+    #[arg(long)]
+    all: bool,
+    /// Let the run's own graph start programs and read secrets. Whoever could write the run could choose them
+    #[arg(long)]
+    run_programs: bool,
+    /// Where the replay's own run directory goes [default: RUN/replays]
+    #[arg(long, value_name = "DIR")]
+    into: Option<PathBuf>,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+}
+
+/// The directory within a run for its replays.
+const REPLAYS: &str = "replays";
+
+/// The settings of a source that decide which frame a slice is in.
+const FRAMING: [&str; 3] = ["links", "frame_ns", "time_from"];
+
+/// One of the graphs that a run went through.
+struct Version {
+    from_ns: u64,
+    config: Config,
+    renewed: Vec<String>,
+}
+
+impl Replay {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        let into = self.into.as_deref().filter(|directory| !directory.ends_with(REPLAYS));
+        if let Some(run) = into.and_then(enclosing_run) {
+            let why = format!("{} is a recorded run; name another directory for --into", run.display());
+            return Err(UsageError(why).into());
+        }
+        let manifest = Manifest::read(&self.run)?;
+        let journal = read_journal(&self.run)?;
+        let live = self.versions(&manifest, &journal, engines)?;
+        let scripts = scripts(&journal);
+        let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
+        if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
+            || live.iter().flat_map(|version| &version.config.actors).any(has_gaps)
+        {
+            log::say(
+                Level::Warning,
+                "the recording is incomplete, so the replay has less than was seen live",
+            );
+        }
+        let framing = self.new_framing(&live, &manifest)?;
+        let is_rebuilt = framing.is_some();
+        let uses_everything = self.all || is_rebuilt;
+        let mut versions = self.offline(live, framing, &manifest, engines)?;
+        let has_same_engines = engines::are_unchanged(&journal, versions.iter().map(|own| &own.config));
+        let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
+        let summary = Summary::new(self.summary.clone(), &first.config)?;
+        // When the frames are built again, the source checks them itself.
+        let is_intact = is_rebuilt || self.check(&manifest)?;
+
+        let replaying = Replaying {
+            of: Some(self.run),
+            scripts: if uses_everything { BTreeMap::new() } else { scripts },
+        };
+        let stop = stop_on_signals(false)?;
+        let mut outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
+            let Some(next) = versions.pop_front_if(|_| session.is_held && !session.graph.is_changing())
+            else {
+                return;
+            };
+            if let (Err(error), false) = (session.change(next.config, next.renewed), stop.is_requested()) {
+                session.say(
+                    Level::Error,
+                    &format!("cannot follow the change at {} ns: {error:#}", next.from_ns),
+                );
+                stop.request();
+            }
+        });
+        outcome.is_replay = !uses_everything;
+        let exit = outcome.report(&summary, true)?;
+        Ok(if exit == Exit::Done && !(is_intact && has_same_engines) { Exit::Damaged } else { exit })
+    }
+
+    /// The graphs as they were live, or else the one that was asked for.
+    fn versions(
+        &self,
+        manifest: &Manifest,
+        journal: &[Entry],
+        engines: &[EngineKind],
+    ) -> Result<Vec<Version>> {
+        if let Some(path) = &self.config {
+            return Ok(vec![Version {
+                from_ns: 0,
+                config: config::load(path, engines)?,
+                renewed: Vec::new(),
+            }]);
+        }
+        let changes = journal.iter().filter_map(|entry| match entry {
+            Entry::Change { time_ns, renewed, settings, .. } => Some((*time_ns, settings, renewed.clone())),
+            _ => None,
+        });
+        let version = |(from_ns, settings, renewed)| {
+            let config = Config::recorded(settings, engines)
+                .map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
+            if !self.run_programs {
+                engines::refuse_untrusted(&config)?;
+            }
+            Ok(Version { from_ns, config, renewed })
+        };
+        [(0, &manifest.settings, Vec::new())].into_iter().chain(changes).map(version).collect()
+    }
+
+    /// The source's settings that decide what its frames are, if the flags have changed them.
+    fn new_framing(&self, live: &[Version], manifest: &Manifest) -> Result<Option<Table>> {
+        let source = source_of(&live[0].config, manifest)?;
+        let framing = |settings: &Value| {
+            let mut framing = table(Value::from_iter(FRAMING.map(|key| (key, settings[key].clone()))));
+            framing.retain(|key, value| key != "time_from" || value != "timestamp");
+            framing
+        };
+        let recorded = framing(manifest.source_settings());
+        let mut settings = recorded.clone();
+        settings.extend(source.frame_corrections());
+        let mut graph = table(json!({ "actors": { &source.name: settings } }));
+        self.set
+            .iter()
+            .filter(|edit| is_of_framing(edit, source))
+            .try_for_each(|edit| edit.apply(&mut graph))?;
+        let settings = &graph["actors"][&source.name];
+        Ok((framing(settings) != recorded).then(|| table(settings.clone())))
+    }
+
+    /// The graphs with the recording for their source, and with the edits made.
+    fn offline(
+        &self,
+        mut live: Vec<Version>,
+        framing: Option<Table>,
+        manifest: &Manifest,
+        engines: &[EngineKind],
+    ) -> Result<VecDeque<Version>> {
+        if framing.is_some() && live.len() > 1 {
+            log::say(
+                Level::Warning,
+                "the frames are built again, so the run's live changes are not followed",
+            );
+            live.truncate(1);
+        }
+        let source = source_of(&live[0].config, manifest)?;
+        let is_fed =
+            |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder() && !actor.plan.exports;
+        let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
+        for actor in mixed.filter(|actor| actor.sources.contains(&source.name)) {
+            log::say(
+                Level::Warning,
+                format_args!("`{}` is left out: it needs another source too", actor.name),
+            );
+        }
+        let recording = match framing {
+            Some(mut source) => {
+                // Left unset, it would be taken from the run.
+                source.entry("time_from").or_insert("timestamp".into());
+                source.extend(table(
+                    json!({ "engine": "file-source", "files": serde_json::to_value(&self.run)? }),
+                ));
+                source.into()
+            }
+            None => self.source(manifest, live[1..].iter().map(|version| version.from_ns).collect())?,
+        };
+        let directory = self.into.clone().unwrap_or_else(|| self.run.join(REPLAYS));
+        let is_known = |edit: &&Edit| live.iter().any(|version| version.config.actor(&edit.actor).is_some());
+
+        let version = |Version { from_ns, config, renewed }: &Version| {
+            let fed = config.actors.iter().filter(is_fed);
+            let mut actors: Table = fed.map(|actor| (actor.name.clone(), without_host(actor))).collect();
+            actors[&source.name] = recording.clone();
+            let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
+            let mut graph = table(json!({ "runs": runs, "actors": actors }));
+            // An actor may be in only some of the versions.
+            let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
+            edits.filter(|edit| !is_of_framing(edit, source)).try_for_each(|edit| edit.apply(&mut graph))?;
+            let config = Config::new(&graph, engines).map_err(UsageError::from)?;
+            Ok(Version { from_ns: *from_ns, config, renewed: renewed.clone() })
+        };
+        live.iter().map(version).collect()
+    }
+
+    /// Says whether the raw files are still as they were recorded.
+    fn check(&self, manifest: &Manifest) -> Result<bool> {
+        let mut is_intact = true;
+        for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
+            if describe(&self.run, &file.name, file.role, file.items)? != *file {
+                let path = self.run.join(&file.name);
+                log::say(
+                    Level::Warning,
+                    format_args!("{} has changed since it was recorded", path.display()),
+                );
+                is_intact = false;
+            }
+        }
+        Ok(is_intact)
+    }
+
+    /// The source that reads the recording, with the frame length and links that the run had.
+    fn source(&self, manifest: &Manifest, changes_ns: Vec<u64>) -> Result<Value> {
+        let raw = recorded_files(&self.run, Role::Raw)?;
+        ensure!(!raw.is_empty(), "{} has no raw data", self.run.display());
+        for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
+            ensure!(raw.contains(&self.run.join(&file.name)), "{} lacks {}", self.run.display(), file.name);
+        }
+        let late = if self.all { recorded_files(&self.run, Role::Late)? } else { Vec::new() };
+        let live = manifest.source_settings();
+        let counted = manifest
+            .totals
+            .as_ref()
+            .and_then(|totals| totals["actors"][&manifest.source]["links"].as_object());
+        let sending = counted.map(|links| links.values().filter(|link| link["slices"] != 0).count());
+        let links =
+            live.get("links").cloned().or(sending.filter(|count| (1..=64).contains(count)).map(Value::from));
+        let source = json!({
+            "engine": "run-source", "raw": serde_json::to_value(raw)?, "late": serde_json::to_value(late)?,
+            "run": manifest.run, "changes_ns": changes_ns,
+            "links": links, "frame_ns": live["frame_ns"], "time_from": live["time_from"],
+            "share": live["share"],
+        });
+        Ok(table(source).into())
+    }
+}
+
+/// The source that the recording stands in for.
+fn source_of<'a>(config: &'a Config, manifest: &Manifest) -> Result<&'a Actor> {
+    let sources = config.actors.iter().filter(|actor| actor.is_source());
+    sources
+        .min_by_key(|actor| actor.name != manifest.source)
+        .ok_or_else(|| anyhow!("the graph has no source"))
+}
+
+fn is_of_framing(edit: &Edit, source: &Actor) -> bool {
+    edit.actor == source.name && FRAMING.contains(&edit.key())
+}
+
+/// What each actor missed, in order of time.
+fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
+    let mut scripts = BTreeMap::<_, Vec<_>>::new();
+    for entry in journal {
+        if let Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits } = entry.clone() {
+            let extent = Extent {
+                time_ns: from_ns..to_ns,
+                dropped_frames: frames,
+                dropped_hits: hits,
+                ..Extent::default()
+            };
+            scripts.entry(actor).or_default().push(Missed { input, bypassed, extent, items: 0 });
+        }
+    }
+    scripts.values_mut().for_each(|script| {
+        script.sort_by_key(|missed| (missed.extent.time_ns.start, missed.extent.time_ns.end))
+    });
+    scripts
+}
+
+/// An actor's settings with nothing that belongs to the live host. A table that had a path of its own
+/// goes into the replay's directory, so that the live one is not overwritten.
+fn without_host(actor: &Actor) -> Value {
+    let mut settings = table(actor.to_value());
+    settings.shift_remove("core");
+    if let Some(path) = actor.path() {
+        let format = if path.to_lowercase().ends_with(".parquet") { "parquet" } else { "csv" };
+        settings.shift_remove("path");
+        settings.entry("format").or_insert(format.into());
+    }
+    settings.into()
+}

@@ -1,0 +1,56 @@
+//! What a replay checks about users' engines before it opens them.
+
+use std::collections::BTreeSet;
+
+use readout_api::Hosting;
+use readout_appliance::config::{Actor, Config};
+use readout_appliance::exit::UsageError;
+use readout_console::log;
+use readout_console::log::Level;
+use readout_plugin::fingerprint;
+use readout_store::Entry;
+use serde_json::json;
+
+/// Refuses a run's own graph if it would start a program or read a secret.
+pub fn refuse_untrusted(config: &Config) -> Result<(), UsageError> {
+    for Actor { name, plan, .. } in &config.actors {
+        let action = match plan.hosting {
+            Hosting::Program => format!("start {}", plan.values["command"]),
+            _ if plan.reads_secrets => format!("read the secrets {}", plan.values["secrets"]),
+            _ => continue,
+        };
+        return Err(UsageError(format!(
+            "`{name}` would {action}; if you trust this run, give --run-programs"
+        )));
+    }
+    Ok(())
+}
+
+/// Says whether the engines that `configs` will run are made of the files that the journal has, and names
+/// each file that differs. An actor that has been given another command is not compared.
+pub fn are_unchanged<'a>(journal: &[Entry], configs: impl Iterator<Item = &'a Config> + Clone) -> bool {
+    let mut recorded = BTreeSet::new();
+    for entry in journal {
+        let Entry::Engine { actor, command, files } = entry else { continue };
+        let is_same = |own: &Actor| match own.plan.hosting {
+            Hosting::Program => own.plan.values["command"] == json!(command),
+            Hosting::Guest => command.is_empty(),
+            _ => false,
+        };
+        if configs.clone().filter_map(|config| config.actor(actor)).any(is_same) {
+            recorded.extend(files.iter().map(|(name, sha256)| (actor, command, name, sha256)));
+        }
+    }
+    let mut changes = BTreeSet::new();
+    for (actor, command, name, sha256) in recorded {
+        let what = match fingerprint::current(name, command) {
+            Ok(now) if now == *sha256 => continue,
+            Ok(_) if command.is_empty() => format!("this executable is not the {name} that took the run"),
+            Ok(_) => format!("{name} has changed since the run"),
+            Err(error) => format!("{name} was part of it in the run, and cannot be read now ({error})"),
+        };
+        changes.insert(log::inert(&format!("{actor}: {what}, so its results may differ from the run's")));
+    }
+    changes.iter().for_each(|text| log::say(Level::Warning, text));
+    changes.is_empty()
+}

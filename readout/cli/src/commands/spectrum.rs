@@ -1,0 +1,56 @@
+//! `spectrum`: lines in the rate of all hits.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use readout_api::EngineKind;
+use readout_appliance::config::{Config, table};
+use readout_appliance::exit::Exit;
+use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use serde_json::json;
+
+use super::one_shot::{Source, flag_fault};
+
+#[derive(Args)]
+pub struct Spectrum {
+    /// The frequencies to measure, in Hz. Without them, it looks for lines
+    #[arg(long, value_delimiter = ',', value_name = "HZ,...", allow_negative_numbers = true)]
+    lines: Vec<f64>,
+    /// When looking, the bins of time: a power of two. Lines are found up to half of one over this [default:
+    /// 16384]
+    #[arg(long, value_name = "NS", conflicts_with = "lines")]
+    bin_ns: Option<u32>,
+    /// Write the totals as JSON
+    #[arg(long, value_name = "FILE")]
+    summary: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Spectrum {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        let Self { lines, bin_ns, summary, source } = self;
+        let mut actors = source.actors()?;
+        let spectrum = table(json!({
+            "engine": "spectrum", "inputs": ["decoder"],
+            "lines": lines, "groups": "all", "survey": lines.is_empty(), "bin_ns": bin_ns, "per_run": false,
+        }));
+        actors.insert("spectrum".to_owned(), spectrum.into());
+        let config = Config::new(&table(json!({ "actors": actors })), engines).map_err(flag_fault)?;
+        let summary = Summary::new(summary, &config)?;
+        let session = Session::start(config, &stop_on_signals(false)?, Replaying::default())?;
+        let monitor = session.monitors().find("spectrum");
+        let exit = session.finish(|_| {}).report(&summary, true)?;
+        let text = monitor
+            .filter(|_| exit != Exit::Failed)
+            .and_then(|monitor| monitor.lock().table())
+            .unwrap_or_default();
+        // Every row is of one group, and has the same hits.
+        for row in text.lines().filter_map(|row| row.split_once(',')?.1.rsplit_once(',')) {
+            writeln!(readout_console::stdout::Stdout, "{}", row.0)?;
+        }
+        Ok(exit)
+    }
+}

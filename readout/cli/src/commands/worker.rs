@@ -1,0 +1,69 @@
+//! `worker`: a node of the fleet.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use readout_api::{EngineKind, is_name};
+use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::session::stop_on_signals;
+use readout_console::log;
+use readout_console::log::Level;
+use readout_fleet::{Limits, Node, Offers, Servers};
+
+use super::fleet::Nats;
+
+#[derive(Args)]
+pub struct Worker {
+    #[command(flatten)]
+    nats: Nats,
+    /// What others call it [default: HOST-PID]
+    #[arg(long)]
+    name: Option<String>,
+    /// How many packets to work on at once [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// Offer only these engines [default: all that can be functions]
+    #[arg(long, value_delimiter = ',', value_name = "ENGINE,...")]
+    engines: Vec<String>,
+    /// Run this WebAssembly module, given by its SHA-256 or its file. This may be given more than once
+    #[arg(long, value_name = "HASH|FILE", help_heading = "Code (none is run unless it is allowed)")]
+    allow_code: Vec<String>,
+    /// Run every function of this automaton, with its code and its programs. Likewise
+    #[arg(long, value_name = "AUTOMATON", help_heading = "Code (none is run unless it is allowed)")]
+    trust: Vec<PathBuf>,
+    /// About how many instructions a module may spend on each hit or event
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 30))]
+    #[arg(value_name = "N", help_heading = "Code (none is run unless it is allowed)")]
+    fuel: u64,
+    /// The most memory that a module may have
+    #[arg(long, default_value_t = 64, value_parser = value_parser!(u16).range(1..=4096))]
+    #[arg(value_name = "N", help_heading = "Code (none is run unless it is allowed)")]
+    memory_mib: u16,
+}
+
+impl Worker {
+    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+        let servers: Servers = self.nats.servers()?;
+        let offers = self.offers(engines)?;
+        if self.name.as_ref().is_some_and(|name| !is_name(name)) {
+            return Err(UsageError("--name: must be up to 64 letters, digits, `-` and `_`".to_owned()).into());
+        }
+        let threads = self
+            .threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
+        let node = Node { name: self.name, threads, offers };
+        let packets = node.run(&servers, &readout_appliance::fleet::voice(""), &stop_on_signals(false)?)?;
+        log::say(Level::Info, format_args!("stopped after {packets} packets"));
+        Ok(Exit::Done)
+    }
+
+    fn offers(&self, engines: &[EngineKind]) -> Result<Offers, UsageError> {
+        let of = |flag| move |why| UsageError(format!("--{flag}: {why}"));
+        let limits = Limits { fuel: self.fuel, memory_bytes: usize::from(self.memory_mib) << 20 };
+        let mut offers = Offers::new(engines, &self.engines, limits).map_err(of("engines"))?;
+        self.allow_code.iter().try_for_each(|code| offers.allow_code(code)).map_err(of("allow-code"))?;
+        self.trust.iter().try_for_each(|path| offers.trust(path)).map_err(of("trust"))?;
+        Ok(offers)
+    }
+}

@@ -1,0 +1,91 @@
+//! The command line of `readout`. Private to `readout`.
+
+mod analysis;
+mod commands;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+use readout_api::EngineKind;
+use readout_appliance::exit::UsageError;
+use readout_appliance::{config, fleet};
+use readout_console::credentials::without_credentials;
+use readout_console::log;
+use readout_console::log::{Level, Log};
+
+use crate::commands::Command;
+
+/// A streaming-readout appliance for Jefferson Lab's VTP and FADC250.
+#[derive(Parser)]
+#[command(
+    name = "readout",
+    version,
+    max_term_width = 110,
+    after_help = "Exit codes: 0 done, 1 failed, 2 wrong call or configuration, 3 finished, but some of the input is not in the result."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The `readout` command, with a user's engines beside the built-in ones.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -> ExitCode {
+    let engines = [&built_in(), own].concat();
+    let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));
+    let Ok(_log) = Log::start().inspect_err(|error| eprintln!("error: cannot start a thread: {error}"))
+    else {
+        return ExitCode::FAILURE;
+    };
+    let result = check_names(&engines, own.len()).and_then(|()| cli.command.run(&engines));
+    log::flush();
+    match result {
+        Ok(exit) => ExitCode::from(exit as u8),
+        Err(error) => {
+            log::say(Level::Error, format_args!("{error:#}"));
+            ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Every engine that is part of this build, in the order in which `readout engines` lists them.
+fn built_in() -> Vec<EngineKind> {
+    [
+        &readout_receive::engines()[..],
+        &readout_physics::engines(),
+        &readout_plugin::engines(),
+        &readout_output::engines(),
+        &readout_imaging::engines::all(),
+        &fleet::bridges(),
+    ]
+    .concat()
+}
+
+/// Clap quotes a wrong argument, which may be a URL with a password in it.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    let text = error.to_string();
+    let clean = without_credentials(&text);
+    if clean == text || !error.use_stderr() {
+        error.exit();
+    }
+    clap::Error::raw(error.kind(), clean.trim_start_matches("error: ")).exit()
+}
+
+/// Refuses any of the last so many engines that a graph could not name or set.
+fn check_names(engines: &[EngineKind], own: usize) -> anyhow::Result<()> {
+    for (index, EngineKind { name, schema, .. }) in engines.iter().enumerate().skip(engines.len() - own) {
+        anyhow::ensure!(
+            readout_api::is_name(name),
+            "an engine's name is up to 64 letters, digits, `-` and `_`: {name:?}"
+        );
+        anyhow::ensure!(
+            engines[..index].iter().all(|other| other.name != *name),
+            "two engines are named `{name}`"
+        );
+        let schema = schema().to_value();
+        if let Some(key) = config::Common::KEYS.iter().find(|key| schema["properties"].get(key).is_some()) {
+            anyhow::bail!("`{name}` cannot have a setting called `{key}`, which every actor has");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use readout_data::{Event, Hit, HitFrame, Members};
+use readout_imaging::engines::{Field, Observation, Visibility};
+use readout_runtime::{AnyBatch, Pool, Shared};
+use readout_wire::hit::{HitWord, Port};
+
+use super::*;
+
+const FRAME_NS: i64 = 1024;
+
+/// Frames 3 to 6, with a hit at each of `ticks`.
+fn hits(ticks: &[u16]) -> Shared<Hits> {
+    let mut draft = Pool::<Hits>::new(1).draft();
+    draft.extent_mut().time_ns = 2 * FRAME_NS..7 * FRAME_NS;
+    for number in 3..7 {
+        let time_ns = number * FRAME_NS..(number + 1) * FRAME_NS;
+        let (number, whole) = (number as u64, number != 4);
+        draft.frames.push(HitFrame { number, time_ns, whole, masked: number, fadc: 0..0, dcrb: 0..0 });
+    }
+    for (index, &tick) in ticks.iter().enumerate() {
+        let port = 1 + index as u16 % 3;
+        let word = HitWord::new(tick.into(), 7, tick).0.to_be_bytes();
+        draft.append(0, 300, Port::new(port).unwrap(), |words| words.extend(word));
+    }
+    draft.finish().unwrap();
+    draft.share()
+}
+
+/// An event for each of `spans`, every other one measured and in a state.
+fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
+    let mut draft = Pool::<Events>::new(1).draft();
+    let mut origin = Pool::<Origin>::new(1).draft();
+    *draft.extent_mut() = hits.extent().clone();
+    origin.sources.push(hits.clone());
+    draft.origins.push(origin.share());
+    for (index, &(tick, ticks)) in spans.iter().enumerate() {
+        let start_ns = 3 * FRAME_NS + 4 * i64::from(tick);
+        let mut event = Event::new(start_ns, start_ns + 4 * i64::from(ticks), 5, 1 << 40);
+        if index % 2 == 0 {
+            (event.flags, event.x, event.multiplicity) = (2, 1.5, 3);
+            event.set_state("beam");
+        }
+        draft.push(event);
+    }
+    draft.finish(&hits.extent().time_ns, &[State::NONE, State::new("beam")]).unwrap();
+    assert_eq!(draft.number(100), spans.len() as u64);
+    draft.share()
+}
+
+fn packed(batch: impl Into<AnyBatch>, state: Option<&str>, escort: Escort) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    pack(&batch.into(), state.map(State::new), escort, &mut bytes);
+    bytes
+}
+
+fn unpacked<T: readout_runtime::Data>(bytes: &[u8]) -> Shared<T> {
+    unpacked_as(Layout::Version2, bytes)
+}
+
+fn unpacked_as<T: readout_runtime::Data>(layout: Layout, mut bytes: &[u8]) -> Shared<T> {
+    let freight = BatchType::of(DataType::of::<T>()).unwrap();
+    let batch = Unpacker::default().unpack(freight, layout, &mut bytes).unwrap();
+    assert!(bytes.is_empty());
+    batch.downcast::<T>().unwrap().clone()
+}
+
+/// All that can be seen of each event.
+fn view(events: &Events) -> Vec<(String, String)> {
+    let show = |(event, hits): (Event<'_>, &[Hit])| {
+        let Event { id, flags, energy_gev, x, y, multiplicity, .. } = event;
+        let text = format!("{id} {event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}");
+        (event.state().to_owned(), text)
+    };
+    Members::default().of(events).map(show).collect()
+}
+
+/// Packets that users have stored hold these bytes, so they must never change.
+#[test]
+fn the_layouts_are_as_they_were_released() {
+    fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
+        let bytes = packed(batch, None, Escort::Members);
+        assert_eq!(
+            String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))),
+            hex.replace([' ', '\n'], "")
+        );
+        assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
+        if T::NAME != EVENTS.name {
+            assert_eq!(packed(unpacked_as::<T>(Layout::Version1, &bytes), None, Escort::Members), bytes);
+        }
+    }
+    fn shared<T: Batch + Default>(value: T) -> Shared<T> {
+        let mut draft = Pool::new(1).draft();
+        *draft = value;
+        draft.share()
+    }
+    let hits = hits(&[1, 2, 900]);
+    stored(
+        hits.clone(),
+        "8020 8070 04150000 04 03800801030200 ac0201040002e001 ac0202040004e002 04800800040000
+         05800801050000 06800801060100 ac0203040108e384",
+    );
+    stored(
+        events(&hits, &[(1, 1), (900, 0)]),
+        "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
+         ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
+         808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d c801 8c1c 00 808080808020 05
+         00 00 00 00 02",
+    );
+    let version_1 = "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
+         ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
+         808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d 8c1c 00 808080808020 05 00
+         00 00 00"
+        .replace([' ', '\n'], "");
+    let byte = |at| u8::from_str_radix(&version_1[at..at + 2], 16).unwrap();
+    let old =
+        unpacked_as::<Events>(Layout::Version1, &Vec::from_iter((0..version_1.len()).step_by(2).map(byte)));
+    let mut ids = 100..;
+    let numbered = Unpacker::default().renumber(old.into(), |id| Ok(id.or_else(|| ids.next()).unwrap()));
+    assert_eq!(
+        view(numbered.unwrap().downcast::<Events>().unwrap()),
+        view(&events(&hits, &[(1, 1), (900, 0)]))
+    );
+
+    let observation = Arc::new(Observation {
+        object: "M87".to_owned(),
+        centre_deg: [1.0, 2.0],
+        equinox: Some(2000.0),
+        frame: None,
+        stokes: "I".to_owned(),
+        unit: "JY".to_owned(),
+        start_mjd: 3.0,
+        max_uv: 4.0,
+        max_w: 5.0,
+    });
+    let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, value: [9.0, 10.0], weight: 11.0 }];
+    let visibilities = Visibilities {
+        observation: Some(Arc::clone(&observation)),
+        items,
+        preview: Vec::new(),
+        is_mixed: false,
+    };
+    stored(
+        shared(visibilities),
+        "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
+         0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
+         0000000000002040 00001041 00002041 00003041 00 00",
+    );
+    let field = Some(Field { observation, size: 1, cell_rad: 6.0 });
+    let pixels = vec![7.0];
+    let image = Image {
+        field,
+        pixels,
+        beam: vec![8.0],
+        weight: 9.0,
+        added: 10,
+        expired: 1,
+        mjd: 11.0,
+        is_mixed: false,
+    };
+    stored(
+        shared(image),
+        "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
+         0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 01 0000000000001c40 01
+         0000000000002040 0000000000002240 0a 01 0000000000002640 00",
+    );
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn hits_and_events_come_back_as_they_were(
+        ticks in prop::collection::vec(0..1024_u16, 0..200),
+        spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..20),
+    ) {
+        let hits = hits(&ticks);
+        let back = unpacked::<Hits>(&packed(hits.clone(), None, Escort::None));
+        assert!(back.iter().eq(hits.iter()) && back.extent() == hits.extent());
+        assert!(back.frames.iter().map(|frame| frame.whole).eq([true, false, true, true]));
+
+        let events = events(&hits, &spans);
+        let mut wanted = view(&events);
+        assert_eq!(view(&unpacked(&packed(events.clone(), None, Escort::Members))), wanted);
+        wanted.retain(|(state, _)| state == "beam");
+        assert_eq!(view(&unpacked(&packed(events.clone(), Some("beam"), Escort::All))), wanted);
+    }
+
+    #[test]
+    fn an_event_s_members_are_the_hits_in_its_span_however_they_are_asked_for(
+        ticks in prop::collection::vec(0..1024_u16, 0..400),
+        spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..40),
+    ) {
+        let hits = hits(&ticks);
+        let mut members = Members::default();
+        let mut pulses = Vec::new();
+        let events = events(&hits, &spans);
+        let mut all = Vec::from_iter(hits.iter());
+        all.sort();
+        members.each(&events, |_, own| pulses.push(own.to_vec()));
+        assert_eq!(pulses.len(), spans.len());
+        for ((event, own), pulses) in members.of(&events).zip(pulses) {
+            assert!(all.iter().filter(|hit| (event.start_ns..=event.end_ns).contains(&hit.time_ns)).eq(own));
+            let seen = pulses.iter().map(|pulse| (pulse.input().address(), pulse.charge()));
+            assert!(seen.eq(own.iter().map(|hit| (hit.into(), hit.charge))));
+        }
+    }
+
+    #[test]
+    fn garbled_bytes_are_refused_or_give_sound_batches(
+        flips in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
+    ) {
+        let hits = hits(&[1, 2, 300, 301, 302, 900]);
+        let events = events(&hits, &[(1, 1), (300, 2)]);
+        for (freight, batch) in [(BatchType::Hits, AnyBatch::from(hits)), (BatchType::Events, events.into())] {
+            let mut bytes = packed(batch, None, Escort::Members);
+            flips.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+            let batch = Unpacker::default().unpack(freight, Layout::Version2, &mut &bytes[..]);
+            let Ok(batch) = batch else { continue };
+            let time_ns = &batch.extent().time_ns;
+            assert!(batch.downcast::<Hits>().is_none_or(|hits| hits.iter().all(|hit| time_ns.contains(&hit.time_ns))));
+            if let Some(events) = batch.downcast::<Events>() {
+                assert!(events.iter().all(|event| time_ns.contains(&event.start_ns)));
+                assert_eq!(view(events).len(), events.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Why the frame builder leaves a slice out of every frame.
+
+use std::fmt;
+
+/// Why a slice is in no frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stray {
+    Repeated,
+    Late,
+    Conflicting,
+    Surplus,
+    Unbuilt,
+    Wild,
+    Mistimed,
+    Foreign,
+}
+
+impl fmt::Display for Stray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Repeated => "dropped a repeat",
+            Self::Late => "set aside a slice that came after its frame was built",
+            Self::Conflicting => {
+                "set aside a second, different slice; do two links have one ROC id and mask?"
+            }
+            Self::Surplus => {
+                "set aside a slice of a link beyond those expected; see --links (links in a graph)"
+            }
+            Self::Unbuilt => "set aside a slice of a link whose count does not match the others'",
+            Self::Foreign => {
+                "set aside a slice of another appliance's frame; does `share` match the sender's blocks?"
+            }
+            Self::Wild | Self::Mistimed => "set aside a slice with a wrong frame number",
+        })
+    }
+}

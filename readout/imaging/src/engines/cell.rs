@@ -1,0 +1,120 @@
+//! The size of an image and of its cells, as people write them and as the data suggests.
+
+use std::f64::consts::PI;
+use std::fmt;
+use std::sync::Arc;
+
+use readout_api::SettingError;
+use readout_api::settings::value;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Field, Observation};
+use crate::transform::MIN_SIZE;
+
+/// Gridding takes 32 bytes a pixel, and the sums about as many again.
+pub const MAX_SIZE: usize = 4096;
+
+/// The cells that a suggestion puts across the finest fringe, at the least.
+const CELLS_PER_FRINGE: f64 = 4.0;
+
+const DEGREE: f64 = PI / 180.0;
+
+/// Each in radians, from the smallest.
+const UNITS: [(&str, f64); 5] = [
+    ("uas", DEGREE / 3600e6),
+    ("mas", DEGREE / 3600e3),
+    ("arcsec", DEGREE / 3600.0),
+    ("arcmin", DEGREE / 60.0),
+    ("deg", DEGREE),
+];
+
+/// An angle in radians, which prints as it can be typed.
+#[derive(Clone, Copy)]
+pub struct Angle(pub f64);
+
+impl Angle {
+    fn parse(text: &str) -> Option<Self> {
+        let (number, unit) = UNITS.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))?;
+        Some(Self(number.trim().parse::<f64>().ok()? * unit))
+    }
+
+    /// The largest unit of which it is a tenth or more, and how many of that.
+    fn in_unit(self) -> (f64, (&'static str, f64)) {
+        let unit = *UNITS.iter().rfind(|(_, unit)| self.0 / unit > 0.0999).unwrap_or(&UNITS[0]);
+        (self.0 / unit.1, unit)
+    }
+
+    /// The angle with just its first digit, exactly as if that had been typed.
+    fn rounded_down(self) -> Self {
+        let (number, (_, unit)) = self.in_unit();
+        let power = number.log10().floor() as i32;
+        let digit = (number / 10_f64.powi(power)).floor();
+        Self(if power < 0 { digit / 10_f64.powi(-power) } else { digit * 10_f64.powi(power) } * unit)
+    }
+}
+
+impl fmt::Display for Angle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (number, (name, _)) = self.in_unit();
+        write!(f, "{}{name}", (number * 1e3).round() / 1e3)
+    }
+}
+
+/// The settings that choose a [`Field`].
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Framing {
+    /// The pixels along each side of the image. It must be even.
+    #[serde(default = "value::<512>")]
+    #[schemars(range(min = MIN_SIZE, max = MAX_SIZE))]
+    pub size: u32,
+    /// The size of a pixel, such as `"0.2mas"`, in `uas`, `mas`, `arcsec`, `arcmin` or `deg`. By default, a
+    /// quarter of the finest fringe, rounded down to one digit.
+    #[schemars(extend("plain" = true))]
+    pub cell: Option<String>,
+}
+
+impl Framing {
+    pub fn check(&self) -> Result<(), SettingError> {
+        SettingError::unless(self.size.is_multiple_of(2), "size", "must be even")?;
+        let Some(text) = &self.cell else { return Ok(()) };
+        let cell = Angle::parse(text).ok_or_else(|| {
+            let units = UNITS.map(|(name, _)| name).join(", ");
+            SettingError::new(
+                "cell",
+                format!("`{text}` is not a number and a unit, like 0.2mas; the units are {units}"),
+            )
+        })?;
+        SettingError::unless(
+            (UNITS[0].1 / 1e3..=10.0 * DEGREE).contains(&cell.0),
+            "cell",
+            "must be from 0.001uas to 10deg",
+        )
+    }
+
+    pub fn field(&self, observation: &Arc<Observation>) -> Field {
+        // Direction cosines end at 1, so there is no sky for a wider image to show.
+        let widest = 2.0 / f64::from(self.size);
+        let suggested = || Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down();
+        let cell = self.cell.as_deref().and_then(Angle::parse).unwrap_or_else(suggested);
+        Field { observation: Arc::clone(observation), size: self.size as usize, cell_rad: cell.0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suggested_cell_is_what_typing_it_would_give() {
+        for (max_uv, text) in
+            [(2.3e8, "0.2mas"), (8.2e9, "6uas"), (3.6e4, "1arcsec"), (20.0, "0.2deg"), (0.0, "0.2deg")]
+        {
+            let observation = Arc::new(Observation { max_uv, ..Observation::default() });
+            let cell = |cell: Option<&str>| {
+                Framing { size: 512, cell: cell.map(Into::into) }.field(&observation).cell_rad
+            };
+            assert_eq!((Angle(cell(None)).to_string(), cell(None)), (text.to_owned(), cell(Some(text))));
+        }
+    }
+}

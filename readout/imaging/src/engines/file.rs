@@ -1,0 +1,185 @@
+//! `image-file`: keeps a FITS or PNG file up to date with the sum of the images that it is given.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use readout_api::{Context, Hosting, Plan, SettingError, Settings};
+use readout_console::log::Level;
+use readout_files::output::{FileKind, Replacement, write_whole};
+use readout_runtime::{Control, DataType, Draft, Engine, Error, Logic, Result, Shared};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::picture::Exposure;
+use super::{Field, IMAGES, Image, Picture, Plane};
+use crate::fits::Value::{Integer, Real, Text};
+use crate::{fits, png};
+
+/// The version of what our FITS headers hold.
+const VERSION: i64 = 1;
+
+/// While a run lasts, the file rests at least this long between writings.
+const REST: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+enum Format {
+    Fits,
+    Png,
+}
+
+/// Adds up images, and writes their sum about once a second and at the end of the run.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct FileSettings {
+    /// A `.fits` or `.png` file. A reader never sees half of one. If it exists, it stays until the job has
+    /// ended well, and the new image is in `NAME.partial.fits` meanwhile.
+    path: PathBuf,
+    /// `image` or `beam`.
+    #[serde(default)]
+    plane: Plane,
+}
+
+impl FileSettings {
+    fn format(&self) -> std::result::Result<Format, SettingError> {
+        match self.path.extension().unwrap_or_default().to_ascii_lowercase().as_encoded_bytes() {
+            b"fits" => Ok(Format::Fits),
+            b"png" => Ok(Format::Png),
+            _ => Err(SettingError::new("path", "must end in .fits or .png")),
+        }
+    }
+
+    fn cannot_write(&self, error: &io::Error) -> Error {
+        format!("cannot write {}: {error}", self.path.display()).into()
+    }
+}
+
+impl Settings for FileSettings {
+    const ENGINE: &str = "image-file";
+    const TAKES: &[DataType] = &[IMAGES];
+    const GIVES: Option<DataType> = None;
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.hosting = Hosting::Writer;
+        let kind = match self.format()? {
+            Format::Fits => FileKind::FITS_IMAGE,
+            Format::Png => FileKind::PICTURE,
+        };
+        plan.output = Some((self.path.clone(), kind));
+        Ok(())
+    }
+
+    fn open(&self, context: &Context) -> Result<Logic> {
+        let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
+        // With no earlier result to protect, the path has no file until it has a whole one.
+        let draft = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
+        Ok(Logic::engine(ImageFile {
+            settings: self.clone(),
+            draft,
+            is_written: false,
+            exposure: Exposure::default(),
+            due: None,
+            context: context.clone(),
+        }))
+    }
+}
+
+struct ImageFile {
+    settings: FileSettings,
+    /// Where the image goes until the job has ended, if the path has an earlier result.
+    draft: Option<Replacement>,
+    is_written: bool,
+    exposure: Exposure,
+    /// When to write, if the file is out of date.
+    due: Option<Instant>,
+    context: Context,
+}
+
+impl ImageFile {
+    fn write(&mut self) -> Result<Option<Picture>> {
+        let settings = &self.settings;
+        self.due = None;
+        let Some(picture) = self.exposure.develop(settings.plane)? else { return Ok(None) };
+        let content = match settings.format()? {
+            Format::Fits => to_fits(&picture, settings.plane),
+            Format::Png => png::image(picture.field.size, &picture.pixels)?,
+        };
+        let path = self.draft.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
+        write_whole(path, &content).map_err(|error| settings.cannot_write(&error))?;
+        self.is_written = true;
+        Ok(Some(picture))
+    }
+}
+
+impl Engine for ImageFile {
+    type Input = Image;
+    type Output = ();
+
+    fn process(&mut self, input: &Shared<Image>, _: &mut Draft<()>) -> Result {
+        self.exposure.add(input)?;
+        if input.field.is_some() {
+            self.due.get_or_insert_with(|| Instant::now() + REST);
+        }
+        self.idle()
+    }
+
+    fn idle(&mut self) -> Result {
+        if self.due.is_some_and(|due| due <= Instant::now()) { self.write().map(drop) } else { Ok(()) }
+    }
+
+    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
+        if let Control::RunStart(run) = control {
+            self.exposure.start(run);
+        } else if let Some(picture) = self.write()? {
+            let text =
+                format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), picture.peak());
+            self.context.say(Level::Info, text);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        if let Some(draft) = self.draft.take_if(|_| self.is_written) {
+            self.context.outputs.add(draft, true);
+        }
+        Ok(())
+    }
+}
+
+fn to_fits(picture: &Picture, plane: Plane) -> Vec<u8> {
+    let Field { observation, size, cell_rad } = &picture.field;
+    let [ra, dec] = observation.centre_deg;
+    let centre = (size / 2 + 1) as f64;
+    let cell = cell_rad.to_degrees();
+    let unit = match plane {
+        Plane::Image if observation.unit.eq_ignore_ascii_case("Jy") => "Jy/beam",
+        Plane::Image => &observation.unit,
+        Plane::Beam => "",
+    };
+    let mut cards = vec![
+        ("BUNIT", Text(unit), ""),
+        ("OBJECT", Text(&observation.object), ""),
+        ("CTYPE1", Text("RA---SIN"), ""),
+        ("CRVAL1", Real(ra.rem_euclid(360.0)), "the phase centre"),
+        ("CRPIX1", Real(centre), ""),
+        ("CDELT1", Real(-cell), "east is to the left"),
+        ("CUNIT1", Text("deg"), ""),
+        ("CTYPE2", Text("DEC--SIN"), ""),
+        ("CRVAL2", Real(dec), ""),
+        ("CRPIX2", Real(centre), ""),
+        ("CDELT2", Real(cell), ""),
+        ("CUNIT2", Text("deg"), ""),
+        // The default turns a field that is centred on the north pole upside down.
+        ("LONPOLE", Real(180.0), ""),
+    ];
+    cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));
+    cards.extend(observation.equinox.map(|year| ("EQUINOX", Real(year), "")));
+    cards.extend([
+        ("MJD-OBS", Real(observation.start_mjd), "the start of the observation"),
+        ("MJD-END", Real(picture.mjd), "the latest visibility"),
+        ("STOKES", Text(&observation.stokes), ""),
+        ("NVIS", Integer(picture.visibilities as i64), "the visibilities in the image"),
+        ("ORIGIN", Text(concat!("readout ", env!("CARGO_PKG_VERSION"))), ""),
+        ("HDRVER", Integer(VERSION), "the version of this set of keywords"),
+    ]);
+    fits::image(*size, &picture.pixels, &cards)
+}

@@ -1,0 +1,117 @@
+//! Batches of visibilities. Each says all that is needed to image it, so it can go to any imager anywhere.
+
+use std::sync::Arc;
+
+use readout_runtime::{Batch, Data, DataType, Lane, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::transform::{Complex32, Point};
+
+/// The type of [`Visibilities`].
+pub const VISIBILITIES: DataType = DataType::of::<Visibilities>();
+
+/// What all the visibilities of a run have in common.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Observation {
+    /// The target's name, which may be empty.
+    pub object: String,
+    /// The right ascension and declination of the phase centre.
+    pub centre_deg: [f64; 2],
+    /// The year of their equinox, if it is known.
+    pub equinox: Option<f64>,
+    /// Their frame, such as `ICRS`, if it is known.
+    pub frame: Option<String>,
+    /// The Stokes parameter or correlation, such as `I`.
+    pub stokes: String,
+    /// The unit of the values, which may be empty.
+    pub unit: String,
+    /// The modified Julian date of the first visibility.
+    pub start_mjd: f64,
+    /// The greatest distance of a visibility from the origin of u and v, in wavelengths.
+    pub max_uv: f64,
+    /// The greatest size of w.
+    pub max_w: f64,
+}
+
+impl Observation {
+    /// Whether the two can go into one image.
+    pub fn matches(&self, other: &Self) -> bool {
+        (self.centre_deg, self.equinox, &self.stokes, &self.unit)
+            == (other.centre_deg, other.equinox, &other.stokes, &other.unit)
+    }
+}
+
+/// One baseline at one time and frequency. A source at (l, m), east and north of the phase centre, gives
+/// exp(2πi (ul + vm)). Every number is finite.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Visibility {
+    /// The modified Julian date.
+    pub mjd: f64,
+    /// The baseline's eastward part, in wavelengths.
+    pub u: f64,
+    /// Its northward part.
+    pub v: f64,
+    /// The real and imaginary parts.
+    pub value: [f32; 2],
+    /// How much it counts, which is more than 0.
+    pub weight: f32,
+}
+
+impl Visibility {
+    /// What it is to an image with cells of this size, and with east to the left.
+    #[inline]
+    pub(super) fn point(&self, cell_rad: f64) -> Point {
+        let value = Complex32::new(self.value[0], self.value[1]);
+        Point { u: -self.u * cell_rad, v: self.v * cell_rad, value, weight: self.weight }
+    }
+}
+
+/// A batch of visibilities, in time order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Visibilities {
+    /// What they are of. Only a blank batch has none.
+    pub observation: Option<Arc<Observation>>,
+    /// The visibilities.
+    pub items: Vec<Visibility>,
+    /// Those that will come again, and are sent ahead only so that their density is known.
+    pub preview: Vec<Visibility>,
+    /// Whether batches have been merged whose observations do not match.
+    pub is_mixed: bool,
+}
+
+impl Visibilities {
+    /// What they are of, unless the batch is blank.
+    pub(super) fn observation(&self) -> Result<Option<&Arc<Observation>>> {
+        if self.is_mixed {
+            return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
+        }
+        Ok(self.observation.as_ref())
+    }
+}
+
+impl Batch for Visibilities {
+    fn clear(&mut self) {
+        (self.observation, self.is_mixed) = (None, false);
+        self.items.clear();
+        self.preview.clear();
+    }
+
+    fn count(&self, _: Option<&str>) -> u64 {
+        self.items.len() as u64
+    }
+}
+
+impl Data for Visibilities {
+    const NAME: &str = "visibilities";
+
+    fn splice(&mut self, lanes: &[Lane]) {
+        for batch in super::whole_batches::<Self>(lanes) {
+            let Some(theirs) = &batch.observation else { continue };
+            let ours = self.observation.get_or_insert_with(|| Arc::clone(theirs));
+            self.is_mixed |= batch.is_mixed || !ours.matches(theirs);
+            self.items.extend(&batch.items);
+            self.preview.extend(&batch.preview);
+        }
+        self.items.sort_unstable_by(|a, b| a.mjd.total_cmp(&b.mjd));
+    }
+}

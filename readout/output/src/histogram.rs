@@ -1,0 +1,156 @@
+//! `histogram` and `hit-histogram`: spectra of charge, which each run's directory gets as a table.
+
+mod display;
+mod spectra;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use readout_api::run_table::RunTable;
+use readout_api::settings::value;
+use readout_api::{Context, Hosting, Plan, SettingError, Settings, SharedMonitor};
+use readout_data::detector::Detector;
+use readout_data::{Address, Events, Hits, Members};
+use readout_kernels::fit::Shape;
+use readout_runtime::{Control, Data, DataType, Draft, Engine, Logic, Result, Shared};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::display::Display;
+use self::spectra::{Axis, Spectra};
+
+/// What can be histogrammed.
+pub trait Subject: Data {
+    const ENGINE: &'static str;
+    const ABOUT: &'static str;
+
+    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector);
+}
+
+impl Subject for Hits {
+    const ENGINE: &str = "hit-histogram";
+    const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
+
+    fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
+        self.frames
+            .iter()
+            .flat_map(|frame| self.pulses(frame))
+            .for_each(|bank| display.spectra.add_hits(bank, drop));
+    }
+}
+
+impl Subject for Events {
+    const ENGINE: &str = "histogram";
+    const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
+
+    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
+        members.each(self, |event, pulses| display.spectra.add_event(event.charge, pulses, detector));
+        if self.iter().next().is_some_and(|event| display.wants(&event)) {
+            members.of(self).take(1).for_each(|(event, hits)| display.keep(&event, hits));
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(bound = "")]
+#[schemars(bound = "S: Subject", rename = "Histogram", description = S::ABOUT)]
+pub struct HistogramSettings<S> {
+    /// The bins of each spectrum.
+    #[serde(default = "value::<256>")]
+    #[schemars(range(min = 1, max = 65_536))]
+    bins: u32,
+    /// The lower edge of the first bin, in counts.
+    #[serde(default)]
+    min: i32,
+    /// The upper edge of the last.
+    #[serde(default = "full_scale")]
+    max: i32,
+    /// The channels that get a spectrum of their own, each as `ROC-SLOT-CHANNEL`. Empty means all.
+    #[serde(default)]
+    #[schemars(extend("plain" = true))]
+    channels: Vec<String>,
+    /// The peak that the page fits: `gauss`, or `landau` for muons. By default it fits none.
+    fit: Option<Fit>,
+    #[serde(skip)]
+    subject: PhantomData<S>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Fit {
+    Gauss,
+    Landau,
+}
+
+fn full_scale() -> i32 {
+    8192
+}
+
+impl<S> HistogramSettings<S> {
+    fn channels(&self) -> std::result::Result<Vec<Address>, SettingError> {
+        self.channels
+            .iter()
+            .map(|text| text.parse().map_err(|why| SettingError::new("channels", why)))
+            .collect()
+    }
+}
+
+impl<S: Subject> Settings for HistogramSettings<S> {
+    const ENGINE: &'static str = S::ENGINE;
+    const TAKES: &'static [DataType] = &[DataType::of::<S>()];
+    const GIVES: Option<DataType> = None;
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        (plan.hosting, plan.uses_store) = (Hosting::Display, true);
+        plan.check_detector = Some(Arc::new(|_| Ok(())));
+        self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))
+    }
+
+    fn open(&self, context: &Context) -> Result<Logic> {
+        let axis = Axis { bins: self.bins, min: self.min.into(), max: self.max.into() };
+        let shape = self.fit.map(|fit| if let Fit::Gauss = fit { Shape::Gauss } else { Shape::Moyal });
+        Ok(Logic::engine(Histogram::<S> {
+            display: context
+                .monitors
+                .register(&context.name, Display::new(Spectra::new(axis, self.channels()?), shape)),
+            detector: context.detector.clone().unwrap_or_default(),
+            frame_ns: 0,
+            members: Members::default(),
+            table: RunTable::new(context),
+            subject: PhantomData,
+        }))
+    }
+}
+
+struct Histogram<S> {
+    display: SharedMonitor<Display>,
+    detector: Arc<Detector>,
+    frame_ns: u64,
+    members: Members,
+    table: RunTable,
+    subject: PhantomData<S>,
+}
+
+impl<S: Subject> Engine for Histogram<S> {
+    type Input = S;
+    type Output = ();
+
+    fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
+        let mut display = self.display.lock();
+        let extent = input.extent();
+        input.fill(&mut display, &mut self.members, &self.detector);
+        display.spectra.settle();
+        let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
+        display.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
+        Ok(())
+    }
+
+    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
+        if let Control::RunStart(run) = control {
+            self.display.lock().reset();
+            self.frame_ns = run.frame_ns.into();
+        }
+        self.table.follow(control, || self.display.lock().spectra.to_csv());
+        Ok(())
+    }
+}

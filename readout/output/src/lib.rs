@@ -1,0 +1,22 @@
+//! The engines that write results: the recorder, histograms and tables. Private to `readout`.
+
+mod histogram;
+mod recorder;
+mod table;
+
+use readout_api::EngineKind;
+use readout_data::{Events, Hits};
+pub use table::{repair_table, sample};
+
+/// The engines of this crate.
+pub fn engines() -> Vec<EngineKind> {
+    vec![
+        EngineKind::of::<recorder::RecorderSettings>(),
+        EngineKind::of::<histogram::HistogramSettings<Events>>(),
+        EngineKind::of::<histogram::HistogramSettings<Hits>>(),
+        EngineKind::of::<table::TableSettings<table::HitRows>>(),
+        EngineKind::of::<table::TableSettings<table::DcrbRows>>(),
+        EngineKind::of::<table::TableSettings<table::EventRows>>(),
+        EngineKind::of::<table::TableSettings<table::MemberRows>>(),
+    ]
+}

@@ -1,0 +1,167 @@
+//! `classify`: measures each event and gives it a state, by which the graph can route it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use readout_api::{Context, Plan, SettingError, Settings, Split, nearest};
+use readout_data::{EVENTS, Event, Events, Members, State};
+use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::measure::Gauge;
+
+const MAX_CLASSES: usize = 64;
+
+/// What a class can cut on. From `multiplicity` on they need a channel map.
+const QUANTITIES: [&str; 9] =
+    ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
+
+fn quantities(event: &Event<'_>, [columns, rows]: [u32; 2]) -> [f64; QUANTITIES.len()] {
+    let Event { hits, charge, start_ns, end_ns, multiplicity, x, y, energy_gev, .. } = *event;
+    [
+        hits.into(),
+        charge as f64,
+        (end_ns - start_ns) as f64,
+        multiplicity.into(),
+        columns.into(),
+        rows.into(),
+        x.into(),
+        y.into(),
+        energy_gev.into(),
+    ]
+}
+
+/// Puts each event in the state of the first class whose cuts it passes. Any other event keeps its state.
+/// After a `channel-map` it also gives events their multiplicity, energy and position.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ClassifySettings {
+    /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A cut is `min_` or `max_`,
+    /// inclusive, and then `hits`, `charge` or `span_ns`; or, after a `channel-map`, `multiplicity`, `columns`,
+    /// `rows`, `x`, `y` or `energy_gev`.
+    #[schemars(extend("plain" = true))]
+    classes: Vec<Class>,
+}
+
+fn keys() -> [[String; 2]; QUANTITIES.len()] {
+    QUANTITIES.map(|name| [format!("min_{name}"), format!("max_{name}")])
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("suggestions" = keys().as_flattened()))]
+struct Class {
+    state: String,
+    #[serde(flatten)]
+    cuts: BTreeMap<String, f64>,
+}
+
+/// Each is an index of [`QUANTITIES`], and the values that pass.
+type Cuts = Vec<(usize, RangeInclusive<f64>)>;
+
+impl Class {
+    fn cuts(&self) -> std::result::Result<Cuts, SettingError> {
+        let keys = keys();
+        let refuse = |why: String| Err(SettingError::new("classes", format!("`{}` {why}", self.state)));
+        if let Some(key) = self.cuts.keys().find(|key| !keys.as_flattened().contains(key)) {
+            return refuse(format!(
+                "has the unknown key `{key}`{}",
+                nearest(key, keys.as_flattened().iter().map(String::as_str))
+            ));
+        }
+        let limits =
+            keys.iter().map(|keys| keys.each_ref().map(|key| self.cuts.get(key).copied())).enumerate();
+        let given = limits.filter(|(_, limits)| *limits != [None; 2]);
+        let cuts: Cuts = given
+            .map(|(index, [min, max])| (index, min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)))
+            .collect();
+        if cuts.iter().any(|(_, passes)| passes.is_empty()) {
+            refuse("has a minimum above its maximum".to_owned())
+        } else {
+            Ok(cuts)
+        }
+    }
+}
+
+impl Settings for ClassifySettings {
+    const ENGINE: &str = "classify";
+    const TAKES: &[DataType] = &[EVENTS];
+    const GIVES: Option<DataType> = Some(EVENTS);
+    const IS_DIVISIBLE: bool = true;
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        SettingError::unless(
+            (1..=MAX_CLASSES).contains(&self.classes.len()),
+            "classes",
+            "must list from 1 to 64",
+        )?;
+        plan.states =
+            Some(readout_api::declare_states("classes", self.classes.iter().map(|class| &class.state))?);
+        plan.split = Split::Anywhere;
+        let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
+        let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
+        plan.check_detector = Some(Arc::new(move |detector| {
+            let (lacks, what) = match QUANTITIES[last] {
+                "hits" | "charge" | "span_ns" => (false, ""),
+                "energy_gev" => (
+                    detector.is_none_or(|detector| detector.counts_per_gev.is_none()),
+                    " with `counts_per_gev`",
+                ),
+                _ => (detector.is_none(), ""),
+            };
+            SettingError::unless(
+                !lacks,
+                "classes",
+                &format!("a cut on `{}` needs a `channel-map`{what} before it", QUANTITIES[last]),
+            )
+        }));
+        Ok(())
+    }
+
+    fn open(&self, context: &Context) -> Result<Logic> {
+        let open = |class: &Class| {
+            Ok((class.cuts()?, State::new(&class.state), context.counter(&format!("states.{}", class.state))))
+        };
+        Ok(Logic::engine(Classify {
+            classes: self.classes.iter().map(open).collect::<Result<_>>()?,
+            members: Members::default(),
+            gauge: context.detector.as_deref().map(Gauge::new),
+        }))
+    }
+}
+
+struct Classify {
+    classes: Vec<(Cuts, State, Counter)>,
+    members: Members,
+    /// If there is a channel map.
+    gauge: Option<Gauge>,
+}
+
+impl Engine for Classify {
+    type Input = Events;
+    type Output = Events;
+
+    fn process(&mut self, input: &Shared<Events>, output: &mut Draft<Events>) -> Result {
+        let mut counts = [0; MAX_CLASSES];
+        let mut sort = |mut event: Event<'_>, lines| {
+            let values = quantities(&event, lines);
+            let holds = |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
+            if let Some(((_, state, _), count)) =
+                self.classes.iter().zip(&mut counts).find(|((cuts, ..), _)| holds(cuts))
+            {
+                event.state = *state;
+                *count += 1;
+            }
+            output.push(event);
+        };
+        match &mut self.gauge {
+            None => input.iter().for_each(|event| sort(event, [0; 2])),
+            Some(gauge) => self.members.each(input, |mut event, pulses| {
+                let lines = gauge.measure(&mut event, pulses);
+                sort(event, lines);
+            }),
+        }
+        self.classes.iter().zip(counts).for_each(|((.., counter), count)| counter.add(count));
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
+
+use readout_api::notice::{Hint, NoticeBody};
+use readout_api::{Context, Plan, SettingError, Settings, Split};
+use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
+use readout_kernels::Isa;
+use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_wire::Damage;
+use readout_wire::hit::{HitWord, Port, TICK_NS};
+use readout_wire::slice::{Module, TimeSlice};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Decodes FADC250 hits, and keeps DCRB hits apart from them.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct DecoderSettings {
+    /// Crates that hold DCRBs, whatever their module ids say.
+    #[serde(default)]
+    dcrb_rocs: Vec<u16>,
+    /// Crates that hold FADC250s, whatever their module ids say.
+    #[serde(default)]
+    fadc_rocs: Vec<u16>,
+}
+
+impl Settings for DecoderSettings {
+    const ENGINE: &str = "fadc-decoder";
+    const TAKES: &[DataType] = &[FRAMES];
+    const GIVES: Option<DataType> = Some(HITS);
+    const IS_DIVISIBLE: bool = true;
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.split = Split::Anywhere;
+        let apart = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
+        SettingError::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
+    }
+
+    fn open(&self, context: &Context) -> Result<Logic> {
+        Ok(Logic::engine(Decoder {
+            settings: self.clone(),
+            isa: Isa::best(),
+            context: context.clone(),
+            decoded: context.counter("hits.decoded"),
+            dropped: context.counter("hits.dropped"),
+            dcrb: context.counter("dcrb.hits"),
+            bad_words: context.counter(&format!("damage.{}", Damage::HitWord.name())),
+            bad_payloads: context.counter(&format!("damage.{}", Damage::Payload.name())),
+        }))
+    }
+}
+
+struct Decoder {
+    settings: DecoderSettings,
+    isa: Isa,
+    context: Context,
+    decoded: Counter,
+    dropped: Counter,
+    dcrb: Counter,
+    bad_words: Counter,
+    bad_payloads: Counter,
+}
+
+impl Decoder {
+    /// What every port of a slice holds, if that is known without asking for each.
+    fn module_of_all(&self, view: &TimeSlice<'_>) -> Option<Module> {
+        let roc = &view.link().roc;
+        if self.settings.dcrb_rocs.contains(roc) {
+            return Some(Module::Dcrb);
+        }
+        (self.settings.fadc_rocs.contains(roc) || view.is_all_fadc()).then_some(Module::Fadc)
+    }
+
+    /// Says whether every word was sound.
+    fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
+        let view = slice.view();
+        let frame = output.frames.len() as u32;
+        let module_of_all = self.module_of_all(&view);
+        let ticks = frame_ns / TICK_NS;
+        let mut sound = true;
+        // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in
+        // its frame's first ticks, unless it is very long.
+        let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
+        for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
+            let words = payload.hits;
+            let first = payload.first_word;
+            let kind =
+                Port::new(payload.tag).map(|port| (port, module_of_all.unwrap_or_else(|| view.module(port))));
+            let Some((port, module)) = kind.filter(|(_, module)| *module != Module::Unknown) else {
+                self.context.count_fault(
+                    &self.bad_payloads,
+                    1,
+                    NoticeBody::Damage(Damage::Payload, slice.place(first - 1), None),
+                );
+                sound = false;
+                continue;
+            };
+            let bank = |from: usize, to: usize| {
+                let words = (first + from) as u32..(first + to) as u32;
+                Bank { frame, slice: Some(index as u32), words, roc: view.link().roc, port }
+            };
+
+            if module == Module::Dcrb {
+                match Hits::count_dcrb(words, frame_ns) {
+                    Some(count) => {
+                        self.dcrb.add(count as u64);
+                        output.dcrb.push(bank(0, words.len()));
+                    }
+                    None => self.skip(slice, first, words.len(), None),
+                }
+                continue;
+            }
+            if slice.is_order_doubtful {
+                self.skip(slice, first, words.len(), Some(Hint::HitOrder(slice.hit_order.other())));
+                sound = false;
+                continue;
+            }
+            let bad = if is_clean { 0 } else { self.isa.count_bad(words, ticks) };
+            if bad == 0 {
+                output.fadc.push(bank(0, words.len()));
+                output.count += words.len();
+                continue;
+            }
+            // One bad word may be one flipped bit. More are a sign that the rest only look like hits.
+            let at = words.iter().position(|word| HitWord(word).tick() >= ticks).unwrap_or(0);
+            if bad == 1 {
+                output.fadc.extend([bank(0, at), bank(at + 1, words.len())]);
+                output.count += words.len() - 1;
+            }
+            self.skip(slice, first + at, if bad == 1 { 1 } else { words.len() }, None);
+            sound = false;
+        }
+        sound
+    }
+
+    #[cold]
+    fn skip(&self, slice: &Slice, at: usize, words: usize, hint: Option<Hint>) {
+        self.context.count_fault(
+            &self.bad_words,
+            words as u64,
+            NoticeBody::Damage(Damage::HitWord, slice.place(at), hint),
+        );
+    }
+}
+
+impl Engine for Decoder {
+    type Input = Frames;
+    type Output = Hits;
+
+    fn process(&mut self, input: &Shared<Frames>, output: &mut Draft<Hits>) -> Result {
+        for frame in input.frames() {
+            let fadc = output.fadc.len();
+            let dcrb = output.dcrb.len();
+            let mut whole = frame.complete;
+            let frame_ns = (frame.time_ns.end - frame.time_ns.start) as u32;
+            for index in frame.slices.clone() {
+                whole &= self.decode(index, &input.slices[index], frame_ns, output);
+            }
+            let fadc = fadc..output.fadc.len();
+            let dcrb = dcrb..output.dcrb.len();
+            output.frames.push(HitFrame {
+                number: frame.number,
+                time_ns: frame.time_ns.clone(),
+                whole,
+                masked: 0,
+                fadc,
+                dcrb,
+            });
+        }
+        output.source = Some(input.clone());
+        self.decoded.add(output.len() as u64 + input.extent().dropped_hits);
+        self.dropped.add(input.extent().dropped_hits);
+        Ok(())
+    }
+}

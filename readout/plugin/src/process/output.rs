@@ -1,0 +1,268 @@
+//! What a program prints, on its way to the log: line by line, under the actor's name, at a bounded rate.
+//!
+//! A thread of its own reads the pipe, so the program never waits for the log. The lines do not go through
+//! the queue of notices, where a flood would take the place of other engines' alarms.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use readout_api::secrets;
+use readout_console::log::{Level, relay as log};
+use readout_runtime::lock;
+
+use super::is_readable;
+
+/// An actor may log this much at once, and then `BYTES_PER_SECOND`.
+const BURST_BYTES: usize = 256 << 10;
+const BYTES_PER_SECOND: f64 = 2048.0;
+/// The rest of a longer line is left out.
+const MAX_LINE_BYTES: usize = 2000;
+/// The end of what was over the rate is still logged, since that is where a traceback is.
+const TAIL_BYTES: usize = 16 << 10;
+/// How often that is done while a flood lasts. It is also done when the program ends.
+const TAIL_PERIOD: Duration = Duration::from_secs(10);
+/// The lines of this long are one message, so that no other message comes between those of a traceback.
+const MESSAGE_PERIOD: Duration = Duration::from_millis(50);
+/// The last lines of a program that has ended are waited for this long, so that they precede its failure.
+const TIME_TO_DRAIN: Duration = Duration::from_secs(1);
+
+/// How much an actor may still log. Its replicas and its restarts share one.
+#[derive(Clone)]
+pub struct Allowance(Arc<Mutex<(f64, Instant)>>);
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new((BURST_BYTES as f64, Instant::now()))))
+    }
+}
+
+impl Allowance {
+    /// Takes `bytes`, or else all that there is. Says whether there was enough.
+    fn take(&self, bytes: usize, now: Instant) -> bool {
+        let (left, since) = &mut *lock(&self.0);
+        let earned = now.saturating_duration_since(*since).as_secs_f64() * BYTES_PER_SECOND;
+        let balance = (*left + earned).min(BURST_BYTES as f64) - bytes as f64;
+        *left = balance.max(0.0);
+        *since = now.max(*since);
+        balance >= 0.0
+    }
+}
+
+/// The thread that reads a program's output.
+pub struct Output {
+    has_ended: Arc<AtomicBool>,
+    /// Disconnects when the thread is done.
+    done: mpsc::Receiver<()>,
+}
+
+impl Output {
+    /// Also returns the pipe that the program is to write to.
+    pub fn start(actor: Arc<str>, allowance: Allowance) -> io::Result<(Self, PipeWriter)> {
+        let (reader, writer) = io::pipe()?;
+        let (running, done) = mpsc::channel();
+        let has_ended = Arc::<AtomicBool>::default();
+        let flag = Arc::clone(&has_ended);
+        std::thread::Builder::new().name("program-output".to_owned()).spawn(move || {
+            relay(reader, Lines::new(actor, allowance, log), &flag);
+            drop(running);
+        })?;
+        Ok((Self { has_ended, done }, writer))
+    }
+
+    /// Waits for the last lines of a program that has ended.
+    pub fn drain(&self) {
+        if !self.has_ended.swap(true, Ordering::Relaxed) {
+            let _ = self.done.recv_timeout(TIME_TO_DRAIN);
+        }
+    }
+}
+
+fn relay(mut pipe: PipeReader, mut lines: Lines<impl FnMut(Level, &str)>, has_ended: &AtomicBool) {
+    let mut buffer = vec![0; 1 << 16];
+    let mut flushed = Instant::now();
+    loop {
+        if is_readable(&pipe, MESSAGE_PERIOD) {
+            match pipe.read(&mut buffer) {
+                Ok(read @ 1..) => lines.push(&buffer[..read], Instant::now()),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                _ => break,
+            }
+        } else if has_ended.load(Ordering::Relaxed) && !is_readable(&pipe, Duration::ZERO) {
+            break;
+        }
+        if flushed.elapsed() >= MESSAGE_PERIOD {
+            flushed = Instant::now();
+            lines.flush(flushed);
+        }
+    }
+    lines.finish(Instant::now());
+}
+
+#[derive(Default)]
+struct Line {
+    /// Enough of it to recognise a secret that starts in the part that is shown.
+    start: Vec<u8>,
+    bytes: usize,
+}
+
+/// Makes messages of the bytes that a program prints.
+struct Lines<L> {
+    actor: Arc<str>,
+    allowance: Allowance,
+    log: L,
+    line: Line,
+    message: String,
+    /// Since when the program has been over its rate.
+    flood: Option<Instant>,
+    /// The last lines since then, and their size in the log.
+    tail: VecDeque<Line>,
+    tail_bytes: usize,
+    left_out_lines: u64,
+    left_out_bytes: u64,
+}
+
+impl<L: FnMut(Level, &str)> Lines<L> {
+    fn new(actor: Arc<str>, allowance: Allowance, log: L) -> Self {
+        Self {
+            actor,
+            allowance,
+            log,
+            line: Line::default(),
+            message: String::new(),
+            flood: None,
+            tail: VecDeque::new(),
+            tail_bytes: 0,
+            left_out_lines: 0,
+            left_out_bytes: 0,
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8], now: Instant) {
+        for (index, piece) in bytes.split(|byte| b"\r\n".contains(byte)).enumerate() {
+            if index > 0 {
+                self.end_line(now);
+            }
+            let room = MAX_LINE_BYTES + 2 * secrets::MAX_BYTES - self.line.start.len();
+            self.line.start.extend_from_slice(&piece[..piece.len().min(room)]);
+            self.line.bytes += piece.len();
+        }
+    }
+
+    /// About what a line takes in the log.
+    fn size(&self, line: &Line) -> usize {
+        self.actor.len() + ": \n".len() + line.bytes.min(MAX_LINE_BYTES)
+    }
+
+    fn end_line(&mut self, now: Instant) {
+        if self.line.bytes == 0 {
+            return;
+        }
+        let line = std::mem::take(&mut self.line);
+        let size = self.size(&line);
+        if self.flood.is_none() && self.allowance.take(size, now) {
+            return self.add_to_message(&line);
+        }
+        self.flood.get_or_insert(now);
+        self.tail.push_back(line);
+        self.tail_bytes += size;
+        while let Some(mut oldest) = self.tail.pop_front_if(|_| self.tail_bytes > TAIL_BYTES) {
+            self.tail_bytes -= self.size(&oldest);
+            self.left_out_lines += 1;
+            self.left_out_bytes += oldest.bytes as u64 + 1;
+            oldest.start.clear();
+            self.line.start = oldest.start;
+        }
+    }
+
+    fn add_to_message(&mut self, line: &Line) {
+        let shown = secrets::hide(&String::from_utf8_lossy(&line.start), MAX_LINE_BYTES);
+        let shown = shown.replace(|c: char| c.is_control() && c != '\t', " ");
+        self.message += &match line.bytes.saturating_sub(MAX_LINE_BYTES) {
+            0 => format!("{}: {shown}\n", self.actor),
+            more => format!("{}: {shown} [and {more} more bytes]\n", self.actor),
+        };
+    }
+
+    fn send_message(&mut self) {
+        if let Some(text) = self.message.strip_suffix('\n') {
+            (self.log)(Level::Info, text);
+        }
+        self.message.clear();
+    }
+
+    fn flush(&mut self, now: Instant) {
+        self.send_message();
+        if self.flood.is_some_and(|since| now - since >= TAIL_PERIOD) {
+            self.send_tail(now);
+        }
+    }
+
+    fn finish(&mut self, now: Instant) {
+        self.end_line(now);
+        self.send_message();
+        self.send_tail(now);
+    }
+
+    fn send_tail(&mut self, now: Instant) {
+        let lines = std::mem::take(&mut self.left_out_lines);
+        let bytes = std::mem::take(&mut self.left_out_bytes);
+        if lines > 0 {
+            let actor = &self.actor;
+            let text = format!("{actor}: prints too much; left out {lines} lines ({bytes} bytes)");
+            (self.log)(Level::Warning, &text);
+        }
+        self.flood = None;
+        self.allowance.take(std::mem::take(&mut self.tail_bytes), now);
+        while let Some(line) = self.tail.pop_front() {
+            self.add_to_message(&line);
+        }
+        self.send_message();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn logged(print: impl FnOnce(&mut Lines<&mut dyn FnMut(Level, &str)>, Instant)) -> String {
+        let mut text = String::new();
+        let log: &mut dyn FnMut(Level, &str) = &mut |_, message| text += &format!("{message}\n");
+        print(&mut Lines::new("a".into(), Allowance::default(), log), Instant::now());
+        text
+    }
+
+    #[test]
+    fn lines_are_joined_named_shortened_and_made_harmless() {
+        let text = logged(|lines, now| {
+            for bytes in [&b"on"[..], b"e\r\n\x1b[2Jtwo\t\xff\n", &[b'x'; 100_000], b"\nlast"] {
+                lines.push(bytes, now);
+            }
+            lines.finish(now);
+        });
+        let long = "x".repeat(2000);
+        assert_eq!(
+            text,
+            format!("a: one\na:  [2Jtwo\t\u{fffd}\na: {long} [and 98000 more bytes]\na: last\n")
+        );
+    }
+
+    #[test]
+    fn a_long_flood_keeps_to_the_rate_and_every_line_is_shown_or_counted() {
+        let text = logged(|lines, start| {
+            for second in 0..100 {
+                let now = start + Duration::from_secs(second);
+                lines.push(&b"0123456789\n".repeat(30_000), now);
+                lines.flush(now);
+            }
+            lines.push(b"the end\n", start + Duration::from_secs(100));
+            lines.finish(start + Duration::from_secs(100));
+        });
+        let count = |line: &str| line.split_once("left out ")?.1.split(' ').next()?.parse::<usize>().ok();
+        let left_out: usize = text.lines().filter_map(count).sum();
+        assert_eq!(text.matches("a: 0123456789\n").count() + left_out, 3_000_000);
+        assert!((400_000..500_000).contains(&text.len()) && text.ends_with("a: the end\n"), "{}", text.len());
+    }
+}

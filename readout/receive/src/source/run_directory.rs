@@ -1,0 +1,61 @@
+//! A recorded run as a source: its files, and the settings with which its frames were built.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader};
+use std::path::{Path, PathBuf};
+
+use readout_api::Share;
+use readout_store::{FileEntry, JOURNAL, MANIFEST, Role};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::LinkList;
+use super::numbering::TimeFrom;
+
+/// The settings of a source that decide which frame a slice is in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Framing {
+    pub frame_ns: Option<u32>,
+    pub time_from: TimeFrom,
+    pub links: Option<LinkList>,
+    pub share: Option<Share>,
+}
+
+/// What a run's manifest says. A run that was killed in its first moments has none.
+pub struct Recorded {
+    pub number: u64,
+    pub framing: Framing,
+    pub files: Vec<FileEntry>,
+    pub is_incomplete: bool,
+}
+
+impl Recorded {
+    pub fn read(directory: &Path) -> Option<Self> {
+        let file = File::open(directory.join(MANIFEST)).ok()?;
+        let manifest: Value = serde_json::from_reader(BufReader::new(file)).ok()?;
+        let source = &manifest["settings"]["actors"][manifest["source"].as_str()?];
+        Some(Self {
+            number: manifest["run"].as_u64()?,
+            framing: Framing::deserialize(source).unwrap_or_default(),
+            files: Vec::deserialize(&manifest["files"]).ok()?,
+            is_incomplete: manifest["completeness"]["complete"] == false,
+        })
+    }
+}
+
+/// The run's directory, if the recorder wrote the file at `path` and it is still there.
+pub fn of_file(path: &Path) -> Option<PathBuf> {
+    Role::of_recording(path.file_name()?.to_str()?)?;
+    let directory = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
+    directory.join(JOURNAL).is_file().then_some(directory)
+}
+
+/// The recorder's files of one role that are in a run's directory, in order.
+pub fn recorded_files(directory: &Path, role: Role) -> io::Result<Vec<PathBuf>> {
+    let mut paths =
+        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.file_name().and_then(|name| Role::of_recording(name.to_str()?)) == Some(role));
+    paths.sort();
+    Ok(paths)
+}
