@@ -42,7 +42,7 @@ fn lose(dir: &Dir, automaton: &str, choose: impl Fn(&[u64]) -> Vec<u64>) -> Ende
 #[ignore = "needs NATS"]
 fn the_totals_the_journal_and_the_flags_tell_of_each_lost_packet() {
     let dir = Dir::new();
-    dir.run(&format!("hw-sim --to data --workload medium --frames 2500 {TRUTH}"));
+    dir.run(&format!("hw-sim --to data --workload medium --frames 5000 {TRUTH}"));
     // Every hit is in an event, and most frames have one near an edge.
     let automaton =
         FIND.replace(".engine = 'acwec'", " = { engine = 'acwec', min_hits = 1, window_ns = 600 }");
