@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use readout_runtime::{
-    Actor, Batch, Counter, Counters, Data, DataType, Draft, Engine, Extent, Graph, Input, Lane, Logic,
-    Outlet, Overload, Poll, Result, Run, RunId, Shared, Source, Stop, Thread, Waiting, allowed_cores,
+    Actor, AnyEngine, Batch, Counter, Counters, Data, DataType, Draft, Engine, Extent, Graph, Input, Outlet,
+    Overload, Poll, Result, Run, RunId, Shared, Source, SpliceInput, Stop, Thread, Waiting, allowed_cores,
 };
 
 use crate::process::Dir;
@@ -25,7 +25,7 @@ impl Batch for Frame {
 impl Data for Frame {
     const NAME: &str = "frame";
 
-    fn splice(&mut self, _: &[Lane]) {
+    fn splice(&mut self, _: &[SpliceInput]) {
         unreachable!("a chain has no junction");
     }
 }
@@ -81,10 +81,10 @@ pub fn chain() -> bool {
     );
     let core = Thread::Pinned(*allowed_cores().last().unwrap());
     let frame = DataType::of::<Frame>();
-    let source = Actor::new("0", Arc::new(|_: &Counters| Ok(Logic::source(Frames(0)))), core.clone());
+    let source = Actor::new("0", Arc::new(|_: &Counters| Ok(AnyEngine::source(Frames(0)))), core.clone());
     let empty = |number: usize| {
         let open = |counters: &Counters| {
-            Ok(Logic::engine(Empty { next: 0, in_order: counters.counter("in_order") }))
+            Ok(AnyEngine::engine(Empty { next: 0, in_order: counters.counter("in_order") }))
         };
         Actor {
             ports: vec![frame],
@@ -99,7 +99,7 @@ pub fn chain() -> bool {
         let (seconds, ()) = timed(|| {
             graph.change(&actors).unwrap();
             while !graph.is_done() {
-                graph.report(Duration::from_millis(10));
+                graph.next_report(Duration::from_millis(10));
             }
         });
         assert_eq!(graph.counts()[&ACTORS.to_string()]["in_order"], BATCHES);

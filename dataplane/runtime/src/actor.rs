@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AnyBatch, Counters, DataType, Extent, Logic, Numbering, Result, Thread};
+use crate::{AnyBatch, AnyEngine, Counters, DataType, Extent, Numbering, Result, Thread};
 
 /// Makes an actor's logic: once for each replica, and again for each restart.
-pub type Opener = Arc<dyn Fn(&Counters) -> Result<Logic> + Send + Sync>;
+pub type Opener = Arc<dyn Fn(&Counters) -> Result<AnyEngine> + Send + Sync>;
 
 /// Says whether one replica may take over from another between two batches, with no change in the output.
-pub type Cuts = Arc<dyn Fn(&AnyBatch, &AnyBatch) -> bool + Send + Sync>;
+pub type CanSplit = Arc<dyn Fn(&AnyBatch, &AnyBatch) -> bool + Send + Sync>;
 
 /// An engine or a source, and its place in a graph.
 #[derive(Clone)]
@@ -27,9 +27,9 @@ pub struct Actor {
     /// Where each replica runs.
     pub threads: Vec<Thread>,
     /// Where batches are dealt to replicas and collected from them.
-    pub dealer: Thread,
+    pub distributor_thread: Thread,
     /// Where they may be dealt. By default, anywhere.
-    pub cuts: Option<Cuts>,
+    pub can_split: Option<CanSplit>,
     /// Whether each call costs so much that waiting batches are better made into one.
     pub coalesces: bool,
     /// Whether it misses live data, rather than hold up the actors before it.
@@ -43,7 +43,7 @@ pub struct Actor {
     /// What it takes over from its namesake when the graph changes.
     pub inherit: Inherit,
     /// What it is to miss, in order, because it did so in the run that is being replayed.
-    pub script: Vec<Missed>,
+    pub misses_to_replay: Vec<Missed>,
     /// How the items that it makes get their ids, if it makes any.
     pub numbering: Option<Numbering>,
 }
@@ -58,15 +58,15 @@ impl Actor {
             output: None,
             inputs: Vec::new(),
             threads: vec![thread.clone()],
-            dealer: thread,
-            cuts: None,
+            distributor_thread: thread,
+            can_split: None,
             coalesces: false,
             sheds: false,
             on_failure: OnFailure::Stop,
             deadline: None,
             blocks_on: BlocksOn::Nothing,
             inherit: Inherit::Nothing,
-            script: Vec::new(),
+            misses_to_replay: Vec::new(),
             numbering: None,
         }
     }
@@ -118,7 +118,7 @@ pub enum BlocksOn {
 pub enum Inherit {
     /// It starts afresh.
     Nothing,
-    /// Its new engine [succeeds](crate::Engine::succeed) the old.
+    /// Its new engine [succeeds](crate::Engine::take_over) the old.
     State,
     /// The running engine itself.
     Engine,
@@ -150,8 +150,9 @@ impl Missed {
     }
 
     /// The one of `script` that holds `time_ns`.
-    pub(crate) fn find(script: &[Self], time_ns: i64) -> Option<&Self> {
-        let next = script.get(script.partition_point(|missed| missed.extent.time_ns.end <= time_ns));
+    pub(crate) fn find(misses_to_replay: &[Self], time_ns: i64) -> Option<&Self> {
+        let next = misses_to_replay
+            .get(misses_to_replay.partition_point(|missed| missed.extent.time_ns.end <= time_ns));
         next.filter(|missed| missed.extent.time_ns.start <= time_ns)
     }
 }

@@ -202,7 +202,7 @@ impl<T> Shared<T> {
 
     /// Whether the two are one batch.
     #[inline]
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn ptr_eq(&self, other: &Self) -> bool {
         std::ptr::addr_eq(self.0.0.as_ptr(), other.0.0.as_ptr())
     }
 }

@@ -15,16 +15,16 @@ pub trait Data: Batch + Default {
     const WHOLE_FRAMES: bool = false;
 
     /// Fills an empty batch with the items of `lanes`, in time order.
-    fn splice(&mut self, lanes: &[Lane]);
+    fn splice(&mut self, lanes: &[SpliceInput]);
 }
 
 /// What one input has for one stretch of time.
-pub struct Lane {
+pub struct SpliceInput {
     pub(crate) state: Option<Arc<str>>,
     pub(crate) pieces: Vec<(AnyBatch, Range<i64>)>,
 }
 
-impl Lane {
+impl SpliceInput {
     /// The state of the items that are wanted, unless all are.
     pub fn state(&self) -> Option<&str> {
         self.state.as_deref()
@@ -48,7 +48,7 @@ pub struct DataType {
     /// See [`Data::NAME`].
     pub name: &'static str,
     pub(crate) whole_frames: bool,
-    pub(crate) splice: fn(AnyDraft, &[Lane]) -> AnyBatch,
+    pub(crate) splice: fn(AnyDraft, &[SpliceInput]) -> AnyBatch,
     make: fn() -> Arc<Slot>,
 }
 
@@ -61,7 +61,7 @@ impl PartialEq for DataType {
 impl DataType {
     /// The value for `T`.
     pub const fn of<T: Data>() -> Self {
-        let splice = |draft: AnyDraft, lanes: &[Lane]| {
+        let splice = |draft: AnyDraft, lanes: &[SpliceInput]| {
             let mut draft = draft.typed::<T>();
             draft.splice(lanes);
             draft.share().0
@@ -86,7 +86,8 @@ impl Splicer {
     /// One batch with the items of all the lanes. If there are none, it is blank.
     pub fn splice(&mut self, extent: Extent, lanes: Vec<Vec<AnyBatch>>) -> AnyBatch {
         let whole = |batch| (batch, i64::MIN..i64::MAX);
-        let lane = |batches: Vec<_>| Lane { state: None, pieces: batches.into_iter().map(whole).collect() };
+        let lane =
+            |batches: Vec<_>| SpliceInput { state: None, pieces: batches.into_iter().map(whole).collect() };
         let mut draft = self.1.draft();
         *draft.extent_mut() = extent;
         (self.0.splice)(draft, &Vec::from_iter(lanes.into_iter().map(lane)))

@@ -18,7 +18,7 @@ pub enum Control {
     /// The engine gets no more of the run.
     RunEnd,
     /// Another replica gets what comes next, so whatever is held must go out now.
-    Handover,
+    NextReplica,
 }
 
 /// Logic that turns one batch into another. It sees no thread and no queue.
@@ -48,11 +48,11 @@ pub trait Engine: Send + Sized + 'static {
 
     /// Called in a replay in place of each batch that came while the engine was down. It is to drop whatever
     /// it holds, since that was lost in the run.
-    fn pass_over(&mut self) {}
+    fn discard_held(&mut self) {}
 
     /// Takes over whatever an engine with other settings has left unfinished. If this says that it has not,
     /// that engine is finished in the usual way.
-    fn succeed(&mut self, _old: &mut Self) -> bool {
+    fn take_over(&mut self, _old: &mut Self) -> bool {
         false
     }
 }
@@ -74,7 +74,7 @@ pub enum Poll {
     /// There was nothing to do.
     Idle,
     /// It has reached a place where the graph is to change, and waits for that.
-    Held,
+    AwaitingChange,
     /// There will never be more.
     Done,
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crossbeam_queue::ArrayQueue;
 
 use crate::numbering::Numberer;
-use crate::ring::{Message, Meter, Sender};
+use crate::ring::{Message, RingMeter, Sender};
 use crate::run::Ledger;
-use crate::{AnyBatch, Batch, Counters, Cuts, Draft, Extent, Missed, Pool, Report, Run};
+use crate::{AnyBatch, Batch, CanSplit, Counters, Draft, Extent, Missed, Pool, Report, Run};
 
 /// The batches that an arc holds before its source counts as crowded.
 const CROWD: u64 = 8;
@@ -55,20 +55,20 @@ impl Drop for Samples<'_> {
 
 /// Deals batches to replicas in turn, passing over those that are down.
 pub(crate) struct Dealer {
-    cuts: Option<Cuts>,
+    can_split: Option<CanSplit>,
     down: Vec<Arc<AtomicBool>>,
     current: usize,
     previous: Option<AnyBatch>,
 }
 
 impl Dealer {
-    pub fn new(cuts: Option<Cuts>, down: Vec<Arc<AtomicBool>>) -> Self {
-        Self { cuts, down, current: 0, previous: None }
+    pub fn new(can_split: Option<CanSplit>, down: Vec<Arc<AtomicBool>>) -> Self {
+        Self { can_split, down, current: 0, previous: None }
     }
 
     fn deal(&mut self, batch: AnyBatch, senders: &mut [Sender]) {
         let is_up = |replica: &usize| !self.down[*replica].load(Ordering::Relaxed);
-        let may_cut = |previous| self.cuts.as_ref().is_none_or(|cuts| cuts(&previous, &batch));
+        let may_cut = |previous| self.can_split.as_ref().is_none_or(|can_split| can_split(&previous, &batch));
         let mut others = (1..senders.len()).map(|step| (self.current + step) % senders.len());
         if (self.previous.replace(batch.clone()).is_some_and(may_cut) || !is_up(&self.current))
             && let Some(next) = others.find(is_up)
@@ -167,7 +167,7 @@ pub(crate) struct Spout<'a> {
     pub ledger: &'a mut Ledger,
     pub counters: &'a Counters,
     /// The source's own arcs, and those further on that may shed.
-    pub watched: &'a [Arc<Meter>],
+    pub watched: &'a [Arc<RingMeter>],
     /// The end of what has been sent of the run.
     pub reached_ns: &'a mut i64,
 }
@@ -228,7 +228,7 @@ impl<T: Batch + Default> Outlet<'_, T> {
     }
 
     /// Whether some branch is behind, so that fuller batches would serve better than prompter ones.
-    pub fn is_crowded(&self) -> bool {
+    pub fn is_congested(&self) -> bool {
         self.spout.watched.iter().any(|meter| meter.waiting() > CROWD)
     }
 }

@@ -11,8 +11,8 @@ use crate::reconfigure::Generation;
 use crate::wiring::{Member, Wiring};
 use crate::worker::Worker;
 use crate::{
-    Actor, Counters, Counts, Engines, Heartbeats, Inherit, Input, Meter, Opening, Report, Result, Stopwatch,
-    Tap, Waiting, lock,
+    Actor, Counters, Counts, Heartbeats, Inherit, Input, OpenedEngines, PendingEngines, Report, Result,
+    RingMeter, Stopwatch, Tap, Waiting, lock,
 };
 
 /// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
@@ -84,15 +84,15 @@ impl Graph {
     }
 
     /// Begins to open the engines that `actors` will not inherit from the graph as it is now.
-    pub fn open(&self, actors: &[Actor]) -> std::io::Result<Opening> {
+    pub fn open(&self, actors: &[Actor]) -> std::io::Result<PendingEngines> {
         let inherits = |actor: &Actor| actor.inherit == Inherit::Engine && self.member(&actor.name).is_some();
-        Opening::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
+        PendingEngines::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
     }
 
     /// Has `actors`, each of which comes after its inputs, take the place of those that are running.
     /// `engines` must have been opened for them since the last change. Sources must stay as they are. After
     /// an error the graph is as it was.
-    pub fn install(&mut self, actors: &[Actor], engines: Engines) -> Result {
+    pub fn install(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
         if self.is_changing() {
             return Err("the last change has not yet reached every actor".into());
         }
@@ -111,7 +111,7 @@ impl Graph {
         result
     }
 
-    fn rewire(&mut self, actors: &[Actor], engines: Engines) -> Result {
+    fn rewire(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
                 self.workers.push(Worker::start(thread.clone(), self.waiting, &self.heartbeats)?);
@@ -165,7 +165,7 @@ impl Graph {
     }
 
     /// Waits for a report, for no longer than `limit`. It must be called often: it is also the watchdog.
-    pub fn report(&mut self, limit: Duration) -> Option<Report> {
+    pub fn next_report(&mut self, limit: Duration) -> Option<Report> {
         let passed = self.watched_at.elapsed();
         if passed >= LONGEST_LOOK / 10 {
             self.watched_at += passed;
@@ -210,13 +210,13 @@ impl Graph {
     }
 
     /// How many of an actor's replicas are down.
-    pub fn down(&self, actor: &str) -> usize {
+    pub fn replicas_down(&self, actor: &str) -> usize {
         let flags = self.member(actor).into_iter().flat_map(|member| &member.down);
         flags.filter(|is_down| is_down.load(Ordering::Relaxed)).count()
     }
 
     /// The arcs into an actor.
-    pub fn arcs(&self, actor: &str) -> impl Iterator<Item = (&Input, &Meter)> {
+    pub fn arcs(&self, actor: &str) -> impl Iterator<Item = (&Input, &RingMeter)> {
         let arcs =
             self.member(actor).into_iter().flat_map(|member| member.actor.inputs.iter().zip(&member.meters));
         arcs.map(|(input, meter)| (input, &**meter))
@@ -244,7 +244,7 @@ impl Drop for Graph {
 }
 
 fn threads(actor: &Actor) -> impl Iterator<Item = &crate::Thread> {
-    actor.threads.iter().chain((actor.threads.len() > 1).then_some(&actor.dealer))
+    actor.threads.iter().chain((actor.threads.len() > 1).then_some(&actor.distributor_thread))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::{Thread, lock};
 
 /// A thread that has not begun a round for this long has stalled.
-pub const STALL: Duration = Duration::from_secs(2);
+pub const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// No more than this is counted between two looks, so that a process that was stopped has not hung.
 pub(crate) const LONGEST_LOOK: Duration = Duration::from_millis(200);
@@ -57,6 +57,9 @@ impl Heartbeats {
                 if heartbeat.0.swap(false, Ordering::Relaxed) { Duration::ZERO } else { *silence + passed };
             true
         });
-        all.iter().filter(|watched| watched.silence >= STALL).map(|watched| watched.thread.clone()).collect()
+        all.iter()
+            .filter(|watched| watched.silence >= STALL_TIME)
+            .map(|watched| watched.thread.clone())
+            .collect()
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::heartbeat::Heartbeat;
 use crate::run::OpenRun;
-use crate::{AnyBatch, Control, Counters, Logic, Missed, Opener, Result, Run, RunId};
+use crate::{AnyBatch, AnyEngine, Control, Counters, Missed, Opener, Result, Run, RunId};
 
 /// The pause before a restart doubles from the first of these to the second. An engine that has then run
 /// for the second is forgiven.
@@ -27,7 +27,7 @@ impl std::fmt::Display for Blocked {
 impl std::error::Error for Blocked {}
 
 /// The logic of a call that has returned, unless it has failed or retired.
-pub(crate) type Returned = Result<Option<Logic>>;
+pub(crate) type Returned = Result<Option<AnyEngine>>;
 
 /// A call that was left to finish on its old thread, while its station went on.
 pub(crate) struct DetachedCall {
@@ -43,7 +43,7 @@ pub(crate) struct DetachedCall {
 /// An engine or a source, with all that goes with it from one station to the next.
 pub(crate) struct Instance {
     /// It is away during a call, and gone while the engine is down.
-    pub logic: Option<Logic>,
+    pub logic: Option<AnyEngine>,
     pub counters: Counters,
     /// The run that the logic has been told of.
     pub run: Option<OpenRun>,
@@ -57,7 +57,7 @@ pub(crate) struct Instance {
 }
 
 impl Instance {
-    pub fn new(logic: Option<Logic>, counters: Counters) -> Self {
+    pub fn new(logic: Option<AnyEngine>, counters: Counters) -> Self {
         Self {
             logic,
             counters,
@@ -80,9 +80,9 @@ impl Instance {
     }
 
     /// Says whether it has taken over from `old`, which then has no logic left.
-    pub fn succeed(&mut self, old: &mut Self) -> bool {
+    pub fn take_over(&mut self, old: &mut Self) -> bool {
         let both = self.logic.as_mut().zip(old.logic.as_mut());
-        let has_succeeded = both.is_some_and(|(new, old)| new.0.succeed(&mut *old.0));
+        let has_succeeded = both.is_some_and(|(new, old)| new.0.take_over(&mut *old.0));
         if has_succeeded {
             (self.run, old.logic) = (old.run.take(), None);
         }
@@ -111,7 +111,7 @@ pub(crate) struct Rejoin {
 /// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in
 /// it.
 pub(crate) struct Call {
-    pub logic: Option<Logic>,
+    pub logic: Option<AnyEngine>,
     pub task: Task,
 }
 
@@ -157,7 +157,7 @@ impl Call {
 }
 
 /// Drops logic, which may panic at that too.
-pub(crate) fn dismiss(logic: &mut Option<Logic>) -> Result {
+pub(crate) fn dismiss(logic: &mut Option<AnyEngine>) -> Result {
     guard(|| {
         *logic = None;
         Ok(())

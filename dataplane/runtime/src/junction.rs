@@ -9,7 +9,7 @@ use crate::pool::AnyPool;
 use crate::reconfigure::Handoff;
 use crate::ring::{DEPTH, Message, Receiver};
 use crate::run::OpenRun;
-use crate::{Actor, AnyBatch, DataType, Extent, Joined, Lane, Missed, Pool, RunId};
+use crate::{Actor, AnyBatch, DataType, Extent, Joined, Missed, Pool, RunId, SpliceInput};
 
 /// An input offers no more than about this at once.
 const MAX_HITS: u64 = 1 << 16;
@@ -60,7 +60,7 @@ impl Strand {
 
 pub(crate) struct Junction {
     strands: Vec<Strand>,
-    lanes: Vec<Lane>,
+    lanes: Vec<SpliceInput>,
     ports: Vec<(DataType, AnyPool)>,
     joined: Pool<Joined>,
     /// In a replay, what each input is to miss, and every time at which something is missed or no longer is.
@@ -77,18 +77,19 @@ impl Junction {
     /// Whether an actor needs more than a plain arc.
     pub fn is_needed(actor: &Actor) -> bool {
         let is_routed = actor.inputs.iter().any(|input| input.state.is_some());
-        actor.inputs.len() > 1 || is_routed || actor.coalesces || !actor.script.is_empty()
+        actor.inputs.len() > 1 || is_routed || actor.coalesces || !actor.misses_to_replay.is_empty()
     }
 
     pub fn new(actor: &Actor) -> Self {
         let skips = actor.inputs.iter().map(|input| {
             let name = Some(input.to_string());
-            actor.script.iter().filter(|missed| missed.input == name).cloned().collect()
+            actor.misses_to_replay.iter().filter(|missed| missed.input == name).cloned().collect()
         });
-        let times = actor.script.iter().map(|missed| &missed.extent.time_ns);
+        let times = actor.misses_to_replay.iter().map(|missed| &missed.extent.time_ns);
         let mut edges_ns: Vec<_> = times.flat_map(|time_ns| [time_ns.start, time_ns.end]).collect();
         edges_ns.sort_unstable();
-        let lanes = actor.inputs.iter().map(|input| Lane { state: input.state.clone(), pieces: Vec::new() });
+        let lanes =
+            actor.inputs.iter().map(|input| SpliceInput { state: input.state.clone(), pieces: Vec::new() });
         Self {
             strands: actor.inputs.iter().map(|_| Strand::default()).collect(),
             lanes: lanes.collect(),
@@ -103,7 +104,7 @@ impl Junction {
     }
 
     /// Goes on from where a junction of the same inputs has left off.
-    pub fn succeed(&mut self, old: Self) {
+    pub fn take_over(&mut self, old: Self) {
         (self.strands, self.run, self.cursor_ns) = (old.strands, old.run, old.cursor_ns);
         self.strands.iter_mut().for_each(|strand| strand.has_switched = false);
         self.is_untold = true;
@@ -236,7 +237,7 @@ impl Junction {
 /// Moves what strands have of a span into their lanes. A batch's counts go with its first piece.
 fn gather(
     strands: &mut [Strand],
-    lanes: &mut [Lane],
+    lanes: &mut [SpliceInput],
     skips: &[Vec<Missed>],
     span: &std::ops::Range<i64>,
 ) -> Extent {
@@ -273,8 +274,8 @@ fn gather(
 }
 
 /// Makes one batch of the lanes, and empties them.
-fn fill(data: DataType, pool: &mut AnyPool, extent: Extent, lanes: &mut [Lane]) -> AnyBatch {
-    if let [Lane { state: None, pieces }] = lanes
+fn fill(data: DataType, pool: &mut AnyPool, extent: Extent, lanes: &mut [SpliceInput]) -> AnyBatch {
+    if let [SpliceInput { state: None, pieces }] = lanes
         && let [(batch, _)] = &pieces[..]
         && *batch.extent() == extent
     {

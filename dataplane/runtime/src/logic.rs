@@ -9,9 +9,9 @@ use crate::ring::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};
 
 /// An engine or a source, ready for a station.
-pub struct Logic(pub(crate) Box<dyn Erased>);
+pub struct AnyEngine(pub(crate) Box<dyn Erased>);
 
-impl Logic {
+impl AnyEngine {
     /// Wraps an engine.
     pub fn engine<E: Engine>(engine: E) -> Self {
         Self(Box::new(Stage(engine, Pool::new(DEPTH + HELD_DOWNSTREAM))))
@@ -57,9 +57,9 @@ pub(crate) trait Erased: Any + Send {
         Ok(())
     }
 
-    fn pass_over(&mut self) {}
+    fn discard_held(&mut self) {}
 
-    fn succeed(&mut self, _old: &mut dyn Any) -> bool {
+    fn take_over(&mut self, _old: &mut dyn Any) -> bool {
         false
     }
 
@@ -98,12 +98,12 @@ impl<E: Engine> Erased for Stage<E> {
         self.0.finish()
     }
 
-    fn pass_over(&mut self) {
-        self.0.pass_over();
+    fn discard_held(&mut self) {
+        self.0.discard_held();
     }
 
-    fn succeed(&mut self, old: &mut dyn Any) -> bool {
-        old.downcast_mut::<Self>().is_some_and(|old| self.0.succeed(&mut old.0))
+    fn take_over(&mut self, old: &mut dyn Any) -> bool {
+        old.downcast_mut::<Self>().is_some_and(|old| self.0.take_over(&mut old.0))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::instance::{Instance, guard};
 use crate::{Actor, Counters, Result, lock};
 
 /// For each actor, the engine of each replica. One that is to be inherited has no logic yet.
-pub struct Engines(pub(crate) Vec<Vec<Instance>>);
+pub struct OpenedEngines(pub(crate) Vec<Vec<Instance>>);
 
 struct Progress {
     /// `None` once nobody wants them.
@@ -19,12 +19,12 @@ struct Progress {
 }
 
 /// Engines that are being opened. Dropping it closes those that have opened, and any that still does.
-pub struct Opening {
+pub struct PendingEngines {
     progress: Arc<Mutex<Progress>>,
     result: Receiver<Result>,
 }
 
-impl Opening {
+impl PendingEngines {
     /// The flag says that the actor's first replica inherits its engine.
     pub(crate) fn start(actors: Vec<(Actor, bool)>) -> io::Result<Self> {
         let actor = actors.first().map_or("".into(), |(actor, _)| Arc::clone(&actor.name));
@@ -44,12 +44,12 @@ impl Opening {
     }
 
     /// Waits for no longer than `limit`. Returns `None` if an engine is still opening.
-    pub fn wait(&self, limit: Duration) -> Option<Result<Engines>> {
+    pub fn wait(&self, limit: Duration) -> Option<Result<OpenedEngines>> {
         let result = match self.result.recv_timeout(limit) {
             Err(RecvTimeoutError::Timeout) => return None,
             result => result.unwrap_or_else(|_| Err("the thread that opens engines has ended".into())),
         };
-        Some(result.map(|()| Engines(lock(&self.progress).opened.take().unwrap_or_default())))
+        Some(result.map(|()| OpenedEngines(lock(&self.progress).opened.take().unwrap_or_default())))
     }
 
     /// The actor whose engine is opening now, and how long that has taken.
@@ -59,7 +59,7 @@ impl Opening {
     }
 }
 
-impl Drop for Opening {
+impl Drop for PendingEngines {
     fn drop(&mut self) {
         let opened = lock(&self.progress).opened.take();
         let _ = guard(|| {

@@ -54,14 +54,14 @@ impl Gauge {
 
 /// What has passed along an arc since the graph last changed.
 #[derive(Debug, Default)]
-pub struct Meter {
+pub struct RingMeter {
     sent: Gauge,
     taken: Gauge,
     items: Gauge,
     capacity: u64,
 }
 
-impl Meter {
+impl RingMeter {
     /// The messages that are waiting.
     pub fn waiting(&self) -> u64 {
         self.sent.get().saturating_sub(self.taken.get())
@@ -93,7 +93,7 @@ pub(crate) struct Course {
 pub(crate) fn arc(course: Course) -> (Sender, Receiver) {
     let Course { input, data, depth, sheds, bell, ledger } = course;
     let (producer, consumer) = RingBuffer::new(depth);
-    let meter = Arc::new(Meter { capacity: depth as u64, ..Meter::default() });
+    let meter = Arc::new(RingMeter { capacity: depth as u64, ..RingMeter::default() });
     let backlog = VecDeque::with_capacity(16);
     let state = input.state.clone();
     (
@@ -109,7 +109,7 @@ pub(crate) struct Sender {
     bell: Option<(Arc<Bell>, u64)>,
     pub sheds: bool,
     state: Option<Arc<str>>,
-    pub meter: Arc<Meter>,
+    pub meter: Arc<RingMeter>,
 }
 
 impl Sender {
@@ -191,7 +191,7 @@ pub(crate) struct Receiver {
     blanks: AnyPool,
     /// A junction reads ahead, so an arc may be in a later run than its station.
     ledger: Ledger,
-    pub meter: Arc<Meter>,
+    pub meter: Arc<RingMeter>,
 }
 
 impl Receiver {

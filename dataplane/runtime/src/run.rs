@@ -47,8 +47,8 @@ pub enum Report {
     Failed(Arc<str>, Error, OnFailure),
     /// An engine that had failed is running again.
     Restarted(Arc<str>),
-    /// A source [waits](crate::Poll::Held) for the graph to change.
-    Held(Arc<str>),
+    /// A source [waits](crate::Poll::AwaitingChange) for the graph to change.
+    AwaitingChange(Arc<str>),
     /// A source has gone over to the new graph: between runs, or at this time within one.
     Switched(Arc<str>, Option<(Run, i64)>),
     /// The last station of one version of the graph has finished.

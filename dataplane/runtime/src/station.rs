@@ -155,7 +155,7 @@ impl Station {
         let [junction, instance] = &mut self.awaited;
         if let Some(old) = junction.as_ref().and_then(|handoff| handoff.junction.take()) {
             if let Some(Inlet::Junction(_, new)) = &mut self.inlet {
-                new.succeed(*old);
+                new.take_over(*old);
             }
             *junction = None;
         }

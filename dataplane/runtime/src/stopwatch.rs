@@ -10,7 +10,7 @@ use crate::Extent;
 
 /// The moment at which an actor had given everything before some time in the run.
 #[derive(Clone, Copy, Debug)]
-pub struct Lap {
+pub struct Completion {
     /// The end of the batch that it gave.
     pub reached_ns: i64,
     /// When it did.
@@ -23,7 +23,7 @@ pub struct Stopwatch {
     frames: [AtomicU64; Self::BUCKETS],
     /// Nanoseconds would overflow within a month, at a latency of half a second.
     sum_us: AtomicU64,
-    laps: OnceLock<ArrayQueue<Lap>>,
+    laps: OnceLock<ArrayQueue<Completion>>,
 }
 
 impl Stopwatch {
@@ -46,12 +46,12 @@ impl Stopwatch {
     }
 
     /// Keeps the next `count` laps as well, in memory that is set aside now. It can be asked once.
-    pub fn keep_laps(&self, count: usize) {
+    pub fn keep_completions(&self, count: usize) {
         self.laps.get_or_init(|| ArrayQueue::new(count));
     }
 
     /// Takes the laps that have been kept.
-    pub fn take_laps(&self) -> Vec<Lap> {
+    pub fn take_completions(&self) -> Vec<Completion> {
         std::iter::from_fn(|| self.laps.get()?.pop()).collect()
     }
 
@@ -70,7 +70,7 @@ impl Stopwatch {
         self.frames[bucket.min(Self::BUCKETS - 1)].fetch_add(extent.frames, Ordering::Relaxed);
         self.sum_us.fetch_add((ns + 500) / 1000 * extent.frames, Ordering::Relaxed);
         if let Some(laps) = self.laps.get() {
-            let _ = laps.push(Lap { reached_ns: extent.time_ns.end, at });
+            let _ = laps.push(Completion { reached_ns: extent.time_ns.end, at });
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::ring::{Course, DEPTH, LIVE_DEPTH, Receiver, arc};
 use crate::run::Ledger;
 use crate::station::{Fittings, Host, Role, SourceStation, Station};
 use crate::worker::Worker;
-use crate::{Actor, Counters, DataType, Inherit, Input, Meter, Overload, Result, Stopwatch, Tap, Thread};
+use crate::{Actor, Counters, DataType, Inherit, Input, Overload, Result, RingMeter, Stopwatch, Tap, Thread};
 
 /// An actor that has been wired.
 pub(crate) struct Member {
@@ -23,7 +23,7 @@ pub(crate) struct Member {
     pub tap: Arc<Tap>,
     pub stopwatch: Arc<Stopwatch>,
     /// For each input.
-    pub meters: Vec<Arc<Meter>>,
+    pub meters: Vec<Arc<RingMeter>>,
     /// For each replica.
     pub down: Vec<Arc<AtomicBool>>,
     /// See [`Ledger::counters`].
@@ -114,7 +114,7 @@ impl Wiring<'_> {
 
     fn add_engines(&mut self, member: &mut Member, mut instances: Vec<Instance>) -> Result {
         let actor = member.actor.clone();
-        let front = if instances.len() > 1 { &actor.dealer } else { &actor.threads[0] };
+        let front = if instances.len() > 1 { &actor.distributor_thread } else { &actor.threads[0] };
         let receivers = actor.inputs.iter().map(|input| self.feed(member, input, front));
         let mut receivers = receivers.collect::<Result<Vec<_>>>()?;
         let inlet = match Junction::is_needed(&actor) {
@@ -132,7 +132,7 @@ impl Wiring<'_> {
 
         let dealer = self.place(member, front, Some(inlet), Role::Relay, None);
         self.stations[dealer].1.fittings.fan.dealer =
-            Some(Dealer::new(actor.cuts.clone(), member.down.clone()));
+            Some(Dealer::new(actor.can_split.clone(), member.down.clone()));
         let within = Input { from: Arc::clone(&actor.name), state: None };
         let mut outputs = Vec::new();
         for ((thread, host), instance) in actor.threads.iter().zip(hosts).zip(instances) {

@@ -33,7 +33,7 @@ pub enum Thread {
     /// The hot thread that is pinned to this core.
     Pinned(usize),
     /// A second hot thread on this core, for engines that must not be able to hold up the first.
-    Guest(usize),
+    Plugin(usize),
     /// A hot thread with this number that is left to the scheduler, for work on files.
     Floating(usize),
     /// A thread of this name that may block, on a disk for instance, and never spins. It may be pinned.
@@ -45,7 +45,7 @@ impl Thread {
     pub fn name(&self) -> String {
         match self {
             Self::Pinned(core) => format!("hot-{core}"),
-            Self::Guest(core) => format!("guest-{core}"),
+            Self::Plugin(core) => format!("guest-{core}"),
             Self::Floating(number) => format!("free-{number}"),
             Self::Cold(name, _) => format!("cold-{name}"),
         }
@@ -54,14 +54,14 @@ impl Thread {
     /// The core that it is pinned to.
     pub fn core(&self) -> Option<usize> {
         match *self {
-            Self::Pinned(core) | Self::Guest(core) => Some(core),
+            Self::Pinned(core) | Self::Plugin(core) => Some(core),
             Self::Floating(_) => None,
             Self::Cold(_, core) => core,
         }
     }
 
     /// Whether it runs only built-in engines that never block, so that nothing but a fault can stall it.
-    pub fn is_vital(&self) -> bool {
+    pub fn is_critical(&self) -> bool {
         matches!(self, Self::Pinned(_) | Self::Floating(_))
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use readout_data::State;
 use readout_data::detector::Detector;
 use readout_files::output;
-use readout_runtime::{Counter, Counters, Cuts, DataType, Logic, Result, RunId, Stop};
+use readout_runtime::{AnyEngine, CanSplit, Counter, Counters, DataType, Result, RunId, Stop};
 use readout_store::Store;
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
@@ -41,7 +41,7 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     }
 
     /// Makes the engine.
-    fn open(&self, context: &Context) -> Result<Logic>;
+    fn open(&self, context: &Context) -> Result<AnyEngine>;
 }
 
 /// What an engine is given when it is made.
@@ -118,10 +118,10 @@ pub enum Split {
     /// Between any two batches.
     Anywhere,
     /// Between those of which this says so.
-    Where(Cuts),
+    Where(CanSplit),
 }
 
-type Opener = dyn Fn(&Context) -> Result<Logic> + Send + Sync;
+type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
 type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), SettingError> + Send + Sync;
 type Planner = fn(&Map<String, Value>, &[&str], &[EngineKind]) -> std::result::Result<Plan, SettingError>;
 

@@ -54,7 +54,7 @@ pub fn place(
                         None => seats[input].home.clone(),
                     }
                 }
-                (Hosting::Guest, Some(core), _) => Thread::Guest(core),
+                (Hosting::Guest, Some(core), _) => Thread::Plugin(core),
                 (_, core, _) => Thread::Cold(name, core),
             }
         };

@@ -24,7 +24,7 @@ use readout_api::{Hosting, Monitors, Notices, RunRequest, RunRequests};
 use readout_console::credentials::without_credentials;
 use readout_console::log;
 use readout_console::log::Level;
-use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, Opening, Report, Run, RunId, Stop};
+use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, PendingEngines, Report, Run, RunId, Stop};
 use readout_store::Store;
 
 pub use self::alarms::Alarms;
@@ -83,7 +83,7 @@ pub struct Session {
     pub is_quiet: bool,
     since: Instant,
     /// The engines of the first version, until they have all opened.
-    opening: Option<Opening>,
+    opening: Option<PendingEngines>,
     /// Since when a run, a change or a stop has been waiting for the actors.
     waiting_since: Option<Instant>,
     cast: Cast,
@@ -191,7 +191,7 @@ impl Session {
         let mut tallies = self.tallies.take();
         self.tell_notices();
         while !self.graph.is_done() {
-            let report = self.graph.report(TICK);
+            let report = self.graph.next_report(TICK);
             // A notice that was posted before a run closed must reach its journal first.
             self.tell_notices();
             tallies.iter_mut().for_each(|tallies| tallies.follow(&self, report.as_ref()));
@@ -263,7 +263,7 @@ impl Session {
             }
             Report::Failed(actor, error, then) => self.tell_failure(actor, error, *then),
             Report::Restarted(actor) => self.say(Level::Info, &format!("{actor}: is running again")),
-            Report::Held(_) => self.is_held = true,
+            Report::AwaitingChange(_) => self.is_held = true,
             Report::Switched(source, place) => self.switches.push(match place {
                 Some((run, time_ns)) => format!("at frame {} of {source}", time_ns / i64::from(run.frame_ns)),
                 None => format!("between runs of {source}"),

@@ -10,7 +10,7 @@ use readout_appliance::config::{Config, table};
 use readout_appliance::session::{Replaying, Session};
 use readout_appliance::totals::Totals;
 use readout_net::Backend;
-use readout_runtime::{Lap, Stop};
+use readout_runtime::{Completion, Stop};
 use readout_wire::FRAME_NS;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -44,7 +44,7 @@ pub struct Trial {
     pub sent: Sent,
     pub totals: Totals,
     /// Those of each of the actors.
-    laps: [Vec<Lap>; 3],
+    completions: [Vec<Completion>; 3],
 }
 
 impl Trial {
@@ -59,7 +59,7 @@ impl Trial {
         let stop = Stop::default();
         let session = rig.site.enter(|| start(rig, source, load, &stop))?;
         let stopwatches = ACTORS.map(|actor| session.graph.stopwatch(actor).unwrap_or_default());
-        stopwatches.iter().for_each(|stopwatch| stopwatch.keep_laps(load.frames));
+        stopwatches.iter().for_each(|stopwatch| stopwatch.keep_completions(load.frames));
         let (sent, totals) = rig.feed(path, load, |is_over| {
             finish(session, || {
                 if is_over() {
@@ -70,12 +70,19 @@ impl Trial {
         ensure!(totals.sum("runs") > 0, "nothing arrived; is port {} open, and is --mtu right?", rig.port);
         let backend = totals.backend();
         ensure!(backend == path.backend().name(), "the data came by `{backend}` instead; is --mtu right?");
-        Ok(Self { load, sent, totals, laps: stopwatches.map(|stopwatch| stopwatch.take_laps()) })
+        Ok(Self {
+            load,
+            sent,
+            totals,
+            completions: stopwatches.map(|stopwatch| stopwatch.take_completions()),
+        })
     }
 
     fn reached(&self, actor: usize, time_ns: i64) -> Option<Instant> {
-        let laps = &self.laps[actor];
-        laps.get(laps.partition_point(|lap| lap.reached_ns < time_ns)).map(|lap| lap.at)
+        let completions = &self.completions[actor];
+        completions
+            .get(completions.partition_point(|completion| completion.reached_ns < time_ns))
+            .map(|completion| completion.at)
     }
 
     /// When a frame was built, was decoded, and had its events found. A finder holds back the last few
@@ -173,16 +180,16 @@ mod tests {
         let start = Instant::now();
         let due: Vec<_> = (0..load.frames as u32).map(|frame| start + FRAME * frame).collect();
         // Each frame's last few hits are left undecided.
-        let lap = |(frame, due): (u32, &Instant)| Lap {
+        let completion = |(frame, due): (u32, &Instant)| Completion {
             reached_ns: i64::from((frame + 1) * FRAME_NS - 8),
             at: *due + delay(frame),
         };
-        let laps = [(); 3].map(|()| (0..).zip(&due).map(lap).collect());
+        let completions = [(); 3].map(|()| (0..).zip(&due).map(completion).collect());
         let counts = [("frames.complete", load.frames as u64), ("events.found", 5)];
         let totals =
             Totals(vec![("all".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]);
         let sent = Sent { left: due.clone(), due, frames_per_second: 15_259.0, clock_error: Duration::ZERO };
-        Trial { load, sent, totals, laps }
+        Trial { load, sent, totals, completions }
     }
 
     #[test]

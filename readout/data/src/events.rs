@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use readout_kernels::acwec;
-use readout_runtime::{Batch, Data, Lane, Result, Shared};
+use readout_runtime::{Batch, Data, Result, Shared, SpliceInput};
 
 use super::{Hit, Hits, State};
 use crate::sorted_hits::Train;
@@ -208,7 +208,7 @@ impl Events {
     #[inline]
     pub fn push(&mut self, event: Event<'_>) {
         let origin = event.origin.map_or(0, |origin| {
-            self.origins.iter().rposition(|known| known.is(origin)).unwrap_or_else(|| {
+            self.origins.iter().rposition(|known| known.ptr_eq(origin)).unwrap_or_else(|| {
                 self.origins.push(origin.clone());
                 self.origins.len() - 1
             })
@@ -321,10 +321,10 @@ impl Batch for Events {
 impl Data for Events {
     const NAME: &str = "events";
 
-    fn splice(&mut self, lanes: &[Lane]) {
-        for lane in lanes {
-            let state = lane.state().map(State::new);
-            for (events, wanted) in lane.pieces::<Self>() {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
+        for input in inputs {
+            let state = input.state().map(State::new);
+            for (events, wanted) in input.pieces::<Self>() {
                 let events = events.iter().filter(|event| wanted.contains(&event.start_ns));
                 events
                     .filter(|event| state.is_none_or(|state| state == event.state))

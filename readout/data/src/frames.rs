@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use readout_runtime::{Batch, Bytes, Data, Extent, Lane};
+use readout_runtime::{Batch, Bytes, Data, Extent, SpliceInput};
 use readout_wire::slice::{Outline, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
@@ -119,17 +119,17 @@ impl Data for Frames {
     const NAME: &str = "frames";
     const WHOLE_FRAMES: bool = true;
 
-    fn splice(&mut self, lanes: &[Lane]) {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
         let mut from_ns = i64::MIN;
         while let Some((all, parts)) =
-            by_frame(lanes, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
+            by_frame(inputs, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
         {
             let Some((_, first)) = parts.clone().next() else { break };
             let complete = all && parts.clone().all(|(_, frame)| frame.complete);
             let slices = parts.flat_map(|(frames, frame)| frames.slices_of(frame)).cloned();
             self.push(first.number, first.time_ns.clone(), complete, slices);
         }
-        let pieces = lanes.iter().flat_map(Lane::pieces::<Self>);
+        let pieces = inputs.iter().flat_map(SpliceInput::pieces::<Self>);
         for (frames, _) in pieces.filter(|(_, wanted)| wanted.end == i64::MAX) {
             self.strays.extend_from_slice(&frames.strays);
             self.sent = self.sent.max(frames.sent);
@@ -140,14 +140,14 @@ impl Data for Frames {
 /// Finds the first frame of any lane that starts at or after `from_ns`, and moves that past it. Returns
 /// whether every lane has this frame, and its part in each one that does.
 pub(super) fn by_frame<'a, B: Batch, F: 'a>(
-    lanes: &'a [Lane],
+    inputs: &'a [SpliceInput],
     from_ns: &mut i64,
     frames: fn(&B) -> &Vec<F>,
     start_ns: fn(&F) -> i64,
 ) -> Option<(bool, impl Iterator<Item = (&'a B, &'a F)> + Clone + use<'a, B, F>)> {
     let from = *from_ns;
-    let firsts = lanes.iter().filter_map(move |lane| {
-        lane.pieces_after::<B>(from).find_map(|(batch, wanted)| {
+    let firsts = inputs.iter().filter_map(move |input| {
+        input.pieces_after::<B>(from).find_map(|(batch, wanted)| {
             let own = frames(batch);
             let frame = own.get(own.partition_point(|frame| start_ns(frame) < from.max(wanted.start)))?;
             (start_ns(frame) < wanted.end).then_some((&**batch, frame))
@@ -156,5 +156,5 @@ pub(super) fn by_frame<'a, B: Batch, F: 'a>(
     let first_ns = firsts.clone().map(|(_, frame)| start_ns(frame)).min()?;
     *from_ns = first_ns + 1;
     let parts = firsts.filter(move |(_, frame)| start_ns(frame) == first_ns);
-    Some((parts.clone().count() == lanes.len(), parts))
+    Some((parts.clone().count() == inputs.len(), parts))
 }

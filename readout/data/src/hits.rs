@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use readout_runtime::{Batch, Data, Extent, Lane, Result, Shared};
+use readout_runtime::{Batch, Data, Extent, Result, Shared, SpliceInput};
 use readout_wire::dcrb::Pattern;
 use readout_wire::hit::{HitWord, MAX_CHARGE, Port, TICK_NS};
 use readout_wire::{ByteOrder, Words};
@@ -297,10 +297,10 @@ impl Data for Hits {
     const NAME: &str = "hits";
     const WHOLE_FRAMES: bool = true;
 
-    fn splice(&mut self, lanes: &[Lane]) {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
         let mut from_ns = i64::MIN;
         while let Some((all, parts)) =
-            by_frame(lanes, &mut from_ns, |hits: &Self| &hits.frames, |frame| frame.time_ns.start)
+            by_frame(inputs, &mut from_ns, |hits: &Self| &hits.frames, |frame| frame.time_ns.start)
         {
             let index = self.frames.len();
             for (hits, frame) in parts {

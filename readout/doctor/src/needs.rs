@@ -73,7 +73,7 @@ impl Needs {
             }
         };
         let threads = seats.iter().flat_map(|seat| &seat.threads);
-        self.hot.extend(threads.filter(|thread| thread.is_vital()).filter_map(|thread| thread.core()));
+        self.hot.extend(threads.filter(|thread| thread.is_critical()).filter_map(|thread| thread.core()));
         (!barred.is_empty()).then(|| {
             Finding::new(
                 Verdict::Unknown,

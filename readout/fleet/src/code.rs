@@ -9,7 +9,7 @@ use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Split};
 use readout_codec::BatchType;
 use readout_data::{Event, Events, Hit, Hits, State};
 use readout_plugin::ports::{Product, Workshop};
-use readout_runtime::{Control, Data, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, Data, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wasmi::{CompilationMode, EnforcedLimits, Instance, Memory, Module, Store, StoreLimits, TypedFunc};
@@ -250,11 +250,11 @@ struct Confined<T> {
 }
 
 impl<T: Records> Confined<T> {
-    fn open(module: &Module, limits: Limits, states: &[State], context: &Context) -> Logic {
+    fn open(module: &Module, limits: Limits, states: &[State], context: &Context) -> AnyEngine {
         let module = module.clone();
         let states = states.to_vec();
         let workshop = Workshop::new(context);
-        Logic::engine(Self { module, limits, states, sandbox: None, workshop, records: PhantomData })
+        AnyEngine::engine(Self { module, limits, states, sandbox: None, workshop, records: PhantomData })
     }
 }
 

@@ -37,7 +37,9 @@ pub fn all() -> Vec<EngineKind> {
 
 /// The batches that start within the stretch of time that `lanes` stand for. Neither visibilities nor images
 /// are cut: each batch goes whole with its first piece.
-fn whole_batches<T: readout_runtime::Batch>(lanes: &[readout_runtime::Lane]) -> impl Iterator<Item = &T> {
-    let pieces = lanes.iter().flat_map(|lane| lane.pieces::<T>());
+fn whole_batches<T: readout_runtime::Batch>(
+    inputs: &[readout_runtime::SpliceInput],
+) -> impl Iterator<Item = &T> {
+    let pieces = inputs.iter().flat_map(|input| input.pieces::<T>());
     pieces.filter(|(_, wanted)| wanted.start == i64::MIN).map(|(batch, _)| &**batch)
 }

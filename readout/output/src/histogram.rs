@@ -12,7 +12,7 @@ use readout_api::{Context, Hosting, Plan, SettingError, Settings, SharedMonitor}
 use readout_data::detector::Detector;
 use readout_data::{Address, Events, Hits, Members};
 use readout_kernels::fit::Shape;
-use readout_runtime::{Control, Data, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, Data, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,10 +106,10 @@ impl<S: Subject> Settings for HistogramSettings<S> {
         self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let axis = Axis { bins: self.bins, min: self.min.into(), max: self.max.into() };
         let shape = self.fit.map(|fit| if let Fit::Gauss = fit { Shape::Gauss } else { Shape::Moyal });
-        Ok(Logic::engine(Histogram::<S> {
+        Ok(AnyEngine::engine(Histogram::<S> {
             display: context
                 .monitors
                 .register(&context.name, Display::new(Spectra::new(axis, self.channels()?), shape)),

@@ -15,7 +15,7 @@ use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames, Slice, Stray};
 use readout_files::Format;
-use readout_runtime::{Control, Counter, DataType, Draft, Engine, Extent, Logic, Result, Run, Shared};
+use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Extent, Result, Run, Shared};
 use readout_store::{Entry, Role, RunDirectory};
 use readout_wire::{aggregate, control};
 use schemars::JsonSchema;
@@ -58,7 +58,7 @@ impl Settings for RecorderSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
         let split_bytes = u64::from(self.split_mib) << 20;
         let bytes = context.counter("recorded.bytes");
@@ -76,7 +76,7 @@ impl Settings for RecorderSettings {
         context.store.start_recording(u64::from(self.stop_free_mib) << 20);
         // Only to warn before the beam does. It is each run that is refused.
         let _ = recorder.check_space();
-        Ok(Logic::engine(recorder))
+        Ok(AnyEngine::engine(recorder))
     }
 }
 
@@ -241,13 +241,13 @@ impl Engine for Recorder {
         let result = match control {
             Control::RunStart(run) => self.start(run),
             Control::RunEnd => self.finish_run(),
-            Control::Handover => Ok(()),
+            Control::NextReplica => Ok(()),
         };
         self.survive(result)
     }
 
     /// The run's files go on as they were begun, and new settings for them hold from the next run.
-    fn succeed(&mut self, old: &mut Self) -> bool {
+    fn take_over(&mut self, old: &mut Self) -> bool {
         self.recording = old.recording.take();
         true
     }

@@ -18,7 +18,7 @@ use readout_api::settings::yes;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_files::output::{FileKind, Replacement, STDOUT, is_stream};
-use readout_runtime::{Control, Counter, DataType, Draft, Engine, Logic, Result, Run, Shared};
+use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Run, Shared};
 use readout_store::{Entry, RunDirectory};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -80,7 +80,7 @@ impl<R: Rows> Settings for TableSettings<R> {
         self.format().map(drop)
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let columns =
             R::COLUMNS.strip_suffix(&["event"]).filter(|_| !self.event_numbers).unwrap_or(R::COLUMNS);
         let format = self.format()?;
@@ -100,7 +100,7 @@ impl<R: Rows> Settings for TableSettings<R> {
         if let Some(path) = &self.path {
             table.open_own(path).map_err(|error| cannot_write(path, &error))?;
         }
-        Ok(Logic::engine(table))
+        Ok(AnyEngine::engine(table))
     }
 }
 
@@ -294,7 +294,7 @@ impl<R: Rows> Engine for Table<R> {
         let result = match control {
             Control::RunStart(run) => self.start_run(run),
             Control::RunEnd => self.end_run(),
-            Control::Handover => Ok(()),
+            Control::NextReplica => Ok(()),
         };
         let survived = self.survive(result);
         self.run.take_if(|_| matches!(control, Control::RunEnd));

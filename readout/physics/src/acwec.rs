@@ -8,7 +8,7 @@ use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_data::{EVENTS, Events, Found, HITS, HitFrame, Hits, Origin, is_quiet};
 use readout_kernels::Isa;
 use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
-use readout_runtime::{AnyBatch, Control, Counter, DataType, Draft, Engine, Logic, Pool, Result, Shared};
+use readout_runtime::{AnyBatch, AnyEngine, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
 use readout_wire::hit::{HitWord, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
@@ -59,13 +59,13 @@ impl Settings for AcwecSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let Self { min_hits, window_ns, max_span_ns, .. } = *self;
         let mode = match self.mode {
             ModeName::Window => Mode::Window,
             ModeName::Density => Mode::Density,
         };
-        Ok(Logic::engine(Finder {
+        Ok(AnyEngine::engine(Finder {
             acwec: Acwec::new(Rules { mode, min_hits, window_ns, max_span_ns }, Isa::best()),
             progress: Progress { undecided: VecDeque::with_capacity(256), ..Progress::default() },
             origins: Pool::new(256),
@@ -184,13 +184,13 @@ impl Engine for Finder {
     fn control(&mut self, control: Control, output: &mut Draft<Events>) -> Result {
         match control {
             Control::RunStart(run) => self.progress.joins_late = run.under_way,
-            Control::RunEnd | Control::Handover => self.flush(output),
+            Control::RunEnd | Control::NextReplica => self.flush(output),
         }
         Ok(())
     }
 
     /// Under the same rules it goes on exactly. Under others it starts on the hits that were left undecided.
-    fn succeed(&mut self, old: &mut Self) -> bool {
+    fn take_over(&mut self, old: &mut Self) -> bool {
         std::mem::swap(&mut self.progress, &mut old.progress);
         if self.acwec.rules() == old.acwec.rules() {
             std::mem::swap(&mut self.acwec, &mut old.acwec);

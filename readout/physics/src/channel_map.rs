@@ -14,7 +14,7 @@ use readout_api::{Context, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::detector::{Channel, Detector, MapFile};
 use readout_data::{Address, HITS, HitFrame, Hits};
-use readout_runtime::{Control, Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
 use readout_wire::hit::{HitWord, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -75,9 +75,9 @@ impl Settings for ChannelMapSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let detector = context.detector.as_ref().ok_or("it has no map")?;
-        Ok(Logic::engine(ChannelMap {
+        Ok(AnyEngine::engine(ChannelMap {
             shifts: Arc::new(Shifts::new(detector)),
             coverage: Coverage::new(detector, context),
             window: Window { waiting: VecDeque::with_capacity(512), ..Window::default() },
@@ -265,7 +265,7 @@ impl Engine for ChannelMap {
         self.coverage.finish()
     }
 
-    fn succeed(&mut self, old: &mut Self) -> bool {
+    fn take_over(&mut self, old: &mut Self) -> bool {
         std::mem::swap(&mut self.window, &mut old.window);
         true
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use readout_api::{Context, Plan, SettingError, Settings, Split, nearest};
 use readout_data::{EVENTS, Event, Events, Members, State};
-use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -118,11 +118,11 @@ impl Settings for ClassifySettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let open = |class: &Class| {
             Ok((class.cuts()?, State::new(&class.state), context.counter(&format!("states.{}", class.state))))
         };
-        Ok(Logic::engine(Classify {
+        Ok(AnyEngine::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,
             members: Members::default(),
             gauge: context.detector.as_deref().map(Gauge::new),

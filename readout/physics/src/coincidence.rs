@@ -6,7 +6,7 @@ use readout_api::settings::value;
 use readout_api::{Context, Settings};
 use readout_data::{EVENTS, Events};
 use readout_kernels::acwec::MAX_WINDOW_NS;
-use readout_runtime::{Batch, Control, DataType, Draft, Engine, Joined, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +27,12 @@ impl Settings for CoincidenceSettings {
     const TAKES: &[DataType] = &[EVENTS, EVENTS];
     const GIVES: Option<DataType> = Some(EVENTS);
 
-    fn open(&self, _: &Context) -> Result<Logic> {
-        Ok(Logic::engine(Coincidence { settings: *self, open: Open::default(), spare: Events::default() }))
+    fn open(&self, _: &Context) -> Result<AnyEngine> {
+        Ok(AnyEngine::engine(Coincidence {
+            settings: *self,
+            open: Open::default(),
+            spare: Events::default(),
+        }))
     }
 }
 
@@ -94,7 +98,7 @@ impl Engine for Coincidence {
         Ok(())
     }
 
-    fn succeed(&mut self, old: &mut Self) -> bool {
+    fn take_over(&mut self, old: &mut Self) -> bool {
         std::mem::swap(&mut self.open, &mut old.open);
         true
     }

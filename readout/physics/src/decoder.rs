@@ -4,7 +4,7 @@ use readout_api::notice::{Hint, NoticeBody};
 use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use readout_kernels::Isa;
-use readout_runtime::{Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use readout_wire::Damage;
 use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::{Module, TimeSlice};
@@ -34,8 +34,8 @@ impl Settings for DecoderSettings {
         SettingError::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
-        Ok(Logic::engine(Decoder {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
+        Ok(AnyEngine::engine(Decoder {
             settings: self.clone(),
             isa: Isa::best(),
             context: context.clone(),

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use readout_api::{Context, Plan, Settings};
 use readout_data::{EVENTS, Event, Events, Hit, Members};
-use readout_runtime::{DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ impl Probe {
     pub fn attach<C: Collect>(plan: &mut Plan, collector: &Arc<Mutex<C>>) {
         let collector = Arc::clone(collector);
         plan.open =
-            Arc::new(move |_| Ok(Logic::engine(Attached(Arc::clone(&collector), Members::default()))));
+            Arc::new(move |_| Ok(AnyEngine::engine(Attached(Arc::clone(&collector), Members::default()))));
     }
 }
 
@@ -32,7 +32,7 @@ impl Settings for Probe {
     const TAKES: &[DataType] = &[EVENTS];
     const GIVES: Option<DataType> = None;
 
-    fn open(&self, _: &Context) -> Result<Logic> {
+    fn open(&self, _: &Context) -> Result<AnyEngine> {
         Err("nothing is attached to it".into())
     }
 }

@@ -9,7 +9,7 @@ use readout_api::run_table::RunTable;
 use readout_api::settings::{value, yes};
 use readout_api::{Context, Hosting, Monitor, Plan, SettingError, Settings, SharedMonitor};
 use readout_data::{EVENTS, Events, HITS, Hits};
-use readout_runtime::{Batch, Control, DataType, Draft, Engine, Joined, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
 use readout_wire::hit::{HitWord, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
@@ -129,7 +129,7 @@ impl<S: Subject> Settings for SpectrumSettings<S> {
         SettingError::unless(self.bin_ns.is_power_of_two(), "bin_ns", "must be a power of two")
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let analyser = Analyser::new(
             &self.lines,
             self.groups,
@@ -137,7 +137,7 @@ impl<S: Subject> Settings for SpectrumSettings<S> {
             self.survey.then_some(self.bin_ns),
             context,
         );
-        Ok(Logic::engine(Spectrum::<S> {
+        Ok(AnyEngine::engine(Spectrum::<S> {
             analyser: context.monitors.register(&context.name, analyser),
             table: self.per_run.then(|| RunTable::new(context)),
             subject: PhantomData,
@@ -163,7 +163,7 @@ impl<S: Subject> Engine for Spectrum<S> {
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         match control {
             Control::RunStart(_) => self.analyser.lock().start_run(self.table.is_some()),
-            Control::RunEnd | Control::Handover => self.analyser.lock().end_run(),
+            Control::RunEnd | Control::NextReplica => self.analyser.lock().end_run(),
         }
         let text = || self.analyser.lock().table().unwrap_or_default();
         self.table.iter_mut().for_each(|table| table.follow(control, text));

@@ -115,7 +115,7 @@ impl Fingerprints {
                 self.write();
             }
             Control::RunEnd => self.run = None,
-            Control::Handover => {}
+            Control::NextReplica => {}
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use readout_api::{Context, Hosting, Plan, SettingError};
 use readout_data::{EVENTS, Events, HITS, Hits, Origin, State};
-use readout_runtime::{Batch, Data, DataType, Engine, Joined, Logic, Pool, Result, Shared};
+use readout_runtime::{AnyEngine, Batch, Data, DataType, Engine, Joined, Pool, Result, Shared};
 
 use super::window::{Assemble, Windowed};
 use crate::rust_engine::Input;
@@ -22,8 +22,8 @@ pub trait Ports: 'static {
         engine: impl Engine<Input = Self::Batch, Output: Product>,
         _window_ns: u32,
         _: &Context,
-    ) -> Logic {
-        Logic::engine(engine)
+    ) -> AnyEngine {
+        AnyEngine::engine(engine)
     }
 }
 
@@ -36,10 +36,14 @@ impl Ports for Hits {
         Some(batch)
     }
 
-    fn logic(engine: impl Engine<Input = Self, Output: Product>, window_ns: u32, context: &Context) -> Logic {
+    fn logic(
+        engine: impl Engine<Input = Self, Output: Product>,
+        window_ns: u32,
+        context: &Context,
+    ) -> AnyEngine {
         match window_ns {
-            0 => Logic::engine(engine),
-            _ => Logic::engine(Windowed::new(engine, window_ns, context)),
+            0 => AnyEngine::engine(engine),
+            _ => AnyEngine::engine(Windowed::new(engine, window_ns, context)),
         }
     }
 }

@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use readout_api::secrets::{Secrets, is_variable_name};
 use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings, Split};
 use readout_data::{EVENTS, Events, HITS, Hits, Members};
-use readout_runtime::{Control, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -98,7 +98,7 @@ impl ProcessSettings {
         }
     }
 
-    fn start<I: Takes, O: Gives<I>>(&self, context: &Context) -> Result<Logic> {
+    fn start<I: Takes, O: Gives<I>>(&self, context: &Context) -> Result<AnyEngine> {
         let window_ns = self.window_ns.unwrap_or(0);
         let (mut columns, memory) = Columns::new()?;
         columns.set(Field::WindowNs, window_ns.into());
@@ -151,7 +151,7 @@ impl Settings for ProcessSettings {
         Workshop::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         match (self.takes, self.gives()) {
             (Taken::Hits, Given::Hits) => self.start::<Hits, Hits>(context),
             (Taken::Hits, Given::Events) => self.start::<Hits, Events>(context),
@@ -211,7 +211,7 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
                 self.child.call()?;
                 self.note_modules();
             }
-            Control::Handover => {}
+            Control::NextReplica => {}
         }
         self.fingerprints.follow(control);
         Ok(())

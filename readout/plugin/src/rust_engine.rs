@@ -207,7 +207,7 @@ impl<E: Engine> readout_runtime::Engine for Guest<E> {
         hide_in_failure(|| match control {
             Control::RunStart(_) => self.engine.start_run(),
             Control::RunEnd => self.engine.end_run(),
-            Control::Handover => Ok(()),
+            Control::NextReplica => Ok(()),
         })
     }
 }

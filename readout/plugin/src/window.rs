@@ -187,8 +187,8 @@ impl<E: Engine<Input = Hits, Output: Product>> Engine for Windowed<E> {
             }
             // It has taken over in the middle of this run.
             (Control::RunStart(_), Next::Follows) => {}
-            (Control::RunEnd | Control::Handover, Next::Starts(_)) => {}
-            (Control::RunEnd | Control::Handover, Next::Follows) => {
+            (Control::RunEnd | Control::NextReplica, Next::Starts(_)) => {}
+            (Control::RunEnd | Control::NextReplica, Next::Follows) => {
                 self.advance(None, output)?;
                 self.next = Next::Starts(false);
             }
@@ -204,14 +204,14 @@ impl<E: Engine<Input = Hits, Output: Product>> Engine for Windowed<E> {
         self.engine.finish()
     }
 
-    fn pass_over(&mut self) {
+    fn discard_held(&mut self) {
         self.give_up_waiting_hits();
         self.next = Next::Starts(true);
     }
 
     /// It takes the hits that are held, so that a live change cuts no window. The old engine still has to be
     /// told that its run has ended, and so this says that it has not taken over.
-    fn succeed(&mut self, old: &mut Self) -> bool {
+    fn take_over(&mut self, old: &mut Self) -> bool {
         if let Next::Follows = std::mem::replace(&mut old.next, Next::Starts(false)) {
             self.cutter.take_over(&mut old.cutter);
             std::mem::swap(&mut self.unfinished, &mut old.unfinished);

@@ -17,8 +17,8 @@ impl Batch for Vec<i64> {
 impl Data for Vec<i64> {
     const NAME: &str = "numbers";
 
-    fn splice(&mut self, lanes: &[Lane]) {
-        for (numbers, wanted) in lanes.iter().flat_map(Lane::pieces::<Self>) {
+    fn splice(&mut self, lanes: &[SpliceInput]) {
+        for (numbers, wanted) in lanes.iter().flat_map(SpliceInput::pieces::<Self>) {
             self.extend(numbers.iter().filter(|number| wanted.contains(number)));
         }
         self.sort_unstable();
@@ -62,7 +62,7 @@ impl Source for Count {
 
 fn count(name: &str, step: i64, end: i64, overload: Overload) -> Actor {
     let open = move |counters: &Counters| {
-        Ok(Logic::source(Count { sent: counters.counter("sent"), step, end, overload }))
+        Ok(AnyEngine::source(Count { sent: counters.counter("sent"), step, end, overload }))
     };
     Actor {
         output: Some(NUMBERS),
@@ -97,7 +97,7 @@ impl<F: Fn(i64) -> bool + Send + 'static> Engine for Filter<F> {
         match control {
             Control::RunStart(_) => lock(&self.1).runs[0] += 1,
             Control::RunEnd => lock(&self.1).runs[1] += 1,
-            Control::Handover => {}
+            Control::NextReplica => {}
         }
         Ok(())
     }
@@ -111,7 +111,7 @@ fn filter(
 ) -> (Actor, Arc<Mutex<Seen>>) {
     let seen = Arc::default();
     let own = Arc::clone(&seen);
-    let open = move |_: &Counters| Ok(Logic::engine(Filter(keep.clone(), Arc::clone(&own))));
+    let open = move |_: &Counters| Ok(AnyEngine::engine(Filter(keep.clone(), Arc::clone(&own))));
     let inputs = inputs.iter().map(|&from| Input { from: from.into(), state: None }).collect();
     let actor = Actor::new(name, Arc::new(open), thread);
     (Actor { ports: vec![NUMBERS], output: Some(NUMBERS), inputs, inherit: Inherit::Engine, ..actor }, seen)
@@ -133,7 +133,7 @@ impl Told {
         let start = Instant::now();
         while !is_so(graph) {
             assert!(start.elapsed() < Duration::from_secs(60), "the graph has hung");
-            match graph.report(Duration::from_millis(5)) {
+            match graph.next_report(Duration::from_millis(5)) {
                 Some(Report::Failed(actor, error, then)) => {
                     self.failures.push(format!("{actor}: {error}: {then:?}"))
                 }
@@ -204,7 +204,7 @@ fn a_stuck_branch_sheds_and_a_script_sheds_the_same() {
     assert!(dropped > 4700 && dropped == missed.iter().map(|missed| missed.items).sum());
 
     let (again, seen) = filter("stuck", &["count"], cold("a"), |_| true);
-    run(&[count("count", 64, 5000, Overload::Wait), Actor { script: missed.clone(), ..again }]);
+    run(&[count("count", 64, 5000, Overload::Wait), Actor { misses_to_replay: missed.clone(), ..again }]);
     saw(&seen, (0..5000).filter(is_seen));
     assert_eq!(lock(&seen).dropped, dropped);
 }
@@ -291,7 +291,7 @@ fn an_engine_that_was_blocked_rejoins_and_is_told_all_that_it_missed() {
     told.until(&mut graph, |graph| graph.counts()["stuck"].get("missed.numbers") > Some(&1000));
     graph.limit_blocked_calls(None);
     drop(closed);
-    told.until(&mut graph, |graph| graph.down("stuck") == 0);
+    told.until(&mut graph, |graph| graph.replicas_down("stuck") == 0);
     stop.request();
     told.until(&mut graph, Graph::is_done);
 

@@ -24,7 +24,7 @@ pub(crate) struct Host {
     input: DataType,
     blanks: Option<AnyPool>,
     /// In a replay, when the engine is to be treated as down.
-    script: Vec<Missed>,
+    misses_to_replay: Vec<Missed>,
     /// For the dealer, and for whoever asks.
     pub is_down: Arc<AtomicBool>,
     /// Whether this is the replica that the stream is going through. It alone has anything to bequeath.
@@ -47,7 +47,12 @@ impl Host {
             is_live,
             input: actor.ports[0],
             blanks: actor.output.map(|data| data.pool(0)),
-            script: actor.script.iter().filter(|missed| missed.input.is_none()).cloned().collect(),
+            misses_to_replay: actor
+                .misses_to_replay
+                .iter()
+                .filter(|missed| missed.input.is_none())
+                .cloned()
+                .collect(),
             is_down: Arc::default(),
             has_turn: replica == 0,
             outage: None,
@@ -59,7 +64,7 @@ impl Host {
     /// Whether it needs no watching, follows no script, and has had the stream.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        !self.is_watched() && self.script.is_empty() && self.has_turn
+        !self.is_watched() && self.misses_to_replay.is_empty() && self.has_turn
     }
 
     #[inline]
@@ -103,7 +108,8 @@ impl Host {
     pub fn take(&mut self, message: Message, fittings: &mut Fittings) -> Turn {
         let Message::Data(batch) = message else { return self.control(message, fittings) };
         self.has_turn = true;
-        if (fittings.instance.logic.is_none() || !self.script.is_empty()) && self.pass_over(&batch, fittings)
+        if (fittings.instance.logic.is_none() || !self.misses_to_replay.is_empty())
+            && self.skip_batch(&batch, fittings)
         {
             return Turn::Busy;
         }
@@ -127,12 +133,12 @@ impl Host {
             Message::RunEnd => instance.run.take().map(|_| Task::Control(Control::RunEnd)),
             Message::Turn(_) => {
                 self.has_turn = false;
-                Some(Task::Control(Control::Handover))
+                Some(Task::Control(Control::NextReplica))
             }
             Message::Switch
                 if self.has_turn
                     && handoff.instance.is_wanted()
-                    && lock(&handoff.instance.value).as_mut().is_none_or(|heir| heir.succeed(instance)) =>
+                    && lock(&handoff.instance.value).as_mut().is_none_or(|heir| heir.take_over(instance)) =>
             {
                 None
             }
@@ -233,7 +239,7 @@ impl Host {
                 self.tell_health(fittings);
                 fittings.fail(error, then);
                 if let Task::Process(batch) = task {
-                    self.pass_over(batch, fittings);
+                    self.skip_batch(batch, fittings);
                 }
             }
         }
@@ -279,13 +285,13 @@ impl Host {
 
     /// Deals with a batch that the engine is not to see, and says whether this is one.
     #[cold]
-    fn pass_over(&mut self, batch: &AnyBatch, fittings: &mut Fittings) -> bool {
-        let bypassed = match Missed::find(&self.script, batch.extent().time_ns.start) {
+    fn skip_batch(&mut self, batch: &AnyBatch, fittings: &mut Fittings) -> bool {
+        let bypassed = match Missed::find(&self.misses_to_replay, batch.extent().time_ns.start) {
             Some(missed) => missed.bypassed,
             None if fittings.instance.logic.is_none() => self.on_failure == OnFailure::Bypass,
             None => return false,
         };
-        fittings.instance.logic.iter_mut().for_each(|logic| logic.0.pass_over());
+        fittings.instance.logic.iter_mut().for_each(|logic| logic.0.discard_held());
         self.miss(Missed { bypassed, ..Missed::of(batch, None) }, fittings);
         if bypassed {
             fittings.fan.data(batch.clone());

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering;
 use super::{Fittings, Turn};
 use crate::fan::Spout;
 use crate::instance::guard;
-use crate::ring::{Message, Meter};
+use crate::ring::{Message, RingMeter};
 use crate::{OnFailure, Poll, Report, lock};
 
 #[derive(Default)]
 pub(crate) struct SourceStation {
     /// See [`Spout::watched`].
-    pub watched: Vec<Arc<Meter>>,
+    pub watched: Vec<Arc<RingMeter>>,
     pub is_held: bool,
 }
 
@@ -36,9 +36,9 @@ impl SourceStation {
         {
             Ok(Poll::Busy) => {}
             Ok(Poll::Idle) => return Turn::Idle,
-            Ok(Poll::Held) => {
+            Ok(Poll::AwaitingChange) => {
                 self.is_held = true;
-                fittings.ledger.report(Report::Held);
+                fittings.ledger.report(Report::AwaitingChange);
             }
             Ok(Poll::Done) => Self::finish(fittings),
             Err(error) => {

@@ -106,7 +106,7 @@ impl Books {
             }
             Report::Restarted(actor) => self.note_in_all(&Entry::Restarted { actor: actor.to_string() }),
             Report::Closed(run, counts) => self.close(run, counts, time),
-            Report::Ended(_) | Report::Held(_) | Report::Drained => Ok(()),
+            Report::Ended(_) | Report::AwaitingChange(_) | Report::Drained => Ok(()),
         }
     }
 

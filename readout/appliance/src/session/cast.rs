@@ -188,8 +188,8 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         output: plan.gives,
         inputs: actor.inputs.clone(),
         threads: seat.threads.clone(),
-        dealer: seat.home.clone(),
-        cuts: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
+        distributor_thread: seat.home.clone(),
+        can_split: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
         // Nor may an unread pipe cost a run the tables beside it.
         sheds: actor.is_users() || hosting == Hosting::Display || (keeps_runs && blocks_on == BlocksOn::Pipe),
@@ -198,7 +198,7 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
         blocks_on,
         inherit: Inherit::Nothing,
-        script: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
+        misses_to_replay: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
         numbering: actor.numbering.clone(),
     }
 }

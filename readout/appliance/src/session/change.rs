@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use readout_console::log::Level;
-use readout_runtime::{Engines, Opening, Stop};
+use readout_runtime::{OpenedEngines, PendingEngines, Stop};
 
 use super::cast::Cast;
 use super::{Session, TICK};
@@ -27,7 +27,7 @@ pub struct StoppedOpening(Arc<str>);
 pub struct Change {
     cast: Cast,
     renewed: Vec<String>,
-    opening: Opening,
+    opening: PendingEngines,
     stop: Stop,
 }
 
@@ -35,7 +35,7 @@ pub struct Change {
 pub struct OpenedChange {
     cast: Cast,
     renewed: Vec<String>,
-    engines: Engines,
+    engines: OpenedEngines,
 }
 
 impl Change {
@@ -74,7 +74,7 @@ impl Session {
     pub fn await_start(&mut self) -> Result<()> {
         let mut told = None;
         let mut stopped: Option<Instant> = None;
-        while let Some((name, taken)) = self.opening.as_ref().map(Opening::current) {
+        while let Some((name, taken)) = self.opening.as_ref().map(PendingEngines::current) {
             // Engines that are not hanging get the time to open, and the graph then stops in the usual way.
             if self.stage.stop.is_requested()
                 && stopped.get_or_insert_with(Instant::now).elapsed() > 100 * TICK
@@ -102,7 +102,7 @@ impl Session {
     /// that are down. No other change may be begun until this one has been applied or dropped.
     pub fn begin_change(&mut self, config: Config, mut renewed: Vec<String>) -> Result<Change> {
         // A table that is waiting for its pipe to be read comes back by itself.
-        let is_down = |name: &&str| self.graph.down(name) > 0 && !self.cast.writes_to_pipe(name);
+        let is_down = |name: &&str| self.graph.replicas_down(name) > 0 && !self.cast.writes_to_pipe(name);
         renewed.extend(config.names().filter(is_down).map(str::to_owned));
         let cast = Cast::new(config, Some(&self.cast), &renewed, &self.stage).map_err(UsageError::from)?;
         self.books.prepare(&cast.config)?;

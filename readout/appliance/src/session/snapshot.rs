@@ -82,7 +82,7 @@ impl Session {
             name: actor.name.clone(),
             engine: actor.kind.name.to_owned(),
             threads: seat.threads.iter().map(Thread::name).collect(),
-            down: self.graph.down(&actor.name),
+            down: self.graph.replicas_down(&actor.name),
             arcs: arcs.collect(),
             latency: stopwatch.frames(),
             latency_sum: stopwatch.sum(),

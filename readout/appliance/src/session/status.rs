@@ -33,7 +33,7 @@ impl Session {
             status["graph"][&actor.name] = json!({
                 "engine": actor.kind.name,
                 "threads": seat.threads.iter().map(Thread::name).collect::<Vec<_>>(),
-                "down": self.graph.down(&actor.name),
+                "down": self.graph.replicas_down(&actor.name),
                 "inputs": arcs.collect::<Vec<_>>(),
             });
         }

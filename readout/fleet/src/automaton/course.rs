@@ -8,7 +8,7 @@ use readout_api::{EngineKind, SettingError, Split};
 use readout_codec::BatchType;
 use readout_data::State;
 use readout_data::detector::Detector;
-use readout_runtime::{AnyBatch, Cuts};
+use readout_runtime::{AnyBatch, CanSplit};
 
 use super::{Automaton, Function, Paths, Step};
 use crate::Servers;
@@ -31,7 +31,7 @@ pub struct Course {
     /// For each state.
     pub contents: BTreeMap<String, Content>,
     /// Where one packet may end and the next begin, unless that is anywhere.
-    pub cuts: Option<Cuts>,
+    pub cuts: Option<CanSplit>,
     pub paths: Paths,
     /// The widest `window_ns` of its finders, if it has any that flag events near a gap.
     pub window_ns: Option<i64>,
@@ -125,12 +125,12 @@ fn contents(
 
 /// The places that suit every function. Only those that take hits are particular, and hits come only from
 /// hits, so each can be asked about the batches as they set out.
-fn cuts(steps: &BTreeMap<&str, Step>) -> Option<Cuts> {
+fn cuts(steps: &BTreeMap<&str, Step>) -> Option<CanSplit> {
     let particular =
         |step: &Step| if let Split::Where(cuts) = &step.plan.split { Some(Arc::clone(cuts)) } else { None };
     let all: Vec<_> = steps.values().filter_map(particular).collect();
     (!all.is_empty()).then(|| {
         Arc::new(move |before: &AnyBatch, after: &AnyBatch| all.iter().all(|cuts| cuts(before, after)))
-            as Cuts
+            as CanSplit
     })
 }

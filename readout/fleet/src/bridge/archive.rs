@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use async_nats::jetstream::stream::Config;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_codec::BatchType;
-use readout_runtime::{DataType, Logic, Result};
+use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -63,7 +63,7 @@ impl Settings for ArchiveSettings {
         check_name("name", &self.name)
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let Self { name, takes, .. } = self;
         let table =
             json!({ "application": name, "states": [KEPT], "start": KEPT, "final": KEPT, "takes": takes });
@@ -105,7 +105,7 @@ impl Settings for ReplaySettings {
         check_name("name", &self.name)
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let name = self.name.clone();
         let freight = self.gives.into();
         Unloader::open((freight, Term::Replay), None, &self.nats, context, async move |crossing, inbox| {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use readout_api::Context;
 use readout_codec::Escort;
-use readout_runtime::{AnyBatch, Control, Counter, Cuts, Extent, Logic, Result, Sink};
+use readout_runtime::{AnyBatch, AnyEngine, CanSplit, Control, Counter, Extent, Result, Sink};
 use tokio::sync::mpsc;
 
 use super::ferry::{Crossing, Ferry};
@@ -56,7 +56,7 @@ pub struct Packer {
     has_started: bool,
     hits: Counter,
     escort: Escort,
-    cuts: Option<Cuts>,
+    cuts: Option<CanSplit>,
     previous: Option<AnyBatch>,
     /// The packed batches: first those that are ready, and then the rest.
     load: Vec<u8>,
@@ -76,7 +76,7 @@ impl Packer {
         servers: &Servers,
         context: &Context,
         deliver: impl AsyncFnOnce(&Crossing, Outbox) + Send + 'static,
-    ) -> Result<Logic> {
+    ) -> Result<AnyEngine> {
         let Course { automaton, modules, needs, contents, cuts, .. } = course;
         let header = Header {
             id: Id { job: unique(), sequence: 0 },
@@ -106,7 +106,7 @@ impl Packer {
             deliver(crossing, outbox).await;
             Ok(())
         })?;
-        Ok(Logic::sink(Self {
+        Ok(AnyEngine::sink(Self {
             header,
             header_bytes,
             sent: Sent::default(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings};
-use readout_runtime::{DataType, Logic, Result};
+use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -70,7 +70,7 @@ impl Settings for SinkSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let course = self.course.as_ref().ok_or("it has no automaton")?;
         let limit = u64::from(self.backlog_mib) << 20;
         let own = Arc::clone(course);

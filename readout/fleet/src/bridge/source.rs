@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, nearest};
 use readout_codec::BatchType;
-use readout_runtime::{Counter, DataType, Logic, Result};
+use readout_runtime::{AnyEngine, Counter, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -93,7 +93,7 @@ impl Settings for SourceSettings {
         )
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let (course, state) = self.arrival()?;
         let repeats = context.counter("fleet.repeats");
         let (course, queue, freight) =

@@ -7,7 +7,9 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use readout_api::{Context, is_name};
 use readout_codec::{BatchType, Unpacker};
 use readout_console::log::Level;
-use readout_runtime::{AnyBatch, Counts, Extent, Logic, Outlet, Poll, Result, Run, RunId, Source, Splicer};
+use readout_runtime::{
+    AnyBatch, AnyEngine, Counts, Extent, Outlet, Poll, Result, Run, RunId, Source, Splicer,
+};
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{self};
 
@@ -95,14 +97,14 @@ impl Unloader {
         servers: &Servers,
         context: &Context,
         collect: impl AsyncFnOnce(&Crossing, Inbox) -> anyhow::Result<()> + Send + 'static,
-    ) -> Result<Logic> {
+    ) -> Result<AnyEngine> {
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
         let (sender, turns) = mpsc::channel(2);
         let inbox = Inbox { turns: sender, bell: Arc::clone(&bell) };
         for name in ["fleet.lost", "fleet.set_aside", "fleet.lost_frames", "fleet.lost_hits"] {
             context.counter(name);
         }
-        Ok(Logic::source(Self {
+        Ok(AnyEngine::source(Self {
             freight,
             term,
             turns,

@@ -9,7 +9,7 @@ use readout_api::Context;
 use readout_codec::Unpacker;
 use readout_console::log::Level;
 use readout_data::State;
-use readout_runtime::{AnyBatch, Control, Extent, Logic};
+use readout_runtime::{AnyBatch, AnyEngine, Control, Extent};
 use readout_store::Store;
 
 use super::Offers;
@@ -43,7 +43,7 @@ pub struct Bench {
     made_for: (String, Vec<String>),
     step: Step,
     context: Context,
-    logic: Logic,
+    logic: AnyEngine,
     unpacker: Unpacker,
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_files::output::{FileKind, Replacement, write_whole};
-use readout_runtime::{Control, DataType, Draft, Engine, Error, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -68,11 +68,11 @@ impl Settings for FileSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
         // With no earlier result to protect, the path has no file until it has a whole one.
         let draft = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
-        Ok(Logic::engine(ImageFile {
+        Ok(AnyEngine::engine(ImageFile {
             settings: self.clone(),
             draft,
             is_written: false,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use readout_runtime::{Batch, Data, DataType, Lane, Result};
+use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
 use super::Observation;
@@ -97,8 +97,8 @@ impl Batch for Image {
 impl Data for Image {
     const NAME: &str = "images";
 
-    fn splice(&mut self, lanes: &[Lane]) {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
         // A failure marks the sum as mixed, so whoever takes it fails in turn.
-        let _ = super::whole_batches(lanes).try_for_each(|image| self.add(image));
+        let _ = super::whole_batches(inputs).try_for_each(|image| self.add(image));
     }
 }

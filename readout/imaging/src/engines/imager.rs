@@ -6,7 +6,7 @@ use readout_api::settings::value;
 use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_console::log::Level;
 use readout_kernels::Isa;
-use readout_runtime::{Control, Counter, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -80,7 +80,7 @@ impl Settings for ImagerSettings {
         self.framing.check()
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let size = self.framing.size as usize;
         let span = self.span()?;
         let method = match self.method {
@@ -92,7 +92,7 @@ impl Settings for ImagerSettings {
             window: Window::new(transform::Imager::new(size, method, Isa::best()), span),
             given: vec![0.0; size * size],
         };
-        Ok(Logic::engine(Imager {
+        Ok(AnyEngine::engine(Imager {
             framing: self.framing.clone(),
             period: Some(self.refresh_visibilities.into()).filter(|&period| period > 0),
             has_window: span != Span::All,

@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_console::log::Level;
-use readout_runtime::{Counter, DataType, Draft, Error, Logic, Outlet, Poll, Result, Run, RunId, Source};
+use readout_runtime::{AnyEngine, Counter, DataType, Draft, Error, Outlet, Poll, Result, Run, RunId, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -68,7 +68,7 @@ impl Settings for UvfitsSettings {
         )
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let stokes = self.stokes()?;
         let file = Uvfits::open(&self.file, stokes).map_err(|error| cannot_read(&self.file, &error))?;
         if let Some(cut) = &file.cut {
@@ -78,7 +78,7 @@ impl Settings for UvfitsSettings {
         let passes = 2 + u64::from(self.preview);
         context.counter("files.bytes").add(passes * file.groups * file.group_bytes());
         let target = file.target.clone();
-        Ok(Logic::source(UvfitsSource {
+        Ok(AnyEngine::source(UvfitsSource {
             observation: Arc::new(Observation {
                 object: target.object,
                 centre_deg: target.centre_deg,

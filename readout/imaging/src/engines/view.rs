@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::{Context, Hosting, Monitor, Plan, SettingError, Settings, SharedMonitor};
 use readout_console::log::Level;
-use readout_runtime::{Control, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -32,10 +32,10 @@ impl Settings for ViewSettings {
         Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let newest = context.monitors.register(&context.name, Latest(None));
         let context = context.clone();
-        Ok(Logic::engine(View { exposure: Exposure::default(), newest, due: Instant::now(), context }))
+        Ok(AnyEngine::engine(View { exposure: Exposure::default(), newest, due: Instant::now(), context }))
     }
 }
 

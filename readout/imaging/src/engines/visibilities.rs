@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use readout_runtime::{Batch, Data, DataType, Lane, Result};
+use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
 use crate::transform::{Complex32, Point};
@@ -104,8 +104,8 @@ impl Batch for Visibilities {
 impl Data for Visibilities {
     const NAME: &str = "visibilities";
 
-    fn splice(&mut self, lanes: &[Lane]) {
-        for batch in super::whole_batches::<Self>(lanes) {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
+        for batch in super::whole_batches::<Self>(inputs) {
             let Some(theirs) = &batch.observation else { continue };
             let ours = self.observation.get_or_insert_with(|| Arc::clone(theirs));
             self.is_mixed |= batch.is_mixed || !ours.matches(theirs);

@@ -1,7 +1,7 @@
 //! `weighting`: trades sensitivity for a sharper beam, by giving less weight where visibilities are dense.
 
 use readout_api::{Context, Plan, SettingError, Settings};
-use readout_runtime::{Control, DataType, Draft, Engine, Logic, Result, Shared};
+use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -47,14 +47,14 @@ impl Settings for WeightingSettings {
         self.framing.check()
     }
 
-    fn open(&self, _: &Context) -> Result<Logic> {
+    fn open(&self, _: &Context) -> Result<AnyEngine> {
         let weighting = match self.scheme {
             Scheme::Natural => None,
             Scheme::Uniform => Some(transform::Weighting::Uniform),
             Scheme::Briggs => Some(transform::Weighting::Briggs(self.robust.unwrap_or(0.0))),
         };
         let density = Density::new(self.framing.size as usize);
-        Ok(Logic::engine(Weighting {
+        Ok(AnyEngine::engine(Weighting {
             weighting,
             density,
             framing: self.framing.clone(),

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use readout_data::{Event, HitFrame, Members, State};
-use readout_runtime::{Logic, Run, RunId};
+use readout_runtime::{AnyEngine, Run, RunId};
 use readout_store::Store;
 use readout_wire::hit::{HitWord, Port};
 
@@ -97,7 +97,7 @@ fn batch(frames: &[Frame], numbers: Range<usize>) -> Shared<Hits> {
     hits.share()
 }
 
-fn start(logic: &mut Logic, under_way: bool) {
+fn start(logic: &mut AnyEngine, under_way: bool) {
     let run = Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS as u32, under_way };
     logic.control(Control::RunStart(run)).unwrap();
 }
@@ -215,9 +215,9 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     let mut old = open();
     old.process(&batch(&frames, 0..1), &mut Pool::new(1).draft()).unwrap();
     let mut new = open();
-    assert!(!new.succeed(&mut old));
-    assert!(Logic::engine(old).control(Control::RunEnd).unwrap().is_none());
-    let mut new = Logic::engine(new);
+    assert!(!new.take_over(&mut old));
+    assert!(AnyEngine::engine(old).control(Control::RunEnd).unwrap().is_none());
+    let mut new = AnyEngine::engine(new);
     start(&mut new, true);
     new.process(&batch(&frames, 1..2).into()).unwrap();
     let events = new.control(Control::RunEnd).unwrap().unwrap().downcast().cloned().unwrap();
@@ -228,7 +228,7 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     start(&mut new, false);
     new.process(&batch(&frames, 0..1).into()).unwrap();
     new.process(&batch(&frames, 2..3).into()).unwrap();
-    let events = new.control(Control::Handover).unwrap().unwrap().downcast().cloned().unwrap();
+    let events = new.control(Control::NextReplica).unwrap().unwrap().downcast().cloned().unwrap();
     let flags = Vec::from_iter(rows(&[events]).into_iter().map(|(start_ns, .., flags)| (start_ns, flags)));
     assert_eq!(flags, [(65_532, Event::NEAR_GAP), (131_072, Event::NEAR_GAP), (167_072, 0)]);
     new.process(&batch(&frames, 1..3).into()).unwrap();

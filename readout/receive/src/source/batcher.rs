@@ -297,7 +297,7 @@ impl Batcher {
     /// Sends what there is, unless a branch is behind: its arc then holds more time in fuller batches.
     pub fn offer(&mut self, out: Out<'_, '_>, now: Instant) {
         if self.batch.is_some()
-            && (!out.is_crowded() || now - *self.held_since.get_or_insert(now) >= CROWDED_DELAY)
+            && (!out.is_congested() || now - *self.held_since.get_or_insert(now) >= CROWDED_DELAY)
         {
             self.send(out);
         }

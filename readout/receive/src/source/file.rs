@@ -8,7 +8,7 @@ use readout_api::settings::Strings;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, Share};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames};
-use readout_runtime::{Counter, DataType, Logic, Outlet, Poll, Result, Source};
+use readout_runtime::{AnyEngine, Counter, DataType, Outlet, Poll, Result, Source};
 use readout_store::{Role, describe};
 use readout_wire::FRAME_NS;
 use readout_wire::slice::LinkId;
@@ -79,7 +79,7 @@ impl Settings for FileSettings {
         super::check_frame_ns(self.frame_ns.unwrap_or(FRAME_NS))
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let links = self.links.as_ref();
         let numbering =
             Numbering::new(self.frame_ns.unwrap_or(FRAME_NS), self.time_from.unwrap_or_default(), links);
@@ -90,7 +90,7 @@ impl Settings for FileSettings {
         reserve_numbers(&mut runs, context);
         let roster = LinkList::roster(links)?;
         let hit_order = self.hit_order.map(Into::into);
-        Ok(Logic::source(FileSource {
+        Ok(AnyEngine::source(FileSource {
             intake: Intake::new(
                 roster.clone(),
                 LIMITS,

@@ -10,7 +10,7 @@ use readout_api::{Context, Plan, RunRequest, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames};
 use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
-use readout_runtime::{Counter, DataType, Logic, Outlet, Overload, Poll, Result, Source};
+use readout_runtime::{AnyEngine, Counter, DataType, Outlet, Overload, Poll, Result, Source};
 use readout_wire::links::Links;
 use readout_wire::scan::Token;
 use schemars::JsonSchema;
@@ -122,7 +122,7 @@ impl Settings for VtpSettings {
         self.endpoints().and(LinkList::roster(self.links.as_ref())).and(super::check_frame_ns(self.frame_ns))
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let endpoints = self.endpoints()?;
         let roster = LinkList::roster(self.links.as_ref())?;
         let options = Options {
@@ -152,7 +152,7 @@ impl Settings for VtpSettings {
             true => context.counter(&format!("bytes.{}", backend.name())),
             false => Counter::default(),
         });
-        Ok(Logic::source(VtpSource {
+        Ok(AnyEngine::source(VtpSource {
             receiver,
             links: Links::default(),
             intake,
@@ -304,8 +304,8 @@ impl Source for VtpSource {
         let now = Instant::now();
         self.intake.now = Some(now);
         let mut received = false;
-        let is_crowded = out.is_crowded();
-        let is_held = is_crowded && self.overload == Overload::ShedIfShared && now < self.receive_due;
+        let is_congested = out.is_congested();
+        let is_held = is_congested && self.overload == Overload::ShedIfShared && now < self.receive_due;
         if self.state != State::Ending && !is_held {
             let taken = self.intake.taken;
             received = self.receive(out)?;
@@ -331,7 +331,7 @@ impl Source for VtpSource {
             self.count_drops();
         }
         let mut budget = std::mem::take(&mut self.intake.work);
-        if !is_crowded || now >= self.backlog_due {
+        if !is_congested || now >= self.backlog_due {
             (budget, self.backlog_due) = (budget + BACKLOG_BYTES, now + BACKLOG_PERIOD);
         }
         let drained = budget > 0 && self.intake.pump(out, budget);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_data::{FRAMES, Frames, Slice};
 use readout_files::{Found, Reader};
-use readout_runtime::{DataType, Logic, Outlet, Poll, Result, Source};
+use readout_runtime::{AnyEngine, DataType, Outlet, Poll, Result, Source};
 use readout_wire::Damage;
 use readout_wire::control::Control;
 use readout_wire::scan::Token;
@@ -80,13 +80,13 @@ impl Settings for RunSettings {
         readout_api::Share::check(self.share).and(super::check_frame_ns(self.frame_ns))
     }
 
-    fn open(&self, context: &Context) -> Result<Logic> {
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
         let files =
             |paths: &[PathBuf]| Files::new(paths.iter().map(|path| Pieces::whole(path)).collect(), context);
         let numbering = Numbering::new(self.frame_ns, self.time_from, self.links.as_ref());
         let mut batcher = Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context);
         batcher.recorded = self.run;
-        Ok(Logic::source(RunSource {
+        Ok(AnyEngine::source(RunSource {
             raw: files(&self.raw)?,
             late: files(&self.late)?,
             late_disorder: disorder(&self.late, numbering.clone())?,
@@ -221,7 +221,7 @@ impl Source for RunSource {
         if let Some(change) = self.changes.pop_front_if(|change| *change < end && !stopping) {
             self.frames.release(out, change);
             self.frames.batcher.send(out);
-            return Ok(Poll::Held);
+            return Ok(Poll::AwaitingChange);
         }
         self.frames.release(out, end);
         if end == u64::MAX {
