@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_queue::ArrayQueue;
 use readout_console::log::Level;
-use readout_data::{FileId, Place, Stray};
+use readout_data::{FileId, Location, StrayReason};
 use readout_runtime::{Counter, RunId};
-use readout_store::{Entry, Moment};
+use readout_store::{Entry, FrameTime};
 use readout_wire::slice::LinkId;
 use readout_wire::{ByteOrder, Damage};
 
@@ -27,12 +27,12 @@ pub enum Hint {
 pub enum NoticeBody {
     Text(Level, String),
     Entry(Box<Entry>, RunId),
-    Damage(Damage, Place, Option<Hint>),
-    Stranger(Place),
-    Stray(Stray, Place),
+    Damage(Damage, Location, Option<Hint>),
+    Stranger(Location),
+    Stray(StrayReason, Location),
     Alarm(Alarm, RunId),
-    Clock(RunId, Moment),
-    PresumedFadc(Place),
+    Clock(RunId, FrameTime),
+    PresumedFadc(Location),
     HitOrder(LinkId, ByteOrder),
     AmbiguousOrder(LinkId, ByteOrder),
     Untimed(LinkId),
@@ -113,11 +113,11 @@ impl Notices {
     fn word(&self, what: NoticeBody) -> (Level, String) {
         let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
         let at = |place| match place {
-            Place::File(FileId(index), offset) => {
+            Location::File(FileId(index), offset) => {
                 format!("{}, byte offset {offset}", files[index as usize])
             }
-            Place::Peer(address, offset) => format!("{address}, byte offset {offset}"),
-            Place::Frame(link, frame) => format!("{link}, frame {frame}"),
+            Location::Peer(address, offset) => format!("{address}, byte offset {offset}"),
+            Location::Frame(link, frame) => format!("{link}, frame {frame}"),
         };
         let sender = |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |it| it.to_string());
         let text = match what {

@@ -31,9 +31,9 @@ impl RunTable {
                 let result = self.save(&run, &text).inspect_err(|error| {
                     let actor = self.context.name.to_string();
                     // The run's books get the entry even if the disk does not.
-                    let _ = run.note(&Entry::TableStopped { actor, why: error.to_string() });
+                    let _ = run.append(&Entry::TableStopped { actor, why: error.to_string() });
                 });
-                run.keep(&self.context.name, text);
+                run.cache_table(&self.context.name, text);
                 result
             }
             (_, None) => Ok(()),
@@ -49,7 +49,7 @@ impl RunTable {
         if let Err(error) = file.write_all(text.as_bytes()).and_then(|()| file.sync_data()) {
             return std::fs::remove_file(&path).and(Err(error));
         }
-        run.note_table(
+        run.append_table(
             &path,
             text.len() as u64,
             crc32fast::hash(text.as_bytes()),

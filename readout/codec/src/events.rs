@@ -1,6 +1,6 @@
 //! Events as bytes, after the hits that escort them.
 
-use readout_data::{Event, Events, Hits, NO_ID, Origin, State};
+use readout_data::{Event, Events, Hits, NO_ID, ParentHits, State};
 use readout_runtime::{Draft, Pool, Result, Shared};
 
 use super::{Escort, Layout, check, fill, hits, put, put_extent, take};
@@ -13,12 +13,12 @@ type Measures = Option<([f32; 3], u32)>;
 
 pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: &mut Vec<u8>) {
     let rows = || events.rows().filter(|(event, _)| state.is_none_or(|state| state == event.state));
-    let is_whole = events.is_whole && state.is_none() && escort == Escort::All;
-    let origins = if escort == Escort::None { &[][..] } else { &events.origins };
-    put(&(is_whole, origins.len()), out);
-    for (index, origin) in (0..).zip(origins) {
+    let is_unfiltered = events.is_unfiltered && state.is_none() && escort == Escort::All;
+    let parents = if escort == Escort::None { &[][..] } else { &events.parents };
+    put(&(is_unfiltered, parents.len()), out);
+    for (index, parent) in (0..).zip(parents) {
         // Each event's start, with the latest end so far, since merged events may overlap.
-        let own = rows().filter(|&(_, origin)| origin == index);
+        let own = rows().filter(|&(_, parent)| parent == index);
         let reaches = Vec::from_iter(own.scan(0, |end_ns, (event, _)| {
             *end_ns = event.end_ns.max(*end_ns);
             Some((event.start_ns, *end_ns))
@@ -30,25 +30,25 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
         let time_ns = &events.extent().time_ns;
         let end_ns = reaches.last().map_or(0, |last| last.1);
         let span_ns = time_ns.start..time_ns.end.max(end_ns.saturating_add(1));
-        let sources = if is_whole || !reaches.is_empty() { &origin.sources[..] } else { &[] };
+        let sources = if is_unfiltered || !reaches.is_empty() { &parent.batches[..] } else { &[] };
         put(&sources.len(), out);
         for source in sources {
             put_extent(source.extent(), out);
-            hits::pack_some(source, &span_ns, |time_ns| is_whole || is_member(time_ns), out);
+            hits::pack_some(source, &span_ns, |time_ns| is_unfiltered || is_member(time_ns), out);
         }
     }
 
     put(&rows().count(), out);
     let mut last_id = 0;
     let mut last_ns = events.extent().time_ns.start;
-    for (event, origin) in rows() {
+    for (event, parent) in rows() {
         let Event { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } =
             event;
         let times_ns = [start_ns - std::mem::replace(&mut last_ns, start_ns), end_ns - start_ns];
         let is_measured = multiplicity > 0 || ![energy_gev, x, y].into_iter().all(f32::is_nan);
         let measures: Measures = is_measured.then_some(([energy_gev, x, y], multiplicity));
         let state = (state != State::NONE).then(|| state.as_str());
-        put(&(times_ns.map(i64::cast_unsigned), charge, hits, flags, origin, measures, state), out);
+        put(&(times_ns.map(i64::cast_unsigned), charge, hits, flags, parent, measures, state), out);
         put(&event.id.wrapping_sub(std::mem::replace(&mut last_id, event.id)).cast_signed(), out);
     }
 }
@@ -57,28 +57,28 @@ pub fn unpack(
     events: &mut Draft<Events>,
     layout: Layout,
     bytes: &mut &[u8],
-    origins: &mut Pool<Origin>,
+    parents: &mut Pool<ParentHits>,
     sources: &mut Pool<Hits>,
 ) -> Result {
-    let (is_whole, count): (bool, usize) = take(bytes)?;
+    let (is_unfiltered, count): (bool, usize) = take(bytes)?;
     let mut batches = count;
     for _ in 0..count {
-        let mut origin = origins.draft();
+        let mut parent = parents.draft();
         let count = take::<usize>(bytes)?;
         batches = batches.saturating_add(count);
         check(batches <= MAX_SOURCES, "too many batches of hits come with its events")?;
         for _ in 0..count {
-            origin.sources.push(fill(sources, bytes, hits::unpack)?);
+            parent.batches.push(fill(sources, bytes, hits::unpack)?);
         }
-        events.origins.push(origin.share());
+        events.parents.push(parent.share());
     }
-    events.is_whole = is_whole;
+    events.is_unfiltered = is_unfiltered;
 
     let mut rest_ns = events.extent_mut().time_ns.clone();
     let mut known = State::NONE;
     let mut last_id = 0_u64;
     for _ in 0..take::<u32>(bytes)? {
-        let ([delay_ns, span_ns], charge, hits, flags, origin, measures, state): (
+        let ([delay_ns, span_ns], charge, hits, flags, parent, measures, state): (
             [u64; 2],
             _,
             _,
@@ -101,7 +101,7 @@ pub fn unpack(
             Layout::Version2 => last_id.wrapping_add_signed(take(bytes)?),
         };
         event.id = last_id;
-        events.push_row(event, origin);
+        events.push_row(event, parent);
     }
     Ok(())
 }

@@ -41,8 +41,8 @@ pub fn pack_some(hits: &Hits, span_ns: &Range<i64>, is_wanted: impl Fn(i64) -> b
 }
 
 fn put_frame(frame: &HitFrame, banks: [usize; 2], out: &mut Vec<u8>) {
-    let HitFrame { number, time_ns, whole, masked, .. } = frame;
-    put(&(number, (time_ns.end - time_ns.start) as u32, whole, *masked as u32, banks), out);
+    let HitFrame { number, time_ns, is_intact, masked, .. } = frame;
+    put(&(number, (time_ns.end - time_ns.start) as u32, is_intact, *masked as u32, banks), out);
 }
 
 fn put_bank(bank: &Bank, words: &[u8], out: &mut Vec<u8>) {
@@ -54,14 +54,22 @@ pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
     let mut rest_ns = hits.extent_mut().time_ns.clone();
     let isa = Isa::best();
     for index in 0..take::<u32>(bytes)? {
-        let (number, frame_ns, whole, masked, [fadc, dcrb]): (u64, u32, bool, u32, [u32; 2]) = take(bytes)?;
+        let (number, frame_ns, is_intact, masked, [fadc, dcrb]): (u64, u32, bool, u32, [u32; 2]) =
+            take(bytes)?;
         let is_a_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);
         let start_ns = i64::try_from(number.saturating_mul(frame_ns.into())).unwrap_or(i64::MAX);
         let time_ns = start_ns..start_ns.saturating_add(frame_ns.into());
         let is_in_place = rest_ns.start <= time_ns.start && time_ns.end <= rest_ns.end;
         check(is_a_length && is_in_place, "a frame is out of place")?;
         rest_ns.start = time_ns.end;
-        hits.frames.push(HitFrame { number, time_ns, whole, masked: masked.into(), fadc: 0..0, dcrb: 0..0 });
+        hits.frames.push(HitFrame {
+            number,
+            time_ns,
+            is_intact,
+            masked: masked.into(),
+            fadc: 0..0,
+            dcrb: 0..0,
+        });
         for _ in 0..fadc {
             let (roc, port, words) = take_bank(bytes)?;
             check(isa.count_bad(words, frame_ns / TICK_NS) == 0, "a hit is outside its frame")?;
@@ -73,7 +81,7 @@ pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
             hits.append_dcrb(roc, port, words);
         }
     }
-    hits.index();
+    hits.index_banks();
     Ok(())
 }
 

@@ -7,7 +7,7 @@ mod events;
 mod hits;
 mod imaging;
 
-use readout_data::{EVENTS, Event, Events, HITS, Hits, NO_ID, Origin, State};
+use readout_data::{EVENTS, Event, Events, HITS, Hits, NO_ID, ParentHits, State};
 use readout_imaging::engines::{IMAGES, Image, VISIBILITIES, Visibilities};
 use readout_runtime::{AnyBatch, Batch, DataType, Draft, Extent, Pool, Result, Shared};
 use schemars::JsonSchema;
@@ -89,7 +89,7 @@ pub fn pack(batch: &AnyBatch, state: Option<State>, escort: Escort, out: &mut Ve
 /// Makes batches of what [`pack`] wrote.
 pub struct Unpacker {
     hits: Pool<Hits>,
-    origins: Pool<Origin>,
+    parents: Pool<ParentHits>,
     events: Pool<Events>,
     visibilities: Pool<Visibilities>,
     images: Pool<Image>,
@@ -99,7 +99,7 @@ impl Default for Unpacker {
     fn default() -> Self {
         Self {
             hits: Pool::new(0),
-            origins: Pool::new(0),
+            parents: Pool::new(0),
             events: Pool::new(0),
             visibilities: Pool::new(0),
             images: Pool::new(0),
@@ -110,11 +110,11 @@ impl Default for Unpacker {
 impl Unpacker {
     /// Takes one batch off the front of `bytes`.
     pub fn unpack(&mut self, freight: BatchType, layout: Layout, bytes: &mut &[u8]) -> Result<AnyBatch> {
-        let Self { hits, origins, events, visibilities, images } = self;
+        let Self { hits, parents, events, visibilities, images } = self;
         Ok(match freight {
             BatchType::Hits => fill(hits, bytes, hits::unpack)?.into(),
             BatchType::Events => {
-                fill(events, bytes, |draft, bytes| events::unpack(draft, layout, bytes, origins, hits))?
+                fill(events, bytes, |draft, bytes| events::unpack(draft, layout, bytes, parents, hits))?
                     .into()
             }
             BatchType::Visibilities => fill(visibilities, bytes, imaging::unpack_visibilities)?.into(),
@@ -131,9 +131,9 @@ impl Unpacker {
     ) -> Result<AnyBatch> {
         let Some(events) = batch.downcast::<Events>() else { return Ok(batch) };
         let mut copy = self.blank_copy(events);
-        for (mut event, origin) in events.rows() {
+        for (mut event, parent) in events.rows() {
             event.id = new_id(Some(event.id).filter(|&id| id != NO_ID))?;
-            copy.push_row(event, origin);
+            copy.push_row(event, parent);
         }
         Ok(copy.share().into())
     }
@@ -142,11 +142,11 @@ impl Unpacker {
     pub fn flag(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
         let Some(events) = batch.downcast::<Events>() else { return batch };
         let mut copy = self.blank_copy(events);
-        for (mut event, origin) in events.rows() {
+        for (mut event, parent) in events.rows() {
             if time_ns.start <= event.end_ns && event.start_ns < time_ns.end {
                 event.flags |= Event::NEAR_GAP;
             }
-            copy.push_row(event, origin);
+            copy.push_row(event, parent);
         }
         copy.share().into()
     }
@@ -154,8 +154,8 @@ impl Unpacker {
     fn blank_copy(&mut self, events: &Shared<Events>) -> Draft<Events> {
         let mut copy = self.events.draft();
         copy.extent_mut().clone_from(events.extent());
-        copy.origins.extend_from_slice(&events.origins);
-        copy.is_whole = events.is_whole;
+        copy.parents.extend_from_slice(&events.parents);
+        copy.is_unfiltered = events.is_unfiltered;
         copy
     }
 }

@@ -17,8 +17,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
     draft.extent_mut().time_ns = 2 * FRAME_NS..7 * FRAME_NS;
     for number in 3..7 {
         let time_ns = number * FRAME_NS..(number + 1) * FRAME_NS;
-        let (number, whole) = (number as u64, number != 4);
-        draft.frames.push(HitFrame { number, time_ns, whole, masked: number, fadc: 0..0, dcrb: 0..0 });
+        let (number, is_intact) = (number as u64, number != 4);
+        draft.frames.push(HitFrame { number, time_ns, is_intact, masked: number, fadc: 0..0, dcrb: 0..0 });
     }
     for (index, &tick) in ticks.iter().enumerate() {
         let port = 1 + index as u16 % 3;
@@ -32,10 +32,10 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
 /// An event for each of `spans`, every other one measured and in a state.
 fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
     let mut draft = Pool::<Events>::new(1).draft();
-    let mut origin = Pool::<Origin>::new(1).draft();
+    let mut parent = Pool::<ParentHits>::new(1).draft();
     *draft.extent_mut() = hits.extent().clone();
-    origin.sources.push(hits.clone());
-    draft.origins.push(origin.share());
+    parent.batches.push(hits.clone());
+    draft.parents.push(parent.share());
     for (index, &(tick, ticks)) in spans.iter().enumerate() {
         let start_ns = 3 * FRAME_NS + 4 * i64::from(tick);
         let mut event = Event::new(start_ns, start_ns + 4 * i64::from(ticks), 5, 1 << 40);
@@ -179,7 +179,7 @@ proptest! {
         let hits = hits(&ticks);
         let back = unpacked::<Hits>(&packed(hits.clone(), None, Escort::None));
         assert!(back.iter().eq(hits.iter()) && back.extent() == hits.extent());
-        assert!(back.frames.iter().map(|frame| frame.whole).eq([true, false, true, true]));
+        assert!(back.frames.iter().map(|frame| frame.is_intact).eq([true, false, true, true]));
 
         let events = events(&hits, &spans);
         let mut wanted = view(&events);
@@ -199,11 +199,11 @@ proptest! {
         let events = events(&hits, &spans);
         let mut all = Vec::from_iter(hits.iter());
         all.sort();
-        members.each(&events, |_, own| pulses.push(own.to_vec()));
+        members.for_each_packed(&events, |_, own| pulses.push(own.to_vec()));
         assert_eq!(pulses.len(), spans.len());
         for ((event, own), pulses) in members.of(&events).zip(pulses) {
             assert!(all.iter().filter(|hit| (event.start_ns..=event.end_ns).contains(&hit.time_ns)).eq(own));
-            let seen = pulses.iter().map(|pulse| (pulse.input().address(), pulse.charge()));
+            let seen = pulses.iter().map(|pulse| (pulse.packed_address().address(), pulse.charge()));
             assert!(seen.eq(own.iter().map(|hit| (hit.into(), hit.charge))));
         }
     }

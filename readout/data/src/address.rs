@@ -28,9 +28,9 @@ impl Address {
 
     /// `None` unless an FADC250 can be there.
     #[inline]
-    pub fn input(self) -> Option<Input> {
+    pub fn packed_address(self) -> Option<PackedAddress> {
         let port = Port::of_slot(Slot(self.slot)).filter(|_| self.channel < 16)?;
-        Some(Input::new(self.roc, port, self.channel))
+        Some(PackedAddress::new(self.roc, port, self.channel))
     }
 }
 
@@ -62,9 +62,9 @@ impl fmt::Display for Address {
 
 /// An address as one number: the ROC, the port less one, and the channel.
 #[derive(Clone, Copy)]
-pub struct Input(pub(super) u32);
+pub struct PackedAddress(pub(super) u32);
 
-impl Input {
+impl PackedAddress {
     pub const BITS: u32 = 24;
 
     #[inline]
@@ -85,18 +85,18 @@ impl Input {
 
 /// Keeps something for each of some inputs, and finds it at the cost of two loads.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Directory<T> {
+pub struct AddressMap<T> {
     /// For each ROC up to the highest.
     crates: Vec<Option<Box<[Option<T>; 256]>>>,
 }
 
-impl<T> Directory<T> {
+impl<T> AddressMap<T> {
     #[inline]
-    pub fn get(&self, Input(input): Input) -> Option<&T> {
+    pub fn get(&self, PackedAddress(input): PackedAddress) -> Option<&T> {
         self.crates.get(input as usize / 256)?.as_ref()?[input as usize % 256].as_ref()
     }
 
-    pub fn insert(&mut self, Input(input): Input, value: T) {
+    pub fn insert(&mut self, PackedAddress(input): PackedAddress, value: T) {
         let roc = input as usize / 256;
         self.crates.resize_with(self.crates.len().max(roc + 1), || None);
         self.crates[roc].get_or_insert_with(|| Box::new([const { None }; 256]))[input as usize % 256] =
@@ -104,7 +104,7 @@ impl<T> Directory<T> {
     }
 }
 
-impl<T> Default for Directory<T> {
+impl<T> Default for AddressMap<T> {
     fn default() -> Self {
         Self { crates: Vec::new() }
     }

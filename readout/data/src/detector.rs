@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::csv::MapFile;
-use crate::{Address, Directory, Event, Hit, Input, SortedHit};
+use crate::{Address, AddressMap, Event, Hit, PackedAddress, SortedHit};
 
 /// The furthest that a channel's hits can be moved.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -56,7 +56,7 @@ impl Channel {
     }
 
     /// The whole ticks that are added to its hits' times.
-    pub fn shift(&self) -> i32 {
+    pub fn shift_ticks(&self) -> i32 {
         -(self.offset_ns / f64::from(readout_wire::hit::TICK_NS)).round() as i32
     }
 
@@ -82,7 +82,7 @@ pub struct Detector {
     /// The most probable charge of a muon in one channel, at nominal gain.
     pub muon_counts: Option<f64>,
     channels: Vec<Channel>,
-    directory: Directory<u32>,
+    directory: AddressMap<u32>,
 }
 
 impl Detector {
@@ -91,10 +91,11 @@ impl Detector {
         if !(1..=MAX_CHANNELS).contains(&channels.len()) {
             return Err((MAX_CHANNELS, format!("a map lists from 1 to {MAX_CHANNELS} channels")));
         }
-        let mut directory = Directory::default();
+        let mut directory = AddressMap::default();
         for (index, channel) in channels.iter().enumerate() {
             channel.check().map_err(|why| (index, why))?;
-            let Some(input) = channel.address().input().filter(|&input| directory.get(input).is_none())
+            let Some(input) =
+                channel.address().packed_address().filter(|&input| directory.get(input).is_none())
             else {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
             };
@@ -104,7 +105,7 @@ impl Detector {
     }
 
     /// The detector that this and another part of it make.
-    pub fn with(&self, other: &Self) -> Result<Self, String> {
+    pub fn merged_with(&self, other: &Self) -> Result<Self, String> {
         let counts_per_gev = self.counts_per_gev;
         let muon_counts = self.muon_counts;
         if (counts_per_gev, muon_counts) != (other.counts_per_gev, other.muon_counts) {
@@ -123,11 +124,11 @@ impl Detector {
     /// A channel's place in that list.
     #[inline]
     pub fn index(&self, address: Address) -> Option<usize> {
-        self.index_of(address.input()?)
+        self.index_of(address.packed_address()?)
     }
 
     #[inline]
-    fn index_of(&self, input: Input) -> Option<usize> {
+    fn index_of(&self, input: PackedAddress) -> Option<usize> {
         self.directory.get(input).map(|&index| index as usize)
     }
 
@@ -149,7 +150,7 @@ impl Detector {
     #[inline]
     pub fn calibrate(&self, pulse: SortedHit) -> f64 {
         f64::from(pulse.charge())
-            / self.index_of(pulse.input()).map_or(1.0, |index| self.channels[index].gain)
+            / self.index_of(pulse.packed_address()).map_or(1.0, |index| self.channels[index].gain)
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Event<'a> {
     pub multiplicity: u32,
     pub state: State,
     pub id: u64,
-    origin: Option<&'a Shared<Origin>>,
+    parent: Option<&'a Shared<ParentHits>>,
 }
 
 impl Event<'_> {
@@ -66,7 +66,7 @@ impl Event<'_> {
             multiplicity: 0,
             state,
             id: NO_ID,
-            origin: None,
+            parent: None,
         }
     }
 
@@ -90,14 +90,14 @@ impl std::fmt::Debug for Event<'_> {
 }
 
 /// The hits that some events were found in.
-pub struct Origin {
-    pub sources: Vec<Shared<Hits>>,
+pub struct ParentHits {
+    pub batches: Vec<Shared<Hits>>,
 }
 
-impl Origin {
+impl ParentHits {
     /// The frames that reach into a stretch of time.
     pub(super) fn trains(&self, time_ns: &Range<i64>) -> impl Iterator<Item = Train<'_>> {
-        self.sources.iter().flat_map(|source| source.trains(time_ns.clone()))
+        self.batches.iter().flat_map(|batch| batch.trains(time_ns.clone()))
     }
 
     /// Appends those in a stretch of time, in order.
@@ -108,15 +108,15 @@ impl Origin {
     }
 }
 
-impl Default for Origin {
+impl Default for ParentHits {
     fn default() -> Self {
-        Self { sources: Vec::with_capacity(32) }
+        Self { batches: Vec::with_capacity(32) }
     }
 }
 
-impl Batch for Origin {
+impl Batch for ParentHits {
     fn clear(&mut self) {
-        self.sources.clear();
+        self.batches.clear();
     }
 }
 
@@ -135,7 +135,7 @@ pub(super) struct Row {
     multiplicity: u32,
     state: State,
     /// An index of the batch's origins. The first one stands in for none.
-    pub origin: u32,
+    pub parent: u32,
     /// Its place as it was pushed, which breaks ties in time. In a finished batch, that of an event with no
     /// id is its place among those.
     order: u32,
@@ -145,7 +145,7 @@ const _: () = assert!(size_of::<Row>() == 80);
 
 impl Row {
     #[inline]
-    fn new(event: Event<'_>, origin: u32, order: u32) -> Self {
+    fn new(event: Event<'_>, parent: u32, order: u32) -> Self {
         let Event {
             start_ns, end_ns, charge, id, hits, flags, energy_gev, x, y, multiplicity, state, ..
         } = event;
@@ -161,25 +161,25 @@ impl Row {
             y,
             multiplicity,
             state,
-            origin,
+            parent,
             order,
         }
     }
 
     #[inline]
-    fn event<'a>(&self, first_id: u64, origin: Option<&'a Shared<Origin>>) -> Event<'a> {
+    fn event<'a>(&self, first_id: u64, parent: Option<&'a Shared<ParentHits>>) -> Event<'a> {
         let Self { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } = *self;
         let id = if self.id == NO_ID { first_id.saturating_add(self.order.into()) } else { self.id };
-        Event { start_ns, end_ns, charge, id, hits, flags, energy_gev, x, y, multiplicity, state, origin }
+        Event { start_ns, end_ns, charge, id, hits, flags, energy_gev, x, y, multiplicity, state, parent }
     }
 }
 
 /// The events that start within a stretch of time, in order.
 pub struct Events {
     pub(super) rows: Vec<Row>,
-    pub origins: Vec<Shared<Origin>>,
+    pub parents: Vec<Shared<ParentHits>>,
     /// Whether these are all the events of one origin, so that its other hits are noise.
-    pub is_whole: bool,
+    pub is_unfiltered: bool,
     /// How many of them were made by the actor that gives this batch.
     new: u32,
     /// The id of the first of those. The rest follow it, so numbering a batch costs nothing for each event.
@@ -191,7 +191,7 @@ impl Events {
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Event<'_>> + DoubleEndedIterator {
         let first_id = self.first_id.load(Ordering::Relaxed);
-        self.rows.iter().map(move |row| row.event(first_id, self.origins.get(row.origin as usize)))
+        self.rows.iter().map(move |row| row.event(first_id, self.parents.get(row.parent as usize)))
     }
 
     /// How many there are.
@@ -207,24 +207,24 @@ impl Events {
     /// Adds an event, in any order. It must start within the stretch of time that the input stands for.
     #[inline]
     pub fn push(&mut self, event: Event<'_>) {
-        let origin = event.origin.map_or(0, |origin| {
-            self.origins.iter().rposition(|known| known.ptr_eq(origin)).unwrap_or_else(|| {
-                self.origins.push(origin.clone());
-                self.origins.len() - 1
+        let parent = event.parent.map_or(0, |parent| {
+            self.parents.iter().rposition(|known| known.ptr_eq(parent)).unwrap_or_else(|| {
+                self.parents.push(parent.clone());
+                self.parents.len() - 1
             })
         });
-        self.push_row(event, origin as u32);
+        self.push_row(event, parent as u32);
     }
 
     /// Adds an event with the index of its origin.
     #[inline]
-    pub fn push_row(&mut self, event: Event<'_>, origin: u32) {
-        self.rows.push(Row::new(event, origin, self.rows.len() as u32));
+    pub fn push_row(&mut self, event: Event<'_>, parent: u32) {
+        self.rows.push(Row::new(event, parent, self.rows.len() as u32));
     }
 
     /// Each event with the index of its origin.
     pub fn rows(&self) -> impl Iterator<Item = (Event<'_>, u32)> {
-        self.iter().zip(self.rows.iter().map(|row| row.origin))
+        self.iter().zip(self.rows.iter().map(|row| row.parent))
     }
 
     fn sort(&mut self) {
@@ -265,9 +265,9 @@ impl Events {
 }
 
 /// What ACWEC collects its events into.
-pub struct Found<'a>(pub &'a mut Events);
+pub struct AcwecSink<'a>(pub &'a mut Events);
 
-impl Extend<acwec::Event> for Found<'_> {
+impl Extend<acwec::Event> for AcwecSink<'_> {
     #[inline]
     fn extend<I: IntoIterator<Item = acwec::Event>>(&mut self, events: I) {
         let first = self.0.rows.len();
@@ -285,8 +285,8 @@ impl Default for Events {
         // Enough for a full batch of five-hit showers. Pages that are never written cost nothing.
         Self {
             rows: Vec::with_capacity(1 << 14),
-            origins: Vec::with_capacity(32),
-            is_whole: false,
+            parents: Vec::with_capacity(32),
+            is_unfiltered: false,
             new: 0,
             first_id: NO_ID.into(),
         }
@@ -296,8 +296,8 @@ impl Default for Events {
 impl Batch for Events {
     fn clear(&mut self) {
         self.rows.clear();
-        self.origins.clear();
-        self.is_whole = false;
+        self.parents.clear();
+        self.is_unfiltered = false;
         self.new = 0;
         *self.first_id.get_mut() = NO_ID;
     }

@@ -7,7 +7,7 @@ use readout_runtime::{Batch, Bytes, Data, Extent, SpliceInput};
 use readout_wire::slice::{Outline, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use crate::{FileId, Place, Stray};
+use crate::{FileId, Location, StrayReason};
 
 /// A time slice that has been checked and kept, big-endian.
 #[derive(Clone)]
@@ -19,7 +19,7 @@ pub struct Slice {
     pub is_order_doubtful: bool,
     pub outline: Outline,
     /// The file and the byte offset, if it came from one.
-    pub origin: Option<(FileId, u64)>,
+    pub file_position: Option<(FileId, u64)>,
     /// When the source began the turn in which it received it, if it came live.
     pub arrived: Option<Instant>,
     /// How long after that the source had it. It may have reached the host only meanwhile.
@@ -33,10 +33,10 @@ impl Slice {
     }
 
     /// Where its word `index` is, for a message.
-    pub fn place(&self, index: usize) -> Place {
-        match self.origin {
-            Some((file, offset)) => Place::File(file, offset + 4 * index as u64),
-            None => Place::Frame(self.view().link(), self.view().frame()),
+    pub fn location(&self, index: usize) -> Location {
+        match self.file_position {
+            Some((file, offset)) => Location::File(file, offset + 4 * index as u64),
+            None => Location::Frame(self.view().link(), self.view().frame()),
         }
     }
 }
@@ -58,9 +58,9 @@ pub struct Frames {
     pub frames: Vec<Frame>,
     pub slices: Vec<Slice>,
     /// Slices that are in no frame, for the recorder.
-    pub strays: Vec<(Stray, Slice)>,
+    pub strays: Vec<(StrayReason, Slice)>,
     /// In a run's last batch, the frames that End says were sent.
-    pub sent: Option<u32>,
+    pub frames_sent: Option<u32>,
 }
 
 impl Frames {
@@ -93,7 +93,7 @@ impl Default for Frames {
     fn default() -> Self {
         let frames = Vec::with_capacity(Self::MAX_FRAMES);
         let slices = Vec::with_capacity(4 * Self::MAX_FRAMES);
-        Self { frames, slices, strays: Vec::with_capacity(Self::MAX_FRAMES), sent: None }
+        Self { frames, slices, strays: Vec::with_capacity(Self::MAX_FRAMES), frames_sent: None }
     }
 }
 
@@ -102,7 +102,7 @@ impl Batch for Frames {
         self.frames.clear();
         self.slices.clear();
         self.strays.clear();
-        self.sent = None;
+        self.frames_sent = None;
     }
 
     fn count(&self, _state: Option<&str>) -> u64 {
@@ -132,7 +132,7 @@ impl Data for Frames {
         let pieces = inputs.iter().flat_map(SpliceInput::pieces::<Self>);
         for (frames, _) in pieces.filter(|(_, wanted)| wanted.end == i64::MAX) {
             self.strays.extend_from_slice(&frames.strays);
-            self.sent = self.sent.max(frames.sent);
+            self.frames_sent = self.frames_sent.max(frames.frames_sent);
         }
     }
 }

@@ -58,7 +58,7 @@ pub struct HitFrame {
     pub number: u64,
     pub time_ns: Range<i64>,
     /// Whether the frame is complete, and none of its words had to be skipped.
-    pub whole: bool,
+    pub is_intact: bool,
     /// The hits that a channel map or a user's engine has left out of it.
     pub masked: u64,
     pub fadc: Range<usize>,
@@ -67,9 +67,9 @@ pub struct HitFrame {
 
 /// The hits of a run of whole frames.
 pub struct Hits {
-    pub source: Option<Shared<Frames>>,
+    pub raw_frames: Option<Shared<Frames>>,
     /// Words that have been changed or moved, big-endian like those of the source.
-    pub own: Vec<u8>,
+    pub owned_words: Vec<u8>,
     pub frames: Vec<HitFrame>,
     pub fadc: Vec<Bank>,
     pub dcrb: Vec<Bank>,
@@ -116,16 +116,16 @@ impl Hits {
         };
         let tick = (hit.time_ns - self.frames[frame].time_ns.start) as u32 / TICK_NS;
         let word = HitWord::new(tick, hit.channel, hit.charge).0.to_be_bytes();
-        self.append(frame, hit.roc, port, |own| own.extend_from_slice(&word));
+        self.append(frame, hit.roc, port, |owned_words| owned_words.extend_from_slice(&word));
     }
 
     /// Adds the FADC words that `write` appends.
     #[inline]
     pub fn append(&mut self, frame: usize, roc: u16, port: Port, write: impl FnOnce(&mut Vec<u8>)) {
         let frame = frame as u32;
-        let from = (self.own.len() / 4) as u32;
-        write(&mut self.own);
-        let to = (self.own.len() / 4) as u32;
+        let from = (self.owned_words.len() / 4) as u32;
+        write(&mut self.owned_words);
+        let to = (self.owned_words.len() / 4) as u32;
         self.count += (to - from) as usize;
         match self.fadc.last_mut() {
             Some(last) if (last.frame, last.roc, last.port, last.words.end) == (frame, roc, port, from) => {
@@ -145,15 +145,15 @@ impl Hits {
 
     /// Adds drift chamber words to the last frame.
     pub fn append_dcrb(&mut self, roc: u16, port: Port, words: Words<'_>) {
-        let from = (self.own.len() / 4) as u32;
-        self.own.extend_from_slice(words.bytes());
+        let from = (self.owned_words.len() / 4) as u32;
+        self.owned_words.extend_from_slice(words.bytes());
         let frame = self.frames.len() as u32 - 1;
         let words = from..from + words.len() as u32;
         self.dcrb.push(Bank { frame, slice: None, words, roc, port });
     }
 
     /// Makes this a batch of the same frames as `other`, with no FADC hits yet.
-    pub fn lay_out(&mut self, other: &Self) {
+    pub fn copy_frames_from(&mut self, other: &Self) {
         for frame in &other.frames {
             self.frames.push(frame.clone());
             self.copy_dcrb(other, frame);
@@ -161,20 +161,20 @@ impl Hits {
     }
 
     /// Tells each frame where its banks are.
-    pub fn index(&mut self) {
+    pub fn index_banks(&mut self) {
         self.fadc.sort_unstable_by_key(|bank| (bank.frame, bank.words.start));
         for (index, frame) in (0..).zip(&mut self.frames) {
-            let own = |banks: &[Bank]| {
+            let owned_words = |banks: &[Bank]| {
                 banks.partition_point(|bank| bank.frame < index)
                     ..banks.partition_point(|bank| bank.frame <= index)
             };
-            (frame.fadc, frame.dcrb) = (own(&self.fadc), own(&self.dcrb));
+            (frame.fadc, frame.dcrb) = (owned_words(&self.fadc), owned_words(&self.dcrb));
         }
     }
 
     /// Checks what a user's engine has pushed, and puts it in order.
     pub fn finish(&mut self) -> Result {
-        self.index();
+        self.index_banks();
         self.refused.map_or(Ok(()), |hit| {
             Err(format!(
                 "gave {hit:?}: a field is out of range, or the time is in none of the batch's frames"
@@ -184,7 +184,7 @@ impl Hits {
     }
 
     /// Counts as masked the hits by which each frame is short of the same one in `input`.
-    pub fn mask_what_is_gone(&mut self, input: &Self) {
+    pub fn count_removed_as_masked(&mut self, input: &Self) {
         let count = |banks: &[Bank]| banks.iter().map(|bank| bank.words.len() as u64).sum::<u64>();
         for (frame, before) in self.frames.iter_mut().zip(&input.frames) {
             frame.masked +=
@@ -195,9 +195,9 @@ impl Hits {
     /// Each of `banks` with its words.
     #[inline]
     pub fn words<'a>(&'a self, banks: &'a [Bank]) -> impl Iterator<Item = (&'a Bank, Words<'a>)> + Clone {
-        let slices = self.source.as_ref().map_or(&[][..], |source| &source.slices);
+        let slices = self.raw_frames.as_ref().map_or(&[][..], |raw_frames| &raw_frames.slices);
         banks.iter().map(move |bank| {
-            let bytes = bank.slice.map_or(&self.own[..], |slice| &slices[slice as usize].bytes);
+            let bytes = bank.slice.map_or(&self.owned_words[..], |slice| &slices[slice as usize].bytes);
             (
                 bank,
                 Words::new(
@@ -262,8 +262,8 @@ impl Default for Hits {
         let frames = Vec::with_capacity(Frames::MAX_FRAMES);
         let fadc = Vec::with_capacity(16 * Frames::MAX_FRAMES);
         Self {
-            source: None,
-            own: Vec::new(),
+            raw_frames: None,
+            owned_words: Vec::new(),
             frames,
             fadc,
             dcrb: Vec::new(),
@@ -276,8 +276,8 @@ impl Default for Hits {
 
 impl Batch for Hits {
     fn clear(&mut self) {
-        (self.source, self.count, self.refused) = (None, 0, None);
-        self.own.clear();
+        (self.raw_frames, self.count, self.refused) = (None, 0, None);
+        self.owned_words.clear();
         self.frames.clear();
         self.fadc.clear();
         self.dcrb.clear();
@@ -305,16 +305,18 @@ impl Data for Hits {
             let index = self.frames.len();
             for (hits, frame) in parts {
                 if self.frames.len() == index {
-                    self.frames.push(HitFrame { whole: all, masked: 0, ..frame.clone() });
+                    self.frames.push(HitFrame { is_intact: all, masked: 0, ..frame.clone() });
                 }
                 self.frames[index].masked += frame.masked;
-                self.frames[index].whole &= frame.whole;
+                self.frames[index].is_intact &= frame.is_intact;
                 for (bank, words) in hits.banks(frame) {
-                    self.append(index, bank.roc, bank.port, |own| own.extend_from_slice(words.bytes()));
+                    self.append(index, bank.roc, bank.port, |owned_words| {
+                        owned_words.extend_from_slice(words.bytes())
+                    });
                 }
                 self.copy_dcrb(hits, frame);
             }
         }
-        self.index();
+        self.index_banks();
     }
 }

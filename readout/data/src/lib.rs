@@ -5,27 +5,27 @@
 pub mod detector;
 
 mod address;
+mod event_state;
 mod events;
 mod frames;
 mod hits;
+mod location;
 mod members;
-mod place;
 mod quiet_edge;
 mod sorted_hits;
-mod state;
-mod stray;
+mod stray_reason;
 
-pub use address::{Address, Directory, Input};
-pub use events::{Event, Events, Found, NO_ID, Origin};
+pub use address::{Address, AddressMap, PackedAddress};
+pub use event_state::State;
+pub use events::{AcwecSink, Event, Events, NO_ID, ParentHits};
 pub use frames::{Frame, Frames, Slice};
 pub use hits::{Bank, Hit, HitFrame, Hits};
+pub use location::{FileId, Location};
 pub use members::Members;
-pub use place::{FileId, Place};
-pub use quiet_edge::is_quiet;
+pub use quiet_edge::is_quiet_edge;
 use readout_runtime::DataType;
 pub use sorted_hits::SortedHit;
-pub use state::State;
-pub use stray::Stray;
+pub use stray_reason::StrayReason;
 
 /// The type of [`Frames`].
 pub const FRAMES: DataType = DataType::of::<Frames>();

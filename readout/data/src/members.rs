@@ -30,12 +30,12 @@ impl Members {
         places.resize(rows.len(), 0..0);
         order.clear();
         order.extend(0..rows.len());
-        order.sort_unstable_by_key(|&index| (rows[index].origin, index));
-        for group in order.chunk_by(|&a, &b| rows[a].origin == rows[b].origin) {
-            let Some(origin) = events.origins.get(rows[group[0]].origin as usize) else { continue };
+        order.sort_unstable_by_key(|&index| (rows[index].parent, index));
+        for group in order.chunk_by(|&a, &b| rows[a].parent == rows[b].parent) {
+            let Some(parent) = events.parents.get(rows[group[0]].parent as usize) else { continue };
             let last_ns = group.iter().map(|&index| rows[index].end_ns).max().unwrap_or(0);
             let first = hits.len();
-            origin.gather(&(rows[group[0]].start_ns..last_ns.saturating_add(1)), hits);
+            parent.gather(&(rows[group[0]].start_ns..last_ns.saturating_add(1)), hits);
             let mut from = first;
             for &index in group {
                 let Row { start_ns, end_ns, .. } = rows[index];
@@ -51,22 +51,26 @@ impl Members {
     /// Visits each event with its pulses, which are those that [`Self::of`] gives as hits, but are not
     /// copied.
     #[inline]
-    pub fn each<'a>(&mut self, events: &'a Events, mut visit: impl FnMut(Event<'a>, &[SortedHit])) {
+    pub fn for_each_packed<'a>(
+        &mut self,
+        events: &'a Events,
+        mut visit: impl FnMut(Event<'a>, &[SortedHit]),
+    ) {
         // The origin and the frame of the event before, and where its pulses ended.
         let mut last: Option<(u32, Train<'_>)> = None;
         let mut next = 0;
         for (row, event) in events.rows.iter().zip(events.iter()) {
             let span = event.start_ns..event.end_ns.saturating_add(1);
-            let holds = |&(origin, train): &(u32, Train<'_>)| {
-                origin == row.origin
+            let holds = |&(parent, train): &(u32, Train<'_>)| {
+                parent == row.parent
                     && train.frame.time_ns.start <= span.start
                     && span.end <= train.frame.time_ns.end
             };
             let trains = || {
-                events.origins.get(row.origin as usize).into_iter().flat_map(|origin| origin.trains(&span))
+                events.parents.get(row.parent as usize).into_iter().flat_map(|parent| parent.trains(&span))
             };
             if !last.as_ref().is_some_and(holds) {
-                (last, next) = (trains().next().map(|train| (row.origin, train)).filter(holds), 0);
+                (last, next) = (trains().next().map(|train| (row.parent, train)).filter(holds), 0);
             }
             let pulses = if let Some((_, train)) = last {
                 let from = train.before(span.start, next);
@@ -83,15 +87,15 @@ impl Members {
 
     /// Visits hits with the id of their event, event by event. Between the events that come straight
     /// from a finder it also visits the noise.
-    pub fn label(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<u64>)) {
-        let Some(origin) = events.origins.first().filter(|_| events.is_whole) else {
+    pub fn label_hits(&mut self, events: &Shared<Events>, mut visit: impl FnMut(Hit, Option<u64>)) {
+        let Some(parent) = events.parents.first().filter(|_| events.is_unfiltered) else {
             for (event, hits) in self.of(events) {
                 hits.iter().for_each(|&hit| visit(hit, Some(event.id)));
             }
             return;
         };
         self.hits.clear();
-        origin.gather(&events.extent().time_ns, &mut self.hits);
+        parent.gather(&events.extent().time_ns, &mut self.hits);
         let mut rest = events.iter().peekable();
         for &hit in &self.hits {
             while rest.next_if(|event| event.end_ns < hit.time_ns).is_some() {}

@@ -7,11 +7,11 @@ use readout_wire::hit::{HitWord, TICK_NS};
 use crate::Hits;
 
 /// Whether nothing on one side of the edge between two batches bears on an event or a flag on the other.
-pub fn is_quiet(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
+pub fn is_quiet_edge(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
     let (Some(last), Some(first)) = (before.frames.last(), after.frames.first()) else { return false };
     let edge_ns = first.time_ns.start;
     let frame_ns = first.time_ns.end - first.time_ns.start;
-    if last.time_ns.end != edge_ns || last.whole != first.whole || frame_ns <= window_ns {
+    if last.time_ns.end != edge_ns || last.is_intact != first.is_intact || frame_ns <= window_ns {
         return false;
     }
     let ticks = |(_, words): (_, Words<'_>)| {

@@ -6,19 +6,19 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use readout_kernels::merge::sort_runs;
 use readout_wire::hit::{HitWord, TICK_NS};
 
-use super::{Hit, HitFrame, Hits, Input};
+use super::{Hit, HitFrame, Hits, PackedAddress};
 
-/// A hit within its frame: the tick, the [`Input`] and the charge, so that pulses sort as hits do.
+/// A hit within its frame: the tick, the [`PackedAddress`] and the charge, so that pulses sort as hits do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortedHit(u64);
 
 impl SortedHit {
     const INPUT_SHIFT: u32 = 13;
-    const TICK_SHIFT: u32 = Self::INPUT_SHIFT + Input::BITS;
+    const TICK_SHIFT: u32 = Self::INPUT_SHIFT + PackedAddress::BITS;
 
     /// `module` is the input of its channel 0.
     #[inline]
-    pub fn new(module: Input, word: HitWord) -> Self {
+    pub fn new(module: PackedAddress, word: HitWord) -> Self {
         // The channel and the charge lie in the word as they do here.
         let tick = u64::from(word.tick());
         let rest = u64::from(word.with_tick(0).0);
@@ -26,8 +26,8 @@ impl SortedHit {
     }
 
     #[inline]
-    pub fn input(self) -> Input {
-        Input((self.0 >> Self::INPUT_SHIFT) as u32 % (1 << Input::BITS))
+    pub fn packed_address(self) -> PackedAddress {
+        PackedAddress((self.0 >> Self::INPUT_SHIFT) as u32 % (1 << PackedAddress::BITS))
     }
 
     #[inline]
@@ -42,7 +42,7 @@ impl SortedHit {
 
     #[inline]
     pub(super) fn hit(self, frame: &HitFrame) -> Hit {
-        let input = self.input();
+        let input = self.packed_address();
         let time_ns = self.time_ns(frame);
         let charge = self.charge();
         let address = input.address();
@@ -111,7 +111,7 @@ impl Sorted {
         places.clear();
         for frame in &hits.frames {
             let from = pulses.len();
-            hits.pulses(frame).for_each(|bank| pulses.extend(bank));
+            hits.packed_hits(frame).for_each(|bank| pulses.extend(bank));
             sort_runs(&mut pulses[from..], scratch);
             places.push(from..pulses.len());
         }
@@ -122,9 +122,9 @@ impl Sorted {
 impl Hits {
     /// The pulses of each of a frame's banks, as they came.
     #[inline]
-    pub fn pulses(&self, frame: &HitFrame) -> impl Iterator<Item = impl Iterator<Item = SortedHit>> {
+    pub fn packed_hits(&self, frame: &HitFrame) -> impl Iterator<Item = impl Iterator<Item = SortedHit>> {
         self.banks(frame).map(|(bank, words)| {
-            let module = Input::new(bank.roc, bank.port, 0);
+            let module = PackedAddress::new(bank.roc, bank.port, 0);
             words.raw().iter().map(move |&word| SortedHit::new(module, HitWord(u32::from_be_bytes(word))))
         })
     }

@@ -34,7 +34,7 @@ impl Subject for Hits {
     fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
         self.frames
             .iter()
-            .flat_map(|frame| self.pulses(frame))
+            .flat_map(|frame| self.packed_hits(frame))
             .for_each(|bank| display.spectra.add_hits(bank, drop));
     }
 }
@@ -44,7 +44,8 @@ impl Subject for Events {
     const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
 
     fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
-        members.each(self, |event, pulses| display.spectra.add_event(event.charge, pulses, detector));
+        members
+            .for_each_packed(self, |event, pulses| display.spectra.add_event(event.charge, pulses, detector));
         if self.iter().next().is_some_and(|event| display.wants(&event)) {
             members.of(self).take(1).for_each(|(event, hits)| display.keep(&event, hits));
         }

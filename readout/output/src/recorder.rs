@@ -13,7 +13,7 @@ use readout_api::notice::NoticeBody;
 use readout_api::settings::value;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
-use readout_data::{FRAMES, Frames, Slice, Stray};
+use readout_data::{FRAMES, Frames, Slice, StrayReason};
 use readout_files::Format;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Extent, Result, Run, Shared};
 use readout_store::{Entry, Role, RunDirectory};
@@ -138,11 +138,11 @@ impl Recorder {
             })?;
         }
         for (stray, slice) in &frames.strays {
-            if *stray == Stray::Late { &mut *late } else { &mut *unbuilt }
+            if *stray == StrayReason::Late { &mut *late } else { &mut *unbuilt }
                 .event(1, |out| out.extend_from_slice(&slice.bytes))?;
         }
 
-        *count = frames.sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
+        *count = frames.frames_sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
         self.unchecked_hits += extent.hits;
         if self.unchecked_hits >= SPACE_CHECK_HITS {
             self.check_space()?;
@@ -218,7 +218,7 @@ impl Recorder {
         self.count_written();
         if let Some(recording) = self.recording.take() {
             self.unrecorded.add(recording.unwritten);
-            let _ = recording.directory.note(&Entry::RecordingStopped { why: error.to_string() });
+            let _ = recording.directory.append(&Entry::RecordingStopped { why: error.to_string() });
         }
         Ok(())
     }

@@ -146,7 +146,7 @@ impl<R: Rows> Table<R> {
         match earlier {
             Earlier::Nothing => {}
             Earlier::Continued(last_run) => {
-                self.context.store.count_from(&self.context.source, last_run.unwrap_or(0));
+                self.context.store.continue_numbering(&self.context.source, last_run.unwrap_or(0));
                 self.context.say(Level::Info, format!("adding to the rows that {path} has"));
             }
             Earlier::Moved(moved) => {
@@ -177,7 +177,7 @@ impl<R: Rows> Table<R> {
 
     fn heed_reserve(&mut self) {
         if let Some(TableFile { out, .. }) = &mut self.file {
-            out.reserve_bytes = self.context.store.reserve_beside(out.file());
+            out.reserve_bytes = self.context.store.reserved_bytes_for(out.file());
         }
     }
 
@@ -215,7 +215,7 @@ impl<R: Rows> Table<R> {
         let finished = file.finish(&mut self.sheet);
         let (None, Some(run), Some(path)) = (&self.own_path, &self.run, &file.path) else { return finished };
         let noted =
-            file.out.sync().and_then(|crc32| run.note_table(path, file.out.length(), crc32, file.rows()));
+            file.out.sync().and_then(|crc32| run.append_table(path, file.out.length(), crc32, file.rows()));
         finished.and(noted)
     }
 
@@ -247,8 +247,8 @@ impl<R: Rows> Table<R> {
     fn note_stop(&self, why: &str) {
         if let Some(run) = &self.run {
             // The run's books get the entry even if the disk does not.
-            let _ =
-                run.note(&Entry::TableStopped { actor: self.context.name.to_string(), why: why.to_owned() });
+            let _ = run
+                .append(&Entry::TableStopped { actor: self.context.name.to_string(), why: why.to_owned() });
         }
     }
 

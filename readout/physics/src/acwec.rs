@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use readout_api::settings::value;
 use readout_api::{Context, Plan, SettingError, Settings, Split};
-use readout_data::{EVENTS, Events, Found, HITS, HitFrame, Hits, Origin, is_quiet};
+use readout_data::{AcwecSink, EVENTS, Events, HITS, HitFrame, Hits, ParentHits, is_quiet_edge};
 use readout_kernels::Isa;
 use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
 use readout_runtime::{AnyBatch, AnyEngine, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
@@ -54,7 +54,7 @@ impl Settings for AcwecSettings {
             before
                 .downcast()
                 .zip(after.downcast())
-                .is_some_and(|(before, after)| is_quiet(before, after, window_ns))
+                .is_some_and(|(before, after)| is_quiet_edge(before, after, window_ns))
         }));
         Ok(())
     }
@@ -68,7 +68,7 @@ impl Settings for AcwecSettings {
         Ok(AnyEngine::engine(Finder {
             acwec: Acwec::new(Rules { mode, min_hits, window_ns, max_span_ns }, Isa::best()),
             progress: Progress { undecided: VecDeque::with_capacity(256), ..Progress::default() },
-            origins: Pool::new(256),
+            parents: Pool::new(256),
             counted: [0; 2],
             decoded: context.counter("hits.decoded"),
             clustered: context.counter("hits.clustered"),
@@ -95,7 +95,7 @@ struct Progress {
 struct Finder {
     acwec: Acwec,
     progress: Progress,
-    origins: Pool<Origin>,
+    parents: Pool<ParentHits>,
     /// The clustered and noise hits that the counters have been given.
     counted: [u64; 2],
     decoded: Counter,
@@ -112,7 +112,7 @@ struct Finder {
 fn feed(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut Acwec, &HitFrame)) {
     let mut whole_until = hits.extent().time_ns.start;
     for frame in &hits.frames {
-        acwec.mark_gap(whole_until..if frame.whole { frame.time_ns.start } else { frame.time_ns.end });
+        acwec.mark_gap(whole_until..if frame.is_intact { frame.time_ns.start } else { frame.time_ns.end });
         whole_until = frame.time_ns.end;
         push(acwec, frame);
     }
@@ -125,11 +125,11 @@ impl Finder {
         let Progress { open_ns: Some(open_ns), undecided, .. } = &mut self.progress else { return };
         let settled_ns = settled_ns.clamp(open_ns.start, open_ns.end);
         output.extent_mut().time_ns = std::mem::replace(&mut open_ns.start, settled_ns)..settled_ns;
-        let mut origin = self.origins.draft();
+        let mut parent = self.parents.draft();
         let sources = undecided.iter().take_while(|hits| hits.extent().time_ns.start < settled_ns);
-        origin.sources.extend(sources.filter(|hits| !hits.is_empty()).cloned());
-        output.origins.push(origin.share());
-        output.is_whole = true;
+        parent.batches.extend(sources.filter(|hits| !hits.is_empty()).cloned());
+        output.parents.push(parent.share());
+        output.is_unfiltered = true;
         while undecided.pop_front_if(|hits| hits.extent().time_ns.end <= settled_ns).is_some() {}
 
         let [clustered, noise] =
@@ -142,7 +142,7 @@ impl Finder {
 
     /// Settles everything. The next batch may start at any time.
     fn flush(&mut self, output: &mut Draft<Events>) {
-        self.acwec.finish(&mut Found(output));
+        self.acwec.finish(&mut AcwecSink(output));
         self.publish(i64::MAX, output);
         self.progress.open_ns = None;
     }
@@ -176,7 +176,7 @@ impl Engine for Finder {
             acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
         });
         self.acwec.pass(end_ns);
-        self.acwec.collect(&mut Found(output));
+        self.acwec.collect(&mut AcwecSink(output));
         self.publish(self.acwec.settled_ns(), output);
         Ok(())
     }

@@ -102,8 +102,8 @@ impl Shifts {
         let mut reach = 0;
         for channel in detector.channels().iter().filter(|channel| !channel.mask) {
             let Address { roc, slot, channel: input } = channel.address();
-            modules.entry((roc, slot)).or_insert([NOWHERE; 16])[usize::from(input)] = channel.shift();
-            reach = channel.shift().unsigned_abs().max(reach);
+            modules.entry((roc, slot)).or_insert([NOWHERE; 16])[usize::from(input)] = channel.shift_ticks();
+            reach = channel.shift_ticks().unsigned_abs().max(reach);
         }
         Self { modules, reach }
     }
@@ -202,10 +202,11 @@ impl ChannelMap {
                 (next, frame.time_ns.end == open.end),
             ];
             // A neighbour that is missing may have had hits for this frame.
-            let is_whole =
-                |&(side, is_edge): &(Option<&Entry>, bool)| side.map_or(is_edge, |side| side.frame().whole);
+            let is_whole = |&(side, is_edge): &(Option<&Entry>, bool)| {
+                side.map_or(is_edge, |side| side.frame().is_intact)
+            };
             output.frames.push(HitFrame {
-                whole: frame.whole && (!moves || sides.iter().all(is_whole)),
+                is_intact: frame.is_intact && (!moves || sides.iter().all(is_whole)),
                 ..frame.clone()
             });
             output.copy_dcrb(&entry.hits, frame);
@@ -219,7 +220,7 @@ impl ChannelMap {
             self.masked.add(masked);
             *previous = next.is_some().then_some(entry);
         }
-        output.index();
+        output.index_banks();
     }
 }
 

@@ -156,7 +156,7 @@ impl Engine for Classify {
         };
         match &mut self.gauge {
             None => input.iter().for_each(|event| sort(event, [0; 2])),
-            Some(gauge) => self.members.each(input, |mut event, pulses| {
+            Some(gauge) => self.members.for_each_packed(input, |mut event, pulses| {
                 let lines = gauge.measure(&mut event, pulses);
                 sort(event, lines);
             }),

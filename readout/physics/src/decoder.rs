@@ -88,7 +88,7 @@ impl Decoder {
                 self.context.count_fault(
                     &self.bad_payloads,
                     1,
-                    NoticeBody::Damage(Damage::Payload, slice.place(first - 1), None),
+                    NoticeBody::Damage(Damage::Payload, slice.location(first - 1), None),
                 );
                 sound = false;
                 continue;
@@ -136,7 +136,7 @@ impl Decoder {
         self.context.count_fault(
             &self.bad_words,
             words as u64,
-            NoticeBody::Damage(Damage::HitWord, slice.place(at), hint),
+            NoticeBody::Damage(Damage::HitWord, slice.location(at), hint),
         );
     }
 }
@@ -149,23 +149,23 @@ impl Engine for Decoder {
         for frame in input.frames() {
             let fadc = output.fadc.len();
             let dcrb = output.dcrb.len();
-            let mut whole = frame.complete;
+            let mut is_intact = frame.complete;
             let frame_ns = (frame.time_ns.end - frame.time_ns.start) as u32;
             for index in frame.slices.clone() {
-                whole &= self.decode(index, &input.slices[index], frame_ns, output);
+                is_intact &= self.decode(index, &input.slices[index], frame_ns, output);
             }
             let fadc = fadc..output.fadc.len();
             let dcrb = dcrb..output.dcrb.len();
             output.frames.push(HitFrame {
                 number: frame.number,
                 time_ns: frame.time_ns.clone(),
-                whole,
+                is_intact,
                 masked: 0,
                 fadc,
                 dcrb,
             });
         }
-        output.source = Some(input.clone());
+        output.raw_frames = Some(input.clone());
         self.decoded.add(output.len() as u64 + input.extent().dropped_hits);
         self.dropped.add(input.extent().dropped_hits);
         Ok(())

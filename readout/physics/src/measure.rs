@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use readout_data::detector::{Channel, Detector, MemberCharge};
-use readout_data::{Directory, Event, Input, SortedHit};
+use readout_data::{AddressMap, Event, PackedAddress, SortedHit};
 use readout_wire::hit::MAX_CHARGE;
 
 /// A channel counts towards the position if it has more than e to the minus this of the charge.
@@ -51,14 +51,14 @@ impl Totals {
 
 /// Measures events, with one logarithm for each.
 pub struct Gauge {
-    cells: Directory<Cell>,
+    cells: AddressMap<Cell>,
     counts_per_gev: f64,
     /// Whether there are so few columns and rows that masks tell them all apart.
     is_narrow: bool,
     /// Of each charge that one hit can have.
     logs: Vec<f64>,
     /// Each channel that the event has hit, in the order of their first hits, and its charge.
-    struck: Vec<(Input, i64)>,
+    struck: Vec<(PackedAddress, i64)>,
     /// For each of a cell's numbers, the last event that had it; and for a channel, its place in `struck`.
     seen: Vec<([u64; 3], usize)>,
     events: u64,
@@ -67,14 +67,14 @@ pub struct Gauge {
 impl Gauge {
     pub fn new(detector: &Detector) -> Self {
         let map = detector.channels();
-        let mut cells = Directory::default();
+        let mut cells = AddressMap::default();
         let mut lines = [HashMap::new(), HashMap::new()];
         for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
             let [column, row] = [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
                 let next = lines[axis].len() as u16;
                 *lines[axis].entry(place.to_bits()).or_insert(next)
             });
-            if let Some(input) = channel.address().input() {
+            if let Some(input) = channel.address().packed_address() {
                 cells.insert(
                     input,
                     Cell { gain, log_gain: gain.ln(), place: [x, y], numbers: [index, column, row] },
@@ -96,7 +96,8 @@ impl Gauge {
     /// and rows were hit.
     #[inline(always)]
     pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
-        let deposits = self.deposits(pulses.iter().map(|pulse| (pulse.input(), pulse.charge().into())));
+        let deposits =
+            self.deposits(pulses.iter().map(|pulse| (pulse.packed_address(), pulse.charge().into())));
         let totals = Totals::of(deposits.clone());
         let [channels, columns, rows] = totals.masks.map(u64::count_ones);
         if channels == totals.deposits && self.is_narrow {
@@ -114,7 +115,9 @@ impl Gauge {
         let mut counts = [0; 3];
         *events += 1;
         struck.clear();
-        for (pulse, cell) in pulses.iter().filter_map(|pulse| Some((pulse, cells.get(pulse.input())?))) {
+        for (pulse, cell) in
+            pulses.iter().filter_map(|pulse| Some((pulse, cells.get(pulse.packed_address())?)))
+        {
             for (kind, number) in cell.numbers.into_iter().enumerate() {
                 counts[kind] +=
                     u32::from(std::mem::replace(&mut seen[usize::from(number)].0[kind], *events) != *events);
@@ -122,7 +125,7 @@ impl Gauge {
             let (_, place) = &mut seen[usize::from(cell.numbers[0])];
             if counts[0] as usize > struck.len() {
                 *place = struck.len();
-                struck.push((pulse.input(), 0));
+                struck.push((pulse.packed_address(), 0));
             }
             struck[*place].1 += i64::from(pulse.charge());
         }
@@ -134,7 +137,7 @@ impl Gauge {
     #[inline(always)]
     fn deposits(
         &self,
-        charges: impl Iterator<Item = (Input, i64)> + Clone,
+        charges: impl Iterator<Item = (PackedAddress, i64)> + Clone,
     ) -> impl Iterator<Item = Deposit<'_>> + Clone {
         charges.filter_map(|(input, charge)| Some((self.cells.get(input)?, charge)))
     }
@@ -187,7 +190,7 @@ mod tests {
 
     #[test]
     fn what_an_engine_has_set_is_kept_and_its_charge_gives_the_energy() {
-        let input = Input::new(1, Port::from_index(0), 0);
+        let input = PackedAddress::new(1, Port::from_index(0), 0);
         let readout_data::Address { roc, slot, channel } = input.address();
         let name = String::new();
         let row =
@@ -218,7 +221,7 @@ mod tests {
             width in 1..100_u16,
             events in prop::collection::vec(prop::collection::vec((0..220_u16, 0..8192_u16), 0..20), 20),
         ) {
-            let input = |number: u16| Input::new(number / 48, Port::from_index((number / 16 % 3) as u8), (number % 16) as u8);
+            let input = |number: u16| PackedAddress::new(number / 48, Port::from_index((number / 16 % 3) as u8), (number % 16) as u8);
             let channel = |number| {
                 let readout_data::Address { roc, slot, channel } = input(number).address();
                 let x = f64::from(number % width);

@@ -39,7 +39,7 @@ impl Subject for Hits {
     fn feed(hits: &Shared<Self>, analyser: &mut Analyser) {
         for frame in &hits.frames {
             let banks = hits.banks(frame).map(|(bank, words)| (Some((bank.roc, bank.port.slot().0)), words));
-            analyser.add(frame.time_ns.clone(), frame.whole, banks);
+            analyser.add(frame.time_ns.clone(), frame.is_intact, banks);
         }
         analyser.pass(&hits.extent().time_ns);
     }
@@ -67,7 +67,7 @@ impl Subject for Joined {
             bytes.extend(ticks.flat_map(|tick| HitWord::new(tick, 0, 0).0.to_be_bytes()));
             analyser.add(
                 frame.time_ns.clone(),
-                frame.whole,
+                frame.is_intact,
                 std::iter::once((None, Words::new(&bytes, ByteOrder::Big))),
             );
         }

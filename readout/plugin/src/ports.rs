@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use readout_api::{Context, Hosting, Plan, SettingError};
-use readout_data::{EVENTS, Events, HITS, Hits, Origin, State};
+use readout_data::{EVENTS, Events, HITS, Hits, ParentHits, State};
 use readout_runtime::{AnyEngine, Batch, Data, DataType, Engine, Joined, Pool, Result, Shared};
 
 use super::window::{Assemble, Windowed};
@@ -116,13 +116,13 @@ impl Product for Hits {
 
     #[inline]
     fn begin(&mut self, hits: &Shared<Hits>, _: &mut Workshop) {
-        self.lay_out(hits);
+        self.copy_frames_from(hits);
     }
 
     #[inline]
     fn end(&mut self, hits: Option<&Shared<Hits>>, _: &Range<i64>, _: &Workshop) -> Result {
         self.finish()?;
-        hits.into_iter().for_each(|input| self.mask_what_is_gone(input));
+        hits.into_iter().for_each(|input| self.count_removed_as_masked(input));
         Ok(())
     }
 }
@@ -131,9 +131,9 @@ impl Product for Events {
     const TYPE: Option<DataType> = Some(EVENTS);
 
     fn begin(&mut self, hits: &Shared<Hits>, workshop: &mut Workshop) {
-        let mut origin = workshop.origins.draft();
-        origin.sources.push(hits.clone());
-        self.origins.push(origin.share());
+        let mut parent = workshop.parents.draft();
+        parent.batches.push(hits.clone());
+        self.parents.push(parent.share());
     }
 
     #[inline]
@@ -144,7 +144,7 @@ impl Product for Events {
 
 /// What is needed around a user's engine for its output to be sound.
 pub struct Workshop {
-    origins: Pool<Origin>,
+    parents: Pool<ParentHits>,
     states: Vec<State>,
 }
 
@@ -172,7 +172,7 @@ impl Workshop {
 
     /// One for an actor.
     pub fn new(context: &Context) -> Self {
-        Self { origins: Pool::new(0), states: context.states.clone() }
+        Self { parents: Pool::new(0), states: context.states.clone() }
     }
 
     /// Has `fill` fill `output` from an input with these hits and this stretch of time.

@@ -119,7 +119,7 @@ impl Cutter {
             let before = stream.held.len();
             copy_frame(&mut stream.held, input, frame, &ALL_TIME);
             stream.block_hits += stream.held.len() - before;
-            stream.advance(frame.time_ns.end, frame.whole);
+            stream.advance(frame.time_ns.end, frame.is_intact);
             if block_start(frame.time_ns.end) > frame.time_ns.start || stream.block_hits >= BLOCK_HITS {
                 self.end_block(give)?;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use readout_api::notice::NoticeBody;
 use readout_api::{Context, SettingError, Split};
 use readout_console::log::Level;
-use readout_data::{EVENTS, Events, HITS, Hits, is_quiet};
+use readout_data::{EVENTS, Events, HITS, Hits, is_quiet_edge};
 use readout_runtime::{AnyBatch, Batch, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
 
 use crate::ports::{Product, Workshop};
@@ -38,7 +38,7 @@ pub fn split(window_ns: u32) -> Split {
     }
     Split::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
         let both = before.downcast().zip(after.downcast());
-        both.is_some_and(|(before, after)| is_quiet(before, after, window_ns.into()))
+        both.is_some_and(|(before, after)| is_quiet_edge(before, after, window_ns.into()))
     }))
 }
 

@@ -13,7 +13,7 @@ mod skew;
 use std::time::{Duration, Instant};
 
 pub use readout_api::link_alarm::Alarm;
-pub use readout_data::Stray;
+pub use readout_data::StrayReason;
 use readout_wire::control::Control;
 use readout_wire::slice::LinkId;
 
@@ -90,7 +90,7 @@ pub enum Step {
 
 /// The slices that have been set aside, and the account of memory that they leave.
 pub struct Aside<S> {
-    pub strays: Vec<(Stray, S)>,
+    pub strays: Vec<(StrayReason, S)>,
     held_bytes: usize,
 }
 
@@ -100,7 +100,7 @@ impl<S> Aside<S> {
         item.slice
     }
 
-    fn put(&mut self, stray: Stray, item: Item<S>) {
+    fn put(&mut self, stray: StrayReason, item: Item<S>) {
         let slice = self.release(item);
         self.strays.push((stray, slice));
     }
@@ -180,7 +180,7 @@ impl<S> Builder<S> {
         let next = self.next();
         let (prestart, ended) = self.senders.note_slice(sender);
         let Some(link) = self.links.seat(key, self.run.open, &mut self.aside) else {
-            self.aside.put(Stray::Surplus, item);
+            self.aside.put(StrayReason::Surplus, item);
             return false;
         };
         if std::mem::take(&mut link.is_newcomer) && self.run.open && next > 0 {
@@ -207,7 +207,7 @@ impl<S> Builder<S> {
         let room =
             if self.aside.held_bytes > self.limits.bytes { REORDER as usize } else { 4 * self.limits.lead };
         if let excess @ 1.. = link.rewound.len().saturating_sub(room).min(2) {
-            link.rewound.drain(..excess).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+            link.rewound.drain(..excess).for_each(|item| self.aside.put(StrayReason::Unbuilt, item));
         }
         // A link that has merely stalled is given up well before either limit.
         if link.queue.len() > MAX_AHEAD.max(4 * self.limits.lead)
@@ -230,7 +230,7 @@ impl<S> Builder<S> {
         let Some(link) = link.filter(|_| self.run.next.is_some()) else { return };
         for _ in 0..2 {
             if let Some(item) = link.queue.pop_front_if(|item| item.number > reached + REORDER) {
-                self.aside.put(Stray::Unbuilt, item);
+                self.aside.put(StrayReason::Unbuilt, item);
             }
         }
     }
@@ -261,7 +261,7 @@ impl<S> Builder<S> {
     }
 
     /// Takes a slice that has no place among our frames.
-    pub fn push_stray(&mut self, stray: Stray, slice: S) {
+    pub fn push_stray(&mut self, stray: StrayReason, slice: S) {
         self.wants_run |= !self.run.open;
         self.aside.strays.push((stray, slice));
     }
@@ -473,7 +473,7 @@ impl<S> Builder<S> {
         if self.hurry != Hurry::No {
             let next = self.next();
             for link in self.links.all.iter_mut().filter(|link| link.is_alone(next)) {
-                link.rewound.drain(..).for_each(|item| self.aside.put(Stray::Unbuilt, item));
+                link.rewound.drain(..).for_each(|item| self.aside.put(StrayReason::Unbuilt, item));
             }
         }
         if !self.links.all.iter().any(|link| link.restart.is_some() && !link.rewound.is_empty()) {

@@ -19,12 +19,12 @@ pub struct RunDirectory {
     pub number: u64,
     /// Where it is.
     pub path: PathBuf,
-    contents: Mutex<Contents>,
-    run_tables: Mutex<Vec<(String, String)>>,
+    state: Mutex<State>,
+    cached_tables: Mutex<Vec<(String, String)>>,
 }
 
 #[derive(Debug)]
-struct Contents {
+struct State {
     journal: File,
     /// The entries that the disk has refused. They go in ahead of the next.
     unwritten: Vec<Entry>,
@@ -43,55 +43,49 @@ impl RunDirectory {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             Err(fs::TryLockError::Error(error)) => return Err(error),
         }
-        let contents =
-            Contents { journal, unwritten: Vec::new(), names: BTreeSet::new(), closed: Vec::new() };
-        Ok(Some(Self {
-            number,
-            path: path.to_owned(),
-            contents: contents.into(),
-            run_tables: Mutex::default(),
-        }))
+        let state = State { journal, unwritten: Vec::new(), names: BTreeSet::new(), closed: Vec::new() };
+        Ok(Some(Self { number, path: path.to_owned(), state: state.into(), cached_tables: Mutex::default() }))
     }
 
-    fn contents(&self) -> MutexGuard<'_, Contents> {
-        lock(&self.contents)
+    fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
     }
 
     /// Holds an actor's small table in memory too, until the run is closed.
-    pub fn keep(&self, actor: &str, csv: String) {
-        lock(&self.run_tables).push((actor.to_owned(), csv));
+    pub fn cache_table(&self, actor: &str, csv: String) {
+        lock(&self.cached_tables).push((actor.to_owned(), csv));
     }
 
-    pub(super) fn take_keepsakes(&self) -> Vec<(String, String)> {
-        std::mem::take(&mut lock(&self.run_tables))
+    pub(super) fn take_cached_tables(&self) -> Vec<(String, String)> {
+        std::mem::take(&mut lock(&self.cached_tables))
     }
 
     /// Appends to the journal. An entry that cannot be written is still among its [`entries`](Self::entries).
-    pub fn note(&self, entry: &Entry) -> io::Result<()> {
-        let mut contents = self.contents();
+    pub fn append(&self, entry: &Entry) -> io::Result<()> {
+        let mut state = self.state();
         if let Entry::File(file) = entry {
-            contents.closed.push(file.clone());
+            state.closed.push(file.clone());
         }
-        contents.unwritten.push(entry.clone());
-        contents.write_entries()
+        state.unwritten.push(entry.clone());
+        state.write_entries()
     }
 
     /// The whole journal, less any line that a crash has torn.
     pub fn entries(&self) -> io::Result<Vec<Entry>> {
-        let mut contents = self.contents();
+        let mut state = self.state();
         // If the disk is still full, they are added below.
-        let _ = contents.write_entries();
-        contents.journal.rewind()?;
-        let mut entries = read_entries(&contents.journal)?;
-        entries.extend(contents.unwritten.iter().cloned());
+        let _ = state.write_entries();
+        state.journal.rewind()?;
+        let mut entries = read_entries(&state.journal)?;
+        entries.extend(state.unwritten.iter().cloned());
         Ok(entries)
     }
 
     /// The path for a new file: that of the first of `names` that the run has never had.
     pub fn new_path(&self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
-        self.restore()?;
-        let mut contents = self.contents();
-        let is_new = |name: &String| contents.names.insert(name.clone()) && !self.path.join(name).exists();
+        self.recreate_if_removed()?;
+        let mut state = self.state();
+        let is_new = |name: &String| state.names.insert(name.clone()) && !self.path.join(name).exists();
         Ok(self.path.join(names.into_iter().find(is_new).ok_or(io::ErrorKind::AlreadyExists)?))
     }
 
@@ -103,35 +97,35 @@ impl RunDirectory {
     }
 
     /// Enters a table that has been closed and synced in the journal.
-    pub fn note_table(&self, path: &Path, bytes: u64, crc32: u32, items: u64) -> io::Result<()> {
+    pub fn append_table(&self, path: &Path, bytes: u64, crc32: u32, items: u64) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        self.note(&Entry::File(FileEntry { name, role: Role::Table, bytes, crc32, items }))
+        self.append(&Entry::File(FileEntry { name, role: Role::Table, bytes, crc32, items }))
     }
 
     /// Makes the directory and its journal again, if someone has removed them.
-    pub fn restore(&self) -> io::Result<()> {
+    pub fn recreate_if_removed(&self) -> io::Result<()> {
         let path = self.path.join(JOURNAL);
-        let mut contents = self.contents();
-        if leads_to(&path, &contents.journal) {
+        let mut state = self.state();
+        if leads_to(&path, &state.journal) {
             return Ok(());
         }
         fs::create_dir_all(&self.path)?;
         let mut journal = File::options().read(true).append(true).create_new(true).open(path)?;
         journal.lock()?;
-        contents.journal.rewind()?;
-        let copied = io::copy(&mut contents.journal, &mut journal);
-        contents.journal = journal;
+        state.journal.rewind()?;
+        let copied = io::copy(&mut state.journal, &mut journal);
+        state.journal = journal;
         copied.map(drop)
     }
 
     /// The closed files that have gone since the last call. They are entered in the journal as removed.
     pub fn take_removed(&self) -> Vec<FileEntry> {
-        let mut contents = self.contents();
+        let mut state = self.state();
         let is_gone = |file: &mut FileEntry| self.path.join(&file.name).try_exists().is_ok_and(|is| !is);
-        let removed: Vec<_> = contents.closed.extract_if(.., is_gone).collect();
-        contents.unwritten.extend(removed.iter().cloned().map(Entry::Removed));
+        let removed: Vec<_> = state.closed.extract_if(.., is_gone).collect();
+        state.unwritten.extend(removed.iter().cloned().map(Entry::Removed));
         // They are tried again with the next entry.
-        let _ = contents.write_entries();
+        let _ = state.write_entries();
         removed
     }
 
@@ -143,15 +137,15 @@ impl RunDirectory {
 
     /// Ends a last line that a crash has torn, so that the next entry is on a line of its own.
     pub fn end_torn_line(&self) -> io::Result<()> {
-        let mut contents = self.contents();
-        let Some(last) = contents.journal.metadata()?.len().checked_sub(1) else { return Ok(()) };
+        let mut state = self.state();
+        let Some(last) = state.journal.metadata()?.len().checked_sub(1) else { return Ok(()) };
         let mut byte = [0];
-        contents.journal.read_exact_at(&mut byte, last)?;
-        if byte == *b"\n" { Ok(()) } else { contents.journal.write_all(b"\n") }
+        state.journal.read_exact_at(&mut byte, last)?;
+        if byte == *b"\n" { Ok(()) } else { state.journal.write_all(b"\n") }
     }
 }
 
-impl Contents {
+impl State {
     /// After an error the journal ends on a whole line.
     fn write_entries(&mut self) -> io::Result<()> {
         if self.unwritten.is_empty() {

@@ -32,7 +32,7 @@ impl Role {
         [(Self::Raw, "raw"), (Self::Late, "late"), (Self::Unbuilt, "unbuilt")];
 
     /// The role of the file called `name`, if the recorder wrote it.
-    pub fn of_recording(name: &str) -> Option<Self> {
+    pub fn of_recorder_file(name: &str) -> Option<Self> {
         let (word, part) = name.strip_suffix(".evio")?.split_once('-')?;
         Self::RECORDED
             .into_iter()
@@ -58,7 +58,7 @@ pub struct FileEntry {
 
 impl FileEntry {
     /// Its items, in words.
-    pub fn contents(&self) -> String {
+    pub fn describe_items(&self) -> String {
         match self.role {
             Role::Raw => format!("{} frames", self.items),
             Role::Late | Role::Unbuilt => format!("{} slices", self.items),
@@ -70,7 +70,7 @@ impl FileEntry {
 
 /// The start of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct FrameTime {
     /// Its number.
     pub frame: u64,
     /// On the crate's clock.
@@ -91,7 +91,7 @@ pub enum Entry {
     /// A file was removed while the run was open.
     Removed(FileEntry),
     /// When a frame began. A later entry for the same frame is more exact.
-    Clock(Moment),
+    Clock(FrameTime),
     /// An actor missed what starts in `from_ns..to_ns`: of one input or, with none, because its engine was
     /// down.
     Missed {
@@ -130,7 +130,7 @@ pub enum Entry {
 }
 
 /// Reads a file for its length and checksum.
-pub fn describe(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
+pub fn checksum_file(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
     let mut reader = BufReader::with_capacity(1 << 20, File::open(directory.join(name))?);
     let mut bytes = 0;
     let mut checksum = crc32fast::Hasher::new();

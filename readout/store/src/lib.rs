@@ -17,7 +17,7 @@ pub use readout_files::output::JOURNAL;
 use readout_runtime::{RunId, lock};
 
 pub use self::directory::{RunDirectory, read_entries};
-pub use self::journal::{Entry, FileEntry, JOURNAL_VERSION, Moment, Role, describe};
+pub use self::journal::{Entry, FileEntry, FrameTime, JOURNAL_VERSION, Role, checksum_file};
 
 /// The manifest's name within a run's directory.
 pub const MANIFEST: &str = "manifest.json";
@@ -106,19 +106,19 @@ impl Store {
     }
 
     /// Says that a run of `source` is made from another, and is to go by that one's number.
-    pub fn name_after(&self, source: &str, run: RunId, number: u64) {
+    pub fn inherit_number(&self, source: &str, run: RunId, number: u64) {
         lock(&self.unkept).open.insert(run, number);
-        self.count_from(source, number);
+        self.continue_numbering(source, number);
     }
 
     /// Has the runs of `source` count on from `number`, if they are not kept.
-    pub fn count_from(&self, source: &str, number: u64) {
+    pub fn continue_numbering(&self, source: &str, number: u64) {
         let mut unkept = lock(&self.unkept);
         let last = unkept.last(source);
         *last = number.max(*last);
     }
 
-    /// What a run's rows call it: the number that it is [named after](Self::name_after), or else that of its
+    /// What a run's rows call it: the number that it is [named after](Self::inherit_number), or else that of its
     /// directory if it `is_kept`, or else its place among the runs of its source.
     pub fn number(&self, source: &str, run: RunId, is_kept: bool) -> u64 {
         let mut unkept = lock(&self.unkept);
@@ -142,9 +142,9 @@ impl Store {
         lock(&self.kept).numbers.number(run)
     }
 
-    /// Takes the small tables that an open run's actors have [kept](RunDirectory::keep).
-    pub fn run_tables(&self, run: RunId) -> Vec<(String, String)> {
-        lock(&self.kept).directories.get(&run).map(|run| run.take_keepsakes()).unwrap_or_default()
+    /// Takes the small tables that an open run's actors have [kept](RunDirectory::cache_table).
+    pub fn take_cached_tables(&self, run: RunId) -> Vec<(String, String)> {
+        lock(&self.kept).directories.get(&run).map(|run| run.take_cached_tables()).unwrap_or_default()
     }
 
     /// Lets go of a run that has been closed.
@@ -167,7 +167,7 @@ impl Store {
     }
 
     /// What is reserved on the disk that `file` is on.
-    pub fn reserve_beside(&self, file: &File) -> u64 {
+    pub fn reserved_bytes_for(&self, file: &File) -> u64 {
         let devices = self.root.metadata().and_then(|root| Ok((root.dev(), file.metadata()?.dev())));
         if devices.is_ok_and(|(ours, its)| ours == its) {
             self.reserve_bytes.load(Ordering::Relaxed)
@@ -203,7 +203,7 @@ impl Store {
         fs::create_dir(&path)?;
         let begin = || {
             let directory = RunDirectory::lock(&path, number)?.ok_or(io::ErrorKind::ResourceBusy)?;
-            directory.note(&Entry::Journal { version: JOURNAL_VERSION })?;
+            directory.append(&Entry::Journal { version: JOURNAL_VERSION })?;
             File::open(&self.root)?.sync_all()?;
             Ok(directory)
         };

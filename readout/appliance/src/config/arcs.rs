@@ -118,7 +118,7 @@ fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
 fn learn_detector(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
     let mut detector: Option<Arc<Detector>> = None;
     for more in actor.inputs.iter().filter_map(|input| find(placed, input)?.detector.as_ref()) {
-        let both = detector.filter(|known| known != more).map(|known| known.with(more)).transpose();
+        let both = detector.filter(|known| known != more).map(|known| known.merged_with(more)).transpose();
         let both =
             both.map_err(|why| actor.fault("inputs", format!("their channel maps do not agree: {why}")))?;
         detector = Some(both.map_or_else(|| Arc::clone(more), Arc::new));

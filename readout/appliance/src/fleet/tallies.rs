@@ -75,7 +75,7 @@ impl Tallies {
             own.iter().for_each(|(name, count)| *settled.entry(name.clone()).or_default() += count);
         }
         let Some((_, blank)) = self.open.remove(&run) else { return };
-        let mut tables = session.store().run_tables(run);
+        let mut tables = session.store().take_cached_tables(run);
         tables.retain(|(name, _)| histograms(session).any(|actor| actor.name == *name));
         let Totals(counts) = Totals::new(counts.clone(), session.config());
         self.teller.post(Tally { is_final: true, counts, histograms: tables, ..blank });

@@ -176,7 +176,7 @@ impl Books {
         }
         (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
         let directory = self.store.directory(run)?;
-        directory.restore()?;
+        directory.recreate_if_removed()?;
         tell_of_removed(&directory, &manifest.source, &self.notices);
         let inherited = match &self.replay_of {
             Some(path) => uncounted_losses(&Manifest::read(path)?, &read_journal(path)?),
@@ -207,7 +207,7 @@ impl Books {
                 // Likewise, and it is tried again at the next look.
                 let _ = manifest.write(&directory);
             }
-            let _ = directory.restore();
+            let _ = directory.recreate_if_removed();
             tell_of_removed(&directory, &manifest.source, &self.notices);
         }
     }
@@ -230,7 +230,7 @@ impl Books {
         }
         if let Some(manifest) = self.open.get_mut(&run) {
             let directory = self.store.directory(run)?;
-            directory.note(&entry)?;
+            directory.append(&entry)?;
             if matches!(entry, Entry::Clock(moment) if manifest.note_clock(moment)) {
                 manifest.write(&directory)?;
             }
@@ -241,7 +241,7 @@ impl Books {
     }
 
     fn note_in_all(&self, entry: &Entry) -> Result<()> {
-        self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.note(entry)?))
+        self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.append(entry)?))
     }
 }
 
@@ -252,7 +252,7 @@ fn tell_of_removed(directory: &RunDirectory, source: &str, notices: &Notices) {
         let text = format!(
             "{} HAS BEEN REMOVED or moved, with {}; the run goes on",
             path.display(),
-            file.contents()
+            file.describe_items()
         );
         notices.say(source, Level::Error, text);
     }

@@ -179,7 +179,11 @@ fn stopped_outputs(journal: &[Entry]) -> impl Iterator<Item = Loss> {
                     Role::Raw => (Scope::RawData, Time::Frames(file.items)),
                     Role::Late | Role::Unbuilt | Role::Other => (Scope::RawData, Time::Counted),
                 };
-                (scope, format!("{} was removed during the run, with {}", file.name, file.contents()), time)
+                (
+                    scope,
+                    format!("{} was removed during the run, with {}", file.name, file.describe_items()),
+                    time,
+                )
             }
             _ => return None,
         };

@@ -10,7 +10,8 @@ use clap::Args;
 use nix::fcntl::{FallocateFlags, fallocate};
 use readout_files::{Found, Reader};
 use readout_store::{
-    Entry, FileEntry, JOURNAL, JOURNAL_VERSION, MANIFEST, Moment, Role, RunDirectory, describe, read_entries,
+    Entry, FileEntry, FrameTime, JOURNAL, JOURNAL_VERSION, MANIFEST, Role, RunDirectory, checksum_file,
+    read_entries,
 };
 use readout_wire::Damage;
 use readout_wire::scan::Token;
@@ -55,8 +56,8 @@ pub struct Manifest {
     pub state: State,
     pub started: Option<String>,
     pub ended: Option<String>,
-    pub first_frame: Option<Moment>,
-    pub last_frame: Option<Moment>,
+    pub first_frame: Option<FrameTime>,
+    pub last_frame: Option<FrameTime>,
     pub program: String,
     pub notes: String,
     #[serde(flatten)]
@@ -116,7 +117,7 @@ impl Manifest {
     }
 
     /// Takes a reading of the crate's clock, and says whether it is of the first frame.
-    pub fn note_clock(&mut self, moment: Moment) -> bool {
+    pub fn note_clock(&mut self, moment: FrameTime) -> bool {
         let is_first = self.first_frame.is_none_or(|first| first.frame == moment.frame);
         if is_first {
             self.first_frame = Some(moment);
@@ -163,7 +164,7 @@ impl Manifest {
     /// Replaces the manifest in one step, so that a crash leaves the old one or the new. Room for the next is
     /// taken at once, so that the run can be closed on a disk that has filled meanwhile.
     pub fn write(&self, directory: &RunDirectory) -> io::Result<()> {
-        directory.restore()?;
+        directory.recreate_if_removed()?;
         let text = serde_json::to_string_pretty(self)? + "\n";
         let draft = directory.path.join(DRAFT);
         let open = || File::options().write(true).create(true).truncate(false).open(&draft);
@@ -183,7 +184,7 @@ impl Manifest {
     /// Lists the files that the journal names and the journal itself, says what is missing, and writes the
     /// manifest. `inherited` is as for [`Completeness::assess`].
     pub fn close(&mut self, directory: &RunDirectory, state: State, inherited: &[String]) -> Result<()> {
-        directory.restore()?;
+        directory.recreate_if_removed()?;
         let journal = directory.entries()?;
         self.files.clear();
         for entry in &journal {
@@ -194,7 +195,7 @@ impl Manifest {
                 _ => {}
             }
         }
-        self.files.push(describe(&directory.path, JOURNAL, Role::Other, 0)?);
+        self.files.push(checksum_file(&directory.path, JOURNAL, Role::Other, 0)?);
         self.files.sort_by(|a, b| a.name.cmp(&b.name));
         self.state = state;
         self.completeness = Some(Completeness::assess(self, &journal, inherited));
@@ -229,8 +230,8 @@ pub struct Survey {
 
 /// Reads one of a run's files through. Only a recording's items are counted.
 pub fn survey(directory: &Path, name: &str, role: Role) -> io::Result<Survey> {
-    let mut survey = Survey { file: describe(directory, name, role, 0)?, damage: None, sound: (0, 0) };
-    if Role::of_recording(name).is_none() {
+    let mut survey = Survey { file: checksum_file(directory, name, role, 0)?, damage: None, sound: (0, 0) };
+    if Role::of_recorder_file(name).is_none() {
         return Ok(survey);
     }
     let mut is_whole = false;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use readout_console::log;
 use readout_console::log::Level;
 use readout_output::repair_table;
-use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, describe};
+use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
 use super::manifest::{Manifest, State, read_journal, survey, timestamp};
 
@@ -65,10 +65,10 @@ fn try_close(directory: &RunDirectory) -> Result<()> {
             (name.ends_with(".csv") || name.ends_with(".parquet")) && name.split('.').take(1).all(is_actors);
         if is_table && let Some(rows) = repair_table(&entry.path())? {
             File::open(entry.path())?.sync_data()?;
-            directory.note(&Entry::File(describe(path, &name, Role::Table, rows)?))?;
+            directory.append(&Entry::File(checksum_file(path, &name, Role::Table, rows)?))?;
             continue;
         }
-        let role = Role::of_recording(&name).unwrap_or(Role::Other);
+        let role = Role::of_recorder_file(&name).unwrap_or(Role::Other);
         let found = survey(path, &name, role)?;
         let (end, items) = found.sound;
         if role != Role::Other && end < found.file.bytes {
@@ -79,11 +79,11 @@ fn try_close(directory: &RunDirectory) -> Result<()> {
             file.seek(SeekFrom::Start(end))?;
             io::copy(&mut file, &mut copy)?;
             copy.sync_data()?;
-            directory.note(&Entry::File(describe(path, &torn, Role::Other, 0)?))?;
+            directory.append(&Entry::File(checksum_file(path, &torn, Role::Other, 0)?))?;
             file.set_len(end)?;
         }
         File::open(entry.path())?.sync_data()?;
-        directory.note(&Entry::File(describe(path, &name, role, items)?))?;
+        directory.append(&Entry::File(checksum_file(path, &name, role, items)?))?;
     }
     manifest.close(directory, State::Interrupted, &[])
 }

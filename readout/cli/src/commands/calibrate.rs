@@ -124,7 +124,7 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)
     let nominal = old
         .muon_counts
         .unwrap_or(mean(&|found| found.peak.centre.value) / mean(&|found| channels[found.index].gain));
-    let offset = |index: usize| late[index] - f64::from(channels[index].shift() * TICK_NS as i32);
+    let offset = |index: usize| late[index] - f64::from(channels[index].shift_ticks() * TICK_NS as i32);
     let drift = |index: usize| offset(index) - channels[index].offset_ns;
     ensure!(
         reference.is_none_or(|index| found.iter().any(|found| found.index == index)),

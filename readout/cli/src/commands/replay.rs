@@ -18,7 +18,7 @@ use readout_console::log::Level;
 use readout_files::output::enclosing_run;
 use readout_receive::recorded_files;
 use readout_runtime::{Extent, Missed};
-use readout_store::{Entry, Role, describe};
+use readout_store::{Entry, Role, checksum_file};
 use serde_json::{Value, json};
 
 #[derive(Args)]
@@ -219,7 +219,7 @@ impl Replay {
     fn check(&self, manifest: &Manifest) -> Result<bool> {
         let mut is_intact = true;
         for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
-            if describe(&self.run, &file.name, file.role, file.items)? != *file {
+            if checksum_file(&self.run, &file.name, file.role, file.items)? != *file {
                 let path = self.run.join(&file.name);
                 log::say(
                     Level::Warning,

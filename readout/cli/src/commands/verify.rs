@@ -70,7 +70,7 @@ impl Verify {
     fn check(&self, listed: &FileEntry) -> Result<()> {
         let found = survey(&self.run, &listed.name, listed.role)?;
         let file = found.file;
-        let is_recording = Role::of_recording(&listed.name).is_some();
+        let is_recording = Role::of_recorder_file(&listed.name).is_some();
         let damage = found
             .damage
             .map(|(offset, damage)| format!("; at byte offset {offset} is {damage}"))

@@ -224,7 +224,7 @@ impl Unloader {
         }
         let Some(run) = run else { return };
         if self.reached_ns.is_none() {
-            self.context.store.name_after(&self.context.source, run.id, sent.run);
+            self.context.store.inherit_number(&self.context.source, run.id, sent.run);
         }
         self.start_run(out, run);
         if seen.hits < sent.before.hits {

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use readout_data::detector::{Detector, MemberCharge};
-use readout_data::{Address, Directory, Input, SortedHit};
+use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
 use readout_wire::hit::MAX_CHARGE;
 
@@ -66,7 +66,7 @@ pub struct Spectra {
     /// A row is a spectrum's counts, and then its hits at full scale. The first takes what is not wanted.
     table: Vec<u64>,
     /// Where each input's row starts.
-    rows: Directory<u32>,
+    rows: AddressMap<u32>,
     /// For each charge, its place in a row.
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
     /// Those that are yet to be counted.
@@ -81,7 +81,7 @@ impl Spectra {
         let mut columns = Box::new(std::array::from_fn(|charge| axis.place(charge as f64)));
         columns[MAX_CHARGE as usize] = axis.bins + 2;
         let table = vec![0; axis.bins as usize + 3];
-        let rows = Directory::default();
+        let rows = AddressMap::default();
         Self {
             axis,
             wanted,
@@ -122,7 +122,11 @@ impl Spectra {
     pub fn add_hits(&mut self, pulses: impl Iterator<Item = SortedHit>, mut visit: impl FnMut(SortedHit)) {
         let mut places = std::mem::take(&mut self.places);
         for pulse in pulses {
-            let row = self.rows.get(pulse.input()).copied().unwrap_or_else(|| self.admit(pulse.input()));
+            let row = self
+                .rows
+                .get(pulse.packed_address())
+                .copied()
+                .unwrap_or_else(|| self.admit(pulse.packed_address()));
             places.push(row + self.columns[usize::from(pulse.charge())]);
             visit(pulse);
         }
@@ -139,7 +143,7 @@ impl Spectra {
 
     /// Gives a new channel its row.
     #[cold]
-    fn admit(&mut self, input: Input) -> u32 {
+    fn admit(&mut self, input: PackedAddress) -> u32 {
         let address = input.address();
         let mut row = 0;
         if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {

@@ -107,7 +107,7 @@ impl Series {
         let last = if written == bytes { in_flight } else { 0 };
         self.kept += last;
         let file = FileEntry { name, role: self.role.0, bytes: written, crc32, items: items + last };
-        closed.and(self.directory.note(&Entry::File(file)))
+        closed.and(self.directory.append(&Entry::File(file)))
     }
 
     fn write_record(&mut self) -> io::Result<()> {

@@ -120,7 +120,7 @@ impl Rows for MemberRows {
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns", "event"];
 
     fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
-        self.members.label(input, |hit, id| {
+        self.members.label_hits(input, |hit, id| {
             let mut fields = [id.map_or(-1, |id| id as i64); 8];
             fields[..7].copy_from_slice(&hit_fields(hit));
             sheet.push(&fields, None);

@@ -85,15 +85,22 @@ fn batch(frames: &[Frame], numbers: Range<usize>) -> Shared<Hits> {
     let mut hits = Pool::<Hits>::new(1).draft();
     hits.extent_mut().time_ns = numbers.start as i64 * FRAME_NS..numbers.end as i64 * FRAME_NS;
     for number in numbers {
-        let Some((ticks, whole)) = &frames[number] else { continue };
+        let Some((ticks, is_intact)) = &frames[number] else { continue };
         let time_ns = number as i64 * FRAME_NS..(number as i64 + 1) * FRAME_NS;
         let index = hits.frames.len();
         let number = number as u64;
-        hits.frames.push(HitFrame { number, time_ns, whole: *whole, masked: 1, fadc: 0..0, dcrb: 0..0 });
+        hits.frames.push(HitFrame {
+            number,
+            time_ns,
+            is_intact: *is_intact,
+            masked: 1,
+            fadc: 0..0,
+            dcrb: 0..0,
+        });
         let words = ticks.iter().flat_map(|&tick| HitWord::new(tick, 0, 1).0.to_be_bytes());
         hits.append(index, 1, Port::new(1).unwrap(), |own| own.extend(words));
     }
-    hits.index();
+    hits.index_banks();
     hits.share()
 }
 
@@ -186,7 +193,7 @@ proptest! {
             Vec::from_iter(hits.frames.iter().map(|frame| {
                 assert!(hits.extent().time_ns.contains(&frame.time_ns.start));
                 let kept: usize = hits.banks(frame).map(|(_, words)| words.len()).sum();
-                (frame.number, frame.whole, kept as u64 + frame.masked)
+                (frame.number, frame.is_intact, kept as u64 + frame.masked)
             }))
         };
         prop_assert_eq!(Vec::from_iter(outputs.iter().flat_map(describe)), describe(&input));

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::{Range, RangeInclusive};
 
-use readout_data::Stray;
+use readout_data::StrayReason;
 
 use super::senders::Prestart;
 use super::skew::Watch;
@@ -142,7 +142,7 @@ impl<S> Link<S> {
     }
 
     /// Sets aside everything that it holds.
-    pub fn dismiss(&mut self, stray: Stray, aside: &mut Aside<S>) {
+    pub fn dismiss(&mut self, stray: StrayReason, aside: &mut Aside<S>) {
         let held = self.suspect.take().into_iter().chain(self.queue.drain(..)).chain(self.rewound.drain(..));
         held.for_each(|item| aside.put(stray, item));
     }
@@ -176,7 +176,7 @@ impl<S> Link<S> {
         item.is_in_sequence = self.last.replace(number) == number.checked_sub(1);
         if self.left_at.take().is_some_and(|old| (old..old + REORDER).contains(&number)) {
             self.left_at = Some(number);
-            return aside.put(Stray::Unbuilt, item);
+            return aside.put(StrayReason::Unbuilt, item);
         }
         let last_rewound = self.rewound.back().map(|last| last.number);
         // A restarted count that merely overtakes the old one matches nothing. It must jump to the others'.
@@ -186,7 +186,7 @@ impl<S> Link<S> {
             && last_rewound.is_none_or(|last| number > last + 1)
         {
             self.restart = None;
-            self.rewound.drain(..).for_each(|item| aside.put(Stray::Unbuilt, item));
+            self.rewound.drain(..).for_each(|item| aside.put(StrayReason::Unbuilt, item));
         }
         if self.restart.is_some() {
             return self.rewound.push_back(item);
@@ -195,7 +195,7 @@ impl<S> Link<S> {
         if self.prints.get(number as usize % PRINTS) == Some(&item.print)
             || self.suspect.iter().chain(self.rewound.back()).any(same)
         {
-            return aside.put(Stray::Repeated, item);
+            return aside.put(StrayReason::Repeated, item);
         }
 
         if self.newest.is_some_and(|newest| {
@@ -218,7 +218,7 @@ impl<S> Link<S> {
         if self.suspect.as_ref().is_none_or(|suspect| number + REORDER >= suspect.number) {
             self.believe_suspect(next, aside);
         } else if let Some(wild) = self.suspect.take_if(|_| Some(number) > self.newest) {
-            aside.put(Stray::Wild, wild);
+            aside.put(StrayReason::Wild, wild);
         }
         if self.newest.is_none_or(|newest| number > newest + REORDER) {
             self.suspect = Some(item);
@@ -237,7 +237,7 @@ impl<S> Link<S> {
     pub fn settle_rewound(&mut self, next: u64, aside: &mut Aside<S>) {
         while let Some(item) = self.rewound.pop_front() {
             if item.number + REORDER < self.oldest {
-                aside.put(Stray::Wild, item);
+                aside.put(StrayReason::Wild, item);
             } else {
                 self.believe(item, next, aside);
             }
@@ -256,13 +256,13 @@ impl<S> Link<S> {
         }
         (self.newest, self.oldest) = (self.newest.max(Some(item.number)), self.oldest.min(item.number));
         match self.find(item.number) {
-            _ if item.number < next => aside.put(Stray::Late, item),
-            Ok(index) if self.queue[index].print == item.print => aside.put(Stray::Repeated, item),
+            _ if item.number < next => aside.put(StrayReason::Late, item),
+            Ok(index) if self.queue[index].print == item.print => aside.put(StrayReason::Repeated, item),
             // A short jump passes for disorder, until the slice that really has the number comes in its turn.
             Ok(index) if item.is_in_sequence && !self.queue[index].is_in_sequence => {
-                aside.put(Stray::Wild, std::mem::replace(&mut self.queue[index], item));
+                aside.put(StrayReason::Wild, std::mem::replace(&mut self.queue[index], item));
             }
-            Ok(_) => aside.put(Stray::Conflicting, item),
+            Ok(_) => aside.put(StrayReason::Conflicting, item),
             Err(index) if index == self.queue.len() => self.queue.push_back(item),
             Err(index) => self.queue.insert(index, item),
         }

@@ -1,6 +1,6 @@
 //! Which links make a frame.
 
-use readout_data::Stray;
+use readout_data::StrayReason;
 use readout_wire::slice::LinkId;
 
 use super::link::Link;
@@ -121,16 +121,16 @@ impl<S> Links<S> {
             }
             (Ok(index), Some(gone)) => {
                 (self.all[gone].key, self.all[gone].inherited) = (key, self.all[index].suspect.take());
-                self.all.remove(index).dismiss(Stray::Surplus, aside);
+                self.all.remove(index).dismiss(StrayReason::Surplus, aside);
                 self.all.sort_unstable_by_key(|link| link.key);
             }
-            (Ok(index), None) => self.all.remove(index).dismiss(Stray::Surplus, aside),
+            (Ok(index), None) => self.all.remove(index).dismiss(StrayReason::Surplus, aside),
             (Err(_), None) if self.vacancies() == 0 => {}
             (Err(index), _) => {
                 self.all.insert(index, Link::new(key));
                 if self.all.len() == MAX_KNOWN {
                     let other = self.all.iter().position(|link| !link.member && link.key != key)?;
-                    self.all.remove(other).dismiss(Stray::Surplus, aside);
+                    self.all.remove(other).dismiss(StrayReason::Surplus, aside);
                 }
             }
         }
@@ -161,7 +161,7 @@ impl<S> Links<S> {
                 link.believe_suspect(next, aside);
                 link.settle_rewound(next, aside);
             } else if !link.member {
-                link.dismiss(if vacancies > 0 { Stray::Late } else { Stray::Surplus }, aside);
+                link.dismiss(if vacancies > 0 { StrayReason::Late } else { StrayReason::Surplus }, aside);
             }
         }
     }
@@ -192,7 +192,7 @@ impl<S> Links<S> {
         self.all.retain_mut(|link| {
             let stays = link.restart.is_some();
             if !stays {
-                link.dismiss(Stray::Late, aside);
+                link.dismiss(StrayReason::Late, aside);
                 // The rest of its old run may yet come, and must not be taken for the new one.
                 link.left_at = link.newest.filter(|_| !link.ended).or(link.left_at);
                 (link.ended, link.closed, link.member) = (false, false, is_named);

@@ -11,7 +11,7 @@ struct Bench {
     content: u64,
     runs: Vec<Vec<(u64, bool)>>,
     ends: Vec<Option<u32>>,
-    strays: Vec<(Stray, (u16, u64))>,
+    strays: Vec<(StrayReason, (u16, u64))>,
     most_held: usize,
 }
 
@@ -76,7 +76,7 @@ impl Bench {
         &self.runs
     }
 
-    fn count(&self, stray: Stray) -> usize {
+    fn count(&self, stray: StrayReason) -> usize {
         self.strays.iter().filter(|(cause, _)| *cause == stray).count()
     }
 }
@@ -116,7 +116,11 @@ fn a_real_gap_passes_and_a_wild_frame_does_not() {
     assert_eq!(bench.finish(), [whole([0, 3, 4, 214_160, 214_161, 900_000])]);
     assert_eq!(
         bench.strays,
-        [(Stray::Wild, (1, 1 << 40)), (Stray::Wild, (1, 1 << 30)), (Stray::Repeated, (1, 3))]
+        [
+            (StrayReason::Wild, (1, 1 << 40)),
+            (StrayReason::Wild, (1, 1 << 30)),
+            (StrayReason::Repeated, (1, 3))
+        ]
     );
 }
 
@@ -149,7 +153,7 @@ fn slices_that_come_too_late_are_not_a_restart() {
     let mut bench = Bench::links(1);
     bench.stream(&[1], (0..100).chain(150..1000).chain(100..150).chain(1000..1100));
     assert_eq!(bench.finish(), [whole((0..100).chain(150..1100))]);
-    assert_eq!(bench.count(Stray::Late), 50);
+    assert_eq!(bench.count(StrayReason::Late), 50);
 }
 
 #[test]
@@ -179,7 +183,7 @@ fn a_lone_restart_is_alarmed_and_never_built_until_it_matches() {
         }
         bench.stream(if rejoins { &[1, 2] } else { &[1] }, 700..800);
         assert_eq!(bench.finish(), [frames(0..800, |number| number < 100 || (rejoins && number >= 700))]);
-        assert_eq!(bench.count(Stray::Unbuilt), 600);
+        assert_eq!(bench.count(StrayReason::Unbuilt), 600);
         assert_eq!(bench.builder.alarms[0], Alarm::Restarted(LinkId { roc: 2, mask: 1 }, 100));
     }
 }
@@ -220,7 +224,7 @@ fn a_wild_frame_may_point_back_or_only_a_little_ahead() {
     bench.content = 1;
     bench.stream(&[1], 5101..5300);
     assert_eq!(bench.finish(), [whole((5000..5300).filter(|number| ![5010, 5100].contains(number)))]);
-    assert_eq!(bench.strays, [(Stray::Wild, (1, 0)), (Stray::Wild, (1, 5200))]);
+    assert_eq!(bench.strays, [(StrayReason::Wild, (1, 0)), (StrayReason::Wild, (1, 5200))]);
 }
 
 #[test]
@@ -261,7 +265,7 @@ fn the_tail_of_a_link_that_was_left_behind_stays_out_of_the_next_run() {
     }
     bench.stream(&[1, 2], 2..500);
     assert_eq!(bench.finish()[1][2..], whole(2..500));
-    assert_eq!((bench.count(Stray::Unbuilt), &bench.ends), (100, &vec![Some(1000), None]));
+    assert_eq!((bench.count(StrayReason::Unbuilt), &bench.ends), (100, &vec![Some(1000), None]));
 }
 
 #[test]
@@ -275,7 +279,7 @@ fn a_stranger_takes_no_seat_and_ends_no_run() {
         bench.control(8, Control::End { run: 1, frames: 1000 });
         assert!(!bench.builder.is_over(true));
         assert_eq!(bench.finish(), [whole(0..10)]);
-        assert_eq!((bench.count(Stray::Surplus), &bench.ends), (11, &vec![None]));
+        assert_eq!((bench.count(StrayReason::Surplus), &bench.ends), (11, &vec![None]));
     }
 }
 
@@ -312,7 +316,7 @@ proptest! {
         let mut bench = Bench::links(links);
         sent.iter().for_each(|&(_, roc, number)| bench.send(roc, number));
         prop_assert_eq!(bench.finish(), [expected]);
-        prop_assert_eq!(bench.count(Stray::Repeated), bench.strays.len());
+        prop_assert_eq!(bench.count(StrayReason::Repeated), bench.strays.len());
     }
 
     #[test]
@@ -350,5 +354,5 @@ fn the_last_slices_of_a_surplus_link_open_no_run() {
     bench.builder.close(1);
     bench.stream(&[2], 500..510);
     assert_eq!(bench.finish(), [whole(0..510)]);
-    assert_eq!(bench.count(Stray::Surplus), 510);
+    assert_eq!(bench.count(StrayReason::Surplus), 510);
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use readout_api::link_alarm::Alarm;
 use readout_api::notice::NoticeBody;
 use readout_api::{Context, RunRequest, Share};
-use readout_data::{Frames, Slice, Stray};
+use readout_data::{Frames, Slice, StrayReason};
 use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 use readout_wire::slice::LinkId;
 
@@ -138,7 +138,7 @@ impl Batcher {
         self.runs.add(1);
         if let Some(number) = self.recorded.take() {
             let Context { store, source, .. } = &self.links.context;
-            store.name_after(source, self.run, number);
+            store.inherit_number(source, self.run, number);
         }
         out.start_run(Run { id: self.run, number: stream.number, frame_ns: self.frame_ns, under_way: false });
         for (alarm, counter) in self.standing.iter().filter(|_| is_later_run) {
@@ -219,7 +219,7 @@ impl Batcher {
     }
 
     /// Passes a slice that is in no frame on to the recorder.
-    pub fn stray(&mut self, out: Out<'_, '_>, stray: Stray, slice: Slice) {
+    pub fn stray(&mut self, out: Out<'_, '_>, stray: StrayReason, slice: Slice) {
         self.open(out);
         let batch = self.extend(out, self.span.as_ref().map_or(0, |span| self.share.end_before(span.end)));
         batch.strays.push((stray, slice));
@@ -272,7 +272,7 @@ impl Batcher {
         let end = if count == span.end { span.end } else { span.end + missing };
         // Any block of another share that follows goes in, so that the events at our last edge are flagged
         // too.
-        self.extend(out, self.share.frame(end)).sent = sent;
+        self.extend(out, self.share.frame(end)).frames_sent = sent;
         self.send(out);
         self.clock.end_run(self.run, &self.links.context);
         out.end_run();

@@ -16,12 +16,12 @@ const WINDOW_FRAMES: u64 = 1 << 12;
 const NOTE_PERIOD_FRAMES: u64 = 1 << 20;
 
 /// A frame's number and start.
-type Place = (u64, i64);
+type Location = (u64, i64);
 
 /// The readings of one run.
 struct Readings {
-    first: Place,
-    last: Place,
+    first: Location,
+    last: Location,
     window_start: u64,
     /// When the first frame began, in ns after `base`: by the window before this one, and by this one.
     origins_ns: [Option<i64>; 2],
@@ -88,12 +88,12 @@ impl Readings {
         self.window_start == self.first.0
     }
 
-    fn note(&self, (frame, time_ns): Place, base: Instant, run: RunId, context: &Context) {
+    fn note(&self, (frame, time_ns): Location, base: Instant, run: RunId, context: &Context) {
         let utc = self.origins_ns.into_iter().flatten().min().and_then(|origin_ns| {
             let ago_ns = base.elapsed().as_nanos() as i64 - origin_ns - (time_ns - self.first.1);
             let now = jiff::Timestamp::try_from(SystemTime::now()).ok()?;
             now.checked_sub(jiff::SignedDuration::from_nanos(ago_ns)).ok()
         });
-        context.post(NoticeBody::Clock(run, readout_store::Moment { frame, time_ns, utc }), 1);
+        context.post(NoticeBody::Clock(run, readout_store::FrameTime { frame, time_ns, utc }), 1);
     }
 }

@@ -9,7 +9,7 @@ use readout_api::{Context, EngineKind, Plan, SettingError, Settings, Share};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames};
 use readout_runtime::{AnyEngine, Counter, DataType, Outlet, Poll, Result, Source};
-use readout_store::{Role, describe};
+use readout_store::{Role, checksum_file};
 use readout_wire::FRAME_NS;
 use readout_wire::slice::LinkId;
 use schemars::JsonSchema;
@@ -169,7 +169,7 @@ impl FileSettings {
                 Role::Raw | Role::Late if !path.exists() => ("damage.unreadable_file", 1, "is missing"),
                 Role::Raw | Role::Late | Role::Unbuilt
                     if paths.contains(&path)
-                        && describe(directory, &file.name, file.role, file.items)? != *file =>
+                        && checksum_file(directory, &file.name, file.role, file.items)? != *file =>
                 {
                     ("damage.changed_file", 1, "has changed since it was recorded")
                 }
@@ -201,7 +201,7 @@ fn reserve_numbers(runs: &mut VecDeque<FileRun>, context: &Context) {
             context.say(Level::Warning, text);
         }
     }
-    context.store.count_from(&context.source, taken.last().copied().unwrap_or(0));
+    context.store.continue_numbering(&context.source, taken.last().copied().unwrap_or(0));
 }
 
 /// The files of one run, and of any that follow it in them.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use readout_api::link_alarm::Alarm;
 use readout_api::notice::{Hint, NoticeBody};
 use readout_api::{Context, Share};
-use readout_data::{Slice, Stray};
+use readout_data::{Slice, StrayReason};
 use readout_runtime::Counter;
 use readout_wire::control::Control;
 use readout_wire::links::Sender;
@@ -238,14 +238,14 @@ impl Intake {
         self.hit_orders.observe(&kept, &self.keeper);
         let Some(sent) = self.numbering.sent(slice) else {
             self.note_mistimed(&kept);
-            return self.set_aside_at_once(Stray::Mistimed, kept);
+            return self.set_aside_at_once(StrayReason::Mistimed, kept);
         };
         self.mistimed = self.mistimed.map(|_| 0);
         let Some(number) = sent.checked_add_signed(self.numbering.offset(slice.link())) else {
-            return self.set_aside_at_once(Stray::Unbuilt, kept);
+            return self.set_aside_at_once(StrayReason::Unbuilt, kept);
         };
         let Some(rank) = self.batcher.share.rank(number) else {
-            return self.set_aside_at_once(Stray::Foreign, kept);
+            return self.set_aside_at_once(StrayReason::Foreign, kept);
         };
         let is_faulty = self.aggregate == Some(true) && self.believes_error_bits;
         let fingerprint = fingerprint(number, slice.words());
@@ -253,7 +253,7 @@ impl Intake {
     }
 
     #[cold]
-    fn set_aside_at_once(&mut self, stray: Stray, slice: Slice) -> Option<Entry> {
+    fn set_aside_at_once(&mut self, stray: StrayReason, slice: Slice) -> Option<Entry> {
         self.taken += 1;
         self.work += work(slice.bytes.len());
         self.builder.push_stray(stray, slice);
@@ -267,7 +267,7 @@ impl Intake {
         let is_frame_length =
             |ns: &u64| ns * u64::from(view.frame()) == view.timestamp_ns() && ns.is_multiple_of(32);
         let frame_ns = implied_ns.filter(|&ns| ns >= super::MIN_FRAME_NS.into()).filter(is_frame_length);
-        self.keeper.damaged(Damage::Timestamp, slice.place(5), frame_ns.map(Hint::FrameLength));
+        self.keeper.damaged(Damage::Timestamp, slice.location(5), frame_ns.map(Hint::FrameLength));
         self.mistimed = self.mistimed.map(|count| count + u32::from(frame_ns.is_none()));
         if self.mistimed.take_if(|count| *count == MISTIMED_PROOF).is_some() {
             self.keeper.context.post(NoticeBody::Untimed(view.link()), 1);
@@ -395,18 +395,18 @@ impl Intake {
         }
         for (stray, slice) in self.builder.aside.strays.drain(..) {
             let count_fault =
-                |counter| context.count_fault(counter, 1, NoticeBody::Stray(stray, slice.place(0)));
+                |counter| context.count_fault(counter, 1, NoticeBody::Stray(stray, slice.location(0)));
             match stray {
-                Stray::Repeated => tallies.repeated.add(1),
-                Stray::Late => count_fault(&tallies.late),
-                Stray::Conflicting => count_fault(&tallies.conflicting),
-                Stray::Surplus => count_fault(&tallies.surplus),
-                Stray::Unbuilt => count_fault(&tallies.unbuilt),
-                Stray::Foreign => count_fault(&tallies.foreign),
-                Stray::Wild => self.keeper.damaged(Damage::Wild, slice.place(5), None),
-                Stray::Mistimed => {}
+                StrayReason::Repeated => tallies.repeated.add(1),
+                StrayReason::Late => count_fault(&tallies.late),
+                StrayReason::Conflicting => count_fault(&tallies.conflicting),
+                StrayReason::Surplus => count_fault(&tallies.surplus),
+                StrayReason::Unbuilt => count_fault(&tallies.unbuilt),
+                StrayReason::Foreign => count_fault(&tallies.foreign),
+                StrayReason::Wild => self.keeper.damaged(Damage::Wild, slice.location(5), None),
+                StrayReason::Mistimed => {}
             }
-            if stray != Stray::Repeated && self.batcher.is_wanted() {
+            if stray != StrayReason::Repeated && self.batcher.is_wanted() {
                 self.batcher.stray(out, stray, slice);
             }
         }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use readout_api::Context;
 use readout_api::notice::{Hint, NoticeBody};
-use readout_data::{FileId, Place, Slice};
+use readout_data::{FileId, Location, Slice};
 use readout_runtime::{BytePool, Bytes, Counter};
 use readout_wire::hit::Port;
 use readout_wire::slice::{Module, TimeSlice};
@@ -19,10 +19,10 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub fn at(self, offset: u64) -> Place {
+    pub fn at(self, offset: u64) -> Location {
         match self {
-            Self::File(file) => Place::File(file, offset),
-            Self::Peer(address) => Place::Peer(address, offset),
+            Self::File(file) => Location::File(file, offset),
+            Self::Peer(address) => Location::Peer(address, offset),
         }
     }
 }
@@ -76,7 +76,7 @@ impl Keeper {
             is_order_doubtful: false,
             hit_order,
             outline: slice.outline(),
-            origin: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
+            file_position: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
             arrived: None,
             taken_after_ns: 0,
         }
@@ -89,7 +89,7 @@ impl Keeper {
         self.pool.store(&self.swapped)
     }
 
-    pub fn damaged(&self, damage: Damage, place: Place, hint: Option<Hint>) {
+    pub fn damaged(&self, damage: Damage, place: Location, hint: Option<Hint>) {
         self.context.count_fault(&self.damage[damage as usize], 1, NoticeBody::Damage(damage, place, hint));
     }
 }

@@ -46,7 +46,7 @@ impl Recorded {
 
 /// The run's directory, if the recorder wrote the file at `path` and it is still there.
 pub fn of_file(path: &Path) -> Option<PathBuf> {
-    Role::of_recording(path.file_name()?.to_str()?)?;
+    Role::of_recorder_file(path.file_name()?.to_str()?)?;
     let directory = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
     directory.join(JOURNAL).is_file().then_some(directory)
 }
@@ -55,7 +55,9 @@ pub fn of_file(path: &Path) -> Option<PathBuf> {
 pub fn recorded_files(directory: &Path, role: Role) -> io::Result<Vec<PathBuf>> {
     let mut paths =
         fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(|path| path.file_name().and_then(|name| Role::of_recording(name.to_str()?)) == Some(role));
+    paths.retain(|path| {
+        path.file_name().and_then(|name| Role::of_recorder_file(name.to_str()?)) == Some(role)
+    });
     paths.sort();
     Ok(paths)
 }

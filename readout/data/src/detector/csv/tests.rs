@@ -12,9 +12,9 @@ fn parse(text: &str) -> Result<Detector, String> {
 fn a_map_is_the_same_however_it_was_saved() {
     let clean = parse(CLEAN).unwrap();
     let [first, second] = clean.channels() else { panic!("{clean:?}") };
-    assert_eq!((first.gain, first.shift(), first.mask), (1.25, 2, false));
+    assert_eq!((first.gain, first.shift_ticks(), first.mask), (1.25, 2, false));
     assert_eq!(
-        (second.address().to_string(), second.x, second.shift(), second.mask),
+        (second.address().to_string(), second.x, second.shift_ticks(), second.mask),
         ("1-4-15".into(), 2.5, -3, true)
     );
     let written = String::from_utf8(clean.to_csv().unwrap()).unwrap();

@@ -10,7 +10,7 @@ pub struct FileId(pub u32);
 
 /// Where something was found.
 #[derive(Clone, Copy, Debug)]
-pub enum Place {
+pub enum Location {
     File(FileId, u64),
     Peer(SocketAddr, u64),
     Frame(LinkId, u32),

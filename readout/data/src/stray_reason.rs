@@ -4,7 +4,7 @@ use std::fmt;
 
 /// Why a slice is in no frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stray {
+pub enum StrayReason {
     Repeated,
     Late,
     Conflicting,
@@ -15,7 +15,7 @@ pub enum Stray {
     Foreign,
 }
 
-impl fmt::Display for Stray {
+impl fmt::Display for StrayReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Repeated => "dropped a repeat",
