@@ -1,6 +1,6 @@
 # Alert rules for Prometheus, which expect a scrape job named `readout`. See docs/monitoring.md.
 #
-# `critical` means that data is being lost for good, and `warning` that someone should look before it is.
+# `critical` means that data is being lost permanently. `warning` means that someone should check before data is lost.
 
 groups:
   - name: readout
@@ -18,7 +18,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has restarted"
-          action: If nobody meant it to, read the log from before the restart.
+          action: If the restart was not intended, read the log from before the restart.
 
       - alert: ReadoutNoFrames
         expr: sum by (job, instance) (rate(readout_frames_expected_total[1m])) == 0 and readout_open_runs > 0
@@ -74,7 +74,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.actor }} is skipping damaged input ({{ $labels.cause }})"
-          action: Read the warning in the log, which gives the place.
+          action: Read the warning in the log, which gives the position.
 
       - alert: ReadoutActorDown
         expr: readout_actor_replicas_down > 0
@@ -82,7 +82,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.actor }} is down"
-          action: The log says why. Mend its engine, and run `readout ctl restart`.
+          action: The log says why. Fix its engine, and run `readout ctl restart`.
 
       - alert: ReadoutActorFailing
         expr: increase(readout_failures_total[10m]) > 2
@@ -91,7 +91,7 @@ groups:
           summary: "{{ $labels.actor }} keeps failing"
           action: The log says why.
 
-      # A cold thread is woken only once 16 batches wait, so half an arc of 32 is ordinary.
+      # An output's thread is woken only once 16 batches wait, so it is normal for an arc of 32 to be half full.
       - alert: ReadoutArcFull
         expr: avg_over_time(readout_arc_waiting_batches[2m]) / readout_arc_capacity_batches > 0.75
         for: 2m
@@ -113,4 +113,4 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has raised an alarm"
-          action: Read it on the page, and mark it as seen. A disk that is filling is told of in this way.
+          action: Read it on the page, and mark it as seen. A filling disk raises such an alarm.

@@ -9,7 +9,7 @@ PATH="$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin:$target/tools"
 say() { echo "==> $*" >&2; }
 die() { echo "error: $*" >&2; exit 1; }
 
-# need PACKAGE...: installs those that are missing, on Debian and Ubuntu.
+# need PACKAGE...: installs the packages that are missing, on Debian and Ubuntu.
 need() {
     if ! command -v dpkg-query >/dev/null; then
         say "this is not Debian or Ubuntu: make sure that you have the like of $*"
@@ -29,7 +29,7 @@ need() {
     "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# What every build needs. clang, libelf and m4 are for libxdp.
+# Checks for Rust, and installs what every build needs. clang, libelf and m4 are for libxdp.
 need_toolchain() {
     local wanted have
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
@@ -40,7 +40,7 @@ need_toolchain() {
     need build-essential clang iproute2 libelf-dev m4 pkg-config zlib1g-dev
 }
 
-# need_python PACKAGE...: puts a Python that has these first on the PATH. It lives under target/.
+# need_python PACKAGE...: installs them in a virtual environment under target/, and puts that first on the PATH.
 need_python() {
     need python3-venv
     [[ -x $target/python/bin/pip ]] || python3 -m venv "$target/python"
@@ -72,7 +72,7 @@ unpack() (
     ! command -v "$1" >/dev/null || exit 0
     say "unpacking $1 under $target/tools"
     mkdir -p "$target/tools/work/lists/partial" && cd "$target/tools/work" || exit
-    # Package lists of its own need no root, and are never stale.
+    # Private package lists can be updated without root, so they are never stale.
     apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/lists" -o APT::Sandbox::User=root)
     "${apt[@]}" update >&2 || exit
     for package in "${@:2}"; do
@@ -81,7 +81,7 @@ unpack() (
     dpkg-deb --extract ./*.deb root && mv root/usr/*bin/"$1" .. && rm -rf "$PWD"
 )
 
-# Chromium, and what drives it and checks the page's code. The page itself needs none of this. It fails where the
+# Installs Chromium, Playwright and the page's linters. The page itself needs none of them. This fails where the
 # system has no such packages.
 need_browser() {
     command -v npm >/dev/null || need nodejs npm || return

@@ -21,7 +21,9 @@ grid = {"npix_x": size, "npix_y": size, "pixsize_x": cell, "pixsize_y": cell}
 
 for _ in range(2):
     start = time.perf_counter()
-    image = vis2dirty(uvw=uvw, freq=hz, vis=value, wgt=weight, epsilon=epsilon, do_wgridding=False, nthreads=1, **grid)
+    image = vis2dirty(
+        uvw=uvw, freq=hz, vis=value, wgt=weight, epsilon=epsilon, do_wgridding=False, nthreads=1, **grid
+    )
     seconds = time.perf_counter() - start
 print(seconds)
 (image.T.astype("<f8") / weight.sum(dtype=float)).tofile("image")

@@ -6,7 +6,7 @@
  *     while (readout_next(&batch))
  *         for (size_t i = 0; i < batch.hits.count; i++) batch.hits.keep[i] = batch.hits.charge[i] >= 100;
  *
- * Version 1 of the link, for other languages. Standard input is a Unix socket, whose first byte brings the memory's
+ * Version 1 of the protocol, for other languages. Standard input is a Unix socket, whose first byte brings the memory's
  * descriptor. The program writes a byte whenever it is ready for a batch, and reads one when there is one; the
  * socket's end is the stream's. The memory starts with 512 native int64_t: the fields that are listed below, then
  * from 32 the byte offset of each column of hits and from 64 of each column of events, in the order of their
@@ -51,7 +51,7 @@ typedef struct {
     uint8_t *keep;
 } readout_events;
 
-/* The hits or events of one stretch of time. */
+/* The hits or events of one interval of time. */
 typedef struct {
     readout_hits hits;
     readout_events events;
@@ -59,7 +59,7 @@ typedef struct {
     int64_t run;   /* counts the runs that this process has seen, from 1 */
     bool ends_run; /* this is the empty batch that follows a run's last */
     int64_t *header_;
-    int64_t window_ns; /* the actor's: no hit of another batch is this near to one of these, unless it is 0 */
+    int64_t window_ns; /* the actor's setting. If not 0, other batches have no hit this close to a hit of this one */
 } readout_batch;
 
 /* Names that end in an underscore are private. */
@@ -79,27 +79,27 @@ enum {
     READOUT_MODULES_BYTES_ /* how much of that list it has written */
 };
 
-static inline void readout_require_(bool sound, const char *why, const char *what) {
-    if (sound) return;
+static inline void readout_require_(bool condition, const char *why, const char *what) {
+    if (condition) return;
     fprintf(stderr, "%s%s\n", why, what);
     exit(1);
 }
 
-/* The variable that is named by `prefix` and `name`, which must be there. */
-static inline const char *readout_variable_(const char *prefix, const char *name, const char *complaint) {
+/* Returns the environment variable named `prefix` + `name`. Exits if it is not set. */
+static inline const char *readout_variable_(const char *prefix, const char *name, const char *message) {
     char variable[256];
     snprintf(variable, sizeof variable, "%s%s", prefix, name);
     const char *text = getenv(variable);
-    readout_require_(text != NULL, complaint, name);
+    readout_require_(text != NULL, message, name);
     return text;
 }
 
-/* One of the actor's `params`, which must be there, as JSON. */
+/* Returns one of the actor's `params`, as JSON. Exits if it is missing. */
 static inline const char *readout_param_json(const char *name) {
     return readout_variable_("READOUT_PARAM_", name, "`params` lacks ");
 }
 
-/* One of the actor's `params`, which must be there and be a number. */
+/* Returns one of the actor's `params`. Exits if it is missing or is not a number. */
 static inline double readout_param(const char *name) {
     const char *text = readout_param_json(name);
     char *end;
@@ -108,7 +108,7 @@ static inline double readout_param(const char *name) {
     return value;
 }
 
-/* One of the actor's `secrets`, which must be there. If the program prints it, the log has `[secret]`. */
+/* Returns one of the actor's `secrets`, or exits if it is missing. If the program prints it, the log has `[secret]`. */
 static inline const char *readout_secret(const char *name) {
     return readout_variable_("READOUT_SECRET_", name, "`secrets` lacks ");
 }
@@ -132,7 +132,7 @@ static inline int readout_descriptor_(void) {
     return descriptor;
 }
 
-/* Joins the appliance, or says why not and exits. Call it once. */
+/* Connects to the appliance, or prints the reason and exits. Call it once. */
 static inline readout_batch readout_open(void) {
     int descriptor = readout_descriptor_();
     struct stat about;

@@ -65,7 +65,12 @@ def simulate(path, bitpix, feeds, ra, dec):
     stored[20:30, ..., 0] = np.nan if bitpix < 0 else -32768
     parameters = {"DATE": np.arange(count), "SOURCE": np.full(count, 7), "BASELINE": baseline}
     parameters |= {"VV---SIN": v, "UU---SIN": u, "WW---SIN": 0 * u}
-    axes = [("COMPLEX", 3, 1, 1, 1), ("IF", 2, 1, 1, 1), ("FREQ", 3, 1e9, 2, widths[0]), ("STOKES", 4, first, 1, -1)]
+    axes = [
+        ("COMPLEX", 3, 1, 1, 1),
+        ("IF", 2, 1, 1, 1),
+        ("FREQ", 3, 1e9, 2, widths[0]),
+        ("STOKES", 4, first, 1, -1),
+    ]
     axes += [("RA---SIN", 1, 0, 1, 1), ("DEC--SIN", 1, 0, 1, 1)]
 
     header = fits.Header({"SIMPLE": True, "BITPIX": bitpix, "NAXIS": 7, "NAXIS1": 0})
@@ -74,7 +79,9 @@ def simulate(path, bitpix, feeds, ra, dec):
     if bitpix > 0:
         header.update(BSCALE=scale, BZERO=0.5, BLANK=-32768)
     for index, (name, _, *numbers) in enumerate(axes, 2):
-        header.update({f"{key}{index}": x for key, x in zip(["CTYPE", "CRVAL", "CRPIX", "CDELT"], [name, *numbers])})
+        header.update(
+            {f"{key}{index}": x for key, x in zip(["CTYPE", "CRVAL", "CRPIX", "CDELT"], [name, *numbers])}
+        )
     header.update({f"PTYPE{index}": name for index, name in enumerate(parameters, 1)})
     header.update(PSCAL1=1e-4, PZERO1=2460000.5, PSCAL4=1e-9, PSCAL5=1e-9)
     groups = np.column_stack([*parameters.values(), stored.reshape(count, -1)])
@@ -83,7 +90,11 @@ def simulate(path, bitpix, feeds, ra, dec):
         file.write(header.tostring().encode() + data + bytes(-len(data) % 2880))
 
     frequencies = [("FRQSEL", "1J", [1]), ("IF FREQ", "2D", [offsets]), ("CH WIDTH", "2E", [widths])]
-    sources = [("ID. NO.", "1J", [1, 7]), ("SOURCE", "16A", ["other", "Cen A's"]), ("EPOCH", "1D", [2000, 2000])]
+    sources = [
+        ("ID. NO.", "1J", [1, 7]),
+        ("SOURCE", "16A", ["other", "Cen A's"]),
+        ("EPOCH", "1D", [2000, 2000]),
+    ]
     sources += [("RAEPO", "1D", [10, np.degrees(ra0)]), ("DECEPO", "1D", [10, np.degrees(dec0)])]
     for name, columns in [("AIPS FQ", frequencies), ("AIPS SU", sources)]:
         table = fits.BinTableHDU.from_columns([fits.Column(n, f, array=a) for n, f, a in columns], name=name)
@@ -99,7 +110,9 @@ def locate(path):
         header, pixels = file[0].header, file[0].data
         y, x = np.unravel_index(pixels.argmax(), pixels.shape)
         place = SkyCoord.from_pixel(x, y, WCS(header)).fk5
-        print(pixels[y, x], place.ra.deg, place.dec.deg, header["OBJECT"], units.Unit(header["BUNIT"]), sep=",")
+        print(
+            pixels[y, x], place.ra.deg, place.dec.deg, header["OBJECT"], units.Unit(header["BUNIT"]), sep=","
+        )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// Makes an event, in the state `single`, of every hit that is large enough on its own. No hit bears on
+// Makes an event, in the state `single`, of every hit that is large enough on its own. No hit affects
 // another, so its actor can have `window_ns = 0`, and take batches as they come.
 //
 //     c++ -O2 -I readout/sdk readout/sdk/examples/singles.cpp -o singles

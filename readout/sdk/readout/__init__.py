@@ -1,7 +1,7 @@
 """Engines in Python for the `readout` appliance.
 
 A `process` actor starts the program. Each batch is NumPy arrays over shared memory, which the program edits in
-place. They hold the next batch as soon as the loop asks for it, so copy whatever is to be kept.
+place. The arrays are overwritten when the loop asks for the next batch, so copy whatever is to be kept.
 
     import readout
 
@@ -11,6 +11,6 @@ place. They hold the next batch as soon as the loop asks for it, so copy whateve
 """
 
 from ._batch import Batch, Events, Hits
-from ._link import batches, param, secret
+from ._connection import batches, param, secret
 
 __all__ = ["Batch", "Events", "Hits", "batches", "param", "secret"]

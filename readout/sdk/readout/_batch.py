@@ -18,7 +18,9 @@ class _Table:
     __slots__ = ("_count", "_header", "_memory")
 
     def __init__(self, memory: mmap, header: "memoryview[int]", count: int) -> None:
-        self._memory, self._header, self._count = memory, header, count
+        self._memory = memory
+        self._header = header
+        self._count = count
 
     def __len__(self) -> int:
         return self._header[self._count]
@@ -31,7 +33,9 @@ class _Column(Generic[_Scalar]):
     """Assigning to a column writes into it."""
 
     def __init__(self, place: int, kind: type[_Scalar], size: str = "", is_fixed: bool = False) -> None:
-        self._place, self._kind, self._is_fixed = place, np.dtype(size or kind), is_fixed
+        self._place = place
+        self._kind = np.dtype(size or kind)
+        self._is_fixed = is_fixed
 
     def __get__(self, table: _Table, owner: object = None) -> NDArray[_Scalar]:
         if table is None:
@@ -80,7 +84,7 @@ class Events(_Table):
     y = _Column(71, np.float32)
     multiplicity = _Column(72, np.int32)
     state = _Column(73, np.bytes_, "S16")
-    """It can be set from `str`. To compare it with one, use `in_state`."""
+    """The state can be set from a `str`. To compare it with a `str`, use `in_state`."""
     keep = _Column(74, np.bool_)
 
     def in_state(self, state: str) -> NDArray[np.bool_]:
@@ -89,13 +93,14 @@ class Events(_Table):
 
 
 class Batch:
-    """The hits or events of one stretch of time."""
+    """The hits or events of one interval of time."""
 
     __slots__ = ("_events", "_header", "_hits")
 
     def __init__(self, memory: mmap, header: "memoryview[int]") -> None:
         self._header = header
-        self._hits, self._events = Hits(memory, header, _HITS), Events(memory, header, _EVENTS)
+        self._hits = Hits(memory, header, _HITS)
+        self._events = Events(memory, header, _EVENTS)
 
     @property
     def hits(self) -> Hits:
@@ -109,17 +114,17 @@ class Batch:
 
     @property
     def from_ns(self) -> int:
-        """Where the stretch begins, on the crate's clock."""
+        """The start of the batch, on the crate's clock."""
         return self._header[_FROM_NS]
 
     @property
     def to_ns(self) -> int:
-        """Where the next begins."""
+        """The end of the batch, which is the start of the next one."""
         return self._header[_TO_NS]
 
     @property
     def window_ns(self) -> int:
-        """The actor's `window_ns`. No hit of another batch is this near to one of these, unless it is 0."""
+        """The actor's `window_ns`. If not 0, other batches have no hit this close to a hit of this one."""
         return self._header[_WINDOW_NS]
 
     @property
@@ -133,15 +138,29 @@ class Batch:
         return self._header[_RUN_ENDED] != 0
 
     def add_events(
-        self, start_ns: ArrayLike, end_ns: ArrayLike, hits: ArrayLike, charge: ArrayLike, state: ArrayLike = "none"
+        self,
+        start_ns: ArrayLike,
+        end_ns: ArrayLike,
+        hits: ArrayLike,
+        charge: ArrayLike,
+        state: ArrayLike = "none",
     ) -> None:
         """Adds events that start within this batch, for an engine that takes hits and gives events."""
-        events, first, room = self._events, len(self._events), self._header[_EVENT_ROOM]
+        events = self._events
+        first = len(events)
+        room = self._header[_EVENT_ROOM]
         count = first + np.size(start_ns)
         if count > max(first, room):
             raise ValueError(f'this batch has room for {room} new events; is `gives = "events"` set?')
         self._header[_EVENTS] = count
         given = {"start_ns": start_ns, "end_ns": end_ns, "hits": hits, "charge": charge, "state": state}
-        unmeasured = {"flags": 0, "energy_gev": np.nan, "x": np.nan, "y": np.nan, "multiplicity": 0, "keep": True}
+        unmeasured = {
+            "flags": 0,
+            "energy_gev": np.nan,
+            "x": np.nan,
+            "y": np.nan,
+            "multiplicity": 0,
+            "keep": True,
+        }
         for column, values in (given | unmeasured).items():
             getattr(events, column)[first:] = values

@@ -1,4 +1,4 @@
-"""The conversation with the appliance: parameters in the environment, and a socket on standard input."""
+"""The connection to the appliance: parameters in the environment, and a socket on standard input."""
 
 import io
 import json
@@ -10,7 +10,7 @@ from mmap import mmap
 from typing import Any, TypeVar, overload
 
 from ._batch import HEADER_WORDS, MAGIC, VERSION, Batch
-from ._modules import ModuleList
+from ._imported_modules import ModuleList
 
 _PREFIX = "READOUT_PARAM_"
 _asked: set[str] = set()
@@ -25,7 +25,7 @@ def param(name: str, default: _Value) -> _Value: ...
 def param(name: str, default: Any = None) -> Any:
     """One of the actor's `params`. It must have the type of `default`, or be given if there is none.
 
-    Ask for each before the loop: `batches` takes any other for a slip of the pen, and refuses to start.
+    Ask for every parameter before the loop. `batches` treats one that was not asked for as a typo, and exits.
     """
     _asked.add(name)
     text = os.environ.get(_PREFIX + name)
@@ -50,24 +50,28 @@ def batches() -> Iterator[Batch]:
     if unknown := sorted(set(given) - _asked):
         sys.exit(f"`params` has {unknown}, and this program takes {sorted(_asked)}")
     try:
-        link = socket.socket(fileno=os.dup(0))
-        _, (descriptor,), _, _ = socket.recv_fds(link, 1, 1)
+        connection = socket.socket(fileno=os.dup(0))
+        _, (descriptor,), _, _ = socket.recv_fds(connection, 1, 1)
     except (OSError, ValueError):
-        sys.exit("this program is an engine: name it in the `command` of a `process` actor, and run the graph")
+        sys.exit(
+            "this program is an engine: name it in the `command` of a `process` actor, and run the graph"
+        )
     memory = mmap(descriptor, 0)
     os.close(descriptor)
     header = memoryview(memory)[: 8 * HEADER_WORDS].cast("q")
     if (header[MAGIC], header[VERSION]) != (int.from_bytes(b"readout", "little"), 1):
-        sys.exit(f"the appliance shares batches in version {header[VERSION]}, and this module reads version 1")
+        sys.exit(
+            f"the appliance shares batches in version {header[VERSION]}, and this module reads version 1"
+        )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
 
     batch = Batch(memory, header)
     modules = ModuleList(memory, header)
     modules.update()
-    with link:
+    with connection:
         try:
-            while link.send(b"r") and link.recv(1):
+            while connection.send(b"r") and connection.recv(1):
                 yield batch
                 modules.update()
         except ConnectionError:
