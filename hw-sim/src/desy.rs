@@ -92,7 +92,7 @@ impl Calorimeter {
         };
         Ok(Self {
             frame_ns: options.frame_ns,
-            links: options.shape().all_links(),
+            links: options.shape().total_links(),
             showers: Showers::new(&settings, &channels, &mut stream()),
             beam: Arrivals::new(settings.beam_hz, settings.beam_structure.clone(), stream()),
             muons: Arrivals::new(settings.muon_hz, Vec::new(), stream()),

@@ -9,9 +9,9 @@ mod files;
 mod options;
 mod output;
 mod replay;
+mod send_times;
 mod sender;
 mod synthetic;
-mod timetable;
 mod truth;
 mod workload;
 
@@ -23,7 +23,7 @@ use anyhow::Context;
 use clap::{CommandFactory, Parser};
 pub use options::Options;
 use readout_files::output::Replacement;
-pub use timetable::Timetable;
+pub use send_times::SendTimes;
 pub use truth::Truth;
 pub use workload::Workload;
 

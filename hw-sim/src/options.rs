@@ -111,7 +111,7 @@ pub struct Options {
     #[command(flatten, next_help_heading = "The calorimeter (with --scenario desy)")]
     pub(crate) desy: desy::Settings,
 
-    /// How many frames to keep in the [timetable](crate::Timetable).
+    /// How many frames to keep in the [timetable](crate::SendTimes).
     #[arg(skip)]
     pub timed_frames: usize,
 }
@@ -200,11 +200,11 @@ impl Options {
                 "--nonlinearity leaves no response at this --beam-gev: bring it nearer to 0",
             ),
             (shape.links * shape.ports <= 16, "a crate has 16 ports: lower --links or --ports"),
-            (shape.all_links() <= 64, "a frame is built from at most 64 links: lower --crates or --links"),
+            (shape.total_links() <= 64, "a frame is built from at most 64 links: lower --crates or --links"),
             (self.frame_ns.is_multiple_of(32), "--frame-ns must be a multiple of 32"),
             (self.faults.reconnect.is_empty() || kind == Some(true), "--reconnect needs a tcp:// target"),
             (
-                !self.replay.is_empty() || self.faults.highest_link() <= shape.all_links(),
+                !self.replay.is_empty() || self.faults.highest_link() <= shape.total_links(),
                 "a fault names a link that is not there",
             ),
         ];

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_wire::control::Control;
 use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, Status, TimeSlice};
@@ -39,8 +39,8 @@ fn read(
         let mut result = Ok(());
         let mut more = true;
         while more && result.is_ok() && !stop.load(Ordering::Relaxed) {
-            let take = |found: Found<'_>| {
-                let (Found::Token { sender, offset, token }, Ok(())) = (found, &result) else { return };
+            let take = |found: ReadItem<'_>| {
+                let (ReadItem::Token { sender, offset, token }, Ok(())) = (found, &result) else { return };
                 result = match token {
                     Token::Slice(slice) if !slice.is_filler() => visit(Item::Slice(Ok(slice.link()), slice)),
                     Token::Legacy(frame) => {

@@ -68,7 +68,7 @@ impl<'a> Sender<'a> {
                 if self.options.spin { std::hint::spin_loop() } else { std::thread::sleep(rest) }
             }
         }
-        self.ledger.truth.timetable.note(due);
+        self.ledger.truth.send_times.note(due);
         Ok(())
     }
 

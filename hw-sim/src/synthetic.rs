@@ -58,7 +58,7 @@ pub fn play(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
 fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> anyhow::Result<Truth> {
     let shape = options.shape();
     let frames = options.frames_per_run();
-    let mut sender = Sender::open(options, (0..shape.all_links()).map(|link| shape.link(link)).collect())?;
+    let mut sender = Sender::open(options, (0..shape.total_links()).map(|link| shape.link(link)).collect())?;
     let mut bytes = Vec::new();
     for run in (0..options.runs).take_while(|_| !stop.load(Ordering::Relaxed)) {
         let run = options.run.wrapping_add(run);
@@ -68,7 +68,7 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
         let mut counted = 0;
         for index in (0..frames).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let restart = options.faults.restart.filter(|when| index >= when.frame);
-            let is_alone = restart.is_some_and(|when| when.link.is_some()) && shape.all_links() > 1;
+            let is_alone = restart.is_some_and(|when| when.link.is_some()) && shape.total_links() > 1;
             if restart.is_some_and(|when| index == when.frame) && !is_alone {
                 sender.restart_count();
                 detector.start(run, 0)?;
@@ -76,7 +76,7 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
             }
             detector.advance()?;
             sender.wait(1)?;
-            for link in 0..shape.all_links() {
+            for link in 0..shape.total_links() {
                 let restart = restart.filter(|when| when.is_on(link));
                 let number = restart.map_or(options.first_frame + index, |when| index - when.frame);
                 let (roc, status) = shape.link(link);

@@ -11,7 +11,7 @@ use readout_wire::slice::TimeSlice;
 use serde::Serialize;
 
 use crate::faults::Flaw;
-use crate::{Options, Timetable, desy};
+use crate::{Options, SendTimes, desy};
 
 /// A frame is closed once this many later ones have begun. Only a replay sends frames out of order.
 const OPEN_FRAMES: usize = 4096;
@@ -30,7 +30,7 @@ pub struct Truth {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<desy::Truth>,
     #[serde(skip)]
-    pub timetable: Timetable,
+    pub send_times: SendTimes,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -82,8 +82,8 @@ impl Ledger {
             writeln!(out, "frame,roc,port,slot,channel,charge,time_ns")?;
             anyhow::Ok(out)
         });
-        let timetable = Timetable::new(options.timed_frames);
-        let truth = Truth { version: 1, links, timetable, ..Truth::default() };
+        let send_times = SendTimes::new(options.timed_frames);
+        let truth = Truth { version: 1, links, send_times, ..Truth::default() };
         Ok(Self {
             truth,
             frame_ns: options.frame_ns.into(),

@@ -55,7 +55,7 @@ impl Workload {
 }
 
 impl Shape {
-    pub fn all_links(self) -> usize {
+    pub fn total_links(self) -> usize {
         usize::from(self.crates) * usize::from(self.links)
     }
 
@@ -66,7 +66,7 @@ impl Shape {
     }
 
     fn all_ports(self) -> usize {
-        self.all_links() * usize::from(self.ports)
+        self.total_links() * usize::from(self.ports)
     }
 }
 
@@ -140,7 +140,7 @@ mod tests {
             let mut hits = 0;
             let table = Table::new(shape, 20, 65_536, 1);
             for (frame, link) in
-                (0..20).flat_map(|frame| (0..shape.all_links()).map(move |link| (frame, link)))
+                (0..20).flat_map(|frame| (0..shape.total_links()).map(move |link| (frame, link)))
             {
                 assert_eq!(table.payloads(frame, link).count(), usize::from(shape.ports));
                 assert!(table.payloads(frame, link).all(|(_, words)| words.iter().is_sorted()));

@@ -1,10 +1,10 @@
 //! What must hold for any bytes at all, parser by parser. Nothing may panic, hang or outgrow its limits.
 
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_wire::dcrb::Pattern;
 use readout_wire::hit::Port;
-use readout_wire::links::Links;
-use readout_wire::scan::{Stream, Token};
+use readout_wire::demux::Demux;
+use readout_wire::scan::{StreamScanner, Token};
 use readout_wire::slice::TimeSlice;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
 
@@ -30,7 +30,7 @@ fn exercise(token: Token<'_>) -> Vec<u8> {
 /// A link's stream gives the same slices however it is cut into pieces.
 pub fn stream(bytes: &[u8]) {
     let scan = |piece: usize| {
-        let mut stream = Stream::new(MAX_RECORD_BYTES);
+        let mut stream = StreamScanner::new(MAX_RECORD_BYTES);
         let mut slices = Vec::new();
         let mut visit = |_, token: Token<'_>| slices.extend(exercise(token));
         bytes.chunks(piece).for_each(|piece| stream.feed(piece, &mut visit));
@@ -49,11 +49,11 @@ pub fn legacy(payload: &[u8]) {
 
 /// The input is datagrams, each after a byte that gives its length.
 pub fn datagrams(mut bytes: &[u8]) {
-    let mut links = Links::default();
+    let mut links = Demux::default();
     while let Some((datagram, rest)) =
         bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
     {
-        links.datagram((), datagram, |_, _, token| drop(exercise(token)));
+        links.push_datagram((), datagram, |_, _, token| drop(exercise(token)));
         bytes = rest;
     }
     links.flush();
@@ -62,8 +62,8 @@ pub fn datagrams(mut bytes: &[u8]) {
 /// Any file.
 pub fn evio(bytes: &[u8]) {
     let mut reader = Reader::new(bytes.to_vec(), std::io::empty());
-    let mut visit = |found: Found<'_>| {
-        if let Found::Token { token, offset, .. } = found {
+    let mut visit = |found: ReadItem<'_>| {
+        if let ReadItem::Token { token, offset, .. } = found {
             assert!(offset <= bytes.len() as u64);
             exercise(token);
         }

@@ -10,10 +10,10 @@ use etherparse::{EtherType, IpNumber, NetSlice, SlicedPacket, TcpSlice, UdpSlice
 use pcap_parser::traits::{PcapNGPacketBlock, PcapReaderIterator};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError};
 use readout_wire::Damage;
-use readout_wire::links::{Links, Sender};
+use readout_wire::demux::{Demux, Sender};
 use readout_wire::scan::Token;
 
-use crate::reader::{Found, Input};
+use crate::reader::{Input, ReadItem};
 use crate::tcp::{Flow, Piece};
 
 /// Holds the largest packet that capture tools write, many times over.
@@ -80,11 +80,11 @@ impl Capture {
         }
     }
 
-    pub fn read(&mut self, visit: &mut impl FnMut(Found<'_>)) -> io::Result<bool> {
+    pub fn read(&mut self, visit: &mut impl FnMut(ReadItem<'_>)) -> io::Result<bool> {
         let end = self.position + PIECE_BYTES;
         while self.position < end && !matches!(self.state, State::Ended) {
             let offset = self.position;
-            let mut visit = |sender, _, token: Token<'_>| visit(Found::Token { sender, offset, token });
+            let mut visit = |sender, _, token: Token<'_>| visit(ReadItem::Token { sender, offset, token });
             // A capture has no marks by which to find the next packet, so damage ends it.
             if let Err(damage) = self.step(&mut visit)? {
                 visit(Sender::default(), 0, Token::Damage(damage));
@@ -95,7 +95,7 @@ impl Capture {
                 self.traffic.links.flush();
             }
         }
-        visit(Found::Losses(self.traffic.links.take_losses()));
+        visit(ReadItem::Losses(self.traffic.links.take_losses()));
         Ok(!matches!(self.state, State::Ended))
     }
 
@@ -156,7 +156,7 @@ impl Capture {
 
 #[derive(Default)]
 pub struct Traffic {
-    links: Links<Key>,
+    links: Demux<Key>,
     /// Each with the number of its last segment.
     flows: BTreeMap<Key, (Flow, u64)>,
     segment_count: u64,
@@ -225,7 +225,7 @@ impl Traffic {
     ) {
         let key = |source, destination| (SocketAddr::new(from, source), SocketAddr::new(to, destination));
         if let (IpNumber::UDP, Ok(udp)) = (protocol, UdpSlice::from_slice(bytes)) {
-            self.links.datagram(key(udp.source_port(), udp.destination_port()), udp.payload(), visit);
+            self.links.push_datagram(key(udp.source_port(), udp.destination_port()), udp.payload(), visit);
         } else if let (IpNumber::TCP, Ok(tcp)) = (protocol, TcpSlice::from_slice(bytes)) {
             self.segment(key(tcp.source_port(), tcp.destination_port()), &tcp, visit);
         }
@@ -275,13 +275,13 @@ impl Traffic {
 }
 
 fn deliver(
-    links: &mut Links<Key>,
+    links: &mut Demux<Key>,
     key: Key,
     piece: Piece<'_>,
     visit: &mut impl FnMut(Sender, u64, Token<'_>),
 ) {
     match piece {
-        Piece::Bytes(bytes) => links.bytes(key, bytes, visit),
+        Piece::Bytes(bytes) => links.push_bytes(key, bytes, visit),
         Piece::Hole => links.interrupt(&key, visit),
     }
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use readout_wire::block::{Compression, Packing};
-use readout_wire::scan::{Scanner, Stream, Token};
+use readout_wire::block::{CompressedBody, Compression};
+use readout_wire::scan::{Scanner, StreamScanner, Token};
 use readout_wire::{Damage, MAX_BLOCK_BYTES};
 
 use crate::reader::Input;
@@ -26,7 +26,7 @@ struct Inside {
 pub struct Evio {
     input: Input,
     pub position: u64,
-    stream: Stream,
+    stream: StreamScanner,
     /// The last scan stopped at a compressed record, and not for want of bytes.
     paused: bool,
     at_end: bool,
@@ -36,7 +36,7 @@ pub struct Evio {
 
 impl Evio {
     pub fn new(head: &[u8], input: Input) -> Self {
-        let mut stream = Stream::new(MAX_BLOCK_BYTES);
+        let mut stream = StreamScanner::new(MAX_BLOCK_BYTES);
         stream.append(head);
         let position = head.len() as u64;
         Self { input, position, stream, paused: false, at_end: false, unpacked: Vec::new(), inside: None }
@@ -58,10 +58,13 @@ impl Evio {
         }
         self.stream.scan(self.at_end, |offset, token| {
             visit(offset, token);
-            let Token::Packed(block, body) = token else { return };
+            let Token::Compressed(block, body) = token else { return };
             self.paused = true;
-            match block.packing.filter(|&packing| unpack(packing, body, &mut self.unpacked).is_some()) {
-                Some(Packing { preamble, .. }) => {
+            match block
+                .compressed
+                .filter(|&compressed| unpack(compressed, body, &mut self.unpacked).is_some())
+            {
+                Some(CompressedBody { preamble, .. }) => {
                     let scanner = Scanner::inside(self.unpacked.len() - preamble, block.order);
                     self.inside = Some(Inside { scanner, offset, scanned: preamble, offered: preamble });
                 }
@@ -73,10 +76,10 @@ impl Evio {
 }
 
 /// Unpacks no more than the record's header announces, which the scanner has held to the limit.
-fn unpack(packing: Packing, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let body = &body[..body.len().checked_sub(packing.pad)?];
-    let announced = packing.preamble + packing.events;
-    match packing.compression {
+fn unpack(compressed: CompressedBody, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let body = &body[..body.len().checked_sub(compressed.pad)?];
+    let announced = compressed.preamble + compressed.events;
+    match compressed.compression {
         Compression::Lz4 => {
             out.resize(announced.min(MAX_LZ4_RATIO * body.len()), 0);
             let length = lz4_flex::block::decompress_into(body, out).ok()?;
@@ -88,5 +91,5 @@ fn unpack(packing: Packing, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
         }
     }
     // Some writers count the index among the events.
-    (out.len() >= packing.preamble && [announced, packing.events].contains(&out.len())).then_some(())
+    (out.len() >= compressed.preamble && [announced, compressed.events].contains(&out.len())).then_some(())
 }

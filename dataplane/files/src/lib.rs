@@ -4,13 +4,13 @@ pub mod output;
 
 mod capture;
 mod evio;
+mod file_appender;
 mod reader;
-mod spool;
 mod tcp;
 mod writer;
 
-pub use reader::{Found, Reader};
-pub use spool::Spool;
+pub use file_appender::FileAppender;
+pub use reader::{ReadItem, Reader};
 pub use writer::{Format, Writer};
 
 #[cfg(test)]

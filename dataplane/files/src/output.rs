@@ -7,7 +7,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-pub use self::replacement::{Replacement, write_whole};
+pub use self::replacement::{Replacement, write_atomically};
 use crate::Reader;
 
 /// The journal's name within a run's directory. It is what marks a directory as a run's.
@@ -65,7 +65,7 @@ impl FileKind {
         recognises: |head| {
             let mut reader = Reader::new(head.to_vec(), io::empty());
             while reader.read(|_| {}).is_ok_and(|more| more) {}
-            reader.fault().is_none() && !reader.is_capture()
+            reader.unusable_reason().is_none() && !reader.is_capture()
         },
     };
 }
@@ -181,7 +181,7 @@ pub fn is_same(one: &Path, other: &Path) -> bool {
 }
 
 /// Whether `path` still leads to an open file.
-pub fn leads_to(path: &Path, file: &File) -> bool {
+pub fn refers_to(path: &Path, file: &File) -> bool {
     match (path.metadata(), file.metadata()) {
         (Ok(named), Ok(open)) => is_same_file(&named, &open),
         (Err(error), _) => error.kind() != io::ErrorKind::NotFound,

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use readout_wire::Damage;
-use readout_wire::links::Sender;
+use readout_wire::demux::Sender;
 use readout_wire::reassembly::Losses;
 use readout_wire::scan::Token;
 
@@ -19,7 +19,7 @@ pub(crate) type Input = Box<dyn Read + Send>;
 
 /// What a file yields.
 #[derive(Clone, Copy, Debug)]
-pub enum Found<'a> {
+pub enum ReadItem<'a> {
     /// A token, and where it is: its own offset, or that of the compressed record or packet that held it.
     Token {
         /// In a capture, the link; otherwise the file itself.
@@ -50,17 +50,17 @@ struct Seen {
 
 impl Seen {
     #[inline]
-    fn note(&mut self, found: &Found<'_>) {
+    fn note(&mut self, found: &ReadItem<'_>) {
         match found {
-            Found::Token { token: Token::Slice(_) | Token::Legacy(_) | Token::Frame(_), .. } => {
+            ReadItem::Token { token: Token::Slice(_) | Token::Legacy(_) | Token::Frame(_), .. } => {
                 self.streaming = true
             }
-            Found::Token { token: Token::Other, .. } => self.other_events = true,
-            Found::Token { token: Token::Damage(damage), sender, .. } => {
+            ReadItem::Token { token: Token::Other, .. } => self.other_events = true,
+            ReadItem::Token { token: Token::Damage(damage), sender, .. } => {
                 self.damage |= *damage != Damage::Noise && !sender.is_stranger;
             }
-            Found::Token { .. } => self.headers = true,
-            Found::Losses(_) => {}
+            ReadItem::Token { .. } => self.headers = true,
+            ReadItem::Losses(_) => {}
         }
     }
 }
@@ -89,7 +89,7 @@ impl Reader {
 
     /// Says which file will be read next, before this one has been. A capture that was rotated has records
     /// that span its parts, so their ends are then not taken for the ends of its links.
-    pub fn precede(&mut self, next: &Path) {
+    pub fn announce_next(&mut self, next: &Path) {
         // Looking into a pipe would take from it.
         let is_capture = |mut head: [u8; 4]| {
             next.is_file()
@@ -102,7 +102,7 @@ impl Reader {
     }
 
     /// Takes over from the file that has been read before this one.
-    pub fn follow(&mut self, previous: Self) {
+    pub fn continue_from(&mut self, previous: Self) {
         if let (Kind::Capture(capture), Kind::Capture(previous)) = (&mut self.0, previous.0) {
             capture.traffic = previous.traffic;
         }
@@ -114,17 +114,18 @@ impl Reader {
     }
 
     /// Gives `visit` what is in the next piece, and says whether there is more.
-    pub fn read(&mut self, mut visit: impl FnMut(Found<'_>)) -> io::Result<bool> {
+    pub fn read(&mut self, mut visit: impl FnMut(ReadItem<'_>)) -> io::Result<bool> {
         let Self(kind, seen) = self;
-        let mut visit = |found: Found<'_>| {
+        let mut visit = |found: ReadItem<'_>| {
             seen.note(&found);
             visit(found);
         };
         match kind {
             Kind::Capture(capture) => capture.read(&mut visit),
             Kind::Evio(evio) => {
-                let more = evio
-                    .read(|offset, token| visit(Found::Token { sender: Sender::default(), offset, token }))?;
+                let more = evio.read(|offset, token| {
+                    visit(ReadItem::Token { sender: Sender::default(), offset, token })
+                })?;
                 Ok(more && (seen.headers || seen.streaming || evio.position < MAX_NOISE_BYTES))
             }
         }
@@ -132,7 +133,7 @@ impl Reader {
 
     /// Why a file that has been read is of no use, if it is not. One that was merely cut short, or holds
     /// an empty run, is of use.
-    pub fn fault(&self) -> Option<&'static str> {
+    pub fn unusable_reason(&self) -> Option<&'static str> {
         match self.1 {
             Seen { streaming: true, .. } => None,
             Seen { other_events: true, .. } => {

@@ -45,12 +45,14 @@ fn read_as(bytes: &[u8], exact: bool) -> ([Vec<u32>; 3], Vec<Damage>) {
     let mut frames = [const { Vec::new() }; 3];
     let mut damage = Vec::new();
     let mut reader = Reader::new(bytes.to_vec(), std::io::empty());
-    let mut visit = |found: Found<'_>| match found {
-        Found::Token { token: Token::Slice(found), .. } => {
+    let mut visit = |found: ReadItem<'_>| match found {
+        ReadItem::Token { token: Token::Slice(found), .. } => {
             assert!(!exact || found.words().bytes() == &record(found.link().roc, found.frame())[32..]);
             frames[usize::from(found.link().roc % 3)].push(found.frame());
         }
-        Found::Token { token: Token::Damage(cause), sender, .. } if !sender.is_stranger => damage.push(cause),
+        ReadItem::Token { token: Token::Damage(cause), sender, .. } if !sender.is_stranger => {
+            damage.push(cause)
+        }
         _ => {}
     };
     while reader.read(&mut visit).unwrap_or(false) {}
@@ -182,13 +184,14 @@ fn a_link_outlasts_a_crowd_of_other_connections_and_the_rotation_of_its_capture(
     let mut slices = 0;
     let second = directory.path().join("second");
     std::fs::write(&second, pcap(&packets[900..])).unwrap();
-    let mut count =
-        |found: Found<'_>| slices += u32::from(matches!(found, Found::Token { token: Token::Slice(_), .. }));
+    let mut count = |found: ReadItem<'_>| {
+        slices += u32::from(matches!(found, ReadItem::Token { token: Token::Slice(_), .. }))
+    };
     let mut first = Reader::new(pcap(&packets[..900]), std::io::empty());
     let mut next = Reader::open(&second).unwrap();
-    first.precede(&second);
+    first.announce_next(&second);
     while first.read(&mut count).unwrap() {}
-    next.follow(first);
+    next.continue_from(first);
     while next.read(&mut count).unwrap() {}
     assert_eq!(slices, 40);
 }
@@ -214,15 +217,15 @@ fn a_spool_writes_its_pieces_in_order_and_overwrites_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a");
     let bytes = file(Format::Evio6, 700);
-    let mut spool = Spool::create(&path).unwrap();
+    let mut appender = FileAppender::create(&path).unwrap();
     let cuts = [0, 56, 4096, 4100, 20_000, 20_480, 500_001, 500_002, bytes.len()];
     for piece in cuts.windows(2).map(|cut| &bytes[cut[0]..cut[1]]) {
-        spool.write(piece).unwrap();
-        spool.sync().unwrap();
+        appender.write(piece).unwrap();
+        appender.sync().unwrap();
     }
-    spool.close().unwrap();
-    assert!(Spool::create(&path).is_err());
-    assert_eq!(spool.written(), (bytes.len() as u64, crc32fast::hash(&bytes)));
+    appender.close().unwrap();
+    assert!(FileAppender::create(&path).is_err());
+    assert_eq!(appender.written(), (bytes.len() as u64, crc32fast::hash(&bytes)));
     assert!(std::fs::read(&path).unwrap() == bytes);
 }
 

@@ -9,8 +9,8 @@ mod uring;
 #[cfg(feature = "af-xdp")]
 mod xdp;
 
+pub mod kernel_support;
 pub mod netns;
-pub mod probe;
 
 use std::io;
 use std::net::SocketAddr;

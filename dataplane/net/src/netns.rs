@@ -61,7 +61,7 @@ impl Switch {
     }
 
     /// Plugs a new host into a port, from 1.
-    pub fn plug(&self, port: u8) -> io::Result<Namespace> {
+    pub fn add_host(&self, port: u8) -> io::Result<Namespace> {
         let host = Namespace::new()?;
         self.0.ip(&format!(
             "link add port{port} master switch up type veth peer name lan netns {}",
@@ -72,7 +72,7 @@ impl Switch {
     }
 
     /// Cuts a port off or joins it again. Its host is not told.
-    pub fn connect(&self, port: u8, is_connected: bool) -> io::Result<()> {
+    pub fn set_connected(&self, port: u8, is_connected: bool) -> io::Result<()> {
         self.0
             .ip(&format!("link set port{port} {}", if is_connected { "master switch" } else { "nomaster" }))
             .map(drop)

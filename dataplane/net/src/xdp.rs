@@ -85,7 +85,7 @@ fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io
     Ok(sockets)
 }
 
-/// See [`crate::probe::af_xdp`].
+/// See [`crate::kernel_support::check_af_xdp`].
 pub fn rehearse(jumbo: bool) -> io::Result<()> {
     let endpoint = Endpoint { scheme: crate::Scheme::Xdp, host: String::new(), ports: 1..=1 };
     let socket = socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None);

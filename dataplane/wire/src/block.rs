@@ -59,7 +59,7 @@ pub enum Compression {
 
 /// The sizes of a compressed body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Packing {
+pub struct CompressedBody {
     /// The method.
     pub compression: Compression,
     /// The bytes of padding after the compressed data.
@@ -84,7 +84,7 @@ pub struct Block {
     /// The bytes of the whole block.
     pub length: usize,
     /// Present if the body is compressed.
-    pub packing: Option<Packing>,
+    pub compressed: Option<CompressedBody>,
 }
 
 impl Block {
@@ -108,7 +108,7 @@ impl Block {
             roc: None,
             head: 4 * header_words as usize,
             length: 4 * length as usize,
-            packing: None,
+            compressed: None,
         };
         if block.version == 4 {
             block.roc = Some(word4 as u16);
@@ -123,7 +123,7 @@ impl Block {
                 _ => return Some(Err(Damage::Compression)),
             };
             let pad = (flags >> 24 & 3) as usize;
-            block.packing = compression.map(|compression| Packing {
+            block.compressed = compression.map(|compression| CompressedBody {
                 compression,
                 pad,
                 preamble,

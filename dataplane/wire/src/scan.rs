@@ -31,7 +31,7 @@ pub enum Token<'a> {
     /// The start of a block.
     Block(Block),
     /// A compressed block and its body. Unpack it, and give the events to [`Scanner::inside`].
-    Packed(Block, &'a [u8]),
+    Compressed(Block, &'a [u8]),
     /// The start of an aggregated frame. Its slices follow in the same call.
     Frame(FrameHeader),
     /// One frame from one link.
@@ -104,12 +104,12 @@ impl Scanner {
     /// Gives `visit` each token in `bytes` with its offset in the stream, and returns how many bytes were
     /// consumed. The next call must start with the rest. `last` says that no more will come.
     ///
-    /// A scan stops after a [`Token::Packed`], so that the caller has only one to unpack at a time.
+    /// A scan stops after a [`Token::Compressed`], so that the caller has only one to unpack at a time.
     pub fn scan<'a>(&mut self, bytes: &'a [u8], last: bool, mut visit: impl FnMut(u64, Token<'a>)) -> usize {
         let mut rest = bytes;
         while !rest.is_empty() {
             let taken = match self.step(rest, last) {
-                Ok((token @ Token::Packed(..), taken)) => {
+                Ok((token @ Token::Compressed(..), taken)) => {
                     visit(self.offset, token);
                     self.offset += taken as u64;
                     return bytes.len() - rest.len() + taken;
@@ -165,7 +165,7 @@ impl Scanner {
         };
 
         let block = Block::parse(words).ok_or(Halt::Starved)??;
-        let unpacked = block.packing.map_or(0, |packing| packing.preamble + packing.events);
+        let unpacked = block.compressed.map_or(0, |compressed| compressed.preamble + compressed.events);
         if block.length.max(unpacked) > self.limit {
             return Err(Damage::Oversize.into());
         }
@@ -176,10 +176,10 @@ impl Scanner {
             let is_datagram = self.offset == 0 && Segment::parse(bytes).is_ok();
             return Err(if is_datagram { Damage::SavedDatagram } else { Damage::Length }.into());
         }
-        if block.packing.is_some() && self.limit <= MAX_RECORD_BYTES {
+        if block.compressed.is_some() && self.limit <= MAX_RECORD_BYTES {
             return Err(Damage::Compression.into());
         }
-        let taken = prefix + if block.packing.is_some() { block.length } else { block.head };
+        let taken = prefix + if block.compressed.is_some() { block.length } else { block.head };
         let taken_bytes = bytes.get(..taken).ok_or(Halt::Starved)?;
         *self = Self {
             offset: self.offset,
@@ -188,8 +188,8 @@ impl Scanner {
             block_end: self.offset + (prefix + block.length) as u64,
             ..Self::new(self.limit)
         };
-        Ok(match block.packing {
-            Some(_) => (Token::Packed(block, &taken_bytes[prefix + block.head..]), taken),
+        Ok(match block.compressed {
+            Some(_) => (Token::Compressed(block, &taken_bytes[prefix + block.head..]), taken),
             None => (Token::Block(block), taken),
         })
     }
@@ -259,7 +259,7 @@ impl Scanner {
 
 /// A [`Scanner`] that keeps the bytes it cannot use yet, for data that comes in pieces of any size.
 #[derive(Clone, Debug)]
-pub struct Stream {
+pub struct StreamScanner {
     scanner: Scanner,
     /// It never shrinks, so that the room for a read need not be cleared each time.
     buffer: Vec<u8>,
@@ -267,7 +267,7 @@ pub struct Stream {
     held: Range<usize>,
 }
 
-impl Stream {
+impl StreamScanner {
     /// A stream whose blocks have at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
         Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), held: 0..0 }

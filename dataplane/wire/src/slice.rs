@@ -86,12 +86,12 @@ pub struct Payload<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeSlice<'a> {
     words: Words<'a>,
-    outline: Outline,
+    metadata: SliceMetadata,
 }
 
 /// What checking a slice has found, so that a copy of it need not be checked again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outline {
+pub struct SliceMetadata {
     timestamp_ns: u64,
     header: u32,
     frame: u32,
@@ -99,11 +99,11 @@ pub struct Outline {
     payload_words: u32,
 }
 
-impl Outline {
+impl SliceMetadata {
     /// The slice in `words`, which must have the values of those that were checked.
     #[inline]
-    pub fn of(self, words: Words<'_>) -> TimeSlice<'_> {
-        TimeSlice { words, outline: self }
+    pub fn view(self, words: Words<'_>) -> TimeSlice<'_> {
+        TimeSlice { words, metadata: self }
     }
 }
 
@@ -137,16 +137,16 @@ impl<'a> TimeSlice<'a> {
         let timestamp_ns = u64::from(high) << 32 | u64::from(low);
         let (first_payload, payload_words) =
             (first_payload as u32, (next - first_payload - 2 * banks) as u32);
-        Ok(Outline { timestamp_ns, header, frame, first_payload, payload_words }.of(words))
+        Ok(SliceMetadata { timestamp_ns, header, frame, first_payload, payload_words }.view(words))
     }
 
-    /// See [`Outline`].
-    pub fn outline(&self) -> Outline {
-        self.outline
+    /// See [`SliceMetadata`].
+    pub fn metadata(&self) -> SliceMetadata {
+        self.metadata
     }
 
     fn first_payload(&self) -> usize {
-        self.outline.first_payload as usize
+        self.metadata.first_payload as usize
     }
 
     /// The whole bank.
@@ -176,22 +176,22 @@ impl<'a> TimeSlice<'a> {
 
     /// The link that sent it.
     pub fn link(&self) -> LinkId {
-        LinkId { roc: (self.outline.header >> 16) as u16, mask: self.status().0 & 0xf }
+        LinkId { roc: (self.metadata.header >> 16) as u16, mask: self.status().0 & 0xf }
     }
 
     /// The stream status.
     pub fn status(&self) -> Status {
-        Status(self.outline.header as u8)
+        Status(self.metadata.header as u8)
     }
 
     /// The frame number as sent, which wraps after 78 hours.
     pub fn frame(&self) -> u32 {
-        self.outline.frame
+        self.metadata.frame
     }
 
     /// The frame's start, on the crate's clock.
     pub fn timestamp_ns(&self) -> u64 {
-        self.outline.timestamp_ns
+        self.metadata.timestamp_ns
     }
 
     /// The frame number widened from the timestamp, if the two agree for frames of `frame_ns`.
@@ -202,10 +202,10 @@ impl<'a> TimeSlice<'a> {
             return Some(self.frame().into());
         }
         // The bound, 146 years, leaves room to add to any time without overflow.
-        let frame = self.outline.timestamp_ns / u64::from(frame_ns);
+        let frame = self.metadata.timestamp_ns / u64::from(frame_ns);
         let agree =
-            frame as u32 == self.outline.frame && frame * u64::from(frame_ns) == self.outline.timestamp_ns;
-        (agree && self.outline.timestamp_ns < 1 << 62).then_some(frame)
+            frame as u32 == self.metadata.frame && frame * u64::from(frame_ns) == self.metadata.timestamp_ns;
+        (agree && self.metadata.timestamp_ns < 1 << 62).then_some(frame)
     }
 
     /// Whether this is what an aggregator writes in place of a slice that never came.
@@ -215,7 +215,7 @@ impl<'a> TimeSlice<'a> {
 
     /// The number of words in all payload banks, headers aside.
     pub fn payload_words(&self) -> usize {
-        self.outline.payload_words as usize
+        self.metadata.payload_words as usize
     }
 
     /// The payload banks. Their tags name the ports: aggregators mangle the list of port entries.

@@ -99,13 +99,13 @@ impl Report {
     }
 
     pub fn write(&self, content: impl AsRef<[u8]>) -> Result<()> {
-        output::write_whole(&self.path, content.as_ref()).with_context(|| cannot_write(&self.path))
+        output::write_atomically(&self.path, content.as_ref()).with_context(|| cannot_write(&self.path))
     }
 
     /// Writes it as an unfinished result, and leaves the earlier one.
     pub fn write_beside(&self, content: impl AsRef<[u8]>) -> Result<()> {
         let path = output::free_path(&self.path, output::PARTIAL);
-        output::write_whole(&path, content.as_ref()).with_context(|| cannot_write(&path))
+        output::write_atomically(&path, content.as_ref()).with_context(|| cannot_write(&path))
     }
 }
 

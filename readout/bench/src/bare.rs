@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use readout_net::Arrival;
 use readout_wire::control::Control;
-use readout_wire::links::Links;
+use readout_wire::demux::Demux;
 use readout_wire::scan::Token;
 
 use super::emulator::Sent;
@@ -14,11 +14,11 @@ use super::{FRAME, Load, Path, Rig, pinned};
 /// Spins on a path, on the source's core. Returns when the last byte of each frame came, if it did.
 pub fn receive(rig: &Rig, path: Path, load: Load) -> Result<(Sent, Vec<Option<Instant>>)> {
     let mut receiver = rig.open(path)?;
-    let all_links = load.workload.shape().all_links();
+    let all_links = load.workload.shape().total_links();
     // How many slices of each frame have come, and when the last did.
     let mut frames = vec![(0, Instant::now()); load.frames];
     let listen = move |is_over: &(dyn Fn() -> bool + Sync)| {
-        let mut links = Links::default();
+        let mut links = Demux::default();
         let mut ended = 0;
         while ended < all_links {
             let any = receiver.receive(|_, peer, arrival| {
@@ -35,8 +35,8 @@ pub fn receive(rig: &Rig, path: Path, load: Load) -> Result<(Sent, Vec<Option<In
                     _ => {}
                 };
                 match arrival {
-                    Arrival::Datagram(bytes) => links.datagram(peer, bytes, note),
-                    Arrival::Bytes(bytes) => links.bytes(peer, bytes, note),
+                    Arrival::Datagram(bytes) => links.push_datagram(peer, bytes, note),
+                    Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, note),
                     Arrival::Closed => {}
                 }
                 links.is_link(&peer)

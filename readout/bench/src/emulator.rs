@@ -102,8 +102,8 @@ impl Order {
         options.timed_frames = self.load.frames;
         let truth = pinned(core, || hw_sim::run(&options, stop))?;
         Ok(Played {
-            first_due: truth.timetable.first_due.context("no frame was sent")? - epoch,
-            late_ns: truth.timetable.late_ns,
+            first_due: truth.send_times.first_due.context("no frame was sent")? - epoch,
+            late_ns: truth.send_times.late_ns,
             frames_per_second: truth.frames_per_second,
         })
     }

@@ -52,7 +52,7 @@ impl Trial {
         let source = json!({
             "engine": "vtp-source",
             "listen": rig.endpoint(path)?.to_string(),
-            "links": load.workload.shape().all_links(),
+            "links": load.workload.shape().total_links(),
             "io_uring": path.backend() != Backend::Socket,
             "stop_at_end": true,
         });

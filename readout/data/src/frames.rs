@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use readout_runtime::{Batch, Bytes, Data, Extent, SpliceInput};
-use readout_wire::slice::{Outline, TimeSlice};
+use readout_wire::slice::{SliceMetadata, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
 use crate::{FileId, Location, StrayReason};
@@ -17,7 +17,7 @@ pub struct Slice {
     pub hit_order: ByteOrder,
     /// Whether that order seems wrong, with too few words to be sure.
     pub is_order_doubtful: bool,
-    pub outline: Outline,
+    pub metadata: SliceMetadata,
     /// The file and the byte offset, if it came from one.
     pub file_position: Option<(FileId, u64)>,
     /// When the source began the turn in which it received it, if it came live.
@@ -29,7 +29,7 @@ pub struct Slice {
 impl Slice {
     #[inline]
     pub fn view(&self) -> TimeSlice<'_> {
-        self.outline.of(Words::new(&self.bytes, ByteOrder::Big))
+        self.metadata.view(Words::new(&self.bytes, ByteOrder::Big))
     }
 
     /// Where its word `index` is, for a message.

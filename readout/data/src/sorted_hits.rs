@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use readout_kernels::merge::sort_runs;
+use readout_kernels::merge_sort::sort_runs;
 use readout_wire::hit::{HitWord, TICK_NS};
 
 use super::{Hit, HitFrame, Hits, PackedAddress};

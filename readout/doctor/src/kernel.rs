@@ -1,7 +1,7 @@
 //! The checks of what the kernel allows, and of its memory.
 
 use readout_net::Scheme;
-use readout_net::probe::{self, UDP_BUFFER_BYTES, queue_bytes};
+use readout_net::kernel_support::{self, UDP_BUFFER_BYTES, queue_bytes};
 
 use super::change::Setting;
 use super::needs::Needs;
@@ -16,7 +16,7 @@ pub fn abilities(host: &Host, needs: &Needs) -> Vec<Finding> {
         findings.extend(af_xdp(needs).into_iter().chain(release(host, needs)));
     }
     if needs.uses(|scheme| !scheme.is_xdp()) {
-        findings.push(match probe::io_uring() {
+        findings.push(match kernel_support::check_io_uring() {
             Ok(()) => Finding::good("kernel", "io_uring has multishot receive"),
             Err(error) => Finding::warning("kernel", format!("plain reads stand in for io_uring: {error}"))
                 .advising("use Linux 6.0 or later, with kernel.io_uring_disabled=0"),
@@ -27,7 +27,7 @@ pub fn abilities(host: &Host, needs: &Needs) -> Vec<Finding> {
 
 fn af_xdp(needs: &Needs) -> [Finding; 2] {
     let bad = if needs.is_given { Verdict::Failure } else { Verdict::Warning };
-    let missing = probe::missing_capabilities().join(", ");
+    let missing = kernel_support::missing_capabilities().join(", ");
     if !missing.is_empty() {
         return [
             Finding::new(bad, "capabilities", format!("for AF_XDP, this process lacks {missing}")).advising(
@@ -39,7 +39,7 @@ fn af_xdp(needs: &Needs) -> [Finding; 2] {
         ];
     }
     let jumbo = needs.cables.iter().any(|cable| cable.xdp_bytes.is_some() && cable.card.mtu > 1500);
-    let kernel = match probe::af_xdp(jumbo) {
+    let kernel = match kernel_support::check_af_xdp(jumbo) {
         Ok(()) => Finding::good("kernel", "it has AF_XDP sockets, and accepts the filter"),
         Err(error) => Finding::new(bad, "kernel", format!("AF_XDP cannot be used: {error}"))
             .advising("put that right, or listen on udp:// or tcp://"),
@@ -103,7 +103,7 @@ fn hugepages(host: &Host, needs: &Needs) -> Option<Finding> {
 fn socket_buffer(host: &Host) -> Option<Finding> {
     let topic = "socket buffer";
     let mib = UDP_BUFFER_BYTES >> 20;
-    if !probe::missing_capabilities().contains(&"CAP_NET_ADMIN") {
+    if !kernel_support::missing_capabilities().contains(&"CAP_NET_ADMIN") {
         return Some(Finding::good(topic, format!("CAP_NET_ADMIN gives udp:// its {mib} MiB")));
     }
     // Whoever could change the limit is not held to it, so this is not one for --fix.

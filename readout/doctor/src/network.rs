@@ -1,7 +1,7 @@
 //! The checks of one interface.
 
+use readout_net::kernel_support::{XdpSupport, queue_bytes};
 use readout_net::netns::MTU;
-use readout_net::probe::{XdpSupport, queue_bytes};
 
 use super::card::Card;
 use super::change::Setting;

@@ -19,7 +19,7 @@ use readout_wire::Words;
 use readout_wire::hit::{MAX_TICKS, TICK_NS};
 
 use crate::order::Orderer;
-use crate::simd::{Crowding, Isa, LANES, Loop};
+use crate::simd::{Crowding, Isa, LANES, VectorLoop};
 use crate::timeline::Timeline;
 
 /// The widest window.
@@ -166,7 +166,7 @@ impl Acwec {
     }
 
     /// Notes that no frame will start before `time_ns`.
-    pub fn pass(&mut self, time_ns: i64) {
+    pub fn advance_to(&mut self, time_ns: i64) {
         self.known = self.known.max(time_ns / TICK);
     }
 
@@ -193,7 +193,7 @@ impl Acwec {
         }
         self.collected_hits += self.found[..ready].iter().map(|event| u64::from(event.hits)).sum::<u64>();
         events.extend(self.found.drain(..ready));
-        let settled_ns = self.settled_ns();
+        let settled_ns = self.collected_until_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
             self.gaps.pop_front();
         }
@@ -207,7 +207,7 @@ impl Acwec {
     }
 
     /// Every event that starts before this time has been collected.
-    pub fn settled_ns(&self) -> i64 {
+    pub fn collected_until_ns(&self) -> i64 {
         let next = if self.unassigned < self.timeline.end {
             self.timeline.tick(self.unassigned)
         } else {
@@ -372,7 +372,7 @@ struct Visit<'a> {
     horizon: i64,
 }
 
-impl Loop for Visit<'_> {
+impl VectorLoop for Visit<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         match self.acwec.rules.mode {

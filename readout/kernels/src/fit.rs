@@ -4,9 +4,9 @@ pub mod response;
 
 #[cfg(test)]
 mod calibration;
-mod tally;
+mod integer_histogram;
 
-pub use self::tally::Tally;
+pub use self::integer_histogram::IntegerHistogram;
 
 /// How far a χ² is above what is expected, in standard deviations of a normal distribution (Wilson and
 /// Hilferty).
@@ -161,7 +161,7 @@ impl Peak {
             let rows = core.clone().map(model).zip(counts).map(|(slopes, &count)| {
                 (slopes, Measured { value: count as f64 - slopes[0], error: slopes[0].max(1e-9).sqrt() })
             });
-            let steps = Linear::fit(rows)?.terms;
+            let steps = LinearFit::fit(rows)?.terms;
             let longest = steps.iter().fold(0.0, |longest, step| step.value.abs().max(longest));
             if longest < 1e-6 {
                 let expected: Vec<_> = core.clone().map(|bin| model(bin)[0]).collect();
@@ -199,14 +199,14 @@ impl Peak {
 
 /// A sum of `N` terms that has been fitted by weighted least squares.
 #[derive(Clone, Copy, Debug)]
-pub struct Linear<const N: usize> {
+pub struct LinearFit<const N: usize> {
     /// The coefficient of each.
     pub terms: [Measured; N],
     /// The sum of the squared residuals, each in units of its error.
     pub chi2: f64,
 }
 
-impl<const N: usize> Linear<N> {
+impl<const N: usize> LinearFit<N> {
     /// Each row is the value of each term, and a measurement. `None` unless the rows fix every coefficient.
     pub fn fit(rows: impl Iterator<Item = ([f64; N], Measured)> + Clone) -> Option<Self> {
         let mut normal = [[0.0; N]; N];
@@ -297,10 +297,10 @@ mod tests {
     fn a_line_has_the_textbook_errors() {
         let rows =
             [(0.0, 1.0), (1.0, 4.0), (2.0, 5.0)].map(|(x, value)| ([1.0, x], Measured { value, error: 0.5 }));
-        let Linear { terms: [offset, slope], chi2 } = Linear::fit(rows.into_iter()).unwrap();
+        let LinearFit { terms: [offset, slope], chi2 } = LinearFit::fit(rows.into_iter()).unwrap();
         let found = [offset.value, slope.value, offset.error, slope.error, chi2];
         let expected = [4.0 / 3.0, 2.0, (5.0_f64 / 24.0).sqrt(), 0.125_f64.sqrt(), 8.0 / 3.0];
         assert!(found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-12), "{found:?}");
-        assert!(Linear::fit([rows[1]; 3].into_iter()).is_none());
+        assert!(LinearFit::fit([rows[1]; 3].into_iter()).is_none());
     }
 }

@@ -2,12 +2,11 @@
 
 pub mod acwec;
 pub mod fit;
-pub mod lines;
-pub mod merge;
-pub mod survey;
+pub mod merge_sort;
+pub mod spectrum;
 
 mod order;
 mod simd;
 mod timeline;
 
-pub use simd::{Float, Isa, Loop};
+pub use simd::{Float, Isa, VectorLoop};

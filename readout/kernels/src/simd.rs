@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use readout_wire::Words;
 
-pub use self::float::{Float, Loop};
+pub use self::float::{Float, VectorLoop};
 
 /// The most lanes in a vector. Slices that a vector form reads or writes past their end have this slack.
 pub(crate) const LANES: usize = 16;

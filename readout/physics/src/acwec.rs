@@ -175,9 +175,9 @@ impl Engine for Finder {
         feed(&mut self.acwec, input, |acwec, frame| {
             acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
         });
-        self.acwec.pass(end_ns);
+        self.acwec.advance_to(end_ns);
         self.acwec.collect(&mut AcwecSink(output));
-        self.publish(self.acwec.settled_ns(), output);
+        self.publish(self.acwec.collected_until_ns(), output);
         Ok(())
     }
 

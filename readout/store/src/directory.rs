@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
-use readout_files::output::leads_to;
+use readout_files::output::refers_to;
 use readout_runtime::lock;
 
 use super::{Entry, FileEntry, JOURNAL, Role};
@@ -106,7 +106,7 @@ impl RunDirectory {
     pub fn recreate_if_removed(&self) -> io::Result<()> {
         let path = self.path.join(JOURNAL);
         let mut state = self.state();
-        if leads_to(&path, &state.journal) {
+        if refers_to(&path, &state.journal) {
             return Ok(());
         }
         fs::create_dir_all(&self.path)?;

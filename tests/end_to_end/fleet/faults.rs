@@ -69,7 +69,7 @@ impl Hall {
 #[ignore = "needs root"]
 fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
     let switch = Switch::new().unwrap();
-    let hosts = (1..=APPLIANCE).map(|port| switch.plug(port).unwrap()).collect();
+    let hosts = (1..=APPLIANCE).map(|port| switch.add_host(port).unwrap()).collect();
     let hall = Hall { dir: Dir::new(), switch, hosts };
     let url = Hall::urls(4222);
     let mut servers = SERVERS.map(|port| Some(hall.server(port)));
@@ -111,15 +111,15 @@ fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
     servers[usize::from(leader - 1)] = Some(hall.server(leader));
 
     let leader = hall.leader();
-    hall.switch.connect(leader, false).unwrap();
+    hall.switch.set_connected(leader, false).unwrap();
     hall.catch_up("the leader was cut off");
-    hall.switch.connect(leader, true).unwrap();
+    hall.switch.set_connected(leader, true).unwrap();
     hall.leader();
 
     for (port, who) in [(SURVIVOR, "the last worker"), (APPLIANCE, "the appliance")] {
-        hall.switch.connect(port, false).unwrap();
+        hall.switch.set_connected(port, false).unwrap();
         std::thread::sleep(Duration::from_secs(9));
-        hall.switch.connect(port, true).unwrap();
+        hall.switch.set_connected(port, true).unwrap();
         hall.catch_up(&format!("{who} was cut off"));
     }
     stop(feed, 0);

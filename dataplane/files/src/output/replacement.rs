@@ -85,7 +85,7 @@ impl Drop for Replacement {
 }
 
 /// Writes a small output. A reader never sees half of it, and after a failure the path is as it was.
-pub fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     let replacement = Replacement::create(path, false)?;
     replacement.file().write_all(content)?;
     replacement.commit()

@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 use nix::errno::Errno;
 use nix::net::if_::{if_nameindex, if_nametoindex};
 
-use crate::probe::missing_capabilities;
+use crate::kernel_support::missing_capabilities;
 
 const ETHTOOL_GET_CHANNELS: u32 = 0x3c;
 

@@ -12,7 +12,7 @@ use xsk_rs::config::{BindFlags, LibxdpFlags, QueueSize, SocketConfig, UmemConfig
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
 use super::host::Interface;
-use crate::probe::queue_bytes;
+use crate::kernel_support::queue_bytes;
 use crate::retry_while_busy;
 
 const CHUNK_BYTES: usize = 4096;

@@ -51,7 +51,7 @@ fn scan_in_pieces(bytes: &[u8], piece: usize) -> Found {
         Token::Damage(damage) => found.damage.push((offset, damage)),
         _ => {}
     };
-    let mut stream = Stream::new(MAX_RECORD_BYTES);
+    let mut stream = StreamScanner::new(MAX_RECORD_BYTES);
     bytes.chunks(piece).for_each(|piece| stream.feed(piece, &mut visit));
     stream.finish(&mut visit);
     found
@@ -78,7 +78,8 @@ fn handshake_and_prefix_are_each_optional_in_either_byte_order() {
 #[test]
 fn an_end_event_is_seen_without_waiting_for_more() {
     let mut seen = false;
-    Stream::new(MAX_RECORD_BYTES).feed(&hex(END), |_, token| seen |= matches!(token, Token::Control(..)));
+    StreamScanner::new(MAX_RECORD_BYTES)
+        .feed(&hex(END), |_, token| seen |= matches!(token, Token::Control(..)));
     assert!(seen);
 }
 
@@ -87,7 +88,7 @@ fn a_legacy_link_is_read_with_or_without_its_preamble() {
     let mut frame = legacy::tests::example();
     frame[..4].copy_from_slice(&0xc0da_2019_u32.to_le_bytes());
     for bytes in [frame.clone(), [&frame[..4], &[1, 0, 0xda, 0xc0], &frame].concat()] {
-        let mut stream = Stream::new(MAX_RECORD_BYTES);
+        let mut stream = StreamScanner::new(MAX_RECORD_BYTES);
         let mut frames = 0;
         bytes.chunks(9).for_each(|piece| {
             stream.feed(piece, |_, token| frames += u8::from(matches!(token, Token::Legacy(_))))
@@ -106,7 +107,7 @@ fn noise_of_any_length_is_reported_once_and_costs_no_record() {
 #[test]
 fn a_length_past_the_limit_is_refused_at_once() {
     let mut damage = Vec::new();
-    Stream::new(MAX_RECORD_BYTES).feed(&hex("7fffffff 1 8 1 2 204 0 c0da0100 0 0"), |_, token| {
+    StreamScanner::new(MAX_RECORD_BYTES).feed(&hex("7fffffff 1 8 1 2 204 0 c0da0100 0 0"), |_, token| {
         damage.push(token == Token::Damage(Damage::Oversize));
     });
     assert_eq!(damage, [true]);

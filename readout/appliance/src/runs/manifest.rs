@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nix::fcntl::{FallocateFlags, fallocate};
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_store::{
     Entry, FileEntry, FrameTime, JOURNAL, JOURNAL_VERSION, MANIFEST, Role, RunDirectory, checksum_file,
     read_entries,
@@ -235,10 +235,10 @@ pub fn survey(directory: &Path, name: &str, role: Role) -> io::Result<Survey> {
         return Ok(survey);
     }
     let mut is_whole = false;
-    let mut visit = |found: Found<'_>| {
-        let Found::Token { offset, token, .. } = found else { return };
+    let mut visit = |found: ReadItem<'_>| {
+        let ReadItem::Token { offset, token, .. } = found else { return };
         match token {
-            Token::Block(block) | Token::Packed(block, _) => {
+            Token::Block(block) | Token::Compressed(block, _) => {
                 let end = offset + block.length as u64;
                 is_whole = end <= survey.file.bytes && survey.damage.is_none();
                 survey.sound.0 = if is_whole { end } else { survey.sound.0 };

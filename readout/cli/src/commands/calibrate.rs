@@ -15,7 +15,7 @@ use readout_console::log::Level;
 use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
 use readout_files::output;
-use readout_kernels::fit::{Measured, Peak, Shape, Tally};
+use readout_kernels::fit::{IntegerHistogram, Measured, Peak, Shape};
 use readout_physics::Collect;
 use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::TICK_NS;
@@ -56,7 +56,7 @@ pub struct Calibrate {
 #[derive(Default)]
 struct Muons {
     detector: Arc<Detector>,
-    charges: BTreeMap<usize, Tally>,
+    charges: BTreeMap<usize, IntegerHistogram>,
     /// For two channels, how often both were hit, and the sum of how much later the first was.
     pairs: BTreeMap<(usize, usize), (f64, f64)>,
 }
@@ -222,7 +222,7 @@ fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
         write!(
             out,
             "{roc},{slot},{channel},{},{},{offset_ns},",
-            muons.charges.get(&index).map_or(0, Tally::entries),
+            muons.charges.get(&index).map_or(0, IntegerHistogram::entries),
             own.gain
         )?;
         if let Some(Found { peak, .. }) = found.next_if(|found| found.index == index) {

@@ -11,7 +11,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use readout_appliance::exit::Exit;
 use readout_console::log;
 use readout_console::log::Level;
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_receive::recorded_files;
 use readout_store::Role;
 use readout_wire::block::Compression;
@@ -90,22 +90,22 @@ impl Contents {
             bar.set_position(reader.position());
         }
         bar.finish_and_clear();
-        if let Some(fault) = reader.fault() {
+        if let Some(fault) = reader.unusable_reason() {
             bail!(fault);
         }
         contents.traits.extend(reader.is_capture().then_some((0, "packet capture")));
         Ok(Self { bytes: reader.position(), ..contents })
     }
 
-    fn take(&mut self, found: Found<'_>) {
-        let Found::Token { sender, offset, token } = found else { return };
+    fn take(&mut self, found: ReadItem<'_>) {
+        let ReadItem::Token { sender, offset, token } = found else { return };
         match token {
-            Token::Block(block) | Token::Packed(block, _) => {
+            Token::Block(block) | Token::Compressed(block, _) => {
                 self.traits.insert((2, if block.version == 4 { "EVIO 4" } else { "EVIO 6" }));
                 self.traits
                     .insert((3, if block.order == ByteOrder::Big { "big-endian" } else { "little-endian" }));
                 let method = block
-                    .packing
+                    .compressed
                     .map(|packing| if packing.compression == Compression::Lz4 { "LZ4" } else { "gzip" });
                 self.traits.extend(method.map(|method| (4, method)));
             }

@@ -15,7 +15,7 @@ use readout_console::log::Level;
 use readout_data::detector::Detector;
 use readout_data::{Event, Hit};
 use readout_kernels::fit::response::{self, LINE_TOLERANCE, Resolution, Term};
-use readout_kernels::fit::{Linear, Measured, Peak, Shape, Tally};
+use readout_kernels::fit::{IntegerHistogram, LinearFit, Measured, Peak, Shape};
 use readout_physics::Collect;
 use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::MAX_CHARGE;
@@ -58,7 +58,7 @@ impl FromStr for Setting {
 struct Sums {
     detector: Arc<Detector>,
     /// Of events, at nominal gain.
-    charges: Tally,
+    charges: IntegerHistogram,
     /// The events that have a hit at full scale.
     saturated: u64,
 }
@@ -86,7 +86,7 @@ impl Point {
     }
 
     /// Its distance from the line, in percent.
-    fn residual(&self, line: &Linear<2>) -> Measured {
+    fn residual(&self, line: &LinearFit<2>) -> Measured {
         let expected = line.at([1.0, self.gev]);
         let Measured { value, error } = self.peak.centre;
         Measured { value: 100.0 * (value - expected) / expected, error: 100.0 * error / expected.abs() }
@@ -168,7 +168,7 @@ impl Linearity {
             log::say(Level::Info, format_args!("resolution: {}, {quality}", describe_terms(terms)));
             log::say(Level::Info, format_args!("at 68% confidence: {}", describe_intervals(terms)));
         }
-        if let Some(line) = line.filter(|line| response::is_bent(&peaks, line)) {
+        if let Some(line) = line.filter(|line| response::is_nonlinear(&peaks, line)) {
             let residuals = points.iter().map(|point| point.residual(&line).value.abs());
             let text = format!(
                 "the peaks are not on a straight line, within their errors and {}%: they miss it by up to \
@@ -183,7 +183,7 @@ impl Linearity {
     }
 }
 
-fn describe_line(Linear { terms: [offset, slope], chi2 }: &Linear<2>, points: usize) -> String {
+fn describe_line(LinearFit { terms: [offset, slope], chi2 }: &LinearFit<2>, points: usize) -> String {
     format!(
         "({:.1} ± {:.1}) E + ({:.1} ± {:.1}), χ²/ndf {chi2:.1}/{}",
         slope.value,
@@ -205,7 +205,7 @@ fn describe_intervals(resolution: &Resolution) -> String {
     format!("stochastic {stochastic}, noise {noise}, constant {constant}")
 }
 
-fn figure(points: &[Point], line: Option<&Linear<2>>, terms: Option<Resolution>) -> Figure {
+fn figure(points: &[Point], line: Option<&LinearFit<2>>, terms: Option<Resolution>) -> Figure {
     const ENERGY: &str = "beam energy (GeV)";
     let first = points[0].gev;
     let last = points[points.len() - 1].gev;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
-use readout_files::output::{FileKind, Replacement, write_whole};
+use readout_files::output::{FileKind, Replacement, write_atomically};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -104,7 +104,7 @@ impl ImageFile {
             Format::Png => png::image(picture.field.size, &picture.pixels)?,
         };
         let path = self.draft.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
-        write_whole(path, &content).map_err(|error| settings.cannot_write(&error))?;
+        write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
         Ok(Some(picture))
     }

@@ -3,7 +3,7 @@
 
 use std::f64::consts::TAU;
 
-use readout_kernels::{Float, Isa, Loop};
+use readout_kernels::{Float, Isa, VectorLoop};
 use rustfft::num_complex::Complex64;
 
 use super::Point;
@@ -174,7 +174,7 @@ struct Pass<'a> {
     points: &'a [Point],
 }
 
-impl Loop for Pass<'_> {
+impl VectorLoop for Pass<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         let Self { canvas, points } = self;
@@ -192,14 +192,14 @@ fn add_scaled<const WIDTH: usize, const FUSED: bool>(sums: &mut [f32], factor: f
     let sums = &mut sums[..WIDTH];
     let terms = &terms[..WIDTH];
     for x in 0..WIDTH {
-        sums[x] = sums[x].plus::<FUSED>(factor, terms[x]);
+        sums[x] = sums[x].add_product::<FUSED>(factor, terms[x]);
     }
 }
 
 #[inline(always)]
 fn add_fringe<const FUSED: bool>(row: &mut [f32], [cos, sin]: [f32; 2], re: &[f32], im: &[f32]) {
     for ((pixel, &re), &im) in row.iter_mut().zip(re).zip(im) {
-        *pixel = pixel.plus::<FUSED>(cos, re).plus::<FUSED>(sin, im);
+        *pixel = pixel.add_product::<FUSED>(cos, re).add_product::<FUSED>(sin, im);
     }
 }
 
@@ -221,11 +221,11 @@ fn add_quadrants<const FUSED: bool>(
     let re = &re[..half];
     let im = &im[..half];
     for x in 0..half {
-        let fringe = (cos * re[x]).plus::<FUSED>(sin, im[x]);
+        let fringe = (cos * re[x]).add_product::<FUSED>(sin, im[x]);
         a[x] += fringe;
-        b[x] = b[x].plus::<FUSED>(right, fringe);
-        c[x] = c[x].plus::<FUSED>(below, fringe);
-        d[x] = d[x].plus::<FUSED>(right * below, fringe);
+        b[x] = b[x].add_product::<FUSED>(right, fringe);
+        c[x] = c[x].add_product::<FUSED>(below, fringe);
+        d[x] = d[x].add_product::<FUSED>(right * below, fringe);
     }
 }
 
@@ -249,7 +249,8 @@ fn phasors<const FUSED: bool>(scale: Complex64, turns: f64, centre: usize, lines
         let a = first.re as f32;
         let b = first.im as f32;
         for x in 0..RUN {
-            (re[x], im[x]) = ((a * cos[x]).plus::<FUSED>(-b, sin[x]), (a * sin[x]).plus::<FUSED>(b, cos[x]));
+            (re[x], im[x]) =
+                ((a * cos[x]).add_product::<FUSED>(-b, sin[x]), (a * sin[x]).add_product::<FUSED>(b, cos[x]));
         }
         first *= leap;
     }

@@ -4,7 +4,7 @@
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
-use readout_kernels::{Float, Isa, Loop};
+use readout_kernels::{Float, Isa, VectorLoop};
 use realfft::{ComplexToReal, RealFftPlanner};
 use rustfft::num_complex::{Complex32, Complex64};
 use rustfft::{Fft, FftPlanner};
@@ -167,7 +167,7 @@ struct Spread<'a> {
     points: &'a [Point],
 }
 
-impl Loop for Spread<'_> {
+impl VectorLoop for Spread<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         let Gridder { size, grid, taps, .. } = self.gridder;
@@ -190,8 +190,8 @@ impl Loop for Spread<'_> {
             for (tap, &share) in along_u.iter().enumerate() {
                 let sums = &mut grid[(line + tap) * (cells + TAPS) + cell..][..TAPS];
                 for (sum, term) in sums.iter_mut().zip(&strip) {
-                    sum.re = sum.re.plus::<FUSED>(share, term.re);
-                    sum.im = sum.im.plus::<FUSED>(share, term.im);
+                    sum.re = sum.re.add_product::<FUSED>(share, term.re);
+                    sum.im = sum.im.add_product::<FUSED>(share, term.im);
                 }
             }
         }
@@ -208,7 +208,7 @@ fn locate<const FUSED: bool>(table: &[[f32; TAPS]], position: f64) -> (usize, [f
     let above = &table[step % STEPS + 1];
     let mut taps = [0.0; TAPS];
     for tap in 0..TAPS {
-        taps[tap] = below[tap].plus::<FUSED>(rest, above[tap] - below[tap]).into();
+        taps[tap] = below[tap].add_product::<FUSED>(rest, above[tap] - below[tap]).into();
     }
     (step / STEPS, taps)
 }

@@ -83,7 +83,7 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
         start += frame_ns;
         if frame.ends_batch {
             acwec.collect(&mut events);
-            settled.push((acwec.settled_ns(), events.len()));
+            settled.push((acwec.collected_until_ns(), events.len()));
         }
     }
     acwec.finish(&mut events);

@@ -4,8 +4,8 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
-use super::response::{Resolution, is_bent, line};
-use super::{Measured, Peak, Shape, Tally};
+use super::response::{Resolution, is_nonlinear, line};
+use super::{IntegerHistogram, Measured, Peak, Shape};
 
 const TRIALS: usize = 1000;
 
@@ -21,7 +21,7 @@ fn moyal(random: &mut Random) -> f64 {
 fn fits(shape: Shape, entries: usize, threshold: f64, draw: impl Fn(&mut Random) -> f64) -> Vec<Peak> {
     let mut random = Random::seed_from_u64(entries as u64);
     let fit = |_| {
-        let mut tally = Tally::default();
+        let mut tally = IntegerHistogram::default();
         let values = (0..entries).map(|_| draw(&mut random));
         values.filter(|value| value.round() >= threshold).for_each(|value| tally.add(value));
         Some(tally.fit(shape)?.0)
@@ -112,7 +112,7 @@ fn a_line_is_bent_only_if_the_response_is() {
                 let error = peak * width([2.5, 1.0, 1.0], gev) / 100.0 / f64::sqrt(events);
                 (gev, Measured { value: peak + error * normal(&mut random), error })
             });
-            is_bent(&peaks, &line(&peaks).unwrap())
+            is_nonlinear(&peaks, &line(&peaks).unwrap())
         };
         let bent = (0..TRIALS).filter(trial).count();
         assert!(expected.contains(&bent), "{percent_per_gev}% a GeV, {events} events: {bent}");

@@ -1,18 +1,18 @@
 //! A calorimeter's response to an energy scan: whether it is linear, and the terms of its resolution.
 
-use super::{Linear, Measured, significance};
+use super::{LinearFit, Measured, significance};
 
 /// The share by which a peak may miss the line and still be on it. Thresholds take a little more from one
 /// energy than from another, so a linear detector's peaks miss by this much however many events there are.
 pub const LINE_TOLERANCE: f64 = 0.001;
 
 /// A straight line through each energy's peak.
-pub fn line(peaks: &[(f64, Measured)]) -> Option<Linear<2>> {
-    Linear::fit(peaks.iter().map(|&(gev, peak)| ([1.0, gev], peak)))
+pub fn line(peaks: &[(f64, Measured)]) -> Option<LinearFit<2>> {
+    LinearFit::fit(peaks.iter().map(|&(gev, peak)| ([1.0, gev], peak)))
 }
 
 /// Whether the peaks miss the line by more than [`LINE_TOLERANCE`] and their errors explain.
-pub fn is_bent(peaks: &[(f64, Measured)], line: &Linear<2>) -> bool {
+pub fn is_nonlinear(peaks: &[(f64, Measured)], line: &LinearFit<2>) -> bool {
     let excess = |&(gev, Measured { value, error }): &(f64, Measured)| {
         let beyond = (value - line.at([1.0, gev])).abs() - LINE_TOLERANCE * value.abs();
         (beyond.max(0.0) / error).powi(2)
@@ -51,7 +51,7 @@ impl Resolution {
         let square =
             |Measured { value, error }| Measured { value: value * value, error: 2.0 * value * error };
         let rows: Vec<_> = widths.iter().map(|&(gev, width)| (weights(gev), square(width))).collect();
-        let unbounded = Linear::fit(rows.iter().copied())?;
+        let unbounded = LinearFit::fit(rows.iter().copied())?;
         let (squares, chi2) = fit_squares(&rows, None);
         // The terms can stand in for each other, so each is moved, with the others refitted, until χ² rises
         // by 1.
@@ -100,7 +100,7 @@ fn fit_squares(rows: &[([f64; 3], Measured)], fixed: Option<(usize, f64)>) -> ([
             let only = std::array::from_fn(|other| f64::from(other == term));
             Some((only, Measured { value: held[term]?, error: 1.0 }))
         });
-        let fit = Linear::<3>::fit(free.chain(pins))?;
+        let fit = LinearFit::<3>::fit(free.chain(pins))?;
         let squares = fit.terms.map(|term| term.value);
         squares.iter().all(|&square| square >= 0.0).then_some((squares, fit.chi2))
     };

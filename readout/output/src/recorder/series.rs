@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::Context;
 use readout_console::log::Level;
-use readout_files::{Format, Spool, Writer};
+use readout_files::{FileAppender, Format, Writer};
 use readout_runtime::Counter;
 use readout_store::{Entry, FileEntry, Role, RunDirectory};
 
@@ -26,7 +26,7 @@ pub struct Layout {
 
 struct Part {
     name: String,
-    spool: Spool,
+    appender: FileAppender,
     bytes: u64,
     /// The items that have been written, and those of the piece in flight.
     items: u64,
@@ -79,16 +79,17 @@ impl Series {
 
     /// Starts everything so far on its way to the disk.
     pub fn flush(&mut self) -> io::Result<()> {
-        if self.part.as_ref().is_some_and(|part| !part.spool.is_at(&self.directory.path.join(&part.name))) {
+        if self.part.as_ref().is_some_and(|part| !part.appender.is_at(&self.directory.path.join(&part.name)))
+        {
             // The run's books tell of the loss, once the file is closed. What follows goes into a new one.
             self.end_part()?;
         }
         self.write_record()?;
         self.settle()?;
         let Some(part) = &mut self.part else { return Ok(()) };
-        match part.spool.syncing_for() {
+        match part.appender.syncing_for() {
             Some(time) if time >= SLOW_SYNC => self.alarm(time),
-            None if std::mem::take(&mut self.unsynced) => part.spool.sync()?,
+            None if std::mem::take(&mut self.unsynced) => part.appender.sync()?,
             _ => {}
         }
         Ok(())
@@ -101,9 +102,11 @@ impl Series {
     }
 
     fn close_part(&mut self) -> io::Result<()> {
-        let Some(Part { name, mut spool, bytes, items, in_flight }) = self.part.take() else { return Ok(()) };
-        let closed = spool.close();
-        let (written, crc32) = spool.written();
+        let Some(Part { name, mut appender, bytes, items, in_flight }) = self.part.take() else {
+            return Ok(());
+        };
+        let closed = appender.close();
+        let (written, crc32) = appender.written();
         let last = if written == bytes { in_flight } else { 0 };
         self.kept += last;
         let file = FileEntry { name, role: self.role.0, bytes: written, crc32, items: items + last };
@@ -125,11 +128,11 @@ impl Series {
             // The run may have had another recorder before this one.
             let name_of = |part| format!("{}-{part:06}.evio", self.role.1);
             let numbers = (self.parts..).inspect(|&part| self.parts = part);
-            let spool = Spool::create(&self.directory.new_path(numbers.map(name_of))?)?;
+            let appender = FileAppender::create(&self.directory.new_path(numbers.map(name_of))?)?;
             let name = name_of(self.parts);
             self.writer.start_file(&mut self.piece, self.parts);
             (self.part, self.parts) =
-                (Some(Part { name, spool, bytes: 0, items: 0, in_flight: 0 }), self.parts + 1);
+                (Some(Part { name, appender, bytes: 0, items: 0, in_flight: 0 }), self.parts + 1);
         }
         self.writer.end_record(&mut self.piece);
         let items = std::mem::take(&mut self.items);
@@ -150,7 +153,7 @@ impl Series {
         self.layout.bytes.add(self.piece.len() as u64);
         (part.bytes, part.in_flight) = (part.bytes + self.piece.len() as u64, items);
         self.unsynced = true;
-        let result = part.spool.write(&self.piece);
+        let result = part.appender.write(&self.piece);
         self.piece.clear();
         result.inspect_err(|_| self.broken = true)
     }
@@ -159,7 +162,7 @@ impl Series {
     fn settle(&mut self) -> io::Result<()> {
         let since = Instant::now();
         while let Some(part) = &mut self.part {
-            if part.spool.wait(SLOW).inspect_err(|_| self.broken = true)? {
+            if part.appender.wait(SLOW).inspect_err(|_| self.broken = true)? {
                 part.items += part.in_flight;
                 self.kept += std::mem::take(&mut part.in_flight);
                 break;

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use readout_files::output::{free_path, leads_to, partial_path};
+use readout_files::output::{free_path, partial_path, refers_to};
 
 use super::appender::Appender;
 use super::parquet_file::{self, MAGIC as PARQUET_MAGIC, ParquetFile};
@@ -84,7 +84,7 @@ impl TableFile {
 
     /// Whether someone has removed or moved the file.
     pub fn is_gone(&self) -> bool {
-        self.path.as_deref().is_some_and(|path| !leads_to(path, self.out.file()))
+        self.path.as_deref().is_some_and(|path| !refers_to(path, self.out.file()))
     }
 
     /// The rows of a table that it has started.

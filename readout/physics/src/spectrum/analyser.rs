@@ -6,8 +6,8 @@ use std::ops::Range;
 use readout_api::Context;
 use readout_console::log::Level;
 use readout_kernels::Isa;
-use readout_kernels::lines::{Sight, Sums, Tracker};
-use readout_kernels::survey::{Sighting, Survey, View};
+use readout_kernels::spectrum::line_tracker::{Completeness, Sums, Tracker};
+use readout_kernels::spectrum::survey::{Detection, PowerSpectrum, Survey};
 use readout_wire::Words;
 
 use super::Groups;
@@ -55,11 +55,11 @@ pub struct Analyser {
     earlier: Sums,
 
     search: Option<Search>,
-    pub view: View,
+    pub view: PowerSpectrum,
     pub waterfall: Waterfall,
     pub followed: Option<Followed>,
     /// The strongest sighting of each line, with the resolution that it had.
-    pub found: Vec<(Sighting, f64)>,
+    pub found: Vec<(Detection, f64)>,
 }
 
 impl Analyser {
@@ -86,7 +86,7 @@ impl Analyser {
                 due_ns: None,
                 following: None,
             }),
-            view: View::default(),
+            view: PowerSpectrum::default(),
             waterfall: Waterfall::default(),
             followed: None,
             found: Vec::new(),
@@ -134,7 +134,8 @@ impl Analyser {
     pub fn pass(&mut self, time_ns: &Range<i64>) {
         let lost = self.reached_ns.unwrap_or(time_ns.start)..time_ns.end;
         if !lost.is_empty() {
-            self.trackers().for_each(|(tracker, sums)| tracker.close(lost.clone(), Sight::Lost, sums));
+            self.trackers()
+                .for_each(|(tracker, sums)| tracker.end_interval(lost.clone(), Completeness::Lost, sums));
             self.reached_ns = Some(lost.end);
         }
     }
@@ -152,8 +153,8 @@ impl Analyser {
             let index = *self.modules.entry(module).or_insert(count);
             self.trackers().for_each(|(tracker, _)| tracker.add(index, words));
         }
-        let sight = if is_whole { Sight::Whole } else { Sight::Partial };
-        self.trackers().for_each(|(tracker, sums)| tracker.close(time_ns.clone(), sight, sums));
+        let sight = if is_whole { Completeness::Whole } else { Completeness::Partial };
+        self.trackers().for_each(|(tracker, sums)| tracker.end_interval(time_ns.clone(), sight, sums));
         self.reached_ns = Some(time_ns.end);
         if self.step.span_ns() >= self.step_ns {
             self.earlier.add(&self.step);
@@ -170,20 +171,25 @@ impl Analyser {
 
     fn look(&mut self) {
         let Some(Search { survey, due_ns, following }) = &mut self.search else { return };
-        let Some(view) = due_ns.take().and_then(|_| survey.view()) else { return };
+        let Some(view) = due_ns.take().and_then(|_| survey.spectrum()) else { return };
         let is_near = |a: f64, b: f64, resolution_hz: f64| (a - b).abs() < 2.0 * resolution_hz;
         let is_unknown =
             |hz: &f64| self.lines_hz.iter().all(|&known| !is_near(*hz, known, view.resolution_hz));
         if following.as_ref().is_none_or(|(_, followed)| followed.sums.span_ns() >= survey.span_ns() as u64) {
-            let mut lines_hz: Vec<_> =
-                view.sightings.iter().map(|sighting| sighting.hz).filter(is_unknown).take(FOLLOWED).collect();
+            let mut lines_hz: Vec<_> = view
+                .detections
+                .iter()
+                .map(|sighting| sighting.hz)
+                .filter(is_unknown)
+                .take(FOLLOWED)
+                .collect();
             lines_hz.sort_by(f64::total_cmp);
             let next = (!lines_hz.is_empty()).then(|| {
                 (Tracker::new(&lines_hz, Isa::best()), Followed { lines_hz, sums: Sums::default() })
             });
             self.followed = std::mem::replace(following, next).map(|(_, followed)| followed);
         }
-        for sighting @ &Sighting { hz, depth, .. } in &view.sightings {
+        for sighting @ &Detection { hz, depth, .. } in &view.detections {
             let room = REMEMBERED - self.found.len();
             match self
                 .found

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Write;
 
 use readout_api::Monitor;
-use readout_kernels::lines::{Line, Sums};
-use readout_kernels::survey::{Sighting, View};
+use readout_kernels::spectrum::line_tracker::{Line, Sums};
+use readout_kernels::spectrum::survey::{Detection, PowerSpectrum};
 use serde_json::{Value, json};
 
 use super::Groups;
@@ -16,7 +16,7 @@ const BANDS: f64 = 400.0;
 const WATERFALL_ROWS: usize = 120;
 
 /// The first of a view's powers in each band, and the end of the last.
-fn band_edges(view: &View) -> Vec<usize> {
+fn band_edges(view: &PowerSpectrum) -> Vec<usize> {
     let count = view.powers.len() as f64;
     let mut edges: Vec<_> = (0..=BANDS as u32)
         .map(|band| (3.0 * (count / 3.0).powf(f64::from(band) / BANDS)).round() as usize)
@@ -26,7 +26,7 @@ fn band_edges(view: &View) -> Vec<usize> {
 }
 
 /// The highest power in each band.
-fn bands(view: &View) -> Vec<f32> {
+fn bands(view: &PowerSpectrum) -> Vec<f32> {
     band_edges(view)
         .windows(2)
         .map(|edges| view.powers[edges[0]..edges[1]].iter().copied().fold(0.0, f32::max))
@@ -38,7 +38,7 @@ fn bands(view: &View) -> Vec<f32> {
 pub struct Waterfall(VecDeque<(f64, Vec<u8>)>);
 
 impl Waterfall {
-    pub fn push(&mut self, time_ns: i64, view: &View) {
+    pub fn push(&mut self, time_ns: i64, view: &PowerSpectrum) {
         self.0.push_front((
             time_ns as f64 * 1e-9,
             bands(view).iter().map(|power| (10.0 * power.log10()).round() as u8).collect(),
@@ -101,7 +101,7 @@ impl Monitor for Analyser {
             "lines": lines,
             "edges_hz": Value::from_iter(band_edges(view).into_iter().map(|edge| (edge as f64 - 0.5) * view.step_hz)),
             "powers": bands(view),
-            "sightings": Value::from_iter(view.sightings.iter().take(8).map(|sighting| sighting.hz)),
+            "sightings": Value::from_iter(view.detections.iter().take(8).map(|sighting| sighting.hz)),
             "waterfall": self.waterfall.0,
         })
     }
@@ -125,7 +125,7 @@ impl Monitor for Analyser {
         }
         let mut found: Vec<_> = self.found.iter().map(|(sighting, _)| sighting).collect();
         found.sort_by(|a, b| a.hz.total_cmp(&b.hz));
-        for Sighting { hz, power, depth } in found {
+        for Detection { hz, power, depth } in found {
             writeln!(text, "survey,{hz:.3},{power:.1},{depth:.6},,{power:.1},").ok()?;
         }
         Some(text)

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use readout_api::Context;
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_runtime::{Counter, Result};
 
 use super::keeper::Origin;
@@ -45,12 +45,12 @@ impl Files {
 
     /// Reads a piece of the current file, or else of the next.
     #[inline]
-    pub fn read(&mut self, mut visit: impl FnMut(Origin, Found<'_>)) -> Result<Option<Ended>> {
+    pub fn read(&mut self, mut visit: impl FnMut(Origin, ReadItem<'_>)) -> Result<Option<Ended>> {
         let before = self.current.as_ref().map_or(0, |(.., reader)| reader.position());
         if let Some(mut file) = self.waiting.pop_front_if(|_| self.current.is_none()) {
             let mut reader = file.open().map_err(|error| file.cannot_read(&error))?;
-            self.previous.take().into_iter().for_each(|previous| reader.follow(previous));
-            self.waiting.iter().take(1).for_each(|next| reader.precede(next.first_path()));
+            self.previous.take().into_iter().for_each(|previous| reader.continue_from(previous));
+            self.waiting.iter().take(1).for_each(|next| reader.announce_next(next.first_path()));
             let origin = Origin::File(self.context.notices.file_id(file.name()));
             self.current = Some((file, origin, reader));
         }
@@ -58,7 +58,7 @@ impl Files {
         let more = reader.read(|found| visit(*origin, found)).map_err(|error| file.cannot_read(&error))?;
         self.bytes.add(reader.position() - before);
         let Some((file, _, reader)) = self.current.take_if(|_| !more) else { return Ok(None) };
-        let fault = reader.fault();
+        let fault = reader.unusable_reason();
         self.previous = Some(reader).filter(|_| !self.waiting.is_empty());
         Ok(Some(Ended { file, fault }))
     }

@@ -9,7 +9,7 @@ use readout_api::{Context, Share};
 use readout_data::{Slice, StrayReason};
 use readout_runtime::Counter;
 use readout_wire::control::Control;
-use readout_wire::links::Sender;
+use readout_wire::demux::Sender;
 use readout_wire::reassembly::Losses;
 use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, TimeSlice};
@@ -199,7 +199,7 @@ impl Intake {
                 self.builder.note_greeting(sender.id);
                 self.leave_aggregate();
             }
-            Token::Block(_) | Token::Packed(..) | Token::Handshake(_) | Token::Preamble => {
+            Token::Block(_) | Token::Compressed(..) | Token::Handshake(_) | Token::Preamble => {
                 self.leave_aggregate()
             }
             Token::Other => self.tallies.other_events.add(1),

@@ -75,7 +75,7 @@ impl Keeper {
             bytes,
             is_order_doubtful: false,
             hit_order,
-            outline: slice.outline(),
+            metadata: slice.metadata(),
             file_position: if let Origin::File(file) = origin { Some((file, offset)) } else { None },
             arrived: None,
             taken_after_ns: 0,

@@ -11,7 +11,7 @@ use readout_console::log::Level;
 use readout_data::{FRAMES, Frames};
 use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
 use readout_runtime::{AnyEngine, Counter, DataType, Outlet, Overload, Poll, Result, Source};
-use readout_wire::links::Links;
+use readout_wire::demux::Demux;
 use readout_wire::scan::Token;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -154,7 +154,7 @@ impl Settings for VtpSettings {
         });
         Ok(AnyEngine::source(VtpSource {
             receiver,
-            links: Links::default(),
+            links: Demux::default(),
             intake,
             // Only TCP can slow its sender.
             overload: if endpoints.iter().all(|endpoint| endpoint.scheme.is_tcp()) {
@@ -193,7 +193,7 @@ enum State {
 
 struct VtpSource {
     receiver: Receiver,
-    links: Links<Peer>,
+    links: Demux<Peer>,
     intake: Intake,
     overload: Overload,
     stop_at_end: bool,
@@ -222,8 +222,8 @@ impl VtpSource {
             let origin = Origin::Peer(peer.address);
             let visit = |sender, offset, token: Token<'_>| intake.token(out, sender, origin, offset, token);
             match arrival {
-                Arrival::Datagram(bytes) => links.datagram(peer, bytes, visit),
-                Arrival::Bytes(bytes) => links.bytes(peer, bytes, visit),
+                Arrival::Datagram(bytes) => links.push_datagram(peer, bytes, visit),
+                Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, visit),
                 Arrival::Closed => {
                     if let Some(sender) = links.close(&peer, visit).filter(|sender| !sender.is_stranger) {
                         intake.builder.close(sender.id);

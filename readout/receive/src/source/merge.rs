@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use readout_api::{Context, Share};
-use readout_files::Found;
+use readout_files::ReadItem;
 use readout_runtime::Result;
 use readout_wire::control::Control;
-use readout_wire::links::Sender;
+use readout_wire::demux::Sender;
 use readout_wire::scan::Token;
 
 use super::batcher::Out;
@@ -106,8 +106,8 @@ impl Merge {
             && self.open_run.is_none()
         {
             ended.extend(only.files.read(|origin, found| match found {
-                Found::Token { sender, offset, token } => intake.token(out, sender, origin, offset, token),
-                Found::Losses(losses) => intake.add_losses(losses),
+                ReadItem::Token { sender, offset, token } => intake.token(out, sender, origin, offset, token),
+                ReadItem::Losses(losses) => intake.add_losses(losses),
             })?);
             self.waiting.retain(|input| !input.files.is_done());
             return Ok(());
@@ -181,12 +181,12 @@ impl Input {
         let is_first_reading = matches!(selection, Selection::AllBut(_));
         intake.leave_aggregate();
         let end = files.read(|origin, found| match found {
-            Found::Token { sender, offset, token } if selection.takes(&token, &intake.numbering) => {
+            ReadItem::Token { sender, offset, token } if selection.takes(&token, &intake.numbering) => {
                 let sender = Sender { id: *index << 48 | sender.id, ..sender };
                 queue.extend(intake.read(sender, origin, offset, token));
             }
-            Found::Losses(losses) if is_first_reading => intake.add_losses(losses),
-            Found::Token { .. } | Found::Losses(_) => {}
+            ReadItem::Losses(losses) if is_first_reading => intake.add_losses(losses),
+            ReadItem::Token { .. } | ReadItem::Losses(_) => {}
         })?;
         ended.extend(end.filter(|_| is_first_reading));
         Ok(())

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_data::{FRAMES, Frames, Slice};
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_runtime::{AnyEngine, DataType, Outlet, Poll, Result, Source};
 use readout_wire::Damage;
 use readout_wire::control::Control;
@@ -28,8 +28,8 @@ const HOLD_SLICES: usize = 2048;
 fn disorder(paths: &[PathBuf], mut numbering: Numbering) -> std::io::Result<u64> {
     let mut newest = 0;
     let mut most = 0;
-    let mut visit = |found: Found<'_>| {
-        if let Found::Token { token: Token::Slice(slice), .. } = found
+    let mut visit = |found: ReadItem<'_>| {
+        if let ReadItem::Token { token: Token::Slice(slice), .. } = found
             && let Some(number) = numbering.moved(&slice)
         {
             newest = number.max(newest);
@@ -131,8 +131,8 @@ struct Assembly {
 
 impl Assembly {
     /// Returns the frame number, if this was a slice.
-    fn take(&mut self, origin: Origin, found: Found<'_>, is_late: bool) -> Option<u64> {
-        let Found::Token { offset, token, .. } = found else { return None };
+    fn take(&mut self, origin: Origin, found: ReadItem<'_>, is_late: bool) -> Option<u64> {
+        let ReadItem::Token { offset, token, .. } = found else { return None };
         match token {
             Token::Frame(header) => self.error = header.error,
             Token::Control(Control::Prestart { run }, _) => self.number = Some(run),

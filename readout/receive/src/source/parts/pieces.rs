@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_wire::scan::Token;
 use readout_wire::{Damage, MAX_RECORD_BYTES};
 
@@ -144,10 +144,10 @@ enum Mark {
 
 fn marks(bytes: Vec<u8>) -> Vec<(usize, Mark)> {
     let mut marks = Vec::new();
-    let mut note = |found: Found<'_>| {
-        let Found::Token { offset, token, .. } = found else { return };
+    let mut note = |found: ReadItem<'_>| {
+        let ReadItem::Token { offset, token, .. } = found else { return };
         let mark = match token {
-            Token::Block(_) | Token::Packed(..) | Token::Legacy(_) => Mark::Header,
+            Token::Block(_) | Token::Compressed(..) | Token::Legacy(_) => Mark::Header,
             Token::Damage(Damage::Cut) => Mark::Cut,
             Token::Damage(_) => Mark::Damage,
             _ => Mark::Event,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::ops::RangeInclusive;
 
-use readout_files::{Found, Reader};
+use readout_files::{ReadItem, Reader};
 use readout_wire::control::Control;
 use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, TimeSlice};
@@ -74,7 +74,7 @@ fn scan(
     let mut has_more = true;
     while wants_more && has_more {
         has_more = reader.read(|found| {
-            let Found::Token { token, offset, .. } = found else { return };
+            let ReadItem::Token { token, offset, .. } = found else { return };
             let item = match token {
                 Token::Slice(slice) => item(&slice),
                 Token::Legacy(frame) => {

@@ -33,7 +33,7 @@ pub struct Survey {
 
 /// A line that stands out.
 #[derive(Clone, Copy, Debug)]
-pub struct Sighting {
+pub struct Detection {
     /// To a fraction of the resolution.
     pub hz: f64,
     /// As [`Line::power`](crate::lines::Line::power) would be over the same time.
@@ -44,7 +44,7 @@ pub struct Sighting {
 
 /// The spectrum of one stretch of time.
 #[derive(Clone, Debug, Default)]
-pub struct View {
+pub struct PowerSpectrum {
     /// The distance from one of `powers` to the next. The first is at 0 Hz.
     pub step_hz: f64,
     /// One over the stretch's length.
@@ -52,7 +52,7 @@ pub struct View {
     /// Each is 1 on average for hits at random times.
     pub powers: Vec<f32>,
     /// The strongest first.
-    pub sightings: Vec<Sighting>,
+    pub detections: Vec<Detection>,
 }
 
 impl Survey {
@@ -103,7 +103,7 @@ impl Survey {
     }
 
     /// The spectrum of what it holds, under a Hann window, if that is enough to have one.
-    pub fn view(&self) -> Option<View> {
+    pub fn spectrum(&self) -> Option<PowerSpectrum> {
         let bins = self.held.clone().map(|number| self.ring[number as usize & (self.ring.len() - 1)]);
         let length = Some((self.held.end - self.held.start) as usize).filter(|&length| length >= 256)?;
         // Each bin is measured against the mean rate for as much of it as was seen, so missing data leaves no mark.
@@ -139,15 +139,15 @@ impl Survey {
             // A bin averages over part of a cycle.
             let turn = PI * (peak as f64 + offset) / self.ring.len() as f64;
             let depth = 2.0 * (height * variance).sqrt() / weighted * turn / turn.sin();
-            Sighting { hz: (peak as f64 + offset) * step_hz, power: hits * depth * depth / 4.0, depth }
+            Detection { hz: (peak as f64 + offset) * step_hz, power: hits * depth * depth / 4.0, depth }
         };
-        let mut sightings: Vec<_> = peaks(&powers, stretch).map(sighting).collect();
-        sightings.sort_by(|a, b| b.power.total_cmp(&a.power));
-        Some(View {
+        let mut detections: Vec<_> = peaks(&powers, stretch).map(sighting).collect();
+        detections.sort_by(|a, b| b.power.total_cmp(&a.power));
+        Some(PowerSpectrum {
             step_hz,
             resolution_hz: step_hz * self.ring.len() as f64 / length as f64,
             powers,
-            sightings,
+            detections,
         })
     }
 }

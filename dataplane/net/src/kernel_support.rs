@@ -1,10 +1,10 @@
 //! What the kernel would allow a receiver, found out without changing anything.
 
-mod netdev;
+mod xdp_driver;
 
 use std::io;
 
-pub use self::netdev::XdpSupport;
+pub use self::xdp_driver::XdpSupport;
 pub use crate::sockets::UDP_BUFFER_BYTES;
 
 /// Each capability that AF_XDP needs, and the bits of which any one grants it.
@@ -24,12 +24,12 @@ pub fn missing_capabilities() -> Vec<&'static str> {
 }
 
 /// Makes the ring that kernel sockets are read through, and lets it go.
-pub fn io_uring() -> io::Result<()> {
+pub fn check_io_uring() -> io::Result<()> {
     crate::uring::Uring::new().map(drop)
 }
 
 /// Makes an AF_XDP socket and loads the filter, but attaches neither: that can reset a card.
-pub fn af_xdp(jumbo: bool) -> io::Result<()> {
+pub fn check_af_xdp(jumbo: bool) -> io::Result<()> {
     #[cfg(feature = "af-xdp")]
     return crate::xdp::rehearse(jumbo);
     #[cfg(not(feature = "af-xdp"))]

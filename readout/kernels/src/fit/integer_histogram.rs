@@ -4,9 +4,9 @@ use super::{Bins, Peak, Shape};
 
 /// How often each whole number has been seen.
 #[derive(Clone, Default)]
-pub struct Tally(Vec<u64>);
+pub struct IntegerHistogram(Vec<u64>);
 
-impl Tally {
+impl IntegerHistogram {
     /// Values beyond this, which is 512 saturated channels, are counted there.
     const MAX: usize = 1 << 22;
 

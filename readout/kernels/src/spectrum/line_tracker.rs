@@ -12,7 +12,7 @@ use readout_wire::hit::{HitWord, MAX_TICKS, TICK_NS};
 use realfft::num_complex::Complex64;
 
 use crate::Isa;
-use crate::simd::{Float, Loop};
+use crate::simd::{Float, VectorLoop};
 
 /// The lines that are updated as one vector.
 const BANK: usize = 16;
@@ -41,7 +41,7 @@ struct Update<'a> {
     hits: &'a mut [u32; CHANNELS],
 }
 
-impl Loop for Update<'_> {
+impl VectorLoop for Update<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         let Bank { high, low, frame } = self.bank;
@@ -54,10 +54,12 @@ impl Loop for Update<'_> {
             let b = low[tick % LOW_TICKS];
             let mut sum = sums[channel];
             for lane in 0..BANK {
-                sum.re[lane] =
-                    sum.re[lane].plus::<FUSED>(a.re[lane], b.re[lane]).plus::<FUSED>(-a.im[lane], b.im[lane]);
-                sum.im[lane] =
-                    sum.im[lane].plus::<FUSED>(a.re[lane], b.im[lane]).plus::<FUSED>(a.im[lane], b.re[lane]);
+                sum.re[lane] = sum.re[lane]
+                    .add_product::<FUSED>(a.re[lane], b.re[lane])
+                    .add_product::<FUSED>(-a.im[lane], b.im[lane]);
+                sum.im[lane] = sum.im[lane]
+                    .add_product::<FUSED>(a.re[lane], b.im[lane])
+                    .add_product::<FUSED>(a.im[lane], b.re[lane]);
             }
             sums[channel] = sum;
             hits[channel] += 1;
@@ -130,8 +132,8 @@ impl Tracker {
         }
     }
 
-    /// Ends the frame in hand or, if it is [`Sight::Lost`], accounts for any stretch of time.
-    pub fn close(&mut self, time_ns: Range<i64>, sight: Sight, sums: &mut Sums) {
+    /// Ends the frame in hand or, if it is [`Completeness::Lost`], accounts for any stretch of time.
+    pub fn end_interval(&mut self, time_ns: Range<i64>, sight: Completeness, sums: &mut Sums) {
         let at_start =
             || (time_ns.start, self.steps.iter().map(|&step| phasor(step, time_ns.start)).collect());
         let (_, mut phasors): (_, Vec<_>) =
@@ -167,7 +169,7 @@ impl Tracker {
 /// How much of a stretch of time's data there is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
-pub enum Sight {
+pub enum Completeness {
     Whole,
     Partial,
     Lost,
@@ -177,7 +179,7 @@ pub enum Sight {
 #[derive(Clone, Debug, Default)]
 pub struct Sums {
     lines: usize,
-    /// For each row, which is a module times 16 plus a channel, and each [`Sight`].
+    /// For each row, which is a module times 16 plus a channel, and each [`Completeness`].
     hits: Vec<[u64; 3]>,
     /// For each row and line.
     phasors: Vec<Complex64>,
@@ -241,7 +243,7 @@ impl Sums {
         let counts = [0, 1, 2].map(|sight| rows.iter().map(|&row| self.hits[row][sight]).sum::<u64>());
         let hits = Some(counts.iter().sum::<u64>()).filter(|&hits| hits > 0)?;
         let mean = if is_net { 0.0 } else { hits as f64 }
-            / (self.span_ns() - self.time_ns[Sight::Lost as usize]) as f64;
+            / (self.span_ns() - self.time_ns[Completeness::Lost as usize]) as f64;
         let level = |sight: usize| {
             self.windows[line][sight] * (mean - counts[sight] as f64 / self.time_ns[sight].max(1) as f64)
         };
@@ -292,9 +294,9 @@ mod tests {
                         ByteOrder::Big,
                     ),
                 );
-                tracker.close(
+                tracker.end_interval(
                     frame * 65_536..(frame + 1) * 65_536,
-                    Sight::Whole,
+                    Completeness::Whole,
                     &mut halves[frame as usize / 8 % 2],
                 );
             }

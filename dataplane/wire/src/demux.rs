@@ -4,7 +4,7 @@
 use crate::MAX_RECORD_BYTES;
 use crate::datagram::Segment;
 use crate::reassembly::{Losses, Reassembler};
-use crate::scan::{Scanner, Stream, Token};
+use crate::scan::{Scanner, StreamScanner, Token};
 
 /// Beyond this many senders of one kind, one makes way: the stranger that has been silent longest.
 const MAX_SENDERS: usize = 512;
@@ -29,15 +29,15 @@ struct Entry<K, T> {
 }
 
 /// The senders, told apart by a key of the caller's such as an address.
-pub struct Links<K> {
-    streams: Vec<Entry<K, Stream>>,
+pub struct Demux<K> {
+    streams: Vec<Entry<K, StreamScanner>>,
     /// Keyed also by the header's source id, since a balancer forwards for many.
     sources: Vec<Entry<(K, u16), Reassembler>>,
     clock: u64,
     losses: Losses,
 }
 
-impl<K> Default for Links<K> {
+impl<K> Default for Demux<K> {
     fn default() -> Self {
         let streams = Vec::with_capacity(MAX_SENDERS);
         let sources = Vec::with_capacity(MAX_SENDERS);
@@ -80,9 +80,9 @@ fn watch(sender: &mut Sender, mut visit: impl FnMut(Sender, u64, Token<'_>)) -> 
     }
 }
 
-impl<K: PartialEq> Links<K> {
+impl<K: PartialEq> Demux<K> {
     /// Takes a datagram. `visit` gets each token with its sender and its offset in the record.
-    pub fn datagram(&mut self, key: K, datagram: &[u8], mut visit: impl FnMut(Sender, u64, Token<'_>)) {
+    pub fn push_datagram(&mut self, key: K, datagram: &[u8], mut visit: impl FnMut(Sender, u64, Token<'_>)) {
         let segment = match Segment::parse(datagram) {
             Ok(segment) => segment,
             Err(damage) => return visit(Sender { id: 0, is_stranger: true }, 0, Token::Damage(damage)),
@@ -100,8 +100,9 @@ impl<K: PartialEq> Links<K> {
     }
 
     /// Takes the next bytes of a connection. `visit` gets each token with its offset in the stream.
-    pub fn bytes(&mut self, key: K, bytes: &[u8], visit: impl FnMut(Sender, u64, Token<'_>)) {
-        let entry = find(&mut self.streams, key, &mut self.clock, || Stream::new(MAX_RECORD_BYTES), drop);
+    pub fn push_bytes(&mut self, key: K, bytes: &[u8], visit: impl FnMut(Sender, u64, Token<'_>)) {
+        let entry =
+            find(&mut self.streams, key, &mut self.clock, || StreamScanner::new(MAX_RECORD_BYTES), drop);
         entry.state.feed(bytes, watch(&mut entry.sender, visit));
     }
 
@@ -147,28 +148,28 @@ mod tests {
     #[test]
     fn a_crowd_of_strangers_cannot_push_a_link_out() {
         let record = hex(&format!("16 3 8 1 2 204 0 c0da0100 {}", slice::tests::REAL));
-        let mut links = Links::default();
+        let mut links = Demux::default();
         let mut slices = Vec::new();
         let mut strangers = 0;
         let mut visit = |sender: Sender, _, token: Token<'_>| match token {
             Token::Slice(_) => slices.push(sender),
             _ => strangers += usize::from(sender.is_stranger),
         };
-        links.bytes(0, &record[..50], &mut visit);
-        (1..=2 * MAX_SENDERS).for_each(|key| links.bytes(key, &[b'?'; 60], &mut visit));
-        links.bytes(0, &record[50..], &mut visit);
+        links.push_bytes(0, &record[..50], &mut visit);
+        (1..=2 * MAX_SENDERS).for_each(|key| links.push_bytes(key, &[b'?'; 60], &mut visit));
+        links.push_bytes(0, &record[50..], &mut visit);
         assert_eq!((slices, strangers), (vec![Sender { id: 1, is_stranger: false }], 2 * MAX_SENDERS));
     }
 
     #[test]
     fn old_links_cannot_keep_new_ones_out() {
         let record = hex(&format!("16 3 8 1 2 204 0 c0da0100 {}", slice::tests::REAL));
-        let mut links = Links::default();
+        let mut links = Demux::default();
         let mut slices = 0;
         let mut visit = |_, _, token: Token<'_>| slices += usize::from(matches!(token, Token::Slice(_)));
-        (0..MAX_SENDERS).for_each(|key| links.bytes(key, &record, &mut visit));
+        (0..MAX_SENDERS).for_each(|key| links.push_bytes(key, &record, &mut visit));
         for piece in [&record[..8], &record[8..]] {
-            (MAX_SENDERS..MAX_SENDERS + 64).for_each(|key| links.bytes(key, piece, &mut visit));
+            (MAX_SENDERS..MAX_SENDERS + 64).for_each(|key| links.push_bytes(key, piece, &mut visit));
         }
         assert_eq!(slices, MAX_SENDERS + 64);
         assert!(links.is_link(&(MAX_SENDERS - 1)) && !links.is_link(&0));

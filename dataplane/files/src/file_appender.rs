@@ -24,7 +24,7 @@ const SYNC: u64 = 1;
 const BLOCK: usize = 4096;
 
 /// A file that is being written.
-pub struct Spool {
+pub struct FileAppender {
     file: File,
     /// The same file, bypassing the cache, where its file system allows that.
     direct: Option<File>,
@@ -42,7 +42,7 @@ pub struct Spool {
     checksum: crc32fast::Hasher,
 }
 
-impl Spool {
+impl FileAppender {
     /// Creates a file. It fails rather than touch one that exists.
     pub fn create(path: &Path) -> io::Result<Self> {
         Ok(Self {
@@ -61,7 +61,7 @@ impl Spool {
 
     /// Whether `path` still leads to the file.
     pub fn is_at(&self, path: &Path) -> bool {
-        crate::output::leads_to(path, &self.file)
+        crate::output::refers_to(path, &self.file)
     }
 
     /// Waits up to `limit` for the piece in flight, and says whether it has been written.
@@ -204,7 +204,7 @@ impl Spool {
     }
 }
 
-impl Drop for Spool {
+impl Drop for FileAppender {
     fn drop(&mut self) {
         // Whoever cared about errors has called `close`.
         let _ = self.drain();

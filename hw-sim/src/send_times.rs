@@ -4,14 +4,14 @@ use std::time::Instant;
 
 /// The times of frames that were sent at the true rate. A frame is due as it ends, as a VTP's is.
 #[derive(Clone, Debug, Default)]
-pub struct Timetable {
+pub struct SendTimes {
     /// When the first was due.
     pub first_due: Option<Instant>,
     /// For each frame, how long after it was due the emulator began to write it.
     pub late_ns: Vec<u64>,
 }
 
-impl Timetable {
+impl SendTimes {
     /// One that keeps the first `frames`. Its memory is touched now, so that no frame waits for a page.
     pub(crate) fn new(frames: usize) -> Self {
         let mut late_ns = std::hint::black_box(vec![u64::MAX; frames]);
