@@ -1,6 +1,7 @@
 //! A running graph: its configuration, control, status and the records of its runs. Private to `readout`.
 #![allow(missing_docs)]
 
+pub mod alarms;
 pub mod config;
 pub mod control;
 pub mod exit;
@@ -12,4 +13,5 @@ pub mod placement;
 pub mod runs;
 pub mod service;
 pub mod session;
+pub mod status;
 pub mod totals;

@@ -8,7 +8,8 @@ use readout_console::log::Level;
 use readout_runtime::{Heartbeats, Stop};
 use sd_notify::NotifyState;
 
-use crate::session::{Session, hangs, stalls};
+use crate::session::Session;
+use crate::status::{Status, hung_threads};
 
 const FEEDING_PERIOD: Duration = Duration::from_millis(200);
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
@@ -59,8 +60,9 @@ impl Service {
         }
         self.phase = phase;
         if phase == Phase::Ready && session.config().is_live() && self.shown.0.elapsed() >= STATUS_PERIOD {
-            self.tell_stalls(session);
-            self.show_status(session);
+            let status = session.status();
+            self.tell_stalls(&status, session);
+            self.show_status(&status);
         }
         if self.logged.0.elapsed() >= LOG_PERIOD {
             log::flush();
@@ -68,8 +70,8 @@ impl Service {
         }
     }
 
-    fn tell_stalls(&mut self, session: &mut Session) {
-        let before = std::mem::replace(&mut self.stalls, stalls(&session.graph.heartbeats()));
+    fn tell_stalls(&mut self, status: &Status, session: &mut Session) {
+        let before = std::mem::replace(&mut self.stalls, status.stalls());
         for stall in self.stalls.iter().filter(|stall| !before.contains(stall)) {
             session.say(Level::Alarm, stall);
         }
@@ -79,20 +81,20 @@ impl Service {
     }
 
     /// The line that `systemctl status` shows.
-    fn show_status(&mut self, session: &Session) {
-        let totals = session.totals();
+    fn show_status(&mut self, status: &Status) {
+        let totals = &status.totals;
         let [complete, partial, lost] =
             ["frames.complete", "frames.partial", "frames.lost"].map(|name| totals.sum(name));
         let (since, before) = std::mem::replace(&mut self.shown, (Instant::now(), complete + partial));
         let rate = (complete + partial).saturating_sub(before) as f64 / since.elapsed().as_secs_f64();
-        let mut phrases = session.troubles();
-        phrases.extend(session.runs.keys().map(|&run| {
-            session
-                .books
-                .number(run)
-                .map_or("a run is open".to_owned(), |number| format!("run {number} is open"))
+        let mut phrases = status.reasons_not_ready();
+        phrases.extend(status.open_runs.iter().map(|run| match run.number {
+            Some(number) => format!("run {number} is open"),
+            None => "a run is open".to_owned(),
         }));
-        phrases.extend(session.runs.is_empty().then(|| "no run is open".to_owned()));
+        if status.open_runs.is_empty() {
+            phrases.push("no run is open".to_owned());
+        }
         phrases
             .push(format!("{rate:.0} frames/s; in all {complete} complete, {partial} partial, {lost} lost"));
         notify(&[NotifyState::Status(&phrases.join("; "))]);
@@ -114,7 +116,7 @@ impl Service {
 /// It never logs, so a journal that is stuck cannot have the graph killed.
 fn feed_watchdog(heartbeats: &Heartbeats) {
     loop {
-        if hangs(heartbeats).is_empty() {
+        if hung_threads(heartbeats).is_empty() {
             notify(&[NotifyState::Watchdog]);
         }
         std::thread::sleep(FEEDING_PERIOD);

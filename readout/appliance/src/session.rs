@@ -1,17 +1,14 @@
 //! One graph from start to finish: opening it, watching it and changing it.
 
-mod alarms;
 mod blocked;
 mod cast;
 mod change;
 mod goal;
-mod health;
 mod outcome;
 mod progress;
+mod read_status;
 mod remote;
 mod signals;
-mod snapshot;
-mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -27,16 +24,14 @@ use readout_console::log::Level;
 use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, PendingEngines, Report, Run, RunId, Stop};
 use readout_store::Store;
 
-pub use self::alarms::Alarms;
 use self::cast::{Cast, Stage};
 pub use self::change::StoppedOpening;
 pub use self::goal::Goal;
-pub use self::health::{hangs, stalls};
 pub use self::outcome::{Outcome, Summary};
 use self::progress::Progress;
 pub use self::remote::Remote;
 pub use self::signals::stop_on_signals;
-pub use self::snapshot::{ActorState, Snapshot};
+use crate::alarms::Alarms;
 use crate::config::{Actor, Config, Waiting};
 use crate::exit::UsageError;
 use crate::fleet::Tallies;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use readout_runtime::Counts;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::config::Config;
@@ -35,6 +36,7 @@ fn count_abandoned_hits(counts: &mut BTreeMap<String, Counts>, config: &Config) 
 }
 
 /// Each actor's counts, in the graph's order.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Totals(pub Vec<(String, Counts)>);
 
 impl Totals {

@@ -34,7 +34,7 @@ struct App {
 
 pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
     Router::new()
-        .route("/api/status", look(|app| app.control.remote.call(|session| session.status())))
+        .route("/api/status", look(|app| Ok(app.control.remote.status()?.to_json())))
         .route("/api/fleet", look(fleet))
         .route("/api/run/start", change(start))
         .route("/api/run/stop", change(|app, _: Table| app.control.order(None).map(done)))
@@ -112,7 +112,8 @@ fn start(app: &App, request: Table) -> Result<Value> {
 }
 
 fn state(app: &App) -> Result<Value> {
-    app.control.remote.call(|session| json!({ "status": session.status(), "alarms": session.alarms, "revision": session.revision }))
+    let status = app.control.remote.status()?;
+    Ok(json!({ "status": status.to_json(), "alarms": status.alarms, "revision": status.revision }))
 }
 
 fn fleet(app: &App) -> Result<Value> {

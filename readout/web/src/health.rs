@@ -3,7 +3,8 @@
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use readout_appliance::session::{Session, hangs};
+use readout_appliance::session::Session;
+use readout_appliance::status::hung_threads;
 
 use super::connections::Threads;
 
@@ -12,12 +13,12 @@ pub fn routes(session: &Session) -> Router {
     let remote = session.remote();
     let threads = Threads::default();
     let is_ready = async move || {
-        let troubles = threads.run(move || remote.call(|session| session.troubles())).await;
+        let troubles = threads.run(move || Ok(remote.status()?.reasons_not_ready())).await;
         verdict(&troubles.unwrap_or_else(|error| vec![error.to_string()]))
     };
     // The first asks nothing of any other thread, so nothing can delay it.
     Router::new()
-        .route("/healthz", get(move || std::future::ready(verdict(&hangs(&heartbeats)))))
+        .route("/healthz", get(move || std::future::ready(verdict(&hung_threads(&heartbeats)))))
         .route("/readyz", get(is_ready))
 }
 

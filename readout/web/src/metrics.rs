@@ -11,7 +11,7 @@ use super::connections::Threads;
 pub fn routes(remote: Remote) -> Router {
     let threads = Threads::default();
     let scrape = async move || {
-        let render = move || remote.call(|session| session.snapshot()).map(|now| metrics::render(&now));
+        let render = move || remote.status().map(|now| metrics::render(&now));
         match threads.run(render).await {
             Ok(text) => Ok(([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text)),
             Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n"))),

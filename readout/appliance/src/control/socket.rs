@@ -174,13 +174,9 @@ fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<Atom
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_line(&mut line)?;
     let emit = |line: &str| send(stream, &Reply::Line(line.to_owned()));
     match serde_json::from_str(&line).context("`readout ctl` must be the same version as `readout run`")? {
-        Request::Status { json: true } => {
-            emit(&format!("{:#}", control.remote.call(|session| session.status())?))
-        }
-        Request::Status { json: false } => emit(&control.remote.call(|session| session.describe())?),
-        Request::Snapshot => {
-            emit(&serde_json::to_string(&control.remote.call(|session| session.snapshot())?)?)
-        }
+        Request::Status { json: true } => emit(&format!("{:#}", control.remote.status()?.to_json())),
+        Request::Status { json: false } => emit(&control.remote.status()?.to_text()),
+        Request::Snapshot => emit(&serde_json::to_string(&control.remote.status()?)?),
         Request::Start(start) => emit(&control.order(Some(start))?),
         Request::Stop => emit(&control.order(None)?),
         Request::Set { edits } => emit(&control.set(&edits)?),

@@ -1,4 +1,4 @@
-//! A snapshot in Prometheus's text format. docs/monitoring.md describes the metrics.
+//! The status in Prometheus's text format. docs/monitoring.md describes the metrics.
 //!
 //! The `prometheus-client` crate writes only OpenMetrics, and `promtool check metrics` reads only this format.
 
@@ -8,7 +8,7 @@ use std::fmt::Display;
 use readout_runtime::Stopwatch;
 
 use super::glossary;
-use crate::session::{ActorState, Snapshot};
+use crate::status::{ActorStatus, Status};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -28,20 +28,20 @@ const CAPACITY: Metric = Metric("arc_capacity_batches", "gauge", "the most that 
 const ITEMS: Metric =
     Metric("arc_items_total", "counter", "items taken off an arc since the graph last changed");
 
-pub fn render(snapshot: &Snapshot) -> String {
+pub fn render(status: &Status) -> String {
     let mut page = Page::default();
     page.add(&BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
-    page.add(&UPTIME, &[], snapshot.age.as_secs_f64());
-    page.add(&OPEN_RUNS, &[], snapshot.runs.len());
+    page.add(&UPTIME, &[], status.uptime.as_secs_f64());
+    page.add(&OPEN_RUNS, &[], status.open_runs.len());
     for (level, is_grave) in [("warning", false), ("alarm", true)] {
         page.add(
             &ALARMS,
             &[("level", level)],
-            snapshot.alarms.iter().filter(|own| own.0 == is_grave).count(),
+            status.alarms.unseen().filter(|own| own.0 == is_grave).count(),
         );
     }
-    snapshot.actors.iter().for_each(|actor| page.add_actor(actor));
-    for (actor, counts) in &snapshot.counts {
+    status.actors.iter().for_each(|actor| page.add_actor(actor));
+    for (actor, counts) in &status.counts {
         counts.iter().for_each(|(name, &count)| page.add_counter(actor, name, count));
     }
     page.0.into_values().collect()
@@ -70,7 +70,7 @@ impl Page {
         self.add(&Metric(&(metric + "total"), "counter", help), &labels, count);
     }
 
-    fn add_actor(&mut self, actor: &ActorState) {
+    fn add_actor(&mut self, actor: &ActorStatus) {
         let own = ("actor", &*actor.name);
         self.add(&REPLICAS, &[own, ("engine", &actor.engine)], actor.threads.len());
         self.add(&DOWN, &[own], actor.down);

@@ -6,14 +6,14 @@ use readout_console::log;
 use readout_runtime::Stopwatch;
 
 use super::glossary;
-use crate::session::{ActorState, Snapshot};
+use crate::status::{ActorStatus, Status};
 
 /// The newest are shown, and the page has the rest.
 const MAX_ALARMS: usize = 3;
 
 pub struct Screen<'a> {
-    pub before: &'a Snapshot,
-    pub now: &'a Snapshot,
+    pub before: &'a Status,
+    pub now: &'a Status,
 }
 
 /// One counter of one actor.
@@ -33,7 +33,7 @@ impl Screen<'_> {
 
     fn rate(&self, now: u64, before: u64) -> f64 {
         // An arc counts from 0 again when the graph changes.
-        now.checked_sub(before).unwrap_or(now) as f64 / (self.now.age - self.before.age).as_secs_f64()
+        now.checked_sub(before).unwrap_or(now) as f64 / (self.now.uptime - self.before.uptime).as_secs_f64()
     }
 
     fn readings(&self) -> impl Iterator<Item = Reading<'_>> {
@@ -50,8 +50,8 @@ impl Screen<'_> {
     }
 
     fn head(&self) -> Vec<String> {
-        let runs =
-            if self.now.runs.is_empty() { "none is open".to_owned() } else { self.now.runs.join("; ") };
+        let runs: Vec<_> = self.now.open_runs.iter().map(ToString::to_string).collect();
+        let runs = if runs.is_empty() { "none is open".to_owned() } else { runs.join("; ") };
         let [complete, partial, lost] =
             ["complete", "partial", "lost"].map(|fate| short(self.sum(&format!("frames.{fate}"))));
         let mbit = 8e-6 * self.sum("bytes.");
@@ -62,10 +62,10 @@ impl Screen<'_> {
     }
 
     fn alarms(&self) -> Vec<String> {
-        let line = |(is_grave, text): &(bool, String)| {
-            format!("{:10}{text}", if *is_grave { "ALARM" } else { "warning" })
+        let line = |(is_grave, text): (bool, &str)| {
+            format!("{:10}{text}", if is_grave { "ALARM" } else { "warning" })
         };
-        let mut newest: Vec<_> = self.now.alarms.iter().rev().collect();
+        let mut newest: Vec<_> = self.now.alarms.unseen().rev().collect();
         newest.sort_by_key(|(is_grave, _)| !is_grave);
         newest.into_iter().take(MAX_ALARMS).map(line).collect()
     }
@@ -102,10 +102,10 @@ impl Screen<'_> {
     }
 
     fn actors(&self) -> Vec<String> {
-        let unknown = ActorState::default();
-        let row = |actor: &ActorState| {
+        let unknown = ActorStatus::default();
+        let row = |actor: &ActorStatus| {
             let before = self.before.actors.iter().find(|old| old.name == actor.name).unwrap_or(&unknown);
-            let items = |actor: &ActorState| actor.arcs.iter().map(|arc| arc.items).sum();
+            let items = |actor: &ActorStatus| actor.arcs.iter().map(|arc| arc.items).sum();
             let fullest = actor.arcs.iter().max_by_key(|arc| 1000 * arc.waiting / arc.capacity);
             let frames =
                 std::array::from_fn(|bucket| actor.latency[bucket].saturating_sub(before.latency[bucket]));
@@ -164,10 +164,11 @@ fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::alarms::Alarms;
 
     #[test]
     fn rates_and_latencies_are_those_of_the_interval_and_trouble_comes_with_advice() {
-        let snapshot = |seconds, [expected, slices, lost, late]: [u64; 4], [quick, slow]: [u64; 2]| {
+        let status = |seconds, [expected, slices, lost, late]: [u64; 4], [quick, slow]: [u64; 2]| {
             let counts = [
                 ("frames.expected", expected),
                 ("links.1-2.slices", slices),
@@ -175,19 +176,21 @@ mod tests {
                 ("frames.lost", lost),
                 ("kernel.drops", 0),
             ];
-            let mut actor = ActorState { name: "vtp".to_owned(), ..ActorState::default() };
+            let mut actor = ActorStatus { name: "vtp".to_owned(), ..ActorStatus::default() };
             (actor.latency[4], actor.latency[11]) = (quick, slow);
-            Snapshot {
-                age: Duration::from_secs(seconds),
+            let mut alarms = Alarms::default();
+            alarms.raise(log::Level::Alarm, "a\x1b[2J\nb");
+            Status {
+                uptime: Duration::from_secs(seconds),
                 counts: [("vtp".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]
                     .into(),
                 actors: vec![actor],
-                alarms: vec![(true, "a\x1b[2J\nb".to_owned())],
-                ..Snapshot::default()
+                alarms,
+                ..Status::default()
             }
         };
-        let before = snapshot(8, [50, 50, 3, 0], [0, 900]);
-        let now = snapshot(10, [450, 350, 3, 6], [98, 902]);
+        let before = status(8, [50, 50, 3, 0], [0, 900]);
+        let now = status(10, [450, 350, 3, 6], [98, 902]);
         let lines = Screen { before: &before, now: &now }.lines();
         let lines: Vec<_> =
             lines.iter().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, ensure};
 
 use super::Session;
+use crate::status::Status;
 
 pub type Errand = Box<dyn FnOnce(&mut Session) + Send>;
 
@@ -25,6 +26,11 @@ impl Remote {
         // If the session has ended, the sender is dropped with the errand.
         let _ = self.0.send(Box::new(move |session| drop(sender.send(work(session)))));
         result.recv().map_err(|_| anyhow!("the graph has stopped"))
+    }
+
+    /// Returns the status of the graph. Formatting it is left to the calling thread.
+    pub fn status(&self) -> Result<Status> {
+        self.call(|session| session.status())
     }
 
     /// Waits for something to be so. `what` completes "still waiting for".

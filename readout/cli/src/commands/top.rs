@@ -10,7 +10,7 @@ use readout_appliance::control::socket;
 use readout_appliance::control::socket::Request;
 use readout_appliance::exit::Exit;
 use readout_appliance::monitor::screen::Screen;
-use readout_appliance::session::Snapshot;
+use readout_appliance::status::Status;
 use readout_console::log;
 use readout_console::stdout::Stdout;
 use terminal_size::{Height, Width};
@@ -52,17 +52,17 @@ impl Top {
         }
     }
 
-    fn look(&self) -> Result<Snapshot> {
+    fn look(&self) -> Result<Status> {
         let answer: Result<String> = socket::ask(&self.socket, &Request::Snapshot)?.collect();
         Ok(serde_json::from_str(&answer?)?)
     }
 
     /// Waits for an interval, and shows what has happened since `before`.
-    fn next(&self, before: &mut Snapshot) -> Result<Vec<String>> {
+    fn next(&self, before: &mut Status) -> Result<Vec<String>> {
         std::thread::sleep(self.interval);
-        let now = self.look().inspect_err(|_| *before = Snapshot::default())?;
+        let now = self.look().inspect_err(|_| *before = Status::default())?;
         // An appliance that is younger than it was has counted from 0 again.
-        let before_or_start = if now.age > before.age { &*before } else { &Snapshot::default() };
+        let before_or_start = if now.uptime > before.uptime { &*before } else { &Status::default() };
         let lines = Screen { before: before_or_start, now: &now }.lines();
         *before = now;
         Ok(lines)

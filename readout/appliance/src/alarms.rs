@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use readout_console::log::Level;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Beyond this the oldest of the least grave gives way, and is only in the log.
 const MAX_ALARMS: usize = 200;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Alarm {
     /// Rises with each, and with each repeat.
     id: u64,
@@ -20,7 +20,7 @@ pub struct Alarm {
     repeats: u64,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Alarms {
     unseen: VecDeque<Alarm>,
     raised: u64,
@@ -50,7 +50,7 @@ impl Alarms {
     }
 
     /// The text of each, oldest first, after whether it is more than a warning.
-    pub fn unseen(&self) -> impl Iterator<Item = (bool, &str)> {
+    pub fn unseen(&self) -> impl DoubleEndedIterator<Item = (bool, &str)> {
         self.unseen.iter().map(|alarm| (alarm.is_grave, &*alarm.text))
     }
 

@@ -1,0 +1,75 @@
+//! Reads the state of a session into a [`Status`].
+
+use std::collections::BTreeMap;
+
+use readout_runtime::{Counts, Thread};
+
+use super::Session;
+use crate::config::Actor;
+use crate::placement::Seat;
+use crate::status::{ActorStatus, ArcStatus, EventLimitStatus, RunStatus, Status};
+use crate::totals::Totals;
+
+impl Session {
+    /// Returns the status of the graph at this moment.
+    pub fn status(&self) -> Status {
+        let config = self.config();
+        let mut counts = self.graph.counts();
+        let totals = Totals::new(counts.clone(), config);
+        add_zero_failure_counts(&mut counts, &config.actors);
+        let open_runs = self.runs.iter().map(|(id, open)| RunStatus {
+            number: self.books.number(*id),
+            coda_number: open.run.number,
+            source: open.source.to_string(),
+            open_for: open.since.elapsed(),
+        });
+        let actors = config.actors.iter().zip(&self.cast.seats);
+        Status {
+            uptime: self.since.elapsed(),
+            revision: self.revision,
+            opening: self.opening().map(|name| name.to_string()),
+            is_stopping: self.stage.stop.is_requested(),
+            open_runs: open_runs.collect(),
+            event_limit: self
+                .goal
+                .as_ref()
+                .map(|goal| EventLimitStatus { events: goal.events, reached: goal.reached }),
+            actors: actors.map(|(actor, seat)| self.actor_status(actor, seat)).collect(),
+            stalled_threads: self.graph.heartbeats().stalled().iter().map(Thread::name).collect(),
+            counts,
+            totals,
+            alarms: self.alarms.clone(),
+        }
+    }
+
+    fn actor_status(&self, actor: &Actor, seat: &Seat) -> ActorStatus {
+        let stopwatch = self.graph.stopwatch(&actor.name).unwrap_or_default();
+        let arcs = self.graph.arcs(&actor.name).map(|(input, meter)| ArcStatus {
+            from: input.to_string(),
+            waiting: meter.waiting(),
+            capacity: meter.capacity(),
+            items: meter.items(),
+        });
+        ActorStatus {
+            name: actor.name.clone(),
+            engine: actor.kind.name.to_owned(),
+            threads: seat.threads.iter().map(Thread::name).collect(),
+            down: self.graph.replicas_down(&actor.name),
+            arcs: arcs.collect(),
+            latency: stopwatch.frames(),
+            latency_sum: stopwatch.sum(),
+        }
+    }
+}
+
+/// Adds each actor's counters of failures and of missed data, at 0, where they do not exist yet. The runtime
+/// creates such a counter at its first increment, and Prometheus cannot see a rise in a series that is new.
+fn add_zero_failure_counts(counts: &mut BTreeMap<String, Counts>, actors: &[Actor]) {
+    for actor in actors {
+        let missed = actor.plan.takes.iter().map(|data| data.name);
+        let missed = missed.flat_map(|data| [format!("missed.{data}"), format!("bypassed.{data}")]);
+        for name in missed.chain(["failures", "restarts"].map(str::to_owned)) {
+            counts.entry(actor.name.clone()).or_default().entry(name).or_default();
+        }
+    }
+}
