@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_data::State;
 use readout_data::detector::Detector;
+use readout_data::{EVENTS, HITS, State};
 use readout_files::output;
 use readout_runtime::{AnyEngine, CanSplit, Counter, Counters, DataType, Result, RunId, Stop};
 use readout_store::Store;
@@ -14,7 +14,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::lineage::{EventIds, Routes};
+use crate::declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
+use crate::framing::Framing;
+use crate::lineage::{EventIds, Origin, Routes};
+use crate::secrets::Secrets;
 use crate::{Monitors, Notices, Outputs, RunRequests, SettingError};
 
 /// An engine's settings, from which it is made.
@@ -28,6 +31,9 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
 
     /// Whether there are settings under which its work can be [split](Split).
     const IS_DIVISIBLE: bool = false;
+
+    /// Whether the engine is the channel map, whose settings describe a detector.
+    const IS_CHANNEL_MAP: bool = false;
 
     /// Completes settings that speak of other engines.
     fn resolve(&mut self, _engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
@@ -128,7 +134,8 @@ type Planner = fn(&Map<String, Value>, &[&str], &[EngineKind]) -> std::result::R
 /// Settings that have been checked.
 #[derive(Clone)]
 pub struct Plan {
-    /// Every setting, defaults included.
+    /// Every setting, defaults included. The application stores and compares these only as a whole; what it
+    /// needs to know of the engine is in the other fields.
     pub values: Map<String, Value>,
     /// See [`Settings::TAKES`].
     pub takes: Vec<DataType>,
@@ -154,8 +161,29 @@ pub struct Plan {
     pub exports: bool,
     /// For a source whose data has been through engines elsewhere, what those did to it.
     pub routes: Option<Routes>,
-    /// Whether it reads secrets, which the graph of a run from elsewhere must not choose.
-    pub reads_secrets: bool,
+    /// For an engine that connects to a fleet, the fleet's servers.
+    pub fleet_servers: Option<ServerUrls>,
+    /// For a source, the files or archive that it reads. If this is empty, no other source has the same data.
+    pub origins: Vec<Origin>,
+    /// For a source of frames, how it builds them.
+    pub framing: Option<Framing>,
+    /// For a live source, its network input.
+    pub listener: Option<Listener>,
+    /// For a recorder of raw frames, its limits on free disk space.
+    pub recorder: Option<DiskLimits>,
+    /// For an engine that writes tables or histograms, what they hold.
+    pub contents: Option<Contents>,
+    /// For an engine that finds events by clustering hits in time (ACWEC), the width of its window.
+    pub cluster_window_ns: Option<u32>,
+    /// Whether the engine can add events to those that it takes. A user's Rust engine can; programs and
+    /// WebAssembly can only edit and drop events.
+    pub can_add_events: bool,
+    /// For an engine that selects the items of its first input by its second input, the test.
+    pub join_test: Option<JoinTest>,
+    /// For an engine that starts a program, the program and its arguments.
+    pub command: Option<Vec<String>>,
+    /// The secrets that the engine reads. The graph of a run from elsewhere must not choose them.
+    pub secrets: Secrets,
     /// Makes the engine.
     pub open: Arc<Opener>,
 }
@@ -178,9 +206,24 @@ impl Plan {
             is_endless: false,
             exports: false,
             routes: None,
-            reads_secrets: false,
+            fleet_servers: None,
+            origins: Vec::new(),
+            framing: None,
+            listener: None,
+            recorder: None,
+            contents: None,
+            cluster_window_ns: None,
+            can_add_events: false,
+            join_test: None,
+            command: None,
+            secrets: Secrets::default(),
             open,
         }
+    }
+
+    /// Whether the engine can give events that it did not take, and which therefore need new ids.
+    pub fn makes_events(&self) -> bool {
+        self.gives == Some(EVENTS) && (self.can_add_events || self.takes.first() == Some(&HITS))
     }
 }
 
@@ -195,6 +238,8 @@ pub struct EngineKind {
     pub gives: Option<DataType>,
     /// See [`Settings::IS_DIVISIBLE`].
     pub is_divisible: bool,
+    /// Whether the engine is the channel map, whose settings describe a detector.
+    pub is_channel_map: bool,
     /// The schema of its settings.
     pub schema: fn() -> Schema,
     /// Checks settings. The second argument is as for [`SettingError::read`], and the third is every engine.
@@ -220,6 +265,7 @@ impl EngineKind {
             takes: S::TAKES,
             gives: S::GIVES,
             is_divisible: S::IS_DIVISIBLE,
+            is_channel_map: S::IS_CHANNEL_MAP,
             schema,
             plan,
         }

@@ -1,6 +1,7 @@
 //! What an engine is: its settings, its plan, and what it is given when it opens. Private to `readout`.
 #![allow(missing_docs)]
 
+pub mod framing;
 pub mod lineage;
 pub mod link_alarm;
 pub mod notice;
@@ -8,6 +9,7 @@ pub mod run_table;
 pub mod secrets;
 pub mod settings;
 
+mod declarations;
 mod free_text;
 mod kind;
 mod monitor;
@@ -15,6 +17,7 @@ mod outputs;
 mod run_request;
 mod share;
 
+pub use declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 pub use kind::{Context, EngineKind, Hosting, Plan, Settings, Split};
 pub use monitor::{Monitor, Monitors, SharedMonitor};
 pub use notice::{Notice, Notices};

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use readout_data::{Address, EVENTS, HITS, State};
+use readout_data::{Address, EVENTS, State};
 
 use crate::{Hosting, Plan};
 
@@ -177,15 +177,8 @@ impl Lineage {
         Self { routes: origins.into_iter().map(Route::new).collect(), rejoined: None }
     }
 
-    /// Whether an engine can give events that it was not given. Programs and WebAssembly can only edit and
-    /// drop events, but Rust can add to them.
-    pub fn makes_events(engine: &str, plan: &Plan) -> bool {
-        let is_rust = plan.hosting == Hosting::Guest && engine != "wasm";
-        plan.gives == Some(EVENTS) && (is_rust || plan.takes.first() == Some(&HITS))
-    }
-
     /// That of what the engine called `name` gives, if this is that of the inputs that it can pass on.
-    pub fn through(mut self, name: &str, engine: &str, plan: &Plan) -> Self {
+    pub fn through(mut self, name: &str, plan: &Plan) -> Self {
         let is_users = matches!(plan.hosting, Hosting::Guest | Hosting::Program);
         if plan.gives == Some(EVENTS) && !plan.takes.contains(&EVENTS) {
             self = Self::default();
@@ -196,7 +189,7 @@ impl Lineage {
             route.is_opaque |= is_users;
             route.markers.extend(marker.clone());
         }
-        if Self::makes_events(engine, plan) {
+        if plan.makes_events() {
             self.routes.push(Route::new(Origin::Finder(name.to_owned())));
         }
         self

@@ -11,7 +11,7 @@ mod trust;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use readout_api::{EngineKind, SettingError, is_name};
+use readout_api::{ServerUrls, SettingError, is_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -21,7 +21,7 @@ pub use self::edit::Edit;
 pub use self::event_ids::EventSeries;
 pub use self::file::load;
 pub use self::trust::{check_untrusted, hide_secrets, restore_hidden};
-use crate::fleet::Servers;
+use crate::components::{Components, NO_FLEET};
 
 /// The version of the graph format that this program reads.
 const VERSION: u32 = 1;
@@ -105,19 +105,28 @@ pub struct Http {
     pub hosts: Vec<String>,
 }
 
-/// The fleet that the page shows.
-#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+/// The `[fleet]` table: the fleet that the page shows.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Fleet {
-    pub nats: Servers,
+    pub nats: ServerUrls,
     /// The name under which it posts its totals and histograms, to be added to those of other appliances.
     pub group: Option<String>,
 }
 
 impl Fleet {
-    fn read(table: &Table) -> Result<Self, SettingError> {
-        let fleet: Self = SettingError::read(table, &[])?;
+    fn read(table: &Table, components: &Components) -> Result<Self, SettingError> {
+        #[derive(Deserialize, JsonSchema)]
+        struct Unchecked {
+            nats: String,
+            group: Option<String>,
+        }
+
+        let Unchecked { nats, group } = SettingError::read(table, &[])?;
+        let nats = components.fleet.ok_or(NO_FLEET).and_then(|client| client.parse_servers(&nats));
+        let nats = nats.map_err(|why| SettingError::new("nats", why))?;
         let why = "must be up to 64 letters, digits, `-` and `_`";
-        SettingError::unless(fleet.group.as_deref().is_none_or(is_name), "group", why).map(|()| fleet)
+        SettingError::unless(group.as_deref().is_none_or(is_name), "group", why)?;
+        Ok(Self { nats, group })
     }
 }
 
@@ -133,18 +142,20 @@ pub struct Config {
     pub actors: Vec<Actor>,
     /// What it was made from.
     pub given: Table,
+    /// The engines and other parts of the build with which the graph was checked.
+    pub components: Components,
 }
 
 impl Config {
     /// Checks everything that can be checked without a device or a data file.
-    pub fn new(table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
-        let config = Self::read(Path::new(""), table, engines)?;
+    pub fn new(table: &Table, components: &Components) -> Result<Self, Fault> {
+        let config = Self::read(Path::new(""), table, components)?;
         merges::check(&config.actors).map(|()| config)
     }
 
     /// The same, for a graph that a user has written, whose file is in `home`. It may hold no secret.
-    pub fn at(home: &Path, table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
-        let config = Self::read(home, table, engines)?;
+    pub fn at(home: &Path, table: &Table, components: &Components) -> Result<Self, Fault> {
+        let config = Self::read(home, table, components)?;
         for actor in config.actors.iter().filter(|actor| actor.is_users()) {
             readout_api::secrets::refuse_in_settings(&actor.plan.values)
                 .map_err(Fault::within(&["actors", &actor.name]))?;
@@ -153,11 +164,11 @@ impl Config {
     }
 
     /// The graph that a run was taken with, to be edited and not to be run: it may merge the same data twice.
-    pub fn recorded(table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
-        Self::read(Path::new(""), table, engines)
+    pub fn recorded(table: &Table, components: &Components) -> Result<Self, Fault> {
+        Self::read(Path::new(""), table, components)
     }
 
-    fn read(home: &Path, table: &Table, engines: &[EngineKind]) -> Result<Self, Fault> {
+    fn read(home: &Path, table: &Table, components: &Components) -> Result<Self, Fault> {
         let top: Top = SettingError::read(table, &[]).map_err(Fault::within(&[]))?;
         if top.version.is_some_and(|version| version != VERSION) {
             return Err(Fault::new(&["version"], format!("this program reads version {VERSION}")));
@@ -170,8 +181,10 @@ impl Config {
         }
         let runs = SettingError::read(&top.runs, &[]).map_err(Fault::within(&["runs"]))?;
         let http = SettingError::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
-        let fleet = top.fleet.as_ref().map(Fleet::read).transpose().map_err(Fault::within(&["fleet"]))?;
-        let actors = top.actors.iter().map(|(name, value)| Actor::new(name, value, home, engines));
+        let fleet = top.fleet.as_ref().map(|fleet| Fleet::read(fleet, components));
+        let fleet = fleet.transpose().map_err(Fault::within(&["fleet"]))?;
+        let actors =
+            top.actors.iter().map(|(name, value)| Actor::new(name, value, home, &components.engines));
         let mut actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
         merges::trace(&mut actors);
         EventSeries::default().assign(&mut actors)?;
@@ -183,6 +196,7 @@ impl Config {
             runs,
             actors,
             given: table.clone(),
+            components: components.clone(),
         })
     }
 
@@ -214,14 +228,11 @@ impl Config {
     }
 
     /// The servers of `fleet`, or else of the first bridge.
-    pub fn servers(&self) -> Option<Servers> {
-        let is_bridge =
-            |actor: &&Actor| crate::fleet::bridges().iter().any(|kind| kind.name == actor.kind.name);
-        let given = |actor: &Actor| Servers::deserialize(&self.given["actors"][&actor.name]["nats"]).ok();
-        self.fleet
-            .clone()
-            .map(|fleet| fleet.nats)
-            .or_else(|| self.actors.iter().filter(is_bridge).find_map(given))
+    pub fn servers(&self) -> Option<ServerUrls> {
+        match &self.fleet {
+            Some(fleet) => Some(fleet.nats.clone()),
+            None => self.actors.iter().find_map(|actor| actor.plan.fleet_servers.clone()),
+        }
     }
 
     /// The actor whose input `source` gets back from the fleet.

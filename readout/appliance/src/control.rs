@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
-use readout_api::{EngineKind, RunRequest, nearest};
+use readout_api::{RunRequest, nearest};
 use readout_console::log::Level;
 use readout_runtime::RunId;
 use serde::{Deserialize, Serialize};
 
+use crate::components::Components;
 use crate::config::{self, Config, Edit, Table};
 use crate::exit::UsageError;
 use crate::runs::Conditions;
@@ -66,14 +67,18 @@ fn check_text(text: &str) -> Result<(), UsageError> {
 
 pub struct Control {
     pub remote: Remote,
-    pub engines: Vec<EngineKind>,
+    pub components: Components,
     /// The file that the graph was last read from. Whoever holds the lock is the only one changing the graph.
     file: Mutex<Option<PathBuf>>,
 }
 
 impl Control {
-    pub fn new(session: &Session, engines: &[EngineKind], file: Option<PathBuf>) -> Self {
-        Self { remote: session.remote(), engines: engines.to_vec(), file: Mutex::new(file) }
+    pub fn new(session: &Session, file: Option<PathBuf>) -> Self {
+        Self {
+            remote: session.remote(),
+            components: session.config().components.clone(),
+            file: Mutex::new(file),
+        }
     }
 
     /// Waits until the graph has started, and no other change is being made.
@@ -123,7 +128,7 @@ impl Control {
         let path = other
             .or(file.clone())
             .ok_or_else(|| UsageError("this graph came from no file; name one".to_owned()))?;
-        let done = self.change(config::load(&path, &self.engines).map_err(Into::into), Vec::new())?;
+        let done = self.change(config::load(&path, &self.components).map_err(Into::into), Vec::new())?;
         *file = Some(path);
         Ok(done)
     }
@@ -133,7 +138,7 @@ impl Control {
         let _only_one = self.take_turn()?;
         let Config { given: mut graph, home, .. } = self.remote.call(|session| session.config().clone())?;
         let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
-        let config = edited.and_then(|()| Ok(Config::at(&home, &graph, &self.engines)?));
+        let config = edited.and_then(|()| Ok(Config::at(&home, &graph, &self.components)?));
         self.change(config.map_err(Into::into), Vec::new())
     }
 
@@ -147,8 +152,8 @@ impl Control {
             .into());
         }
         let graph = &config::restore_hidden(graph, &running.given);
-        config::check_untrusted(graph, &running.given, &self.engines)?;
-        let config = Config::at(&running.home, graph, &self.engines)?;
+        config::check_untrusted(graph, &running.given, &self.components.engines)?;
+        let config = Config::at(&running.home, graph, &self.components)?;
         let own = config.clone();
         self.remote.call(|session| session.rehearse(own))??;
         Ok(config)
@@ -278,7 +283,7 @@ impl Control {
                 self.remote.call(|_| ())?;
                 continue;
             };
-            let sample = readout_output::sample(&batch, state);
+            let sample = (self.components.batch_as_csv)(&batch, state);
             drop(batch);
             for line in sample.iter().skip(lines.min(1)).take(rows.saturating_add(1) - lines) {
                 emit(line)?;

@@ -2,11 +2,10 @@
 #![allow(missing_docs)]
 
 pub mod alarms;
+pub mod components;
 pub mod config;
 pub mod control;
 pub mod exit;
-#[cfg_attr(not(feature = "fleet"), path = "fleet/absent.rs")]
-pub mod fleet;
 pub mod monitor;
 pub mod outputs;
 pub mod placement;

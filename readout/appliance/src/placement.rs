@@ -70,6 +70,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::components::Components;
     use crate::config::table;
 
     fn names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
@@ -86,7 +87,13 @@ mod tests {
             readout_plugin::engines(),
             readout_output::engines(),
         ];
-        let config = Config::new(&graph, &engines.concat()).unwrap();
+        let components = Components {
+            engines: engines.concat(),
+            repair_table: readout_output::repair_table,
+            batch_as_csv: readout_output::sample,
+            fleet: None,
+        };
+        let config = Config::new(&graph, &components).unwrap();
         let seats = place(&config, allowed, |name| source.clone().filter(|_| name == "vtp")).unwrap();
         seats.iter().flat_map(|seat| &seat.threads).map(Thread::name).collect::<Vec<_>>().join(" ")
     }

@@ -4,6 +4,7 @@ mod blocked;
 mod cast;
 mod change;
 mod goal;
+mod group_results;
 mod outcome;
 mod progress;
 mod read_status;
@@ -27,6 +28,7 @@ use readout_store::Store;
 use self::cast::{Cast, Stage};
 pub use self::change::StoppedOpening;
 pub use self::goal::Goal;
+use self::group_results::GroupResults;
 pub use self::outcome::{Outcome, Summary};
 use self::progress::Progress;
 pub use self::remote::Remote;
@@ -34,7 +36,6 @@ pub use self::signals::stop_on_signals;
 use crate::alarms::Alarms;
 use crate::config::{Actor, Config, Waiting};
 use crate::exit::UsageError;
-use crate::fleet::Tallies;
 use crate::runs::Bookkeeper;
 use crate::totals::Totals;
 
@@ -85,7 +86,7 @@ pub struct Session {
     stage: Stage,
     errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
     progress: Progress,
-    tallies: Option<Tallies>,
+    group_results: Option<GroupResults>,
     failed: bool,
     pipe_closed: bool,
 }
@@ -131,7 +132,7 @@ impl Session {
             opening: None,
             waiting_since: None,
             progress: Progress::new(&config),
-            tallies: config.fleet.as_ref().map_or(Ok(None), Tallies::start)?,
+            group_results: GroupResults::start(&config)?,
             cast: Cast::new(config, None, &[], &stage).map_err(UsageError::from)?,
             stage,
             errands: mpsc::channel(),
@@ -161,11 +162,6 @@ impl Session {
         self.stage.monitors.clone()
     }
 
-    #[cfg(feature = "fleet")]
-    pub fn store(&self) -> &Store {
-        &self.stage.store
-    }
-
     /// Gives an order to every live source.
     pub fn order(&mut self, order: RunRequest) {
         self.goal = None;
@@ -183,13 +179,13 @@ impl Session {
 
     /// Waits for the graph to finish, and calls `tick` about a hundred times a second meanwhile.
     pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> Outcome {
-        let mut tallies = self.tallies.take();
+        let mut group_results = self.group_results.take();
         self.tell_notices();
         while !self.graph.is_done() {
             let report = self.graph.next_report(TICK);
             // A notice that was posted before a run closed must reach its journal first.
             self.tell_notices();
-            tallies.iter_mut().for_each(|tallies| tallies.follow(&self, report.as_ref()));
+            group_results.iter_mut().for_each(|group_results| group_results.follow(&self, report.as_ref()));
             report.into_iter().for_each(|report| self.take(report));
             self.run_errands();
             self.pursue_goal();
@@ -211,7 +207,7 @@ impl Session {
             failed |= notice.level == Level::Error;
             log::say(notice.level, format_args!("{}: {}", notice.actor, notice.text));
         }
-        tallies.into_iter().for_each(Tallies::finish);
+        group_results.into_iter().for_each(GroupResults::finish);
         Outcome {
             totals,
             failed,

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_net::netns::Testbed;
 use readout_net::{Backend, Endpoint, Options, Receiver};
 
@@ -70,7 +70,7 @@ impl Site {
 }
 
 pub struct Rig<'a> {
-    pub engines: &'a [EngineKind],
+    pub components: &'a Components,
     pub site: Site,
     pub port: u16,
     pub mtu: u16,

@@ -157,7 +157,7 @@ fn start(rig: &Rig, source: Value, load: Load, stop: &Stop) -> Result<Session> {
     actors.iter_mut().zip(rig.cores).for_each(|(actor, core)| actor["core"] = core.into());
     let actors = Value::from_iter(ACTORS.into_iter().zip(actors));
     let graph = table(json!({ "waiting": rig.spins.then_some("spin"), "actors": actors }));
-    let mut session = Session::start(Config::new(&graph, rig.engines)?, stop, Replaying::default())?;
+    let mut session = Session::start(Config::new(&graph, rig.components)?, stop, Replaying::default())?;
     session.is_quiet = true;
     Ok(session)
 }

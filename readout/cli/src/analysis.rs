@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use readout_api::framing::{LinkList, TimeFrom};
 use readout_api::{EngineKind, Settings, nearest};
+use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::{Actor, Config, Edit, Table, table};
 use readout_appliance::exit::{Exit, UsageError};
@@ -37,7 +39,7 @@ pub struct Options {
 
 pub struct Analysis {
     pub config: Config,
-    pub engines: Vec<EngineKind>,
+    pub components: Components,
     /// The worst of the passes so far.
     pub exit: Exit,
     plot: Option<Report>,
@@ -46,15 +48,16 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    pub fn new(Options { config, set, plot }: Options, engines: &[EngineKind]) -> Result<Self> {
-        let Config { mut given, home, .. } = config::load(&config, engines)?;
+    pub fn new(Options { config, set, plot }: Options, components: &Components) -> Result<Self> {
+        let Config { mut given, home, .. } = config::load(&config, components)?;
         set.iter().try_for_each(|edit| edit.apply(&mut given))?;
-        let config = Config::at(&home, &given, engines).map_err(UsageError::from)?;
+        let config = Config::at(&home, &given, components).map_err(UsageError::from)?;
         let [plot] = Report::prepare([(plot.as_deref(), output::FileKind::PICTURE)], None)?;
-        let engines = [engines, &[EngineKind::of::<Probe>()]].concat();
+        let mut components = components.clone();
+        components.engines.push(EngineKind::of::<Probe>());
         Ok(Self {
             config,
-            engines,
+            components,
             exit: Exit::Done,
             plot,
             stop: stop_on_signals(false)?,
@@ -65,7 +68,11 @@ impl Analysis {
     /// The input that a flag has `chosen`, or else the events in `state`, or else those of the first finder.
     pub fn events(&self, chosen: Option<String>, state: &str) -> Result<String, UsageError> {
         let finder = || {
-            self.config.actors.iter().find(|actor| actor.kind.name == "acwec").map(|actor| actor.name.clone())
+            self.config
+                .actors
+                .iter()
+                .find(|actor| actor.plan.cluster_window_ns.is_some())
+                .map(|actor| actor.name.clone())
         };
         chosen
             .or_else(|| self.config.giver_of(state))
@@ -119,7 +126,7 @@ impl Analysis {
     /// Runs a graph of `actors`, after `prepare` has had its way with it.
     pub fn run(&mut self, actors: Table, prepare: impl FnOnce(&mut Config)) -> Result<Totals> {
         let mut config =
-            Config::new(&table(json!({ "actors": actors })), &self.engines).map_err(UsageError::from)?;
+            Config::new(&table(json!({ "actors": actors })), &self.components).map_err(UsageError::from)?;
         prepare(&mut config);
         let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
         let exit = outcome.conclude(true);
@@ -156,18 +163,28 @@ impl Analysis {
 }
 
 fn had_another_map(run: &Path, actor: &Actor) -> bool {
-    let recorded = || Manifest::read(run).ok()?.settings.get("actors")?[&actor.name].get("channels").cloned();
-    actor.plan.detector.is_some()
-        && recorded().is_some_and(|channels| channels != actor.plan.values["channels"])
+    let Some(detector) = &actor.plan.detector else { return false };
+    let recorded = Manifest::read(run).ok().and_then(|manifest| manifest.channel_map_of(&actor.name));
+    recorded.is_some_and(|channels| channels != detector.channels())
 }
 
 fn file_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
     let mut source = table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? }));
-    let setting = |key| live.plan.values.get(key);
-    source.extend(live.frame_corrections());
+    source.extend(frame_corrections(live));
     // A recorded run says for itself how its frames were built, and the recorder has put its hits in order.
-    if !files.iter().any(|path| path.is_dir()) {
-        source.extend(table(json!({ "frame_ns": setting("frame_ns"), "hit_order": setting("hit_order") })));
+    if let Some(framing) = &live.plan.framing
+        && !files.iter().any(|path| path.is_dir())
+    {
+        source.extend(table(json!({ "frame_ns": framing.frame_ns, "hit_order": framing.hit_order })));
     }
     Ok(source)
+}
+
+/// Those of a source's settings that correct its frame numbers: `links` with offsets, and a `time_from` of
+/// `number`. The rest may be meant for another crate than the one that some files are from.
+pub fn frame_corrections(source: &Actor) -> Table {
+    let Some(framing) = &source.plan.framing else { return Table::new() };
+    let links = framing.links.clone().filter(LinkList::has_offsets);
+    let time_from = (framing.time_from == TimeFrom::Number).then_some(TimeFrom::Number);
+    table(json!({ "links": links, "time_from": time_from }))
 }

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::{config, outputs};
 use readout_console::log;
@@ -99,38 +99,38 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         match self {
-            Self::Demo(demo) => demo.run(engines),
-            Self::Run(run) => run.run(engines),
+            Self::Demo(demo) => demo.run(components),
+            Self::Run(run) => run.run(components),
             Self::Ctl(ctl) => ctl.run(),
             Self::Top(top) => top.run(),
-            Self::Bench(bench) => bench.run(engines),
+            Self::Bench(bench) => bench.run(components),
             Self::Check { config: path } => {
-                let config = config::load(&path, engines)?;
+                let config = config::load(&path, components)?;
                 outputs::check_graph(&config)
                     .map_err(|fault| UsageError(format!("{}: {fault}", path.display())))?;
                 let names: Vec<_> = config.names().collect();
                 log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
                 Ok(Exit::Done)
             }
-            Self::Doctor(doctor) => doctor.run(engines),
-            Self::Graph { config } => describe::graph(&config::load(&config, engines)?),
-            Self::Engines { engine } => describe::engines(engines, engine.as_deref()),
-            Self::Import(import) => import.run(engines),
+            Self::Doctor(doctor) => doctor.run(components),
+            Self::Graph { config } => describe::graph(&config::load(&config, components)?),
+            Self::Engines { engine } => describe::engines(&components.engines, engine.as_deref()),
+            Self::Import(import) => import.run(components),
             Self::Inspect(inspect) => inspect.run(),
-            Self::Decode(decode) => decode.run(engines),
-            Self::Cluster(cluster) => cluster.run(engines),
-            Self::Spectrum(spectrum) => spectrum.run(engines),
-            Self::Linearity(linearity) => linearity.run(engines),
-            Self::Calibrate(calibrate) => calibrate.run(engines),
-            Self::Scan(scan) => scan.run(engines),
-            Self::Image(image) => image.run(engines),
+            Self::Decode(decode) => decode.run(components),
+            Self::Cluster(cluster) => cluster.run(components),
+            Self::Spectrum(spectrum) => spectrum.run(components),
+            Self::Linearity(linearity) => linearity.run(components),
+            Self::Calibrate(calibrate) => calibrate.run(components),
+            Self::Scan(scan) => scan.run(components),
+            Self::Image(image) => image.run(components),
             Self::Runs(runs) => runs.run(),
             Self::Verify(verify) => verify.run(),
-            Self::Replay(replay) => replay.run(engines),
+            Self::Replay(replay) => replay.run(components),
             #[cfg(feature = "fleet")]
-            Self::Worker(worker) => worker.run(engines),
+            Self::Worker(worker) => worker.run(&components.engines),
             #[cfg(feature = "fleet")]
             Self::Fleet(fleet) => fleet.run(),
             Self::Manuals(manuals) => manuals.run(),

@@ -2,14 +2,16 @@
 
 mod analysis;
 mod commands;
+mod fleet;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
 use readout_api::EngineKind;
+use readout_appliance::components::Components;
+use readout_appliance::config;
 use readout_appliance::exit::UsageError;
-use readout_appliance::{config, fleet};
 use readout_console::credentials::without_credentials;
 use readout_console::log;
 use readout_console::log::{Level, Log};
@@ -31,13 +33,18 @@ struct Cli {
 
 /// The `readout` command, with a user's engines beside the built-in ones.
 pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -> ExitCode {
-    let engines = [&built_in(), own].concat();
+    let components = Components {
+        engines: [&built_in(), own].concat(),
+        repair_table: readout_output::repair_table,
+        batch_as_csv: readout_output::sample,
+        fleet: fleet::CLIENT,
+    };
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));
     let Ok(_log) = Log::start().inspect_err(|error| eprintln!("error: cannot start a thread: {error}"))
     else {
         return ExitCode::FAILURE;
     };
-    let result = check_names(&engines, own.len()).and_then(|()| cli.command.run(&engines));
+    let result = check_names(&components.engines, own.len()).and_then(|()| cli.command.run(&components));
     log::flush();
     match result {
         Ok(exit) => ExitCode::from(exit as u8),

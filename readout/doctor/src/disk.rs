@@ -6,9 +6,9 @@ use std::path::Path;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, access};
+use readout_api::DiskLimits;
 use readout_appliance::config::Config;
 
-use super::needs::bytes;
 use super::{Finding, Verdict};
 
 /// 10 GbE.
@@ -16,8 +16,7 @@ const LINK_BYTES_PER_MINUTE: usize = 75_000_000_000;
 
 pub fn examine(config: Option<&Config>) -> Option<Finding> {
     let config = config.filter(|config| config.keeps_runs())?;
-    let recorder = config.actors.iter().find(|actor| actor.is_recorder());
-    let limits = ["stop_free_mib", "warn_free_mib"].map(|key| recorder.map_or(0, |actor| bytes(actor, key)));
+    let limits = config.actors.iter().find_map(|actor| actor.plan.recorder).unwrap_or_default();
     let directory = &config.runs.directory;
     Some(room(directory, limits).unwrap_or_else(|error| {
         Finding::new(
@@ -29,7 +28,7 @@ pub fn examine(config: Option<&Config>) -> Option<Finding> {
     }))
 }
 
-fn room(directory: &Path, [stop, warn]: [usize; 2]) -> io::Result<Finding> {
+fn room(directory: &Path, limits: DiskLimits) -> io::Result<Finding> {
     let directory = std::path::absolute(directory)?;
     // The rest is made when the graph starts.
     let there = directory.ancestors().find(|path| path.exists()).unwrap_or(&directory);
@@ -42,8 +41,8 @@ fn room(directory: &Path, [stop, warn]: [usize; 2]) -> io::Result<Finding> {
             .advising("make room, or change runs.directory")
     };
     Ok(match () {
-        () if free < stop => bad(Verdict::Failure, "which is under stop_free_mib"),
-        () if free < warn => bad(Verdict::Warning, "which is under warn_free_mib"),
+        () if free < limits.stop_free_bytes => bad(Verdict::Failure, "which is under stop_free_mib"),
+        () if free < limits.warn_free_bytes => bad(Verdict::Warning, "which is under warn_free_mib"),
         () if statfs(there)?.filesystem_type() == TMPFS_MAGIC => {
             Finding::warning("disk", format!("{text}, but in memory"))
                 .advising("put runs.directory on a disk")

@@ -3,9 +3,7 @@
 use readout_appliance::config::{Actor, Config};
 use readout_appliance::placement::place;
 use readout_net::{Endpoint, Scheme};
-use readout_receive::pool_bytes;
 use readout_runtime::allowed_cores;
-use serde_json::Value;
 
 use super::card::{Card, xdp_program};
 use super::host::{Cores, listed};
@@ -42,13 +40,11 @@ impl Needs {
             needs.hot.extend(allowed_cores().last());
             return (needs, findings);
         };
-        for source in config.actors.iter().filter(|actor| actor.kind.name == "vtp-source") {
-            needs.pool_bytes += pool_bytes(bytes(source, "buffer_mib"));
-            let listen = &source.plan.values["listen"];
-            let urls = listen.as_array().map_or(std::slice::from_ref(listen), Vec::as_slice);
-            for endpoint in urls.iter().filter_map(|url| url.as_str()?.parse::<Endpoint>().ok()) {
+        for listener in config.actors.iter().filter_map(|actor| actor.plan.listener.as_ref()) {
+            needs.pool_bytes += listener.pool_bytes;
+            for endpoint in listener.urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()) {
                 needs.schemes.push(endpoint.scheme);
-                findings.extend(needs.plug(&endpoint, bytes(source, "xdp_buffer_mib")).err());
+                findings.extend(needs.plug(&endpoint, listener.xdp_buffer_bytes).err());
             }
         }
         findings.extend(needs.seat(host, config));
@@ -126,9 +122,4 @@ impl Cable {
     pub fn is_in_use(&self) -> bool {
         self.program.as_deref() == Some("readout_filter")
     }
-}
-
-/// A setting that is in MiB.
-pub fn bytes(actor: &Actor, key: &str) -> usize {
-    (actor.plan.values.get(key).and_then(Value::as_u64).unwrap_or(0) as usize) << 20
 }

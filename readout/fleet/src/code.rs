@@ -52,6 +52,22 @@ pub fn is_hash(text: &str) -> bool {
     text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
+/// The setting `key` in a function's table, if the function is WebAssembly.
+fn text_setting<'a>(function: &'a Table, key: &str) -> Option<&'a str> {
+    function.get("engine").filter(|engine| *engine == ENGINE)?;
+    function.get(key)?.as_str()
+}
+
+/// The SHA-256 of a function's module, if the function is WebAssembly.
+pub fn module_hash(function: &Table) -> Option<&str> {
+    text_setting(function, "sha256")
+}
+
+/// The path of a function's module, if the function is WebAssembly and names a file.
+pub fn module_file(function: &Table) -> Option<&str> {
+    text_setting(function, "file")
+}
+
 /// A module's file, with its hash.
 pub fn read(path: &Path) -> std::result::Result<(String, Vec<u8>), String> {
     let module = crate::automaton::read(path, MAX_MODULE_BYTES)?;
@@ -75,7 +91,15 @@ pub fn kind() -> EngineKind {
             .map(|()| plan)
     };
     let schema = || schemars::schema_for!(Settings);
-    EngineKind { name: ENGINE, takes: &[], gives: None, is_divisible: true, schema, plan }
+    EngineKind {
+        name: ENGINE,
+        takes: &[],
+        gives: None,
+        is_divisible: true,
+        is_channel_map: false,
+        schema,
+        plan,
+    }
 }
 
 pub fn supply(plan: &mut Plan, module: &[u8], limits: Limits) -> Result {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use readout_api::run_table::RunTable;
 use readout_api::settings::value;
-use readout_api::{Context, Hosting, Plan, SettingError, Settings, SharedMonitor};
+use readout_api::{Contents, Context, Hosting, Plan, SettingError, Settings, SharedMonitor};
 use readout_data::detector::Detector;
 use readout_data::{Address, Events, Hits, Members};
 use readout_kernels::fit::Shape;
@@ -102,6 +102,7 @@ impl<S: Subject> Settings for HistogramSettings<S> {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.contents = Some(Contents::Histograms);
         (plan.hosting, plan.uses_store) = (Hosting::Display, true);
         plan.check_detector = Some(Arc::new(|_| Ok(())));
         self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::notice::NoticeBody;
 use readout_api::settings::value;
-use readout_api::{Context, Hosting, Plan, SettingError, Settings};
+use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames, Slice, StrayReason};
 use readout_files::Format;
@@ -54,6 +54,10 @@ impl Settings for RecorderSettings {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.recorder = Some(DiskLimits {
+            warn_free_bytes: (self.warn_free_mib as usize) << 20,
+            stop_free_bytes: (self.stop_free_mib as usize) << 20,
+        });
         (plan.hosting, plan.uses_store) = (Hosting::Writer, true);
         Ok(())
     }

@@ -75,6 +75,7 @@ impl<R: Rows> Settings for TableSettings<R> {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.contents = R::CONTENTS;
         (plan.hosting, plan.uses_store) = (Hosting::Writer, self.path.is_none());
         plan.output = self.path.clone().map(|path| (path, FileKind::TABLE));
         self.format().map(drop)

@@ -49,6 +49,7 @@ impl Settings for AcwecSettings {
     const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.cluster_window_ns = Some(self.window_ns);
         let window_ns = self.window_ns.into();
         plan.split = Split::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
             before

@@ -42,6 +42,7 @@ impl Settings for ChannelMapSettings {
     const ENGINE: &str = "channel-map";
     const TAKES: &[DataType] = &[HITS];
     const GIVES: Option<DataType> = Some(HITS);
+    const IS_CHANNEL_MAP: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         for (key, value) in [("counts_per_gev", self.counts_per_gev), ("muon_counts", self.muon_counts)] {

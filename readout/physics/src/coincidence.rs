@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use readout_api::settings::value;
-use readout_api::{Context, Settings};
+use readout_api::{Context, JoinTest, Plan, SettingError, Settings};
 use readout_data::{EVENTS, Events};
 use readout_kernels::acwec::MAX_WINDOW_NS;
 use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
@@ -26,6 +26,12 @@ impl Settings for CoincidenceSettings {
     const ENGINE: &str = "coincidence";
     const TAKES: &[DataType] = &[EVENTS, EVENTS];
     const GIVES: Option<DataType> = Some(EVENTS);
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        let relation = format!("within {} of", self.window_ns);
+        plan.join_test = Some(JoinTest { relation, is_veto: self.veto });
+        Ok(())
+    }
 
     fn open(&self, _: &Context) -> Result<AnyEngine> {
         Ok(AnyEngine::engine(Coincidence {

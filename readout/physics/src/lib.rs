@@ -14,11 +14,6 @@ use readout_api::EngineKind;
 use readout_data::Hits;
 use readout_runtime::Joined;
 
-/// The engine whose settings describe a detector.
-pub fn channel_map() -> EngineKind {
-    EngineKind::of::<channel_map::ChannelMapSettings>()
-}
-
 /// The engines of this crate.
 pub fn engines() -> Vec<EngineKind> {
     vec![

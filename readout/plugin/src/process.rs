@@ -141,7 +141,8 @@ impl Settings for ProcessSettings {
         let is_name = |name: &String| is_variable_name(name);
         SettingError::unless(self.params.keys().all(is_name), "params", "a name is letters, digits and `_`")?;
         self.secrets.declare()?;
-        plan.reads_secrets = !self.secrets.is_empty();
+        plan.secrets = self.secrets.clone();
+        plan.command = Some(self.command.clone());
         plan.takes = vec![self.input_type()];
         plan.gives = self.output_type();
         plan.split = match self.stateless {

@@ -140,6 +140,7 @@ pub fn kind<E: Engine>() -> EngineKind {
         takes: E::Input::TYPES,
         gives: E::Output::TYPE,
         is_divisible: E::STATELESS,
+        is_channel_map: false,
         schema: schema::<E>,
         plan: |given, others, _| plan::<E>(given, others),
     }
@@ -163,7 +164,7 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     let window_ns = window::choose(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
     let SecretsSetting { secrets } = SettingError::read(&rest, &[])?;
     secrets.declare()?;
-    let reads_secrets = !secrets.is_empty();
+    let declared_secrets = secrets.clone();
     let mut values = given.clone();
     for (key, property) in schema["properties"].as_object().into_iter().flatten() {
         values.entry(key).or_insert(property["default"].clone());
@@ -179,7 +180,8 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
     Workshop::plan(&mut plan, Hosting::Guest, readout_api::declare_states("engine", E::STATES)?)?;
     plan.split = if E::STATELESS { window::split(window_ns) } else { Split::Never("it is not STATELESS") };
-    plan.reads_secrets = reads_secrets;
+    plan.secrets = declared_secrets;
+    plan.can_add_events = true;
     Ok(plan)
 }
 

@@ -4,7 +4,7 @@ mod builder;
 mod source;
 
 use readout_api::EngineKind;
-pub use source::{LinkList, pool_bytes, recorded_files};
+pub use source::recorded_files;
 
 /// The engines of this crate.
 pub fn engines() -> Vec<EngineKind> {

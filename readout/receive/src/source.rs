@@ -16,30 +16,12 @@ mod recorded;
 mod run_directory;
 
 pub use file::FileSettings;
-pub use link_list::LinkList;
 pub use live::VtpSettings;
 use readout_api::SettingError;
+use readout_wire::FRAME_NS;
 use readout_wire::hit::TICK_NS;
-use readout_wire::{ByteOrder, FRAME_NS};
 pub use recorded::RunSettings;
 pub use run_directory::recorded_files;
-
-/// The `hit_order` setting.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum HitOrder {
-    Big,
-    Little,
-}
-
-impl From<HitOrder> for ByteOrder {
-    fn from(order: HitOrder) -> Self {
-        match order {
-            HitOrder::Big => Self::Big,
-            HitOrder::Little => Self::Little,
-        }
-    }
-}
 
 /// The shortest frame that a VTP can be set to, rounded down.
 const MIN_FRAME_NS: u32 = 1024;
@@ -50,7 +32,7 @@ fn check_frame_ns(frame_ns: u32) -> Result<(), SettingError> {
 
 /// The pool of a source whose builder may hold `buffer_bytes`. The rest is for the batches on their way, and
 /// for the ends of pages.
-pub fn pool_bytes(buffer_bytes: usize) -> usize {
+fn pool_bytes(buffer_bytes: usize) -> usize {
     2 * buffer_bytes + (128 << 20)
 }
 

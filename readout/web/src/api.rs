@@ -118,7 +118,8 @@ fn state(app: &App) -> Result<Value> {
 
 fn fleet(app: &App) -> Result<Value> {
     let servers = app.control.remote.call(|session| session.config().servers())?;
-    readout_appliance::fleet::survey(&servers.ok_or_else(|| anyhow!("this graph is in no fleet"))?)
+    let servers = servers.ok_or_else(|| anyhow!("this graph is in no fleet"))?;
+    app.control.components.fleet_client()?.status(&servers)
 }
 
 fn runs(app: &App) -> Result<Value> {
@@ -134,7 +135,7 @@ fn runs(app: &App) -> Result<Value> {
 }
 
 fn engines(app: &App) -> Result<Value> {
-    let engines = app.control.engines.iter().map(|kind| {
+    let engines = app.control.components.engines.iter().map(|kind| {
         let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
         (
             kind.name,

@@ -8,7 +8,6 @@ use readout_api::lineage::{EventIds, Lineage, MAX_SERIES, SERIES_IDS};
 use readout_api::{EngineKind, Hosting, Plan, SettingError, Split, is_name, nearest};
 use readout_data::State;
 use readout_data::detector::Detector;
-use readout_receive::LinkList;
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -133,14 +132,15 @@ impl Actor {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
         };
+        let plan = (kind.plan)(&own, &Common::KEYS, engines).map_err(Fault::within(&path))?;
         let actor = Self {
             name: name.to_owned(),
             kind,
-            plan: (kind.plan)(&own, &Common::KEYS, engines).map_err(Fault::within(&path))?,
+            is_live: plan.listener.is_some(),
+            plan,
             inputs: listed(&common.inputs).iter().map(input).collect(),
             common,
             sources: Vec::new(),
-            is_live: kind.name == "vtp-source",
             states: Vec::new(),
             detector: None,
             lineage: Lineage::default(),
@@ -199,7 +199,7 @@ impl Actor {
     }
 
     pub fn is_recorder(&self) -> bool {
-        self.kind.name == "recorder"
+        self.plan.recorder.is_some()
     }
 
     /// Whether its engine is a user's code.
@@ -207,18 +207,8 @@ impl Actor {
         matches!(self.plan.hosting, Hosting::Guest | Hosting::Program)
     }
 
-    /// Those of a source's settings that correct its frame numbers: `links` with offsets, and a `time_from` of
-    /// `number`. The rest may be meant for another crate than the one that some files are from.
-    pub fn frame_corrections(&self) -> super::Table {
-        let has_offsets =
-            |links: &&Value| LinkList::deserialize(*links).is_ok_and(|links| links.has_offsets());
-        let links = self.plan.values.get("links").filter(has_offsets);
-        let time_from = self.plan.values.get("time_from").filter(|time_from| *time_from == "number");
-        super::table(serde_json::json!({ "links": links, "time_from": time_from }))
-    }
-
     pub fn makes_events(&self) -> bool {
-        Lineage::makes_events(self.kind.name, &self.plan)
+        self.plan.makes_events()
     }
 
     pub fn event_series(&self) -> Option<u64> {

@@ -103,7 +103,7 @@ fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
     let frames_ns: Vec<_> = placed
         .iter()
         .filter(|other| sources.contains(&other.name))
-        .filter_map(|source| source.plan.values.get("frame_ns"))
+        .filter_map(|source| source.plan.framing.as_ref()?.frame_ns)
         .collect();
     if frames_ns.windows(2).any(|pair| pair[0] != pair[1]) {
         return Err(

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use readout_api::Contents;
 use readout_api::lineage::{EventIds, MAX_SERIES, Origin, SERIES_IDS};
 use readout_data::EVENTS;
 use readout_runtime::{ItemCount, Numbering};
@@ -66,7 +67,7 @@ impl Demand<'_> {
 }
 
 fn writes_ids(actor: &Actor) -> bool {
-    matches!(actor.kind.name, "event-table" | "event-hit-table") || actor.plan.exports
+    actor.plan.contents == Some(Contents::Events) || actor.plan.exports
 }
 
 /// The series that the versions of one graph have used.

@@ -4,15 +4,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use readout_api::EngineKind;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, Table};
+use crate::components::Components;
 use crate::exit::UsageError;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-pub fn load(path: &Path, engines: &[EngineKind]) -> Result<Config, UsageError> {
+pub fn load(path: &Path, components: &Components) -> Result<Config, UsageError> {
     let name = path.display();
     let text =
         File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1))).map_err(|error| {
@@ -32,7 +32,7 @@ pub fn load(path: &Path, engines: &[EngineKind]) -> Result<Config, UsageError> {
             readout_console::credentials::without_quoted_line(&error.to_string())
         ))
     })?;
-    Config::at(path.parent().unwrap_or(path), &table, engines)
+    Config::at(path.parent().unwrap_or(path), &table, components)
         .map_err(|fault| UsageError(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
 }
 

@@ -1,11 +1,9 @@
 //! Follows the data through a graph, and refuses a merge that would take any of it twice.
 
-use std::path::Path;
-
+use readout_api::Contents;
 use readout_api::lineage::{Lineage, Origin, Overlap};
 use readout_data::EVENTS;
 use readout_runtime::Input;
-use serde_json::Value;
 
 use super::{Actor, Fault};
 
@@ -41,17 +39,9 @@ pub fn sender<'a>(source: &Actor, actors: &'a [Actor]) -> Option<&'a Actor> {
 }
 
 fn of_source(actor: &Actor) -> Lineage {
-    let value = |key: &str| actor.plan.values.get(key).unwrap_or(&Value::Null);
-    let text = |key: &str| value(key).as_str().unwrap_or_default();
-    let listed = |key| value(key).as_array().map_or(std::slice::from_ref(value(key)), Vec::as_slice);
-    let files = ["file", "files", "raw"].into_iter().flat_map(listed).filter_map(Value::as_str);
-    let files = Vec::from_iter(files.map(|path| Origin::file(Path::new(path), text("stokes"))));
-    match actor.kind.name {
-        "fleet-replay" => {
-            Lineage::new([Origin::Source(format!("{} archived on {}", text("name"), text("nats")))])
-        }
-        _ if files.is_empty() => Lineage::new([Origin::Source(actor.name.clone())]),
-        _ => Lineage::new(files),
+    match &actor.plan.origins[..] {
+        [] => Lineage::new([Origin::Source(actor.name.clone())]),
+        origins => Lineage::new(origins.iter().cloned()),
     }
 }
 
@@ -66,7 +56,7 @@ fn of_input(input: &Input, actors: &[Actor]) -> Lineage {
 
 /// That of what an engine gives or, if it gives nothing, of what it takes.
 fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
-    let Actor { name, kind, plan, inputs, .. } = actor;
+    let Actor { name, plan, inputs, .. } = actor;
     let is_passed_on = |port: usize| match plan.takes.len() {
         1 => true,
         _ if actor.is_users() => plan.gives == Some(plan.takes[port]),
@@ -81,11 +71,11 @@ fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
         let channels = map.channels().iter().filter(|channel| !channel.mask);
         lineage = lineage.in_channels(channels.map(|channel| channel.address()).collect());
     }
-    if kind.name == "coincidence" {
-        let test = format!("{} within {} of {}", inputs[0].from, plan.values["window_ns"], inputs[1]);
-        lineage = lineage.passing(&test, &plan.values["veto"].to_string());
+    if let Some(join) = &plan.join_test {
+        let test = format!("{} {} {}", inputs[0].from, join.relation, inputs[1]);
+        lineage = lineage.passing(&test, &join.is_veto.to_string());
     }
-    lineage.through(name, kind.name, plan)
+    lineage.through(name, plan)
 }
 
 pub fn check(actors: &[Actor]) -> Result<(), Fault> {
@@ -99,7 +89,9 @@ pub fn check(actors: &[Actor]) -> Result<(), Fault> {
                 }
             }
         }
-        if let Some(origin) = actor.lineage.rejoined().filter(|_| actor.kind.name == "dcrb-table") {
+        if actor.plan.contents == Some(Contents::DriftChamberHits)
+            && let Some(origin) = actor.lineage.rejoined()
+        {
             let why = format!(
                 "each branch from {origin} has all its drift chamber hits, so they would be here twice; \
                  take them straight from the decoder"

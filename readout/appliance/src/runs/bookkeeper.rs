@@ -85,8 +85,10 @@ impl Bookkeeper {
         if config.keeps_runs() && self.recovery.is_none() {
             let abandoned = recovery::claim(&self.store)
                 .with_context(|| format!("cannot keep runs in {}", self.store.root().display()))?;
-            let recover =
-                move || abandoned.iter().fold(true, |fine, directory| recovery::close(directory) & fine);
+            let repair_table = config.components.repair_table;
+            let recover = move || {
+                abandoned.iter().fold(true, |fine, directory| recovery::close(directory, repair_table) & fine)
+            };
             self.recovery = Some(thread::Builder::new().name("recovery".to_owned()).spawn(recover)?);
         }
         Ok(())

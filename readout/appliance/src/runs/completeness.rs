@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
+use readout_api::Strings;
 use readout_store::{Entry, Role};
 use readout_wire::FRAME_NS;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::manifest::stored_actor;
 use super::{Manifest, State};
 
 /// Counters whose loss every table shares, and what completes "N".
@@ -208,21 +209,24 @@ fn table_names(manifest: &Manifest, journal: &[Entry]) -> BTreeSet<String> {
 
 /// An actor and those that have fed it, in any of the run's graphs.
 fn upstream(actor: &str, manifest: &Manifest, journal: &[Entry]) -> BTreeSet<String> {
+    #[derive(Deserialize)]
+    struct Inputs {
+        inputs: Strings,
+    }
+
     let changes = journal.iter().filter_map(|entry| match entry {
         Entry::Change { settings, .. } => Some(settings),
         _ => None,
     });
-    let graphs: Vec<_> =
-        changes.chain([&manifest.settings]).filter_map(|graph| graph.get("actors")).collect();
+    let graphs: Vec<_> = changes.chain([&manifest.settings]).collect();
     let mut found = BTreeSet::new();
     let mut waiting = vec![actor.to_owned()];
     while let Some(actor) = waiting.pop() {
         if !found.insert(actor.clone()) {
             continue;
         }
-        for inputs in graphs.iter().map(|actors| &actors[&actor]["inputs"]) {
-            let inputs = inputs.as_array().map_or(std::slice::from_ref(inputs), Vec::as_slice);
-            let names = inputs.iter().filter_map(|input| input.as_str()?.split(':').next());
+        for Inputs { inputs } in graphs.iter().filter_map(|graph| stored_actor(graph, &actor)) {
+            let names = inputs.as_slice().iter().filter_map(|input| input.split(':').next());
             waiting.extend(names.map(str::to_owned));
         }
     }
@@ -256,8 +260,7 @@ fn live_time<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss>) ->
         missed_ns += (stretch.end - stretch.start.max(reached_ns)).max(0);
         reached_ns = reached_ns.max(stretch.end);
     }
-    let frame_ns =
-        manifest.source_settings().get("frame_ns").and_then(Value::as_f64).unwrap_or(FRAME_NS.into());
+    let frame_ns = f64::from(manifest.source_framing().frame_ns.unwrap_or(FRAME_NS));
     // An appliance with a share of the frames has gaps between them.
     let ends = manifest.first_frame.zip(manifest.last_frame);
     let span_ns =

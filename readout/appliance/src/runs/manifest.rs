@@ -8,6 +8,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nix::fcntl::{FallocateFlags, fallocate};
+use readout_api::framing::Framing;
+use readout_data::detector::Channel;
 use readout_files::{ReadItem, Reader};
 use readout_store::{
     Entry, FileEntry, FrameTime, JOURNAL, JOURNAL_VERSION, MANIFEST, Role, RunDirectory, checksum_file,
@@ -15,6 +17,7 @@ use readout_store::{
 };
 use readout_wire::Damage;
 use readout_wire::scan::Token;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -103,8 +106,20 @@ impl Manifest {
         self.actors_totals().filter_map(|(_, counts)| counts.pointer(pointer)?.as_u64()).sum()
     }
 
-    pub fn source_settings(&self) -> &Value {
-        self.settings.get("actors").map_or(&Value::Null, |actors| &actors[&self.source])
+    /// How the run's source built its frames. The manifest of a run that was killed as it opened has no
+    /// settings, and gives the defaults.
+    pub fn source_framing(&self) -> Framing {
+        stored_actor(&self.settings, &self.source).unwrap_or_default()
+    }
+
+    /// The rows of the channel map that `actor` applied at the start of the run, if it applied one.
+    pub fn channel_map_of(&self, actor: &str) -> Option<Vec<Channel>> {
+        #[derive(Deserialize)]
+        struct ChannelMap {
+            channels: Vec<Channel>,
+        }
+
+        stored_actor::<ChannelMap>(&self.settings, actor).map(|map| map.channels)
     }
 
     /// When the crate's clock read `time_ns`, by a straight line through the first frame and the last.
@@ -201,6 +216,12 @@ impl Manifest {
         self.completeness = Some(Completeness::assess(self, &journal, inherited));
         Ok(self.write(directory)?)
     }
+}
+
+/// Reads the settings of `actor` from a graph that a manifest or journal has stored. `T` names the keys that
+/// are wanted. Returns `None` if there is no such actor, or its settings do not fit `T`.
+pub(super) fn stored_actor<T: DeserializeOwned>(graph: &Table, actor: &str) -> Option<T> {
+    T::deserialize(graph.get("actors")?.get(actor)?).ok()
 }
 
 /// A run's journal, less any line that a crash or a full disk has torn.

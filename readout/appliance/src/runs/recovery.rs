@@ -6,10 +6,10 @@ use std::io::{self, Seek, SeekFrom};
 use anyhow::Result;
 use readout_console::log;
 use readout_console::log::Level;
-use readout_output::repair_table;
 use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
 use super::manifest::{Manifest, State, read_journal, survey, timestamp};
+use crate::components::RepairTable;
 
 /// The runs that are open although no process has them. The lock on each is now ours.
 pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
@@ -25,10 +25,10 @@ pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
 }
 
 /// Says whether it worked.
-pub fn close(directory: &RunDirectory) -> bool {
+pub fn close(directory: &RunDirectory, repair_table: RepairTable) -> bool {
     let number = directory.number;
     let path = directory.path.display();
-    let result = try_close(directory);
+    let result = try_close(directory, repair_table);
     match &result {
         Ok(()) => log::say(
             Level::Warning,
@@ -41,7 +41,7 @@ pub fn close(directory: &RunDirectory) -> bool {
     result.is_ok()
 }
 
-fn try_close(directory: &RunDirectory) -> Result<()> {
+fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> {
     let path = &directory.path;
     let mut manifest =
         if Manifest::is_awaited(path) { Manifest::new(directory.number) } else { Manifest::read(path)? };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use hw_sim::Workload;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::outputs;
 use readout_bench::latency::Latencies;
@@ -99,7 +99,7 @@ fn address(text: &str) -> Result<SocketAddr> {
 }
 
 impl Bench {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let (cores, sender_core) = self.cores()?;
         if let Some(address) = self.serve {
             return remote::serve(address, sender_core).map(|()| Exit::Done);
@@ -122,7 +122,7 @@ impl Bench {
         };
         let free_port = || Ok(TcpListener::bind((site.address(), 0))?.local_addr()?.port());
         let port = self.port.map_or_else(|| site.enter(free_port), Ok)?;
-        let rig = Rig { engines, site, port, mtu: self.mtu, cores, sender_core, spins: self.spin };
+        let rig = Rig { components, site, port, mtu: self.mtu, cores, sender_core, spins: self.spin };
         let used = Vec::from_iter(cores.into_iter().chain(self.sender.is_none().then_some(sender_core)));
         let handicaps = [
             (host::is_busy(&used), "something else is using these cores"),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::outputs::Report;
 use readout_console::log;
@@ -145,19 +145,17 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)
 }
 
 impl Calibrate {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         if let Some(path) = self.output.as_ref().filter(|path| path.exists()) {
             return Err(UsageError(format!("{} exists; give the new map a new name", path.display())).into());
         }
         let [output] = Report::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
-        let mut analysis = Analysis::new(self.options, engines)?;
+        let mut analysis = Analysis::new(self.options, components)?;
         let input = analysis.events(self.events, "cosmic")?;
         let mut actors = analysis.upstream(std::slice::from_ref(&input), &self.files)?;
-        let maps: Vec<_> = actors
-            .iter()
-            .filter(|(_, actor)| actor["engine"] == "channel-map")
-            .map(|(name, _)| name.clone())
-            .collect();
+        let is_map =
+            |name: &&String| analysis.config.actor(name).is_some_and(|actor| actor.kind.is_channel_map);
+        let maps: Vec<_> = actors.keys().filter(is_map).cloned().collect();
         let (Some(mut detector), [map]) = (analysis.actor(&input)?.detector.clone(), &maps[..]) else {
             return Err(UsageError(format!(
                 "`{input}` must come after one `channel-map`, and comes after {}",

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser};
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config::{Config, Table, table};
 use readout_appliance::control::Control;
 use readout_appliance::exit::{Exit, UsageError};
@@ -38,17 +38,21 @@ pub struct Demo {
 }
 
 /// Starts the example, with its files in `home`.
-fn appliance(listen: &str, home: &Path, engines: &[EngineKind], stop: &Stop) -> Result<Session> {
+fn appliance(listen: &str, home: &Path, components: &Components, stop: &Stop) -> Result<Session> {
     let mut graph: Table = toml::from_str(GRAPH)?;
     graph["runs"]["directory"] = home.join("runs").to_str().into();
     graph["actors"]["raw"]["warn_free_mib"] = 1024.into();
     graph["actors"]["vtp"] =
         table(json!({ "engine": "vtp-source", "listen": listen, "xdp_buffer_mib": 64 })).into();
-    Session::start(Config::at(home, &graph, engines).map_err(UsageError::from)?, stop, Replaying::default())
+    Session::start(
+        Config::at(home, &graph, components).map_err(UsageError::from)?,
+        stop,
+        Replaying::default(),
+    )
 }
 
 impl Demo {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let seconds = self.seconds.unwrap_or(if std::io::stderr().is_terminal() { 600.0 } else { 10.0 });
         if !(0.001..=1e7).contains(&seconds) {
             return Err(UsageError("--seconds must be from 0.001 to 10000000".to_owned()).into());
@@ -65,7 +69,7 @@ impl Demo {
 
         let over_xdp = Testbed::new(1, 1).map_err(Into::into).and_then(|bed| {
             let listen = format!("xdp://{}:{PORT}", Testbed::interface(0));
-            Ok((bed.receiver.run(|| appliance(&listen, home.path(), engines, &stop))??, bed))
+            Ok((bed.receiver.run(|| appliance(&listen, home.path(), components, &stop))??, bed))
         });
         let (session, bed, target, way) = match over_xdp {
             Ok((session, bed)) => {
@@ -75,7 +79,7 @@ impl Demo {
             Err::<_, anyhow::Error>(why) => {
                 let target = format!("udp://{}", UdpSocket::bind("127.0.0.1:0")?.local_addr()?);
                 (
-                    appliance(&target, home.path(), engines, &stop)?,
+                    appliance(&target, home.path(), components, &stop)?,
                     None,
                     target,
                     format!("loopback; root would get AF_XDP ({why})"),
@@ -87,7 +91,7 @@ impl Demo {
             Level::Info,
             format_args!("demo: it lasts {seconds} s, and its runs are removed at the end"),
         );
-        page.serve(&Arc::new(Control::new(&session, engines, None)), &session)?;
+        page.serve(&Arc::new(Control::new(&session, None)), &session)?;
         let flags = ["hw-sim", "--to", &target, "--scenario", "desy", "--seconds", &seconds.to_string()];
         let options = hw_sim::Options::try_parse_from(flags.iter().chain(&LINES))?;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::Config;
 use readout_appliance::exit::Exit;
@@ -30,9 +30,9 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let host = Host { root: self.root };
-        let config = self.config.map(|path| config::load(&path, engines)).transpose()?;
+        let config = self.config.map(|path| config::load(&path, components)).transpose()?;
         let is_well = if self.undo {
             undo(&host)?
         } else {

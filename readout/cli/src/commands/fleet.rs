@@ -65,11 +65,9 @@ impl Fleet {
                 ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
                 log::say(Level::Info, format_args!("dropped the {} `{name}`", kinds.join(" and the ")));
             }
-            None if self.json => writeln!(
-                readout_console::stdout::Stdout,
-                "{:#}",
-                readout_appliance::fleet::survey(&servers)?
-            )?,
+            None if self.json => {
+                writeln!(readout_console::stdout::Stdout, "{:#}", serde_json::json!(Survey::take(&servers)?))?
+            }
             None => writeln!(readout_console::stdout::Stdout, "{}", Survey::take(&servers)?)?,
         }
         Ok(Exit::Done)

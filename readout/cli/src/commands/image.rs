@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config::{Config, Table, table};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::fleet::Job;
 use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
 use serde_json::json;
+
+use crate::fleet::Job;
 
 #[derive(Args)]
 pub struct Image {
@@ -57,12 +58,12 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         if self.robust.is_some_and(|robust| !robust.is_finite()) {
             return Err(UsageError("--robust: must be a number".to_owned()).into());
         }
         let plan = |actors: &Table| {
-            Config::new(&table(json!({ "actors": actors })), engines).map_err(|fault| {
+            Config::new(&table(json!({ "actors": actors })), components).map_err(|fault| {
                 UsageError(match fault.path.last().map_or("", String::as_str) {
                     "path" => format!("an output file: {}", fault.why),
                     "name" => format!("an archive's name {}", fault.why),

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_console::log;
 use readout_console::log::Level;
@@ -31,11 +31,11 @@ pub struct Import {
 }
 
 impl Import {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let name = log::inert(&self.file.to_string_lossy());
         let wrong = |remark: Remark| UsageError(remark.about(&name));
         let draft = self.convert().map_err(wrong)?;
-        let graph = draft.to_toml(&name, engines).map_err(wrong)?;
+        let graph = draft.to_toml(&name, components).map_err(wrong)?;
         draft.warnings().for_each(|warning| log::say(Level::Warning, warning.about(&name)));
         readout_console::stdout::Stdout.write_all(graph.as_bytes())?;
         Ok(Exit::Done)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::exit::Exit;
 use readout_appliance::runs::Manifest;
 use readout_console::log;
@@ -94,8 +94,8 @@ impl Point {
 }
 
 impl Linearity {
-    pub fn run(mut self, engines: &[EngineKind]) -> Result<Exit> {
-        let mut analysis = Analysis::new(self.options, engines)?;
+    pub fn run(mut self, components: &Components) -> Result<Exit> {
+        let mut analysis = Analysis::new(self.options, components)?;
         let input = analysis.events(self.events, "beam")?;
         let mut points = Vec::new();
         self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_api::framing::LinkList;
+use readout_appliance::components::Components;
 use readout_appliance::config::{Config, Fault, Table, table};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::fleet::Job;
 use readout_appliance::outputs;
 use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
-use readout_receive::LinkList;
 use serde_json::json;
+
+use crate::fleet::Job;
 
 /// Where hits come from.
 #[derive(Args)]
@@ -102,16 +103,16 @@ pub struct Cluster {
 }
 
 impl Decode {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let engine = if self.dcrb { "dcrb-table" } else { "hit-table" };
         let hits =
             self.common.rows().map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
-        self.common.run(self.common.plan(table(json!({ "hits": hits })), engines)?)
+        self.common.run(self.common.plan(table(json!({ "hits": hits })), components)?)
     }
 }
 
 impl Cluster {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let Self { mode, min_hits, window_ns, max_span_ns, hits, nats, common } = &self;
         let events = common.rows().map(|path| {
             let event_numbers = hits.is_some() || path.to_lowercase().ends_with(".parquet");
@@ -125,11 +126,11 @@ impl Cluster {
             "events": events,
             "hits": hits.as_ref().map(|path| json!({ "engine": "event-hit-table", "inputs": ["acwec"], "path": path })),
         }));
-        let local = common.plan(actors.clone(), engines)?;
+        let local = common.plan(actors.clone(), components)?;
         let Some(url) = nats else { return common.run(local) };
         let job = Job::new(url, "cluster")?;
         job.outsource(&mut actors, "acwec", ["hits", "events"], if hits.is_some() { "all" } else { "none" });
-        common.run(common.plan(actors, engines)?)
+        common.run(common.plan(actors, components)?)
     }
 }
 
@@ -164,7 +165,7 @@ impl Common {
     }
 
     /// The source and the decoder with `actors` after them.
-    fn plan(&self, actors: Table, engines: &[EngineKind]) -> Result<Config, UsageError> {
+    fn plan(&self, actors: Table, components: &Components) -> Result<Config, UsageError> {
         let Self { record, notes, .. } = self;
         let mut all = self.source.actors()?;
         if record.is_some() {
@@ -173,7 +174,7 @@ impl Common {
         all.extend(actors);
         let graph =
             table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
-        let config = Config::new(&graph, engines).map_err(flag_fault)?;
+        let config = Config::new(&graph, components).map_err(flag_fault)?;
         outputs::check_graph(&config).and(outputs::check_store(&config)).map(|()| config).map_err(flag_fault)
     }
 

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use readout_api::EngineKind;
+use readout_api::framing::{Framing, LinkList};
+use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::{Actor, Config, Edit, Table, table};
 use readout_appliance::exit::{Exit, UsageError};
@@ -20,6 +21,8 @@ use readout_receive::recorded_files;
 use readout_runtime::{Extent, Missed};
 use readout_store::{Entry, Role, checksum_file};
 use serde_json::{Value, json};
+
+use crate::analysis::frame_corrections;
 
 #[derive(Args)]
 pub struct Replay {
@@ -60,7 +63,7 @@ struct Version {
 }
 
 impl Replay {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let into = self.into.as_deref().filter(|directory| !directory.ends_with(REPLAYS));
         if let Some(run) = into.and_then(enclosing_run) {
             let why = format!("{} is a recorded run; name another directory for --into", run.display());
@@ -68,7 +71,7 @@ impl Replay {
         }
         let manifest = Manifest::read(&self.run)?;
         let journal = read_journal(&self.run)?;
-        let live = self.versions(&manifest, &journal, engines)?;
+        let live = self.versions(&manifest, &journal, components)?;
         let scripts = scripts(&journal);
         let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
         if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
@@ -82,7 +85,7 @@ impl Replay {
         let framing = self.new_framing(&live, &manifest)?;
         let is_rebuilt = framing.is_some();
         let uses_everything = self.all || is_rebuilt;
-        let mut versions = self.offline(live, framing, &manifest, engines)?;
+        let mut versions = self.offline(live, framing, &manifest, components)?;
         let has_same_engines = engines::are_unchanged(&journal, versions.iter().map(|own| &own.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
         let summary = Summary::new(self.summary.clone(), &first.config)?;
@@ -117,12 +120,12 @@ impl Replay {
         &self,
         manifest: &Manifest,
         journal: &[Entry],
-        engines: &[EngineKind],
+        components: &Components,
     ) -> Result<Vec<Version>> {
         if let Some(path) = &self.config {
             return Ok(vec![Version {
                 from_ns: 0,
-                config: config::load(path, engines)?,
+                config: config::load(path, components)?,
                 renewed: Vec::new(),
             }]);
         }
@@ -131,7 +134,7 @@ impl Replay {
             _ => None,
         });
         let version = |(from_ns, settings, renewed)| {
-            let config = Config::recorded(settings, engines)
+            let config = Config::recorded(settings, components)
                 .map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
             if !self.run_programs {
                 engines::refuse_untrusted(&config)?;
@@ -149,9 +152,10 @@ impl Replay {
             framing.retain(|key, value| key != "time_from" || value != "timestamp");
             framing
         };
-        let recorded = framing(manifest.source_settings());
+        let Framing { links, frame_ns, time_from, .. } = manifest.source_framing();
+        let recorded = framing(&json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from }));
         let mut settings = recorded.clone();
-        settings.extend(source.frame_corrections());
+        settings.extend(frame_corrections(source));
         let mut graph = table(json!({ "actors": { &source.name: settings } }));
         self.set
             .iter()
@@ -167,7 +171,7 @@ impl Replay {
         mut live: Vec<Version>,
         framing: Option<Table>,
         manifest: &Manifest,
-        engines: &[EngineKind],
+        components: &Components,
     ) -> Result<VecDeque<Version>> {
         if framing.is_some() && live.len() > 1 {
             log::say(
@@ -209,7 +213,7 @@ impl Replay {
             // An actor may be in only some of the versions.
             let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
             edits.filter(|edit| !is_of_framing(edit, source)).try_for_each(|edit| edit.apply(&mut graph))?;
-            let config = Config::new(&graph, engines).map_err(UsageError::from)?;
+            let config = Config::new(&graph, components).map_err(UsageError::from)?;
             Ok(Version { from_ns: *from_ns, config, renewed: renewed.clone() })
         };
         live.iter().map(version).collect()
@@ -239,19 +243,18 @@ impl Replay {
             ensure!(raw.contains(&self.run.join(&file.name)), "{} lacks {}", self.run.display(), file.name);
         }
         let late = if self.all { recorded_files(&self.run, Role::Late)? } else { Vec::new() };
-        let live = manifest.source_settings();
+        let live = manifest.source_framing();
         let counted = manifest
             .totals
             .as_ref()
             .and_then(|totals| totals["actors"][&manifest.source]["links"].as_object());
         let sending = counted.map(|links| links.values().filter(|link| link["slices"] != 0).count());
-        let links =
-            live.get("links").cloned().or(sending.filter(|count| (1..=64).contains(count)).map(Value::from));
+        let links = live.links.or(sending.filter(|count| (1..=64).contains(count)).map(LinkList::Count));
         let source = json!({
             "engine": "run-source", "raw": serde_json::to_value(raw)?, "late": serde_json::to_value(late)?,
             "run": manifest.run, "changes_ns": changes_ns,
-            "links": links, "frame_ns": live["frame_ns"], "time_from": live["time_from"],
-            "share": live["share"],
+            "links": links, "frame_ns": live.frame_ns, "time_from": live.time_from,
+            "share": live.share,
         });
         Ok(table(source).into())
     }

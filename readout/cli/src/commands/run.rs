@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::control::socket::Socket;
 use readout_appliance::control::{Control, socket};
 use readout_appliance::exit::{Exit, UsageError};
@@ -42,11 +42,11 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         log::never_wait();
         service::withhold_capabilities()?;
         let mut hangups = Signals::new([SIGHUP])?;
-        let mut config = config::load(&self.config, engines)?;
+        let mut config = config::load(&self.config, components)?;
         outputs::check_store(&config).map_err(UsageError::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
@@ -71,7 +71,7 @@ impl Run {
             .transpose()?;
         let mut session = Session::open(config, &stop, Replaying::default())?;
         session.start_within(USUAL_START)?;
-        let control = Arc::new(Control::new(&session, engines, Some(self.config)));
+        let control = Arc::new(Control::new(&session, Some(self.config)));
         socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
         page.map_or(Ok(()), |page| page.serve(&control, &session))?;
         // The log is told how each reload went.

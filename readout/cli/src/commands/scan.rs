@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config::table;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_data::Hits;
 use readout_plot::{Figure, Panel, Series};
 use readout_plugin::rust_engine;
 use readout_plugin::rust_engine::Engine;
+use readout_wire::FRAME_NS;
 use readout_wire::hit::TICK_NS;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -64,7 +65,7 @@ impl Engine for Scramble {
 }
 
 impl Scan {
-    pub fn run(mut self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(mut self, components: &Components) -> Result<Exit> {
         for values in [&mut self.min_hits, &mut self.window_ns] {
             values.sort_unstable();
             values.dedup();
@@ -76,27 +77,28 @@ impl Scan {
         if self.min_hits.len() * self.window_ns.len() > MAX_POINTS {
             return Err(UsageError(format!("a scan has at most {MAX_POINTS} points")).into());
         }
-        let mut analysis = Analysis::new(self.options, engines)?;
+        let mut analysis = Analysis::new(self.options, components)?;
         let finder = analysis.actor(&analysis.events(self.actor, "")?)?.clone();
-        if finder.kind.name != "acwec" {
+        if finder.plan.cluster_window_ns.is_none() {
             return Err(UsageError(format!("--actor: `{}` is not an `acwec`", finder.name)).into());
         }
-        let frame_ns = analysis.actor(&finder.sources[0])?.plan.values["frame_ns"].clone();
+        let framing = analysis.actor(&finder.sources[0])?.plan.framing.as_ref();
+        let frame_ns = framing.and_then(|framing| framing.frame_ns).unwrap_or(FRAME_NS);
         let inputs: Vec<_> = finder.inputs.iter().map(ToString::to_string).collect();
         let mut actors = analysis.upstream(&inputs, &self.files)?;
-        analysis.engines.push(rust_engine::kind::<Scramble>());
+        analysis.components.engines.push(rust_engine::kind::<Scramble>());
         actors.insert("--scrambled".to_owned(), json!({ "engine": Scramble::NAME, "inputs": inputs, "frame_ns": frame_ns, "deadline_ms": 3_600_000 }));
         let name = |kind: usize, (min_hits, window_ns)| format!("--{kind}-{min_hits}-{window_ns}");
         for point @ (min_hits, window_ns) in grid.clone() {
             for (kind, inputs) in [json!(inputs), json!("--scrambled")].into_iter().enumerate() {
                 let mut settings = finder.plan.values.clone();
-                settings.extend(table(json!({ "engine": "acwec", "inputs": inputs, "min_hits": min_hits, "window_ns": window_ns })));
+                settings.extend(table(json!({ "engine": finder.kind.name, "inputs": inputs, "min_hits": min_hits, "window_ns": window_ns })));
                 actors.insert(name(kind, point), settings.into());
             }
         }
         let totals = analysis.run(actors, |_| {})?;
         let seconds = (totals.sum("frames.complete") + totals.sum("frames.partial")) as f64
-            * frame_ns.as_f64().unwrap_or(0.0)
+            * f64::from(frame_ns)
             * 1e-9;
         ensure!(seconds > 0.0, "there are no frames");
         let count = |kind, point| totals.of(&name(kind, point), "events.found") as f64;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config::{Config, table};
 use readout_appliance::exit::Exit;
 use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
@@ -30,7 +30,7 @@ pub struct Spectrum {
 }
 
 impl Spectrum {
-    pub fn run(self, engines: &[EngineKind]) -> Result<Exit> {
+    pub fn run(self, components: &Components) -> Result<Exit> {
         let Self { lines, bin_ns, summary, source } = self;
         let mut actors = source.actors()?;
         let spectrum = table(json!({
@@ -38,7 +38,7 @@ impl Spectrum {
             "lines": lines, "groups": "all", "survey": lines.is_empty(), "bin_ns": bin_ns, "per_run": false,
         }));
         actors.insert("spectrum".to_owned(), spectrum.into());
-        let config = Config::new(&table(json!({ "actors": actors })), engines).map_err(flag_fault)?;
+        let config = Config::new(&table(json!({ "actors": actors })), components).map_err(flag_fault)?;
         let summary = Summary::new(summary, &config)?;
         let session = Session::start(config, &stop_on_signals(false)?, Replaying::default())?;
         let monitor = session.monitors().find("spectrum");

@@ -53,7 +53,7 @@ impl Worker {
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let node = Node { name: self.name, threads, offers };
-        let packets = node.run(&servers, &readout_appliance::fleet::voice(""), &stop_on_signals(false)?)?;
+        let packets = node.run(&servers, &crate::fleet::voice(""), &stop_on_signals(false)?)?;
         log::say(Level::Info, format_args!("stopped after {packets} packets"));
         Ok(Exit::Done)
     }

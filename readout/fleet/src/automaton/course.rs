@@ -47,7 +47,8 @@ impl Course {
             |table: &str, SettingError { key, why }| SettingError::new(&format!("{table}.{key}"), why);
         let mut detector = None;
         if let Some(table) = &mut automaton.detector {
-            (detector, *table) = super::detector(table).map_err(|refusal| within("detector", refusal))?;
+            (detector, *table) =
+                super::detector(table, engines).map_err(|refusal| within("detector", refusal))?;
         }
         let mut needs = BTreeMap::new();
         let mut steps = BTreeMap::new();
@@ -63,8 +64,7 @@ impl Course {
         let cuts = cuts(&steps);
         let paths = Paths::new(&automaton, &steps);
         paths.check(&automaton)?;
-        let finders = steps.values().filter(|step| step.engine == "acwec");
-        let window_ns = finders.filter_map(|step| step.plan.values.get("window_ns")?.as_i64()).max();
+        let window_ns = steps.values().filter_map(|step| step.plan.cluster_window_ns).max().map(i64::from);
         Ok(Self { automaton, modules, detector, needs, contents, cuts, paths, window_ns })
     }
 

@@ -40,10 +40,7 @@ impl Automaton {
             readout_api::secrets::refuse_in_settings(settings).map_err(|SettingError { key, why }| {
                 SettingError::new(&format!("functions.{name}.{key}"), why)
             })?;
-            let is_code = settings.get("engine").is_some_and(|engine| engine == code::ENGINE);
-            let Some(file) = settings.get("file").and_then(Value::as_str).filter(|_| is_code) else {
-                continue;
-            };
+            let Some(file) = code::module_file(settings) else { continue };
             let refuse = |why| SettingError::new(&format!("functions.{name}.file"), why);
             let (hash, module) = code::read(&home.join(file)).map_err(refuse)?;
             if settings.insert("sha256".to_owned(), hash.clone().into()).is_some_and(|given| given != hash) {

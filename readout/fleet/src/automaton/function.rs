@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use readout_api::lineage::Lineage;
 use readout_api::{EngineKind, Plan, SettingError, Split, nearest};
 use readout_codec::BatchType;
 use readout_data::State;
@@ -14,12 +13,12 @@ use crate::{Table, code, sha256};
 pub struct Function {
     kind: EngineKind,
     settings: Table,
+    module_hash: Option<String>,
 }
 
 /// A function whose settings have been checked.
 #[derive(Clone)]
 pub struct Step {
-    pub engine: &'static str,
     pub plan: Plan,
     pub takes: BatchType,
     pub gives: BatchType,
@@ -27,7 +26,7 @@ pub struct Step {
 
 impl Step {
     pub fn makes_events(&self) -> bool {
-        Lineage::makes_events(self.engine, &self.plan)
+        self.plan.makes_events()
     }
 
     /// A state of the automaton that has the name of one that the engine gives to events gets only those.
@@ -49,12 +48,12 @@ impl Function {
         let kind = engines.iter().find(|kind| kind.name == engine);
         let kind = *kind
             .ok_or_else(|| SettingError::new("engine", format!("no engine is named `{engine}`{meant}")))?;
-        Ok(Self { kind, settings })
+        Ok(Self { kind, settings, module_hash: code::module_hash(table).map(str::to_owned) })
     }
 
     /// The hash of its WebAssembly, if it is that.
     pub fn code(&self) -> Option<&str> {
-        self.settings.get("sha256").filter(|_| self.kind.name == code::ENGINE)?.as_str()
+        self.module_hash.as_deref()
     }
 
     /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that
@@ -81,7 +80,7 @@ impl Function {
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
             (Split::Never(why), ..) => refuse(why),
-            (_, Some(takes), Some(gives)) => Ok(Step { engine: self.kind.name, plan, takes, gives }),
+            (_, Some(takes), Some(gives)) => Ok(Step { plan, takes, gives }),
             _ => refuse(
                 "a function takes one of hits, events, visibilities and images, and gives one. \
                  Frames are decoded before the bridge",
@@ -91,7 +90,12 @@ impl Function {
 }
 
 /// Checks an automaton's `detector`, which has the keys of a `channel-map`. Returns it with no file in it.
-pub fn detector(table: &Table) -> Result<(Option<Arc<Detector>>, Table), SettingError> {
-    let plan = (readout_physics::channel_map().plan)(table, &[], &[])?;
+pub fn detector(
+    table: &Table,
+    engines: &[EngineKind],
+) -> Result<(Option<Arc<Detector>>, Table), SettingError> {
+    let channel_map = engines.iter().find(|kind| kind.is_channel_map);
+    let channel_map = channel_map.ok_or_else(|| SettingError::new("", "this build has no channel map"))?;
+    let plan = (channel_map.plan)(table, &[], &[])?;
     Ok((plan.detector, plan.values))
 }

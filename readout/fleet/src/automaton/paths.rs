@@ -72,7 +72,7 @@ impl Paths {
     /// What each path brings to `state`. Functions are named `PREFIX/FUNCTIONS`.
     fn arrivals(&self, prefix: &str, sent: &Lineage, state: &str) -> Vec<Lineage> {
         let advance = |lineage: Lineage, Leg { chain, step, label }: &Leg| {
-            let all = lineage.through(&format!("{prefix}/{chain}"), step.engine, &step.plan);
+            let all = lineage.through(&format!("{prefix}/{chain}"), &step.plan);
             match label {
                 Some(label) => all.in_state(label),
                 None => all,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::stream::Config;
+use readout_api::lineage::Origin;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_codec::BatchType;
 use readout_runtime::{AnyEngine, DataType, Result};
@@ -58,6 +59,7 @@ impl Settings for ArchiveSettings {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.fleet_servers = Some(self.nats.urls());
         (plan.takes, plan.hosting, plan.exports) =
             (vec![BatchType::from(self.takes).data()], Hosting::Display, true);
         check_name("name", &self.name)
@@ -101,7 +103,9 @@ impl Settings for ReplaySettings {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.fleet_servers = Some(self.nats.urls());
         plan.gives = Some(BatchType::from(self.gives).data());
+        plan.origins = vec![Origin::Source(format!("{} archived on {}", self.name, self.nats))];
         check_name("name", &self.name)
     }
 

@@ -58,6 +58,7 @@ impl Settings for SinkSettings {
     }
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.fleet_servers = Some(self.nats.urls());
         let Some(course) = self.course.clone() else { return Ok(()) };
         plan.takes = vec![course.contents[&course.automaton.start].freight.data()];
         (plan.hosting, plan.exports) = (if self.sheds { Hosting::Display } else { Hosting::Writer }, true);

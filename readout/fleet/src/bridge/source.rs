@@ -78,6 +78,7 @@ impl Settings for SourceSettings {
     }
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.fleet_servers = Some(self.nats.urls());
         let (course, state) = self.arrival()?;
         let earlier = readout_api::declare_states("event_states", &self.event_states)?;
         let content = &course.contents[state];

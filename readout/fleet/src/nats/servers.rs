@@ -7,6 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result};
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
+use readout_api::ServerUrls;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,12 @@ use serde::{Deserialize, Serialize};
 pub struct Servers(Vec<ServerAddr>);
 
 impl Servers {
+    /// The URLs in their normal form, with any credentials. They parse back to the same `Servers`.
+    pub fn urls(&self) -> ServerUrls {
+        let urls: Vec<String> = self.0.iter().map(|address| address.clone().into_inner().into()).collect();
+        ServerUrls(urls.join(","))
+    }
+
     pub(super) fn addresses(&self) -> &[ServerAddr] {
         &self.0
     }
@@ -124,6 +131,7 @@ mod tests {
     fn no_part_of_a_password_is_printed() {
         let servers: Servers = "nats://me:se%2Fcret@a:1,me:secret@b".parse().unwrap();
         assert_eq!(format!("{servers} {servers:?}"), "nats://a:1,nats://b:4222 nats://a:1,nats://b:4222");
+        assert_eq!(servers.urls().0.parse(), Ok(servers));
         for url in ["nats://me:12/34@a", "nats://to#ken@a", "me:12?34@a", "nats://me:12,34@a"] {
             assert!(url.parse::<Servers>().unwrap_err().contains("%2F"), "{url}");
         }

@@ -128,7 +128,8 @@ impl Job {
         let function = Function::new(&self.automaton.functions[&self.function], &offers.engines)?;
         ensure!(offers.has(&function.need()), "it needs {}, which is not allowed here", function.need());
         ensure!(map.is_none_or(|map| !map.contains_key("file")), "its `detector` names a file");
-        let detector = map.map(automaton::detector).transpose()?.and_then(|(detector, _)| detector);
+        let checked_map = map.map(|map| automaton::detector(map, &offers.engines)).transpose()?;
+        let detector = checked_map.and_then(|(detector, _)| detector);
         let mut step = function.plan(detector.as_deref())?;
         if let Some(hash) = function.code() {
             let module =

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use readout_api::lineage::Origin;
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Error, Outlet, Poll, Result, Run, RunId, Source};
@@ -59,7 +60,8 @@ impl Settings for UvfitsSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = Some(VISIBILITIES);
 
-    fn plan(&self, _: &mut Plan) -> std::result::Result<(), SettingError> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.origins = vec![Origin::file(&self.file, &self.stokes)];
         self.stokes()?;
         SettingError::unless(
             self.play_seconds.is_none_or(|seconds| seconds > 0.0),

@@ -1,5 +1,6 @@
 //! The tables: their columns, and how a batch becomes rows.
 
+use readout_api::Contents;
 use readout_data::{Events, Frames, Hit, Hits, Members};
 use readout_runtime::{Data, Shared};
 
@@ -10,6 +11,8 @@ pub trait Rows: Default + Send + Sync + 'static {
     type Input: Data;
     const ENGINE: &'static str;
     const ABOUT: &'static str;
+    /// What the table's engine declares that it writes.
+    const CONTENTS: Option<Contents> = None;
     /// The columns of integers.
     const COLUMNS: &'static [&'static str];
     /// Whether its rows can have [marks](super::sheet::MARKS).
@@ -57,6 +60,7 @@ pub struct HitRows;
 impl Rows for HitRows {
     type Input = Hits;
     const ENGINE: &str = "hit-table";
+    const CONTENTS: Option<Contents> = Some(Contents::Hits);
     const ABOUT: &str = "Writes FADC250 hits, in the order in which they came.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns"];
 
@@ -71,6 +75,7 @@ pub struct DcrbRows;
 impl Rows for DcrbRows {
     type Input = Hits;
     const ENGINE: &str = "dcrb-table";
+    const CONTENTS: Option<Contents> = Some(Contents::DriftChamberHits);
     const ABOUT: &str = "Writes drift chamber hits, in the order in which they came.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "time_ns"];
 
@@ -91,6 +96,7 @@ pub struct EventRows;
 impl Rows for EventRows {
     type Input = Events;
     const ENGINE: &str = "event-table";
+    const CONTENTS: Option<Contents> = Some(Contents::Events);
     const ABOUT: &str = "Writes events, in time order.";
     const COLUMNS: &[&str] = &["start_ns", "end_ns", "hits", "charge", "flags", "event"];
     const HAS_MARKS: bool = true;
@@ -115,6 +121,7 @@ pub struct MemberRows {
 impl Rows for MemberRows {
     type Input = Events;
     const ENGINE: &str = "event-hit-table";
+    const CONTENTS: Option<Contents> = Some(Contents::Events);
     const ABOUT: &str = "Writes events' FADC250 hits, each with the id of its event. \
                          Straight after `acwec` it also writes the noise, as event -1.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns", "event"];

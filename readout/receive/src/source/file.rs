@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
+use readout_api::lineage::Origin;
 use readout_api::settings::Strings;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, Share};
 use readout_console::log::Level;
@@ -18,9 +20,9 @@ use serde::{Deserialize, Serialize};
 use super::files::Ended;
 use super::intake::Intake;
 use super::merge::Merge;
-use super::numbering::{Numbering, TimeFrom};
-use super::run_directory::{self, Framing, Recorded, recorded_files};
-use super::{LinkList, parts};
+use super::numbering::Numbering;
+use super::run_directory::{self, Recorded, recorded_files};
+use super::{link_list, parts};
 use crate::builder::{Limits, Roster};
 
 /// A file has no clock, and its links may lie far apart in it, so only memory limits the wait for one.
@@ -44,7 +46,7 @@ pub struct FileSettings {
     /// As for `vtp-source`. By default that of a recorded run, or else `timestamp`.
     time_from: Option<TimeFrom>,
     /// The byte order of hit words, `big` or `little`, for when there are too few to show it.
-    hit_order: Option<super::HitOrder>,
+    hit_order: Option<HitOrder>,
     /// As for `vtp-source`. By default that of the recorded runs, if they all had the same.
     share: Option<Share>,
 }
@@ -72,9 +74,17 @@ impl Settings for FileSettings {
         Ok(())
     }
 
-    fn plan(&self, _: &mut Plan) -> std::result::Result<(), SettingError> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.origins = self.paths().map(|path| Origin::file(path, "")).collect();
+        plan.framing = Some(Framing {
+            frame_ns: self.frame_ns,
+            time_from: self.time_from.unwrap_or_default(),
+            links: self.links.clone(),
+            hit_order: self.hit_order,
+            share: self.share,
+        });
         SettingError::unless(!self.files.as_slice().is_empty(), "files", "names no file")?;
-        LinkList::roster(self.links.as_ref())?;
+        link_list::roster(self.links.as_ref())?;
         Share::check(self.share)?;
         super::check_frame_ns(self.frame_ns.unwrap_or(FRAME_NS))
     }
@@ -88,7 +98,7 @@ impl Settings for FileSettings {
             runs.push_back(FileRun::new(run, &numbering, self.share.unwrap_or_default(), context)?);
         }
         reserve_numbers(&mut runs, context);
-        let roster = LinkList::roster(links)?;
+        let roster = link_list::roster(links)?;
         let hit_order = self.hit_order.map(Into::into);
         Ok(AnyEngine::source(FileSource {
             intake: Intake::new(

@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
+use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::notice::NoticeBody;
 use readout_api::settings::{Strings, value, yes};
-use readout_api::{Context, Plan, RunRequest, SettingError, Settings};
+use readout_api::{Context, Listener, Plan, RunRequest, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::{FRAMES, Frames};
 use readout_net::{Arrival, Backend, Drops, Endpoint, Options, Peer, Receiver};
@@ -16,10 +17,10 @@ use readout_wire::scan::Token;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::LinkList;
 use super::intake::Intake;
 use super::keeper::Origin;
-use super::numbering::{Numbering, TimeFrom};
+use super::link_list;
+use super::numbering::Numbering;
 use crate::builder::{Limits, MAX_LINKS};
 
 /// Once every link has finished, stragglers and quick reconnections have this long.
@@ -61,7 +62,7 @@ pub struct VtpSettings {
     #[serde(default)]
     time_from: TimeFrom,
     /// The byte order of hit words, `big` or `little`, for when there are too few to show it.
-    hit_order: Option<super::HitOrder>,
+    hit_order: Option<HitOrder>,
     /// A link is given up when another is this many frames ahead of it.
     #[serde(default = "value::<2048>")]
     #[schemars(range(min = 512, max = 1_000_000))]
@@ -119,12 +120,24 @@ impl Settings for VtpSettings {
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         readout_api::Share::check(self.share)?;
         plan.is_endless = !self.stop_at_end;
-        self.endpoints().and(LinkList::roster(self.links.as_ref())).and(super::check_frame_ns(self.frame_ns))
+        plan.listener = Some(Listener {
+            urls: self.listen.as_slice().to_vec(),
+            pool_bytes: super::pool_bytes((self.buffer_mib as usize) << 20),
+            xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
+        });
+        plan.framing = Some(Framing {
+            frame_ns: Some(self.frame_ns),
+            time_from: self.time_from,
+            links: self.links.clone(),
+            hit_order: self.hit_order,
+            share: self.share,
+        });
+        self.endpoints().and(link_list::roster(self.links.as_ref())).and(super::check_frame_ns(self.frame_ns))
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let endpoints = self.endpoints()?;
-        let roster = LinkList::roster(self.links.as_ref())?;
+        let roster = link_list::roster(self.links.as_ref())?;
         let options = Options {
             io_uring: self.io_uring,
             xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,

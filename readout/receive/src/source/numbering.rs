@@ -1,22 +1,10 @@
 //! Which frame a slice belongs in.
 
+use readout_api::framing::{LinkList, TimeFrom};
 use readout_wire::slice::{LinkId, TimeSlice};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::LinkList;
 
 /// With no timestamp to go by, a count has wrapped if it steps from this near its end to this near its start.
 const NEAR_WRAP: u32 = 1 << 20;
-
-/// What gives a frame its time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum TimeFrom {
-    #[default]
-    Timestamp,
-    Number,
-}
 
 #[derive(Clone)]
 pub struct Numbering {

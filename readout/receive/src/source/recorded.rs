@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
 
+use readout_api::framing::{Framing, LinkList, TimeFrom};
+use readout_api::lineage;
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_data::{FRAMES, Frames, Slice};
 use readout_files::{ReadItem, Reader};
@@ -13,12 +15,12 @@ use readout_wire::scan::Token;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::LinkList;
 use super::batcher::{Batcher, Out};
 use super::files::Files;
 use super::hit_order::HitOrders;
 use super::keeper::{Keeper, Origin};
-use super::numbering::{Numbering, TimeFrom};
+use super::link_list;
+use super::numbering::Numbering;
 use super::parts::Pieces;
 
 /// The most slices that frames wait for, while the byte order of a link's hit words is found.
@@ -74,9 +76,17 @@ impl Settings for RunSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = Some(FRAMES);
 
-    fn plan(&self, _: &mut Plan) -> std::result::Result<(), SettingError> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.origins = self.raw.iter().map(|path| lineage::Origin::file(path, "")).collect();
+        plan.framing = Some(Framing {
+            frame_ns: Some(self.frame_ns),
+            time_from: self.time_from,
+            links: self.links.clone(),
+            hit_order: None,
+            share: self.share,
+        });
         SettingError::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
-        LinkList::roster(self.links.as_ref())?;
+        link_list::roster(self.links.as_ref())?;
         readout_api::Share::check(self.share).and(super::check_frame_ns(self.frame_ns))
     }
 
@@ -95,7 +105,7 @@ impl Settings for RunSettings {
                 batcher,
                 numbering,
                 hit_orders: HitOrders::new(self.frame_ns, true, HOLD_SLICES),
-                links: self.links.is_some().then_some(LinkList::roster(self.links.as_ref())?.seats()),
+                links: self.links.is_some().then_some(link_list::roster(self.links.as_ref())?.seats()),
                 waiting: BTreeMap::new(),
                 next: 0,
                 error: false,

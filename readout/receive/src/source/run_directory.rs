@@ -4,23 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use readout_api::Share;
+use readout_api::framing::Framing;
 use readout_store::{FileEntry, JOURNAL, MANIFEST, Role};
 use serde::Deserialize;
 use serde_json::Value;
-
-use super::LinkList;
-use super::numbering::TimeFrom;
-
-/// The settings of a source that decide which frame a slice is in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
-pub struct Framing {
-    pub frame_ns: Option<u32>,
-    pub time_from: TimeFrom,
-    pub links: Option<LinkList>,
-    pub share: Option<Share>,
-}
 
 /// What a run's manifest says. A run that was killed in its first moments has none.
 pub struct Recorded {

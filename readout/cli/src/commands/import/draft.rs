@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use readout_api::EngineKind;
+use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::{Config, Table};
 use readout_console::log;
@@ -80,7 +80,7 @@ impl Draft {
     }
 
     /// The text of the graph, which has passed all that `check` asks of it.
-    pub fn to_toml(&self, file: &str, engines: &[EngineKind]) -> Result<String, Remark> {
+    pub fn to_toml(&self, file: &str, components: &Components) -> Result<String, Remark> {
         let refused = |why: String| Remark::new(None, format!("it makes no valid graph: {why}"));
         let mut text = comment("# ", &format!("Imported from {file}."));
         if !self.warnings.is_empty() {
@@ -98,7 +98,7 @@ impl Draft {
             return Err(refused("it would be larger than 1 MiB".into()));
         }
         let table: Table = toml::from_str(&text).map_err(|error| refused(error.to_string()))?;
-        Config::new(&table, engines).map_err(|fault| refused(fault.to_string()))?;
+        Config::new(&table, components).map_err(|fault| refused(fault.to_string()))?;
         Ok(text)
     }
 }

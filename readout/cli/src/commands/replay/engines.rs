@@ -14,10 +14,10 @@ use serde_json::json;
 /// Refuses a run's own graph if it would start a program or read a secret.
 pub fn refuse_untrusted(config: &Config) -> Result<(), UsageError> {
     for Actor { name, plan, .. } in &config.actors {
-        let action = match plan.hosting {
-            Hosting::Program => format!("start {}", plan.values["command"]),
-            _ if plan.reads_secrets => format!("read the secrets {}", plan.values["secrets"]),
-            _ => continue,
+        let action = match &plan.command {
+            Some(command) => format!("start {}", json!(command)),
+            None if !plan.secrets.is_empty() => format!("read the secrets {}", json!(plan.secrets)),
+            None => continue,
         };
         return Err(UsageError(format!(
             "`{name}` would {action}; if you trust this run, give --run-programs"
@@ -33,7 +33,7 @@ pub fn are_unchanged<'a>(journal: &[Entry], configs: impl Iterator<Item = &'a Co
     for entry in journal {
         let Entry::Engine { actor, command, files } = entry else { continue };
         let is_same = |own: &Actor| match own.plan.hosting {
-            Hosting::Program => own.plan.values["command"] == json!(command),
+            Hosting::Program => own.plan.command.as_ref() == Some(command),
             Hosting::Guest => command.is_empty(),
             _ => false,
         };

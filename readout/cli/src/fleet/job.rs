@@ -1,25 +1,12 @@
-//! The application's dealings with the fleet. `fleet/absent.rs` stands in for this where that is not built.
-
-mod tallies;
+//! Runs one actor of a command's graph on the fleet, for `cluster --nats` and `image --nats`.
 
 use anyhow::Result;
+use readout_appliance::config::{Table, table};
+use readout_appliance::exit::UsageError;
 use readout_console::log;
 use readout_console::log::Level;
-pub use readout_fleet::{Servers, bridges};
-use readout_fleet::{Survey, Voice};
-use serde_json::{Value, json};
-
-pub use self::tallies::Tallies;
-use crate::config::{Table, table};
-use crate::exit::UsageError;
-
-pub fn voice(who: &'static str) -> Voice {
-    Voice::new(move |level, text| log::say(level, format_args!("{who}{text}")))
-}
-
-pub fn survey(servers: &Servers) -> Result<Value> {
-    Ok(json!(Survey::take(servers)?))
-}
+use readout_fleet::Servers;
+use serde_json::json;
 
 /// The application of one command. It has a name of its own, and goes when this is dropped.
 pub struct Job {

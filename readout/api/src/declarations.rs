@@ -1,0 +1,51 @@
+//! The types with which an engine's [`Plan`](crate::Plan) declares what the engine does.
+//!
+//! The application acts on these declarations. It never tests an engine's name or reads its settings.
+
+/// The network input of a live source, and the memory that the source allocates for it.
+#[derive(Clone)]
+pub struct Listener {
+    /// The URLs on which the source listens, such as `udp://10.0.0.1:7001`.
+    pub urls: Vec<String>,
+    /// The size of the pool that holds the received data.
+    pub pool_bytes: usize,
+    /// The size of the AF_XDP packet buffer of each interface.
+    pub xdp_buffer_bytes: usize,
+}
+
+/// The limits on free disk space that a recorder of raw frames enforces.
+#[derive(Clone, Copy, Default)]
+pub struct DiskLimits {
+    /// With less than this free, the recorder raises an alarm.
+    pub warn_free_bytes: usize,
+    /// With less than this free, recording stops.
+    pub stop_free_bytes: usize,
+}
+
+/// What an engine that writes results puts in its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contents {
+    /// A row for each FADC250 hit.
+    Hits,
+    /// A row for each drift chamber hit.
+    DriftChamberHits,
+    /// Rows that carry event ids: a row for each event, or for each hit of an event.
+    Events,
+    /// Histograms, which can be added to those of other appliances.
+    Histograms,
+}
+
+/// A test by which an engine with two inputs selects the items of its first input.
+#[derive(Clone)]
+pub struct JoinTest {
+    /// How an item of the first input is compared with those of the second, such as `within 16 of`. Two
+    /// engines with the same relation and the same inputs make the same test.
+    pub relation: String,
+    /// Whether the engine passes the items that fail the test, and drops the others.
+    pub is_veto: bool,
+}
+
+/// The URLs of a fleet's NATS servers, with commas between. They may hold credentials, so this type
+/// implements neither `Debug` nor `Display`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ServerUrls(pub String);

@@ -1,0 +1,80 @@
+//! What the program supplies to the appliance: the engines, the table formats and the fleet's client.
+//!
+//! This crate depends on no crate of engines, so that an edit to an engine rebuilds neither the appliance nor
+//! the web server. `readout-cli` depends on them all, and fills in [`Components`].
+
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use readout_api::{EngineKind, ServerUrls, Share};
+use readout_runtime::{AnyBatch, Counts};
+use serde_json::Value;
+
+/// The error for any use of the fleet in a build without it.
+pub const NO_FLEET: &str = "this build has no fleet; build it with the default features";
+
+/// Repairs a table file that a crash left unfinished. Returns its number of rows, if that can be found.
+pub type RepairTable = fn(&Path) -> io::Result<Option<u64>>;
+
+/// The parts of this build that other crates implement.
+#[derive(Clone)]
+pub struct Components {
+    /// Every engine that a graph can name.
+    pub engines: Vec<EngineKind>,
+    /// Used to close the runs that a crash interrupted.
+    pub repair_table: RepairTable,
+    /// Formats a batch for `ctl tap` as lines of CSV, heading first. With a state, only the events in that
+    /// state are listed.
+    pub batch_as_csv: fn(&AnyBatch, Option<&str>) -> Vec<String>,
+    /// `None` in a build without the fleet.
+    pub fleet: Option<&'static dyn FleetClient>,
+}
+
+impl Components {
+    /// The fleet's client, or an error in a build without the fleet.
+    pub fn fleet_client(&self) -> Result<&'static dyn FleetClient> {
+        self.fleet.context(NO_FLEET)
+    }
+}
+
+/// The appliance's access to a fleet's NATS servers.
+pub trait FleetClient: Sync {
+    /// Checks the value of a `nats` setting, and returns the URLs in their normal form.
+    fn parse_servers(&self, text: &str) -> Result<ServerUrls, &'static str>;
+
+    /// Asks the servers for the fleet's nodes, routes and backlog, in the form of `readout fleet --json`.
+    fn status(&self, servers: &ServerUrls) -> Result<Value>;
+
+    /// Starts a thread that publishes this appliance's results under the name `group`.
+    fn join_group(&self, servers: &ServerUrls, group: &str) -> Result<Box<dyn GroupPublisher>>;
+}
+
+/// Publishes an appliance's results, so that `readout fleet merge` can add them to those of its group.
+pub trait GroupPublisher: Send {
+    /// Returns a new value for [`RunResults::id`], unique in the fleet.
+    fn new_id(&self) -> String;
+
+    /// Queues `results` to replace any earlier results with the same id. This does not block.
+    fn publish(&self, results: RunResults);
+
+    /// Waits a limited time for the queued results to be published.
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// One appliance's totals and histograms for one run.
+#[derive(Clone, Default)]
+pub struct RunResults {
+    /// Identifies this run of this appliance.
+    pub id: String,
+    /// The number that the crates gave the run, or 0.
+    pub run: u32,
+    /// The appliance's share of the frames.
+    pub share: Share,
+    /// Whether the run has closed.
+    pub is_final: bool,
+    /// Each actor's counts, in the graph's order.
+    pub counts: Vec<(String, Counts)>,
+    /// Each histogram's actor and CSV text. An actor that was changed during the run has several.
+    pub histograms: Vec<(String, String)>,
+}

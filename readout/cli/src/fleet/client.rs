@@ -1,0 +1,52 @@
+//! Implements the appliance's [`FleetClient`] with `readout-fleet`.
+
+use anyhow::{Error, Result};
+use readout_api::ServerUrls;
+use readout_appliance::components::{FleetClient, GroupPublisher, RunResults};
+use readout_console::log;
+use readout_fleet::{Servers, Survey, Tally, Teller, Voice};
+use serde_json::{Value, json};
+
+pub const CLIENT: Option<&dyn FleetClient> = Some(&NatsClient);
+
+pub fn voice(who: &'static str) -> Voice {
+    Voice::new(move |level, text| log::say(level, format_args!("{who}{text}")))
+}
+
+struct NatsClient;
+
+impl FleetClient for NatsClient {
+    fn parse_servers(&self, text: &str) -> Result<ServerUrls, &'static str> {
+        Ok(text.parse::<Servers>()?.urls())
+    }
+
+    fn status(&self, urls: &ServerUrls) -> Result<Value> {
+        Ok(json!(Survey::take(&servers(urls)?)?))
+    }
+
+    fn join_group(&self, urls: &ServerUrls, group: &str) -> Result<Box<dyn GroupPublisher>> {
+        Ok(Box::new(NatsPublisher(Teller::start(servers(urls)?, group.to_owned(), voice("fleet: "))?)))
+    }
+}
+
+fn servers(urls: &ServerUrls) -> Result<Servers> {
+    urls.0.parse().map_err(Error::msg)
+}
+
+struct NatsPublisher(Teller);
+
+impl GroupPublisher for NatsPublisher {
+    fn new_id(&self) -> String {
+        format!("{:032x}", readout_fleet::unique())
+    }
+
+    fn publish(&self, results: RunResults) {
+        let RunResults { id, run, share, is_final, counts, histograms } = results;
+        // The publishing thread fills in the node's name.
+        self.0.post(Tally { id, node: String::new(), run, share, is_final, counts, histograms });
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        self.0.finish()
+    }
+}

@@ -1,0 +1,26 @@
+//! Replaces the fleet in a build without the `fleet` feature: no bridge engines, and `--nats` is refused.
+
+use anyhow::Result;
+use readout_api::EngineKind;
+use readout_appliance::components::{FleetClient, NO_FLEET};
+use readout_appliance::config::Table;
+use readout_appliance::exit::UsageError;
+
+pub const CLIENT: Option<&dyn FleetClient> = None;
+
+pub fn bridges() -> [EngineKind; 0] {
+    []
+}
+
+/// A job on the fleet. This build cannot create one.
+pub enum Job {}
+
+impl Job {
+    pub fn new(_url: &str, _command: &str) -> Result<Self> {
+        Err(UsageError(format!("--nats: {NO_FLEET}")).into())
+    }
+
+    pub fn outsource(&self, _actors: &mut Table, _name: &str, _states: [&str; 2], _escort: &str) {
+        match *self {}
+    }
+}
