@@ -10,11 +10,11 @@ mod fleet;
 mod imaging;
 mod live;
 #[cfg(feature = "fleet")]
-#[path = "../tests/support/nats.rs"]
+#[path = "../tests/support/nats_server.rs"]
 mod nats;
-#[path = "../tests/support/process.rs"]
+#[path = "../tests/support/run_commands.rs"]
 mod process;
-#[path = "../tests/support/telescope.rs"]
+#[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
 
 use std::io::Read;

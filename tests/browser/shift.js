@@ -1,4 +1,4 @@
-// A shift. tests/end_to_end/page.rs starts the appliance, with B1 dead, D4 hot, E5 left out of the map, markup for
+// A shift. tests/end_to_end/web_page.rs starts the appliance, with B1 dead, D4 hot, E5 left out of the map, markup for
 // A1's name and hum in slot 4, and checks what this leaves on disk.
 
 import assert from "node:assert/strict";

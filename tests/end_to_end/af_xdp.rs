@@ -1,4 +1,4 @@
-//! Real AF_XDP, on veth pairs between network namespaces that each test makes for itself.
+//! Receiving through AF_XDP, on veth pairs between network namespaces that each test creates.
 
 #![cfg(feature = "af-xdp")]
 
@@ -10,27 +10,29 @@ use readout_net::netns::Testbed;
 use crate::process::Process;
 use crate::*;
 
-fn listen(bed: &Testbed, dir: &Dir, line: &str) -> (Process, String) {
-    let mut readout = bed.receiver.run(|| dir.start(&format!("{line} {SUMMARY}"))).unwrap();
+/// Starts a command in the receiver's namespace, and returns it with the rest of its `listening on` line.
+fn listen(testbed: &Testbed, dir: &Dir, line: &str) -> (Process, String) {
+    let mut readout = testbed.receiver.run(|| dir.start(&format!("{line} {SUMMARY}"))).unwrap();
     let listening = readout.wait_for("listening on ");
     (readout, listening)
 }
 
-fn send(bed: &Testbed, dir: &Dir, flags: &str) {
-    bed.sender.run(|| drop(dir.run(&format!("hw-sim {flags} {TRUTH}")))).unwrap();
+/// Runs hw-sim in the sender's namespace.
+fn send(testbed: &Testbed, dir: &Dir, flags: &str) {
+    testbed.sender.run(|| drop(dir.run(&format!("hw-sim {flags} {TRUTH}")))).unwrap();
 }
 
 #[test]
 #[ignore = "needs root"]
 fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
-    let bed = Testbed::new(2, 1).unwrap();
+    let testbed = Testbed::new(2, 1).unwrap();
     let dir = Dir::new();
     let (readout, listening) =
-        listen(&bed, &dir, "readout cluster xdp://vtp0:7001-7002 xdp://vtp1:7001-7002 --links 2");
+        listen(&testbed, &dir, "readout cluster xdp://vtp0:7001-7002 xdp://vtp1:7001-7002 --links 2");
     assert_eq!(listening.matches("native mode").count(), 2, "{listening}");
     let to = format!("--to udp://{}:7001 --to udp://{}:7002", Testbed::address(0), Testbed::address(1));
-    send(&bed, &dir, &format!("{to} --workload busy --frames 200 --framing ejfat-lb"));
-    dir.got_every_event(&readout.exits(0).out, WINDOW, &[]);
+    send(&testbed, &dir, &format!("{to} --workload busy --frames 200 --framing ejfat-lb"));
+    dir.assert_events_match_truth(&readout.exits(0).out, DEFAULT_ORACLE, &[]);
     let summary = dir.json("summary.json");
     assert!(summary["backend"] == "af_xdp" && summary["kernel"]["bypassed"] == 0, "{summary}");
 }
@@ -38,81 +40,85 @@ fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
 #[test]
 #[ignore = "needs root"]
 fn every_receive_queue_is_bound() {
-    let bed = Testbed::new(1, 4).unwrap();
+    let testbed = Testbed::new(1, 4).unwrap();
     let dir = Dir::new();
-    let (readout, listening) = listen(&bed, &dir, "readout decode xdp://vtp0:7001-7004 --links 16");
+    let (readout, listening) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001-7004 --links 16");
     assert!(listening.contains("4 queues"), "{listening}");
     let faults = "--mtu 1500 --loss 0.002 --repeat 0.02 --disorder 0.05";
     send(
-        &bed,
+        &testbed,
         &dir,
         &format!("--to xdp://vtp0:7001-7004 --crates 4 --links 4 --hits 6000 --frames 300 {faults}"),
     );
-    assert_eq!(dir.got_every_hit(&readout.exits(0).out)["kernel"]["bypassed"], 0);
+    assert_eq!(dir.assert_hits_match_truth(&readout.exits(0).out)["kernel"]["bypassed"], 0);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn the_filter_takes_only_our_ports_and_is_gone_after_a_kill() {
-    let bed = Testbed::new(1, 1).unwrap();
+    let testbed = Testbed::new(1, 1).unwrap();
     let dir = Dir::new();
-    let has_filter = || bed.receiver.ip("link show vtp0").unwrap().contains("xdp");
-    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
+    let has_filter = || testbed.receiver.ip("link show vtp0").unwrap().contains("xdp");
+    let (readout, _) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001");
     assert!(has_filter());
     // ARP and the neighbouring ports must still reach the kernel.
-    bed.sender.ip("neighbour flush dev vtp0 nud all").unwrap();
+    testbed.sender.ip("neighbour flush dev vtp0 nud all").unwrap();
     for port in [7000, 7002] {
-        let other = bed.receiver.run(|| UdpSocket::bind((Testbed::address(0), port))).unwrap().unwrap();
+        let other = testbed.receiver.run(|| UdpSocket::bind((Testbed::address(0), port))).unwrap().unwrap();
         other.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
-        bed.sender
+        testbed
+            .sender
             .run(|| UdpSocket::bind("0.0.0.0:0")?.send_to(b"not for readout", (Testbed::address(0), port)))
             .unwrap()
             .unwrap();
         assert_eq!(other.recv(&mut [0; 99]).unwrap(), 15);
     }
-    let second = bed.receiver.run(|| dir.start("readout decode xdp://vtp0:8000")).unwrap();
-    second.exits(1).says("another XDP program");
+    let second = testbed.receiver.run(|| dir.start("readout decode xdp://vtp0:8000")).unwrap();
+    second.exits(1).logged("another XDP program");
 
     readout.signal(Signal::SIGKILL);
     drop(readout);
     eventually("the filter is detached", || !has_filter());
-    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
-    send(&bed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
-    dir.got_every_hit(&readout.exits(0).out);
+    let (readout, _) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001");
+    send(&testbed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
+    dir.assert_hits_match_truth(&readout.exits(0).out);
 }
 
 #[test]
 #[ignore = "needs root"]
-fn fragments_come_through_the_kernel_but_not_in_silence() {
-    let bed = Testbed::new(1, 1).unwrap();
+fn ip_fragments_are_received_through_the_kernel_with_a_warning() {
+    let testbed = Testbed::new(1, 1).unwrap();
     let dir = Dir::new();
-    for side in [&bed.sender, &bed.receiver] {
+    for side in [&testbed.sender, &testbed.receiver] {
         side.ip("link set vtp0 mtu 1500").unwrap();
     }
-    let (readout, _) = listen(&bed, &dir, "readout decode xdp://vtp0:7001");
-    send(&bed, &dir, &format!("--to udp://{}:7001 --hits 1000 --frames 100", Testbed::address(0)));
-    assert_eq!(dir.got_every_hit(&readout.exits(0).says("the same MTU").out)["backend"], "socket");
+    let (readout, _) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001");
+    send(&testbed, &dir, &format!("--to udp://{}:7001 --hits 1000 --frames 100", Testbed::address(0)));
+    assert_eq!(
+        dir.assert_hits_match_truth(&readout.exits(0).logged("the same MTU").out)["backend"],
+        "socket"
+    );
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_driver_without_xdp_gets_generic_mode_and_says_so() {
-    let bed = Testbed::new(0, 1).unwrap();
+fn a_driver_without_xdp_gets_generic_mode_which_is_logged() {
+    let testbed = Testbed::new(0, 1).unwrap();
     let dir = Dir::new();
-    let (readout, listening) = listen(&bed, &dir, "readout decode xdp://lo:7001");
+    let (readout, listening) = listen(&testbed, &dir, "readout decode xdp://lo:7001");
     assert!(listening.contains("generic mode"), "{listening}");
     let line = format!("hw-sim --to udp://127.0.0.1:7001 --no-gso --hits 3000 --frames 100 {TRUTH}");
-    bed.receiver.run(|| dir.run(&line)).unwrap();
-    assert_eq!(dir.got_every_hit(&readout.exits(0).out)["backend"], "af_xdp");
+    testbed.receiver.run(|| dir.run(&line)).unwrap();
+    assert_eq!(dir.assert_hits_match_truth(&readout.exits(0).out)["backend"], "af_xdp");
 }
 
 #[test]
 #[ignore = "needs root"]
-fn what_is_missing_is_named() {
-    let bed = Testbed::new(1, 1).unwrap();
+fn a_missing_capability_or_interface_is_named() {
+    let testbed = Testbed::new(1, 1).unwrap();
     let dir = Dir::new();
     let fails = |line: &str, why: &str| {
-        bed.receiver.run(|| dir.start(line)).unwrap().exits(1).says(why);
+        testbed.receiver.run(|| dir.start(line)).unwrap().exits(1).logged(why);
     };
     for (dropped, name) in
         [("-net_raw", "CAP_NET_RAW"), ("-bpf,-sys_admin", "CAP_BPF"), ("-ipc_lock", "CAP_IPC_LOCK")]
@@ -125,43 +131,46 @@ fn what_is_missing_is_named() {
         );
     }
     fails("readout decode xdp://eth9:7001", "no interface is named eth9; this host has lo, vtp0");
-    bed.receiver.ip("link set vtp0 down").unwrap();
+    testbed.receiver.ip("link set vtp0 down").unwrap();
     fails("readout decode xdp://vtp0:7001", "ip link set vtp0 up");
 }
 
 #[test]
 #[ignore = "needs root"]
 fn an_interface_may_go_down_but_its_removal_is_a_failure() {
-    let bed = Testbed::new(1, 1).unwrap();
+    let testbed = Testbed::new(1, 1).unwrap();
     let dir = Dir::new();
     dir.write(
         "graph.toml",
         format!("actors.vtp = {{ engine = 'vtp-source', listen = 'xdp://vtp0:7001' }}\n{DECODER}"),
     );
-    let (readout, _) = listen(&bed, &dir, "readout run graph.toml");
-    bed.receiver.ip("link set vtp0 down").unwrap();
-    bed.receiver.ip("link set vtp0 up").unwrap();
-    eventually("there is a carrier", || bed.sender.ip("link show vtp0").unwrap().contains("state UP"));
-    send(&bed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
-    bed.receiver.ip("link delete vtp0").unwrap();
-    readout.exits(1).says("interface has been removed");
-    dir.agrees_with_truth();
+    let (readout, _) = listen(&testbed, &dir, "readout run graph.toml");
+    testbed.receiver.ip("link set vtp0 down").unwrap();
+    testbed.receiver.ip("link set vtp0 up").unwrap();
+    eventually("there is a carrier", || testbed.sender.ip("link show vtp0").unwrap().contains("state UP"));
+    send(&testbed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
+    testbed.receiver.ip("link delete vtp0").unwrap();
+    readout.exits(1).logged("interface has been removed");
+    dir.assert_totals_match_truth();
 }
 
 #[test]
 #[ignore = "needs root"]
 fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
-    let bed = Testbed::new(1, 2).unwrap();
+    let testbed = Testbed::new(1, 2).unwrap();
     let dir = Dir::new();
-    // One packet in 50 is lost in each direction, after it has been cut to size.
-    bed.sender.ip("link set vtp0 mtu 1500 gso_max_segs 1").unwrap();
-    let lose = |hook| {
-        format!(
-            "chain {hook} {{ type filter hook {hook} device vtp0 priority 0; ip protocol tcp numgen inc mod 50 == 49 counter drop; }}\n"
-        )
+    // The rules below drop one packet in 50 in each direction. Segmentation offload is off, so that they see
+    // packets of the size that is on the wire.
+    testbed.sender.ip("link set vtp0 mtu 1500 gso_max_segs 1").unwrap();
+    let drop_chain = |hook| {
+        let rule = "ip protocol tcp numgen inc mod 50 == 49 counter drop";
+        format!("chain {hook} {{ type filter hook {hook} device vtp0 priority 0; {rule}; }}\n")
     };
-    dir.write("rules", format!("table netdev loss {{\n{}{}}}\n", lose("egress"), lose("ingress")));
-    bed.sender.run(|| drop(dir.run("nft -f rules"))).unwrap();
+    dir.write(
+        "rules",
+        format!("table netdev loss {{\n{}{}}}\n", drop_chain("egress"), drop_chain("ingress")),
+    );
+    testbed.sender.run(|| drop(dir.run("nft -f rules"))).unwrap();
 
     dir.write(
         "graph.toml",
@@ -170,9 +179,9 @@ fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
         actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }
         actors.table = { engine = 'hit-table', inputs = ['hits'], format = 'csv' }",
     );
-    let (mut readout, _) = listen(&bed, &dir, "readout run graph.toml");
+    let (mut readout, _) = listen(&testbed, &dir, "readout run graph.toml");
     send(
-        &bed,
+        &testbed,
         &dir,
         &format!(
             "--to tcp://{}:7001-7002 --links 2 --hits 2000 --frames 400 --reconnect 1@200",
@@ -182,9 +191,9 @@ fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
     readout.wait_for("run 1 closed");
     readout.signal(Signal::SIGTERM);
     readout.exits(0);
-    let summary = dir.got_every_hit(&dir.text("runs/run-000001/table.csv"));
+    let summary = dir.assert_hits_match_truth(&dir.text("runs/run-000001/table.csv"));
     assert!(summary["backend"] == "af_xdp" && summary["kernel"]["bypassed"] == 0, "{summary}");
-    let rules = bed.sender.run(|| dir.run("nft list ruleset").out).unwrap();
+    let rules = testbed.sender.run(|| dir.run("nft list ruleset").out).unwrap();
     assert!(rules.contains("counter packets") && !rules.contains("packets 0 "), "nothing was lost: {rules}");
 }
 
@@ -192,21 +201,23 @@ fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
 #[ignore = "needs root"]
 fn the_demo_uses_af_xdp_as_root_and_loopback_otherwise() {
     let dir = Dir::new();
-    dir.run("readout demo --seconds 0.2").says("over AF_XDP in network namespaces");
-    dir.run("setpriv --bounding-set=-all readout demo --seconds 0.2").says("over loopback");
+    dir.run("readout demo --seconds 0.2").logged("over AF_XDP in network namespaces");
+    dir.run("setpriv --bounding-set=-all readout demo --seconds 0.2").logged("over loopback");
 }
 
 #[test]
 #[ignore = "needs root and the samples"]
 fn coda_s_roc_simulator_is_read_through_af_xdp() {
-    let bed = Testbed::new(1, 1).unwrap();
-    let dir = samples::with_samples();
-    let line = format!("readout cluster xdp+tcp://vtp0:7001 {}", crates::ROC_SIMULATOR_FLAGS);
-    let (readout, _) = listen(&bed, &dir, &line);
-    let mut link =
-        bed.sender.run(|| crates::connect(&format!("tcp://{}:7001", Testbed::address(0)))).unwrap();
-    std::io::Write::write_all(&mut link, &dir.read(crates::ROC_SIMULATOR)).unwrap();
+    let testbed = Testbed::new(1, 1).unwrap();
+    let dir = sample_files::with_samples();
+    let line = format!("readout cluster xdp+tcp://vtp0:7001 {}", frame_building::ROC_SIMULATOR_FLAGS);
+    let (readout, _) = listen(&testbed, &dir, &line);
+    let mut link = testbed
+        .sender
+        .run(|| frame_building::connect(&format!("tcp://{}:7001", Testbed::address(0))))
+        .unwrap();
+    std::io::Write::write_all(&mut link, &dir.read(frame_building::ROC_SIMULATOR)).unwrap();
     drop(link);
-    crates::got_the_roc_simulator_s_events(&dir, &readout.exits(0).out);
+    frame_building::assert_roc_simulator_results(&dir, &readout.exits(0).out);
     assert_eq!(dir.json("summary.json")["backend"], "af_xdp");
 }

@@ -1,9 +1,11 @@
-//! An event has one id in every table, whatever it has been through.
+//! An event has the same id in every table, whichever routes, merges, replicas and user engines it passes
+//! through.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::*;
 
+/// The number of event ids in one series. Finders whose events are merged each use a different series.
 pub const SERIES: i64 = 10_000_000_000_000;
 
 const CLASSES: &str = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [
@@ -12,43 +14,49 @@ const CLASSES: &str = "actors.kinds = { engine = 'classify', inputs = ['beam'], 
 /// The named columns of a table.
 pub fn columns<const N: usize>(csv: &str, names: [&str; N]) -> Vec<[i64; N]> {
     let heading = Vec::from_iter(csv.lines().next().unwrap().split(','));
-    let places = names.map(|name| heading.iter().position(|own| *own == name).expect(name));
+    let places = names.map(|name| heading.iter().position(|column| *column == name).expect(name));
     let row = |line: &str| places.map(|place| line.split(',').nth(place).unwrap().parse().unwrap());
     csv.lines().skip(1).map(row).collect()
 }
 
-/// An actor that writes the hits of the events of `input` to NAME.csv.
+/// A line of a graph: an actor that writes the hits of the events of `input` to NAME.csv.
 pub fn members(name: &str, input: &str) -> String {
     format!("actors.{name} = {{ engine = 'event-hit-table', inputs = ['{input}'], path = '{name}.csv' }}")
 }
 
 impl Dir {
-    /// The start and the charge of each event of a table, by its id, which no two may share.
+    /// Reads the start and the charge of each event in a table, indexed by id. Asserts that the table is not
+    /// empty and that its ids are unique.
     #[track_caller]
-    pub fn by_id(&self, name: &str) -> BTreeMap<i64, [i64; 2]> {
+    pub fn events_by_id(&self, name: &str) -> BTreeMap<i64, [i64; 2]> {
         let rows = columns(&self.text(name), ["event", "start_ns", "charge"]);
         let events = BTreeMap::from_iter(rows.iter().map(|&[id, start_ns, charge]| (id, [start_ns, charge])));
         assert!(!rows.is_empty() && events.len() == rows.len(), "{name} is empty, or has an id twice");
         events
     }
 
-    /// Checks that `part` has some of the events of `all`, with the same ids.
+    /// Asserts that the table `part` has some but not all of the events of the table `all`, with the same
+    /// ids.
     #[track_caller]
-    pub fn has_part(&self, all: &str, part: &str) {
-        let events = self.by_id(all);
-        let own = self.by_id(part);
-        assert!(own.len() < events.len(), "{part} has every event");
-        assert!(own.iter().all(|(id, event)| events.get(id) == Some(event)), "{part} has other ids");
+    pub fn assert_subset(&self, all: &str, part: &str) {
+        let events = self.events_by_id(all);
+        let subset = self.events_by_id(part);
+        assert!(subset.len() < events.len(), "{part} has every event");
+        assert!(subset.iter().all(|(id, event)| events.get(id) == Some(event)), "{part} has other ids");
     }
 
-    /// Checks that a join on `event` gives each of `events` its own hits.
+    /// Asserts that joining the tables `events` and `hits` on `event` gives each event its start time and its
+    /// charge.
     #[track_caller]
-    pub fn joins(&self, events: &str, hits: &str) {
+    pub fn assert_hits_join(&self, events: &str, hits: &str) {
         let mut joined = BTreeMap::new();
         for [id, time_ns, charge] in columns(&self.text(hits), ["event", "time_ns", "charge"]) {
             joined.entry(id).or_insert([time_ns, 0])[1] += charge;
         }
-        assert!(self.by_id(events).iter().all(|(id, event)| joined.get(id) == Some(event)), "{events}");
+        assert!(
+            self.events_by_id(events).iter().all(|(id, event)| joined.get(id) == Some(event)),
+            "{events}"
+        );
     }
 
     fn ids(&self, name: &str) -> Vec<i64> {
@@ -62,15 +70,15 @@ fn routes_merges_joins_and_replicas_keep_each_id() {
     dir.run("hw-sim --to data --workload medium --frames 700 --runs 2");
     let tables = ["all", "big", "isolated", "merged", "members", "big-members"];
     let [one, several] = [1, 3].map(|replicas| {
-        dir.file_graph(&[
+        dir.write_file_graph(&[
             &FINDER.replace("inputs", &format!("replicas = {replicas}, inputs")),
             &CLASSES.replace("classes", &format!("replicas = {replicas}, classes")),
             "actors.veto = { engine = 'coincidence', inputs = ['kinds:slow', 'kinds:big'], veto = true,
                 window_ns = 1000 }",
-            &table("all", "['beam']"),
-            &table("big", "['kinds:big']"),
-            &table("isolated", "['veto']"),
-            &table("merged", "['veto', 'kinds:big']"),
+            &event_table("all", "['beam']"),
+            &event_table("big", "['kinds:big']"),
+            &event_table("isolated", "['veto']"),
+            &event_table("merged", "['veto', 'kinds:big']"),
             &members("members", "beam"),
             &members("big-members", "kinds:big"),
         ]);
@@ -81,10 +89,10 @@ fn routes_merges_joins_and_replicas_keep_each_id() {
     let found = dir.json("summary.json")["events"]["found"].as_i64().unwrap();
     assert!(dir.ids("all.csv").into_iter().eq(0..found));
     for part in ["big.csv", "isolated.csv", "merged.csv"] {
-        dir.has_part("all.csv", part);
-        dir.joins(part, "members.csv");
+        dir.assert_subset("all.csv", part);
+        dir.assert_hits_join(part, "members.csv");
     }
-    dir.joins("big.csv", "big-members.csv");
+    dir.assert_hits_join("big.csv", "big-members.csv");
 }
 
 #[test]
@@ -97,7 +105,7 @@ fn cluster_counts_from_0_and_on_through_the_runs() {
         summary["runs"] == 3
             && dir.ids("all.csv").into_iter().eq(0..summary["events"]["found"].as_i64().unwrap())
     );
-    dir.joins("all.csv", "members.csv");
+    dir.assert_hits_join("all.csv", "members.csv");
 }
 
 #[test]
@@ -105,14 +113,14 @@ fn finders_that_meet_have_different_ids_and_others_start_at_0() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --workload medium --frames 200");
     let graph = |more: &str| {
-        dir.file_graph(&[
+        dir.write_file_graph(&[
             FINDER,
             &format!("actors.wide = {{ engine = 'acwec', inputs = ['hits'], window_ns = 40, {more} }}"),
             "actors.apart = { engine = 'acwec', inputs = ['hits'], min_hits = 5 }",
             "actors.near = { engine = 'coincidence', inputs = ['beam', 'apart'] }",
-            &table("both", "['beam', 'wide']"),
-            &table("second", "['wide']"),
-            &table("third", "['apart']"),
+            &event_table("both", "['beam', 'wide']"),
+            &event_table("second", "['wide']"),
+            &event_table("third", "['apart']"),
             &members("members", "wide"),
         ]);
         dir.start("readout run graph.toml")
@@ -120,16 +128,16 @@ fn finders_that_meet_have_different_ids_and_others_start_at_0() {
     for (more, first) in [("", SERIES), ("event_series = 899", 899 * SERIES)] {
         graph(more).exits(0);
         assert_eq!(["both.csv", "second.csv", "third.csv"].map(|name| dir.ids(name)[0]), [0, first, 0]);
-        dir.has_part("both.csv", "second.csv");
-        dir.joins("second.csv", "members.csv");
+        dir.assert_subset("both.csv", "second.csv");
+        dir.assert_hits_join("second.csv", "members.csv");
     }
-    graph("event_series = 900").exits(2).says("is not from 0 to 899");
+    graph("event_series = 900").exits(2).logged("is not from 0 to 899");
     graph("event_series = 1").exits(0);
     dir.write(
         "graph.toml",
         dir.text("graph.toml").replace("actors.beam = {", "actors.beam = { event_series = 1,"),
     );
-    dir.start("readout check graph.toml").exits(2).says("that another finder's have in `both`");
+    dir.start("readout check graph.toml").exits(2).logged("that another finder's have in `both`");
 }
 
 #[test]
@@ -138,12 +146,18 @@ fn a_rust_engine_keeps_ids_and_its_copies_get_new_ones() {
     dir.run("hw-sim --to data --workload medium --frames 700");
     let program = std::path::Path::new(process::READOUT).with_file_name("examples/test-engines");
     let [one, several] = [1, 3].map(|replicas| {
-        let own = format!("actors.own = {{ engine = 'echo', inputs = ['beam'], replicas = {replicas} }}");
-        dir.file_graph(&[FINDER, &own, &table("all", "['beam']"), &table("after", "['own']")]);
+        let plugin =
+            format!("actors.plugin = {{ engine = 'duplicator', inputs = ['beam'], replicas = {replicas} }}");
+        dir.write_file_graph(&[
+            FINDER,
+            &plugin,
+            &event_table("all", "['beam']"),
+            &event_table("after", "['plugin']"),
+        ]);
         dir.run(&format!("{} run graph.toml", program.display()));
-        dir.by_id("after.csv")
+        dir.events_by_id("after.csv")
     });
-    let mut expected = dir.by_id("all.csv");
+    let mut expected = dir.events_by_id("all.csv");
     let even = Vec::from_iter(expected.values().filter(|[_, charge]| charge % 2 == 0).copied());
     expected.extend((SERIES..).zip(even.iter().flat_map(|&[start_ns, _]| [[start_ns, 1], [start_ns, 2]])));
     assert!(even.len() > 100 && one == expected && several == expected);
@@ -154,25 +168,30 @@ fn ids_go_on_after_a_stretch_that_was_missed_or_bypassed() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --workload medium --frames 700");
     let program = std::path::Path::new(process::READOUT).with_file_name("examples/test-engines");
-    for then in ["restart", "bypass"] {
-        let keys = format!("inputs = ['beam'], how = 'error', at_ns = 20000000, on_failure = '{then}'");
+    for on_failure in ["restart", "bypass"] {
+        let keys = format!("inputs = ['beam'], how = 'error', at_ns = 20000000, on_failure = '{on_failure}'");
         let bad = format!("actors.bad = {{ engine = 'faulty', {keys} }}");
-        dir.file_graph(&[FINDER, &bad, &table("all", "['beam']"), &table("after", "['bad']")]);
+        dir.write_file_graph(&[
+            FINDER,
+            &bad,
+            &event_table("all", "['beam']"),
+            &event_table("after", "['bad']"),
+        ]);
         dir.start(&format!("{} run graph.toml", program.display()))
             .exits_with_any(&[0, 3])
-            .says("a bad batch");
+            .logged("a bad batch");
         assert_eq!(dir.ids("after.csv").last(), dir.ids("all.csv").last());
-        if then == "restart" {
-            dir.has_part("all.csv", "after.csv");
+        if on_failure == "restart" {
+            dir.assert_subset("all.csv", "after.csv");
         } else {
-            assert!(dir.by_id("after.csv") == dir.by_id("all.csv"));
+            assert!(dir.events_by_id("after.csv") == dir.events_by_id("all.csv"));
         }
     }
 }
 
 #[test]
 #[ignore = "needs the SDK, which scripts/test prepares"]
-fn a_program_keeps_the_ids_of_the_events_that_it_keeps_and_its_own_are_counted() {
+fn a_program_keeps_the_ids_of_the_events_that_it_keeps_and_its_new_events_are_counted() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --workload medium --frames 700");
     let start = "import readout\nfor batch in readout.batches():\n    ";
@@ -180,7 +199,7 @@ fn a_program_keeps_the_ids_of_the_events_that_it_keeps_and_its_own_are_counted()
     let singles = "at = batch.hits.time_ns[batch.hits.charge > 3900]; batch.add_events(at, at, 1, 1)";
     dir.write("find.py", format!("{start}{singles}\n"));
     let both = "engine = 'process', stateless = true, replicas = 2";
-    dir.file_graph(&[
+    dir.write_file_graph(&[
         FINDER,
         &format!(
             "actors.cut = {{ {both}, inputs = ['beam'], takes = 'events', command = ['python3', 'cut.py'] }}"
@@ -189,12 +208,12 @@ fn a_program_keeps_the_ids_of_the_events_that_it_keeps_and_its_own_are_counted()
             "actors.find = {{ {both}, inputs = ['hits'], takes = 'hits', gives = 'events',
                 command = ['python3', 'find.py'] }}"
         ),
-        &table("all", "['beam']"),
-        &table("kept", "['cut']"),
-        &table("singles", "['find']"),
+        &event_table("all", "['beam']"),
+        &event_table("kept", "['cut']"),
+        &event_table("singles", "['find']"),
     ]);
     dir.run("readout run graph.toml");
-    dir.has_part("all.csv", "kept.csv");
+    dir.assert_subset("all.csv", "kept.csv");
     let singles = dir.ids("singles.csv");
     assert!(singles.len() > 100 && singles.iter().copied().eq(0..singles.len() as i64));
 }
@@ -202,7 +221,7 @@ fn a_program_keeps_the_ids_of_the_events_that_it_keeps_and_its_own_are_counted()
 #[test]
 fn ids_go_on_through_live_changes_and_show_in_a_tap_and_a_replay_of_a_later_run_has_the_same() {
     let dir = Dir::new();
-    dir.live_graph(&[
+    dir.write_live_graph(&[
         FINDER,
         CLASSES,
         "actors.wide = { engine = 'acwec', inputs = ['hits'], window_ns = 40 }",
@@ -210,8 +229,8 @@ fn ids_go_on_through_live_changes_and_show_in_a_tap_and_a_replay_of_a_later_run_
         "actors.big = { engine = 'event-table', inputs = ['kinds:big'], format = 'csv' }",
         "actors.moved = { engine = 'event-table', inputs = ['beam'], format = 'csv' }",
     ]);
-    let (mut readout, url) = dir.serve("readout");
-    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 10 --seconds 120"));
+    let (mut readout, url) = dir.start_graph("readout");
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 10 {UNTIL_STOPPED}"));
     let tap = |arc: &str| dir.run(&format!("readout ctl tap {arc} -n 5")).out;
     tap("beam");
     dir.run("readout ctl set moved.inputs=[\"wide\"]");
@@ -228,9 +247,9 @@ fn ids_go_on_through_live_changes_and_show_in_a_tap_and_a_replay_of_a_later_run_
     let run = "runs/run-000002";
     let all = dir.ids(&format!("{run}/all.csv"));
     assert!(all.iter().copied().eq(0..all.len() as i64));
-    dir.has_part(&format!("{run}/all.csv"), &format!("{run}/big.csv"));
-    dir.has_part(&format!("{run}/big.csv"), "tap.csv");
-    let moved = dir.by_id(&format!("{run}/moved.csv"));
+    dir.assert_subset(&format!("{run}/all.csv"), &format!("{run}/big.csv"));
+    dir.assert_subset(&format!("{run}/big.csv"), "tap.csv");
+    let moved = dir.events_by_id(&format!("{run}/moved.csv"));
     assert_eq!(BTreeSet::from_iter(moved.keys().map(|id| id / SERIES)), [0, 1].into());
     dir.run(&format!("readout replay {run} --into again"));
     for name in ["all", "big", "moved"] {

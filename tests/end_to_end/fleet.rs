@@ -1,11 +1,11 @@
-//! Whatever goes through a fleet must come out as it would of one machine.
+//! Processing on a fleet of workers over NATS. Its results must equal those of one machine.
 
 mod automata;
-mod code;
-mod faults;
-mod identity;
-mod losses;
-mod shares;
+mod event_identity;
+mod lost_packets;
+mod node_failures;
+mod shared_streams;
+mod user_code;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -15,24 +15,37 @@ use serde_json::Value;
 use crate::telescope::{Telescope, error, pixels};
 use crate::*;
 
-/// Sends one message as any client could, and returns the answer.
+/// Sends a request to a NATS server over a plain socket, and returns the JSON reply.
+#[track_caller]
 fn request(url: &str, subject: &str, payload: &[u8]) -> Value {
+    request_within(Duration::from_secs(60), url, subject, payload).expect("a reply from the server")
+}
+
+/// Sends a request that the server may not answer yet, for a caller that retries. Returns the JSON reply, or
+/// null after 3 s.
+fn try_request(url: &str, subject: &str, payload: &[u8]) -> Value {
+    request_within(Duration::from_secs(3), url, subject, payload).unwrap_or_default()
+}
+
+fn request_within(timeout: Duration, url: &str, subject: &str, payload: &[u8]) -> Option<Value> {
     let mut socket = TcpStream::connect(url.trim_start_matches("nats://")).unwrap();
-    socket.set_read_timeout(Some(Duration::from_secs(3))).unwrap();
+    socket.set_read_timeout(Some(timeout)).unwrap();
     let head = format!(
         "CONNECT {{\"verbose\":false}}\r\nSUB answer 1\r\nPUB {subject} answer {}\r\n",
         payload.len()
     );
     socket.write_all(&[head.as_bytes(), payload, b"\r\n"].concat()).unwrap();
     let answer = BufReader::new(socket).lines().map_while(Result::ok).find(|line| line.starts_with('{'));
-    answer.map_or(Value::Null, |line| serde_json::from_str(&line).unwrap())
+    answer.map(|line| serde_json::from_str(&line).unwrap())
 }
 
-/// An automaton's keys, for a graph: `find` takes hits to events.
+/// An automaton as an inline table of a graph. Its one function, `find`, makes events from hits.
 const FIND: &str = "{ application = 'test', states = ['hits', 'events'], start = 'hits', final = 'events', \
-                    functions.find.engine = 'acwec', transitions = [{ from = 'hits', by = 'find', to = 'events' }] }";
+                    functions.find.engine = 'acwec', \
+                    transitions = [{ from = 'hits', by = 'find', to = 'events' }] }";
 
-/// Actors that send `input` through an automaton as `out`, and get it back as `back`.
+/// Two lines of a graph: `out` sends `input` through an automaton, and `back` receives the result. `more` is
+/// further settings of `out`.
 fn bridges(url: &str, input: &str, automaton: &str, more: &str) -> String {
     let both = format!("nats = '{url}', automaton = {automaton}");
     format!(
@@ -42,12 +55,14 @@ fn bridges(url: &str, input: &str, automaton: &str, more: &str) -> String {
 }
 
 impl Dir {
-    fn fleet(&self, url: &str) -> Value {
+    /// Returns the fleet status that `readout fleet --json` prints.
+    fn fleet_status(&self, url: &str) -> Value {
         serde_json::from_str(&self.run(&format!("readout fleet --nats {url} --json")).out).unwrap()
     }
 
+    /// Asserts that two tables are identical and have at least three rows.
     #[track_caller]
-    fn has_twins(&self, one: &str, other: &str) {
+    fn assert_same_table(&self, one: &str, other: &str) {
         assert!(
             self.text(one).lines().count() > 3 && self.text(one) == self.text(other),
             "{one} is not {other}"
@@ -66,49 +81,59 @@ fn cluster_gives_the_same_through_a_fleet() {
         ("--workload medium --frames 3000 --loss 0.01 --runs 2", "--mode density"),
         ("--workload sparse --frames 3000", "--min-hits 2 --window-ns 4000"),
         ("--workload line-rate --frames 40", "--min-hits 16"),
-        // No edge is quiet, so the run is one packet of many messages.
+        // This window is longer than a frame, so the run cannot be cut, and is one packet of many messages.
         ("--workload medium --frames 600", "--mode density --window-ns 70000"),
     ] {
         dir.run(&format!("hw-sim --to data {data}"));
-        for (name, flags) in [("own", String::new()), ("fleet", format!("--nats {}", nats.url))] {
+        for (name, flags) in [("local", String::new()), ("fleet", format!("--nats {}", nats.url))] {
             dir.run(&format!("readout cluster data {rules} {flags} -o {name}.csv --summary {name}.json"));
             dir.run(&format!("readout cluster data {rules} {flags} --count --hits {name}-hits.csv"));
         }
-        dir.has_twins("own.csv", "fleet.csv");
-        dir.has_twins("own-hits.csv", "fleet-hits.csv");
+        dir.assert_same_table("local.csv", "fleet.csv");
+        dir.assert_same_table("local-hits.csv", "fleet-hits.csv");
+        println!("{data}");
         for group in ["frames", "hits", "events", "runs"] {
-            assert_eq!(dir.json("own.json")[group], dir.json("fleet.json")[group], "{data}");
+            assert_same_counts(&dir.json("local.json")[group], &dir.json("fleet.json")[group]);
         }
     }
-    for worker in workers {
-        assert!(!stop(worker, 0).err.contains("after 0 packets"), "the workers did not share the work");
+    for mut worker in workers {
+        worker.signal(Signal::SIGTERM);
+        let packets: u64 = worker.wait_for("stopped after ").split(' ').next().unwrap().parse().unwrap();
+        assert!(packets > 0, "the workers did not share the work");
+        worker.exits(0);
     }
-    let fleet = dir.fleet(&nats.url);
+    let fleet = dir.fleet_status(&nats.url);
     assert_eq!((&fleet["nodes"], &fleet["applications"]), (&Value::Array(vec![]), &Value::Array(vec![])));
 }
 
 #[test]
 #[ignore = "needs NATS"]
-fn a_job_with_no_worker_waits_within_its_backlog_and_says_so() {
+fn a_job_with_no_worker_reports_that_it_waits_and_keeps_within_its_backlog() {
     let dir = Dir::new();
     let nats = dir.nats("");
     dir.run("hw-sim --to data --workload medium --frames 10000");
-    let mut impatient = dir.start(&format!("readout cluster data --count --nats {}", nats.url));
-    impatient.wait_for("waiting for a worker");
-    stop(impatient, 1).says("has not got through");
+    let mut stopped_job = dir.start(&format!("readout cluster data --count --nats {}", nats.url));
+    stopped_job.wait_for("waiting for a worker");
+    stop(stopped_job, 1).logged("has not got through");
 
-    let lines = [FINDER, &table("own", "['beam']"), &table("fleet", "['back']")].join("\n");
-    dir.file_graph(&[&lines, &bridges(&nats.url, "hits", FIND, "backlog_mib = 3")]);
+    let lines = [FINDER, &event_table("local", "['beam']"), &event_table("fleet", "['back']")].join("\n");
+    dir.write_file_graph(&[&lines, &bridges(&nats.url, "hits", FIND, "backlog_mib = 3")]);
     let mut job = dir.start("readout run graph.toml");
     job.wait_for("back: waiting for a worker");
-    let backlog = dir.fleet(&nats.url)["applications"][0]["bytes"].as_u64().unwrap();
+    let mut backlog = 0;
+    eventually("the backlog has filled", || {
+        backlog = dir.fleet_status(&nats.url)["applications"][0]["bytes"].as_u64().unwrap();
+        backlog >= 2 << 20
+    });
     assert!((2 << 20..=4 << 20).contains(&backlog), "{backlog}");
     assert!(dir.run(&format!("readout fleet --nats {}", nats.url)).out.contains("NOBODY"));
     let _worker = dir.worker(&nats.url, "");
     job.exits(0);
-    dir.has_twins("own.csv", "fleet.csv");
+    dir.assert_same_table("local.csv", "fleet.csv");
     dir.run(&format!("readout fleet --nats {} drop test", nats.url));
-    dir.start(&format!("readout fleet --nats {} drop test", nats.url)).exits(1).says("nothing in the fleet");
+    dir.start(&format!("readout fleet --nats {} drop test", nats.url))
+        .exits(1)
+        .logged("nothing in the fleet");
 }
 
 #[test]
@@ -121,7 +146,7 @@ fn partial_images_add_up_and_an_archive_can_be_imaged_again() {
     for (source, flags) in
         [("data --keep sky", "--size 400"), ("--replay sky", "--size 64 --weighting uniform")]
     {
-        dir.run(&format!("readout image data {flags} -o own.fits --beam own-beam.fits"));
+        dir.run(&format!("readout image data {flags} -o local.fits --beam local-beam.fits"));
         dir.run(&format!(
             "readout image {source} {flags} -o fleet.fits --beam fleet-beam.fits --nats {} {SUMMARY}",
             nats.url
@@ -129,14 +154,14 @@ fn partial_images_add_up_and_an_archive_can_be_imaged_again() {
         assert!(dir.json("summary.json")["actors"]["imager"]["refreshes"]["fft"].as_u64() > Some(1));
         let size = flags.split(' ').nth(1).unwrap().parse().unwrap();
         for plane in [".fits", "-beam.fits"] {
-            let [own, fleet] =
-                ["own", "fleet"].map(|name| pixels(&dir.read(&format!("{name}{plane}")), size));
-            assert!(error(&fleet, &own) < 1e-5, "{source}");
+            let [local, fleet] =
+                ["local", "fleet"].map(|name| pixels(&dir.read(&format!("{name}{plane}")), size));
+            assert!(error(&fleet, &local) < 1e-5, "{source}");
         }
     }
     dir.start(&format!("readout image --replay sly -o none.fits --nats {}", nats.url))
         .exits(1)
-        .says("no archive");
+        .logged("no archive");
 }
 
 #[test]
@@ -146,14 +171,14 @@ fn credentials_and_tls_are_used_and_never_shown() {
     let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc";
     dir.run(&format!("{make} -subj /CN=authority -keyout ca.key -out ca.pem"));
     dir.run(&format!(
-        "{make} -subj /CN=node -keyout own.key -out own.pem -CA ca.pem -CAkey ca.key \
+        "{make} -subj /CN=node -keyout node.key -out node.pem -CA ca.pem -CAkey ca.key \
          -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     ));
     let nats = dir.nats(
-        "--user shift --pass se@cret --tlsverify --tlscert own.pem --tlskey own.key --tlscacert ca.pem",
+        "--user shift --pass se@cret --tlsverify --tlscert node.pem --tlskey node.key --tlscacert ca.pem",
     );
     let url = nats.url.replace("nats", "tls");
-    let tls = "env NATS_CA=ca.pem NATS_CERT=own.pem NATS_KEY=own.key";
+    let tls = "env NATS_CA=ca.pem NATS_CERT=node.pem NATS_KEY=node.key";
     let with_password = url.replace("//", "//shift:se%40cret@");
 
     let mut worker =
@@ -168,9 +193,9 @@ fn credentials_and_tls_are_used_and_never_shown() {
     for command in
         [format!("{tls} readout fleet --nats {url}"), format!("readout fleet --nats {with_password}")]
     {
-        assert!(!dir.start(&command).exits(1).says("cannot connect").err.contains("cret"));
+        assert!(!dir.start(&command).exits(1).logged("cannot connect").err.contains("cret"));
     }
-    dir.start("readout worker --nats http://a:b@c").exits(2).says("expected nats://");
+    dir.start("readout worker --nats http://a:b@c").exits(2).logged("expected nats://");
 }
 
 #[test]
@@ -179,9 +204,9 @@ fn the_page_shows_nodes_routes_and_backlog() {
     let dir = Dir::new();
     let nats = dir.nats("");
     let _worker = dir.worker(&nats.url, "--name finder --engines acwec");
-    dir.fleet_example(&nats.url);
-    let (mut readout, url) = dir.serve("readout");
+    dir.write_fleet_example(&nats.url);
+    let (mut readout, url) = dir.start_graph("readout");
     let page = readout.wait_for("the page is at ");
     dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 0.5"));
-    dir.browse("fleet", &page);
+    dir.run_browser_script("fleet", &page);
 }

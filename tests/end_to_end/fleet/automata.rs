@@ -1,12 +1,13 @@
-//! Journeys of several hops, and automata that are wrong.
+//! Automata with several hops, forks and final states, receivers that start late or restart, and invalid
+//! automata.
 
 use super::*;
 
 const SHOWERS: &str = include_str!("../../../configs/fleet/showers.toml");
 
 impl Dir {
-    /// Copies configs/fleet.toml to graph.toml, with ports that are free.
-    pub(super) fn fleet_example(&self, url: &str) {
+    /// Copies configs/fleet.toml to graph.toml, and edits it to use free ports and the NATS server at `url`.
+    pub(super) fn write_fleet_example(&self, url: &str) {
         let graph =
             include_str!("../../../configs/fleet.toml").replace(":46100", ":0").replace(":8080", ":0");
         self.write("graph.toml", graph.replace("nats://127.0.0.1:4222", url));
@@ -22,21 +23,26 @@ fn the_example_routes_events_by_state_across_nodes_that_differ() {
     let dir = Dir::new();
     let nats = dir.nats("");
     let _workers = ["acwec", "classify"].map(|engine| dir.worker(&nats.url, &format!("--engines {engine}")));
-    dir.fleet_example(&nats.url);
+    dir.write_fleet_example(&nats.url);
     let classes = SHOWERS.split_once("classes = ").unwrap().1.split_once("\n\n").unwrap().0;
-    let own = format!(
+    let local = format!(
         "[actors]
          find = {{ engine = 'acwec', inputs = ['map'], mode = 'density', window_ns = 20 }}
          sort = {{ engine = 'classify', inputs = ['find'], classes = {classes} }}
-         own-beam = {{ engine = 'event-table', inputs = ['sort:beam'], format = 'csv' }}
-         own-cosmic = {{ engine = 'event-table', inputs = ['sort:cosmic'], format = 'csv' }}
-         own-spectra = {{ engine = 'histogram', inputs = ['sort:beam'], bins = 512, max = 10240 }}"
+         local-beam = {{ engine = 'event-table', inputs = ['sort:beam'], format = 'csv' }}
+         local-cosmic = {{ engine = 'event-table', inputs = ['sort:cosmic'], format = 'csv' }}
+         local-spectra = {{ engine = 'histogram', inputs = ['sort:beam'], bins = 512, max = 10240 }}"
     );
-    dir.write("graph.toml", dir.text("graph.toml") + &own);
-    let (readout, url) = dir.serve("readout");
+    dir.write("graph.toml", dir.text("graph.toml") + &local);
+    let (readout, url) = dir.start_graph("readout");
     dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 1"));
     dir.run("readout ctl stop");
-    eventually("the fleet is empty", || dir.fleet(&nats.url)["applications"][0]["bytes"] == 0);
+    // The queues are also empty just before the run's last packet is stored, so first wait for its hits.
+    eventually("every hit is back", || {
+        let actors = &dir.status()["actors"];
+        actors["beam"]["hits"] == actors["find"]["hits"]
+    });
+    eventually("the fleet is empty", || dir.fleet_status(&nats.url)["applications"][0]["bytes"] == 0);
     stop(readout, 0);
 
     let file = |name: &str| {
@@ -45,22 +51,23 @@ fn the_example_routes_events_by_state_across_nodes_that_differ() {
             .find(|path| dir.path(path).exists())
             .unwrap()
     };
-    for (own, fleet) in
-        [("own-beam", "beam-events"), ("own-cosmic", "cosmic-events"), ("own-spectra", "beam-spectra")]
+    for (local, fleet) in
+        [("local-beam", "beam-events"), ("local-cosmic", "cosmic-events"), ("local-spectra", "beam-spectra")]
     {
-        dir.has_twins(&file(own), &file(fleet));
+        dir.assert_same_table(&file(local), &file(fleet));
     }
     let actors = &dir.json("summary.json")["actors"];
-    assert_eq!(
-        (&actors["beam"]["hits"], &actors["beam"]["states"]),
-        (&actors["find"]["hits"], &actors["sort"]["states"])
-    );
+    assert_same_counts(&actors["beam"]["hits"], &actors["find"]["hits"]);
+    assert_same_counts(&actors["beam"]["states"], &actors["sort"]["states"]);
 
     // A replay needs neither the automaton's file nor a server, and sends nothing.
     drop(nats.server);
     std::fs::remove_dir_all(dir.path("fleet")).unwrap();
-    dir.run(&format!("readout replay {} --into again", file("own-beam").trim_end_matches("/own-beam.csv")));
-    dir.has_twins(&file("own-beam"), "again/run-000001/own-beam.csv");
+    dir.run(&format!(
+        "readout replay {} --into again",
+        file("local-beam").trim_end_matches("/local-beam.csv")
+    ));
+    dir.assert_same_table(&file("local-beam"), "again/run-000001/local-beam.csv");
 }
 
 #[test]
@@ -74,14 +81,15 @@ fn two_functions_each_get_a_copy_and_their_paths_merge_beside_another_applicatio
         "fork.toml",
         "application = 'fork'\nstates = ['hits', 'events']\nstart = 'hits'\nfinal = 'events'
          functions = { a = { engine = 'acwec' }, b = { engine = 'acwec', mode = 'density', window_ns = 40 } }
-         transitions = [{ from = 'hits', by = 'a', to = 'events' }, { from = 'hits', by = 'b', to = 'events' }]",
+         transitions = [{ from = 'hits', by = 'a', to = 'events' },
+                        { from = 'hits', by = 'b', to = 'events' }]",
     );
     let wide = "actors.wide = { engine = 'acwec', inputs = ['hits'], mode = 'density', window_ns = 40 }";
-    let tables = [table("own", "['beam', 'wide']"), table("fleet", "['back']")].join("\n");
-    dir.file_graph(&[FINDER, wide, &tables, &bridges(&nats.url, "hits", "'fork.toml'", "")]);
+    let tables = [event_table("local", "['beam', 'wide']"), event_table("fleet", "['back']")].join("\n");
+    dir.write_file_graph(&[FINDER, wide, &tables, &bridges(&nats.url, "hits", "'fork.toml'", "")]);
     let other = dir.start(&format!("readout cluster data --nats {}", nats.url));
     dir.run("readout run graph.toml");
-    dir.has_twins("own.csv", "fleet.csv");
+    dir.assert_same_table("local.csv", "fleet.csv");
     assert_eq!(other.exits(0).out, dir.run("readout cluster data").out);
 }
 
@@ -91,17 +99,19 @@ fn packets_wait_for_a_receiver_and_repeats_count_once() {
     let dir = Dir::new();
     let nats = dir.nats("");
     dir.run("hw-sim --to data --workload medium --frames 200");
-    let plain = "{ application = 'plain', states = ['events'], start = 'events', final = 'events', takes = 'events' }";
+    let plain = "{ application = 'plain', states = ['events'], start = 'events', final = 'events', \
+                 takes = 'events' }";
     let both = bridges(&nats.url, "beam", plain, "");
     let (sink, source) = both.split_once('\n').unwrap();
     let members = |name, input| {
         format!("actors.{name} = {{ engine = 'event-hit-table', inputs = ['{input}'], path = '{name}.csv' }}")
     };
     let all = "actors.all = { engine = 'classify', inputs = ['beam'], classes = [{ state = 'none' }] }";
-    dir.file_graph(&[FINDER, all, &members("own", "all"), sink]);
+    dir.write_file_graph(&[FINDER, all, &members("local", "all"), sink]);
     dir.run("readout run graph.toml");
 
-    // The first packet is stored again behind the others, as a sender that had missed the answer might.
+    // Store the first packet again after the others, as a sender does if it misses the server's
+    // acknowledgement.
     let stream = "readout-application-plain";
     let first = request(&nats.url, &format!("$JS.API.STREAM.MSG.GET.{stream}"), br#"{"seq":1}"#);
     dir.write("first.txt", first["message"]["data"].as_str().unwrap());
@@ -111,22 +121,25 @@ fn packets_wait_for_a_receiver_and_repeats_count_once() {
     );
     dir.write("graph.toml", [&source.replace("true", "false"), &*members("fleet", "back")].join("\n"));
     let receiver = dir.start(&format!("readout run graph.toml {SUMMARY}"));
-    eventually("the fleet is empty", || dir.fleet(&nats.url)["applications"][0]["bytes"] == 0);
+    eventually("the fleet is empty", || dir.fleet_status(&nats.url)["applications"][0]["bytes"] == 0);
     stop(receiver, 0);
-    dir.has_twins("own.csv", "fleet.csv");
+    dir.assert_same_table("local.csv", "fleet.csv");
     assert_eq!(dir.json("summary.json")["actors"]["back"]["fleet"]["repeats"], 1);
 }
 
 #[test]
 #[ignore = "needs NATS"]
-fn an_appliance_that_is_started_again_gets_what_was_on_its_way_and_misses_nothing() {
+fn a_restarted_appliance_receives_the_packets_that_were_in_flight() {
     let dir = Dir::new();
     let nats = dir.nats("");
-    dir.live_graph(&[FINDER, &bridges(&nats.url, "hits", FIND, "sheds = false").replace("true", "false")]);
+    dir.write_live_graph(&[
+        FINDER,
+        &bridges(&nats.url, "hits", FIND, "sheds = false").replace("true", "false"),
+    ]);
     let mut found = [0; 2];
     for is_last in [false, true] {
         let worker = dir.worker(&nats.url, "");
-        let (readout, url) = dir.serve("readout");
+        let (readout, url) = dir.start_graph("readout");
         let send = |run| dir.run(&format!("hw-sim --to {url} --links 2 --frames 500 --run {run}"));
         send(1);
         let runs = if is_last { 2 } else { 1 };
@@ -150,7 +163,7 @@ fn an_appliance_that_is_started_again_gets_what_was_on_its_way_and_misses_nothin
 #[test]
 fn a_wrong_automaton_is_refused_with_its_cause() {
     let dir = Dir::new();
-    dir.fleet_example("nats://127.0.0.1:1");
+    dir.write_fleet_example("nats://127.0.0.1:1");
     dir.run("readout check graph.toml");
     for (old, new, cause) in [
         ("start = \"hits\"", "start = \"hitz\"", "`hitz` is not among the states; did you mean `hits`?"),
@@ -177,6 +190,6 @@ fn a_wrong_automaton_is_refused_with_its_cause() {
         ("counts_per_gev = 1500", "counts_per_gev = 1400", "the `channel-map` before this actor"),
     ] {
         dir.write("fleet/showers.toml", SHOWERS.replacen(old, new, 1));
-        dir.start("readout check graph.toml").exits(2).says(cause);
+        dir.start("readout check graph.toml").exits(2).logged(cause);
     }
 }

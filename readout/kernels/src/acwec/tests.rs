@@ -5,7 +5,7 @@ use readout_wire::hit::HitWord;
 
 use super::*;
 
-#[path = "../../../../tests/support/oracle.rs"]
+#[path = "../../../../tests/support/acwec_oracle.rs"]
 mod oracle;
 use oracle::{Oracle, Row};
 

@@ -1,0 +1,343 @@
+//! Radio imaging. Images are compared with direct Fourier sums, computed here for simulated files and by
+//! numpy for real ones.
+
+use std::f64::consts::TAU;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::sample_files::with_samples;
+use crate::telescope::{BASELINES, CELL_RAD, SOURCES, Telescope, Visibility, error, pixels};
+use crate::*;
+
+const REFERENCE: &str =
+    concat!("python3 ", env!("CARGO_MANIFEST_DIR"), "/tests/support/imaging_reference.py");
+const METHODS: [&str; 3] = ["auto", "incremental", "fft"];
+
+const SIZE: usize = 48;
+const IMAGE: &str = "readout image data --size 48 --cell 1arcsec -o out.fits";
+const TELESCOPE: Telescope = Telescope { times: 48, channels: 3, by_baseline: false };
+
+/// Returns a directory in which `data` is the UVFITS file of `telescope`.
+fn dir_with_observation(telescope: Telescope) -> Dir {
+    let dir = Dir::new();
+    telescope.write(&dir.path("data"));
+    dir
+}
+
+/// Computes the image of `visibilities` as a direct Fourier sum.
+fn direct_sum(visibilities: impl Iterator<Item = Visibility>) -> Vec<f64> {
+    let mut sums = vec![0.0; SIZE * SIZE];
+    let mut weights = 0.0;
+    for Visibility { u, v, value: [re, im], weight } in visibilities {
+        for (index, sum) in sums.iter_mut().enumerate() {
+            let [west, north] = [index % SIZE, index / SIZE].map(|at| at as f64 - (SIZE / 2) as f64);
+            let (sin, cos) = (TAU * CELL_RAD * (v * north - u * west)).sin_cos();
+            *sum += f64::from(weight) * (f64::from(re) * cos + f64::from(im) * sin);
+        }
+        weights += f64::from(weight);
+    }
+    sums.iter().map(|sum| sum / weights).collect()
+}
+
+impl Dir {
+    /// Asserts that every pixel of a FITS image is within 1e-5 of the peak from its value in `exact`.
+    #[track_caller]
+    fn assert_image(&self, name: &str, exact: &[f64]) {
+        let error = error(&pixels(&self.read(name), exact.len().isqrt()), exact);
+        assert!(error < 1e-5, "{name} is off by {error:e} of its peak");
+    }
+
+    /// Writes graph.toml, in which `uv` reads `data` with the extra settings `source`, and `out` writes the
+    /// images of `inputs`.
+    fn write_imaging_graph(&self, source: &str, inputs: &str, lines: &[String]) {
+        let source = format!("actors.uv = {{ engine = 'uvfits-source', file = 'data', {source} }}");
+        let out = format!("actors.out = {{ engine = 'image-file', inputs = {inputs}, path = 'out.fits' }}");
+        self.write("graph.toml", [&[source, out], lines].concat().join("\n"));
+    }
+
+    /// Replaces the first header card of the file `data` that starts with `old`.
+    fn edit_card(&self, old: &str, new: &str) {
+        let mut file = self.read("data");
+        let card = file.chunks_mut(80).find(|card| card.starts_with(old.as_bytes())).unwrap();
+        card.copy_from_slice(format!("{new:80}").as_bytes());
+        self.write("data", file);
+    }
+
+    /// Computes a file's image as a direct sum in numpy.
+    fn numpy_image(&self, arguments: &str) -> Vec<f64> {
+        self.run(&format!("{REFERENCE} direct {arguments}"));
+        self.read("exact.f64").as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
+    }
+}
+
+fn imager(name: &str, inputs: &str, more: &str) -> String {
+    format!("actors.{name} = {{ engine = 'imager', inputs = {inputs}, size = 48, cell = '1arcsec', {more} }}")
+}
+
+#[test]
+fn every_method_gives_the_image_and_the_beam() {
+    let dir = dir_with_observation(TELESCOPE);
+    let image = direct_sum(TELESCOPE.visibilities());
+    let beam =
+        direct_sum(TELESCOPE.visibilities().map(|visibility| Visibility { value: [1.0, 0.0], ..visibility }));
+    for method in METHODS {
+        let ended = dir.run(&format!("{IMAGE} --method {method} --beam beam.fits {SUMMARY}"));
+        ended.logged("6480 read = 6480 used + 0 flagged + 0 autocorrelations");
+        assert!(!ended.err.contains("frames") && !ended.err.contains("warning"), "{}", ended.err);
+        dir.assert_image("out.fits", &image);
+        dir.assert_image("beam.fits", &beam);
+        let refreshes = &dir.json("summary.json")["actors"]["imager"]["refreshes"];
+        assert_eq!(refreshes[if method == "incremental" { method } else { "fft" }], 1);
+    }
+}
+
+#[test]
+fn a_png_has_north_up_and_east_to_the_left() {
+    let dir = dir_with_observation(TELESCOPE);
+    dir.run(&format!("{IMAGE} -o out.png"));
+    let mut reader = png::Decoder::new(std::io::Cursor::new(dir.read("out.png"))).read_info().unwrap();
+    let mut levels = [0; SIZE * SIZE];
+    reader.next_frame(&mut levels).unwrap();
+    let brightest = levels.iter().position(|&level| level == 255).unwrap();
+    let (_, east, north) = SOURCES[0];
+    assert_eq!([brightest % SIZE, brightest / SIZE].map(|at| at as f64), [24.0 - east, 23.0 - north]);
+}
+
+#[test]
+fn a_window_ends_on_the_latest_visibilities_however_the_file_is_sorted() {
+    // The samples are ten minutes apart, so both windows below hold the last four of them.
+    let held = 4 * BASELINES * TELESCOPE.channels;
+    let exact = direct_sum(TELESCOPE.visibilities().skip(6480 - held));
+    for by_baseline in [false, true] {
+        let dir = dir_with_observation(Telescope { by_baseline, ..TELESCOPE });
+        for window in [format!("window_visibilities = {held}"), "window_seconds = 2100".to_owned()] {
+            dir.write_imaging_graph("play_seconds = 0.5", "'imager'", &[imager("imager", "'uv'", &window)]);
+            dir.run("readout run graph.toml");
+            dir.assert_image("out.fits", &exact);
+        }
+    }
+}
+
+#[test]
+fn the_images_of_replicas_and_of_several_files_add() {
+    let first = Telescope { times: 100, ..TELESCOPE };
+    let second = Telescope { times: 7, channels: 1, ..TELESCOPE };
+    let dir = dir_with_observation(first);
+    let both = direct_sum(first.visibilities().chain(second.visibilities()));
+    second.write(&dir.path("more"));
+    let more = "actors.more = { engine = 'uvfits-source', file = 'more' }".to_owned();
+    let apart = [
+        more.clone(),
+        imager("a", "'uv'", "replicas = 3"),
+        imager("b", "'more'", "refresh_visibilities = 0"),
+    ];
+    let together = [more, imager("a", "['uv', 'more']", "")];
+    for (inputs, lines) in [("['a', 'b']", &apart[..]), ("'a'", &together)] {
+        dir.write_imaging_graph("", inputs, lines);
+        dir.run("readout run graph.toml");
+        dir.assert_image("out.fits", &both);
+    }
+    dir.edit_card("CRVAL5", "CRVAL5  = 151.0");
+    for (inputs, lines) in [("['a', 'b']", &apart[..]), ("'a'", &together)] {
+        dir.write_imaging_graph("", inputs, lines);
+        dir.start("readout run graph.toml").exits(1).logged("phase centre");
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn the_example_shows_its_image_while_it_plays() {
+    let dir = Dir::new();
+    TELESCOPE.write(&dir.path("observation.uvfits"));
+    let mut readout = dir.start(concat!(
+        "readout run ",
+        env!("CARGO_MANIFEST_DIR"),
+        "/configs/imaging.toml --http 127.0.0.1:0"
+    ));
+
+    dir.run_browser_script("image", &readout.wait_for("the page is at "));
+    eventually("the picture is written", || dir.path("image.png").exists());
+    stop(readout, 0)
+        .logged("so the cell is 0.")
+        .logged("visibilities at")
+        .logged("wrote image.fits")
+        .logged("stopped before the end");
+}
+
+#[test]
+fn a_file_that_is_cut_short_gives_the_image_of_what_it_has() {
+    let dir = dir_with_observation(TELESCOPE);
+    let file = dir.read("data");
+    dir.write("data", &file[..2880 + 100 * 92 + 50]);
+    dir.start(IMAGE).exits(3).logged("cut short at byte offset 12130, after 100 of its 2160 groups");
+    dir.assert_image("out.fits", &direct_sum(TELESCOPE.visibilities().take(300)));
+    for length in [100, 2900] {
+        dir.write("data", &file[..length]);
+        dir.start(IMAGE).exits(1).logged("cut short");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_imaged_is_refused_and_the_earlier_image_is_kept() {
+    let dir = Dir::new();
+    TELESCOPE.write(&dir.path("data"));
+    dir.run(IMAGE);
+    let earlier = dir.read("out.fits");
+    for (old, new, message) in [
+        ("EPOCH", "BSCALE  = -1.0", "is flagged in Stokes I"),
+        ("CRVAL3", "CRVAL3  = -7", "Stokes I cannot be formed, since it holds only XY, YX"),
+        ("GROUPS", "GROUPS  = F", "no random groups"),
+        ("PTYPE1", "PTYPE1  = 'UU---NCP'", "no parameter UU"),
+        ("PTYPE4", "PTYPE4  = 'SOURCE'", "a second source"),
+        ("PTYPE4", "PTYPE4  = 'FREQSEL'", "FREQSEL"),
+        ("CTYPE4", "CTYPE4  = 'VELO'", "cannot have 3 entries"),
+        ("NAXIS4", "NAXIS4  = 16000000", "larger than 64 MiB"),
+        ("EPOCH", "PSCAL1  = 1.4E9", "must be in seconds"),
+        ("CRVAL6", "CRVAL6  = 'north'", "not a number"),
+        ("SIMPLE", "frame,roc", "not a FITS file"),
+    ] {
+        TELESCOPE.write(&dir.path("data"));
+        dir.edit_card(old, new);
+        dir.start(IMAGE).exits(1).logged(message);
+    }
+    std::fs::create_dir(dir.path("night.ms")).unwrap();
+    dir.write("night.ms/table.dat", "");
+    dir.start("readout image night.ms -o out.fits").exits(1).logged("Measurement Set").logged("exportuvfits");
+    assert!(dir.read("out.fits") == earlier);
+    assert_eq!(std::fs::read_dir(dir.path("")).unwrap().count(), 3);
+}
+
+#[test]
+fn wrong_settings_are_refused_and_doubtful_ones_are_warned_of() {
+    let dir = dir_with_observation(TELESCOPE);
+    for (flags, message) in [
+        ("--cell 0.2", "--cell: `0.2` is not a number and a unit"),
+        ("--cell -1mas", "--cell: must be from"),
+        ("--size 101", "--size: must be even"),
+        ("--size 100000", "--size: 100000 is not from 16 to 4096"),
+        ("--stokes Z", "--stokes: `Z` is not one of I, Q"),
+        ("--robust -1", "--robust: applies only to `briggs`"),
+        ("-o out.jpg", "must end in .fits or .png"),
+        ("--summary ./data", "would be overwritten"),
+    ] {
+        dir.start(&format!("readout image data -o out.fits {flags}")).exits(2).logged(message);
+    }
+    dir.start(&format!("{IMAGE} -o nowhere/out.png")).exits(1).logged("cannot write nowhere/out.png");
+    let weighting = "actors.even = { engine = 'weighting', inputs = 'uv', scheme = 'uniform' }".to_owned();
+    dir.write_imaging_graph("", "'imager'", &[weighting, imager("imager", "'even'", "")]);
+    dir.start("readout run graph.toml").exits(1).logged("set `preview = true`");
+
+    dir.run("readout image data -o out.fits --size 16 --cell 3arcsec").logged("over half the finest fringe");
+    dir.edit_card("EPOCH", "PZERO3  = 1.0E-2");
+    dir.run(IMAGE).logged("the w term is left out");
+}
+
+const CARD_VALUES: &[&str] = &["0", "-1", "1", "2", "64", "1.5", "1E300", "999999999999", "''", "'IF'"];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), cases: 60, max_shrink_iters: 0, failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_file_never_causes_a_panic(
+        card in 1_usize..29,
+        value in prop::sample::select(CARD_VALUES),
+        damage in prop::collection::vec((2880_usize..7000, any::<u8>()), 0..20),
+    ) {
+        let dir = dir_with_observation(Telescope { times: 1, ..TELESCOPE });
+        let mut file = dir.read("data");
+        file[80 * card + 10..][..70].copy_from_slice(format!("{value:70}").as_bytes());
+        for (offset, byte) in damage {
+            file[offset] = byte;
+        }
+        dir.write("data", file);
+        let readout = dir.start("readout image data --size 16 --weighting briggs -o out.fits");
+        let ended = readout.exits_with_any(&[0, 1, 3]);
+        prop_assert!(!ended.err.contains("panic"), "{}", ended.err);
+    }
+}
+
+#[test]
+#[ignore = "needs astropy, which scripts/test installs"]
+fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
+    // The source is at the centre of the pixel that is 90 cells east of the phase centre and 50 south.
+    let dir = Dir::new();
+    let ra = 201.334_190_92;
+    let dec = -43.013_883_80;
+    for (bitpix, feeds) in [(-32, "circular"), (-64, "linear"), (16, "linear"), (32, "circular")] {
+        dir.run(&format!("{REFERENCE} simulate data {bitpix} {feeds} {ra} {dec}"));
+        for (stokes, flux) in [("I", 4.0), ("Q", 3.0), ("U", 2.0), ("V", 1.0)] {
+            dir.run(&format!(
+                "readout image data --size 256 --cell 1arcsec --stokes {stokes} -o {stokes}.fits"
+            ))
+            .logged("2400 read = 2220 used + 120 flagged + 60 autocorrelations");
+            let peak = pixels(&dir.read(&format!("{stokes}.fits")), 256)[78 * 256 + 38];
+            assert!((peak - flux).abs() < 1e-3, "{stokes} is {peak} in {bitpix} {feeds}");
+        }
+        let found = dir.run(&format!("{REFERENCE} locate I.fits")).out;
+        let fields: Vec<_> = found.trim().split(',').collect();
+        for (field, truth) in fields[1..].iter().zip([ra, dec]) {
+            assert!((field.parse::<f64>().unwrap() - truth).abs() * 3600.0 < 0.01, "{found}");
+        }
+        assert_eq!(fields[3..], ["Cen A's", "Jy / beam"]);
+    }
+    dir.write("data", &dir.read("data")[..30_000]);
+    dir.start(IMAGE).exits(1).logged("cut short at byte offset 30000").logged("no AIPS SU table");
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn real_files_give_the_direct_sum_and_the_known_values() {
+    // Each known pixel is given as its cells east, its cells north and its value.
+    let m87 = [(0, 0, 1.527476), (-10, 3, 0.541524), (10, -3, 0.348035)];
+    let dir = with_samples();
+    for (name, cell, stokes, used, known) in [
+        ("mojave.uvfits", "0.2mas", "I", "= 5946 used", &m87[..]),
+        ("DDTSUVDATA.fits", "1arcsec", "I", "= 7956 used", &[(0, 0, 12.379578)]),
+        ("zen.2456865.60537.xy.uvcRREAAM.uvfits", "0.1deg", "XY", "= 3135 used", &[]),
+    ] {
+        let exact = dir.numpy_image(&format!("samples/uvfits/{name} {cell}"));
+        for method in METHODS {
+            let flags = format!("--size 512 --cell {cell} --stokes {stokes} --method {method}");
+            dir.run(&format!("readout image samples/uvfits/{name} {flags} -o out.fits")).logged(used);
+            dir.assert_image("out.fits", &exact);
+            let image = pixels(&dir.read("out.fits"), 512);
+            println!("{name} by {method}: {:.1e} of the peak", error(&image, &exact));
+            for &(east, north, value) in known {
+                let pixel = image[((256 + north) * 512 + 256 - east) as usize];
+                assert!((pixel - value).abs() < 1e-5, "{name} has {pixel} and not {value}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn real_files_are_weighted_as_numpy_weights_them() {
+    let dir = with_samples();
+    let file = "samples/uvfits/mojave.uvfits";
+    for (flags, numpy_weighting) in
+        [("uniform", "uniform"), ("briggs", "0"), ("briggs --robust -0.5", "-0.5")]
+    {
+        dir.run(&format!("readout image {file} --weighting {flags} -o out.fits"))
+            .logged("the cell is 0.2mas");
+        dir.assert_image("out.fits", &dir.numpy_image(&format!("{file} 0.2mas {numpy_weighting}")));
+    }
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn real_files_that_cannot_be_imaged_are_refused_with_the_reason() {
+    let dir = with_samples();
+    dir.write("cut.uvfits", &dir.read("samples/uvfits/mojave.uvfits")[..300_000]);
+    for (file, message) in [
+        ("samples/uvfits/1131733552_mini_cotter.uvfits", "is flagged"),
+        ("samples/uvfits/zen.2456865.60537.xy.uvcRREAAM.uvfits", "it holds only XY"),
+        ("cut.uvfits", "of its 3150 groups, and so it has no AIPS FQ table"),
+    ] {
+        dir.start(&format!("readout image {file} -o out.fits")).exits(1).logged(message);
+    }
+}

@@ -1,0 +1,91 @@
+//! `readout spectrum` and the spectrum engines, which find periodic lines in the hit rate. They are compared
+//! with direct sums and with the modulation that hw-sim added.
+
+use std::f64::consts::TAU;
+
+use crate::*;
+
+const QUIET: &str = "hw-sim --scenario desy --to data --beam-hz 0 --muon-hz 0";
+
+/// Parses rows of a table of spectral lines, without the group column. An empty cell is NaN.
+fn parse_lines<'a>(rows: impl Iterator<Item = &'a str>) -> Vec<Vec<f64>> {
+    rows.map(|row| row.split(',').map(|cell| cell.parse().unwrap_or(f64::NAN)).collect()).collect()
+}
+
+fn spectrum(dir: &Dir, flags: &str) -> Vec<Vec<f64>> {
+    let out = dir.run(&format!("readout spectrum data {flags}")).out;
+    assert!(out.starts_with("frequency_hz,power,depth,phase,net_power\n"));
+    parse_lines(out.lines().skip(1))
+}
+
+#[test]
+fn lines_are_the_direct_sums_in_the_order_given() {
+    let dir = Dir::new();
+    dir.run(&format!("hw-sim --to data --workload busy --frames 60 --first-frame 214160 --runs 2 {TRUTH}"));
+    let lines: Vec<_> = [120.0, 60.0, 0.5, 15_258.789_062_5, 124e6]
+        .into_iter()
+        .chain((1..16).map(|line| 997.3 * f64::from(line).powi(4)))
+        .collect();
+    let found =
+        spectrum(&dir, &format!("--lines {}", Vec::from_iter(lines.iter().map(f64::to_string)).join(",")));
+    let hits = rows(&dir.text("truth.csv"));
+    let count = dir.json("truth.json")["hits"].as_f64().unwrap();
+    assert_eq!(found.len(), lines.len());
+    for (hz, row) in lines.into_iter().zip(found) {
+        let angles = hits.iter().map(|hit| -TAU * (hz * hit[6] as f64 * 1e-9).fract());
+        let (re, im) = angles.fold((0.0, 0.0), |(re, im), angle| (re + angle.cos(), im + angle.sin()));
+        let expected =
+            [hz, (re * re + im * im) / count, 2.0 * f64::hypot(re, im) / count, f64::atan2(im, re)];
+        assert!(row.iter().zip(expected).all(|(a, b)| (a / b - 1.0).abs() < 1e-3), "{row:?} {expected:?}");
+    }
+    dir.start("readout spectrum data --lines 60,-1").exits(2).logged("--lines: each must be from");
+}
+
+#[test]
+fn missing_frames_make_no_line_and_hide_none() {
+    let dir = Dir::new();
+    // Without the correction for missing frames, either gap would give 3 Hz a power in the thousands.
+    for (gap, is_missing) in
+        [("--stall all@10000+2500", "never arrived"), ("--links 2 --stall 2@10000+2500", "lack a link")]
+    {
+        dir.run(&format!("{QUIET} --seconds 2 --hum 60:0.1 {gap}"));
+        dir.run("readout decode data --count").logged(&format!("2500 {is_missing}"));
+        let [gap, hum] = &spectrum(&dir, "--lines 3,60")[..] else { panic!() };
+        assert!(gap[1] < 14.0 && (hum[2] - 0.1).abs() < 0.008 && hum[3].abs() < 0.08, "{gap:?} {hum:?}");
+        let [found] = &spectrum(&dir, "")[..] else { panic!("not one line") };
+        assert!((found[0] - 60.0).abs() < 0.05 && (found[2] - 0.1).abs() < 0.015, "{found:?}");
+    }
+}
+
+#[test]
+fn the_survey_finds_the_emulated_lines_and_the_groups_locate_them() {
+    let dir = Dir::new();
+    dir.run("hw-sim --scenario desy --to data --seconds 3");
+    assert!(spectrum(&dir, "").is_empty());
+    // Three seconds are 4.5 cycles of 1.5 Hz. The half cycle gives a large power, which the net power
+    // excludes.
+    let edge = &spectrum(&dir, "--lines 1.5")[0];
+    assert!(edge[1] > 1000.0 && edge[4] < 50.0, "{edge:?}");
+
+    dir.run("hw-sim --scenario desy --to data --seconds 3 --hum 21000.3:0.3:4 --beam-structure 12.5:0.5");
+    dir.write_file_graph(&[
+        FINDER,
+        "actors.slots = { engine = 'spectrum', inputs = ['hits'], lines = [21000.3], groups = 'slot' }",
+        "actors.showers = { engine = 'event-spectrum', inputs = ['beam', 'hits'], lines = [12.5, 21000.3] }",
+    ]);
+    dir.run("readout run graph.toml").logged("slots: found a line at 12.");
+    let group = |actor: &str, name: &str| {
+        parse_lines(dir.text(&format!("{RUN}/{actor}.csv")).lines().filter_map(|row| row.strip_prefix(name)))
+    };
+    let found = group("slots", "survey,");
+    assert!(
+        found.len() == 2 && (found[0][0] - 12.5).abs() < 0.05 && (found[1][0] - 21_000.3).abs() < 0.05,
+        "{found:?}"
+    );
+    assert!((found[1][2] / group("slots", "all,")[0][2] - 1.0).abs() < 0.15, "{found:?}");
+    // The hum is only in slot 4. Showers give that slot a fifth of its hits, and the hum does not modulate
+    // those.
+    assert!(group("slots", "1-3,")[0][2] < 0.02 && (0.22..0.27).contains(&group("slots", "1-4,")[0][2]));
+    let [beam, hum] = &group("showers", "all,")[..] else { panic!() };
+    assert!((beam[2] - 0.5).abs() < 0.04 && hum[1] < 14.0, "{beam:?} {hum:?}");
+}
