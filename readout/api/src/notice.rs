@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crossbeam_queue::ArrayQueue;
 use readout_console::log::Level;
+use readout_console::rate_limit::RateLimiter;
 use readout_data::{FileId, Location, StrayReason};
 use readout_runtime::{Counter, RunId};
 use readout_store::{Entry, FrameTime};
@@ -97,7 +98,7 @@ impl Notices {
             _ => None,
         };
         let (level, mut text) = self.word(what);
-        if count > ALWAYS_TOLD {
+        if count > RateLimiter::FIRST_OCCURRENCES {
             text += &format!(" ({count} so far)");
         }
         Some(Notice { actor, level, text, entry })
@@ -192,9 +193,6 @@ impl fmt::Display for Hint {
     }
 }
 
-/// The first few times that something happens are all told, and after that only each doubling.
-const ALWAYS_TOLD: u64 = 3;
-
 impl Context {
     pub fn post(&self, what: NoticeBody, count: u64) {
         // A full queue loses only words: the counters have everything.
@@ -211,8 +209,7 @@ impl Context {
         let before = counter.get();
         let after = counter.get() + amount;
         counter.add(amount);
-        if amount > 0 && (before < ALWAYS_TOLD || (after.ilog2() > before.ilog2() && after > 2 * ALWAYS_TOLD))
-        {
+        if RateLimiter::admits_count(before, after) {
             self.post(what, if before == 0 { 1 } else { after });
         }
     }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use readout_api::Finished;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_files::output::{self, FileKind, Replacement};
 use serde_json::Value;
 
@@ -140,18 +139,18 @@ pub fn settle(outputs: Vec<Finished>, ending: Ending, has_failed: bool) -> bool 
         match ending {
             Ending::Whole if is_whole => {
                 if let Err(error) = file.commit() {
-                    log::say(Level::Error, format_args!("cannot replace {earlier}: {error}"));
+                    log::error!("cannot replace {earlier}: {error}");
                     is_fine = false;
                 }
             }
             Ending::Whole | Ending::Partial => {
                 let text =
                     format!("{earlier} is left as it was; the unfinished result is in {}", written.display());
-                log::say(Level::Warning, text);
+                log::warn!("{text}");
                 file.keep();
             }
             Ending::Failed | Ending::Empty => {
-                log::say(Level::Warning, format_args!("{earlier} is left as it was"))
+                log::warn!("{earlier} is left as it was")
             }
         }
     }

@@ -108,7 +108,7 @@ impl Service {
         let risen: Vec<_> =
             risen.map(|index| format!("{} +{}", LOSSES[index], counts[index] - before[index])).collect();
         if !risen.is_empty() {
-            log::say(Level::Warning, format_args!("in the last minute: {}", risen.join(", ")));
+            log::warn!("in the last minute: {}", risen.join(", "));
         }
     }
 }

@@ -205,7 +205,7 @@ impl Session {
         // The books of the last run may have had something to say.
         while let Some(notice) = self.stage.notices.take() {
             failed |= notice.level == Level::Error;
-            log::say(notice.level, format_args!("{}: {}", notice.actor, notice.text));
+            log::at_level(notice.level, format_args!("{}: {}", notice.actor, notice.text));
         }
         group_results.into_iter().for_each(GroupResults::finish);
         Outcome {
@@ -315,7 +315,7 @@ impl Session {
         self.failed |= level == Level::Error;
         self.alarms.raise(level, &without_credentials(text));
         if !self.is_quiet || level == Level::Error {
-            log::say(level, text);
+            log::at_level(level, text);
         }
     }
 }

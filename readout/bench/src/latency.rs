@@ -5,7 +5,6 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use readout_console::log;
-use readout_console::log::Level;
 
 use super::emulator::Sent;
 use super::trial::{Files, Shortfall, Trial};
@@ -62,7 +61,7 @@ impl Latencies {
             let jitter = bare::jitter(rig, load)?;
             all.add(None, JITTER, |frame| Some(jitter[frame]))?;
             for &path in paths {
-                log::say(Level::Info, format_args!("{path}: latency, round {round} of {rounds}"));
+                log::info!("{path}: latency, round {round} of {rounds}");
                 let bare_error = all.time_bare_loop(rig, path)?;
                 let trial = all.time_appliance(rig, path)?;
                 let shortfall = trial.shortfall(|| files.physics(rig, load))?;

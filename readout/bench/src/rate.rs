@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use hw_sim::Workload;
 use readout_console::log;
-use readout_console::log::Level;
 use serde::Serialize;
 
 use super::trial::{Files, Shortfall, Trial};
@@ -43,7 +42,7 @@ pub fn measure(rig: &Rig, paths: &[Path], time: Duration, ceiling: u32) -> Resul
             let trial = Trial::run(rig, path, load)?;
             let shortfall = trial.shortfall(|| files.physics(rig, load))?;
             let verdict = shortfall.map_or("no frame lost".to_owned(), |shortfall| shortfall.to_string());
-            log::say(Level::Info, format_args!("{path}: {} hits a frame: {verdict}", load.hits));
+            log::info!("{path}: {} hits a frame: {verdict}", load.hits);
             let rate = |count: u64| (count as f64 / load.time().as_secs_f64()).round();
             trials.push(Attempt {
                 hits_per_frame: load.hits,

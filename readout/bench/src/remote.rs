@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,7 @@ pub fn send(sender: SocketAddr, order: Order) -> Result<Sent> {
     // TCP can hold a sender back.
     line.0.get_ref().set_read_timeout(Some(PATIENCE + 20 * order.load.time()))?;
     let played: Result<Played, String> = line.ask(&Question::Play(order))?;
-    let played = played.map_err(|why| anyhow!(log::inert(&why)))?;
+    let played = played.map_err(|why| anyhow!(sanitize::one_line(&why)))?;
     let after = Fix::take(|| line.ask(&Question::Time))?;
     Ok(played.on_clock(|theirs| before.ours_at(&after, theirs), before.error.max(after.error)))
 }
@@ -99,15 +99,12 @@ pub fn send(sender: SocketAddr, order: Order) -> Result<Sent> {
 /// Plays the crate from `core` for whoever asks, one at a time, until the process ends.
 pub fn serve(address: SocketAddr, core: usize) -> Result<()> {
     let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
-    log::say(
-        Level::Info,
-        format_args!("listening on {} for `readout bench --sender`", listener.local_addr()?),
-    );
+    log::info!("listening on {} for `readout bench --sender`", listener.local_addr()?);
     loop {
         let (stream, peer) = listener.accept()?;
         let peer = peer.ip().to_canonical();
         if let Err(error) = Line::new(stream).and_then(|line| answer(line, peer, core)) {
-            log::say(Level::Warning, format_args!("{peer}: {error:#}"));
+            log::warn!("{peer}: {error:#}");
         }
     }
 }
@@ -121,7 +118,7 @@ fn answer(mut line: Line, peer: IpAddr, core: usize) -> Result<()> {
         };
         let hits = order.load.hits;
         let time = order.load.time();
-        log::say(Level::Info, format_args!("sending {peer} {hits} hits a frame for {time:.1?}"));
+        log::info!("sending {peer} {hits} hits a frame for {time:.1?}");
         line.0.get_ref().set_read_timeout(Some(Duration::from_millis(100)))?;
         let is_over = AtomicBool::new(false);
         let play = || {

@@ -16,7 +16,6 @@ use readout_appliance::runs::Manifest;
 use readout_appliance::session::{Replaying, Session, stop_on_signals};
 use readout_appliance::totals::Totals;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_files::output;
 use readout_physics::{Collect, Probe};
 use readout_plot::Figure;
@@ -105,13 +104,10 @@ impl Analysis {
                 .into());
             }
             for run in files.iter().filter(|run| had_another_map(run, actor)) {
-                log::say(
-                    Level::Warning,
-                    format_args!(
-                        "{} began with another map for `{}` than the one that is used here",
-                        run.display(),
-                        actor.name
-                    ),
+                log::warn!(
+                    "{} began with another map for `{}` than the one that is used here",
+                    run.display(),
+                    actor.name
                 );
             }
             wanted.extend(actor.inputs.iter().map(|input| &*input.from));
@@ -132,10 +128,7 @@ impl Analysis {
         let exit = outcome.conclude(true);
         let [masked, decoded] = ["hits.masked", "hits.decoded"].map(|name| outcome.totals.lead(name));
         if masked > decoded / 100 && !std::mem::replace(&mut self.has_told_of_masks, true) {
-            log::say(
-                Level::Warning,
-                format_args!("{masked} of {decoded} hits are masked, or in no channel of the map"),
-            );
+            log::warn!("{masked} of {decoded} hits are masked, or in no channel of the map");
         }
         ensure!(exit != Exit::Failed && !self.stop.is_requested(), "the analysis was not finished");
         self.exit = if exit == Exit::Done { self.exit } else { exit };

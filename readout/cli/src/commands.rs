@@ -33,7 +33,6 @@ use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::{config, outputs};
 use readout_console::log;
-use readout_console::log::Level;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -111,7 +110,7 @@ impl Command {
                 outputs::check_graph(&config)
                     .map_err(|fault| UsageError(format!("{}: {fault}", path.display())))?;
                 let names: Vec<_> = config.names().collect();
-                log::say(Level::Info, format_args!("{} is valid: {}", path.display(), names.join(", ")));
+                log::info!("{} is valid: {}", path.display(), names.join(", "));
                 Ok(Exit::Done)
             }
             Self::Doctor(doctor) => doctor.run(components),

@@ -11,7 +11,7 @@ mod not_built;
 pub use readout_fleet::bridges;
 
 #[cfg(feature = "fleet")]
-pub use self::client::{CLIENT, voice};
+pub use self::client::CLIENT;
 #[cfg(feature = "fleet")]
 pub use self::job::Job;
 #[cfg(not(feature = "fleet"))]

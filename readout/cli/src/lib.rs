@@ -14,7 +14,7 @@ use readout_appliance::config;
 use readout_appliance::exit::UsageError;
 use readout_console::credentials::without_credentials;
 use readout_console::log;
-use readout_console::log::{Level, Log};
+use readout_console::log::Log;
 
 use crate::commands::Command;
 
@@ -49,7 +49,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -
     match result {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(error) => {
-            log::say(Level::Error, format_args!("{error:#}"));
+            log::error!("{error:#}");
             ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
         }
     }

@@ -1,58 +1,123 @@
-//! Lines for people, on standard error. They are queued, and only the log's own thread writes them.
+//! The log: messages for people, on standard error.
+//!
+//! Cold code logs with [`info!`], [`warn!`] and [`error!`], or with [`at_level`]. Each makes a `tracing`
+//! event. The subscriber formats the event and queues the text, and only the writer thread waits for
+//! standard error. Hot threads never log: they post notices, which the main thread logs.
+//!
+//! The macros are `tracing`'s own, with our subscriber selected for the length of the call. The process's
+//! global subscriber is neither set nor used, because it belongs to the user's program that calls
+//! `Registry::main`. That subscriber could filter our messages out, and would not remove their credentials.
 
-mod journal;
+mod journald;
 mod queue;
+mod subscriber;
 mod writer;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::Display;
 use std::panic::PanicHookInfo;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use self::journal::Journal;
-use self::queue::Queue;
-pub use self::writer::Fraction;
-use crate::credentials::without_credentials;
+use tracing::Dispatch;
 
-/// A command that works on files gives up on standard error when that has taken nothing for this long.
+use self::journald::Journald;
+pub use self::queue::ByteProgress;
+use self::queue::Queue;
+use self::subscriber::{Message, Subscriber};
+pub use crate::level::Level;
+pub use crate::{log_error as error, log_info as info, log_warn as warn};
+
+/// A command that works on files stops waiting for standard error when nothing has been read for this long.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
-/// The same for one that takes live data or commands, which waits only as it exits.
+/// A command on live data waits for standard error only at its exit, until nothing has been read for this
+/// long.
 const LIVE_STALL_LIMIT: Duration = Duration::from_secs(5);
-/// After a signal, the whole wait at the exit is no longer than this.
+/// After a signal, the wait for standard error at the exit lasts at most this long.
 const LIMIT_AFTER_SIGNAL: Duration = Duration::from_secs(2);
-/// Standard output waits for earlier lines of the log, unless standard error has taken nothing for this long.
+/// Standard output waits for earlier log lines, unless standard error has not been read for this long.
 const ORDER_LIMIT: Duration = Duration::from_millis(100);
 
-static JOURNAL: LazyLock<Option<Mutex<Journal>>> = LazyLock::new(|| Journal::on_stderr().map(Mutex::new));
+static DISPATCH: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Subscriber(enqueue)));
+static JOURNALD: LazyLock<Option<Mutex<Journald>>> = LazyLock::new(|| Journald::on_stderr().map(Mutex::new));
 static QUEUE: Queue = Queue::new();
 static IS_LIVE: AtomicBool = AtomicBool::new(false);
 static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// How much a message matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Level {
-    /// All is well.
-    Info,
-    /// Something was skipped, or may be.
-    Warning,
-    /// Someone should act.
-    Alarm,
-    /// Part of the program's job was not done. It goes on, and fails when it ends.
-    Error,
+/// What the log's macros refer to when they are expanded in other crates.
+#[doc(hidden)]
+pub mod macro_support {
+    pub use tracing;
+
+    pub use super::subscriber::TARGET;
+
+    /// Sends this thread's events to our subscriber until the guard is dropped.
+    pub fn select_subscriber() -> tracing::dispatcher::DefaultGuard {
+        tracing::dispatcher::set_default(&super::DISPATCH)
+    }
 }
 
-/// The running log. Dropping it waits a limited time for the last lines to be written.
+/// Calls `tracing::event!` with our target and our subscriber.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! log_event {
+    ($level:ident, $($arguments:tt)+) => {{
+        use $crate::log::macro_support as support;
+        let _selected = support::select_subscriber();
+        support::tracing::event!(target: support::TARGET, support::tracing::Level::$level, $($arguments)+);
+    }};
+}
+
+/// Logs at [`Level::Info`]. The arguments are those of `tracing::info!`.
+#[macro_export]
+macro_rules! log_info {
+    ($($arguments:tt)+) => { $crate::log_event!(INFO, $($arguments)+) };
+}
+
+/// Logs at [`Level::Warning`]. The arguments are those of `tracing::warn!`.
+#[macro_export]
+macro_rules! log_warn {
+    ($($arguments:tt)+) => { $crate::log_event!(WARN, $($arguments)+) };
+}
+
+/// Logs at [`Level::Error`], or with the field `alarm = true` at [`Level::Alarm`]. The arguments are those of
+/// `tracing::error!`.
+#[macro_export]
+macro_rules! log_error {
+    ($($arguments:tt)+) => { $crate::log_event!(ERROR, $($arguments)+) };
+}
+
+/// Logs `text` at a level that is known only at run time.
+pub fn at_level(level: Level, text: impl Display) {
+    emit(level, &text, false);
+}
+
+/// Logs the output of a user's engine, which the caller has already rate-limited. The call never blocks, and
+/// the lines displace no others from the queue or from journald's limits.
+pub fn relay(level: Level, lines: &str) {
+    emit(level, &lines, true);
+}
+
+fn emit(level: Level, text: &dyn Display, relayed: bool) {
+    match level {
+        Level::Info => info!(relayed, "{text}"),
+        Level::Warning => warn!(relayed, "{text}"),
+        Level::Alarm => error!(relayed, alarm = true, "{text}"),
+        Level::Error => error!(relayed, "{text}"),
+    }
+}
+
+/// A guard for the running log. Dropping it waits a limited time for the last lines to be written.
 pub struct Log(());
 
 impl Log {
-    /// Starts the thread that writes, and sends the messages of panics through it.
+    /// Starts the writer thread, and installs a hook that logs panics.
     pub fn start() -> std::io::Result<Self> {
         static IS_STARTED: AtomicBool = AtomicBool::new(false);
         if !IS_STARTED.swap(true, Ordering::Relaxed) {
             std::thread::Builder::new().name("log".to_owned()).spawn(|| writer::run(&QUEUE))?;
-            std::panic::set_hook(Box::new(tell_panic));
+            std::panic::set_hook(Box::new(log_panic));
         }
         Ok(Self(()))
     }
@@ -69,12 +134,12 @@ impl Drop for Log {
     }
 }
 
-/// From now on a full queue loses its oldest lines. Until then, whoever logs waits for room.
+/// Makes a full queue discard its oldest lines from now on. Before this call, logging waits for room.
 pub fn never_wait() {
     IS_LIVE.store(true, Ordering::Relaxed);
 }
 
-/// For a signal handler to set. It cuts every wait short.
+/// A flag for a signal handler to set. Once set, it shortens every wait for standard error.
 pub fn signal_flag() -> Arc<AtomicBool> {
     Arc::clone(&IS_SIGNALLED)
 }
@@ -83,48 +148,35 @@ fn is_signalled() -> bool {
     IS_SIGNALLED.load(Ordering::Relaxed)
 }
 
-pub fn say(level: Level, text: impl Display) {
-    let text = labelled(level, text);
-    write(with_journal(|journal| journal.admit(level, &text)).unwrap_or_else(|| text + "\n"));
-}
-
-/// Logs what a user's engine has printed, at a rate that is already bounded. It never waits, and takes no
-/// other line's place in the queue or in the journal's allowance.
-pub fn relay(level: Level, lines: &str) {
-    let text = labelled(level, lines);
-    QUEUE.offer(if JOURNAL.is_some() { journal::with_priority(level, &text) } else { text + "\n" });
-}
-
-fn labelled(level: Level, text: impl Display) -> String {
-    let label = match level {
-        Level::Info => "",
-        Level::Warning => "warning: ",
-        Level::Alarm => "ALARM: ",
-        Level::Error => "error: ",
-    };
-    without_credentials(&format!("{label}{text}"))
-}
-
-/// Shows the progress bar below the lines, if standard error is a terminal, or removes it.
-pub fn show_progress(progress: Option<Fraction>) {
+/// Shows the progress bar below the log, if standard error is a terminal. `None` removes the bar.
+pub fn show_progress(progress: Option<ByteProgress>) {
     QUEUE.set_progress(progress);
 }
 
-/// Lets the lines so far be written, so that what is printed next comes after them on a terminal.
-pub fn keep_order() {
+/// Waits for the queued lines to be written, so that a terminal shows them before what is printed next.
+pub(crate) fn wait_for_queued_lines() {
     QUEUE.wait_until_written(|stalled| stalled >= ORDER_LIMIT || is_signalled());
 }
 
-/// Tells of the lines that were kept out of systemd's journal, and renews its allowance for each kind.
+/// Logs how many lines of each kind were kept from journald, and resets journald's rate limits.
 pub fn flush() {
-    write(with_journal(Journal::renew).unwrap_or_default());
+    push(lock_journald().map(|mut journald| journald.reset()).unwrap_or_default());
 }
 
-fn with_journal(work: impl FnOnce(&mut Journal) -> String) -> Option<String> {
-    JOURNAL.as_ref().map(|journal| work(&mut journal.lock().unwrap_or_else(PoisonError::into_inner)))
+fn lock_journald() -> Option<MutexGuard<'static, Journald>> {
+    JOURNALD.as_ref().map(|journald| journald.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-fn write(lines: String) {
+fn enqueue(Message { level, text, is_relayed }: Message) {
+    let lines = match lock_journald() {
+        None => text + "\n",
+        Some(_) if is_relayed => journald::with_priority(level, &text),
+        Some(mut journald) => journald.admit(level, &text),
+    };
+    if is_relayed { QUEUE.push_if_room(lines) } else { push(lines) }
+}
+
+fn push(lines: String) {
     if !lines.is_empty() {
         QUEUE.push(lines, |stalled| {
             IS_LIVE.load(Ordering::Relaxed) || is_signalled() || stalled >= STALL_LIMIT
@@ -132,17 +184,36 @@ fn write(lines: String) {
     }
 }
 
-fn tell_panic(panic: &PanicHookInfo<'_>) {
+fn log_panic(panic: &PanicHookInfo<'_>) {
     let thread = std::thread::current();
     let mut text = format!("thread '{}' {panic}", thread.name().unwrap_or("unnamed"));
     let backtrace = Backtrace::capture();
     if backtrace.status() == BacktraceStatus::Captured {
         text += &format!("\n{backtrace}");
     }
-    say(Level::Error, text);
+    // This makes no event, because the panic may have come from inside one, and events cannot nest.
+    enqueue(Message::new(Level::Error, &text, false));
 }
 
-/// Users' text on one line, with nothing in it that a terminal would obey.
-pub fn inert(text: &str) -> String {
-    text.replace(char::is_control, " ")
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::queue::Task;
+    use super::*;
+
+    #[test]
+    fn a_global_subscriber_of_the_user_neither_takes_nor_filters_our_messages() {
+        let (sender, users_messages) = mpsc::channel();
+        let users = Subscriber(move |message: Message| sender.send(message.text).unwrap());
+        tracing::subscriber::set_global_default(users).unwrap();
+        std::thread::spawn(|| {
+            at_level(Level::Alarm, "ours");
+            tracing::info!(target: subscriber::TARGET, "theirs");
+        })
+        .join()
+        .unwrap();
+        assert_eq!(users_messages.try_iter().collect::<Vec<_>>(), ["theirs"]);
+        assert!(matches!(QUEUE.take(), Task::Write(text) if text.ends_with("ALARM: ours\n")));
+    }
 }

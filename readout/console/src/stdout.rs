@@ -13,7 +13,7 @@ pub struct Stdout;
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        log::keep_order();
+        log::wait_for_queued_lines();
         unless_closed(io::stdout().write(bytes), bytes.len())
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use readout_console::log::inert;
+use readout_console::sanitize::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::Host;
@@ -90,5 +90,5 @@ impl fmt::Display for Change {
 /// A word that a shell takes as it is.
 fn quoted(word: &str) -> String {
     let is_plain = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./,".contains(&byte));
-    if is_plain { word.to_owned() } else { format!("'{}'", inert(word).replace('\'', r"'\''")) }
+    if is_plain { word.to_owned() } else { format!("'{}'", one_line(word).replace('\'', r"'\''")) }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use readout_console::log::inert;
+use readout_console::sanitize::one_line;
 
 use super::Change;
 
@@ -57,10 +57,10 @@ impl fmt::Display for Finding {
             Verdict::Warning => "warning",
             Verdict::Failure => "FAILED",
         };
-        write!(f, "{verdict:9}{:16}{}", self.topic, inert(&self.text))?;
+        write!(f, "{verdict:9}{:16}{}", self.topic, one_line(&self.text))?;
         for change in &self.changes {
             write!(f, "\n{:25}--fix runs: {change}", "")?;
         }
-        self.advice.iter().try_for_each(|advice| write!(f, "\n{:25}by hand: {}", "", inert(advice)))
+        self.advice.iter().try_for_each(|advice| write!(f, "\n{:25}by hand: {}", "", one_line(advice)))
     }
 }

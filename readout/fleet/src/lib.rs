@@ -10,9 +10,9 @@ mod code;
 mod nats;
 mod node;
 mod packet;
+mod reporter;
 mod survey;
 mod tally;
-mod voice;
 
 pub use self::bridge::bridges;
 pub use self::code::Limits;
@@ -20,7 +20,6 @@ pub use self::nats::Servers;
 pub use self::node::{Node, Offers};
 pub use self::survey::{Survey, forget, probe};
 pub use self::tally::{Tally, Teller};
-pub use self::voice::{Voice, inert};
 
 type Table = serde_json::Map<String, serde_json::Value>;
 

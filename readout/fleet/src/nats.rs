@@ -24,7 +24,7 @@ pub use self::bookmark::Bookmark;
 pub use self::roll::{Member, Role, Roll};
 pub use self::servers::Servers;
 pub use self::shelf::{Aisle, Shelf};
-use crate::Voice;
+use crate::reporter::Reporter;
 
 /// How long an answer may take.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -40,22 +40,24 @@ const QUIET: Duration = Duration::from_secs(8);
 pub struct Broker {
     pub client: Client,
     jetstream: jetstream::Context,
-    pub voice: Voice,
+    pub reporter: Reporter,
 }
 
 impl Broker {
     /// Fails if no server answers now.
-    pub async fn connect(servers: &Servers, voice: &Voice) -> Result<Self> {
-        let own = voice.clone();
+    pub async fn connect(servers: &Servers, reporter: &Reporter) -> Result<Self> {
+        let own = reporter.clone();
         let was_connected = AtomicBool::new(false);
         let tell = move |event| {
             match event {
                 Event::Connected if was_connected.swap(true, Ordering::Relaxed) => {
-                    own.say(Level::Info, "has a NATS server again")
+                    own.report(Level::Info, "has a NATS server again")
                 }
-                Event::Disconnected => own.say(Level::Warning, "lost the NATS server, and is trying again"),
+                Event::Disconnected => {
+                    own.report(Level::Warning, "lost the NATS server, and is trying again")
+                }
                 Event::ServerError(error) => {
-                    own.say(Level::Warning, format_args!("the NATS server says: {error}"))
+                    own.report(Level::Warning, format_args!("the NATS server says: {error}"))
                 }
                 _ => {}
             }
@@ -70,15 +72,15 @@ impl Broker {
         ensure!(client.server_info().jetstream, "{servers} has no JetStream; start nats-server with -js");
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(TIMEOUT);
-        Ok(Self { client, jetstream, voice: voice.clone() })
+        Ok(Self { client, jetstream, reporter: reporter.clone() })
     }
 
     /// Waits for a server, and says so.
-    pub async fn reach(servers: &Servers, voice: &Voice) -> Self {
+    pub async fn reach(servers: &Servers, reporter: &Reporter) -> Self {
         loop {
-            match Self::connect(servers, voice).await {
+            match Self::connect(servers, reporter).await {
                 Ok(broker) => return broker,
-                Err(error) => voice.say(Level::Alarm, format_args!("{error:#}; it goes on trying")),
+                Err(error) => reporter.report(Level::Alarm, format_args!("{error:#}; it goes on trying")),
             }
             tokio::time::sleep(4 * PAUSE).await;
         }
@@ -96,8 +98,10 @@ impl Broker {
             match if self.is_connected() { Some(attempt().await) } else { None } {
                 Some(Ok(value)) => return value,
                 _ if start.elapsed() < QUIET => {}
-                Some(Err(error)) => self.voice.say(Level::Alarm, format_args!("cannot {what} yet: {error}")),
-                None => self.voice.say(Level::Alarm, "no NATS server answers; it goes on trying"),
+                Some(Err(error)) => {
+                    self.reporter.report(Level::Alarm, format_args!("cannot {what} yet: {error}"))
+                }
+                None => self.reporter.report(Level::Alarm, "no NATS server answers; it goes on trying"),
             }
             tokio::time::sleep(PAUSE).await;
         }

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use readout_console::log::Level;
+use readout_console::sanitize::short_line;
 use readout_runtime::{Counter, Stop};
 use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
@@ -26,8 +27,8 @@ pub use self::offers::{Offers, flag_for};
 use crate::nats::{
     Aisle, Application, Aside, Broker, Member, NEWS, Queue, RENEWAL, Reason, Role, Roll, Taken,
 };
-use crate::voice::inert;
-use crate::{Servers, Voice, block_on};
+use crate::reporter::Reporter;
+use crate::{Servers, block_on};
 
 /// A packet whose function fails is tried this often.
 const TRIES: i64 = 3;
@@ -62,7 +63,8 @@ struct Shop {
 
 impl Node {
     /// Works until `stop`, and returns the number of packets that it has advanced.
-    pub fn run(self, servers: &Servers, voice: &Voice, stop: &Stop) -> Result<u64> {
+    pub fn run(self, servers: &Servers, stop: &Stop) -> Result<u64> {
+        let reporter = &Reporter::to_log("");
         let Self { name, threads, offers } = self;
         let member = Member::new(name.as_deref(), Role::Worker, offers.needs());
         let free_threads = Semaphore::new(threads);
@@ -70,14 +72,14 @@ impl Node {
         let stop = stop.clone();
         let shop = Arc::new(Shop { member, offers, threads, free_threads, packets, stop });
         block_on(async {
-            let broker = Broker::connect(servers, voice).await?;
+            let broker = Broker::connect(servers, reporter).await?;
             let roll = Roll::new(&broker);
             let mut lanes = JoinSet::new();
             let work = async {
                 let news = broker.client.subscribe(NEWS).await?;
                 roll.sign(&shop.member).await;
                 let Member { name, offers, .. } = &shop.member;
-                voice.say(
+                reporter.report(
                     Level::Info,
                     format_args!("{name} is ready on {servers}, and offers {}", offers.join(", ")),
                 );
@@ -142,7 +144,7 @@ impl Shop {
                     let function = queue.function.unwrap_or_default();
                     let text =
                         format!("refuses `{function}` of {name}, which is not allowed here without {flag}");
-                    broker.voice.say(Level::Warning, text);
+                    broker.reporter.report(Level::Warning, text);
                 }
             }
         }
@@ -202,7 +204,7 @@ impl Lane {
             Err(Failure::Failed(_)) if takings < TRIES => return taken.release().await,
             Err(Failure::Failed(why) | Failure::Refused(why)) => {
                 self.set_aside(&why, bytes).await;
-                job.blanks(node, Some(&inert(why)))
+                job.blanks(node, Some(&short_line(why)))
             }
         };
         for (header, packet) in packets {
@@ -230,7 +232,7 @@ impl Lane {
         let broker = &self.application.shelf.broker;
         let application = self.application.name.clone();
         let node = self.shop.member.name.clone();
-        let reason = Reason { application, state, function, node, why: inert(why) };
+        let reason = Reason { application, state, function, node, why: short_line(why) };
         Aside::new(broker).put(&reason, packet).await;
     }
 }

@@ -3,11 +3,12 @@
 use std::fmt;
 
 use anyhow::{Context, Result};
+use readout_console::sanitize::short_line;
 use serde::Serialize;
 
 use crate::nats::{Aisle, Application, Aside, Broker, Member, Queue, Reason, Role, Roll, Shelf};
-use crate::voice::inert;
-use crate::{Servers, Voice, block_on};
+use crate::reporter::Reporter;
+use crate::{Servers, block_on};
 
 const VERSION: u32 = 1;
 const REASONS: usize = 10;
@@ -48,7 +49,7 @@ struct Holding {
 /// Connects for one errand, which fails rather than wait for a server.
 pub(crate) fn visit<T>(servers: &Servers, errand: impl AsyncFnOnce(&Broker) -> Result<T>) -> Result<T> {
     block_on(async {
-        let broker = Broker::connect(servers, &Voice::new(|_, _| {})).await?;
+        let broker = Broker::connect(servers, &Reporter::silent()).await?;
         errand(&broker).await.with_context(|| servers.to_string())
     })
 }
@@ -114,7 +115,11 @@ impl Survey {
             heading: [&str; N],
             rows: impl Iterator<Item = [String; N]>,
         ) -> Vec<Vec<String>> {
-            [heading.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(inert).into()).collect()
+            [heading.map(str::to_owned)]
+                .into_iter()
+                .chain(rows)
+                .map(|row| row.map(short_line).into())
+                .collect()
         }
         let mib = |bytes: u64| format!("{:.1}", bytes as f64 / f64::from(1 << 20));
         let node = |Member { name, role, offers, packets, .. }: &Member| {

@@ -16,8 +16,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::nats::{Aisle, Broker, Member, Role, Roll, Shelf};
+use crate::reporter::Reporter;
 use crate::survey::visit;
-use crate::{Servers, Voice, block_on, unique};
+use crate::{Servers, block_on, unique};
 
 const VERSION: u32 = 1;
 /// How long the last posts may delay a stop.
@@ -81,14 +82,14 @@ pub struct Teller {
 
 impl Teller {
     /// One for a group of appliances.
-    pub fn start(servers: Servers, group: String, voice: Voice) -> Result<Self> {
+    pub fn start(servers: Servers, group: String) -> Result<Self> {
         let (bell, mut rung) = mpsc::channel(1);
         let (leaving, left) = oneshot::channel();
         let unposted = Arc::<Mutex<BTreeMap<String, Tally>>>::default();
         let own = Arc::clone(&unposted);
         let next = move || own.lock().unwrap_or_else(PoisonError::into_inner).pop_first();
         let work = async move {
-            let broker = Broker::reach(&servers, &voice).await;
+            let broker = Broker::reach(&servers, &Reporter::to_log("fleet: ")).await;
             let shelf = Shelf::new(&broker, Aisle::Tally, &group);
             let roll = Roll::new(&broker);
             let member = Member::new(None, Role::Appliance, vec![group]);

@@ -13,6 +13,7 @@ use readout_api::notice::NoticeBody;
 use readout_api::settings::value;
 use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
+use readout_console::rate_limit::{Limit, RateLimiter};
 use readout_data::{FRAMES, Frames, Slice, StrayReason};
 use readout_files::Format;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Extent, Result, Run, Shared};
@@ -28,7 +29,6 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 
 /// Free space is looked at after each flush, and after this much data.
 const SPACE_CHECK_HITS: u64 = 2 << 20;
-const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 /// Records raw frames as EVIO 6 in each run's directory.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ impl Settings for RecorderSettings {
             recording: None,
             flushed: Instant::now(),
             unchecked_hits: 0,
-            warned: None,
+            space_alarm_limiter: RateLimiter::new(Limit::ONCE_A_MINUTE),
             frames: context.counter("recorded.frames"),
             side_slices: context.counter("recorded.side_slices"),
             unrecorded: context.counter("recorded.missed_frames"),
@@ -103,7 +103,7 @@ struct Recorder {
     recording: Option<Recording>,
     flushed: Instant,
     unchecked_hits: u64,
-    warned: Option<Instant>,
+    space_alarm_limiter: RateLimiter,
     frames: Counter,
     side_slices: Counter,
     unrecorded: Counter,
@@ -182,8 +182,7 @@ impl Recorder {
             disk => disk?,
         };
         let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
-        if free_mib < self.free_mib.end && self.warned.is_none_or(|last| last.elapsed() >= WARNING_PERIOD) {
-            self.warned = Some(Instant::now());
+        if free_mib < self.free_mib.end && self.space_alarm_limiter.admit(1, Instant::now()) {
             let root = root.display();
             let limit = self.free_mib.start;
             let text = format!(

@@ -23,7 +23,7 @@ use serde_json::Value;
 
 use self::child::Child;
 use self::columns::{Columns, Field};
-use self::output::Allowance;
+use self::output::LogLimiter;
 use self::transfer::{Gives, Takes};
 use crate::fingerprint::Fingerprints;
 use crate::ports::Workshop;
@@ -60,7 +60,7 @@ pub struct ProcessSettings {
     #[serde(default)]
     stateless: bool,
     #[serde(skip)]
-    log_allowance: Allowance,
+    log_limiter: LogLimiter,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]

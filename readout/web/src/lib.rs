@@ -16,7 +16,6 @@ use anyhow::{Context, Result};
 use readout_appliance::control::Control;
 use readout_appliance::session::Session;
 use readout_console::log;
-use readout_console::log::Level;
 
 use self::guard::Guard;
 
@@ -50,7 +49,7 @@ impl Server {
         std::thread::Builder::new()
             .name("http".to_owned())
             .spawn(move || runtime.block_on(connections::accept(listener, routes)))?;
-        log::say(Level::Info, format_args!("the page is at http://{address}/{advice}"));
+        log::info!("the page is at http://{address}/{advice}");
         Ok(())
     }
 }

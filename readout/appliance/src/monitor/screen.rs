@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use readout_console::log;
+use readout_console::sanitize;
 use readout_runtime::Stopwatch;
 
 use super::glossary;
@@ -28,7 +28,7 @@ impl Screen<'_> {
     pub fn lines(&self) -> Vec<String> {
         let sections = [self.head(), self.alarms(), self.troubles(), self.links(), self.actors()];
         let sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
-        sections.join(&String::new()).iter().map(|line| log::inert(line)).collect()
+        sections.join(&String::new()).iter().map(|line| sanitize::one_line(line)).collect()
     }
 
     fn rate(&self, now: u64, before: u64) -> f64 {
@@ -179,7 +179,7 @@ mod tests {
             let mut actor = ActorStatus { name: "vtp".to_owned(), ..ActorStatus::default() };
             (actor.latency[4], actor.latency[11]) = (quick, slow);
             let mut alarms = Alarms::default();
-            alarms.raise(log::Level::Alarm, "a\x1b[2J\nb");
+            alarms.raise(readout_console::log::Level::Alarm, "a\x1b[2J\nb");
             Status {
                 uptime: Duration::from_secs(seconds),
                 counts: [("vtp".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]

@@ -131,10 +131,7 @@ impl Books {
         });
         let directory = directory?;
         manifest.write(&directory)?;
-        log::say(
-            Level::Info,
-            format_args!("run {} opened in {}", directory.number, directory.path.display()),
-        );
+        log::info!("run {} opened in {}", directory.number, directory.path.display());
         let early: Vec<_> = self.early.extract_if(.., |(other, _)| *other == run.id).collect();
         early.into_iter().try_for_each(|(run, entry)| self.note(run, entry))
     }
@@ -186,10 +183,7 @@ impl Books {
         let coverage = manifest.completeness.map(|completeness| completeness.run).filter(|run| !run.complete);
         let remark =
             coverage.map(|run| format!("; it is {run}: {}", run.missing.join("; "))).unwrap_or_default();
-        log::say(
-            Level::Info,
-            format_args!("run {} closed in {}{remark}", directory.number, directory.path.display()),
-        );
+        log::info!("run {} closed in {}{remark}", directory.number, directory.path.display());
         Ok(())
     }
 

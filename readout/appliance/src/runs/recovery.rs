@@ -5,7 +5,6 @@ use std::io::{self, Seek, SeekFrom};
 
 use anyhow::Result;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
 use super::manifest::{Manifest, State, read_journal, survey, timestamp};
@@ -30,12 +29,9 @@ pub fn close(directory: &RunDirectory, repair_table: RepairTable) -> bool {
     let path = directory.path.display();
     let result = try_close(directory, repair_table);
     match &result {
-        Ok(()) => log::say(
-            Level::Warning,
-            format_args!("run {number} in {path} was interrupted, and is now closed"),
-        ),
+        Ok(()) => log::warn!("run {number} in {path} was interrupted, and is now closed"),
         Err(error) => {
-            log::say(Level::Error, format_args!("cannot close the interrupted run in {path}: {error:#}"))
+            log::error!("cannot close the interrupted run in {path}: {error:#}")
         }
     }
     result.is_ok()

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use readout_api::Contents;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_runtime::{Counts, Report, RunId};
 
 use super::Session;
@@ -85,7 +84,7 @@ impl GroupResults {
 
     pub fn finish(self) {
         if let Err(error) = self.publisher.finish() {
-            log::say(Level::Warning, error);
+            log::warn!("{error}");
         }
     }
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use anyhow::Result;
 use readout_api::Finished;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_files::output::FileKind;
 
 use crate::config::Config;
@@ -84,7 +83,7 @@ impl Outcome {
         }
         if !self.pipe_closed && (!self.failed || self.totals.sum("runs") + self.totals.sum("fleet.runs") > 0)
         {
-            log::say(Level::Info, &self.totals);
+            log::info!("{}", self.totals);
         }
         Ok(self.conclude(is_job))
     }
@@ -139,7 +138,7 @@ impl Outcome {
             || (self.has_left_earlier && self.ending() == Ending::Empty && !self.is_live);
         if !self.pipe_closed {
             let warnings = remarks.into_iter().flatten().chain(missed).chain(left_out);
-            warnings.for_each(|text| log::say(Level::Warning, text));
+            warnings.for_each(|text| log::warn!("{text}"));
         }
         match () {
             () if self.failed => Exit::Failed,

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use readout_console::log;
-use readout_console::log::Fraction;
+use readout_console::log::ByteProgress;
 
 use crate::config::Config;
 use crate::totals::Totals;
@@ -28,7 +28,7 @@ impl Progress {
     }
 
     pub fn show(&mut self, totals: &Totals) {
-        log::show_progress(Some(Fraction {
+        log::show_progress(Some(ByteProgress {
             done: totals.sum("bytes.file"),
             total: totals.sum("files.bytes"),
         }));

@@ -15,7 +15,6 @@ use readout_bench::latency::Latencies;
 use readout_bench::report::Report;
 use readout_bench::{Load, Path, Rig, Site, host, rate, remote};
 use readout_console::log;
-use readout_console::log::Level;
 use readout_files::output;
 use readout_runtime::allowed_cores;
 
@@ -116,7 +115,7 @@ impl Bench {
         let site = match self.sender {
             Some(sender) => Site::apart(sender, self.interface.clone())?,
             None => Site::veth(self.mtu).unwrap_or_else(|why| {
-                log::say(Level::Info, format_args!("on loopback; root would get AF_XDP ({why})"));
+                log::info!("on loopback; root would get AF_XDP ({why})");
                 Site::Loopback
             }),
         };
@@ -130,7 +129,7 @@ impl Bench {
             (cfg!(debug_assertions), "this is not a release build"),
         ];
         for (_, why) in handicaps.iter().filter(|(applies, _)| *applies) {
-            log::say(Level::Warning, format_args!("{why}, so the figures will be poor"));
+            log::warn!("{why}, so the figures will be poor");
         }
         write(&self.measure(&rig)?, &files).map(|()| Exit::Done)
     }
@@ -169,7 +168,7 @@ impl Bench {
             }
         }
         warnings.dedup();
-        warnings.iter().for_each(|warning| log::say(Level::Warning, warning));
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
         let reasons = skipped.iter().map(|(path, why)| format!("\n{path}: {why}"));
         ensure!(!opened.is_empty(), "no path can be opened:{}", reasons.collect::<String>());
 

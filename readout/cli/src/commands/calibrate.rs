@@ -11,7 +11,6 @@ use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::outputs::Report;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
 use readout_files::output;
@@ -183,7 +182,7 @@ impl Calibrate {
             if new.channels().iter().zip(detector.channels()).all(is_still) {
                 break (new, found, muons);
             } else if passes.next() == Some(MAX_PASSES) {
-                log::say(Level::Warning, "the offsets have not settled; try a wider window_ns, with --set");
+                log::warn!("the offsets have not settled; try a wider window_ns, with --set");
                 break (new, found, muons);
             }
             detector = Arc::new(new);
@@ -193,12 +192,7 @@ impl Calibrate {
         print(&new, &found, &muons)?;
         for Found { index, .. } in found.iter().filter(|found| found.peak.is_poor()) {
             let address = new.channels()[*index].address();
-            log::say(
-                Level::Warning,
-                format_args!(
-                    "{address}: the peak fits badly, so doubt its gain; does a threshold go through it?"
-                ),
-            );
+            log::warn!("{address}: the peak fits badly, so doubt its gain; does a threshold go through it?");
         }
         analysis.draw(&figure(&new, &found))?;
         Ok(analysis.exit)
@@ -238,10 +232,7 @@ fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
         }
     }
     if !kept.is_empty() {
-        log::say(
-            Level::Warning,
-            format_args!("these have no clear muon peak, and keep their old values: {}", kept.join(", ")),
-        );
+        log::warn!("these have no clear muon peak, and keep their old values: {}", kept.join(", "));
     }
     Ok(())
 }

@@ -15,7 +15,6 @@ use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::session;
 use readout_appliance::session::{Replaying, Session};
 use readout_console::log;
-use readout_console::log::Level;
 use readout_net::netns::Testbed;
 use readout_runtime::Stop;
 use readout_web::Server;
@@ -86,11 +85,8 @@ impl Demo {
                 )
             }
         };
-        log::say(Level::Info, format_args!("demo: an emulated 5×5 calorimeter in a 3 GeV beam, over {way}"));
-        log::say(
-            Level::Info,
-            format_args!("demo: it lasts {seconds} s, and its runs are removed at the end"),
-        );
+        log::info!("demo: an emulated 5×5 calorimeter in a 3 GeV beam, over {way}");
+        log::info!("demo: it lasts {seconds} s, and its runs are removed at the end");
         page.serve(&Arc::new(Control::new(&session, None)), &session)?;
         let flags = ["hw-sim", "--to", &target, "--scenario", "desy", "--seconds", &seconds.to_string()];
         let options = hw_sim::Options::try_parse_from(flags.iter().chain(&LINES))?;
@@ -137,6 +133,6 @@ fn rates() -> impl FnMut(&mut Session) {
             start.elapsed().as_secs_f64(),
             totals.sum("frames.lost"),
         );
-        log::say(Level::Info, line);
+        log::info!("{line}");
     }
 }

@@ -10,7 +10,6 @@ use readout_appliance::config;
 use readout_appliance::config::Config;
 use readout_appliance::exit::Exit;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_doctor::{Change, Host, Record, Verdict, examine};
 
 #[derive(Args)]
@@ -67,7 +66,7 @@ fn undo(host: &Host) -> Result<bool> {
     let mut record = Record::open(host)?;
     let mut stuck = Vec::new();
     if record.changes().is_empty() {
-        log::say(Level::Info, "nothing has been changed");
+        log::info!("nothing has been changed");
     }
     for index in (0..record.changes().len()).rev() {
         let back = record.changes()[index].reversed();
@@ -82,8 +81,8 @@ fn undo(host: &Host) -> Result<bool> {
 /// Says how a change went, and whether that was well.
 fn tell(change: &Change, result: Result<()>) -> bool {
     match &result {
-        Ok(()) => log::say(Level::Info, format_args!("ran: {change}")),
-        Err(error) => log::say(Level::Error, format_args!("{error:#}")),
+        Ok(()) => log::info!("ran: {change}"),
+        Err(error) => log::error!("{error:#}"),
     }
     result.is_ok()
 }

@@ -9,7 +9,6 @@ use clap::{Args, Subcommand};
 use readout_api::is_name;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_console::log;
-use readout_console::log::Level;
 use readout_fleet::{Servers, Survey};
 
 #[derive(Args)]
@@ -63,7 +62,7 @@ impl Fleet {
             Some(Errand::Drop { name }) => {
                 let kinds = readout_fleet::forget(&servers, &name)?;
                 ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
-                log::say(Level::Info, format_args!("dropped the {} `{name}`", kinds.join(" and the ")));
+                log::info!("dropped the {} `{name}`", kinds.join(" and the "));
             }
             None if self.json => {
                 writeln!(readout_console::stdout::Stdout, "{:#}", serde_json::json!(Survey::take(&servers)?))?

@@ -14,7 +14,7 @@ use clap::Args;
 use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize;
 
 use self::draft::{Draft, Remark};
 
@@ -32,11 +32,11 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, components: &Components) -> Result<Exit> {
-        let name = log::inert(&self.file.to_string_lossy());
+        let name = sanitize::one_line(&self.file.to_string_lossy());
         let wrong = |remark: Remark| UsageError(remark.about(&name));
         let draft = self.convert().map_err(wrong)?;
         let graph = draft.to_toml(&name, components).map_err(wrong)?;
-        draft.warnings().for_each(|warning| log::say(Level::Warning, warning.about(&name)));
+        draft.warnings().for_each(|warning| log::warn!("{}", warning.about(&name)));
         readout_console::stdout::Stdout.write_all(graph.as_bytes())?;
         Ok(Exit::Done)
     }

@@ -10,7 +10,6 @@ use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use readout_appliance::exit::Exit;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_files::{ReadItem, Reader};
 use readout_receive::recorded_files;
 use readout_store::Role;
@@ -38,7 +37,7 @@ impl Inspect {
             let contents = Contents::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             write!(readout_console::stdout::Stdout, "{}\n{contents}", path.display())?;
             for text in &contents.damage {
-                log::say(Level::Warning, format_args!("{}, {text}", path.display()));
+                log::warn!("{}, {text}", path.display());
                 exit = Exit::Damaged;
             }
         }

@@ -11,7 +11,6 @@ use readout_appliance::components::Components;
 use readout_appliance::exit::Exit;
 use readout_appliance::runs::Manifest;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_data::detector::Detector;
 use readout_data::{Event, Hit};
 use readout_kernels::fit::response::{self, LINE_TOLERANCE, Resolution, Term};
@@ -102,10 +101,7 @@ impl Linearity {
         for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
             for Setting(gev, path) in settings {
                 if let Some(other) = recorded_gev(path).filter(|other| other != gev) {
-                    log::say(
-                        Level::Warning,
-                        format_args!("{} is taken as {gev} GeV, but was started as {other}", path.display()),
-                    );
+                    log::warn!("{} is taken as {gev} GeV, but was started as {other}", path.display());
                 }
             }
             let paths = Vec::from_iter(settings.iter().map(|Setting(_, path)| path.clone()));
@@ -118,18 +114,10 @@ impl Linearity {
                 || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
             let (peak, core) = sums.charges.fit(Shape::Gauss).ok_or_else(no_peak)?;
             if sums.saturated > events / 100 {
-                log::say(
-                    Level::Warning,
-                    format_args!("{gev} GeV: {} of {events} events have a saturated hit", sums.saturated),
-                );
+                log::warn!("{gev} GeV: {} of {events} events have a saturated hit", sums.saturated);
             }
             if peak.is_poor() {
-                log::say(
-                    Level::Warning,
-                    format_args!(
-                        "{gev} GeV: the peak is no Gaussian; does a cut or a threshold go through it?"
-                    ),
-                );
+                log::warn!("{gev} GeV: the peak is no Gaussian; does a cut or a threshold go through it?");
             }
             points.push(Point { gev: *gev, events, peak, core });
         }
@@ -160,13 +148,11 @@ impl Linearity {
                 peak.ndf()
             )?;
         }
-        line.iter().for_each(|line| {
-            log::say(Level::Info, format_args!("line: {}", describe_line(line, points.len())))
-        });
+        line.iter().for_each(|line| log::info!("line: {}", describe_line(line, points.len())));
         if let Some(terms) = &terms {
             let quality = format!("χ²/ndf {:.1}/{}", terms.chi2, points.len() - 3);
-            log::say(Level::Info, format_args!("resolution: {}, {quality}", describe_terms(terms)));
-            log::say(Level::Info, format_args!("at 68% confidence: {}", describe_intervals(terms)));
+            log::info!("resolution: {}, {quality}", describe_terms(terms));
+            log::info!("at 68% confidence: {}", describe_intervals(terms));
         }
         if let Some(line) = line.filter(|line| response::is_nonlinear(&peaks, line)) {
             let residuals = points.iter().map(|point| point.residual(&line).value.abs());
@@ -176,7 +162,7 @@ impl Linearity {
                 100.0 * LINE_TOLERANCE,
                 residuals.fold(0.0, f64::max)
             );
-            log::say(Level::Warning, text);
+            log::warn!("{text}");
         }
         analysis.draw(&figure(&points, line.as_ref(), terms))?;
         Ok(analysis.exit)

@@ -77,10 +77,7 @@ impl Replay {
         if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
             || live.iter().flat_map(|version| &version.config.actors).any(has_gaps)
         {
-            log::say(
-                Level::Warning,
-                "the recording is incomplete, so the replay has less than was seen live",
-            );
+            log::warn!("the recording is incomplete, so the replay has less than was seen live");
         }
         let framing = self.new_framing(&live, &manifest)?;
         let is_rebuilt = framing.is_some();
@@ -174,10 +171,7 @@ impl Replay {
         components: &Components,
     ) -> Result<VecDeque<Version>> {
         if framing.is_some() && live.len() > 1 {
-            log::say(
-                Level::Warning,
-                "the frames are built again, so the run's live changes are not followed",
-            );
+            log::warn!("the frames are built again, so the run's live changes are not followed");
             live.truncate(1);
         }
         let source = source_of(&live[0].config, manifest)?;
@@ -185,10 +179,7 @@ impl Replay {
             |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder() && !actor.plan.exports;
         let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
         for actor in mixed.filter(|actor| actor.sources.contains(&source.name)) {
-            log::say(
-                Level::Warning,
-                format_args!("`{}` is left out: it needs another source too", actor.name),
-            );
+            log::warn!("`{}` is left out: it needs another source too", actor.name);
         }
         let recording = match framing {
             Some(mut source) => {
@@ -225,10 +216,7 @@ impl Replay {
         for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
             if checksum_file(&self.run, &file.name, file.role, file.items)? != *file {
                 let path = self.run.join(&file.name);
-                log::say(
-                    Level::Warning,
-                    format_args!("{} has changed since it was recorded", path.display()),
-                );
+                log::warn!("{} has changed since it was recorded", path.display());
                 is_intact = false;
             }
         }

@@ -15,7 +15,6 @@ use readout_appliance::service::Service;
 use readout_appliance::session::{Replaying, Session, StoppedOpening, Summary, stop_on_signals};
 use readout_appliance::{config, outputs, service};
 use readout_console::log;
-use readout_console::log::Level;
 use readout_web::Server;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
@@ -60,7 +59,7 @@ impl Run {
             Some(path) => Some(Socket::bind(path)?),
             // Nobody has asked for this one, so the want of it costs no data.
             None if is_live => Socket::bind(Path::new(socket::DEFAULT))
-                .inspect_err(|error| log::say(Level::Warning, format_args!("{error:#}; give --socket")))
+                .inspect_err(|error| log::warn!("{error:#}; give --socket"))
                 .ok(),
             None => None,
         };
@@ -79,7 +78,7 @@ impl Run {
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
         match session.await_start() {
             Err(error) if is_live && error.is::<StoppedOpening>() => {
-                log::say(Level::Warning, error);
+                log::warn!("{error}");
                 return Ok(Exit::Done);
             }
             started => started?,

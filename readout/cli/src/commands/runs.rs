@@ -9,7 +9,7 @@ use indicatif::HumanBytes;
 use readout_appliance::exit::Exit;
 use readout_appliance::runs::{Listing, Manifest};
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize;
 use readout_store::Store;
 
 #[derive(Args)]
@@ -57,7 +57,7 @@ impl Runs {
             let manifest = match Manifest::read(&path) {
                 Ok(manifest) => manifest,
                 Err(error) => {
-                    log::say(Level::Warning, format_args!("{error:#}"));
+                    log::warn!("{error:#}");
                     exit = Exit::Damaged;
                     continue;
                 }
@@ -89,7 +89,7 @@ impl Runs {
                 listing.live_time.as_deref().unwrap_or("-"),
                 &text(events),
                 &HumanBytes(bytes).to_string(),
-                &log::inert(&Vec::from_iter(said.into_iter().flatten()).join("  ")),
+                &sanitize::one_line(&Vec::from_iter(said.into_iter().flatten()).join("  ")),
             ]);
             writeln!(out, "{line}")?;
         }

@@ -11,7 +11,7 @@ use readout_appliance::control::socket::Request;
 use readout_appliance::exit::Exit;
 use readout_appliance::monitor::screen::Screen;
 use readout_appliance::status::Status;
-use readout_console::log;
+use readout_console::sanitize;
 use readout_console::stdout::Stdout;
 use terminal_size::{Height, Width};
 
@@ -45,7 +45,7 @@ impl Top {
         loop {
             // It outlasts a restart of the appliance. The time shows whether the screen has frozen.
             let mut lines =
-                self.next(&mut before).unwrap_or_else(|error| vec![log::inert(&error.to_string())]);
+                self.next(&mut before).unwrap_or_else(|error| vec![sanitize::one_line(&error.to_string())]);
             lines.insert(0, format!("readout   {:.0}", jiff::Timestamp::now()));
             out.write_all(fit(lines).as_bytes())?;
             out.flush()?;

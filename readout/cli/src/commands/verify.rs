@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use readout_appliance::exit::Exit;
 use readout_appliance::runs::{Completeness, Manifest, State, survey};
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize;
 use readout_store::{FileEntry, Role};
 
 #[derive(Args)]
@@ -46,7 +46,7 @@ impl Verify {
                     .then(|| format!("{path}: {built} frames were built, but {frames} were recorded")),
             );
         }
-        faults.iter().for_each(|fault| log::say(Level::Warning, fault));
+        faults.iter().for_each(|fault| log::warn!("{fault}"));
         let verdict = match manifest.state {
             _ if !faults.is_empty() => "is NOT sound",
             State::Interrupted => "was interrupted, and what it holds is sound",
@@ -59,10 +59,10 @@ impl Verify {
         writeln!(out, "run {} {verdict}: {} files, {frames} raw frames", manifest.run, manifest.files.len())?;
         if let Some(Completeness { run, tables }) = &manifest.completeness {
             writeln!(out, "as it was taken, it is {run}")?;
-            run.missing.iter().try_for_each(|text| writeln!(out, "  {}", log::inert(text)))?;
-            tables
-                .iter()
-                .try_for_each(|(name, table)| writeln!(out, "the table `{}` is {table}", log::inert(name)))?;
+            run.missing.iter().try_for_each(|text| writeln!(out, "  {}", sanitize::one_line(text)))?;
+            tables.iter().try_for_each(|(name, table)| {
+                writeln!(out, "the table `{}` is {table}", sanitize::one_line(name))
+            })?;
         }
         Ok(if faults.is_empty() { Exit::Done } else { Exit::Damaged })
     }

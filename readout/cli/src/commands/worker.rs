@@ -8,7 +8,6 @@ use readout_api::{EngineKind, is_name};
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::session::stop_on_signals;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_fleet::{Limits, Node, Offers, Servers};
 
 use super::fleet::Nats;
@@ -53,8 +52,8 @@ impl Worker {
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
         let node = Node { name: self.name, threads, offers };
-        let packets = node.run(&servers, &crate::fleet::voice(""), &stop_on_signals(false)?)?;
-        log::say(Level::Info, format_args!("stopped after {packets} packets"));
+        let packets = node.run(&servers, &stop_on_signals(false)?)?;
+        log::info!("stopped after {packets} packets");
         Ok(Exit::Done)
     }
 

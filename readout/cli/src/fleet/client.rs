@@ -3,15 +3,10 @@
 use anyhow::{Error, Result};
 use readout_api::ServerUrls;
 use readout_appliance::components::{FleetClient, GroupPublisher, RunResults};
-use readout_console::log;
-use readout_fleet::{Servers, Survey, Tally, Teller, Voice};
+use readout_fleet::{Servers, Survey, Tally, Teller};
 use serde_json::{Value, json};
 
 pub const CLIENT: Option<&dyn FleetClient> = Some(&NatsClient);
-
-pub fn voice(who: &'static str) -> Voice {
-    Voice::new(move |level, text| log::say(level, format_args!("{who}{text}")))
-}
 
 struct NatsClient;
 
@@ -25,7 +20,7 @@ impl FleetClient for NatsClient {
     }
 
     fn join_group(&self, urls: &ServerUrls, group: &str) -> Result<Box<dyn GroupPublisher>> {
-        Ok(Box::new(NatsPublisher(Teller::start(servers(urls)?, group.to_owned(), voice("fleet: "))?)))
+        Ok(Box::new(NatsPublisher(Teller::start(servers(urls)?, group.to_owned())?)))
     }
 }
 

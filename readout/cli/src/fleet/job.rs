@@ -4,7 +4,6 @@ use anyhow::Result;
 use readout_appliance::config::{Table, table};
 use readout_appliance::exit::UsageError;
 use readout_console::log;
-use readout_console::log::Level;
 use readout_fleet::Servers;
 use serde_json::json;
 
@@ -49,10 +48,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         if let Err(error) = readout_fleet::forget(&self.servers, &self.application) {
             let remedy = format!("remove it with `readout fleet drop {}`", self.application);
-            log::say(
-                Level::Warning,
-                format_args!("the job's queues are left on the servers ({error:#}); {remedy}"),
-            );
+            log::warn!("the job's queues are left on the servers ({error:#}); {remedy}");
         }
     }
 }

@@ -4,19 +4,26 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::Fraction;
-
 const MAX_BYTES: usize = 1 << 20;
 /// How often a thread that waits asks whether to give up.
 const POLL: Duration = Duration::from_millis(20);
+
+/// What the progress bar shows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ByteProgress {
+    /// The bytes that have been processed.
+    pub done: u64,
+    /// The bytes of the whole input.
+    pub total: u64,
+}
 
 /// What the writer is to do next.
 #[derive(Debug, PartialEq)]
 pub enum Task {
     Write(String),
     /// Say that so many lines were left out here.
-    TellLoss(usize),
-    ShowProgress(Option<Fraction>),
+    ReportLoss(usize),
+    ShowProgress(Option<ByteProgress>),
 }
 
 struct State {
@@ -24,7 +31,7 @@ struct State {
     bytes: usize,
     left_out: usize,
     /// A change to the progress bar that has not been drawn.
-    progress: Option<Option<Fraction>>,
+    progress: Option<Option<ByteProgress>>,
     /// When the writer last got something done, unless it has nothing to do.
     busy_since: Option<Instant>,
 }
@@ -78,7 +85,7 @@ impl Queue {
     }
 
     /// Adds whole lines if the queue is under half full, and otherwise counts them as left out.
-    pub fn offer(&self, text: String) {
+    pub fn push_if_room(&self, text: String) {
         let mut state = self.lock();
         if state.bytes < MAX_BYTES / 2 {
             state.bytes += text.len();
@@ -89,7 +96,7 @@ impl Queue {
         self.wake_writer(&mut state);
     }
 
-    pub fn set_progress(&self, progress: Option<Fraction>) {
+    pub fn set_progress(&self, progress: Option<ByteProgress>) {
         let mut state = self.lock();
         state.progress = Some(progress);
         self.wake_writer(&mut state);
@@ -125,7 +132,7 @@ impl State {
             return Some(Task::ShowProgress(progress));
         }
         if self.left_out > 0 {
-            return Some(Task::TellLoss(std::mem::take(&mut self.left_out)));
+            return Some(Task::ReportLoss(std::mem::take(&mut self.left_out)));
         }
         let text = self.texts.pop_front()?;
         self.bytes -= text.len();
@@ -147,7 +154,7 @@ mod tests {
     fn a_full_queue_loses_its_oldest_lines_and_counts_them() {
         let queue = Queue::new();
         (0..FITTING + 70).for_each(|number| queue.push(line(number), |_| true));
-        assert_eq!(queue.take(), Task::TellLoss(70));
+        assert_eq!(queue.take(), Task::ReportLoss(70));
         assert!((70..FITTING + 70).all(|number| queue.take() == Task::Write(line(number))));
     }
 
@@ -155,9 +162,9 @@ mod tests {
     fn lines_that_are_only_offered_push_out_no_others() {
         let queue = Queue::new();
         queue.push(line(0), |_| true);
-        (1..2 * FITTING).for_each(|number| queue.offer(line(number)));
+        (1..2 * FITTING).for_each(|number| queue.push_if_room(line(number)));
         queue.push(line(FITTING / 2), |_| true);
-        assert_eq!(queue.take(), Task::TellLoss(3 * FITTING / 2));
+        assert_eq!(queue.take(), Task::ReportLoss(3 * FITTING / 2));
         assert!((0..=FITTING / 2).all(|number| queue.take() == Task::Write(line(number))));
     }
 

@@ -6,16 +6,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::errno::Errno;
 
-use super::queue::{Queue, Task};
+use super::queue::{ByteProgress, Queue, Task};
 
 const BAR: &str = "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left";
-
-/// How many bytes of some work have been done.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Fraction {
-    pub done: u64,
-    pub total: u64,
-}
 
 pub fn run(queue: &Queue) {
     // A bar draws itself only on a terminal, and is cleared when it is dropped.
@@ -23,12 +16,12 @@ pub fn run(queue: &Queue) {
     loop {
         let text = match queue.take() {
             Task::Write(text) => text,
-            Task::TellLoss(lines) => {
+            Task::ReportLoss(lines) => {
                 format!(
                     "warning: {lines} lines were left out here, because standard error was not being read\n"
                 )
             }
-            Task::ShowProgress(Some(Fraction { done, total })) => {
+            Task::ShowProgress(Some(ByteProgress { done, total })) => {
                 bar.get_or_insert_with(|| new_bar(total)).set_position(done);
                 continue;
             }

@@ -145,7 +145,7 @@ async fn replay(name: &str, freight: BatchType, crossing: &Crossing, inbox: &Inb
     }
     ensure!(place > 0, "there is no archive named `{name}`; `readout fleet` lists them");
     if !is_whole {
-        crossing.voice.say(
+        crossing.reporter.report(
             readout_console::log::Level::Warning,
             format_args!("the writer of `{name}` has not finished"),
         );

@@ -12,8 +12,9 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use crate::nats::{Application, Broker, Member, Queue, Role, Roll};
+use crate::reporter::Reporter;
 use crate::survey::takers;
-use crate::{Servers, Voice, block_on};
+use crate::{Servers, block_on};
 
 /// After a stop, how long to wait for the next sign of progress. It covers a dead worker's packet.
 const GRACE: Duration = Duration::from_secs(20);
@@ -30,17 +31,12 @@ pub struct Ferry {
 /// What the work on that thread has.
 pub struct Crossing {
     servers: Servers,
-    pub voice: Voice,
+    pub reporter: Reporter,
     packets: Counter,
     bytes: Counter,
     /// Since when it has needed the fleet for something.
     waiting_since: Cell<Option<Instant>>,
     is_hopeless: Cell<bool>,
-}
-
-pub fn voice(context: &Context) -> Voice {
-    let context = context.clone();
-    Voice::new(move |level, text| context.say(level, text))
 }
 
 impl Ferry {
@@ -51,7 +47,7 @@ impl Ferry {
     ) -> Result<Self> {
         let crossing = Crossing {
             servers: servers.clone(),
-            voice: voice(context),
+            reporter: Reporter::to_notices(context),
             packets: context.counter("fleet.packets"),
             bytes: context.counter("fleet.bytes"),
             waiting_since: Cell::new(None),
@@ -82,7 +78,7 @@ impl Ferry {
 impl Crossing {
     pub async fn connect(&self) -> Broker {
         self.is_hopeless.set(true);
-        let broker = self.wait(Broker::reach(&self.servers, &self.voice)).await;
+        let broker = self.wait(Broker::reach(&self.servers, &self.reporter)).await;
         self.is_hopeless.set(false);
         broker
     }
@@ -189,7 +185,7 @@ impl Crossing {
                 }
                 None => continue,
             };
-            self.voice.say(Level::Warning, why);
+            self.reporter.report(Level::Warning, why);
             is_stuck |= has_packets;
         }
         Ok(is_stuck)

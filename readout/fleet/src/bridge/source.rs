@@ -12,6 +12,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, nearest};
 use readout_codec::BatchType;
+use readout_console::sanitize::short_line;
 use readout_runtime::{AnyEngine, Counter, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,6 @@ use crate::Servers;
 use crate::automaton::Course;
 use crate::nats::{Application, Aside, Bookmark, Member, Queue, Reason, Role, Taken, Tap};
 use crate::packet::Packet;
-use crate::voice::inert;
 
 /// The packets that it asks for at once.
 const PULL: usize = 16;
@@ -231,7 +231,7 @@ impl Collector<'_> {
                     state,
                     function: None,
                     node: self.node.to_owned(),
-                    why: inert(why),
+                    why: short_line(why),
                 };
                 Aside::new(broker).put(&reason, bytes).await;
                 Some(taken)

@@ -14,12 +14,13 @@ use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::mpsc::{self};
 
 use super::event_ids::{EventNumbers, HopIds};
-use super::ferry::{self, Crossing, Ferry};
+use super::ferry::{Crossing, Ferry};
 use super::near_gap::NearGap;
 use super::sequencer::Turn;
+use crate::Servers;
 use crate::automaton::Course;
 use crate::packet::{self, Packet, Progress, Sent};
-use crate::{Servers, Voice};
+use crate::reporter::Reporter;
 
 /// The groups of counters that come from functions. No other name from the network is taken up.
 const GROUPS: [&str; 5] = ["hits", "events", "states", "refreshes", "own"];
@@ -85,7 +86,7 @@ pub struct Unloader {
     splicer: Splicer,
     counters: std::collections::BTreeSet<String>,
     context: Context,
-    voice: Voice,
+    reporter: Reporter,
     ferry: Ferry,
 }
 
@@ -118,7 +119,7 @@ impl Unloader {
             splicer: Splicer::new(freight.data()),
             counters: Default::default(),
             context: context.clone(),
-            voice: ferry::voice(context),
+            reporter: Reporter::to_notices(context),
             ferry: Ferry::start(servers, context, async move |crossing| collect(crossing, inbox).await)?,
         }))
     }
@@ -126,7 +127,7 @@ impl Unloader {
     /// A job with a hole in it has failed, but a service goes on.
     fn count_fault(&self, counter: &str, amount: u64, text: &str) {
         self.context.counter(counter).add(amount);
-        self.voice.say(if self.term == Term::Service { Level::Alarm } else { Level::Error }, text);
+        self.reporter.report(if self.term == Term::Service { Level::Alarm } else { Level::Error }, text);
     }
 
     fn count(&mut self, counts: &Counts) {
@@ -161,7 +162,7 @@ impl Unloader {
         let Some(first) = copies.first() else { return };
         if is_new_job {
             if self.reached_ns.is_some() {
-                self.voice.say(Level::Alarm, "another sender has taken over in the middle of a run");
+                self.reporter.report(Level::Alarm, "another sender has taken over in the middle of a run");
             }
             self.end_run(out);
             self.sent = None;
@@ -191,7 +192,7 @@ impl Unloader {
                 delivery.is_short = true;
                 continue;
             }
-            copy.header.remarks().for_each(|(level, text)| self.voice.say(level, text));
+            copy.header.remarks().for_each(|(level, text)| self.reporter.report(level, text));
             // The copies have had the same hops up to some fork, and those count once.
             delivery.counts.extend(copy.header.counts.clone());
             delivery.copies.push((copy, ids));

@@ -30,7 +30,10 @@ impl Aside {
 
     pub async fn put(&self, reason: &Reason, packet: Bytes) {
         let Reason { application, why, .. } = reason;
-        self.0.broker.voice.say(Level::Alarm, format_args!("set aside a packet of {application}: {why}"));
+        self.0
+            .broker
+            .reporter
+            .report(Level::Alarm, format_args!("set aside a packet of {application}: {why}"));
         let config = Config { max_messages: MAX_MESSAGES, ..Config::default() };
         self.0.broker.persist("set a packet aside", || self.0.create(config.clone())).await;
         let name = format!("{:032x}", unique());

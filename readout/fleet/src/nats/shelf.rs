@@ -111,7 +111,7 @@ impl Shelf {
             let text = format!(
                 "too few servers are up, so {stream} has {copies} of 3 copies, and cannot outlast another failure"
             );
-            self.broker.voice.say(Level::Warning, text);
+            self.broker.reporter.report(Level::Warning, text);
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::Context;
 use readout_console::log::Level;
+use readout_console::rate_limit::{Limit, RateLimiter};
 use readout_files::{FileAppender, Format, Writer};
 use readout_runtime::Counter;
 use readout_store::{Entry, FileEntry, Role, RunDirectory};
@@ -13,7 +14,6 @@ use readout_store::{Entry, FileEntry, Role, RunDirectory};
 /// A write or a sync that takes this long raises the alarm, before the recorder's arc has filled.
 const SLOW: Duration = Duration::from_millis(250);
 const SLOW_SYNC: Duration = Duration::from_secs(5);
-const ALARM_PERIOD: Duration = Duration::from_secs(60);
 
 /// What every series of one recorder shares.
 #[derive(Clone)]
@@ -48,7 +48,7 @@ pub struct Series {
     broken: bool,
     /// The items that have been written since the owner last took this count.
     pub kept: u64,
-    alarmed: Option<Instant>,
+    slow_alarm_limiter: RateLimiter,
 }
 
 impl Series {
@@ -66,7 +66,7 @@ impl Series {
             unsynced: false,
             broken: false,
             kept: 0,
-            alarmed: None,
+            slow_alarm_limiter: RateLimiter::new(Limit::ONCE_A_MINUTE),
         }
     }
 
@@ -173,8 +173,7 @@ impl Series {
     }
 
     fn alarm(&mut self, time: Duration) {
-        if self.alarmed.is_none_or(|last| last.elapsed() >= ALARM_PERIOD) {
-            self.alarmed = Some(Instant::now());
+        if self.slow_alarm_limiter.admit(1, Instant::now()) {
             let path = self.directory.path.display();
             let text = format!(
                 "the disk is slow: {path} has kept us waiting for {time:.1?}, and raw frames may be lost"

@@ -46,13 +46,13 @@ pub struct Child {
 impl Child {
     /// Returns once the program has asked for its first batch.
     pub fn start(settings: &ProcessSettings, memory: &OwnedFd, context: &Context) -> Result<Self> {
-        let ProcessSettings { command, params, log_allowance, .. } = settings;
+        let ProcessSettings { command, params, log_limiter, .. } = settings;
         let (socket, theirs) = UnixStream::pair()?;
         let rights = [ControlMessage::ScmRights(&[memory.as_raw_fd()])];
         sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(b"m")], &rights, MsgFlags::empty(), None)?;
         let given_secrets = settings.secrets.read()?;
         let name = format!("`{}`", command.join(" "));
-        let (output, pipe) = Output::start(context.name.clone(), log_allowance.clone())?;
+        let (output, pipe) = Output::start(context.name.clone(), log_limiter.clone())?;
         let supervisor = Supervisor::start(command, &context.name, |program| {
             for variable in secrets::withheld_variables() {
                 program.env_remove(variable);

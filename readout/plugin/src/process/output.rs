@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 
 use readout_api::secrets;
 use readout_console::log::{Level, relay as log};
+use readout_console::rate_limit::{Limit, RateLimiter};
 use readout_runtime::lock;
 
 use super::is_readable;
 
-/// An actor may log this much at once, and then `BYTES_PER_SECOND`.
-const BURST_BYTES: usize = 256 << 10;
-const BYTES_PER_SECOND: f64 = 2048.0;
+/// The bytes that an actor's programs may log.
+const LOG_LIMIT: Limit = Limit { burst: 256 << 10, refill: 2 << 10, period: Duration::from_secs(1) };
 /// The rest of a longer line is left out.
 const MAX_LINE_BYTES: usize = 2000;
 /// The end of what was over the rate is still logged, since that is where a traceback is.
@@ -29,25 +29,13 @@ const MESSAGE_PERIOD: Duration = Duration::from_millis(50);
 /// The last lines of a program that has ended are waited for this long, so that they precede its failure.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(1);
 
-/// How much an actor may still log. Its replicas and its restarts share one.
+/// Limits how much an actor's programs log. All of the actor's replicas and restarts share one.
 #[derive(Clone)]
-pub struct Allowance(Arc<Mutex<(f64, Instant)>>);
+pub struct LogLimiter(Arc<Mutex<RateLimiter>>);
 
-impl Default for Allowance {
+impl Default for LogLimiter {
     fn default() -> Self {
-        Self(Arc::new(Mutex::new((BURST_BYTES as f64, Instant::now()))))
-    }
-}
-
-impl Allowance {
-    /// Takes `bytes`, or else all that there is. Says whether there was enough.
-    fn take(&self, bytes: usize, now: Instant) -> bool {
-        let (left, since) = &mut *lock(&self.0);
-        let earned = now.saturating_duration_since(*since).as_secs_f64() * BYTES_PER_SECOND;
-        let balance = (*left + earned).min(BURST_BYTES as f64) - bytes as f64;
-        *left = balance.max(0.0);
-        *since = now.max(*since);
-        balance >= 0.0
+        Self(Arc::new(Mutex::new(RateLimiter::new(LOG_LIMIT))))
     }
 }
 
@@ -60,13 +48,13 @@ pub struct Output {
 
 impl Output {
     /// Also returns the pipe that the program is to write to.
-    pub fn start(actor: Arc<str>, allowance: Allowance) -> io::Result<(Self, PipeWriter)> {
+    pub fn start(actor: Arc<str>, limiter: LogLimiter) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let (running, done) = mpsc::channel();
         let has_ended = Arc::<AtomicBool>::default();
         let flag = Arc::clone(&has_ended);
         std::thread::Builder::new().name("program-output".to_owned()).spawn(move || {
-            relay(reader, Lines::new(actor, allowance, log), &flag);
+            relay(reader, Lines::new(actor, limiter, log), &flag);
             drop(running);
         })?;
         Ok((Self { has_ended, done }, writer))
@@ -111,7 +99,7 @@ struct Line {
 /// Makes messages of the bytes that a program prints.
 struct Lines<L> {
     actor: Arc<str>,
-    allowance: Allowance,
+    limiter: LogLimiter,
     log: L,
     line: Line,
     message: String,
@@ -125,10 +113,10 @@ struct Lines<L> {
 }
 
 impl<L: FnMut(Level, &str)> Lines<L> {
-    fn new(actor: Arc<str>, allowance: Allowance, log: L) -> Self {
+    fn new(actor: Arc<str>, limiter: LogLimiter, log: L) -> Self {
         Self {
             actor,
-            allowance,
+            limiter,
             log,
             line: Line::default(),
             message: String::new(),
@@ -162,7 +150,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
         }
         let line = std::mem::take(&mut self.line);
         let size = self.size(&line);
-        if self.flood.is_none() && self.allowance.take(size, now) {
+        if self.flood.is_none() && lock(&self.limiter.0).admit(size, now) {
             return self.add_to_message(&line);
         }
         self.flood.get_or_insert(now);
@@ -179,7 +167,6 @@ impl<L: FnMut(Level, &str)> Lines<L> {
 
     fn add_to_message(&mut self, line: &Line) {
         let shown = secrets::hide(&String::from_utf8_lossy(&line.start), MAX_LINE_BYTES);
-        let shown = shown.replace(|c: char| c.is_control() && c != '\t', " ");
         self.message += &match line.bytes.saturating_sub(MAX_LINE_BYTES) {
             0 => format!("{}: {shown}\n", self.actor),
             more => format!("{}: {shown} [and {more} more bytes]\n", self.actor),
@@ -215,7 +202,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
             (self.log)(Level::Warning, &text);
         }
         self.flood = None;
-        self.allowance.take(std::mem::take(&mut self.tail_bytes), now);
+        lock(&self.limiter.0).charge(std::mem::take(&mut self.tail_bytes), now);
         while let Some(line) = self.tail.pop_front() {
             self.add_to_message(&line);
         }
@@ -230,23 +217,20 @@ mod tests {
     fn logged(print: impl FnOnce(&mut Lines<&mut dyn FnMut(Level, &str)>, Instant)) -> String {
         let mut text = String::new();
         let log: &mut dyn FnMut(Level, &str) = &mut |_, message| text += &format!("{message}\n");
-        print(&mut Lines::new("a".into(), Allowance::default(), log), Instant::now());
+        print(&mut Lines::new("a".into(), LogLimiter::default(), log), Instant::now());
         text
     }
 
     #[test]
-    fn lines_are_joined_named_shortened_and_made_harmless() {
+    fn lines_are_joined_named_and_shortened() {
         let text = logged(|lines, now| {
-            for bytes in [&b"on"[..], b"e\r\n\x1b[2Jtwo\t\xff\n", &[b'x'; 100_000], b"\nlast"] {
+            for bytes in [&b"on"[..], b"e\r\ntwo\t\xff\n", &[b'x'; 100_000], b"\nlast"] {
                 lines.push(bytes, now);
             }
             lines.finish(now);
         });
         let long = "x".repeat(2000);
-        assert_eq!(
-            text,
-            format!("a: one\na:  [2Jtwo\t\u{fffd}\na: {long} [and 98000 more bytes]\na: last\n")
-        );
+        assert_eq!(text, format!("a: one\na: two\t\u{fffd}\na: {long} [and 98000 more bytes]\na: last\n"));
     }
 
     #[test]

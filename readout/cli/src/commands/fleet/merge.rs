@@ -11,10 +11,10 @@ use readout_api::{Share, is_name};
 use readout_appliance::outputs::Report;
 use readout_appliance::totals::Totals;
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize::short_line;
 use readout_console::text_table::columns;
 use readout_files::output::FileKind;
-use readout_fleet::{Servers, Tally, inert};
+use readout_fleet::{Servers, Tally};
 use readout_runtime::Counts;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ pub struct Merge {
 impl Merge {
     pub fn run(self, servers: &Servers) -> Result<()> {
         let tallies = Tally::gather(servers, &self.group, self.run)?;
-        doubts(&tallies).iter().for_each(|doubt| log::say(Level::Warning, doubt));
+        doubts(&tallies).iter().for_each(|doubt| log::warn!("{doubt}"));
         let totals = totals(&tallies);
         let mut files = Vec::new();
         if let Some(directory) = &self.output {
@@ -69,7 +69,7 @@ impl Merge {
 
         let row = |Tally { node, run, share: Share { index, of, .. }, is_final, .. }: &Tally| {
             [
-                inert(node),
+                short_line(node),
                 run.to_string(),
                 format!("{index} of {of}"),
                 if *is_final { "ended" } else { "open" }.to_owned(),
@@ -110,7 +110,7 @@ fn totals(tallies: &[Tally]) -> Totals {
             sums.len() - 1
         });
         for (name, count) in counts {
-            let sum = sums[index].1.entry(inert(name)).or_default();
+            let sum = sums[index].1.entry(short_line(name)).or_default();
             // They all had the one run.
             *sum = if name == "runs" { 1 } else { sum.saturating_add(*count) };
         }
@@ -128,7 +128,7 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
             Some((name, low.parse::<f64>().ok()?, high.parse::<f64>().ok()?, count.parse::<u64>().ok()?))
                 .filter(|_| is_plain)
         };
-        rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", inert(line)))?);
+        rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", short_line(line)))?);
     }
     // As in each table: the sum, and then the channels by address.
     let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));

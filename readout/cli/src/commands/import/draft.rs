@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::{Config, Table};
-use readout_console::log;
+use readout_console::sanitize;
 use serde_json::Value;
 
 use super::MAX_BYTES;
@@ -20,7 +20,7 @@ pub struct Remark {
 
 impl Remark {
     pub fn new(line: impl Into<Option<usize>>, text: impl AsRef<str>) -> Self {
-        Self { line: line.into(), text: log::inert(text.as_ref()) }
+        Self { line: line.into(), text: sanitize::one_line(text.as_ref()) }
     }
 
     pub fn about(&self, file: &str) -> String {
@@ -106,7 +106,7 @@ impl Draft {
 /// `text` as comment lines, of which the first starts with `lead`.
 fn comment(lead: &str, text: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
-    for word in log::inert(text).split_whitespace() {
+    for word in sanitize::one_line(text).split_whitespace() {
         match lines.last_mut() {
             Some(line) if line.len() + word.len() < COMMENT_WIDTH => *line += &format!(" {word}"),
             Some(_) => lines.push(format!("{:1$}{word}", "#", lead.len())),

@@ -6,7 +6,7 @@ use readout_api::Hosting;
 use readout_appliance::config::{Actor, Config};
 use readout_appliance::exit::UsageError;
 use readout_console::log;
-use readout_console::log::Level;
+use readout_console::sanitize;
 use readout_plugin::fingerprint;
 use readout_store::Entry;
 use serde_json::json;
@@ -49,8 +49,10 @@ pub fn are_unchanged<'a>(journal: &[Entry], configs: impl Iterator<Item = &'a Co
             Ok(_) => format!("{name} has changed since the run"),
             Err(error) => format!("{name} was part of it in the run, and cannot be read now ({error})"),
         };
-        changes.insert(log::inert(&format!("{actor}: {what}, so its results may differ from the run's")));
+        changes.insert(sanitize::one_line(&format!(
+            "{actor}: {what}, so its results may differ from the run's"
+        )));
     }
-    changes.iter().for_each(|text| log::say(Level::Warning, text));
+    changes.iter().for_each(|text| log::warn!("{text}"));
     changes.is_empty()
 }

@@ -1,0 +1,77 @@
+//! Formats lines for journald: each gets a priority prefix, and each kind of line is rate-limited.
+
+use std::time::Instant;
+
+use crate::level::Level;
+use crate::rate_limit::{Limit, LimitersByKind, Suppressed};
+
+/// The lines of one kind that are written between two calls of [`Journald::reset`].
+const LINES_PER_KIND: Limit = Limit::without_refill(20);
+const MAX_KINDS: usize = 50;
+
+/// The rate limits on journald's input. Lines are of one kind if they differ only in their digits.
+pub struct Journald(LimitersByKind);
+
+impl Journald {
+    fn new() -> Self {
+        Self(LimitersByKind::new(LINES_PER_KIND, MAX_KINDS))
+    }
+
+    /// Returns `Some` if standard error goes to journald. `JOURNAL_STREAM` is compared with the actual
+    /// stream, because a child process inherits the variable even if its standard error is redirected.
+    pub fn on_stderr() -> Option<Self> {
+        let stream = nix::sys::stat::fstat(std::io::stderr()).ok()?;
+        let named_stream = std::env::var("JOURNAL_STREAM").ok()?;
+        (named_stream == format!("{}:{}", stream.st_dev, stream.st_ino)).then(Self::new)
+    }
+
+    /// Returns `text` with its priority, or an empty string if its kind is over the limit.
+    pub fn admit(&mut self, level: Level, text: &str) -> String {
+        let kind = text.replace(|c: char| c.is_ascii_digit(), "");
+        if self.0.admit(level, &kind, text, Instant::now()) {
+            with_priority(level, text)
+        } else {
+            String::new()
+        }
+    }
+
+    /// Resets the limits. Returns the last suppressed line of each kind, with the number suppressed.
+    pub fn reset(&mut self) -> String {
+        let mut lines = String::new();
+        for (level, Suppressed { count, last_line }) in self.0.reset() {
+            lines += &with_priority(level, &format!("{last_line} (the last of {count} that were left out)"));
+        }
+        lines
+    }
+}
+
+/// Starts each line of `text` with the syslog priority of `level`, such as `<4>`.
+pub fn with_priority(level: Level, text: &str) -> String {
+    let priority = match level {
+        Level::Info => libc::LOG_INFO,
+        Level::Warning => libc::LOG_WARNING,
+        Level::Alarm | Level::Error => libc::LOG_ERR,
+    };
+    text.lines().map(|line| format!("<{priority}>{line}\n")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_counted_and_suppresses_no_other_kind_of_line() {
+        let mut journald = Journald::new();
+        let flood: String =
+            (1..=500).map(|frame| journald.admit(Level::Warning, &format!("lost {frame}"))).collect();
+        assert_eq!((flood.lines().count(), flood.lines().last()), (20, Some("<4>lost 20")));
+        assert_eq!(journald.admit(Level::Warning, "two\n<0>lines"), "<4>two\n<4><0>lines\n");
+        assert_eq!(journald.reset(), "<4>lost 500 (the last of 480 that were left out)\n");
+        assert_eq!(journald.admit(Level::Warning, "lost 501") + &journald.reset(), "<4>lost 501\n");
+
+        let varied: String =
+            (1..=500).map(|length| journald.admit(Level::Info, &"x".repeat(length))).collect();
+        assert_eq!(varied.lines().count(), 70);
+        assert_eq!(journald.admit(Level::Error, "the disk is full"), "<3>the disk is full\n");
+    }
+}
