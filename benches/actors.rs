@@ -84,7 +84,7 @@ pub fn chain() -> bool {
     let source = Actor::new("0", Arc::new(|_: &Counters| Ok(AnyEngine::source(Frames(0)))), core.clone());
     let empty = |number: usize| {
         let open = |counters: &Counters| {
-            Ok(AnyEngine::engine(Empty { next: 0, in_order: counters.counter("in_order") }))
+            Ok(AnyEngine::engine(Empty { next: 0, in_order: counters.counter_by_text("in_order") }))
         };
         Actor {
             ports: vec![frame],

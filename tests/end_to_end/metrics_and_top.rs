@@ -197,7 +197,7 @@ fn top_shows_each_link_and_actor_and_what_to_do_about_trouble() {
         let line = screen.lines().find(|line| line.starts_with(first)).unwrap_or_else(|| panic!("{screen}"));
         Vec::from_iter(line.split_whitespace()).join(" ")
     };
-    assert!(row("frames.partial").starts_with("frames.partial vtp 0 30 find the link"), "{screen}");
+    assert!(row("frames.partial").starts_with("frames.partial vtp 0 30 Find the link"), "{screen}");
     assert_eq!([row("run "), row("1-2 ")], ["run none is open", "1-2 vtp 0 - 0"]);
     assert!(row("beam ").starts_with("beam acwec hot-") && !screen.contains("frames.lost  "), "{screen}");
     stop(appliance.readout, 0);

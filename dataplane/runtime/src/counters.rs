@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use crate::lock;
+use crate::{CounterName, lock};
 
 /// A count that only rises.
 #[derive(Clone, Debug, Default)]
@@ -33,9 +33,15 @@ pub type Counts = BTreeMap<String, u64>;
 pub struct Counters(Arc<Mutex<BTreeMap<String, (Counter, u64)>>>);
 
 impl Counters {
-    /// The counter of this name, new if need be. This locks, so ask before the data flows.
-    pub fn counter(&self, name: &str) -> Counter {
-        lock(&self.0).entry(name.to_owned()).or_default().0.clone()
+    /// Returns a declared counter, which starts at 0 when it is first asked for. This locks and allocates, so
+    /// call it before the data flows.
+    pub fn counter(&self, name: CounterName<'_>) -> Counter {
+        self.counter_by_text(name.to_string())
+    }
+
+    /// Like [`Self::counter`], for a dotted name that is known only at run time.
+    pub fn counter_by_text(&self, name: impl Into<String>) -> Counter {
+        lock(&self.0).entry(name.into()).or_default().0.clone()
     }
 
     /// What each has counted since this was last called.

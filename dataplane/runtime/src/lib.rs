@@ -4,6 +4,8 @@
 //! counters and failures. A [`Graph`] joins stations with bounded rings, runs them, and rewires them while
 //! data flows. No thread ever blocks on a ring, so any placement works, and gives the same output.
 
+pub mod counter_names;
+
 mod actor;
 mod batch;
 mod bytes;
@@ -33,6 +35,7 @@ mod worker;
 pub use actor::{Actor, BlocksOn, CanSplit, Inherit, Input, Missed, OnFailure, Opener};
 pub use batch::{AnyBatch, Batch, Draft, Extent, Shared};
 pub use bytes::{BytePool, Bytes, map_memory};
+pub use counter_names::{CounterFamily, CounterName, CounterSpec};
 pub use counters::{Counter, Counters, Counts};
 pub use data::{Data, DataType, Joined, SpliceInput, Splicer};
 pub use engine::{Control, Engine, Error, Overload, Poll, Result, Sink, Source};

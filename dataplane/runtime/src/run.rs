@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use crate::{Counters, Counts, DataType, Error, Missed, OnFailure, Stopwatch, lock};
+use crate::counter_names::{BYPASSED, MISSED};
+use crate::{CounterName, Counters, Counts, DataType, Error, Missed, OnFailure, Stopwatch, lock};
 
 /// Tells this process's runs apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -102,18 +103,18 @@ impl Ledger {
     }
 
     /// Adds to one of the actor's counters.
-    pub fn count(&self, name: &str, amount: u64) {
+    pub fn count(&self, name: CounterName<'_>, amount: u64) {
         self.counters.counter(name).add(amount);
-        self.credit([(name.to_owned(), amount)]);
+        self.credit([(name.to_string(), amount)]);
     }
 
     /// The counter for the `data` that an engine has not seen.
-    pub fn name_of_missed(bypassed: bool, data: DataType) -> String {
-        format!("{}.{}", if bypassed { "bypassed" } else { "missed" }, data.name)
+    pub fn name_of_missed(bypassed: bool, data: DataType) -> CounterName<'static> {
+        if bypassed { BYPASSED.member(data.name) } else { MISSED.member(data.name) }
     }
 
     pub fn miss(&self, missed: Missed, data: DataType) {
-        self.count(&Self::name_of_missed(missed.bypassed, data), missed.items);
+        self.count(Self::name_of_missed(missed.bypassed, data), missed.items);
         if let Some(run) = &self.run {
             self.report(|actor| Report::Missed(actor, run.id, missed));
         }

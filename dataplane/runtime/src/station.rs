@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub(crate) use self::host::Host;
 pub(crate) use self::source::SourceStation;
+use crate::counter_names::FAILURES;
 use crate::fan::Fan;
 use crate::heartbeat::Heartbeat;
 use crate::inlet::Inlet;
@@ -186,7 +187,7 @@ impl Station {
 impl Fittings {
     /// Tells of a failure, and of what follows.
     pub fn fail(&self, error: Error, then: OnFailure) {
-        self.ledger.count("failures", 1);
+        self.ledger.count(FAILURES, 1);
         self.ledger.report(|actor| Report::Failed(actor, error, then));
         if then == OnFailure::Stop {
             self.generation.stop.request();

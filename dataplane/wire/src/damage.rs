@@ -54,7 +54,7 @@ impl Damage {
     ];
 
     /// The name of the cause's counter.
-    pub fn name(self) -> &'static str {
+    pub const fn name(self) -> &'static str {
         match self {
             Self::Noise => "noise",
             Self::Bare => "bare",

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::counters::CounterName;
 use crate::declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 use crate::framing::Framing;
 use crate::lineage::{EventIds, Origin, Routes};
@@ -90,8 +91,8 @@ pub struct Context {
 }
 
 impl Context {
-    /// The engine's counter of this name.
-    pub fn counter(&self, name: &str) -> Counter {
+    /// Returns the engine's counter for a declaration in [`crate::counters`]. This locks and allocates.
+    pub fn counter(&self, name: CounterName<'_>) -> Counter {
         self.counters.counter(name)
     }
 

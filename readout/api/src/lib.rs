@@ -1,6 +1,7 @@
 //! What an engine is: its settings, its plan, and what it is given when it opens. Private to `readout`.
 #![allow(missing_docs)]
 
+pub mod counters;
 pub mod framing;
 pub mod lineage;
 pub mod link_alarm;

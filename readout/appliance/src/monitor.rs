@@ -1,5 +1,4 @@
 //! A running graph as those who watch over it see it: Prometheus, and someone at a terminal.
 
-mod glossary;
 pub mod metrics;
 pub mod screen;

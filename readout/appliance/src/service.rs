@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use readout_api::counters::{self, CounterName};
 use readout_console::log;
 use readout_console::log::Level;
 use readout_runtime::{Heartbeats, Stop};
@@ -16,8 +17,13 @@ const STATUS_PERIOD: Duration = Duration::from_secs(1);
 const LOG_PERIOD: Duration = Duration::from_secs(60);
 
 /// Warnings of these grow rarer as their counts rise, so in a long run a new loss could go untold.
-const LOSSES: [&str; 5] =
-    ["frames.lost", "frames.partial", "hits.dropped", "recorded.missed_frames", "kernel.drops"];
+const LOSSES: [CounterName; 5] = [
+    counters::FRAMES_LOST,
+    counters::FRAMES_PARTIAL,
+    counters::HITS_DROPPED,
+    counters::RECORDED_MISSED_FRAMES,
+    counters::KERNEL_DROPS,
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -84,7 +90,8 @@ impl Service {
     fn show_status(&mut self, status: &Status) {
         let totals = &status.totals;
         let [complete, partial, lost] =
-            ["frames.complete", "frames.partial", "frames.lost"].map(|name| totals.sum(name));
+            [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL, counters::FRAMES_LOST]
+                .map(|name| totals.sum(name));
         let (since, before) = std::mem::replace(&mut self.shown, (Instant::now(), complete + partial));
         let rate = (complete + partial).saturating_sub(before) as f64 / since.elapsed().as_secs_f64();
         let mut phrases = status.reasons_not_ready();

@@ -18,6 +18,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use readout_api::counters;
 use readout_api::{Hosting, Monitors, Notices, RunRequest, RunRequests};
 use readout_console::credentials::without_credentials;
 use readout_console::log;
@@ -197,8 +198,8 @@ impl Session {
         }
         let totals = self.totals();
         // The Ctrl-C that stops us also ends a pipe's writer, so the pipe's end proves nothing.
-        let has_unread =
-            totals.sum("bytes.file") < totals.sum("files.bytes") || totals.sum("files.pipes") > 0;
+        let has_unread = totals.sum(counters::BYTES_FILE) < totals.sum(counters::FILES_BYTES)
+            || totals.sum(counters::FILES_PIPES) > 0;
         let interrupted = self.stage.stop.is_requested() && has_unread;
         let is_live = self.config().is_live();
         let mut failed = !self.books.finish() || self.failed;
@@ -244,8 +245,9 @@ impl Session {
                 self.runs.entry(*run).and_modify(|open| open.is_due_to_close |= has_manifest);
             }
             Report::Closed(run, counts) => {
-                let is_empty =
-                    counts.values().all(|own| own.get("frames.expected").is_none_or(|&frames| frames == 0));
+                let is_empty = counts.values().all(|own| {
+                    own.get(&counters::FRAMES_EXPECTED.to_string()).is_none_or(|&frames| frames == 0)
+                });
                 self.goal = self.goal.take().and_then(|goal| goal.after(*run, is_empty));
                 self.runs.remove(run);
             }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hw_sim::Workload;
+use readout_api::counters;
 use readout_console::log;
 use serde::Serialize;
 
@@ -46,8 +47,8 @@ pub fn measure(rig: &Rig, paths: &[Path], time: Duration, ceiling: u32) -> Resul
             let rate = |count: u64| (count as f64 / load.time().as_secs_f64()).round();
             trials.push(Attempt {
                 hits_per_frame: load.hits,
-                hits_per_second: rate(trial.totals.lead("hits.decoded")),
-                bits_per_second: rate(8 * trial.totals.group("bytes").values().sum::<u64>()),
+                hits_per_second: rate(trial.totals.lead(counters::HITS_DECODED)),
+                bits_per_second: rate(8 * trial.totals.family(counters::BYTES).values().sum::<u64>()),
                 shortfall,
             });
             Ok(shortfall.is_none())

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use hw_sim::Workload;
+use readout_api::counters;
 use readout_appliance::config::{Config, table};
 use readout_appliance::session::{Replaying, Session};
 use readout_appliance::totals::Totals;
@@ -67,7 +68,11 @@ impl Trial {
                 }
             })
         })?;
-        ensure!(totals.sum("runs") > 0, "nothing arrived; is port {} open, and is --mtu right?", rig.port);
+        ensure!(
+            totals.sum(counters::RUNS) > 0,
+            "nothing arrived; is port {} open, and is --mtu right?",
+            rig.port
+        );
         let backend = totals.backend();
         ensure!(backend == path.backend().name(), "the data came by `{backend}` instead; is --mtu right?");
         Ok(Self {
@@ -104,8 +109,8 @@ impl Trial {
             self.stages(frame)[2].is_some_and(|at| at - sent.left[frame] < load.time().mul_f64(TOLERANCE))
         };
         let checks = [
-            (totals.sum("frames.complete") == load.frames as u64, Shortfall::FramesLost),
-            (totals.lead("hits.dropped") == 0, Shortfall::HitsDropped),
+            (totals.sum(counters::FRAMES_COMPLETE) == load.frames as u64, Shortfall::FramesLost),
+            (totals.lead(counters::HITS_DROPPED) == 0, Shortfall::HitsDropped),
             ((sent.frames_per_second * FRAME.as_secs_f64() - 1.0).abs() < TOLERANCE, Shortfall::SenderSlow),
             (load.timed().rev().take(load.frames / 10).any(is_prompt), Shortfall::FellBehind),
         ];
@@ -185,9 +190,9 @@ mod tests {
             at: *due + delay(frame),
         };
         let completions = [(); 3].map(|()| (0..).zip(&due).map(completion).collect());
-        let counts = [("frames.complete", load.frames as u64), ("events.found", 5)];
+        let counts = [(counters::FRAMES_COMPLETE, load.frames as u64), (counters::EVENTS_FOUND, 5)];
         let totals =
-            Totals(vec![("all".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]);
+            Totals(vec![("all".to_owned(), counts.map(|(name, count)| (name.to_string(), count)).into())]);
         let sent = Sent { left: due.clone(), due, frames_per_second: 15_259.0, clock_error: Duration::ZERO };
         Trial { load, sent, totals, completions }
     }
@@ -206,16 +211,22 @@ mod tests {
             spoil(&mut trial);
             trial.shortfall(|| Ok(from_file)).unwrap()
         };
-        fn set(trial: &mut Trial, name: &str) {
-            trial.totals.0[0].1.insert(name.to_owned(), 9);
+        fn set(trial: &mut Trial, name: counters::CounterName<'_>) {
+            trial.totals.0[0].1.insert(name.to_string(), 9);
         }
         let prompt = || trial(|_| Duration::ZERO);
         let paused = trial(|frame| if frame < 16_000 { Duration::ZERO } else { FRAME * (17_000 - frame) });
         assert_eq!([judge(prompt(), |_| ()), judge(paused, |_| ())], [None; 2]);
         assert_eq!(judge(trial(|frame| FRAME * frame / 50), |_| ()), Some(Shortfall::FellBehind));
-        assert_eq!(judge(prompt(), |trial| set(trial, "frames.complete")), Some(Shortfall::FramesLost));
-        assert_eq!(judge(prompt(), |trial| set(trial, "hits.dropped")), Some(Shortfall::HitsDropped));
-        assert_eq!(judge(prompt(), |trial| set(trial, "events.found")), Some(Shortfall::EventsDiffer));
+        assert_eq!(
+            judge(prompt(), |trial| set(trial, counters::FRAMES_COMPLETE)),
+            Some(Shortfall::FramesLost)
+        );
+        assert_eq!(judge(prompt(), |trial| set(trial, counters::HITS_DROPPED)), Some(Shortfall::HitsDropped));
+        assert_eq!(
+            judge(prompt(), |trial| set(trial, counters::EVENTS_FOUND)),
+            Some(Shortfall::EventsDiffer)
+        );
         assert_eq!(
             judge(prompt(), |trial| trial.sent.frames_per_second = 15_000.0),
             Some(Shortfall::SenderSlow)

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use readout_api::counters;
 use readout_api::framing::{LinkList, TimeFrom};
 use readout_api::{EngineKind, Settings, nearest};
 use readout_appliance::components::Components;
@@ -126,7 +127,8 @@ impl Analysis {
         prepare(&mut config);
         let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
         let exit = outcome.conclude(true);
-        let [masked, decoded] = ["hits.masked", "hits.decoded"].map(|name| outcome.totals.lead(name));
+        let [masked, decoded] =
+            [counters::HITS_MASKED, counters::HITS_DECODED].map(|name| outcome.totals.lead(name));
         if masked > decoded / 100 && !std::mem::replace(&mut self.has_told_of_masks, true) {
             log::warn!("{masked} of {decoded} hits are masked, or in no channel of the map");
         }

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use readout_api::counters;
 use readout_api::notice::NoticeBody;
 use readout_api::settings::value;
 use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings};
@@ -65,7 +66,7 @@ impl Settings for RecorderSettings {
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
         let split_bytes = u64::from(self.split_mib) << 20;
-        let bytes = context.counter("recorded.bytes");
+        let bytes = context.counter(counters::RECORDED_BYTES);
         let mut recorder = Recorder {
             layout: Layout { format, split_bytes, context: context.clone(), bytes },
             free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
@@ -73,9 +74,9 @@ impl Settings for RecorderSettings {
             flushed: Instant::now(),
             unchecked_hits: 0,
             space_alarm_limiter: RateLimiter::new(Limit::ONCE_A_MINUTE),
-            frames: context.counter("recorded.frames"),
-            side_slices: context.counter("recorded.side_slices"),
-            unrecorded: context.counter("recorded.missed_frames"),
+            frames: context.counter(counters::RECORDED_FRAMES),
+            side_slices: context.counter(counters::RECORDED_SIDE_SLICES),
+            unrecorded: context.counter(counters::RECORDED_MISSED_FRAMES),
         };
         context.store.start_recording(u64::from(self.stop_free_mib) << 20);
         // Only to warn before the beam does. It is each run that is refused.

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use readout_api::counters;
 use readout_api::settings::yes;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
@@ -96,7 +97,7 @@ impl<R: Rows> Settings for TableSettings<R> {
             run: None,
             checked_at: Instant::now(),
             context: context.clone(),
-            written: context.counter("rows"),
+            written: context.counter(counters::ROWS),
         };
         if let Some(path) = &self.path {
             table.open_own(path).map_err(|error| cannot_write(path, &error))?;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use readout_api::counters;
 use readout_api::settings::value;
 use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_data::{AcwecSink, EVENTS, Events, HITS, HitFrame, Hits, ParentHits, is_quiet_edge};
@@ -71,13 +72,13 @@ impl Settings for AcwecSettings {
             progress: Progress { undecided: VecDeque::with_capacity(256), ..Progress::default() },
             parents: Pool::new(256),
             counted: [0; 2],
-            decoded: context.counter("hits.decoded"),
-            clustered: context.counter("hits.clustered"),
-            noise: context.counter("hits.noise"),
-            masked: context.counter("hits.masked"),
-            dropped: context.counter("hits.dropped"),
-            found: context.counter("events.found"),
-            charge: context.counter("events.charge"),
+            decoded: context.counter(counters::HITS_DECODED),
+            clustered: context.counter(counters::HITS_CLUSTERED),
+            noise: context.counter(counters::HITS_NOISE),
+            masked: context.counter(counters::HITS_MASKED),
+            dropped: context.counter(counters::HITS_DROPPED),
+            found: context.counter(counters::EVENTS_FOUND),
+            charge: context.counter(counters::EVENTS_CHARGE),
         }))
     }
 }

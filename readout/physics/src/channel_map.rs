@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use readout_api::counters;
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::detector::{Channel, Detector, MapFile};
@@ -82,7 +83,7 @@ impl Settings for ChannelMapSettings {
             shifts: Arc::new(Shifts::new(detector)),
             coverage: Coverage::new(detector, context),
             window: Window { waiting: VecDeque::with_capacity(512), ..Window::default() },
-            masked: context.counter("hits.masked"),
+            masked: context.counter(counters::HITS_MASKED),
         }))
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use readout_api::counters;
 use readout_api::{Context, Plan, SettingError, Settings, Split, nearest};
 use readout_data::{EVENTS, Event, Events, Members, State};
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
@@ -120,7 +121,11 @@ impl Settings for ClassifySettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let open = |class: &Class| {
-            Ok((class.cuts()?, State::new(&class.state), context.counter(&format!("states.{}", class.state))))
+            Ok((
+                class.cuts()?,
+                State::new(&class.state),
+                context.counter(counters::STATES.member(&class.state)),
+            ))
         };
         Ok(AnyEngine::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,

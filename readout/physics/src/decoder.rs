@@ -1,5 +1,6 @@
 //! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
 
+use readout_api::counters;
 use readout_api::notice::{Hint, NoticeBody};
 use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
@@ -39,11 +40,11 @@ impl Settings for DecoderSettings {
             settings: self.clone(),
             isa: Isa::best(),
             context: context.clone(),
-            decoded: context.counter("hits.decoded"),
-            dropped: context.counter("hits.dropped"),
-            dcrb: context.counter("dcrb.hits"),
-            bad_words: context.counter(&format!("damage.{}", Damage::HitWord.name())),
-            bad_payloads: context.counter(&format!("damage.{}", Damage::Payload.name())),
+            decoded: context.counter(counters::HITS_DECODED),
+            dropped: context.counter(counters::HITS_DROPPED),
+            dcrb: context.counter(counters::DCRB_HITS),
+            bad_words: context.counter(counters::DAMAGE.member(Damage::HitWord.name())),
+            bad_payloads: context.counter(counters::DAMAGE.member(Damage::Payload.name())),
         }))
     }
 }

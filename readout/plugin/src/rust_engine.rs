@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use readout_api::counters;
 use readout_api::secrets::{Secret, Secrets, hide_in_failure};
 use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Split, nearest, secrets};
 use readout_data::{Events, Hits};
@@ -96,7 +97,7 @@ impl Setup<'_> {
 
     /// A counter, which shows as `own.NAME` among the actor's totals.
     pub fn counter(&self, name: &str) -> Counter {
-        Counter(self.context.counter(&format!("own.{}", name.replace('.', "_"))))
+        Counter(self.context.counter(counters::OWN.member(&name.replace('.', "_"))))
     }
 
     /// One of the actor's `secrets`. Its value is hidden in the engine's errors and panics.

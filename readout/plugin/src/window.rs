@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use readout_api::counters;
 use readout_api::notice::NoticeBody;
 use readout_api::{Context, SettingError, Split};
 use readout_console::log::Level;
@@ -117,7 +118,7 @@ impl<E: Engine<Input = Hits, Output: Product>> Windowed<E> {
             drafts: Pool::new(1),
             unfinished: E::Output::default(),
             waiting_hits: 0,
-            forced_cuts: context.counter("forced_cuts"),
+            forced_cuts: context.counter(counters::FORCED_CUTS),
             workshop: Workshop::new(context),
             context: context.clone(),
         }
@@ -158,7 +159,7 @@ impl<E: Engine> Windowed<E> {
     fn give_up_waiting_hits(&mut self) {
         self.unfinished.clear();
         if self.waiting_hits > 0 {
-            self.context.counter("missed.hits").add(std::mem::take(&mut self.waiting_hits));
+            self.context.counter(counters::MISSED_HITS).add(std::mem::take(&mut self.waiting_hits));
         }
     }
 }

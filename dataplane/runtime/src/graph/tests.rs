@@ -62,7 +62,7 @@ impl Source for Count {
 
 fn count(name: &str, step: i64, end: i64, overload: Overload) -> Actor {
     let open = move |counters: &Counters| {
-        Ok(AnyEngine::source(Count { sent: counters.counter("sent"), step, end, overload }))
+        Ok(AnyEngine::source(Count { sent: counters.counter_by_text("sent"), step, end, overload }))
     };
     Actor {
         output: Some(NUMBERS),

@@ -6,6 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use super::{Fittings, Turn};
+use crate::counter_names::RESTARTS;
 use crate::heartbeat::Heartbeat;
 use crate::instance::{Blocked, Call, DetachedCall, Rejoin, Returned, Task, dismiss, guard};
 use crate::pool::AnyPool;
@@ -223,7 +224,7 @@ impl Host {
             (Ok(_), Task::Restart(_) | Task::Rejoin(_)) => {
                 self.report_outage(&fittings.ledger);
                 self.tell_health(fittings);
-                fittings.ledger.count("restarts", 1);
+                fittings.ledger.count(RESTARTS, 1);
                 fittings.ledger.report(Report::Restarted);
             }
             (Ok(output), _) => output.into_iter().for_each(|output| fittings.fan.data(output)),
@@ -312,7 +313,7 @@ impl Host {
                 None => detached.missed = Some(missed.clone()),
             }
         }
-        fittings.ledger.count(&Ledger::name_of_missed(missed.bypassed, self.input), missed.items);
+        fittings.ledger.count(Ledger::name_of_missed(missed.bypassed, self.input), missed.items);
         let follows = |outage: &&mut Missed| {
             (outage.bypassed, outage.extent.time_ns.end) == (missed.bypassed, missed.extent.time_ns.start)
         };

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use readout_api::counters::{self, CounterSpec};
 use readout_runtime::Stopwatch;
 
-use super::glossary;
 use crate::status::{ActorStatus, Status};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -52,21 +52,21 @@ pub fn render(status: &Status) -> String {
 struct Page(BTreeMap<String, String>);
 
 impl Page {
-    /// `links.1-2.slices`, which the glossary has as `links.LINK.slices`, is `links_slices_total{link="1-2"}`.
+    /// `links.1-2.slices`, declared as `links.LINK.slices`, becomes `links_slices_total{link="1-2"}`.
     fn add_counter(&mut self, actor: &str, name: &str, count: u64) {
-        let entry = glossary::find(name);
+        let entry = counters::find(name);
         let pattern = entry.map_or(name, |entry| entry.pattern);
         let lowered = pattern.to_ascii_lowercase();
         let mut metric = String::new();
         let mut labels = vec![("actor", actor)];
         for ((own, word), part) in pattern.split('.').zip(lowered.split('.')).zip(name.split('.')) {
-            if entry.is_some() && glossary::is_variable(own) {
+            if entry.is_some() && CounterSpec::is_placeholder(own) {
                 labels.push((word, part));
             } else {
                 metric += &(word.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") + "_");
             }
         }
-        let help = entry.map_or("undefined", |entry| &entry.meaning);
+        let help = entry.map_or("undefined", |entry| entry.meaning);
         self.add(&Metric(&(metric + "total"), "counter", help), &labels, count);
     }
 

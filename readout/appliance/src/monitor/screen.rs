@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use readout_api::counters::{self, CounterName};
 use readout_console::sanitize;
 use readout_runtime::Stopwatch;
 
-use super::glossary;
 use crate::status::{ActorStatus, Status};
 
 /// The newest are shown, and the page has the rest.
@@ -45,16 +45,17 @@ impl Screen<'_> {
         })
     }
 
-    fn sum(&self, prefix: &str) -> f64 {
-        self.readings().filter(|own| own.name.starts_with(prefix)).fold(0.0, |sum, own| sum + own.rate)
+    fn sum(&self, is_included: impl Fn(&str) -> bool) -> f64 {
+        self.readings().filter(|own| is_included(own.name)).fold(0.0, |sum, own| sum + own.rate)
     }
 
     fn head(&self) -> Vec<String> {
         let runs: Vec<_> = self.now.open_runs.iter().map(ToString::to_string).collect();
         let runs = if runs.is_empty() { "none is open".to_owned() } else { runs.join("; ") };
         let [complete, partial, lost] =
-            ["complete", "partial", "lost"].map(|fate| short(self.sum(&format!("frames.{fate}"))));
-        let mbit = 8e-6 * self.sum("bytes.");
+            [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL, counters::FRAMES_LOST]
+                .map(|counter| short(self.sum(|name| counter.is(name))));
+        let mbit = 8e-6 * self.sum(|name| counters::BYTES.label_in(name).is_some());
         vec![
             format!("run       {runs}"),
             format!("frames/s  {complete} complete, {partial} partial, {lost} lost, in {mbit:.1} Mbit/s"),
@@ -73,7 +74,7 @@ impl Screen<'_> {
     /// The counters that should have stayed at 0, with those that are still rising first.
     fn troubles(&self) -> Vec<String> {
         let advised = |reading: Reading<'_>| {
-            let advice = glossary::find(reading.name)?.advice.clone().filter(|_| reading.total > 0)?;
+            let advice = counters::find(reading.name)?.advice.filter(|_| reading.total > 0)?.to_owned();
             let Reading { actor, name, total, rate } = reading;
             Some((rate, [name.to_owned(), actor.to_owned(), short(rate), total.to_string(), advice]))
         };
@@ -83,19 +84,19 @@ impl Screen<'_> {
     }
 
     fn links(&self) -> Vec<String> {
-        let rate = |actor: &str, name: &str| {
-            self.readings().find(|own| (own.actor, own.name) == (actor, name)).map_or(0.0, |own| own.rate)
+        let rate = |actor: &str, counter: CounterName<'_>| {
+            self.readings().find(|own| own.actor == actor && counter.is(own.name)).map_or(0.0, |own| own.rate)
         };
         let row = |Reading { actor, name, rate: slices, .. }: Reading<'_>| {
-            let link = name.strip_prefix("links.")?.strip_suffix(".slices")?;
-            let share =
-                Some(100.0 * slices / rate(actor, "frames.expected")).filter(|share| share.is_finite());
+            let link = counters::LINKS_SLICES.label_in(name)?;
+            let share = Some(100.0 * slices / rate(actor, counters::FRAMES_EXPECTED))
+                .filter(|share| share.is_finite());
             Some([
                 link.to_owned(),
                 actor.to_owned(),
                 short(slices),
                 share.map_or("-".to_owned(), |share| format!("{:.1}%", share.min(100.0))),
-                short(rate(actor, &format!("links.{link}.words"))),
+                short(rate(actor, counters::LINKS_WORDS.member(link))),
             ])
         };
         table(["LINK", "SOURCE", ">SLICES/s", ">OF FRAMES", ">WORDS/s"], self.readings().filter_map(row))
@@ -195,7 +196,7 @@ mod tests {
         let lines: Vec<_> =
             lines.iter().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
         assert_eq!(lines[3], "ALARM a [2J b");
-        assert_eq!(lines[6], "slices.late vtp 3 6 raise `lead_frames`");
+        assert_eq!(lines[6], "slices.late vtp 3 6 Raise `lead_frames`.");
         assert!(lines[7].starts_with("frames.lost vtp 0 3 ") && lines[8].is_empty(), "{lines:#?}");
         assert_eq!([&lines[10], &lines[13]], ["1-2 vtp 150 75.0% 0", "vtp - - <16µs <3ms"]);
     }

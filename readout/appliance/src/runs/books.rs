@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use readout_api::Notices;
+use readout_api::counters;
 use readout_console::log;
 use readout_console::log::Level;
 use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
@@ -168,7 +169,7 @@ impl Books {
         time: SystemTime,
     ) -> Result<()> {
         let totals = Totals::new(counts, &self.configs[&manifest.source]);
-        if self.heirs.remove(&run) && totals.sum("frames.expected") == 0 {
+        if self.heirs.remove(&run) && totals.sum(counters::FRAMES_EXPECTED) == 0 {
             self.pass_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
         }
         (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));

@@ -5,31 +5,32 @@ use std::fmt;
 use std::ops::Range;
 
 use readout_api::Strings;
+use readout_api::counters::{self, CounterName};
 use readout_store::{Entry, Role};
-use readout_wire::FRAME_NS;
+use readout_wire::{Damage, FRAME_NS};
 use serde::{Deserialize, Serialize};
 
 use super::manifest::stored_actor;
 use super::{Manifest, State};
 
 /// Counters whose loss every table shares, and what completes "N".
-const COMMON_LOSSES: [(&str, &str); 9] = [
-    ("/frames/lost", "frames never arrived"),
-    ("/frames/partial", "frames lack a link"),
-    ("/slices/conflicting", "slices conflicted with others of their link and frame"),
-    ("/slices/unbuilt", "slices fitted no frame"),
-    ("/damage/hit_word", "hit words were damaged"),
-    ("/damage/payload", "payload banks were damaged"),
-    ("/damage/timestamp", "slices had wrong timestamps"),
-    ("/damage/unreadable_file", "files could not be read"),
-    ("/damage/changed_file", "files had changed since they were recorded"),
+const COMMON_LOSSES: [(CounterName, &str); 9] = [
+    (counters::FRAMES_LOST, "frames never arrived"),
+    (counters::FRAMES_PARTIAL, "frames lack a link"),
+    (counters::SLICES_CONFLICTING, "slices conflicted with others of their link and frame"),
+    (counters::SLICES_UNBUILT, "slices fitted no frame"),
+    (counters::DAMAGE.member(Damage::HitWord.name()), "hit words were damaged"),
+    (counters::DAMAGE.member(Damage::Payload.name()), "payload banks were damaged"),
+    (counters::DAMAGE.member(Damage::Timestamp.name()), "slices had wrong timestamps"),
+    (counters::DAMAGE_UNREADABLE_FILE, "files could not be read"),
+    (counters::DAMAGE_CHANGED_FILE, "files had changed since they were recorded"),
 ];
 
 /// The same, for counters that only their actors have.
-const ACTORS_LOSSES: [(&str, &str); 3] = [
-    ("/links_apart", "links count their frames apart from the first, and are paired with it wrongly"),
-    ("/fleet/lost", "packets were lost in the fleet"),
-    ("/fleet/set_aside", "packets were set aside in the fleet"),
+const ACTORS_LOSSES: [(CounterName, &str); 3] = [
+    (counters::LINKS_APART, "links count their frames apart from the first, and are paired with it wrongly"),
+    (counters::FLEET_LOST, "packets were lost in the fleet"),
+    (counters::FLEET_SET_ASIDE, "packets were set aside in the fleet"),
 ];
 
 /// How much there is of a run, or of one of its tables.
@@ -108,12 +109,12 @@ pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
         texts.push("the appliance was killed, so the run's tail is missing and it has no totals".to_owned());
     }
     for (counter, text) in [
-        ("/missing_ends", "the links sent a Prestart and no End, so the run's tail may be missing"),
+        (counters::MISSING_ENDS, "the links sent a Prestart and no End, so the run's tail may be missing"),
         (
-            "/slices/surplus",
+            counters::SLICES_SURPLUS,
             "more links sent than `links` allows, and the slices of the others are in no frame",
         ),
-        ("/link_absences", "some link did not send for all of the run; the journal says which"),
+        (counters::LINK_ABSENCES, "some link did not send for all of the run; the journal says which"),
     ] {
         texts.extend((manifest.sum_over_actors(counter) > 0).then(|| text.to_owned()));
     }
@@ -126,7 +127,7 @@ fn counted_losses(manifest: &Manifest) -> impl Iterator<Item = Loss> {
     let of_actors = ACTORS_LOSSES.map(|(counter, text)| (manifest.sum_over_actors(counter), text));
     let of_actors =
         of_actors.into_iter().map(|(count, text)| (count, text, Scope::Everything, Time::Unknown));
-    let unrecorded = manifest.count("/recorded/missed_frames").unwrap_or(0);
+    let unrecorded = manifest.count(counters::RECORDED_MISSED_FRAMES).unwrap_or(0);
     let unrecorded = (unrecorded, "frames were not recorded", Scope::RawData, Time::Frames(unrecorded));
     let all = common.chain(of_actors).chain([unrecorded]).filter(|(count, ..)| *count > 0);
     all.map(|(count, text, scope, time)| Loss { scope, text: format!("{count} {text}"), time })
@@ -203,7 +204,9 @@ fn table_names(manifest: &Manifest, journal: &[Entry]) -> BTreeSet<String> {
         Entry::TableStopped { actor, .. } => Some(actor.clone()),
         _ => None,
     });
-    let counted = manifest.actors_totals().filter(|(_, counts)| counts.get("rows").is_some());
+    let counted = manifest
+        .actors_totals()
+        .filter(|(_, counts)| counters::value_in_json(counts, counters::ROWS).is_some());
     journalled.chain(counted.map(|(actor, _)| actor.clone())).collect()
 }
 
@@ -242,7 +245,7 @@ impl Coverage {
 
 /// Frames that are not complete are taken to be spread evenly over whatever else is lost.
 fn live_time<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss>) -> Option<f64> {
-    let expected = manifest.count("/frames/expected").filter(|&frames| frames > 0)? as f64;
+    let expected = manifest.count(counters::FRAMES_EXPECTED).filter(|&frames| frames > 0)? as f64;
     let mut stretches = Vec::new();
     let mut frames = 0;
     for loss in losses {
@@ -266,7 +269,7 @@ fn live_time<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss>) ->
     let span_ns =
         ends.map_or(0.0, |(first, last)| (last.time_ns - first.time_ns) as f64).max(expected * frame_ns);
     let lost = (missed_ns as f64 / span_ns).max(frames as f64 / expected).min(1.0);
-    Some(manifest.count("/frames/complete")? as f64 / expected * (1.0 - lost))
+    Some(manifest.count(counters::FRAMES_COMPLETE)? as f64 / expected * (1.0 - lost))
 }
 
 impl Coverage {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use readout_api::counters;
 use serde::Serialize;
 
 use super::{Conditions, Manifest, State};
@@ -30,9 +31,10 @@ pub struct Listing {
 impl Listing {
     pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
-        let has_finder =
-            manifest.actors_totals().any(|(_, counts)| counts.pointer("/events/found").is_some());
-        let expected = manifest.count("/frames/expected");
+        let has_finder = manifest
+            .actors_totals()
+            .any(|(_, counts)| counters::value_in_json(counts, counters::EVENTS_FOUND).is_some());
+        let expected = manifest.count(counters::FRAMES_EXPECTED);
         Ok(Self {
             run: manifest.run,
             coda_run: manifest.coda_run,
@@ -44,11 +46,11 @@ impl Listing {
             },
             frames: expected.or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
             missing: expected
-                .zip(manifest.count("/frames/complete"))
+                .zip(manifest.count(counters::FRAMES_COMPLETE))
                 .map(|(all, whole)| all.saturating_sub(whole)),
             live_time: coverage.and_then(|run| run.percent()),
             lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
-            events: manifest.count("/events/found").filter(|_| has_finder),
+            events: manifest.count(counters::EVENTS_FOUND).filter(|_| has_finder),
             bytes: std::fs::read_dir(directory)?
                 .flatten()
                 .flat_map(|entry| entry.metadata())

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use nix::fcntl::{FallocateFlags, fallocate};
+use readout_api::counters::{self, CounterName};
 use readout_api::framing::Framing;
 use readout_data::detector::Channel;
 use readout_files::{ReadItem, Reader};
@@ -92,9 +93,9 @@ impl Manifest {
         self.files.iter().filter(|file| file.role == Role::Raw).map(|file| file.items).sum()
     }
 
-    /// One of its totals, such as `/frames/lost`.
-    pub fn count(&self, pointer: &str) -> Option<u64> {
-        self.totals.as_ref()?.pointer(pointer)?.as_u64()
+    /// One of its totals, such as `frames.lost`.
+    pub fn count(&self, counter: CounterName<'_>) -> Option<u64> {
+        counters::value_in_json(self.totals.as_ref()?, counter)
     }
 
     /// Each actor's own totals.
@@ -102,8 +103,8 @@ impl Manifest {
         self.totals.iter().filter_map(|totals| totals["actors"].as_object()).flatten()
     }
 
-    pub fn sum_over_actors(&self, pointer: &str) -> u64 {
-        self.actors_totals().filter_map(|(_, counts)| counts.pointer(pointer)?.as_u64()).sum()
+    pub fn sum_over_actors(&self, counter: CounterName<'_>) -> u64 {
+        self.actors_totals().filter_map(|(_, counts)| counters::value_in_json(counts, counter)).sum()
     }
 
     /// How the run's source built its frames. The manifest of a run that was killed as it opened has no

@@ -1,6 +1,7 @@
 //! Stopping a run once it has enough events.
 
 use readout_api::RunRequest;
+use readout_api::counters;
 use readout_console::log::Level;
 use readout_runtime::RunId;
 
@@ -33,7 +34,9 @@ impl Session {
     pub(super) fn pursue_goal(&mut self) {
         let Some(mut goal) = self.goal.take() else { return };
         let totals = self.totals();
-        let count = totals.first("states.beam").unwrap_or_else(|| totals.lead("events.found"));
+        let count = totals
+            .first(counters::STATES.member("beam"))
+            .unwrap_or_else(|| totals.lead(counters::EVENTS_FOUND));
         if goal.earlier.iter().all(|run| !self.runs.contains_key(run)) {
             goal.start = goal.start.or(self.runs.keys().next().map(|&run| (run, count)));
         }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use readout_api::Finished;
+use readout_api::counters::{self, CounterName};
 use readout_console::log;
 use readout_files::output::FileKind;
 
@@ -13,13 +14,16 @@ use crate::outputs::{self, Ending, Report};
 use crate::totals::Totals;
 
 /// The counters of data that had arrived and is not in the result, and what completes "N".
-const LEFT_OUT: [(&str, &str); 6] = [
-    ("slices.late", "slices were left out, because they came after their frames were built"),
-    ("slices.surplus", "slices were left out, because they are from more links than `links` allows"),
-    ("slices.conflicting", "slices were left out, because their link had sent another for the same frame"),
-    ("slices.unbuilt", "slices were left out, because they fitted no frame"),
-    ("slices.foreign", "slices were left out, because they are in another appliance's share"),
-    ("kernel.drops", "packets were left out, because the kernel had no room for them"),
+const LEFT_OUT: [(CounterName, &str); 6] = [
+    (counters::SLICES_LATE, "slices were left out, because they came after their frames were built"),
+    (counters::SLICES_SURPLUS, "slices were left out, because they are from more links than `links` allows"),
+    (
+        counters::SLICES_CONFLICTING,
+        "slices were left out, because their link had sent another for the same frame",
+    ),
+    (counters::SLICES_UNBUILT, "slices were left out, because they fitted no frame"),
+    (counters::SLICES_FOREIGN, "slices were left out, because they are in another appliance's share"),
+    (counters::KERNEL_DROPS, "packets were left out, because the kernel had no room for them"),
 ];
 
 pub struct Outcome {
@@ -49,9 +53,14 @@ impl Summary {
 
 impl Outcome {
     fn ending(&self) -> Ending {
-        let data = ["frames.complete", "frames.partial", "fleet.runs", "visibilities.read"];
+        let data = [
+            counters::FRAMES_COMPLETE,
+            counters::FRAMES_PARTIAL,
+            counters::FLEET_RUNS,
+            counters::VISIBILITIES_READ,
+        ];
         match () {
-            () if data.iter().all(|counter| self.totals.sum(counter) == 0) => Ending::Empty,
+            () if data.iter().all(|&counter| self.totals.sum(counter) == 0) => Ending::Empty,
             () if self.failed && !self.is_live => Ending::Failed,
             () if self.failed || self.interrupted || self.pipe_closed => Ending::Partial,
             () => Ending::Whole,
@@ -81,7 +90,8 @@ impl Outcome {
                 Ending::Whole | Ending::Partial | Ending::Empty => report.write(text)?,
             }
         }
-        if !self.pipe_closed && (!self.failed || self.totals.sum("runs") + self.totals.sum("fleet.runs") > 0)
+        if !self.pipe_closed
+            && (!self.failed || self.totals.sum(counters::RUNS) + self.totals.sum(counters::FLEET_RUNS) > 0)
         {
             log::info!("{}", self.totals);
         }
@@ -92,12 +102,12 @@ impl Outcome {
     fn left_out(&self) -> Vec<String> {
         let totals = &self.totals;
         let counted =
-            LEFT_OUT.iter().map(|(name, text)| (totals.sum(name), text)).filter(|(count, _)| *count > 0);
+            LEFT_OUT.iter().map(|&(name, text)| (totals.sum(name), text)).filter(|(count, _)| *count > 0);
         let mut texts: Vec<_> = counted.map(|(count, text)| format!("{count} {text}")).collect();
-        let is_damaged = !totals.group("damage").is_empty();
+        let is_damaged = !totals.family(counters::DAMAGE).is_empty();
         for (applies, text) in [
             (
-                totals.sum("links_apart") > 0,
+                totals.sum(counters::LINKS_APART) > 0,
                 "the links' frame counters are apart, so their hits were paired wrongly",
             ),
             (is_damaged && !self.failed, "some input was damaged and skipped"),
@@ -113,7 +123,7 @@ impl Outcome {
             true => ("as they were live", "; --all uses them"),
             false => ("because the analysis did not keep up, or had failed", ""),
         };
-        match (self.totals.lead("hits.dropped"), self.totals.group("missed").pop_first()) {
+        match (self.totals.lead(counters::HITS_DROPPED), self.totals.family(counters::MISSED).pop_first()) {
             (0, None) => None,
             (0, Some((data, count))) => Some(format!("{count} {data} were dropped {why}{remedy}")),
             (hits, _) => Some(format!("{hits} hits were dropped {why}{remedy}")),
@@ -122,8 +132,8 @@ impl Outcome {
 
     /// Warns of what is missing, and chooses the exit code. Only a job, and not a service, exits 3.
     pub fn conclude(&self, is_job: bool) -> Exit {
-        let [partial, lost, runs] =
-            ["frames.partial", "frames.lost", "runs"].map(|name| self.totals.sum(name));
+        let [partial, lost, runs] = [counters::FRAMES_PARTIAL, counters::FRAMES_LOST, counters::RUNS]
+            .map(|name| self.totals.sum(name));
         let remarks = [
             (partial + lost > 0)
                 .then(|| format!("frames are missing: {lost} never arrived, and {partial} lack a link")),

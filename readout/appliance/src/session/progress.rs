@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
+use readout_api::counters;
 use readout_console::log;
 use readout_console::log::ByteProgress;
 
@@ -29,8 +30,8 @@ impl Progress {
 
     pub fn show(&mut self, totals: &Totals) {
         log::show_progress(Some(ByteProgress {
-            done: totals.sum("bytes.file"),
-            total: totals.sum("files.bytes"),
+            done: totals.sum(counters::BYTES_FILE),
+            total: totals.sum(counters::FILES_BYTES),
         }));
         self.due = Some(Instant::now() + PERIOD);
     }

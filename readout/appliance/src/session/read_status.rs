@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use readout_api::counters;
 use readout_runtime::{Counts, Thread};
 
 use super::Session;
@@ -67,9 +68,9 @@ impl Session {
 fn add_zero_failure_counts(counts: &mut BTreeMap<String, Counts>, actors: &[Actor]) {
     for actor in actors {
         let missed = actor.plan.takes.iter().map(|data| data.name);
-        let missed = missed.flat_map(|data| [format!("missed.{data}"), format!("bypassed.{data}")]);
-        for name in missed.chain(["failures", "restarts"].map(str::to_owned)) {
-            counts.entry(actor.name.clone()).or_default().entry(name).or_default();
+        let missed = missed.flat_map(|data| [counters::MISSED.member(data), counters::BYPASSED.member(data)]);
+        for name in missed.chain([counters::FAILURES, counters::RESTARTS]) {
+            counts.entry(actor.name.clone()).or_default().entry(name.to_string()).or_default();
         }
     }
 }

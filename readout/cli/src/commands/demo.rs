@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, Parser};
+use readout_api::counters;
 use readout_appliance::components::Components;
 use readout_appliance::config::{Config, Table, table};
 use readout_appliance::control::Control;
@@ -120,10 +121,10 @@ fn rates() -> impl FnMut(&mut Session) {
         let totals = session.totals();
         let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
         let now = [
-            totals.sum("frames.expected"),
-            totals.lead("hits.decoded"),
-            totals.sum("states.beam"),
-            totals.sum("states.cosmic"),
+            totals.sum(counters::FRAMES_EXPECTED),
+            totals.lead(counters::HITS_DECODED),
+            totals.sum(counters::STATES.member("beam")),
+            totals.sum(counters::STATES.member("cosmic")),
         ];
         let [frames, hits, beam, muons] =
             std::array::from_fn(|index| (now[index] - before[index]) as f64 / seconds);
@@ -131,7 +132,7 @@ fn rates() -> impl FnMut(&mut Session) {
         let line = format!(
             "{:4.0} s {frames:7.0} frames/s {hits:8.0} hits/s {beam:6.0} beam events/s {muons:4.0} muons/s {:6} frames lost",
             start.elapsed().as_secs_f64(),
-            totals.sum("frames.lost"),
+            totals.sum(counters::FRAMES_LOST),
         );
         log::info!("{line}");
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use readout_api::counters;
 use readout_appliance::components::Components;
 use readout_appliance::config::table;
 use readout_appliance::exit::{Exit, UsageError};
@@ -97,11 +98,11 @@ impl Scan {
             }
         }
         let totals = analysis.run(actors, |_| {})?;
-        let seconds = (totals.sum("frames.complete") + totals.sum("frames.partial")) as f64
+        let seconds = (totals.sum(counters::FRAMES_COMPLETE) + totals.sum(counters::FRAMES_PARTIAL)) as f64
             * f64::from(frame_ns)
             * 1e-9;
         ensure!(seconds > 0.0, "there are no frames");
-        let count = |kind, point| totals.of(&name(kind, point), "events.found") as f64;
+        let count = |kind, point| totals.of(&name(kind, point), counters::EVENTS_FOUND) as f64;
 
         let mut out = readout_console::stdout::Stdout;
         writeln!(out, "min_hits,window_ns,events,accidentals,rate_hz,accidental_hz")?;

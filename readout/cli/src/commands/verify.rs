@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
+use readout_api::counters;
 use readout_appliance::exit::Exit;
 use readout_appliance::runs::{Completeness, Manifest, State, survey};
 use readout_console::log;
@@ -39,8 +40,10 @@ impl Verify {
 
         let frames = manifest.raw_frames();
         if let Some(totals) = manifest.totals.as_ref().filter(|totals| totals.get("recorded").is_some()) {
-            let built: u64 =
-                ["complete", "partial"].iter().filter_map(|name| totals["frames"][name].as_u64()).sum();
+            let built: u64 = [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL]
+                .into_iter()
+                .filter_map(|name| counters::value_in_json(totals, name))
+                .sum();
             faults.extend(
                 (frames != built)
                     .then(|| format!("{path}: {built} frames were built, but {frames} were recorded")),

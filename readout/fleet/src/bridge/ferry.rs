@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Error, anyhow};
 use readout_api::Context;
+use readout_api::counters;
 use readout_console::log::Level;
 use readout_runtime::{Counter, Result, Stop};
 use tokio::sync::oneshot;
@@ -48,8 +49,8 @@ impl Ferry {
         let crossing = Crossing {
             servers: servers.clone(),
             reporter: Reporter::to_notices(context),
-            packets: context.counter("fleet.packets"),
-            bytes: context.counter("fleet.bytes"),
+            packets: context.counter(counters::FLEET_PACKETS),
+            bytes: context.counter(counters::FLEET_BYTES),
             waiting_since: Cell::new(None),
             is_hopeless: Cell::new(false),
         };

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use readout_api::Context;
+use readout_api::counters;
 use readout_codec::Escort;
 use readout_runtime::{AnyBatch, AnyEngine, CanSplit, Control, Counter, Extent, Result, Sink};
 use tokio::sync::mpsc;
@@ -112,7 +113,7 @@ impl Packer {
             sent: Sent::default(),
             context: context.clone(),
             has_started: false,
-            hits: context.counter("fleet.hits"),
+            hits: context.counter(counters::FLEET_HITS),
             escort: automaton.escort(&automaton.start),
             cuts: cuts.clone(),
             previous: None,

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use futures_util::StreamExt;
+use readout_api::counters;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, nearest};
 use readout_codec::BatchType;
 use readout_console::sanitize::short_line;
@@ -96,13 +97,13 @@ impl Settings for SourceSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let (course, state) = self.arrival()?;
-        let repeats = context.counter("fleet.repeats");
+        let repeats = context.counter(counters::FLEET_REPEATS);
         let (course, queue, freight) =
             (Arc::clone(course), Queue::of_final(state), course.contents[state].freight);
         // It stands for a finder in the totals, even if every packet should be set aside.
         if (course.contents[&course.automaton.start].freight, freight) == (BatchType::Hits, BatchType::Events)
         {
-            context.counter("events.found");
+            context.counter(counters::EVENTS_FOUND);
         }
         let term = if self.stop_at_end { Term::Job } else { Term::Service };
         Unloader::open(

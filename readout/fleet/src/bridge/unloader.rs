@@ -4,6 +4,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
+use readout_api::counters::{self, CounterName};
 use readout_api::{Context, is_name};
 use readout_codec::{BatchType, Unpacker};
 use readout_console::log::Level;
@@ -102,7 +103,12 @@ impl Unloader {
         let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
         let (sender, turns) = mpsc::channel(2);
         let inbox = Inbox { turns: sender, bell: Arc::clone(&bell) };
-        for name in ["fleet.lost", "fleet.set_aside", "fleet.lost_frames", "fleet.lost_hits"] {
+        for name in [
+            counters::FLEET_LOST,
+            counters::FLEET_SET_ASIDE,
+            counters::FLEET_LOST_FRAMES,
+            counters::FLEET_LOST_HITS,
+        ] {
             context.counter(name);
         }
         Ok(AnyEngine::source(Self {
@@ -125,7 +131,7 @@ impl Unloader {
     }
 
     /// A job with a hole in it has failed, but a service goes on.
-    fn count_fault(&self, counter: &str, amount: u64, text: &str) {
+    fn count_fault(&self, counter: CounterName<'_>, amount: u64, text: &str) {
         self.context.counter(counter).add(amount);
         self.reporter.report(if self.term == Term::Service { Level::Alarm } else { Level::Error }, text);
     }
@@ -136,7 +142,7 @@ impl Unloader {
                 name.split_once('.').is_some_and(|(group, own)| GROUPS.contains(&group) && is_name(own));
             if is_sound && (self.counters.len() < MAX_COUNTERS || self.counters.contains(name)) {
                 self.counters.insert(name.clone());
-                self.context.counter(name).add(count.min(1 << 56));
+                self.context.counters.counter_by_text(name).add(count.min(1 << 56));
             }
         }
     }
@@ -144,16 +150,16 @@ impl Unloader {
     /// Counts the hits of a stretch for which no function has.
     fn count_hits(&self, extent: &Extent) {
         if extent.hits + extent.dropped_hits > 0 {
-            self.context.counter("hits.decoded").add(extent.hits + extent.dropped_hits);
-            self.context.counter("hits.dropped").add(extent.dropped_hits);
+            self.context.counter(counters::HITS_DECODED).add(extent.hits + extent.dropped_hits);
+            self.context.counter(counters::HITS_DROPPED).add(extent.dropped_hits);
         }
     }
 
     /// Counts the data of a blank extent as lost, and has it written in the run's journal.
     fn count_loss(&self, out: &mut Outlet<'_, ()>, extent: Extent) {
         self.count_hits(&extent);
-        self.context.counter("fleet.lost_frames").add(extent.dropped_frames);
-        self.context.counter("fleet.lost_hits").add(extent.dropped_hits);
+        self.context.counter(counters::FLEET_LOST_FRAMES).add(extent.dropped_frames);
+        self.context.counter(counters::FLEET_LOST_HITS).add(extent.dropped_hits);
         out.report_missing(extent);
     }
 
@@ -169,7 +175,11 @@ impl Unloader {
         }
         if lost > 0 {
             let packets = if lost == 1 { "a packet is".to_owned() } else { format!("{lost} packets are") };
-            self.count_fault("fleet.lost", lost, &format!("{packets} missing, and none is on its way"));
+            self.count_fault(
+                counters::FLEET_LOST,
+                lost,
+                &format!("{packets} missing, and none is on its way"),
+            );
         }
         self.catch_up(out, first, lost > lost_copies);
         let Some(run) = first.header.run else { return };
@@ -188,7 +198,7 @@ impl Unloader {
         for (ids, copy) in self.numbers.reserve(&copies).into_iter().zip(copies) {
             if let Some(why) = &copy.header.fault {
                 let text = format!("a packet was set aside, and its data is missing: {why}");
-                self.count_fault("fleet.set_aside", 1, &text);
+                self.count_fault(counters::FLEET_SET_ASIDE, 1, &text);
                 delivery.is_short = true;
                 continue;
             }
@@ -265,7 +275,7 @@ impl Unloader {
             ..Extent::default()
         };
         if extent.dropped_frames + extent.dropped_hits > 0 {
-            self.context.counter("fleet.hits").add(extent.dropped_hits);
+            self.context.counter(counters::FLEET_HITS).add(extent.dropped_hits);
             self.count_loss(out, extent.clone());
             self.give_blank(out, extent);
         }
@@ -295,7 +305,7 @@ impl Unloader {
             }
             Err(why) => {
                 let text = format!("skipped the rest of a packet, since a batch in it is wrong: {why}");
-                self.count_fault("fleet.lost", 1, &text);
+                self.count_fault(counters::FLEET_LOST, 1, &text);
                 delivery.copies.clear();
                 delivery.is_short = true;
             }
@@ -336,7 +346,7 @@ impl Unloader {
         let Delivery { extent, given, mut counts, is_short, ends_run, .. } = delivery;
         let all = extent.dropped();
         let given = given.dropped();
-        self.context.counter("fleet.hits").add(all.dropped_hits);
+        self.context.counter(counters::FLEET_HITS).add(all.dropped_hits);
         if is_short {
             // Some path has not had its hits, whatever the others have made of them.
             counts.retain(|name, _| !name.starts_with("hits."));
@@ -348,7 +358,7 @@ impl Unloader {
             };
             self.give_blank(out, rest);
             self.count_loss(out, all);
-        } else if !counts.contains_key("hits.decoded") {
+        } else if !counts.keys().any(|name| counters::HITS_DECODED.is(name)) {
             self.count_hits(&extent);
         }
         self.count(&counts);
@@ -370,7 +380,7 @@ impl Unloader {
     fn start_run(&mut self, out: &mut Outlet<'_, ()>, run: Run) {
         if self.reached_ns.is_none() {
             self.reached_ns = Some(0);
-            self.context.counter("fleet.runs").add(1);
+            self.context.counter(counters::FLEET_RUNS).add(1);
             self.numbers.start_run();
             out.start_run(run);
         }
@@ -387,8 +397,8 @@ impl Unloader {
     fn close(&mut self, out: &mut Outlet<'_, ()>) -> Result<Poll> {
         let result = self.ferry.join();
         if result.is_err() && self.term == Term::Job {
-            self.context.counter("fleet.lost").add(1);
-            self.context.counter("fleet.abandoned").add(1);
+            self.context.counter(counters::FLEET_LOST).add(1);
+            self.context.counter(counters::FLEET_ABANDONED).add(1);
         }
         self.end_run(out);
         result.map(|()| Poll::Done)

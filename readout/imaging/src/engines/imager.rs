@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use readout_api::counters;
 use readout_api::settings::value;
 use readout_api::{Context, Plan, SettingError, Settings, Split};
 use readout_console::log::Level;
@@ -100,7 +101,8 @@ impl Settings for ImagerSettings {
             beam: self.beam.then(layer),
             points: Vec::new(),
             progress: Progress::default(),
-            refreshes: ["refreshes.incremental", "refreshes.fft"].map(|name| context.counter(name)),
+            refreshes: ["incremental", "fft"]
+                .map(|method| context.counter(counters::REFRESHES.member(method))),
             context: context.clone(),
         }))
     }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use readout_api::counters;
 use readout_api::lineage::Origin;
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_console::log::Level;
@@ -74,11 +75,11 @@ impl Settings for UvfitsSettings {
         let stokes = self.stokes()?;
         let file = Uvfits::open(&self.file, stokes).map_err(|error| cannot_read(&self.file, &error))?;
         if let Some(cut) = &file.cut {
-            context.counter("damage.cut_short").add(1);
+            context.counter(counters::DAMAGE_CUT_SHORT).add(1);
             context.say(Level::Warning, format!("{}: {cut}", self.file.display()));
         }
         let passes = 2 + u64::from(self.preview);
-        context.counter("files.bytes").add(passes * file.groups * file.group_bytes());
+        context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
         let target = file.target.clone();
         Ok(AnyEngine::source(UvfitsSource {
             observation: Arc::new(Observation {
@@ -99,9 +100,14 @@ impl Settings for UvfitsSettings {
             done: 0,
             order: Order::default(),
             reached_ns: 0,
-            bytes: context.counter("bytes.file"),
-            counts: ["read", "used", "flagged", "autocorrelations"]
-                .map(|name| context.counter(&format!("visibilities.{name}"))),
+            bytes: context.counter(counters::BYTES_FILE),
+            counts: [
+                counters::VISIBILITIES_READ,
+                counters::VISIBILITIES_USED,
+                counters::VISIBILITIES_FLAGGED,
+                counters::VISIBILITIES_AUTOCORRELATIONS,
+            ]
+            .map(|name| context.counter(name)),
             context: context.clone(),
         }))
     }
@@ -210,7 +216,7 @@ impl UvfitsSource {
             let text = "time goes back too often in this file, so some of it comes out of order";
             self.context.say(Level::Warning, text.to_owned());
         }
-        self.context.counter("runs").add(1);
+        self.context.counter(counters::RUNS).add(1);
         out.start_run(Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS, under_way: false });
     }
 

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use readout_api::counters;
 use readout_data::{Event, HitFrame, Members, State};
 use readout_runtime::{AnyEngine, Run, RunId};
 use readout_store::Store;
@@ -207,7 +208,7 @@ fn a_stream_with_no_gap_is_cut_at_the_bound_and_the_events_there_are_flagged() {
     let (outputs, calls) = run(chains, &frames, 7, &context);
     let pieces = Vec::from_iter(rows(&outputs).into_iter().map(|(_, _, hits, flags)| (hits, flags)));
     assert_eq!(pieces, [1 << 18, 1 << 18, 22 << 12].map(|hits| (hits, Event::CUT)));
-    assert_eq!(context.counter("forced_cuts").get(), 2);
+    assert_eq!(context.counter(counters::FORCED_CUTS).get(), 2);
     assert!(calls == run(chains, &frames, 1, &context).1);
 }
 
@@ -229,7 +230,7 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     new.process(&batch(&frames, 1..2).into()).unwrap();
     let events = new.control(Control::RunEnd).unwrap().unwrap().downcast().cloned().unwrap();
     assert_eq!(rows(&[events]), [(65_532, 65_536, 2, 0), (101_536, 101_536, 1, 0)]);
-    assert_eq!(context.counter("missed.hits").get(), 0);
+    assert_eq!(context.counter(counters::MISSED_HITS).get(), 0);
 
     // Its input leaves out the second frame.
     start(&mut new, false);
@@ -240,5 +241,5 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     assert_eq!(flags, [(65_532, Event::NEAR_GAP), (131_072, Event::NEAR_GAP), (167_072, 0)]);
     new.process(&batch(&frames, 1..3).into()).unwrap();
     drop(new);
-    assert_eq!(context.counter("missed.hits").get(), 4);
+    assert_eq!(context.counter(counters::MISSED_HITS).get(), 4);
 }

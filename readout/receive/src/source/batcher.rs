@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use readout_api::counters;
 use readout_api::link_alarm::Alarm;
 use readout_api::notice::NoticeBody;
 use readout_api::{Context, RunRequest, Share};
@@ -45,8 +46,9 @@ impl Links {
         if let Some((.., [slices, words])) = self.known.iter_mut().find(|(known, ..)| *known == link) {
             (*slices, *words) = (*slices + 1, *words + slice.view().payload_words() as u64);
         } else if self.known.len() < 2 * MAX_LINKS {
-            let counter = |name| self.context.counter(&format!("links.{}-{}.{name}", link.roc, link.mask));
-            self.known.push((link, ["slices", "words"].map(counter), [0; 2]));
+            let label = format!("{}-{}", link.roc, link.mask);
+            let counter = |family: counters::CounterFamily| self.context.counter(family.member(&label));
+            self.known.push((link, [counters::LINKS_SLICES, counters::LINKS_WORDS].map(counter), [0; 2]));
             self.count(slice);
         }
     }
@@ -96,13 +98,13 @@ impl Batcher {
             span: None,
             batch: None,
             held_since: None,
-            expected: context.counter("frames.expected"),
-            complete: context.counter("frames.complete"),
-            partial: context.counter("frames.partial"),
-            lost: context.counter("frames.lost"),
-            runs: context.counter("runs"),
-            unwanted: context.counter("ignored.frames_between_runs"),
-            missing_ends: context.counter("missing_ends"),
+            expected: context.counter(counters::FRAMES_EXPECTED),
+            complete: context.counter(counters::FRAMES_COMPLETE),
+            partial: context.counter(counters::FRAMES_PARTIAL),
+            lost: context.counter(counters::FRAMES_LOST),
+            runs: context.counter(counters::RUNS),
+            unwanted: context.counter(counters::IGNORED_FRAMES_BETWEEN_RUNS),
+            missing_ends: context.counter(counters::MISSING_ENDS),
             links: Links { known: Vec::new(), context: context.clone() },
         }
     }

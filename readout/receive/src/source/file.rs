@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use readout_api::counters;
 use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::lineage::Origin;
 use readout_api::settings::Strings;
@@ -113,7 +114,7 @@ impl Settings for FileSettings {
             runs,
             current: None,
             ended: Vec::new(),
-            unreadable: context.counter("damage.unreadable_file"),
+            unreadable: context.counter(counters::DAMAGE_UNREADABLE_FILE),
             any_read: false,
         }))
     }
@@ -176,15 +177,17 @@ impl FileSettings {
         for file in recorded.iter().flat_map(|recorded| &recorded.files) {
             let path = directory.join(&file.name);
             let (counter, amount, why) = match file.role {
-                Role::Raw | Role::Late if !path.exists() => ("damage.unreadable_file", 1, "is missing"),
+                Role::Raw | Role::Late if !path.exists() => {
+                    (counters::DAMAGE_UNREADABLE_FILE, 1, "is missing")
+                }
                 Role::Raw | Role::Late | Role::Unbuilt
                     if paths.contains(&path)
                         && checksum_file(directory, &file.name, file.role, file.items)? != *file =>
                 {
-                    ("damage.changed_file", 1, "has changed since it was recorded")
+                    (counters::DAMAGE_CHANGED_FILE, 1, "has changed since it was recorded")
                 }
                 Role::Unbuilt if !is_rebuilt => (
-                    "slices.unbuilt",
+                    counters::SLICES_UNBUILT,
                     file.items,
                     "holds slices that fitted no frame; it is read if `links`, `frame_ns` or \
                      `time_from` is changed",

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use readout_api::Context;
+use readout_api::counters;
 use readout_files::{ReadItem, Reader};
 use readout_runtime::{Counter, Result};
 
@@ -29,9 +30,9 @@ impl Files {
     pub fn new(files: Vec<Pieces>, context: &Context) -> Result<Self> {
         for file in &files {
             let length = file.length().map_err(|error| file.cannot_read(&error))?;
-            context.counter("files.bytes").add(length.unwrap_or(0));
+            context.counter(counters::FILES_BYTES).add(length.unwrap_or(0));
             if length.is_none() {
-                context.counter("files.pipes").add(1);
+                context.counter(counters::FILES_PIPES).add(1);
             }
         }
         Ok(Self {
@@ -39,7 +40,7 @@ impl Files {
             current: None,
             previous: None,
             context: context.clone(),
-            bytes: context.counter("bytes.file"),
+            bytes: context.counter(counters::BYTES_FILE),
         })
     }
 

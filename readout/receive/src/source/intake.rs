@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use readout_api::counters;
 use readout_api::link_alarm::Alarm;
 use readout_api::notice::{Hint, NoticeBody};
 use readout_api::{Context, Share};
@@ -120,20 +121,24 @@ impl Intake {
             aggregated: Vec::with_capacity(128),
             legacy: Vec::with_capacity(1 << 20),
             tallies: Tallies {
-                strangers: context.counter("ignored.stranger_noise"),
-                flagged: context.counter("slices.flagged"),
-                other_events: context.counter("ignored.other_events"),
-                repeated_segments: context.counter("udp.repeated_segments"),
-                incomplete_records: context.counter("udp.incomplete_records"),
-                repeated: context.counter("slices.repeated"),
-                late: context.counter("slices.late"),
-                conflicting: context.counter("slices.conflicting"),
-                surplus: context.counter("slices.surplus"),
-                unbuilt: context.counter("slices.unbuilt"),
-                foreign: if share.of > 1 { context.counter("slices.foreign") } else { Counter::default() },
-                alarms: context.counter("link_changes"),
-                links_apart: context.counter("links_apart"),
-                absences: context.counter("link_absences"),
+                strangers: context.counter(counters::IGNORED_STRANGER_NOISE),
+                flagged: context.counter(counters::SLICES_FLAGGED),
+                other_events: context.counter(counters::IGNORED_OTHER_EVENTS),
+                repeated_segments: context.counter(counters::UDP_REPEATED_SEGMENTS),
+                incomplete_records: context.counter(counters::UDP_INCOMPLETE_RECORDS),
+                repeated: context.counter(counters::SLICES_REPEATED),
+                late: context.counter(counters::SLICES_LATE),
+                conflicting: context.counter(counters::SLICES_CONFLICTING),
+                surplus: context.counter(counters::SLICES_SURPLUS),
+                unbuilt: context.counter(counters::SLICES_UNBUILT),
+                foreign: if share.of > 1 {
+                    context.counter(counters::SLICES_FOREIGN)
+                } else {
+                    Counter::default()
+                },
+                alarms: context.counter(counters::LINK_CHANGES),
+                links_apart: context.counter(counters::LINKS_APART),
+                absences: context.counter(counters::LINK_ABSENCES),
             },
         })
     }

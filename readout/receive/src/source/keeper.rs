@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use readout_api::Context;
+use readout_api::counters;
 use readout_api::notice::{Hint, NoticeBody};
 use readout_data::{FileId, Location, Slice};
 use readout_runtime::{BytePool, Bytes, Counter};
@@ -38,7 +39,7 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn new(pool_bytes: usize, context: &Context) -> io::Result<Self> {
-        let damage = Damage::ALL.map(|damage| context.counter(&format!("damage.{}", damage.name())));
+        let damage = Damage::ALL.map(|damage| context.counter(counters::DAMAGE.member(damage.name())));
         Ok(Self {
             context: context.clone(),
             pool: BytePool::new(pool_bytes)?,

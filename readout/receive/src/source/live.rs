@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
+use readout_api::counters;
 use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::notice::NoticeBody;
 use readout_api::settings::{Strings, value, yes};
@@ -162,7 +163,7 @@ impl Settings for VtpSettings {
                 .any(|open| open == backend || (open, backend) == (Backend::AfXdp, Backend::Socket))
         };
         let carried = Backend::ALL.map(|backend| match is_open(backend) {
-            true => context.counter(&format!("bytes.{}", backend.name())),
+            true => context.counter(counters::BYTES.member(backend.name())),
             false => Counter::default(),
         });
         Ok(AnyEngine::source(VtpSource {
@@ -185,11 +186,11 @@ impl Settings for VtpSettings {
             drops_due: Instant::now(),
             drops: Drops::default(),
             carried,
-            kernel_drops: context.counter("kernel.drops"),
-            bypassed: context.counter("kernel.bypassed"),
-            malformed: context.counter("ignored.malformed_packets"),
-            refused: context.counter("ignored.refused"),
-            evicted: context.counter("ignored.evicted_connections"),
+            kernel_drops: context.counter(counters::KERNEL_DROPS),
+            bypassed: context.counter(counters::KERNEL_BYPASSED),
+            malformed: context.counter(counters::IGNORED_MALFORMED_PACKETS),
+            refused: context.counter(counters::IGNORED_REFUSED),
+            evicted: context.counter(counters::IGNORED_EVICTED_CONNECTIONS),
         }))
     }
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use readout_api::counters;
 use readout_api::{Share, is_name};
 use readout_appliance::outputs::Report;
 use readout_appliance::totals::Totals;
@@ -112,7 +113,7 @@ fn totals(tallies: &[Tally]) -> Totals {
         for (name, count) in counts {
             let sum = sums[index].1.entry(short_line(name)).or_default();
             // They all had the one run.
-            *sum = if name == "runs" { 1 } else { sum.saturating_add(*count) };
+            *sum = if counters::RUNS.is(name) { 1 } else { sum.saturating_add(*count) };
         }
     }
     Totals(sums)
