@@ -133,7 +133,7 @@ pub fn desy() -> bool {
             std::fs::remove_dir_all(dir.path("runs")).unwrap();
             let mut readout = bed.receiver.run(|| start("live.toml")).unwrap();
             readout.wait_for("the page is at");
-            let each_second = ["state", "exhibit/all-hits", "exhibit/beam-spectra?part=sum", "exhibit/lines"];
+            let each_second = ["state", "monitor/all-hits", "monitor/beam-spectra?part=sum", "monitor/lines"];
             let requests = format!("page/{{{}}}", each_second.repeat(30).join(","));
             let browser = format!("{} curl -s --rate 4/s http://127.0.0.1:8080/{requests}", pins()[0]);
             let _browser = bed.receiver.run(|| dir.start(&browser)).unwrap();

@@ -1,3 +1,5 @@
+// ESLint's rules for the page's scripts and for the browser tests.
+
 import js from "@eslint/js";
 import globals from "globals";
 
@@ -8,8 +10,11 @@ export default [
   {
     rules: {
       eqeqeq: ["error", "smart"],
-      // Users' text must stay text.
-      "no-restricted-properties": ["error", ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property }))],
+      // These parse a string as markup, and the page shows strings that users have typed.
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),
+      ],
     },
   },
 ];

@@ -1,11 +1,11 @@
-// The fleet of configs/fleet.toml, with one worker that cannot classify.
+// Tests the Fleet tab on configs/fleet.toml, with one worker that offers `acwec` but not `classify`.
 
-import { page, picture, sees, visit } from "./browser.js";
+import { page, takeScreenshots, testPage, waitForText } from "./harness.js";
 
-await visit(async () => {
+await testPage(async () => {
   await page.click("a[href='#fleet']");
-  await sees("#node-list", /finder\s*worker/);
-  await sees("#route-list", /find \(acwec\)[\d\s]*finder/);
-  await sees("#route-list", /sort \(classify\)\s*[1-9][\d\s]*nobody/);
-  await picture("fleet");
+  await waitForText("#node-list", /finder\s*worker/);
+  await waitForText("#route-list", /find \(acwec\)[\d\s]*finder/);
+  await waitForText("#route-list", /sort \(classify\)\s*[1-9][\d\s]*nobody/);
+  await takeScreenshots("fleet");
 });

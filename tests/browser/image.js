@@ -1,11 +1,14 @@
-// The image of configs/imaging.toml, which changes while the file plays.
+// Tests that the Image tab shows the image of configs/imaging.toml, and updates it while the file plays.
 
-import { page, picture, sees, visit } from "./browser.js";
+import { page, takeScreenshots, testPage, waitForText } from "./harness.js";
 
-await visit(async () => {
-  await sees("#image-about", /[1-9][\d\s]* visibilities/);
-  await sees("#picture", "east of the centre (");
-  const first = await page.getAttribute("#picture image", "href");
-  await page.waitForFunction((first) => document.querySelector("#picture image").getAttribute("href") !== first, first);
-  await picture("image");
+await testPage(async () => {
+  await waitForText("#image-about", /[1-9][\d\s]* visibilities/);
+  await waitForText("#picture", "east of the centre (");
+  const firstImage = await page.getAttribute("#picture image", "href");
+  await page.waitForFunction(
+    (first) => document.querySelector("#picture image").getAttribute("href") !== first,
+    firstImage,
+  );
+  await takeScreenshots("image");
 });

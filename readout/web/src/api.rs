@@ -58,7 +58,7 @@ pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
             change(|app, Draft { graph, revision }| app.control.replace(&graph, revision).map(done)),
         )
         .route("/page/graph/toml", change(|app, Draft { graph, .. }| to_toml(app, &graph)))
-        .route("/page/exhibit/{actor}", monitor())
+        .route("/page/monitor/{actor}", monitor())
         .route(
             "/page/clear",
             change(|app, actor: String| {

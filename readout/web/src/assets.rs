@@ -21,22 +21,25 @@ static PLOTLY: LazyLock<String> = LazyLock::new(|| {
 
 pub fn routes() -> Router {
     let scripts = files![
-        "main.js",
+        "alarms.js",
         "api.js",
+        "channel-faults.js",
+        "channel-names.js",
+        "detector-map.js",
         "dom.js",
+        "fleet-tab.js",
+        "format.js",
+        "graph-diagram.js",
+        "graph-editor.js",
+        "histogram-panels.js",
+        "image-tab.js",
+        "lines-tab.js",
+        "main.js",
         "plot.js",
-        "control.js",
-        "health.js",
-        "channels.js",
-        "detector.js",
-        "spectra.js",
-        "editor.js",
-        "diagram.js",
-        "form.js",
-        "runs.js",
-        "lines.js",
-        "image.js",
-        "fleet.js"
+        "rate-panels.js",
+        "run-control.js",
+        "runs-tab.js",
+        "schema-form.js"
     ];
     let others = [
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),

@@ -1,17 +1,17 @@
-// Requests to the appliance, and the shapes of its answers.
+// Requests to the appliance, and the types of its responses.
 
 import { byId } from "./dom.js";
 
-/** @typedef {{ from: string, waiting: number, capacity: number, items: number }} Arc */
-/** @typedef {{ engine: string, down: number, inputs: Arc[] }} Station */
+/** @typedef {{ from: string, waiting: number, capacity: number, items: number }} ArcStatus */
+/** @typedef {{ engine: string, down: number, inputs: ArcStatus[] }} ActorStatus */
 /** @typedef {{ run: number | null, source: string, seconds: number }} OpenRun */
 /**
- * The counters, as docs/counters.md and docs/control.md give them.
+ * The appliance's status and counters, as docs/control.md and docs/counters.md describe them.
  * @typedef {object} Status
  * @property {Record<string, number>} frames
  * @property {Record<string, number>} hits
  * @property {Record<string, any>} actors
- * @property {Record<string, Station>} graph
+ * @property {Record<string, ActorStatus>} graph
  * @property {OpenRun[]} open_runs
  * @property {{ events: number, reached: number } | null} goal
  */
@@ -19,24 +19,43 @@ import { byId } from "./dom.js";
 /** @typedef {Record<string, any>} Settings */
 /** @typedef {{ actors: Record<string, Settings> }} Graph */
 /** @typedef {{ takes: string[], gives: string | null }} Ports */
-/** @typedef {{ roc: number, slot: number, channel: number, name?: string, x: number, y: number, gain: number, mask: boolean }} Channel */
 /**
- * The graph that is running.
- * @typedef {object} Layout
+ * One row of a channel map.
+ * @typedef {object} Channel
+ * @property {number} roc
+ * @property {number} slot
+ * @property {number} channel
+ * @property {string} [name]
+ * @property {number} x
+ * @property {number} y
+ * @property {number} gain
+ * @property {boolean} mask
+ */
+/**
+ * The graph that is running, with each actor's ports and each source's channel map.
+ * @typedef {object} RunningGraph
  * @property {Graph} graph
  * @property {number} revision
  * @property {Record<string, Ports & { states: string[], sources: string[] }>} actors
  * @property {{ source: string, channels: Channel[] }[]} maps
  */
 /**
- * What every view is given, each second.
- * @typedef {object} Moment
+ * What each panel of the visible tab is given to draw, once a second.
+ * @typedef {object} Update
  * @property {Status} status
- * @property {Layout} layout
- * @property {(count: (status: Status) => number | undefined) => number} rate How fast a counter has lately risen.
+ * @property {RunningGraph} running
+ * @property {(count: (status: Status) => number | undefined) => number} rate
+ *   Returns a counter's rise per second over the last few updates, or NaN if there are too few.
  */
 
-/** @param {string} path @param {RequestInit} [options] @returns {Promise<any>} */
+const GET_TIMEOUT_MS = 5000;
+
+/**
+ * Returns the JSON of a response. Throws an error whose `cause` is the HTTP status if the request failed.
+ * @param {string} path
+ * @param {RequestInit} [options]
+ * @returns {Promise<any>}
+ */
 async function request(path, options) {
   const response = await fetch(path, options);
   if (!response.ok) throw new Error((await response.text()).trim(), { cause: response.status });
@@ -44,9 +63,14 @@ async function request(path, options) {
 }
 
 /** @param {string} path */
-export const get = (path) => request(path, { signal: AbortSignal.timeout(5000) });
+export const get = (path) => request(path, { signal: AbortSignal.timeout(GET_TIMEOUT_MS) });
 
-/** Asks for the token if the appliance wants one. @param {string} path @param {unknown} body @returns {Promise<any>} */
+/**
+ * Posts `body` as JSON. If the appliance requires its token, asks the user for it and posts again.
+ * @param {string} path
+ * @param {unknown} body
+ * @returns {Promise<any>}
+ */
 export async function post(path, body = {}) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
   try {
@@ -60,19 +84,38 @@ export async function post(path, body = {}) {
 }
 
 /**
- * Makes a button do some work, and say how that went.
- * @param {string} button
- * @param {() => Promise<string>} work
- * @param {string} outlet The element that is told.
+ * Returns the route of what an actor's engine shows on the page.
+ * @param {string} actor
  */
-export function onClick(button, work, outlet = "message") {
-  byId(button).addEventListener("click", async () => {
-    byId(button).toggleAttribute("disabled", true);
-    const [className, textContent] = await work().then(
-      (text) => ["good", text],
-      (error) => ["bad", error.message],
+export const monitorPath = (actor) => `page/monitor/${actor}`;
+
+/**
+ * Returns the names of the running actors that have one of these engines.
+ * @param {Status} status
+ * @param {string[]} engines
+ */
+export const actorsWithEngine = (status, ...engines) =>
+  Object.keys(status.graph).filter((name) => engines.includes(status.graph[name].engine));
+
+/** Makes the page poll the appliance now, without waiting for the rest of the second. */
+export const refresh = () => dispatchEvent(new Event("refresh"));
+
+/**
+ * Makes a button run `action`, and then show the action's message or its error. The button is disabled
+ * while the action runs.
+ * @param {string} buttonId
+ * @param {() => Promise<string>} action
+ * @param {string} messageId The element that shows the message.
+ */
+export function onClick(buttonId, action, messageId = "message") {
+  const button = byId(buttonId);
+  button.addEventListener("click", async () => {
+    button.toggleAttribute("disabled", true);
+    const message = await action().then(
+      (text) => ({ className: "good", textContent: text }),
+      (error) => ({ className: "bad", textContent: error.message }),
     );
-    Object.assign(byId(outlet), { className, textContent });
-    byId(button).toggleAttribute("disabled", false);
+    Object.assign(byId(messageId), message);
+    button.toggleAttribute("disabled", false);
   });
 }

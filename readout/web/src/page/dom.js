@@ -1,76 +1,98 @@
-// Making elements. Strings become text nodes and never markup, so whatever users have typed stays text.
+// Helpers that find and build DOM elements. A string always becomes a text node and never markup, so that
+// nothing that a user has typed can run as code.
 
 /** @typedef {Node | string | null | undefined | false} Child */
 /** @typedef {Record<string, string | number | boolean | undefined | ((event: any) => unknown)>} Attributes */
 
 /**
+ * Sets a new element's attributes and children, and returns the element.
  * @template {Element} E
  * @param {E} element
- * @param {Attributes} attributes A function is a listener.
+ * @param {Attributes} attributes A function is added as a listener for the event that its key names.
  * @param {Child[]} children
  */
-function fill(element, attributes, children) {
+function initialise(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") element.addEventListener(name, value);
     else if (value !== undefined && value !== false) element.setAttribute(name, String(value));
   }
-  return show(element, children);
-}
-
-/**
- * Replaces an element's children.
- * @template {Element} E
- * @param {E} element
- * @param {Child[]} children
- */
-export function show(element, children) {
-  element.replaceChildren(...children.flatMap((child) => child || []));
+  setChildren(element, children);
   return element;
 }
 
-/** @type {<K extends keyof HTMLElementTagNameMap>(tag: K, attributes?: Attributes, ...children: Child[]) => HTMLElementTagNameMap[K]} */
-export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
+/**
+ * Replaces an element's children. Those of `children` that are empty, null or false are left out.
+ * @param {Element} element
+ * @param {Child[]} children
+ */
+export function setChildren(element, children) {
+  element.replaceChildren(...children.flatMap((child) => child || []));
+}
 
-/** @type {(tag: string, attributes?: Attributes, ...children: Child[]) => SVGElement} */
-export const svg = (tag, attributes = {}, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+/**
+ * Creates an HTML element.
+ * @template {keyof HTMLElementTagNameMap} K
+ * @param {K} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function html(tag, attributes = {}, ...children) {
+  return initialise(document.createElement(tag), attributes, children);
+}
+
+/**
+ * Creates an SVG element.
+ * @param {string} tag
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function svg(tag, attributes = {}, ...children) {
+  return initialise(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
 
 /** @param {string} id */
 export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 
-/** Any control that has a value. @param {string} id */
-export const control = (id) => /** @type {HTMLInputElement} */ (byId(id));
-
-/** @type {(cells: Child[], tag?: "td" | "th", attributes?: Attributes) => HTMLElement} */
-export const row = (cells, tag = "td", attributes = {}) => html("tr", attributes, ...cells.map((cell) => html(tag, {}, cell)));
+/**
+ * Finds an element that has a `value`: an input, a text area or a select.
+ * @param {string} id
+ */
+export const inputById = (id) => /** @type {HTMLInputElement} */ (byId(id));
 
 /**
- * Gives a list these choices. It is left alone if it has them, so that it stays open.
- * @param {Element} list
- * @param {[value: string, label: string][]} choices
+ * @param {Child[]} cells
+ * @param {"td" | "th"} cellTag
+ * @param {Attributes} attributes
  */
-export function offer(list, choices) {
-  const select = /** @type {HTMLSelectElement} */ (list);
-  const had = [...select.options].map((option) => [option.value, option.textContent]);
-  if (JSON.stringify(had) === JSON.stringify(choices)) return;
-  const chosen = select.value;
-  show(select, choices.map(([value, label]) => html("option", { value, selected: value === chosen }, label)));
+export function tableRow(cells, cellTag = "td", attributes = {}) {
+  return html("tr", attributes, ...cells.map((cell) => html(cellTag, {}, cell)));
 }
 
-/** @param {number | null | undefined} value */
-export const whole = (value) => (value == null ? "–" : Math.round(value).toLocaleString("en-US").replaceAll(",", "\u202f"));
-
-/** Three figures, with a prefix. @param {number} value @param {string} unit */
-export function scaled(value, unit) {
-  if (!Number.isFinite(value)) return "–";
-  const step = Math.min(4, Math.floor(Math.log10(Math.max(value, 1) * 1.0005) / 3));
-  const figures = value === 0 ? "0" : (value / 1000 ** step).toPrecision(3);
-  return `${figures}\u00a0${["", "k", "M", "G", "T"][step]}${unit}`;
+/**
+ * Sets the options of a select, and keeps its selection. A select that already has these options is left
+ * alone, since replacing them would close its open list.
+ * @param {Element} element
+ * @param {string[]} values
+ * @param {(value: string) => string} labelOf
+ */
+export function setOptions(element, values, labelOf = (value) => value) {
+  const select = /** @type {HTMLSelectElement} */ (element);
+  const present = [...select.options].map((option) => [option.value, option.textContent]);
+  const wanted = values.map((value) => [value, labelOf(value)]);
+  if (JSON.stringify(present) === JSON.stringify(wanted)) return;
+  const options = wanted.map(([value, label]) =>
+    html("option", { value, selected: value === select.value }, label),
+  );
+  setChildren(select, options);
 }
 
-/** @param {string} name @param {string} text */
-export function download(name, text) {
+/**
+ * Makes the browser save `text` as a file.
+ * @param {string} fileName
+ * @param {string} text
+ */
+export function download(fileName, text) {
   const href = URL.createObjectURL(new Blob([text]));
-  html("a", { href, download: name }).click();
+  html("a", { href, download: fileName }).click();
   URL.revokeObjectURL(href);
 }

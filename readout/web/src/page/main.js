@@ -1,78 +1,115 @@
-// Asks the appliance how it is, once a second, and has the view that is showing draw that.
+// The page's main loop: polls the appliance once a second, and redraws the panels of the visible tab.
 
+import { showAlarms } from "./alarms.js";
 import { get } from "./api.js";
-import { showAlarms, showRun } from "./control.js";
 import { byId } from "./dom.js";
-import { showEditor } from "./editor.js";
-import { showFleet } from "./fleet.js";
-import { noteRates, showHealth } from "./health.js";
-import { showImage } from "./image.js";
-import { showLines } from "./lines.js";
-import { showRuns } from "./runs.js";
-import { showSpectra } from "./spectra.js";
+import { showFleet } from "./fleet-tab.js";
+import { showEditor } from "./graph-editor.js";
+import { showHistogram } from "./histogram-panels.js";
+import { showImage } from "./image-tab.js";
+import { showLines } from "./lines-tab.js";
+import { appendRateHistory, showRates } from "./rate-panels.js";
+import { showRunState } from "./run-control.js";
+import { showRuns } from "./runs-tab.js";
 
-/** @import { Layout, Moment, Status } from "./api.js" */
+/** @import { RunningGraph, Status, Update } from "./api.js" */
 
-/** Rates are taken over this many answers. */
+const POLL_PERIOD_MS = 1000;
+/** Rates are taken over this many responses. */
 const RATE_SAMPLES = 6;
 
-/** @type {Record<string, ((moment: Moment) => unknown)[]>} */
-const VIEWS = {
-  shift: [showHealth, showSpectra], lines: [showLines], image: [showImage], fleet: [showFleet], graph: [showEditor], runs: [showRuns],
+/**
+ * The functions that draw each tab's panels.
+ * @type {Record<string, ((update: Update) => unknown)[]>}
+ */
+const TABS = {
+  shift: [showRates, showHistogram],
+  lines: [showLines],
+  image: [showImage],
+  fleet: [showFleet],
+  graph: [showEditor],
+  runs: [showRuns],
 };
 
 /** @type {{ seconds: number, status: Status }[]} */
-let recent = [];
-/** @type {Layout | undefined} */
-let layout;
-/** Cuts the wait for the next answer short. */
-let wake = () => {};
+let samples = [];
+/** @type {RunningGraph | undefined} */
+let running;
+/** Ends the pause before the next poll. */
+let endPause = () => {};
 
-/** @type {Moment["rate"]} */
+/** @type {Update["rate"]} */
 function rate(count) {
-  const values = recent.map(({ status }) => count(status));
-  // An arc's counters start again when the graph changes.
-  const first = values.findLastIndex((value, index) => value === undefined || value > (values[index + 1] ?? Infinity)) + 1;
-  const last = recent.length - 1;
-  return first < last ? (Number(values[last]) - Number(values[first])) / (recent[last].seconds - recent[first].seconds) : NaN;
+  const values = samples.map(({ status }) => count(status));
+  // An arc's counters start again from 0 when the graph changes, so samples before a fall are not used.
+  const lastUnusable = values.findLastIndex(
+    (value, index) => value === undefined || value > (values[index + 1] ?? Infinity),
+  );
+  const first = lastUnusable + 1;
+  const last = samples.length - 1;
+  if (first >= last) return NaN;
+  return (Number(values[last]) - Number(values[first])) / (samples[last].seconds - samples[first].seconds);
 }
 
-/** The tabs are those for the data that the graph has. @param {Layout} layout */
-function chooseView({ actors, graph }) {
-  const hasFleet = "fleet" in graph || Object.values(graph.actors).some(({ engine }) => engine.startsWith("fleet-"));
-  const has = (/** @type {string} */ data) => Object.values(actors).some(({ gives }) => gives === data);
+/**
+ * Hides the tabs for which the graph has no data, shows the tab that the URL names or else the first, and
+ * returns the functions that draw that tab.
+ * @param {RunningGraph} running
+ */
+function selectTab({ actors, graph }) {
+  const hasBridge = Object.values(graph.actors).some(({ engine }) => engine.startsWith("fleet-"));
+  /** @type {(data: string) => boolean} */
+  const produces = (data) => Object.values(actors).some(({ gives }) => gives === data);
   /** @type {Record<string, boolean>} */
-  const isAbsent = { shift: !has("frames"), lines: !has("hits"), image: !has("images"), fleet: !hasFleet };
-  const names = Object.keys(VIEWS).filter((name) => !isAbsent[name]);
-  const chosen = names.find((name) => location.hash === `#${name}`) ?? names[0];
+  const isHidden = {
+    shift: !produces("frames"),
+    lines: !produces("hits"),
+    image: !produces("images"),
+    fleet: !("fleet" in graph || hasBridge),
+  };
+  const available = Object.keys(TABS).filter((name) => !isHidden[name]);
+  const selected = available.find((name) => location.hash === `#${name}`) ?? available[0];
   for (const link of byId("tabs").querySelectorAll("a")) {
     const name = link.hash.slice(1);
-    link.toggleAttribute("aria-current", name === chosen);
-    [link.hidden, byId(`${name}-view`).hidden] = [!names.includes(name), name !== chosen];
+    link.toggleAttribute("aria-current", name === selected);
+    link.hidden = !available.includes(name);
+    byId(`${name}-view`).hidden = name !== selected;
   }
-  return VIEWS[chosen];
+  return TABS[selected];
 }
 
-async function look() {
+/**
+ * Fetches the status, and the graph too if that has changed, and shows the alarms.
+ * @returns {Promise<Update>}
+ */
+async function poll() {
   const { status, alarms, revision } = await get("page/state");
-  recent = [...recent, { seconds: performance.now() / 1000, status }].slice(-RATE_SAMPLES);
-  if (!layout || layout.revision !== revision) layout = /** @type {Layout} */ (await get("page/graph"));
+  samples = [...samples, { seconds: performance.now() / 1000, status }].slice(-RATE_SAMPLES);
+  if (!running || running.revision !== revision) {
+    running = /** @type {RunningGraph} */ (await get("page/graph"));
+  }
   showAlarms(alarms.unseen);
-  return { status, layout, rate };
+  return { status, running, rate };
 }
 
-for (const type of ["hashchange", "refresh"]) addEventListener(type, () => wake());
+addEventListener("hashchange", () => endPause());
+addEventListener("refresh", () => endPause());
 for (;;) {
-  const pause = new Promise((resolve) => setTimeout((wake = () => resolve(null)), 1000));
-  const moment = await look().catch(() => undefined);
-  document.body.classList.toggle("stale", !moment);
-  showRun(moment);
-  if (moment) {
-    noteRates(moment);
-    await Promise.all(chooseView(moment.layout).map(async (view) => view(moment))).catch(console.warn);
+  const pause = new Promise((resolve) => {
+    endPause = () => resolve(null);
+    setTimeout(endPause, POLL_PERIOD_MS);
+  });
+  const update = await poll().catch(() => undefined);
+  document.body.classList.toggle("stale", !update);
+  showRunState(update);
+  if (update) {
+    appendRateHistory(update);
+    const panels = selectTab(update.running);
+    await Promise.all(panels.map(async (showPanel) => showPanel(update))).catch(console.warn);
   } else {
-    // It may come back as another process, with another graph.
-    [recent, layout] = [[], undefined];
+    // The appliance may come back as another process, with another graph and with counters at 0.
+    samples = [];
+    running = undefined;
   }
   await pause;
 }

@@ -1,0 +1,305 @@
+// The Shift tab's panels for the selected histogram: its rates on the detector, one of its spectra with the
+// fit, and one event.
+
+import { actorsWithEngine, get, monitorPath, onClick, post, refresh } from "./api.js";
+import { findChannelFaults } from "./channel-faults.js";
+import { address, label } from "./channel-names.js";
+import { drawDetector, layOutByModule } from "./detector-map.js";
+import { byId, download, html, inputById, setChildren, setOptions, tableRow } from "./dom.js";
+import { formatInteger, formatQuantity } from "./format.js";
+import { plot, TRACE_COLOURS } from "./plot.js";
+
+/** @import { Channel, Update } from "./api.js" */
+/** @import { ChannelFault, HistogramSummary } from "./channel-faults.js" */
+/**
+ * @typedef {object} Fit
+ * @property {number[]} centre The value and its error.
+ * @property {number[]} width The value and its error.
+ * @property {number} first_bin
+ * @property {number[]} expected The fitted count in each bin from `first_bin` on.
+ * @property {number} chi2
+ * @property {number} ndf
+ */
+/**
+ * @typedef {object} Spectrum
+ * @property {number} low The lower edge of the first bin.
+ * @property {number} width The width of a bin.
+ * @property {number[]} counts
+ * @property {number} above The count above the last bin.
+ * @property {Fit | null} fit
+ */
+/** @typedef {{ address: string, charge: number, time_ns: number }} Hit */
+/** @typedef {{ about: Record<string, any>, hits: Hit[] }} SampleEvent */
+/** @typedef {HistogramSummary & { detail: Spectrum | null, event: SampleEvent | null }} HistogramMonitor */
+
+/** @type {Spectrum} */
+const EMPTY_SPECTRUM = { low: 0, width: 1, counts: [], above: 0, fit: null };
+
+const histogramSelect = inputById("histogram");
+const spectrumSelect = inputById("part");
+
+for (const id of ["histogram", "part", "log", "above", "target-hz"]) {
+  byId(id).addEventListener("change", refresh);
+}
+// A click on a channel selects its spectrum, and a second click goes back to the first spectrum in the list.
+byId("map").addEventListener("pointerdown", ({ target }) => {
+  const clicked = /** @type {Element} */ (target).closest(".cell")?.getAttribute("data-address");
+  if (clicked) {
+    const first = String(spectrumSelect.querySelector("option")?.value);
+    spectrumSelect.value = clicked === spectrumSelect.value ? first : clicked;
+  }
+  refresh();
+});
+onClick("reset", async () => {
+  await post("page/clear", histogramSelect.value);
+  refresh();
+  return `${histogramSelect.value} shows only new data; the run's own file keeps all of it`;
+});
+onClick("download", async () => {
+  download(`${histogramSelect.value}.csv`, await get(`${monitorPath(histogramSelect.value)}?table=true`));
+  return "";
+});
+
+/** @param {Update} update */
+export async function showHistogram({ status, running }) {
+  const eventHistograms = actorsWithEngine(status, "histogram");
+  const hitHistograms = actorsWithEngine(status, "hit-histogram");
+  setOptions(histogramSelect, [...eventHistograms, ...hitHistograms]);
+  const actor = histogramSelect.value;
+  if (!actor) {
+    setChildren(byId("fit"), ["There is no histogram. Add one on the Graph tab."]);
+    return;
+  }
+
+  const sources = running.actors[actor]?.sources ?? [];
+  const maps = running.maps.filter((map) => sources.includes(map.source));
+  const mappedChannels = maps.length === 1 ? maps[0].channels : maps.flatMap((map) => map.channels);
+  // Dead and hot channels are found from the first histogram of hits that has the same source.
+  const allHitsActor = hitHistograms.find((other) => running.actors[other]?.sources[0] === sources[0]);
+  const requestedSpectrum = spectrumSelect.value;
+  /** @type {[HistogramMonitor, HistogramSummary | undefined]} */
+  const [monitor, allHits] = await Promise.all([
+    get(`${monitorPath(actor)}?part=${requestedSpectrum}`),
+    allHitsActor && get(monitorPath(allHitsActor)),
+  ]);
+
+  const channels = mappedChannels.length
+    ? mappedChannels
+    : layOutByModule(Object.keys((allHits ?? monitor).spectra));
+  const labels = new Map(channels.map((channel) => [address(channel), label(channel)]));
+  /** @type {(key: string) => string} */
+  const titleOf = (key) => {
+    const name = labels.get(key) ?? key;
+    return name === key ? key : `${name} (${key})`;
+  };
+  const sum = eventHistograms.includes(actor) ? ["sum"] : [];
+  const spectra = new Set([...sum, ...labels.keys(), ...Object.keys(monitor.spectra)]);
+  setOptions(spectrumSelect, [...spectra], titleOf);
+  if (spectrumSelect.value !== requestedSpectrum) {
+    refresh();
+    return;
+  }
+
+  const faults = allHits ? findChannelFaults(channels, allHits) : new Map();
+  showRateMap(channels, monitor, faults);
+  showFaults(allHits && faults, titleOf);
+  if (!inputById("hold").checked) showEvent(channels, monitor.event);
+  showFit(monitor);
+  await plotSpectrum(
+    monitor,
+    `${actor} ${requestedSpectrum}`,
+    hitHistograms.includes(actor) ? "hits" : "events",
+  );
+}
+
+/**
+ * @param {Channel[]} channels
+ * @param {HistogramMonitor} monitor
+ * @param {Map<string, ChannelFault>} faults
+ */
+function showRateMap(channels, { spectra, seconds }, faults) {
+  setChildren(byId("map-caption"), [`rate and spectrum in ${histogramSelect.value}`]);
+  drawDetector(byId("map"), channels, true, (channel) => {
+    const key = address(channel);
+    const rate = (spectra[key]?.entries ?? 0) / seconds || 0;
+    return {
+      value: rate,
+      text: formatQuantity(rate, "Hz"),
+      outline: spectra[key]?.outline,
+      classes: `${faults.get(key) ?? ""} ${key === spectrumSelect.value ? "chosen" : ""}`,
+      fault: faults.get(key)?.toUpperCase(),
+    };
+  });
+}
+
+/**
+ * @param {Map<string, ChannelFault> | undefined} faults Undefined if the graph has no histogram of hits.
+ * @param {(address: string) => string} titleOf
+ */
+function showFaults(faults, titleOf) {
+  if (!faults) {
+    setChildren(byId("faults"), ["Add a hit-histogram to have dead and hot channels named."]);
+    return;
+  }
+  const lists = ["dead", "hot", "unmapped", "masked"].map((kind) => {
+    const names = [...faults].filter(([, fault]) => fault === kind).map(([key]) => titleOf(key));
+    const className = names.length && kind !== "masked" ? "bad" : "";
+    return html("span", { class: className }, html("b", {}, `${kind}: `), names.join(", ") || "none");
+  });
+  setChildren(byId("faults"), lists);
+}
+
+/**
+ * @param {Channel[]} channels
+ * @param {SampleEvent | null} event
+ */
+function showEvent(channels, event) {
+  drawDetector(byId("event"), channels, false, (channel) => {
+    const hits = (event?.hits ?? []).filter((hit) => hit.address === address(channel));
+    const charge = hits.reduce((sum, hit) => sum + hit.charge, 0);
+    return { value: charge, text: charge ? String(charge) : "" };
+  });
+  if (!event) {
+    setChildren(byId("event-about"), [tableRow(["none in this histogram"])]);
+    return;
+  }
+  const { state, energy_gev, charge, x, y, hits, start_ns, end_ns } = event.about;
+  setChildren(byId("event-about"), [
+    tableRow(["class", state]),
+    tableRow(["energy", energy_gev === null ? "–" : `${energy_gev.toFixed(3)} GeV`]),
+    tableRow(["charge", `${formatInteger(charge)} counts`]),
+    tableRow(["x, y", x === null ? "–" : `${x.toFixed(2)}, ${y.toFixed(2)}`]),
+    tableRow(["hits", `${hits} in ${end_ns - start_ns} ns`]),
+    tableRow(["time", `${(start_ns / 1e9).toFixed(3)} s`]),
+  ]);
+}
+
+/**
+ * Formats a value and its error, both to the error's second significant figure.
+ * @param {number[]} measurement
+ */
+function formatWithError([value, error]) {
+  const digits = Math.min(4, Math.max(0, 1 - Math.floor(Math.log10(error))));
+  return `${value.toFixed(digits)} ± ${error.toFixed(digits)}`;
+}
+
+/**
+ * @param {string} name
+ * @param {string} value
+ * @param {"b" | "output"} valueTag
+ */
+function statistic(name, value, valueTag = "output") {
+  return html("span", {}, html("small", {}, `${name} `), html(valueTag, {}, value));
+}
+
+/**
+ * Shows the fit and the other statistics of the selected spectrum.
+ * @param {HistogramMonitor} monitor
+ */
+function showFit({ detail, spectra }) {
+  const { above, fit } = detail ?? EMPTY_SPECTRUM;
+  const { entries = 0, saturated = 0 } = spectra[spectrumSelect.value] ?? {};
+  const isSum = spectrumSelect.value === "sum";
+  setChildren(byId("fit"), [
+    fit && statistic("peak", formatWithError(fit.centre), "b"),
+    fit && statistic("width", formatWithError(fit.width), "b"),
+    fit && html("br"),
+    statistic("entries", formatInteger(entries)),
+    fit && statistic("width/peak", `${((100 * fit.width[0]) / fit.centre[0]).toFixed(2)} %`),
+    fit && statistic("χ²/ndf", `${fit.chi2.toFixed(0)}/${fit.ndf}`),
+    above > 0 && statistic("off scale", formatInteger(above)),
+    !isSum && entries > 0 && statistic("saturated", `${((100 * saturated) / entries).toFixed(2)} %`),
+  ]);
+}
+
+/**
+ * Returns, for each edge of a spectrum's bins, the rate of the entries at or above that edge.
+ * @param {Spectrum} spectrum
+ * @param {number} seconds
+ */
+function ratesAboveEdges({ counts, above }, seconds) {
+  let remaining = counts.reduce((sum, count) => sum + count, above);
+  const rates = [remaining / seconds];
+  for (const count of counts) {
+    remaining -= count;
+    rates.push(remaining / seconds);
+  }
+  return rates;
+}
+
+/**
+ * Shows the lowest cut whose rate is no more than the rate that the user has asked for.
+ * @param {number[]} edges
+ * @param {number[]} rates
+ */
+function showProposedCut(edges, rates) {
+  const targetHz = inputById("target-hz").valueAsNumber;
+  const cut = edges[rates.findIndex((rate) => rate <= targetHz)];
+  const text = cut === undefined ? `more than ${edges.at(-1)} counts` : `${Math.ceil(cut)} counts`;
+  setChildren(byId("proposal"), [text]);
+}
+
+/**
+ * Returns a range of the x axis around a fitted peak. The range is rounded, so that the axis stays still
+ * while the fit changes slightly from one update to the next.
+ * @param {Fit} fit
+ */
+function rangeAroundPeak(fit) {
+  const step = 2 ** Math.round(Math.log2(2 * fit.width[0]));
+  const centre = Math.round(fit.centre[0] / step);
+  return [step * (centre - 4), step * (centre + 4)];
+}
+
+/**
+ * Plots the selected spectrum with its fit or, if the user has chosen that, its rate above each cut.
+ * @param {HistogramMonitor} monitor
+ * @param {string} spectrumName Identifies the spectrum, so that selecting another resets the zoom.
+ * @param {"hits" | "events"} summedItems What the histogram's spectrum `sum` counts.
+ */
+function plotSpectrum({ detail, seconds }, spectrumName, summedItems) {
+  const spectrum = detail ?? EMPTY_SPECTRUM;
+  const { low, width, counts, fit } = spectrum;
+  const isLog = inputById("log").checked;
+  const showsRates = inputById("above").checked;
+  const isSum = spectrumSelect.value === "sum";
+  const edges = Array.from({ length: counts.length + 1 }, (_, bin) => low + bin * width);
+  const axes = {
+    xaxis: { range: fit && !isLog && !showsRates ? rangeAroundPeak(fit) : [low, edges.at(-1)] },
+    yaxis: isLog ? { type: "log", dtick: 1 } : { type: "linear", rangemode: "nonnegative" },
+    zoomKey: `${spectrumName} ${isLog} ${showsRates}`,
+  };
+
+  const rates = ratesAboveEdges(spectrum, seconds);
+  byId("threshold").hidden = !showsRates;
+  showProposedCut(edges, rates);
+  if (showsRates) {
+    const rateTrace = { x: edges, y: rates, mode: "lines", hoverinfo: "x+y" };
+    return plot("spectrum", [rateTrace], {
+      xTitle: "cut (counts)",
+      yTitle: "rate at or above the cut (Hz)",
+      ...axes,
+    });
+  }
+
+  const countTrace = {
+    x: edges,
+    y: [...counts, 0],
+    mode: "lines",
+    line: { shape: "hv" },
+    fill: "tozeroy",
+    hoverinfo: "x+y",
+  };
+  const fitTrace = {
+    x: fit?.expected.map((_, bin) => edges[fit.first_bin + bin] + width / 2),
+    y: fit?.expected,
+    mode: "lines",
+    line: { shape: "spline", width: 3, color: TRACE_COLOURS[1] },
+    hoverinfo: "skip",
+  };
+  const binWidth = `${Number(width.toPrecision(3))} count${width === 1 ? "" : "s"}`;
+  return plot("spectrum", [countTrace, fitTrace], {
+    xTitle: isSum ? "summed charge at nominal gain (counts)" : "charge (counts)",
+    yTitle: `${isSum ? summedItems : "hits"} per ${binWidth}`,
+    ...axes,
+  });
+}
