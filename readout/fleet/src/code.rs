@@ -25,7 +25,7 @@ const START_ITEMS: u64 = 1000;
 
 /// What a node grants to code.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct WasmLimits {
     /// About the instructions that it may spend on each hit or event.
     pub fuel: u64,
     /// The most memory that it may have.
@@ -102,7 +102,7 @@ pub fn kind() -> EngineKind {
     }
 }
 
-pub fn supply(plan: &mut Plan, module: &[u8], limits: Limits) -> Result {
+pub fn supply(plan: &mut Plan, module: &[u8], limits: WasmLimits) -> Result {
     let module = compile(module)?;
     let states = plan.states.clone();
     plan.open = Arc::new(move |context| {
@@ -145,7 +145,7 @@ struct Sandbox {
 }
 
 impl Sandbox {
-    fn new(module: &Module, Limits { fuel, memory_bytes }: Limits) -> Result<Self> {
+    fn new(module: &Module, WasmLimits { fuel, memory_bytes }: WasmLimits) -> Result<Self> {
         let limits = wasmi::StoreLimitsBuilder::new().memory_size(memory_bytes).memories(1);
         let limits = limits.tables(1).table_elements(1 << 16).trap_on_grow_failure(true).build();
         let mut store = Store::new(module.engine(), limits);
@@ -266,7 +266,7 @@ impl Records for Events {
 
 struct Confined<T> {
     module: Module,
-    limits: Limits,
+    limits: WasmLimits,
     states: Vec<State>,
     sandbox: Option<Sandbox>,
     workshop: Workshop,
@@ -274,7 +274,7 @@ struct Confined<T> {
 }
 
 impl<T: Records> Confined<T> {
-    fn open(module: &Module, limits: Limits, states: &[State], context: &Context) -> AnyEngine {
+    fn open(module: &Module, limits: WasmLimits, states: &[State], context: &Context) -> AnyEngine {
         let module = module.clone();
         let states = states.to_vec();
         let workshop = Workshop::new(context);

@@ -15,16 +15,16 @@ mod survey;
 mod tally;
 
 pub use self::bridge::bridges;
-pub use self::code::Limits;
+pub use self::code::WasmLimits;
 pub use self::nats::Servers;
-pub use self::node::{Node, Offers};
-pub use self::survey::{Survey, forget, probe};
-pub use self::tally::{Tally, Teller};
+pub use self::node::{OfferedFunctions, WorkerNode};
+pub use self::survey::{FleetStatus, delete_streams, probe};
+pub use self::tally::{PostedResults, ResultsPublisher};
 
 type Table = serde_json::Map<String, serde_json::Value>;
 
 /// A number that nothing else in any fleet has. Later ones are greater, as far as clocks agree.
-pub fn unique() -> u128 {
+pub fn unique_id() -> u128 {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     let random =
         ring::rand::generate(&ring::rand::SystemRandom::new()).expect("the kernel gives random bytes");

@@ -23,7 +23,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use self::bench::{Bench, Failure, Job};
-pub use self::offers::{Offers, flag_for};
+pub use self::offers::{OfferedFunctions, flag_for};
 use crate::nats::{
     Aisle, Application, Aside, Broker, Member, NEWS, Queue, RENEWAL, Reason, Role, Roll, Taken,
 };
@@ -42,26 +42,26 @@ const ROUND: Duration = Duration::from_secs(3);
 const FAREWELL: Duration = Duration::from_secs(10);
 
 /// A worker, before it has joined.
-pub struct Node {
+pub struct WorkerNode {
     /// What others call it. By default, its host and process.
     pub name: Option<String>,
     /// How many packets it works on at once.
     pub threads: usize,
     /// What it will run.
-    pub offers: Offers,
+    pub offers: OfferedFunctions,
 }
 
 /// What the lanes of one node share.
 struct Shop {
     member: Member,
-    offers: Offers,
+    offers: OfferedFunctions,
     threads: usize,
     free_threads: Semaphore,
     packets: Counter,
     stop: Stop,
 }
 
-impl Node {
+impl WorkerNode {
     /// Works until `stop`, and returns the number of packets that it has advanced.
     pub fn run(self, servers: &Servers, stop: &Stop) -> Result<u64> {
         let reporter = &Reporter::to_log("");

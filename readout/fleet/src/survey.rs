@@ -15,7 +15,7 @@ const REASONS: usize = 10;
 
 /// What the servers hold at one moment. docs/fleet.md describes its JSON.
 #[derive(Serialize)]
-pub struct Survey {
+pub struct FleetStatus {
     version: u32,
     nodes: Vec<Member>,
     applications: Vec<Traffic>,
@@ -60,10 +60,10 @@ pub fn probe(servers: &Servers) -> Result<()> {
 }
 
 /// Deletes the application, the archive and the tallies of this name, and says which there were.
-pub fn forget(servers: &Servers, name: &str) -> Result<Vec<&'static str>> {
+pub fn delete_streams(servers: &Servers, name: &str) -> Result<Vec<&'static str>> {
     visit(servers, async |broker| {
         let mut removed = Vec::new();
-        for aisle in [Aisle::Application, Aisle::Archive, Aisle::Tally] {
+        for aisle in [Aisle::Application, Aisle::Archive, Aisle::GroupResults] {
             removed.extend(Shelf::new(broker, aisle, name).remove().await?.then_some(aisle.name()));
         }
         Ok(removed)
@@ -80,9 +80,9 @@ pub(crate) fn takers(application: &str, queue: &Queue, members: &[Member]) -> Ve
     takers.map(|member| member.name.clone()).collect()
 }
 
-impl Survey {
+impl FleetStatus {
     /// Asks the servers.
-    pub fn take(servers: &Servers) -> Result<Self> {
+    pub fn fetch(servers: &Servers) -> Result<Self> {
         visit(servers, async |broker| {
             let nodes = Roll::new(broker).members().await?;
             let mut applications = Vec::new();
@@ -103,7 +103,7 @@ impl Survey {
                 let stock = Shelf::new(broker, Aisle::Archive, &name).stock().await?;
                 archives.extend(stock.map(|stock| Holding { name, bytes: stock.bytes }));
             }
-            let tallies = Aisle::Tally.list(broker).await?;
+            let tallies = Aisle::GroupResults.list(broker).await?;
             let (set_aside, reasons) = Aside::new(broker).list(REASONS).await?;
             Ok(Self { version: VERSION, nodes, applications, archives, tallies, set_aside, reasons })
         })
@@ -161,7 +161,7 @@ fn brief(need: &str) -> &str {
     if crate::node::flag_for(need).is_some() { &need[..need.len() - 56] } else { need }
 }
 
-impl fmt::Display for Survey {
+impl fmt::Display for FleetStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tables = self
             .tables()

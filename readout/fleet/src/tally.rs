@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::nats::{Aisle, Broker, Member, Role, Roll, Shelf};
 use crate::reporter::Reporter;
 use crate::survey::visit;
-use crate::{Servers, block_on, unique};
+use crate::{Servers, block_on, unique_id};
 
 const VERSION: u32 = 1;
 /// How long the last posts may delay a stop.
@@ -26,8 +26,8 @@ const FAREWELL: Duration = Duration::from_secs(10);
 
 /// What one appliance has of one run.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
-    /// Tells it apart. See [`unique`].
+pub struct PostedResults {
+    /// Tells it apart. See [`unique_id`].
     pub id: String,
     /// The appliance.
     pub node: String,
@@ -43,11 +43,11 @@ pub struct Tally {
     pub histograms: Vec<(String, String)>,
 }
 
-impl Tally {
+impl PostedResults {
     /// A group's tallies of a run, or else of the one that was begun last.
     pub fn gather(servers: &Servers, group: &str, run: Option<u32>) -> Result<Vec<Self>> {
         visit(servers, async |broker| {
-            let shelf = Shelf::new(broker, Aisle::Tally, group);
+            let shelf = Shelf::new(broker, Aisle::GroupResults, group);
             let keys =
                 shelf.stock().await?.with_context(|| format!("no appliance has posted to `{group}`"))?.keys;
             let parse = |key: &String| {
@@ -73,24 +73,24 @@ impl Tally {
 }
 
 /// Posts tallies from a thread of its own, and keeps those that it cannot post yet.
-pub struct Teller {
-    unposted: Arc<Mutex<BTreeMap<String, Tally>>>,
+pub struct ResultsPublisher {
+    unposted: Arc<Mutex<BTreeMap<String, PostedResults>>>,
     bell: mpsc::Sender<()>,
     leaving: oneshot::Sender<()>,
     thread: JoinHandle<Result<()>>,
 }
 
-impl Teller {
+impl ResultsPublisher {
     /// One for a group of appliances.
     pub fn start(servers: Servers, group: String) -> Result<Self> {
         let (bell, mut rung) = mpsc::channel(1);
         let (leaving, left) = oneshot::channel();
-        let unposted = Arc::<Mutex<BTreeMap<String, Tally>>>::default();
+        let unposted = Arc::<Mutex<BTreeMap<String, PostedResults>>>::default();
         let own = Arc::clone(&unposted);
         let next = move || own.lock().unwrap_or_else(PoisonError::into_inner).pop_first();
         let work = async move {
             let broker = Broker::reach(&servers, &Reporter::to_log("fleet: ")).await;
-            let shelf = Shelf::new(&broker, Aisle::Tally, &group);
+            let shelf = Shelf::new(&broker, Aisle::GroupResults, &group);
             let roll = Roll::new(&broker);
             let member = Member::new(None, Role::Appliance, vec![group]);
             let post = async {
@@ -98,8 +98,11 @@ impl Teller {
                 while rung.recv().await.is_some() {
                     broker.persist("keep tallies", || shelf.create(config.clone())).await;
                     while let Some((key, tally)) = next() {
-                        let json = serde_json::json!((VERSION, Tally { node: member.name.clone(), ..tally }));
-                        shelf.put(&key, &format!("{:x}", unique()), json.to_string().into()).await;
+                        let json = serde_json::json!((
+                            VERSION,
+                            PostedResults { node: member.name.clone(), ..tally }
+                        ));
+                        shelf.put(&key, &format!("{:x}", unique_id()), json.to_string().into()).await;
                     }
                 }
             };
@@ -127,7 +130,7 @@ impl Teller {
     }
 
     /// Posts a tally in place of the last with its id.
-    pub fn post(&self, tally: Tally) {
+    pub fn post(&self, tally: PostedResults) {
         let key = format!("{}.{}", tally.run, tally.id);
         self.unposted.lock().unwrap_or_else(PoisonError::into_inner).insert(key, tally);
         // If it is full, it has been rung.

@@ -9,7 +9,7 @@ use clap::{Args, Subcommand};
 use readout_api::is_name;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_console::log;
-use readout_fleet::{Servers, Survey};
+use readout_fleet::{FleetStatus, Servers};
 
 #[derive(Args)]
 pub(super) struct Nats {
@@ -60,14 +60,16 @@ impl Fleet {
         match self.errand {
             Some(Errand::Merge(merge)) => merge.run(&servers)?,
             Some(Errand::Drop { name }) => {
-                let kinds = readout_fleet::forget(&servers, &name)?;
+                let kinds = readout_fleet::delete_streams(&servers, &name)?;
                 ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
                 log::info!("dropped the {} `{name}`", kinds.join(" and the "));
             }
-            None if self.json => {
-                writeln!(readout_console::stdout::Stdout, "{:#}", serde_json::json!(Survey::take(&servers)?))?
-            }
-            None => writeln!(readout_console::stdout::Stdout, "{}", Survey::take(&servers)?)?,
+            None if self.json => writeln!(
+                readout_console::stdout::Stdout,
+                "{:#}",
+                serde_json::json!(FleetStatus::fetch(&servers)?)
+            )?,
+            None => writeln!(readout_console::stdout::Stdout, "{}", FleetStatus::fetch(&servers)?)?,
         }
         Ok(Exit::Done)
     }

@@ -8,7 +8,7 @@ use readout_api::{EngineKind, is_name};
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::session::stop_on_signals;
 use readout_console::log;
-use readout_fleet::{Limits, Node, Offers, Servers};
+use readout_fleet::{OfferedFunctions, Servers, WasmLimits, WorkerNode};
 
 use super::fleet::Nats;
 
@@ -51,16 +51,16 @@ impl Worker {
         let threads = self
             .threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from);
-        let node = Node { name: self.name, threads, offers };
+        let node = WorkerNode { name: self.name, threads, offers };
         let packets = node.run(&servers, &stop_on_signals(false)?)?;
         log::info!("stopped after {packets} packets");
         Ok(Exit::Done)
     }
 
-    fn offers(&self, engines: &[EngineKind]) -> Result<Offers, UsageError> {
+    fn offers(&self, engines: &[EngineKind]) -> Result<OfferedFunctions, UsageError> {
         let of = |flag| move |why| UsageError(format!("--{flag}: {why}"));
-        let limits = Limits { fuel: self.fuel, memory_bytes: usize::from(self.memory_mib) << 20 };
-        let mut offers = Offers::new(engines, &self.engines, limits).map_err(of("engines"))?;
+        let limits = WasmLimits { fuel: self.fuel, memory_bytes: usize::from(self.memory_mib) << 20 };
+        let mut offers = OfferedFunctions::new(engines, &self.engines, limits).map_err(of("engines"))?;
         self.allow_code.iter().try_for_each(|code| offers.allow_code(code)).map_err(of("allow-code"))?;
         self.trust.iter().try_for_each(|path| offers.trust(path)).map_err(of("trust"))?;
         Ok(offers)

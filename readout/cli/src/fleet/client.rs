@@ -3,7 +3,7 @@
 use anyhow::{Error, Result};
 use readout_api::ServerUrls;
 use readout_appliance::components::{FleetClient, GroupPublisher, RunResults};
-use readout_fleet::{Servers, Survey, Tally, Teller};
+use readout_fleet::{FleetStatus, PostedResults, ResultsPublisher, Servers};
 use serde_json::{Value, json};
 
 pub const CLIENT: Option<&dyn FleetClient> = Some(&NatsClient);
@@ -16,11 +16,11 @@ impl FleetClient for NatsClient {
     }
 
     fn status(&self, urls: &ServerUrls) -> Result<Value> {
-        Ok(json!(Survey::take(&servers(urls)?)?))
+        Ok(json!(FleetStatus::fetch(&servers(urls)?)?))
     }
 
     fn join_group(&self, urls: &ServerUrls, group: &str) -> Result<Box<dyn GroupPublisher>> {
-        Ok(Box::new(NatsPublisher(Teller::start(servers(urls)?, group.to_owned())?)))
+        Ok(Box::new(NatsPublisher(ResultsPublisher::start(servers(urls)?, group.to_owned())?)))
     }
 }
 
@@ -28,17 +28,17 @@ fn servers(urls: &ServerUrls) -> Result<Servers> {
     urls.0.parse().map_err(Error::msg)
 }
 
-struct NatsPublisher(Teller);
+struct NatsPublisher(ResultsPublisher);
 
 impl GroupPublisher for NatsPublisher {
     fn new_id(&self) -> String {
-        format!("{:032x}", readout_fleet::unique())
+        format!("{:032x}", readout_fleet::unique_id())
     }
 
     fn publish(&self, results: RunResults) {
         let RunResults { id, run, share, is_final, counts, histograms } = results;
         // The publishing thread fills in the node's name.
-        self.0.post(Tally { id, node: String::new(), run, share, is_final, counts, histograms });
+        self.0.post(PostedResults { id, node: String::new(), run, share, is_final, counts, histograms });
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -22,7 +22,7 @@ impl Job {
         Ok(Self {
             url: url.to_owned(),
             servers,
-            application: format!("{command}-{:012x}", readout_fleet::unique() % (1 << 48)),
+            application: format!("{command}-{:012x}", readout_fleet::unique_id() % (1 << 48)),
         })
     }
 
@@ -46,7 +46,7 @@ impl Job {
 
 impl Drop for Job {
     fn drop(&mut self) {
-        if let Err(error) = readout_fleet::forget(&self.servers, &self.application) {
+        if let Err(error) = readout_fleet::delete_streams(&self.servers, &self.application) {
             let remedy = format!("remove it with `readout fleet drop {}`", self.application);
             log::warn!("the job's queues are left on the servers ({error:#}); {remedy}");
         }

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use super::ferry::{Crossing, Ferry};
 use crate::automaton::Course;
 use crate::packet::{self, Header, Id, Run, Sent};
-use crate::{Servers, unique};
+use crate::{Servers, unique_id};
 
 /// A packet that is not full waits this long for more.
 const LINGER: Duration = Duration::from_millis(20);
@@ -80,7 +80,7 @@ impl Packer {
     ) -> Result<AnyEngine> {
         let Course { automaton, modules, needs, contents, cuts, .. } = course;
         let header = Header {
-            id: Id { job: unique(), sequence: 0 },
+            id: Id { job: unique_id(), sequence: 0 },
             is_last: false,
             run: None,
             application: automaton.application.clone(),

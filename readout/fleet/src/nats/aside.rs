@@ -7,7 +7,7 @@ use readout_console::log::Level;
 use serde::{Deserialize, Serialize};
 
 use super::{Aisle, Broker, Shelf};
-use crate::unique;
+use crate::unique_id;
 
 /// The oldest make room. A packet takes one for its reason, and one for each of its parts.
 const MAX_MESSAGES: i64 = 2000;
@@ -36,7 +36,7 @@ impl Aside {
             .report(Level::Alarm, format_args!("set aside a packet of {application}: {why}"));
         let config = Config { max_messages: MAX_MESSAGES, ..Config::default() };
         self.0.broker.persist("set a packet aside", || self.0.create(config.clone())).await;
-        let name = format!("{:032x}", unique());
+        let name = format!("{:032x}", unique_id());
         for (kind, thing) in [("packet", packet), ("reason", serde_json::json!(reason).to_string().into())] {
             let key = format!("{kind}.{name}");
             self.0.put(&key, &key, thing).await;

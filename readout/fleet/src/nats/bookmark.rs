@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use async_nats::jetstream::stream::Config;
 
 use super::{Aisle, Broker, Shelf};
-use crate::unique;
+use crate::unique_id;
 
 const VERSION: u32 = 1;
 
@@ -33,6 +33,6 @@ impl Bookmark {
         let config = Config { max_messages_per_subject: 1, ..Config::default() };
         self.shelf.broker.persist("keep a bookmark", || self.shelf.create(config.clone())).await;
         let json = serde_json::to_vec(&(VERSION, places)).expect("numbers are JSON");
-        self.shelf.put(&self.key, &format!("{:x}", unique()), json.into()).await;
+        self.shelf.put(&self.key, &format!("{:x}", unique_id()), json.into()).await;
     }
 }

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{Aisle, Broker, Shelf};
-use crate::unique;
+use crate::unique_id;
 
 const PERIOD: Duration = Duration::from_secs(2);
 const EXPIRY: Duration = Duration::from_secs(10);
@@ -51,7 +51,7 @@ pub struct Roll {
 
 impl Roll {
     pub fn new(broker: &Broker) -> Self {
-        Self { shelf: Shelf::new(broker, Aisle::Fleet, "members"), key: format!("{:x}", unique()) }
+        Self { shelf: Shelf::new(broker, Aisle::Fleet, "members"), key: format!("{:x}", unique_id()) }
     }
 
     /// Returns once others can see it.
@@ -78,7 +78,7 @@ impl Roll {
     }
 
     async fn post(&self, entry: Bytes) -> bool {
-        tokio::time::timeout(PERIOD, self.shelf.put(&self.key, &format!("{:x}", unique()), entry))
+        tokio::time::timeout(PERIOD, self.shelf.put(&self.key, &format!("{:x}", unique_id()), entry))
             .await
             .is_ok()
     }

@@ -18,7 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Broker, code_of, found};
-use crate::{packet, unique};
+use crate::{packet, unique_id};
 
 const PARTS: &str = "Readout-Parts";
 
@@ -30,7 +30,7 @@ const HEADER_BYTES: usize = 256;
 pub enum Aisle {
     Application,
     Archive,
-    Tally,
+    GroupResults,
     /// The fleet's own.
     Fleet,
 }
@@ -40,7 +40,7 @@ impl Aisle {
         match self {
             Self::Application => "application",
             Self::Archive => "archive",
-            Self::Tally => "tally",
+            Self::GroupResults => "tally",
             Self::Fleet => "fleet",
         }
     }
@@ -149,7 +149,7 @@ impl Shelf {
             return;
         }
         // Two nodes' copies of one packet differ, so their parts must never be taken for each other's.
-        let id = format!("{:x}", unique());
+        let id = format!("{:x}", unique_id());
         let mut places = Vec::new();
         for (index, part) in thing.chunks(self.message_bytes()).enumerate() {
             let message = PublishMessage::build().payload(thing.slice_ref(part));

@@ -12,7 +12,7 @@ use readout_data::State;
 use readout_runtime::{AnyBatch, AnyEngine, Control, Extent};
 use readout_store::Store;
 
-use super::Offers;
+use super::OfferedFunctions;
 use crate::automaton::{self, Automaton, Function, Step};
 use crate::nats::Queue;
 use crate::packet::{self, Header, Hop, Packet};
@@ -77,7 +77,7 @@ impl Job {
     pub fn advance(
         &self,
         bench: &mut Option<Bench>,
-        offers: &Offers,
+        offers: &OfferedFunctions,
         node: &str,
     ) -> Result<Packets, Failure> {
         let header = &self.packet.header;
@@ -114,7 +114,7 @@ impl Job {
         (header, bytes)
     }
 
-    fn prepare(&self, offers: &Offers) -> Result<Bench, Failure> {
+    fn prepare(&self, offers: &OfferedFunctions) -> Result<Bench, Failure> {
         let (step, context) = self.plan(offers).map_err(Failure::Refused)?;
         let logic = (step.plan.open)(&context).map_err(|error| Failure::Failed(Error::from_boxed(error)))?;
         let made_for = (self.packet.header.automaton.clone(), self.packet.header.labels.clone());
@@ -122,7 +122,7 @@ impl Job {
     }
 
     /// Nothing in the packet is acted on before it is known to be what the operator has allowed.
-    fn plan(&self, offers: &Offers) -> Result<(Step, Context)> {
+    fn plan(&self, offers: &OfferedFunctions) -> Result<(Step, Context)> {
         let header = &self.packet.header;
         let map = self.automaton.detector.as_ref();
         let function = Function::new(&self.automaton.functions[&self.function], &offers.engines)?;

@@ -7,20 +7,20 @@ use readout_api::{EngineKind, nearest};
 use readout_codec::BatchType;
 
 use crate::automaton::{Automaton, Course};
-use crate::code::{self, Limits};
+use crate::code::{self, WasmLimits};
 
 /// The functions that a node offers. No code and no program is among them until it is allowed.
-pub struct Offers {
+pub struct OfferedFunctions {
     pub(super) engines: Vec<EngineKind>,
     needs: BTreeSet<String>,
     /// The code that it has a copy of, by hash.
     pub(super) modules: BTreeMap<String, Vec<u8>>,
-    pub(super) limits: Limits,
+    pub(super) limits: WasmLimits,
 }
 
-impl Offers {
+impl OfferedFunctions {
     /// Every engine that can be a function, or those in `only` if that names any.
-    pub fn new(engines: &[EngineKind], only: &[String], limits: Limits) -> Result<Self, String> {
+    pub fn new(engines: &[EngineKind], only: &[String], limits: WasmLimits) -> Result<Self, String> {
         let is_function = |kind: &&EngineKind| match (kind.takes, kind.gives) {
             (&[takes], Some(gives)) => {
                 kind.is_divisible && BatchType::of(takes).and(BatchType::of(gives)).is_some()

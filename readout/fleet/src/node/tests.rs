@@ -9,7 +9,7 @@ use readout_runtime::Extent;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Limits;
+use crate::WasmLimits;
 use crate::packet::{Header, Hop, Id, Packet, Progress, Run, Sent};
 
 /// One frame, in which four hits come at once.
@@ -55,7 +55,8 @@ fn advance(bytes: &Bytes) -> Result<Packet> {
         readout_output::engines(),
         readout_imaging::engines::all(),
     ];
-    let offers = Offers::new(&engines.concat(), &[], Limits { fuel: 1, memory_bytes: 1 }).unwrap();
+    let offers =
+        OfferedFunctions::new(&engines.concat(), &[], WasmLimits { fuel: 1, memory_bytes: 1 }).unwrap();
     match Job::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
         Ok(packets) => Packet::read(&packets[0].1),
         Err(Failure::Refused(why) | Failure::Failed(why)) => Err(why),

@@ -15,7 +15,7 @@ use readout_console::log;
 use readout_console::sanitize::short_line;
 use readout_console::text_table::columns;
 use readout_files::output::FileKind;
-use readout_fleet::{Servers, Tally};
+use readout_fleet::{PostedResults, Servers};
 use readout_runtime::Counts;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self, servers: &Servers) -> Result<()> {
-        let tallies = Tally::gather(servers, &self.group, self.run)?;
+        let tallies = PostedResults::gather(servers, &self.group, self.run)?;
         doubts(&tallies).iter().for_each(|doubt| log::warn!("{doubt}"));
         let totals = totals(&tallies);
         let mut files = Vec::new();
@@ -56,7 +56,7 @@ impl Merge {
             }
         }
         let mut summary = totals.to_json();
-        let part = |Tally { node, share, is_final, .. }: &Tally| json!({ "node": node, "share": share, "is_final": is_final });
+        let part = |PostedResults { node, share, is_final, .. }: &PostedResults| json!({ "node": node, "share": share, "is_final": is_final });
         (summary["coda_run"], summary["parts"]) = (tallies[0].run.into(), tallies.iter().map(part).collect());
         let mut reports = Vec::new();
         for (path, kind, text) in files
@@ -68,14 +68,15 @@ impl Merge {
         }
         reports.iter().try_for_each(|(report, text)| report.write(text))?;
 
-        let row = |Tally { node, run, share: Share { index, of, .. }, is_final, .. }: &Tally| {
-            [
-                short_line(node),
-                run.to_string(),
-                format!("{index} of {of}"),
-                if *is_final { "ended" } else { "open" }.to_owned(),
-            ]
-        };
+        let row =
+            |PostedResults { node, run, share: Share { index, of, .. }, is_final, .. }: &PostedResults| {
+                [
+                    short_line(node),
+                    run.to_string(),
+                    format!("{index} of {of}"),
+                    if *is_final { "ended" } else { "open" }.to_owned(),
+                ]
+            };
         let heading = ["APPLIANCE", "RUN", "SHARE", "STATE"].map(str::to_owned);
         let rows = Vec::from_iter([heading].into_iter().chain(tallies.iter().map(row)));
         Ok(writeln!(readout_console::stdout::Stdout, "{}\n\n{totals}", columns(&rows))?)
@@ -83,9 +84,10 @@ impl Merge {
 }
 
 /// Why the sum may not be that of the run.
-fn doubts(tallies: &[Tally]) -> Vec<String> {
+fn doubts(tallies: &[PostedResults]) -> Vec<String> {
     let Share { of, block_frames, .. } = tallies[0].share;
-    if tallies.iter().any(|Tally { share, .. }| (share.of, share.block_frames) != (of, block_frames)) {
+    if tallies.iter().any(|PostedResults { share, .. }| (share.of, share.block_frames) != (of, block_frames))
+    {
         return vec!["the appliances differ in how they take the frames to be shared".to_owned()];
     }
     let doubt = |index| match tallies.iter().filter(|tally| tally.share.index == index).count() {
@@ -102,7 +104,7 @@ fn doubts(tallies: &[Tally]) -> Vec<String> {
     (0..of).filter_map(doubt).chain(open).collect()
 }
 
-fn totals(tallies: &[Tally]) -> Totals {
+fn totals(tallies: &[PostedResults]) -> Totals {
     let mut sums: Vec<(String, Counts)> = Vec::new();
     for (actor, counts) in tallies.iter().flat_map(|tally| &tally.counts).filter(|(actor, _)| is_name(actor))
     {
