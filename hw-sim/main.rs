@@ -1,4 +1,4 @@
-//! The emulator.
+//! The `hw-sim` executable, which emulates VTP crates.
 
 fn main() -> std::process::ExitCode {
     hw_sim::main()

@@ -1,4 +1,4 @@
-//! What can be made to go wrong.
+//! The faults that the emulator can inject: their flags, and the random choice of what each one affects.
 
 use std::str::FromStr;
 
@@ -18,7 +18,7 @@ pub struct Faults {
     /// The chance of sending each datagram, record or event twice
     #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
     pub repeat: f64,
-    /// The chance that each is overtaken by up to 8 later ones
+    /// The chance that a datagram, record or event is overtaken by up to 8 later ones
     #[arg(long, default_value_t = 0.0, value_parser = chance, value_name = "CHANCE")]
     pub disorder: f64,
     /// The chance that a slice has a wrong bit in a tag, a length, its timestamp or a hit word
@@ -26,16 +26,16 @@ pub struct Faults {
     pub corrupt: f64,
     /// A link sends nothing for COUNT frames
     #[arg(long, value_name = "LINK@FRAME+COUNT")]
-    pub stall: Vec<When>,
+    pub stall: Vec<FaultSpan>,
     /// A link closes its connection and opens another, after missing COUNT frames
     #[arg(long, value_name = "LINK@FRAME[+COUNT]")]
-    pub reconnect: Vec<When>,
+    pub reconnect: Vec<FaultSpan>,
     /// A link gives one slice a far-off frame number, and a timestamp to match
     #[arg(long, value_name = "LINK@FRAME")]
-    pub wild: Vec<When>,
+    pub wild: Vec<FaultSpan>,
     /// One link of several, or `all`, counts frames from 0 again with no control event
     #[arg(long, value_name = "LINK@FRAME")]
-    pub restart: Option<When>,
+    pub restart: Option<FaultSpan>,
 }
 
 fn chance(text: &str) -> Result<f64, &'static str> {
@@ -46,39 +46,41 @@ fn chance(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Faults {
+    /// The highest link number, counted from 1, that any fault names. 0 if none names a link.
     pub fn highest_link(&self) -> usize {
         let all = self.stall.iter().chain(&self.reconnect).chain(&self.wild).chain(&self.restart);
-        all.filter_map(|when| when.link).max().map_or(0, |link| link + 1)
+        all.filter_map(|span| span.link).max().map_or(0, |link| link + 1)
     }
 
+    /// Whether `link` sends nothing in `frame`, because of `--stall` or `--reconnect`.
     pub fn is_silent(&self, link: usize, frame: u64) -> bool {
         let mut outages = self.stall.iter().chain(&self.reconnect);
-        outages.any(|when| {
-            when.is_on(link) && frame.checked_sub(when.frame).is_some_and(|into| into < when.count)
+        outages.any(|span| {
+            span.includes_link(link) && frame.checked_sub(span.frame).is_some_and(|into| into < span.count)
         })
     }
 }
 
-/// A link, or all of them, and some frames.
+/// The link and the frames to which a fault applies, parsed from `LINK@FRAME[+COUNT]`.
 #[derive(Clone, Copy, Debug)]
-pub struct When {
-    /// From 0.
+pub struct FaultSpan {
+    /// The link's index from 0, or `None` for all links.
     pub link: Option<usize>,
     pub frame: u64,
     pub count: u64,
 }
 
-impl When {
-    pub fn is_on(&self, link: usize) -> bool {
-        self.link.is_none_or(|own| own == link)
+impl FaultSpan {
+    pub fn includes_link(&self, link: usize) -> bool {
+        self.link.is_none_or(|index| index == link)
     }
 
-    pub fn is_at(&self, link: usize, frame: u64) -> bool {
-        self.is_on(link) && self.frame == frame
+    pub fn starts_at(&self, link: usize, frame: u64) -> bool {
+        self.includes_link(link) && self.frame == frame
     }
 }
 
-impl FromStr for When {
+impl FromStr for FaultSpan {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -94,33 +96,37 @@ impl FromStr for When {
 
 /// One wrong bit in a slice, of a kind that a receiver can detect.
 #[derive(Clone, Copy, Debug)]
-pub struct Flaw {
+pub struct BitFlip {
+    /// The index, within the slice, of the word that is changed.
     pub word: usize,
     bit: u32,
-    /// Whether it spoils one hit, and not the whole slice.
+    /// Whether the bit is in a hit word, so that only that hit is lost and not the whole slice.
     pub is_in_hit: bool,
 }
 
-impl Flaw {
-    /// Applies it to a big-endian slice.
+impl BitFlip {
+    /// Flips the bit in a big-endian slice.
     pub fn apply(self, slice: &mut [u8]) {
         slice[4 * self.word + 3 - self.bit as usize / 8] ^= 1 << (self.bit % 8);
     }
 }
 
-/// The source of chance. Each user has its own, so that one fault does not move another.
-pub struct Dice(Xoshiro256PlusPlus);
+/// A seeded random number generator for faults. The sender and each link have their own `stream`, so that
+/// enabling one fault does not change where the others fall.
+pub struct FaultRandom(Xoshiro256PlusPlus);
 
-impl Dice {
-    pub fn new(seed: u64, user: usize) -> Self {
-        Self(Xoshiro256PlusPlus::seed_from_u64(seed ^ (user as u64 + 1) << 48))
+impl FaultRandom {
+    pub fn new(seed: u64, stream: usize) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed ^ (stream as u64 + 1) << 48))
     }
 
-    pub fn roll(&mut self, chance: f64) -> bool {
+    /// Returns true with probability `chance`.
+    pub fn happens(&mut self, chance: f64) -> bool {
         chance > 0.0 && self.0.random_bool(chance)
     }
 
-    pub fn flaw(&mut self, slice: &TimeSlice<'_>) -> Flaw {
+    /// Chooses a bit to flip: in a hit word, a payload bank's length, the stream info's tag or the timestamp.
+    pub fn bit_flip(&mut self, slice: &TimeSlice<'_>) -> BitFlip {
         let payload = slice.payloads().max_by_key(|payload| payload.hits.len());
         let (word, bit, is_in_hit) = match (self.0.random_range(0..4), payload) {
             (0, Some(payload)) if !payload.hits.is_empty() => {
@@ -130,37 +136,39 @@ impl Dice {
             (2, _) => (3, 31, false),
             _ => (6, 2, false),
         };
-        Flaw { word, bit, is_in_hit }
+        BitFlip { word, bit, is_in_hit }
     }
 }
 
 /// Repeats and delays the packets of one link.
 pub struct Shuffler {
-    dice: Dice,
+    random: FaultRandom,
     repeat: f64,
     disorder: f64,
-    /// Each with the number of packets still to overtake it.
+    /// The delayed packets, each with the number of packets that are still to overtake it.
     delayed: Vec<(u32, Vec<u8>)>,
 }
 
 impl Shuffler {
     pub fn new(faults: &Faults, seed: u64, link: usize) -> Self {
         Self {
-            dice: Dice::new(seed, 1 + link),
+            random: FaultRandom::new(seed, 1 + link),
             repeat: faults.repeat,
             disorder: faults.disorder,
             delayed: Vec::new(),
         }
     }
 
+    /// Whether packets are neither repeated nor delayed.
     pub fn is_idle(&self) -> bool {
         self.repeat == 0.0 && self.disorder == 0.0
     }
 
+    /// Sends, repeats or delays `packet`, and then sends the delayed packets that are due.
     pub fn pass<E>(&mut self, packet: &[u8], mut send: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
-        for _ in 0..=u8::from(self.dice.roll(self.repeat)) {
-            if self.dice.roll(self.disorder) {
-                self.delayed.push((1 + self.dice.0.random_range(1..=MAX_DELAY), packet.to_vec()));
+        for _ in 0..=u8::from(self.random.happens(self.repeat)) {
+            if self.random.happens(self.disorder) {
+                self.delayed.push((1 + self.random.0.random_range(1..=MAX_DELAY), packet.to_vec()));
             } else {
                 send(packet)?;
             }
@@ -169,6 +177,7 @@ impl Shuffler {
         self.delayed.extract_if(.., |(delay, _)| *delay == 0).try_for_each(|(_, packet)| send(&packet))
     }
 
+    /// Sends every delayed packet.
     pub fn flush<E>(&mut self, mut send: impl FnMut(&[u8]) -> Result<(), E>) -> Result<(), E> {
         self.delayed.drain(..).try_for_each(|(_, packet)| send(&packet))
     }

@@ -1,13 +1,15 @@
-//! Plays VTP crates when there are none. Private to `readout`.
+//! An emulator of VTP crates, for tests, benchmarks and the demo. Private to `readout`.
 //!
-//! A feed, made up or replayed, gives slices to a [`sender::Sender`]. That keeps time, injects the faults
-//! and writes down the truth, and an [`output::Output`] puts the result on a wire or in a file.
+//! Time slices are either generated or replayed from files, and are passed to a [`sender::Sender`]. The
+//! sender paces them, injects faults and counts what a receiver should see, which is called the *truth*. An
+//! [`output::Output`] then sends them over the network or writes them to a file.
 
-mod desy;
+mod calorimeter;
+mod detector;
 mod faults;
-mod files;
 mod options;
 mod output;
+mod overwrite_guard;
 mod replay;
 mod send_times;
 mod sender;
@@ -27,31 +29,13 @@ pub use send_times::SendTimes;
 pub use truth::Truth;
 pub use workload::Workload;
 
-/// The `hw-sim` command.
+/// Runs the `hw-sim` command with the process's arguments.
 pub fn main() -> ExitCode {
     let mut options = Options::parse();
-    if let Err(why) = options.check().map_err(|why| why.to_string()).and_then(|()| files::check(&mut options))
-    {
+    if let Err(why) = options.check().and_then(|()| overwrite_guard::check(&mut options)) {
         Options::command().error(clap::error::ErrorKind::ValueValidation, why).exit();
     }
-    let stop = Arc::new(AtomicBool::new(false));
-    let result = [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM]
-        .into_iter()
-        .try_for_each(|signal| {
-            // The first signal ends the run in good order, and a second ends the process.
-            signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
-            signal_hook::flag::register(signal, Arc::clone(&stop)).map(drop)
-        })
-        .context("cannot handle signals")
-        .and_then(|()| {
-            let data = files::data_paths(&options);
-            let files = files::open(&mut options)?;
-            let truth = run(&options, &stop)?;
-            files.into_iter().try_for_each(Replacement::commit).context("cannot replace an earlier file")?;
-            data.iter().for_each(|path| files::mark(path));
-            Ok(truth)
-        });
-    match result {
+    match run_until_signal(options) {
         Ok(truth) => {
             eprintln!("hw-sim: {truth}");
             ExitCode::SUCCESS
@@ -63,7 +47,30 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Sends what `options` ask for, or less if `stop` is set.
+/// Runs the emulator until it finishes or is signalled, and then moves its output files into place.
+fn run_until_signal(mut options: Options) -> anyhow::Result<Truth> {
+    let stop = stop_on_signal().context("cannot handle signals")?;
+    let data_paths = overwrite_guard::data_paths(&options);
+    let files = overwrite_guard::open(&mut options)?;
+    let truth = run(&options, &stop)?;
+    files.into_iter().try_for_each(Replacement::commit).context("cannot replace an earlier file")?;
+    for path in &data_paths {
+        overwrite_guard::mark_as_emulated(path);
+    }
+    Ok(truth)
+}
+
+/// Returns a flag that the first SIGINT or SIGTERM sets. A second signal ends the process.
+fn stop_on_signal() -> std::io::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    Ok(stop)
+}
+
+/// Sends the data that `options` describe, and returns the totals. Setting `stop` ends the run early.
 pub fn run(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
     let truth =
         if options.replay.is_empty() { synthetic::play(options, stop) } else { replay::play(options, stop) }?;

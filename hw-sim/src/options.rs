@@ -1,13 +1,13 @@
-//! The command line.
+//! The emulator's command-line options, and the checks of their combinations.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Parser, ValueEnum, value_parser};
-use readout_net::Endpoint;
+use readout_net::{Endpoint, Scheme};
 use readout_wire::FRAME_NS;
 
-use crate::desy;
+use crate::calorimeter;
 use crate::faults::Faults;
 use crate::workload::{Shape, Workload};
 
@@ -19,8 +19,8 @@ pub struct Options {
     /// file. Give several URLs, or a port range such as :7001-7004, to deal the links out among them
     #[arg(long, required = true, value_name = "TARGET")]
     pub(crate) to: Vec<Target>,
-    /// Make each of those URLs an appliance of its own, and deal whole frames out to them in blocks of this
-    /// many, as an EJFAT balancer does
+    /// Treat each --to URL as a separate appliance, and deal whole frames out to them in blocks of this many,
+    /// as an EJFAT balancer does
     #[arg(long, value_name = "FRAMES", value_parser = value_parser!(u32).range(1..))]
     pub(crate) deal: Option<u32>,
     /// How long a run lasts [default: 1]
@@ -29,13 +29,13 @@ pub struct Options {
     /// How many frames a run has
     #[arg(long, value_parser = value_parser!(u64).range(..1 << 40))]
     pub(crate) frames: Option<u64>,
-    /// Send as fast as possible, and not at the true frame rate. Files are always written so
+    /// Send as fast as possible, and not at the true frame rate. Files are always written at full speed
     #[arg(long)]
     pub(crate) flat_out: bool,
-    /// Keep time by spinning on a core, so that each frame leaves when it is due and not in pairs
+    /// Wait for each frame by spinning on a core, so that frames leave when they are due and not in pairs
     #[arg(long, conflicts_with = "flat_out")]
     pub(crate) spin: bool,
-    /// The same seed gives the same hits and the same faults
+    /// The seed of the random numbers. The same seed gives the same hits and the same faults
     #[arg(long, default_value_t = 1)]
     pub(crate) seed: u64,
     /// Write the totals of what was sent, as JSON
@@ -45,12 +45,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     pub(crate) truth_hits: Option<PathBuf>,
 
-    /// Send what these files hold instead: anything that `readout` reads
+    /// Send the data in these files instead of generating it. Any file that `readout` reads will do
     #[arg(long, num_args = 1.., value_name = "FILE", help_heading = "Data",
-          conflicts_with_all = ["workload", "hits", "crates", "links", "ports", "first_frame", "runs", "frames", "seconds", "restart"])]
+          conflicts_with_all = ["workload", "hits", "crates", "links", "ports", "first_frame", "runs",
+                                "frames", "seconds", "restart"])]
     pub(crate) replay: Vec<PathBuf>,
     /// Play a parametrised model of a detector instead of a workload
-    #[arg(long, help_heading = "Data", ignore_case = true, conflicts_with_all = desy::EXCLUDES)]
+    #[arg(long, help_heading = "Data", ignore_case = true,
+          conflicts_with_all = calorimeter::CONFLICTING_FLAGS)]
     pub(crate) scenario: Option<Scenario>,
     /// A standard workload, which sets the hits, links and ports [default: medium's hits, on one link]
     #[arg(long, help_heading = "Data", ignore_case = true)]
@@ -68,10 +70,12 @@ pub struct Options {
     #[arg(long, value_parser = value_parser!(u8).range(1..=16), help_heading = "Data")]
     ports: Option<u8>,
     /// The number of each run's first frame
-    #[arg(long, default_value_t = 0, value_parser = value_parser!(u64).range(..1 << 40), help_heading = "Data")]
+    #[arg(long, default_value_t = 0, value_parser = value_parser!(u64).range(..1 << 40),
+          help_heading = "Data")]
     pub(crate) first_frame: u64,
-    /// The length of a frame
-    #[arg(long, default_value_t = FRAME_NS, value_parser = value_parser!(u32).range(1024..=65_536), help_heading = "Data")]
+    /// The length of a frame, in ns
+    #[arg(long, default_value_t = FRAME_NS, value_parser = value_parser!(u32).range(1024..=65_536),
+          help_heading = "Data")]
     pub(crate) frame_ns: u32,
     /// The number of the first run
     #[arg(long, default_value_t = 1, help_heading = "Data")]
@@ -84,7 +88,8 @@ pub struct Options {
     #[arg(long, default_value = "vtp", help_heading = "Format", ignore_case = true)]
     pub(crate) framing: FramingName,
     /// The largest IP packet for UDP
-    #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..), help_heading = "Format")]
+    #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..),
+          help_heading = "Format")]
     pub(crate) mtu: u16,
     /// Send datagrams one by one. A receiver whose XDP runs in generic mode on this host needs this
     #[arg(long, help_heading = "Format")]
@@ -98,7 +103,7 @@ pub struct Options {
     /// Leave out Prestart, Go and End
     #[arg(long, help_heading = "Format")]
     pub(crate) no_control: bool,
-    /// The kind of file
+    /// The format of the file, if --to names one
     #[arg(long, default_value = "evio6", help_heading = "Format", ignore_case = true)]
     pub(crate) format: FormatName,
 
@@ -109,9 +114,9 @@ pub struct Options {
     pub(crate) faults: Faults,
 
     #[command(flatten, next_help_heading = "The calorimeter (with --scenario desy)")]
-    pub(crate) desy: desy::Settings,
+    pub(crate) desy: calorimeter::Settings,
 
-    /// How many frames to keep in the [timetable](crate::SendTimes).
+    /// The number of frames whose [send times](crate::SendTimes) are kept.
     #[arg(skip)]
     pub timed_frames: usize,
 }
@@ -124,7 +129,7 @@ pub(crate) enum Scenario {
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum FramingName {
-    /// The VTP's own
+    /// The VTP's own header
     Vtp,
     /// EJFAT, as it leaves a load balancer
     Ejfat,
@@ -141,6 +146,7 @@ pub(crate) enum FormatName {
     Stream,
 }
 
+/// Where one `--to` sends the data.
 #[derive(Clone, Debug)]
 pub(crate) enum Target {
     Network(Endpoint),
@@ -160,6 +166,7 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Options {
+    /// The workload's numbers of hits, links and ports, with any flags that override them applied.
     pub(crate) fn shape(&self) -> Shape {
         let standard = self.workload.unwrap_or(Workload::Medium).shape();
         let links = self.links.unwrap_or(if self.workload.is_some() { standard.links } else { 1 });
@@ -172,7 +179,7 @@ impl Options {
             .unwrap_or_else(|| (self.seconds.unwrap_or(1.0) * 1e9 / f64::from(self.frame_ns)).round() as u64)
     }
 
-    /// Checks what no single flag can.
+    /// Checks the rules that involve more than one flag.
     pub(crate) fn check(&self) -> Result<(), String> {
         let shape = self.shape();
         let is_tcp = |target: &Target| match target {
@@ -180,7 +187,10 @@ impl Options {
             Target::File(_) => None,
         };
         let kind = is_tcp(&self.to[0]);
-        let is_xdp_tcp = |target: &Target| matches!(target, Target::Network(endpoint) if endpoint.scheme.is_xdp() && endpoint.scheme.is_tcp());
+        let is_xdp_tcp = |target: &Target| match target {
+            Target::Network(endpoint) => endpoint.scheme == Scheme::XdpTcp,
+            Target::File(_) => false,
+        };
         let rules = [
             (
                 self.to[1..].iter().all(|other| kind.is_some() && is_tcp(other) == kind),

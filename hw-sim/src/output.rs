@@ -1,8 +1,8 @@
-//! Where slices go.
+//! The interface to the emulator's outputs (TCP, UDP and files), and the choice of one from the options.
 
 mod balancer;
-mod file;
-mod stream;
+mod evio_file;
+mod tcp;
 mod udp;
 
 use anyhow::Result;
@@ -12,40 +12,49 @@ use readout_wire::control::Control;
 use readout_wire::slice::{Status, TimeSlice};
 
 use crate::Options;
-use crate::faults::Flaw;
+use crate::faults::BitFlip;
 use crate::options::{FormatName, Target};
 
-/// Decides whether the next packet is lost.
-pub type Lose<'a> = &'a mut dyn FnMut() -> bool;
+/// A callback that decides whether the next packet is dropped.
+pub type ShouldDrop<'a> = &'a mut dyn FnMut() -> bool;
 
 /// A link's ROC id and stream status, and the endpoint and port that it sends to.
 type Route<'a> = ((u16, Status), (&'a Endpoint, u16));
 
+/// A destination for the slices and control events of every link.
 pub trait Output {
-    /// Sends a control event on every link, after everything before it.
+    /// Sends a control event on every link, after any packets that are still delayed.
     fn control(&mut self, control: Control) -> Result<()>;
 
-    /// Sends a big-endian slice.
-    fn slice(&mut self, link: usize, slice: &TimeSlice<'_>, flaw: Option<Flaw>, lose: Lose<'_>)
-    -> Result<()>;
+    /// Sends a big-endian slice on `link`, with `bit_flip` applied if there is one.
+    fn slice(
+        &mut self,
+        link: usize,
+        slice: &TimeSlice<'_>,
+        bit_flip: Option<BitFlip>,
+        should_drop: ShouldDrop<'_>,
+    ) -> Result<()>;
 
-    /// Every link has had its turn.
+    /// Called after every link's slice of a frame has been passed to `slice`.
     fn end_frame(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// The sender is about to wait.
+    /// Sends any buffered data. It is called before the sender waits for the next frame.
     fn flush(&mut self) -> Result<()> {
         Ok(())
     }
 
+    /// Closes a link's connection and opens a new one, if the output has connections.
     fn reconnect(&mut self, _link: usize) -> Result<()> {
         Ok(())
     }
 
+    /// Sends everything that is still delayed or buffered.
     fn finish(&mut self) -> Result<()>;
 }
 
+/// Opens the output that `options` name. Each of `links` is a ROC id and a stream status.
 pub fn open(options: &Options, links: Vec<(u16, Status)>) -> Result<Box<dyn Output>> {
     let Some(block_frames) = options.deal else { return open_one(options, &options.to, &links) };
     let appliances = options.to.chunks(1).map(|to| open_one(options, to, &links)).collect::<Result<_>>()?;
@@ -55,29 +64,32 @@ pub fn open(options: &Options, links: Vec<(u16, Status)>) -> Result<Box<dyn Outp
     }))
 }
 
+/// Opens the output for one appliance or file. Links are assigned to the targets' ports in rotation.
 fn open_one(options: &Options, to: &[Target], links: &[(u16, Status)]) -> Result<Box<dyn Output>> {
     let endpoints = to.iter().filter_map(|target| match target {
         Target::Network(endpoint) => Some(endpoint),
         Target::File(_) => None,
     });
-    let places: Vec<(&Endpoint, u16)> =
+    let destinations: Vec<(&Endpoint, u16)> =
         endpoints.flat_map(|to| to.ports.clone().map(move |port| (to, port))).collect();
-    let dealt = links.iter().copied().zip(places.iter().copied().cycle());
+    let routes = links.iter().copied().zip(destinations.iter().copied().cycle());
     Ok(match (&to[0], options.format) {
-        (Target::File(path), FormatName::Stream) => Box::new(stream::Streams::save(options, path, links)?),
-        (Target::File(path), _) => Box::new(file::EvioFile::create(options, path)?),
+        (Target::File(path), FormatName::Stream) => Box::new(tcp::Streams::save(options, path, links)?),
+        (Target::File(path), _) => Box::new(evio_file::EvioFile::create(options, path)?),
         (Target::Network(first), _) if first.scheme.is_tcp() => {
-            Box::new(stream::Streams::connect(options, dealt)?)
+            Box::new(tcp::Streams::connect(options, routes)?)
         }
-        (Target::Network(_), _) => Box::new(udp::Datagrams::open(options, dealt)?),
+        (Target::Network(_), _) => Box::new(udp::Datagrams::open(options, routes)?),
     })
 }
 
-/// Appends a link's data record.
-fn write_record(out: &mut Vec<u8>, counter: u32, slice: &TimeSlice<'_>, flaw: Option<Flaw>) {
+/// Appends to `out` a link's data record that holds `slice`, with `bit_flip` applied if there is one.
+fn write_record(out: &mut Vec<u8>, counter: u32, slice: &TimeSlice<'_>, bit_flip: Option<BitFlip>) {
     let bytes = slice.words().bytes();
     block::write_data_header(out, slice.link().roc, counter, bytes.len());
     let start = out.len();
     out.extend_from_slice(bytes);
-    flaw.into_iter().for_each(|flaw| flaw.apply(&mut out[start..]));
+    if let Some(bit_flip) = bit_flip {
+        bit_flip.apply(&mut out[start..]);
+    }
 }

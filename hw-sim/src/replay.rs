@@ -1,4 +1,4 @@
-//! The feed that takes its slices from files.
+//! `--replay`: reads time slices from files, and sends them again.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,18 +14,25 @@ use readout_wire::{ByteOrder, Words};
 use crate::sender::Sender;
 use crate::{Options, Truth};
 
-/// A gap in the data is kept to about a second.
+/// The longest pause that is made for a gap in the data, in frames. It is about a second.
 const MAX_PAUSE_FRAMES: u64 = 15_000;
 
-/// A legacy link is known by its connection, since its empty frames do not name it. Others are known by id.
-type Key = std::result::Result<LinkId, u64>;
+/// Identifies a link in the files.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum LinkKey {
+    Id(LinkId),
+    /// A legacy link is identified by its connection, because its empty frames carry no ROC id.
+    LegacyConnection(u64),
+}
 
 enum Item<'a> {
-    Slice(Key, TimeSlice<'a>),
+    Slice(LinkKey, TimeSlice<'a>),
     Control(Control),
     Damage(String),
 }
 
+/// Calls `visit` with each slice, control event and report of damage in the files, until it fails or `stop`
+/// is set.
 fn read(
     paths: &[PathBuf],
     frame_ns: u32,
@@ -39,15 +46,18 @@ fn read(
         let mut result = Ok(());
         let mut more = true;
         while more && result.is_ok() && !stop.load(Ordering::Relaxed) {
-            let take = |found: ReadItem<'_>| {
-                let (ReadItem::Token { sender, offset, token }, Ok(())) = (found, &result) else { return };
+            let on_item = |item: ReadItem<'_>| {
+                let (ReadItem::Token { sender, offset, token }, Ok(())) = (item, &result) else { return };
                 result = match token {
-                    Token::Slice(slice) if !slice.is_filler() => visit(Item::Slice(Ok(slice.link()), slice)),
+                    Token::Slice(slice) if !slice.is_filler() => {
+                        visit(Item::Slice(LinkKey::Id(slice.link()), slice))
+                    }
                     Token::Legacy(frame) => {
                         legacy.clear();
                         frame.write_slice(&mut legacy, frame_ns);
                         let slice = TimeSlice::parse(Words::new(&legacy, ByteOrder::Big));
-                        slice.map_err(Into::into).and_then(|slice| visit(Item::Slice(Err(sender.id), slice)))
+                        let key = LinkKey::LegacyConnection(sender.id);
+                        slice.map_err(Into::into).and_then(|slice| visit(Item::Slice(key, slice)))
                     }
                     Token::Control(control, _) => visit(Item::Control(control)),
                     Token::Damage(damage) if !sender.is_stranger => visit(Item::Damage(format!(
@@ -57,16 +67,17 @@ fn read(
                     _ => Ok(()),
                 };
             };
-            more = reader.read(take).with_context(cannot_read)?;
+            more = reader.read(on_item).with_context(cannot_read)?;
         }
         result?;
     }
     Ok(())
 }
 
+/// Sends the content of the `--replay` files, and returns the totals.
 pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
     // Every link must be connected before the first control event, so a first pass finds them.
-    let mut links = BTreeMap::<Key, (u16, Status)>::new();
+    let mut links = BTreeMap::<LinkKey, (u16, Status)>::new();
     let mut damaged = 0;
     read(&options.replay, options.frame_ns, stop, |item| {
         match item {
@@ -88,23 +99,25 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
     ensure!(!links.is_empty(), "the files hold no VTP time slices");
 
     let mut sender = Sender::open(options, links.values().copied().collect())?;
-    // The run's first and newest frames. Its End is kept back until every link's data has gone.
+    // The run's first and newest frame numbers.
     let mut span = None::<(u64, u64)>;
-    let mut end = None;
-    let mut is_open = false;
+    // The frame count of the run's End event, which is held back until every link's data has been sent.
+    let mut end_frames = None;
+    let mut is_run_open = false;
     let mut bytes = Vec::new();
     read(&options.replay, options.frame_ns, stop, |item| {
-        if matches!(item, Item::Control(Control::Prestart { .. })) && is_open && end.is_some() {
-            sender.end_run(end.take().unwrap_or(0))?;
-            (span, is_open) = (None, false);
+        if matches!(item, Item::Control(Control::Prestart { .. })) && is_run_open && end_frames.is_some() {
+            sender.end_run(end_frames.take().unwrap_or(0))?;
+            span = None;
+            is_run_open = false;
         }
         match item {
-            Item::Control(Control::Prestart { run }) if !std::mem::replace(&mut is_open, true) => {
+            Item::Control(Control::Prestart { run }) if !std::mem::replace(&mut is_run_open, true) => {
                 sender.start_run(run)?
             }
-            Item::Control(Control::End { frames, .. }) => end = end.max(Some(frames.into())),
+            Item::Control(Control::End { frames, .. }) => end_frames = end_frames.max(Some(frames.into())),
             Item::Slice(key, slice) => {
-                if !std::mem::replace(&mut is_open, true) {
+                if !std::mem::replace(&mut is_run_open, true) {
                     sender.start_run(options.run)?;
                 }
                 let number = slice.timestamp_ns() / u64::from(options.frame_ns);
@@ -121,7 +134,8 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
                     .context("the files changed")?;
                 bytes.clear();
                 slice.write(&mut bytes, slice.words().order());
-                if key.is_err() {
+                if matches!(key, LinkKey::LegacyConnection(_)) {
+                    // An empty legacy frame does not name its link, so use what the first pass found.
                     bytes[4..6].copy_from_slice(&roc.to_be_bytes());
                     bytes[7] = status.0;
                 }
@@ -136,6 +150,6 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
         }
         Ok(())
     })?;
-    sender.end_run(end.filter(|_| !stop.load(Ordering::Relaxed)).unwrap_or(0))?;
+    sender.end_run(end_frames.filter(|_| !stop.load(Ordering::Relaxed)).unwrap_or(0))?;
     sender.finish()
 }

@@ -1,4 +1,4 @@
-//! Between a feed and its output: time, faults and the truth.
+//! Passes slices to the output at the frame rate, injects the faults, and counts what a receiver should see.
 
 use std::time::{Duration, Instant};
 
@@ -7,39 +7,39 @@ use readout_wire::control::Control;
 use readout_wire::slice::{Status, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use crate::faults::Dice;
+use crate::faults::FaultRandom;
 use crate::options::Target;
 use crate::output::{self, Output};
-use crate::truth::Ledger;
+use crate::truth::TruthCounter;
 use crate::{Options, Truth};
 
-/// How far off a wild frame is.
+/// The number of frames that `--wild` adds to a slice's frame number.
 const WILD_FRAMES: u64 = 1 << 30;
 
 pub struct Sender<'a> {
     options: &'a Options,
     output: Box<dyn Output>,
-    ledger: Ledger,
-    dice: Dice,
+    counter: TruthCounter,
+    random: FaultRandom,
     run: u32,
     is_paced: bool,
     start: Instant,
-    /// The frame times that have passed since `start`.
-    clock: u64,
+    /// The number of frame periods since `start` that have been waited for.
+    elapsed_frames: u64,
 }
 
 impl<'a> Sender<'a> {
-    /// Connects `links`, each a ROC id and a stream status.
+    /// Opens the output for `links`, each of which is a ROC id and a stream status.
     pub fn open(options: &'a Options, links: Vec<(u16, Status)>) -> Result<Self> {
         Ok(Self {
             options,
-            ledger: Ledger::new(links.len(), options)?,
+            counter: TruthCounter::new(links.len(), options)?,
             output: output::open(options, links)?,
-            dice: Dice::new(options.seed, 0),
+            random: FaultRandom::new(options.seed, 0),
             run: 0,
             is_paced: !options.flat_out && matches!(options.to[0], Target::Network(_)),
             start: Instant::now(),
-            clock: 0,
+            elapsed_frames: 0,
         })
     }
 
@@ -53,26 +53,28 @@ impl<'a> Sender<'a> {
         self.control(Control::Go)
     }
 
-    /// Notes that every link counts from 0 again, which a receiver takes for a new run.
+    /// Records that every link restarts its frame count from 0, which a receiver treats as a new run.
     pub fn restart_count(&mut self) {
-        self.ledger.end_run(0);
+        self.counter.end_run(0);
     }
 
-    /// Waits until `frames` more have passed. A late sender catches up, so the mean rate is exact.
+    /// Waits until `frames` more frame periods have passed. A late sender catches up, so the mean rate is
+    /// exact.
     pub fn wait(&mut self, frames: u64) -> Result<()> {
-        self.clock += frames;
-        let due = self.start + Duration::from_nanos(self.clock * u64::from(self.options.frame_ns));
+        self.elapsed_frames += frames;
+        let due = self.start + Duration::from_nanos(self.elapsed_frames * u64::from(self.options.frame_ns));
         if self.is_paced && Instant::now() < due {
             self.output.flush()?;
             while let Some(rest) = due.checked_duration_since(Instant::now()) {
                 if self.options.spin { std::hint::spin_loop() } else { std::thread::sleep(rest) }
             }
         }
-        self.ledger.truth.send_times.note(due);
+        self.counter.truth.send_times.note(due);
         Ok(())
     }
 
-    /// Sends a big-endian slice of the run's frame `index`. `is_buildable` is false if its count is wrong.
+    /// Sends a big-endian slice of the run's frame `index`, with any faults applied. `is_buildable` is false
+    /// if this link alone has restarted its count, so that a receiver cannot put the slice in a frame.
     pub fn slice(
         &mut self,
         link: usize,
@@ -81,12 +83,12 @@ impl<'a> Sender<'a> {
         is_buildable: bool,
     ) -> Result<()> {
         let faults = &self.options.faults;
-        if faults.reconnect.iter().any(|when| when.is_at(link, index)) {
+        if faults.reconnect.iter().any(|span| span.starts_at(link, index)) {
             self.output.reconnect(link)?;
         }
         if faults.is_silent(link, index) {
-            self.ledger.truth.slices.lost += 1;
-        } else if faults.wild.iter().any(|when| when.is_at(link, index)) {
+            self.counter.truth.slices.lost += 1;
+        } else if faults.wild.iter().any(|span| span.starts_at(link, index)) {
             let timestamp_ns = slice.timestamp_ns() + WILD_FRAMES * u64::from(self.options.frame_ns);
             let time = [
                 slice.frame().wrapping_add(WILD_FRAMES as u32),
@@ -101,20 +103,20 @@ impl<'a> Sender<'a> {
                 None,
                 &mut || false,
             )?;
-            self.ledger.truth.slices.wild += 1;
+            self.counter.truth.slices.wild += 1;
         } else {
-            let flaw = self.dice.roll(faults.corrupt).then(|| self.dice.flaw(slice));
+            let bit_flip = self.random.happens(faults.corrupt).then(|| self.random.bit_flip(slice));
             let mut lost = false;
-            let mut lose = || {
-                let now = self.dice.roll(faults.loss);
-                lost |= now;
-                now
+            let mut should_drop = || {
+                let is_dropped = self.random.happens(faults.loss);
+                lost |= is_dropped;
+                is_dropped
             };
-            self.output.slice(link, slice, flaw, &mut lose)?;
+            self.output.slice(link, slice, bit_flip, &mut should_drop)?;
             match (lost, is_buildable) {
-                (true, _) => self.ledger.truth.slices.lost += 1,
-                (false, false) => self.ledger.truth.slices.unbuilt += 1,
-                (false, true) => self.ledger.sent(slice, flaw)?,
+                (true, _) => self.counter.truth.slices.lost += 1,
+                (false, false) => self.counter.truth.slices.unbuilt += 1,
+                (false, true) => self.counter.count_sent(slice, bit_flip)?,
             }
         }
         Ok(())
@@ -124,16 +126,16 @@ impl<'a> Sender<'a> {
         self.output.end_frame()
     }
 
-    /// Ends a run in which the crates made `frames` frames.
+    /// Ends the run, with an End event that announces `frames` frames.
     pub fn end_run(&mut self, frames: u64) -> Result<()> {
         self.output.end_frame()?;
-        self.ledger.end_run(if self.options.no_control { 0 } else { frames });
+        self.counter.end_run(if self.options.no_control { 0 } else { frames });
         self.control(Control::End { run: self.run, frames: frames as u32 })
     }
 
     pub fn finish(mut self) -> Result<Truth> {
         let seconds = self.start.elapsed().as_secs_f64();
         self.output.finish()?;
-        self.ledger.finish(self.clock as f64 / seconds)
+        self.counter.finish(self.elapsed_frames as f64 / seconds)
     }
 }

@@ -1,4 +1,4 @@
-//! The feed that makes its hits up.
+//! Generates runs of frames from a workload or a detector model, and sends them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -6,51 +6,44 @@ use readout_wire::hit::Port;
 use readout_wire::slice::{SliceHeader, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use crate::desy::Calorimeter;
+use crate::calorimeter::Calorimeter;
+use crate::detector::Detector;
 use crate::options::Scenario;
 use crate::sender::Sender;
-use crate::workload::Table;
+use crate::workload::HitTable;
 use crate::{Options, Truth};
 
-/// What the crates are cabled to.
-pub trait Detector {
-    /// The crates begin to count frames, from this time.
-    fn start(&mut self, _run: u32, _timestamp_ns: u64) -> anyhow::Result<()> {
-        Ok(())
-    }
-
-    /// Makes the next frame's hits.
-    fn advance(&mut self) -> anyhow::Result<()>;
-
-    /// One link's share of them.
-    fn payloads(&self, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone;
+/// A detector that plays back a workload's precomputed hits.
+struct WorkloadPlayer {
+    table: HitTable,
+    frames_played: u64,
 }
 
-/// A workload's table, and how many frames it has given.
-struct Cursor(Table, u64);
-
-impl Detector for Cursor {
+impl Detector for WorkloadPlayer {
     fn advance(&mut self) -> anyhow::Result<()> {
-        self.1 += 1;
+        self.frames_played += 1;
         Ok(())
     }
 
     fn payloads(&self, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone {
-        self.0.payloads(self.1 - 1, link)
+        self.table.payloads(self.frames_played - 1, link)
     }
 }
 
+/// Generates and sends the runs that `options` describe, and returns the totals.
 pub fn play(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
     match options.scenario {
         Some(Scenario::Desy) => {
-            let mut calorimeter = Calorimeter::new(options)?;
+            let links = options.shape().total_links();
+            let mut calorimeter =
+                Calorimeter::new(options.desy.clone(), options.frame_ns, links, options.seed)?;
             let truth = send(options, &mut calorimeter, stop)?;
             Ok(Truth { detector: Some(calorimeter.finish()?), ..truth })
         }
         None => {
             let frames = options.frames_per_run().saturating_mul(options.runs.into());
-            let table = Table::new(options.shape(), frames, options.frame_ns, options.seed);
-            send(options, &mut Cursor(table, 0), stop)
+            let table = HitTable::new(options.shape(), frames, options.frame_ns, options.seed);
+            send(options, &mut WorkloadPlayer { table, frames_played: 0 }, stop)
         }
     }
 }
@@ -64,12 +57,12 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
         let run = options.run.wrapping_add(run);
         sender.start_run(run)?;
         detector.start(run, options.first_frame * u64::from(options.frame_ns))?;
-        // The frames since the count last started.
+        // The number of frames since the frame count last started.
         let mut counted = 0;
         for index in (0..frames).take_while(|_| !stop.load(Ordering::Relaxed)) {
-            let restart = options.faults.restart.filter(|when| index >= when.frame);
-            let is_alone = restart.is_some_and(|when| when.link.is_some()) && shape.total_links() > 1;
-            if restart.is_some_and(|when| index == when.frame) && !is_alone {
+            let restart = options.faults.restart.filter(|span| index >= span.frame);
+            let restarts_alone = restart.is_some_and(|span| span.link.is_some()) && shape.total_links() > 1;
+            if restart.is_some_and(|span| index == span.frame) && !restarts_alone {
                 sender.restart_count();
                 detector.start(run, 0)?;
                 counted = 0;
@@ -77,15 +70,15 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
             detector.advance()?;
             sender.wait(1)?;
             for link in 0..shape.total_links() {
-                let restart = restart.filter(|when| when.is_on(link));
-                let number = restart.map_or(options.first_frame + index, |when| index - when.frame);
+                let restart = restart.filter(|span| span.includes_link(link));
+                let number = restart.map_or(options.first_frame + index, |span| index - span.frame);
                 let (roc, status) = shape.link(link);
                 let timestamp_ns = number * u64::from(options.frame_ns);
                 bytes.clear();
                 SliceHeader { roc, status, frame: number as u32, timestamp_ns }
                     .write(&mut bytes, detector.payloads(link));
                 let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big))?;
-                sender.slice(link, index, &slice, !(is_alone && restart.is_some()))?;
+                sender.slice(link, index, &slice, !(restarts_alone && restart.is_some()))?;
             }
             sender.end_frame()?;
             counted += 1;

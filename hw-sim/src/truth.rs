@@ -1,4 +1,4 @@
-//! What was sent, in the terms in which a receiver should account for it.
+//! The truth: the totals and the list of hits that a correct receiver should report for what was sent.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,29 +10,39 @@ use readout_wire::hit::{HitWord, Port, TICK_NS};
 use readout_wire::slice::TimeSlice;
 use serde::Serialize;
 
-use crate::faults::Flaw;
-use crate::{Options, SendTimes, desy};
+use crate::faults::BitFlip;
+use crate::{Options, SendTimes, calorimeter};
 
-/// A frame is closed once this many later ones have begun. Only a replay sends frames out of order.
+/// A frame is counted as complete or partial once this many later ones have begun. Only a replay sends frames
+/// out of order.
 const OPEN_FRAMES: usize = 4096;
 
-/// The truth file. docs/hw-sim.md defines each field.
+/// The totals of what was sent, which `--truth` writes as JSON.
 #[derive(Clone, Debug, Default, Serialize)]
-#[allow(missing_docs, reason = "see above")]
 pub struct Truth {
+    /// The version of the JSON format.
     pub version: u32,
+    /// The number of runs that a receiver should count.
     pub runs: u64,
+    /// The number of links that were emulated.
     pub links: usize,
+    /// The numbers of frames that a receiver should count.
     pub frames: Frames,
+    /// The number of slices with each outcome.
     pub slices: Slices,
+    /// The number of hits that a receiver should decode. In a replay, all payload words count.
     pub hits: u64,
+    /// The mean rate at which frames were sent.
     pub frames_per_second: f64,
+    /// The calorimeter's parameters and totals, with `--scenario desy`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub detector: Option<desy::Truth>,
+    pub detector: Option<calorimeter::Truth>,
+    /// When the frames were sent, if [`Options::timed_frames`] asked for that.
     #[serde(skip)]
     pub send_times: SendTimes,
 }
 
+/// The number of frames that a receiver should expect, and how many of them are complete, partial or lost.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Frames {
     pub expected: u64,
@@ -41,6 +51,7 @@ pub struct Frames {
     pub lost: u64,
 }
 
+/// The number of slices with each outcome.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Slices {
     pub intact: u64,
@@ -48,6 +59,7 @@ pub struct Slices {
     pub corrupt: u64,
     pub with_bad_hit: u64,
     pub wild: u64,
+    /// Slices from a link that alone restarted its frame count, which fit in no frame.
     pub unbuilt: u64,
 }
 
@@ -57,23 +69,24 @@ impl fmt::Display for Truth {
         let hits = self.hits;
         let rate = self.frames_per_second;
         let links = self.links;
-        let s = if links == 1 { "" } else { "s" };
+        let plural = if links == 1 { "" } else { "s" };
         write!(f, "sent {expected} frames ({complete} complete, {partial} partial, {lost} lost) ")?;
-        write!(f, "with {hits} hits on {links} link{s}, at {rate:.0} frames/s")
+        write!(f, "with {hits} hits on {links} link{plural}, at {rate:.0} frames/s")
     }
 }
 
-pub struct Ledger {
+/// Accumulates the [`Truth`] as slices are sent, and writes the `--truth-hits` file.
+pub struct TruthCounter {
     pub truth: Truth,
     frame_ns: u64,
-    /// The usable slices of each recent frame.
+    /// The number of usable slices of each recent frame, by frame number.
     open: BTreeMap<u64, usize>,
     /// This run's lowest and highest frames with a usable slice.
     span: Option<(u64, u64)>,
     hits: Option<BufWriter<File>>,
 }
 
-impl Ledger {
+impl TruthCounter {
     pub fn new(links: usize, options: &Options) -> Result<Self> {
         let hits = options.truth_hits.as_ref().map(|path| {
             let mut out = BufWriter::new(
@@ -93,29 +106,31 @@ impl Ledger {
         })
     }
 
-    /// Notes a slice that went out whole.
-    pub fn sent(&mut self, slice: &TimeSlice<'_>, flaw: Option<Flaw>) -> Result<()> {
+    /// Counts a slice of which no packet was dropped, and lists its hits. It may have had a bit flipped.
+    pub fn count_sent(&mut self, slice: &TimeSlice<'_>, bit_flip: Option<BitFlip>) -> Result<()> {
         let slices = &mut self.truth.slices;
-        match flaw {
+        match bit_flip {
             None => slices.intact += 1,
-            Some(Flaw { is_in_hit: true, .. }) => slices.with_bad_hit += 1,
+            Some(BitFlip { is_in_hit: true, .. }) => slices.with_bad_hit += 1,
             Some(_) => {
                 slices.corrupt += 1;
                 return Ok(());
             }
         }
         let frame = slice.timestamp_ns() / self.frame_ns;
-        self.truth.hits += slice.payload_words() as u64 - u64::from(flaw.is_some());
+        self.truth.hits += slice.payload_words() as u64 - u64::from(bit_flip.is_some());
         self.span = Some(self.span.map_or((frame, frame), |(low, high)| (low.min(frame), high.max(frame))));
         *self.open.entry(frame).or_default() += 1;
         self.close_frames(OPEN_FRAMES);
 
         let Some(out) = &mut self.hits else { return Ok(()) };
         for payload in slice.payloads() {
-            let (roc, port, slot) =
-                (slice.link().roc, payload.tag, Port::new(payload.tag).map_or(0, |port| port.slot().0));
+            let roc = slice.link().roc;
+            let port = payload.tag;
+            let slot = Port::new(port).map_or(0, |port| port.slot().0);
             let words = (payload.first_word..).zip(payload.hits.iter().map(HitWord));
-            for (_, hit) in words.filter(|&(index, _)| flaw.is_none_or(|flaw| flaw.word != index)) {
+            for (_, hit) in words.filter(|&(index, _)| bit_flip.is_none_or(|bit_flip| bit_flip.word != index))
+            {
                 let time_ns = slice.timestamp_ns() + u64::from(hit.tick() * TICK_NS);
                 writeln!(out, "{frame},{roc},{port},{slot},{},{},{time_ns}", hit.channel(), hit.charge())?;
             }
@@ -123,17 +138,22 @@ impl Ledger {
         Ok(())
     }
 
+    /// Counts each open frame as complete or partial, except for the newest `keep`.
     fn close_frames(&mut self, keep: usize) {
         while self.open.len() > keep
             && let Some((_, slices)) = self.open.pop_first()
         {
             let frames = &mut self.truth.frames;
-            *if slices >= self.truth.links { &mut frames.complete } else { &mut frames.partial } += 1;
+            if slices >= self.truth.links {
+                frames.complete += 1;
+            } else {
+                frames.partial += 1;
+            }
         }
     }
 
-    /// Ends a run whose End event announces `announced` frames. Without one, a receiver cannot know of
-    /// frames that were lost before its first or after its last.
+    /// Ends a run whose End event announces `announced` frames, or 0 if it has no End event. Without one, a
+    /// receiver cannot know of frames lost before the first or after the last that it got.
     pub fn end_run(&mut self, announced: u64) {
         self.close_frames(0);
         let frames = &mut self.truth.frames;

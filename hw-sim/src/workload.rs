@@ -1,4 +1,4 @@
-//! The standard workloads: half flat noise, half showers.
+//! The standard workloads and their precomputed hits, of which half are flat noise and half are in showers.
 
 use std::ops::Range;
 
@@ -13,48 +13,53 @@ use serde::{Deserialize, Serialize};
 /// A shower's hits are at most 12 ns apart.
 const SHOWER_TICKS: u32 = 3;
 
-/// Making hits is slower than sending them, so about this many are made beforehand and then repeated.
+/// Generating hits is slower than sending them, so about this many are generated in advance and then
+/// repeated.
 const TABLE_WORDS: u64 = 8 << 20;
 
-/// How many hits a frame has, and where.
+/// A standard load: the number of hits in a frame, and the links and ports that carry them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
     /// 10 hits a frame on 2 links of 4 ports, in showers of 5
     Sparse,
-    /// 300 hits, likewise
+    /// 300 hits a frame on 2 links of 4 ports, in showers of 5
     Medium,
-    /// 5,000 hits, likewise
+    /// 5,000 hits a frame on 2 links of 4 ports, in showers of 5
     Busy,
     /// 20,000 hits on 1 link of 16 ports, in showers of 25: a full 10 GbE link
     LineRate,
 }
 
+/// The numbers that define a workload.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
+    /// The number of hits in each frame, over all crates.
     pub hits: u32,
-    pub shower: u32,
+    /// The number of hits in each shower.
+    pub shower_hits: u32,
     pub crates: u8,
-    /// Of each crate.
+    /// The number of links from each crate.
     pub links: u8,
-    /// Of each link.
+    /// The number of ports on each link.
     pub ports: u8,
 }
 
 impl Workload {
-    /// Its numbers.
+    /// The workload's numbers of hits, crates, links and ports.
     pub fn shape(self) -> Shape {
-        let (hits, shower, links, ports) = match self {
+        let (hits, shower_hits, links, ports) = match self {
             Self::Sparse => (10, 5, 2, 4),
             Self::Medium => (300, 5, 2, 4),
             Self::Busy => (5000, 5, 2, 4),
             Self::LineRate => (20_000, 25, 1, 16),
         };
-        Shape { hits, shower, crates: 1, links, ports }
+        Shape { hits, shower_hits, crates: 1, links, ports }
     }
 }
 
 impl Shape {
+    /// The number of links from all crates together.
     pub fn total_links(self) -> usize {
         usize::from(self.crates) * usize::from(self.links)
     }
@@ -65,42 +70,45 @@ impl Shape {
         (1 + (link / links) as u16, Status::of_link((link % links) as u8, self.links))
     }
 
-    fn all_ports(self) -> usize {
+    fn total_ports(self) -> usize {
         self.total_links() * usize::from(self.ports)
     }
 }
 
-/// The hits of many frames, as they go on the wire. A frame's do not depend on how many are made.
-pub struct Table {
+/// The precomputed hit words of many frames, big-endian. A frame's hits do not depend on how many frames are
+/// made.
+pub struct HitTable {
     shape: Shape,
     bytes: Vec<u8>,
-    /// By frame, then link, then port.
+    /// The range in `bytes` of each payload bank, ordered by frame, then link, then port.
     banks: Vec<Range<u32>>,
 }
 
-impl Table {
+impl HitTable {
     pub fn new(shape: Shape, frames: u64, frame_ns: u32, seed: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let ticks = frame_ns / TICK_NS;
-        let frames = frames.min(TABLE_WORDS / (u64::from(shape.hits) + 2 * shape.all_ports() as u64)).max(1);
-        let showers = shape.hits / 2 / shape.shower;
+        let frames =
+            frames.min(TABLE_WORDS / (u64::from(shape.hits) + 2 * shape.total_ports() as u64)).max(1);
+        let showers = shape.hits / 2 / shape.shower_hits;
         let mut table = Self { shape, bytes: Vec::new(), banks: Vec::new() };
-        // This frame's hits on each port, and those that its showers spill into the next.
-        let mut ports = [vec![Vec::new(); shape.all_ports()], vec![Vec::new(); shape.all_ports()]];
+        // The hits on each port: first for this frame, and then those that its showers spill into the next
+        // frame.
+        let mut ports = [vec![Vec::new(); shape.total_ports()], vec![Vec::new(); shape.total_ports()]];
         for _ in 0..frames {
             let mut hit = |random: &mut Xoshiro256PlusPlus, tick: u32, charge: Range<u16>| {
                 let word =
                     HitWord::new(tick % ticks, random.random_range(0..16), random.random_range(charge));
-                ports[(tick / ticks) as usize][random.random_range(0..shape.all_ports())].push(word);
+                ports[(tick / ticks) as usize][random.random_range(0..shape.total_ports())].push(word);
             };
             for _ in 0..showers {
                 let start = random.random_range(0..ticks);
-                for _ in 0..shape.shower {
+                for _ in 0..shape.shower_hits {
                     let tick = start + random.random_range(0..=SHOWER_TICKS);
                     hit(&mut random, tick, 50..4000);
                 }
             }
-            for _ in showers * shape.shower..shape.hits {
+            for _ in showers * shape.shower_hits..shape.hits {
                 let tick = random.random_range(0..ticks);
                 hit(&mut random, tick, 10..60);
             }
@@ -115,11 +123,11 @@ impl Table {
         table
     }
 
-    /// One link's payloads in a frame.
+    /// The ports and hit words of one link in a frame. Frames past the end of the table repeat it.
     pub fn payloads(&self, frame: u64, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone {
         let ports = usize::from(self.shape.ports);
-        let all_ports = self.shape.all_ports();
-        let first = (frame as usize % (self.banks.len() / all_ports)) * all_ports + link * ports;
+        let total_ports = self.shape.total_ports();
+        let first = (frame as usize % (self.banks.len() / total_ports)) * total_ports + link * ports;
         let numbers =
             (1 + link % usize::from(self.shape.links) * ports..).map_while(|port| Port::new(port as u16));
         let words = |bank: &Range<u32>| {
@@ -138,7 +146,7 @@ mod tests {
         for workload in Workload::value_variants() {
             let shape = workload.shape();
             let mut hits = 0;
-            let table = Table::new(shape, 20, 65_536, 1);
+            let table = HitTable::new(shape, 20, 65_536, 1);
             for (frame, link) in
                 (0..20).flat_map(|frame| (0..shape.total_links()).map(move |link| (frame, link)))
             {
@@ -146,8 +154,11 @@ mod tests {
                 assert!(table.payloads(frame, link).all(|(_, words)| words.iter().is_sorted()));
                 hits += table.payloads(frame, link).map(|(_, words)| words.len() as u32).sum::<u32>();
             }
-            // Only what the last frame spills is missing.
-            assert!((20 * shape.hits - 2 * shape.shower..=20 * shape.hits).contains(&hits), "{workload:?}");
+            // Only the hits that the last frame spills into the next are missing.
+            assert!(
+                (20 * shape.hits - 2 * shape.shower_hits..=20 * shape.hits).contains(&hits),
+                "{workload:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What must hold for any bytes at all, parser by parser. Nothing may panic, hang or outgrow its limits.
+//! The properties that the fuzz targets check, one function for each parser. No input may make a parser
+//! panic, hang or exceed its memory limits.
 
 use readout_files::{ReadItem, Reader};
 use readout_wire::dcrb::Pattern;
@@ -8,7 +9,8 @@ use readout_wire::scan::{StreamScanner, Token};
 use readout_wire::slice::TimeSlice;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
 
-/// Uses a token as the engines would, and returns the slice that it stands for as the recorder writes it.
+/// Calls a token's accessors as the engines would. If it is a slice or a legacy frame, returns the bytes that
+/// the recorder would write.
 fn exercise(token: Token<'_>) -> Vec<u8> {
     let mut written = Vec::new();
     match token {
@@ -27,7 +29,7 @@ fn exercise(token: Token<'_>) -> Vec<u8> {
     written
 }
 
-/// A link's stream gives the same slices however it is cut into pieces.
+/// Checks that a link's stream gives the same slices whether it is scanned whole or in pieces.
 pub fn stream(bytes: &[u8]) {
     let scan = |piece: usize| {
         let mut stream = StreamScanner::new(MAX_RECORD_BYTES);
@@ -40,30 +42,30 @@ pub fn stream(bytes: &[u8]) {
     assert!(scan(usize::MAX) == scan(1 + bytes.len() % 97));
 }
 
-/// The same, for a payload behind a sound legacy header.
+/// Runs [`stream`] on `payload` behind a valid legacy header.
 pub fn legacy(payload: &[u8]) {
     let length = payload.len() as u32 / 4 * 4;
     let header = [0xc0da_2019, 1, 0, length + 48, length, length, 0xc0da_2019, 0, 0, 0, 0, 0, 0, 0, 0];
     stream(&[header.map(u32::to_le_bytes).as_flattened(), payload].concat());
 }
 
-/// The input is datagrams, each after a byte that gives its length.
+/// Reassembles and scans datagrams. In the input, each is preceded by one byte that gives its length.
 pub fn datagrams(mut bytes: &[u8]) {
-    let mut links = Demux::default();
+    let mut demux = Demux::default();
     while let Some((datagram, rest)) =
         bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
     {
-        links.push_datagram((), datagram, |_, _, token| drop(exercise(token)));
+        demux.push_datagram((), datagram, |_, _, token| drop(exercise(token)));
         bytes = rest;
     }
-    links.flush();
+    demux.flush();
 }
 
-/// Any file.
+/// Reads `bytes` as a file of any kind, and checks that every reported offset is within it.
 pub fn evio(bytes: &[u8]) {
     let mut reader = Reader::new(bytes.to_vec(), std::io::empty());
-    let mut visit = |found: ReadItem<'_>| {
-        if let ReadItem::Token { token, offset, .. } = found {
+    let mut visit = |item: ReadItem<'_>| {
+        if let ReadItem::Token { token, offset, .. } = item {
             assert!(offset <= bytes.len() as u64);
             exercise(token);
         }
@@ -71,8 +73,9 @@ pub fn evio(bytes: &[u8]) {
     while reader.read(&mut visit).unwrap_or(false) {}
 }
 
-/// A pcap or pcapng file, going by the first byte, whose packets are as for [`datagrams`] but IPv4.
-/// Whatever is left over goes on the end as it is.
+/// Builds a capture and reads it. The input's first byte chooses pcap or pcapng. The rest is split as in
+/// [`datagrams`], and each piece becomes an IPv4 packet. Any bytes left over are appended to the file
+/// unchanged.
 pub fn capture(bytes: &[u8]) {
     let Some((&kind, mut bytes)) = bytes.split_first() else { return };
     let put =

@@ -1,10 +1,11 @@
 //! Appends to a new file through io_uring, so that the next record is prepared while the last is written.
 //!
-//! There is one write in flight at a time. The file therefore never has a hole, and whenever it is cut
-//! short, by a crash or by a full disk, what it holds is a beginning of what was meant.
+//! Only one write is in flight at a time. The file therefore never has a hole, and if a crash or a full disk
+//! cuts it short, it holds a prefix of the intended data.
 //!
-//! Whole blocks go straight to the disk, since filling the page cache costs more than all the rest of
-//! recording. Only the odd end of each piece goes through the cache, and it is sent again with the next.
+//! Whole 4 KiB blocks are written with `O_DIRECT`, because filling the page cache costs more than all the
+//! rest of recording. Only the partial block at the end of each piece goes through the cache, and it is
+//! written again with the next piece.
 
 use std::fs::File;
 use std::io;
@@ -17,33 +18,36 @@ use std::time::{Duration, Instant};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, opcode, squeue};
 
+/// The `user_data` of a write request.
 const WRITE: u64 = 0;
+/// The `user_data` of a sync request.
 const SYNC: u64 = 1;
 
-/// What direct writes must be aligned to, in memory and in the file.
-const BLOCK: usize = 4096;
+/// The alignment that direct writes need, in memory and in the file.
+const BLOCK_BYTES: usize = 4096;
 
-/// A file that is being written.
+/// A new file to which pieces of data are appended asynchronously.
 pub struct FileAppender {
     file: File,
-    /// The same file, bypassing the cache, where its file system allows that.
+    /// The file opened a second time with `O_DIRECT`, if its file system allows that.
     direct: Option<File>,
-    /// `None` where io_uring is forbidden. Writes then block.
+    /// `None` if io_uring is unavailable, in which case writes block.
     ring: Option<IoUring>,
-    /// The kernel's to read while `writing` is set.
+    /// The staging buffer. The kernel reads from it while `writing` is set.
     memory: Vec<u8>,
-    /// Where in it the file's last, unfinished block and then the piece lie, and how far they are written.
+    /// The part of `memory` to be written: the file's last partial block, followed by the current piece.
     staged: Range<usize>,
+    /// The index in `memory` up to which the staged bytes have been written.
     cursor: usize,
     writing: bool,
     syncing_since: Option<Instant>,
-    /// The bytes and the checksum of the pieces that have been written whole.
+    /// The total length of the pieces that have been written completely. `checksum` covers the same bytes.
     length: u64,
     checksum: crc32fast::Hasher,
 }
 
 impl FileAppender {
-    /// Creates a file. It fails rather than touch one that exists.
+    /// Creates the file. Fails if `path` already exists.
     pub fn create(path: &Path) -> io::Result<Self> {
         Ok(Self {
             file: File::create_new(path)?,
@@ -59,39 +63,40 @@ impl FileAppender {
         })
     }
 
-    /// Whether `path` still leads to the file.
+    /// Whether `path` still refers to this file, which someone may have removed or replaced.
     pub fn is_at(&self, path: &Path) -> bool {
         crate::output::refers_to(path, &self.file)
     }
 
-    /// Waits up to `limit` for the piece in flight, and says whether it has been written.
+    /// Waits up to `limit` for the piece in flight, and returns whether it has been written.
     pub fn wait(&mut self, limit: Duration) -> io::Result<bool> {
         self.reap()?;
         let start = Instant::now();
         while let Some(rest) = limit.checked_sub(start.elapsed()).filter(|_| self.writing) {
-            self.block(rest)?;
+            self.wait_for_completion(rest)?;
         }
         Ok(!self.writing)
     }
 
-    /// Starts to write `piece`, after the one before it.
+    /// Waits until the previous piece has been written, and then starts to write a copy of `piece`.
     pub fn write(&mut self, piece: &[u8]) -> io::Result<()> {
         self.wait(Duration::MAX)?;
-        let odd = self.staged.end - self.odd_bytes()..self.staged.end;
-        self.memory.resize(self.memory.len().max(2 * BLOCK + piece.len()), 0);
-        let start = self.memory.as_ptr().align_offset(BLOCK);
-        self.memory.copy_within(odd.clone(), start);
-        (self.staged, self.cursor) = (start..start + odd.len() + piece.len(), start);
-        self.memory[start + odd.len()..self.staged.end].copy_from_slice(piece);
+        let tail = self.staged.end - self.tail_bytes()..self.staged.end;
+        self.memory.resize(self.memory.len().max(2 * BLOCK_BYTES + piece.len()), 0);
+        let start = self.memory.as_ptr().align_offset(BLOCK_BYTES);
+        self.memory.copy_within(tail.clone(), start);
+        self.staged = start..start + tail.len() + piece.len();
+        self.cursor = start;
+        self.memory[start + tail.len()..self.staged.end].copy_from_slice(piece);
         self.write_rest()
     }
 
-    /// The bytes of the file's last, unfinished block.
-    fn odd_bytes(&self) -> usize {
-        self.length as usize % BLOCK
+    /// The number of bytes in the file's last, partial block.
+    fn tail_bytes(&self) -> usize {
+        self.length as usize % BLOCK_BYTES
     }
 
-    /// Starts to move what has been written from the cache to the disk, unless that is under way.
+    /// Starts an `fdatasync`, unless one is already in progress.
     pub fn sync(&mut self) -> io::Result<()> {
         self.reap()?;
         if self.ring.is_none() {
@@ -109,17 +114,17 @@ impl FileAppender {
         Ok(())
     }
 
-    /// How long the sync that is under way has taken so far.
+    /// How long the sync in progress has taken so far, or `None` if there is none.
     pub fn syncing_for(&self) -> Option<Duration> {
         self.syncing_since.map(|since| since.elapsed())
     }
 
-    /// The length and CRC-32 of the pieces that have been written whole.
+    /// The length and CRC-32 of the pieces that have been written completely.
     pub fn written(&self) -> (u64, u32) {
         (self.length, self.checksum.clone().finalize())
     }
 
-    /// Waits for the disk. A piece that could not be written whole is taken off the end again.
+    /// Waits for all writes, and syncs the file. A piece that was written only in part is truncated away.
     pub fn close(&mut self) -> io::Result<()> {
         let drained = self.drain();
         drained.and(self.file.set_len(self.length)).and(self.file.sync_data())
@@ -128,18 +133,22 @@ impl FileAppender {
     fn drain(&mut self) -> io::Result<()> {
         let mut result = Ok(());
         while self.writing || self.syncing_since.is_some() {
-            result = result.and(self.block(Duration::MAX));
+            result = result.and(self.wait_for_completion(Duration::MAX));
         }
         result
     }
 
+    /// Submits the next write of the staged bytes. Once all are written, adds the piece to the length and
+    /// checksum.
     fn write_rest(&mut self) -> io::Result<()> {
         while self.cursor < self.staged.end {
             let rest = &self.memory[self.cursor..self.staged.end];
             let done = self.cursor - self.staged.start;
-            let offset = self.length - self.odd_bytes() as u64 + done as u64;
+            let offset = self.length - self.tail_bytes() as u64 + done as u64;
             let (file, bytes) = match &self.direct {
-                Some(direct) if rest.len() >= BLOCK => (direct, &rest[..rest.len() / BLOCK * BLOCK]),
+                Some(direct) if rest.len() >= BLOCK_BYTES => {
+                    (direct, &rest[..rest.len() / BLOCK_BYTES * BLOCK_BYTES])
+                }
                 _ => (&self.file, rest),
             };
             if self.ring.is_some() {
@@ -150,18 +159,19 @@ impl FileAppender {
             }
             self.advance(file.write_at(bytes, offset))?;
         }
-        let piece = &self.memory[self.staged.start + self.odd_bytes()..self.staged.end];
+        let piece = &self.memory[self.staged.start + self.tail_bytes()..self.staged.end];
         self.length += piece.len() as u64;
         self.checksum.update(piece);
         Ok(())
     }
 
-    /// Takes the result of one write.
+    /// Moves the cursor by the result of one write.
     fn advance(&mut self, result: io::Result<usize>) -> io::Result<()> {
         match result {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(bytes) => self.cursor += bytes,
-            // The disk wants another alignment. The cache takes any.
+            // The device needs another alignment, so stop writing directly. The page cache accepts any
+            // alignment.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.direct.take().is_some() => {}
             Err(error) => return Err(error),
         }
@@ -172,21 +182,23 @@ impl FileAppender {
         let Some(ring) = &mut self.ring else { return Ok(()) };
         // SAFETY: the files and the memory are left alone until the request completes, which `drop` awaits.
         unsafe { ring.submission().push(request) }.map_err(io::Error::other)?;
-        // Should this fail, the request is still queued, and goes with the next wait.
+        // If submitting fails, the request stays queued, and the next wait submits it.
         let _ = ring.submit();
         Ok(())
     }
 
-    /// Waits up to `limit`, or a minute, for something to complete.
-    fn block(&mut self, limit: Duration) -> io::Result<()> {
+    /// Waits for a request to complete, for `limit` or a minute, whichever is shorter.
+    fn wait_for_completion(&mut self, limit: Duration) -> io::Result<()> {
         if let Some(ring) = &self.ring {
             let limit = Timespec::from(limit.min(Duration::from_secs(60)));
-            // The errors are a timeout, a signal and a passing lack of memory. Callers look again.
+            // The possible errors are a timeout, a signal and a temporary lack of memory. Every caller
+            // retries.
             let _ = ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&limit));
         }
         self.reap()
     }
 
+    /// Handles every completed request, without waiting.
     fn reap(&mut self) -> io::Result<()> {
         while let Some(completion) = self.ring.as_mut().and_then(|ring| ring.completion().next()) {
             let result = usize::try_from(completion.result())
@@ -206,7 +218,7 @@ impl FileAppender {
 
 impl Drop for FileAppender {
     fn drop(&mut self) {
-        // Whoever cared about errors has called `close`.
+        // A caller that needs to know of errors has already called `close`.
         let _ = self.drain();
     }
 }

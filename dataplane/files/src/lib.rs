@@ -2,16 +2,13 @@
 
 pub mod output;
 
-mod capture;
-mod evio;
+mod evio_writer;
 mod file_appender;
 mod reader;
-mod tcp;
-mod writer;
 
+pub use evio_writer::{Format, Writer};
 pub use file_appender::FileAppender;
 pub use reader::{ReadItem, Reader};
-pub use writer::{Format, Writer};
 
 #[cfg(test)]
 mod tests;

@@ -1,4 +1,8 @@
-//! Opens a file of any kind that we read, going by its first bytes.
+//! Reads any supported data file: EVIO, a saved link stream or a packet capture. The first bytes decide
+//! which.
+
+mod capture;
+mod evio;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,27 +13,27 @@ use readout_wire::demux::Sender;
 use readout_wire::reassembly::Losses;
 use readout_wire::scan::Token;
 
-use crate::capture::Capture;
-use crate::evio::Evio;
+use self::capture::Capture;
+use self::evio::Evio;
 
 /// A file in which nothing is recognised within this many bytes is read no further.
 const MAX_NOISE_BYTES: u64 = 16 << 20;
 
-pub(crate) type Input = Box<dyn Read + Send>;
+type Input = Box<dyn Read + Send>;
 
-/// What a file yields.
+/// One item that a [`Reader`] has read from a file.
 #[derive(Clone, Copy, Debug)]
 pub enum ReadItem<'a> {
-    /// A token, and where it is: its own offset, or that of the compressed record or packet that held it.
+    /// A token of the file's data, with its sender and its offset.
     Token {
-        /// In a capture, the link; otherwise the file itself.
+        /// In a capture, the connection or sender of datagrams. In any other file, the default sender.
         sender: Sender,
-        /// From the start of the file.
+        /// The offset in the file of the token, or of the compressed record or packet that held it.
         offset: u64,
-        /// What is there.
+        /// The header, event or damage that was found.
         token: Token<'a>,
     },
-    /// Datagrams of a capture that made no record.
+    /// Counts of a capture's datagrams that did not become part of a complete record.
     Losses(Losses),
 }
 
@@ -38,20 +42,22 @@ enum Kind {
     Capture(Box<Capture>),
 }
 
-/// What a file has held so far.
+/// The kinds of content that have been found in a file so far.
 #[derive(Default)]
 struct Seen {
+    /// Time slices or frames.
     streaming: bool,
+    /// Block headers, handshakes or control events.
     headers: bool,
     other_events: bool,
-    /// Damage to something that was recognised.
+    /// Damage to a header or an event that was recognised, as opposed to unrecognised bytes.
     damage: bool,
 }
 
 impl Seen {
     #[inline]
-    fn note(&mut self, found: &ReadItem<'_>) {
-        match found {
+    fn note(&mut self, item: &ReadItem<'_>) {
+        match item {
             ReadItem::Token { token: Token::Slice(_) | Token::Legacy(_) | Token::Frame(_), .. } => {
                 self.streaming = true
             }
@@ -65,8 +71,11 @@ impl Seen {
     }
 }
 
-/// A file that is read a piece at a time, in memory that does not depend on its size.
-pub struct Reader(Kind, Seen);
+/// Reads a file a piece at a time, in an amount of memory that does not depend on the file's size.
+pub struct Reader {
+    kind: Kind,
+    seen: Seen,
+}
 
 impl Reader {
     /// Opens a file or a pipe.
@@ -77,48 +86,48 @@ impl Reader {
         Ok(Self::new(head, file))
     }
 
-    /// Reads `head`, which is the whole input or at least its first few kilobytes, and then `rest`.
+    /// A reader of `head` followed by `rest`. `head` must be the whole input, or at least its first few
+    /// kilobytes.
     pub fn new(head: Vec<u8>, rest: impl Read + Send + 'static) -> Self {
         let kind = if Capture::recognises(&head) {
             Kind::Capture(Box::new(Capture::new(head, Box::new(rest))))
         } else {
             Kind::Evio(Box::new(Evio::new(&head, Box::new(rest))))
         };
-        Self(kind, Seen::default())
+        Self { kind, seen: Seen::default() }
     }
 
-    /// Says which file will be read next, before this one has been. A capture that was rotated has records
-    /// that span its parts, so their ends are then not taken for the ends of its links.
+    /// Names the file that will be read next. Call this before reading this one. If both are captures, this
+    /// file's connections stay open at its end, because records may span the files of a rotated capture.
     pub fn announce_next(&mut self, next: &Path) {
-        // Looking into a pipe would take from it.
-        let is_capture = |mut head: [u8; 4]| {
-            next.is_file()
+        if let Kind::Capture(capture) = &mut self.kind {
+            let mut head = [0; 4];
+            // Only a regular file is examined, because reading from a pipe would consume its data.
+            capture.is_continued = next.is_file()
                 && File::open(next).and_then(|mut file| file.read_exact(&mut head)).is_ok()
-                && Capture::recognises(&head)
-        };
-        if let Kind::Capture(capture) = &mut self.0 {
-            capture.is_continued = is_capture([0; 4]);
+                && Capture::recognises(&head);
         }
     }
 
-    /// Takes over from the file that has been read before this one.
+    /// Takes over the open connections and unfinished records of the previous file, if both files are
+    /// captures.
     pub fn continue_from(&mut self, previous: Self) {
-        if let (Kind::Capture(capture), Kind::Capture(previous)) = (&mut self.0, previous.0) {
+        if let (Kind::Capture(capture), Kind::Capture(previous)) = (&mut self.kind, previous.kind) {
             capture.traffic = previous.traffic;
         }
     }
 
-    /// Whether the file is a packet capture, whose senders are many.
+    /// Whether the file is a packet capture, which may hold many senders.
     pub fn is_capture(&self) -> bool {
-        matches!(self.0, Kind::Capture(_))
+        matches!(self.kind, Kind::Capture(_))
     }
 
-    /// Gives `visit` what is in the next piece, and says whether there is more.
+    /// Calls `visit` with each item in the next piece of the file, and returns whether there is more to read.
     pub fn read(&mut self, mut visit: impl FnMut(ReadItem<'_>)) -> io::Result<bool> {
-        let Self(kind, seen) = self;
-        let mut visit = |found: ReadItem<'_>| {
-            seen.note(&found);
-            visit(found);
+        let Self { kind, seen } = self;
+        let mut visit = |item: ReadItem<'_>| {
+            seen.note(&item);
+            visit(item);
         };
         match kind {
             Kind::Capture(capture) => capture.read(&mut visit),
@@ -131,10 +140,10 @@ impl Reader {
         }
     }
 
-    /// Why a file that has been read is of no use, if it is not. One that was merely cut short, or holds
-    /// an empty run, is of use.
+    /// After the file has been read, returns why it is unusable, if it is. A file that is only truncated, or
+    /// that holds an empty run, is usable.
     pub fn unusable_reason(&self) -> Option<&'static str> {
-        match self.1 {
+        match self.seen {
             Seen { streaming: true, .. } => None,
             Seen { other_events: true, .. } => {
                 Some("it is valid EVIO but not streaming data: it holds no VTP time slices")
@@ -146,9 +155,9 @@ impl Reader {
         }
     }
 
-    /// The bytes read so far.
+    /// The number of bytes of the file that have been read so far.
     pub fn position(&self) -> u64 {
-        match &self.0 {
+        match &self.kind {
             Kind::Evio(evio) => evio.position,
             Kind::Capture(capture) => capture.position,
         }

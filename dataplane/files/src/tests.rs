@@ -1,3 +1,5 @@
+//! Tests that write and read back EVIO files and packet captures, both intact and damaged.
+
 use std::io::Write;
 
 use etherparse::PacketBuilder;
@@ -40,7 +42,8 @@ fn file(format: Format, frames: u32) -> Vec<u8> {
     out
 }
 
-/// The frames of each ROC, each checked byte for byte if `exact`, and the damage that is not a stranger's.
+/// Reads a file. Returns each ROC's frame numbers, and the damage from senders other than strangers. If
+/// `exact`, each slice is also compared byte for byte with the one that was written.
 fn read_as(bytes: &[u8], exact: bool) -> ([Vec<u32>; 3], Vec<Damage>) {
     let mut frames = [const { Vec::new() }; 3];
     let mut damage = Vec::new();
@@ -110,7 +113,8 @@ fn pcapng(packets: &[Vec<u8>]) -> Vec<u8> {
     out
 }
 
-/// ROC 1's connection, whose sequence numbers wrap, behind a VLAN tag. Short packets are padded.
+/// The packets of ROC 1's TCP connection, with a VLAN tag and sequence numbers that wrap. Short packets are
+/// padded.
 fn tcp_packets(frames: u32) -> Vec<Vec<u8>> {
     let stream: Vec<u8> = (0..frames).flat_map(|frame| record(1, frame)).collect();
     let packet = |offset: u32, syn: bool, payload: &[u8]| {
@@ -133,14 +137,14 @@ fn udp_packet(payload: &[u8]) -> Vec<u8> {
     packet
 }
 
-/// ROC 2's datagrams, cut into IP fragments.
+/// The packets of ROC 2's UDP datagrams, split into IP fragments.
 fn udp_packets(frames: u32) -> Vec<Vec<u8>> {
     let mut packets = Vec::new();
     for frame in 0..frames {
         let mut datagrams = Vec::new();
         datagrams.extend(
             Framing::EjfatWithBalancer
-                .cut(&mut Vec::new(), 2, frame.into(), [&record(2, frame), &[]], 1000)
+                .split_record(&mut Vec::new(), 2, frame.into(), [&record(2, frame), &[]], 1000)
                 .flatten()
                 .flatten(),
         );
@@ -167,7 +171,7 @@ fn a_hole_in_a_connection_costs_only_the_records_that_it_touches() {
 }
 
 #[test]
-fn a_link_outlasts_a_crowd_of_other_connections_and_the_rotation_of_its_capture() {
+fn a_link_survives_many_other_connections_and_the_rotation_of_its_capture() {
     let mut packets = Vec::new();
     for (index, packet) in (0..).zip(tcp_packets(40)) {
         packets.push(packet);
@@ -206,14 +210,14 @@ fn a_pcapng_block_cannot_be_shorter_than_its_frame() {
 }
 
 #[test]
-fn a_short_snap_length_is_named() {
+fn a_short_snap_length_is_reported() {
     let mut bytes = pcap(&[udp_packet(&[1; 500])[..96].to_vec()]);
     bytes[37] = 2;
     assert_eq!(read(&bytes).1, [Damage::Snapped]);
 }
 
 #[test]
-fn a_spool_writes_its_pieces_in_order_and_overwrites_nothing() {
+fn an_appender_writes_its_pieces_in_order_and_overwrites_nothing() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a");
     let bytes = file(Format::Evio6, 700);
@@ -230,7 +234,11 @@ fn a_spool_writes_its_pieces_in_order_and_overwrites_nothing() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 100, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 100,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn a_capture_survives_disorder_repeats_and_other_traffic(
@@ -258,7 +266,12 @@ proptest! {
         kind in 0..4usize,
         edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..20),
     ) {
-        let mut bytes = [file(Format::Evio6, 40), file(Format::Evio6Lz4, 40), pcap(&tcp_packets(40)), pcapng(&tcp_packets(40))][kind].clone();
+        let mut bytes = match kind {
+            0 => file(Format::Evio6, 40),
+            1 => file(Format::Evio6Lz4, 40),
+            2 => pcap(&tcp_packets(40)),
+            _ => pcapng(&tcp_packets(40)),
+        };
         let half = bytes.len() / 2;
         edits.iter().for_each(|(place, byte)| bytes[half + place.index(half)] = *byte);
         prop_assert!(read_as(&bytes, false).0[1].starts_with(&(0..10).collect::<Vec<_>>()));

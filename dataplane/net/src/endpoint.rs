@@ -1,14 +1,14 @@
-//! Addresses such as `udp://0.0.0.0:19522` and `xdp://ens1f0:7001-7004`.
+//! Parsing and printing of endpoint URLs such as `udp://0.0.0.0:19522` and `xdp://ens1f0:7001-7004`.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::{fmt, io};
 
-/// A frame is built from at most 64 links.
+/// The most ports in a range. A frame is built from at most 64 links, so more would be of no use.
 const MAX_PORTS: usize = 64;
 
-/// The protocol, and the path that it takes.
+/// An endpoint's protocol, and whether it goes through the kernel's network stack or AF_XDP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     /// TCP through the kernel.
@@ -30,33 +30,33 @@ impl Scheme {
         matches!(self, Self::Tcp | Self::XdpTcp)
     }
 
-    /// Whether the path is AF_XDP, so that an endpoint's host is an interface.
+    /// Whether the scheme uses AF_XDP, in which case the endpoint's host is the name of an interface.
     pub fn is_xdp(self) -> bool {
         matches!(self, Self::Xdp | Self::XdpTcp)
     }
 }
 
-/// Where links arrive, or where they are sent.
+/// A host and a range of ports on which links are received, or to which they are sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
-    /// The protocol and path.
+    /// The protocol, and whether it uses AF_XDP.
     pub scheme: Scheme,
     /// An address, a host name or, for AF_XDP, an interface.
     pub host: String,
-    /// One port or several. Through the kernel, 0 asks for any free one.
+    /// One port or several. With `tcp://` and `udp://`, port 0 asks the kernel for any free port.
     pub ports: RangeInclusive<u16>,
 }
 
 impl Endpoint {
-    /// Resolves the host.
+    /// Resolves the host to a socket address with `port`, preferring IPv4.
     pub fn address(&self, port: u16) -> io::Result<SocketAddr> {
         let host = self.host.trim_start_matches('[').trim_end_matches(']');
-        // A VTP speaks only IPv4, so that is what `localhost` should mean.
+        // A VTP supports only IPv4, so `localhost` should resolve to IPv4.
         let best = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
         best.ok_or_else(|| io::Error::other(format!("{host} has no address")))
     }
 
-    /// Whether the two could not both be opened.
+    /// Whether the two endpoints share a scheme, a host and a port, so that they cannot both be opened.
     pub fn overlaps(&self, other: &Self) -> bool {
         let shared = *self.ports.start().max(other.ports.start())..=*self.ports.end().min(other.ports.end());
         self.scheme == other.scheme && self.host == other.host && !shared.is_empty() && *shared.end() != 0
@@ -67,23 +67,23 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |why: &str| format!("`{text}` {why}");
+        let error = |why: &str| format!("`{text}` {why}");
         let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
         let known = Scheme::NAMES.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(scheme));
         let names = Scheme::NAMES.map(|(name, _)| format!("{name}://")).join(", ");
-        let (_, scheme) = known.ok_or_else(|| wrong(&format!("must start with one of {names}")))?;
+        let (_, scheme) = known.ok_or_else(|| error(&format!("must start with one of {names}")))?;
         let (host, ports) = (rest.trim_end_matches('/').rsplit_once(':'))
             .filter(|(host, _)| !host.is_empty())
-            .ok_or_else(|| wrong("needs an address or interface and a port, as in udp://0.0.0.0:19522"))?;
+            .ok_or_else(|| error("needs an address or interface and a port, as in udp://0.0.0.0:19522"))?;
         let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
         let (Ok(first), Ok(last)) = (first.parse::<u16>(), last.parse::<u16>()) else {
-            return Err(wrong("needs a port from 1 to 65535, or a range such as 7001-7004"));
+            return Err(error("needs a port from 1 to 65535, or a range such as 7001-7004"));
         };
         if !(1..=MAX_PORTS).contains(&(first..=last).len()) {
-            return Err(wrong(&format!("needs a rising range of at most {MAX_PORTS} ports")));
+            return Err(error(&format!("needs a rising range of at most {MAX_PORTS} ports")));
         }
         if first == 0 && (last != 0 || scheme.is_xdp()) {
-            return Err(wrong("cannot use port 0, which picks a single free tcp:// or udp:// port"));
+            return Err(error("cannot use port 0, which picks a single free tcp:// or udp:// port"));
         }
         Ok(Self { scheme, host: host.to_owned(), ports: first..=last })
     }
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_endpoint_says_why() {
+    fn an_invalid_endpoint_is_refused_with_a_reason() {
         for (text, why) in [
             ("http://a:1", "must start with"),
             ("udp://host", "and a port"),

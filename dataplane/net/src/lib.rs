@@ -1,10 +1,13 @@
-//! AF_XDP, io_uring and plain sockets behind one [`Receiver`]. It knows no VTP. Private to `readout`.
+//! Network reception through AF_XDP, io_uring or ordinary socket calls, behind one [`Receiver`]. Nothing here
+//! depends on the VTP's formats. Private to `readout`.
 
-mod admission;
+mod admission_control;
+mod capabilities;
 mod endpoint;
-mod plain;
+mod options;
 mod receiver;
-mod sockets;
+mod socket_table;
+mod syscall_device;
 mod uring;
 #[cfg(feature = "af-xdp")]
 mod xdp;
@@ -17,18 +20,19 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 pub use endpoint::{Endpoint, Scheme};
-pub use receiver::{Options, Receiver};
+pub use options::Options;
+pub use receiver::Receiver;
 
 /// The far end of a connection or of a flow of datagrams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
-    /// The sender.
+    /// The sender's address and port.
     pub address: SocketAddr,
-    /// The port of ours that it sends to.
+    /// The local port that the sender sends to.
     pub port: u16,
 }
 
-/// Something that came in. The bytes are lent for the length of the call.
+/// Received data, or the end of a connection. The bytes are valid only during the callback that gets them.
 #[derive(Clone, Copy, Debug)]
 pub enum Arrival<'a> {
     /// A UDP payload.
@@ -39,7 +43,7 @@ pub enum Arrival<'a> {
     Closed,
 }
 
-/// The means by which data arrives.
+/// The kernel interface through which data is received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     /// An AF_XDP socket.
@@ -53,7 +57,7 @@ pub enum Backend {
 impl Backend {
     /// Every backend, in the order of their discriminants.
     pub const ALL: [Self; 3] = [Self::AfXdp, Self::IoUring, Self::Socket];
-    /// The name in summaries.
+    /// The backend's name, as summaries show it.
     pub fn name(self) -> &'static str {
         match self {
             Self::AfXdp => "af_xdp",
@@ -63,22 +67,22 @@ impl Backend {
     }
 }
 
-/// Packets that did not take the intended path, since the receiver was opened.
+/// Counts of the packets and connections that were dropped or took a fallback path since the receiver opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Drops {
-    /// Dropped by the kernel for want of buffer space.
+    /// Packets that the kernel dropped because a buffer was full.
     pub kernel: u64,
-    /// Taken from AF_XDP with a broken header, or a wrong checksum if those are verified.
+    /// Packets from AF_XDP with an invalid header, or with a wrong checksum if checksums are verified.
     pub malformed: u64,
     /// Datagrams and connections from senders that are not on the allowed list.
     pub refused: u64,
-    /// The sender of one of the latest of those.
+    /// The address of a sender that was refused recently.
     pub last_refused: Option<SocketAddr>,
     /// Connections that were closed because there were too many.
     pub evicted: u64,
-    /// The sender of one of the latest of those.
+    /// The remote address of a connection that was evicted recently.
     pub last_evicted: Option<SocketAddr>,
-    /// Meant for AF_XDP, but received through the kernel instead. These are not lost.
+    /// Packets for an AF_XDP endpoint that were received through a kernel socket instead. They are not lost.
     pub bypassed: u64,
 }
 
@@ -90,24 +94,27 @@ pub struct OpenError {
     cause: io::Error,
 }
 
-/// See [`Receiver::receive`].
+/// The callback that gets each arrival. For a connection's bytes, it returns whether the connection has sent
+/// valid data so far.
 type Deliver<'a> = &'a mut dyn FnMut(Backend, Peer, Arrival<'_>) -> bool;
 
-/// One way of receiving.
+/// A set of sockets that are all read through one [`Backend`].
 trait Device: Send {
     fn backend(&self) -> Backend;
 
-    /// Delivers a bounded share of what has arrived, from every socket in turn, without waiting.
-    /// Says whether there was anything.
+    /// Delivers a bounded amount of pending data from each socket in turn, without blocking. Returns whether
+    /// there was any.
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool>;
 
-    /// Names descriptors of which one will be readable when there is something to receive.
+    /// Passes `watch` each descriptor to poll. One of them is readable whenever there is something to
+    /// receive.
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd));
 
+    /// Adds this device's counts to `drops`.
     fn add_drops(&self, drops: &mut Drops);
 }
 
-/// Retries for a moment while the last owner of a port or queue is still letting go of it.
+/// Retries `attempt` for half a second while the previous owner of a port or queue is still releasing it.
 fn retry_while_busy<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for _ in 0..50 {
         match attempt() {

@@ -1,5 +1,6 @@
-//! Private network namespaces joined by veth pairs: a crate, a cable and a node on one machine, for the
-//! demo, the tests and the benchmarks. They have no names, so they vanish with the process.
+//! Private network namespaces joined by veth pairs, with which the demo, the tests and the benchmarks run a
+//! sender and a receiver on one machine. The namespaces have no names, so the kernel removes them when the
+//! process exits.
 
 use std::fs::File;
 use std::io;
@@ -12,13 +13,13 @@ use nix::sched::{CloneFlags, setns, unshare};
 /// The MTU that a VTP uses for UDP.
 pub const MTU: usize = 8000;
 
-/// A network namespace that nothing else can see. Making one needs root.
+/// An unnamed network namespace. Creating one needs root.
 pub struct Namespace(File);
 
 impl Namespace {
-    /// A namespace with only a loopback interface.
+    /// Creates a namespace with only a loopback interface.
     pub fn new() -> io::Result<Self> {
-        let namespace = Self(on_own_thread(|| {
+        let namespace = Self(on_new_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
             File::open("/proc/thread-self/ns/net")
         })?);
@@ -26,9 +27,10 @@ impl Namespace {
         Ok(namespace)
     }
 
-    /// Runs `work` inside the namespace. The sockets, threads and processes that it makes stay there.
+    /// Runs `work` inside the namespace. The sockets, threads and processes that it creates stay in the
+    /// namespace.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
-        on_own_thread(|| Ok(setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| work())?))
+        on_new_thread(|| Ok(setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| work())?))
     }
 
     fn path(&self) -> String {
@@ -50,17 +52,18 @@ impl Namespace {
     }
 }
 
-/// An Ethernet switch, with a namespace on each port.
+/// A virtual Ethernet switch (a Linux bridge), with a namespace as the host on each port.
 pub struct Switch(Namespace);
 
 impl Switch {
-    /// One with nothing plugged in.
+    /// Creates a switch with no hosts.
     pub fn new() -> io::Result<Self> {
-        let own = Namespace::new()?;
-        own.ip("link add switch up type bridge").map(|_| Self(own))
+        let namespace = Namespace::new()?;
+        namespace.ip("link add switch up type bridge")?;
+        Ok(Self(namespace))
     }
 
-    /// Plugs a new host into a port, from 1.
+    /// Creates a namespace, and connects it to the switch's `port`. Ports count from 1.
     pub fn add_host(&self, port: u8) -> io::Result<Namespace> {
         let host = Namespace::new()?;
         self.0.ip(&format!(
@@ -71,65 +74,69 @@ impl Switch {
         host.ip("link set lan up").map(|_| host)
     }
 
-    /// Cuts a port off or joins it again. Its host is not told.
+    /// Disconnects a port from the switch, or reconnects it. The host's own interface stays up.
     pub fn set_connected(&self, port: u8, is_connected: bool) -> io::Result<()> {
         self.0
             .ip(&format!("link set port{port} {}", if is_connected { "master switch" } else { "nomaster" }))
             .map(drop)
     }
 
-    /// The address of the host on a port, from a range kept for documentation.
+    /// The IP address of the host on a port, from a range reserved for documentation.
     pub fn address(port: u8) -> Ipv4Addr {
         Ipv4Addr::new(198, 51, 100, port)
     }
 }
 
-fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+/// Runs `work` on a new thread, so that a change of namespace does not affect the calling thread.
+fn on_new_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
     std::thread::scope(|scope| {
         scope.spawn(work).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
-/// A sender and a receiver, with cables between them.
+/// A sending namespace and a receiving namespace, joined by veth pairs.
 pub struct Testbed {
-    /// Where the emulator runs.
+    /// The namespace in which the emulator runs.
     pub sender: Namespace,
-    /// Where the appliance runs.
+    /// The namespace in which the appliance runs.
     pub receiver: Namespace,
 }
 
 impl Testbed {
-    /// Lays `cables` cables, with `queues` receive queues each.
-    pub fn new(cables: u8, queues: u8) -> io::Result<Self> {
-        let bed = Self { sender: Namespace::new()?, receiver: Namespace::new()? };
-        let far = bed.sender.path();
-        for cable in 0..cables {
-            let name = Self::interface(cable);
-            let near = Self::address(cable);
-            let mac = format!("02:00:00:00:00:{cable:02x}");
-            let shape = format!("mtu {MTU} numrxqueues {queues} numtxqueues {queues}");
-            bed.receiver.ip(&format!(
-                "link add {name} address {mac} {shape} type veth peer name {name} {shape} netns {far}"
+    /// Creates the two namespaces and `pairs` veth pairs between them, each with `queues` receive queues.
+    pub fn new(pairs: u8, queues: u8) -> io::Result<Self> {
+        let testbed = Self { sender: Namespace::new()?, receiver: Namespace::new()? };
+        let sender_path = testbed.sender.path();
+        for pair in 0..pairs {
+            let name = Self::interface(pair);
+            let receiver_ip = Self::address(pair);
+            let mac = format!("02:00:00:00:00:{pair:02x}");
+            let settings = format!("mtu {MTU} numrxqueues {queues} numtxqueues {queues}");
+            testbed.receiver.ip(&format!(
+                "link add {name} address {mac} {settings} \
+                 type veth peer name {name} {settings} netns {sender_path}"
             ))?;
-            for (side, address) in
-                [(&bed.receiver, near), (&bed.sender, Ipv4Addr::from_bits(near.to_bits() + 1))]
-            {
+            for (side, address) in [
+                (&testbed.receiver, receiver_ip),
+                (&testbed.sender, Ipv4Addr::from_bits(receiver_ip.to_bits() + 1)),
+            ] {
                 side.ip(&format!("address add {address}/30 dev {name}"))?;
                 side.ip(&format!("link set {name} up"))?;
             }
-            // Otherwise the first frames would overflow the short queue in which they wait for ARP.
-            bed.sender.ip(&format!("neighbour add {near} lladdr {mac} dev {name}"))?;
+            // A static ARP entry. Without one, the first frames would overflow the short queue in which they
+            // wait for ARP.
+            testbed.sender.ip(&format!("neighbour add {receiver_ip} lladdr {mac} dev {name}"))?;
         }
-        Ok(bed)
+        Ok(testbed)
     }
 
-    /// The name of a cable's interface, at either end.
-    pub fn interface(cable: u8) -> String {
-        format!("vtp{cable}")
+    /// The interface name of a veth pair, which is the same in both namespaces.
+    pub fn interface(pair: u8) -> String {
+        format!("vtp{pair}")
     }
 
-    /// The address of a cable's receiving end, from the range kept for documentation.
-    pub fn address(cable: u8) -> Ipv4Addr {
-        Ipv4Addr::new(192, 0, 2, 4 * cable + 1)
+    /// The IP address of a veth pair's receiving end, from a range reserved for documentation.
+    pub fn address(pair: u8) -> Ipv4Addr {
+        Ipv4Addr::new(192, 0, 2, 4 * pair + 1)
     }
 }

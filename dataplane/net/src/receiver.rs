@@ -1,46 +1,33 @@
 //! Opens a list of endpoints, and receives from them all.
 
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::RawFd;
 
-use crate::admission::Admission;
-use crate::plain::Plain;
-use crate::sockets::Sockets;
+use crate::admission_control::Admission;
+use crate::socket_table::SocketTable;
+use crate::syscall_device::SyscallDevice;
 use crate::uring::Uring;
-use crate::{Arrival, Backend, Device, Drops, Endpoint, OpenError, Peer};
+use crate::{Arrival, Backend, Device, Drops, Endpoint, OpenError, Options, Peer};
 
-/// How to receive.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Whether to read kernel sockets through io_uring where it is allowed.
-    pub io_uring: bool,
-    /// The AF_XDP packet buffer of each interface, shared out among its receive queues.
-    pub xdp_buffer_bytes: usize,
-    /// Whether to verify checksums on AF_XDP. Ethernet's own check covers the cable, and senders on
-    /// virtual devices leave the sum unfinished.
-    pub verify_checksums: bool,
-    /// The only senders to accept. Empty means all.
-    pub allow: Vec<IpAddr>,
-}
-
-/// Every endpoint of one source.
+/// Receives from every endpoint of one source actor.
 #[derive(Default)]
 pub struct Receiver {
     devices: Vec<Box<dyn Device>>,
-    /// For datagrams. Each device refuses connections itself, as they come.
+    /// Applies the list of allowed senders to datagrams. Each device applies it to connections as it accepts
+    /// them.
     admission: Admission,
     listening: Vec<String>,
     warnings: Vec<String>,
 }
 
 impl Receiver {
-    /// Opens every endpoint. From here on, what arrives is buffered until it is received.
+    /// Opens every endpoint. From then on, incoming data is buffered until [`Self::receive`] delivers it.
     pub fn open(endpoints: &[Endpoint], options: &Options) -> Result<Self, OpenError> {
         let mut receiver = Self { admission: Admission::new(&options.allow), ..Self::default() };
         let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
         for (index, first) in xdp.iter().enumerate() {
-            // An interface takes one program, so all its endpoints are opened with the first.
+            // An interface can have only one XDP program, so all its endpoints are opened together with its
+            // first.
             if xdp[..index].iter().all(|earlier| earlier.host != first.host) {
                 let group: Vec<_> = xdp.iter().copied().filter(|other| other.host == first.host).collect();
                 receiver
@@ -68,7 +55,7 @@ impl Receiver {
     }
 
     fn open_kernel(&mut self, endpoints: &[&Endpoint], options: &Options) -> Result<(), OpenError> {
-        let mut sockets = Sockets::new(&options.allow);
+        let mut sockets = SocketTable::new(&options.allow);
         let mut bound = Vec::new();
         for &endpoint in endpoints {
             let bind = |port| sockets.bind(endpoint.address(port)?, endpoint.scheme.is_tcp(), None);
@@ -76,40 +63,41 @@ impl Receiver {
             let ports = ports.map_err(|cause| OpenError { endpoint: endpoint.clone(), cause })?;
             bound.push(Endpoint { ports: ports[0]..=ports[ports.len() - 1], ..endpoint.clone() });
         }
-        if let Some(bytes) = sockets.short_buffer() {
+        if let Some(bytes) = sockets.undersized_buffer() {
             self.warnings.push(format!(
                 "the UDP receive buffer is only {} KiB, so a pause may lose frames: \
                  grant CAP_NET_ADMIN, or run `sysctl net.core.rmem_max=335544320`",
                 bytes >> 10
             ));
         }
-        let (device, why): (Box<dyn Device>, _) = match options.io_uring.then(Uring::new) {
-            Some(Ok(uring)) => (Box::new(uring.serve(sockets)), String::new()),
+        let (device, fallback_reason): (Box<dyn Device>, _) = match options.io_uring.then(Uring::new) {
+            Some(Ok(uring)) => (Box::new(uring.with_sockets(sockets)), String::new()),
             Some(Err(error)) => {
-                (Box::new(Plain::new(sockets)), format!("; io_uring is unavailable: {error}"))
+                (Box::new(SyscallDevice::new(sockets)), format!("; io_uring is unavailable: {error}"))
             }
-            None => (Box::new(Plain::new(sockets)), String::new()),
+            None => (Box::new(SyscallDevice::new(sockets)), String::new()),
         };
-        self.listening
-            .extend(bound.iter().map(|endpoint| format!("{endpoint} ({}{why})", device.backend().name())));
+        self.listening.extend(
+            bound.iter().map(|endpoint| format!("{endpoint} ({}{fallback_reason})", device.backend().name())),
+        );
         self.devices.push(device);
         Ok(())
     }
 
-    /// Each endpoint as it was bound, and how it is read.
+    /// A description of each endpoint, with the ports that were bound and the backend that reads it.
     pub fn listening(&self) -> &[String] {
         &self.listening
     }
 
-    /// What about this host may lose data, each with its remedy.
+    /// Warnings about settings of this host that may lose data, each with its remedy.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
 
-    /// Delivers a bounded share of what has arrived, without waiting. Says whether there was anything.
+    /// Delivers a bounded amount of pending data, without blocking. Returns whether there was any.
     ///
-    /// For the bytes of a connection, `deliver` says whether that has sent valid data so far, and so is a
-    /// link. No other connection can take a link's place.
+    /// For the bytes of a connection, `deliver` returns whether the connection has sent valid data so far,
+    /// which makes it a link. A connection that is not a link can never displace one.
     pub fn receive(
         &mut self,
         mut deliver: impl FnMut(Backend, Peer, Arrival<'_>) -> bool,
@@ -123,7 +111,8 @@ impl Receiver {
         Ok(any)
     }
 
-    /// Names descriptors of which one will be readable when there is something to receive.
+    /// Passes `watch` each descriptor to poll. One of them is readable whenever there is something to
+    /// receive.
     pub fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
         self.devices.iter().for_each(|device| device.descriptors(watch));
     }
@@ -133,7 +122,7 @@ impl Receiver {
         self.devices.iter().map(|device| device.backend())
     }
 
-    /// Asks the kernel for its counts, at the cost of a system call per socket.
+    /// Returns the counts of dropped packets and connections. It makes one system call for each socket.
     pub fn drops(&self) -> Drops {
         let mut drops = Drops::default();
         self.admission.add_drops(&mut drops);

@@ -1,4 +1,5 @@
-//! Kernel sockets read through io_uring. Each has one request at a time, and all share a ring of buffers.
+//! Kernel sockets read through io_uring. Each socket has one request in flight at a time, and all share one
+//! ring of provided buffers.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,20 +12,21 @@ use io_uring::{IoUring, cqueue, opcode};
 use memmap2::MmapRaw;
 use socket2::Socket;
 
-use crate::sockets::{MAX_SOCKETS, READ_BYTES, Role, Sockets};
+use crate::socket_table::{MAX_SOCKETS, READ_BYTES, Role, SocketTable};
 use crate::{Arrival, Backend, Deliver, Device, Drops, Peer};
 
-const GROUP: u16 = 0;
+const BUFFER_GROUP: u16 = 0;
 const BUFFERS: u16 = 64;
-/// A datagram comes after a header and its sender's address.
+/// The size of each buffer. The kernel writes a header and the sender's address in front of a datagram.
 const BUFFER_BYTES: usize = READ_BYTES + 64;
-/// The ring's entries take the first page of the mapping.
+/// The size of the buffer ring's entries, which occupy the first page of the mapping.
 const ENTRIES_BYTES: usize = 4096;
 
-/// The completions handled in a turn.
+/// The most completions that are handled in one call of `receive`.
 const BURST: usize = 32;
 
-/// Buffers that the kernel picks from. Each is the kernel's from `give` until a completion names it.
+/// The buffers into which the kernel receives. The kernel owns each from `provide` until a completion returns
+/// it.
 struct Buffers {
     memory: MmapRaw,
     tail: u16,
@@ -35,9 +37,11 @@ impl Buffers {
         self.memory.as_mut_ptr().wrapping_add(ENTRIES_BYTES + usize::from(id % BUFFERS) * BUFFER_BYTES)
     }
 
-    fn give(&mut self, id: u16) {
+    /// Hands buffer `id` to the kernel.
+    fn provide(&mut self, id: u16) {
         let entries = self.memory.as_mut_ptr().cast::<BufRingEntry>();
-        // SAFETY: the entry is inside the first page, and the kernel reads it only once the tail has passed.
+        // SAFETY: the entry is inside the first page, and the kernel reads it only after the tail has moved
+        // past it.
         let entry = unsafe { &mut *entries.add(usize::from(self.tail % BUFFERS)) };
         entry.set_addr(self.address(id) as u64);
         entry.set_len(BUFFER_BYTES as u32);
@@ -47,40 +51,44 @@ impl Buffers {
         unsafe { BufRingEntry::publish_tail(entries, self.tail) };
     }
 
-    /// Lends `read` the buffer that a completion names, if it names one, and then gives it back.
-    fn lend(&mut self, completion: &cqueue::Entry, read: impl FnOnce(&[u8])) {
+    /// If `completion` carries a buffer, calls `read` with its data, and then hands the buffer back to the
+    /// kernel.
+    fn with_buffer(&mut self, completion: &cqueue::Entry, read: impl FnOnce(&[u8])) {
         if let Some(id) = cqueue::buffer_select(completion.flags()) {
             let length = (completion.result().max(0) as usize).min(BUFFER_BYTES);
             // SAFETY: the bytes are within one buffer, which the kernel leaves alone until it is given back.
             read(unsafe { std::slice::from_raw_parts(self.address(id), length) });
-            self.give(id);
+            self.provide(id);
         }
     }
 }
 
-/// Tells a multishot `recvmsg` how much room to leave for the sender's address. It points at nothing.
-struct Layout(Box<libc::msghdr>);
+/// The `msghdr` of a multishot `recvmsg`. It only sets the space for the sender's address; its pointers are
+/// null.
+struct MessageHeader(Box<libc::msghdr>);
 
-// SAFETY: its pointers are all null.
-unsafe impl Send for Layout {}
+// SAFETY: the pointers in the `msghdr` are all null.
+unsafe impl Send for MessageHeader {}
 
 pub struct Uring {
     ring: IoUring,
     buffers: Buffers,
-    layout: Layout,
-    sockets: Sockets,
-    /// Sockets with no request. They are armed by the receiving thread, which the kernel's work then
-    /// falls to, and in turn, so that none starves when buffers are short.
+    message_header: MessageHeader,
+    sockets: SocketTable,
+    /// The sockets that have no request in flight. The receiving thread submits their requests, so that the
+    /// kernel does its work on that thread. They are served in order, so that none starves when buffers are
+    /// short.
     unarmed: VecDeque<usize>,
 }
 
 impl Uring {
-    /// Fails where io_uring is forbidden, or is older than multishot receive.
+    /// Creates the ring, with no sockets yet. Fails if io_uring is forbidden, or too old for multishot
+    /// receive.
     pub fn new() -> io::Result<Self> {
         let mut builder = IoUring::builder();
         builder.setup_coop_taskrun().setup_taskrun_flag().setup_cqsize(2 * MAX_SOCKETS as u32);
         let ring = builder.build(MAX_SOCKETS as u32)?;
-        // Multishot receive cannot be probed for, but it came with this operation in Linux 6.0.
+        // Multishot receive cannot be probed for, but `SendZc` can, and both came in Linux 6.0.
         let mut probe = io_uring::Probe::new();
         ring.submitter().register_probe(&mut probe)?;
         if !probe.is_supported(opcode::SendZc::CODE) {
@@ -93,29 +101,31 @@ impl Uring {
             ring.submitter().register_buf_ring_with_flags(
                 buffers.memory.as_ptr() as u64,
                 BUFFERS,
-                GROUP,
+                BUFFER_GROUP,
                 0,
             )?
         };
-        (0..BUFFERS).for_each(|id| buffers.give(id));
+        (0..BUFFERS).for_each(|id| buffers.provide(id));
         // SAFETY: a `msghdr` is integers and pointers, for which zero is valid.
-        let mut layout = Layout(Box::new(unsafe { std::mem::zeroed() }));
-        layout.0.msg_namelen = size_of::<libc::sockaddr_in6>() as u32;
+        let mut message_header = MessageHeader(Box::new(unsafe { std::mem::zeroed() }));
+        message_header.0.msg_namelen = size_of::<libc::sockaddr_in6>() as u32;
         Ok(Self {
             ring,
             buffers,
-            layout,
-            sockets: Sockets::new(&[]),
+            message_header,
+            sockets: SocketTable::new(&[]),
             unarmed: VecDeque::with_capacity(MAX_SOCKETS),
         })
     }
 
-    pub fn serve(mut self, sockets: Sockets) -> Self {
+    /// Takes over the sockets to read. Their requests are submitted by the first call of `receive`.
+    pub fn with_sockets(mut self, sockets: SocketTable) -> Self {
         self.unarmed.extend(sockets.iter().map(|(index, _)| index));
         self.sockets = sockets;
         self
     }
 
+    /// Submits a request for each socket that has none.
     fn submit(&mut self) -> io::Result<()> {
         let mut queue = self.ring.submission();
         for (index, entry) in
@@ -123,15 +133,18 @@ impl Uring {
         {
             let fd = Fd(entry.socket.as_raw_fd());
             let request = match entry.role {
-                Role::Datagrams => opcode::RecvMsgMulti::new(fd, &raw const *self.layout.0, GROUP).build(),
-                // One at a time. A multishot accept would take a whole burst of connections before any could
-                // be closed, and could use up the descriptors that the recorder needs.
+                Role::Datagrams => {
+                    opcode::RecvMsgMulti::new(fd, &raw const *self.message_header.0, BUFFER_GROUP).build()
+                }
+                // Accept one connection at a time. A multishot accept would take a whole burst of connections
+                // before any could be closed, and could use up the descriptors that the recorder needs.
                 Role::Listener => {
                     opcode::Accept::new(fd, null_mut(), null_mut()).flags(libc::SOCK_CLOEXEC).build()
                 }
-                Role::Connection(_) => opcode::RecvMulti::new(fd, GROUP).build(),
+                Role::Connection(_) => opcode::RecvMulti::new(fd, BUFFER_GROUP).build(),
             };
-            // SAFETY: the layout and the buffers outlive every request, and a socket outlives its own.
+            // SAFETY: the message header and the buffers outlive every request, and each socket outlives its
+            // own request.
             unsafe { queue.push(&request.user_data(index as u64)) }.map_err(io::Error::other)?;
         }
         let needed = !queue.is_empty() || queue.taskrun() || queue.cq_overflow();
@@ -144,6 +157,7 @@ impl Uring {
         }
     }
 
+    /// Handles one completion, and queues its socket for a new request if the old one has ended.
     fn complete(&mut self, completion: &cqueue::Entry, deliver: Deliver<'_>) {
         let index = completion.user_data() as usize;
         let result = completion.result();
@@ -151,8 +165,8 @@ impl Uring {
             return;
         };
         match role {
-            Role::Datagrams => self.buffers.lend(completion, |bytes| {
-                if let Ok(message) = RecvMsgOut::parse(bytes, &self.layout.0)
+            Role::Datagrams => self.buffers.with_buffer(completion, |bytes| {
+                if let Ok(message) = RecvMsgOut::parse(bytes, &self.message_header.0)
                     && let Some(address) = socket_address(message.name_data())
                 {
                     deliver(
@@ -164,14 +178,16 @@ impl Uring {
             }),
             Role::Listener if result >= 0 => {
                 // SAFETY: the result of an accept is a new descriptor that nothing else owns.
-                self.unarmed.extend(self.sockets.adopt(unsafe { Socket::from_raw_fd(result) }, port));
+                let socket = unsafe { Socket::from_raw_fd(result) };
+                self.unarmed.extend(self.sockets.add_connection(socket, port));
             }
             Role::Listener => {}
             Role::Connection(peer) => {
-                self.buffers.lend(completion, |bytes| {
-                    self.sockets.touch(index, deliver(Backend::IoUring, peer, Arrival::Bytes(bytes)));
+                self.buffers.with_buffer(completion, |bytes| {
+                    self.sockets.note_received(index, deliver(Backend::IoUring, peer, Arrival::Bytes(bytes)));
                 });
-                // Running out of buffers ends a request too, but the data stays in the socket.
+                // `ENOBUFS` also ends a request, but the connection is still open and its data stays in the
+                // socket.
                 if result <= 0 && result != -libc::ENOBUFS {
                     deliver(Backend::IoUring, peer, Arrival::Closed);
                     return self.sockets.close(index);
@@ -199,7 +215,8 @@ impl Device for Uring {
     }
 
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
-        // Sockets are re-armed only once every buffer is back, or they would run dry again at once.
+        // Submit new requests only when every buffer has been returned, or they would run out of buffers at
+        // once.
         if self.ring.completion().is_empty() {
             self.submit()?;
         }
@@ -221,7 +238,7 @@ impl Device for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
-        // This fails only if there is nothing to cancel.
+        // Cancelling fails only if no request is in flight.
         let _ = self.ring.submitter().register_sync_cancel(None, CancelBuilder::any());
     }
 }

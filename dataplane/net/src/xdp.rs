@@ -1,8 +1,10 @@
-//! AF_XDP on one interface: a filter program steers our ports to a socket on every receive queue.
+//! The AF_XDP backend for one interface. An XDP program redirects packets for the endpoints' ports to a
+//! socket on each receive queue.
 
 mod bpf;
+mod error_advice;
 mod filter;
-mod host;
+mod interface;
 mod queue;
 mod tcp;
 
@@ -12,30 +14,31 @@ use std::{fmt, io};
 
 use etherparse::{NetSlice, SlicedPacket, TcpSlice, TransportSlice};
 
+use self::error_advice::add_advice;
 use self::filter::Filter;
-use self::host::Interface;
+use self::interface::Interface;
 use self::queue::Queue;
 use self::tcp::Stack;
-use crate::plain::Plain;
-use crate::sockets::Sockets;
+use crate::socket_table::SocketTable;
+use crate::syscall_device::SyscallDevice;
 use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
 
-/// While AF_XDP is busy, the kernel's sockets are read once in this many turns.
+/// While AF_XDP is busy, the fallback kernel sockets are read once in this many calls of `receive`.
 const BYPASS_PERIOD: u64 = 64;
-/// While it is idle, the interface is looked for once in this many.
+/// While nothing arrives, one in this many calls of `receive` checks that the interface still exists.
 const CHECK_PERIOD: u64 = 64;
 
 pub struct Xdp {
-    /// First, so that it is detached before its sockets close.
+    /// Declared first, so that the program is detached before its sockets are closed.
     filter: Filter,
     queues: Vec<Queue>,
     tcp: Option<Stack>,
-    /// Ordinary sockets on the same ports. They keep the ports ours, and catch what the filter must
-    /// leave to the kernel: IP fragments, IP options and IPv6.
-    bypass: Plain,
+    /// Ordinary sockets on the same ports. They stop other programs from binding the ports, and receive what
+    /// the filter must leave to the kernel: IP fragments, packets with IP options, and IPv6.
+    bypass: SyscallDevice,
     verify_checksums: bool,
-    turns_to_bypass: u64,
-    idle_turns: u64,
+    calls_until_bypass: u64,
+    idle_calls: u64,
     drops: Drops,
 }
 
@@ -43,36 +46,37 @@ impl Xdp {
     /// Opens endpoints that are all on one interface.
     pub fn open(endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
         let interface = Interface::find(&endpoints[0].host)?;
-        Self::attach(&interface, endpoints, options).map_err(host::explain)
+        Self::attach(&interface, endpoints, options).map_err(add_advice)
     }
 
     fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
-        let claim = bind(interface, endpoints, options)?;
+        let port_reservation = bind(interface, endpoints, options)?;
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
-        let tcp = has_tcp.then(|| Stack::new(interface, options));
+        let tcp = has_tcp.then(|| Stack::new(interface.mtu, options));
         let filter = Filter::attach(interface, endpoints)?;
         let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
         queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
-        // That took a while. What a link sent meanwhile would be read among newer frames, as if it had
-        // restarted.
-        drop(claim);
-        let bypass = Plain::new(bind(interface, endpoints, options)?);
+        // Setting up the queues is slow, so discard what the kernel sockets received in that time. It would
+        // be read among newer frames, and its link would seem to have restarted.
+        drop(port_reservation);
+        let bypass = SyscallDevice::new(bind(interface, endpoints, options)?);
         Ok(Self {
             filter,
             queues,
             tcp,
             bypass,
             verify_checksums: options.verify_checksums,
-            turns_to_bypass: 0,
-            idle_turns: 0,
+            calls_until_bypass: 0,
+            idle_calls: 0,
             drops: Drops::default(),
         })
     }
 }
 
-fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Sockets> {
-    let mut sockets = Sockets::new(&options.allow);
+/// Binds a kernel socket on `interface` to each port of the endpoints.
+fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<SocketTable> {
+    let mut sockets = SocketTable::new(&options.allow);
     for endpoint in endpoints {
         for port in endpoint.ports.clone() {
             sockets.bind(
@@ -85,22 +89,24 @@ fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io
     Ok(sockets)
 }
 
-/// See [`crate::kernel_support::check_af_xdp`].
-pub fn rehearse(jumbo: bool) -> io::Result<()> {
+/// Creates an AF_XDP socket and loads a filter, without attaching either, to find whether the host permits
+/// them.
+pub fn check_support(jumbo: bool) -> io::Result<()> {
     let endpoint = Endpoint { scheme: crate::Scheme::Xdp, host: String::new(), ports: 1..=1 };
     let socket = socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None);
-    socket.and_then(|_| Filter::load(1, &[&endpoint], jumbo)).map(drop).map_err(host::explain)
+    socket.and_then(|_| Filter::load(1, &[&endpoint], jumbo)).map(drop).map_err(add_advice)
 }
 
-/// What the filter lets through.
+/// A parsed packet that the filter has redirected to AF_XDP.
 #[derive(Debug, PartialEq)]
 enum Packet<'a> {
     Datagram(Peer, &'a [u8]),
-    /// With the offset of its IP header, and its sender.
+    /// A TCP segment, with the offset of its IP header in the frame and its sender's address.
     Segment(usize, Ipv4Addr, TcpSlice<'a>),
 }
 
-/// Reads an Ethernet frame, if it is sound. TCP's checksum is left to its stack.
+/// Parses an Ethernet frame. Returns `None` unless it is valid UDP or TCP over IPv4. A TCP checksum is left
+/// for the TCP stack to verify.
 fn parse(frame: &[u8], verify_checksum: bool) -> Option<Packet<'_>> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let NetSlice::Ipv4(ip) = packet.net? else { return None };
@@ -109,9 +115,9 @@ fn parse(frame: &[u8], verify_checksum: bool) -> Option<Packet<'_>> {
         TransportSlice::Udp(udp) => {
             let checksum =
                 || udp.to_header().calc_checksum_ipv4_raw(ip.source(), ip.destination(), udp.payload());
-            let sound = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
+            let is_valid = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
             let address = SocketAddr::from((ip.source(), udp.source_port()));
-            sound.then(|| Packet::Datagram(Peer { address, port: udp.destination_port() }, udp.payload()))
+            is_valid.then(|| Packet::Datagram(Peer { address, port: udp.destination_port() }, udp.payload()))
         }
         TransportSlice::Tcp(tcp) => {
             Some(Packet::Segment(14 + 4 * packet.link_exts.len(), ip.source_addr(), tcp))
@@ -139,21 +145,22 @@ impl Device for Xdp {
             })?;
         }
         if let Some(tcp) = &mut self.tcp {
-            tcp.turn(deliver, |frame| self.queues[0].send(frame));
+            tcp.poll(deliver, |frame| self.queues[0].send(frame));
             self.queues[0].transmit();
         }
-        if self.turns_to_bypass == 0 || !any {
+        if self.calls_until_bypass == 0 || !any {
             let busy = self.bypass.receive(&mut |backend, peer, arrival| {
                 self.drops.bypassed += 1;
                 deliver(backend, peer, arrival)
             })?;
-            self.turns_to_bypass = if busy { 1 } else { BYPASS_PERIOD };
+            self.calls_until_bypass = if busy { 1 } else { BYPASS_PERIOD };
             any |= busy;
         }
-        self.turns_to_bypass -= 1;
-        self.idle_turns = if any { 0 } else { self.idle_turns + 1 };
-        // Even if it came back, as when its driver is reloaded, these sockets would never hear it.
-        if self.idle_turns % CHECK_PERIOD == CHECK_PERIOD - 1 && self.queues[0].is_orphaned() {
+        self.calls_until_bypass -= 1;
+        self.idle_calls = if any { 0 } else { self.idle_calls + 1 };
+        // These sockets would receive nothing even if the interface came back, as it does when its driver is
+        // reloaded.
+        if self.idle_calls % CHECK_PERIOD == CHECK_PERIOD - 1 && self.queues[0].is_interface_removed() {
             return Err(io::Error::other("the AF_XDP interface has been removed"));
         }
         Ok(any)
@@ -169,7 +176,9 @@ impl Device for Xdp {
         drops.malformed += self.drops.malformed;
         drops.bypassed += self.drops.bypassed;
         self.bypass.add_drops(drops);
-        self.tcp.iter().for_each(|tcp| tcp.admission.add_drops(drops));
+        if let Some(tcp) = &self.tcp {
+            tcp.admission.add_drops(drops);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The aggregated frame: one event that holds every link's slice of a frame.
+//! The aggregated frame: one EVIO event that holds the time slices of one frame from every link.
 //!
 //! ```text
 //! length, 0xff601000 | error << 7 | n
@@ -8,45 +8,46 @@
 //!     n time slices
 //! ```
 //!
-//! Writers disagree on `n`, on the ROC list and even on the frame number, so a reader takes only the
-//! lengths from here and everything else from the slices.
+//! Programs that write this format disagree on `n`, on the ROC list and even on the frame number. A reader
+//! therefore takes only the lengths and the error bit from this header, and everything else from the slices.
 
 use crate::Damage;
 use crate::slice::TimeSlice;
 use crate::words::put;
 
-const ERROR: u32 = 0x80;
+const ERROR_BIT: u32 = 0x80;
 
-/// What a reader can trust of an aggregated frame's header.
+/// The fields of an aggregated frame's header that every writer gets right.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameHeader {
-    /// The words before the first slice.
+    /// The number of words before the first slice.
     pub words: usize,
-    /// Whether the builder marked the frame as faulty.
+    /// Whether the program that aggregated the frame marked it as faulty.
     pub error: bool,
 }
 
 impl FrameHeader {
-    /// How many of an aggregated frame's two marks the bank that starts with `head` carries.
-    pub(crate) fn marks(head: [u32; 5]) -> u8 {
+    /// Counts how many of an aggregated frame's two identifying tags are in `head`, a bank's first five
+    /// words.
+    pub(crate) fn matching_tags(head: [u32; 5]) -> u8 {
         u8::from(matches!(head[1] >> 16, 0xff60..=0xff66))
             + u8::from(matches!(head[3] >> 16, 0xff31 | 0xff32))
     }
 
-    /// Checks the first five words of an aggregated frame.
+    /// Validates and reads the first five words of an aggregated frame.
     pub fn parse(head: [u32; 5]) -> Result<Self, Damage> {
         let [length, header, info_length, ..] = head;
-        if Self::marks(head) < 2 {
+        if Self::matching_tags(head) < 2 {
             return Err(Damage::Header);
         }
         if info_length < 4 || u64::from(info_length) + 2 > u64::from(length) {
             return Err(Damage::Length);
         }
-        Ok(Self { words: 3 + info_length as usize, error: header & ERROR != 0 })
+        Ok(Self { words: 3 + info_length as usize, error: header & ERROR_BIT != 0 })
     }
 }
 
-/// Appends an aggregated frame of at most 127 slices.
+/// Appends to `out` an aggregated frame of at most 127 slices.
 pub fn write<'a>(
     out: &mut Vec<u8>,
     frame: u32,
@@ -56,11 +57,13 @@ pub fn write<'a>(
 ) {
     let count = slices.clone().count() as u32;
     let slice_words = slices.clone().map(|slice| slice.words().len() as u32).sum::<u32>();
-    let num = if error { ERROR | count } else { count };
+    let num = if error { ERROR_BIT | count } else { count };
     put(out, [8 + count + slice_words, 0xff60_1000 | num, 6 + count, 0xff31_2000 | num]);
     put(out, [0x3201_0003, frame, timestamp_ns as u32, (timestamp_ns >> 32) as u32, 0x4201_0000 | count]);
     put(out, slices.clone().map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
-    slices.for_each(|slice| slice.write(out, slice.words().order()));
+    for slice in slices {
+        slice.write(out, slice.words().order());
+    }
 }
 
 #[cfg(test)]
@@ -69,7 +72,7 @@ pub(crate) mod tests {
     use crate::words::hex;
     use crate::{ByteOrder, Words, slice};
 
-    /// What the CODA aggregator put before [`slice::tests::REAL`].
+    /// The header that the CODA aggregator wrote in front of [`slice::tests::REAL`].
     pub const REAL: &str =
         "00000017 ff601001 00000007 ff312001 32010003 00034490 44900000 00000003 42010001 00020011";
 

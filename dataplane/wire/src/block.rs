@@ -1,4 +1,4 @@
-//! What stands between events: the EVIO 4 block header, the EVIO 6 file and record headers, and the
+//! The headers that come between events: the EVIO 4 block header, the EVIO 6 file and record headers, and the
 //! cMsg handshake and prefix of a TCP link.
 
 use crate::control::Control;
@@ -7,48 +7,49 @@ use crate::{ByteOrder, Damage, Words};
 
 const MAGIC: u32 = 0xc0da_0100;
 const FILE_ID: u32 = u32::from_be_bytes(*b"EVIO");
-const GREETING: [u32; 3] = [0x634d_7367, 0x2069_7320, 0x636f_6f6c];
-const OUR_MARK: u32 = u32::from_be_bytes(*b"RDOT");
-const OUR_VERSION: u32 = 1;
-const LAST: u32 = 0x200;
+/// The ASCII text "cMsg is cool", which starts a handshake.
+const HANDSHAKE_MAGIC: [u32; 3] = [0x634d_7367, 0x2069_7320, 0x636f_6f6c];
+/// Identifies this program in the file headers that it writes.
+const WRITER_ID: u32 = u32::from_be_bytes(*b"RDOT");
+const WRITER_VERSION: u32 = 1;
+const LAST_BLOCK_BIT: u32 = 0x200;
 const TRAILER_TYPE: u32 = 3;
 
-/// The bytes of a cMsg prefix.
+/// The size of the cMsg prefix, which may precede each record on a TCP link.
 pub const PREFIX_BYTES: usize = 8;
-/// The bytes of a handshake, and of a version 4 header.
+/// The size of an EVIO 4 block header, and also of a handshake.
 pub const V4_HEADER_BYTES: usize = 32;
-/// The bytes of a version 6 header.
+/// The size of an EVIO 6 file header or record header.
 pub const V6_HEADER_BYTES: usize = 56;
 
-/// The greeting with which a VTP may open a connection.
+/// The cMsg handshake that a VTP may send first on a TCP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handshake {
-    /// The crate.
+    /// The crate's ROC id.
     pub roc: u32,
-    /// How many links it has.
+    /// The number of links that the crate has.
     pub links: u32,
-    /// Which of them this is, from 1.
+    /// The number of this link within the crate, counted from 1.
     pub link: u32,
 }
 
 impl Handshake {
-    /// The handshake at the start of `bytes`, if there is one.
+    /// Reads the handshake at the start of `bytes`, in either byte order, if there is one.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         [ByteOrder::Big, ByteOrder::Little].into_iter().find_map(|order| {
-            let [greeting @ .., _version, roc, _buffer, links, link] =
-                Words::new(bytes, order).first::<8>()?;
-            (greeting == GREETING).then_some(Self { roc, links, link })
+            let [magic @ .., _version, roc, _buffer, links, link] = Words::new(bytes, order).first::<8>()?;
+            (magic == HANDSHAKE_MAGIC).then_some(Self { roc, links, link })
         })
     }
 
-    /// Appends the handshake.
+    /// Appends the handshake's eight words to `out`.
     pub fn write(self, out: &mut Vec<u8>) {
-        put(out, GREETING);
+        put(out, HANDSHAKE_MAGIC);
         put(out, [6, self.roc, crate::MAX_RECORD_BYTES as u32, self.links, self.link]);
     }
 }
 
-/// How a version 6 record's body is packed.
+/// The compression method of an EVIO 6 record's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     /// One raw LZ4 block.
@@ -57,39 +58,40 @@ pub enum Compression {
     Gzip,
 }
 
-/// The sizes of a compressed body.
+/// The method and the sizes of an EVIO 6 record's compressed body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CompressedBody {
-    /// The method.
+    /// The compression method.
     pub compression: Compression,
     /// The bytes of padding after the compressed data.
-    pub pad: usize,
-    /// The unpacked bytes before the first event.
-    pub preamble: usize,
-    /// The unpacked bytes of the events.
-    pub events: usize,
+    pub padding_bytes: usize,
+    /// The size of the index and user header, which precede the first event, once decompressed.
+    pub preamble_bytes: usize,
+    /// The total size of the events, once decompressed.
+    pub event_bytes: usize,
 }
 
-/// A version 4 block, a version 6 record, or a version 6 file header, which is a block with no events.
+/// The header of an EVIO 4 block, an EVIO 6 record or an EVIO 6 file. A file header is treated as a block
+/// with no events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// The order of every word in it.
+    /// The byte order of every word in the block.
     pub order: ByteOrder,
-    /// 4 or 6.
+    /// The EVIO version: 4 or 6.
     pub version: u8,
-    /// The sender, in a link's record.
+    /// The sender's ROC id, if the block is a link's record.
     pub roc: Option<u16>,
-    /// The bytes before the events or the compressed body: header, index and user header.
+    /// The size in bytes of what precedes the events or the compressed body: header, index and user header.
     pub head: usize,
-    /// The bytes of the whole block.
+    /// The size of the whole block, in bytes.
     pub length: usize,
-    /// Present if the body is compressed.
+    /// How the body is compressed, or `None` if it is not.
     pub compressed: Option<CompressedBody>,
 }
 
 impl Block {
-    /// The words of the header that starts `bytes`, if the magic number, version and header length agree
-    /// that it is one.
+    /// Returns `bytes` as words in the header's byte order, if they start with a valid magic number, version
+    /// and header length.
     #[inline]
     pub(crate) fn recognise(bytes: &[u8]) -> Option<Words<'_>> {
         let magic = *bytes.get(28..)?.first_chunk()?;
@@ -99,7 +101,7 @@ impl Block {
         matches!((words.get(5)? as u8, words.get(2)?), (4, 8) | (6, 14)).then_some(words)
     }
 
-    /// Reads a header that has been recognised, or returns `None` if its end is still to come.
+    /// Reads a header that [`Self::recognise`] has accepted. Returns `None` if more bytes are needed.
     pub(crate) fn parse(words: Words<'_>) -> Option<Result<Self, Damage>> {
         let [length, _, header_words, events, word4, flags, user_bytes] = words.first()?;
         let mut block = Self {
@@ -113,25 +115,25 @@ impl Block {
         if block.version == 4 {
             block.roc = Some(word4 as u16);
         } else {
-            let [.., event_bytes, packed] = words.first::<10>()?;
+            let [.., event_bytes, compression_word] = words.first::<10>()?;
             let preamble = word4 as usize + (user_bytes as usize).next_multiple_of(4);
-            let compression = match packed >> 28 {
+            let compression = match compression_word >> 28 {
                 _ if length == FILE_ID => None,
                 0 => None,
                 1 | 2 => Some(Compression::Lz4),
                 3 => Some(Compression::Gzip),
                 _ => return Some(Err(Damage::Compression)),
             };
-            let pad = (flags >> 24 & 3) as usize;
+            let padding_bytes = (flags >> 24 & 3) as usize;
             block.compressed = compression.map(|compression| CompressedBody {
                 compression,
-                pad,
-                preamble,
-                events: event_bytes as usize,
+                padding_bytes,
+                preamble_bytes: preamble,
+                event_bytes: event_bytes as usize,
             });
             if compression.is_none() {
                 block.head += preamble;
-            } else if block.head + 4 * (packed & 0x0fff_ffff) as usize != block.length {
+            } else if block.head + 4 * (compression_word & 0x0fff_ffff) as usize != block.length {
                 return Some(Err(Damage::Compression));
             }
             if length == FILE_ID {
@@ -155,7 +157,7 @@ pub fn write_prefix(out: &mut Vec<u8>, record_bytes: usize, is_end: bool) {
 
 /// Appends the header of a link's data record, whose one slice has `slice_bytes`.
 pub fn write_data_header(out: &mut Vec<u8>, roc: u16, counter: u32, slice_bytes: usize) {
-    put(out, [8 + slice_bytes as u32 / 4, counter, 8, 1, roc.into(), LAST | 4, 0, MAGIC]);
+    put(out, [8 + slice_bytes as u32 / 4, counter, 8, 1, roc.into(), LAST_BLOCK_BIT | 4, 0, MAGIC]);
 }
 
 /// Appends a link's control record.
@@ -164,42 +166,42 @@ pub fn write_control_record(out: &mut Vec<u8>, roc: u16, control: Control) {
     control.write(out);
 }
 
-/// Appends the header of a version 4 file's block. The last block is an empty one.
+/// Appends the header of a block in an EVIO 4 file. A block with no events is flagged as the file's last.
 pub fn write_v4_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
     let bytes = event_lengths.iter().sum::<u32>();
     let events = event_lengths.len() as u32;
-    put(out, [8 + bytes / 4, number, 8, events, 0, if events == 0 { LAST | 4 } else { 4 }, 0, MAGIC]);
+    let flags = if events == 0 { LAST_BLOCK_BIT | 4 } else { 4 };
+    put(out, [8 + bytes / 4, number, 8, events, 0, flags, 0, MAGIC]);
 }
 
-/// Appends a version 6 file header that leaves the record count and the trailer's place unknown, so that
-/// it is true however the file ends. Its two user words say who wrote it, and in which version of our use
+/// Appends an EVIO 6 file header. The record count and the trailer's offset are left unknown, so the header
+/// stays correct however the file ends. The two user words identify this program and the version of its use
 /// of EVIO.
 pub fn write_file_header(out: &mut Vec<u8>, split: u32) {
-    put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, OUR_MARK, OUR_VERSION]);
+    put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, WRITER_ID, WRITER_VERSION]);
 }
 
-/// Appends a version 6 record's index, which starts its body.
+/// Appends the index of event lengths with which the body of an EVIO 6 record starts.
 pub fn write_index(out: &mut Vec<u8>, event_lengths: &[u32]) {
     put(out, event_lengths.iter().copied());
 }
 
-/// Appends the header of a version 6 record. If the body is LZ4, give its bytes, and pad it to a word.
+/// Appends the header of an EVIO 6 record. For an LZ4 body, `lz4_bytes` is its compressed size, and the
+/// caller must pad the body to a whole word.
 pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32], lz4_bytes: Option<u32>) {
     let bytes = event_lengths.iter().sum::<u32>();
     let events = event_lengths.len() as u32;
-    let (words, pad, packed) = match lz4_bytes {
+    let (words, pad, compression_word) = match lz4_bytes {
         Some(lz4) => (lz4.div_ceil(4), lz4.next_multiple_of(4) - lz4, 1 << 28 | lz4.div_ceil(4)),
         None => (events + bytes / 4, 0, 0),
     };
-    put(
-        out,
-        [14 + words, number, 14, events, 4 * events, pad << 24 | 6, 0, MAGIC, bytes, packed, 0, 0, 0, 0],
-    );
+    put(out, [14 + words, number, 14, events, 4 * events, pad << 24 | 6, 0, MAGIC]);
+    put(out, [bytes, compression_word, 0, 0, 0, 0]);
 }
 
 /// Appends a version 6 trailer with no index.
 pub fn write_trailer(out: &mut Vec<u8>, number: u32) {
-    put(out, [14, number, 14, 0, 0, TRAILER_TYPE << 28 | LAST | 6, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
+    put(out, [14, number, 14, 0, 0, TRAILER_TYPE << 28 | LAST_BLOCK_BIT | 6, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
 }
 
 #[cfg(test)]

@@ -2,22 +2,34 @@
 
 use crate::words::put;
 
-/// A VTP writes this in place of the time.
+/// The constant that a VTP writes in a control event's time field.
 const VTP_TIME: u32 = 1200;
 
-/// A step in a run's life.
+/// A CODA run control event, which marks a transition of the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names are CODA's")]
 pub enum Control {
+    /// A synchronisation marker within a run.
     Sync,
-    Prestart { run: u32 },
+    /// A run is about to begin.
+    Prestart {
+        /// The run number.
+        run: u32,
+    },
+    /// Data taking starts or resumes.
     Go,
+    /// Data taking is suspended.
     Pause,
-    End { run: u32, frames: u32 },
+    /// The run is over.
+    End {
+        /// The run number.
+        run: u32,
+        /// The number of frames that the sender sent in the run.
+        frames: u32,
+    },
 }
 
 impl Control {
-    /// The event that these five words are, if any.
+    /// Reads a control event from its five words. Returns `None` if they are not a control event.
     pub fn parse([length, header, _time, a, b]: [u32; 5]) -> Option<Self> {
         match (length, header >> 16) {
             (4, 0xffd0) => Some(Self::Sync),
@@ -29,7 +41,7 @@ impl Control {
         }
     }
 
-    /// Appends the event.
+    /// Appends the event's five words to `out`.
     pub fn write(self, out: &mut Vec<u8>) {
         let (tag, a, b) = match self {
             Self::Sync => (0xffd0, 0, 0),

@@ -1,6 +1,6 @@
-//! The ways in which input can be wrong.
+//! The kinds of malformed input, each with its message and the name of its counter.
 
-/// Why some input was skipped.
+/// The reason that some input was skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "each variant's message is its documentation")]
 pub enum Damage {

@@ -1,4 +1,5 @@
-//! The headers that cut a record into UDP datagrams: the VTP's own, and EJFAT's. All are big-endian.
+//! The headers of the UDP datagrams into which a record is split: the VTP's own, and EJFAT's. All are
+//! big-endian.
 //!
 //! ```text
 //! VTP       source << 16 | last << 15 | first << 14 | record id << 4 | version,  packets << 16 | packet
@@ -12,73 +13,74 @@ use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
 const VTP_BYTES: usize = 8;
 const LB_BYTES: usize = 16;
 const RE_BYTES: usize = 20;
-const LB_MARK: u32 = u16::from_be_bytes(*b"LB") as u32;
-const FIRST: u32 = 1 << 14;
-const LAST: u32 = 1 << 15;
+const LB_MAGIC: u32 = u16::from_be_bytes(*b"LB") as u32;
+const FIRST_PACKET_BIT: u32 = 1 << 14;
+const LAST_PACKET_BIT: u32 = 1 << 15;
 
 /// Which headers a sender puts on its datagrams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     /// The VTP's own header.
     Vtp,
-    /// EJFAT's reassembly header, as it leaves a balancer.
+    /// EJFAT's reassembly header alone, as datagrams leave a load balancer.
     Ejfat,
-    /// EJFAT's balancer and reassembly headers, as they leave a VTP.
+    /// EJFAT's load balancer header and then its reassembly header, as datagrams leave a VTP.
     EjfatWithBalancer,
 }
 
 /// Where a segment belongs in its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// By packet number. Hardware counts from 1 and simulators from 0; the marked packets tell which.
+pub enum SegmentPosition {
+    /// A packet number, from the VTP's header. Hardware counts from 1 and simulators from 0; the packets that
+    /// are flagged as first or last show which.
     Packet {
-        /// As sent.
+        /// The packet's number, as it was sent.
         number: u16,
-        /// The packets in the record.
+        /// The number of packets in the record.
         count: u16,
-        /// The first packet's number, if this is the first or the last.
+        /// The number of the record's first packet. Known only if this packet is the first or the last.
         base: Option<u16>,
     },
-    /// By byte.
+    /// A byte offset, from EJFAT's header.
     Byte {
-        /// Of the segment's first byte.
+        /// The offset of the segment's first byte in the record.
         offset: u32,
-        /// Of the whole record.
+        /// The length of the whole record, in bytes.
         length: u32,
     },
 }
 
-/// A checked datagram.
+/// The part of a record that one valid datagram carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Segment<'a> {
-    /// The source id or data id.
-    pub source: u16,
-    /// The record id or event number. It groups segments and means nothing more.
-    pub record: u64,
-    /// Where `data` goes.
-    pub place: Place,
+    /// The VTP's source id, or EJFAT's data id.
+    pub source_id: u16,
+    /// The VTP's record id, or EJFAT's event number. It is used only to group the segments of one record.
+    pub record_id: u64,
+    /// Where `data` belongs in the record.
+    pub position: SegmentPosition,
     /// This datagram's part of the record.
     pub data: &'a [u8],
 }
 
 impl<'a> Segment<'a> {
-    /// Reads any of the three framings. They cannot be confused, since a VTP's source id is its ROC id,
-    /// which is below 128.
+    /// Reads a datagram in any of the three framings. They cannot be confused, because a VTP's source id is
+    /// its ROC id, which is below 128.
     #[inline]
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Damage> {
         let [first, second] = Words::new(datagram, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
         match first >> 16 {
-            LB_MARK => Self::ejfat(datagram.get(LB_BYTES..).ok_or(Damage::Datagram)?),
-            0x1000 | 0x2000 => Self::ejfat(datagram),
-            _ => Self::vtp(first, second, &datagram[VTP_BYTES..]),
+            LB_MAGIC => Self::parse_ejfat(datagram.get(LB_BYTES..).ok_or(Damage::Datagram)?),
+            0x1000 | 0x2000 => Self::parse_ejfat(datagram),
+            _ => Self::parse_vtp(first, second, &datagram[VTP_BYTES..]),
         }
     }
 
-    fn vtp(first: u32, second: u32, data: &'a [u8]) -> Result<Self, Damage> {
+    fn parse_vtp(first: u32, second: u32, data: &'a [u8]) -> Result<Self, Damage> {
         let count = (second >> 16) as u16;
         let number = second as u16;
         let from_last = (u32::from(number) + 1).checked_sub(count.into()).map(|base| base as u16);
-        let base = match (first & FIRST != 0, first & LAST != 0) {
+        let base = match (first & FIRST_PACKET_BIT != 0, first & LAST_PACKET_BIT != 0) {
             (true, last) if number <= 1 && last == (count == 1) => Some(number),
             (false, true) if count > 1 && from_last.is_some() => from_last,
             (false, false) if (1..count).contains(&number) => None,
@@ -87,12 +89,12 @@ impl<'a> Segment<'a> {
         if count == 0 || data.is_empty() || base > Some(1) {
             return Err(Damage::Datagram);
         }
-        let source = (first >> 16) as u16;
-        let record = (first >> 4 & 0xff).into();
-        Ok(Self { source, record, place: Place::Packet { number, count, base }, data })
+        let source_id = (first >> 16) as u16;
+        let record_id = (first >> 4 & 0xff).into();
+        Ok(Self { source_id, record_id, position: SegmentPosition::Packet { number, count, base }, data })
     }
 
-    fn ejfat(bytes: &'a [u8]) -> Result<Self, Damage> {
+    fn parse_ejfat(bytes: &'a [u8]) -> Result<Self, Damage> {
         let [first, offset, length, high, low] =
             Words::new(bytes, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
         let data = &bytes[RE_BYTES..];
@@ -105,21 +107,26 @@ impl<'a> Segment<'a> {
         if offset as usize + data.len() > length as usize {
             return Err(Damage::Length);
         }
-        let record = u64::from(high) << 32 | u64::from(low);
-        Ok(Self { source: first as u16, record, place: Place::Byte { offset, length }, data })
+        let record_id = u64::from(high) << 32 | u64::from(low);
+        Ok(Self {
+            source_id: first as u16,
+            record_id,
+            position: SegmentPosition::Byte { offset, length },
+            data,
+        })
     }
 
     /// Whether this segment is a whole record.
     pub fn is_whole(&self) -> bool {
-        match self.place {
-            Place::Packet { count, .. } => count == 1,
-            Place::Byte { length, .. } => length as usize == self.data.len(),
+        match self.position {
+            SegmentPosition::Packet { count, .. } => count == 1,
+            SegmentPosition::Byte { length, .. } => length as usize == self.data.len(),
         }
     }
 }
 
 impl Framing {
-    /// The bytes that go before the data in each datagram.
+    /// The size of the headers that precede the data in each datagram.
     pub fn header_bytes(self) -> usize {
         match self {
             Self::Vtp => VTP_BYTES,
@@ -128,39 +135,44 @@ impl Framing {
         }
     }
 
-    /// Cuts a record, which lies in two parts, into datagrams with no copy. Each is its header, which is kept in
-    /// `headers`, and its share of each part. All but the last have `datagram_bytes`.
-    pub fn cut<'a>(
+    /// Splits a record, given as a head and a body, into datagrams without copying it. Each item is a
+    /// datagram in three parts: its header, which is stored in `headers`, some of the head and some of the
+    /// body. Every datagram but the last is `datagram_bytes` long.
+    pub fn split_record<'a>(
         self,
         headers: &'a mut Vec<u8>,
-        source: u16,
+        source_id: u16,
         id: u64,
         [mut head, mut body]: [&'a [u8]; 2],
         datagram_bytes: usize,
     ) -> impl Iterator<Item = [&'a [u8]; 3]> {
-        let step = datagram_bytes - self.header_bytes();
+        let payload_bytes = datagram_bytes - self.header_bytes();
         let length = head.len() + body.len();
-        let count = length.div_ceil(step) as u32;
-        let source = u32::from(source);
+        let count = length.div_ceil(payload_bytes) as u32;
+        let source_id = u32::from(source_id);
         let high = (id >> 32) as u32;
         let low = id as u32;
         headers.clear();
         for number in 1..=count {
             if self == Self::EjfatWithBalancer {
-                put(headers, [LB_MARK << 16 | 0x0201, 0, high, low]);
+                put(headers, [LB_MAGIC << 16 | 0x0201, 0, high, low]);
             }
             if self == Self::Vtp {
-                let marks = if number == 1 { FIRST } else { 0 } | if number == count { LAST } else { 0 };
-                put(headers, [source << 16 | marks | (low & 0xff) << 4 | 1, count << 16 | number]);
+                let flags = if number == 1 { FIRST_PACKET_BIT } else { 0 }
+                    | if number == count { LAST_PACKET_BIT } else { 0 };
+                put(headers, [source_id << 16 | flags | (low & 0xff) << 4 | 1, count << 16 | number]);
             } else {
-                put(headers, [0x1000_0000 | source, (number - 1) * step as u32, length as u32, high, low]);
+                put(
+                    headers,
+                    [0x1000_0000 | source_id, (number - 1) * payload_bytes as u32, length as u32, high, low],
+                );
             }
         }
         let take =
-            |part: &mut &'a [u8], most: usize| part.split_off(..most.min(part.len())).unwrap_or_default();
+            |part: &mut &'a [u8], limit: usize| part.split_off(..limit.min(part.len())).unwrap_or_default();
         headers.chunks(self.header_bytes()).map(move |header| {
-            let first = take(&mut head, step);
-            [header, first, take(&mut body, step - first.len())]
+            let first = take(&mut head, payload_bytes);
+            [header, first, take(&mut body, payload_bytes - first.len())]
         })
     }
 }
@@ -173,19 +185,24 @@ mod tests {
     #[test]
     fn each_framing_reads_and_writes_its_documented_bytes() {
         let record = [7; 88];
-        let by_byte = Place::Byte { offset: 0, length: 88 };
-        for (framing, header, id, place) in [
-            (Framing::Vtp, "0002c031 00010001", 3, Place::Packet { number: 1, count: 1, base: Some(1) }),
+        let by_byte = SegmentPosition::Byte { offset: 0, length: 88 };
+        for (framing, header, id, position) in [
+            (
+                Framing::Vtp,
+                "0002c031 00010001",
+                3,
+                SegmentPosition::Packet { number: 1, count: 1, base: Some(1) },
+            ),
             (Framing::Ejfat, "10000002 0 58 0 34490", 214_160, by_byte),
             (Framing::EjfatWithBalancer, "4c420201 0 0 34490  10000002 0 58 0 34490", 214_160, by_byte),
         ] {
             let datagram = [&hex(header)[..], &record].concat();
             assert_eq!(
                 Segment::parse(&datagram),
-                Ok(Segment { source: 2, record: id, place, data: &record })
+                Ok(Segment { source_id: 2, record_id: id, position, data: &record })
             );
             let written: Vec<_> = framing
-                .cut(&mut Vec::new(), 2, id, [&record[..8], &record[8..]], 1472)
+                .split_record(&mut Vec::new(), 2, id, [&record[..8], &record[8..]], 1472)
                 .map(|parts| parts.concat())
                 .collect();
             assert_eq!(written, [datagram]);
@@ -193,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn impossible_places_are_refused() {
+    fn impossible_positions_are_refused() {
         for (dump, damage) in [
             ("0002c031", Damage::Datagram),
             ("0002c031 00000000 1", Damage::Datagram),

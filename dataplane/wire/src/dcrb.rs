@@ -1,4 +1,5 @@
-//! The drift chamber readout board's hits: two words for all the wires of a group that fired together.
+//! The hit format of the drift chamber readout board (DCRB). Two words list all the wires of a 48-wire group
+//! that fired in one tick.
 //!
 //! ```text
 //! group << 29 | wires 28-0,   tick << 19 | wires 47-29
@@ -14,7 +15,8 @@ const GROUP_CHANNELS: u32 = 48;
 pub struct Pattern([u32; 2]);
 
 impl Pattern {
-    /// Checks that the group is one of a board's two, and that the time is within a frame of `frame_ns`.
+    /// Reads two hit words. Returns `None` unless the group is one of a board's two and the time is within a
+    /// frame of `frame_ns`.
     pub fn parse(words: [u32; 2], frame_ns: u32) -> Option<Self> {
         Some(Self(words)).filter(|pattern| words[0] >> 29 < 2 && pattern.time_ns() < frame_ns)
     }
@@ -44,7 +46,11 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn any_wires_come_back(group in 0..2u32, tick in 0..2048u32, wires in prop::collection::btree_set(0..48u32, 0..48)) {
+        fn any_set_of_wires_is_decoded(
+            group in 0..2u32,
+            tick in 0..2048u32,
+            wires in prop::collection::btree_set(0..48u32, 0..48),
+        ) {
             let mut words = [group << 29, tick << 19];
             wires.iter().for_each(|&wire| words[usize::from(wire >= 29)] |= 1 << (wire % 29));
             let pattern = Pattern::parse(words, 65_536).unwrap();

@@ -1,9 +1,9 @@
-//! The FADC250 hit word, and where its module sits in the crate.
+//! The FADC250 hit word, and the port and slot numbers that locate a module in its crate.
 
 /// The FADC250 stamps hits in ticks of this length.
 pub const TICK_NS: u32 = 4;
 
-/// The ticks that a hit word can count: those of the longest frame.
+/// The number of ticks that a hit word can express, which is the length of the longest frame.
 pub const MAX_TICKS: u32 = 1 << 14;
 
 /// The charge at which the FADC250 saturates.
@@ -23,14 +23,14 @@ impl HitWord {
         Self(tick << TICK_SHIFT | u32::from(channel) << CHANNEL_SHIFT | u32::from(charge))
     }
 
-    /// The same hit at another time.
+    /// Returns this hit with its time replaced by `tick`.
     #[inline(always)]
     pub fn with_tick(self, tick: u32) -> Self {
         Self(tick << TICK_SHIFT | self.0 & ((1 << TICK_SHIFT) - 1))
     }
 
-    /// Ticks since the frame's start. Bit 31 is left in, so that one comparison with the frame's length
-    /// finds every word that is not a hit.
+    /// Ticks since the frame's start. The result includes bit 31 of the word, so that one comparison with the
+    /// frame's length detects every word that is not a valid hit.
     #[inline(always)]
     pub fn tick(self) -> u32 {
         self.0 >> TICK_SHIFT
@@ -49,7 +49,8 @@ impl HitWord {
     }
 }
 
-/// A VXS payload port, 1-16. The wire names modules by port; people name them by [`Slot`].
+/// A VXS payload port, 1-16. The data identifies a module by its port, and people identify it by its
+/// [`Slot`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Port(u8);
 
@@ -64,7 +65,7 @@ impl Port {
         (1..=16).contains(&number).then_some(Self(number as u8))
     }
 
-    /// Port 1 is at index 0, and so on round.
+    /// The port at a zero-based index: 0 gives port 1. The index is taken modulo 16.
     #[inline]
     pub fn from_index(index: u8) -> Self {
         Self(index % 16 + 1)
@@ -80,13 +81,14 @@ impl Port {
         }
     }
 
-    /// 1-16.
+    /// The port's number, 1-16.
     #[inline]
     pub fn number(self) -> u8 {
         self.0
     }
 
-    /// Ports count outwards from the switch slots in the middle: odd to the left, even to the right.
+    /// The port's slot. Ports count outwards from the switch slots in the middle of the crate: odd ports to
+    /// the left, even ports to the right.
     #[inline]
     pub fn slot(self) -> Slot {
         Slot(if self.0 % 2 == 1 { 10 - self.0 / 2 } else { 12 + self.0 / 2 })

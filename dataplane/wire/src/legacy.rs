@@ -1,4 +1,5 @@
-//! The TCP stream of 2020-22. Words are little-endian, and 64-bit fields put the high word first.
+//! The legacy TCP stream that VTPs sent in 2020-22. Words are little-endian, and 64-bit fields put the high
+//! word first.
 //!
 //! ```text
 //! 0xc0da2019, source id                                       once, as the connection opens
@@ -7,13 +8,14 @@
 //!     1 << 31 | 1 << 15 | ROC << 8 | slot, hit words ...      for each slot with hits
 //! ```
 //!
-//! A frame is rewritten as a [time slice](crate::slice) on arrival, so nothing else knows this format.
+//! Each frame is converted to a [time slice](crate::slice) on arrival, so no other code depends on this
+//! format.
 
 use crate::hit::{Port, Slot};
 use crate::slice::{SliceHeader, Status};
 use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
 
-/// The bytes that open a connection.
+/// The size of the preamble, which is sent once as a connection opens.
 pub(crate) const PREAMBLE_BYTES: usize = 8;
 
 const MAGIC: u32 = 0xc0da_2019;
@@ -29,7 +31,7 @@ pub(crate) fn starts_frame(bytes: &[u8]) -> bool {
     matches!(Words::new(bytes, ByteOrder::Little).first(), Some([_, _, _, _, MAGIC]))
 }
 
-/// A checked legacy frame.
+/// A validated frame of the legacy stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LegacyFrame<'a> {
     timestamp_ns: u64,
@@ -37,7 +39,7 @@ pub struct LegacyFrame<'a> {
 }
 
 impl<'a> LegacyFrame<'a> {
-    /// Reads the frame that starts `bytes`, or returns `None` if its end is still to come.
+    /// Reads the frame at the start of `bytes`. Returns `None` if more bytes are needed.
     pub(crate) fn parse(bytes: &'a [u8]) -> Option<Result<Self, Damage>> {
         let [_, total, length, .., seconds_high, seconds, ns_high, ns] =
             Words::new(bytes, ByteOrder::Little).first::<13>()?;
@@ -49,12 +51,12 @@ impl<'a> LegacyFrame<'a> {
         }
         let payload = Words::new(bytes.get(HEADER_BYTES..HEADER_BYTES + length as usize)?, ByteOrder::Little);
         let frame = Self { timestamp_ns: u64::from(seconds) * 1_000_000_000 + u64::from(ns), payload };
-        let sound =
+        let is_valid_slot =
             |(header, _): (u32, _)| header >> 15 & 0xffff == FADC_TYPE && Self::port(header).is_some();
         Some(if seconds_high != 0 || ns_high != 0 {
             Err(Damage::Timestamp)
         } else if payload.get(0).is_none_or(|first| first >> 31 == 1)
-            && frame.slots().all(sound)
+            && frame.slots().all(is_valid_slot)
             && frame.slots().count() <= MAX_SLOTS
         {
             Ok(frame)
@@ -71,7 +73,8 @@ impl<'a> LegacyFrame<'a> {
         Port::of_slot(Slot(slot_header as u8 & 0x1f))
     }
 
-    /// Each slot's header and hits. Directories differ in length, so it is bit 31 that finds them.
+    /// Each slot's header word and hit words. Directories differ in length, so slot headers are found by
+    /// their bit 31 and not through the directory.
     fn slots(&self) -> impl Iterator<Item = (u32, Words<'a>)> + Clone + use<'a> {
         let groups = self.payload.raw().chunk_by(|_, next| next[3] & 0x80 == 0);
         let groups = groups.map(|group| {
@@ -80,10 +83,11 @@ impl<'a> LegacyFrame<'a> {
         groups.filter(|(header, _)| header >> 15 & 0xffff != 0)
     }
 
-    /// Appends the frame as a time slice. Only slots with hits name their ROC, so an empty frame has 0.
+    /// Appends the frame to `out` as a time slice. Only slots with hits carry the ROC id, so an empty frame
+    /// gets ROC 0.
     ///
-    /// Hit times count from the timestamp, which some senders put a frame after the counter's. So the frame
-    /// number is the timestamp's too.
+    /// The frame number is computed from the timestamp and not from the counter, because hit times count from
+    /// the timestamp, and some senders put it one frame after the counter.
     pub fn write_slice(&self, out: &mut Vec<u8>, frame_ns: u32) {
         let first = self.slots().next().map_or(0, |(header, _)| header);
         let header = SliceHeader {
@@ -125,9 +129,13 @@ pub(crate) mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn every_slot_s_hits_survive_either_directory(
+        fn all_hits_are_converted_with_either_directory_length(
             directory in prop_oneof![Just(8), Just(16)],
-            slots in prop::collection::btree_map(13..=20u32, prop::collection::vec(0..1u32 << 31, 0..9), 0..8),
+            slots in prop::collection::btree_map(
+                13..=20u32,
+                prop::collection::vec(0..1u32 << 31, 0..9),
+                0..8,
+            ),
         ) {
             let mut payload = [vec![1 << 31], vec![0x0003_0009; directory]].concat();
             slots.iter().for_each(|(slot, hits)| payload.extend([0x8000_8500 | slot].iter().chain(hits)));
@@ -137,8 +145,13 @@ pub(crate) mod tests {
             let mut written = Vec::new();
             LegacyFrame::parse(&bytes).unwrap().unwrap().write_slice(&mut written, 65_536);
             let slice = slice::TimeSlice::parse(Words::new(&written, ByteOrder::Big)).unwrap();
-            let found = slice.payloads().map(|payload| (Port::new(payload.tag).unwrap().slot().0.into(), payload.hits.iter().collect()));
-            prop_assert_eq!((found.collect::<Vec<(u32, Vec<u32>)>>(), slice.wide_frame(65_536)), (slots.into_iter().collect(), Some(1)));
+            let mut found: Vec<(u32, Vec<u32>)> = Vec::new();
+            for payload in slice.payloads() {
+                let slot = Port::new(payload.tag).unwrap().slot();
+                found.push((slot.0.into(), payload.hits.iter().collect()));
+            }
+            prop_assert_eq!(found, slots.into_iter().collect::<Vec<_>>());
+            prop_assert_eq!(slice.wide_frame(65_536), Some(1));
         }
     }
 

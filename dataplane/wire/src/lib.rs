@@ -1,7 +1,7 @@
-//! VTP, EJFAT and EVIO as checked views over bytes, each with its writer. Private to `readout`.
+//! Parsers and writers for the VTP, EJFAT and EVIO formats. Private to `readout`.
 //!
-//! A view is checked when it is made, and then no accessor can fail. Writers emit big-endian words, as
-//! the hardware does. Nothing here does I/O.
+//! A parser returns a view over the caller's bytes. The view is validated when it is made, so no accessor can
+//! fail. Writers emit big-endian words, as the hardware does. Nothing here does I/O.
 
 #![forbid(unsafe_code)]
 
@@ -23,7 +23,7 @@ mod words;
 pub use damage::Damage;
 pub use words::{ByteOrder, Words};
 
-/// The frame length that VTP readout lists set.
+/// The default length of a frame, which is the one that VTP readout lists set.
 pub const FRAME_NS: u32 = 65_536;
 
 /// The largest record that a VTP announces in its handshake.

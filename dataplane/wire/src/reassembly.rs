@@ -1,25 +1,26 @@
-//! Puts one sender's segments back together, whether they come repeated, out of order or not at all.
+//! Reassembles one sender's records from UDP segments, which may be repeated, out of order or missing.
 //!
-//! Memory follows the bytes that have arrived, never the length that a header claims.
+//! Memory is allocated for the bytes that have arrived, never for the length that a header claims.
 
 use crate::MAX_RECORD_BYTES;
-use crate::datagram::{Place, Segment};
+use crate::datagram::{Segment, SegmentPosition};
 
-/// A record is given up once this many newer ones have begun, well before the VTP's 8-bit id comes round.
+/// An unfinished record is discarded once this many newer ones have begun, well before the VTP's 8-bit record
+/// id wraps.
 const WINDOW: usize = 64;
 
-/// The most segments in a record: the largest record at an MTU of 576.
+/// The most segments in a record. It is enough for the largest record at an MTU of 576.
 const MAX_SEGMENTS: usize = 8192;
 
 /// The most bytes that one sender's unfinished records may hold.
 const MAX_HELD_BYTES: usize = 2 * MAX_RECORD_BYTES;
 
-/// What became of the segments that made no record.
+/// Counts of the segments and records that reassembly discarded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Losses {
-    /// Segments that had been seen before.
+    /// Segments that had already been received.
     pub repeated_segments: u64,
-    /// Records given up with segments missing.
+    /// Records that were discarded with segments missing.
     pub incomplete_records: u64,
 }
 
@@ -30,67 +31,83 @@ impl std::ops::AddAssign for Losses {
     }
 }
 
-/// A segment that has arrived. `start..end` counts packets or bytes, as its [`Place`] does.
+/// A segment that has arrived. `start..end` is its range in the record, in packets or in bytes as its
+/// [`SegmentPosition`] is.
 #[derive(Clone, Copy, Debug)]
-struct Piece {
+struct StoredSegment {
     start: u32,
     end: u32,
-    at: usize,
+    /// The offset of the segment's data in [`PartialRecord::bytes`].
+    offset: usize,
     bytes: usize,
 }
 
+/// The size of a record, in the unit that its segments' headers use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct RecordSize {
+    units: u32,
+    /// Whether the unit is a packet, and not a byte.
+    in_packets: bool,
+}
+
+/// A record that is being reassembled.
 #[derive(Debug, Default)]
-struct Partial {
+struct PartialRecord {
     id: u64,
+    /// The value of [`Reassembler::serial`] when the record began.
     serial: u64,
-    /// The record's size in packets or bytes, and whether it is in packets.
-    size: (u32, bool),
-    /// Where the record starts, once a marked packet has told.
+    size: RecordSize,
+    /// The number of the record's first packet or byte. `None` until a packet flagged as first or last
+    /// arrives.
     base: Option<u32>,
-    /// A record of this id has just been finished, so these are likely repeats of its segments.
-    echo: bool,
-    /// Sorted by `start`.
-    pieces: Vec<Piece>,
-    /// The sum of the pieces' extents: no less than they cover.
+    /// A record with this id was finished recently, so these segments are probably repeats of its segments.
+    is_repeat: bool,
+    /// The segments that have arrived, sorted by `start`.
+    segments: Vec<StoredSegment>,
+    /// The sum of the segments' lengths, in packets or bytes. If segments overlap, it exceeds what they
+    /// cover.
     extent: u64,
-    /// In the order of arrival, which is the record itself if nothing was out of order.
+    /// The segments' data in order of arrival. If none came out of order, this is the record itself.
     bytes: Vec<u8>,
 }
 
-impl Partial {
-    fn data(&self, piece: &Piece) -> &[u8] {
-        &self.bytes[piece.at..piece.at + piece.bytes]
+impl PartialRecord {
+    fn data(&self, stored: &StoredSegment) -> &[u8] {
+        &self.bytes[stored.offset..stored.offset + stored.bytes]
     }
 
-    /// The piece that arrived for the same place as `new`.
-    fn twin(&self, new: &Piece) -> Option<&Piece> {
-        let found = self.pieces.binary_search_by_key(&(new.start, new.end), |piece| (piece.start, piece.end));
-        found.ok().map(|index| &self.pieces[index])
+    /// The stored segment, if any, that has the same range as `new`.
+    fn same_range(&self, new: &StoredSegment) -> Option<&StoredSegment> {
+        let found =
+            self.segments.binary_search_by_key(&(new.start, new.end), |stored| (stored.start, stored.end));
+        found.ok().map(|index| &self.segments[index])
     }
 
-    fn add(&mut self, piece: Piece, data: &[u8]) {
-        let index = self.pieces.partition_point(|old| (old.start, old.end) < (piece.start, piece.end));
-        self.pieces.insert(index, Piece { at: self.bytes.len(), ..piece });
+    fn add(&mut self, stored: StoredSegment, data: &[u8]) {
+        let index = self.segments.partition_point(|old| (old.start, old.end) < (stored.start, stored.end));
+        self.segments.insert(index, StoredSegment { offset: self.bytes.len(), ..stored });
         self.bytes.extend_from_slice(data);
-        self.extent += u64::from(piece.end - piece.start);
+        self.extent += u64::from(stored.end - stored.start);
     }
 
     fn is_complete(&self) -> bool {
-        let Some(base) = self.base.filter(|_| self.extent >= self.size.0.into()) else { return false };
-        let covered = (self.pieces.iter())
-            .try_fold(base, |covered, piece| (piece.start <= covered).then_some(covered.max(piece.end)));
-        covered == Some(base + self.size.0)
+        let Some(base) = self.base.filter(|_| self.extent >= self.size.units.into()) else { return false };
+        let covered = (self.segments.iter())
+            .try_fold(base, |covered, stored| (stored.start <= covered).then_some(covered.max(stored.end)));
+        covered == Some(base + self.size.units)
     }
 
-    /// The finished record, which is moved through `scratch` only if its pieces came out of order.
+    /// Returns the finished record. It is copied into `scratch` only if its segments overlap or came out of
+    /// order.
     fn record<'a>(&'a self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        if self.extent == u64::from(self.size.0) && self.pieces.is_sorted_by_key(|piece| piece.at) {
+        if self.extent == u64::from(self.size.units) && self.segments.is_sorted_by_key(|stored| stored.offset)
+        {
             return &self.bytes;
         }
         scratch.clear();
-        for piece in &self.pieces {
-            let overlap = if self.size.1 { 0 } else { scratch.len() - piece.start as usize };
-            scratch.extend_from_slice(self.data(piece).get(overlap..).unwrap_or_default());
+        for stored in &self.segments {
+            let overlap = if self.size.in_packets { 0 } else { scratch.len() - stored.start as usize };
+            scratch.extend_from_slice(self.data(stored).get(overlap..).unwrap_or_default());
         }
         scratch
     }
@@ -99,60 +116,64 @@ impl Partial {
 /// The unfinished records of one sender.
 #[derive(Debug, Default)]
 pub struct Reassembler {
-    /// Oldest first.
-    open: Vec<Partial>,
-    /// Buffers to use again, the most recently used on top.
-    spare: Vec<Partial>,
-    /// The id and serial number of each recently finished record, by serial number modulo [`WINDOW`].
+    /// The unfinished records, oldest first.
+    open: Vec<PartialRecord>,
+    /// Buffers for reuse, with the most recently used last.
+    spare: Vec<PartialRecord>,
+    /// The id and serial number of each recently finished record, indexed by serial number modulo [`WINDOW`].
     finished: Vec<Option<(u64, u64)>>,
+    /// The number of records that have begun.
     serial: u64,
-    last_begun: u64,
+    /// The id of the last record to begin that was split into numbered packets.
+    last_begun_id: u64,
     scratch: Vec<u8>,
     losses: Losses,
 }
 
 impl Reassembler {
-    /// Takes a segment, and gives `deliver` the record if that completes one.
+    /// Adds a segment. If it completes a record, `deliver` is called with the record.
     #[inline]
     pub fn push(&mut self, segment: Segment<'_>, deliver: impl FnOnce(&[u8])) {
         if segment.is_whole() {
-            // Control events all have id 0, so a whole record's id says nothing about the others' age.
+            // Control events all have id 0, so the id of a one-segment record is not used to age the others.
             self.advance(|_| false);
             return deliver(segment.data);
         }
-        let (start, extent, size, base) = match segment.place {
-            Place::Packet { number, count, base } => {
-                (number.into(), 1, (count.into(), true), base.map(u32::from))
+        let (start, extent, size, base) = match segment.position {
+            SegmentPosition::Packet { number, count, base } => {
+                (number.into(), 1, RecordSize { units: count.into(), in_packets: true }, base.map(u32::from))
             }
-            Place::Byte { offset, length } => (offset, segment.data.len() as u32, (length, false), Some(0)),
+            SegmentPosition::Byte { offset, length } => {
+                (offset, segment.data.len() as u32, RecordSize { units: length, in_packets: false }, Some(0))
+            }
         };
-        let piece = Piece { start, end: start + extent, at: 0, bytes: segment.data.len() };
+        let stored = StoredSegment { start, end: start + extent, offset: 0, bytes: segment.data.len() };
 
-        let mut index = self.open.iter().rposition(|partial| partial.id == segment.record);
+        let mut index = self.open.iter().rposition(|partial| partial.id == segment.record_id);
         if let Some(found) = index {
             let partial = &self.open[found];
-            let twin = partial.twin(&piece).map(|twin| partial.data(twin));
-            if twin == Some(segment.data) && partial.size == size {
+            let earlier_data = partial.same_range(&stored).map(|earlier| partial.data(earlier));
+            if earlier_data == Some(segment.data) && partial.size == size {
                 self.losses.repeated_segments += 1;
                 return;
             }
-            // The same id with other content is a new record: the id has come round during an outage.
-            if twin.is_some() || partial.size != size {
+            // The same id with other content starts a new record: the id has wrapped during an outage.
+            if earlier_data.is_some() || partial.size != size {
                 self.abandon(found);
                 index = None;
             }
         }
-        let index = index.unwrap_or_else(|| self.begin(segment.record, size));
+        let index = index.unwrap_or_else(|| self.begin(segment.record_id, size));
         let partial = &mut self.open[index];
         partial.base = partial.base.or(base);
-        partial.add(piece, segment.data);
+        partial.add(stored, segment.data);
 
         if partial.is_complete() {
             deliver(partial.record(&mut self.scratch));
             self.finished.resize(WINDOW, None);
             self.finished[partial.serial as usize % WINDOW] = Some((partial.id, partial.serial));
             self.recycle(index);
-        } else if partial.bytes.len() > MAX_RECORD_BYTES || partial.pieces.len() >= MAX_SEGMENTS {
+        } else if partial.bytes.len() > MAX_RECORD_BYTES || partial.segments.len() >= MAX_SEGMENTS {
             self.abandon(index);
         }
         while self.open.iter().map(|partial| partial.bytes.len()).sum::<usize>() > MAX_HELD_BYTES {
@@ -160,7 +181,7 @@ impl Reassembler {
         }
     }
 
-    /// Gives up every unfinished record.
+    /// Discards every unfinished record, and counts each as a loss.
     pub fn flush(&mut self) {
         self.advance(|_| true);
     }
@@ -170,8 +191,9 @@ impl Reassembler {
         std::mem::take(&mut self.losses)
     }
 
-    /// Counts one more record begun, and gives up those that are now too old or are `stale`.
-    fn advance(&mut self, stale: impl Fn(&Partial) -> bool) {
+    /// Counts a new record, and discards the unfinished ones that are now too old or for which `stale` is
+    /// true.
+    fn advance(&mut self, stale: impl Fn(&PartialRecord) -> bool) {
         self.serial += 1;
         for index in (0..self.open.len()).rev() {
             if self.serial - self.open[index].serial > WINDOW as u64 || stale(&self.open[index]) {
@@ -180,28 +202,45 @@ impl Reassembler {
         }
     }
 
-    fn begin(&mut self, id: u64, size: (u32, bool)) -> usize {
-        // Lost records age an 8-bit id as much as received ones do. It takes two ids to show a jump, since
-        // one may be a straggler.
+    /// Starts an unfinished record, and returns its index in `open`.
+    fn begin(&mut self, id: u64, size: RecordSize) -> usize {
+        // An 8-bit id also advances for records that are lost entirely, so records whose id is far from the
+        // new one are stale. A jump is believed only after two ids that agree, because a single one may be a
+        // late packet.
         let is_far = |other: u64| usize::from((id.wrapping_sub(other) as i8).unsigned_abs()) > WINDOW;
-        let is_confirmed = size.1 && !is_far(std::mem::replace(&mut self.last_begun, id));
+        let is_confirmed = size.in_packets && !is_far(std::mem::replace(&mut self.last_begun_id, id));
         self.advance(|partial| is_confirmed && is_far(partial.id));
-        let echo =
-            self.finished.iter().flatten().any(|&(old, at)| old == id && self.serial - at <= WINDOW as u64);
-        // A new buffer holds a record of a full link, so that a link's usual scatter never makes it grow.
-        let new = || Partial {
-            pieces: Vec::with_capacity(64),
+        let is_repeat = self
+            .finished
+            .iter()
+            .flatten()
+            .any(|&(old, serial)| old == id && self.serial - serial <= WINDOW as u64);
+        // A new buffer fits a record of a link at full rate, so the usual variation in size never
+        // reallocates.
+        let new = || PartialRecord {
+            segments: Vec::with_capacity(64),
             bytes: Vec::with_capacity(96 << 10),
-            ..Partial::default()
+            ..PartialRecord::default()
         };
         let spare = self.spare.pop().unwrap_or_else(new);
-        self.open.push(Partial { id, serial: self.serial, size, base: None, echo, extent: 0, ..spare });
+        self.open.push(PartialRecord {
+            id,
+            serial: self.serial,
+            size,
+            base: None,
+            is_repeat,
+            extent: 0,
+            ..spare
+        });
         self.open.len() - 1
     }
 
+    /// Discards an unfinished record, and counts it as incomplete or as repeats.
     fn abandon(&mut self, index: usize) {
         match &self.open[index] {
-            Partial { echo: true, pieces, .. } => self.losses.repeated_segments += pieces.len() as u64,
+            PartialRecord { is_repeat: true, segments, .. } => {
+                self.losses.repeated_segments += segments.len() as u64
+            }
             _ => self.losses.incomplete_records += 1,
         }
         self.recycle(index);
@@ -209,9 +248,9 @@ impl Reassembler {
 
     fn recycle(&mut self, index: usize) {
         let mut partial = self.open.remove(index);
-        partial.pieces.clear();
+        partial.segments.clear();
         partial.bytes.clear();
-        // Large records passing through each buffer in turn must not leave them all large.
+        // The total capacity is limited, or a few large records would in time leave every buffer large.
         let buffers = self.open.iter().chain(&self.spare);
         if buffers.map(|other| other.bytes.capacity()).sum::<usize>() <= 2 * MAX_HELD_BYTES {
             self.spare.push(partial);

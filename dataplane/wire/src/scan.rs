@@ -1,9 +1,9 @@
 //! Finds the slices and control events in a stream of bytes.
 //!
-//! A TCP link, a reassembled UDP record and an EVIO file are all blocks of events, so one scanner reads
-//! them all. It works event by event: a block need not fit in memory, and a cut one keeps its whole
-//! frames. After damage it steps byte by byte to the next thing that it recognises, so a wrong length
-//! costs no more than the event that carries it.
+//! A TCP link, a reassembled UDP record and an EVIO file all consist of blocks of events, so one scanner
+//! reads them all. The scanner works event by event: a block need not fit in memory, and the complete frames
+//! of a truncated block are still read. After damage it advances byte by byte to the next header or event
+//! that it recognises, so a wrong length loses only the event that carries it.
 
 use std::io;
 use std::ops::Range;
@@ -16,23 +16,24 @@ use crate::legacy::{self, LegacyFrame};
 use crate::slice::TimeSlice;
 use crate::{ByteOrder, Damage, MAX_RECORD_BYTES, Words};
 
-/// Enough bytes to tell every kind of header from the others.
+/// The number of bytes needed to distinguish every kind of header from the others.
 const LOOKAHEAD: usize = PREFIX_BYTES + V4_HEADER_BYTES;
 
-/// One thing found in a stream.
+/// A header, an event or a stretch of damage that the scanner has found in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
-    /// A link's greeting.
+    /// The handshake that opens a TCP link.
     Handshake(Handshake),
-    /// A legacy link's greeting.
+    /// The two words that open a legacy link.
     Preamble,
     /// One frame from one legacy link.
     Legacy(LegacyFrame<'a>),
     /// The start of a block.
     Block(Block),
-    /// A compressed block and its body. Unpack it, and give the events to [`Scanner::inside`].
+    /// A compressed block and its body. The caller decompresses the body, and scans it with
+    /// [`Scanner::inside`].
     Compressed(Block, &'a [u8]),
-    /// The start of an aggregated frame. Its slices follow in the same call.
+    /// The start of an aggregated frame. Its slices follow within the same call of [`Scanner::scan`].
     Frame(FrameHeader),
     /// One frame from one link.
     Slice(TimeSlice<'a>),
@@ -44,39 +45,45 @@ pub enum Token<'a> {
     Damage(Damage),
 }
 
-enum Halt {
+/// The reason that no token could be read at the current offset.
+enum Stop {
     /// More bytes are needed.
-    Starved,
+    NeedMoreBytes,
     Damaged(Damage),
 }
 
-impl From<Damage> for Halt {
+impl From<Damage> for Stop {
     fn from(damage: Damage) -> Self {
         Self::Damaged(damage)
     }
 }
 
-/// A token and the bytes that it takes.
-type Step<'a> = Result<(Token<'a>, usize), Halt>;
+/// The next token and the number of bytes that it consumes.
+type Step<'a> = Result<(Token<'a>, usize), Stop>;
 
-/// The state of a scan. The caller keeps the bytes.
+/// The state of a scan. The caller owns the bytes, and keeps those that are not yet consumed.
 #[derive(Clone, Debug)]
 pub struct Scanner {
+    /// The size of the largest block that is accepted, in bytes.
     limit: usize,
     offset: u64,
     order: ByteOrder,
     roc: Option<u16>,
+    /// The stream offset at which the current block ends.
     block_end: u64,
+    /// The stream offset at which the current aggregated frame ends.
     frame_end: u64,
-    /// Damage has been reported, and no block header has been seen since. Lengths around us mean nothing.
-    adrift: bool,
-    /// The data ends inside the last frame begun, whose slices are then left out with it.
-    frame_is_cut: bool,
+    /// True from a report of damage until the next block header. `block_end` and `frame_end` are not trusted
+    /// in that time.
+    resyncing: bool,
+    /// The data ends inside the last aggregated frame that began, so that frame's slices are skipped too.
+    frame_is_truncated: bool,
 }
 
 impl Scanner {
-    /// A scanner for a stream whose blocks have at most `limit` bytes. With a link's limit, compressed
-    /// blocks are damage: no VTP sends them.
+    /// A scanner for a stream whose blocks have at most `limit` bytes. If `limit` is at most
+    /// [`MAX_RECORD_BYTES`], the stream is taken to be a link, and compressed blocks are damage because no
+    /// VTP sends them.
     pub fn new(limit: usize) -> Self {
         let order = ByteOrder::Big;
         Self {
@@ -86,8 +93,8 @@ impl Scanner {
             roc: None,
             block_end: 0,
             frame_end: 0,
-            adrift: false,
-            frame_is_cut: false,
+            resyncing: false,
+            frame_is_truncated: false,
         }
     }
 
@@ -101,38 +108,39 @@ impl Scanner {
         self.offset
     }
 
-    /// Gives `visit` each token in `bytes` with its offset in the stream, and returns how many bytes were
-    /// consumed. The next call must start with the rest. `last` says that no more will come.
+    /// Calls `visit` with each token in `bytes` and its offset in the stream, and returns how many bytes were
+    /// consumed. The next call must start with the unconsumed bytes. `last` is true at the end of the stream.
     ///
-    /// A scan stops after a [`Token::Compressed`], so that the caller has only one to unpack at a time.
+    /// A scan stops after a [`Token::Compressed`], so that the caller decompresses one block at a time.
     pub fn scan<'a>(&mut self, bytes: &'a [u8], last: bool, mut visit: impl FnMut(u64, Token<'a>)) -> usize {
         let mut rest = bytes;
         while !rest.is_empty() {
-            let taken = match self.step(rest, last) {
-                Ok((token @ Token::Compressed(..), taken)) => {
+            let consumed = match self.step(rest, last) {
+                Ok((token @ Token::Compressed(..), consumed)) => {
                     visit(self.offset, token);
-                    self.offset += taken as u64;
-                    return bytes.len() - rest.len() + taken;
+                    self.offset += consumed as u64;
+                    return bytes.len() - rest.len() + consumed;
                 }
-                Ok((token, taken)) => {
+                Ok((token, consumed)) => {
                     visit(self.offset, token);
-                    taken
+                    consumed
                 }
-                Err(Halt::Starved) if !last => break,
-                Err(halt) => {
-                    if !std::mem::replace(&mut self.adrift, true) {
-                        let damage = if let Halt::Damaged(damage) = halt { damage } else { Damage::Cut };
+                Err(Stop::NeedMoreBytes) if !last => break,
+                Err(stop) => {
+                    if !std::mem::replace(&mut self.resyncing, true) {
+                        let damage = if let Stop::Damaged(damage) = stop { damage } else { Damage::Cut };
                         visit(self.offset, Token::Damage(damage));
-                        // What ends a block too soon or too late may itself be sound: look again.
+                        // If a block's length was wrong, a valid header or event may start here, so retry at
+                        // the same offset.
                         continue;
                     }
                     1
                 }
             };
-            rest = &rest[taken..];
-            self.offset += taken as u64;
+            rest = &rest[consumed..];
+            self.offset += consumed as u64;
         }
-        if last && !self.adrift && self.offset < self.block_end {
+        if last && !self.resyncing && self.offset < self.block_end {
             visit(self.offset, Token::Damage(Damage::Cut));
         }
         bytes.len() - rest.len()
@@ -140,10 +148,10 @@ impl Scanner {
 
     #[inline]
     fn step<'a>(&mut self, bytes: &'a [u8], last: bool) -> Step<'a> {
-        if self.adrift {
+        if self.resyncing {
             return match self.header(bytes, last) {
-                Err(Halt::Damaged(_)) => self.event(bytes, self.limit, last),
-                Err(Halt::Starved) if last => self.event(bytes, self.limit, last),
+                Err(Stop::Damaged(_)) => self.event(bytes, self.limit, last),
+                Err(Stop::NeedMoreBytes) if last => self.event(bytes, self.limit, last),
                 step => step,
             };
         }
@@ -154,22 +162,22 @@ impl Scanner {
         }
     }
 
-    /// Reads what stands between events.
+    /// Reads the header that is expected between blocks, with or without a cMsg prefix.
     fn header<'a>(&mut self, bytes: &'a [u8], last: bool) -> Step<'a> {
         if bytes.len() < LOOKAHEAD && !last {
-            return Err(Halt::Starved);
+            return Err(Stop::NeedMoreBytes);
         }
-        let behind = |prefix: usize| Some((prefix, Block::recognise(bytes.get(prefix..)?)?));
-        let Some((prefix, words)) = behind(0).or_else(|| behind(PREFIX_BYTES)) else {
-            return self.foreign_header(bytes);
+        let block_at = |prefix: usize| Some((prefix, Block::recognise(bytes.get(prefix..)?)?));
+        let Some((prefix, words)) = block_at(0).or_else(|| block_at(PREFIX_BYTES)) else {
+            return self.non_evio_header(bytes);
         };
 
-        let block = Block::parse(words).ok_or(Halt::Starved)??;
-        let unpacked = block.compressed.map_or(0, |compressed| compressed.preamble + compressed.events);
-        if block.length.max(unpacked) > self.limit {
+        let block = Block::parse(words).ok_or(Stop::NeedMoreBytes)??;
+        let decompressed_bytes = block.compressed.map_or(0, |body| body.preamble_bytes + body.event_bytes);
+        if block.length.max(decompressed_bytes) > self.limit {
             return Err(Damage::Oversize.into());
         }
-        // CODA's software puts a trailer after a version 6 record, under the one prefix.
+        // CODA's software sends a trailer after a version 6 record, and one prefix covers both.
         let lengths = [block.length, block.length + if block.version == 6 { V6_HEADER_BYTES } else { 0 }];
         let is_announced = |length: u32| lengths.contains(&(length as usize));
         if prefix > 0 && !Words::new(bytes, block.order).get(1).is_some_and(is_announced) {
@@ -179,8 +187,8 @@ impl Scanner {
         if block.compressed.is_some() && self.limit <= MAX_RECORD_BYTES {
             return Err(Damage::Compression.into());
         }
-        let taken = prefix + if block.compressed.is_some() { block.length } else { block.head };
-        let taken_bytes = bytes.get(..taken).ok_or(Halt::Starved)?;
+        let consumed = prefix + if block.compressed.is_some() { block.length } else { block.head };
+        let consumed_bytes = bytes.get(..consumed).ok_or(Stop::NeedMoreBytes)?;
         *self = Self {
             offset: self.offset,
             order: block.order,
@@ -189,30 +197,31 @@ impl Scanner {
             ..Self::new(self.limit)
         };
         Ok(match block.compressed {
-            Some(_) => (Token::Compressed(block, &taken_bytes[prefix + block.head..]), taken),
-            None => (Token::Block(block), taken),
+            Some(_) => (Token::Compressed(block, &consumed_bytes[prefix + block.head..]), consumed),
+            None => (Token::Block(block), consumed),
         })
     }
 
-    /// Reads what may stand between blocks and is not one.
-    fn foreign_header<'a>(&mut self, bytes: &'a [u8]) -> Step<'a> {
+    /// Reads a handshake, a legacy preamble or a legacy frame where no EVIO header was found. Anything else
+    /// is damage.
+    fn non_evio_header<'a>(&mut self, bytes: &'a [u8]) -> Step<'a> {
         if let Some(handshake) = Handshake::parse(bytes) {
             return Ok((Token::Handshake(handshake), V4_HEADER_BYTES));
         }
         if legacy::starts_frame(bytes) {
-            let frame = LegacyFrame::parse(bytes).ok_or(Halt::Starved)??;
-            self.adrift = false;
+            let frame = LegacyFrame::parse(bytes).ok_or(Stop::NeedMoreBytes)??;
+            self.resyncing = false;
             return Ok((Token::Legacy(frame), frame.length()));
         }
         if self.offset == 0 && legacy::starts_preamble(bytes) {
             return Ok((Token::Preamble, legacy::PREAMBLE_BYTES));
         }
         if bytes.len() < LOOKAHEAD && self.offset > 0 {
-            return Err(Halt::Starved);
+            return Err(Stop::NeedMoreBytes);
         }
         let head = Words::new(bytes, self.order).first().unwrap_or_default();
-        Err(Halt::Damaged(match bytes {
-            _ if FrameHeader::marks(head) == 2 => Damage::Bare,
+        Err(Stop::Damaged(match bytes {
+            _ if FrameHeader::matching_tags(head) == 2 => Damage::Bare,
             [b'L', b'B', 2 | 3, 1, ..] if self.offset == 0 => Damage::SavedDatagram,
             _ => Damage::Noise,
         }))
@@ -222,34 +231,35 @@ impl Scanner {
     #[inline]
     fn event<'a>(&mut self, bytes: &'a [u8], room: usize, last: bool) -> Step<'a> {
         if bytes.len() < room.min(LOOKAHEAD) && !last {
-            return Err(Halt::Starved);
+            return Err(Stop::NeedMoreBytes);
         }
         let words = Words::new(bytes, self.order);
-        let length = 1 + words.get(0).ok_or(Halt::Starved)? as usize;
+        let length = 1 + words.get(0).ok_or(Stop::NeedMoreBytes)? as usize;
         let head = words.first().filter(|_| room >= 20).unwrap_or_default();
-        let frame_marks = FrameHeader::marks(head);
-        let slice_marks = TimeSlice::marks(head);
+        let frame_tags = FrameHeader::matching_tags(head);
+        let slice_tags = TimeSlice::matching_tags(head);
         let control = Control::parse(head);
-        let sound = frame_marks == 2 || (slice_marks == 2 && !self.frame_is_cut) || control.is_some();
-        if self.adrift && !sound {
+        let is_recognised =
+            frame_tags == 2 || (slice_tags == 2 && !self.frame_is_truncated) || control.is_some();
+        if self.resyncing && !is_recognised {
             return Err(Damage::Noise.into());
         }
-        if length < 2 || 4 * length > room || (!sound && Block::recognise(bytes).is_some()) {
+        if length < 2 || 4 * length > room || (!is_recognised && Block::recognise(bytes).is_some()) {
             return Err(Damage::Length.into());
         }
-        if frame_marks == 2 {
-            self.frame_is_cut = last && words.len() < length;
+        if frame_tags == 2 {
+            self.frame_is_truncated = last && words.len() < length;
         }
-        let bank = words.range(0..length).ok_or(Halt::Starved)?;
-        if slice_marks == 2 {
+        let bank = words.range(0..length).ok_or(Stop::NeedMoreBytes)?;
+        if slice_tags == 2 {
             Ok((Token::Slice(TimeSlice::parse(bank)?), 4 * length))
-        } else if frame_marks == 2 {
+        } else if frame_tags == 2 {
             let header = FrameHeader::parse(head)?;
             self.frame_end = self.offset + 4 * length as u64;
             Ok((Token::Frame(header), 4 * header.words))
         } else if let Some(control) = control {
             Ok((Token::Control(control, self.roc), 4 * length))
-        } else if frame_marks + slice_marks > 0 || self.offset < self.frame_end {
+        } else if frame_tags + slice_tags > 0 || self.offset < self.frame_end {
             Err(Damage::Header.into())
         } else {
             Ok((Token::Other, 4 * length))
@@ -257,60 +267,61 @@ impl Scanner {
     }
 }
 
-/// A [`Scanner`] that keeps the bytes it cannot use yet, for data that comes in pieces of any size.
+/// A [`Scanner`] with a buffer for the unconsumed bytes, for data that arrives in pieces of any size.
 #[derive(Clone, Debug)]
 pub struct StreamScanner {
     scanner: Scanner,
-    /// It never shrinks, so that the room for a read need not be cleared each time.
+    /// The buffer's length never shrinks, so the space for a read need not be zeroed each time.
     buffer: Vec<u8>,
-    /// What of it is yet to be scanned.
-    held: Range<usize>,
+    /// The part of `buffer` that has not been scanned yet.
+    unscanned: Range<usize>,
 }
 
 impl StreamScanner {
-    /// A stream whose blocks have at most `limit` bytes.
+    /// A scanner for a stream whose blocks have at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), held: 0..0 }
+        Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), unscanned: 0..0 }
     }
 
-    /// Room for the next `bytes`, which spares a reader a buffer of its own.
-    fn room(&mut self, bytes: usize) -> &mut [u8] {
-        if self.held.start > 0 {
-            self.buffer.copy_within(self.held.clone(), 0);
-            self.held = 0..self.held.len();
+    /// Returns space for `bytes` more at the end of the buffer, so that a reader can read straight into it.
+    fn reserve(&mut self, bytes: usize) -> &mut [u8] {
+        if self.unscanned.start > 0 {
+            self.buffer.copy_within(self.unscanned.clone(), 0);
+            self.unscanned = 0..self.unscanned.len();
         }
-        self.buffer.resize(self.buffer.len().max(self.held.end + bytes), 0);
-        &mut self.buffer[self.held.end..][..bytes]
+        self.buffer.resize(self.buffer.len().max(self.unscanned.end + bytes), 0);
+        &mut self.buffer[self.unscanned.end..][..bytes]
     }
 
-    /// Appends what one read of up to `bytes` gives, and returns its length.
+    /// Reads once from `input`, up to `bytes`, into the buffer. Returns the number of bytes read.
     pub fn read_from(&mut self, input: &mut impl io::Read, bytes: usize) -> io::Result<usize> {
-        input.read(self.room(bytes)).inspect(|read| self.held.end += read)
+        input.read(self.reserve(bytes)).inspect(|read| self.unscanned.end += read)
     }
 
-    /// Appends `bytes`.
+    /// Copies `bytes` to the end of the buffer, without scanning them.
     pub fn append(&mut self, bytes: &[u8]) {
-        self.room(bytes.len()).copy_from_slice(bytes);
-        self.held.end += bytes.len();
+        self.reserve(bytes.len()).copy_from_slice(bytes);
+        self.unscanned.end += bytes.len();
     }
 
     /// Scans what has been appended, as [`Scanner::scan`] does.
     pub fn scan(&mut self, last: bool, visit: impl FnMut(u64, Token<'_>)) {
-        self.held.start += self.scanner.scan(&self.buffer[self.held.clone()], last, visit);
+        self.unscanned.start += self.scanner.scan(&self.buffer[self.unscanned.clone()], last, visit);
     }
 
-    /// Scans the next piece of a link's stream, where it lies if nothing is left over from the last.
+    /// Scans the next piece of a link's stream. If nothing is left over from the previous piece, it is
+    /// scanned in place, and only its unconsumed end is copied.
     pub fn feed(&mut self, bytes: &[u8], visit: impl FnMut(u64, Token<'_>)) {
-        if self.held.is_empty() {
-            let taken = self.scanner.scan(bytes, false, visit);
-            self.append(&bytes[taken..]);
+        if self.unscanned.is_empty() {
+            let consumed = self.scanner.scan(bytes, false, visit);
+            self.append(&bytes[consumed..]);
         } else {
             self.append(bytes);
             self.scan(false, visit);
         }
     }
 
-    /// Scans what is left of a link's stream, and makes ready for a new one.
+    /// Scans the remaining bytes as the end of the stream, and resets the scanner for a new stream.
     pub fn finish(&mut self, visit: impl FnMut(u64, Token<'_>)) {
         self.scan(true, visit);
         self.scanner = Scanner::new(self.scanner.limit);

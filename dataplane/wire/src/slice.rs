@@ -16,18 +16,20 @@ use crate::{ByteOrder, Damage, Words};
 
 const INFO_TAG: u32 = 0xff30;
 const TIME_SEGMENT: u32 = 0x3101_0003;
+/// The index, within a slice, of the first word of port entries.
 const FIRST_ENTRY: usize = 9;
+/// The bit of a port entry that is set if the port's lanes are bonded.
 const BONDED: u16 = 0x80;
 
-/// A crate has 16 ports. The bound keeps the cost of checking a slice small, whatever it holds.
+/// The most payload banks in a slice. A crate has 16 ports; the limit keeps validation cheap for any input.
 const MAX_PAYLOADS: usize = 64;
 
 /// The identity of a link: its crate, and its bit in the crate's link mask.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkId {
-    /// The crate's readout controller.
+    /// The id of the crate's readout controller (ROC).
     pub roc: u16,
-    /// 1, 2, 4 or 8; several bits once an aggregator has merged links.
+    /// The link's bit: 1, 2, 4 or 8. Several bits are set if an aggregator has merged links.
     pub mask: u8,
 }
 
@@ -47,7 +49,7 @@ impl Status {
         Self(links << 4 | 1 << index)
     }
 
-    /// How many links the VTP says that it has.
+    /// The number of links that the VTP reports having.
     pub fn links(self) -> u8 {
         self.0 >> 4 & 7
     }
@@ -65,31 +67,33 @@ pub enum Module {
     Fadc,
     /// A drift chamber readout board.
     Dcrb,
-    /// Module 1 in a list that either software or a VTP could have written; see [`TimeSlice::module`].
+    /// Module id 1 in a port list that either software or a VTP could have written, which is read as an
+    /// FADC250. [`TimeSlice::module`] explains the ambiguity.
     PresumedFadc,
-    /// Anything else.
+    /// A module id other than 0 and 1.
     Unknown,
 }
 
-/// One port's share of a slice.
+/// The payload bank of one port in a slice.
 #[derive(Clone, Copy, Debug)]
 pub struct Payload<'a> {
     /// The bank's tag, which should be a [`Port`] number.
     pub tag: u16,
     /// The index within the slice of the first hit word.
     pub first_word: usize,
-    /// The hit words.
+    /// The bank's hit words, without its length and header.
     pub hits: Words<'a>,
 }
 
-/// A checked ROC time slice bank.
+/// A validated ROC time slice bank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeSlice<'a> {
     words: Words<'a>,
     metadata: SliceMetadata,
 }
 
-/// What checking a slice has found, so that a copy of it need not be checked again.
+/// The fields that parsing extracts from a slice. Storing them with a copy of the slice avoids parsing it
+/// again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SliceMetadata {
     timestamp_ns: u64,
@@ -100,7 +104,8 @@ pub struct SliceMetadata {
 }
 
 impl SliceMetadata {
-    /// The slice in `words`, which must have the values of those that were checked.
+    /// Views `words` as a slice without validating them. They must have the same values as the words from
+    /// which this metadata was parsed.
     #[inline]
     pub fn view(self, words: Words<'_>) -> TimeSlice<'_> {
         TimeSlice { words, metadata: self }
@@ -108,21 +113,22 @@ impl SliceMetadata {
 }
 
 impl<'a> TimeSlice<'a> {
-    /// How many of a slice's two marks the bank that starts with `head` carries. One mark without the
-    /// other is a damaged slice rather than a bank of another kind.
-    pub(crate) fn marks(head: [u32; 5]) -> u8 {
+    /// Counts how many of a slice's two identifying tags are in `head`, a bank's first five words. A bank
+    /// with only one is a damaged slice, and not a bank of another kind.
+    pub(crate) fn matching_tags(head: [u32; 5]) -> u8 {
         u8::from(head[3] >> 16 == INFO_TAG) + u8::from(head[4] & 0xff00_ffff == TIME_SEGMENT & 0xff00_ffff)
     }
 
-    /// Checks that `words` is exactly one slice.
+    /// Validates that `words` is exactly one slice.
     #[inline]
     pub fn parse(words: Words<'a>) -> Result<Self, Damage> {
         let [length, header, info_length, info, segment, frame, low, high] =
             words.first().ok_or(Damage::Header)?;
-        if Self::marks([length, header, info_length, info, segment]) < 2 || info_length < 5 {
+        if Self::matching_tags([length, header, info_length, info, segment]) < 2 || info_length < 5 {
             return Err(Damage::Header);
         }
-        // Nothing is read from a filler's stream info, so its length need not be right.
+        // A filler is an aggregator's stand-in for a missing slice. Nothing is read from its stream info, so
+        // that bank's length may be wrong.
         let is_filler = Status(header as u8).error() && words.len() == FIRST_ENTRY;
         let first_payload = if is_filler { FIRST_ENTRY } else { 3 + info_length as usize };
         let mut next = first_payload;
@@ -135,12 +141,12 @@ impl<'a> TimeSlice<'a> {
             return Err(Damage::Length);
         }
         let timestamp_ns = u64::from(high) << 32 | u64::from(low);
-        let (first_payload, payload_words) =
-            (first_payload as u32, (next - first_payload - 2 * banks) as u32);
+        let payload_words = (next - first_payload - 2 * banks) as u32;
+        let first_payload = first_payload as u32;
         Ok(SliceMetadata { timestamp_ns, header, frame, first_payload, payload_words }.view(words))
     }
 
-    /// See [`SliceMetadata`].
+    /// The parsed fields, with which [`SliceMetadata::view`] can view a copy of this slice.
     pub fn metadata(&self) -> SliceMetadata {
         self.metadata
     }
@@ -149,12 +155,12 @@ impl<'a> TimeSlice<'a> {
         self.metadata.first_payload as usize
     }
 
-    /// The whole bank.
+    /// All the words of the slice, from its length word on.
     pub fn words(&self) -> Words<'a> {
         self.words
     }
 
-    /// Appends the slice with every word big-endian, taking its hit words to be in `hit_order`.
+    /// Appends the slice to `out` with every word big-endian. Its hit words are read in `hit_order`.
     pub fn write(&self, out: &mut Vec<u8>, hit_order: ByteOrder) {
         let start = out.len();
         put_words(out, self.words);
@@ -162,7 +168,8 @@ impl<'a> TimeSlice<'a> {
             let hits = &mut out[start + 4 * payload.first_word..][..payload.hits.bytes().len()];
             hits.as_chunks_mut::<4>().0.iter_mut().for_each(|word| word.reverse());
         }
-        // Swapping makes a list that software wrote look like a VTP's, so its module ids must become a VTP's.
+        // After byte swapping, a port list that software wrote looks like a VTP's. Its id for an FADC250, 1,
+        // must therefore become the VTP's, 0.
         if self.words.order() == ByteOrder::Little {
             let list =
                 out.get_mut(start + 4 * FIRST_ENTRY..start + 4 * self.first_payload()).unwrap_or_default();
@@ -174,12 +181,12 @@ impl<'a> TimeSlice<'a> {
         }
     }
 
-    /// The link that sent it.
+    /// The link that sent the slice.
     pub fn link(&self) -> LinkId {
         LinkId { roc: (self.metadata.header >> 16) as u16, mask: self.status().0 & 0xf }
     }
 
-    /// The stream status.
+    /// The stream status byte in the slice's header.
     pub fn status(&self) -> Status {
         Status(self.metadata.header as u8)
     }
@@ -194,31 +201,33 @@ impl<'a> TimeSlice<'a> {
         self.metadata.timestamp_ns
     }
 
-    /// The frame number widened from the timestamp, if the two agree for frames of `frame_ns`.
+    /// The 64-bit frame number, computed from the timestamp. Returns `None` if the timestamp and the 32-bit
+    /// frame number disagree for frames of `frame_ns`.
     #[inline]
     pub fn wide_frame(&self, frame_ns: u32) -> Option<u64> {
-        // Until the number has wrapped, no division is needed.
+        // Until the 32-bit frame number has wrapped, no division is needed.
         if u64::from(self.frame()) * u64::from(frame_ns) == self.timestamp_ns() {
             return Some(self.frame().into());
         }
-        // The bound, 146 years, leaves room to add to any time without overflow.
+        // Timestamps are limited to 2^62 ns, or 146 years, so that later additions cannot overflow.
         let frame = self.metadata.timestamp_ns / u64::from(frame_ns);
         let agree =
             frame as u32 == self.metadata.frame && frame * u64::from(frame_ns) == self.metadata.timestamp_ns;
         (agree && self.metadata.timestamp_ns < 1 << 62).then_some(frame)
     }
 
-    /// Whether this is what an aggregator writes in place of a slice that never came.
+    /// Whether this is the stand-in that an aggregator writes for a slice that never arrived.
     pub fn is_filler(&self) -> bool {
         self.status().error() && self.first_payload() == self.words.len()
     }
 
-    /// The number of words in all payload banks, headers aside.
+    /// The number of words in all payload banks, not counting the banks' lengths and headers.
     pub fn payload_words(&self) -> usize {
         self.metadata.payload_words as usize
     }
 
-    /// The payload banks. Their tags name the ports: aggregators mangle the list of port entries.
+    /// The payload banks. Take each one's port from its tag, because aggregators corrupt the list of port
+    /// entries.
     #[inline]
     pub fn payloads(&self) -> impl Iterator<Item = Payload<'a>> + use<'a> {
         let words = self.words;
@@ -238,13 +247,14 @@ impl<'a> TimeSlice<'a> {
         self.words.range(self.first_payload()..self.words.len()).unwrap_or(self.words)
     }
 
-    /// The port entries, low half first as a VTP packs them, pads included.
+    /// The 16-bit port entries, including padding. Each word's low half comes first, as a VTP packs them.
     fn entries(&self) -> impl Iterator<Item = u16> + use<'a> {
         let list = self.words.range(FIRST_ENTRY..self.first_payload().min(FIRST_ENTRY + MAX_PAYLOADS / 2));
         list.into_iter().flat_map(Words::iter).flat_map(|word| [word as u16, (word >> 16) as u16])
     }
 
-    /// Whether every entry says FADC250, as is usual, so that [`Self::module`] need not be asked.
+    /// Whether every port entry is an FADC250's, as is usual. If so, there is no need to call
+    /// [`Self::module`].
     #[inline]
     pub fn is_all_fadc(&self) -> bool {
         self.entries().all(|entry| entry & 0xf00 == 0)
@@ -252,43 +262,49 @@ impl<'a> TimeSlice<'a> {
 
     /// The kind of board on `port`.
     ///
-    /// A VTP writes module 0 for an FADC250 and 1 for a DCRB. Software that follows the driver's header
-    /// writes 1 for an FADC250. Its lists have no bonded lanes and are plain `u16` arrays, which in
-    /// big-endian data puts each pair the other way round. Little-endian data hides that difference.
+    /// A VTP writes module id 0 for an FADC250 and 1 for a DCRB, but software that follows the driver's
+    /// header writes 1 for an FADC250. Software's port lists are recognised by having no bonded lanes and by
+    /// being plain `u16` arrays, which in big-endian data reverses each pair of entries. In little-endian
+    /// data the order of the entries is the same for both.
     pub fn module(&self, port: Port) -> Module {
-        let names = |entry: u16, tag: u16| entry & 0x1f == tag;
-        // An aggregator may zero an entry. A crate holds one kind of board, so another entry serves.
-        let entry = (self.entries().find(|&entry| names(entry, port.number().into())))
+        let is_for_port = |entry: u16, tag: u16| entry & 0x1f == tag;
+        // An aggregator may zero an entry. A crate holds one kind of board, so any other entry will do.
+        let entry = (self.entries().find(|&entry| is_for_port(entry, port.number().into())))
             .or_else(|| self.entries().find(|&entry| entry != 0))
             .unwrap_or(0);
-        let swapped =
-            || self.entries().nth(1).zip(self.payloads().next()).is_some_and(|(e, p)| names(e, p.tag));
+        let has_reversed_pairs = || {
+            self.entries()
+                .nth(1)
+                .zip(self.payloads().next())
+                .is_some_and(|(entry, payload)| is_for_port(entry, payload.tag))
+        };
         match entry >> 8 & 0xf {
             0 => Module::Fadc,
             1 if entry & BONDED != 0 => Module::Dcrb,
             1 if self.words.order() == ByteOrder::Little => Module::PresumedFadc,
-            1 if swapped() => Module::Fadc,
+            1 if has_reversed_pairs() => Module::Fadc,
             1 => Module::Dcrb,
             _ => Module::Unknown,
         }
     }
 }
 
-/// The fields of a slice to write.
+/// The header fields of a slice that is to be written.
 #[derive(Clone, Copy, Debug)]
 pub struct SliceHeader {
-    /// The crate.
+    /// The crate's ROC id.
     pub roc: u16,
-    /// The link.
+    /// The stream status, which identifies the link within its crate.
     pub status: Status,
     /// The frame number.
     pub frame: u32,
-    /// The frame's start.
+    /// The frame's start, on the crate's clock.
     pub timestamp_ns: u64,
 }
 
 impl SliceHeader {
-    /// Appends a slice of FADC250 payloads, each a port and its hit words.
+    /// Appends to `out` a slice with this header and one FADC250 payload bank for each port and its hit
+    /// words.
     pub fn write<'a>(&self, out: &mut Vec<u8>, payloads: impl Iterator<Item = (Port, Words<'a>)> + Clone) {
         let status = u32::from(self.status.0);
         let ports = payloads.clone().count() as u32;

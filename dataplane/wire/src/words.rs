@@ -1,19 +1,19 @@
-//! Bytes seen as 32-bit words.
+//! Reading bytes as 32-bit words in either byte order, and writing big-endian words.
 
 use std::ops::Range;
 
 /// The order of the bytes within a word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ByteOrder {
-    /// What a VTP sends.
+    /// Big-endian, as a VTP sends.
     #[default]
     Big,
-    /// What some programs write to files.
+    /// Little-endian, as some programs write to files.
     Little,
 }
 
 impl ByteOrder {
-    /// The value of one word.
+    /// Decodes one word in this byte order.
     #[inline(always)]
     pub fn read(self, word: [u8; 4]) -> u32 {
         match self {
@@ -22,7 +22,7 @@ impl ByteOrder {
         }
     }
 
-    /// The order that this is not.
+    /// The opposite byte order.
     pub fn other(self) -> Self {
         match self {
             Self::Big => Self::Little,
@@ -30,7 +30,7 @@ impl ByteOrder {
         }
     }
 
-    /// `big` or `little`.
+    /// The order's name for users: `big` or `little`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Big => "big",
@@ -39,7 +39,7 @@ impl ByteOrder {
     }
 }
 
-/// A run of words in a known byte order, at any alignment.
+/// A sequence of 32-bit words in a known byte order, at any alignment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Words<'a> {
     raw: &'a [[u8; 4]],
@@ -47,7 +47,7 @@ pub struct Words<'a> {
 }
 
 impl<'a> Words<'a> {
-    /// Views the whole words of `bytes`.
+    /// Views `bytes` as words, ignoring up to three bytes at the end.
     #[inline]
     pub fn new(bytes: &'a [u8], order: ByteOrder) -> Self {
         Self { raw: bytes.as_chunks().0, order }
@@ -102,7 +102,7 @@ impl<'a> Words<'a> {
         self.raw.as_flattened()
     }
 
-    /// The byte order.
+    /// The byte order in which the words are read.
     #[inline]
     pub fn order(self) -> ByteOrder {
         self.order
@@ -120,7 +120,7 @@ pub(crate) fn put(out: &mut Vec<u8>, words: impl IntoIterator<Item = u32>) {
     out.extend(words.into_iter().flat_map(u32::to_be_bytes));
 }
 
-/// Appends `words`, big-endian.
+/// Appends `words` to `out`, converted to big-endian if necessary.
 pub(crate) fn put_words(out: &mut Vec<u8>, words: Words<'_>) {
     match words.order {
         ByteOrder::Big => out.extend_from_slice(words.bytes()),
@@ -137,7 +137,7 @@ pub(crate) fn put_bank(out: &mut Vec<u8>, header: u32, content: impl FnOnce(&mut
     out[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
-/// The bytes of a dump such as `"00000001 c0da0100"`.
+/// Converts a hex dump such as `"00000001 c0da0100"` to big-endian bytes.
 #[cfg(test)]
 pub(crate) fn hex(dump: &str) -> Vec<u8> {
     dump.split_whitespace().flat_map(|word| u32::from_str_radix(word, 16).unwrap().to_be_bytes()).collect()

@@ -1,11 +1,12 @@
-//! Blocks of frames, dealt out to several appliances. The frame alone decides, so all its links go the same way.
+//! Emulates an EJFAT load balancer, which sends blocks of frames to several appliances in rotation. The
+//! choice depends only on the frame's time, so all links of a frame go to the same appliance.
 
 use anyhow::Result;
 use readout_wire::control::Control;
 use readout_wire::slice::TimeSlice;
 
-use super::{Lose, Output};
-use crate::faults::Flaw;
+use super::{Output, ShouldDrop};
+use crate::faults::BitFlip;
 
 pub struct Balancer {
     pub appliances: Vec<Box<dyn Output>>,
@@ -13,40 +14,40 @@ pub struct Balancer {
 }
 
 impl Balancer {
-    fn tell_all(&mut self, what: impl Fn(&mut dyn Output) -> Result<()>) -> Result<()> {
-        self.appliances.iter_mut().try_for_each(|appliance| what(&mut **appliance))
+    fn for_each_appliance(&mut self, action: impl Fn(&mut dyn Output) -> Result<()>) -> Result<()> {
+        self.appliances.iter_mut().try_for_each(|appliance| action(&mut **appliance))
     }
 }
 
 impl Output for Balancer {
     fn control(&mut self, control: Control) -> Result<()> {
-        self.tell_all(|appliance| appliance.control(control))
+        self.for_each_appliance(|appliance| appliance.control(control))
     }
 
     fn slice(
         &mut self,
         link: usize,
         slice: &TimeSlice<'_>,
-        flaw: Option<Flaw>,
-        lose: Lose<'_>,
+        bit_flip: Option<BitFlip>,
+        should_drop: ShouldDrop<'_>,
     ) -> Result<()> {
-        let turn = slice.timestamp_ns() / self.block_ns % self.appliances.len() as u64;
-        self.appliances[turn as usize].slice(link, slice, flaw, lose)
+        let index = slice.timestamp_ns() / self.block_ns % self.appliances.len() as u64;
+        self.appliances[index as usize].slice(link, slice, bit_flip, should_drop)
     }
 
     fn end_frame(&mut self) -> Result<()> {
-        self.tell_all(|appliance| appliance.end_frame())
+        self.for_each_appliance(|appliance| appliance.end_frame())
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.tell_all(|appliance| appliance.flush())
+        self.for_each_appliance(|appliance| appliance.flush())
     }
 
     fn reconnect(&mut self, link: usize) -> Result<()> {
-        self.tell_all(|appliance| appliance.reconnect(link))
+        self.for_each_appliance(|appliance| appliance.reconnect(link))
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.tell_all(|appliance| appliance.finish())
+        self.for_each_appliance(|appliance| appliance.finish())
     }
 }

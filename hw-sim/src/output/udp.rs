@@ -1,4 +1,4 @@
-//! Links as UDP datagrams.
+//! Sends each link's records as UDP datagrams.
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -12,50 +12,57 @@ use readout_wire::datagram::Framing;
 use readout_wire::slice::TimeSlice;
 use socket2::{Domain, Socket, Type};
 
-use super::{Lose, Output, Route, write_record};
+use super::{Output, Route, ShouldDrop, write_record};
 use crate::Options;
-use crate::faults::{Flaw, Shuffler};
+use crate::faults::{BitFlip, Shuffler};
 use crate::options::FramingName;
 
-/// The most that the kernel will cut up for us in one call.
+/// The most bytes that one send may pass to the kernel's UDP segmentation offload (GSO).
 const GSO_BYTES: usize = 65_000;
 const GSO_DATAGRAMS: usize = 64;
 
-struct Wire {
+/// The connected UDP socket of one link.
+struct LinkSocket {
     socket: Socket,
     to: SocketAddr,
     datagram_bytes: usize,
     gso: bool,
-    refused: bool,
+    /// Whether the warning that nothing is listening has been printed.
+    has_warned: bool,
 }
 
-impl Wire {
-    /// Sends datagrams, all but the last of full size. Each is in parts, which the kernel gathers.
+impl LinkSocket {
+    /// Sends datagrams, of which all but the last must be of full size. Each is in three parts, which the
+    /// kernel joins.
     fn send<'a>(&mut self, mut datagrams: impl Iterator<Item = [&'a [u8]; 3]>) -> Result<()> {
         let count = (GSO_BYTES / self.datagram_bytes).clamp(1, GSO_DATAGRAMS);
-        let mut some = [[IoSlice::new(&[]); 3]; GSO_DATAGRAMS];
+        let mut batch = [[IoSlice::new(&[]); 3]; GSO_DATAGRAMS];
         loop {
-            let places = some[..count].iter_mut().zip(&mut datagrams);
-            match places.map(|(place, parts)| *place = parts.map(IoSlice::new)).count() {
-                0 => return Ok(()),
-                count => self.send_some(&some[..count])?,
+            let mut filled = 0;
+            for (slot, parts) in batch[..count].iter_mut().zip(&mut datagrams) {
+                *slot = parts.map(IoSlice::new);
+                filled += 1;
             }
+            if filled == 0 {
+                return Ok(());
+            }
+            self.send_batch(&batch[..filled])?;
         }
     }
 
-    fn send_some(&mut self, mut datagrams: &[[IoSlice<'_>; 3]]) -> Result<()> {
+    fn send_batch(&mut self, mut datagrams: &[[IoSlice<'_>; 3]]) -> Result<()> {
         while !datagrams.is_empty() {
             let count = if self.gso { datagrams.len() } else { 1 };
             match self.socket.send_vectored(datagrams[..count].as_flattened()) {
                 Ok(_) => datagrams = &datagrams[count..],
-                // This is news of an earlier datagram. A VTP would not hear it, and sends on.
+                // This error is about an earlier datagram. A VTP would not notice it, so keep sending.
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
-                    if !std::mem::replace(&mut self.refused, true) {
+                    if !std::mem::replace(&mut self.has_warned, true) {
                         eprintln!("hw-sim: nothing is listening on {}", self.to);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                // The kernel will not both segment and fragment.
+                // GSO fails if the datagrams need IP fragmentation, so turn it off and retry.
                 Err(_) if std::mem::take(&mut self.gso) => {
                     setsockopt(&self.socket, sockopt::UdpGsoSegment, &0)?
                 }
@@ -66,7 +73,7 @@ impl Wire {
     }
 
     fn send_one(&mut self, datagram: &[u8]) -> Result<()> {
-        self.send_some(&[[datagram, &[], &[]].map(IoSlice::new)])
+        self.send_batch(&[[datagram, &[], &[]].map(IoSlice::new)])
     }
 
     fn open(options: &Options, endpoint: &Endpoint, port: u16) -> io::Result<Self> {
@@ -84,12 +91,12 @@ impl Wire {
         let datagram_bytes = usize::from(options.mtu) - if to.is_ipv4() { 20 } else { 40 } - 8;
         let gso =
             !options.no_gso && setsockopt(&socket, sockopt::UdpGsoSegment, &(datagram_bytes as i32)).is_ok();
-        Ok(Self { socket, to, datagram_bytes, gso, refused: false })
+        Ok(Self { socket, to, datagram_bytes, gso, has_warned: false })
     }
 }
 
 struct Link {
-    wire: Wire,
+    socket: LinkSocket,
     roc: u16,
     counter: u32,
     shuffler: Shuffler,
@@ -106,9 +113,14 @@ pub struct Datagrams {
 impl Datagrams {
     pub fn open<'a>(options: &Options, links: impl Iterator<Item = Route<'a>>) -> Result<Self> {
         let links = links.enumerate().map(|(index, ((roc, _), (endpoint, port)))| {
-            let wire =
-                Wire::open(options, endpoint, port).with_context(|| format!("cannot send to {endpoint}"))?;
-            Ok(Link { wire, roc, counter: 0, shuffler: Shuffler::new(&options.faults, options.seed, index) })
+            let socket = LinkSocket::open(options, endpoint, port)
+                .with_context(|| format!("cannot send to {endpoint}"))?;
+            Ok(Link {
+                socket,
+                roc,
+                counter: 0,
+                shuffler: Shuffler::new(&options.faults, options.seed, index),
+            })
         });
         let framing = match options.framing {
             FramingName::Vtp => Framing::Vtp,
@@ -124,15 +136,15 @@ impl Datagrams {
 impl Output for Datagrams {
     fn control(&mut self, control: Control) -> Result<()> {
         self.finish()?;
-        for Link { wire, roc, .. } in &mut self.links {
+        for Link { socket, roc, .. } in &mut self.links {
             self.record.clear();
             block::write_control_record(&mut self.record, *roc, control);
-            wire.send(self.framing.cut(
+            socket.send(self.framing.split_record(
                 &mut self.headers,
                 *roc,
                 0,
                 [&self.record, &[]],
-                wire.datagram_bytes,
+                socket.datagram_bytes,
             ))?;
         }
         Ok(())
@@ -142,37 +154,37 @@ impl Output for Datagrams {
         &mut self,
         link: usize,
         slice: &TimeSlice<'_>,
-        flaw: Option<Flaw>,
-        lose: Lose<'_>,
+        bit_flip: Option<BitFlip>,
+        should_drop: ShouldDrop<'_>,
     ) -> Result<()> {
-        let Link { wire, roc, counter, shuffler } = &mut self.links[link];
+        let Link { socket, roc, counter, shuffler } = &mut self.links[link];
         *counter = counter.wrapping_add(1);
         self.record.clear();
-        // A sound slice is sent from where it lies.
+        // A slice with no bit to flip is sent without being copied.
         let mut body = slice.words().bytes();
-        if flaw.is_some() {
-            write_record(&mut self.record, *counter, slice, flaw);
+        if bit_flip.is_some() {
+            write_record(&mut self.record, *counter, slice, bit_flip);
             body = &[];
         } else {
             block::write_data_header(&mut self.record, slice.link().roc, *counter, body.len());
         }
-        let datagrams = self.framing.cut(
+        let datagrams = self.framing.split_record(
             &mut self.headers,
             *roc,
             (*counter).into(),
             [&self.record, body],
-            wire.datagram_bytes,
+            socket.datagram_bytes,
         );
         if shuffler.is_idle() && !self.is_lossy {
-            return wire.send(datagrams);
+            return socket.send(datagrams);
         }
-        let mut kept = datagrams.filter(|_| !lose());
-        kept.try_for_each(|parts| shuffler.pass(&parts.concat(), |datagram| wire.send_one(datagram)))
+        let mut kept = datagrams.filter(|_| !should_drop());
+        kept.try_for_each(|parts| shuffler.pass(&parts.concat(), |datagram| socket.send_one(datagram)))
     }
 
     fn finish(&mut self) -> Result<()> {
         self.links
             .iter_mut()
-            .try_for_each(|link| link.shuffler.flush(|datagram| link.wire.send_one(datagram)))
+            .try_for_each(|link| link.shuffler.flush(|datagram| link.socket.send_one(datagram)))
     }
 }

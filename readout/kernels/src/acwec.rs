@@ -6,9 +6,13 @@
 //! - **Density.** A hit is a core if N hits, itself included, lie within T of it. Cores within T of each
 //!   other are in one cluster. Any other hit joins the earliest cluster that has a core within T.
 //!
-//! Both ask the same question of every tick, whether its neighbourhood is crowded, and vectors answer it
-//! many ticks at a time. The crawl then visits only the crowded ticks. A cluster is always a contiguous
-//! stretch of time, so its members are exactly the hits from its start to its end.
+//! Hits are first merged into a table with one *entry* for each occupied tick. Both definitions then need to
+//! know which entries are *crowded*, meaning that N hits lie within the entry's window. Vector code tests
+//! many entries at a time, and the *crawl*, which forms the clusters, visits only the crowded ones. A cluster
+//! is always a contiguous stretch of time, so its members are exactly the hits from its start to its end.
+
+mod tick_table;
+mod time_order;
 
 use std::collections::VecDeque;
 use std::hint::select_unpredictable;
@@ -18,39 +22,43 @@ use std::ops::Range;
 use readout_wire::Words;
 use readout_wire::hit::{MAX_TICKS, TICK_NS};
 
-use crate::order::Orderer;
-use crate::simd::{Crowding, Isa, LANES, VectorLoop};
-use crate::timeline::Timeline;
+use self::tick_table::TickTable;
+use self::time_order::TimeOrderer;
+use crate::simd::{CrowdedTest, Isa, LANES, VectorLoop};
 
-/// The widest window.
+/// The largest allowed [`Rules::window_ns`].
 pub const MAX_WINDOW_NS: u32 = 10_000_000;
-/// The longest span limit. The hits of an unfinished event are held in memory.
+/// The largest allowed [`Rules::max_span_ns`]. It bounds the memory that the hits of an unfinished event use.
 pub const MAX_SPAN_NS: u32 = 100_000_000;
 
 const TICK: i64 = TICK_NS as i64;
 
-/// The timeline is crawled before it outgrows the cache, and before its ticks outgrow a lane.
+/// The table is crawled once this many entries are unexamined, so that they are still in the cache.
 const CRAWL_ENTRIES: usize = 1024;
+/// The table is also crawled once it spans this many ticks, so that its relative ticks fit in 32 bits.
 const CRAWL_TICKS: i64 = 1 << 27;
 
-/// Which definition to use.
+/// The definition of a cluster. N is [`Rules::min_hits`] and T is [`Rules::window_ns`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "defined in the module's documentation")]
 pub enum Mode {
+    /// A cluster is the earliest unassigned hit and the hits within T after it, if they number at least N.
     Window,
+    /// One-dimensional DBSCAN: a cluster is a chain of core hits, each with N hits within T, and their
+    /// neighbours.
     Density,
 }
 
-/// What makes an event.
+/// The parameters that decide which hits form an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rules {
-    /// The definition.
+    /// The definition of a cluster.
     pub mode: Mode,
-    /// N, at least 1.
+    /// N, the number of hits that a window must hold. At least 1.
     pub min_hits: u32,
-    /// T, at most [`MAX_WINDOW_NS`].
+    /// T, the length of the window. At most [`MAX_WINDOW_NS`].
     pub window_ns: u32,
-    /// An event takes its cluster's hits up to this long after its first. At most [`MAX_SPAN_NS`].
+    /// The longest time from an event's first hit to its last. A longer cluster is cut into several events.
+    /// At most [`MAX_SPAN_NS`].
     pub max_span_ns: u32,
 }
 
@@ -66,7 +74,7 @@ pub struct Event {
     pub charge: u64,
     /// The number of hits.
     pub hits: u32,
-    /// [`Event::CUT`] and [`Event::NEAR_GAP`].
+    /// A combination of the bits [`Event::CUT`] and [`Event::NEAR_GAP`].
     pub flags: u32,
 }
 
@@ -77,9 +85,9 @@ impl Event {
     pub const NEAR_GAP: u32 = 2;
 }
 
-/// A density cluster that may still grow. It starts at the first unassigned entry.
+/// A cluster of [`Mode::Density`] that may still grow. It starts at the first unassigned entry.
 #[derive(Clone, Copy, Debug)]
-struct Open {
+struct OpenCluster {
     last_core: i64,
     flags: u32,
 }
@@ -88,31 +96,35 @@ struct Open {
 #[derive(Debug)]
 pub struct Acwec {
     rules: Rules,
-    /// T and the span limit in whole ticks. Hits are whole ticks apart, so nothing is lost.
+    /// T in whole ticks, as `span` is the span limit. Hits are whole ticks apart, so rounding down changes no
+    /// result.
     window: i32,
     span: i32,
     isa: Isa,
-    orderer: Orderer,
-    timeline: Timeline,
-    /// Room to list the crowded entries.
+    orderer: TimeOrderer,
+    table: TickTable,
+    /// A buffer for the indices of the crowded entries.
     crowded: Vec<u32>,
     /// Every hit before this tick has been pushed.
-    known: i64,
+    known_until: i64,
     /// The first entry whose neighbourhood has not been examined.
     unexamined: usize,
-    /// The first entry that is in no event yet, and may still be.
+    /// The first entry that is not in an event yet but may still join one.
     unassigned: usize,
-    open: Option<Open>,
-    /// Found, but not yet flagged.
+    open: Option<OpenCluster>,
+    /// Events that have been formed but not yet checked for nearby gaps and collected.
     found: Vec<Event>,
-    /// Stretches with missing data, in ns.
+    /// The stretches of time with missing data, in ns.
     gaps: VecDeque<Range<i64>>,
     pushed_hits: u64,
     collected_hits: u64,
 }
 
 impl Acwec {
+    /// Creates a clustering that has seen no frames, and runs the kernels of `isa`.
+    ///
     /// # Panics
+    ///
     /// If a rule is out of its range.
     pub fn new(rules: Rules, isa: Isa) -> Self {
         assert!(rules.min_hits >= 1 && rules.window_ns <= MAX_WINDOW_NS && rules.max_span_ns <= MAX_SPAN_NS);
@@ -122,12 +134,12 @@ impl Acwec {
             window: (rules.window_ns / TICK_NS) as i32,
             span: (rules.max_span_ns / TICK_NS) as i32,
             isa,
-            orderer: Orderer::new(isa),
-            timeline: Timeline::new(capacity),
+            orderer: TimeOrderer::new(isa),
+            table: TickTable::new(capacity),
             crowded: vec![0; capacity],
-            known: 0,
-            unexamined: Timeline::START,
-            unassigned: Timeline::START,
+            known_until: 0,
+            unexamined: TickTable::START,
+            unassigned: TickTable::START,
             open: None,
             found: Vec::with_capacity(capacity),
             gaps: VecDeque::with_capacity(1024),
@@ -136,8 +148,8 @@ impl Acwec {
         }
     }
 
-    /// Adds a frame that starts after those before it have ended. Its words may be in any order, and each
-    /// must be a hit within the frame, as [`Isa::count_bad`] checks. Returns their number.
+    /// Adds a frame, which must not start before the previous one ended, and returns its number of hits. The
+    /// words may be in any order, but each must be a hit within the frame, as [`Isa::count_bad`] checks.
     pub fn push_frame<'a>(
         &mut self,
         time_ns: Range<i64>,
@@ -145,18 +157,19 @@ impl Acwec {
     ) -> usize {
         let start = time_ns.start / TICK;
         let end = time_ns.end / TICK;
-        self.known = start;
-        if self.timeline.end - self.unexamined > CRAWL_ENTRIES || start - self.timeline.origin > CRAWL_TICKS {
+        self.known_until = start;
+        if self.table.end - self.unexamined > CRAWL_ENTRIES || start - self.table.origin > CRAWL_TICKS {
             self.crawl();
         }
-        let first = self.timeline.relative(start);
+        let first = self.table.relative(start);
         let length = (end - start) as usize;
-        let hits = self.orderer.append(&mut self.timeline, first, length, banks);
-        (self.known, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
+        let hits = self.orderer.append(&mut self.table, first, length, banks);
+        (self.known_until, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
         hits
     }
 
-    /// Notes that data is missing from a stretch of time, no earlier than the last frame pushed.
+    /// Records that data is missing from a stretch of time, which must not start before the last frame
+    /// pushed.
     pub fn mark_gap(&mut self, time_ns: Range<i64>) {
         match self.gaps.back_mut() {
             _ if time_ns.is_empty() => {}
@@ -165,12 +178,13 @@ impl Acwec {
         }
     }
 
-    /// Notes that no frame will start before `time_ns`.
+    /// Declares that no further frame will start before `time_ns`, so that the events before it can be
+    /// collected.
     pub fn advance_to(&mut self, time_ns: i64) {
-        self.known = self.known.max(time_ns / TICK);
+        self.known_until = self.known_until.max(time_ns / TICK);
     }
 
-    /// What makes an event.
+    /// The parameters with which this clustering was created.
     pub fn rules(&self) -> Rules {
         self.rules
     }
@@ -178,146 +192,156 @@ impl Acwec {
     /// Appends the events that no later frame can change, in time order.
     pub fn collect(&mut self, events: &mut impl Extend<Event>) {
         self.crawl();
-        // An event just short of the known time is final, but not its flag: the next frame may be lost.
+        // An event that ends within T of the known time is held back. Its hits are final, but its `NEAR_GAP`
+        // flag is not, because the next frame may be lost.
         let window_ns = i64::from(self.rules.window_ns);
-        let ready =
-            self.found.partition_point(|event| event.end_ns + window_ns < self.known.saturating_mul(TICK));
+        let ready = self
+            .found
+            .partition_point(|event| event.end_ns + window_ns < self.known_until.saturating_mul(TICK));
         for event in &mut self.found[..if self.gaps.is_empty() { 0 } else { ready }] {
             while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= event.start_ns) {
                 self.gaps.pop_front();
             }
-            // An event's hits are at most T apart, so if it overlaps a gap widened by T, a hit is inside.
+            // Neighbouring hits of an event are at most T apart. So if the event overlaps a gap that is
+            // widened by T on each side, one of its hits lies inside the widened gap.
             if self.gaps.front().is_some_and(|gap| gap.start - window_ns <= event.end_ns) {
                 event.flags |= Event::NEAR_GAP;
             }
         }
         self.collected_hits += self.found[..ready].iter().map(|event| u64::from(event.hits)).sum::<u64>();
         events.extend(self.found.drain(..ready));
-        let settled_ns = self.collected_until_ns();
-        while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= settled_ns) {
+        let collected_until_ns = self.collected_until_ns();
+        while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= collected_until_ns) {
             self.gaps.pop_front();
         }
     }
 
     /// Appends all the remaining events. The next frame may start at any time.
     pub fn finish(&mut self, events: &mut impl Extend<Event>) {
-        self.known = i64::MAX / (2 * TICK) + CRAWL_TICKS;
+        self.known_until = i64::MAX / (2 * TICK) + CRAWL_TICKS;
         self.collect(events);
-        (self.known, self.timeline.origin) = (0, 0);
+        (self.known_until, self.table.origin) = (0, 0);
     }
 
     /// Every event that starts before this time has been collected.
     pub fn collected_until_ns(&self) -> i64 {
-        let next = if self.unassigned < self.timeline.end {
-            self.timeline.tick(self.unassigned)
+        let next = if self.unassigned < self.table.end {
+            self.table.tick(self.unassigned)
         } else {
-            self.known
+            self.known_until
         };
         self.found.first().map_or(next * TICK, |event| event.start_ns)
     }
 
-    /// The hits that are in collected events.
+    /// The number of hits in the events that have been collected.
     pub fn clustered_hits(&self) -> u64 {
         self.collected_hits
     }
 
-    /// The hits that are known to be in no event.
+    /// The number of hits that are known to be in no event.
     pub fn noise_hits(&self) -> u64 {
-        let undecided = self.timeline.totals(self.unassigned..self.timeline.end).0;
+        let undecided = self.table.totals(self.unassigned..self.table.end).0;
         let found: u64 = self.found.iter().map(|event| u64::from(event.hits)).sum();
         self.pushed_hits - self.collected_hits - found - u64::from(undecided)
     }
 
-    /// Examines every entry whose whole neighbourhood is known.
+    /// Finds the crowded entries among those whose whole window has been pushed, and forms clusters from
+    /// them.
     fn crawl(&mut self) {
-        let horizon = self.known - i64::from(self.window);
-        let entries = self.unexamined..self.timeline.find(horizon).max(self.unexamined);
+        let horizon = self.known_until - i64::from(self.window);
+        let entries = self.unexamined..self.table.find(horizon).max(self.unexamined);
         let behind = if self.rules.mode == Mode::Density { self.window } else { 0 };
-        let ask = Crowding { behind, ahead: self.window, min_hits: self.rules.min_hits };
+        let test = CrowdedTest { behind, ahead: self.window, min_hits: self.rules.min_hits };
 
         let mut crowded = std::mem::take(&mut self.crowded);
         crowded.resize(crowded.len().max(entries.len() + LANES), 0);
-        let (ticks, hits_before) = self.timeline.seal();
-        let count = self.isa.find_crowded(ask, ticks, hits_before, entries.clone(), &mut crowded);
-        self.isa.vectorise(Visit { acwec: self, crowded: &crowded[..count], horizon });
+        let (ticks, hits_before) = self.table.seal();
+        let count = self.isa.find_crowded(test, ticks, hits_before, entries.clone(), &mut crowded);
+        self.isa.vectorise(Crawl { acwec: self, crowded: &crowded[..count], horizon });
         self.crowded = crowded;
 
-        // Cores still to come reach back by the window, for their counts and for their members.
-        let reach = self.timeline.find(horizon - i64::from(behind));
+        // A future core counts, and may take as members, the entries up to one window before it, so keep
+        // those.
+        let first_reachable = self.table.find(horizon - i64::from(behind));
         if self.open.is_none() {
-            self.unassigned = self.unassigned.max(reach);
+            self.unassigned = self.unassigned.max(first_reachable);
         }
         self.unexamined = entries.end;
-        // Discarding moves what is kept, so it waits until that is the smaller part.
-        let keep = self.unassigned.min(reach);
-        if keep - Timeline::START >= self.timeline.end - keep
-            || self.known - self.timeline.origin > CRAWL_TICKS
+        // Discarding copies the kept entries to the front, so wait until they are fewer than those discarded.
+        let keep = self.unassigned.min(first_reachable);
+        if keep - TickTable::START >= self.table.end - keep
+            || self.known_until - self.table.origin > CRAWL_TICKS
         {
-            self.timeline.discard(keep, self.known);
-            self.unexamined -= keep - Timeline::START;
-            self.unassigned -= keep - Timeline::START;
+            self.table.discard(keep, self.known_until);
+            self.unexamined -= keep - TickTable::START;
+            self.unassigned -= keep - TickTable::START;
         }
     }
 
+    /// Forms the clusters of [`Mode::Window`]. Each starts at a crowded entry that is not in the previous
+    /// cluster.
     #[inline(always)]
     fn crawl_windows(&mut self, crowded: &[u32]) {
-        let mut free = self.timeline.ticks[self.unassigned];
-        for some in crowded.chunks(64) {
-            let firsts = pick(some, &self.timeline.ticks, |tick| {
-                let is_first = tick >= free;
-                free = select_unpredictable(is_first, tick + self.window + 1, free);
+        let mut first_free_tick = self.table.ticks[self.unassigned];
+        for chunk in crowded.chunks(64) {
+            let firsts = select(chunk, &self.table.ticks, |tick| {
+                let is_first = tick >= first_free_tick;
+                first_free_tick = select_unpredictable(is_first, tick + self.window + 1, first_free_tick);
                 is_first
             });
-            for first in firsts.map(|index| some[index] as usize) {
+            for first in firsts.map(|index| chunk[index] as usize) {
                 self.unassigned = first;
-                self.close(self.reach(first), 0);
+                self.close_cluster(self.window_end(first), 0);
             }
         }
     }
 
-    /// Cores still to come are at or after the tick `horizon`.
+    /// Forms the clusters of [`Mode::Density`] from the entries `cores`. All future cores are at or after the
+    /// tick `horizon`.
     #[inline(always)]
     fn crawl_cores(&mut self, cores: &[u32], horizon: i64) {
-        let Some((&first, &last)) = cores.first().zip(cores.last()) else { return self.keep_open(horizon) };
-        self.close_unless_reached_from(self.timeline.tick(first as usize));
+        let Some((&first, &last)) = cores.first().zip(cores.last()) else {
+            return self.update_open_cluster(horizon);
+        };
+        self.close_unless_reached_from(self.table.tick(first as usize));
         if self.open.is_none() {
-            self.begin(first as usize);
+            self.begin_cluster(first as usize);
         }
         let mut flags = self.open.map_or(0, |open| open.flags);
-        let mut previous = self.timeline.ticks[first as usize];
-        for (skipped, some) in (0..).step_by(64).zip(cores.chunks(64)) {
-            let firsts = pick(some, &self.timeline.ticks, |tick| {
+        let mut previous = self.table.ticks[first as usize];
+        for (skipped, chunk) in (0..).step_by(64).zip(cores.chunks(64)) {
+            let firsts = select(chunk, &self.table.ticks, |tick| {
                 tick - std::mem::replace(&mut previous, tick) > self.window
             });
             for index in firsts.map(|index| skipped + index) {
-                self.close(self.reach(cores[index - 1] as usize), std::mem::take(&mut flags));
-                self.begin(cores[index] as usize);
+                self.close_cluster(self.window_end(cores[index - 1] as usize), std::mem::take(&mut flags));
+                self.begin_cluster(cores[index] as usize);
             }
         }
-        self.open = Some(Open { last_core: self.timeline.tick(last as usize), flags });
-        self.keep_open(horizon);
+        self.open = Some(OpenCluster { last_core: self.table.tick(last as usize), flags });
+        self.update_open_cluster(horizon);
     }
 
-    /// The end of the entries within the window after `entry`.
+    /// The index just past the last entry that is within the window after `entry`.
     #[inline(always)]
-    fn reach(&self, entry: usize) -> usize {
-        self.timeline.end_of(entry, self.timeline.ticks[entry] + self.window)
+    fn window_end(&self, entry: usize) -> usize {
+        self.table.end_of(entry, self.table.ticks[entry] + self.window)
     }
 
     /// Begins a cluster with the unassigned entries within the window before `core`.
     #[inline(always)]
-    fn begin(&mut self, core: usize) {
+    fn begin_cluster(&mut self, core: usize) {
         self.unassigned =
-            self.timeline.start_of(core, self.timeline.ticks[core] - self.window).max(self.unassigned);
+            self.table.start_of(core, self.table.ticks[core] - self.window).max(self.unassigned);
     }
 
     /// Closes the open cluster, unless a core from the tick `horizon` on could extend it.
-    fn keep_open(&mut self, horizon: i64) {
+    fn update_open_cluster(&mut self, horizon: i64) {
         self.close_unless_reached_from(horizon);
-        // A cluster may never end, so its pieces cannot wait for that.
+        // A cluster may never end, so emit its full-length pieces now.
         if let Some(open) = self.open {
-            let flags = open.flags | self.cut(self.timeline.find(open.last_core + 1));
-            self.open = Some(Open { flags, ..open });
+            let flags = open.flags | self.cut(self.table.find(open.last_core + 1));
+            self.open = Some(OpenCluster { flags, ..open });
         }
     }
 
@@ -325,22 +349,23 @@ impl Acwec {
     fn close_unless_reached_from(&mut self, tick: i64) {
         let window = i64::from(self.window);
         if let Some(open) = self.open.take_if(|open| tick - open.last_core > window) {
-            self.close(self.timeline.find(open.last_core + window + 1), open.flags);
+            self.close_cluster(self.table.find(open.last_core + window + 1), open.flags);
         }
     }
 
     /// Ends the cluster that runs from the first unassigned entry to `end`.
     #[inline(always)]
-    fn close(&mut self, end: usize, flags: u32) {
+    fn close_cluster(&mut self, end: usize, flags: u32) {
         let flags = flags | self.cut(end);
         self.emit(end, flags);
     }
 
-    /// Emits all but the last piece of a cluster that runs at least to `end`, and returns its new flags.
+    /// Cuts a cluster that runs at least to `end` at the span limit, and emits all but its last piece.
+    /// Returns [`Event::CUT`] if it was cut, and otherwise 0.
     #[inline(always)]
     fn cut(&mut self, end: usize) -> u32 {
         let mut flags = 0;
-        while self.timeline.ticks[end - 1] - self.timeline.ticks[self.unassigned] > self.span {
+        while self.table.ticks[end - 1] - self.table.ticks[self.unassigned] > self.span {
             flags = self.cut_one();
         }
         flags
@@ -349,30 +374,32 @@ impl Acwec {
     #[cold]
     fn cut_one(&mut self) -> u32 {
         self.emit(
-            self.timeline.end_of(self.unassigned, self.timeline.ticks[self.unassigned] + self.span),
+            self.table.end_of(self.unassigned, self.table.ticks[self.unassigned] + self.span),
             Event::CUT,
         );
         Event::CUT
     }
 
+    /// Makes an event of the entries from the first unassigned one to `end`.
     #[inline(always)]
     fn emit(&mut self, end: usize, flags: u32) {
         let first = std::mem::replace(&mut self.unassigned, end);
-        let (hits, charge) = self.timeline.totals(first..end);
-        let start_ns = self.timeline.tick(first) * TICK;
-        let end_ns = self.timeline.tick(end - 1) * TICK;
+        let (hits, charge) = self.table.totals(first..end);
+        let start_ns = self.table.tick(first) * TICK;
+        let end_ns = self.table.tick(end - 1) * TICK;
         self.found.push(Event { start_ns, end_ns, charge, hits, flags });
     }
 }
 
-/// The crawl over the crowded entries. It counts and finds bits, for which the portable instructions are slow.
-struct Visit<'a> {
+/// The crawl over the crowded entries. It is compiled for each instruction set, because counting and finding
+/// bits is slow with the portable instructions.
+struct Crawl<'a> {
     acwec: &'a mut Acwec,
     crowded: &'a [u32],
     horizon: i64,
 }
 
-impl VectorLoop for Visit<'_> {
+impl VectorLoop for Crawl<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
         match self.acwec.rules.mode {
@@ -382,21 +409,22 @@ impl VectorLoop for Visit<'_> {
     }
 }
 
-/// The indices of those of up to 64 `entries` whose ticks are wanted. Which they are cannot be predicted, so all are
-/// judged first with no branch, into the bits of a word. The work for each one that is wanted then waits for no other.
+/// Returns the indices of those `entries`, at most 64, whose ticks satisfy `is_wanted`. The outcome is
+/// unpredictable, so all are tested first without a branch, into the bits of one word. The work on each
+/// selected entry is then independent of the others.
 #[inline(always)]
-fn pick(entries: &[u32], ticks: &[i32], mut is_wanted: impl FnMut(i32) -> bool) -> Bits {
-    let judged = entries
+fn select(entries: &[u32], ticks: &[i32], mut is_wanted: impl FnMut(i32) -> bool) -> SetBits {
+    let bits = entries
         .iter()
         .enumerate()
         .map(|(index, &entry)| u64::from(is_wanted(ticks[entry as usize])) << index);
-    Bits(judged.fold(0, |all, bit| all | bit))
+    SetBits(bits.fold(0, |all, bit| all | bit))
 }
 
-/// The places of the bits that are set, lowest first.
-struct Bits(u64);
+/// An iterator over the positions of the set bits of a word, lowest first.
+struct SetBits(u64);
 
-impl Iterator for Bits {
+impl Iterator for SetBits {
     type Item = usize;
 
     #[inline(always)]

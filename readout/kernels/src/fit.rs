@@ -1,15 +1,15 @@
-//! Fits: a peak to a histogram, and a linear model to measurements.
+//! Fits of a peak to a histogram, and of a linear model to measurements.
 
 pub mod response;
 
-#[cfg(test)]
-mod calibration;
 mod integer_histogram;
+#[cfg(test)]
+mod statistical_tests;
 
 pub use self::integer_histogram::IntegerHistogram;
 
-/// How far a χ² is above what is expected, in standard deviations of a normal distribution (Wilson and
-/// Hilferty).
+/// How far a χ² lies above its expected value, in standard deviations of a normal distribution. This is the
+/// approximation of Wilson and Hilferty.
 fn significance(chi2: f64, ndf: usize) -> f64 {
     let variance = 2.0 / (9.0 * ndf as f64);
     ((chi2 / ndf as f64).cbrt() - 1.0 + variance) / variance.sqrt()
@@ -17,9 +17,10 @@ fn significance(chi2: f64, ndf: usize) -> f64 {
 
 /// A value and its standard error.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
 pub struct Measured {
+    /// The best estimate.
     pub value: f64,
+    /// One standard deviation of the estimate.
     pub error: f64,
 }
 
@@ -28,12 +29,13 @@ pub struct Measured {
 pub enum Shape {
     /// A normal distribution.
     Gauss,
-    /// Moyal's form of Landau's distribution, which a muon's deposit follows near its peak.
+    /// Moyal's approximation to the Landau distribution, which a muon's energy deposit follows near its peak.
     Moyal,
 }
 
 impl Shape {
-    /// The log of the height at `z` widths from the centre, as a share of the greatest, and its slope.
+    /// Returns the log of the curve's height at `z` widths from the centre, relative to its maximum, and the
+    /// derivative of that log.
     fn log_height(self, z: f64) -> (f64, f64) {
         match self {
             Self::Gauss => (-0.5 * z * z, -z),
@@ -41,7 +43,8 @@ impl Shape {
         }
     }
 
-    /// The core that is fitted, in widths. Real tails follow neither shape.
+    /// The range around the centre that is fitted, in widths. The tails are left out, because real ones
+    /// follow neither shape.
     fn core(self) -> (f64, f64) {
         match self {
             Self::Gauss => (-2.5, 2.5),
@@ -49,7 +52,7 @@ impl Shape {
         }
     }
 
-    /// The length of the shortest stretch that holds half of the peak, in widths.
+    /// The length of the shortest interval that holds half of the peak's area, in widths.
     fn shortest_half(self) -> f64 {
         match self {
             Self::Gauss => 1.35,
@@ -58,14 +61,14 @@ impl Shape {
     }
 }
 
-/// Bins of equal width.
+/// A view of a histogram whose bins have equal width.
 #[derive(Clone, Copy, Debug)]
 pub struct Bins<'a> {
-    /// The lower edge of the first.
+    /// The lower edge of the first bin.
     pub low: f64,
-    /// The width of each.
+    /// The width of each bin.
     pub width: f64,
-    /// What is in each.
+    /// The number of entries in each bin.
     pub counts: &'a [u64],
 }
 
@@ -75,7 +78,8 @@ impl Bins<'_> {
         self.low + (bin as f64 + 0.5) * self.width
     }
 
-    /// The middle and the length of the shortest stretch that holds half of the counts.
+    /// The centre and the length of the shortest interval that holds half of the counts. `None` if there are
+    /// no counts.
     pub fn shortest_half(&self) -> Option<(f64, f64)> {
         let half = Some(self.counts.iter().sum::<u64>().div_ceil(2)).filter(|&half| half > 0)?;
         let mut first = 0;
@@ -94,25 +98,25 @@ impl Bins<'_> {
     }
 }
 
-/// A peak that has been fitted.
+/// The result of fitting a peak to a histogram.
 #[derive(Clone, Debug)]
 pub struct Peak {
     /// The most probable value.
     pub centre: Measured,
-    /// For [`Shape::Gauss`], σ.
+    /// The shape's scale parameter, which for [`Shape::Gauss`] is σ.
     pub width: Measured,
     /// The first bin that was fitted.
     pub first_bin: usize,
-    /// What the fit expects there and in the others that were.
+    /// The count that the fit predicts for each fitted bin, starting at `first_bin`.
     pub expected: Vec<f64>,
     /// The likelihood-ratio χ².
     pub chi2: f64,
 }
 
 impl Peak {
-    /// Fewer counts than this in the core give no fit.
-    const LEAST_COUNTS: u64 = 30;
-    /// Fewer than this in all are fitted in a wider core.
+    /// No fit is made if the fitted range holds fewer counts than this.
+    const MIN_COUNTS: u64 = 30;
+    /// A histogram with fewer counts than this is fitted over a wider range.
     const FEW_COUNTS: u64 = 400;
 
     /// Fits the peak that holds most of the counts, by Poisson likelihood. `None` if there is no such peak.
@@ -120,12 +124,12 @@ impl Peak {
         let (mut centre, length) = bins.shortest_half()?;
         let mut width = length / shape.shortest_half();
         let mut peak = None;
-        // A few counts can bunch by chance, and a core that was drawn round the bunch would confirm it.
-        let stretch = if bins.counts.iter().sum::<u64>() < Self::FEW_COUNTS { 1.4 } else { 1.0 };
-        // The core is found by the fit before.
+        // A few counts can bunch by chance, and a narrow range around the bunch would confirm a false peak.
+        let widening = if bins.counts.iter().sum::<u64>() < Self::FEW_COUNTS { 1.4 } else { 1.0 };
+        // Repeat the fit, choosing each range from the previous fit's centre and width.
         for _ in 0..4 {
             let place = |z: f64| {
-                let bin = (centre + stretch * z * width - bins.low) / bins.width;
+                let bin = (centre + widening * z * width - bins.low) / bins.width;
                 (bin.round() as usize).min(bins.counts.len())
             };
             let core = place(shape.core().0)..place(shape.core().1);
@@ -135,7 +139,8 @@ impl Peak {
         peak.filter(|_| (bins.low..bins.centre(bins.counts.len() - 1)).contains(&centre))
     }
 
-    /// Fisher scoring, in the log of the height, the centre in widths, and the log of the width.
+    /// Fits the bins in `core` by Fisher scoring. The parameters are the log of the height, the centre in
+    /// units of the width, and the log of the width.
     fn fit_core(
         bins: Bins<'_>,
         core: std::ops::Range<usize>,
@@ -144,12 +149,13 @@ impl Peak {
         mut width: f64,
     ) -> Option<Self> {
         let counts = &bins.counts[core.clone()];
-        if counts.len() < 5 || counts.iter().sum::<u64>() < Self::LEAST_COUNTS {
+        if counts.len() < 5 || counts.iter().sum::<u64>() < Self::MIN_COUNTS {
             return None;
         }
         let mut height = *counts.iter().max()? as f64;
         for _ in 0..100 {
-            // A bin's expected count by Simpson's rule, and its derivatives.
+            // A bin's expected count, integrated by Simpson's rule, and its derivatives by the centre and the
+            // log width.
             let model = |bin: usize| {
                 [(-0.5, 1.0), (0.0, 4.0), (0.5, 1.0)].iter().fold([0.0; 3], |sums, (place, weight)| {
                     let z = (bins.centre(bin) + place * bins.width - centre) / width;
@@ -177,8 +183,10 @@ impl Peak {
                     expected,
                 });
             }
-            let [up, along, wider] = steps.map(|step| step.value / (2.0 * longest).max(1.0));
-            (height, centre, width) = (height * up.exp(), centre + along * width, width * wider.exp());
+            let [log_height_step, centre_step, log_width_step] =
+                steps.map(|step| step.value / (2.0 * longest).max(1.0));
+            (height, centre, width) =
+                (height * log_height_step.exp(), centre + centre_step * width, width * log_width_step.exp());
         }
         None
     }
@@ -188,8 +196,8 @@ impl Peak {
         self.expected.len() - 3
     }
 
-    /// Whether the counts depart from the shape beyond chance, and by enough to matter. No real peak has the
-    /// exact shape, so with enough counts χ² alone would fault every one.
+    /// Whether the counts differ from the fitted shape both significantly and by enough to matter. No real
+    /// peak has the exact shape, so with enough counts χ² alone would reject every fit.
     pub fn is_poor(&self) -> bool {
         const TOLERANCE: f64 = 0.05;
         let departure = ((self.chi2 - self.ndf() as f64) / self.expected.iter().sum::<f64>()).sqrt();
@@ -200,14 +208,15 @@ impl Peak {
 /// A sum of `N` terms that has been fitted by weighted least squares.
 #[derive(Clone, Copy, Debug)]
 pub struct LinearFit<const N: usize> {
-    /// The coefficient of each.
+    /// The fitted coefficient of each term.
     pub terms: [Measured; N],
     /// The sum of the squared residuals, each in units of its error.
     pub chi2: f64,
 }
 
 impl<const N: usize> LinearFit<N> {
-    /// Each row is the value of each term, and a measurement. `None` unless the rows fix every coefficient.
+    /// Fits `rows`, each of which holds the value of every term and a measurement. Returns `None` unless the
+    /// rows determine every coefficient.
     pub fn fit(rows: impl Iterator<Item = ([f64; N], Measured)> + Clone) -> Option<Self> {
         let mut normal = [[0.0; N]; N];
         let mut moments = [0.0; N];
@@ -229,13 +238,14 @@ impl<const N: usize> LinearFit<N> {
         })
     }
 
-    /// The sum, for these values of the terms.
+    /// Evaluates the fitted model for these values of the terms.
     pub fn at(&self, terms: [f64; N]) -> f64 {
         self.terms.iter().zip(terms).map(|(coefficient, term)| coefficient.value * term).sum()
     }
 }
 
-/// Gauss-Jordan in place. A matrix of normal equations needs no pivoting.
+/// Inverts a matrix by Gauss-Jordan elimination, or returns `None` if it is singular. A matrix of normal
+/// equations needs no pivoting.
 fn invert<const N: usize>(mut matrix: [[f64; N]; N]) -> Option<[[f64; N]; N]> {
     let diagonal: [f64; N] = std::array::from_fn(|index| matrix[index][index]);
     for index in 0..N {
@@ -255,7 +265,7 @@ fn invert<const N: usize>(mut matrix: [[f64; N]; N]) -> Option<[[f64; N]; N]> {
 mod tests {
     use super::*;
 
-    /// The counts of a density that is written out here, summed finely over each bin.
+    /// A histogram without noise: each bin holds the integral of `density` over it, rounded.
     fn histogram(bins: usize, width: f64, density: impl Fn(f64) -> f64) -> Vec<u64> {
         let sum = |bin: usize| {
             (0..100).map(|step| density((bin as f64 + (f64::from(step) + 0.5) / 100.0) * width)).sum::<f64>()
@@ -273,7 +283,7 @@ mod tests {
             (peak.centre.value - 4511.0).abs() < 0.05 && (peak.width.value - 80.0).abs() < 0.05,
             "{peak:?}"
         );
-        // Somewhat more than σ/√n, for the bins and the tails that are left out.
+        // The error is somewhat more than σ/√n, because of the binning and because the tails are not fitted.
         assert!((0.08..0.09).contains(&peak.centre.error) && peak.chi2 < 1.0, "{peak:?}");
     }
 
@@ -286,7 +296,7 @@ mod tests {
     }
 
     #[test]
-    fn what_has_no_peak_has_no_fit() {
+    fn a_histogram_with_no_peak_gives_no_fit() {
         let falling = histogram(100, 1.0, |x| 1e4 * (-x / 15.0).exp());
         for counts in [&[][..], &[0; 50], &[0, 0, 9000, 0, 0, 0, 0], &[1, 2, 4, 5, 4, 2, 1], &falling] {
             assert!(Peak::fit(Bins { low: 0.0, width: 1.0, counts }, Shape::Gauss).is_none(), "{counts:?}");

@@ -1,12 +1,11 @@
-//! Time ordering and ACWEC, as functions over slices. No threads, no I/O. Private to `readout`.
+//! The numerical kernels: time ordering, ACWEC, fits and spectral lines. They use no threads and do no I/O.
+//! Private to `readout`.
 
 pub mod acwec;
 pub mod fit;
 pub mod merge_sort;
 pub mod spectrum;
 
-mod order;
 mod simd;
-mod timeline;
 
 pub use simd::{Float, Isa, VectorLoop};

@@ -1,9 +1,9 @@
-//! Sorting numbers that come in a few ascending runs, as the hits of a frame's modules do. The standard library's
-//! sort of that kind allocates.
+//! A merge sort for keys that come in a few ascending runs, as the hits of a frame's modules do. Unlike the
+//! standard library's merge sort, it uses the caller's scratch buffer and need not allocate.
 
 use std::hint::select_unpredictable;
 
-/// Sorts `keys` by merging neighbouring runs until there is one. Any order is sorted, in n log n at the worst.
+/// Sorts `keys` by merging neighbouring runs until one is left. It sorts any input, in n log n time at worst.
 pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) {
     if keys.is_sorted() {
         return;
@@ -18,21 +18,22 @@ pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) 
     keys.copy_from_slice(scratch);
 }
 
-/// Returns how many runs it made.
-fn merge_pairs<T: Copy + Ord>(keys: &[T], mut room: &mut [T]) -> usize {
+/// Merges each pair of neighbouring runs of `keys` into `out`, and returns the number of runs that result.
+fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
     let mut runs = keys.chunk_by(|a, b| a <= b);
     let mut merges = 0;
     while let Some(one) = runs.next() {
         let other = runs.next().unwrap_or_default();
-        let (merged, rest) = room.split_at_mut(one.len() + other.len());
+        let (merged, rest) = out.split_at_mut(one.len() + other.len());
         merge(one, other, merged);
-        (room, merges) = (rest, merges + 1);
+        (out, merges) = (rest, merges + 1);
     }
     merges
 }
 
-/// Which run comes next cannot be predicted, so there is no branch on it. Each choice then waits for the one before, so
-/// it works from both ends at once, until a run is nearly used up.
+/// Merges two sorted runs. Which run has the next key is unpredictable, so the choice is made without a
+/// branch. Each choice then depends on the previous one, so the loop works from both ends at once until a run
+/// is nearly used up.
 fn merge<T: Copy + Ord>(mut one: &[T], mut other: &[T], mut merged: &mut [T]) {
     while let ([a, .., y], [b, .., z], [least, between @ .., greatest]) = (one, other, &mut *merged) {
         (*least, *greatest) = (select_unpredictable(a <= b, *a, *b), select_unpredictable(y > z, *y, *z));
@@ -53,10 +54,17 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(9),
+            failure_persistence: None,
+            ..Config::default()
+        })]
 
         #[test]
-        fn it_sorts_like_any_sort(mut keys in prop::collection::vec(0..50_u64, 0..200), run in 1..100_usize) {
+        fn the_result_equals_the_standard_sort(
+            mut keys in prop::collection::vec(0..50_u64, 0..200),
+            run in 1..100_usize,
+        ) {
             keys.chunks_mut(run).for_each(<[u64]>::sort);
             let mut sorted = keys.clone();
             sorted.sort_unstable();

@@ -1,7 +1,8 @@
-//! The inner loops, each in a plain form and in vector forms that give the same answers.
+//! Chooses an instruction set at run time, and dispatches the inner loops to it. Each loop has a portable
+//! form and vector forms that give the same results.
 
-mod float;
-mod plain;
+mod autovectorise;
+mod portable;
 #[cfg(target_arch = "x86_64")]
 mod scatter;
 #[cfg(target_arch = "x86_64")]
@@ -11,58 +12,64 @@ use std::ops::Range;
 
 use readout_wire::Words;
 
-pub use self::float::{Float, VectorLoop};
+pub use self::autovectorise::{Float, VectorLoop};
 
-/// The most lanes in a vector. Slices that a vector form reads or writes past their end have this slack.
+/// The most lanes in a vector. A slice needs this many spare elements if a vector form reads or writes past
+/// its data.
 pub(crate) const LANES: usize = 16;
 
 /// The most neighbours on each side that a vector form of [`Isa::find_crowded`] looks at.
 pub(crate) const MAX_DEPTH: usize = 32;
 
-/// A *cell* sums the hits of one tick: their number in the top 9 bits, their charge in the rest.
+/// A *cell* is a `u32` that sums the hits of one tick: their number in the bits from this one up, and their
+/// charge below it.
 pub(crate) const CELL_COUNT_SHIFT: u32 = 23;
 
-/// An instruction set that this processor has. Holding one is the proof that makes its code safe to run.
+/// An instruction set that this processor supports. A value can be made only by detection, so its code is
+/// safe to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    Plain,
+    Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
     #[cfg(target_arch = "x86_64")]
     Avx512,
 }
 
-/// Calls the function of this name in the module for `$isa`.
+/// Calls `$function` in the module that implements the instruction set `$isa`.
 macro_rules! dispatch {
     ($isa:expr, $function:ident($($argument:expr),*)) => {
         match $isa.0 {
-            Kind::Plain => plain::$function($($argument),*),
-            // SAFETY: `Isa::all` makes this kind only where the processor has the module's features.
+            Kind::Portable => portable::$function($($argument),*),
+            // SAFETY: `Isa::all` returns `Avx2` only if the processor has the features that the module uses.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => unsafe { x86::avx2::$function($($argument),*) },
-            // SAFETY: as above.
+            // SAFETY: `Isa::all` returns `Avx512` only if the processor has the features that the module
+            // uses.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 => unsafe { x86::avx512::$function($($argument),*) },
         }
     };
 }
 
-/// Asks which entries of a timeline have at least `min_hits` hits near them.
+/// The test for a *crowded* entry of ACWEC's tick table: at least `min_hits` hits lie within a window around
+/// it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Crowding {
-    /// How many ticks before an entry count as near.
+pub(crate) struct CrowdedTest {
+    /// How many ticks before the entry the window starts.
     pub behind: i32,
-    /// How many ticks after it.
+    /// How many ticks after the entry the window ends.
     pub ahead: i32,
     pub min_hits: u32,
 }
 
-impl Crowding {
-    /// How many entries on one side, the entry itself included, settle the question. Each entry has a
-    /// tick of its own and at least one hit, so neither more than `ticks + 1` nor `min_hits` can matter.
+impl CrowdedTest {
+    /// How many entries on one side, including the entry itself, decide the test for a window of `ticks`.
+    /// Each entry has its own tick and at least one hit, so this is at most `ticks + 1` and at most
+    /// `min_hits`.
     fn depth(self, ticks: i32) -> usize {
         (ticks as usize + 1).min(self.min_hits as usize)
     }
@@ -71,7 +78,7 @@ impl Crowding {
 impl Isa {
     /// Every instruction set that this processor has, the fastest last.
     pub fn all() -> Vec<Self> {
-        let mut all = vec![Self(Kind::Plain)];
+        let mut all = vec![Self(Kind::Portable)];
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
@@ -89,13 +96,13 @@ impl Isa {
 
     /// The fastest instruction set that this processor has.
     pub fn best() -> Self {
-        Self::all().pop().unwrap_or(Self(Kind::Plain))
+        Self::all().pop().unwrap_or(Self(Kind::Portable))
     }
 
-    /// `avx512`, `avx2` or `portable`.
+    /// The instruction set's name: `avx512`, `avx2` or `portable`.
     pub fn name(self) -> &'static str {
         match self.0 {
-            Kind::Plain => "portable",
+            Kind::Portable => "portable",
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => "avx2",
             #[cfg(target_arch = "x86_64")]
@@ -103,17 +110,18 @@ impl Isa {
         }
     }
 
-    /// The number of `words` that are not hits in a frame of `frame_ticks`.
+    /// Counts the `words` that are not valid hits in a frame of `frame_ticks` ticks.
     #[inline]
     pub fn count_bad(self, words: Words<'_>, frame_ticks: u32) -> usize {
         if words.len() < LANES {
-            return plain::count_bad(words, frame_ticks);
+            return portable::count_bad(words, frame_ticks);
         }
         dispatch!(self, count_bad(words, frame_ticks))
     }
 
-    /// Does the work of [`Self::tally`] and [`Self::sweep`], at a cost that goes by the hits and not the ticks.
-    /// The words are big-endian, and each slice has room for the longest frame.
+    /// Gives the same result as [`Self::add_to_cells`] followed by [`Self::sweep`], in time proportional to
+    /// the hits and not the ticks. `words` are big-endian, and `ticks` and `sums` must have room for the
+    /// longest frame.
     pub(crate) fn rank(
         self,
         words: &[[u8; 4]],
@@ -125,12 +133,12 @@ impl Isa {
     }
 
     /// Decodes `words` and adds each hit to its tick's cell.
-    pub(crate) fn tally(self, words: Words<'_>, cells: &mut Cells) {
-        dispatch!(self, tally(words, cells))
+    pub(crate) fn add_to_cells(self, words: Words<'_>, cells: &mut Cells) {
+        dispatch!(self, add_to_cells(words, cells))
     }
 
-    /// Moves the occupied `cells` to the front of `sums`, with `first_tick` plus their index in `ticks`,
-    /// and returns how many there were. `cells` is whole vectors long, and is left empty.
+    /// Moves the occupied `cells` to the front of `sums`, writes `first_tick` plus each one's index to
+    /// `ticks`, and returns their number. `cells` must be a whole number of vectors long, and is left zeroed.
     pub(crate) fn sweep(
         self,
         cells: &mut [u32],
@@ -141,29 +149,31 @@ impl Isa {
         dispatch!(self, sweep(cells, first_tick, ticks, sums))
     }
 
-    /// Goes on with the running sums that start each of the two slices, over `sums`, which is whole vectors long.
+    /// Extends the running totals in `hits_before` and `charge_before`, from their first elements, by each
+    /// cell in `sums`. `sums` must be a whole number of vectors long.
     pub(crate) fn accumulate(self, sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
         dispatch!(self, accumulate(sums, hits_before, charge_before))
     }
 
-    /// Lists those of `entries` that are crowded, and returns how many they are. `before[j]` is the number of hits in
-    /// the entries before `j`. Both slices have a [timeline's](crate::timeline) margins.
+    /// Writes the indices of the crowded `entries` to `crowded`, and returns their number. `before[j]` is the
+    /// number of hits in the entries before `j`. `ticks` and `before` must include the tick table's padding
+    /// at both ends.
     pub(crate) fn find_crowded(
         self,
-        ask: Crowding,
+        test: CrowdedTest,
         ticks: &[i32],
         before: &[u32],
         entries: Range<usize>,
         crowded: &mut [u32],
     ) -> usize {
-        if ask.depth(ask.behind.max(ask.ahead)) > MAX_DEPTH {
-            return plain::find_crowded(ask, ticks, before, entries, crowded);
+        if test.depth(test.behind.max(test.ahead)) > MAX_DEPTH {
+            return portable::find_crowded(test, ticks, before, entries, crowded);
         }
-        dispatch!(self, find_crowded(ask, ticks, before, entries, crowded))
+        dispatch!(self, find_crowded(test, ticks, before, entries, crowded))
     }
 }
 
-/// One cell for each tick of a frame, with no vector across two cache lines.
+/// One cell for each tick of a frame, aligned so that no vector spans two cache lines.
 #[derive(Debug)]
 #[repr(align(64))]
 pub(crate) struct Cells(pub [u32; readout_wire::hit::MAX_TICKS as usize]);

@@ -1,4 +1,4 @@
-//! What a driver says of its XDP, through generic netlink. The numbers are those of `linux/netdev.h`.
+//! Queries a network driver's XDP features through generic netlink. The constants are from `linux/netdev.h`.
 
 use std::io::{self, Read, Write};
 
@@ -12,22 +12,22 @@ const ACT_REDIRECT: u8 = 1;
 const ACT_XSK_ZEROCOPY: u8 = 3;
 const ACT_RX_SG: u8 = 5;
 
-/// Netlink's header, and generic netlink's.
+/// The combined size of the netlink header and the generic netlink header.
 const HEADER_BYTES: usize = 16 + 4;
 
-/// What an interface's driver can do itself, and need not leave to the kernel's generic mode.
+/// The XDP features that an interface's driver implements itself, without the kernel's generic mode.
 #[derive(Clone, Copy, Debug)]
 pub struct XdpSupport {
-    /// It can steer packets to a socket.
+    /// The driver can redirect packets to an AF_XDP socket.
     pub native: bool,
-    /// Also those that span several buffers.
+    /// The driver can redirect packets that span several buffers.
     pub jumbo: bool,
-    /// It can receive straight into our memory.
+    /// The driver can receive straight into this process's memory.
     pub zero_copy: bool,
 }
 
 impl XdpSupport {
-    /// Asks about the interface with this index. Linux can answer from 6.3 on.
+    /// Queries the interface with this index. This needs Linux 6.3 or later.
     pub fn of(index: u32) -> io::Result<Self> {
         let socket =
             Socket::new(Domain::from(libc::AF_NETLINK), Type::RAW, Some(libc::NETLINK_GENERIC.into()))?;
@@ -35,15 +35,17 @@ impl XdpSupport {
         let control = libc::GENL_ID_CTRL as u16;
         let command = libc::CTRL_CMD_GETFAMILY as u8;
         let family =
-            u16::from_ne_bytes(ask(&socket, control, command, name, libc::CTRL_ATTR_FAMILY_ID as u16)?);
-        let features = ask(&socket, family, DEV_GET, (DEV_IFINDEX, &index.to_ne_bytes()), DEV_XDP_FEATURES)?;
+            u16::from_ne_bytes(query(&socket, control, command, name, libc::CTRL_ATTR_FAMILY_ID as u16)?);
+        let features =
+            query(&socket, family, DEV_GET, (DEV_IFINDEX, &index.to_ne_bytes()), DEV_XDP_FEATURES)?;
         let has = |bit: u8| u64::from_ne_bytes(features) >> bit & 1 == 1;
         Ok(Self { native: has(ACT_REDIRECT), jumbo: has(ACT_RX_SG), zero_copy: has(ACT_XSK_ZEROCOPY) })
     }
 }
 
-/// Sends a command with one attribute, and returns the `wanted` one of the answer.
-fn ask<const N: usize>(
+/// Sends a netlink command with one attribute, and returns the value of the reply's attribute of type
+/// `wanted`.
+fn query<const N: usize>(
     mut socket: &Socket,
     family: u16,
     command: u8,
@@ -59,14 +61,13 @@ fn ask<const N: usize>(
     request.resize(length, 0);
     socket.write_all(&request)?;
 
-    let mut answer = [0; 4096];
-    let length = socket.read(&mut answer)?;
-    if answer[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes() {
-        return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes(std::array::from_fn(|at| {
-            answer[16 + at]
-        }))));
+    let mut reply = [0; 4096];
+    let length = socket.read(&mut reply)?;
+    if reply[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes() {
+        let code = i32::from_ne_bytes(std::array::from_fn(|byte| reply[16 + byte]));
+        return Err(io::Error::from_raw_os_error(-code));
     }
-    let mut rest = answer.get(HEADER_BYTES..length).unwrap_or_default();
+    let mut rest = reply.get(HEADER_BYTES..length).unwrap_or_default();
     while let [a, b, c, d, value @ ..] = rest {
         if let Some(value) = value.first_chunk().filter(|_| [*c, *d] == wanted.to_ne_bytes()) {
             return Ok(*value);

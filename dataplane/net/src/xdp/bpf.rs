@@ -1,4 +1,4 @@
-//! The four `bpf(2)` commands that the filter needs.
+//! Wrappers for the four `bpf(2)` commands that load and attach the XDP filter.
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -20,30 +20,35 @@ const XDP_DRV_MODE: u32 = 1 << 2;
 #[repr(C)]
 pub struct Instruction {
     pub code: u8,
-    /// Source in the high nibble, destination in the low.
+    /// The source register in the high four bits, and the destination register in the low four.
     pub registers: u8,
     pub offset: i16,
     pub immediate: i32,
 }
 
+/// Makes the `bpf(2)` system call.
+///
 /// # Safety
+///
 /// `attributes` must be a prefix of the command's `bpf_attr`, and any address in it must be readable.
 unsafe fn bpf<T>(command: u32, attributes: &T) -> io::Result<RawFd> {
-    // SAFETY: the caller's promise. The kernel takes the fields left out to be zero.
+    // SAFETY: the caller guarantees that `attributes` is valid. The kernel treats omitted fields as zero.
     let result =
         unsafe { libc::syscall(libc::SYS_bpf, command, std::ptr::from_ref(attributes), size_of::<T>()) };
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as RawFd) }
 }
 
-/// A map from queue number to AF_XDP socket.
+/// Creates a BPF map from receive queue number to AF_XDP socket.
 pub fn create_socket_map(queues: u32) -> io::Result<OwnedFd> {
-    // SAFETY: type, key size, value size and entries; the result is a new descriptor.
+    // SAFETY: the attributes are the map's type, key size, value size and capacity. The result is a new
+    // descriptor.
     unsafe { bpf(MAP_CREATE, &[MAP_TYPE_XSKMAP, 4, 4, queues]).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
+/// Stores `socket` in the map under the key `queue`.
 pub fn set_socket(map: &OwnedFd, queue: u32, socket: RawFd) -> io::Result<()> {
     let attributes = [map.as_raw_fd() as u64, (&raw const queue) as u64, (&raw const socket) as u64];
-    // SAFETY: the map, and the addresses of a 4-byte key and a 4-byte value that outlive the call.
+    // SAFETY: the attributes are the map, and the addresses of a 4-byte key and value that outlive the call.
     unsafe { bpf(MAP_UPDATE_ELEM, &attributes).map(drop) }
 }
 
@@ -76,10 +81,11 @@ pub fn load(program: &[Instruction], jumbo: bool) -> io::Result<OwnedFd> {
     unsafe { bpf(PROG_LOAD, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-/// Attaches a program for as long as the returned link is open, which no crash can prolong.
+/// Attaches a program to an interface until the returned BPF link is closed, which also happens in a crash.
 pub fn attach(program: &OwnedFd, interface: u32, native: bool) -> io::Result<OwnedFd> {
     let attributes =
         [program.as_raw_fd() as u32, interface, ATTACH_XDP, if native { XDP_DRV_MODE } else { XDP_SKB_MODE }];
-    // SAFETY: program, interface, attach type and flags; the result is a new descriptor.
+    // SAFETY: the attributes are the program, interface, attach type and flags. The result is a new
+    // descriptor.
     unsafe { bpf(LINK_CREATE, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }

@@ -1,13 +1,15 @@
-//! The XDP program. It takes whole IPv4 packets for our ports, and leaves all else, ARP and SSH
-//! included, to the kernel. It is assembled here because the ports are known only at run time.
+//! The XDP program. It redirects unfragmented IPv4 packets for the endpoints' ports to AF_XDP, and leaves all
+//! others, such as ARP and SSH, to the kernel. It is assembled here because the ports are known only at run
+//! time.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use super::bpf::{self, Instruction};
-use super::host::Interface;
+use super::interface::Interface;
 use crate::{Endpoint, retry_while_busy};
 
+/// The XDP program, attached to an interface until this is dropped.
 pub struct Filter {
     /// Whether the driver runs the program, rather than the kernel's slower generic hook.
     pub native: bool,
@@ -16,12 +18,14 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// The program, and its map of sockets.
+    /// Loads the program without attaching it. Returns the program and its map of sockets.
     pub fn load(queues: u32, endpoints: &[&Endpoint], jumbo: bool) -> io::Result<(OwnedFd, OwnedFd)> {
         let sockets = bpf::create_socket_map(queues)?;
         Ok((bpf::load(&assemble(endpoints, sockets.as_raw_fd()), jumbo)?, sockets))
     }
 
+    /// Loads the program and attaches it, in the driver's native mode if possible and otherwise in generic
+    /// mode.
     pub fn attach(interface: &Interface, endpoints: &[&Endpoint]) -> io::Result<Self> {
         let (program, sockets) = Self::load(interface.queues, endpoints, interface.is_jumbo())?;
         let attach = |native| {
@@ -34,13 +38,15 @@ impl Filter {
         Ok(Self { native, _link: link, sockets })
     }
 
-    /// Sends our packets on `queue` to `socket`. Until then they go to the kernel.
+    /// Redirects the matching packets that arrive on `queue` to `socket`. Until this is called, the kernel
+    /// gets them.
     pub fn steer(&self, queue: u32, socket: RawFd) -> io::Result<()> {
         bpf::set_socket(&self.sockets, queue, socket)
     }
 }
 
-// Opcodes. `_REG` takes its operand from the source register; the others take the immediate.
+// eBPF opcodes. Those that end in `_REG` take their operand from the source register, and the others from the
+// immediate.
 const LOAD_8: u8 = 0x71;
 const LOAD_16: u8 = 0x69;
 const LOAD_32: u8 = 0x61;
@@ -62,10 +68,11 @@ const EXIT: u8 = 0x95;
 const XDP_PASS: i32 = 2;
 const REDIRECT_MAP: i32 = 51;
 
-// Jump targets, until they are resolved.
+// Placeholders for jump offsets, which `assemble` replaces once it knows where the targets are.
 const PASS: i16 = i16::MIN;
-const TAKE: i16 = i16::MAX;
+const REDIRECT: i16 = i16::MAX;
 
+/// Builds the filter for `endpoints`. `sockets` is the descriptor of the map from queue to socket.
 fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     let op = |code, to: u8, from: u8, offset, immediate| Instruction {
         code,
@@ -73,7 +80,8 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
         offset,
         immediate,
     };
-    let wire = |value: u16| i32::from(value.to_be());
+    let big_endian = |value: u16| i32::from(value.to_be());
+    // The numbers of the registers that hold each variable.
     let context = 1;
     let packet = 2;
     let end = 3;
@@ -83,20 +91,20 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     let mut program = vec![
         op(LOAD_32, packet, context, 0, 0),
         op(LOAD_32, end, context, 4, 0),
-        // Ethernet, one VLAN tag, IPv4 and the ports.
+        // Pass any packet too short for an Ethernet header, one VLAN tag, an IPv4 header and two ports.
         op(MOVE_REG, field, packet, 0, 0),
         op(ADD, field, 0, 0, 14 + 4 + 20 + 4),
         op(JUMP_IF_ABOVE_REG, field, end, PASS, 0),
         op(LOAD_16, field, packet, 12, 0),
-        op(JUMP_IF_NOT, field, 0, 2, wire(0x8100)),
+        op(JUMP_IF_NOT, field, 0, 2, big_endian(0x8100)),
         op(ADD, packet, 0, 0, 4),
         op(LOAD_16, field, packet, 12, 0),
-        op(JUMP_IF_NOT, field, 0, PASS, wire(0x0800)),
-        // Version 4 with no options, and not a fragment.
+        op(JUMP_IF_NOT, field, 0, PASS, big_endian(0x0800)),
+        // Pass any packet that is not IPv4, has IP options, or is a fragment.
         op(LOAD_8, field, packet, 14, 0),
         op(JUMP_IF_NOT, field, 0, PASS, 0x45),
         op(LOAD_16, field, packet, 14 + 6, 0),
-        op(JUMP_IF_ANY_BIT, field, 0, PASS, wire(0x3fff)),
+        op(JUMP_IF_ANY_BIT, field, 0, PASS, big_endian(0x3fff)),
         // key = protocol << 16 | destination port
         op(LOAD_8, key, packet, 14 + 9, 0),
         op(SHIFT_LEFT, key, 0, 0, 16),
@@ -106,12 +114,14 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     ];
     for endpoint in endpoints {
         let protocol = if endpoint.scheme.is_tcp() { libc::IPPROTO_TCP } else { libc::IPPROTO_UDP };
-        program.push(op(JUMP_IF_BELOW, key, 0, 1, protocol << 16 | i32::from(*endpoint.ports.start())));
-        program.push(op(JUMP_IF_AT_MOST, key, 0, TAKE, protocol << 16 | i32::from(*endpoint.ports.end())));
+        let first_key = protocol << 16 | i32::from(*endpoint.ports.start());
+        let last_key = protocol << 16 | i32::from(*endpoint.ports.end());
+        program.push(op(JUMP_IF_BELOW, key, 0, 1, first_key));
+        program.push(op(JUMP_IF_AT_MOST, key, 0, REDIRECT, last_key));
     }
     let pass = program.len();
     program.extend([op(MOVE, 0, 0, 0, XDP_PASS), op(EXIT, 0, 0, 0, 0)]);
-    let take = program.len();
+    let redirect = program.len();
     // return bpf_redirect_map(sockets, context->rx_queue_index, XDP_PASS)
     program.extend([
         op(LOAD_32, 2, context, 16, 0),
@@ -125,7 +135,7 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     for (next, instruction) in (1..).zip(&mut program) {
         match instruction.offset {
             PASS => instruction.offset = (pass - next) as i16,
-            TAKE => instruction.offset = (take - next) as i16,
+            REDIRECT => instruction.offset = (redirect - next) as i16,
             _ => {}
         }
     }

@@ -1,7 +1,8 @@
 //! The AF_XDP socket of one receive queue, and its packet memory.
 //!
-//! A chunk of that memory is the kernel's from the fill ring to the receive ring, and ours only within one
-//! call of [`Queue::receive`]. So the whole of it is always there to ride out a pause.
+//! The kernel owns each chunk of that memory from the fill ring to the receive ring. This process owns a
+//! chunk only within one call of [`Queue::receive`], so all of the memory is available to buffer packets
+//! during a pause.
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -11,14 +12,14 @@ use std::os::fd::{AsRawFd, RawFd};
 use xsk_rs::config::{BindFlags, LibxdpFlags, QueueSize, SocketConfig, UmemConfig};
 use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
-use super::host::Interface;
-use crate::kernel_support::queue_bytes;
+use super::interface::Interface;
+use crate::options::queue_bytes;
 use crate::retry_while_busy;
 
 const CHUNK_BYTES: usize = 4096;
-/// The chunks kept for sending, which only TCP does.
+/// The number of chunks reserved for sending, which only TCP does.
 const SEND_CHUNKS: usize = 256;
-/// The chunks read in a turn.
+/// The most chunks that are read in one call of `receive`.
 const BURST: usize = 64;
 
 pub struct Queue {
@@ -26,27 +27,29 @@ pub struct Queue {
     fill: FillQueue,
     transmit: TxQueue,
     completed: CompQueue,
-    /// The chunks kept for sending that are not in use.
+    /// The chunks that are reserved for sending and are not in use.
     spare: Vec<FrameDesc>,
     memory: Umem,
     hugepages: bool,
     burst: Vec<FrameDesc>,
-    /// The start of a jumbo frame, which comes as several chunks.
-    joined: Vec<u8>,
+    /// The part received so far of a jumbo frame, which arrives as several chunks.
+    jumbo_frame: Vec<u8>,
 }
 
-/// The system's error behind one of xsk-rs's.
+/// Extracts the operating system's error from an xsk-rs error, or keeps its text if it has none.
 fn os_error(error: impl Error) -> io::Error {
     let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
     code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
 }
 
 impl Queue {
-    /// Opens one of the queues that share `buffer_bytes`.
+    /// Opens receive queue `id` of the interface. All of the interface's queues share `buffer_bytes` of
+    /// memory.
     pub fn open(interface: &Interface, id: u32, buffer_bytes: usize, native: bool) -> io::Result<Self> {
         let chunks = (queue_bytes(buffer_bytes, interface.queues) / CHUNK_BYTES) as u32;
         let size = |entries| QueueSize::new(entries).map_err(os_error);
-        // The kernel publishes its place in the fill ring lazily. With twice the room, no return is refused.
+        // The kernel publishes its position in the fill ring lazily. With twice as many slots as chunks, the
+        // ring always has room for a returned chunk.
         let layout = UmemConfig::builder().fill_queue_size(size(2 * chunks)?).build().map_err(os_error)?;
         let count = NonZeroU32::new(chunks).unwrap_or(NonZeroU32::MIN);
         let map = |huge| Umem::new(layout, count, huge).map(|mapped| (mapped, huge));
@@ -62,39 +65,40 @@ impl Queue {
             .build();
         let name = interface.name.parse().map_err(os_error)?;
         retry_while_busy(|| {
-            let ((memory, mut all), hugepages) = map(true).or_else(|_| map(false)).map_err(os_error)?;
+            let ((memory, mut free_chunks), hugepages) =
+                map(true).or_else(|_| map(false)).map_err(os_error)?;
             // SAFETY: the memory is new and unshared, and libxdp is told to load no program.
             let (transmit, received, rings) =
                 unsafe { Socket::new(config, &memory, &name, id) }.map_err(os_error)?;
             let (mut fill, completed) =
                 rings.ok_or_else(|| io::Error::other("the socket has no fill ring"))?;
-            let spare = all.split_off(all.len() - SEND_CHUNKS);
-            // SAFETY: the chunks are this memory's, and none is in use.
-            unsafe { fill.produce(&all) };
+            let spare = free_chunks.split_off(free_chunks.len() - SEND_CHUNKS);
+            // SAFETY: the chunks belong to this socket's memory, and none is in use.
+            unsafe { fill.produce(&free_chunks) };
             let burst = vec![FrameDesc::default(); BURST];
-            let joined = Vec::with_capacity(1 << 17);
-            Ok(Self { received, fill, transmit, completed, spare, memory, hugepages, burst, joined })
+            let jumbo_frame = Vec::with_capacity(1 << 17);
+            Ok(Self { received, fill, transmit, completed, spare, memory, hugepages, burst, jumbo_frame })
         })
     }
 
-    /// Lends `deliver` each Ethernet frame of a burst, and says whether there was one.
+    /// Calls `deliver` with each Ethernet frame of one burst, and returns whether anything had arrived.
     pub fn receive(&mut self, mut deliver: impl FnMut(&[u8])) -> io::Result<bool> {
-        // SAFETY: the ring is this memory's.
+        // SAFETY: the receive ring and its chunks belong to `self.memory`.
         let count = unsafe { self.received.consume(&mut self.burst) };
         for chunk in &self.burst[..count] {
             // SAFETY: the kernel has handed this chunk over, and does not get it back until after the loop.
             let bytes = unsafe { self.memory.data(chunk) }.contents();
-            if self.joined.is_empty() && !chunk.has_more_frames() {
+            if self.jumbo_frame.is_empty() && !chunk.has_more_frames() {
                 deliver(bytes);
                 continue;
             }
-            self.joined.extend_from_slice(bytes);
+            self.jumbo_frame.extend_from_slice(bytes);
             if !chunk.has_more_frames() {
-                deliver(&self.joined);
-                self.joined.clear();
+                deliver(&self.jumbo_frame);
+                self.jumbo_frame.clear();
             }
         }
-        // SAFETY: the chunks are this memory's, and nothing refers to them any more.
+        // SAFETY: the chunks belong to `self.memory`, and nothing refers to them any more.
         if unsafe { self.fill.produce(&self.burst[..count]) } != count {
             return Err(io::Error::other("the AF_XDP fill ring refused its own buffers"));
         }
@@ -104,25 +108,28 @@ impl Queue {
         Ok(count > 0)
     }
 
-    /// Queues a short frame. If there is no room it is lost, as it might be on the wire.
+    /// Queues a short Ethernet frame for sending. If there is no room, the frame is dropped, as a network
+    /// might drop it.
     pub fn send(&mut self, frame: &[u8]) {
         let Some(mut chunk) = self.spare.pop() else { return };
-        // SAFETY: a spare chunk is this memory's, and is in no ring.
+        // SAFETY: a spare chunk belongs to `self.memory`, and is in no ring.
         let mut data = unsafe { self.memory.data_mut(&mut chunk) };
         let mut cursor = data.cursor();
         cursor.set_pos(0);
-        // SAFETY: as above, and the chunk is left alone until the completion ring returns it.
+        // SAFETY: the chunk belongs to `self.memory`, and is not touched until the completion ring returns
+        // it.
         if cursor.write_all(frame).is_err() || unsafe { self.transmit.produce_one(&chunk) } == 0 {
             self.spare.push(chunk);
         }
     }
 
-    /// Has the kernel send what is queued, and takes back the chunks that it has sent.
+    /// Asks the kernel to send the queued frames, and reclaims the chunks of those that it has sent.
     pub fn transmit(&mut self) {
         if self.spare.len() < SEND_CHUNKS {
-            // An interface that is down for a moment loses only acknowledgements, which TCP repeats.
+            // The error is ignored: an interface that is briefly down loses only acknowledgements, which TCP
+            // repeats.
             let _ = self.transmit.wakeup();
-            // SAFETY: the ring is this memory's.
+            // SAFETY: the completion ring and its chunks belong to `self.memory`.
             let count = unsafe { self.completed.consume(&mut self.burst) };
             self.spare.extend(&self.burst[..count]);
         }
@@ -132,7 +139,8 @@ impl Queue {
         self.received.fd().as_raw_fd()
     }
 
-    /// Packets lost for want of room. The count of an empty fill ring only repeats the first of these.
+    /// The number of packets dropped for lack of space. The kernel's count of an empty fill ring is left out,
+    /// because `rx_dropped` already includes those packets.
     pub fn drops(&self) -> u64 {
         self.received.fd().xdp_statistics().map_or(0, |counts| counts.rx_dropped() + counts.rx_ring_full())
     }
@@ -142,15 +150,15 @@ impl Queue {
     }
 
     pub fn is_zero_copy(&self) -> bool {
-        self.option(libc::SOL_XDP, libc::XDP_OPTIONS) & libc::XDP_OPTIONS_ZEROCOPY != 0
+        self.socket_option(libc::SOL_XDP, libc::XDP_OPTIONS) & libc::XDP_OPTIONS_ZEROCOPY != 0
     }
 
-    /// Whether the interface has been removed. One that is only down leaves the socket as it is.
-    pub fn is_orphaned(&self) -> bool {
-        self.option(libc::SOL_SOCKET, libc::SO_ERROR) == libc::ENETDOWN as u32
+    /// Whether the interface has been removed. An interface that is only down sets no error on the socket.
+    pub fn is_interface_removed(&self) -> bool {
+        self.socket_option(libc::SOL_SOCKET, libc::SO_ERROR) == libc::ENETDOWN as u32
     }
 
-    fn option(&self, level: i32, name: i32) -> u32 {
+    fn socket_option(&self, level: i32, name: i32) -> u32 {
         let mut value = 0_u32;
         let mut length = size_of::<u32>() as libc::socklen_t;
         // SAFETY: the kernel writes at most `length` bytes to `value`, or on failure nothing.

@@ -1,5 +1,6 @@
-//! TCP over AF_XDP, ended by smoltcp. The kernel keeps ARP and the interface's address, so the stack works
-//! on bare IP packets, and each reply goes back under the Ethernet header that its peer came with.
+//! TCP over AF_XDP, with smoltcp as the TCP stack. The kernel still handles ARP and owns the interface's
+//! address. The stack therefore works on bare IP packets, and each reply reuses the Ethernet header of its
+//! peer's packets, with the addresses swapped.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -10,42 +11,43 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Packet};
 
-use super::host;
-use crate::admission::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
+use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Arrival, Backend, Deliver, Options, Peer};
 
-/// The receive window: a few milliseconds of a full link.
+/// The TCP receive window, which holds a few milliseconds of a link at full rate.
 const WINDOW_BYTES: usize = 4 << 20;
 
-/// The Ethernet header is at most this long, with its VLAN tag.
-const MAX_LINK_HEADER: usize = 18;
+/// The size of the longest Ethernet header, which has one VLAN tag.
+const MAX_ETHERNET_HEADER: usize = 18;
 
-/// A connection that has not been completed or closed by then is forgotten.
-const HALF_OPEN: Duration = Duration::from_secs(10);
+/// A connection whose opening or closing handshake takes longer than this is removed.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Connection {
     peer: Peer,
     socket: SocketHandle,
     activity: Activity,
-    /// When it was opened or closed.
+    /// When the connection was opened, or when its peer closed it.
     changed: Instant,
+    /// Whether [`Arrival::Closed`] has been delivered.
     closed: bool,
 }
 
-/// What smoltcp takes for its network card: one packet in, and any number out.
-struct Cable<'a> {
+/// The network device that smoltcp polls. It supplies at most one incoming packet, and collects any number of
+/// outgoing ones.
+struct PacketDevice<'a> {
     incoming: Option<&'a [u8]>,
     outgoing: &'a mut Outgoing,
     capabilities: &'a DeviceCapabilities,
 }
 
-/// Ethernet frames to send.
+/// The Ethernet frames that wait to be sent, and what is needed to build them.
 #[derive(Default)]
 struct Outgoing {
-    /// The header for replies to each recent peer.
-    headers: Vec<(Ipv4Addr, [u8; MAX_LINK_HEADER], usize)>,
+    /// For each recent peer: its address, the Ethernet header for replies to it, and that header's length.
+    headers: Vec<(Ipv4Addr, [u8; MAX_ETHERNET_HEADER], usize)>,
     packet: Vec<u8>,
-    /// Each frame after its length in one byte: we send only headers.
+    /// The frames, each preceded by its length. One byte is enough for that, because replies carry no data.
     frames: Vec<u8>,
 }
 
@@ -72,7 +74,7 @@ impl phy::TxToken for &mut Outgoing {
     }
 }
 
-impl phy::Device for Cable<'_> {
+impl phy::Device for PacketDevice<'_> {
     type RxToken<'a>
         = Incoming<'a>
     where
@@ -95,6 +97,7 @@ impl phy::Device for Cable<'_> {
     }
 }
 
+/// The TCP connections of one interface.
 pub struct Stack {
     pub admission: Admission,
     interface: Interface,
@@ -106,9 +109,10 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn new(host: &host::Interface, options: &Options) -> Self {
+    pub fn new(mtu: usize, options: &Options) -> Self {
         let mut capabilities = DeviceCapabilities::default();
-        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, host.mtu);
+        capabilities.medium = Medium::Ip;
+        capabilities.max_transmission_unit = mtu;
         capabilities.checksum.tcp = if options.verify_checksums { Checksum::Both } else { Checksum::Tx };
         let mut outgoing = Outgoing::default();
         let now = Instant::now();
@@ -116,9 +120,11 @@ impl Stack {
 
         let mut config = Config::new(HardwareAddress::Ip);
         config.random_seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        let mut cable = Cable { incoming: None, outgoing: &mut outgoing, capabilities: &capabilities };
-        let mut interface = Interface::new(config, &mut cable, now.into());
-        // Whatever reaches us was addressed to this host, by an address that the kernel answered ARP for.
+        let mut device =
+            PacketDevice { incoming: None, outgoing: &mut outgoing, capabilities: &capabilities };
+        let mut interface = Interface::new(config, &mut device, now.into());
+        // Accept any destination address. A packet that arrives was sent to an address for which the kernel
+        // answered ARP.
         interface.set_any_ip(true);
         interface
             .update_ip_addrs(|addresses| addresses.extend([IpCidr::new(Ipv4Addr::LOCALHOST.into(), 32)]));
@@ -133,7 +139,7 @@ impl Stack {
         }
     }
 
-    /// Takes an Ethernet frame whose IP packet starts at `ip_start` and holds `segment`.
+    /// Passes the TCP stack an Ethernet frame whose IP packet starts at `ip_start` and holds `segment`.
     pub fn ingest(
         &mut self,
         frame: &[u8],
@@ -151,43 +157,45 @@ impl Stack {
             self.accept(peer, deliver);
         }
         if segment.syn() || self.outgoing.headers.iter().all(|(known, ..)| *known != from) {
-            self.learn(from, &frame[..ip_start.min(MAX_LINK_HEADER)]);
+            self.store_reply_header(from, &frame[..ip_start.min(MAX_ETHERNET_HEADER)]);
         }
-        let mut cable = Cable {
+        let mut device = PacketDevice {
             incoming: Some(&frame[ip_start..]),
             outgoing: &mut self.outgoing,
             capabilities: &self.capabilities,
         };
-        self.interface.poll_ingress_single(self.now.into(), &mut cable, &mut self.sockets);
+        self.interface.poll_ingress_single(self.now.into(), &mut device, &mut self.sockets);
     }
 
-    fn learn(&mut self, from: Ipv4Addr, header: &[u8]) {
+    /// Stores the Ethernet header for replies to `from`, and drops the headers of peers with no connection.
+    fn store_reply_header(&mut self, from: Ipv4Addr, header: &[u8]) {
         let is_connected =
             |address| self.connections.iter().any(|connection| connection.peer.address.ip() == address);
         self.outgoing.headers.retain(|&(known, ..)| known != from && is_connected(known));
-        let mut reply = [0; MAX_LINK_HEADER];
+        let mut reply = [0; MAX_ETHERNET_HEADER];
         reply[..header.len()].copy_from_slice(header);
         reply[..12].rotate_left(6);
         self.outgoing.headers.push((from, reply, header.len()));
     }
 
-    /// Makes a socket for the SYN that is about to be ingested, unless it repeats the last one.
+    /// Creates a socket for the SYN that is about to be ingested, unless the SYN is a retransmission.
     fn accept(&mut self, peer: Peer, deliver: Deliver<'_>) {
-        let same = self.connections.iter().position(|connection| connection.peer == peer);
-        if same.is_some_and(|index| {
+        let existing = self.connections.iter().position(|connection| connection.peer == peer);
+        if existing.is_some_and(|index| {
             self.sockets.get::<Socket<'_>>(self.connections[index].socket).state() == State::SynReceived
         }) {
             return;
         }
-        // A VTP that has been reset comes back from the same port, with no word of the old connection.
-        if let Some(index) = same {
+        // A VTP that has been reset reconnects from the same port without closing its old connection.
+        if let Some(index) = existing {
             self.remove(index, deliver);
         }
         let mut socket = Socket::new(SocketBuffer::new(vec![0; WINDOW_BYTES]), SocketBuffer::new(Vec::new()));
-        // Acknowledgements go out once a turn, which is delay enough.
+        // Acknowledgements are sent only once in each call of `poll`, so they need no further delay.
         socket.set_ack_delay(None);
         if socket.listen(peer.port).is_ok() {
-            // Connections of one turn must be told apart by their order.
+            // Read the clock afresh: eviction needs the order of connections that arrive between two calls of
+            // `poll`.
             let activity = Activity::new(peer.address, Instant::now());
             let socket = self.sockets.add(socket);
             self.connections.push(Connection { peer, socket, activity, changed: self.now, closed: false });
@@ -204,21 +212,22 @@ impl Stack {
         }
     }
 
-    /// Delivers what a connection still has, and forgets it.
+    /// Delivers a connection's remaining data, and removes the connection.
     fn remove(&mut self, index: usize, deliver: Deliver<'_>) {
         let mut old = self.connections.swap_remove(index);
         Self::read(&mut old, &mut self.sockets, self.now, deliver);
-        self.forget(&old, deliver);
+        self.release(&old, deliver);
     }
 
-    fn forget(&mut self, connection: &Connection, deliver: Deliver<'_>) {
+    /// Frees a connection's socket, and delivers [`Arrival::Closed`] if that has not been done.
+    fn release(&mut self, connection: &Connection, deliver: Deliver<'_>) {
         self.sockets.remove(connection.socket);
         if !connection.closed {
             deliver(Backend::AfXdp, connection.peer, Arrival::Closed);
         }
     }
 
-    /// Delivers what a connection has, and says whether it is over.
+    /// Delivers a connection's received data, and returns whether the connection has ended.
     fn read(
         connection: &mut Connection,
         sockets: &mut SocketSet<'_>,
@@ -231,7 +240,7 @@ impl Stack {
         while socket.can_recv()
             && let Ok(is_link) = socket.recv(&mut take)
         {
-            connection.activity.hear(is_link, now);
+            connection.activity.note_received(is_link, now);
         }
         match socket.state() {
             State::Established => false,
@@ -243,29 +252,29 @@ impl Stack {
                 false
             }
             State::Closed | State::Listen => true,
-            _ => now - connection.changed > HALF_OPEN,
+            _ => now - connection.changed > HANDSHAKE_TIMEOUT,
         }
     }
 
-    /// Delivers what has been put in order, runs the timers, and gives `send` each frame to transmit.
-    pub fn turn(&mut self, deliver: Deliver<'_>, mut send: impl FnMut(&[u8])) {
+    /// Delivers each connection's in-order data, runs TCP's timers, and calls `send` with each frame to
+    /// transmit.
+    pub fn poll(&mut self, deliver: Deliver<'_>, mut send: impl FnMut(&[u8])) {
         self.now = Instant::now();
         for index in (0..self.connections.len()).rev() {
             if Self::read(&mut self.connections[index], &mut self.sockets, self.now, deliver) {
-                let over = self.connections.swap_remove(index);
-                self.forget(&over, deliver);
+                let ended = self.connections.swap_remove(index);
+                self.release(&ended, deliver);
             }
         }
         if self.connections.len() > MAX_LINKS {
             self.evict(deliver);
         }
-        let mut cable =
-            Cable { incoming: None, outgoing: &mut self.outgoing, capabilities: &self.capabilities };
-        self.interface.poll_egress(self.now.into(), &mut cable, &mut self.sockets);
+        let mut device =
+            PacketDevice { incoming: None, outgoing: &mut self.outgoing, capabilities: &self.capabilities };
+        self.interface.poll_egress(self.now.into(), &mut device, &mut self.sockets);
         let mut rest = &self.outgoing.frames[..];
-        while let Some((frame, after)) =
-            rest.split_first().map(|(&length, after)| after.split_at(length.into()))
-        {
+        while let Some((&length, after_length)) = rest.split_first() {
+            let (frame, after) = after_length.split_at(length.into());
             send(frame);
             rest = after;
         }

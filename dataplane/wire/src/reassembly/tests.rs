@@ -1,3 +1,5 @@
+//! Tests of reassembly with lost, repeated, reordered and contradictory segments.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -14,7 +16,10 @@ fn datagrams(framing: Framing, id: u64, bytes: usize) -> Vec<Vec<u8>> {
     let size = framing.header_bytes() + 40;
     let whole = record(id, bytes);
     out.extend(
-        framing.cut(&mut Vec::new(), 2, id, whole.split_at(bytes / 3).into(), size).flatten().flatten(),
+        framing
+            .split_record(&mut Vec::new(), 2, id, whole.split_at(bytes / 3).into(), size)
+            .flatten()
+            .flatten(),
     );
     out.chunks(size).map(<[u8]>::to_vec).collect()
 }
@@ -68,7 +73,7 @@ fn a_stale_half_is_not_joined_to_the_next_record_of_its_id() {
 }
 
 #[test]
-fn a_straggler_does_not_harm_the_record_that_it_interrupts() {
+fn a_late_packet_does_not_harm_the_record_that_it_interrupts() {
     let mut sent = datagrams(Framing::Vtp, 120, 80);
     sent.insert(1, datagrams(Framing::Vtp, 20, 80).remove(0));
     assert_eq!(reassemble(&sent).0, [record(120, 80)]);
@@ -88,7 +93,8 @@ proptest! {
         let mut fates = fates.into_iter().enumerate();
         for (id, &bytes) in (0..).zip(&sizes) {
             let mut complete = true;
-            for (datagram, (place, (fate, delay))) in datagrams(framing, id, bytes).into_iter().zip(&mut fates) {
+            let segments = datagrams(framing, id, bytes);
+            for (datagram, (place, (fate, delay))) in segments.into_iter().zip(&mut fates) {
                 let copies = usize::from(fate.min(2) != 0) + usize::from(fate == 1);
                 complete &= copies > 0;
                 sent.extend((1..=copies).map(|copy| (place + copy * delay, datagram.clone())));
@@ -96,7 +102,8 @@ proptest! {
             whole.extend(complete.then(|| record(id, bytes)));
         }
         sent.sort();
-        let (mut records, _) = reassemble(&sent.into_iter().map(|(_, datagram)| datagram).collect::<Vec<_>>());
+        let sent: Vec<_> = sent.into_iter().map(|(_, datagram)| datagram).collect();
+        let (mut records, _) = reassemble(&sent);
         for list in [&mut records, &mut whole] {
             list.sort();
             list.dedup();

@@ -1,3 +1,5 @@
+//! Tests of the scanner on intact, truncated and corrupted links and files.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -35,15 +37,15 @@ fn file(frames: u32) -> Vec<u8> {
 }
 
 #[derive(Debug, Default, PartialEq)]
-struct Found {
+struct ScanResult {
     frames: Vec<u32>,
     controls: Vec<Control>,
     others: usize,
     damage: Vec<(u64, Damage)>,
 }
 
-fn scan_in_pieces(bytes: &[u8], piece: usize) -> Found {
-    let mut found = Found::default();
+fn scan_in_pieces(bytes: &[u8], piece: usize) -> ScanResult {
+    let mut found = ScanResult::default();
     let mut visit = |offset, token: Token<'_>| match token {
         Token::Slice(slice) => found.frames.push(slice.frame()),
         Token::Control(control, _) => found.controls.push(control),
@@ -57,7 +59,7 @@ fn scan_in_pieces(bytes: &[u8], piece: usize) -> Found {
     found
 }
 
-fn scan(bytes: &[u8]) -> Found {
+fn scan(bytes: &[u8]) -> ScanResult {
     scan_in_pieces(bytes, usize::MAX)
 }
 
@@ -67,7 +69,7 @@ fn handshake_and_prefix_are_each_optional_in_either_byte_order() {
     let bytes = hex(&format!("{HANDSHAKE} 1 58 {} {user} {} {END}", record(7), record(8)));
     let swapped: Vec<u8> = bytes.chunks(4).flat_map(|word| word.iter().rev().copied()).collect();
     let end = Control::End { run: 45, frames: 4 };
-    let expected = Found { frames: vec![7, 8], controls: vec![end], others: 1, damage: vec![] };
+    let expected = ScanResult { frames: vec![7, 8], controls: vec![end], others: 1, damage: vec![] };
     for piece in [1, 3, 40, 1000] {
         assert_eq!(scan_in_pieces(&bytes, piece), expected);
         assert_eq!(scan_in_pieces(&bytes[32..], piece), expected);
@@ -125,10 +127,14 @@ fn a_cut_file_keeps_every_whole_frame() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 2000,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
-    fn one_wrong_word_costs_at_most_one_frame_and_never_in_silence(
+    fn one_wrong_word_loses_at_most_one_frame_and_the_loss_is_reported(
         is_file: bool,
         place: prop::sample::Index,
         word in prop_oneof![any::<u32>(), 0..200u32],
@@ -138,7 +144,7 @@ proptest! {
         let at = 4 * place.index(bytes.len() / 4);
         bytes[at..at + 4].copy_from_slice(&word.to_be_bytes());
         let found = scan(&bytes);
-        // The sizes of a version 6 file's index and of any user header can only be taken on trust.
+        // The scanner cannot verify the size of a version 6 file's index or of a user header.
         let hides_events = is_file && [16, 24, 56 + 24, 512 + 24].contains(&at);
         prop_assert!(found.frames.len() >= 7 || hides_events, "{found:?}");
         prop_assert!(found.frames.len() == 8 || !found.damage.is_empty(), "{found:?}");
@@ -146,7 +152,10 @@ proptest! {
     }
 
     #[test]
-    fn a_link_recovers_from_any_noise(noise in prop::collection::vec(any::<u8>(), 0..300), cut in 0..96usize) {
+    fn a_link_recovers_from_any_noise(
+        noise in prop::collection::vec(any::<u8>(), 0..300),
+        cut in 0..96usize,
+    ) {
         let found = scan(&[&link(1)[..cut], &noise, &link(4)].concat());
         prop_assert!(found.frames.ends_with(&[1, 2, 3]), "{found:?}");
     }

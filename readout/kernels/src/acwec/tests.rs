@@ -1,3 +1,5 @@
+//! Tests of ACWEC against a brute-force oracle, for every instruction set and any batching of frames.
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use readout_wire::ByteOrder;
@@ -11,12 +13,12 @@ use oracle::{Oracle, Row};
 
 #[derive(Clone, Debug)]
 struct Frame {
-    /// Frames lost just before this one.
+    /// The number of frames lost just before this one.
     lost: i64,
     partial: bool,
     /// Whether events are collected after this frame.
     ends_batch: bool,
-    /// Ticks and charges, in no order.
+    /// Each hit's tick and charge, in any order.
     hits: Vec<(u32, u16)>,
 }
 
@@ -28,7 +30,8 @@ fn frames(ticks: u32) -> impl Strategy<Value = Vec<Frame>> {
         4 => prop::collection::vec((edge, charge()), 0..8),
         3 => prop::collection::vec((0..ticks, charge()), 0..400),
         1 => prop::collection::vec((ticks - ticks.min(900)..ticks, charge()), 0..2500),
-        1 => (0..ticks, charge(), 500..1100usize).prop_map(|(tick, charge, count)| vec![(tick, charge); count]),
+        1 => (0..ticks, charge(), 500..1100usize)
+            .prop_map(|(tick, charge, count)| vec![(tick, charge); count]),
     ];
     let lost = prop_oneof![20 => Just(0i64), 2 => 1..3i64, 1 => 8000..70_000i64, 1 => Just(1i64 << 33)];
     let frame = (lost, prop::bool::weighted(0.1), any::<bool>(), hits);
@@ -64,7 +67,7 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
     let mut hits = Vec::new();
     let mut gaps = Vec::new();
     let mut start = 0;
-    let mut settled = Vec::new();
+    let mut checkpoints = Vec::new();
     for frame in frames {
         let gap = start..start + frame.lost * frame_ns;
         start = gap.end;
@@ -83,12 +86,12 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
         start += frame_ns;
         if frame.ends_batch {
             acwec.collect(&mut events);
-            settled.push((acwec.collected_until_ns(), events.len()));
+            checkpoints.push((acwec.collected_until_ns(), events.len()));
         }
     }
     acwec.finish(&mut events);
-    for (settled_ns, collected) in settled {
-        assert_eq!(events.partition_point(|event| event.start_ns < settled_ns), collected);
+    for (until_ns, collected) in checkpoints {
+        assert_eq!(events.partition_point(|event| event.start_ns < until_ns), collected);
     }
     let Rules { mode, min_hits, window_ns, max_span_ns } = acwec.rules;
     let density = mode == Mode::Density;
@@ -103,7 +106,7 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
 
 #[test]
 fn the_two_definitions_differ_as_documented() {
-    // Times are doubled, to fall on ticks.
+    // The examples' times and windows are doubled, so that they fall on 4 ns ticks.
     let spans = |mode, times: &[u32], min_hits, window_ns: u32| {
         let rules = Rules { mode, min_hits, window_ns: 2 * window_ns, max_span_ns: 1_000_000 };
         let frame = Frame {
@@ -133,19 +136,24 @@ fn an_endless_cluster_is_cut_as_it_goes_in_bounded_memory() {
     let frame =
         Frame { lost: 0, partial: false, ends_batch: true, hits: (0..16).map(|n| (1024 * n, 1)).collect() };
     let mut acwec = Acwec::new(rules, Isa::best());
-    let size = acwec.timeline.ticks.len();
+    let size = acwec.table.ticks.len();
     let (found, expected) = run(&mut acwec, 16_384, ByteOrder::Big, &vec![frame; 20_000]);
     assert!(found.len() > 1000 && found.iter().all(|row| row[4] == 1));
-    assert_eq!((found, acwec.timeline.ticks.len()), (expected, size));
+    assert_eq!((found, acwec.table.ticks.len()), (expected, size));
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 600, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        cases: 600,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn every_instruction_set_equals_the_oracle_under_any_batching(
         rules in rules(),
-        (ticks, frames) in prop::sample::select(&[8u32, 264, 2048, 16_384][..]).prop_flat_map(|t| (Just(t), frames(t))),
+        (ticks, frames) in prop::sample::select(&[8u32, 264, 2048, 16_384][..])
+            .prop_flat_map(|t| (Just(t), frames(t))),
         order in prop_oneof![Just(ByteOrder::Big), Just(ByteOrder::Little)],
     ) {
         for isa in Isa::all() {

@@ -2,11 +2,12 @@
 
 use super::{LinearFit, Measured, significance};
 
-/// The share by which a peak may miss the line and still be on it. Thresholds take a little more from one
-/// energy than from another, so a linear detector's peaks miss by this much however many events there are.
+/// The fraction by which a peak may miss the fitted line and still count as linear. Thresholds remove
+/// slightly different fractions of the charge at different energies, so even a linear detector's peaks miss
+/// by this much, however many events there are.
 pub const LINE_TOLERANCE: f64 = 0.001;
 
-/// A straight line through each energy's peak.
+/// Fits a straight line to the peak positions as a function of energy in GeV.
 pub fn line(peaks: &[(f64, Measured)]) -> Option<LinearFit<2>> {
     LinearFit::fit(peaks.iter().map(|&(gev, peak)| ([1.0, gev], peak)))
 }
@@ -20,41 +21,42 @@ pub fn is_nonlinear(peaks: &[(f64, Measured)], line: &LinearFit<2>) -> bool {
     peaks.len() > 2 && significance(peaks.iter().map(excess).sum(), peaks.len() - 2) > 2.5
 }
 
-/// One term of a resolution.
+/// One term of an energy resolution, with its confidence interval.
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
-    /// The best fit.
+    /// The term's value in the best fit.
     pub value: f64,
-    /// The lower end of its 68% confidence interval.
+    /// The lower end of the term's 68% confidence interval.
     pub low: f64,
-    /// The upper end.
+    /// The upper end of the term's 68% confidence interval.
     pub high: f64,
 }
 
-/// σ over the peak, as S/√E ⊕ N/E ⊕ C.
+/// A fitted energy resolution: σ divided by the peak position, as S/√E ⊕ N/E ⊕ C.
 #[derive(Clone, Copy, Debug)]
 pub struct Resolution {
-    /// S, N and C.
+    /// The stochastic, noise and constant terms: S, N and C.
     pub terms: [Term; 3],
     /// The sum of the squared residuals, each in units of its error.
     pub chi2: f64,
 }
 
-/// What multiplies the square of each term at an energy.
+/// The coefficients of S², N² and C² in the squared resolution at an energy.
 fn weights(gev: f64) -> [f64; 3] {
     [1.0 / gev, 1.0 / (gev * gev), 1.0]
 }
 
 impl Resolution {
-    /// Fits each energy's relative width. `None` with fewer than three.
+    /// Fits the three terms to the relative widths at each energy in GeV. Returns `None` with fewer than
+    /// three energies.
     pub fn fit(widths: &[(f64, Measured)]) -> Option<Self> {
         let square =
             |Measured { value, error }| Measured { value: value * value, error: 2.0 * value * error };
         let rows: Vec<_> = widths.iter().map(|&(gev, width)| (weights(gev), square(width))).collect();
         let unbounded = LinearFit::fit(rows.iter().copied())?;
         let (squares, chi2) = fit_squares(&rows, None);
-        // The terms can stand in for each other, so each is moved, with the others refitted, until χ² rises
-        // by 1.
+        // The terms are strongly correlated, so each interval is found by moving one term, and refitting the
+        // others, until χ² rises by 1.
         let term = |index: usize| {
             let is_inside = |square| fit_squares(&rows, Some((index, square))).1 <= chi2 + 1.0;
             let edge = |mut outside: f64| {
@@ -74,7 +76,7 @@ impl Resolution {
         Some(Self { terms: std::array::from_fn(term), chi2 })
     }
 
-    /// Its value at an energy.
+    /// The fitted relative width at an energy.
     pub fn at(&self, gev: f64) -> f64 {
         let squares =
             weights(gev).into_iter().zip(self.terms).map(|(weight, term)| weight * term.value.powi(2));
@@ -82,10 +84,10 @@ impl Resolution {
     }
 }
 
-/// The terms' squares and χ², with one of them perhaps `fixed`. A square cannot be negative, so this is the
-/// best fit in which none is, of those that hold each set of terms at 0.
+/// Fits the squares of the terms, with one optionally `fixed`, and returns them with χ². A square cannot be
+/// negative, so each subset of the terms is held at 0 in turn, and the best fit with no negative square wins.
 fn fit_squares(rows: &[([f64; 3], Measured)], fixed: Option<(usize, f64)>) -> ([f64; 3], f64) {
-    let holding = |zeros: u8| {
+    let fit_with_zeros = |zeros: u8| {
         let held: [Option<f64>; 3] = std::array::from_fn(|term| match fixed {
             Some((index, square)) if index == term => Some(square),
             _ => (zeros >> term & 1 == 1).then_some(0.0),
@@ -96,13 +98,13 @@ fn fit_squares(rows: &[([f64; 3], Measured)], fixed: Option<(usize, f64)>) -> ([
             let weights = std::array::from_fn(|term| if held[term].is_some() { 0.0 } else { weights[term] });
             (weights, Measured { value: value - known, error })
         });
-        let pins = (0..3).filter_map(|term| {
+        let constraints = (0..3).filter_map(|term| {
             let only = std::array::from_fn(|other| f64::from(other == term));
             Some((only, Measured { value: held[term]?, error: 1.0 }))
         });
-        let fit = LinearFit::<3>::fit(free.chain(pins))?;
+        let fit = LinearFit::<3>::fit(free.chain(constraints))?;
         let squares = fit.terms.map(|term| term.value);
         squares.iter().all(|&square| square >= 0.0).then_some((squares, fit.chi2))
     };
-    (0..8).filter_map(holding).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or(([0.0; 3], f64::INFINITY))
+    (0..8).filter_map(fit_with_zeros).min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or(([0.0; 3], f64::INFINITY))
 }

@@ -1,29 +1,31 @@
-//! The kernels that write to places which the data chooses.
+//! The x86 forms of the loops that store to data-dependent addresses.
 //!
-//! The writing stays scalar, since the hits of a shower share ticks, and a vector scatter would lose all but one.
-//! What costs most in the plain forms is that a load may wait until the place of every store before it is known, as it
-//! must on hosts that guard against speculation. With each place loaded just before its store, that makes one long chain.
-//! Here the places of a group of hits are all found before any is written to.
+//! The stores stay scalar, because the hits of a shower share ticks, and a vector scatter would lose all but
+//! one of them. The main cost in the portable forms is that a load may wait until the addresses of all
+//! earlier stores are known, as it must on hosts that guard against speculation. If each address is loaded
+//! just before its store, that makes one long dependency chain. Here the addresses for a group of hits are
+//! all computed before any is stored to.
 
 use readout_wire::Words;
 use readout_wire::hit::{HitWord, MAX_TICKS};
 
 use super::Cells;
-use super::plain::{Occupancy, cell_of};
+use super::portable::{Occupancy, cell_of};
 
 const TICKS: usize = MAX_TICKS as usize;
 
-/// Vectors decode a block of hits, and the ticks of sixteen are then loaded as four words.
+/// Adds each hit to its tick's cell. A block of hits is decoded with vectors, and then the ticks of 16 hits
+/// at a time are loaded as four `u64`.
 #[inline(always)]
-pub fn tally(words: Words<'_>, cells: &mut Cells) {
+pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
     const BLOCK: usize = 256;
     const GROUP: usize = 16;
     let mut ticks = [[0; 2]; BLOCK];
     let mut sums = [0; BLOCK];
     for block in words.raw().chunks(BLOCK) {
         let decoded = Words::new(block.as_flattened(), words.order()).iter().map(HitWord).map(cell_of);
-        for ((tick, sum), own) in ticks.iter_mut().zip(&mut sums).zip(decoded) {
-            (*tick, *sum) = ((own.0 as u16).to_le_bytes(), own.1);
+        for ((tick, sum), cell) in ticks.iter_mut().zip(&mut sums).zip(decoded) {
+            (*tick, *sum) = ((cell.0 as u16).to_le_bytes(), cell.1);
         }
         let mut add = |index: usize, tick: u16| {
             let cell = &mut cells.0[usize::from(tick) % TICKS];
@@ -41,7 +43,8 @@ pub fn tally(words: Words<'_>, cells: &mut Cells) {
     }
 }
 
-/// Kept out of line and away from vectors, with which the compiler would gather the places, and be slower.
+/// The x86 form of `Isa::rank`. It is not inlined and has no vector features, because the compiler would use
+/// vector gathers for the positions, which is slower.
 #[inline(never)]
 #[target_feature(enable = "bmi1,bmi2,popcnt")]
 pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
@@ -51,26 +54,31 @@ pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u
     let ticks = &mut ticks[..TICKS];
     let sums = &mut sums[..TICKS];
     sums[..count].fill(0);
-    let write = |place: usize, (tick, sum)| {
-        (ticks[place], sums[place]) = (first_tick + tick as i32, sums[place].wrapping_add(sum));
+    let write = |position: usize, (tick, sum)| {
+        (ticks[position], sums[position]) = (first_tick + tick as i32, sums[position].wrapping_add(sum));
     };
-    in_groups(words, |tick| occupancy.place(tick) % TICKS, write);
+    in_groups(words, |tick| occupancy.position(tick) % TICKS, write);
     count
 }
 
-/// Gives `write` each hit's place and cell. Eight places fit in registers.
+/// Calls `write` with each hit's position, tick and cell value. Positions are computed eight at a time, which
+/// is as many as fit in registers.
 #[inline(always)]
-fn in_groups(words: &[[u8; 4]], place: impl Fn(usize) -> usize, mut write: impl FnMut(usize, (usize, u32))) {
+fn in_groups(
+    words: &[[u8; 4]],
+    position: impl Fn(usize) -> usize,
+    mut write: impl FnMut(usize, (usize, u32)),
+) {
     let cell = |word| cell_of(HitWord(u32::from_be_bytes(word)));
     let (groups, rest) = words.as_chunks::<8>();
     for group in groups {
-        let places: [usize; 8] = std::array::from_fn(
+        let positions: [usize; 8] = std::array::from_fn(
             #[inline(always)]
-            |index| place(cell(group[index]).0),
+            |index| position(cell(group[index]).0),
         );
         for index in 0..8 {
-            write(places[index], cell(group[index]));
+            write(positions[index], cell(group[index]));
         }
     }
-    rest.iter().for_each(|&word| write(place(cell(word).0), cell(word)));
+    rest.iter().for_each(|&word| write(position(cell(word).0), cell(word)));
 }

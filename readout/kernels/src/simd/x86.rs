@@ -1,5 +1,5 @@
-//! The AVX2 and AVX-512 forms. Each instruction set supplies a few primitives, and the kernels are
-//! written once over them.
+//! The AVX2 and AVX-512 forms of the inner loops. Each instruction set supplies a few primitives, and the
+//! loops are written once in terms of them.
 
 /// Defines the kernels in a module that has the primitives.
 macro_rules! kernels {
@@ -8,19 +8,19 @@ macro_rules! kernels {
 
         use readout_wire::Words;
 
-        use crate::simd::{CELL_COUNT_SHIFT, Cells, Crowding, MAX_DEPTH, plain, scatter};
+        use crate::simd::{CELL_COUNT_SHIFT, Cells, CrowdedTest, MAX_DEPTH, portable, scatter};
 
-        /// The plain loop, which the compiler vectorises with these features.
+        /// The portable loop, which the compiler vectorises with these features.
         #[target_feature(enable = $features)]
         pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
-            plain::count_bad(words, frame_ticks)
+            portable::count_bad(words, frame_ticks)
         }
 
         pub use scatter::rank;
 
         #[target_feature(enable = $features)]
-        pub fn tally(words: Words<'_>, cells: &mut Cells) {
-            scatter::tally(words, cells)
+        pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
+            scatter::add_to_cells(words, cells)
         }
 
         /// Packs the occupied lanes of each vector to the left and stores the whole vector. The next
@@ -41,7 +41,8 @@ macro_rules! kernels {
             count
         }
 
-        /// Each vector is summed along its lanes on its own, so that only one addition waits for the vector before.
+        /// Each vector's prefix sum is computed independently, so that only one addition depends on the
+        /// previous vector.
         #[target_feature(enable = $features)]
         pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
             let mut hits = splat(hits_before[0] as i32);
@@ -61,27 +62,28 @@ macro_rules! kernels {
             }
         }
 
-        /// The plain form walks two pointers, and mispredicts at every entry. Here each lane looks at its
-        /// 1st, 2nd, ... neighbour in turn and keeps the running count at the last one that is near.
+        /// The portable form advances two pointers, and mispredicts a branch at every entry. Here each lane
+        /// tests its 1st, 2nd, ... neighbour in turn, and keeps the running hit count of the last one within
+        /// the window.
         #[target_feature(enable = $features)]
         pub fn find_crowded(
-            ask: Crowding,
+            test: CrowdedTest,
             ticks: &[i32],
             before: &[u32],
             entries: Range<usize>,
             crowded: &mut [u32],
         ) -> usize {
-            // With lengths that it knows, the compiler checks the bounds once for each vector and not for each load.
+            // With constant lengths, the compiler checks bounds once for each vector and not for each load.
             const AT: usize = MAX_DEPTH;
             const VIEW: usize = AT + MAX_DEPTH + WIDTH;
             let mut count = 0;
-            let [behind, ahead] = [ask.behind, ask.ahead].map(|ticks| ask.depth(ticks).min(MAX_DEPTH));
+            let [behind, ahead] = [test.behind, test.ahead].map(|ticks| test.depth(ticks).min(MAX_DEPTH));
             for entry in entries.clone().step_by(WIDTH) {
                 let ticks = &ticks[entry - AT..][..VIEW];
                 let before = &before[entry - AT..][..VIEW];
                 let tick = load(&ticks[AT..]);
-                let earliest = sub(tick, splat(ask.behind));
-                let latest = add(tick, splat(ask.ahead));
+                let earliest = sub(tick, splat(test.behind));
+                let latest = add(tick, splat(test.ahead));
                 let mut low = load(&before[AT..]);
                 let mut high = load(&before[AT + 1..]);
                 for near in (1..behind).map(|step| AT - step) {
@@ -90,7 +92,7 @@ macro_rules! kernels {
                 for near in (1..ahead).map(|step| AT + step) {
                     high = pick_unless_greater(load(&ticks[near..]), latest, load(&before[near + 1..]), high);
                 }
-                let is_crowded = not_less(sub(high, low), splat(ask.min_hits as i32));
+                let is_crowded = not_less(sub(high, low), splat(test.min_hits as i32));
                 store(&mut crowded[count..], compress(is_crowded, add(splat(entry as i32), iota())));
                 count += is_crowded.count_ones() as usize;
             }
@@ -99,13 +101,13 @@ macro_rules! kernels {
     };
 }
 
-/// Four or eight bytes that may hold any bits, so that a vector lane can be read from them or written to them.
+/// Four or eight bytes that may hold any bits, so that they can be loaded or stored as a vector lane.
 trait Lane: Copy {}
 impl Lane for u64 {}
 impl Lane for u32 {}
 impl Lane for i32 {}
 
-/// Defines each `fn` with the module's features.
+/// Defines each primitive with the module's target features, and then the kernels that use them.
 macro_rules! primitives {
     ($features:literal; $($function:item)*) => {
         $(#[inline] #[target_feature(enable = $features)] $function)*
@@ -145,7 +147,8 @@ pub mod avx512 {
             add(a, _mm512_alignr_epi32::<8>(a, splat(0)))
         }
         fn store_widened(to: &mut [u64; WIDTH], base: u64, a: Vector) {
-            for (to, half) in to.chunks_mut(WIDTH / 2).zip([_mm512_castsi512_si256(a), _mm512_extracti64x4_epi64::<1>(a)]) {
+            let halves = [_mm512_castsi512_si256(a), _mm512_extracti64x4_epi64::<1>(a)];
+            for (to, half) in to.chunks_mut(WIDTH / 2).zip(halves) {
                 store(to, _mm512_add_epi64(_mm512_set1_epi64(base as i64), _mm512_cvtepu32_epi64(half)));
             }
         }
@@ -165,7 +168,8 @@ pub mod avx2 {
 
     const WIDTH: usize = 8;
 
-    /// For each mask, the indexes of its set bits. AVX2 has no compress, but it has a permute.
+    /// For each mask, the indices of its set bits. A permute with them stands in for the compress that AVX2
+    /// lacks.
     static PACK_LEFT: [[u32; WIDTH]; 256] = {
         let mut table = [[0; WIDTH]; 256];
         let mut mask = 0;
@@ -202,11 +206,13 @@ pub mod avx2 {
         fn running_sum(a: Vector) -> Vector {
             let a = add(a, _mm256_slli_si256::<4>(a));
             let a = add(a, _mm256_slli_si256::<8>(a));
-            // Those shifts stay within each half, so the low half's sum is still to be added to the high.
+            // The byte shifts work within each 128-bit half, so the low half's sum must still be added to the
+            // high half.
             add(a, _mm256_shuffle_epi32::<0xff>(_mm256_permute2x128_si256::<0x08>(a, a)))
         }
         fn store_widened(to: &mut [u64; WIDTH], base: u64, a: Vector) {
-            for (to, half) in to.chunks_mut(WIDTH / 2).zip([_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a)]) {
+            let halves = [_mm256_castsi256_si128(a), _mm256_extracti128_si256::<1>(a)];
+            for (to, half) in to.chunks_mut(WIDTH / 2).zip(halves) {
                 store(to, _mm256_add_epi64(_mm256_set1_epi64x(base as i64), _mm256_cvtepu32_epi64(half)));
             }
         }

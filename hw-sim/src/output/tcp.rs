@@ -1,4 +1,4 @@
-//! Links as TCP connections, or as the bytes of those in a file.
+//! Sends each link over a TCP connection, or saves the bytes of those connections in one file.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -12,39 +12,43 @@ use readout_wire::block::{self, Handshake};
 use readout_wire::control::Control;
 use readout_wire::slice::{Status, TimeSlice};
 
-use super::{Lose, Output, Route, write_record};
+use super::{Output, Route, ShouldDrop, write_record};
 use crate::Options;
-use crate::faults::{Flaw, Shuffler};
+use crate::faults::{BitFlip, Shuffler};
 
 /// How long a VTP tries to connect.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Link {
     roc: u16,
     status: Status,
     counter: u32,
     shuffler: Shuffler,
-    /// The index of its pipe. Links that are saved share one.
-    pipe: usize,
+    /// The index of the link's sink. Links that are saved to a file share one sink.
+    sink: usize,
 }
 
-struct Pipe {
+/// A TCP connection or a file, to which a stream's bytes are written.
+struct Sink {
     out: BufWriter<Box<dyn Write>>,
     connection: Option<(TcpStream, SocketAddr)>,
     name: String,
 }
 
-impl Pipe {
+impl Sink {
     fn connect(to: SocketAddr) -> Result<Self> {
         let start = Instant::now();
-        let mut told = false;
+        let mut has_warned = false;
         let stream = loop {
-            match TcpStream::connect_timeout(&to, PATIENCE) {
+            match TcpStream::connect_timeout(&to, CONNECT_TIMEOUT) {
                 Err(error)
-                    if error.kind() == io::ErrorKind::ConnectionRefused && start.elapsed() < PATIENCE =>
+                    if error.kind() == io::ErrorKind::ConnectionRefused
+                        && start.elapsed() < CONNECT_TIMEOUT =>
                 {
-                    if !std::mem::replace(&mut told, true) {
-                        eprintln!("hw-sim: waiting up to {PATIENCE:?} for something to listen on {to}");
+                    if !std::mem::replace(&mut has_warned, true) {
+                        eprintln!(
+                            "hw-sim: waiting up to {CONNECT_TIMEOUT:?} for something to listen on {to}"
+                        );
                     }
                     std::thread::sleep(Duration::from_millis(20));
                 }
@@ -70,7 +74,7 @@ impl Pipe {
 
 pub struct Streams {
     links: Vec<Link>,
-    pipes: Vec<Pipe>,
+    sinks: Vec<Sink>,
     handshake: bool,
     prefix: bool,
     bytes: Vec<u8>,
@@ -78,40 +82,41 @@ pub struct Streams {
 
 impl Streams {
     pub fn connect<'a>(options: &Options, links: impl Iterator<Item = Route<'a>>) -> Result<Self> {
-        let (links, places): (Vec<_>, Vec<_>) = links.unzip();
+        let (links, destinations): (Vec<_>, Vec<_>) = links.unzip();
         let connect = |(endpoint, port): (&Endpoint, u16)| {
-            Pipe::connect(endpoint.address(port).with_context(|| format!("cannot connect to {endpoint}"))?)
+            Sink::connect(endpoint.address(port).with_context(|| format!("cannot connect to {endpoint}"))?)
         };
-        Self::new(options, &links, places.into_iter().map(connect).collect::<Result<_>>()?)
+        Self::new(options, &links, destinations.into_iter().map(connect).collect::<Result<_>>()?)
     }
 
     pub fn save(options: &Options, path: &Path, links: &[(u16, Status)]) -> Result<Self> {
         let name = path.display().to_string();
         let file = File::create(path).with_context(|| format!("cannot write to {name}"))?;
-        Self::new(options, links, vec![Pipe { out: BufWriter::new(Box::new(file)), connection: None, name }])
+        Self::new(options, links, vec![Sink { out: BufWriter::new(Box::new(file)), connection: None, name }])
     }
 
-    fn new(options: &Options, links: &[(u16, Status)], pipes: Vec<Pipe>) -> Result<Self> {
+    fn new(options: &Options, links: &[(u16, Status)], sinks: Vec<Sink>) -> Result<Self> {
         let links = links.iter().enumerate().map(|(index, &(roc, status))| {
             let shuffler = Shuffler::new(&options.faults, options.seed, index);
-            Link { roc, status, counter: 0, shuffler, pipe: index % pipes.len() }
+            Link { roc, status, counter: 0, shuffler, sink: index % sinks.len() }
         });
         let handshake = !options.no_handshake;
         let prefix = !options.no_prefix;
-        let mut streams = Self { links: links.collect(), pipes, handshake, prefix, bytes: Vec::new() };
-        (0..streams.links.len()).try_for_each(|link| streams.greet(link))?;
+        let mut streams = Self { links: links.collect(), sinks, handshake, prefix, bytes: Vec::new() };
+        (0..streams.links.len()).try_for_each(|link| streams.send_handshake(link))?;
         Ok(streams)
     }
 
-    fn greet(&mut self, link: usize) -> Result<()> {
-        let Link { roc, status: Status(status), pipe, .. } = self.links[link];
+    /// Sends a link's handshake, unless handshakes are turned off.
+    fn send_handshake(&mut self, link: usize) -> Result<()> {
+        let Link { roc, status: Status(status), sink, .. } = self.links[link];
         self.bytes.clear();
         if self.handshake {
             let links = u32::from(status >> 4 & 7);
             let link = 1 + status.trailing_zeros();
             Handshake { roc: roc.into(), links, link }.write(&mut self.bytes);
         }
-        self.pipes[pipe].write(&self.bytes)
+        self.sinks[sink].write(&self.bytes)
     }
 }
 
@@ -119,11 +124,11 @@ impl Output for Streams {
     fn control(&mut self, control: Control) -> Result<()> {
         self.finish()?;
         for link in &self.links {
-            // The driver prefixes control events even when the firmware does not prefix data.
+            // A VTP's driver prefixes control events even when its firmware does not prefix data.
             self.bytes.clear();
             block::write_prefix(&mut self.bytes, 52, matches!(control, Control::End { .. }));
             block::write_control_record(&mut self.bytes, link.roc, control);
-            self.pipes[link.pipe].write(&self.bytes)?;
+            self.sinks[link.sink].write(&self.bytes)?;
         }
         self.flush()
     }
@@ -132,10 +137,10 @@ impl Output for Streams {
         &mut self,
         link: usize,
         slice: &TimeSlice<'_>,
-        flaw: Option<Flaw>,
-        lose: Lose<'_>,
+        bit_flip: Option<BitFlip>,
+        should_drop: ShouldDrop<'_>,
     ) -> Result<()> {
-        if lose() {
+        if should_drop() {
             return Ok(());
         }
         let link = &mut self.links[link];
@@ -144,30 +149,31 @@ impl Output for Streams {
         if self.prefix {
             block::write_prefix(&mut self.bytes, block::V4_HEADER_BYTES + slice.words().bytes().len(), false);
         }
-        write_record(&mut self.bytes, link.counter, slice, flaw);
-        link.shuffler.pass(&self.bytes, |record| self.pipes[link.pipe].write(record))
+        write_record(&mut self.bytes, link.counter, slice, bit_flip);
+        link.shuffler.pass(&self.bytes, |record| self.sinks[link.sink].write(record))
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.pipes.iter_mut().try_for_each(Pipe::flush)
+        self.sinks.iter_mut().try_for_each(Sink::flush)
     }
 
     fn reconnect(&mut self, link: usize) -> Result<()> {
         self.finish()?;
-        let pipe = &mut self.pipes[self.links[link].pipe];
-        if let Some((mut stream, to)) = pipe.connection.take() {
-            // Hardware takes long enough that the old connection's data is read before the new one's.
+        let sink = &mut self.sinks[self.links[link].sink];
+        if let Some((mut stream, to)) = sink.connection.take() {
+            // Wait for the receiver to close its end. Real hardware is slow enough to reconnect that the old
+            // connection's data is read before the new one's.
             stream.shutdown(Shutdown::Write)?;
-            stream.set_read_timeout(Some(PATIENCE))?;
+            stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
             let _ = stream.read(&mut [0]);
-            *pipe = Pipe::connect(to)?;
+            *sink = Sink::connect(to)?;
         }
-        self.greet(link)
+        self.send_handshake(link)
     }
 
     fn finish(&mut self) -> Result<()> {
         for link in &mut self.links {
-            link.shuffler.flush(|record| self.pipes[link.pipe].write(record))?;
+            link.shuffler.flush(|record| self.sinks[link.sink].write(record))?;
         }
         self.flush()
     }

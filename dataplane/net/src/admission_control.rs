@@ -1,37 +1,40 @@
-//! Which connections are kept. Links and strangers have separate limits, so no stranger can take a link's
-//! place.
+//! Decides which senders are accepted, and which connection is closed when there are too many.
+//!
+//! A connection is a *stranger* until it has sent valid data, and then a *link*. The two have separate
+//! limits, so a stranger can never displace a link.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use crate::Drops;
 
-/// The most connections that have sent no valid data yet. Every link begins as one of these.
+/// The most connections that have sent no valid data yet. Every link begins as such a stranger.
 pub const MAX_STRANGERS: usize = 128;
-/// The most that have. A sender that is reset leaves its old connection behind, so these can add up.
+/// The most connections that have sent valid data. A sender that is reset leaves its old connection open, so
+/// they can accumulate.
 pub const MAX_LINKS: usize = 128;
 
-/// A link that has sent something within this time is never closed.
-const SENDING: Duration = Duration::from_secs(10);
+/// A link that has sent something within this time is never evicted for silence.
+const ACTIVE_WITHIN: Duration = Duration::from_secs(10);
 
-/// What is known of one connection.
+/// The state of one connection from which eviction is decided.
 #[derive(Clone, Copy)]
 pub struct Activity {
     address: SocketAddr,
     is_link: bool,
-    /// When it connected or, if it is a link, when it became one.
+    /// When the connection opened or, if it is a link, when it became one.
     since: Instant,
-    heard: Instant,
+    last_received: Instant,
 }
 
 impl Activity {
     pub fn new(address: SocketAddr, now: Instant) -> Self {
-        Self { address, is_link: false, since: now, heard: now }
+        Self { address, is_link: false, since: now, last_received: now }
     }
 
-    /// Notes that it has sent something, and says whether that has made it a link.
-    pub fn hear(&mut self, is_link: bool, now: Instant) -> bool {
-        self.heard = now;
+    /// Records that the connection has received data. Returns true if it has just become a link.
+    pub fn note_received(&mut self, is_link: bool, now: Instant) -> bool {
+        self.last_received = now;
         let is_new = is_link && !self.is_link;
         if is_new {
             self.is_link = true;
@@ -41,7 +44,7 @@ impl Activity {
     }
 }
 
-/// The list of allowed senders, and the counts of those that were turned away.
+/// The list of allowed senders, and the counts of refused senders and evicted connections.
 #[derive(Clone, Default)]
 pub struct Admission {
     allow: Vec<IpAddr>,
@@ -49,12 +52,12 @@ pub struct Admission {
 }
 
 impl Admission {
-    /// An empty list allows all.
+    /// Allows only the addresses in `allow`, or every address if it is empty.
     pub fn new(allow: &[IpAddr]) -> Self {
         Self { allow: allow.iter().map(IpAddr::to_canonical).collect(), drops: Drops::default() }
     }
 
-    /// Whether a sender is allowed. One that is not is counted.
+    /// Returns whether a sender is allowed, and counts a refusal if it is not.
     #[inline]
     pub fn admits(&mut self, address: SocketAddr) -> bool {
         let is_allowed = self.allow.is_empty() || self.allow.contains(&address.ip().to_canonical());
@@ -65,8 +68,8 @@ impl Admission {
         is_allowed
     }
 
-    /// The index of the connection to close, if there is one too many. It is counted. Call this after each
-    /// new connection, and after each that has become a link.
+    /// If a limit is exceeded, returns the index of the connection to close, and counts the eviction. Call
+    /// this after each new connection, and after each connection that becomes a link.
     pub fn evict(
         &mut self,
         connections: impl Iterator<Item = (usize, Activity)> + Clone,
@@ -89,8 +92,9 @@ impl Admission {
     }
 }
 
-/// The host with the most strangers loses the middle one in order of arrival. That spares a crate which
-/// connected before a burst and has yet to send, and gives one that connects during a burst time to send.
+/// If there are too many strangers, picks the host that has the most, and returns its middle one in order of
+/// arrival. That spares a crate that connected before a burst and has not sent yet, and gives a crate that
+/// connects during a burst time to send.
 fn surplus_stranger(
     strangers: impl Iterator<Item = (usize, Activity)> + Clone,
     now: Instant,
@@ -98,17 +102,20 @@ fn surplus_stranger(
     strangers.clone().nth(MAX_STRANGERS)?;
     let strangers = strangers.map(|(index, activity)| (activity.address.ip(), activity.since, index));
     let mut sorted = [(IpAddr::V4(Ipv4Addr::UNSPECIFIED), now, 0); MAX_STRANGERS + 1];
-    sorted.iter_mut().zip(strangers).for_each(|(place, stranger)| *place = stranger);
+    for (slot, stranger) in sorted.iter_mut().zip(strangers) {
+        *slot = stranger;
+    }
     sorted.sort_unstable();
-    let most = sorted.chunk_by(|a, b| a.0 == b.0).max_by_key(|host| host.len())?;
-    Some(most[most.len() / 2].2)
+    let largest_group = sorted.chunk_by(|a, b| a.0 == b.0).max_by_key(|host| host.len())?;
+    Some(largest_group[largest_group.len() / 2].2)
 }
 
-/// The link that has been silent longest or, if all are sending, the newest.
+/// If there are too many links, returns the one that has been silent longest or, if all are active, the
+/// newest.
 fn surplus_link(links: impl Iterator<Item = (usize, Activity)> + Clone, now: Instant) -> Option<usize> {
     links.clone().nth(MAX_LINKS)?;
-    let quietest = links.clone().min_by_key(|(_, activity)| activity.heard);
-    let silent = quietest.filter(|(_, activity)| now - activity.heard > SENDING);
+    let quietest = links.clone().min_by_key(|(_, activity)| activity.last_received);
+    let silent = quietest.filter(|(_, activity)| now - activity.last_received > ACTIVE_WITHIN);
     silent.or_else(|| links.max_by_key(|(_, activity)| activity.since)).map(|(index, _)| index)
 }
 
@@ -127,11 +134,11 @@ mod tests {
             Self { admission: Admission::default(), connections: Vec::new(), now: Instant::now() }
         }
 
-        /// Adds a connection that sends at once, and returns the port of any that is closed.
+        /// Adds a connection that sends at once. Returns the port of the connection that this evicts, if any.
         fn connect(&mut self, host: u8, port: u16, is_link: bool) -> Option<u16> {
             self.now += Duration::from_millis(1);
             let mut activity = Activity::new(([192, 0, 2, host], port).into(), self.now);
-            activity.hear(is_link, self.now);
+            activity.note_received(is_link, self.now);
             self.connections.push(activity);
             let index = self.admission.evict(self.connections.iter().copied().enumerate(), self.now)?;
             Some(self.connections.swap_remove(index).address.port())
@@ -143,7 +150,7 @@ mod tests {
         let mut table = Table::new();
         table.connect(1, 1, true);
         table.connect(1, 2, false);
-        table.now += 100 * SENDING;
+        table.now += 100 * ACTIVE_WITHIN;
         let mut closed: Vec<_> = (100..700).filter_map(|port| table.connect(1, port, false)).collect();
         closed.extend(table.connect(2, 3, false));
         closed.extend((700..1300).filter_map(|port| table.connect(1, port, false)));
@@ -157,8 +164,8 @@ mod tests {
         let mut table = Table::new();
         assert!((0..MAX_LINKS as u16).all(|port| table.connect(1, port, true).is_none()));
         assert_eq!(table.connect(1, 1000, true), Some(1000));
-        table.now += 2 * SENDING;
-        table.connections[0].hear(true, table.now);
+        table.now += 2 * ACTIVE_WITHIN;
+        table.connections[0].note_received(true, table.now);
         assert_eq!(table.connect(1, 1001, false), None);
         assert_eq!(table.connect(1, 1002, true), Some(1));
     }

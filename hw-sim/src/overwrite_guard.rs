@@ -1,4 +1,5 @@
-//! The files that the emulator writes. They replace earlier ones only once all has been sent.
+//! Keeps the emulator's output files from destroying other data. They replace earlier files only after
+//! everything has been sent, and never replace a real crate's data.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,13 +11,15 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use crate::Options;
 use crate::options::Target;
 
-/// Emulated data looks like a crate's, so this attribute tells them apart. It holds the file's [`stamp`].
-const MARK: &str = "user.hw-sim";
+/// The extended attribute that marks a file as emulated, since its content looks like a real crate's. The
+/// value is the file's [`stamp`].
+const EMULATED_ATTRIBUTE: &str = "user.hw-sim";
 
 const TRUTH: FileKind = FileKind { name: "a truth file", recognises: |head| has_early_key(head, "runs") };
 const PARTICLES: FileKind =
     FileKind { name: "a table of particles", recognises: |head| starts_with(head, "run,kind,") };
 
+/// Every output path in `options`, with the kind of file that is written there.
 fn outputs(options: &mut Options) -> Vec<(&mut PathBuf, FileKind)> {
     let data = options.to.iter_mut().filter_map(|target| match target {
         Target::File(path) => Some((path, FileKind::DATA)),
@@ -30,7 +33,7 @@ fn outputs(options: &mut Options) -> Vec<(&mut PathBuf, FileKind)> {
     data.chain(truths.into_iter().filter_map(|(path, kind)| Some((path.as_mut()?, kind)))).collect()
 }
 
-/// Refuses an output that would destroy something.
+/// Refuses an output that would overwrite an input, a file of another kind, or data that was not emulated.
 pub fn check(options: &mut Options) -> Result<(), String> {
     let inputs = options.replay.clone();
     let data = data_paths(options);
@@ -48,7 +51,7 @@ pub fn check(options: &mut Options) -> Result<(), String> {
     }
 }
 
-/// The regular files that the data goes to.
+/// The paths of the regular files among the `--to` targets.
 pub fn data_paths(options: &Options) -> Vec<PathBuf> {
     let paths = options.to.iter().filter_map(|target| match target {
         Target::File(path) if !is_stream(path) => Some(path.clone()),
@@ -57,7 +60,7 @@ pub fn data_paths(options: &Options) -> Vec<PathBuf> {
     paths.collect()
 }
 
-/// What changes if anything else is written to a file.
+/// A file's length and modification time, which change if anything else writes to it.
 fn stamp(path: &Path) -> Option<String> {
     let file = path.metadata().ok()?;
     Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
@@ -65,20 +68,26 @@ fn stamp(path: &Path) -> Option<String> {
 
 fn is_marked(path: &Path) -> bool {
     let mut mark = [0; 64];
-    let length = getxattr(path, MARK, &mut mark).ok();
+    let length = getxattr(path, EMULATED_ATTRIBUTE, &mut mark).ok();
     length.zip(stamp(path)).is_some_and(|(length, stamp)| mark[..length] == *stamp.as_bytes())
 }
 
-/// Marks a finished file as emulated. On a file system that cannot, it is just never replaced.
-pub fn mark(path: &Path) {
-    let _ = stamp(path).map(|stamp| setxattr(path, MARK, stamp.as_bytes(), XattrFlags::empty()));
+/// Marks a finished file as emulated. On a file system without extended attributes the file stays unmarked,
+/// and so is never replaced.
+pub fn mark_as_emulated(path: &Path) {
+    if let Some(stamp) = stamp(path) {
+        let _ = setxattr(path, EMULATED_ATTRIBUTE, stamp.as_bytes(), XattrFlags::empty());
+    }
 }
 
-/// Opens each file, and has `options` name the one that is really to be written.
+/// Opens each output file, and changes its path in `options` to the one that is written, which may be
+/// temporary.
 pub fn open(options: &mut Options) -> Result<Vec<Replacement>> {
     let open = |(path, _): (&mut PathBuf, FileKind)| {
         let file = Replacement::open(path).with_context(|| format!("cannot write {}", path.display()))?;
-        file.path().into_iter().for_each(|written| written.clone_into(path));
+        if let Some(written) = file.path() {
+            written.clone_into(path);
+        }
         Ok(file)
     };
     outputs(options).into_iter().filter(|(path, _)| !is_stream(path)).map(open).collect()

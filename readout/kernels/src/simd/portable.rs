@@ -1,13 +1,14 @@
-//! The plain forms. They run where there are no vectors, and say what the vector forms must do.
+//! The portable forms of the inner loops. They run on processors without AVX2, and define the results that
+//! the vector forms must give.
 
 use std::ops::Range;
 
 use readout_wire::Words;
 use readout_wire::hit::{HitWord, MAX_TICKS};
 
-use super::{CELL_COUNT_SHIFT, Cells, Crowding};
+use super::{CELL_COUNT_SHIFT, Cells, CrowdedTest};
 
-/// A hit's tick, and what it adds to that tick's cell.
+/// Returns a hit's tick, and the value that the hit adds to that tick's cell.
 #[inline(always)]
 pub fn cell_of(hit: HitWord) -> (usize, u32) {
     ((hit.tick() % MAX_TICKS) as usize, 1 << CELL_COUNT_SHIFT | u32::from(hit.charge()))
@@ -18,11 +19,11 @@ pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
     words.iter().map(|word| u32::from(HitWord(word).tick() >= frame_ticks)).sum::<u32>() as usize
 }
 
-/// A bit for each tick says which are occupied, and the bits before a hit's own count its place. That takes 2 KiB
-/// where the cells take 64, and no branch depends on the data.
+/// A bitmap of the occupied ticks. A tick's rank among them is the number of set bits before its own. The
+/// bitmap takes 2 KiB where the cells take 64 KiB, and using it needs no branch that depends on the data.
 pub struct Occupancy {
     bits: [u64; Self::GROUPS],
-    /// The bits that are set in the groups before each.
+    /// For each word of `bits`, the number of set bits in all earlier words.
     before: [u16; Self::GROUPS],
 }
 
@@ -35,15 +36,16 @@ impl Occupancy {
         self.bits[tick / 64 % Self::GROUPS] |= 1 << (tick % 64);
     }
 
-    /// Returns the number of ticks that are occupied. From now on they have places.
+    /// Returns the number of occupied ticks, and fills in `before` so that [`Self::position`] can be called.
     #[inline(always)]
     pub fn count(&mut self) -> usize {
         let groups = self.before.iter_mut().zip(&self.bits);
         groups.fold(0, |count, (before, bits)| (*before = count, count + bits.count_ones() as u16).1).into()
     }
 
+    /// The number of occupied ticks before `tick`, which is its index in the output.
     #[inline(always)]
-    pub fn place(&self, tick: usize) -> usize {
+    pub fn position(&self, tick: usize) -> usize {
         let group = tick / 64 % Self::GROUPS;
         usize::from(self.before[group]) + (self.bits[group] & ((1 << (tick % 64)) - 1)).count_ones() as usize
     }
@@ -56,14 +58,14 @@ pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u
     let count = occupancy.count();
     sums[..count].fill(0);
     for (tick, sum) in cells() {
-        let place = occupancy.place(tick);
-        (ticks[place], sums[place]) = (first_tick + tick as i32, sums[place].wrapping_add(sum));
+        let position = occupancy.position(tick);
+        (ticks[position], sums[position]) = (first_tick + tick as i32, sums[position].wrapping_add(sum));
     }
     count
 }
 
 #[inline(always)]
-pub fn tally(words: Words<'_>, cells: &mut Cells) {
+pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
     for (tick, sum) in words.iter().map(HitWord).map(cell_of) {
         cells.0[tick] = cells.0[tick].wrapping_add(sum);
     }
@@ -72,7 +74,8 @@ pub fn tally(words: Words<'_>, cells: &mut Cells) {
 pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
     let mut count = 0;
     for (tick, cell) in (first_tick..).zip(cells) {
-        // Always write and sometimes advance: whether a tick is occupied cannot be predicted.
+        // Always write, and advance only if the tick is occupied, because a branch on that would be
+        // unpredictable.
         (ticks[count], sums[count]) = (tick, *cell);
         count += usize::from(std::mem::take(cell) != 0);
     }
@@ -90,24 +93,24 @@ pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u6
 }
 
 pub fn find_crowded(
-    ask: Crowding,
+    test: CrowdedTest,
     ticks: &[i32],
     before: &[u32],
     entries: Range<usize>,
     crowded: &mut [u32],
 ) -> usize {
-    let mut low = ticks.partition_point(|&tick| tick < ticks[entries.start] - ask.behind);
+    let mut low = ticks.partition_point(|&tick| tick < ticks[entries.start] - test.behind);
     let mut high = entries.start;
     let mut count = 0;
     for entry in entries {
-        while ticks[low] < ticks[entry] - ask.behind {
+        while ticks[low] < ticks[entry] - test.behind {
             low += 1;
         }
-        while ticks[high] <= ticks[entry] + ask.ahead {
+        while ticks[high] <= ticks[entry] + test.ahead {
             high += 1;
         }
         crowded[count] = entry as u32;
-        count += usize::from(before[high].wrapping_sub(before[low]) >= ask.min_hits);
+        count += usize::from(before[high].wrapping_sub(before[low]) >= test.min_hits);
     }
     count
 }

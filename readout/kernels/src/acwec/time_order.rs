@@ -1,32 +1,34 @@
-//! Puts a frame's hit words, in any order, onto the end of a [`Timeline`].
+//! Puts a frame's hit words in time order, and appends them to a [`TickTable`].
 //!
-//! Only a frame with very few hits is sorted. In any other, the hits of each tick are added into a *cell*, and the
-//! occupied cells are brought together in order: by [ranking](Isa::rank) if they are few, and else by
-//! [sweeping](Isa::sweep) them all.
+//! Only a frame with very few hits is sorted. In any other, the hits of each tick are summed in a *cell*, and
+//! the occupied cells are then packed in order: by [ranking](Isa::rank) if they are few, and otherwise by
+//! [sweeping](Isa::sweep) all the cells.
 
 use readout_wire::hit::{HitWord, MAX_TICKS};
 use readout_wire::{ByteOrder, Words};
 
+use super::tick_table::TickTable;
 use crate::simd::{Cells, Isa, LANES};
-use crate::timeline::Timeline;
 
-/// Where sorting and ranking cost about the same on a Zen 4 core, in ticks for each hit; and ranking and sweeping.
+/// With more ticks per hit than this, sorting is faster than ranking, as measured on a Zen 4 core.
 const SORT_ABOVE: usize = 768;
+/// With more ticks per hit than this, ranking is faster than sweeping, as measured on a Zen 4 core.
 const RANK_ABOVE: usize = 12;
 
+/// The buffers that are used to put one frame's hits in time order.
 #[derive(Debug)]
-pub struct Orderer {
+pub struct TimeOrderer {
     isa: Isa,
-    /// One for each tick. Empty between frames.
+    /// One cell for each tick of a frame. All are zero between frames.
     cells: Box<Cells>,
-    /// The occupied ones.
+    /// The values of the occupied cells, in time order.
     sums: Vec<u32>,
-    /// A frame's words in one piece, big-endian.
+    /// A copy of all of a frame's words, contiguous and big-endian.
     words: Vec<[u8; 4]>,
     sorted: Vec<HitWord>,
 }
 
-impl Orderer {
+impl TimeOrderer {
     pub fn new(isa: Isa) -> Self {
         let ticks = MAX_TICKS as usize;
         Self {
@@ -42,21 +44,21 @@ impl Orderer {
     /// of hits. Every word must be a hit within the frame.
     pub fn append<'a>(
         &mut self,
-        timeline: &mut Timeline,
+        table: &mut TickTable,
         start: i32,
         length: usize,
         banks: impl Iterator<Item = Words<'a>> + Clone,
     ) -> usize {
         let hits: usize = banks.clone().map(Words::len).sum();
-        timeline.reserve(MAX_TICKS as usize);
-        let ticks = &mut timeline.ticks[timeline.end..];
+        table.reserve(MAX_TICKS as usize);
+        let ticks = &mut table.ticks[table.end..];
         let occupied = if hits * SORT_ABOVE < length {
             None
         } else if hits * RANK_ABOVE < length {
             self.gather(banks.clone());
             Some(self.isa.rank(&self.words, start, ticks, &mut self.sums))
         } else {
-            banks.clone().for_each(|bank| self.isa.tally(bank, &mut self.cells));
+            banks.clone().for_each(|bank| self.isa.add_to_cells(bank, &mut self.cells));
             Some(self.isa.sweep(
                 &mut self.cells.0[..length.next_multiple_of(LANES)],
                 start,
@@ -64,12 +66,13 @@ impl Orderer {
                 &mut self.sums,
             ))
         };
-        if !occupied.is_some_and(|occupied| self.accumulate(timeline, occupied, hits)) {
-            self.sort(timeline, start, banks);
+        if !occupied.is_some_and(|occupied| self.accumulate(table, occupied, hits)) {
+            self.sort(table, start, banks);
         }
         hits
     }
 
+    /// Copies the words of all banks into `self.words`.
     fn gather<'a>(&mut self, banks: impl Iterator<Item = Words<'a>>) {
         self.words.clear();
         banks.for_each(|bank| match bank.order() {
@@ -78,22 +81,25 @@ impl Orderer {
         });
     }
 
-    /// Makes entries of the `occupied` cells, unless some tick had more hits than a cell can count.
-    fn accumulate(&self, timeline: &mut Timeline, occupied: usize, hits: usize) -> bool {
-        let Timeline { end, hits_before, charge_before, .. } = timeline;
+    /// Appends the first `occupied` values of `sums` to the table as entries. Returns false, and appends
+    /// nothing, if some tick had more hits than a cell can count.
+    fn accumulate(&self, table: &mut TickTable, occupied: usize, hits: usize) -> bool {
+        let TickTable { end, hits_before, charge_before, .. } = table;
         let sums = &self.sums[..occupied.next_multiple_of(LANES)];
         self.isa.accumulate(sums, &mut hits_before[*end..], &mut charge_before[*end..]);
-        // A cell's count overflows before its charge does, and an overflow can only lose hits.
+        // A cell's hit count overflows before its charge does. An overflow can only lower the count, so
+        // comparing totals detects it.
         let is_exact = hits_before[*end + occupied].wrapping_sub(hits_before[*end]) as usize == hits;
         *end += if is_exact { occupied } else { 0 };
         is_exact
     }
 
-    fn sort<'a>(&mut self, timeline: &mut Timeline, start: i32, banks: impl Iterator<Item = Words<'a>>) {
+    /// Appends a frame by sorting its hits. This is used for very few hits, and after a cell has overflowed.
+    fn sort<'a>(&mut self, table: &mut TickTable, start: i32, banks: impl Iterator<Item = Words<'a>>) {
         self.sorted.clear();
         banks.for_each(|bank| self.sorted.extend(bank.iter().map(HitWord)));
         self.sorted.sort_unstable();
-        let Timeline { end, ticks, hits_before, charge_before, .. } = timeline;
+        let TickTable { end, ticks, hits_before, charge_before, .. } = table;
         let mut hits = hits_before[*end];
         let mut charge = charge_before[*end];
         let mut previous = u32::MAX;

@@ -1,16 +1,18 @@
-//! Loops that are written once over arrays and compiled for each instruction set.
+//! Compiles a loop over arrays once for each instruction set, and leaves the vectorising to the compiler.
 
 use super::{Isa, Kind};
 
 /// A loop for the compiler to vectorise.
 pub trait VectorLoop {
-    /// Does the work. `WIDTH` is the `f32` that four of this instruction set's registers hold, or two if it has
-    /// only 16 of them. This must be `#[inline(always)]`, as must all that it calls: that is how the code comes
-    /// to be compiled with the caller's instructions.
+    /// Runs the loop. `WIDTH` is the number of `f32` in four vector registers, or in two if the instruction
+    /// set has only 16 registers. `FUSED` is true if it has a fused multiply-add.
+    ///
+    /// This method and all that it calls must be `#[inline(always)]`, so that they are compiled with the
+    /// caller's target features.
     fn run<const WIDTH: usize, const FUSED: bool>(self);
 }
 
-/// A closure is one, if it is small enough to be inlined.
+/// A closure can be used as a loop, if it is small enough to be inlined.
 impl<F: FnOnce()> VectorLoop for F {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
@@ -18,9 +20,10 @@ impl<F: FnOnce()> VectorLoop for F {
     }
 }
 
-/// `f32` and `f64`.
+/// A multiply-add for `f32` and `f64` that is fused only where the processor supports that.
 pub trait Float: Copy {
-    /// `self + a * b`. A fused form that the processor lacks would be a call to a library.
+    /// Returns `self + a * b`. Set `FUSED` only if the processor has the instruction, or it becomes a library
+    /// call.
     fn add_product<const FUSED: bool>(self, a: Self, b: Self) -> Self;
 }
 
@@ -53,11 +56,12 @@ impl Isa {
         }
 
         match self.0 {
-            Kind::Plain => work.run::<8, false>(),
-            // SAFETY: `Isa::all` makes this kind only where the processor has these features.
+            Kind::Portable => work.run::<8, false>(),
+            // SAFETY: `Isa::all` returns `Avx2` only if the processor has the features that `avx2` enables.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx2 => unsafe { avx2(work) },
-            // SAFETY: as above.
+            // SAFETY: `Isa::all` returns `Avx512` only if the processor has the features that `avx512`
+            // enables.
             #[cfg(target_arch = "x86_64")]
             Kind::Avx512 => unsafe { avx512(work) },
         }

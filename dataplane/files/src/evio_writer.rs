@@ -1,19 +1,20 @@
-//! Lays events out as a big-endian EVIO file. The caller decides where the bytes go, and when.
+//! Formats events as a big-endian EVIO file, in memory. The caller decides where the bytes are written, and
+//! when.
 
 use readout_wire::block;
 
-/// The kind of file to write.
+/// The EVIO version and compression to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// Version 4.
+    /// EVIO 4.
     Evio4,
-    /// Version 6 with an index in every record, which every known reader opens.
+    /// EVIO 6 with an index in every record, which every known reader can open.
     Evio6,
-    /// The same with LZ4 records.
+    /// EVIO 6 with an index in every record, and the records compressed with LZ4.
     Evio6Lz4,
 }
 
-/// Gathers events into records.
+/// Collects events, and formats them as the records of an EVIO file.
 #[derive(Debug)]
 pub struct Writer {
     format: Format,
@@ -21,11 +22,11 @@ pub struct Writer {
     lengths: Vec<u32>,
     events: Vec<u8>,
     body: Vec<u8>,
-    packed: Vec<u8>,
+    compressed: Vec<u8>,
 }
 
 impl Writer {
-    /// The size at which a record is best ended.
+    /// The amount of [pending](Self::pending) data at which the caller should end a record.
     pub const RECORD_BYTES: usize = 1 << 20;
 
     /// A writer with no events.
@@ -36,11 +37,12 @@ impl Writer {
             lengths: Vec::new(),
             events: Vec::new(),
             body: Vec::new(),
-            packed: Vec::new(),
+            compressed: Vec::new(),
         }
     }
 
-    /// Appends what starts a file, which is part `split` of its run.
+    /// Begins a new file, which is part `split` of its run, and appends its header to `out` if the format has
+    /// one.
     pub fn start_file(&mut self, out: &mut Vec<u8>, split: u32) {
         self.records = 0;
         if self.format != Format::Evio4 {
@@ -48,19 +50,20 @@ impl Writer {
         }
     }
 
-    /// Adds the one event that `write` appends.
+    /// Adds an event to the current record. `write` must append exactly one event to the buffer that it is
+    /// given.
     pub fn event(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.events.len();
         write(&mut self.events);
         self.lengths.push((self.events.len() - start) as u32);
     }
 
-    /// The bytes of the events that are in no record yet.
+    /// The size in bytes of the events that have been added since the last record ended.
     pub fn pending(&self) -> usize {
         self.events.len()
     }
 
-    /// Appends those events, if there are any, as one record.
+    /// Appends the pending events to `out` as one record. Does nothing if there are none.
     pub fn end_record(&mut self, out: &mut Vec<u8>) {
         if self.lengths.is_empty() {
             return;
@@ -80,11 +83,11 @@ impl Writer {
                 self.body.clear();
                 block::write_index(&mut self.body, &self.lengths);
                 self.body.extend_from_slice(&self.events);
-                self.packed.resize(lz4_flex::block::get_maximum_output_size(self.body.len()), 0);
-                let bytes = lz4_flex::block::compress_into(&self.body, &mut self.packed)
+                self.compressed.resize(lz4_flex::block::get_maximum_output_size(self.body.len()), 0);
+                let bytes = lz4_flex::block::compress_into(&self.body, &mut self.compressed)
                     .expect("room for the worst case");
                 block::write_v6_header(out, self.records, &self.lengths, Some(bytes as u32));
-                out.extend_from_slice(&self.packed[..bytes]);
+                out.extend_from_slice(&self.compressed[..bytes]);
                 out.extend_from_slice(&[0; 3][..bytes.next_multiple_of(4) - bytes]);
             }
         }
@@ -92,7 +95,7 @@ impl Writer {
         self.events.clear();
     }
 
-    /// Appends what ends a file. Events that are in no record yet stay for the next one.
+    /// Appends the file's trailer or last block to `out`. Pending events are kept for the next file.
     pub fn end_file(&mut self, out: &mut Vec<u8>) {
         match self.format {
             Format::Evio4 => block::write_v4_header(out, self.records + 1, &[]),

@@ -1,4 +1,5 @@
-//! One FADC250: pulses in any order go in, and a frame's hits come out in time order.
+//! A model of one FADC250, with its dead time. It takes pulses in any order, and puts out each frame's hits
+//! in time order.
 
 use readout_wire::hit::{HitWord, Port, Slot, TICK_NS};
 use readout_wire::{ByteOrder, Words};
@@ -7,11 +8,11 @@ use readout_wire::{ByteOrder, Words};
 const DEAD_TICKS: u32 = 32 / TICK_NS;
 
 struct Pulse {
-    /// From the start of the frame in hand, and perhaps past its end.
+    /// Ticks since the start of the current frame. The pulse may belong to a later frame.
     tick: u32,
     channel: u8,
     charge: u16,
-    /// None for noise.
+    /// The number of the particle that caused the pulse, or `None` for noise.
     particle: Option<u32>,
 }
 
@@ -29,17 +30,19 @@ impl Fadc {
         Self { port, pulses: Vec::new(), live_from: [0; 16], bytes: Vec::new() }
     }
 
-    /// `time_ns` counts from the start of the next frame to be read. Before a run's first, nothing is seen.
+    /// Adds a pulse. `time_ns` counts from the start of the next frame to be read out. A pulse at a negative
+    /// time is before the run's first frame, and is dropped.
     pub fn pulse(&mut self, time_ns: f64, channel: u8, charge: u16, particle: Option<u32>) {
         if time_ns >= 0.0 {
             self.pulses.push(Pulse { tick: time_ns as u32 / TICK_NS, channel, charge, particle });
         }
     }
 
-    /// Makes a frame of `ticks`, shows each hit to `visit`, and returns how many pulses dead time hid.
+    /// Reads out a frame of `ticks` ticks, and calls `visit` with each hit and its particle. Returns the
+    /// number of pulses lost to dead time.
     pub fn read_out(&mut self, ticks: u32, mut visit: impl FnMut(HitWord, Option<u32>)) -> u64 {
         self.bytes.clear();
-        // Stable, so that pulses which tie keep one order with any compiler.
+        // The sort is stable, so that pulses with equal ticks have the same order with any compiler.
         self.pulses.sort_by_key(|pulse| pulse.tick);
         let due = self.pulses.partition_point(|pulse| pulse.tick < ticks);
         for Pulse { tick, channel, charge, particle } in self.pulses.drain(..due) {
@@ -56,7 +59,7 @@ impl Fadc {
         (due - self.bytes.len() / 4) as u64
     }
 
-    /// The frame that was last read.
+    /// The module's port, and the hit words of the frame that was last read out.
     pub fn payload(&self) -> (Port, Words<'_>) {
         (self.port, Words::new(&self.bytes, ByteOrder::Big))
     }

@@ -1,4 +1,4 @@
-//! The calorimeter's flags.
+//! The command-line flags of the calorimeter model.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -7,36 +7,38 @@ use clap::{Args, value_parser};
 use readout_wire::hit::MAX_CHARGE;
 use serde::Serialize;
 
-use super::Position;
-use super::arrivals::Wave;
-use super::channel::Change;
+use super::channel_override::ChannelOverride;
+use super::flag_parsers::{MAX_HZ, list, within};
+use super::geometry::Position;
+use super::poisson_arrivals::Wave;
 
-/// The flags that describe some other source of hits.
-pub const EXCLUDES: [&str; 5] = ["replay", "workload", "hits", "crates", "ports"];
+/// The flags that generate hits in another way, and so cannot be combined with the calorimeter's.
+pub const CONFLICTING_FLAGS: [&str; 5] = ["replay", "workload", "hits", "crates", "ports"];
 
+/// The default of `--threshold`, for which the response and the resolution are defined.
 pub const THRESHOLD: u16 = 10;
-pub const MAX_HZ: f64 = 1e7;
 
-/// The flags that only shape the channels are left out of the truth, which lists each channel.
+/// The calorimeter's flags. The truth file leaves out those that only configure channels, since it lists each
+/// channel.
 #[derive(Clone, Debug, Args, Serialize)]
-#[group(requires = "scenario", conflicts_with_all = EXCLUDES)]
+#[group(requires = "scenario", conflicts_with_all = CONFLICTING_FLAGS)]
 pub struct Settings {
     /// The electrons' energy
     #[arg(long, default_value_t = 3.0, value_parser = within(0.1, 100.0), value_name = "GEV",
           allow_negative_numbers = true)]
     pub beam_gev: f64,
-    /// Their rate; 0 turns the beam off
+    /// The electrons' rate; 0 turns the beam off
     #[arg(long, default_value_t = 5000.0, value_parser = within(0.0, MAX_HZ), value_name = "HZ",
           allow_negative_numbers = true)]
     pub beam_hz: f64,
-    /// Where they strike, in crystals from 0: 2.5,2 is between the centre crystal and the next
+    /// Where the electrons strike, in crystals from 0: 2.5,2 is between the centre crystal and the next
     #[arg(long, default_value = "2,2", value_name = "COLUMN,ROW", allow_hyphen_values = true)]
     pub beam_at: Position,
     /// The summed charge of a shower, for each GeV
     #[arg(long, default_value_t = 1500.0, value_parser = within(1.0, 1e5), value_name = "COUNTS",
           allow_negative_numbers = true)]
     pub counts_per_gev: f64,
-    /// How much that changes with each GeV: -2 makes a 5 GeV shower 10% too small
+    /// How much the charge per GeV changes with each GeV: -2 makes a 5 GeV shower 10% too small
     #[arg(long, default_value_t = 0.0, value_parser = within(-50.0, 50.0), value_name = "PERCENT",
           allow_negative_numbers = true)]
     pub nonlinearity: f64,
@@ -60,11 +62,11 @@ pub struct Settings {
     #[arg(long, value_name = "HZ:DEPTH[:SLOT]")]
     pub hum: Vec<Wave>,
     /// Make the beam's rate rise and fall, as in 12.5:0.8. May be repeated
-    #[arg(long, value_name = "HZ:DEPTH", value_parser = |text: &str| text.parse().ok().filter(|wave: &Wave| wave.slot.is_none()).ok_or("expected a frequency and a depth from 0 to 1, as in 12.5:0.8"))]
+    #[arg(long, value_name = "HZ:DEPTH", value_parser = wave_without_slot)]
     pub beam_structure: Vec<Wave>,
     /// The least charge that makes a hit
-    #[arg(long, default_value_t = THRESHOLD, value_parser = value_parser!(u16).range(1..=i64::from(MAX_CHARGE)),
-          value_name = "COUNTS")]
+    #[arg(long, default_value_t = THRESHOLD, value_name = "COUNTS",
+          value_parser = value_parser!(u16).range(1..=i64::from(MAX_CHARGE)))]
     #[serde(skip)]
     pub threshold: u16,
     /// Scatter the channels' gains about 1, with this standard deviation
@@ -72,12 +74,13 @@ pub struct Settings {
           allow_negative_numbers = true)]
     #[serde(skip)]
     pub gain_spread: f64,
-    /// Scatter their time offsets about 0, likewise
+    /// Scatter the channels' time offsets about 0, with this standard deviation
     #[arg(long, default_value_t = 0.0, value_parser = within(0.0, 500.0), value_name = "NS",
           allow_negative_numbers = true)]
     #[serde(skip)]
     pub offset_spread_ns: f64,
-    /// Picks the scattered values. --seed does not, so that a calibration holds for other runs
+    /// The seed of the scattered gains and offsets. --seed leaves them alone, so that a calibration holds for
+    /// other runs
     #[arg(long, default_value_t = 1, value_name = "SEED")]
     #[serde(skip)]
     pub spread_seed: u64,
@@ -85,7 +88,7 @@ pub struct Settings {
     /// gain=, offset_ns=, threshold= and noise_hz=. May be repeated
     #[arg(long, value_name = "SLOT:CHANNEL:SETTINGS")]
     #[serde(skip)]
-    pub channel: Vec<Change>,
+    pub channel: Vec<ChannelOverride>,
     /// Write every electron and muon, with what it left in the calorimeter, as CSV
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
@@ -98,7 +101,7 @@ impl Settings {
         self.counts_per_gev * self.beam_gev * (1.0 + self.nonlinearity / 100.0 * self.beam_gev)
     }
 
-    /// Its standard deviation.
+    /// The standard deviation of the summed charge of a shower in the centre crystal.
     pub fn sigma(&self) -> f64 {
         let Resolution { stochastic, noise, constant } = self.resolution;
         let gev = self.beam_gev;
@@ -106,7 +109,7 @@ impl Settings {
     }
 }
 
-/// In percent at 1 GeV.
+/// The three terms of the energy resolution, each in percent at 1 GeV.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Resolution {
     stochastic: f64,
@@ -124,23 +127,7 @@ impl FromStr for Resolution {
     }
 }
 
-impl FromStr for Position {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let [column, row] =
-            list(text, -0.5, 4.5).ok_or("expected a column and a row from -0.5 to 4.5, as in 2,2")?;
-        Ok(Self { column, row })
-    }
-}
-
-pub fn within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
-    move |text| {
-        let number = text.trim().parse().ok().filter(|number| (low..=high).contains(number));
-        number.ok_or_else(|| format!("expected a number from {low} to {high}"))
-    }
-}
-
-fn list<const N: usize>(text: &str, low: f64, high: f64) -> Option<[f64; N]> {
-    text.split(',').map(within(low, high)).collect::<Result<Vec<_>, _>>().ok()?.try_into().ok()
+fn wave_without_slot(text: &str) -> Result<Wave, &'static str> {
+    let wave = text.parse::<Wave>().ok().filter(|wave| wave.slot.is_none());
+    wave.ok_or("expected a frequency and a depth from 0 to 1, as in 12.5:0.8")
 }

@@ -5,48 +5,47 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use nix::sys::socket::{SockaddrStorage, recvfrom};
 
-use crate::sockets::{READ_BYTES, Role, Sockets};
+use crate::socket_table::{MAX_SOCKETS, READ_BYTES, Role, SocketTable};
 use crate::{Arrival, Backend, Deliver, Device, Drops, Peer};
 
-/// The most datagrams that one socket gives in a turn.
+/// The most datagrams that are read from one socket in one call of `receive`.
 const BURST: usize = 32;
 
-pub struct Plain {
-    sockets: Sockets,
+pub struct SyscallDevice {
+    sockets: SocketTable,
     buffer: Vec<u8>,
-    turn: Vec<usize>,
+    /// The indices of the sockets that the current call of `receive` has still to read.
+    unread: Vec<usize>,
 }
 
-impl Plain {
-    pub fn new(sockets: Sockets) -> Self {
-        Self { sockets, buffer: vec![0; READ_BYTES], turn: Vec::with_capacity(crate::sockets::MAX_SOCKETS) }
+impl SyscallDevice {
+    pub fn new(sockets: SocketTable) -> Self {
+        Self { sockets, buffer: vec![0; READ_BYTES], unread: Vec::with_capacity(MAX_SOCKETS) }
     }
 
-    /// Reads one socket, and says whether it had anything.
+    /// Reads or accepts on one socket, and returns whether anything was pending.
     fn read(&mut self, index: usize, deliver: Deliver<'_>) -> bool {
         let Some(entry) = self.sockets.get(index) else { return false };
         let port = entry.port;
         match entry.role {
             Role::Datagrams => {
-                let next = |_| {
+                let read_datagram = |_| {
                     let (length, from) =
                         recvfrom::<SockaddrStorage>(entry.socket.as_raw_fd(), &mut self.buffer).ok()?;
                     let from = from?;
                     let v4 = from.as_sockaddr_in().map(|&address| address.into());
                     let address = v4.or(from.as_sockaddr_in6().map(|&address| address.into()))?;
-                    deliver(
-                        Backend::Socket,
-                        Peer { address, port },
-                        Arrival::Datagram(&self.buffer[..length]),
-                    );
+                    let peer = Peer { address, port };
+                    deliver(Backend::Socket, peer, Arrival::Datagram(&self.buffer[..length]));
                     Some(())
                 };
-                (0..BURST).map_while(next).count() > 0
+                (0..BURST).map_while(read_datagram).count() > 0
             }
-            // A connection that fails while it is being accepted is its sender's trouble, not ours.
+            // A connection that fails while it is being accepted is dropped, and is no error of the
+            // receiver's.
             Role::Listener => entry.socket.accept().is_ok_and(|(socket, _)| {
                 if socket.set_nonblocking(true).is_ok() {
-                    self.sockets.adopt(socket, port);
+                    self.sockets.add_connection(socket, port);
                 }
                 true
             }),
@@ -61,7 +60,7 @@ impl Plain {
                     }
                     Ok(length) => {
                         let is_link = deliver(Backend::Socket, peer, Arrival::Bytes(&self.buffer[..length]));
-                        self.sockets.touch(index, is_link);
+                        self.sockets.note_received(index, is_link);
                     }
                 }
                 true
@@ -70,15 +69,15 @@ impl Plain {
     }
 }
 
-impl Device for Plain {
+impl Device for SyscallDevice {
     fn backend(&self) -> Backend {
         Backend::Socket
     }
 
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
-        self.turn.extend(self.sockets.iter().map(|(index, _)| index));
+        self.unread.extend(self.sockets.iter().map(|(index, _)| index));
         let mut any = false;
-        while let Some(index) = self.turn.pop() {
+        while let Some(index) = self.unread.pop() {
             any |= self.read(index, deliver);
         }
         Ok(any)

@@ -1,4 +1,5 @@
-//! The kernel sockets that both io_uring and plain reads work on.
+//! The table of kernel sockets (UDP, listening and connected) that the io_uring and system call backends
+//! read.
 
 use std::io;
 use std::net::{IpAddr, Shutdown, SocketAddr};
@@ -8,21 +9,24 @@ use std::time::Instant;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
-use crate::admission::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
+use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Drops, Peer, retry_while_busy};
 
-/// A quarter of a second of a full link, once the kernel has doubled it for its own overhead.
+/// The UDP receive buffer to request. It holds a quarter of a second of a link at full rate, once the kernel
+/// has doubled it for its own overhead.
 pub const UDP_BUFFER_BYTES: usize = 320 << 20;
 
-/// Room for the connections, for the listening sockets, and for connections that are on their way out.
+/// The most sockets in the table: open connections, listening sockets, and evicted connections that have not
+/// closed yet.
 pub const MAX_SOCKETS: usize = 4 * (MAX_LINKS + MAX_STRANGERS);
 
-/// The connections that may wait to be accepted. They take no descriptor.
+/// The most connections that may wait to be accepted. They use no descriptor while they wait.
 const BACKLOG: i32 = 4096;
 
-/// Holds any UDP payload.
+/// The size of a read buffer, which is enough for any UDP payload.
 pub const READ_BYTES: usize = 64 << 10;
 
+/// What a socket is used for.
 #[derive(Clone, Copy)]
 pub enum Role {
     Datagrams,
@@ -33,24 +37,27 @@ pub enum Role {
 pub struct Entry {
     pub socket: Socket,
     pub role: Role,
+    /// The local port.
     pub port: u16,
-    /// Only a connection has this, and only until it is evicted.
+    /// `Some` only for a connection, and only until it is evicted.
     activity: Option<Activity>,
 }
 
-/// Sockets, each at an index that does not change.
-pub struct Sockets {
+/// The open sockets. Each keeps its index until it is closed.
+pub struct SocketTable {
     entries: Vec<Option<Entry>>,
     admission: Admission,
 }
 
-impl Sockets {
-    /// Connections are accepted only from `allow`, unless that is empty.
+impl SocketTable {
+    /// An empty table that accepts connections only from the addresses in `allow`, or from all if it is
+    /// empty.
     pub fn new(allow: &[IpAddr]) -> Self {
         Self { entries: Vec::with_capacity(MAX_SOCKETS), admission: Admission::new(allow) }
     }
 
-    /// Opens a socket, on one interface only if `device` is given, and returns its port.
+    /// Binds a TCP listener or a UDP socket, and returns its port. If `device` is given, the socket receives
+    /// only on that interface.
     pub fn bind(&mut self, address: SocketAddr, tcp: bool, device: Option<&str>) -> io::Result<u16> {
         let socket =
             Socket::new(Domain::for_address(address), if tcp { Type::STREAM } else { Type::DGRAM }, None)?;
@@ -77,14 +84,15 @@ impl Sockets {
         Ok(port)
     }
 
-    /// The smallest UDP receive buffer, if the kernel gave less than was asked for.
-    pub fn short_buffer(&self) -> Option<usize> {
+    /// The size of the smallest UDP receive buffer, if the kernel granted less than [`UDP_BUFFER_BYTES`].
+    pub fn undersized_buffer(&self) -> Option<usize> {
         let sizes = self.datagram_sockets().filter_map(|socket| socket.recv_buffer_size().ok());
         sizes.min().filter(|&size| size < UDP_BUFFER_BYTES)
     }
 
-    /// Adds a connection that came to `port`, and returns its index if it is kept.
-    pub fn adopt(&mut self, socket: Socket, port: u16) -> Option<usize> {
+    /// Adds a connection that was accepted on `port`. Returns its index, or `None` if its sender is not
+    /// allowed or the table is full.
+    pub fn add_connection(&mut self, socket: Socket, port: u16) -> Option<usize> {
         let address = socket.peer_addr().ok()?.as_socket()?;
         if !self.admission.admits(address) || self.iter().count() >= MAX_SOCKETS {
             return None;
@@ -96,8 +104,8 @@ impl Sockets {
         Some(index)
     }
 
-    /// Ends a connection if there is one too many. Its next read reports the end, and it leaves in the usual
-    /// way.
+    /// Shuts one connection down if a limit is exceeded. Its next read reports the end of the stream, and it
+    /// is then removed like any closed connection.
     fn evict(&mut self, now: Instant) {
         let entries = self.entries.iter().enumerate();
         let connections = entries.filter_map(|(index, entry)| Some((index, entry.as_ref()?.activity?)));
@@ -118,11 +126,11 @@ impl Sockets {
         index
     }
 
-    /// Notes that a connection has had data, and whether it is a link.
-    pub fn touch(&mut self, index: usize, is_link: bool) {
+    /// Records that a connection has received data, and whether it is now a link.
+    pub fn note_received(&mut self, index: usize, is_link: bool) {
         let now = Instant::now();
         if let Some(Entry { activity: Some(activity), .. }) = &mut self.entries[index]
-            && activity.hear(is_link, now)
+            && activity.note_received(is_link, now)
         {
             self.evict(now);
         }
@@ -145,7 +153,7 @@ impl Sockets {
         self.admission.add_drops(drops);
     }
 
-    /// The datagrams that the kernel has dropped for want of buffer space.
+    /// The number of datagrams that the kernel has dropped because a socket's buffer was full.
     fn kernel_drops(&self) -> u64 {
         let drops = |socket: &Socket| {
             let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];

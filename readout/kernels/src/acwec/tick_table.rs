@@ -1,41 +1,44 @@
-//! Hits in time order, with those of one tick merged.
+//! A table of hits in time order, with one entry for each tick that has any.
 //!
-//! Hits at the same time always share a label, so ACWEC needs only each occupied tick's count and charge.
-//! Both are kept as running sums, which makes any event's totals two subtractions.
+//! Hits at the same tick always belong to the same event, so ACWEC needs only each occupied tick's count and
+//! charge. Both are stored as running sums, so the totals of any event take two subtractions.
 
 use std::ops::Range;
 
 use crate::simd::{LANES, MAX_DEPTH};
 
-/// Entries that stand before the first real one, and after the last once [`Timeline::seal`] is called, so
-/// that no loop needs to test for the ends. They hold no hits and are near no tick.
+/// The number of padding entries before the first real one, and after the last once [`TickTable::seal`] has
+/// been called. They hold no hits and are far from every tick, so no loop needs to test for the ends.
 const MARGIN: usize = MAX_DEPTH + LANES;
-const LONG_AGO: i32 = -(1 << 30);
+const FAR_BEHIND: i32 = -(1 << 30);
 const FAR_AHEAD: i32 = 1 << 30;
 
-/// Counting this many entries at a time leaves a search one branch, which is nearly always right.
+/// A linear search compares this many entries at a time, which leaves it one well-predicted branch.
 const STRIDE: usize = 8;
 
+/// The occupied ticks and their running totals, as parallel arrays that are indexed by entry.
 #[derive(Debug)]
-pub struct Timeline {
-    /// The absolute tick that `ticks` count from. It moves along so that they fit a vector lane.
+pub struct TickTable {
+    /// The absolute tick from which `ticks` count. It is moved forward as time passes, so that they fit in 32
+    /// bits.
     pub origin: i64,
     /// One past the last real entry.
     pub end: usize,
+    /// Each entry's tick, relative to `origin`.
     pub ticks: Vec<i32>,
-    /// The hits in all entries before this one, wrapping.
+    /// For each entry, the number of hits in all earlier entries. The sum wraps.
     pub hits_before: Vec<u32>,
-    /// Their charge, wrapping.
+    /// For each entry, the total charge of all earlier entries. The sum wraps.
     pub charge_before: Vec<u64>,
 }
 
-impl Timeline {
+impl TickTable {
     /// The index of the first real entry.
     pub const START: usize = MARGIN;
 
     pub fn new(capacity: usize) -> Self {
         let size = capacity + 2 * MARGIN + 1;
-        let ticks = vec![LONG_AGO; size];
+        let ticks = vec![FAR_BEHIND; size];
         let hits_before = vec![0; size];
         let charge_before = vec![0; size];
         Self { origin: 0, end: Self::START, ticks, hits_before, charge_before }
@@ -51,9 +54,9 @@ impl Timeline {
         }
     }
 
-    /// An absolute tick as an entry would hold it, or as near as the margins allow.
+    /// Converts an absolute tick to a relative one, clamped to lie between the ticks of the padding entries.
     pub fn relative(&self, tick: i64) -> i32 {
-        tick.saturating_sub(self.origin).clamp((LONG_AGO + 1).into(), (FAR_AHEAD - 1).into()) as i32
+        tick.saturating_sub(self.origin).clamp((FAR_BEHIND + 1).into(), (FAR_AHEAD - 1).into()) as i32
     }
 
     /// The index of the first entry at or after the absolute `tick`.
@@ -68,14 +71,15 @@ impl Timeline {
         self.origin + i64::from(self.ticks[entry])
     }
 
-    /// The hits and the charge of a range of entries.
+    /// The number of hits and the total charge of a range of entries.
     #[inline]
     pub fn totals(&self, entries: Range<usize>) -> (u32, u64) {
         let hits = self.hits_before[entries.end].wrapping_sub(self.hits_before[entries.start]);
         (hits, self.charge_before[entries.end].wrapping_sub(self.charge_before[entries.start]))
     }
 
-    /// The first entry after `entry` that is later than the relative `tick`. It must be [sealed](Self::seal).
+    /// The first entry after `entry` that is later than the relative `tick`. The table must be
+    /// [sealed](Self::seal).
     #[inline]
     pub fn end_of(&self, entry: usize, tick: i32) -> usize {
         let mut end = entry + 1;
@@ -90,7 +94,7 @@ impl Timeline {
         }
     }
 
-    /// The first entry up to `entry` that is no earlier than the relative `tick`.
+    /// The first entry, at or before `entry`, that is no earlier than the relative `tick`.
     #[inline]
     pub fn start_of(&self, mut entry: usize, tick: i32) -> usize {
         loop {
@@ -104,7 +108,8 @@ impl Timeline {
         }
     }
 
-    /// Writes the margin after the last entry, and returns the ticks and counts up to its end.
+    /// Writes the padding after the last entry, and returns `ticks` and `hits_before` up to the end of that
+    /// padding.
     pub fn seal(&mut self) -> (&[i32], &[u32]) {
         let end = self.end + MARGIN;
         let hits = self.hits_before[self.end];
@@ -113,7 +118,8 @@ impl Timeline {
         (&self.ticks[..end], &self.hits_before[..end])
     }
 
-    /// Forgets the entries before `keep`, and counts from the first one left, or else from `now`.
+    /// Removes the entries before `keep`. The origin moves to the first remaining entry, or to the tick `now`
+    /// if there is none.
     pub fn discard(&mut self, keep: usize, now: i64) {
         let origin = if keep < self.end { self.tick(keep) } else { now };
         self.ticks.copy_within(keep..self.end, Self::START);

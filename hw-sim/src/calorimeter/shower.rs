@@ -6,54 +6,60 @@ use rand::RngExt;
 use rand_distr::{Gamma, StandardNormal};
 
 use super::channel::Channel;
+use super::geometry::{CRYSTALS, Position, SIDE};
 use super::settings::THRESHOLD;
-use super::{CRYSTALS, Position, Random, SIDE, Settings};
+use super::{Random, Settings};
 
-/// Sharing a shower out is too slow to do a million times a second, so this many shapes are made beforehand.
+/// The number of shower shapes that are computed in advance. Dividing a shower among the crystals is too slow
+/// to do a million times a second.
 const SHAPES: usize = 4096;
 
 /// The beam's standard deviation along each axis, in crystals.
-const SPOT: f64 = 0.1;
+const SPOT_SIGMA: f64 = 0.1;
 
-/// The core and the halo, each as its part of the energy and the scale of its logistic profile, in crystals.
+/// A shower's core and halo, each as its fraction of the energy and the scale of its logistic profile, in
+/// crystals.
 const PROFILE: [(f64, f64); 2] = [(0.8, 0.11), (0.2, 0.5)];
 
-/// A crystal's share fluctuates as if the energy came in lumps of this size.
+/// A crystal's share of a shower fluctuates as if the energy were deposited in units of this size.
 const LUMP_GEV: f64 = 0.002;
 
-/// What a channel of lower gain than this loses to its threshold is not made up for.
-const LEAST_GAIN: f64 = 0.5;
+/// [`Shape::scale`] makes up for the charge lost to the threshold, but treats any lower gain as this one.
+const MIN_GAIN: f64 = 0.5;
 
-/// How one shower is shared out.
+/// How one shower's energy is divided among the crystals.
 struct Shape {
-    /// Where its electron struck.
+    /// Where the shower's electron struck.
     position: Position,
-    /// The energy that stays in the array, as a share of that of a centred beam.
+    /// The energy that stays in the array, relative to that of a shower from a centred beam.
     contained: f64,
-    /// By crystal, in any unit.
+    /// Each crystal's share of the energy, in arbitrary units.
     shares: [f64; CRYSTALS],
-    /// Each share times its channel's gain, and the share itself, the largest first.
+    /// For each crystal, its share times its channel's gain, and the share itself. Sorted with the largest
+    /// product first.
     descending: [(f64, f64); CRYSTALS],
 }
 
 impl Shape {
-    /// The counts for each unit of a share, such that the crystals above the usual threshold add up to
-    /// `counts` at nominal gain. Response and resolution are quoted for that sum, which the threshold would
-    /// otherwise bend and widen.
+    /// The factor from shares to counts for which the crystals above the default threshold sum to `counts` at
+    /// nominal gain. The response and the resolution are defined for that sum, which the threshold would
+    /// otherwise make nonlinear and wider.
     fn scale(&self, counts: f64) -> f64 {
-        let least = f64::from(THRESHOLD) - 0.5;
-        let (_, mut seen) = self.descending[0];
+        let threshold = f64::from(THRESHOLD) - 0.5;
+        let (_, mut above_threshold) = self.descending[0];
         for &(signal, share) in &self.descending[1..] {
-            if signal * counts < least * (seen + share) {
-                // If leaving this crystal out would lift it over the threshold, it stays just under.
-                return (counts / seen).min(0.999_999 * least / signal);
+            if signal * counts < threshold * (above_threshold + share) {
+                // Leaving this crystal out raises the scale. Limit it, so that the crystal stays just below
+                // the threshold.
+                return (counts / above_threshold).min(0.999_999 * threshold / signal);
             }
-            seen += share;
+            above_threshold += share;
         }
-        counts / seen
+        counts / above_threshold
     }
 }
 
+/// A generator of electron showers at the beam's energy and position.
 pub struct Showers {
     peak: f64,
     sigma: f64,
@@ -62,18 +68,19 @@ pub struct Showers {
 
 impl Showers {
     pub fn new(settings: &Settings, channels: &[Channel], random: &mut Random) -> Self {
-        // One standard deviation off along each axis gives the mean over the beam's spot.
-        let typical = (SIDE / 2) as f64 + SPOT;
+        // A position one standard deviation off along each axis gives the mean containment over the beam's
+        // spot.
+        let typical = (SIDE / 2) as f64 + SPOT_SIGMA;
         let centred: f64 = mean_shares(Position { column: typical, row: typical }).iter().sum();
         let shape = |_| {
-            let mut near = |aim: f64| aim + SPOT * random.sample::<f64, _>(StandardNormal);
+            let mut near = |aim: f64| aim + SPOT_SIGMA * random.sample::<f64, _>(StandardNormal);
             let position =
                 Position { column: near(settings.beam_at.column), row: near(settings.beam_at.row) };
             let mean = mean_shares(position);
             let shares = mean.map(|share| {
                 random.sample(Gamma::new(share * settings.beam_gev / LUMP_GEV, 1.0).expect("a share above 0"))
             });
-            let signal = |crystal: usize| shares[crystal] * channels[crystal].gain.max(LEAST_GAIN);
+            let signal = |crystal: usize| shares[crystal] * channels[crystal].gain.max(MIN_GAIN);
             let mut descending = array::from_fn(|crystal| (signal(crystal), shares[crystal]));
             descending.sort_by(|a, b| b.0.total_cmp(&a.0));
             Shape { position, contained: mean.iter().sum::<f64>() / centred, shares, descending }
@@ -81,7 +88,8 @@ impl Showers {
         Self { peak: settings.peak(), sigma: settings.sigma(), shapes: (0..SHAPES).map(shape).collect() }
     }
 
-    /// Gives `deposit` each crystal's counts from one electron, and returns where that struck.
+    /// Draws one electron, calls `deposit` with each crystal and its charge, and returns where the electron
+    /// struck.
     pub fn draw(&self, random: &mut Random, mut deposit: impl FnMut(&mut Random, usize, f64)) -> Position {
         let shape = &self.shapes[random.random_range(0..SHAPES)];
         let counts = shape.contained * (self.peak + self.sigma * random.sample::<f64, _>(StandardNormal));
@@ -93,7 +101,7 @@ impl Showers {
     }
 }
 
-/// The part of the energy that each crystal takes, on average. The rest leaks out of the sides.
+/// The mean fraction of a shower's energy in each crystal. The remainder leaks out of the sides of the array.
 fn mean_shares(at: Position) -> [f64; CRYSTALS] {
     let strip = |index: usize, centre: f64, scale: f64| {
         let below = |edge: f64| 1.0 / (1.0 + ((centre - edge) / scale).exp());

@@ -1,4 +1,4 @@
-//! Frames aggregated into an EVIO file, as CODA's aggregator would.
+//! Writes an EVIO file of aggregated frames, as CODA's aggregator does.
 
 use std::fs::File;
 use std::io::Write;
@@ -11,41 +11,45 @@ use readout_wire::control::Control;
 use readout_wire::slice::TimeSlice;
 use readout_wire::{ByteOrder, Words, aggregate};
 
-use super::{Lose, Output};
+use super::{Output, ShouldDrop};
 use crate::Options;
-use crate::faults::{Flaw, Shuffler};
+use crate::faults::{BitFlip, Shuffler};
 use crate::options::FormatName;
 
-struct Records {
+/// A file to which events are written, one EVIO record at a time.
+struct RecordFile {
     file: File,
     path: PathBuf,
     writer: Writer,
-    piece: Vec<u8>,
+    unwritten: Vec<u8>,
 }
 
-impl Records {
+impl RecordFile {
     fn event(&mut self, event: &[u8]) -> Result<()> {
         self.writer.event(|out| out.extend_from_slice(event));
         if self.writer.pending() >= Writer::RECORD_BYTES {
-            self.writer.end_record(&mut self.piece);
+            self.writer.end_record(&mut self.unwritten);
             self.write()?;
         }
         Ok(())
     }
 
     fn write(&mut self) -> Result<()> {
-        self.file.write_all(&self.piece).with_context(|| format!("cannot write {}", self.path.display()))?;
-        self.piece.clear();
+        self.file
+            .write_all(&self.unwritten)
+            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.unwritten.clear();
         Ok(())
     }
 }
 
 pub struct EvioFile {
-    records: Records,
+    records: RecordFile,
     shuffler: Shuffler,
-    /// The slices of the frame that is being gathered, and where each lies.
+    /// The slices of the current frame, one after another.
     bytes: Vec<u8>,
-    slices: Vec<(Range<usize>, Option<Flaw>)>,
+    /// The range of each slice in `bytes`, and the bit to flip in it, if any.
+    slices: Vec<(Range<usize>, Option<BitFlip>)>,
     event: Vec<u8>,
 }
 
@@ -57,8 +61,8 @@ impl EvioFile {
             FormatName::Evio6Lz4 => Format::Evio6Lz4,
             FormatName::Evio6 | FormatName::Stream => Format::Evio6,
         });
-        let mut records = Records { file, path: path.to_owned(), writer, piece: Vec::new() };
-        records.writer.start_file(&mut records.piece, 0);
+        let mut records = RecordFile { file, path: path.to_owned(), writer, unwritten: Vec::new() };
+        records.writer.start_file(&mut records.unwritten, 0);
         let shuffler = Shuffler::new(&options.faults, options.seed, 0);
         Ok(Self { records, shuffler, bytes: Vec::new(), slices: Vec::new(), event: Vec::new() })
     }
@@ -76,16 +80,16 @@ impl Output for EvioFile {
         &mut self,
         _link: usize,
         slice: &TimeSlice<'_>,
-        flaw: Option<Flaw>,
-        lose: Lose<'_>,
+        bit_flip: Option<BitFlip>,
+        should_drop: ShouldDrop<'_>,
     ) -> Result<()> {
         if self.slices.len() == 64 {
             self.end_frame()?;
         }
-        if !lose() {
+        if !should_drop() {
             let start = self.bytes.len();
             self.bytes.extend_from_slice(slice.words().bytes());
-            self.slices.push((start..self.bytes.len(), flaw));
+            self.slices.push((start..self.bytes.len(), bit_flip));
         }
         Ok(())
     }
@@ -99,8 +103,10 @@ impl Output for EvioFile {
         self.event.clear();
         aggregate::write(&mut self.event, first.frame(), first.timestamp_ns(), false, slices);
         let header = self.event.len() - self.bytes.len();
-        for (range, flaw) in self.slices.drain(..) {
-            flaw.into_iter().for_each(|flaw| flaw.apply(&mut self.event[header + range.start..]));
+        for (range, bit_flip) in self.slices.drain(..) {
+            if let Some(bit_flip) = bit_flip {
+                bit_flip.apply(&mut self.event[header + range.start..]);
+            }
         }
         self.bytes.clear();
         self.shuffler.pass(&self.event, |event| self.records.event(event))
@@ -108,8 +114,8 @@ impl Output for EvioFile {
 
     fn finish(&mut self) -> Result<()> {
         self.shuffler.flush(|event| self.records.event(event))?;
-        self.records.writer.end_record(&mut self.records.piece);
-        self.records.writer.end_file(&mut self.records.piece);
+        self.records.writer.end_record(&mut self.records.unwritten);
+        self.records.writer.end_file(&mut self.records.unwritten);
         self.records.write()
     }
 }

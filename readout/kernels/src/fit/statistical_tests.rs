@@ -1,4 +1,5 @@
-//! The fits' errors and warnings, against the truth of many seeded samples. `--nocapture` shows the figures.
+//! Tests that the fits' errors and warnings are statistically correct, over many seeded samples with known
+//! parameters. `--nocapture` prints the figures.
 
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -17,27 +18,28 @@ fn moyal(random: &mut Random) -> f64 {
     -normal(random).powi(2).ln()
 }
 
-/// The fits of those of `TRIALS` samples that have one. Values that round below `threshold` are lost.
+/// Draws `TRIALS` samples, and returns the fits that succeed. Values that round below `threshold` are
+/// dropped.
 fn fits(shape: Shape, entries: usize, threshold: f64, draw: impl Fn(&mut Random) -> f64) -> Vec<Peak> {
     let mut random = Random::seed_from_u64(entries as u64);
     let fit = |_| {
-        let mut tally = IntegerHistogram::default();
+        let mut histogram = IntegerHistogram::default();
         let values = (0..entries).map(|_| draw(&mut random));
-        values.filter(|value| value.round() >= threshold).for_each(|value| tally.add(value));
-        Some(tally.fit(shape)?.0)
+        values.filter(|value| value.round() >= threshold).for_each(|value| histogram.add(value));
+        Some(histogram.fit(shape)?.0)
     };
     (0..TRIALS).filter_map(fit).collect()
 }
 
 #[track_caller]
-fn check_pulls(what: &str, truth: f64, values: impl Iterator<Item = Measured>) {
+fn check_pulls(label: &str, truth: f64, values: impl Iterator<Item = Measured>) {
     let pulls: Vec<_> = values.map(|Measured { value, error }| (value - truth) / error).collect();
     let mean = pulls.iter().sum::<f64>() / pulls.len() as f64;
     let width = (pulls.iter().map(|pull| (pull - mean).powi(2)).sum::<f64>() / pulls.len() as f64).sqrt();
     let far = pulls.iter().filter(|pull| pull.abs() > 4.0).count();
-    println!("{what}: {} fits, pulls {mean:.2} ± {width:.2}, {far} beyond 4", pulls.len());
-    assert!(pulls.len() > TRIALS * 95 / 100 && far <= 5, "{what}");
-    assert!(mean.abs() < 0.3 && (0.9..1.13).contains(&width), "{what}");
+    println!("{label}: {} fits, pulls {mean:.2} ± {width:.2}, {far} beyond 4", pulls.len());
+    assert!(pulls.len() > TRIALS * 95 / 100 && far <= 5, "{label}");
+    assert!(mean.abs() < 0.3 && (0.9..1.13).contains(&width), "{label}");
 }
 
 fn poor(peaks: &[Peak]) -> usize {
@@ -79,7 +81,7 @@ fn width([stochastic, noise, constant]: [f64; 3], gev: f64) -> f64 {
 fn the_resolutions_intervals_hold_the_truth_two_times_in_three() {
     let mut random = Random::seed_from_u64(1);
     for (truth, events) in [([2.5, 1.0, 1.0], 5e3), ([2.5, 1.0, 1.0], 5e4), ([3.0, 0.0, 1.5], 5e4)] {
-        let mut held = [0; 3];
+        let mut covered = [0; 3];
         for _ in 0..TRIALS {
             let widths = [1.0, 2.0, 3.0, 4.0, 5.0].map(|gev| {
                 let share = 0.85 / f64::sqrt(events);
@@ -87,17 +89,17 @@ fn the_resolutions_intervals_hold_the_truth_two_times_in_three() {
                 (gev, Measured { value, error: share * value })
             });
             for (index, term) in Resolution::fit(&widths).unwrap().terms.iter().enumerate() {
-                held[index] += usize::from((term.low..=term.high).contains(&truth[index]));
+                covered[index] += usize::from((term.low..=term.high).contains(&truth[index]));
             }
         }
-        println!("{truth:?} from {events} events: held in {held:?} of {TRIALS}");
+        println!("{truth:?} from {events} events: held in {covered:?} of {TRIALS}");
         // A term near 0 can be wrong in one direction only, so its interval holds more often.
-        assert!(held.iter().all(|held| (630..900).contains(held)), "{held:?}");
+        assert!(covered.iter().all(|covered| (630..900).contains(covered)), "{covered:?}");
     }
 }
 
 #[test]
-fn a_line_is_bent_only_if_the_response_is() {
+fn only_a_nonlinear_response_is_reported_as_nonlinear() {
     let mut random = Random::seed_from_u64(2);
     for (percent_per_gev, events, expected) in [
         (0.0, 100.0, 0..=5),
@@ -114,7 +116,7 @@ fn a_line_is_bent_only_if_the_response_is() {
             });
             is_nonlinear(&peaks, &line(&peaks).unwrap())
         };
-        let bent = (0..TRIALS).filter(trial).count();
-        assert!(expected.contains(&bent), "{percent_per_gev}% a GeV, {events} events: {bent}");
+        let nonlinear = (0..TRIALS).filter(trial).count();
+        assert!(expected.contains(&nonlinear), "{percent_per_gev}% a GeV, {events} events: {nonlinear}");
     }
 }

@@ -1,0 +1,23 @@
+//! The settings of a [`Receiver`](crate::Receiver).
+
+use std::net::IpAddr;
+
+/// The backends, buffer size and senders that a receiver uses.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whether to read kernel sockets through io_uring where it is allowed.
+    pub io_uring: bool,
+    /// The size of each interface's AF_XDP packet buffer, which is divided among its receive queues.
+    pub xdp_buffer_bytes: usize,
+    /// Whether to verify UDP and TCP checksums on AF_XDP. Ethernet's own CRC already covers the cable, and
+    /// senders on virtual devices leave the checksum unfinished.
+    pub verify_checksums: bool,
+    /// The only senders to accept. If it is empty, all are accepted.
+    pub allow: Vec<IpAddr>,
+}
+
+/// The memory that each AF_XDP queue gets when `queues` share `buffer_bytes`. It is at least 16 MiB, and a
+/// power of two, as the rings require, which also makes it a whole number of hugepages.
+pub fn queue_bytes(buffer_bytes: usize, queues: u32) -> usize {
+    1 << (buffer_bytes / queues.max(1) as usize).max(16 << 20).ilog2()
+}
