@@ -10,7 +10,7 @@ use crate::EngineKind;
 impl EngineKind {
     /// Each setting's strings, with the way to them, leaving out the keys that take only fixed words or are marked
     /// `plain`. Unknown keys are left out too, to be refused later with a better message.
-    pub fn free_text<'a>(
+    pub fn free_form_strings<'a>(
         &self,
         settings: &'a Map<String, Value>,
     ) -> BTreeMap<&'a str, Vec<(String, &'a str)>> {
@@ -24,7 +24,7 @@ impl EngineKind {
     }
 
     /// Makes the paths of the keys that are marked `anchored` count from `home`.
-    pub fn anchor(&self, settings: &mut Map<String, Value>, home: &Path) {
+    pub fn resolve_paths(&self, settings: &mut Map<String, Value>, home: &Path) {
         let schema = (self.schema)().to_value();
         for (key, value) in settings {
             if let (Value::String(path), true) = (value, schema["properties"][key]["anchored"] == true) {

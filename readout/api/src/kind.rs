@@ -17,9 +17,9 @@ use serde_json::{Map, Value};
 use crate::counters::CounterName;
 use crate::declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 use crate::framing::Framing;
-use crate::lineage::{EventIds, Origin, Routes};
+use crate::lineage::{EventIds, FleetRoute, Origin};
 use crate::secrets::Secrets;
-use crate::{Monitors, Notices, Outputs, RunRequests, SettingError};
+use crate::{FinishedOutputs, Monitors, Notices, RunRequests, SettingError};
 
 /// An engine's settings, from which it is made.
 pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
@@ -30,7 +30,7 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     /// What it gives.
     const GIVES: Option<DataType>;
 
-    /// Whether there are settings under which its work can be [split](Split).
+    /// Whether there are settings under which its work can be [split](SplitPoints).
     const IS_DIVISIBLE: bool = false;
 
     /// Whether the engine is the channel map, whose settings describe a detector.
@@ -71,7 +71,7 @@ pub struct Context {
     /// Whether its data goes on, run after run, until the graph is stopped.
     pub is_service: bool,
     /// Where it leaves the [output](Plan::output) that it has finished.
-    pub outputs: Outputs,
+    pub outputs: FinishedOutputs,
     /// Whether its data comes from a live source.
     pub is_live: bool,
     /// The states that its events can be in. Empty if neither it nor any actor before it marks events.
@@ -110,16 +110,16 @@ pub enum Hosting {
     /// It writes files, and has a thread of its own.
     Writer,
     /// Likewise, and it misses live data rather than hold up the physics.
-    Display,
+    Shedding,
     /// It is a user's Rust code, which may hang.
-    Guest,
+    Plugin,
     /// It waits for a user's program.
     Program,
 }
 
 /// Where an engine's input may be dealt to replicas.
 #[derive(Clone)]
-pub enum Split {
+pub enum SplitPoints {
     /// Nowhere, for this reason.
     Never(&'static str),
     /// Between any two batches.
@@ -150,8 +150,8 @@ pub struct Plan {
     pub check_detector: Option<Arc<DetectorCheck>>,
     /// See [`Hosting`].
     pub hosting: Hosting,
-    /// See [`Split`].
-    pub split: Split,
+    /// See [`SplitPoints`].
+    pub split: SplitPoints,
     /// Whether it keeps files in each run's directory.
     pub uses_store: bool,
     /// The file that it writes outside those, under the key `path`.
@@ -161,7 +161,7 @@ pub struct Plan {
     /// Whether it sends data to other machines, which a replay must not do again.
     pub exports: bool,
     /// For a source whose data has been through engines elsewhere, what those did to it.
-    pub routes: Option<Routes>,
+    pub routes: Option<FleetRoute>,
     /// For an engine that connects to a fleet, the fleet's servers.
     pub fleet_servers: Option<ServerUrls>,
     /// For a source, the files or archive that it reads. If this is empty, no other source has the same data.
@@ -201,7 +201,7 @@ impl Plan {
             detector: None,
             check_detector: None,
             hosting: Hosting::Hot,
-            split: Split::Never("its work cannot be shared out"),
+            split: SplitPoints::Never("its work cannot be shared out"),
             uses_store: false,
             output: None,
             is_endless: false,

@@ -19,10 +19,10 @@ mod run_request;
 mod share;
 
 pub use declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
-pub use kind::{Context, EngineKind, Hosting, Plan, Settings, Split};
+pub use kind::{Context, EngineKind, Hosting, Plan, Settings, SplitPoints};
 pub use monitor::{Monitor, Monitors, SharedMonitor};
 pub use notice::{Notice, Notices};
-pub use outputs::{Finished, Outputs};
+pub use outputs::{FinishedOutput, FinishedOutputs};
 pub use run_request::{RunRequest, RunRequests};
 pub use settings::{SettingError, Strings, declare_states, is_name, nearest};
 pub use share::Share;

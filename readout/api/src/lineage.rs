@@ -31,7 +31,7 @@ pub struct EventIds {
 
 /// The way from a sender to a source.
 #[derive(Clone)]
-pub struct Routes {
+pub struct FleetRoute {
     /// The name that both have for it.
     pub application: String,
     /// The finders on the way, each of which needs a series.
@@ -179,7 +179,7 @@ impl Lineage {
 
     /// That of what the engine called `name` gives, if this is that of the inputs that it can pass on.
     pub fn through(mut self, name: &str, plan: &Plan) -> Self {
-        let is_users = matches!(plan.hosting, Hosting::Guest | Hosting::Program);
+        let is_users = matches!(plan.hosting, Hosting::Plugin | Hosting::Program);
         if plan.gives == Some(EVENTS) && !plan.takes.contains(&EVENTS) {
             self = Self::default();
         }

@@ -59,7 +59,7 @@ impl fmt::Display for Alarm {
 }
 
 /// Links that are joined or left in mid-stream can differ by less than this at both ends, by chance.
-pub const LEAST_FRAMES: u64 = 64;
+pub const MIN_SKEW_FRAMES: u64 = 64;
 
 /// Two links whose counters are apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,7 @@ impl fmt::Display for Skew {
              {reference_first}",
             ahead.unsigned_abs()
         )?;
-        if ahead.abs_diff(now_ahead) > LEAST_FRAMES {
+        if ahead.abs_diff(now_ahead) > MIN_SKEW_FRAMES {
             write!(f, ", and their newest frames are {} apart", now_ahead.unsigned_abs())?;
         }
         write!(

@@ -7,7 +7,7 @@ use serde_json::Value;
 /// Something that an engine keeps up to date for people to look at.
 pub trait Monitor: Send {
     /// Its content. `part` chooses what is given in detail, such as a channel.
-    fn show(&self, part: Option<&str>) -> Value;
+    fn to_json(&self, part: Option<&str>) -> Value;
 
     /// Its content as CSV, if it has such a form.
     fn table(&self) -> Option<String> {

@@ -19,16 +19,16 @@ use crate::link_alarm::Alarm;
 
 /// What may lie behind some damage.
 #[derive(Clone, Copy, Debug)]
-pub enum Hint {
+pub enum DamageHint {
     FrameLength(u64),
     HitOrder(ByteOrder),
 }
 
 #[derive(Clone, Debug)]
-pub enum NoticeBody {
+pub enum NoticeKind {
     Text(Level, String),
     Entry(Box<Entry>, RunId),
-    Damage(Damage, Location, Option<Hint>),
+    Damage(Damage, Location, Option<DamageHint>),
     Stranger(Location),
     Stray(StrayReason, Location),
     Alarm(Alarm, RunId),
@@ -46,7 +46,7 @@ pub enum NoticeBody {
 
 struct Posted {
     actor: Arc<str>,
-    what: NoticeBody,
+    what: NoticeKind,
     /// How often this kind of thing has happened.
     count: u64,
 }
@@ -90,11 +90,11 @@ impl Notices {
     pub fn take(&self) -> Option<Notice> {
         let Posted { actor, what, count } = self.0.posted.pop()?;
         let entry = match what {
-            NoticeBody::Alarm(alarm, run) => {
+            NoticeKind::Alarm(alarm, run) => {
                 Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
             }
-            NoticeBody::Clock(run, moment) => Some((run, Entry::Clock(moment))),
-            NoticeBody::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
+            NoticeKind::Clock(run, moment) => Some((run, Entry::Clock(moment))),
+            NoticeKind::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
             _ => None,
         };
         let (level, mut text) = self.word(what);
@@ -105,13 +105,13 @@ impl Notices {
     }
 
     /// Says something in the name of `actor`, from a thread that may allocate.
-    pub fn say(&self, actor: &str, level: Level, text: String) {
+    pub fn log(&self, actor: &str, level: Level, text: String) {
         // A full queue loses only words.
         let _ =
-            self.0.posted.push(Posted { actor: actor.into(), what: NoticeBody::Text(level, text), count: 1 });
+            self.0.posted.push(Posted { actor: actor.into(), what: NoticeKind::Text(level, text), count: 1 });
     }
 
-    fn word(&self, what: NoticeBody) -> (Level, String) {
+    fn word(&self, what: NoticeKind) -> (Level, String) {
         let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
         let at = |place| match place {
             Location::File(FileId(index), offset) => {
@@ -122,50 +122,50 @@ impl Notices {
         };
         let sender = |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |it| it.to_string());
         let text = match what {
-            NoticeBody::Text(level, text) => return (level, text),
-            NoticeBody::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
-            NoticeBody::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
-            NoticeBody::Clock(..) | NoticeBody::Entry(..) => return (Level::Info, String::new()),
-            NoticeBody::Untimed(link) => {
+            NoticeKind::Text(level, text) => return (level, text),
+            NoticeKind::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
+            NoticeKind::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
+            NoticeKind::Clock(..) | NoticeKind::Entry(..) => return (Level::Info, String::new()),
+            NoticeKind::Untimed(link) => {
                 let text = format!(
                     "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; \
                      to go by the numbers, give --time-from number (time_from in a graph)"
                 );
                 return (Level::Alarm, text);
             }
-            NoticeBody::HitOrder(link, order) => {
+            NoticeKind::HitOrder(link, order) => {
                 format!("the hit words of {link} make sense only as {}-endian, and are read so", order.name())
             }
-            NoticeBody::AmbiguousOrder(link, order) => format!(
+            NoticeKind::AmbiguousOrder(link, order) => format!(
                 "the hit words of {link} are possible in both byte orders, and look {0}-endian with charges \
                  under 128; if they are, give --hit-order {0} (hit_order in a graph)",
                 order.name()
             ),
-            NoticeBody::MissingEnd => {
+            NoticeKind::MissingEnd => {
                 "the run had a Prestart and no End, so its tail may be missing".to_owned()
             }
-            NoticeBody::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
-            NoticeBody::Damage(damage, place, Some(hint)) => {
+            NoticeKind::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
+            NoticeKind::Damage(damage, place, Some(hint)) => {
                 format!("{}: skipped {damage}; {hint}", at(place))
             }
-            NoticeBody::Stranger(place) => {
+            NoticeKind::Stranger(place) => {
                 format!("{}: ignored bytes from a sender that has sent no VTP data so far", at(place))
             }
-            NoticeBody::Stray(stray, place) => format!("{}: {stray}", at(place)),
-            NoticeBody::PresumedFadc(place) => format!(
+            NoticeKind::Stray(stray, place) => format!("{}: {stray}", at(place)),
+            NoticeKind::PresumedFadc(place) => format!(
                 "{}: module id 1 in little-endian data is read as an FADC250; if this crate holds DCRBs, \
                  name it with --dcrb-rocs (dcrb_rocs in a graph)",
                 at(place)
             ),
-            NoticeBody::Refused(address) => format!("refused {}, which is not in `allow`", sender(address)),
-            NoticeBody::Evicted(address) => format!(
+            NoticeKind::Refused(address) => format!("refused {}, which is not in `allow`", sender(address)),
+            NoticeKind::Evicted(address) => format!(
                 "there are too many connections, so that of {} was closed; set `allow` to keep strangers out",
                 sender(address)
             ),
-            NoticeBody::KernelDrops => {
+            NoticeKind::KernelDrops => {
                 "the kernel dropped packets because we fell behind or its buffer is small".to_owned()
             }
-            NoticeBody::Bypassed => {
+            NoticeKind::Bypassed => {
                 "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
                                give the interface and the sender the same MTU"
                     .to_owned()
@@ -175,7 +175,7 @@ impl Notices {
     }
 }
 
-impl fmt::Display for Hint {
+impl fmt::Display for DamageHint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::FrameLength(ns) => {
@@ -194,23 +194,23 @@ impl fmt::Display for Hint {
 }
 
 impl Context {
-    pub fn post(&self, what: NoticeBody, count: u64) {
+    pub fn queue_notice(&self, what: NoticeKind, count: u64) {
         // A full queue loses only words: the counters have everything.
         let _ = self.notices.0.posted.push(Posted { actor: Arc::clone(&self.name), what, count });
     }
 
     /// Says something, from a thread that may allocate.
-    pub fn say(&self, level: Level, text: String) {
-        self.post(NoticeBody::Text(level, text), 1);
+    pub fn log(&self, level: Level, text: String) {
+        self.queue_notice(NoticeKind::Text(level, text), 1);
     }
 
     /// Adds to a counter of things gone wrong, and tells of it if it has not been told too often.
-    pub fn count_fault(&self, counter: &Counter, amount: u64, what: NoticeBody) {
+    pub fn count_fault(&self, counter: &Counter, amount: u64, what: NoticeKind) {
         let before = counter.get();
         let after = counter.get() + amount;
         counter.add(amount);
         if RateLimiter::admits_count(before, after) {
-            self.post(what, if before == 0 { 1 } else { after });
+            self.queue_notice(what, if before == 0 { 1 } else { after });
         }
     }
 }

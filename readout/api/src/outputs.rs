@@ -6,7 +6,7 @@ use readout_files::output::Replacement;
 use readout_runtime::lock;
 
 /// An output that an engine has finished with.
-pub struct Finished {
+pub struct FinishedOutput {
     /// The file.
     pub file: Replacement,
     /// Whether the engine wrote all that it was given.
@@ -16,15 +16,15 @@ pub struct Finished {
 /// Only the graph's owner knows whether the whole job went well, so it is the one to replace earlier results.
 /// Clones share the list.
 #[derive(Clone, Default)]
-pub struct Outputs(Arc<Mutex<Vec<Finished>>>);
+pub struct FinishedOutputs(Arc<Mutex<Vec<FinishedOutput>>>);
 
-impl Outputs {
+impl FinishedOutputs {
     pub fn add(&self, file: Replacement, is_whole: bool) {
-        lock(&self.0).push(Finished { file, is_whole });
+        lock(&self.0).push(FinishedOutput { file, is_whole });
     }
 
     /// Those that have been finished so far.
-    pub fn take(&self) -> Vec<Finished> {
+    pub fn take(&self) -> Vec<FinishedOutput> {
         std::mem::take(&mut lock(&self.0))
     }
 }

@@ -18,7 +18,7 @@ pub struct RunRequests(Arc<AtomicU8>);
 
 impl RunRequests {
     /// Gives an order, in place of any that is pending.
-    pub fn give(&self, order: RunRequest) {
+    pub fn submit(&self, order: RunRequest) {
         self.0.store(order as u8, Ordering::Release);
     }
 

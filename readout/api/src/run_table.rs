@@ -39,7 +39,7 @@ impl RunTable {
             (_, None) => Ok(()),
         };
         if let Err(error) = result {
-            self.context.say(Level::Error, format!("cannot save its table: {error}"));
+            self.context.log(Level::Error, format!("cannot save its table: {error}"));
         }
     }
 

@@ -42,7 +42,7 @@ impl Share {
 
     /// How many of our frames come before `frame`.
     #[inline]
-    pub fn before(self, frame: u64) -> u64 {
+    pub fn count_before(self, frame: u64) -> u64 {
         if self.of == 1 {
             return frame;
         }
@@ -53,7 +53,7 @@ impl Share {
     /// The rank of a frame, if it is ours.
     #[inline]
     pub fn rank(self, frame: u64) -> Option<u64> {
-        Some(self.before(frame)).filter(|&rank| self.frame(rank) == frame)
+        Some(self.count_before(frame)).filter(|&rank| self.frame(rank) == frame)
     }
 
     /// The frame of a rank.
@@ -85,7 +85,10 @@ mod tests {
                 for (index, next) in (0..of).zip(&mut ranks) {
                     let share = Share { index, of, block_frames };
                     let is_own = frame / u64::from(block_frames) % u64::from(of) == u64::from(index);
-                    assert_eq!((share.before(frame), share.rank(frame)), (*next, is_own.then_some(*next)));
+                    assert_eq!(
+                        (share.count_before(frame), share.rank(frame)),
+                        (*next, is_own.then_some(*next))
+                    );
                     *next += u64::from(is_own);
                 }
             }

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use readout_api::Finished;
+use readout_api::FinishedOutput;
 use readout_console::log;
 use readout_files::output::{self, FileKind, Replacement};
 use serde_json::Value;
@@ -49,8 +49,8 @@ fn inputs(config: &Config) -> Vec<PathBuf> {
             continue;
         };
         let mut settings = given.clone();
-        actor.kind.anchor(&mut settings, &config.home);
-        let texts = actor.kind.free_text(&settings).into_iter();
+        actor.kind.resolve_paths(&mut settings, &config.home);
+        let texts = actor.kind.free_form_strings(&settings).into_iter();
         let read = texts.filter(|(key, _)| *key != "path" || actor.plan.output.is_none());
         paths.extend(read.flat_map(|(_, texts)| texts).map(|(_, text)| PathBuf::from(text)));
     }
@@ -125,9 +125,9 @@ pub enum Ending {
 }
 
 /// Puts a job's outputs in place of the earlier results, or else leaves those. Says whether that worked.
-pub fn settle(outputs: Vec<Finished>, ending: Ending, has_failed: bool) -> bool {
+pub fn settle(outputs: Vec<FinishedOutput>, ending: Ending, has_failed: bool) -> bool {
     let mut is_fine = true;
-    for Finished { file, is_whole } in outputs {
+    for FinishedOutput { file, is_whole } in outputs {
         let (Some(earlier), Some(written)) = (file.earlier().map(Path::to_owned), file.path()) else {
             // With nothing to replace, it has been written in place.
             if ending != Ending::Empty || !has_failed {

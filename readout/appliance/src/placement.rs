@@ -54,7 +54,7 @@ pub fn place(
                         None => seats[input].home.clone(),
                     }
                 }
-                (Hosting::Guest, Some(core), _) => Thread::Plugin(core),
+                (Hosting::Plugin, Some(core), _) => Thread::Plugin(core),
                 (_, core, _) => Thread::Cold(name, core),
             }
         };
@@ -90,7 +90,7 @@ mod tests {
         let components = Components {
             engines: engines.concat(),
             repair_table: readout_output::repair_table,
-            batch_as_csv: readout_output::sample,
+            batch_as_csv: readout_output::batch_as_csv,
             fleet: None,
         };
         let config = Config::new(&graph, &components).unwrap();

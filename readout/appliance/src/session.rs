@@ -167,7 +167,7 @@ impl Session {
     pub fn order(&mut self, order: RunRequest) {
         self.goal = None;
         self.runs.values_mut().for_each(|open| open.is_due_to_close = true);
-        self.run_requests().values().for_each(|run_requests| run_requests.give(order));
+        self.run_requests().values().for_each(|run_requests| run_requests.submit(order));
     }
 
     pub fn remote(&self) -> Remote {

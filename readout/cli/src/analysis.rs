@@ -18,7 +18,7 @@ use readout_appliance::session::{Replaying, Session, stop_on_signals};
 use readout_appliance::totals::Totals;
 use readout_console::log;
 use readout_files::output;
-use readout_physics::{Collect, Probe};
+use readout_physics::{EventCallback, EventCollector};
 use readout_plot::Figure;
 use readout_runtime::Stop;
 use serde_json::json;
@@ -54,7 +54,7 @@ impl Analysis {
         let config = Config::at(&home, &given, components).map_err(UsageError::from)?;
         let [plot] = Report::prepare([(plot.as_deref(), output::FileKind::PICTURE)], None)?;
         let mut components = components.clone();
-        components.engines.push(EngineKind::of::<Probe>());
+        components.engines.push(EngineKind::of::<EventCallback>());
         Ok(Self {
             config,
             components,
@@ -138,13 +138,13 @@ impl Analysis {
     }
 
     /// Gives `collector` the events of `input` in a graph of `actors`.
-    pub fn collect<C: Collect>(&mut self, mut actors: Table, input: &str, collector: C) -> Result<C> {
+    pub fn collect<C: EventCollector>(&mut self, mut actors: Table, input: &str, collector: C) -> Result<C> {
         const NAME: &str = "--events";
         let collector = Arc::new(Mutex::new(collector));
-        actors.insert(NAME.to_owned(), json!({ "engine": Probe::ENGINE, "inputs": input }));
+        actors.insert(NAME.to_owned(), json!({ "engine": EventCallback::ENGINE, "inputs": input }));
         self.run(actors, |config| {
             let probes = config.actors.iter_mut().filter(|actor| actor.name == NAME);
-            probes.for_each(|probe| Probe::attach(&mut probe.plan, &collector));
+            probes.for_each(|probe| EventCallback::attach(&mut probe.plan, &collector));
         })?;
         // The threads of the graph may not have let go of it yet.
         let mut collector = collector.lock().unwrap_or_else(PoisonError::into_inner);

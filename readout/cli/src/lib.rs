@@ -36,7 +36,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -
     let components = Components {
         engines: [&built_in(), own].concat(),
         repair_table: readout_output::repair_table,
-        batch_as_csv: readout_output::sample,
+        batch_as_csv: readout_output::batch_as_csv,
         fleet: fleet::CLIENT,
     };
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));

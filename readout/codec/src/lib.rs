@@ -139,7 +139,7 @@ impl Unpacker {
     }
 
     /// Likewise a copy in which the events that reach into `time_ns` are flagged as near a gap.
-    pub fn flag(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
+    pub fn flag_near_gap(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
         let Some(events) = batch.downcast::<Events>() else { return batch };
         let mut copy = self.blank_copy(events);
         for (mut event, parent) in events.rows() {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Split};
+use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::{Event, Events, Hit, Hits, State};
 use readout_plugin::ports::{Product, Workshop};
@@ -86,8 +86,9 @@ pub fn kind() -> EngineKind {
             "must be hits or events",
         )?;
         let mut plan = Plan::new(&kind(), values.clone(), Arc::new(|_| Err("it has no module".into())));
-        (plan.takes, plan.gives, plan.split) = (vec![takes.data()], Some(takes.data()), Split::Anywhere);
-        Workshop::plan(&mut plan, Hosting::Guest, readout_api::declare_states("states", states)?)
+        (plan.takes, plan.gives, plan.split) =
+            (vec![takes.data()], Some(takes.data()), SplitPoints::Anywhere);
+        Workshop::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("states", states)?)
             .map(|()| plan)
     };
     let schema = || schemars::schema_for!(Settings);

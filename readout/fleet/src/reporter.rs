@@ -57,7 +57,7 @@ impl Reporter {
         }
         match &self.destination {
             Destination::Log { prefix } => log::at_level(level, format_args!("{prefix}{text}")),
-            Destination::Notices(context) => context.say(level, text),
+            Destination::Notices(context) => context.log(level, text),
             Destination::Nowhere => {}
         }
     }

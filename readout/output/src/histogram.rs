@@ -103,7 +103,7 @@ impl<S: Subject> Settings for HistogramSettings<S> {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.contents = Some(Contents::Histograms);
-        (plan.hosting, plan.uses_store) = (Hosting::Display, true);
+        (plan.hosting, plan.uses_store) = (Hosting::Shedding, true);
         plan.check_detector = Some(Arc::new(|_| Ok(())));
         self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))
     }

@@ -6,7 +6,7 @@ mod table;
 
 use readout_api::EngineKind;
 use readout_data::{Events, Hits};
-pub use table::{repair_table, sample};
+pub use table::{batch_as_csv, repair_table};
 
 /// The engines of this crate.
 pub fn engines() -> Vec<EngineKind> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use readout_api::counters;
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_api::settings::value;
 use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
@@ -189,7 +189,7 @@ impl Recorder {
             let text = format!(
                 "the disk is nearly full: {root} has {free_mib} MiB free, and recording stops at {limit}"
             );
-            self.layout.context.say(Level::Alarm, text);
+            self.layout.context.log(Level::Alarm, text);
         }
         if free_mib < self.free_mib.start {
             return Err(io::Error::other(format!("the disk is full, with {free_mib} MiB free")));
@@ -214,7 +214,7 @@ impl Recorder {
         let text = format!(
             "RECORDING HAS STOPPED in {root}: {error}. What was written is intact, and analysis goes on"
         );
-        self.layout.context.say(Level::Error, text);
+        self.layout.context.log(Level::Error, text);
         // The disk has already failed, and been named for it.
         for series in self.recording.iter_mut().flat_map(|recording| &mut recording.series) {
             let _ = series.finish();
@@ -235,7 +235,7 @@ impl Engine for Recorder {
     fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
         if let frames @ 1.. = input.extent().dropped_frames {
             let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
-            self.layout.context.count_fault(&self.unrecorded, frames, NoticeBody::Text(Level::Error, text));
+            self.layout.context.count_fault(&self.unrecorded, frames, NoticeKind::Text(Level::Error, text));
         }
         let result = self.record(input, input.extent());
         self.survive(result)

@@ -1,11 +1,11 @@
 //! The table engines: hits and events as CSV or Parquet, in one file or in each run's directory.
 
 mod appender;
+mod batch_as_csv;
 mod csv_file;
 mod file;
 mod parquet_file;
 mod rows;
-mod sample;
 mod sheet;
 
 use std::io;
@@ -24,11 +24,11 @@ use readout_store::{Entry, RunDirectory};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::batch_as_csv::batch_as_csv;
 pub use self::file::repair_table;
 use self::file::{Earlier, TableFile};
 use self::rows::Rows;
 pub use self::rows::{DcrbRows, EventRows, HitRows, MemberRows};
-pub use self::sample::sample;
 use self::sheet::Sheet;
 
 /// How often a table looks whether its file has been removed.
@@ -149,11 +149,11 @@ impl<R: Rows> Table<R> {
             Earlier::Nothing => {}
             Earlier::Continued(last_run) => {
                 self.context.store.continue_numbering(&self.context.source, last_run.unwrap_or(0));
-                self.context.say(Level::Info, format!("adding to the rows that {path} has"));
+                self.context.log(Level::Info, format!("adding to the rows that {path} has"));
             }
             Earlier::Moved(moved) => {
                 let text = format!("{path} had other columns, and is now {}", moved.display());
-                self.context.say(Level::Warning, text);
+                self.context.log(Level::Warning, text);
             }
         }
         Ok(())
@@ -239,7 +239,7 @@ impl<R: Rows> Table<R> {
         if let Some(path) = &self.own_path {
             let text =
                 format!("{} has been removed or moved; its next rows go into a new file", path.display());
-            self.context.say(Level::Alarm, text);
+            self.context.log(Level::Alarm, text);
             self.note_stop("its file was removed or moved, with the earlier rows");
         }
         self.close()?;
@@ -269,7 +269,7 @@ impl<R: Rows> Table<R> {
             return Err(error.into());
         }
         let level = if error.kind() == io::ErrorKind::BrokenPipe { Level::Warning } else { Level::Error };
-        self.context.say(level, format!("{error}; the table is abandoned, and the run goes on"));
+        self.context.log(level, format!("{error}; the table is abandoned, and the run goes on"));
         Ok(())
     }
 }

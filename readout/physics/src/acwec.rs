@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use readout_api::counters;
 use readout_api::settings::value;
-use readout_api::{Context, Plan, SettingError, Settings, Split};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
 use readout_data::{AcwecSink, EVENTS, Events, HITS, HitFrame, Hits, ParentHits, is_quiet_edge};
 use readout_kernels::Isa;
 use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
@@ -52,7 +52,7 @@ impl Settings for AcwecSettings {
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.cluster_window_ns = Some(self.window_ns);
         let window_ns = self.window_ns.into();
-        plan.split = Split::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
+        plan.split = SplitPoints::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
             before
                 .downcast()
                 .zip(after.downcast())

@@ -60,7 +60,7 @@ impl Settings for ChannelMapSettings {
                     let text = format!("the map's own columns are not used: {}", file.ignored.join(", "));
                     let open = Arc::clone(&plan.open);
                     plan.open = Arc::new(move |context| {
-                        context.say(Level::Info, text.clone());
+                        context.log(Level::Info, text.clone());
                         open(context)
                     });
                 }

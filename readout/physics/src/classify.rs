@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use readout_api::counters;
-use readout_api::{Context, Plan, SettingError, Settings, Split, nearest};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, nearest};
 use readout_data::{EVENTS, Event, Events, Members, State};
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
@@ -98,7 +98,7 @@ impl Settings for ClassifySettings {
         )?;
         plan.states =
             Some(readout_api::declare_states("classes", self.classes.iter().map(|class| &class.state))?);
-        plan.split = Split::Anywhere;
+        plan.split = SplitPoints::Anywhere;
         let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
         let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
         plan.check_detector = Some(Arc::new(move |detector| {

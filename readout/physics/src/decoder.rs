@@ -1,8 +1,8 @@
 //! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
 
 use readout_api::counters;
-use readout_api::notice::{Hint, NoticeBody};
-use readout_api::{Context, Plan, SettingError, Settings, Split};
+use readout_api::notice::{DamageHint, NoticeKind};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
@@ -30,7 +30,7 @@ impl Settings for DecoderSettings {
     const IS_DIVISIBLE: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        plan.split = Split::Anywhere;
+        plan.split = SplitPoints::Anywhere;
         let apart = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
         SettingError::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
     }
@@ -89,7 +89,7 @@ impl Decoder {
                 self.context.count_fault(
                     &self.bad_payloads,
                     1,
-                    NoticeBody::Damage(Damage::Payload, slice.location(first - 1), None),
+                    NoticeKind::Damage(Damage::Payload, slice.location(first - 1), None),
                 );
                 sound = false;
                 continue;
@@ -110,7 +110,7 @@ impl Decoder {
                 continue;
             }
             if slice.is_order_doubtful {
-                self.skip(slice, first, words.len(), Some(Hint::HitOrder(slice.hit_order.other())));
+                self.skip(slice, first, words.len(), Some(DamageHint::HitOrder(slice.hit_order.other())));
                 sound = false;
                 continue;
             }
@@ -133,11 +133,11 @@ impl Decoder {
     }
 
     #[cold]
-    fn skip(&self, slice: &Slice, at: usize, words: usize, hint: Option<Hint>) {
+    fn skip(&self, slice: &Slice, at: usize, words: usize, hint: Option<DamageHint>) {
         self.context.count_fault(
             &self.bad_words,
             words as u64,
-            NoticeBody::Damage(Damage::HitWord, slice.location(at), hint),
+            NoticeKind::Damage(Damage::HitWord, slice.location(at), hint),
         );
     }
 }

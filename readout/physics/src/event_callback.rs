@@ -9,25 +9,25 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What collects events' hits.
-pub trait Collect: Default + Send + 'static {
+pub trait EventCollector: Default + Send + 'static {
     /// Takes one event, and its members in time order.
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]);
 }
 
 /// An engine that no graph's file can name. It does nothing until it is [attached](Self::attach).
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Probe {}
+pub struct EventCallback {}
 
-impl Probe {
+impl EventCallback {
     /// Makes a probe's plan give its events to `collector`.
-    pub fn attach<C: Collect>(plan: &mut Plan, collector: &Arc<Mutex<C>>) {
+    pub fn attach<C: EventCollector>(plan: &mut Plan, collector: &Arc<Mutex<C>>) {
         let collector = Arc::clone(collector);
         plan.open =
             Arc::new(move |_| Ok(AnyEngine::engine(Attached(Arc::clone(&collector), Members::default()))));
     }
 }
 
-impl Settings for Probe {
+impl Settings for EventCallback {
     const ENGINE: &str = "probe";
     const TAKES: &[DataType] = &[EVENTS];
     const GIVES: Option<DataType> = None;
@@ -39,7 +39,7 @@ impl Settings for Probe {
 
 struct Attached<C>(Arc<Mutex<C>>, Members);
 
-impl<C: Collect> Engine for Attached<C> {
+impl<C: EventCollector> Engine for Attached<C> {
     type Input = Events;
     type Output = ();
 

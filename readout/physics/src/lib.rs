@@ -9,7 +9,7 @@ mod event_callback;
 mod measure;
 mod spectrum;
 
-pub use event_callback::{Collect, Probe};
+pub use event_callback::{EventCallback, EventCollector};
 use readout_api::EngineKind;
 use readout_data::Hits;
 use readout_runtime::Joined;

@@ -119,7 +119,7 @@ impl<S: Subject> Settings for SpectrumSettings<S> {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        (plan.hosting, plan.uses_store) = (Hosting::Display, self.per_run);
+        (plan.hosting, plan.uses_store) = (Hosting::Shedding, self.per_run);
         SettingError::unless(self.lines.len() <= MAX_LINES, "lines", "at most 64 can be tracked")?;
         SettingError::unless(
             self.lines.iter().all(|hz| (1e-3..=MAX_HZ).contains(hz)),

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use readout_api::Context;
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_console::credentials::without_credentials;
 use readout_console::log::Level;
 use readout_runtime::{Control, RunId};
@@ -100,7 +100,7 @@ impl Fingerprints {
     fn insert(&mut self, name: &str, sha256: Result<&String, &io::Error>) {
         match sha256 {
             Ok(sha256) => drop(self.files.insert(name.to_owned(), sha256.clone())),
-            Err(error) => self.context.say(
+            Err(error) => self.context.log(
                 Level::Warning,
                 format!("cannot read {name}, so a replay will not notice if it changes: {error}"),
             ),
@@ -126,7 +126,7 @@ impl Fingerprints {
             command: self.command.iter().map(|word| without_credentials(word)).collect(),
             files: self.files.clone(),
         };
-        self.context.post(NoticeBody::Entry(Box::new(entry), run), 1);
+        self.context.queue_notice(NoticeKind::Entry(Box::new(entry), run), 1);
     }
 }
 

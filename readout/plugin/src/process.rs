@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use readout_api::secrets::{Secrets, is_variable_name};
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings, Split};
+use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings, SplitPoints};
 use readout_data::{EVENTS, Events, HITS, Hits, Members};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
@@ -147,7 +147,7 @@ impl Settings for ProcessSettings {
         plan.gives = self.output_type();
         plan.split = match self.stateless {
             true => window::split(self.window_ns.unwrap_or(0)),
-            false => Split::Never("`stateless` is not set"),
+            false => SplitPoints::Never("`stateless` is not set"),
         };
         Workshop::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)
     }

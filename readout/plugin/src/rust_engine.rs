@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use readout_api::counters;
 use readout_api::secrets::{Secret, Secrets, hide_in_failure};
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Split, nearest, secrets};
+use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, SplitPoints, nearest, secrets};
 use readout_data::{Events, Hits};
 use readout_runtime::{Control, Draft, Result, Shared};
 use schemars::{JsonSchema, Schema};
@@ -179,8 +179,9 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
         Ok(E::Input::logic(guest, window_ns, context))
     };
     let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
-    Workshop::plan(&mut plan, Hosting::Guest, readout_api::declare_states("engine", E::STATES)?)?;
-    plan.split = if E::STATELESS { window::split(window_ns) } else { Split::Never("it is not STATELESS") };
+    Workshop::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
+    plan.split =
+        if E::STATELESS { window::split(window_ns) } else { SplitPoints::Never("it is not STATELESS") };
     plan.secrets = declared_secrets;
     plan.can_add_events = true;
     Ok(plan)

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use readout_api::counters;
-use readout_api::notice::NoticeBody;
-use readout_api::{Context, SettingError, Split};
+use readout_api::notice::NoticeKind;
+use readout_api::{Context, SettingError, SplitPoints};
 use readout_console::log::Level;
 use readout_data::{EVENTS, Events, HITS, Hits, is_quiet_edge};
 use readout_runtime::{AnyBatch, Batch, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
@@ -33,11 +33,11 @@ pub fn choose(
 }
 
 /// Where the input of a stateless engine may be dealt to replicas, or to the fleet's packets.
-pub fn split(window_ns: u32) -> Split {
+pub fn split(window_ns: u32) -> SplitPoints {
     if window_ns == 0 {
-        return Split::Anywhere;
+        return SplitPoints::Anywhere;
     }
-    Split::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
+    SplitPoints::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
         let both = before.downcast().zip(after.downcast());
         both.is_some_and(|(before, after)| is_quiet_edge(before, after, window_ns.into()))
     }))
@@ -134,7 +134,7 @@ impl<E: Engine<Input = Hits, Output: Product>> Windowed<E> {
                 self.context.count_fault(
                     &self.forced_cuts,
                     1,
-                    NoticeBody::Text(Level::Warning, text.to_owned()),
+                    NoticeKind::Text(Level::Warning, text.to_owned()),
                 );
             }
             let mut made = self.drafts.draft();

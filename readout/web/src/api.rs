@@ -199,7 +199,7 @@ fn monitor() -> MethodRouter<Arc<App>> {
         answer(threads, move || {
             let monitor = app.monitor(&actor)?;
             let monitor = monitor.lock();
-            Ok(if view.table { monitor.table().into() } else { monitor.show(view.part.as_deref()) })
+            Ok(if view.table { monitor.table().into() } else { monitor.to_json(view.part.as_deref()) })
         })
     })
 }

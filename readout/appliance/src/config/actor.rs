@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use readout_api::lineage::{EventIds, Lineage, MAX_SERIES, SERIES_IDS};
-use readout_api::{EngineKind, Hosting, Plan, SettingError, Split, is_name, nearest};
+use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
 use readout_data::State;
 use readout_data::detector::Detector;
 use readout_runtime::{Input, Numbering, OnFailure};
@@ -127,7 +127,7 @@ impl Actor {
             let meant = nearest(engine, engines.iter().map(|kind| kind.name));
             Fault::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
         })?;
-        kind.anchor(&mut own, home);
+        kind.resolve_paths(&mut own, home);
         let input = |text: &String| match text.split_once(':') {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
@@ -155,7 +155,7 @@ impl Actor {
         let engine = self.kind.name;
         let cores = self.cores().len();
         let replicas = self.replicas();
-        if let (Split::Never(why), 2..) = (split, replicas) {
+        if let (SplitPoints::Never(why), 2..) = (split, replicas) {
             return Err(self.fault("replicas", format!("`{engine}` can have no replicas: {why}")));
         }
         if cores != 0 && cores != replicas {
@@ -204,7 +204,7 @@ impl Actor {
 
     /// Whether its engine is a user's code.
     pub fn is_users(&self) -> bool {
-        matches!(self.plan.hosting, Hosting::Guest | Hosting::Program)
+        matches!(self.plan.hosting, Hosting::Plugin | Hosting::Program)
     }
 
     pub fn makes_events(&self) -> bool {

@@ -69,7 +69,10 @@ pub fn check_untrusted(graph: &Table, running: &Table, engines: &[EngineKind]) -
         let Some(kind) = engines.iter().find(|kind| actor["engine"] == kind.name) else { continue };
         let old = running.get("actors").map(|actors| &actors[name]).filter(|old| old["engine"] == kind.name);
         let [old, new] = [old, Some(actor)].map(|settings| {
-            settings.and_then(Value::as_object).map(|settings| kind.free_text(settings)).unwrap_or_default()
+            settings
+                .and_then(Value::as_object)
+                .map(|settings| kind.free_form_strings(settings))
+                .unwrap_or_default()
         });
         if let Some(key) = new.keys().find(|&key| old.get(key) != new.get(key)) {
             return Err(Fault::new(&["actors", name, key], WHY));

@@ -68,7 +68,7 @@ impl Bookkeeper {
                     let text = format!("cannot keep the run's books: {error:#}");
                     // A full disk fails every entry in the same way.
                     if std::mem::replace(&mut last_failure, text.clone()) != text {
-                        notices.say("runs", Level::Error, text);
+                        notices.log("runs", Level::Error, text);
                     }
                 }
                 *own.numbers.lock().unwrap_or_else(PoisonError::into_inner) = books.numbers();

@@ -196,7 +196,7 @@ impl Books {
             if !directory.path.exists() {
                 let text =
                     format!("{} has been removed or moved, and is made again", directory.path.display());
-                self.notices.say(&manifest.source, Level::Error, text);
+                self.notices.log(&manifest.source, Level::Error, text);
             }
             if !directory.path.join(MANIFEST).exists() {
                 // Likewise, and it is tried again at the next look.
@@ -249,6 +249,6 @@ fn tell_of_removed(directory: &RunDirectory, source: &str, notices: &Notices) {
             path.display(),
             file.describe_items()
         );
-        notices.say(source, Level::Error, text);
+        notices.log(source, Level::Error, text);
     }
 }

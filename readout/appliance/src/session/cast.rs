@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
-use readout_api::{Context, Hosting, Monitors, Notices, Outputs, RunRequests, Split};
+use readout_api::{Context, FinishedOutputs, Hosting, Monitors, Notices, RunRequests, SplitPoints};
 use readout_data::EVENTS;
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 use readout_store::Store;
@@ -23,7 +23,7 @@ pub struct Stage {
     pub scripts: BTreeMap<String, Vec<Missed>>,
     /// The files outside the runs' directories that tables have been written to.
     pub written: BTreeSet<String>,
-    pub outputs: Outputs,
+    pub outputs: FinishedOutputs,
     pub stop: Stop,
 }
 
@@ -130,10 +130,10 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
         return Inherit::Nothing;
     }
     let is_context_same = match new.plan.hosting {
-        Hosting::Guest => old.states == new.states,
+        Hosting::Plugin => old.states == new.states,
         Hosting::Program => old.states == new.states && old.deadline() == new.deadline(),
         Hosting::Writer if new.plan.takes == [EVENTS] => old.states.is_empty() == new.states.is_empty(),
-        Hosting::Hot | Hosting::Writer | Hosting::Display => true,
+        Hosting::Hot | Hosting::Writer | Hosting::Shedding => true,
     };
     let is_map_same = new.plan.check_detector.is_none() || old.detector == new.detector;
     let is_same =
@@ -144,7 +144,7 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
 fn blocks_on(actor: &Actor) -> BlocksOn {
     match actor.path() {
         Some(path) if is_pipe(path) => BlocksOn::Pipe,
-        _ if actor.plan.exports && actor.plan.hosting == Hosting::Display => BlocksOn::Server,
+        _ if actor.plan.exports && actor.plan.hosting == Hosting::Shedding => BlocksOn::Server,
         _ => BlocksOn::Nothing,
     }
 }
@@ -189,13 +189,15 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         inputs: actor.inputs.clone(),
         threads: seat.threads.clone(),
         distributor_thread: seat.home.clone(),
-        can_split: if let Split::Where(cuts) = plan.split { Some(cuts) } else { None },
+        can_split: if let SplitPoints::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
         // Nor may an unread pipe cost a run the tables beside it.
-        sheds: actor.is_users() || hosting == Hosting::Display || (keeps_runs && blocks_on == BlocksOn::Pipe),
+        sheds: actor.is_users()
+            || hosting == Hosting::Shedding
+            || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),
         // A program is held to its deadline by the engine that waits for it, and can be killed.
-        deadline: (hosting == Hosting::Guest).then(|| actor.deadline()),
+        deadline: (hosting == Hosting::Plugin).then(|| actor.deadline()),
         blocks_on,
         inherit: Inherit::Nothing,
         misses_to_replay: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),

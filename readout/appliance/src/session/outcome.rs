@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use readout_api::Finished;
+use readout_api::FinishedOutput;
 use readout_api::counters::{self, CounterName};
 use readout_console::log;
 use readout_files::output::FileKind;
@@ -68,8 +68,8 @@ impl Outcome {
     }
 
     /// Puts the graph's outputs in place of earlier results, if it has ended well.
-    pub(super) fn settle(mut self, outputs: Vec<Finished>) -> Self {
-        let is_left = |output: &Finished| {
+    pub(super) fn settle(mut self, outputs: Vec<FinishedOutput>) -> Self {
+        let is_left = |output: &FinishedOutput| {
             output.file.earlier().is_some() && !(output.is_whole && self.ending() == Ending::Whole)
         };
         self.has_left_earlier = outputs.iter().any(is_left);

@@ -15,7 +15,7 @@ use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
 use readout_files::output;
 use readout_kernels::fit::{IntegerHistogram, Measured, Peak, Shape};
-use readout_physics::Collect;
+use readout_physics::EventCollector;
 use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::TICK_NS;
 use serde_json::json;
@@ -60,7 +60,7 @@ struct Muons {
     pairs: BTreeMap<(usize, usize), (f64, f64)>,
 }
 
-impl Collect for Muons {
+impl EventCollector for Muons {
     fn add(&mut self, _: &Event<'_>, hits: &[Hit]) {
         let mapped = hits
             .iter()

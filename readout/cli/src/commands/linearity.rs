@@ -15,7 +15,7 @@ use readout_data::detector::Detector;
 use readout_data::{Event, Hit};
 use readout_kernels::fit::response::{self, LINE_TOLERANCE, Resolution, Term};
 use readout_kernels::fit::{IntegerHistogram, LinearFit, Measured, Peak, Shape};
-use readout_physics::Collect;
+use readout_physics::EventCollector;
 use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::MAX_CHARGE;
 
@@ -62,7 +62,7 @@ struct Sums {
     saturated: u64,
 }
 
-impl Collect for Sums {
+impl EventCollector for Sums {
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]) {
         self.charges.add(self.detector.nominal_charge(event, hits));
         self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));

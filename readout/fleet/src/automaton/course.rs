@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_api::lineage::Routes;
-use readout_api::{EngineKind, SettingError, Split};
+use readout_api::lineage::FleetRoute;
+use readout_api::{EngineKind, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::State;
 use readout_data::detector::Detector;
@@ -73,11 +73,11 @@ impl Course {
     }
 
     /// The way to `state`, for the checks of a graph.
-    pub fn routes(self: &Arc<Self>, servers: &Servers, state: &str) -> Routes {
+    pub fn routes(self: &Arc<Self>, servers: &Servers, state: &str) -> FleetRoute {
         let application = format!("{} on {servers}", self.automaton.application);
         let course = Arc::clone(self);
         let state = state.to_owned();
-        Routes {
+        FleetRoute {
             application: application.clone(),
             finders: self.paths.finders(),
             follow: Arc::new(move |sent| course.paths.follow(&application, sent, &state)),
@@ -126,8 +126,9 @@ fn contents(
 /// The places that suit every function. Only those that take hits are particular, and hits come only from
 /// hits, so each can be asked about the batches as they set out.
 fn cuts(steps: &BTreeMap<&str, Step>) -> Option<CanSplit> {
-    let particular =
-        |step: &Step| if let Split::Where(cuts) = &step.plan.split { Some(Arc::clone(cuts)) } else { None };
+    let particular = |step: &Step| {
+        if let SplitPoints::Where(cuts) = &step.plan.split { Some(Arc::clone(cuts)) } else { None }
+    };
     let all: Vec<_> = steps.values().filter_map(particular).collect();
     (!all.is_empty()).then(|| {
         Arc::new(move |before: &AnyBatch, after: &AnyBatch| all.iter().all(|cuts| cuts(before, after)))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use readout_api::{EngineKind, Plan, SettingError, Split, nearest};
+use readout_api::{EngineKind, Plan, SettingError, SplitPoints, nearest};
 use readout_codec::BatchType;
 use readout_data::State;
 use readout_data::detector::Detector;
@@ -60,7 +60,7 @@ impl Function {
     /// could be a path or a program, since those are for the node's operator to allow.
     pub fn need(&self) -> String {
         let engine = self.kind.name;
-        let text = self.kind.free_text(&self.settings);
+        let text = self.kind.free_form_strings(&self.settings);
         match self.code() {
             Some(hash) => code::need(hash),
             None if text.is_empty() => engine.to_owned(),
@@ -79,7 +79,7 @@ impl Function {
         plan.check_detector.as_ref().map_or(Ok(()), |check| check(detector))?;
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
-            (Split::Never(why), ..) => refuse(why),
+            (SplitPoints::Never(why), ..) => refuse(why),
             (_, Some(takes), Some(gives)) => Ok(Step { plan, takes, gives }),
             _ => refuse(
                 "a function takes one of hits, events, visibilities and images, and gives one. \

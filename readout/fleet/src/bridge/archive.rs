@@ -61,7 +61,7 @@ impl Settings for ArchiveSettings {
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.fleet_servers = Some(self.nats.urls());
         (plan.takes, plan.hosting, plan.exports) =
-            (vec![BatchType::from(self.takes).data()], Hosting::Display, true);
+            (vec![BatchType::from(self.takes).data()], Hosting::Shedding, true);
         check_name("name", &self.name)
     }
 

@@ -27,13 +27,13 @@ impl NearGap {
         let Some(window_ns) = self.window_ns else { return };
         self.near_ns = gap_ns.start - window_ns..gap_ns.end + window_ns;
         for (batch, _) in &mut self.waiting {
-            *batch = unpacker.flag(batch.clone(), &self.near_ns);
+            *batch = unpacker.flag_near_gap(batch.clone(), &self.near_ns);
         }
     }
 
     pub fn push(&mut self, mut batch: AnyBatch, unpacker: &mut Unpacker) {
         if batch.extent().time_ns.start < self.near_ns.end {
-            batch = unpacker.flag(batch, &self.near_ns);
+            batch = unpacker.flag_near_gap(batch, &self.near_ns);
         }
         let last_ns = batch.downcast::<Events>().and_then(|events| events.iter().map(|own| own.end_ns).max());
         let reach_ns =

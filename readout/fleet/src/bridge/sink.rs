@@ -61,7 +61,7 @@ impl Settings for SinkSettings {
         plan.fleet_servers = Some(self.nats.urls());
         let Some(course) = self.course.clone() else { return Ok(()) };
         plan.takes = vec![course.contents[&course.automaton.start].freight.data()];
-        (plan.hosting, plan.exports) = (if self.sheds { Hosting::Display } else { Hosting::Writer }, true);
+        (plan.hosting, plan.exports) = (if self.sheds { Hosting::Shedding } else { Hosting::Writer }, true);
         plan.routes = Some(course.routes(&self.nats, &course.automaton.start));
         plan.check_detector = Some(Arc::new(move |detector| {
             let why = "it must have a `detector` with the settings of the `channel-map` before this actor, or else \

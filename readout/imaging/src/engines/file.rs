@@ -132,7 +132,7 @@ impl Engine for ImageFile {
         } else if let Some(picture) = self.write()? {
             let text =
                 format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), picture.peak());
-            self.context.say(Level::Info, text);
+            self.context.log(Level::Info, text);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::f64::consts::TAU;
 
 use readout_api::counters;
 use readout_api::settings::value;
-use readout_api::{Context, Plan, SettingError, Settings, Split};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
 use readout_console::log::Level;
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
@@ -75,8 +75,8 @@ impl Settings for ImagerSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.split = match self.span()? {
-            Span::All => Split::Anywhere,
-            _ => Split::Never("a window needs the whole stream"),
+            Span::All => SplitPoints::Anywhere,
+            _ => SplitPoints::Never("a window needs the whole stream"),
         };
         self.framing.check()
     }
@@ -244,13 +244,13 @@ fn advise(field: &Field, is_suggested: bool, context: &Context) {
              choose another with --cell (cell in a graph)",
             Angle(2.0 * reach)
         );
-        context.say(Level::Info, text);
+        context.log(Level::Info, text);
     }
     if cell.0 > fringe.0 / 2.0 {
         let text = format!(
             "a cell of {cell} is over half the finest fringe, {fringe}, so sources may fall between pixels"
         );
-        context.say(Level::Warning, text);
+        context.log(Level::Warning, text);
     }
     let n = (1.0 - 2.0 * reach * reach).max(0.0).sqrt();
     let phase = TAU * field.observation.max_w * (1.0 - n);
@@ -259,6 +259,6 @@ fn advise(field: &Field, is_suggested: bool, context: &Context) {
             "the w term is left out, and over this field it reaches {phase:.1} rad, so sources far from the \
              centre are smeared and shifted; use fewer or smaller pixels"
         );
-        context.say(Level::Warning, text);
+        context.log(Level::Warning, text);
     }
 }

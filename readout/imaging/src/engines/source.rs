@@ -76,7 +76,7 @@ impl Settings for UvfitsSettings {
         let file = Uvfits::open(&self.file, stokes).map_err(|error| cannot_read(&self.file, &error))?;
         if let Some(cut) = &file.cut {
             context.counter(counters::DAMAGE_CUT_SHORT).add(1);
-            context.say(Level::Warning, format!("{}: {cut}", self.file.display()));
+            context.log(Level::Warning, format!("{}: {cut}", self.file.display()));
         }
         let passes = 2 + u64::from(self.preview);
         context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
@@ -214,7 +214,7 @@ impl UvfitsSource {
     fn start_run(&self, out: &mut Outlet<'_, Visibilities>) {
         if self.order.is_partial() {
             let text = "time goes back too often in this file, so some of it comes out of order";
-            self.context.say(Level::Warning, text.to_owned());
+            self.context.log(Level::Warning, text.to_owned());
         }
         self.context.counter(counters::RUNS).add(1);
         out.start_run(Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS, under_way: false });

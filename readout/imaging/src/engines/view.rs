@@ -28,7 +28,7 @@ impl Settings for ViewSettings {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        plan.hosting = Hosting::Display;
+        plan.hosting = Hosting::Shedding;
         Ok(())
     }
 
@@ -43,7 +43,7 @@ impl Settings for ViewSettings {
 struct Latest(Option<Picture>);
 
 impl Monitor for Latest {
-    fn show(&self, _: Option<&str>) -> Value {
+    fn to_json(&self, _: Option<&str>) -> Value {
         let Some(picture @ Picture { field, pixels, visibilities, .. }) = &self.0 else { return Value::Null };
         // The highest pixel of each block stands for it, so that no source is lost.
         let block = field.size.div_ceil(MAX_SHOWN);
@@ -82,7 +82,7 @@ impl View {
             let count = picture.visibilities;
             let hours = hours(picture);
             let text = format!("{count} visibilities at {hours:.2} h, with a peak of {:.6}", picture.peak());
-            self.context.say(Level::Info, text);
+            self.context.log(Level::Info, text);
             self.due = Instant::now() + REST;
         }
         self.newest.lock().0 = picture;

@@ -87,7 +87,7 @@ fn outline(counts: &[u64]) -> Vec<u64> {
 
 impl Monitor for Display {
     /// `part` is `sum` or a channel.
-    fn show(&self, part: Option<&str>) -> Value {
+    fn to_json(&self, part: Option<&str>) -> Value {
         let spectra = self.shown();
         let summary = |(name, spectrum): (String, Spectrum)| {
             let entries = spectrum.counts.iter().sum::<u64>();

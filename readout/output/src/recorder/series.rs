@@ -178,7 +178,7 @@ impl Series {
             let text = format!(
                 "the disk is slow: {path} has kept us waiting for {time:.1?}, and raw frames may be lost"
             );
-            self.layout.context.say(Level::Alarm, text);
+            self.layout.context.log(Level::Alarm, text);
         }
     }
 }

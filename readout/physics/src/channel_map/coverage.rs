@@ -139,19 +139,19 @@ impl Coverage {
         self.pending = None;
         if self.is_wrong() {
             if !std::mem::replace(&mut self.has_alarmed, true) {
-                self.context.say(Level::Alarm, self.mismatch());
+                self.context.log(Level::Alarm, self.mismatch());
             }
             return;
         }
         if std::mem::take(&mut self.has_alarmed) {
-            self.context.say(Level::Info, "hits have now come from the map's channels".to_owned());
+            self.context.log(Level::Info, "hits have now come from the map's channels".to_owned());
         }
         let is_untold = |module: &Module| !self.rows.contains_key(module) && !self.warned.contains(module);
         let untold: Vec<_> = self.modules().filter(is_untold).collect();
         if !untold.is_empty() {
             let modules = describe(untold.iter().copied());
             let text = format!("the map has no row for {modules}, whose hits are left out");
-            self.context.say(Level::Warning, text);
+            self.context.log(Level::Warning, text);
             self.warned.extend(untold);
         }
     }

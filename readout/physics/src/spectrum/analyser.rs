@@ -200,7 +200,7 @@ impl Analyser {
                 None if room > 0 => {
                     self.found.push((*sighting, view.resolution_hz));
                     if is_unknown(&hz) {
-                        self.context.say(
+                        self.context.log(
                             Level::Info,
                             format!("found a line at {hz:.1} Hz, {:.2}% deep", 100.0 * depth),
                         );

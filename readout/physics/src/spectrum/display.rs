@@ -89,7 +89,7 @@ impl Analyser {
 }
 
 impl Monitor for Analyser {
-    fn show(&self, _: Option<&str>) -> Value {
+    fn to_json(&self, _: Option<&str>) -> Value {
         let mut lines = self.shown_lines(&self.lines_hz, &self.recent(), false);
         lines.extend(
             self.followed

@@ -80,7 +80,7 @@ impl Child {
         };
         child.socket.set_read_timeout(Some(child.deadline))?;
         let id = child.await_start(context)?;
-        context.say(Level::Info, format!("{} is running as process {id}", child.name));
+        context.log(Level::Info, format!("{} is running as process {id}", child.name));
         Ok(child)
     }
 

@@ -3,11 +3,11 @@
 //! A link that starts late, loses frames or is read late differs from the others at one end, or for a moment.
 //! One whose counter is apart differs by as much at its first frame as at its newest, and goes on doing so.
 
-use readout_api::link_alarm::{LEAST_FRAMES, Skew};
+use readout_api::link_alarm::{MIN_SKEW_FRAMES, Skew};
 
 use super::link::Link;
 
-/// Like [`LEAST_FRAMES`], for links that have sent a whole run.
+/// Like [`MIN_SKEW_FRAMES`], for links that have sent a whole run.
 const LEAST_FRAMES_OF_WHOLE_RUN: u64 = 3;
 /// While data flows, the difference must stay as it is over so many looks.
 const STEADY_LOOKS: u32 = 2;
@@ -46,12 +46,13 @@ pub fn find<S>(links: &mut [Link<S>], look: Look, mut tell: impl FnMut(Skew)) {
     for (own, link) in counting {
         let at_first = own.start().wrapping_sub(*theirs.start()) as i64;
         let ahead = own.end().wrapping_sub(*theirs.end()) as i64;
-        let is_near = |other: i64| ahead.abs_diff(other) <= (LEAST_FRAMES / 2).max(ahead.unsigned_abs() / 8);
+        let is_near =
+            |other: i64| ahead.abs_diff(other) <= (MIN_SKEW_FRAMES / 2).max(ahead.unsigned_abs() / 8);
         let before = link.watch;
         let is_steady = has_advanced && before.newest < *own.end() && is_near(before.ahead);
         let steady_looks = if is_steady { before.steady_looks + 1 } else { 0 };
         let least = at_first.unsigned_abs().min(ahead.unsigned_abs());
-        let is_wide = at_first.signum() == ahead.signum() && least >= LEAST_FRAMES;
+        let is_wide = at_first.signum() == ahead.signum() && least >= MIN_SKEW_FRAMES;
         let is_apart = match look {
             Look::Flowing => is_wide && steady_looks >= STEADY_LOOKS,
             Look::AtEnd(true) if at_first == ahead => least >= LEAST_FRAMES_OF_WHOLE_RUN,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::counters;
 use readout_api::link_alarm::Alarm;
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_api::{Context, RunRequest, Share};
 use readout_data::{Frames, Slice, StrayReason};
 use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
@@ -145,7 +145,7 @@ impl Batcher {
         out.start_run(Run { id: self.run, number: stream.number, frame_ns: self.frame_ns, under_way: false });
         for (alarm, counter) in self.standing.iter().filter(|_| is_later_run) {
             counter.add(1);
-            self.links.context.post(NoticeBody::Alarm(*alarm, self.run), 1);
+            self.links.context.queue_notice(NoticeKind::Alarm(*alarm, self.run), 1);
         }
     }
 
@@ -234,14 +234,14 @@ impl Batcher {
     pub fn own(&self, sent: u32) -> Option<u32> {
         let is_known = self.share.of == 1
             || self.span.as_ref().is_none_or(|span| self.share.end_before(span.end) <= sent.into());
-        is_known.then(|| self.share.before(sent.into()) as u32)
+        is_known.then(|| self.share.count_before(sent.into()) as u32)
     }
 
     /// Notes that the links' run is ending with no End, which is a loss if it began with a Prestart.
     pub fn note_missing_end(&self) {
         if self.stream.as_ref().is_some_and(|stream| stream.is_open && stream.number.is_some()) {
             self.missing_ends.add(1);
-            self.links.context.post(NoticeBody::MissingEnd, 1);
+            self.links.context.queue_notice(NoticeKind::MissingEnd, 1);
         }
     }
 

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use readout_api::Context;
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_data::{Frame, Frames, Slice};
 use readout_runtime::RunId;
 
@@ -94,6 +94,6 @@ impl Readings {
             let now = jiff::Timestamp::try_from(SystemTime::now()).ok()?;
             now.checked_sub(jiff::SignedDuration::from_nanos(ago_ns)).ok()
         });
-        context.post(NoticeBody::Clock(run, readout_store::FrameTime { frame, time_ns, utc }), 1);
+        context.queue_notice(NoticeKind::Clock(run, readout_store::FrameTime { frame, time_ns, utc }), 1);
     }
 }

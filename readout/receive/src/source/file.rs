@@ -153,7 +153,7 @@ impl FileSettings {
                     paths.push(path);
                 } else {
                     context
-                        .say(Level::Warning, format!("{} is named twice, and is read once", path.display()));
+                        .log(Level::Warning, format!("{} is named twice, and is read once", path.display()));
                 }
             }
         }
@@ -195,11 +195,11 @@ impl FileSettings {
                 _ => continue,
             };
             context.counter(counter).add(amount);
-            context.say(Level::Warning, format!("{} {why}", path.display()));
+            context.log(Level::Warning, format!("{} {why}", path.display()));
         }
         if recorded.is_some_and(|recorded| recorded.is_incomplete) && !is_rebuilt {
             let text = format!("{} is an incomplete run; `readout verify` says why", directory.display());
-            context.say(Level::Warning, text);
+            context.log(Level::Warning, text);
         }
         Ok(paths)
     }
@@ -211,7 +211,7 @@ fn reserve_numbers(runs: &mut VecDeque<FileRun>, context: &Context) {
     for run in runs {
         if let Some(number) = run.recorded.take_if(|number| !taken.insert(*number)) {
             let text = format!("two runs have the number {number}, so the later one's rows get a new one");
-            context.say(Level::Warning, text);
+            context.log(Level::Warning, text);
         }
     }
     context.store.continue_numbering(&context.source, taken.last().copied().unwrap_or(0));
@@ -279,7 +279,7 @@ impl FileSource {
                 }
                 Some(why) => {
                     self.unreadable.add(1);
-                    self.intake.keeper.context.say(Level::Warning, file.cannot_read(&why).to_string());
+                    self.intake.keeper.context.log(Level::Warning, file.cannot_read(&why).to_string());
                 }
             }
         }

@@ -4,7 +4,7 @@
 //! impossible and the rest pass for hits. So frames are held back from a link's first hit until a few of its
 //! words have shown the order.
 
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_data::Slice;
 use readout_wire::ByteOrder;
 use readout_wire::hit::{HitWord, Port, TICK_NS};
@@ -144,12 +144,14 @@ impl HitOrders {
             evidence.for_kept += u32::from(is_hit(word) && !is_hit(word.swap_bytes()));
             evidence.for_swapped += u32::from(!is_hit(word) && is_hit(word.swap_bytes()));
             if is_hit(word) && is_hit(word.swap_bytes()) && evidence.count_ambiguous(word) && !self.is_given {
-                keeper.context.post(NoticeBody::AmbiguousOrder(evidence.link, slice.hit_order.other()), 1);
+                keeper
+                    .context
+                    .queue_notice(NoticeKind::AmbiguousOrder(evidence.link, slice.hit_order.other()), 1);
             }
         }
         evidence.verdict = evidence.judge();
         if evidence.verdict == Verdict::Swapped {
-            keeper.context.post(NoticeBody::HitOrder(evidence.link, slice.hit_order.other()), 1);
+            keeper.context.queue_notice(NoticeKind::HitOrder(evidence.link, slice.hit_order.other()), 1);
         }
         let is_doubtful = |link: &Evidence| link.verdict != Verdict::AsKept && link.for_swapped > 0;
         self.has_doubts = self.links.iter().any(is_doubtful);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use readout_api::counters;
 use readout_api::link_alarm::Alarm;
-use readout_api::notice::{Hint, NoticeBody};
+use readout_api::notice::{DamageHint, NoticeKind};
 use readout_api::{Context, Share};
 use readout_data::{Slice, StrayReason};
 use readout_runtime::Counter;
@@ -212,7 +212,7 @@ impl Intake {
                 self.keeper.context.count_fault(
                     &self.tallies.strangers,
                     1,
-                    NoticeBody::Stranger(origin.at(offset)),
+                    NoticeKind::Stranger(origin.at(offset)),
                 );
             }
             Token::Damage(damage) => {
@@ -272,10 +272,10 @@ impl Intake {
         let is_frame_length =
             |ns: &u64| ns * u64::from(view.frame()) == view.timestamp_ns() && ns.is_multiple_of(32);
         let frame_ns = implied_ns.filter(|&ns| ns >= super::MIN_FRAME_NS.into()).filter(is_frame_length);
-        self.keeper.damaged(Damage::Timestamp, slice.location(5), frame_ns.map(Hint::FrameLength));
+        self.keeper.damaged(Damage::Timestamp, slice.location(5), frame_ns.map(DamageHint::FrameLength));
         self.mistimed = self.mistimed.map(|count| count + u32::from(frame_ns.is_none()));
         if self.mistimed.take_if(|count| *count == MISTIMED_PROOF).is_some() {
-            self.keeper.context.post(NoticeBody::Untimed(view.link()), 1);
+            self.keeper.context.queue_notice(NoticeKind::Untimed(view.link()), 1);
         }
     }
 
@@ -396,11 +396,11 @@ impl Intake {
                 Alarm::Absent { .. } => {}
             }
             tallies.alarms.add(1);
-            context.post(NoticeBody::Alarm(alarm, self.batcher.run), 1);
+            context.queue_notice(NoticeKind::Alarm(alarm, self.batcher.run), 1);
         }
         for (stray, slice) in self.builder.aside.strays.drain(..) {
             let count_fault =
-                |counter| context.count_fault(counter, 1, NoticeBody::Stray(stray, slice.location(0)));
+                |counter| context.count_fault(counter, 1, NoticeKind::Stray(stray, slice.location(0)));
             match stray {
                 StrayReason::Repeated => tallies.repeated.add(1),
                 StrayReason::Late => count_fault(&tallies.late),

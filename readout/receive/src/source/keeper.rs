@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use readout_api::Context;
 use readout_api::counters;
-use readout_api::notice::{Hint, NoticeBody};
+use readout_api::notice::{DamageHint, NoticeKind};
 use readout_data::{FileId, Location, Slice};
 use readout_runtime::{BytePool, Bytes, Counter};
 use readout_wire::hit::Port;
@@ -68,7 +68,7 @@ impl Keeper {
                 && slice.payloads().filter_map(|payload| Port::new(payload.tag)).any(is_presumed)
             {
                 self.has_presumed = true;
-                self.context.post(NoticeBody::PresumedFadc(origin.at(offset)), 1);
+                self.context.queue_notice(NoticeKind::PresumedFadc(origin.at(offset)), 1);
             }
             self.store_with_hits_in(slice, hit_order)
         };
@@ -90,7 +90,7 @@ impl Keeper {
         self.pool.store(&self.swapped)
     }
 
-    pub fn damaged(&self, damage: Damage, place: Location, hint: Option<Hint>) {
-        self.context.count_fault(&self.damage[damage as usize], 1, NoticeBody::Damage(damage, place, hint));
+    pub fn damaged(&self, damage: Damage, place: Location, hint: Option<DamageHint>) {
+        self.context.count_fault(&self.damage[damage as usize], 1, NoticeKind::Damage(damage, place, hint));
     }
 }

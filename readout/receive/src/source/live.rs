@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::counters;
 use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
-use readout_api::notice::NoticeBody;
+use readout_api::notice::NoticeKind;
 use readout_api::settings::{Strings, value, yes};
 use readout_api::{Context, Listener, Plan, RunRequest, SettingError, Settings};
 use readout_console::log::Level;
@@ -153,8 +153,8 @@ impl Settings for VtpSettings {
         let numbering = Numbering::new(self.frame_ns, self.time_from, self.links.as_ref());
         let intake = Intake::new(roster, limits, numbering, share, hit_order, context)?;
         let receiver = Receiver::open(&endpoints, &options)?;
-        receiver.warnings().iter().for_each(|warning| context.say(Level::Warning, warning.clone()));
-        context.say(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
+        receiver.warnings().iter().for_each(|warning| context.log(Level::Warning, warning.clone()));
+        context.log(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
 
         // AF_XDP comes with plain sockets beside it.
         let is_open = |backend| {
@@ -300,13 +300,13 @@ impl VtpSource {
         context.count_fault(
             &self.kernel_drops,
             self.drops.kernel.saturating_sub(old.kernel),
-            NoticeBody::KernelDrops,
+            NoticeKind::KernelDrops,
         );
-        context.count_fault(&self.bypassed, self.drops.bypassed - old.bypassed, NoticeBody::Bypassed);
+        context.count_fault(&self.bypassed, self.drops.bypassed - old.bypassed, NoticeKind::Bypassed);
         self.malformed.add(self.drops.malformed - old.malformed);
         let Drops { refused, last_refused, evicted, last_evicted, .. } = self.drops;
-        context.count_fault(&self.refused, refused - old.refused, NoticeBody::Refused(last_refused));
-        context.count_fault(&self.evicted, evicted - old.evicted, NoticeBody::Evicted(last_evicted));
+        context.count_fault(&self.refused, refused - old.refused, NoticeKind::Refused(last_refused));
+        context.count_fault(&self.evicted, evicted - old.evicted, NoticeKind::Evicted(last_evicted));
         self.intake.add_losses(self.links.take_losses());
     }
 }

@@ -86,7 +86,7 @@ impl Merge {
                     selection,
                     index: waiting.len() as u64,
                     queue: VecDeque::new(),
-                    position: (0, share.before(first_frame).saturating_sub(REORDER)),
+                    position: (0, share.count_before(first_frame).saturating_sub(REORDER)),
                     reached: None,
                 });
             }

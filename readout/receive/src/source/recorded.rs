@@ -192,7 +192,7 @@ impl Assembly {
             self.hit_orders.correct(&mut frame.slices, &mut self.keeper);
             self.batcher.frame(
                 out,
-                self.batcher.share.before(number),
+                self.batcher.share.count_before(number),
                 frame.was_complete || filled,
                 &mut frame.slices,
             );

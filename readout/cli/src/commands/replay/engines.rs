@@ -34,7 +34,7 @@ pub fn are_unchanged<'a>(journal: &[Entry], configs: impl Iterator<Item = &'a Co
         let Entry::Engine { actor, command, files } = entry else { continue };
         let is_same = |own: &Actor| match own.plan.hosting {
             Hosting::Program => own.plan.command.as_ref() == Some(command),
-            Hosting::Guest => command.is_empty(),
+            Hosting::Plugin => command.is_empty(),
             _ => false,
         };
         if configs.clone().filter_map(|config| config.actor(actor)).any(is_same) {

@@ -7,7 +7,7 @@ use super::rows::{EventRows, FrameRows, HitRows, Rows};
 use super::sheet::Sheet;
 
 /// The heading and the rows of a batch. Of events, only those in `state` if one is given.
-pub fn sample(batch: &AnyBatch, state: Option<&str>) -> Vec<String> {
+pub fn batch_as_csv(batch: &AnyBatch, state: Option<&str>) -> Vec<String> {
     let text = as_csv::<FrameRows>(batch)
         .or_else(|| as_csv::<HitRows>(batch))
         .or_else(|| as_csv::<EventRows>(batch));
