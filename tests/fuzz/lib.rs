@@ -3,8 +3,8 @@
 
 use readout_files::{ReadItem, Reader};
 use readout_wire::dcrb::Pattern;
-use readout_wire::hit::Port;
 use readout_wire::demux::Demux;
+use readout_wire::hit::Port;
 use readout_wire::scan::{StreamScanner, Token};
 use readout_wire::slice::TimeSlice;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
