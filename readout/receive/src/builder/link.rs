@@ -1,278 +1,167 @@
-//! One link's count of frames: which of its slices to believe, and when it has started again.
+//! One link in the frame builder.
+//!
+//! A link has two independent state machines. [`state`] holds whether frames wait for the link, and which run
+//! its slices belong to. [`sender`] holds whether End has come, and whether the connection has closed.
 
-use std::collections::VecDeque;
-use std::ops::{Range, RangeInclusive};
+mod frame_counter;
+mod sender;
+mod slice_checks;
+mod slice_queues;
+mod state;
 
+use readout_api::link_alarm::Alarm;
 use readout_data::StrayReason;
+use readout_wire::slice::LinkId;
 
-use super::senders::Prestart;
-use super::skew::Watch;
-use super::{Aside, Item, Key, REORDER};
+use self::frame_counter::FrameCounter;
+pub use self::frame_counter::SkewHistory;
+use self::sender::Sender;
+pub use self::sender::SenderEvent;
+use self::slice_queues::SliceQueues;
+pub use self::state::Event;
+use self::state::{AlarmKind, State};
+use super::SliceAccount;
+use super::control_events::Prestart;
 
-/// A link has restarted its count once this many slices in a row go over old ground.
-const RESTART_PROOF: usize = 8;
+/// A link has restarted its counter once this many slices in a row have numbers that it has already passed.
+const RESTART_SLICES: usize = 8;
 
-/// How many recent slices are remembered, to tell a repeat from a new slice of the same number.
-const PRINTS: usize = 1024;
-
-/// How many of a link's holes are remembered, to tell a late slice from a restart.
-const HOLES: usize = 64;
-
-/// Why a link's slices belong to a later run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Restart {
-    /// Its count went back.
-    Counted,
-    /// It sent Prestart.
-    Announced,
+/// Identifies a link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LinkKey {
+    pub id: LinkId,
+    /// Distinguishes links with the same `id`: duplicates within one aggregated frame, and legacy links.
+    pub twin: u64,
 }
 
+impl LinkKey {
+    /// The id for the empty slices of a recorded legacy link, which name no crate. Such a slice counts in
+    /// place of any link's.
+    pub const UNNAMED: LinkId = LinkId { roc: 0, mask: u8::MAX };
+}
+
+/// Everything that the builder holds for one link.
 pub struct Link<S> {
-    pub key: Key,
-    /// Whether frames wait for it. Until its second slice it may be only a corrupt header.
-    pub member: bool,
-    /// Whether it has just become one, where frames are made of whichever links send.
-    pub is_newcomer: bool,
-    pub sender: u64,
-    /// The last that its sender announced, and the one that its slices of this run came after.
-    prestart: Option<Prestart>,
-    pub run_prestart: Option<Prestart>,
-    pub watch: Watch,
-    /// An alarm about it has been raised, and not withdrawn.
-    pub alarmed: bool,
-    /// Believed and unbuilt, by rising number.
-    pub queue: VecDeque<Item<S>>,
-    /// A slice that jumped ahead, held until something confirms or contradicts it.
-    pub suspect: Option<Item<S>>,
-    /// Slices behind the link's own count: late ones, or the start of its next run.
-    pub rewound: VecDeque<Item<S>>,
-    pub restart: Option<Restart>,
-    pub given_up: bool,
-    pub ended: bool,
-    pub closed: bool,
-    /// The frames that it says it sent in its next run, if that has ended before this one has.
-    pub sent_next: Option<u32>,
-    /// The highest number believed, and the lowest.
-    pub newest: Option<u64>,
-    oldest: u64,
-    /// The number of its last slice.
-    last: Option<u64>,
-    /// The others began a new run without it. Its count in the old one had come this far.
-    pub left_at: Option<u64>,
-    /// The first slice of the link that has just taken over this seat.
-    pub inherited: Option<Item<S>>,
-    holes: VecDeque<Range<u64>>,
-    prints: Vec<u64>,
+    pub key: LinkKey,
+    state: State,
+    pub sender: Sender,
+    pub counter: FrameCounter,
+    pub slices: SliceQueues<S>,
+    /// Whether the link became a member in mid-run, so that its next slice must raise [`Alarm::Joined`].
+    pub is_join_unreported: bool,
 }
 
 impl<S> Link<S> {
-    pub fn new(key: Key) -> Self {
+    /// Creates a candidate, without allocating.
+    pub fn new(key: LinkKey) -> Self {
         Self {
             key,
-            member: false,
-            is_newcomer: false,
-            sender: u64::MAX,
-            prestart: None,
-            run_prestart: None,
-            watch: Watch::default(),
-            alarmed: false,
-            queue: VecDeque::new(),
-            suspect: None,
-            rewound: VecDeque::new(),
-            restart: None,
-            given_up: false,
-            ended: false,
-            closed: false,
-            sent_next: None,
-            newest: None,
-            oldest: u64::MAX,
-            last: None,
-            left_at: None,
-            inherited: None,
-            holes: VecDeque::new(),
-            prints: Vec::new(),
+            state: State::Candidate,
+            sender: Sender::default(),
+            counter: FrameCounter::default(),
+            slices: SliceQueues::default(),
+            is_join_unreported: false,
         }
     }
 
-    /// Makes it a member, with all the memory that it should ever need for a backlog of `frames`.
-    pub fn enrol(&mut self, frames: usize) {
-        self.member = true;
-        self.queue.reserve(frames);
-        self.rewound.reserve(frames);
-        self.holes.reserve(HOLES);
-        self.prints.resize(PRINTS, 0);
+    /// Changes the state, and returns the alarm that the change raises.
+    #[inline(always)]
+    fn apply(&mut self, event: Event) -> Option<AlarmKind> {
+        let (state, alarm) = self.state.next(event);
+        self.state = state;
+        alarm
     }
 
-    /// Whether more of this run may come from it. A finished link may yet reconnect or be overtaken by its
-    /// own datagrams, unless the others are `moving_on` to the next run.
-    pub fn is_awaited(&self, moving_on: bool) -> bool {
-        self.member && !self.given_up && self.restart.is_none() && !(moving_on && (self.ended || self.closed))
+    /// Changes the state, and appends any alarm that the change raises to `alarms`.
+    #[inline(always)]
+    pub fn apply_and_report(&mut self, event: Event, next_frame: u64, alarms: &mut Vec<Alarm>) {
+        let Some(kind) = self.apply(event) else { return };
+        let first_missing = self.counter.newest().map_or(0, |newest| newest + 1);
+        alarms.push(match kind {
+            AlarmKind::GivenUp => Alarm::GivenUp(self.key.id, first_missing),
+            AlarmKind::Restarted => Alarm::Restarted(self.key.id, first_missing),
+            AlarmKind::Returned => Alarm::Returned(self.key.id, next_frame),
+        });
     }
 
+    /// Makes the link a member, and allocates all that it needs for a backlog of `queue_capacity` slices.
+    pub fn make_member(&mut self, queue_capacity: usize) {
+        self.apply(Event::Admitted);
+        self.slices.allocate(queue_capacity);
+        self.counter.allocate();
+    }
+
+    /// Whether a complete frame needs a slice from this link.
+    pub fn is_member(&self) -> bool {
+        !matches!(self.state, State::Candidate)
+    }
+
+    /// Whether the builder waits for more of the current run from this link. A link that has ended or closed
+    /// may yet reconnect, or its End may have overtaken its datagrams. It is awaited unless `is_run_changing`.
+    pub fn is_awaited(&self, is_run_changing: bool) -> bool {
+        matches!(self.state, State::Awaited { .. }) && !(is_run_changing && self.sender.has_stopped())
+    }
+
+    /// Whether the slices that the link now sends belong to a later run.
+    pub fn has_restarted(&self) -> bool {
+        matches!(self.state, State::Restarted { .. } | State::InNextRun)
+    }
+
+    /// Whether the link has sent the Prestart of a later run.
+    pub fn has_announced_next_run(&self) -> bool {
+        matches!(self.state, State::InNextRun)
+    }
+
+    /// Whether the link restarted its counter while the other links, which have reached `frame`, continued.
+    pub fn has_restarted_alone(&self, frame: u64) -> bool {
+        matches!(self.state, State::Restarted { .. })
+            && self.counter.newest().is_some_and(|newest| frame > newest + RESTART_SLICES as u64)
+    }
+
+    /// Whether the link has sent a slice of the current run.
     pub fn has_data(&self) -> bool {
-        self.newest.is_some() || self.suspect.is_some()
+        self.counter.newest().is_some() || self.slices.suspect.is_some()
     }
 
-    /// From the lowest frame that it has sent of this run to the highest.
-    pub fn span(&self) -> Option<RangeInclusive<u64>> {
-        Some(self.oldest..=self.newest?)
-    }
-
-    /// Whether it restarted its count while the others, which have reached `frame`, went on.
-    pub fn is_alone(&self, frame: u64) -> bool {
-        self.restart == Some(Restart::Counted)
-            && self.newest.is_some_and(|newest| frame > newest + RESTART_PROOF as u64)
-    }
-
-    /// Notes who sends its next slice, and that sender's last Prestart.
+    /// Acts on the last Prestart of the sender of the link's next slice, if that Prestart is new to the link.
     #[inline]
-    pub fn hear_from(&mut self, sender: u64, prestart: Option<Prestart>, next: u64, aside: &mut Aside<S>) {
-        if let Some(Prestart { run, .. }) = prestart.filter(|_| prestart != self.prestart) {
-            // A link that reconnects may repeat its Prestart, and then only its count can tell what it means.
-            if self.has_data() && (self.ended || self.prestart.is_some_and(|old| old.run != run)) {
-                self.believe_suspect(next, aside);
-                self.restart = Some(Restart::Announced);
-            }
-            (self.prestart, self.left_at) = (prestart, None);
-            if self.restart.is_none() {
-                self.run_prestart = prestart;
-            }
-        }
-        (self.sender, self.closed) = (sender, false);
-    }
-
-    /// Sets aside everything that it holds.
-    pub fn dismiss(&mut self, stray: StrayReason, aside: &mut Aside<S>) {
-        let held = self.suspect.take().into_iter().chain(self.queue.drain(..)).chain(self.rewound.drain(..));
-        held.for_each(|item| aside.put(stray, item));
-    }
-
-    /// Whether it has sent frame `next`, or so much after it that the frame is not merely delayed.
-    pub fn has_settled(&self, next: Option<u64>) -> bool {
-        self.queue.len() > REORDER as usize
-            || self.queue.front().is_some_and(|item| Some(item.number) == next)
-    }
-
-    /// Forgets what it has sent, so that the same again is a new run and not a repeat.
-    pub fn forget_prints(&mut self) {
-        self.prints.fill(0);
-    }
-
-    /// Forgets the run, and takes what it had sent of the next one afresh.
-    pub fn renew(&mut self, aside: &mut Aside<S>) {
-        (self.newest, self.restart, self.given_up, self.alarmed) = (None, None, false, false);
-        self.oldest = u64::MAX;
-        self.watch = Watch::default();
-        self.run_prestart = self.prestart;
-        self.holes.clear();
-        self.forget_prints();
-        let rewound: Vec<_> = self.rewound.drain(..).collect();
-        rewound.into_iter().for_each(|item| self.push(item, 0, aside));
-    }
-
-    /// Takes a slice. `next` is the first frame that has not been built.
-    pub fn push(&mut self, mut item: Item<S>, next: u64, aside: &mut Aside<S>) {
-        let number = item.number;
-        item.is_in_sequence = self.last.replace(number) == number.checked_sub(1);
-        if self.left_at.take().is_some_and(|old| (old..old + REORDER).contains(&number)) {
-            self.left_at = Some(number);
-            return aside.put(StrayReason::Unbuilt, item);
-        }
-        let last_rewound = self.rewound.back().map(|last| last.number);
-        // A restarted count that merely overtakes the old one matches nothing. It must jump to the others'.
-        let matches_others = Some(number) > self.newest && number + RESTART_PROOF as u64 >= next;
-        if self.restart == Some(Restart::Counted)
-            && matches_others
-            && last_rewound.is_none_or(|last| number > last + 1)
-        {
-            self.restart = None;
-            self.rewound.drain(..).for_each(|item| aside.put(StrayReason::Unbuilt, item));
-        }
-        if self.restart.is_some() {
-            return self.rewound.push_back(item);
-        }
-        let same = |other: &Item<S>| other.print == item.print;
-        if self.prints.get(number as usize % PRINTS) == Some(&item.print)
-            || self.suspect.iter().chain(self.rewound.back()).any(same)
-        {
-            return aside.put(StrayReason::Repeated, item);
-        }
-
-        if self.newest.is_some_and(|newest| {
-            number <= newest && (number < next || number + REORDER < newest || self.find(number).is_ok())
-        }) {
-            if last_rewound.is_some_and(|last| !(last + 1..last + REORDER).contains(&number)) {
-                self.settle_rewound(next, aside);
-            }
-            self.rewound.push_back(item);
-            // Slices that fill a hole are more likely late, and take more proof.
-            let fills_hole = self.holes.iter().any(|hole| hole.contains(&self.rewound[0].number));
-            if self.rewound.len() >= if fills_hole { REORDER as usize } else { RESTART_PROOF } {
-                self.believe_suspect(next, aside);
-                self.restart = Some(Restart::Counted);
-            }
+    pub fn follow_prestart(
+        &mut self,
+        prestart: Option<Prestart>,
+        next_frame: u64,
+        account: &mut SliceAccount<S>,
+    ) {
+        let Some(Prestart { run, .. }) = prestart.filter(|_| prestart != self.sender.last_prestart) else {
             return;
+        };
+        // A link that reconnects may repeat its Prestart. Only its frame counter can then show a new run.
+        let has_other_number = self.sender.last_prestart.is_some_and(|last| last.run != run);
+        if self.has_data() && (self.sender.has_ended() || has_other_number) {
+            self.accept_suspect(next_frame, account);
+            self.apply(Event::NextRunAnnounced);
         }
-        self.settle_rewound(next, aside);
-
-        if self.suspect.as_ref().is_none_or(|suspect| number + REORDER >= suspect.number) {
-            self.believe_suspect(next, aside);
-        } else if let Some(wild) = self.suspect.take_if(|_| Some(number) > self.newest) {
-            aside.put(StrayReason::Wild, wild);
-        }
-        if self.newest.is_none_or(|newest| number > newest + REORDER) {
-            self.suspect = Some(item);
-        } else {
-            self.believe(item, next, aside);
-        }
-    }
-
-    pub fn believe_suspect(&mut self, next: u64, aside: &mut Aside<S>) {
-        if let Some(suspect) = self.suspect.take() {
-            self.believe(suspect, next, aside);
+        self.sender.last_prestart = prestart;
+        self.counter.leave_previous_run();
+        if !self.has_restarted() {
+            self.sender.run_prestart = prestart;
         }
     }
 
-    /// Decides that the rewound slices were no restart after all.
-    pub fn settle_rewound(&mut self, next: u64, aside: &mut Aside<S>) {
-        while let Some(item) = self.rewound.pop_front() {
-            if item.number + REORDER < self.oldest {
-                aside.put(StrayReason::Wild, item);
-            } else {
-                self.believe(item, next, aside);
-            }
+    /// Forgets the current run, and checks and queues the slices that the link has sent of the next one.
+    /// `is_named` says that the user listed the link, which then stays a member even if it has not restarted.
+    pub fn switch_to_next_run(&mut self, is_named: bool, account: &mut SliceAccount<S>) {
+        let mut may_send_more_of_old_run = false;
+        if !self.has_restarted() {
+            self.slices.set_aside_all(StrayReason::Late, account);
+            may_send_more_of_old_run = !self.sender.has_ended();
+            self.sender.apply(SenderEvent::Reset);
         }
-    }
-
-    fn believe(&mut self, item: Item<S>, next: u64, aside: &mut Aside<S>) {
-        if let Some(print) = self.prints.get_mut(item.number as usize % PRINTS) {
-            *print = item.print;
+        self.apply(Event::RunChanged { is_named });
+        self.counter.reset(may_send_more_of_old_run);
+        self.sender.run_prestart = self.sender.last_prestart;
+        let rewound: Vec<_> = self.slices.rewound.drain(..).collect();
+        for slice in rewound {
+            self.push(slice, 0, account);
         }
-        if let Some(newest) = self.newest.filter(|newest| item.number > newest + 1) {
-            if self.holes.len() == HOLES {
-                self.holes.pop_front();
-            }
-            self.holes.push_back(newest + 1..item.number);
-        }
-        (self.newest, self.oldest) = (self.newest.max(Some(item.number)), self.oldest.min(item.number));
-        match self.find(item.number) {
-            _ if item.number < next => aside.put(StrayReason::Late, item),
-            Ok(index) if self.queue[index].print == item.print => aside.put(StrayReason::Repeated, item),
-            // A short jump passes for disorder, until the slice that really has the number comes in its turn.
-            Ok(index) if item.is_in_sequence && !self.queue[index].is_in_sequence => {
-                aside.put(StrayReason::Wild, std::mem::replace(&mut self.queue[index], item));
-            }
-            Ok(_) => aside.put(StrayReason::Conflicting, item),
-            Err(index) if index == self.queue.len() => self.queue.push_back(item),
-            Err(index) => self.queue.insert(index, item),
-        }
-    }
-
-    #[inline]
-    fn find(&self, number: u64) -> Result<usize, usize> {
-        if self.queue.back().is_none_or(|last| last.number < number) {
-            return Err(self.queue.len());
-        }
-        self.queue.binary_search_by_key(&number, |item| item.number)
     }
 }

@@ -11,7 +11,7 @@ use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 use readout_wire::slice::LinkId;
 
 use super::clock::Clock;
-use crate::builder::{MAX_LINKS, REORDER};
+use crate::builder::{MAX_LINKS, REORDER_FRAMES};
 
 /// A batch ends once it has this many hits, so that it stays in the cache from engine to engine.
 const MAX_HITS: u64 = 1 << 16;
@@ -210,7 +210,7 @@ impl Batcher {
             stream.first_rank = Some(rank);
             // A link that reconnects may repeat its Prestart.
             let is_live = slices.iter().any(|slice| slice.arrived.is_some());
-            stream.was_joined_late |= is_live && rank > REORDER && began_ago > self.clock.age();
+            stream.was_joined_late |= is_live && rank > REORDER_FRAMES && began_ago > self.clock.age();
         }
         if self.is_wanted() {
             self.open(out);

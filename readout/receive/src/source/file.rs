@@ -24,10 +24,10 @@ use super::merge::Merge;
 use super::numbering::Numbering;
 use super::run_directory::{self, Recorded, recorded_files};
 use super::{link_list, parts};
-use crate::builder::{Limits, Roster};
+use crate::builder::{ExpectedLinks, Limits};
 
 /// A file has no clock, and its links may lie far apart in it, so only memory limits the wait for one.
-const LIMITS: Limits = Limits { lead: 1 << 24, bytes: 64 << 20 };
+const LIMITS: Limits = Limits { lead_frames: 1 << 24, buffer_bytes: 64 << 20 };
 
 /// The most that one turn builds.
 const TURN_BYTES: usize = 256 << 10;
@@ -246,7 +246,7 @@ impl FileRun {
 
 struct FileSource {
     intake: Intake,
-    roster: Roster,
+    roster: ExpectedLinks,
     runs: VecDeque<FileRun>,
     current: Option<Merge>,
     ended: Vec<Ended>,
@@ -261,8 +261,8 @@ impl FileSource {
         intake.is_recorded_run = run.is_recorded;
         // Slices are then added to frames that an earlier builder marked as lacking them.
         let fills_frames = run.is_recorded && run.is_merged;
-        intake.believes_error_bits = !fills_frames && !matches!(self.roster, Roster::Named(_));
-        run.links.into_iter().for_each(|link| intake.builder.expect(link));
+        intake.believes_error_bits = !fills_frames && !matches!(self.roster, ExpectedLinks::Named(_));
+        run.links.into_iter().for_each(|link| intake.builder.expect_link(link));
         // A run that is recorded again goes by its new number.
         intake.batcher.recorded = run.recorded.filter(|_| !intake.keeper.context.store.is_recording());
         self.current = Some(run.merge);

@@ -20,7 +20,7 @@ use super::batcher::{Batcher, Out};
 use super::hit_order::HitOrders;
 use super::keeper::{Keeper, Origin};
 use super::numbering::Numbering;
-use crate::builder::{Builder, Item, Key, Limits, Roster, Step};
+use crate::builder::{Builder, ExpectedLinks, Limits, LinkKey, NumberedSlice, Step};
 
 /// After so many wrong timestamps with no right one between, it is the sender's way and not damage.
 const MISTIMED_PROOF: u32 = 8;
@@ -29,14 +29,14 @@ const MISTIMED_PROOF: u32 = 8;
 pub enum Entry {
     Slice(Numbered),
     /// A link that an aggregator had no slice from.
-    Link(Key),
+    Link(LinkKey),
     /// With the ROC whose record held it.
     Control(Control, Option<u16>),
 }
 
 /// A slice that has been kept, and its place in the stream.
 pub struct Numbered {
-    pub key: Key,
+    pub key: LinkKey,
     rank: u64,
     fingerprint: u64,
     is_faulty: bool,
@@ -96,7 +96,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(
-        roster: Roster,
+        roster: ExpectedLinks,
         limits: Limits,
         numbering: Numbering,
         share: Share,
@@ -106,8 +106,12 @@ impl Intake {
         Ok(Self {
             builder: Builder::new(roster, limits),
             batcher: Batcher::new(numbering.frame_ns, share, context),
-            keeper: Keeper::new(super::pool_bytes(limits.bytes), context)?,
-            hit_orders: HitOrders::new(numbering.frame_ns, hit_order.is_some(), limits.lead.min(1 << 16)),
+            keeper: Keeper::new(super::pool_bytes(limits.buffer_bytes), context)?,
+            hit_orders: HitOrders::new(
+                numbering.frame_ns,
+                hit_order.is_some(),
+                limits.lead_frames.min(1 << 16),
+            ),
             numbering,
             hit_order,
             believes_error_bits: true,
@@ -144,7 +148,7 @@ impl Intake {
     }
 
     /// Forgets the links, for data that has nothing to do with what came before. No run may be open.
-    pub fn start_afresh(&mut self, roster: Roster, limits: Limits) {
+    pub fn start_afresh(&mut self, roster: ExpectedLinks, limits: Limits) {
         self.builder = Builder::new(roster, limits);
         self.hit_orders.forget();
         self.numbering.restart();
@@ -170,20 +174,20 @@ impl Intake {
         match token {
             Token::Slice(slice) => {
                 let is_nameless = slice.link().roc == 0 && slice.payloads().next().is_none();
-                let id = if is_nameless { Key::NAMELESS } else { slice.link() };
+                let id = if is_nameless { LinkKey::UNNAMED } else { slice.link() };
                 let twin =
                     self.aggregated.iter().filter(|&&other| other == (id, slice.frame())).count() as u64;
                 if self.aggregate.is_some() && self.aggregated.len() < self.aggregated.capacity() {
                     self.aggregated.push((id, slice.frame()));
                 }
-                return self.keep(Key { id, twin }, &slice, self.hit_order, origin, offset);
+                return self.keep(LinkKey { id, twin }, &slice, self.hit_order, origin, offset);
             }
             Token::Legacy(frame) => {
                 let mut bytes = std::mem::take(&mut self.legacy);
                 bytes.clear();
                 frame.write_slice(&mut bytes, self.numbering.frame_ns);
                 // An empty frame names no ROC, so only the connection can name the link.
-                let key = Key { twin: sender.id + 1, ..Key::default() };
+                let key = LinkKey { twin: sender.id + 1, ..LinkKey::default() };
                 let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)).ok();
                 let entry = slice.and_then(|slice| self.keep(key, &slice, None, origin, offset));
                 self.legacy = bytes;
@@ -196,12 +200,12 @@ impl Intake {
                 return Some(Entry::Control(control, roc));
             }
             Token::Frame(header) => {
-                self.builder.note_aggregated();
+                self.builder.on_aggregated_frame();
                 self.aggregate = Some(header.error);
                 self.aggregated.clear();
             }
             Token::Handshake(_) if self.now.is_some() => {
-                self.builder.note_greeting(sender.id);
+                self.builder.on_handshake(sender.id);
                 self.leave_aggregate();
             }
             Token::Block(_) | Token::Compressed(..) | Token::Handshake(_) | Token::Preamble => {
@@ -226,7 +230,7 @@ impl Intake {
     #[inline(always)]
     fn keep(
         &mut self,
-        key: Key,
+        key: LinkKey,
         slice: &TimeSlice<'_>,
         hit_order: Option<ByteOrder>,
         origin: Origin,
@@ -284,22 +288,26 @@ impl Intake {
     pub fn enter(&mut self, out: Out<'_, '_>, sender: u64, entry: Entry) {
         match entry {
             Entry::Slice(Numbered { key, rank, fingerprint, is_faulty, slice }) => {
-                if !self.builder.knows(key) {
+                if !self.builder.has_link(key) {
                     self.meet(out, &slice);
                 }
                 let bytes = slice.bytes.len();
-                if self.builder.push(sender, key, Item::new(rank, fingerprint, bytes, is_faulty, slice)) {
+                if self.builder.push(
+                    sender,
+                    key,
+                    NumberedSlice::new(rank, fingerprint, bytes, is_faulty, slice),
+                ) {
                     self.taken += 1;
                     self.work += work(bytes);
                 }
             }
-            Entry::Link(key) => self.builder.note_link(key),
+            Entry::Link(key) => self.builder.on_listed_link(key),
             Entry::Control(control, roc) => {
                 // The builder sees one change of run at a time.
                 if self.builder.has_restart() {
                     self.pump(out, usize::MAX);
                 }
-                self.builder.control(sender, control, roc);
+                self.builder.on_control(sender, control, roc);
                 self.taken += 1;
             }
         }
@@ -310,13 +318,13 @@ impl Intake {
     fn meet(&mut self, out: Out<'_, '_>, slice: &Slice) {
         if self.builder.has_restart() {
             self.pump(out, usize::MAX);
-        } else if self.builder.is_deserted() {
+        } else if self.builder.new_link_starts_run() {
             self.builder.end_run();
             self.pump(out, usize::MAX);
             self.builder.forget_links();
         }
         if self.now.is_some() {
-            self.builder.note_crate(slice.view().link().roc, slice.view().status().links());
+            self.builder.set_declared_links(slice.view().link().roc, slice.view().status().links());
         }
     }
 
@@ -336,7 +344,7 @@ impl Intake {
             if let Some(Step::RunStart(number)) = step {
                 self.batcher.start_run(out, number);
             }
-            if !self.builder.aside.strays.is_empty() || !self.builder.alarms.is_empty() {
+            if !self.builder.account.strays.is_empty() || !self.builder.alarms.is_empty() {
                 self.set_aside(out);
             }
             match step {
@@ -352,7 +360,7 @@ impl Intake {
                     }
                     self.batcher.end_run(out, sent.and_then(|sent| self.batcher.own(sent)));
                 }
-                Some(Step::RunStart(_) | Step::Strays) => {}
+                Some(Step::RunStart(_) | Step::TakeStrays) => {}
                 None => return true,
             }
             if bytes == 0 {
@@ -363,7 +371,7 @@ impl Intake {
 
     #[cold]
     fn set_aside(&mut self, out: Out<'_, '_>) {
-        let strays = self.builder.aside.strays.iter_mut().map(|(_, slice)| slice);
+        let strays = self.builder.account.strays.iter_mut().map(|(_, slice)| slice);
         self.hit_orders.correct(strays, &mut self.keeper);
         let context = &self.keeper.context;
         let tallies = &self.tallies;
@@ -398,7 +406,7 @@ impl Intake {
             tallies.alarms.add(1);
             context.queue_notice(NoticeKind::Alarm(alarm, self.batcher.run), 1);
         }
-        for (stray, slice) in self.builder.aside.strays.drain(..) {
+        for (stray, slice) in self.builder.account.strays.drain(..) {
             let count_fault =
                 |counter| context.count_fault(counter, 1, NoticeKind::Stray(stray, slice.location(0)));
             match stray {

@@ -3,16 +3,16 @@
 use readout_api::SettingError;
 use readout_api::framing::{LinkList, NamedLink};
 
-use crate::builder::{MAX_LINKS, Roster};
+use crate::builder::{ExpectedLinks, MAX_LINKS};
 
 /// No two counters of 32 bits are further apart.
 const MAX_OFFSET: u64 = 1 << 32;
 
 /// With no list, frames are made of every link that sends.
-pub fn roster(list: Option<&LinkList>) -> Result<Roster, SettingError> {
+pub fn roster(list: Option<&LinkList>) -> Result<ExpectedLinks, SettingError> {
     let roster = match list {
-        None => Roster::Open,
-        Some(LinkList::Count(count)) => Roster::Count(*count),
+        None => ExpectedLinks::Any,
+        Some(LinkList::Count(count)) => ExpectedLinks::Count(*count),
         Some(LinkList::Named(named)) => {
             let mut ids: Vec<_> = named.iter().map(NamedLink::id).collect();
             ids.sort_unstable();
@@ -21,9 +21,9 @@ pub fn roster(list: Option<&LinkList>) -> Result<Roster, SettingError> {
             SettingError::unless(are_masks, "links", "a mask has four bits: 1, 2, 4 or 8")?;
             let are_offsets = named.iter().all(|link| link.frame_offset.unsigned_abs() <= MAX_OFFSET);
             SettingError::unless(are_offsets, "links", "a `frame_offset` is at most 2^32 either way")?;
-            Roster::Named(ids)
+            ExpectedLinks::Named(ids)
         }
     };
-    SettingError::unless((1..=MAX_LINKS).contains(&roster.seats()), "links", "must be from 1 to 64")?;
+    SettingError::unless((1..=MAX_LINKS).contains(&roster.max_members()), "links", "must be from 1 to 64")?;
     Ok(roster)
 }

@@ -145,7 +145,8 @@ impl Settings for VtpSettings {
             verify_checksums: self.verify_checksums,
             allow: self.allow.clone(),
         };
-        let limits = Limits { lead: self.lead_frames as usize, bytes: (self.buffer_mib as usize) << 20 };
+        let limits =
+            Limits { lead_frames: self.lead_frames as usize, buffer_bytes: (self.buffer_mib as usize) << 20 };
         // A real link is never slowed by being held to twice its rate.
         let frame_time = Duration::from_nanos(u64::from(self.frame_ns) / 2);
         let share = self.share.unwrap_or_default();
@@ -240,7 +241,7 @@ impl VtpSource {
                 Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, visit),
                 Arrival::Closed => {
                     if let Some(sender) = links.close(&peer, visit).filter(|sender| !sender.is_stranger) {
-                        intake.builder.close(sender.id);
+                        intake.builder.on_close(sender.id);
                         intake.taken += 1;
                     }
                 }
@@ -256,15 +257,15 @@ impl VtpSource {
     /// Acts on a silence. Strangers cannot break one, and it counts only once our own queues are empty.
     fn after_silence(&mut self, silence: Duration) {
         let builder = &mut self.intake.builder;
-        let limit = if builder.awaits_newcomers() { SILENCE_AT_START } else { SILENCE };
-        let linger = if builder.takes_any_link() && builder.awaits_newcomers() { limit } else { LINGER };
-        if silence >= linger && builder.is_over(self.stop_at_end) {
-            builder.tell_of_absence();
+        let limit = if builder.awaits_new_links() { SILENCE_AT_START } else { SILENCE };
+        let linger = if builder.expects_any_link() && builder.awaits_new_links() { limit } else { LINGER };
+        if silence >= linger && builder.have_all_ended(self.stop_at_end) {
+            builder.report_absent_links();
             builder.end_run();
             self.state = if self.stop_at_end { State::Ending } else { State::Quiet };
             self.links.flush();
         } else if silence >= limit {
-            builder.tell_of_absence();
+            builder.report_absent_links();
             builder.flush();
             self.state = State::Quiet;
         } else {
@@ -278,7 +279,7 @@ impl VtpSource {
     fn take_order(&mut self, out: &mut Outlet<'_, Frames>, is_receiving: bool, now: Instant) {
         let Some(order) = self.intake.keeper.context.run_requests.pending() else { return };
         let is_run_opening = self.intake.builder.has_frame() && !self.intake.batcher.has_stream();
-        let is_over = self.intake.builder.is_over(false);
+        let is_over = self.intake.builder.have_all_ended(false);
         let is_early = (is_run_opening && !is_over) || (is_receiving && order == RunRequest::Start);
         if is_early && now < *self.order_by.get_or_insert(now + ORDER_DELAY) {
             return;
@@ -286,7 +287,7 @@ impl VtpSource {
         if is_over {
             self.intake.builder.end_run();
             self.intake.pump(out, usize::MAX);
-        } else if self.intake.builder.is_over(true) && !self.intake.builder.has_end() {
+        } else if self.intake.builder.have_all_ended(true) && !self.intake.builder.has_end() {
             self.intake.batcher.note_missing_end();
         }
         self.intake.batcher.obey(out, order);
@@ -325,7 +326,7 @@ impl Source for VtpSource {
             received = self.receive(out)?;
             if self.intake.taken != taken {
                 self.state = State::Flowing(now);
-                let slice_time = self.frame_time / self.intake.builder.links() as u32;
+                let slice_time = self.frame_time / self.intake.builder.links_per_frame() as u32;
                 self.receive_due = now + slice_time * (self.intake.taken - taken) as u32;
             } else if let (State::Flowing(since), false) = (self.state, received) {
                 self.after_silence(now - since);
@@ -333,7 +334,8 @@ impl Source for VtpSource {
             if stopping && (!received || now >= *self.stop_by.get_or_insert(now + DRAIN)) {
                 self.links.flush();
                 self.count_drops();
-                self.intake.expects_end = self.state == State::Quiet || self.intake.builder.is_over(true);
+                self.intake.expects_end =
+                    self.state == State::Quiet || self.intake.builder.have_all_ended(true);
                 self.intake.builder.end_run();
                 self.state = State::Ending;
             }
@@ -341,7 +343,7 @@ impl Source for VtpSource {
         self.take_order(out, received || is_held, now);
         if now >= self.drops_due {
             self.drops_due = now + DROPS_PERIOD;
-            self.intake.builder.compare_counts();
+            self.intake.builder.compare_counters();
             self.count_drops();
         }
         let mut budget = std::mem::take(&mut self.intake.work);

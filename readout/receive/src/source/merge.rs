@@ -14,7 +14,7 @@ use super::files::{Ended, Files};
 use super::intake::{Entry, Intake};
 use super::numbering::Numbering;
 use super::parts::{Pieces, Run, Series};
-use crate::builder::{REORDER, has_true_count};
+use crate::builder::{REORDER_FRAMES, has_valid_end_count};
 
 /// An input has reached the lowest frame of its next so many slices, so a wild number holds up no other.
 const LOOKAHEAD: usize = 8;
@@ -86,7 +86,7 @@ impl Merge {
                     selection,
                     index: waiting.len() as u64,
                     queue: VecDeque::new(),
-                    position: (0, share.count_before(first_frame).saturating_sub(REORDER)),
+                    position: (0, share.count_before(first_frame).saturating_sub(REORDER_FRAMES)),
                     reached: None,
                 });
             }
@@ -210,7 +210,7 @@ impl Input {
         let (lowest, highest) =
             ranks.fold((u64::MAX, 0), |(low, high), rank| (low.min(rank), high.max(rank)));
         let reached = self.reached.map_or(0, |(reached, _)| reached);
-        if highest + REORDER < reached {
+        if highest + REORDER_FRAMES < reached {
             self.reached = None;
             self.position = (run + 1, lowest);
             return false;
@@ -229,7 +229,7 @@ impl Input {
                 runs.entry(self.position.0).or_default().number = Some(number);
             }
             Control::End { frames, .. } => {
-                let is_true = self.reached.is_none_or(|(_, mask)| has_true_count(mask));
+                let is_true = self.reached.is_none_or(|(_, mask)| has_valid_end_count(mask));
                 let sent = &mut runs.entry(self.position.0).or_default().sent;
                 *sent = Some(if is_true { frames } else { 0 }).max(*sent);
             }

@@ -105,7 +105,7 @@ impl Settings for RunSettings {
                 batcher,
                 numbering,
                 hit_orders: HitOrders::new(self.frame_ns, true, HOLD_SLICES),
-                links: self.links.is_some().then_some(link_list::roster(self.links.as_ref())?.seats()),
+                links: self.links.is_some().then_some(link_list::roster(self.links.as_ref())?.max_members()),
                 waiting: BTreeMap::new(),
                 next: 0,
                 error: false,
