@@ -1,19 +1,14 @@
-//! What is known of a detector: where each channel is, and how it responds.
+//! The detector's channel map: each channel's address, position, gain and time offset.
 
-mod cells;
-mod csv;
-mod file;
-mod heading;
-mod row;
-mod workbook;
+mod map_file;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::csv::MapFile;
+pub use self::map_file::MapFile;
 use crate::{Address, AddressMap, Event, Hit, PackedAddress, SortedHit};
 
-/// The furthest that a channel's hits can be moved.
+/// The largest time offset that a channel may have, in either direction.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
 const MAX_CHANNELS: usize = 16_384;
 
@@ -21,41 +16,41 @@ const MAX_CHANNELS: usize = 16_384;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Channel {
-    /// The crate.
+    /// The crate's ROC id.
     pub roc: u16,
     /// The module's VME slot.
     pub slot: u8,
-    /// The module's input.
+    /// The module's input, 0-15.
     pub channel: u8,
-    /// What people call it.
+    /// A label for the channel.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// Its place across the detector, in any unit.
+    /// The channel's position across the detector, in any unit.
     pub x: f64,
-    /// Its place down the detector.
+    /// The channel's position down the detector, in the same unit as `x`.
     pub y: f64,
-    /// Its response, as a share of the nominal. Charges are divided by this.
-    #[serde(default = "nominal")]
+    /// The channel's response relative to the nominal one. Its charges are divided by this.
+    #[serde(default = "nominal_gain")]
     pub gain: f64,
-    /// How late it is. This is taken off its hits' times.
+    /// The channel's delay, which is subtracted from the times of its hits.
     #[serde(default)]
     pub offset_ns: f64,
-    /// Whether its hits are left out.
+    /// Whether the channel's hits are discarded.
     #[serde(default)]
     pub mask: bool,
 }
 
-fn nominal() -> f64 {
+fn nominal_gain() -> f64 {
     1.0
 }
 
 impl Channel {
-    /// Where it is plugged in.
+    /// The channel's crate, slot and input.
     pub fn address(&self) -> Address {
         Address { roc: self.roc, slot: self.slot, channel: self.channel }
     }
 
-    /// The whole ticks that are added to its hits' times.
+    /// The number of 4 ns ticks to add to the times of the channel's hits, to correct for `offset_ns`.
     pub fn shift_ticks(&self) -> i32 {
         -(self.offset_ns / f64::from(readout_wire::hit::TICK_NS)).round() as i32
     }
@@ -63,18 +58,20 @@ impl Channel {
     fn check(&self) -> Result<(), String> {
         let Self { gain, offset_ns, x, y, .. } = *self;
         Address::new(self.roc, self.slot, self.channel)?;
-        match () {
-            () if !(0.01..=100.0).contains(&gain) => Err(format!("the gain {gain} is not from 0.01 to 100")),
-            () if !(0.0..=MAX_OFFSET_NS).contains(&offset_ns.abs()) => {
-                Err(format!("the offset {offset_ns} ns is beyond ±{MAX_OFFSET_NS}"))
-            }
-            () if !(x.is_finite() && y.is_finite()) => Err(format!("({x}, {y}) is not a place")),
-            () => Ok(()),
+        if !(0.01..=100.0).contains(&gain) {
+            return Err(format!("the gain {gain} is not from 0.01 to 100"));
         }
+        if !(0.0..=MAX_OFFSET_NS).contains(&offset_ns.abs()) {
+            return Err(format!("the offset {offset_ns} ns is beyond ±{MAX_OFFSET_NS}"));
+        }
+        if !(x.is_finite() && y.is_finite()) {
+            return Err(format!("({x}, {y}) is not a place"));
+        }
+        Ok(())
     }
 }
 
-/// A channel map that has been checked.
+/// A validated channel map, with the detector's energy scale.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Detector {
     /// The summed charge of 1 GeV, at nominal gain.
@@ -82,29 +79,31 @@ pub struct Detector {
     /// The most probable charge of a muon in one channel, at nominal gain.
     pub muon_counts: Option<f64>,
     channels: Vec<Channel>,
-    directory: AddressMap<u32>,
+    /// Each channel's index in `channels`.
+    indices: AddressMap<u32>,
 }
 
 impl Detector {
-    /// An error comes with the index of the channel at fault.
+    /// Validates a list of channels. An error holds the index of the invalid channel, and the reason.
     pub fn new(channels: Vec<Channel>) -> Result<Self, (usize, String)> {
         if !(1..=MAX_CHANNELS).contains(&channels.len()) {
             return Err((MAX_CHANNELS, format!("a map lists from 1 to {MAX_CHANNELS} channels")));
         }
-        let mut directory = AddressMap::default();
+        let mut indices = AddressMap::default();
         for (index, channel) in channels.iter().enumerate() {
             channel.check().map_err(|why| (index, why))?;
-            let Some(input) =
-                channel.address().packed_address().filter(|&input| directory.get(input).is_none())
+            let Some(packed) =
+                channel.address().packed_address().filter(|&packed| indices.get(packed).is_none())
             else {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
             };
-            directory.insert(input, index as u32);
+            indices.insert(packed, index as u32);
         }
-        Ok(Self { channels, directory, ..Self::default() })
+        Ok(Self { channels, indices, ..Self::default() })
     }
 
-    /// The detector that this and another part of it make.
+    /// Combines the maps of two parts of one detector. Fails if they disagree about a channel or the energy
+    /// scale.
     pub fn merged_with(&self, other: &Self) -> Result<Self, String> {
         let counts_per_gev = self.counts_per_gev;
         let muon_counts = self.muon_counts;
@@ -116,29 +115,29 @@ impl Detector {
         Ok(Self { counts_per_gev, muon_counts, ..both })
     }
 
-    /// In the order in which they were listed.
+    /// The channels, in the order in which the map lists them.
     pub fn channels(&self) -> &[Channel] {
         &self.channels
     }
 
-    /// A channel's place in that list.
+    /// Returns the index in [`Self::channels`] of the channel at `address`.
     #[inline]
     pub fn index(&self, address: Address) -> Option<usize> {
         self.index_of(address.packed_address()?)
     }
 
     #[inline]
-    fn index_of(&self, input: PackedAddress) -> Option<usize> {
-        self.directory.get(input).map(|&index| index as usize)
+    fn index_of(&self, packed: PackedAddress) -> Option<usize> {
+        self.indices.get(packed).map(|&index| index as usize)
     }
 
-    /// The channel that is plugged in there.
+    /// Returns the channel at `address`, if the map lists it.
     #[inline]
     pub fn channel(&self, address: Address) -> Option<&Channel> {
         self.index(address).map(|index| &self.channels[index])
     }
 
-    /// An event's charge at nominal gain, given its member hits.
+    /// Returns an event's charge at nominal gain, given its member hits.
     pub fn nominal_charge(&self, event: &Event<'_>, hits: &[Hit]) -> f64 {
         let gain = |hit: &Hit| self.channel(hit.into()).map_or(1.0, |channel| channel.gain);
         let raw = hits.iter().map(|hit| u64::from(hit.charge)).sum();
@@ -146,26 +145,26 @@ impl Detector {
         MemberCharge { raw, nominal }.scale(event.charge)
     }
 
-    /// A pulse's charge at nominal gain.
+    /// Returns a hit's charge at nominal gain. A channel that is not in the map has a gain of 1.
     #[inline]
-    pub fn calibrate(&self, pulse: SortedHit) -> f64 {
-        f64::from(pulse.charge())
-            / self.index_of(pulse.packed_address()).map_or(1.0, |index| self.channels[index].gain)
+    pub fn calibrate(&self, hit: SortedHit) -> f64 {
+        f64::from(hit.charge())
+            / self.index_of(hit.packed_address()).map_or(1.0, |index| self.channels[index].gain)
     }
 }
 
 /// The summed charge of an event's member hits.
 #[derive(Clone, Copy, Default)]
 pub struct MemberCharge {
-    /// As they were sent.
+    /// The sum before calibration.
     pub raw: u64,
-    /// At nominal gain.
+    /// The sum after each hit's charge has been divided by its channel's gain.
     pub nominal: f64,
 }
 
 impl MemberCharge {
-    /// The event's own `charge` at nominal gain. An engine may have set it, so the members give only the mean
-    /// gain. With no members it stays as it is.
+    /// Converts an event's `charge` to nominal gain. An engine may have changed that charge, so the member
+    /// hits supply only their mean gain. If there are no members, `charge` is returned unchanged.
     #[inline]
     pub fn scale(self, charge: u64) -> f64 {
         match self.raw {

@@ -1,18 +1,19 @@
-//! The state of an event, by which it is routed.
+//! The state of an event: a short name by which a graph routes the event.
 
 use std::fmt;
 
-/// A short name, kept in place and padded with zeros.
+/// The name of an event's state, stored inline and padded with zero bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct State(pub [u8; Self::BYTES]);
 
 impl State {
     const BYTES: usize = 16;
 
-    /// The state of an event that has been given none.
+    /// The state of an event until an engine sets one.
     pub const NONE: Self = Self(*b"none\0\0\0\0\0\0\0\0\0\0\0\0");
 
-    /// A name that is too long is cut, to one that is too long to have been [declared](Self::declare).
+    /// Creates a state without checking the name. A name that is too long is truncated to 16 bytes, which is
+    /// still too long to match any [declared](Self::declare) state.
     #[inline]
     pub fn new(name: &str) -> Self {
         let mut bytes = [0; Self::BYTES];
@@ -21,7 +22,8 @@ impl State {
         Self(bytes)
     }
 
-    /// Checks a name that a user gives. It goes into tables and the names of arcs as it is.
+    /// Creates a state from a name that a user declares. The name is checked, because it is written unescaped
+    /// into tables and into the names of arcs.
     pub fn declare(name: &str) -> Result<Self, String> {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         if is_plain && name.len() < Self::BYTES && name.starts_with(|first: char| first.is_alphabetic()) {
@@ -30,7 +32,7 @@ impl State {
         Err(format!("{name:?} is not a letter and up to 14 letters, digits, `-` and `_`"))
     }
 
-    /// The name.
+    /// The state's name, without its padding.
     pub fn as_str(&self) -> &str {
         let length = self.0.iter().position(|&byte| byte == 0).unwrap_or(Self::BYTES);
         self.0[..length].utf8_chunks().next().map_or("", |chunk| chunk.valid())

@@ -2,16 +2,24 @@
 
 use std::fmt;
 
-/// Why a slice is in no frame.
+/// Why a slice is in no frame. Such a slice is called a *stray*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StrayReason {
+    /// The slice is a copy of one that has already arrived.
     Repeated,
+    /// The slice arrived after its frame was built.
     Late,
+    /// The same link has already sent a different slice for this frame.
     Conflicting,
+    /// The slice's link is beyond those expected.
     Surplus,
+    /// The frame counter of the slice's link does not match those of the other links.
     Unbuilt,
+    /// The slice's frame number is contradicted by the slices around it.
     Wild,
+    /// The slice's timestamp is not its frame number times the frame length.
     Mistimed,
+    /// The slice's frame is in another appliance's share.
     Foreign,
 }
 

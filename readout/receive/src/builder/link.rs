@@ -97,7 +97,8 @@ impl<S> Link<S> {
     }
 
     /// Whether the builder waits for more of the current run from this link. A link that has ended or closed
-    /// may yet reconnect, or its End may have overtaken its datagrams. It is awaited unless `is_run_changing`.
+    /// may yet reconnect, or its End may have overtaken its datagrams, so it is awaited unless
+    /// `is_run_changing`.
     pub fn is_awaited(&self, is_run_changing: bool) -> bool {
         matches!(self.state, State::Awaited { .. }) && !(is_run_changing && self.sender.has_stopped())
     }

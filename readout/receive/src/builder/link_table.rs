@@ -177,7 +177,7 @@ impl<S> LinkTable<S> {
         }
     }
 
-    /// Returns the lowest queued frame. It first accepts each suspect slice that the other links have reached.
+    /// Returns the lowest queued frame, after accepting each suspect slice that the other links have reached.
     pub fn lowest_frame(&mut self, next_frame: u64, account: &mut SliceAccount<S>) -> u64 {
         let lowest_queued = |all: &[Link<S>]| {
             all.iter().filter_map(|link| link.slices.accepted.front()).map(|slice| slice.number).min()

@@ -14,7 +14,7 @@ use super::*;
 struct Harness {
     builder: Builder<(u16, u64)>,
     now: Instant,
-    /// Goes into each slice's fingerprint. A test changes it to make one run's slices differ from another's.
+    /// Goes into each slice's fingerprint. A test changes it to make two runs' slices differ.
     content: u64,
     runs: Vec<Vec<(u64, bool)>>,
     ends: Vec<Option<u32>>,
@@ -344,7 +344,8 @@ proptest! {
             0..40,
         ),
     ) {
-        let mut harness = Harness::new(if expects_any { ExpectedLinks::Any } else { ExpectedLinks::Count(2) });
+        let expected = if expects_any { ExpectedLinks::Any } else { ExpectedLinks::Count(2) };
+        let mut harness = Harness::new(expected);
         for (action, roc, number, count) in script {
             match action {
                 0 => harness.control(roc, Control::Prestart { run: number as u32 % 2 }),

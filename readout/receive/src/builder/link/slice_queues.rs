@@ -56,7 +56,7 @@ impl<S> SliceQueues<S> {
         self.accepted.binary_search_by_key(&number, |slice| slice.number)
     }
 
-    /// Inserts a slice among the accepted ones. If its frame already has a slice, one of the two is set aside.
+    /// Inserts a slice among the accepted ones. If its frame already has a slice, sets one of them aside.
     #[inline]
     pub fn insert(&mut self, slice: NumberedSlice<S>, account: &mut SliceAccount<S>) {
         match self.search(slice.number) {

@@ -1,4 +1,4 @@
-//! Frames, built from every link.
+//! A batch of frames, each made of one time slice from each link.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -7,32 +7,36 @@ use readout_runtime::{Batch, Bytes, Data, Extent, SpliceInput};
 use readout_wire::slice::{SliceMetadata, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
+use crate::splice_by_frame::next_frame;
 use crate::{FileId, Location, StrayReason};
 
-/// A time slice that has been checked and kept, big-endian.
+/// A time slice that has been validated and copied into the source's pool.
 #[derive(Clone)]
 pub struct Slice {
+    /// The whole slice, with every word big-endian.
     pub bytes: Bytes,
-    /// The order that its hit words were taken to be in.
+    /// The byte order that the hit words were assumed to have on arrival.
     pub hit_order: ByteOrder,
-    /// Whether that order seems wrong, with too few words to be sure.
+    /// Whether `hit_order` seems wrong, although there were too few hit words to be sure.
     pub is_order_doubtful: bool,
+    /// The result of parsing the slice, so that a view need not parse it again.
     pub metadata: SliceMetadata,
-    /// The file and the byte offset, if it came from one.
+    /// The file and the byte offset that the slice was read from. `None` for live data.
     pub file_position: Option<(FileId, u64)>,
-    /// When the source began the turn in which it received it, if it came live.
+    /// When the source began the poll in which it received the slice. `None` for data from files.
     pub arrived: Option<Instant>,
-    /// How long after that the source had it. It may have reached the host only meanwhile.
+    /// How long after `arrived` the source took the slice. The slice may have reached the host in between.
     pub taken_after_ns: u32,
 }
 
 impl Slice {
+    /// Returns a view of the slice's header and payloads.
     #[inline]
     pub fn view(&self) -> TimeSlice<'_> {
         self.metadata.view(Words::new(&self.bytes, ByteOrder::Big))
     }
 
-    /// Where its word `index` is, for a message.
+    /// Returns the location of the slice's word `index`, for a message.
     pub fn location(&self, index: usize) -> Location {
         match self.file_position {
             Some((file, offset)) => Location::File(file, offset + 4 * index as u64),
@@ -41,25 +45,28 @@ impl Slice {
     }
 }
 
-/// One frame. Frames that were lost altogether are simply absent.
+/// One frame of a batch. A frame for which no link sent a slice is left out of the batch.
 #[derive(Clone, Debug)]
 pub struct Frame {
-    /// On the crate's counter.
+    /// The frame's number on the crate's counter.
     pub number: u64,
-    /// The time that it covers, on the crate's clock.
+    /// The time that the frame covers, on the crate's clock.
     pub time_ns: Range<i64>,
-    /// Whether every link's slice is here.
+    /// Whether the frame has a slice from every link.
     pub complete: bool,
+    /// The indices of the frame's slices in [`Frames::slices`].
     pub slices: Range<usize>,
 }
 
-/// A run of frames, in order.
+/// A batch of frames.
 pub struct Frames {
+    /// The frames, by rising number.
     pub frames: Vec<Frame>,
+    /// The slices of all the frames, frame by frame.
     pub slices: Vec<Slice>,
-    /// Slices that are in no frame, for the recorder.
+    /// The slices that are in no frame. The recorder writes them to side files.
     pub strays: Vec<(StrayReason, Slice)>,
-    /// In a run's last batch, the frames that End says were sent.
+    /// In a run's last batch, the number of frames that were sent according to End.
     pub frames_sent: Option<u32>,
 }
 
@@ -67,11 +74,12 @@ impl Frames {
     /// The most frames in a batch.
     pub const MAX_FRAMES: usize = 128;
 
-    /// The frames.
+    /// The frames, by rising number.
     pub fn frames(&self) -> &[Frame] {
         &self.frames
     }
 
+    /// Appends a frame and its slices.
     pub fn push(
         &mut self,
         number: u64,
@@ -84,6 +92,7 @@ impl Frames {
         self.frames.push(Frame { number, time_ns, complete, slices: first..self.slices.len() });
     }
 
+    /// Returns the slices of one of this batch's frames.
     pub fn slices_of(&self, frame: &Frame) -> &[Slice] {
         &self.slices[frame.slices.clone()]
     }
@@ -121,11 +130,11 @@ impl Data for Frames {
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         let mut from_ns = i64::MIN;
-        while let Some((all, parts)) =
-            by_frame(inputs, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
+        while let Some((is_in_all_inputs, parts)) =
+            next_frame(inputs, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
         {
             let Some((_, first)) = parts.clone().next() else { break };
-            let complete = all && parts.clone().all(|(_, frame)| frame.complete);
+            let complete = is_in_all_inputs && parts.clone().is_in_all_inputs(|(_, frame)| frame.complete);
             let slices = parts.flat_map(|(frames, frame)| frames.slices_of(frame)).cloned();
             self.push(first.number, first.time_ns.clone(), complete, slices);
         }
@@ -135,26 +144,4 @@ impl Data for Frames {
             self.frames_sent = self.frames_sent.max(frames.frames_sent);
         }
     }
-}
-
-/// Finds the first frame of any lane that starts at or after `from_ns`, and moves that past it. Returns
-/// whether every lane has this frame, and its part in each one that does.
-pub(super) fn by_frame<'a, B: Batch, F: 'a>(
-    inputs: &'a [SpliceInput],
-    from_ns: &mut i64,
-    frames: fn(&B) -> &Vec<F>,
-    start_ns: fn(&F) -> i64,
-) -> Option<(bool, impl Iterator<Item = (&'a B, &'a F)> + Clone + use<'a, B, F>)> {
-    let from = *from_ns;
-    let firsts = inputs.iter().filter_map(move |input| {
-        input.pieces_after::<B>(from).find_map(|(batch, wanted)| {
-            let own = frames(batch);
-            let frame = own.get(own.partition_point(|frame| start_ns(frame) < from.max(wanted.start)))?;
-            (start_ns(frame) < wanted.end).then_some((&**batch, frame))
-        })
-    });
-    let first_ns = firsts.clone().map(|(_, frame)| start_ns(frame)).min()?;
-    *from_ns = first_ns + 1;
-    let parts = firsts.filter(move |(_, frame)| start_ns(frame) == first_ns);
-    Some((parts.clone().count() == inputs.len(), parts))
 }

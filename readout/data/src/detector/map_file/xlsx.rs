@@ -1,4 +1,5 @@
-//! A channel map in an Excel workbook. Each sheet is turned into CSV, so that one set of rules reads both.
+//! Reads a channel map from an Excel workbook. Each sheet is converted to CSV, so both formats share one
+//! parser.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,20 +8,20 @@ use std::io::{self, Cursor, Read};
 use calamine::{Data, DataRef, Reader, SheetType, SheetVisible, Xlsx};
 use zip::ZipArchive;
 
-use super::csv::{MapFile, NO_HEADING};
-use super::file::{MAX_BYTES, READABLE};
+use super::csv::NO_HEADING;
+use super::{FORMAT_ADVICE, MAX_BYTES, MapFile};
 
-/// The largest map takes about 8 MiB of XML.
+/// The limit on a workbook's unpacked size. The largest valid map takes about 8 MiB of XML.
 const MAX_UNPACKED_BYTES: u64 = 64 << 20;
 
-fn damaged(error: impl Display) -> String {
-    format!("it is a damaged workbook or ZIP archive ({error}); {READABLE}")
+fn damaged_error(error: impl Display) -> String {
+    format!("it is a damaged workbook or ZIP archive ({error}); {FORMAT_ADVICE}")
 }
 
-/// Reads the one visible sheet that has a map's heading.
+/// Reads the one visible sheet that has a channel map's heading. Fails if there are none, or several.
 pub fn read(bytes: &[u8]) -> Result<MapFile, String> {
     check_archive(bytes)?;
-    let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(damaged)?;
+    let mut workbook = Xlsx::new(Cursor::new(bytes)).map_err(damaged_error)?;
     let mut sheets = workbook.sheets_metadata().to_vec();
     sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible);
     let mut found = None;
@@ -38,10 +39,10 @@ pub fn read(bytes: &[u8]) -> Result<MapFile, String> {
     map.map_err(|why| format!("sheet `{name}`, {why}"))
 }
 
-/// Refuses an archive that is no workbook, or unpacks to too much. The sizes that it states are not relied
-/// on.
+/// Fails if the ZIP archive is not a workbook, or is too large when unpacked. It unpacks every part to
+/// measure it, because the sizes in the archive may be false.
 fn check_archive(bytes: &[u8]) -> Result<(), String> {
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged_error)?;
     let has = |name| archive.index_for_name(name).is_some();
     if !has("xl/workbook.xml") {
         let kinds = [
@@ -51,28 +52,29 @@ fn check_archive(bytes: &[u8]) -> Result<(), String> {
             ("Index/Document.iwa", "a Numbers or Pages document"),
         ];
         let kind = kinds.into_iter().find(|(part, _)| has(part)).map_or("a ZIP archive", |(_, kind)| kind);
-        return Err(format!("it is {kind}; {READABLE}"));
+        return Err(format!("it is {kind}; {FORMAT_ADVICE}"));
     }
-    let mut room = MAX_UNPACKED_BYTES;
+    let mut bytes_left = MAX_UNPACKED_BYTES;
     for index in 0..archive.len() {
-        let part = archive.by_index(index).map_err(damaged)?;
-        let size = io::copy(&mut part.take(room + 1), &mut io::sink()).map_err(damaged)?;
-        room = room.checked_sub(size).ok_or("it unpacks to more than the 64 MiB that a workbook may")?;
+        let part = archive.by_index(index).map_err(damaged_error)?;
+        let size = io::copy(&mut part.take(bytes_left + 1), &mut io::sink()).map_err(damaged_error)?;
+        bytes_left =
+            bytes_left.checked_sub(size).ok_or("it unpacks to more than the 64 MiB that a workbook may")?;
     }
     Ok(())
 }
 
-/// A sheet as text, with a line for each row. Cells are streamed, since one in a far corner would make a full
-/// grid enormous.
+/// Converts a sheet to CSV, with a line for each row. The cells are streamed, because a single cell in a far
+/// corner would make a full grid enormous.
 fn to_csv(workbook: &mut Xlsx<Cursor<&[u8]>>, sheet: &str) -> Result<String, String> {
     let too_large = || format!("sheet `{sheet}` is larger than the 4 MiB that a map may be");
-    let mut reader = workbook.worksheet_cells_reader(sheet).map_err(damaged)?;
+    let mut reader = workbook.worksheet_cells_reader(sheet).map_err(damaged_error)?;
     let mut rows: BTreeMap<usize, BTreeMap<usize, String>> = BTreeMap::new();
     let mut size = 0;
     let mut width = 0;
-    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(damaged)? {
+    while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(damaged_error)? {
         let text = match cell.value {
-            // An empty cell would take the column's default.
+            // The text makes the row fail. Left empty, the cell would silently take the column's default.
             DataRef::Empty if cell.formula.is_some() => "a formula with no saved value".to_owned(),
             DataRef::Empty => continue,
             DataRef::DateTime(_) => "a date".to_owned(),
@@ -122,7 +124,8 @@ mod tests {
         writer.finish().unwrap().into_inner()
     }
 
-    /// A sheet's rows, from B2. A cell is a number, text, or `=` and a formula.
+    /// Converts CSV to a sheet's XML rows, starting at cell B2. A cell is a number, text, or `=` and a
+    /// formula.
     fn rows(csv: &str) -> String {
         let row = |(number, line): (u32, &str)| {
             let cell = |(column, text): (char, &str)| match text.strip_prefix('=') {
@@ -170,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_doubtful_or_enormous_is_refused() {
+    fn an_ambiguous_or_enormous_workbook_is_refused() {
         let far = "<row r='1048576'><c r='XFD1048576'><v>1</v></c></row>";
         for (bytes, why) in [
             (workbook(&[rows(MAP), rows(MAP)]), "the sheets `S0` and `S1` both"),

@@ -1,23 +1,25 @@
-//! Where a channel is plugged in.
+//! The address of an FADC channel: its crate, slot and channel number.
 
 use std::fmt;
 use std::str::FromStr;
 
 use readout_wire::hit::{Port, Slot};
 
-use super::Hit;
+use crate::Hit;
 
-/// A crate, a VME slot and a channel. It is written `1-3-12`.
+/// Where a detector channel is plugged in. As text it is `ROC-SLOT-CHANNEL`, such as `1-3-12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "as for `Hit`")]
 pub struct Address {
+    /// The crate's ROC id.
     pub roc: u16,
+    /// The module's VME slot.
     pub slot: u8,
+    /// The module's input, 0-15.
     pub channel: u8,
 }
 
 impl Address {
-    /// Fails unless an FADC250 can be there.
+    /// Creates an address. Fails if no FADC250 can have that slot and channel.
     pub fn new(roc: u16, slot: u8, channel: u8) -> Result<Self, String> {
         match Port::of_slot(Slot(slot)) {
             None => Err(format!("slot {slot} cannot hold an FADC250: those that can are 3-10 and 13-20")),
@@ -26,7 +28,7 @@ impl Address {
         }
     }
 
-    /// `None` unless an FADC250 can be there.
+    /// Packs the address into one number. Returns `None` if no FADC250 can have its slot and channel.
     #[inline]
     pub fn packed_address(self) -> Option<PackedAddress> {
         let port = Port::of_slot(Slot(self.slot)).filter(|_| self.channel < 16)?;
@@ -46,8 +48,8 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
-            let (roc, (slot, channel)) =
-                text.split_once('-').and_then(|(roc, rest)| Some((roc, rest.split_once('-')?)))?;
+            let (roc, rest) = text.split_once('-')?;
+            let (slot, channel) = rest.split_once('-')?;
             Some(Self::new(roc.trim().parse().ok()?, slot.trim().parse().ok()?, channel.trim().parse().ok()?))
         };
         parse().unwrap_or_else(|| Err(format!("{text:?} is not ROC-SLOT-CHANNEL, such as \"1-3-12\"")))
@@ -60,52 +62,27 @@ impl fmt::Display for Address {
     }
 }
 
-/// An address as one number: the ROC, the port less one, and the channel.
+/// An [`Address`] as one number. From the highest bits down: the ROC id, the port minus 1, and the channel.
 #[derive(Clone, Copy)]
-pub struct PackedAddress(pub(super) u32);
+pub struct PackedAddress(pub(crate) u32);
 
 impl PackedAddress {
-    pub const BITS: u32 = 24;
+    pub(crate) const BITS: u32 = 24;
 
+    /// Packs an address. `channel` must be below 16.
     #[inline]
     pub fn new(roc: u16, port: Port, channel: u8) -> Self {
         Self(u32::from(roc) << 8 | u32::from(port.number() - 1) << 4 | u32::from(channel))
     }
 
     #[inline]
-    pub fn port(self) -> Port {
+    pub(crate) fn port(self) -> Port {
         Port::from_index(self.0 as u8 >> 4)
     }
 
+    /// Unpacks the address.
     #[inline]
     pub fn address(self) -> Address {
         Address { roc: (self.0 >> 8) as u16, slot: self.port().slot().0, channel: self.0 as u8 % 16 }
-    }
-}
-
-/// Keeps something for each of some inputs, and finds it at the cost of two loads.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AddressMap<T> {
-    /// For each ROC up to the highest.
-    crates: Vec<Option<Box<[Option<T>; 256]>>>,
-}
-
-impl<T> AddressMap<T> {
-    #[inline]
-    pub fn get(&self, PackedAddress(input): PackedAddress) -> Option<&T> {
-        self.crates.get(input as usize / 256)?.as_ref()?[input as usize % 256].as_ref()
-    }
-
-    pub fn insert(&mut self, PackedAddress(input): PackedAddress, value: T) {
-        let roc = input as usize / 256;
-        self.crates.resize_with(self.crates.len().max(roc + 1), || None);
-        self.crates[roc].get_or_insert_with(|| Box::new([const { None }; 256]))[input as usize % 256] =
-            Some(value);
-    }
-}
-
-impl<T> Default for AddressMap<T> {
-    fn default() -> Self {
-        Self { crates: Vec::new() }
     }
 }

@@ -1,4 +1,4 @@
-//! A run's directory while the run is open.
+//! The directory of an open run: appends to its journal, and names its files.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -10,32 +10,34 @@ use std::sync::{Mutex, MutexGuard};
 use readout_files::output::refers_to;
 use readout_runtime::lock;
 
-use super::{Entry, FileEntry, JOURNAL, Role};
+use crate::{Entry, FileEntry, JOURNAL, Role};
 
-/// Its journal is locked while this is held, and no crash can prolong that.
+/// An open run's directory. Its journal is locked for as long as this value lives. If the process crashes,
+/// the kernel releases the lock.
 #[derive(Debug)]
 pub struct RunDirectory {
     /// The run's number, unique within the store.
     pub number: u64,
-    /// Where it is.
+    /// The directory's path.
     pub path: PathBuf,
     state: Mutex<State>,
+    /// Each actor's name and its table as CSV, from [`Self::cache_table`].
     cached_tables: Mutex<Vec<(String, String)>>,
 }
 
 #[derive(Debug)]
 struct State {
     journal: File,
-    /// The entries that the disk has refused. They go in ahead of the next.
+    /// The entries whose write has failed. They are written again before the next entry.
     unwritten: Vec<Entry>,
-    /// The names that have been given to files, even to those that have since been removed.
-    names: BTreeSet<String>,
-    /// The files that have been closed, and were there at the last look.
-    closed: Vec<FileEntry>,
+    /// Every file name that has been handed out, including those of files that have since been removed.
+    used_names: BTreeSet<String>,
+    /// The files that have been closed, and still existed when last checked.
+    closed_files: Vec<FileEntry>,
 }
 
 impl RunDirectory {
-    /// Opens a run's directory, unless some process has it open.
+    /// Opens a run's directory and locks its journal. Returns `None` if some process already holds the lock.
     pub fn lock(path: &Path, number: u64) -> io::Result<Option<Self>> {
         let journal = File::options().read(true).append(true).create(true).open(path.join(JOURNAL))?;
         match journal.try_lock() {
@@ -43,7 +45,8 @@ impl RunDirectory {
             Err(fs::TryLockError::WouldBlock) => return Ok(None),
             Err(fs::TryLockError::Error(error)) => return Err(error),
         }
-        let state = State { journal, unwritten: Vec::new(), names: BTreeSet::new(), closed: Vec::new() };
+        let state =
+            State { journal, unwritten: Vec::new(), used_names: BTreeSet::new(), closed_files: Vec::new() };
         Ok(Some(Self { number, path: path.to_owned(), state: state.into(), cached_tables: Mutex::default() }))
     }
 
@@ -51,7 +54,7 @@ impl RunDirectory {
         lock(&self.state)
     }
 
-    /// Holds an actor's small table in memory too, until the run is closed.
+    /// Keeps a copy of an actor's small table in memory, until the run is closed.
     pub fn cache_table(&self, actor: &str, csv: String) {
         lock(&self.cached_tables).push((actor.to_owned(), csv));
     }
@@ -60,20 +63,20 @@ impl RunDirectory {
         std::mem::take(&mut lock(&self.cached_tables))
     }
 
-    /// Appends to the journal. An entry that cannot be written is still among its [`entries`](Self::entries).
+    /// Appends an entry to the journal. If the write fails, [`Self::entries`] still returns the entry.
     pub fn append(&self, entry: &Entry) -> io::Result<()> {
         let mut state = self.state();
         if let Entry::File(file) = entry {
-            state.closed.push(file.clone());
+            state.closed_files.push(file.clone());
         }
         state.unwritten.push(entry.clone());
         state.write_entries()
     }
 
-    /// The whole journal, less any line that a crash has torn.
+    /// Returns every entry of the journal, skipping any line that a crash has left incomplete.
     pub fn entries(&self) -> io::Result<Vec<Entry>> {
         let mut state = self.state();
-        // If the disk is still full, they are added below.
+        // If the write fails again, the unwritten entries are appended to the result from memory.
         let _ = state.write_entries();
         state.journal.rewind()?;
         let mut entries = read_entries(&state.journal)?;
@@ -81,28 +84,28 @@ impl RunDirectory {
         Ok(entries)
     }
 
-    /// The path for a new file: that of the first of `names` that the run has never had.
+    /// Returns the path for a new file, using the first of `names` that no file of this run has ever had.
     pub fn new_path(&self, names: impl IntoIterator<Item = String>) -> io::Result<PathBuf> {
         self.recreate_if_removed()?;
         let mut state = self.state();
-        let is_new = |name: &String| state.names.insert(name.clone()) && !self.path.join(name).exists();
+        let is_new = |name: &String| state.used_names.insert(name.clone()) && !self.path.join(name).exists();
         Ok(self.path.join(names.into_iter().find(is_new).ok_or(io::ErrorKind::AlreadyExists)?))
     }
 
-    /// Where an actor's file goes: `ACTOR.ENDING` or, if it has written one already, `ACTOR.2.ENDING` and so
-    /// on.
-    pub fn table_path(&self, actor: &str, ending: &str) -> io::Result<PathBuf> {
-        let later = (2_u32..).map(|part| format!("{actor}.{part}.{ending}"));
-        self.new_path(std::iter::once(format!("{actor}.{ending}")).chain(later))
+    /// Returns the path for an actor's table: `ACTOR.EXTENSION` for its first, then `ACTOR.2.EXTENSION` and
+    /// so on.
+    pub fn table_path(&self, actor: &str, extension: &str) -> io::Result<PathBuf> {
+        let later = (2_u32..).map(|part| format!("{actor}.{part}.{extension}"));
+        self.new_path(std::iter::once(format!("{actor}.{extension}")).chain(later))
     }
 
-    /// Enters a table that has been closed and synced in the journal.
+    /// Appends the journal entry for a table that has been closed and synced.
     pub fn append_table(&self, path: &Path, bytes: u64, crc32: u32, items: u64) -> io::Result<()> {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         self.append(&Entry::File(FileEntry { name, role: Role::Table, bytes, crc32, items }))
     }
 
-    /// Makes the directory and its journal again, if someone has removed them.
+    /// Creates the directory and its journal again, with the entries so far, if someone has removed them.
     pub fn recreate_if_removed(&self) -> io::Result<()> {
         let path = self.path.join(JOURNAL);
         let mut state = self.state();
@@ -118,24 +121,27 @@ impl RunDirectory {
         copied.map(drop)
     }
 
-    /// The closed files that have gone since the last call. They are entered in the journal as removed.
+    /// Returns the closed files that have disappeared since the last call, and appends a `removed` entry for
+    /// each.
     pub fn take_removed(&self) -> Vec<FileEntry> {
         let mut state = self.state();
-        let is_gone = |file: &mut FileEntry| self.path.join(&file.name).try_exists().is_ok_and(|is| !is);
-        let removed: Vec<_> = state.closed.extract_if(.., is_gone).collect();
+        let is_removed =
+            |file: &mut FileEntry| self.path.join(&file.name).try_exists().is_ok_and(|exists| !exists);
+        let removed: Vec<_> = state.closed_files.extract_if(.., is_removed).collect();
         state.unwritten.extend(removed.iter().cloned().map(Entry::Removed));
-        // They are tried again with the next entry.
+        // If the write fails, these entries are written again before the next one.
         let _ = state.write_entries();
         removed
     }
 
-    /// Waits for the journal, and the names of the run's files, to reach the disk.
+    /// Waits until the journal and the names of the run's files are on the disk.
     pub fn sync(&self) -> io::Result<()> {
         File::open(self.path.join(JOURNAL))?.sync_data()?;
         File::open(&self.path)?.sync_all()
     }
 
-    /// Ends a last line that a crash has torn, so that the next entry is on a line of its own.
+    /// If a crash has left the journal's last line incomplete, appends a newline so that the next entry is
+    /// readable.
     pub fn end_torn_line(&self) -> io::Result<()> {
         let mut state = self.state();
         let Some(last) = state.journal.metadata()?.len().checked_sub(1) else { return Ok(()) };
@@ -146,7 +152,8 @@ impl RunDirectory {
 }
 
 impl State {
-    /// After an error the journal ends on a whole line.
+    /// Writes the unwritten entries. After a failure it truncates the journal, so that it ends on a whole
+    /// line.
     fn write_entries(&mut self) -> io::Result<()> {
         if self.unwritten.is_empty() {
             return Ok(());
@@ -165,7 +172,7 @@ impl State {
     }
 }
 
-/// The entries of a journal, less any line that is torn.
+/// Parses a journal, skipping any line that is incomplete or invalid.
 pub fn read_entries(journal: impl io::Read) -> io::Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for line in BufReader::new(journal).split(b'\n') {

@@ -1,32 +1,35 @@
-//! The values in one row of a channel map.
+//! Parses the values in one row of a channel map.
 
 use std::collections::BTreeMap;
 
 use readout_wire::hit::Port;
 
-use super::Channel;
 use super::cells::Separator;
-use super::heading::{Heading, NUMBERS};
+use super::heading::{Heading, NUMERIC_COLUMNS};
+use crate::detector::Channel;
 
-/// Refuses a comma or a point that could be marking thousands.
+/// Fails if the numbers mix decimal commas and points, or if a comma or a point could be a thousands
+/// separator.
 pub fn check_decimal_marks(rows: &[Row], separator: Separator) -> Result<(), String> {
-    let numbers = rows.iter().flat_map(|row| NUMBERS.map(|name| (row.line, name, row.text(name))));
-    let marked = |mark: char| numbers.clone().filter(move |(.., text)| text.contains(mark));
-    if let Some(((line, _, comma), (other, _, point))) = marked(',').next().zip(marked('.').next()) {
+    let numbers = rows.iter().flat_map(|row| NUMERIC_COLUMNS.map(|name| (row.line, name, row.text(name))));
+    let numbers_with = |mark: char| numbers.clone().filter(move |(.., text)| text.contains(mark));
+    if let Some(((line, _, comma), (other, _, point))) =
+        numbers_with(',').next().zip(numbers_with('.').next())
+    {
         return Err(format!(
             "line {line} has {comma} and line {other} has {point}; use one decimal mark, and none for \
              thousands"
         ));
     }
-    let mark = if marked(',').next().is_some() { ',' } else { '.' };
-    let is_doubtful = |(_, name, text): (usize, &str, &str)| {
+    let mark = if numbers_with(',').next().is_some() { ',' } else { '.' };
+    let is_ambiguous = |(_, name, text): (usize, &str, &str)| {
         let (whole, fraction) = text.trim_start_matches(['-', '+', '−']).split_once(mark).unwrap_or_default();
         name != "gain" && fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0')
     };
-    // Spreadsheets that mark thousands with a point put neither commas nor spaces between columns.
-    let is_decimal = mark == '.' && matches!(separator, Separator::Mark(b',') | Separator::Spaces);
-    match marked(mark).next() {
-        Some((line, _, text)) if !is_decimal && marked(mark).all(is_doubtful) => Err(format!(
+    // A spreadsheet that separates thousands with a point puts neither commas nor spaces between columns.
+    let is_decimal = mark == '.' && matches!(separator, Separator::Character(b',') | Separator::Spaces);
+    match numbers_with(mark).next() {
+        Some((line, _, text)) if !is_decimal && numbers_with(mark).all(is_ambiguous) => Err(format!(
             "line {line}: {text} could be thousands or a fraction; leave out the `{mark}`, or add a 0 at \
              the end"
         )),
@@ -34,6 +37,7 @@ pub fn check_decimal_marks(rows: &[Row], separator: Separator) -> Result<(), Str
     }
 }
 
+/// One row of a channel map, with its cells by column name.
 pub struct Row {
     pub line: usize,
     cells: BTreeMap<&'static str, String>,
@@ -41,15 +45,15 @@ pub struct Row {
 
 impl Row {
     pub fn new(line: usize, heading: &Heading, cells: Vec<String>) -> Self {
-        let known = heading.columns().zip(cells).filter_map(|(column, cell)| Some((column?, cell)));
-        Self { line, cells: known.collect() }
+        let known_columns = heading.columns().zip(cells).filter_map(|(column, cell)| Some((column?, cell)));
+        Self { line, cells: known_columns.collect() }
     }
 
     fn text(&self, name: &str) -> &str {
         self.cells.get(name).map_or("", String::as_str)
     }
 
-    /// `None` for an empty cell.
+    /// Parses the cell of the column `name`. Returns `None` if the cell is empty or the column is absent.
     fn number(&self, name: &str) -> Result<Option<f64>, String> {
         let text = self.text(name);
         let number =
@@ -65,17 +69,18 @@ impl Row {
         self.number(name)?.ok_or_else(|| format!("`{name}` is empty"))
     }
 
-    fn whole<T: TryFrom<i64>>(&self, name: &str) -> Result<T, String> {
+    fn integer<T: TryFrom<i64>>(&self, name: &str) -> Result<T, String> {
         let number = self.required(name)?;
         let whole = T::try_from(number as i64).ok().filter(|_| number.fract() == 0.0);
         whole.ok_or_else(|| format!("there is no {name} {number}"))
     }
 
+    /// Returns the slot, from the `slot` or the `port` column. If the row has both, they must agree.
     fn slot(&self) -> Result<u8, String> {
         if self.text("port").is_empty() {
-            return self.whole("slot");
+            return self.integer("slot");
         }
-        let port = self.whole("port")?;
+        let port = self.integer("port")?;
         let slot = Port::new(port).ok_or_else(|| format!("port {port} is not from 1 to 16"))?.slot().0;
         match self.number("slot")? {
             Some(other) if other != f64::from(slot) => {
@@ -92,9 +97,9 @@ impl Row {
             return Err("the name is not UTF-8; save the file as CSV UTF-8".to_owned());
         }
         Ok(Channel {
-            roc: self.whole("roc")?,
+            roc: self.integer("roc")?,
             slot: self.slot()?,
-            channel: self.whole("channel")?,
+            channel: self.integer("channel")?,
             name: name.strip_prefix('\'').unwrap_or(name).to_owned(),
             x: self.required("x")?,
             y: self.required("y")?,

@@ -1,12 +1,12 @@
-//! The line of a channel map that names its columns.
+//! Interprets a channel map's heading: the line that names its columns.
 
-use super::cells::{Separator, remark};
+use super::cells::{Separator, remark_text};
 
 const COLUMNS: [&str; 11] =
     ["roc", "slot", "port", "channel", "name", "x", "y", "gain", "offset_ns", "mask", "comment"];
-pub const NUMBERS: [&str; 8] = ["roc", "slot", "port", "channel", "x", "y", "gain", "offset_ns"];
+pub const NUMERIC_COLUMNS: [&str; 8] = ["roc", "slot", "port", "channel", "x", "y", "gain", "offset_ns"];
 
-/// Other names of columns, less any words of [`QUALIFIERS`] and [`UNITS`].
+/// The other names that each column may have, after any words in [`QUALIFIERS`] and [`UNITS`] are removed.
 const SYNONYMS: [(&str, &[&str]); 8] = [
     ("roc", &["roc", "crate", "rocid", "crateid"]),
     ("slot", &["slot"]),
@@ -21,9 +21,9 @@ const QUALIFIERS: [&str; 13] =
     ["id", "no", "nr", "num", "number", "vme", "vtp", "payload", "fadc", "fadc250", "adc", "pos", "position"];
 const UNITS: [&str; 3] = ["mm", "cm", "m"];
 
-/// The columns whose defaults change results, and words that suggest each. These are no synonyms, since their
-/// unit, sign or sense is not known.
-const DEFAULTED: [(&str, &[&str]); 3] = [
+/// The optional columns that affect results, each with words that suggest it. The words are not accepted as
+/// synonyms, because such a column's unit, sign or meaning is unknown.
+const OPTIONAL_COLUMNS: [(&str, &[&str]); 3] = [
     ("gain", &["g", "gn", "cal", "calib", "calibration", "scale", "factor", "coeff", "coefficient", "corr"]),
     ("offset_ns", &["ns", "t0", "dt", "toff", "tshift", "time", "timing", "delay", "shift", "skew"]),
     (
@@ -35,14 +35,15 @@ const DEFAULTED: [(&str, &[&str]); 3] = [
     ),
 ];
 
-/// The words of a heading, in lower case: `Offset (ns)` has `offset` and `ns`.
+/// Splits a column's name into lower-case words: `Offset (ns)` gives `offset` and `ns`.
 fn words(heading: &str) -> impl Iterator<Item = String> {
     let words = heading.split(|letter: char| !letter.is_alphanumeric());
     words.filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
-/// The column that a heading can stand for, after a rank. Of several headings, the lowest rank gives it.
-fn meaning(heading: &str) -> Option<(u8, &'static str)> {
+/// Returns a rank, and the column that a name can stand for. If several names stand for the same column, the
+/// one with the lowest rank is used.
+fn column_for(heading: &str) -> Option<(u8, &'static str)> {
     let mut words: Vec<_> = words(heading).collect();
     let exact = words.join("_");
     words.retain(|word| !QUALIFIERS.contains(&&**word) && !UNITS.contains(&&**word));
@@ -58,7 +59,7 @@ fn meaning(heading: &str) -> Option<(u8, &'static str)> {
     }
 }
 
-/// Whether a heading is a misspelling of `column`, or has one of the words that suggest it.
+/// Whether a name is a misspelling of `column`, or contains one of the `hints` that suggest that column.
 fn resembles(heading: &str, column: &str, hints: &[&str]) -> bool {
     let stem = column.trim_end_matches("_ns");
     let joined: String = words(heading).collect();
@@ -68,24 +69,26 @@ fn resembles(heading: &str, column: &str, hints: &[&str]) -> bool {
         || words(heading).any(|word| is_near(&word, stem) || hints.contains(&&*word))
 }
 
+/// The column names in one line, and what each stands for.
 #[derive(Clone)]
 pub struct Heading {
-    /// As they were written.
+    /// The names as the file spells them.
     names: Vec<String>,
-    /// For each, the column that it gives. `None` for the user's own.
+    /// For each name, the column of the format that it stands for. `None` for the user's own columns.
     columns: Vec<Option<&'static str>>,
 }
 
 impl Heading {
-    /// Each way in which a line can be read as a heading.
+    /// Returns each way to read `line` as a heading with at least three known columns.
     pub fn candidates(line: &str) -> impl Iterator<Item = (Separator, Self)> {
-        let unmarked = remark(line).filter(|_| !line.trim_start().starts_with('"')).unwrap_or(line);
-        let unlabelled = remark(line).and_then(|text| text.split_once(':')).map(|(_, rest)| rest);
+        let unmarked = remark_text(line).filter(|_| !line.trim_start().starts_with('"')).unwrap_or(line);
+        let unlabelled = remark_text(line).and_then(|text| text.split_once(':')).map(|(_, rest)| rest);
         Separator::ALL.into_iter().flat_map(move |separator| {
             // Before a comma, `#` may be the heading of a column of row numbers.
-            let whole = if separator == Separator::Spaces { unmarked } else { line };
-            let headings = [whole].into_iter().chain(unlabelled).map(move |text| Self::new(text, separator));
-            headings.filter(|heading| heading.known() >= 3).map(move |heading| (separator, heading))
+            let full_text = if separator == Separator::Spaces { unmarked } else { line };
+            let headings =
+                [full_text].into_iter().chain(unlabelled).map(move |text| Self::new(text, separator));
+            headings.filter(|heading| heading.known_columns() >= 3).map(move |heading| (separator, heading))
         })
     }
 
@@ -98,14 +101,17 @@ impl Heading {
                 None => names.push(name),
             }
         }
-        let meanings: Vec<_> = names.iter().map(|name| meaning(name)).collect();
-        let mut best = [u8::MAX; COLUMNS.len()];
-        let place = |column| COLUMNS.iter().position(|other| *other == column).unwrap_or(0);
-        for &(rank, column) in meanings.iter().flatten() {
-            best[place(column)] = best[place(column)].min(rank);
+        let ranked_columns: Vec<_> = names.iter().map(|name| column_for(name)).collect();
+        let mut best_ranks = [u8::MAX; COLUMNS.len()];
+        let index_of = |column| COLUMNS.iter().position(|other| *other == column).unwrap_or(0);
+        for &(rank, column) in ranked_columns.iter().flatten() {
+            best_ranks[index_of(column)] = best_ranks[index_of(column)].min(rank);
         }
-        let given = |(rank, column)| (rank == best[place(column)]).then_some(column);
-        Self { names, columns: meanings.into_iter().map(|meaning| meaning.and_then(given)).collect() }
+        let given = |(rank, column)| (rank == best_ranks[index_of(column)]).then_some(column);
+        Self {
+            names,
+            columns: ranked_columns.into_iter().map(|column_for| column_for.and_then(given)).collect(),
+        }
     }
 
     pub fn columns(&self) -> impl Iterator<Item = Option<&'static str>> {
@@ -116,23 +122,23 @@ impl Heading {
         self.columns.contains(&Some(column))
     }
 
-    /// How many of the format's columns it names.
-    pub fn known(&self) -> usize {
+    /// How many of the format's columns the heading names.
+    pub fn known_columns(&self) -> usize {
         COLUMNS.iter().filter(|column| self.has(column)).count()
     }
 
-    /// A column that is needed, and is not there.
-    pub fn lacks(&self) -> Option<&'static str> {
+    /// Returns the first required column that the heading lacks.
+    pub fn missing_column(&self) -> Option<&'static str> {
         let is_given = |column| self.has(column) || column == "slot" && self.has("port");
         ["roc", "slot", "channel", "x", "y"].into_iter().find(|&column| !is_given(column))
     }
 
-    /// The index of the first column that has a heading.
-    pub fn first(&self) -> usize {
+    /// The index of the first column that has a name.
+    pub fn first_column(&self) -> usize {
         self.names.iter().position(|name| !name.is_empty()).unwrap_or(0)
     }
 
-    /// The number of columns, up to the last that has a heading.
+    /// The number of columns, up to the last that has a name.
     pub fn width(&self) -> usize {
         self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
     }
@@ -141,26 +147,29 @@ impl Heading {
         self.columns.last() == Some(&Some("comment"))
     }
 
-    /// Whether a row has a cell for each column. Even an empty cell too many may be the last one, pushed
-    /// along by a decimal comma.
+    /// Whether a row has exactly one cell for each column. Even an extra empty cell is refused, because a
+    /// decimal comma may have shifted the cells by one.
     pub fn fits(&self, cells: &[String]) -> bool {
         let width = self.width();
         (width..=self.names.len()).contains(&cells.len()) && cells[width..].iter().all(String::is_empty)
     }
 
+    /// Whether `cells` are this heading again.
     pub fn is_repeated_by(&self, cells: &[String]) -> bool {
         self.names == cells
     }
 
-    /// Whether the same rows fit another heading, and mean something else under it.
+    /// Whether `other` is a complete heading of the same width that gives the columns different meanings.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let width = self.width();
-        other.lacks().is_none() && other.width() == width && other.columns[..width] != self.columns[..width]
+        other.missing_column().is_none()
+            && other.width() == width
+            && other.columns[..width] != self.columns[..width]
     }
 
-    /// Refuses a heading that is incomplete or doubtful. Returns the names of the user's own columns.
+    /// Fails if the heading is incomplete or ambiguous. Returns the names of the user's own columns.
     pub fn check<'a>(&self, rows: impl Iterator<Item = &'a [String]> + Clone) -> Result<Vec<String>, String> {
-        if let Some(column) = self.lacks() {
+        if let Some(column) = self.missing_column() {
             return Err(format!("the column `{column}` is missing"));
         }
         let names_of = |column| {
@@ -190,8 +199,8 @@ impl Heading {
             ));
         }
 
-        // A column that is meant for an absent one must not leave that to its default.
-        let absent = DEFAULTED.into_iter().filter(|(column, _)| !self.has(column));
+        // An unknown column may be meant as a missing optional one, which must not silently take its default.
+        let absent = OPTIONAL_COLUMNS.into_iter().filter(|(column, _)| !self.has(column));
         let mut ignored = Vec::new();
         for index in (0..self.width()).filter(|&index| self.columns[index].is_none()) {
             let name = &self.names[index];
@@ -213,7 +222,7 @@ impl Heading {
     }
 }
 
-/// Whether a column's cells are none, or the rising row numbers that pandas and R write first.
+/// Whether a column has no values, or is the first and holds the rising row numbers that pandas and R write.
 fn is_empty_or_index<'a>(index: usize, cells: impl Iterator<Item = &'a String>) -> bool {
     let numbers: Option<Vec<u32>> = cells.map(|cell| cell.parse().ok()).collect();
     numbers.is_some_and(|numbers| numbers.is_empty() || index == 0 && numbers.is_sorted_by(|a, b| a < b))

@@ -1,16 +1,25 @@
-//! Opening a channel map's file, and saying what it is if it is no map.
+//! Reads a channel map from a CSV or .xlsx file. If the file is of another kind, the error names that kind.
+
+mod cells;
+mod csv;
+mod heading;
+mod row;
+mod xlsx;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::csv::{MapFile, NO_HEADING};
-use super::workbook;
+use self::csv::NO_HEADING;
+use super::Detector;
 
-pub const MAX_BYTES: usize = 4 << 20;
-pub const READABLE: &str = "save the map as CSV or .xlsx";
+/// The size limit of a channel map's file, and of the text in a workbook's sheet.
+const MAX_BYTES: usize = 4 << 20;
 
-/// Files that are given by mistake: where the signature is, its bytes, and what the file is.
+/// The advice that ends an error about a file of the wrong kind.
+const FORMAT_ADVICE: &str = "save the map as CSV or .xlsx";
+
+/// Kinds of file that users give by mistake: the offset of the signature, its bytes, and a description.
 const SIGNATURES: [(usize, &[u8], &str); 11] = [
     (0, b"\xd0\xcf\x11\xe0", "an Excel 97 workbook (.xls), or an Office file with a password"),
     (0, b"%PDF", "a PDF document"),
@@ -25,8 +34,17 @@ const SIGNATURES: [(usize, &[u8], &str); 11] = [
     (28, b"\x00\x01\xda\xc0", "EVIO data"),
 ];
 
+/// The contents of a channel map's file.
+#[derive(Debug)]
+pub struct MapFile {
+    /// The channels that the file lists.
+    pub detector: Detector,
+    /// The headings of the user's own columns, which were not read.
+    pub ignored: Vec<String>,
+}
+
 impl MapFile {
-    /// Reads a map's file. An error names it, and the line.
+    /// Reads the channel map at `path`. An error names the file and the line.
     pub fn read(path: &Path) -> Result<Self, String> {
         let name = path.display();
         let mut bytes = Vec::new();
@@ -41,18 +59,18 @@ impl MapFile {
         let parsed = if bytes.len() > MAX_BYTES {
             Err("it is larger than the 4 MiB that a map may be".to_owned())
         } else if bytes.starts_with(b"PK\x03\x04") {
-            return workbook::read(bytes);
+            return xlsx::read(bytes);
         } else {
             Self::parse(&text).unwrap_or_else(|| Err(NO_HEADING.to_owned()))
         };
         parsed.map_err(|why| {
-            let signed = SIGNATURES
+            let recognised = SIGNATURES
                 .iter()
                 .find(|(at, signature, _)| bytes.get(*at..).is_some_and(|rest| rest.starts_with(signature)));
-            match signed {
-                Some((.., kind)) => format!("it is {kind}; {READABLE}"),
+            match recognised {
+                Some((.., kind)) => format!("it is {kind}; {FORMAT_ADVICE}"),
                 None if text.contains('\0') && !bytes.starts_with(b"PK") => {
-                    format!("it is a binary file, or UTF-16 with no byte-order mark; {READABLE}")
+                    format!("it is a binary file, or UTF-16 with no byte-order mark; {FORMAT_ADVICE}")
                 }
                 None => why,
             }

@@ -1,4 +1,6 @@
-//! Hits, where they landed and in no order. Fields are unpacked only when someone asks.
+//! A batch of hits. They stay as raw words in the order of arrival, and are unpacked only when they are read.
+
+mod time_order;
 
 use std::ops::Range;
 
@@ -7,95 +9,88 @@ use readout_wire::dcrb::Pattern;
 use readout_wire::hit::{HitWord, MAX_CHARGE, Port, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 
-use super::Frames;
-use super::frames::by_frame;
-use crate::sorted_hits::Sorted;
+use self::time_order::SortCache;
+pub(crate) use self::time_order::SortedFrame;
+use crate::splice_by_frame::next_frame;
+use crate::{DcrbHit, Frames, Hit};
 
-/// One FADC250 pulse. Hits sort by time, then ROC, port, channel and charge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub struct Hit {
-    /// On the crate's clock, in steps of 4.
-    pub time_ns: i64,
-    /// The crate.
-    pub roc: u16,
-    /// The module's payload port, 1-16.
-    pub port: u8,
-    /// The module's VME slot, which follows from the port.
-    pub slot: u8,
-    /// The module's input, 0-15.
-    pub channel: u8,
-    /// The pulse integral, 0-8191.
-    pub charge: u16,
-    /// The frame, which follows from the time.
-    pub frame: u64,
-}
-
-/// One drift chamber wire that fired. The fields are as for [`Hit`], but with 96 channels.
-pub struct DcrbHit {
-    pub time_ns: i64,
-    pub roc: u16,
-    pub port: u8,
-    pub slot: u8,
-    pub channel: u8,
-    pub frame: u64,
-}
-
-/// A stretch of one module's words, all sound.
+/// Consecutive hit words of one module in one frame, all of them valid.
 #[derive(Clone, Debug)]
 pub struct Bank {
-    /// The index of its frame in the batch.
+    /// The index of the bank's frame in [`Hits::frames`].
     pub frame: u32,
-    /// The slice that the words are in, unless they are the batch's own.
+    /// The index of the slice in [`Hits::raw_frames`] that holds the words. `None` means
+    /// [`Hits::owned_words`].
     pub slice: Option<u32>,
+    /// The indices of the bank's words within that slice, or within the batch's owned words.
     pub words: Range<u32>,
+    /// The ROC id of the module's crate.
     pub roc: u16,
+    /// The module's payload port.
     pub port: Port,
 }
 
+/// One frame in a batch of hits.
 #[derive(Clone, Debug)]
 pub struct HitFrame {
+    /// The frame's number on the crate's counter.
     pub number: u64,
+    /// The time that the frame covers, on the crate's clock.
     pub time_ns: Range<i64>,
     /// Whether the frame is complete, and none of its words had to be skipped.
     pub is_intact: bool,
-    /// The hits that a channel map or a user's engine has left out of it.
+    /// How many of the frame's hits a channel map or a user's engine has removed.
     pub masked: u64,
+    /// The indices of the frame's banks in [`Hits::fadc`].
     pub fadc: Range<usize>,
+    /// The indices of the frame's banks in [`Hits::dcrb`](field@Hits::dcrb).
     pub dcrb: Range<usize>,
 }
 
-/// The hits of a run of whole frames.
+/// A batch of hits: all those of one or more whole frames.
 pub struct Hits {
+    /// The batch of frames whose slices the banks point into.
+    #[doc(hidden)]
     pub raw_frames: Option<Shared<Frames>>,
-    /// Words that have been changed or moved, big-endian like those of the source.
+    /// The words that an engine has changed or moved. They are big-endian, like those in slices.
+    #[doc(hidden)]
     pub owned_words: Vec<u8>,
+    /// The frames, by rising number.
+    #[doc(hidden)]
     pub frames: Vec<HitFrame>,
+    /// The banks of FADC250 words.
+    #[doc(hidden)]
     pub fadc: Vec<Bank>,
+    /// The banks of drift chamber words.
+    #[doc(hidden)]
     pub dcrb: Vec<Bank>,
+    /// The number of FADC hits.
+    #[doc(hidden)]
     pub count: usize,
-    pub(super) sorted: Sorted,
-    /// The first hit that was pushed and could not be taken.
-    refused: Option<Hit>,
+    sort_cache: SortCache,
+    /// The first invalid hit that was given to [`Self::push`]. It makes [`Self::finish`] fail.
+    first_invalid: Option<Hit>,
 }
 
 impl Hits {
-    /// The FADC hits: frame by frame, and within a frame in no order of time.
+    /// Returns the FADC hits, frame by frame. Within a frame they are not in time order.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Hit> {
-        self.frames.iter().flat_map(|frame| self.of_frame(frame))
+        self.frames.iter().flat_map(|frame| self.hits_of_frame(frame))
     }
 
-    /// How many there are.
+    /// The number of FADC hits.
     pub fn len(&self) -> usize {
         self.count
     }
 
-    /// Whether there are none.
+    /// Whether the batch has no FADC hits.
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
 
+    /// How many hits a channel map or a user's engine has removed from the batch.
+    #[doc(hidden)]
     pub fn masked(&self) -> u64 {
         self.frames.iter().map(|frame| frame.masked).sum()
     }
@@ -103,15 +98,16 @@ impl Hits {
     /// Adds a hit, in any order. Its time must be in one of the input's frames.
     #[inline]
     pub fn push(&mut self, hit: Hit) {
-        let holds =
+        let contains_hit =
             |index: &usize| self.frames.get(*index).is_some_and(|frame| frame.time_ns.contains(&hit.time_ns));
-        let last = self.fadc.last().map(|bank| bank.frame as usize).filter(holds);
-        let find =
-            || Some(self.frames.partition_point(|frame| frame.time_ns.end <= hit.time_ns)).filter(holds);
-        let place = last.or_else(find).zip(Port::new(hit.port.into()));
-        let Some((frame, port)) = place.filter(|_| hit.channel < 16 && u32::from(hit.charge) <= MAX_CHARGE)
-        else {
-            self.refused.get_or_insert(hit);
+        // Most hits are in the same frame as the hit before.
+        let last_frame = self.fadc.last().map(|bank| bank.frame as usize).filter(contains_hit);
+        let frame = last_frame.or_else(|| {
+            Some(self.frames.partition_point(|frame| frame.time_ns.end <= hit.time_ns)).filter(contains_hit)
+        });
+        let is_in_range = hit.channel < 16 && u32::from(hit.charge) <= MAX_CHARGE;
+        let (Some(frame), Some(port), true) = (frame, Port::new(hit.port.into()), is_in_range) else {
+            self.first_invalid.get_or_insert(hit);
             return;
         };
         let tick = (hit.time_ns - self.frames[frame].time_ns.start) as u32 / TICK_NS;
@@ -119,8 +115,9 @@ impl Hits {
         self.append(frame, hit.roc, port, |owned_words| owned_words.extend_from_slice(&word));
     }
 
-    /// Adds the FADC words that `write` appends.
+    /// Adds a module's FADC words to the frame with index `frame`. `write` must append them to its argument.
     #[inline]
+    #[doc(hidden)]
     pub fn append(&mut self, frame: usize, roc: u16, port: Port, write: impl FnOnce(&mut Vec<u8>)) {
         let frame = frame as u32;
         let from = (self.owned_words.len() / 4) as u32;
@@ -137,6 +134,7 @@ impl Hits {
     }
 
     /// Adds the drift chamber words of another batch's frame to the last frame of this one.
+    #[doc(hidden)]
     pub fn copy_dcrb(&mut self, other: &Self, frame: &HitFrame) {
         for (bank, words) in other.words(&other.dcrb[frame.dcrb.clone()]) {
             self.append_dcrb(bank.roc, bank.port, words);
@@ -144,6 +142,7 @@ impl Hits {
     }
 
     /// Adds drift chamber words to the last frame.
+    #[doc(hidden)]
     pub fn append_dcrb(&mut self, roc: u16, port: Port, words: Words<'_>) {
         let from = (self.owned_words.len() / 4) as u32;
         self.owned_words.extend_from_slice(words.bytes());
@@ -152,7 +151,8 @@ impl Hits {
         self.dcrb.push(Bank { frame, slice: None, words, roc, port });
     }
 
-    /// Makes this a batch of the same frames as `other`, with no FADC hits yet.
+    /// Appends the frames of `other` with their drift chamber words, but without their FADC hits.
+    #[doc(hidden)]
     pub fn copy_frames_from(&mut self, other: &Self) {
         for frame in &other.frames {
             self.frames.push(frame.clone());
@@ -160,30 +160,32 @@ impl Hits {
         }
     }
 
-    /// Tells each frame where its banks are.
+    /// Sorts the FADC banks by frame, and sets each frame's ranges of banks. Call it after adding words.
+    #[doc(hidden)]
     pub fn index_banks(&mut self) {
         self.fadc.sort_unstable_by_key(|bank| (bank.frame, bank.words.start));
         for (index, frame) in (0..).zip(&mut self.frames) {
-            let owned_words = |banks: &[Bank]| {
+            let range_in = |banks: &[Bank]| {
                 banks.partition_point(|bank| bank.frame < index)
                     ..banks.partition_point(|bank| bank.frame <= index)
             };
-            (frame.fadc, frame.dcrb) = (owned_words(&self.fadc), owned_words(&self.dcrb));
+            frame.fadc = range_in(&self.fadc);
+            frame.dcrb = range_in(&self.dcrb);
         }
     }
 
-    /// Checks what a user's engine has pushed, and puts it in order.
+    /// Indexes the hits that a user's engine has pushed. Fails if any of them was invalid.
+    #[doc(hidden)]
     pub fn finish(&mut self) -> Result {
         self.index_banks();
-        self.refused.map_or(Ok(()), |hit| {
-            Err(format!(
-                "gave {hit:?}: a field is out of range, or the time is in none of the batch's frames"
-            )
-            .into())
-        })
+        let Some(hit) = self.first_invalid else { return Ok(()) };
+        let why = "a field is out of range, or the time is in none of the batch's frames";
+        Err(format!("gave {hit:?}: {why}").into())
     }
 
-    /// Counts as masked the hits by which each frame is short of the same one in `input`.
+    /// Adds to each frame's `masked` count the number of hits by which it has fewer than the same frame of
+    /// `input`.
+    #[doc(hidden)]
     pub fn count_removed_as_masked(&mut self, input: &Self) {
         let count = |banks: &[Bank]| banks.iter().map(|bank| bank.words.len() as u64).sum::<u64>();
         for (frame, before) in self.frames.iter_mut().zip(&input.frames) {
@@ -192,24 +194,21 @@ impl Hits {
         }
     }
 
-    /// Each of `banks` with its words.
+    /// Returns each of `banks` with its words.
     #[inline]
+    #[doc(hidden)]
     pub fn words<'a>(&'a self, banks: &'a [Bank]) -> impl Iterator<Item = (&'a Bank, Words<'a>)> + Clone {
         let slices = self.raw_frames.as_ref().map_or(&[][..], |raw_frames| &raw_frames.slices);
         banks.iter().map(move |bank| {
             let bytes = bank.slice.map_or(&self.owned_words[..], |slice| &slices[slice as usize].bytes);
-            (
-                bank,
-                Words::new(
-                    &bytes[4 * bank.words.start as usize..4 * bank.words.end as usize],
-                    ByteOrder::Big,
-                ),
-            )
+            let bytes = &bytes[4 * bank.words.start as usize..4 * bank.words.end as usize];
+            (bank, Words::new(bytes, ByteOrder::Big))
         })
     }
 
-    /// A frame's FADC banks.
+    /// Returns each FADC bank of a frame, with its words.
     #[inline]
+    #[doc(hidden)]
     pub fn banks<'a>(
         &'a self,
         frame: &HitFrame,
@@ -218,7 +217,7 @@ impl Hits {
     }
 
     #[inline]
-    fn of_frame(&self, frame: &HitFrame) -> impl Iterator<Item = Hit> {
+    fn hits_of_frame(&self, frame: &HitFrame) -> impl Iterator<Item = Hit> {
         self.banks(frame).flat_map(|(bank, words)| {
             words.iter().map(HitWord).map(|word| Hit {
                 time_ns: frame.time_ns.start + i64::from(word.tick() * TICK_NS),
@@ -232,11 +231,12 @@ impl Hits {
         })
     }
 
-    /// The drift chamber hits, in the order in which they came.
+    /// Returns the drift chamber hits, in order of arrival.
+    #[doc(hidden)]
     pub fn dcrb(&self) -> impl Iterator<Item = DcrbHit> {
         self.words(&self.dcrb).flat_map(|(bank, words)| {
             let frame = &self.frames[bank.frame as usize];
-            patterns(words, u32::MAX).flatten().flat_map(|pattern| {
+            dcrb_patterns(words, u32::MAX).flatten().flat_map(|pattern| {
                 let time_ns = frame.time_ns.start + i64::from(pattern.time_ns());
                 let roc = bank.roc;
                 let port = bank.port.number();
@@ -247,13 +247,15 @@ impl Hits {
         })
     }
 
-    /// The number of wires in a DCRB's bank, if all of it is sound.
+    /// Counts the wires that fired in a drift chamber bank. Returns `None` if any word is invalid.
+    #[doc(hidden)]
     pub fn count_dcrb(words: Words<'_>, frame_ns: u32) -> Option<usize> {
-        patterns(words, frame_ns).map(|pattern| Some(pattern?.channels().count())).sum()
+        dcrb_patterns(words, frame_ns).map(|pattern| Some(pattern?.channels().count())).sum()
     }
 }
 
-fn patterns(words: Words<'_>, frame_ns: u32) -> impl Iterator<Item = Option<Pattern>> {
+/// Parses each pair of words in a drift chamber bank. An invalid pair gives `None`.
+fn dcrb_patterns(words: Words<'_>, frame_ns: u32) -> impl Iterator<Item = Option<Pattern>> {
     (0..words.len()).step_by(2).map(move |at| Pattern::parse([words.get(at)?, words.get(at + 1)?], frame_ns))
 }
 
@@ -268,20 +270,22 @@ impl Default for Hits {
             fadc,
             dcrb: Vec::new(),
             count: 0,
-            sorted: Sorted::default(),
-            refused: None,
+            sort_cache: SortCache::default(),
+            first_invalid: None,
         }
     }
 }
 
 impl Batch for Hits {
     fn clear(&mut self) {
-        (self.raw_frames, self.count, self.refused) = (None, 0, None);
+        self.raw_frames = None;
+        self.count = 0;
+        self.first_invalid = None;
         self.owned_words.clear();
         self.frames.clear();
         self.fadc.clear();
         self.dcrb.clear();
-        self.sorted.clear();
+        self.sort_cache.clear();
     }
 
     fn count(&self, _state: Option<&str>) -> u64 {
@@ -289,7 +293,8 @@ impl Batch for Hits {
     }
 
     fn seal(&self, extent: &mut Extent) {
-        (extent.frames, extent.hits) = (self.frames.len() as u64, self.count as u64 + self.masked());
+        extent.frames = self.frames.len() as u64;
+        extent.hits = self.count as u64 + self.masked();
     }
 }
 
@@ -299,13 +304,13 @@ impl Data for Hits {
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         let mut from_ns = i64::MIN;
-        while let Some((all, parts)) =
-            by_frame(inputs, &mut from_ns, |hits: &Self| &hits.frames, |frame| frame.time_ns.start)
+        while let Some((is_in_all_inputs, parts)) =
+            next_frame(inputs, &mut from_ns, |hits: &Self| &hits.frames, |frame| frame.time_ns.start)
         {
             let index = self.frames.len();
             for (hits, frame) in parts {
                 if self.frames.len() == index {
-                    self.frames.push(HitFrame { is_intact: all, masked: 0, ..frame.clone() });
+                    self.frames.push(HitFrame { is_intact: is_in_all_inputs, masked: 0, ..frame.clone() });
                 }
                 self.frames[index].masked += frame.masked;
                 self.frames[index].is_intact &= frame.is_intact;

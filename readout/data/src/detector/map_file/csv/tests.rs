@@ -1,3 +1,5 @@
+//! Tests of reading channel maps as text, in the styles that labs use and with the mistakes that they make.
+
 use super::*;
 
 const CLEAN: &str = "roc,slot,channel,name,x,y,gain,offset_ns,mask\n\
@@ -35,7 +37,7 @@ fn a_map_is_the_same_however_it_was_saved() {
         CLEAN.replace(',', "   "),
         CLEAN.replace(',', " ").replace("A1", "\"A1\"").replace("offset_ns", "offset (ns)"),
         CLEAN.replace(',', "\t").replace("A1\t", "A1\t\t"),
-        // With `roc` and `x` there, `crate` and `col` are the user's own.
+        // Since `roc` and `x` are present, `crate` and `col` are the user's own columns.
         CLEAN.replace("mask", "mask,crate,col").replace("no\n", "no,7,7\n").replace("yes", "yes,7,7"),
     ] {
         assert_eq!(parse(&text).as_ref(), Ok(&clean), "{text}");
@@ -43,7 +45,7 @@ fn a_map_is_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn what_is_doubtful_is_refused_with_its_cause() {
+fn an_invalid_or_ambiguous_map_is_refused_with_the_cause() {
     let thousands = "roc;slot;channel;x;y;offset_ns\n1;3;0;0;0;1.200";
     for (text, why) in [
         (CLEAN.replace("gain", "gian"), "line 1: unknown column `gian`; did you mean `gain`?"),
@@ -72,7 +74,7 @@ fn what_is_doubtful_is_refused_with_its_cause() {
 }
 
 #[test]
-fn maps_as_labs_keep_them_give_the_same_channels() {
+fn maps_in_the_styles_of_different_labs_give_the_same_channels() {
     let clean = parse("roc,slot,channel,x,y\n1,3,0,0,0\n1,4,15,2.125,1").unwrap();
     for text in [
         "# x y crate slot channel\n  0   0  1  3   0\n  2.125   1  1  4  15\n",
@@ -89,12 +91,12 @@ fn maps_as_labs_keep_them_give_the_same_channels() {
     ] {
         assert_eq!(parse(text).as_ref(), Ok(&clean), "{text}");
     }
-    let own = MapFile::parse("Crate,Slot,Chan,X,Y,HV,comment\n1,3,0,0,0,1200,").unwrap().unwrap();
-    assert_eq!(own.ignored, ["HV"]);
+    let file = MapFile::parse("Crate,Slot,Chan,X,Y,HV,comment\n1,3,0,0,0,1200,").unwrap().unwrap();
+    assert_eq!(file.ignored, ["HV"]);
 }
 
 #[test]
-fn a_row_that_is_commented_out_is_out_of_use_whatever_comes_first() {
+fn a_row_that_is_commented_out_is_skipped_whichever_column_is_first() {
     let names =
         |text: &str| Vec::from_iter(parse(text).unwrap().channels().iter().map(|row| row.name.clone()));
     for first in ["#P21", "# P21", "  #P00", "\"#P21\"", "//P21", "#", "##P21", "# 7"] {
@@ -130,7 +132,7 @@ fn a_line_that_has_two_meanings_is_refused() {
 }
 
 #[test]
-fn a_column_that_may_be_meant_for_an_absent_one_is_refused() {
+fn an_unknown_column_that_resembles_a_missing_one_is_refused() {
     for (meant, names) in [
         ("gain", &["gian", "Gains", "gan", "rel. gain", "calib", "scale"][..]),
         ("offset_ns", &["offset", "ofset_ns", "offest_ns", "offset_ps", "t0", "Delay (ns)", "toff"]),

@@ -1,71 +1,55 @@
-//! A channel map as text, in whatever way it was typed or saved. docs/detector.md has the format.
+//! Parses and writes a channel map as text. It accepts many separators and styles: see docs/detector.md.
 
 use std::cmp::Reverse;
 
-use super::cells::{Separator, remark};
-use super::heading::{Heading, NUMBERS};
+use super::MapFile;
+use super::cells::{Separator, remark_text};
+use super::heading::{Heading, NUMERIC_COLUMNS};
 use super::row::{Row, check_decimal_marks};
-use super::{Channel, Detector, MAX_CHANNELS};
+use crate::detector::{Channel, Detector, MAX_CHANNELS};
 
 const TITLE: &str = "readout channel map version ";
 const VERSION: u32 = 1;
 
-/// The heading is looked for in this many lines, not counting blank ones.
-const HEADING_LINES: usize = 200;
+/// The heading must be within this many lines of the start, not counting blank lines.
+const MAX_LINES_TO_HEADING: usize = 200;
 pub const NO_HEADING: &str = "no line names the columns; put a heading such as `roc,slot,channel,x,y` above \
                               the rows, with the names in the order of your columns";
 
-/// What makes a spreadsheet take text for a formula, and the mark that prevents it.
-const FORMULA: [char; 5] = ['=', '+', '-', '@', '\''];
+/// A spreadsheet reads a cell that starts with one of these as a formula, unless it has `'` in front.
+const FORMULA_PREFIXES: [char; 5] = ['=', '+', '-', '@', '\''];
 
-/// A line's number, from 1, and its text.
+/// A line's number, counted from 1, and its text.
 type Line<'a> = (usize, &'a str);
 
 /// A line's number and its cells.
-type Record = (usize, Vec<String>);
-
-/// What a map's file holds.
-#[derive(Debug)]
-pub struct MapFile {
-    pub detector: Detector,
-    /// The headings of the columns that were not read.
-    pub ignored: Vec<String>,
-}
+type SplitLine = (usize, Vec<String>);
 
 impl MapFile {
-    /// Reads a map's text. `None` if no line names the columns.
-    pub fn parse(text: &str) -> Option<Result<Self, String>> {
+    /// Parses the text of a channel map. Returns `None` if no line names the columns.
+    pub(super) fn parse(text: &str) -> Option<Result<Self, String>> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.lines()).filter(|(_, line)| line.contains(char::is_alphanumeric));
         let lines: Vec<Line<'_>> = lines.collect();
-        Some(Layout::find(&lines[..lines.len().min(HEADING_LINES)])?.read(&lines))
+        Some(Layout::find(&lines[..lines.len().min(MAX_LINES_TO_HEADING)])?.read(&lines))
     }
 }
 
 impl Detector {
-    /// The text of a map's file.
+    /// Formats the channel map as CSV.
     pub fn to_csv(&self) -> Result<Vec<u8>, csv::Error> {
         let title = format!("# {TITLE}{VERSION}\nroc,slot,channel,name,x,y,gain,offset_ns,mask\n");
         let mut writer = csv::Writer::from_writer(title.into_bytes());
         for Channel { roc, slot, channel, name, x, y, gain, offset_ns, mask } in &self.channels {
-            let name = format!("{}{name}", if name.starts_with(FORMULA) { "'" } else { "" });
-            writer.serialize((
-                roc,
-                slot,
-                channel,
-                name,
-                x,
-                y,
-                gain,
-                offset_ns,
-                if *mask { "yes" } else { "no" },
-            ))?;
+            let name = format!("{}{name}", if name.starts_with(FORMULA_PREFIXES) { "'" } else { "" });
+            let mask = if *mask { "yes" } else { "no" };
+            writer.serialize((roc, slot, channel, name, x, y, gain, offset_ns, mask))?;
         }
         writer.into_inner().map_err(|error| error.into_error().into())
     }
 }
 
-/// Where the heading is, and how the rows are divided.
+/// Which line of a file is the heading, and what separates the cells of its rows.
 struct Layout {
     line: usize,
     heading: Heading,
@@ -75,31 +59,39 @@ struct Layout {
 }
 
 impl Layout {
-    /// A title or a remark may also speak of the columns, so this takes the heading that most rows fit.
+    /// Chooses the heading that the most rows fit, since a title or a remark may also mention column names.
     fn find(lines: &[Line<'_>]) -> Option<Self> {
         let mut layouts = Vec::new();
         for &(line, text) in lines {
-            let is_remark = remark(text).is_some();
-            for (own, heading) in Heading::candidates(text) {
-                // A heading that was added as a remark need not be divided as the rows are.
-                let others = Separator::ALL.into_iter().filter(|&other| is_remark && other != own);
+            let is_remark = remark_text(text).is_some();
+            for (heading_separator, heading) in Heading::candidates(text) {
+                // A heading that was added as a remark may have a different separator from the rows.
+                let others =
+                    Separator::ALL.into_iter().filter(|&other| is_remark && other != heading_separator);
                 let layout = |separator| Self { line, heading: heading.clone(), is_remark, separator };
-                layouts.extend([own].into_iter().chain(others).map(layout));
+                layouts.extend([heading_separator].into_iter().chain(others).map(layout));
             }
         }
         layouts.into_iter().min_by_key(|layout| {
-            let below = lines.iter().filter(|&&(line, text)| line > layout.line && remark(text).is_none());
+            let below =
+                lines.iter().filter(|&&(line, text)| line > layout.line && remark_text(text).is_none());
             let fitting = below.filter(|(_, text)| layout.looks_like_row(&layout.split(text))).count();
-            Reverse((layout.heading.lacks().is_none(), fitting, !layout.is_remark, layout.heading.known()))
+            Reverse((
+                layout.heading.missing_column().is_none(),
+                fitting,
+                !layout.is_remark,
+                layout.heading.known_columns(),
+            ))
         })
     }
 
+    /// Splits a line into cells. If spaces separate them, a remark at the end of the line is dropped.
     fn split(&self, text: &str) -> Vec<String> {
         let mut cells = self.separator.split(text);
         if self.separator == Separator::Spaces {
             let width = self.heading.width();
             let begins_remark = |(index, cell): (usize, &String)| {
-                index > 0 && (cell == "#" || index >= width && remark(cell).is_some())
+                index > 0 && (cell == "#" || index >= width && remark_text(cell).is_some())
             };
             cells.truncate(cells.iter().enumerate().position(begins_remark).unwrap_or(cells.len()));
             // A comment in the last column may have any number of words.
@@ -114,18 +106,19 @@ impl Layout {
         self.heading.fits(cells) && cells.iter().any(|cell| is_number(cell))
     }
 
+    /// Reads the rows below the heading.
     fn read(&self, lines: &[Line<'_>]) -> Result<MapFile, String> {
         self.check_other_lines(lines)?;
         let below = lines.iter().filter(|(line, _)| *line > self.line);
-        let (remarks, records): (Vec<Record>, Vec<Record>) = below
+        let (remarks, data_lines): (Vec<SplitLine>, Vec<SplitLine>) = below
             .map(|&(line, text)| (line, self.split(text)))
             .filter(|(_, cells)| !self.heading.is_repeated_by(cells))
             .partition(|(_, cells)| self.remark_cell(cells).is_some());
-        let ignored = self.heading.check(records.iter().map(|(_, cells)| &cells[..]));
+        let ignored = self.heading.check(data_lines.iter().map(|(_, cells)| &cells[..]));
         let ignored = ignored.map_err(|why| format!("line {}: {why}", self.line))?;
-        self.check_remarks(&remarks, &records)?;
+        self.check_remarks(&remarks, &data_lines)?;
 
-        let rows = records.into_iter().take(MAX_CHANNELS + 1).map(|record| self.row(record));
+        let rows = data_lines.into_iter().take(MAX_CHANNELS + 1).map(|split_line| self.row(split_line));
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
         check_decimal_marks(&rows, self.separator)?;
         let channels =
@@ -136,7 +129,7 @@ impl Layout {
         Ok(MapFile { detector, ignored })
     }
 
-    fn row(&self, (line, cells): Record) -> Result<Row, String> {
+    fn row(&self, (line, cells): SplitLine) -> Result<Row, String> {
         if self.heading.fits(&cells) {
             return Ok(Row::new(line, &self.heading, cells));
         }
@@ -145,13 +138,14 @@ impl Layout {
             Separator::Spaces => {
                 "; between spaces, text with a space needs quotes, and an empty cell is \"\""
             }
-            Separator::Mark(_) if cells.len() > width => "; every column needs a heading",
-            Separator::Mark(_) => "",
+            Separator::Character(_) if cells.len() > width => "; every column needs a heading",
+            Separator::Character(_) => "",
         };
         Err(format!("line {line} has {} cells, and the heading has {width}{hint}", cells.len()))
     }
 
-    /// Refuses another version, a row that would be skipped as a title, and a rival heading.
+    /// Fails if the title gives another version, if a row above the heading would be skipped as a title, or
+    /// if a second heading names the columns in another order.
     fn check_other_lines(&self, lines: &[Line<'_>]) -> Result<(), String> {
         let heading = self.line;
         for &(line, text) in lines {
@@ -165,8 +159,9 @@ impl Layout {
                     ));
                 }
             }
-            let is_rival = || Heading::candidates(text).any(|(_, other)| self.heading.conflicts_with(&other));
-            if self.is_remark && line != heading && remark(text).is_some() && is_rival() {
+            let is_conflicting_heading =
+                || Heading::candidates(text).any(|(_, other)| self.heading.conflicts_with(&other));
+            if self.is_remark && line != heading && remark_text(text).is_some() && is_conflicting_heading() {
                 return Err(format!(
                     "lines {heading} and {line} name the columns in different orders; delete the wrong one"
                 ));
@@ -175,19 +170,20 @@ impl Layout {
         Ok(())
     }
 
-    /// The cell that makes a remark of its line. Columns with no heading may come before the table.
+    /// If the line is a remark, returns the cell that holds the remark's mark. That need not be the first
+    /// cell, because columns with no heading may come before the table.
     fn remark_cell<'a>(&self, cells: &'a [String]) -> Option<&'a str> {
-        let first = cells.iter().take(self.heading.first() + 1).find(|cell| !cell.is_empty())?;
-        remark(first).map(|_| first.as_str())
+        let first = cells.iter().take(self.heading.first_column() + 1).find(|cell| !cell.is_empty())?;
+        remark_text(first).map(|_| first.as_str())
     }
 
-    /// Refuses a remark that could as well be a row in use.
-    fn check_remarks(&self, remarks: &[Record], records: &[Record]) -> Result<(), String> {
-        let first = self.heading.first();
+    /// Fails on a line that looks like a remark but could also be a row that is meant to be read.
+    fn check_remarks(&self, remarks: &[SplitLine], data_lines: &[SplitLine]) -> Result<(), String> {
+        let first = self.heading.first_column();
         let column = self.heading.columns().nth(first).flatten();
-        let is_numeric = column.is_some_and(|column| NUMBERS.contains(&column));
-        let are_names_numbers = !records.is_empty()
-            && records.iter().all(|(_, cells)| cells.get(first).is_some_and(|cell| is_number(cell)));
+        let is_numeric = column.is_some_and(|column| NUMERIC_COLUMNS.contains(&column));
+        let are_names_numbers = !data_lines.is_empty()
+            && data_lines.iter().all(|(_, cells)| cells.get(first).is_some_and(|cell| is_number(cell)));
         for (line, cells) in remarks.iter().filter(|(_, cells)| self.looks_like_row(cells)) {
             let Some(cell) = self.remark_cell(cells).filter(|cell| *cell == cells[first]) else { continue };
             if is_spreadsheet_error(cell, is_numeric) {
@@ -195,7 +191,7 @@ impl Layout {
                 return Err(format!("line {line}: `{column}` is {cell:?}, which is a spreadsheet's error"));
             }
             let could_be_text = match cell.strip_prefix('#') {
-                Some(rest) => records.is_empty() || is_number(rest) && !are_names_numbers,
+                Some(rest) => data_lines.is_empty() || is_number(rest) && !are_names_numbers,
                 None => !cell.starts_with("//"),
             };
             if could_be_text && !is_numeric {
@@ -213,8 +209,8 @@ fn is_number(cell: &str) -> bool {
     cell.parse::<f64>().is_ok()
 }
 
-/// Whether a spreadsheet failed to work the cell out, as in `#N/A` or `#BEZUG!`. In a column of text,
-/// capitals alone are more likely a name.
+/// Whether the cell is a spreadsheet's error value, such as `#N/A` or `#BEZUG!`. In a column of text, `#`
+/// followed only by capitals is more likely a name.
 fn is_spreadsheet_error(cell: &str, is_numeric: bool) -> bool {
     cell.starts_with('#')
         && cell.contains(char::is_uppercase)
@@ -222,6 +218,7 @@ fn is_spreadsheet_error(cell: &str, is_numeric: bool) -> bool {
         && (is_numeric || cell.contains(['/', '!', '?']) || cell == "#NV")
 }
 
+/// Fails if the line is a title that gives a version of the format other than this program's.
 fn check_title(title: &str) -> Result<(), String> {
     let lower = title.to_lowercase();
     let version =

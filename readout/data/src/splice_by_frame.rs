@@ -1,0 +1,26 @@
+//! Walks several inputs' batches frame by frame, for merging batches of frames or of hits.
+
+use readout_runtime::{Batch, SpliceInput};
+
+/// Finds the earliest frame of any input that starts at or after `from_ns`, and advances `from_ns` past its
+/// start. Returns whether every input has that frame, and the batch and the frame from each input that does.
+pub fn next_frame<'a, B: Batch, F: 'a>(
+    inputs: &'a [SpliceInput],
+    from_ns: &mut i64,
+    frames: fn(&B) -> &Vec<F>,
+    start_ns: fn(&F) -> i64,
+) -> Option<(bool, impl Iterator<Item = (&'a B, &'a F)> + Clone + use<'a, B, F>)> {
+    let from = *from_ns;
+    let first_of_each = inputs.iter().filter_map(move |input| {
+        input.pieces_after::<B>(from).find_map(|(batch, wanted)| {
+            let batch_frames = frames(batch);
+            let frame = batch_frames
+                .get(batch_frames.partition_point(|frame| start_ns(frame) < from.max(wanted.start)))?;
+            (start_ns(frame) < wanted.end).then_some((&**batch, frame))
+        })
+    });
+    let first_ns = first_of_each.clone().map(|(_, frame)| start_ns(frame)).min()?;
+    *from_ns = first_ns + 1;
+    let parts = first_of_each.filter(move |(_, frame)| start_ns(frame) == first_ns);
+    Some((parts.clone().count() == inputs.len(), parts))
+}
