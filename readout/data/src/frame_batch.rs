@@ -134,7 +134,7 @@ impl Data for Frames {
             next_frame(inputs, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
         {
             let Some((_, first)) = parts.clone().next() else { break };
-            let complete = is_in_all_inputs && parts.clone().is_in_all_inputs(|(_, frame)| frame.complete);
+            let complete = is_in_all_inputs && parts.clone().all(|(_, frame)| frame.complete);
             let slices = parts.flat_map(|(frames, frame)| frames.slices_of(frame)).cloned();
             self.push(first.number, first.time_ns.clone(), complete, slices);
         }

@@ -1,16 +1,25 @@
-//! The sources of frames, and the frame builder. Private to `readout`.
+//! The engines that turn VTP data into batches of frames. Private to `readout`.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sources` | the three source engines: live links, any files, and the replay of a recorded run |
+//! | `pipeline` | the path from parsed bytes to batches of frames, which the engines share |
+//! | `builder` | the frame builder, which aligns the links' slices within that path |
+//! | `files` | finds the order of a run's files, and reads them as one stream |
 
 mod builder;
-mod source;
+mod files;
+mod pipeline;
+mod sources;
 
+pub use files::recorded_files;
 use readout_api::EngineKind;
-pub use source::recorded_files;
 
 /// The engines of this crate.
 pub fn engines() -> Vec<EngineKind> {
     vec![
-        EngineKind::of::<source::VtpSettings>(),
-        EngineKind::of::<source::FileSettings>(),
-        EngineKind::of::<source::RunSettings>(),
+        EngineKind::of::<sources::VtpSourceSettings>(),
+        EngineKind::of::<sources::FileSourceSettings>(),
+        EngineKind::of::<sources::RunSourceSettings>(),
     ]
 }

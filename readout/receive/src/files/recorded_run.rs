@@ -1,4 +1,4 @@
-//! A recorded run as a source: its files, and the settings with which its frames were built.
+//! Reads a recorded run's directory: its list of files, and the settings with which its frames were built.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader};
@@ -9,15 +9,17 @@ use readout_store::{FileEntry, JOURNAL, MANIFEST, Role};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What a run's manifest says. A run that was killed in its first moments has none.
-pub struct Recorded {
+/// The parts of a recorded run's manifest that are needed to read the run.
+pub struct RecordedRun {
     pub number: u64,
     pub framing: Framing,
     pub files: Vec<FileEntry>,
     pub is_incomplete: bool,
 }
 
-impl Recorded {
+impl RecordedRun {
+    /// Reads the manifest in `directory`. Returns `None` if there is no valid one, as in a run that was
+    /// killed in its first moments.
     pub fn read(directory: &Path) -> Option<Self> {
         let file = File::open(directory.join(MANIFEST)).ok()?;
         let manifest: Value = serde_json::from_reader(BufReader::new(file)).ok()?;
@@ -31,14 +33,14 @@ impl Recorded {
     }
 }
 
-/// The run's directory, if the recorder wrote the file at `path` and it is still there.
-pub fn of_file(path: &Path) -> Option<PathBuf> {
+/// If `path` is one of the recorder's files and is still in its run's directory, returns that directory.
+pub fn run_directory_of(path: &Path) -> Option<PathBuf> {
     Role::of_recorder_file(path.file_name()?.to_str()?)?;
     let directory = std::path::absolute(path).ok()?.parent()?.canonicalize().ok()?;
     directory.join(JOURNAL).is_file().then_some(directory)
 }
 
-/// The recorder's files of one role that are in a run's directory, in order.
+/// Lists the recorder's files of one role in a run's directory, in the order in which they were written.
 pub fn recorded_files(directory: &Path, role: Role) -> io::Result<Vec<PathBuf>> {
     let mut paths =
         fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;

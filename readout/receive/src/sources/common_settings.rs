@@ -1,16 +1,19 @@
-//! Checks the `links` setting, and turns it into the frame builder's roster of links.
+//! Checks the settings that all the sources have: `links` and `frame_ns`.
 
 use readout_api::SettingError;
 use readout_api::framing::{LinkList, NamedLink};
+use readout_wire::FRAME_NS;
+use readout_wire::hit::TICK_NS;
 
 use crate::builder::{ExpectedLinks, MAX_LINKS};
 
-/// No two counters of 32 bits are further apart.
+/// The largest `frame_offset`. Two 32-bit counters cannot be further apart.
 const MAX_OFFSET: u64 = 1 << 32;
 
-/// With no list, frames are made of every link that sends.
-pub fn roster(list: Option<&LinkList>) -> Result<ExpectedLinks, SettingError> {
-    let roster = match list {
+/// Checks the `links` setting, and converts it for the builder. With no list, every link that sends is
+/// expected.
+pub fn expected_links(list: Option<&LinkList>) -> Result<ExpectedLinks, SettingError> {
+    let expected = match list {
         None => ExpectedLinks::Any,
         Some(LinkList::Count(count)) => ExpectedLinks::Count(*count),
         Some(LinkList::Named(named)) => {
@@ -24,6 +27,15 @@ pub fn roster(list: Option<&LinkList>) -> Result<ExpectedLinks, SettingError> {
             ExpectedLinks::Named(ids)
         }
     };
-    SettingError::unless((1..=MAX_LINKS).contains(&roster.max_members()), "links", "must be from 1 to 64")?;
-    Ok(roster)
+    SettingError::unless((1..=MAX_LINKS).contains(&expected.max_members()), "links", "must be from 1 to 64")?;
+    Ok(expected)
+}
+
+/// Checks that a frame is a whole number of ticks long.
+pub fn check_frame_ns(frame_ns: u32) -> Result<(), SettingError> {
+    SettingError::unless(frame_ns.is_multiple_of(TICK_NS), "frame_ns", "must be a multiple of 4")
+}
+
+pub fn default_frame_ns() -> u32 {
+    FRAME_NS
 }

@@ -1,4 +1,4 @@
-//! What a file holds at its start, at its end, or at some frames.
+//! Summarises a few hundred slices of a file: those at its start, at its end, or of given frames.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -10,59 +10,62 @@ use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use super::super::intake::fingerprint;
-use super::super::numbering::Numbering;
-use super::Pieces;
+use super::input_file::InputFile;
+use crate::pipeline::{FrameNumbering, fingerprint};
 
-/// Enough for each of 64 links to be seen a few times.
-const SLICES: usize = 256;
-/// Fewer will do for the start of a file, if they take this much.
+/// The most slices in a summary. It is enough for each of 64 links to appear a few times.
+const MAX_SLICES: usize = 256;
+/// The summary of a file's start stops after this many bytes, once it has four slices.
 const HEAD_BYTES: u64 = 8 << 20;
-/// The end is looked for in the first of these that holds a slice. The last is more than the largest block.
+/// How far from a file's end to start reading. Each distance is tried in turn until four slices are found.
+/// The last is more than the largest block.
 const TAIL_BYTES: [u64; 3] = [1 << 20, 10 << 20, 130 << 20];
-/// A frame number is believed if another is this near. Only a few in a row can be wild.
+/// A frame number is trusted if another is within this many frames. That excludes isolated corrupt numbers.
 const NEAR_FRAMES: u64 = 4096;
 
-/// What tells a slice from another of the same link and frame.
+/// What distinguishes a slice from another of the same link and frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Content {
     fingerprint: u64,
     pub has_hits: bool,
 }
 
+/// The links, frames and control events in one part of a file.
 #[derive(Default)]
-pub struct Sample {
+pub struct SliceSummary {
+    /// The link, the frame number and the content of each slice.
     slices: VecDeque<(LinkId, u64, Content)>,
-    /// From the lowest that is believed to the highest.
+    /// The range from the lowest trusted frame number to the highest.
     pub frames: Option<RangeInclusive<u64>>,
-    /// Those that were seen more than once, or all if none was.
+    /// The links that appeared more than once, or all the links if none did.
     pub links: BTreeSet<LinkId>,
-    /// The number of a Prestart before the first slice.
+    /// The run number of a Prestart that precedes the first slice.
     pub prestart: Option<u32>,
-    /// Whether an End follows the last.
+    /// Whether an End follows the last slice.
     pub has_end: bool,
     pub is_capture: bool,
     pub is_legacy: bool,
 }
 
-/// What a sample is made of.
+/// A token that matters to a summary.
 enum Item {
     Slice(LinkId, u64, Content),
     Control(Control),
 }
 
-/// Gives `visit` the items of `reader`, until it says that it has had enough.
+/// Calls `visit` with each item of `reader` and its offset, until `visit` returns false. Then finishes the
+/// summary.
 fn scan(
     mut reader: Reader,
-    numbering: &Numbering,
-    sample: &mut Sample,
-    mut visit: impl FnMut(&mut Sample, Item, u64) -> bool,
+    numbering: &FrameNumbering,
+    summary: &mut SliceSummary,
+    mut visit: impl FnMut(&mut SliceSummary, Item, u64) -> bool,
 ) -> io::Result<()> {
-    sample.is_capture = reader.is_capture();
+    summary.is_capture = reader.is_capture();
     let mut numbering = numbering.clone();
     let frame_ns = numbering.frame_ns;
-    let mut item = |slice: &TimeSlice<'_>| {
-        let number = numbering.sent(slice).unwrap_or(slice.frame().into());
+    let mut slice_item = |slice: &TimeSlice<'_>| {
+        let number = numbering.as_sent(slice).unwrap_or(slice.frame().into());
         let content =
             Content { fingerprint: fingerprint(number, slice.words()), has_hits: slice.payload_words() > 0 };
         // An empty frame of a legacy link names no crate.
@@ -73,33 +76,35 @@ fn scan(
     let mut wants_more = true;
     let mut has_more = true;
     while wants_more && has_more {
-        has_more = reader.read(|found| {
-            let ReadItem::Token { token, offset, .. } = found else { return };
+        has_more = reader.read(|item| {
+            let ReadItem::Token { token, offset, .. } = item else { return };
             let item = match token {
-                Token::Slice(slice) => item(&slice),
+                Token::Slice(slice) => slice_item(&slice),
                 Token::Legacy(frame) => {
-                    sample.is_legacy = true;
+                    summary.is_legacy = true;
                     legacy.clear();
                     frame.write_slice(&mut legacy, frame_ns);
-                    TimeSlice::parse(Words::new(&legacy, ByteOrder::Big)).ok().and_then(|slice| item(&slice))
+                    TimeSlice::parse(Words::new(&legacy, ByteOrder::Big))
+                        .ok()
+                        .and_then(|slice| slice_item(&slice))
                 }
                 Token::Control(control, _) => Some(Item::Control(control)),
                 _ => None,
             };
             if let Some(item) = item.filter(|_| wants_more) {
-                wants_more = visit(sample, item, offset);
+                wants_more = visit(summary, item, offset);
             }
         })?;
     }
-    sample.sum_up();
+    summary.finish();
     Ok(())
 }
 
-impl Sample {
-    /// The first slices of a file's first run.
-    pub fn head(pieces: &mut Pieces, numbering: &Numbering) -> io::Result<Self> {
+impl SliceSummary {
+    /// Summarises the first slices of a file's first run.
+    pub fn head(file: &mut InputFile, numbering: &FrameNumbering) -> io::Result<Self> {
         let mut head = Self::default();
-        scan(pieces.preview(0)?, numbering, &mut head, |head, item, offset| {
+        scan(file.preview(0)?, numbering, &mut head, |head, item, offset| {
             match item {
                 Item::Slice(link, number, content) => head.slices.push_back((link, number, content)),
                 Item::Control(Control::Prestart { run }) if head.slices.is_empty() => {
@@ -108,21 +113,21 @@ impl Sample {
                 Item::Control(Control::End { .. }) if !head.slices.is_empty() => return false,
                 Item::Control(_) => {}
             }
-            head.slices.len() < SLICES && (offset < HEAD_BYTES || head.slices.len() < 4)
+            head.slices.len() < MAX_SLICES && (offset < HEAD_BYTES || head.slices.len() < 4)
         })?;
         Ok(head)
     }
 
-    /// The last slices of its last run, unless it is a pipe.
-    pub fn tail(pieces: &mut Pieces, numbering: &Numbering) -> io::Result<Option<Self>> {
-        let Some(length) = pieces.length()? else { return Ok(None) };
-        // A capture has no marks by which to find a packet.
-        let is_capture = pieces.preview(0)?.is_capture();
+    /// Summarises the last slices of a file's last run. Returns `None` for a pipe.
+    pub fn tail(file: &mut InputFile, numbering: &FrameNumbering) -> io::Result<Option<Self>> {
+        let Some(length) = file.length()? else { return Ok(None) };
+        // A packet capture cannot be entered in the middle, so it is read from its start.
+        let is_capture = file.preview(0)?.is_capture();
         let mut tail = Self::default();
         for bytes in TAIL_BYTES {
             let start = if is_capture { 0 } else { length.saturating_sub(bytes) };
             tail = Self::default();
-            scan(pieces.preview(start)?, numbering, &mut tail, Self::keep_last)?;
+            scan(file.preview(start)?, numbering, &mut tail, Self::keep_last)?;
             if start == 0 || tail.slices.len() >= 4 {
                 break;
             }
@@ -133,7 +138,7 @@ impl Sample {
     fn keep_last(&mut self, item: Item, _offset: u64) -> bool {
         match item {
             Item::Slice(link, number, content) => {
-                if self.slices.len() == SLICES {
+                if self.slices.len() == MAX_SLICES {
                     self.slices.pop_front();
                 }
                 self.slices.push_back((link, number, content));
@@ -146,35 +151,37 @@ impl Sample {
         true
     }
 
-    /// What a file has of the frames in `other`. It is read only as far as those.
-    pub fn beside(other: &Self, pieces: &mut Pieces, numbering: &Numbering) -> io::Result<Self> {
-        let mut beside = Self::default();
-        let Some(frames) = &other.frames else { return Ok(beside) };
+    /// Summarises the slices of `file` that have the same link and frame as one in `other`. The file is read
+    /// only a little past those frames.
+    pub fn matching(other: &Self, file: &mut InputFile, numbering: &FrameNumbering) -> io::Result<Self> {
+        let mut matching = Self::default();
+        let Some(frames) = &other.frames else { return Ok(matching) };
         let wanted: BTreeSet<_> = other.slices.iter().map(|&(link, number, _)| (link, number)).collect();
-        let mut passed = 0;
-        scan(pieces.preview(0)?, numbering, &mut beside, |beside, item, _| {
+        let mut slices_past = 0;
+        scan(file.preview(0)?, numbering, &mut matching, |matching, item, _| {
             if let Item::Slice(link, number, content) = item {
                 if wanted.contains(&(link, number)) {
-                    beside.slices.push_back((link, number, content));
+                    matching.slices.push_back((link, number, content));
                 }
-                passed += usize::from(other.links.contains(&link) && number > *frames.end());
+                slices_past += usize::from(other.links.contains(&link) && number > *frames.end());
             }
-            passed < SLICES && beside.slices.len() < SLICES
+            slices_past < MAX_SLICES && matching.slices.len() < MAX_SLICES
         })?;
-        Ok(beside)
+        Ok(matching)
     }
 
-    /// The content in each sample of the slices whose link and frame are in both.
+    /// For each link and frame that is in both summaries, returns this summary's content and the other's.
     pub fn common(&self, other: &Self) -> Vec<(Content, Content)> {
         let theirs: BTreeMap<_, _> =
             other.slices.iter().map(|&(link, number, content)| ((link, number), content)).collect();
         self.slices
             .iter()
-            .filter_map(|&(link, number, own)| Some((own, *theirs.get(&(link, number))?)))
+            .filter_map(|&(link, number, content)| Some((content, *theirs.get(&(link, number))?)))
             .collect()
     }
 
-    fn sum_up(&mut self) {
+    /// Computes `frames` and `links` from the slices.
+    fn finish(&mut self) {
         let mut numbers: Vec<_> = self.slices.iter().map(|&(_, number, _)| number).collect();
         numbers.sort_unstable();
         let mut near = numbers.windows(2).filter(|pair| pair[1] - pair[0] <= NEAR_FRAMES);

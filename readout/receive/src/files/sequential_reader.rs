@@ -1,0 +1,76 @@
+//! Reads a list of files one after another, as one stream.
+
+use std::collections::VecDeque;
+
+use readout_api::{Context, counters};
+use readout_files::{ReadItem, Reader};
+use readout_runtime::{Counter, Result};
+
+use super::input_file::InputFile;
+use crate::pipeline::DataOrigin;
+
+/// A list of files, of which one is open at a time.
+pub struct SequentialReader {
+    waiting: VecDeque<InputFile>,
+    current: Option<(InputFile, DataOrigin, Reader)>,
+    /// The reader of the file that has just ended. The next file's reader continues from its state.
+    previous: Option<Reader>,
+    context: Context,
+    bytes: Counter,
+}
+
+/// A file that has been read to its end.
+pub struct FinishedFile {
+    pub file: InputFile,
+    /// Why the file held no usable data, if it held none.
+    pub unusable_reason: Option<&'static str>,
+}
+
+impl SequentialReader {
+    /// Fails if any of the files is missing, so that this is not found after an hour's work.
+    pub fn new(files: Vec<InputFile>, context: &Context) -> Result<Self> {
+        for file in &files {
+            let length = file.length().map_err(|error| file.cannot_read(&error))?;
+            context.counter(counters::FILES_BYTES).add(length.unwrap_or(0));
+            if length.is_none() {
+                context.counter(counters::FILES_PIPES).add(1);
+            }
+        }
+        Ok(Self {
+            waiting: files.into(),
+            current: None,
+            previous: None,
+            context: context.clone(),
+            bytes: context.counter(counters::BYTES_FILE),
+        })
+    }
+
+    /// Reads one chunk, opening the next file if none is open, and calls `visit` for each item in it. Returns
+    /// the file if this chunk was its last.
+    #[inline]
+    pub fn read(&mut self, mut visit: impl FnMut(DataOrigin, ReadItem<'_>)) -> Result<Option<FinishedFile>> {
+        let before = self.current.as_ref().map_or(0, |(.., reader)| reader.position());
+        if let Some(mut file) = self.waiting.pop_front_if(|_| self.current.is_none()) {
+            let mut reader = file.open().map_err(|error| file.cannot_read(&error))?;
+            if let Some(previous) = self.previous.take() {
+                reader.continue_from(previous);
+            }
+            if let Some(next) = self.waiting.front() {
+                reader.announce_next(next.first_path());
+            }
+            let origin = DataOrigin::File(self.context.notices.file_id(file.name()));
+            self.current = Some((file, origin, reader));
+        }
+        let Some((file, origin, reader)) = &mut self.current else { return Ok(None) };
+        let has_more = reader.read(|item| visit(*origin, item)).map_err(|error| file.cannot_read(&error))?;
+        self.bytes.add(reader.position() - before);
+        let Some((file, _, reader)) = self.current.take_if(|_| !has_more) else { return Ok(None) };
+        let unusable_reason = reader.unusable_reason();
+        self.previous = Some(reader).filter(|_| !self.waiting.is_empty());
+        Ok(Some(FinishedFile { file, unusable_reason }))
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.current.is_none() && self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,104 @@
+//! The settings of `run-source`, their validation, and the opening of the engine.
+
+use std::path::PathBuf;
+
+use readout_api::framing::{Framing, LinkList, TimeFrom};
+use readout_api::{Context, Plan, SettingError, Settings, lineage};
+use readout_data::FRAMES;
+use readout_files::{ReadItem, Reader};
+use readout_runtime::{AnyEngine, DataType, Result};
+use readout_wire::scan::Token;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::RunSource;
+use super::frame_assembler::FrameAssembler;
+use crate::files::{InputFile, SequentialReader};
+use crate::pipeline::{Batcher, FrameNumbering, MIN_FRAME_NS};
+use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected_links};
+
+/// Reads the raw files of a recorded run. `readout replay` puts it in place of the run's source.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RunSourceSettings {
+    /// The raw files, in order.
+    raw: Vec<PathBuf>,
+    /// The side files of late slices, which are put into their frames.
+    #[serde(default)]
+    late: Vec<PathBuf>,
+    /// The run's number, for the `run` column of tables.
+    run: Option<u64>,
+    /// The run's links, with their `frame_offset`s. They decide whether late slices make a frame complete.
+    links: Option<LinkList>,
+    /// Where a frame's time comes from: `timestamp` or `number`, as for `vtp-source`.
+    #[serde(default)]
+    time_from: TimeFrom,
+    /// The length of a frame.
+    #[serde(default = "default_frame_ns")]
+    #[schemars(range(min = MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
+    frame_ns: u32,
+    /// The times at which the source pauses until the graph has been reconfigured, in rising order.
+    #[serde(default)]
+    changes_ns: Vec<u64>,
+    /// The share of the frames that the run holds, as for `vtp-source`.
+    share: Option<readout_api::Share>,
+}
+
+impl Settings for RunSourceSettings {
+    const ENGINE: &str = "run-source";
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(FRAMES);
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.origins = self.raw.iter().map(|path| lineage::Origin::file(path, "")).collect();
+        plan.framing = Some(Framing {
+            frame_ns: Some(self.frame_ns),
+            time_from: self.time_from,
+            links: self.links.clone(),
+            hit_order: None,
+            share: self.share,
+        });
+        SettingError::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
+        expected_links(self.links.as_ref())?;
+        readout_api::Share::check(self.share).and(check_frame_ns(self.frame_ns))
+    }
+
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
+        let files = |paths: &[PathBuf]| {
+            SequentialReader::new(paths.iter().map(|path| InputFile::new(path)).collect(), context)
+        };
+        let numbering = FrameNumbering::new(self.frame_ns, self.time_from, self.links.as_ref());
+        let mut batcher = Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context);
+        batcher.inherited_number = self.run;
+        let links_per_frame =
+            self.links.is_some().then_some(expected_links(self.links.as_ref())?.max_members());
+        Ok(AnyEngine::source(RunSource {
+            raw: files(&self.raw)?,
+            late: files(&self.late)?,
+            late_disorder: max_disorder(&self.late, numbering.clone())?,
+            assembler: FrameAssembler::new(batcher, numbering, links_per_frame, context)?,
+            changes: self.changes_ns.iter().map(|time_ns| time_ns / u64::from(self.frame_ns)).collect(),
+            raw_reached: None,
+            late_reached: None,
+        }))
+    }
+}
+
+/// Returns the most frames by which a slice in these files is behind an earlier one. The files must be read
+/// that far ahead of the frame being sent.
+fn max_disorder(paths: &[PathBuf], mut numbering: FrameNumbering) -> std::io::Result<u64> {
+    let mut newest = 0;
+    let mut max_behind = 0;
+    let mut visit = |item: ReadItem<'_>| {
+        if let ReadItem::Token { token: Token::Slice(slice), .. } = item
+            && let Some(number) = numbering.with_offset(&slice)
+        {
+            newest = number.max(newest);
+            max_behind = (newest - number).max(max_behind);
+        }
+    };
+    for path in paths {
+        let mut reader = Reader::open(path)?;
+        while reader.read(&mut visit)? {}
+    }
+    Ok(max_behind)
+}
