@@ -1,5 +1,6 @@
-//! What the incremental transform replaces: put a point on the grid, and transform all of it. This is the
-//! quickest form that we know. It is `f32`, has no oversampling, and uses the image's being real.
+//! The method that the incremental transform is compared with: put a point on the grid, and transform the
+//! whole grid. This is the fastest form of it that we know: it uses `f32`, has no oversampling, and uses the
+//! fact that the image is real.
 
 use std::sync::Arc;
 
@@ -7,12 +8,13 @@ use readout_imaging::transform::{Complex32, Point};
 use realfft::{ComplexToReal, RealFftPlanner};
 use rustfft::{Fft, FftPlanner};
 
-/// The lines that are transformed together, and transposed while they are in the cache.
+/// How many lines of the grid are transformed together, and then transposed while they are still in the
+/// cache.
 const BUNDLE: usize = 8;
 
 pub struct FullFft {
     size: usize,
-    /// A line along v for each u from 0 to a half.
+    /// Half of the uv grid: one line along v for each u from 0 to 0.5 cycles a pixel.
     grid: Vec<Complex32>,
     bundle: Vec<Complex32>,
     transposed: Vec<Complex32>,
@@ -39,7 +41,7 @@ impl FullFft {
         }
     }
 
-    /// Adds a point that lies on the grid, and makes the image again.
+    /// Adds a point that lies on the grid, and recomputes the whole image.
     pub fn add(&mut self, point: &Point) {
         let size = self.size;
         let lines = self.size / 2 + 1;
@@ -62,7 +64,8 @@ impl FullFft {
             }
         }
         for (terms, row) in self.transposed.chunks_mut(lines).zip(self.image.chunks_mut(size)) {
-            (terms[0].im, terms[lines - 1].im) = (0.0, 0.0);
+            terms[0].im = 0.0;
+            terms[lines - 1].im = 0.0;
             self.along_u.process_with_scratch(terms, row, &mut self.scratch).unwrap();
         }
     }

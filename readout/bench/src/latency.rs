@@ -1,4 +1,5 @@
-//! How long frames take, stage by stage. The paths and their bare loops take turns, so a host's moods touch all alike.
+//! Measures the latency of frames, stage by stage. Each round measures every receive path and its bare loop
+//! in turn, so that changes in the host's load affect them all alike.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -6,65 +7,77 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use readout_console::log;
 
-use super::emulator::Sent;
-use super::trial::{Files, Shortfall, Trial};
-use super::{Load, Path, Rig, bare};
+use crate::receive_path::ReceivePath;
+use crate::reference_loops;
+use crate::sender::{Load, SendTimes};
+use crate::setup::Setup;
+use crate::trial::{FileTotals, Shortfall, Trial};
 
-/// Something that is timed: its key in files, and its words for a person.
+/// A stretch of a frame's journey that is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Span(pub &'static str, pub &'static str);
+pub(crate) struct Span {
+    /// The span's name in JSON and in the HdrHistogram log.
+    pub key: &'static str,
+    /// The span's name in tables and plots.
+    pub label: &'static str,
+}
 
-pub const SEND: Span = Span("send", "due to sent");
-pub const BUILD: Span = Span("build", "sent to built");
-pub const DECODE: Span = Span("decode", "built to decoded");
-pub const CLUSTER: Span = Span("cluster", "decoded to events");
-pub const FROM_SENT: Span = Span("from_sent", "sent to events");
-pub const FROM_DUE: Span = Span("from_due", "due to events");
-pub const SETTLE: Span = Span("settle", "sent to settled");
-pub const BARE_FROM_SENT: Span = Span("bare_from_sent", "bare loop, from sent");
-pub const BARE_FROM_DUE: Span = Span("bare_from_due", "bare loop, from due");
-pub const JITTER: Span = Span("jitter", "the host's jitter");
+pub(crate) const SEND: Span = Span { key: "send", label: "due to sent" };
+pub(crate) const BUILD: Span = Span { key: "build", label: "sent to built" };
+pub(crate) const DECODE: Span = Span { key: "decode", label: "built to decoded" };
+pub(crate) const CLUSTER: Span = Span { key: "cluster", label: "decoded to events" };
+pub(crate) const FROM_SENT: Span = Span { key: "from_sent", label: "sent to events" };
+pub(crate) const FROM_DUE: Span = Span { key: "from_due", label: "due to events" };
+pub(crate) const SETTLE: Span = Span { key: "settle", label: "sent to settled" };
+pub(crate) const BARE_FROM_SENT: Span = Span { key: "bare_from_sent", label: "bare loop, from sent" };
+pub(crate) const BARE_FROM_DUE: Span = Span { key: "bare_from_due", label: "bare loop, from due" };
+pub(crate) const JITTER: Span = Span { key: "jitter", label: "the host's jitter" };
 
-/// Those that each path has.
-pub const SPANS: [Span; 9] =
+/// The spans that are measured for each receive path.
+pub(crate) const SPANS: [Span; 9] =
     [SEND, BUILD, DECODE, CLUSTER, FROM_SENT, FROM_DUE, SETTLE, BARE_FROM_SENT, BARE_FROM_DUE];
 
-/// One span of one trial.
-pub struct Interval {
-    /// The host's jitter has none.
-    pub path: Option<Path>,
+/// Given a frame's number, returns when the frame reached some stage, if it did.
+type FrameTime<'a> = &'a dyn Fn(usize) -> Option<Instant>;
+
+/// The latencies of one span in one trial.
+pub(crate) struct Interval {
+    /// The receive path, or `None` for the host's jitter.
+    pub path: Option<ReceivePath>,
     pub span: Span,
     /// When the trial ended.
     pub end: SystemTime,
-    /// In nanoseconds.
+    /// The latency of each timed frame, in nanoseconds.
     pub times: Histogram<u64>,
 }
 
-/// What bears on one path's figures in one round.
-pub struct Round {
-    pub path: Path,
+/// The caveats on one receive path's figures in one round.
+pub(crate) struct Round {
+    pub path: ReceivePath,
     pub clock_error: Duration,
     pub shortfall: Option<Shortfall>,
 }
 
+/// Every latency that was measured, for all receive paths and rounds.
 pub struct Latencies {
-    pub load: Load,
-    pub intervals: Vec<Interval>,
-    pub rounds: Vec<Round>,
+    pub(crate) load: Load,
+    pub(crate) intervals: Vec<Interval>,
+    rounds: Vec<Round>,
 }
 
 impl Latencies {
-    pub fn measure(rig: &Rig, paths: &[Path], load: Load, rounds: u32) -> Result<Self> {
+    /// Measures each of `paths` with `load`, `rounds` times over.
+    pub fn measure(setup: &Setup, paths: &[ReceivePath], load: Load, rounds: u32) -> Result<Self> {
         let mut all = Self { load, intervals: Vec::new(), rounds: Vec::new() };
-        let mut files = Files::default();
+        let mut references = FileTotals::default();
         for round in 1..=rounds {
-            let jitter = bare::jitter(rig, load)?;
+            let jitter = reference_loops::jitter(setup, load)?;
             all.add(None, JITTER, |frame| Some(jitter[frame]))?;
             for &path in paths {
                 log::info!("{path}: latency, round {round} of {rounds}");
-                let bare_error = all.time_bare_loop(rig, path)?;
-                let trial = all.time_appliance(rig, path)?;
-                let shortfall = trial.shortfall(|| files.physics(rig, load))?;
+                let bare_error = all.time_bare_loop(setup, path)?;
+                let trial = all.time_appliance(setup, path)?;
+                let shortfall = trial.shortfall(|| references.hit_and_event_totals(setup, load))?;
                 all.rounds.push(Round {
                     path,
                     clock_error: bare_error.max(trial.sent.clock_error),
@@ -75,49 +88,42 @@ impl Latencies {
         Ok(all)
     }
 
-    /// Returns the error of the sender's clock.
-    fn time_bare_loop(&mut self, rig: &Rig, path: Path) -> Result<Duration> {
-        let (Sent { due, left, clock_error, .. }, came) = bare::receive(rig, path, self.load)?;
-        self.add(Some(path), BARE_FROM_SENT, |frame| Some(came[frame]? - left[frame]))?;
-        self.add(Some(path), BARE_FROM_DUE, |frame| Some(came[frame]? - due[frame]))?;
+    /// Measures the bare loop on `path`. Returns the error of the sender's clock.
+    fn time_bare_loop(&mut self, setup: &Setup, path: ReceivePath) -> Result<Duration> {
+        let (SendTimes { due, sent_at, clock_error, .. }, arrived) =
+            reference_loops::receive(setup, path, self.load)?;
+        self.add(Some(path), BARE_FROM_SENT, |frame| Some(arrived[frame]? - sent_at[frame]))?;
+        self.add(Some(path), BARE_FROM_DUE, |frame| Some(arrived[frame]? - due[frame]))?;
         Ok(clock_error)
     }
 
-    fn time_appliance(&mut self, rig: &Rig, path: Path) -> Result<Trial> {
-        let trial = Trial::run(rig, path, self.load)?;
-        let moments = |frame| -> [Option<Instant>; 6] {
-            let [built, decoded, events] = trial.stages(frame);
-            [
-                Some(trial.sent.due[frame]),
-                Some(trial.sent.left[frame]),
-                built,
-                decoded,
-                events,
-                trial.settled(frame),
-            ]
-        };
-        let [due, sent, built, decoded, events, settled] = [0, 1, 2, 3, 4, 5];
-        for (span, from, to) in [
-            (SEND, due, sent),
-            (BUILD, sent, built),
-            (DECODE, built, decoded),
-            (CLUSTER, decoded, events),
-            (FROM_SENT, sent, events),
-            (FROM_DUE, due, events),
-            (SETTLE, sent, settled),
-        ] {
-            self.add(Some(path), span, |frame| {
-                let moments = moments(frame);
-                Some(moments[to]? - moments[from]?)
-            })?;
+    fn time_appliance(&mut self, setup: &Setup, path: ReceivePath) -> Result<Trial> {
+        let trial = Trial::run(setup, path, self.load)?;
+        let due = |frame: usize| Some(trial.sent.due[frame]);
+        let sent = |frame: usize| Some(trial.sent.sent_at[frame]);
+        let built = |frame| trial.stages(frame)[0];
+        let decoded = |frame| trial.stages(frame)[1];
+        let events = |frame| trial.stages(frame)[2];
+        let settled = |frame| trial.settled(frame);
+        let spans: [(Span, FrameTime, FrameTime); _] = [
+            (SEND, &due, &sent),
+            (BUILD, &sent, &built),
+            (DECODE, &built, &decoded),
+            (CLUSTER, &decoded, &events),
+            (FROM_SENT, &sent, &events),
+            (FROM_DUE, &due, &events),
+            (SETTLE, &sent, &settled),
+        ];
+        for (span, from, to) in spans {
+            self.add(Some(path), span, |frame| Some(to(frame)? - from(frame)?))?;
         }
         Ok(trial)
     }
 
-    /// Records the `time` of each timed frame that has one.
+    /// Adds a histogram for `span`. `time` gives a frame's latency, or `None` if the frame was lost.
     fn add(
         &mut self,
-        path: Option<Path>,
+        path: Option<ReceivePath>,
         span: Span,
         time: impl Fn(usize) -> Option<Duration>,
     ) -> Result<()> {
@@ -128,17 +134,21 @@ impl Latencies {
         Ok(())
     }
 
-    fn each_round(&self, path: Option<Path>, span: Span) -> impl Iterator<Item = &Histogram<u64>> {
-        self.intervals.iter().filter(move |own| (own.path, own.span) == (path, span)).map(|own| &own.times)
+    fn each_round(&self, path: Option<ReceivePath>, span: Span) -> impl Iterator<Item = &Histogram<u64>> {
+        self.intervals
+            .iter()
+            .filter(move |interval| (interval.path, interval.span) == (path, span))
+            .map(|interval| &interval.times)
     }
 
-    /// A span's times in all the rounds.
-    pub fn times(&self, path: Option<Path>, span: Span) -> Histogram<u64> {
+    /// A span's latencies, summed over all rounds.
+    pub(crate) fn times(&self, path: Option<ReceivePath>, span: Span) -> Histogram<u64> {
         self.each_round(path, span).cloned().sum()
     }
 
-    /// How far the appliance's median was above the bare loop's in each round, in nanoseconds and in rising order.
-    pub fn above_bare(&self, path: Path) -> Vec<i64> {
+    /// For each round, the appliance's median latency minus the bare loop's, in nanoseconds. The values are
+    /// sorted in rising order.
+    pub(crate) fn above_bare(&self, path: ReceivePath) -> Vec<i64> {
         let medians =
             |span| self.each_round(Some(path), span).map(|times| times.value_at_quantile(0.5) as i64);
         let mut above: Vec<_> =
@@ -147,11 +157,11 @@ impl Latencies {
         above
     }
 
-    pub fn rounds_of(&self, path: Path) -> impl Iterator<Item = &Round> {
+    pub(crate) fn rounds_of(&self, path: ReceivePath) -> impl Iterator<Item = &Round> {
         self.rounds.iter().filter(move |round| round.path == path)
     }
 
-    pub fn clock_error(&self, path: Path) -> Duration {
+    pub(crate) fn clock_error(&self, path: ReceivePath) -> Duration {
         self.rounds_of(path).map(|round| round.clock_error).max().unwrap_or_default()
     }
 }

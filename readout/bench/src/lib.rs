@@ -1,43 +1,26 @@
-//! The emulator against the appliance, timed. docs/latency.md gives the method.
-#![allow(missing_docs)]
+//! `readout bench`: measures the appliance's latency and highest loss-free rate against the emulator.
+//! docs/latency.md gives the method.
 
-mod bare;
-mod clock;
-mod emulator;
-pub mod host;
+mod clock_sync;
+pub mod host_info;
 pub mod latency;
-mod path;
-pub mod rate;
-pub mod remote;
+pub mod max_rate;
+mod network;
+mod receive_path;
+mod reference_loops;
+pub mod remote_sender;
 pub mod report;
-mod rig;
+mod sender;
+mod setup;
+mod threads;
 mod trial;
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use core_affinity::CoreId;
+pub use self::network::Network;
+pub use self::receive_path::ReceivePath;
+pub use self::sender::Load;
+pub use self::setup::Setup;
 
-pub use self::emulator::Load;
-pub use self::path::Path;
-pub use self::rig::{Rig, Site};
-
+/// The length of one frame.
 const FRAME: Duration = Duration::from_nanos(readout_wire::FRAME_NS as u64);
-
-/// Does `work` on a thread of its own, which is pinned to `core`.
-fn pinned<T: Send>(core: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let work = || {
-        ensure!(core_affinity::set_for_current(CoreId { id: core }), "cannot pin a thread to core {core}");
-        work()
-    };
-    beside(work, || ()).0
-}
-
-/// Does `other` on a thread of its own, while this one does `own`.
-fn beside<A: Send, B>(other: impl FnOnce() -> A + Send, own: impl FnOnce() -> B) -> (A, B) {
-    std::thread::scope(|scope| {
-        let other = scope.spawn(other);
-        let own = own();
-        (other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), own)
-    })
-}

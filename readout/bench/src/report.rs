@@ -1,7 +1,7 @@
-//! What was measured, and the forms of it that programs read: JSON, and an HdrHistogram log.
+//! The results of `readout bench`, and their machine-readable forms: JSON and an HdrHistogram log.
 
 mod plot;
-mod table;
+mod text_table;
 
 use std::time::SystemTime;
 
@@ -11,9 +11,12 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 use serde_json::{Value, json};
 
-use super::latency::{Interval, JITTER, Latencies, SPANS, Span};
-use super::rate::Rate;
-use super::{FRAME, Path, Rig, Site, host};
+use crate::latency::{Interval, JITTER, Latencies, SPANS, Span};
+use crate::max_rate::Rate;
+use crate::network::Network;
+use crate::receive_path::ReceivePath;
+use crate::setup::Setup;
+use crate::{FRAME, host_info};
 
 /// The version of the JSON's layout.
 const VERSION: u32 = 1;
@@ -21,32 +24,37 @@ const VERSION: u32 = 1;
 const QUANTILES: [(&str, f64); 6] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99_9", 0.999), ("p99_99", 0.9999), ("max", 1.0)];
 
+/// Everything that one `readout bench` measured.
 pub struct Report<'a> {
-    pub rig: &'a Rig<'a>,
+    /// The network and cores that were used.
+    pub setup: &'a Setup<'a>,
+    /// The length of each trial.
     pub seconds: f64,
-    /// Those that were measured, each with how it was opened.
-    pub paths: Vec<(Path, String)>,
-    /// The others, each with why.
-    pub skipped: Vec<(Path, String)>,
+    /// The receive paths that were measured, each with a description of its listening sockets.
+    pub paths: Vec<(ReceivePath, String)>,
+    /// The receive paths that could not be opened, each with the reason.
+    pub skipped: Vec<(ReceivePath, String)>,
+    /// The latencies, unless only rates were measured.
     pub latencies: Option<Latencies>,
-    /// One for each path, if rates were measured.
+    /// The highest loss-free rate of each of `paths`. It is empty if rates were not measured.
     pub rates: Vec<Rate>,
 }
 
 impl Report<'_> {
-    fn network(&self) -> &'static str {
-        match self.rig.site {
-            Site::Veth(_) => "veth",
-            Site::Loopback => "loopback",
-            Site::Apart { .. } => "remote",
+    fn network_name(&self) -> &'static str {
+        match self.setup.network {
+            Network::Veth(_) => "veth",
+            Network::Loopback => "loopback",
+            Network::Remote { .. } => "remote",
         }
     }
 
+    /// Every figure, for `--json`.
     pub fn json(&self) -> Value {
-        let Rig { cores, sender_core, mtu, spins, site, .. } = self.rig;
-        let path = |(index, (path, opened)): (usize, &(Path, String))| {
+        let Setup { cores, sender_core, mtu, spins, network, .. } = self.setup;
+        let path = |(index, (path, opened)): (usize, &(ReceivePath, String))| {
             let latency = self.latencies.as_ref().map(|all| {
-                let spans = SPANS.map(|span| (span.0, quantiles(&all.times(Some(*path), span))));
+                let spans = SPANS.map(|span| (span.key, quantiles(&all.times(Some(*path), span))));
                 json!({
                     "spans_ns": Value::from_iter(spans),
                     "above_bare_ns": all.above_bare(*path),
@@ -59,12 +67,12 @@ impl Report<'_> {
         json!({
             "version": VERSION,
             "readout": env!("CARGO_PKG_VERSION"),
-            "cpu": host::cpu(),
-            "kernel": host::kernel(),
-            "network": self.network(),
+            "cpu": host_info::cpu(),
+            "kernel": host_info::kernel(),
+            "network": self.network_name(),
             "mtu": mtu,
             "cores": cores,
-            "sender_core": (!matches!(site, Site::Apart { .. })).then_some(sender_core),
+            "sender_core": (!matches!(network, Network::Remote { .. })).then_some(sender_core),
             "waiting": if *spins { "spin" } else { "adaptive" },
             "seconds": self.seconds,
             "workload": self.latencies.as_ref().map(|all| all.load.workload),
@@ -74,6 +82,7 @@ impl Report<'_> {
         })
     }
 
+    /// Every latency histogram as an HdrHistogram interval log, for `--hdr-log`.
     pub fn hdr_log(&self, latencies: &Latencies) -> Result<Vec<u8>> {
         let length = FRAME * latencies.load.timed().len() as u32;
         let start = latencies.intervals.first().map_or(SystemTime::now(), |first| first.end) - length;
@@ -85,7 +94,7 @@ impl Report<'_> {
             .with_base_time(start)
             .with_max_value_divisor(1e6)
             .begin_log_with(&mut text, &mut serializer)?;
-        for Interval { path, span: Span(key, _), end, times } in &latencies.intervals {
+        for Interval { path, span: Span { key, .. }, end, times } in &latencies.intervals {
             let tag = path.map_or(format!("host.{key}"), |path| format!("{path}.{key}"));
             let since = end.duration_since(start + length).unwrap_or_default();
             log.write_histogram(times, since, length, Tag::new(&tag))?;

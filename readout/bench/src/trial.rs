@@ -1,4 +1,5 @@
-//! One run of the appliance: the graph of `cluster --count`, timed by the stopwatches that every actor has.
+//! One trial: runs the graph of `cluster --count` against the sender, times each frame with the actors'
+//! stopwatches, and checks that nothing was lost.
 
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
@@ -16,15 +17,19 @@ use readout_wire::FRAME_NS;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::emulator::Sent;
-use super::{FRAME, Load, Path, Rig, beside};
+use crate::FRAME;
+use crate::receive_path::ReceivePath;
+use crate::sender::{Load, SendTimes};
+use crate::setup::Setup;
+use crate::threads::run_alongside;
 
 const ACTORS: [&str; 3] = ["source", "decoder", "acwec"];
 
-/// How far the sender's rate may be off, and how much of a trial's time the appliance may end it behind by.
+/// The allowed relative error in the sender's frame rate. It is also the fraction of a trial's duration by
+/// which the appliance may be behind at the end.
 const TOLERANCE: f64 = 0.01;
 
-/// Why a trial does not count as having lost nothing.
+/// Why a trial does not count as loss-free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Shortfall {
@@ -42,26 +47,26 @@ pub enum Shortfall {
 
 pub struct Trial {
     pub load: Load,
-    pub sent: Sent,
+    pub sent: SendTimes,
     pub totals: Totals,
-    /// Those of each of the actors.
+    /// When each of [`ACTORS`] finished each batch.
     completions: [Vec<Completion>; 3],
 }
 
 impl Trial {
-    pub fn run(rig: &Rig, path: Path, load: Load) -> Result<Self> {
+    pub fn run(setup: &Setup, path: ReceivePath, load: Load) -> Result<Self> {
         let source = json!({
             "engine": "vtp-source",
-            "listen": rig.endpoint(path)?.to_string(),
+            "listen": setup.endpoint(path)?.to_string(),
             "links": load.workload.shape().total_links(),
             "io_uring": path.backend() != Backend::Socket,
             "stop_at_end": true,
         });
         let stop = Stop::default();
-        let session = rig.site.enter(|| start(rig, source, load, &stop))?;
+        let session = setup.network.enter(|| start(setup, source, load, &stop))?;
         let stopwatches = ACTORS.map(|actor| session.graph.stopwatch(actor).unwrap_or_default());
         stopwatches.iter().for_each(|stopwatch| stopwatch.keep_completions(load.frames));
-        let (sent, totals) = rig.feed(path, load, |is_over| {
+        let (sent, totals) = setup.send_while(path, load, |is_over| {
             finish(session, || {
                 if is_over() {
                     stop.request();
@@ -71,7 +76,7 @@ impl Trial {
         ensure!(
             totals.sum(counters::RUNS) > 0,
             "nothing arrived; is port {} open, and is --mtu right?",
-            rig.port
+            setup.port
         );
         let backend = totals.backend();
         ensure!(backend == path.backend().name(), "the data came by `{backend}` instead; is --mtu right?");
@@ -83,6 +88,7 @@ impl Trial {
         })
     }
 
+    /// When the actor at this index of [`ACTORS`] first got through the data up to `time_ns`.
     fn reached(&self, actor: usize, time_ns: i64) -> Option<Instant> {
         let completions = &self.completions[actor];
         completions
@@ -90,23 +96,25 @@ impl Trial {
             .map(|completion| completion.at)
     }
 
-    /// When a frame was built, was decoded, and had its events found. A finder holds back the last few
-    /// nanoseconds of a frame, so what marks it is the frame's middle.
+    /// When a frame was built, when it was decoded, and when its events were found. The finder holds back the
+    /// last few nanoseconds of a frame, so a stage counts as done when it passes the frame's middle.
     pub fn stages(&self, frame: usize) -> [Option<Instant>; 3] {
         [0, 1, 2].map(|actor| self.reached(actor, (2 * frame as i64 + 1) * i64::from(FRAME_NS) / 2))
     }
 
-    /// When the finder had decided on every hit of a frame, for which it may have needed the next.
+    /// When the finder had decided on every hit of a frame. That can need the start of the next frame.
     pub fn settled(&self, frame: usize) -> Option<Instant> {
         self.reached(2, (frame as i64 + 1) * i64::from(FRAME_NS))
     }
 
-    /// `from_file` gives the totals of the same data in a file. It is called only if all else is well.
+    /// Returns why the trial was not loss-free, if it was not. `from_file` gives the hit and event totals of
+    /// the same data read from a file; it is called only if every other check passes.
     pub fn shortfall(&self, from_file: impl FnOnce() -> Result<Value>) -> Result<Option<Shortfall>> {
         let Self { load, sent, totals, .. } = self;
-        // Buffers can hide an overload for a whole trial. Unlike a pause, it leaves every one of the last frames late.
+        // Buffers can hide an overload for a whole trial. An overload makes all of the last frames late,
+        // whereas a pause of the host leaves some of them prompt.
         let is_prompt = |frame: usize| {
-            self.stages(frame)[2].is_some_and(|at| at - sent.left[frame] < load.time().mul_f64(TOLERANCE))
+            self.stages(frame)[2].is_some_and(|at| at - sent.sent_at[frame] < load.time().mul_f64(TOLERANCE))
         };
         let checks = [
             (totals.sum(counters::FRAMES_COMPLETE) == load.frames as u64, Shortfall::FramesLost),
@@ -116,53 +124,55 @@ impl Trial {
         ];
         match checks.into_iter().find(|(holds, _)| !holds) {
             Some((_, shortfall)) => Ok(Some(shortfall)),
-            None => Ok((physics(totals) != from_file()?).then_some(Shortfall::EventsDiffer)),
+            None => Ok((hit_and_event_totals(totals) != from_file()?).then_some(Shortfall::EventsDiffer)),
         }
     }
 }
 
-/// The hits and events of each load that has been read as a file, since that takes as long as a trial.
+/// A cache of the hit and event totals that each load gives when it is read as a file. Computing them takes
+/// as long as a trial.
 #[derive(Default)]
-pub struct Files(Vec<(Load, Value)>);
+pub struct FileTotals(Vec<(Load, Value)>);
 
-impl Files {
-    pub fn physics(&mut self, rig: &Rig, load: Load) -> Result<Value> {
-        if let Some((_, known)) = self.0.iter().find(|(own, _)| *own == load) {
+impl FileTotals {
+    pub fn hit_and_event_totals(&mut self, setup: &Setup, load: Load) -> Result<Value> {
+        if let Some((_, known)) = self.0.iter().find(|(cached, _)| *cached == load) {
             return Ok(known.clone());
         }
         let (reader, writer) = std::io::pipe()?;
         let name = |end: &dyn AsRawFd| format!("/proc/self/fd/{}", end.as_raw_fd());
-        // Each end is closed as its user finishes, so that neither can wait for ever on the other.
-        let (written, totals) = beside(
+        // Each closure owns one end of the pipe and closes it on finishing, so that neither can block for
+        // ever.
+        let (written, totals) = run_alongside(
             move || hw_sim::run(&load.options(&name(&writer), &[])?, &AtomicBool::new(false)),
             move || {
                 let source = json!({ "engine": "file-source", "files": [name(&reader)] });
-                finish(start(rig, source, load, &Stop::default())?, || ())
+                finish(start(setup, source, load, &Stop::default())?, || ())
             },
         );
-        let found = physics(&totals?);
+        let found = hit_and_event_totals(&totals?);
         written?;
         self.0.push((load, found.clone()));
         Ok(found)
     }
 }
 
-fn physics(totals: &Totals) -> Value {
+fn hit_and_event_totals(totals: &Totals) -> Value {
     let summary = totals.to_json();
     json!([summary["hits"], summary["events"]])
 }
 
-fn start(rig: &Rig, source: Value, load: Load, stop: &Stop) -> Result<Session> {
+fn start(setup: &Setup, source: Value, load: Load, stop: &Stop) -> Result<Session> {
     let min_hits = if load.workload == Workload::LineRate { 16 } else { 4 };
     let mut actors = [
         source,
         json!({ "engine": "fadc-decoder", "inputs": [ACTORS[0]] }),
         json!({ "engine": "acwec", "inputs": [ACTORS[1]], "min_hits": min_hits, "window_ns": 16 }),
     ];
-    actors.iter_mut().zip(rig.cores).for_each(|(actor, core)| actor["core"] = core.into());
+    actors.iter_mut().zip(setup.cores).for_each(|(actor, core)| actor["core"] = core.into());
     let actors = Value::from_iter(ACTORS.into_iter().zip(actors));
-    let graph = table(json!({ "waiting": rig.spins.then_some("spin"), "actors": actors }));
-    let mut session = Session::start(Config::new(&graph, rig.components)?, stop, Replaying::default())?;
+    let graph = table(json!({ "waiting": setup.spins.then_some("spin"), "actors": actors }));
+    let mut session = Session::start(Config::new(&graph, setup.components)?, stop, Replaying::default())?;
     session.is_quiet = true;
     Ok(session)
 }
@@ -179,12 +189,12 @@ mod tests {
 
     use super::*;
 
-    /// A second of frames that leave when they are due, and whose events are each out after `delay`.
+    /// A one-second trial whose frames are sent on time, and whose events are found after `delay(frame)`.
     fn trial(delay: impl Fn(u32) -> Duration) -> Trial {
         let load = Load::new(Workload::Sparse, Duration::from_secs(1));
         let start = Instant::now();
         let due: Vec<_> = (0..load.frames as u32).map(|frame| start + FRAME * frame).collect();
-        // Each frame's last few hits are left undecided.
+        // The finder leaves the last 8 ns of each frame undecided.
         let completion = |(frame, due): (u32, &Instant)| Completion {
             reached_ns: i64::from((frame + 1) * FRAME_NS - 8),
             at: *due + delay(frame),
@@ -193,7 +203,8 @@ mod tests {
         let counts = [(counters::FRAMES_COMPLETE, load.frames as u64), (counters::EVENTS_FOUND, 5)];
         let totals =
             Totals(vec![("all".to_owned(), counts.map(|(name, count)| (name.to_string(), count)).into())]);
-        let sent = Sent { left: due.clone(), due, frames_per_second: 15_259.0, clock_error: Duration::ZERO };
+        let sent =
+            SendTimes { sent_at: due.clone(), due, frames_per_second: 15_259.0, clock_error: Duration::ZERO };
         Trial { load, sent, totals, completions }
     }
 
@@ -205,10 +216,10 @@ mod tests {
     }
 
     #[test]
-    fn each_way_to_fall_short_is_told_and_a_pause_is_none() {
-        let judge = |mut trial: Trial, spoil: fn(&mut Trial)| {
-            let from_file = physics(&trial.totals);
-            spoil(&mut trial);
+    fn each_shortfall_is_detected_and_a_pause_is_not_a_shortfall() {
+        let judge = |mut trial: Trial, alter: fn(&mut Trial)| {
+            let from_file = hit_and_event_totals(&trial.totals);
+            alter(&mut trial);
             trial.shortfall(|| Ok(from_file)).unwrap()
         };
         fn set(trial: &mut Trial, name: counters::CounterName<'_>) {

@@ -1,23 +1,27 @@
-//! The commands, one to a file. Those that move data all build a graph and run it.
+//! The list of `readout`'s commands. Each is implemented in a module of its own, and those that move data all
+//! build a graph and run it.
 
 mod bench;
 mod calibrate;
+mod cluster;
 mod ctl;
+mod decode;
 mod demo;
-mod describe;
 mod doctor;
 #[cfg(feature = "fleet")]
 mod fleet;
+mod graph_dot;
 mod image;
 mod import;
 mod inspect;
 mod linearity;
+mod list_engines;
 mod manuals;
-mod one_shot;
+
+mod list_runs;
 mod replay;
 mod run;
-mod runs;
-mod scan;
+mod scan_cluster_settings;
 mod spectrum;
 mod top;
 mod verify;
@@ -25,7 +29,6 @@ mod verify;
 mod worker;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -42,7 +45,7 @@ pub enum Command {
     Run(run::Run),
     /// Watch or change a graph that is running
     Ctl(ctl::Ctl),
-    /// Watch the rates, queues, latencies and troubles of a graph that is running
+    /// Watch the rates, queues, latencies and problems of a graph that is running
     Top(top::Top),
     /// Measure latency and the highest loss-free rate on each receive path, against the emulator
     Bench(bench::Bench),
@@ -51,7 +54,7 @@ pub enum Command {
         /// The graph, in TOML
         config: PathBuf,
     },
-    /// Say what this host lacks, and the fix for each
+    /// Check this host's set-up, and show the fix for each problem
     Doctor(doctor::Doctor),
     /// Draw a graph, in Graphviz DOT
     Graph {
@@ -60,17 +63,17 @@ pub enum Command {
     },
     /// List the engines with their settings
     Engines {
-        /// Only this one
+        /// List only this engine
         engine: Option<String>,
     },
     /// Turn ERSAP's services.yaml or a VTP's .cnf into a graph
     Import(import::Import),
-    /// Say what a file holds
+    /// Summarise the contents of a data file
     Inspect(inspect::Inspect),
     /// Write hits: frame,roc,port,slot,channel,charge,time_ns
-    Decode(one_shot::Decode),
+    Decode(decode::Decode),
     /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
-    Cluster(one_shot::Cluster),
+    Cluster(cluster::Cluster),
     /// Measure lines in the hit rate, or look for them: frequency_hz,power,depth,phase
     Spectrum(spectrum::Spectrum),
     /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
@@ -78,11 +81,11 @@ pub enum Command {
     /// Find gains from muon peaks, and time offsets, and write a new channel map
     Calibrate(calibrate::Calibrate),
     /// Count events and accidentals for a range of min_hits and window_ns
-    Scan(scan::Scan),
+    Scan(scan_cluster_settings::Scan),
     /// Make a dirty image of the visibilities in a UVFITS file
     Image(image::Image),
     /// List recorded runs
-    Runs(runs::Runs),
+    Runs(list_runs::Runs),
     /// Check a recorded run against its manifest
     Verify(verify::Verify),
     /// Run a recorded run again, with its own settings or new ones
@@ -114,8 +117,8 @@ impl Command {
                 Ok(Exit::Done)
             }
             Self::Doctor(doctor) => doctor.run(components),
-            Self::Graph { config } => describe::graph(&config::load(&config, components)?),
-            Self::Engines { engine } => describe::engines(&components.engines, engine.as_deref()),
+            Self::Graph { config } => graph_dot::print(&config::load(&config, components)?),
+            Self::Engines { engine } => list_engines::print(&components.engines, engine.as_deref()),
             Self::Import(import) => import.run(components),
             Self::Inspect(inspect) => inspect.run(),
             Self::Decode(decode) => decode.run(components),
@@ -135,10 +138,4 @@ impl Command {
             Self::Manuals(manuals) => manuals.run(),
         }
     }
-}
-
-/// Parses a flag that is a short time.
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.1..=600.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected from 0.1 to 600 seconds")
 }

@@ -1,8 +1,11 @@
-//! The command line of `readout`. Private to `readout`.
+//! The command line of `readout`. This crate also assembles the program: it lists the built-in engines and
+//! supplies them to the appliance. Private to `readout`.
 
-mod analysis;
+mod analysis_runner;
 mod commands;
+mod flags;
 mod fleet;
+mod offline_graph;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -24,17 +27,18 @@ use crate::commands::Command;
     name = "readout",
     version,
     max_term_width = 110,
-    after_help = "Exit codes: 0 done, 1 failed, 2 wrong call or configuration, 3 finished, but some of the input is not in the result."
+    after_help = "Exit codes: 0 done, 1 failed, 2 wrong call or configuration, \
+                  3 finished, but some of the input is not in the result."
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-/// The `readout` command, with a user's engines beside the built-in ones.
-pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -> ExitCode {
+/// Runs the `readout` command, with `user_engines` added to the built-in engines.
+pub fn main(arguments: impl IntoIterator<Item = OsString>, user_engines: &[EngineKind]) -> ExitCode {
     let components = Components {
-        engines: [&built_in(), own].concat(),
+        engines: [&built_in(), user_engines].concat(),
         repair_table: readout_output::repair_table,
         batch_as_csv: readout_output::batch_as_csv,
         fleet: fleet::CLIENT,
@@ -44,7 +48,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, own: &[EngineKind]) -
     else {
         return ExitCode::FAILURE;
     };
-    let result = check_names(&components.engines, own.len()).and_then(|()| cli.command.run(&components));
+    let result = check_user_engines(&components.engines, user_engines.len())
+        .and_then(|()| cli.command.run(&components));
     log::flush();
     match result {
         Ok(exit) => ExitCode::from(exit as u8),
@@ -68,7 +73,8 @@ fn built_in() -> Vec<EngineKind> {
     .concat()
 }
 
-/// Clap quotes a wrong argument, which may be a URL with a password in it.
+/// Prints clap's error and exits. Clap quotes a wrong argument, which may be a URL, so any credentials are
+/// removed from the text first.
 fn exit_with_usage(error: &clap::Error) -> ! {
     let text = error.to_string();
     let clean = without_credentials(&text);
@@ -78,9 +84,12 @@ fn exit_with_usage(error: &clap::Error) -> ! {
     clap::Error::raw(error.kind(), clean.trim_start_matches("error: ")).exit()
 }
 
-/// Refuses any of the last so many engines that a graph could not name or set.
-fn check_names(engines: &[EngineKind], own: usize) -> anyhow::Result<()> {
-    for (index, EngineKind { name, schema, .. }) in engines.iter().enumerate().skip(engines.len() - own) {
+/// Checks the last `user_count` of `engines`, which are the user's. Each needs a valid, unique name, and no
+/// setting with the name of a key that every actor has.
+fn check_user_engines(engines: &[EngineKind], user_count: usize) -> anyhow::Result<()> {
+    for (index, EngineKind { name, schema, .. }) in
+        engines.iter().enumerate().skip(engines.len() - user_count)
+    {
         anyhow::ensure!(
             readout_api::is_name(name),
             "an engine's name is up to 64 letters, digits, `-` and `_`: {name:?}"

@@ -1,15 +1,17 @@
-//! What one check came to.
+//! The result of one check of the host, with the changes or advice that would fix a problem.
 
 use std::fmt;
 
 use readout_console::sanitize::one_line;
 
-use super::Change;
+use crate::setting_change::Change;
 
+/// How a check came out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
+    /// Nothing needs to change.
     Good,
-    /// It could not be checked.
+    /// The check could not be made.
     Unknown,
     /// The graph will run, but may lose frames or time.
     Warning,
@@ -17,34 +19,36 @@ pub enum Verdict {
     Failure,
 }
 
+/// The result of one check. It prints as one entry of the report of `readout doctor`.
 pub struct Finding {
+    /// How the check came out.
     pub verdict: Verdict,
     topic: &'static str,
     text: String,
-    /// What `--fix` would do.
+    /// The changes that `--fix` would apply.
     pub changes: Vec<Change>,
-    /// What only a person can.
+    /// What the user must do by hand, where `--fix` cannot.
     advice: Option<String>,
 }
 
 impl Finding {
-    pub fn new(verdict: Verdict, topic: &'static str, text: impl ToString) -> Self {
+    pub(crate) fn new(verdict: Verdict, topic: &'static str, text: impl ToString) -> Self {
         Self { verdict, topic, text: text.to_string(), changes: Vec::new(), advice: None }
     }
 
-    pub fn good(topic: &'static str, text: impl ToString) -> Self {
+    pub(crate) fn good(topic: &'static str, text: impl ToString) -> Self {
         Self::new(Verdict::Good, topic, text)
     }
 
-    pub fn warning(topic: &'static str, text: impl ToString) -> Self {
+    pub(crate) fn warning(topic: &'static str, text: impl ToString) -> Self {
         Self::new(Verdict::Warning, topic, text)
     }
 
-    pub fn fixed_by(self, changes: impl IntoIterator<Item = Change>) -> Self {
+    pub(crate) fn with_fix(self, changes: impl IntoIterator<Item = Change>) -> Self {
         Self { changes: changes.into_iter().collect(), ..self }
     }
 
-    pub fn advising(self, advice: impl ToString) -> Self {
+    pub(crate) fn with_advice(self, advice: impl ToString) -> Self {
         Self { advice: Some(advice.to_string()), ..self }
     }
 }
@@ -61,6 +65,9 @@ impl fmt::Display for Finding {
         for change in &self.changes {
             write!(f, "\n{:25}--fix runs: {change}", "")?;
         }
-        self.advice.iter().try_for_each(|advice| write!(f, "\n{:25}by hand: {}", "", one_line(advice)))
+        if let Some(advice) = &self.advice {
+            write!(f, "\n{:25}by hand: {}", "", one_line(advice))?;
+        }
+        Ok(())
     }
 }

@@ -1,34 +1,18 @@
-//! Holds a host against what a graph needs of it. docs/tuning.md has the reasons for each check.
+//! Checks a host against what a graph requires of it. docs/tuning.md has the reasons for each check.
 //!
-//! Looking changes nothing. A finding carries the changes that would put it right, and the record makes them.
-#![allow(missing_docs)]
+//! [`examine`] changes nothing. Each [`Finding`] lists the changes that would fix it, and [`UndoLog`] applies
+//! them.
 
-mod card;
-mod change;
-mod cores;
-mod disk;
+mod checks;
 mod finding;
-mod host;
-mod kernel;
-mod needs;
-mod network;
-mod record;
+mod graph_requirements;
+mod host_access;
+mod network_interface;
+mod setting_change;
+mod undo_log;
 
-use readout_appliance::config::Config;
-
-pub use self::change::Change;
+pub use self::checks::examine;
 pub use self::finding::{Finding, Verdict};
-pub use self::host::Host;
-use self::needs::Needs;
-pub use self::record::Record;
-
-/// In the order in which they should be put right: an interface's queues decide its memory and its interrupts.
-pub fn examine(host: &Host, config: Option<&Config>) -> Vec<Finding> {
-    let (needs, mut findings) = Needs::of(host, config);
-    findings.extend(kernel::abilities(host, &needs));
-    findings.extend(needs.cables.iter().flat_map(network::examine));
-    findings.extend(kernel::memory(host, &needs));
-    findings.extend(cores::examine(host, &needs));
-    findings.extend(disk::examine(config));
-    findings
-}
+pub use self::host_access::Host;
+pub use self::setting_change::{Change, Setting};
+pub use self::undo_log::UndoLog;

@@ -1,4 +1,4 @@
-//! `bench`: latency and the highest loss-free rate of each receive path.
+//! `readout bench`: measures the latency and the highest loss-free rate of each receive path.
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -13,7 +13,7 @@ use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::outputs;
 use readout_bench::latency::Latencies;
 use readout_bench::report::Report;
-use readout_bench::{Load, Path, Rig, Site, host, rate, remote};
+use readout_bench::{Load, Network, ReceivePath, Setup, host_info, max_rate, remote_sender};
 use readout_console::log;
 use readout_files::output;
 use readout_runtime::allowed_cores;
@@ -31,12 +31,12 @@ const HDR_LOG: output::FileKind = output::FileKind {
 pub struct Bench {
     /// The paths to measure [default: all that this host has]
     #[arg(long, value_delimiter = ',', value_name = "PATH,...")]
-    paths: Vec<Path>,
-    /// Measure only this
+    paths: Vec<ReceivePath>,
+    /// Measure only latency, or only the rate
     #[arg(long)]
-    only: Option<Part>,
+    only: Option<Measurement>,
     /// The length of each trial
-    #[arg(long, default_value = "2", value_parser = super::seconds, value_name = "S")]
+    #[arg(long, default_value = "2", value_parser = crate::flags::parse_seconds, value_name = "S")]
     seconds: Duration,
     /// The data on which latency is measured
     #[arg(long, default_value = "medium")]
@@ -45,13 +45,14 @@ pub struct Bench {
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
     rounds: u32,
     /// The highest rate to try, in hits a frame. The default fills a 10 GbE link
-    #[arg(long, default_value_t = 20_000, value_parser = value_parser!(u32).range(i64::from(rate::STEPS)..=500_000), value_name = "HITS")]
+    #[arg(long, default_value_t = 20_000, value_name = "HITS")]
+    #[arg( value_parser = value_parser!(u32).range(i64::from(max_rate::STEPS)..=500_000))]
     ceiling: u32,
     /// The largest IP packet
     #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..=9000))]
     mtu: u16,
-    /// The cores of the source, the decoder and the finder. The last one named takes the rest [default: the
-    /// highest]
+    /// The cores of the source, the decoder and the finder. With fewer than three, the last one named runs
+    /// the remaining actors [default: the highest]
     #[arg(long, value_delimiter = ',', value_name = "CORE,...")]
     cores: Vec<usize>,
     /// The emulator's core [default: the lowest that is free]
@@ -68,31 +69,34 @@ pub struct Bench {
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     hdr_log: Option<PathBuf>,
     /// Draw latency against percentile, as .svg or .png
-    #[arg(long, value_parser = readout_plot::path, value_name = "FILE", help_heading = "Output")]
+    #[arg(long, value_parser = readout_plot::parse_path, value_name = "FILE", help_heading = "Output")]
     plot: Option<PathBuf>,
 
-    /// Be the sender, for whoever connects here with --sender, until Ctrl-C
+    /// Act as the sender for any `readout bench --sender` that connects to this address, until Ctrl-C
     #[arg(long, value_parser = address, value_name = "ADDR:PORT", help_heading = "Two hosts",
-          conflicts_with_all = ["paths", "only", "seconds", "workload", "rounds", "ceiling", "mtu", "cores", "spin",
-                                "json", "hdr_log", "plot", "sender", "port"])]
+          conflicts_with_all = ["paths", "only", "seconds", "workload", "rounds", "ceiling", "mtu",
+                                "cores", "spin", "json", "hdr_log", "plot", "sender", "port"])]
     serve: Option<SocketAddr>,
-    /// Use the sender that serves here. Its frames come back by the same network
+    /// Use the sender that `readout bench --serve` runs at this address. Its frames come back by the same
+    /// network
     #[arg(long, value_parser = address, value_name = "ADDR:PORT", help_heading = "Two hosts")]
     sender: Option<SocketAddr>,
-    /// The interface on that network, to which XDP may be attached. Without it, AF_XDP is not measured
+    /// The interface on the sender's network, to which XDP may be attached. Without it, AF_XDP is not
+    /// measured
     #[arg(long, requires = "sender", help_heading = "Two hosts")]
     interface: Option<String>,
-    /// The port to which frames are sent, for a firewall's sake [default: any that is free]
+    /// The port to which frames are sent, for when a firewall allows only some [default: any that is free]
     #[arg(long, value_parser = value_parser!(u16).range(1..), help_heading = "Two hosts")]
     port: Option<u16>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Part {
+enum Measurement {
     Latency,
     Rate,
 }
 
+/// Resolves `HOST:PORT`, and prefers an IPv4 address.
 fn address(text: &str) -> Result<SocketAddr> {
     text.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("it has no address")
 }
@@ -101,9 +105,9 @@ impl Bench {
     pub fn run(self, components: &Components) -> Result<Exit> {
         let (cores, sender_core) = self.cores()?;
         if let Some(address) = self.serve {
-            return remote::serve(address, sender_core).map(|()| Exit::Done);
+            return remote_sender::serve(address, sender_core).map(|()| Exit::Done);
         }
-        if self.only == Some(Part::Rate) && (self.hdr_log.is_some() || self.plot.is_some()) {
+        if self.only == Some(Measurement::Rate) && (self.hdr_log.is_some() || self.plot.is_some()) {
             return Err(UsageError(
                 "--hdr-log and --plot show latency, which --only rate leaves out".to_owned(),
             )
@@ -112,29 +116,29 @@ impl Bench {
         let paths = [(&self.json, JSON), (&self.hdr_log, HDR_LOG), (&self.plot, output::FileKind::PICTURE)];
         let files = outputs::Report::prepare(paths.map(|(path, kind)| (path.as_deref(), kind)), None)?;
 
-        let site = match self.sender {
-            Some(sender) => Site::apart(sender, self.interface.clone())?,
-            None => Site::veth(self.mtu).unwrap_or_else(|why| {
+        let network = match self.sender {
+            Some(sender) => Network::remote(sender, self.interface.clone())?,
+            None => Network::veth(self.mtu).unwrap_or_else(|why| {
                 log::info!("on loopback; root would get AF_XDP ({why})");
-                Site::Loopback
+                Network::Loopback
             }),
         };
-        let free_port = || Ok(TcpListener::bind((site.address(), 0))?.local_addr()?.port());
-        let port = self.port.map_or_else(|| site.enter(free_port), Ok)?;
-        let rig = Rig { components, site, port, mtu: self.mtu, cores, sender_core, spins: self.spin };
+        let free_port = || Ok(TcpListener::bind((network.address(), 0))?.local_addr()?.port());
+        let port = self.port.map_or_else(|| network.enter(free_port), Ok)?;
+        let setup = Setup { components, network, port, mtu: self.mtu, cores, sender_core, spins: self.spin };
         let used = Vec::from_iter(cores.into_iter().chain(self.sender.is_none().then_some(sender_core)));
-        let handicaps = [
-            (host::is_busy(&used), "something else is using these cores"),
-            (rig.shares_core(), "the sender shares a core with the appliance"),
+        let drawbacks = [
+            (host_info::is_busy(&used), "something else is using these cores"),
+            (setup.shares_core(), "the sender shares a core with the appliance"),
             (cfg!(debug_assertions), "this is not a release build"),
         ];
-        for (_, why) in handicaps.iter().filter(|(applies, _)| *applies) {
+        for (_, why) in drawbacks.iter().filter(|(applies, _)| *applies) {
             log::warn!("{why}, so the figures will be poor");
         }
-        write(&self.measure(&rig)?, &files).map(|()| Exit::Done)
+        write(&self.measure(&setup)?, &files).map(|()| Exit::Done)
     }
 
-    /// The appliance's, and the sender's.
+    /// Returns the cores of the appliance's three actors, and the sender's core.
     fn cores(&self) -> Result<([usize; 3], usize), UsageError> {
         let allowed = allowed_cores();
         if let Some(core) = self.cores.iter().chain(&self.sender_core).find(|core| !allowed.contains(core)) {
@@ -152,13 +156,13 @@ impl Bench {
         Ok((cores, self.sender_core.or(lowest).unwrap_or(rest)))
     }
 
-    fn measure<'a>(&self, rig: &'a Rig) -> Result<Report<'a>> {
+    fn measure<'a>(&self, setup: &'a Setup) -> Result<Report<'a>> {
         let mut opened = Vec::new();
         let mut skipped = Vec::new();
         let mut warnings = Vec::new();
-        let is_wanted = |path: &&Path| self.paths.is_empty() || self.paths.contains(path);
-        for &path in Path::value_variants().iter().filter(is_wanted) {
-            match rig.open(path) {
+        let is_wanted = |path: &&ReceivePath| self.paths.is_empty() || self.paths.contains(path);
+        for &path in ReceivePath::value_variants().iter().filter(is_wanted) {
+            match setup.open(path) {
                 Ok(receiver) => {
                     opened.push((path, receiver.listening().join(", ")));
                     warnings.extend_from_slice(receiver.warnings());
@@ -168,23 +172,25 @@ impl Bench {
             }
         }
         warnings.dedup();
-        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        for warning in &warnings {
+            log::warn!("{warning}");
+        }
         let reasons = skipped.iter().map(|(path, why)| format!("\n{path}: {why}"));
         ensure!(!opened.is_empty(), "no path can be opened:{}", reasons.collect::<String>());
 
         let paths: Vec<_> = opened.iter().map(|&(path, _)| path).collect();
-        let latencies = (self.only != Some(Part::Rate))
-            .then(|| Latencies::measure(rig, &paths, Load::new(self.workload, self.seconds), self.rounds))
+        let latencies = (self.only != Some(Measurement::Rate))
+            .then(|| Latencies::measure(setup, &paths, Load::new(self.workload, self.seconds), self.rounds))
             .transpose()?;
         let rates = match self.only {
-            Some(Part::Latency) => Vec::new(),
-            _ => rate::measure(rig, &paths, self.seconds, self.ceiling)?,
+            Some(Measurement::Latency) => Vec::new(),
+            _ => max_rate::measure(setup, &paths, self.seconds, self.ceiling)?,
         };
-        Ok(Report { rig, seconds: self.seconds.as_secs_f64(), paths: opened, skipped, latencies, rates })
+        Ok(Report { setup, seconds: self.seconds.as_secs_f64(), paths: opened, skipped, latencies, rates })
     }
 }
 
-/// A failure to write one output costs none of the others.
+/// Writes every output, even if an earlier one fails, and returns the first error.
 fn write(report: &Report, [json, hdr_log, plot]: &[Option<outputs::Report>; 3]) -> Result<()> {
     let mut results = Vec::from_iter(json.iter().map(|file| file.write(format!("{:#}\n", report.json()))));
     if let Some(latencies) = &report.latencies {

@@ -1,4 +1,5 @@
-//! `calibrate`: each channel's gain from its muon peak, and its time offset from the muons that it shares.
+//! `readout calibrate`: finds each channel's gain from its muon peak, and its time offset from the muons that
+//! also cross other channels.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -20,17 +21,18 @@ use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::TICK_NS;
 use serde_json::json;
 
-use crate::analysis::{Analysis, Options};
+use crate::analysis_runner::{Analysis, AnalysisFlags};
 
-/// Offsets that are not yet allowed for clip the events that they are measured in, so the data is read again
-/// with them, up to this many times.
+/// The most passes over the data. Uncorrected offsets push hits out of the events in which the offsets are
+/// measured, so each pass reads the data again with the offsets found so far.
 const MAX_PASSES: usize = 5;
-/// A larger event is no lone muon, and has too many pairs of hits.
+/// Events with more hits than this are ignored: they are not single muons, and have too many pairs of hits.
 const MAX_HITS: usize = 64;
-/// With a less certain peak, a channel keeps its gain and offset.
-const MAX_ERROR: f64 = 0.05;
+/// The largest relative error of a usable muon peak. A channel with a larger error keeps its gain and offset.
+const MAX_PEAK_ERROR: f64 = 0.05;
 
-/// A map may be in use, and so is never replaced.
+/// The kind of the output file. It recognises no existing file, because a map may be in use and must never be
+/// replaced.
 const NEW_MAP: output::FileKind = output::FileKind { name: "an empty file", recognises: |_| false };
 
 #[derive(Args)]
@@ -41,22 +43,23 @@ pub struct Calibrate {
     /// Write the new channel map here. It must not exist
     #[arg(short, long, value_name = "MAP.csv")]
     output: Option<PathBuf>,
-    /// The muons [default: the events in the state `cosmic`]
+    /// The events that are muons [default: the events in the state `cosmic`]
     #[arg(long, value_name = "ACTOR[:STATE]")]
     events: Option<String>,
     /// The channel that keeps its time offset [default: the mean offset is kept]
     #[arg(long, value_name = "ROC-SLOT-CHANNEL")]
     reference: Option<Address>,
     #[command(flatten)]
-    options: Options,
+    flags: AnalysisFlags,
 }
 
-/// Channels go by their index in the map.
+/// The charges and time differences of the muons' hits. A channel is identified by its index in the map.
 #[derive(Default)]
 struct Muons {
     detector: Arc<Detector>,
     charges: BTreeMap<usize, IntegerHistogram>,
-    /// For two channels, how often both were hit, and the sum of how much later the first was.
+    /// For each pair of channels: how many muons hit both, and the sum over those muons of the first
+    /// channel's time minus the second's.
     pairs: BTreeMap<(usize, usize), (f64, f64)>,
 }
 
@@ -70,60 +73,66 @@ impl EventCollector for Muons {
             self.charges.entry(index).or_default().add(hit.charge.into());
             for (other, other_hit) in mapped.clone().filter(|(other, _)| *other != index) {
                 let (count, sum) = self.pairs.entry((index, other)).or_default();
-                (*count, *sum) = (*count + 1.0, *sum + (hit.time_ns - other_hit.time_ns) as f64);
+                *count += 1.0;
+                *sum += (hit.time_ns - other_hit.time_ns) as f64;
             }
         }
     }
 }
 
 impl Muons {
-    /// How late each channel still is, but for a constant: least squares over all pairs, by Gauss-Seidel.
-    fn lateness(&self) -> Vec<f64> {
-        let mut late = vec![0.0; self.detector.channels().len()];
+    /// Each channel's remaining delay in ns, up to a common constant. This is a least-squares fit over all
+    /// pairs of channels, solved by Gauss-Seidel iteration.
+    fn delays_ns(&self) -> Vec<f64> {
+        let mut delays = vec![0.0; self.detector.channels().len()];
         for _ in 0..10_000 {
             let mut largest_step = 0.0;
             for &index in self.charges.keys() {
                 let pairs = self.pairs.range((index, 0)..(index + 1, 0));
                 let (count, sum) = pairs.fold((0.0, 0.0), |(all, total), (&(_, other), (count, sum))| {
-                    (all + count, total + sum + count * late[other])
+                    (all + count, total + sum + count * delays[other])
                 });
                 let new = if count > 0.0 { sum / count } else { 0.0 };
-                largest_step = (new - std::mem::replace(&mut late[index], new)).abs().max(largest_step);
+                largest_step = (new - std::mem::replace(&mut delays[index], new)).abs().max(largest_step);
             }
             if largest_step < 1e-4 {
                 break;
             }
         }
-        late
+        delays
     }
 }
 
-/// A channel with a muon peak.
-struct Found {
+/// The fitted muon peak of one channel.
+struct ChannelPeak {
+    /// The channel's index in the map.
     index: usize,
     peak: Peak,
-    core: Vec<(f64, u64)>,
+    /// The centre and count of each bin that was fitted.
+    fitted_bins: Vec<(f64, u64)>,
 }
 
-/// The map that `muons` call for, and the channels that it has new values for.
-fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)> {
+/// Returns a channel map with new gains and offsets, and the peaks of the channels that have new values. The
+/// `reference` channel keeps its offset; without one, the mean offset is kept.
+fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<ChannelPeak>)> {
     let old = &muons.detector;
-    let late = muons.lateness();
-    let peaks = muons.charges.iter().filter_map(|(&index, tally)| {
-        tally.fit(Shape::Moyal).map(|(peak, core)| Found { index, peak, core })
+    let delays = muons.delays_ns();
+    let peaks = muons.charges.iter().filter_map(|(&index, histogram)| {
+        histogram.fit(Shape::Moyal).map(|(peak, fitted_bins)| ChannelPeak { index, peak, fitted_bins })
     });
     let found: Vec<_> =
-        peaks.filter(|found| found.peak.centre.error < MAX_ERROR * found.peak.centre.value).collect();
+        peaks.filter(|found| found.peak.centre.error < MAX_PEAK_ERROR * found.peak.centre.value).collect();
     ensure!(
         !found.is_empty(),
         "no channel has a muon peak; are there muons in this data, and enough of them?"
     );
-    let mean = |value: &dyn Fn(&Found) -> f64| found.iter().map(value).sum::<f64>() / found.len() as f64;
+    let mean =
+        |value: &dyn Fn(&ChannelPeak) -> f64| found.iter().map(value).sum::<f64>() / found.len() as f64;
     let channels = old.channels();
     let nominal = old
         .muon_counts
         .unwrap_or(mean(&|found| found.peak.centre.value) / mean(&|found| channels[found.index].gain));
-    let offset = |index: usize| late[index] - f64::from(channels[index].shift_ticks() * TICK_NS as i32);
+    let offset = |index: usize| delays[index] - f64::from(channels[index].shift_ticks() * TICK_NS as i32);
     let drift = |index: usize| offset(index) - channels[index].offset_ns;
     ensure!(
         reference.is_none_or(|index| found.iter().any(|found| found.index == index)),
@@ -132,14 +141,15 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Found>)
     let common = reference.map_or(mean(&|found| drift(found.index)), drift);
 
     let mut new = channels.to_vec();
-    for Found { index, peak, .. } in &found {
+    for ChannelPeak { index, peak, .. } in &found {
         new[*index].gain = (1e4 * peak.centre.value / nominal).round() / 1e4;
         new[*index].offset_ns =
             ((1e2 * (offset(*index) - common)).round() / 1e2).clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS) + 0.0;
     }
     let mut detector = Detector::new(new)
         .map_err(|(index, why)| anyhow::anyhow!("channel {}: {why}", channels[index].address()))?;
-    (detector.counts_per_gev, detector.muon_counts) = (old.counts_per_gev, old.muon_counts);
+    detector.counts_per_gev = old.counts_per_gev;
+    detector.muon_counts = old.muon_counts;
     Ok((detector, found))
 }
 
@@ -149,7 +159,7 @@ impl Calibrate {
             return Err(UsageError(format!("{} exists; give the new map a new name", path.display())).into());
         }
         let [output] = Report::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
-        let mut analysis = Analysis::new(self.options, components)?;
+        let mut analysis = Analysis::new(self.flags, components)?;
         let input = analysis.events(self.events, "cosmic")?;
         let mut actors = analysis.upstream(std::slice::from_ref(&input), &self.files)?;
         let is_map =
@@ -162,12 +172,12 @@ impl Calibrate {
             ))
             .into());
         };
-        let place = |address| {
+        let index_of = |address| {
             detector
                 .index(address)
                 .ok_or_else(|| UsageError(format!("--reference: {address} is not in the map")))
         };
-        let reference = self.reference.map(place).transpose()?;
+        let reference = self.reference.map(index_of).transpose()?;
         let mut passes = 1..;
 
         let (new, found, muons) = loop {
@@ -178,8 +188,9 @@ impl Calibrate {
                 Muons { detector: Arc::clone(&detector), ..Muons::default() },
             )?;
             let (new, found) = fit(&muons, reference)?;
-            let is_still = |(new, old): (&Channel, &Channel)| (new.offset_ns - old.offset_ns).abs() < 1.0;
-            if new.channels().iter().zip(detector.channels()).all(is_still) {
+            let has_converged =
+                |(new, old): (&Channel, &Channel)| (new.offset_ns - old.offset_ns).abs() < 1.0;
+            if new.channels().iter().zip(detector.channels()).all(has_converged) {
                 break (new, found, muons);
             } else if passes.next() == Some(MAX_PASSES) {
                 log::warn!("the offsets have not settled; try a wider window_ns, with --set");
@@ -188,9 +199,11 @@ impl Calibrate {
             detector = Arc::new(new);
         };
 
-        output.iter().try_for_each(|file| file.write(new.to_csv()?))?;
+        if let Some(file) = output {
+            file.write(new.to_csv()?)?;
+        }
         print(&new, &found, &muons)?;
-        for Found { index, .. } in found.iter().filter(|found| found.peak.is_poor()) {
+        for ChannelPeak { index, .. } in found.iter().filter(|found| found.peak.is_poor()) {
             let address = new.channels()[*index].address();
             log::warn!("{address}: the peak fits badly, so doubt its gain; does a threshold go through it?");
         }
@@ -203,32 +216,33 @@ fn gain(channel: &Channel, peak: &Peak) -> Measured {
     Measured { value: channel.gain, error: channel.gain * peak.centre.error / peak.centre.value }
 }
 
-fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
+/// Prints a row of CSV for each channel, and warns of unmasked channels that have no peak.
+fn print(detector: &Detector, found: &[ChannelPeak], muons: &Muons) -> Result<()> {
     let mut out = readout_console::stdout::Stdout;
     let mut found = found.iter().peekable();
     let mut kept = Vec::new();
     writeln!(out, "roc,slot,channel,hits,gain,offset_ns,gain_error,peak,chi2,ndf")?;
-    for (index, own @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
+    for (index, row @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
         detector.channels().iter().enumerate()
     {
         write!(
             out,
             "{roc},{slot},{channel},{},{},{offset_ns},",
             muons.charges.get(&index).map_or(0, IntegerHistogram::entries),
-            own.gain
+            row.gain
         )?;
-        if let Some(Found { peak, .. }) = found.next_if(|found| found.index == index) {
+        if let Some(ChannelPeak { peak, .. }) = found.next_if(|found| found.index == index) {
             writeln!(
                 out,
                 "{:.4},{:.2},{:.1},{}",
-                gain(own, peak).error,
+                gain(row, peak).error,
                 peak.centre.value,
                 peak.chi2,
                 peak.ndf()
             )?;
         } else {
             writeln!(out, ",,,")?;
-            kept.extend((!mask).then(|| own.address().to_string()));
+            kept.extend((!mask).then(|| row.address().to_string()));
         }
     }
     if !kept.is_empty() {
@@ -237,27 +251,32 @@ fn print(detector: &Detector, found: &[Found], muons: &Muons) -> Result<()> {
     Ok(())
 }
 
-fn figure(detector: &Detector, found: &[Found]) -> Figure {
+fn figure(detector: &Detector, found: &[ChannelPeak]) -> Figure {
     const CHANNEL: &str = "channel (row of the map, from 1)";
     let by_channel = |y: &dyn Fn(&Channel, &Peak) -> Measured| {
-        let mark = |Found { index, peak, .. }: &Found| {
+        let mark = |ChannelPeak { index, peak, .. }: &ChannelPeak| {
             let Measured { value, error } = y(&detector.channels()[*index], peak);
             [*index as f64 + 1.0, value, error]
         };
         vec![Series { points: found.iter().map(mark).collect(), ..Series::default() }]
     };
-    let spectrum = |Found { index, peak, core }: &Found| Series {
+    let spectrum = |ChannelPeak { index, peak, fitted_bins }: &ChannelPeak| Series {
         label: detector.channels()[*index].address().to_string(),
-        points: core.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
-        line: core.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
+        points: fitted_bins.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
+        line: fitted_bins.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
     };
-    let by_peak = |a: &&Found, b: &&Found| a.peak.centre.value.total_cmp(&b.peak.centre.value);
+    let by_peak = |a: &&ChannelPeak, b: &&ChannelPeak| a.peak.centre.value.total_cmp(&b.peak.centre.value);
     let extremes =
         [found.iter().min_by(by_peak), found.iter().max_by(by_peak)].into_iter().flatten().map(spectrum);
     let quality = |_: &Channel, peak: &Peak| Measured { value: peak.chi2 / peak.ndf() as f64, error: 0.0 };
-    let panel =
-        |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };
-    Figure(vec![
+    let panel = |title: &str, x_label, y_label, series| Panel {
+        title: title.to_owned(),
+        x_label,
+        y_label,
+        series,
+        ..Panel::default()
+    };
+    Figure::new(vec![
         panel("Gains", CHANNEL, "gain", by_channel(&gain)),
         panel(
             "Time offsets",

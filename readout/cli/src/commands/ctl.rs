@@ -1,4 +1,4 @@
-//! `ctl`: commands for a graph that is running.
+//! `readout ctl`: sends a command to a running graph through its control socket, and prints the reply.
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! `demo`: the DESY example, with the emulator for a crate.
+//! `readout demo`: runs the DESY example graph with its page, with the emulator in place of a crate.
 
 use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, UdpSocket};
@@ -24,12 +24,13 @@ use serde_json::json;
 const GRAPH: &str = include_str!("../../../../configs/desy.toml");
 const MAP: (&str, &str) = ("desy-map.csv", include_str!("../../../../configs/desy-map.csv"));
 const PORT: u16 = 19_522;
-/// Mains hum, which the example tracks, and two lines for it to find.
-const LINES: [&str; 3] = ["--hum=50:0.08", "--hum=1234:0.2:4", "--beam-structure=12.5:0.3"];
+/// The hw-sim flags for three lines in the hit rate: mains hum, which the example tracks, and two lines for
+/// its survey to find.
+const LINE_FLAGS: [&str; 3] = ["--hum=50:0.08", "--hum=1234:0.2:4", "--beam-structure=12.5:0.3"];
 
 #[derive(Args)]
 pub struct Demo {
-    /// How long to run [default: 600 at a terminal, where Ctrl-C ends it, and else 10]
+    /// How long to run [default: 600 at a terminal, where Ctrl-C ends it; otherwise 10]
     #[arg(long, value_name = "S")]
     seconds: Option<f64>,
     /// Where to serve the page [default: 127.0.0.1:8080, or another port if that is taken]
@@ -37,8 +38,8 @@ pub struct Demo {
     http: Option<SocketAddr>,
 }
 
-/// Starts the example, with its files in `home`.
-fn appliance(listen: &str, home: &Path, components: &Components, stop: &Stop) -> Result<Session> {
+/// Starts the example graph. It listens at `listen`, and has its map and its runs in `home`.
+fn start_example(listen: &str, home: &Path, components: &Components, stop: &Stop) -> Result<Session> {
     let mut graph: Table = toml::from_str(GRAPH)?;
     graph["runs"]["directory"] = home.join("runs").to_str().into();
     graph["actors"]["raw"]["warn_free_mib"] = 1024.into();
@@ -67,39 +68,39 @@ impl Demo {
         let home = tempfile::Builder::new().prefix("readout-demo-").tempdir()?;
         std::fs::write(home.path().join(MAP.0), MAP.1)?;
 
-        let over_xdp = Testbed::new(1, 1).map_err(Into::into).and_then(|bed| {
+        let over_xdp = Testbed::new(1, 1).map_err(Into::into).and_then(|testbed| {
             let listen = format!("xdp://{}:{PORT}", Testbed::interface(0));
-            Ok((bed.receiver.run(|| appliance(&listen, home.path(), components, &stop))??, bed))
+            Ok((testbed.receiver.run(|| start_example(&listen, home.path(), components, &stop))??, testbed))
         });
-        let (session, bed, target, way) = match over_xdp {
-            Ok((session, bed)) => {
-                let way = "AF_XDP in network namespaces of our own".to_owned();
-                (session, Some(bed), format!("udp://{}:{PORT}", Testbed::address(0)), way)
+        let (session, testbed, target, transport) = match over_xdp {
+            Ok((session, testbed)) => {
+                let transport = "AF_XDP in network namespaces of our own".to_owned();
+                (session, Some(testbed), format!("udp://{}:{PORT}", Testbed::address(0)), transport)
             }
             Err::<_, anyhow::Error>(why) => {
                 let target = format!("udp://{}", UdpSocket::bind("127.0.0.1:0")?.local_addr()?);
                 (
-                    appliance(&target, home.path(), components, &stop)?,
+                    start_example(&target, home.path(), components, &stop)?,
                     None,
                     target,
                     format!("loopback; root would get AF_XDP ({why})"),
                 )
             }
         };
-        log::info!("demo: an emulated 5×5 calorimeter in a 3 GeV beam, over {way}");
+        log::info!("demo: an emulated 5×5 calorimeter in a 3 GeV beam, over {transport}");
         log::info!("demo: it lasts {seconds} s, and its runs are removed at the end");
         page.serve(&Arc::new(Control::new(&session, None)), &session)?;
         let flags = ["hw-sim", "--to", &target, "--scenario", "desy", "--seconds", &seconds.to_string()];
-        let options = hw_sim::Options::try_parse_from(flags.iter().chain(&LINES))?;
+        let options = hw_sim::Options::try_parse_from(flags.iter().chain(&LINE_FLAGS))?;
 
         let (outcome, truth) = std::thread::scope(|scope| {
             let emulator = scope.spawn(|| {
                 let send = || hw_sim::run(&options, &signalled.flag());
-                let truth = bed.as_ref().map_or_else(send, |bed| bed.sender.run(send)?);
+                let truth = testbed.as_ref().map_or_else(send, |testbed| testbed.sender.run(send)?);
                 stop.request();
                 truth
             });
-            let outcome = session.finish(rates());
+            let outcome = session.finish(rate_logger());
             signalled.request();
             (outcome, emulator.join())
         });
@@ -109,8 +110,9 @@ impl Demo {
     }
 }
 
-/// Prints the rates each second at first, and then seldom enough for the page's address to stay in sight.
-fn rates() -> impl FnMut(&mut Session) {
+/// Returns a callback that logs the rates: every second for the first ten seconds, and then once a minute, so
+/// that the page's address does not scroll out of sight.
+fn rate_logger() -> impl FnMut(&mut Session) {
     let start = Instant::now();
     let mut last = start;
     let mut before = [0; 4];
@@ -130,7 +132,8 @@ fn rates() -> impl FnMut(&mut Session) {
             std::array::from_fn(|index| (now[index] - before[index]) as f64 / seconds);
         before = now;
         let line = format!(
-            "{:4.0} s {frames:7.0} frames/s {hits:8.0} hits/s {beam:6.0} beam events/s {muons:4.0} muons/s {:6} frames lost",
+            "{:4.0} s {frames:7.0} frames/s {hits:8.0} hits/s {beam:6.0} beam events/s \
+             {muons:4.0} muons/s {:6} frames lost",
             start.elapsed().as_secs_f64(),
             totals.sum(counters::FRAMES_LOST),
         );

@@ -1,4 +1,4 @@
-//! `fleet`: looking at a fleet, and tidying it.
+//! `readout fleet`: shows a fleet's status, merges a group's results, or deletes stored data.
 
 mod merge;
 
@@ -12,7 +12,7 @@ use readout_console::log;
 use readout_fleet::{FleetStatus, Servers};
 
 #[derive(Args)]
-pub(super) struct Nats {
+pub(super) struct NatsFlag {
     /// The servers, such as nats://host:4222, with commas between. Credentials come from the URL or from
     /// NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY; and TLS files from NATS_CA,
     /// NATS_CERT and NATS_KEY
@@ -20,8 +20,8 @@ pub(super) struct Nats {
     nats: Option<String>,
 }
 
-impl Nats {
-    /// Unlike clap's own message, this one does not repeat a URL that may hold a password.
+impl NatsFlag {
+    /// Parses the servers. This is not left to clap, whose error would repeat a URL that may hold a password.
     pub fn servers(&self) -> Result<Servers, UsageError> {
         let url = self.nats.as_ref().ok_or("is missing; give it, or set NATS_URL");
         url.and_then(|url| url.parse()).map_err(|why| UsageError(format!("--nats: {why}")))
@@ -31,35 +31,35 @@ impl Nats {
 #[derive(Args)]
 pub struct Fleet {
     #[command(flatten)]
-    nats: Nats,
-    /// Write it as JSON
+    nats: NatsFlag,
+    /// Write the fleet's status as JSON
     #[arg(long)]
     json: bool,
     #[command(subcommand)]
-    errand: Option<Errand>,
+    action: Option<Action>,
 }
 
 #[derive(Subcommand)]
-enum Errand {
+enum Action {
     /// Add up the totals and histograms that a group of appliances has of one run
     Merge(merge::Merge),
-    /// Delete an application with the packets in it, an archive, or a group's tallies
+    /// Delete an application with its packets, an archive, or a group's posted results
     Drop {
-        #[arg(value_parser = name)]
+        #[arg(value_parser = parse_name)]
         name: String,
     },
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+fn parse_name(text: &str) -> Result<String, &'static str> {
     is_name(text).then(|| text.to_owned()).ok_or("expected up to 64 letters, digits, `-` and `_`")
 }
 
 impl Fleet {
     pub fn run(self) -> Result<Exit> {
         let servers = self.nats.servers()?;
-        match self.errand {
-            Some(Errand::Merge(merge)) => merge.run(&servers)?,
-            Some(Errand::Drop { name }) => {
+        match self.action {
+            Some(Action::Merge(merge)) => merge.run(&servers)?,
+            Some(Action::Drop { name }) => {
                 let kinds = readout_fleet::delete_streams(&servers, &name)?;
                 ensure!(!kinds.is_empty(), "nothing in the fleet is named `{name}`");
                 log::info!("dropped the {} `{name}`", kinds.join(" and the "));

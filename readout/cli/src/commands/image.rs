@@ -1,4 +1,4 @@
-//! `image`: the imaging graph, made from flags.
+//! `readout image`: builds the imaging graph from flags, and runs it.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ pub struct Image {
     /// Write the dirty image as a .fits or .png file. This may be given more than once
     #[arg(short, long, value_name = "FILE", required = true)]
     output: Vec<String>,
-    /// Write the dirty beam likewise
+    /// Write the dirty beam as a .fits or .png file. This may be given more than once
     #[arg(long, value_name = "FILE")]
     beam: Vec<String>,
     /// The pixels along each side: an even number from 16 to 4096 [default: 512]
@@ -34,7 +34,8 @@ pub struct Image {
     #[arg(long, value_name = "NAME")]
     stokes: Option<String>,
     /// natural is the most sensitive, uniform gives the sharpest beam, and briggs is between
-    #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural", value_name = "SCHEME")]
+    #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural")]
+    #[arg(value_name = "SCHEME")]
     weighting: String,
     /// For briggs: from -2, nearly uniform, to 2, nearly natural [default: 0]
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
@@ -52,8 +53,9 @@ pub struct Image {
     /// Also keep the visibilities on the servers, in an archive of this name
     #[arg(long, value_name = "NAME", requires = "nats", help_heading = "Fleet")]
     keep: Option<String>,
-    /// Take them from such an archive, and not from a file
-    #[arg(long, value_name = "NAME", requires = "nats", conflicts_with_all = ["file", "keep", "stokes"], help_heading = "Fleet")]
+    /// Take the visibilities from an archive that --keep made, and not from a file
+    #[arg(long, value_name = "NAME", requires = "nats", help_heading = "Fleet")]
+    #[arg(conflicts_with_all = ["file", "keep", "stokes"])]
     replay: Option<String>,
 }
 
@@ -62,7 +64,7 @@ impl Image {
         if self.robust.is_some_and(|robust| !robust.is_finite()) {
             return Err(UsageError("--robust: must be a number".to_owned()).into());
         }
-        let plan = |actors: &Table| {
+        let check = |actors: &Table| {
             Config::new(&table(json!({ "actors": actors })), components).map_err(|fault| {
                 UsageError(match fault.path.last().map_or("", String::as_str) {
                     "path" => format!("an output file: {}", fault.why),
@@ -72,11 +74,13 @@ impl Image {
             })
         };
         let mut actors = self.actors();
-        // The flags are checked as they would be for one machine.
-        plan(&actors)?;
+        // Check the flags on the local graph first, so that errors name flags and not parts of an automaton.
+        check(&actors)?;
         let job = self.nats.as_ref().map(|url| Job::new(url, "image")).transpose()?;
-        job.iter().for_each(|job| job.outsource(&mut actors, "imager", ["visibilities", "images"], "none"));
-        let config = plan(&actors)?;
+        if let Some(job) = &job {
+            job.move_to_fleet(&mut actors, "imager", ["visibilities", "images"], "none");
+        }
+        let config = check(&actors)?;
         let summary = Summary::new(self.summary, &config)?;
         Session::start(config, &stop_on_signals(false)?, Replaying::default())?
             .finish(|_| {})
@@ -99,7 +103,7 @@ impl Image {
             replay,
             ..
         } = self;
-        // With a preview in it, an archive can be replayed under any weighting.
+        // An archive that holds a preview can be replayed with any weighting.
         let preview = weighting != "natural" || keep.is_some();
         let source = match replay {
             Some(name) => {
@@ -107,7 +111,12 @@ impl Image {
             }
             None => json!({ "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview }),
         };
-        let archive = |name| json!({ "engine": "fleet-archive", "inputs": ["source"], "nats": nats, "name": name, "takes": "visibilities" });
+        let archive = |name| {
+            json!({
+                "engine": "fleet-archive", "inputs": ["source"],
+                "nats": nats, "name": name, "takes": "visibilities",
+            })
+        };
         let mut actors = table(json!({
             "source": table(source),
             "archive": keep.as_ref().map(archive),
@@ -117,7 +126,8 @@ impl Image {
             })),
             "imager": table(json!({
                 "engine": "imager", "inputs": ["weighting"],
-                "size": size, "cell": cell, "method": method, "beam": !beam.is_empty(), "refresh_visibilities": 0,
+                "size": size, "cell": cell, "method": method, "beam": !beam.is_empty(),
+                "refresh_visibilities": 0,
             })),
         }));
         for (plane, paths) in [("image", output), ("beam", beam)] {

@@ -1,4 +1,4 @@
-//! `inspect`: what a file holds, for a person.
+//! `readout inspect`: prints a summary of a data file's format, control events, frames and links.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -20,7 +20,7 @@ use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, Module, TimeSlice};
 use readout_wire::{ByteOrder, FRAME_NS, Words};
 
-/// Lists stop at this length, so that neither memory nor the report grows with the file.
+/// The longest list in the summary, so that neither memory nor the output grows with the file.
 const MAX_LISTED: usize = 64;
 
 #[derive(Args)]
@@ -34,9 +34,10 @@ impl Inspect {
     pub fn run(self) -> Result<Exit> {
         let mut exit = Exit::Done;
         for path in &self.expand()? {
-            let contents = Contents::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            write!(readout_console::stdout::Stdout, "{}\n{contents}", path.display())?;
-            for text in &contents.damage {
+            let summary =
+                FileSummary::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            write!(readout_console::stdout::Stdout, "{}\n{summary}", path.display())?;
+            for text in &summary.damage {
                 log::warn!("{}, {text}", path.display());
                 exit = Exit::Damaged;
             }
@@ -44,7 +45,8 @@ impl Inspect {
         Ok(exit)
     }
 
-    /// A run's directory stands for what the recorder wrote in it.
+    /// Returns the files to inspect, with each run's directory replaced by the files that the recorder wrote
+    /// in it.
     fn expand(&self) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for path in &self.files {
@@ -54,70 +56,74 @@ impl Inspect {
                     recorded_files(path, role).with_context(|| format!("cannot read {}", path.display()))?,
                 );
             }
-            paths.extend((paths.len() == before).then(|| path.clone()));
+            if paths.len() == before {
+                paths.push(path.clone());
+            }
         }
         Ok(paths)
     }
 }
 
 #[derive(Default)]
-struct Link {
+struct LinkSummary {
     slices: u64,
-    /// By port: the kind of board, and its words.
+    /// For each payload port: what its words are, and how many there are.
     ports: BTreeMap<Port, (&'static str, u64)>,
 }
 
+/// The summary of one file.
 #[derive(Default)]
-struct Contents {
+struct FileSummary {
     bytes: u64,
-    traits: BTreeSet<(u8, &'static str)>,
+    /// Descriptions of the file's format. Each has a rank, which gives the order in which they are printed.
+    format_tags: BTreeSet<(u8, &'static str)>,
     controls: Vec<String>,
     other_events: u64,
-    /// The frame number and timestamp of the earliest and of the latest slice.
+    /// The timestamp and frame number of the earliest slice and of the latest.
     span: Option<[(u64, u32); 2]>,
-    links: BTreeMap<LinkId, Link>,
+    links: BTreeMap<LinkId, LinkSummary>,
     damage: Vec<String>,
 }
 
-impl Contents {
+impl FileSummary {
     fn read(path: &Path) -> Result<Self> {
         let mut reader = Reader::open(path)?;
-        let mut contents = Self::default();
+        let mut summary = Self::default();
         let bar = ProgressBar::new(path.metadata()?.len())
             .with_style(ProgressStyle::with_template("{wide_bar} {eta} left")?);
-        while reader.read(|found| contents.take(found))? {
+        while reader.read(|item| summary.add_item(item))? {
             bar.set_position(reader.position());
         }
         bar.finish_and_clear();
         if let Some(fault) = reader.unusable_reason() {
             bail!(fault);
         }
-        contents.traits.extend(reader.is_capture().then_some((0, "packet capture")));
-        Ok(Self { bytes: reader.position(), ..contents })
+        summary.format_tags.extend(reader.is_capture().then_some((0, "packet capture")));
+        Ok(Self { bytes: reader.position(), ..summary })
     }
 
-    fn take(&mut self, found: ReadItem<'_>) {
-        let ReadItem::Token { sender, offset, token } = found else { return };
+    fn add_item(&mut self, item: ReadItem<'_>) {
+        let ReadItem::Token { sender, offset, token } = item else { return };
         match token {
             Token::Block(block) | Token::Compressed(block, _) => {
-                self.traits.insert((2, if block.version == 4 { "EVIO 4" } else { "EVIO 6" }));
-                self.traits
+                self.format_tags.insert((2, if block.version == 4 { "EVIO 4" } else { "EVIO 6" }));
+                self.format_tags
                     .insert((3, if block.order == ByteOrder::Big { "big-endian" } else { "little-endian" }));
-                let method = block
-                    .compressed
-                    .map(|packing| if packing.compression == Compression::Lz4 { "LZ4" } else { "gzip" });
-                self.traits.extend(method.map(|method| (4, method)));
+                let method = block.compressed.map(|compressed| {
+                    if compressed.compression == Compression::Lz4 { "LZ4" } else { "gzip" }
+                });
+                self.format_tags.extend(method.map(|method| (4, method)));
             }
-            Token::Handshake(_) => self.traits.extend([(1, "TCP link stream")]),
-            Token::Frame(_) => self.traits.extend([(5, "aggregated frames")]),
-            Token::Slice(slice) => self.slice(&slice),
+            Token::Handshake(_) => self.format_tags.extend([(1, "TCP link stream")]),
+            Token::Frame(_) => self.format_tags.extend([(5, "aggregated frames")]),
+            Token::Slice(slice) => self.add_slice(&slice),
             Token::Legacy(frame) => {
-                self.traits.insert((1, "legacy 2020-22 link stream"));
+                self.format_tags.insert((1, "legacy 2020-22 link stream"));
                 let mut bytes = Vec::new();
                 frame.write_slice(&mut bytes, FRAME_NS);
-                TimeSlice::parse(Words::new(&bytes, ByteOrder::Big))
-                    .iter()
-                    .for_each(|slice| self.slice(slice));
+                if let Ok(slice) = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)) {
+                    self.add_slice(&slice);
+                }
             }
             Token::Control(control, _) if self.controls.len() < MAX_LISTED => {
                 self.controls.push(match control {
@@ -135,7 +141,7 @@ impl Contents {
         }
     }
 
-    fn slice(&mut self, slice: &TimeSlice<'_>) {
+    fn add_slice(&mut self, slice: &TimeSlice<'_>) {
         if slice.is_filler()
             || (self.links.len() >= 2 * MAX_LISTED && !self.links.contains_key(&slice.link()))
         {
@@ -157,10 +163,10 @@ impl Contents {
     }
 }
 
-impl fmt::Display for Contents {
+impl fmt::Display for FileSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let traits: String = self.traits.iter().map(|(_, name)| format!("{name}, ")).collect();
-        writeln!(f, "  format   {traits}{}", HumanBytes(self.bytes))?;
+        let format_tags: String = self.format_tags.iter().map(|(_, name)| format!("{name}, ")).collect();
+        writeln!(f, "  format   {format_tags}{}", HumanBytes(self.bytes))?;
         writeln!(
             f,
             "  control  {}",

@@ -1,4 +1,5 @@
-//! `linearity`: the summed peak against the beam's energy.
+//! `readout linearity`: fits the peak of the summed charge at each beam energy, and then the response line
+//! and the energy resolution.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -19,72 +20,82 @@ use readout_physics::EventCollector;
 use readout_plot::{Figure, Panel, Series};
 use readout_wire::hit::MAX_CHARGE;
 
-use crate::analysis::{Analysis, Options};
+use crate::analysis_runner::{Analysis, AnalysisFlags};
 
 #[derive(Args)]
 pub struct Linearity {
-    /// Each energy with its file or run directory, as in 2.5=run.evio. A run that was started with its energy
-    /// needs only its directory. Those of one energy are taken together
+    /// Each energy with its file or run directory, as in 2.5=run.evio. A run that was started with --beam-gev
+    /// needs only its directory. Data of the same energy is combined
     #[arg(required = true, value_name = "GEV=DATA")]
-    settings: Vec<Setting>,
+    inputs: Vec<EnergyData>,
     /// The events to sum [default: those in the state `beam`]
     #[arg(long, value_name = "ACTOR[:STATE]")]
     events: Option<String>,
     #[command(flatten)]
-    options: Options,
+    flags: AnalysisFlags,
 }
 
+/// One `GEV=DATA` argument.
 #[derive(Clone)]
-struct Setting(f64, PathBuf);
+struct EnergyData {
+    gev: f64,
+    path: PathBuf,
+}
 
+/// The beam energy in a run's manifest, if it has one.
 fn recorded_gev(run: &Path) -> Option<f64> {
     Manifest::read(run).ok()?.conditions.beam_gev
 }
 
-impl FromStr for Setting {
+impl FromStr for EnergyData {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let given =
-            text.split_once('=').and_then(|(gev, path)| Some(Self(gev.trim().parse().ok()?, path.into())));
-        let recorded = || Some(Self(recorded_gev(text.as_ref())?, text.into()));
-        let setting = given.or_else(recorded).filter(|Self(gev, _)| *gev > 0.0 && gev.is_finite());
-        setting.ok_or_else(|| "expected an energy in GeV and its data, as in 2.5=run.evio, or a run that was started with --beam-gev".to_owned())
+        let given = text
+            .split_once('=')
+            .and_then(|(gev, path)| Some(Self { gev: gev.trim().parse().ok()?, path: path.into() }));
+        let recorded = || Some(Self { gev: recorded_gev(text.as_ref())?, path: text.into() });
+        let parsed = given.or_else(recorded).filter(|Self { gev, .. }| *gev > 0.0 && gev.is_finite());
+        let why = "expected an energy in GeV and its data, as in 2.5=run.evio, or a run that was started \
+                   with --beam-gev";
+        parsed.ok_or_else(|| why.to_owned())
     }
 }
 
+/// The events of one beam energy.
 #[derive(Default)]
-struct Sums {
+struct ChargeSums {
     detector: Arc<Detector>,
-    /// Of events, at nominal gain.
+    /// A histogram of the events' summed charge, corrected to nominal gain.
     charges: IntegerHistogram,
-    /// The events that have a hit at full scale.
+    /// The number of events that have a hit at full scale.
     saturated: u64,
 }
 
-impl EventCollector for Sums {
+impl EventCollector for ChargeSums {
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]) {
         self.charges.add(self.detector.nominal_charge(event, hits));
         self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));
     }
 }
 
-struct Point {
+/// The fitted peak at one beam energy.
+struct EnergyPoint {
     gev: f64,
     events: u64,
     peak: Peak,
-    /// The bins that were fitted.
-    core: Vec<(f64, u64)>,
+    /// The centre and count of each bin that was fitted.
+    fitted_bins: Vec<(f64, u64)>,
 }
 
-impl Point {
+impl EnergyPoint {
     /// σ over the peak, in percent.
     fn resolution(&self) -> Measured {
         let Peak { centre, width, .. } = self.peak;
         Measured { value: 100.0 * width.value / centre.value, error: 100.0 * width.error / centre.value }
     }
 
-    /// Its distance from the line, in percent.
+    /// The peak's distance from the fitted line, as a percentage of the line's value.
     fn residual(&self, line: &LinearFit<2>) -> Measured {
         let expected = line.at([1.0, self.gev]);
         let Measured { value, error } = self.peak.centre;
@@ -94,32 +105,32 @@ impl Point {
 
 impl Linearity {
     pub fn run(mut self, components: &Components) -> Result<Exit> {
-        let mut analysis = Analysis::new(self.options, components)?;
+        let mut analysis = Analysis::new(self.flags, components)?;
         let input = analysis.events(self.events, "beam")?;
         let mut points = Vec::new();
-        self.settings.sort_by(|a, b| a.0.total_cmp(&b.0));
-        for settings in self.settings.chunk_by(|a, b| a.0 == b.0) {
-            for Setting(gev, path) in settings {
+        self.inputs.sort_by(|a, b| a.gev.total_cmp(&b.gev));
+        for same_energy in self.inputs.chunk_by(|a, b| a.gev == b.gev) {
+            for EnergyData { gev, path } in same_energy {
                 if let Some(other) = recorded_gev(path).filter(|other| other != gev) {
                     log::warn!("{} is taken as {gev} GeV, but was started as {other}", path.display());
                 }
             }
-            let paths = Vec::from_iter(settings.iter().map(|Setting(_, path)| path.clone()));
+            let paths = Vec::from_iter(same_energy.iter().map(|data| data.path.clone()));
             let detector = analysis.actor(&input)?.detector.clone().unwrap_or_default();
             let actors = analysis.upstream(std::slice::from_ref(&input), &paths)?;
-            let sums = analysis.collect(actors, &input, Sums { detector, ..Sums::default() })?;
-            let Setting(gev, path) = &settings[0];
+            let sums = analysis.collect(actors, &input, ChargeSums { detector, ..ChargeSums::default() })?;
+            let EnergyData { gev, path } = &same_energy[0];
             let events = sums.charges.entries();
             let no_peak =
                 || anyhow!("{}: the {events} events of `{input}` have no peak to fit", path.display());
-            let (peak, core) = sums.charges.fit(Shape::Gauss).ok_or_else(no_peak)?;
+            let (peak, fitted_bins) = sums.charges.fit(Shape::Gauss).ok_or_else(no_peak)?;
             if sums.saturated > events / 100 {
                 log::warn!("{gev} GeV: {} of {events} events have a saturated hit", sums.saturated);
             }
             if peak.is_poor() {
                 log::warn!("{gev} GeV: the peak is no Gaussian; does a cut or a threshold go through it?");
             }
-            points.push(Point { gev: *gev, events, peak, core });
+            points.push(EnergyPoint { gev: *gev, events, peak, fitted_bins });
         }
         let peaks = Vec::from_iter(points.iter().map(|point| (point.gev, point.peak.centre)));
         let line = response::line(&peaks);
@@ -129,14 +140,16 @@ impl Linearity {
         let mut out = readout_console::stdout::Stdout;
         writeln!(
             out,
-            "energy_gev,peak,sigma,residual_percent,peak_error,sigma_error,residual_error_percent,resolution_percent,events,chi2,ndf"
+            "energy_gev,peak,sigma,residual_percent,peak_error,sigma_error,\
+             residual_error_percent,resolution_percent,events,chi2,ndf"
         )?;
-        for point @ Point { gev, events, peak: peak @ Peak { centre, width, chi2, .. }, .. } in &points {
+        for point @ EnergyPoint { gev, events, peak: peak @ Peak { centre, width, chi2, .. }, .. } in &points
+        {
             let residual = line.as_ref().map(|line| point.residual(line));
             let [residual, error] = residual.map_or_else(Default::default, |Measured { value, error }| {
                 [value, error].map(|part| format!("{part:.4}"))
             });
-            let [centre, width, resolution] = [*centre, *width, point.resolution()];
+            let resolution = point.resolution();
             writeln!(
                 out,
                 "{gev},{:.2},{:.2},{residual},{:.2},{:.2},{error},{:.3},{events},{chi2:.1},{}",
@@ -148,7 +161,9 @@ impl Linearity {
                 peak.ndf()
             )?;
         }
-        line.iter().for_each(|line| log::info!("line: {}", describe_line(line, points.len())));
+        if let Some(line) = &line {
+            log::info!("line: {}", describe_line(line, points.len()));
+        }
         if let Some(terms) = &terms {
             let quality = format!("χ²/ndf {:.1}/{}", terms.chi2, points.len() - 3);
             log::info!("resolution: {}, {quality}", describe_terms(terms));
@@ -191,7 +206,7 @@ fn describe_intervals(resolution: &Resolution) -> String {
     format!("stochastic {stochastic}, noise {noise}, constant {constant}")
 }
 
-fn figure(points: &[Point], line: Option<&LinearFit<2>>, terms: Option<Resolution>) -> Figure {
+fn figure(points: &[EnergyPoint], line: Option<&LinearFit<2>>, terms: Option<Resolution>) -> Figure {
     const ENERGY: &str = "beam energy (GeV)";
     let first = points[0].gev;
     let last = points[points.len() - 1].gev;
@@ -201,29 +216,36 @@ fn figure(points: &[Point], line: Option<&LinearFit<2>>, terms: Option<Resolutio
             .map(|gev| (gev, y(gev)))
             .collect()
     };
-    let ends = |y: &dyn Fn(f64) -> f64| vec![(first, y(first)), (last, y(last))];
-    let marks = |y: &dyn Fn(&Point) -> Measured| {
+    let straight_line = |y: &dyn Fn(f64) -> f64| vec![(first, y(first)), (last, y(last))];
+    let marks = |y: &dyn Fn(&EnergyPoint) -> Measured| {
         points.iter().map(|point| [point.gev, y(point).value, y(point).error]).collect()
     };
-    let spectrum = |Point { peak, core, .. }: &Point| Series {
-        points: core.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
-        line: core.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
+    let spectrum = |EnergyPoint { peak, fitted_bins, .. }: &EnergyPoint| Series {
+        points: fitted_bins.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
+        line: fitted_bins.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
         ..Series::default()
     };
     let mut peaks = Series { points: marks(&|point| point.peak.centre), ..Series::default() };
     let mut residuals = Series::default();
-    let mut resolutions = Series { points: marks(&Point::resolution), ..Series::default() };
+    let mut resolutions = Series { points: marks(&EnergyPoint::resolution), ..Series::default() };
     if let Some(line) = line {
-        (peaks.label, peaks.line) = (describe_line(line, points.len()), ends(&|gev| line.at([1.0, gev])));
-        (residuals.points, residuals.line) = (marks(&|point| point.residual(line)), ends(&|_| 0.0));
+        peaks.label = describe_line(line, points.len());
+        peaks.line = straight_line(&|gev| line.at([1.0, gev]));
+        residuals.points = marks(&|point| point.residual(line));
+        residuals.line = straight_line(&|_| 0.0);
     }
     if let Some(terms) = terms {
         resolutions.label = describe_terms(&terms);
         resolutions.line = curve(&|gev| terms.at(gev));
     }
-    let panel =
-        |title: &str, x, y, series| Panel { title: title.to_owned(), x, y, series, ..Panel::default() };
-    Figure(vec![
+    let panel = |title: &str, x_label, y_label, series| Panel {
+        title: title.to_owned(),
+        x_label,
+        y_label,
+        series,
+        ..Panel::default()
+    };
+    Figure::new(vec![
         panel("Response", ENERGY, "peak (counts)", vec![peaks]),
         panel(
             "Fitted peaks",

@@ -1,4 +1,4 @@
-//! `manuals`: man pages and shell completions, made from the command lines themselves.
+//! `readout manuals`: generates man pages and shell completions from clap's definitions of the commands.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,7 +12,7 @@ use crate::Cli;
 
 #[derive(Args)]
 pub struct Manuals {
-    /// Where man and the shells look, such as /usr/local/share
+    /// The directory under which man and the shells look for these files, such as /usr/local/share
     #[arg(value_name = "DIR")]
     share: PathBuf,
 }
@@ -28,7 +28,8 @@ impl Manuals {
 }
 
 fn write(command: Command, share: &Path) -> io::Result<()> {
-    let made = |directory: &str| fs::create_dir_all(share.join(directory)).map(|()| share.join(directory));
+    let create_directory =
+        |directory: &str| fs::create_dir_all(share.join(directory)).map(|()| share.join(directory));
     let name = command.get_name();
     for (shell, directory, file) in [
         (Shell::Bash, "bash-completion/completions", name.to_owned()),
@@ -37,7 +38,7 @@ fn write(command: Command, share: &Path) -> io::Result<()> {
     ] {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut command.clone(), name, &mut script);
-        fs::write(made(directory)?.join(file), script)?;
+        fs::write(create_directory(directory)?.join(file), script)?;
     }
-    clap_mangen::generate_to(command, made("man/man1")?)
+    clap_mangen::generate_to(command, create_directory("man/man1")?)
 }

@@ -1,6 +1,6 @@
-//! `replay`: a recorded run through a graph again.
+//! `readout replay`: runs a recorded run through its own graph again, or through another graph.
 
-mod engines;
+mod user_engine_checks;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
@@ -20,9 +20,10 @@ use readout_files::output::enclosing_run;
 use readout_receive::recorded_files;
 use readout_runtime::{Extent, Missed};
 use readout_store::{Entry, Role, checksum_file};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::analysis::frame_corrections;
+use crate::offline_graph::{file_source, frame_corrections, unpinned_settings};
 
 #[derive(Args)]
 pub struct Replay {
@@ -49,16 +50,18 @@ pub struct Replay {
     summary: Option<PathBuf>,
 }
 
-/// The directory within a run for its replays.
+/// The subdirectory of a run that holds its replays.
 const REPLAYS: &str = "replays";
 
 /// The settings of a source that decide which frame a slice is in.
-const FRAMING: [&str; 3] = ["links", "frame_ns", "time_from"];
+const FRAMING_KEYS: [&str; 3] = ["links", "frame_ns", "time_from"];
 
-/// One of the graphs that a run went through.
+/// One version of a run's graph. Each live change during the run made a new version.
 struct Version {
+    /// The data time at which this version took effect.
     from_ns: u64,
     config: Config,
+    /// The actors whose engines were restarted by the change, whether or not their settings differ.
     renewed: Vec<String>,
 }
 
@@ -82,12 +85,13 @@ impl Replay {
         let framing = self.new_framing(&live, &manifest)?;
         let is_rebuilt = framing.is_some();
         let uses_everything = self.all || is_rebuilt;
-        let mut versions = self.offline(live, framing, &manifest, components)?;
-        let has_same_engines = engines::are_unchanged(&journal, versions.iter().map(|own| &own.config));
+        let mut versions = self.offline_versions(live, framing, &manifest, components)?;
+        let has_same_engines =
+            user_engine_checks::are_unchanged(&journal, versions.iter().map(|version| &version.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
         let summary = Summary::new(self.summary.clone(), &first.config)?;
-        // When the frames are built again, the source checks them itself.
-        let is_intact = is_rebuilt || self.check(&manifest)?;
+        // A source that builds the frames again checks the raw files itself.
+        let is_intact = is_rebuilt || self.check_raw_files(&manifest)?;
 
         let replaying = Replaying {
             of: Some(self.run),
@@ -112,7 +116,7 @@ impl Replay {
         Ok(if exit == Exit::Done && !(is_intact && has_same_engines) { Exit::Damaged } else { exit })
     }
 
-    /// The graphs as they were live, or else the one that was asked for.
+    /// Returns each version of the run's own graph, or only the graph of `--config` if that was given.
     fn versions(
         &self,
         manifest: &Manifest,
@@ -134,18 +138,19 @@ impl Replay {
             let config = Config::recorded(settings, components)
                 .map_err(|fault| anyhow!("the run's own settings: {fault}"))?;
             if !self.run_programs {
-                engines::refuse_untrusted(&config)?;
+                user_engine_checks::refuse_untrusted(&config)?;
             }
             Ok(Version { from_ns, config, renewed })
         };
         [(0, &manifest.settings, Vec::new())].into_iter().chain(changes).map(version).collect()
     }
 
-    /// The source's settings that decide what its frames are, if the flags have changed them.
+    /// Returns the source's new `links`, `frame_ns` and `time_from`, if `--set` or `--config` changes any of
+    /// them from the recorded values. The frames must then be built again.
     fn new_framing(&self, live: &[Version], manifest: &Manifest) -> Result<Option<Table>> {
         let source = source_of(&live[0].config, manifest)?;
         let framing = |settings: &Value| {
-            let mut framing = table(Value::from_iter(FRAMING.map(|key| (key, settings[key].clone()))));
+            let mut framing = table(Value::from_iter(FRAMING_KEYS.map(|key| (key, settings[key].clone()))));
             framing.retain(|key, value| key != "time_from" || value != "timestamp");
             framing
         };
@@ -156,14 +161,14 @@ impl Replay {
         let mut graph = table(json!({ "actors": { &source.name: settings } }));
         self.set
             .iter()
-            .filter(|edit| is_of_framing(edit, source))
+            .filter(|edit| is_framing_edit(edit, source))
             .try_for_each(|edit| edit.apply(&mut graph))?;
         let settings = &graph["actors"][&source.name];
         Ok((framing(settings) != recorded).then(|| table(settings.clone())))
     }
 
-    /// The graphs with the recording for their source, and with the edits made.
-    fn offline(
+    /// Turns each version of the graph into one that reads the recording, and applies the `--set` edits.
+    fn offline_versions(
         &self,
         mut live: Vec<Version>,
         framing: Option<Table>,
@@ -175,7 +180,7 @@ impl Replay {
             live.truncate(1);
         }
         let source = source_of(&live[0].config, manifest)?;
-        let is_fed =
+        let is_replayed =
             |actor: &&Actor| actor.sources == source.sources && !actor.is_recorder() && !actor.plan.exports;
         let mixed = live[0].config.actors.iter().filter(|actor| actor.sources.len() > 1);
         for actor in mixed.filter(|actor| actor.sources.contains(&source.name)) {
@@ -183,35 +188,37 @@ impl Replay {
         }
         let recording = match framing {
             Some(mut source) => {
-                // Left unset, it would be taken from the run.
+                // If `time_from` were left unset, `file-source` would take it from the run's manifest.
                 source.entry("time_from").or_insert("timestamp".into());
-                source.extend(table(
-                    json!({ "engine": "file-source", "files": serde_json::to_value(&self.run)? }),
-                ));
+                source.extend(file_source(&self.run)?);
                 source.into()
             }
-            None => self.source(manifest, live[1..].iter().map(|version| version.from_ns).collect())?,
+            None => self.run_source(manifest, live[1..].iter().map(|version| version.from_ns).collect())?,
         };
         let directory = self.into.clone().unwrap_or_else(|| self.run.join(REPLAYS));
         let is_known = |edit: &&Edit| live.iter().any(|version| version.config.actor(&edit.actor).is_some());
 
         let version = |Version { from_ns, config, renewed }: &Version| {
-            let fed = config.actors.iter().filter(is_fed);
-            let mut actors: Table = fed.map(|actor| (actor.name.clone(), without_host(actor))).collect();
+            let replayed = config.actors.iter().filter(is_replayed);
+            let mut actors: Table =
+                replayed.map(|actor| (actor.name.clone(), replay_settings(actor))).collect();
             actors[&source.name] = recording.clone();
             let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
             let mut graph = table(json!({ "runs": runs, "actors": actors }));
-            // An actor may be in only some of the versions.
+            // Skip an edit to an actor that is only in other versions. An edit to an actor that is in no
+            // version is applied, so that it is reported as an error.
             let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
-            edits.filter(|edit| !is_of_framing(edit, source)).try_for_each(|edit| edit.apply(&mut graph))?;
+            edits
+                .filter(|edit| !is_framing_edit(edit, source))
+                .try_for_each(|edit| edit.apply(&mut graph))?;
             let config = Config::new(&graph, components).map_err(UsageError::from)?;
             Ok(Version { from_ns: *from_ns, config, renewed: renewed.clone() })
         };
         live.iter().map(version).collect()
     }
 
-    /// Says whether the raw files are still as they were recorded.
-    fn check(&self, manifest: &Manifest) -> Result<bool> {
+    /// Returns whether the raw files still match the manifest, and warns of each that does not.
+    fn check_raw_files(&self, manifest: &Manifest) -> Result<bool> {
         let mut is_intact = true;
         for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
             if checksum_file(&self.run, &file.name, file.role, file.items)? != *file {
@@ -223,8 +230,9 @@ impl Replay {
         Ok(is_intact)
     }
 
-    /// The source that reads the recording, with the frame length and links that the run had.
-    fn source(&self, manifest: &Manifest, changes_ns: Vec<u64>) -> Result<Value> {
+    /// The settings of a `run-source` that reads the recording, with the frame length and links that the run
+    /// had. The source waits for a change of graph at each of `changes_ns`.
+    fn run_source(&self, manifest: &Manifest, changes_ns: Vec<u64>) -> Result<Value> {
         let raw = recorded_files(&self.run, Role::Raw)?;
         ensure!(!raw.is_empty(), "{} has no raw data", self.run.display());
         for file in manifest.files.iter().filter(|file| file.role == Role::Raw) {
@@ -232,12 +240,8 @@ impl Replay {
         }
         let late = if self.all { recorded_files(&self.run, Role::Late)? } else { Vec::new() };
         let live = manifest.source_framing();
-        let counted = manifest
-            .totals
-            .as_ref()
-            .and_then(|totals| totals["actors"][&manifest.source]["links"].as_object());
-        let sending = counted.map(|links| links.values().filter(|link| link["slices"] != 0).count());
-        let links = live.links.or(sending.filter(|count| (1..=64).contains(count)).map(LinkList::Count));
+        let sending = sending_links(manifest).filter(|count| (1..=64).contains(count));
+        let links = live.links.or(sending.map(LinkList::Count));
         let source = json!({
             "engine": "run-source", "raw": serde_json::to_value(raw)?, "late": serde_json::to_value(late)?,
             "run": manifest.run, "changes_ns": changes_ns,
@@ -248,7 +252,24 @@ impl Replay {
     }
 }
 
-/// The source that the recording stands in for.
+/// How many links sent any slice during the run, if the manifest has the source's totals.
+fn sending_links(manifest: &Manifest) -> Option<usize> {
+    #[derive(Deserialize)]
+    struct SourceTotals {
+        links: BTreeMap<String, LinkTotals>,
+    }
+
+    #[derive(Deserialize)]
+    struct LinkTotals {
+        slices: Option<u64>,
+    }
+
+    let (_, totals) = manifest.actors_totals().find(|(actor, _)| **actor == manifest.source)?;
+    let links = SourceTotals::deserialize(totals).ok()?.links;
+    Some(links.values().filter(|link| link.slices != Some(0)).count())
+}
+
+/// The source that the recording replaces: the one that the manifest names, or else the graph's first.
 fn source_of<'a>(config: &'a Config, manifest: &Manifest) -> Result<&'a Actor> {
     let sources = config.actors.iter().filter(|actor| actor.is_source());
     sources
@@ -256,11 +277,11 @@ fn source_of<'a>(config: &'a Config, manifest: &Manifest) -> Result<&'a Actor> {
         .ok_or_else(|| anyhow!("the graph has no source"))
 }
 
-fn is_of_framing(edit: &Edit, source: &Actor) -> bool {
-    edit.actor == source.name && FRAMING.contains(&edit.key())
+fn is_framing_edit(edit: &Edit, source: &Actor) -> bool {
+    edit.actor == source.name && FRAMING_KEYS.contains(&edit.key())
 }
 
-/// What each actor missed, in order of time.
+/// For each actor, the stretches of data that it missed during the run, in time order.
 fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
     let mut scripts = BTreeMap::<_, Vec<_>>::new();
     for entry in journal {
@@ -280,11 +301,10 @@ fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
     scripts
 }
 
-/// An actor's settings with nothing that belongs to the live host. A table that had a path of its own
-/// goes into the replay's directory, so that the live one is not overwritten.
-fn without_host(actor: &Actor) -> Value {
-    let mut settings = table(actor.to_value());
-    settings.shift_remove("core");
+/// An actor's settings without its core or its output path. A table that had a path of its own is written to
+/// the replay's directory instead, so that the live table is not overwritten.
+fn replay_settings(actor: &Actor) -> Value {
+    let mut settings = unpinned_settings(actor);
     if let Some(path) = actor.path() {
         let format = if path.to_lowercase().ends_with(".parquet") { "parquet" } else { "csv" };
         settings.shift_remove("path");

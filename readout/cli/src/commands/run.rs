@@ -1,4 +1,4 @@
-//! `run`: the appliance.
+//! `readout run`: runs a graph from a file, with its control socket, its page and its systemd notifications.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -19,8 +19,9 @@ use readout_web::Server;
 use signal_hook::consts::SIGHUP;
 use signal_hook::iterator::Signals;
 
-/// Commands and requests wait this long for the graph to start. After that they are answered without it.
-const USUAL_START: Duration = Duration::from_secs(1);
+/// How long control commands and HTTP requests are held back while the graph starts. After this time they are
+/// served, even if the graph is still opening.
+const START_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Run {
@@ -50,14 +51,15 @@ impl Run {
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
         let summary = Summary::new(self.summary, &config)?;
-        // Reading the graph or opening the summary may hang, and until here a signal simply ends the process.
+        // Signals are handled only from here on. Reading the graph or opening the summary may hang, and until
+        // now a signal simply ends the process.
         let stop = stop_on_signals(true)?;
         if is_live {
             service::keep_memory_flat();
         }
         let socket = match &self.socket {
             Some(path) => Some(Socket::bind(path)?),
-            // Nobody has asked for this one, so the want of it costs no data.
+            // The user did not ask for the default socket, so failing to bind it must not stop data taking.
             None if is_live => Socket::bind(Path::new(socket::DEFAULT))
                 .inspect_err(|error| log::warn!("{error:#}; give --socket"))
                 .ok(),
@@ -69,11 +71,13 @@ impl Run {
             .map(|address| Server::bind(address, &config.http.hosts))
             .transpose()?;
         let mut session = Session::open(config, &stop, Replaying::default())?;
-        session.start_within(USUAL_START)?;
+        session.start_within(START_WAIT)?;
         let control = Arc::new(Control::new(&session, Some(self.config)));
-        socket.iter().try_for_each(|socket| socket.serve(Arc::clone(&control)))?;
+        if let Some(socket) = &socket {
+            socket.serve(Arc::clone(&control))?;
+        }
         page.map_or(Ok(()), |page| page.serve(&control, &session))?;
-        // The log is told how each reload went.
+        // Each reload logs its own result.
         let reload = move || hangups.forever().for_each(|_| control.reload_in_turn());
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
         match session.await_start() {
@@ -84,7 +88,7 @@ impl Run {
             started => started?,
         }
         let mut service = Service::start(&session, &stop)?;
-        // A service that is stopped has not failed for having met bad input at some time.
+        // A live graph that is stopped exits with success, even if it met bad input at some time.
         let mut outcome = session.finish(|session| service.tick(session));
         outcome.may_be_stopped = true;
         outcome.report(&summary, !is_live)

@@ -1,4 +1,4 @@
-//! `spectrum`: lines in the rate of all hits.
+//! `readout spectrum`: measures or searches for lines in the rate of all hits.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,22 +11,22 @@ use readout_appliance::exit::Exit;
 use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
 use serde_json::json;
 
-use super::one_shot::{Source, flag_fault};
+use crate::flags::{SourceFlags, fault_as_flag_error};
 
 #[derive(Args)]
 pub struct Spectrum {
-    /// The frequencies to measure, in Hz. Without them, it looks for lines
+    /// The frequencies to measure, in Hz. Without this, the command searches for lines
     #[arg(long, value_delimiter = ',', value_name = "HZ,...", allow_negative_numbers = true)]
     lines: Vec<f64>,
-    /// When looking, the bins of time: a power of two. Lines are found up to half of one over this [default:
-    /// 16384]
+    /// The width of a time bin in a search: a power of two. The highest frequency that can be found is 1 / (2
+    /// × this) [default: 16384]
     #[arg(long, value_name = "NS", conflicts_with = "lines")]
     bin_ns: Option<u32>,
     /// Write the totals as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: SourceFlags,
 }
 
 impl Spectrum {
@@ -38,7 +38,8 @@ impl Spectrum {
             "lines": lines, "groups": "all", "survey": lines.is_empty(), "bin_ns": bin_ns, "per_run": false,
         }));
         actors.insert("spectrum".to_owned(), spectrum.into());
-        let config = Config::new(&table(json!({ "actors": actors })), components).map_err(flag_fault)?;
+        let config =
+            Config::new(&table(json!({ "actors": actors })), components).map_err(fault_as_flag_error)?;
         let summary = Summary::new(summary, &config)?;
         let session = Session::start(config, &stop_on_signals(false)?, Replaying::default())?;
         let monitor = session.monitors().find("spectrum");
@@ -47,7 +48,7 @@ impl Spectrum {
             .filter(|_| exit != Exit::Failed)
             .and_then(|monitor| monitor.lock().table())
             .unwrap_or_default();
-        // Every row is of one group, and has the same hits.
+        // Drop the first and last columns, the group and its hits, which are the same in every row.
         for row in text.lines().filter_map(|row| row.split_once(',')?.1.rsplit_once(',')) {
             writeln!(readout_console::stdout::Stdout, "{}", row.0)?;
         }

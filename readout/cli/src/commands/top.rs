@@ -1,4 +1,4 @@
-//! `top`: a running graph, in a terminal.
+//! `readout top`: shows a running graph's status in the terminal, and refreshes it.
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -15,10 +15,12 @@ use readout_console::sanitize;
 use readout_console::stdout::Stdout;
 use terminal_size::{Height, Width};
 
-/// A terminal's codes for the top left corner, and for clearing the rest of a line and of the screen. They
-/// change none of its modes, so there is nothing to put back after Ctrl-C.
-const HOME: &str = "\x1b[H";
+/// The escape code that moves the cursor to the top left corner. None of the codes used here changes a
+/// terminal mode, so nothing has to be restored after Ctrl-C.
+const CURSOR_HOME: &str = "\x1b[H";
+/// The escape code that clears the rest of the line.
 const CLEAR_LINE: &str = "\x1b[K";
+/// The escape code that clears the rest of the screen.
 const CLEAR_BELOW: &str = "\x1b[J";
 
 #[derive(Args)]
@@ -27,9 +29,9 @@ pub struct Top {
     #[arg(long, env = socket::VARIABLE, default_value = socket::DEFAULT, value_name = "PATH")]
     socket: PathBuf,
     /// The time over which rates are taken
-    #[arg(long, default_value = "1", value_parser = super::seconds, value_name = "S")]
+    #[arg(long, default_value = "1", value_parser = crate::flags::parse_seconds, value_name = "S")]
     interval: Duration,
-    /// Print one screen, whole, and end. So it does wherever the output is not a terminal
+    /// Print one whole screen and exit. This is the default if the output is not a terminal
     #[arg(long)]
     once: bool,
 }
@@ -37,31 +39,34 @@ pub struct Top {
 impl Top {
     pub fn run(self) -> Result<Exit> {
         let mut out = std::io::stdout();
-        let mut before = self.look()?;
+        let mut before = self.fetch_status()?;
         if self.once || !out.is_terminal() {
-            writeln!(Stdout, "{}", self.next(&mut before)?.join("\n"))?;
+            writeln!(Stdout, "{}", self.next_screen(&mut before)?.join("\n"))?;
             return Ok(Exit::Done);
         }
         loop {
-            // It outlasts a restart of the appliance. The time shows whether the screen has frozen.
-            let mut lines =
-                self.next(&mut before).unwrap_or_else(|error| vec![sanitize::one_line(&error.to_string())]);
+            // An error is shown and the loop goes on, so that `top` survives a restart of the appliance. The
+            // clock in the first line shows that the screen is still being refreshed.
+            let mut lines = self
+                .next_screen(&mut before)
+                .unwrap_or_else(|error| vec![sanitize::one_line(&error.to_string())]);
             lines.insert(0, format!("readout   {:.0}", jiff::Timestamp::now()));
-            out.write_all(fit(lines).as_bytes())?;
+            out.write_all(redraw_text(lines).as_bytes())?;
             out.flush()?;
         }
     }
 
-    fn look(&self) -> Result<Status> {
+    fn fetch_status(&self) -> Result<Status> {
         let answer: Result<String> = socket::ask(&self.socket, &Request::Snapshot)?.collect();
         Ok(serde_json::from_str(&answer?)?)
     }
 
-    /// Waits for an interval, and shows what has happened since `before`.
-    fn next(&self, before: &mut Status) -> Result<Vec<String>> {
+    /// Sleeps for one interval, and returns the lines that show the change since `before`. It then replaces
+    /// `before` with the new status.
+    fn next_screen(&self, before: &mut Status) -> Result<Vec<String>> {
         std::thread::sleep(self.interval);
-        let now = self.look().inspect_err(|_| *before = Status::default())?;
-        // An appliance that is younger than it was has counted from 0 again.
+        let now = self.fetch_status().inspect_err(|_| *before = Status::default())?;
+        // If the uptime has gone down, the appliance has restarted, and its counters began again at 0.
         let before_or_start = if now.uptime > before.uptime { &*before } else { &Status::default() };
         let lines = Screen { before: before_or_start, now: &now }.lines();
         *before = now;
@@ -69,8 +74,8 @@ impl Top {
     }
 }
 
-/// What redraws the terminal with as much of `lines` as it holds.
-fn fit(mut lines: Vec<String>) -> String {
+/// Returns the text and escape codes that redraw the terminal with as much of `lines` as fits.
+fn redraw_text(mut lines: Vec<String>) -> String {
     let (Width(width), Height(height)) = terminal_size::terminal_size().unwrap_or((Width(80), Height(24)));
     let width = usize::from(width);
     let height = usize::from(height);
@@ -78,7 +83,7 @@ fn fit(mut lines: Vec<String>) -> String {
         let hidden = lines.drain(height - 1..).count();
         lines.push(format!("({hidden} more lines: --once shows everything)"));
     }
-    // Clearing from the last column would rub out what is in it.
+    // Leave the last column empty: clearing the line from there would erase its character.
     let cut = |line: &String| line.chars().take(width - 1).chain(CLEAR_LINE.chars()).collect::<String>();
-    format!("{HOME}{}{CLEAR_BELOW}", lines.iter().map(cut).collect::<Vec<_>>().join("\n"))
+    format!("{CURSOR_HOME}{}{CLEAR_BELOW}", lines.iter().map(cut).collect::<Vec<_>>().join("\n"))
 }

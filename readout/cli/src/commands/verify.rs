@@ -1,4 +1,4 @@
-//! `verify`: a recorded run against its manifest.
+//! `readout verify`: checks a recorded run's files against its manifest.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -31,9 +31,9 @@ impl Verify {
         bar.set_style(ProgressStyle::with_template("{wide_bar} {eta} left")?);
         let mut faults = Vec::new();
         for file in &manifest.files {
-            faults.extend(
-                self.check(file).err().map(|why| format!("{}: {why}", self.run.join(&file.name).display())),
-            );
+            if let Err(why) = self.check(file) {
+                faults.push(format!("{}: {why}", self.run.join(&file.name).display()));
+            }
             bar.inc(file.bytes);
         }
         bar.finish_and_clear();
@@ -44,12 +44,13 @@ impl Verify {
                 .into_iter()
                 .filter_map(|name| counters::value_in_json(totals, name))
                 .sum();
-            faults.extend(
-                (frames != built)
-                    .then(|| format!("{path}: {built} frames were built, but {frames} were recorded")),
-            );
+            if frames != built {
+                faults.push(format!("{path}: {built} frames were built, but {frames} were recorded"));
+            }
         }
-        faults.iter().for_each(|fault| log::warn!("{fault}"));
+        for fault in &faults {
+            log::warn!("{fault}");
+        }
         let verdict = match manifest.state {
             _ if !faults.is_empty() => "is NOT sound",
             State::Interrupted => "was interrupted, and what it holds is sound",
@@ -62,14 +63,18 @@ impl Verify {
         writeln!(out, "run {} {verdict}: {} files, {frames} raw frames", manifest.run, manifest.files.len())?;
         if let Some(Completeness { run, tables }) = &manifest.completeness {
             writeln!(out, "as it was taken, it is {run}")?;
-            run.missing.iter().try_for_each(|text| writeln!(out, "  {}", sanitize::one_line(text)))?;
-            tables.iter().try_for_each(|(name, table)| {
-                writeln!(out, "the table `{}` is {table}", sanitize::one_line(name))
-            })?;
+            for text in &run.missing {
+                writeln!(out, "  {}", sanitize::one_line(text))?;
+            }
+            for (name, table) in tables {
+                writeln!(out, "the table `{}` is {table}", sanitize::one_line(name))?;
+            }
         }
         Ok(if faults.is_empty() { Exit::Done } else { Exit::Damaged })
     }
 
+    /// Reads one file, and fails if its size, checksum, structure or item count differs from the manifest's
+    /// entry.
     fn check(&self, listed: &FileEntry) -> Result<()> {
         let found = survey(&self.run, &listed.name, listed.role)?;
         let file = found.file;

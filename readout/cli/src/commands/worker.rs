@@ -1,4 +1,4 @@
-//! `worker`: a node of the fleet.
+//! `readout worker`: joins a fleet as a node, and processes its packets.
 
 use std::path::PathBuf;
 
@@ -10,13 +10,13 @@ use readout_appliance::session::stop_on_signals;
 use readout_console::log;
 use readout_fleet::{OfferedFunctions, Servers, WasmLimits, WorkerNode};
 
-use super::fleet::Nats;
+use super::fleet::NatsFlag;
 
 #[derive(Args)]
 pub struct Worker {
     #[command(flatten)]
-    nats: Nats,
-    /// What others call it [default: HOST-PID]
+    nats: NatsFlag,
+    /// The node's name in the fleet [default: HOST-PID]
     #[arg(long)]
     name: Option<String>,
     /// How many packets to work on at once [default: one for each core]
@@ -28,7 +28,7 @@ pub struct Worker {
     /// Run this WebAssembly module, given by its SHA-256 or its file. This may be given more than once
     #[arg(long, value_name = "HASH|FILE", help_heading = "Code (none is run unless it is allowed)")]
     allow_code: Vec<String>,
-    /// Run every function of this automaton, with its code and its programs. Likewise
+    /// Run every function of this automaton, with its code and its programs. This may be given more than once
     #[arg(long, value_name = "AUTOMATON", help_heading = "Code (none is run unless it is allowed)")]
     trust: Vec<PathBuf>,
     /// About how many instructions a module may spend on each hit or event
@@ -58,11 +58,15 @@ impl Worker {
     }
 
     fn offers(&self, engines: &[EngineKind]) -> Result<OfferedFunctions, UsageError> {
-        let of = |flag| move |why| UsageError(format!("--{flag}: {why}"));
+        let flag_error = |flag| move |why| UsageError(format!("--{flag}: {why}"));
         let limits = WasmLimits { fuel: self.fuel, memory_bytes: usize::from(self.memory_mib) << 20 };
-        let mut offers = OfferedFunctions::new(engines, &self.engines, limits).map_err(of("engines"))?;
-        self.allow_code.iter().try_for_each(|code| offers.allow_code(code)).map_err(of("allow-code"))?;
-        self.trust.iter().try_for_each(|path| offers.trust(path)).map_err(of("trust"))?;
+        let mut offers =
+            OfferedFunctions::new(engines, &self.engines, limits).map_err(flag_error("engines"))?;
+        self.allow_code
+            .iter()
+            .try_for_each(|code| offers.allow_code(code))
+            .map_err(flag_error("allow-code"))?;
+        self.trust.iter().try_for_each(|path| offers.trust(path)).map_err(flag_error("trust"))?;
         Ok(offers)
     }
 }

@@ -6,6 +6,7 @@ use readout_appliance::components::{FleetClient, GroupPublisher, RunResults};
 use readout_fleet::{FleetStatus, PostedResults, ResultsPublisher, Servers};
 use serde_json::{Value, json};
 
+/// The client that this build supplies to the appliance.
 pub const CLIENT: Option<&dyn FleetClient> = Some(&NatsClient);
 
 struct NatsClient;

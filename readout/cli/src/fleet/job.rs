@@ -7,7 +7,8 @@ use readout_console::log;
 use readout_fleet::Servers;
 use serde_json::json;
 
-/// The application of one command. It has a name of its own, and goes when this is dropped.
+/// A temporary application on the fleet that serves one command. It has a unique name, and is deleted from
+/// the servers when this value is dropped.
 pub struct Job {
     url: String,
     servers: Servers,
@@ -15,7 +16,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// Fails now, rather than wait, if there is no server.
+    /// Names a new application after `command`. If no server answers at `url`, this fails at once instead of
+    /// waiting.
     pub fn new(url: &str, command: &str) -> Result<Self> {
         let servers = url.parse().map_err(|why| UsageError(format!("--nats: {why}")))?;
         readout_fleet::probe(&servers)?;
@@ -26,9 +28,10 @@ impl Job {
         })
     }
 
-    /// Has the fleet do the work of the actor `name`, which leads from one of the `states` to the other. The
-    /// receiving bridge takes over its name, and with that its place in the graph and in the totals.
-    pub fn outsource(&self, actors: &mut Table, name: &str, states: [&str; 2], escort: &str) {
+    /// Edits `actors` so that the fleet does the work of the actor `name`. The actor becomes the one function
+    /// of an automaton that leads from `states[0]` to `states[1]`. The receiving bridge takes over the
+    /// actor's name, and so its place in the graph and in the totals.
+    pub fn move_to_fleet(&self, actors: &mut Table, name: &str, states: [&str; 2], escort: &str) {
         let mut function = table(actors[name].take());
         let [start, end] = states;
         let inputs = function.shift_remove("inputs");
@@ -39,7 +42,9 @@ impl Job {
         let nats = &self.url;
         actors[name] =
             json!({ "engine": "fleet-source", "nats": nats, "automaton": automaton, "stop_at_end": true });
-        let sink = json!({ "engine": "fleet-sink", "inputs": inputs, "nats": nats, "automaton": automaton, "sheds": false });
+        let sink = json!({
+            "engine": "fleet-sink", "inputs": inputs, "nats": nats, "automaton": automaton, "sheds": false,
+        });
         actors.insert("sender".to_owned(), sink);
     }
 }

@@ -20,7 +20,7 @@ impl Job {
         Err(UsageError(format!("--nats: {NO_FLEET}")).into())
     }
 
-    pub fn outsource(&self, _actors: &mut Table, _name: &str, _states: [&str; 2], _escort: &str) {
+    pub fn move_to_fleet(&self, _actors: &mut Table, _name: &str, _states: [&str; 2], _escort: &str) {
         match *self {}
     }
 }

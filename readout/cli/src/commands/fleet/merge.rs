@@ -1,4 +1,4 @@
-//! `fleet merge`: the sum of what several appliances have of one run.
+//! `readout fleet merge`: adds up the totals and histograms that several appliances have posted for one run.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
@@ -21,8 +21,8 @@ use serde_json::json;
 
 #[derive(Args)]
 pub struct Merge {
-    /// The `fleet.group` of their graphs
-    #[arg(value_parser = super::name)]
+    /// The `fleet.group` in the appliances' graphs
+    #[arg(value_parser = super::parse_name)]
     group: String,
     /// The number that the crates gave the run, or 0 if they gave none [default: the latest]
     #[arg(long, value_name = "N")]
@@ -37,16 +37,18 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self, servers: &Servers) -> Result<()> {
-        let tallies = PostedResults::gather(servers, &self.group, self.run)?;
-        doubts(&tallies).iter().for_each(|doubt| log::warn!("{doubt}"));
-        let totals = totals(&tallies);
+        let results = PostedResults::gather(servers, &self.group, self.run)?;
+        for warning in warnings(&results) {
+            log::warn!("{warning}");
+        }
+        let totals = totals(&results);
         let mut files = Vec::new();
         if let Some(directory) = &self.output {
             std::fs::create_dir_all(directory)
                 .with_context(|| format!("cannot create {}", directory.display()))?;
             let mut tables = BTreeMap::<_, Vec<_>>::new();
             for (actor, csv) in
-                tallies.iter().flat_map(|tally| &tally.histograms).filter(|(actor, _)| is_name(actor))
+                results.iter().flat_map(|result| &result.histograms).filter(|(actor, _)| is_name(actor))
             {
                 tables.entry(actor).or_default().push(csv.as_str());
             }
@@ -56,8 +58,13 @@ impl Merge {
             }
         }
         let mut summary = totals.to_json();
-        let part = |PostedResults { node, share, is_final, .. }: &PostedResults| json!({ "node": node, "share": share, "is_final": is_final });
-        (summary["coda_run"], summary["parts"]) = (tallies[0].run.into(), tallies.iter().map(part).collect());
+        let part = |PostedResults { node, share, is_final, .. }: &PostedResults| {
+            json!({
+                "node": node, "share": share, "is_final": is_final,
+            })
+        };
+        summary["coda_run"] = results[0].run.into();
+        summary["parts"] = results.iter().map(part).collect();
         let mut reports = Vec::new();
         for (path, kind, text) in files
             .into_iter()
@@ -78,19 +85,19 @@ impl Merge {
                 ]
             };
         let heading = ["APPLIANCE", "RUN", "SHARE", "STATE"].map(str::to_owned);
-        let rows = Vec::from_iter([heading].into_iter().chain(tallies.iter().map(row)));
+        let rows = Vec::from_iter([heading].into_iter().chain(results.iter().map(row)));
         Ok(writeln!(readout_console::stdout::Stdout, "{}\n\n{totals}", columns(&rows))?)
     }
 }
 
-/// Why the sum may not be that of the run.
-fn doubts(tallies: &[PostedResults]) -> Vec<String> {
-    let Share { of, block_frames, .. } = tallies[0].share;
-    if tallies.iter().any(|PostedResults { share, .. }| (share.of, share.block_frames) != (of, block_frames))
+/// Returns a warning for each reason that the sum may differ from the whole run's.
+fn warnings(results: &[PostedResults]) -> Vec<String> {
+    let Share { of, block_frames, .. } = results[0].share;
+    if results.iter().any(|PostedResults { share, .. }| (share.of, share.block_frames) != (of, block_frames))
     {
         return vec!["the appliances differ in how they take the frames to be shared".to_owned()];
     }
-    let doubt = |index| match tallies.iter().filter(|tally| tally.share.index == index).count() {
+    let warning = |index| match results.iter().filter(|result| result.share.index == index).count() {
         0 => Some(format!(
             "share {index} of {of} has posted nothing of this run, so its frames are in no total"
         )),
@@ -100,13 +107,15 @@ fn doubts(tallies: &[PostedResults]) -> Vec<String> {
         _ => None,
     };
     let open =
-        tallies.iter().any(|tally| !tally.is_final).then(|| "the run has not ended everywhere".to_owned());
-    (0..of).filter_map(doubt).chain(open).collect()
+        results.iter().any(|result| !result.is_final).then(|| "the run has not ended everywhere".to_owned());
+    (0..of).filter_map(warning).chain(open).collect()
 }
 
-fn totals(tallies: &[PostedResults]) -> Totals {
+/// Adds up each actor's counters over all the appliances.
+fn totals(results: &[PostedResults]) -> Totals {
     let mut sums: Vec<(String, Counts)> = Vec::new();
-    for (actor, counts) in tallies.iter().flat_map(|tally| &tally.counts).filter(|(actor, _)| is_name(actor))
+    for (actor, counts) in
+        results.iter().flat_map(|result| &result.counts).filter(|(actor, _)| is_name(actor))
     {
         let index = sums.iter().position(|(known, _)| known == actor).unwrap_or_else(|| {
             sums.push((actor.clone(), Counts::new()));
@@ -114,14 +123,15 @@ fn totals(tallies: &[PostedResults]) -> Totals {
         });
         for (name, count) in counts {
             let sum = sums[index].1.entry(short_line(name)).or_default();
-            // They all had the one run.
+            // Every appliance counted the same run, so `runs` is not added up.
             *sum = if counters::RUNS.is(name) { 1 } else { sum.saturating_add(*count) };
         }
     }
     Totals(sums)
 }
 
-/// Adds tables of `spectrum,low,high,count`, whose bins must be the same wherever they overlap.
+/// Adds up histograms, each given as CSV with the columns `spectrum,low,high,count`. Their bins must be the
+/// same wherever they overlap.
 fn add_histograms(tables: &[&str]) -> Result<String> {
     let mut rows = Vec::new();
     for line in tables.iter().flat_map(|table| table.lines().skip(1)) {
@@ -133,7 +143,7 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
         };
         rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", short_line(line)))?);
     }
-    // As in each table: the sum, and then the channels by address.
+    // Keep the order of each input table: `sum` first, and then the channels by address.
     let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));
     rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
     let mut text = String::from("spectrum,low,high,count\n");
@@ -155,7 +165,8 @@ mod tests {
     fn histograms_add_bin_by_bin_unless_their_bins_differ() {
         let one = "spectrum,low,high,count\nsum,0,32,1\n1-3-2,-inf,0,4\n1-3-10,32,64,2\n";
         let other = "spectrum,low,high,count\nsum,0,32,5\nsum,128,160,1\n1-3-10,0,32,7\n";
-        let sum = "spectrum,low,high,count\nsum,0,32,6\nsum,128,160,1\n1-3-2,-inf,0,4\n1-3-10,0,32,7\n1-3-10,32,64,2\n";
+        let sum = "spectrum,low,high,count\nsum,0,32,6\nsum,128,160,1\n\
+                   1-3-2,-inf,0,4\n1-3-10,0,32,7\n1-3-10,32,64,2\n";
         assert_eq!(add_histograms(&[one, other]).unwrap(), sum);
         assert!(add_histograms(&[one, "spectrum,low,high,count\nsum,16,32,1\n"]).is_err());
     }

@@ -1,60 +1,63 @@
-//! ERSAP's `services.yaml`: what each of its stock CODA engines becomes.
+//! Converts ERSAP's `services.yaml`: maps each of ERSAP's stock CODA engines to actors.
 
-mod channels;
-mod services;
+mod channel_names;
+mod services_yaml;
 
 use serde_json::{Value, json};
 
-use self::channels::Numbering;
-use self::services::Service;
-use super::draft::{Draft, Remark, quoted};
-use super::yaml::Node;
+use self::channel_names::Numbering;
+use self::services_yaml::Service;
+use super::diagnostic::{Diagnostic, quoted};
+use super::graph_builder::GraphBuilder;
+use super::yaml_tree::Node;
 
-/// The default of the socket source.
+/// The default port of ERSAP's socket source.
 const STREAM_PORT: i64 = 7777;
 
 const MAX_WINDOW_NS: i64 = 10_000_000;
 const MAX_HITS: i64 = 1_000_000;
 
-pub fn convert(root: Node) -> Result<Draft, Remark> {
+pub fn convert(root: Node) -> Result<GraphBuilder, Diagnostic> {
     let mut chain = Chain::default();
-    let mut application = services::read(root, &mut chain.draft)?;
-    let mut strangers = Vec::new();
+    let mut application = services_yaml::read(root, &mut chain.graph)?;
+    let mut unknown_engines = Vec::new();
     for (index, service) in application.services.iter_mut().enumerate() {
-        let is_known = if index == 0 { chain.source(service)? } else { chain.engine(service)? };
+        let is_known = if index == 0 { chain.add_source(service)? } else { chain.add_service(service)? };
         if !is_known {
             let name = quoted(&service.name);
             let class = quoted(&service.class);
             chain
-                .draft
+                .graph
                 .warn(service.line, format!("{name} is left out: nothing here does the work of {class}"));
-            strangers.push(quoted(service.engine()));
+            unknown_engines.push(quoted(service.engine()));
         }
     }
-    if strangers.len() == application.services.len() {
-        let names = strangers.join(", ");
-        return Err(Remark::new(None, format!("none of its engines can be carried over: {names}")));
+    if unknown_engines.len() == application.services.len() {
+        let names = unknown_engines.join(", ");
+        return Err(Diagnostic::new(None, format!("none of its engines can be carried over: {names}")));
     }
-    application.name_the_rest(&mut chain.draft)?;
-    Ok(chain.draft)
+    application.warn_of_unused(&mut chain.graph)?;
+    Ok(chain.graph)
 }
 
-/// The graph so far, and the actors at its ends.
+/// The graph so far, and the actors that later services take their input from.
 #[derive(Default)]
 struct Chain {
-    draft: Draft,
+    graph: GraphBuilder,
+    /// The name of the decoder.
     hits: String,
+    /// The name of the latest finder, if there is one yet.
     events: Option<String>,
 }
 
 impl Chain {
     fn add(&mut self, service: &Service, table: Value) -> String {
         let comment = format!("In place of {} ({}).", quoted(&service.name), quoted(service.engine()));
-        self.draft.add(&service.name, comment, table)
+        self.graph.add(&service.name, comment, table)
     }
 
-    /// Adds a source and a decoder, and says whether the reader is a known one.
-    fn source(&mut self, reader: &mut Service) -> Result<bool, Remark> {
+    /// Adds a source and a decoder in place of ERSAP's reader. Returns whether the reader is a known engine.
+    fn add_source(&mut self, reader: &mut Service) -> Result<bool, Diagnostic> {
         let live =
             |port| json!({ "engine": "vtp-source", "listen": format!("tcp://0.0.0.0:{port}"), "links": 1 });
         let files = json!({ "engine": "file-source", "files": ["input.evio"] });
@@ -86,10 +89,10 @@ impl Chain {
                 "a `file-source` stands in for the reader; name the input in `files`".to_owned(),
             ),
         };
-        self.draft.warn(reader.line, warning);
+        self.graph.warn(reader.line, warning);
         let frames = self.add(reader, table);
         let decoder = json!({ "engine": "fadc-decoder", "inputs": [frames] });
-        self.hits = self.draft.add(
+        self.hits = self.graph.add(
             "hits",
             "ERSAP's engines decode hits themselves. Here it is a step of its own.",
             decoder,
@@ -97,62 +100,64 @@ impl Chain {
         Ok(is_known)
     }
 
-    /// Adds what stands for a service after the reader, and says whether it is a known one.
-    fn engine(&mut self, service: &mut Service) -> Result<bool, Remark> {
+    /// Adds the actors that replace one service after the reader. Returns whether the service is a known
+    /// engine.
+    fn add_service(&mut self, service: &mut Service) -> Result<bool, Diagnostic> {
         match &*service.engine().to_ascii_lowercase() {
             "eventidentificationengine" => {
                 let window_ns = service.integer("sliding_window", 0..=MAX_WINDOW_NS, 40)?;
                 let min_hits = service.integer("multiplicity", 1..=MAX_HITS, 2)?;
-                let theirs = "reads `sliding_window` and `multiplicity` but passes every hit on";
-                self.identify(service, min_hits, window_ns, theirs);
+                let ersap_behaviour = "reads `sliding_window` and `multiplicity` but passes every hit on";
+                self.add_finder(service, min_hits, window_ns, ersap_behaviour);
             }
             engine @ ("fadcidengine" | "fadccosmicidengine") => {
                 let window_ns = service.integer("s_window", 0..=MAX_WINDOW_NS, 0)?;
-                // With no window it only decodes.
+                // With no window, these ERSAP engines only decode, so they need no actor.
                 if window_ns > 0 {
-                    let (extra, theirs) = match engine {
+                    let (extra, ersap_behaviour) = match engine {
                         "fadcidengine" => (1, "asks for more than `s_hits` hits and cuts on chosen channels"),
                         _ => (0, "asks for exactly `s_hits` hits on a vertical track"),
                     };
                     let min_hits = service.integer("s_hits", 1 - extra..=MAX_HITS - extra, 3)? + extra;
 
-                    self.identify(service, min_hits, window_ns, theirs);
+                    self.add_finder(service, min_hits, window_ns, ersap_behaviour);
                 }
             }
             "eviofadcdecoderengine" => {
-                // The misspelling is ERSAP's.
+                // ERSAP itself spells this key `widow`.
                 let window_ns = service.integer("sliding_widow_size", 0..=MAX_WINDOW_NS, 16)?;
-                let theirs =
+                let ersap_behaviour =
                     "asks for no least number of hits and counts a hit in every window that holds it";
-                self.identify(service, 1, window_ns, theirs);
+                self.add_finder(service, 1, window_ns, ersap_behaviour);
             }
             "codahistogramengine" | "codahistogramsinkengine" => {
-                let channels = channels::of_titles(service, Numbering::Ports, &mut self.draft)?;
-                self.histogram(service, channels)?;
+                let channels = channel_names::of_titles(service, Numbering::Ports, &mut self.graph)?;
+                self.add_histogram(service, channels)?;
             }
             "aggwriterengine" | "aggstorehistogramengine" => {
-                let channels = channels::of_titles(service, Numbering::Slots, &mut self.draft)?;
-                self.histogram(service, channels)?;
+                let channels = channel_names::of_titles(service, Numbering::Slots, &mut self.graph)?;
+                self.add_histogram(service, channels)?;
             }
             "multichanneldigitizerdisplay"
             | "multichanneldigitizerdisplaybinary"
             | "multichanneldigitizerdisplaynative" => {
-                let channels = channels::of_module(service, &mut self.draft)?;
-                self.histogram(service, channels)?;
+                let channels = channel_names::of_module(service, &mut self.graph)?;
+                self.add_histogram(service, channels)?;
             }
             "codasinkfileengine" => {
                 self.add(service, json!({ "engine": "hit-table", "inputs": [self.hits], "format": "csv" }));
                 let warning =
                     "the table of hits goes to the run's directory, with a header and other columns";
-                self.draft.warn(service.line, warning);
+                self.graph.warn(service.line, warning);
             }
-            // It writes nothing, but events that are found and then kept nowhere would be a surprise.
+            // ERSAP's sink writes nothing. A table is added anyway, since a user would not expect found
+            // events to be discarded.
             "codasinkengine" => {
                 if let Some(events) = &self.events {
                     self.add(service, json!({ "engine": "event-table", "inputs": [events] }));
                 }
             }
-            // The decoder is there already.
+            // These services only decode hits or do nothing, and the graph already has a decoder.
             "codahitfinderengine"
             | "codahitfinderbinaryengine"
             | "codahitfindernativeengine"
@@ -162,16 +167,18 @@ impl Chain {
         Ok(true)
     }
 
-    fn identify(&mut self, service: &Service, min_hits: i64, window_ns: i64, theirs: &str) {
+    /// Adds an `acwec` in place of an ERSAP event finder. `ersap_behaviour` says what ERSAP's engine does,
+    /// for the warning that results will differ.
+    fn add_finder(&mut self, service: &Service, min_hits: i64, window_ns: i64, ersap_behaviour: &str) {
         let mut warning = format!(
-            "results will differ: {} {theirs}, while `acwec` finds events of {min_hits} or more hits within \
-             {window_ns} ns",
+            "results will differ: {} {ersap_behaviour}, while `acwec` finds events of {min_hits} or more \
+             hits within {window_ns} ns",
             quoted(service.engine())
         );
         if let Some(earlier) = &self.events {
             warning += &format!(", among all hits and not only those that `{earlier}` keeps");
         }
-        self.draft.warn(service.line, warning);
+        self.graph.warn(service.line, warning);
         let table = json!({
             "engine": "acwec", "inputs": [self.hits], "mode": "window",
             "min_hits": min_hits, "window_ns": window_ns,
@@ -179,14 +186,14 @@ impl Chain {
         self.events = Some(self.add(service, table));
     }
 
-    fn histogram(&mut self, service: &mut Service, channels: Vec<String>) -> Result<(), Remark> {
+    fn add_histogram(&mut self, service: &mut Service, channels: Vec<String>) -> Result<(), Diagnostic> {
         let bins = service.integer("hist_bins", 1..=65536, 100)?;
-        let min = self.edge(service, "hist_min", f64::floor)?.unwrap_or(0);
-        let max = self.edge(service, "hist_max", f64::ceil)?.unwrap_or(8000);
+        let min = self.histogram_limit(service, "hist_min", f64::floor)?.unwrap_or(0);
+        let max = self.histogram_limit(service, "hist_max", f64::ceil)?.unwrap_or(8000);
         if max <= min {
             let why =
                 format!("`hist_max` ({max}) must be above `hist_min` ({min}) for {}", quoted(&service.name));
-            return Err(Remark::new(service.settings.line, why));
+            return Err(Diagnostic::new(service.settings.line, why));
         }
         let (engine, input) =
             self.events.as_ref().map_or(("hit-histogram", &self.hits), |events| ("histogram", events));
@@ -197,19 +204,20 @@ impl Chain {
         Ok(())
     }
 
-    fn edge(
+    /// Takes the histogram limit `key` and rounds it to an integer, with a warning if that changes it.
+    fn histogram_limit(
         &mut self,
         service: &mut Service,
         key: &str,
         round: fn(f64) -> f64,
-    ) -> Result<Option<i64>, Remark> {
+    ) -> Result<Option<i64>, Diagnostic> {
         let Some(node) = service.take(key)? else { return Ok(None) };
         let given = node.real()?;
-        let edge = round(given) as i64;
+        let limit = round(given) as i64;
         if given.fract() != 0.0 {
-            self.draft
-                .warn(node.line, format!("`{key}` {given} becomes {edge}, since charges are whole numbers"));
+            self.graph
+                .warn(node.line, format!("`{key}` {given} becomes {limit}, since charges are whole numbers"));
         }
-        Ok(Some(edge))
+        Ok(Some(limit))
     }
 }

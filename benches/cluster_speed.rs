@@ -1,0 +1,124 @@
+//! Benchmarks `readout cluster` on files: its speed against a baseline, and how it scales with file size.
+
+use std::io::Read;
+
+use crate::cluster_baseline;
+use crate::measure::{
+    Spread, TRIALS, make_file, pinned, report_target, start_measured, timed, wait_for_cost,
+};
+use crate::process::Dir;
+
+/// For each workload: its name, its `min_hits`, enough frames to take a good fraction of a second, and the
+/// target for its speed as a multiple of the baseline's.
+const WORKLOADS: [(&str, usize, u64, f64); 4] = [
+    ("sparse", 4, 2_000_000, 0.7),
+    ("medium", 4, 200_000, 1.3),
+    ("busy", 4, 30_000, 3.0),
+    ("line-rate", 16, 15_000, 5.0),
+];
+
+/// Compares `cluster --count` on a file with the baseline, and with only reading the file.
+pub fn cluster() -> bool {
+    println!(
+        "\n`cluster --count` from a cached file on one core, in million hits a second: \
+         median (range) of {TRIALS}\n"
+    );
+    println!(
+        "| workload | reading only | baseline | window | × baseline | share of reading | window ÷ density | \
+         peak MB |\n|---|---|---|---|---|---|---|---|"
+    );
+    let mut targets = Vec::new();
+    for (workload, min_hits, frames, target) in WORKLOADS {
+        let dir = Dir::new();
+        make_file(&dir, workload, frames);
+        let trials = [(); TRIALS].map(|()| {
+            let read = || {
+                let mut file = std::fs::File::open(dir.path("data")).unwrap();
+                let mut piece = vec![0; 128 << 10];
+                while file.read(&mut piece).unwrap() > 0 {}
+            };
+            let (reading, ()) = pinned(|| timed(read));
+            let (baseline, found) =
+                pinned(|| timed(|| cluster_baseline::cluster(&dir.path("data"), min_hits, 16)));
+            let [(window, measured), (density, _)] = ["window", "density"].map(|mode| {
+                timed(|| {
+                    wait_for_cost(
+                        &dir,
+                        start_measured(&dir, &format!("cluster data --min-hits {min_hits} --mode {mode}")),
+                    )
+                })
+            });
+            let results = ["/hits/decoded", "/events/found", "/events/charge"]
+                .map(|path| measured.summary.pointer(path).unwrap().clone());
+            assert_eq!(results, [found.hits, found.events, found.charge]);
+            let [reading, baseline, window, density] =
+                [reading, baseline, window, density].map(|seconds| found.hits as f64 / seconds / 1e6);
+            [
+                reading,
+                baseline,
+                window,
+                window / baseline,
+                window / reading,
+                window / density,
+                measured.peak_mb,
+            ]
+        });
+        let [reading, baseline, window, ratio, share, density, peak] =
+            std::array::from_fn(|column| Spread::of(trials.map(|trial| trial[column])));
+        println!(
+            "| {workload} | {:.0} | {baseline} | {window} | {ratio:.2} | {:.0}% | {density:.2} | {:.0} |",
+            reading.median(),
+            100.0 * share.median(),
+            peak.median()
+        );
+        targets.push((format!("{workload} at {target} times the baseline"), ratio.median() >= target));
+        targets.push((
+            format!("{workload} in density mode within 1.5 times, and under 200 MB"),
+            density.median() <= 1.5 && peak.median() < 200.0,
+        ));
+    }
+    let mut all_met = true;
+    for (target, met) in targets {
+        all_met &= report_target(&target, met);
+    }
+    all_met
+}
+
+/// Checks that memory and time for each hit do not grow with the size of the file.
+pub fn scale() -> bool {
+    println!("\n`cluster --count` on a busy file and on one ten times the size: median (range) of 3\n");
+    println!(
+        "| file MB | recorded | elapsed ns a hit | of which our own code | peak MB |\n|---|---|---|---|---|"
+    );
+    let [small, large] = [15_000, 150_000].map(|frames| {
+        let dir = Dir::new();
+        make_file(&dir, "busy", frames);
+        [false, true].map(|record| {
+            let trials = [(); 3].map(|()| {
+                let arguments = if record { "cluster data --record runs" } else { "cluster data" };
+                let (seconds, cost) = timed(|| wait_for_cost(&dir, start_measured(&dir, arguments)));
+                assert_eq!(
+                    cost.summary
+                        .pointer(if record { "/recorded/frames" } else { "/frames/complete" })
+                        .unwrap(),
+                    frames
+                );
+                dir.run("rm -rf runs");
+                let hits = cost.summary["hits"]["decoded"].as_f64().unwrap();
+                [1e9 * seconds / hits, 1e9 * cost.user_seconds / hits, cost.peak_mb]
+            });
+            let [elapsed, user_time, peak] =
+                [0, 1, 2].map(|column| Spread::of(trials.map(|trial| trial[column])));
+            let size = dir.path("data").metadata().unwrap().len() / 1_000_000;
+            println!(
+                "| {size} | {} | {elapsed:.1} | {user_time:.1} | {peak} |",
+                if record { "yes" } else { "no" }
+            );
+            // When recording, the disk sets the elapsed time, so compare user CPU time instead.
+            [if record { user_time } else { elapsed }.median(), peak.median()]
+        })
+    });
+    let is_flat =
+        small.as_flattened().iter().zip(large.as_flattened()).all(|(small, large)| *large < 1.3 * small);
+    report_target("memory and time a hit (when recording, our own) within 1.3 times", is_flat)
+}

@@ -1,0 +1,74 @@
+//! The two loops that the appliance is compared with: the bare loop, which only receives, and a loop that
+//! only reads the clock.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use readout_net::Arrival;
+use readout_wire::control::Control;
+use readout_wire::demux::Demux;
+use readout_wire::scan::Token;
+
+use crate::FRAME;
+use crate::receive_path::ReceivePath;
+use crate::sender::{Load, SendTimes};
+use crate::setup::Setup;
+use crate::threads::run_pinned;
+
+/// Runs the bare loop: busy-polls a receive path on the source's core. Returns the send times, and for each
+/// frame when its last byte arrived, or `None` if the frame was incomplete.
+pub fn receive(setup: &Setup, path: ReceivePath, load: Load) -> Result<(SendTimes, Vec<Option<Instant>>)> {
+    let mut receiver = setup.open(path)?;
+    let all_links = load.workload.shape().total_links();
+    // For each frame: how many of its slices have arrived, and when the latest did.
+    let mut frames = vec![(0, Instant::now()); load.frames];
+    let listen = move |is_over: &(dyn Fn() -> bool + Sync)| {
+        let mut links = Demux::default();
+        let mut ended = 0;
+        while ended < all_links {
+            let has_received = receiver.receive(|_, peer, arrival| {
+                // Read the clock before parsing, so that parsing adds nothing to the measured time.
+                let now = Instant::now();
+                let count_token = |_, _, token: Token<'_>| match token {
+                    Token::Slice(slice) => {
+                        if let Some((slices, last_at)) = frames.get_mut(slice.frame() as usize) {
+                            *slices += 1;
+                            *last_at = now;
+                        }
+                    }
+                    Token::Control(Control::End { .. }, _) => ended += 1,
+                    _ => {}
+                };
+                match arrival {
+                    Arrival::Datagram(bytes) => links.push_datagram(peer, bytes, count_token),
+                    Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, count_token),
+                    Arrival::Closed => {}
+                }
+                links.is_link(&peer)
+            })?;
+            if !has_received && is_over() {
+                break;
+            }
+        }
+        Ok(frames.into_iter().map(|(slices, at)| (slices == all_links).then_some(at)).collect())
+    };
+    setup.send_while(path, load, |is_over| run_pinned(setup.cores[0], || listen(is_over)))
+}
+
+/// Measures the host's jitter: spins on the source's core, and returns how late the loop noticed each frame's
+/// due time.
+pub fn jitter(setup: &Setup, load: Load) -> Result<Vec<Duration>> {
+    let mut lateness = vec![Duration::MAX; load.frames];
+    run_pinned(setup.cores[0], || {
+        let mut due = Instant::now();
+        for late in &mut lateness {
+            due += FRAME;
+            *late = loop {
+                if let Some(late) = Instant::now().checked_duration_since(due) {
+                    break late;
+                }
+            };
+        }
+        Ok(lateness)
+    })
+}

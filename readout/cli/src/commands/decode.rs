@@ -1,0 +1,30 @@
+//! `readout decode`: builds a graph from flags that writes a table of hits, and runs it.
+
+use anyhow::Result;
+use clap::Args;
+use readout_appliance::components::Components;
+use readout_appliance::config::table;
+use readout_appliance::exit::Exit;
+use serde_json::json;
+
+use crate::flags::TableFlags;
+
+#[derive(Args)]
+pub struct Decode {
+    /// Write drift chamber hits instead: frame,roc,port,slot,channel,time_ns
+    #[arg(long)]
+    dcrb: bool,
+    #[command(flatten)]
+    common: TableFlags,
+}
+
+impl Decode {
+    pub fn run(self, components: &Components) -> Result<Exit> {
+        let engine = if self.dcrb { "dcrb-table" } else { "hit-table" };
+        let hits = self
+            .common
+            .table_path()
+            .map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
+        self.common.run(self.common.build_graph(table(json!({ "hits": hits })), components)?)
+    }
+}

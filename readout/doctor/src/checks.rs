@@ -1,0 +1,25 @@
+//! Runs every check of the host.
+
+mod cores;
+mod disk;
+mod kernel;
+mod memory;
+mod network;
+
+use readout_appliance::config::Config;
+
+use crate::finding::Finding;
+use crate::graph_requirements::Requirements;
+use crate::host_access::Host;
+
+/// Checks the host against a graph, or against every receive path if there is no graph. The findings are in
+/// the order in which to fix them: an interface's queues decide the memory and interrupts that it needs.
+pub fn examine(host: &Host, config: Option<&Config>) -> Vec<Finding> {
+    let (requirements, mut findings) = Requirements::of(host, config);
+    findings.extend(kernel::examine(host, &requirements));
+    findings.extend(requirements.interfaces.iter().flat_map(network::examine));
+    findings.extend(memory::examine(host, &requirements));
+    findings.extend(cores::examine(host, &requirements));
+    findings.extend(disk::examine(config));
+    findings
+}

@@ -1,0 +1,113 @@
+//! Checks the hot threads' cores: isolation, frequency governor, NUMA node, and the card's interrupts.
+
+use std::fs;
+
+use crate::finding::{Finding, Verdict};
+use crate::graph_requirements::Requirements;
+use crate::host_access::{Cores, Host, format_cores};
+use crate::network_interface::Interface;
+use crate::setting_change::Setting;
+
+const CPU: &str = "/sys/devices/system/cpu";
+
+pub fn examine(host: &Host, requirements: &Requirements) -> Vec<Finding> {
+    let hot_cores = &requirements.hot_cores;
+    if hot_cores.is_empty() {
+        return Vec::new();
+    }
+    let mut findings = vec![isolation(host, hot_cores)];
+    findings.extend(governor(host, hot_cores));
+    findings
+        .extend(requirements.interfaces.iter().flat_map(|input| locality(host, &input.interface, hot_cores)));
+    findings
+}
+
+/// Checks that the kernel keeps other work off the hot cores.
+fn isolation(host: &Host, hot_cores: &Cores) -> Finding {
+    let shared = hot_cores - &host.read_cores(&format!("{CPU}/isolated")).unwrap_or_default();
+    let all = format_cores(hot_cores);
+    if shared.is_empty() {
+        return Finding::good("isolation", format!("the hot threads have core {all} to themselves"));
+    }
+    Finding::warning(
+        "isolation",
+        format!("other work may pause the hot threads on core {}", format_cores(&shared)),
+    )
+    .with_advice(format!(
+        "if frames are lost, boot with isolcpus={all} nohz_full={all}, and set CPUAffinity="
+    ))
+}
+
+/// Checks that the hot cores use the `performance` governor. Returns `None` if the cores have no governor, as
+/// in a virtual machine.
+fn governor(host: &Host, hot_cores: &Cores) -> Option<Finding> {
+    let paths = hot_cores.iter().map(|core| format!("{CPU}/cpu{core}/cpufreq/scaling_governor"));
+    let governors: Vec<_> = paths.filter_map(|path| Some((host.read(&path)?, path))).collect();
+    let slow = governors.iter().filter(|(governor, _)| governor != "performance");
+    let changes: Vec<_> =
+        slow.map(|(current, path)| Setting::File(path.clone()).change(current, "performance")).collect();
+    (!governors.is_empty()).then(|| match changes.is_empty() {
+        true => Finding::good("governor", "the hot cores keep their speed"),
+        false => Finding::warning("governor", "the hot cores slow down between spills").with_fix(changes),
+    })
+}
+
+/// Checks that the hot cores are on the card's NUMA node, and where the card's interrupts go.
+fn locality(host: &Host, interface: &Interface, hot_cores: &Cores) -> Vec<Finding> {
+    let name = &interface.name;
+    let folder = format!("/sys/class/net/{}", interface.name);
+    if host.read(&format!("{folder}/address")) != interface.mac {
+        let text = format!("{name} is not in /sys, which shows another network namespace");
+        return vec![
+            Finding::new(Verdict::Unknown, "interrupts", text).with_advice("run this under `ip netns exec`"),
+        ];
+    }
+    // A virtio interface is one level below its PCI device.
+    let devices = ["device", "device/.."].map(|device| format!("{folder}/{device}"));
+    let Some(device) = devices.iter().find(|device| host.path(&format!("{device}/local_cpulist")).exists())
+    else {
+        return vec![Finding::good(
+            "interrupts",
+            format!("{name} is no PCI card, and has no interrupts or NUMA node"),
+        )];
+    };
+    let near = host.read_cores(&format!("{device}/local_cpulist")).unwrap_or_default();
+    let numa = match hot_cores - &near {
+        far if far.is_empty() => Finding::good("NUMA", format!("the hot cores are on the node of {name}")),
+        far => Finding::warning("NUMA", format!("core {} is not on the node of {name}", format_cores(&far)))
+            .with_advice(format!("set `core` in the graph, from {}", format_cores(&near))),
+    };
+    vec![numa, interrupts(host, name, device, &(&near - hot_cores))]
+}
+
+/// Checks that the card's interrupts go only to the `wanted` cores: those on the card's NUMA node that run no
+/// hot thread.
+fn interrupts(host: &Host, name: &str, device: &str, wanted: &Cores) -> Finding {
+    let entries = fs::read_dir(host.path(&format!("{device}/msi_irqs"))).into_iter().flatten().flatten();
+    let mut numbers: Vec<u32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    let paths = numbers.iter().map(|number| format!("/proc/irq/{number}/smp_affinity_list"));
+    let all: Vec<_> = paths.filter_map(|path| Some((host.read_cores(&path)?, path))).collect();
+    let misplaced: Vec<_> = all.iter().filter(|(cores, _)| !cores.is_subset(wanted)).collect();
+    let text =
+        format!("{} of the {} of {name} may come to a hot core or a far one", misplaced.len(), all.len());
+    match () {
+        () if all.is_empty() => Finding::new(Verdict::Unknown, "interrupts", format!("{name} shows none"))
+            .with_advice("bring it up, or look in /proc/interrupts"),
+        () if misplaced.is_empty() => {
+            Finding::good("interrupts", format!("those of {name} are near it, and off the hot cores"))
+        }
+        () if wanted.is_empty() => {
+            Finding::warning("interrupts", text).with_advice("leave one core near the card out of the graph")
+        }
+        () => {
+            let steer = |((current, path), core): (&(Cores, String), _)| {
+                Setting::File(path.clone()).change(format_cores(current), core)
+            };
+            Finding::warning("interrupts", text)
+                .with_fix(misplaced.into_iter().zip(wanted.iter().cycle()).map(steer))
+                .with_advice("stop irqbalance, if it runs, or it will move them back")
+        }
+    }
+}
