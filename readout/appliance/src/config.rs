@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-pub use self::actor::{Actor, Common};
+pub use self::actor::{Actor, CommonSettings};
 pub use self::edit::Edit;
 pub use self::event_ids::EventSeries;
 pub use self::file::load;
@@ -28,16 +28,16 @@ const VERSION: u32 = 1;
 
 const MAX_ACTORS: usize = 256;
 
-pub type Table = Map<String, Value>;
+pub type ConfigTable = Map<String, Value>;
 
 /// What is wrong, and the keys that lead to it.
 #[derive(Debug)]
-pub struct Fault {
+pub struct ConfigError {
     pub path: Vec<String>,
     pub why: String,
 }
 
-impl Fault {
+impl ConfigError {
     pub fn new(path: &[&str], why: impl ToString) -> Self {
         Self {
             path: path.iter().filter(|key| !key.is_empty()).map(|&key| key.to_owned()).collect(),
@@ -50,16 +50,16 @@ impl Fault {
     }
 }
 
-impl std::fmt::Display for Fault {
+impl std::fmt::Display for ConfigError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "`{}`: {}", self.path.join("."), self.why)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ConfigError {}
 
-impl From<Fault> for crate::exit::UsageError {
-    fn from(fault: Fault) -> Self {
+impl From<ConfigError> for crate::exit::UsageError {
+    fn from(fault: ConfigError) -> Self {
         Self(fault.to_string())
     }
 }
@@ -69,10 +69,10 @@ impl From<Fault> for crate::exit::UsageError {
 struct Top {
     version: Option<u32>,
     waiting: Waiting,
-    runs: Table,
-    http: Table,
-    fleet: Option<Table>,
-    actors: Table,
+    runs: ConfigTable,
+    http: ConfigTable,
+    fleet: Option<ConfigTable>,
+    actors: ConfigTable,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -114,7 +114,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    fn read(table: &Table, components: &Components) -> Result<Self, SettingError> {
+    fn read(table: &ConfigTable, components: &Components) -> Result<Self, SettingError> {
         #[derive(Deserialize, JsonSchema)]
         struct Unchecked {
             nats: String,
@@ -135,78 +135,89 @@ pub struct Config {
     pub http: Http,
     pub fleet: Option<Fleet>,
     /// The directory of its file, from which a channel map's path counts.
-    pub home: PathBuf,
+    pub base_directory: PathBuf,
     pub waiting: Waiting,
     pub runs: Runs,
     /// In the order given, except that each comes after its inputs.
     pub actors: Vec<Actor>,
     /// What it was made from.
-    pub given: Table,
+    pub original: ConfigTable,
     /// The engines and other parts of the build with which the graph was checked.
     pub components: Components,
 }
 
 impl Config {
     /// Checks everything that can be checked without a device or a data file.
-    pub fn new(table: &Table, components: &Components) -> Result<Self, Fault> {
+    pub fn new(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         let config = Self::read(Path::new(""), table, components)?;
         merges::check(&config.actors).map(|()| config)
     }
 
     /// The same, for a graph that a user has written, whose file is in `home`. It may hold no secret.
-    pub fn at(home: &Path, table: &Table, components: &Components) -> Result<Self, Fault> {
-        let config = Self::read(home, table, components)?;
-        for actor in config.actors.iter().filter(|actor| actor.is_users()) {
+    pub fn from_user(
+        base_directory: &Path,
+        table: &ConfigTable,
+        components: &Components,
+    ) -> Result<Self, ConfigError> {
+        let config = Self::read(base_directory, table, components)?;
+        for actor in config.actors.iter().filter(|actor| actor.is_user_engine()) {
             readout_api::secrets::refuse_in_settings(&actor.plan.values)
-                .map_err(Fault::within(&["actors", &actor.name]))?;
+                .map_err(ConfigError::within(&["actors", &actor.name]))?;
         }
         merges::check(&config.actors).map(|()| config)
     }
 
     /// The graph that a run was taken with, to be edited and not to be run: it may merge the same data twice.
-    pub fn recorded(table: &Table, components: &Components) -> Result<Self, Fault> {
+    pub fn recorded(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         Self::read(Path::new(""), table, components)
     }
 
-    fn read(home: &Path, table: &Table, components: &Components) -> Result<Self, Fault> {
-        let top: Top = SettingError::read(table, &[]).map_err(Fault::within(&[]))?;
+    fn read(
+        base_directory: &Path,
+        table: &ConfigTable,
+        components: &Components,
+    ) -> Result<Self, ConfigError> {
+        let top: Top = SettingError::read(table, &[]).map_err(ConfigError::within(&[]))?;
         if top.version.is_some_and(|version| version != VERSION) {
-            return Err(Fault::new(&["version"], format!("this program reads version {VERSION}")));
+            return Err(ConfigError::new(&["version"], format!("this program reads version {VERSION}")));
         }
         if !(1..=MAX_ACTORS).contains(&top.actors.len()) {
-            return Err(Fault::new(
+            return Err(ConfigError::new(
                 &["actors"],
                 format!("a graph has from 1 to {MAX_ACTORS} [actors.NAME] tables"),
             ));
         }
-        let runs = SettingError::read(&top.runs, &[]).map_err(Fault::within(&["runs"]))?;
-        let http = SettingError::read(&top.http, &[]).map_err(Fault::within(&["http"]))?;
+        let runs = SettingError::read(&top.runs, &[]).map_err(ConfigError::within(&["runs"]))?;
+        let http = SettingError::read(&top.http, &[]).map_err(ConfigError::within(&["http"]))?;
         let fleet = top.fleet.as_ref().map(|fleet| Fleet::read(fleet, components));
-        let fleet = fleet.transpose().map_err(Fault::within(&["fleet"]))?;
-        let actors =
-            top.actors.iter().map(|(name, value)| Actor::new(name, value, home, &components.engines));
+        let fleet = fleet.transpose().map_err(ConfigError::within(&["fleet"]))?;
+        let actors = top
+            .actors
+            .iter()
+            .map(|(name, value)| Actor::new(name, value, base_directory, &components.engines));
         let mut actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
         merges::trace(&mut actors);
         EventSeries::default().assign(&mut actors)?;
         Ok(Self {
             http,
             fleet,
-            home: home.to_owned(),
+            base_directory: base_directory.to_owned(),
             waiting: top.waiting,
             runs,
             actors,
-            given: table.clone(),
+            original: table.clone(),
             components: components.clone(),
         })
     }
 
     /// The table that gives this graph, with every default of its engines written out, and no credentials.
-    pub fn to_table(&self) -> Table {
-        let actors: Table = self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
+    pub fn to_table(&self) -> ConfigTable {
+        let actors: ConfigTable =
+            self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
         let mut graph =
             json!({ "version": VERSION, "waiting": self.waiting, "runs": self.runs, "actors": actors });
         readout_console::credentials::remove_credentials(&mut graph);
-        table(graph)
+        config_table(graph)
     }
 
     pub fn index(&self, name: &str) -> Option<usize> {
@@ -222,7 +233,7 @@ impl Config {
     }
 
     /// The first input that gives events in `state`, as `ACTOR:STATE`.
-    pub fn giver_of(&self, state: &str) -> Option<String> {
+    pub fn input_for_state(&self, state: &str) -> Option<String> {
         let gives = |actor: &&Actor| actor.states.iter().any(|own| own.as_str() == state);
         self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
     }
@@ -261,8 +272,8 @@ impl Config {
 }
 
 /// The table of a `json!({ ... })`, less its nulls, so that an `Option` may stand for a key that is not set.
-pub fn table(value: Value) -> Table {
-    let Value::Object(mut table) = value else { return Table::new() };
+pub fn config_table(value: Value) -> ConfigTable {
+    let Value::Object(mut table) = value else { return ConfigTable::new() };
     table.retain(|_, value| !value.is_null());
     table
 }

@@ -14,10 +14,10 @@ use readout_runtime::RunId;
 use serde::{Deserialize, Serialize};
 
 use crate::components::Components;
-use crate::config::{self, Config, Edit, Table};
+use crate::config::{self, Config, ConfigTable, Edit};
 use crate::exit::UsageError;
-use crate::runs::Conditions;
-use crate::session::{Goal, Remote, Session};
+use crate::runs::RunConditions;
+use crate::session::{Goal, Session, SessionHandle};
 
 /// No longer text is taken as notes or as a position.
 const MAX_TEXT_BYTES: usize = 1 << 16;
@@ -31,23 +31,23 @@ const NEXT_FRAME: Duration = Duration::from_millis(300);
 
 /// What an operator can say on starting a run.
 #[derive(Args, Default, Serialize, Deserialize)]
-pub struct Start {
+pub struct StartOptions {
     /// Notes for the manifests of this run and those after it
     #[arg(long, value_name = "TEXT")]
     notes: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    conditions: Conditions,
+    conditions: RunConditions,
     /// Stop the run once it has this many events: those that `classify` calls `beam`, if it has that class
     #[arg(long, value_name = "N")]
     events: Option<u64>,
 }
 
-impl Start {
+impl StartOptions {
     pub const KEYS: [&str; 4] = ["notes", "beam_gev", "position", "events"];
 
     fn check(&self) -> Result<(), UsageError> {
-        let Conditions { beam_gev, position } = &self.conditions;
+        let RunConditions { beam_gev, position } = &self.conditions;
         [&self.notes, position].into_iter().flatten().try_for_each(|text| check_text(text))?;
         match () {
             () if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) => {
@@ -66,7 +66,7 @@ fn check_text(text: &str) -> Result<(), UsageError> {
 }
 
 pub struct Control {
-    pub remote: Remote,
+    pub session: SessionHandle,
     pub components: Components,
     /// The file that the graph was last read from. Whoever holds the lock is the only one changing the graph.
     file: Mutex<Option<PathBuf>>,
@@ -75,7 +75,7 @@ pub struct Control {
 impl Control {
     pub fn new(session: &Session, file: Option<PathBuf>) -> Self {
         Self {
-            remote: session.remote(),
+            session: session.handle(),
             components: session.config().components.clone(),
             file: Mutex::new(file),
         }
@@ -99,7 +99,7 @@ impl Control {
 
     fn await_start(&self, limit: Duration) -> Result<()> {
         let start = Instant::now();
-        while let Some(name) = self.remote.call(|session| session.opening())? {
+        while let Some(name) = self.session.call(|session| session.opening())? {
             ensure!(start.elapsed() < limit, "the graph has not started: `{name}` is still opening");
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Control {
     /// Gives these actors new engines, with the settings that they have.
     pub fn restart(&self, actors: Vec<String>) -> Result<String> {
         let _only_one = self.take_turn()?;
-        self.change(self.remote.call(|session| session.config().clone()), actors)
+        self.change(self.session.call(|session| session.config().clone()), actors)
     }
 
     /// Reads the graph again, or another in its place.
@@ -136,39 +136,41 @@ impl Control {
     /// Makes all the edits at one frame.
     pub fn set(&self, edits: &[Edit]) -> Result<String> {
         let _only_one = self.take_turn()?;
-        let Config { given: mut graph, home, .. } = self.remote.call(|session| session.config().clone())?;
+        let Config { original: mut graph, base_directory, .. } =
+            self.session.call(|session| session.config().clone())?;
         let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
-        let config = edited.and_then(|()| Ok(Config::at(&home, &graph, &self.components)?));
+        let config = edited.and_then(|()| Ok(Config::from_user(&base_directory, &graph, &self.components)?));
         self.change(config.map_err(Into::into), Vec::new())
     }
 
     /// Checks a graph that has come from the network, and was made from the one of this `revision`.
-    pub fn vet(&self, graph: &Table, revision: u64) -> Result<Config> {
-        let (running, newest) = self.remote.call(|session| (session.config().clone(), session.revision))?;
+    pub fn check_draft(&self, graph: &ConfigTable, revision: u64) -> Result<Config> {
+        let (running, newest) = self.session.call(|session| (session.config().clone(), session.revision))?;
         if revision != newest {
             return Err(UsageError(
                 "someone else has changed the graph meanwhile; revert, and edit again".to_owned(),
             )
             .into());
         }
-        let graph = &config::restore_hidden(graph, &running.given);
-        config::check_untrusted(graph, &running.given, &self.components.engines)?;
-        let config = Config::at(&running.home, graph, &self.components)?;
+        let graph = &config::restore_hidden(graph, &running.original);
+        config::check_untrusted(graph, &running.original, &self.components.engines)?;
+        let config = Config::from_user(&running.base_directory, graph, &self.components)?;
         let own = config.clone();
-        self.remote.call(|session| session.rehearse(own))??;
+        self.session.call(|session| session.rehearse(own))??;
         Ok(config)
     }
 
     /// Runs such a graph in place of that one.
-    pub fn replace(&self, graph: &Table, revision: u64) -> Result<String> {
+    pub fn apply_draft(&self, graph: &ConfigTable, revision: u64) -> Result<String> {
         let _only_one = self.take_turn()?;
-        self.change(Ok(self.vet(graph, revision)?), Vec::new())
+        self.change(Ok(self.check_draft(graph, revision)?), Vec::new())
     }
 
     /// Returns once every actor has changed over. The log is told either way.
     fn change(&self, config: Result<Config>, restarted: Vec<String>) -> Result<String> {
-        let settle =
-            || self.remote.until("every actor to take up the change", |session| !session.graph.is_changing());
+        let settle = || {
+            self.session.until("every actor to take up the change", |session| !session.graph.is_changing())
+        };
         let begin = |config: Config| {
             if let Some(name) = restarted.iter().find(|name| config.actor(name).is_none()) {
                 return Err(UsageError(format!(
@@ -178,28 +180,28 @@ impl Control {
                 .into());
             }
             settle()?;
-            let opened = self.remote.call(|session| session.begin_change(config, restarted))??.wait()?;
-            self.remote.call(|session| session.apply_change(opened))?
+            let opened = self.session.call(|session| session.begin_change(config, restarted))??.wait()?;
+            self.session.call(|session| session.apply_change(opened))?
         };
         let difference = config.and_then(begin).inspect_err(|error| {
             let text = format!("the change is refused, and the graph runs on as it was: {error:#}");
-            let _ = self.remote.call(move |session| session.say(Level::Alarm, &text));
+            let _ = self.session.call(move |session| session.log(Level::Alarm, &text));
         })?;
         settle()?;
-        self.remote.call(move |session| {
+        self.session.call(move |session| {
             let text = format!("the graph has changed {}: {difference}", session.switches.join(" and "));
-            session.say(Level::Info, &text);
+            session.log(Level::Info, &text);
             text
         })
     }
 
     /// Closes the open runs, and opens others if there is a `start`. Returns once the books are written.
-    pub fn order(&self, start: Option<Start>) -> Result<String> {
+    pub fn order(&self, start: Option<StartOptions>) -> Result<String> {
         let order = if start.is_some() { RunRequest::Start } else { RunRequest::Stop };
-        start.as_ref().map_or(Ok(()), Start::check)?;
-        let (closing, numbers) = self.remote.call(move |session| {
+        start.as_ref().map_or(Ok(()), StartOptions::check)?;
+        let (closing, numbers) = self.session.call(move |session| {
             ensure!(!session.run_requests().is_empty(), "a graph that reads files has no run control");
-            let Start { notes, conditions, events } = start.unwrap_or_default();
+            let StartOptions { notes, conditions, events } = start.unwrap_or_default();
             session.books.annotate(notes, conditions);
             let closing: Vec<RunId> = session.runs.keys().copied().collect();
             let numbers = numbers(session, &closing);
@@ -207,21 +209,21 @@ impl Control {
             session.goal = events.map(|events| Goal::new(events, closing.clone()));
             Ok((closing, numbers))
         })??;
-        self.remote.until("the run to close", move |session| {
+        self.session.until("the run to close", move |session| {
             // A source that has not started carries out its order before it takes any data.
             (session.opening().is_some()
                 || session.run_requests().values().all(|run_requests| !run_requests.is_pending()))
                 && closing.iter().all(|run| !session.runs.contains_key(run))
         })?;
         // The source has reported by now, but the session may not have taken its report.
-        self.remote.call(|_| ())?;
+        self.session.call(|_| ())?;
         let ordered_at = Instant::now();
-        self.remote.until("the run to open", move |session| {
+        self.session.until("the run to open", move |session| {
             order == RunRequest::Stop || !session.runs.is_empty() || ordered_at.elapsed() >= NEXT_FRAME
         })?;
-        self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())?;
+        self.session.until("the run's manifest to be written", |session| session.books.is_up_to_date())?;
         let opened = self
-            .remote
+            .session
             .call(|session| self::numbers(session, &Vec::from_iter(session.runs.keys().copied())))?;
         let closed = numbers.iter().map(|run| format!("{run} is closed"));
         let mut phrases: Vec<_> = closed.chain(opened.iter().map(|run| format!("{run} is open"))).collect();
@@ -232,7 +234,7 @@ impl Control {
             RunRequest::Stop if phrases.is_empty() => phrases.push("no run was open".to_owned()),
             RunRequest::Start | RunRequest::Stop => {}
         }
-        let opening = self.remote.call(|session| session.opening())?;
+        let opening = self.session.call(|session| session.opening())?;
         phrases.extend(opening.map(|name| format!("the graph is still waiting for `{name}` to open")));
         Ok(phrases.join(", and "))
     }
@@ -240,8 +242,8 @@ impl Control {
     /// Sets the notes of the open runs and of those after them.
     pub fn amend(&self, notes: String) -> Result<()> {
         check_text(&notes)?;
-        self.remote.call(|session| session.books.amend(notes))?;
-        self.remote.until("the run's manifest to be written", |session| session.books.is_up_to_date())
+        self.session.call(|session| session.books.amend(notes))?;
+        self.session.until("the run's manifest to be written", |session| session.books.is_up_to_date())
     }
 
     /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or
@@ -258,7 +260,7 @@ impl Control {
         let (name, state) = arc.split_once(':').map_or((arc, None), |(name, state)| (name, Some(state)));
         let (config, tap) = {
             let name = name.to_owned();
-            self.remote.call(move |session| (session.config().clone(), session.graph.tap(&name)))?
+            self.session.call(move |session| (session.config().clone(), session.graph.tap(&name)))?
         };
         let Some((actor, tap)) = config.actor(name).zip(tap) else {
             return Err(
@@ -280,7 +282,7 @@ impl Control {
         let mut lines = 0;
         while lines <= rows && start.elapsed() < limit && !has_gone() {
             let Some(batch) = samples.take() else {
-                self.remote.call(|_| ())?;
+                self.session.call(|_| ())?;
                 continue;
             };
             let sample = (self.components.batch_as_csv)(&batch, state);

@@ -3,15 +3,15 @@
 use readout_api::Hosting;
 use readout_runtime::Thread;
 
-use crate::config::{Config, Fault};
+use crate::config::{Config, ConfigError};
 
 /// Where one actor runs.
 #[derive(Clone, Debug)]
-pub struct Seat {
+pub struct Placement {
     /// For each replica.
     pub threads: Vec<Thread>,
     /// The hot thread of its branch, which never runs a user's code. It deals to the replicas.
-    pub home: Thread,
+    pub branch_thread: Thread,
 }
 
 /// The rules are those of "Cores" in docs/graphs.md. Cores are taken from the highest down, since core 0 has
@@ -20,18 +20,18 @@ pub fn place(
     config: &Config,
     allowed: &[usize],
     settled: impl Fn(&str) -> Option<Thread>,
-) -> Result<Vec<Seat>, Fault> {
+) -> Result<Vec<Placement>, ConfigError> {
     let mut free = allowed.to_vec();
     for actor in &config.actors {
         if let Some(core) = actor.cores().iter().find(|core| !allowed.contains(core)) {
             return Err(
-                actor.fault("core", format!("this process may use cores {allowed:?}, and not {core}"))
+                actor.config_error("core", format!("this process may use cores {allowed:?}, and not {core}"))
             );
         }
         let own = settled(&actor.name).and_then(|thread| thread.core());
         free.retain(|core| !actor.cores().contains(core) && own != Some(*core));
     }
-    let mut seats = Vec::<Seat>::new();
+    let mut placements = Vec::<Placement>::new();
     let mut floating = 1..;
     for actor in &config.actors {
         let input = actor.inputs.first().and_then(|input| config.index(&input.from));
@@ -51,7 +51,7 @@ pub fn place(
                     match free.pop_if(|_| is_spare) {
                         Some(core) => Thread::Pinned(core),
                         None if replicas > 1 => Thread::Floating(floating.next().unwrap_or(0)),
-                        None => seats[input].home.clone(),
+                        None => placements[input].branch_thread.clone(),
                     }
                 }
                 (Hosting::Plugin, Some(core), _) => Thread::Plugin(core),
@@ -60,9 +60,12 @@ pub fn place(
         };
         let threads: Vec<_> = (0..replicas).map(&mut thread).collect();
         let input = input.filter(|_| hosting != Hosting::Hot || replicas > 1);
-        seats.push(Seat { home: input.map_or(&threads[0], |input| &seats[input].home).clone(), threads });
+        placements.push(Placement {
+            branch_thread: input.map_or(&threads[0], |input| &placements[input].branch_thread).clone(),
+            threads,
+        });
     }
-    Ok(seats)
+    Ok(placements)
 }
 
 #[cfg(test)]
@@ -71,10 +74,10 @@ mod tests {
 
     use super::*;
     use crate::components::Components;
-    use crate::config::table;
+    use crate::config::config_table;
 
     fn names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
-        let graph = table(json!({ "actors": {
+        let graph = config_table(json!({ "actors": {
             "vtp": { "engine": "vtp-source", "listen": "udp://127.0.0.1:1" },
             "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
             "cut": { "engine": "process", "inputs": ["hits"], "command": ["cut"], "takes": "hits" },
@@ -94,8 +97,13 @@ mod tests {
             fleet: None,
         };
         let config = Config::new(&graph, &components).unwrap();
-        let seats = place(&config, allowed, |name| source.clone().filter(|_| name == "vtp")).unwrap();
-        seats.iter().flat_map(|seat| &seat.threads).map(Thread::name).collect::<Vec<_>>().join(" ")
+        let placements = place(&config, allowed, |name| source.clone().filter(|_| name == "vtp")).unwrap();
+        placements
+            .iter()
+            .flat_map(|placement| &placement.threads)
+            .map(Thread::name)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     #[test]

@@ -9,5 +9,5 @@ mod recovery;
 
 pub use bookkeeper::Bookkeeper;
 pub use completeness::Completeness;
-pub use listing::Listing;
-pub use manifest::{Conditions, Manifest, State, read_journal, survey};
+pub use listing::RunListing;
+pub use manifest::{Manifest, RunConditions, RunState, read_journal, scan_file};

@@ -30,9 +30,9 @@ use self::cast::{Cast, Stage};
 pub use self::change::StoppedOpening;
 pub use self::goal::Goal;
 use self::group_results::GroupResults;
-pub use self::outcome::{Outcome, Summary};
+pub use self::outcome::{SessionResult, SummaryFile};
 use self::progress::Progress;
-pub use self::remote::Remote;
+pub use self::remote::SessionHandle;
 pub use self::signals::stop_on_signals;
 use crate::alarms::Alarms;
 use crate::config::{Actor, Config, Waiting};
@@ -46,11 +46,11 @@ const NOTICES_PER_TURN: usize = 4096;
 
 /// What makes a session the replay of a run.
 #[derive(Default)]
-pub struct Replaying {
+pub struct ReplayOptions {
     /// The run's directory.
-    pub of: Option<PathBuf>,
+    pub run_directory: Option<PathBuf>,
     /// What each actor missed of it.
-    pub scripts: BTreeMap<String, Vec<Missed>>,
+    pub misses: BTreeMap<String, Vec<Missed>>,
 }
 
 /// A run that some station still has.
@@ -71,7 +71,7 @@ pub struct Session {
     /// Where the last change took effect, source by source.
     pub switches: Vec<String>,
     /// Whether the source of a replay is waiting for the next change.
-    pub is_held: bool,
+    pub is_awaiting_change: bool,
     /// How many times the graph has been changed.
     pub revision: u64,
     pub alarms: Alarms,
@@ -94,13 +94,13 @@ pub struct Session {
 
 impl Session {
     /// Opens every actor, and only then starts them.
-    pub fn start(config: Config, stop: &Stop, replaying: Replaying) -> Result<Self> {
+    pub fn start(config: Config, stop: &Stop, replaying: ReplayOptions) -> Result<Self> {
         let mut session = Self::open(config, stop, replaying)?;
         session.await_start().map(|()| session)
     }
 
     /// Begins to open every actor. [`await_start`](Self::await_start) must follow.
-    pub fn open(config: Config, stop: &Stop, replaying: Replaying) -> Result<Self> {
+    pub fn open(config: Config, stop: &Stop, replaying: ReplayOptions) -> Result<Self> {
         if config.is_live() {
             log::never_wait();
         }
@@ -110,7 +110,7 @@ impl Session {
             monitors: Monitors::default(),
             store: Arc::new(Store::new(config.runs.directory.clone())),
             run_requests: live.map(|source| (source.name.clone(), RunRequests::default())).collect(),
-            scripts: replaying.scripts,
+            scripts: replaying.misses,
             written: Default::default(),
             outputs: Default::default(),
             stop: stop.clone(),
@@ -121,10 +121,15 @@ impl Session {
         };
         let mut session = Self {
             graph: Graph::new(waiting, stop),
-            books: Bookkeeper::start(Arc::clone(&stage.store), stage.notices.clone(), &config, replaying.of)?,
+            books: Bookkeeper::start(
+                Arc::clone(&stage.store),
+                stage.notices.clone(),
+                &config,
+                replaying.run_directory,
+            )?,
             runs: BTreeMap::new(),
             switches: Vec::new(),
-            is_held: false,
+            is_awaiting_change: false,
             revision: 0,
             alarms: Alarms::default(),
             goal: None,
@@ -159,6 +164,11 @@ impl Session {
         &self.stage.run_requests
     }
 
+    /// Whether the graph has been asked to stop.
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stage.stop.is_requested()
+    }
+
     pub fn monitors(&self) -> Monitors {
         self.stage.monitors.clone()
     }
@@ -170,8 +180,8 @@ impl Session {
         self.run_requests().values().for_each(|run_requests| run_requests.submit(order));
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote(self.errands.0.clone())
+    pub fn handle(&self) -> SessionHandle {
+        SessionHandle(self.errands.0.clone())
     }
 
     pub fn totals(&self) -> Totals {
@@ -179,7 +189,7 @@ impl Session {
     }
 
     /// Waits for the graph to finish, and calls `tick` about a hundred times a second meanwhile.
-    pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> Outcome {
+    pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> SessionResult {
         let mut group_results = self.group_results.take();
         self.tell_notices();
         while !self.graph.is_done() {
@@ -209,7 +219,7 @@ impl Session {
             log::at_level(notice.level, format_args!("{}: {}", notice.actor, notice.text));
         }
         group_results.into_iter().for_each(GroupResults::finish);
-        Outcome {
+        SessionResult {
             totals,
             failed,
             is_replay: false,
@@ -255,15 +265,15 @@ impl Session {
                 self.pipe_closed = true;
             }
             Report::Failed(actor, error, then) => self.tell_failure(actor, error, *then),
-            Report::Restarted(actor) => self.say(Level::Info, &format!("{actor}: is running again")),
-            Report::AwaitingChange(_) => self.is_held = true,
+            Report::Restarted(actor) => self.log(Level::Info, &format!("{actor}: is running again")),
+            Report::AwaitingChange(_) => self.is_awaiting_change = true,
             Report::Switched(source, place) => self.switches.push(match place {
                 Some((run, time_ns)) => format!("at frame {} of {source}", time_ns / i64::from(run.frame_ns)),
                 None => format!("between runs of {source}"),
             }),
             Report::Missed(actor, run, Missed { input: Some(_), .. }) if self.config().is_live() => {
                 if self.runs.get_mut(run).is_some_and(|open| open.behind.insert(Arc::clone(actor))) {
-                    self.say(
+                    self.log(
                         Level::Warning,
                         &format!("{actor}: is not keeping up, and has missed some data"),
                     );
@@ -300,20 +310,20 @@ impl Session {
             OnFailure::Bypass => (Level::Alarm, "; it is bypassed"),
             OnFailure::Shed => (level, "; its branch sheds"),
         };
-        self.say(level, &format!("{name}: {error}{sequel}"));
+        self.log(level, &format!("{name}: {error}{sequel}"));
     }
 
     fn tell_notices(&mut self) {
         for _ in 0..NOTICES_PER_TURN {
             let Some(notice) = self.stage.notices.take() else { return };
             if !notice.text.is_empty() {
-                self.say(notice.level, &format!("{}: {}", notice.actor, notice.text));
+                self.log(notice.level, &format!("{}: {}", notice.actor, notice.text));
             }
             self.books.notice(notice);
         }
     }
 
-    pub fn say(&mut self, level: Level, text: &str) {
+    pub fn log(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
         self.alarms.raise(level, &without_credentials(text));
         if !self.is_quiet || level == Level::Error {

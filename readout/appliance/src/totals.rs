@@ -125,7 +125,7 @@ impl Totals {
     }
 
     /// One of that actor's counters.
-    pub fn lead(&self, name: CounterName<'_>) -> u64 {
+    pub fn of_main_actor(&self, name: CounterName<'_>) -> u64 {
         self.leading().and_then(|(_, counts)| value(counts, name)).unwrap_or(0)
     }
 
@@ -228,8 +228,8 @@ impl Totals {
             write!(
                 f,
                 "\nhits     {} decoded, {} dropped",
-                self.lead(counters::HITS_DECODED),
-                self.lead(counters::HITS_DROPPED)
+                self.of_main_actor(counters::HITS_DECODED),
+                self.of_main_actor(counters::HITS_DROPPED)
             )?;
         }
         for group in &SUMMED[1..] {

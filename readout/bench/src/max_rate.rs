@@ -53,7 +53,7 @@ pub fn measure(setup: &Setup, paths: &[ReceivePath], time: Duration, ceiling: u3
             let rate = |count: u64| (count as f64 / load.time().as_secs_f64()).round();
             trials.push(TrialResult {
                 hits_per_frame: load.hits,
-                hits_per_second: rate(trial.totals.lead(counters::HITS_DECODED)),
+                hits_per_second: rate(trial.totals.of_main_actor(counters::HITS_DECODED)),
                 bits_per_second: rate(8 * trial.totals.family(counters::BYTES).values().sum::<u64>()),
                 shortfall,
             });

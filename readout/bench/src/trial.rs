@@ -8,8 +8,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use hw_sim::Workload;
 use readout_api::counters;
-use readout_appliance::config::{Config, table};
-use readout_appliance::session::{Replaying, Session};
+use readout_appliance::config::{Config, config_table};
+use readout_appliance::session::{ReplayOptions, Session};
 use readout_appliance::totals::Totals;
 use readout_net::Backend;
 use readout_runtime::{Completion, Stop};
@@ -118,7 +118,7 @@ impl Trial {
         };
         let checks = [
             (totals.sum(counters::FRAMES_COMPLETE) == load.frames as u64, Shortfall::FramesLost),
-            (totals.lead(counters::HITS_DROPPED) == 0, Shortfall::HitsDropped),
+            (totals.of_main_actor(counters::HITS_DROPPED) == 0, Shortfall::HitsDropped),
             ((sent.frames_per_second * FRAME.as_secs_f64() - 1.0).abs() < TOLERANCE, Shortfall::SenderSlow),
             (load.timed().rev().take(load.frames / 10).any(is_prompt), Shortfall::FellBehind),
         ];
@@ -171,8 +171,8 @@ fn start(setup: &Setup, source: Value, load: Load, stop: &Stop) -> Result<Sessio
     ];
     actors.iter_mut().zip(setup.cores).for_each(|(actor, core)| actor["core"] = core.into());
     let actors = Value::from_iter(ACTORS.into_iter().zip(actors));
-    let graph = table(json!({ "waiting": setup.spins.then_some("spin"), "actors": actors }));
-    let mut session = Session::start(Config::new(&graph, setup.components)?, stop, Replaying::default())?;
+    let graph = config_table(json!({ "waiting": setup.spins.then_some("spin"), "actors": actors }));
+    let mut session = Session::start(Config::new(&graph, setup.components)?, stop, ReplayOptions::default())?;
     session.is_quiet = true;
     Ok(session)
 }

@@ -10,11 +10,11 @@ use readout_api::counters;
 use readout_api::{EngineKind, Settings, nearest};
 use readout_appliance::components::Components;
 use readout_appliance::config;
-use readout_appliance::config::{Actor, Config, Edit, Table, table};
+use readout_appliance::config::{Actor, Config, ConfigTable, Edit, config_table};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::outputs::Report;
+use readout_appliance::output_files::ResultFile;
 use readout_appliance::runs::Manifest;
-use readout_appliance::session::{Replaying, Session, stop_on_signals};
+use readout_appliance::session::{ReplayOptions, Session, stop_on_signals};
 use readout_appliance::totals::Totals;
 use readout_console::log;
 use readout_files::output;
@@ -46,17 +46,17 @@ pub struct Analysis {
     pub components: Components,
     /// The worst exit status of the passes so far.
     pub exit: Exit,
-    plot: Option<Report>,
+    plot: Option<ResultFile>,
     stop: Stop,
     has_warned_of_masks: bool,
 }
 
 impl Analysis {
     pub fn new(AnalysisFlags { config, set, plot }: AnalysisFlags, components: &Components) -> Result<Self> {
-        let Config { mut given, home, .. } = config::load(&config, components)?;
-        set.iter().try_for_each(|edit| edit.apply(&mut given))?;
-        let config = Config::at(&home, &given, components).map_err(UsageError::from)?;
-        let [plot] = Report::prepare([(plot.as_deref(), output::FileKind::PICTURE)], None)?;
+        let Config { mut original, base_directory, .. } = config::load(&config, components)?;
+        set.iter().try_for_each(|edit| edit.apply(&mut original))?;
+        let config = Config::from_user(&base_directory, &original, components).map_err(UsageError::from)?;
+        let [plot] = ResultFile::prepare([(plot.as_deref(), output::FileKind::PICTURE)], None)?;
         let mut components = components.clone();
         components.engines.push(EngineKind::of::<EventCallback>());
         Ok(Self {
@@ -80,7 +80,7 @@ impl Analysis {
                 .map(|actor| actor.name.clone())
         };
         chosen
-            .or_else(|| self.config.giver_of(state))
+            .or_else(|| self.config.input_for_state(state))
             .or_else(finder)
             .ok_or_else(|| UsageError("the graph finds no events".to_owned()))
     }
@@ -95,7 +95,7 @@ impl Analysis {
 
     /// Returns the settings of the actors in `inputs` and of every actor upstream of them. The source is
     /// replaced by one that reads `files`, which are data files or runs' directories.
-    pub fn upstream(&self, inputs: &[String], files: &[PathBuf]) -> Result<Table> {
+    pub fn upstream(&self, inputs: &[String], files: &[PathBuf]) -> Result<ConfigTable> {
         let mut wanted =
             inputs.iter().map(|input| Ok(&*self.actor(input)?.name)).collect::<Result<Vec<_>>>()?;
         let mut actors = Vec::new();
@@ -127,14 +127,14 @@ impl Analysis {
     }
 
     /// Runs a graph of `actors` to its end. `prepare` may edit the checked graph before it starts.
-    pub fn run(&mut self, actors: Table, prepare: impl FnOnce(&mut Config)) -> Result<Totals> {
-        let mut config =
-            Config::new(&table(json!({ "actors": actors })), &self.components).map_err(UsageError::from)?;
+    pub fn run(&mut self, actors: ConfigTable, prepare: impl FnOnce(&mut Config)) -> Result<Totals> {
+        let mut config = Config::new(&config_table(json!({ "actors": actors })), &self.components)
+            .map_err(UsageError::from)?;
         prepare(&mut config);
-        let outcome = Session::start(config, &self.stop, Replaying::default())?.finish(|_| {});
+        let outcome = Session::start(config, &self.stop, ReplayOptions::default())?.finish(|_| {});
         let exit = outcome.conclude(true);
         let [masked, decoded] =
-            [counters::HITS_MASKED, counters::HITS_DECODED].map(|name| outcome.totals.lead(name));
+            [counters::HITS_MASKED, counters::HITS_DECODED].map(|name| outcome.totals.of_main_actor(name));
         if masked > decoded / 100 && !std::mem::replace(&mut self.has_warned_of_masks, true) {
             log::warn!("{masked} of {decoded} hits are masked, or in no channel of the map");
         }
@@ -144,7 +144,12 @@ impl Analysis {
     }
 
     /// Runs a graph of `actors`, passes each event of `input` to `collector`, and returns the collector.
-    pub fn collect<C: EventCollector>(&mut self, mut actors: Table, input: &str, collector: C) -> Result<C> {
+    pub fn collect<C: EventCollector>(
+        &mut self,
+        mut actors: ConfigTable,
+        input: &str,
+        collector: C,
+    ) -> Result<C> {
         const NAME: &str = "--events";
         let collector = Arc::new(Mutex::new(collector));
         actors.insert(NAME.to_owned(), json!({ "engine": EventCallback::ENGINE, "inputs": input }));
@@ -175,7 +180,7 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
 }
 
 /// The settings of a source that reads `files` in place of the graph's source, `live`.
-fn replacement_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
+fn replacement_source(live: &Actor, files: &[PathBuf]) -> Result<ConfigTable> {
     let mut source = file_source(files)?;
     source.extend(frame_corrections(live));
     // A run's directory needs neither setting: its manifest gives `frame_ns`, and the recorder has already
@@ -183,7 +188,7 @@ fn replacement_source(live: &Actor, files: &[PathBuf]) -> Result<Table> {
     if let Some(framing) = &live.plan.framing
         && !files.iter().any(|path| path.is_dir())
     {
-        source.extend(table(json!({ "frame_ns": framing.frame_ns, "hit_order": framing.hit_order })));
+        source.extend(config_table(json!({ "frame_ns": framing.frame_ns, "hit_order": framing.hit_order })));
     }
     Ok(source)
 }

@@ -34,7 +34,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::{config, outputs};
+use readout_appliance::{config, output_files};
 use readout_console::log;
 
 #[derive(Subcommand)]
@@ -110,7 +110,7 @@ impl Command {
             Self::Bench(bench) => bench.run(components),
             Self::Check { config: path } => {
                 let config = config::load(&path, components)?;
-                outputs::check_graph(&config)
+                output_files::check_graph(&config)
                     .map_err(|fault| UsageError(format!("{}: {fault}", path.display())))?;
                 let names: Vec<_> = config.names().collect();
                 log::info!("{} is valid: {}", path.display(), names.join(", "));

@@ -5,14 +5,14 @@ mod table_output;
 
 use std::time::Duration;
 
-use readout_appliance::config::Fault;
+use readout_appliance::config::ConfigError;
 use readout_appliance::exit::UsageError;
 
 pub use self::source::SourceFlags;
 pub use self::table_output::TableFlags;
 
 /// Converts a fault in a graph that was built from flags into an error that names the flag.
-pub fn fault_as_flag_error(fault: Fault) -> UsageError {
+pub fn fault_as_flag_error(fault: ConfigError) -> UsageError {
     let flag = match fault.path.last().map_or("", String::as_str) {
         "listen" | "files" => "the source".to_owned(),
         "path" => "the output file".to_owned(),

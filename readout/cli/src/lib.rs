@@ -99,7 +99,9 @@ fn check_user_engines(engines: &[EngineKind], user_count: usize) -> anyhow::Resu
             "two engines are named `{name}`"
         );
         let schema = schema().to_value();
-        if let Some(key) = config::Common::KEYS.iter().find(|key| schema["properties"].get(key).is_some()) {
+        if let Some(key) =
+            config::CommonSettings::KEYS.iter().find(|key| schema["properties"].get(key).is_some())
+        {
             anyhow::bail!("`{name}` cannot have a setting called `{key}`, which every actor has");
         }
     }

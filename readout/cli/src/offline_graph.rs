@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use readout_api::framing::{LinkList, TimeFrom};
-use readout_appliance::config::{Actor, Table, table};
+use readout_appliance::config::{Actor, ConfigTable, config_table};
 use serde::Serialize;
 use serde_json::json;
 
 /// The settings of a `file-source` that reads `files`: one path, or a list of paths.
-pub fn file_source(files: impl Serialize) -> Result<Table> {
-    Ok(table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? })))
+pub fn file_source(files: impl Serialize) -> Result<ConfigTable> {
+    Ok(config_table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? })))
 }
 
 /// An actor's settings without `core`, which names a core of the host that took the data.
-pub fn unpinned_settings(actor: &Actor) -> Table {
-    let mut settings = table(actor.to_value());
+pub fn unpinned_settings(actor: &Actor) -> ConfigTable {
+    let mut settings = config_table(actor.to_value());
     settings.shift_remove("core");
     settings
 }
@@ -21,9 +21,9 @@ pub fn unpinned_settings(actor: &Actor) -> Table {
 /// The settings of a source that correct its frame numbers: `links` if it has offsets, and `time_from` if it
 /// is `number`. The source's other settings are left out, since they may describe a different crate from the
 /// one that the files came from.
-pub fn frame_corrections(source: &Actor) -> Table {
-    let Some(framing) = &source.plan.framing else { return Table::new() };
+pub fn frame_corrections(source: &Actor) -> ConfigTable {
+    let Some(framing) = &source.plan.framing else { return ConfigTable::new() };
     let links = framing.links.clone().filter(LinkList::has_offsets);
     let time_from = (framing.time_from == TimeFrom::Number).then_some(TimeFrom::Number);
-    table(json!({ "links": links, "time_from": time_from }))
+    config_table(json!({ "links": links, "time_from": time_from }))
 }

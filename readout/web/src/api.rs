@@ -11,10 +11,10 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use readout_api::{Monitor, Monitors, SharedMonitor, nearest};
 use readout_appliance::config;
-use readout_appliance::config::{Common, Config, Fault, Table};
-use readout_appliance::control::{Control, Start};
+use readout_appliance::config::{CommonSettings, Config, ConfigError, ConfigTable};
+use readout_appliance::control::{Control, StartOptions};
 use readout_appliance::exit::UsageError;
-use readout_appliance::runs::{Listing, Manifest};
+use readout_appliance::runs::{Manifest, RunListing};
 use readout_console::credentials::{remove_credentials, without_credentials};
 use readout_store::Store;
 use serde::Deserialize;
@@ -34,15 +34,15 @@ struct App {
 
 pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
     Router::new()
-        .route("/api/status", look(|app| Ok(app.control.remote.status()?.to_json())))
+        .route("/api/status", look(|app| Ok(app.control.session.status()?.to_json())))
         .route("/api/fleet", look(fleet))
         .route("/api/run/start", change(start))
-        .route("/api/run/stop", change(|app, _: Table| app.control.order(None).map(done)))
+        .route("/api/run/stop", change(|app, _: ConfigTable| app.control.order(None).map(done)))
         .route("/page/state", look(state))
         .route(
             "/page/seen",
             change(|app, ids: Vec<u64>| {
-                app.control.remote.call(move |session| session.alarms.dismiss(&ids)).map(Value::from)
+                app.control.session.call(move |session| session.alarms.dismiss(&ids)).map(Value::from)
             }),
         )
         .route("/page/notes", change(|app, notes| app.control.amend(notes).map(Value::from)))
@@ -51,11 +51,13 @@ pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
         .route("/page/graph", look(graph))
         .route(
             "/page/graph/check",
-            change(|app, Draft { graph, revision }| app.control.vet(&graph, revision).map(|_| Value::Null)),
+            change(|app, Draft { graph, revision }| {
+                app.control.check_draft(&graph, revision).map(|_| Value::Null)
+            }),
         )
         .route(
             "/page/graph/apply",
-            change(|app, Draft { graph, revision }| app.control.replace(&graph, revision).map(done)),
+            change(|app, Draft { graph, revision }| app.control.apply_draft(&graph, revision).map(done)),
         )
         .route("/page/graph/toml", change(|app, Draft { graph, .. }| to_toml(app, &graph)))
         .route("/page/monitor/{actor}", monitor())
@@ -74,7 +76,7 @@ async fn answer(threads: Threads, work: impl FnOnce() -> Result<Value> + Send + 
     match threads.run(work).await {
         Ok(value) => Json(value).into_response(),
         Err(error) => {
-            let is_theirs = error.is::<UsageError>() || error.is::<Fault>();
+            let is_theirs = error.is::<UsageError>() || error.is::<ConfigError>();
             let status = if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT };
             (status, without_credentials(&format!("{error:#}\n"))).into_response()
         }
@@ -101,32 +103,34 @@ fn done(message: String) -> Value {
     json!({ "message": message })
 }
 
-fn start(app: &App, request: Table) -> Result<Value> {
-    if let Some(key) = request.keys().find(|key| !Start::KEYS.contains(&key.as_str())) {
-        return Err(
-            UsageError(format!("unknown key `{key}`{}", nearest(key, Start::KEYS.into_iter()))).into()
-        );
+fn start(app: &App, request: ConfigTable) -> Result<Value> {
+    if let Some(key) = request.keys().find(|key| !StartOptions::KEYS.contains(&key.as_str())) {
+        return Err(UsageError(format!(
+            "unknown key `{key}`{}",
+            nearest(key, StartOptions::KEYS.into_iter())
+        ))
+        .into());
     }
     let start = serde_json::from_value(request.into()).map_err(|error| UsageError(error.to_string()))?;
     app.control.order(Some(start)).map(done)
 }
 
 fn state(app: &App) -> Result<Value> {
-    let status = app.control.remote.status()?;
+    let status = app.control.session.status()?;
     Ok(json!({ "status": status.to_json(), "alarms": status.alarms, "revision": status.revision }))
 }
 
 fn fleet(app: &App) -> Result<Value> {
-    let servers = app.control.remote.call(|session| session.config().servers())?;
+    let servers = app.control.session.call(|session| session.config().servers())?;
     let servers = servers.ok_or_else(|| anyhow!("this graph is in no fleet"))?;
     app.control.components.fleet_client()?.status(&servers)
 }
 
 fn runs(app: &App) -> Result<Value> {
-    let directory = app.control.remote.call(|session| session.config().runs.directory.clone())?;
+    let directory = app.control.session.call(|session| session.config().runs.directory.clone())?;
     let runs = if directory.exists() { Store::new(directory).list()? } else { Vec::new() };
     let listing = |(number, path): (u64, std::path::PathBuf)| match Manifest::read(&path)
-        .and_then(|manifest| Listing::new(manifest, &path))
+        .and_then(|manifest| RunListing::new(manifest, &path))
     {
         Ok(listing) => json!(listing),
         Err(error) => json!({ "run": number, "state": "unreadable", "notes": format!("{error:#}") }),
@@ -142,13 +146,13 @@ fn engines(app: &App) -> Result<Value> {
             json!({ "takes": takes, "gives": kind.gives.map(|data| data.name), "schema": (kind.schema)() }),
         )
     });
-    Ok(json!({ "engines": Value::from_iter(engines), "common": schemars::schema_for!(Common) }))
+    Ok(json!({ "engines": Value::from_iter(engines), "common": schemars::schema_for!(CommonSettings) }))
 }
 
 /// The graph as it was given, less what may be secret, and what follows from it.
 fn graph(app: &App) -> Result<Value> {
-    let (Config { given, actors, .. }, revision) =
-        app.control.remote.call(|session| (session.config().clone(), session.revision))?;
+    let (Config { original, actors, .. }, revision) =
+        app.control.session.call(|session| (session.config().clone(), session.revision))?;
     let maps = actors.iter().filter_map(|actor| Some((&actor.sources[0], actor.plan.detector.as_ref()?)));
     let maps = maps.map(|(source, map)| json!({ "source": source, "channels": map.channels() }));
     let known = actors.iter().map(|actor| {
@@ -159,7 +163,7 @@ fn graph(app: &App) -> Result<Value> {
         (&actor.name, json!({ "takes": takes, "gives": gives, "states": states, "sources": actor.sources }))
     });
     Ok(json!({
-        "graph": config::hide_secrets(&given),
+        "graph": config::hide_secrets(&original),
         "revision": revision,
         "actors": Value::from_iter(known),
         "maps": Value::from_iter(maps),
@@ -169,14 +173,14 @@ fn graph(app: &App) -> Result<Value> {
 /// An edited graph, and the revision that it was made from.
 #[derive(Deserialize)]
 struct Draft {
-    graph: Table,
+    graph: ConfigTable,
     revision: u64,
 }
 
 /// The file of a draft. It has the running graph's `params`, since this request needs the right to change
 /// them.
-fn to_toml(app: &App, draft: &Table) -> Result<Value> {
-    let running = app.control.remote.call(|session| session.config().given.clone())?;
+fn to_toml(app: &App, draft: &ConfigTable) -> Result<Value> {
+    let running = app.control.session.call(|session| session.config().original.clone())?;
     let whole = Value::from(config::restore_hidden(draft, &running));
     let mut graph = whole.clone();
     remove_credentials(&mut graph);

@@ -10,7 +10,7 @@ use super::connections::Threads;
 
 pub fn routes(session: &Session) -> Router {
     let heartbeats = session.graph.heartbeats();
-    let remote = session.remote();
+    let remote = session.handle();
     let threads = Threads::default();
     let is_ready = async move || {
         let troubles = threads.run(move || Ok(remote.status()?.reasons_not_ready())).await;

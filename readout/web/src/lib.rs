@@ -38,7 +38,7 @@ impl Server {
         let advice = self.guard.advice();
         let routes = assets::routes().merge(api::routes(Arc::clone(control), session.monitors()));
         let routes = routes.merge(health::routes(session));
-        let routes = routes.merge(metrics::routes(session.remote()));
+        let routes = routes.merge(metrics::routes(session.handle()));
         let routes = routes.layer(axum::middleware::from_fn_with_state(Arc::new(self.guard), guard::check));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()

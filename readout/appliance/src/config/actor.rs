@@ -13,13 +13,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Fault, Table, table};
+use super::{ConfigError, ConfigTable, config_table};
 
 const DEADLINE_MS: u32 = 5000;
 
 /// The keys that an actor may have beside its engine's.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Common {
+#[schemars(rename = "Common")]
+pub struct CommonSettings {
     /// The engine that it runs.
     engine: String,
     /// The actors whose output it takes. `NAME:STATE` takes only the events in that state.
@@ -42,7 +43,7 @@ pub struct Common {
     event_series: Option<u64>,
 }
 
-impl Common {
+impl CommonSettings {
     pub const KEYS: [&str; 8] = [
         "engine",
         "inputs",
@@ -85,7 +86,7 @@ pub struct Actor {
     pub kind: EngineKind,
     pub plan: Plan,
     pub inputs: Vec<Input>,
-    common: Common,
+    common: CommonSettings,
     /// The sources that feed it. What it gives belongs to the runs of the first.
     pub sources: Vec<String>,
     /// Whether any of them is live.
@@ -104,35 +105,40 @@ pub struct Actor {
 
 impl Actor {
     /// What follows from its inputs is filled in when the graph is connected.
-    pub(super) fn new(name: &str, value: &Value, home: &Path, engines: &[EngineKind]) -> Result<Self, Fault> {
+    pub(super) fn new(
+        name: &str,
+        value: &Value,
+        base_directory: &Path,
+        engines: &[EngineKind],
+    ) -> Result<Self, ConfigError> {
         let path = ["actors", name];
         if !is_name(name) {
-            return Err(Fault::new(&path, "an actor's name is up to 64 letters, digits, `-` and `_`"));
+            return Err(ConfigError::new(&path, "an actor's name is up to 64 letters, digits, `-` and `_`"));
         }
         let values = value
             .as_object()
-            .ok_or_else(|| Fault::new(&path, format!("expected a table, [actors.{name}]")))?;
-        let (common, mut own): (Table, Table) =
-            values.clone().into_iter().partition(|(key, _)| Common::KEYS.contains(&&**key));
+            .ok_or_else(|| ConfigError::new(&path, format!("expected a table, [actors.{name}]")))?;
+        let (common, mut own): (ConfigTable, ConfigTable) =
+            values.clone().into_iter().partition(|(key, _)| CommonSettings::KEYS.contains(&&**key));
         if !common.contains_key("engine") {
             let meant = nearest("engine", own.keys().map(String::as_str)).0;
             let why = meant.map_or("`engine` is missing".to_owned(), |key| {
                 format!("`engine` is missing; is `{key}` meant for it?")
             });
-            return Err(Fault::new(&["actors", name, meant.unwrap_or("")], why));
+            return Err(ConfigError::new(&["actors", name, meant.unwrap_or("")], why));
         }
-        let common: Common = SettingError::read(&common, &[]).map_err(Fault::within(&path))?;
+        let common: CommonSettings = SettingError::read(&common, &[]).map_err(ConfigError::within(&path))?;
         let engine = &common.engine;
         let kind = *engines.iter().find(|kind| kind.name == engine).ok_or_else(|| {
             let meant = nearest(engine, engines.iter().map(|kind| kind.name));
-            Fault::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
+            ConfigError::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
         })?;
-        kind.resolve_paths(&mut own, home);
+        kind.resolve_paths(&mut own, base_directory);
         let input = |text: &String| match text.split_once(':') {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
         };
-        let plan = (kind.plan)(&own, &Common::KEYS, engines).map_err(Fault::within(&path))?;
+        let plan = (kind.plan)(&own, &CommonSettings::KEYS, engines).map_err(ConfigError::within(&path))?;
         let actor = Self {
             name: name.to_owned(),
             kind,
@@ -150,42 +156,45 @@ impl Actor {
         actor.check().map(|()| actor)
     }
 
-    fn check(&self) -> Result<(), Fault> {
+    fn check(&self) -> Result<(), ConfigError> {
         let Plan { takes, gives, split, hosting, .. } = &self.plan;
         let engine = self.kind.name;
         let cores = self.cores().len();
         let replicas = self.replicas();
         if let (SplitPoints::Never(why), 2..) = (split, replicas) {
-            return Err(self.fault("replicas", format!("`{engine}` can have no replicas: {why}")));
+            return Err(self.config_error("replicas", format!("`{engine}` can have no replicas: {why}")));
         }
         if cores != 0 && cores != replicas {
-            return Err(self.fault("core", format!("names {cores} cores, and `replicas` is {replicas}")));
+            return Err(
+                self.config_error("core", format!("names {cores} cores, and `replicas` is {replicas}"))
+            );
         }
-        if self.common.deadline_ms.is_some() && !self.is_users() {
-            return Err(self.fault("deadline_ms", "only a user's engine has a deadline"));
+        if self.common.deadline_ms.is_some() && !self.is_user_engine() {
+            return Err(self.config_error("deadline_ms", "only a user's engine has a deadline"));
         }
         if self.common.event_series.is_some() && !self.makes_events() {
-            return Err(self.fault("event_series", format!("`{engine}` makes no events of its own")));
+            return Err(self.config_error("event_series", format!("`{engine}` makes no events of its own")));
         }
         match self.common.on_failure {
             Some(_) if self.is_source() || *hosting == Hosting::Writer => {
-                Err(self.fault("on_failure", format!("`{engine}` deals with its own failures")))
+                Err(self.config_error("on_failure", format!("`{engine}` deals with its own failures")))
             }
             Some(Remedy::Bypass)
                 if takes.len() > 1 || gives.is_none_or(|gives| gives.name != takes[0].name) =>
             {
-                Err(self.fault("on_failure", "only an engine that gives what it takes can be bypassed"))
+                Err(self
+                    .config_error("on_failure", "only an engine that gives what it takes can be bypassed"))
             }
             _ => Ok(()),
         }
     }
 
-    pub fn fault(&self, key: &str, why: impl ToString) -> Fault {
-        Fault::new(&["actors", &self.name, key], why)
+    pub fn config_error(&self, key: &str, why: impl ToString) -> ConfigError {
+        ConfigError::new(&["actors", &self.name, key], why)
     }
 
     pub fn to_value(&self) -> Value {
-        let mut values = table(json!(self.common));
+        let mut values = config_table(json!(self.common));
         values.extend(self.plan.values.clone());
         // A replay has only part of the graph, and none of its earlier versions, to work this out from.
         if let Some(numbering) = self.numbering.as_ref().filter(|numbering| numbering.first > 0) {
@@ -203,7 +212,7 @@ impl Actor {
     }
 
     /// Whether its engine is a user's code.
-    pub fn is_users(&self) -> bool {
+    pub fn is_user_engine(&self) -> bool {
         matches!(self.plan.hosting, Hosting::Plugin | Hosting::Program)
     }
 

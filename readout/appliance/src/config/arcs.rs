@@ -7,12 +7,12 @@ use readout_data::detector::Detector;
 use readout_data::{EVENTS, State};
 use readout_runtime::{DataType, Input};
 
-use super::{Actor, Fault};
+use super::{Actor, ConfigError};
 
 const MAX_INPUTS: usize = 64;
 
 /// Checks the arcs, and puts each actor after its inputs.
-pub fn connect(mut waiting: Vec<Actor>) -> Result<Vec<Actor>, Fault> {
+pub fn connect(mut waiting: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
     waiting.iter().try_for_each(|actor| check_inputs(actor, &waiting))?;
     let mut placed: Vec<Actor> = Vec::new();
     let is_fed =
@@ -31,7 +31,9 @@ pub fn connect(mut waiting: Vec<Actor>) -> Result<Vec<Actor>, Fault> {
     }
     let names: Vec<_> = waiting.iter().map(|actor| format!("`{}`", actor.name)).collect();
     match waiting.first() {
-        Some(first) => Err(first.fault("inputs", format!("a cycle runs through {}", names.join(", ")))),
+        Some(first) => {
+            Err(first.config_error("inputs", format!("a cycle runs through {}", names.join(", "))))
+        }
         None => Ok(placed),
     }
 }
@@ -40,11 +42,11 @@ fn find<'a>(actors: &'a [Actor], input: &Input) -> Option<&'a Actor> {
     actors.iter().find(|actor| actor.name == *input.from)
 }
 
-fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), Fault> {
+fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
     let name = &actor.name;
     let engine = actor.kind.name;
     let inputs = &actor.inputs;
-    let fault = |why: String| Err(actor.fault("inputs", why));
+    let fault = |why: String| Err(actor.config_error("inputs", why));
     let ports: Vec<DataType> = match (&actor.plan.takes[..], inputs.len()) {
         ([], 0) => return Ok(()),
         ([], _) => return fault(format!("`{engine}` is a source, and takes no input")),
@@ -75,7 +77,7 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), Fault> {
 }
 
 /// Finds the actor's sources and states.
-fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
+fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), ConfigError> {
     let mut sources = Vec::from_iter(actor.is_source().then(|| actor.name.clone()));
     let mut states = Vec::new();
     for (input, from) in actor.inputs.iter().filter_map(|input| Some((input, find(placed, input)?))) {
@@ -89,9 +91,10 @@ fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
                 }
                 Some(_) => format!("it gives {:?}", from.states),
             };
-            return Err(
-                actor.fault("inputs", format!("`{}` gives nothing in the state `{state}`: {why}", from.name))
-            );
+            return Err(actor.config_error(
+                "inputs",
+                format!("`{}` gives nothing in the state `{state}`: {why}", from.name),
+            ));
         }
         unite(&mut sources, &from.sources);
         unite(&mut states, &from.states);
@@ -106,29 +109,28 @@ fn learn(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
         .filter_map(|source| source.plan.framing.as_ref()?.frame_ns)
         .collect();
     if frames_ns.windows(2).any(|pair| pair[0] != pair[1]) {
-        return Err(
-            actor.fault("inputs", format!("the sources {} differ in `frame_ns`", sources.join(" and ")))
-        );
+        return Err(actor
+            .config_error("inputs", format!("the sources {} differ in `frame_ns`", sources.join(" and "))));
     }
     (actor.sources, actor.states) = (sources, states);
     Ok(())
 }
 
 /// Finds the channel maps that the actor's data has been through.
-fn learn_detector(actor: &mut Actor, placed: &[Actor]) -> Result<(), Fault> {
+fn learn_detector(actor: &mut Actor, placed: &[Actor]) -> Result<(), ConfigError> {
     let mut detector: Option<Arc<Detector>> = None;
     for more in actor.inputs.iter().filter_map(|input| find(placed, input)?.detector.as_ref()) {
         let both = detector.filter(|known| known != more).map(|known| known.merged_with(more)).transpose();
-        let both =
-            both.map_err(|why| actor.fault("inputs", format!("their channel maps do not agree: {why}")))?;
+        let both = both
+            .map_err(|why| actor.config_error("inputs", format!("their channel maps do not agree: {why}")))?;
         detector = Some(both.map_or_else(|| Arc::clone(more), Arc::new));
     }
     if detector.is_some() && actor.plan.detector.is_some() {
-        return Err(actor.fault("inputs", "these hits have been through a `channel-map` already"));
+        return Err(actor.config_error("inputs", "these hits have been through a `channel-map` already"));
     }
     actor.detector = detector.or(actor.plan.detector.clone());
     let check = actor.plan.check_detector.as_ref().map_or(Ok(()), |check| check(actor.detector.as_deref()));
-    check.map_err(|refusal| actor.fault(&refusal.key, refusal.why))
+    check.map_err(|refusal| actor.config_error(&refusal.key, refusal.why))
 }
 
 fn unite<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
@@ -138,13 +140,13 @@ fn unite<T: Clone + PartialEq>(all: &mut Vec<T>, more: &[T]) {
 }
 
 /// Refuses a second writer of the same files.
-fn check_rivals(actor: &Actor, placed: &[Actor]) -> Result<(), Fault> {
+fn check_rivals(actor: &Actor, placed: &[Actor]) -> Result<(), ConfigError> {
     for other in placed {
         if actor.path().is_some() && actor.path() == other.path() {
-            return Err(actor.fault("path", format!("`{}` writes there too", other.name)));
+            return Err(actor.config_error("path", format!("`{}` writes there too", other.name)));
         }
         if actor.is_recorder() && other.is_recorder() && actor.sources[0] == other.sources[0] {
-            return Err(actor.fault("inputs", format!("`{}` records these runs already", other.name)));
+            return Err(actor.config_error("inputs", format!("`{}` records these runs already", other.name)));
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use readout_api::nearest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Table;
+use super::ConfigTable;
 use crate::exit::UsageError;
 
 /// `ACTOR.KEY=VALUE`. With no value the key goes back to its default.
@@ -55,9 +55,9 @@ impl Edit {
     }
 
     /// Makes the change in a graph's table, which is still to be checked.
-    pub fn apply(&self, graph: &mut Table) -> Result<(), UsageError> {
+    pub fn apply(&self, graph: &mut ConfigTable) -> Result<(), UsageError> {
         let Self { actor, keys, value } = self;
-        let mut none = Table::new();
+        let mut none = ConfigTable::new();
         let actors = graph.get_mut("actors").and_then(Value::as_object_mut).unwrap_or(&mut none);
         let meant = nearest(actor, actors.keys().map(String::as_str)).to_string();
         let mut table =

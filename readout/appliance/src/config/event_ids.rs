@@ -12,7 +12,7 @@ use readout_api::lineage::{EventIds, MAX_SERIES, Origin, SERIES_IDS};
 use readout_data::EVENTS;
 use readout_runtime::{ItemCount, Numbering};
 
-use super::{Actor, Fault};
+use super::{Actor, ConfigError};
 
 /// The series that are kept for the events of a sender whose graph is not known.
 const SENDER_SERIES: u64 = 10;
@@ -81,7 +81,7 @@ pub struct EventSeries {
 
 impl EventSeries {
     /// Fills in the actors' `numbering` and `event_ids`, for the next version of the graph.
-    pub fn assign(&mut self, actors: &mut [Actor]) -> Result<(), Fault> {
+    pub fn assign(&mut self, actors: &mut [Actor]) -> Result<(), ConfigError> {
         let demands = demands(actors);
         let mut open = Vec::new();
         for demand in &demands {
@@ -97,7 +97,7 @@ impl EventSeries {
                     Some(_) => ("", "give them a new actor"),
                     None => ("event_series", "choose another, or leave this key out"),
                 };
-                return Err(demand.actor.fault(key, format!("{why}; {remedy}")));
+                return Err(demand.actor.config_error(key, format!("{why}; {remedy}")));
             }
             self.take(demand, first);
         }
@@ -108,7 +108,7 @@ impl EventSeries {
             let mut candidates = kept.into_iter().chain(0..MAX_SERIES).filter(fits);
             let first = candidates.find(|&first| self.clash(demand, first).is_none());
             let why = "too many finders' events meet for each to have ids of its own";
-            self.take(demand, first.ok_or_else(|| demand.actor.fault("", why))?);
+            self.take(demand, first.ok_or_else(|| demand.actor.config_error("", why))?);
         }
 
         let per_run = demands.iter().filter(|demand| demand.is_per_run());

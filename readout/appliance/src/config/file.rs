@@ -6,7 +6,7 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, Table};
+use super::{Config, ConfigTable};
 use crate::components::Components;
 use crate::exit::UsageError;
 
@@ -26,13 +26,13 @@ pub fn load(path: &Path, components: &Components) -> Result<Config, UsageError> 
     if text.len() as u64 > MAX_BYTES {
         return Err(UsageError(format!("{name} is larger than the 1 MiB that a graph may be")));
     }
-    let table: Table = toml::from_str(&text).map_err(|error| {
+    let table: ConfigTable = toml::from_str(&text).map_err(|error| {
         UsageError(format!(
             "{name}: {}",
             readout_console::credentials::without_quoted_line(&error.to_string())
         ))
     })?;
-    Config::at(path.parent().unwrap_or(path), &table, components)
+    Config::from_user(path.parent().unwrap_or(path), &table, components)
         .map_err(|fault| UsageError(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
 }
 

@@ -5,7 +5,7 @@ use readout_api::lineage::{Lineage, Origin, Overlap};
 use readout_data::EVENTS;
 use readout_runtime::Input;
 
-use super::{Actor, Fault};
+use super::{Actor, ConfigError};
 
 /// Fills in each actor's lineage. What comes back from the fleet is followed from its sender, if that is
 /// here.
@@ -59,7 +59,7 @@ fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
     let Actor { name, plan, inputs, .. } = actor;
     let is_passed_on = |port: usize| match plan.takes.len() {
         1 => true,
-        _ if actor.is_users() => plan.gives == Some(plan.takes[port]),
+        _ if actor.is_user_engine() => plan.gives == Some(plan.takes[port]),
         _ => port == 0,
     };
     let mut lineage = Lineage::default();
@@ -78,7 +78,7 @@ fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
     lineage.through(name, plan)
 }
 
-pub fn check(actors: &[Actor]) -> Result<(), Fault> {
+pub fn check(actors: &[Actor]) -> Result<(), ConfigError> {
     for actor in actors.iter().filter(|actor| actor.plan.takes.len() == 1) {
         let lineages = Vec::from_iter(actor.inputs.iter().map(|input| of_input(input, actors)));
         for (second, later) in lineages.iter().enumerate() {
@@ -96,13 +96,13 @@ pub fn check(actors: &[Actor]) -> Result<(), Fault> {
                 "each branch from {origin} has all its drift chamber hits, so they would be here twice; \
                  take them straight from the decoder"
             );
-            return Err(actor.fault("inputs", why));
+            return Err(actor.config_error("inputs", why));
         }
     }
     Ok(())
 }
 
-fn refuse(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Overlap) -> Fault {
+fn refuse(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Overlap) -> ConfigError {
     let [first, second] = ports.map(|port| &actor.inputs[port]);
     let data = actor.plan.takes[0];
     let items = data.name;
@@ -116,5 +116,5 @@ fn refuse(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Ove
             actor.name
         )
     };
-    actor.fault("inputs", why)
+    actor.config_error("inputs", why)
 }

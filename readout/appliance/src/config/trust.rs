@@ -5,7 +5,7 @@ use readout_api::EngineKind;
 use readout_console::credentials::remove_credentials;
 use serde_json::Value;
 
-use super::{Fault, Table, table};
+use super::{ConfigError, ConfigTable, config_table};
 
 const WHY: &str =
     "could name a file or a program, so it can be set only in the graph's file or with `readout ctl`";
@@ -14,13 +14,13 @@ const WHY: &str =
 const HIDDEN: &str = "(hidden)";
 
 /// A graph for anyone to see: with no credentials in its URLs, and none of the text that programs are given.
-pub fn hide_secrets(graph: &Table) -> Table {
+pub fn hide_secrets(graph: &ConfigTable) -> ConfigTable {
     let mut graph = Value::from(graph.clone());
     remove_credentials(&mut graph);
-    for actor in graph["actors"].as_object_mut().into_iter().flat_map(Table::values_mut) {
+    for actor in graph["actors"].as_object_mut().into_iter().flat_map(ConfigTable::values_mut) {
         hide_params(actor, false);
     }
-    table(graph)
+    config_table(graph)
 }
 
 fn hide_params(value: &mut Value, is_param: bool) {
@@ -36,10 +36,10 @@ fn hide_params(value: &mut Value, is_param: bool) {
 
 /// Puts back what [`hide_secrets`] took out, wherever a draft has the text that was shown, in the same place
 /// and for the same engine. A secret so goes only where it went before.
-pub fn restore_hidden(draft: &Table, running: &Table) -> Table {
+pub fn restore_hidden(draft: &ConfigTable, running: &ConfigTable) -> ConfigTable {
     let mut draft = Value::from(draft.clone());
     restore(&mut draft, &hide_secrets(running).into(), &running.clone().into());
-    let Value::Object(draft) = draft else { return Table::new() };
+    let Value::Object(draft) = draft else { return ConfigTable::new() };
     draft
 }
 
@@ -60,10 +60,14 @@ fn restore(draft: &mut Value, shown: &Value, running: &Value) {
 }
 
 /// This comes before any other check, since checking a graph may read files.
-pub fn check_untrusted(graph: &Table, running: &Table, engines: &[EngineKind]) -> Result<(), Fault> {
-    let directory = |graph: &Table| graph.get("runs").and_then(|runs| runs.get("directory")).cloned();
+pub fn check_untrusted(
+    graph: &ConfigTable,
+    running: &ConfigTable,
+    engines: &[EngineKind],
+) -> Result<(), ConfigError> {
+    let directory = |graph: &ConfigTable| graph.get("runs").and_then(|runs| runs.get("directory")).cloned();
     if directory(graph) != directory(running) {
-        return Err(Fault::new(&["runs", "directory"], WHY));
+        return Err(ConfigError::new(&["runs", "directory"], WHY));
     }
     for (name, actor) in graph.get("actors").and_then(Value::as_object).into_iter().flatten() {
         let Some(kind) = engines.iter().find(|kind| actor["engine"] == kind.name) else { continue };
@@ -75,7 +79,7 @@ pub fn check_untrusted(graph: &Table, running: &Table, engines: &[EngineKind]) -
                 .unwrap_or_default()
         });
         if let Some(key) = new.keys().find(|&key| old.get(key) != new.get(key)) {
-            return Err(Fault::new(&["actors", name, key], WHY));
+            return Err(ConfigError::new(&["actors", name, key], WHY));
         }
     }
     Ok(())

@@ -16,13 +16,13 @@ use readout_console::credentials::without_credentials;
 use readout_console::stdout;
 use serde::{Deserialize, Serialize};
 
-use super::{Control, Start};
+use super::{Control, StartOptions};
 use crate::config::Edit;
 use crate::exit::UsageError;
 
 /// Where the socket is unless a flag or this variable says otherwise.
-pub const DEFAULT: &str = "readout.sock";
-pub const VARIABLE: &str = "READOUT_SOCKET";
+pub const DEFAULT_PATH: &str = "readout.sock";
+pub const PATH_VARIABLE: &str = "READOUT_SOCKET";
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 /// Taps last long, so they have a limit of their own, and cannot crowd out commands.
@@ -41,7 +41,7 @@ pub enum Request {
         json: bool,
     },
     /// Close the run, if one is open, and open another at the next frame
-    Start(Start),
+    Start(StartOptions),
     /// Close the run, and take no frames until `start` or the next Prestart
     Stop,
     /// Change settings, all at one frame. The graph's file is left as it is
@@ -174,9 +174,9 @@ fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<Atom
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_line(&mut line)?;
     let emit = |line: &str| send(stream, &Reply::Line(line.to_owned()));
     match serde_json::from_str(&line).context("`readout ctl` must be the same version as `readout run`")? {
-        Request::Status { json: true } => emit(&format!("{:#}", control.remote.status()?.to_json())),
-        Request::Status { json: false } => emit(&control.remote.status()?.to_text()),
-        Request::Snapshot => emit(&serde_json::to_string(&control.remote.status()?)?),
+        Request::Status { json: true } => emit(&format!("{:#}", control.session.status()?.to_json())),
+        Request::Status { json: false } => emit(&control.session.status()?.to_text()),
+        Request::Snapshot => emit(&serde_json::to_string(&control.session.status()?)?),
         Request::Start(start) => emit(&control.order(Some(start))?),
         Request::Stop => emit(&control.order(None)?),
         Request::Set { edits } => emit(&control.set(&edits)?),
@@ -192,7 +192,7 @@ fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<Atom
 }
 
 /// Sends a request, and returns the lines of the answer. They end with an error unless it was carried out.
-pub fn ask(path: &Path, request: &Request) -> Result<impl Iterator<Item = Result<String>> + use<>> {
+pub fn send_request(path: &Path, request: &Request) -> Result<impl Iterator<Item = Result<String>> + use<>> {
     let stream = UnixStream::connect(path).with_context(|| {
         format!("no `readout run` answers at {}; run this in its directory, or give --socket", path.display())
     })?;

@@ -15,7 +15,7 @@ use readout_runtime::{Report, RunId};
 use readout_store::Store;
 
 use super::books::Books;
-use super::{Conditions, recovery};
+use super::{RunConditions, recovery};
 use crate::config::Config;
 
 /// How often it looks whether the open runs' files are still there.
@@ -106,7 +106,7 @@ impl Bookkeeper {
     }
 
     /// Sets the notes of the runs that open from now on, and the conditions of the next.
-    pub fn annotate(&self, notes: Option<String>, conditions: Conditions) {
+    pub fn annotate(&self, notes: Option<String>, conditions: RunConditions) {
         self.ask(move |books| books.annotate(notes, &conditions));
     }
 

@@ -14,7 +14,7 @@ use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
 use readout_store::{Entry, MANIFEST, RunDirectory, Store};
 
 use super::completeness::uncounted_losses;
-use super::manifest::{Conditions, Manifest, State, read_journal, timestamp};
+use super::manifest::{Manifest, RunConditions, RunState, read_journal, timestamp};
 use crate::config::Config;
 use crate::totals::Totals;
 
@@ -27,7 +27,7 @@ pub struct Books {
     replay_of: Option<PathBuf>,
     notes: String,
     /// For the next run of each source.
-    conditions: BTreeMap<String, Conditions>,
+    conditions: BTreeMap<String, RunConditions>,
     /// The runs that have taken the newest conditions.
     heirs: BTreeSet<RunId>,
     /// The graph that each source is in.
@@ -60,7 +60,7 @@ impl Books {
         self.open.iter().map(|(&run, manifest)| (run, manifest.run)).collect()
     }
 
-    pub fn annotate(&mut self, notes: Option<String>, conditions: &Conditions) -> Result<()> {
+    pub fn annotate(&mut self, notes: Option<String>, conditions: &RunConditions) -> Result<()> {
         notes.into_iter().for_each(|notes| self.notes = notes);
         self.heirs.clear();
         self.conditions = self.configs.keys().map(|source| (source.clone(), conditions.clone())).collect();
@@ -78,7 +78,7 @@ impl Books {
 
     pub fn expect(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
         // Notes that were given in some other way stand until the graph's own are edited.
-        let given = |config: &Config| config.given.get("runs").and_then(|runs| runs.get("notes")).cloned();
+        let given = |config: &Config| config.original.get("runs").and_then(|runs| runs.get("notes")).cloned();
         if given(&config) != given(&self.newest.0) {
             self.notes.clone_from(&config.runs.notes);
         }
@@ -180,7 +180,7 @@ impl Books {
             Some(path) => uncounted_losses(&Manifest::read(path)?, &read_journal(path)?),
             None => Vec::new(),
         };
-        manifest.close(&directory, State::Closed, &inherited)?;
+        manifest.close(&directory, RunState::Closed, &inherited)?;
         let coverage = manifest.completeness.map(|completeness| completeness.run).filter(|run| !run.complete);
         let remark =
             coverage.map(|run| format!("; it is {run}: {}", run.missing.join("; "))).unwrap_or_default();
@@ -209,7 +209,7 @@ impl Books {
 
     /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that
     /// was meant.
-    fn pass_on(&mut self, source: &str, conditions: Conditions) -> Result<()> {
+    fn pass_on(&mut self, source: &str, conditions: RunConditions) -> Result<()> {
         let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
             self.conditions.insert(source.to_owned(), conditions);
             return Ok(());

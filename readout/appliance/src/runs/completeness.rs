@@ -11,7 +11,7 @@ use readout_wire::{Damage, FRAME_NS};
 use serde::{Deserialize, Serialize};
 
 use super::manifest::stored_actor;
-use super::{Manifest, State};
+use super::{Manifest, RunState};
 
 /// Counters whose loss every table shares, and what completes "N".
 const COMMON_LOSSES: [(CounterName, &str); 9] = [
@@ -105,7 +105,7 @@ pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
         _ => None,
     });
     let mut texts: Vec<_> = failures.take(1).collect();
-    if manifest.state == State::Interrupted {
+    if manifest.state == RunState::Interrupted {
         texts.push("the appliance was killed, so the run's tail is missing and it has no totals".to_owned());
     }
     for (counter, text) in [

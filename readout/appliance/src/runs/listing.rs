@@ -6,10 +6,10 @@ use anyhow::Result;
 use readout_api::counters;
 use serde::Serialize;
 
-use super::{Conditions, Manifest, State};
+use super::{Manifest, RunConditions, RunState};
 
 #[derive(Serialize)]
-pub struct Listing {
+pub struct RunListing {
     pub run: u64,
     pub coda_run: Option<u32>,
     pub started: Option<String>,
@@ -24,11 +24,11 @@ pub struct Listing {
     pub events: Option<u64>,
     pub bytes: u64,
     #[serde(flatten)]
-    pub conditions: Conditions,
+    pub conditions: RunConditions,
     pub notes: String,
 }
 
-impl Listing {
+impl RunListing {
     pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
         let has_finder = manifest
@@ -39,12 +39,12 @@ impl Listing {
             run: manifest.run,
             coda_run: manifest.coda_run,
             state: match manifest.state {
-                State::Open => "open",
-                State::Interrupted => "interrupted",
-                State::Closed if coverage.is_some_and(|run| !run.complete) => "incomplete",
-                State::Closed => "closed",
+                RunState::Open => "open",
+                RunState::Interrupted => "interrupted",
+                RunState::Closed if coverage.is_some_and(|run| !run.complete) => "incomplete",
+                RunState::Closed => "closed",
             },
-            frames: expected.or((manifest.state == State::Interrupted).then(|| manifest.raw_frames())),
+            frames: expected.or((manifest.state == RunState::Interrupted).then(|| manifest.raw_frames())),
             missing: expected
                 .zip(manifest.count(counters::FRAMES_COMPLETE))
                 .map(|(all, whole)| all.saturating_sub(whole)),

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Completeness;
-use crate::config::Table;
+use crate::config::ConfigTable;
 
 /// Where the next manifest is written. While the run is open it holds the room for that.
 const DRAFT: &str = "manifest.new";
@@ -33,7 +33,7 @@ const VERSION: u32 = 1;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum RunState {
     #[default]
     Open,
     Closed,
@@ -42,7 +42,7 @@ pub enum State {
 
 /// What an operator has said of one run.
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Conditions {
+pub struct RunConditions {
     /// The beam's energy in this run, which `readout linearity` reads
     #[arg(long, value_name = "E")]
     pub beam_gev: Option<f64>,
@@ -57,7 +57,7 @@ pub struct Manifest {
     pub version: u32,
     pub run: u64,
     pub coda_run: Option<u32>,
-    pub state: State,
+    pub state: RunState,
     pub started: Option<String>,
     pub ended: Option<String>,
     pub first_frame: Option<FrameTime>,
@@ -65,10 +65,10 @@ pub struct Manifest {
     pub program: String,
     pub notes: String,
     #[serde(flatten)]
-    pub conditions: Conditions,
+    pub conditions: RunConditions,
     pub replay_of: Option<PathBuf>,
     pub source: String,
-    pub settings: Table,
+    pub settings: ConfigTable,
     pub completeness: Option<Completeness>,
     pub totals: Option<Value>,
     pub files: Vec<FileEntry>,
@@ -168,7 +168,7 @@ impl Manifest {
                 "it lists a file outside its directory"
             );
             // Earlier releases did not write it down.
-            if manifest.state != State::Open && manifest.completeness.is_none() {
+            if manifest.state != RunState::Open && manifest.completeness.is_none() {
                 let journal = read_journal(directory).unwrap_or_default();
                 manifest.completeness = Some(Completeness::assess(&manifest, &journal, &[]));
             }
@@ -189,7 +189,7 @@ impl Manifest {
         file.set_len(text.len() as u64)?;
         file.sync_data()?;
         fs::rename(&draft, directory.path.join(MANIFEST))?;
-        if self.state == State::Open {
+        if self.state == RunState::Open {
             // With no room, or a file system that cannot give it ahead, the next write takes its chance.
             let bytes = (text.len() + SPARE_BYTES) as i64;
             let _ = open().map(|file| fallocate(&file, FallocateFlags::empty(), 0, bytes));
@@ -199,7 +199,7 @@ impl Manifest {
 
     /// Lists the files that the journal names and the journal itself, says what is missing, and writes the
     /// manifest. `inherited` is as for [`Completeness::assess`].
-    pub fn close(&mut self, directory: &RunDirectory, state: State, inherited: &[String]) -> Result<()> {
+    pub fn close(&mut self, directory: &RunDirectory, state: RunState, inherited: &[String]) -> Result<()> {
         directory.recreate_if_removed()?;
         let journal = directory.entries()?;
         self.files.clear();
@@ -221,7 +221,7 @@ impl Manifest {
 
 /// Reads the settings of `actor` from a graph that a manifest or journal has stored. `T` names the keys that
 /// are wanted. Returns `None` if there is no such actor, or its settings do not fit `T`.
-pub(super) fn stored_actor<T: DeserializeOwned>(graph: &Table, actor: &str) -> Option<T> {
+pub(super) fn stored_actor<T: DeserializeOwned>(graph: &ConfigTable, actor: &str) -> Option<T> {
     T::deserialize(graph.get("actors")?.get(actor)?).ok()
 }
 
@@ -242,7 +242,7 @@ pub fn read_journal(directory: &Path) -> Result<Vec<Entry>> {
 }
 
 /// What one of a run's files turns out to hold.
-pub struct Survey {
+pub struct FileScan {
     pub file: FileEntry,
     /// The first damage, in a recording.
     pub damage: Option<(u64, Damage)>,
@@ -251,10 +251,11 @@ pub struct Survey {
 }
 
 /// Reads one of a run's files through. Only a recording's items are counted.
-pub fn survey(directory: &Path, name: &str, role: Role) -> io::Result<Survey> {
-    let mut survey = Survey { file: checksum_file(directory, name, role, 0)?, damage: None, sound: (0, 0) };
+pub fn scan_file(directory: &Path, name: &str, role: Role) -> io::Result<FileScan> {
+    let mut scan_file =
+        FileScan { file: checksum_file(directory, name, role, 0)?, damage: None, sound: (0, 0) };
     if Role::of_recorder_file(name).is_none() {
-        return Ok(survey);
+        return Ok(scan_file);
     }
     let mut is_whole = false;
     let mut visit = |found: ReadItem<'_>| {
@@ -262,18 +263,18 @@ pub fn survey(directory: &Path, name: &str, role: Role) -> io::Result<Survey> {
         match token {
             Token::Block(block) | Token::Compressed(block, _) => {
                 let end = offset + block.length as u64;
-                is_whole = end <= survey.file.bytes && survey.damage.is_none();
-                survey.sound.0 = if is_whole { end } else { survey.sound.0 };
+                is_whole = end <= scan_file.file.bytes && scan_file.damage.is_none();
+                scan_file.sound.0 = if is_whole { end } else { scan_file.sound.0 };
             }
-            Token::Damage(damage) => survey.damage = survey.damage.or(Some((offset, damage))),
+            Token::Damage(damage) => scan_file.damage = scan_file.damage.or(Some((offset, damage))),
             Token::Frame(_) | Token::Slice(_) if matches!(token, Token::Frame(_)) == (role == Role::Raw) => {
-                survey.file.items += 1;
-                survey.sound.1 += u64::from(is_whole);
+                scan_file.file.items += 1;
+                scan_file.sound.1 += u64::from(is_whole);
             }
             _ => {}
         }
     };
     let mut reader = Reader::open(&directory.join(name))?;
     while reader.read(&mut visit)? {}
-    Ok(survey)
+    Ok(scan_file)
 }

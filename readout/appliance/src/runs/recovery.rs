@@ -7,14 +7,14 @@ use anyhow::Result;
 use readout_console::log;
 use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
-use super::manifest::{Manifest, State, read_journal, survey, timestamp};
+use super::manifest::{Manifest, RunState, read_journal, scan_file, timestamp};
 use crate::components::RepairTable;
 
 /// The runs that are open although no process has them. The lock on each is now ours.
 pub fn claim(store: &Store) -> io::Result<Vec<RunDirectory>> {
     let _numbering = store.lock()?;
     let is_open = |path: &std::path::Path| match Manifest::read(path) {
-        Ok(manifest) => manifest.state == State::Open,
+        Ok(manifest) => manifest.state == RunState::Open,
         Err(_) => Manifest::is_awaited(path),
     };
     let open = store.list()?.into_iter().filter(|(_, path)| is_open(path));
@@ -65,7 +65,7 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
             continue;
         }
         let role = Role::of_recorder_file(&name).unwrap_or(Role::Other);
-        let found = survey(path, &name, role)?;
+        let found = scan_file(path, &name, role)?;
         let (end, items) = found.sound;
         if role != Role::Other && end < found.file.bytes {
             // Other programs stop at a torn record. It may still hold whole frames, so it is kept.
@@ -81,5 +81,5 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
         File::open(entry.path())?.sync_data()?;
         directory.append(&Entry::File(checksum_file(path, &name, role, items)?))?;
     }
-    manifest.close(directory, State::Interrupted, &[])
+    manifest.close(directory, RunState::Interrupted, &[])
 }

@@ -9,8 +9,8 @@ use readout_data::EVENTS;
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 use readout_store::Store;
 
-use crate::config::{Actor, Config, EventSeries, Fault, table};
-use crate::placement::{Seat, place};
+use crate::config::{Actor, Config, ConfigError, EventSeries, config_table};
+use crate::placement::{Placement, place};
 
 /// What all the versions of one graph share.
 pub struct Stage {
@@ -30,7 +30,7 @@ pub struct Stage {
 /// One version of a graph.
 pub struct Cast {
     pub config: Config,
-    pub seats: Vec<Seat>,
+    pub placements: Vec<Placement>,
     pub actors: Vec<readout_runtime::Actor>,
     series: EventSeries,
 }
@@ -43,18 +43,18 @@ impl Cast {
         before: Option<&Self>,
         renewed: &[String],
         stage: &Stage,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ConfigError> {
         before.map_or(Ok(()), |before| check_change(&before.config, &config, renewed))?;
-        crate::outputs::check_graph(&config)?;
+        crate::output_files::check_graph(&config)?;
         let mut series = before.map(|before| before.series.clone()).unwrap_or_default();
         series.assign(&mut config.actors)?;
         let settled = |name: &str| {
             let index = before?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
-            Some(before?.seats[index].home.clone())
+            Some(before?.placements[index].branch_thread.clone())
         };
-        let seats = place(&config, &allowed_cores(), settled)?;
+        let placements = place(&config, &allowed_cores(), settled)?;
         let mut actors = Vec::new();
-        for (actor, seat) in config.actors.iter().zip(&seats) {
+        for (actor, placement) in config.actors.iter().zip(&placements) {
             let old = before.and_then(|before| before.config.actor(&actor.name));
             let inherit = old.map_or(Inherit::Nothing, |old| inheritance(old, actor, renewed));
             if let Some(path) =
@@ -63,11 +63,11 @@ impl Cast {
                 let why = format!(
                     "a new table would overwrite {path}, which holds this job's rows; choose another"
                 );
-                return Err(actor.fault("path", why));
+                return Err(actor.config_error("path", why));
             }
-            actors.push(readout_runtime::Actor { inherit, ..assemble(actor, seat, &config, stage) });
+            actors.push(readout_runtime::Actor { inherit, ..assemble(actor, placement, &config, stage) });
         }
-        Ok(Self { config, seats, actors, series })
+        Ok(Self { config, placements, actors, series })
     }
 
     pub fn writes_to_pipe(&self, name: &str) -> bool {
@@ -79,8 +79,8 @@ impl Cast {
         let phrase = |(actor, cast): (&Actor, &readout_runtime::Actor)| {
             let name = &actor.name;
             let Some(old) = before.config.actor(name) else { return Some(format!("added {name}")) };
-            let old = table(old.to_value());
-            let new = table(actor.to_value());
+            let old = config_table(old.to_value());
+            let new = config_table(actor.to_value());
             let keys: BTreeSet<_> =
                 old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).cloned().collect();
             match keys.is_empty() {
@@ -96,30 +96,30 @@ impl Cast {
 }
 
 /// Refuses what cannot change while data flows.
-fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Fault> {
+fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), ConfigError> {
     const WHY: &str = "cannot change while the graph runs; stop it, and start it again";
     if old.waiting != new.waiting {
-        return Err(Fault::new(&["waiting"], WHY));
+        return Err(ConfigError::new(&["waiting"], WHY));
     }
     if old.http != new.http {
-        return Err(Fault::new(&["http"], WHY));
+        return Err(ConfigError::new(&["http"], WHY));
     }
     if old.fleet != new.fleet {
-        return Err(Fault::new(&["fleet"], WHY));
+        return Err(ConfigError::new(&["fleet"], WHY));
     }
     if old.runs.directory != new.runs.directory {
-        return Err(Fault::new(&["runs", "directory"], WHY));
+        return Err(ConfigError::new(&["runs", "directory"], WHY));
     }
     for actor in old.actors.iter().chain(&new.actors) {
         let both = old.actor(&actor.name).zip(new.actor(&actor.name));
         let is_same =
             |(old, new): (&Actor, &Actor)| old.plan.values == new.plan.values && old.cores() == new.cores();
         if actor.is_source() && (!both.is_some_and(is_same) || renewed.contains(&actor.name)) {
-            return Err(actor.fault("", format!("a source {WHY}")));
+            return Err(actor.config_error("", format!("a source {WHY}")));
         }
         // The kernel cancels the writes of a thread that ends.
         if actor.is_recorder() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
-            return Err(actor.fault("core", format!("the recorder's core {WHY}")));
+            return Err(actor.config_error("core", format!("the recorder's core {WHY}")));
         }
     }
     Ok(())
@@ -155,7 +155,7 @@ fn is_pipe(path: &str) -> bool {
     kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket() || kind.is_char_device())
 }
 
-fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> readout_runtime::Actor {
+fn assemble(actor: &Actor, placement: &Placement, config: &Config, stage: &Stage) -> readout_runtime::Actor {
     let keeps_runs = config.keeps_runs();
     let blocks_on = blocks_on(actor);
     let plan = actor.plan.clone();
@@ -187,12 +187,12 @@ fn assemble(actor: &Actor, seat: &Seat, config: &Config, stage: &Stage) -> reado
         ports: plan.takes,
         output: plan.gives,
         inputs: actor.inputs.clone(),
-        threads: seat.threads.clone(),
-        distributor_thread: seat.home.clone(),
+        threads: placement.threads.clone(),
+        distributor_thread: placement.branch_thread.clone(),
         can_split: if let SplitPoints::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
         // Nor may an unread pipe cost a run the tables beside it.
-        sheds: actor.is_users()
+        sheds: actor.is_user_engine()
             || hosting == Hosting::Shedding
             || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),

@@ -9,7 +9,7 @@ use readout_runtime::{OpenedEngines, PendingEngines, Stop};
 
 use super::cast::Cast;
 use super::{Session, TICK};
-use crate::config::{Config, Fault};
+use crate::config::{Config, ConfigError};
 use crate::exit::UsageError;
 
 /// At the start, the log is told of an engine that has taken this long to open.
@@ -82,7 +82,7 @@ impl Session {
                 return Err(StoppedOpening(name).into());
             }
             if taken >= SLOW && told.replace(Arc::clone(&name)).as_ref() != Some(&name) {
-                self.say(
+                self.log(
                     Level::Warning,
                     &format!("{name}: is still opening, and no data is taken until it has"),
                 );
@@ -117,7 +117,7 @@ impl Session {
         self.books.expect(cast.config.clone(), renewed);
         let before = std::mem::replace(&mut self.cast, cast);
         self.switches.clear();
-        self.is_held = false;
+        self.is_awaiting_change = false;
         self.revision += 1;
         self.note_paths();
         Ok(self.cast.difference(&before))
@@ -130,7 +130,7 @@ impl Session {
     }
 
     /// Refuses a graph that this one could not be changed to, without opening any engine.
-    pub fn rehearse(&self, config: Config) -> Result<(), Fault> {
+    pub fn rehearse(&self, config: Config) -> Result<(), ConfigError> {
         Cast::new(config, Some(&self.cast), &[], &self.stage).map(drop)
     }
 }

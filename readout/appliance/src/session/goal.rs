@@ -36,13 +36,13 @@ impl Session {
         let totals = self.totals();
         let count = totals
             .first(counters::STATES.member("beam"))
-            .unwrap_or_else(|| totals.lead(counters::EVENTS_FOUND));
+            .unwrap_or_else(|| totals.of_main_actor(counters::EVENTS_FOUND));
         if goal.earlier.iter().all(|run| !self.runs.contains_key(run)) {
             goal.start = goal.start.or(self.runs.keys().next().map(|&run| (run, count)));
         }
         goal.reached = goal.start.map_or(0, |(_, first)| count.saturating_sub(first));
         if goal.reached >= goal.events {
-            self.say(Level::Info, &format!("the run has its {} events, and is stopping", goal.events));
+            self.log(Level::Info, &format!("the run has its {} events, and is stopping", goal.events));
             self.order(RunRequest::Stop);
         } else {
             self.goal = Some(goal);

@@ -10,7 +10,7 @@ use readout_files::output::FileKind;
 
 use crate::config::Config;
 use crate::exit::Exit;
-use crate::outputs::{self, Ending, Report};
+use crate::output_files::{self, Ending, ResultFile};
 use crate::totals::Totals;
 
 /// The counters of data that had arrived and is not in the result, and what completes "N".
@@ -26,7 +26,7 @@ const LEFT_OUT: [(CounterName, &str); 6] = [
     (counters::KERNEL_DROPS, "packets were left out, because the kernel had no room for them"),
 ];
 
-pub struct Outcome {
+pub struct SessionResult {
     pub totals: Totals,
     pub failed: bool,
     /// Whether actors were made to miss what they had missed live.
@@ -42,16 +42,16 @@ pub struct Outcome {
 }
 
 /// Where the totals go as JSON, if anywhere.
-pub struct Summary(Option<Report>);
+pub struct SummaryFile(Option<ResultFile>);
 
-impl Summary {
+impl SummaryFile {
     pub fn new(path: Option<PathBuf>, config: &Config) -> Result<Self> {
-        let [report] = Report::prepare([(path.as_deref(), FileKind::SUMMARY)], Some(config))?;
+        let [report] = ResultFile::prepare([(path.as_deref(), FileKind::SUMMARY)], Some(config))?;
         Ok(Self(report))
     }
 }
 
-impl Outcome {
+impl SessionResult {
     fn ending(&self) -> Ending {
         let data = [
             counters::FRAMES_COMPLETE,
@@ -73,12 +73,12 @@ impl Outcome {
             output.file.earlier().is_some() && !(output.is_whole && self.ending() == Ending::Whole)
         };
         self.has_left_earlier = outputs.iter().any(is_left);
-        self.failed |= !outputs::settle(outputs, self.ending(), self.failed);
+        self.failed |= !output_files::settle(outputs, self.ending(), self.failed);
         self
     }
 
     /// Gives the totals on standard error and in `summary`, and then [concludes](Self::conclude).
-    pub fn report(&self, summary: &Summary, is_job: bool) -> Result<Exit> {
+    pub fn report(&self, summary: &SummaryFile, is_job: bool) -> Result<Exit> {
         if let Some(report) = &summary.0 {
             let text = format!("{:#}\n", self.totals.to_json());
             // The earlier summary stays with the earlier tables.
@@ -123,7 +123,10 @@ impl Outcome {
             true => ("as they were live", "; --all uses them"),
             false => ("because the analysis did not keep up, or had failed", ""),
         };
-        match (self.totals.lead(counters::HITS_DROPPED), self.totals.family(counters::MISSED).pop_first()) {
+        match (
+            self.totals.of_main_actor(counters::HITS_DROPPED),
+            self.totals.family(counters::MISSED).pop_first(),
+        ) {
             (0, None) => None,
             (0, Some((data, count))) => Some(format!("{count} {data} were dropped {why}{remedy}")),
             (hits, _) => Some(format!("{hits} hits were dropped {why}{remedy}")),

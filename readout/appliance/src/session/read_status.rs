@@ -7,7 +7,7 @@ use readout_runtime::{Counts, Thread};
 
 use super::Session;
 use crate::config::Actor;
-use crate::placement::Seat;
+use crate::placement::Placement;
 use crate::status::{ActorStatus, ArcStatus, EventLimitStatus, RunStatus, Status};
 use crate::totals::Totals;
 
@@ -24,7 +24,7 @@ impl Session {
             source: open.source.to_string(),
             open_for: open.since.elapsed(),
         });
-        let actors = config.actors.iter().zip(&self.cast.seats);
+        let actors = config.actors.iter().zip(&self.cast.placements);
         Status {
             uptime: self.since.elapsed(),
             revision: self.revision,
@@ -35,7 +35,7 @@ impl Session {
                 .goal
                 .as_ref()
                 .map(|goal| EventLimitStatus { events: goal.events, reached: goal.reached }),
-            actors: actors.map(|(actor, seat)| self.actor_status(actor, seat)).collect(),
+            actors: actors.map(|(actor, placement)| self.actor_status(actor, placement)).collect(),
             stalled_threads: self.graph.heartbeats().stalled().iter().map(Thread::name).collect(),
             counts,
             totals,
@@ -43,7 +43,7 @@ impl Session {
         }
     }
 
-    fn actor_status(&self, actor: &Actor, seat: &Seat) -> ActorStatus {
+    fn actor_status(&self, actor: &Actor, placement: &Placement) -> ActorStatus {
         let stopwatch = self.graph.stopwatch(&actor.name).unwrap_or_default();
         let arcs = self.graph.arcs(&actor.name).map(|(input, meter)| ArcStatus {
             from: input.to_string(),
@@ -54,7 +54,7 @@ impl Session {
         ActorStatus {
             name: actor.name.clone(),
             engine: actor.kind.name.to_owned(),
-            threads: seat.threads.iter().map(Thread::name).collect(),
+            threads: placement.threads.iter().map(Thread::name).collect(),
             down: self.graph.replicas_down(&actor.name),
             arcs: arcs.collect(),
             latency: stopwatch.frames(),

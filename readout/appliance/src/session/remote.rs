@@ -14,9 +14,9 @@ pub type Errand = Box<dyn FnOnce(&mut Session) + Send>;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
-pub struct Remote(pub(super) Sender<Errand>);
+pub struct SessionHandle(pub(super) Sender<Errand>);
 
-impl Remote {
+impl SessionHandle {
     /// Does `work` on the session's thread.
     pub fn call<T: Send + 'static>(
         &self,

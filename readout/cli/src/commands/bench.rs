@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum, value_parser};
 use hw_sim::Workload;
 use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::outputs;
+use readout_appliance::output_files;
 use readout_bench::latency::Latencies;
 use readout_bench::report::Report;
 use readout_bench::{Load, Network, ReceivePath, Setup, host_info, max_rate, remote_sender};
@@ -114,7 +114,8 @@ impl Bench {
             .into());
         }
         let paths = [(&self.json, JSON), (&self.hdr_log, HDR_LOG), (&self.plot, output::FileKind::PICTURE)];
-        let files = outputs::Report::prepare(paths.map(|(path, kind)| (path.as_deref(), kind)), None)?;
+        let files =
+            output_files::ResultFile::prepare(paths.map(|(path, kind)| (path.as_deref(), kind)), None)?;
 
         let network = match self.sender {
             Some(sender) => Network::remote(sender, self.interface.clone())?,
@@ -191,7 +192,7 @@ impl Bench {
 }
 
 /// Writes every output, even if an earlier one fails, and returns the first error.
-fn write(report: &Report, [json, hdr_log, plot]: &[Option<outputs::Report>; 3]) -> Result<()> {
+fn write(report: &Report, [json, hdr_log, plot]: &[Option<output_files::ResultFile>; 3]) -> Result<()> {
     let mut results = Vec::from_iter(json.iter().map(|file| file.write(format!("{:#}\n", report.json()))));
     if let Some(latencies) = &report.latencies {
         results.extend(hdr_log.iter().map(|file| file.write(report.hdr_log(latencies)?)));

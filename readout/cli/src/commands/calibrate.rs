@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use readout_appliance::components::Components;
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::outputs::Report;
+use readout_appliance::output_files::ResultFile;
 use readout_console::log;
 use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
@@ -158,7 +158,7 @@ impl Calibrate {
         if let Some(path) = self.output.as_ref().filter(|path| path.exists()) {
             return Err(UsageError(format!("{} exists; give the new map a new name", path.display())).into());
         }
-        let [output] = Report::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
+        let [output] = ResultFile::prepare([(self.output.as_deref(), NEW_MAP)], None)?;
         let mut analysis = Analysis::new(self.flags, components)?;
         let input = analysis.events(self.events, "cosmic")?;
         let mut actors = analysis.upstream(std::slice::from_ref(&input), &self.files)?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::components::Components;
-use readout_appliance::config::table;
+use readout_appliance::config::config_table;
 use readout_appliance::exit::Exit;
 use serde_json::json;
 
@@ -45,8 +45,8 @@ impl Cluster {
             })
         });
         let hit_table = |path| json!({ "engine": "event-hit-table", "inputs": ["acwec"], "path": path });
-        let mut actors = table(json!({
-            "acwec": table(json!({
+        let mut actors = config_table(json!({
+            "acwec": config_table(json!({
                 "engine": "acwec", "inputs": ["decoder"],
                 "mode": mode, "min_hits": min_hits, "window_ns": window_ns, "max_span_ns": max_span_ns,
             })),

@@ -14,7 +14,8 @@ use readout_console::stdout::Stdout;
 #[derive(Args)]
 pub struct Ctl {
     /// The socket of `readout run`
-    #[arg(long, global = true, env = socket::VARIABLE, default_value = socket::DEFAULT, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH")]
+    #[arg(env = socket::PATH_VARIABLE, default_value = socket::DEFAULT_PATH)]
     socket: PathBuf,
     #[command(subcommand)]
     request: Request,
@@ -26,7 +27,7 @@ impl Ctl {
             *path = std::path::absolute(&*path)?;
         }
         let is_tap = matches!(self.request, Request::Tap { .. });
-        for line in socket::ask(&self.socket, &self.request)? {
+        for line in socket::send_request(&self.socket, &self.request)? {
             writeln!(Stdout, "{}", line?)?;
             if is_tap && stdout::is_closed(std::io::stdout()) {
                 break;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::components::Components;
-use readout_appliance::config::table;
+use readout_appliance::config::config_table;
 use readout_appliance::exit::Exit;
 use serde_json::json;
 
@@ -25,6 +25,6 @@ impl Decode {
             .common
             .table_path()
             .map(|path| json!({ "engine": engine, "inputs": ["decoder"], "path": path }));
-        self.common.run(self.common.build_graph(table(json!({ "hits": hits })), components)?)
+        self.common.run(self.common.build_graph(config_table(json!({ "hits": hits })), components)?)
     }
 }

@@ -10,11 +10,11 @@ use anyhow::{Result, anyhow};
 use clap::{Args, Parser};
 use readout_api::counters;
 use readout_appliance::components::Components;
-use readout_appliance::config::{Config, Table, table};
+use readout_appliance::config::{Config, ConfigTable, config_table};
 use readout_appliance::control::Control;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::session;
-use readout_appliance::session::{Replaying, Session};
+use readout_appliance::session::{ReplayOptions, Session};
 use readout_console::log;
 use readout_net::netns::Testbed;
 use readout_runtime::Stop;
@@ -40,15 +40,15 @@ pub struct Demo {
 
 /// Starts the example graph. It listens at `listen`, and has its map and its runs in `home`.
 fn start_example(listen: &str, home: &Path, components: &Components, stop: &Stop) -> Result<Session> {
-    let mut graph: Table = toml::from_str(GRAPH)?;
+    let mut graph: ConfigTable = toml::from_str(GRAPH)?;
     graph["runs"]["directory"] = home.join("runs").to_str().into();
     graph["actors"]["raw"]["warn_free_mib"] = 1024.into();
     graph["actors"]["vtp"] =
-        table(json!({ "engine": "vtp-source", "listen": listen, "xdp_buffer_mib": 64 })).into();
+        config_table(json!({ "engine": "vtp-source", "listen": listen, "xdp_buffer_mib": 64 })).into();
     Session::start(
-        Config::at(home, &graph, components).map_err(UsageError::from)?,
+        Config::from_user(home, &graph, components).map_err(UsageError::from)?,
         stop,
-        Replaying::default(),
+        ReplayOptions::default(),
     )
 }
 
@@ -124,7 +124,7 @@ fn rate_logger() -> impl FnMut(&mut Session) {
         let seconds = std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64();
         let now = [
             totals.sum(counters::FRAMES_EXPECTED),
-            totals.lead(counters::HITS_DECODED),
+            totals.of_main_actor(counters::HITS_DECODED),
             totals.sum(counters::STATES.member("beam")),
             totals.sum(counters::STATES.member("cosmic")),
         ];

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::components::Components;
-use readout_appliance::config::{Config, Table, table};
+use readout_appliance::config::{Config, ConfigTable, config_table};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
 use serde_json::json;
 
 use crate::fleet::Job;
@@ -64,8 +64,8 @@ impl Image {
         if self.robust.is_some_and(|robust| !robust.is_finite()) {
             return Err(UsageError("--robust: must be a number".to_owned()).into());
         }
-        let check = |actors: &Table| {
-            Config::new(&table(json!({ "actors": actors })), components).map_err(|fault| {
+        let check = |actors: &ConfigTable| {
+            Config::new(&config_table(json!({ "actors": actors })), components).map_err(|fault| {
                 UsageError(match fault.path.last().map_or("", String::as_str) {
                     "path" => format!("an output file: {}", fault.why),
                     "name" => format!("an archive's name {}", fault.why),
@@ -81,13 +81,13 @@ impl Image {
             job.move_to_fleet(&mut actors, "imager", ["visibilities", "images"], "none");
         }
         let config = check(&actors)?;
-        let summary = Summary::new(self.summary, &config)?;
-        Session::start(config, &stop_on_signals(false)?, Replaying::default())?
+        let summary = SummaryFile::new(self.summary, &config)?;
+        Session::start(config, &stop_on_signals(false)?, ReplayOptions::default())?
             .finish(|_| {})
             .report(&summary, true)
     }
 
-    fn actors(&self) -> Table {
+    fn actors(&self) -> ConfigTable {
         let Self {
             file,
             output,
@@ -117,14 +117,14 @@ impl Image {
                 "nats": nats, "name": name, "takes": "visibilities",
             })
         };
-        let mut actors = table(json!({
-            "source": table(source),
+        let mut actors = config_table(json!({
+            "source": config_table(source),
             "archive": keep.as_ref().map(archive),
-            "weighting": table(json!({
+            "weighting": config_table(json!({
                 "engine": "weighting", "inputs": ["source"],
                 "scheme": weighting, "robust": robust, "size": size, "cell": cell,
             })),
-            "imager": table(json!({
+            "imager": config_table(json!({
                 "engine": "imager", "inputs": ["weighting"],
                 "size": size, "cell": cell, "method": method, "beam": !beam.is_empty(),
                 "refresh_visibilities": 0,

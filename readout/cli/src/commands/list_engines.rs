@@ -5,7 +5,7 @@ use std::io::Write as _;
 
 use anyhow::Result;
 use readout_api::{EngineKind, nearest};
-use readout_appliance::config::Common;
+use readout_appliance::config::CommonSettings;
 use readout_appliance::exit::{Exit, UsageError};
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ pub fn print(engines: &[EngineKind], name: Option<&str>) -> Result<Exit> {
     }
     if name.is_none() {
         writeln!(text, "every actor")?;
-        append_manual(&schemars::schema_for!(Common).to_value(), &mut text)?;
+        append_manual(&schemars::schema_for!(CommonSettings).to_value(), &mut text)?;
     }
     writeln!(readout_console::stdout::Stdout, "{}", text.trim_end())?;
     Ok(Exit::Done)

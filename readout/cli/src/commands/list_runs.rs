@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::HumanBytes;
 use readout_appliance::exit::Exit;
-use readout_appliance::runs::{Listing, Manifest};
+use readout_appliance::runs::{Manifest, RunListing};
 use readout_console::log;
 use readout_console::sanitize;
 use readout_store::Store;
@@ -66,9 +66,10 @@ impl Runs {
                 writeln!(out, "{}", serde_json::to_string(&manifest)?)?;
                 continue;
             }
-            let listing = Listing::new(manifest, &path)?;
-            let Listing { run, coda_run, state, frames, missing, events, bytes, conditions, notes, .. } =
-                listing;
+            let listing = RunListing::new(manifest, &path)?;
+            let RunListing {
+                run, coda_run, state, frames, missing, events, bytes, conditions, notes, ..
+            } = listing;
             let to_the_second = |started: jiff::Timestamp| format!("{started:.0}");
             let started = listing.started.and_then(|started| started.parse().ok()).map(to_the_second);
             let lacks = (!listing.lacks.is_empty()).then(|| format!("[{}]", listing.lacks.join("; ")));

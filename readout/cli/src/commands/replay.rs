@@ -10,10 +10,10 @@ use clap::Args;
 use readout_api::framing::{Framing, LinkList};
 use readout_appliance::components::Components;
 use readout_appliance::config;
-use readout_appliance::config::{Actor, Config, Edit, Table, table};
+use readout_appliance::config::{Actor, Config, ConfigTable, Edit, config_table};
 use readout_appliance::exit::{Exit, UsageError};
 use readout_appliance::runs::{Manifest, read_journal};
-use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
 use readout_console::log;
 use readout_console::log::Level;
 use readout_files::output::enclosing_run;
@@ -89,22 +89,23 @@ impl Replay {
         let has_same_engines =
             user_engine_checks::are_unchanged(&journal, versions.iter().map(|version| &version.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
-        let summary = Summary::new(self.summary.clone(), &first.config)?;
+        let summary = SummaryFile::new(self.summary.clone(), &first.config)?;
         // A source that builds the frames again checks the raw files itself.
         let is_intact = is_rebuilt || self.check_raw_files(&manifest)?;
 
-        let replaying = Replaying {
-            of: Some(self.run),
-            scripts: if uses_everything { BTreeMap::new() } else { scripts },
+        let replaying = ReplayOptions {
+            run_directory: Some(self.run),
+            misses: if uses_everything { BTreeMap::new() } else { scripts },
         };
         let stop = stop_on_signals(false)?;
         let mut outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
-            let Some(next) = versions.pop_front_if(|_| session.is_held && !session.graph.is_changing())
+            let Some(next) =
+                versions.pop_front_if(|_| session.is_awaiting_change && !session.graph.is_changing())
             else {
                 return;
             };
             if let (Err(error), false) = (session.change(next.config, next.renewed), stop.is_requested()) {
-                session.say(
+                session.log(
                     Level::Error,
                     &format!("cannot follow the change at {} ns: {error:#}", next.from_ns),
                 );
@@ -147,10 +148,11 @@ impl Replay {
 
     /// Returns the source's new `links`, `frame_ns` and `time_from`, if `--set` or `--config` changes any of
     /// them from the recorded values. The frames must then be built again.
-    fn new_framing(&self, live: &[Version], manifest: &Manifest) -> Result<Option<Table>> {
+    fn new_framing(&self, live: &[Version], manifest: &Manifest) -> Result<Option<ConfigTable>> {
         let source = source_of(&live[0].config, manifest)?;
         let framing = |settings: &Value| {
-            let mut framing = table(Value::from_iter(FRAMING_KEYS.map(|key| (key, settings[key].clone()))));
+            let mut framing =
+                config_table(Value::from_iter(FRAMING_KEYS.map(|key| (key, settings[key].clone()))));
             framing.retain(|key, value| key != "time_from" || value != "timestamp");
             framing
         };
@@ -158,20 +160,20 @@ impl Replay {
         let recorded = framing(&json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from }));
         let mut settings = recorded.clone();
         settings.extend(frame_corrections(source));
-        let mut graph = table(json!({ "actors": { &source.name: settings } }));
+        let mut graph = config_table(json!({ "actors": { &source.name: settings } }));
         self.set
             .iter()
             .filter(|edit| is_framing_edit(edit, source))
             .try_for_each(|edit| edit.apply(&mut graph))?;
         let settings = &graph["actors"][&source.name];
-        Ok((framing(settings) != recorded).then(|| table(settings.clone())))
+        Ok((framing(settings) != recorded).then(|| config_table(settings.clone())))
     }
 
     /// Turns each version of the graph into one that reads the recording, and applies the `--set` edits.
     fn offline_versions(
         &self,
         mut live: Vec<Version>,
-        framing: Option<Table>,
+        framing: Option<ConfigTable>,
         manifest: &Manifest,
         components: &Components,
     ) -> Result<VecDeque<Version>> {
@@ -200,11 +202,11 @@ impl Replay {
 
         let version = |Version { from_ns, config, renewed }: &Version| {
             let replayed = config.actors.iter().filter(is_replayed);
-            let mut actors: Table =
+            let mut actors: ConfigTable =
                 replayed.map(|actor| (actor.name.clone(), replay_settings(actor))).collect();
             actors[&source.name] = recording.clone();
             let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
-            let mut graph = table(json!({ "runs": runs, "actors": actors }));
+            let mut graph = config_table(json!({ "runs": runs, "actors": actors }));
             // Skip an edit to an actor that is only in other versions. An edit to an actor that is in no
             // version is applied, so that it is reported as an error.
             let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
@@ -248,7 +250,7 @@ impl Replay {
             "links": links, "frame_ns": live.frame_ns, "time_from": live.time_from,
             "share": live.share,
         });
-        Ok(table(source).into())
+        Ok(config_table(source).into())
     }
 }
 

@@ -11,9 +11,10 @@ use readout_appliance::components::Components;
 use readout_appliance::control::socket::Socket;
 use readout_appliance::control::{Control, socket};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::service::Service;
-use readout_appliance::session::{Replaying, Session, StoppedOpening, Summary, stop_on_signals};
-use readout_appliance::{config, outputs, service};
+use readout_appliance::periodic_log::PeriodicLog;
+use readout_appliance::session::{ReplayOptions, Session, StoppedOpening, SummaryFile, stop_on_signals};
+use readout_appliance::systemd::SystemdNotifier;
+use readout_appliance::{config, output_files, process_setup};
 use readout_console::log;
 use readout_web::Server;
 use signal_hook::consts::SIGHUP;
@@ -34,7 +35,7 @@ pub struct Run {
     #[arg(long, value_name = "TEXT")]
     notes: Option<String>,
     /// Where to take the commands of `readout ctl` [default: readout.sock, if the graph is live]
-    #[arg(long, env = socket::VARIABLE, value_name = "PATH")]
+    #[arg(long, env = socket::PATH_VARIABLE, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Serve the page here, in place of the graph's http.listen
     #[arg(long, value_name = "ADDR:PORT")]
@@ -44,23 +45,23 @@ pub struct Run {
 impl Run {
     pub fn run(self, components: &Components) -> Result<Exit> {
         log::never_wait();
-        service::withhold_capabilities()?;
+        process_setup::withhold_capabilities()?;
         let mut hangups = Signals::new([SIGHUP])?;
         let mut config = config::load(&self.config, components)?;
-        outputs::check_store(&config).map_err(UsageError::from)?;
+        output_files::check_store(&config).map_err(UsageError::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
-        let summary = Summary::new(self.summary, &config)?;
+        let summary = SummaryFile::new(self.summary, &config)?;
         // Signals are handled only from here on. Reading the graph or opening the summary may hang, and until
         // now a signal simply ends the process.
         let stop = stop_on_signals(true)?;
         if is_live {
-            service::keep_memory_flat();
+            process_setup::keep_memory_flat();
         }
         let socket = match &self.socket {
             Some(path) => Some(Socket::bind(path)?),
             // The user did not ask for the default socket, so failing to bind it must not stop data taking.
-            None if is_live => Socket::bind(Path::new(socket::DEFAULT))
+            None if is_live => Socket::bind(Path::new(socket::DEFAULT_PATH))
                 .inspect_err(|error| log::warn!("{error:#}; give --socket"))
                 .ok(),
             None => None,
@@ -70,7 +71,7 @@ impl Run {
             .or(config.http.listen)
             .map(|address| Server::bind(address, &config.http.hosts))
             .transpose()?;
-        let mut session = Session::open(config, &stop, Replaying::default())?;
+        let mut session = Session::open(config, &stop, ReplayOptions::default())?;
         session.start_within(START_WAIT)?;
         let control = Arc::new(Control::new(&session, Some(self.config)));
         if let Some(socket) = &socket {
@@ -87,9 +88,13 @@ impl Run {
             }
             started => started?,
         }
-        let mut service = Service::start(&session, &stop)?;
+        let mut systemd = SystemdNotifier::start(&session)?;
+        let mut periodic_log = PeriodicLog::default();
         // A live graph that is stopped exits with success, even if it met bad input at some time.
-        let mut outcome = session.finish(|session| service.tick(session));
+        let mut outcome = session.finish(|session| {
+            periodic_log.tick(session);
+            systemd.tick(session);
+        });
         outcome.may_be_stopped = true;
         outcome.report(&summary, !is_live)
     }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use readout_api::counters;
 use readout_appliance::components::Components;
-use readout_appliance::config::table;
+use readout_appliance::config::config_table;
 use readout_appliance::exit::{Exit, UsageError};
 use readout_data::Hits;
 use readout_plot::{Figure, Panel, Series};
@@ -105,7 +105,7 @@ impl Scan {
         for point @ (min_hits, window_ns) in grid.clone() {
             for (hits, inputs) in [(MEASURED, json!(inputs)), (SCRAMBLED, json!("--scrambled"))] {
                 let mut settings = finder.plan.values.clone();
-                settings.extend(table(json!({
+                settings.extend(config_table(json!({
                     "engine": finder.kind.name, "inputs": inputs,
                     "min_hits": min_hits, "window_ns": window_ns,
                 })));

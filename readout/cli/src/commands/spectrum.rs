@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::components::Components;
-use readout_appliance::config::{Config, table};
+use readout_appliance::config::{Config, config_table};
 use readout_appliance::exit::Exit;
-use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
 use serde_json::json;
 
 use crate::flags::{SourceFlags, fault_as_flag_error};
@@ -33,15 +33,15 @@ impl Spectrum {
     pub fn run(self, components: &Components) -> Result<Exit> {
         let Self { lines, bin_ns, summary, source } = self;
         let mut actors = source.actors()?;
-        let spectrum = table(json!({
+        let spectrum = config_table(json!({
             "engine": "spectrum", "inputs": ["decoder"],
             "lines": lines, "groups": "all", "survey": lines.is_empty(), "bin_ns": bin_ns, "per_run": false,
         }));
         actors.insert("spectrum".to_owned(), spectrum.into());
-        let config =
-            Config::new(&table(json!({ "actors": actors })), components).map_err(fault_as_flag_error)?;
-        let summary = Summary::new(summary, &config)?;
-        let session = Session::start(config, &stop_on_signals(false)?, Replaying::default())?;
+        let config = Config::new(&config_table(json!({ "actors": actors })), components)
+            .map_err(fault_as_flag_error)?;
+        let summary = SummaryFile::new(summary, &config)?;
+        let session = Session::start(config, &stop_on_signals(false)?, ReplayOptions::default())?;
         let monitor = session.monitors().find("spectrum");
         let exit = session.finish(|_| {}).report(&summary, true)?;
         let text = monitor

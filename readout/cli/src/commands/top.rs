@@ -1,5 +1,7 @@
 //! `readout top`: shows a running graph's status in the terminal, and refreshes it.
 
+mod screen;
+
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,11 +11,12 @@ use clap::Args;
 use readout_appliance::control::socket;
 use readout_appliance::control::socket::Request;
 use readout_appliance::exit::Exit;
-use readout_appliance::monitor::screen::Screen;
 use readout_appliance::status::Status;
 use readout_console::sanitize;
 use readout_console::stdout::Stdout;
 use terminal_size::{Height, Width};
+
+use self::screen::Screen;
 
 /// The escape code that moves the cursor to the top left corner. None of the codes used here changes a
 /// terminal mode, so nothing has to be restored after Ctrl-C.
@@ -26,7 +29,7 @@ const CLEAR_BELOW: &str = "\x1b[J";
 #[derive(Args)]
 pub struct Top {
     /// The socket of `readout run`
-    #[arg(long, env = socket::VARIABLE, default_value = socket::DEFAULT, value_name = "PATH")]
+    #[arg(long, env = socket::PATH_VARIABLE, default_value = socket::DEFAULT_PATH, value_name = "PATH")]
     socket: PathBuf,
     /// The time over which rates are taken
     #[arg(long, default_value = "1", value_parser = crate::flags::parse_seconds, value_name = "S")]
@@ -57,7 +60,7 @@ impl Top {
     }
 
     fn fetch_status(&self) -> Result<Status> {
-        let answer: Result<String> = socket::ask(&self.socket, &Request::Snapshot)?.collect();
+        let answer: Result<String> = socket::send_request(&self.socket, &Request::Snapshot)?.collect();
         Ok(serde_json::from_str(&answer?)?)
     }
 

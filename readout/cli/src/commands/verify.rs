@@ -8,7 +8,7 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use readout_api::counters;
 use readout_appliance::exit::Exit;
-use readout_appliance::runs::{Completeness, Manifest, State, survey};
+use readout_appliance::runs::{Completeness, Manifest, RunState, scan_file};
 use readout_console::log;
 use readout_console::sanitize;
 use readout_store::{FileEntry, Role};
@@ -24,7 +24,7 @@ impl Verify {
         let manifest = Manifest::read(&self.run)?;
         let path = self.run.display();
         ensure!(
-            manifest.state != State::Open,
+            manifest.state != RunState::Open,
             "{path} is still open; if it was interrupted, the next start there closes it"
         );
         let bar = ProgressBar::new(manifest.files.iter().map(|file| file.bytes).sum());
@@ -53,7 +53,7 @@ impl Verify {
         }
         let verdict = match manifest.state {
             _ if !faults.is_empty() => "is NOT sound",
-            State::Interrupted => "was interrupted, and what it holds is sound",
+            RunState::Interrupted => "was interrupted, and what it holds is sound",
             _ if manifest.completeness.as_ref().is_some_and(|all| !all.run.complete) => {
                 "is incomplete, and what it holds is sound"
             }
@@ -76,7 +76,7 @@ impl Verify {
     /// Reads one file, and fails if its size, checksum, structure or item count differs from the manifest's
     /// entry.
     fn check(&self, listed: &FileEntry) -> Result<()> {
-        let found = survey(&self.run, &listed.name, listed.role)?;
+        let found = scan_file(&self.run, &listed.name, listed.role)?;
         let file = found.file;
         let is_recording = Role::of_recorder_file(&listed.name).is_some();
         let damage = found

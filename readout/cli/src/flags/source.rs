@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use readout_api::framing::LinkList;
-use readout_appliance::config::{Table, table};
+use readout_appliance::config::{ConfigTable, config_table};
 use readout_appliance::exit::UsageError;
 use serde_json::json;
 
@@ -42,17 +42,17 @@ pub struct SourceFlags {
 
 impl SourceFlags {
     /// The settings of two actors, named `source` and `decoder`.
-    pub fn actors(&self) -> Result<Table, UsageError> {
+    pub fn actors(&self) -> Result<ConfigTable, UsageError> {
         let Self { dcrb_rocs, fadc_rocs, .. } = self;
         let decoder = json!({
             "engine": "fadc-decoder", "inputs": ["source"], "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
         });
-        Ok(table(json!({ "source": self.source()?, "decoder": decoder })))
+        Ok(config_table(json!({ "source": self.source()?, "decoder": decoder })))
     }
 
-    fn source(&self) -> Result<Table, UsageError> {
+    fn source(&self) -> Result<ConfigTable, UsageError> {
         let Self { sources, links, frame_ns, time_from, hit_order, .. } = self;
-        let mut source = table(match sources.iter().filter(|source| source.contains("://")).count() {
+        let mut source = config_table(match sources.iter().filter(|source| source.contains("://")).count() {
             0 => json!({ "engine": "file-source", "files": sources }),
             live if live == sources.len() => json!({
                 "engine": "vtp-source", "listen": sources, "io_uring": !self.no_io_uring, "stop_at_end": true,
@@ -61,7 +61,7 @@ impl SourceFlags {
         });
         let framing =
             json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from, "hit_order": hit_order });
-        source.extend(table(framing));
+        source.extend(config_table(framing));
         Ok(source)
     }
 }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::components::Components;
-use readout_appliance::config::{Config, Table, table};
+use readout_appliance::config::{Config, ConfigTable, config_table};
 use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::outputs;
-use readout_appliance::session::{Replaying, Session, Summary, stop_on_signals};
+use readout_appliance::output_files;
+use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
 use serde_json::json;
 
 use super::fault_as_flag_error;
@@ -43,25 +43,26 @@ impl TableFlags {
     }
 
     /// Builds and checks a graph of the source, the recorder if there is one, the decoder, and then `actors`.
-    pub fn build_graph(&self, actors: Table, components: &Components) -> Result<Config, UsageError> {
+    pub fn build_graph(&self, actors: ConfigTable, components: &Components) -> Result<Config, UsageError> {
         let Self { record, notes, .. } = self;
         let mut all = self.source.actors()?;
         if record.is_some() {
             all.shift_insert(1, "recorder".to_owned(), json!({ "engine": "recorder", "inputs": ["source"] }));
         }
         all.extend(actors);
-        let graph =
-            table(json!({ "runs": table(json!({ "directory": record, "notes": notes })), "actors": all }));
+        let graph = config_table(
+            json!({ "runs": config_table(json!({ "directory": record, "notes": notes })), "actors": all }),
+        );
         let config = Config::new(&graph, components).map_err(fault_as_flag_error)?;
-        outputs::check_graph(&config)
-            .and(outputs::check_store(&config))
+        output_files::check_graph(&config)
+            .and(output_files::check_store(&config))
             .map(|()| config)
             .map_err(fault_as_flag_error)
     }
 
     pub fn run(&self, config: Config) -> Result<Exit> {
-        let summary = Summary::new(self.summary.clone(), &config)?;
-        Session::start(config, &stop_on_signals(false)?, Replaying::default())?
+        let summary = SummaryFile::new(self.summary.clone(), &config)?;
+        Session::start(config, &stop_on_signals(false)?, ReplayOptions::default())?
             .finish(|_| {})
             .report(&summary, true)
     }

@@ -1,7 +1,7 @@
 //! Runs one actor of a command's graph on the fleet, for `cluster --nats` and `image --nats`.
 
 use anyhow::Result;
-use readout_appliance::config::{Table, table};
+use readout_appliance::config::{ConfigTable, config_table};
 use readout_appliance::exit::UsageError;
 use readout_console::log;
 use readout_fleet::Servers;
@@ -31,8 +31,8 @@ impl Job {
     /// Edits `actors` so that the fleet does the work of the actor `name`. The actor becomes the one function
     /// of an automaton that leads from `states[0]` to `states[1]`. The receiving bridge takes over the
     /// actor's name, and so its place in the graph and in the totals.
-    pub fn move_to_fleet(&self, actors: &mut Table, name: &str, states: [&str; 2], escort: &str) {
-        let mut function = table(actors[name].take());
+    pub fn move_to_fleet(&self, actors: &mut ConfigTable, name: &str, states: [&str; 2], escort: &str) {
+        let mut function = config_table(actors[name].take());
         let [start, end] = states;
         let inputs = function.shift_remove("inputs");
         let automaton = json!({

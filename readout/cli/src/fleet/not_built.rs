@@ -3,7 +3,7 @@
 use anyhow::Result;
 use readout_api::EngineKind;
 use readout_appliance::components::{FleetClient, NO_FLEET};
-use readout_appliance::config::Table;
+use readout_appliance::config::ConfigTable;
 use readout_appliance::exit::UsageError;
 
 pub const CLIENT: Option<&dyn FleetClient> = None;
@@ -20,7 +20,7 @@ impl Job {
         Err(UsageError(format!("--nats: {NO_FLEET}")).into())
     }
 
-    pub fn move_to_fleet(&self, _actors: &mut Table, _name: &str, _states: [&str; 2], _escort: &str) {
+    pub fn move_to_fleet(&self, _actors: &mut ConfigTable, _name: &str, _states: [&str; 2], _escort: &str) {
         match *self {}
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use readout_api::counters;
 use readout_api::{Share, is_name};
-use readout_appliance::outputs::Report;
+use readout_appliance::output_files::ResultFile;
 use readout_appliance::totals::Totals;
 use readout_console::log;
 use readout_console::sanitize::short_line;
@@ -70,7 +70,7 @@ impl Merge {
             .into_iter()
             .chain(self.summary.map(|path| (path, FileKind::SUMMARY, format!("{summary:#}\n"))))
         {
-            let [report] = Report::prepare([(Some(&path), kind)], None)?;
+            let [report] = ResultFile::prepare([(Some(&path), kind)], None)?;
             reports.extend(report.map(|report| (report, text)));
         }
         reports.iter().try_for_each(|(report, text)| report.write(text))?;

@@ -2,7 +2,7 @@
 
 use readout_appliance::components::Components;
 use readout_appliance::config;
-use readout_appliance::config::{Config, Table};
+use readout_appliance::config::{Config, ConfigTable};
 use readout_console::sanitize;
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ const COMMENT_WIDTH: usize = 100;
 struct Actor {
     name: String,
     comment: String,
-    table: Table,
+    table: ConfigTable,
 }
 
 /// The graph that an importer is building.
@@ -31,7 +31,11 @@ impl GraphBuilder {
         let stem: String = wanted.chars().take(56).map(allowed).collect();
         let is_taken = self.actors.iter().any(|actor| actor.name == stem);
         let name = if is_taken { format!("{stem}-{}", self.actors.len() + 1) } else { stem };
-        self.actors.push(Actor { name: name.clone(), comment: comment.into(), table: config::table(table) });
+        self.actors.push(Actor {
+            name: name.clone(),
+            comment: comment.into(),
+            table: config::config_table(table),
+        });
         name
     }
 
@@ -65,7 +69,7 @@ impl GraphBuilder {
         if text.len() > MAX_BYTES {
             return Err(refused("it would be larger than 1 MiB".into()));
         }
-        let table: Table = toml::from_str(&text).map_err(|error| refused(error.to_string()))?;
+        let table: ConfigTable = toml::from_str(&text).map_err(|error| refused(error.to_string()))?;
         Config::new(&table, components).map_err(|fault| refused(fault.to_string()))?;
         Ok(text)
     }

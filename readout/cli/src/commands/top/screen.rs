@@ -6,7 +6,7 @@ use readout_api::counters::{self, CounterName};
 use readout_console::sanitize;
 use readout_runtime::Stopwatch;
 
-use crate::status::{ActorStatus, Status};
+use readout_appliance::status::{ActorStatus, Status};
 
 /// The newest are shown, and the page has the rest.
 const MAX_ALARMS: usize = 3;
@@ -165,7 +165,7 @@ fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::alarms::Alarms;
+    use readout_appliance::alarms::Alarms;
 
     #[test]
     fn rates_and_latencies_are_those_of_the_interval_and_trouble_comes_with_advice() {

@@ -9,22 +9,23 @@ use readout_console::log;
 use readout_files::output::{self, FileKind, Replacement};
 use serde_json::Value;
 
-use crate::config::{Actor, Config, Fault};
+use crate::config::{Actor, Config, ConfigError};
 use crate::exit::UsageError;
 
 /// Refuses a graph whose own outputs would destroy something.
-pub fn check_graph(config: &Config) -> Result<(), Fault> {
+pub fn check_graph(config: &Config) -> Result<(), ConfigError> {
     let writers: Vec<_> = writers(config).collect();
     let outputs: Vec<_> = writers.iter().map(|&(_, output)| output).collect();
-    check(&outputs, &inputs(config)).map_err(|refused| writers[refused.index].0.fault("path", refused.why))
+    check(&outputs, &inputs(config))
+        .map_err(|refused| writers[refused.index].0.config_error("path", refused.why))
 }
 
 /// Refuses a directory for runs that lies in a recorded run.
-pub fn check_store(config: &Config) -> Result<(), Fault> {
+pub fn check_store(config: &Config) -> Result<(), ConfigError> {
     match output::enclosing_run(&config.runs.directory).filter(|_| config.keeps_runs()) {
         Some(run) => {
             let why = format!("{} is a recorded run; name the directory that holds the runs", run.display());
-            Err(Fault::new(&["runs", "directory"], why))
+            Err(ConfigError::new(&["runs", "directory"], why))
         }
         None => Ok(()),
     }
@@ -45,11 +46,12 @@ fn writers(config: &Config) -> impl Iterator<Item = (&Actor, (&Path, FileKind))>
 fn inputs(config: &Config) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for actor in &config.actors {
-        let Some(Value::Object(given)) = config.given.get("actors").map(|actors| &actors[&actor.name]) else {
+        let Some(Value::Object(given)) = config.original.get("actors").map(|actors| &actors[&actor.name])
+        else {
             continue;
         };
         let mut settings = given.clone();
-        actor.kind.resolve_paths(&mut settings, &config.home);
+        actor.kind.resolve_paths(&mut settings, &config.base_directory);
         let texts = actor.kind.free_form_strings(&settings).into_iter();
         let read = texts.filter(|(key, _)| *key != "path" || actor.plan.output.is_none());
         paths.extend(read.flat_map(|(_, texts)| texts).map(|(_, text)| PathBuf::from(text)));
@@ -59,13 +61,13 @@ fn inputs(config: &Config) -> Vec<PathBuf> {
 
 /// A small output that is written at the end. A wrong path comes to light now, and not after the beam has
 /// gone.
-pub struct Report {
+pub struct ResultFile {
     path: PathBuf,
     /// The reader of a named pipe would take its closing for the end.
     _held_open: Option<Replacement>,
 }
 
-impl Report {
+impl ResultFile {
     /// Checks each of `paths` that is given: against the others, and against the graph if there is one.
     pub fn prepare<const N: usize>(
         paths: [(Option<&Path>, FileKind); N],

@@ -8,7 +8,7 @@ use std::fmt::Display;
 use readout_api::counters::{self, CounterSpec};
 use readout_runtime::Stopwatch;
 
-use crate::status::{ActorStatus, Status};
+use readout_appliance::status::{ActorStatus, Status};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
