@@ -1,4 +1,4 @@
-//! The warnings and alarms that nobody has said they have seen.
+//! The list of warnings and alarms that nobody has marked as seen on the page.
 
 use std::collections::VecDeque;
 use std::time::SystemTime;
@@ -6,27 +6,33 @@ use std::time::SystemTime;
 use readout_console::log::Level;
 use serde::{Deserialize, Serialize};
 
-/// Beyond this the oldest of the least grave gives way, and is only in the log.
+/// When the list is this long, a new entry replaces the oldest warning or, if there is none, the oldest
+/// alarm. The replaced entry remains only in the log.
 const MAX_ALARMS: usize = 200;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Alarm {
-    /// Rises with each, and with each repeat.
+struct Alarm {
+    /// A number that is higher for each new entry, and that changes when the entry is repeated.
     id: u64,
-    /// Of its last repeat, in seconds since 1970.
+    /// The time of the last repeat, in seconds since 1970.
     time: u64,
+    /// Whether this is an alarm or an error, and not just a warning.
     is_grave: bool,
     text: String,
     repeats: u64,
 }
 
+/// The unseen warnings and alarms, oldest first. The page reads their serialised form.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Alarms {
     unseen: VecDeque<Alarm>,
+    /// How many have ever been raised, which is also the newest id.
     raised: u64,
 }
 
 impl Alarms {
+    /// Adds a message to the list, unless it is only information. A message that is already listed moves to
+    /// the end, and is counted as a repeat.
     pub fn raise(&mut self, level: Level, text: &str) {
         if level == Level::Info {
             return;
@@ -49,12 +55,13 @@ impl Alarms {
         });
     }
 
-    /// The text of each, oldest first, after whether it is more than a warning.
+    /// Returns, oldest first, whether each entry is more than a warning, and its text.
     pub fn unseen(&self) -> impl DoubleEndedIterator<Item = (bool, &str)> {
         self.unseen.iter().map(|alarm| (alarm.is_grave, &*alarm.text))
     }
 
-    /// One that has been repeated since has another id, and stays.
+    /// Removes the entries with these ids. An entry that has been repeated since the caller saw it has a new
+    /// id, and so stays.
     pub fn dismiss(&mut self, ids: &[u64]) {
         self.unseen.retain(|alarm| !ids.contains(&alarm.id));
     }

@@ -1,12 +1,13 @@
-//! A graph of actors, checked. It may come from a TOML file, a manifest or a command's flags.
+//! The validated configuration of a graph, which may come from a TOML file, a manifest or a command's flags.
 
 mod actor;
-mod arcs;
+mod connections;
 mod edit;
+mod error;
 mod event_ids;
-mod file;
-mod merges;
-mod trust;
+mod lineage;
+mod toml_file;
+mod untrusted;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -18,9 +19,11 @@ use serde_json::{Map, Value, json};
 
 pub use self::actor::{Actor, CommonSettings};
 pub use self::edit::Edit;
-pub use self::event_ids::EventSeries;
-pub use self::file::load;
-pub use self::trust::{check_untrusted, hide_secrets, restore_hidden};
+pub use self::error::ConfigError;
+pub(crate) use self::event_ids::EventSeries;
+pub use self::toml_file::load;
+pub(crate) use self::untrusted::check_untrusted;
+pub use self::untrusted::{hide_secrets, restore_hidden};
 use crate::components::{Components, NO_FLEET};
 
 /// The version of the graph format that this program reads.
@@ -28,92 +31,67 @@ const VERSION: u32 = 1;
 
 const MAX_ACTORS: usize = 256;
 
+/// One table of a graph's configuration, or the whole of it. TOML is converted to this JSON form when it is
+/// read.
 pub type ConfigTable = Map<String, Value>;
 
-/// What is wrong, and the keys that lead to it.
-#[derive(Debug)]
-pub struct ConfigError {
-    pub path: Vec<String>,
-    pub why: String,
-}
-
-impl ConfigError {
-    pub fn new(path: &[&str], why: impl ToString) -> Self {
-        Self {
-            path: path.iter().filter(|key| !key.is_empty()).map(|&key| key.to_owned()).collect(),
-            why: why.to_string(),
-        }
-    }
-
-    fn within(path: &[&str]) -> impl FnOnce(SettingError) -> Self {
-        move |SettingError { key, why }| Self::new(&[path, &[&key]].concat(), why)
-    }
-}
-
-impl std::fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "`{}`: {}", self.path.join("."), self.why)
-    }
-}
-
-impl std::error::Error for ConfigError {}
-
-impl From<ConfigError> for crate::exit::UsageError {
-    fn from(fault: ConfigError) -> Self {
-        Self(fault.to_string())
-    }
-}
-
+/// The top-level keys of a graph, with their tables not yet validated.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
-struct Top {
+struct TopLevel {
     version: Option<u32>,
-    waiting: Waiting,
+    waiting: WaitMode,
     runs: ConfigTable,
     http: ConfigTable,
     fleet: Option<ConfigTable>,
     actors: ConfigTable,
 }
 
+/// The `waiting` key: what a hot thread does while it has no work.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Waiting {
+pub(crate) enum WaitMode {
     #[default]
     Adaptive,
     Spin,
 }
 
+/// The `[runs]` table.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Runs {
+pub struct RunsSettings {
+    /// The directory that holds the runs' directories.
     pub directory: PathBuf,
+    /// The notes that each run's manifest gets.
     pub notes: String,
 }
 
-impl Default for Runs {
+impl Default for RunsSettings {
     fn default() -> Self {
         Self { directory: "runs".into(), notes: String::new() }
     }
 }
 
-/// The page.
+/// The `[http]` table: where the page is served.
 #[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Http {
+pub struct HttpSettings {
+    /// The server's address. With `None`, the graph asks for no server.
     pub listen: Option<SocketAddr>,
-    /// More names by which it may be reached.
+    /// Further host names by which browsers may reach the page.
     pub hosts: Vec<String>,
 }
 
 /// The `[fleet]` table: the fleet that the page shows.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Fleet {
+pub(crate) struct FleetSettings {
     pub nats: ServerUrls,
-    /// The name under which it posts its totals and histograms, to be added to those of other appliances.
+    /// The name under which the appliance publishes its totals and histograms, to be added to those of other
+    /// appliances.
     pub group: Option<String>,
 }
 
-impl Fleet {
+impl FleetSettings {
     fn read(table: &ConfigTable, components: &Components) -> Result<Self, SettingError> {
         #[derive(Deserialize, JsonSchema)]
         struct Unchecked {
@@ -130,30 +108,35 @@ impl Fleet {
     }
 }
 
+/// A graph that has been validated, with what follows from it for each actor.
 #[derive(Clone)]
 pub struct Config {
-    pub http: Http,
-    pub fleet: Option<Fleet>,
-    /// The directory of its file, from which a channel map's path counts.
+    /// The `[http]` table.
+    pub http: HttpSettings,
+    pub(crate) fleet: Option<FleetSettings>,
+    /// The directory of the graph's file. Relative paths, such as that of a channel map, start there.
     pub base_directory: PathBuf,
-    pub waiting: Waiting,
-    pub runs: Runs,
-    /// In the order given, except that each comes after its inputs.
+    pub(crate) waiting: WaitMode,
+    /// The `[runs]` table.
+    pub runs: RunsSettings,
+    /// The actors in the order given, except that each comes after its inputs.
     pub actors: Vec<Actor>,
-    /// What it was made from.
+    /// The table that this configuration was read from, with no defaults filled in.
     pub original: ConfigTable,
     /// The engines and other parts of the build with which the graph was checked.
     pub components: Components,
 }
 
 impl Config {
-    /// Checks everything that can be checked without a device or a data file.
+    /// Validates everything in a graph that can be validated without a device or a data file.
     pub fn new(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         let config = Self::read(Path::new(""), table, components)?;
-        merges::check(&config.actors).map(|()| config)
+        lineage::check_merges(&config.actors)?;
+        Ok(config)
     }
 
-    /// The same, for a graph that a user has written, whose file is in `home`. It may hold no secret.
+    /// Validates a graph that a user has written, as [`Config::new`] does. Relative paths start at
+    /// `base_directory`, and a secret in the settings of a user's engine is refused.
     pub fn from_user(
         base_directory: &Path,
         table: &ConfigTable,
@@ -164,10 +147,12 @@ impl Config {
             readout_api::secrets::refuse_in_settings(&actor.plan.values)
                 .map_err(ConfigError::within(&["actors", &actor.name]))?;
         }
-        merges::check(&config.actors).map(|()| config)
+        lineage::check_merges(&config.actors)?;
+        Ok(config)
     }
 
-    /// The graph that a run was taken with, to be edited and not to be run: it may merge the same data twice.
+    /// Reads the graph that a run was taken with. The result is to be edited and not to be run, since it is
+    /// not checked for merges that take the same data twice.
     pub fn recorded(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         Self::read(Path::new(""), table, components)
     }
@@ -177,7 +162,7 @@ impl Config {
         table: &ConfigTable,
         components: &Components,
     ) -> Result<Self, ConfigError> {
-        let top: Top = SettingError::read(table, &[]).map_err(ConfigError::within(&[]))?;
+        let top: TopLevel = SettingError::read(table, &[]).map_err(ConfigError::within(&[]))?;
         if top.version.is_some_and(|version| version != VERSION) {
             return Err(ConfigError::new(&["version"], format!("this program reads version {VERSION}")));
         }
@@ -189,14 +174,14 @@ impl Config {
         }
         let runs = SettingError::read(&top.runs, &[]).map_err(ConfigError::within(&["runs"]))?;
         let http = SettingError::read(&top.http, &[]).map_err(ConfigError::within(&["http"]))?;
-        let fleet = top.fleet.as_ref().map(|fleet| Fleet::read(fleet, components));
+        let fleet = top.fleet.as_ref().map(|fleet| FleetSettings::read(fleet, components));
         let fleet = fleet.transpose().map_err(ConfigError::within(&["fleet"]))?;
         let actors = top
             .actors
             .iter()
             .map(|(name, value)| Actor::new(name, value, base_directory, &components.engines));
-        let mut actors = arcs::connect(actors.collect::<Result<_, _>>()?)?;
-        merges::trace(&mut actors);
+        let mut actors = connections::connect(actors.collect::<Result<_, _>>()?)?;
+        lineage::trace(&mut actors);
         EventSeries::default().assign(&mut actors)?;
         Ok(Self {
             http,
@@ -210,8 +195,9 @@ impl Config {
         })
     }
 
-    /// The table that gives this graph, with every default of its engines written out, and no credentials.
-    pub fn to_table(&self) -> ConfigTable {
+    /// Returns the table that describes this graph, with every default of its engines written out, and with
+    /// no credentials.
+    pub(crate) fn to_table(&self) -> ConfigTable {
         let actors: ConfigTable =
             self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
         let mut graph =
@@ -220,25 +206,28 @@ impl Config {
         config_table(graph)
     }
 
+    /// Returns the position of an actor in `actors`.
     pub fn index(&self, name: &str) -> Option<usize> {
         self.actors.iter().position(|actor| actor.name == name)
     }
 
+    /// Returns the actor of this name.
     pub fn actor(&self, name: &str) -> Option<&Actor> {
         self.actors.iter().find(|actor| actor.name == name)
     }
 
+    /// Returns the actors' names, in the graph's order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.actors.iter().map(|actor| actor.name.as_str())
     }
 
-    /// The first input that gives events in `state`, as `ACTOR:STATE`.
+    /// Returns `ACTOR:STATE` for the first actor that gives events in `state`.
     pub fn input_for_state(&self, state: &str) -> Option<String> {
-        let gives = |actor: &&Actor| actor.states.iter().any(|own| own.as_str() == state);
+        let gives = |actor: &&Actor| actor.states.iter().any(|given| given.as_str() == state);
         self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
     }
 
-    /// The servers of `fleet`, or else of the first bridge.
+    /// Returns the NATS servers of the `[fleet]` table, or else those of the first bridge.
     pub fn servers(&self) -> Option<ServerUrls> {
         match &self.fleet {
             Some(fleet) => Some(fleet.nats.clone()),
@@ -246,22 +235,23 @@ impl Config {
         }
     }
 
-    /// The actor whose input `source` gets back from the fleet.
-    pub fn sender_to(&self, source: &str) -> Option<&Actor> {
-        merges::sender(self.actor(source)?, &self.actors)
+    /// Returns the actor that sends to the fleet the data that `source` receives back.
+    pub(crate) fn sender_to(&self, source: &str) -> Option<&Actor> {
+        lineage::sender(self.actor(source)?, &self.actors)
     }
 
+    /// Whether any source receives from the network.
     pub fn is_live(&self) -> bool {
         self.actors.iter().any(|actor| actor.is_live)
     }
 
-    /// Whether the runs of a source have directories.
-    pub fn keeps_runs_of(&self, source: &str) -> bool {
+    /// Whether the runs of a source get directories in the run store.
+    pub(crate) fn keeps_runs_of(&self, source: &str) -> bool {
         self.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source)
     }
 
-    /// Whether an actor's data goes on, run after run, until the graph is stopped.
-    pub fn is_service(&self, actor: &Actor) -> bool {
+    /// Whether an actor's data continues, run after run, until the graph is stopped.
+    pub(crate) fn is_endless(&self, actor: &Actor) -> bool {
         actor.sources.iter().filter_map(|source| self.actor(source)).any(|source| source.plan.is_endless)
     }
 
@@ -271,7 +261,8 @@ impl Config {
     }
 }
 
-/// The table of a `json!({ ... })`, less its nulls, so that an `Option` may stand for a key that is not set.
+/// Converts a `json!({ ... })` to a table. Null values are dropped, so that `None` may stand for a key that
+/// is not set.
 pub fn config_table(value: Value) -> ConfigTable {
     let Value::Object(mut table) = value else { return ConfigTable::new() };
     table.retain(|_, value| !value.is_null());

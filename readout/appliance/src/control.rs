@@ -1,4 +1,5 @@
-//! What an operator can do to a running graph, whichever way the request comes.
+//! The commands that an operator can give to a running graph, through the control socket, over HTTP or by a
+//! signal.
 
 pub mod socket;
 
@@ -17,19 +18,20 @@ use crate::components::Components;
 use crate::config::{self, Config, ConfigTable, Edit};
 use crate::exit::UsageError;
 use crate::runs::RunConditions;
-use crate::session::{Goal, Session, SessionHandle};
+use crate::session::{EventLimit, Session, SessionHandle};
 
-/// No longer text is taken as notes or as a position.
+/// The longest text that is accepted as notes or as a position.
 const MAX_TEXT_BYTES: usize = 1 << 16;
 
 /// A change waits this long for the graph's start, or for an earlier change, and is then refused.
-const TIME_FOR_TURN: Duration = Duration::from_secs(5);
-const POLL: Duration = Duration::from_millis(10);
+const CHANGE_WAIT_LIMIT: Duration = Duration::from_secs(5);
+const LOCK_POLL_PERIOD: Duration = Duration::from_millis(10);
 
-/// A run opens with its first frame. If none has come in this time, the links are not sending.
-const NEXT_FRAME: Duration = Duration::from_millis(300);
+/// How long `start` waits for the new run to open, which it does at its first frame. If no frame arrives in
+/// this time, the links are taken not to be sending.
+const FIRST_FRAME_WAIT: Duration = Duration::from_millis(300);
 
-/// What an operator can say on starting a run.
+/// The options with which an operator starts a run.
 #[derive(Args, Default, Serialize, Deserialize)]
 pub struct StartOptions {
     /// Notes for the manifests of this run and those after it
@@ -44,20 +46,21 @@ pub struct StartOptions {
 }
 
 impl StartOptions {
+    /// The keys that the JSON form of the options may have.
     pub const KEYS: [&str; 4] = ["notes", "beam_gev", "position", "events"];
 
     fn check(&self) -> Result<(), UsageError> {
         let RunConditions { beam_gev, position } = &self.conditions;
-        [&self.notes, position].into_iter().flatten().try_for_each(|text| check_text(text))?;
-        match () {
-            () if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) => {
-                Err(UsageError("the beam's energy must be above 0".to_owned()))
-            }
-            () if self.events == Some(0) => {
-                Err(UsageError("the number of events must be above 0".to_owned()))
-            }
-            () => Ok(()),
+        for text in [&self.notes, position].into_iter().flatten() {
+            check_text(text)?;
         }
+        if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) {
+            return Err(UsageError("the beam's energy must be above 0".to_owned()));
+        }
+        if self.events == Some(0) {
+            return Err(UsageError("the number of events must be above 0".to_owned()));
+        }
+        Ok(())
     }
 }
 
@@ -65,14 +68,20 @@ fn check_text(text: &str) -> Result<(), UsageError> {
     if text.len() > MAX_TEXT_BYTES { Err(UsageError("notes may be up to 64 KiB".to_owned())) } else { Ok(()) }
 }
 
+/// Carries out an operator's commands. Each method blocks the calling thread until its command has taken
+/// effect, and those that return a string return a message for the operator.
 pub struct Control {
+    /// The session that the commands act on.
     pub session: SessionHandle,
+    /// The engines and other parts with which a new graph is validated.
     pub components: Components,
-    /// The file that the graph was last read from. Whoever holds the lock is the only one changing the graph.
+    /// The file that the graph was last read from. This lock is held throughout a change to the graph, so
+    /// that only one change is in progress at a time.
     file: Mutex<Option<PathBuf>>,
 }
 
 impl Control {
+    /// Creates the control of a session whose graph was read from `file`, if from any.
     pub fn new(session: &Session, file: Option<PathBuf>) -> Self {
         Self {
             session: session.handle(),
@@ -81,15 +90,17 @@ impl Control {
         }
     }
 
-    /// Waits until the graph has started, and no other change is being made.
-    fn take_turn(&self) -> Result<MutexGuard<'_, Option<PathBuf>>> {
+    /// Waits until the graph has started and no other change is in progress, and takes the lock for changes.
+    fn lock_for_change(&self) -> Result<MutexGuard<'_, Option<PathBuf>>> {
         let start = Instant::now();
-        self.await_start(TIME_FOR_TURN)?;
+        self.await_start(CHANGE_WAIT_LIMIT)?;
         loop {
             match self.file.try_lock() {
                 Ok(file) => return Ok(file),
                 Err(TryLockError::Poisoned(file)) => return Ok(file.into_inner()),
-                Err(TryLockError::WouldBlock) if start.elapsed() < TIME_FOR_TURN => std::thread::sleep(POLL),
+                Err(TryLockError::WouldBlock) if start.elapsed() < CHANGE_WAIT_LIMIT => {
+                    std::thread::sleep(LOCK_POLL_PERIOD)
+                }
                 Err(TryLockError::WouldBlock) => {
                     bail!("another change is still in progress, so nothing was changed; try again later")
                 }
@@ -105,19 +116,19 @@ impl Control {
         Ok(())
     }
 
-    /// Gives these actors new engines, with the settings that they have.
-    pub fn restart(&self, actors: Vec<String>) -> Result<String> {
-        let _only_one = self.take_turn()?;
+    /// Gives these actors new engines, with unchanged settings.
+    pub(crate) fn restart(&self, actors: Vec<String>) -> Result<String> {
+        let _change_lock = self.lock_for_change()?;
         self.change(self.session.call(|session| session.config().clone()), actors)
     }
 
-    /// Reads the graph again, or another in its place.
-    pub fn reload(&self, other: Option<PathBuf>) -> Result<String> {
-        self.reload_file(&mut *self.take_turn()?, other)
+    /// Reads the graph's file again, or reads the file `other` in its place, and changes to that graph.
+    pub(crate) fn reload(&self, other: Option<PathBuf>) -> Result<String> {
+        self.reload_file(&mut *self.lock_for_change()?, other)
     }
 
-    /// The same for a signal, which cannot be refused and so waits however long it must. The log is told the
-    /// result.
+    /// Reads the graph's file again, for SIGHUP. A signal cannot be refused, so this waits without limit for
+    /// any other change to end. The result is logged.
     pub fn reload_in_turn(&self) {
         if self.await_start(Duration::MAX).is_ok() {
             let _ = self.reload_file(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner), None);
@@ -128,14 +139,14 @@ impl Control {
         let path = other
             .or(file.clone())
             .ok_or_else(|| UsageError("this graph came from no file; name one".to_owned()))?;
-        let done = self.change(config::load(&path, &self.components).map_err(Into::into), Vec::new())?;
+        let message = self.change(config::load(&path, &self.components).map_err(Into::into), Vec::new())?;
         *file = Some(path);
-        Ok(done)
+        Ok(message)
     }
 
-    /// Makes all the edits at one frame.
-    pub fn set(&self, edits: &[Edit]) -> Result<String> {
-        let _only_one = self.take_turn()?;
+    /// Changes settings of the running graph, all at one frame.
+    pub(crate) fn set(&self, edits: &[Edit]) -> Result<String> {
+        let _change_lock = self.lock_for_change()?;
         let Config { original: mut graph, base_directory, .. } =
             self.session.call(|session| session.config().clone())?;
         let edited = edits.iter().try_for_each(|edit| edit.apply(&mut graph));
@@ -143,7 +154,8 @@ impl Control {
         self.change(config.map_err(Into::into), Vec::new())
     }
 
-    /// Checks a graph that has come from the network, and was made from the one of this `revision`.
+    /// Validates a draft that came from the network, without applying it. `revision` is that of the graph
+    /// from which the draft was made, and must still be the running one.
     pub fn check_draft(&self, graph: &ConfigTable, revision: u64) -> Result<Config> {
         let (running, newest) = self.session.call(|session| (session.config().clone(), session.revision))?;
         if revision != newest {
@@ -155,21 +167,23 @@ impl Control {
         let graph = &config::restore_hidden(graph, &running.original);
         config::check_untrusted(graph, &running.original, &self.components.engines)?;
         let config = Config::from_user(&running.base_directory, graph, &self.components)?;
-        let own = config.clone();
-        self.session.call(|session| session.rehearse(own))??;
+        let candidate = config.clone();
+        self.session.call(|session| session.check_change_to(candidate))??;
         Ok(config)
     }
 
-    /// Runs such a graph in place of that one.
+    /// Validates a draft as [`Control::check_draft`] does, and changes the running graph to it.
     pub fn apply_draft(&self, graph: &ConfigTable, revision: u64) -> Result<String> {
-        let _only_one = self.take_turn()?;
+        let _change_lock = self.lock_for_change()?;
         self.change(Ok(self.check_draft(graph, revision)?), Vec::new())
     }
 
-    /// Returns once every actor has changed over. The log is told either way.
+    /// Changes the running graph to `config`, and returns once every actor has switched. Both success and
+    /// refusal are logged.
     fn change(&self, config: Result<Config>, restarted: Vec<String>) -> Result<String> {
-        let settle = || {
-            self.session.until("every actor to take up the change", |session| !session.graph.is_changing())
+        let await_switch = || {
+            self.session
+                .wait_until("every actor to take up the change", |session| !session.graph.is_changing())
         };
         let begin = |config: Config| {
             if let Some(name) = restarted.iter().find(|name| config.actor(name).is_none()) {
@@ -179,7 +193,7 @@ impl Control {
                 ))
                 .into());
             }
-            settle()?;
+            await_switch()?;
             let opened = self.session.call(|session| session.begin_change(config, restarted))??.wait()?;
             self.session.call(|session| session.apply_change(opened))?
         };
@@ -187,47 +201,60 @@ impl Control {
             let text = format!("the change is refused, and the graph runs on as it was: {error:#}");
             let _ = self.session.call(move |session| session.log(Level::Alarm, &text));
         })?;
-        settle()?;
+        await_switch()?;
         self.session.call(move |session| {
-            let text = format!("the graph has changed {}: {difference}", session.switches.join(" and "));
+            let text = format!("the graph has changed {}: {difference}", session.switch_points.join(" and "));
             session.log(Level::Info, &text);
             text
         })
     }
 
-    /// Closes the open runs, and opens others if there is a `start`. Returns once the books are written.
-    pub fn order(&self, start: Option<StartOptions>) -> Result<String> {
-        let order = if start.is_some() { RunRequest::Start } else { RunRequest::Stop };
-        start.as_ref().map_or(Ok(()), StartOptions::check)?;
-        let (closing, numbers) = self.session.call(move |session| {
+    /// Closes the open runs, and opens new ones at the next frame.
+    pub fn start_run(&self, options: StartOptions) -> Result<String> {
+        options.check()?;
+        self.request_run(Some(options))
+    }
+
+    /// Closes the open runs.
+    pub fn stop_run(&self) -> Result<String> {
+        self.request_run(None)
+    }
+
+    /// Closes the open runs, and opens new ones if `start` is given. Returns when the manifests are written.
+    fn request_run(&self, start: Option<StartOptions>) -> Result<String> {
+        let request = if start.is_some() { RunRequest::Start } else { RunRequest::Stop };
+
+        let (closing, closing_names) = self.session.call(move |session| {
             ensure!(!session.run_requests().is_empty(), "a graph that reads files has no run control");
             let StartOptions { notes, conditions, events } = start.unwrap_or_default();
-            session.books.annotate(notes, conditions);
+            session.manifests.set_next_run_details(notes, conditions);
             let closing: Vec<RunId> = session.runs.keys().copied().collect();
-            let numbers = numbers(session, &closing);
-            session.order(order);
-            session.goal = events.map(|events| Goal::new(events, closing.clone()));
-            Ok((closing, numbers))
+            let closing_names = run_names(session, &closing);
+            session.request_run(request);
+            session.event_limit = events.map(|events| EventLimit::new(events, closing.clone()));
+            Ok((closing, closing_names))
         })??;
-        self.session.until("the run to close", move |session| {
-            // A source that has not started carries out its order before it takes any data.
+        self.session.wait_until("the run to close", move |session| {
+            // A source that is still opening need not be waited for: it carries out the request before it
+            // takes any data.
             (session.opening().is_some()
                 || session.run_requests().values().all(|run_requests| !run_requests.is_pending()))
                 && closing.iter().all(|run| !session.runs.contains_key(run))
         })?;
-        // The source has reported by now, but the session may not have taken its report.
+        // The source has sent its report by now. This empty request waits one turn of the session's loop, so
+        // that the session has handled the report.
         self.session.call(|_| ())?;
-        let ordered_at = Instant::now();
-        self.session.until("the run to open", move |session| {
-            order == RunRequest::Stop || !session.runs.is_empty() || ordered_at.elapsed() >= NEXT_FRAME
+        let closed_at = Instant::now();
+        self.session.wait_until("the run to open", move |session| {
+            request == RunRequest::Stop || !session.runs.is_empty() || closed_at.elapsed() >= FIRST_FRAME_WAIT
         })?;
-        self.session.until("the run's manifest to be written", |session| session.books.is_up_to_date())?;
-        let opened = self
-            .session
-            .call(|session| self::numbers(session, &Vec::from_iter(session.runs.keys().copied())))?;
-        let closed = numbers.iter().map(|run| format!("{run} is closed"));
+        self.session
+            .wait_until("the run's manifest to be written", |session| session.manifests.is_up_to_date())?;
+        let opened =
+            self.session.call(|session| run_names(session, &Vec::from_iter(session.runs.keys().copied())))?;
+        let closed = closing_names.iter().map(|run| format!("{run} is closed"));
         let mut phrases: Vec<_> = closed.chain(opened.iter().map(|run| format!("{run} is open"))).collect();
-        match order {
+        match request {
             RunRequest::Start if opened.is_empty() => {
                 phrases.push("a run will open when the links begin to send".to_owned())
             }
@@ -239,16 +266,17 @@ impl Control {
         Ok(phrases.join(", and "))
     }
 
-    /// Sets the notes of the open runs and of those after them.
-    pub fn amend(&self, notes: String) -> Result<()> {
+    /// Sets the notes of the open runs and of later runs.
+    pub fn set_notes(&self, notes: String) -> Result<()> {
         check_text(&notes)?;
-        self.session.call(|session| session.books.amend(notes))?;
-        self.session.until("the run's manifest to be written", |session| session.books.is_up_to_date())
+        self.session.call(|session| session.manifests.set_notes(notes))?;
+        self.session
+            .wait_until("the run's manifest to be written", |session| session.manifests.is_up_to_date())
     }
 
-    /// Gives `emit` a heading and up to `rows` rows of what passes along `arc`, which is `ACTOR` or
-    /// `ACTOR:STATE`. It ends early once the client `has_gone`.
-    pub fn tap(
+    /// Samples the output of `arc`, which is `ACTOR` or `ACTOR:STATE`, and passes `emit` a CSV heading and up
+    /// to `rows` rows. Returns early when `limit` has passed or the client `has_gone`.
+    pub(crate) fn tap(
         &self,
         arc: &str,
         rows: usize,
@@ -256,7 +284,7 @@ impl Control {
         has_gone: impl Fn() -> bool,
         mut emit: impl FnMut(&str) -> Result<()>,
     ) -> Result<()> {
-        self.await_start(TIME_FOR_TURN)?;
+        self.await_start(CHANGE_WAIT_LIMIT)?;
         let (name, state) = arc.split_once(':').map_or((arc, None), |(name, state)| (name, Some(state)));
         let (config, tap) = {
             let name = name.to_owned();
@@ -270,7 +298,7 @@ impl Control {
         if actor.plan.gives.is_none() {
             return Err(UsageError(format!("`{name}` gives nothing; tap its input")).into());
         }
-        if let Some(state) = state.filter(|&state| actor.states.iter().all(|own| own.as_str() != state)) {
+        if let Some(state) = state.filter(|&state| actor.states.iter().all(|given| given.as_str() != state)) {
             return Err(UsageError(format!(
                 "`{name}` gives the states {:?}, and not `{state}`",
                 actor.states
@@ -282,6 +310,8 @@ impl Control {
         let mut lines = 0;
         while lines <= rows && start.elapsed() < limit && !has_gone() {
             let Some(batch) = samples.take() else {
+                // This empty request waits one turn of the session's loop, and fails if the graph has
+                // stopped.
                 self.session.call(|_| ())?;
                 continue;
             };
@@ -297,8 +327,10 @@ impl Control {
     }
 }
 
-fn numbers(session: &Session, runs: &[RunId]) -> Vec<String> {
-    let name =
-        |run: &RunId| session.books.number(*run).map_or("a run".to_owned(), |number| format!("run {number}"));
+/// Returns "run N" for each of `runs`, or "a run" for one that is not kept and so has no number.
+fn run_names(session: &Session, runs: &[RunId]) -> Vec<String> {
+    let name = |run: &RunId| {
+        session.manifests.run_number(*run).map_or("a run".to_owned(), |number| format!("run {number}"))
+    };
     runs.iter().map(name).collect()
 }

@@ -1,5 +1,5 @@
-//! A running graph: its configuration, control, status and the records of its runs. Private to `readout`.
-#![allow(missing_docs)]
+//! The appliance: the configuration, control and status of a running graph, and the manifests of its runs.
+//! Private to `readout`.
 
 pub mod alarms;
 pub mod components;

@@ -1,5 +1,5 @@
-//! The files that a command writes at paths of the user's choosing: refusing those that would destroy
-//! something, and replacing earlier results once the job has ended well.
+//! The files that a command writes at paths that the user chose. A path that would destroy data is refused,
+//! and an earlier result is replaced only once the job has ended well.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::config::{Actor, Config, ConfigError};
 use crate::exit::UsageError;
 
-/// Refuses a graph whose own outputs would destroy something.
+/// Refuses a graph in which one of the output files would overwrite an input, another output or other data.
 pub fn check_graph(config: &Config) -> Result<(), ConfigError> {
     let writers: Vec<_> = writers(config).collect();
     let outputs: Vec<_> = writers.iter().map(|&(_, output)| output).collect();
@@ -20,7 +20,7 @@ pub fn check_graph(config: &Config) -> Result<(), ConfigError> {
         .map_err(|refused| writers[refused.index].0.config_error("path", refused.why))
 }
 
-/// Refuses a directory for runs that lies in a recorded run.
+/// Refuses a `runs.directory` that is inside a recorded run.
 pub fn check_store(config: &Config) -> Result<(), ConfigError> {
     match output::enclosing_run(&config.runs.directory).filter(|_| config.keeps_runs()) {
         Some(run) => {
@@ -42,7 +42,8 @@ fn writers(config: &Config) -> impl Iterator<Item = (&Actor, (&Path, FileKind))>
         .filter_map(|actor| actor.plan.output.as_ref().map(|(path, kind)| (actor, (&**path, *kind))))
 }
 
-/// Whatever the graph might read: any text in an actor's settings can name a file.
+/// Returns every path that the graph might read. Any free text in an actor's settings is taken as a possible
+/// file name.
 fn inputs(config: &Config) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for actor in &config.actors {
@@ -59,30 +60,31 @@ fn inputs(config: &Config) -> Vec<PathBuf> {
     paths
 }
 
-/// A small output that is written at the end. A wrong path comes to light now, and not after the beam has
-/// gone.
+/// A small output file that is written in one piece when a command ends. The path is checked at the start, so
+/// that a mistake shows before any beam time has been spent.
 pub struct ResultFile {
     path: PathBuf,
-    /// The reader of a named pipe would take its closing for the end.
+    /// Keeps a named pipe open after the check, since its reader would take a close for the end of the data.
     _held_open: Option<Replacement>,
 }
 
 impl ResultFile {
-    /// Checks each of `paths` that is given: against the others, and against the graph if there is one.
+    /// Checks that each of the given `paths` can be written, and that it clashes neither with the others nor
+    /// with the files of `config`.
     pub fn prepare<const N: usize>(
         paths: [(Option<&Path>, FileKind); N],
         config: Option<&Config>,
     ) -> Result<[Option<Self>; N]> {
-        let own = paths.iter().filter_map(|&(path, kind)| Some((path?, kind)));
+        let result_files = paths.iter().filter_map(|&(path, kind)| Some((path?, kind)));
         let outputs: Vec<_> =
-            config.into_iter().flat_map(writers).map(|(_, output)| output).chain(own).collect();
+            config.into_iter().flat_map(writers).map(|(_, output)| output).chain(result_files).collect();
         check(&outputs, &config.map(inputs).unwrap_or_default())
             .map_err(|refused| UsageError(refused.why))?;
-        let mut reports = [const { None }; N];
-        for (report, (path, _)) in reports.iter_mut().zip(paths) {
-            *report = path.map(Self::open).transpose()?;
+        let mut files = [const { None }; N];
+        for (file, (path, _)) in files.iter_mut().zip(paths) {
+            *file = path.map(Self::open).transpose()?;
         }
-        Ok(reports)
+        Ok(files)
     }
 
     fn open(path: &Path) -> Result<Self> {
@@ -90,20 +92,22 @@ impl ResultFile {
         Ok(Self { path: path.to_owned(), _held_open: Some(trial).filter(|trial| trial.path().is_none()) })
     }
 
+    /// Returns the path that the user gave.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Whether it would take the place of an earlier one.
-    pub fn replaces(&self) -> bool {
+    /// Whether writing the file would replace an earlier result.
+    pub fn would_replace_earlier(&self) -> bool {
         !output::is_stream(&self.path) && self.path.metadata().is_ok_and(|file| file.len() > 0)
     }
 
+    /// Writes the whole file in one step, replacing any earlier result.
     pub fn write(&self, content: impl AsRef<[u8]>) -> Result<()> {
         output::write_atomically(&self.path, content.as_ref()).with_context(|| cannot_write(&self.path))
     }
 
-    /// Writes it as an unfinished result, and leaves the earlier one.
+    /// Writes the file under a name that marks it as unfinished, and leaves the earlier result in place.
     pub fn write_beside(&self, content: impl AsRef<[u8]>) -> Result<()> {
         let path = output::free_path(&self.path, output::PARTIAL);
         output::write_atomically(&path, content.as_ref()).with_context(|| cannot_write(&path))
@@ -116,23 +120,38 @@ fn cannot_write(path: &Path) -> String {
 
 /// How a job ended, as far as its outputs are concerned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub(crate) enum Ending {
+    /// The job processed all its input.
     Whole,
-    /// It went part of the way, and what it has is worth keeping.
+    /// The job processed part of its input, and its result is worth keeping.
     Partial,
-    /// It failed, and can be run again.
+    /// The job failed, and can be run again.
     Failed,
-    /// No data came.
+    /// No data arrived.
     Empty,
 }
 
-/// Puts a job's outputs in place of the earlier results, or else leaves those. Says whether that worked.
-pub fn settle(outputs: Vec<FinishedOutput>, ending: Ending, has_failed: bool) -> bool {
-    let mut is_fine = true;
+/// What [`replace_earlier`] did.
+#[derive(Default)]
+pub(crate) struct Replaced {
+    /// Whether an earlier result was deliberately left in the place of any output.
+    pub has_left_earlier: bool,
+    /// Whether moving any output into its place failed.
+    pub has_failed: bool,
+}
+
+/// Moves each of a job's outputs into the place of the earlier result, if both the job and that output are
+/// whole. Otherwise the earlier result stays, with a warning.
+pub(crate) fn replace_earlier(
+    outputs: Vec<FinishedOutput>,
+    ending: Ending,
+    has_job_failed: bool,
+) -> Replaced {
+    let mut replaced = Replaced::default();
     for FinishedOutput { file, is_whole } in outputs {
         let (Some(earlier), Some(written)) = (file.earlier().map(Path::to_owned), file.path()) else {
-            // With nothing to replace, it has been written in place.
-            if ending != Ending::Empty || !has_failed {
+            // There was no earlier result, so the output was written in its final place.
+            if ending != Ending::Empty || !has_job_failed {
                 file.keep();
             }
             continue;
@@ -142,19 +161,19 @@ pub fn settle(outputs: Vec<FinishedOutput>, ending: Ending, has_failed: bool) ->
             Ending::Whole if is_whole => {
                 if let Err(error) = file.commit() {
                     log::error!("cannot replace {earlier}: {error}");
-                    is_fine = false;
+                    replaced.has_failed = true;
                 }
             }
             Ending::Whole | Ending::Partial => {
-                let text =
-                    format!("{earlier} is left as it was; the unfinished result is in {}", written.display());
-                log::warn!("{text}");
+                replaced.has_left_earlier = true;
+                log::warn!("{earlier} is left as it was; the unfinished result is in {}", written.display());
                 file.keep();
             }
             Ending::Failed | Ending::Empty => {
-                log::warn!("{earlier} is left as it was")
+                replaced.has_left_earlier = true;
+                log::warn!("{earlier} is left as it was");
             }
         }
     }
-    is_fine
+    replaced
 }

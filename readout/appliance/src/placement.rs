@@ -1,4 +1,4 @@
-//! Chooses the threads of each actor.
+//! Chooses the threads and cores on which each actor runs.
 
 use readout_api::Hosting;
 use readout_runtime::Thread;
@@ -8,31 +8,34 @@ use crate::config::{Config, ConfigError};
 /// Where one actor runs.
 #[derive(Clone, Debug)]
 pub struct Placement {
-    /// For each replica.
+    /// The thread of each replica.
     pub threads: Vec<Thread>,
-    /// The hot thread of its branch, which never runs a user's code. It deals to the replicas.
+    /// The hot thread of the actor's branch, which never runs a user's code. That thread distributes the
+    /// batches among the actor's replicas.
     pub branch_thread: Thread,
 }
 
-/// The rules are those of "Cores" in docs/graphs.md. Cores are taken from the highest down, since core 0 has
-/// most of a host's interrupts. `settled` gives the thread of a source that is running already.
+/// Returns the placement of each actor on the `allowed` cores, by the rules under "Cores" in docs/graphs.md.
+///
+/// Cores are taken from the highest down, since core 0 handles most of a host's interrupts.
+/// `running_source_thread` gives the thread of a source that is already running, which must not move.
 pub fn place(
     config: &Config,
     allowed: &[usize],
-    settled: impl Fn(&str) -> Option<Thread>,
+    running_source_thread: impl Fn(&str) -> Option<Thread>,
 ) -> Result<Vec<Placement>, ConfigError> {
-    let mut free = allowed.to_vec();
+    let mut free_cores = allowed.to_vec();
     for actor in &config.actors {
         if let Some(core) = actor.cores().iter().find(|core| !allowed.contains(core)) {
             return Err(
                 actor.config_error("core", format!("this process may use cores {allowed:?}, and not {core}"))
             );
         }
-        let own = settled(&actor.name).and_then(|thread| thread.core());
-        free.retain(|core| !actor.cores().contains(core) && own != Some(*core));
+        let source_core = running_source_thread(&actor.name).and_then(|thread| thread.core());
+        free_cores.retain(|core| !actor.cores().contains(core) && source_core != Some(*core));
     }
     let mut placements = Vec::<Placement>::new();
-    let mut floating = 1..;
+    let mut floating_numbers = 1..;
     for actor in &config.actors {
         let input = actor.inputs.first().and_then(|input| config.index(&input.from));
         let replicas = actor.replicas();
@@ -41,16 +44,16 @@ pub fn place(
             let name = if replicas > 1 { format!("{}.{replica}", actor.name) } else { actor.name.clone() };
             match (hosting, actor.cores().get(replica).copied(), input) {
                 (Hosting::Hot, Some(core), _) => Thread::Pinned(core),
-                (Hosting::Hot, None, None) if actor.is_live => settled(&actor.name)
-                    .or_else(|| free.pop().or(allowed.last().copied()).map(Thread::Pinned))
+                (Hosting::Hot, None, None) if actor.is_live => running_source_thread(&actor.name)
+                    .or_else(|| free_cores.pop().or(allowed.last().copied()).map(Thread::Pinned))
                     .unwrap_or(Thread::Floating(0)),
                 (Hosting::Hot, None, None) => Thread::Floating(0),
                 (Hosting::Hot, None, Some(input)) => {
-                    let wants_own = replicas > 1 || config.actors[input].is_source();
-                    let is_spare = wants_own && actor.is_live && free.len() > 2;
-                    match free.pop_if(|_| is_spare) {
+                    let wants_own_core = replicas > 1 || config.actors[input].is_source();
+                    let is_spare = wants_own_core && actor.is_live && free_cores.len() > 2;
+                    match free_cores.pop_if(|_| is_spare) {
                         Some(core) => Thread::Pinned(core),
-                        None if replicas > 1 => Thread::Floating(floating.next().unwrap_or(0)),
+                        None if replicas > 1 => Thread::Floating(floating_numbers.next().unwrap_or(0)),
                         None => placements[input].branch_thread.clone(),
                     }
                 }
@@ -76,7 +79,7 @@ mod tests {
     use crate::components::Components;
     use crate::config::config_table;
 
-    fn names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
+    fn thread_names(replicas: usize, allowed: &[usize], source: Option<Thread>) -> String {
         let graph = config_table(json!({ "actors": {
             "vtp": { "engine": "vtp-source", "listen": "udp://127.0.0.1:1" },
             "hits": { "engine": "fadc-decoder", "inputs": ["vtp"] },
@@ -108,13 +111,16 @@ mod tests {
 
     #[test]
     fn cores_are_spread_only_where_there_are_some_to_spare() {
-        assert_eq!(names(1, &[0, 1], None), "hot-1 hot-1 cold-cut hot-1 cold-raw");
-        assert_eq!(names(1, &[0, 1, 6, 7], None), "hot-7 hot-6 cold-cut hot-6 cold-raw");
-        assert_eq!(names(2, &[0, 1, 5, 6, 7], None), "hot-7 hot-6 cold-cut hot-5 free-1 cold-raw");
+        assert_eq!(thread_names(1, &[0, 1], None), "hot-1 hot-1 cold-cut hot-1 cold-raw");
+        assert_eq!(thread_names(1, &[0, 1, 6, 7], None), "hot-7 hot-6 cold-cut hot-6 cold-raw");
+        assert_eq!(thread_names(2, &[0, 1, 5, 6, 7], None), "hot-7 hot-6 cold-cut hot-5 free-1 cold-raw");
     }
 
     #[test]
     fn a_running_source_stays_where_it_is() {
-        assert_eq!(names(1, &[0, 1, 6, 7], Some(Thread::Pinned(6))), "hot-6 hot-7 cold-cut hot-7 cold-raw");
+        assert_eq!(
+            thread_names(1, &[0, 1, 6, 7], Some(Thread::Pinned(6))),
+            "hot-6 hot-7 cold-cut hot-7 cold-raw"
+        );
     }
 }

@@ -1,14 +1,17 @@
-//! One graph from start to finish: opening it, watching it and changing it.
+//! A session: one graph from its start to its finish, as the main thread runs it.
+//!
+//! The main thread takes the reports and notices of the actors, serves the requests of other threads, and
+//! applies changes to the graph. It handles no data itself.
 
-mod blocked;
-mod cast;
-mod change;
-mod goal;
+mod blocked_calls;
+mod compile;
+mod event_limit;
 mod group_results;
-mod outcome;
-mod progress;
+mod handle;
+mod progress_bar;
 mod read_status;
-mod remote;
+mod reconfigure;
+mod result;
 mod signals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,199 +29,230 @@ use readout_console::log::Level;
 use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, PendingEngines, Report, Run, RunId, Stop};
 use readout_store::Store;
 
-use self::cast::{Cast, Stage};
-pub use self::change::StoppedOpening;
-pub use self::goal::Goal;
+use self::compile::{CompiledGraph, GraphResources};
+pub(crate) use self::event_limit::EventLimit;
 use self::group_results::GroupResults;
-pub use self::outcome::{SessionResult, SummaryFile};
-use self::progress::Progress;
-pub use self::remote::SessionHandle;
+pub use self::handle::SessionHandle;
+use self::handle::SessionRequest;
+use self::progress_bar::ProgressBar;
+pub use self::reconfigure::StoppedOpening;
+pub use self::result::{SessionResult, SummaryFile};
 pub use self::signals::stop_on_signals;
 use crate::alarms::Alarms;
-use crate::config::{Actor, Config, Waiting};
+use crate::config::{Actor, Config, WaitMode};
 use crate::exit::UsageError;
-use crate::runs::Bookkeeper;
+use crate::runs::ManifestThread;
 use crate::totals::Totals;
 
+/// The longest that the session's loop waits for a report before it does its other work.
 const TICK: Duration = Duration::from_millis(10);
-/// As many as can be queued. A flood of them cannot keep the session from its other work.
+/// The most notices that one turn of the loop logs, which is the capacity of their queue. The limit stops a
+/// flood of notices from keeping the session from its other work.
 const NOTICES_PER_TURN: usize = 4096;
 
-/// What makes a session the replay of a run.
+/// Makes a session the replay of a recorded run. The default is a session that is not a replay.
 #[derive(Default)]
 pub struct ReplayOptions {
-    /// The run's directory.
+    /// The directory of the run that is replayed.
     pub run_directory: Option<PathBuf>,
-    /// What each actor missed of it.
+    /// The data that each actor missed in the recorded run, and is to miss again.
     pub misses: BTreeMap<String, Vec<Missed>>,
 }
 
-/// A run that some station still has.
-pub struct OpenRun {
+/// A run that some actor has not yet finished.
+pub(crate) struct OpenRun {
     pub source: Arc<str>,
     pub run: Run,
-    pub since: Instant,
-    /// The actors that have been seen to miss some of it.
-    behind: BTreeSet<Arc<str>>,
-    /// Whether its manifest or an operator is waiting for the last actor to finish with it.
+    pub opened_at: Instant,
+    /// The actors that have missed some of the run's data. Each is warned of once in a run.
+    lagging_actors: BTreeSet<Arc<str>>,
+    /// Whether the run's manifest or an operator is waiting for the last actor to finish the run.
     is_due_to_close: bool,
 }
 
+/// A running graph, with its open runs, its alarms and the thread that writes its manifests.
 pub struct Session {
+    /// The runtime's graph, which owns the actors' threads.
     pub graph: Graph,
-    pub books: Bookkeeper,
-    pub runs: BTreeMap<RunId, OpenRun>,
-    /// Where the last change took effect, source by source.
-    pub switches: Vec<String>,
+    pub(crate) manifests: ManifestThread,
+    pub(crate) runs: BTreeMap<RunId, OpenRun>,
+    /// Where the last change to the graph took effect, as one phrase for each source.
+    pub(crate) switch_points: Vec<String>,
     /// Whether the source of a replay is waiting for the next change.
     pub is_awaiting_change: bool,
     /// How many times the graph has been changed.
     pub revision: u64,
+    /// The warnings and alarms that nobody has marked as seen.
     pub alarms: Alarms,
-    pub goal: Option<Goal>,
+    pub(crate) event_limit: Option<EventLimit>,
     /// Whether only errors reach the log.
     pub is_quiet: bool,
-    since: Instant,
-    /// The engines of the first version, until they have all opened.
+    started_at: Instant,
+    /// The engines of the graph's first version, until they have all opened.
     opening: Option<PendingEngines>,
-    /// Since when a run, a change or a stop has been waiting for the actors.
+    /// When the end of a run, a change or a stop began to wait for the actors. `None` if nothing is waiting.
     waiting_since: Option<Instant>,
-    cast: Cast,
-    stage: Stage,
-    errands: (mpsc::Sender<remote::Errand>, mpsc::Receiver<remote::Errand>),
-    progress: Progress,
+    compiled: CompiledGraph,
+    resources: GraphResources,
+    /// Cloned into each [`SessionHandle`].
+    request_sender: mpsc::Sender<SessionRequest>,
+    requests: mpsc::Receiver<SessionRequest>,
+    progress_bar: ProgressBar,
     group_results: Option<GroupResults>,
+    /// Whether an error has been logged, so that the command is to exit with 1.
     failed: bool,
+    /// Whether the reader of the graph's only output has closed its pipe.
     pipe_closed: bool,
 }
 
 impl Session {
-    /// Opens every actor, and only then starts them.
-    pub fn start(config: Config, stop: &Stop, replaying: ReplayOptions) -> Result<Self> {
-        let mut session = Self::open(config, stop, replaying)?;
-        session.await_start().map(|()| session)
+    /// Opens every actor's engine, and starts the graph once they have all opened.
+    pub fn start(config: Config, stop: &Stop, replay: ReplayOptions) -> Result<Self> {
+        let mut session = Self::open(config, stop, replay)?;
+        session.await_start()?;
+        Ok(session)
     }
 
-    /// Begins to open every actor. [`await_start`](Self::await_start) must follow.
-    pub fn open(config: Config, stop: &Stop, replaying: ReplayOptions) -> Result<Self> {
+    /// Begins to open every actor's engine. The caller must then call [`await_start`](Self::await_start).
+    pub fn open(config: Config, stop: &Stop, replay: ReplayOptions) -> Result<Self> {
         if config.is_live() {
             log::never_wait();
         }
-        let live = config.actors.iter().filter(|actor| actor.is_source() && actor.is_live);
-        let stage = Stage {
+        let live_sources = config.actors.iter().filter(|actor| actor.is_source() && actor.is_live);
+        let resources = GraphResources {
             notices: Notices::default(),
             monitors: Monitors::default(),
             store: Arc::new(Store::new(config.runs.directory.clone())),
-            run_requests: live.map(|source| (source.name.clone(), RunRequests::default())).collect(),
-            scripts: replaying.misses,
-            written: Default::default(),
+            run_requests: live_sources.map(|source| (source.name.clone(), RunRequests::default())).collect(),
+            misses_to_replay: replay.misses,
+            written_paths: Default::default(),
             outputs: Default::default(),
             stop: stop.clone(),
         };
         let waiting = match config.waiting {
-            Waiting::Adaptive => readout_runtime::Waiting::Adaptive,
-            Waiting::Spin => readout_runtime::Waiting::Spin,
+            WaitMode::Adaptive => readout_runtime::Waiting::Adaptive,
+            WaitMode::Spin => readout_runtime::Waiting::Spin,
         };
+        let (request_sender, requests) = mpsc::channel();
         let mut session = Self {
             graph: Graph::new(waiting, stop),
-            books: Bookkeeper::start(
-                Arc::clone(&stage.store),
-                stage.notices.clone(),
+            manifests: ManifestThread::start(
+                Arc::clone(&resources.store),
+                resources.notices.clone(),
                 &config,
-                replaying.run_directory,
+                replay.run_directory,
             )?,
             runs: BTreeMap::new(),
-            switches: Vec::new(),
+            switch_points: Vec::new(),
             is_awaiting_change: false,
             revision: 0,
             alarms: Alarms::default(),
-            goal: None,
+            event_limit: None,
             is_quiet: false,
-            since: Instant::now(),
+            started_at: Instant::now(),
             opening: None,
             waiting_since: None,
-            progress: Progress::new(&config),
+            progress_bar: ProgressBar::new(&config),
             group_results: GroupResults::start(&config)?,
-            cast: Cast::new(config, None, &[], &stage).map_err(UsageError::from)?,
-            stage,
-            errands: mpsc::channel(),
+            compiled: CompiledGraph::new(config, None, &[], &resources).map_err(UsageError::from)?,
+            resources,
+            request_sender,
+            requests,
             failed: false,
             pipe_closed: false,
         };
-        session.books.prepare(&session.cast.config)?;
-        session.opening = Some(session.graph.open(&session.cast.actors)?);
+        session.manifests.prepare(&session.compiled.config)?;
+        session.opening = Some(session.graph.open(&session.compiled.actors)?);
         Ok(session)
     }
 
-    fn note_paths(&mut self) {
-        let paths = self.cast.config.actors.iter().filter_map(|actor| actor.path());
-        self.stage.written.extend(paths.map(str::to_owned));
+    /// Remembers the files that the current graph writes, so that no later version overwrites them.
+    fn remember_output_paths(&mut self) {
+        let paths = self.compiled.config.actors.iter().filter_map(|actor| actor.path());
+        self.resources.written_paths.extend(paths.map(str::to_owned));
     }
 
+    /// Returns the current version of the graph.
     pub fn config(&self) -> &Config {
-        &self.cast.config
+        &self.compiled.config
     }
 
-    /// The way to give orders to each live source.
-    pub fn run_requests(&self) -> &BTreeMap<String, RunRequests> {
-        &self.stage.run_requests
+    /// Returns the queue of start and stop requests of each live source.
+    pub(crate) fn run_requests(&self) -> &BTreeMap<String, RunRequests> {
+        &self.resources.run_requests
     }
 
     /// Whether the graph has been asked to stop.
     pub(crate) fn is_stopping(&self) -> bool {
-        self.stage.stop.is_requested()
+        self.resources.stop.is_requested()
     }
 
+    /// Returns what the engines show on the page.
     pub fn monitors(&self) -> Monitors {
-        self.stage.monitors.clone()
+        self.resources.monitors.clone()
     }
 
-    /// Gives an order to every live source.
-    pub fn order(&mut self, order: RunRequest) {
-        self.goal = None;
-        self.runs.values_mut().for_each(|open| open.is_due_to_close = true);
-        self.run_requests().values().for_each(|run_requests| run_requests.submit(order));
+    /// Asks every live source to start or to stop a run, and cancels any limit on the number of events.
+    pub(crate) fn request_run(&mut self, request: RunRequest) {
+        self.event_limit = None;
+        for open in self.runs.values_mut() {
+            open.is_due_to_close = true;
+        }
+        for run_requests in self.run_requests().values() {
+            run_requests.submit(request);
+        }
     }
 
+    /// Returns a handle through which other threads can use this session.
     pub fn handle(&self) -> SessionHandle {
-        SessionHandle(self.errands.0.clone())
+        SessionHandle(self.request_sender.clone())
     }
 
+    /// Returns every actor's counts since the session was opened.
     pub fn totals(&self) -> Totals {
         Totals::new(self.graph.counts(), self.config())
     }
 
-    /// Waits for the graph to finish, and calls `tick` about a hundred times a second meanwhile.
+    /// Runs the session until the graph has finished, and calls `tick` about a hundred times a second
+    /// meanwhile.
     pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> SessionResult {
         let mut group_results = self.group_results.take();
-        self.tell_notices();
+        self.log_notices();
         while !self.graph.is_done() {
             let report = self.graph.next_report(TICK);
-            // A notice that was posted before a run closed must reach its journal first.
-            self.tell_notices();
-            group_results.iter_mut().for_each(|group_results| group_results.follow(&self, report.as_ref()));
-            report.into_iter().for_each(|report| self.take(report));
-            self.run_errands();
-            self.pursue_goal();
+            // Notices are handled before the report, so that one posted before a run closed reaches that
+            // run's journal.
+            self.log_notices();
+            if let Some(group_results) = &mut group_results {
+                group_results.update(&self, report.as_ref());
+            }
+            if let Some(report) = report {
+                self.handle_report(report);
+            }
+            self.serve_requests();
+            self.check_event_limit();
             self.limit_blocked_calls();
-            if self.progress.is_due() {
-                self.progress.show(&self.totals());
+            if self.progress_bar.is_due() {
+                self.progress_bar.show(&self.totals());
             }
             tick(&mut self);
         }
         let totals = self.totals();
-        // The Ctrl-C that stops us also ends a pipe's writer, so the pipe's end proves nothing.
+        // A pipe always counts as unread: the Ctrl-C that stops this process also ends the pipe's writer, so
+        // reaching the pipe's end does not show that all its data was read.
         let has_unread = totals.sum(counters::BYTES_FILE) < totals.sum(counters::FILES_BYTES)
             || totals.sum(counters::FILES_PIPES) > 0;
-        let interrupted = self.stage.stop.is_requested() && has_unread;
+        let interrupted = self.is_stopping() && has_unread;
         let is_live = self.config().is_live();
-        let mut failed = !self.books.finish() || self.failed;
-        // The books of the last run may have had something to say.
-        while let Some(notice) = self.stage.notices.take() {
+        let mut failed = !self.manifests.finish() || self.failed;
+        // Closing the last run's manifest may have posted more notices.
+        while let Some(notice) = self.resources.notices.take() {
             failed |= notice.level == Level::Error;
             log::at_level(notice.level, format_args!("{}: {}", notice.actor, notice.text));
         }
-        group_results.into_iter().for_each(GroupResults::finish);
+        if let Some(group_results) = group_results {
+            group_results.finish();
+        }
         SessionResult {
             totals,
             failed,
@@ -229,23 +263,24 @@ impl Session {
             interrupted,
             has_left_earlier: false,
         }
-        .settle(self.stage.outputs.take())
+        .replace_earlier_outputs(self.resources.outputs.take())
     }
 
-    fn run_errands(&mut self) {
-        for errand in Vec::from_iter(self.errands.1.try_iter()) {
-            errand(self);
+    fn serve_requests(&mut self) {
+        let pending: Vec<_> = self.requests.try_iter().collect();
+        for request in pending {
+            request(self);
         }
     }
 
-    fn take(&mut self, mut report: Report) {
+    fn handle_report(&mut self, mut report: Report) {
         match &report {
             Report::Opened(source, run) => {
                 let open = OpenRun {
                     source: Arc::clone(source),
                     run: *run,
-                    since: Instant::now(),
-                    behind: BTreeSet::new(),
+                    opened_at: Instant::now(),
+                    lagging_actors: BTreeSet::new(),
                     is_due_to_close: false,
                 };
                 self.runs.insert(run.id, open);
@@ -255,24 +290,25 @@ impl Session {
                 self.runs.entry(*run).and_modify(|open| open.is_due_to_close |= has_manifest);
             }
             Report::Closed(run, counts) => {
-                let is_empty = counts.values().all(|own| {
-                    own.get(&counters::FRAMES_EXPECTED.to_string()).is_none_or(|&frames| frames == 0)
+                let is_empty = counts.values().all(|actor_counts| {
+                    actor_counts.get(&counters::FRAMES_EXPECTED.to_string()).is_none_or(|&frames| frames == 0)
                 });
-                self.goal = self.goal.take().and_then(|goal| goal.after(*run, is_empty));
+                self.event_limit =
+                    self.event_limit.take().and_then(|limit| limit.after_run_closed(*run, is_empty));
                 self.runs.remove(run);
             }
             Report::Failed(_, error, _) if self.is_only_output_closed(error) => {
                 self.pipe_closed = true;
             }
-            Report::Failed(actor, error, then) => self.tell_failure(actor, error, *then),
+            Report::Failed(actor, error, action) => self.log_failure(actor, error, *action),
             Report::Restarted(actor) => self.log(Level::Info, &format!("{actor}: is running again")),
             Report::AwaitingChange(_) => self.is_awaiting_change = true,
-            Report::Switched(source, place) => self.switches.push(match place {
+            Report::Switched(source, place) => self.switch_points.push(match place {
                 Some((run, time_ns)) => format!("at frame {} of {source}", time_ns / i64::from(run.frame_ns)),
                 None => format!("between runs of {source}"),
             }),
             Report::Missed(actor, run, Missed { input: Some(_), .. }) if self.config().is_live() => {
-                if self.runs.get_mut(run).is_some_and(|open| open.behind.insert(Arc::clone(actor))) {
+                if self.runs.get_mut(run).is_some_and(|open| open.lagging_actors.insert(Arc::clone(actor))) {
                     self.log(
                         Level::Warning,
                         &format!("{actor}: is not keeping up, and has missed some data"),
@@ -284,45 +320,48 @@ impl Session {
         if let Report::Failed(_, error, _) = &mut report {
             *error = without_credentials(&error.to_string()).into();
         }
-        self.books.report(report);
+        self.manifests.send_report(report);
     }
 
-    /// Whether the reader of the graph's only output has had enough, as `head` does. Any other output would
-    /// be cut short with it, and that is a failure.
+    /// Whether `error` means that the reader of the graph's only output has closed its pipe, as `head` does.
+    /// That is not a failure. In a graph with other outputs it is one, since they would be cut short too.
     fn is_only_output_closed(&self, error: &Error) -> bool {
         let is_closed =
-            error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe);
+            error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         let outputs = self.config().actors.iter().filter(|actor| actor.plan.gives.is_none());
         is_closed
             && !self.config().keeps_runs()
-            && matches!(Vec::from_iter(outputs)[..], [only] if self.cast.writes_to_pipe(&only.name))
+            && matches!(Vec::from_iter(outputs)[..], [only] if self.compiled.writes_to_pipe(&only.name))
     }
 
-    fn tell_failure(&mut self, name: &str, error: &Error, then: OnFailure) {
-        // A service goes on without a branch, but a job that has left a file unfinished has failed.
-        let is_bearable =
+    fn log_failure(&mut self, name: &str, error: &Error, action: OnFailure) {
+        // A live graph can continue without a branch, so that is only an alarm. It is an error if the graph
+        // reads files, or if a writer has left its file unfinished.
+        let is_tolerable =
             |actor: &Actor| actor.is_live && (actor.plan.hosting != Hosting::Writer || error.is::<Blocked>());
         let level =
-            if self.config().actor(name).is_none_or(is_bearable) { Level::Alarm } else { Level::Error };
-        let (level, sequel) = match then {
+            if self.config().actor(name).is_none_or(is_tolerable) { Level::Alarm } else { Level::Error };
+        let (level, consequence) = match action {
             OnFailure::Stop => (Level::Error, ""),
             OnFailure::Restart => (Level::Alarm, "; it will be restarted"),
             OnFailure::Bypass => (Level::Alarm, "; it is bypassed"),
             OnFailure::Shed => (level, "; its branch sheds"),
         };
-        self.log(level, &format!("{name}: {error}{sequel}"));
+        self.log(level, &format!("{name}: {error}{consequence}"));
     }
 
-    fn tell_notices(&mut self) {
+    fn log_notices(&mut self) {
         for _ in 0..NOTICES_PER_TURN {
-            let Some(notice) = self.stage.notices.take() else { return };
+            let Some(notice) = self.resources.notices.take() else { return };
             if !notice.text.is_empty() {
                 self.log(notice.level, &format!("{}: {}", notice.actor, notice.text));
             }
-            self.books.notice(notice);
+            self.manifests.send_notice(notice);
         }
     }
 
+    /// Logs a message. A warning or worse is also shown on the page until someone marks it as seen, and an
+    /// error makes the command fail.
     pub fn log(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
         self.alarms.raise(level, &without_credentials(text));

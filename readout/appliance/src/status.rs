@@ -42,7 +42,8 @@ pub struct Status {
     /// The counters of each actor, including removed actors, as time series need them: a counter of failures
     /// or of missed data is present, at 0, before its first increment.
     pub counts: BTreeMap<String, Counts>,
-    /// The same reading of the counters, as the summary gives it.
+    /// The counters as the summary gives them: in the graph's order, and with the hits that never came back
+    /// from the fleet counted as dropped.
     pub totals: Totals,
     /// The warnings and alarms that nobody has marked as seen.
     pub alarms: Alarms,
@@ -100,4 +101,57 @@ pub struct ArcStatus {
     pub capacity: u64,
     /// The frames, hits or events taken off the arc since the graph last changed.
     pub items: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A graph that is stopping, with a run open and with one of an actor's two replicas down.
+    fn degraded_status() -> Status {
+        let run = RunStatus {
+            number: Some(7),
+            coda_number: Some(1),
+            source: "vtp".to_owned(),
+            open_for: Duration::from_millis(2500),
+        };
+        let actor = ActorStatus {
+            name: "beam".to_owned(),
+            engine: "acwec".to_owned(),
+            threads: vec!["hot-1".to_owned(), "hot-2".to_owned()],
+            down: 1,
+            arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900 }],
+            ..ActorStatus::default()
+        };
+        Status {
+            is_stopping: true,
+            open_runs: vec![run],
+            event_limit: Some(EventLimitStatus { events: 100, reached: 40 }),
+            actors: vec![actor],
+            ..Status::default()
+        }
+    }
+
+    #[test]
+    fn the_json_has_the_documented_keys() {
+        let json = degraded_status().to_json();
+        assert_eq!(json["open_runs"], json!([{ "run": 7, "coda_run": 1, "source": "vtp", "seconds": 2 }]));
+        assert_eq!(json.get("opening"), Some(&json!(null)));
+        assert_eq!(json["goal"], json!({ "events": 100, "reached": 40 }));
+        let inputs = json!([{ "from": "hits", "waiting": 3, "capacity": 32, "items": 900 }]);
+        let beam = json!({ "engine": "acwec", "threads": ["hot-1", "hot-2"], "down": 1, "inputs": inputs });
+        assert_eq!(json["graph"], json!({ "beam": beam }));
+    }
+
+    #[test]
+    fn the_text_and_the_readiness_both_show_a_replica_that_is_down() {
+        let status = degraded_status();
+        let text = status.to_text();
+        assert!(text.starts_with("run      7 (CODA run 1) of vtp, open for 2 s\n"), "{text}");
+        let last_row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
+        assert_eq!(last_row.join(" "), "beam acwec 1 DOWN hot-1 hot-2 hits (3 of 32)");
+        assert_eq!(status.reasons_not_ready(), ["actor beam is down", "the graph is stopping"]);
+    }
 }

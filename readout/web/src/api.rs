@@ -1,4 +1,5 @@
-//! The routes. Those under `/api` are public, and those under `/page` are the page's own.
+//! The JSON routes. Those under `/api` are documented for users. Those under `/page` serve only the page, and
+//! may change.
 
 use std::sync::Arc;
 
@@ -21,89 +22,95 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::connections::Threads;
+use super::connections::RouteThreads;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// Only the newest runs are listed.
+/// How many of the newest runs the page lists.
 const MAX_RUNS: usize = 500;
 
-struct App {
+struct ApiState {
     control: Arc<Control>,
     monitors: Monitors,
 }
 
 pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
     Router::new()
-        .route("/api/status", look(|app| Ok(app.control.session.status()?.to_json())))
-        .route("/api/fleet", look(fleet))
-        .route("/api/run/start", change(start))
-        .route("/api/run/stop", change(|app, _: ConfigTable| app.control.order(None).map(done)))
-        .route("/page/state", look(state))
+        .route("/api/status", get_route(|api| Ok(api.control.session.status()?.to_json())))
+        .route("/api/fleet", get_route(fleet_status))
+        .route("/api/run/start", post_route(start_run))
+        .route("/api/run/stop", post_route(|api, _: ConfigTable| api.control.stop_run().map(message_json)))
+        .route("/page/state", get_route(page_state))
         .route(
             "/page/seen",
-            change(|app, ids: Vec<u64>| {
-                app.control.session.call(move |session| session.alarms.dismiss(&ids)).map(Value::from)
+            post_route(|api, ids: Vec<u64>| {
+                api.control.session.call(move |session| session.alarms.dismiss(&ids)).map(Value::from)
             }),
         )
-        .route("/page/notes", change(|app, notes| app.control.amend(notes).map(Value::from)))
-        .route("/page/runs", look(runs))
-        .route("/page/engines", look(engines))
-        .route("/page/graph", look(graph))
+        .route("/page/notes", post_route(|api, notes| api.control.set_notes(notes).map(Value::from)))
+        .route("/page/runs", get_route(list_runs))
+        .route("/page/engines", get_route(describe_engines))
+        .route("/page/graph", get_route(running_graph))
         .route(
             "/page/graph/check",
-            change(|app, Draft { graph, revision }| {
-                app.control.check_draft(&graph, revision).map(|_| Value::Null)
+            post_route(|api, Draft { graph, revision }| {
+                api.control.check_draft(&graph, revision).map(|_| Value::Null)
             }),
         )
         .route(
             "/page/graph/apply",
-            change(|app, Draft { graph, revision }| app.control.apply_draft(&graph, revision).map(done)),
+            post_route(|api, Draft { graph, revision }| {
+                api.control.apply_draft(&graph, revision).map(message_json)
+            }),
         )
-        .route("/page/graph/toml", change(|app, Draft { graph, .. }| to_toml(app, &graph)))
-        .route("/page/monitor/{actor}", monitor())
+        .route("/page/graph/toml", post_route(|api, Draft { graph, .. }| draft_to_toml(api, &graph)))
+        .route("/page/monitor/{actor}", monitor_route())
         .route(
             "/page/clear",
-            change(|app, actor: String| {
-                app.monitor(&actor).map(|monitor| monitor.lock().clear()).map(Value::from)
+            post_route(|api, actor: String| {
+                api.monitor(&actor).map(|monitor| monitor.lock().clear()).map(Value::from)
             }),
         )
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(Arc::new(App { control, monitors }))
+        .with_state(Arc::new(ApiState { control, monitors }))
 }
 
-/// Does work that may block, and answers with its result as JSON or its error as text.
-async fn answer(threads: Threads, work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
+/// Runs `work`, which may block, on one of a route's threads. Responds with its result as JSON, or with its
+/// error as text.
+async fn respond(threads: RouteThreads, work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
     match threads.run(work).await {
         Ok(value) => Json(value).into_response(),
         Err(error) => {
-            let is_theirs = error.is::<UsageError>() || error.is::<ConfigError>();
-            let status = if is_theirs { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT };
+            let is_client_error = error.is::<UsageError>() || error.is::<ConfigError>();
+            let status = if is_client_error { StatusCode::BAD_REQUEST } else { StatusCode::CONFLICT };
             (status, without_credentials(&format!("{error:#}\n"))).into_response()
         }
     }
 }
 
-fn look(work: fn(&App) -> Result<Value>) -> MethodRouter<Arc<App>> {
-    let threads = Threads::default();
-    get(move |State(app): State<Arc<App>>| answer(threads, move || work(&app)))
+/// Makes a GET route that responds with the result of `work`.
+fn get_route(work: fn(&ApiState) -> Result<Value>) -> MethodRouter<Arc<ApiState>> {
+    let threads = RouteThreads::default();
+    get(move |State(api): State<Arc<ApiState>>| respond(threads, move || work(&api)))
 }
 
-/// An empty body stands for `{}`.
-fn change<T: DeserializeOwned + 'static>(work: fn(&App, T) -> Result<Value>) -> MethodRouter<Arc<App>> {
-    let threads = Threads::default();
-    post(move |State(app): State<Arc<App>>, body: Bytes| {
-        answer(threads, move || {
+/// Makes a POST route that passes the request's JSON body to `work`. An empty body is taken as `{}`.
+fn post_route<T: DeserializeOwned + 'static>(
+    work: fn(&ApiState, T) -> Result<Value>,
+) -> MethodRouter<Arc<ApiState>> {
+    let threads = RouteThreads::default();
+    post(move |State(api): State<Arc<ApiState>>, body: Bytes| {
+        respond(threads, move || {
             let body = serde_json::from_slice(if body.is_empty() { b"{}" } else { &body });
-            work(&app, body.map_err(|error| UsageError(format!("the request's JSON is wrong: {error}")))?)
+            work(&api, body.map_err(|error| UsageError(format!("the request's JSON is wrong: {error}")))?)
         })
     })
 }
 
-fn done(message: String) -> Value {
+fn message_json(message: String) -> Value {
     json!({ "message": message })
 }
 
-fn start(app: &App, request: ConfigTable) -> Result<Value> {
+fn start_run(api: &ApiState, request: ConfigTable) -> Result<Value> {
     if let Some(key) = request.keys().find(|key| !StartOptions::KEYS.contains(&key.as_str())) {
         return Err(UsageError(format!(
             "unknown key `{key}`{}",
@@ -112,34 +119,38 @@ fn start(app: &App, request: ConfigTable) -> Result<Value> {
         .into());
     }
     let start = serde_json::from_value(request.into()).map_err(|error| UsageError(error.to_string()))?;
-    app.control.order(Some(start)).map(done)
+    api.control.start_run(start).map(message_json)
 }
 
-fn state(app: &App) -> Result<Value> {
-    let status = app.control.session.status()?;
+/// Returns what the page polls once a second.
+fn page_state(api: &ApiState) -> Result<Value> {
+    let status = api.control.session.status()?;
     Ok(json!({ "status": status.to_json(), "alarms": status.alarms, "revision": status.revision }))
 }
 
-fn fleet(app: &App) -> Result<Value> {
-    let servers = app.control.session.call(|session| session.config().servers())?;
+fn fleet_status(api: &ApiState) -> Result<Value> {
+    let servers = api.control.session.call(|session| session.config().servers())?;
     let servers = servers.ok_or_else(|| anyhow!("this graph is in no fleet"))?;
-    app.control.components.fleet_client()?.status(&servers)
+    api.control.components.fleet_client()?.status(&servers)
 }
 
-fn runs(app: &App) -> Result<Value> {
-    let directory = app.control.session.call(|session| session.config().runs.directory.clone())?;
+fn list_runs(api: &ApiState) -> Result<Value> {
+    let directory = api.control.session.call(|session| session.config().runs.directory.clone())?;
     let runs = if directory.exists() { Store::new(directory).list()? } else { Vec::new() };
-    let listing = |(number, path): (u64, std::path::PathBuf)| match Manifest::read(&path)
-        .and_then(|manifest| RunListing::new(manifest, &path))
-    {
-        Ok(listing) => json!(listing),
-        Err(error) => json!({ "run": number, "state": "unreadable", "notes": format!("{error:#}") }),
-    };
-    Ok(runs.into_iter().rev().take(MAX_RUNS).map(listing).collect())
+    let mut listings = Vec::new();
+    for (number, path) in runs.into_iter().rev().take(MAX_RUNS) {
+        let listing = Manifest::read(&path).and_then(|manifest| RunListing::new(manifest, &path));
+        listings.push(match listing {
+            Ok(listing) => json!(listing),
+            Err(error) => json!({ "run": number, "state": "unreadable", "notes": format!("{error:#}") }),
+        });
+    }
+    Ok(listings.into())
 }
 
-fn engines(app: &App) -> Result<Value> {
-    let engines = app.control.components.engines.iter().map(|kind| {
+/// Returns each engine's ports and schema, from which the page's editor builds its forms.
+fn describe_engines(api: &ApiState) -> Result<Value> {
+    let engines = api.control.components.engines.iter().map(|kind| {
         let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
         (
             kind.name,
@@ -149,13 +160,14 @@ fn engines(app: &App) -> Result<Value> {
     Ok(json!({ "engines": Value::from_iter(engines), "common": schemars::schema_for!(CommonSettings) }))
 }
 
-/// The graph as it was given, less what may be secret, and what follows from it.
-fn graph(app: &App) -> Result<Value> {
+/// Returns the running graph as it was written, with its secrets hidden, and with each actor's ports and each
+/// source's channel map.
+fn running_graph(api: &ApiState) -> Result<Value> {
     let (Config { original, actors, .. }, revision) =
-        app.control.session.call(|session| (session.config().clone(), session.revision))?;
+        api.control.session.call(|session| (session.config().clone(), session.revision))?;
     let maps = actors.iter().filter_map(|actor| Some((&actor.sources[0], actor.plan.detector.as_ref()?)));
     let maps = maps.map(|(source, map)| json!({ "source": source, "channels": map.channels() }));
-    let known = actors.iter().map(|actor| {
+    let actor_details = actors.iter().map(|actor| {
         let states: Vec<_> = actor.states.iter().map(|state| state.as_str()).collect();
         let takes = Vec::from_iter(actor.plan.takes.iter().map(|data| data.name));
         let gives = actor.plan.gives.map(|data| data.name);
@@ -165,50 +177,57 @@ fn graph(app: &App) -> Result<Value> {
     Ok(json!({
         "graph": config::hide_secrets(&original),
         "revision": revision,
-        "actors": Value::from_iter(known),
+        "actors": Value::from_iter(actor_details),
         "maps": Value::from_iter(maps),
     }))
 }
 
-/// An edited graph, and the revision that it was made from.
+/// A graph from the page's editor, and the revision of the running graph that it was made from.
 #[derive(Deserialize)]
 struct Draft {
     graph: ConfigTable,
     revision: u64,
 }
 
-/// The file of a draft. It has the running graph's `params`, since this request needs the right to change
-/// them.
-fn to_toml(app: &App, draft: &ConfigTable) -> Result<Value> {
-    let running = app.control.session.call(|session| session.config().original.clone())?;
-    let whole = Value::from(config::restore_hidden(draft, &running));
-    let mut graph = whole.clone();
+/// Returns a draft as the text of a TOML file. The file has the real values of `params`, which other routes
+/// hide: this is a POST route, so the client has shown that it may change the graph.
+fn draft_to_toml(api: &ApiState, draft: &ConfigTable) -> Result<Value> {
+    let running = api.control.session.call(|session| session.config().original.clone())?;
+    let with_secrets = Value::from(config::restore_hidden(draft, &running));
+    let mut graph = with_secrets.clone();
     remove_credentials(&mut graph);
-    let text = toml::to_string(&graph).map_err(|error| UsageError(format!("this is no graph: {error}")))?;
+    let text = toml::to_string(&graph)
+        .map_err(|error| UsageError(format!("the draft cannot be written as TOML: {error}")))?;
     let heading =
-        if graph == whole { "" } else { "# The credentials in this graph's URLs were left out.\n\n" };
+        if graph == with_secrets { "" } else { "# The credentials in this graph's URLs were left out.\n\n" };
     Ok(format!("{heading}{text}").into())
 }
 
 #[derive(Deserialize)]
-struct View {
+struct MonitorQuery {
+    /// Which part of the monitor to show in detail, such as one channel.
     part: Option<String>,
+    /// Whether to return the monitor's whole contents as CSV, for a download.
     #[serde(default)]
     table: bool,
 }
 
-fn monitor() -> MethodRouter<Arc<App>> {
-    let threads = Threads::default();
-    get(move |State(app): State<Arc<App>>, Path(actor): Path<String>, Query(view): Query<View>| {
-        answer(threads, move || {
-            let monitor = app.monitor(&actor)?;
-            let monitor = monitor.lock();
-            Ok(if view.table { monitor.table().into() } else { monitor.to_json(view.part.as_deref()) })
-        })
-    })
+fn monitor_route() -> MethodRouter<Arc<ApiState>> {
+    let threads = RouteThreads::default();
+    get(
+        move |State(api): State<Arc<ApiState>>,
+              Path(actor): Path<String>,
+              Query(query): Query<MonitorQuery>| {
+            respond(threads, move || {
+                let monitor = api.monitor(&actor)?;
+                let monitor = monitor.lock();
+                Ok(if query.table { monitor.table().into() } else { monitor.to_json(query.part.as_deref()) })
+            })
+        },
+    )
 }
 
-impl App {
+impl ApiState {
     fn monitor(&self, actor: &str) -> Result<SharedMonitor<dyn Monitor>> {
         self.monitors.find(actor).ok_or_else(|| anyhow!("`{actor}` has nothing to show"))
     }

@@ -1,4 +1,4 @@
-//! The page's files, which are in the binary.
+//! Serves the page's HTML, style sheet and scripts, which are compiled into the binary.
 
 use std::sync::LazyLock;
 
@@ -6,13 +6,14 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
+const JAVASCRIPT_TYPE: &str = "text/javascript; charset=utf-8";
 
 macro_rules! files {
     ($($name:literal),*) => { [$((concat!("/", $name), include_str!(concat!("page/", $name)))),*] };
 }
 
-/// The crate gives it only as the first of some script elements.
+/// The source of plotly.js. The `plotly` crate provides it only as HTML, so it is cut out of the first
+/// `<script>` element there.
 static PLOTLY: LazyLock<String> = LazyLock::new(|| {
     let elements = plotly::Plot::offline_js_sources();
     let script = elements.split_once('>').and_then(|(_, rest)| rest.split_once("</script>"));
@@ -45,9 +46,10 @@ pub fn routes() -> Router {
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),
         ("/style.css", include_str!("page/style.css"), "text/css; charset=utf-8"),
     ];
-    let files = scripts.into_iter().map(|(path, text)| (path, text, SCRIPT)).chain(others);
-    let router = Router::new().route("/plotly.js", get(async || ([(CONTENT_TYPE, SCRIPT)], PLOTLY.as_str())));
-    files.fold(router, |router, (path, text, kind)| {
-        router.route(path, get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
+    let files = scripts.into_iter().map(|(path, text)| (path, text, JAVASCRIPT_TYPE)).chain(others);
+    let router =
+        Router::new().route("/plotly.js", get(async || ([(CONTENT_TYPE, JAVASCRIPT_TYPE)], PLOTLY.as_str())));
+    files.fold(router, |router, (path, text, content_type)| {
+        router.route(path, get(move || async move { ([(CONTENT_TYPE, content_type)], text) }))
     })
 }

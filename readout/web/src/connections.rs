@@ -1,4 +1,5 @@
-//! Accepts connections and shares out threads, so that no client and no slow route can lock out another.
+//! Accepts HTTP connections, and limits the threads of each route, so that no client and no slow route can
+//! lock out another.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,13 +15,16 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-/// Browsers cannot use up the descriptors that the recorder needs.
+/// The most open connections. The limit stops browsers from using up the file descriptors that the recorder
+/// needs.
 pub const MAX_CONNECTIONS: usize = 128;
-/// The requests that one route works on at once. All the routes together stay well below the connections.
+/// How many requests one route works on at once. The sum over all routes stays well below
+/// [`MAX_CONNECTIONS`].
 const THREADS_PER_ROUTE: usize = 4;
-const TIME_TO_ASK: Duration = Duration::from_secs(5);
-/// A connection is one request, and the slowest of those waits a minute for the graph.
-const TIME_TO_ANSWER: Duration = Duration::from_secs(150);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a connection may last. Each carries one request, and the slowest request waits up to a minute for
+/// the graph.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(150);
 
 tokio::task_local! {
     /// Whether a thread is working on this connection's request.
@@ -32,57 +36,64 @@ struct Connection {
     is_served: Arc<AtomicBool>,
 }
 
-/// Never stops accepting. When there are too many connections, it closes the oldest that is not being served:
-/// one that is still sending its request, waiting for its route, or not reading its answer.
+/// Accepts connections for ever. When there are too many, closes the oldest that no thread is working for:
+/// one that is still sending its request, is waiting for its route, or is not reading its response.
 pub async fn accept(listener: TcpListener, routes: Router) {
     let mut connections = VecDeque::<Connection>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(TIME_TO_ASK / 50).await;
+            tokio::time::sleep(HEADER_TIMEOUT / 50).await;
             continue;
         };
         connections.retain(|connection| !connection.task.is_finished());
         if connections.len() >= MAX_CONNECTIONS {
             let oldest =
                 connections.iter().position(|connection| !connection.is_served.load(Ordering::Relaxed));
-            connections.remove(oldest.unwrap_or(0)).inspect(|connection| connection.task.abort());
+            if let Some(connection) = connections.remove(oldest.unwrap_or(0)) {
+                connection.task.abort();
+            }
         }
         let is_served = Arc::<AtomicBool>::default();
         let task = tokio::spawn(IS_SERVED.scope(Arc::clone(&is_served), serve(stream, routes.clone())));
         connections.push_back(Connection { task, is_served });
-        // In a burst, each connection must get its turn before later ones can push it out.
+        // Yielding lets each connection of a burst start its request before later connections can push it
+        // out.
         tokio::task::yield_now().await;
     }
 }
 
 async fn serve(stream: TcpStream, routes: Router) {
     let mut http = http1::Builder::new();
-    http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(TIME_TO_ASK);
+    http.keep_alive(false).timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
-    // A browser that has gone needs no answer.
-    let _ = tokio::time::timeout(TIME_TO_ANSWER, connection).await;
+    // An error or a time-out just closes the connection, since there is no client left to report it to.
+    let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-/// One route's share of the threads. Clones share it.
+/// Limits how many threads work for one route at once. Clones share the limit.
 #[derive(Clone)]
-pub struct Threads(Arc<Semaphore>);
+pub struct RouteThreads(Arc<Semaphore>);
 
-impl Default for Threads {
+impl Default for RouteThreads {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(THREADS_PER_ROUTE)))
     }
 }
 
-impl Threads {
-    /// Does work that may block.
+impl RouteThreads {
+    /// Runs `work`, which may block, on another thread as soon as the route is below its limit.
     pub async fn run<T: Send + 'static>(
         self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let permit = self.0.acquire_owned().await?;
         IS_SERVED.with(|is_served| is_served.store(true, Ordering::Relaxed));
-        // The thread holds the permit, since it works on even if the client goes.
-        let result = tokio::task::spawn_blocking(move || (work(), permit).0).await;
+        // The permit moves to the thread, since the thread keeps working even if the client disconnects.
+        let result = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        })
+        .await;
         IS_SERVED.with(|is_served| is_served.store(false, Ordering::Relaxed));
         result?
     }

@@ -1,4 +1,4 @@
-//! The health routes: 200, or 503 with a line for each reason.
+//! The routes `/healthz` and `/readyz`. Each responds with 200, or with 503 and a line for each reason.
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -6,23 +6,24 @@ use axum::routing::get;
 use readout_appliance::session::Session;
 use readout_appliance::status::hung_threads;
 
-use super::connections::Threads;
+use super::connections::RouteThreads;
 
 pub fn routes(session: &Session) -> Router {
     let heartbeats = session.graph.heartbeats();
-    let remote = session.handle();
-    let threads = Threads::default();
+    let handle = session.handle();
+    let threads = RouteThreads::default();
     let is_ready = async move || {
-        let troubles = threads.run(move || Ok(remote.status()?.reasons_not_ready())).await;
-        verdict(&troubles.unwrap_or_else(|error| vec![error.to_string()]))
+        let reasons = threads.run(move || Ok(handle.status()?.reasons_not_ready())).await;
+        response(&reasons.unwrap_or_else(|error| vec![error.to_string()]))
     };
-    // The first asks nothing of any other thread, so nothing can delay it.
+    // `/healthz` reads the heartbeats on the server's own thread, so that a busy or hung main thread cannot
+    // delay it.
     Router::new()
-        .route("/healthz", get(move || std::future::ready(verdict(&hung_threads(&heartbeats)))))
+        .route("/healthz", get(move || std::future::ready(response(&hung_threads(&heartbeats)))))
         .route("/readyz", get(is_ready))
 }
 
-fn verdict(reasons: &[String]) -> (StatusCode, String) {
+fn response(reasons: &[String]) -> (StatusCode, String) {
     match reasons {
         [] => (StatusCode::OK, "ok\n".to_owned()),
         _ => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),

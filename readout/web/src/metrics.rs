@@ -1,4 +1,4 @@
-//! The route that Prometheus reads.
+//! The route `/metrics`, which Prometheus scrapes.
 
 mod prometheus_text;
 
@@ -7,12 +7,12 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 use readout_appliance::session::SessionHandle;
 
-use super::connections::Threads;
+use super::connections::RouteThreads;
 
-pub fn routes(remote: SessionHandle) -> Router {
-    let threads = Threads::default();
+pub fn routes(session: SessionHandle) -> Router {
+    let threads = RouteThreads::default();
     let scrape = async move || {
-        let render = move || remote.status().map(|now| prometheus_text::render(&now));
+        let render = move || session.status().map(|status| prometheus_text::render(&status));
         match threads.run(render).await {
             Ok(text) => Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)),
             Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n"))),

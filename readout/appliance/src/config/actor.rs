@@ -15,35 +15,37 @@ use serde_json::{Value, json};
 
 use super::{ConfigError, ConfigTable, config_table};
 
-const DEADLINE_MS: u32 = 5000;
+const DEFAULT_DEADLINE_MS: u32 = 5000;
 
-/// The keys that an actor may have beside its engine's.
+/// The keys that every actor may have, in addition to the settings of its engine.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Common")]
 pub struct CommonSettings {
-    /// The engine that it runs.
+    /// The engine that the actor runs.
     engine: String,
-    /// The actors whose output it takes. `NAME:STATE` takes only the events in that state.
+    /// The actors whose output this actor takes. `NAME:STATE` takes only the events in that state.
     inputs: Option<OneOrMany<String>>,
-    /// The core to pin it to, or one for each replica.
+    /// The core to pin the actor to, or one core for each replica.
     core: Option<OneOrMany<usize>>,
     /// How many copies of the engine share the work.
     #[schemars(range(min = 1, max = 64))]
     replicas: Option<usize>,
-    /// What follows a failure. By default `restart` on live links, and `stop` on files.
-    on_failure: Option<Remedy>,
-    /// How long a user's engine may take over one batch before it has hung. By default 5000.
+    /// What happens when the engine fails. By default `restart` on live links, and `stop` on files.
+    on_failure: Option<FailurePolicy>,
+    /// How long a user's engine may take over one batch before it counts as hung. By default 5000.
     #[schemars(range(min = 10, max = 3_600_000))]
     deadline_ms: Option<u32>,
-    /// Says that your own engines or cuts let no hit or event through more than one of its inputs.
+    /// Declares that your own engines or cuts let no hit or event reach this actor through more than one of
+    /// its inputs.
     disjoint_inputs: Option<bool>,
-    /// For a finder: its events' ids start at this times 10^13. By default the lowest that no finder has
-    /// whose events meet its own.
+    /// For an engine that finds events: the events' ids start at this number times 10^13. By default, the
+    /// lowest number that is not used by another finder whose events reach the same actor.
     #[schemars(range(min = 0, max = MAX_SERIES - 1))]
     event_series: Option<u64>,
 }
 
 impl CommonSettings {
+    /// The names of the common keys. No engine may have a setting with one of these names.
     pub const KEYS: [&str; 8] = [
         "engine",
         "inputs",
@@ -63,7 +65,7 @@ enum OneOrMany<T> {
     Many(Vec<T>),
 }
 
-fn listed<T>(values: &Option<OneOrMany<T>>) -> &[T] {
+fn as_slice<T>(values: &Option<OneOrMany<T>>) -> &[T] {
     match values {
         None => &[],
         Some(OneOrMany::One(one)) => std::slice::from_ref(one),
@@ -73,38 +75,45 @@ fn listed<T>(values: &Option<OneOrMany<T>>) -> &[T] {
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Remedy {
+#[schemars(rename = "Remedy")]
+enum FailurePolicy {
     Restart,
     Bypass,
     Shed,
     Stop,
 }
 
+/// One actor of a validated graph.
 #[derive(Clone)]
 pub struct Actor {
+    /// The actor's name in the graph.
     pub name: String,
+    /// The actor's engine.
     pub kind: EngineKind,
+    /// What the engine declares for these settings, and how to open it.
     pub plan: Plan,
+    /// The arcs into the actor, in the order of its `inputs` key.
     pub inputs: Vec<Input>,
     common: CommonSettings,
-    /// The sources that feed it. What it gives belongs to the runs of the first.
+    /// The sources that feed the actor. The actor's output belongs to the runs of the first of them.
     pub sources: Vec<String>,
-    /// Whether any of them is live.
+    /// Whether any of the actor's sources receives from the network.
     pub is_live: bool,
-    /// See [`readout_api::Context::states`].
+    /// The states that the actor's events may be in.
     pub states: Vec<State>,
-    /// See [`readout_api::Context::detector`].
+    /// The channel map that the actor's data has passed through, if any.
     pub detector: Option<Arc<Detector>>,
-    /// That of what it gives or, if it gives nothing, of what it takes.
-    pub lineage: Lineage,
-    /// How the events that it makes get their ids.
-    pub numbering: Option<Numbering>,
-    /// See [`readout_api::Context::event_ids`].
-    pub event_ids: EventIds,
+    /// The lineage of the actor's output or, if the actor has no output, of its input.
+    pub(crate) lineage: Lineage,
+    /// How the events that the actor finds get their ids. `None` if the actor finds no events.
+    pub(crate) numbering: Option<Numbering>,
+    /// For a bridge: the series of event ids that the fleet's functions and their sender are given.
+    pub(crate) event_ids: EventIds,
 }
 
 impl Actor {
-    /// What follows from its inputs is filled in when the graph is connected.
+    /// Reads and validates one `[actors.NAME]` table. The fields that depend on the actor's inputs are filled
+    /// in later, when the graph is connected.
     pub(super) fn new(
         name: &str,
         value: &Value,
@@ -118,33 +127,37 @@ impl Actor {
         let values = value
             .as_object()
             .ok_or_else(|| ConfigError::new(&path, format!("expected a table, [actors.{name}]")))?;
-        let (common, mut own): (ConfigTable, ConfigTable) =
+        let (common, mut engine_settings): (ConfigTable, ConfigTable) =
             values.clone().into_iter().partition(|(key, _)| CommonSettings::KEYS.contains(&&**key));
         if !common.contains_key("engine") {
-            let meant = nearest("engine", own.keys().map(String::as_str)).0;
-            let why = meant.map_or("`engine` is missing".to_owned(), |key| {
+            let suggestion = nearest("engine", engine_settings.keys().map(String::as_str)).0;
+            let why = suggestion.map_or("`engine` is missing".to_owned(), |key| {
                 format!("`engine` is missing; is `{key}` meant for it?")
             });
-            return Err(ConfigError::new(&["actors", name, meant.unwrap_or("")], why));
+            return Err(ConfigError::new(&["actors", name, suggestion.unwrap_or("")], why));
         }
         let common: CommonSettings = SettingError::read(&common, &[]).map_err(ConfigError::within(&path))?;
         let engine = &common.engine;
         let kind = *engines.iter().find(|kind| kind.name == engine).ok_or_else(|| {
-            let meant = nearest(engine, engines.iter().map(|kind| kind.name));
-            ConfigError::new(&["actors", name, "engine"], format!("no engine is named `{engine}`{meant}"))
+            let suggestion = nearest(engine, engines.iter().map(|kind| kind.name));
+            ConfigError::new(
+                &["actors", name, "engine"],
+                format!("no engine is named `{engine}`{suggestion}"),
+            )
         })?;
-        kind.resolve_paths(&mut own, base_directory);
-        let input = |text: &String| match text.split_once(':') {
+        kind.resolve_paths(&mut engine_settings, base_directory);
+        let parse_input = |text: &String| match text.split_once(':') {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
         };
-        let plan = (kind.plan)(&own, &CommonSettings::KEYS, engines).map_err(ConfigError::within(&path))?;
+        let plan = (kind.plan)(&engine_settings, &CommonSettings::KEYS, engines)
+            .map_err(ConfigError::within(&path))?;
         let actor = Self {
             name: name.to_owned(),
             kind,
             is_live: plan.listener.is_some(),
             plan,
-            inputs: listed(&common.inputs).iter().map(input).collect(),
+            inputs: as_slice(&common.inputs).iter().map(parse_input).collect(),
             common,
             sources: Vec::new(),
             states: Vec::new(),
@@ -153,10 +166,11 @@ impl Actor {
             numbering: None,
             event_ids: EventIds::default(),
         };
-        actor.check().map(|()| actor)
+        actor.check_common_settings()?;
+        Ok(actor)
     }
 
-    fn check(&self) -> Result<(), ConfigError> {
+    fn check_common_settings(&self) -> Result<(), ConfigError> {
         let Plan { takes, gives, split, hosting, .. } = &self.plan;
         let engine = self.kind.name;
         let cores = self.cores().len();
@@ -179,7 +193,7 @@ impl Actor {
             Some(_) if self.is_source() || *hosting == Hosting::Writer => {
                 Err(self.config_error("on_failure", format!("`{engine}` deals with its own failures")))
             }
-            Some(Remedy::Bypass)
+            Some(FailurePolicy::Bypass)
                 if takes.len() > 1 || gives.is_none_or(|gives| gives.name != takes[0].name) =>
             {
                 Err(self
@@ -189,74 +203,83 @@ impl Actor {
         }
     }
 
-    pub fn config_error(&self, key: &str, why: impl ToString) -> ConfigError {
+    /// Returns an error at one of the actor's keys, or at the actor itself if `key` is empty.
+    pub(crate) fn config_error(&self, key: &str, why: impl ToString) -> ConfigError {
         ConfigError::new(&["actors", &self.name, key], why)
     }
 
+    /// Returns the actor's table, with every default of its engine written out.
     pub fn to_value(&self) -> Value {
         let mut values = config_table(json!(self.common));
         values.extend(self.plan.values.clone());
-        // A replay has only part of the graph, and none of its earlier versions, to work this out from.
+        // The series is written out because a replay could not work it out again: a replay has only part of
+        // the graph, and none of the graph's earlier versions.
         if let Some(numbering) = self.numbering.as_ref().filter(|numbering| numbering.first > 0) {
             values.insert("event_series".to_owned(), (numbering.first / SERIES_IDS).into());
         }
         values.into()
     }
 
+    /// Whether the actor takes no input.
     pub fn is_source(&self) -> bool {
         self.plan.takes.is_empty()
     }
 
+    /// Whether the actor records raw frames.
     pub fn is_recorder(&self) -> bool {
         self.plan.recorder.is_some()
     }
 
-    /// Whether its engine is a user's code.
+    /// Whether the actor runs a user's code, in this process or as a program.
     pub fn is_user_engine(&self) -> bool {
         matches!(self.plan.hosting, Hosting::Plugin | Hosting::Program)
     }
 
+    /// Whether the actor finds new events, which need ids.
     pub fn makes_events(&self) -> bool {
         self.plan.makes_events()
     }
 
-    pub fn event_series(&self) -> Option<u64> {
+    pub(crate) fn event_series(&self) -> Option<u64> {
         self.common.event_series
     }
 
-    pub fn has_disjoint_inputs(&self) -> bool {
+    pub(crate) fn has_disjoint_inputs(&self) -> bool {
         self.common.disjoint_inputs == Some(true)
     }
 
-    pub fn can_be_bypassed(&self) -> bool {
-        matches!(self.common.on_failure, Some(Remedy::Bypass))
+    pub(crate) fn can_be_bypassed(&self) -> bool {
+        matches!(self.common.on_failure, Some(FailurePolicy::Bypass))
     }
 
-    /// The file that it writes, if that is outside the runs' directories.
+    /// Returns the file that the actor writes, if that file is outside the runs' directories.
     pub fn path(&self) -> Option<&str> {
         self.plan.output.as_ref()?.0.to_str()
     }
 
-    /// One for each replica, or none.
+    /// Returns the core of each replica, or an empty list if the graph does not pin the actor.
     pub fn cores(&self) -> &[usize] {
-        listed(&self.common.core)
+        as_slice(&self.common.core)
     }
 
+    /// Returns the number of instances of the engine.
     pub fn replicas(&self) -> usize {
         self.common.replicas.unwrap_or(1)
     }
 
-    pub fn deadline(&self) -> Duration {
-        Duration::from_millis(self.common.deadline_ms.unwrap_or(DEADLINE_MS).into())
+    pub(crate) fn deadline(&self) -> Duration {
+        Duration::from_millis(self.common.deadline_ms.unwrap_or(DEFAULT_DEADLINE_MS).into())
     }
 
-    pub fn on_failure(&self, keeps_runs: bool) -> OnFailure {
+    /// Returns what is to happen when the engine fails: the graph's choice, or else the default for this
+    /// actor.
+    pub(crate) fn on_failure(&self, keeps_runs: bool) -> OnFailure {
         match (self.common.on_failure, self.plan.hosting) {
-            (Some(Remedy::Restart), _) => OnFailure::Restart,
-            (Some(Remedy::Bypass), _) => OnFailure::Bypass,
-            (Some(Remedy::Shed), _) => OnFailure::Shed,
-            (Some(Remedy::Stop), _) => OnFailure::Stop,
-            // A restart would write over the file.
+            (Some(FailurePolicy::Restart), _) => OnFailure::Restart,
+            (Some(FailurePolicy::Bypass), _) => OnFailure::Bypass,
+            (Some(FailurePolicy::Shed), _) => OnFailure::Shed,
+            (Some(FailurePolicy::Stop), _) => OnFailure::Stop,
+            // A writer is never restarted, since a restart would overwrite its file.
             (None, Hosting::Writer) if keeps_runs => OnFailure::Shed,
             (None, Hosting::Writer) => OnFailure::Stop,
             (None, _) if self.is_live => OnFailure::Restart,

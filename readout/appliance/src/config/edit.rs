@@ -1,4 +1,4 @@
-//! A change to one setting, as it is typed on a command line.
+//! Parses an `ACTOR.KEY=VALUE` from a command line, and applies it to a graph.
 
 use std::str::FromStr;
 
@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use super::ConfigTable;
 use crate::exit::UsageError;
 
-/// `ACTOR.KEY=VALUE`. With no value the key goes back to its default.
+/// A change to one setting, typed as `ACTOR.KEY=VALUE`. With no value, the key returns to its default.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Edit {
+    /// The name of the actor whose setting changes.
     pub actor: String,
-    /// From the outermost in, as in `params.threshold`.
+    /// The path to the setting, outermost key first, as in `params.threshold`.
     keys: Vec<String>,
     value: Option<Value>,
 }
@@ -25,7 +26,7 @@ impl FromStr for Edit {
         let parts =
             text.split_once('=').and_then(|(name, value)| Some((name.split_once('.')?, value.trim())));
         let ((actor, keys), value) = parts.ok_or("expected ACTOR.KEY=VALUE")?;
-        // A bare word is a string, so that a shell needs no quotes within quotes.
+        // A value that is not valid TOML is taken as a string, so that a shell needs no quotes within quotes.
         let parse =
             || toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
         if parse().is_ok_and(|value| has_null(&value)) {
@@ -39,7 +40,7 @@ impl FromStr for Edit {
     }
 }
 
-/// TOML has no null, so that is what has become of `inf` or `nan`.
+/// Whether a value parsed from TOML contains a null. TOML has no null, so any null was an `inf` or a `nan`.
 fn has_null(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().any(has_null),
@@ -49,19 +50,20 @@ fn has_null(value: &Value) -> bool {
 }
 
 impl Edit {
-    /// The actor's key that it changes, or changes a part of.
+    /// Returns the top-level key of the actor that this edit changes, wholly or in part.
     pub fn key(&self) -> &str {
         &self.keys[0]
     }
 
-    /// Makes the change in a graph's table, which is still to be checked.
+    /// Makes the change in a graph's table. The caller must validate the graph afterwards.
     pub fn apply(&self, graph: &mut ConfigTable) -> Result<(), UsageError> {
         let Self { actor, keys, value } = self;
-        let mut none = ConfigTable::new();
-        let actors = graph.get_mut("actors").and_then(Value::as_object_mut).unwrap_or(&mut none);
-        let meant = nearest(actor, actors.keys().map(String::as_str)).to_string();
-        let mut table =
-            actors.get_mut(actor).ok_or_else(|| UsageError(format!("no actor is named `{actor}`{meant}")))?;
+        let mut no_actors = ConfigTable::new();
+        let actors = graph.get_mut("actors").and_then(Value::as_object_mut).unwrap_or(&mut no_actors);
+        let suggestion = nearest(actor, actors.keys().map(String::as_str)).to_string();
+        let mut table = actors
+            .get_mut(actor)
+            .ok_or_else(|| UsageError(format!("no actor is named `{actor}`{suggestion}")))?;
         for (depth, key) in (1..).zip(keys) {
             let inner = table
                 .as_object_mut()

@@ -1,7 +1,8 @@
-//! Chooses where each finder's event ids start, and whether they start again with each run.
+//! Chooses where the event ids of each finder start, and whether they start again with each run.
 //!
-//! Finders whose events reach one actor get different series of ids. So do those that write to one table at
-//! different times, as the graph changes.
+//! A finder is an engine that finds events, and a series is a block of 10^13 ids. Finders whose events reach
+//! the same actor get different series. So do finders that write to one table at different times, as the
+//! graph changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,16 +15,17 @@ use readout_runtime::{ItemCount, Numbering};
 
 use super::{Actor, ConfigError};
 
-/// The series that are kept for the events of a sender whose graph is not known.
+/// How many series are reserved for the events of a sender whose graph is not known here.
 const SENDER_SERIES: u64 = 10;
 
-/// Whatever needs series of its own.
+/// An origin of events, which needs one or more series of ids to itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Finder {
+    /// An actor of this graph.
     Actor(String),
     /// The functions of an application of the fleet.
     Application(String),
-    /// The finders in the graph that sends to one.
+    /// The finders of the graph that sends to the fleet's application of this name.
     Sender(String),
 }
 
@@ -40,16 +42,16 @@ impl Finder {
     }
 }
 
-/// One finder in one version of the graph.
-struct Demand<'a> {
+/// Where one finder's events go in one version of the graph.
+struct FinderUse<'a> {
     finder: Finder,
-    /// The first actor that gives its events.
+    /// The first actor that gives the finder's events.
     actor: &'a Actor,
-    /// Every actor that has them.
+    /// Every actor that the finder's events reach.
     reached: Vec<&'a Actor>,
 }
 
-impl Demand<'_> {
+impl FinderUse<'_> {
     fn series_from(&self, first: u64) -> Range<u64> {
         let count = match &self.finder {
             Finder::Actor(_) => 1,
@@ -59,7 +61,9 @@ impl Demand<'_> {
         first..first + count
     }
 
-    /// A run's own table must be the same in a replay of that run alone. Any other holds several runs.
+    /// Whether the finder's ids start again with each run. They do if they reach a table in a run's
+    /// directory, which must come out the same in a replay of that run alone, or if they are written nowhere.
+    /// Any other output holds several runs.
     fn is_per_run(&self) -> bool {
         let outputs = || self.reached.iter().filter(|actor| writes_ids(actor));
         outputs().any(|actor| actor.path().is_none() && !actor.plan.exports) || outputs().next().is_none()
@@ -70,71 +74,76 @@ fn writes_ids(actor: &Actor) -> bool {
     actor.plan.contents == Some(Contents::Events) || actor.plan.exports
 }
 
-/// The series that the versions of one graph have used.
+/// The series of event ids that the versions of one graph have used so far.
 #[derive(Clone, Default)]
 pub struct EventSeries {
+    /// Each finder's first series.
     first: BTreeMap<Finder, u64>,
-    /// Whose events each actor has had in each series.
+    /// For an actor and a series, the finder whose events have reached that actor with ids in that series.
     used: BTreeMap<(String, u64), Finder>,
+    /// The number of events that each actor has numbered, which carries over from one version to the next.
     counts: BTreeMap<String, Arc<ItemCount>>,
 }
 
 impl EventSeries {
     /// Fills in the actors' `numbering` and `event_ids`, for the next version of the graph.
     pub fn assign(&mut self, actors: &mut [Actor]) -> Result<(), ConfigError> {
-        let demands = demands(actors);
-        let mut open = Vec::new();
-        for demand in &demands {
-            // A source cannot change while the graph runs.
-            let kept = self.first.get(&demand.finder).copied().filter(|_| demand.actor.is_source());
-            let Some(first) = demand.actor.event_series().or(kept) else {
-                open.push(demand);
+        let finder_uses = finder_uses(actors);
+        let mut unassigned = Vec::new();
+        for usage in &finder_uses {
+            // A source cannot change while the graph runs, so it must keep the series that it has.
+            let previous = self.first.get(&usage.finder).copied().filter(|_| usage.actor.is_source());
+            let Some(first) = usage.actor.event_series().or(previous) else {
+                unassigned.push(usage);
                 continue;
             };
-            if let Some(name) = self.clash(demand, first) {
+            if let Some(name) = self.find_clash(usage, first) {
                 let why = format!("its events would get ids that another finder's have in `{name}`");
-                let (key, remedy) = match kept {
+                let (key, remedy) = match previous {
                     Some(_) => ("", "give them a new actor"),
                     None => ("event_series", "choose another, or leave this key out"),
                 };
-                return Err(demand.actor.config_error(key, format!("{why}; {remedy}")));
+                return Err(usage.actor.config_error(key, format!("{why}; {remedy}")));
             }
-            self.take(demand, first);
+            self.reserve(usage, first);
         }
-        open.sort_by_key(|demand| !self.first.contains_key(&demand.finder));
-        for demand in open {
-            let kept = self.first.get(&demand.finder).copied();
-            let fits = |&first: &u64| demand.series_from(first).end <= MAX_SERIES;
-            let mut candidates = kept.into_iter().chain(0..MAX_SERIES).filter(fits);
-            let first = candidates.find(|&first| self.clash(demand, first).is_none());
+        // Finders that had a series in an earlier version choose first, so that they can keep it.
+        unassigned.sort_by_key(|usage| !self.first.contains_key(&usage.finder));
+        for usage in unassigned {
+            let previous = self.first.get(&usage.finder).copied();
+            let fits = |&first: &u64| usage.series_from(first).end <= MAX_SERIES;
+            let mut candidates = previous.into_iter().chain(0..MAX_SERIES).filter(fits);
+            let first = candidates.find(|&first| self.find_clash(usage, first).is_none());
             let why = "too many finders' events meet for each to have ids of its own";
-            self.take(demand, first.ok_or_else(|| demand.actor.config_error("", why))?);
+            self.reserve(usage, first.ok_or_else(|| usage.actor.config_error("", why))?);
         }
 
-        let per_run = demands.iter().filter(|demand| demand.is_per_run());
-        let per_run = BTreeSet::from_iter(per_run.map(|demand| demand.finder.clone()));
-        // Only what has been written stands in the way of a later version.
-        let has_ended = |name: &str| actors.iter().any(|actor| actor.name == name && !writes_ids(actor));
-        self.used.retain(|(name, _), _| !has_ended(name));
-        actors.iter_mut().for_each(|actor| self.fill_in(actor, &per_run));
+        let per_run = finder_uses.iter().filter(|usage| usage.is_per_run());
+        let per_run = BTreeSet::from_iter(per_run.map(|usage| usage.finder.clone()));
+        // Only ids that have been written out can clash with those of a later version of the graph.
+        let forgets_ids = |name: &str| actors.iter().any(|actor| actor.name == name && !writes_ids(actor));
+        self.used.retain(|(name, _), _| !forgets_ids(name));
+        for actor in actors {
+            self.fill_in(actor, &per_run);
+        }
         Ok(())
     }
 
-    /// An actor that has another finder's events in one of the series from `first`.
-    fn clash<'a>(&self, demand: &Demand<'a>, first: u64) -> Option<&'a str> {
+    /// Returns an actor at which the series from `first` on would clash with the ids of another finder.
+    fn find_clash<'a>(&self, usage: &FinderUse<'a>, first: u64) -> Option<&'a str> {
         let is_taken = |name: &&str| {
-            let Range { start, end } = demand.series_from(first);
+            let Range { start, end } = usage.series_from(first);
             let mut used = self.used.range(((*name).to_owned(), start)..((*name).to_owned(), end));
-            used.any(|(_, finder)| *finder != demand.finder)
+            used.any(|(_, finder)| *finder != usage.finder)
         };
-        demand.reached.iter().map(|actor| actor.name.as_str()).find(is_taken)
+        usage.reached.iter().map(|actor| actor.name.as_str()).find(is_taken)
     }
 
-    fn take(&mut self, demand: &Demand<'_>, first: u64) {
-        self.first.insert(demand.finder.clone(), first);
-        for actor in &demand.reached {
-            for series in demand.series_from(first) {
-                self.used.insert((actor.name.clone(), series), demand.finder.clone());
+    fn reserve(&mut self, usage: &FinderUse<'_>, first: u64) {
+        self.first.insert(usage.finder.clone(), first);
+        for actor in &usage.reached {
+            for series in usage.series_from(first) {
+                self.used.insert((actor.name.clone(), series), usage.finder.clone());
             }
         }
     }
@@ -149,31 +158,33 @@ impl EventSeries {
                 sender_series: first(&Finder::Sender(routes.application.clone())),
             };
         }
-        let own = Finder::Actor(actor.name.clone());
+        let finder = Finder::Actor(actor.name.clone());
         actor.numbering = actor.makes_events().then(|| Numbering {
-            first: first(&own) * SERIES_IDS,
-            per_run: per_run.contains(&own),
+            first: first(&finder) * SERIES_IDS,
+            per_run: per_run.contains(&finder),
             count: Arc::clone(self.counts.entry(actor.name.clone()).or_default()),
         });
     }
 }
 
-/// In the order of the graph.
-fn demands(actors: &[Actor]) -> Vec<Demand<'_>> {
+/// Returns each finder with the actors that its events reach, in the graph's order.
+fn finder_uses(actors: &[Actor]) -> Vec<FinderUse<'_>> {
     let has_events = |actor: &&Actor| actor.plan.gives.or(actor.plan.takes.first().copied()) == Some(EVENTS);
-    let mut demands: Vec<Demand<'_>> = Vec::new();
+    let mut finder_uses: Vec<FinderUse<'_>> = Vec::new();
     for actor in actors.iter().filter(has_events) {
         for finder in BTreeSet::from_iter(actor.lineage.origins().filter_map(Finder::of)) {
-            match demands.iter_mut().find(|demand| demand.finder == finder) {
-                Some(demand) => demand.reached.push(actor),
-                None => demands.push(Demand { finder, actor, reached: vec![actor] }),
+            match finder_uses.iter_mut().find(|usage| usage.finder == finder) {
+                Some(usage) => usage.reached.push(actor),
+                None => finder_uses.push(FinderUse { finder, actor, reached: vec![actor] }),
             }
         }
     }
-    // A source may come before the finder whose events it gets back from the fleet.
-    for demand in &mut demands {
-        let is_own = |actor: &&Actor| matches!(&demand.finder, Finder::Actor(name) if *name == actor.name);
-        demand.actor = actors.iter().find(is_own).unwrap_or(demand.actor);
+    // A source that receives a finder's events back from the fleet may come before that finder in the graph.
+    // The finder itself is then taken as the first to give them.
+    for usage in &mut finder_uses {
+        let is_the_finder =
+            |actor: &&Actor| matches!(&usage.finder, Finder::Actor(name) if *name == actor.name);
+        usage.actor = actors.iter().find(is_the_finder).unwrap_or(usage.actor);
     }
-    demands
+    finder_uses
 }

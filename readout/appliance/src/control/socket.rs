@@ -1,5 +1,5 @@
-//! The Unix socket between `readout ctl` and `readout run`: one line of JSON in, and a few out. It is private
-//! to this program.
+//! The Unix socket between `readout ctl` and `readout run`. The client sends one line of JSON, and receives a
+//! few lines back. The protocol is private to this program.
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -20,18 +20,22 @@ use super::{Control, StartOptions};
 use crate::config::Edit;
 use crate::exit::UsageError;
 
-/// Where the socket is unless a flag or this variable says otherwise.
+/// The socket's path, unless `--socket` or [`PATH_VARIABLE`] gives another.
 pub const DEFAULT_PATH: &str = "readout.sock";
+/// The environment variable that gives the socket's path.
 pub const PATH_VARIABLE: &str = "READOUT_SOCKET";
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
-/// Taps last long, so they have a limit of their own, and cannot crowd out commands.
+/// A tap can last a long time, so taps have a separate limit, and cannot crowd out other commands.
 const MAX_TAPS: usize = 64;
 const MAX_COMMANDS: usize = 128;
-const TIME_TO_ASK: Duration = Duration::from_secs(5);
-/// For requests that wait for nothing. Only a process that is suspended takes this long.
-const TIME_TO_SHOW: Duration = Duration::from_secs(20);
+/// How long the server waits for a client to send its request.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a client waits for the status. The server waits for nothing to produce it, so only a suspended
+/// process takes this long.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// A command for a running graph.
 #[derive(Subcommand, Serialize, Deserialize)]
 pub enum Request {
     /// Show the open run, the totals, and each actor with its queues
@@ -56,12 +60,13 @@ pub enum Request {
         /// Another graph to run in its place
         config: Option<PathBuf>,
     },
-    /// Restart actors as they are set, after their programs have been edited for instance
+    /// Restart actors with unchanged settings, for instance after their programs have been edited
     Restart {
+        /// The actors to restart
         #[arg(required = true, value_name = "ACTOR")]
         actors: Vec<String>,
     },
-    /// Write a sample of what an actor gives, as CSV. It costs the stream nothing
+    /// Write a sample of an actor's output, as CSV. This never slows the stream
     Tap {
         /// The actor, or only its events in one state
         #[arg(value_name = "ACTOR[:STATE]")]
@@ -69,11 +74,11 @@ pub enum Request {
         /// How many rows
         #[arg(short = 'n', long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
         rows: u32,
-        /// How long to wait for them
+        /// How long to wait for the rows
         #[arg(long, default_value_t = 5, value_name = "S")]
         seconds: u32,
     },
-    /// For `readout top`.
+    /// Asks for the whole serialised [`Status`](crate::status::Status), for `readout top`.
     #[command(skip)]
     Snapshot,
 }
@@ -86,12 +91,15 @@ enum Reply {
     Failed(String),
 }
 
-/// A socket that has been bound. Its file goes with it.
-pub struct Socket(UnixListener, PathBuf);
+/// The server's listening socket. Dropping it removes the socket's file.
+pub struct Socket {
+    listener: UnixListener,
+    path: PathBuf,
+}
 
 impl Socket {
-    /// Takes the place of a socket that a crash has left. Only our own user may connect: a graph can start
-    /// programs.
+    /// Binds the socket, replacing one that a crash has left behind. Only the process's own user may connect,
+    /// since a graph can start programs.
     pub fn bind(path: &Path) -> Result<Self> {
         let bind = || {
             if path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
@@ -100,32 +108,33 @@ impl Socket {
                     _ => bail!("another process has it"),
                 }
             }
-            let socket = Self(UnixListener::bind(path)?, path.to_owned());
+            let socket = Self { listener: UnixListener::bind(path)?, path: path.to_owned() };
             fs::set_permissions(path, Permissions::from_mode(0o600))?;
             Ok(socket)
         };
         bind().with_context(|| format!("cannot take commands at {}", path.display()))
     }
 
-    /// Answers each client on a thread of its own.
+    /// Starts a thread that accepts clients, and serves each client on a further thread.
     pub fn serve(&self, control: Arc<Control>) -> io::Result<()> {
-        let listener = self.0.try_clone()?;
+        let listener = self.listener.try_clone()?;
         let commands = Arc::<AtomicUsize>::default();
         let taps = Arc::<AtomicUsize>::default();
         let accept = move || {
             for stream in listener.incoming() {
                 let Ok(stream) = stream else {
-                    std::thread::sleep(TIME_TO_ASK / 50);
+                    std::thread::sleep(REQUEST_TIMEOUT / 50);
                     continue;
                 };
                 let control = Arc::clone(&control);
                 let taps = Arc::clone(&taps);
-                let slot = Slot::take(&commands, MAX_COMMANDS, "commands");
-                // Without a thread the stream is closed, and the client reports that it had no answer.
+                let permit = Permit::take(&commands, MAX_COMMANDS, "commands");
+                // If no thread can be started, the stream is closed, and the client reports that it had no
+                // answer.
                 let _ = std::thread::Builder::new().name("ctl".to_owned()).spawn(move || {
-                    let result = slot.and_then(|slot| answer(&stream, &control, slot, &taps));
-                    let last = result.map_or_else(|error| refusal(&error), |()| Reply::Done);
-                    // A client that has gone needs no answer.
+                    let result = permit.and_then(|permit| serve_client(&stream, &control, permit, &taps));
+                    let last = result.map_or_else(|error| error_reply(&error), |()| Reply::Done);
+                    // Sending fails only if the client has gone, and then nobody needs the reply.
                     let _ = send(&stream, &last);
                 });
             }
@@ -136,40 +145,44 @@ impl Socket {
 
 impl Drop for Socket {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.1);
+        let _ = fs::remove_file(&self.path);
     }
 }
 
-/// One of a limited number of requests in progress.
-struct Slot(Arc<AtomicUsize>);
+/// Counts one request against a limit on the requests in progress, until it is dropped.
+struct Permit(Arc<AtomicUsize>);
 
-impl Slot {
-    fn take(count: &Arc<AtomicUsize>, limit: usize, what: &str) -> Result<Self> {
-        let slot = Self(Arc::clone(count));
+impl Permit {
+    fn take(count: &Arc<AtomicUsize>, limit: usize, kind: &str) -> Result<Self> {
+        let permit = Self(Arc::clone(count));
         let others = count.fetch_add(1, Ordering::Relaxed);
-        ensure!(others < limit, "{limit} {what} are in progress already, so nothing was done");
-        Ok(slot)
+        ensure!(others < limit, "{limit} {kind} are in progress already, so nothing was done");
+        Ok(permit)
     }
 }
 
-impl Drop for Slot {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-fn refusal(error: &anyhow::Error) -> Reply {
-    (if error.is::<UsageError>() { Reply::UsageError } else { Reply::Failed })(without_credentials(&format!(
-        "{error:#}"
-    )))
+fn error_reply(error: &anyhow::Error) -> Reply {
+    let message = without_credentials(&format!("{error:#}"));
+    if error.is::<UsageError>() { Reply::UsageError(message) } else { Reply::Failed(message) }
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {
     Ok(stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())?)
 }
 
-fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<AtomicUsize>) -> Result<()> {
-    stream.set_read_timeout(Some(TIME_TO_ASK))?;
+fn serve_client(
+    stream: &UnixStream,
+    control: &Control,
+    command: Permit,
+    taps: &Arc<AtomicUsize>,
+) -> Result<()> {
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     let mut line = String::new();
     BufReader::new(stream.take(MAX_REQUEST_BYTES)).read_line(&mut line)?;
     let emit = |line: &str| send(stream, &Reply::Line(line.to_owned()));
@@ -177,13 +190,13 @@ fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<Atom
         Request::Status { json: true } => emit(&format!("{:#}", control.session.status()?.to_json())),
         Request::Status { json: false } => emit(&control.session.status()?.to_text()),
         Request::Snapshot => emit(&serde_json::to_string(&control.session.status()?)?),
-        Request::Start(start) => emit(&control.order(Some(start))?),
-        Request::Stop => emit(&control.order(None)?),
+        Request::Start(start) => emit(&control.start_run(start)?),
+        Request::Stop => emit(&control.stop_run()?),
         Request::Set { edits } => emit(&control.set(&edits)?),
         Request::Reload { config } => emit(&control.reload(config)?),
         Request::Restart { actors } => emit(&control.restart(actors)?),
         Request::Tap { arc, rows, seconds } => {
-            let _tap = Slot::take(taps, MAX_TAPS, "taps")?;
+            let _tap = Permit::take(taps, MAX_TAPS, "taps")?;
             drop(command);
             let limit = Duration::from_secs(seconds.into());
             control.tap(&arc, rows as usize, limit, || stdout::is_closed(stream), emit)
@@ -191,15 +204,17 @@ fn answer(stream: &UnixStream, control: &Control, command: Slot, taps: &Arc<Atom
     }
 }
 
-/// Sends a request, and returns the lines of the answer. They end with an error unless it was carried out.
+/// Sends a request to the socket at `path`, and returns the lines of the reply. The last item is an error if
+/// the request was not carried out.
 pub fn send_request(path: &Path, request: &Request) -> Result<impl Iterator<Item = Result<String>> + use<>> {
     let stream = UnixStream::connect(path).with_context(|| {
         format!("no `readout run` answers at {}; run this in its directory, or give --socket", path.display())
     })?;
     if matches!(request, Request::Status { .. } | Request::Snapshot) {
-        stream.set_read_timeout(Some(TIME_TO_SHOW))?;
+        stream.set_read_timeout(Some(STATUS_TIMEOUT))?;
     }
-    // A request may be refused unread, and the refusal says more than the broken pipe does.
+    // A write error is ignored: the server may refuse a request without reading it, and its reply then
+    // explains more than the broken pipe does.
     if let Err(error) = send(&stream, request)
         && !error.is::<io::Error>()
     {
@@ -214,7 +229,7 @@ pub fn send_request(path: &Path, request: &Request) -> Result<impl Iterator<Item
             Reply::Failed(why) => Err(anyhow!(why)),
         },
         Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {
-            bail!("`readout run` gave no answer in {TIME_TO_SHOW:?}; it may be suspended")
+            bail!("`readout run` gave no answer in {STATUS_TIMEOUT:?}; it may be suspended")
         }
         Some(Err(_)) | None => bail!("the graph has stopped"),
     };

@@ -1,4 +1,4 @@
-//! A run in one line.
+//! The summary of a run that `readout runs` and the page show as one row.
 
 use std::path::Path;
 
@@ -8,27 +8,38 @@ use serde::Serialize;
 
 use super::{Manifest, RunConditions, RunState};
 
+/// One row in a list of runs.
 #[derive(Serialize)]
 pub struct RunListing {
+    /// The run's number in the run store.
     pub run: u64,
+    /// The run number that CODA's Prestart gave, if there was a Prestart.
     pub coda_run: Option<u32>,
+    /// When the run opened, in UTC.
     pub started: Option<String>,
+    /// One of `open`, `interrupted`, `incomplete` and `closed`.
     pub state: &'static str,
+    /// The number of frames that were expected or, in an interrupted run, that were recorded.
     pub frames: Option<u64>,
-    /// The frames that are not complete.
+    /// The number of frames that are not complete.
     pub missing: Option<u64>,
-    /// As a percentage, if it is known.
+    /// The live time as a percentage, if it is known.
     pub live_time: Option<String>,
     /// A sentence for each thing that the run lacks.
     pub lacks: Vec<String>,
+    /// The number of events found. `None` if no actor finds events.
     pub events: Option<u64>,
+    /// The total size of the run's files.
     pub bytes: u64,
+    /// The beam's energy and the table's position.
     #[serde(flatten)]
     pub conditions: RunConditions,
+    /// The operator's notes.
     pub notes: String,
 }
 
 impl RunListing {
+    /// Summarises a run from its manifest and the sizes of the files in its directory.
     pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
         let has_finder = manifest

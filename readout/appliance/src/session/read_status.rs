@@ -19,22 +19,22 @@ impl Session {
         let totals = Totals::new(counts.clone(), config);
         add_zero_failure_counts(&mut counts, &config.actors);
         let open_runs = self.runs.iter().map(|(id, open)| RunStatus {
-            number: self.books.number(*id),
+            number: self.manifests.run_number(*id),
             coda_number: open.run.number,
             source: open.source.to_string(),
-            open_for: open.since.elapsed(),
+            open_for: open.opened_at.elapsed(),
         });
-        let actors = config.actors.iter().zip(&self.cast.placements);
+        let actors = config.actors.iter().zip(&self.compiled.placements);
         Status {
-            uptime: self.since.elapsed(),
+            uptime: self.started_at.elapsed(),
             revision: self.revision,
             opening: self.opening().map(|name| name.to_string()),
-            is_stopping: self.stage.stop.is_requested(),
+            is_stopping: self.is_stopping(),
             open_runs: open_runs.collect(),
             event_limit: self
-                .goal
+                .event_limit
                 .as_ref()
-                .map(|goal| EventLimitStatus { events: goal.events, reached: goal.reached }),
+                .map(|limit| EventLimitStatus { events: limit.events, reached: limit.reached }),
             actors: actors.map(|(actor, placement)| self.actor_status(actor, placement)).collect(),
             stalled_threads: self.graph.heartbeats().stalled().iter().map(Thread::name).collect(),
             counts,

@@ -1,12 +1,12 @@
-//! The signals that stop a graph.
+//! Installs the signal handlers that stop a graph.
 
 use std::sync::Arc;
 
 use readout_runtime::Stop;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
-/// Makes signals ask for an orderly stop, and SIGHUP too unless it `reloads`. A second Ctrl-C ends the
-/// process.
+/// Makes SIGINT and SIGTERM request an orderly stop, through the returned [`Stop`]. SIGHUP does so too,
+/// unless the caller `reloads` the graph on that signal. A second Ctrl-C ends the process at once.
 pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
     let stop = Stop::default();
     let signalled = Arc::default();
@@ -16,7 +16,8 @@ pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
         signal_hook::flag::register(signal, stop.flag())?;
         signal_hook::flag::register(signal, readout_console::log::signal_flag())?;
     }
-    // A limit on file size should be an error for the recorder to report, and not the end of the process.
+    // Catching SIGXFSZ turns a limit on file size into an error that the recorder reports. By default the
+    // signal would end the process.
     signal_hook::flag::register(SIGXFSZ, Arc::default())?;
     Ok(stop)
 }

@@ -1,18 +1,18 @@
-//! The status in Prometheus's text format. docs/monitoring.md describes the metrics.
+//! Formats the status in Prometheus's text format. docs/monitoring.md describes the metrics.
 //!
-//! The `prometheus-client` crate writes only OpenMetrics, and `promtool check metrics` reads only this format.
+//! The `prometheus-client` crate is not used because it writes only OpenMetrics, which `promtool check
+//! metrics` cannot read.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use readout_api::counters::{self, CounterSpec};
-use readout_runtime::Stopwatch;
-
 use readout_appliance::status::{ActorStatus, Status};
+use readout_runtime::Stopwatch;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A metric's name after `readout_`, its type and its help.
+/// A metric's name without the prefix `readout_`, its type, and its help text.
 struct Metric<'a>(&'a str, &'a str, &'a str);
 
 const BUILD: Metric = Metric("build_info", "gauge", "always 1");
@@ -29,29 +29,35 @@ const ITEMS: Metric =
     Metric("arc_items_total", "counter", "items taken off an arc since the graph last changed");
 
 pub fn render(status: &Status) -> String {
-    let mut page = Page::default();
-    page.add(&BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
-    page.add(&UPTIME, &[], status.uptime.as_secs_f64());
-    page.add(&OPEN_RUNS, &[], status.open_runs.len());
+    let mut exposition = Exposition::default();
+    exposition.add(&BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
+    exposition.add(&UPTIME, &[], status.uptime.as_secs_f64());
+    exposition.add(&OPEN_RUNS, &[], status.open_runs.len());
     for (level, is_grave) in [("warning", false), ("alarm", true)] {
-        page.add(
+        exposition.add(
             &ALARMS,
             &[("level", level)],
-            status.alarms.unseen().filter(|own| own.0 == is_grave).count(),
+            status.alarms.unseen().filter(|&(is_alarm, _)| is_alarm == is_grave).count(),
         );
     }
-    status.actors.iter().for_each(|actor| page.add_actor(actor));
-    for (actor, counts) in &status.counts {
-        counts.iter().for_each(|(name, &count)| page.add_counter(actor, name, count));
+    for actor in &status.actors {
+        exposition.add_actor(actor);
     }
-    page.0.into_values().collect()
+    for (actor, counts) in &status.counts {
+        for (name, &count) in counts {
+            exposition.add_counter(actor, name, count);
+        }
+    }
+    exposition.0.into_values().collect()
 }
 
-/// The lines of each metric, which must stay together.
+/// The text of each metric so far, by the metric's name. The format requires all the lines of one metric to
+/// be together.
 #[derive(Default)]
-struct Page(BTreeMap<String, String>);
+struct Exposition(BTreeMap<String, String>);
 
-impl Page {
+impl Exposition {
+    /// Adds one counter of one actor. Dots become underscores, and a placeholder becomes a label:
     /// `links.1-2.slices`, declared as `links.LINK.slices`, becomes `links_slices_total{link="1-2"}`.
     fn add_counter(&mut self, actor: &str, name: &str, count: u64) {
         let entry = counters::find(name);
@@ -59,11 +65,12 @@ impl Page {
         let lowered = pattern.to_ascii_lowercase();
         let mut metric = String::new();
         let mut labels = vec![("actor", actor)];
-        for ((own, word), part) in pattern.split('.').zip(lowered.split('.')).zip(name.split('.')) {
-            if entry.is_some() && CounterSpec::is_placeholder(own) {
-                labels.push((word, part));
+        for ((declared, lower_case), part) in pattern.split('.').zip(lowered.split('.')).zip(name.split('.'))
+        {
+            if entry.is_some() && CounterSpec::is_placeholder(declared) {
+                labels.push((lower_case, part));
             } else {
-                metric += &(word.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") + "_");
+                metric += &(lower_case.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_") + "_");
             }
         }
         let help = entry.map_or("undefined", |entry| entry.meaning);
@@ -71,15 +78,16 @@ impl Page {
     }
 
     fn add_actor(&mut self, actor: &ActorStatus) {
-        let own = ("actor", &*actor.name);
-        self.add(&REPLICAS, &[own, ("engine", &actor.engine)], actor.threads.len());
-        self.add(&DOWN, &[own], actor.down);
+        let actor_label = ("actor", &*actor.name);
+        self.add(&REPLICAS, &[actor_label, ("engine", &actor.engine)], actor.threads.len());
+        self.add(&DOWN, &[actor_label], actor.down);
         for (index, arc) in actor.arcs.iter().enumerate() {
-            // An engine may take one input at two ports, and a series may be given only once.
+            // An actor may have two arcs from the same input, but Prometheus allows each series only once, so
+            // only the first arc is listed.
             if actor.arcs[..index].iter().all(|earlier| earlier.from != arc.from) {
                 for (metric, value) in [(WAITING, arc.waiting), (CAPACITY, arc.capacity), (ITEMS, arc.items)]
                 {
-                    self.add(&metric, &[own, ("from", &arc.from)], value);
+                    self.add(&metric, &[actor_label, ("from", &arc.from)], value);
                 }
             }
         }
@@ -87,24 +95,29 @@ impl Page {
         for (bucket, count) in actor.latency.iter().enumerate() {
             let limit = Stopwatch::limit(bucket).map(|limit| (limit.as_micros() as f64 / 1e6).to_string());
             frames += count;
-            self.add_part(&LATENCY, "_bucket", &[own, ("le", limit.as_deref().unwrap_or("+Inf"))], frames);
+            self.add_sample(
+                &LATENCY,
+                "_bucket",
+                &[actor_label, ("le", limit.as_deref().unwrap_or("+Inf"))],
+                frames,
+            );
         }
-        self.add_part(&LATENCY, "_sum", &[own], actor.latency_sum.as_secs_f64());
-        self.add_part(&LATENCY, "_count", &[own], frames);
+        self.add_sample(&LATENCY, "_sum", &[actor_label], actor.latency_sum.as_secs_f64());
+        self.add_sample(&LATENCY, "_count", &[actor_label], frames);
     }
 
     fn add(&mut self, metric: &Metric, labels: &[(&str, &str)], value: impl Display) {
-        self.add_part(metric, "", labels, value);
+        self.add_sample(metric, "", labels, value);
     }
 
-    fn add_part(&mut self, metric: &Metric, part: &str, labels: &[(&str, &str)], value: impl Display) {
+    fn add_sample(&mut self, metric: &Metric, suffix: &str, labels: &[(&str, &str)], value: impl Display) {
         let Metric(name, kind, help) = *metric;
         let head = || format!("# HELP readout_{name} {}\n# TYPE readout_{name} {kind}\n", escape(help));
         let label = |(key, text): &(&str, &str)| format!("{key}=\"{}\"", escape(text).replace('"', "\\\""));
         let labels = labels.iter().map(label).collect::<Vec<_>>().join(",");
         let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
         *self.0.entry(name.to_owned()).or_insert_with(head) +=
-            &format!("readout_{name}{part}{labels} {value}\n");
+            &format!("readout_{name}{suffix}{labels} {value}\n");
     }
 }
 
@@ -124,9 +137,9 @@ mod tests {
             ("own.x\"} 1\n\\", r#"readout_own_total{actor="a",name="x\"} 1\n\\"} 7"#),
             ("new.Odd-one", r#"readout_new_odd_one_total{actor="a"} 7"#),
         ] {
-            let mut page = Page::default();
-            page.add_counter("a", name, 7);
-            let text: String = page.0.into_values().collect();
+            let mut exposition = Exposition::default();
+            exposition.add_counter("a", name, 7);
+            let text: String = exposition.0.into_values().collect();
             assert_eq!(text.lines().skip(2).collect::<Vec<_>>(), [expected]);
             assert_eq!(text.contains(" undefined\n"), name.starts_with("new"));
         }

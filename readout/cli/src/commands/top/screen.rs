@@ -1,16 +1,16 @@
-//! What `readout top` shows: the difference between two snapshots, with the worst news first.
+//! Lays out the screen of `readout top` from two readings of the status, with alarms and losses first.
 
 use std::time::Duration;
 
 use readout_api::counters::{self, CounterName};
+use readout_appliance::status::{ActorStatus, Status};
 use readout_console::sanitize;
 use readout_runtime::Stopwatch;
 
-use readout_appliance::status::{ActorStatus, Status};
-
-/// The newest are shown, and the page has the rest.
+/// The most alarms and warnings that the screen shows. The page has them all.
 const MAX_ALARMS: usize = 3;
 
+/// One screen of `top`. Rates and latencies are those of the interval from `before` to `now`.
 pub struct Screen<'a> {
     pub before: &'a Status,
     pub now: &'a Status,
@@ -26,13 +26,13 @@ struct Reading<'a> {
 
 impl Screen<'_> {
     pub fn lines(&self) -> Vec<String> {
-        let sections = [self.head(), self.alarms(), self.troubles(), self.links(), self.actors()];
+        let sections = [self.heading(), self.alarms(), self.trouble_counters(), self.links(), self.actors()];
         let sections: Vec<_> = sections.into_iter().filter(|lines| !lines.is_empty()).collect();
         sections.join(&String::new()).iter().map(|line| sanitize::one_line(line)).collect()
     }
 
     fn rate(&self, now: u64, before: u64) -> f64 {
-        // An arc counts from 0 again when the graph changes.
+        // A count that has fallen has restarted from 0, as an arc's does when the graph changes.
         now.checked_sub(before).unwrap_or(now) as f64 / (self.now.uptime - self.before.uptime).as_secs_f64()
     }
 
@@ -45,17 +45,19 @@ impl Screen<'_> {
         })
     }
 
-    fn sum(&self, is_included: impl Fn(&str) -> bool) -> f64 {
-        self.readings().filter(|own| is_included(own.name)).fold(0.0, |sum, own| sum + own.rate)
+    fn total_rate(&self, is_included: impl Fn(&str) -> bool) -> f64 {
+        self.readings()
+            .filter(|reading| is_included(reading.name))
+            .fold(0.0, |sum, reading| sum + reading.rate)
     }
 
-    fn head(&self) -> Vec<String> {
+    fn heading(&self) -> Vec<String> {
         let runs: Vec<_> = self.now.open_runs.iter().map(ToString::to_string).collect();
         let runs = if runs.is_empty() { "none is open".to_owned() } else { runs.join("; ") };
         let [complete, partial, lost] =
             [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL, counters::FRAMES_LOST]
-                .map(|counter| short(self.sum(|name| counter.is(name))));
-        let mbit = 8e-6 * self.sum(|name| counters::BYTES.label_in(name).is_some());
+                .map(|counter| format_rate(self.total_rate(|name| counter.is(name))));
+        let mbit = 8e-6 * self.total_rate(|name| counters::BYTES.label_in(name).is_some());
         vec![
             format!("run       {runs}"),
             format!("frames/s  {complete} complete, {partial} partial, {lost} lost, in {mbit:.1} Mbit/s"),
@@ -71,21 +73,24 @@ impl Screen<'_> {
         newest.into_iter().take(MAX_ALARMS).map(line).collect()
     }
 
-    /// The counters that should have stayed at 0, with those that are still rising first.
-    fn troubles(&self) -> Vec<String> {
-        let advised = |reading: Reading<'_>| {
+    /// Returns a table of the counters that should have stayed at 0 and have not, with those that are still
+    /// rising first.
+    fn trouble_counters(&self) -> Vec<String> {
+        let trouble_row = |reading: Reading<'_>| {
             let advice = counters::find(reading.name)?.advice.filter(|_| reading.total > 0)?.to_owned();
             let Reading { actor, name, total, rate } = reading;
-            Some((rate, [name.to_owned(), actor.to_owned(), short(rate), total.to_string(), advice]))
+            Some((rate, [name.to_owned(), actor.to_owned(), format_rate(rate), total.to_string(), advice]))
         };
-        let mut rows: Vec<_> = self.readings().filter_map(advised).collect();
+        let mut rows: Vec<_> = self.readings().filter_map(trouble_row).collect();
         rows.sort_by_key(|(rate, _)| *rate == 0.0);
         table(["TROUBLE", "ACTOR", ">NOW/s", ">IN ALL", "WHAT TO DO"], rows.into_iter().map(|(_, row)| row))
     }
 
     fn links(&self) -> Vec<String> {
         let rate = |actor: &str, counter: CounterName<'_>| {
-            self.readings().find(|own| own.actor == actor && counter.is(own.name)).map_or(0.0, |own| own.rate)
+            self.readings()
+                .find(|reading| reading.actor == actor && counter.is(reading.name))
+                .map_or(0.0, |reading| reading.rate)
         };
         let row = |Reading { actor, name, rate: slices, .. }: Reading<'_>| {
             let link = counters::LINKS_SLICES.label_in(name)?;
@@ -94,9 +99,9 @@ impl Screen<'_> {
             Some([
                 link.to_owned(),
                 actor.to_owned(),
-                short(slices),
+                format_rate(slices),
                 share.map_or("-".to_owned(), |share| format!("{:.1}%", share.min(100.0))),
-                short(rate(actor, counters::LINKS_WORDS.member(link))),
+                format_rate(rate(actor, counters::LINKS_WORDS.member(link))),
             ])
         };
         table(["LINK", "SOURCE", ">SLICES/s", ">OF FRAMES", ">WORDS/s"], self.readings().filter_map(row))
@@ -114,10 +119,10 @@ impl Screen<'_> {
                 actor.name.clone(),
                 actor.engine.clone(),
                 if actor.down == 0 { actor.threads.join(" ") } else { format!("{} DOWN", actor.down) },
-                fullest.map_or("-".to_owned(), |_| short(self.rate(items(actor), items(before)))),
+                fullest.map_or("-".to_owned(), |_| format_rate(self.rate(items(actor), items(before)))),
                 fullest.map_or("-".to_owned(), |arc| format!("{}/{}", arc.waiting, arc.capacity)),
-                within(&frames, 0.5),
-                within(&frames, 0.99),
+                format_percentile(&frames, 0.5),
+                format_percentile(&frames, 0.99),
             ]
         };
         table(
@@ -127,9 +132,9 @@ impl Screen<'_> {
     }
 }
 
-/// Nothing at all, if there are no rows.
-fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
-    let rows = Vec::from_iter([head.map(str::to_owned)].into_iter().chain(rows));
+/// Returns the lines of a table, or no lines, not even the heading, if there are no rows.
+fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let rows = Vec::from_iter([heading.map(str::to_owned)].into_iter().chain(rows));
     readout_console::text_table::columns(&rows)
         .lines()
         .filter(|_| rows.len() > 1)
@@ -137,8 +142,8 @@ fn table<const N: usize>(head: [&str; N], rows: impl Iterator<Item = [String; N]
         .collect()
 }
 
-/// A rate in a few characters. Only 0 is shown as 0.
-fn short(rate: f64) -> String {
+/// Formats a rate in a few characters. A rate between 0 and 1 gets decimals, so that it does not look like 0.
+fn format_rate(rate: f64) -> String {
     match rate {
         1e6.. => format!("{:.1}M", rate / 1e6),
         _ if rate > 0.0 && rate < 1.0 => format!("{rate:.3}"),
@@ -146,13 +151,14 @@ fn short(rate: f64) -> String {
     }
 }
 
-/// The limit of the bucket that a share of the frames are in or below.
-fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
+/// Formats a percentile of a latency histogram, as the upper limit of the bucket in which `share` of the
+/// frames is reached.
+fn format_percentile(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
     let wanted = share * frames.iter().sum::<u64>() as f64;
-    let mut so_far = 0;
+    let mut cumulative = 0;
     let bucket = frames.iter().position(|count| {
-        so_far += count;
-        so_far > 0 && so_far as f64 >= wanted
+        cumulative += count;
+        cumulative > 0 && cumulative as f64 >= wanted
     });
     match bucket.map(Stopwatch::limit) {
         None => "-".to_owned(),
@@ -164,8 +170,10 @@ fn within(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use readout_appliance::alarms::Alarms;
+    use readout_console::log::Level;
+
+    use super::*;
 
     #[test]
     fn rates_and_latencies_are_those_of_the_interval_and_trouble_comes_with_advice() {
@@ -178,9 +186,10 @@ mod tests {
                 ("kernel.drops", 0),
             ];
             let mut actor = ActorStatus { name: "vtp".to_owned(), ..ActorStatus::default() };
-            (actor.latency[4], actor.latency[11]) = (quick, slow);
+            actor.latency[4] = quick;
+            actor.latency[11] = slow;
             let mut alarms = Alarms::default();
-            alarms.raise(readout_console::log::Level::Alarm, "a\x1b[2J\nb");
+            alarms.raise(Level::Alarm, "a\x1b[2J\nb");
             Status {
                 uptime: Duration::from_secs(seconds),
                 counts: [("vtp".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]

@@ -1,4 +1,4 @@
-//! The progress bar of work on files. The log's thread draws it.
+//! Updates the progress bar of a graph that reads files. The log's thread draws the bar.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -10,18 +10,19 @@ use readout_console::log::ByteProgress;
 use crate::config::Config;
 use crate::totals::Totals;
 
-const FIRST_AFTER: Duration = Duration::from_millis(500);
+const INITIAL_DELAY: Duration = Duration::from_millis(500);
 const PERIOD: Duration = Duration::from_millis(100);
 
-pub struct Progress {
+pub struct ProgressBar {
+    /// When the bar is next to be updated. `None` if this graph shows no bar.
     due: Option<Instant>,
 }
 
-impl Progress {
+impl ProgressBar {
     pub fn new(config: &Config) -> Self {
         let prints_rows = config.actors.iter().any(|actor| actor.path() == Some("-"));
         let is_unwanted = config.is_live() || (prints_rows && std::io::stdout().is_terminal());
-        Self { due: (!is_unwanted).then(|| Instant::now() + FIRST_AFTER) }
+        Self { due: (!is_unwanted).then(|| Instant::now() + INITIAL_DELAY) }
     }
 
     pub fn is_due(&self) -> bool {
@@ -37,7 +38,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressBar {
     fn drop(&mut self) {
         log::show_progress(None);
     }

@@ -1,4 +1,4 @@
-//! What goes into each run's manifest and journal.
+//! Writes each run's manifest and journal, from the graph's reports and the operator's commands.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,32 +13,39 @@ use readout_console::log::Level;
 use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
 use readout_store::{Entry, MANIFEST, RunDirectory, Store};
 
-use super::completeness::uncounted_losses;
-use super::manifest::{Manifest, RunConditions, RunState, read_journal, timestamp};
+use super::losses::uncounted_losses;
+use super::manifest::timestamp;
+use super::{Manifest, RunConditions, RunState, read_journal};
 use crate::config::Config;
 use crate::totals::Totals;
 
-/// The entries that are held for runs that have not opened, and may never.
-const MAX_EARLY: usize = 1024;
+/// The most journal entries that are held for runs that have not opened yet. There is a limit because such a
+/// run may never open.
+const MAX_EARLY_ENTRIES: usize = 1024;
 
-pub struct Books {
+/// The manifests of the open runs, and what the next runs' manifests are to contain. Its methods wait for the
+/// disk, so they are called only on the manifest thread.
+pub struct ManifestWriter {
     store: Arc<Store>,
     notices: Notices,
     replay_of: Option<PathBuf>,
     notes: String,
-    /// For the next run of each source.
+    /// The conditions that the next run of each source is to get.
     conditions: BTreeMap<String, RunConditions>,
-    /// The runs that have taken the newest conditions.
-    heirs: BTreeSet<RunId>,
-    /// The graph that each source is in.
+    /// The runs that got the operator's latest conditions. If one of them closes with no frames, the
+    /// conditions pass to the next run.
+    runs_with_conditions: BTreeSet<RunId>,
+    /// The version of the graph that each source has switched to.
     configs: BTreeMap<String, Arc<Config>>,
-    /// The newest graph, and the actors that got new engines in it for no reason that it shows.
-    newest: (Arc<Config>, Vec<String>),
+    /// The newest version of the graph, which some sources may not have switched to yet.
+    newest_config: Arc<Config>,
+    /// The actors that were restarted in the newest version although their settings may be unchanged.
+    renewed: Vec<String>,
     open: BTreeMap<RunId, Manifest>,
-    early: Vec<(RunId, Entry)>,
+    early_entries: Vec<(RunId, Entry)>,
 }
 
-impl Books {
+impl ManifestWriter {
     pub fn new(store: Arc<Store>, notices: Notices, config: &Config, replay_of: Option<PathBuf>) -> Self {
         let config = Arc::new(config.clone());
         let sources = config.actors.iter().filter(|actor| actor.is_source());
@@ -48,26 +55,29 @@ impl Books {
             replay_of,
             notes: config.runs.notes.clone(),
             conditions: BTreeMap::new(),
-            heirs: BTreeSet::new(),
+            runs_with_conditions: BTreeSet::new(),
             configs: sources.map(|source| (source.name.clone(), Arc::clone(&config))).collect(),
-            newest: (config, Vec::new()),
+            newest_config: config,
+            renewed: Vec::new(),
             open: BTreeMap::new(),
-            early: Vec::new(),
+            early_entries: Vec::new(),
         }
     }
 
-    pub fn numbers(&self) -> BTreeMap<RunId, u64> {
+    pub fn run_numbers(&self) -> BTreeMap<RunId, u64> {
         self.open.iter().map(|(&run, manifest)| (run, manifest.run)).collect()
     }
 
-    pub fn annotate(&mut self, notes: Option<String>, conditions: &RunConditions) -> Result<()> {
-        notes.into_iter().for_each(|notes| self.notes = notes);
-        self.heirs.clear();
+    pub fn set_next_run_details(&mut self, notes: Option<String>, conditions: &RunConditions) -> Result<()> {
+        if let Some(notes) = notes {
+            self.notes = notes;
+        }
+        self.runs_with_conditions.clear();
         self.conditions = self.configs.keys().map(|source| (source.clone(), conditions.clone())).collect();
         Ok(())
     }
 
-    pub fn amend(&mut self, notes: String) -> Result<()> {
+    pub fn set_notes(&mut self, notes: String) -> Result<()> {
         self.notes = notes;
         for (&run, manifest) in &mut self.open {
             manifest.notes.clone_from(&self.notes);
@@ -76,17 +86,19 @@ impl Books {
         Ok(())
     }
 
-    pub fn expect(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
-        // Notes that were given in some other way stand until the graph's own are edited.
-        let given = |config: &Config| config.original.get("runs").and_then(|runs| runs.get("notes")).cloned();
-        if given(&config) != given(&self.newest.0) {
+    pub fn announce_change(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
+        // Notes from the command line or from an operator stay in force until `runs.notes` itself is edited.
+        let notes_of =
+            |config: &Config| config.original.get("runs").and_then(|runs| runs.get("notes")).cloned();
+        if notes_of(&config) != notes_of(&self.newest_config) {
             self.notes.clone_from(&config.runs.notes);
         }
-        self.newest = (Arc::new(config), renewed);
+        self.newest_config = Arc::new(config);
+        self.renewed = renewed;
         Ok(())
     }
 
-    pub fn take(&mut self, report: Report, time: SystemTime) -> Result<()> {
+    pub fn handle_report(&mut self, report: Report, time: SystemTime) -> Result<()> {
         match report {
             Report::Opened(source, run) => self.open(&source, run, time),
             Report::Switched(source, place) => self.switch(&source, place, time),
@@ -96,16 +108,23 @@ impl Books {
                 let actor = actor.to_string();
                 let frames = extent.dropped_frames;
                 let hits = extent.dropped_hits;
-                self.note(run, Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits })
+                self.append_to_journal(
+                    run,
+                    Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits },
+                )
             }
-            Report::Failed(actor, error, then) => {
-                let noted =
-                    self.note_in_all(&Entry::Failed { actor: actor.to_string(), why: error.to_string() });
-                let cut =
-                    (then == OnFailure::Stop).then(|| Entry::CutShort { why: format!("{actor}: {error}") });
-                noted.and(cut.map_or(Ok(()), |entry| self.note_in_all(&entry)))
+            Report::Failed(actor, error, action) => {
+                let failed = Entry::Failed { actor: actor.to_string(), why: error.to_string() };
+                let mut result = self.append_to_all_journals(&failed);
+                if action == OnFailure::Stop {
+                    let cut_short = Entry::CutShort { why: format!("{actor}: {error}") };
+                    result = result.and(self.append_to_all_journals(&cut_short));
+                }
+                result
             }
-            Report::Restarted(actor) => self.note_in_all(&Entry::Restarted { actor: actor.to_string() }),
+            Report::Restarted(actor) => {
+                self.append_to_all_journals(&Entry::Restarted { actor: actor.to_string() })
+            }
             Report::Closed(run, counts) => self.close(run, counts, time),
             Report::Ended(_) | Report::AwaitingChange(_) | Report::Drained => Ok(()),
         }
@@ -117,9 +136,12 @@ impl Books {
             return Ok(());
         }
         let conditions = self.conditions.remove(source);
-        // A directory that cannot be made now is tried for again, until the run closes.
+        // If the directory cannot be made, the error is returned only once the manifest is in `self.open`, so
+        // that making the directory is retried until the run closes.
         let directory = self.store.directory(run.id);
-        self.heirs.extend(conditions.as_ref().map(|_| run.id));
+        if conditions.is_some() {
+            self.runs_with_conditions.insert(run.id);
+        }
         let manifest = self.open.entry(run.id).or_insert(Manifest {
             coda_run: run.number,
             started: timestamp(time),
@@ -133,35 +155,42 @@ impl Books {
         let directory = directory?;
         manifest.write(&directory)?;
         log::info!("run {} opened in {}", directory.number, directory.path.display());
-        let early: Vec<_> = self.early.extract_if(.., |(other, _)| *other == run.id).collect();
-        early.into_iter().try_for_each(|(run, entry)| self.note(run, entry))
+        let early_entries: Vec<_> =
+            self.early_entries.extract_if(.., |(other, _)| *other == run.id).collect();
+        early_entries.into_iter().try_for_each(|(run, entry)| self.append_to_journal(run, entry))
     }
 
+    /// Handles a source's switch to the newest graph. `place` gives the run and the time of the switch,
+    /// unless that came between runs.
     fn switch(&mut self, source: &str, place: Option<(Run, i64)>, time: SystemTime) -> Result<()> {
-        let (config, renewed) = self.newest.clone();
+        let config = Arc::clone(&self.newest_config);
+        let renewed = self.renewed.clone();
         self.configs.insert(source.to_owned(), Arc::clone(&config));
         match place {
             Some((run, time_ns)) if self.open.contains_key(&run.id) => {
                 let time_ns = time_ns as u64;
                 let settings = config.to_table();
                 let frame = time_ns / u64::from(run.frame_ns);
-                self.note(run.id, Entry::Change { frame, time_ns, renewed, settings })
+                self.append_to_journal(run.id, Entry::Change { frame, time_ns, renewed, settings })
             }
-            // The new graph may be the first to keep it.
+            // The run has no manifest yet, but the new graph may be the first version that keeps this
+            // source's runs.
             Some((run, _)) => self.open(source, run, time),
             None => Ok(()),
         }
     }
 
     fn close(&mut self, run: RunId, counts: BTreeMap<String, Counts>, time: SystemTime) -> Result<()> {
-        self.early.retain(|(other, _)| *other != run);
-        let closed =
-            self.open.remove(&run).map_or(Ok(()), |manifest| self.finish(run, manifest, counts, time));
+        self.early_entries.retain(|(other, _)| *other != run);
+        let closed = self
+            .open
+            .remove(&run)
+            .map_or(Ok(()), |manifest| self.close_manifest(run, manifest, counts, time));
         self.store.release(run);
         closed
     }
 
-    fn finish(
+    fn close_manifest(
         &mut self,
         run: RunId,
         mut manifest: Manifest,
@@ -169,13 +198,14 @@ impl Books {
         time: SystemTime,
     ) -> Result<()> {
         let totals = Totals::new(counts, &self.configs[&manifest.source]);
-        if self.heirs.remove(&run) && totals.sum(counters::FRAMES_EXPECTED) == 0 {
-            self.pass_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
+        if self.runs_with_conditions.remove(&run) && totals.sum(counters::FRAMES_EXPECTED) == 0 {
+            self.pass_conditions_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
         }
-        (manifest.totals, manifest.ended) = (Some(totals.to_json()), timestamp(time));
+        manifest.totals = Some(totals.to_json());
+        manifest.ended = timestamp(time);
         let directory = self.store.directory(run)?;
         directory.recreate_if_removed()?;
-        tell_of_removed(&directory, &manifest.source, &self.notices);
+        report_removed_files(&directory, &manifest.source, &self.notices);
         let inherited = match &self.replay_of {
             Some(path) => uncounted_losses(&Manifest::read(path)?, &read_journal(path)?),
             None => Vec::new(),
@@ -188,10 +218,11 @@ impl Books {
         Ok(())
     }
 
-    /// Makes sure that each open run still has its directory, its manifest and its closed files.
-    pub fn audit(&self) {
+    /// Checks that each open run still has its directory, its manifest and its closed files. Recreates the
+    /// first two if they are gone, and reports what was removed.
+    pub fn check_directories(&self) {
         for (&run, manifest) in &self.open {
-            // The failure to make it has been told.
+            // A failure to make the directory was reported when the run opened.
             let Ok(directory) = self.store.directory(run) else { continue };
             if !directory.path.exists() {
                 let text =
@@ -199,49 +230,52 @@ impl Books {
                 self.notices.log(&manifest.source, Level::Error, text);
             }
             if !directory.path.join(MANIFEST).exists() {
-                // Likewise, and it is tried again at the next look.
+                // A failure to write the manifest is not reported here, and the write is retried at the next
+                // check.
                 let _ = manifest.write(&directory);
             }
             let _ = directory.recreate_if_removed();
-            tell_of_removed(&directory, &manifest.source, &self.notices);
+            report_removed_files(&directory, &manifest.source, &self.notices);
         }
     }
 
-    /// A Prestart that comes just after the operator's start leaves that run empty. The next is the one that
-    /// was meant.
-    fn pass_on(&mut self, source: &str, conditions: RunConditions) -> Result<()> {
+    /// Gives the conditions of a run that closed with no frames to the source's next run. A Prestart that
+    /// arrives just after the operator's start leaves such an empty run, and the operator meant the
+    /// conditions for the run that follows.
+    fn pass_conditions_on(&mut self, source: &str, conditions: RunConditions) -> Result<()> {
         let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
             self.conditions.insert(source.to_owned(), conditions);
             return Ok(());
         };
         next.conditions = conditions;
-        self.heirs.insert(run);
+        self.runs_with_conditions.insert(run);
         Ok(next.write(&*self.store.directory(run)?)?)
     }
 
-    pub fn note(&mut self, run: RunId, mut entry: Entry) -> Result<()> {
-        if let (Entry::Clock(moment), Some(path)) = (&mut entry, &self.replay_of) {
-            moment.utc = Manifest::read(path)?.utc_of(moment.time_ns);
+    /// Appends an entry to a run's journal, or holds the entry if the run has not opened yet.
+    pub fn append_to_journal(&mut self, run: RunId, mut entry: Entry) -> Result<()> {
+        if let (Entry::Clock(reading), Some(path)) = (&mut entry, &self.replay_of) {
+            reading.utc = Manifest::read(path)?.utc_of(reading.time_ns);
         }
         if let Some(manifest) = self.open.get_mut(&run) {
             let directory = self.store.directory(run)?;
             directory.append(&entry)?;
-            if matches!(entry, Entry::Clock(moment) if manifest.note_clock(moment)) {
+            if matches!(entry, Entry::Clock(reading) if manifest.add_clock_reading(reading)) {
                 manifest.write(&directory)?;
             }
-        } else if self.early.len() < MAX_EARLY {
-            self.early.push((run, entry));
+        } else if self.early_entries.len() < MAX_EARLY_ENTRIES {
+            self.early_entries.push((run, entry));
         }
         Ok(())
     }
 
-    fn note_in_all(&self, entry: &Entry) -> Result<()> {
+    fn append_to_all_journals(&self, entry: &Entry) -> Result<()> {
         self.open.keys().try_for_each(|&run| Ok(self.store.directory(run)?.append(entry)?))
     }
 }
 
-/// Raises the alarm for each closed file that has gone.
-fn tell_of_removed(directory: &RunDirectory, source: &str, notices: &Notices) {
+/// Posts an error for each closed file of the run that has been removed since the last call.
+fn report_removed_files(directory: &RunDirectory, source: &str, notices: &Notices) {
     for file in directory.take_removed() {
         let path = directory.path.join(&file.name);
         let text = format!(

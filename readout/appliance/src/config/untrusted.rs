@@ -1,5 +1,5 @@
-//! What the network is shown of a graph, and what a graph from there may say: no free text but what the
-//! running graph has in the same place.
+//! Protects the graph from the network: hides its secrets from the page, and refuses a draft from the page
+//! that changes any free text, since free text could name a file or a program.
 
 use readout_api::EngineKind;
 use readout_console::credentials::remove_credentials;
@@ -7,13 +7,14 @@ use serde_json::Value;
 
 use super::{ConfigError, ConfigTable, config_table};
 
-const WHY: &str =
+const WHY_REFUSED: &str =
     "could name a file or a program, so it can be set only in the graph's file or with `readout ctl`";
 
-/// Stands for each text in `params`.
+/// What the page is shown in place of each string in `params`.
 const HIDDEN: &str = "(hidden)";
 
-/// A graph for anyone to see: with no credentials in its URLs, and none of the text that programs are given.
+/// Returns a copy of a graph that anyone may see: with no credentials in its URLs, and with none of the
+/// strings that users' programs are given in `params`.
 pub fn hide_secrets(graph: &ConfigTable) -> ConfigTable {
     let mut graph = Value::from(graph.clone());
     remove_credentials(&mut graph);
@@ -28,14 +29,17 @@ fn hide_params(value: &mut Value, is_param: bool) {
         Value::String(text) if is_param => HIDDEN.clone_into(text),
         Value::Array(items) => items.iter_mut().for_each(|item| hide_params(item, is_param)),
         Value::Object(table) => {
-            table.iter_mut().for_each(|(key, item)| hide_params(item, is_param || key == "params"));
+            for (key, item) in table {
+                hide_params(item, is_param || key == "params");
+            }
         }
         _ => {}
     }
 }
 
-/// Puts back what [`hide_secrets`] took out, wherever a draft has the text that was shown, in the same place
-/// and for the same engine. A secret so goes only where it went before.
+/// Puts back into a draft what [`hide_secrets`] took out of the running graph. A value is restored only where
+/// the draft still has the text that was shown, at the same key and for the same engine, so that a secret
+/// cannot be moved elsewhere.
 pub fn restore_hidden(draft: &ConfigTable, running: &ConfigTable) -> ConfigTable {
     let mut draft = Value::from(draft.clone());
     restore(&mut draft, &hide_secrets(running).into(), &running.clone().into());
@@ -47,19 +51,21 @@ fn restore(draft: &mut Value, shown: &Value, running: &Value) {
     match draft {
         Value::String(_) if draft == shown => draft.clone_from(running),
         Value::Array(items) => {
-            items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, item)| restore(item, &shown[index], &running[index]));
+            for (index, item) in items.iter_mut().enumerate() {
+                restore(item, &shown[index], &running[index]);
+            }
         }
         Value::Object(table) if table.get("engine").and_then(Value::as_str) == shown["engine"].as_str() => {
-            table.iter_mut().for_each(|(key, item)| restore(item, &shown[key], &running[key]));
+            for (key, item) in table {
+                restore(item, &shown[key], &running[key]);
+            }
         }
         _ => {}
     }
 }
 
-/// This comes before any other check, since checking a graph may read files.
+/// Refuses a graph from the network whose free text differs from the running graph's. Call this before
+/// validating the graph, since validation may read the files that the graph names.
 pub fn check_untrusted(
     graph: &ConfigTable,
     running: &ConfigTable,
@@ -67,19 +73,15 @@ pub fn check_untrusted(
 ) -> Result<(), ConfigError> {
     let directory = |graph: &ConfigTable| graph.get("runs").and_then(|runs| runs.get("directory")).cloned();
     if directory(graph) != directory(running) {
-        return Err(ConfigError::new(&["runs", "directory"], WHY));
+        return Err(ConfigError::new(&["runs", "directory"], WHY_REFUSED));
     }
     for (name, actor) in graph.get("actors").and_then(Value::as_object).into_iter().flatten() {
         let Some(kind) = engines.iter().find(|kind| actor["engine"] == kind.name) else { continue };
         let old = running.get("actors").map(|actors| &actors[name]).filter(|old| old["engine"] == kind.name);
-        let [old, new] = [old, Some(actor)].map(|settings| {
-            settings
-                .and_then(Value::as_object)
-                .map(|settings| kind.free_form_strings(settings))
-                .unwrap_or_default()
-        });
+        let old = old.and_then(Value::as_object).map(|old| kind.free_form_strings(old)).unwrap_or_default();
+        let new = actor.as_object().map(|new| kind.free_form_strings(new)).unwrap_or_default();
         if let Some(key) = new.keys().find(|&key| old.get(key) != new.get(key)) {
-            return Err(ConfigError::new(&["actors", name, key], WHY));
+            return Err(ConfigError::new(&["actors", name, key], WHY_REFUSED));
         }
     }
     Ok(())

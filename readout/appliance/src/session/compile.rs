@@ -1,4 +1,5 @@
-//! From a checked graph to the runtime's actors: the difference between one version and the next.
+//! Compiles a validated configuration into the runtime's actors, and works out what each inherits from the
+//! previous version of the graph.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
@@ -12,60 +13,67 @@ use readout_store::Store;
 use crate::config::{Actor, Config, ConfigError, EventSeries, config_table};
 use crate::placement::{Placement, place};
 
-/// What all the versions of one graph share.
-pub struct Stage {
+/// The resources that all the versions of one graph share.
+pub struct GraphResources {
     pub notices: Notices,
     pub store: Arc<Store>,
     pub monitors: Monitors,
-    /// For each live source.
+    /// The queue of start and stop requests of each live source.
     pub run_requests: BTreeMap<String, RunRequests>,
-    /// In a replay, what each actor is to miss.
-    pub scripts: BTreeMap<String, Vec<Missed>>,
+    /// In a replay, the data that each actor is to miss because it missed that data live.
+    pub misses_to_replay: BTreeMap<String, Vec<Missed>>,
     /// The files outside the runs' directories that tables have been written to.
-    pub written: BTreeSet<String>,
+    pub written_paths: BTreeSet<String>,
     pub outputs: FinishedOutputs,
     pub stop: Stop,
 }
 
-/// One version of a graph.
-pub struct Cast {
+/// One version of a graph, ready for the runtime. `placements` and `actors` are in the order of
+/// `config.actors`.
+pub struct CompiledGraph {
     pub config: Config,
     pub placements: Vec<Placement>,
     pub actors: Vec<readout_runtime::Actor>,
     series: EventSeries,
 }
 
-impl Cast {
-    /// The version that follows `before`. The actors in `renewed` get new engines even if nothing else
-    /// differs.
+impl CompiledGraph {
+    /// Compiles the version that follows `previous`, or the first version. The actors in `renewed` get new
+    /// engines even if their settings are unchanged.
     pub fn new(
         mut config: Config,
-        before: Option<&Self>,
+        previous: Option<&Self>,
         renewed: &[String],
-        stage: &Stage,
+        resources: &GraphResources,
     ) -> Result<Self, ConfigError> {
-        before.map_or(Ok(()), |before| check_change(&before.config, &config, renewed))?;
+        if let Some(previous) = previous {
+            check_change(&previous.config, &config, renewed)?;
+        }
         crate::output_files::check_graph(&config)?;
-        let mut series = before.map(|before| before.series.clone()).unwrap_or_default();
+        let mut series = previous.map(|previous| previous.series.clone()).unwrap_or_default();
         series.assign(&mut config.actors)?;
-        let settled = |name: &str| {
-            let index = before?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
-            Some(before?.placements[index].branch_thread.clone())
+        let running_source_thread = |name: &str| {
+            let index = previous?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
+            Some(previous?.placements[index].branch_thread.clone())
         };
-        let placements = place(&config, &allowed_cores(), settled)?;
+        let placements = place(&config, &allowed_cores(), running_source_thread)?;
         let mut actors = Vec::new();
         for (actor, placement) in config.actors.iter().zip(&placements) {
-            let old = before.and_then(|before| before.config.actor(&actor.name));
+            let old = previous.and_then(|previous| previous.config.actor(&actor.name));
             let inherit = old.map_or(Inherit::Nothing, |old| inheritance(old, actor, renewed));
-            if let Some(path) =
-                actor.path().filter(|&path| inherit != Inherit::Engine && stage.written.contains(path))
+            if let Some(path) = actor
+                .path()
+                .filter(|&path| inherit != Inherit::Engine && resources.written_paths.contains(path))
             {
                 let why = format!(
                     "a new table would overwrite {path}, which holds this job's rows; choose another"
                 );
                 return Err(actor.config_error("path", why));
             }
-            actors.push(readout_runtime::Actor { inherit, ..assemble(actor, placement, &config, stage) });
+            actors.push(readout_runtime::Actor {
+                inherit,
+                ..runtime_actor(actor, placement, &config, resources)
+            });
         }
         Ok(Self { config, placements, actors, series })
     }
@@ -74,57 +82,60 @@ impl Cast {
         self.actors.iter().any(|actor| *actor.name == *name && actor.blocks_on == BlocksOn::Pipe)
     }
 
-    /// What this version changes, in a few words.
-    pub fn difference(&self, before: &Self) -> String {
-        let phrase = |(actor, cast): (&Actor, &readout_runtime::Actor)| {
+    /// Describes how this version differs from `previous`, as in "added mine, changed beam (min_hits)".
+    pub fn describe_changes(&self, previous: &Self) -> String {
+        let phrase = |(actor, compiled): (&Actor, &readout_runtime::Actor)| {
             let name = &actor.name;
-            let Some(old) = before.config.actor(name) else { return Some(format!("added {name}")) };
+            let Some(old) = previous.config.actor(name) else { return Some(format!("added {name}")) };
             let old = config_table(old.to_value());
             let new = config_table(actor.to_value());
             let keys: BTreeSet<_> =
                 old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).cloned().collect();
             match keys.is_empty() {
-                true => (cast.inherit != Inherit::Engine).then(|| format!("restarted {name}")),
+                true => (compiled.inherit != Inherit::Engine).then(|| format!("restarted {name}")),
                 false => Some(format!("changed {name} ({})", Vec::from_iter(keys).join(", "))),
             }
         };
-        let removed = before.config.names().filter(|name| self.config.actor(name).is_none());
+        let removed = previous.config.names().filter(|name| self.config.actor(name).is_none());
         let present = self.config.actors.iter().zip(&self.actors).filter_map(phrase);
         let phrases: Vec<_> = present.chain(removed.map(|name| format!("removed {name}"))).collect();
         if phrases.is_empty() { "no actor differs".to_owned() } else { phrases.join(", ") }
     }
 }
 
-/// Refuses what cannot change while data flows.
+/// Refuses a change to anything that cannot change while the graph runs.
 fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), ConfigError> {
-    const WHY: &str = "cannot change while the graph runs; stop it, and start it again";
+    const NEEDS_RESTART: &str = "cannot change while the graph runs; stop it, and start it again";
     if old.waiting != new.waiting {
-        return Err(ConfigError::new(&["waiting"], WHY));
+        return Err(ConfigError::new(&["waiting"], NEEDS_RESTART));
     }
     if old.http != new.http {
-        return Err(ConfigError::new(&["http"], WHY));
+        return Err(ConfigError::new(&["http"], NEEDS_RESTART));
     }
     if old.fleet != new.fleet {
-        return Err(ConfigError::new(&["fleet"], WHY));
+        return Err(ConfigError::new(&["fleet"], NEEDS_RESTART));
     }
     if old.runs.directory != new.runs.directory {
-        return Err(ConfigError::new(&["runs", "directory"], WHY));
+        return Err(ConfigError::new(&["runs", "directory"], NEEDS_RESTART));
     }
     for actor in old.actors.iter().chain(&new.actors) {
         let both = old.actor(&actor.name).zip(new.actor(&actor.name));
         let is_same =
             |(old, new): (&Actor, &Actor)| old.plan.values == new.plan.values && old.cores() == new.cores();
         if actor.is_source() && (!both.is_some_and(is_same) || renewed.contains(&actor.name)) {
-            return Err(actor.config_error("", format!("a source {WHY}")));
+            return Err(actor.config_error("", format!("a source {NEEDS_RESTART}")));
         }
-        // The kernel cancels the writes of a thread that ends.
+        // Moving the recorder would end its thread, and the kernel cancels the pending writes of a thread
+        // that ends.
         if actor.is_recorder() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
-            return Err(actor.config_error("core", format!("the recorder's core {WHY}")));
+            return Err(actor.config_error("core", format!("the recorder's core {NEEDS_RESTART}")));
         }
     }
     Ok(())
 }
 
+/// Decides what an actor takes over from the previous version's actor of the same name: the whole engine,
+/// only the engine's state, or nothing.
 fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
     if old.kind.name != new.kind.name || old.sources != new.sources || old.plan.takes != new.plan.takes {
         return Inherit::Nothing;
@@ -141,6 +152,7 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
+/// Returns what, outside the process, a call to the actor's engine may wait for without limit.
 fn blocks_on(actor: &Actor) -> BlocksOn {
     match actor.path() {
         Some(path) if is_pipe(path) => BlocksOn::Pipe,
@@ -149,13 +161,19 @@ fn blocks_on(actor: &Actor) -> BlocksOn {
     }
 }
 
-/// Whether an output depends on a reader: a pipe, a socket or a terminal.
+/// Whether writing to `path` can block until someone reads: true for a pipe, a socket or a terminal.
 fn is_pipe(path: &str) -> bool {
-    let kind = std::fs::metadata(if path == "-" { "/dev/stdout" } else { path }).map(|it| it.file_type());
+    let kind = std::fs::metadata(if path == "-" { "/dev/stdout" } else { path })
+        .map(|metadata| metadata.file_type());
     kind.is_ok_and(|kind| kind.is_fifo() || kind.is_socket() || kind.is_char_device())
 }
 
-fn assemble(actor: &Actor, placement: &Placement, config: &Config, stage: &Stage) -> readout_runtime::Actor {
+fn runtime_actor(
+    actor: &Actor,
+    placement: &Placement,
+    config: &Config,
+    resources: &GraphResources,
+) -> readout_runtime::Actor {
     let keeps_runs = config.keeps_runs();
     let blocks_on = blocks_on(actor);
     let plan = actor.plan.clone();
@@ -163,20 +181,20 @@ fn assemble(actor: &Actor, placement: &Placement, config: &Config, stage: &Stage
     let context = Context {
         name: actor.name.as_str().into(),
         counters: Counters::default(),
-        notices: stage.notices.clone(),
-        store: Arc::clone(&stage.store),
+        notices: resources.notices.clone(),
+        store: Arc::clone(&resources.store),
         keeps_runs,
         source: actor.sources[0].as_str().into(),
         is_run_kept: config.keeps_runs_of(&actor.sources[0]),
-        is_service: config.is_service(actor),
-        outputs: stage.outputs.clone(),
+        is_service: config.is_endless(actor),
+        outputs: resources.outputs.clone(),
         is_live: actor.is_live,
         states: actor.states.clone(),
         detector: actor.detector.clone(),
-        monitors: stage.monitors.clone(),
+        monitors: resources.monitors.clone(),
         deadline: actor.deadline(),
-        run_requests: stage.run_requests.get(&actor.name).cloned().unwrap_or_default(),
-        stop: stage.stop.clone(),
+        run_requests: resources.run_requests.get(&actor.name).cloned().unwrap_or_default(),
+        stop: resources.stop.clone(),
         event_ids: actor.event_ids,
     };
     readout_runtime::Actor {
@@ -191,16 +209,18 @@ fn assemble(actor: &Actor, placement: &Placement, config: &Config, stage: &Stage
         distributor_thread: placement.branch_thread.clone(),
         can_split: if let SplitPoints::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
-        // Nor may an unread pipe cost a run the tables beside it.
+        // Users' engines and monitors shed so that they cannot delay other branches. So does a table on a
+        // pipe if runs are kept, so that an unread pipe cannot cost a run its other tables.
         sheds: actor.is_user_engine()
             || hosting == Hosting::Shedding
             || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),
-        // A program is held to its deadline by the engine that waits for it, and can be killed.
+        // A program needs no deadline here: the engine that waits for it enforces the deadline, and can kill
+        // it.
         deadline: (hosting == Hosting::Plugin).then(|| actor.deadline()),
         blocks_on,
         inherit: Inherit::Nothing,
-        misses_to_replay: stage.scripts.get(&actor.name).cloned().unwrap_or_default(),
+        misses_to_replay: resources.misses_to_replay.get(&actor.name).cloned().unwrap_or_default(),
         numbering: actor.numbering.clone(),
     }
 }

@@ -1,4 +1,4 @@
-//! A graph's TOML file, and the lines in it that faults point at.
+//! Loads a graph from its TOML file, and finds the line that an error refers to.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,6 +12,7 @@ use crate::exit::UsageError;
 
 const MAX_BYTES: u64 = 1 << 20;
 
+/// Reads and validates the graph in a TOML file. An error in a setting gives the file's name and the line.
 pub fn load(path: &Path, components: &Components) -> Result<Config, UsageError> {
     let name = path.display();
     let text =
@@ -33,10 +34,10 @@ pub fn load(path: &Path, components: &Components) -> Result<Config, UsageError> 
         ))
     })?;
     Config::from_user(path.parent().unwrap_or(path), &table, components)
-        .map_err(|fault| UsageError(format!("{name}, line {}: {fault}", line_of(&text, &fault.path))))
+        .map_err(|error| UsageError(format!("{name}, line {}: {error}", line_of(&text, &error.path))))
 }
 
-/// The line of the deepest key along `path` that the text has.
+/// Returns the line number of the deepest key along `path` that `text` contains.
 fn line_of(text: &str, path: &[String]) -> usize {
     let root = DeTable::parse(text).ok();
     let mut table = root.as_ref().map(toml::Spanned::get_ref);

@@ -1,4 +1,4 @@
-//! Follows the data through a graph, and refuses a merge that would take any of it twice.
+//! Traces where each actor's data comes from, and refuses a merge that would take the same data twice.
 
 use readout_api::Contents;
 use readout_api::lineage::{Lineage, Origin, Overlap};
@@ -7,45 +7,46 @@ use readout_runtime::Input;
 
 use super::{Actor, ConfigError};
 
-/// Fills in each actor's lineage. What comes back from the fleet is followed from its sender, if that is
-/// here.
+/// Fills in each actor's lineage. Data that comes back from the fleet is traced from its sender, if the
+/// sender is in this graph.
 pub fn trace(actors: &mut [Actor]) {
-    let mut waiting = Vec::from_iter(0..actors.len());
-    while !waiting.is_empty() {
-        let is_traced = |name: &str| waiting.iter().all(|&index| actors[index].name != name);
+    let mut untraced = Vec::from_iter(0..actors.len());
+    while !untraced.is_empty() {
+        let is_traced = |name: &str| untraced.iter().all(|&index| actors[index].name != name);
         let is_ready = |&index: &usize| {
             actors[index].inputs.iter().all(|input| is_traced(&input.from))
                 && sender(&actors[index], actors).is_none_or(|sender| is_traced(&sender.name))
         };
-        // If none is ready, the first is a source that feeds its own sender.
-        let ready = waiting.iter().position(is_ready);
-        let index = waiting.remove(ready.unwrap_or(0));
+        // If no actor is ready, the first untraced actor is a source that feeds its own sender through the
+        // fleet.
+        let ready = untraced.iter().position(is_ready);
+        let index = untraced.remove(ready.unwrap_or(0));
         let actor = &actors[index];
         actors[index].lineage = match (&actor.plan.routes, sender(actor, actors)) {
-            _ if !actor.is_source() => of_engine(actor, actors),
+            _ if !actor.is_source() => engine_lineage(actor, actors),
             (Some(routes), Some(sender)) if ready.is_some() => (routes.follow)(&sender.lineage),
             (Some(routes), _) => (routes.follow)(&Lineage::new([Origin::Source(routes.application.clone())])),
-            (None, _) => of_source(actor),
+            (None, _) => source_lineage(actor),
         };
     }
 }
 
-/// The actor whose input a source gets back from the fleet.
+/// Returns the actor that sends to the fleet the data that `source` receives back.
 pub fn sender<'a>(source: &Actor, actors: &'a [Actor]) -> Option<&'a Actor> {
     let application = &source.plan.routes.as_ref().filter(|_| source.is_source())?.application;
     let sends =
-        |actor: &&Actor| actor.plan.routes.as_ref().is_some_and(|own| own.application == *application);
+        |actor: &&Actor| actor.plan.routes.as_ref().is_some_and(|routes| routes.application == *application);
     actors.iter().filter(|actor| !actor.is_source()).find(sends)
 }
 
-fn of_source(actor: &Actor) -> Lineage {
+fn source_lineage(actor: &Actor) -> Lineage {
     match &actor.plan.origins[..] {
         [] => Lineage::new([Origin::Source(actor.name.clone())]),
         origins => Lineage::new(origins.iter().cloned()),
     }
 }
 
-fn of_input(input: &Input, actors: &[Actor]) -> Lineage {
+fn input_lineage(input: &Input, actors: &[Actor]) -> Lineage {
     let from = actors.iter().find(|actor| actor.name == *input.from);
     let all = from.map(|from| from.lineage.clone()).unwrap_or_default();
     match &input.state {
@@ -54,8 +55,8 @@ fn of_input(input: &Input, actors: &[Actor]) -> Lineage {
     }
 }
 
-/// That of what an engine gives or, if it gives nothing, of what it takes.
-fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
+/// Returns the lineage of an actor's output or, if the actor has no output, of its input.
+fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
     let Actor { name, plan, inputs, .. } = actor;
     let is_passed_on = |port: usize| match plan.takes.len() {
         1 => true,
@@ -64,9 +65,10 @@ fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
     };
     let mut lineage = Lineage::default();
     for (_, input) in inputs.iter().enumerate().filter(|(port, _)| is_passed_on(*port)) {
-        lineage.merge(of_input(input, actors));
+        lineage.merge(input_lineage(input, actors));
     }
-    // A map that can be bypassed can let every channel through.
+    // A channel map narrows the lineage to its unmasked channels, unless the map can be bypassed, which would
+    // let every channel through.
     if let Some(map) = plan.detector.as_ref().filter(|_| !actor.can_be_bypassed()) {
         let channels = map.channels().iter().filter(|channel| !channel.mask);
         lineage = lineage.in_channels(channels.map(|channel| channel.address()).collect());
@@ -78,14 +80,17 @@ fn of_engine(actor: &Actor, actors: &[Actor]) -> Lineage {
     lineage.through(name, plan)
 }
 
-pub fn check(actors: &[Actor]) -> Result<(), ConfigError> {
+/// Refuses a graph in which an actor would receive the same data through two of its inputs.
+pub fn check_merges(actors: &[Actor]) -> Result<(), ConfigError> {
     for actor in actors.iter().filter(|actor| actor.plan.takes.len() == 1) {
-        let lineages = Vec::from_iter(actor.inputs.iter().map(|input| of_input(input, actors)));
+        let lineages = Vec::from_iter(actor.inputs.iter().map(|input| input_lineage(input, actors)));
         for (second, later) in lineages.iter().enumerate() {
             for (first, earlier) in lineages[..second].iter().enumerate() {
                 let overlap = earlier.overlap(later);
-                if let Some(overlap) = overlap.filter(|own| own.is_certain || !actor.has_disjoint_inputs()) {
-                    return Err(refuse(actor, [first, second], &overlap));
+                if let Some(overlap) =
+                    overlap.filter(|overlap| overlap.is_certain || !actor.has_disjoint_inputs())
+                {
+                    return Err(overlap_error(actor, [first, second], &overlap));
                 }
             }
         }
@@ -102,7 +107,7 @@ pub fn check(actors: &[Actor]) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn refuse(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Overlap) -> ConfigError {
+fn overlap_error(actor: &Actor, ports: [usize; 2], Overlap { origin, is_certain }: &Overlap) -> ConfigError {
     let [first, second] = ports.map(|port| &actor.inputs[port]);
     let data = actor.plan.takes[0];
     let items = data.name;
