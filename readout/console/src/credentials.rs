@@ -1,11 +1,12 @@
-//! Takes the secrets out of URLs, for whatever is shown or stored.
+//! Removes credentials from URLs before they are shown or stored.
 
 use serde_json::Value;
 
-/// A parameter of a URL's query is a secret if its name contains one of these.
+/// A query parameter is a secret if its name contains one of these words.
 const SECRET_NAMES: [&str; 8] = ["auth", "credential", "key", "pass", "pwd", "secret", "sig", "token"];
 
-/// `text` with no `user:password@` or `token@` in any URL, and with `***` for each secret in a URL's query.
+/// Returns `text` with `user:password@` or `token@` removed from every URL, and with `***` in place of each
+/// secret query parameter's value.
 pub fn without_credentials(text: &str) -> String {
     let mut pieces = text.split("://");
     let mut clean = pieces.next().unwrap_or("").to_owned();
@@ -18,14 +19,14 @@ pub fn without_credentials(text: &str) -> String {
     clean
 }
 
-/// Does the same to every string in some settings.
+/// Applies [`without_credentials`] to every string in a tree of settings.
 pub fn remove_credentials(value: &mut Value) {
     match value {
         Value::String(text) => *text = without_credentials(text),
         Value::Array(items) => items.iter_mut().for_each(remove_credentials),
         Value::Object(table) => {
             if let Some(Value::String(servers)) = table.get_mut("nats") {
-                *servers = Vec::from_iter(servers.split(',').map(bare_server)).join(",");
+                *servers = Vec::from_iter(servers.split(',').map(server_without_credentials)).join(",");
             }
             table.values_mut().for_each(remove_credentials);
         }
@@ -33,38 +34,44 @@ pub fn remove_credentials(value: &mut Value) {
     }
 }
 
-/// A TOML parser's message on one line. It quotes the line at fault, which may hold any secret, so that is
-/// left out.
+/// Returns a TOML parser's error message on one line, without the source line that it quotes, which could
+/// hold a secret.
 pub fn without_quoted_line(message: &str) -> String {
     let is_quote =
         |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
     Vec::from_iter(message.lines().filter(|line| !is_quote(line))).join(": ")
 }
 
-/// A NATS server's URL needs no scheme, and its password may hold any character.
-fn bare_server(url: &str) -> String {
+/// Removes the credentials from a NATS server's URL, which needs no scheme and may have any character in its
+/// password.
+fn server_without_credentials(url: &str) -> String {
     let Some((before, host)) = url.rsplit_once('@') else { return url.to_owned() };
     before.split_once("://").map_or(host.to_owned(), |(scheme, _)| format!("{scheme}://{host}"))
 }
 
-/// `url` is what follows the scheme.
+/// Removes `user:password@` or `token@` from `url`, which is the part of a URL after `://`.
 fn without_user(url: &str) -> &str {
     let authority = url.split(['/', '?', '#']).next().unwrap_or(url);
-    // What follows a colon and is no port is a password, with a character in it that should have been
-    // escaped.
-    let is_cut = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
-    let at = if is_cut && !authority.ends_with(']') { url.rfind('@') } else { authority.rfind('@') };
+    // If the text after the last colon is not a port, it is the start of a password that has an unescaped
+    // `/`, `?` or `#` in it.
+    let has_unescaped_password =
+        authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let at = if has_unescaped_password && !authority.ends_with(']') {
+        url.rfind('@')
+    } else {
+        authority.rfind('@')
+    };
     at.map_or(url, |at| &url[at + 1..])
 }
 
 fn without_query_secrets(url: &str) -> String {
-    let Some((place, query)) = url.split_once('?') else { return url.to_owned() };
+    let Some((base, query)) = url.split_once('?') else { return url.to_owned() };
     let is_secret = |name: &str| SECRET_NAMES.iter().any(|part| name.to_lowercase().contains(part));
     let hide = |parameter: &str| match parameter.split_once('=') {
         Some((name, _)) if is_secret(name) => format!("{name}=***"),
         _ => parameter.to_owned(),
     };
-    format!("{place}?{}", Vec::from_iter(query.split('&').map(hide)).join("&"))
+    format!("{base}?{}", Vec::from_iter(query.split('&').map(hide)).join("&"))
 }
 
 #[cfg(test)]
@@ -74,7 +81,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn secrets_go_and_all_else_stays() {
+    fn credentials_are_removed_and_nothing_else_changes() {
         for (text, clean) in [
             ("nats://shift:se%40cret@a:4222,tls://token@b", "nats://a:4222,tls://b"),
             ("`psql postgres://me:p@ss'word@db/runs` has ended", "`psql postgres://db/runs` has ended"),

@@ -1,4 +1,4 @@
-//! Standard output, for what commands print themselves.
+//! Standard output, where commands print their results.
 
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
@@ -7,8 +7,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use crate::log;
 
-/// Once its reader has gone, as `head` does, it discards the rest. The command still does all its work, and
-/// its exit code is that of the work.
+/// A writer to standard output that discards everything once the pipe's reader has exited, as `head` does.
+/// The command still does all its work, and its exit code reflects only that work.
 pub struct Stdout;
 
 impl Write for Stdout {
@@ -31,6 +31,6 @@ fn unless_closed<T>(result: io::Result<T>, discarded: T) -> io::Result<T> {
 
 /// Whether the other end of a pipe or a socket has been closed.
 pub fn is_closed(end: impl AsFd) -> bool {
-    // With no events asked for, only an error or a hang-up is reported.
+    // When no events are requested, `poll` reports only an error or a hang-up.
     poll(&mut [PollFd::new(end.as_fd(), PollFlags::empty())], PollTimeout::ZERO) == Ok(1)
 }

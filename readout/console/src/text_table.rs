@@ -1,6 +1,7 @@
-//! Tables for a terminal.
+//! Formats a table as plain text with aligned columns.
 
-/// Rows for people, in columns that line up. A heading that starts with `>` sets its column to the right.
+/// Aligns `rows` in columns. The first row holds the headings, and a heading that starts with `>`
+/// right-aligns its column.
 pub fn columns<R: AsRef<[String]>>(rows: &[R]) -> String {
     let mut lines = vec![String::new(); rows.len()];
     for (column, heading) in rows.first().into_iter().flat_map(R::as_ref).enumerate() {

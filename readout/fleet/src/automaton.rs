@@ -1,9 +1,9 @@
-//! The automaton: the states that data can be in, and the functions that take it from one to the next. It
-//! says nothing of where they run.
+//! The automaton: the states that a packet can be in, and the functions that move it from one state to the
+//! next. An automaton does not say which nodes run the functions.
 
-mod course;
-mod file;
+mod compiled;
 mod function;
+mod load;
 mod paths;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,19 +13,20 @@ use readout_codec::{BatchType, Escort};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::course::Course;
-pub use self::file::read;
-pub use self::function::{Function, Step, detector};
+pub use self::compiled::CompiledAutomaton;
+pub use self::function::{Function, PlannedFunction, detector};
 pub use self::paths::Paths;
 use crate::Table;
 
 const VERSION: u32 = 1;
 const MAX_STATES: usize = 32;
 const MAX_TRANSITIONS: usize = 64;
-/// A packet is copied along each path, so this bounds what one can cost.
+/// The most paths that may lead to one state. A packet is copied along each path, so this limits the work
+/// that one packet can cause.
 const MAX_PATHS: u64 = 64;
 
-/// The five-tuple (Q, Σ, δ, q0, F), checked.
+/// A validated automaton: the five-tuple (Q, Σ, δ, q0, F) of states, functions, transitions, start state and
+/// final states.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Automaton {
     #[serde(default = "version")]
@@ -45,7 +46,7 @@ pub struct Automaton {
     escort: Escort,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<Table>,
-    /// Whether users' functions or cuts let no item reach a final state by two paths.
+    /// The user's promise that functions or cuts let no hit or event reach a final state by two paths.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     disjoint_inputs: bool,
 }
@@ -54,6 +55,7 @@ fn version() -> u32 {
     VERSION
 }
 
+/// Applies the function `by` to packets in the state `from`, and sends the result to each state in `to`.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Transition {
@@ -70,11 +72,13 @@ impl Transition {
 
 impl Automaton {
     pub fn new(table: &Table) -> Result<Self, SettingError> {
-        // A later version may have keys that this one does not know, so this comes first.
-        let is_ours = table.get("version").is_none_or(|version| *version == VERSION);
-        SettingError::unless(is_ours, "version", &format!("this program reads version {VERSION}"))?;
+        // The version is checked first, because a later version may have keys that this one would refuse.
+        let is_supported = table.get("version").is_none_or(|version| *version == VERSION);
+        SettingError::unless(is_supported, "version", &format!("this program reads version {VERSION}"))?;
         let automaton: Self = SettingError::read(table, &[])?;
-        automaton.check_names().and_then(|()| automaton.check_shape()).map(|()| automaton)
+        automaton.check_names()?;
+        automaton.check_reachability()?;
+        Ok(automaton)
     }
 
     pub fn finals(&self) -> &[String] {
@@ -82,40 +86,41 @@ impl Automaton {
     }
 
     pub fn is_final(&self, state: &str) -> bool {
-        self.finals().iter().any(|own| own == state)
+        self.finals().iter().any(|name| name == state)
     }
 
     pub fn leaving<'a>(&'a self, state: &'a str) -> impl Iterator<Item = &'a Transition> {
         self.transitions.iter().filter(move |transition| transition.from == state)
     }
 
-    /// δ: where `function` takes a packet that is in `state`.
+    /// The transition function δ: the states to which `function` sends a packet that is in `state`.
     pub fn targets<'a>(&'a self, state: &'a str, function: &str) -> &'a [String] {
         self.leaving(state).find(|transition| transition.by == function).map_or(&[], Transition::targets)
     }
 
-    /// The hits that go with events in `state`. A function that is still to come may need their members.
+    /// Which hits travel with events in `state`. Before a final state, events always keep their member hits,
+    /// because a later function may need them.
     pub fn escort(&self, state: &str) -> Escort {
         if self.escort == Escort::None && !self.is_final(state) { Escort::Members } else { self.escort }
     }
 
-    /// Each state with the number of paths to it, after all those that lead to it. Those in or beyond a cycle
-    /// are left out.
+    /// The states in topological order, each with the number of paths that lead to it. States in or after a
+    /// cycle are omitted.
     pub fn paths(&self) -> Vec<(&str, u64)> {
-        let mut placed: Vec<(&str, u64)> = Vec::new();
-        let paths_to = |state: &String, placed: &[(&str, u64)]| {
+        let mut sorted: Vec<(&str, u64)> = Vec::new();
+        let paths_to = |state: &String, sorted: &[(&str, u64)]| {
             let mut into = self.transitions.iter().filter(|transition| transition.targets().contains(state));
             into.try_fold(u64::from(*state == self.start), |sum, transition| {
-                placed.iter().find(|(known, _)| *known == transition.from).map(|(_, paths)| sum + paths)
+                sorted.iter().find(|(known, _)| *known == transition.from).map(|(_, paths)| sum + paths)
             })
         };
         while let Some(next) = self.states.iter().find_map(|state| {
-            let is_new = placed.iter().all(|(known, _)| known != state);
-            Some((state.as_str(), paths_to(state, &placed).filter(|_| is_new)?))
+            let is_new = sorted.iter().all(|(known, _)| known != state);
+            Some((state.as_str(), paths_to(state, &sorted).filter(|_| is_new)?))
         }) {
-            placed.push(next);
+            sorted.push(next);
         }
-        placed
+        sorted
     }
 
     fn check_names(&self) -> Result<(), SettingError> {
@@ -125,23 +130,27 @@ impl Automaton {
             "states",
             &format!("there may be {MAX_STATES} at most"),
         )?;
-        let is_few = transitions.len().max(functions.len()) <= MAX_TRANSITIONS;
-        SettingError::unless(is_few, "transitions", &format!("there may be {MAX_TRANSITIONS} at most"))?;
-        distinct("application", [application])?;
-        distinct("states", states)?;
-        distinct("functions", functions.keys())?;
-        distinct("final", self.finals())?;
-        among("start", start, "states", states)?;
-        self.finals().iter().try_for_each(|state| among("final", state, "states", states))?;
+        let is_within_limit = transitions.len().max(functions.len()) <= MAX_TRANSITIONS;
+        SettingError::unless(
+            is_within_limit,
+            "transitions",
+            &format!("there may be {MAX_TRANSITIONS} at most"),
+        )?;
+        check_distinct_names("application", [application])?;
+        check_distinct_names("states", states)?;
+        check_distinct_names("functions", functions.keys())?;
+        check_distinct_names("final", self.finals())?;
+        check_among("start", start, "states", states)?;
+        self.finals().iter().try_for_each(|state| check_among("final", state, "states", states))?;
         for (index, transition @ Transition { from, by, .. }) in transitions.iter().enumerate() {
             let key = &format!("transitions[{}]", index + 1);
-            among(key, by, "functions", functions.keys())?;
-            distinct(key, transition.targets())?;
+            check_among(key, by, "functions", functions.keys())?;
+            check_distinct_names(key, transition.targets())?;
             transition
                 .targets()
                 .iter()
                 .chain([from])
-                .try_for_each(|state| among(key, state, "states", states))?;
+                .try_for_each(|state| check_among(key, state, "states", states))?;
             SettingError::unless(!transition.targets().is_empty(), key, "`to` names no state")?;
             let is_new = transitions[..index].iter().all(|other| (&other.from, &other.by) != (from, by));
             SettingError::unless(
@@ -153,8 +162,8 @@ impl Automaton {
         Ok(())
     }
 
-    /// Every packet must come to an end, and every part must be of use.
-    fn check_shape(&self) -> Result<(), SettingError> {
+    /// Checks that every packet reaches a final state, and that every state and function is used.
+    fn check_reachability(&self) -> Result<(), SettingError> {
         let paths = self.paths();
         for state in &self.states {
             let count = paths.iter().find(|(known, _)| known == state).map(|(_, count)| *count);
@@ -179,7 +188,10 @@ impl Automaton {
     }
 }
 
-fn distinct<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), SettingError> {
+fn check_distinct_names<'a>(
+    key: &str,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<(), SettingError> {
     let mut seen = BTreeSet::new();
     names.into_iter().try_for_each(|name| {
         SettingError::unless(
@@ -191,15 +203,15 @@ fn distinct<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Resul
     })
 }
 
-fn among<'a>(
+fn check_among<'a>(
     key: &str,
     name: &str,
-    what: &str,
+    kind: &str,
     names: impl IntoIterator<Item = &'a String, IntoIter: Clone>,
 ) -> Result<(), SettingError> {
     let names = names.into_iter().map(String::as_str);
     if names.clone().any(|known| known == name) {
         return Ok(());
     }
-    Err(SettingError::new(key, format!("`{name}` is not among the {what}{}", nearest(name, names))))
+    Err(SettingError::new(key, format!("`{name}` is not among the {kind}{}", nearest(name, names))))
 }

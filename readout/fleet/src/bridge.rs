@@ -1,14 +1,17 @@
-//! The engines that join a local graph to the fleet. Each talks to NATS on a thread of its own.
+//! The bridges: the engines that connect a local graph to the fleet. Each has its own thread for NATS.
 
-mod archive;
+mod archive_replay;
 mod event_ids;
-mod ferry;
-mod near_gap;
-mod packer;
+mod gap_flags;
+mod inbox;
+mod io_thread;
+mod packet_builder;
+mod packet_reader;
+mod receive_counters;
+mod run_output;
 mod sequencer;
 mod sink;
 mod source;
-mod unloader;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -18,38 +21,39 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Table;
-use crate::automaton::{Automaton, Course};
+use crate::automaton::{Automaton, CompiledAutomaton};
 use crate::nats::Queue;
 
-/// Every bridge.
+/// The four bridge engines, for the registry.
 pub fn bridges() -> [EngineKind; 4] {
     [
         EngineKind::of::<sink::SinkSettings>(),
         EngineKind::of::<source::SourceSettings>(),
-        EngineKind::of::<archive::ArchiveSettings>(),
-        EngineKind::of::<archive::ReplaySettings>(),
+        EngineKind::of::<archive_replay::ArchiveSettings>(),
+        EngineKind::of::<archive_replay::ReplaySettings>(),
     ]
 }
 
-/// The `automaton` setting.
+/// The `automaton` setting: the path of a file, or a table.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected the path of an automaton's file, or its table")]
-enum Itinerary {
+enum AutomatonSetting {
     Path(String),
     Table(Table),
 }
 
-impl Itinerary {
-    /// Reads and checks it, and leaves its content in place of its path, for the run's manifest.
+impl AutomatonSetting {
+    /// Loads and compiles the automaton. A path is replaced by the file's content, so that the run's manifest
+    /// holds the automaton itself.
     fn resolve(
         &mut self,
         application: Option<&String>,
         engines: &[EngineKind],
-    ) -> Result<Arc<Course>, SettingError> {
-        let (loaded, place) = match &*self {
+    ) -> Result<Arc<CompiledAutomaton>, SettingError> {
+        let (loaded, prefix) = match &*self {
             Self::Path(path) => (Automaton::load(Path::new(path)), format!("{path}: ")),
             Self::Table(table) => {
-                (Automaton::at(Path::new(""), table).map_err(|why| why.to_string()), String::new())
+                (Automaton::from_table(Path::new(""), table).map_err(|why| why.to_string()), String::new())
             }
         };
         let (mut automaton, modules) = loaded.map_err(|why| SettingError::new("automaton", why))?;
@@ -57,12 +61,12 @@ impl Itinerary {
             check_name("application", application)?;
             automaton.application.clone_from(application);
         }
-        let course = Course::new(automaton, modules, engines);
-        let course = course.map_err(|why| SettingError::new("automaton", format!("{place}{why}")))?;
-        if let serde_json::Value::Object(table) = serde_json::json!(course.automaton) {
+        let compiled = CompiledAutomaton::new(automaton, modules, engines);
+        let compiled = compiled.map_err(|why| SettingError::new("automaton", format!("{prefix}{why}")))?;
+        if let serde_json::Value::Object(table) = serde_json::json!(compiled.automaton) {
             *self = Self::Table(table);
         }
-        Ok(Arc::new(course))
+        Ok(Arc::new(compiled))
     }
 }
 
@@ -70,11 +74,11 @@ fn check_name(key: &str, name: &str) -> Result<(), SettingError> {
     SettingError::unless(is_name(name), key, "must be up to 64 letters, digits, `-` and `_`")
 }
 
-/// Every queue that a course's packets pass through.
-fn queues(Course { automaton, needs, contents, .. }: &Course) -> Vec<Queue> {
+/// Every queue that an automaton's packets pass through.
+fn queues(CompiledAutomaton { automaton, needs, contents, .. }: &CompiledAutomaton) -> Vec<Queue> {
     contents.keys().flat_map(|state| Queue::after(state, automaton, needs)).collect()
 }
 
-fn yes() -> bool {
+fn default_true() -> bool {
     true
 }

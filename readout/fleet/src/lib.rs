@@ -1,29 +1,35 @@
-//! PUMPKIN's self-routing packets, on NATS JetStream. Private to `readout`.
+//! The fleet: PUMPKIN's self-routing packets, on NATS JetStream. Private to `readout`.
 //!
-//! A [`packet`] is data, an [`automaton`], code and a state. The state and the automaton name the queues that it
-//! goes to next, and a [`node`] takes from the queues whose functions it offers. A [`bridge`] joins a local graph to
-//! the start of such a journey, or to its end. All that is stored or shared is left to [`nats`].
+//! A [`packet`] holds data, an [`automaton`], code and a state. The state and the automaton determine the
+//! queues that the packet goes to next, and a [`worker`] takes packets from the queues whose functions it
+//! offers. A [`bridge`] connects a local graph to an automaton's start state or to one of its final states.
+//! Everything that is stored or shared goes through [`nats`].
 
+mod admin;
 mod automaton;
 mod bridge;
-mod code;
+mod group_results;
+mod limited_read;
 mod nats;
-mod node;
 mod packet;
 mod reporter;
-mod survey;
-mod tally;
+mod servers;
+mod status;
+mod wasm;
+mod worker;
 
+pub use self::admin::{delete_streams, probe};
 pub use self::bridge::bridges;
-pub use self::code::WasmLimits;
-pub use self::nats::Servers;
-pub use self::node::{OfferedFunctions, WorkerNode};
-pub use self::survey::{FleetStatus, delete_streams, probe};
-pub use self::tally::{PostedResults, ResultsPublisher};
+pub use self::group_results::{PostedResults, ResultsPublisher};
+pub use self::servers::Servers;
+pub use self::status::FleetStatus;
+pub use self::wasm::WasmLimits;
+pub use self::worker::{OfferedFunctions, WorkerNode};
 
 type Table = serde_json::Map<String, serde_json::Value>;
 
-/// A number that nothing else in any fleet has. Later ones are greater, as far as clocks agree.
+/// Returns an id that is unique across all fleets. Later ids are greater, provided that the hosts' clocks
+/// agree.
 pub fn unique_id() -> u128 {
     let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
     let random =
@@ -36,13 +42,13 @@ fn sha256(bytes: &[u8]) -> String {
     digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Runs `work` on this thread.
+/// Runs `work` to completion on this thread, in a new tokio runtime.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    // A user's program is killed when the thread that started it ends.
+    // Idle threads are kept, because a user's program is killed when the thread that started it ends.
     let runtime = builder.enable_all().thread_keep_alive(std::time::Duration::from_secs(1 << 30)).build()?;
     let result = runtime.block_on(work);
-    // An engine that has hung is not waited for.
+    // Shutting down in the background avoids waiting for an engine that has hung.
     runtime.shutdown_background();
     result
 }

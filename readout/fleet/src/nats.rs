@@ -1,11 +1,10 @@
-//! The connection to NATS, and what the fleet keeps there.
+//! The connection to NATS, with its retries. The submodules hold what the fleet stores in JetStream.
 
-mod application;
-mod aside;
-mod bookmark;
-mod roll;
-mod servers;
-mod shelf;
+mod blob_store;
+mod checkpoint;
+mod dead_letters;
+mod membership;
+mod queues;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -18,24 +17,26 @@ use readout_console::log::Level;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::application::{Application, NEWS, Queue, RENEWAL, Taken, Tap};
-pub use self::aside::{Aside, Reason};
-pub use self::bookmark::Bookmark;
-pub use self::roll::{Member, Role, Roll};
-pub use self::servers::Servers;
-pub use self::shelf::{Aisle, Shelf};
+pub use self::blob_store::{BlobStore, StreamKind};
+pub use self::checkpoint::Checkpoint;
+pub use self::dead_letters::{DeadLetters, SetAsideReason};
+pub use self::membership::{Member, Membership, Role, takers};
+pub use self::queues::{
+    Application, LEASE_RENEWAL_PERIOD, LeasedPacket, NEW_QUEUES_SUBJECT, Queue, QueueConsumer,
+};
+use crate::Servers;
 use crate::reporter::Reporter;
 
-/// How long an answer may take.
+/// How long to wait for a connection, or for a reply from JetStream.
 const TIMEOUT: Duration = Duration::from_secs(4);
-/// A server that misses a few of these is left for another.
-const PING: Duration = Duration::from_secs(2);
-/// The pause between tries.
-const PAUSE: Duration = Duration::from_millis(250);
-/// A failure that lasts no longer than an election is not worth a line.
-const QUIET: Duration = Duration::from_secs(8);
+/// The time between pings. When a server misses a few, the client switches to another server.
+const PING_PERIOD: Duration = Duration::from_secs(2);
+/// The pause before a failed request is retried.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// A failure is reported only after it has lasted this long, so that a leader election causes no alarm.
+const REPORT_DELAY: Duration = Duration::from_secs(8);
 
-/// A connection that mends itself. Clones share it.
+/// A connection to the NATS servers that reconnects by itself. Clones share the connection.
 #[derive(Clone)]
 pub struct Broker {
     pub client: Client,
@@ -44,30 +45,31 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Fails if no server answers now.
+    /// Connects, or fails if no server answers now.
     pub async fn connect(servers: &Servers, reporter: &Reporter) -> Result<Self> {
-        let own = reporter.clone();
+        let event_reporter = reporter.clone();
         let was_connected = AtomicBool::new(false);
-        let tell = move |event| {
+        let on_event = move |event| {
             match event {
                 Event::Connected if was_connected.swap(true, Ordering::Relaxed) => {
-                    own.report(Level::Info, "has a NATS server again")
+                    event_reporter.report(Level::Info, "is connected to a NATS server again")
                 }
                 Event::Disconnected => {
-                    own.report(Level::Warning, "lost the NATS server, and is trying again")
+                    event_reporter.report(Level::Warning, "lost the NATS server, and is trying again")
                 }
                 Event::ServerError(error) => {
-                    own.report(Level::Warning, format_args!("the NATS server says: {error}"))
+                    event_reporter.report(Level::Warning, format_args!("error from the NATS server: {error}"))
                 }
                 _ => {}
             }
             std::future::ready(())
         };
-        let options = servers.options().await?.name("readout").event_callback(tell);
-        let options = options.ping_interval(PING).connection_timeout(TIMEOUT);
-        let options = options.reconnect_delay_callback(|tries| PAUSE * tries.saturating_sub(1).min(4) as u32);
+        let options = servers.options().await?.name("readout").event_callback(on_event);
+        let options = options.ping_interval(PING_PERIOD).connection_timeout(TIMEOUT);
+        let options =
+            options.reconnect_delay_callback(|tries| RETRY_PAUSE * tries.saturating_sub(1).min(4) as u32);
         let client = options.connect(servers.addresses()).await;
-        // Its sources only repeat it.
+        // The error's chain of causes is dropped, because it only repeats the message.
         let client = client.map_err(|error| anyhow::anyhow!("cannot connect to {servers}: {error}"))?;
         ensure!(client.server_info().jetstream, "{servers} has no JetStream; start nats-server with -js");
         let mut jetstream = jetstream::new(client.clone());
@@ -75,14 +77,14 @@ impl Broker {
         Ok(Self { client, jetstream, reporter: reporter.clone() })
     }
 
-    /// Waits for a server, and says so.
-    pub async fn reach(servers: &Servers, reporter: &Reporter) -> Self {
+    /// Tries to connect until a server answers, and reports the failures.
+    pub async fn connect_with_retry(servers: &Servers, reporter: &Reporter) -> Self {
         loop {
             match Self::connect(servers, reporter).await {
                 Ok(broker) => return broker,
-                Err(error) => reporter.report(Level::Alarm, format_args!("{error:#}; it goes on trying")),
+                Err(error) => reporter.report(Level::Alarm, format_args!("{error:#}; still trying")),
             }
-            tokio::time::sleep(4 * PAUSE).await;
+            tokio::time::sleep(4 * RETRY_PAUSE).await;
         }
     }
 
@@ -90,39 +92,42 @@ impl Broker {
         self.client.connection_state() == async_nats::connection::State::Connected
     }
 
-    /// Tries until it succeeds. Servers come and go, and whoever cannot wait for ever drops this future.
-    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, what: &str, attempt: impl Fn() -> F) -> T {
+    /// Repeats `attempt` until it succeeds, since servers may restart. `action` names it in reports. A caller
+    /// that cannot wait for ever must drop this future.
+    pub async fn retry<T, F: Future<Output = Result<T>>>(&self, action: &str, attempt: impl Fn() -> F) -> T {
         let start = Instant::now();
         loop {
-            // The client would keep each try, and send them all when it is back.
+            // No attempt is made while disconnected: the client would buffer them all, and send them on
+            // reconnecting.
             match if self.is_connected() { Some(attempt().await) } else { None } {
                 Some(Ok(value)) => return value,
-                _ if start.elapsed() < QUIET => {}
+                _ if start.elapsed() < REPORT_DELAY => {}
                 Some(Err(error)) => {
-                    self.reporter.report(Level::Alarm, format_args!("cannot {what} yet: {error}"))
+                    self.reporter.report(Level::Alarm, format_args!("cannot {action} yet: {error}"))
                 }
-                None => self.reporter.report(Level::Alarm, "no NATS server answers; it goes on trying"),
+                None => self.reporter.report(Level::Alarm, "no NATS server answers; still trying"),
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    /// Calls JetStream's API, for what the client has no call, or one that loses the server's error.
-    async fn ask<T: DeserializeOwned>(&self, subject: String, request: Value) -> Result<T> {
+    /// Sends a raw request to JetStream's API. This is for operations that the client library lacks, or for
+    /// which it hides the server's error code.
+    async fn request_api<T: DeserializeOwned>(&self, subject: String, request: Value) -> Result<T> {
         match self.jetstream.request(subject, &request).await.context("JetStream does not answer")? {
             Response::Ok(answer) => Ok(answer),
             Response::Err { error } => Err(error.into()),
         }
     }
 
-    /// Sends what is still in the client's buffer, unless that takes long.
+    /// Sends whatever is still in the client's buffer, waiting at most 2 s.
     pub async fn flush(&self) {
-        let _ = tokio::time::timeout(PING, self.client.flush()).await;
+        let _ = tokio::time::timeout(PING_PERIOD, self.client.flush()).await;
     }
 }
 
-/// Makes `None` of the server's answer that something is not there.
-fn found<T>(result: Result<T>) -> Result<Option<T>> {
+/// Converts the server's "stream not found" and "no message found" errors to `None`.
+fn none_if_absent<T>(result: Result<T>) -> Result<Option<T>> {
     const ABSENT: [ErrorCode; 2] = [ErrorCode::STREAM_NOT_FOUND, ErrorCode::NO_MESSAGE_FOUND];
     match result {
         Err(error) if code_of(&error).is_some_and(|code| ABSENT.contains(&code)) => Ok(None),

@@ -1,4 +1,4 @@
-//! The packet: data, an automaton, code and a state. docs/formats.md gives the layout.
+//! The fleet's packet format: data, an automaton, code and a state. docs/formats.md gives the layout.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
@@ -14,18 +14,19 @@ use serde::{Deserialize, Serialize};
 use crate::automaton::Automaton;
 
 const MAGIC: &[u8; 4] = b"RDPK";
-/// Of the header, and of [`readout_codec`]. Version 1 is read too.
+/// The format version of the header and of [`readout_codec`]'s batches. Version 1 can still be read.
 const VERSION: u16 = 2;
-/// The magic number, the version and the checksum.
+/// The bytes of the magic number, the version and the checksum.
 const PREFIX_BYTES: usize = 10;
 
-/// A header may hold a channel map and some code.
+/// The largest header. It has room for a channel map and some WebAssembly modules.
 pub const MAX_HEADER_BYTES: usize = 8 << 20;
-/// The batches of one packet: there is room for the largest image with its beam.
-pub const MAX_LOAD_BYTES: usize = 257 << 20;
-pub const MAX_BYTES: usize = PREFIX_BYTES + MAX_HEADER_BYTES + MAX_LOAD_BYTES;
+/// The most bytes of batches in one packet. The largest image fits, along with its beam.
+pub const MAX_PAYLOAD_BYTES: usize = 257 << 20;
+pub const MAX_BYTES: usize = PREFIX_BYTES + MAX_HEADER_BYTES + MAX_PAYLOAD_BYTES;
 
-/// Above these bits, the id of an event that a function has made holds the number of that hop, from 1.
+/// The low bits of an event's id in a packet, which hold its index. The higher bits hold the number of the
+/// hop that made the event, counted from 1.
 const EVENT_ID_BITS: u32 = 53;
 
 /// The id within its packet of the first event that the hop with this index makes.
@@ -33,37 +34,39 @@ pub fn first_event_id(hop: usize) -> u64 {
     (hop as u64 + 1) << EVENT_ID_BITS
 }
 
-/// The index of the hop that made an event, and its place among that hop's; or else the id that it was sent
-/// with.
+/// Splits an event's id in a packet into the index of the hop that made the event, and the event's index in
+/// that hop. For an event that came from the sender, returns `None` and the sender's id.
 pub fn split_event_id(id: u64) -> (Option<usize>, u64) {
     (((id >> EVENT_ID_BITS) as usize).checked_sub(1), id % (1 << EVENT_ID_BITS))
 }
 
-/// How much a job had sent at some point, with what had been dropped before the sender.
+/// The frames and hits that a job had sent at some point, including those dropped before they reached the
+/// sender.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
+pub struct SentTotals {
     pub frames: u64,
     pub hits: u64,
-    /// Where the last of it ended, on the clock of its own run.
+    /// The end time of the latest data, on the clock of that data's run.
     pub time_ns: i64,
 }
 
-/// A packet's place in its job's data. From this a receiver knows what was in the packets that it did not
-/// get.
+/// A packet's position in its job's data. A receiver uses it to work out what was in the packets that it
+/// missed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Sent {
-    /// The job's runs that had ended.
+pub struct StreamPosition {
+    /// The number of the job's runs that ended before this packet.
     pub runs: u64,
-    /// What the sender's tables call the run, and so the receiver's too.
+    /// The run's number in the sender's tables, which the receiver's tables use too.
     pub run: u64,
     pub run_start_ns: i64,
-    pub before_run: Progress,
-    pub before: Progress,
-    pub after: Progress,
+    pub before_run: SentTotals,
+    pub before: SentTotals,
+    pub after: SentTotals,
 }
 
-impl Sent {
-    /// Makes this that of the next packet, which has `extent`.
+impl StreamPosition {
+    /// Advances to the position of the next packet, which covers `extent`. `has_started` is whether the run's
+    /// start time has been set.
     pub fn advance(&mut self, extent: &Extent, has_started: bool) {
         self.before = self.after;
         self.after.frames += extent.frames + extent.dropped_frames;
@@ -76,14 +79,17 @@ impl Sent {
 
     fn is_possible(&self) -> bool {
         let all = [self.before_run, self.before, self.after];
-        let mut times_ns = all.iter().map(|own| own.time_ns).chain([self.run_start_ns]);
+        let mut times_ns = all.iter().map(|totals| totals.time_ns).chain([self.run_start_ns]);
         times_ns.all(|time_ns| (0..=i64::MAX / 2).contains(&time_ns))
             && all.is_sorted_by(|a, b| a.frames <= b.frames && a.hits <= b.hits)
             && self.after.frames.max(self.after.hits).max(self.run) < 1 << 56
     }
 }
 
-/// A packet's place among those that one bridge has sent. It keeps this from hop to hop.
+/// Identifies a packet by its job and its sequence number. A job is everything that one instance of a sending
+/// bridge sends. The id stays the same from hop to hop.
+///
+/// The `Debug` text goes into the message ids by which JetStream discards duplicates, so it must not change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id {
     pub job: u128,
@@ -95,12 +101,13 @@ pub struct Id {
 pub struct Run {
     pub number: Option<u32>,
     pub frame_ns: NonZeroU32,
-    /// Whether the data just before this packet's went unseen.
+    /// Whether the sender missed the data just before this packet.
     pub under_way: bool,
     pub ends_here: bool,
 }
 
 impl Run {
+    /// The runtime's description of this run, with a new id.
     pub fn local(self) -> readout_runtime::Run {
         let Self { number, frame_ns, under_way, .. } = self;
         readout_runtime::Run { id: RunId::unique(), number, frame_ns: frame_ns.get(), under_way }
@@ -113,55 +120,61 @@ pub struct Hop {
     pub function: String,
     pub state: String,
     pub node: String,
-    /// How many events its function made, unless that did not run or is of version 1. It follows the header.
+    /// How many events the function made. `None` if the function did not run, or ran on a version 1 worker.
+    /// It is encoded after the header.
     #[serde(skip)]
     pub events: Option<u64>,
 }
 
+/// Everything in a packet but its data. The order of the fields is the wire format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
     pub id: Id,
-    /// Whether its job has no more.
+    /// Whether this is the last packet of its job.
     pub is_last: bool,
     pub run: Option<Run>,
     pub application: String,
-    /// As JSON.
+    /// The automaton, as JSON.
     pub automaton: String,
-    /// What a node must offer, for each function. A node need not know the engines that it forwards to.
+    /// What a worker must offer to run each function. With this, a worker can route a packet to engines that
+    /// it does not have.
     pub needs: BTreeMap<String, String>,
     pub state: String,
     pub hops: Vec<Hop>,
     /// WebAssembly modules.
-    pub code: Vec<Vec<u8>>,
-    pub freight: BatchType,
-    /// The states that its events can be in.
-    pub labels: Vec<String>,
-    /// What the functions have counted of this packet. A later one's count replaces an earlier one's.
+    pub modules: Vec<Vec<u8>>,
+    pub batch_type: BatchType,
+    /// The states that the packet's events can be in.
+    pub event_states: Vec<String>,
+    /// The counters that the functions added for this packet. A later function's count replaces an earlier
+    /// one's of the same name.
     pub counts: Counts,
-    /// What they have said of it, and whether as a warning.
-    pub remarks: Vec<(bool, String)>,
-    /// Why it was set aside. This is then a blank that stands in for it, and has no batches.
-    pub fault: Option<String>,
-    /// `None` if its sender was of version 1. It follows the header.
+    /// The messages that the functions logged for this packet, each with whether it is a warning.
+    pub messages: Vec<(bool, String)>,
+    /// Why the original packet was set aside. If this is `Some`, the packet is a placeholder and has no
+    /// batches.
+    pub set_aside_reason: Option<String>,
+    /// The packet's position in its job's data, or `None` from a version 1 sender. It is encoded after the
+    /// header.
     #[serde(skip)]
-    pub sent: Option<Sent>,
+    pub position: Option<StreamPosition>,
 }
 
 #[derive(Clone)]
 pub struct Packet {
     pub header: Header,
-    /// That of all its batches together.
+    /// The extent of all the packet's batches together.
     pub extent: Extent,
     pub batches: Bytes,
     pub layout: Layout,
 }
 
 impl Header {
-    /// The packet with this header, as it is stored.
+    /// Encodes a packet with this header.
     pub fn write(&self, extent: &Extent, batches: &[u8]) -> Bytes {
         let mut bytes = [&MAGIC[..], &VERSION.to_le_bytes(), &[0; 4]].concat();
         readout_codec::put(self, &mut bytes);
-        readout_codec::put(&self.sent, &mut bytes);
+        readout_codec::put(&self.position, &mut bytes);
         self.hops.iter().for_each(|hop| readout_codec::put(&hop.events, &mut bytes));
         readout_codec::put_extent(extent, &mut bytes);
         bytes.extend_from_slice(batches);
@@ -170,21 +183,22 @@ impl Header {
         bytes.into()
     }
 
-    /// Takes one off the front of `bytes`.
+    /// Decodes a header from the start of `bytes`, and advances `bytes` past it.
     fn take(layout: Layout, bytes: &mut &[u8]) -> readout_runtime::Result<Self> {
         let mut header: Self = readout_codec::take(bytes)?;
         if layout == Layout::Version2 {
-            header.sent = readout_codec::take(bytes)?;
+            header.position = readout_codec::take(bytes)?;
             for hop in &mut header.hops {
                 hop.events = readout_codec::take(bytes)?;
             }
         }
-        let is_possible = header.sent.is_none_or(|sent| sent.is_possible())
+        let is_possible = header.position.is_none_or(|position| position.is_possible())
             && header.hops.iter().all(|hop| hop.events < Some(1 << 32));
         if is_possible { Ok(header) } else { Err("its counts are impossible".into()) }
     }
 
-    /// Its automaton, if that is sound, and the hops so far are a way through it to the present state.
+    /// Returns the packet's automaton, after checking that it is valid and that the hops so far follow it to
+    /// the packet's state.
     pub fn check(&self) -> Result<Automaton> {
         let table = serde_json::from_str(&self.automaton).context("its automaton is not a JSON table")?;
         let automaton = Automaton::new(&table).context("its automaton is wrong")?;
@@ -207,14 +221,14 @@ impl Header {
         Ok(automaton)
     }
 
-    /// Tells apart the copies of one packet that have come by different transitions.
+    /// The packet's hops as text, which distinguishes copies of one packet that took different transitions.
     pub fn path(&self) -> String {
         self.hops.iter().map(|hop| format!("{} {} ", hop.function, hop.state)).collect()
     }
 
-    pub fn remarks(&self) -> impl Iterator<Item = (Level, &str)> {
+    pub fn messages(&self) -> impl Iterator<Item = (Level, &str)> {
         let level = |is_warning: bool| if is_warning { Level::Warning } else { Level::Info };
-        self.remarks.iter().map(move |(is_warning, text)| (level(*is_warning), text.as_str()))
+        self.messages.iter().map(move |(is_warning, text)| (level(*is_warning), text.as_str()))
     }
 }
 
@@ -239,8 +253,8 @@ impl Packet {
     }
 }
 
-/// Extends `whole`, the extent of some batches, over the next.
-pub fn extend(whole: &mut Extent, next: &Extent) {
+/// Extends `whole`, the extent of some consecutive batches, to cover the `next` batch too.
+pub fn extend_extent(whole: &mut Extent, next: &Extent) {
     if whole.time_ns.is_empty() {
         whole.time_ns.start = next.time_ns.start;
     }

@@ -1,5 +1,5 @@
-//! The SHA-256 of the files that a user's engine is made of. Each run's journal gets them, so that a replay
-//! can tell whether it has the same engine.
+//! Fingerprints: the SHA-256 hashes of the files of a user's engine. They go into each run's journal, so that
+//! a replay can detect that the engine has changed.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,18 +17,18 @@ use readout_runtime::{Control, RunId};
 use readout_store::Entry;
 use ring::digest;
 
-/// The executable that is running, even if its file has been replaced since.
+/// The path of the running executable. It stays valid if the file is replaced.
 pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
-/// A larger file would hold up the engine's start for seconds, and is left out.
+/// A larger file gets no fingerprint, because hashing it would delay the engine's start by seconds.
 const MAX_BYTES: u64 = 1 << 30;
-/// A file's time of modification may be this much too early.
+/// File systems round modification times down by up to this much.
 const FILE_TIME_STEP: Duration = Duration::from_secs(2);
-/// The programs here are the system's, and change with its updates.
+/// Programs in these directories get no fingerprint, because system updates change them.
 const SYSTEM_DIRECTORIES: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 
 static OWN_SHA256: LazyLock<io::Result<String>> = LazyLock::new(|| sha256(Path::new(OWN_EXECUTABLE)));
 
-/// The fingerprints of one engine. It has none unless its runs are kept.
+/// The fingerprints of one engine. No file is hashed unless the engine's runs are kept on disk.
 pub(crate) struct Fingerprints {
     context: Context,
     command: Vec<String>,
@@ -41,49 +41,49 @@ impl Fingerprints {
         Self { context: context.clone(), command: command.to_vec(), files: BTreeMap::new(), run: None }
     }
 
-    /// Those of an engine that is compiled into this executable.
+    /// The fingerprint of this executable, for a Rust engine that is compiled into it.
     pub fn of_executable(context: &Context) -> Self {
-        let mut own = Self::new(&[], context);
+        let mut fingerprints = Self::new(&[], context);
         if context.is_run_kept {
             let name = std::env::current_exe().unwrap_or(OWN_EXECUTABLE.into());
-            own.insert(&name.to_string_lossy(), OWN_SHA256.as_ref());
+            fingerprints.insert(&name.to_string_lossy(), OWN_SHA256.as_ref());
         }
-        own
+        fingerprints
     }
 
-    /// Those of the files that the words of a command name.
+    /// The fingerprints of the files that the words of `command` name.
     pub fn of_command(command: &[String], context: &Context) -> Self {
-        let mut own = Self::new(command, context);
+        let mut fingerprints = Self::new(command, context);
         for word in command.iter().filter(|_| context.is_run_kept) {
-            if let Some(path) = locate(word, command).filter(|path| !is_of_system(path)) {
-                own.add_file(word, &path);
+            if let Some(path) = locate(word, command).filter(|path| !is_system_program(path)) {
+                fingerprints.add_file(word, &path);
             }
         }
-        own
+        fingerprints
     }
 
-    /// Leaves out the files that the program has written as it started, since those are its outputs.
-    pub fn forget_outputs(&mut self, started: SystemTime) {
-        self.files.retain(|name, before| {
+    /// Removes the files that the program has changed since `started`, because those are its outputs.
+    pub fn remove_outputs(&mut self, started: SystemTime) {
+        self.files.retain(|name, old_hash| {
             let Some(path) = locate(name, &self.command) else { return false };
-            let modified = path.metadata().and_then(|about| about.modified());
+            let modified = path.metadata().and_then(|metadata| metadata.modified());
             modified.is_ok_and(|time| time + FILE_TIME_STEP < started)
-                || sha256(&path).is_ok_and(|now| now == *before)
+                || sha256(&path).is_ok_and(|new_hash| new_hash == *old_hash)
         });
     }
 
-    /// Adds the modules that the program has imported. Those under the working directory are named from
-    /// there, as a command names them, so that a copy of that directory has the same fingerprints.
+    /// Adds the modules that the program has imported. A module under the working directory is listed by its
+    /// relative path, as in a command, so that a copy of the directory has the same fingerprints.
     pub fn add_modules(&mut self, paths: &[PathBuf]) {
         if !self.context.is_run_kept {
             return;
         }
-        let home = std::env::current_dir().unwrap_or_default();
+        let working_directory = std::env::current_dir().unwrap_or_default();
         let known = self.files.len();
         for path in paths {
-            let is_known = |name: &String| home.join(name) == *path;
+            let is_known = |name: &String| working_directory.join(name) == *path;
             if !self.files.keys().any(is_known) {
-                self.add_file(&path.strip_prefix(&home).unwrap_or(path).to_string_lossy(), path);
+                self.add_file(&path.strip_prefix(&working_directory).unwrap_or(path).to_string_lossy(), path);
             }
         }
         if self.files.len() > known {
@@ -92,7 +92,7 @@ impl Fingerprints {
     }
 
     fn add_file(&mut self, name: &str, path: &Path) {
-        if path.metadata().is_ok_and(|about| about.is_file() && about.len() <= MAX_BYTES) {
+        if path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() <= MAX_BYTES) {
             self.insert(name, sha256(path).as_ref());
         }
     }
@@ -107,8 +107,8 @@ impl Fingerprints {
         }
     }
 
-    /// Writes them into the journal of each run that the engine starts on.
-    pub fn follow(&mut self, control: Control) {
+    /// Tracks the open run, and writes the fingerprints into the journal of each run that starts.
+    pub fn track_run(&mut self, control: Control) {
         match control {
             Control::RunStart(run) => {
                 self.run = Some(run.id);
@@ -130,8 +130,8 @@ impl Fingerprints {
     }
 }
 
-/// The fingerprint that the file called `name` in a journal has now. With no `command`, the engine is in
-/// Rust, and its file is this executable.
+/// Returns the current fingerprint of the file that a journal lists as `name`. An empty `command` means a
+/// Rust engine, whose file is this executable.
 pub fn current(name: &str, command: &[String]) -> io::Result<String> {
     if command.is_empty() {
         return OWN_SHA256.as_ref().cloned().map_err(|error| error.kind().into());
@@ -139,19 +139,20 @@ pub fn current(name: &str, command: &[String]) -> io::Result<String> {
     sha256(&locate(name, command).ok_or(io::ErrorKind::NotFound)?)
 }
 
-/// The regular file that `name` stands for, if there is one. A command's first word may be on the `PATH`.
+/// Finds the regular file that `name` refers to. The first word of `command` is also searched for on the
+/// `PATH`.
 fn locate(name: &str, command: &[String]) -> Option<PathBuf> {
     if command.first().is_none_or(|program| program != name) || name.contains('/') {
         return Some(PathBuf::from(name)).filter(|path| path.is_file());
     }
     let is_program = |path: &PathBuf| {
-        path.metadata().is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o111 != 0)
+        path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
     };
     std::env::split_paths(&std::env::var_os("PATH")?).map(|directory| directory.join(name)).find(is_program)
 }
 
-/// Whether it is a program of the system, or any Python interpreter.
-fn is_of_system(path: &Path) -> bool {
+/// Whether `path` is in a system directory, or is a Python interpreter in any directory.
+fn is_system_program(path: &Path) -> bool {
     let version = path.file_name().and_then(|name| name.to_str()?.strip_prefix("python"));
     version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
         || SYSTEM_DIRECTORIES.iter().any(|directory| path.starts_with(directory))

@@ -1,12 +1,13 @@
 //! Users' engines: those written in Rust, and programs in other languages. Private to `readout`.
-#![allow(missing_docs)]
 
 pub mod fingerprint;
-pub mod ports;
+pub mod output_builder;
 pub mod rust_engine;
 
+mod hit_splitter;
+mod input_ports;
+mod part_assembly;
 mod process;
-mod splitter;
 mod window;
 
 use readout_api::EngineKind;

@@ -1,10 +1,10 @@
-//! `process`: a user's engine in another program, such as one in Python or C.
+//! The `process` engine, which runs a user's engine as a separate program, such as one in Python or C.
 
 mod child;
-mod columns;
-mod output;
+mod column_copy;
+mod log_relay;
+mod shared_memory;
 mod supervisor;
-mod transfer;
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -22,41 +22,41 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::child::Child;
-use self::columns::{Columns, Field};
-use self::output::LogLimiter;
-use self::transfer::{Gives, Takes};
+use self::column_copy::{FromColumns, ToColumns};
+use self::log_relay::LogLimiter;
+use self::shared_memory::{Columns, Field};
 use crate::fingerprint::Fingerprints;
-use crate::ports::Workshop;
+use crate::output_builder::OutputBuilder;
 use crate::window;
 use crate::window::MAX_WINDOW_NS;
 
 /// Runs a program that uses the Python module or the C header, and shares batches with it through memory.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ProcessSettings {
-    /// The program and its arguments, such as `["python3", "cut.py"]`. No shell reads them.
+    /// The program and its arguments, such as `["python3", "cut.py"]`. They are not passed through a shell.
     command: Vec<String>,
-    /// `hits` or `events`.
-    takes: Taken,
-    /// `hits`, `events` or `nothing`. By default, what it takes.
-    gives: Option<Given>,
-    /// The states that it may put events in.
+    /// The program's input: `hits` or `events`.
+    takes: InputKind,
+    /// The program's output: `hits`, `events` or `nothing`. By default, the same as `takes`.
+    gives: Option<OutputKind>,
+    /// The states that the program may assign to events.
     #[serde(default)]
     #[schemars(extend("plain" = true))]
     states: Vec<String>,
-    /// Values for the program to ask for, such as `{ threshold = 100 }`.
+    /// Parameters that the program can read, such as `{ threshold = 100 }`.
     #[serde(default)]
     params: BTreeMap<String, Value>,
     #[serde(default, skip_serializing_if = "Secrets::is_empty")]
     secrets: Secrets,
-    /// For a program that takes hits: the farthest apart that two hits can be and still bear on each other.
-    /// Its batches end only at longer gaps. By default 100 if it gives events, and otherwise 0, for any
-    /// batches.
+    /// For a program that takes hits: the longest time between two hits that it must see in one batch.
+    /// Batches then end only at longer gaps between hits. The default is 100 if the program gives events, and
+    /// otherwise 0, which lets a batch end anywhere.
     #[schemars(range(max = MAX_WINDOW_NS))]
     window_ns: Option<u32>,
-    /// Whether events come with their member hits, which costs a sort.
+    /// Whether the program gets each event's member hits too. This costs a sort.
     #[serde(default)]
     members: bool,
-    /// Whether its output for a batch depends on no other batch, so that it may have `replicas`.
+    /// Whether the program's output for a batch depends on no other batch. If so, it may have `replicas`.
     #[serde(default)]
     stateless: bool,
     #[serde(skip)]
@@ -65,58 +65,58 @@ pub struct ProcessSettings {
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Taken {
+enum InputKind {
     Hits,
     Events,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Given {
+enum OutputKind {
     Hits,
     Events,
     Nothing,
 }
 
 impl ProcessSettings {
-    fn gives(&self) -> Given {
+    fn gives(&self) -> OutputKind {
         self.gives.unwrap_or(match self.takes {
-            Taken::Hits => Given::Hits,
-            Taken::Events => Given::Events,
+            InputKind::Hits => OutputKind::Hits,
+            InputKind::Events => OutputKind::Events,
         })
     }
 
     fn input_type(&self) -> DataType {
-        if let Taken::Hits = self.takes { HITS } else { EVENTS }
+        if let InputKind::Hits = self.takes { HITS } else { EVENTS }
     }
 
     fn output_type(&self) -> Option<DataType> {
         match self.gives() {
-            Given::Hits => Some(HITS),
-            Given::Events => Some(EVENTS),
-            Given::Nothing => None,
+            OutputKind::Hits => Some(HITS),
+            OutputKind::Events => Some(EVENTS),
+            OutputKind::Nothing => None,
         }
     }
 
-    fn start<I: Takes, O: Gives<I>>(&self, context: &Context) -> Result<AnyEngine> {
+    fn start<I: ToColumns, O: FromColumns<I>>(&self, context: &Context) -> Result<AnyEngine> {
         let window_ns = self.window_ns.unwrap_or(0);
         let (mut columns, memory) = Columns::new()?;
         columns.set(Field::WindowNs, window_ns.into());
         let started = SystemTime::now();
         let mut fingerprints = Fingerprints::of_command(&self.command, context);
         let child = Child::start(self, &memory, context)?;
-        fingerprints.forget_outputs(started);
+        fingerprints.remove_outputs(started);
         fingerprints.add_modules(&columns.new_modules().unwrap_or_default());
         let process = Process::<I, O> {
             child,
             columns,
             fingerprints,
             members: self.members.then(Members::default),
-            workshop: Workshop::new(context),
+            output_builder: OutputBuilder::new(context),
             runs: 0,
             ports: PhantomData,
         };
-        Ok(I::logic(process, window_ns, context))
+        Ok(I::into_engine(process, window_ns, context))
     }
 }
 
@@ -127,7 +127,7 @@ impl Settings for ProcessSettings {
     const IS_DIVISIBLE: bool = true;
 
     fn resolve(&mut self, _: &[EngineKind]) -> std::result::Result<(), SettingError> {
-        let window_ns = window::choose(self.window_ns, &[self.input_type()], self.output_type())?;
+        let window_ns = window::resolve_window_ns(self.window_ns, &[self.input_type()], self.output_type())?;
         self.window_ns = self.window_ns.or((window_ns > 0).then_some(window_ns));
         Ok(())
     }
@@ -149,32 +149,33 @@ impl Settings for ProcessSettings {
             true => window::split(self.window_ns.unwrap_or(0)),
             false => SplitPoints::Never("`stateless` is not set"),
         };
-        Workshop::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)
+        OutputBuilder::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         match (self.takes, self.gives()) {
-            (Taken::Hits, Given::Hits) => self.start::<Hits, Hits>(context),
-            (Taken::Hits, Given::Events) => self.start::<Hits, Events>(context),
-            (Taken::Hits, Given::Nothing) => self.start::<Hits, ()>(context),
-            (Taken::Events, Given::Nothing) => self.start::<Events, ()>(context),
-            (Taken::Events, _) => self.start::<Events, Events>(context),
+            (InputKind::Hits, OutputKind::Hits) => self.start::<Hits, Hits>(context),
+            (InputKind::Hits, OutputKind::Events) => self.start::<Hits, Events>(context),
+            (InputKind::Hits, OutputKind::Nothing) => self.start::<Hits, ()>(context),
+            (InputKind::Events, OutputKind::Nothing) => self.start::<Events, ()>(context),
+            (InputKind::Events, _) => self.start::<Events, Events>(context),
         }
     }
 }
 
+/// A running program as an engine with input `I` and output `O`.
 struct Process<I, O> {
     child: Child,
     columns: Columns,
     fingerprints: Fingerprints,
     members: Option<Members>,
-    workshop: Workshop,
+    output_builder: OutputBuilder,
     runs: i64,
     ports: PhantomData<(I, O)>,
 }
 
 impl<I, O> Process<I, O> {
-    /// A program may import a module at any time.
+    /// Fingerprints any modules that the program has newly listed. It may import one during any call.
     fn note_modules(&mut self) {
         if let Some(paths) = self.columns.new_modules() {
             self.fingerprints.add_modules(&paths);
@@ -182,20 +183,20 @@ impl<I, O> Process<I, O> {
     }
 }
 
-impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
+impl<I: ToColumns, O: FromColumns<I>> Engine for Process<I, O> {
     type Input = I;
     type Output = O;
 
     fn process(&mut self, input: &Shared<I>, output: &mut Draft<O>) -> Result {
         let time_ns = &output.extent_mut().time_ns.clone();
         self.columns.begin(self.runs, time_ns);
-        input.put(&mut self.columns, self.members.as_mut())?;
+        input.write_columns(&mut self.columns, self.members.as_mut())?;
         self.columns.set(Field::EventRoom, O::event_room(input) as i64);
-        self.workshop.make(I::hits(input), time_ns, &mut **output, |output| {
-            // Most batches of a rare kind of event are empty.
+        self.output_builder.build(I::hits(input), time_ns, &mut **output, |output| {
+            // An empty batch is not sent to the program. For a rare kind of event, most batches are empty.
             if input.count(None) > 0 {
                 self.child.call()?;
-                output.get(input, &mut self.columns)?;
+                output.read_columns(input, &mut self.columns)?;
             }
             Ok(())
         })?;
@@ -214,7 +215,7 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
             }
             Control::NextReplica => {}
         }
-        self.fingerprints.follow(control);
+        self.fingerprints.track_run(control);
         Ok(())
     }
 
@@ -227,13 +228,13 @@ impl<I: Takes, O: Gives<I>> Engine for Process<I, O> {
     }
 }
 
-/// Waits for up to `patience`, and says whether a read would then return at once.
-fn is_readable(descriptor: impl AsFd, patience: Duration) -> bool {
+/// Waits up to `timeout` for `descriptor` to become readable, and returns whether it did.
+fn is_readable(descriptor: impl AsFd, timeout: Duration) -> bool {
     let start = Instant::now();
     loop {
-        let timeout = PollTimeout::try_from(patience.saturating_sub(start.elapsed()));
+        let left = PollTimeout::try_from(timeout.saturating_sub(start.elapsed()));
         let mut one = [PollFd::new(descriptor.as_fd(), PollFlags::POLLIN)];
-        match poll(&mut one, timeout.unwrap_or(PollTimeout::MAX)) {
+        match poll(&mut one, left.unwrap_or(PollTimeout::MAX)) {
             Err(Errno::EINTR) => {}
             ready => return ready == Ok(1),
         }

@@ -1,11 +1,13 @@
-//! Users' engines in Rust: the trait that they implement, and what makes an actor of one.
+//! Users' engines in Rust: the trait that they implement, and its adapter to the runtime.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_api::counters;
 use readout_api::secrets::{Secret, Secrets, hide_in_failure};
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, SplitPoints, nearest, secrets};
+use readout_api::{
+    Context, EngineKind, Hosting, Plan, SettingError, SplitPoints, counters, nearest, secrets,
+};
+#[cfg(doc)]
 use readout_data::{Events, Hits};
 use readout_runtime::{Control, Draft, Result, Shared};
 use schemars::{JsonSchema, Schema};
@@ -14,44 +16,47 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::fingerprint::Fingerprints;
-use crate::ports::{Ports, Product, Workshop};
+pub use crate::input_ports::Input;
+use crate::input_ports::InputPorts;
+pub use crate::output_builder::Output;
+use crate::output_builder::{OutputBatch, OutputBuilder};
 use crate::window;
 
-/// Logic that turns one batch into another. It sees no thread and no queue.
+/// Turns each input batch into an output batch. An engine handles no threads or queues.
 ///
-/// The type is also the engine's settings: its fields are the keys of its table in a graph, and their
+/// The type is also the engine's settings: its fields are the keys of its table in a graph, and their doc
 /// comments are its manual. Mark working state with `#[serde(skip)]`. Each replica and each restart gets a
-/// value that is read afresh from the settings.
+/// new value, read from the settings.
 ///
-/// An error, a panic or a call that outlasts `deadline_ms` is a failure of this actor alone.
+/// An error, a panic or a call that takes longer than `deadline_ms` is a failure of this actor alone.
 pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
-    /// Its name in a graph.
+    /// The engine's name in a graph.
     const NAME: &'static str;
-    /// The states that it may [put events in](readout_data::Event::set_state).
+    /// The states that the engine may [assign to events](readout_data::Event::set_state).
     const STATES: &'static [&'static str] = &[];
-    /// Whether its output for a batch depends on no other batch, so that it may have `replicas`.
+    /// Whether the engine's output for a batch depends on no other batch. If so, it may have `replicas`.
     const STATELESS: bool = false;
 
-    /// [`Hits`], [`Events`], or a pair of these for a join.
+    /// The input: [`Hits`], [`Events`], or a pair of these for a join.
     type Input: Input;
-    /// [`Hits`] if they are what it takes first, [`Events`], or `()` for nothing.
+    /// The output: [`Events`], `()` for nothing, or [`Hits`] if the engine's first input is hits.
     type Output: Output;
 
     /// Fills `output` from `input`, which is `&Hits`, `&Events` or a pair of these for the same stretch of
     /// time.
     fn process(&mut self, input: <Self::Input as Input>::View<'_>, output: &mut Self::Output) -> Result;
 
-    /// For an engine that takes [`Hits`]: the farthest apart that two hits can be and still bear on each
-    /// other. Its input is then divided only at longer gaps between hits, and in the same places however it
-    /// arrived.
+    /// For an engine that takes [`Hits`]: the longest time between two hits that it must see in one batch.
+    /// Its input is then divided only at longer gaps between hits, and at the same places however the input
+    /// was batched.
     ///
-    /// `None` means 100 if it gives [`Events`], and otherwise 0, with which it takes batches as they come.
-    /// This is asked before [`open`](Self::open), and may be up to 1,000,000.
+    /// `None` means 100 if the engine gives [`Events`], and otherwise 0, which passes batches on as they
+    /// come. This method is called before [`open`](Self::open), and may return up to 1,000,000.
     fn window_ns(&self) -> Option<u32> {
         None
     }
 
-    /// Called once, before any data. An error refuses the graph.
+    /// Called once, before any data. If it returns an error, the graph is refused.
     fn open(&mut self, _setup: &Setup<'_>) -> Result {
         Ok(())
     }
@@ -61,29 +66,13 @@ pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
         Ok(())
     }
 
-    /// Called after the last batch that the engine gets of a run.
+    /// Called after the engine's last batch of a run.
     fn end_run(&mut self) -> Result {
         Ok(())
     }
 }
 
-/// What an engine can take.
-pub trait Input: Ports {
-    /// What [`Engine::process`] is given.
-    type View<'a>;
-
-    #[doc(hidden)]
-    fn view(batch: &Self::Batch) -> Option<Self::View<'_>>;
-}
-
-/// What an engine can give.
-pub trait Output: Product {}
-
-impl Output for () {}
-impl Output for Hits {}
-impl Output for Events {}
-
-/// What an engine can ask for as it is opened.
+/// Gives an engine its name, counters and secrets in [`Engine::open`].
 pub struct Setup<'a> {
     context: &'a Context,
     secrets: BTreeMap<String, Secret>,
@@ -95,7 +84,7 @@ impl Setup<'_> {
         &self.context.name
     }
 
-    /// A counter, which shows as `own.NAME` among the actor's totals.
+    /// Creates a counter, which appears as `own.NAME` among the actor's totals.
     pub fn counter(&self, name: &str) -> Counter {
         Counter(self.context.counter(counters::OWN.member(&name.replace('.', "_"))))
     }
@@ -113,7 +102,7 @@ impl Setup<'_> {
     }
 }
 
-/// A count that only rises. The default one is shown nowhere.
+/// A count that only rises. `Counter::default()` is a placeholder that appears in no totals.
 #[derive(Clone, Debug, Default)]
 pub struct Counter(readout_runtime::Counter);
 
@@ -125,7 +114,7 @@ impl Counter {
     }
 }
 
-/// The setting that every Rust engine has beside its own, unless one of those has the same name.
+/// The `secrets` setting. Every Rust engine has it, unless the engine has a field of that name.
 #[derive(Deserialize, JsonSchema)]
 struct SecretsSetting {
     #[serde(default, skip_serializing_if = "Secrets::is_empty")]
@@ -134,7 +123,7 @@ struct SecretsSetting {
 
 const SECRETS: &str = "secrets";
 
-/// The kind that `E` describes.
+/// Describes the user's engine `E` for the registry of engines.
 pub fn kind<E: Engine>() -> EngineKind {
     EngineKind {
         name: E::NAME,
@@ -159,11 +148,12 @@ fn schema<E: Engine>() -> Schema {
 
 fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::Result<Plan, SettingError> {
     let schema = schemars::schema_for!(E).to_value();
-    let is_own = |key: &str| key != SECRETS || schema["properties"].get(SECRETS).is_some();
-    let (own, rest): (Map<_, _>, Map<_, _>) = given.clone().into_iter().partition(|(key, _)| is_own(key));
-    let declared_ns = SettingError::read::<E>(&own, &[others, &[SECRETS]].concat())?.window_ns();
-    let window_ns = window::choose(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
-    let SecretsSetting { secrets } = SettingError::read(&rest, &[])?;
+    let is_engine_key = |key: &str| key != SECRETS || schema["properties"].get(SECRETS).is_some();
+    let (engine_settings, secrets_table): (Map<_, _>, Map<_, _>) =
+        given.clone().into_iter().partition(|(key, _)| is_engine_key(key));
+    let declared_ns = SettingError::read::<E>(&engine_settings, &[others, &[SECRETS]].concat())?.window_ns();
+    let window_ns = window::resolve_window_ns(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
+    let SecretsSetting { secrets } = SettingError::read(&secrets_table, &[])?;
     secrets.declare()?;
     let declared_secrets = secrets.clone();
     let mut values = given.clone();
@@ -171,15 +161,15 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
         values.entry(key).or_insert(property["default"].clone());
     }
     let open = move |context: &Context| {
-        let mut engine: E = SettingError::read(&own, &[])?;
+        let mut engine: E = SettingError::read(&engine_settings, &[])?;
         let setup = Setup { context, secrets: secrets.read()? };
         hide_in_failure(|| engine.open(&setup))?;
         let fingerprints = Fingerprints::of_executable(context);
-        let guest = Guest { engine, workshop: Workshop::new(context), fingerprints };
-        Ok(E::Input::logic(guest, window_ns, context))
+        let adapter = RustEngineAdapter { engine, output_builder: OutputBuilder::new(context), fingerprints };
+        Ok(E::Input::into_engine(adapter, window_ns, context))
     };
     let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
-    Workshop::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
+    OutputBuilder::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
     plan.split =
         if E::STATELESS { window::split(window_ns) } else { SplitPoints::Never("it is not STATELESS") };
     plan.secrets = declared_secrets;
@@ -187,27 +177,28 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     Ok(plan)
 }
 
-struct Guest<E> {
+/// Adapts a user's [`Engine`] to the runtime's engine trait.
+struct RustEngineAdapter<E> {
     engine: E,
-    workshop: Workshop,
+    output_builder: OutputBuilder,
     fingerprints: Fingerprints,
 }
 
-impl<E: Engine> readout_runtime::Engine for Guest<E> {
-    type Input = <E::Input as Ports>::Batch;
+impl<E: Engine> readout_runtime::Engine for RustEngineAdapter<E> {
+    type Input = <E::Input as InputPorts>::Batch;
     type Output = E::Output;
 
     #[inline]
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<E::Output>) -> Result {
         let view = E::Input::view(input).ok_or("its input is of the wrong type")?;
         let time_ns = output.extent_mut().time_ns.clone();
-        self.workshop.make(E::Input::hits(input), &time_ns, &mut **output, |output| {
+        self.output_builder.build(E::Input::hits(input), &time_ns, &mut **output, |output| {
             hide_in_failure(|| self.engine.process(view, output))
         })
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<E::Output>) -> Result {
-        self.fingerprints.follow(control);
+        self.fingerprints.track_run(control);
         hide_in_failure(|| match control {
             Control::RunStart(_) => self.engine.start_run(),
             Control::RunEnd => self.engine.end_run(),

@@ -1,11 +1,11 @@
-//! The bounded queue between those who log and the thread that writes.
+//! The bounded queue between the threads that log and the log's writer thread.
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 const MAX_BYTES: usize = 1 << 20;
-/// How often a thread that waits asks whether to give up.
+/// How often a waiting thread checks whether it should stop waiting.
 const POLL: Duration = Duration::from_millis(20);
 
 /// What the progress bar shows.
@@ -17,11 +17,11 @@ pub struct ByteProgress {
     pub total: u64,
 }
 
-/// What the writer is to do next.
+/// The next task of the writer thread.
 #[derive(Debug, PartialEq)]
 pub enum Task {
     Write(String),
-    /// Say that so many lines were left out here.
+    /// Write a warning that this many lines were discarded here.
     ReportLoss(usize),
     ShowProgress(Option<ByteProgress>),
 }
@@ -30,37 +30,39 @@ struct State {
     texts: VecDeque<String>,
     bytes: usize,
     left_out: usize,
-    /// A change to the progress bar that has not been drawn.
+    /// A change to the progress bar that the writer has not drawn yet.
     progress: Option<Option<ByteProgress>>,
-    /// When the writer last got something done, unless it has nothing to do.
+    /// When the writer thread last made progress. `None` while it has nothing to write.
     busy_since: Option<Instant>,
 }
 
 pub struct Queue {
     state: Mutex<State>,
     has_work: Condvar,
-    has_advanced: Condvar,
+    has_progressed: Condvar,
 }
 
 impl Queue {
     pub const fn new() -> Self {
         let state = State { texts: VecDeque::new(), bytes: 0, left_out: 0, progress: None, busy_since: None };
-        Self { state: Mutex::new(state), has_work: Condvar::new(), has_advanced: Condvar::new() }
+        Self { state: Mutex::new(state), has_work: Condvar::new(), has_progressed: Condvar::new() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `gives_up` is told for how long the writer has got nothing done.
+    /// Waits until `is_ready` or `gives_up` returns true. The argument of `gives_up` is how long the writer
+    /// thread has made no progress.
     fn wait(
         &self,
-        is_so: impl Fn(&State) -> bool,
+        is_ready: impl Fn(&State) -> bool,
         gives_up: impl Fn(Duration) -> bool,
     ) -> MutexGuard<'_, State> {
         let mut state = self.lock();
-        while !is_so(&state) && !gives_up(state.busy_since.map_or(Duration::ZERO, |since| since.elapsed())) {
-            state = self.has_advanced.wait_timeout(state, POLL).unwrap_or_else(PoisonError::into_inner).0;
+        while !is_ready(&state) && !gives_up(state.busy_since.map_or(Duration::ZERO, |since| since.elapsed()))
+        {
+            state = self.has_progressed.wait_timeout(state, POLL).unwrap_or_else(PoisonError::into_inner).0;
         }
         state
     }
@@ -70,7 +72,8 @@ impl Queue {
         self.has_work.notify_one();
     }
 
-    /// Adds whole lines. If the wait for room is given up, the oldest lines make room.
+    /// Queues whole lines, waiting for room. If `gives_up` ends the wait, the oldest lines are discarded to
+    /// make room.
     pub fn push(&self, text: String, gives_up: impl Fn(Duration) -> bool) {
         let mut state = self.wait(|state| state.bytes < MAX_BYTES, gives_up);
         while state.bytes >= MAX_BYTES
@@ -84,7 +87,7 @@ impl Queue {
         self.wake_writer(&mut state);
     }
 
-    /// Adds whole lines if the queue is under half full, and otherwise counts them as left out.
+    /// Queues whole lines if the queue is less than half full. Otherwise it discards and counts them.
     pub fn push_if_room(&self, text: String) {
         let mut state = self.lock();
         if state.bytes < MAX_BYTES / 2 {
@@ -106,18 +109,18 @@ impl Queue {
         drop(self.wait(|state| state.busy_since.is_none(), gives_up));
     }
 
-    /// For the writer, when it has written part of a long text.
-    pub fn note_advance(&self) {
+    /// Notes that the writer thread has written part of a long text, and so has not stalled.
+    pub fn note_progress(&self) {
         self.lock().busy_since = Some(Instant::now());
     }
 
-    /// For the writer, when it has finished its last task. Waits for the next.
+    /// Marks the writer thread's previous task as done, and waits for its next task.
     pub fn take(&self) -> Task {
         let mut state = self.lock();
         loop {
             let task = state.next_task();
             state.busy_since = task.as_ref().map(|_| Instant::now());
-            self.has_advanced.notify_all();
+            self.has_progressed.notify_all();
             match task {
                 Some(task) => return task,
                 None => state = self.has_work.wait(state).unwrap_or_else(PoisonError::into_inner),
@@ -159,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn lines_that_are_only_offered_push_out_no_others() {
+    fn lines_pushed_only_if_there_is_room_displace_no_others() {
         let queue = Queue::new();
         queue.push(line(0), |_| true);
         (1..2 * FITTING).for_each(|number| queue.push_if_room(line(number)));
@@ -169,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn one_who_waits_for_room_loses_nothing() {
+    fn a_thread_that_waits_for_room_loses_nothing() {
         let queue = Queue::new();
         (0..FITTING).for_each(|number| queue.push(line(number), |_| false));
         std::thread::scope(|scope| {

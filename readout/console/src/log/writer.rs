@@ -1,5 +1,5 @@
-//! The one thread that waits for standard error. It also draws the progress bar, so that no line can tear
-//! that.
+//! The log's writer thread, which is the only thread that blocks on standard error. It also draws the
+//! progress bar, so that log lines cannot garble the bar.
 
 use std::time::Duration;
 
@@ -42,17 +42,17 @@ fn new_bar(total: u64) -> ProgressBar {
     ProgressBar::new(total).with_style(style)
 }
 
-/// Writes in pieces, so that a slow reader can be told from one that has stopped.
+/// Writes to standard error in small pieces, so that a slow reader is not mistaken for a stalled one.
 fn write(mut bytes: &[u8], queue: &Queue) {
     while !bytes.is_empty() {
         match nix::unistd::write(std::io::stderr(), &bytes[..bytes.len().min(libc::PIPE_BUF)]) {
             Ok(length @ 1..) => {
                 bytes = &bytes[length..];
-                queue.note_advance();
+                queue.note_progress();
             }
             // Another program that shares the terminal or pipe may have made it non-blocking.
             Err(Errno::EAGAIN | Errno::EINTR) => std::thread::sleep(Duration::from_millis(10)),
-            // Having nowhere to complain is no reason to stop taking data.
+            // The text is discarded: a broken standard error must not stop data taking.
             Ok(0) | Err(_) => return,
         }
     }

@@ -1,4 +1,4 @@
-//! A function: an engine of the local graph, with its settings.
+//! An automaton's function: one of the engines that a local graph can use, with its settings.
 
 use std::sync::Arc;
 
@@ -8,67 +8,71 @@ use readout_data::State;
 use readout_data::detector::Detector;
 use serde_json::{Value, json};
 
-use crate::{Table, code, sha256};
+use crate::{Table, sha256, wasm};
 
+/// A function whose engine exists, but whose settings have not been checked yet.
 pub struct Function {
     kind: EngineKind,
     settings: Table,
     module_hash: Option<String>,
 }
 
-/// A function whose settings have been checked.
+/// A function whose settings have been checked and whose data types are known.
 #[derive(Clone)]
-pub struct Step {
+pub struct PlannedFunction {
     pub plan: Plan,
     pub takes: BatchType,
     pub gives: BatchType,
 }
 
-impl Step {
+impl PlannedFunction {
     pub fn makes_events(&self) -> bool {
         self.plan.makes_events()
     }
 
-    /// A state of the automaton that has the name of one that the engine gives to events gets only those.
-    pub fn label(&self, state: &str) -> Option<State> {
-        let mut labels = self.plan.states.iter().flat_map(|own| own.iter().chain([&State::NONE]));
-        labels.find(|label| label.as_str() == state).copied()
+    /// Returns the event state with the same name as the automaton's `state`, if the engine assigns one. Only
+    /// the events in that event state are sent to `state`.
+    pub fn event_state(&self, state: &str) -> Option<State> {
+        let mut event_states = self.plan.states.iter().flat_map(|states| states.iter().chain([&State::NONE]));
+        event_states.find(|event_state| event_state.as_str() == state).copied()
     }
 }
 
 impl Function {
-    /// This reads nothing, and so is safe with a table from the network.
+    /// Looks up the function's engine. No file is read, so `table` may come from the network.
     pub fn new(table: &Table, engines: &[EngineKind]) -> Result<Self, SettingError> {
         let mut settings = table.clone();
-        let engines = [engines, &[code::kind()]].concat();
+        let engines = [engines, &[wasm::kind()]].concat();
         let Some(Value::String(engine)) = settings.shift_remove("engine") else {
             return Err(SettingError::new("engine", "is missing"));
         };
-        let meant = nearest(&engine, engines.iter().map(|kind| kind.name));
+        let suggestion = nearest(&engine, engines.iter().map(|kind| kind.name));
         let kind = engines.iter().find(|kind| kind.name == engine);
-        let kind = *kind
-            .ok_or_else(|| SettingError::new("engine", format!("no engine is named `{engine}`{meant}")))?;
-        Ok(Self { kind, settings, module_hash: code::module_hash(table).map(str::to_owned) })
+        let kind = *kind.ok_or_else(|| {
+            SettingError::new("engine", format!("no engine is named `{engine}`{suggestion}"))
+        })?;
+        Ok(Self { kind, settings, module_hash: wasm::module_hash(table).map(str::to_owned) })
     }
 
-    /// The hash of its WebAssembly, if it is that.
-    pub fn code(&self) -> Option<&str> {
+    /// The SHA-256 of the function's module, if the function is WebAssembly.
+    pub fn module_hash(&self) -> Option<&str> {
         self.module_hash.as_deref()
     }
 
-    /// What a node must offer in order to run it. That is the engine, and with it any code, and any text that
-    /// could be a path or a program, since those are for the node's operator to allow.
+    /// The function's *need*: the name that a worker must offer in order to run it. This is the engine's
+    /// name, followed by a hash of any module, or of any text settings that could name a path or a program.
+    /// The worker's operator must allow each such hash.
     pub fn need(&self) -> String {
         let engine = self.kind.name;
         let text = self.kind.free_form_strings(&self.settings);
-        match self.code() {
-            Some(hash) => code::need(hash),
+        match self.module_hash() {
+            Some(hash) => wasm::need(hash),
             None if text.is_empty() => engine.to_owned(),
             None => format!("{engine}-{}", sha256(json!(text).to_string().as_bytes())),
         }
     }
 
-    pub fn plan(&self, detector: Option<&Detector>) -> Result<Step, SettingError> {
+    pub fn plan(&self, detector: Option<&Detector>) -> Result<PlannedFunction, SettingError> {
         let refuse = |why| {
             Err(SettingError::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)))
         };
@@ -80,7 +84,7 @@ impl Function {
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
             (SplitPoints::Never(why), ..) => refuse(why),
-            (_, Some(takes), Some(gives)) => Ok(Step { plan, takes, gives }),
+            (_, Some(takes), Some(gives)) => Ok(PlannedFunction { plan, takes, gives }),
             _ => refuse(
                 "a function takes one of hits, events, visibilities and images, and gives one. \
                  Frames are decoded before the bridge",
@@ -89,7 +93,8 @@ impl Function {
     }
 }
 
-/// Checks an automaton's `detector`, which has the keys of a `channel-map`. Returns it with no file in it.
+/// Checks an automaton's `detector` table, which has the keys of a `channel-map`. Returns the detector, and
+/// the table with the content of its `file` in place of the path.
 pub fn detector(
     table: &Table,
     engines: &[EngineKind],

@@ -1,87 +1,96 @@
-//! Every way through an automaton, and what each does to the data.
+//! Lists every path through an automaton, to number its event finders and to refuse paths that deliver the
+//! same data twice.
 
 use std::collections::BTreeMap;
 
 use readout_api::SettingError;
 use readout_api::lineage::{Lineage, Origin};
 
-use super::{Automaton, Step};
+use super::{Automaton, PlannedFunction};
 
 /// One transition of a path.
 #[derive(Clone)]
-struct Leg {
-    /// The functions so far, with the states that they have picked events by. Paths that differ in nothing
-    /// else have the same data.
+struct PathStep {
+    /// The functions up to this step, with the event states that were selected between them. Paths with equal
+    /// chains carry the same data.
     chain: String,
-    step: Step,
-    /// The state of the events that go on, unless all do.
-    label: Option<String>,
+    planned: PlannedFunction,
+    /// The state of the events that this step passes on. `None` if it passes on all of them.
+    event_state: Option<String>,
 }
 
 #[derive(Clone, Default)]
 struct Path {
-    /// As [`Header::path`](crate::packet::Header::path) gives it.
+    /// The path's functions and states, in the format of [`Header::path`](crate::packet::Header::path).
     hops: String,
-    legs: Vec<Leg>,
+    steps: Vec<PathStep>,
 }
 
 #[derive(Clone)]
 pub struct Paths {
-    /// Those that end in each state.
-    to: BTreeMap<String, Vec<Path>>,
-    /// The series of ids, from 0, of each function that makes events, by the hops before it and its name.
+    /// The paths that end in each state.
+    by_last_state: BTreeMap<String, Vec<Path>>,
+    /// The series of event ids, counted from 0, of each function that makes events. The key is the hops
+    /// before the function, followed by the function's name.
     pub series: BTreeMap<String, u64>,
 }
 
 impl Paths {
-    pub fn new(automaton: &Automaton, steps: &BTreeMap<&str, Step>) -> Self {
-        let mut to = BTreeMap::from([(automaton.start.clone(), vec![Path::default()])]);
+    pub fn new(automaton: &Automaton, planned_functions: &BTreeMap<&str, PlannedFunction>) -> Self {
+        let mut by_last_state = BTreeMap::from([(automaton.start.clone(), vec![Path::default()])]);
         let mut finders = BTreeMap::new();
         let mut series = BTreeMap::new();
         for transition in automaton.paths().into_iter().flat_map(|(state, _)| automaton.leaving(state)) {
             let function = &transition.by;
-            let step = &steps[&**function];
-            for path in to[&transition.from].clone() {
-                let chain = match path.legs.last() {
+            let planned = &planned_functions[&**function];
+            for path in by_last_state[&transition.from].clone() {
+                let chain = match path.steps.last() {
                     None => function.clone(),
-                    Some(Leg { chain, label: None, .. }) => format!("{chain}, {function}"),
-                    Some(Leg { chain, label: Some(label), .. }) => format!("{chain}:{label}, {function}"),
+                    Some(PathStep { chain, event_state: None, .. }) => format!("{chain}, {function}"),
+                    Some(PathStep { chain, event_state: Some(event_state), .. }) => {
+                        format!("{chain}:{event_state}, {function}")
+                    }
                 };
-                if step.makes_events() {
+                if planned.makes_events() {
                     let next = finders.len() as u64;
                     series
                         .insert(path.hops.clone() + function, *finders.entry(chain.clone()).or_insert(next));
                 }
                 for state in transition.targets() {
                     let mut longer = path.clone();
-                    let label = step.label(state).map(|_| state.clone());
+                    let event_state = planned.event_state(state).map(|_| state.clone());
                     longer.hops += &format!("{function} {state} ");
-                    longer.legs.push(Leg { chain: chain.clone(), step: step.clone(), label });
-                    to.entry(state.clone()).or_default().push(longer);
+                    longer.steps.push(PathStep {
+                        chain: chain.clone(),
+                        planned: planned.clone(),
+                        event_state,
+                    });
+                    by_last_state.entry(state.clone()).or_default().push(longer);
                 }
             }
         }
-        Self { to, series }
+        Self { by_last_state, series }
     }
 
-    /// How many series there are.
+    /// The number of series of event ids that the automaton uses.
     pub fn finders(&self) -> u64 {
         self.series.values().max().map_or(0, |last| last + 1)
     }
 
-    /// What each path brings to `state`. Functions are named `PREFIX/FUNCTIONS`.
+    /// The lineage of the data that each path delivers to `state`. In a lineage, a function is named
+    /// `PREFIX/CHAIN`.
     fn arrivals(&self, prefix: &str, sent: &Lineage, state: &str) -> Vec<Lineage> {
-        let advance = |lineage: Lineage, Leg { chain, step, label }: &Leg| {
-            let all = lineage.through(&format!("{prefix}/{chain}"), &step.plan);
-            match label {
-                Some(label) => all.in_state(label),
+        let advance = |lineage: Lineage, PathStep { chain, planned, event_state }: &PathStep| {
+            let all = lineage.through(&format!("{prefix}/{chain}"), &planned.plan);
+            match event_state {
+                Some(event_state) => all.in_state(event_state),
                 None => all,
             }
         };
-        self.to[state].iter().map(|path| path.legs.iter().fold(sent.clone(), advance)).collect()
+        self.by_last_state[state].iter().map(|path| path.steps.iter().fold(sent.clone(), advance)).collect()
     }
 
-    /// What they all bring.
+    /// The merged lineage of the data that all paths deliver to `state`, given the lineage that was `sent`.
     pub fn follow(&self, prefix: &str, sent: &Lineage, state: &str) -> Lineage {
         let mut all = Lineage::default();
         self.arrivals(prefix, sent, state).into_iter().for_each(|lineage| all.merge(lineage));
@@ -92,7 +101,8 @@ impl Paths {
     pub fn check(&self, automaton: &Automaton) -> Result<(), SettingError> {
         let sent = Lineage::new([Origin::Source(automaton.start.clone())]);
         for state in automaton.finals() {
-            let arrivals = Vec::from_iter(self.to[state].iter().zip(self.arrivals("", &sent, state)));
+            let arrivals =
+                Vec::from_iter(self.by_last_state[state].iter().zip(self.arrivals("", &sent, state)));
             for (index, (second, later)) in arrivals.iter().enumerate() {
                 for (first, earlier) in &arrivals[..index] {
                     let (verb, remedy) = match earlier.overlap(later).map(|overlap| overlap.is_certain) {
@@ -102,9 +112,10 @@ impl Paths {
                         }
                         _ => continue,
                     };
-                    let items = second.legs.last().map_or("data", |leg| leg.step.gives.data().name);
-                    let [first, second] =
-                        [first, second].map(|path| path.hops.trim_end().replace(' ', " > "));
+                    let items = second.steps.last().map_or("data", |step| step.planned.gives.data().name);
+                    let describe = |path: &Path| path.hops.trim_end().replace(' ', " > ");
+                    let first = describe(first);
+                    let second = describe(second);
                     let why = format!(
                         "the paths `{first}` and `{second}` {verb} bring the same {items} twice; {remedy}"
                     );

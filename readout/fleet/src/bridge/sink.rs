@@ -1,8 +1,8 @@
-//! `fleet-sink`: where packets set out.
+//! The `fleet-sink` engine, which sends a graph's data into an automaton's start state.
 //!
-//! It is the only place where they are held back. A node is never refused, so whatever has got in can get
-//! out, and no queue can block another. It stores one packet at a time, so none overtakes another on the way
-//! in.
+//! Only the sink applies back-pressure. A worker's output is never refused, so every packet that has entered
+//! the fleet can leave it, and no queue can block another. The sink stores one packet at a time, so packets
+//! enter the first queues in order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,36 +12,38 @@ use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ferry::Crossing;
-use super::packer::{Outbox, Packer};
-use super::{Itinerary, queues};
+use super::io_thread::IoContext;
+use super::packet_builder::{Outbox, PacketBuilder};
+use super::{AutomatonSetting, queues};
 use crate::Servers;
-use crate::automaton::Course;
+use crate::automaton::CompiledAutomaton;
 use crate::nats::{Application, Member, Role};
 
-/// How often to look whether a full backlog has gone down: at first, and at the least.
-const LOOKS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(250)];
+/// The first pause between checks of a full backlog. The pause doubles after each check.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+/// The longest pause between checks of a full backlog.
+const MAX_PAUSE: Duration = Duration::from_millis(250);
 
 /// Sends its input through the fleet, in packets that follow an automaton.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SinkSettings {
-    /// The servers, such as `nats://host:4222`, with commas between.
+    /// The NATS servers' URLs, such as `nats://host:4222`, separated by commas.
     nats: Servers,
-    /// The automaton's file, which counts from the graph's own; or its table.
+    /// The automaton: the path of its file, relative to the graph's file, or its table.
     #[schemars(extend("anchored" = true))]
-    automaton: Itinerary,
-    /// A name in place of the automaton's own. An application has one sender at a time.
+    automaton: AutomatonSetting,
+    /// Overrides the automaton's `application`. An application can have one sender at a time.
     #[schemars(extend("plain" = true))]
     application: Option<String>,
-    /// It sends no more while the application has this much on its way.
+    /// The sink stops sending while this much of the application's data is queued in the fleet.
     #[serde(default = "backlog_mib")]
     #[schemars(range(min = 1, max = 1_048_576))]
     backlog_mib: u32,
-    /// Whether it then misses live data, rather than hold up the actors before it.
-    #[serde(default = "super::yes")]
+    /// Whether the sink sheds live data when it cannot send. Otherwise it holds up the actors before it.
+    #[serde(default = "super::default_true")]
     sheds: bool,
     #[serde(skip)]
-    course: Option<Arc<Course>>,
+    compiled: Option<Arc<CompiledAutomaton>>,
 }
 
 fn backlog_mib() -> u32 {
@@ -54,63 +56,69 @@ impl Settings for SinkSettings {
     const GIVES: Option<DataType> = None;
 
     fn resolve(&mut self, engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
-        self.automaton.resolve(self.application.as_ref(), engines).map(|course| self.course = Some(course))
+        self.compiled = Some(self.automaton.resolve(self.application.as_ref(), engines)?);
+        Ok(())
     }
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.fleet_servers = Some(self.nats.urls());
-        let Some(course) = self.course.clone() else { return Ok(()) };
-        plan.takes = vec![course.contents[&course.automaton.start].freight.data()];
-        (plan.hosting, plan.exports) = (if self.sheds { Hosting::Shedding } else { Hosting::Writer }, true);
-        plan.routes = Some(course.routes(&self.nats, &course.automaton.start));
+        let Some(compiled) = self.compiled.clone() else { return Ok(()) };
+        plan.takes = vec![compiled.contents[&compiled.automaton.start].batch_type.data()];
+        plan.hosting = if self.sheds { Hosting::Shedding } else { Hosting::Writer };
+        plan.exports = true;
+        plan.routes = Some(compiled.routes(&self.nats, &compiled.automaton.start));
         plan.check_detector = Some(Arc::new(move |detector| {
-            let why = "it must have a `detector` with the settings of the `channel-map` before this actor, or else \
-                       none if there is none";
-            SettingError::unless(detector == course.detector.as_deref(), "automaton", why)
+            let why = "it must have a `detector` with the settings of the `channel-map` before this actor, \
+                       or else none if there is none";
+            SettingError::unless(detector == compiled.detector.as_deref(), "automaton", why)
         }));
         Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let course = self.course.as_ref().ok_or("it has no automaton")?;
+        let compiled = self.compiled.as_ref().ok_or("it has no automaton")?;
         let limit = u64::from(self.backlog_mib) << 20;
-        let own = Arc::clone(course);
-        Packer::open(course, &self.nats, context, async move |crossing, outbox| {
-            deliver(&own, limit, crossing, outbox).await
+        let for_io_thread = Arc::clone(compiled);
+        PacketBuilder::open(compiled, &self.nats, context, async move |io, outbox| {
+            deliver(&for_io_thread, limit, io, outbox).await
         })
     }
 }
 
-async fn deliver(course: &Course, limit: u64, crossing: &Crossing, mut outbox: Outbox) {
-    let name = &course.automaton.application;
-    let application = Application::new(&crossing.connect().await, name);
+async fn deliver(compiled: &CompiledAutomaton, limit: u64, io: &IoContext, mut outbox: Outbox) {
+    let name = &compiled.automaton.application;
+    let application = Application::new(&io.connect().await, name);
     let work = async {
-        let copies = course.automaton.leaving(&course.automaton.start).count().max(1);
+        let copies = compiled.automaton.leaving(&compiled.automaton.start).count().max(1);
         let mut room = 0;
-        while let Some((header, packet)) = outbox.next(application.shelf.message_bytes()).await {
-            // The end of a job is let through, so that a stop does not wait for a backlog that it need not.
+        while let Some((header, packet)) = outbox.next(application.store.message_bytes()).await {
+            // A job's last packet ignores the limit, so that stopping need not wait for the backlog to fall.
             if room == 0 && !header.is_last {
-                room = crossing.wait(make_room(&application, limit)).await;
+                room = io.wait(wait_for_room(&application, limit)).await;
             }
-            crossing.wait(application.send(&header, &course.automaton, &packet)).await;
+            io.wait(application.send(&header, &compiled.automaton, &packet)).await;
             room = room.saturating_sub((copies * packet.len()) as u64);
-            crossing.count(packet.len());
+            io.count(packet.len());
         }
     };
-    crossing
-        .attend(&application, &queues(course), &Member::new(None, Role::Sender, vec![name.clone()]), work)
-        .await;
+    io.run_as_member(
+        &application,
+        &queues(compiled),
+        &Member::new(None, Role::Sender, vec![name.clone()]),
+        work,
+    )
+    .await;
 }
 
-/// Waits until the backlog is below `limit`, and says by how much.
-async fn make_room(application: &Application, limit: u64) -> u64 {
-    let mut pause = LOOKS[0];
+/// Waits until the backlog is below `limit` bytes, and returns by how many bytes it is below.
+async fn wait_for_room(application: &Application, limit: u64) -> u64 {
+    let mut pause = FIRST_PAUSE;
     loop {
-        let backlog = application.shelf.broker.persist("see the backlog", || application.backlog()).await;
+        let backlog = application.store.broker.retry("see the backlog", || application.backlog()).await;
         if let room @ 1.. = limit.saturating_sub(backlog.map_or(0, |backlog| backlog.bytes)) {
             return room;
         }
         tokio::time::sleep(pause).await;
-        pause = (2 * pause).min(LOOKS[1]);
+        pause = (2 * pause).min(MAX_PAUSE);
     }
 }

@@ -1,6 +1,7 @@
-//! `fleet-source`: where packets arrive.
+//! The `fleet-source` engine, which receives the packets that reach one final state.
 //!
-//! A packet that is ahead of its turn stays in its queue, and so in the backlog that holds the sender back.
+//! A packet that arrives early is not acknowledged until the earlier packets have been delivered. So it stays
+//! in the backlog, which slows the sender down.
 
 use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
@@ -10,56 +11,58 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use readout_api::counters;
-use readout_api::{Context, EngineKind, Plan, SettingError, Settings, nearest};
+use readout_api::{Context, EngineKind, Plan, SettingError, Settings, counters, nearest};
 use readout_codec::BatchType;
 use readout_console::sanitize::short_line;
 use readout_runtime::{AnyEngine, Counter, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::ferry::Crossing;
-use super::sequencer::{Sequencer, Turn};
-use super::unloader::{Inbox, Term, Unloader};
-use super::{Itinerary, queues};
+use super::inbox::Inbox;
+use super::io_thread::IoContext;
+use super::packet_reader::{PacketReader, StopCondition};
+use super::sequencer::{OrderedPacket, Sequencer};
+use super::{AutomatonSetting, queues};
 use crate::Servers;
-use crate::automaton::Course;
-use crate::nats::{Application, Aside, Bookmark, Member, Queue, Reason, Role, Taken, Tap};
+use crate::automaton::CompiledAutomaton;
+use crate::nats::{
+    Application, Checkpoint, DeadLetters, LeasedPacket, Member, Queue, QueueConsumer, Role, SetAsideReason,
+};
 use crate::packet::Packet;
 
-/// The packets that it asks for at once.
-const PULL: usize = 16;
-/// A missing packet is given up when two looks this far apart have found nothing on its way.
-const CERTAINTY: Duration = Duration::from_secs(5);
+/// The most packets that are requested from the server at once.
+const PULL_PACKETS: usize = 16;
+/// A missing packet is given up as lost when two checks this far apart find no packet in transit.
+const LOSS_CONFIRMATION_TIME: Duration = Duration::from_secs(5);
 
-/// Gives what has come through the fleet to a final state: in order, and each packet once.
+/// Receives the packets that reach a final state of an automaton, in order and without duplicates.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SourceSettings {
-    /// The servers, such as `nats://host:4222`, with commas between.
+    /// The NATS servers' URLs, such as `nats://host:4222`, separated by commas.
     nats: Servers,
-    /// The automaton's file, which counts from the graph's own; or its table.
+    /// The automaton: the path of its file, relative to the graph's file, or its table.
     #[schemars(extend("anchored" = true))]
-    automaton: Itinerary,
-    /// A name in place of the automaton's own.
+    automaton: AutomatonSetting,
+    /// Overrides the automaton's `application`.
     application: Option<String>,
-    /// The final state, if there are several. Each has one receiver at a time.
+    /// The final state to receive, if the automaton has several. Each can have one receiver at a time.
     state: Option<String>,
-    /// The states that events were in before they set out, if this graph is to route by them.
+    /// The states that events had before they were sent to the fleet, if this graph routes events by them.
     #[serde(default)]
     event_states: Vec<String>,
     /// Whether to stop when a sender has stopped, rather than wait for the next.
     #[serde(default)]
     stop_at_end: bool,
     #[serde(skip)]
-    course: Option<Arc<Course>>,
+    compiled: Option<Arc<CompiledAutomaton>>,
 }
 
 impl SourceSettings {
-    fn arrival(&self) -> std::result::Result<(&Arc<Course>, &str), SettingError> {
-        let course = self.course.as_ref().ok_or_else(|| SettingError::new("automaton", "is missing"))?;
-        let why = match (&self.state, course.automaton.finals()) {
-            (None, [only]) => return Ok((course, only)),
-            (Some(state), finals) if finals.contains(state) => return Ok((course, state)),
+    fn final_state(&self) -> std::result::Result<(&Arc<CompiledAutomaton>, &str), SettingError> {
+        let compiled = self.compiled.as_ref().ok_or_else(|| SettingError::new("automaton", "is missing"))?;
+        let why = match (&self.state, compiled.automaton.finals()) {
+            (None, [only]) => return Ok((compiled, only)),
+            (Some(state), finals) if finals.contains(state) => return Ok((compiled, state)),
             (Some(state), finals) => {
                 format!("`{state}` is not a final state{}", nearest(state, finals.iter().map(String::as_str)))
             }
@@ -75,47 +78,54 @@ impl Settings for SourceSettings {
     const GIVES: Option<DataType> = None;
 
     fn resolve(&mut self, engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
-        self.automaton.resolve(self.application.as_ref(), engines).map(|course| self.course = Some(course))
+        self.compiled = Some(self.automaton.resolve(self.application.as_ref(), engines)?);
+        Ok(())
     }
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.fleet_servers = Some(self.nats.urls());
-        let (course, state) = self.arrival()?;
+        let (compiled, state) = self.final_state()?;
         let earlier = readout_api::declare_states("event_states", &self.event_states)?;
-        let content = &course.contents[state];
-        (plan.gives, plan.detector) = (Some(content.freight.data()), course.detector.clone());
-        plan.routes = Some(course.routes(&self.nats, state));
+        let content = &compiled.contents[state];
+        plan.gives = Some(content.batch_type.data());
+        plan.detector = compiled.detector.clone();
+        plan.routes = Some(compiled.routes(&self.nats, state));
         plan.is_endless = !self.stop_at_end;
-        plan.states.clone_from(&content.labels);
-        earlier.into_iter().for_each(|state| plan.states.get_or_insert_default().push(state));
+        plan.states.clone_from(&content.event_states);
+        for state in earlier {
+            plan.states.get_or_insert_default().push(state);
+        }
         SettingError::unless(
-            plan.states.is_none() || content.freight == BatchType::Events,
+            plan.states.is_none() || content.batch_type == BatchType::Events,
             "event_states",
             "it gives no events",
         )
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let (course, state) = self.arrival()?;
+        let (compiled, state) = self.final_state()?;
         let repeats = context.counter(counters::FLEET_REPEATS);
-        let (course, queue, freight) =
-            (Arc::clone(course), Queue::of_final(state), course.contents[state].freight);
-        // It stands for a finder in the totals, even if every packet should be set aside.
-        if (course.contents[&course.automaton.start].freight, freight) == (BatchType::Hits, BatchType::Events)
-        {
+        let queue = Queue::of_final(state);
+        let batch_type = compiled.contents[state].batch_type;
+        let compiled = Arc::clone(compiled);
+        let sent_type = compiled.contents[&compiled.automaton.start].batch_type;
+        // The totals list this actor as an event finder, even if every packet is set aside.
+        if sent_type == BatchType::Hits && batch_type == BatchType::Events {
             context.counter(counters::EVENTS_FOUND);
         }
-        let term = if self.stop_at_end { Term::Job } else { Term::Service };
-        Unloader::open(
-            (freight, term),
-            Some(&Arc::clone(&course)),
+        let stop_condition =
+            if self.stop_at_end { StopCondition::JobEnds } else { StopCondition::GraphStops };
+        PacketReader::open(
+            batch_type,
+            stop_condition,
+            Some(&Arc::clone(&compiled)),
             &self.nats,
             context,
-            async move |crossing, inbox| {
-                let name = &course.automaton.application;
+            async move |io, inbox| {
+                let name = &compiled.automaton.application;
                 let member = Member::new(None, Role::Receiver, vec![format!("{name}:{}", queue.state)]);
                 let broker = tokio::select! {
-                    broker = crossing.connect() => broker,
+                    broker = io.connect() => broker,
                     () = inbox.closed() => return Ok(()),
                 };
                 let application = Application::new(&broker, name);
@@ -123,128 +133,139 @@ impl Settings for SourceSettings {
                     application: &application,
                     node: &member.name,
                     queue,
-                    freight,
+                    batch_type,
                     sequencer: Sequencer::default(),
                     held: HashSet::new(),
-                    barren_since: None,
+                    nothing_in_transit_since: None,
                     repeats,
                 };
-                crossing
-                    .attend(&application, &queues(&course), &member, collector.run(term, crossing, &inbox))
-                    .await;
+                io.run_as_member(
+                    &application,
+                    &queues(&compiled),
+                    &member,
+                    collector.run(stop_condition, io, &inbox),
+                )
+                .await;
                 Ok(())
             },
         )
     }
 }
 
-type Copy = (Packet, Taken);
+/// One copy of a packet, with the lease by which it is acknowledged.
+type LeasedCopy = (Packet, LeasedPacket);
 
+/// Runs on the I/O thread: takes packets from a final state's queue, and passes them to the graph in order.
 struct Collector<'a> {
     application: &'a Application,
     node: &'a str,
     queue: Queue,
-    freight: BatchType,
-    sequencer: Sequencer<Copy>,
-    /// The places in the stream of the packets that the sequencer has.
+    batch_type: BatchType,
+    sequencer: Sequencer<LeasedCopy>,
+    /// The JetStream sequence numbers of the packets that the sequencer holds.
     held: HashSet<u64>,
-    /// When, since the last packet had its turn, nothing was first seen on its way here.
-    barren_since: Option<Instant>,
+    /// When a check first found no packet in transit. It is reset each time a packet is delivered.
+    nothing_in_transit_since: Option<Instant>,
     repeats: Counter,
 }
 
 impl Collector<'_> {
-    async fn run(&mut self, term: Term, crossing: &Crossing, inbox: &Inbox) {
-        let bookmark =
-            Bookmark::new(&self.application.shelf.broker, &self.application.name, &self.queue.state);
-        self.sequencer.due = crossing.wait(bookmark.read()).await;
-        if let Some(due) = self.collect(term, crossing, inbox).await {
-            crossing.wait(bookmark.write(&due)).await;
+    async fn run(&mut self, stop_condition: StopCondition, io: &IoContext, inbox: &Inbox) {
+        let checkpoint =
+            Checkpoint::new(&self.application.store.broker, &self.application.name, &self.queue.state);
+        self.sequencer.next_sequence = io.wait(checkpoint.read()).await;
+        if let Some(next_sequence) = self.collect(stop_condition, io, inbox).await {
+            io.wait(checkpoint.write(&next_sequence)).await;
         }
     }
 
-    /// If the graph stops first, returns how far that has had each job.
+    /// Delivers packets to the graph. If the graph stops before the job ends, returns the sequence number of
+    /// each job's next undelivered packet.
     async fn collect(
         &mut self,
-        term: Term,
-        crossing: &Crossing,
+        stop_condition: StopCondition,
+        io: &IoContext,
         inbox: &Inbox,
     ) -> Option<BTreeMap<u128, u64>> {
-        let tap = crossing.wait(self.application.tap(&self.queue)).await;
-        let mut arrivals = pin!(arrivals(&tap));
+        let consumer = io.wait(self.application.consumer(&self.queue)).await;
+        let mut arrivals = pin!(arrivals(&consumer));
         loop {
-            let due = self.sequencer.due.clone();
-            let Turn { copies, is_new_job, lost, lost_copies } = tokio::select! {
-                turn = crossing.wait(self.next(&mut arrivals)) => turn,
-                () = inbox.closed() => return Some(due),
+            let next_sequence = self.sequencer.next_sequence.clone();
+            let OrderedPacket { copies, is_new_job, lost, lost_copies } = tokio::select! {
+                ordered = io.wait(self.next(&mut arrivals)) => ordered,
+                () = inbox.closed() => return Some(next_sequence),
             };
-            let (copies, receipts): (Vec<Packet>, Vec<Taken>) = copies.into_iter().unzip();
+            let (copies, leases): (Vec<Packet>, Vec<LeasedPacket>) = copies.into_iter().unzip();
             let is_last = copies.iter().any(|copy| copy.header.is_last);
-            copies.iter().for_each(|copy| crossing.count(copy.batches.len()));
-            if !inbox.give(Turn { copies, is_new_job, lost, lost_copies }).await {
-                return Some(due);
+            copies.iter().for_each(|copy| io.count(copy.batches.len()));
+            if !inbox.send(OrderedPacket { copies, is_new_job, lost, lost_copies }).await {
+                return Some(next_sequence);
             }
-            for taken in receipts {
-                self.held.remove(&taken.history().0);
-                crossing.wait(taken.finish()).await;
+            for leased in leases {
+                self.held.remove(&leased.stream_sequence());
+                io.wait(leased.acknowledge()).await;
             }
-            match (is_last, term) {
-                (true, Term::Job) => return None,
+            match (is_last, stop_condition) {
+                (true, StopCondition::JobEnds) => return None,
                 (true, _) => self.sequencer.end_job(),
                 (false, _) => {}
             }
         }
     }
 
-    async fn next(&mut self, arrivals: &mut (impl StreamExt<Item = Option<Taken>> + Unpin)) -> Turn<Copy> {
+    async fn next(
+        &mut self,
+        arrivals: &mut (impl StreamExt<Item = Option<LeasedPacket>> + Unpin),
+    ) -> OrderedPacket<LeasedCopy> {
         let mut nothing_is_coming = false;
         loop {
-            if let Some(turn) = self.sequencer.next(nothing_is_coming) {
-                self.barren_since = None;
-                return turn;
+            if let Some(ordered) = self.sequencer.next(nothing_is_coming) {
+                self.nothing_in_transit_since = None;
+                return ordered;
             }
             match arrivals.next().await.flatten() {
-                Some(taken) => self.take(taken).await,
-                None => nothing_is_coming = self.is_barren().await,
+                Some(leased) => self.accept(leased).await,
+                None => nothing_is_coming = self.is_awaited_packet_lost().await,
             }
         }
     }
 
-    async fn take(&mut self, taken: Taken) {
-        let place = taken.history().0;
-        let broker = &self.application.shelf.broker;
-        if self.held.contains(&place) {
+    async fn accept(&mut self, leased: LeasedPacket) {
+        let stream_sequence = leased.stream_sequence();
+        let broker = &self.application.store.broker;
+        if self.held.contains(&stream_sequence) {
             return;
         }
-        let Some(bytes) = taken.bytes().await else { return taken.finish().await };
+        let Some(bytes) = leased.bytes().await else { return leased.acknowledge().await };
         let unwanted = match self.read(&bytes) {
             Ok((packet, paths)) => {
                 let repeat =
-                    self.sequencer.offer(packet.header.id, packet.header.path(), paths, (packet, taken));
+                    self.sequencer.insert(packet.header.id, packet.header.path(), paths, (packet, leased));
                 self.repeats.add(repeat.is_some().into());
-                repeat.map(|(_, taken)| taken)
+                repeat.map(|(_, leased)| leased)
             }
             Err(why) => {
                 let application = self.application.name.clone();
                 let state = self.queue.state.clone();
-                let reason = Reason {
+                let reason = SetAsideReason {
                     application,
                     state,
                     function: None,
                     node: self.node.to_owned(),
                     why: short_line(why),
                 };
-                Aside::new(broker).put(&reason, bytes).await;
-                Some(taken)
+                DeadLetters::new(broker).put(&reason, bytes).await;
+                Some(leased)
             }
         };
         match unwanted {
-            Some(taken) => taken.finish().await,
-            None => drop(self.held.insert(place)),
+            Some(leased) => leased.acknowledge().await,
+            None => drop(self.held.insert(stream_sequence)),
         }
     }
 
-    /// The packet, if it belongs here, and the number of its copies that do.
+    /// Parses a packet, and checks that it belongs in this queue. Also returns how many copies of it should
+    /// arrive.
     fn read(&self, bytes: &Bytes) -> anyhow::Result<(Packet, u64)> {
         let packet = Packet::read(bytes)?;
         let header = &packet.header;
@@ -255,9 +276,9 @@ impl Collector<'_> {
             "its automaton does not send it here"
         );
         ensure!(
-            header.fault.is_some() || header.freight == self.freight,
+            header.set_aside_reason.is_some() || header.batch_type == self.batch_type,
             "it holds {}",
-            header.freight.data().name
+            header.batch_type.data().name
         );
         let paths = automaton
             .paths()
@@ -267,21 +288,24 @@ impl Collector<'_> {
         Ok((packet, paths))
     }
 
-    /// Whether packets wait here for one that is nowhere. A packet leaves a queue only after it has entered
-    /// the next, and the sender lets none overtake, so one look at all the queues cannot miss it.
-    async fn is_barren(&mut self) -> bool {
+    /// Whether the held packets are waiting for a packet that is in no queue. A packet leaves a queue only
+    /// after it has entered the next one, and the sender stores packets in order, so one snapshot of all the
+    /// queues cannot miss a packet in transit.
+    async fn is_awaited_packet_lost(&mut self) -> bool {
         let backlog =
             if self.held.is_empty() { None } else { self.application.backlog().await.ok().flatten() };
         let is_coming = |(queue, &count): (&Queue, &u64)| {
             queue.function.is_some() || (*queue == self.queue && count > self.held.len() as u64)
         };
         backlog.is_some_and(|backlog| !backlog.packets.iter().any(is_coming))
-            && self.barren_since.get_or_insert_with(Instant::now).elapsed() >= CERTAINTY
+            && self.nothing_in_transit_since.get_or_insert_with(Instant::now).elapsed()
+                >= LOSS_CONFIRMATION_TIME
     }
 }
 
-/// A queue's packets for ever, with a `None` after each pull.
-fn arrivals(tap: &Tap) -> impl StreamExt<Item = Option<Taken>> {
-    let pull = async |()| tap.pull(PULL).await.map(Some).chain(futures_util::stream::iter([None]));
+/// An endless stream of a queue's packets, with a `None` at the end of each pull request.
+fn arrivals(consumer: &QueueConsumer) -> impl StreamExt<Item = Option<LeasedPacket>> {
+    let pull =
+        async |()| consumer.pull(PULL_PACKETS).await.map(Some).chain(futures_util::stream::iter([None]));
     futures_util::stream::repeat(()).then(pull).flatten()
 }

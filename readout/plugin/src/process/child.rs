@@ -1,7 +1,8 @@
-//! The program: starting it, calling it and ending it.
+//! Starts a user's program, calls it for each batch, and ends it.
 //!
-//! Its standard input is a socket. The first byte that it reads there brings the shared memory. It writes a
-//! byte whenever it is ready for a batch, and reads one when there is one. The socket's end is the stream's.
+//! The program's standard input is a socket. The first byte that the program reads there carries the shared
+//! memory's descriptor. The program writes a byte when it is ready for a batch, and reads a byte when a batch
+//! is in the shared memory. End of file on the socket means that there are no more batches.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -17,42 +18,44 @@ use readout_api::{Context, secrets};
 use readout_console::log::Level;
 use readout_runtime::{Error, Result};
 
-use super::output::Output;
+use super::log_relay::LogRelay;
 use super::supervisor::Supervisor;
 use super::{ProcessSettings, is_readable};
 
 /// A program has at least this long to start, since its imports may be slow.
 const TIME_TO_START: Duration = Duration::from_secs(20);
-/// Once the graph has been asked to stop, it has only this long.
+/// Once the graph has been asked to stop, a program has only this long to finish starting.
 const TIME_TO_START_WHEN_STOPPING: Duration = Duration::from_millis(500);
-/// How often a wait for its start looks for such a request.
+/// How often the wait for a program's start checks whether the graph has been asked to stop.
 const STOP_CHECK_PERIOD: Duration = Duration::from_millis(20);
-/// One that has closed its socket has this long to give its own exit code.
+/// A program that has closed its socket has this long to exit by itself, before it is killed.
 const TIME_TO_EXIT: Duration = Duration::from_millis(500);
 
+/// A running program. Dropping it kills the program and its descendants.
 pub struct Child {
     name: String,
     supervisor: Supervisor,
-    output: Output,
+    log_relay: LogRelay,
     id: Option<Pid>,
-    /// Set once it has ended by itself.
+    /// The program's exit status, once it has ended without being killed by us.
     status: Option<ExitStatus>,
     is_killed: bool,
     socket: UnixStream,
     deadline: Duration,
+    /// The thread that made the last call. The program has that thread's CPU affinity.
     caller: Option<ThreadId>,
 }
 
 impl Child {
-    /// Returns once the program has asked for its first batch.
+    /// Starts the program, and returns once it has asked for its first batch.
     pub fn start(settings: &ProcessSettings, memory: &OwnedFd, context: &Context) -> Result<Self> {
         let ProcessSettings { command, params, log_limiter, .. } = settings;
-        let (socket, theirs) = UnixStream::pair()?;
+        let (socket, program_socket) = UnixStream::pair()?;
         let rights = [ControlMessage::ScmRights(&[memory.as_raw_fd()])];
         sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(b"m")], &rights, MsgFlags::empty(), None)?;
         let given_secrets = settings.secrets.read()?;
         let name = format!("`{}`", command.join(" "));
-        let (output, pipe) = Output::start(context.name.clone(), log_limiter.clone())?;
+        let (log_relay, pipe) = LogRelay::start(context.name.clone(), log_limiter.clone())?;
         let supervisor = Supervisor::start(command, &context.name, |program| {
             for variable in secrets::withheld_variables() {
                 program.env_remove(variable);
@@ -63,14 +66,14 @@ impl Child {
             for (name, secret) in &given_secrets {
                 program.env(format!("{}{name}", secrets::PREFIX), secret.expose());
             }
-            // Python holds back what it prints to a pipe, and would lose that if it were killed.
+            // Python buffers its output to a pipe, and the buffer would be lost if it were killed.
             program.env("PYTHONUNBUFFERED", "1").env("READOUT_ACTOR", &*context.name);
-            program.stdin(OwnedFd::from(theirs)).stderr(pipe);
+            program.stdin(OwnedFd::from(program_socket)).stderr(pipe);
         });
         let mut child = Self {
             supervisor: supervisor.map_err(|error| format!("cannot start {name}: {error}"))?,
             name,
-            output,
+            log_relay,
             id: None,
             status: None,
             is_killed: false,
@@ -79,22 +82,22 @@ impl Child {
             caller: None,
         };
         child.socket.set_read_timeout(Some(child.deadline))?;
-        let id = child.await_start(context)?;
+        let id = child.wait_for_start(context)?;
         context.log(Level::Info, format!("{} is running as process {id}", child.name));
         Ok(child)
     }
 
-    fn await_start(&mut self, context: &Context) -> Result<Pid> {
+    fn wait_for_start(&mut self, context: &Context) -> Result<Pid> {
         let start = Instant::now();
         let limit = TIME_TO_START.max(self.deadline);
         let mut stop_seen = None;
         let error = loop {
             match self.id {
                 None => {
-                    let id = self.supervisor.program(STOP_CHECK_PERIOD).transpose();
+                    let id = self.supervisor.program_id(STOP_CHECK_PERIOD).transpose();
                     self.id = id.map_err(|error| format!("cannot start {}: {error}", self.name))?;
                 }
-                Some(id) if is_readable(&self.socket, STOP_CHECK_PERIOD) => match self.await_answer() {
+                Some(id) if is_readable(&self.socket, STOP_CHECK_PERIOD) => match self.wait_for_reply() {
                     Ok(()) => return Ok(id),
                     Err(error) => break error,
                 },
@@ -112,21 +115,22 @@ impl Child {
         Err(format!("{error} as it started; what it printed is in the log").into())
     }
 
-    /// Has the program deal with the batch that is in the shared memory.
+    /// Has the program process the batch in the shared memory, and waits until it has finished.
     pub fn call(&mut self) -> Result {
         let caller = std::thread::current().id();
         if self.caller.replace(caller) != Some(caller)
             && let Some(id) = self.id
         {
-            // The two take turns, so they share the actor's cores. The id of one that has ended is not used.
+            // The program runs only while the caller waits, so it gets the caller's cores. The check comes
+            // first because the id of a program that has ended may have been reused.
             self.check()?;
             let _ = sched_setaffinity(id, &sched_getaffinity(Pid::from_raw(0))?);
         }
-        self.socket.write_all(b"b").map_err(|_| self.obituary())?;
-        self.await_answer()
+        self.socket.write_all(b"b").map_err(|_| self.exit_error())?;
+        self.wait_for_reply()
     }
 
-    fn await_answer(&mut self) -> Result {
+    fn wait_for_reply(&mut self) -> Result {
         match self.socket.read_exact(&mut [0]) {
             Ok(()) => Ok(()),
             Err(error)
@@ -134,52 +138,54 @@ impl Child {
             {
                 Err(format!("{} gave no answer in {:?}, and was killed", self.name, self.deadline).into())
             }
-            Err(_) => Err(self.obituary()),
+            Err(_) => Err(self.exit_error()),
         }
     }
 
     /// Fails if the program has ended.
     pub fn check(&mut self) -> Result {
-        if self.wait(Duration::ZERO).is_some() { Err(self.obituary()) } else { Ok(()) }
+        if self.wait(Duration::ZERO).is_some() { Err(self.exit_error()) } else { Ok(()) }
     }
 
-    /// Tells the program that there is no more, and waits for it to end well.
+    /// Signals the end of the batches, and waits for the program to exit. Fails unless it exits with 0.
     pub fn finish(&mut self) -> Result {
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
-        match self.end(self.deadline) {
+        match self.wait_then_kill(self.deadline) {
             Some(status) if status.success() => Ok(()),
-            Some(_) => Err(self.obituary()),
+            Some(_) => Err(self.exit_error()),
             None => Err(format!("{} did not end in {:?}, and was killed", self.name, self.deadline).into()),
         }
     }
 
-    fn obituary(&mut self) -> Error {
-        match self.end(TIME_TO_EXIT) {
+    /// Makes sure that the program has ended, and returns an error that describes how it ended.
+    fn exit_error(&mut self) -> Error {
+        match self.wait_then_kill(TIME_TO_EXIT) {
             Some(status) => format!("{} has ended ({status})", self.name).into(),
             None => format!("{} stopped asking for batches, and was killed", self.name).into(),
         }
     }
 
-    /// The program's status, if it ends by itself within `patience`.
-    fn wait(&mut self, patience: Duration) -> Option<ExitStatus> {
+    /// Returns the program's exit status, if it ends by itself within `timeout`.
+    fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
         if self.id.is_some() && self.status.is_none() && !self.is_killed {
-            self.status = self.supervisor.status(patience);
+            self.status = self.supervisor.status(timeout);
         }
         self.status
     }
 
-    /// Waits likewise, and then kills whatever is left of the program and of those that it started.
-    fn end(&mut self, patience: Duration) -> Option<ExitStatus> {
-        let status = self.wait(patience);
+    /// Waits up to `timeout` for the program to exit, and then kills it and all its descendants. Returns its
+    /// status if it exited by itself.
+    fn wait_then_kill(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        let status = self.wait(timeout);
         self.is_killed = true;
         self.supervisor.kill();
-        self.output.drain();
+        self.log_relay.drain();
         status
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.end(Duration::ZERO);
+        self.wait_then_kill(Duration::ZERO);
     }
 }

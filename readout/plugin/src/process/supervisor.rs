@@ -1,13 +1,14 @@
-//! A small process between the appliance and each program, so that nothing the program starts outlives
-//! either.
+//! The supervisor: a small process between the appliance and each user's program. It ensures that nothing the
+//! program starts outlives the program or the appliance.
 //!
-//! It is this executable, started again. It adopts every orphan among the program's descendants, and kills
-//! them all when the program ends or its socket to the appliance closes, as that does however the appliance
-//! ends. A parent-death signal would reach only the program, and would come when the thread that started it
-//! ends.
+//! The supervisor is this executable, started again. It adopts every orphan among the program's descendants.
+//! It kills them all when the program ends, or when its socket to the appliance closes, which happens however
+//! the appliance ends. A parent-death signal would not do: it would reach only the program, and would be sent
+//! as soon as the thread that started the program ended.
 //!
-//! Its standard input and error are for the program. Its standard output is the socket, on which it writes
-//! two native `i32`: the program's id or a negative `errno`, and later the program's wait status.
+//! The supervisor passes its standard input and error on to the program. Its standard output is the socket,
+//! on which it writes two native `i32`: the program's id or a negative `errno`, and later the program's wait
+//! status.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,12 +28,13 @@ use nix::unistd::Pid;
 use super::is_readable;
 use crate::fingerprint::OWN_EXECUTABLE;
 
-/// Holds the program's command as JSON, and makes this executable a supervisor.
-const VARIABLE: &str = "READOUT_SUPERVISE";
-/// Killing takes longer only if a process is stuck in the kernel.
+/// The environment variable that makes this executable run as a supervisor. It holds the program's command as
+/// JSON.
+const COMMAND_VARIABLE: &str = "READOUT_SUPERVISE";
+/// How long to wait for the supervisor to exit. It takes longer only if a process is stuck in the kernel.
 const TIME_TO_KILL: Duration = Duration::from_secs(2);
 
-/// The appliance's side. Dropping it kills the program and all that it started.
+/// The appliance's handle on a supervisor. Dropping it kills the program and all its descendants.
 pub struct Supervisor {
     process: Option<std::process::Child>,
     socket: UnixStream,
@@ -41,36 +43,39 @@ pub struct Supervisor {
 impl Supervisor {
     /// Starts a supervisor for `command`. `prepare` sets the program's environment, input and standard error.
     pub fn start(command: &[String], actor: &str, prepare: impl FnOnce(&mut Command)) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        let mut own = Command::new(OWN_EXECUTABLE);
-        prepare(&mut own);
-        // In a group of its own, it is spared the Ctrl-C that is meant for the appliance.
-        own.arg0(format!("engine-supervisor {actor}")).process_group(0);
-        own.env(VARIABLE, serde_json::to_string(command)?).stdout(OwnedFd::from(theirs));
-        Ok(Self { process: Some(own.spawn()?), socket })
+        let (socket, supervisor_socket) = UnixStream::pair()?;
+        let mut supervisor = Command::new(OWN_EXECUTABLE);
+        prepare(&mut supervisor);
+        // A separate process group keeps the supervisor from getting the Ctrl-C meant for the appliance.
+        supervisor.arg0(format!("engine-supervisor {actor}")).process_group(0);
+        supervisor
+            .env(COMMAND_VARIABLE, serde_json::to_string(command)?)
+            .stdout(OwnedFd::from(supervisor_socket));
+        Ok(Self { process: Some(supervisor.spawn()?), socket })
     }
 
-    /// The program's id, if it starts within `patience`. This comes before [`Self::status`].
-    pub fn program(&mut self, patience: Duration) -> Option<io::Result<Pid>> {
-        Some(self.read(patience)?.and_then(|id| match id {
+    /// Returns the program's process id, if it starts within `timeout`. Get the id before calling
+    /// [`Self::status`].
+    pub fn program_id(&mut self, timeout: Duration) -> Option<io::Result<Pid>> {
+        Some(self.read(timeout)?.and_then(|id| match id {
             1.. => Ok(Pid::from_raw(id)),
             _ => Err(io::Error::from_raw_os_error(-id)),
         }))
     }
 
-    /// The program's status, if it ends within `patience`. It is given once.
-    pub fn status(&mut self, patience: Duration) -> Option<ExitStatus> {
-        // A supervisor that is killed takes the program with it.
-        Some(ExitStatus::from_raw(self.read(patience)?.unwrap_or(Signal::SIGKILL as i32)))
+    /// Returns the program's exit status, if it ends within `timeout`. The status can be read only once.
+    pub fn status(&mut self, timeout: Duration) -> Option<ExitStatus> {
+        // If the supervisor itself was killed, the kernel has sent the program SIGKILL.
+        Some(ExitStatus::from_raw(self.read(timeout)?.unwrap_or(Signal::SIGKILL as i32)))
     }
 
-    fn read(&mut self, patience: Duration) -> Option<io::Result<i32>> {
+    fn read(&mut self, timeout: Duration) -> Option<io::Result<i32>> {
         let mut bytes = [0; 4];
-        is_readable(&self.socket, patience)
+        is_readable(&self.socket, timeout)
             .then(|| self.socket.read_exact(&mut bytes).map(|()| i32::from_ne_bytes(bytes)))
     }
 
-    /// Kills whatever is left of the program and of those that it started, and waits for that.
+    /// Kills the program and its descendants, and waits for the supervisor to exit.
     pub fn kill(&mut self) {
         let Some(mut process) = self.process.take() else { return };
         let _ = self.socket.shutdown(std::net::Shutdown::Write);
@@ -90,26 +95,26 @@ impl Drop for Supervisor {
     }
 }
 
-/// A supervisor begins before `main`, which may be a user's and must not run a second time.
+/// Runs the supervisor before `main`, because `main` may be a user's and must not run a second time.
 // SAFETY: the section lists functions for the loader to call, and this one needs nothing that `main` sets up.
 #[unsafe(link_section = ".init_array")]
 #[used]
 static BEFORE_MAIN: extern "C" fn() = supervise_if_asked;
 
 extern "C" fn supervise_if_asked() {
-    let Some(command) = std::env::var_os(VARIABLE) else { return };
+    let Some(command) = std::env::var_os(COMMAND_VARIABLE) else { return };
     match start_program(&command.to_string_lossy()) {
         Ok(program) => {
             let _ = watch(program);
             kill_descendants();
         }
-        Err(error) => tell(-error.raw_os_error().unwrap_or(Errno::EINVAL as i32)),
+        Err(error) => send_to_appliance(-error.raw_os_error().unwrap_or(Errno::EINVAL as i32)),
     }
     std::process::exit(0);
 }
 
-fn tell(number: i32) {
-    // If the appliance has gone, `watch` finds that out.
+fn send_to_appliance(number: i32) {
+    // A failed write means that the appliance has exited, which `watch` detects.
     let _ = nix::unistd::write(io::stdout(), &number.to_ne_bytes());
 }
 
@@ -119,7 +124,7 @@ fn start_program(command: &str) -> io::Result<Pid> {
     prctl::set_name(c"supervisor")?;
     prctl::set_child_subreaper(true)?;
     let mut command = Command::new(name);
-    command.args(arguments).env_remove(VARIABLE).stdout(io::stderr()).process_group(0);
+    command.args(arguments).env_remove(COMMAND_VARIABLE).stdout(io::stderr()).process_group(0);
     // SAFETY: the closure makes one system call, and this process has no other thread.
     unsafe { command.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)) };
     Ok(Pid::from_raw(command.spawn()?.id() as i32))
@@ -128,34 +133,34 @@ fn start_program(command: &str) -> io::Result<Pid> {
 /// Returns when the program has ended, or the appliance has closed its socket.
 fn watch(program: Pid) -> nix::Result<()> {
     SigSet::all().thread_block()?;
-    let deaths = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK)?;
+    let child_signals = SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_NONBLOCK)?;
     let appliance = io::stdout();
-    // The appliance must see the program's own socket close when the program closes it.
+    // This closes our copy of the program's socket, so that the appliance sees when the program closes it.
     nix::unistd::dup2_stdin(&appliance)?;
-    tell(program.as_raw());
+    send_to_appliance(program.as_raw());
     loop {
         let status = match waitpid(None, Some(WaitPidFlag::WNOHANG))? {
             WaitStatus::Exited(id, code) if id == program => code << 8,
             WaitStatus::Signaled(id, signal, _) if id == program => signal as i32,
             WaitStatus::StillAlive => {
-                let mut both =
-                    [appliance.as_fd(), deaths.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-                poll(&mut both, PollTimeout::NONE)?;
-                if deaths.read_signal()?.is_none() {
+                let mut descriptors =
+                    [appliance.as_fd(), child_signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+                poll(&mut descriptors, PollTimeout::NONE)?;
+                if child_signals.read_signal()?.is_none() {
                     return killpg(program, Signal::SIGKILL);
                 }
                 continue;
             }
             _ => continue,
         };
-        tell(status);
+        send_to_appliance(status);
         return Ok(());
     }
 }
 
-/// Each child that dies leaves its own children to this process, so this goes on until there are none.
+/// Kills our children until none is left. The children of each one that dies are adopted by this process.
 fn kill_descendants() {
-    // The id of a child that has not been reaped cannot be another's.
+    // Only unreaped children are killed, because their ids cannot have been reused.
     let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     let is_child = |id: &Pid| waitid(Id::Pid(*id), flags) != Err(Errno::ECHILD);
     loop {

@@ -1,4 +1,5 @@
-//! Streams that are made to be awkward, under every batching.
+//! Tests of `window_ns`, on streams with hits at the edges of frames and with lost frames, in batches of many
+//! sizes.
 
 use std::ops::Range;
 use std::sync::Mutex;
@@ -6,17 +7,17 @@ use std::sync::Mutex;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use readout_api::counters;
-use readout_data::{Event, HitFrame, Members, State};
+use readout_data::{Event, Events, HitFrame, Members, State};
 use readout_runtime::{AnyEngine, Run, RunId};
 use readout_store::Store;
 use readout_wire::hit::{HitWord, Port};
 
 use super::*;
-use crate::ports::Ports;
+use crate::input_ports::InputPorts;
 
 const FRAME_NS: i64 = 65_536;
 
-/// A frame's hits as ticks, and whether it is whole. `None` is a frame that was lost.
+/// The ticks of a frame's hits, and whether the frame is intact. `None` is a lost frame.
 type Frame = Option<(Vec<u32>, bool)>;
 
 fn context() -> Context {
@@ -41,21 +42,21 @@ fn context() -> Context {
     }
 }
 
-/// A user's engine that is a function. It notes the times of the hits of each call.
-struct Own<O> {
+/// A test engine that calls a function, and saves the hit times of each call.
+struct FunctionEngine<O> {
     work: fn(&Hits, &mut O),
     calls: Arc<Mutex<Vec<Vec<i64>>>>,
-    workshop: Workshop,
+    output_builder: OutputBuilder,
 }
 
-impl<O: Product> Engine for Own<O> {
+impl<O: OutputBatch> Engine for FunctionEngine<O> {
     type Input = Hits;
     type Output = O;
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<O>) -> Result {
         self.calls.lock().unwrap().extend(Some(times(input)).filter(|times| !times.is_empty()));
         let time_ns = output.extent_mut().time_ns.clone();
-        self.workshop.make(Some(input), &time_ns, &mut **output, |output| {
+        self.output_builder.build(Some(input), &time_ns, &mut **output, |output| {
             (self.work)(input, output);
             Ok(())
         })
@@ -99,33 +100,35 @@ fn batch(frames: &[Frame], numbers: Range<usize>) -> Shared<Hits> {
             dcrb: 0..0,
         });
         let words = ticks.iter().flat_map(|&tick| HitWord::new(tick, 0, 1).0.to_be_bytes());
-        hits.append(index, 1, Port::new(1).unwrap(), |own| own.extend(words));
+        hits.append(index, 1, Port::new(1).unwrap(), |bytes| bytes.extend(words));
     }
     hits.index_banks();
     hits.share()
 }
 
-fn start(logic: &mut AnyEngine, under_way: bool) {
+fn start(engine: &mut AnyEngine, under_way: bool) {
     let run = Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS as u32, under_way };
-    logic.control(Control::RunStart(run)).unwrap();
+    engine.control(Control::RunStart(run)).unwrap();
 }
 
-/// The output and the calls for a run that comes in batches of `size` frames.
-fn run<O: Product>(
+/// Runs `work` over `frames` in batches of `size` frames. Returns the output batches, and the hit times of
+/// each call.
+fn run<O: OutputBatch>(
     work: fn(&Hits, &mut O),
     frames: &[Frame],
     size: usize,
     context: &Context,
 ) -> (Vec<Shared<O>>, Vec<Vec<i64>>) {
     let calls = Arc::default();
-    let own = Own { work, calls: Arc::clone(&calls), workshop: Workshop::new(context) };
-    let mut logic = Hits::logic(own, 40, context);
-    start(&mut logic, false);
+    let function_engine =
+        FunctionEngine { work, calls: Arc::clone(&calls), output_builder: OutputBuilder::new(context) };
+    let mut engine = Hits::into_engine(function_engine, 40, context);
+    start(&mut engine, false);
     let mut outputs = Vec::new();
     for first in (0..frames.len()).step_by(size) {
-        outputs.push(logic.process(&batch(frames, first..frames.len().min(first + size)).into()).unwrap());
+        outputs.push(engine.process(&batch(frames, first..frames.len().min(first + size)).into()).unwrap());
     }
-    outputs.extend(logic.control(Control::RunEnd).unwrap());
+    outputs.extend(engine.control(Control::RunEnd).unwrap());
     let end_ns = outputs.iter().fold(0, |end_ns, output| {
         assert_eq!(output.extent().time_ns.start, end_ns);
         output.extent().time_ns.end
@@ -148,7 +151,7 @@ fn rows(outputs: &[Shared<Events>]) -> Vec<(i64, i64, usize, u32)> {
     rows
 }
 
-/// Most hits are beside an edge of their frame.
+/// Generates frames in which most hits are near the frame's start or end.
 fn frames() -> impl Strategy<Value = Vec<Frame>> {
     let tick = prop_oneof![0..12_u32, 16_372..16_384_u32, 0..16_384_u32];
     let frame = (prop::collection::vec(tick, 0..5), prop::bool::weighted(0.9));
@@ -172,7 +175,7 @@ proptest! {
         let (outputs, calls) = run(chains, &frames, size, &context());
         prop_assert_eq!(calls, run(chains, &frames, frames.len(), &context()).1);
         let is_missing = |time_ns: i64| {
-            let frame = usize::try_from(time_ns.div_euclid(FRAME_NS)).ok().and_then(|own| frames.get(own));
+            let frame = usize::try_from(time_ns.div_euclid(FRAME_NS)).ok().and_then(|at| frames.get(at));
             frame.is_some_and(|frame| !matches!(frame, Some((_, true))))
         };
         let row = |chain: &[i64]| {
@@ -217,8 +220,12 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     let frames = [Some((vec![16_383], true)), Some((vec![0, 9000], true)), Some((vec![0, 9000], true))];
     let context = context();
     let open = || {
-        let own = Own { work: chains, calls: Arc::default(), workshop: Workshop::new(&context) };
-        Windowed::new(own, 40, &context)
+        let function_engine = FunctionEngine {
+            work: chains,
+            calls: Arc::default(),
+            output_builder: OutputBuilder::new(&context),
+        };
+        Windowed::new(function_engine, 40, &context)
     };
     let mut old = open();
     old.process(&batch(&frames, 0..1), &mut Pool::new(1).draft()).unwrap();
@@ -232,7 +239,7 @@ fn held_hits_pass_to_a_new_engine_and_are_counted_if_that_is_lost() {
     assert_eq!(rows(&[events]), [(65_532, 65_536, 2, 0), (101_536, 101_536, 1, 0)]);
     assert_eq!(context.counter(counters::MISSED_HITS).get(), 0);
 
-    // Its input leaves out the second frame.
+    // The second frame is missing from this run's input.
     start(&mut new, false);
     new.process(&batch(&frames, 0..1).into()).unwrap();
     new.process(&batch(&frames, 2..3).into()).unwrap();

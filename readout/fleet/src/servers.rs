@@ -1,4 +1,4 @@
-//! Where the servers are, and who we are to them.
+//! The addresses of the NATS servers, and the credentials and TLS options for connecting to them.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use readout_api::ServerUrls;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// One or more URLs with commas between. It prints without the credentials that they may hold.
+/// One or more NATS URLs, separated by commas. Any credentials in them are omitted when they are printed.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 #[schemars(with = "String", inline)]
@@ -24,13 +24,14 @@ impl Servers {
         ServerUrls(urls.join(","))
     }
 
-    pub(super) fn addresses(&self) -> &[ServerAddr] {
+    pub(crate) fn addresses(&self) -> &[ServerAddr] {
         &self.0
     }
 
-    /// Credentials come from the URL, or else from the variables that NATS's own command reads. Unlike a
-    /// graph, the environment goes into no manifest and onto no page.
-    pub(super) async fn options(&self) -> Result<ConnectOptions> {
+    /// The options for connecting. Credentials come from the URL, or else from the environment variables that
+    /// the `nats` command reads. Unlike a graph, the environment is never copied into a manifest or onto the
+    /// page.
+    pub(crate) async fn options(&self) -> Result<ConnectOptions> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let given = self.0.iter().find_map(|url| Some((decode(url.username()?), url.password().map(decode))));
@@ -47,8 +48,9 @@ impl Servers {
             let seed = std::fs::read_to_string(&path).with_context(|| format!("NATS_NKEY: {path}"))?;
             options = options.nkey(seed.trim().to_owned());
         }
-        let [authority, certificate, key] =
-            ["NATS_CA", "NATS_CERT", "NATS_KEY"].map(|name| variable(name).map(PathBuf::from));
+        let authority = variable("NATS_CA").map(PathBuf::from);
+        let certificate = variable("NATS_CERT").map(PathBuf::from);
+        let key = variable("NATS_KEY").map(PathBuf::from);
         if let Some(authority) = authority {
             options = options.add_root_certificates(authority).require_tls(true);
         }
@@ -64,7 +66,7 @@ impl FromStr for Servers {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if has_cut_credentials(text) {
+        if has_unescaped_credentials(text) {
             return Err(
                 "a user, password or token must have %2C for a comma, %2F for /, %3F for ? and %23 for #",
             );
@@ -80,8 +82,9 @@ impl FromStr for Servers {
     }
 }
 
-/// Whether part of a password would be taken for a host and a port, and so be printed and looked up.
-fn has_cut_credentials(text: &str) -> bool {
+/// Whether a password has an unescaped delimiter. Part of the password would then be parsed as a host and a
+/// port, and be printed and looked up in DNS.
+fn has_unescaped_credentials(text: &str) -> bool {
     let urls: Vec<_> = text.split(',').collect();
     let has_path = |url: &&str| {
         let rest = url.split_once("://").map_or(*url, |(_, rest)| rest);
@@ -101,11 +104,11 @@ impl fmt::Debug for Servers {
 
 impl fmt::Display for Servers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bare = |address: &ServerAddr| {
+        let without_credentials = |address: &ServerAddr| {
             let url = address.clone().into_inner();
             format!("{}://{}:{}", url.scheme(), url.host_str().unwrap_or(""), address.port())
         };
-        f.write_str(&Vec::from_iter(self.0.iter().map(bare)).join(","))
+        f.write_str(&Vec::from_iter(self.0.iter().map(without_credentials)).join(","))
     }
 }
 

@@ -1,7 +1,7 @@
-//! What a program prints, on its way to the log: line by line, under the actor's name, at a bounded rate.
+//! Relays what a user's program prints to the log: line by line, after the actor's name, at a limited rate.
 //!
-//! A thread of its own reads the pipe, so the program never waits for the log. The lines do not go through
-//! the queue of notices, where a flood would take the place of other engines' alarms.
+//! A dedicated thread reads the pipe, so the program never waits for the log. The lines bypass the notice
+//! queue, where a flood would displace other engines' alarms.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
@@ -18,15 +18,17 @@ use super::is_readable;
 
 /// The bytes that an actor's programs may log.
 const LOG_LIMIT: Limit = Limit { burst: 256 << 10, refill: 2 << 10, period: Duration::from_secs(1) };
-/// The rest of a longer line is left out.
+/// A longer line is truncated.
 const MAX_LINE_BYTES: usize = 2000;
-/// The end of what was over the rate is still logged, since that is where a traceback is.
+/// This much of the end of a flood is logged despite the limit, because a traceback would be there.
 const TAIL_BYTES: usize = 16 << 10;
-/// How often that is done while a flood lasts. It is also done when the program ends.
+/// How often the end of a continuing flood is logged. It is also logged when the program ends.
 const TAIL_PERIOD: Duration = Duration::from_secs(10);
-/// The lines of this long are one message, so that no other message comes between those of a traceback.
+/// Lines that are printed within this time are logged as one message, so that no other message interrupts a
+/// traceback.
 const MESSAGE_PERIOD: Duration = Duration::from_millis(50);
-/// The last lines of a program that has ended are waited for this long, so that they precede its failure.
+/// How long to wait for the last lines of a program that has ended, so that they are logged before its
+/// failure is.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(1);
 
 /// Limits how much an actor's programs log. All of the actor's replicas and restarts share one.
@@ -40,21 +42,21 @@ impl Default for LogLimiter {
 }
 
 /// The thread that reads a program's output.
-pub struct Output {
+pub struct LogRelay {
     has_ended: Arc<AtomicBool>,
     /// Disconnects when the thread is done.
     done: mpsc::Receiver<()>,
 }
 
-impl Output {
-    /// Also returns the pipe that the program is to write to.
+impl LogRelay {
+    /// Starts the thread. Also returns the pipe that the program is to write to.
     pub fn start(actor: Arc<str>, limiter: LogLimiter) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
         let (running, done) = mpsc::channel();
         let has_ended = Arc::<AtomicBool>::default();
         let flag = Arc::clone(&has_ended);
         std::thread::Builder::new().name("program-output".to_owned()).spawn(move || {
-            relay(reader, Lines::new(actor, limiter, log), &flag);
+            relay(reader, MessageBuilder::new(actor, limiter, log), &flag);
             drop(running);
         })?;
         Ok((Self { has_ended, done }, writer))
@@ -68,7 +70,7 @@ impl Output {
     }
 }
 
-fn relay(mut pipe: PipeReader, mut lines: Lines<impl FnMut(Level, &str)>, has_ended: &AtomicBool) {
+fn relay(mut pipe: PipeReader, mut lines: MessageBuilder<impl FnMut(Level, &str)>, has_ended: &AtomicBool) {
     let mut buffer = vec![0; 1 << 16];
     let mut flushed = Instant::now();
     loop {
@@ -89,30 +91,32 @@ fn relay(mut pipe: PipeReader, mut lines: Lines<impl FnMut(Level, &str)>, has_en
     lines.finish(Instant::now());
 }
 
+/// One line of a program's output. `bytes` is its full length.
 #[derive(Default)]
 struct Line {
-    /// Enough of it to recognise a secret that starts in the part that is shown.
+    /// The start of the line: the part that is logged, and enough more to recognise a secret that begins in
+    /// it.
     start: Vec<u8>,
     bytes: usize,
 }
 
-/// Makes messages of the bytes that a program prints.
-struct Lines<L> {
+/// Divides a program's output into lines, applies the rate limit, and joins the lines into log messages.
+struct MessageBuilder<L> {
     actor: Arc<str>,
     limiter: LogLimiter,
     log: L,
     line: Line,
     message: String,
-    /// Since when the program has been over its rate.
-    flood: Option<Instant>,
-    /// The last lines since then, and their size in the log.
+    /// When the program went over its rate limit. `None` while it is within the limit.
+    flood_since: Option<Instant>,
+    /// The newest lines of the current flood. `tail_bytes` is their size in the log.
     tail: VecDeque<Line>,
     tail_bytes: usize,
     left_out_lines: u64,
     left_out_bytes: u64,
 }
 
-impl<L: FnMut(Level, &str)> Lines<L> {
+impl<L: FnMut(Level, &str)> MessageBuilder<L> {
     fn new(actor: Arc<str>, limiter: LogLimiter, log: L) -> Self {
         Self {
             actor,
@@ -120,7 +124,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
             log,
             line: Line::default(),
             message: String::new(),
-            flood: None,
+            flood_since: None,
             tail: VecDeque::new(),
             tail_bytes: 0,
             left_out_lines: 0,
@@ -139,7 +143,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
         }
     }
 
-    /// About what a line takes in the log.
+    /// The approximate bytes that `line` takes in the log.
     fn size(&self, line: &Line) -> usize {
         self.actor.len() + ": \n".len() + line.bytes.min(MAX_LINE_BYTES)
     }
@@ -150,10 +154,10 @@ impl<L: FnMut(Level, &str)> Lines<L> {
         }
         let line = std::mem::take(&mut self.line);
         let size = self.size(&line);
-        if self.flood.is_none() && lock(&self.limiter.0).admit(size, now) {
+        if self.flood_since.is_none() && lock(&self.limiter.0).admit(size, now) {
             return self.add_to_message(&line);
         }
-        self.flood.get_or_insert(now);
+        self.flood_since.get_or_insert(now);
         self.tail.push_back(line);
         self.tail_bytes += size;
         while let Some(mut oldest) = self.tail.pop_front_if(|_| self.tail_bytes > TAIL_BYTES) {
@@ -182,7 +186,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
 
     fn flush(&mut self, now: Instant) {
         self.send_message();
-        if self.flood.is_some_and(|since| now - since >= TAIL_PERIOD) {
+        if self.flood_since.is_some_and(|since| now - since >= TAIL_PERIOD) {
             self.send_tail(now);
         }
     }
@@ -201,7 +205,7 @@ impl<L: FnMut(Level, &str)> Lines<L> {
             let text = format!("{actor}: prints too much; left out {lines} lines ({bytes} bytes)");
             (self.log)(Level::Warning, &text);
         }
-        self.flood = None;
+        self.flood_since = None;
         lock(&self.limiter.0).charge(std::mem::take(&mut self.tail_bytes), now);
         while let Some(line) = self.tail.pop_front() {
             self.add_to_message(&line);
@@ -214,16 +218,16 @@ impl<L: FnMut(Level, &str)> Lines<L> {
 mod tests {
     use super::*;
 
-    fn logged(print: impl FnOnce(&mut Lines<&mut dyn FnMut(Level, &str)>, Instant)) -> String {
+    fn logged_text(print: impl FnOnce(&mut MessageBuilder<&mut dyn FnMut(Level, &str)>, Instant)) -> String {
         let mut text = String::new();
         let log: &mut dyn FnMut(Level, &str) = &mut |_, message| text += &format!("{message}\n");
-        print(&mut Lines::new("a".into(), LogLimiter::default(), log), Instant::now());
+        print(&mut MessageBuilder::new("a".into(), LogLimiter::default(), log), Instant::now());
         text
     }
 
     #[test]
     fn lines_are_joined_named_and_shortened() {
-        let text = logged(|lines, now| {
+        let text = logged_text(|lines, now| {
             for bytes in [&b"on"[..], b"e\r\ntwo\t\xff\n", &[b'x'; 100_000], b"\nlast"] {
                 lines.push(bytes, now);
             }
@@ -235,7 +239,7 @@ mod tests {
 
     #[test]
     fn a_long_flood_keeps_to_the_rate_and_every_line_is_shown_or_counted() {
-        let text = logged(|lines, start| {
+        let text = logged_text(|lines, start| {
             for second in 0..100 {
                 let now = start + Duration::from_secs(second);
                 lines.push(&b"0123456789\n".repeat(30_000), now);

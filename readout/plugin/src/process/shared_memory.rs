@@ -1,9 +1,9 @@
-//! The memory that is shared with a program. `readout/sdk/` has the other side of this layout.
+//! The layout of the memory that is shared with a user's program. `readout/sdk/` has the program's side.
 //!
-//! It starts with 512 native 64-bit integers: the [`Field`]s, then from 32 the byte offset of each column of
-//! hits, and from 64 of each column of events. Later versions may add to these but move none. Columns have a
-//! fixed place and room for the largest batch; pages that are never touched cost nothing. After them is room
-//! for the program to list its modules.
+//! The memory starts with a header of 512 native 64-bit integers: the [`Field`]s, then from index 32 the byte
+//! offset of each hit column, and from index 64 that of each event column. Later versions may add integers,
+//! but must not move any. Each column has a fixed offset and room for the largest batch; pages that are never
+//! touched cost nothing. After the columns is room for the program to list its modules.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -25,6 +25,7 @@ const MAX_HITS: usize = 1 << 25;
 const MAX_EVENTS: usize = 1 << 23;
 const MODULES_BYTES: usize = 1 << 20;
 
+/// The indices of the integers at the start of the header.
 #[derive(Clone, Copy)]
 pub enum Field {
     Magic,
@@ -39,13 +40,13 @@ pub enum Field {
     /// How many events the program may add.
     EventRoom,
     WindowNs,
-    /// The offset of the list of modules: paths, each followed by a NUL. It ends with the memory.
+    /// The offset of the module list, which fills the end of the memory. Each path in it ends with a NUL.
     ModulesAt,
-    /// How much of that list the program has written.
+    /// The bytes of the module list that the program has written.
     ModulesBytes,
 }
 
-/// Declares a table: its columns, in order, and a view of their first rows.
+/// Declares a struct that views the first rows of a table's columns, which lie in the order given.
 macro_rules! table {
     ($name:ident { $($column:ident: $kind:ty),* }) => {
         pub struct $name<'a> { $(pub $column: &'a mut [$kind]),* }
@@ -55,7 +56,8 @@ macro_rules! table {
 
             fn view(mut bytes: &'a mut [u8], room: usize, rows: usize) -> Result<Self> {
                 if rows > room {
-                    return Err(format!("a batch of {rows} rows is more than the {room} that a program can be given").into());
+                    let text = format!("a batch has {rows} rows, and a program can be given only {room}");
+                    return Err(text.into());
                 }
                 $(let (column, rest) = bytes.split_at_mut(column_bytes(size_of::<$kind>(), room));
                 let $column = bytemuck::cast_slice_mut(&mut column[..rows * size_of::<$kind>()]);
@@ -91,22 +93,23 @@ table!(EventColumns {
     keep: u8
 });
 
-/// Columns are staggered, so that a row's fields do not all compete for one set of the cache.
+/// The bytes that a column takes. The padding keeps the fields of one row in different cache sets.
 fn column_bytes(width: usize, room: usize) -> usize {
     width * room + 320
 }
 
+/// The appliance's mapping of the shared memory.
 pub struct Columns {
-    /// What the columns are filled with.
+    /// The instruction set for the loops that fill and read the columns.
     pub isa: Isa,
     map: MmapMut,
     events_at: usize,
-    /// How much of the list of modules has been read.
+    /// The bytes of the module list that we have read.
     modules_read: usize,
 }
 
 impl Columns {
-    /// Also returns the descriptor to pass to the program.
+    /// Creates and maps the memory. Also returns the descriptor to pass to the program.
     pub fn new() -> Result<(Self, OwnedFd)> {
         let mut offsets = Vec::new();
         let mut bytes = HEADER_BYTES;
@@ -149,7 +152,7 @@ impl Columns {
         self.header()[field as usize] = value;
     }
 
-    /// Makes it an empty batch.
+    /// Resets the header to an empty batch of this run and time range.
     pub fn begin(&mut self, run: i64, time_ns: &Range<i64>) {
         self.header()[Field::Run as usize..=Field::EventRoom as usize].fill(0);
         for (field, value) in [(Field::Run, run), (Field::FromNs, time_ns.start), (Field::ToNs, time_ns.end)]
@@ -175,7 +178,7 @@ impl Columns {
         Some(paths.map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
-    /// The most events that a batch of so many hits can become.
+    /// The most events that a program may make from a batch with this many hits.
     pub fn event_room(hits: usize) -> usize {
         hits.min(MAX_EVENTS)
     }

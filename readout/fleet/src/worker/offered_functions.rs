@@ -1,4 +1,4 @@
-//! What a node's operator lets it run.
+//! The engines, WebAssembly modules and programs that a worker's operator allows it to run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -6,20 +6,21 @@ use std::path::Path;
 use readout_api::{EngineKind, nearest};
 use readout_codec::BatchType;
 
-use crate::automaton::{Automaton, Course};
-use crate::code::{self, WasmLimits};
+use crate::automaton::{Automaton, CompiledAutomaton};
+use crate::wasm::{self, WasmLimits};
 
-/// The functions that a node offers. No code and no program is among them until it is allowed.
+/// The functions that a worker offers. WebAssembly modules and programs are offered only once they are
+/// explicitly allowed.
 pub struct OfferedFunctions {
     pub(super) engines: Vec<EngineKind>,
     needs: BTreeSet<String>,
-    /// The code that it has a copy of, by hash.
+    /// The WebAssembly modules that the worker has a copy of, by hash.
     pub(super) modules: BTreeMap<String, Vec<u8>>,
     pub(super) limits: WasmLimits,
 }
 
 impl OfferedFunctions {
-    /// Every engine that can be a function, or those in `only` if that names any.
+    /// Offers every engine that can be a function, or only those in `only` if that is not empty.
     pub fn new(engines: &[EngineKind], only: &[String], limits: WasmLimits) -> Result<Self, String> {
         let is_function = |kind: &&EngineKind| match (kind.takes, kind.gives) {
             (&[takes], Some(gives)) => {
@@ -38,25 +39,26 @@ impl OfferedFunctions {
         Ok(Self { engines: engines.to_vec(), needs: chosen.collect(), modules: BTreeMap::new(), limits })
     }
 
-    /// Allows a WebAssembly module by its SHA-256, or by its file, of which it then keeps a copy.
+    /// Allows a WebAssembly module, given its SHA-256 or its file. A file's content is kept, so packets need
+    /// not carry it.
     pub fn allow_code(&mut self, hash_or_path: &str) -> Result<(), String> {
         let mut hash = hash_or_path.to_lowercase();
-        if !code::is_hash(&hash) {
+        if !wasm::is_hash(&hash) {
             let module;
-            (hash, module) = code::read(Path::new(hash_or_path))?;
+            (hash, module) = wasm::read_module(Path::new(hash_or_path))?;
             self.modules.insert(hash.clone(), module);
         }
-        self.needs.insert(code::need(&hash));
+        self.needs.insert(wasm::need(&hash));
         Ok(())
     }
 
     /// Allows every function of an automaton's file, with the code and the programs that it names.
     pub fn trust(&mut self, path: &Path) -> Result<(), String> {
         let (automaton, modules) = Automaton::load(path)?;
-        let course = Course::new(automaton, modules, &self.engines)
+        let compiled = CompiledAutomaton::new(automaton, modules, &self.engines)
             .map_err(|why| format!("{}: {why}", path.display()))?;
-        self.needs.extend(course.needs.into_values());
-        self.modules.extend(course.modules.into_iter().map(|module| (crate::sha256(&module), module)));
+        self.needs.extend(compiled.needs.into_values());
+        self.modules.extend(compiled.modules.into_iter().map(|module| (crate::sha256(&module), module)));
         Ok(())
     }
 
@@ -69,8 +71,8 @@ impl OfferedFunctions {
     }
 }
 
-/// The flag with which an operator allows a need that is for code or a program.
+/// The flag of `readout worker` that allows `need`. `None` if `need` is a plain engine, which needs no flag.
 pub fn flag_for(need: &str) -> Option<String> {
-    let (engine, hash) = need.rsplit_once('-').filter(|(_, hash)| code::is_hash(hash))?;
-    Some(if engine == code::ENGINE { format!("--allow-code {hash}") } else { "--trust AUTOMATON".to_owned() })
+    let (engine, hash) = need.rsplit_once('-').filter(|(_, hash)| wasm::is_hash(hash))?;
+    Some(if engine == wasm::ENGINE { format!("--allow-code {hash}") } else { "--trust AUTOMATON".to_owned() })
 }

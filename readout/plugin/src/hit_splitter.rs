@@ -1,8 +1,9 @@
-//! Divides a stream of hits into parts at places that depend on the data alone, however it was batched.
+//! Divides a stream of hits into parts, at times that depend only on the data and not on how it was batched.
 //!
-//! The stream is taken in blocks. One ends at each multiple of `BLOCK_NS`, and with the frame that gives it
-//! `BLOCK_HITS`. The cut is then made in the middle of the widest gap between hits near the block's end, if
-//! that is wider than the window. The widest gap also serves an engine whose window is longer than it says.
+//! The stream is examined in blocks. A block ends at each multiple of `BLOCK_NS`, and also with the frame
+//! that brings it to `BLOCK_HITS` hits. The cut is made in the middle of the widest gap between hits near the
+//! block's end, if that gap is wider than the window. Choosing the widest gap also protects an engine that
+//! needs a longer window than it declares.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,31 +12,33 @@ use readout_data::{Event, HitFrame, Hits};
 use readout_runtime::{Batch, Pool, Result, Shared};
 use readout_wire::hit::{HitWord, TICK_NS};
 
-/// 64 frames of the usual length.
+/// The longest duration of a block: 64 frames of the usual length.
 const BLOCK_NS: i64 = 1 << 22;
 const BLOCK_HITS: usize = 1 << 16;
-/// The search for a gap goes back through a block until it has passed this many hits, and has found one.
+/// The search for a gap goes backwards through a block. It stops once it has passed this many hits and has
+/// found a gap wider than the window.
 const SEARCH_HITS: usize = 1 << 12;
 /// A cut is forced once this many hits are held.
 const MAX_HELD_HITS: usize = 1 << 18;
-/// Or this much time, which is well within what a junction reads ahead for its other inputs.
+/// A cut is forced once the held hits span this long. That is well within how far a junction reads ahead on
+/// its other inputs.
 const MAX_HELD_NS: i64 = 100_000_000;
 
 pub const ALL_TIME: Range<i64> = i64::MIN..i64::MAX;
 
 /// The hits between two cuts.
 pub struct Part<'a> {
-    /// Its extent is whole frames, and so may reach beyond the cuts.
+    /// The part's hits. The batch's extent covers whole frames, and so may reach beyond the cuts.
     pub hits: Shared<Hits>,
     pub time_ns: Range<i64>,
-    /// If the cut that ends it was forced, the hits on either side of that.
+    /// If the cut at the part's end was forced, the times of the hits on either side of that cut.
     pub forced_end: Option<Range<i64>>,
     stream: &'a Stream,
     window_ns: i64,
 }
 
 impl Part<'_> {
-    /// The flags of an event that was found in it.
+    /// The `NEAR_GAP` and `CUT` flags for an event that was found in this part.
     pub fn flags(&self, event: &Event<'_>) -> u32 {
         let from_ns = event.start_ns.saturating_sub(self.window_ns);
         let to_ns = event.end_ns.saturating_add(self.window_ns);
@@ -48,30 +51,31 @@ impl Part<'_> {
     }
 }
 
-/// What is known of the stream since the last cut.
+/// The hits and the missing data since the last cut.
 #[derive(Default)]
 struct Stream {
     held: Hits,
-    /// From the last cut to the end of the input.
+    /// The time from the last cut to the end of the input so far.
     time_ns: Range<i64>,
     block_start_ns: i64,
     block_hits: usize,
-    /// The stretches from which data is missing, in order.
+    /// The time ranges from which data is missing, in order.
     missing: VecDeque<Range<i64>>,
-    /// If the last cut was forced, the hits on either side of it.
+    /// If the last cut was forced, the times of the hits on either side of it.
     forced_start: Option<Range<i64>>,
 }
 
-pub struct Cutter {
+/// Holds incoming hits until a cut completes a [`Part`].
+pub struct HitSplitter {
     window_ns: i64,
     stream: Stream,
     parts: Pool<Hits>,
-    /// Takes the hits that are left after a cut.
+    /// A reused buffer for the hits that remain after a cut.
     spare: Hits,
     ticks: Vec<u32>,
 }
 
-impl Cutter {
+impl HitSplitter {
     pub fn new(window_ns: u32) -> Self {
         Self {
             window_ns: window_ns.into(),
@@ -82,8 +86,8 @@ impl Cutter {
         }
     }
 
-    /// Forgets what is held, and starts at `start_ns`. `follows_gap` says that the data before that is
-    /// missing.
+    /// Discards the held hits, and starts again at `start_ns`. `follows_gap` means that the data before that
+    /// time is missing.
     pub fn start(&mut self, start_ns: i64, follows_gap: bool) {
         let stream = &mut self.stream;
         stream.held.clear();
@@ -95,12 +99,12 @@ impl Cutter {
         stream.forced_start = None;
     }
 
-    /// Goes on where another has left off, whatever its window.
+    /// Takes over the held hits of `old`, which may have a different window.
     pub fn take_over(&mut self, old: &mut Self) {
         std::mem::swap(&mut self.stream, &mut old.stream);
     }
 
-    /// From the last cut to the end of the input.
+    /// The time from the last cut to the end of the input so far.
     pub fn held_ns(&self) -> Range<i64> {
         self.stream.time_ns.clone()
     }
@@ -109,31 +113,31 @@ impl Cutter {
         self.stream.held.len()
     }
 
-    /// Takes a batch, and gives the parts that it completes.
-    pub fn push(&mut self, input: &Shared<Hits>, give: &mut impl FnMut(Part<'_>) -> Result) -> Result {
-        // An input that has been rewired may go back a little.
+    /// Adds a batch, and calls `emit` with each part that the batch completes.
+    pub fn push(&mut self, input: &Shared<Hits>, emit: &mut impl FnMut(Part<'_>) -> Result) -> Result {
+        // After a live change, the input may repeat some frames, and those are skipped.
         let seen_ns = self.stream.time_ns.end;
         for frame in input.frames.iter().filter(|frame| frame.time_ns.start >= seen_ns) {
-            self.skip_to(frame.time_ns.start, give)?;
+            self.skip_to(frame.time_ns.start, emit)?;
             let stream = &mut self.stream;
             let before = stream.held.len();
             copy_frame(&mut stream.held, input, frame, &ALL_TIME);
             stream.block_hits += stream.held.len() - before;
             stream.advance(frame.time_ns.end, frame.is_intact);
             if block_start(frame.time_ns.end) > frame.time_ns.start || stream.block_hits >= BLOCK_HITS {
-                self.end_block(give)?;
+                self.end_block(emit)?;
             }
         }
-        self.skip_to(input.extent().time_ns.end, give)
+        self.skip_to(input.extent().time_ns.end, emit)
     }
 
-    /// Gives all that is held.
-    pub fn flush(&mut self, give: &mut impl FnMut(Part<'_>) -> Result) -> Result {
-        self.cut(self.stream.time_ns.end, None, give)
+    /// Calls `emit` with all the held hits as one part.
+    pub fn flush(&mut self, emit: &mut impl FnMut(Part<'_>) -> Result) -> Result {
+        self.cut(self.stream.time_ns.end, None, emit)
     }
 
-    /// Passes over time that has no frames.
-    fn skip_to(&mut self, until_ns: i64, give: &mut impl FnMut(Part<'_>) -> Result) -> Result {
+    /// Advances to `until_ns` over time that has no frames, and marks that time as missing.
+    fn skip_to(&mut self, until_ns: i64, emit: &mut impl FnMut(Part<'_>) -> Result) -> Result {
         while self.stream.time_ns.end < until_ns {
             let mut block_end_ns = block_start(self.stream.time_ns.end) + BLOCK_NS;
             if self.stream.held.frames.is_empty() {
@@ -141,13 +145,13 @@ impl Cutter {
             }
             self.stream.advance(block_end_ns.min(until_ns), false);
             if block_end_ns <= until_ns {
-                self.end_block(give)?;
+                self.end_block(emit)?;
             }
         }
         Ok(())
     }
 
-    fn end_block(&mut self, give: &mut impl FnMut(Part<'_>) -> Result) -> Result {
+    fn end_block(&mut self, emit: &mut impl FnMut(Part<'_>) -> Result) -> Result {
         let gap = self.widest_gap();
         let stream = &mut self.stream;
         stream.block_start_ns = stream.time_ns.end;
@@ -157,12 +161,14 @@ impl Cutter {
         if !is_wide && !is_full {
             return Ok(());
         }
-        // In the middle, an event may start a little before its first hit, or after its last.
+        // Cutting in mid-gap lets an event start a little before its first hit, or end a little after its
+        // last.
         let cut_ns = gap.end - (width(&gap) / 2).min(BLOCK_NS / 2);
-        self.cut(cut_ns, (!is_wide).then_some(gap), give)
+        self.cut(cut_ns, (!is_wide).then_some(gap), emit)
     }
 
-    /// From one hit to the next. The end of the input counts as a hit, since the next may be there.
+    /// Returns the widest gap between consecutive hits near the block's end. The end of the input counts as a
+    /// hit, because the next batch may start with one.
     fn widest_gap(&mut self) -> Range<i64> {
         let Stream { held, time_ns, block_start_ns, .. } = &self.stream;
         let mut later_ns = time_ns.end;
@@ -197,7 +203,7 @@ impl Cutter {
         &mut self,
         cut_ns: i64,
         forced: Option<Range<i64>>,
-        give: &mut impl FnMut(Part<'_>) -> Result,
+        emit: &mut impl FnMut(Part<'_>) -> Result,
     ) -> Result {
         let stream = &mut self.stream;
         let time_ns = stream.time_ns.start..cut_ns;
@@ -220,7 +226,7 @@ impl Cutter {
         std::mem::swap(&mut stream.held, &mut self.spare);
         stream.time_ns.start = cut_ns;
         let window_ns = self.window_ns;
-        give(Part { hits: hits.share(), time_ns, forced_end: forced.clone(), stream, window_ns })?;
+        emit(Part { hits: hits.share(), time_ns, forced_end: forced.clone(), stream, window_ns })?;
         stream.forced_start = forced;
         while stream.missing.pop_front_if(|missing| missing.end + window_ns <= cut_ns).is_some() {}
         Ok(())
@@ -246,8 +252,9 @@ fn block_start(time_ns: i64) -> i64 {
     time_ns - time_ns.rem_euclid(BLOCK_NS)
 }
 
-/// Appends to `to` the hits of one of `from`'s frames that lie in `time_ns`. If `to` ends with a piece of the
-/// same frame, they join it. What else a frame has goes with the piece that holds its start.
+/// Appends to `to` the hits of `frame`, a frame of `from`, that lie in `time_ns`. If `to` ends with a piece
+/// of the same frame, the hits are added to that piece. The frame's DCRB data and its count of masked hits go
+/// with the piece that holds the frame's start.
 pub fn copy_frame(to: &mut Hits, from: &Hits, frame: &HitFrame, time_ns: &Range<i64>) {
     if to.frames.last().is_none_or(|last| last.time_ns != frame.time_ns) {
         let fadc = to.fadc.len()..to.fadc.len();
@@ -259,11 +266,11 @@ pub fn copy_frame(to: &mut Hits, from: &Hits, frame: &HitFrame, time_ns: &Range<
     let is_wanted =
         |word: &u32| time_ns.contains(&(frame.time_ns.start + i64::from(HitWord(*word).tick() * TICK_NS)));
     for (bank, words) in from.banks(frame) {
-        to.append(index, bank.roc, bank.port, |own| {
+        to.append(index, bank.roc, bank.port, |bytes| {
             if has_start && frame.time_ns.end <= time_ns.end {
-                own.extend_from_slice(words.bytes());
+                bytes.extend_from_slice(words.bytes());
             } else {
-                own.extend(words.iter().filter(is_wanted).flat_map(u32::to_be_bytes));
+                bytes.extend(words.iter().filter(is_wanted).flat_map(u32::to_be_bytes));
             }
         });
     }

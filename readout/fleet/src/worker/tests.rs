@@ -1,18 +1,20 @@
-//! What a node makes of packets that no bridge of ours would send.
+//! Tests of the packet format, and of how a worker handles malformed or forbidden packets.
 
 use std::num::NonZeroU32;
 
+use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use readout_codec::{BatchType, Layout};
 use readout_runtime::Extent;
 use serde_json::{Value, json};
 
+use super::executor::{Failure, PacketTask};
 use super::*;
 use crate::WasmLimits;
-use crate::packet::{Header, Hop, Id, Packet, Progress, Run, Sent};
+use crate::packet::{Header, Hop, Id, Packet, Run, SentTotals, StreamPosition};
 
-/// One frame, in which four hits come at once.
+/// A packed batch of one frame, which has four hits at the same time.
 const HITS: &[u8] = b"\x00\x80\x80\x08\x01\x04\x00\x00\x01\x00\x80\x80\x04\x01\x00\x01\x00\x01\x0f\x10\
                       \x00\x00\x00\x01\x00\x00\x00\x02\x00\x00\x00\x03\x00\x00\x00\x04";
 
@@ -35,17 +37,17 @@ fn header(function: Value) -> Header {
         needs: [("f".to_owned(), "acwec".to_owned())].into(),
         state: "in".to_owned(),
         hops: Vec::new(),
-        code: Vec::new(),
-        freight: BatchType::Hits,
-        labels: Vec::new(),
+        modules: Vec::new(),
+        batch_type: BatchType::Hits,
+        event_states: Vec::new(),
         counts: Default::default(),
-        remarks: Vec::new(),
-        fault: None,
-        sent: None,
+        messages: Vec::new(),
+        set_aside_reason: None,
+        position: None,
     }
 }
 
-/// What a node with no permissions does with a packet that it finds in the queue of `acwec`.
+/// Processes a packet from the `acwec` queue, as a worker that allows no modules or programs would.
 fn advance(bytes: &Bytes) -> Result<Packet> {
     let queue =
         Queue { state: "in".to_owned(), function: Some("f".to_owned()), need: Some("acwec".to_owned()) };
@@ -57,26 +59,32 @@ fn advance(bytes: &Bytes) -> Result<Packet> {
     ];
     let offers =
         OfferedFunctions::new(&engines.concat(), &[], WasmLimits { fuel: 1, memory_bytes: 1 }).unwrap();
-    match Job::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
+    match PacketTask::read(bytes, "a", &queue)?.advance(&mut None, &offers, "n") {
         Ok(packets) => Packet::read(&packets[0].1),
         Err(Failure::Refused(why) | Failure::Failed(why)) => Err(why),
     }
 }
 
-fn sound() -> Header {
+fn valid_header() -> Header {
     header(json!({ "engine": "acwec" }))
 }
 
-/// Packets that users have stored begin like these, so they must always be read.
+/// Users have stored packets in both of these formats, so both must stay readable.
 #[test]
 fn both_versions_are_as_they_were_released() {
-    let after = Progress { frames: 1, hits: 4, time_ns: 65_536 };
-    let sent = Header { sent: Some(Sent { runs: 3, run: 7, after, ..Sent::default() }), ..sound() };
-    let Packet { mut header, extent, batches, .. } = advance(&sent.write(&Extent::default(), HITS)).unwrap();
+    let after = SentTotals { frames: 1, hits: 4, time_ns: 65_536 };
+    let position = Header {
+        position: Some(StreamPosition { runs: 3, run: 7, after, ..StreamPosition::default() }),
+        ..valid_header()
+    };
+    let Packet { mut header, extent, batches, .. } =
+        advance(&position.write(&Extent::default(), HITS)).unwrap();
     assert_eq!((header.counts["events.found"], header.counts["events.charge"], extent.hits), (1, 10, 4));
-    (header.automaton, header.code, header.labels) =
-        ("{}".to_owned(), vec![vec![0xc0, 0xde]], vec!["l".to_owned()]);
-    (header.remarks, header.fault) = (vec![(true, "r".to_owned())], Some("x".to_owned()));
+    header.automaton = "{}".to_owned();
+    header.modules = vec![vec![0xc0, 0xde]];
+    header.event_states = vec!["l".to_owned()];
+    header.messages = vec![(true, "r".to_owned())];
+    header.set_aside_reason = Some("x".to_owned());
     header.counts.retain(|name, _| name == "events.found");
     let common = "01020001010780800400010161027b7d010166056163776563036f7574010166036f\
                   7574016e0102c0de0101016c010c6576656e74732e666f756e6401010101720101";
@@ -89,7 +97,7 @@ fn both_versions_are_as_they_were_released() {
     let hex = format!("5244504b01006c8c4a61{common}78008080080104000000");
     let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
     let old = Packet::read(&(0..hex.len()).step_by(2).map(byte).collect()).unwrap();
-    header.sent = None;
+    header.position = None;
     header.hops[0].events = None;
     assert_eq!(old.layout, Layout::Version1);
     assert_eq!(old.header.write(&old.extent, &old.batches), header.write(&extent, &batches[..1]));
@@ -104,7 +112,10 @@ fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
     let hop = |state: &str| {
         vec![Hop { function: "f".to_owned(), state: state.to_owned(), node: String::new(), events: None }]
     };
-    let edited = |old: &str, new: &str| Header { automaton: sound().automaton.replace(old, new), ..sound() };
+    let edited = |old: &str, new: &str| Header {
+        automaton: valid_header().automaton.replace(old, new),
+        ..valid_header()
+    };
     for (header, cause) in [
         (header(program), "not allowed here"),
         (header(json!({ "engine": "wasm", "takes": "hits", "sha256": "0".repeat(64) })), "not allowed here"),
@@ -114,12 +125,12 @@ fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
         (edited("\"start\"", "\"detector\":{\"file\":\"map.csv\"},\"start\""), "names a file"),
         (edited("\"to\":\"out\"", "\"to\":[\"in\",\"out\"]"), "cycle"),
         (edited("{", "["), "not a JSON table"),
-        (Header { automaton: "[".repeat(100_000), ..sound() }, "not a JSON table"),
-        (Header { state: "out".to_owned(), ..sound() }, "its hops lead to `in`"),
-        (Header { hops: hop("in"), ..sound() }, "no transition from `in` by `f` to `in`"),
-        (Header { hops: hop("out"), state: "out".to_owned(), ..sound() }, "does not send it to `f`"),
+        (Header { automaton: "[".repeat(100_000), ..valid_header() }, "not a JSON table"),
+        (Header { state: "out".to_owned(), ..valid_header() }, "its hops lead to `in`"),
+        (Header { hops: hop("in"), ..valid_header() }, "no transition from `in` by `f` to `in`"),
+        (Header { hops: hop("out"), state: "out".to_owned(), ..valid_header() }, "does not send it to `f`"),
         (
-            Header { needs: [("f".to_owned(), "a.>".to_owned())].into(), ..sound() },
+            Header { needs: [("f".to_owned(), "a.>".to_owned())].into(), ..valid_header() },
             "what each function needs",
         ),
     ] {
@@ -130,14 +141,19 @@ fn the_automaton_is_enforced_and_nothing_unlisted_is_acted_on() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, cases: 1000, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        cases: 1000,
+        ..Config::default()
+    })]
 
     #[test]
     fn a_garbled_packet_is_refused_by_its_checksum_and_without_that_makes_nothing_panic(
         place in any::<prop::sample::Index>(),
         flip in 1..=u8::MAX,
     ) {
-        let mut bytes = sound().write(&Extent::default(), HITS).to_vec();
+        let mut bytes = valid_header().write(&Extent::default(), HITS).to_vec();
         *place.get_mut(&mut bytes) ^= flip;
         assert!(advance(&bytes.clone().into()).is_err());
         let checksum = crc32fast::hash(&bytes[10..]);

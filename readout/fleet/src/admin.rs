@@ -1,0 +1,34 @@
+//! One-off requests to the servers, for commands that fail rather than wait for a server.
+
+use anyhow::{Context, Result};
+
+use crate::nats::{BlobStore, Broker, StreamKind};
+use crate::reporter::Reporter;
+use crate::{Servers, block_on};
+
+/// Connects, runs `request`, and disconnects. Fails at once if no server answers.
+pub(crate) fn with_connection<T>(
+    servers: &Servers,
+    request: impl AsyncFnOnce(&Broker) -> Result<T>,
+) -> Result<T> {
+    block_on(async {
+        let broker = Broker::connect(servers, &Reporter::silent()).await?;
+        request(&broker).await.with_context(|| servers.to_string())
+    })
+}
+
+/// Checks that a server with JetStream accepts our connection.
+pub fn probe(servers: &Servers) -> Result<()> {
+    with_connection(servers, async |_| Ok(()))
+}
+
+/// Deletes the application, the archive and the group results called `name`. Returns the kinds that existed.
+pub fn delete_streams(servers: &Servers, name: &str) -> Result<Vec<&'static str>> {
+    with_connection(servers, async |broker| {
+        let mut removed = Vec::new();
+        for kind in [StreamKind::Application, StreamKind::Archive, StreamKind::GroupResults] {
+            removed.extend(BlobStore::new(broker, kind, name).remove().await?.then_some(kind.name()));
+        }
+        Ok(removed)
+    })
+}

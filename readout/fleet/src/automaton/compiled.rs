@@ -1,0 +1,155 @@
+//! Checks an automaton against the available engines, and works out what its packets hold in each state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use readout_api::lineage::FleetRoute;
+use readout_api::{EngineKind, SettingError, SplitPoints};
+use readout_codec::BatchType;
+use readout_data::State;
+use readout_data::detector::Detector;
+use readout_runtime::{AnyBatch, CanSplit};
+
+use super::{Automaton, Function, Paths, PlannedFunction};
+use crate::Servers;
+
+/// The data in a packet that is in one state of the automaton.
+#[derive(Clone)]
+pub struct StateContent {
+    pub batch_type: BatchType,
+    /// The states that its events can be in, from all the functions on the paths to here. `None` has the
+    /// meaning that it has in [`Plan::states`](readout_api::Plan::states).
+    pub event_states: Option<Vec<State>>,
+}
+
+/// An automaton whose functions have been planned and whose paths have been checked.
+pub struct CompiledAutomaton {
+    pub automaton: Automaton,
+    /// The WebAssembly modules that travel in the packets.
+    pub modules: Vec<Vec<u8>>,
+    pub detector: Option<Arc<Detector>>,
+    /// What a worker must offer to run each function: its [`need`](Function::need).
+    pub needs: BTreeMap<String, String>,
+    /// The data that packets hold in each state.
+    pub contents: BTreeMap<String, StateContent>,
+    /// Tests whether a packet may end between two batches. `None` if a packet may end anywhere.
+    pub can_split: Option<CanSplit>,
+    pub paths: Paths,
+    /// The largest `window_ns` of the event finders that flag events near missing data, if there are any.
+    pub window_ns: Option<i64>,
+}
+
+impl CompiledAutomaton {
+    pub fn new(
+        mut automaton: Automaton,
+        modules: Vec<Vec<u8>>,
+        engines: &[EngineKind],
+    ) -> Result<Self, SettingError> {
+        let within =
+            |table: &str, SettingError { key, why }| SettingError::new(&format!("{table}.{key}"), why);
+        let mut detector = None;
+        if let Some(table) = &mut automaton.detector {
+            (detector, *table) =
+                super::detector(table, engines).map_err(|error| within("detector", error))?;
+        }
+        let mut needs = BTreeMap::new();
+        let mut planned_functions = BTreeMap::new();
+        for (name, table) in &automaton.functions {
+            let in_function = |error| within(&format!("functions.{name}"), error);
+            let function = Function::new(table, engines).map_err(in_function)?;
+            let planned = function.plan(detector.as_deref()).map_err(in_function)?;
+            needs.insert(name.clone(), function.need());
+            planned_functions.insert(name.as_str(), planned);
+        }
+        let contents = contents(&automaton, &planned_functions)?;
+        let can_split = can_split(&planned_functions);
+        let paths = Paths::new(&automaton, &planned_functions);
+        paths.check(&automaton)?;
+        let window_ns = planned_functions
+            .values()
+            .filter_map(|planned| planned.plan.cluster_window_ns)
+            .max()
+            .map(i64::from);
+        Ok(Self { automaton, modules, detector, needs, contents, can_split, paths, window_ns })
+    }
+
+    pub fn takes_events(&self) -> bool {
+        self.contents[&self.automaton.start].batch_type == BatchType::Events
+    }
+
+    /// Describes the paths to `state`, so that a graph's checks can follow data through the fleet.
+    pub fn routes(self: &Arc<Self>, servers: &Servers, state: &str) -> FleetRoute {
+        let application = format!("{} on {servers}", self.automaton.application);
+        let compiled = Arc::clone(self);
+        let state = state.to_owned();
+        FleetRoute {
+            application: application.clone(),
+            finders: self.paths.finders(),
+            follow: Arc::new(move |sent| compiled.paths.follow(&application, sent, &state)),
+        }
+    }
+}
+
+/// Works out what packets hold in each state, and checks that each function takes what it will be given.
+fn contents(
+    automaton: &Automaton,
+    planned_functions: &BTreeMap<&str, PlannedFunction>,
+) -> Result<BTreeMap<String, StateContent>, SettingError> {
+    let first =
+        automaton.leaving(&automaton.start).next().map(|transition| planned_functions[&*transition.by].takes);
+    let missing = || {
+        SettingError::new("takes", "is missing; with no function, nothing else says what the packets hold")
+    };
+    let start =
+        StateContent { batch_type: automaton.takes.or(first).ok_or_else(missing)?, event_states: None };
+    let mut contents = BTreeMap::from([(automaton.start.clone(), start)]);
+    let refuse =
+        |function: &str, verb: &str, function_type: BatchType, state: &str, state_type: BatchType| {
+            let function_type = function_type.data().name;
+            let state_type = state_type.data().name;
+            Err(SettingError::new(
+                "transitions",
+                format!("`{function}` {verb} {function_type}, but the state `{state}` holds {state_type}"),
+            ))
+        };
+    for transition in automaton.paths().into_iter().flat_map(|(state, _)| automaton.leaving(state)) {
+        let planned = &planned_functions[&*transition.by];
+        let before = contents[&transition.from].clone();
+        if planned.takes != before.batch_type {
+            return refuse(&transition.by, "takes", planned.takes, &transition.from, before.batch_type);
+        }
+        for state in transition.targets() {
+            let after = contents
+                .entry(state.clone())
+                .or_insert(StateContent { batch_type: planned.gives, event_states: None });
+            if planned.gives != after.batch_type {
+                return refuse(&transition.by, "gives", planned.gives, state, after.batch_type);
+            }
+            for states in [&before.event_states, &planned.plan.states].into_iter().flatten() {
+                let event_states = after.event_states.get_or_insert_default();
+                let added: Vec<_> =
+                    states.iter().filter(|event_state| !event_states.contains(event_state)).collect();
+                event_states.extend(added);
+            }
+        }
+    }
+    Ok(contents)
+}
+
+/// Combines all the functions' rules for where their input may be split. Only functions that take hits have
+/// such a rule, and hits are made only from hits, so every rule can be applied to the sender's batches.
+fn can_split(planned_functions: &BTreeMap<&str, PlannedFunction>) -> Option<CanSplit> {
+    let rule_of = |planned: &PlannedFunction| {
+        if let SplitPoints::Where(can_split) = &planned.plan.split {
+            Some(Arc::clone(can_split))
+        } else {
+            None
+        }
+    };
+    let rules: Vec<_> = planned_functions.values().filter_map(rule_of).collect();
+    (!rules.is_empty()).then(|| {
+        Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
+            rules.iter().all(|can_split| can_split(before, after))
+        }) as CanSplit
+    })
+}
