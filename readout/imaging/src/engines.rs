@@ -1,24 +1,25 @@
-//! Radio imaging: the engines that take visibilities from a file to a picture, and the data between them.
+//! The imaging engines, which turn a file of visibilities into an image, and the batch types that pass
+//! between them.
 
-mod cell;
-mod file;
-mod image;
+mod image_file;
+mod image_geometry;
+mod image_sum;
+mod image_view;
 mod imager;
-mod picture;
-mod source;
-mod view;
+mod partial_image;
+mod uvfits_source;
 mod visibilities;
 mod weighting;
 
 use readout_api::EngineKind;
 
-pub use self::cell::MAX_SIZE;
-use self::file::FileSettings;
-pub use self::image::{Field, IMAGES, Image};
+use self::image_file::FileSettings;
+pub use self::image_geometry::MAX_SIZE;
+use self::image_sum::{NormalisedImage, Plane};
+use self::image_view::ViewSettings;
 use self::imager::ImagerSettings;
-pub use self::picture::{Picture, Plane};
-use self::source::UvfitsSettings;
-use self::view::ViewSettings;
+pub use self::partial_image::{Field, IMAGES, Image};
+use self::uvfits_source::UvfitsSettings;
 pub use self::visibilities::{Observation, VISIBILITIES, Visibilities, Visibility};
 use self::weighting::WeightingSettings;
 
@@ -35,8 +36,8 @@ pub fn all() -> Vec<EngineKind> {
     ]
 }
 
-/// The batches that start within the stretch of time that `lanes` stand for. Neither visibilities nor images
-/// are cut: each batch goes whole with its first piece.
+/// The batches that start within the time that is being spliced. Batches of visibilities and of images are
+/// never divided, so each is taken whole when its first piece is wanted.
 fn whole_batches<T: readout_runtime::Batch>(
     inputs: &[readout_runtime::SpliceInput],
 ) -> impl Iterator<Item = &T> {

@@ -1,26 +1,29 @@
-//! As much of FITS as visibilities and images need. A file is a series of units, each a header of 80-character
-//! cards and then big-endian data, and both are padded to whole blocks.
+//! The parts of the FITS format that reading visibilities and writing images need.
+//!
+//! A FITS file is a series of units. Each unit is a header of 80-character cards followed by big-endian data,
+//! and both are padded to whole blocks of 2,880 bytes.
 
+mod binary_table;
 mod header;
-mod image;
-mod table;
+mod image_writer;
 
 use std::io;
 
+pub(crate) use self::binary_table::Table;
 pub(crate) use self::header::Header;
-pub use self::image::{Card, Value, image};
-pub(crate) use self::table::Table;
+pub use self::image_writer::{Value, image};
 
-const BLOCK: usize = 2880;
-const CARD: usize = 80;
+const BLOCK_BYTES: usize = 2880;
+const CARD_BYTES: usize = 80;
 
+/// An error for a file whose content is wrong.
 pub(crate) fn invalid(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why.into())
 }
 
-/// How a number is stored.
+/// The type in which a FITS array or table column stores its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Number {
+pub(crate) enum NumberType {
     U8,
     I16,
     I32,
@@ -29,7 +32,7 @@ pub(crate) enum Number {
     F64,
 }
 
-impl Number {
+impl NumberType {
     fn from_bitpix(bitpix: i64) -> Option<Self> {
         Some(match bitpix {
             8 => Self::U8,
@@ -51,7 +54,7 @@ impl Number {
         }
     }
 
-    /// Appends the values of an array.
+    /// Converts the big-endian numbers in `array` to `f64`, and appends them to `values`.
     pub fn decode(self, array: &[u8], values: &mut Vec<f64>) {
         fn each<const N: usize>(array: &[u8], values: &mut Vec<f64>, value: impl Fn([u8; N]) -> f64) {
             values.extend(array.as_chunks().0.iter().map(|&bytes| value(bytes)));

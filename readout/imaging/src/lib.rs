@@ -1,9 +1,10 @@
-//! Radio imaging: UVFITS in, a dirty image out. Nothing on the path of a VTP's data uses it. Private to
-//! `readout`.
+//! Radio imaging: reads visibilities from UVFITS files and makes dirty images of them. VTP data never passes
+//! through this crate. Private to `readout`.
 
 pub mod engines;
-pub mod fits;
-pub mod transform;
-pub mod uvfits;
 
+pub mod transform;
+
+mod fits;
 mod png;
+mod uvfits;

@@ -1,12 +1,13 @@
-//! An image as a picture to look at.
+//! Encodes an image as a false-colour PNG file.
 
 use std::io;
 
-/// The colours of the lowest pixel, of the highest, and of even steps between them. Each is lighter than the last.
-const RAMP: [[f32; 3]; 5] =
+/// The RGB colours at even steps from the lowest pixel value to the highest. Each is lighter than the one
+/// before it.
+const COLOUR_RAMP: [[f32; 3]; 5] =
     [[0.0, 0.0, 8.0], [72.0, 20.0, 104.0], [192.0, 56.0, 72.0], [248.0, 152.0, 24.0], [255.0, 255.0, 224.0]];
 
-/// A PNG file of one square image, whose first row is the lowest, on a linear scale.
+/// Encodes a square image as PNG, on a linear colour scale. The first row of `pixels` is the bottom row.
 pub fn image(size: usize, pixels: &[f32]) -> io::Result<Vec<u8>> {
     let (low, high) = pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &x| (low.min(x), high.max(x)));
     let level = |pixel: &f32| (255.0 * (pixel - low) / (high - low)).round() as u8;
@@ -22,9 +23,12 @@ pub fn image(size: usize, pixels: &[f32]) -> io::Result<Vec<u8>> {
     Ok(file)
 }
 
+/// The palette entry for a level, interpolated between the two nearest colours of the ramp.
 fn colour(level: u8) -> [u8; 3] {
-    let place = f32::from(level) / 256.0 * (RAMP.len() - 1) as f32;
-    let below = RAMP[place as usize];
-    let above = RAMP[place as usize + 1];
-    std::array::from_fn(|hue| (below[hue] + place.fract() * (above[hue] - below[hue])) as u8)
+    let position = f32::from(level) / 256.0 * (COLOUR_RAMP.len() - 1) as f32;
+    let below = COLOUR_RAMP[position as usize];
+    let above = COLOUR_RAMP[position as usize + 1];
+    std::array::from_fn(|channel| {
+        (below[channel] + position.fract() * (above[channel] - below[channel])) as u8
+    })
 }

@@ -6,15 +6,15 @@
 //! Σ weight · Re(value · exp(−2πi (u x + v y)))
 //! ```
 //!
-//! That is linear in the points, so the images of a stream's parts add up to the image of the whole.
+//! The sum is linear in the points, so the images of a stream's parts add up to the image of the whole.
 
-mod aligned;
-mod canvas;
-mod density;
+mod aligned_buffer;
+mod density_weighting;
 mod gridder;
+mod incremental;
+mod sliding_window;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use std::time::Instant;
 
@@ -22,24 +22,24 @@ use readout_kernels::Isa;
 pub use rustfft::num_complex::Complex32;
 use rustfft::num_complex::Complex64;
 
-use self::canvas::{BLOCK, Canvas};
-pub use self::density::{Density, Weighting};
+pub use self::density_weighting::{Density, Weighting};
 use self::gridder::Gridder;
-pub use self::window::{Span, Window};
+use self::incremental::{Accumulator, BLOCK_POINTS};
+pub use self::sliding_window::{SlidingWindow, Span};
 
-/// The smallest image. A size must also be even.
+/// The smallest width of an image, in pixels. A width must also be even.
 pub const MIN_SIZE: usize = 16;
 
 /// One sample of the Fourier plane. All its numbers must be finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Point {
-    /// The turns of its fringe from one pixel of a row to the next.
+    /// The change in the phase of the point's fringe from one pixel of a row to the next, in turns.
     pub u: f64,
-    /// The turns from one row to the next.
+    /// The change in the phase of the point's fringe from one row to the next, in turns.
     pub v: f64,
-    /// What was measured.
+    /// The measured complex value.
     pub value: Complex32,
-    /// How much it counts. The opposite weight takes it out again.
+    /// The point's weight in the sum. Adding the point again with the negated weight removes it.
     pub weight: f32,
 }
 
@@ -50,106 +50,115 @@ impl Point {
     }
 }
 
-/// How points get into the image.
+/// The algorithm that adds points to the image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// At each refresh, whichever of the others costs less.
+    /// Each refresh uses whichever of `Incremental` and `Fft` costs less for its number of points.
     Auto,
-    /// Each point adds its fringe to every pixel. Several at once are a matrix product.
+    /// Each point's fringe is added to every pixel. Several points are added at once as a matrix product.
     Incremental,
     /// Each point is spread over a few cells of a grid, and a refresh transforms the grid.
     Fft,
 }
 
-/// An image, and the points that are on their way into it.
+/// An image that is updated as points are added. Points may be buffered until the next refresh.
 pub struct Imager {
-    canvas: Canvas,
+    accumulator: Accumulator,
     gridder: Option<Gridder>,
-    waiting: Vec<Point>,
-    /// The most points that may wait. With a gridder, it is the most that cost less than a transform.
-    patience: usize,
+    /// The points that have not yet been added to the accumulator or spread on the grid.
+    pending: Vec<Point>,
+    /// The most points that are buffered. For [`Method::Auto`], it is the most that cost less to add
+    /// incrementally than one FFT costs.
+    max_pending: usize,
 }
 
 impl Imager {
-    /// A blank image. For [`Method::Auto`] this times the other two, which takes as long as a few refreshes.
+    /// Creates a blank image. With [`Method::Auto`] this measures the speed of both other methods, which
+    /// takes as long as a few refreshes.
     ///
     /// # Panics
     /// If `size` is odd, or less than [`MIN_SIZE`].
     pub fn new(size: usize, method: Method, isa: Isa) -> Self {
         assert!(size >= MIN_SIZE && size.is_multiple_of(2), "an image cannot be {size} pixels wide");
-        let mut canvas = Canvas::new(size, isa);
+        let mut accumulator = Accumulator::new(size, isa);
         let mut gridder = (method != Method::Incremental).then(|| Gridder::new(size, isa));
-        let patience = match &mut gridder {
-            None => BLOCK,
-            Some(gridder) if method == Method::Auto => crossover(&mut canvas, gridder),
+        let max_pending = match &mut gridder {
+            None => BLOCK_POINTS,
+            Some(gridder) if method == Method::Auto => measure_crossover(&mut accumulator, gridder),
             Some(_) => 0,
         };
-        Self { canvas, gridder, waiting: Vec::with_capacity(patience), patience }
+        Self { accumulator, gridder, pending: Vec::with_capacity(max_pending), max_pending }
     }
 
-    /// Takes in points. The image is sure to have them only after a [refresh](Self::refresh).
+    /// Adds points. They are certain to be in the pixels only after the next [`refresh`](Self::refresh).
     pub fn add(&mut self, points: &[Point]) {
-        if self.waiting.len() + points.len() <= self.patience {
-            return self.waiting.extend_from_slice(points);
+        if self.pending.len() + points.len() <= self.max_pending {
+            return self.pending.extend_from_slice(points);
         }
-        for points in [&self.waiting, points] {
+        for points in [&self.pending, points] {
             match &mut self.gridder {
                 Some(gridder) => gridder.spread(points),
-                None => self.canvas.add(points),
+                None => self.accumulator.add(points),
             }
         }
-        self.waiting.clear();
+        self.pending.clear();
     }
 
-    /// Brings the image up to date, and says by which method.
+    /// Brings the pixels up to date with every point that was added, and returns the method that it used.
     pub fn refresh(&mut self) -> Method {
         let method = if let Some(gridder) = self.gridder.as_mut().filter(|gridder| !gridder.is_blank()) {
-            gridder.spread(&self.waiting);
-            gridder.transform(self.canvas.settled_mut());
+            gridder.spread(&self.pending);
+            gridder.transform(self.accumulator.long_term_mut());
             Method::Fft
         } else {
-            self.canvas.add(&self.waiting);
+            self.accumulator.add(&self.pending);
             Method::Incremental
         };
-        self.waiting.clear();
+        self.pending.clear();
         method
     }
 
     /// The pixels, row by row.
     pub fn pixels(&self) -> impl Iterator<Item = f64> {
-        self.canvas.pixels()
+        self.accumulator.pixels()
     }
 
-    /// Forgets every point.
+    /// Discards every point, which leaves the image blank.
     pub fn clear(&mut self) {
-        self.waiting.clear();
-        self.canvas.clear();
-        self.gridder.iter_mut().for_each(Gridder::clear);
+        self.pending.clear();
+        self.accumulator.clear();
+        if let Some(gridder) = &mut self.gridder {
+            gridder.clear();
+        }
     }
 }
 
-/// How many points can be added directly in the time of one transform. That depends on the caches and on the
-/// factors of the size too much to be reckoned. Points of no weight leave the image blank.
-fn crossover(canvas: &mut Canvas, gridder: &mut Gridder) -> usize {
-    /// The first round also pays for page faults, and any may be interrupted. Only short ones are worth many.
+/// Measures how many points can be added incrementally in the time of one FFT. That number depends too much
+/// on the caches and on the prime factors of the size to be calculated. The measurement uses points of zero
+/// weight, so it leaves the image blank.
+fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder) -> usize {
+    /// The least and the most rounds of timing. The first round also pays for page faults, and any round may
+    /// be interrupted, so the fastest counts. Rounds beyond the least run only if they are short.
     const ROUNDS: std::ops::Range<usize> = 2..6;
     const ENOUGH_SECONDS: f64 = 0.1;
-    /// At its best the transform finds its grid in the cache. In use, other work has pushed some of it out.
-    const COLDNESS: f64 = 1.2;
+    /// Scales up the measured time of the FFT. The fastest round finds its grid in the cache, but in real use
+    /// other work has evicted part of it.
+    const COLD_CACHE_FACTOR: f64 = 1.2;
     let seconds = |work: &mut dyn FnMut()| {
         let start = Instant::now();
         work();
         start.elapsed().as_secs_f64()
     };
     let start = Instant::now();
-    let mut block = f64::MAX;
+    let mut block_seconds = f64::MAX;
     let mut transform = f64::MAX;
     for round in 0..ROUNDS.end {
         if round >= ROUNDS.start && start.elapsed().as_secs_f64() > ENOUGH_SECONDS {
             break;
         }
-        block = block.min(seconds(&mut || canvas.add(&[Point::default(); 2 * BLOCK])) / 2.0);
-        transform = transform.min(seconds(&mut || gridder.transform(canvas.settled_mut())));
+        block_seconds =
+            block_seconds.min(seconds(&mut || accumulator.add(&[Point::default(); 2 * BLOCK_POINTS])) / 2.0);
+        transform = transform.min(seconds(&mut || gridder.transform(accumulator.long_term_mut())));
     }
-    ((BLOCK as f64 * COLDNESS * transform / block) as usize).clamp(1, 1 << 14)
+    ((BLOCK_POINTS as f64 * COLD_CACHE_FACTOR * transform / block_seconds) as usize).clamp(1, 1 << 14)
 }

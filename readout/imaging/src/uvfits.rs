@@ -1,10 +1,12 @@
-//! Reading UVFITS, a group at a time. A *group* is one baseline at one time: a few parameters, and then an array
-//! over correlations, channels and IFs. Tables that explain the groups come after the last of them.
+//! Reads UVFITS files, one group at a time.
+//!
+//! A *group* is the data of one baseline at one time: a few parameters, and then an array over correlations,
+//! channels and IFs (frequency bands). The tables of frequencies and sources come after the last group.
 
-mod layout;
-mod order;
+mod aips_tables;
+mod group_layout;
 mod stokes;
-mod tables;
+mod time_order;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -12,60 +14,61 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use self::layout::Layout;
-pub use self::order::Order;
+use self::aips_tables::{AipsTables, FrequencySetup};
+use self::group_layout::GroupLayout;
 pub use self::stokes::Stokes;
-use self::tables::{Setup, Tables};
+pub use self::time_order::TimeOrder;
 use crate::fits::{Header, invalid};
 
-/// How much is read at once, while groups are asked for in the file's order.
+/// The most bytes that are read at once, while groups are requested in the file's order.
 const CHUNK_BYTES: u64 = 64 << 10;
 
-/// What the telescope looked at.
+/// The object that was observed, and its position.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
-    /// Its name, which may be empty.
+    /// The object's name, which may be empty.
     pub object: String,
     /// The right ascension and declination of the phase centre.
     pub centre_deg: [f64; 2],
-    /// The year of those coordinates' equinox, if the file gives one.
+    /// The year of the equinox of `centre_deg`, if the file gives one.
     pub equinox: Option<f64>,
-    /// Their frame, such as `ICRS`, if the file names one.
+    /// The reference frame of `centre_deg`, such as `ICRS`, if the file names one.
     pub frame: Option<String>,
 }
 
-/// An open file.
+/// An open UVFITS file.
 pub struct Uvfits {
-    /// See [`Target`].
+    /// The object that was observed.
     pub target: Target,
     /// The unit of the visibilities, which may be empty.
     pub unit: String,
-    /// The whole groups that the file has.
+    /// The number of complete groups in the file.
     pub groups: u64,
-    /// If it is cut short, where, and what is lost.
-    pub cut: Option<String>,
+    /// If the file is truncated, a message that says where, and what is lost.
+    pub truncation: Option<String>,
     file: File,
-    layout: Layout,
-    setups: Vec<Setup>,
-    /// The number of the one source that may appear.
+    layout: GroupLayout,
+    setups: Vec<FrequencySetup>,
+    /// The `SOURCE` parameter of the first group, which every other group must have too.
     source: Option<f64>,
+    /// The file offset of the first group.
     start: u64,
     bytes: Vec<u8>,
     numbers: Vec<f64>,
-    /// The groups in `numbers`.
+    /// The indices of the groups that are decoded in `numbers`.
     loaded: Range<u64>,
 }
 
-/// One baseline at one time.
+/// The data of one baseline at one time.
 pub struct Group<'a> {
     /// The modified Julian date.
     pub mjd: f64,
-    /// The baseline, in seconds. Times a frequency, it is in wavelengths.
+    /// The baseline, in light-seconds. Multiplying by a frequency converts it to wavelengths.
     pub uvw: [f64; 3],
-    /// Whether it is of an antenna with itself.
+    /// Whether the group correlates an antenna with itself.
     pub is_autocorrelation: bool,
-    layout: &'a Layout,
-    setup: &'a Setup,
+    layout: &'a GroupLayout,
+    setup: &'a FrequencySetup,
     numbers: &'a [f64],
 }
 
@@ -81,27 +84,28 @@ pub struct Sample {
 }
 
 impl Uvfits {
-    /// Reads the header and the tables, and sees that `stokes` can be had of the file.
+    /// Reads the header and the tables, and checks that `stokes` can be formed from the file's correlations.
     pub fn open(path: &Path, stokes: Stokes) -> io::Result<Self> {
         let (file, length) = open_fits(path)?;
         let header = Header::read(&file, 0)?
             .ok_or_else(|| invalid(format!("it is cut short at byte offset {length}, within its header")))?;
-        let layout = Layout::new(&header, stokes)?;
+        let layout = GroupLayout::new(&header, stokes)?;
         let data = header.data()?;
-        let [groups, promised] =
-            [data.end.min(length), data.end].map(|end| (end - data.start) / layout.group_bytes());
-        let tables = Tables::read(&file, header.next()?, length)?;
-        let cut = match groups < promised {
-            true => Some(format!("after {groups} of its {promised} groups")),
-            false => tables.is_cut.then(|| "within the tables that follow its groups".to_owned()),
+        let groups = (data.end.min(length) - data.start) / layout.group_bytes();
+        let declared = (data.end - data.start) / layout.group_bytes();
+        let tables = AipsTables::read(&file, header.next_unit_offset()?, length)?;
+        let truncation = if groups < declared {
+            Some(format!("after {groups} of its {declared} groups"))
+        } else {
+            tables.is_truncated.then(|| "within the tables that follow its groups".to_owned())
         };
-        let cut = cut.map(|place| format!("it is cut short at byte offset {length}, {place}"));
-        let blame_cut = |error: io::Error| match &cut {
-            Some(cut) => invalid(format!("{cut}, and so {error}")),
+        let truncation = truncation.map(|place| format!("it is cut short at byte offset {length}, {place}"));
+        let explain_truncation = |error: io::Error| match &truncation {
+            Some(truncation) => invalid(format!("{truncation}, and so {error}")),
             None => error,
         };
         if groups == 0 {
-            return Err(blame_cut(invalid("it has no visibilities")));
+            return Err(explain_truncation(invalid("it has no visibilities")));
         }
         let mut bytes = vec![0; layout.group_bytes() as usize];
         let mut numbers = Vec::new();
@@ -109,11 +113,11 @@ impl Uvfits {
         layout.number.decode(&bytes, &mut numbers);
         let source = layout.source.value(&numbers);
         Ok(Self {
-            target: tables.target(&header, &layout, source).map_err(blame_cut)?,
-            setups: tables.setups(&layout).map_err(blame_cut)?,
+            target: tables.target(&header, &layout, source).map_err(explain_truncation)?,
+            setups: tables.setups(&layout).map_err(explain_truncation)?,
             unit: header.text("BUNIT").unwrap_or_default().to_owned(),
             groups,
-            cut,
+            truncation,
             file,
             layout,
             source,
@@ -124,17 +128,17 @@ impl Uvfits {
         })
     }
 
-    /// The length of a group.
+    /// The length of one group in the file, in bytes.
     pub fn group_bytes(&self) -> u64 {
         self.layout.group_bytes()
     }
 
-    /// The samples of a group, flagged or not.
+    /// The number of samples in a group, over all channels and IFs, including flagged ones.
     pub fn channels(&self) -> usize {
         self.setups[0].channels.len()
     }
 
-    /// Reads a group, counting from 0.
+    /// Reads the group with this index, counted from 0.
     #[inline]
     pub fn group(&mut self, index: u64) -> io::Result<Group<'_>> {
         if !self.loaded.contains(&index) {
@@ -143,25 +147,29 @@ impl Uvfits {
         let layout = &self.layout;
         let offset = self.start + index * self.group_bytes();
         let numbers = &self.numbers[(index - self.loaded.start) as usize * layout.len..][..layout.len];
-        let fault = |why: &str| invalid(format!("the group at byte offset {offset} {why}"));
+        let group_error = |why: &str| invalid(format!("the group at byte offset {offset} {why}"));
         if layout.source.value(numbers) != self.source {
-            return Err(fault("is of a second source; split the file, so that each part has one"));
+            return Err(group_error("is of a second source; split the file, so that each part has one"));
         }
         let wanted = layout.setup.value(numbers).unwrap_or(self.setups[0].number);
         let setup = self.setups.iter().find(|setup| setup.number == wanted);
         let mjd = layout.mjd(numbers);
         Ok(Group {
-            mjd: mjd.is_finite().then_some(mjd).ok_or_else(|| fault("has a date that is not a number"))?,
+            mjd: mjd
+                .is_finite()
+                .then_some(mjd)
+                .ok_or_else(|| group_error("has a date that is not a number"))?,
             uvw: layout.uvw(numbers),
             is_autocorrelation: layout.is_autocorrelation(numbers),
-            setup: setup.ok_or_else(|| fault("has a FREQSEL that no AIPS FQ table explains"))?,
+            setup: setup.ok_or_else(|| group_error("has a FREQSEL that no AIPS FQ table explains"))?,
             layout,
             numbers,
         })
     }
 
-    /// Reads from group `index` on. Reading further ahead the longer that has paid serves both a sweep and a
-    /// merge of many stretches.
+    /// Reads and decodes groups from `index` on. The read-ahead doubles while access is sequential, and
+    /// starts again at two groups after a seek. That suits both a pass in file order and a merge of many
+    /// segments.
     fn load(&mut self, index: u64) -> io::Result<()> {
         assert!(index < self.groups);
         let wanted = if index == self.loaded.end { 2 * (index - self.loaded.start) } else { 2 };
@@ -180,13 +188,13 @@ impl Group<'_> {
     /// The samples that are not flagged.
     #[inline]
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        let is_placed = self.uvw.iter().all(|seconds| seconds.is_finite());
-        let channels = if is_placed { &self.setup.channels[..] } else { &[] };
+        let has_finite_baseline = self.uvw.iter().all(|seconds| seconds.is_finite());
+        let channels = if has_finite_baseline { &self.setup.channels[..] } else { &[] };
         channels.iter().filter_map(|&(index, hz)| self.layout.sample(self.numbers, index, hz))
     }
 }
 
-/// Opens a file that starts as FITS does, and gives its length. Of anything else, it says what to do.
+/// Opens a FITS file, and returns it with its length. For any other kind of file, the error says what to do.
 fn open_fits(path: &Path) -> io::Result<(File, u64)> {
     let metadata = path.metadata()?;
     if path.join("table.dat").exists() {

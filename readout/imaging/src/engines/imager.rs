@@ -1,4 +1,5 @@
-//! `imager`: keeps the dirty image of a stream of visibilities, and at each refresh gives what it has gained.
+//! The `imager` engine, which maintains the dirty image of a stream of visibilities. At each refresh it
+//! outputs the change since the previous refresh, as a partial image.
 
 use std::f64::consts::TAU;
 
@@ -11,15 +12,15 @@ use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Resu
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cell::{Angle, Framing};
+use super::image_geometry::{Angle, ImageGeometry};
 use super::{DAY_NS, Field, IMAGES, Image, VISIBILITIES, Visibilities};
 use crate::transform;
-use crate::transform::{Complex32, Point, Span, Window};
+use crate::transform::{Complex32, Point, SlidingWindow, Span};
 
-/// The most visibilities in a window, which keeps 40 bytes of each.
+/// The most visibilities in a window. The window stores 40 bytes for each.
 const MAX_WINDOW: u32 = 1 << 23;
 
-/// The phase that the w term may reach in the corners before it is warned of.
+/// A warning is logged if the phase error from ignoring the w term exceeds this in the image's corners.
 const MAX_W_PHASE_RAD: f64 = 0.1;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
@@ -31,25 +32,27 @@ enum Method {
     Fft,
 }
 
-/// Makes the dirty image of visibilities, with no w term, and gives it as partial images that add.
+/// Makes the dirty image of visibilities, ignoring the w term. It gives partial images, whose sum is the
+/// image.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ImagerSettings {
     #[serde(flatten)]
-    framing: Framing,
-    /// `incremental` adds each visibility to every pixel, `fft` grids them and transforms the grid, and `auto`
-    /// takes the cheaper at each refresh.
+    geometry: ImageGeometry,
+    /// `incremental` adds each visibility to every pixel, `fft` grids the visibilities and transforms the
+    /// grid, and `auto` uses the cheaper of the two at each refresh.
     #[serde(default)]
     method: Method,
     /// Whether to make the dirty beam too, which doubles the work.
     #[serde(default)]
     beam: bool,
-    /// Refresh after a batch once so many visibilities have come. 0 means only at the end of the run.
+    /// Refresh after a batch once this many new visibilities have arrived. 0 means only at the end of the
+    /// run.
     #[serde(default = "value::<1>")]
     refresh_visibilities: u32,
-    /// Image only the latest so many visibilities.
+    /// Image only this many of the latest visibilities.
     #[schemars(range(min = 1, max = MAX_WINDOW))]
     window_visibilities: Option<u32>,
-    /// Image only those less than so many seconds older than the latest.
+    /// Image only the visibilities that are less than this many seconds older than the latest.
     window_seconds: Option<f64>,
 }
 
@@ -78,29 +81,29 @@ impl Settings for ImagerSettings {
             Span::All => SplitPoints::Anywhere,
             _ => SplitPoints::Never("a window needs the whole stream"),
         };
-        self.framing.check()
+        self.geometry.check()
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let size = self.framing.size as usize;
+        let size = self.geometry.size as usize;
         let span = self.span()?;
         let method = match self.method {
             Method::Auto => transform::Method::Auto,
             Method::Incremental => transform::Method::Incremental,
             Method::Fft => transform::Method::Fft,
         };
-        let layer = || Layer {
-            window: Window::new(transform::Imager::new(size, method, Isa::best()), span),
-            given: vec![0.0; size * size],
+        let plane = || PlaneState {
+            window: SlidingWindow::new(transform::Imager::new(size, method, Isa::best()), span),
+            sent: vec![0.0; size * size],
         };
         Ok(AnyEngine::engine(Imager {
-            framing: self.framing.clone(),
+            geometry: self.geometry.clone(),
             period: Some(self.refresh_visibilities.into()).filter(|&period| period > 0),
             has_window: span != Span::All,
-            image: layer(),
-            beam: self.beam.then(layer),
+            image: plane(),
+            beam: self.beam.then(plane),
             points: Vec::new(),
-            progress: Progress::default(),
+            run: RunState::default(),
             refreshes: ["incremental", "fft"]
                 .map(|method| context.counter(counters::REFRESHES.member(method))),
             context: context.clone(),
@@ -108,56 +111,58 @@ impl Settings for ImagerSettings {
     }
 }
 
-/// The image or the beam.
-struct Layer {
-    window: Window,
-    /// The sum of the partial images that have gone out.
-    given: Vec<f64>,
+/// The state of one plane of the output: the image or the beam.
+struct PlaneState {
+    window: SlidingWindow,
+    /// The sum of the partial images that have been output.
+    sent: Vec<f64>,
 }
 
-impl Layer {
-    fn refresh(&mut self, gain: &mut Vec<f64>) -> transform::Method {
+impl PlaneState {
+    /// Refreshes the plane, and appends to `change` how each pixel has changed since the previous refresh.
+    fn refresh(&mut self, change: &mut Vec<f64>) -> transform::Method {
         let method = self.window.refresh();
-        gain.reserve(self.given.len());
-        let pairs = self.window.pixels().zip(&mut self.given);
-        gain.extend(pairs.map(|(pixel, given)| pixel - std::mem::replace(given, pixel)));
+        change.reserve(self.sent.len());
+        let pairs = self.window.pixels().zip(&mut self.sent);
+        change.extend(pairs.map(|(pixel, sent)| pixel - std::mem::replace(sent, pixel)));
         method
     }
 }
 
-/// How far the run has got.
+/// The imager's state within the current run.
 #[derive(Default)]
-struct Progress {
+struct RunState {
     field: Option<Field>,
     mjd: f64,
-    /// The visibilities since the last refresh.
-    fresh: u64,
-    /// The count and the weight of the window at the last refresh.
-    given: (u64, f64),
-    /// The end of the input. Its last ns is held back, as the stretch of time for the last refresh to stand for.
+    /// The number of visibilities that have arrived since the last refresh.
+    new_visibilities: u64,
+    /// The number of visibilities in the window and their total weight, at the last refresh.
+    at_last_refresh: (u64, f64),
+    /// The end time of the input so far. The output ends 1 ns earlier, so that the final refresh still has a
+    /// non-empty time range for its batch.
     end_ns: Option<i64>,
 }
 
 struct Imager {
-    framing: Framing,
+    geometry: ImageGeometry,
     period: Option<u64>,
     has_window: bool,
-    image: Layer,
-    beam: Option<Layer>,
+    image: PlaneState,
+    beam: Option<PlaneState>,
     points: Vec<Point>,
-    progress: Progress,
+    run: RunState,
     refreshes: [Counter; 2],
     context: Context,
 }
 
 impl Imager {
-    fn take(&mut self, input: &Visibilities) -> Result {
+    fn add_visibilities(&mut self, input: &Visibilities) -> Result {
         let (Some(observation), Some(last)) = (input.observation()?, input.items.last()) else {
             return Ok(());
         };
-        let field = self.progress.field.get_or_insert_with(|| {
-            let field = self.framing.field(observation);
-            advise(&field, self.framing.cell.is_none(), &self.context);
+        let field = self.run.field.get_or_insert_with(|| {
+            let field = self.geometry.field(observation);
+            log_field_advice(&field, self.geometry.cell.is_none(), &self.context);
             field
         });
         if !field.observation.matches(observation) {
@@ -175,13 +180,13 @@ impl Imager {
         if self.has_window && self.image.window.count() > MAX_WINDOW.into() {
             return Err(format!("its window has outgrown {MAX_WINDOW} visibilities; shorten it").into());
         }
-        self.progress.fresh += input.items.len() as u64;
-        self.progress.mjd = last.mjd;
+        self.run.new_visibilities += input.items.len() as u64;
+        self.run.mjd = last.mjd;
         Ok(())
     }
 
     fn refresh(&mut self, output: &mut Image) {
-        if self.progress.fresh == 0 {
+        if self.run.new_visibilities == 0 {
             return;
         }
         let method = self.image.refresh(&mut output.pixels);
@@ -191,11 +196,12 @@ impl Imager {
         }
         let count = self.image.window.count();
         let weight = self.image.window.weight();
-        let (count_before, weight_before) = std::mem::replace(&mut self.progress.given, (count, weight));
-        output.added = std::mem::take(&mut self.progress.fresh);
+        let (count_before, weight_before) = std::mem::replace(&mut self.run.at_last_refresh, (count, weight));
+        output.added = std::mem::take(&mut self.run.new_visibilities);
         output.expired = count_before + output.added - count;
-        (output.field, output.weight) = (self.progress.field.clone(), weight - weight_before);
-        output.mjd = self.progress.mjd;
+        output.field = self.run.field.clone();
+        output.weight = weight - weight_before;
+        output.mjd = self.run.mjd;
     }
 }
 
@@ -206,43 +212,44 @@ impl Engine for Imager {
     fn process(&mut self, input: &Shared<Visibilities>, output: &mut Draft<Image>) -> Result {
         let time_ns = &mut output.extent_mut().time_ns;
         if !time_ns.is_empty() {
-            let before = self.progress.end_ns.replace(time_ns.end);
+            let before = self.run.end_ns.replace(time_ns.end);
             *time_ns = before.map_or(time_ns.start, |end_ns| end_ns - 1)..time_ns.end - 1;
         }
-        self.take(input)?;
-        if self.period.is_some_and(|period| self.progress.fresh >= period) {
+        self.add_visibilities(input)?;
+        if self.period.is_some_and(|period| self.run.new_visibilities >= period) {
             self.refresh(output);
         }
         Ok(())
     }
 
     fn control(&mut self, control: Control, output: &mut Draft<Image>) -> Result {
-        if let Some(end_ns) = self.progress.end_ns.take() {
+        if let Some(end_ns) = self.run.end_ns.take() {
             output.extent_mut().time_ns = end_ns - 1..end_ns;
             self.refresh(output);
         }
         if let Control::RunStart(_) = control
-            && std::mem::take(&mut self.progress).field.is_some()
+            && std::mem::take(&mut self.run).field.is_some()
         {
-            for layer in [&mut self.image].into_iter().chain(&mut self.beam) {
-                layer.window.clear();
-                layer.given.fill(0.0);
+            for plane in [&mut self.image].into_iter().chain(&mut self.beam) {
+                plane.window.clear();
+                plane.sent.fill(0.0);
             }
         }
         Ok(())
     }
 }
 
-/// Says which cell was chosen, if it `is_suggested`, and warns of what the image will get wrong.
-fn advise(field: &Field, is_suggested: bool, context: &Context) {
+/// Logs the cell if it `is_default`. Warns if the cell is too coarse, or if the field is too wide to ignore
+/// the w term.
+fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
     let cell = Angle(field.cell_rad);
     let fringe = Angle(field.observation.max_uv.recip());
-    let reach = field.cell_rad * (field.size / 2) as f64;
-    if is_suggested {
+    let half_width_rad = field.cell_rad * (field.size / 2) as f64;
+    if is_default {
         let text = format!(
             "the finest fringe is {fringe}, so the cell is {cell}, for a field of {}; \
              choose another with --cell (cell in a graph)",
-            Angle(2.0 * reach)
+            Angle(2.0 * half_width_rad)
         );
         context.log(Level::Info, text);
     }
@@ -252,7 +259,7 @@ fn advise(field: &Field, is_suggested: bool, context: &Context) {
         );
         context.log(Level::Warning, text);
     }
-    let n = (1.0 - 2.0 * reach * reach).max(0.0).sqrt();
+    let n = (1.0 - 2.0 * half_width_rad * half_width_rad).max(0.0).sqrt();
     let phase = TAU * field.observation.max_w * (1.0 - n);
     if phase > MAX_W_PHASE_RAD {
         let text = format!(

@@ -1,4 +1,5 @@
-//! Batches of visibilities. Each says all that is needed to image it, so it can go to any imager anywhere.
+//! Batches of visibilities. Each batch carries its observation's metadata, so any imager on any machine can
+//! image it alone.
 
 use std::sync::Arc;
 
@@ -7,19 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::transform::{Complex32, Point};
 
-/// The type of [`Visibilities`].
+/// The data type of arcs that carry [`Visibilities`] batches.
 pub const VISIBILITIES: DataType = DataType::of::<Visibilities>();
 
-/// What all the visibilities of a run have in common.
+/// The metadata that all the visibilities of a run have in common.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     /// The target's name, which may be empty.
     pub object: String,
     /// The right ascension and declination of the phase centre.
     pub centre_deg: [f64; 2],
-    /// The year of their equinox, if it is known.
+    /// The year of the equinox of `centre_deg`, if it is known.
     pub equinox: Option<f64>,
-    /// Their frame, such as `ICRS`, if it is known.
+    /// The reference frame of `centre_deg`, such as `ICRS`, if it is known.
     pub frame: Option<String>,
     /// The Stokes parameter or correlation, such as `I`.
     pub stokes: String,
@@ -29,12 +30,12 @@ pub struct Observation {
     pub start_mjd: f64,
     /// The greatest distance of a visibility from the origin of u and v, in wavelengths.
     pub max_uv: f64,
-    /// The greatest size of w.
+    /// The greatest absolute value of w, in wavelengths.
     pub max_w: f64,
 }
 
 impl Observation {
-    /// Whether the two can go into one image.
+    /// Whether visibilities of this observation and of `other` can be added into one image.
     pub fn matches(&self, other: &Self) -> bool {
         (self.centre_deg, self.equinox, &self.stokes, &self.unit)
             == (other.centre_deg, other.equinox, &other.stokes, &other.unit)
@@ -49,16 +50,16 @@ pub struct Visibility {
     pub mjd: f64,
     /// The baseline's eastward part, in wavelengths.
     pub u: f64,
-    /// Its northward part.
+    /// The baseline's northward part, in wavelengths.
     pub v: f64,
     /// The real and imaginary parts.
     pub value: [f32; 2],
-    /// How much it counts, which is more than 0.
+    /// The visibility's weight in the image, which is positive.
     pub weight: f32,
 }
 
 impl Visibility {
-    /// What it is to an image with cells of this size, and with east to the left.
+    /// Converts to a point of the transform, for an image with cells of `cell_rad` and with east to the left.
     #[inline]
     pub(super) fn point(&self, cell_rad: f64) -> Point {
         let value = Complex32::new(self.value[0], self.value[1]);
@@ -69,18 +70,19 @@ impl Visibility {
 /// A batch of visibilities, in time order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Visibilities {
-    /// What they are of. Only a blank batch has none.
+    /// The observation that the visibilities belong to. `None` only in a blank batch.
     pub observation: Option<Arc<Observation>>,
     /// The visibilities.
     pub items: Vec<Visibility>,
-    /// Those that will come again, and are sent ahead only so that their density is known.
+    /// Visibilities that are sent in advance so that `weighting` can measure their density. They are sent
+    /// again later, in `items`.
     pub preview: Vec<Visibility>,
-    /// Whether batches have been merged whose observations do not match.
+    /// Whether batches of observations that do not match were merged into this one, which makes it invalid.
     pub is_mixed: bool,
 }
 
 impl Visibilities {
-    /// What they are of, unless the batch is blank.
+    /// Returns the observation, or `None` for a blank batch. Returns an error if the batch is mixed.
     pub(super) fn observation(&self) -> Result<Option<&Arc<Observation>>> {
         if self.is_mixed {
             return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
@@ -91,7 +93,8 @@ impl Visibilities {
 
 impl Batch for Visibilities {
     fn clear(&mut self) {
-        (self.observation, self.is_mixed) = (None, false);
+        self.observation = None;
+        self.is_mixed = false;
         self.items.clear();
         self.preview.clear();
     }
@@ -106,9 +109,9 @@ impl Data for Visibilities {
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         for batch in super::whole_batches::<Self>(inputs) {
-            let Some(theirs) = &batch.observation else { continue };
-            let ours = self.observation.get_or_insert_with(|| Arc::clone(theirs));
-            self.is_mixed |= batch.is_mixed || !ours.matches(theirs);
+            let Some(incoming) = &batch.observation else { continue };
+            let observation = self.observation.get_or_insert_with(|| Arc::clone(incoming));
+            self.is_mixed |= batch.is_mixed || !observation.matches(incoming);
             self.items.extend(&batch.items);
             self.preview.extend(&batch.preview);
         }

@@ -1,11 +1,12 @@
-//! `weighting`: trades sensitivity for a sharper beam, by giving less weight where visibilities are dense.
+//! The `weighting` engine, which lowers the weights of visibilities where they are dense. That gives a
+//! sharper beam at the cost of sensitivity.
 
 use readout_api::{Context, Plan, SettingError, Settings};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cell::Framing;
+use super::image_geometry::ImageGeometry;
 use super::{VISIBILITIES, Visibilities, Visibility};
 use crate::transform;
 use crate::transform::Density;
@@ -18,16 +19,17 @@ enum Scheme {
     Briggs,
 }
 
-/// Weighs visibilities by their density over the whole run, which it learns from the source's `preview`. Give
-/// it the imager's `size` and `cell`.
+/// Weights visibilities by their density over the whole run, which it measures from the source's `preview`.
+/// Give it the same `size` and `cell` as the imager.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WeightingSettings {
-    /// `natural` leaves the weights alone, `uniform` gives every occupied cell the same, and `briggs` is between.
+    /// `natural` leaves the weights unchanged, `uniform` gives every occupied cell the same total weight, and
+    /// `briggs` lies between the two.
     scheme: Scheme,
     /// For `briggs`: from -2, which is nearly uniform, to 2, which is nearly natural. By default 0.
     robust: Option<f64>,
     #[serde(flatten)]
-    framing: Framing,
+    geometry: ImageGeometry,
 }
 
 impl Settings for WeightingSettings {
@@ -44,7 +46,7 @@ impl Settings for WeightingSettings {
             )?;
             SettingError::unless((-2.0..=2.0).contains(&robust), "robust", "must be from -2 to 2")?;
         }
-        self.framing.check()
+        self.geometry.check()
     }
 
     fn open(&self, _: &Context) -> Result<AnyEngine> {
@@ -53,11 +55,11 @@ impl Settings for WeightingSettings {
             Scheme::Uniform => Some(transform::Weighting::Uniform),
             Scheme::Briggs => Some(transform::Weighting::Briggs(self.robust.unwrap_or(0.0))),
         };
-        let density = Density::new(self.framing.size as usize);
+        let density = Density::new(self.geometry.size as usize);
         Ok(AnyEngine::engine(Weighting {
             weighting,
             density,
-            framing: self.framing.clone(),
+            geometry: self.geometry.clone(),
             cell_rad: None,
             has_begun: false,
         }))
@@ -67,9 +69,9 @@ impl Settings for WeightingSettings {
 struct Weighting {
     weighting: Option<transform::Weighting>,
     density: Density,
-    framing: Framing,
+    geometry: ImageGeometry,
     cell_rad: Option<f64>,
-    /// Whether a visibility has been weighed, after which the density must not change.
+    /// Whether any visibility of this run has been reweighted. After that, the density must not change.
     has_begun: bool,
 }
 
@@ -88,9 +90,11 @@ impl Engine for Weighting {
             return Err("a preview has come too late; give each source a `weighting` of its own".into());
         }
         self.has_begun |= !input.items.is_empty();
-        let cell_rad = *self.cell_rad.get_or_insert_with(|| self.framing.field(observation).cell_rad);
-        input.preview.iter().for_each(|visibility| self.density.add(&visibility.point(cell_rad)));
-        let weigh = self.density.weigher(weighting);
+        let cell_rad = *self.cell_rad.get_or_insert_with(|| self.geometry.field(observation).cell_rad);
+        for visibility in &input.preview {
+            self.density.add(&visibility.point(cell_rad));
+        }
+        let weigh = self.density.weight_function(weighting);
         for visibility in &input.items {
             let weight = weigh(&visibility.point(cell_rad))
                 .ok_or("it has had no preview of these visibilities; set `preview = true` in their source")?;
@@ -102,7 +106,8 @@ impl Engine for Weighting {
     fn control(&mut self, control: Control, _: &mut Draft<Visibilities>) -> Result {
         if let Control::RunEnd = control {
             self.density.clear();
-            (self.cell_rad, self.has_begun) = (None, false);
+            self.cell_rad = None;
+            self.has_begun = false;
         }
         Ok(())
     }

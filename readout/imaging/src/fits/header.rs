@@ -1,4 +1,4 @@
-//! Reading a unit's header.
+//! Parses the header of a FITS unit into its keywords and values.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -6,32 +6,32 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::{BLOCK, CARD, Number, invalid};
+use super::{BLOCK_BYTES, CARD_BYTES, NumberType, invalid};
 
-/// Long processing histories reach a tenth of this.
+/// The longest header that is accepted. Real headers with long processing histories reach a tenth of this.
 const MAX_BLOCKS: usize = 10_000;
 
-/// The standard's limit on axes, parameters and columns.
+/// The FITS standard's limit on the number of axes, parameters or columns.
 const MAX_INDEX: usize = 999;
 
 pub struct Header {
     values: HashMap<String, String>,
-    /// Where the unit's data starts.
+    /// The file offset of the end of the header, which is where the unit's data starts.
     end: u64,
 }
 
 impl Header {
-    /// The header at `offset`, unless the file ends within it.
+    /// Reads the header that starts at `offset`. Returns `None` if the file ends within it.
     pub fn read(file: &File, offset: u64) -> io::Result<Option<Self>> {
         let mut header = Self { values: HashMap::new(), end: offset };
-        let mut block = [0; BLOCK];
+        let mut block = [0; BLOCK_BYTES];
         for _ in 0..MAX_BLOCKS {
             match file.read_exact_at(&mut block, header.end) {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
                 result => result?,
             }
-            header.end += BLOCK as u64;
-            for card in block.chunks(CARD) {
+            header.end += BLOCK_BYTES as u64;
+            for card in block.chunks(CARD_BYTES) {
                 let key = card[..8].trim_ascii();
                 let rest = &card[8..];
                 if key == b"END" {
@@ -46,12 +46,13 @@ impl Header {
         Err(invalid(format!("the header at byte offset {offset} has no END in {MAX_BLOCKS} blocks")))
     }
 
-    /// A value as it is written, less any quotes. A blank one counts as missing.
+    /// The text of a keyword's value, without quotes. Returns `None` if the value is missing or blank.
     pub fn text(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(String::as_str).filter(|text| !text.is_empty())
     }
 
-    pub fn optional(&self, key: &str) -> io::Result<Option<f64>> {
+    /// A keyword's numeric value, or `None` if the header lacks the keyword.
+    pub fn optional_number(&self, key: &str) -> io::Result<Option<f64>> {
         let parse = |text: &str| {
             let number = text.replace(['D', 'd'], "E").parse().ok().filter(|number: &f64| number.is_finite());
             number.ok_or_else(|| invalid(format!("its {key} is {text:?}, which is not a number")))
@@ -60,14 +61,14 @@ impl Header {
     }
 
     pub fn number_or(&self, key: &str, default: f64) -> io::Result<f64> {
-        Ok(self.optional(key)?.unwrap_or(default))
+        Ok(self.optional_number(key)?.unwrap_or(default))
     }
 
     pub fn number(&self, key: &str) -> io::Result<f64> {
-        self.optional(key)?.ok_or_else(|| invalid(format!("its header lacks {key}")))
+        self.optional_number(key)?.ok_or_else(|| invalid(format!("its header lacks {key}")))
     }
 
-    /// A whole number from 0 to `max`.
+    /// A keyword's value, which must be a whole number from 0 to `max`.
     pub fn count(&self, key: &str, max: usize) -> io::Result<usize> {
         let number = self.number(key)?;
         let is_count = number.fract() == 0.0 && (0.0..=max as f64).contains(&number);
@@ -75,18 +76,18 @@ impl Header {
         is_count.then_some(number as usize).ok_or_else(why)
     }
 
-    /// The numbers of the axes, parameters or columns that `key` counts.
+    /// The indices, from 1, of the axes, parameters or columns whose number `key` gives.
     pub fn indices(&self, key: &str) -> io::Result<Range<usize>> {
         Ok(1..self.count(key, MAX_INDEX)? + 1)
     }
 
-    pub fn bitpix(&self) -> io::Result<Number> {
+    pub fn bitpix(&self) -> io::Result<NumberType> {
         let bitpix = self.number("BITPIX")?;
-        Number::from_bitpix(bitpix as i64)
+        NumberType::from_bitpix(bitpix as i64)
             .ok_or_else(|| invalid(format!("its BITPIX of {bitpix} is unknown")))
     }
 
-    /// Where in the file the unit's data lies, without its padding.
+    /// The file offsets of the unit's data, without its padding.
     pub fn data(&self) -> io::Result<Range<u64>> {
         let axes = self.indices("NAXIS")?;
         let has_groups = self.text("GROUPS") == Some("T");
@@ -100,13 +101,14 @@ impl Header {
         Ok(self.end..self.end.saturating_add(bytes).min(i64::MAX as u64))
     }
 
-    /// Where the next unit starts.
-    pub fn next(&self) -> io::Result<u64> {
-        Ok(self.data()?.end.next_multiple_of(BLOCK as u64))
+    /// The file offset at which the next unit starts.
+    pub fn next_unit_offset(&self) -> io::Result<u64> {
+        Ok(self.data()?.end.next_multiple_of(BLOCK_BYTES as u64))
     }
 }
 
-/// What follows a card's `=`, without its comment. Within a string, two quotes stand for one.
+/// Extracts the value from the text after a card's `=`, and discards the card's comment. Within a quoted
+/// string, two quotes stand for one.
 fn value(field: &str) -> String {
     let Some(string) = field.trim_start().strip_prefix('\'') else {
         return field.split('/').next().unwrap_or_default().trim().to_owned();

@@ -1,5 +1,7 @@
-//! The transform by gridding. Each point is spread over a patch of a grid twice as fine as the image needs, the
-//! grid is transformed, and the taper that the spreading leaves on the image is divided out.
+//! The transform by gridding and FFT.
+//!
+//! Each point is spread over a small patch of a grid that is twice as fine as the image needs. The grid is
+//! then transformed, and the taper that the spreading causes in the image is divided out.
 
 use std::f64::consts::TAU;
 use std::sync::Arc;
@@ -11,47 +13,51 @@ use rustfft::{Fft, FftPlanner};
 
 use super::Point;
 
-/// The cells along a patch's side. With this many, aliases are as small as the rounding of `f32`.
+/// The width of a point's patch, in grid cells. With this width, aliases are as small as the rounding error
+/// of `f32`.
 const TAPS: usize = 8;
 
-/// How many of them come before the cell that the point is in.
-const LEAD: usize = TAPS / 2 - 1;
+/// How many cells of a patch come before the cell that contains the point.
+const TAPS_BEFORE: usize = TAPS / 2 - 1;
 
-/// The places within a cell for which the taps are tabulated. Between them they are interpolated.
+/// The number of positions within a cell for which the kernel's taps are tabulated. Taps for positions
+/// between them are interpolated.
 const STEPS: usize = 1024;
 
-/// The lines that are transformed together, so that transposing them writes whole cache lines.
-const BUNDLE: usize = 8;
+/// How many grid lines are transformed together, so that transposing them writes whole cache lines.
+const LINES_PER_FFT: usize = 8;
 
-/// The "exponential of a semicircle", at a distance in cells.
+/// The gridding kernel, an "exponential of a semicircle", at a distance in cells from its centre.
 fn kernel(distance: f64) -> f64 {
     let beta = 2.3 * TAPS as f64;
     let x = 2.0 * distance / TAPS as f64;
     (beta * ((1.0 - x * x).sqrt() - 1.0)).exp()
 }
 
-/// The kernel's transform, at so many turns a cell.
+/// The Fourier transform of the gridding kernel, at a frequency of `turns` per cell.
 fn taper(turns: f64) -> f64 {
-    const FINENESS: usize = 8;
-    let distances = (0..TAPS / 2 * FINENESS).map(|step| (step as f64 + 0.5) / FINENESS as f64);
-    distances.map(|at| kernel(at) * (TAU * turns * at).cos()).sum::<f64>() * 2.0 / FINENESS as f64
+    const SAMPLES_PER_CELL: usize = 8;
+    let distances =
+        (0..TAPS / 2 * SAMPLES_PER_CELL).map(|step| (step as f64 + 0.5) / SAMPLES_PER_CELL as f64);
+    distances.map(|at| kernel(at) * (TAU * turns * at).cos()).sum::<f64>() * 2.0 / SAMPLES_PER_CELL as f64
 }
 
 pub struct Gridder {
     isa: Isa,
     size: usize,
-    /// A line along v for each u from 0 to a half: the image is real, so a point's mirror image does as well
-    /// as the point. There are margins for the patches to reach into. Any number of points may share a cell,
-    /// so the sums are `f64`.
+    /// The grid, as one line along v for each u from 0 to ½. Negative u is not needed: the image is real, so
+    /// a point can be replaced by its mirror image. Both axes have margins for the patches to extend into.
+    /// The sums are `f64` because any number of points may share a cell.
     grid: Vec<Complex64>,
     is_blank: bool,
+    /// The kernel's taps for each of the [`STEPS`] positions within a cell, and for the cell's far edge.
     taps: Vec<[f32; TAPS]>,
-    /// For each row or column, the inverse of the taper.
+    /// The inverse of the taper, for each row or column of the image.
     gains: Vec<f64>,
     along_v: Arc<dyn Fft<f32>>,
     along_u: Arc<dyn ComplexToReal<f32>>,
-    bundle: Vec<Complex32>,
-    /// Between the two transforms: for each row of the image, a term from each line of the grid.
+    fft_lines: Vec<Complex32>,
+    /// The result of the transform along v: for each row of the image, one term from each line of the grid.
     terms: Vec<Complex32>,
     row: Vec<f32>,
     scratch: Vec<Complex32>,
@@ -64,7 +70,9 @@ impl Gridder {
         let along_v = FftPlanner::new().plan_fft_forward(cells);
         let along_u = RealFftPlanner::new().plan_fft_inverse(cells);
         let taps = |step: usize| {
-            std::array::from_fn(|tap| kernel(tap as f64 - LEAD as f64 - step as f64 / STEPS as f64) as f32)
+            std::array::from_fn(|tap| {
+                kernel(tap as f64 - TAPS_BEFORE as f64 - step as f64 / STEPS as f64) as f32
+            })
         };
         Self {
             isa,
@@ -73,7 +81,7 @@ impl Gridder {
             is_blank: true,
             taps: (0..=STEPS).map(taps).collect(),
             gains: (0..size).map(|x| taper((x as f64 - (size / 2) as f64) / cells as f64).recip()).collect(),
-            bundle: vec![Complex32::ZERO; BUNDLE * cells],
+            fft_lines: vec![Complex32::ZERO; LINES_PER_FFT * cells],
             terms: vec![Complex32::ZERO; size * lines],
             row: vec![0.0; cells],
             scratch: vec![Complex32::ZERO; along_v.get_inplace_scratch_len().max(along_u.get_scratch_len())],
@@ -97,53 +105,54 @@ impl Gridder {
         }
     }
 
-    /// Moves what is on the grid into `image`.
+    /// Transforms the grid, adds the result to `image`, and leaves the grid empty.
     pub fn transform(&mut self, image: &mut [f64]) {
         self.transform_along_v();
         self.transform_along_u(image);
         self.is_blank = true;
     }
 
-    /// Empties `grid` into `terms`.
+    /// Transforms each line of `grid` into `terms`, and zeroes the line.
     fn transform_along_v(&mut self) {
         let size = self.size;
         let cells = 2 * self.size;
         let lines = self.size + TAPS;
-        for (index, grid) in self.grid.chunks_mut(BUNDLE * (cells + TAPS)).enumerate() {
+        for (index, grid) in self.grid.chunks_mut(LINES_PER_FFT * (cells + TAPS)).enumerate() {
             let count = grid.len() / (cells + TAPS);
-            let bundle = &mut self.bundle[..count * cells];
-            for (line, narrow) in grid.chunks_mut(cells + TAPS).zip(bundle.chunks_mut(cells)) {
-                // v is periodic, so each margin belongs at the other end.
-                for margin in (0..LEAD).chain(LEAD + cells..TAPS + cells) {
+            let fft_lines = &mut self.fft_lines[..count * cells];
+            for (line, narrow) in grid.chunks_mut(cells + TAPS).zip(fft_lines.chunks_mut(cells)) {
+                // The v axis is periodic, so add each margin to the cells at the opposite end of the line.
+                for margin in (0..TAPS_BEFORE).chain(TAPS_BEFORE + cells..TAPS + cells) {
                     let spill = line[margin];
-                    line[LEAD + (margin + cells - LEAD) % cells] += spill;
+                    line[TAPS_BEFORE + (margin + cells - TAPS_BEFORE) % cells] += spill;
                 }
-                for (narrow, wide) in narrow.iter_mut().zip(&line[LEAD..]) {
+                for (narrow, wide) in narrow.iter_mut().zip(&line[TAPS_BEFORE..]) {
                     *narrow = Complex32::new(wide.re as f32, wide.im as f32);
                 }
                 line.fill(Complex64::ZERO);
             }
-            self.along_v.process_with_scratch(bundle, &mut self.scratch);
+            self.along_v.process_with_scratch(fft_lines, &mut self.scratch);
             let wanted = (cells - size / 2..cells).chain(0..size / 2);
             for (terms, y) in self.terms.chunks_mut(lines).zip(wanted) {
-                for (line, term) in terms[index * BUNDLE..][..count].iter_mut().enumerate() {
-                    *term = bundle[line * cells + y];
+                for (line, term) in terms[index * LINES_PER_FFT..][..count].iter_mut().enumerate() {
+                    *term = fft_lines[line * cells + y];
                 }
             }
         }
     }
 
-    /// Adds the transform of `terms` to `image`. The real transform has the other sign, and counts each term
-    /// twice but for the first and the last.
+    /// Transforms `terms` along u, and adds the result to `image`. The complex-to-real FFT has the opposite
+    /// sign in its exponent, so the terms are conjugated. It also counts every term twice except the first
+    /// and the last, so those two are doubled and the result is halved.
     fn transform_along_u(&mut self, image: &mut [f64]) {
         let size = self.size;
         let half = self.size / 2;
         let rows = self.terms.chunks_mut(size + TAPS).zip(image.chunks_mut(size));
         for ((terms, pixels), gain) in rows.zip(&self.gains) {
-            let (before, rest) = terms.split_at_mut(LEAD);
-            let (terms, after) = rest.split_at_mut(size + 1);
+            let (before, remainder) = terms.split_at_mut(TAPS_BEFORE);
+            let (terms, after) = remainder.split_at_mut(size + 1);
             terms.iter_mut().for_each(|term| *term = term.conj());
-            // The margins of u are mirrored, which conjugates them once more.
+            // The margins of the u axis are folded back by mirroring, which conjugates them a second time.
             terms[1..].iter_mut().zip(before.iter().rev()).for_each(|(term, spill)| *term += spill);
             terms[..size].iter_mut().rev().zip(&*after).for_each(|(term, spill)| *term += spill);
             for end in [0, size] {
@@ -154,14 +163,15 @@ impl Gridder {
                 .expect("the lengths are the plan's, and both ends are real");
             let halves = pixels.chunks_mut(half).zip(self.gains.chunks(half));
             for ((pixels, gains), sums) in halves.zip([&self.row[3 * half..], &self.row[..half]]) {
-                for ((pixel, own), &sum) in pixels.iter_mut().zip(gains).zip(sums) {
-                    *pixel += 0.5 * gain * own * f64::from(sum);
+                for ((pixel, column_gain), &sum) in pixels.iter_mut().zip(gains).zip(sums) {
+                    *pixel += 0.5 * gain * column_gain * f64::from(sum);
                 }
             }
         }
     }
 }
 
+/// The loop that spreads points over the grid, which is compiled for each instruction set.
 struct Spread<'a> {
     gridder: &'a mut Gridder,
     points: &'a [Point],
@@ -175,7 +185,7 @@ impl VectorLoop for Spread<'_> {
         let grid = &mut grid[..];
         let taps = &taps[..];
         for point in self.points {
-            // Pixels are whole numbers, so whole turns make no difference to them.
+            // Pixel coordinates are whole numbers, so subtracting whole turns from u changes no pixel.
             let u = point.u - point.u.round_ties_even();
             let mirror = 1.0_f64.copysign(u);
             let value = point.weighted();
@@ -187,28 +197,29 @@ impl VectorLoop for Spread<'_> {
             for tap in 0..TAPS {
                 strip[tap] = value * along_v[tap];
             }
-            for (tap, &share) in along_u.iter().enumerate() {
+            for (tap, &tap_weight) in along_u.iter().enumerate() {
                 let sums = &mut grid[(line + tap) * (cells + TAPS) + cell..][..TAPS];
                 for (sum, term) in sums.iter_mut().zip(&strip) {
-                    sum.re = sum.re.add_product::<FUSED>(share, term.re);
-                    sum.im = sum.im.add_product::<FUSED>(share, term.im);
+                    sum.re = sum.re.add_product::<FUSED>(tap_weight, term.re);
+                    sum.im = sum.im.add_product::<FUSED>(tap_weight, term.im);
                 }
             }
         }
     }
 }
 
-/// The cell that holds `position`, which with the margin is where its patch starts, and the patch's taps.
+/// Returns the cell that contains `position`, and the taps of its patch. Because of the margin, that cell's
+/// index is also the index in the grid at which the patch starts.
 #[inline(always)]
 fn locate<const FUSED: bool>(table: &[[f32; TAPS]], position: f64) -> (usize, [f64; TAPS]) {
     let fine = position * STEPS as f64;
     let step = fine as u32 as usize;
-    let rest = (fine - fine.floor()) as f32;
+    let remainder = (fine - fine.floor()) as f32;
     let below = &table[step % STEPS];
     let above = &table[step % STEPS + 1];
     let mut taps = [0.0; TAPS];
     for tap in 0..TAPS {
-        taps[tap] = below[tap].add_product::<FUSED>(rest, above[tap] - below[tap]).into();
+        taps[tap] = below[tap].add_product::<FUSED>(remainder, above[tap] - below[tap]).into();
     }
     (step / STEPS, taps)
 }

@@ -1,3 +1,5 @@
+//! Tests of the transforms against the direct sum, of the sliding window, and of density weighting.
+
 use std::f64::consts::TAU;
 
 use proptest::prelude::*;
@@ -7,7 +9,7 @@ use super::*;
 
 const METHODS: [Method; 3] = [Method::Auto, Method::Incremental, Method::Fft];
 
-/// The definition, in `f64`.
+/// Computes the image directly from its definition, in `f64`.
 fn direct(size: usize, points: &[Point]) -> Vec<f64> {
     let pixel = |index: usize| {
         let [x, y] = [index % size, index / size].map(|at| at as f64 - (size / 2) as f64);
@@ -16,14 +18,14 @@ fn direct(size: usize, points: &[Point]) -> Vec<f64> {
     (0..size * size).map(pixel).collect()
 }
 
-/// The worst pixel's error, as a share of the peak. A pixel that is no number is the worst.
+/// The largest error of any pixel, as a fraction of the peak. It is NaN if any pixel is NaN.
 fn error(pixels: impl Iterator<Item = f64>, exact: &[f64]) -> f64 {
     let errors: Vec<_> = pixels.zip(exact).map(|(pixel, exact)| (pixel - exact).abs()).collect();
     assert_eq!(errors.len(), exact.len());
     errors.into_iter().max_by(f64::total_cmp).unwrap() / exact.iter().fold(0.0, |peak, x| x.abs().max(peak))
 }
 
-/// An endless stream of noise.
+/// An endless, repeatable stream of random points.
 fn noise() -> impl Iterator<Item = Point> {
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::XorShift);
     std::iter::repeat_with(move || {
@@ -33,7 +35,7 @@ fn noise() -> impl Iterator<Item = Point> {
 }
 
 fn points() -> impl Strategy<Value = Vec<Point>> {
-    // The edges of the grid, and beyond them, are where the margins and the mirroring come in.
+    // Include points at and beyond the edges of the grid, which exercise the margins and the mirroring.
     let turns =
         || prop_oneof![4 => -1.5..1.5, 1 => prop::sample::select(&[0.0, -1e-20, 0.5, -0.5, 0.499, 1.0])];
     let point = (turns(), turns(), 0.1_f32..1.0, 0.1_f32..1.4, 0.1_f32..10.0).prop_map(
@@ -43,11 +45,16 @@ fn points() -> impl Strategy<Value = Vec<Point>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1), cases: 40, ..ProptestConfig::default()
+    })]
 
     #[test]
     fn every_method_gives_the_direct_sum_however_it_is_batched(
-        half in 8_usize..40, points in points(), batch in prop_oneof![Just(1), 1_usize..80], refresh in 1_usize..4,
+        half in 8_usize..40,
+        points in points(),
+        batch in prop_oneof![Just(1), 1_usize..80],
+        refresh in 1_usize..4,
     ) {
         let exact = direct(2 * half, &points);
         for (isa, method) in Isa::all().into_iter().flat_map(|isa| METHODS.map(|method| (isa, method))) {
@@ -88,7 +95,7 @@ proptest! {
         // Three points share each time.
         let time_ns = |index: usize| 10 * (index / 3) as i64;
         let span = if by_time { Span::Time(5 * length as i64) } else { Span::Count(length) };
-        let mut window = Window::new(Imager::new(16, METHODS[method], Isa::best()), span);
+        let mut window = SlidingWindow::new(Imager::new(16, METHODS[method], Isa::best()), span);
         for start in (0..points.len()).step_by(batch) {
             let end = points.len().min(start + batch);
             window.add(&points[start..end], (start..end).map(time_ns));
@@ -119,13 +126,15 @@ fn auto_adds_one_point_directly_and_transforms_many() {
 #[test]
 fn ten_million_sliding_updates_leave_no_drift() {
     const LENGTH: usize = 1000;
-    let mut window = Window::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(LENGTH));
+    let mut window =
+        SlidingWindow::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(LENGTH));
     let mut latest = [Point::default(); LENGTH];
     for (index, point) in noise().take(10_000_000).enumerate() {
         window.add(&[point], [0]);
         window.refresh();
         latest[index % LENGTH] = point;
-        // These fall at every stage between one remaking of the image and the next.
+        // The period is prime, so the checks fall at every stage between one rebuild of the image and the
+        // next.
         if index % 99_991 == 0 || index == 9_999_999 {
             let error = error(window.pixels(), &direct(16, &latest));
             assert!(error < 1e-5, "{error:e} after {index}");
@@ -133,7 +142,7 @@ fn ten_million_sliding_updates_leave_no_drift() {
     }
 }
 
-/// A steady source on a fixed baseline, for which every rounding goes the same way.
+/// Equal points, as from a steady source on a fixed baseline, make every rounding go in the same direction.
 #[test]
 fn a_million_equal_points_add_up() {
     let point = noise().next().unwrap();
@@ -152,10 +161,10 @@ fn a_million_equal_points_add_up() {
 }
 
 #[test]
-fn a_burst_of_interference_leaves_nothing_behind() {
+fn a_burst_of_interference_leaves_no_error_once_it_has_expired() {
     let mut points = Vec::from_iter(noise().take(130));
     points[29].value *= 1e12;
-    let mut window = Window::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(100));
+    let mut window = SlidingWindow::new(Imager::new(16, Method::Incremental, Isa::best()), Span::Count(100));
     for point in &points {
         window.add(&[*point], [0]);
         window.refresh();
@@ -166,13 +175,13 @@ fn a_burst_of_interference_leaves_nothing_behind() {
 #[test]
 fn weighting_evens_out_the_cells() {
     let point = |u: f64, weight| Point { u: u / 16.0, v: u / 8.0, weight, ..Point::default() };
-    // The first two share a cell, by way of its mirror image.
+    // The first two points share a cell, because each is also counted at its mirror image.
     let points = [point(2.1, 1.0), point(-1.9, 3.0), point(3.0, 2.0)];
     let mut density = Density::new(16);
     points.iter().for_each(|point| density.add(point));
-    let weights = |weighting| points.each_ref().map(density.weigher(weighting)).map(Option::unwrap);
+    let weights = |weighting| points.each_ref().map(density.weight_function(weighting)).map(Option::unwrap);
     assert_eq!(weights(Weighting::Uniform), [0.25, 0.75, 1.0]);
     // The slope is 5² × (4 + 2) / (4² + 2²) = 7.5.
     assert_eq!(weights(Weighting::Briggs(0.0)), [1.0 / 31.0, 3.0 / 31.0, 2.0 / 16.0]);
-    assert_eq!(density.weigher(Weighting::Uniform)(&point(1.0, 1.0)), None);
+    assert_eq!(density.weight_function(Weighting::Uniform)(&point(1.0, 1.0)), None);
 }

@@ -1,4 +1,4 @@
-//! Polarisation products, and making one of others.
+//! Stokes parameters and correlations, and how a Stokes parameter is formed from a file's correlations.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,7 +7,7 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stokes(i32);
 
-/// A complex coefficient.
+/// A complex coefficient, as its real and imaginary parts.
 pub(super) type Term = [f64; 2];
 
 const NAMES: [(i32, &str); 12] = [
@@ -42,8 +42,9 @@ const SUM: [Term; 2] = [[0.5, 0.0], [0.5, 0.0]];
 const DIFFERENCE: [Term; 2] = [[0.5, 0.0], [-0.5, 0.0]];
 const DIFFERENCE_OVER_I: [Term; 2] = [[0.0, -0.5], [0.0, 0.5]];
 
-/// Each Stokes parameter, from circular feeds and from linear ones.
-const RECIPES: [(i32, [i32; 2], [Term; 2]); 8] = [
+/// How each Stokes parameter is formed from circular feeds and from linear feeds: its code, the two
+/// correlations that it needs, and their coefficients.
+const FORMULAS: [(i32, [i32; 2], [Term; 2]); 8] = [
     (I, [RR, LL], SUM),
     (Q, [RL, LR], SUM),
     (U, [RL, LR], DIFFERENCE_OVER_I),
@@ -55,13 +56,14 @@ const RECIPES: [(i32, [i32; 2], [Term; 2]); 8] = [
 ];
 
 impl Stokes {
-    /// How to make it of a file's `codes`: the index of each that is needed, with its coefficient.
+    /// Returns how to form this parameter from the correlations with these `codes`: the index in `codes` of
+    /// each correlation that is needed, with its coefficient.
     pub(super) fn terms(self, codes: &[i32]) -> Result<Vec<(usize, Term)>, String> {
-        let index = |code: i32| codes.iter().position(|&own| own == code);
-        let made = RECIPES.iter().filter(|(gives, ..)| *gives == self.0).find_map(|(_, needs, terms)| {
+        let index = |code: i32| codes.iter().position(|&candidate| candidate == code);
+        let formed = FORMULAS.iter().filter(|(gives, ..)| *gives == self.0).find_map(|(_, needs, terms)| {
             Some(vec![(index(needs[0])?, terms[0]), (index(needs[1])?, terms[1])])
         });
-        index(self.0).map(|index| vec![(index, [1.0, 0.0])]).or(made).ok_or_else(|| {
+        index(self.0).map(|index| vec![(index, [1.0, 0.0])]).or(formed).ok_or_else(|| {
             let names: Vec<_> = codes.iter().map(|&code| Self(code).to_string()).collect();
             format!(
                 "Stokes {self} cannot be formed, since it holds only {}; choose from that with --stokes \

@@ -1,17 +1,19 @@
-//! Reading a small binary table.
+//! Reads a small FITS binary table into memory.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::{Header, Number, invalid};
+use super::{Header, NumberType, invalid};
 
 const MAX_BYTES: u64 = 16 << 20;
 
 struct Column {
     name: String,
-    /// Unless it holds text or the like.
-    number: Option<Number>,
+    /// The type of the column's numbers. `None` for text, bits, logical values, complex numbers and arrays of
+    /// variable length.
+    number: Option<NumberType>,
+    /// The column's bytes within a row.
     bytes: std::ops::Range<usize>,
 }
 
@@ -23,11 +25,11 @@ pub struct Table {
 }
 
 impl Table {
-    /// Loads the table that has this header.
+    /// Reads the data of the table that `header` describes.
     pub fn read(file: &File, header: &Header) -> io::Result<Self> {
         let name = header.text("EXTNAME").unwrap_or_default().to_owned();
-        let place = header.data()?;
-        if place.end - place.start > MAX_BYTES {
+        let offsets = header.data()?;
+        if offsets.end - offsets.start > MAX_BYTES {
             return Err(invalid(format!("its {name} table is larger than {} MiB", MAX_BYTES >> 20)));
         }
         let mut columns = Vec::new();
@@ -44,8 +46,8 @@ impl Table {
         if row_bytes == 0 || row_bytes != header.count("NAXIS1", usize::MAX)? {
             return Err(invalid(format!("the columns of its {name} table do not make up a row")));
         }
-        let mut data = vec![0; (place.end - place.start) as usize];
-        file.read_exact_at(&mut data, place.start)?;
+        let mut data = vec![0; (offsets.end - offsets.start) as usize];
+        file.read_exact_at(&mut data, offsets.start)?;
         data.truncate(row_bytes.saturating_mul(header.count("NAXIS2", usize::MAX)?));
         Ok(Self { name, columns, row_bytes, data })
     }
@@ -61,12 +63,12 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn cell(&self, name: &str) -> Option<(Option<Number>, &[u8])> {
+    fn cell(&self, name: &str) -> Option<(Option<NumberType>, &[u8])> {
         let column = self.table.columns.iter().find(|column| column.name == name)?;
         Some((column.number, &self.bytes[column.bytes.clone()]))
     }
 
-    /// A cell that must have exactly `count` numbers.
+    /// The numbers in the column `name`, which must hold exactly `count` of them.
     pub fn numbers(&self, name: &str, count: usize) -> io::Result<Vec<f64>> {
         match self.cell(name) {
             Some((Some(number), bytes)) if bytes.len() == count * number.bytes() => {
@@ -90,17 +92,17 @@ impl Row<'_> {
     }
 }
 
-/// The type and the bytes of a column whose form is such as `2D`.
-fn parse_form(form: &str) -> Option<(Option<Number>, usize)> {
+/// Parses a column's `TFORM`, such as `2D`, into its number type and its width in bytes.
+fn parse_form(form: &str) -> Option<(Option<NumberType>, usize)> {
     let (repeat, code) = form.split_at(form.find(|letter: char| !letter.is_ascii_digit())?);
     let repeat = if repeat.is_empty() { 1 } else { repeat.parse::<u32>().ok()? as usize };
     let number = match code.as_bytes()[0] {
-        b'B' => Number::U8,
-        b'I' => Number::I16,
-        b'J' => Number::I32,
-        b'K' => Number::I64,
-        b'E' => Number::F32,
-        b'D' => Number::F64,
+        b'B' => NumberType::U8,
+        b'I' => NumberType::I16,
+        b'J' => NumberType::I32,
+        b'K' => NumberType::I64,
+        b'E' => NumberType::F32,
+        b'D' => NumberType::F64,
         b'X' => return Some((None, repeat.div_ceil(8))),
         b'A' | b'L' => return Some((None, repeat)),
         b'C' | b'P' => return Some((None, 8 * repeat)),

@@ -1,4 +1,5 @@
-//! `image-file`: keeps a FITS or PNG file up to date with the sum of the images that it is given.
+//! The `image-file` engine, which sums partial images and keeps a FITS or PNG file up to date with the
+//! result.
 
 use std::io;
 use std::path::PathBuf;
@@ -11,16 +12,16 @@ use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::picture::Exposure;
-use super::{Field, IMAGES, Image, Picture, Plane};
+use super::image_sum::ImageSum;
+use super::{Field, IMAGES, Image, NormalisedImage, Plane};
 use crate::fits::Value::{Integer, Real, Text};
 use crate::{fits, png};
 
-/// The version of what our FITS headers hold.
-const VERSION: i64 = 1;
+/// The version of the set of keywords in the FITS header, which is written as `HDRVER`.
+const HEADER_VERSION: i64 = 1;
 
-/// While a run lasts, the file rests at least this long between writings.
-const REST: Duration = Duration::from_secs(1);
+/// The least time between two writes of the file during a run.
+const WRITE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -31,10 +32,10 @@ enum Format {
 /// Adds up images, and writes their sum about once a second and at the end of the run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
-    /// A `.fits` or `.png` file. A reader never sees half of one. If it exists, it stays until the job has
-    /// ended well, and the new image is in `NAME.partial.fits` meanwhile.
+    /// A `.fits` or `.png` file. It is replaced atomically, so a reader never sees half of one. If it exists,
+    /// it is kept until the job has succeeded, and until then the new image is in `NAME.partial.fits`.
     path: PathBuf,
-    /// `image` or `beam`.
+    /// What to write: the dirty `image` or the dirty `beam`.
     #[serde(default)]
     plane: Plane,
 }
@@ -70,14 +71,15 @@ impl Settings for FileSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
-        // With no earlier result to protect, the path has no file until it has a whole one.
-        let draft = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
+        // If there is no earlier result to protect, write to the path itself. No file appears there until the
+        // first complete image.
+        let replacement = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
         Ok(AnyEngine::engine(ImageFile {
             settings: self.clone(),
-            draft,
+            replacement,
             is_written: false,
-            exposure: Exposure::default(),
-            due: None,
+            sum: ImageSum::default(),
+            next_write: None,
             context: context.clone(),
         }))
     }
@@ -85,28 +87,28 @@ impl Settings for FileSettings {
 
 struct ImageFile {
     settings: FileSettings,
-    /// Where the image goes until the job has ended, if the path has an earlier result.
-    draft: Option<Replacement>,
+    /// The temporary file that is written until the job has ended, if the path holds an earlier result.
+    replacement: Option<Replacement>,
     is_written: bool,
-    exposure: Exposure,
-    /// When to write, if the file is out of date.
-    due: Option<Instant>,
+    sum: ImageSum,
+    /// When the file is next written. `None` while it is up to date.
+    next_write: Option<Instant>,
     context: Context,
 }
 
 impl ImageFile {
-    fn write(&mut self) -> Result<Option<Picture>> {
+    fn write(&mut self) -> Result<Option<NormalisedImage>> {
         let settings = &self.settings;
-        self.due = None;
-        let Some(picture) = self.exposure.develop(settings.plane)? else { return Ok(None) };
+        self.next_write = None;
+        let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
         let content = match settings.format()? {
-            Format::Fits => to_fits(&picture, settings.plane),
-            Format::Png => png::image(picture.field.size, &picture.pixels)?,
+            Format::Fits => to_fits(&image, settings.plane),
+            Format::Png => png::image(image.field.size, &image.pixels)?,
         };
-        let path = self.draft.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
+        let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
         write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
-        Ok(Some(picture))
+        Ok(Some(image))
     }
 }
 
@@ -115,38 +117,41 @@ impl Engine for ImageFile {
     type Output = ();
 
     fn process(&mut self, input: &Shared<Image>, _: &mut Draft<()>) -> Result {
-        self.exposure.add(input)?;
+        self.sum.add(input)?;
         if input.field.is_some() {
-            self.due.get_or_insert_with(|| Instant::now() + REST);
+            self.next_write.get_or_insert_with(|| Instant::now() + WRITE_PERIOD);
         }
         self.idle()
     }
 
     fn idle(&mut self) -> Result {
-        if self.due.is_some_and(|due| due <= Instant::now()) { self.write().map(drop) } else { Ok(()) }
+        if self.next_write.is_some_and(|next_write| next_write <= Instant::now()) {
+            self.write().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         if let Control::RunStart(run) = control {
-            self.exposure.start(run);
-        } else if let Some(picture) = self.write()? {
-            let text =
-                format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), picture.peak());
+            self.sum.start(run);
+        } else if let Some(image) = self.write()? {
+            let text = format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), image.peak());
             self.context.log(Level::Info, text);
         }
         Ok(())
     }
 
     fn finish(&mut self) -> Result {
-        if let Some(draft) = self.draft.take_if(|_| self.is_written) {
-            self.context.outputs.add(draft, true);
+        if let Some(replacement) = self.replacement.take_if(|_| self.is_written) {
+            self.context.outputs.add(replacement, true);
         }
         Ok(())
     }
 }
 
-fn to_fits(picture: &Picture, plane: Plane) -> Vec<u8> {
-    let Field { observation, size, cell_rad } = &picture.field;
+fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
+    let Field { observation, size, cell_rad } = &image.field;
     let [ra, dec] = observation.centre_deg;
     let centre = (size / 2 + 1) as f64;
     let cell = cell_rad.to_degrees();
@@ -168,18 +173,18 @@ fn to_fits(picture: &Picture, plane: Plane) -> Vec<u8> {
         ("CRPIX2", Real(centre), ""),
         ("CDELT2", Real(cell), ""),
         ("CUNIT2", Text("deg"), ""),
-        // The default turns a field that is centred on the north pole upside down.
+        // Without this card, a field that is centred on the north pole would be shown upside down.
         ("LONPOLE", Real(180.0), ""),
     ];
     cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));
     cards.extend(observation.equinox.map(|year| ("EQUINOX", Real(year), "")));
     cards.extend([
         ("MJD-OBS", Real(observation.start_mjd), "the start of the observation"),
-        ("MJD-END", Real(picture.mjd), "the latest visibility"),
+        ("MJD-END", Real(image.mjd), "the latest visibility"),
         ("STOKES", Text(&observation.stokes), ""),
-        ("NVIS", Integer(picture.visibilities as i64), "the visibilities in the image"),
+        ("NVIS", Integer(image.visibilities as i64), "the visibilities in the image"),
         ("ORIGIN", Text(concat!("readout ", env!("CARGO_PKG_VERSION"))), ""),
-        ("HDRVER", Integer(VERSION), "the version of this set of keywords"),
+        ("HDRVER", Integer(HEADER_VERSION), "the version of this set of keywords"),
     ]);
-    fits::image(*size, &picture.pixels, &cards)
+    fits::image(*size, &image.pixels, &cards)
 }

@@ -1,25 +1,28 @@
-//! Where things are in a group, as the header has it.
+//! The layout of a UVFITS group: where the header puts each parameter and each axis of the array, and how a
+//! sample is decoded from them.
 
 use std::io;
 
 use super::stokes::Term;
 use super::{Sample, Stokes};
-use crate::fits::{Header, Number, invalid};
+use crate::fits::{Header, NumberType, invalid};
 
 const MAX_GROUP_BYTES: usize = 64 << 20;
 
-/// The Julian date at which modified ones start.
+/// The Julian date of modified Julian date 0.
 const MJD_ZERO: f64 = 2_400_000.5;
 
 /// One axis of a group's array.
 #[derive(Clone, Copy)]
 pub struct Axis {
     pub len: usize,
-    /// The numbers from one entry to the next.
+    /// The distance between consecutive entries along this axis, counted in numbers.
     pub stride: usize,
-    /// The value at `reference`, an index from 0.
+    /// The coordinate, such as a frequency, at the index `reference`.
     pub value: f64,
+    /// The index, from 0, at which the coordinate is `value`.
     pub reference: f64,
+    /// The change in the coordinate from one entry to the next.
     pub step: f64,
 }
 
@@ -29,9 +32,10 @@ impl Axis {
     }
 }
 
-/// A parameter. If its name is repeated, for the sake of precision, it is the sum of the parts.
+/// One parameter of a group, such as `UU` or `DATE`. A file may store a parameter in several parts with the
+/// same name, for precision. Its value is then the sum of the parts.
 pub struct Parameter {
-    /// The index and the scale of each part.
+    /// The index within the group and the scale factor of each part.
     parts: Vec<(usize, f64)>,
     zero: f64,
 }
@@ -59,16 +63,17 @@ impl Parameter {
         self.parts.iter().fold(self.zero, |sum, &(index, scale)| sum + scale * group[index])
     }
 
-    /// Its value in a group, if the file has it.
+    /// The parameter's value in `group`, or `None` if the file has no such parameter.
     #[inline]
     pub fn value(&self, group: &[f64]) -> Option<f64> {
         (!self.parts.is_empty()).then(|| self.sum(group))
     }
 }
 
-pub struct Layout {
-    pub number: Number,
-    /// The numbers in a group.
+/// The positions and the scaling of the numbers in each group of one file.
+pub struct GroupLayout {
+    pub number: NumberType,
+    /// How many numbers a group has, including its parameters.
     pub len: usize,
     pub source: Parameter,
     pub setup: Parameter,
@@ -79,18 +84,19 @@ pub struct Layout {
     mjd: Parameter,
     baseline: Parameter,
     antennas: [Parameter; 2],
-    /// The real part, the imaginary part and perhaps the weight.
+    /// The `COMPLEX` axis: the real part, the imaginary part and, if it has three entries, the weight.
     parts: Axis,
-    /// Each correlation that is wanted, with its distance from the start of the group.
+    /// The correlations that form the requested Stokes parameter: each one's offset from the start of the
+    /// group, and its coefficient.
     terms: Vec<(usize, Term)>,
     scale: f64,
     zero: f64,
     blank: Option<f64>,
 }
 
-impl Layout {
+impl GroupLayout {
     pub fn new(header: &Header, stokes: Stokes) -> io::Result<Self> {
-        if header.text("GROUPS") != Some("T") || header.optional("NAXIS1")? != Some(0.0) {
+        if header.text("GROUPS") != Some("T") || header.optional_number("NAXIS1")? != Some(0.0) {
             return Err(invalid(
                 "it is FITS, but has no random groups; if it is FITS-IDI or a table, export it as UVFITS",
             ));
@@ -98,7 +104,7 @@ impl Layout {
         let number = header.bitpix()?;
         let parameters = header.indices("PCOUNT")?.len();
         let (axes, numbers) = read_axes(header, MAX_GROUP_BYTES / number.bytes())?;
-        let find = |name: &str| axes.iter().find(|(own, _)| *own == name).map(|&(_, axis)| axis);
+        let find = |name: &str| axes.iter().find(|(axis_name, _)| *axis_name == name).map(|&(_, axis)| axis);
         let require = |name: &str| find(name).ok_or_else(|| invalid(format!("it has no {name} axis")));
         let parts = require("COMPLEX")?;
         let correlations = require("STOKES")?;
@@ -114,7 +120,7 @@ impl Layout {
         let codes: Vec<_> =
             (0..correlations.len).map(|index| correlations.at(index).round() as i32).collect();
         let terms = stokes.terms(&codes).map_err(invalid)?;
-        let place = |(index, term): (usize, Term)| (parameters + index * correlations.stride, term);
+        let with_offset = |(index, term): (usize, Term)| (parameters + index * correlations.stride, term);
         let coordinate = |name: &str| Parameter::require(header, &[name, &format!("{name}---SIN")]);
         let date = Parameter::require(header, &["DATE"])?;
         Ok(Self {
@@ -129,11 +135,13 @@ impl Layout {
             baseline: Parameter::find(header, &["BASELINE"])?,
             antennas: [Parameter::find(header, &["ANTENNA1"])?, Parameter::find(header, &["ANTENNA2"])?],
             parts,
-            terms: terms.into_iter().map(place).collect(),
+            terms: terms.into_iter().map(with_offset).collect(),
             number,
             scale: header.number_or("BSCALE", 1.0)?,
             zero: header.number_or("BZERO", 0.0)?,
-            blank: header.optional("BLANK")?.filter(|_| !matches!(number, Number::F32 | Number::F64)),
+            blank: header
+                .optional_number("BLANK")?
+                .filter(|_| !matches!(number, NumberType::F32 | NumberType::F64)),
         })
     }
 
@@ -156,7 +164,8 @@ impl Layout {
         if let (Some(a), Some(b)) = (self.antennas[0].value(group), self.antennas[1].value(group)) {
             return a == b;
         }
-        // The fraction is the subarray, in hundredths, and scaling may have left the whole a little short.
+        // The code's fraction is the subarray, in hundredths. Add half a hundredth before truncating, because
+        // scaling may have left the code just below a whole number.
         match self.baseline.value(group).map(|code| (code + 0.005) as u32) {
             Some(code @ ..65_536) => code / 256 == code % 256,
             Some(code) => (code - 65_536) / 2048 == code % 2048,
@@ -164,13 +173,14 @@ impl Layout {
         }
     }
 
-    /// What a number of the array stands for.
+    /// Scales a stored number of the array to its physical value. The `BLANK` value becomes NaN.
     #[inline(always)]
     fn value(&self, stored: f64) -> f64 {
         if Some(stored) == self.blank { f64::NAN } else { self.zero + self.scale * stored }
     }
 
-    /// The sample whose channel is `index` numbers into the array, unless a correlation that it needs is flagged.
+    /// Forms the sample of the channel that starts `index` numbers into the array. Returns `None` if a
+    /// correlation that it needs is flagged.
     #[inline(always)]
     pub fn sample(&self, group: &[f64], index: usize, hz: f64) -> Option<Sample> {
         let mut re = 0.0;
@@ -185,7 +195,8 @@ impl Layout {
             if !(weight > 0.0 && weight.is_finite()) {
                 return None;
             }
-            (re, im) = (re + a * x - b * y, im + a * y + b * x);
+            re = re + a * x - b * y;
+            im = im + a * y + b * x;
             variance += (a * a + b * b) / weight;
         }
         let value = [re as f32, im as f32];
@@ -198,7 +209,8 @@ impl Layout {
     }
 }
 
-/// The axes by name, and the numbers in the whole array, which may be at most `max`.
+/// Returns the array's axes with their names, and how many numbers the array holds. More than `max` is an
+/// error.
 fn read_axes(header: &Header, max: usize) -> io::Result<(Vec<(&str, Axis)>, usize)> {
     let mut axes = Vec::<(&str, Axis)>::new();
     let mut numbers = 1;
@@ -210,15 +222,16 @@ fn read_axes(header: &Header, max: usize) -> io::Result<(Vec<(&str, Axis)>, usiz
         if len == 0 || (len > 1 && !(is_first && ["COMPLEX", "STOKES", "FREQ", "IF"].contains(&name))) {
             return Err(invalid(format!("its axis {index}, {name:?}, cannot have {len} entries")));
         }
-        let is_measure = ["STOKES", "FREQ", "RA", "DEC"].contains(&name);
+        let has_coordinates = ["STOKES", "FREQ", "RA", "DEC"].contains(&name);
         let axis = Axis {
             len,
             stride: numbers,
-            value: if is_measure { header.number(&key("CRVAL"))? } else { 1.0 },
+            value: if has_coordinates { header.number(&key("CRVAL"))? } else { 1.0 },
             reference: header.number_or(&key("CRPIX"), 1.0)? - 1.0,
-            step: match is_measure && len > 1 {
-                true => header.number(&key("CDELT"))?,
-                false => header.number_or(&key("CDELT"), 1.0)?,
+            step: if has_coordinates && len > 1 {
+                header.number(&key("CDELT"))?
+            } else {
+                header.number_or(&key("CDELT"), 1.0)?
             },
         };
         axes.push((name, axis));

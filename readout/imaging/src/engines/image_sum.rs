@@ -1,4 +1,5 @@
-//! The sum of a run's partial images, and the picture that it makes.
+//! Sums a run's partial images, and normalises the sum by its total weight. `image-file` and `image-view`
+//! share this.
 
 use readout_runtime::{Batch, Result, Run};
 use schemars::JsonSchema;
@@ -6,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Field, Image};
 
-/// One of the two things that an [`Image`] holds.
+/// One of the two planes of an [`Image`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Plane {
@@ -17,41 +18,42 @@ pub enum Plane {
     Beam,
 }
 
-/// An image as people see it.
+/// One plane of a sum of partial images, divided by the total weight.
 #[derive(Clone, Debug, Serialize)]
-pub struct Picture {
-    /// Its size, cell and centre, and the order of its pixels.
+pub struct NormalisedImage {
+    /// The image's size, cell and centre, which also define the order of the pixels.
     pub field: Field,
-    /// Scaled so that a point source's peak is its flux.
+    /// The pixels, scaled so that the peak of a point source equals its flux.
     pub pixels: Vec<f32>,
-    /// The visibilities that are in it.
+    /// The number of visibilities in the image.
     pub visibilities: u64,
-    /// The modified Julian date of the latest.
+    /// The modified Julian date of the latest visibility.
     pub mjd: f64,
 }
 
-impl Picture {
-    /// The highest pixel.
+impl NormalisedImage {
+    /// The value of the brightest pixel.
     pub fn peak(&self) -> f32 {
         self.pixels.iter().copied().fold(f32::MIN, f32::max)
     }
 }
 
-/// What an engine that takes images has had of the run.
+/// The sum of the partial images that an engine has received in the current run.
 #[derive(Default)]
-pub(super) struct Exposure {
+pub(super) struct ImageSum {
     sum: Image,
-    is_late: bool,
+    /// Whether the engine started after the run had begun, and so has missed the earlier partial images.
+    joined_late: bool,
 }
 
-impl Exposure {
+impl ImageSum {
     pub fn start(&mut self, run: Run) {
         self.sum.clear();
-        self.is_late = run.under_way;
+        self.joined_late = run.under_way;
     }
 
     pub fn add(&mut self, image: &Image) -> Result {
-        if self.is_late && image.expired > 0 {
+        if self.joined_late && image.expired > 0 {
             return Err(
                 "it cannot follow a window whose beginning it has missed; start the graph again".into()
             );
@@ -59,8 +61,8 @@ impl Exposure {
         self.sum.add(image)
     }
 
-    /// The picture so far, if anything has come.
-    pub fn develop(&self, plane: Plane) -> Result<Option<Picture>> {
+    /// Divides one plane of the sum by the total weight. Returns `None` if no image has arrived yet.
+    pub fn normalise(&self, plane: Plane) -> Result<Option<NormalisedImage>> {
         let Image { field: Some(field), pixels, beam, weight, added, expired, mjd, .. } = &self.sum else {
             return Ok(None);
         };
@@ -72,6 +74,6 @@ impl Exposure {
         if !pixels.iter().all(|pixel| pixel.is_finite()) {
             return Err("the image has overflowed; some visibility or weight is absurdly large".into());
         }
-        Ok(Some(Picture { field: field.clone(), pixels, visibilities: added - expired, mjd: *mjd }))
+        Ok(Some(NormalisedImage { field: field.clone(), pixels, visibilities: added - expired, mjd: *mjd }))
     }
 }

@@ -1,5 +1,8 @@
-//! Partial images. Each is what an imager's picture has gained since the one before, and nothing in it has been
-//! divided by the weights. So they add in any order, whether they come from one imager or from many.
+//! Partial images, the batches that an imager outputs.
+//!
+//! Each is the change in the imager's sums since its previous output, and has not been divided by the total
+//! weight. Partial images can therefore be added in any order, whether they come from one imager or from
+//! many.
 
 use std::sync::Arc;
 
@@ -8,23 +11,23 @@ use serde::{Deserialize, Serialize};
 
 use super::Observation;
 
-/// The type of [`Image`].
+/// The data type of arcs that carry [`Image`] batches.
 pub const IMAGES: DataType = DataType::of::<Image>();
 
-/// The part of the sky that an image shows. The phase centre is at pixel `(size / 2, size / 2)`. Rows run from
-/// east to west, and the first is the southernmost.
+/// The part of the sky that an image shows. The phase centre is at pixel `(size / 2, size / 2)`. Each row
+/// runs from east to west, and the first row is the southernmost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Field {
-    /// What it is an image of.
+    /// The observation that is imaged.
     pub observation: Arc<Observation>,
-    /// The pixels along each side.
+    /// The width and height of the image, in pixels.
     pub size: usize,
-    /// The angle from one to the next.
+    /// The angle between adjacent pixels, in radians.
     pub cell_rad: f64,
 }
 
 impl Field {
-    /// Whether their images can be added.
+    /// Whether an image of this field can be added to an image of `other`.
     pub fn matches(&self, other: &Self) -> bool {
         (self.size, self.cell_rad) == (other.size, other.cell_rad)
             && self.observation.matches(&other.observation)
@@ -34,36 +37,38 @@ impl Field {
 /// A partial image, or a sum of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
-    /// What it shows. Between refreshes a batch is blank, and has none.
+    /// The part of the sky that is shown. `None` in the blank batches that an imager outputs between
+    /// refreshes.
     pub field: Option<Field>,
     /// The weighted sum of the visibilities' fringes.
     pub pixels: Vec<f64>,
-    /// The same with every value taken as 1. It is empty unless it was asked for.
+    /// The dirty beam: the weighted sum of fringes with every visibility's value set to 1. It is empty unless
+    /// the imager's `beam` setting is on.
     pub beam: Vec<f64>,
     /// The sum of the weights.
     pub weight: f64,
-    /// The visibilities that have come in.
+    /// The number of visibilities that were added.
     pub added: u64,
-    /// Those that have been taken out again, on leaving a window.
+    /// The number of visibilities that were removed because they left the imager's window.
     pub expired: u64,
-    /// The modified Julian date of the latest.
+    /// The modified Julian date of the latest visibility.
     pub mjd: f64,
-    /// Whether it is a sum of images that do not match, and so means nothing.
+    /// Whether images of different fields were added, which makes the sum invalid.
     pub is_mixed: bool,
 }
 
 impl Image {
-    /// Adds another to this one.
+    /// Adds `other` to this image. If their fields differ, marks this image as mixed and returns an error.
     pub fn add(&mut self, other: &Self) -> Result {
-        let Some(theirs) = &other.field else { return Ok(()) };
-        let ours = self.field.get_or_insert_with(|| {
+        let Some(other_field) = &other.field else { return Ok(()) };
+        let field = self.field.get_or_insert_with(|| {
             self.pixels.resize(other.pixels.len(), 0.0);
             self.beam.resize(other.beam.len(), 0.0);
             self.mjd = other.mjd;
-            theirs.clone()
+            other_field.clone()
         });
-        let is_alike = (self.pixels.len(), self.beam.len()) == (other.pixels.len(), other.beam.len());
-        self.is_mixed |= other.is_mixed || !is_alike || !ours.matches(theirs);
+        let has_same_planes = (self.pixels.len(), self.beam.len()) == (other.pixels.len(), other.beam.len());
+        self.is_mixed |= other.is_mixed || !has_same_planes || !field.matches(other_field);
         if self.is_mixed {
             return Err("images cannot be added if they differ in `size`, `cell`, `beam`, phase centre, \
                         Stokes parameter or unit"
@@ -98,7 +103,7 @@ impl Data for Image {
     const NAME: &str = "images";
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
-        // A failure marks the sum as mixed, so whoever takes it fails in turn.
+        // The error can be ignored: it marks the sum as mixed, so the engine that receives the sum fails.
         let _ = super::whole_batches(inputs).try_for_each(|image| self.add(image));
     }
 }

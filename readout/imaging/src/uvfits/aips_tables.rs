@@ -1,54 +1,57 @@
-//! The tables after the groups: `AIPS FQ` for the IFs' frequencies, and `AIPS SU` for the sources.
+//! The AIPS tables that follow the groups of a UVFITS file: `AIPS FQ` gives the frequencies of the IFs, and
+//! `AIPS SU` gives the sources.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::Target;
-use super::layout::Layout;
+use super::group_layout::GroupLayout;
 use crate::fits::{Header, Table, invalid};
 
-/// The channels of all set-ups together.
+/// The most channels that all of a file's frequency set-ups may have together.
 const MAX_CHANNELS: usize = 1 << 23;
 
-/// One tuning of the receivers.
-pub struct Setup {
-    /// What a group's FREQSEL calls it.
+/// One frequency set-up, which is one row of the `AIPS FQ` table.
+pub struct FrequencySetup {
+    /// The value of the `FREQSEL` parameter that selects this set-up.
     pub number: f64,
-    /// For each channel of each IF, its place in a group's array and its frequency.
+    /// The offset in a group's array and the frequency in Hz of each channel of each IF.
     pub channels: Vec<(usize, f64)>,
 }
 
 #[derive(Default)]
-pub struct Tables {
+pub struct AipsTables {
     frequencies: Option<Table>,
     sources: Option<Table>,
     /// Whether the file ends within a table.
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
-impl Tables {
-    /// Goes through the extensions that start at `offset`. The standard lets anything else follow them.
+impl AipsTables {
+    /// Reads the tables from the FITS extensions that start at `offset`. It stops at anything that is not an
+    /// extension, since the standard allows other data to follow them.
     pub fn read(file: &File, mut offset: u64, length: u64) -> io::Result<Self> {
         let mut tables = Self::default();
         let mut magic = [0; 8];
         while offset < length && file.read_exact_at(&mut magic, offset).is_ok() && magic == *b"XTENSION" {
             let header = match Header::read(file, offset)? {
                 Some(header) if header.data()?.end <= length => header,
-                _ => return Ok(Self { is_cut: true, ..tables }),
+                _ => return Ok(Self { is_truncated: true, ..tables }),
             };
             match header.text("EXTNAME") {
                 Some("AIPS FQ") => tables.frequencies = Some(Table::read(file, &header)?),
                 Some("AIPS SU") => tables.sources = Some(Table::read(file, &header)?),
                 _ => {}
             }
-            offset = header.next()?;
+            offset = header.next_unit_offset()?;
         }
         Ok(tables)
     }
 
-    /// At least one set-up.
-    pub fn setups(&self, layout: &Layout) -> io::Result<Vec<Setup>> {
+    /// Returns the file's frequency set-ups, of which there is at least one. A file with a single IF needs no
+    /// `AIPS FQ` table.
+    pub fn setups(&self, layout: &GroupLayout) -> io::Result<Vec<FrequencySetup>> {
         let ifs = layout.ifs.len;
         let mut setups = Vec::new();
         for row in self.frequencies.iter().flat_map(Table::rows) {
@@ -59,23 +62,24 @@ impl Tables {
             }
             let offsets = row.numbers("IF FREQ", ifs)?;
             let widths = row.numbers("CH WIDTH", ifs)?;
-            setups.push(Setup::new(layout, row.number("FRQSEL")?, &offsets, &widths)?);
+            setups.push(FrequencySetup::new(layout, row.number("FRQSEL")?, &offsets, &widths)?);
         }
         match (setups.is_empty(), ifs) {
             (false, _) => Ok(setups),
-            (true, 1) => Ok(vec![Setup::new(layout, 1.0, &[0.0], &[layout.channels.step])?]),
+            (true, 1) => Ok(vec![FrequencySetup::new(layout, 1.0, &[0.0], &[layout.channels.step])?]),
             (true, _) => {
                 Err(invalid(format!("it has no AIPS FQ table to give the frequencies of its {ifs} IFs")))
             }
         }
     }
 
-    /// Where groups name their `source`, its row of the table overrides the header.
-    pub fn target(&self, header: &Header, layout: &Layout, source: Option<f64>) -> io::Result<Target> {
+    /// Returns the observed object. If the groups have a `source` number, that source's row of the `AIPS SU`
+    /// table overrides the header.
+    pub fn target(&self, header: &Header, layout: &GroupLayout, source: Option<f64>) -> io::Result<Target> {
         let mut target = Target {
             object: header.text("OBJECT").unwrap_or_default().to_owned(),
             centre_deg: layout.centre_deg,
-            equinox: header.optional("EQUINOX")?.or(header.optional("EPOCH")?),
+            equinox: header.optional_number("EQUINOX")?.or(header.optional_number("EPOCH")?),
             frame: header.text("RADESYS").map(str::to_uppercase),
         };
         let mut rows = self.sources.iter().flat_map(Table::rows);
@@ -94,15 +98,16 @@ impl Tables {
     }
 }
 
-impl Setup {
-    /// The header describes the channels of the first IF. Those of another are as much wider as the table says.
-    fn new(layout: &Layout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
+impl FrequencySetup {
+    /// The header describes the channels of the first IF. The channels of every other IF are shifted by its
+    /// offset, and scaled by the ratio of its channel width to the first IF's.
+    fn new(layout: &GroupLayout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
         let axis = layout.channels;
         let mut channels = Vec::new();
         for (band, (offset, &width)) in offsets.iter().zip(widths).enumerate() {
-            let stretch = if width == widths[0] { 1.0 } else { width / widths[0] };
+            let width_ratio = if width == widths[0] { 1.0 } else { width / widths[0] };
             for channel in 0..axis.len {
-                let hz = axis.value + offset + stretch * (axis.at(channel) - axis.value);
+                let hz = axis.value + offset + width_ratio * (axis.at(channel) - axis.value);
                 if !(hz > 0.0 && hz.is_finite()) {
                     return Err(invalid(format!("it puts a channel of IF {} at {hz} Hz", band + 1)));
                 }

@@ -1,18 +1,19 @@
-//! Weights that depend on how crowded each cell of the Fourier plane is.
+//! Uniform and Briggs weighting, which lower a point's weight where the Fourier plane is densely sampled.
 
 use super::Point;
 
-/// How much a point loses by having neighbours.
+/// How a point's weight depends on the total weight in its cell of the Fourier grid.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weighting {
-    /// Every cell that has points counts the same.
+    /// Every occupied cell gets the same total weight.
     Uniform,
-    /// Briggs's compromise, with this robustness: -2 is nearly uniform, and 2 leaves the weights nearly alone.
+    /// Briggs weighting with this robustness: -2 is nearly uniform, and 2 leaves the weights nearly
+    /// unchanged.
     Briggs(f64),
 }
 
-/// The sum of weights in each cell of an image's own Fourier grid. A point counts at its mirror image too, and
-/// one beyond the grid's edge counts at its alias.
+/// The total weight in each cell of an image's Fourier grid. A point at (u, v) is also counted at (-u, -v),
+/// and a point beyond the grid's edge is counted at its alias.
 pub struct Density {
     size: usize,
     cells: Vec<f64>,
@@ -26,7 +27,7 @@ impl Density {
         Self { size, cells: vec![0.0; size * size], sum: 0.0, sum_of_squares: 0.0 }
     }
 
-    /// Counts a point.
+    /// Adds a point's weight to its cell and to the mirrored cell.
     pub fn add(&mut self, point: &Point) {
         let weight = f64::from(point.weight);
         for index in [self.index(point.u, point.v), self.index(-point.u, -point.v)] {
@@ -36,8 +37,9 @@ impl Density {
         }
     }
 
-    /// The new weight of a point, once all have been counted. There is none if its cell is empty.
-    pub fn weigher(&self, weighting: Weighting) -> impl Fn(&Point) -> Option<f32> {
+    /// Returns a function that gives a point's new weight, or `None` if the point's cell is empty. Every
+    /// point must have been added first.
+    pub fn weight_function(&self, weighting: Weighting) -> impl Fn(&Point) -> Option<f32> {
         let (floor, slope) = match weighting {
             Weighting::Uniform => (0.0, 1.0),
             Weighting::Briggs(robust) => {
@@ -45,15 +47,16 @@ impl Density {
             }
         };
         move |point| {
-            let crowd = self.cells[self.index(point.u, point.v)];
-            (crowd > 0.0).then(|| (f64::from(point.weight) / (floor + slope * crowd)) as f32)
+            let cell_weight = self.cells[self.index(point.u, point.v)];
+            (cell_weight > 0.0).then(|| (f64::from(point.weight) / (floor + slope * cell_weight)) as f32)
         }
     }
 
-    /// Forgets every point.
+    /// Empties the grid.
     pub fn clear(&mut self) {
         self.cells.fill(0.0);
-        (self.sum, self.sum_of_squares) = (0.0, 0.0);
+        self.sum = 0.0;
+        self.sum_of_squares = 0.0;
     }
 
     fn index(&self, u: f64, v: f64) -> usize {

@@ -1,4 +1,5 @@
-//! The size of an image and of its cells, as people write them and as the data suggests.
+//! The `size` and `cell` settings, which give an image's width in pixels and the angle of one pixel (a cell).
+//! Parses and prints angles, and chooses a default cell from the data.
 
 use std::f64::consts::PI;
 use std::fmt;
@@ -12,15 +13,16 @@ use serde::{Deserialize, Serialize};
 use super::{Field, Observation};
 use crate::transform::MIN_SIZE;
 
-/// Gridding takes 32 bytes a pixel, and the sums about as many again.
+/// The greatest width of an image, in pixels. Gridding takes 32 bytes a pixel, and the sums about as much
+/// again.
 pub const MAX_SIZE: usize = 4096;
 
-/// The cells that a suggestion puts across the finest fringe, at the least.
+/// The default cell is small enough that at least this many span the finest fringe.
 const CELLS_PER_FRINGE: f64 = 4.0;
 
 const DEGREE: f64 = PI / 180.0;
 
-/// Each in radians, from the smallest.
+/// The units of angle, each with its size in radians, from the smallest to the largest.
 const UNITS: [(&str, f64); 5] = [
     ("uas", DEGREE / 3600e6),
     ("mas", DEGREE / 3600e3),
@@ -29,7 +31,7 @@ const UNITS: [(&str, f64); 5] = [
     ("deg", DEGREE),
 ];
 
-/// An angle in radians, which prints as it can be typed.
+/// An angle in radians. It is displayed in the form that the `cell` setting accepts, such as `0.2mas`.
 #[derive(Clone, Copy)]
 pub struct Angle(pub f64);
 
@@ -39,13 +41,14 @@ impl Angle {
         Some(Self(number.trim().parse::<f64>().ok()? * unit))
     }
 
-    /// The largest unit of which it is a tenth or more, and how many of that.
+    /// Expresses the angle in the largest unit of which it is at least a tenth. Returns the number and the
+    /// unit.
     fn in_unit(self) -> (f64, (&'static str, f64)) {
         let unit = *UNITS.iter().rfind(|(_, unit)| self.0 / unit > 0.0999).unwrap_or(&UNITS[0]);
         (self.0 / unit.1, unit)
     }
 
-    /// The angle with just its first digit, exactly as if that had been typed.
+    /// Rounds down to one significant digit. The result is bit for bit what parsing that number would give.
     fn rounded_down(self) -> Self {
         let (number, (_, unit)) = self.in_unit();
         let power = number.log10().floor() as i32;
@@ -61,9 +64,9 @@ impl fmt::Display for Angle {
     }
 }
 
-/// The settings that choose a [`Field`].
+/// The settings that determine the [`Field`] of an image.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Framing {
+pub struct ImageGeometry {
     /// The pixels along each side of the image. It must be even.
     #[serde(default = "value::<512>")]
     #[schemars(range(min = MIN_SIZE, max = MAX_SIZE))]
@@ -74,7 +77,7 @@ pub struct Framing {
     pub cell: Option<String>,
 }
 
-impl Framing {
+impl ImageGeometry {
     pub fn check(&self) -> Result<(), SettingError> {
         SettingError::unless(self.size.is_multiple_of(2), "size", "must be even")?;
         let Some(text) = &self.cell else { return Ok(()) };
@@ -92,11 +95,13 @@ impl Framing {
         )
     }
 
+    /// The field for an observation, with the default cell if none was set.
     pub fn field(&self, observation: &Arc<Observation>) -> Field {
-        // Direction cosines end at 1, so there is no sky for a wider image to show.
+        // Direction cosines run from -1 to 1, so an image with a larger cell would extend beyond the sky.
         let widest = 2.0 / f64::from(self.size);
-        let suggested = || Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down();
-        let cell = self.cell.as_deref().and_then(Angle::parse).unwrap_or_else(suggested);
+        let default_cell =
+            || Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down();
+        let cell = self.cell.as_deref().and_then(Angle::parse).unwrap_or_else(default_cell);
         Field { observation: Arc::clone(observation), size: self.size as usize, cell_rad: cell.0 }
     }
 }
@@ -106,13 +111,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_suggested_cell_is_what_typing_it_would_give() {
+    fn the_default_cell_equals_its_printed_form_when_parsed() {
         for (max_uv, text) in
             [(2.3e8, "0.2mas"), (8.2e9, "6uas"), (3.6e4, "1arcsec"), (20.0, "0.2deg"), (0.0, "0.2deg")]
         {
             let observation = Arc::new(Observation { max_uv, ..Observation::default() });
             let cell = |cell: Option<&str>| {
-                Framing { size: 512, cell: cell.map(Into::into) }.field(&observation).cell_rad
+                ImageGeometry { size: 512, cell: cell.map(Into::into) }.field(&observation).cell_rad
             };
             assert_eq!((Angle(cell(None)).to_string(), cell(None)), (text.to_owned(), cell(Some(text))));
         }

@@ -1,7 +1,8 @@
-//! `uvfits-source`: the visibilities of a file, in time order.
+//! The `uvfits-source` engine, which outputs the visibilities of a UVFITS file in time order.
 //!
-//! It first goes through the file to survey it, since the choice of a cell needs the longest baseline, and the
-//! order needs every date. Nothing of a group is kept, so memory does not grow with the file.
+//! It first scans the whole file, because the default cell depends on the longest baseline, and the time
+//! order depends on every date. The scan stores nothing for each group, so memory does not grow with the
+//! file.
 
 use std::io;
 use std::path::PathBuf;
@@ -17,36 +18,40 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DAY_NS, Observation, VISIBILITIES, Visibilities, Visibility};
-use crate::uvfits::{Group, Order, Stokes, Uvfits};
+use crate::uvfits::{Group, Stokes, TimeOrder, Uvfits};
 
-/// About the most samples that one turn reads.
-const TURN_SAMPLES: usize = 4096;
+/// The approximate number of samples that one poll reads.
+const SAMPLES_PER_POLL: usize = 4096;
 
-/// Several times the Moon's distance at a millimetre. A longer baseline is damage, or is in the wrong unit.
+/// The longest baseline that is accepted: several times the distance to the Moon at a wavelength of 1 mm. A
+/// longer one is damaged, or is in the wrong unit.
 const MAX_WAVELENGTHS: f64 = 1e12;
 
-/// A paced file moves on this often a second.
+/// How many times a second more data is released, if `play_seconds` is set.
 const TICKS_PER_SECOND: f64 = 10.0;
 
-/// Visibilities have no frames. Where a place in the run is given in frames, it is thus in seconds.
+/// Visibilities have no frames, so their runs declare frames of one second. A position in a run that is
+/// reported in frames is then in seconds.
 const FRAME_NS: u32 = 1_000_000_000;
 
 /// Reads the visibilities of a UVFITS file in time order, over all its channels and IFs.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UvfitsSettings {
-    /// The file.
+    /// The UVFITS file.
     file: PathBuf,
-    /// `I`, `Q`, `U` or `V`, which are formed from the correlations if need be; or one such as `RR` or `XY`.
-    #[serde(default = "total_intensity")]
+    /// `I`, `Q`, `U` or `V`, which are formed from the correlations if necessary; or a single correlation,
+    /// such as `RR` or `XY`.
+    #[serde(default = "default_stokes")]
     stokes: String,
-    /// The seconds over which to spread the file, for someone to watch. By default it goes flat out.
+    /// Spread the file's data over this many seconds, so that the image can be watched as it forms. By
+    /// default the file is read as fast as possible.
     play_seconds: Option<f64>,
-    /// Whether to send the whole file ahead as a preview, which a `weighting` needs.
+    /// Whether to send the whole file once in advance, as a preview. A `weighting` actor needs that.
     #[serde(default)]
     preview: bool,
 }
 
-fn total_intensity() -> String {
+fn default_stokes() -> String {
     "I".to_owned()
 }
 
@@ -74,9 +79,9 @@ impl Settings for UvfitsSettings {
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let stokes = self.stokes()?;
         let file = Uvfits::open(&self.file, stokes).map_err(|error| cannot_read(&self.file, &error))?;
-        if let Some(cut) = &file.cut {
+        if let Some(truncation) = &file.truncation {
             context.counter(counters::DAMAGE_CUT_SHORT).add(1);
-            context.log(Level::Warning, format!("{}: {cut}", self.file.display()));
+            context.log(Level::Warning, format!("{}: {truncation}", self.file.display()));
         }
         let passes = 2 + u64::from(self.preview);
         context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
@@ -96,9 +101,9 @@ impl Settings for UvfitsSettings {
             path: self.file.clone(),
             play_seconds: self.play_seconds,
             has_preview: self.preview,
-            pass: Pass::Survey { is_any_usable: false },
-            done: 0,
-            order: Order::default(),
+            pass: Pass::Scan { is_any_usable: false },
+            groups_read: 0,
+            order: TimeOrder::default(),
             reached_ns: 0,
             bytes: context.counter(counters::BYTES_FILE),
             counts: [
@@ -117,9 +122,10 @@ fn cannot_read(path: &std::path::Path, why: &io::Error) -> Error {
     format!("cannot read {}: {why}", path.display()).into()
 }
 
+/// The passes over the file, in their order. `Preview` runs only if the `preview` setting is on.
 #[derive(Clone, Copy)]
 enum Pass {
-    Survey { is_any_usable: bool },
+    Scan { is_any_usable: bool },
     Preview,
     Play { since: Instant },
 }
@@ -130,9 +136,9 @@ struct UvfitsSource {
     play_seconds: Option<f64>,
     has_preview: bool,
     pass: Pass,
-    /// The groups that this pass has been through.
-    done: u64,
-    order: Order,
+    /// The number of groups that the current pass has read.
+    groups_read: u64,
+    order: TimeOrder,
     observation: Arc<Observation>,
     reached_ns: i64,
     bytes: Counter,
@@ -141,25 +147,27 @@ struct UvfitsSource {
 }
 
 impl UvfitsSource {
-    /// How many groups this turn is to read.
-    fn due(&self) -> u64 {
-        let share = match (self.pass, self.play_seconds) {
+    /// How many groups the current poll should read.
+    fn groups_due(&self) -> u64 {
+        let fraction = match (self.pass, self.play_seconds) {
             (Pass::Play { since }, Some(seconds)) => {
                 (since.elapsed().as_secs_f64() * TICKS_PER_SECOND).floor() / TICKS_PER_SECOND / seconds
             }
             _ => 1.0,
         };
-        let due = ((share * self.file.groups as f64) as u64).min(self.file.groups) - self.done;
-        due.min(TURN_SAMPLES.div_ceil(self.file.channels()) as u64)
+        let groups_due =
+            ((fraction * self.file.groups as f64) as u64).min(self.file.groups) - self.groups_read;
+        groups_due.min(SAMPLES_PER_POLL.div_ceil(self.file.channels()) as u64)
     }
 
-    /// Says whether any sample of these groups is usable.
-    fn survey(&mut self, groups: u64) -> io::Result<bool> {
+    /// Scans the next `groups` groups for their dates and longest baseline. Returns whether any has a usable
+    /// sample.
+    fn scan(&mut self, groups: u64) -> io::Result<bool> {
         let observation = Arc::make_mut(&mut self.observation);
         let mut is_any_usable = false;
-        for index in self.done..self.done + groups {
+        for index in self.groups_read..self.groups_read + groups {
             let group = self.file.group(index)?;
-            self.order.note(group.mjd);
+            self.order.push_date(group.mjd);
             let highest_hz = group.samples().map(|sample| sample.hz).reduce(f64::max);
             if let Some(hz) = highest_hz.filter(|_| !group.is_autocorrelation) {
                 let [u, v, w] = group.uvw.map(|seconds| seconds * hz);
@@ -178,7 +186,7 @@ impl UvfitsSource {
     }
 
     fn preview(&mut self, groups: u64, batch: &mut Visibilities) -> io::Result<()> {
-        for index in self.done..self.done + groups {
+        for index in self.groups_read..self.groups_read + groups {
             append(&self.file.group(index)?, &mut batch.preview);
         }
         Ok(())
@@ -202,7 +210,8 @@ impl UvfitsSource {
         Ok(())
     }
 
-    /// Many batches may share one date, yet each must move the watermark.
+    /// Sets the batch's time range and sends it. Many batches may have the same date, but each must advance
+    /// the stream's time, so each range is at least 1 ns long.
     fn send(&mut self, mut batch: Draft<Visibilities>, out: &mut Outlet<'_, Visibilities>) {
         let days = batch.items.last().map_or(0.0, |last| last.mjd - self.observation.start_mjd);
         let end_ns = ((days * DAY_NS) as i64).min(i64::MAX / 2).max(self.reached_ns) + 1;
@@ -220,32 +229,32 @@ impl UvfitsSource {
         out.start_run(Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS, under_way: false });
     }
 
-    /// Goes on to the next pass, if there is one.
-    fn turn_over(&mut self, out: &mut Outlet<'_, Visibilities>) -> io::Result<Poll> {
+    /// Starts the next pass over the file, or returns `Done` after the last.
+    fn next_pass(&mut self, out: &mut Outlet<'_, Visibilities>) -> io::Result<Poll> {
         match self.pass {
-            Pass::Survey { is_any_usable: false } => {
+            Pass::Scan { is_any_usable: false } => {
                 let why =
                     format!("every cross-correlation in it is flagged in Stokes {}", self.observation.stokes);
                 return Err(io::Error::other(why + ", so there is nothing to image"));
             }
-            Pass::Survey { .. } => self.start_run(out),
+            Pass::Scan { .. } => self.start_run(out),
             Pass::Preview => {}
             Pass::Play { .. } => return Ok(Poll::Done),
         }
         let wants_preview = std::mem::take(&mut self.has_preview);
         self.pass = if wants_preview { Pass::Preview } else { Pass::Play { since: Instant::now() } };
-        self.done = 0;
+        self.groups_read = 0;
         Ok(Poll::Busy)
     }
 
     fn step(&mut self, out: &mut Outlet<'_, Visibilities>) -> io::Result<Poll> {
-        let groups = match self.due() {
-            _ if self.done == self.file.groups => return self.turn_over(out),
+        let groups = match self.groups_due() {
+            _ if self.groups_read == self.file.groups => return self.next_pass(out),
             0 => return Ok(Poll::Idle),
             groups => groups,
         };
-        if let Pass::Survey { is_any_usable } = self.pass {
-            self.pass = Pass::Survey { is_any_usable: self.survey(groups)? || is_any_usable };
+        if let Pass::Scan { is_any_usable } = self.pass {
+            self.pass = Pass::Scan { is_any_usable: self.scan(groups)? || is_any_usable };
         } else {
             let mut batch = out.draft();
             match self.pass {
@@ -254,7 +263,7 @@ impl UvfitsSource {
             }
             self.send(batch, out);
         }
-        self.done += groups;
+        self.groups_read += groups;
         self.bytes.add(groups * self.file.group_bytes());
         Ok(Poll::Busy)
     }
@@ -272,7 +281,7 @@ impl Source for UvfitsSource {
     }
 }
 
-/// Appends what is usable of a group, and says how much that is.
+/// Appends a group's unflagged samples, unless it is an autocorrelation. Returns how many were appended.
 fn append(group: &Group<'_>, visibilities: &mut Vec<Visibility>) -> usize {
     let before = visibilities.len();
     let [u, v, _] = group.uvw;
