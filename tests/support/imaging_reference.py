@@ -37,7 +37,8 @@ def direct(path, cell, weighting="natural"):
         if weighting == "uniform":
             weight /= cell_weight
         else:
-            weight /= 1 + cell_weight * (5 * 10 ** -float(weighting)) ** 2 * density.sum() / (density**2).sum()
+            slope = (5 * 10 ** -float(weighting)) ** 2 * density.sum() / (density**2).sum()
+            weight /= 1 + cell_weight * slope
     offsets = np.arange(size) - size // 2
     east, north = np.exp(-2j * np.pi * np.outer(u, -offsets)), np.exp(-2j * np.pi * np.outer(v, offsets))
     image = ((north.T * (weight * value)) @ east).real / weight.sum()
