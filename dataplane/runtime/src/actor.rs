@@ -1,55 +1,53 @@
-//! What a graph is told of each actor.
+//! The description of an actor, from which a graph builds its stations.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AnyBatch, AnyEngine, Counters, DataType, Extent, Numbering, Result, Thread};
+use crate::{AnyEngine, CanSplit, Counters, DataType, Input, Missed, Numbering, OnFailure, Result, Thread};
 
-/// Makes an actor's logic: once for each replica, and again for each restart.
+/// Creates an actor's engine. The graph calls it once for each replica, and again for each restart.
 pub type Opener = Arc<dyn Fn(&Counters) -> Result<AnyEngine> + Send + Sync>;
-
-/// Says whether one replica may take over from another between two batches, with no change in the output.
-pub type CanSplit = Arc<dyn Fn(&AnyBatch, &AnyBatch) -> bool + Send + Sync>;
 
 /// An engine or a source, and its place in a graph.
 #[derive(Clone)]
 pub struct Actor {
-    /// Tells it apart, also from one version of the graph to the next.
+    /// Identifies the actor within a graph, and from one version of the graph to the next.
     pub name: Arc<str>,
-    /// Makes its logic.
+    /// Creates the actor's engine.
     pub open: Opener,
-    /// What it takes. At a single port all the inputs merge; several ports take one input each.
+    /// The type of data that each port takes. With one port, all the inputs are merged. With several, each
+    /// port takes one input.
     pub ports: Vec<DataType>,
-    /// What it gives.
+    /// The type of the actor's output, if it has any.
     pub output: Option<DataType>,
-    /// Empty for a source.
+    /// The arcs into the actor. A source has none.
     pub inputs: Vec<Input>,
-    /// Where each replica runs.
+    /// The thread of each replica.
     pub threads: Vec<Thread>,
-    /// Where batches are dealt to replicas and collected from them.
+    /// The thread that distributes batches to the replicas and collects their output, if there are several.
     pub distributor_thread: Thread,
-    /// Where they may be dealt. By default, anywhere.
+    /// Restricts where the stream may move from one replica to the next. `None` allows it after any batch.
     pub can_split: Option<CanSplit>,
-    /// Whether each call costs so much that waiting batches are better made into one.
+    /// Whether to combine waiting batches into one, because each call to the engine is expensive.
     pub coalesces: bool,
-    /// Whether it misses live data, rather than hold up the actors before it.
+    /// Whether the actor misses live data when it falls behind, rather than delay the actors upstream.
     pub sheds: bool,
-    /// What follows an error or a panic.
+    /// What happens after the engine returns an error or panics.
     pub on_failure: OnFailure,
-    /// A call that takes this long has hung. Without one the engine is trusted, and is not watched.
+    /// A call to the engine that takes this long has hung. With `None`, the watchdog sets no such limit.
     pub deadline: Option<Duration>,
-    /// What its calls may wait for without end.
+    /// What a call to the engine may wait for indefinitely.
     pub blocks_on: BlocksOn,
-    /// What it takes over from its namesake when the graph changes.
+    /// What the actor takes over, when the graph changes, from the running actor of the same name.
     pub inherit: Inherit,
-    /// What it is to miss, in order, because it did so in the run that is being replayed.
+    /// In a replay, what the actor missed in the original run and must miss again, in time order.
     pub misses_to_replay: Vec<Missed>,
-    /// How the items that it makes get their ids, if it makes any.
+    /// How the items that the actor creates get their ids. `None` if it creates none.
     pub numbering: Option<Numbering>,
 }
 
 impl Actor {
-    /// An actor with one replica that stops the graph if it fails.
+    /// An actor with one replica, whose failure stops the graph.
     pub fn new(name: &str, open: Opener, thread: Thread) -> Self {
         Self {
             name: name.into(),
@@ -72,87 +70,25 @@ impl Actor {
     }
 }
 
-/// An arc into an actor.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Input {
-    /// An earlier actor.
-    pub from: Arc<str>,
-    /// Takes only the items in this state.
-    pub state: Option<Arc<str>>,
-}
-
-impl std::fmt::Display for Input {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.from)?;
-        self.state.iter().try_for_each(|state| write!(f, ":{state}"))
-    }
-}
-
-/// What becomes of an actor whose engine has failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum OnFailure {
-    /// The graph stops in good order.
-    Stop,
-    /// The engine is made again, after a pause that grows. Meanwhile the actor sheds.
-    Restart,
-    /// Its input goes on unchanged.
-    Bypass,
-    /// It misses its input.
-    Shed,
-}
-
-/// What a sink may wait for outside the process. See [`crate::Graph::limit_blocked_calls`].
+/// What an engine may wait for outside the process. [`crate::Graph::limit_blocked_calls`] limits such waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlocksOn {
-    /// Nothing that the graph should go on without.
+    /// The graph always waits for the engine's calls to return.
     Nothing,
     /// The reader of a pipe or a terminal.
     Pipe,
-    /// A server. The engine itself limits its wait at a stop, so only calls that hold up live runs are
-    /// limited.
+    /// A server. The engine limits its own wait when the graph stops, so the graph limits only the calls that
+    /// delay live runs.
     Server,
 }
 
-/// What an actor takes over from its namesake in the graph before.
+/// What an actor takes over from the actor of the same name in the previous version of the graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Inherit {
-    /// It starts afresh.
+    /// The actor starts with a new engine and no state.
     Nothing,
-    /// Its new engine [succeeds](crate::Engine::take_over) the old.
+    /// A new engine [takes over](crate::Engine::take_over) the old engine's state.
     State,
-    /// The running engine itself.
+    /// The actor keeps the running engine.
     Engine,
-}
-
-/// A stretch of a run that an actor's engine did not see.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Missed {
-    /// The input that was shed, as it prints. If there is none, the engine was down.
-    pub input: Option<String>,
-    /// Whether the data went round the engine, and so was not lost.
-    pub bypassed: bool,
-    /// The time, and what was dropped in it.
-    pub extent: Extent,
-    /// The items in it.
-    pub items: u64,
-}
-
-impl Missed {
-    pub(crate) fn of(batch: &AnyBatch, state: Option<&str>) -> Self {
-        Self { input: None, bypassed: false, extent: batch.extent().dropped(), items: batch.count(state) }
-    }
-
-    /// Extends this over the stretch that follows it.
-    pub(crate) fn absorb(&mut self, next: &Self) {
-        self.extent.time_ns.end = next.extent.time_ns.end;
-        self.extent.add(&next.extent);
-        self.items += next.items;
-    }
-
-    /// The one of `script` that holds `time_ns`.
-    pub(crate) fn find(misses_to_replay: &[Self], time_ns: i64) -> Option<&Self> {
-        let next = misses_to_replay
-            .get(misses_to_replay.partition_point(|missed| missed.extent.time_ns.end <= time_ns));
-        next.filter(|missed| missed.extent.time_ns.start <= time_ns)
-    }
 }

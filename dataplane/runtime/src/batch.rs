@@ -1,29 +1,30 @@
-//! Batches, which are filled by one thread, read by any number, and then used again.
+//! Reference-counted batches. One thread fills a batch, any number read it, and it then returns to its pool.
 
 use std::any::{Any, TypeId};
-use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Instant;
 
-/// What travels along an arc: whatever had arrived, never something waited for.
+use crate::sync::{AtomicBool, AtomicUsize, Ordering, UnsafeCell};
+
+/// The unit of data that travels along an arc. A batch holds whatever data had arrived: nothing waits to
+/// fill one.
 pub trait Batch: Any + Send + Sync {
-    /// Forgets the content and keeps the capacity.
+    /// Removes the content, and keeps the allocated capacity.
     fn clear(&mut self);
 
-    /// How many items there are, or how many are in `state`.
+    /// The number of items in the batch or, if a `state` is given, of the items in that state.
     fn count(&self, _state: Option<&str>) -> u64 {
         0
     }
 
-    /// Brings `extent` into line with the content, just before the batch is shared.
+    /// Updates `extent` to match the content. This is called just before the batch is shared.
     fn seal(&self, _extent: &mut Extent) {}
 
-    /// Gives ids from `first` to the items that have none, and says how many those were. The batch has been
-    /// shared by then, but no other actor has it yet.
+    /// Gives consecutive ids, starting at `first`, to the items that have none, and returns how many it gave.
+    /// This is called after the batch is shared, but before any other actor has it.
     fn number(&self, _first: u64) -> u64 {
         0
     }
@@ -34,25 +35,27 @@ impl Batch for () {
     fn clear(&mut self) {}
 }
 
-/// The part of the stream that a batch stands for.
+/// The span of time that a batch covers, and the amount of data in that span.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
-    /// Within a run, each batch starts where the one before it ended, so the end is a watermark.
+    /// The span of time. Within a run, each batch starts where the previous one ended, so the end is a
+    /// watermark: all earlier data has been sent.
     pub time_ns: Range<i64>,
-    /// The frames that went into it.
+    /// The number of frames from which the batch was made.
     pub frames: u64,
-    /// The hits that did.
+    /// The number of hits from which the batch was made.
     pub hits: u64,
-    /// The frames that would have, but were dropped on the way.
+    /// The number of frames in the span that were dropped upstream.
     pub dropped_frames: u64,
-    /// The hits that were.
+    /// The number of hits in the span that were dropped upstream.
     pub dropped_hits: u64,
-    /// When the oldest of its data was received, if that came live.
+    /// When the batch's oldest data was received. `None` unless the data is live.
     pub arrived: Option<Instant>,
 }
 
 impl Extent {
-    /// The extent of a blank batch that takes this one's place.
+    /// The extent of the blank batch that replaces a dropped batch: the same span, with everything in it
+    /// counted as dropped.
     pub fn dropped(&self) -> Self {
         Self {
             time_ns: self.time_ns.clone(),
@@ -64,7 +67,7 @@ impl Extent {
         }
     }
 
-    /// Adds another's counts to these.
+    /// Adds the counts of `other`, and keeps the earlier arrival time. The span is not changed.
     pub fn add(&mut self, other: &Self) {
         self.frames += other.frames;
         self.hits += other.hits;
@@ -74,19 +77,21 @@ impl Extent {
     }
 }
 
-/// The batch is boxed so that a slot has a size, and a reference to one is a single word.
+/// The content of a slot. The batch is boxed so that a slot is `Sized`, and a pointer to one is one word.
 struct Body {
     extent: Extent,
-    /// Its [`count`](Batch::count), once it has been shared.
+    /// The batch's [`count`](Batch::count), cached when the batch is shared.
     items: u64,
     batch: Box<dyn Batch>,
 }
 
-/// A batch's place in its pool, which keeps it alive for as long as it is in use.
+/// The storage for one batch. A pool owns the slot, and keeps it allocated for as long as it is in use.
 pub(crate) struct Slot {
+    /// Set from when the pool hands the batch out until the last holder has cleared it.
     in_use: AtomicBool,
+    /// The reference count. It is meaningful only while the slot is in use.
     holders: AtomicUsize,
-    kind: TypeId,
+    batch_type: TypeId,
     body: UnsafeCell<Body>,
 }
 
@@ -97,7 +102,7 @@ impl Slot {
     pub fn of<T: Batch + Default>() -> Arc<Self> {
         let body =
             UnsafeCell::new(Body { extent: Extent::default(), items: 0, batch: Box::new(T::default()) });
-        Arc::new(Self { in_use: false.into(), holders: 0.into(), kind: TypeId::of::<T>(), body })
+        Arc::new(Self { in_use: false.into(), holders: 0.into(), batch_type: TypeId::of::<T>(), body })
     }
 
     #[inline]
@@ -105,9 +110,11 @@ impl Slot {
         self.in_use.load(Ordering::Acquire)
     }
 
+    /// Marks the slot as in use, and returns the only reference to its batch.
+    ///
     /// # Safety
-    /// The slot must not be in use, no other thread may claim it meanwhile, and it must be kept alive until
-    /// it is out of use again.
+    /// The slot must not be in use, no other thread may claim it at the same time, and it must stay allocated
+    /// until it is no longer in use.
     #[inline]
     pub unsafe fn claim(&self) -> AnyDraft {
         self.in_use.store(true, Ordering::Relaxed);
@@ -116,53 +123,53 @@ impl Slot {
     }
 }
 
-/// A counted reference to a batch of any type. The last holder clears the batch for its pool to use again.
+/// A counted reference to a batch of any type. The last holder clears the batch, and its pool reuses it.
 ///
-/// `Arc` cannot do this: when two threads let go at once, neither learns that it is the last while it
-/// still has the allocation.
+/// An `Arc` cannot do this job: when two threads drop their references at once, neither can learn that it is
+/// the last while it still has the allocation.
 pub struct AnyBatch(NonNull<Slot>);
 
-// SAFETY: it is a shared reference to a slot, which is `Sync`.
+// SAFETY: an `AnyBatch` is a shared reference to a `Slot`, which is `Sync`.
 unsafe impl Send for AnyBatch {}
-// SAFETY: as above.
+// SAFETY: an `AnyBatch` is a shared reference to a `Slot`, which is `Sync`.
 unsafe impl Sync for AnyBatch {}
 
 impl AnyBatch {
     #[inline]
     fn slot(&self) -> &Slot {
-        // SAFETY: the slot lives as long as it is in use.
+        // SAFETY: this reference keeps the slot in use, and a pool never frees a slot that is in use.
         unsafe { self.0.as_ref() }
     }
 
     #[inline]
     fn body(&self) -> &Body {
-        // SAFETY: the body is written only through `&mut` of its sole holder.
-        unsafe { &*self.slot().body.get() }
+        // SAFETY: the body is written only through a `&mut` to its sole holder, which `&self` rules out.
+        unsafe { &*self.slot().body.for_reading() }
     }
 
-    /// The part of the stream that the batch stands for.
+    /// The span of time that the batch covers, and the amount of data in that span.
     #[inline]
     pub fn extent(&self) -> &Extent {
         &self.body().extent
     }
 
-    /// See [`Batch::count`].
+    /// The number of items in the batch or, if a `state` is given, of the items in that state.
     #[inline]
     pub fn count(&self, state: Option<&str>) -> u64 {
         if state.is_some() { self.body().batch.count(state) } else { self.body().items }
     }
 
-    /// See [`Batch::number`].
+    /// Gives consecutive ids, starting at `first`, to the items that have none, and returns how many it gave.
     #[inline]
     pub fn number(&self, first: u64) -> u64 {
         self.body().batch.number(first)
     }
 
-    /// The batch, if it is a `T`.
+    /// Returns the batch with its type, or `None` if it is not a `T`.
     #[inline]
     pub fn downcast<T: Batch>(&self) -> Option<&Shared<T>> {
-        // SAFETY: `Shared` is a transparent wrapper, for slots that hold a `T`.
-        (self.slot().kind == TypeId::of::<T>()).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
+        // SAFETY: `Shared<T>` is a transparent wrapper of an `AnyBatch` whose slot holds a `T`.
+        (self.slot().batch_type == TypeId::of::<T>()).then(|| unsafe { &*std::ptr::from_ref(self).cast() })
     }
 }
 
@@ -178,10 +185,11 @@ impl Drop for AnyBatch {
     #[inline]
     fn drop(&mut self) {
         let Slot { in_use, holders, body, .. } = self.slot();
-        // Nobody can join a sole holder, so along a chain no locked instruction is needed.
+        // No other thread can clone a sole holder's reference. So a batch with only one holder is released
+        // without the locked instruction of `fetch_sub`.
         if holders.load(Ordering::Acquire) == 1 || holders.fetch_sub(1, Ordering::AcqRel) == 1 {
-            // SAFETY: this is the last holder, and the pool stays away until the store below.
-            let body = unsafe { &mut *body.get() };
+            // SAFETY: this is the last holder, and the pool does not touch the slot until `in_use` is false.
+            let body = unsafe { &mut *body.for_writing() };
             body.batch.clear();
             body.extent = Extent::default();
             in_use.store(false, Ordering::Release);
@@ -189,18 +197,18 @@ impl Drop for AnyBatch {
     }
 }
 
-/// A finished batch. Cloning shares it.
+/// A counted reference to a finished, read-only batch of type `T`.
 #[repr(transparent)]
 pub struct Shared<T>(pub(crate) AnyBatch, PhantomData<T>);
 
 impl<T> Shared<T> {
-    /// The part of the stream that the batch stands for.
+    /// The span of time that the batch covers, and the amount of data in that span.
     #[inline]
     pub fn extent(&self) -> &Extent {
         self.0.extent()
     }
 
-    /// Whether the two are one batch.
+    /// Whether both references point to the same batch.
     #[inline]
     pub fn ptr_eq(&self, other: &Self) -> bool {
         std::ptr::addr_eq(self.0.0.as_ptr(), other.0.0.as_ptr())
@@ -231,14 +239,14 @@ impl<T> Deref for Shared<T> {
     }
 }
 
-/// A batch of any type that is being filled. It is its slot's sole holder.
+/// A batch of any type that is being filled. A draft is the only reference to its slot.
 pub(crate) struct AnyDraft(AnyBatch);
 
 impl AnyDraft {
     #[inline]
     fn body(&mut self) -> &mut Body {
-        // SAFETY: there is no other holder.
-        unsafe { &mut *self.0.slot().body.get() }
+        // SAFETY: a draft is the only reference to its slot.
+        unsafe { &mut *self.0.slot().body.for_writing() }
     }
 
     #[inline]
@@ -246,11 +254,13 @@ impl AnyDraft {
         &mut self.body().extent
     }
 
+    /// Gives the draft its static type.
+    ///
     /// # Panics
-    /// If it is not a `T`.
+    /// If the batch is not a `T`.
     #[inline]
     pub fn typed<T: Batch>(self) -> Draft<T> {
-        assert!(self.0.slot().kind == TypeId::of::<T>());
+        assert!(self.0.slot().batch_type == TypeId::of::<T>());
         Draft(self, PhantomData)
     }
 
@@ -264,7 +274,7 @@ impl AnyDraft {
 pub struct Draft<T>(AnyDraft, PhantomData<T>);
 
 impl<T: Batch> Draft<T> {
-    /// The part of the stream that the batch stands for. A station presets it to its input's.
+    /// The span of time that the batch covers. For an engine's output, this starts as a copy of the input's.
     #[inline]
     pub fn extent_mut(&mut self) -> &mut Extent {
         self.0.extent_mut()
@@ -273,11 +283,11 @@ impl<T: Batch> Draft<T> {
     #[inline]
     fn parts(&mut self) -> (&mut T, &mut Extent) {
         let Body { extent, batch, .. } = self.0.body();
-        // SAFETY: `typed` saw that the slot holds a `T`.
+        // SAFETY: `AnyDraft::typed` checked that the slot holds a `T`.
         (unsafe { &mut *std::ptr::from_mut(&mut **batch).cast() }, extent)
     }
 
-    /// Finishes the batch.
+    /// Finishes the batch, which is read-only from then on.
     #[inline]
     pub fn share(mut self) -> Shared<T> {
         let (batch, extent) = self.parts();
@@ -292,7 +302,7 @@ impl<T: Batch> Deref for Draft<T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: `typed` saw that the slot holds a `T`.
+        // SAFETY: `AnyDraft::typed` checked that the slot holds a `T`.
         unsafe { &*std::ptr::from_ref(&*self.0.0.body().batch).cast() }
     }
 }

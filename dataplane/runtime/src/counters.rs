@@ -1,4 +1,4 @@
-//! Named counts that hot threads add to and any thread reads.
+//! The storage of counters: named atomic counts that hot threads add to and any thread reads.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -30,7 +30,14 @@ pub type Counts = BTreeMap<String, u64>;
 
 /// One engine's counters, by dotted name such as `frames.lost`. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub struct Counters(Arc<Mutex<BTreeMap<String, (Counter, u64)>>>);
+pub struct Counters(Arc<Mutex<BTreeMap<String, Entry>>>);
+
+#[derive(Debug, Default)]
+struct Entry {
+    counter: Counter,
+    /// The count when [`Counters::take_increments`] was last called.
+    taken: u64,
+}
 
 impl Counters {
     /// Returns a declared counter, which starts at 0 when it is first asked for. This locks and allocates, so
@@ -41,24 +48,28 @@ impl Counters {
 
     /// Like [`Self::counter`], for a dotted name that is known only at run time.
     pub fn counter_by_text(&self, name: impl Into<String>) -> Counter {
-        lock(&self.0).entry(name.into()).or_default().0.clone()
+        lock(&self.0).entry(name.into()).or_default().counter.clone()
     }
 
-    /// What each has counted since this was last called.
-    pub fn settle(&self) -> Counts {
-        let since = |(name, (counter, settled)): (&String, &mut (Counter, u64))| {
-            let before = std::mem::replace(settled, counter.get());
-            (name.clone(), *settled - before)
-        };
-        lock(&self.0).iter_mut().map(since).collect()
+    /// Returns how much each counter has risen since the previous call.
+    pub fn take_increments(&self) -> Counts {
+        let mut increments = Counts::new();
+        for (name, entry) in lock(&self.0).iter_mut() {
+            let count = entry.counter.get();
+            increments.insert(name.clone(), count - entry.taken);
+            entry.taken = count;
+        }
+        increments
     }
 
+    /// Adds each counter's value to the entry of the same name in `counts`.
     pub(crate) fn add_to(&self, counts: &mut Counts) {
-        for (name, (counter, _)) in lock(&self.0).iter() {
-            *counts.entry(name.clone()).or_default() += counter.get();
+        for (name, entry) in lock(&self.0).iter() {
+            *counts.entry(name.clone()).or_default() += entry.counter.get();
         }
     }
 
+    /// Whether this is the only clone, which means that the engine and its station have been dropped.
     pub(crate) fn is_unshared(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }

@@ -1,42 +1,35 @@
-//! What the author of an actor implements.
+//! The traits that engines and sinks implement, and the control messages that they receive.
 
-use std::os::fd::RawFd;
+use crate::{AnyBatch, Batch, Draft, Result, Run, Shared};
 
-use crate::{AnyBatch, Batch, Draft, Outlet, Run, Shared};
-
-/// Why an engine could not go on.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
-
-/// The result of an engine's work.
-pub type Result<T = ()> = std::result::Result<T, Error>;
-
-/// What an engine is told between batches, and so at a known place in the data.
+/// A message that an engine receives between two batches, and so at a known place in the data.
 #[derive(Clone, Copy, Debug)]
 pub enum Control {
-    /// A run begins. Time starts again.
+    /// A run begins. Times start again with each run.
     RunStart(Run),
-    /// The engine gets no more of the run.
+    /// The engine receives no more of the current run.
     RunEnd,
-    /// Another replica gets what comes next, so whatever is held must go out now.
+    /// The following batches go to another replica, so the engine must now output whatever it is holding.
     NextReplica,
 }
 
-/// Logic that turns one batch into another. It sees no thread and no queue.
+/// Turns each input batch into an output batch. An engine deals with no threads or queues.
 pub trait Engine: Send + Sized + 'static {
-    /// What it takes.
+    /// The type of the input batches.
     type Input: Batch;
-    /// What it gives; `()` for nothing.
+    /// The type of the output batches, or `()` for no output.
     type Output: Batch + Default;
 
     /// Fills `output` from `input`. Where data was dropped, `input` is blank and its extent says how much.
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<Self::Output>) -> Result;
 
-    /// Reacts to a control message. `output` goes ahead of it, if the engine gives it a stretch of time.
+    /// Handles a control message. If the engine gives `output` a time range that is not empty, `output` is
+    /// sent downstream ahead of the message.
     fn control(&mut self, _control: Control, _output: &mut Draft<Self::Output>) -> Result {
         Ok(())
     }
 
-    /// Called whenever the thread has run out of work, and so at least 20 times a second.
+    /// Called whenever the thread has no work: at least 20 times a second while that lasts.
     fn idle(&mut self) -> Result {
         Ok(())
     }
@@ -46,64 +39,25 @@ pub trait Engine: Send + Sized + 'static {
         Ok(())
     }
 
-    /// Called in a replay in place of each batch that came while the engine was down. It is to drop whatever
-    /// it holds, since that was lost in the run.
+    /// Discards the data that the engine is holding. A replay calls this in place of each batch that arrived
+    /// while the engine was down, because the original run lost the held data too.
     fn discard_held(&mut self) {}
 
-    /// Takes over whatever an engine with other settings has left unfinished. If this says that it has not,
-    /// that engine is finished in the usual way.
+    /// Takes over the unfinished work of `old`, which this engine replaces after a change of settings.
+    /// Returns whether it has done so. If not, `old` is finished in the usual way.
     fn take_over(&mut self, _old: &mut Self) -> bool {
         false
     }
 }
 
-/// An [`Engine`] that takes batches of any type, and gives nothing.
-#[allow(missing_docs, reason = "each is as for an engine")]
+/// An [`Engine`] that takes batches of any type, and has no output.
 pub trait Sink: Send + 'static {
+    /// Consumes a batch. Where data was dropped, `input` is blank and its extent says how much.
     fn process(&mut self, input: &AnyBatch) -> Result;
+    /// Handles a control message.
     fn control(&mut self, control: Control) -> Result;
+    /// Called whenever the thread has no work.
     fn idle(&mut self) -> Result;
+    /// Called once, after the last message.
     fn finish(&mut self) -> Result;
-}
-
-/// What a source's turn came to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Poll {
-    /// It did some work, and there may be more.
-    Busy,
-    /// There was nothing to do.
-    Idle,
-    /// It has reached a place where the graph is to change, and waits for that.
-    AwaitingChange,
-    /// There will never be more.
-    Done,
-}
-
-/// What a source does when a branch cannot take a batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Overload {
-    /// Waits. For data that keeps, such as a file's.
-    Wait,
-    /// Lets that branch miss the batch, and tells it so.
-    Shed,
-    /// Waits if there is only one branch, since the sender can be slowed and no other branch suffers.
-    ShedIfShared,
-}
-
-/// Logic that brings batches into the graph.
-pub trait Source: Send + 'static {
-    /// What it gives.
-    type Output: Batch + Default;
-
-    /// Does a bounded amount of work without waiting. Once `stopping` is set it should send what it holds
-    /// and soon be [`Poll::Done`].
-    fn poll(&mut self, outlet: &mut Outlet<'_, Self::Output>, stopping: bool) -> Result<Poll>;
-
-    /// See [`Overload`].
-    fn overload(&self) -> Overload {
-        Overload::Wait
-    }
-
-    /// Names the descriptors that become readable when there is work, so that the thread may sleep.
-    fn descriptors(&self, _watch: &mut dyn FnMut(RawFd)) {}
 }

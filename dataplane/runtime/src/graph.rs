@@ -1,208 +1,180 @@
-//! A running graph, as its owner sees it.
+//! The owner's handle on a running graph: starts it, changes it, and reads its reports and counters.
+
+mod pending_engines;
+pub(crate) mod wiring;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::heartbeat::LONGEST_LOOK;
-use crate::reconfigure::Generation;
-use crate::wiring::{Member, Wiring};
+pub use self::pending_engines::{OpenedEngines, PendingEngines};
+use self::wiring::{WiredActor, Wiring};
+use crate::heartbeat::MAX_CHECK_INTERVAL;
+use crate::reconfigure::GraphVersion;
 use crate::worker::Worker;
 use crate::{
-    Actor, Counters, Counts, Heartbeats, Inherit, Input, OpenedEngines, PendingEngines, Report, Result,
-    RingMeter, Stopwatch, Tap, Waiting, lock,
+    Actor, Counters, Counts, Heartbeats, Inherit, Input, OnFailure, Report, Result, RingMeter, Stop,
+    Stopwatch, Tap, Thread, Waiting,
 };
 
-/// Asks a graph's sources to finish. Everything that they have taken in still reaches the end.
-#[derive(Clone, Debug, Default)]
-pub struct Stop(Arc<AtomicBool>);
-
-impl Stop {
-    /// Asks.
-    pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether anyone has asked.
-    pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// The flag itself, for a signal handler to set.
-    pub fn flag(&self) -> Arc<AtomicBool> {
-        Arc::clone(&self.0)
-    }
-}
-
-/// Stations and their threads. It starts empty.
+/// A set of stations and the threads that run them. A new graph has no actors.
 pub struct Graph {
     waiting: Waiting,
     stop: Stop,
-    reports: (Sender<Report>, Receiver<Report>),
-    members: Vec<Member>,
-    generation: Weak<Generation>,
-    /// The versions of the graph that have stations left.
-    versions: usize,
+    report_sender: Sender<Report>,
+    reports: Receiver<Report>,
+    /// The actors of the newest version.
+    actors: Vec<WiredActor>,
+    newest_version: Weak<GraphVersion>,
+    /// The number of versions of the graph for which [`Report::Drained`] has not yet been received.
+    running_versions: usize,
     workers: Vec<Arc<Worker>>,
-    /// Those that have been dismissed, and may still be finishing.
-    leaving: Vec<Weak<Worker>>,
-    watched_at: Instant,
+    /// The workers that the newest version does not use. They may still be finishing older stations.
+    exiting_workers: Vec<Weak<Worker>>,
+    /// When the watchdog last checked the workers.
+    checked_at: Instant,
     blocked_limit: Option<Duration>,
     heartbeats: Heartbeats,
+    /// Each set of counters that may still be in use, with the name of its actor.
     counters: Vec<(Arc<str>, Counters)>,
-    /// What the counters that nobody holds any more came to.
-    retired: BTreeMap<String, Counts>,
+    /// For each actor, the sums of the counters that are no longer in use.
+    final_counts: BTreeMap<String, Counts>,
 }
 
 impl Graph {
-    /// A graph whose hot threads wait in this way.
+    /// Creates an empty graph, whose hot threads wait for work as `waiting` says.
     pub fn new(waiting: Waiting, stop: &Stop) -> Self {
+        let (report_sender, reports) = mpsc::channel();
         Self {
             waiting,
             stop: stop.clone(),
-            reports: mpsc::channel(),
-            members: Vec::new(),
-            generation: Weak::new(),
-            versions: 0,
+            report_sender,
+            reports,
+            actors: Vec::new(),
+            newest_version: Weak::new(),
+            running_versions: 0,
             workers: Vec::new(),
-            leaving: Vec::new(),
-            watched_at: Instant::now(),
+            exiting_workers: Vec::new(),
+            checked_at: Instant::now(),
             blocked_limit: None,
             heartbeats: Heartbeats::default(),
             counters: Vec::new(),
-            retired: BTreeMap::new(),
+            final_counts: BTreeMap::new(),
         }
     }
 
-    /// [Opens](Self::open) `actors`, waits for that however long it takes, and [installs](Self::install)
-    /// them.
+    /// [Opens](Self::open) the engines of `actors`, waits for them with no time limit, and
+    /// [installs](Self::install) them.
     pub fn change(&mut self, actors: &[Actor]) -> Result {
         let engines = self.open(actors)?.wait(Duration::MAX).ok_or("the engines have not opened")??;
         self.install(actors, engines)
     }
 
-    /// Begins to open the engines that `actors` will not inherit from the graph as it is now.
+    /// Begins to open the engines of `actors`, except those that they will inherit from the running graph.
     pub fn open(&self, actors: &[Actor]) -> std::io::Result<PendingEngines> {
-        let inherits = |actor: &Actor| actor.inherit == Inherit::Engine && self.member(&actor.name).is_some();
+        let inherits = |actor: &Actor| actor.inherit == Inherit::Engine && self.actor(&actor.name).is_some();
         PendingEngines::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
     }
 
-    /// Has `actors`, each of which comes after its inputs, take the place of those that are running.
-    /// `engines` must have been opened for them since the last change. Sources must stay as they are. After
-    /// an error the graph is as it was.
+    /// Replaces the running actors with `actors`, in which each actor must come after its inputs. `engines`
+    /// must have been opened for `actors` since the last change, and the sources must stay the same. After an
+    /// error the graph is unchanged.
     pub fn install(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
         if self.is_changing() {
             return Err("the last change has not yet reached every actor".into());
         }
-        let result = self.rewire(actors, engines);
+        let result = self.start_version(actors, engines);
         let is_needed = |worker: &Worker| {
-            self.members.iter().any(|member| threads(&member.actor).any(|thread| *thread == worker.thread))
+            self.actors.iter().flat_map(|wired| threads(&wired.actor)).any(|thread| *thread == worker.thread)
         };
-        self.leaving.retain(|worker| worker.strong_count() > 0);
+        self.exiting_workers.retain(|worker| worker.strong_count() > 0);
         for worker in self.workers.extract_if(.., |worker| !is_needed(worker)) {
-            worker.dismiss();
-            self.leaving.push(Arc::downgrade(&worker));
+            worker.exit_when_empty();
+            self.exiting_workers.push(Arc::downgrade(&worker));
         }
         for (actor, counters) in self.counters.extract_if(.., |(_, counters)| counters.is_unshared()) {
-            counters.add_to(self.retired.entry(actor.to_string()).or_default());
+            counters.add_to(self.final_counts.entry(actor.to_string()).or_default());
         }
         result
     }
 
-    fn rewire(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
+    /// Wires a new version, requests the running version to switch to it, and gives its stations to workers.
+    fn start_version(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
-                self.workers.push(Worker::start(thread.clone(), self.waiting, &self.heartbeats)?);
+                let worker = Worker::new(thread.clone(), self.waiting, &self.heartbeats)?;
+                worker.spawn()?;
+                self.workers.push(worker);
             }
         }
-        // It reports that it has drained even if it never starts.
-        self.versions += 1;
-        let stop = self.stop.clone();
-        let reports = self.reports.0.clone();
-        let mut wiring = Wiring {
-            actors,
-            before: &self.members,
-            workers: &self.workers,
-            generation: Arc::new(Generation { stop, reports, switch: false.into(), ended: false.into() }),
-            members: Vec::new(),
-            stations: Vec::new(),
-            claims: Vec::new(),
-            counters: Vec::new(),
-        };
-        for (actor, instances) in actors.iter().zip(engines.0) {
-            wiring.add(actor, instances).map_err(|error| format!("{}: {error}", actor.name))?;
-        }
-        let Wiring { generation, members, mut stations, claims, counters, .. } = wiring;
-
-        if !self.members.is_empty() {
-            const ENDED: &str = "a source has ended, so the graph can no longer change";
-            let old = self.generation.upgrade().ok_or(ENDED)?;
-            let _still_running = Some(lock(&old.ended)).filter(|ended| !**ended).ok_or(ENDED)?;
-            for (handoff, wants_junction, instance) in claims {
-                handoff.instance.want(instance);
-                if wants_junction {
-                    handoff.junction.want(None);
-                }
+        // A version sends `Report::Drained` even if an error below keeps it from starting, so count it now.
+        self.running_versions += 1;
+        let version = GraphVersion::new(self.stop.clone(), self.report_sender.clone());
+        let mut wiring = Wiring::build(actors, engines, &self.actors, &self.workers, version)?;
+        if !self.actors.is_empty() {
+            let is_switching = self.newest_version.upgrade().is_some_and(|old| wiring.switch_from(&old));
+            if !is_switching {
+                return Err("a source has ended, so the graph can no longer change".into());
             }
-            old.switch.store(true, Ordering::Release);
         }
         for worker in &self.workers {
-            let own = stations.extract_if(.., |(thread, _)| *thread == worker.thread);
-            worker.employ(own.map(|(_, station)| station).collect());
+            worker.add_stations(wiring.take_stations(&worker.thread));
         }
-        (self.members, self.generation) = (members, Arc::downgrade(&generation));
+        let Wiring { version, wired, counters, .. } = wiring;
+        self.actors = wired;
+        self.newest_version = Arc::downgrade(&version);
         self.counters.extend(counters);
         Ok(())
     }
 
-    /// From now on, a call that [may block](Actor::blocks_on) or restarts an engine may take this
-    /// long. Its actor then misses its input until the call returns, so that runs can end without it. Data
-    /// that is not live is missed only once the graph is stopping.
+    /// Limits, from now on, how long the graph waits for a call that [may block](Actor::blocks_on) or that
+    /// restarts an engine. After the limit, the actor misses its input until the call returns, so that runs
+    /// can end without it. Data that is not live is missed only once the graph is stopping.
     pub fn limit_blocked_calls(&mut self, limit: Option<Duration>) {
         self.blocked_limit = limit;
     }
 
-    /// Waits for a report, for no longer than `limit`. It must be called often: it is also the watchdog.
+    /// Waits at most `limit` for the next report. Call this often, because it also runs the watchdog.
     pub fn next_report(&mut self, limit: Duration) -> Option<Report> {
-        let passed = self.watched_at.elapsed();
-        if passed >= LONGEST_LOOK / 10 {
-            self.watched_at += passed;
+        let interval = self.checked_at.elapsed();
+        if interval >= MAX_CHECK_INTERVAL / 10 {
+            self.checked_at += interval;
+            // Stalls are timed only while the heartbeats are checked regularly.
             self.heartbeats.stalled();
-            for worker in self.workers.iter().cloned().chain(self.leaving.iter().filter_map(Weak::upgrade)) {
-                if let Err(error) = worker.watch(passed.min(LONGEST_LOOK), self.blocked_limit) {
-                    return Some(Report::Failed(
-                        worker.thread.name().into(),
-                        error.into(),
-                        crate::OnFailure::Shed,
-                    ));
+            let exiting = self.exiting_workers.iter().filter_map(Weak::upgrade);
+            for worker in self.workers.iter().cloned().chain(exiting) {
+                if let Err(error) = worker.check_call(interval.min(MAX_CHECK_INTERVAL), self.blocked_limit) {
+                    return Some(Report::Failed(worker.thread.name().into(), error.into(), OnFailure::Shed));
                 }
             }
         }
-        let report = self.reports.1.recv_timeout(limit).ok()?;
-        self.versions -= usize::from(matches!(report, Report::Drained));
+        let report = self.reports.recv_timeout(limit).ok()?;
+        if matches!(report, Report::Drained) {
+            self.running_versions -= 1;
+        }
         Some(report)
     }
 
-    /// Whether stations of an earlier version are still at work, as far as the reports have told.
+    /// Whether stations of an earlier version are still running, judging by the reports taken so far.
     pub fn is_changing(&self) -> bool {
-        self.versions > 1
+        self.running_versions > 1
     }
 
     /// Whether every station has finished, and every report has been taken.
     pub fn is_done(&self) -> bool {
-        self.versions == 0
+        self.running_versions == 0
     }
 
-    /// The pulses of its threads, now and to come.
+    /// The heartbeats of the graph's threads, including any threads that start later.
     pub fn heartbeats(&self) -> Heartbeats {
         self.heartbeats.clone()
     }
 
-    /// The counts of every actor that there has been.
+    /// The counts of every actor, including those that have been removed from the graph.
     pub fn counts(&self) -> BTreeMap<String, Counts> {
-        let mut all = self.retired.clone();
+        let mut all = self.final_counts.clone();
         for (actor, counters) in &self.counters {
             counters.add_to(all.entry(actor.to_string()).or_default());
         }
@@ -211,39 +183,42 @@ impl Graph {
 
     /// How many of an actor's replicas are down.
     pub fn replicas_down(&self, actor: &str) -> usize {
-        let flags = self.member(actor).into_iter().flat_map(|member| &member.down);
-        flags.filter(|is_down| is_down.load(Ordering::Relaxed)).count()
+        let Some(wired) = self.actor(actor) else { return 0 };
+        wired.down.iter().filter(|is_down| is_down.load(Ordering::Relaxed)).count()
     }
 
-    /// The arcs into an actor.
+    /// The arcs into an actor, each with the meter of its ring.
     pub fn arcs(&self, actor: &str) -> impl Iterator<Item = (&Input, &RingMeter)> {
         let arcs =
-            self.member(actor).into_iter().flat_map(|member| member.actor.inputs.iter().zip(&member.meters));
+            self.actor(actor).into_iter().flat_map(|wired| wired.actor.inputs.iter().zip(&wired.meters));
         arcs.map(|(input, meter)| (input, &**meter))
     }
 
-    /// The tap on an actor's output. It stays the same while the graph has an actor of that name.
+    /// The tap on an actor's output. The same tap is used for as long as the graph has an actor of that name.
     pub fn tap(&self, actor: &str) -> Option<Arc<Tap>> {
-        self.member(actor).map(|member| Arc::clone(&member.tap))
+        self.actor(actor).map(|wired| Arc::clone(&wired.tap))
     }
 
-    /// An actor's stopwatch, which stays the same likewise.
+    /// An actor's stopwatch. The same stopwatch is used for as long as the graph has an actor of that name.
     pub fn stopwatch(&self, actor: &str) -> Option<Arc<Stopwatch>> {
-        self.member(actor).map(|member| Arc::clone(&member.stopwatch))
+        self.actor(actor).map(|wired| Arc::clone(&wired.stopwatch))
     }
 
-    fn member(&self, actor: &str) -> Option<&Member> {
-        self.members.iter().find(|member| *member.actor.name == *actor)
+    fn actor(&self, name: &str) -> Option<&WiredActor> {
+        self.actors.iter().find(|wired| *wired.actor.name == *name)
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        self.workers.iter().for_each(|worker| worker.dismiss());
+        for worker in &self.workers {
+            worker.exit_when_empty();
+        }
     }
 }
 
-fn threads(actor: &Actor) -> impl Iterator<Item = &crate::Thread> {
+/// Every thread on which an actor has a station.
+fn threads(actor: &Actor) -> impl Iterator<Item = &Thread> {
     actor.threads.iter().chain((actor.threads.len() > 1).then_some(&actor.distributor_thread))
 }
 

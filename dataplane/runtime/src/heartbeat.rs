@@ -1,4 +1,4 @@
-//! Whether each thread is making progress. One with no work still goes its round whenever it wakes.
+//! Detects stalled threads. A worker sets its heartbeat on every round of its stations, even with no work.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use crate::{Thread, lock};
 
-/// A thread that has not begun a round for this long has stalled.
+/// A thread that has not begun a round of its stations for this long has stalled.
 pub const STALL_TIME: Duration = Duration::from_secs(2);
 
-/// No more than this is counted between two looks, so that a process that was stopped has not hung.
-pub(crate) const LONGEST_LOOK: Duration = Duration::from_millis(200);
+/// The most time that is counted between two checks of a thread. Without this limit, every thread would seem
+/// to have hung after the whole process was suspended.
+pub(crate) const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// One thread's sign of life.
+/// A flag that one thread sets to show progress, and that each check clears.
 #[derive(Default)]
 pub(crate) struct Heartbeat(AtomicBool);
 
@@ -23,43 +24,46 @@ impl Heartbeat {
     }
 }
 
-struct Watched {
+struct WatchedThread {
     thread: Thread,
     heartbeat: Weak<Heartbeat>,
-    silence: Duration,
-    looked_at: Instant,
+    since_last_beat: Duration,
+    checked_at: Instant,
 }
 
-/// The pulses of a graph's threads. Clones share them, and any thread may look.
+/// The heartbeats of a graph's threads. Clones share them, and any thread may check them.
 #[derive(Clone, Default)]
-pub struct Heartbeats(Arc<Mutex<Vec<Watched>>>);
+pub struct Heartbeats(Arc<Mutex<Vec<WatchedThread>>>);
 
 impl Heartbeats {
-    /// Watches a thread for as long as the result is held.
+    /// Watches a thread until the returned heartbeat is dropped.
     pub(crate) fn add(&self, thread: Thread) -> Arc<Heartbeat> {
-        let own = Arc::default();
-        let heartbeat = Arc::downgrade(&own);
-        let silence = Duration::ZERO;
-        let looked_at = Instant::now();
-        lock(&self.0).push(Watched { thread, heartbeat, silence, looked_at });
-        own
+        let heartbeat = Arc::default();
+        lock(&self.0).push(WatchedThread {
+            thread,
+            heartbeat: Arc::downgrade(&heartbeat),
+            since_last_beat: Duration::ZERO,
+            checked_at: Instant::now(),
+        });
+        heartbeat
     }
 
-    /// The threads that have stalled. Time passes for them only while someone looks five times a second, as
-    /// [`Graph::report`](crate::Graph::report) does.
+    /// Checks every thread, and returns those that have stalled. Time is counted in full only if this is
+    /// called at least five times a second, as [`Graph::next_report`](crate::Graph::next_report) does.
     pub fn stalled(&self) -> Vec<Thread> {
-        let mut all = lock(&self.0);
+        let mut threads = lock(&self.0);
         let now = Instant::now();
-        all.retain_mut(|Watched { heartbeat, silence, looked_at, .. }| {
-            let Some(heartbeat) = heartbeat.upgrade() else { return false };
-            let passed = (now - std::mem::replace(looked_at, now)).min(LONGEST_LOOK);
-            *silence =
-                if heartbeat.0.swap(false, Ordering::Relaxed) { Duration::ZERO } else { *silence + passed };
+        threads.retain_mut(|watched| {
+            let Some(heartbeat) = watched.heartbeat.upgrade() else { return false };
+            if heartbeat.0.swap(false, Ordering::Relaxed) {
+                watched.since_last_beat = Duration::ZERO;
+            } else {
+                watched.since_last_beat += (now - watched.checked_at).min(MAX_CHECK_INTERVAL);
+            }
+            watched.checked_at = now;
             true
         });
-        all.iter()
-            .filter(|watched| watched.silence >= STALL_TIME)
-            .map(|watched| watched.thread.clone())
-            .collect()
+        let stalled = threads.iter().filter(|watched| watched.since_last_beat >= STALL_TIME);
+        stalled.map(|watched| watched.thread.clone()).collect()
     }
 }

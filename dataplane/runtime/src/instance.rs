@@ -1,174 +1,81 @@
-//! An engine in a station, and the calls that are made to it.
+//! One running copy of an engine, with the state that moves with it when the graph changes.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
+use crate::engine_call::DetachedResult;
 use crate::heartbeat::Heartbeat;
-use crate::run::OpenRun;
-use crate::{AnyBatch, AnyEngine, Control, Counters, Missed, Opener, Result, Run, RunId};
+use crate::reporter::OpenRun;
+use crate::{AnyEngine, Counters, Missed, RunId};
 
-/// The pause before a restart doubles from the first of these to the second. An engine that has then run
-/// for the second is forgiven.
+/// The pause before a failed engine is first restarted. It doubles with each further failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The longest pause before a restart. Once an engine has run this long, its next pause is `FIRST_PAUSE`.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// The failure of an engine whose call is blocked. It is running again once the call returns.
-#[derive(Debug)]
-pub struct Blocked;
-
-impl std::fmt::Display for Blocked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("its output is not being read")
-    }
-}
-
-impl std::error::Error for Blocked {}
-
-/// The logic of a call that has returned, unless it has failed or retired.
-pub(crate) type Returned = Result<Option<AnyEngine>>;
-
-/// A call that was left to finish on its old thread, while its station went on.
+/// A blocked call that was left to finish on its thread, while the station continued on a new thread.
 pub(crate) struct DetachedCall {
-    pub returned: Receiver<Returned>,
-    /// The run that its logic has been told of.
+    /// Receives the engine when the call returns.
+    pub result: Receiver<DetachedResult>,
+    /// The run that the engine was in when the call was detached.
     pub run: Option<RunId>,
-    /// What it has missed of that run since.
+    /// What the engine has missed of that run since the call was detached.
     pub missed: Option<Missed>,
-    /// The old thread counts as stalled for as long as this is held.
-    pub _pulse: Arc<Heartbeat>,
+    /// The blocked thread is reported as stalled for as long as its heartbeat is held here.
+    pub _heartbeat: Arc<Heartbeat>,
 }
 
-/// An engine or a source, with all that goes with it from one station to the next.
+/// An engine or a source, with all the state that a station hands to its successor.
 pub(crate) struct Instance {
-    /// It is away during a call, and gone while the engine is down.
-    pub logic: Option<AnyEngine>,
+    /// `None` during a call, and until a failed engine restarts.
+    pub engine: Option<AnyEngine>,
     pub counters: Counters,
-    /// The run that the logic has been told of.
+    /// The run that the engine is in.
     pub run: Option<OpenRun>,
-    /// When an engine that is down is to be made again, if ever.
+    /// When to restart the engine, if it is down and is to be restarted.
     pub restart_at: Option<Instant>,
     pub detached: Option<DetachedCall>,
-    /// For a source, the end of what it has sent of its run.
+    /// For a source, the end time of the last batch that it has sent in its run.
     pub reached_ns: i64,
-    pause: Duration,
+    restart_pause: Duration,
     failed_at: Option<Instant>,
 }
 
 impl Instance {
-    pub fn new(logic: Option<AnyEngine>, counters: Counters) -> Self {
+    pub fn new(engine: Option<AnyEngine>, counters: Counters) -> Self {
         Self {
-            logic,
+            engine,
             counters,
             run: None,
             restart_at: None,
             detached: None,
             reached_ns: 0,
-            pause: FIRST_PAUSE,
+            restart_pause: FIRST_PAUSE,
             failed_at: None,
         }
     }
 
-    /// Sets the time of the restart. Data that keeps need not be missed for the sake of a pause.
+    /// Sets the time of the restart: after a pause for live data, and at once for a file, so that no more of
+    /// the file is missed.
     pub fn schedule_restart(&mut self, is_live: bool) {
         let now = Instant::now();
-        let is_recent =
-            self.failed_at.replace(now).is_some_and(|last| now - last < self.pause + LONGEST_PAUSE);
-        self.pause = if is_recent { LONGEST_PAUSE.min(2 * self.pause) } else { FIRST_PAUSE };
-        self.restart_at = Some(if is_live { now + self.pause } else { now });
+        let failed_recently =
+            self.failed_at.replace(now).is_some_and(|last| now - last < self.restart_pause + LONGEST_PAUSE);
+        self.restart_pause =
+            if failed_recently { LONGEST_PAUSE.min(2 * self.restart_pause) } else { FIRST_PAUSE };
+        self.restart_at = Some(if is_live { now + self.restart_pause } else { now });
     }
 
-    /// Says whether it has taken over from `old`, which then has no logic left.
+    /// Lets this engine take over the state of `old`, and returns whether it did. If so, the old engine is
+    /// dropped.
     pub fn take_over(&mut self, old: &mut Self) -> bool {
-        let both = self.logic.as_mut().zip(old.logic.as_mut());
-        let has_succeeded = both.is_some_and(|(new, old)| new.0.take_over(&mut *old.0));
-        if has_succeeded {
-            (self.run, old.logic) = (old.run.take(), None);
+        let (Some(new_engine), Some(old_engine)) = (&mut self.engine, &mut old.engine) else { return false };
+        let has_taken_over = new_engine.0.take_over(&mut *old_engine.0);
+        if has_taken_over {
+            self.run = old.run.take();
+            old.engine = None;
         }
-        has_succeeded
+        has_taken_over
     }
-}
-
-pub(crate) enum Task {
-    Process(AnyBatch),
-    Control(Control),
-    Idle,
-    /// Ends the run if the flag says that there is one, and finishes.
-    Retire(bool),
-    Restart(Box<(Opener, Counters, Option<Run>)>),
-    Rejoin(Box<Rejoin>),
-}
-
-/// What logic is told, in this order, when it is back from a detached call.
-pub(crate) struct Rejoin {
-    /// Stands for what it has missed of the run that it knows.
-    pub blank: Option<AnyBatch>,
-    pub ends_run: bool,
-    pub starts: Option<Run>,
-}
-
-/// A task and the logic to do it. It borrows nothing, so a station can be taken from a thread that hangs in
-/// it.
-pub(crate) struct Call {
-    pub logic: Option<AnyEngine>,
-    pub task: Task,
-}
-
-impl Call {
-    /// Returns the output, if there is any. Logic that has failed or retired is dropped.
-    #[inline]
-    pub fn run(&mut self) -> Result<Option<AnyBatch>> {
-        let result = guard(|| self.perform());
-        if result.is_err() || matches!(self.task, Task::Retire(_)) {
-            let dropped = dismiss(&mut self.logic);
-            return result.and_then(|output| dropped.map(|()| output));
-        }
-        result
-    }
-
-    #[inline]
-    fn perform(&mut self) -> Result<Option<AnyBatch>> {
-        match (&self.task, &mut self.logic) {
-            (Task::Process(input), Some(logic)) => logic.0.process(input).map(Some),
-            (Task::Control(control), Some(logic)) => logic.0.control(*control),
-            (Task::Idle, Some(logic)) => logic.0.idle().map(|()| None),
-            (Task::Retire(is_in_run), Some(logic)) => {
-                let output = if *is_in_run { logic.0.control(Control::RunEnd)? } else { None };
-                logic.0.finish().map(|()| output)
-            }
-            (Task::Restart(restart), logic) => {
-                let (open, counters, run) = &**restart;
-                let logic = logic.insert(open(counters)?);
-                run.map_or(Ok(None), |run| logic.0.control(Control::RunStart(run)))
-            }
-            (Task::Rejoin(rejoin), Some(logic)) => {
-                if let Some(blank) = &rejoin.blank {
-                    logic.0.process(blank)?;
-                }
-                if rejoin.ends_run {
-                    logic.0.control(Control::RunEnd)?;
-                }
-                rejoin.starts.map_or(Ok(None), |run| logic.0.control(Control::RunStart(run)))
-            }
-            (_, None) => Ok(None),
-        }
-    }
-}
-
-/// Drops logic, which may panic at that too.
-pub(crate) fn dismiss(logic: &mut Option<AnyEngine>) -> Result {
-    guard(|| {
-        *logic = None;
-        Ok(())
-    })
-}
-
-/// Turns a panic into an error.
-#[inline]
-pub(crate) fn guard<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(|s| &**s));
-        Err(format!("panicked: {}", message.unwrap_or("no message")).into())
-    })
 }

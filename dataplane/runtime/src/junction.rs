@@ -1,281 +1,325 @@
-//! The junction: it fires when every input has data for the same stretch of time.
+//! The junction, which aligns a station's inputs in time and splices them into one batch.
 //!
-//! Merging, joining, routing by state and making one batch of many are all this one thing. Each input
-//! offers up to its watermark; the junction cuts at the least offer, and splices what lies before the cut.
+//! This one mechanism does merges, joins, routing by state, and the combining of many batches into one. An
+//! input's *watermark* is the time up to which its data has arrived. The junction cuts at the earliest
+//! watermark, and splices the data that lies before the cut.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
-use crate::pool::AnyPool;
-use crate::reconfigure::Handoff;
+use crate::batch_pool::AnyPool;
+use crate::reconfigure::HandoffSlot;
+use crate::reporter::OpenRun;
 use crate::ring::{DEPTH, Message, Receiver};
-use crate::run::OpenRun;
 use crate::{Actor, AnyBatch, DataType, Extent, Joined, Missed, Pool, RunId, SpliceInput};
 
-/// An input offers no more than about this at once.
+/// One splice takes about this many hits from each input, at most.
 const MAX_HITS: u64 = 1 << 16;
+/// One splice takes about this many batches from each input, at most.
 const MAX_BATCHES: usize = 256;
 
-/// An input is read this far beyond its first batches while another has nothing. The other may be waiting
-/// for the end of a long event, and so for the very data that this one would otherwise hold up.
+/// While one input is empty, the others are read this far beyond their first `MAX_BATCHES` batches. The
+/// empty input's engine may be waiting for the end of a long event, which could never reach it if full rings
+/// on the other inputs stopped the source.
 const READ_AHEAD_NS: i64 = 256_000_000;
 
-/// What has been read of one input.
+/// The messages that have been read from one input's ring, and not yet passed on.
 #[derive(Default)]
-struct Strand {
-    queue: VecDeque<Message>,
-    /// Whether the start of the first batch has gone on already.
-    is_cut: bool,
-    /// The run that the back of the queue is in.
+struct InputQueue {
+    messages: VecDeque<Message>,
+    /// Whether an earlier splice took the beginning of the first batch.
+    is_first_batch_cut: bool,
+    /// The run that the newest message belongs to.
     run: Option<RunId>,
-    /// Whether it has no part in the junction's run.
-    is_absent: bool,
-    /// Whether its arc has ended in a switch.
+    /// Whether this input takes no part in the junction's current run.
+    is_outside_run: bool,
+    /// Whether this input's ring has ended with a `Switch`.
     has_switched: bool,
 }
 
-impl Strand {
-    fn is_starving(&self) -> bool {
-        self.queue.is_empty() && !self.is_absent
+impl InputQueue {
+    /// Whether the junction cannot continue until this input receives a message.
+    fn is_awaited(&self) -> bool {
+        self.messages.is_empty() && !self.is_outside_run
     }
 
-    fn has_room(&self, is_wanted: bool) -> bool {
+    /// Whether to read another message from the ring. The queue may grow longer while the junction
+    /// `needs_more` data to make a cut.
+    fn has_room(&self, needs_more: bool) -> bool {
         let end_ns = |message: Option<&Message>| match message {
             Some(Message::Data(batch)) => Some(batch.extent().time_ns.end),
             _ => None,
         };
-        let ahead = end_ns(self.queue.get(MAX_BATCHES - 1)).zip(end_ns(self.queue.back()));
-        self.queue.len() < DEPTH
-            || (is_wanted && self.queue.len() < MAX_BATCHES)
-            || (is_wanted && ahead.is_some_and(|(from, to)| (0..READ_AHEAD_NS).contains(&(to - from))))
+        let read_ahead = end_ns(self.messages.get(MAX_BATCHES - 1)).zip(end_ns(self.messages.back()));
+        self.messages.len() < DEPTH
+            || (needs_more && self.messages.len() < MAX_BATCHES)
+            || (needs_more && read_ahead.is_some_and(|(from, to)| (0..READ_AHEAD_NS).contains(&(to - from))))
     }
 
+    /// The batches before the first control message. An input outside the current run has none.
     fn batches(&self) -> impl Iterator<Item = &AnyBatch> {
-        let data = self.queue.iter().map_while(|message| match message {
+        let data = self.messages.iter().map_while(|message| match message {
             Message::Data(batch) => Some(batch),
             _ => None,
         });
-        data.filter(|_| !self.is_absent)
+        data.filter(|_| !self.is_outside_run)
     }
 }
 
+/// Turns the messages of several inputs into one stream.
 pub(crate) struct Junction {
-    strands: Vec<Strand>,
-    lanes: Vec<SpliceInput>,
+    queues: Vec<InputQueue>,
+    /// Each input's part of the splice in progress. The buffers are kept between splices.
+    splice_inputs: Vec<SpliceInput>,
+    /// For each port of the engine, the type of its data and a pool for its spliced batches.
     ports: Vec<(DataType, AnyPool)>,
     joined: Pool<Joined>,
-    /// In a replay, what each input is to miss, and every time at which something is missed or no longer is.
-    skips: Vec<Vec<Missed>>,
-    edges_ns: Vec<i64>,
+    /// In a replay, the spans that each input shed in the original run, and must shed again.
+    shed_to_replay: Vec<Vec<Missed>>,
+    /// In a replay, the sorted times at which a missed span starts or ends. No spliced batch crosses one.
+    forced_cuts_ns: Vec<i64>,
     run: Option<OpenRun>,
-    /// Whether the run is yet to be told to a station that has inherited the junction.
-    is_untold: bool,
-    /// Where the last cut was.
-    cursor_ns: Option<i64>,
+    /// Set by a handoff, after which the new station must first be sent the start of the current run.
+    must_announce_run: bool,
+    /// The time of the last cut in the current run.
+    last_cut_ns: Option<i64>,
 }
 
 impl Junction {
-    /// Whether an actor needs more than a plain arc.
+    /// Whether an actor needs a junction, or can read its input directly from one ring.
     pub fn is_needed(actor: &Actor) -> bool {
         let is_routed = actor.inputs.iter().any(|input| input.state.is_some());
         actor.inputs.len() > 1 || is_routed || actor.coalesces || !actor.misses_to_replay.is_empty()
     }
 
     pub fn new(actor: &Actor) -> Self {
-        let skips = actor.inputs.iter().map(|input| {
+        let shed_to_replay = actor.inputs.iter().map(|input| {
             let name = Some(input.to_string());
             actor.misses_to_replay.iter().filter(|missed| missed.input == name).cloned().collect()
         });
-        let times = actor.misses_to_replay.iter().map(|missed| &missed.extent.time_ns);
-        let mut edges_ns: Vec<_> = times.flat_map(|time_ns| [time_ns.start, time_ns.end]).collect();
-        edges_ns.sort_unstable();
-        let lanes =
+        let missed_spans = actor.misses_to_replay.iter().map(|missed| &missed.extent.time_ns);
+        let mut forced_cuts_ns: Vec<_> = missed_spans.flat_map(|span| [span.start, span.end]).collect();
+        forced_cuts_ns.sort_unstable();
+        let splice_inputs =
             actor.inputs.iter().map(|input| SpliceInput { state: input.state.clone(), pieces: Vec::new() });
         Self {
-            strands: actor.inputs.iter().map(|_| Strand::default()).collect(),
-            lanes: lanes.collect(),
+            queues: actor.inputs.iter().map(|_| InputQueue::default()).collect(),
+            splice_inputs: splice_inputs.collect(),
             ports: actor.ports.iter().map(|data| (*data, data.pool(DEPTH))).collect(),
             joined: Pool::new(1),
-            skips: skips.collect(),
-            edges_ns,
+            shed_to_replay: shed_to_replay.collect(),
+            forced_cuts_ns,
             run: None,
-            is_untold: false,
-            cursor_ns: None,
+            must_announce_run: false,
+            last_cut_ns: None,
         }
     }
 
-    /// Goes on from where a junction of the same inputs has left off.
+    /// Continues from where `old`, a junction with the same inputs, has stopped.
     pub fn take_over(&mut self, old: Self) {
-        (self.strands, self.run, self.cursor_ns) = (old.strands, old.run, old.cursor_ns);
-        self.strands.iter_mut().for_each(|strand| strand.has_switched = false);
-        self.is_untold = true;
+        self.queues = old.queues;
+        self.run = old.run;
+        self.last_cut_ns = old.last_cut_ns;
+        for queue in &mut self.queues {
+            queue.has_switched = false;
+        }
+        self.must_announce_run = true;
     }
 
-    pub fn next(&mut self, receivers: &mut [Receiver], handoff: &Handoff) -> Option<Message> {
-        if let (true, Some(run)) = (std::mem::take(&mut self.is_untold), &self.run) {
-            return Some(Message::RunStart(run.clone(), true));
+    /// Reads the rings, and returns the next message of the combined stream, if one is ready.
+    pub fn next(&mut self, receivers: &mut [Receiver], handoff: &HandoffSlot<Box<Self>>) -> Option<Message> {
+        if std::mem::take(&mut self.must_announce_run)
+            && let Some(run) = &self.run
+        {
+            return Some(Message::RunStart { run: run.clone(), under_way: true });
         }
-        self.read(receivers, handoff);
-        if self.strands.iter().any(Strand::is_starving) {
-            return self.strands.iter().all(|strand| strand.has_switched).then_some(Message::Switch);
+        self.read_rings(receivers, handoff);
+        if self.queues.iter().any(InputQueue::is_awaited) {
+            return self.switch_if_all_switched();
         }
-        let is_waiting = |strand: &Strand| strand.batches().next().is_some();
-        if self.strands.iter().any(is_waiting) {
-            let batch = self.choose_cut().map(|span| Message::Data(self.splice(span)));
-            return batch.or(self
-                .strands
-                .iter()
-                .all(|strand| strand.has_switched)
-                .then_some(Message::Switch));
+        if self.queues.iter().any(|queue| queue.batches().next().is_some()) {
+            return match self.next_span() {
+                Some(span) => Some(Message::Data(self.splice(span))),
+                None => self.switch_if_all_switched(),
+            };
         }
-        // Every input is at a control message.
-        let own = if self.run.is_some() { self.end_run() } else { self.start_run() };
-        let has_switched = self.strands.iter().any(|strand| strand.has_switched);
-        own.or(Some(if has_switched { Message::Switch } else { Message::Close }))
+        // No input has a batch for the current run, so the next message is a control message.
+        let run_message = if self.run.is_some() { self.end_run() } else { self.start_run() };
+        let has_switched = self.queues.iter().any(|queue| queue.has_switched);
+        run_message.or(Some(if has_switched { Message::Switch } else { Message::Close }))
     }
 
-    fn read(&mut self, receivers: &mut [Receiver], handoff: &Handoff) {
-        // Once one input has switched the others soon will, and nothing that they hold may stand in the way.
-        let is_switching = self.strands.iter().any(|strand| strand.has_switched);
-        let is_wanted = self.strands.iter().any(Strand::is_starving) || self.choose_cut().is_none();
-        for (strand, receiver) in self.strands.iter_mut().zip(receivers) {
-            while (is_switching || strand.has_room(is_wanted))
+    fn switch_if_all_switched(&self) -> Option<Message> {
+        self.queues.iter().all(|queue| queue.has_switched).then_some(Message::Switch)
+    }
+
+    /// Moves messages from the rings into the queues, as far as the queues have room.
+    fn read_rings(&mut self, receivers: &mut [Receiver], handoff: &HandoffSlot<Box<Self>>) {
+        // Once one input has switched, the others are read without limit, so as to reach their `Switch`.
+        let is_switching = self.queues.iter().any(|queue| queue.has_switched);
+        let needs_more = self.queues.iter().any(InputQueue::is_awaited) || self.next_span().is_none();
+        for (queue, receiver) in self.queues.iter_mut().zip(receivers) {
+            while (is_switching || queue.has_room(needs_more))
                 && let Some(message) = receiver.pop()
             {
                 match &message {
-                    Message::RunStart(run, _) if strand.run.replace(run.id) == Some(run.id) => continue,
-                    Message::RunEnd => strand.run = None,
+                    // After a handoff, the new ring repeats the start of the run that the queue is in.
+                    Message::RunStart { run, .. } if queue.run.replace(run.id) == Some(run.id) => continue,
+                    Message::RunEnd => queue.run = None,
                     Message::Switch => {
-                        strand.has_switched = true;
-                        // An heir takes up the rest. Without one, this ends the input, and all of it goes on.
-                        if handoff.junction.is_wanted() {
+                        queue.has_switched = true;
+                        // A successor takes over whatever stays in the queue. With no successor, the queued
+                        // `Switch` marks the end of the input, so that all the data before it is passed on.
+                        if handoff.is_requested() {
                             continue;
                         }
                     }
                     _ => {}
                 }
-                strand.queue.push_back(message);
+                queue.messages.push_back(message);
             }
         }
     }
 
-    /// Starts the earliest run that an input is at. Runs of several sources are paired in order or, if they
-    /// have numbers, by those. What comes out belongs to the first input's run.
+    /// Starts the earliest run that any input is about to start. The runs of several sources are paired by
+    /// number or, if they have no numbers, in order. The output belongs to the run of the first input that
+    /// takes part.
     fn start_run(&mut self) -> Option<Message> {
-        let start = |strand: &Strand| match strand.queue.front() {
-            Some(Message::RunStart(run, under_way)) => Some((run.clone(), *under_way)),
+        let next_start = |queue: &InputQueue| match queue.messages.front() {
+            Some(Message::RunStart { run, under_way }) => Some((run.clone(), *under_way)),
             _ => None,
         };
-        let lowest = self.strands.iter().filter_map(|strand| start(strand)?.0.number).min();
+        let lowest_number = self.queues.iter().filter_map(|queue| next_start(queue)?.0.number).min();
         let mut first = None;
-        for strand in &mut self.strands {
-            let own = start(strand).filter(|(run, _)| run.number.is_none() || run.number == lowest);
-            strand.is_absent = own.is_none();
-            strand.queue.pop_front_if(|_| own.is_some());
-            first = first.or(own);
+        for queue in &mut self.queues {
+            let start =
+                next_start(queue).filter(|(run, _)| run.number.is_none() || run.number == lowest_number);
+            queue.is_outside_run = start.is_none();
+            if start.is_some() {
+                queue.messages.pop_front();
+            }
+            first = first.or(start);
         }
         let (run, under_way) = first?;
-        (self.run, self.cursor_ns) = (Some(run.clone()), None);
-        Some(Message::RunStart(run, under_way))
+        self.run = Some(run.clone());
+        self.last_cut_ns = None;
+        Some(Message::RunStart { run, under_way })
     }
 
+    /// Ends the current run, if the next message of any input is a `RunEnd`.
     fn end_run(&mut self) -> Option<Message> {
-        let is_end = |message: &mut Message| matches!(message, Message::RunEnd);
-        let ended = self.strands.iter_mut().filter_map(|strand| strand.queue.pop_front_if(is_end)).count();
-        self.run.take_if(|_| ended > 0)?;
-        self.strands.iter_mut().for_each(|strand| strand.is_absent = false);
+        let mut has_ended = false;
+        for queue in &mut self.queues {
+            has_ended |= queue.messages.pop_front_if(|message| matches!(message, Message::RunEnd)).is_some();
+        }
+        self.run.take_if(|_| has_ended)?;
+        for queue in &mut self.queues {
+            queue.is_outside_run = false;
+        }
         Some(Message::RunEnd)
     }
 
-    /// The next stretch that every input has covered or will never cover.
-    fn choose_cut(&self) -> Option<std::ops::Range<i64>> {
-        let is_framed = self.lanes.len() > 1 && self.ports.iter().any(|(data, _)| data.whole_frames);
-        let grain = if is_framed { i64::from(self.run.as_ref()?.frame_ns) } else { 1 };
-        // Until a run's first frame, a batch has no place in time.
-        let is_placed = |batch: &&AnyBatch| self.cursor_ns.is_some() || !batch.extent().time_ns.is_empty();
-        let firsts = self.strands.iter().filter_map(|strand| strand.batches().find(is_placed));
-        let start = self.cursor_ns.or(firsts.map(|batch| batch.extent().time_ns.start).min()).unwrap_or(0);
+    /// Chooses the next span of time to splice, for which no input can receive any more data.
+    fn next_span(&self) -> Option<Range<i64>> {
+        let cuts_between_frames =
+            self.splice_inputs.len() > 1 && self.ports.iter().any(|(data, _)| data.whole_frames);
+        let step_ns = if cuts_between_frames { i64::from(self.run.as_ref()?.frame_ns) } else { 1 };
+        // Batches before a run's first frame have an empty time range, which must not set the start.
+        let has_time = |batch: &&AnyBatch| self.last_cut_ns.is_some() || !batch.extent().time_ns.is_empty();
+        let first_batches = self.queues.iter().filter_map(|queue| queue.batches().find(has_time));
+        let earliest_start = first_batches.map(|batch| batch.extent().time_ns.start).min();
+        let start = self.last_cut_ns.or(earliest_start).unwrap_or(0);
 
+        // The earliest watermark among the inputs that may have more data in this run.
         let mut cut = i64::MAX;
+        // The latest watermark among the inputs whose data has ended at a control message.
         let mut last_end = start;
-        for strand in self.strands.iter().filter(|strand| !strand.is_absent) {
-            let mut offer = start;
+        for queue in self.queues.iter().filter(|queue| !queue.is_outside_run) {
+            let mut watermark = start;
             let mut hits = 0;
-            let mut offered = 0;
-            for extent in strand.batches().map(AnyBatch::extent) {
-                if (hits >= MAX_HITS || offered >= MAX_BATCHES) && offer / grain > start / grain {
+            let mut batches = 0;
+            for extent in queue.batches().map(AnyBatch::extent) {
+                if (hits >= MAX_HITS || batches >= MAX_BATCHES) && watermark / step_ns > start / step_ns {
                     break;
                 }
-                (offer, hits, offered) = (offer.max(extent.time_ns.end), hits + extent.hits, offered + 1);
+                watermark = watermark.max(extent.time_ns.end);
+                hits += extent.hits;
+                batches += 1;
             }
-            match strand.queue.get(offered) {
-                None | Some(Message::Data(_)) => cut = cut.min(offer / grain * grain),
-                Some(_) => last_end = last_end.max(offer),
+            match queue.messages.get(batches) {
+                None | Some(Message::Data(_)) => cut = cut.min(watermark / step_ns * step_ns),
+                Some(_) => last_end = last_end.max(watermark),
             }
         }
         let end = if cut == i64::MAX { last_end } else { cut };
-        let edge = self.edges_ns.get(self.edges_ns.partition_point(|&edge| edge <= start));
-        (cut > start).then(|| start..edge.map_or(end, |&edge| end.min(edge)))
+        let forced_cut = self.forced_cuts_ns.get(self.forced_cuts_ns.partition_point(|&time| time <= start));
+        (cut > start).then(|| start..forced_cut.map_or(end, |&forced_cut| end.min(forced_cut)))
     }
 
-    fn splice(&mut self, span: std::ops::Range<i64>) -> AnyBatch {
-        self.cursor_ns = Some(span.end);
+    /// Makes one batch of the queued data in `span`. For an engine with several ports, that is a [`Joined`].
+    fn splice(&mut self, span: Range<i64>) -> AnyBatch {
+        self.last_cut_ns = Some(span.end);
         if let [(data, pool)] = &mut self.ports[..] {
-            let extent = gather(&mut self.strands, &mut self.lanes, &self.skips, &span);
-            return fill(*data, pool, extent, &mut self.lanes);
+            let extent = take_span(&mut self.queues, &mut self.splice_inputs, &self.shed_to_replay, &span);
+            return build_batch(*data, pool, extent, &mut self.splice_inputs);
         }
         let mut joined = self.joined.draft();
         for (port, (data, pool)) in self.ports.iter_mut().enumerate() {
-            let lanes = &mut self.lanes[port..=port];
-            let extent = gather(&mut self.strands[port..=port], lanes, &self.skips[port..=port], &span);
-            joined.0.push(fill(*data, pool, extent, lanes));
+            let inputs = &mut self.splice_inputs[port..=port];
+            let shed = &self.shed_to_replay[port..=port];
+            let extent = take_span(&mut self.queues[port..=port], inputs, shed, &span);
+            joined.0.push(build_batch(*data, pool, extent, inputs));
         }
         *joined.extent_mut() = joined.0[0].extent().clone();
         joined.share().0
     }
 }
 
-/// Moves what strands have of a span into their lanes. A batch's counts go with its first piece.
-fn gather(
-    strands: &mut [Strand],
-    lanes: &mut [SpliceInput],
-    skips: &[Vec<Missed>],
-    span: &std::ops::Range<i64>,
+/// Moves each queue's data within `span` into the matching entry of `inputs`, and returns the combined
+/// extent. If a batch is cut, all its frames and hits are counted with its first piece.
+fn take_span(
+    queues: &mut [InputQueue],
+    inputs: &mut [SpliceInput],
+    shed_to_replay: &[Vec<Missed>],
+    span: &Range<i64>,
 ) -> Extent {
     let mut extent = Extent { time_ns: span.clone(), ..Extent::default() };
-    for ((strand, lane), skips) in strands.iter_mut().zip(lanes).zip(skips) {
-        let skip = Missed::find(skips, span.start);
-        if let Some(skip) = skip.filter(|skip| skip.extent.time_ns.start == span.start) {
-            extent.add(&skip.extent);
+    for ((queue, input), shed_spans) in queues.iter_mut().zip(inputs).zip(shed_to_replay) {
+        let shed = Missed::find(shed_spans, span.start);
+        if let Some(shed) = shed.filter(|shed| shed.extent.time_ns.start == span.start) {
+            extent.add(&shed.extent);
         }
-        while let Some(batch) = { strand.batches().next() }.cloned() {
-            let own = batch.extent().clone();
-            let is_whole = own.time_ns.end <= span.end;
-            if !is_whole && own.time_ns.start >= span.end {
+        while let Some(batch) = { queue.batches().next() }.cloned() {
+            let batch_extent = batch.extent().clone();
+            let ends_in_span = batch_extent.time_ns.end <= span.end;
+            if !ends_in_span && batch_extent.time_ns.start >= span.end {
                 break;
             }
-            if skip.is_none() {
-                let from = if strand.is_cut { span.start } else { i64::MIN };
-                lane.pieces.push((batch, from..if is_whole { i64::MAX } else { span.end }));
+            if shed.is_none() {
+                let from_ns = if queue.is_first_batch_cut { span.start } else { i64::MIN };
+                let to_ns = if ends_in_span { i64::MAX } else { span.end };
+                input.pieces.push((batch, from_ns..to_ns));
             }
-            if skip.is_none() && !strand.is_cut {
-                extent.add(&own);
-                // An input that has been rewired may go back a little.
-                if !own.time_ns.is_empty() {
-                    extent.time_ns.start = extent.time_ns.start.min(own.time_ns.start);
+            if shed.is_none() && !queue.is_first_batch_cut {
+                extent.add(&batch_extent);
+                // After a change of the graph, an input's next batch may start slightly before the last cut.
+                if !batch_extent.time_ns.is_empty() {
+                    extent.time_ns.start = extent.time_ns.start.min(batch_extent.time_ns.start);
                 }
             }
-            strand.is_cut = !is_whole;
-            if strand.queue.pop_front_if(|_| is_whole).is_none() {
+            queue.is_first_batch_cut = !ends_in_span;
+            if !ends_in_span {
                 break;
             }
+            queue.messages.pop_front();
         }
     }
     extent
 }
 
-/// Makes one batch of the lanes, and empties them.
-fn fill(data: DataType, pool: &mut AnyPool, extent: Extent, lanes: &mut [SpliceInput]) -> AnyBatch {
-    if let [SpliceInput { state: None, pieces }] = lanes
+/// Splices `inputs` into one batch, and empties them. A single whole batch is passed on without a copy.
+fn build_batch(data: DataType, pool: &mut AnyPool, extent: Extent, inputs: &mut [SpliceInput]) -> AnyBatch {
+    if let [SpliceInput { state: None, pieces }] = inputs
         && let [(batch, _)] = &pieces[..]
         && *batch.extent() == extent
     {
@@ -283,7 +327,9 @@ fn fill(data: DataType, pool: &mut AnyPool, extent: Extent, lanes: &mut [SpliceI
     }
     let mut draft = pool.draft();
     *draft.extent_mut() = extent;
-    let batch = (data.splice)(draft, lanes);
-    lanes.iter_mut().for_each(|lane| lane.pieces.clear());
+    let batch = (data.splice)(draft, inputs);
+    for input in inputs {
+        input.pieces.clear();
+    }
     batch
 }

@@ -1,59 +1,78 @@
-//! A graph of actors on pinned threads. It knows no physics. Private to `readout`.
+//! Runs a graph of actors on pinned threads. This crate knows no physics, and is private to `readout`.
 //!
-//! An [`Engine`] or a [`Source`] is the logic: data in, data out. A station hosts it, and does its queues,
-//! counters and failures. A [`Graph`] joins stations with bounded rings, runs them, and rewires them while
-//! data flows. No thread ever blocks on a ring, so any placement works, and gives the same output.
+//! An [`Engine`] or a [`Source`] does the work on the data. A *station* hosts one instance of it, and handles
+//! its queues, counters and failures. A [`Graph`] joins stations with bounded rings, runs them on worker
+//! threads, and reconfigures them while data flows. No thread ever blocks on a ring, so every placement of
+//! stations on threads works, and gives the same output.
 
 pub mod counter_names;
 
 mod actor;
+mod actor_input;
+mod any_engine;
 mod batch;
-mod bytes;
-mod chain;
+mod batch_pool;
+mod byte_pool;
 mod counters;
-mod data;
+mod data_type;
 mod engine;
-mod fan;
+mod engine_call;
+mod failure;
 mod graph;
 mod heartbeat;
-mod inlet;
+mod hugepages;
 mod instance;
+mod item_ids;
 mod junction;
-mod logic;
-mod numbering;
-mod opening;
-mod pool;
+mod latency;
+#[cfg(all(test, loom))]
+mod loom_models;
+mod missed;
 mod reconfigure;
+mod replicas;
+mod report;
+mod reporter;
 mod ring;
-mod run;
+mod run_id;
+mod source;
 mod station;
-mod stopwatch;
-mod wait;
-mod wiring;
+mod station_inputs;
+mod station_outputs;
+mod stop;
+mod sync;
+mod tap;
+mod thread_placement;
+mod wakeup;
 mod worker;
 
-pub use actor::{Actor, BlocksOn, CanSplit, Inherit, Input, Missed, OnFailure, Opener};
+pub use actor::{Actor, BlocksOn, Inherit, Opener};
+pub use actor_input::Input;
+pub use any_engine::AnyEngine;
 pub use batch::{AnyBatch, Batch, Draft, Extent, Shared};
-pub use bytes::{BytePool, Bytes, map_memory};
+pub use batch_pool::Pool;
+pub use byte_pool::{BytePool, Bytes};
 pub use counter_names::{CounterFamily, CounterName, CounterSpec};
 pub use counters::{Counter, Counters, Counts};
-pub use data::{Data, DataType, Joined, SpliceInput, Splicer};
-pub use engine::{Control, Engine, Error, Overload, Poll, Result, Sink, Source};
-pub use fan::{Outlet, Samples, Tap};
-pub use graph::{Graph, Stop};
+pub use data_type::{Data, DataType, Joined, SpliceInput, Splicer};
+pub use engine::{Control, Engine, Sink};
+pub use failure::{Blocked, Error, OnFailure, Result};
+pub use graph::{Graph, OpenedEngines, PendingEngines};
 pub use heartbeat::{Heartbeats, STALL_TIME};
-pub use instance::Blocked;
-pub use logic::AnyEngine;
-pub use numbering::{ItemCount, Numbering};
-pub use opening::{OpenedEngines, PendingEngines};
-pub use pool::Pool;
+pub use hugepages::map_memory;
+pub use item_ids::{ItemCount, Numbering};
+pub use latency::{Completion, Stopwatch};
+pub use missed::Missed;
+pub use replicas::CanSplit;
+pub use report::Report;
 pub use ring::RingMeter;
-pub use run::{Report, Run, RunId};
-pub use stopwatch::{Completion, Stopwatch};
-pub use wait::Waiting;
-pub use worker::{Thread, allowed_cores};
+pub use run_id::{Run, RunId};
+pub use source::{Outlet, Overload, Poll, Source};
+pub use stop::Stop;
+pub use tap::{Samples, Tap};
+pub use thread_placement::{Thread, allowed_cores};
+pub use wakeup::Waiting;
 
-/// Locks a mutex. Ours guard nothing that a panic can leave half done.
+/// Locks a mutex, even a poisoned one. No mutex of ours guards data that a panic can leave inconsistent.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

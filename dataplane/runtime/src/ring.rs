@@ -1,46 +1,53 @@
-//! Arcs: bounded single-producer, single-consumer rings between stations.
+//! The bounded single-producer, single-consumer rings that carry messages between stations.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rtrb::{Consumer, Producer, PushError, RingBuffer};
-
-use crate::pool::AnyPool;
-use crate::run::{Ledger, OpenRun};
-use crate::wait::Bell;
+use crate::batch_pool::AnyPool;
+use crate::reporter::{OpenRun, Reporter};
+use crate::sync::{Consumer, Producer, PushError, RingBuffer};
+use crate::wakeup::Waker;
 use crate::{AnyBatch, DataType, Input, Missed};
 
-/// The batches that an arc holds, unless it may shed.
-pub(crate) const DEPTH: usize = 32;
-/// The batches that an arc holds if it may shed: it rides out a branch's stalls.
+/// The capacity of a ring, in messages, unless `LIVE_DEPTH` applies. It is small under loom, because the
+/// pools are sized from it and loom tracks every batch in a pool.
+pub(crate) const DEPTH: usize = if cfg!(loom) { 4 } else { 32 };
+/// The capacity of a ring that may shed, or that leaves a live source. It is enough to outlast a branch's
+/// brief stalls.
 pub(crate) const LIVE_DEPTH: usize = 256;
-/// The batches that may be held beyond an arc: in the arcs further on, and by engines that look back.
+/// How many of a station's batches may be in use beyond its own rings: in rings further downstream, and in
+/// engines that keep earlier batches.
 pub(crate) const HELD_DOWNSTREAM: usize = 4 * DEPTH;
 
-/// Only data is ever shed.
+/// What travels through a ring. Only `Data` is ever shed.
 #[derive(Clone)]
 pub(crate) enum Message {
     Data(AnyBatch),
-    /// Stands for the batches that did not fit. It becomes a blank batch as it is received.
+    /// Replaces the batches that were shed because the ring was full. The receiver turns it into a blank
+    /// batch.
     Gap(Box<Missed>),
-    /// A run begins or, if the flag is set, is under way as this arc begins.
-    RunStart(OpenRun, bool),
+    /// A run begins. With `under_way`, the run began before this ring was created.
+    RunStart {
+        run: OpenRun,
+        under_way: bool,
+    },
     RunEnd,
-    /// What follows goes through this replica.
-    Turn(usize),
-    /// The last message on an arc whose stream goes on in the next version of the graph.
+    /// The following batches go through the replica with this index.
+    NextReplica(usize),
+    /// The last message in a ring whose stream continues in the next version of the graph.
     Switch,
     /// The last message of a stream.
     Close,
 }
 
-/// A count with one writer, on a cache line of its own.
+/// A count that only one thread writes, so that adding needs no locked instruction. It has a cache line to
+/// itself.
 #[derive(Debug, Default)]
 #[repr(align(64))]
-struct Gauge(AtomicU64);
+struct SingleWriterCount(AtomicU64);
 
-impl Gauge {
+impl SingleWriterCount {
     #[inline]
     fn add(&self, amount: u64) {
         self.0.store(self.get().wrapping_add(amount), Ordering::Relaxed);
@@ -52,113 +59,129 @@ impl Gauge {
     }
 }
 
-/// What has passed along an arc since the graph last changed.
+/// Counts what has passed through a ring since the graph last changed.
 #[derive(Debug, Default)]
 pub struct RingMeter {
-    sent: Gauge,
-    taken: Gauge,
-    items: Gauge,
+    sent: SingleWriterCount,
+    received: SingleWriterCount,
+    items: SingleWriterCount,
     capacity: u64,
 }
 
 impl RingMeter {
-    /// The messages that are waiting.
+    /// The number of messages that are waiting in the ring.
     pub fn waiting(&self) -> u64 {
-        self.sent.get().saturating_sub(self.taken.get())
+        self.sent.get().saturating_sub(self.received.get())
     }
 
-    /// The most that can wait.
+    /// The most messages that the ring can hold.
     pub fn capacity(&self) -> u64 {
         self.capacity
     }
 
-    /// The items that have been received.
+    /// The number of items that have been received from the ring.
     pub fn items(&self) -> u64 {
         self.items.get()
     }
 }
 
-/// Where an arc leads, and how.
-pub(crate) struct Course {
+/// How a sender wakes its receiver's thread.
+pub(crate) struct WakePolicy {
+    pub waker: Arc<Waker>,
+    /// How many messages must be waiting before a batch wakes the thread. The start or end of a run or a
+    /// stream, or a gap, always wakes it.
+    pub threshold: u64,
+}
+
+/// The settings of a new ring.
+pub(crate) struct RingConfig {
     pub input: Input,
     pub data: DataType,
     pub depth: usize,
+    /// Whether batches that do not fit are dropped, rather than kept until there is room.
     pub sheds: bool,
-    /// The receiver's thread, if it is another, and how many messages must wait for it to be woken.
-    pub bell: Option<(Arc<Bell>, u64)>,
-    /// The receiver's.
-    pub ledger: Ledger,
+    /// `None` if the sender and the receiver are on the same thread.
+    pub wake: Option<WakePolicy>,
+    /// Reports shed batches in the name of the receiving actor.
+    pub reporter: Reporter,
 }
 
-pub(crate) fn arc(course: Course) -> (Sender, Receiver) {
-    let Course { input, data, depth, sheds, bell, ledger } = course;
+/// Creates a ring, and returns its two ends.
+pub(crate) fn ring(config: RingConfig) -> (Sender, Receiver) {
+    let RingConfig { input, data, depth, sheds, wake, reporter } = config;
     let (producer, consumer) = RingBuffer::new(depth);
     let meter = Arc::new(RingMeter { capacity: depth as u64, ..RingMeter::default() });
     let backlog = VecDeque::with_capacity(16);
     let state = input.state.clone();
     (
-        Sender { ring: producer, backlog, bell, sheds, state, meter: Arc::clone(&meter) },
-        Receiver { ring: consumer, input, data, blanks: data.pool(0), ledger, meter },
+        Sender { ring: producer, backlog, wake, sheds, state, meter: Arc::clone(&meter) },
+        Receiver { ring: consumer, input, data, blanks: data.pool(0), reporter, meter },
     )
 }
 
+/// The sending end of a ring. It never blocks.
 pub(crate) struct Sender {
     ring: Producer<Message>,
-    /// What did not fit. Nothing may overtake it.
+    /// The messages that did not fit in the ring. Later messages queue behind them, to keep the order.
     backlog: VecDeque<Message>,
-    bell: Option<(Arc<Bell>, u64)>,
+    wake: Option<WakePolicy>,
     pub sheds: bool,
+    /// If the receiver takes only the items in one state, only those count as missed when a batch is shed.
     state: Option<Arc<str>>,
     pub meter: Arc<RingMeter>,
 }
 
 impl Sender {
-    /// As [`send`](Self::send), but with no message to take apart again if there is room.
+    /// Sends a batch. This is faster than [`send`](Self::send), because it checks for room first and so never
+    /// has to unpack a rejected message.
     #[inline]
     pub fn send_data(&mut self, batch: AnyBatch) {
         if self.has_backlog() || self.ring.is_full() {
-            return self.hold(Message::Data(batch));
+            return self.add_to_backlog(Message::Data(batch));
         }
         let _ = self.ring.push(Message::Data(batch));
-        self.note_sent(false);
+        self.count_and_wake(false);
     }
 
+    /// Counts a message that has just entered the ring, and wakes the receiver's thread if that is due.
     #[inline]
-    fn note_sent(&self, is_urgent: bool) {
+    fn count_and_wake(&self, is_urgent: bool) {
         self.meter.sent.add(1);
-        if let Some((bell, threshold)) = &self.bell
+        if let Some(WakePolicy { waker, threshold }) = &self.wake
             && (*threshold == 1 || is_urgent || self.meter.waiting() >= *threshold)
         {
-            bell.ring();
+            waker.wake();
         }
     }
 
+    /// Puts a message in the ring or, if it does not fit, in the backlog.
     #[inline]
     pub fn send(&mut self, message: Message) {
-        let refused = if self.backlog.is_empty() { self.push(message) } else { Some(message) };
-        if let Some(message) = refused {
-            self.hold(message);
+        let rejected = if self.backlog.is_empty() { self.push(message) } else { Some(message) };
+        if let Some(message) = rejected {
+            self.add_to_backlog(message);
         }
     }
 
-    /// Returns the message if there is no room for it.
+    /// Puts a message in the ring, or returns it if the ring is full.
     #[inline]
     fn push(&mut self, message: Message) -> Option<Message> {
-        let is_urgent = !matches!(message, Message::Data(_) | Message::Turn(_));
+        let is_urgent = !matches!(message, Message::Data(_) | Message::NextReplica(_));
         if let Err(PushError::Full(message)) = self.ring.push(message) {
             return Some(message);
         }
-        self.note_sent(is_urgent);
+        self.count_and_wake(is_urgent);
         None
     }
 
+    /// Keeps a message until the ring has room. A ring that sheds drops a batch, and keeps a gap instead.
     #[cold]
-    fn hold(&mut self, message: Message) {
+    fn add_to_backlog(&mut self, message: Message) {
         match (message, self.backlog.back_mut()) {
             (Message::Data(batch), last) if self.sheds => {
                 let missed = Missed::of(&batch, self.state.as_deref());
                 match last {
-                    Some(Message::Gap(gap)) => gap.absorb(&missed),
+                    Some(Message::Gap(gap)) => gap.extend(&missed),
                     _ => self.backlog.push_back(Message::Gap(Box::new(missed))),
                 }
             }
@@ -166,7 +189,7 @@ impl Sender {
         }
     }
 
-    /// Moves what it can of the backlog into the ring, and says whether that was all of it.
+    /// Moves as much of the backlog as fits into the ring, and returns whether the backlog is now empty.
     #[inline]
     pub fn flush(&mut self) -> bool {
         while let Some(message) = self.backlog.pop_front() {
@@ -184,13 +207,16 @@ impl Sender {
     }
 }
 
+/// The receiving end of a ring. It never blocks.
 pub(crate) struct Receiver {
     ring: Consumer<Message>,
     pub input: Input,
     data: DataType,
+    /// The pool for the blank batches that replace gaps.
     blanks: AnyPool,
-    /// A junction reads ahead, so an arc may be in a later run than its station.
-    ledger: Ledger,
+    /// The receiver has a reporter of its own because a junction reads ahead, so that a ring may be in a
+    /// later run than its station.
+    reporter: Reporter,
     pub meter: Arc<RingMeter>,
 }
 
@@ -201,50 +227,52 @@ impl Receiver {
         matches!(self.ring.peek(), Ok(Message::Data(_)))
     }
 
-    /// The next message, which must be a batch.
+    /// Takes the next message, which [`has_data`](Self::has_data) must have shown to be a batch.
     #[inline]
     pub fn pop_data(&mut self) -> Option<AnyBatch> {
         let Ok(Message::Data(batch)) = self.ring.pop() else { return None };
-        self.meter.taken.add(1);
-        self.meter(&batch);
+        self.meter.received.add(1);
+        self.count_items(&batch);
         Some(batch)
     }
 
-    /// Counts a batch as having come along the arc.
+    /// Counts a batch's items as received from this ring.
     #[inline]
-    pub fn meter(&self, batch: &AnyBatch) {
+    pub fn count_items(&self, batch: &AnyBatch) {
         self.meter.items.add(batch.count(self.input.state.as_deref()));
     }
 
-    /// Whether this is `sender`'s arc, and nothing is on its way.
+    /// Whether `sender` is the other end of this ring, and the ring is empty.
     pub fn is_empty_end_of(&self, sender: &Sender) -> bool {
         Arc::ptr_eq(&self.meter, &sender.meter) && self.ring.is_empty()
     }
 
-    /// The next message, which is never a gap.
+    /// Takes the next message. A gap is returned as a blank batch.
     #[inline]
     pub fn pop(&mut self) -> Option<Message> {
         let message = self.ring.pop().ok()?;
-        self.meter.taken.add(1);
+        self.meter.received.add(1);
         if let Message::Data(batch) = &message {
-            self.meter(batch);
+            self.count_items(batch);
             return Some(message);
         }
-        Some(self.note(message))
+        Some(self.handle_control(message))
     }
 
+    /// Tracks which run the ring is in. Reports a gap, and replaces it with a blank batch.
     #[cold]
-    fn note(&mut self, message: Message) -> Message {
+    fn handle_control(&mut self, message: Message) -> Message {
         match message {
             Message::Gap(gap) => {
                 let mut blank = self.blanks.draft();
                 blank.extent_mut().clone_from(&gap.extent);
-                self.ledger.miss(Missed { input: Some(self.input.to_string()), ..*gap }, self.data);
+                let missed = Missed { input: Some(self.input.to_string()), ..*gap };
+                self.reporter.report_missed(missed, self.data);
                 return Message::Data(blank.share());
             }
-            Message::RunStart(ref run, _) => self.ledger.run = Some(run.clone()),
-            Message::RunEnd | Message::Switch | Message::Close => self.ledger.run = None,
-            Message::Data(_) | Message::Turn(_) => {}
+            Message::RunStart { ref run, .. } => self.reporter.run = Some(run.clone()),
+            Message::RunEnd | Message::Switch | Message::Close => self.reporter.run = None,
+            Message::Data(_) | Message::NextReplica(_) => {}
         }
         message
     }

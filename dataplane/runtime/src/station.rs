@@ -1,207 +1,231 @@
-//! The station: it feeds an engine, passes on what comes out, and deals with what goes wrong.
+//! The station, which feeds one engine from its rings, sends the output on, and handles the engine's
+//! failures.
 
-mod host;
-mod source;
+mod engine_role;
+mod source_role;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
-pub(crate) use self::host::Host;
-pub(crate) use self::source::SourceStation;
+pub(crate) use self::engine_role::EngineRole;
+pub(crate) use self::source_role::SourceRole;
 use crate::counter_names::FAILURES;
-use crate::fan::Fan;
+use crate::engine_call::{Call, DetachedResult};
 use crate::heartbeat::Heartbeat;
-use crate::inlet::Inlet;
-use crate::instance::{Call, Instance, Returned};
-use crate::reconfigure::{Generation, Handoff};
+use crate::instance::Instance;
+use crate::junction::Junction;
+use crate::reconfigure::{GraphVersion, HandoffSlot};
+use crate::reporter::Reporter;
 use crate::ring::Message;
-use crate::run::Ledger;
-use crate::{AnyBatch, Error, OnFailure, Report, Result};
+use crate::station_inputs::Inputs;
+use crate::station_outputs::Outputs;
+use crate::{AnyBatch, Counters, Error, OnFailure, Report, Result};
 
-/// What a station's turn came to.
-pub(crate) enum Turn {
+/// The outcome of one call to [`Station::step`].
+pub(crate) enum Step {
+    /// The station had no input, or no room for output.
     Idle,
+    /// The station did some work.
     Busy,
-    /// The worker is to run this, and then to [resume](Station::resume) the station.
+    /// The worker must run this call, and then [resume](Station::resume) the station.
     Call(Call),
+    /// The station has sent its last message, and can be dropped.
     Done,
 }
 
+/// The job of a station.
 pub(crate) enum Role {
-    Source(SourceStation),
-    Engine(Box<Host>),
-    /// Passes messages on: to replicas, or from them.
+    Source(SourceRole),
+    Engine(Box<EngineRole>),
+    /// The station has no engine, and only forwards messages to an actor's replicas, or from them.
     Relay,
 }
 
-/// What every role works with.
-pub(crate) struct Fittings {
-    pub fan: Fan,
-    pub ledger: Ledger,
-    pub instance: Instance,
-    pub handoff: Arc<Handoff>,
-    /// Whether the last message has been sent.
-    pub is_closed: bool,
-    /// Last, so that it outlives every hold on a run.
-    pub generation: Arc<Generation>,
+/// What one actor's stations hand to their successors when the graph changes.
+#[derive(Default)]
+pub(crate) struct Handoff {
+    pub instance: HandoffSlot<Instance>,
+    pub junction: HandoffSlot<Box<Junction>>,
 }
 
+/// The parts of a station that every role uses.
+pub(crate) struct Context {
+    pub outputs: Outputs,
+    pub reporter: Reporter,
+    pub instance: Instance,
+    /// The handoff to this station's successor.
+    pub handoff: Arc<Handoff>,
+    /// Whether the station has sent its last message.
+    pub is_closed: bool,
+    /// This field is last so that it is dropped after every reference to a run. [`Report::Drained`] then
+    /// follows [`Report::Closed`].
+    pub version: Arc<GraphVersion>,
+}
+
+/// The unit of work that a worker thread schedules: a source, one replica of an engine, or a relay.
 pub(crate) struct Station {
-    pub inlet: Option<Inlet>,
+    /// `None` for a source.
+    pub inputs: Option<Inputs>,
     pub role: Role,
-    /// The wills from which it still awaits its junction and its tenant.
-    pub awaited: [Option<Arc<Handoff>>; 2],
-    pub fittings: Fittings,
+    /// The handoff from which the station must take its predecessor's junction before it can start.
+    pub awaited_junction: Option<Arc<Handoff>>,
+    /// The handoff from which the station must take its engine instance before it can start.
+    pub awaited_instance: Option<Arc<Handoff>>,
+    pub context: Context,
 }
 
 impl Station {
-    /// Takes one turn, if there is work and room for its result.
+    /// Handles one message or polls the source once, if there is room for the output.
     #[inline]
-    pub fn step(&mut self) -> Turn {
-        if self.is_awaiting() && !self.inherit() {
-            return Turn::Idle;
+    pub fn step(&mut self) -> Step {
+        if self.is_awaiting_handoff() && !self.take_handoffs() {
+            return Step::Idle;
         }
-        let Self { inlet, role, fittings, .. } = self;
-        if !fittings.fan.make_room() {
-            return Turn::Idle;
+        let Self { inputs, role, context, .. } = self;
+        if !context.outputs.make_room() {
+            return Step::Idle;
         }
-        if fittings.is_closed {
-            return if fittings.fan.has_backlog() { Turn::Idle } else { Turn::Done };
+        if context.is_closed {
+            return if context.outputs.has_backlog() { Step::Idle } else { Step::Done };
         }
         match role {
-            Role::Source(spring) => return spring.step(fittings),
-            Role::Engine(host) if fittings.instance.logic.is_none() => {
-                if let Some(call) = host.rejoin(fittings).or_else(|| host.restart(fittings)) {
-                    return Turn::Call(call);
+            Role::Source(source) => return source.step(context),
+            Role::Engine(engine) if context.instance.engine.is_none() => {
+                if let Some(call) = engine.rejoin_call(context).or_else(|| engine.restart_call(context)) {
+                    return Step::Call(call);
                 }
             }
             Role::Engine(_) | Role::Relay => {}
         }
-        let Some(message) = inlet.as_mut().and_then(|inlet| inlet.next(&fittings.handoff)) else {
-            return Turn::Idle;
+        let junction_handoff = &context.handoff.junction;
+        let Some(message) = inputs.as_mut().and_then(|inputs| inputs.next(junction_handoff)) else {
+            return Step::Idle;
         };
         if let Message::Switch = message
-            && let Some(Inlet::Junction(_, junction)) = inlet.take()
+            && let Some(Inputs::Junction(_, junction)) = inputs.take()
         {
-            fittings.handoff.junction.leave(fittings.handoff.junction.is_wanted().then_some(junction));
+            junction_handoff.complete(junction_handoff.is_requested().then_some(junction));
         }
         match (role, message) {
-            (Role::Engine(host), message) => return host.take(message, fittings),
-            (_, Message::Data(batch)) => fittings.fan.data(batch),
+            (Role::Engine(engine), message) => return engine.handle(message, context),
+            (_, Message::Data(batch)) => context.outputs.send_data(batch),
             (_, message) => {
-                fittings.is_closed = matches!(message, Message::Switch | Message::Close);
-                fittings.fan.control(message);
+                context.is_closed = matches!(message, Message::Switch | Message::Close);
+                context.outputs.send_control(message);
             }
         }
-        Turn::Busy
+        Step::Busy
     }
 
-    /// Goes on after a call.
+    /// Takes the engine back after a call, and handles the call's result.
     #[inline]
     pub fn resume(&mut self, call: Call, result: Result<Option<AnyBatch>>) {
-        if let Role::Engine(host) = &mut self.role {
-            host.resume(call, result, &mut self.fittings);
+        if let Role::Engine(engine) = &mut self.role {
+            engine.resume(call, result, &mut self.context);
         }
     }
 
-    /// Goes on without a call that has passed its deadline.
+    /// Gives up on a call that has passed its deadline, and continues without the engine.
     pub fn abandon_call(&mut self) {
-        if let Role::Engine(host) = &mut self.role {
-            host.abandon_call(&mut self.fittings);
+        if let Role::Engine(engine) = &mut self.role {
+            engine.abandon_call(&mut self.context);
         }
     }
 
-    /// Whether a call may wait for ever on something outside the process.
+    /// Whether `call` may wait indefinitely for something outside the process.
     #[inline]
     pub fn may_block(&self, call: &Call) -> bool {
-        matches!(&self.role, Role::Engine(host) if host.may_block(&call.task))
+        matches!(&self.role, Role::Engine(engine) if engine.may_block(&call.task))
     }
 
-    /// Whether it may miss data, rather than wait for a blocked call.
+    /// Whether the station may miss data, rather than wait for a blocked call.
     pub fn may_detach(&self) -> bool {
-        matches!(&self.role, Role::Engine(host) if host.may_detach(&self.fittings))
+        matches!(&self.role, Role::Engine(engine) if engine.may_detach(&self.context))
     }
 
-    /// Goes on without a call that is blocked, until its logic is `returned`. `pulse` is the blocked
-    /// thread's.
-    pub fn detach_call(&mut self, returned: Receiver<Returned>, heartbeat: Arc<Heartbeat>) {
-        if let Role::Engine(host) = &mut self.role {
-            host.detach_call(returned, heartbeat, &mut self.fittings);
+    /// Continues without the engine, whose call is blocked, until the engine comes back through `result`.
+    /// `heartbeat` belongs to the blocked thread.
+    pub fn detach_call(&mut self, result: Receiver<DetachedResult>, heartbeat: Arc<Heartbeat>) {
+        if let Role::Engine(engine) = &mut self.role {
+            engine.detach_call(result, heartbeat, &mut self.context);
         }
     }
 
-    /// The call to make when the thread has run out of work.
-    pub fn idle(&mut self) -> Option<Call> {
+    /// Returns the call to make when the thread has no work.
+    pub fn idle_call(&mut self) -> Option<Call> {
         match &self.role {
-            Role::Engine(host) => host.idle(&mut self.fittings),
+            Role::Engine(_) => EngineRole::idle_call(&mut self.context),
             Role::Source(_) | Role::Relay => None,
         }
     }
 
     #[inline]
     pub fn deadline(&self) -> Option<Duration> {
-        if let Role::Engine(host) = &self.role { host.deadline } else { None }
+        if let Role::Engine(engine) = &self.role { engine.deadline } else { None }
     }
 
     #[inline]
-    fn is_awaiting(&self) -> bool {
-        self.awaited.iter().any(Option::is_some)
+    fn is_awaiting_handoff(&self) -> bool {
+        self.awaited_junction.is_some() || self.awaited_instance.is_some()
     }
 
-    /// Takes what has been left to it, and says whether that is everything.
+    /// Takes whatever the predecessor has handed over so far, and returns whether the station can start.
     #[cold]
-    fn inherit(&mut self) -> bool {
-        let [junction, instance] = &mut self.awaited;
-        if let Some(old) = junction.as_ref().and_then(|handoff| handoff.junction.take()) {
-            if let Some(Inlet::Junction(_, new)) = &mut self.inlet {
+    fn take_handoffs(&mut self) -> bool {
+        if let Some(old) = self.awaited_junction.as_ref().and_then(|handoff| handoff.junction.take()) {
+            if let Some(Inputs::Junction(_, new)) = &mut self.inputs {
                 new.take_over(*old);
             }
-            *junction = None;
+            self.awaited_junction = None;
         }
-        if let Some(old) = instance.as_ref().and_then(|handoff| handoff.instance.take()) {
-            (self.fittings.instance, *instance) = (old, None);
+        if let Some(instance) = self.awaited_instance.as_ref().and_then(|handoff| handoff.instance.take()) {
+            self.context.instance = instance;
+            self.awaited_instance = None;
             match &self.role {
-                Role::Source(_) => SourceStation::take_over(&mut self.fittings),
-                Role::Engine(host) => host.tell_health(&self.fittings),
+                Role::Source(_) => SourceRole::continue_run(&mut self.context),
+                Role::Engine(engine) => engine.update_down_flag(&self.context),
                 Role::Relay => {}
             }
         }
-        !self.is_awaiting()
+        !self.is_awaiting_handoff()
     }
 
-    /// Whether the station is waiting for something that will not wake it.
+    /// Whether the station is waiting for something that will not wake its thread, such as room in a ring.
     pub fn is_blocked(&self) -> bool {
-        let is_held = matches!(&self.role, Role::Source(spring) if spring.is_held);
-        self.fittings.fan.is_blocked() || self.is_awaiting() || is_held
+        let is_awaiting_change = matches!(&self.role, Role::Source(source) if source.is_awaiting_change);
+        self.context.outputs.is_blocked() || self.is_awaiting_handoff() || is_awaiting_change
     }
 
+    /// Calls `watch` with each file descriptor of the station's source, unless there is no room for output.
     pub fn descriptors(&mut self, watch: &mut dyn FnMut(RawFd)) {
-        if let (Some(logic), true) = (&self.fittings.instance.logic, self.fittings.fan.make_room()) {
-            logic.0.descriptors(watch);
+        if self.context.outputs.make_room()
+            && let Some(engine) = &self.context.instance.engine
+        {
+            engine.0.descriptors(watch);
         }
     }
 }
 
-impl Fittings {
-    /// Tells of a failure, and of what follows.
-    pub fn fail(&self, error: Error, then: OnFailure) {
-        self.ledger.count(FAILURES, 1);
-        self.ledger.report(|actor| Report::Failed(actor, error, then));
-        if then == OnFailure::Stop {
-            self.generation.stop.request();
+impl Context {
+    /// Counts and reports a failure, and requests a stop if `action` is to stop.
+    pub fn fail(&self, error: Error, action: OnFailure) {
+        self.reporter.count(FAILURES, 1);
+        self.reporter.report(|actor| Report::Failed(actor, error, action));
+        if action == OnFailure::Stop {
+            self.version.stop.request();
         }
     }
 
-    /// Sends the last message, and leaves the tenant to the heir if this station `has_heir`.
-    fn close(&mut self, message: Message, has_heir: bool) {
-        self.ledger.leave(&self.instance.counters);
-        self.fan.control(message);
+    /// Sends the station's last message. Then hands the instance to the successor, or else drops it.
+    fn close(&mut self, message: Message, has_successor: bool) {
+        self.reporter.leave_run(&self.instance.counters);
+        self.outputs.send_control(message);
         self.is_closed = true;
-        let instance = std::mem::replace(&mut self.instance, Instance::new(None, Default::default()));
-        if has_heir {
-            self.handoff.instance.leave(Some(instance));
+        let instance = std::mem::replace(&mut self.instance, Instance::new(None, Counters::default()));
+        if has_successor {
+            self.handoff.instance.complete(Some(instance));
         }
     }
 }

@@ -1,215 +1,181 @@
-//! One thread, which gives each of its stations a turn, round and round.
+//! The worker thread, which steps each of its stations in an endless loop, and its watchdog.
 //!
-//! The thread holds the lock on its stations for good, except during a call that has a deadline or may block.
-//! If that call takes too long, the watchdog can take the lock, and give the stations to a new thread.
+//! The thread keeps its stations locked, except during a call that has a deadline or may block. If such a
+//! call takes too long, the watchdog takes the lock and gives the stations to a new thread.
+
+mod direct_calls;
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crossbeam_queue::SegQueue;
-
-use crate::chain::Chains;
+use self::direct_calls::Chains;
+use crate::engine_call::{Call, DetachedResult};
 use crate::heartbeat::Heartbeat;
-use crate::instance::{Call, Returned};
-use crate::station::{Station, Turn};
-use crate::wait::{Bell, readable};
-use crate::{Heartbeats, OnFailure, Waiting, lock};
+use crate::station::{Station, Step};
+use crate::sync::{AtomicBool, Ordering, SegQueue};
+use crate::wakeup::{Waker, readable};
+use crate::{Heartbeats, OnFailure, Thread, Waiting, lock};
 
-/// A hot thread spins for this long after its last work, and then yields until `STAY_AWAKE`, so that at
-/// the VTP's frame rate it never sleeps.
+/// A hot thread spins for this long after its last work, and then starts to yield.
 const SPIN: Duration = Duration::from_micros(20);
+/// A hot thread sleeps only after this long without work, so at the VTP's frame rate it never sleeps.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
 
-/// Nothing rings when an arc gets room or a timer runs out, so sleep is limited.
+/// The longest sleep while a station is blocked. Nothing wakes a thread when a full ring gets room.
 const SLEEP_WHEN_BLOCKED: Duration = Duration::from_millis(1);
+/// The longest sleep of an idle thread. Nothing wakes a thread when an engine's timer expires.
 const SLEEP: Duration = Duration::from_millis(20);
 
-/// Where an actor runs. Actors with equal values share a thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Thread {
-    /// The hot thread that is pinned to this core.
-    Pinned(usize),
-    /// A second hot thread on this core, for engines that must not be able to hold up the first.
-    Plugin(usize),
-    /// A hot thread with this number that is left to the scheduler, for work on files.
-    Floating(usize),
-    /// A thread of this name that may block, on a disk for instance, and never spins. It may be pinned.
-    Cold(String, Option<usize>),
-}
-
-impl Thread {
-    /// What the system calls it.
-    pub fn name(&self) -> String {
-        match self {
-            Self::Pinned(core) => format!("hot-{core}"),
-            Self::Plugin(core) => format!("guest-{core}"),
-            Self::Floating(number) => format!("free-{number}"),
-            Self::Cold(name, _) => format!("cold-{name}"),
-        }
-    }
-
-    /// The core that it is pinned to.
-    pub fn core(&self) -> Option<usize> {
-        match *self {
-            Self::Pinned(core) | Self::Plugin(core) => Some(core),
-            Self::Floating(_) => None,
-            Self::Cold(_, core) => core,
-        }
-    }
-
-    /// Whether it runs only built-in engines that never block, so that nothing but a fault can stall it.
-    pub fn is_critical(&self) -> bool {
-        matches!(self, Self::Pinned(_) | Self::Floating(_))
-    }
-
-    pub(crate) fn is_cold(&self) -> bool {
-        matches!(self, Self::Cold(..))
-    }
-}
-
-/// The cores that this process may run on, in ascending order.
-pub fn allowed_cores() -> Vec<usize> {
-    core_affinity::get_core_ids().into_iter().flatten().map(|core| core.id).collect()
-}
-
+/// The state that passes to a new thread when the watchdog replaces a worker's thread.
 #[derive(Default)]
-struct Crew {
-    /// Each after its inputs, so that one round carries a batch all the way while it is in the cache.
+struct State {
+    /// Each station comes after those that feed it, so that one round takes a batch through all of them while
+    /// it is in the cache.
     stations: Vec<Station>,
     chains: Chains,
-    /// The thread that works them.
+    /// The thread that is running the stations.
     thread_id: libc::pid_t,
     heartbeat: Arc<Heartbeat>,
     call: Option<WatchedCall>,
 }
 
+/// A call in progress that the watchdog is timing.
 struct WatchedCall {
+    /// The index of the station that is making the call.
     station: usize,
     may_block: bool,
-    /// How long the watchdog has seen it, and for how much of that blocked calls have been limited.
-    seen: Duration,
-    seen_limited: Duration,
+    /// For how long the watchdog has seen the call in progress.
+    elapsed: Duration,
+    /// For how long the limit on blocked calls has applied to the call, without a break.
+    elapsed_under_limit: Duration,
 }
 
+/// Runs the stations that are placed on one [`Thread`].
 pub(crate) struct Worker {
     pub thread: Thread,
-    pub bell: Arc<Bell>,
+    pub waker: Arc<Waker>,
     heartbeats: Heartbeats,
     waiting: Waiting,
-    crew: Mutex<Crew>,
-    /// The threads that were replaced during a call, and where each is to return its logic. Whoever needs
-    /// both locks takes this one first.
-    replaced: Mutex<Vec<(libc::pid_t, Sender<Returned>)>>,
-    arrivals: SegQueue<Vec<Station>>,
-    /// No more stations will arrive.
-    is_dismissed: AtomicBool,
+    state: Mutex<State>,
+    /// The threads that were replaced during a call, each with the channel on which to return its engine. A
+    /// thread that needs both locks must take this one before `state`.
+    replaced_threads: Mutex<Vec<(libc::pid_t, Sender<DetachedResult>)>>,
+    new_stations: SegQueue<Vec<Station>>,
+    /// Set once no more stations will be added.
+    exits_when_empty: AtomicBool,
 }
 
 impl Worker {
-    pub fn start(thread: Thread, waiting: Waiting, heartbeats: &Heartbeats) -> io::Result<Arc<Self>> {
-        let worker = Arc::new(Self {
-            crew: Mutex::new(Crew { heartbeat: heartbeats.add(thread.clone()), ..Crew::default() }),
+    /// Creates a worker that has no stations, and no thread until [`spawn`](Self::spawn) is called.
+    pub fn new(thread: Thread, waiting: Waiting, heartbeats: &Heartbeats) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            state: Mutex::new(State { heartbeat: heartbeats.add(thread.clone()), ..State::default() }),
             thread,
-            bell: Arc::new(Bell::new()?),
+            waker: Arc::new(Waker::new()?),
             heartbeats: heartbeats.clone(),
             waiting,
-            replaced: Mutex::default(),
-            arrivals: SegQueue::new(),
-            is_dismissed: false.into(),
-        });
-        worker.spawn()?;
-        Ok(worker)
+            replaced_threads: Mutex::default(),
+            new_stations: SegQueue::new(),
+            exits_when_empty: false.into(),
+        }))
     }
 
-    fn spawn(self: &Arc<Self>) -> io::Result<()> {
+    /// Starts a thread that runs the worker's stations.
+    pub fn spawn(self: &Arc<Self>) -> io::Result<()> {
         let worker = Arc::clone(self);
         std::thread::Builder::new().name(self.thread.name()).spawn(move || worker.run()).map(drop)
     }
 
-    pub fn employ(&self, stations: Vec<Station>) {
-        self.arrivals.push(stations);
-        self.bell.ring();
+    pub fn add_stations(&self, stations: Vec<Station>) {
+        self.new_stations.push(stations);
+        self.waker.wake();
     }
 
-    pub fn dismiss(&self) {
-        self.is_dismissed.store(true, Ordering::Release);
+    /// Makes the thread exit once all its stations have finished. No stations may be added afterwards.
+    pub fn exit_when_empty(&self) {
+        self.exits_when_empty.store(true, Ordering::Release);
     }
 
-    /// Notes that some time has passed, and deals with a call that has hung or has been blocked for too long.
-    pub fn watch(self: &Arc<Self>, passed: Duration, blocked_limit: Option<Duration>) -> io::Result<()> {
-        let Ok(mut replaced) = self.replaced.try_lock() else { return Ok(()) };
-        let Ok(mut crew) = self.crew.try_lock() else { return Ok(()) };
-        let Crew { stations, chains, thread_id, heartbeat, call: Some(call) } = &mut *crew else {
+    /// The watchdog: adds `interval` to the time of the call in progress. If that call has hung, or has been
+    /// blocked for longer than `blocked_limit`, moves the stations to a new thread.
+    pub fn check_call(
+        self: &Arc<Self>,
+        interval: Duration,
+        blocked_limit: Option<Duration>,
+    ) -> io::Result<()> {
+        let Ok(mut replaced_threads) = self.replaced_threads.try_lock() else { return Ok(()) };
+        let Ok(mut state) = self.state.try_lock() else { return Ok(()) };
+        let State { stations, chains, thread_id, heartbeat, call: Some(call) } = &mut *state else {
             return Ok(());
         };
         let station = &mut stations[call.station];
         let blocked_limit = blocked_limit.filter(|_| call.may_block && station.may_detach());
-        // The call may have only just begun, so the time before this look does not count against it.
-        let has_hung = station.deadline().is_some_and(|deadline| call.seen >= deadline + passed);
-        let is_blocked = blocked_limit.is_some_and(|limit| call.seen_limited >= limit);
-        call.seen += passed;
-        call.seen_limited = blocked_limit.map_or(Duration::ZERO, |_| call.seen_limited + passed);
+        // The call may have begun just before the first check that saw it, so one interval is not counted.
+        let has_hung = station.deadline().is_some_and(|deadline| call.elapsed >= deadline + interval);
+        let is_blocked = blocked_limit.is_some_and(|limit| call.elapsed_under_limit >= limit);
+        call.elapsed += interval;
+        call.elapsed_under_limit =
+            if blocked_limit.is_some() { call.elapsed_under_limit + interval } else { Duration::ZERO };
         if !has_hung && !is_blocked {
             return Ok(());
         }
-        let (sender, returned) = mpsc::channel();
+        let (result_sender, result) = mpsc::channel();
         if has_hung {
             station.abandon_call();
-            // SAFETY: this takes only integers. It keeps a thread that spins from crowding out its successor.
+            // The hung thread may be spinning. The lowest priority keeps it from starving its replacement.
+            // SAFETY: `setpriority` takes only integers.
             unsafe { libc::setpriority(libc::PRIO_PROCESS, *thread_id as _, 19) };
         } else {
-            station.detach_call(
-                returned,
-                std::mem::replace(heartbeat, self.heartbeats.add(self.thread.clone())),
-            );
+            let old_heartbeat = std::mem::replace(heartbeat, self.heartbeats.add(self.thread.clone()));
+            station.detach_call(result, old_heartbeat);
         }
-        replaced.push((*thread_id, sender));
-        chains.forget();
-        crew.call = None;
+        replaced_threads.push((*thread_id, result_sender));
+        chains.invalidate();
+        state.call = None;
         self.spawn()
     }
 
-    /// Returns `None` if the thread has been replaced.
-    fn run(&self) -> Option<()> {
+    /// The thread's main loop. Returns `None` if the watchdog has replaced the thread.
+    pub fn run(&self) -> Option<()> {
         let is_placed =
             self.thread.core().is_none_or(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
-        let mut crew = lock(&self.crew);
-        // SAFETY: this has no arguments, and cannot fail.
-        crew.thread_id = unsafe { libc::gettid() };
-        let mut watched = Vec::with_capacity(512);
+        let mut state = lock(&self.state);
+        // SAFETY: `gettid` has no arguments, and cannot fail.
+        state.thread_id = unsafe { libc::gettid() };
+        let mut descriptors = Vec::with_capacity(512);
         let mut idle_since = None;
         let mut is_busy = false;
         loop {
-            let is_dismissed = self.is_dismissed.load(Ordering::Acquire);
-            while !self.arrivals.is_empty() {
-                let stations = self.arrivals.pop().unwrap_or_default();
-                if let (Some(first), false) = (stations.first(), is_placed) {
-                    first.fittings.fail(format!("cannot pin {}", self.thread.name()).into(), OnFailure::Stop);
+            // The flag is read before the queue, so that stations added before it was set are not missed.
+            let exits_when_empty = self.exits_when_empty.load(Ordering::Acquire);
+            while !self.new_stations.is_empty() {
+                let stations = self.new_stations.pop().unwrap_or_default();
+                if !is_placed && let Some(first) = stations.first() {
+                    first.context.fail(format!("cannot pin {}", self.thread.name()).into(), OnFailure::Stop);
                 }
-                crew.stations.extend(stations);
-                crew.chains.forget();
+                state.stations.extend(stations);
+                state.chains.invalidate();
             }
-            if is_dismissed && crew.stations.is_empty() {
+            if exits_when_empty && state.stations.is_empty() {
                 return Some(());
             }
-            crew = self.round(crew, &mut is_busy)?;
+            state = self.round(state, &mut is_busy)?;
             if is_busy {
                 idle_since = None;
                 continue;
             }
-            for index in 0..crew.stations.len() {
-                if let Some(call) = crew.stations[index].idle() {
-                    crew = self.call(crew, index, call)?;
+            for index in 0..state.stations.len() {
+                if let Some(call) = state.stations[index].idle_call() {
+                    state = self.run_call(state, index, call)?;
                 }
             }
-            let idle = idle_since.get_or_insert_with(Instant::now).elapsed();
+            let idle_for = idle_since.get_or_insert_with(Instant::now).elapsed();
             match self.waiting {
                 _ if self.thread.is_cold() => {}
-                Waiting::Adaptive if idle >= STAY_AWAKE => {}
-                Waiting::Adaptive if idle >= SPIN => {
+                Waiting::Adaptive if idle_for >= STAY_AWAKE => {}
+                Waiting::Adaptive if idle_for >= SPIN => {
                     std::thread::yield_now();
                     continue;
                 }
@@ -218,92 +184,104 @@ impl Worker {
                     continue;
                 }
             }
-            self.bell.arm();
-            crew = self.round(crew, &mut is_busy)?;
+            // Work that was published before the waker was armed wakes nobody, so check for work once more.
+            self.waker.arm();
+            state = self.round(state, &mut is_busy)?;
             if is_busy {
                 idle_since = None;
-            } else if self.arrivals.is_empty() {
-                self.sleep(&mut crew.stations, &mut watched);
+            } else if self.new_stations.is_empty() {
+                self.sleep(&mut state.stations, &mut descriptors);
             }
-            self.bell.disarm();
+            self.waker.disarm();
         }
     }
 
+    /// Steps each station once, and sets `is_busy` to whether any did work. Returns the lock on the state, or
+    /// `None` if the watchdog has replaced the thread.
     fn round<'a>(
         &'a self,
-        mut crew: MutexGuard<'a, Crew>,
+        mut state: MutexGuard<'a, State>,
         is_busy: &mut bool,
-    ) -> Option<MutexGuard<'a, Crew>> {
-        crew.heartbeat.beat();
+    ) -> Option<MutexGuard<'a, State>> {
+        state.heartbeat.beat();
         *is_busy = false;
         let mut index = 0;
-        while index < crew.stations.len() {
-            let Crew { stations, chains, .. } = &mut *crew;
-            if let turns @ 1.. = chains.pass(stations, index) {
-                (index, *is_busy) = (index + turns, true);
+        while index < state.stations.len() {
+            let State { stations, chains, .. } = &mut *state;
+            let chain_length = chains.pass_batch(stations, index);
+            if chain_length > 0 {
+                index += chain_length;
+                *is_busy = true;
                 continue;
             }
-            let turn = stations[index].step();
-            if stations[index].inlet.is_some() && !matches!(turn, Turn::Idle) {
-                chains.forget();
+            let step = stations[index].step();
+            if stations[index].inputs.is_some() && !matches!(step, Step::Idle) {
+                chains.invalidate();
             }
-            *is_busy |= !matches!(turn, Turn::Idle);
-            match turn {
-                Turn::Idle | Turn::Busy => {}
-                Turn::Call(call) => crew = self.call(crew, index, call)?,
-                Turn::Done => {
-                    crew.stations.remove(index);
-                    crew.chains.forget();
+            *is_busy |= !matches!(step, Step::Idle);
+            match step {
+                Step::Idle | Step::Busy => {}
+                Step::Call(call) => state = self.run_call(state, index, call)?,
+                Step::Done => {
+                    state.stations.remove(index);
+                    state.chains.invalidate();
                     continue;
                 }
             }
             index += 1;
         }
-        Some(crew)
+        Some(state)
     }
 
+    /// Runs a call for the station at `index`, with the state unlocked if the watchdog must time the call.
+    /// Returns the lock on the state, or `None` if the watchdog has replaced the thread.
     #[inline]
-    fn call<'a>(
+    fn run_call<'a>(
         &'a self,
-        mut crew: MutexGuard<'a, Crew>,
+        mut state: MutexGuard<'a, State>,
         index: usize,
         mut call: Call,
-    ) -> Option<MutexGuard<'a, Crew>> {
-        let may_block = self.thread.is_cold() && crew.stations[index].may_block(&call);
-        let result = if crew.stations[index].deadline().is_none() && !may_block {
+    ) -> Option<MutexGuard<'a, State>> {
+        let may_block = self.thread.is_cold() && state.stations[index].may_block(&call);
+        let result = if state.stations[index].deadline().is_none() && !may_block {
             call.run()
         } else {
-            let own_id = crew.thread_id;
-            let seen = Duration::ZERO;
-            crew.call = Some(WatchedCall { station: index, may_block, seen, seen_limited: seen });
-            drop(crew);
+            let this_thread = state.thread_id;
+            state.call = Some(WatchedCall {
+                station: index,
+                may_block,
+                elapsed: Duration::ZERO,
+                elapsed_under_limit: Duration::ZERO,
+            });
+            drop(state);
             let result = call.run();
-            let mut replaced = lock(&self.replaced);
-            if let Some(own) = replaced.iter().position(|(id, _)| *id == own_id) {
-                let (_, station) = replaced.swap_remove(own);
-                drop(replaced);
-                // The station may have finished, or have given the engine up.
-                let _ = station.send(result.map(|_| call.logic));
-                self.bell.ring();
+            let mut replaced_threads = lock(&self.replaced_threads);
+            if let Some(position) = replaced_threads.iter().position(|(id, _)| *id == this_thread) {
+                let (_, result_sender) = replaced_threads.swap_remove(position);
+                drop(replaced_threads);
+                // Sending fails if the station has finished, or has abandoned the engine as hung.
+                let _ = result_sender.send(result.map(|_| call.engine));
+                self.waker.wake();
                 return None;
             }
-            crew = lock(&self.crew);
-            crew.call = None;
+            state = lock(&self.state);
+            state.call = None;
             result
         };
-        crew.stations[index].resume(call, result);
-        crew.chains.forget();
-        Some(crew)
+        state.stations[index].resume(call, result);
+        state.chains.invalidate();
+        Some(state)
     }
 
-    fn sleep(&self, stations: &mut [Station], watched: &mut Vec<libc::pollfd>) {
+    /// Sleeps until the thread is woken, a source's file descriptor is readable, or the time limit passes.
+    fn sleep(&self, stations: &mut [Station], descriptors: &mut Vec<libc::pollfd>) {
         let mut limit = SLEEP;
         for station in stations {
-            station.descriptors(&mut |fd| watched.push(readable(fd)));
+            station.descriptors(&mut |fd| descriptors.push(readable(fd)));
             if station.is_blocked() {
                 limit = SLEEP_WHEN_BLOCKED;
             }
         }
-        self.bell.sleep(watched, limit);
+        self.waker.sleep(descriptors, limit);
     }
 }

@@ -1,9 +1,11 @@
+//! Tests of whole graphs on real threads: placement, merges, shedding, failures and reconfiguration.
+
 use std::sync::Mutex;
 
 use super::*;
 use crate::*;
 
-/// Each number is its own time.
+/// The tests' batch is a list of numbers, each of which is also its own time in ns.
 impl Batch for Vec<i64> {
     fn clear(&mut self) {
         Vec::clear(self);
@@ -17,8 +19,8 @@ impl Batch for Vec<i64> {
 impl Data for Vec<i64> {
     const NAME: &str = "numbers";
 
-    fn splice(&mut self, lanes: &[SpliceInput]) {
-        for (numbers, wanted) in lanes.iter().flat_map(SpliceInput::pieces::<Self>) {
+    fn splice(&mut self, inputs: &[SpliceInput]) {
+        for (numbers, wanted) in inputs.iter().flat_map(SpliceInput::pieces::<Self>) {
             self.extend(numbers.iter().filter(|number| wanted.contains(number)));
         }
         self.sort_unstable();
@@ -27,7 +29,7 @@ impl Data for Vec<i64> {
 
 const NUMBERS: DataType = DataType::of::<Vec<i64>>();
 
-/// Sends the numbers below `end`, `step` to a batch, within one run.
+/// A source that sends the numbers below `end` in one run, in batches of `step` numbers.
 struct Count {
     sent: Counter,
     step: i64,
@@ -71,23 +73,28 @@ fn count(name: &str, step: i64, end: i64, overload: Overload) -> Actor {
     }
 }
 
+/// What a [`Filter`] has received.
 #[derive(Debug, Default)]
 struct Seen {
     numbers: Vec<i64>,
     dropped: u64,
-    runs: [u32; 2],
+    run_starts: u32,
+    run_ends: u32,
 }
 
-/// Passes on the numbers of which `F` approves, and notes what it saw.
-struct Filter<F>(F, Arc<Mutex<Seen>>);
+/// An engine that outputs the numbers for which `keep` returns true, and stores its input in `seen`.
+struct Filter<F> {
+    keep: F,
+    seen: Arc<Mutex<Seen>>,
+}
 
 impl<F: Fn(i64) -> bool + Send + 'static> Engine for Filter<F> {
     type Input = Vec<i64>;
     type Output = Vec<i64>;
 
     fn process(&mut self, input: &Shared<Vec<i64>>, output: &mut Draft<Vec<i64>>) -> Result {
-        output.extend(input.iter().filter(|&&number| self.0(number)));
-        let mut seen = lock(&self.1);
+        output.extend(input.iter().filter(|&&number| (self.keep)(number)));
+        let mut seen = lock(&self.seen);
         seen.numbers.extend(input.iter());
         seen.dropped += input.extent().dropped_hits;
         Ok(())
@@ -95,8 +102,8 @@ impl<F: Fn(i64) -> bool + Send + 'static> Engine for Filter<F> {
 
     fn control(&mut self, control: Control, _: &mut Draft<Vec<i64>>) -> Result {
         match control {
-            Control::RunStart(_) => lock(&self.1).runs[0] += 1,
-            Control::RunEnd => lock(&self.1).runs[1] += 1,
+            Control::RunStart(_) => lock(&self.seen).run_starts += 1,
+            Control::RunEnd => lock(&self.seen).run_ends += 1,
             Control::NextReplica => {}
         }
         Ok(())
@@ -110,8 +117,10 @@ fn filter(
     keep: impl Fn(i64) -> bool + Clone + Send + Sync + 'static,
 ) -> (Actor, Arc<Mutex<Seen>>) {
     let seen = Arc::default();
-    let own = Arc::clone(&seen);
-    let open = move |_: &Counters| Ok(AnyEngine::engine(Filter(keep.clone(), Arc::clone(&own))));
+    let engine_seen = Arc::clone(&seen);
+    let open = move |_: &Counters| {
+        Ok(AnyEngine::engine(Filter { keep: keep.clone(), seen: Arc::clone(&engine_seen) }))
+    };
     let inputs = inputs.iter().map(|&from| Input { from: from.into(), state: None }).collect();
     let actor = Actor::new(name, Arc::new(open), thread);
     (Actor { ports: vec![NUMBERS], output: Some(NUMBERS), inputs, inherit: Inherit::Engine, ..actor }, seen)
@@ -121,21 +130,22 @@ fn cold(name: &str) -> Thread {
     Thread::Cold(name.to_owned(), None)
 }
 
+/// The reports that a test has taken from its graph.
 #[derive(Default)]
-struct Told {
+struct Reports {
     failures: Vec<String>,
     missed: Vec<Missed>,
     closed: Vec<BTreeMap<String, Counts>>,
 }
 
-impl Told {
-    fn until(&mut self, graph: &mut Graph, is_so: impl Fn(&Graph) -> bool) {
+impl Reports {
+    fn collect_until(&mut self, graph: &mut Graph, condition: impl Fn(&Graph) -> bool) {
         let start = Instant::now();
-        while !is_so(graph) {
+        while !condition(graph) {
             assert!(start.elapsed() < Duration::from_secs(60), "the graph has hung");
             match graph.next_report(Duration::from_millis(5)) {
-                Some(Report::Failed(actor, error, then)) => {
-                    self.failures.push(format!("{actor}: {error}: {then:?}"))
+                Some(Report::Failed(actor, error, action)) => {
+                    self.failures.push(format!("{actor}: {error}: {action:?}"))
                 }
                 Some(Report::Missed(_, _, missed)) => self.missed.push(missed),
                 Some(Report::Closed(_, counts)) => self.closed.push(counts),
@@ -145,23 +155,24 @@ impl Told {
     }
 }
 
-fn run(actors: &[Actor]) -> Told {
+fn run(actors: &[Actor]) -> Reports {
     let mut graph = Graph::new(Waiting::Adaptive, &Stop::default());
-    let mut told = Told::default();
+    let mut reports = Reports::default();
     graph.change(actors).unwrap();
-    told.until(&mut graph, Graph::is_done);
-    told
+    reports.collect_until(&mut graph, Graph::is_done);
+    reports
 }
 
+/// Asserts that a filter received exactly `numbers`, within one run.
 #[track_caller]
-fn saw(seen: &Mutex<Seen>, numbers: impl Iterator<Item = i64>) {
+fn assert_saw(seen: &Mutex<Seen>, numbers: impl Iterator<Item = i64>) {
     let seen = lock(seen);
     assert!(
         seen.numbers.iter().copied().eq(numbers),
         "{} numbers, and not the right ones",
         seen.numbers.len()
     );
-    assert_eq!(seen.runs, [1, 1]);
+    assert_eq!((seen.run_starts, seen.run_ends), (1, 1));
 }
 
 #[test]
@@ -173,9 +184,9 @@ fn every_placement_of_a_diamond_with_replicas_gives_the_same_output() {
         let (tens, _) = filter("tens", &["count"], place(1), |number| number % 10 == 0);
         let (both, seen) = filter("both", &["odd", "tens"], place(2), |_| true);
         let odd = Actor { threads: vec![place(0), place(1), place(2)], ..odd };
-        let told = run(&[count("count", 3, 2000, Overload::Wait), odd, tens, both]);
-        saw(&seen, (0..2000).filter(|number| number % 2 == 1 || number % 10 == 0));
-        assert!(told.failures.is_empty() && told.closed[0]["count"]["sent"] == 2000);
+        let reports = run(&[count("count", 3, 2000, Overload::Wait), odd, tens, both]);
+        assert_saw(&seen, (0..2000).filter(|number| number % 2 == 1 || number % 10 == 0));
+        assert!(reports.failures.is_empty() && reports.closed[0]["count"]["sent"] == 2000);
     }
 }
 
@@ -184,11 +195,11 @@ fn sources_of_any_pace_and_length_merge_in_order() {
     let (merged, seen) = filter("merged", &["short", "long"], cold("a"), |_| true);
     let long = Actor { threads: vec![Thread::Floating(1)], ..count("long", 7, 5000, Overload::Wait) };
     assert_eq!(run(&[count("short", 100, 3000, Overload::Wait), long, merged]).closed.len(), 2);
-    saw(&seen, (0..3000).flat_map(|number| [number; 2]).chain(3000..5000));
+    assert_saw(&seen, (0..3000).flat_map(|number| [number; 2]).chain(3000..5000));
 }
 
 #[test]
-fn a_stuck_branch_sheds_and_a_script_sheds_the_same() {
+fn a_stuck_branch_sheds_and_a_replay_sheds_the_same_data() {
     let (quick, all) = filter("quick", &["count"], Thread::Floating(0), |_| true);
     let wait = move |_| {
         while lock(&all).numbers.len() < 5000 {
@@ -199,18 +210,18 @@ fn a_stuck_branch_sheds_and_a_script_sheds_the_same() {
     let (stuck, seen) = filter("stuck", &["count"], cold("a"), wait);
     let missed = run(&[count("count", 1, 5000, Overload::ShedIfShared), quick, stuck]).missed;
     let is_seen = |number: &i64| Missed::find(&missed, *number).is_none();
-    saw(&seen, (0..5000).filter(is_seen));
+    assert_saw(&seen, (0..5000).filter(is_seen));
     let dropped = lock(&seen).dropped;
     assert!(dropped > 4700 && dropped == missed.iter().map(|missed| missed.items).sum());
 
     let (again, seen) = filter("stuck", &["count"], cold("a"), |_| true);
     run(&[count("count", 64, 5000, Overload::Wait), Actor { misses_to_replay: missed.clone(), ..again }]);
-    saw(&seen, (0..5000).filter(is_seen));
+    assert_saw(&seen, (0..5000).filter(is_seen));
     assert_eq!(lock(&seen).dropped, dropped);
 }
 
 #[test]
-fn a_panic_is_named_and_dealt_with_as_configured() {
+fn a_panic_is_reported_and_handled_as_configured() {
     for (on_failure, after) in [
         (OnFailure::Restart, (102..200).step_by(2).collect()),
         (OnFailure::Bypass, (100..200).collect()),
@@ -219,12 +230,12 @@ fn a_panic_is_named_and_dealt_with_as_configured() {
         let even = |number| if number == 100 { panic!("too round") } else { number % 2 == 0 };
         let (even, _) = filter("even", &["count"], cold("a"), even);
         let (end, seen) = filter("end", &["even"], cold("a"), |_| true);
-        let told = run(&[count("count", 1, 200, Overload::Wait), Actor { on_failure, ..even }, end]);
-        assert_eq!(told.failures, [format!("even: panicked: too round: {on_failure:?}")]);
-        saw(&seen, (0..100).step_by(2).chain(after));
+        let reports = run(&[count("count", 1, 200, Overload::Wait), Actor { on_failure, ..even }, end]);
+        assert_eq!(reports.failures, [format!("even: panicked: too round: {on_failure:?}")]);
+        assert_saw(&seen, (0..100).step_by(2).chain(after));
         let lost = if on_failure == OnFailure::Restart { 100..101 } else { 100..200 };
         assert_eq!(
-            told.missed.iter().map(|missed| missed.extent.time_ns.clone()).collect::<Vec<_>>(),
+            reports.missed.iter().map(|missed| missed.extent.time_ns.clone()).collect::<Vec<_>>(),
             [lost]
         );
     }
@@ -234,9 +245,9 @@ fn a_panic_is_named_and_dealt_with_as_configured() {
 fn a_failure_that_stops_the_graph_costs_the_other_branches_nothing() {
     let (bad, _) = filter("bad", &["count"], cold("a"), |number| number < 100 || panic!("too big"));
     let (other, seen) = filter("other", &["count"], Thread::Floating(0), |_| true);
-    let told = run(&[count("count", 1, i64::MAX / 2, Overload::Wait), bad, other]);
-    assert_eq!(told.failures, ["bad: panicked: too big: Stop"]);
-    saw(&seen, 0..told.closed[0]["count"]["sent"] as i64);
+    let reports = run(&[count("count", 1, i64::MAX / 2, Overload::Wait), bad, other]);
+    assert_eq!(reports.failures, ["bad: panicked: too big: Stop"]);
+    assert_saw(&seen, 0..reports.closed[0]["count"]["sent"] as i64);
 }
 
 #[test]
@@ -253,58 +264,58 @@ fn the_neighbours_of_an_engine_that_hangs_get_a_new_thread() {
     let hangs = Actor { deadline: Some(Duration::from_millis(200)), on_failure: OnFailure::Restart, ..hangs };
     let (after, before_hang) = filter("after", &["hangs"], cold("shared"), |_| true);
     let (beside, all) = filter("beside", &["count"], cold("shared"), |_| true);
-    let told = run(&[count("count", 1, 500, Overload::Wait), hangs, after, beside]);
-    assert_eq!(told.failures, ["hangs: has hung: a call has taken more than 200ms: Shed"]);
-    saw(&before_hang, 0..50);
-    saw(&all, 0..500);
-    assert_eq!((told.closed[0]["hangs"]["missed.numbers"], lock(&before_hang).dropped), (450, 450));
+    let reports = run(&[count("count", 1, 500, Overload::Wait), hangs, after, beside]);
+    assert_eq!(reports.failures, ["hangs: has hung: a call has taken more than 200ms: Shed"]);
+    assert_saw(&before_hang, 0..50);
+    assert_saw(&all, 0..500);
+    assert_eq!((reports.closed[0]["hangs"]["missed.numbers"], lock(&before_hang).dropped), (450, 450));
 }
 
 #[test]
 fn a_thread_that_is_stuck_has_stalled_and_one_with_no_work_has_not() {
     let gate = Arc::new(Mutex::new(()));
-    let own = Arc::clone(&gate);
+    let engine_gate = Arc::clone(&gate);
     let closed = lock(&gate);
-    let (stuck, _) = filter("stuck", &["count"], cold("stuck"), move |_| own.lock().is_ok());
+    let (stuck, _) = filter("stuck", &["count"], cold("stuck"), move |_| engine_gate.lock().is_ok());
     let (idle, _) = filter("idle", &["stuck"], Thread::Floating(1), |_| true);
     let mut graph = Graph::new(Waiting::Adaptive, &Stop::default());
-    let mut told = Told::default();
+    let mut reports = Reports::default();
     graph.change(&[count("count", 1, 500, Overload::Wait), stuck, idle]).unwrap();
-    told.until(&mut graph, |graph| !graph.heartbeats().stalled().is_empty());
+    reports.collect_until(&mut graph, |graph| !graph.heartbeats().stalled().is_empty());
     assert_eq!(graph.heartbeats().stalled(), [cold("stuck")]);
     drop(closed);
-    told.until(&mut graph, |graph| graph.is_done() && graph.heartbeats().stalled().is_empty());
+    reports.collect_until(&mut graph, |graph| graph.is_done() && graph.heartbeats().stalled().is_empty());
 }
 
 #[test]
-fn an_engine_that_was_blocked_rejoins_and_is_told_all_that_it_missed() {
+fn an_engine_that_was_blocked_rejoins_and_learns_all_that_it_missed() {
     let gate = Arc::new(Mutex::new(()));
     let closed = lock(&gate);
-    let own = Arc::clone(&gate);
-    let (stuck, seen) = filter("stuck", &["count"], cold("stuck"), move |_| own.lock().is_ok());
+    let engine_gate = Arc::clone(&gate);
+    let (stuck, seen) = filter("stuck", &["count"], cold("stuck"), move |_| engine_gate.lock().is_ok());
     let stuck = Actor { blocks_on: BlocksOn::Pipe, output: None, ..stuck };
     let stop = Stop::default();
     let mut graph = Graph::new(Waiting::Adaptive, &stop);
-    let mut told = Told::default();
+    let mut reports = Reports::default();
     graph.change(&[count("count", 1, i64::MAX / 2, Overload::Shed), stuck]).unwrap();
     graph.limit_blocked_calls(Some(Duration::from_millis(200)));
-    told.until(&mut graph, |graph| graph.counts()["stuck"].get("missed.numbers") > Some(&1000));
+    reports.collect_until(&mut graph, |graph| graph.counts()["stuck"].get("missed.numbers") > Some(&1000));
     graph.limit_blocked_calls(None);
     drop(closed);
-    told.until(&mut graph, |graph| graph.replicas_down("stuck") == 0);
+    reports.collect_until(&mut graph, |graph| graph.replicas_down("stuck") == 0);
     stop.request();
-    told.until(&mut graph, Graph::is_done);
+    reports.collect_until(&mut graph, Graph::is_done);
 
-    assert_eq!(told.failures, ["stuck: its output is not being read: Shed"]);
+    assert_eq!(reports.failures, ["stuck: its output is not being read: Shed"]);
     let seen = lock(&seen);
-    assert_eq!(seen.numbers.len() as u64 + seen.dropped, told.closed[0]["count"]["sent"]);
-    assert_eq!(seen.runs, [1, 1]);
+    assert_eq!(seen.numbers.len() as u64 + seen.dropped, reports.closed[0]["count"]["sent"]);
+    assert_eq!((seen.run_starts, seen.run_ends), (1, 1));
 }
 
 #[test]
 fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
     let stop = Stop::default();
-    let mut told = Told::default();
+    let mut reports = Reports::default();
     let mut graph = Graph::new(Waiting::Adaptive, &stop);
     let source = count("count", 2, i64::MAX / 2, Overload::Wait);
     let (odd, _) = filter("odd", &["count"], cold("a"), |number| number % 2 == 1);
@@ -323,14 +334,14 @@ fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
         let mut actors = vec![source.clone(), odd, even.clone(), end];
         actors.extend((round % 7 < 3).then(|| filter("extra", &["end"], cold("c"), |_| true).0));
         graph.change(&actors).unwrap();
-        told.until(&mut graph, |graph| !graph.is_changing());
+        reports.collect_until(&mut graph, |graph| !graph.is_changing());
 
         actors[2] = Actor { open: Arc::new(|_| Err("no".into())), inherit: Inherit::State, ..even.clone() };
         assert_eq!(graph.change(&actors).unwrap_err().to_string(), "even: no");
-        told.until(&mut graph, |graph| !graph.is_changing());
+        reports.collect_until(&mut graph, |graph| !graph.is_changing());
     }
     stop.request();
-    told.until(&mut graph, Graph::is_done);
-    assert!(told.failures.is_empty() && told.missed.is_empty() && told.closed.len() == 1);
-    saw(&seen, 0..told.closed[0]["count"]["sent"] as i64);
+    reports.collect_until(&mut graph, Graph::is_done);
+    assert!(reports.failures.is_empty() && reports.missed.is_empty() && reports.closed.len() == 1);
+    assert_saw(&seen, 0..reports.closed[0]["count"]["sent"] as i64);
 }

@@ -219,7 +219,7 @@ impl PacketTask {
 
         header.batch_type = *gives;
         header.event_states = context.states.iter().map(|state| state.as_str().to_owned()).collect();
-        header.counts.extend(context.counters.settle());
+        header.counts.extend(context.counters.take_increments());
         let messages = std::iter::from_fn(|| context.notices.take());
         header.messages.extend(messages.map(|notice| (notice.level > Level::Info, notice.text)));
         header.messages.truncate(MAX_MESSAGES);

@@ -1,36 +1,41 @@
-//! Pools of batches.
+//! Pools of reusable batches, so that a steady stream allocates nothing.
 
 use std::marker::PhantomData;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use crate::batch::{AnyDraft, Slot};
-use crate::{Batch, Draft, lock};
+use crate::sync::{Mutex, lock, static_mutex};
+use crate::{Batch, Draft};
 
-/// Batches that were in use when their pool was dropped. Each pool that is dropped frees those that it can.
-static ORPHANS: Mutex<Vec<Arc<Slot>>> = Mutex::new(Vec::new());
+static_mutex! {
+    /// The slots that were still in use when their pool was dropped. Whenever another pool is dropped, it
+    /// frees the orphans that are no longer in use.
+    static ORPHANS: Mutex<Vec<Arc<Slot>>> = Mutex::new(Vec::new());
+}
 
-/// Batches of one type, which need not be known.
+/// A pool of batches of one type, which is known only at run time.
 pub(crate) struct AnyPool {
     slots: Vec<Arc<Slot>>,
-    make: fn() -> Arc<Slot>,
+    new_slot: fn() -> Arc<Slot>,
 }
 
 impl AnyPool {
-    pub fn new(size: usize, make: fn() -> Arc<Slot>) -> Self {
-        Self { slots: (0..size).map(|_| make()).collect(), make }
+    pub fn new(size: usize, new_slot: fn() -> Arc<Slot>) -> Self {
+        Self { slots: (0..size).map(|_| new_slot()).collect(), new_slot }
     }
 
-    /// The first free batch, so that a stream which is keeping up uses a few, and they stay in the cache.
+    /// Takes the first free batch. A stream that keeps up thus reuses a few batches, which stay in the cache.
     #[inline]
     pub fn draft(&mut self) -> AnyDraft {
         let free = self.slots.iter().position(|slot| !slot.is_in_use()).unwrap_or_else(|| self.grow());
-        // SAFETY: it is free, only this pool claims it, and `drop` keeps it for as long as it is in use.
+        // SAFETY: the slot is free, only this pool claims it, and `drop` does not free a slot that is in use.
         unsafe { self.slots[free].claim() }
     }
 
+    /// Adds a slot, and returns its index.
     #[cold]
     fn grow(&mut self) -> usize {
-        self.slots.push((self.make)());
+        self.slots.push((self.new_slot)());
         self.slots.len() - 1
     }
 }
@@ -42,17 +47,17 @@ impl Drop for AnyPool {
     }
 }
 
-/// Empty batches of one type.
+/// A pool of batches of type `T`.
 pub struct Pool<T>(AnyPool, PhantomData<T>);
 
 impl<T: Batch + Default> Pool<T> {
-    /// Makes `size` batches. If more are ever in use at once the pool grows rather than fails: it is the
-    /// arcs that bound memory.
+    /// Allocates `size` batches. If more are ever in use at once, the pool grows: the capacity of the rings,
+    /// and not the pool, is what bounds memory.
     pub fn new(size: usize) -> Self {
         Self(AnyPool::new(size, Slot::of::<T>), PhantomData)
     }
 
-    /// An empty batch.
+    /// Takes an empty batch from the pool.
     #[inline]
     pub fn draft(&mut self) -> Draft<T> {
         self.0.draft().typed()
@@ -64,7 +69,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_batch_comes_home_empty_when_its_last_holder_lets_go() {
+    fn a_batch_returns_to_its_pool_empty_when_its_last_holder_drops_it() {
         let mut pool = Pool::<Vec<i64>>::new(2);
         for round in 0..200 {
             let mut draft = pool.draft();

@@ -1,40 +1,30 @@
-//! Where records lie from their arrival until the last engine has read them.
+//! The pool that stores received records, from their arrival until the last engine has read them.
 //!
-//! Records are packed into pages of one large mapping. A page is free again when nothing in it is in use.
-//! The lowest free page is always taken first, so a stream that is keeping up stays within a few pages,
-//! which stay in the cache, and the rest of the mapping is never touched.
+//! Records are packed into the pages of one large mapping. A page is freed when no record in it is in use.
+//! The lowest free page is always taken first. So a stream that keeps up reuses a few pages, which stay in
+//! the cache, and never touches the rest of the mapping.
 
 use std::io;
 use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crossbeam_queue::ArrayQueue;
-use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
+use memmap2::MmapRaw;
 
-use crate::{Batch, Pool, Shared};
+use crate::sync::ArrayQueue;
+use crate::{Batch, Pool, Shared, map_memory};
 
-const PAGE_BYTES: usize = 256 << 10;
-const HUGEPAGE_BYTES: usize = 2 << 20;
+pub(crate) const PAGE_BYTES: usize = 256 << 10;
 
-/// Maps zeroed memory: on hugepages if enough are reserved, otherwise on ordinary pages.
-pub fn map_memory(bytes: usize) -> io::Result<MmapMut> {
-    let mut options = MmapOptions::new();
-    options.len(bytes.next_multiple_of(HUGEPAGE_BYTES));
-    options.clone().huge(None).map_anon().or_else(|_| {
-        let map = options.map_anon()?;
-        // Only a hint: transparent hugepages may be switched off.
-        let _ = map.advise(Advice::HugePage);
-        Ok(map)
-    })
-}
-
+/// The pool's memory. It stays mapped until the pool and all its leases have been dropped.
 struct Region {
     map: MmapRaw,
+    /// The ranges of pages that any thread has released, and that the pool has not yet marked as free.
     freed: ArrayQueue<Range<usize>>,
 }
 
-/// The right to some pages of the region or, when it is full, to some of the heap.
+/// Owns consecutive pages of the region or, if the region was full, a buffer on the heap. A lease is a
+/// [`Batch`] so that it is reference-counted and reused without allocating.
 #[derive(Default)]
 struct Lease {
     pages: Option<(Arc<Region>, Range<usize>)>,
@@ -44,13 +34,13 @@ struct Lease {
 impl Batch for Lease {
     fn clear(&mut self) {
         if let Some((region, pages)) = std::mem::take(self).pages {
-            // There is a place in the queue for every page.
+            // The push cannot fail, because the queue has room for every page.
             let _ = region.freed.push(pages);
         }
     }
 }
 
-/// Bytes in a [`BytePool`]. Cloning shares them.
+/// A counted reference to a byte string in a [`BytePool`].
 #[derive(Clone)]
 pub struct Bytes {
     bytes: NonNull<[u8]>,
@@ -59,7 +49,7 @@ pub struct Bytes {
 
 // SAFETY: the bytes are never written again, and the lease, which is `Send + Sync`, keeps them alive.
 unsafe impl Send for Bytes {}
-// SAFETY: as above.
+// SAFETY: the bytes are never written again, and the lease, which is `Send + Sync`, keeps them alive.
 unsafe impl Sync for Bytes {}
 
 impl Deref for Bytes {
@@ -72,29 +62,30 @@ impl Deref for Bytes {
     }
 }
 
-/// A store of byte strings that one thread fills and any thread releases.
+/// Stores byte strings. One thread stores them, and any thread may read and release them.
 pub struct BytePool {
     region: Arc<Region>,
+    /// Whether each page is free.
     free: Vec<bool>,
     leases: Pool<Lease>,
-    /// The unwritten rest of the newest lease. It is never read.
-    room: Option<Bytes>,
+    /// The part of the newest lease that has not been written yet. These bytes are never read.
+    unwritten: Option<Bytes>,
 }
 
 impl BytePool {
-    /// A pool of about `bytes`. Should it ever be full it uses the heap, so that nothing is lost.
+    /// Maps a pool of about `bytes`. When the pool is full it allocates on the heap, so that no data is lost.
     pub fn new(bytes: usize) -> io::Result<Self> {
         let map = MmapRaw::from(map_memory(bytes)?);
         let pages = map.len() / PAGE_BYTES;
         let region = Arc::new(Region { map, freed: ArrayQueue::new(pages) });
-        Ok(Self { region, free: vec![true; pages], leases: Pool::new(pages), room: None })
+        Ok(Self { region, free: vec![true; pages], leases: Pool::new(pages), unwritten: None })
     }
 
     /// Copies `bytes` into the pool.
     #[inline]
     pub fn store(&mut self, bytes: &[u8]) -> Bytes {
-        self.room.take_if(|room| room.bytes.len() < bytes.len());
-        let mut room = self.room.take().unwrap_or_else(|| self.lease(bytes.len()));
+        self.unwritten.take_if(|room| room.bytes.len() < bytes.len());
+        let mut room = self.unwritten.take().unwrap_or_else(|| self.lease(bytes.len()));
         let start = room.bytes.cast::<u8>();
         // SAFETY: `room` is at least as long as `bytes`, and no `Bytes` that was handed out overlaps it.
         let rest = unsafe {
@@ -102,10 +93,11 @@ impl BytePool {
             start.add(bytes.len())
         };
         room.bytes = NonNull::slice_from_raw_parts(rest, room.bytes.len() - bytes.len());
-        let lease = self.room.insert(room).lease.clone();
+        let lease = self.unwritten.insert(room).lease.clone();
         Bytes { bytes: NonNull::slice_from_raw_parts(start, bytes.len()), lease }
     }
 
+    /// Leases enough consecutive pages for `bytes`, and returns them as one unwritten byte string.
     fn lease(&mut self, bytes: usize) -> Bytes {
         while let Some(pages) = self.region.freed.pop() {
             self.free[pages].fill(true);

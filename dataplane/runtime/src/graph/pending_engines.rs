@@ -1,58 +1,64 @@
-//! Opens the engines of a version of a graph on a thread of their own, since any of them may hang.
+//! Opens the engines for a new version of a graph on a separate thread, because opening may hang.
 
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::instance::{Instance, guard};
+use crate::failure::{catch_panic, drop_catching_panic};
+use crate::instance::Instance;
 use crate::{Actor, Counters, Result, lock};
 
-/// For each actor, the engine of each replica. One that is to be inherited has no logic yet.
+/// For each actor, an instance for each replica. An instance whose engine will be inherited has none yet.
 pub struct OpenedEngines(pub(crate) Vec<Vec<Instance>>);
 
 struct Progress {
-    /// `None` once nobody wants them.
+    /// The instances opened so far. `None` once they have been taken, or the opening has been cancelled.
     opened: Option<Vec<Vec<Instance>>>,
+    /// The actor whose engine is being opened.
     actor: Arc<str>,
+    /// When that engine began to open.
     since: Instant,
 }
 
-/// Engines that are being opened. Dropping it closes those that have opened, and any that still does.
+/// Engines that are being opened. Dropping this cancels the opening: it closes the engines that have opened,
+/// and the engine in progress is closed as soon as it opens.
 pub struct PendingEngines {
     progress: Arc<Mutex<Progress>>,
     result: Receiver<Result>,
 }
 
 impl PendingEngines {
-    /// The flag says that the actor's first replica inherits its engine.
+    /// Starts the thread. The flag beside each actor says whether its first replica inherits its engine.
     pub(crate) fn start(actors: Vec<(Actor, bool)>) -> io::Result<Self> {
         let actor = actors.first().map_or("".into(), |(actor, _)| Arc::clone(&actor.name));
         let progress =
             Arc::new(Mutex::new(Progress { opened: Some(Vec::new()), actor, since: Instant::now() }));
         let (sender, result) = mpsc::channel();
-        let own = Arc::clone(&progress);
+        let thread_progress = Arc::clone(&progress);
         let open_all = move || {
             let result = actors.iter().try_for_each(|(actor, inherits)| {
-                open(actor, *inherits, &own).map_err(|error| format!("{}: {error}", actor.name).into())
+                open_replicas(actor, *inherits, &thread_progress)
+                    .map_err(|error| format!("{}: {error}", actor.name).into())
             });
-            // Nobody is waiting if the opening has been given up.
+            // Sending fails if the opening has been cancelled, and then nobody needs the result.
             let _ = sender.send(result);
         };
         std::thread::Builder::new().name("open".to_owned()).spawn(open_all)?;
         Ok(Self { progress, result })
     }
 
-    /// Waits for no longer than `limit`. Returns `None` if an engine is still opening.
+    /// Waits at most `limit` for the engines. Returns `None` if one is still opening.
     pub fn wait(&self, limit: Duration) -> Option<Result<OpenedEngines>> {
         let result = match self.result.recv_timeout(limit) {
+            Ok(result) => result,
             Err(RecvTimeoutError::Timeout) => return None,
-            result => result.unwrap_or_else(|_| Err("the thread that opens engines has ended".into())),
+            Err(RecvTimeoutError::Disconnected) => Err("the thread that opens engines has ended".into()),
         };
         Some(result.map(|()| OpenedEngines(lock(&self.progress).opened.take().unwrap_or_default())))
     }
 
-    /// The actor whose engine is opening now, and how long that has taken.
+    /// The actor whose engine is opening now, and how long that engine has taken so far.
     pub fn current(&self) -> (Arc<str>, Duration) {
         let progress = lock(&self.progress);
         (Arc::clone(&progress.actor), progress.since.elapsed())
@@ -62,16 +68,13 @@ impl PendingEngines {
 impl Drop for PendingEngines {
     fn drop(&mut self) {
         let opened = lock(&self.progress).opened.take();
-        let _ = guard(|| {
-            drop(opened);
-            Ok(())
-        });
+        let _ = drop_catching_panic(opened);
     }
 }
 
-fn open(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> Result {
-    const GIVEN_UP: &str = "its opening was given up";
-    lock(progress).opened.as_mut().ok_or(GIVEN_UP)?.push(Vec::new());
+fn open_replicas(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> Result {
+    const CANCELLED: &str = "its opening was given up";
+    lock(progress).opened.as_mut().ok_or(CANCELLED)?.push(Vec::new());
     for replica in 0..actor.threads.len() {
         {
             let mut progress = lock(progress);
@@ -79,10 +82,11 @@ fn open(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> Result {
             progress.since = Instant::now();
         }
         let counters = Counters::default();
-        let logic = (replica > 0 || !inherits).then(|| guard(|| (actor.open)(&counters))).transpose()?;
+        let is_inherited = inherits && replica == 0;
+        let engine = if is_inherited { None } else { Some(catch_panic(|| (actor.open)(&counters))?) };
         let mut progress = lock(progress);
-        let own = progress.opened.as_mut().and_then(|opened| opened.last_mut()).ok_or(GIVEN_UP)?;
-        own.push(Instance::new(logic, counters));
+        let instances = progress.opened.as_mut().and_then(|opened| opened.last_mut()).ok_or(CANCELLED)?;
+        instances.push(Instance::new(engine, counters));
     }
     Ok(())
 }

@@ -1,4 +1,6 @@
-//! How long live data takes to get through an actor. It costs one look at the clock for each batch.
+//! Measures each actor's latency: the time from the arrival of live data until the actor outputs it.
+//!
+//! Measuring costs one reading of the clock for each batch.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,69 +10,71 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::Extent;
 
-/// The moment at which an actor had given everything before some time in the run.
+/// The moment at which an actor output one batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Completion {
-    /// The end of the batch that it gave.
+    /// The batch's end time within the run. The actor had then output everything before that time.
     pub reached_ns: i64,
-    /// When it did.
+    /// When the actor output the batch.
     pub at: Instant,
 }
 
-/// Times one actor's batches, from the [arrival](Extent::arrived) of their data.
+/// A histogram of one actor's latencies, measured from the [arrival](Extent::arrived) of each batch's data.
 #[derive(Default)]
 pub struct Stopwatch {
     frames: [AtomicU64; Self::BUCKETS],
-    /// Nanoseconds would overflow within a month, at a latency of half a second.
+    /// The sum is in microseconds because nanoseconds would overflow within a month at a latency of 0.5 s.
     sum_us: AtomicU64,
-    laps: OnceLock<ArrayQueue<Completion>>,
+    completions: OnceLock<ArrayQueue<Completion>>,
 }
 
 impl Stopwatch {
-    /// The buckets double from 1 µs to 8 s, and one more takes the rest.
+    /// The number of buckets. Their limits double from 1 µs to 8 s, and the last bucket takes longer times.
     pub const BUCKETS: usize = 25;
 
-    /// The longest time that falls in a bucket. The last has no limit.
+    /// The longest latency that falls in `bucket`. The last bucket has no limit.
     pub fn limit(bucket: usize) -> Option<Duration> {
         (bucket + 1 < Self::BUCKETS).then(|| Duration::from_micros(1 << bucket))
     }
 
-    /// The frames in each bucket.
+    /// The number of frames in each bucket.
     pub fn frames(&self) -> [u64; Self::BUCKETS] {
         self.frames.each_ref().map(|frames| frames.load(Ordering::Relaxed))
     }
 
-    /// The sum of all their times, each to the nearest microsecond.
+    /// The sum of all frames' latencies, each rounded to the nearest microsecond.
     pub fn sum(&self) -> Duration {
         Duration::from_micros(self.sum_us.load(Ordering::Relaxed))
     }
 
-    /// Keeps the next `count` laps as well, in memory that is set aside now. It can be asked once.
+    /// Also keeps a [`Completion`] for each of the next `count` batches, in memory that is allocated now.
+    /// Only the first call has an effect.
     pub fn keep_completions(&self, count: usize) {
-        self.laps.get_or_init(|| ArrayQueue::new(count));
+        self.completions.get_or_init(|| ArrayQueue::new(count));
     }
 
-    /// Takes the laps that have been kept.
+    /// Removes and returns the completions that have been kept.
     pub fn take_completions(&self) -> Vec<Completion> {
-        std::iter::from_fn(|| self.laps.get()?.pop()).collect()
+        std::iter::from_fn(|| self.completions.get()?.pop()).collect()
     }
 
-    /// Notes that the actor has made a batch.
+    /// Measures the latency of a batch that the actor has just output, if its data is live.
     #[inline]
-    pub(crate) fn lap(&self, extent: &Extent) {
+    pub(crate) fn measure(&self, extent: &Extent) {
         if let Some(arrived) = extent.arrived {
-            self.note(extent, arrived, Instant::now());
+            self.add(extent, arrived, Instant::now());
         }
     }
 
-    /// Each frame counts, so that a backlog weighs no less for having come in few batches.
-    fn note(&self, extent: &Extent, arrived: Instant, at: Instant) {
+    /// Counts the batch's latency once for each frame, so that a backlog that is worked off in a few large
+    /// batches has its full weight.
+    fn add(&self, extent: &Extent, arrived: Instant, at: Instant) {
         let ns = (at - arrived).as_nanos() as u64;
         let bucket = ns.div_ceil(1000).next_power_of_two().ilog2() as usize;
         self.frames[bucket.min(Self::BUCKETS - 1)].fetch_add(extent.frames, Ordering::Relaxed);
         self.sum_us.fetch_add((ns + 500) / 1000 * extent.frames, Ordering::Relaxed);
-        if let Some(laps) = self.laps.get() {
-            let _ = laps.push(Completion { reached_ns: extent.time_ns.end, at });
+        if let Some(completions) = self.completions.get() {
+            let _ = completions.push(Completion { reached_ns: extent.time_ns.end, at });
         }
     }
 }
@@ -86,7 +90,7 @@ mod tests {
         for ns in [0, 1, 1000, 1001, 2000, 2001, 65_536, 8_388_608_000, 8_388_608_001, 1 << 50] {
             let stopwatch = Stopwatch::default();
             let time = Duration::from_nanos(ns);
-            stopwatch.note(&extent, start, start + time);
+            stopwatch.add(&extent, start, start + time);
             let bucket = (0..).find(|&bucket| Stopwatch::limit(bucket).is_none_or(|limit| time <= limit));
             let expected = std::array::from_fn(|index| if Some(index) == bucket { 3 } else { 0 });
             assert_eq!(stopwatch.frames(), expected, "{time:?}");

@@ -1,0 +1,84 @@
+//! Distributes an actor's input among its replicas, and collects their output in the original order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::AnyBatch;
+use crate::ring::{Message, Receiver, Sender};
+
+/// Given two consecutive batches, returns whether they can go to different replicas without changing the
+/// actor's output.
+pub type CanSplit = Arc<dyn Fn(&AnyBatch, &AnyBatch) -> bool + Send + Sync>;
+
+/// Sends batches to the replicas in rotation, skipping the replicas that are down.
+pub(crate) struct Distributor {
+    can_split: Option<CanSplit>,
+    /// Whether each replica is down.
+    down: Vec<Arc<AtomicBool>>,
+    /// The replica that the stream is going through.
+    current: usize,
+    /// The last batch that was sent, unless a control message has followed it.
+    previous: Option<AnyBatch>,
+}
+
+impl Distributor {
+    pub fn new(can_split: Option<CanSplit>, down: Vec<Arc<AtomicBool>>) -> Self {
+        Self { can_split, down, current: 0, previous: None }
+    }
+
+    /// Sends a batch to one replica. `senders` has the ring to each replica.
+    pub fn send(&mut self, batch: AnyBatch, senders: &mut [Sender]) {
+        let is_up = |replica: &usize| !self.down[*replica].load(Ordering::Relaxed);
+        let is_split_point = match (self.previous.replace(batch.clone()), &self.can_split) {
+            (Some(previous), Some(can_split)) => can_split(&previous, &batch),
+            (Some(_), None) => true,
+            (None, _) => false,
+        };
+        let mut others = (1..senders.len()).map(|step| (self.current + step) % senders.len());
+        if (is_split_point || !is_up(&self.current))
+            && let Some(next) = others.find(is_up)
+        {
+            senders[self.current].send(Message::NextReplica(next));
+            self.current = next;
+        }
+        senders[self.current].send(Message::Data(batch));
+    }
+
+    /// Releases the previous batch, so that the next batch stays with the current replica.
+    pub fn forget_previous(&mut self) {
+        self.previous = None;
+    }
+}
+
+/// Reads the replicas' output in the order in which their input was distributed.
+pub(crate) struct Collector {
+    replicas: Vec<Receiver>,
+    /// The replica that the stream is going through.
+    current: usize,
+    /// Every replica forwards its own copy of a control message. This counts the copies read so far, starting
+    /// with the current replica's.
+    control_copies: usize,
+}
+
+impl Collector {
+    pub fn new(replicas: Vec<Receiver>) -> Self {
+        Self { replicas, current: 0, control_copies: 0 }
+    }
+
+    /// Returns the next message, if it has arrived. A control message is returned once, at its last copy.
+    pub fn next(&mut self) -> Option<Message> {
+        let count = self.replicas.len();
+        loop {
+            match self.replicas[(self.current + self.control_copies) % count].pop()? {
+                Message::NextReplica(next) => self.current = next,
+                data @ Message::Data(_) => return Some(data),
+                control => {
+                    self.control_copies = (self.control_copies + 1) % count;
+                    if self.control_copies == 0 {
+                        return Some(control);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a station does when it hosts a source: polls it, and starts each switch to a new graph.
+
+use std::sync::Arc;
+
+use super::{Context, Step};
+use crate::failure::catch_panic;
+use crate::ring::{Message, RingMeter};
+use crate::source::AnyOutlet;
+use crate::{OnFailure, Poll, Report};
+
+/// The state of a station that hosts a source.
+#[derive(Default)]
+pub(crate) struct SourceRole {
+    /// The rings that are checked for congestion: the source's own, and those downstream that may shed.
+    pub watched_rings: Vec<Arc<RingMeter>>,
+    /// Whether the source has returned [`Poll::AwaitingChange`].
+    pub is_awaiting_change: bool,
+}
+
+impl SourceRole {
+    /// Switches to the next version of the graph if that is requested, and otherwise polls the source once.
+    #[inline]
+    pub fn step(&mut self, context: &mut Context) -> Step {
+        let Context { outputs, reporter, instance, version, .. } = context;
+        if version.is_switch_requested() {
+            Self::switch(context);
+            return Step::Busy;
+        }
+        let stopping = version.stop.is_requested();
+        if self.is_awaiting_change && !stopping {
+            return Step::Idle;
+        }
+        let outlet = AnyOutlet {
+            outputs,
+            reporter,
+            counters: &instance.counters,
+            watched_rings: &self.watched_rings,
+            reached_ns: &mut instance.reached_ns,
+        };
+        let polled = catch_panic(|| match &mut instance.engine {
+            Some(source) => source.0.poll(outlet, stopping),
+            None => Ok(Poll::Done),
+        });
+        match polled {
+            Ok(Poll::Busy) => {}
+            Ok(Poll::Idle) => return Step::Idle,
+            Ok(Poll::AwaitingChange) => {
+                self.is_awaiting_change = true;
+                context.reporter.report(Report::AwaitingChange);
+            }
+            Ok(Poll::Done) => Self::finish(context),
+            Err(error) => {
+                context.fail(error, OnFailure::Stop);
+                Self::finish(context);
+            }
+        }
+        Step::Busy
+    }
+
+    /// Drops the source and ends its stream. An open run is ended normally, even after a failure, so that the
+    /// stations downstream keep the data that they have.
+    fn finish(context: &mut Context) {
+        let Context { outputs, reporter, instance, version, .. } = context;
+        if reporter.run.is_some() {
+            let counters = &instance.counters;
+            let reached_ns = &mut instance.reached_ns;
+            AnyOutlet { outputs, reporter, counters, watched_rings: &[], reached_ns }.end_run();
+        }
+        instance.engine = None;
+        // If a switch has been requested, the next step makes it, and the successor closes the stream.
+        if version.try_end() {
+            context.close(Message::Close, false);
+        }
+    }
+
+    /// Sends `Switch` into the old rings, and hands the source and its run to the successor.
+    fn switch(context: &mut Context) {
+        let Context { reporter, instance, .. } = context;
+        instance.run.clone_from(&reporter.run);
+        let position = reporter.run.as_ref().map(|run| (***run, instance.reached_ns));
+        reporter.report(|source| Report::Switched(source, position));
+        context.close(Message::Switch, true);
+    }
+
+    /// After a handoff, announces in the new rings the run that the source was in, if any.
+    pub fn continue_run(context: &mut Context) {
+        if let Some(run) = context.instance.run.take() {
+            context.reporter.run = Some(Arc::clone(&run));
+            let under_way = context.instance.reached_ns > 0;
+            context.outputs.send_control(Message::RunStart { run, under_way });
+        }
+    }
+}

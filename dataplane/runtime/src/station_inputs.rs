@@ -1,0 +1,25 @@
+//! The input side of a station: one ring, a junction of several, or the rings back from replicas.
+
+use crate::junction::Junction;
+use crate::reconfigure::HandoffSlot;
+use crate::replicas::Collector;
+use crate::ring::{Message, Receiver};
+
+/// Where a station reads its messages.
+pub(crate) enum Inputs {
+    Direct(Box<Receiver>),
+    Junction(Vec<Receiver>, Box<Junction>),
+    Collector(Collector),
+}
+
+impl Inputs {
+    /// Returns the next message, if one is ready. `handoff` shows a junction whether it has a successor.
+    #[inline]
+    pub fn next(&mut self, handoff: &HandoffSlot<Box<Junction>>) -> Option<Message> {
+        match self {
+            Self::Direct(receiver) => receiver.pop(),
+            Self::Junction(receivers, junction) => junction.next(receivers, handoff),
+            Self::Collector(collector) => collector.next(),
+        }
+    }
+}
