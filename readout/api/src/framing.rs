@@ -7,7 +7,7 @@ use readout_wire::slice::LinkId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::share::Share;
+use crate::stream_share::Share;
 
 /// How a source builds frames. The fields are the source's settings of the same names, so this struct can
 /// also be read from the source's table in a run's manifest.
@@ -26,7 +26,7 @@ pub struct Framing {
     pub share: Option<Share>,
 }
 
-/// What gives a frame its time.
+/// Whether a frame's time is taken from its timestamp or computed from its number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "a documented variant would change the schema of the setting")]

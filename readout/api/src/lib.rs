@@ -1,7 +1,10 @@
-//! What an engine is: its settings, its plan, and what it is given when it opens. Private to `readout`.
-#![allow(missing_docs)]
+//! The interface between an engine and the appliance. Private to `readout`.
+//!
+//! An engine's [`Settings`] are validated into a [`Plan`], which declares what the engine does. The appliance
+//! then opens the engine with a [`Context`].
 
 pub mod counters;
+pub mod event_ids;
 pub mod framing;
 pub mod lineage;
 pub mod link_alarm;
@@ -10,19 +13,23 @@ pub mod run_table;
 pub mod secrets;
 pub mod settings;
 
-mod declarations;
-mod free_text;
-mod kind;
+mod context;
+mod engine_kind;
+mod finished_outputs;
 mod monitor;
-mod outputs;
+mod plan;
+mod plan_declarations;
 mod run_request;
-mod share;
+mod setting_strings;
+mod stream_share;
 
-pub use declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
-pub use kind::{Context, EngineKind, Hosting, Plan, Settings, SplitPoints};
+pub use context::Context;
+pub use engine_kind::{EngineKind, Settings};
+pub use finished_outputs::{FinishedOutput, FinishedOutputs};
 pub use monitor::{Monitor, Monitors, SharedMonitor};
 pub use notice::{Notice, Notices};
-pub use outputs::{FinishedOutput, FinishedOutputs};
+pub use plan::{Hosting, Plan, SplitPoints};
+pub use plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 pub use run_request::{RunRequest, RunRequests};
 pub use settings::{SettingError, Strings, declare_states, is_name, nearest};
-pub use share::Share;
+pub use stream_share::Share;

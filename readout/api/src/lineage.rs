@@ -1,71 +1,57 @@
-//! Where the items on an arc come from, as far as settings tell. Graphs and automata use it to refuse a merge
-//! that would take an item twice, and to give different ids to the events of finders that meet.
+//! Where the hits or events on an arc come from, as far as the settings show.
+//!
+//! Graphs and automata use this to refuse a merge that would receive an item twice, and to give different ids
+//! to the events of finders whose outputs are merged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use readout_data::{Address, EVENTS, State};
+use readout_data::{Address, State};
 
-use crate::{Hosting, Plan};
-
-/// The ids in one series. A finder's ids start at its series times this.
-pub const SERIES_IDS: u64 = 10_000_000_000_000;
-/// With this many series every id is below 2⁵³, and so is exact as a double.
-pub const MAX_SERIES: u64 = 900;
-
-/// Beyond this many routes, those from one origin are taken as one, which can only refuse more.
+/// When an arc has more routes than this, the routes of each origin are combined into one. That can refuse a
+/// valid merge, but never accepts an invalid one.
 const MAX_ROUTES: usize = 256;
 
-/// The ids that a source gives to events that were found elsewhere.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct EventIds {
-    /// The first series of the finders that its data has been through.
-    pub series: u64,
-    /// Whether they count from the start of each run.
-    pub per_run: bool,
-    /// The series that are added to the ids which events had when they were sent.
-    pub sender_series: u64,
-}
-
-/// The way from a sender to a source.
+/// The route that data takes through the fleet, from a sending bridge to a receiving source.
 #[derive(Clone)]
 pub struct FleetRoute {
-    /// The name that both have for it.
+    /// The name of the fleet application, which the sender and the source both give.
     pub application: String,
-    /// The finders on the way, each of which needs a series.
+    /// The number of event finders on the route. Each needs its own series of ids.
     pub finders: u64,
-    /// What arrives, given what was sent.
+    /// Returns the lineage of what arrives, given the lineage of what was sent.
     pub follow: Arc<dyn Fn(&Lineage) -> Lineage + Send + Sync>,
 }
 
-/// What first gave some items.
+/// The place where some hits or events enter the graph, or are created.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// A source, by a name that any other source of the same data has too.
+    /// A source. Any other source of the same data has the same name.
     Source(String),
     /// A file or a directory.
     File {
-        /// With no links in it, if it exists.
+        /// The absolute path, with symbolic links resolved if the file exists.
         path: PathBuf,
-        /// Its device and inode, likewise.
+        /// The file's device and inode numbers, if the file exists.
         inode: Option<(u64, u64)>,
-        /// Which of its data is read.
+        /// Which part of the file's data is read.
         part: String,
     },
-    /// An engine that makes events. One in the fleet is named `APPLICATION/FUNCTIONS`.
+    /// An engine that creates events. A finder in the fleet is named `APPLICATION/FUNCTIONS`.
     Finder(String),
 }
 
 impl Origin {
-    /// The origin of what is read from `path`, which need not exist yet.
+    /// Returns the origin of the data that is read from `path`. The file need not exist yet.
     pub fn file(path: &Path, part: &str) -> Self {
         let full = path.canonicalize().or_else(|_| std::path::absolute(path));
         let inode = path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
         Self::File { path: full.unwrap_or_else(|_| path.to_owned()), inode, part: part.to_owned() }
     }
 
+    /// Whether two origins can give the same items: for files, whether one is or contains the other.
     fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File { path: a, inode, part }, Self::File { path: b, inode: b_inode, part: b_part }) => {
@@ -88,68 +74,75 @@ impl std::fmt::Display for Origin {
 
 /// An engine that may have set an event's state.
 #[derive(Clone)]
-struct Marker {
+struct StateSetter {
     name: Arc<str>,
-    /// The only states that it sets, if that is known.
+    /// The only states that the engine sets, if they are known.
     states: Option<Arc<[State]>>,
 }
 
-/// The items of one origin that have come one way.
+/// The items of one origin that have taken one path through the graph.
 #[derive(Clone)]
 struct Route {
     origin: Origin,
-    /// The only channels that its hits can be in, if it has been through a map.
+    /// The only channels that the route's hits can be in. `None` until the route passes a channel map.
     channels: Option<Arc<BTreeSet<Address>>>,
-    /// The tests that its items have been put to, each with the outcome that they had.
+    /// The tests that have selected the route's items, each with the outcome that these items had.
     tests: BTreeMap<Arc<str>, Arc<str>>,
-    /// In order.
-    markers: Vec<Marker>,
-    /// Whether something that settings do not tell has chosen its items, as a user's engine may.
+    /// The engines that may have set the events' states, earliest first.
+    state_setters: Vec<StateSetter>,
+    /// Whether the items may have been selected in a way that no setting shows, as by a user's engine.
     is_opaque: bool,
 }
 
 impl Route {
     fn new(origin: Origin) -> Self {
-        let markers = vec![Marker { name: origin.to_string().into(), states: None }];
-        Self { origin, channels: None, tests: BTreeMap::new(), markers, is_opaque: false }
+        let state_setters = vec![StateSetter { name: origin.to_string().into(), states: None }];
+        Self { origin, channels: None, tests: BTreeMap::new(), state_setters, is_opaque: false }
     }
 
-    /// Keeps the items for which `test` has this outcome. Says whether there can be any.
+    /// Restricts the route to the items for which `test` has this outcome. Returns false if an earlier
+    /// outcome of the same test rules them all out.
     fn require(&mut self, test: &Arc<str>, outcome: &str) -> bool {
         **self.tests.entry(Arc::clone(test)).or_insert_with(|| outcome.into()) == *outcome
     }
 
-    /// The same for the events in a state. One that an engine does not set, they had before that engine.
+    /// Restricts the route to the events in `state`, and returns false if there can be none. If an engine
+    /// never sets that state, the events must have had it before they reached that engine.
     fn require_state(&mut self, state: &str) -> bool {
-        for Marker { name, states } in self.markers.clone().iter().rev() {
+        for StateSetter { name, states } in self.state_setters.clone().iter().rev() {
             if !self.require(name, state) {
                 return false;
             }
-            if states.as_ref().is_none_or(|states| states.iter().any(|own| own.as_str() == state)) {
+            if states.as_ref().is_none_or(|states| states.iter().any(|ours| ours.as_str() == state)) {
                 break;
             }
         }
         true
     }
 
+    /// Whether one item could be on both routes.
     fn may_share_with(&self, other: &Self) -> bool {
         let channels = self.channels.as_ref().zip(other.channels.as_ref());
         self.origin.overlaps(&other.origin)
-            && channels.is_none_or(|(own, others)| !own.is_disjoint(others))
-            && self.tests.iter().all(|(test, own)| other.tests.get(test).is_none_or(|outcome| outcome == own))
+            && channels.is_none_or(|(ours, theirs)| !ours.is_disjoint(theirs))
+            && self
+                .tests
+                .iter()
+                .all(|(test, ours)| other.tests.get(test).is_none_or(|outcome| outcome == ours))
     }
 
-    /// Whether every item that passes the tests of `other` passes these.
+    /// Whether `other` has taken every test that this route has, so that its items also pass this route's
+    /// tests.
     fn covers(&self, other: &Self) -> bool {
         self.tests.keys().all(|test| other.tests.contains_key(test))
     }
 
-    /// Makes this stand for the items of `other` as well.
+    /// Widens this route so that it also includes the items of `other`.
     fn widen(&mut self, other: &Self) {
         let channels = self.channels.as_ref().zip(other.channels.as_ref());
-        self.channels = channels.map(|(own, others)| Arc::new(&**own | &**others));
-        self.tests.retain(|test, own| other.tests.get(test) == Some(own));
-        self.markers.clear();
+        self.channels = channels.map(|(ours, theirs)| Arc::new(&**ours | &**theirs));
+        self.tests.retain(|test, ours| other.tests.get(test) == Some(ours));
+        self.state_setters.clear();
         self.is_opaque = true;
     }
 }
@@ -157,9 +150,10 @@ impl Route {
 /// Items that two arcs may both carry.
 #[derive(Clone, Debug)]
 pub struct Overlap {
-    /// Where they come from.
+    /// Where the common items come from.
     pub origin: Origin,
-    /// Whether settings show that they do. If not, it depends on users' engines or on cuts.
+    /// Whether the settings prove that both arcs carry the items. If not, it depends on users' engines or on
+    /// cuts.
     pub is_certain: bool,
 }
 
@@ -167,55 +161,59 @@ pub struct Overlap {
 #[derive(Clone, Default)]
 pub struct Lineage {
     routes: Vec<Route>,
-    /// An origin that two merged arcs have had in common, even if they shared its items out.
+    /// An origin that two merged arcs had in common, even if each of its items was on only one of them.
     rejoined: Option<Origin>,
 }
 
 impl Lineage {
-    /// That of a source.
+    /// Returns the lineage of a source that reads from `origins`.
     pub fn new(origins: impl IntoIterator<Item = Origin>) -> Self {
         Self { routes: origins.into_iter().map(Route::new).collect(), rejoined: None }
     }
 
-    /// That of what the engine called `name` gives, if this is that of the inputs that it can pass on.
-    pub fn through(mut self, name: &str, plan: &Plan) -> Self {
-        let is_users = matches!(plan.hosting, Hosting::Plugin | Hosting::Program);
-        if plan.gives == Some(EVENTS) && !plan.takes.contains(&EVENTS) {
-            self = Self::default();
-        }
-        let own_states = plan.states.as_deref().filter(|_| !is_users).map(Arc::from);
-        let marker = plan.states.is_some().then(|| Marker { name: name.into(), states: own_states });
-        for route in &mut self.routes {
-            route.is_opaque |= is_users;
-            route.markers.extend(marker.clone());
-        }
-        if plan.makes_events() {
-            self.routes.push(Route::new(Origin::Finder(name.to_owned())));
-        }
-        self
+    /// Adds items that start at `origin`.
+    pub(crate) fn add_origin(&mut self, origin: Origin) {
+        self.routes.push(Route::new(origin));
     }
 
-    /// That of the hits in these channels.
+    /// Notes that the items have passed through an engine that may select them in ways that no setting shows.
+    pub(crate) fn make_opaque(&mut self) {
+        for route in &mut self.routes {
+            route.is_opaque = true;
+        }
+    }
+
+    /// Notes that the engine `name` may have set the events' states: to one of `states`, if those are known.
+    pub(crate) fn add_state_setter(&mut self, name: &str, states: Option<&[State]>) {
+        let setter = StateSetter { name: name.into(), states: states.map(Arc::from) };
+        for route in &mut self.routes {
+            route.state_setters.push(setter.clone());
+        }
+    }
+
+    /// Restricts the lineage to the hits in these channels.
     pub fn in_channels(mut self, channels: BTreeSet<Address>) -> Self {
         let channels = Arc::new(channels);
         self.routes.iter_mut().for_each(|route| route.channels = Some(Arc::clone(&channels)));
         self
     }
 
-    /// That of the events in a state.
+    /// Restricts the lineage to the events in one state.
     pub fn in_state(mut self, state: &str) -> Self {
         self.routes.retain_mut(|route| route.require_state(state));
         self
     }
 
-    /// That of the items for which a test, which has this name wherever it is made, has this outcome.
+    /// Restricts the lineage to the items for which a test has this outcome. The same test must have the same
+    /// name wherever it is made.
     pub fn passing(mut self, test: &str, outcome: &str) -> Self {
         let test = test.into();
         self.routes.retain_mut(|route| route.require(&test, outcome));
         self
     }
 
-    /// What this and another may both carry. What they certainly do comes first.
+    /// Returns items that this arc and another may both carry. A certain overlap is preferred to a possible
+    /// one.
     pub fn overlap(&self, other: &Self) -> Option<Overlap> {
         let pairs = self.routes.iter().flat_map(|a| other.routes.iter().map(move |b| (a, b)));
         let overlaps = pairs.filter(|(a, b)| a.may_share_with(b)).map(|(a, b)| Overlap {
@@ -227,7 +225,7 @@ impl Lineage {
 
     /// Adds the items of another arc.
     pub fn merge(&mut self, other: Self) {
-        let is_common = |own: &&Route| other.routes.iter().any(|route| route.origin.overlaps(&own.origin));
+        let is_common = |ours: &&Route| other.routes.iter().any(|route| route.origin.overlaps(&ours.origin));
         let common = self.routes.iter().find(is_common).map(|route| route.origin.clone());
         self.rejoined = self.rejoined.take().or(other.rejoined).or(common);
         self.routes.extend(other.routes);
@@ -242,13 +240,13 @@ impl Lineage {
         }
     }
 
-    /// An origin whose data has been split and merged again. Maps and users' engines split only FADC250 hits,
-    /// so its drift chamber hits are there twice.
+    /// Returns an origin whose data has been split and merged again. Channel maps and users' engines split
+    /// only FADC250 hits, so that origin's drift chamber hits are on the arc twice.
     pub fn rejoined(&self) -> Option<&Origin> {
         self.rejoined.as_ref()
     }
 
-    /// Where its items come from. One may be given more than once.
+    /// Returns the origins of the arc's items. An origin may be repeated.
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
         self.routes.iter().map(|route| &route.origin)
     }

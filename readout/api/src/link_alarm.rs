@@ -1,26 +1,36 @@
-//! What the frame builder reports about links.
+//! The alarms that the frame builder raises about links, and their messages.
 
 use std::fmt;
 
 use readout_wire::slice::LinkId;
 
-/// A decision about a link, and the frame from which it holds.
+/// A change in how the frame builder treats a link. A `u64` is the frame from which the change applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alarm {
+    /// The link has stalled, and frames are built without it.
     GivenUp(LinkId, u64),
+    /// Fewer links have sent data than `links` requires, so frames are partial.
     Absent {
+        /// The number of links that have sent data.
         seen: usize,
+        /// The number of links that were expected to send.
         expected: usize,
     },
-    /// The same, where frames are made of whichever links send.
+    /// Fewer links are sending than the crates declared or the last run had. `links` is not set, so frames
+    /// are made of the links that do send.
     Fewer {
+        /// The number of links that have sent data.
         seen: usize,
+        /// The number of links that were expected to send.
         expected: usize,
     },
-    /// A link that no frame had waited for has begun to send.
+    /// A link that earlier frames did not wait for has begun to send.
     Joined(LinkId, u64),
+    /// The frame counters of two links differ.
     Apart(Skew),
+    /// The link alone has restarted its frame counter. Its slices are not built until it matches the others.
     Restarted(LinkId, u64),
+    /// A link that had stalled or restarted is in the frames again.
     Returned(LinkId, u64),
 }
 
@@ -58,14 +68,16 @@ impl fmt::Display for Alarm {
     }
 }
 
-/// Links that are joined or left in mid-stream can differ by less than this at both ends, by chance.
+/// The smallest difference between two links' frame counters that is reported. If reading starts or stops in
+/// mid-stream, the links' first and last frames can differ by less than this by chance.
 pub const MIN_SKEW_FRAMES: u64 = 64;
 
-/// Two links whose counters are apart.
+/// Two links whose frame counters differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Skew {
-    /// Each with its first frame.
+    /// The link that differs, and the number of its first frame.
     pub link: (LinkId, u64),
+    /// The link that it is compared with, and the number of that link's first frame.
     pub reference: (LinkId, u64),
     /// How far the link's newest frame is ahead of the reference's.
     pub now_ahead: i64,

@@ -1,50 +1,54 @@
-//! What engines show to the page. Only cold threads show anything, so a reader can delay no hot one.
+//! Monitors: the histograms, spectra and images that engines show on the page.
+//!
+//! Only engines on cold threads have monitors, so a reader that locks one cannot delay a hot thread.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use serde_json::Value;
 
-/// Something that an engine keeps up to date for people to look at.
+/// Data that an engine keeps up to date for the page to show.
 pub trait Monitor: Send {
-    /// Its content. `part` chooses what is given in detail, such as a channel.
+    /// Returns the content for the page. `part` selects what is given in detail, such as one channel.
     fn to_json(&self, part: Option<&str>) -> Value;
 
-    /// Its content as CSV, if it has such a form.
+    /// Returns the content as CSV, or `None` if the monitor has no such form.
     fn table(&self) -> Option<String> {
         None
     }
 
-    /// From now on it shows only what is new. What it saves in the run is not affected.
+    /// Makes the monitor show only the data that arrives from now on. What the engine saves in the run's
+    /// directory is not affected.
     fn clear(&mut self) {}
 }
 
-/// An exhibit, shared between its engine and the gallery.
-pub struct SharedMonitor<E: ?Sized>(Arc<Mutex<E>>);
+/// A monitor that is shared between its engine and the threads that read it.
+pub struct SharedMonitor<M: ?Sized>(Arc<Mutex<M>>);
 
-impl<E: ?Sized> SharedMonitor<E> {
-    /// Waits for the other side to finish with it.
-    pub fn lock(&self) -> MutexGuard<'_, E> {
+impl<M: ?Sized> SharedMonitor<M> {
+    /// Locks the monitor, waiting if another thread holds the lock.
+    pub fn lock(&self) -> MutexGuard<'_, M> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-type Hung = (Arc<str>, Weak<Mutex<dyn Monitor>>);
+/// An actor's name, and the monitor of one of its instances.
+type Registration = (Arc<str>, Weak<Mutex<dyn Monitor>>);
 
-/// The exhibits of one graph, by actor. Clones share them.
+/// The monitors of one graph, by actor. Clones share the list.
 #[derive(Clone, Default)]
-pub struct Monitors(Arc<Mutex<Vec<Hung>>>);
+pub struct Monitors(Arc<Mutex<Vec<Registration>>>);
 
 impl Monitors {
-    /// Shows an exhibit for as long as the result is kept.
-    pub fn register<E: Monitor + 'static>(&self, actor: &Arc<str>, monitor: E) -> SharedMonitor<E> {
-        let own = Arc::new(Mutex::new(monitor));
+    /// Adds an actor's monitor. It can be found until the returned handle is dropped.
+    pub fn register<M: Monitor + 'static>(&self, actor: &Arc<str>, monitor: M) -> SharedMonitor<M> {
+        let shared = Arc::new(Mutex::new(monitor));
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|(_, other)| other.strong_count() > 0);
-        all.push((Arc::clone(actor), Arc::downgrade(&own) as _));
-        SharedMonitor(own)
+        all.push((Arc::clone(actor), Arc::downgrade(&shared) as _));
+        SharedMonitor(shared)
     }
 
-    /// The exhibit of an actor's newest engine.
+    /// Returns the monitor of an actor's newest instance.
     pub fn find(&self, actor: &str) -> Option<SharedMonitor<dyn Monitor>> {
         let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.iter()

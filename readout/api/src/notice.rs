@@ -1,216 +1,139 @@
-//! What engines have to say. A hot thread may not format or write, so it posts plain values, and another
-//! thread makes sentences of them.
+//! The queue that carries engines' log messages and journal entries to the main thread.
+//!
+//! A hot thread must not format text or write, so it queues plain values, and the thread that takes them from
+//! the queue formats them.
 
-use std::fmt;
+mod text;
+
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_queue::ArrayQueue;
 use readout_console::log::Level;
 use readout_console::rate_limit::RateLimiter;
 use readout_data::{FileId, Location, StrayReason};
-use readout_runtime::{Counter, RunId};
+use readout_runtime::{RunId, lock};
 use readout_store::{Entry, FrameTime};
 use readout_wire::slice::LinkId;
 use readout_wire::{ByteOrder, Damage};
 
-use crate::Context;
 use crate::link_alarm::Alarm;
 
-/// What may lie behind some damage.
+/// A likely cause of damaged input, which the warning suggests to the user.
 #[derive(Clone, Copy, Debug)]
 pub enum DamageHint {
+    /// The timestamps would be valid if frames had this length, in ns.
     FrameLength(u64),
+    /// The hit words might be valid in this byte order.
     HitOrder(ByteOrder),
 }
 
+/// What a notice reports, as plain values that a hot thread can queue without formatting them.
 #[derive(Clone, Debug)]
 pub enum NoticeKind {
+    /// A message that is already formatted.
     Text(Level, String),
+    /// An entry for a run's journal. Nothing is logged.
     Entry(Box<Entry>, RunId),
+    /// Damaged input was skipped.
     Damage(Damage, Location, Option<DamageHint>),
+    /// Bytes from a sender that has sent no VTP data were ignored.
     Stranger(Location),
+    /// A slice was put into no frame.
     Stray(StrayReason, Location),
+    /// The frame builder has raised or ended an alarm about a link. It also goes into the run's journal.
     Alarm(Alarm, RunId),
+    /// A frame's time paired with UTC, for the run's journal. Nothing is logged.
     Clock(RunId, FrameTime),
+    /// Module id 1 in little-endian data was read as an FADC250, though it could be a DCRB.
     PresumedFadc(Location),
+    /// A link's hit words are valid only in this byte order, and are now read in it.
     HitOrder(LinkId, ByteOrder),
+    /// A link's hit words are valid in both byte orders, but this one looks more likely than the one in use.
     AmbiguousOrder(LinkId, ByteOrder),
+    /// A link's timestamps do not follow its frame numbers, so its slices are skipped.
     Untimed(LinkId),
+    /// A run had a Prestart but no End.
     MissingEnd,
+    /// The kernel dropped packets.
     KernelDrops,
+    /// Datagrams for AF_XDP came through the kernel's network stack.
     Bypassed,
+    /// A sender that is not in `allow` was refused.
     Refused(Option<SocketAddr>),
+    /// A connection was closed because too many were open.
     Evicted(Option<SocketAddr>),
 }
 
-struct Posted {
+struct QueuedNotice {
     actor: Arc<str>,
-    what: NoticeKind,
-    /// How often this kind of thing has happened.
+    kind: NoticeKind,
+    /// How many times this kind of fault has happened so far.
     count: u64,
 }
 
-/// A notice, ready to be read.
+/// A notice that has been taken from the queue and formatted.
 #[derive(Clone, Debug)]
 pub struct Notice {
-    /// Who posted it.
+    /// The actor that queued the notice.
     pub actor: Arc<str>,
-    /// How much it matters.
+    /// The log level.
     pub level: Level,
-    /// The sentence, which is empty if the notice is only for a journal.
+    /// The message. Empty if the notice is only a journal entry.
     pub text: String,
-    /// What goes into a run's journal.
+    /// The entry to append to a run's journal, if any.
     pub entry: Option<(RunId, Entry)>,
 }
 
 /// The queue of notices. Clones share it.
 #[derive(Clone)]
-pub struct Notices(Arc<Queue>);
+pub struct Notices(Arc<SharedQueue>);
 
-struct Queue {
-    posted: ArrayQueue<Posted>,
-    files: Mutex<Vec<String>>,
+struct SharedQueue {
+    queue: ArrayQueue<QueuedNotice>,
+    /// The names of the input files, indexed by [`FileId`].
+    file_names: Mutex<Vec<String>>,
 }
 
 impl Default for Notices {
     fn default() -> Self {
-        Self(Arc::new(Queue { posted: ArrayQueue::new(4096), files: Mutex::default() }))
+        Self(Arc::new(SharedQueue { queue: ArrayQueue::new(4096), file_names: Mutex::default() }))
     }
 }
 
 impl Notices {
+    /// Registers an input file's name, and returns the id by which notices refer to the file.
     pub fn file_id(&self, name: String) -> FileId {
-        let mut files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
-        files.push(name);
-        FileId(files.len() as u32 - 1)
+        let mut file_names = lock(&self.0.file_names);
+        file_names.push(name);
+        FileId(file_names.len() as u32 - 1)
     }
 
-    /// The oldest notice.
+    /// Removes the oldest notice from the queue, and formats it.
     pub fn take(&self) -> Option<Notice> {
-        let Posted { actor, what, count } = self.0.posted.pop()?;
-        let entry = match what {
+        let QueuedNotice { actor, kind, count } = self.0.queue.pop()?;
+        let entry = match kind {
             NoticeKind::Alarm(alarm, run) => {
                 Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
             }
-            NoticeKind::Clock(run, moment) => Some((run, Entry::Clock(moment))),
+            NoticeKind::Clock(run, frame_time) => Some((run, Entry::Clock(frame_time))),
             NoticeKind::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
             _ => None,
         };
-        let (level, mut text) = self.word(what);
+        let (level, mut text) = text::describe(kind, &lock(&self.0.file_names));
         if count > RateLimiter::FIRST_OCCURRENCES {
             text += &format!(" ({count} so far)");
         }
         Some(Notice { actor, level, text, entry })
     }
 
-    /// Says something in the name of `actor`, from a thread that may allocate.
+    /// Logs `text` in the name of `actor`. This allocates, so a hot thread must not call it.
     pub fn log(&self, actor: &str, level: Level, text: String) {
-        // A full queue loses only words.
-        let _ =
-            self.0.posted.push(Posted { actor: actor.into(), what: NoticeKind::Text(level, text), count: 1 });
+        self.push(actor.into(), NoticeKind::Text(level, text), 1);
     }
 
-    fn word(&self, what: NoticeKind) -> (Level, String) {
-        let files = self.0.files.lock().unwrap_or_else(PoisonError::into_inner);
-        let at = |place| match place {
-            Location::File(FileId(index), offset) => {
-                format!("{}, byte offset {offset}", files[index as usize])
-            }
-            Location::Peer(address, offset) => format!("{address}, byte offset {offset}"),
-            Location::Frame(link, frame) => format!("{link}, frame {frame}"),
-        };
-        let sender = |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |it| it.to_string());
-        let text = match what {
-            NoticeKind::Text(level, text) => return (level, text),
-            NoticeKind::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
-            NoticeKind::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
-            NoticeKind::Clock(..) | NoticeKind::Entry(..) => return (Level::Info, String::new()),
-            NoticeKind::Untimed(link) => {
-                let text = format!(
-                    "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; \
-                     to go by the numbers, give --time-from number (time_from in a graph)"
-                );
-                return (Level::Alarm, text);
-            }
-            NoticeKind::HitOrder(link, order) => {
-                format!("the hit words of {link} make sense only as {}-endian, and are read so", order.name())
-            }
-            NoticeKind::AmbiguousOrder(link, order) => format!(
-                "the hit words of {link} are possible in both byte orders, and look {0}-endian with charges \
-                 under 128; if they are, give --hit-order {0} (hit_order in a graph)",
-                order.name()
-            ),
-            NoticeKind::MissingEnd => {
-                "the run had a Prestart and no End, so its tail may be missing".to_owned()
-            }
-            NoticeKind::Damage(damage, place, None) => format!("{}: skipped {damage}", at(place)),
-            NoticeKind::Damage(damage, place, Some(hint)) => {
-                format!("{}: skipped {damage}; {hint}", at(place))
-            }
-            NoticeKind::Stranger(place) => {
-                format!("{}: ignored bytes from a sender that has sent no VTP data so far", at(place))
-            }
-            NoticeKind::Stray(stray, place) => format!("{}: {stray}", at(place)),
-            NoticeKind::PresumedFadc(place) => format!(
-                "{}: module id 1 in little-endian data is read as an FADC250; if this crate holds DCRBs, \
-                 name it with --dcrb-rocs (dcrb_rocs in a graph)",
-                at(place)
-            ),
-            NoticeKind::Refused(address) => format!("refused {}, which is not in `allow`", sender(address)),
-            NoticeKind::Evicted(address) => format!(
-                "there are too many connections, so that of {} was closed; set `allow` to keep strangers out",
-                sender(address)
-            ),
-            NoticeKind::KernelDrops => {
-                "the kernel dropped packets because we fell behind or its buffer is small".to_owned()
-            }
-            NoticeKind::Bypassed => {
-                "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
-                               give the interface and the sender the same MTU"
-                    .to_owned()
-            }
-        };
-        (Level::Warning, text)
-    }
-}
-
-impl fmt::Display for DamageHint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::FrameLength(ns) => {
-                write!(f, "if frames last {ns} ns, say so with --frame-ns (frame_ns in a graph)")
-            }
-            Self::HitOrder(order) => {
-                write!(
-                    f,
-                    "there are too few hit words to be sure of their byte order; if it is {0}-endian, give \
-                     --hit-order {0} (hit_order in a graph)",
-                    order.name()
-                )
-            }
-        }
-    }
-}
-
-impl Context {
-    pub fn queue_notice(&self, what: NoticeKind, count: u64) {
-        // A full queue loses only words: the counters have everything.
-        let _ = self.notices.0.posted.push(Posted { actor: Arc::clone(&self.name), what, count });
-    }
-
-    /// Says something, from a thread that may allocate.
-    pub fn log(&self, level: Level, text: String) {
-        self.queue_notice(NoticeKind::Text(level, text), 1);
-    }
-
-    /// Adds to a counter of things gone wrong, and tells of it if it has not been told too often.
-    pub fn count_fault(&self, counter: &Counter, amount: u64, what: NoticeKind) {
-        let before = counter.get();
-        let after = counter.get() + amount;
-        counter.add(amount);
-        if RateLimiter::admits_count(before, after) {
-            self.queue_notice(what, if before == 0 { 1 } else { after });
-        }
+    pub(crate) fn push(&self, actor: Arc<str>, kind: NoticeKind, count: u64) {
+        // If the queue is full, the notice is discarded. The counters still have every fault.
+        let _ = self.0.queue.push(QueuedNotice { actor, kind, count });
     }
 }

@@ -1,4 +1,4 @@
-//! A small table that each run's directory gets when the run ends.
+//! Saves an engine's results, such as a histogram, as a CSV file in a run's directory when the run ends.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -9,19 +9,21 @@ use readout_store::{Entry, RunDirectory};
 
 use crate::Context;
 
+/// Writes one actor's CSV table at the end of each run.
 pub struct RunTable {
     context: Context,
     run: Option<Arc<RunDirectory>>,
 }
 
 impl RunTable {
+    /// Returns a writer for the actor of `context`. No file is created until a run ends.
     pub fn new(context: &Context) -> Self {
         Self { context: context.clone(), run: None }
     }
 
-    /// Notes a run's start, or saves `csv` at its end. A replay can make the table again, so a failure stops
-    /// nothing.
-    pub fn follow(&mut self, control: Control, csv: impl FnOnce() -> String) {
+    /// Remembers the run's directory when a run starts, and saves the text of `csv` there when it ends. A
+    /// failure is only logged, because a replay can make the table again.
+    pub fn on_control(&mut self, control: Control, csv: impl FnOnce() -> String) {
         let result = match (control, self.run.take()) {
             (Control::RunStart(run), _) => {
                 self.context.store.directory(run.id).map(|directory| self.run = Some(directory))
@@ -30,7 +32,7 @@ impl RunTable {
                 let text = csv();
                 let result = self.save(&run, &text).inspect_err(|error| {
                     let actor = self.context.name.to_string();
-                    // The run's books get the entry even if the disk does not.
+                    // The manifest writer receives the entry even if it cannot be written to the disk.
                     let _ = run.append(&Entry::TableStopped { actor, why: error.to_string() });
                 });
                 run.cache_table(&self.context.name, text);

@@ -1,4 +1,4 @@
-//! Reading settings against their schema, and saying what is wrong with them.
+//! Validates settings against their schema, and describes what is wrong with them.
 
 use readout_data::State;
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 pub struct SettingError {
     /// The key at fault, which may be one that is missing.
     pub key: String,
-    /// What is wrong with it.
+    /// What is wrong with the key or its value.
     pub why: String,
 }
 
@@ -24,27 +24,28 @@ impl std::fmt::Display for SettingError {
 impl std::error::Error for SettingError {}
 
 impl SettingError {
-    /// A refusal of `key`.
+    /// Returns an error about `key`.
     pub fn new(key: &str, why: impl ToString) -> Self {
         Self { key: key.to_owned(), why: why.to_string() }
     }
 
-    /// Fails unless `sound`.
-    pub fn unless(sound: bool, key: &str, why: &str) -> std::result::Result<(), Self> {
-        if sound { Ok(()) } else { Err(Self::new(key, why)) }
+    /// Returns an error about `key` unless `is_valid`.
+    pub fn unless(is_valid: bool, key: &str, why: &str) -> std::result::Result<(), Self> {
+        if is_valid { Ok(()) } else { Err(Self::new(key, why)) }
     }
 
-    /// Reads `values` as a `T`. Keys and limits are those of its schema, and `others` are keys that are
-    /// dealt with elsewhere but might be what was meant.
+    /// Deserializes `values` as a `T`, after checking the keys and the limits of integers against `T`'s
+    /// schema. `other_keys` are handled elsewhere, and are used only to suggest a correction for an unknown
+    /// key.
     pub fn read<T: DeserializeOwned + JsonSchema>(
         values: &Map<String, Value>,
-        others: &[&str],
+        other_keys: &[&str],
     ) -> std::result::Result<T, Self> {
         let schema = schemars::schema_for!(T);
         let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
         for (key, value) in values {
             let Some(property) = known.get(key) else {
-                let names = known.keys().map(String::as_str).chain(others.iter().copied());
+                let names = known.keys().map(String::as_str).chain(other_keys.iter().copied());
                 return Err(Self::new(key, format!("unknown key{}", nearest(key, names))));
             };
             let limit = |name| property.get(name).and_then(Value::as_i64);
@@ -65,13 +66,13 @@ impl SettingError {
     }
 }
 
-/// The name that was most likely meant. It prints as the end of a message.
+/// The valid name that is closest to a misspelt one. It displays as "; did you mean `NAME`?", or as nothing.
 pub struct Nearest<'a>(pub Option<&'a str>);
 
-/// Finds the one of `names` that is closest to a wrong `name`.
+/// Returns the one of `names` that is most similar to the misspelt `name`.
 pub fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Nearest<'a> {
-    let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    Nearest(names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))))
+    let similarity = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    Nearest(names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))))
 }
 
 impl std::fmt::Display for Nearest<'_> {
@@ -83,14 +84,14 @@ impl std::fmt::Display for Nearest<'_> {
 /// A setting that takes one string or a list of them.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
-#[allow(missing_docs, reason = "see above")]
+#[allow(missing_docs, reason = "a documented variant would change the schema of the setting")]
 pub enum Strings {
     One(String),
     Many(Vec<String>),
 }
 
 impl Strings {
-    /// As a list.
+    /// Returns the strings as a list.
     pub fn as_slice(&self) -> &[String] {
         match self {
             Self::One(one) => std::slice::from_ref(one),
@@ -99,7 +100,7 @@ impl Strings {
     }
 }
 
-/// Checks the names of the states that are given under `key`.
+/// Validates the state names that the setting `key` gives, and returns the states.
 pub fn declare_states(
     key: &str,
     names: impl IntoIterator<Item: AsRef<str>>,
@@ -110,7 +111,8 @@ pub fn declare_states(
         .collect()
 }
 
-/// Names go into those of files, threads and queues, and into drawings, as they are.
+/// Whether `name` is 1 to 64 letters, digits, `-` and `_`. Such a name needs no escaping in the name of a
+/// file, thread or queue, or in a drawing of the graph.
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
@@ -121,7 +123,7 @@ pub fn value<const N: u32>() -> u32 {
     N
 }
 
-/// A default of `true`.
+/// A default of `true`, for `#[serde(default = "yes")]`.
 pub fn yes() -> bool {
     true
 }

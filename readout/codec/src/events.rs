@@ -1,15 +1,20 @@
-//! Events as bytes, after the hits that escort them.
+//! Packs and unpacks a batch of events. The hits that escort the events come first.
 
 use readout_data::{Event, Events, Hits, NO_ID, ParentHits, State};
 use readout_runtime::{Draft, Pool, Result, Shared};
 
-use super::{Escort, Layout, check, fill, hits, put, put_extent, take};
+use super::{Escort, Layout, check, hits, put, put_extent, take, unpack_from_pool};
 
-/// The most batches of hits behind one batch of events, each of which takes far more memory than bytes.
-const MAX_SOURCES: usize = 1 << 15;
+/// The most batches of hits that may come with one batch of events. An empty one takes a few bytes to send
+/// but far more memory to hold.
+const MAX_HIT_BATCHES: usize = 1 << 15;
 
 /// The energy, position and multiplicity of an event that has been measured.
 type Measures = Option<([f32; 3], u32)>;
+
+/// One event as it is packed, without its id: the time since the previous event's start and the event's
+/// length, then its charge, number of hits, flags, parent, measures and state.
+type PackedEvent<'a> = ([u64; 2], u64, u32, u32, u32, Measures, Option<&'a str>);
 
 pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: &mut Vec<u8>) {
     let rows = || events.rows().filter(|(event, _)| state.is_none_or(|state| state == event.state));
@@ -17,24 +22,25 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
     let parents = if escort == Escort::None { &[][..] } else { &events.parents };
     put(&(is_unfiltered, parents.len()), out);
     for (index, parent) in (0..).zip(parents) {
-        // Each event's start, with the latest end so far, since merged events may overlap.
-        let own = rows().filter(|&(_, parent)| parent == index);
-        let reaches = Vec::from_iter(own.scan(0, |end_ns, (event, _)| {
+        // Each event's start, paired with the latest end of any event so far, because merged events may
+        // overlap.
+        let rows_of_parent = rows().filter(|&(_, parent)| parent == index);
+        let spans = Vec::from_iter(rows_of_parent.scan(0, |end_ns, (event, _)| {
             *end_ns = event.end_ns.max(*end_ns);
             Some((event.start_ns, *end_ns))
         }));
         let is_member = |time_ns| {
-            let begun = &reaches[..reaches.partition_point(|&(start_ns, _)| start_ns <= time_ns)];
+            let begun = &spans[..spans.partition_point(|&(start_ns, _)| start_ns <= time_ns)];
             begun.last().is_some_and(|&(_, end_ns)| time_ns <= end_ns)
         };
         let time_ns = &events.extent().time_ns;
-        let end_ns = reaches.last().map_or(0, |last| last.1);
+        let end_ns = spans.last().map_or(0, |last| last.1);
         let span_ns = time_ns.start..time_ns.end.max(end_ns.saturating_add(1));
-        let sources = if is_unfiltered || !reaches.is_empty() { &parent.batches[..] } else { &[] };
-        put(&sources.len(), out);
-        for source in sources {
-            put_extent(source.extent(), out);
-            hits::pack_some(source, &span_ns, |time_ns| is_unfiltered || is_member(time_ns), out);
+        let hit_batches = if is_unfiltered || !spans.is_empty() { &parent.batches[..] } else { &[] };
+        put(&hit_batches.len(), out);
+        for hit_batch in hit_batches {
+            put_extent(hit_batch.extent(), out);
+            hits::pack_selected(hit_batch, &span_ns, |time_ns| is_unfiltered || is_member(time_ns), out);
         }
     }
 
@@ -58,7 +64,7 @@ pub fn unpack(
     layout: Layout,
     bytes: &mut &[u8],
     parents: &mut Pool<ParentHits>,
-    sources: &mut Pool<Hits>,
+    hit_batches: &mut Pool<Hits>,
 ) -> Result {
     let (is_unfiltered, count): (bool, usize) = take(bytes)?;
     let mut batches = count;
@@ -66,36 +72,34 @@ pub fn unpack(
         let mut parent = parents.draft();
         let count = take::<usize>(bytes)?;
         batches = batches.saturating_add(count);
-        check(batches <= MAX_SOURCES, "too many batches of hits come with its events")?;
+        check(batches <= MAX_HIT_BATCHES, "too many batches of hits come with its events")?;
         for _ in 0..count {
-            parent.batches.push(fill(sources, bytes, hits::unpack)?);
+            parent.batches.push(unpack_from_pool(hit_batches, bytes, hits::unpack)?);
         }
         events.parents.push(parent.share());
     }
     events.is_unfiltered = is_unfiltered;
 
-    let mut rest_ns = events.extent_mut().time_ns.clone();
-    let mut known = State::NONE;
+    let mut remaining_ns = events.extent_mut().time_ns.clone();
+    let mut last_state = State::NONE;
     let mut last_id = 0_u64;
     for _ in 0..take::<u32>(bytes)? {
-        let ([delay_ns, span_ns], charge, hits, flags, parent, measures, state): (
-            [u64; 2],
-            _,
-            _,
-            _,
-            _,
-            Measures,
-            Option<&str>,
-        ) = take(bytes)?;
-        let start_ns = rest_ns.start.saturating_add_unsigned(delay_ns);
-        check(start_ns < rest_ns.end, "an event is out of place")?;
-        rest_ns.start = start_ns;
+        let ([delay_ns, span_ns], charge, hits, flags, parent, measures, state): PackedEvent<'_> =
+            take(bytes)?;
+        let start_ns = remaining_ns.start.saturating_add_unsigned(delay_ns);
+        check(start_ns < remaining_ns.end, "an event is out of place")?;
+        remaining_ns.start = start_ns;
         let mut event = Event::new(start_ns, start_ns.saturating_add_unsigned(span_ns), hits, charge);
-        ([event.energy_gev, event.x, event.y], event.multiplicity) = measures.unwrap_or(([f32::NAN; 3], 0));
-        if let Some(name) = state.filter(|&name| name != known.as_str()) {
-            known = readout_api::declare_states("state", [name])?[0];
+        let ([energy_gev, x, y], multiplicity) = measures.unwrap_or(([f32::NAN; 3], 0));
+        event.energy_gev = energy_gev;
+        event.x = x;
+        event.y = y;
+        event.multiplicity = multiplicity;
+        if let Some(name) = state.filter(|&name| name != last_state.as_str()) {
+            last_state = readout_api::declare_states("state", [name])?[0];
         }
-        (event.flags, event.state) = (flags, state.map_or(State::NONE, |_| known));
+        event.flags = flags;
+        event.state = if state.is_some() { last_state } else { State::NONE };
         last_id = match layout {
             Layout::Version1 => NO_ID,
             Layout::Version2 => last_id.wrapping_add_signed(take(bytes)?),

@@ -1,4 +1,4 @@
-//! Hits as bytes: frame by frame and bank by bank, in the words that came off the wire.
+//! Packs and unpacks a batch of hits, frame by frame and bank by bank. The hit words keep their wire format.
 
 use std::ops::Range;
 
@@ -20,8 +20,8 @@ pub fn pack(hits: &Hits, out: &mut Vec<u8>) {
     }
 }
 
-/// Packs only the FADC hits whose times are in `span_ns`, and are wanted.
-pub fn pack_some(hits: &Hits, span_ns: &Range<i64>, is_wanted: impl Fn(i64) -> bool, out: &mut Vec<u8>) {
+/// Packs only the FADC250 hits whose times are in `span_ns` and satisfy `is_wanted`.
+pub fn pack_selected(hits: &Hits, span_ns: &Range<i64>, is_wanted: impl Fn(i64) -> bool, out: &mut Vec<u8>) {
     let overlaps = |frame: &&HitFrame| frame.time_ns.start < span_ns.end && span_ns.start < frame.time_ns.end;
     let frames = hits.frames.iter().filter(overlaps);
     let mut kept = Vec::new();
@@ -51,17 +51,17 @@ fn put_bank(bank: &Bank, words: &[u8], out: &mut Vec<u8>) {
 }
 
 pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
-    let mut rest_ns = hits.extent_mut().time_ns.clone();
+    let mut remaining_ns = hits.extent_mut().time_ns.clone();
     let isa = Isa::best();
     for index in 0..take::<u32>(bytes)? {
         let (number, frame_ns, is_intact, masked, [fadc, dcrb]): (u64, u32, bool, u32, [u32; 2]) =
             take(bytes)?;
-        let is_a_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);
+        let is_valid_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);
         let start_ns = i64::try_from(number.saturating_mul(frame_ns.into())).unwrap_or(i64::MAX);
         let time_ns = start_ns..start_ns.saturating_add(frame_ns.into());
-        let is_in_place = rest_ns.start <= time_ns.start && time_ns.end <= rest_ns.end;
-        check(is_a_length && is_in_place, "a frame is out of place")?;
-        rest_ns.start = time_ns.end;
+        let is_in_place = remaining_ns.start <= time_ns.start && time_ns.end <= remaining_ns.end;
+        check(is_valid_length && is_in_place, "a frame is out of place")?;
+        remaining_ns.start = time_ns.end;
         hits.frames.push(HitFrame {
             number,
             time_ns,
@@ -73,7 +73,7 @@ pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
         for _ in 0..fadc {
             let (roc, port, words) = take_bank(bytes)?;
             check(isa.count_bad(words, frame_ns / TICK_NS) == 0, "a hit is outside its frame")?;
-            hits.append(index as usize, roc, port, |own| own.extend_from_slice(words.bytes()));
+            hits.append(index as usize, roc, port, |bank_bytes| bank_bytes.extend_from_slice(words.bytes()));
         }
         for _ in 0..dcrb {
             let (roc, port, words) = take_bank(bytes)?;

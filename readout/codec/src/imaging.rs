@@ -1,4 +1,5 @@
-//! Visibilities and images from bytes. They are written field by field, as they are declared.
+//! Unpacks and validates visibilities and images. Both are packed field by field, in the order of their
+//! declarations.
 
 use readout_imaging::engines::{Image, MAX_SIZE, Visibilities, Visibility};
 use readout_runtime::{Draft, Result};
@@ -7,11 +8,11 @@ use super::{check, take};
 
 pub fn unpack_visibilities(batch: &mut Draft<Visibilities>, bytes: &mut &[u8]) -> Result {
     **batch = take(bytes)?;
-    let is_sound = |&Visibility { mjd, u, v, value: [real, imaginary], weight }: &Visibility| {
+    let is_valid = |&Visibility { mjd, u, v, value: [real, imaginary], weight }: &Visibility| {
         weight > 0.0
             && [mjd, u, v, real.into(), imaginary.into(), weight.into()].into_iter().all(f64::is_finite)
     };
-    check(batch.items.iter().chain(&batch.preview).all(is_sound), "a visibility is not a number")
+    check(batch.items.iter().chain(&batch.preview).all(is_valid), "a visibility is not a number")
 }
 
 pub fn unpack_image(image: &mut Draft<Image>, bytes: &mut &[u8]) -> Result {

@@ -1,7 +1,8 @@
-//! Batches as bytes, to go between machines. docs/formats.md gives the layout, whose version is the packet's.
+//! Serializes batches so that they can be sent between machines. docs/formats.md gives the layout, whose
+//! version is that of the fleet packet.
 //!
-//! Values are in postcard's encoding. What is unpacked may come from anyone, so it is checked until it is as
-//! sound as what an engine of ours would give.
+//! Values are in postcard's encoding. The bytes to unpack may come from anyone, so unpacking checks
+//! everything that later engines assume of a batch.
 
 mod events;
 mod hits;
@@ -13,11 +14,11 @@ use readout_runtime::{AnyBatch, Batch, DataType, Draft, Extent, Pool, Result, Sh
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// No time is later than this, so that no sum of two overflows.
+/// The latest time that is accepted. The sum of two such times cannot overflow.
 const MAX_TIME_NS: i64 = i64::MAX / 2;
 
-/// The types that can be packed. Frames cannot: decoding them where they lie costs less than packing them
-/// would.
+/// The types of batch that can be packed. Frames cannot, because decoding them in place costs less than
+/// packing them would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "each is the data type of that name")]
@@ -29,14 +30,14 @@ pub enum BatchType {
 }
 
 impl BatchType {
-    /// The one for a data type, if there is one.
+    /// Returns the batch type for a data type, or `None` if that data cannot be packed.
     pub fn of(data: DataType) -> Option<Self> {
         [Self::Hits, Self::Events, Self::Visibilities, Self::Images]
             .into_iter()
-            .find(|own| own.data() == data)
+            .find(|batch_type| batch_type.data() == data)
     }
 
-    /// The data type.
+    /// Returns the runtime's data type for this batch type.
     pub fn data(self) -> DataType {
         match self {
             Self::Hits => HITS,
@@ -47,32 +48,33 @@ impl BatchType {
     }
 }
 
-/// The layouts that can be unpacked. [`pack`] writes the last.
+/// The versions of the layout that can be unpacked. [`pack`] writes the newest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     /// Events have no ids.
     Version1,
-    /// Each event ends on its id, as the difference from that of the one before.
+    /// Each event ends with its id, written as the difference from the previous event's id.
     Version2,
 }
 
-/// Which hits go along with events.
+/// Which hits are sent together with events.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Escort {
-    /// None, for a receiver that wants only the events' own columns.
+    /// No hits, for a receiver that needs only the events' own columns.
     None,
-    /// Their members.
+    /// The hits that are members of the events.
     #[default]
     Members,
-    /// The noise between them too.
+    /// All hits, including the noise between the events.
     All,
 }
 
-/// Appends a batch. Of events it takes only those in `state`, if there is one.
+/// Serializes a batch onto the end of `out`. If `state` is given, only the events in that state are included.
 ///
 /// # Panics
-/// If the batch is no [`BatchType`].
+///
+/// If the batch's type is not a [`BatchType`].
 pub fn pack(batch: &AnyBatch, state: Option<State>, escort: Escort, out: &mut Vec<u8>) {
     put_extent(batch.extent(), out);
     if let Some(hits) = batch.downcast() {
@@ -82,11 +84,11 @@ pub fn pack(batch: &AnyBatch, state: Option<State>, escort: Escort, out: &mut Ve
     } else if let Some(visibilities) = batch.downcast::<Visibilities>() {
         put(&**visibilities, out);
     } else {
-        put(&**batch.downcast::<Image>().expect("the plan saw that it is freight"), out);
+        put(&**batch.downcast::<Image>().expect("the plan has checked that this type can be packed"), out);
     }
 }
 
-/// Makes batches of what [`pack`] wrote.
+/// Rebuilds batches from the bytes that [`pack`] wrote.
 pub struct Unpacker {
     hits: Pool<Hits>,
     parents: Pool<ParentHits>,
@@ -108,29 +110,31 @@ impl Default for Unpacker {
 }
 
 impl Unpacker {
-    /// Takes one batch off the front of `bytes`.
-    pub fn unpack(&mut self, freight: BatchType, layout: Layout, bytes: &mut &[u8]) -> Result<AnyBatch> {
+    /// Reads one batch from the front of `bytes`, and advances `bytes` past it.
+    pub fn unpack(&mut self, batch_type: BatchType, layout: Layout, bytes: &mut &[u8]) -> Result<AnyBatch> {
         let Self { hits, parents, events, visibilities, images } = self;
-        Ok(match freight {
-            BatchType::Hits => fill(hits, bytes, hits::unpack)?.into(),
-            BatchType::Events => {
-                fill(events, bytes, |draft, bytes| events::unpack(draft, layout, bytes, parents, hits))?
-                    .into()
+        Ok(match batch_type {
+            BatchType::Hits => unpack_from_pool(hits, bytes, hits::unpack)?.into(),
+            BatchType::Events => unpack_from_pool(events, bytes, |draft, bytes| {
+                events::unpack(draft, layout, bytes, parents, hits)
+            })?
+            .into(),
+            BatchType::Visibilities => {
+                unpack_from_pool(visibilities, bytes, imaging::unpack_visibilities)?.into()
             }
-            BatchType::Visibilities => fill(visibilities, bytes, imaging::unpack_visibilities)?.into(),
-            BatchType::Images => fill(images, bytes, imaging::unpack_image)?.into(),
+            BatchType::Images => unpack_from_pool(images, bytes, imaging::unpack_image)?.into(),
         })
     }
 
-    /// A copy of a batch in which each event has the id that `new_id` gives for its own, if it has one. A
-    /// batch of anything else is returned as it is.
+    /// Returns a copy of a batch of events with new ids. `new_id` receives each event's old id, if it has
+    /// one. A batch of any other type is returned unchanged.
     pub fn renumber(
         &mut self,
         batch: AnyBatch,
         mut new_id: impl FnMut(Option<u64>) -> Result<u64>,
     ) -> Result<AnyBatch> {
         let Some(events) = batch.downcast::<Events>() else { return Ok(batch) };
-        let mut copy = self.blank_copy(events);
+        let mut copy = self.copy_without_events(events);
         for (mut event, parent) in events.rows() {
             event.id = new_id(Some(event.id).filter(|&id| id != NO_ID))?;
             copy.push_row(event, parent);
@@ -138,10 +142,11 @@ impl Unpacker {
         Ok(copy.share().into())
     }
 
-    /// Likewise a copy in which the events that reach into `time_ns` are flagged as near a gap.
+    /// Returns a copy of a batch of events in which those that overlap `time_ns` are flagged as near a gap. A
+    /// batch of any other type is returned unchanged.
     pub fn flag_near_gap(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
         let Some(events) = batch.downcast::<Events>() else { return batch };
-        let mut copy = self.blank_copy(events);
+        let mut copy = self.copy_without_events(events);
         for (mut event, parent) in events.rows() {
             if time_ns.start <= event.end_ns && event.start_ns < time_ns.end {
                 event.flags |= Event::NEAR_GAP;
@@ -151,7 +156,8 @@ impl Unpacker {
         copy.share().into()
     }
 
-    fn blank_copy(&mut self, events: &Shared<Events>) -> Draft<Events> {
+    /// Returns a batch with the extent and the parent hits of `events`, but no events.
+    fn copy_without_events(&mut self, events: &Shared<Events>) -> Draft<Events> {
         let mut copy = self.events.draft();
         copy.extent_mut().clone_from(events.extent());
         copy.parents.extend_from_slice(&events.parents);
@@ -160,7 +166,8 @@ impl Unpacker {
     }
 }
 
-fn fill<T: Batch + Default>(
+/// Takes a batch from `pool`, reads its extent from `bytes`, and calls `unpack` to read its content.
+fn unpack_from_pool<T: Batch + Default>(
     pool: &mut Pool<T>,
     bytes: &mut &[u8],
     unpack: impl FnOnce(&mut Draft<T>, &mut &[u8]) -> Result,
@@ -170,14 +177,14 @@ fn fill<T: Batch + Default>(
     unpack(&mut draft, bytes).map(|()| draft.share())
 }
 
-/// Appends an extent.
+/// Serializes an extent onto the end of `out`.
 pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
-    // The time of arrival would mean nothing on another host's clock.
+    // The arrival time is not sent, because it would mean nothing on another host's clock.
     let Extent { time_ns, frames, hits, dropped_frames, dropped_hits, arrived: _ } = extent;
     put(&(time_ns.start, time_ns.end, [frames, hits, dropped_frames, dropped_hits]), out);
 }
 
-/// Takes one off the front of `bytes`.
+/// Reads and validates an extent from the front of `bytes`, and advances `bytes` past it.
 pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     let (start_ns, end_ns, counts): (i64, i64, [u64; 4]) = take(bytes)?;
     check([0, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;
@@ -186,21 +193,21 @@ pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits, arrived: None })
 }
 
-/// Appends a value.
+/// Serializes a value onto the end of `out`.
 pub fn put<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     *out = postcard::to_extend(value, std::mem::take(out))
         .expect("a vector has room, and all lengths are known");
 }
 
-/// Takes one off the front of `bytes`.
+/// Reads a value from the front of `bytes`, and advances `bytes` past it.
 pub fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T> {
     let (value, rest) = postcard::take_from_bytes(bytes).map_err(|_| "it is cut short or garbled")?;
     *bytes = rest;
     Ok(value)
 }
 
-fn check(is_sound: bool, why: &str) -> Result {
-    if is_sound { Ok(()) } else { Err(why.into()) }
+fn check(is_valid: bool, why: &str) -> Result {
+    if is_valid { Ok(()) } else { Err(why.into()) }
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
+//! Tests of packing: the released byte layouts, round trips, and corrupted input.
+
 use std::sync::Arc;
 
 use proptest::prelude::*;
@@ -11,13 +13,14 @@ use super::*;
 
 const FRAME_NS: i64 = 1024;
 
-/// Frames 3 to 6, with a hit at each of `ticks`.
+/// Returns frames 3 to 6, with a hit at each of `ticks`.
 fn hits(ticks: &[u16]) -> Shared<Hits> {
     let mut draft = Pool::<Hits>::new(1).draft();
     draft.extent_mut().time_ns = 2 * FRAME_NS..7 * FRAME_NS;
     for number in 3..7 {
         let time_ns = number * FRAME_NS..(number + 1) * FRAME_NS;
-        let (number, is_intact) = (number as u64, number != 4);
+        let is_intact = number != 4;
+        let number = number as u64;
         draft.frames.push(HitFrame { number, time_ns, is_intact, masked: number, fadc: 0..0, dcrb: 0..0 });
     }
     for (index, &tick) in ticks.iter().enumerate() {
@@ -29,7 +32,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
     draft.share()
 }
 
-/// An event for each of `spans`, every other one measured and in a state.
+/// Returns an event for each start and length in `spans`. Every second event is measured and in the state
+/// `beam`.
 fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
     let mut draft = Pool::<Events>::new(1).draft();
     let mut parent = Pool::<ParentHits>::new(1).draft();
@@ -40,7 +44,9 @@ fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
         let start_ns = 3 * FRAME_NS + 4 * i64::from(tick);
         let mut event = Event::new(start_ns, start_ns + 4 * i64::from(ticks), 5, 1 << 40);
         if index % 2 == 0 {
-            (event.flags, event.x, event.multiplicity) = (2, 1.5, 3);
+            event.flags = 2;
+            event.x = 1.5;
+            event.multiplicity = 3;
             event.set_state("beam");
         }
         draft.push(event);
@@ -61,14 +67,14 @@ fn unpacked<T: readout_runtime::Data>(bytes: &[u8]) -> Shared<T> {
 }
 
 fn unpacked_as<T: readout_runtime::Data>(layout: Layout, mut bytes: &[u8]) -> Shared<T> {
-    let freight = BatchType::of(DataType::of::<T>()).unwrap();
-    let batch = Unpacker::default().unpack(freight, layout, &mut bytes).unwrap();
+    let batch_type = BatchType::of(DataType::of::<T>()).unwrap();
+    let batch = Unpacker::default().unpack(batch_type, layout, &mut bytes).unwrap();
     assert!(bytes.is_empty());
     batch.downcast::<T>().unwrap().clone()
 }
 
-/// All that can be seen of each event.
-fn view(events: &Events) -> Vec<(String, String)> {
+/// Returns each event's state, and a text of all its fields and member hits.
+fn describe_events(events: &Events) -> Vec<(String, String)> {
     let show = |(event, hits): (Event<'_>, &[Hit])| {
         let Event { id, flags, energy_gev, x, y, multiplicity, .. } = event;
         let text = format!("{id} {event:?} {flags} {energy_gev} {x} {y} {multiplicity} {hits:?}");
@@ -77,10 +83,10 @@ fn view(events: &Events) -> Vec<(String, String)> {
     Members::default().of(events).map(show).collect()
 }
 
-/// Packets that users have stored hold these bytes, so they must never change.
+/// Packets that users have stored hold these bytes, so the layouts must never change.
 #[test]
 fn the_layouts_are_as_they_were_released() {
-    fn stored<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
+    fn assert_layout<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {
         let bytes = packed(batch, None, Escort::Members);
         assert_eq!(
             String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))),
@@ -97,12 +103,12 @@ fn the_layouts_are_as_they_were_released() {
         draft.share()
     }
     let hits = hits(&[1, 2, 900]);
-    stored(
+    assert_layout(
         hits.clone(),
         "8020 8070 04150000 04 03800801030200 ac0201040002e001 ac0202040004e002 04800800040000
          05800801050000 06800801060100 ac0203040108e384",
     );
-    stored(
+    assert_layout(
         events(&hits, &[(1, 1), (900, 0)]),
         "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
          ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
@@ -120,8 +126,8 @@ fn the_layouts_are_as_they_were_released() {
     let mut ids = 100..;
     let numbered = Unpacker::default().renumber(old.into(), |id| Ok(id.or_else(|| ids.next()).unwrap()));
     assert_eq!(
-        view(numbered.unwrap().downcast::<Events>().unwrap()),
-        view(&events(&hits, &[(1, 1), (900, 0)]))
+        describe_events(numbered.unwrap().downcast::<Events>().unwrap()),
+        describe_events(&events(&hits, &[(1, 1), (900, 0)]))
     );
 
     let observation = Arc::new(Observation {
@@ -142,7 +148,7 @@ fn the_layouts_are_as_they_were_released() {
         preview: Vec::new(),
         is_mixed: false,
     };
-    stored(
+    assert_layout(
         shared(visibilities),
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
@@ -160,7 +166,7 @@ fn the_layouts_are_as_they_were_released() {
         mjd: 11.0,
         is_mixed: false,
     };
-    stored(
+    assert_layout(
         shared(image),
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 01 0000000000001c40 01
@@ -169,10 +175,14 @@ fn the_layouts_are_as_they_were_released() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     #[test]
-    fn hits_and_events_come_back_as_they_were(
+    fn hits_and_events_survive_a_round_trip(
         ticks in prop::collection::vec(0..1024_u16, 0..200),
         spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..20),
     ) {
@@ -182,14 +192,14 @@ proptest! {
         assert!(back.frames.iter().map(|frame| frame.is_intact).eq([true, false, true, true]));
 
         let events = events(&hits, &spans);
-        let mut wanted = view(&events);
-        assert_eq!(view(&unpacked(&packed(events.clone(), None, Escort::Members))), wanted);
+        let mut wanted = describe_events(&events);
+        assert_eq!(describe_events(&unpacked(&packed(events.clone(), None, Escort::Members))), wanted);
         wanted.retain(|(state, _)| state == "beam");
-        assert_eq!(view(&unpacked(&packed(events.clone(), Some("beam"), Escort::All))), wanted);
+        assert_eq!(describe_events(&unpacked(&packed(events.clone(), Some("beam"), Escort::All))), wanted);
     }
 
     #[test]
-    fn an_event_s_members_are_the_hits_in_its_span_however_they_are_asked_for(
+    fn both_ways_of_listing_members_give_the_hits_in_the_span_of_the_event(
         ticks in prop::collection::vec(0..1024_u16, 0..400),
         spans in prop::collection::vec((0..1024_u16, 0..60_u8), 0..40),
     ) {
@@ -199,31 +209,35 @@ proptest! {
         let events = events(&hits, &spans);
         let mut all = Vec::from_iter(hits.iter());
         all.sort();
-        members.for_each_packed(&events, |_, own| pulses.push(own.to_vec()));
+        members.for_each_packed(&events, |_, member_hits| pulses.push(member_hits.to_vec()));
         assert_eq!(pulses.len(), spans.len());
-        for ((event, own), pulses) in members.of(&events).zip(pulses) {
-            assert!(all.iter().filter(|hit| (event.start_ns..=event.end_ns).contains(&hit.time_ns)).eq(own));
+        for ((event, member_hits), pulses) in members.of(&events).zip(pulses) {
+            let span_ns = event.start_ns..=event.end_ns;
+            assert!(all.iter().filter(|hit| span_ns.contains(&hit.time_ns)).eq(member_hits));
             let seen = pulses.iter().map(|pulse| (pulse.packed_address().address(), pulse.charge()));
-            assert!(seen.eq(own.iter().map(|hit| (hit.into(), hit.charge))));
+            assert!(seen.eq(member_hits.iter().map(|hit| (hit.into(), hit.charge))));
         }
     }
 
     #[test]
-    fn garbled_bytes_are_refused_or_give_sound_batches(
+    fn corrupted_bytes_are_refused_or_give_valid_batches(
         flips in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
     ) {
         let hits = hits(&[1, 2, 300, 301, 302, 900]);
         let events = events(&hits, &[(1, 1), (300, 2)]);
-        for (freight, batch) in [(BatchType::Hits, AnyBatch::from(hits)), (BatchType::Events, events.into())] {
+        let batches = [(BatchType::Hits, AnyBatch::from(hits)), (BatchType::Events, events.into())];
+        for (batch_type, batch) in batches {
             let mut bytes = packed(batch, None, Escort::Members);
             flips.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            let batch = Unpacker::default().unpack(freight, Layout::Version2, &mut &bytes[..]);
+            let batch = Unpacker::default().unpack(batch_type, Layout::Version2, &mut &bytes[..]);
             let Ok(batch) = batch else { continue };
             let time_ns = &batch.extent().time_ns;
-            assert!(batch.downcast::<Hits>().is_none_or(|hits| hits.iter().all(|hit| time_ns.contains(&hit.time_ns))));
+            if let Some(hits) = batch.downcast::<Hits>() {
+                assert!(hits.iter().all(|hit| time_ns.contains(&hit.time_ns)));
+            }
             if let Some(events) = batch.downcast::<Events>() {
                 assert!(events.iter().all(|event| time_ns.contains(&event.start_ns)));
-                assert_eq!(view(events).len(), events.len());
+                assert_eq!(describe_events(events).len(), events.len());
             }
         }
     }

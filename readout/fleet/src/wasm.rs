@@ -82,7 +82,7 @@ pub fn kind() -> EngineKind {
             "takes",
             "must be hits or events",
         )?;
-        let mut plan = Plan::new(&kind(), values.clone(), Arc::new(|_| Err("it has no module".into())));
+        let mut plan = Plan::new(&[], None, values.clone(), Arc::new(|_| Err("it has no module".into())));
         plan.takes = vec![takes.data()];
         plan.gives = Some(takes.data());
         plan.split = SplitPoints::Anywhere;

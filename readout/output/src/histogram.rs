@@ -1,7 +1,8 @@
-//! `histogram` and `hit-histogram`: spectra of charge, which each run's directory gets as a table.
+//! The `histogram` and `hit-histogram` engines. They fill spectra of charge for the page, and save them as a
+//! table in each run's directory.
 
-mod display;
-mod spectra;
+mod charge_spectra;
+mod monitor;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -16,64 +17,68 @@ use readout_runtime::{AnyEngine, Control, Data, DataType, Draft, Engine, Result,
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::display::Display;
-use self::spectra::{Axis, Spectra};
+use self::charge_spectra::{Axis, Spectra};
+use self::monitor::HistogramMonitor;
 
-/// What can be histogrammed.
-pub trait Subject: Data {
+/// A type of batch that can be histogrammed. Each has its own engine.
+pub trait HistogramInput: Data {
+    /// The engine's name in a graph.
     const ENGINE: &'static str;
+    /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
 
-    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector);
+    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, detector: &Detector);
 }
 
-impl Subject for Hits {
+impl HistogramInput for Hits {
     const ENGINE: &str = "hit-histogram";
     const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
 
-    fn fill(&self, display: &mut Display, _: &mut Members, _: &Detector) {
+    fn fill(&self, monitor: &mut HistogramMonitor, _: &mut Members, _: &Detector) {
         self.frames
             .iter()
             .flat_map(|frame| self.packed_hits(frame))
-            .for_each(|bank| display.spectra.add_hits(bank, drop));
+            .for_each(|bank| monitor.spectra.add_hits(bank, drop));
     }
 }
 
-impl Subject for Events {
+impl HistogramInput for Events {
     const ENGINE: &str = "histogram";
-    const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, and of their hits' raw charge in each channel.";
+    const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, \
+                         and of their hits' raw charge in each channel.";
 
-    fn fill(&self, display: &mut Display, members: &mut Members, detector: &Detector) {
+    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, detector: &Detector) {
         members
-            .for_each_packed(self, |event, pulses| display.spectra.add_event(event.charge, pulses, detector));
-        if self.iter().next().is_some_and(|event| display.wants(&event)) {
-            members.of(self).take(1).for_each(|(event, hits)| display.keep(&event, hits));
+            .for_each_packed(self, |event, pulses| monitor.spectra.add_event(event.charge, pulses, detector));
+        if self.iter().next().is_some_and(|event| monitor.should_show(&event)) {
+            members.of(self).take(1).for_each(|(event, hits)| monitor.set_latest_event(&event, hits));
         }
     }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound = "")]
-#[schemars(bound = "S: Subject", rename = "Histogram", description = S::ABOUT)]
+#[schemars(bound = "S: HistogramInput", rename = "Histogram", description = S::ABOUT)]
 pub struct HistogramSettings<S> {
-    /// The bins of each spectrum.
+    /// The number of bins in each spectrum.
     #[serde(default = "value::<256>")]
     #[schemars(range(min = 1, max = 65_536))]
     bins: u32,
-    /// The lower edge of the first bin, in counts.
+    /// The lower edge of the first bin, in ADC counts.
     #[serde(default)]
     min: i32,
-    /// The upper edge of the last.
+    /// The upper edge of the last bin, in ADC counts.
     #[serde(default = "full_scale")]
     max: i32,
     /// The channels that get a spectrum of their own, each as `ROC-SLOT-CHANNEL`. Empty means all.
     #[serde(default)]
     #[schemars(extend("plain" = true))]
     channels: Vec<String>,
-    /// The peak that the page fits: `gauss`, or `landau` for muons. By default it fits none.
+    /// The shape of the peak that the page fits: `gauss`, or `landau` for muons. By default no peak is
+    /// fitted.
     fit: Option<Fit>,
     #[serde(skip)]
-    subject: PhantomData<S>,
+    input: PhantomData<S>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -96,63 +101,67 @@ impl<S> HistogramSettings<S> {
     }
 }
 
-impl<S: Subject> Settings for HistogramSettings<S> {
+impl<S: HistogramInput> Settings for HistogramSettings<S> {
     const ENGINE: &'static str = S::ENGINE;
     const TAKES: &'static [DataType] = &[DataType::of::<S>()];
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.contents = Some(Contents::Histograms);
-        (plan.hosting, plan.uses_store) = (Hosting::Shedding, true);
+        plan.hosting = Hosting::Shedding;
+        plan.uses_store = true;
         plan.check_detector = Some(Arc::new(|_| Ok(())));
         self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let axis = Axis { bins: self.bins, min: self.min.into(), max: self.max.into() };
-        let shape = self.fit.map(|fit| if let Fit::Gauss = fit { Shape::Gauss } else { Shape::Moyal });
+        let shape = self.fit.map(|fit| match fit {
+            Fit::Gauss => Shape::Gauss,
+            Fit::Landau => Shape::Moyal,
+        });
         Ok(AnyEngine::engine(Histogram::<S> {
-            display: context
+            monitor: context
                 .monitors
-                .register(&context.name, Display::new(Spectra::new(axis, self.channels()?), shape)),
+                .register(&context.name, HistogramMonitor::new(Spectra::new(axis, self.channels()?), shape)),
             detector: context.detector.clone().unwrap_or_default(),
             frame_ns: 0,
             members: Members::default(),
             table: RunTable::new(context),
-            subject: PhantomData,
+            input: PhantomData,
         }))
     }
 }
 
 struct Histogram<S> {
-    display: SharedMonitor<Display>,
+    monitor: SharedMonitor<HistogramMonitor>,
     detector: Arc<Detector>,
     frame_ns: u64,
     members: Members,
     table: RunTable,
-    subject: PhantomData<S>,
+    input: PhantomData<S>,
 }
 
-impl<S: Subject> Engine for Histogram<S> {
+impl<S: HistogramInput> Engine for Histogram<S> {
     type Input = S;
     type Output = ();
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
-        let mut display = self.display.lock();
+        let mut monitor = self.monitor.lock();
         let extent = input.extent();
-        input.fill(&mut display, &mut self.members, &self.detector);
-        display.spectra.settle();
+        input.fill(&mut monitor, &mut self.members, &self.detector);
+        monitor.spectra.count_pending();
         let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
-        display.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
+        monitor.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
         Ok(())
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         if let Control::RunStart(run) = control {
-            self.display.lock().reset();
+            self.monitor.lock().reset();
             self.frame_ns = run.frame_ns.into();
         }
-        self.table.follow(control, || self.display.lock().spectra.to_csv());
+        self.table.on_control(control, || self.monitor.lock().spectra.to_csv());
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use readout_api::EngineKind;
 use readout_data::{Events, Hits};
 pub use table::{batch_as_csv, repair_table};
 
-/// The engines of this crate.
+/// Returns every kind of engine in this crate.
 pub fn engines() -> Vec<EngineKind> {
     vec![
         EngineKind::of::<recorder::RecorderSettings>(),

@@ -1,8 +1,9 @@
-//! `recorder`: keeps what came off the wire, as EVIO 6 in the run's directory.
+//! The `recorder` engine, which writes the raw frames as EVIO 6 in the run's directory.
 //!
-//! When the disk fails it stops recording, loudly, but it never fails the graph: physics goes on.
+//! If the disk fails, the recorder logs an error and stops recording, but does not fail the graph, so the
+//! analysis continues.
 
-mod series;
+mod file_series;
 
 use std::io;
 use std::ops::Range;
@@ -23,18 +24,19 @@ use readout_wire::{aggregate, control};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::series::{Layout, Series};
+use self::file_series::{FileSeries, SeriesConfig};
 
-/// With the source's wait for silent links and the disk's own time, this must come to less than a second.
+/// How often buffered frames are written. This period, the source's wait for silent links and the disk's own
+/// delay must add up to less than a second.
 const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 
-/// Free space is looked at after each flush, and after this much data.
+/// Free space is checked after each flush, and also after this many hits.
 const SPACE_CHECK_HITS: u64 = 2 << 20;
 
 /// Records raw frames as EVIO 6 in each run's directory.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RecorderSettings {
-    /// A new file is begun when one would outgrow this.
+    /// A new file is started when the current one would grow beyond this size.
     #[serde(default = "value::<2000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     split_mib: u32,
@@ -59,7 +61,8 @@ impl Settings for RecorderSettings {
             warn_free_bytes: (self.warn_free_mib as usize) << 20,
             stop_free_bytes: (self.stop_free_mib as usize) << 20,
         });
-        (plan.hosting, plan.uses_store) = (Hosting::Writer, true);
+        plan.hosting = Hosting::Writer;
+        plan.uses_store = true;
         Ok(())
     }
 
@@ -68,10 +71,10 @@ impl Settings for RecorderSettings {
         let split_bytes = u64::from(self.split_mib) << 20;
         let bytes = context.counter(counters::RECORDED_BYTES);
         let mut recorder = Recorder {
-            layout: Layout { format, split_bytes, context: context.clone(), bytes },
+            config: SeriesConfig { format, split_bytes, context: context.clone(), bytes },
             free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
             recording: None,
-            flushed: Instant::now(),
+            flushed_at: Instant::now(),
             unchecked_hits: 0,
             space_alarm_limiter: RateLimiter::new(Limit::ONCE_A_MINUTE),
             frames: context.counter(counters::RECORDED_FRAMES),
@@ -79,7 +82,8 @@ impl Settings for RecorderSettings {
             unrecorded: context.counter(counters::RECORDED_MISSED_FRAMES),
         };
         context.store.start_recording(u64::from(self.stop_free_mib) << 20);
-        // Only to warn before the beam does. It is each run that is refused.
+        // This check only warns early, before there is beam. A full disk stops the recording of each run, and
+        // does not stop the engine from opening.
         let _ = recorder.check_space();
         Ok(AnyEngine::engine(recorder))
     }
@@ -89,20 +93,21 @@ impl Settings for RecorderSettings {
 struct Recording {
     directory: Arc<RunDirectory>,
     number: u32,
-    /// In the order of [`Role::RECORDED`].
-    series: [Series; 3],
-    /// The frames recorded or, once End has said, the frames sent. A replay learns from it what was lost.
+    /// The files of raw frames, of late slices and of unbuilt slices, in the order of [`Role::RECORDED`].
+    series: [FileSeries; 3],
+    /// The frame count for the End event: the frames recorded or, once the source's End has given it, the
+    /// frames sent. A replay learns from this count how many frames were lost.
     count: u32,
-    /// The frames that have been taken in, and are not yet known to be written.
+    /// The number of frames that have been accepted but are not yet known to be written.
     unwritten: u64,
 }
 
 struct Recorder {
-    layout: Layout,
-    /// From where recording stops to where the alarm does.
+    config: SeriesConfig,
+    /// Recording stops below the start of this range of free space, and an alarm is raised below its end.
     free_mib: Range<u64>,
     recording: Option<Recording>,
-    flushed: Instant,
+    flushed_at: Instant,
     unchecked_hits: u64,
     space_alarm_limiter: RateLimiter,
     frames: Counter,
@@ -112,20 +117,19 @@ struct Recorder {
 
 impl Recorder {
     fn start(&mut self, run: Run) -> io::Result<()> {
-        let directory = self.layout.context.store.directory(run.id)?;
-        let series = Role::RECORDED.map(|role| Series::new(&directory, role, &self.layout));
+        let directory = self.config.context.store.directory(run.id)?;
+        let series = Role::RECORDED.map(|role| FileSeries::new(&directory, role, &self.config));
         let number = run.number.unwrap_or(directory.number as u32);
         self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
-        [control::Control::Prestart { run: number }, control::Control::Go]
-            .into_iter()
-            .try_for_each(|event| self.mark(event))
+        self.write_control(control::Control::Prestart { run: number })?;
+        self.write_control(control::Control::Go)
     }
 
-    fn mark(&mut self, event: control::Control) -> io::Result<()> {
-        self.recording
-            .iter_mut()
-            .try_for_each(|recording| recording.series[0].event(0, |out| event.write(out)))
+    /// Adds a control event to the raw files.
+    fn write_control(&mut self, event: control::Control) -> io::Result<()> {
+        let Some(Recording { series: [raw, ..], .. }) = &mut self.recording else { return Ok(()) };
+        raw.add_event(0, |out| event.write(out))
     }
 
     fn record(&mut self, frames: &Frames, extent: &Extent) -> io::Result<()> {
@@ -138,13 +142,13 @@ impl Recorder {
         for frame in frames.frames() {
             let start = frame.time_ns.start;
             let slices = frames.slices_of(frame).iter().map(Slice::view);
-            raw.event(1, |out| {
+            raw.add_event(1, |out| {
                 aggregate::write(out, frame.number as u32, start as u64, !frame.complete, slices)
             })?;
         }
         for (stray, slice) in &frames.strays {
-            if *stray == StrayReason::Late { &mut *late } else { &mut *unbuilt }
-                .event(1, |out| out.extend_from_slice(&slice.bytes))?;
+            let series = if *stray == StrayReason::Late { &mut *late } else { &mut *unbuilt };
+            series.add_event(1, |out| out.extend_from_slice(&slice.bytes))?;
         }
 
         *count = frames.frames_sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
@@ -156,19 +160,21 @@ impl Recorder {
     }
 
     fn flush_if_due(&mut self) -> io::Result<()> {
-        let Some(recording) = self.recording.as_mut().filter(|_| self.flushed.elapsed() >= FLUSH_PERIOD)
+        let Some(recording) = self.recording.as_mut().filter(|_| self.flushed_at.elapsed() >= FLUSH_PERIOD)
         else {
             return Ok(());
         };
-        self.flushed = Instant::now();
-        recording.series.iter_mut().try_for_each(Series::flush)?;
+        self.flushed_at = Instant::now();
+        recording.series.iter_mut().try_for_each(FileSeries::flush)?;
         self.check_space()
     }
 
     fn finish_run(&mut self) -> io::Result<()> {
         let Some(recording) = &self.recording else { return Ok(()) };
-        self.mark(control::Control::End { run: recording.number, frames: recording.count })?;
-        self.recording.iter_mut().flat_map(|recording| &mut recording.series).try_for_each(Series::finish)?;
+        self.write_control(control::Control::End { run: recording.number, frames: recording.count })?;
+        if let Some(recording) = &mut self.recording {
+            recording.series.iter_mut().try_for_each(FileSeries::finish)?;
+        }
         self.count_written();
         self.recording = None;
         Ok(())
@@ -176,9 +182,9 @@ impl Recorder {
 
     fn check_space(&mut self) -> io::Result<()> {
         self.unchecked_hits = 0;
-        let root = self.layout.context.store.root();
+        let root = self.config.context.store.root();
         let disk = match nix::sys::statvfs::statvfs(root) {
-            // Someone has removed it, and it is made again with the next file.
+            // The runs' directory has been removed. It is created again with the next file.
             Err(nix::Error::ENOENT) => return Ok(()),
             disk => disk?,
         };
@@ -189,7 +195,7 @@ impl Recorder {
             let text = format!(
                 "the disk is nearly full: {root} has {free_mib} MiB free, and recording stops at {limit}"
             );
-            self.layout.context.log(Level::Alarm, text);
+            self.config.context.log(Level::Alarm, text);
         }
         if free_mib < self.free_mib.start {
             return Err(io::Error::other(format!("the disk is full, with {free_mib} MiB free")));
@@ -197,27 +203,32 @@ impl Recorder {
         Ok(())
     }
 
+    /// Adds the frames and slices that have been written since the last call to the counters.
     fn count_written(&mut self) {
         if let Some(Recording { series, unwritten, .. }) = &mut self.recording {
-            let [raw, late, unbuilt] = series.each_mut().map(|series| std::mem::take(&mut series.kept));
+            let [raw, late, unbuilt] =
+                series.each_mut().map(|series| std::mem::take(&mut series.newly_written));
             *unwritten -= raw;
             self.frames.add(raw);
             self.side_slices.add(late + unbuilt);
         }
     }
 
-    /// Turns an error into the end of this run's recording. The next run tries again.
-    fn survive(&mut self, result: io::Result<()>) -> Result {
+    /// If `result` is an error, logs it and ends this run's recording, without failing the engine. The next
+    /// run tries to record again.
+    fn stop_on_error(&mut self, result: io::Result<()>) -> Result {
         self.count_written();
         let Err(error) = result else { return Ok(()) };
-        let root = self.layout.context.store.root().display();
+        let root = self.config.context.store.root().display();
         let text = format!(
             "RECORDING HAS STOPPED in {root}: {error}. What was written is intact, and analysis goes on"
         );
-        self.layout.context.log(Level::Error, text);
-        // The disk has already failed, and been named for it.
-        for series in self.recording.iter_mut().flat_map(|recording| &mut recording.series) {
-            let _ = series.finish();
+        self.config.context.log(Level::Error, text);
+        // The disk's failure has just been logged, so further errors are ignored.
+        if let Some(recording) = &mut self.recording {
+            for series in &mut recording.series {
+                let _ = series.finish();
+            }
         }
         self.count_written();
         if let Some(recording) = self.recording.take() {
@@ -235,10 +246,10 @@ impl Engine for Recorder {
     fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
         if let frames @ 1.. = input.extent().dropped_frames {
             let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
-            self.layout.context.count_fault(&self.unrecorded, frames, NoticeKind::Text(Level::Error, text));
+            self.config.context.count_fault(&self.unrecorded, frames, NoticeKind::Text(Level::Error, text));
         }
         let result = self.record(input, input.extent());
-        self.survive(result)
+        self.stop_on_error(result)
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
@@ -247,10 +258,11 @@ impl Engine for Recorder {
             Control::RunEnd => self.finish_run(),
             Control::NextReplica => Ok(()),
         };
-        self.survive(result)
+        self.stop_on_error(result)
     }
 
-    /// The run's files go on as they were begun, and new settings for them hold from the next run.
+    /// The current run's files continue with their old settings. New settings for files apply from the next
+    /// run.
     fn take_over(&mut self, old: &mut Self) -> bool {
         self.recording = old.recording.take();
         true
@@ -258,6 +270,6 @@ impl Engine for Recorder {
 
     fn idle(&mut self) -> Result {
         let result = self.flush_if_due();
-        self.survive(result)
+        self.stop_on_error(result)
     }
 }

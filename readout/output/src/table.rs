@@ -1,12 +1,13 @@
-//! The table engines: hits and events as CSV or Parquet, in one file or in each run's directory.
+//! The table engines, which write hits and events as CSV or Parquet, either to one file or to a file in each
+//! run's directory.
 
 mod appender;
 mod batch_as_csv;
-mod csv_file;
-mod file;
+mod csv_repair;
 mod parquet_file;
-mod rows;
-mod sheet;
+mod row_buffer;
+mod table_file;
+mod table_kinds;
 
 use std::io;
 use std::marker::PhantomData;
@@ -25,14 +26,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::batch_as_csv::batch_as_csv;
-pub use self::file::repair_table;
-use self::file::{Earlier, TableFile};
-use self::rows::Rows;
-pub use self::rows::{DcrbRows, EventRows, HitRows, MemberRows};
-use self::sheet::Sheet;
+use self::row_buffer::RowBuffer;
+pub use self::table_file::repair_table;
+use self::table_file::{ExistingTable, TableFile};
+use self::table_kinds::TableKind;
+pub use self::table_kinds::{DcrbRows, EventRows, HitRows, MemberRows};
 
-/// How often a table looks whether its file has been removed.
-const CHECK_PERIOD: Duration = Duration::from_millis(200);
+/// How often a table engine checks whether its file has been removed.
+const REMOVAL_CHECK_PERIOD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,25 +44,26 @@ pub enum Format {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound = "")]
-#[schemars(bound = "R: Rows", rename = "Table", description = R::ABOUT)]
+#[schemars(bound = "R: TableKind", rename = "Table", description = R::ABOUT)]
 pub struct TableSettings<R> {
-    /// One `.csv` or `.parquet` file for every run; `-` is standard output. If it exists, a service adds to
-    /// it, and a job replaces it on ending well. By default each run's directory gets a file named after the
-    /// actor.
+    /// One `.csv` or `.parquet` file that holds all runs, or `-` for standard output. If the file exists, a
+    /// service appends to it, and a job replaces it when the job succeeds. By default, each run's directory
+    /// gets a file that is named after the actor.
     path: Option<PathBuf>,
-    /// `csv` or `parquet`. By default the path's ending decides, and a run's directory gets Parquet.
+    /// `csv` or `parquet`. By default the extension of `path` decides, and a run's directory gets Parquet.
     format: Option<Format>,
     /// Whether to write the `event` column, in the tables that have one.
     #[serde(default = "yes")]
     event_numbers: bool,
     #[serde(skip)]
-    rows: PhantomData<R>,
+    kind: PhantomData<R>,
 }
 
 impl<R> TableSettings<R> {
     fn format(&self) -> std::result::Result<Format, SettingError> {
-        let ending = self.path.as_ref().map(|path| path.extension().unwrap_or_default().to_ascii_lowercase());
-        match (self.format, ending.as_ref().map(|ending| ending.as_encoded_bytes())) {
+        let extension =
+            self.path.as_ref().map(|path| path.extension().unwrap_or_default().to_ascii_lowercase());
+        match (self.format, extension.as_ref().map(|extension| extension.as_encoded_bytes())) {
             (Some(format), _) => Ok(format),
             (None, None | Some(b"parquet")) => Ok(Format::Parquet),
             (None, Some(b"csv" | b"")) => Ok(Format::Csv),
@@ -70,14 +72,15 @@ impl<R> TableSettings<R> {
     }
 }
 
-impl<R: Rows> Settings for TableSettings<R> {
+impl<R: TableKind> Settings for TableSettings<R> {
     const ENGINE: &'static str = R::ENGINE;
     const TAKES: &'static [DataType] = &[DataType::of::<R::Input>()];
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.contents = R::CONTENTS;
-        (plan.hosting, plan.uses_store) = (Hosting::Writer, self.path.is_none());
+        plan.hosting = Hosting::Writer;
+        plan.uses_store = self.path.is_none();
         plan.output = self.path.clone().map(|path| (path, FileKind::TABLE));
         self.format().map(drop)
     }
@@ -86,12 +89,12 @@ impl<R: Rows> Settings for TableSettings<R> {
         let columns =
             R::COLUMNS.strip_suffix(&["event"]).filter(|_| !self.event_numbers).unwrap_or(R::COLUMNS);
         let format = self.format()?;
-        let has_marks = R::HAS_MARKS && !context.states.is_empty();
+        let is_classified = R::CAN_BE_CLASSIFIED && !context.states.is_empty();
         let mut table = Table {
-            rows: R::default(),
+            kind: R::default(),
             format,
-            sheet: Sheet::new(format, columns, has_marks, true)?,
-            own_path: self.path.clone(),
+            buffer: RowBuffer::new(format, columns, is_classified, true)?,
+            fixed_path: self.path.clone(),
             file: None,
             replacement: None,
             run: None,
@@ -100,7 +103,7 @@ impl<R: Rows> Settings for TableSettings<R> {
             written: context.counter(counters::ROWS),
         };
         if let Some(path) = &self.path {
-            table.open_own(path).map_err(|error| cannot_write(path, &error))?;
+            table.open_fixed_path(path).map_err(|error| cannot_write(path, &error))?;
         }
         Ok(AnyEngine::engine(table))
     }
@@ -112,46 +115,49 @@ fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
 }
 
 struct Table<R> {
-    rows: R,
+    kind: R,
     format: Format,
-    sheet: Sheet,
-    /// `None` if each run's directory gets a file.
-    own_path: Option<PathBuf>,
-    /// `None` between runs' files, and after a failure.
+    buffer: RowBuffer,
+    /// The `path` setting. `None` if each run's directory gets a file.
+    fixed_path: Option<PathBuf>,
+    /// The file that is being written. `None` between the files of two runs, and after a failure.
     file: Option<TableFile>,
-    /// The file at its own path, unless that is a service's.
+    /// The new file that will replace the one at `fixed_path`. `None` in a service, which appends to that
+    /// file instead.
     replacement: Option<Replacement>,
-    /// The directory of the run, if that is kept.
+    /// The directory of the current run, if the run has one.
     run: Option<Arc<RunDirectory>>,
     checked_at: Instant,
     context: Context,
     written: Counter,
 }
 
-impl<R: Rows> Table<R> {
-    /// Whether its own path is a file that it adds to, from one start of the graph to the next.
+impl<R: TableKind> Table<R> {
+    /// Whether the engine appends to the file at `fixed_path`, so that rows accumulate from one start of the
+    /// graph to the next.
     fn is_resumable(&self) -> bool {
-        self.context.is_service && self.own_path.as_deref().is_some_and(|path| !is_stream(path))
+        self.context.is_service && self.fixed_path.as_deref().is_some_and(|path| !is_stream(path))
     }
 
-    fn open_own(&mut self, path: &Path) -> io::Result<()> {
+    /// Opens the file that the `path` setting names.
+    fn open_fixed_path(&mut self, path: &Path) -> io::Result<()> {
         if !self.is_resumable() {
-            file::repair_earlier(path);
+            table_file::repair_earlier(path);
             let replacement = self.replacement.insert(Replacement::open(path)?);
             let file = replacement.file().try_clone()?;
-            self.file = Some(TableFile::create(file, replacement.path(), self.format, &self.sheet)?);
+            self.file = Some(TableFile::create(file, replacement.path(), self.format, &self.buffer)?);
             return Ok(());
         }
-        let (file, earlier) = TableFile::resume(path, self.format, &self.sheet)?;
+        let (file, earlier) = TableFile::resume(path, self.format, &self.buffer)?;
         self.file = Some(file);
         let path = path.display();
         match earlier {
-            Earlier::Nothing => {}
-            Earlier::Continued(last_run) => {
+            ExistingTable::Nothing => {}
+            ExistingTable::Continued(last_run) => {
                 self.context.store.continue_numbering(&self.context.source, last_run.unwrap_or(0));
                 self.context.log(Level::Info, format!("adding to the rows that {path} has"));
             }
-            Earlier::Moved(moved) => {
+            ExistingTable::Moved(moved) => {
                 let text = format!("{path} had other columns, and is now {}", moved.display());
                 self.context.log(Level::Warning, text);
             }
@@ -159,43 +165,45 @@ impl<R: Rows> Table<R> {
         Ok(())
     }
 
-    /// Opens the next file of a table that has more than one.
+    /// Opens a new file in the run's directory, or reopens a service's file. A job's file at `fixed_path` is
+    /// never reopened.
     fn open_next(&mut self) -> io::Result<()> {
-        match (self.own_path.clone(), &self.run) {
-            (Some(path), _) if self.is_resumable() => self.open_own(&path)?,
+        match (self.fixed_path.clone(), &self.run) {
+            (Some(path), _) if self.is_resumable() => self.open_fixed_path(&path)?,
             (None, Some(run)) => {
-                let ending = match self.format {
+                let extension = match self.format {
                     Format::Csv => "csv",
                     Format::Parquet => "parquet",
                 };
-                let path = run.table_path(&self.context.name, ending)?;
-                self.file = Some(TableFile::create_new(&path, self.format, &self.sheet)?);
+                let path = run.table_path(&self.context.name, extension)?;
+                self.file = Some(TableFile::create_new(&path, self.format, &self.buffer)?);
             }
             _ => {}
         }
-        self.heed_reserve();
+        self.apply_disk_reserve();
         Ok(())
     }
 
-    fn heed_reserve(&mut self) {
+    /// Sets how much disk space the file must leave free.
+    fn apply_disk_reserve(&mut self) {
         if let Some(TableFile { out, .. }) = &mut self.file {
             out.reserve_bytes = self.context.store.reserved_bytes_for(out.file());
         }
     }
 
     fn start_run(&mut self, run: Run) -> io::Result<()> {
-        self.sheet.set_run(self.context.run_number(run.id));
-        if self.own_path.is_none() {
+        self.buffer.set_run(self.context.run_number(run.id));
+        if self.fixed_path.is_none() {
             self.run = Some(self.context.store.directory(run.id)?);
         } else if self.context.is_run_kept {
-            // It is needed only to note a failure in.
+            // The directory is needed only to enter a failure in the run's journal.
             self.run = self.context.store.directory(run.id).ok();
         }
-        self.heed_reserve();
-        match (&self.file, &self.own_path) {
+        self.apply_disk_reserve();
+        match (&self.file, &self.fixed_path) {
             (Some(_), _) => Ok(()),
             (None, Some(_)) if !self.is_resumable() => {
-                self.note_stop("it had failed in an earlier run");
+                self.journal_stop("it had failed in an earlier run");
                 Ok(())
             }
             (None, _) => self.open_next(),
@@ -204,67 +212,74 @@ impl<R: Rows> Table<R> {
 
     fn end_run(&mut self) -> io::Result<()> {
         match (self.is_resumable(), &mut self.file) {
-            // It can be read until the next run's rows come.
-            (true, Some(file)) => file.finish(&mut self.sheet),
-            _ if self.own_path.is_none() => self.close(),
+            // Finishing the file makes it readable until the next run's rows arrive.
+            (true, Some(file)) => file.finish(&mut self.buffer),
+            _ if self.fixed_path.is_none() => self.close(),
             _ => Ok(()),
         }
     }
 
-    /// Leaves the file readable even if it fails.
+    /// Finishes and closes the file, and enters it in the journal if it is in a run's directory. The file is
+    /// left readable even if this fails.
     fn close(&mut self) -> io::Result<()> {
         let Some(mut file) = self.file.take() else { return Ok(()) };
-        let finished = file.finish(&mut self.sheet);
-        let (None, Some(run), Some(path)) = (&self.own_path, &self.run, &file.path) else { return finished };
-        let noted =
+        let finished = file.finish(&mut self.buffer);
+        let (None, Some(run), Some(path)) = (&self.fixed_path, &self.run, &file.path) else {
+            return finished;
+        };
+        let journalled =
             file.out.sync().and_then(|crc32| run.append_table(path, file.out.length(), crc32, file.rows()));
-        finished.and(noted)
+        finished.and(journalled)
     }
 
     fn write(&mut self) -> io::Result<()> {
-        if self.checked_at.elapsed() >= CHECK_PERIOD {
+        if self.checked_at.elapsed() >= REMOVAL_CHECK_PERIOD {
             self.checked_at = Instant::now();
-            if self.file.as_ref().is_some_and(TableFile::is_gone) {
+            if self.file.as_ref().is_some_and(TableFile::is_removed) {
                 self.replace_removed_file()?;
             }
         }
-        self.file.as_mut().map_or(Ok(()), |file| file.write(&mut self.sheet))
+        self.file.as_mut().map_or(Ok(()), |file| file.write(&mut self.buffer))
     }
 
     fn replace_removed_file(&mut self) -> io::Result<()> {
         if self.replacement.is_some() {
             return Err(io::Error::other("it has been removed or moved"));
         }
-        // Of a run's own files, the run's books tell.
-        if let Some(path) = &self.own_path {
+        // The manifest writer reports a file that is removed from a run's directory.
+        if let Some(path) = &self.fixed_path {
             let text =
                 format!("{} has been removed or moved; its next rows go into a new file", path.display());
             self.context.log(Level::Alarm, text);
-            self.note_stop("its file was removed or moved, with the earlier rows");
+            self.journal_stop("its file was removed or moved, with the earlier rows");
         }
         self.close()?;
         self.open_next()
     }
 
-    fn note_stop(&self, why: &str) {
+    /// Enters in the run's journal that the table is incomplete, and why.
+    fn journal_stop(&self, why: &str) {
         if let Some(run) = &self.run {
-            // The run's books get the entry even if the disk does not.
+            // The manifest writer receives the entry even if it cannot be written to the disk.
             let _ = run
                 .append(&Entry::TableStopped { actor: self.context.name.to_string(), why: why.to_owned() });
         }
     }
 
-    /// A table can be made again from its raw data, so its failure must not stop the recording.
-    fn survive(&mut self, result: io::Result<()>) -> Result {
+    /// If `result` is an error, abandons the table. In a graph that keeps runs the error is only logged: the
+    /// table can be made again from the raw data, so its failure must not stop the recording.
+    fn stop_on_error(&mut self, result: io::Result<()>) -> Result {
         let Err(error) = result else { return Ok(()) };
         let written = self.file.as_ref().and_then(|file| file.path.clone());
-        let path = self.own_path.clone().or(written).unwrap_or_else(|| "its table".into());
+        let path = self.fixed_path.clone().or(written).unwrap_or_else(|| "its table".into());
         let error = cannot_write(&path, &error);
-        // It has failed once, and been named for it.
+        // The first error is the one that is reported, so an error in closing is ignored.
         let _ = self.close();
-        self.sheet.discard(self.sheet.len());
-        self.note_stop(&error.to_string());
-        self.replacement.take().into_iter().for_each(|file| self.context.outputs.add(file, false));
+        self.buffer.discard(self.buffer.len());
+        self.journal_stop(&error.to_string());
+        if let Some(file) = self.replacement.take() {
+            self.context.outputs.add(file, false);
+        }
         if !self.context.keeps_runs {
             return Err(error.into());
         }
@@ -274,22 +289,22 @@ impl<R: Rows> Table<R> {
     }
 }
 
-impl<R: Rows> Engine for Table<R> {
+impl<R: TableKind> Engine for Table<R> {
     type Input = R::Input;
     type Output = ();
 
     fn process(&mut self, input: &Shared<R::Input>, _: &mut Draft<()>) -> Result {
         if self.file.is_some() {
-            let before = self.sheet.len();
-            self.rows.rows(input, &mut self.sheet);
-            self.written.add((self.sheet.len() - before) as u64);
+            let before = self.buffer.len();
+            self.kind.add_rows(input, &mut self.buffer);
+            self.written.add((self.buffer.len() - before) as u64);
         }
         self.idle()
     }
 
     fn idle(&mut self) -> Result {
         let result = self.write();
-        self.survive(result)
+        self.stop_on_error(result)
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
@@ -298,15 +313,19 @@ impl<R: Rows> Engine for Table<R> {
             Control::RunEnd => self.end_run(),
             Control::NextReplica => Ok(()),
         };
-        let survived = self.survive(result);
-        self.run.take_if(|_| matches!(control, Control::RunEnd));
-        survived
+        let outcome = self.stop_on_error(result);
+        if matches!(control, Control::RunEnd) {
+            self.run = None;
+        }
+        outcome
     }
 
     fn finish(&mut self) -> Result {
         let result = self.close();
-        self.survive(result)?;
-        self.replacement.take().into_iter().for_each(|file| self.context.outputs.add(file, true));
+        self.stop_on_error(result)?;
+        if let Some(file) = self.replacement.take() {
+            self.context.outputs.add(file, true);
+        }
         Ok(())
     }
 }

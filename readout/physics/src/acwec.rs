@@ -1,4 +1,5 @@
-//! `acwec`: finds events. The method is in `readout_kernels::acwec`; here it is told what is missing.
+//! The `acwec` engine, which finds events. The algorithm is in `readout_kernels::acwec`; this file feeds it
+//! frames and marks the gaps where data is missing.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,18 +19,19 @@ use serde::{Deserialize, Serialize};
 /// Finds events: groups of hits that are close in time.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AcwecSettings {
-    /// The definition: `window` or `density`.
+    /// The definition of an event: `window` or `density`.
     #[serde(default)]
     mode: ModeName,
-    /// N: the fewest hits in a window, or near a core hit.
+    /// N: the fewest hits that a window must hold (`window`), or that must be near a core hit (`density`).
     #[serde(default = "value::<4>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     min_hits: u32,
-    /// T: the length of a window, or how far "near" reaches each way.
+    /// T: the length of a window (`window`), or the distance either way within which hits are near
+    /// (`density`).
     #[serde(default = "value::<16>")]
     #[schemars(range(max = MAX_WINDOW_NS))]
     window_ns: u32,
-    /// A cluster that outgrows this is cut into events, each flagged.
+    /// A cluster that grows longer than this is cut into several events, each of which is flagged.
     #[serde(default = "value::<1_000_000>")]
     #[schemars(range(max = MAX_SPAN_NS))]
     max_span_ns: u32,
@@ -69,7 +71,7 @@ impl Settings for AcwecSettings {
         };
         Ok(AnyEngine::engine(Finder {
             acwec: Acwec::new(Rules { mode, min_hits, window_ns, max_span_ns }, Isa::best()),
-            progress: Progress { undecided: VecDeque::with_capacity(256), ..Progress::default() },
+            progress: Progress { pending_batches: VecDeque::with_capacity(256), ..Progress::default() },
             parents: Pool::new(256),
             counted: [0; 2],
             decoded: context.counter(counters::HITS_DECODED),
@@ -83,14 +85,17 @@ impl Settings for AcwecSettings {
     }
 }
 
-/// How far a finder has got, whatever its rules.
+/// A finder's position in its input. It does not depend on the clustering rules, so a successor with other
+/// rules can take it over.
 #[derive(Default)]
 struct Progress {
-    /// From the first time that is not settled to the end of the input, once there has been some.
+    /// The time whose events have not been published yet, up to the end of the input so far. `None` before
+    /// the first input.
     open_ns: Option<std::ops::Range<i64>>,
-    /// The batches that reach into that.
-    undecided: VecDeque<Shared<Hits>>,
-    /// Whether the data before the first batch went unseen.
+    /// The input batches that overlap `open_ns`.
+    pending_batches: VecDeque<Shared<Hits>>,
+    /// Whether the finder started in the middle of a run, and so has not seen the data before its first
+    /// batch.
     joins_late: bool,
 }
 
@@ -98,7 +103,7 @@ struct Finder {
     acwec: Acwec,
     progress: Progress,
     parents: Pool<ParentHits>,
-    /// The clustered and noise hits that the counters have been given.
+    /// The numbers of clustered and of noise hits that have already been added to the counters.
     counted: [u64; 2],
     decoded: Counter,
     clustered: Counter,
@@ -109,30 +114,33 @@ struct Finder {
     charge: Counter,
 }
 
-/// Gives `acwec` a batch through `push`. Whatever in its extent is not a whole frame is missing.
+/// Calls `push` for each frame of a batch. Any time in the batch's extent that no intact frame covers is
+/// marked as a gap.
 #[inline]
-fn feed(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut Acwec, &HitFrame)) {
-    let mut whole_until = hits.extent().time_ns.start;
+fn feed_batch(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut Acwec, &HitFrame)) {
+    let mut covered_until = hits.extent().time_ns.start;
     for frame in &hits.frames {
-        acwec.mark_gap(whole_until..if frame.is_intact { frame.time_ns.start } else { frame.time_ns.end });
-        whole_until = frame.time_ns.end;
+        acwec.mark_gap(covered_until..if frame.is_intact { frame.time_ns.start } else { frame.time_ns.end });
+        covered_until = frame.time_ns.end;
         push(acwec, frame);
     }
-    acwec.mark_gap(whole_until..hits.extent().time_ns.end);
+    acwec.mark_gap(covered_until..hits.extent().time_ns.end);
 }
 
 impl Finder {
-    /// Completes a batch whose events are all those before `settled_ns`.
-    fn publish(&mut self, settled_ns: i64, output: &mut Draft<Events>) {
-        let Progress { open_ns: Some(open_ns), undecided, .. } = &mut self.progress else { return };
-        let settled_ns = settled_ns.clamp(open_ns.start, open_ns.end);
-        output.extent_mut().time_ns = std::mem::replace(&mut open_ns.start, settled_ns)..settled_ns;
+    /// Completes `output`, which holds all the events before `final_ns`: sets its extent, attaches its hits
+    /// and counts it.
+    fn publish(&mut self, final_ns: i64, output: &mut Draft<Events>) {
+        let Progress { open_ns: Some(open_ns), pending_batches, .. } = &mut self.progress else { return };
+        let final_ns = final_ns.clamp(open_ns.start, open_ns.end);
+        output.extent_mut().time_ns = open_ns.start..final_ns;
+        open_ns.start = final_ns;
         let mut parent = self.parents.draft();
-        let sources = undecided.iter().take_while(|hits| hits.extent().time_ns.start < settled_ns);
-        parent.batches.extend(sources.filter(|hits| !hits.is_empty()).cloned());
+        let overlapping = pending_batches.iter().take_while(|hits| hits.extent().time_ns.start < final_ns);
+        parent.batches.extend(overlapping.filter(|hits| !hits.is_empty()).cloned());
         output.parents.push(parent.share());
         output.is_unfiltered = true;
-        while undecided.pop_front_if(|hits| hits.extent().time_ns.end <= settled_ns).is_some() {}
+        while pending_batches.pop_front_if(|hits| hits.extent().time_ns.end <= final_ns).is_some() {}
 
         let [clustered, noise] =
             std::mem::replace(&mut self.counted, [self.acwec.clustered_hits(), self.acwec.noise_hits()]);
@@ -142,7 +150,7 @@ impl Finder {
         self.charge.add(output.iter().map(|event| event.charge).sum());
     }
 
-    /// Settles everything. The next batch may start at any time.
+    /// Publishes all remaining events. The next input batch may then start at any time.
     fn flush(&mut self, output: &mut Draft<Events>) {
         self.acwec.finish(&mut AcwecSink(output));
         self.publish(i64::MAX, output);
@@ -159,10 +167,10 @@ impl Engine for Finder {
         self.decoded.add(input.len() as u64 + input.masked() + extent.dropped_hits);
         self.masked.add(input.masked());
         self.dropped.add(extent.dropped_hits);
-        let Progress { open_ns, undecided, joins_late } = &mut self.progress;
+        let Progress { open_ns, pending_batches, joins_late } = &mut self.progress;
         let start_ns = extent.time_ns.start;
         let end_ns = extent.time_ns.end;
-        // A batch of strays has no time.
+        // A batch that holds only stray slices covers no time.
         if start_ns == end_ns && open_ns.is_none() {
             return Ok(());
         }
@@ -173,8 +181,8 @@ impl Engine for Finder {
         }
         self.acwec.mark_gap(seen_ns..start_ns);
         open_ns.get_or_insert(start_ns..end_ns).end = end_ns;
-        undecided.push_back(input.clone());
-        feed(&mut self.acwec, input, |acwec, frame| {
+        pending_batches.push_back(input.clone());
+        feed_batch(&mut self.acwec, input, |acwec, frame| {
             acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
         });
         self.acwec.advance_to(end_ns);
@@ -191,7 +199,8 @@ impl Engine for Finder {
         Ok(())
     }
 
-    /// Under the same rules it goes on exactly. Under others it starts on the hits that were left undecided.
+    /// With the same rules, clustering continues exactly where the old instance stopped. With other rules,
+    /// the hits that the old instance had not yet published are clustered again.
     fn take_over(&mut self, old: &mut Self) -> bool {
         std::mem::swap(&mut self.progress, &mut old.progress);
         if self.acwec.rules() == old.acwec.rules() {
@@ -201,8 +210,8 @@ impl Engine for Finder {
         }
         let from_ns = self.progress.open_ns.as_ref().map_or(0, |open| open.start);
 
-        for hits in &self.progress.undecided {
-            feed(&mut self.acwec, hits, |acwec, frame| {
+        for hits in &self.progress.pending_batches {
+            feed_batch(&mut self.acwec, hits, |acwec, frame| {
                 let words = hits.banks(frame).flat_map(|(_, words)| words.iter());
                 let is_open =
                     |word: &u32| frame.time_ns.start + i64::from(HitWord(*word).tick() * TICK_NS) >= from_ns;

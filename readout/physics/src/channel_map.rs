@@ -1,9 +1,11 @@
-//! `channel-map`: leaves out masked channels, and moves each hit by its channel's time offset.
+//! The `channel-map` engine, which drops the hits of masked channels and shifts each hit by its channel's
+//! time offset.
 //!
-//! Hits stay in the frames that their new times belong to, so that no engine after this one knows of offsets.
-//! A frame is thus made from its own hits and its two neighbours', and with offsets it waits for the next.
+//! A hit is moved into the frame that its new time belongs to, so no later engine needs to know about
+//! offsets. An output frame is therefore made from the input frame and its two neighbours. If the map has
+//! offsets, each frame is held back until the next one arrives.
 
-mod coverage;
+mod mismatch_check;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -20,22 +22,23 @@ use readout_wire::hit::{HitWord, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::coverage::Coverage;
+use self::mismatch_check::MapCheck;
 
-/// Applies a channel map's masks and time offsets. Its places and gains go to the engines after it.
+/// Applies a channel map's masks and time offsets. The engines after this one use the map's positions and
+/// gains.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ChannelMapSettings {
-    /// The map, as text or .xlsx. The path counts from the graph's own file.
+    /// The map, as text or .xlsx. A relative path is relative to the directory of the graph's file.
     #[serde(skip_serializing)]
     #[schemars(extend("anchored" = true))]
     file: Option<PathBuf>,
-    /// The map's rows, if there is no `file`. This is how a run's manifest keeps them.
+    /// The map's rows, if there is no `file`. A run's manifest stores the map in this form.
     #[serde(default)]
     channels: Vec<Channel>,
-    /// The summed charge of 1 GeV at nominal gain. Without it, events have no energy.
+    /// The summed charge that 1 GeV gives at nominal gain. Without this setting, events have no energy.
     counts_per_gev: Option<f64>,
-    /// A muon's most probable charge in one channel at nominal gain. Without it, `calibrate` keeps the mean
-    /// gain.
+    /// A muon's most probable charge in one channel at nominal gain. Without this setting, `calibrate` keeps
+    /// the mean gain.
     muon_counts: Option<f64>,
 }
 
@@ -71,7 +74,8 @@ impl Settings for ChannelMapSettings {
                 Detector::new(self.channels.clone()).map_err(|(_, why)| SettingError::new("channels", why))?
             }
         };
-        (detector.counts_per_gev, detector.muon_counts) = (self.counts_per_gev, self.muon_counts);
+        detector.counts_per_gev = self.counts_per_gev;
+        detector.muon_counts = self.muon_counts;
         plan.values["channels"] = serde_json::json!(detector.channels());
         plan.detector = Some(Arc::new(detector));
         Ok(())
@@ -81,67 +85,69 @@ impl Settings for ChannelMapSettings {
         let detector = context.detector.as_ref().ok_or("it has no map")?;
         Ok(AnyEngine::engine(ChannelMap {
             shifts: Arc::new(Shifts::new(detector)),
-            coverage: Coverage::new(detector, context),
-            window: Window { waiting: VecDeque::with_capacity(512), ..Window::default() },
+            map_check: MapCheck::new(detector, context),
+            held: HeldFrames { waiting: VecDeque::with_capacity(512), ..HeldFrames::default() },
             masked: context.counter(counters::HITS_MASKED),
         }))
     }
 }
 
-/// The shift of a channel that is left out. It takes any hit out of every frame.
-const NOWHERE: i32 = i32::MIN / 2;
+/// The shift of a masked or unmapped channel. It is so large that it moves any hit out of every frame.
+const DROP_SHIFT: i32 = i32::MIN / 2;
 
-/// For each ROC and slot, the ticks that are added to each channel.
+/// The time shift of each channel in ticks, by ROC and slot.
 struct Shifts {
     modules: BTreeMap<(u16, u8), [i32; 16]>,
-    /// The greatest either way.
-    reach: u32,
+    /// The largest shift in either direction, in ticks.
+    max_ticks: u32,
 }
 
 impl Shifts {
     fn new(detector: &Detector) -> Self {
         let mut modules = BTreeMap::new();
-        let mut reach = 0;
+        let mut max_ticks = 0;
         for channel in detector.channels().iter().filter(|channel| !channel.mask) {
             let Address { roc, slot, channel: input } = channel.address();
-            modules.entry((roc, slot)).or_insert([NOWHERE; 16])[usize::from(input)] = channel.shift_ticks();
-            reach = channel.shift_ticks().unsigned_abs().max(reach);
+            modules.entry((roc, slot)).or_insert([DROP_SHIFT; 16])[usize::from(input)] =
+                channel.shift_ticks();
+            max_ticks = channel.shift_ticks().unsigned_abs().max(max_ticks);
         }
-        Self { modules, reach }
+        Self { modules, max_ticks }
     }
 
     #[inline]
     fn of(&self, roc: u16, slot: u8) -> &[i32; 16] {
-        self.modules.get(&(roc, slot)).unwrap_or(&[NOWHERE; 16])
+        self.modules.get(&(roc, slot)).unwrap_or(&[DROP_SHIFT; 16])
     }
 }
 
-/// A frame of the input, and the map that was in force when it came.
-struct Entry {
+/// One input frame, with the shifts that were in force when it arrived.
+struct InputFrame {
     hits: Shared<Hits>,
     index: usize,
     shifts: Arc<Shifts>,
 }
 
-impl Entry {
+impl InputFrame {
     fn frame(&self) -> &HitFrame {
         &self.hits.frames[self.index]
     }
 
-    /// Adds to the output's last frame the hits that move into it. Returns how many move out of `known`,
-    /// which is in ticks from that frame's start.
-    fn pour(&self, output: &mut Hits, known: Range<i32>) -> u64 {
+    /// Appends to the output's last frame those hits of this frame that are shifted into it. Returns how many
+    /// hits are shifted outside `known`, a range of ticks from the start of the output frame.
+    fn copy_shifted_hits(&self, output: &mut Hits, known: Range<i32>) -> u64 {
         let index = output.frames.len() - 1;
         let mut outside = 0;
-        let own = &self.frame().time_ns;
-        let into = &output.frames[index].time_ns;
-        let base = (own.start - into.start) as i32 / TICK_NS as i32;
-        let ticks = (own.end - own.start) as u32 / TICK_NS;
-        // Few of a neighbour's hits are within reach, and a vector finds them without looking up their
-        // shifts.
-        let reach = self.shifts.reach;
+        let input_range = &self.frame().time_ns;
+        let output_range = &output.frames[index].time_ns;
+        let base = (input_range.start - output_range.start) as i32 / TICK_NS as i32;
+        let ticks = (input_range.end - input_range.start) as u32 / TICK_NS;
+        // Few of a neighbouring frame's hits are close enough to be shifted in. This test vectorizes, and
+        // finds the chunks that have such hits without looking up any shift.
+        let max_ticks = self.shifts.max_ticks;
         let is_near = |word: &[u8; 4]| {
-            ((HitWord(u32::from_be_bytes(*word)).tick() + reach) as i32 + base) as u32 <= ticks + 2 * reach
+            ((HitWord(u32::from_be_bytes(*word)).tick() + max_ticks) as i32 + base) as u32
+                <= ticks + 2 * max_ticks
         };
         for (bank, words) in self.hits.banks(self.frame()) {
             let shifts = self.shifts.of(bank.roc, bank.port.slot().0);
@@ -167,58 +173,63 @@ impl Entry {
     }
 }
 
+/// The input frames that have not been sent on yet.
 #[derive(Default)]
-struct Window {
-    /// Where the run's input began, and what of it has not gone out.
+struct HeldFrames {
+    /// The time at which the run's input began, and the time range that has not been sent on yet.
     time_ns: Option<(i64, Range<i64>)>,
-    /// The frame that went out last, if it has hits to give to the first that is waiting.
-    previous: Option<Entry>,
-    waiting: VecDeque<Entry>,
+    /// The frame that was sent on last, if some of its hits may be shifted into the first waiting frame.
+    previous: Option<InputFrame>,
+    waiting: VecDeque<InputFrame>,
     frame_ns: i64,
 }
 
 struct ChannelMap {
     shifts: Arc<Shifts>,
-    coverage: Coverage,
-    window: Window,
+    map_check: MapCheck,
+    held: HeldFrames,
     masked: Counter,
 }
 
 impl ChannelMap {
-    /// Sends out all but the last `hold_ns` of the input.
+    /// Sends on every waiting frame except those in the last `hold_ns` of the input.
     fn release(&mut self, hold_ns: i64, output: &mut Draft<Hits>) {
-        let Window { time_ns: Some((first_ns, open)), previous, waiting, frame_ns } = &mut self.window else {
+        let HeldFrames { time_ns: Some((first_ns, open)), previous, waiting, frame_ns } = &mut self.held
+        else {
             return;
         };
         let until_ns = open.start.max(open.end - hold_ns);
         let ticks = (*frame_ns / i64::from(TICK_NS)) as i32;
-        output.extent_mut().time_ns = std::mem::replace(&mut open.start, until_ns)..until_ns;
+        output.extent_mut().time_ns = open.start..until_ns;
+        open.start = until_ns;
         while let Some(entry) = waiting.pop_front_if(|entry| entry.frame().time_ns.start < until_ns) {
             let frame = entry.frame();
-            let moves = entry.shifts.reach > 0;
+            let has_shifts = entry.shifts.max_ticks > 0;
             let next = waiting.front().filter(|next| {
-                next.frame().time_ns.start == frame.time_ns.end && (moves || next.shifts.reach > 0)
+                next.frame().time_ns.start == frame.time_ns.end && (has_shifts || next.shifts.max_ticks > 0)
             });
-            let sides = [
+            let neighbours = [
                 (previous.as_ref(), frame.time_ns.start == *first_ns),
                 (next, frame.time_ns.end == open.end),
             ];
-            // A neighbour that is missing may have had hits for this frame.
-            let is_whole = |&(side, is_edge): &(Option<&Entry>, bool)| {
-                side.map_or(is_edge, |side| side.frame().is_intact)
+            // A missing or damaged neighbour may have had hits that belong in this frame.
+            let is_whole = |&(neighbour, is_edge): &(Option<&InputFrame>, bool)| {
+                neighbour.map_or(is_edge, |neighbour| neighbour.frame().is_intact)
             };
             output.frames.push(HitFrame {
-                is_intact: frame.is_intact && (!moves || sides.iter().all(is_whole)),
+                is_intact: frame.is_intact && (!has_shifts || neighbours.iter().all(is_whole)),
                 ..frame.clone()
             });
             output.copy_dcrb(&entry.hits, frame);
 
-            let [before, after] = sides.map(|(side, _)| side.map_or(0, |_| ticks));
-            let masked = entry.pour(output, -before..ticks + after);
-            for side in sides.into_iter().filter_map(|(side, _)| side) {
-                side.pour(output, 0..0);
+            let [before, after] = neighbours.map(|(neighbour, _)| neighbour.map_or(0, |_| ticks));
+            let masked = entry.copy_shifted_hits(output, -before..ticks + after);
+            for neighbour in neighbours.into_iter().filter_map(|(neighbour, _)| neighbour) {
+                neighbour.copy_shifted_hits(output, 0..0);
             }
-            output.frames.iter_mut().rev().take(1).for_each(|frame| frame.masked += masked);
+            if let Some(frame) = output.frames.last_mut() {
+                frame.masked += masked;
+            }
             self.masked.add(masked);
             *previous = next.is_some().then_some(entry);
         }
@@ -232,44 +243,44 @@ impl Engine for ChannelMap {
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<Hits>) -> Result {
         let span = input.extent().time_ns.clone();
-        let frame_ns = self.window.frame_ns;
-        if span.is_empty() && self.window.time_ns.is_none() {
+        let frame_ns = self.held.frame_ns;
+        if span.is_empty() && self.held.time_ns.is_none() {
             return Ok(());
         }
-        if i64::from(self.shifts.reach * TICK_NS) > frame_ns {
+        if i64::from(self.shifts.max_ticks * TICK_NS) > frame_ns {
             return Err(format!("an offset is longer than a frame, {frame_ns} ns").into());
         }
-        self.coverage.add(input);
-        self.window.time_ns.get_or_insert((span.start, span.clone())).1.end = span.end;
-        let entry = |index| Entry { hits: input.clone(), index, shifts: Arc::clone(&self.shifts) };
-        self.window.waiting.extend((0..input.frames.len()).map(entry));
-        self.release(if self.shifts.reach > 0 { frame_ns } else { 0 }, output);
+        self.map_check.add(input);
+        self.held.time_ns.get_or_insert((span.start, span.clone())).1.end = span.end;
+        let entry = |index| InputFrame { hits: input.clone(), index, shifts: Arc::clone(&self.shifts) };
+        self.held.waiting.extend((0..input.frames.len()).map(entry));
+        self.release(if self.shifts.max_ticks > 0 { frame_ns } else { 0 }, output);
         Ok(())
     }
 
     fn control(&mut self, control: Control, output: &mut Draft<Hits>) -> Result {
         if let Control::RunStart(run) = control {
-            self.window.frame_ns = run.frame_ns.into();
-            self.coverage.start_run();
+            self.held.frame_ns = run.frame_ns.into();
+            self.map_check.start_run();
         } else {
             self.release(0, output);
-            self.window.time_ns = None;
-            self.coverage.end_run();
+            self.held.time_ns = None;
+            self.map_check.end_run();
         }
         Ok(())
     }
 
     fn idle(&mut self) -> Result {
-        self.coverage.poll();
+        self.map_check.poll();
         Ok(())
     }
 
     fn finish(&mut self) -> Result {
-        self.coverage.finish()
+        self.map_check.finish()
     }
 
     fn take_over(&mut self, old: &mut Self) -> bool {
-        std::mem::swap(&mut self.window, &mut old.window);
+        std::mem::swap(&mut self.held, &mut old.held);
         true
     }
 }

@@ -1,4 +1,4 @@
-//! `classify`: measures each event and gives it a state, by which the graph can route it.
+//! The `classify` engine, which measures each event and gives it a state by which the graph can route it.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -11,14 +11,15 @@ use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Share
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::measure::Gauge;
+use crate::event_measurement::EventMeasurer;
 
 const MAX_CLASSES: usize = 64;
 
-/// What a class can cut on. From `multiplicity` on they need a channel map.
+/// The quantities that a class can cut on. `multiplicity` and all after it need a channel map.
 const QUANTITIES: [&str; 9] =
     ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
 
+/// Returns an event's value of each of [`QUANTITIES`], given the numbers of columns and rows that it hit.
 fn quantities(event: &Event<'_>, [columns, rows]: [u32; 2]) -> [f64; QUANTITIES.len()] {
     let Event { hits, charge, start_ns, end_ns, multiplicity, x, y, energy_gev, .. } = *event;
     [
@@ -35,16 +36,18 @@ fn quantities(event: &Event<'_>, [columns, rows]: [u32; 2]) -> [f64; QUANTITIES.
 }
 
 /// Puts each event in the state of the first class whose cuts it passes. Any other event keeps its state.
-/// After a `channel-map` it also gives events their multiplicity, energy and position.
+/// After a `channel-map`, it also gives events their multiplicity, energy and position.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ClassifySettings {
-    /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A cut is `min_` or `max_`,
-    /// inclusive, and then `hits`, `charge` or `span_ns`; or, after a `channel-map`, `multiplicity`, `columns`,
-    /// `rows`, `x`, `y` or `energy_gev`.
+    /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A cut's key is `min_` or
+    /// `max_` followed by a quantity, and its limit is inclusive. The quantities are `hits`, `charge` and
+    /// `span_ns`. After a `channel-map` there are also `multiplicity`, `columns`, `rows`, `x`, `y` and
+    /// `energy_gev`.
     #[schemars(extend("plain" = true))]
     classes: Vec<Class>,
 }
 
+/// The keys of the lower and the upper cut on each quantity.
 fn keys() -> [[String; 2]; QUANTITIES.len()] {
     QUANTITIES.map(|name| [format!("min_{name}"), format!("max_{name}")])
 }
@@ -57,7 +60,7 @@ struct Class {
     cuts: BTreeMap<String, f64>,
 }
 
-/// Each is an index of [`QUANTITIES`], and the values that pass.
+/// The cuts of one class. Each is an index into [`QUANTITIES`], and the range of values that pass.
 type Cuts = Vec<(usize, RangeInclusive<f64>)>;
 
 impl Class {
@@ -70,12 +73,14 @@ impl Class {
                 nearest(key, keys.as_flattened().iter().map(String::as_str))
             ));
         }
-        let limits =
-            keys.iter().map(|keys| keys.each_ref().map(|key| self.cuts.get(key).copied())).enumerate();
-        let given = limits.filter(|(_, limits)| *limits != [None; 2]);
-        let cuts: Cuts = given
-            .map(|(index, [min, max])| (index, min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)))
-            .collect();
+        let mut cuts = Cuts::new();
+        for (index, [min_key, max_key]) in keys.iter().enumerate() {
+            let min = self.cuts.get(min_key).copied();
+            let max = self.cuts.get(max_key).copied();
+            if min.is_some() || max.is_some() {
+                cuts.push((index, min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)));
+            }
+        }
         if cuts.iter().any(|(_, passes)| passes.is_empty()) {
             refuse("has a minimum above its maximum".to_owned())
         } else {
@@ -102,7 +107,7 @@ impl Settings for ClassifySettings {
         let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
         let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
         plan.check_detector = Some(Arc::new(move |detector| {
-            let (lacks, what) = match QUANTITIES[last] {
+            let (lacks_map, requirement) = match QUANTITIES[last] {
                 "hits" | "charge" | "span_ns" => (false, ""),
                 "energy_gev" => (
                     detector.is_none_or(|detector| detector.counts_per_gev.is_none()),
@@ -111,9 +116,9 @@ impl Settings for ClassifySettings {
                 _ => (detector.is_none(), ""),
             };
             SettingError::unless(
-                !lacks,
+                !lacks_map,
                 "classes",
-                &format!("a cut on `{}` needs a `channel-map`{what} before it", QUANTITIES[last]),
+                &format!("a cut on `{}` needs a `channel-map`{requirement} before it", QUANTITIES[last]),
             )
         }));
         Ok(())
@@ -130,7 +135,7 @@ impl Settings for ClassifySettings {
         Ok(AnyEngine::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,
             members: Members::default(),
-            gauge: context.detector.as_deref().map(Gauge::new),
+            measurer: context.detector.as_deref().map(EventMeasurer::new),
         }))
     }
 }
@@ -138,8 +143,8 @@ impl Settings for ClassifySettings {
 struct Classify {
     classes: Vec<(Cuts, State, Counter)>,
     members: Members,
-    /// If there is a channel map.
-    gauge: Option<Gauge>,
+    /// `None` if no channel map comes before the engine.
+    measurer: Option<EventMeasurer>,
 }
 
 impl Engine for Classify {
@@ -148,22 +153,23 @@ impl Engine for Classify {
 
     fn process(&mut self, input: &Shared<Events>, output: &mut Draft<Events>) -> Result {
         let mut counts = [0; MAX_CLASSES];
-        let mut sort = |mut event: Event<'_>, lines| {
-            let values = quantities(&event, lines);
-            let holds = |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
+        let mut classify = |mut event: Event<'_>, columns_and_rows| {
+            let values = quantities(&event, columns_and_rows);
+            let passes_all =
+                |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
             if let Some(((_, state, _), count)) =
-                self.classes.iter().zip(&mut counts).find(|((cuts, ..), _)| holds(cuts))
+                self.classes.iter().zip(&mut counts).find(|((cuts, ..), _)| passes_all(cuts))
             {
                 event.state = *state;
                 *count += 1;
             }
             output.push(event);
         };
-        match &mut self.gauge {
-            None => input.iter().for_each(|event| sort(event, [0; 2])),
-            Some(gauge) => self.members.for_each_packed(input, |mut event, pulses| {
-                let lines = gauge.measure(&mut event, pulses);
-                sort(event, lines);
+        match &mut self.measurer {
+            None => input.iter().for_each(|event| classify(event, [0; 2])),
+            Some(measurer) => self.members.for_each_packed(input, |mut event, pulses| {
+                let columns_and_rows = measurer.measure(&mut event, pulses);
+                classify(event, columns_and_rows);
             }),
         }
         self.classes.iter().zip(counts).for_each(|((.., counter), count)| counter.add(count));

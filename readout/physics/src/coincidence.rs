@@ -1,4 +1,5 @@
-//! `coincidence`: a join of two streams of events.
+//! The `coincidence` engine, which selects the events of one input by whether a second input has an event at
+//! about the same time.
 
 use std::collections::VecDeque;
 
@@ -10,14 +11,14 @@ use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Passes the events of its first input that start near the start of one of its second.
+/// Passes each event of its first input that starts near the start of an event of its second input.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct CoincidenceSettings {
-    /// How near, either way.
+    /// The greatest difference between the two starts, in either direction.
     #[serde(default = "value::<16>")]
     #[schemars(range(max = MAX_WINDOW_NS))]
     window_ns: u32,
-    /// Whether to pass the others instead.
+    /// Whether to pass the events that are not in coincidence instead.
     #[serde(default)]
     veto: bool,
 }
@@ -36,47 +37,54 @@ impl Settings for CoincidenceSettings {
     fn open(&self, _: &Context) -> Result<AnyEngine> {
         Ok(AnyEngine::engine(Coincidence {
             settings: *self,
-            open: Open::default(),
+            pending: Pending::default(),
             spare: Events::default(),
         }))
     }
 }
 
-/// What the events that have not come yet could bear on.
+/// The events that must be kept, because they could still be in coincidence with events that have not arrived
+/// yet.
 #[derive(Default)]
-struct Open {
+struct Pending {
+    /// The time range that has arrived but has not been sent on. `None` before a run's first input.
     time_ns: Option<std::ops::Range<i64>>,
+    /// The first input's events that have been neither passed nor dropped yet.
     undecided: Events,
     /// The starts of the second input's events.
-    others_ns: VecDeque<i64>,
+    second_starts_ns: VecDeque<i64>,
 }
 
 struct Coincidence {
     settings: CoincidenceSettings,
-    open: Open,
+    pending: Pending,
+    /// An empty buffer that `decide` swaps with `undecided`, so that it need not allocate.
     spare: Events,
 }
 
 impl Coincidence {
-    /// Decides on the events that start at least `margin_ns` before the end of the input.
+    /// Passes or drops each event that starts more than `margin_ns` before the end of the input.
     fn decide(&mut self, margin_ns: i64, output: &mut Draft<Events>) {
-        let Open { time_ns: Some(time_ns), undecided, others_ns } = &mut self.open else { return };
+        let Pending { time_ns: Some(time_ns), undecided, second_starts_ns } = &mut self.pending else {
+            return;
+        };
         let window_ns = i64::from(self.settings.window_ns);
         let until_ns = time_ns.start.max(time_ns.end - margin_ns);
-        output.extent_mut().time_ns = std::mem::replace(&mut time_ns.start, until_ns)..until_ns;
+        output.extent_mut().time_ns = time_ns.start..until_ns;
+        time_ns.start = until_ns;
         for event in undecided.iter() {
             if event.start_ns >= until_ns {
                 self.spare.push(event);
                 continue;
             }
-            while others_ns.pop_front_if(|other| *other < event.start_ns - window_ns).is_some() {}
-            if others_ns.front().is_some_and(|&other| other <= event.start_ns + window_ns)
+            while second_starts_ns.pop_front_if(|other| *other < event.start_ns - window_ns).is_some() {}
+            if second_starts_ns.front().is_some_and(|&other| other <= event.start_ns + window_ns)
                 != self.settings.veto
             {
                 output.push(event);
             }
         }
-        while others_ns.pop_front_if(|other| *other < until_ns - window_ns).is_some() {}
+        while second_starts_ns.pop_front_if(|other| *other < until_ns - window_ns).is_some() {}
         std::mem::swap(undecided, &mut self.spare);
         self.spare.clear();
     }
@@ -90,22 +98,22 @@ impl Engine for Coincidence {
         let (first, second) =
             input.port::<Events>(0).zip(input.port::<Events>(1)).ok_or("it needs two inputs")?;
         let span = &input.extent().time_ns;
-        self.open.time_ns.get_or_insert(span.clone()).end = span.end;
-        first.iter().for_each(|event| self.open.undecided.push(event));
-        self.open.others_ns.extend(second.iter().map(|event| event.start_ns));
+        self.pending.time_ns.get_or_insert(span.clone()).end = span.end;
+        first.iter().for_each(|event| self.pending.undecided.push(event));
+        self.pending.second_starts_ns.extend(second.iter().map(|event| event.start_ns));
         self.decide(self.settings.window_ns.into(), output);
         Ok(())
     }
 
     fn control(&mut self, _: Control, output: &mut Draft<Events>) -> Result {
         self.decide(0, output);
-        self.open.time_ns = None;
-        self.open.others_ns.clear();
+        self.pending.time_ns = None;
+        self.pending.second_starts_ns.clear();
         Ok(())
     }
 
     fn take_over(&mut self, old: &mut Self) -> bool {
-        std::mem::swap(&mut self.open, &mut old.open);
+        std::mem::swap(&mut self.pending, &mut old.pending);
         true
     }
 }

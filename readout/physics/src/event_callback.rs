@@ -1,4 +1,4 @@
-//! The end of a graph that a command has built for its own use: a function that sees each event.
+//! An engine that passes each event to a callback. Commands such as `calibrate` end their own graphs with it.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -8,22 +8,27 @@ use readout_runtime::{AnyEngine, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// What collects events' hits.
+/// Receives each event of a graph, with its hits.
 pub trait EventCollector: Default + Send + 'static {
-    /// Takes one event, and its members in time order.
+    /// Receives one event, with its member hits in time order.
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]);
 }
 
-/// An engine that no graph's file can name. It does nothing until it is [attached](Self::attach).
+/// An engine that only commands use, and that a graph's file cannot name. It cannot be opened until a
+/// collector is [attached](Self::attach).
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EventCallback {}
 
 impl EventCallback {
-    /// Makes a probe's plan give its events to `collector`.
+    /// Changes the plan of an `EventCallback` so that its engine passes every event to `collector`.
     pub fn attach<C: EventCollector>(plan: &mut Plan, collector: &Arc<Mutex<C>>) {
         let collector = Arc::clone(collector);
-        plan.open =
-            Arc::new(move |_| Ok(AnyEngine::engine(Attached(Arc::clone(&collector), Members::default()))));
+        plan.open = Arc::new(move |_| {
+            Ok(AnyEngine::engine(CallbackEngine {
+                collector: Arc::clone(&collector),
+                members: Members::default(),
+            }))
+        });
     }
 }
 
@@ -37,15 +42,18 @@ impl Settings for EventCallback {
     }
 }
 
-struct Attached<C>(Arc<Mutex<C>>, Members);
+struct CallbackEngine<C> {
+    collector: Arc<Mutex<C>>,
+    members: Members,
+}
 
-impl<C: EventCollector> Engine for Attached<C> {
+impl<C: EventCollector> Engine for CallbackEngine<C> {
     type Input = Events;
     type Output = ();
 
     fn process(&mut self, input: &Shared<Events>, _: &mut Draft<()>) -> Result {
-        let mut collector = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        self.1.of(input).for_each(|(event, hits)| collector.add(&event, hits));
+        let mut collector = self.collector.lock().unwrap_or_else(PoisonError::into_inner);
+        self.members.of(input).for_each(|(event, hits)| collector.add(&event, hits));
         Ok(())
     }
 }

@@ -4,9 +4,9 @@ mod acwec;
 mod channel_map;
 mod classify;
 mod coincidence;
-mod decoder;
 mod event_callback;
-mod measure;
+mod event_measurement;
+mod fadc_decoder;
 mod spectrum;
 
 pub use event_callback::{EventCallback, EventCollector};
@@ -14,10 +14,10 @@ use readout_api::EngineKind;
 use readout_data::Hits;
 use readout_runtime::Joined;
 
-/// The engines of this crate.
+/// Returns every kind of engine in this crate that a graph can name.
 pub fn engines() -> Vec<EngineKind> {
     vec![
-        EngineKind::of::<decoder::DecoderSettings>(),
+        EngineKind::of::<fadc_decoder::DecoderSettings>(),
         EngineKind::of::<channel_map::ChannelMapSettings>(),
         EngineKind::of::<acwec::AcwecSettings>(),
         EngineKind::of::<classify::ClassifySettings>(),

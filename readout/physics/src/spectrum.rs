@@ -1,7 +1,9 @@
-//! `spectrum` and `event-spectrum`: lines in the rate of hits, or of events.
+//! The `spectrum` and `event-spectrum` engines, which find and track periodic modulations (lines) in the rate
+//! of hits or of events.
 
-mod analyser;
-mod display;
+mod line_analysis;
+mod monitor;
+mod waterfall;
 
 use std::marker::PhantomData;
 
@@ -15,63 +17,67 @@ use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::analyser::Analyser;
+use self::line_analysis::LineAnalysis;
 
 const MAX_LINES: usize = 64;
-/// Ticks of 4 ns can show nothing faster.
+/// The highest frequency that times in ticks of 4 ns can show.
 const MAX_HZ: f64 = 125e6;
 
-/// What can have a spectrum.
-pub trait Subject: Batch + Sized {
+/// A type of batch whose rate can be analysed. Each has its own engine.
+pub trait SpectrumInput: Batch + Sized {
+    /// The engine's name in a graph.
     const ENGINE: &'static str;
+    /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
     const TAKES: &'static [DataType];
 
-    fn feed(batch: &Shared<Self>, analyser: &mut Analyser);
+    /// Adds the times in a batch to the analysis, frame by frame.
+    fn feed(batch: &Shared<Self>, analysis: &mut LineAnalysis);
 }
 
-impl Subject for Hits {
+impl SpectrumInput for Hits {
     const ENGINE: &str = "spectrum";
     const ABOUT: &str =
         "Tracks lines in the hit rate of each group of channels, and surveys the whole rate for others.";
     const TAKES: &[DataType] = &[HITS];
 
-    fn feed(hits: &Shared<Self>, analyser: &mut Analyser) {
+    fn feed(hits: &Shared<Self>, analysis: &mut LineAnalysis) {
         for frame in &hits.frames {
             let banks = hits.banks(frame).map(|(bank, words)| (Some((bank.roc, bank.port.slot().0)), words));
-            analyser.add(frame.time_ns.clone(), frame.is_intact, banks);
+            analysis.add_frame(frame.time_ns.clone(), frame.is_intact, banks);
         }
-        analyser.pass(&hits.extent().time_ns);
+        analysis.mark_rest_lost(&hits.extent().time_ns);
     }
 }
 
-impl Subject for Joined {
+impl SpectrumInput for Joined {
     const ENGINE: &str = "event-spectrum";
-    const ABOUT: &str =
-        "The same for the starts of events. Its second input is their hits, which say what frames were lost.";
+    const ABOUT: &str = "Tracks and surveys lines in the rate at which events start. \
+         Its second input is the events' hits, which show which frames were lost.";
     const TAKES: &[DataType] = &[EVENTS, HITS];
 
-    fn feed(joined: &Shared<Self>, analyser: &mut Analyser) {
+    fn feed(joined: &Shared<Self>, analysis: &mut LineAnalysis) {
         let Some((events, hits)) = joined.port::<Events>(0).zip(joined.port::<Hits>(1)) else { return };
         let mut starts = events.iter().map(|event| event.start_ns).peekable();
         let mut bytes = Vec::new();
-        // If the events alone were shed, there is no telling for which frames.
+        // If the events' input shed more frames than the hits' input, it is not known which, so the whole
+        // batch counts as lost.
         for frame in
             hits.frames.iter().filter(|_| events.extent().dropped_frames <= hits.extent().dropped_frames)
         {
-            let own = std::iter::from_fn(|| starts.next_if(|start| *start < frame.time_ns.end));
-            let ticks = own
+            let starts_in_frame = std::iter::from_fn(|| starts.next_if(|start| *start < frame.time_ns.end));
+            let ticks = starts_in_frame
                 .filter_map(|start| u32::try_from(start - frame.time_ns.start).ok())
                 .map(|ns| ns / TICK_NS);
             bytes.clear();
             bytes.extend(ticks.flat_map(|tick| HitWord::new(tick, 0, 0).0.to_be_bytes()));
-            analyser.add(
+            analysis.add_frame(
                 frame.time_ns.clone(),
                 frame.is_intact,
                 std::iter::once((None, Words::new(&bytes, ByteOrder::Big))),
             );
         }
-        analyser.pass(&joined.extent().time_ns);
+        analysis.mark_rest_lost(&joined.extent().time_ns);
     }
 }
 
@@ -87,39 +93,43 @@ pub enum Groups {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(bound = "")]
-#[schemars(bound = "S: Subject", rename = "Spectrum", description = S::ABOUT)]
+#[schemars(bound = "S: SpectrumInput", rename = "Spectrum", description = S::ABOUT)]
 pub struct SpectrumSettings<S> {
     /// Up to 64 frequencies to track, in Hz.
     #[serde(default)]
     lines: Vec<f64>,
-    /// What each line is given for, beside all hits together: each `channel`, `slot` or `crate`, or only `all`.
+    /// The groups for which each line is measured, besides all hits together: each `channel`, each `slot`,
+    /// each `crate`, or only `all`.
     #[serde(default)]
     groups: Groups,
-    /// The page shows tracked lines over about this many of the newest seconds.
+    /// The page shows the tracked lines over about this many of the latest seconds.
     #[serde(default = "value::<10>")]
     #[schemars(range(min = 1, max = 86_400))]
     window_s: u32,
-    /// Whether to look for other lines.
+    /// Whether to run the survey, which searches for lines that are not in `lines`.
     #[serde(default = "yes")]
     survey: bool,
-    /// The survey's bins of time, a power of two. It holds 131,072 of them, and reaches half of one over this.
+    /// The width of the survey's time bins, which must be a power of two. The survey holds 131,072 bins, and
+    /// its highest frequency is 1 / (2 × the width).
     #[serde(default = "value::<16_384>")]
     #[schemars(range(min = 256, max = 1_048_576))]
     bin_ns: u32,
-    /// Whether each run's directory gets a table of its lines. If not, the sums go on from run to run.
+    /// Whether each run's directory gets a table of that run's lines. If not, the sums continue from run to
+    /// run.
     #[serde(default = "yes")]
     per_run: bool,
     #[serde(skip)]
-    subject: PhantomData<S>,
+    input: PhantomData<S>,
 }
 
-impl<S: Subject> Settings for SpectrumSettings<S> {
+impl<S: SpectrumInput> Settings for SpectrumSettings<S> {
     const ENGINE: &'static str = S::ENGINE;
     const TAKES: &'static [DataType] = S::TAKES;
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        (plan.hosting, plan.uses_store) = (Hosting::Shedding, self.per_run);
+        plan.hosting = Hosting::Shedding;
+        plan.uses_store = self.per_run;
         SettingError::unless(self.lines.len() <= MAX_LINES, "lines", "at most 64 can be tracked")?;
         SettingError::unless(
             self.lines.iter().all(|hz| (1e-3..=MAX_HZ).contains(hz)),
@@ -130,7 +140,7 @@ impl<S: Subject> Settings for SpectrumSettings<S> {
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let analyser = Analyser::new(
+        let analysis = LineAnalysis::new(
             &self.lines,
             self.groups,
             self.window_s,
@@ -138,35 +148,36 @@ impl<S: Subject> Settings for SpectrumSettings<S> {
             context,
         );
         Ok(AnyEngine::engine(Spectrum::<S> {
-            analyser: context.monitors.register(&context.name, analyser),
+            analysis: context.monitors.register(&context.name, analysis),
             table: self.per_run.then(|| RunTable::new(context)),
-            subject: PhantomData,
+            input: PhantomData,
         }))
     }
 }
 
 struct Spectrum<S> {
-    analyser: SharedMonitor<Analyser>,
+    analysis: SharedMonitor<LineAnalysis>,
     table: Option<RunTable>,
-    subject: PhantomData<S>,
+    input: PhantomData<S>,
 }
 
-impl<S: Subject> Engine for Spectrum<S> {
+impl<S: SpectrumInput> Engine for Spectrum<S> {
     type Input = S;
     type Output = ();
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
-        S::feed(input, &mut self.analyser.lock());
+        S::feed(input, &mut self.analysis.lock());
         Ok(())
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         match control {
-            Control::RunStart(_) => self.analyser.lock().start_run(self.table.is_some()),
-            Control::RunEnd | Control::NextReplica => self.analyser.lock().end_run(),
+            Control::RunStart(_) => self.analysis.lock().start_run(self.table.is_some()),
+            Control::RunEnd | Control::NextReplica => self.analysis.lock().end_run(),
         }
-        let text = || self.analyser.lock().table().unwrap_or_default();
-        self.table.iter_mut().for_each(|table| table.follow(control, text));
+        if let Some(table) = &mut self.table {
+            table.on_control(control, || self.analysis.lock().table().unwrap_or_default());
+        }
         Ok(())
     }
 }

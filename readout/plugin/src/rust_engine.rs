@@ -168,7 +168,8 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
         let adapter = RustEngineAdapter { engine, output_builder: OutputBuilder::new(context), fingerprints };
         Ok(E::Input::into_engine(adapter, window_ns, context))
     };
-    let mut plan = Plan::new(&kind::<E>(), values, Arc::new(open));
+    let EngineKind { takes, gives, .. } = kind::<E>();
+    let mut plan = Plan::new(takes, gives, values, Arc::new(open));
     OutputBuilder::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
     plan.split =
         if E::STATELESS { window::split(window_ns) } else { SplitPoints::Never("it is not STATELESS") };

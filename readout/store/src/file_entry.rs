@@ -66,7 +66,13 @@ impl FileEntry {
 
 /// Reads a whole file, and returns its entry with the length and the checksum filled in.
 pub fn checksum_file(directory: &Path, name: &str, role: Role, items: u64) -> io::Result<FileEntry> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(directory.join(name))?);
+    let (bytes, crc32) = length_and_crc32(File::open(directory.join(name))?)?;
+    Ok(FileEntry { name: name.to_owned(), role, bytes, crc32, items })
+}
+
+/// Reads `input` to its end, and returns the number of bytes and their CRC-32.
+pub fn length_and_crc32(input: impl io::Read) -> io::Result<(u64, u32)> {
+    let mut reader = BufReader::with_capacity(1 << 20, input);
     let mut bytes = 0;
     let mut checksum = crc32fast::Hasher::new();
     while let piece @ [_, ..] = reader.fill_buf()? {
@@ -75,5 +81,5 @@ pub fn checksum_file(directory: &Path, name: &str, role: Role, items: u64) -> io
         reader.consume(length);
         bytes += length as u64;
     }
-    Ok(FileEntry { name: name.to_owned(), role, bytes, crc32: checksum.finalize(), items })
+    Ok((bytes, checksum.finalize()))
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_api::lineage::{EventIds, Lineage, MAX_SERIES, SERIES_IDS};
+use readout_api::event_ids::{EventIds, MAX_SERIES, SERIES_IDS};
+use readout_api::lineage::Lineage;
 use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
 use readout_data::State;
 use readout_data::detector::Detector;

@@ -9,7 +9,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use readout_api::Contents;
-use readout_api::lineage::{EventIds, MAX_SERIES, Origin, SERIES_IDS};
+use readout_api::event_ids::{EventIds, MAX_SERIES, SERIES_IDS};
+use readout_api::lineage::Origin;
 use readout_data::EVENTS;
 use readout_runtime::{ItemCount, Numbering};
 

@@ -77,7 +77,7 @@ fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
         let test = format!("{} {} {}", inputs[0].from, join.relation, inputs[1]);
         lineage = lineage.passing(&test, &join.is_veto.to_string());
     }
-    lineage.through(name, plan)
+    plan.output_lineage(name, lineage)
 }
 
 /// Refuses a graph in which an actor would receive the same data through two of its inputs.

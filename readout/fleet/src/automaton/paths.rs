@@ -81,7 +81,7 @@ impl Paths {
     /// `PREFIX/CHAIN`.
     fn arrivals(&self, prefix: &str, sent: &Lineage, state: &str) -> Vec<Lineage> {
         let advance = |lineage: Lineage, PathStep { chain, planned, event_state }: &PathStep| {
-            let all = lineage.through(&format!("{prefix}/{chain}"), &planned.plan);
+            let all = planned.plan.output_lineage(&format!("{prefix}/{chain}"), lineage);
             match event_state {
                 Some(event_state) => all.in_state(event_state),
                 None => all,

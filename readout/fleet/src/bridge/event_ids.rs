@@ -8,7 +8,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use readout_api::lineage::{EventIds, MAX_SERIES, SERIES_IDS};
+use readout_api::event_ids::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_runtime::Result;
 
 use crate::automaton::CompiledAutomaton;

@@ -1,21 +1,22 @@
-//! The end of a table's file or stream. A piece is appended to a file whole, or not at all.
+//! Appends bytes to a table's file or stream. An append to a file either succeeds completely or is undone.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 
 use nix::sys::statvfs::fstatvfs;
 
 pub struct Appender {
     file: File,
-    /// Whether it is a pipe or the like, which cannot take back what it was given.
+    /// Whether the output is a pipe or the like, where a write cannot be undone.
     is_stream: bool,
-    /// A stream's heading, until there is more to send.
+    /// A stream's header, which is held back until the next append.
     unsent: Vec<u8>,
     length: u64,
-    /// Of the whole file, as long as every byte of it has come through here.
+    /// The CRC-32 of the whole file. `None` if the file already had data when it was opened, or has been
+    /// truncated.
     checksum: Option<crc32fast::Hasher>,
-    /// The free space that it must leave on its disk.
+    /// The disk space that an append must leave free.
     pub reserve_bytes: u64,
 }
 
@@ -38,13 +39,14 @@ impl Appender {
         self.length
     }
 
-    /// Appends the first piece. A stream gets nothing yet, since writing to it can wait or fail at any time.
-    pub fn start(&mut self, heading: Vec<u8>) -> io::Result<()> {
+    /// Appends the table's header. For a stream the header is only stored, because a write to a stream can
+    /// block or fail at any time.
+    pub fn start(&mut self, header: Vec<u8>) -> io::Result<()> {
         if !self.is_stream {
-            return self.append(&heading);
+            return self.append(&header);
         }
-        self.length = heading.len() as u64;
-        self.unsent = heading;
+        self.length = header.len() as u64;
+        self.unsent = header;
         Ok(())
     }
 
@@ -60,11 +62,13 @@ impl Appender {
             }
         }
         self.length += piece.len() as u64;
-        self.checksum.iter_mut().for_each(|checksum| checksum.update(piece));
+        if let Some(checksum) = &mut self.checksum {
+            checksum.update(piece);
+        }
         Ok(())
     }
 
-    /// Writing beyond the end of a file that someone has truncated would fill it with zeros.
+    /// Fails if another process has truncated the file. Writing at the old end would fill the gap with zeros.
     fn check_length(&self) -> io::Result<()> {
         if self.file.metadata()?.len() < self.length {
             return Err(io::Error::other("it has been truncated"));
@@ -85,8 +89,8 @@ impl Appender {
         Err(io::Error::new(io::ErrorKind::StorageFull, why))
     }
 
-    /// Takes off whatever follows the first `length` bytes.
-    pub fn cut(&mut self, length: u64) -> io::Result<()> {
+    /// Truncates the file to `length` bytes, if it is longer.
+    pub fn truncate(&mut self, length: u64) -> io::Result<()> {
         if length < self.length {
             self.check_length()?;
             self.file.set_len(length)?;
@@ -96,19 +100,17 @@ impl Appender {
         Ok(())
     }
 
-    /// Waits for a file to reach the disk, and returns its CRC-32.
+    /// Waits until the file has reached the disk, and returns its CRC-32.
     pub fn sync(&self) -> io::Result<u32> {
         self.file.sync_data()?;
         if let Some(checksum) = &self.checksum {
             return Ok(checksum.clone().finalize());
         }
-        let mut checksum = crc32fast::Hasher::new();
-        let mut buffer = vec![0; 1 << 20];
-        for offset in (0..self.length).step_by(buffer.len()) {
-            let piece = &mut buffer[..(self.length - offset).min(1 << 20) as usize];
-            self.file.read_exact_at(piece, offset)?;
-            checksum.update(piece);
-        }
-        Ok(checksum.finalize())
+        self.check_length()?;
+        // The file is read through its descriptor, because its path may have been removed.
+        let mut file = &self.file;
+        file.rewind()?;
+        let (_, crc32) = readout_store::length_and_crc32(file.take(self.length))?;
+        Ok(crc32)
     }
 }

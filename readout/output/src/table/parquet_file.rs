@@ -1,12 +1,13 @@
-//! A table's Parquet file, which can be finished after a crash, and added to.
+//! Writes a Parquet file that can be repaired after a crash, and appended to later.
 //!
 //! Parquet lists a file's row groups only in its footer, and allows any bytes between them. So each row group
-//! is written as a *segment*: a mark, a length, and a small Parquet file that holds just that group. The
-//! table's footer points into the segments, and can be made again by walking them. The first segment has no
+//! is written as a *segment*: a marker, a length, and a small Parquet file that holds just that group. The
+//! table's footer points into the segments, and can be rebuilt by walking them. The first segment has no
 //! rows.
 //!
-//! Row groups have a fixed size, so that a file does not depend on timing. Rows that are too few for one are
-//! saved meanwhile in `NAME.parquet.tail`: the length of the file that they follow, and then more segments.
+//! Row groups have a fixed size, so that the file's bytes do not depend on timing. Rows that do not fill a
+//! group yet are saved in the *tail file*, `NAME.parquet.tail`. It holds the length that the table had when
+//! the tail was started, followed by segments.
 
 use std::fs::{self, File};
 use std::io;
@@ -20,35 +21,37 @@ use parquet::file::metadata::{
 use parquet::file::statistics::Statistics;
 
 use super::appender::Appender;
-use super::sheet::Sheet;
+use super::row_buffer::RowBuffer;
 
 pub const MAGIC: &[u8; 4] = b"PAR1";
-/// Its last byte is the version of this layout.
-const SEGMENT_MARK: &[u8; 8] = b"RDOTSEG1";
+/// The marker that starts each segment. Its last byte is the version of this layout.
+const SEGMENT_MARKER: &[u8; 8] = b"RDOTSEG1";
 const SEGMENT_HEADER_BYTES: u64 = 16;
-/// A footer's length, and the magic number.
+/// The size of a Parquet file's trailer: the footer's length and the magic number.
 const TRAILER_BYTES: u64 = 8;
 
 const GROUP_ROWS: usize = 1 << 18;
+/// How often the rows that do not fill a group are saved in the tail file.
 const TAIL_PERIOD: Duration = Duration::from_secs(2);
 
-/// What a file with the columns of `sheet` starts with.
-pub fn heading(sheet: &Sheet) -> io::Result<Vec<u8>> {
-    Ok([&MAGIC[..], &segment(&sheet.heading()?)].concat())
+/// Returns the first bytes of a table that has the columns of `buffer`: the magic number and an empty
+/// segment.
+pub fn header(buffer: &RowBuffer) -> io::Result<Vec<u8>> {
+    Ok([&MAGIC[..], &segment(&buffer.header()?)].concat())
 }
 
 fn segment(small_file: &[u8]) -> Vec<u8> {
-    [&SEGMENT_MARK[..], &(small_file.len() as u64).to_le_bytes(), small_file].concat()
+    [&SEGMENT_MARKER[..], &(small_file.len() as u64).to_le_bytes(), small_file].concat()
 }
 
 fn tail_path(table: &Path) -> PathBuf {
     table.with_added_extension("tail")
 }
 
-/// The metadata of the segment at `start`, and its end, if a whole one is there.
+/// Returns the metadata and the end offset of the segment at `start`, or `None` if no whole segment is there.
 fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
     let mut header = [[0; 8]; 2];
-    file.read_exact_at(header.as_flattened_mut(), start).ok().filter(|()| header[0] == *SEGMENT_MARK)?;
+    file.read_exact_at(header.as_flattened_mut(), start).ok().filter(|()| header[0] == *SEGMENT_MARKER)?;
     let length = u64::from_le_bytes(header[1]);
     let end = (start + SEGMENT_HEADER_BYTES).checked_add(length)?;
     let mut trailer = [[0; 4]; 2];
@@ -61,48 +64,49 @@ fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
     Some((ParquetMetaDataReader::decode_metadata(&footer).ok()?, end))
 }
 
-/// The account of the row groups in a table's file.
+/// The list of the row groups in a table's file, from which the footer is written.
 pub struct ParquetFile {
-    /// The columns and the version.
-    about: FileMetaData,
-    /// Each with the start of its segment.
+    /// The schema and the table version.
+    file_info: FileMetaData,
+    /// Each row group's metadata, with the offset of its segment.
     groups: Vec<(u64, RowGroupMetaData)>,
-    /// Of the last segment. Only the footer can follow.
+    /// The end offset of the last segment. Only the footer can follow it.
     end: u64,
-    /// `None` for a stream.
+    /// `None` for a stream, which has no tail file.
     tail: Option<Tail>,
 }
 
+/// The tail file, which protects the rows that do not fill a row group yet against a crash.
 struct Tail {
     path: PathBuf,
     out: Option<Appender>,
-    /// How many of the sheet's rows it has.
+    /// How many of the buffered rows have been saved in the tail file.
     rows: usize,
     saved_at: Instant,
 }
 
 impl ParquetFile {
     /// Starts a table in `out`, which is at `path` unless it is a stream.
-    pub fn create(out: &mut Appender, path: Option<&Path>, sheet: &Sheet) -> io::Result<Self> {
-        out.start(heading(sheet)?)?;
-        let about = metadata(sheet.heading()?)?.file_metadata().clone();
-        let mut table = Self { about, groups: Vec::new(), end: out.length(), tail: path.map(Tail::new) };
-        // One may be left from a table that was removed.
+    pub fn create(out: &mut Appender, path: Option<&Path>, buffer: &RowBuffer) -> io::Result<Self> {
+        out.start(header(buffer)?)?;
+        let file_info = metadata(buffer.header()?)?.file_metadata().clone();
+        let mut table = Self { file_info, groups: Vec::new(), end: out.length(), tail: path.map(Tail::new) };
+        // A table that was removed may have left its tail file behind.
         table.remove_tail()?;
         Ok(table)
     }
 
-    /// Takes up a table, and finishes it if a crash kept that from being done. It is `None` if the file has
-    /// no segments.
+    /// Opens an existing table. After a crash, this recovers the rows in the tail file and writes the footer.
+    /// Returns `None` if the file has no segments.
     pub fn reopen(out: &mut Appender, path: &Path) -> io::Result<Option<Self>> {
         let Some((first, end)) = read_segment(out.file(), MAGIC.len() as u64) else { return Ok(None) };
-        let about = first.file_metadata().clone();
-        let mut table = Self { about, groups: Vec::new(), end, tail: Some(Tail::new(path)) };
+        let file_info = first.file_metadata().clone();
+        let mut table = Self { file_info, groups: Vec::new(), end, tail: Some(Tail::new(path)) };
         while let Some((segment, end)) = read_segment(out.file(), table.end) {
-            table.enter(&segment, end)?;
+            table.list_segment(&segment, end)?;
         }
         if let Ok(tail) = File::open(tail_path(path)) {
-            table.take_rows_of(&tail, out)?;
+            table.recover_tail(&tail, out)?;
         }
         if !table.has_footer(out)? {
             table.write_footer(out)?;
@@ -118,13 +122,14 @@ impl ParquetFile {
         Ok(trailer == [(footer_bytes as u32).to_le_bytes(), *MAGIC])
     }
 
-    fn take_rows_of(&mut self, tail: &File, out: &mut Appender) -> io::Result<()> {
-        let mut follows = [0; 8];
-        // Otherwise its rows have reached the file in a row group.
-        if tail.read_exact_at(&mut follows, 0).is_err() || u64::from_le_bytes(follows) != self.end {
+    /// Appends the segments of a tail file to the table, unless the table already has their rows.
+    fn recover_tail(&mut self, tail: &File, out: &mut Appender) -> io::Result<()> {
+        let mut table_length = [0; 8];
+        // If the table has grown since the tail was started, the tail's rows are already in a row group.
+        if tail.read_exact_at(&mut table_length, 0).is_err() || u64::from_le_bytes(table_length) != self.end {
             return Ok(());
         }
-        let mut start = follows.len() as u64;
+        let mut start = table_length.len() as u64;
         while let Some((_, end)) = read_segment(tail, start) {
             let mut small_file = vec![0; (end - start - SEGMENT_HEADER_BYTES) as usize];
             tail.read_exact_at(&mut small_file, start + SEGMENT_HEADER_BYTES)?;
@@ -134,43 +139,46 @@ impl ParquetFile {
         Ok(())
     }
 
-    /// The rows in the file.
+    /// Returns the number of rows in the file.
     pub fn rows(&self) -> u64 {
         self.groups.iter().map(|(_, group)| group.num_rows() as u64).sum()
     }
 
-    /// The run of its last rows, which is their last column.
+    /// Returns the run number of the last rows, from the statistics of the last column.
     pub fn last_run(&self) -> Option<u64> {
         let (_, group) = self.groups.last()?;
         let Statistics::Int64(runs) = group.columns().last()?.statistics()? else { return None };
         runs.max_opt().map(|&run| run as u64)
     }
 
-    /// Moves whole row groups from `sheet` to the file, and saves the other rows if it is time to.
-    pub fn write(&mut self, sheet: &mut Sheet, out: &mut Appender) -> io::Result<()> {
-        while sheet.len() >= GROUP_ROWS {
-            self.write_group(sheet, GROUP_ROWS, out)?;
+    /// Moves whole row groups from `buffer` to the file. Saves the remaining rows in the tail file if that is
+    /// due.
+    pub fn write(&mut self, buffer: &mut RowBuffer, out: &mut Appender) -> io::Result<()> {
+        while buffer.len() >= GROUP_ROWS {
+            self.write_group(buffer, GROUP_ROWS, out)?;
         }
         match &mut self.tail {
-            Some(tail) if sheet.len() > tail.rows && tail.saved_at.elapsed() >= TAIL_PERIOD => {
-                tail.save(sheet, self.end, out.reserve_bytes)
+            Some(tail) if buffer.len() > tail.rows && tail.saved_at.elapsed() >= TAIL_PERIOD => {
+                tail.save(buffer, self.end, out.reserve_bytes)
             }
             _ => Ok(()),
         }
     }
 
-    /// Writes what is left of `sheet` if it can, and the footer in any case. More rows may follow in a file.
-    pub fn finish(&mut self, sheet: &mut Sheet, out: &mut Appender) -> io::Result<()> {
+    /// Writes the remaining rows if possible, and the footer in any case. A file, unlike a stream, can take
+    /// more rows afterwards.
+    pub fn finish(&mut self, buffer: &mut RowBuffer, out: &mut Appender) -> io::Result<()> {
         let mut written = Ok(());
-        // These rows came while there was room for them, so they may have half of the reserve.
+        // These rows were accepted while the disk had room, so they may use half of the reserved space.
         let reserve_bytes = out.reserve_bytes;
         out.reserve_bytes /= 2;
-        while written.is_ok() && sheet.len() > 0 {
-            written = self.write_group(sheet, sheet.len().min(GROUP_ROWS), out);
+        while written.is_ok() && buffer.len() > 0 {
+            written = self.write_group(buffer, buffer.len().min(GROUP_ROWS), out);
         }
         out.reserve_bytes = reserve_bytes;
         self.remove_tail()?;
-        // A file with no footer has no rows at all, so on a full disk the last groups make way for it.
+        // A file with no footer is unreadable, so on a full disk the last groups are dropped to make room for
+        // it.
         while let Err(error) = self.write_footer(out) {
             let Some((start, _)) = self.groups.pop_if(|_| self.tail.is_some()) else { return Err(error) };
             self.end = start;
@@ -179,25 +187,26 @@ impl ParquetFile {
         written
     }
 
-    fn write_group(&mut self, sheet: &mut Sheet, rows: usize, out: &mut Appender) -> io::Result<()> {
-        self.append(sheet.parquet(0..rows)?, out)?;
-        sheet.discard(rows);
+    fn write_group(&mut self, buffer: &mut RowBuffer, rows: usize, out: &mut Appender) -> io::Result<()> {
+        self.append(buffer.parquet(0..rows)?, out)?;
+        buffer.discard(rows);
         self.remove_tail()
     }
 
     fn append(&mut self, small_file: Vec<u8>, out: &mut Appender) -> io::Result<()> {
-        out.cut(self.end)?;
+        out.truncate(self.end)?;
         out.append(&segment(&small_file))?;
-        self.enter(&metadata(small_file)?, out.length())
+        self.list_segment(&metadata(small_file)?, out.length())
     }
 
-    /// Lists the row group of the segment that follows the others.
-    fn enter(&mut self, segment: &ParquetMetaData, end: u64) -> io::Result<()> {
+    /// Adds the row group of the next segment to the list, with its offsets converted to offsets in the
+    /// table's file.
+    fn list_segment(&mut self, segment: &ParquetMetaData, end: u64) -> io::Result<()> {
         let start = std::mem::replace(&mut self.end, end);
         let shift = (start + SEGMENT_HEADER_BYTES) as i64;
         for group in segment.row_groups() {
             // Only one copy of the schema is kept, however many groups there are.
-            let mut moved = RowGroupMetaData::builder(self.about.schema_descr_ptr())
+            let mut moved = RowGroupMetaData::builder(self.file_info.schema_descr_ptr())
                 .set_num_rows(group.num_rows())
                 .set_total_byte_size(group.total_byte_size())
                 .set_file_offset(group.file_offset().unwrap_or(0) + shift);
@@ -214,10 +223,10 @@ impl ParquetFile {
     fn write_footer(&self, out: &mut Appender) -> io::Result<()> {
         let groups = self.groups.iter().map(|(_, group)| group.clone()).collect();
         let mut footer = Vec::new();
-        ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(self.about.clone(), groups))
+        ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(self.file_info.clone(), groups))
             .finish()?;
-        out.cut(self.end)?;
-        // This is what the reserve is for.
+        out.truncate(self.end)?;
+        // The reserved disk space exists for footers, so this write may use all of it.
         let reserve_bytes = std::mem::take(&mut out.reserve_bytes);
         let written = out.append(&footer);
         out.reserve_bytes = reserve_bytes;
@@ -244,23 +253,25 @@ impl Tail {
         Self { path: tail_path(table), out: None, rows: 0, saved_at: Instant::now() }
     }
 
-    /// Saves the rows of `sheet` that it lacks. They follow the first `follows` bytes of the table.
-    fn save(&mut self, sheet: &Sheet, follows: u64, reserve_bytes: u64) -> io::Result<()> {
+    /// Appends the rows of `buffer` that have not been saved yet. `table_length` is the end of the table's
+    /// last segment.
+    fn save(&mut self, buffer: &RowBuffer, table_length: u64, reserve_bytes: u64) -> io::Result<()> {
         self.saved_at = Instant::now();
         let out = match &mut self.out {
             Some(out) => out,
             none => match File::create(&self.path) {
-                // The table has been removed with its directory, and its owner is about to notice.
+                // The table has been removed with its directory. The table engine detects that at its next
+                // check.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
                 file => none.insert(Appender::to_file(file?)?),
             },
         };
         out.reserve_bytes = reserve_bytes;
         if out.length() == 0 {
-            out.append(&follows.to_le_bytes())?;
+            out.append(&table_length.to_le_bytes())?;
         }
-        out.append(&segment(&sheet.parquet(self.rows..sheet.len())?))?;
-        self.rows = sheet.len();
+        out.append(&segment(&buffer.parquet(self.rows..buffer.len())?))?;
+        self.rows = buffer.len();
         Ok(())
     }
 }

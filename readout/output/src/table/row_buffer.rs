@@ -1,4 +1,4 @@
-//! Rows in memory, and their encoding as CSV or Parquet.
+//! A buffer of table rows, and their encoding as CSV or Parquet.
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -15,21 +15,22 @@ use readout_data::{Event, State};
 
 use super::Format;
 
-/// The columns that follow the integers once an actor has marked events: one more integer, reals, and text.
-pub const MARKS: [&str; 5] = ["multiplicity", "energy_gev", "x", "y", "class"];
+/// The columns that follow a table's integer columns if an earlier actor sets events' states: one integer,
+/// three floats and one text.
+pub const CLASSIFY_COLUMNS: [&str; 5] = ["multiplicity", "energy_gev", "x", "y", "class"];
 
-/// The last column.
+/// The name of the last column.
 const RUN: &str = "run";
 
 /// The version of the tables' columns, which Parquet files carry.
 const VERSION: &str = "2";
 
-enum Body {
+enum Encoded {
     Csv {
-        heading: String,
+        header: String,
         text: Vec<u8>,
-        /// What ends each row.
-        ending: String,
+        /// The end of every row: the run number, if there is a `run` column, and a newline.
+        row_end: String,
     },
     Parquet {
         schema: TypePtr,
@@ -46,51 +47,55 @@ struct Columns {
     runs: Vec<i64>,
 }
 
-pub struct Sheet {
-    body: Body,
+/// The rows of a table that have not been written yet.
+pub struct RowBuffer {
+    encoded: Encoded,
+    /// The number of integer columns, without [`CLASSIFY_COLUMNS`] and `run`.
     width: usize,
-    has_marks: bool,
+    is_classified: bool,
     /// The value of the `run` column, if there is one.
     run: Option<i64>,
     rows: usize,
 }
 
-impl Sheet {
-    pub fn new(format: Format, names: &[&str], has_marks: bool, has_run: bool) -> io::Result<Self> {
+impl RowBuffer {
+    pub fn new(format: Format, names: &[&str], is_classified: bool, has_run: bool) -> io::Result<Self> {
         let width = names.len();
-        let integers = width + usize::from(has_marks);
+        let integers = width + usize::from(is_classified);
         let names =
-            [names, if has_marks { &MARKS } else { &[] }, if has_run { &[RUN] } else { &[] }].concat();
-        let body = match format {
+            [names, if is_classified { &CLASSIFY_COLUMNS } else { &[] }, if has_run { &[RUN] } else { &[] }]
+                .concat();
+        let encoded = match format {
             Format::Csv => {
-                Body::Csv { heading: names.join(",") + "\n", text: Vec::new(), ending: "\n".into() }
+                Encoded::Csv { header: names.join(",") + "\n", text: Vec::new(), row_end: "\n".into() }
             }
-            Format::Parquet => parquet_body(&names, integers)?,
+            Format::Parquet => parquet_columns(&names, integers)?,
         };
-        Ok(Self { body, width, has_marks, run: has_run.then_some(0), rows: 0 })
+        Ok(Self { encoded, width, is_classified, run: has_run.then_some(0), rows: 0 })
     }
 
-    /// Says which run the next rows are from.
+    /// Sets the run number of the rows that are added from now on.
     pub fn set_run(&mut self, run: u64) {
         self.run = Some(run as i64);
-        if let Body::Csv { ending, .. } = &mut self.body {
-            *ending = format!(",{run}\n");
+        if let Encoded::Csv { row_end, .. } = &mut self.encoded {
+            *row_end = format!(",{run}\n");
         }
     }
 
-    /// The rows that it holds.
+    /// Returns the number of buffered rows.
     pub fn len(&self) -> usize {
         self.rows
     }
 
-    /// Adds a row, with the marks of `event`. What the sheet has no column for is left out.
+    /// Adds a row, and takes the values of [`CLASSIFY_COLUMNS`] from `event`. Values for which the table has
+    /// no column are ignored.
     #[inline]
     pub fn push(&mut self, fields: &[i64], event: Option<&Event<'_>>) {
         self.rows += 1;
-        let event = event.filter(|_| self.has_marks);
+        let event = event.filter(|_| self.is_classified);
         let fields = &fields[..self.width];
-        match &mut self.body {
-            Body::Csv { text, ending, .. } => {
+        match &mut self.encoded {
+            Encoded::Csv { text, row_end, .. } => {
                 let reals = event.into_iter().flat_map(|event| [event.energy_gev, event.x, event.y]);
                 fields.iter().copied().chain(event.map(|event| event.multiplicity.into())).for_each(
                     |field| {
@@ -99,16 +104,16 @@ impl Sheet {
                     },
                 );
                 for real in reals {
-                    // A vector takes every write. What was not measured is left empty.
+                    // Writing to a vector cannot fail. A value that was not measured is left empty.
                     let _ = if real.is_nan() { write!(text, ",") } else { write!(text, "{real},") };
                 }
                 match event {
                     Some(event) => text.extend_from_slice(event.state().as_bytes()),
                     None => drop(text.pop()),
                 }
-                text.extend_from_slice(ending.as_bytes());
+                text.extend_from_slice(row_end.as_bytes());
             }
-            Body::Parquet { columns, .. } => {
+            Encoded::Parquet { columns, .. } => {
                 columns.integers.iter_mut().zip(fields).for_each(|(column, &field)| column.push(field));
                 if let Some(&Event { multiplicity, energy_gev, x, y, state, .. }) = event {
                     columns.integers[self.width].push(multiplicity.into());
@@ -124,29 +129,30 @@ impl Sheet {
         }
     }
 
-    /// A table of no rows: a line of CSV, or a whole Parquet file.
-    pub fn heading(&self) -> io::Result<Vec<u8>> {
-        match &self.body {
-            Body::Csv { heading, .. } => Ok(heading.clone().into()),
-            Body::Parquet { .. } => self.parquet(0..0),
+    /// Returns the table with no rows: the header line for CSV, or a whole file for Parquet.
+    pub fn header(&self) -> io::Result<Vec<u8>> {
+        match &self.encoded {
+            Encoded::Csv { header, .. } => Ok(header.clone().into()),
+            Encoded::Parquet { .. } => self.parquet(0..0),
         }
     }
 
-    /// Every row as CSV, or nothing for Parquet.
+    /// Returns the buffered rows as CSV. Empty if the format is Parquet.
     pub fn csv(&self) -> &[u8] {
-        if let Body::Csv { text, .. } = &self.body { text } else { &[] }
+        if let Encoded::Csv { text, .. } = &self.encoded { text } else { &[] }
     }
 
-    /// Some rows as a whole Parquet file of one row group, or nothing for CSV.
+    /// Encodes a range of the buffered rows as a whole Parquet file with one row group. Empty if the format
+    /// is CSV.
     pub fn parquet(&self, rows: Range<usize>) -> io::Result<Vec<u8>> {
-        let Body::Parquet { schema, properties, columns } = &self.body else { return Ok(Vec::new()) };
+        let Encoded::Parquet { schema, properties, columns } = &self.encoded else { return Ok(Vec::new()) };
         let mut file = SerializedFileWriter::new(Vec::new(), Arc::clone(schema), Arc::clone(properties))?;
         if !rows.is_empty() {
             let mut group = file.next_row_group()?;
             for values in &columns.integers {
                 write_column::<Int64Type>(&mut group, &values[rows.clone()])?;
             }
-            if self.has_marks {
+            if self.is_classified {
                 for values in &columns.reals {
                     write_column::<FloatType>(&mut group, &values[rows.clone()])?;
                 }
@@ -160,15 +166,15 @@ impl Sheet {
         Ok(file.into_inner()?)
     }
 
-    /// Forgets the first `rows`. For CSV that must be all of them.
+    /// Removes the first `rows` rows. For CSV that must be all of them.
     pub fn discard(&mut self, rows: usize) {
         fn drain<T>(values: &mut Vec<T>, rows: usize) {
             values.drain(..rows.min(values.len()));
         }
         self.rows -= rows;
-        match &mut self.body {
-            Body::Csv { text, .. } => text.clear(),
-            Body::Parquet { columns: Columns { integers, reals, classes, runs }, .. } => {
+        match &mut self.encoded {
+            Encoded::Csv { text, .. } => text.clear(),
+            Encoded::Parquet { columns: Columns { integers, reals, classes, runs }, .. } => {
                 integers.iter_mut().chain([runs]).for_each(|values| drain(values, rows));
                 reals.iter_mut().for_each(|values| drain(values, rows));
                 drain(classes, rows);
@@ -177,13 +183,13 @@ impl Sheet {
     }
 }
 
-/// `names` start with so many `integers`.
-fn parquet_body(names: &[&str], integers: usize) -> io::Result<Body> {
+/// Builds the Parquet schema and empty columns. The first `integers` of `names` are integer columns.
+fn parquet_columns(names: &[&str], integers: usize) -> io::Result<Encoded> {
     let version = KeyValue::new("readout_table_version".into(), VERSION.to_owned());
     let mut properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
         .set_compression(Compression::SNAPPY)
-        // Indexes of pages hold offsets, which would be wrong once the row group is in the table's file.
+        // Page indexes hold offsets, which would be wrong once the row group is copied into the table's file.
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_key_value_metadata(Some(vec![version]));
@@ -199,14 +205,14 @@ fn parquet_body(names: &[&str], integers: usize) -> io::Result<Body> {
             format!("required binary {name} (UTF8); ")
         };
     }
-    Ok(Body::Parquet {
+    Ok(Encoded::Parquet {
         schema: Arc::new(parse_message_type(&format!("message table {{ {fields}}}"))?),
         properties: Arc::new(properties.build()),
         columns: Columns { integers: vec![Vec::new(); integers], ..Columns::default() },
     })
 }
 
-/// Writes the group's next column.
+/// Writes `values` as the row group's next column.
 fn write_column<T: parquet::data_type::DataType>(
     group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
     values: &[T::T],
@@ -216,19 +222,20 @@ fn write_column<T: parquet::data_type::DataType>(
     Ok(column.close()?)
 }
 
-/// The same for names. They pass through one short list of texts, of which few need change from turn to turn.
+/// Writes the events' state names as the row group's next column. One short list of strings is reused for
+/// each chunk of events, and a string is allocated only where it differs from that of the last chunk.
 fn write_classes(group: &mut SerializedRowGroupWriter<'_, Vec<u8>>, classes: &[State]) -> io::Result<()> {
-    const TURN: usize = 1024;
+    const CHUNK_ROWS: usize = 1024;
     let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
-    let mut listed = vec![None; TURN];
-    let mut texts = vec![ByteArray::new(); TURN];
-    for turn in classes.chunks(TURN) {
-        for ((class, listed), text) in turn.iter().zip(&mut listed).zip(&mut texts) {
-            if listed.replace(class) != Some(class) {
+    let mut previous = vec![None; CHUNK_ROWS];
+    let mut texts = vec![ByteArray::new(); CHUNK_ROWS];
+    for chunk in classes.chunks(CHUNK_ROWS) {
+        for ((class, previous), text) in chunk.iter().zip(&mut previous).zip(&mut texts) {
+            if previous.replace(class) != Some(class) {
                 *text = class.as_str().into();
             }
         }
-        column.typed::<ByteArrayType>().write_batch(&texts[..turn.len()], None, None)?;
+        column.typed::<ByteArrayType>().write_batch(&texts[..chunk.len()], None, None)?;
     }
     Ok(column.close()?)
 }

@@ -1,4 +1,6 @@
-//! The text in an engine's settings. Any of it could be a path or a program, unless the schema says otherwise.
+//! Finds the strings in an engine's settings, and resolves the relative paths among them.
+//!
+//! Any string could name a file or a program, unless the schema says otherwise.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,34 +10,38 @@ use serde_json::{Map, Value};
 use crate::EngineKind;
 
 impl EngineKind {
-    /// Each setting's strings, with the way to them, leaving out the keys that take only fixed words or are marked
-    /// `plain`. Unknown keys are left out too, to be refused later with a better message.
+    /// Returns the strings of each setting that could name a file or a program, each with its position within
+    /// the setting's value.
+    ///
+    /// Settings that take only fixed words, or that the schema marks `plain`, are left out. So are unknown
+    /// keys, which are refused later with a better message.
     pub fn free_form_strings<'a>(
         &self,
         settings: &'a Map<String, Value>,
     ) -> BTreeMap<&'a str, Vec<(String, &'a str)>> {
         let schema = (self.schema)().to_value();
-        let is_free = |key: &str| {
+        let is_free_form = |key: &str| {
             let property = schema["properties"].get(key);
             property.is_some_and(|property| property["plain"] != true && !is_choice(property, &schema))
         };
-        let free = settings.iter().filter(|(key, _)| is_free(key));
-        free.map(|(key, value)| (key.as_str(), texts(value))).filter(|(_, texts)| !texts.is_empty()).collect()
+        let free_form = settings.iter().filter(|(key, _)| is_free_form(key));
+        let strings = free_form.map(|(key, value)| (key.as_str(), strings_in(value)));
+        strings.filter(|(_, strings)| !strings.is_empty()).collect()
     }
 
-    /// Makes the paths of the keys that are marked `anchored` count from `home`.
-    pub fn resolve_paths(&self, settings: &mut Map<String, Value>, home: &Path) {
+    /// Resolves relative paths against `base`, in the settings that the schema marks `anchored`.
+    pub fn resolve_paths(&self, settings: &mut Map<String, Value>, base: &Path) {
         let schema = (self.schema)().to_value();
         for (key, value) in settings {
             if let (Value::String(path), true) = (value, schema["properties"][key]["anchored"] == true) {
-                *path = home.join(&*path).display().to_string();
+                *path = base.join(&*path).display().to_string();
             }
         }
     }
 }
 
-/// Every string in a value, with the way to it.
-fn texts(value: &Value) -> Vec<(String, &str)> {
+/// Returns every string in a JSON value, sorted, each with the keys and indexes that lead to it.
+fn strings_in(value: &Value) -> Vec<(String, &str)> {
     let inner: Vec<(String, &Value)> = match value {
         Value::String(text) => return vec![(String::new(), text)],
         Value::Array(items) => {
@@ -45,17 +51,17 @@ fn texts(value: &Value) -> Vec<(String, &str)> {
         _ => Vec::new(),
     };
     let within = |(key, item): (String, _)| {
-        texts(item).into_iter().map(move |(way, text)| (format!("{key:?}{way}"), text))
+        strings_in(item).into_iter().map(move |(position, text)| (format!("{key:?}{position}"), text))
     };
     let mut all: Vec<_> = inner.into_iter().flat_map(within).collect();
     all.sort();
     all
 }
 
-/// Whether a property takes only some fixed words.
+/// Whether a property of the schema allows only a fixed set of words.
 fn is_choice(property: &Value, schema: &Value) -> bool {
     let property =
-        property["$ref"].as_str().and_then(|place| schema.pointer(&place[1..])).unwrap_or(property);
+        property["$ref"].as_str().and_then(|reference| schema.pointer(&reference[1..])).unwrap_or(property);
     match property["anyOf"].as_array().or(property["oneOf"].as_array()) {
         Some(options) => options.iter().all(|option| is_choice(option, schema)),
         None => property.get("enum").or(property.get("const")).is_some() || property["type"] == "null",

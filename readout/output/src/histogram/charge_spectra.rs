@@ -1,4 +1,4 @@
-//! Spectra of charge: one for each channel, and one of events' sums.
+//! Histograms of charge: one for each channel, and one of the events' summed charge.
 
 use std::fmt::Write;
 
@@ -7,10 +7,11 @@ use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
 use readout_wire::hit::MAX_CHARGE;
 
-/// The bins of all of one actor's spectra. Channels that turn up beyond this share one spectrum.
+/// The most bins in all the spectra of one actor. Channels that first appear after this limit is reached
+/// share one spectrum.
 const MAX_BINS: usize = 1 << 24;
 
-/// Bins of equal width, for whole numbers.
+/// An axis of bins of equal width, for integer values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Axis {
     pub bins: u32,
@@ -24,9 +25,9 @@ impl Axis {
         self.min + (self.max - self.min) * f64::from(bin) / f64::from(self.bins)
     }
 
-    /// A value's place among a spectrum's counts.
+    /// Returns the index in [`Spectrum::counts`] at which `value` is counted.
     #[inline]
-    fn place(&self, value: f64) -> u32 {
+    fn index_of(&self, value: f64) -> u32 {
         let Self { bins, min, max } = *self;
         (((value - min) * f64::from(bins) / (max - min) + 1.0) as u32).min(bins + 1)
     }
@@ -35,9 +36,9 @@ impl Axis {
 #[derive(Clone, Debug)]
 pub struct Spectrum {
     pub axis: Axis,
-    /// What fell below the axis, in each bin, and above it.
+    /// The underflow, then the count of each bin, then the overflow.
     pub counts: Vec<u64>,
-    /// Of a channel's hits, those at full scale.
+    /// How many of a channel's hits were at the ADC's full scale.
     pub saturated: u64,
 }
 
@@ -46,51 +47,56 @@ impl Spectrum {
         Self { axis, counts: vec![0; axis.bins as usize + 2], saturated: 0 }
     }
 
-    /// A whole number stands for those within a half of it.
+    /// Returns the bins for fitting. An integer stands for the values within 0.5 of it, so the edges are
+    /// moved down by 0.5.
     pub fn bins(&self) -> Bins<'_> {
         let Axis { bins, min, .. } = self.axis;
         Bins { low: min - 0.5, width: self.axis.edge(1) - min, counts: &self.counts[1..=bins as usize] }
     }
 }
 
-/// The channels' spectra are rows of one table, so that a hit's place in it is found by loads alone. The
-/// places of many hits are found before any is counted, which spares those loads from waiting on the stores.
+/// All the spectra of one actor.
+///
+/// The channels' spectra are rows of one table, so a hit's index in the table takes only two look-ups. The
+/// indexes of many hits are collected before any is counted, so that those loads do not wait for the stores.
 #[derive(Clone)]
 pub struct Spectra {
     pub axis: Axis,
-    /// Empty for all.
+    /// The channels that get a spectrum, sorted. Empty means all.
     wanted: Vec<Address>,
     sum: Option<Spectrum>,
-    /// The rows after the first, as they turned up. Under `None`, the channels that there was no room for.
+    /// The channel of each row of `table` after the first, in order of appearance. `None` is the row shared
+    /// by the channels beyond [`MAX_BINS`].
     channels: Vec<Option<Address>>,
-    /// A row is a spectrum's counts, and then its hits at full scale. The first takes what is not wanted.
+    /// The rows, end to end. Each holds a spectrum's counts, and then its number of saturated hits. The first
+    /// row collects the hits of the channels that are not wanted.
     table: Vec<u64>,
-    /// Where each input's row starts.
-    rows: AddressMap<u32>,
-    /// For each charge, its place in a row.
+    /// The index in `table` at which each channel's row starts.
+    row_starts: AddressMap<u32>,
+    /// For each charge, the index within a row at which it is counted.
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
-    /// Those that are yet to be counted.
-    places: Vec<u32>,
-    /// The time that they have been filled for.
+    /// The indexes in `table` of the hits that have been added but not yet counted.
+    pending_indexes: Vec<u32>,
+    /// The length of the data from which the spectra were filled, without the frames that were shed.
     pub live_ns: u64,
 }
 
 impl Spectra {
     pub fn new(axis: Axis, mut wanted: Vec<Address>) -> Self {
         wanted.sort_unstable();
-        let mut columns = Box::new(std::array::from_fn(|charge| axis.place(charge as f64)));
+        let mut columns = Box::new(std::array::from_fn(|charge| axis.index_of(charge as f64)));
         columns[MAX_CHARGE as usize] = axis.bins + 2;
         let table = vec![0; axis.bins as usize + 3];
-        let rows = AddressMap::default();
+        let row_starts = AddressMap::default();
         Self {
             axis,
             wanted,
             sum: None,
             channels: Vec::new(),
             table,
-            rows,
+            row_starts,
             columns,
-            places: Vec::new(),
+            pending_indexes: Vec::new(),
             live_ns: 0,
         }
     }
@@ -99,16 +105,15 @@ impl Spectra {
         *self = Self::new(self.axis, std::mem::take(&mut self.wanted));
     }
 
-    /// What has been added since they were `earlier`.
+    /// Returns the counts that have been added since the copy `earlier` was taken.
     pub fn since(&self, earlier: &Self) -> Self {
         let subtract = |counts: &mut [u64], earlier: &[u64]| {
             counts.iter_mut().zip(earlier).for_each(|(count, before)| *count -= before);
         };
         let mut new = Self { live_ns: self.live_ns - earlier.live_ns, ..self.clone() };
-        new.sum
-            .iter_mut()
-            .zip(&earlier.sum)
-            .for_each(|(sum, before)| subtract(&mut sum.counts, &before.counts));
+        if let (Some(sum), Some(before)) = (&mut new.sum, &earlier.sum) {
+            subtract(&mut sum.counts, &before.counts);
+        }
         subtract(&mut new.table, &earlier.table);
         new
     }
@@ -117,33 +122,35 @@ impl Spectra {
         self.axis.bins as usize + 3
     }
 
-    /// Gives each to `visit`, wanted or not. Not all are counted until [`Self::settle`].
+    /// Adds hits to their channels' spectra, and calls `visit` for each hit, even in a channel that is not
+    /// wanted. Some hits stay uncounted until [`Self::count_pending`] is called.
     #[inline(always)]
     pub fn add_hits(&mut self, pulses: impl Iterator<Item = SortedHit>, mut visit: impl FnMut(SortedHit)) {
-        let mut places = std::mem::take(&mut self.places);
+        let mut pending_indexes = std::mem::take(&mut self.pending_indexes);
         for pulse in pulses {
             let row = self
-                .rows
+                .row_starts
                 .get(pulse.packed_address())
                 .copied()
-                .unwrap_or_else(|| self.admit(pulse.packed_address()));
-            places.push(row + self.columns[usize::from(pulse.charge())]);
+                .unwrap_or_else(|| self.add_channel(pulse.packed_address()));
+            pending_indexes.push(row + self.columns[usize::from(pulse.charge())]);
             visit(pulse);
         }
-        self.places = places;
-        if self.places.len() > 1024 {
-            self.settle();
+        self.pending_indexes = pending_indexes;
+        if self.pending_indexes.len() > 1024 {
+            self.count_pending();
         }
     }
 
-    pub fn settle(&mut self) {
+    /// Counts the hits that [`Self::add_hits`] has left pending.
+    pub fn count_pending(&mut self) {
         let table = &mut self.table[..];
-        self.places.drain(..).for_each(|place| table[place as usize] += 1);
+        self.pending_indexes.drain(..).for_each(|index| table[index as usize] += 1);
     }
 
-    /// Gives a new channel its row.
+    /// Assigns a row to a channel that has not been seen before, and returns the row's start.
     #[cold]
-    fn admit(&mut self, input: PackedAddress) -> u32 {
+    fn add_channel(&mut self, input: PackedAddress) -> u32 {
         let address = input.address();
         let mut row = 0;
         if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {
@@ -154,10 +161,12 @@ impl Spectra {
             row = self.channels.len() * self.row_length();
             self.table.resize(row + self.row_length(), 0);
         }
-        self.rows.insert(input, row as u32);
+        self.row_starts.insert(input, row as u32);
         row as u32
     }
 
+    /// Adds an event's hits to their channels' spectra, and its charge at nominal gain to the spectrum of
+    /// sums.
     #[inline]
     pub fn add_event(&mut self, charge: u64, pulses: &[SortedHit], detector: &Detector) {
         let mut members = MemberCharge::default();
@@ -165,11 +174,11 @@ impl Spectra {
             members.raw += u64::from(pulse.charge());
             members.nominal += detector.calibrate(pulse);
         });
-        let place = self.axis.place(members.scale(charge).round());
-        self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[place as usize] += 1;
+        let index = self.axis.index_of(members.scale(charge).round());
+        self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[index as usize] += 1;
     }
 
-    /// Each with its name, the sum first.
+    /// Returns every spectrum with its name. The spectrum of sums comes first.
     pub fn all(&self) -> impl Iterator<Item = (String, Spectrum)> {
         let mut channels =
             Vec::from_iter(self.channels.iter().zip(self.table.chunks(self.row_length()).skip(1)));
@@ -177,20 +186,20 @@ impl Spectra {
         let channels = channels.into_iter().map(|(address, row)| {
             let mut counts = row[..row.len() - 1].to_vec();
             let saturated = row[row.len() - 1];
-            counts[self.axis.place(MAX_CHARGE.into()) as usize] += saturated;
+            counts[self.axis.index_of(MAX_CHARGE.into()) as usize] += saturated;
             let name = address.map_or("others".to_owned(), |address| address.to_string());
             (name, Spectrum { axis: self.axis, counts, saturated })
         });
         self.sum.iter().map(|sum| ("sum".to_owned(), sum.clone())).chain(channels)
     }
 
-    /// A row for each bin that is not empty.
+    /// Returns the spectra as CSV, with a row for each bin that is not empty.
     pub fn to_csv(&self) -> String {
         let mut text = String::from("spectrum,low,high,count\n");
         for (name, Spectrum { axis, counts, .. }) in self.all() {
-            for (place, count) in (0..).zip(counts).filter(|(_, count)| *count > 0) {
-                let low = if place == 0 { f64::NEG_INFINITY } else { axis.edge(place - 1) };
-                let high = if place > axis.bins { f64::INFINITY } else { axis.edge(place) };
+            for (index, count) in (0..).zip(counts).filter(|(_, count)| *count > 0) {
+                let low = if index == 0 { f64::NEG_INFINITY } else { axis.edge(index - 1) };
+                let high = if index > axis.bins { f64::INFINITY } else { axis.edge(index) };
                 let _ = writeln!(text, "{name},{low},{high},{count}");
             }
         }

@@ -1,4 +1,4 @@
-//! A table's file or stream, in either format.
+//! Creates, resumes and repairs a table's file, as CSV or Parquet.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
@@ -9,67 +9,69 @@ use readout_files::output::{free_path, partial_path, refers_to};
 
 use super::appender::Appender;
 use super::parquet_file::{self, MAGIC as PARQUET_MAGIC, ParquetFile};
-use super::sheet::Sheet;
-use super::{Format, csv_file};
+use super::row_buffer::RowBuffer;
+use super::{Format, csv_repair};
 
 pub struct TableFile {
     pub out: Appender,
-    /// `None` for a stream.
+    /// The file's path. `None` for a stream.
     pub path: Option<PathBuf>,
     parquet: Option<ParquetFile>,
     csv_rows: u64,
 }
 
-/// What a service found at a table's path.
-pub enum Earlier {
+/// What a service found at a table's path when it opened the table.
+pub enum ExistingTable {
     Nothing,
-    /// A table that it now adds to, with the run of its last row.
+    /// A table with the same columns, to which rows are now appended. The value is the run number of its last
+    /// row.
     Continued(Option<u64>),
-    /// A table with other columns, which has been moved here.
+    /// A table with other columns, which has been moved to this path.
     Moved(PathBuf),
 }
 
 impl TableFile {
     /// Starts a table in an empty file, which is at `path` unless it is a stream.
-    pub fn create(file: File, path: Option<&Path>, format: Format, sheet: &Sheet) -> io::Result<Self> {
+    pub fn create(file: File, path: Option<&Path>, format: Format, buffer: &RowBuffer) -> io::Result<Self> {
         let mut out =
             if path.is_some() { Appender::to_file(lock(file)?)? } else { Appender::to_stream(file) };
         let parquet = match format {
-            Format::Csv => out.start(sheet.heading()?).map(|()| None)?,
-            Format::Parquet => Some(ParquetFile::create(&mut out, path, sheet)?),
+            Format::Csv => out.start(buffer.header()?).map(|()| None)?,
+            Format::Parquet => Some(ParquetFile::create(&mut out, path, buffer)?),
         };
         Ok(Self { out, path: path.map(Path::to_owned), parquet, csv_rows: 0 })
     }
 
     /// Starts a table in a new file.
-    pub fn create_new(path: &Path, format: Format, sheet: &Sheet) -> io::Result<Self> {
+    pub fn create_new(path: &Path, format: Format, buffer: &RowBuffer) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create_new(true).open(path)?;
-        Self::create(file, Some(path), format, sheet).inspect_err(|_| drop(fs::remove_file(path)))
+        Self::create(file, Some(path), format, buffer).inspect_err(|_| drop(fs::remove_file(path)))
     }
 
-    /// Adds to the table at `path`, or starts one.
-    pub fn resume(path: &Path, format: Format, sheet: &Sheet) -> io::Result<(Self, Earlier)> {
+    /// Opens the table at `path` for appending, or starts a new table there.
+    pub fn resume(path: &Path, format: Format, buffer: &RowBuffer) -> io::Result<(Self, ExistingTable)> {
         let file = lock(File::options().read(true).write(true).create(true).truncate(false).open(path)?)?;
         if file.metadata()?.len() == 0 {
-            return Ok((Self::create(file, Some(path), format, sheet)?, Earlier::Nothing));
+            return Ok((Self::create(file, Some(path), format, buffer)?, ExistingTable::Nothing));
         }
-        let heading = match format {
-            Format::Csv => sheet.heading()?,
-            Format::Parquet => parquet_file::heading(sheet)?,
+        let header = match format {
+            Format::Csv => buffer.header()?,
+            Format::Parquet => parquet_file::header(buffer)?,
         };
-        let mut start = vec![0; heading.len()];
-        let has_same_columns = file.read_exact_at(&mut start, 0).is_ok() && start == heading;
+        let mut start = vec![0; header.len()];
+        let has_same_columns = file.read_exact_at(&mut start, 0).is_ok() && start == header;
         let (table, last_run) = Self::reopen(file, path)?;
         if has_same_columns {
-            return Ok((table, Earlier::Continued(last_run)));
+            return Ok((table, ExistingTable::Continued(last_run)));
         }
         let target = path.canonicalize()?;
         let moved = free_path(&target, "earlier");
         fs::rename(target, &moved)?;
-        Ok((Self::resume(path, format, sheet)?.0, Earlier::Moved(moved)))
+        Ok((Self::resume(path, format, buffer)?.0, ExistingTable::Moved(moved)))
     }
 
-    /// Takes up a table, and mends what a crash has left of it. Also returns the run of its last row.
+    /// Opens an existing table, and repairs any damage from a crash. Also returns the run number of its last
+    /// row.
     fn reopen(file: File, path: &Path) -> io::Result<(Self, Option<u64>)> {
         let mut magic = [0; 4];
         let is_parquet = file.read_exact_at(&mut magic, 0).is_ok() && magic == *PARQUET_MAGIC;
@@ -77,46 +79,50 @@ impl TableFile {
         let parquet = if is_parquet { ParquetFile::reopen(&mut out, path)? } else { None };
         let last_run = match is_parquet {
             true => parquet.as_ref().and_then(ParquetFile::last_run),
-            false => csv_file::run_of(&csv_file::repair(&mut out)?),
+            false => csv_repair::run_of(&csv_repair::repair(&mut out)?),
         };
         Ok((Self { out, path: Some(path.to_owned()), parquet, csv_rows: 0 }, last_run))
     }
 
     /// Whether someone has removed or moved the file.
-    pub fn is_gone(&self) -> bool {
+    pub fn is_removed(&self) -> bool {
         self.path.as_deref().is_some_and(|path| !refers_to(path, self.out.file()))
     }
 
-    /// The rows of a table that it has started.
+    /// Returns the number of rows in the file. For CSV, rows from before the file was resumed are not
+    /// counted.
     pub fn rows(&self) -> u64 {
         self.parquet.as_ref().map_or(self.csv_rows, ParquetFile::rows)
     }
 
-    /// Writes what is worth writing. CSV goes out at once, for whoever is watching.
-    pub fn write(&mut self, sheet: &mut Sheet) -> io::Result<()> {
+    /// Writes the buffered rows that are due. CSV rows are written at once, so that a reader can follow the
+    /// file.
+    pub fn write(&mut self, buffer: &mut RowBuffer) -> io::Result<()> {
         if let Some(parquet) = &mut self.parquet {
-            return parquet.write(sheet, &mut self.out);
+            return parquet.write(buffer, &mut self.out);
         }
-        if sheet.len() > 0 {
-            self.out.append(sheet.csv())?;
-            self.csv_rows += sheet.len() as u64;
-            sheet.discard(sheet.len());
+        if buffer.len() > 0 {
+            self.out.append(buffer.csv())?;
+            self.csv_rows += buffer.len() as u64;
+            buffer.discard(buffer.len());
         }
         Ok(())
     }
 
-    /// Empties `sheet`, and leaves a file that can be read even if not all of it could be written.
-    pub fn finish(&mut self, sheet: &mut Sheet) -> io::Result<()> {
+    /// Writes all buffered rows and empties `buffer`. The file is left readable even if some rows could not
+    /// be written.
+    pub fn finish(&mut self, buffer: &mut RowBuffer) -> io::Result<()> {
         let written = match &mut self.parquet {
-            Some(parquet) => parquet.finish(sheet, &mut self.out),
-            // A stream with no rows has yet to get its heading.
-            None => self.write(sheet).and_then(|()| self.out.append(&[])),
+            Some(parquet) => parquet.finish(buffer, &mut self.out),
+            // The empty append sends the header to a stream that has had no rows.
+            None => self.write(buffer).and_then(|()| self.out.append(&[])),
         };
-        sheet.discard(sheet.len());
+        buffer.discard(buffer.len());
         written
     }
 }
 
+/// Locks a file against other writers, or fails if another process holds the lock.
 fn lock(file: File) -> io::Result<File> {
     match file.try_lock() {
         Ok(()) => Ok(file),
@@ -125,19 +131,20 @@ fn lock(file: File) -> io::Result<File> {
     }
 }
 
-/// Mends what a crash has left of a table, and returns its rows. It is `None` for a Parquet file that an
-/// earlier release wrote.
+/// Repairs a table after a crash, and returns its number of rows. Returns `None` for a Parquet file of an
+/// earlier release, which has no segments.
 pub fn repair_table(path: &Path) -> io::Result<Option<u64>> {
     let file = lock(File::options().read(true).write(true).open(path)?)?;
     let (table, _) = TableFile::reopen(file, path)?;
-    if path.extension().is_some_and(|ending| ending == "parquet") {
+    if path.extension().is_some_and(|extension| extension == "parquet") {
         return Ok(table.parquet.map(|parquet| parquet.rows()));
     }
     let mut lines = BufReader::new(table.out.file()).split(b'\n').skip(1);
     lines.try_fold(0, |rows, line| line.map(|_| rows + 1)).map(Some)
 }
 
-/// Mends what a job that was killed has left at `path`, and beside it if it was replacing that.
+/// Repairs any Parquet table that a killed job left at `path`, or in the partial file that was to replace
+/// `path`.
 pub fn repair_earlier(path: &Path) {
     for path in [path.to_owned(), partial_path(path)] {
         let mut magic = [0; 4];
@@ -145,7 +152,7 @@ pub fn repair_earlier(path: &Path) {
         if let Some(Ok(file)) = file
             && file.read_exact_at(&mut magic, 0).is_ok_and(|()| magic == *PARQUET_MAGIC)
         {
-            // The new job does not depend on it.
+            // The new job does not need the old table, so a failure is ignored.
             let _ = TableFile::reopen(file, &path);
         }
     }

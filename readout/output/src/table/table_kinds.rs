@@ -1,24 +1,27 @@
-//! The tables: their columns, and how a batch becomes rows.
+//! The kinds of table: the columns of each, and how a batch becomes its rows.
 
 use readout_api::Contents;
 use readout_data::{Events, Frames, Hit, Hits, Members};
 use readout_runtime::{Data, Shared};
 
-use super::sheet::Sheet;
+use super::row_buffer::RowBuffer;
 
-/// One kind of table.
-pub trait Rows: Default + Send + Sync + 'static {
+/// One kind of table. Each has its own engine.
+pub trait TableKind: Default + Send + Sync + 'static {
     type Input: Data;
+    /// The engine's name in a graph.
     const ENGINE: &'static str;
+    /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
     /// What the table's engine declares that it writes.
     const CONTENTS: Option<Contents> = None;
-    /// The columns of integers.
+    /// The names of the integer columns that every table of this kind has.
     const COLUMNS: &'static [&'static str];
-    /// Whether its rows can have [marks](super::sheet::MARKS).
-    const HAS_MARKS: bool = false;
+    /// Whether the table can have the [columns that `classify` fills](super::row_buffer::CLASSIFY_COLUMNS).
+    const CAN_BE_CLASSIFIED: bool = false;
 
-    fn rows(&mut self, input: &Shared<Self::Input>, sheet: &mut Sheet);
+    /// Appends the rows of one batch to `buffer`.
+    fn add_rows(&mut self, input: &Shared<Self::Input>, buffer: &mut RowBuffer);
 }
 
 fn hit_fields(hit: Hit) -> [i64; 7] {
@@ -26,21 +29,21 @@ fn hit_fields(hit: Hit) -> [i64; 7] {
     [frame as i64, roc.into(), port.into(), slot.into(), channel.into(), charge.into(), time_ns]
 }
 
-/// Only for samples.
+/// A row for each frame. No engine writes this table; it is only for tapping an arc.
 #[derive(Default)]
 pub struct FrameRows;
 
-impl Rows for FrameRows {
+impl TableKind for FrameRows {
     type Input = Frames;
     const ENGINE: &str = "";
     const ABOUT: &str = "";
     const COLUMNS: &[&str] = &["frame", "time_ns", "links", "complete", "words"];
 
-    fn rows(&mut self, input: &Shared<Frames>, sheet: &mut Sheet) {
+    fn add_rows(&mut self, input: &Shared<Frames>, buffer: &mut RowBuffer) {
         for frame in input.frames() {
             let slices = input.slices_of(frame);
             let words = slices.iter().map(|slice| slice.view().payload_words() as i64).sum();
-            sheet.push(
+            buffer.push(
                 &[
                     frame.number as i64,
                     frame.time_ns.start,
@@ -54,58 +57,61 @@ impl Rows for FrameRows {
     }
 }
 
+/// A row for each FADC250 hit.
 #[derive(Default)]
 pub struct HitRows;
 
-impl Rows for HitRows {
+impl TableKind for HitRows {
     type Input = Hits;
     const ENGINE: &str = "hit-table";
     const CONTENTS: Option<Contents> = Some(Contents::Hits);
     const ABOUT: &str = "Writes FADC250 hits, in the order in which they came.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns"];
 
-    fn rows(&mut self, input: &Shared<Hits>, sheet: &mut Sheet) {
-        input.iter().for_each(|hit| sheet.push(&hit_fields(hit), None));
+    fn add_rows(&mut self, input: &Shared<Hits>, buffer: &mut RowBuffer) {
+        input.iter().for_each(|hit| buffer.push(&hit_fields(hit), None));
     }
 }
 
+/// A row for each drift chamber hit.
 #[derive(Default)]
 pub struct DcrbRows;
 
-impl Rows for DcrbRows {
+impl TableKind for DcrbRows {
     type Input = Hits;
     const ENGINE: &str = "dcrb-table";
     const CONTENTS: Option<Contents> = Some(Contents::DriftChamberHits);
     const ABOUT: &str = "Writes drift chamber hits, in the order in which they came.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "time_ns"];
 
-    fn rows(&mut self, input: &Shared<Hits>, sheet: &mut Sheet) {
+    fn add_rows(&mut self, input: &Shared<Hits>, buffer: &mut RowBuffer) {
         for hit in input.dcrb() {
             let roc = hit.roc.into();
             let port = hit.port.into();
             let slot = hit.slot.into();
             let channel = hit.channel.into();
-            sheet.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns], None);
+            buffer.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns], None);
         }
     }
 }
 
+/// A row for each event.
 #[derive(Default)]
 pub struct EventRows;
 
-impl Rows for EventRows {
+impl TableKind for EventRows {
     type Input = Events;
     const ENGINE: &str = "event-table";
     const CONTENTS: Option<Contents> = Some(Contents::Events);
     const ABOUT: &str = "Writes events, in time order.";
     const COLUMNS: &[&str] = &["start_ns", "end_ns", "hits", "charge", "flags", "event"];
-    const HAS_MARKS: bool = true;
+    const CAN_BE_CLASSIFIED: bool = true;
 
-    fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
+    fn add_rows(&mut self, input: &Shared<Events>, buffer: &mut RowBuffer) {
         for event in input.iter() {
             let hits = event.hits.into();
             let flags = event.flags.into();
-            sheet.push(
+            buffer.push(
                 &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, event.id as i64],
                 Some(&event),
             );
@@ -113,12 +119,13 @@ impl Rows for EventRows {
     }
 }
 
+/// A row for each FADC250 hit, with the id of its event.
 #[derive(Default)]
 pub struct MemberRows {
     members: Members,
 }
 
-impl Rows for MemberRows {
+impl TableKind for MemberRows {
     type Input = Events;
     const ENGINE: &str = "event-hit-table";
     const CONTENTS: Option<Contents> = Some(Contents::Events);
@@ -126,11 +133,11 @@ impl Rows for MemberRows {
                          Straight after `acwec` it also writes the noise, as event -1.";
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns", "event"];
 
-    fn rows(&mut self, input: &Shared<Events>, sheet: &mut Sheet) {
+    fn add_rows(&mut self, input: &Shared<Events>, buffer: &mut RowBuffer) {
         self.members.label_hits(input, |hit, id| {
             let mut fields = [id.map_or(-1, |id| id as i64); 8];
             fields[..7].copy_from_slice(&hit_fields(hit));
-            sheet.push(&fields, None);
+            buffer.push(&fields, None);
         });
     }
 }
@@ -145,8 +152,8 @@ mod tests {
     #[test]
     fn every_table_may_replace_an_earlier_one() {
         for columns in [HitRows::COLUMNS, DcrbRows::COLUMNS, EventRows::COLUMNS, MemberRows::COLUMNS] {
-            let heading = Sheet::new(Format::Csv, columns, true, true).unwrap().heading().unwrap();
-            assert!((FileKind::TABLE.recognises)(&heading), "{columns:?}");
+            let header = RowBuffer::new(Format::Csv, columns, true, true).unwrap().header().unwrap();
+            assert!((FileKind::TABLE.recognises)(&header), "{columns:?}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a channel map is one of the detector that the data comes from.
+//! Checks that a channel map fits the data, and reports the modules that have hits but no row in the map.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -10,32 +10,33 @@ use readout_data::{Address, Hits};
 use readout_runtime::Result;
 use readout_wire::hit::{HitWord, Port};
 
-/// How long the first hits have to show that the map is right, since crates do not connect together.
-const GRACE: Duration = Duration::from_millis(500);
+/// How long the check waits after a new module has sent hits, because the crates do not all connect at once.
+const GRACE_PERIOD: Duration = Duration::from_millis(500);
 
-/// A message names no more crates than this.
-const MAX_NAMED: usize = 8;
+/// The most crates that one message names.
+const MAX_NAMED_CRATES: usize = 8;
 
 /// A ROC and a slot.
 type Module = (u16, u8);
 
-/// Compares the modules that have hits with those that have rows.
-pub struct Coverage {
+/// Compares the modules that have sent hits with the modules that have rows in the map.
+pub struct MapCheck {
     context: Context,
     /// For each module of the map, a bit for each channel that has a row, masked or not.
     rows: BTreeMap<Module, u16>,
-    /// Each ROC that has had hits, with a bit for each such port.
+    /// Each ROC that has sent hits, with a bit for each of its ports that had some.
     seen: Vec<(u16, u32)>,
-    /// Whether any hit has been in a channel with a row.
+    /// Whether any hit has come from a channel that has a row in the map.
     has_match: bool,
-    /// Since when there has been something new to judge.
-    pending: Option<Instant>,
+    /// The time of the first change since the last report: a new module with hits, or the first hit in a
+    /// mapped channel.
+    changed_at: Option<Instant>,
     has_alarmed: bool,
-    /// The modules with no row that have been warned of.
+    /// The unmapped modules about which a warning has been logged.
     warned: BTreeSet<Module>,
 }
 
-impl Coverage {
+impl MapCheck {
     pub fn new(detector: &Detector, context: &Context) -> Self {
         let mut rows = BTreeMap::new();
         for Address { roc, slot, channel } in detector.channels().iter().map(|channel| channel.address()) {
@@ -46,14 +47,14 @@ impl Coverage {
             rows,
             seen: Vec::with_capacity(64),
             has_match: false,
-            pending: None,
+            changed_at: None,
             has_alarmed: false,
             warned: BTreeSet::new(),
         }
     }
 
-    /// Live runs are judged one by one, since crates may be renumbered between them. Files are judged
-    /// together.
+    /// Starts the check again for each live run, because crates may be renumbered between runs. All the runs
+    /// in files are checked together.
     pub fn start_run(&mut self) {
         if self.context.is_live {
             self.seen.clear();
@@ -62,6 +63,7 @@ impl Coverage {
         }
     }
 
+    /// Notes which modules have hits in a batch, and logs a report if one is due.
     pub fn add(&mut self, hits: &Hits) {
         let mut is_new = false;
         for bank in hits.fadc.iter().filter(|bank| !bank.words.is_empty()) {
@@ -81,30 +83,32 @@ impl Coverage {
             is_new |= self.has_match;
         }
         if is_new {
-            self.pending.get_or_insert_with(Instant::now);
+            self.changed_at.get_or_insert_with(Instant::now);
         }
         self.poll();
     }
 
-    /// Says what there is to say, once the grace is over.
+    /// Logs a report if the grace period since the first unreported change is over.
     pub fn poll(&mut self) {
-        if self.pending.is_some_and(|since| since.elapsed() >= GRACE) {
+        if self.changed_at.is_some_and(|since| since.elapsed() >= GRACE_PERIOD) {
             self.report();
         }
     }
 
     pub fn end_run(&mut self) {
-        // On files, a wrong map is left to `finish`.
-        if self.pending.is_some() && (self.context.is_live || !self.is_wrong()) {
+        // With file input, `finish` reports a wrong map as an error.
+        if self.changed_at.is_some() && (self.context.is_live || !self.is_wrong()) {
             self.report();
         }
     }
 
-    /// Fails if the map is not that of the files. A live graph has had its alarm.
+    /// Returns an error if the map does not fit the input files. With live input, an alarm has been raised
+    /// instead.
     pub fn finish(&self) -> Result {
         if self.is_wrong() && !self.context.is_live { Err(self.mismatch().into()) } else { Ok(()) }
     }
 
+    /// The modules that have sent hits.
     fn modules(&self) -> impl Iterator<Item = Module> {
         self.seen.iter().flat_map(|&(roc, ports)| {
             let all = (0..16).map(Port::from_index);
@@ -112,8 +116,9 @@ impl Coverage {
         })
     }
 
-    /// A map may cover a part of the data, and the data a part of the map. But no hit in the map at all, or a
-    /// crate on each side that the other lacks, is a wrong map or a wrong number.
+    /// Whether the map is the wrong one, or has a wrong ROC number. That is so if no hit is in a mapped
+    /// channel, or if the map and the data each have a crate that the other lacks. Otherwise either may cover
+    /// only a part of the other.
     fn is_wrong(&self) -> bool {
         let has_rows = |roc| self.rows.range((roc, 0)..=(roc, u8::MAX)).next().is_some();
         let has_hits = |roc| self.seen.iter().any(|seen| seen.0 == roc);
@@ -123,20 +128,21 @@ impl Coverage {
     }
 
     fn mismatch(&self) -> String {
-        let (what, remedy) = match self.has_match {
+        let (problem, remedy) = match self.has_match {
             true => ("a crate of the map has no hits, and one with hits has no row", "`roc`, or add rows"),
             false => ("no hit is in a channel of the map", "`roc`, `slot` and `channel`, or choose another"),
         };
         format!(
-            "{what}: the map has {}, and the data has {}; correct the map's {remedy}",
+            "{problem}: the map has {}, and the data has {}; correct the map's {remedy}",
             describe(self.rows.keys().copied()),
             describe(self.modules())
         )
     }
 
-    /// Allocates only if something is wrong, and then once.
+    /// Logs an alarm about a wrong map, or a warning about unmapped modules. It allocates only for a message,
+    /// and each message is logged once.
     fn report(&mut self) {
-        self.pending = None;
+        self.changed_at = None;
         if self.is_wrong() {
             if !std::mem::replace(&mut self.has_alarmed, true) {
                 self.context.log(Level::Alarm, self.mismatch());
@@ -146,27 +152,29 @@ impl Coverage {
         if std::mem::take(&mut self.has_alarmed) {
             self.context.log(Level::Info, "hits have now come from the map's channels".to_owned());
         }
-        let is_untold = |module: &Module| !self.rows.contains_key(module) && !self.warned.contains(module);
-        let untold: Vec<_> = self.modules().filter(is_untold).collect();
-        if !untold.is_empty() {
-            let modules = describe(untold.iter().copied());
+        let needs_warning =
+            |module: &Module| !self.rows.contains_key(module) && !self.warned.contains(module);
+        let unmapped: Vec<_> = self.modules().filter(needs_warning).collect();
+        if !unmapped.is_empty() {
+            let modules = describe(unmapped.iter().copied());
             let text = format!("the map has no row for {modules}, whose hits are left out");
             self.context.log(Level::Warning, text);
-            self.warned.extend(untold);
+            self.warned.extend(unmapped);
         }
     }
 }
 
-/// As in `ROC 1 (slots 3, 4) and ROC 2 (slot 3)`.
+/// Lists modules by crate, as in `ROC 1 (slots 3, 4) and ROC 2 (slot 3)`.
 fn describe(modules: impl Iterator<Item = Module>) -> String {
-    let modules = Vec::from_iter(BTreeSet::from_iter(modules));
+    let sorted: BTreeSet<Module> = modules.collect();
+    let modules = Vec::from_iter(sorted);
     let describe_crate = |modules: &[Module]| {
         let slots = Vec::from_iter(modules.iter().map(|(_, slot)| slot.to_string())).join(", ");
         format!("ROC {} (slot{} {slots})", modules[0].0, if modules.len() > 1 { "s" } else { "" })
     };
     let mut crates: Vec<_> = modules.chunk_by(|a, b| a.0 == b.0).map(describe_crate).collect();
-    if crates.len() > MAX_NAMED {
-        let rest = crates.split_off(MAX_NAMED);
+    if crates.len() > MAX_NAMED_CRATES {
+        let rest = crates.split_off(MAX_NAMED_CRATES);
         crates.push(format!("{} more", rest.len()));
     }
     crates.join(" and ")

@@ -1,4 +1,5 @@
-//! `fadc-decoder`: finds each module's words in a frame and checks them, where they lie.
+//! The `fadc-decoder` engine, which locates each module's hit words in a frame and validates them without
+//! copying them.
 
 use readout_api::counters;
 use readout_api::notice::{DamageHint, NoticeKind};
@@ -15,10 +16,10 @@ use serde::{Deserialize, Serialize};
 /// Decodes FADC250 hits, and keeps DCRB hits apart from them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DecoderSettings {
-    /// Crates that hold DCRBs, whatever their module ids say.
+    /// The ROC ids of crates that hold DCRBs, whatever their module ids say.
     #[serde(default)]
     dcrb_rocs: Vec<u16>,
-    /// Crates that hold FADC250s, whatever their module ids say.
+    /// The ROC ids of crates that hold FADC250s, whatever their module ids say.
     #[serde(default)]
     fadc_rocs: Vec<u16>,
 }
@@ -31,8 +32,8 @@ impl Settings for DecoderSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.split = SplitPoints::Anywhere;
-        let apart = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
-        SettingError::unless(apart, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
+        let are_disjoint = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
+        SettingError::unless(are_disjoint, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
@@ -61,7 +62,7 @@ struct Decoder {
 }
 
 impl Decoder {
-    /// What every port of a slice holds, if that is known without asking for each.
+    /// Returns the kind of module in every port of a slice, or `None` if each port must be looked up.
     fn module_of_all(&self, view: &TimeSlice<'_>) -> Option<Module> {
         let roc = &view.link().roc;
         if self.settings.dcrb_rocs.contains(roc) {
@@ -70,15 +71,16 @@ impl Decoder {
         (self.settings.fadc_rocs.contains(roc) || view.is_all_fadc()).then_some(Module::Fadc)
     }
 
-    /// Says whether every word was sound.
+    /// Adds the banks of one slice to `output`. Returns whether the slice's FADC250 hits are all there and
+    /// valid.
     fn decode(&mut self, index: usize, slice: &Slice, frame_ns: u32, output: &mut Hits) -> bool {
         let view = slice.view();
         let frame = output.frames.len() as u32;
         let module_of_all = self.module_of_all(&view);
         let ticks = frame_ns / TICK_NS;
-        let mut sound = true;
-        // One look at the whole slice mostly spares one at each bank. A bank's own two words pass for hits in
-        // its frame's first ticks, unless it is very long.
+        let mut is_valid = true;
+        // One check of the whole slice usually saves a check of each bank. A bank's two header words look
+        // like valid hits early in the frame, unless the bank is very long.
         let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
             let words = payload.hits;
@@ -91,7 +93,7 @@ impl Decoder {
                     1,
                     NoticeKind::Damage(Damage::Payload, slice.location(first - 1), None),
                 );
-                sound = false;
+                is_valid = false;
                 continue;
             };
             let bank = |from: usize, to: usize| {
@@ -105,13 +107,18 @@ impl Decoder {
                         self.dcrb.add(count as u64);
                         output.dcrb.push(bank(0, words.len()));
                     }
-                    None => self.skip(slice, first, words.len(), None),
+                    None => self.report_skipped(slice, first, words.len(), None),
                 }
                 continue;
             }
             if slice.is_order_doubtful {
-                self.skip(slice, first, words.len(), Some(DamageHint::HitOrder(slice.hit_order.other())));
-                sound = false;
+                self.report_skipped(
+                    slice,
+                    first,
+                    words.len(),
+                    Some(DamageHint::HitOrder(slice.hit_order.other())),
+                );
+                is_valid = false;
                 continue;
             }
             let bad = if is_clean { 0 } else { self.isa.count_bad(words, ticks) };
@@ -120,20 +127,22 @@ impl Decoder {
                 output.count += words.len();
                 continue;
             }
-            // One bad word may be one flipped bit. More are a sign that the rest only look like hits.
+            // One bad word may be a flipped bit, so only that word is skipped. Several suggest that the other
+            // words are not hits either, so the whole bank is skipped.
             let at = words.iter().position(|word| HitWord(word).tick() >= ticks).unwrap_or(0);
             if bad == 1 {
                 output.fadc.extend([bank(0, at), bank(at + 1, words.len())]);
                 output.count += words.len() - 1;
             }
-            self.skip(slice, first + at, if bad == 1 { 1 } else { words.len() }, None);
-            sound = false;
+            self.report_skipped(slice, first + at, if bad == 1 { 1 } else { words.len() }, None);
+            is_valid = false;
         }
-        sound
+        is_valid
     }
 
+    /// Counts and reports `words` skipped hit words. `at` is the position in the slice of the first bad one.
     #[cold]
-    fn skip(&self, slice: &Slice, at: usize, words: usize, hint: Option<DamageHint>) {
+    fn report_skipped(&self, slice: &Slice, at: usize, words: usize, hint: Option<DamageHint>) {
         self.context.count_fault(
             &self.bad_words,
             words as u64,
