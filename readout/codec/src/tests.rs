@@ -12,8 +12,9 @@ use readout_wire::hit::{HitWord, Port};
 use super::*;
 
 const FRAME_NS: i64 = 1024;
+const FRAME_TICKS: u16 = 256;
 
-/// Returns frames 3 to 6, with a hit at each of `ticks`.
+/// Returns frames 3 to 6, with a hit at each of `ticks`, which count from the start of frame 3.
 fn hits(ticks: &[u16]) -> Shared<Hits> {
     let mut draft = Pool::<Hits>::new(1).draft();
     draft.extent_mut().time_ns = 2 * FRAME_NS..7 * FRAME_NS;
@@ -25,8 +26,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
     }
     for (index, &tick) in ticks.iter().enumerate() {
         let port = 1 + index as u16 % 3;
-        let word = HitWord::new(tick.into(), 7, tick).0.to_be_bytes();
-        draft.append(0, 300, Port::new(port).unwrap(), |words| words.extend(word));
+        let word = HitWord::new((tick % FRAME_TICKS).into(), 7, tick).0.to_be_bytes();
+        draft.append((tick / FRAME_TICKS).into(), 300, Port::new(port).unwrap(), |words| words.extend(word));
     }
     draft.finish().unwrap();
     draft.share()
