@@ -51,9 +51,8 @@ impl StartOptions {
 
     fn check(&self) -> Result<(), UsageError> {
         let RunConditions { beam_gev, position } = &self.conditions;
-        for text in [&self.notes, position].into_iter().flatten() {
-            check_text(text)?;
-        }
+        check_length("the notes", self.notes.as_deref().unwrap_or_default())?;
+        check_length("the position", position.as_deref().unwrap_or_default())?;
         if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) {
             return Err(UsageError("the beam's energy must be above 0".to_owned()));
         }
@@ -64,8 +63,8 @@ impl StartOptions {
     }
 }
 
-fn check_text(text: &str) -> Result<(), UsageError> {
-    if text.len() > MAX_TEXT_BYTES { Err(UsageError("notes may be up to 64 KiB".to_owned())) } else { Ok(()) }
+fn check_length(what: &str, text: &str) -> Result<(), UsageError> {
+    if text.len() > MAX_TEXT_BYTES { Err(UsageError(format!("{what} may be up to 64 KiB"))) } else { Ok(()) }
 }
 
 /// Carries out an operator's commands. Each method blocks the calling thread until its command has taken
@@ -268,7 +267,7 @@ impl Control {
 
     /// Sets the notes of the open runs and of later runs.
     pub fn set_notes(&self, notes: String) -> Result<()> {
-        check_text(&notes)?;
+        check_length("the notes", &notes)?;
         self.session.call(|session| session.manifests.set_notes(notes))?;
         self.session
             .wait_until("the run's manifest to be written", |session| session.manifests.is_up_to_date())
