@@ -1,6 +1,6 @@
 //! Formats lines for journald: each gets a priority prefix, and each kind of line is rate-limited.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::level::Level;
 use crate::rate_limit::{Limit, LimitersByKind, Suppressed};
@@ -8,13 +8,18 @@ use crate::rate_limit::{Limit, LimitersByKind, Suppressed};
 /// The lines of one kind that are written between two calls of [`Journald::reset`].
 const LINES_PER_KIND: Limit = Limit::without_refill(20);
 const MAX_KINDS: usize = 50;
+/// The limits are reset at the first line after this long, unless the command has reset them itself.
+const PERIOD: Duration = Duration::from_secs(60);
 
 /// The rate limits on journald's input. Lines are of one kind if they differ only in their digits.
-pub struct Journald(LimitersByKind);
+pub struct Journald {
+    limiters: LimitersByKind,
+    last_reset: Instant,
+}
 
 impl Journald {
     fn new() -> Self {
-        Self(LimitersByKind::new(LINES_PER_KIND, MAX_KINDS))
+        Self { limiters: LimitersByKind::new(LINES_PER_KIND, MAX_KINDS), last_reset: Instant::now() }
     }
 
     /// Returns `Some` if standard error goes to journald. `JOURNAL_STREAM` is compared with the actual
@@ -25,20 +30,21 @@ impl Journald {
         (named_stream == format!("{}:{}", stream.st_dev, stream.st_ino)).then(Self::new)
     }
 
-    /// Returns `text` with its priority, or an empty string if its kind is over the limit.
+    /// Returns the lines to write: `text` with its priority, unless its kind is over the limit.
     pub fn admit(&mut self, level: Level, text: &str) -> String {
+        let mut lines = if self.last_reset.elapsed() >= PERIOD { self.reset() } else { String::new() };
         let kind = text.replace(|c: char| c.is_ascii_digit(), "");
-        if self.0.admit(level, &kind, text, Instant::now()) {
-            with_priority(level, text)
-        } else {
-            String::new()
+        if self.limiters.admit(level, &kind, text, Instant::now()) {
+            lines += &with_priority(level, text);
         }
+        lines
     }
 
     /// Resets the limits. Returns the last suppressed line of each kind, with the number suppressed.
     pub fn reset(&mut self) -> String {
+        self.last_reset = Instant::now();
         let mut lines = String::new();
-        for (level, Suppressed { count, last_line }) in self.0.reset() {
+        for (level, Suppressed { count, last_line }) in self.limiters.reset() {
             lines += &with_priority(level, &format!("{last_line} (the last of {count} that were left out)"));
         }
         lines
@@ -58,6 +64,18 @@ pub fn with_priority(level: Level, text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_suppressed_kind_is_logged_again_after_a_minute_with_no_call_of_reset() {
+        let mut journald = Journald::new();
+        let flood: String = (1..=22).map(|n| journald.admit(Level::Warning, &format!("lost {n}"))).collect();
+        assert_eq!(flood.lines().count(), 20);
+        journald.last_reset -= PERIOD;
+        assert_eq!(
+            journald.admit(Level::Warning, "lost 23"),
+            "<4>lost 22 (the last of 2 that were left out)\n<4>lost 23\n"
+        );
+    }
 
     #[test]
     fn a_flood_is_counted_and_suppresses_no_other_kind_of_line() {
