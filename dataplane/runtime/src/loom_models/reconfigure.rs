@@ -8,7 +8,7 @@ use super::test_graph::{TestGraph, run_until_idle};
 use super::{Outcomes, RaceChecked, check_bounded, check_exhaustively, spawn};
 use crate::item_ids::{FinishedFlag, Numberer};
 use crate::reconfigure::{GraphVersion, HandoffSlot};
-use crate::{AnyBatch, Batch, Inherit, Numbering, Pool, Stop};
+use crate::{AnyBatch, Batch, Inherit, Numbering, Pool, Report, Stop};
 
 #[test]
 fn a_successor_takes_its_replacement_only_after_the_state_has_been_transferred() {
@@ -66,7 +66,9 @@ fn either_every_source_switches_or_the_change_is_refused() {
 fn check_change(inherit: Inherit, has_junction: bool) {
     let switched = Arc::new(Outcomes::default());
     let outcomes = Arc::clone(&switched);
-    check_bounded(1, move || {
+    let switched_within_run = Arc::new(Outcomes::default());
+    let run_outcomes = Arc::clone(&switched_within_run);
+    check_bounded(if has_junction { 2 } else { 1 }, move || {
         let mut graph = TestGraph::new();
         graph.engine.inherit = inherit;
         graph.engine.coalesces = has_junction;
@@ -74,6 +76,7 @@ fn check_change(inherit: Inherit, has_junction: bool) {
         let mut placement = vec![take(&mut old.source), take(&mut old.engine)];
         if has_junction {
             // A junction multiplies the number of executions, so here the old stations share one thread.
+            // With a thread fewer, the model can afford one more preemption.
             placement = vec![placement.into_iter().flatten().collect()];
         }
         let mut old_threads = Vec::new();
@@ -103,8 +106,13 @@ fn check_change(inherit: Inherit, has_junction: bool) {
         }
         run_until_idle(&mut stations);
         assert_eq!(stations.len(), 0, "some stations would wait for ever");
-        graph.assert_run_is_complete();
+        for report in graph.assert_run_is_complete() {
+            if let Report::Switched(_, position) = report {
+                run_outcomes.add(position.is_some());
+            }
+        }
     });
+    switched_within_run.assert_both_occurred();
     switched.assert_both_occurred();
 }
 

@@ -136,12 +136,13 @@ impl TestGraph {
     }
 
     /// Asserts that the engine's work was finished once, after the whole run had arrived in order, and that
-    /// the run was closed once with no failure.
-    pub fn assert_run_is_complete(&self) {
+    /// the run was closed once with no failure. Returns the graph's reports.
+    pub fn assert_run_is_complete(&self) -> Vec<Report> {
         assert_eq!(*lock(&self.finished), ["RunStart 0 1 RunEnd"]);
         let reports: Vec<_> = self.reports.try_iter().collect();
         assert!(!reports.iter().any(|report| matches!(report, Report::Failed(..))), "{reports:?}");
         assert_eq!(reports.iter().filter(|report| matches!(report, Report::Closed(..))).count(), 1);
+        reports
     }
 }
 
