@@ -18,7 +18,7 @@ impl Thread {
     pub fn name(&self) -> String {
         match self {
             Self::Pinned(core) => format!("hot-{core}"),
-            Self::Plugin(core) => format!("guest-{core}"),
+            Self::Plugin(core) => format!("plugin-{core}"),
             Self::Floating(number) => format!("free-{number}"),
             Self::Cold(name, _) => format!("cold-{name}"),
         }

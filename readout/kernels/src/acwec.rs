@@ -164,7 +164,8 @@ impl Acwec {
         let first = self.table.relative(start);
         let length = (end - start) as usize;
         let hits = self.orderer.append(&mut self.table, first, length, banks);
-        (self.known_until, self.pushed_hits) = (end, self.pushed_hits + hits as u64);
+        self.known_until = end;
+        self.pushed_hits += hits as u64;
         hits
     }
 
@@ -220,7 +221,8 @@ impl Acwec {
     pub fn finish(&mut self, events: &mut impl Extend<Event>) {
         self.known_until = i64::MAX / (2 * TICK) + CRAWL_TICKS;
         self.collect(events);
-        (self.known_until, self.table.origin) = (0, 0);
+        self.known_until = 0;
+        self.table.origin = 0;
     }
 
     /// Every event that starts before this time has been collected.

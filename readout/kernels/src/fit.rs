@@ -88,7 +88,8 @@ impl Bins<'_> {
         for (last, count) in self.counts.iter().enumerate() {
             held += count;
             while held - self.counts[first] >= half {
-                (held, first) = (held - self.counts[first], first + 1);
+                held -= self.counts[first];
+                first += 1;
             }
             if held >= half && last - first < best.1 - best.0 {
                 best = (first, last);
@@ -134,7 +135,8 @@ impl Peak {
             };
             let core = place(shape.core().0)..place(shape.core().1);
             let found = peak.insert(Self::fit_core(bins, core, shape, centre, width)?);
-            (centre, width) = (found.centre.value, found.width.value);
+            centre = found.centre.value;
+            width = found.width.value;
         }
         peak.filter(|_| (bins.low..bins.centre(bins.counts.len() - 1)).contains(&centre))
     }
@@ -185,8 +187,9 @@ impl Peak {
             }
             let [log_height_step, centre_step, log_width_step] =
                 steps.map(|step| step.value / (2.0 * longest).max(1.0));
-            (height, centre, width) =
-                (height * log_height_step.exp(), centre + centre_step * width, width * log_width_step.exp());
+            height *= log_height_step.exp();
+            centre += centre_step * width;
+            width *= log_width_step.exp();
         }
         None
     }

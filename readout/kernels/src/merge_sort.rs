@@ -26,7 +26,8 @@ fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
         let other = runs.next().unwrap_or_default();
         let (merged, rest) = out.split_at_mut(one.len() + other.len());
         merge(one, other, merged);
-        (out, merges) = (rest, merges + 1);
+        out = rest;
+        merges += 1;
     }
     merges
 }
@@ -36,7 +37,8 @@ fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
 /// is nearly used up.
 fn merge<T: Copy + Ord>(mut one: &[T], mut other: &[T], mut merged: &mut [T]) {
     while let ([a, .., y], [b, .., z], [least, between @ .., greatest]) = (one, other, &mut *merged) {
-        (*least, *greatest) = (select_unpredictable(a <= b, *a, *b), select_unpredictable(y > z, *y, *z));
+        *least = select_unpredictable(a <= b, *a, *b);
+        *greatest = select_unpredictable(y > z, *y, *z);
         one = &one[usize::from(a <= b)..one.len() - usize::from(y > z)];
         other = &other[usize::from(a > b)..other.len() - usize::from(y <= z)];
         let length = between.len();

@@ -105,10 +105,12 @@ impl TimeOrderer {
         let mut previous = u32::MAX;
         for hit in &self.sorted {
             *end += usize::from(hit.tick() != previous);
-            (hits, charge, previous) =
-                (hits.wrapping_add(1), charge.wrapping_add(hit.charge().into()), hit.tick());
-            (ticks[*end - 1], hits_before[*end], charge_before[*end]) =
-                (start + hit.tick() as i32, hits, charge);
+            hits = hits.wrapping_add(1);
+            charge = charge.wrapping_add(hit.charge().into());
+            previous = hit.tick();
+            ticks[*end - 1] = start + hit.tick() as i32;
+            hits_before[*end] = hits;
+            charge_before[*end] = charge;
         }
     }
 }

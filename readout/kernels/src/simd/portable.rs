@@ -59,7 +59,8 @@ pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u
     sums[..count].fill(0);
     for (tick, sum) in cells() {
         let position = occupancy.position(tick);
-        (ticks[position], sums[position]) = (first_tick + tick as i32, sums[position].wrapping_add(sum));
+        ticks[position] = first_tick + tick as i32;
+        sums[position] = sums[position].wrapping_add(sum);
     }
     count
 }
@@ -76,7 +77,8 @@ pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [
     for (tick, cell) in (first_tick..).zip(cells) {
         // Always write, and advance only if the tick is occupied, because a branch on that would be
         // unpredictable.
-        (ticks[count], sums[count]) = (tick, *cell);
+        ticks[count] = tick;
+        sums[count] = *cell;
         count += usize::from(std::mem::take(cell) != 0);
     }
     count
@@ -88,7 +90,8 @@ pub fn accumulate(sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u6
     for (&sum, totals) in sums.iter().zip(hits_before[1..].iter_mut().zip(&mut charge_before[1..])) {
         hits = hits.wrapping_add(sum >> CELL_COUNT_SHIFT);
         charge = charge.wrapping_add((sum % (1 << CELL_COUNT_SHIFT)).into());
-        (*totals.0, *totals.1) = (hits, charge);
+        *totals.0 = hits;
+        *totals.1 = charge;
     }
 }
 

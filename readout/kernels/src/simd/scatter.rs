@@ -25,7 +25,8 @@ pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
     for block in words.raw().chunks(BLOCK) {
         let decoded = Words::new(block.as_flattened(), words.order()).iter().map(HitWord).map(cell_of);
         for ((tick, sum), cell) in ticks.iter_mut().zip(&mut sums).zip(decoded) {
-            (*tick, *sum) = ((cell.0 as u16).to_le_bytes(), cell.1);
+            *tick = (cell.0 as u16).to_le_bytes();
+            *sum = cell.1;
         }
         let mut add = |index: usize, tick: u16| {
             let cell = &mut cells.0[usize::from(tick) % TICKS];
@@ -55,7 +56,8 @@ pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u
     let sums = &mut sums[..TICKS];
     sums[..count].fill(0);
     let write = |position: usize, (tick, sum)| {
-        (ticks[position], sums[position]) = (first_tick + tick as i32, sums[position].wrapping_add(sum));
+        ticks[position] = first_tick + tick as i32;
+        sums[position] = sums[position].wrapping_add(sum);
     };
     in_groups(words, |tick| occupancy.position(tick) % TICKS, write);
     count

@@ -178,7 +178,8 @@ pub mod avx2 {
             let mut lane = 0;
             while rest != 0 {
                 table[mask][lane] = rest.trailing_zeros();
-                (rest, lane) = (rest & (rest - 1), lane + 1);
+                rest &= rest - 1;
+                lane += 1;
             }
             mask += 1;
         }

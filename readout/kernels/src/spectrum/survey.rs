@@ -129,8 +129,9 @@ impl Survey {
             let count = f64::from(bin.hits[0] + bin.hits[1]);
             *excess = weight
                 * (count - rates[0] * f64::from(bin.covered_ns[0]) - rates[1] * f64::from(bin.covered_ns[1]));
-            [hits, weighted, variance] =
-                [hits + count, weighted + weight * count, variance + weight * weight * count];
+            hits += count;
+            weighted += weight * count;
+            variance += weight * weight * count;
         }
         self.fft.process(&mut excess, &mut output).ok().filter(|()| variance > 0.0)?;
         let powers: Vec<_> = output.iter().map(|sum| (sum.norm_sqr() / variance) as f32).collect();
