@@ -8,16 +8,17 @@ use std::time::{Duration, Instant};
 
 use crate::Drops;
 
-/// The most connections that have sent no valid data yet. Every link begins as such a stranger.
+/// The most connections that may be open without having sent valid data. These are called strangers, and
+/// every link begins as one.
 pub const MAX_STRANGERS: usize = 128;
-/// The most connections that have sent valid data. A sender that is reset leaves its old connection open, so
-/// they can accumulate.
+/// The most connections that may be open after having sent valid data. A sender that is reset leaves its old
+/// connection open, so such connections can accumulate.
 pub const MAX_LINKS: usize = 128;
 
-/// A link that has sent something within this time is never evicted for silence.
+/// A link that has sent something within this time is never closed as silent to make room for another.
 const ACTIVE_WITHIN: Duration = Duration::from_secs(10);
 
-/// The state of one connection from which eviction is decided.
+/// What is known about one connection, for choosing which connection to close when there are too many.
 #[derive(Clone, Copy)]
 pub struct Activity {
     address: SocketAddr,
@@ -32,7 +33,8 @@ impl Activity {
         Self { address, is_link: false, since: now, last_received: now }
     }
 
-    /// Records that the connection has received data. Returns true if it has just become a link.
+    /// Records that the connection has received data. `is_link` says whether it has sent valid data so far.
+    /// Returns true if `is_link` is true for the first time.
     pub fn note_received(&mut self, is_link: bool, now: Instant) -> bool {
         self.last_received = now;
         let is_new = is_link && !self.is_link;
@@ -92,9 +94,10 @@ impl Admission {
     }
 }
 
-/// If there are too many strangers, picks the host that has the most, and returns its middle one in order of
-/// arrival. That spares a crate that connected before a burst and has not sent yet, and gives a crate that
-/// connects during a burst time to send.
+/// If too many connections have sent no valid data yet, returns the index of one to close. It takes the host
+/// with the most such connections, and picks the middle one in order of arrival. That spares a crate that
+/// connected before a burst and has not sent yet, and gives a crate that connects during a burst time to
+/// send.
 fn surplus_stranger(
     strangers: impl Iterator<Item = (usize, Activity)> + Clone,
     now: Instant,
@@ -110,8 +113,8 @@ fn surplus_stranger(
     Some(largest_group[largest_group.len() / 2].2)
 }
 
-/// If there are too many links, returns the one that has been silent longest or, if all are active, the
-/// newest.
+/// If there are too many links, returns the index of one to close: the link that has been silent longest or,
+/// if all are active, the newest.
 fn surplus_link(links: impl Iterator<Item = (usize, Activity)> + Clone, now: Instant) -> Option<usize> {
     links.clone().nth(MAX_LINKS)?;
     let quietest = links.clone().min_by_key(|(_, activity)| activity.last_received);
@@ -134,7 +137,8 @@ mod tests {
             Self { admission: Admission::default(), connections: Vec::new(), now: Instant::now() }
         }
 
-        /// Adds a connection that sends at once. Returns the port of the connection that this evicts, if any.
+        /// Adds a connection that sends data at once. Returns the remote port of any connection that is
+        /// closed to make room.
         fn connect(&mut self, host: u8, port: u16, is_link: bool) -> Option<u16> {
             self.now += Duration::from_millis(1);
             let mut activity = Activity::new(([192, 0, 2, host], port).into(), self.now);

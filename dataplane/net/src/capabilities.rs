@@ -1,6 +1,7 @@
 //! Finds which of the Linux capabilities that AF_XDP needs this process lacks.
 
-/// Each capability that AF_XDP needs, with a mask of `CapEff` in which any one bit grants it.
+/// The name of each capability that AF_XDP needs, with the bits of the process's `CapEff` mask that grant it.
+/// Any one of those bits is enough.
 const CAPABILITIES: [(&str, u64); 4] = [
     ("CAP_NET_RAW", 1 << 13),
     ("CAP_NET_ADMIN", 1 << 12),

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::{fmt, io};
 
-/// The most ports in a range. A frame is built from at most 64 links, so more would be of no use.
+/// The most ports that an endpoint's range may have. A frame is built from at most 64 links, so more ports
+/// would be of no use.
 const MAX_PORTS: usize = 64;
 
 /// An endpoint's protocol, and whether it goes through the kernel's network stack or AF_XDP.

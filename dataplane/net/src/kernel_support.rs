@@ -14,8 +14,8 @@ pub fn check_io_uring() -> io::Result<()> {
     crate::uring::Uring::new().map(drop)
 }
 
-/// Checks that AF_XDP can be used, by creating a socket and loading the filter. Neither is attached to an
-/// interface, because attaching can reset a network card.
+/// Checks that AF_XDP can be used, by creating a socket and loading the XDP packet filter. Neither is
+/// attached to an interface, because attaching can reset a network card.
 pub fn check_af_xdp(jumbo: bool) -> io::Result<()> {
     #[cfg(feature = "af-xdp")]
     return crate::xdp::check_support(jumbo);

@@ -94,8 +94,8 @@ pub struct OpenError {
     cause: io::Error,
 }
 
-/// The callback that gets each arrival. For a connection's bytes, it returns whether the connection has sent
-/// valid data so far.
+/// The callback that is given each [`Arrival`]. When given the bytes of a TCP connection, it returns whether
+/// that connection has sent valid data so far.
 type Deliver<'a> = &'a mut dyn FnMut(Backend, Peer, Arrival<'_>) -> bool;
 
 /// A set of sockets that are all read through one [`Backend`].
@@ -106,11 +106,11 @@ trait Device: Send {
     /// there was any.
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool>;
 
-    /// Passes `watch` each descriptor to poll. One of them is readable whenever there is something to
-    /// receive.
+    /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable
+    /// whenever there is something to receive.
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd));
 
-    /// Adds this device's counts to `drops`.
+    /// Adds this device's counts of dropped packets and connections to `drops`.
     fn add_drops(&self, drops: &mut Drops);
 }
 

@@ -1,4 +1,4 @@
-//! Private network namespaces joined by veth pairs, with which the demo, the tests and the benchmarks run a
+//! Private network namespaces joined by veth pairs. The demo, the tests and the benchmarks use them to run a
 //! sender and a receiver on one machine. The namespaces have no names, so the kernel removes them when the
 //! process exits.
 
@@ -52,7 +52,7 @@ impl Namespace {
     }
 }
 
-/// A virtual Ethernet switch (a Linux bridge), with a namespace as the host on each port.
+/// A virtual Ethernet switch (a Linux bridge). The host on each port is a network namespace.
 pub struct Switch(Namespace);
 
 impl Switch {
@@ -123,8 +123,8 @@ impl Testbed {
                 side.ip(&format!("address add {address}/30 dev {name}"))?;
                 side.ip(&format!("link set {name} up"))?;
             }
-            // A static ARP entry. Without one, the first frames would overflow the short queue in which they
-            // wait for ARP.
+            // Add a static ARP entry. Without one, the first packets would overflow the kernel's short queue
+            // of packets that are waiting for an ARP reply.
             testbed.sender.ip(&format!("neighbour add {receiver_ip} lladdr {mac} dev {name}"))?;
         }
         Ok(testbed)

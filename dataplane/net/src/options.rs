@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-/// The backends, buffer size and senders that a receiver uses.
+/// A receiver's settings: its backend, its buffer size, checksum verification and the senders that it
+/// accepts.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Whether to read kernel sockets through io_uring where it is allowed.
@@ -16,8 +17,9 @@ pub struct Options {
     pub allow: Vec<IpAddr>,
 }
 
-/// The memory that each AF_XDP queue gets when `queues` share `buffer_bytes`. It is at least 16 MiB, and a
-/// power of two, as the rings require, which also makes it a whole number of hugepages.
+/// The memory that each AF_XDP queue gets when `queues` queues share `buffer_bytes`. The result is at least
+/// 16 MiB, and is a power of two because the AF_XDP rings require that. It is thus also a whole number of
+/// hugepages.
 pub fn queue_bytes(buffer_bytes: usize, queues: u32) -> usize {
     1 << (buffer_bytes / queues.max(1) as usize).max(16 << 20).ilog2()
 }

@@ -13,8 +13,8 @@ use crate::{Arrival, Backend, Device, Drops, Endpoint, OpenError, Options, Peer}
 #[derive(Default)]
 pub struct Receiver {
     devices: Vec<Box<dyn Device>>,
-    /// Applies the list of allowed senders to datagrams. Each device applies it to connections as it accepts
-    /// them.
+    /// Checks each datagram against the list of allowed senders. TCP connections are checked by the device
+    /// that accepts them.
     admission: Admission,
     listening: Vec<String>,
     warnings: Vec<String>,
@@ -26,8 +26,8 @@ impl Receiver {
         let mut receiver = Self { admission: Admission::new(&options.allow), ..Self::default() };
         let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
         for (index, first) in xdp.iter().enumerate() {
-            // An interface can have only one XDP program, so all its endpoints are opened together with its
-            // first.
+            // An interface can have only one XDP program. So at an interface's first endpoint, open all of
+            // that interface's endpoints together.
             if xdp[..index].iter().all(|earlier| earlier.host != first.host) {
                 let group: Vec<_> = xdp.iter().copied().filter(|other| other.host == first.host).collect();
                 receiver
@@ -96,8 +96,8 @@ impl Receiver {
 
     /// Delivers a bounded amount of pending data, without blocking. Returns whether there was any.
     ///
-    /// For the bytes of a connection, `deliver` returns whether the connection has sent valid data so far,
-    /// which makes it a link. A connection that is not a link can never displace one.
+    /// When given the bytes of a TCP connection, `deliver` returns whether the connection has sent valid data
+    /// so far, and so counts as a link. No link is ever closed to make room for a connection that is not one.
     pub fn receive(
         &mut self,
         mut deliver: impl FnMut(Backend, Peer, Arrival<'_>) -> bool,
@@ -111,8 +111,8 @@ impl Receiver {
         Ok(any)
     }
 
-    /// Passes `watch` each descriptor to poll. One of them is readable whenever there is something to
-    /// receive.
+    /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable
+    /// whenever there is something to receive.
     pub fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
         self.devices.iter().for_each(|device| device.descriptors(watch));
     }

@@ -12,8 +12,8 @@ use socket2::{Domain, Socket, Type};
 use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Drops, Peer, retry_while_busy};
 
-/// The UDP receive buffer to request. It holds a quarter of a second of a link at full rate, once the kernel
-/// has doubled it for its own overhead.
+/// The size of UDP receive buffer to request. The kernel doubles it to allow for its own overhead, and the
+/// buffer then holds a quarter of a second of data from a link at full rate.
 pub const UDP_BUFFER_BYTES: usize = 320 << 20;
 
 /// The most sockets in the table: open connections, listening sockets, and evicted connections that have not
@@ -39,7 +39,8 @@ pub struct Entry {
     pub role: Role,
     /// The local port.
     pub port: u16,
-    /// `Some` only for a connection, and only until it is evicted.
+    /// The state from which a connection is chosen for eviction. `None` if the socket is not a connection, or
+    /// has already been evicted.
     activity: Option<Activity>,
 }
 
@@ -50,8 +51,8 @@ pub struct SocketTable {
 }
 
 impl SocketTable {
-    /// An empty table that accepts connections only from the addresses in `allow`, or from all if it is
-    /// empty.
+    /// Creates an empty table that accepts connections only from the addresses in `allow`, or from any
+    /// address if `allow` is empty.
     pub fn new(allow: &[IpAddr]) -> Self {
         Self { entries: Vec::with_capacity(MAX_SOCKETS), admission: Admission::new(allow) }
     }
@@ -104,8 +105,8 @@ impl SocketTable {
         Some(index)
     }
 
-    /// Shuts one connection down if a limit is exceeded. Its next read reports the end of the stream, and it
-    /// is then removed like any closed connection.
+    /// Shuts one connection down if there are too many. The next read of that connection reports the end of
+    /// the stream, and it is then removed like any closed connection.
     fn evict(&mut self, now: Instant) {
         let entries = self.entries.iter().enumerate();
         let connections = entries.filter_map(|(index, entry)| Some((index, entry.as_ref()?.activity?)));
@@ -126,7 +127,7 @@ impl SocketTable {
         index
     }
 
-    /// Records that a connection has received data, and whether it is now a link.
+    /// Records that a connection has received data. `is_link` says whether it has sent valid data so far.
     pub fn note_received(&mut self, index: usize, is_link: bool) {
         let now = Instant::now();
         if let Some(Entry { activity: Some(activity), .. }) = &mut self.entries[index]

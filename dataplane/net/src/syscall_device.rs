@@ -41,8 +41,8 @@ impl SyscallDevice {
                 };
                 (0..BURST).map_while(read_datagram).count() > 0
             }
-            // A connection that fails while it is being accepted is dropped, and is no error of the
-            // receiver's.
+            // If a connection fails while it is being accepted, drop it. That is not an error of the
+            // receiver.
             Role::Listener => entry.socket.accept().is_ok_and(|(socket, _)| {
                 if socket.set_nonblocking(true).is_ok() {
                     self.sockets.add_connection(socket, port);

@@ -19,14 +19,14 @@ const BUFFER_GROUP: u16 = 0;
 const BUFFERS: u16 = 64;
 /// The size of each buffer. The kernel writes a header and the sender's address in front of a datagram.
 const BUFFER_BYTES: usize = READ_BYTES + 64;
-/// The size of the buffer ring's entries, which occupy the first page of the mapping.
+/// The space for the buffer ring's entries, which occupy the first page of the mapped memory.
 const ENTRIES_BYTES: usize = 4096;
 
 /// The most completions that are handled in one call of `receive`.
 const BURST: usize = 32;
 
-/// The buffers into which the kernel receives. The kernel owns each from `provide` until a completion returns
-/// it.
+/// The buffers into which the kernel receives. The kernel owns a buffer from the call of `provide` until an
+/// io_uring completion returns that buffer.
 struct Buffers {
     memory: MmapRaw,
     tail: u16,
@@ -63,8 +63,8 @@ impl Buffers {
     }
 }
 
-/// The `msghdr` of a multishot `recvmsg`. It only sets the space for the sender's address; its pointers are
-/// null.
+/// The `msghdr` of a multishot `recvmsg`. It only tells the kernel how much space to leave for the sender's
+/// address. Its pointers are null.
 struct MessageHeader(Box<libc::msghdr>);
 
 // SAFETY: the pointers in the `msghdr` are all null.
@@ -75,9 +75,9 @@ pub struct Uring {
     buffers: Buffers,
     message_header: MessageHeader,
     sockets: SocketTable,
-    /// The sockets that have no request in flight. The receiving thread submits their requests, so that the
-    /// kernel does its work on that thread. They are served in order, so that none starves when buffers are
-    /// short.
+    /// The indices of the sockets that have no request in flight. The receiving thread submits their
+    /// requests, so that the kernel does its work on that thread. The sockets are served in order, so that
+    /// none starves when there are too few buffers.
     unarmed: VecDeque<usize>,
 }
 
@@ -125,7 +125,7 @@ impl Uring {
         self
     }
 
-    /// Submits a request for each socket that has none.
+    /// Submits an io_uring request for each socket that has no request in flight.
     fn submit(&mut self) -> io::Result<()> {
         let mut queue = self.ring.submission();
         for (index, entry) in
@@ -157,7 +157,7 @@ impl Uring {
         }
     }
 
-    /// Handles one completion, and queues its socket for a new request if the old one has ended.
+    /// Handles one io_uring completion. If its request has ended, queues the socket for a new request.
     fn complete(&mut self, completion: &cqueue::Entry, deliver: Deliver<'_>) {
         let index = completion.user_data() as usize;
         let result = completion.result();
@@ -215,8 +215,8 @@ impl Device for Uring {
     }
 
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
-        // Submit new requests only when every buffer has been returned, or they would run out of buffers at
-        // once.
+        // Submit new requests only when every buffer has been returned to the kernel. Otherwise the new
+        // requests would run out of buffers at once.
         if self.ring.completion().is_empty() {
             self.submit()?;
         }

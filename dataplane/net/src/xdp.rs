@@ -29,7 +29,7 @@ const BYPASS_PERIOD: u64 = 64;
 const CHECK_PERIOD: u64 = 64;
 
 pub struct Xdp {
-    /// Declared first, so that the program is detached before its sockets are closed.
+    /// This field is declared first, so that on drop the XDP program is detached before its sockets close.
     filter: Filter,
     queues: Vec<Queue>,
     tcp: Option<Stack>,
@@ -57,8 +57,8 @@ impl Xdp {
         let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
         queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
-        // Setting up the queues is slow, so discard what the kernel sockets received in that time. It would
-        // be read among newer frames, and its link would seem to have restarted.
+        // Setting up the queues is slow, so discard what the kernel sockets received meanwhile. That old data
+        // would be read among newer frames, and the link that sent it would seem to have restarted.
         drop(port_reservation);
         let bypass = SyscallDevice::new(bind(interface, endpoints, options)?);
         Ok(Self {
@@ -89,8 +89,8 @@ fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io
     Ok(sockets)
 }
 
-/// Creates an AF_XDP socket and loads a filter, without attaching either, to find whether the host permits
-/// them.
+/// Finds whether the host permits AF_XDP, by creating a socket and loading the XDP filter. Neither is
+/// attached to an interface.
 pub fn check_support(jumbo: bool) -> io::Result<()> {
     let endpoint = Endpoint { scheme: crate::Scheme::Xdp, host: String::new(), ports: 1..=1 };
     let socket = socket2::Socket::new(libc::AF_XDP.into(), socket2::Type::RAW, None);
@@ -101,7 +101,8 @@ pub fn check_support(jumbo: bool) -> io::Result<()> {
 #[derive(Debug, PartialEq)]
 enum Packet<'a> {
     Datagram(Peer, &'a [u8]),
-    /// A TCP segment, with the offset of its IP header in the frame and its sender's address.
+    /// A TCP segment. The fields are the offset of its IP header in the Ethernet frame, the sender's address,
+    /// and the segment itself.
     Segment(usize, Ipv4Addr, TcpSlice<'a>),
 }
 
@@ -158,8 +159,8 @@ impl Device for Xdp {
         }
         self.calls_until_bypass -= 1;
         self.idle_calls = if any { 0 } else { self.idle_calls + 1 };
-        // These sockets would receive nothing even if the interface came back, as it does when its driver is
-        // reloaded.
+        // A removed interface is a fatal error: the AF_XDP sockets would receive nothing even if the
+        // interface came back, as it does when its driver is reloaded.
         if self.idle_calls % CHECK_PERIOD == CHECK_PERIOD - 1 && self.queues[0].is_interface_removed() {
             return Err(io::Error::other("the AF_XDP interface has been removed"));
         }

@@ -1,4 +1,4 @@
-//! The description of an actor, from which a graph builds its stations.
+//! The description of an actor, from which a graph builds the stations that host the actor's engines.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,39 +15,42 @@ pub struct Actor {
     pub name: Arc<str>,
     /// Creates the actor's engine.
     pub open: Opener,
-    /// The type of data that each port takes. With one port, all the inputs are merged. With several, each
-    /// port takes one input.
+    /// The type of data that each of the engine's input ports takes. With one port, all the inputs are merged
+    /// into it. With several, each port takes one input.
     pub ports: Vec<DataType>,
     /// The type of the actor's output, if it has any.
     pub output: Option<DataType>,
-    /// The arcs into the actor. A source has none.
+    /// The actor's inputs, each from an actor upstream. A source has none.
     pub inputs: Vec<Input>,
     /// The thread of each replica.
     pub threads: Vec<Thread>,
-    /// The thread that distributes batches to the replicas and collects their output, if there are several.
+    /// If there are several replicas, the thread that distributes batches to them and collects their output.
     pub distributor_thread: Thread,
-    /// Restricts where the stream may move from one replica to the next. `None` allows it after any batch.
+    /// Decides between which two batches the input may move on to the next replica. With `None`, it may move
+    /// after any batch.
     pub can_split: Option<CanSplit>,
-    /// Whether to combine waiting batches into one, because each call to the engine is expensive.
+    /// Whether to combine waiting batches into one. This is for engines whose every call is expensive.
     pub coalesces: bool,
-    /// Whether the actor misses live data when it falls behind, rather than delay the actors upstream.
+    /// Whether live data is dropped for this actor when it falls behind, so that it does not delay the actors
+    /// upstream.
     pub sheds: bool,
     /// What happens after the engine returns an error or panics.
     pub on_failure: OnFailure,
-    /// A call to the engine that takes this long has hung. With `None`, the watchdog sets no such limit.
+    /// If a call to the engine takes this long, the watchdog treats it as hung. `None` sets no limit.
     pub deadline: Option<Duration>,
-    /// What a call to the engine may wait for indefinitely.
+    /// What outside the process, if anything, may block a call to the engine indefinitely.
     pub blocks_on: BlocksOn,
     /// What the actor takes over, when the graph changes, from the running actor of the same name.
     pub inherit: Inherit,
-    /// In a replay, what the actor missed in the original run and must miss again, in time order.
+    /// In a replay, the spans of time that the actor missed in the original run and must miss again, in
+    /// order.
     pub misses_to_replay: Vec<Missed>,
-    /// How the items that the actor creates get their ids. `None` if it creates none.
+    /// How the items that the actor creates, such as events, get their ids. `None` if it creates no items.
     pub numbering: Option<Numbering>,
 }
 
 impl Actor {
-    /// An actor with one replica, whose failure stops the graph.
+    /// Creates an actor that has one replica, and that stops the graph if its engine fails.
     pub fn new(name: &str, open: Opener, thread: Thread) -> Self {
         Self {
             name: name.into(),
@@ -73,12 +76,12 @@ impl Actor {
 /// What an engine may wait for outside the process. [`crate::Graph::limit_blocked_calls`] limits such waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlocksOn {
-    /// The graph always waits for the engine's calls to return.
+    /// The engine waits for nothing outside the process, so the graph always waits for its calls to return.
     Nothing,
-    /// The reader of a pipe or a terminal.
+    /// The engine may wait for the reader of a pipe or a terminal.
     Pipe,
-    /// A server. The engine limits its own wait when the graph stops, so the graph limits only the calls that
-    /// delay live runs.
+    /// The engine may wait for a server. It limits that wait itself when the graph stops, so the graph limits
+    /// only the calls that delay live runs.
     Server,
 }
 

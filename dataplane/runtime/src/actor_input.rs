@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// An arc into an actor.
+/// One input of an actor: an edge of the graph that comes from an actor upstream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Input {
-    /// The name of the actor that the arc comes from, which must be earlier in the graph.
+    /// The name of the upstream actor, which must be listed earlier in the graph.
     pub from: Arc<str>,
-    /// If set, the arc carries only the items in this state.
+    /// If set, the input takes only the items that have this routing state, such as `beam` in `kinds:beam`.
     pub state: Option<Arc<str>>,
 }
 

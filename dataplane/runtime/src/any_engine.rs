@@ -8,7 +8,7 @@ use crate::ring::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::source::AnyOutlet;
 use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};
 
-/// An engine, a source or a sink of any type, in the form that a station hosts.
+/// An engine, a source or a sink with its type erased, so that the runtime can host any of them alike.
 pub struct AnyEngine(pub(crate) Box<dyn DynEngine>);
 
 impl AnyEngine {

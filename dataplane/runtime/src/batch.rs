@@ -9,28 +9,29 @@ use std::time::Instant;
 
 use crate::sync::{AtomicBool, AtomicUsize, Ordering, UnsafeCell};
 
-/// The unit of data that travels along an arc. A batch holds whatever data had arrived: nothing waits to
-/// fill one.
+/// The unit of data that passes from one actor to the next. A batch holds whatever data had arrived when it
+/// was made: no actor waits for a batch to fill.
 pub trait Batch: Any + Send + Sync {
     /// Removes the content, and keeps the allocated capacity.
     fn clear(&mut self);
 
-    /// The number of items in the batch or, if a `state` is given, of the items in that state.
+    /// The number of items in the batch. If a routing `state` is given, only items in that state are counted.
     fn count(&self, _state: Option<&str>) -> u64 {
         0
     }
 
-    /// Updates `extent` to match the content. This is called just before the batch is shared.
+    /// Updates `extent`, the batch's time span and counts, to match the content. This is called just before
+    /// the batch becomes read-only and is shared.
     fn seal(&self, _extent: &mut Extent) {}
 
-    /// Gives consecutive ids, starting at `first`, to the items that have none, and returns how many it gave.
-    /// This is called after the batch is shared, but before any other actor has it.
+    /// Gives consecutive ids, starting at `first`, to the items that have no id, and returns how many it
+    /// gave. This is called after the batch has become read-only, but before any other actor has it.
     fn number(&self, _first: u64) -> u64 {
         0
     }
 }
 
-/// The output of an engine that has none.
+/// `()` is the output type of an engine that outputs nothing.
 impl Batch for () {
     fn clear(&mut self) {}
 }
@@ -54,8 +55,8 @@ pub struct Extent {
 }
 
 impl Extent {
-    /// The extent of the blank batch that replaces a dropped batch: the same span, with everything in it
-    /// counted as dropped.
+    /// Returns the extent for the empty batch that stands in for this batch if it is dropped. The time span
+    /// is the same, and all its frames and hits are counted as dropped.
     pub fn dropped(&self) -> Self {
         Self {
             time_ns: self.time_ns.clone(),
@@ -77,7 +78,8 @@ impl Extent {
     }
 }
 
-/// The content of a slot. The batch is boxed so that a slot is `Sized`, and a pointer to one is one word.
+/// A batch and its metadata, as a pool's [`Slot`] stores them. The batch is boxed so that a slot is `Sized`,
+/// and a pointer to a slot is one word.
 struct Body {
     extent: Extent,
     /// The batch's [`count`](Batch::count), cached when the batch is shared.
@@ -87,7 +89,7 @@ struct Body {
 
 /// The storage for one batch. A pool owns the slot, and keeps it allocated for as long as it is in use.
 pub(crate) struct Slot {
-    /// Set from when the pool hands the batch out until the last holder has cleared it.
+    /// True from when the pool hands the batch out until the holder of the last reference has cleared it.
     in_use: AtomicBool,
     /// The reference count. It is meaningful only while the slot is in use.
     holders: AtomicUsize,
@@ -153,7 +155,7 @@ impl AnyBatch {
         &self.body().extent
     }
 
-    /// The number of items in the batch or, if a `state` is given, of the items in that state.
+    /// The number of items in the batch. If a routing `state` is given, only items in that state are counted.
     #[inline]
     pub fn count(&self, state: Option<&str>) -> u64 {
         if state.is_some() { self.body().batch.count(state) } else { self.body().items }
@@ -185,8 +187,8 @@ impl Drop for AnyBatch {
     #[inline]
     fn drop(&mut self) {
         let Slot { in_use, holders, body, .. } = self.slot();
-        // No other thread can clone a sole holder's reference. So a batch with only one holder is released
-        // without the locked instruction of `fetch_sub`.
+        // If this is the only reference, no other thread can clone it. So a batch with only one holder is
+        // released without the cost of the locked instruction in `fetch_sub`.
         if holders.load(Ordering::Acquire) == 1 || holders.fetch_sub(1, Ordering::AcqRel) == 1 {
             // SAFETY: this is the last holder, and the pool does not touch the slot until `in_use` is false.
             let body = unsafe { &mut *body.for_writing() };
@@ -239,7 +241,7 @@ impl<T> Deref for Shared<T> {
     }
 }
 
-/// A batch of any type that is being filled. A draft is the only reference to its slot.
+/// A batch of any type that is still being filled. No other reference to the batch exists yet.
 pub(crate) struct AnyDraft(AnyBatch);
 
 impl AnyDraft {

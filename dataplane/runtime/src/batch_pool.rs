@@ -1,4 +1,4 @@
-//! Pools of reusable batches, so that a steady stream allocates nothing.
+//! Pools of reusable batches, so that a steady flow of data allocates no memory.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -8,12 +8,12 @@ use crate::sync::{Mutex, lock, static_mutex};
 use crate::{Batch, Draft};
 
 static_mutex! {
-    /// The slots that were still in use when their pool was dropped. Whenever another pool is dropped, it
-    /// frees the orphans that are no longer in use.
+    /// The batch slots that were still in use when their pool was dropped. Whenever another pool is dropped,
+    /// it frees the slots in this list that are no longer in use.
     static ORPHANS: Mutex<Vec<Arc<Slot>>> = Mutex::new(Vec::new());
 }
 
-/// A pool of batches of one type, which is known only at run time.
+/// A pool of batches that all have one type. That type is known only at run time.
 pub(crate) struct AnyPool {
     slots: Vec<Arc<Slot>>,
     new_slot: fn() -> Arc<Slot>,
@@ -24,7 +24,8 @@ impl AnyPool {
         Self { slots: (0..size).map(|_| new_slot()).collect(), new_slot }
     }
 
-    /// Takes the first free batch. A stream that keeps up thus reuses a few batches, which stay in the cache.
+    /// Takes the first free batch. So as long as the actors downstream keep up, only a few batches are
+    /// reused, and they stay in the CPU cache.
     #[inline]
     pub fn draft(&mut self) -> AnyDraft {
         let free = self.slots.iter().position(|slot| !slot.is_in_use()).unwrap_or_else(|| self.grow());
@@ -51,8 +52,8 @@ impl Drop for AnyPool {
 pub struct Pool<T>(AnyPool, PhantomData<T>);
 
 impl<T: Batch + Default> Pool<T> {
-    /// Allocates `size` batches. If more are ever in use at once, the pool grows: the capacity of the rings,
-    /// and not the pool, is what bounds memory.
+    /// Allocates `size` batches. If more are ever in use at once, the pool grows. Memory is bounded by the
+    /// capacity of the rings between actors, not by the pool.
     pub fn new(size: usize) -> Self {
         Self(AnyPool::new(size, Slot::of::<T>), PhantomData)
     }

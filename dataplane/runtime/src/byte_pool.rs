@@ -1,8 +1,8 @@
 //! The pool that stores received records, from their arrival until the last engine has read them.
 //!
 //! Records are packed into the pages of one large mapping. A page is freed when no record in it is in use.
-//! The lowest free page is always taken first. So a stream that keeps up reuses a few pages, which stay in
-//! the cache, and never touches the rest of the mapping.
+//! The lowest free page is always taken first. So as long as the engines keep up, a few pages are reused and
+//! stay in the CPU cache, and the rest of the mapping is never touched.
 
 use std::io;
 use std::ops::{Deref, Range};
@@ -16,15 +16,15 @@ use crate::{Batch, Pool, Shared, map_memory};
 
 pub(crate) const PAGE_BYTES: usize = 256 << 10;
 
-/// The pool's memory. It stays mapped until the pool and all its leases have been dropped.
+/// The pool's memory. It stays mapped until the pool and every [`Lease`] on its pages have been dropped.
 struct Region {
     map: MmapRaw,
     /// The ranges of pages that any thread has released, and that the pool has not yet marked as free.
     freed: ArrayQueue<Range<usize>>,
 }
 
-/// Owns consecutive pages of the region or, if the region was full, a buffer on the heap. A lease is a
-/// [`Batch`] so that it is reference-counted and reused without allocating.
+/// Owns consecutive pages of the pool's memory or, if the pool was full, a buffer on the heap. A lease
+/// implements [`Batch`] only so that it is reference-counted and reused without allocating.
 #[derive(Default)]
 struct Lease {
     pages: Option<(Arc<Region>, Range<usize>)>,
@@ -68,7 +68,7 @@ pub struct BytePool {
     /// Whether each page is free.
     free: Vec<bool>,
     leases: Pool<Lease>,
-    /// The part of the newest lease that has not been written yet. These bytes are never read.
+    /// The unused rest of the most recently leased pages, where the next byte string goes. It is never read.
     unwritten: Option<Bytes>,
 }
 

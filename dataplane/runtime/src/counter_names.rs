@@ -1,14 +1,14 @@
 //! How counters are declared, and the declarations of the runtime's own counters.
 //!
-//! `readout_api::counters` declares all the others, and lists both sets.
+//! `readout_api::counters` declares all the other counters, and lists them together with the runtime's.
 
 use std::fmt;
 
 /// What a counter or a family of counters means, for `/metrics`, `readout top` and the manual.
 #[derive(Clone, Copy, Debug)]
 pub struct CounterSpec {
-    /// The dotted name. In a family's name one part is in capitals, and stands for the label of any member,
-    /// as in `links.LINK.slices`.
+    /// The counter's dotted name. For a family of counters, one part is a placeholder in capitals, which
+    /// stands for each member's label, as `LINK` does in `links.LINK.slices`.
     pub pattern: &'static str,
     /// What is counted.
     pub meaning: &'static str,
@@ -19,23 +19,25 @@ pub struct CounterSpec {
 }
 
 impl CounterSpec {
-    /// Whether `name` is this counter's name, or that of a member of this family.
+    /// Whether `name` is the name of this counter or, for a family of counters, of one of its members.
     pub fn matches(&self, name: &str) -> bool {
         name == self.pattern || label_in(self.pattern, name).is_some()
     }
 
-    /// Whether this part of a pattern stands for a label.
+    /// Whether one part of a dotted pattern is a placeholder, such as `LINK` in `links.LINK.slices`.
     pub fn is_placeholder(part: &str) -> bool {
         part.starts_with(|first: char| first.is_ascii_uppercase())
     }
 }
 
-/// The text before and after the placeholder of a family's pattern. `None` if there is no placeholder.
+/// Splits a pattern such as `links.LINK.slices` into the text before and after its placeholder, `LINK`.
+/// Returns `None` if there is no placeholder.
 fn around_placeholder(pattern: &str) -> Option<(&str, &str)> {
     pattern.split_once(pattern.split('.').find(|part| CounterSpec::is_placeholder(part))?)
 }
 
-/// The part of `name` that takes the place of the placeholder of `pattern`, if all the other parts agree.
+/// If `name` matches `pattern`, returns the part of `name` that fills the placeholder. For example, the
+/// pattern `missed.DATA` and the name `missed.hits` give `hits`.
 fn label_in<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
     let (prefix, suffix) = around_placeholder(pattern)?;
     name.strip_prefix(prefix)?.strip_suffix(suffix).filter(|label| !label.contains('.'))
@@ -45,7 +47,7 @@ fn label_in<'a>(pattern: &str, name: &'a str) -> Option<&'a str> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CounterName<'a> {
     pattern: &'static str,
-    /// The label of a family's member.
+    /// For a member of a family of counters, the text that fills the pattern's placeholder. Otherwise empty.
     label: &'a str,
 }
 
@@ -61,7 +63,7 @@ impl<'a> CounterName<'a> {
         self.parts().eq(name.split('.'))
     }
 
-    /// The parts of the dotted name. A summary's JSON has one level of objects for each.
+    /// The parts of the dotted name. In the JSON of a summary, each part is one level of nesting.
     pub fn parts(self) -> impl Iterator<Item = &'a str> {
         let pattern: &'a str = self.pattern;
         pattern.split('.').map(move |part| if CounterSpec::is_placeholder(part) { self.label } else { part })
@@ -95,12 +97,12 @@ impl CounterFamily {
         Self { pattern }
     }
 
-    /// The member that has this label. A label must not contain a dot.
+    /// The name of the counter in this family that has `label`. A label must not contain a dot.
     pub const fn member(self, label: &str) -> CounterName<'_> {
         CounterName { pattern: self.pattern, label }
     }
 
-    /// The label in `name`, or `None` if `name` is not that of a member of this family.
+    /// Returns the label within the counter name `name`, or `None` if that counter is not in this family.
     pub fn label_in(self, name: &str) -> Option<&str> {
         label_in(self.pattern, name)
     }
@@ -108,7 +110,7 @@ impl CounterFamily {
 
 /// Declares counters. Each becomes a constant, and an entry in the list `DECLARED` of the calling module.
 ///
-/// The type is [`CounterName`] or [`CounterFamily`], and the fields are those of [`CounterSpec`].
+/// Each entry's type is [`CounterName`] or [`CounterFamily`], and its fields are those of [`CounterSpec`].
 #[macro_export]
 macro_rules! declare_counters {
     (@option) => { None };

@@ -28,7 +28,7 @@ impl Counter {
 /// The values of one actor's counters at some moment.
 pub type Counts = BTreeMap<String, u64>;
 
-/// One engine's counters, by dotted name such as `frames.lost`. Clones share them.
+/// One engine's counters, by dotted name such as `frames.lost`. Clones of this value share the same counters.
 #[derive(Clone, Debug, Default)]
 pub struct Counters(Arc<Mutex<BTreeMap<String, Entry>>>);
 
@@ -69,7 +69,8 @@ impl Counters {
         }
     }
 
-    /// Whether this is the only clone, which means that the engine and its station have been dropped.
+    /// Whether no other clone of these counters exists. If so, the engine and the station that hosted it have
+    /// both been dropped.
     pub(crate) fn is_unshared(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }

@@ -1,4 +1,5 @@
-//! The types of data that arcs carry, and how batches of each type are cut and merged.
+//! The types of data that pass between actors, and how batches of each type are spliced: cut at given times,
+//! and merged in time order.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,25 +19,25 @@ pub trait Data: Batch + Default {
     fn splice(&mut self, inputs: &[SpliceInput]);
 }
 
-/// One input's data for the span of time that is being spliced.
+/// What one input contributes to a merged batch: its data for the span of time that is being merged.
 pub struct SpliceInput {
     pub(crate) state: Option<Arc<str>>,
     pub(crate) pieces: Vec<(AnyBatch, Range<i64>)>,
 }
 
 impl SpliceInput {
-    /// The state that an item must be in to be spliced. `None` selects every item.
+    /// The routing state that an item must have to be taken from this input. `None` selects every item.
     pub fn state(&self) -> Option<&str> {
         self.state.as_deref()
     }
 
-    /// The input's batches in order, each with the range of times to take from it. The range is unbounded on
-    /// a side where the batch is not cut.
+    /// The input's batches in order, each with the range of times to take from it. A range starts at
+    /// `i64::MIN` if the batch's beginning is not cut off, and ends at `i64::MAX` if its end is not.
     pub fn pieces<T: Batch>(&self) -> impl Iterator<Item = (&Shared<T>, &Range<i64>)> {
         self.pieces_after(i64::MIN)
     }
 
-    /// The [`pieces`](Self::pieces) whose batches end after `time_ns`.
+    /// Like [`pieces`](Self::pieces), but only the batches that end after `time_ns`.
     pub fn pieces_after<T: Batch>(&self, time_ns: i64) -> impl Iterator<Item = (&Shared<T>, &Range<i64>)> {
         let first = self.pieces.partition_point(|(batch, _)| batch.extent().time_ns.end <= time_ns);
         self.pieces[first..].iter().filter_map(|(batch, wanted)| Some((batch.downcast()?, wanted)))
@@ -75,7 +76,7 @@ impl DataType {
     }
 }
 
-/// Merges batches in time order as a junction does, for use outside a graph.
+/// Merges batches in time order outside a graph, in the same way that a graph merges an actor's inputs.
 pub struct Splicer {
     data: DataType,
     pool: AnyPool,
@@ -87,7 +88,7 @@ impl Splicer {
         Self { data, pool: data.pool(0) }
     }
 
-    /// Merges all the batches of all the inputs into one. With no inputs, the result is a blank batch.
+    /// Merges all the batches of all the inputs into one. With no inputs, the result is an empty batch.
     pub fn splice(&mut self, extent: Extent, inputs: Vec<Vec<AnyBatch>>) -> AnyBatch {
         let mut whole_inputs = Vec::with_capacity(inputs.len());
         for batches in inputs {

@@ -9,7 +9,8 @@ pub enum Control {
     RunStart(Run),
     /// The engine receives no more of the current run.
     RunEnd,
-    /// The following batches go to another replica, so the engine must now output whatever it is holding.
+    /// The following batches go to another replica, so the engine must now output any data that it has held
+    /// back.
     NextReplica,
 }
 
@@ -20,7 +21,8 @@ pub trait Engine: Send + Sized + 'static {
     /// The type of the output batches, or `()` for no output.
     type Output: Batch + Default;
 
-    /// Fills `output` from `input`. Where data was dropped, `input` is blank and its extent says how much.
+    /// Fills `output` from `input`. Where data was dropped upstream, `input` has no items, and its
+    /// [`Extent`](crate::Extent) counts what was dropped.
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<Self::Output>) -> Result;
 
     /// Handles a control message. If the engine gives `output` a time range that is not empty, `output` is
@@ -29,7 +31,7 @@ pub trait Engine: Send + Sized + 'static {
         Ok(())
     }
 
-    /// Called whenever the thread has no work: at least 20 times a second while that lasts.
+    /// Called whenever the engine's thread has no work, and at least 20 times a second while it stays idle.
     fn idle(&mut self) -> Result {
         Ok(())
     }
@@ -39,12 +41,14 @@ pub trait Engine: Send + Sized + 'static {
         Ok(())
     }
 
-    /// Discards the data that the engine is holding. A replay calls this in place of each batch that arrived
-    /// while the engine was down, because the original run lost the held data too.
+    /// Discards the data that the engine has held back from earlier batches. A replay calls this in place of
+    /// each batch that the original run missed while the engine was down, because that run lost the held data
+    /// too.
     fn discard_held(&mut self) {}
 
     /// Takes over the unfinished work of `old`, which this engine replaces after a change of settings.
-    /// Returns whether it has done so. If not, `old` is finished in the usual way.
+    /// Returns whether it has done so. If it returns false, the runtime ends the run of `old` and finishes
+    /// it.
     fn take_over(&mut self, _old: &mut Self) -> bool {
         false
     }
@@ -52,7 +56,8 @@ pub trait Engine: Send + Sized + 'static {
 
 /// An [`Engine`] that takes batches of any type, and has no output.
 pub trait Sink: Send + 'static {
-    /// Consumes a batch. Where data was dropped, `input` is blank and its extent says how much.
+    /// Consumes a batch. Where data was dropped upstream, `input` has no items, and its
+    /// [`Extent`](crate::Extent) counts what was dropped.
     fn process(&mut self, input: &AnyBatch) -> Result;
     /// Handles a control message.
     fn control(&mut self, control: Control) -> Result;

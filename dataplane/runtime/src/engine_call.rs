@@ -1,12 +1,14 @@
-//! One call to an engine, packaged so that a worker can make it without borrowing the station.
+//! One call to an engine, packaged so that a worker thread can make the call without borrowing the station
+//! that hosts the engine.
 
 use crate::failure::{catch_panic, drop_catching_panic};
 use crate::{AnyBatch, AnyEngine, Control, Counters, Opener, Result, Run};
 
-/// What a detached call returns: the engine, or `None` if the call finished the engine.
+/// The result of a blocked call that was left to finish on its own thread. It gives the engine back, or
+/// `None` if the call was the engine's last and dropped it.
 pub(crate) type DetachedResult = Result<Option<AnyEngine>>;
 
-/// What a call does.
+/// What a call asks an engine to do.
 pub(crate) enum Task {
     Process(AnyBatch),
     Control(Control),
@@ -19,7 +21,7 @@ pub(crate) enum Task {
     Rejoin(Box<Rejoin>),
 }
 
-/// Opens a new engine in place of one that has failed.
+/// The task of opening a new engine in place of one that has failed.
 pub(crate) struct Restart {
     pub open: Opener,
     pub counters: Counters,
@@ -27,18 +29,19 @@ pub(crate) struct Restart {
     pub run: Option<Run>,
 }
 
-/// Brings an engine up to date after its detached call has returned. The fields are applied in order.
+/// The task of telling an engine what happened while it was blocked in a call and the graph went on without
+/// it. The fields are applied in order.
 pub(crate) struct Rejoin {
-    /// A blank batch that covers what the engine has missed of the run that it was in.
+    /// An empty batch that spans the data that the engine has missed in the run during which it blocked.
     pub blank: Option<AnyBatch>,
-    /// Whether the run that the engine was in has ended.
+    /// Whether the run during which the engine blocked has ended since.
     pub ends_run: bool,
-    /// The run that has started since the call was detached, if it is still in progress.
+    /// A run that has started while the engine was blocked, and is still in progress.
     pub starts_run: Option<Run>,
 }
 
-/// A task, and the engine that is to do it. A call borrows nothing from its station, so the watchdog can move
-/// the station to another thread if the call hangs.
+/// A task, and the engine that is to do it. A call borrows nothing from the station that hosts the engine, so
+/// the watchdog can move that station to another thread if the call hangs.
 pub(crate) struct Call {
     pub engine: Option<AnyEngine>,
     pub task: Task,

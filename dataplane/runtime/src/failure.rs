@@ -14,7 +14,8 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 pub enum OnFailure {
     /// The graph stops cleanly.
     Stop,
-    /// A new engine is opened, after a pause that grows with repeated failures. The actor sheds meanwhile.
+    /// A new engine is opened, after a pause that grows with repeated failures. Until then, the actor's input
+    /// is dropped and counted as missed.
     Restart,
     /// The actor passes its input on unchanged.
     Bypass,

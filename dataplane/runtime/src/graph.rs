@@ -1,4 +1,4 @@
-//! The owner's handle on a running graph: starts it, changes it, and reads its reports and counters.
+//! The handle through which a program starts a graph, changes it, and reads its reports and counters.
 
 mod pending_engines;
 pub(crate) mod wiring;
@@ -19,19 +19,21 @@ use crate::{
     Stopwatch, Tap, Thread, Waiting,
 };
 
-/// A set of stations and the threads that run them. A new graph has no actors.
+/// A running graph: the stations that host its actors, and the threads that run those stations. A new graph
+/// has no actors.
 pub struct Graph {
     waiting: Waiting,
     stop: Stop,
     report_sender: Sender<Report>,
     reports: Receiver<Report>,
-    /// The actors of the newest version.
+    /// The actors of the newest version of the graph.
     actors: Vec<WiredActor>,
     newest_version: Weak<GraphVersion>,
     /// The number of versions of the graph for which [`Report::Drained`] has not yet been received.
     running_versions: usize,
     workers: Vec<Arc<Worker>>,
-    /// The workers that the newest version does not use. They may still be finishing older stations.
+    /// The worker threads that the newest version of the graph does not use. They may still be finishing the
+    /// work of an older version.
     exiting_workers: Vec<Weak<Worker>>,
     /// When the watchdog last checked the workers.
     checked_at: Instant,
@@ -44,7 +46,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Creates an empty graph, whose hot threads wait for work as `waiting` says.
+    /// Creates an empty graph. `waiting` selects whether its hot threads spin or sleep when they have no
+    /// work.
     pub fn new(waiting: Waiting, stop: &Stop) -> Self {
         let (report_sender, reports) = mpsc::channel();
         Self {
@@ -72,7 +75,7 @@ impl Graph {
         self.install(actors, engines)
     }
 
-    /// Begins to open the engines of `actors`, except those that they will inherit from the running graph.
+    /// Begins to open the engines of `actors`, except the engines that are kept from the running graph.
     pub fn open(&self, actors: &[Actor]) -> std::io::Result<PendingEngines> {
         let inherits = |actor: &Actor| actor.inherit == Inherit::Engine && self.actor(&actor.name).is_some();
         PendingEngines::start(actors.iter().map(|actor| (actor.clone(), inherits(actor))).collect())
@@ -100,7 +103,8 @@ impl Graph {
         result
     }
 
-    /// Wires a new version, requests the running version to switch to it, and gives its stations to workers.
+    /// Builds the next version of the graph, asks the running version to switch to it, and hands the new
+    /// stations to their worker threads.
     fn start_version(&mut self, actors: &[Actor], engines: OpenedEngines) -> Result {
         for thread in actors.iter().flat_map(threads) {
             if self.workers.iter().all(|worker| worker.thread != *thread) {
@@ -109,7 +113,8 @@ impl Graph {
                 self.workers.push(worker);
             }
         }
-        // A version sends `Report::Drained` even if an error below keeps it from starting, so count it now.
+        // Count the new version now, because it sends `Report::Drained` when it is dropped, even if an error
+        // below keeps it from starting.
         self.running_versions += 1;
         let version = GraphVersion::new(self.stop.clone(), self.report_sender.clone());
         let mut wiring = Wiring::build(actors, engines, &self.actors, &self.workers, version)?;
@@ -129,9 +134,10 @@ impl Graph {
         Ok(())
     }
 
-    /// Limits, from now on, how long the graph waits for a call that [may block](Actor::blocks_on) or that
-    /// restarts an engine. After the limit, the actor misses its input until the call returns, so that runs
-    /// can end without it. Data that is not live is missed only once the graph is stopping.
+    /// Limits, from now on, how long the graph waits for an engine call that [may block](Actor::blocks_on) or
+    /// that restarts an engine. After the limit, the actor misses its input until the call returns, so that
+    /// runs can end without that actor. For data from files, the limit applies only once the graph is
+    /// stopping.
     pub fn limit_blocked_calls(&mut self, limit: Option<Duration>) {
         self.blocked_limit = limit;
     }
@@ -141,7 +147,7 @@ impl Graph {
         let interval = self.checked_at.elapsed();
         if interval >= MAX_CHECK_INTERVAL / 10 {
             self.checked_at += interval;
-            // Stalls are timed only while the heartbeats are checked regularly.
+            // The result is not needed here, but stalls are timed correctly only if this is called often.
             self.heartbeats.stalled();
             let exiting = self.exiting_workers.iter().filter_map(Weak::upgrade);
             for worker in self.workers.iter().cloned().chain(exiting) {
@@ -157,12 +163,12 @@ impl Graph {
         Some(report)
     }
 
-    /// Whether stations of an earlier version are still running, judging by the reports taken so far.
+    /// Whether an earlier version of the graph is still running, judging by the reports read so far.
     pub fn is_changing(&self) -> bool {
         self.running_versions > 1
     }
 
-    /// Whether every station has finished, and every report has been taken.
+    /// Whether every actor has finished, and [`Self::next_report`] has returned every report.
     pub fn is_done(&self) -> bool {
         self.running_versions == 0
     }
@@ -181,25 +187,25 @@ impl Graph {
         all
     }
 
-    /// How many of an actor's replicas are down.
+    /// How many of an actor's replicas have no working engine at present.
     pub fn replicas_down(&self, actor: &str) -> usize {
         let Some(wired) = self.actor(actor) else { return 0 };
         wired.down.iter().filter(|is_down| is_down.load(Ordering::Relaxed)).count()
     }
 
-    /// The arcs into an actor, each with the meter of its ring.
+    /// An actor's inputs, each with the meter that counts the traffic through that input's ring.
     pub fn arcs(&self, actor: &str) -> impl Iterator<Item = (&Input, &RingMeter)> {
         let arcs =
             self.actor(actor).into_iter().flat_map(|wired| wired.actor.inputs.iter().zip(&wired.meters));
         arcs.map(|(input, meter)| (input, &**meter))
     }
 
-    /// The tap on an actor's output. The same tap is used for as long as the graph has an actor of that name.
+    /// The tap that samples an actor's output. It survives changes of the graph that keep the actor's name.
     pub fn tap(&self, actor: &str) -> Option<Arc<Tap>> {
         self.actor(actor).map(|wired| Arc::clone(&wired.tap))
     }
 
-    /// An actor's stopwatch. The same stopwatch is used for as long as the graph has an actor of that name.
+    /// An actor's latency histogram. It survives changes of the graph that keep the actor's name.
     pub fn stopwatch(&self, actor: &str) -> Option<Arc<Stopwatch>> {
         self.actor(actor).map(|wired| Arc::clone(&wired.stopwatch))
     }
@@ -217,7 +223,7 @@ impl Drop for Graph {
     }
 }
 
-/// Every thread on which an actor has a station.
+/// The threads that an actor runs on: that of each replica and, with several replicas, the distributor's.
 fn threads(actor: &Actor) -> impl Iterator<Item = &Thread> {
     actor.threads.iter().chain((actor.threads.len() > 1).then_some(&actor.distributor_thread))
 }

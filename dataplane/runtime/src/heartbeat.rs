@@ -1,4 +1,5 @@
-//! Detects stalled threads. A worker sets its heartbeat on every round of its stations, even with no work.
+//! Detects stalled threads. A worker thread sets its heartbeat flag on every pass of its loop, even when it
+//! has no work.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -6,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::{Thread, lock};
 
-/// A thread that has not begun a round of its stations for this long has stalled.
+/// A worker thread has stalled if it has not begun a new pass of its loop for this long.
 pub const STALL_TIME: Duration = Duration::from_secs(2);
 
 /// The most time that is counted between two checks of a thread. Without this limit, every thread would seem
@@ -31,7 +32,7 @@ struct WatchedThread {
     checked_at: Instant,
 }
 
-/// The heartbeats of a graph's threads. Clones share them, and any thread may check them.
+/// The heartbeats of a graph's threads. Clones of this value share one list, which any thread may check.
 #[derive(Clone, Default)]
 pub struct Heartbeats(Arc<Mutex<Vec<WatchedThread>>>);
 
@@ -48,7 +49,7 @@ impl Heartbeats {
         heartbeat
     }
 
-    /// Checks every thread, and returns those that have stalled. Time is counted in full only if this is
+    /// Checks every thread, and returns those that have stalled. A stall is timed correctly only if this is
     /// called at least five times a second, as [`Graph::next_report`](crate::Graph::next_report) does.
     pub fn stalled(&self) -> Vec<Thread> {
         let mut threads = lock(&self.0);

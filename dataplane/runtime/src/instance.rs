@@ -11,24 +11,26 @@ use crate::{AnyEngine, Counters, Missed, RunId};
 
 /// The pause before a failed engine is first restarted. It doubles with each further failure.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
-/// The longest pause before a restart. Once an engine has run this long, its next pause is `FIRST_PAUSE`.
+/// The longest pause before a restart. If an engine runs this long without failing, the pause goes back to
+/// `FIRST_PAUSE`.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
-/// A blocked call that was left to finish on its thread, while the station continued on a new thread.
+/// A blocked engine call that was left to finish on its thread, while the engine's station moved to a new
+/// thread and continued without the engine.
 pub(crate) struct DetachedCall {
     /// Receives the engine when the call returns.
     pub result: Receiver<DetachedResult>,
-    /// The run that the engine was in when the call was detached.
+    /// The run that the engine was in when the call was left behind.
     pub run: Option<RunId>,
-    /// What the engine has missed of that run since the call was detached.
+    /// The data of `run` that the engine has missed since the call was left behind.
     pub missed: Option<Missed>,
     /// The blocked thread is reported as stalled for as long as its heartbeat is held here.
     pub _heartbeat: Arc<Heartbeat>,
 }
 
-/// An engine or a source, with all the state that a station hands to its successor.
+/// One running engine or source, with all the state that passes to the next version of the graph.
 pub(crate) struct Instance {
-    /// `None` during a call, and until a failed engine restarts.
+    /// The engine. It is `None` while a call has taken it, and from a failure until the restart.
     pub engine: Option<AnyEngine>,
     pub counters: Counters,
     /// The run that the engine is in.
@@ -56,8 +58,8 @@ impl Instance {
         }
     }
 
-    /// Sets the time of the restart: after a pause for live data, and at once for a file, so that no more of
-    /// the file is missed.
+    /// Schedules the restart of a failed engine. With live data the restart follows a pause. With a file it
+    /// happens at once, so that no more of the file is missed.
     pub fn schedule_restart(&mut self, is_live: bool) {
         let now = Instant::now();
         let failed_recently =

@@ -1,7 +1,7 @@
 //! Gives ids to the items, such as events, that an actor has created, as they leave the actor.
 //!
-//! The actor's last station, which comes after its replicas, does the numbering. So the ids follow the order
-//! of the stream, and do not depend on batches, threads or replicas.
+//! The numbering is done at the actor's output, after the batches of its replicas have been put back in
+//! order. So the ids follow the order of the data, and do not depend on batches, threads or replicas.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub struct Numbering {
     pub first: u64,
     /// Whether the count starts again with each run.
     pub per_run: bool,
-    /// The count so far. Every version of the graph must give the actor the same `Arc`.
+    /// How many items have been numbered. Every version of the graph must give the actor the same `Arc`.
     pub count: Arc<ItemCount>,
 }
 
@@ -27,13 +27,14 @@ pub struct ItemCount {
     run: AtomicU64,
 }
 
-/// A flag that is set when a station has numbered its last batch.
+/// A flag that a [`Numberer`] sets when it has given ids to the items of its last batch.
 pub(crate) type FinishedFlag = Arc<AtomicBool>;
 
-/// Numbers the items that leave one station.
+/// Gives ids to the new items in one actor's output, for one version of the graph.
 pub(crate) struct Numberer {
     numbering: Numbering,
-    /// The flag of this actor's numberer in the previous version of the graph. `None` once it is seen set.
+    /// The `finished` flag of this actor's numberer in the previous version of the graph. It becomes `None`
+    /// once that flag has been seen to be set.
     predecessor: Option<FinishedFlag>,
     finished: FinishedFlag,
 }
@@ -43,21 +44,23 @@ impl Numberer {
         Self { numbering, predecessor, finished }
     }
 
-    /// Checks whether the previous numberer has finished, so that this one may use the count.
+    /// Checks whether the numberer of the previous graph version has finished, so that this one may continue
+    /// the count of items.
     #[inline]
     pub fn is_ready(&mut self) -> bool {
         self.predecessor.take_if(|finished| finished.load(Ordering::Acquire));
         self.predecessor.is_none()
     }
 
-    /// Whether [`is_ready`](Self::is_ready) has yet to see the previous numberer finish.
+    /// Whether the numberer of the previous graph version had not finished when [`is_ready`](Self::is_ready)
+    /// last checked.
     #[inline]
     pub fn is_waiting(&self) -> bool {
         self.predecessor.is_some()
     }
 
-    /// Resets a per-run count if `run` is new. A run that continues across a change of the graph is started
-    /// twice, and keeps its count.
+    /// Resets the count of items if ids restart with each run and `run` is new. When the graph changes during
+    /// a run, this is called again for the same run, and the count is kept.
     pub fn start_run(&self, run: RunId) {
         let count = &self.numbering.count;
         if count.run.swap(run.0, Ordering::Relaxed) != run.0 && self.numbering.per_run {

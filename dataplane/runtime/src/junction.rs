@@ -1,4 +1,4 @@
-//! The junction, which aligns a station's inputs in time and splices them into one batch.
+//! The junction, which aligns an actor's inputs in time and splices (cuts and merges) them into one batch.
 //!
 //! This one mechanism does merges, joins, routing by state, and the combining of many batches into one. An
 //! input's *watermark* is the time up to which its data has arrived. The junction cuts at the earliest
@@ -13,38 +13,38 @@ use crate::reporter::OpenRun;
 use crate::ring::{DEPTH, Message, Receiver};
 use crate::{Actor, AnyBatch, DataType, Extent, Joined, Missed, Pool, RunId, SpliceInput};
 
-/// One splice takes about this many hits from each input, at most.
+/// The approximate limit on the hits that one merged batch takes from each input.
 const MAX_HITS: u64 = 1 << 16;
-/// One splice takes about this many batches from each input, at most.
+/// The approximate limit on the batches that one merged batch takes from each input.
 const MAX_BATCHES: usize = 256;
 
-/// While one input is empty, the others are read this far beyond their first `MAX_BATCHES` batches. The
-/// empty input's engine may be waiting for the end of a long event, which could never reach it if full rings
-/// on the other inputs stopped the source.
+/// While one input has no data, the others may queue this much time beyond their first `MAX_BATCHES` batches.
+/// The engine that feeds the empty input may be waiting for the end of a long event. If full rings on the
+/// other inputs stopped the source, that end would never arrive.
 const READ_AHEAD_NS: i64 = 256_000_000;
 
 /// The messages that have been read from one input's ring, and not yet passed on.
 #[derive(Default)]
 struct InputQueue {
     messages: VecDeque<Message>,
-    /// Whether an earlier splice took the beginning of the first batch.
+    /// Whether the beginning of the first queued batch has already been passed on in an earlier merged batch.
     is_first_batch_cut: bool,
     /// The run that the newest message belongs to.
     run: Option<RunId>,
-    /// Whether this input takes no part in the junction's current run.
+    /// Whether this input takes no part in the run that is being merged now.
     is_outside_run: bool,
-    /// Whether this input's ring has ended with a `Switch`.
+    /// Whether this input's ring has ended with a `Switch` message, because the graph is changing.
     has_switched: bool,
 }
 
 impl InputQueue {
-    /// Whether the junction cannot continue until this input receives a message.
+    /// Whether merging cannot continue until this input receives a message.
     fn is_awaited(&self) -> bool {
         self.messages.is_empty() && !self.is_outside_run
     }
 
-    /// Whether to read another message from the ring. The queue may grow longer while the junction
-    /// `needs_more` data to make a cut.
+    /// Whether to read another message from the ring. The queue may grow longer than usual if `needs_more` is
+    /// set, which means that nothing can be merged until more data arrives.
     fn has_room(&self, needs_more: bool) -> bool {
         let end_ns = |message: Option<&Message>| match message {
             Some(Message::Data(batch)) => Some(batch.extent().time_ns.end),
@@ -56,7 +56,7 @@ impl InputQueue {
             || (needs_more && read_ahead.is_some_and(|(from, to)| (0..READ_AHEAD_NS).contains(&(to - from))))
     }
 
-    /// The batches before the first control message. An input outside the current run has none.
+    /// The queued batches up to the first control message, or none if the input is not in the current run.
     fn batches(&self) -> impl Iterator<Item = &AnyBatch> {
         let data = self.messages.iter().map_while(|message| match message {
             Message::Data(batch) => Some(batch),
@@ -66,27 +66,30 @@ impl InputQueue {
     }
 }
 
-/// Turns the messages of several inputs into one stream.
+/// Merges the messages of an actor's inputs into one sequence, in time order.
 pub(crate) struct Junction {
     queues: Vec<InputQueue>,
-    /// Each input's part of the splice in progress. The buffers are kept between splices.
+    /// What each input contributes to the batch that is being merged. The buffers are reused for every batch.
     splice_inputs: Vec<SpliceInput>,
-    /// For each port of the engine, the type of its data and a pool for its spliced batches.
+    /// For each input port of the engine, the type of its data and a pool for its merged batches.
     ports: Vec<(DataType, AnyPool)>,
     joined: Pool<Joined>,
-    /// In a replay, the spans that each input shed in the original run, and must shed again.
+    /// In a replay, the spans of time that each input dropped in the original run, and must drop again.
     shed_to_replay: Vec<Vec<Missed>>,
-    /// In a replay, the sorted times at which a missed span starts or ends. No spliced batch crosses one.
+    /// In a replay, the sorted times at which a missed span starts or ends. No merged batch crosses such a
+    /// time.
     forced_cuts_ns: Vec<i64>,
     run: Option<OpenRun>,
-    /// Set by a handoff, after which the new station must first be sent the start of the current run.
+    /// Set when this junction takes over from the previous version of the graph. It must then repeat the
+    /// current run's `RunStart` before any other message.
     must_announce_run: bool,
-    /// The time of the last cut in the current run.
+    /// The end time of the last merged batch in the current run.
     last_cut_ns: Option<i64>,
 }
 
 impl Junction {
-    /// Whether an actor needs a junction, or can read its input directly from one ring.
+    /// Whether an actor needs a junction to merge, select or cut its input. If not, it reads one ring
+    /// directly.
     pub fn is_needed(actor: &Actor) -> bool {
         let is_routed = actor.inputs.iter().any(|input| input.state.is_some());
         actor.inputs.len() > 1 || is_routed || actor.coalesces || !actor.misses_to_replay.is_empty()
@@ -115,7 +118,7 @@ impl Junction {
         }
     }
 
-    /// Continues from where `old`, a junction with the same inputs, has stopped.
+    /// Continues from where `old` has stopped. `old` merged the same inputs in the previous graph version.
     pub fn take_over(&mut self, old: Self) {
         self.queues = old.queues;
         self.run = old.run;
@@ -126,7 +129,7 @@ impl Junction {
         self.must_announce_run = true;
     }
 
-    /// Reads the rings, and returns the next message of the combined stream, if one is ready.
+    /// Reads the input rings, and returns the next merged batch or control message, if one is ready.
     pub fn next(&mut self, receivers: &mut [Receiver], handoff: &HandoffSlot<Box<Self>>) -> Option<Message> {
         if std::mem::take(&mut self.must_announce_run)
             && let Some(run) = &self.run
@@ -155,7 +158,8 @@ impl Junction {
 
     /// Moves messages from the rings into the queues, as far as the queues have room.
     fn read_rings(&mut self, receivers: &mut [Receiver], handoff: &HandoffSlot<Box<Self>>) {
-        // Once one input has switched, the others are read without limit, so as to reach their `Switch`.
+        // Once one input has delivered its `Switch` message, the others are read without limit, so that their
+        // `Switch` messages are reached too.
         let is_switching = self.queues.iter().any(|queue| queue.has_switched);
         let needs_more = self.queues.iter().any(InputQueue::is_awaited) || self.next_span().is_none();
         for (queue, receiver) in self.queues.iter_mut().zip(receivers) {
@@ -163,13 +167,14 @@ impl Junction {
                 && let Some(message) = receiver.pop()
             {
                 match &message {
-                    // After a handoff, the new ring repeats the start of the run that the queue is in.
+                    // After a change of the graph, the new ring repeats the current run's start. Skip that.
                     Message::RunStart { run, .. } if queue.run.replace(run.id) == Some(run.id) => continue,
                     Message::RunEnd => queue.run = None,
                     Message::Switch => {
                         queue.has_switched = true;
-                        // A successor takes over whatever stays in the queue. With no successor, the queued
-                        // `Switch` marks the end of the input, so that all the data before it is passed on.
+                        // If the next graph version has a junction that takes over this queue, do not queue
+                        // the `Switch`. Otherwise queue it to mark the end of the input, so that all the data
+                        // before it is passed on.
                         if handoff.is_requested() {
                             continue;
                         }
@@ -182,8 +187,8 @@ impl Junction {
     }
 
     /// Starts the earliest run that any input is about to start. The runs of several sources are paired by
-    /// number or, if they have no numbers, in order. The output belongs to the run of the first input that
-    /// takes part.
+    /// run number or, if they have no numbers, in order. The merged data belongs to the run of the first
+    /// input that takes part.
     fn start_run(&mut self) -> Option<Message> {
         let next_start = |queue: &InputQueue| match queue.messages.front() {
             Some(Message::RunStart { run, under_way }) => Some((run.clone(), *under_way)),
@@ -219,20 +224,22 @@ impl Junction {
         Some(Message::RunEnd)
     }
 
-    /// Chooses the next span of time to splice, for which no input can receive any more data.
+    /// Chooses the next span of time to merge. Every input must already have all its data for that span.
     fn next_span(&self) -> Option<Range<i64>> {
         let cuts_between_frames =
             self.splice_inputs.len() > 1 && self.ports.iter().any(|(data, _)| data.whole_frames);
         let step_ns = if cuts_between_frames { i64::from(self.run.as_ref()?.frame_ns) } else { 1 };
-        // Batches before a run's first frame have an empty time range, which must not set the start.
+        // Batches before a run's first frame have an empty time range, so skip them when finding where the
+        // span starts.
         let has_time = |batch: &&AnyBatch| self.last_cut_ns.is_some() || !batch.extent().time_ns.is_empty();
         let first_batches = self.queues.iter().filter_map(|queue| queue.batches().find(has_time));
         let earliest_start = first_batches.map(|batch| batch.extent().time_ns.start).min();
         let start = self.last_cut_ns.or(earliest_start).unwrap_or(0);
 
-        // The earliest watermark among the inputs that may have more data in this run.
+        // `cut` becomes the earliest time that is reached by any input that may get more data in this run.
         let mut cut = i64::MAX;
-        // The latest watermark among the inputs whose data has ended at a control message.
+        // `last_end` becomes the latest time that is reached by any input whose data has ended at a control
+        // message.
         let mut last_end = start;
         for queue in self.queues.iter().filter(|queue| !queue.is_outside_run) {
             let mut watermark = start;
@@ -275,8 +282,8 @@ impl Junction {
     }
 }
 
-/// Moves each queue's data within `span` into the matching entry of `inputs`, and returns the combined
-/// extent. If a batch is cut, all its frames and hits are counted with its first piece.
+/// Moves each queue's data within `span` into the matching entry of `inputs`, and returns the combined time
+/// range and counts. If a batch is cut, all its frames and hits are counted with its first piece.
 fn take_span(
     queues: &mut [InputQueue],
     inputs: &mut [SpliceInput],
@@ -302,7 +309,7 @@ fn take_span(
             }
             if shed.is_none() && !queue.is_first_batch_cut {
                 extent.add(&batch_extent);
-                // After a change of the graph, an input's next batch may start slightly before the last cut.
+                // After a change of the graph, an input's next batch may start slightly before `span`.
                 if !batch_extent.time_ns.is_empty() {
                     extent.time_ns.start = extent.time_ns.start.min(batch_extent.time_ns.start);
                 }
@@ -317,7 +324,7 @@ fn take_span(
     extent
 }
 
-/// Splices `inputs` into one batch, and empties them. A single whole batch is passed on without a copy.
+/// Merges `inputs` into one batch, and empties them. A single uncut batch is passed on without a copy.
 fn build_batch(data: DataType, pool: &mut AnyPool, extent: Extent, inputs: &mut [SpliceInput]) -> AnyBatch {
     if let [SpliceInput { state: None, pieces }] = inputs
         && let [(batch, _)] = &pieces[..]

@@ -23,13 +23,15 @@ pub struct Completion {
 #[derive(Default)]
 pub struct Stopwatch {
     frames: [AtomicU64; Self::BUCKETS],
-    /// The sum is in microseconds because nanoseconds would overflow within a month at a latency of 0.5 s.
+    /// The sum of all frames' latencies. It is in microseconds because nanoseconds would overflow within a
+    /// month at a latency of 0.5 s.
     sum_us: AtomicU64,
     completions: OnceLock<ArrayQueue<Completion>>,
 }
 
 impl Stopwatch {
-    /// The number of buckets. Their limits double from 1 µs to 8 s, and the last bucket takes longer times.
+    /// The number of buckets in the histogram. Their upper limits double from 1 µs to 8 s, and the last
+    /// bucket takes all longer latencies.
     pub const BUCKETS: usize = 25;
 
     /// The longest latency that falls in `bucket`. The last bucket has no limit.
@@ -47,8 +49,8 @@ impl Stopwatch {
         Duration::from_micros(self.sum_us.load(Ordering::Relaxed))
     }
 
-    /// Also keeps a [`Completion`] for each of the next `count` batches, in memory that is allocated now.
-    /// Only the first call has an effect.
+    /// Starts to store a [`Completion`] for each of the next `count` batches, in memory that is allocated
+    /// now. Only the first call has an effect.
     pub fn keep_completions(&self, count: usize) {
         self.completions.get_or_init(|| ArrayQueue::new(count));
     }
@@ -66,8 +68,8 @@ impl Stopwatch {
         }
     }
 
-    /// Counts the batch's latency once for each frame, so that a backlog that is worked off in a few large
-    /// batches has its full weight.
+    /// Adds the batch's latency to the histogram once for each of its frames. A backlog that is processed in
+    /// a few large batches thus weighs as much as it would in many small ones.
     fn add(&self, extent: &Extent, arrived: Instant, at: Instant) {
         let ns = (at - arrived).as_nanos() as u64;
         let bucket = ns.div_ceil(1000).next_power_of_two().ilog2() as usize;

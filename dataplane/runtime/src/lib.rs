@@ -72,7 +72,8 @@ pub use tap::{Samples, Tap};
 pub use thread_placement::{Thread, allowed_cores};
 pub use wakeup::Waiting;
 
-/// Locks a mutex, even a poisoned one. No mutex of ours guards data that a panic can leave inconsistent.
+/// Locks a mutex, even a poisoned one. No mutex in this project guards data that a panic can leave
+/// inconsistent.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

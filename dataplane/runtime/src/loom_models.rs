@@ -19,8 +19,9 @@ fn check_exhaustively(model: impl Fn() + Clone + Send + Sync + 'static) {
     run(None, model);
 }
 
-/// Checks the executions of `model` in which threads are preempted at most `preemptions` times in all, for a
-/// model that has too many executions to check every one. `LOOM_MAX_PREEMPTIONS` overrides the bound.
+/// Checks the executions of `model` in which threads are preempted at most `preemptions` times in all. Use
+/// this for a model that has too many executions to check every one. `LOOM_MAX_PREEMPTIONS` overrides the
+/// bound.
 fn check_bounded(preemptions: usize, model: impl Fn() + Clone + Send + Sync + 'static) {
     run(loom::model::Builder::new().preemption_bound.or(Some(preemptions)), model);
 }
@@ -37,7 +38,8 @@ fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> JoinHa
     loom::thread::Builder::new().stack_size(1 << 15).spawn(work).unwrap()
 }
 
-/// Shows that a model reaches both sides of the race that it is meant to check, over all its executions.
+/// Records which of a race's two outcomes have occurred in a model's executions, so that a test can assert
+/// that the model reaches both.
 #[derive(Default)]
 struct Outcomes([AtomicBool; 2]);
 

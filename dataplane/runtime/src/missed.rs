@@ -1,11 +1,13 @@
-//! The spans of a run that an engine did not see, because they were shed or because it was down.
+//! The spans of a run that an engine did not see, because it was too slow and they were dropped, or because
+//! the engine was down.
 
 use crate::{AnyBatch, Extent};
 
 /// A span of a run that an actor's engine did not see.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Missed {
-    /// The [`Input`](crate::Input) that shed the data, as text. `None` if the engine was down.
+    /// The name of the [`Input`](crate::Input) whose full ring dropped the data. `None` if the engine was
+    /// down.
     pub input: Option<String>,
     /// Whether the data bypassed the engine, and so was not lost.
     pub bypassed: bool,
@@ -16,7 +18,7 @@ pub struct Missed {
 }
 
 impl Missed {
-    /// The span of one batch. If there is a `state`, only the items in that state are counted.
+    /// Describes one missed batch. If a routing `state` is given, only the items in that state are counted.
     pub(crate) fn of(batch: &AnyBatch, state: Option<&str>) -> Self {
         Self { input: None, bypassed: false, extent: batch.extent().dropped(), items: batch.count(state) }
     }

@@ -15,7 +15,7 @@ pub(crate) struct Distributor {
     can_split: Option<CanSplit>,
     /// Whether each replica is down.
     down: Vec<Arc<AtomicBool>>,
-    /// The replica that the stream is going through.
+    /// The index of the replica that is being sent batches at present.
     current: usize,
     /// The last batch that was sent, unless a control message has followed it.
     previous: Option<AnyBatch>,
@@ -44,7 +44,7 @@ impl Distributor {
         senders[self.current].send(Message::Data(batch));
     }
 
-    /// Releases the previous batch, so that the next batch stays with the current replica.
+    /// Forgets the last batch that was sent, so that the next batch also goes to the current replica.
     pub fn forget_previous(&mut self) {
         self.previous = None;
     }
@@ -53,10 +53,10 @@ impl Distributor {
 /// Reads the replicas' output in the order in which their input was distributed.
 pub(crate) struct Collector {
     replicas: Vec<Receiver>,
-    /// The replica that the stream is going through.
+    /// The index of the replica whose output is being read at present.
     current: usize,
-    /// Every replica forwards its own copy of a control message. This counts the copies read so far, starting
-    /// with the current replica's.
+    /// Every replica forwards its own copy of a control message. This counts the copies that have been read
+    /// so far. The current replica's copy is read first.
     control_copies: usize,
 }
 
@@ -65,7 +65,8 @@ impl Collector {
         Self { replicas, current: 0, control_copies: 0 }
     }
 
-    /// Returns the next message, if it has arrived. A control message is returned once, at its last copy.
+    /// Returns the next message, if it has arrived. Every replica forwards each control message, which is
+    /// returned only once, when the last replica's copy has arrived.
     pub fn next(&mut self) -> Option<Message> {
         let count = self.replicas.len();
         loop {

@@ -14,7 +14,7 @@ pub enum Report {
     Missed(Arc<str>, RunId, Missed),
     /// A source has ended a run. Stations downstream may still be processing that run.
     Ended(RunId),
-    /// Every station has finished a run. The map has each actor's counts for that run alone.
+    /// Every actor has finished processing a run. The map has each actor's counts for that run alone.
     Closed(RunId, BTreeMap<String, Counts>),
     /// An engine has returned an error, panicked or hung. The last field says how the failure is handled.
     Failed(Arc<str>, Error, OnFailure),
@@ -22,9 +22,9 @@ pub enum Report {
     Restarted(Arc<str>),
     /// A source [is waiting](crate::Poll::AwaitingChange) for the graph to change.
     AwaitingChange(Arc<str>),
-    /// A source has switched to the new version of the graph: at the given time in ns within a run or, with
-    /// `None`, between runs.
+    /// A source has switched to the new version of the graph. The second field has the run and the time in ns
+    /// at which it switched, or is `None` if it switched between runs.
     Switched(Arc<str>, Option<(Run, i64)>),
-    /// The last station of one version of the graph has finished.
+    /// One version of the graph has finished all its work, and its last station has been dropped.
     Drained,
 }

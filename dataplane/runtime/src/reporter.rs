@@ -1,4 +1,5 @@
-//! How a station sends reports, and adds its counts to the totals of the run that it is in.
+//! How a station, the host of one engine, sends reports to the graph's owner and adds its counts to the
+//! totals of the current run.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::Sender;
@@ -64,7 +65,8 @@ impl Reporter {
         self.add_to_run([(name.to_string(), amount)]);
     }
 
-    /// The counter for the items of type `data` that an engine has not seen.
+    /// The name of the counter for items of type `data` that an engine did not see: `bypassed.DATA` or
+    /// `missed.DATA`.
     pub fn name_of_missed(bypassed: bool, data: DataType) -> CounterName<'static> {
         if bypassed { BYPASSED.member(data.name) } else { MISSED.member(data.name) }
     }
@@ -77,8 +79,8 @@ impl Reporter {
         }
     }
 
-    /// Releases the current run, after adding to its totals what the engine's `counters` have counted since
-    /// the engine last left a run.
+    /// Adds to the current run's totals how much the engine's `counters` have risen since the engine last
+    /// left a run. Then drops this reporter's reference to the run.
     pub fn leave_run(&mut self, counters: &Counters) {
         if self.run.is_some() {
             self.add_to_run(counters.take_increments());

@@ -13,21 +13,21 @@ use crate::{AnyBatch, DataType, Input, Missed};
 /// The capacity of a ring, in messages, unless `LIVE_DEPTH` applies. It is small under loom, because the
 /// pools are sized from it and loom tracks every batch in a pool.
 pub(crate) const DEPTH: usize = if cfg!(loom) { 4 } else { 32 };
-/// The capacity of a ring that may shed, or that leaves a live source. It is enough to outlast a branch's
-/// brief stalls.
+/// The capacity of a ring that may drop batches when full, or that carries a live source's output. It is
+/// enough to outlast a brief stall of the receiving actor.
 pub(crate) const LIVE_DEPTH: usize = 256;
-/// How many of a station's batches may be in use beyond its own rings: in rings further downstream, and in
-/// engines that keep earlier batches.
+/// How many spare batches an actor's pool has, beyond those that fit in its own output ring. They allow for
+/// batches in rings further downstream, and in engines that keep earlier batches.
 pub(crate) const HELD_DOWNSTREAM: usize = 4 * DEPTH;
 
-/// What travels through a ring. Only `Data` is ever shed.
+/// What travels through a ring. Only `Data` is ever dropped when the ring is full.
 #[derive(Clone)]
 pub(crate) enum Message {
     Data(AnyBatch),
-    /// Replaces the batches that were shed because the ring was full. The receiver turns it into a blank
-    /// batch.
+    /// Stands in for the batches that were dropped because the ring was full. The receiver turns it into an
+    /// empty batch that covers the same time.
     Gap(Box<Missed>),
-    /// A run begins. With `under_way`, the run began before this ring was created.
+    /// A run begins. If `under_way` is true, the run began before this ring was created.
     RunStart {
         run: OpenRun,
         under_way: bool,
@@ -35,9 +35,9 @@ pub(crate) enum Message {
     RunEnd,
     /// The following batches go through the replica with this index.
     NextReplica(usize),
-    /// The last message in a ring whose stream continues in the next version of the graph.
+    /// The last message in this ring when the graph changes. The data continues in the next version's ring.
     Switch,
-    /// The last message of a stream.
+    /// The last message in this ring when the data has ended for good.
     Close,
 }
 
@@ -88,8 +88,8 @@ impl RingMeter {
 /// How a sender wakes its receiver's thread.
 pub(crate) struct WakePolicy {
     pub waker: Arc<Waker>,
-    /// How many messages must be waiting before a batch wakes the thread. The start or end of a run or a
-    /// stream, or a gap, always wakes it.
+    /// How many messages must be waiting before sending a batch wakes the thread. Every control message
+    /// except `NextReplica` wakes it at once.
     pub threshold: u64,
 }
 
@@ -100,9 +100,9 @@ pub(crate) struct RingConfig {
     pub depth: usize,
     /// Whether batches that do not fit are dropped, rather than kept until there is room.
     pub sheds: bool,
-    /// `None` if the sender and the receiver are on the same thread.
+    /// How to wake the receiver's thread. `None` if the sender and the receiver are on the same thread.
     pub wake: Option<WakePolicy>,
-    /// Reports shed batches in the name of the receiving actor.
+    /// Reports the batches that the ring has dropped, in the name of the receiving actor.
     pub reporter: Reporter,
 }
 
@@ -126,14 +126,15 @@ pub(crate) struct Sender {
     backlog: VecDeque<Message>,
     wake: Option<WakePolicy>,
     pub sheds: bool,
-    /// If the receiver takes only the items in one state, only those count as missed when a batch is shed.
+    /// The routing state that the receiver selects, if any. When a batch is dropped, only its items in this
+    /// state count as missed.
     state: Option<Arc<str>>,
     pub meter: Arc<RingMeter>,
 }
 
 impl Sender {
-    /// Sends a batch. This is faster than [`send`](Self::send), because it checks for room first and so never
-    /// has to unpack a rejected message.
+    /// Sends a batch. This is faster than [`send`](Self::send), because it checks for room first, and so
+    /// never has to take the batch back out of a message that a full ring has rejected.
     #[inline]
     pub fn send_data(&mut self, batch: AnyBatch) {
         if self.has_backlog() || self.ring.is_full() {
@@ -174,7 +175,8 @@ impl Sender {
         None
     }
 
-    /// Keeps a message until the ring has room. A ring that sheds drops a batch, and keeps a gap instead.
+    /// Keeps a message until the ring has room. If the ring may drop data, a batch is dropped instead, and a
+    /// `Gap` message records the loss.
     #[cold]
     fn add_to_backlog(&mut self, message: Message) {
         match (message, self.backlog.back_mut()) {
@@ -212,10 +214,10 @@ pub(crate) struct Receiver {
     ring: Consumer<Message>,
     pub input: Input,
     data: DataType,
-    /// The pool for the blank batches that replace gaps.
+    /// The pool for the empty batches that stand in for dropped data.
     blanks: AnyPool,
-    /// The receiver has a reporter of its own because a junction reads ahead, so that a ring may be in a
-    /// later run than its station.
+    /// Reports dropped data. It is separate from the station's reporter because merged inputs are read ahead,
+    /// so a ring may already be in a later run than its station.
     reporter: Reporter,
     pub meter: Arc<RingMeter>,
 }
@@ -247,7 +249,7 @@ impl Receiver {
         Arc::ptr_eq(&self.meter, &sender.meter) && self.ring.is_empty()
     }
 
-    /// Takes the next message. A gap is returned as a blank batch.
+    /// Takes the next message. A `Gap` of dropped data is returned as an empty batch that covers its time.
     #[inline]
     pub fn pop(&mut self) -> Option<Message> {
         let message = self.ring.pop().ok()?;
@@ -259,7 +261,8 @@ impl Receiver {
         Some(self.handle_control(message))
     }
 
-    /// Tracks which run the ring is in. Reports a gap, and replaces it with a blank batch.
+    /// Tracks which run the ring is in. A `Gap` of dropped data is reported, and replaced with an empty
+    /// batch.
     #[cold]
     fn handle_control(&mut self, message: Message) -> Message {
         match message {

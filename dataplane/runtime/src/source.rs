@@ -8,7 +8,7 @@ use crate::ring::{Message, RingMeter};
 use crate::station_outputs::Outputs;
 use crate::{AnyBatch, Batch, Counters, Draft, Extent, Missed, Pool, Report, Result, Run};
 
-/// A ring in which more messages than this are waiting is congested.
+/// A ring counts as congested when more than this many messages are waiting in it.
 const CONGESTION_THRESHOLD: u64 = 8;
 
 /// The outcome of one call to [`Source::poll`].
@@ -25,15 +25,15 @@ pub enum Poll {
     Done,
 }
 
-/// What a source does when a branch cannot take a batch.
+/// What a source does when a branch of the graph has no room for the next batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Overload {
     /// The source waits. This suits data that is not lost by waiting, such as a file's.
     Wait,
-    /// The branch misses the batch, and receives a blank batch in its place.
+    /// The batch is dropped for that branch, which receives an empty batch for the same time in its place.
     Shed,
-    /// With several branches, the slow one sheds. With only one the source waits, because its sender can be
-    /// slowed and no other branch suffers.
+    /// If the source feeds several branches, batches are dropped for the slow one. If it feeds only one, the
+    /// source waits, because the remote sender can be slowed and no other branch suffers.
     ShedIfShared,
 }
 
@@ -46,7 +46,7 @@ pub trait Source: Send + 'static {
     /// holds and soon return [`Poll::Done`].
     fn poll(&mut self, outlet: &mut Outlet<'_, Self::Output>, stopping: bool) -> Result<Poll>;
 
-    /// What the source does when a branch cannot take a batch.
+    /// What the source does when a branch of the graph has no room for the next batch.
     fn overload(&self) -> Overload {
         Overload::Wait
     }
@@ -61,7 +61,8 @@ pub(crate) struct AnyOutlet<'a> {
     pub outputs: &'a mut Outputs,
     pub reporter: &'a mut Reporter,
     pub counters: &'a Counters,
-    /// The rings that are checked for congestion: the source's own, and those downstream that may shed.
+    /// The rings that are checked for congestion: the source's output rings, and the rings further downstream
+    /// that may drop batches.
     pub watched_rings: &'a [Arc<RingMeter>],
     /// The end time of the last batch that the source has sent in the current run.
     pub reached_ns: &'a mut i64,
@@ -105,7 +106,8 @@ impl<T: Batch + Default> Outlet<'_, T> {
         self.station.outputs.send_data(batch);
     }
 
-    /// Reports a span of the current run that never reached the source. `extent` is that of a blank batch.
+    /// Reports a span of the current run that never reached the source. `extent` gives the span's times, and
+    /// counts its frames and hits as dropped.
     pub fn report_missing(&mut self, extent: Extent) {
         let reporter = &*self.station.reporter;
         if let Some(run) = &reporter.run {

@@ -43,7 +43,8 @@ pub(crate) enum Role {
     Relay,
 }
 
-/// What one actor's stations hand to their successors when the graph changes.
+/// The state that one actor hands over when the graph changes: its engine instance, and the junction that
+/// merges its inputs.
 #[derive(Default)]
 pub(crate) struct Handoff {
     pub instance: HandoffSlot<Instance>,
@@ -55,23 +56,26 @@ pub(crate) struct Context {
     pub outputs: Outputs,
     pub reporter: Reporter,
     pub instance: Instance,
-    /// The handoff to this station's successor.
+    /// Where this station leaves its state for the station that replaces it when the graph changes.
     pub handoff: Arc<Handoff>,
     /// Whether the station has sent its last message.
     pub is_closed: bool,
-    /// This field is last so that it is dropped after every reference to a run. [`Report::Drained`] then
-    /// follows [`Report::Closed`].
+    /// This field is last so that it is dropped after every reference to a run. That makes the version's
+    /// [`Report::Drained`] come after the run's [`Report::Closed`].
     pub version: Arc<GraphVersion>,
 }
 
-/// The unit of work that a worker thread schedules: a source, one replica of an engine, or a relay.
+/// The unit of work that a worker thread schedules. It hosts a source or one replica of an engine, or it
+/// relays messages to or from an actor's replicas.
 pub(crate) struct Station {
-    /// `None` for a source.
+    /// Where the station reads its messages. `None` for a source.
     pub inputs: Option<Inputs>,
     pub role: Role,
-    /// The handoff from which the station must take its predecessor's junction before it can start.
+    /// After a change of the graph, where the old station will leave its junction, with the input that it has
+    /// queued. This station cannot start until it has taken that junction.
     pub awaited_junction: Option<Arc<Handoff>>,
-    /// The handoff from which the station must take its engine instance before it can start.
+    /// After a change of the graph, where the old station will leave the engine instance. This station cannot
+    /// start until it has taken that instance.
     pub awaited_instance: Option<Arc<Handoff>>,
     pub context: Context,
 }
@@ -140,7 +144,7 @@ impl Station {
         matches!(&self.role, Role::Engine(engine) if engine.may_block(&call.task))
     }
 
-    /// Whether the station may miss data, rather than wait for a blocked call.
+    /// Whether the station may continue without its engine and miss data, if a call to the engine blocks.
     pub fn may_detach(&self) -> bool {
         matches!(&self.role, Role::Engine(engine) if engine.may_detach(&self.context))
     }
@@ -153,7 +157,7 @@ impl Station {
         }
     }
 
-    /// Returns the call to make when the thread has no work.
+    /// Returns the call to the engine's `idle` method, which the thread makes when it has no work.
     pub fn idle_call(&mut self) -> Option<Call> {
         match &self.role {
             Role::Engine(_) => EngineRole::idle_call(&mut self.context),
@@ -171,7 +175,8 @@ impl Station {
         self.awaited_junction.is_some() || self.awaited_instance.is_some()
     }
 
-    /// Takes whatever the predecessor has handed over so far, and returns whether the station can start.
+    /// Takes whatever the station of the previous graph version has handed over so far. Returns whether this
+    /// station now has all that it needs to start.
     #[cold]
     fn take_handoffs(&mut self) -> bool {
         if let Some(old) = self.awaited_junction.as_ref().and_then(|handoff| handoff.junction.take()) {
@@ -218,7 +223,8 @@ impl Context {
         }
     }
 
-    /// Sends the station's last message. Then hands the instance to the successor, or else drops it.
+    /// Sends the station's last message. Then hands the engine instance to the next version of the graph if
+    /// `has_successor` is set, and otherwise drops the instance.
     fn close(&mut self, message: Message, has_successor: bool) {
         self.reporter.leave_run(&self.instance.counters);
         self.outputs.send_control(message);

@@ -1,4 +1,5 @@
-//! The input side of a station: one ring, a junction of several, or the rings back from replicas.
+//! The input side of a station. It reads one ring, merges several in a junction, or collects the output of an
+//! actor's replicas.
 
 use crate::junction::Junction;
 use crate::reconfigure::HandoffSlot;
@@ -13,7 +14,8 @@ pub(crate) enum Inputs {
 }
 
 impl Inputs {
-    /// Returns the next message, if one is ready. `handoff` shows a junction whether it has a successor.
+    /// Returns the next message, if one is ready. A junction uses `handoff` to learn whether the next version
+    /// of the graph will take over its queued input.
     #[inline]
     pub fn next(&mut self, handoff: &HandoffSlot<Box<Junction>>) -> Option<Message> {
         match self {

@@ -18,7 +18,7 @@ pub(crate) struct Outputs {
 }
 
 impl Outputs {
-    /// Numbers the batch's new items, offers the batch to the tap, and sends it.
+    /// Gives ids to the batch's new items, lets the tap sample the batch, and sends the batch.
     #[inline]
     pub fn send_data(&mut self, batch: AnyBatch) {
         self.number(&batch);
@@ -43,7 +43,7 @@ impl Outputs {
     pub fn send_control(&mut self, message: Message) {
         match (&message, &self.numberer) {
             (Message::RunStart { run, .. }, Some(numberer)) => numberer.start_run(run.id),
-            // Dropping the numberer lets the successor's numberer continue the count.
+            // Dropping the numberer lets the next version of the graph continue the item ids.
             (Message::Switch | Message::Close, _) => self.numberer = None,
             _ => {}
         }
@@ -64,8 +64,9 @@ impl Outputs {
         }
     }
 
-    /// Moves backlogs into their rings, and returns whether the station may send more. It may if only rings
-    /// that shed still have a backlog, and the station that it replaces has finished numbering items.
+    /// Moves waiting messages into their rings, and returns whether the station may send more. It may if no
+    /// message is still waiting for a ring that cannot drop data, and the previous version of the graph has
+    /// finished giving ids to this actor's items.
     #[inline]
     pub fn make_room(&mut self) -> bool {
         let mut has_room = self.numberer.as_mut().is_none_or(Numberer::is_ready);
@@ -75,13 +76,15 @@ impl Outputs {
         has_room
     }
 
-    /// Whether [`make_room`](Self::make_room) may be waiting for another station.
+    /// Whether the output is waiting for another station, either to make room in a ring or to finish giving
+    /// ids to items.
     #[inline]
     pub fn is_blocked(&self) -> bool {
         self.has_backlog() || self.numberer.as_ref().is_some_and(Numberer::is_waiting)
     }
 
-    /// Returns the station's ring, if it has exactly one, and has no distributor and no open tap.
+    /// Returns the station's output ring if it has exactly one, that ring does not lead to a replica, and no
+    /// tap is sampling the output.
     #[inline]
     pub fn only_ring(&self) -> Option<&Sender> {
         let is_tapped = self.tap.as_ref().is_some_and(|tap| tap.is_open());

@@ -1,6 +1,6 @@
 //! The synchronisation types for the code that is model-checked: the usual ones, or loom's under `cfg(loom)`.
 //!
-//! `scripts/model-check` sets that cfg, and runs the tests in `loom_models`. In a normal build everything
+//! `scripts/model-check` sets `cfg(loom)`, and runs the tests in `loom_models`. In a normal build everything
 //! here is a re-export or a transparent wrapper, and costs nothing.
 
 #[cfg(loom)]
@@ -30,8 +30,8 @@ pub(crate) use self::loom_substitutes::{
 #[cfg(not(loom))]
 pub(crate) use crate::lock;
 
-/// A cell for data that atomics guard. Its users say whether they read or write, so that loom's version of
-/// the cell can detect data races.
+/// An `UnsafeCell` for data that atomics guard. Callers say whether they read or write, so that the version
+/// used under loom can detect data races.
 #[cfg(not(loom))]
 #[repr(transparent)]
 pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);

@@ -6,7 +6,8 @@ use crossbeam_queue::ArrayQueue;
 
 use crate::AnyBatch;
 
-/// Samples an actor's output. While nobody has the tap open, it costs the actor one load for each batch.
+/// Samples an actor's output. While nobody has the tap open, it costs the actor one atomic load for each
+/// batch.
 pub struct Tap {
     readers: AtomicUsize,
     samples: ArrayQueue<AnyBatch>,
@@ -19,7 +20,8 @@ impl Default for Tap {
 }
 
 impl Tap {
-    /// Samples until the result is dropped. If the tap has several readers, each sample goes to only one.
+    /// Starts to sample, and continues until the returned value is dropped. If the tap has several readers,
+    /// each sample goes to only one of them.
     pub fn open(&self) -> Samples<'_> {
         if self.readers.fetch_add(1, Ordering::Relaxed) == 0 {
             while self.samples.pop().is_some() {}

@@ -1,15 +1,17 @@
 //! The kinds of thread on which an actor can be placed, and the cores that are available.
 
-/// Where an actor runs. Actors with equal values share a thread.
+/// The thread on which an actor runs. Actors with equal `Thread` values share one thread.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Thread {
-    /// The hot thread that is pinned to this core.
+    /// The hot (never blocking) thread that is pinned to this core.
     Pinned(usize),
-    /// A second hot thread on this core, for user engines, which must not be able to stall the built-in ones.
+    /// A second hot thread on this core. It runs users' engines, so that they cannot stall the built-in ones.
     Plugin(usize),
-    /// A hot thread that is not pinned, for work on files. The number only distinguishes such threads.
+    /// A hot (never blocking) thread that is not pinned, for work on files. The number only tells such
+    /// threads apart.
     Floating(usize),
-    /// A named thread that never spins and may block, on a disk for instance. The core is optional.
+    /// A named thread that never spins and may block, on a disk for instance. It is pinned if a core is
+    /// given.
     Cold(String, Option<usize>),
 }
 

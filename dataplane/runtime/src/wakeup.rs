@@ -10,10 +10,10 @@ use self::eventfd::Event;
 use crate::sync::Event;
 use crate::sync::{AtomicBool, Ordering, fence};
 
-/// How hot threads wait for work.
+/// How the hot threads, which live data passes through, wait for work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Waiting {
-    /// Spin and then yield for the length of a few frames, then sleep until there is work.
+    /// Spin, and then yield, for about the duration of a few frames. After that, sleep until there is work.
     #[default]
     Adaptive,
     /// Never sleep. Use this only on isolated cores: two threads that spin on one core raise latencies from
@@ -32,7 +32,8 @@ impl Waker {
         Ok(Self { is_armed: AtomicBool::new(false), event: Event::new()? })
     }
 
-    /// Wakes the thread if it has armed the waker. Call this after publishing work for the thread.
+    /// Wakes the thread if it has called [`Waker::arm`] in order to sleep. Call this after publishing work
+    /// for the thread.
     pub fn wake(&self) {
         // This fence pairs with the one in `arm`. Either the sleeping thread's last check finds the work, or
         // the load below finds the waker armed.
@@ -56,8 +57,8 @@ impl Waker {
 
     fn set_armed(&self, is_armed: bool) {
         if cfg!(loom) {
-            // loom lets a plain store fall between the read and the write of the swap in `wake`, which the
-            // memory model forbids, and then reports a lost wake-up. It orders two swaps correctly.
+            // Use a swap under loom. loom wrongly lets a plain store fall between the read and the write of
+            // the swap in `wake`, and then reports a lost wake-up. It orders two swaps correctly.
             self.is_armed.swap(is_armed, Ordering::Relaxed);
         } else {
             self.is_armed.store(is_armed, Ordering::Relaxed);

@@ -20,19 +20,22 @@ use crate::{Heartbeats, OnFailure, Thread, Waiting, lock};
 
 /// A hot thread spins for this long after its last work, and then starts to yield.
 const SPIN: Duration = Duration::from_micros(20);
-/// A hot thread sleeps only after this long without work, so at the VTP's frame rate it never sleeps.
+/// A hot thread sleeps only after this long without work. VTP frames arrive more often than that, so the
+/// thread never sleeps while they flow.
 const STAY_AWAKE: Duration = Duration::from_micros(200);
 
-/// The longest sleep while a station is blocked. Nothing wakes a thread when a full ring gets room.
+/// The longest that a thread sleeps while one of its stations is blocked. It must poll, because nothing wakes
+/// it when a full ring gets room.
 const SLEEP_WHEN_BLOCKED: Duration = Duration::from_millis(1);
-/// The longest sleep of an idle thread. Nothing wakes a thread when an engine's timer expires.
+/// The longest that an idle thread sleeps. It must poll, because nothing wakes it when an engine's timer
+/// expires.
 const SLEEP: Duration = Duration::from_millis(20);
 
 /// The state that passes to a new thread when the watchdog replaces a worker's thread.
 #[derive(Default)]
 struct State {
-    /// Each station comes after those that feed it, so that one round takes a batch through all of them while
-    /// it is in the cache.
+    /// The thread's stations, each listed after those that feed it. One pass over the list thus takes a batch
+    /// through all of them while the batch is in the CPU cache.
     stations: Vec<Station>,
     chains: Chains,
     /// The thread that is running the stations.
@@ -41,26 +44,26 @@ struct State {
     call: Option<WatchedCall>,
 }
 
-/// A call in progress that the watchdog is timing.
+/// An engine call that is in progress, and that the watchdog is timing.
 struct WatchedCall {
     /// The index of the station that is making the call.
     station: usize,
     may_block: bool,
     /// For how long the watchdog has seen the call in progress.
     elapsed: Duration,
-    /// For how long the limit on blocked calls has applied to the call, without a break.
+    /// For how long the call has been continuously subject to the time limit on blocked calls.
     elapsed_under_limit: Duration,
 }
 
-/// Runs the stations that are placed on one [`Thread`].
+/// Runs the stations, each the host of one engine or source, that are placed on one [`Thread`].
 pub(crate) struct Worker {
     pub thread: Thread,
     pub waker: Arc<Waker>,
     heartbeats: Heartbeats,
     waiting: Waiting,
     state: Mutex<State>,
-    /// The threads that were replaced during a call, each with the channel on which to return its engine. A
-    /// thread that needs both locks must take this one before `state`.
+    /// The threads that the watchdog replaced during an engine call, each with the channel on which it is to
+    /// return the engine. A thread that needs both this lock and `state` must take this one first.
     replaced_threads: Mutex<Vec<(libc::pid_t, Sender<DetachedResult>)>>,
     new_stations: SegQueue<Vec<Station>>,
     /// Set once no more stations will be added.
@@ -98,8 +101,9 @@ impl Worker {
         self.exits_when_empty.store(true, Ordering::Release);
     }
 
-    /// The watchdog: adds `interval` to the time of the call in progress. If that call has hung, or has been
-    /// blocked for longer than `blocked_limit`, moves the stations to a new thread.
+    /// Runs one check of the watchdog, which adds `interval` to the time of the engine call in progress. If
+    /// that call has hung, or has been blocked for longer than `blocked_limit`, moves the stations to a new
+    /// thread.
     pub fn check_call(
         self: &Arc<Self>,
         interval: Duration,
@@ -112,7 +116,7 @@ impl Worker {
         };
         let station = &mut stations[call.station];
         let blocked_limit = blocked_limit.filter(|_| call.may_block && station.may_detach());
-        // The call may have begun just before the first check that saw it, so one interval is not counted.
+        // The call may have begun just before the first check that saw it, so allow it one extra interval.
         let has_hung = station.deadline().is_some_and(|deadline| call.elapsed >= deadline + interval);
         let is_blocked = blocked_limit.is_some_and(|limit| call.elapsed_under_limit >= limit);
         call.elapsed += interval;
@@ -148,7 +152,8 @@ impl Worker {
         let mut idle_since = None;
         let mut is_busy = false;
         loop {
-            // The flag is read before the queue, so that stations added before it was set are not missed.
+            // Read the exit flag before `new_stations`, so that stations that were added before the flag was
+            // set are not missed.
             let exits_when_empty = self.exits_when_empty.load(Ordering::Acquire);
             while !self.new_stations.is_empty() {
                 let stations = self.new_stations.pop().unwrap_or_default();
@@ -233,8 +238,9 @@ impl Worker {
         Some(state)
     }
 
-    /// Runs a call for the station at `index`, with the state unlocked if the watchdog must time the call.
-    /// Returns the lock on the state, or `None` if the watchdog has replaced the thread.
+    /// Makes an engine call for the station at `index`. If the watchdog must time the call, the worker's
+    /// state is unlocked meanwhile. Returns the lock on that state, or `None` if the watchdog has replaced
+    /// the thread.
     #[inline]
     fn run_call<'a>(
         &'a self,

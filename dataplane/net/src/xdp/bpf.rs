@@ -52,7 +52,8 @@ pub fn set_socket(map: &OwnedFd, queue: u32, socket: RawFd) -> io::Result<()> {
     unsafe { bpf(MAP_UPDATE_ELEM, &attributes).map(drop) }
 }
 
-/// Loads an XDP program, which may be handed packets that span several buffers if `jumbo` is set.
+/// Loads an XDP program into the kernel. If `jumbo` is set, the program may be given packets that span
+/// several buffers.
 pub fn load(program: &[Instruction], jumbo: bool) -> io::Result<OwnedFd> {
     #[repr(C)]
     struct Attributes {
@@ -81,7 +82,8 @@ pub fn load(program: &[Instruction], jumbo: bool) -> io::Result<OwnedFd> {
     unsafe { bpf(PROG_LOAD, &attributes).map(|fd| OwnedFd::from_raw_fd(fd)) }
 }
 
-/// Attaches a program to an interface until the returned BPF link is closed, which also happens in a crash.
+/// Attaches an XDP program to an interface. It stays attached until the returned descriptor (a BPF link) is
+/// closed, which the kernel also does if the process crashes.
 pub fn attach(program: &OwnedFd, interface: u32, native: bool) -> io::Result<OwnedFd> {
     let attributes =
         [program.as_raw_fd() as u32, interface, ATTACH_XDP, if native { XDP_DRV_MODE } else { XDP_SKB_MODE }];

@@ -1,4 +1,4 @@
-//! Adds to an AF_XDP error the capability or setting that would cure it.
+//! Appends advice to an AF_XDP error, naming the capability or setting that would cure the error.
 
 use std::io;
 

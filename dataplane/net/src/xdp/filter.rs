@@ -38,15 +38,15 @@ impl Filter {
         Ok(Self { native, _link: link, sockets })
     }
 
-    /// Redirects the matching packets that arrive on `queue` to `socket`. Until this is called, the kernel
-    /// gets them.
+    /// Redirects the matching packets that arrive on `queue` to `socket`. Until this is called, those packets
+    /// go to the kernel's network stack.
     pub fn steer(&self, queue: u32, socket: RawFd) -> io::Result<()> {
         bpf::set_socket(&self.sockets, queue, socket)
     }
 }
 
-// eBPF opcodes. Those that end in `_REG` take their operand from the source register, and the others from the
-// immediate.
+// eBPF opcodes. Those that end in `_REG` take their operand from the source register, and the others take it
+// from the instruction's `immediate` field.
 const LOAD_8: u8 = 0x71;
 const LOAD_16: u8 = 0x69;
 const LOAD_32: u8 = 0x61;
@@ -72,7 +72,8 @@ const REDIRECT_MAP: i32 = 51;
 const PASS: i16 = i16::MIN;
 const REDIRECT: i16 = i16::MAX;
 
-/// Builds the filter for `endpoints`. `sockets` is the descriptor of the map from queue to socket.
+/// Builds the eBPF instructions of the filter for `endpoints`. `sockets` is the descriptor of the BPF map
+/// from receive queue to AF_XDP socket.
 fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     let op = |code, to: u8, from: u8, offset, immediate| Instruction {
         code,
@@ -81,7 +82,7 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
         immediate,
     };
     let big_endian = |value: u16| i32::from(value.to_be());
-    // The numbers of the registers that hold each variable.
+    // Each of these names stands for the number of the eBPF register that holds that variable.
     let context = 1;
     let packet = 2;
     let end = 3;
@@ -91,7 +92,8 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     let mut program = vec![
         op(LOAD_32, packet, context, 0, 0),
         op(LOAD_32, end, context, 4, 0),
-        // Pass any packet too short for an Ethernet header, one VLAN tag, an IPv4 header and two ports.
+        // Leave to the kernel any packet that is too short to hold an Ethernet header, one VLAN tag, an IPv4
+        // header and two port numbers.
         op(MOVE_REG, field, packet, 0, 0),
         op(ADD, field, 0, 0, 14 + 4 + 20 + 4),
         op(JUMP_IF_ABOVE_REG, field, end, PASS, 0),
@@ -100,12 +102,12 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
         op(ADD, packet, 0, 0, 4),
         op(LOAD_16, field, packet, 12, 0),
         op(JUMP_IF_NOT, field, 0, PASS, big_endian(0x0800)),
-        // Pass any packet that is not IPv4, has IP options, or is a fragment.
+        // Leave to the kernel any packet that is not IPv4, has IP options, or is a fragment.
         op(LOAD_8, field, packet, 14, 0),
         op(JUMP_IF_NOT, field, 0, PASS, 0x45),
         op(LOAD_16, field, packet, 14 + 6, 0),
         op(JUMP_IF_ANY_BIT, field, 0, PASS, big_endian(0x3fff)),
-        // key = protocol << 16 | destination port
+        // The next five instructions compute `key = protocol << 16 | destination port`.
         op(LOAD_8, key, packet, 14 + 9, 0),
         op(SHIFT_LEFT, key, 0, 0, 16),
         op(LOAD_16, field, packet, 14 + 20 + 2, 0),
@@ -122,7 +124,7 @@ fn assemble(endpoints: &[&Endpoint], sockets: RawFd) -> Vec<Instruction> {
     let pass = program.len();
     program.extend([op(MOVE, 0, 0, 0, XDP_PASS), op(EXIT, 0, 0, 0, 0)]);
     let redirect = program.len();
-    // return bpf_redirect_map(sockets, context->rx_queue_index, XDP_PASS)
+    // In C, these instructions are `return bpf_redirect_map(sockets, context->rx_queue_index, XDP_PASS)`.
     program.extend([
         op(LOAD_32, 2, context, 16, 0),
         op(LOAD_MAP, 1, 1, 0, sockets),

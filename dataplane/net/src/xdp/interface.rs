@@ -48,8 +48,9 @@ impl Interface {
             return Err(io::Error::other(format!("{name} is down; run `ip link set {name} up`")));
         }
         let mtu = query(libc::SIOCGIFMTU as _, std::ptr::null_mut())? as usize;
-        // A `struct ethtool_channels`: the command, four maximums, and then the receive, transmit, other and
-        // combined counts. A driver that does not support the query has one queue.
+        // The array is a `struct ethtool_channels`: the command, four maximums, and then the numbers of
+        // receive, transmit, other and combined queues. If the driver does not support the query, assume one
+        // queue.
         let mut channels = [ETHTOOL_GET_CHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
         let _ = query(libc::SIOCETHTOOL as _, channels.as_mut_ptr());
         Ok(Self { name: name.to_owned(), index, mtu, queues: (channels[5] + channels[8]).max(1) })

@@ -1,8 +1,8 @@
 //! The AF_XDP socket of one receive queue, and its packet memory.
 //!
-//! The kernel owns each chunk of that memory from the fill ring to the receive ring. This process owns a
-//! chunk only within one call of [`Queue::receive`], so all of the memory is available to buffer packets
-//! during a pause.
+//! The memory is divided into chunks. The kernel owns a chunk from when it enters the fill ring until it is
+//! taken from the receive ring. This process owns a chunk only within one call of [`Queue::receive`], so all
+//! of the memory is available to buffer packets while the process is paused.
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -17,9 +17,9 @@ use crate::options::queue_bytes;
 use crate::retry_while_busy;
 
 const CHUNK_BYTES: usize = 4096;
-/// The number of chunks reserved for sending, which only TCP does.
+/// The number of chunks of packet memory that are reserved for sending. Only TCP sends anything.
 const SEND_CHUNKS: usize = 256;
-/// The most chunks that are read in one call of `receive`.
+/// The most chunks of packet memory that are read in one call of `receive`.
 const BURST: usize = 64;
 
 pub struct Queue {
@@ -32,7 +32,7 @@ pub struct Queue {
     memory: Umem,
     hugepages: bool,
     burst: Vec<FrameDesc>,
-    /// The part received so far of a jumbo frame, which arrives as several chunks.
+    /// Collects a jumbo Ethernet frame, which arrives as several chunks, until its last chunk has arrived.
     jumbo_frame: Vec<u8>,
 }
 
@@ -48,13 +48,13 @@ impl Queue {
     pub fn open(interface: &Interface, id: u32, buffer_bytes: usize, native: bool) -> io::Result<Self> {
         let chunks = (queue_bytes(buffer_bytes, interface.queues) / CHUNK_BYTES) as u32;
         let size = |entries| QueueSize::new(entries).map_err(os_error);
-        // The kernel publishes its position in the fill ring lazily. With twice as many slots as chunks, the
-        // ring always has room for a returned chunk.
+        // The kernel publishes its position in the fill ring late. So give the ring twice as many slots as
+        // there are chunks, and it always has room for a chunk that is handed back.
         let layout = UmemConfig::builder().fill_queue_size(size(2 * chunks)?).build().map_err(os_error)?;
         let count = NonZeroU32::new(chunks).unwrap_or(NonZeroU32::MIN);
         let map = |huge| Umem::new(layout, count, huge).map(|mapped| (mapped, huge));
 
-        // With neither copy flag, the kernel uses zero-copy if the driver has it.
+        // If neither `XDP_COPY` nor `XDP_ZEROCOPY` is set, the kernel uses zero-copy where the driver can.
         let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
         flags.set(BindFlags::XDP_USE_SG, interface.is_jumbo());
         flags.set(BindFlags::XDP_COPY, !native);

@@ -14,7 +14,7 @@ use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Packet};
 use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Arrival, Backend, Deliver, Options, Peer};
 
-/// The TCP receive window, which holds a few milliseconds of a link at full rate.
+/// The size of the TCP receive window. It holds a few milliseconds of data from a link at full rate.
 const WINDOW_BYTES: usize = 4 << 20;
 
 /// The size of the longest Ethernet header, which has one VLAN tag.
@@ -47,7 +47,8 @@ struct Outgoing {
     /// For each recent peer: its address, the Ethernet header for replies to it, and that header's length.
     headers: Vec<(Ipv4Addr, [u8; MAX_ETHERNET_HEADER], usize)>,
     packet: Vec<u8>,
-    /// The frames, each preceded by its length. One byte is enough for that, because replies carry no data.
+    /// The Ethernet frames to send, each preceded by its length. The length fits in one byte, because replies
+    /// carry no data.
     frames: Vec<u8>,
 }
 
@@ -123,8 +124,8 @@ impl Stack {
         let mut device =
             PacketDevice { incoming: None, outgoing: &mut outgoing, capabilities: &capabilities };
         let mut interface = Interface::new(config, &mut device, now.into());
-        // Accept any destination address. A packet that arrives was sent to an address for which the kernel
-        // answered ARP.
+        // Let the TCP stack accept any destination address. A packet can arrive here only if the kernel has
+        // answered ARP for its address.
         interface.set_any_ip(true);
         interface
             .update_ip_addrs(|addresses| addresses.extend([IpCidr::new(Ipv4Addr::LOCALHOST.into(), 32)]));
@@ -139,7 +140,8 @@ impl Stack {
         }
     }
 
-    /// Passes the TCP stack an Ethernet frame whose IP packet starts at `ip_start` and holds `segment`.
+    /// Feeds one Ethernet frame to the TCP stack. The frame's IP packet starts at offset `ip_start`, and
+    /// holds `segment`.
     pub fn ingest(
         &mut self,
         frame: &[u8],
@@ -178,7 +180,7 @@ impl Stack {
         self.outgoing.headers.push((from, reply, header.len()));
     }
 
-    /// Creates a socket for the SYN that is about to be ingested, unless the SYN is a retransmission.
+    /// Creates a socket for a SYN that the TCP stack is about to receive, unless the SYN is a retransmission.
     fn accept(&mut self, peer: Peer, deliver: Deliver<'_>) {
         let existing = self.connections.iter().position(|connection| connection.peer == peer);
         if existing.is_some_and(|index| {
@@ -191,11 +193,11 @@ impl Stack {
             self.remove(index, deliver);
         }
         let mut socket = Socket::new(SocketBuffer::new(vec![0; WINDOW_BYTES]), SocketBuffer::new(Vec::new()));
-        // Acknowledgements are sent only once in each call of `poll`, so they need no further delay.
+        // Turn off delayed acknowledgements: they are already sent only once in each call of `poll`.
         socket.set_ack_delay(None);
         if socket.listen(peer.port).is_ok() {
-            // Read the clock afresh: eviction needs the order of connections that arrive between two calls of
-            // `poll`.
+            // Read the clock instead of using `self.now`. Choosing a connection to evict needs the order of
+            // arrival, even of connections that arrive between two calls of `poll`.
             let activity = Activity::new(peer.address, Instant::now());
             let socket = self.sockets.add(socket);
             self.connections.push(Connection { peer, socket, activity, changed: self.now, closed: false });

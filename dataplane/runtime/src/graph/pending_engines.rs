@@ -9,7 +9,8 @@ use crate::failure::{catch_panic, drop_catching_panic};
 use crate::instance::Instance;
 use crate::{Actor, Counters, Result, lock};
 
-/// For each actor, an instance for each replica. An instance whose engine will be inherited has none yet.
+/// The opened engines, indexed by actor and then by replica. An instance that will inherit its engine from
+/// the running graph has no engine yet.
 pub struct OpenedEngines(pub(crate) Vec<Vec<Instance>>);
 
 struct Progress {
@@ -17,7 +18,7 @@ struct Progress {
     opened: Option<Vec<Vec<Instance>>>,
     /// The actor whose engine is being opened.
     actor: Arc<str>,
-    /// When that engine began to open.
+    /// When the engine of `actor` began to open.
     since: Instant,
 }
 
@@ -29,7 +30,8 @@ pub struct PendingEngines {
 }
 
 impl PendingEngines {
-    /// Starts the thread. The flag beside each actor says whether its first replica inherits its engine.
+    /// Starts the thread that opens the engines. The flag beside each actor is true if the actor's first
+    /// replica keeps its running engine, and so needs no new one.
     pub(crate) fn start(actors: Vec<(Actor, bool)>) -> io::Result<Self> {
         let actor = actors.first().map_or("".into(), |(actor, _)| Arc::clone(&actor.name));
         let progress =

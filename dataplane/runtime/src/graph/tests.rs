@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use super::*;
 use crate::*;
 
-/// The tests' batch is a list of numbers, each of which is also its own time in ns.
+/// In these tests a batch is a list of numbers. Each number also serves as its own time in ns.
 impl Batch for Vec<i64> {
     fn clear(&mut self) {
         Vec::clear(self);

@@ -34,28 +34,29 @@ pub(crate) struct WiredActor {
     pub down: Vec<Arc<AtomicBool>>,
     /// The counters that the runtime keeps for the actor. The actor's engines have separate ones.
     pub counters: Counters,
-    /// A source's policy for slow branches. Every other actor has [`Overload::Wait`].
+    /// For a source, what it does when a branch is too slow. Every other actor has [`Overload::Wait`].
     overload: Overload,
     /// The sources upstream of the actor, as indices into [`Wiring::wired`].
     sources: Vec<usize>,
     /// The station that sends the actor's output, as an index into [`Wiring::stations`].
     last_station: usize,
-    /// If the actor numbers items, the flag that its last station sets when it has numbered them all.
+    /// If the actor gives ids to items, the flag that its last station sets after giving its last id.
     numbering_finished: Option<FinishedFlag>,
 }
 
-/// What a new actor needs from the running actor of the same name.
+/// A request that a running actor hand its state to the actor of the same name in the next graph version.
 struct HandoffRequest {
     handoff: Arc<Handoff>,
     wants_junction: bool,
-    /// A new instance that is to take over the old one's state. With `None`, the old instance itself is kept.
+    /// A new engine instance that is to take over the state of the running one. With `None`, the running
+    /// instance is kept.
     replacement: Option<Instance>,
 }
 
 /// One version of a graph, from when it is built until its stations are given to workers.
 pub(crate) struct Wiring<'a> {
     actors: &'a [Actor],
-    /// The actors of the running version.
+    /// The actors of the running version of the graph, which this version replaces.
     previous: &'a [WiredActor],
     workers: &'a [Arc<Worker>],
     pub version: Arc<GraphVersion>,
@@ -91,7 +92,8 @@ impl<'a> Wiring<'a> {
         Ok(wiring)
     }
 
-    /// Requests the `running` version to switch to this one. Returns false if one of its sources has ended.
+    /// Asks the `running` version of the graph to switch to this version. Returns false if a source of the
+    /// running version has already ended.
     pub fn switch_from(&mut self, running: &GraphVersion) -> bool {
         running.try_switch(|| {
             for HandoffRequest { handoff, wants_junction, replacement } in self.handoff_requests.drain(..) {
@@ -109,7 +111,7 @@ impl<'a> Wiring<'a> {
         stations.map(|(_, station)| station).collect()
     }
 
-    /// Builds one actor's stations. `instances` has one instance for each replica.
+    /// Builds the stations that host one actor. `instances` has one engine instance for each replica.
     fn add_actor(&mut self, actor: &Actor, mut instances: Vec<Instance>) -> Result {
         let same_name = self.previous.iter().find(|old| old.actor.name == actor.name);
         let predecessor = same_name.filter(|_| actor.inherit != Inherit::Nothing);
@@ -236,17 +238,18 @@ impl<'a> Wiring<'a> {
         sources.iter().any(|&source| self.wired[source].overload != Overload::Wait)
     }
 
-    /// The settings for a ring of the usual depth that does not shed.
+    /// The default settings for a ring into the actor `to`: the usual capacity, and no dropping of batches.
     fn ring_config(&self, to: &WiredActor, input: &Input, data: DataType) -> RingConfig {
         let reporter = self.reporter(to);
         RingConfig { input: input.clone(), data, depth: DEPTH, sheds: false, wake: None, reporter }
     }
 
-    /// Creates a ring out of the station at index `from`, and returns the end for a station on thread `to`.
+    /// Creates a ring out of the station at index `from`. Returns the ring's receiving end, which is for a
+    /// station on thread `to`.
     fn connect(&mut self, from: usize, to: &Thread, mut config: RingConfig) -> Receiver {
         let (from_thread, station) = &mut self.stations[from];
-        // Waking a thread costs the sender microseconds. So batches wake a cold thread only when many are
-        // waiting, and otherwise wait for the end of its timed sleep.
+        // Waking a thread costs the sender microseconds. So a cold thread is woken only when many batches are
+        // waiting. Fewer batches wait until its sleep times out.
         let threshold = if to.is_cold() { DEPTH as u64 / 2 } else { 1 };
         let worker = self.workers.iter().find(|worker| worker.thread == *to && from_thread != to);
         config.wake = worker.map(|worker| WakePolicy { waker: Arc::clone(&worker.waker), threshold });

@@ -13,8 +13,8 @@ struct Lifecycle {
     frees: AtomicU32,
 }
 
-/// A batch of one number. Clearing or freeing the batch writes the number, so that loom sees either as a race
-/// if a holder may still be reading.
+/// A batch that holds one number. Clearing or freeing the batch writes to the number, so loom reports a data
+/// race if that happens while another thread may still be reading it.
 #[derive(Default)]
 struct Number {
     value: RaceChecked,
@@ -35,7 +35,7 @@ impl Drop for Number {
     }
 }
 
-/// Takes a batch from `pool`, checks that it is empty, and shares it with `value` in it.
+/// Takes a batch from `pool`, checks that it is empty, stores `value` in it, and returns it as read-only.
 fn fill(pool: &mut Pool<Number>, value: u32) -> Shared<Number> {
     let mut draft = pool.draft();
     assert_eq!((draft.value.0.get(), draft.extent_mut().hits), (0, 0));
@@ -101,7 +101,7 @@ fn a_batch_that_outlives_its_pool_is_freed_only_after_its_holder_has_dropped_it(
         let batch = fill(&mut pool, 1);
         let lifecycle = Arc::clone(&batch.lifecycle);
         let holder = spawn(move || assert_holds(&batch, 1));
-        // Dropping any pool frees the orphans that are no longer in use.
+        // Dropping any pool also frees the batches that have outlived their own pool and are now unused.
         let other_pool = spawn(|| drop(Pool::<()>::new(0)));
 
         drop(pool);

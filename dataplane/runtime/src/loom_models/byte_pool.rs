@@ -15,7 +15,8 @@ fn a_page_is_reused_only_after_every_record_in_it_has_been_released() {
         let mut pool = BytePool::new(1).unwrap();
         let records = [1, 2].map(|byte| (pool.store(&[byte]), byte));
         let first_page = records[0].0.as_ptr().addr();
-        // loom cannot see accesses to mapped memory, so accesses to the first page are repeated on this cell.
+        // loom cannot see accesses to mapped memory. So each access to the first page is mirrored by an
+        // access to this variable, which loom checks for races.
         let first_page_cell = Arc::new(RaceChecked::default());
         let readers = records.map(|(record, byte)| {
             let cell = Arc::clone(&first_page_cell);

@@ -1,4 +1,5 @@
-//! Models of a change of the graph: the switch, the handoffs to successors, and the numbering of items.
+//! Loom models of a change of the graph: the switch to the new version, the handoff of engines to it, and the
+//! continued numbering of items.
 
 use std::mem::take;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -39,7 +40,8 @@ fn either_every_source_switches_or_the_change_is_refused() {
     check_exhaustively(move || {
         let version = Arc::new(GraphVersion::new(Stop::default(), mpsc::channel().0));
         let handoff_request = Arc::new(RaceChecked::default());
-        // Each thread is a source that has run out of data. It returns whether it switched, or else closed.
+        // Each thread plays a source that has run out of data. It returns true if the source switched to the
+        // new graph, and false if it closed its output.
         let sources = [(); 2].map(|()| {
             let version = Arc::clone(&version);
             let handoff_request = Arc::clone(&handoff_request);
@@ -61,8 +63,9 @@ fn either_every_source_switches_or_the_change_is_refused() {
     switched.assert_both_occurred();
 }
 
-/// One thread changes the graph and runs the successors, while other threads run the old source and engine.
-/// The change may come before, within or after the run, or so late that it is refused.
+/// Checks a change of the graph. One thread makes the change and runs the new version, while other threads
+/// run the old source and engine. The change may come before, within or after the run, or so late that it is
+/// refused.
 fn check_change(inherit: Inherit, has_junction: bool) {
     let switched = Arc::new(Outcomes::default());
     let outcomes = Arc::clone(&switched);
@@ -75,8 +78,8 @@ fn check_change(inherit: Inherit, has_junction: bool) {
         let mut old = graph.wire(None, &[]).unwrap();
         let mut placement = vec![take(&mut old.source), take(&mut old.engine)];
         if has_junction {
-            // A junction multiplies the number of executions, so here the old stations share one thread.
-            // With a thread fewer, the model can afford one more preemption.
+            // Merging inputs in a junction multiplies the executions to check, so here the old source and
+            // engine share one thread. With one thread fewer, the model can afford one more preemption.
             placement = vec![placement.into_iter().flatten().collect()];
         }
         let mut old_threads = Vec::new();

@@ -14,10 +14,11 @@ use crate::{
 };
 
 pub const SOURCE_THREAD: Thread = Thread::Floating(0);
-/// A worker on a cold thread sleeps as soon as it has no work, and so does not depend on the clock.
+/// The engine runs on a cold thread, which sleeps as soon as it has no work. The models thus do not depend on
+/// the clock.
 pub const ENGINE_THREAD: Thread = Thread::Cold(String::new(), None);
 
-/// Sends 0 and then 1, each in its own batch, in one run.
+/// A source that sends 0 and then 1, each in its own batch, in one run.
 struct TwoNumbers {
     next: i64,
 }
@@ -38,7 +39,8 @@ impl Source for TwoNumbers {
     }
 }
 
-/// Lists the numbers and control messages that it receives, and adds the list to `finished` when it finishes.
+/// An engine that lists the numbers and control messages that it receives. When it finishes, it adds the list
+/// to `finished`.
 struct Lister {
     received: Vec<String>,
     finished: Arc<Mutex<Vec<String>>>,
@@ -72,7 +74,7 @@ impl Engine for Lister {
     }
 }
 
-/// The two actors, and the results of running them.
+/// A graph of one source and one engine, with the results of running it.
 pub struct TestGraph {
     pub source: Actor,
     pub engine: Actor,
@@ -113,8 +115,8 @@ impl TestGraph {
         Self { source, engine, finished, report_sender, reports }
     }
 
-    /// Wires a version and, if there is a `running` one, requests it to switch. Returns `None` if the switch
-    /// is refused. A ring wakes its receiver's thread only if that is one of `workers`.
+    /// Builds a version of the graph, and asks the `running` version, if any, to switch to it. Returns `None`
+    /// if the switch is refused. A ring wakes its receiving thread only if that thread is in `workers`.
     pub fn wire(&self, running: Option<&Version>, workers: &[Arc<Worker>]) -> Option<Version> {
         let actors = [self.source.clone(), self.engine.clone()];
         let open = |actor: &Actor| {
@@ -146,8 +148,8 @@ impl TestGraph {
     }
 }
 
-/// Steps `stations` until none has work, and removes those that finish. This replaces a worker's loop, which
-/// would poll for as long as a station is blocked, and so give loom endless executions.
+/// Steps `stations` until none has work, and removes those that finish. This replaces a worker's real loop,
+/// which polls for as long as a station is blocked, and so would give loom endless executions to check.
 pub fn run_until_idle(stations: &mut Vec<Station>) {
     let mut is_busy = true;
     while std::mem::take(&mut is_busy) {

@@ -29,18 +29,20 @@ pub(crate) struct EngineRole {
     /// Whether any of the engine's data comes from a live source.
     is_live: bool,
     input: DataType,
-    /// The pool for the blank batches that are output in place of missed data.
+    /// The pool for the empty batches that are output in place of missed data.
     blanks: Option<AnyPool>,
     /// In a replay, the spans in which the engine was down in the original run.
     outages_to_replay: Vec<Missed>,
-    /// Whether the engine is down. The distributor and the graph's owner read this flag.
+    /// Whether the engine is down. The graph's owner reads this flag, and so does the station that
+    /// distributes batches to replicas.
     pub is_down: Arc<AtomicBool>,
-    /// Whether the stream is going through this replica. Only that replica has state for a successor.
+    /// Whether the actor's input is going to this replica at present. Only that replica has state to hand
+    /// over when the graph changes.
     is_current_replica: bool,
-    /// What the engine has missed since it went down, and has not yet been reported.
+    /// The span of data that the engine has missed since it went down. It is kept here until it is reported.
     outage: Option<Missed>,
-    /// The span of the batch that a watched call is processing. It counts as missed if the call is abandoned
-    /// or detached.
+    /// The span of the batch that the engine is processing, if the watchdog is timing the call. The span
+    /// counts as missed if the station stops waiting for the call.
     span_in_call: Option<Missed>,
     /// The control message to forward when the call in progress returns.
     pending_control: Option<Message>,
@@ -66,8 +68,9 @@ impl EngineRole {
         }
     }
 
-    /// Whether [`process_directly`](Self::process_directly) may be used: the watchdog does not time the
-    /// engine, no outages are replayed, and the stream is already going through this replica.
+    /// Whether [`process_directly`](Self::process_directly) may be used. It may if the watchdog does not time
+    /// the engine, no downtime of the engine is being replayed, and this replica is already getting the
+    /// input.
     #[inline]
     pub fn allows_direct_calls(&self) -> bool {
         !self.is_watched() && self.outages_to_replay.is_empty() && self.is_current_replica
@@ -89,7 +92,7 @@ impl EngineRole {
         }
     }
 
-    /// Whether the station may miss data, rather than wait for a blocked call.
+    /// Whether the station may continue without its engine and miss data, if a call to the engine blocks.
     pub fn may_detach(&self, context: &Context) -> bool {
         if context.version.stop.is_requested() { self.blocks_on != BlocksOn::Server } else { self.is_live }
     }
@@ -137,7 +140,7 @@ impl EngineRole {
         let task = match &message {
             Message::RunStart { run, under_way } => {
                 context.reporter.run = Some(Arc::clone(run));
-                // An engine that came through a handoff may be in the run already.
+                // An engine that was kept from the previous graph version may be in the run already.
                 let is_new_to_engine = context.instance.run.replace(Arc::clone(run)).is_none();
                 let run = Run { under_way: *under_way && self.is_current_replica, ..***run };
                 is_new_to_engine.then_some(Task::Control(Control::RunStart(run)))
@@ -164,8 +167,8 @@ impl EngineRole {
         self.is_current_replica && context.handoff.instance.is_requested()
     }
 
-    /// Returns whether a successor continues the engine's work, either with this same engine or with a new
-    /// one that has now taken over its state. If not, the engine must be finished.
+    /// Returns whether the next version of the graph continues the engine's work, either with this same
+    /// engine or with a new one that has now taken over its state. If not, the engine must be finished.
     fn offer_to_successor(&self, context: &mut Context) -> bool {
         if !self.has_successor(context) {
             return false;
@@ -198,7 +201,8 @@ impl EngineRole {
         Some(Call { engine: None, task: Task::Restart(Box::new(restart)) })
     }
 
-    /// Returns the call that brings the engine up to date, if its detached call has returned.
+    /// If the engine's blocked call has now returned, returns a call that tells the engine what it has
+    /// missed.
     #[cold]
     pub fn rejoin_call(&mut self, context: &mut Context) -> Option<Call> {
         let result = context.instance.detached.as_ref()?.result.try_recv().ok()?;
@@ -233,7 +237,8 @@ impl EngineRole {
         context.instance.engine = call.engine;
         self.span_in_call = None;
         match (result, call.task) {
-            // Even an empty batch is sent, because its end time advances the watermark downstream.
+            // Even an empty batch is sent, because its end time tells the actors downstream how far the data
+            // has got.
             (Ok(Some(output)), Task::Process(_)) => {
                 context.reporter.stopwatch.measure(output.extent());
                 context.outputs.send_data(output);
@@ -242,7 +247,8 @@ impl EngineRole {
         }
     }
 
-    /// Handles every result except a processed batch, and then forwards any pending control message.
+    /// Handles the result of any call except one that has processed a batch successfully. Then forwards any
+    /// pending control message.
     fn handle_result(&mut self, result: Result<Option<AnyBatch>>, task: &Task, context: &mut Context) {
         match (result, task) {
             (Ok(_), Task::Restart(_) | Task::Rejoin(_)) => {
@@ -255,8 +261,8 @@ impl EngineRole {
             (Ok(None), _) => {}
             (Err(error), task) => {
                 let action = match (self.on_failure, task) {
-                    // On files a restart has no pause, so an engine that cannot open would be retried in
-                    // an endless loop.
+                    // With data from a file, a restart has no pause. So give up on an engine that cannot
+                    // open, or it would be retried in an endless loop.
                     (OnFailure::Restart, Task::Restart(_)) if !self.is_live => OnFailure::Shed,
                     (action, _) => action,
                 };
@@ -300,8 +306,8 @@ impl EngineRole {
             let error = if is_last { format!("{Blocked}, and is unfinished").into() } else { Blocked.into() };
             context.fail(error, OnFailure::Shed);
         }
-        // The engine has received the blocked call's batch. So that batch is counted before `detached` is
-        // set, which leaves it out of the blank batch that the engine gets when it rejoins.
+        // The engine has already received the blocked call's batch. So count that batch as missed before
+        // setting `detached`, or it would be part of the gap that the engine is told about when it returns.
         if let Some(missed) = self.span_in_call.take() {
             self.handle_missed(missed, context);
         }
@@ -313,8 +319,8 @@ impl EngineRole {
         self.is_down.store(context.instance.engine.is_none(), Ordering::Relaxed);
     }
 
-    /// Sheds or bypasses a batch if the engine is down, or was down at this point of the run that is being
-    /// replayed. Returns whether it skipped the batch.
+    /// Drops a batch, or passes it on unprocessed, if the engine is down. In a replay, does the same if the
+    /// engine was down at this point of the original run. Returns whether the engine was skipped.
     #[cold]
     fn skip_if_down(&mut self, batch: &AnyBatch, context: &mut Context) -> bool {
         let bypassed = match Missed::find(&self.outages_to_replay, batch.extent().time_ns.start) {
@@ -332,8 +338,8 @@ impl EngineRole {
         true
     }
 
-    /// Counts a span that the engine has missed, and adds it to the outage. Unless the data bypasses the
-    /// engine, sends a blank batch in its place.
+    /// Counts a span that the engine has missed, and adds it to the outage that will be reported. Unless the
+    /// data bypasses the engine, outputs an empty batch for that span.
     fn handle_missed(&mut self, missed: Missed, context: &mut Context) {
         if !missed.bypassed
             && let Some(blanks) = &mut self.blanks

@@ -11,7 +11,8 @@ use crate::{OnFailure, Poll, Report};
 /// The state of a station that hosts a source.
 #[derive(Default)]
 pub(crate) struct SourceRole {
-    /// The rings that are checked for congestion: the source's own, and those downstream that may shed.
+    /// The rings that are checked for congestion: the source's output rings, and the rings further downstream
+    /// that may drop batches.
     pub watched_rings: Vec<Arc<RingMeter>>,
     /// Whether the source has returned [`Poll::AwaitingChange`].
     pub is_awaiting_change: bool,
@@ -57,8 +58,8 @@ impl SourceRole {
         Step::Busy
     }
 
-    /// Drops the source and ends its stream. An open run is ended normally, even after a failure, so that the
-    /// stations downstream keep the data that they have.
+    /// Drops the source and closes its output. An open run is ended normally, even after a failure, so that
+    /// the actors downstream keep the data that they have.
     fn finish(context: &mut Context) {
         let Context { outputs, reporter, instance, version, .. } = context;
         if reporter.run.is_some() {
@@ -67,13 +68,14 @@ impl SourceRole {
             AnyOutlet { outputs, reporter, counters, watched_rings: &[], reached_ns }.end_run();
         }
         instance.engine = None;
-        // If a switch has been requested, the next step makes it, and the successor closes the stream.
+        // If a change of the graph has been requested, do not close here. The next step switches to the new
+        // graph, and the source's station there closes the output.
         if version.try_end() {
             context.close(Message::Close, false);
         }
     }
 
-    /// Sends `Switch` into the old rings, and hands the source and its run to the successor.
+    /// Sends `Switch` into the old rings, and hands the source and its run to the next version of the graph.
     fn switch(context: &mut Context) {
         let Context { reporter, instance, .. } = context;
         instance.run.clone_from(&reporter.run);
@@ -82,7 +84,7 @@ impl SourceRole {
         context.close(Message::Switch, true);
     }
 
-    /// After a handoff, announces in the new rings the run that the source was in, if any.
+    /// After a change of the graph, sends the start of the source's current run, if any, into the new rings.
     pub fn continue_run(context: &mut Context) {
         if let Some(run) = context.instance.run.take() {
             context.reporter.run = Some(Arc::clone(&run));

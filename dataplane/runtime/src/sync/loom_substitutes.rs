@@ -1,7 +1,8 @@
-//! Substitutes for what loom cannot see into: the queues of `rtrb` and `crossbeam-queue`, and the eventfd.
+//! Substitutes for the types whose insides the loom model checker cannot see: the queues of `rtrb` and
+//! `crossbeam-queue`, and the eventfd.
 //!
-//! Each has only the methods that this crate uses. The models check our code around these types, and trust
-//! the originals.
+//! Each substitute has only the methods that this crate uses. The models check the code that uses these
+//! types, and assume that the real types are correct.
 
 use std::collections::VecDeque;
 use std::io;
@@ -18,7 +19,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("loom's mutexes are never poisoned")
 }
 
-/// A cell in which loom registers a read or a write whenever a pointer is taken.
+/// An `UnsafeCell` that tells loom of a read or a write whenever a pointer to its content is taken.
 pub struct UnsafeCell<T>(loom::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {
@@ -92,7 +93,8 @@ impl<T> Producer<T> {
 pub struct Consumer<T> {
     ring: Arc<RingBuffer<T>>,
     popped: usize,
-    /// The producer's position when it was last loaded. As in rtrb, it is reloaded only once it is reached.
+    /// A cached copy of the producer's position. As in rtrb, it is reloaded only when the consumer has caught
+    /// up with it.
     known_pushed: std::cell::Cell<usize>,
 }
 

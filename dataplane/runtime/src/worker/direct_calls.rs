@@ -1,18 +1,19 @@
 //! A worker's fast path, which passes a batch from engine to engine by direct calls, without the rings.
 //!
-//! The fast path applies to a *chain*: consecutive stations on one thread, of which each feeds only the next,
-//! and between which the rings are empty.
+//! The fast path applies to a *chain*: consecutive stations on one thread, where each station feeds only the
+//! next, and the rings between them are empty.
 
 use crate::station::{Role, Station};
 use crate::station_inputs::Inputs;
 
-/// The chains are found afresh after at most this many batches, so that a newly opened tap is noticed.
+/// The chains of directly callable engines are recomputed after at most this many batches, so that a newly
+/// opened tap is noticed.
 const BATCHES_PER_SCAN: u32 = 64;
 
-/// A cache of the chains among one thread's stations.
+/// Caches which of one thread's stations form chains, along which a batch can pass by direct calls.
 #[derive(Default)]
 pub(super) struct Chains {
-    /// The length of the chain that starts at each station.
+    /// For each station, how many consecutive stations a batch can pass through by direct calls from there.
     lengths: Vec<usize>,
     batches_until_scan: u32,
 }
