@@ -2,8 +2,8 @@
 //!
 //! This crate is the only public Rust interface. The crates behind it are private, and change freely.
 //!
-//! Implement [`Engine`] and put it in a [`Registry`], and your program is the whole appliance with that
-//! engine beside the built-in ones.
+//! To add an engine, implement [`Engine`] and put your type in a [`Registry`]. Your program is then the whole
+//! appliance, with your engine beside the built-in ones.
 //!
 //! ```no_run
 //! use readout::{Engine, Hits, Registry};
@@ -44,7 +44,7 @@ pub use readout_runtime::{Error, Result};
 pub struct Registry(Vec<readout_api::EngineKind>);
 
 impl Registry {
-    /// The built-in engines.
+    /// Returns a registry that has only the built-in engines.
     pub fn new() -> Self {
         Self::default()
     }
@@ -55,7 +55,7 @@ impl Registry {
         self
     }
 
-    /// The `readout` command, with this process's arguments.
+    /// Runs the `readout` command with this process's arguments, and returns its exit code.
     pub fn main(self) -> ExitCode {
         readout_cli::main(std::env::args_os(), &self.0)
     }

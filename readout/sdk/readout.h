@@ -36,7 +36,7 @@ typedef struct {
     int32_t *charge; /* from 0 to 8191 */
     const int32_t *roc;
     const int16_t *port, *slot, *channel;
-    const int32_t *event; /* the row of its event in this batch, or -1 */
+    const int32_t *event; /* the row of the hit's event in this batch's events, or -1 if it has none */
     uint8_t *keep;
 } readout_hits;
 
@@ -57,7 +57,7 @@ typedef struct {
     readout_events events;
     int64_t from_ns, to_ns;
     int64_t run;   /* counts the runs that this process has seen, from 1 */
-    bool ends_run; /* this is the empty batch that follows a run's last */
+    bool ends_run; /* true for the empty batch that follows a run's last batch of data */
     int64_t *header_;
     int64_t window_ns; /* the actor's setting. If not 0, other batches have no hit this close to a hit of this one */
 } readout_batch;
@@ -75,8 +75,8 @@ enum {
     READOUT_EVENTS_,
     READOUT_EVENT_ROOM_, /* how many events the program may add */
     READOUT_WINDOW_NS_,
-    READOUT_MODULES_AT_,   /* from here to the end, the program may list its files: paths, each with a NUL */
-    READOUT_MODULES_BYTES_ /* how much of that list it has written */
+    READOUT_MODULES_AT_,   /* the byte offset at which the program may list its files, as NUL-ended paths */
+    READOUT_MODULES_BYTES_ /* how many bytes of its list of files the program has written */
 };
 
 static inline void readout_require_(bool condition, const char *why, const char *what) {
@@ -158,7 +158,7 @@ static inline readout_batch readout_open(void) {
     return batch;
 }
 
-/* Hands the last batch back and waits for the next. Returns false when the appliance has no more. */
+/* Hands the current batch back to the appliance, and waits for the next. Returns false if there is none. */
 static inline bool readout_next(readout_batch *batch) {
     char byte = 'r';
     ssize_t moved;

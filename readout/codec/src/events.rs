@@ -1,19 +1,19 @@
-//! Packs and unpacks a batch of events. The hits that escort the events come first.
+//! Packs and unpacks a batch of events. Any hits that are sent with the events are packed before them.
 
 use readout_data::{Event, Events, Hits, NO_ID, ParentHits, State};
 use readout_runtime::{Draft, Pool, Result, Shared};
 
 use super::{Escort, Layout, check, hits, put, put_extent, take, unpack_from_pool};
 
-/// The most batches of hits that may come with one batch of events. An empty one takes a few bytes to send
-/// but far more memory to hold.
+/// The most batches of hits that may come with one batch of events. The limit is needed because an empty
+/// batch takes a few bytes to send, but far more memory to hold.
 const MAX_HIT_BATCHES: usize = 1 << 15;
 
 /// The energy, position and multiplicity of an event that has been measured.
 type Measures = Option<([f32; 3], u32)>;
 
-/// One event as it is packed, without its id: the time since the previous event's start and the event's
-/// length, then its charge, number of hits, flags, parent, measures and state.
+/// The packed fields of one event, except its id: the time since the previous event's start, and the event's
+/// length; then its charge, number of hits, flags, index of its parent hits, [`Measures`] and state.
 type PackedEvent<'a> = ([u64; 2], u64, u32, u32, u32, Measures, Option<&'a str>);
 
 pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: &mut Vec<u8>) {

@@ -20,7 +20,7 @@ pub fn pack(hits: &Hits, out: &mut Vec<u8>) {
     }
 }
 
-/// Packs only the FADC250 hits whose times are in `span_ns` and satisfy `is_wanted`.
+/// Packs only the FADC250 hits whose time is in `span_ns` and is accepted by `is_wanted`.
 pub fn pack_selected(hits: &Hits, span_ns: &Range<i64>, is_wanted: impl Fn(i64) -> bool, out: &mut Vec<u8>) {
     let overlaps = |frame: &&HitFrame| frame.time_ns.start < span_ns.end && span_ns.start < frame.time_ns.end;
     let frames = hits.frames.iter().filter(overlaps);

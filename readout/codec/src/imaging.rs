@@ -1,5 +1,5 @@
-//! Unpacks and validates visibilities and images. Both are packed field by field, in the order of their
-//! declarations.
+//! Unpacks and validates radio visibilities and images. Both are packed field by field, in the order in which
+//! their structs declare the fields.
 
 use readout_imaging::engines::{Image, MAX_SIZE, Visibilities, Visibility};
 use readout_runtime::{Draft, Result};

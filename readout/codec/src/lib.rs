@@ -1,5 +1,5 @@
-//! Serializes batches so that they can be sent between machines. docs/formats.md gives the layout, whose
-//! version is that of the fleet packet.
+//! Serializes batches so that they can be sent between machines. docs/formats.md gives the byte layout, which
+//! shares its version number with the fleet's packet format.
 //!
 //! Values are in postcard's encoding. The bytes to unpack may come from anyone, so unpacking checks
 //! everything that later engines assume of a batch.
@@ -14,11 +14,11 @@ use readout_runtime::{AnyBatch, Batch, DataType, Draft, Extent, Pool, Result, Sh
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The latest time that is accepted. The sum of two such times cannot overflow.
+/// The largest timestamp that unpacking accepts. The sum of two such timestamps cannot overflow.
 const MAX_TIME_NS: i64 = i64::MAX / 2;
 
-/// The types of batch that can be packed. Frames cannot, because decoding them in place costs less than
-/// packing them would.
+/// The types of batch that can be packed. Frames are not among them, because decoding frames into hits on the
+/// machine that received them costs less than packing them would.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "each is the data type of that name")]
@@ -142,8 +142,8 @@ impl Unpacker {
         Ok(copy.share().into())
     }
 
-    /// Returns a copy of a batch of events in which those that overlap `time_ns` are flagged as near a gap. A
-    /// batch of any other type is returned unchanged.
+    /// Returns a copy of a batch of events, with the `NEAR_GAP` flag set on each event that overlaps
+    /// `time_ns`. A batch of any other type is returned unchanged.
     pub fn flag_near_gap(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
         let Some(events) = batch.downcast::<Events>() else { return batch };
         let mut copy = self.copy_without_events(events);
@@ -156,7 +156,8 @@ impl Unpacker {
         copy.share().into()
     }
 
-    /// Returns a batch with the extent and the parent hits of `events`, but no events.
+    /// Returns a batch with the extent (time range and counts) and the parent hits of `events`, but no
+    /// events.
     fn copy_without_events(&mut self, events: &Shared<Events>) -> Draft<Events> {
         let mut copy = self.events.draft();
         copy.extent_mut().clone_from(events.extent());
@@ -166,7 +167,8 @@ impl Unpacker {
     }
 }
 
-/// Takes a batch from `pool`, reads its extent from `bytes`, and calls `unpack` to read its content.
+/// Takes a batch from `pool`, reads its extent (time range and counts) from `bytes`, and calls `unpack` to
+/// read its content.
 fn unpack_from_pool<T: Batch + Default>(
     pool: &mut Pool<T>,
     bytes: &mut &[u8],
@@ -177,14 +179,15 @@ fn unpack_from_pool<T: Batch + Default>(
     unpack(&mut draft, bytes).map(|()| draft.share())
 }
 
-/// Serializes an extent onto the end of `out`.
+/// Serializes a batch's extent (its time range and counts) onto the end of `out`.
 pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
     // The arrival time is not sent, because it would mean nothing on another host's clock.
     let Extent { time_ns, frames, hits, dropped_frames, dropped_hits, arrived: _ } = extent;
     put(&(time_ns.start, time_ns.end, [frames, hits, dropped_frames, dropped_hits]), out);
 }
 
-/// Reads and validates an extent from the front of `bytes`, and advances `bytes` past it.
+/// Reads and validates a batch's extent (its time range and counts) from the front of `bytes`, and advances
+/// `bytes` past it.
 pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     let (start_ns, end_ns, counts): (i64, i64, [u64; 4]) = take(bytes)?;
     check([0, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;

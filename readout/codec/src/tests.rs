@@ -33,8 +33,8 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
     draft.share()
 }
 
-/// Returns an event for each start and length in `spans`. Every second event is measured and in the state
-/// `beam`.
+/// Returns an event for each start and length, in ticks, in `spans`. Every second event also gets a position,
+/// a multiplicity, a flag and the state `beam`.
 fn events(hits: &Shared<Hits>, spans: &[(u16, u8)]) -> Shared<Events> {
     let mut draft = Pool::<Events>::new(1).draft();
     let mut parent = Pool::<ParentHits>::new(1).draft();
@@ -84,7 +84,7 @@ fn describe_events(events: &Events) -> Vec<(String, String)> {
     Members::default().of(events).map(show).collect()
 }
 
-/// Packets that users have stored hold these bytes, so the layouts must never change.
+/// Users have stored packets in these byte layouts, so the layouts must never change.
 #[test]
 fn the_layouts_are_as_they_were_released() {
     fn assert_layout<T: readout_runtime::Data>(batch: Shared<T>, hex: &str) {

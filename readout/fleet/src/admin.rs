@@ -1,4 +1,4 @@
-//! One-off requests to the servers, for commands that fail rather than wait for a server.
+//! One-off requests to the NATS servers, for commands that should fail at once if no server answers.
 
 use anyhow::{Context, Result};
 
@@ -22,7 +22,8 @@ pub fn probe(servers: &Servers) -> Result<()> {
     with_connection(servers, async |_| Ok(()))
 }
 
-/// Deletes the application, the archive and the group results called `name`. Returns the kinds that existed.
+/// Deletes any application, archive or group results called `name` from the NATS servers. Returns which of
+/// these three kinds existed.
 pub fn delete_streams(servers: &Servers, name: &str) -> Result<Vec<&'static str>> {
     with_connection(servers, async |broker| {
         let mut removed = Vec::new();

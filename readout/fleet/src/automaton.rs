@@ -21,8 +21,8 @@ use crate::Table;
 const VERSION: u32 = 1;
 const MAX_STATES: usize = 32;
 const MAX_TRANSITIONS: usize = 64;
-/// The most paths that may lead to one state. A packet is copied along each path, so this limits the work
-/// that one packet can cause.
+/// The most paths through the automaton that may lead to one state. A packet is copied along each path, so
+/// this limits the work that one packet can cause.
 const MAX_PATHS: u64 = 64;
 
 /// A validated automaton: the five-tuple (Q, Σ, δ, q0, F) of states, functions, transitions, start state and
@@ -46,7 +46,8 @@ pub struct Automaton {
     escort: Escort,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<Table>,
-    /// The user's promise that functions or cuts let no hit or event reach a final state by two paths.
+    /// The user's promise that no hit or event reaches a final state by two paths, because the functions or
+    /// cuts on those paths select different data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     disjoint_inputs: bool,
 }
@@ -98,8 +99,8 @@ impl Automaton {
         self.leaving(state).find(|transition| transition.by == function).map_or(&[], Transition::targets)
     }
 
-    /// Which hits travel with events in `state`. Before a final state, events always keep their member hits,
-    /// because a later function may need them.
+    /// Returns which hits are sent along with the events in `state`. Until a final state, events always keep
+    /// their member hits, because a later function may need them.
     pub fn escort(&self, state: &str) -> Escort {
         if self.escort == Escort::None && !self.is_final(state) { Escort::Members } else { self.escort }
     }

@@ -24,7 +24,7 @@ use crate::Table;
 use crate::automaton::{Automaton, CompiledAutomaton};
 use crate::nats::Queue;
 
-/// The four bridge engines, for the registry.
+/// Describes the four bridge engines for the registry of engines.
 pub fn bridges() -> [EngineKind; 4] {
     [
         EngineKind::of::<sink::SinkSettings>(),
@@ -43,8 +43,8 @@ enum AutomatonSetting {
 }
 
 impl AutomatonSetting {
-    /// Loads and compiles the automaton. A path is replaced by the file's content, so that the run's manifest
-    /// holds the automaton itself.
+    /// Loads and compiles the automaton. If this setting is a file's path, it is replaced by the file's
+    /// content, so that the run's manifest holds the automaton itself.
     fn resolve(
         &mut self,
         application: Option<&String>,

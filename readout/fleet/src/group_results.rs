@@ -1,4 +1,5 @@
-//! Posts and reads the totals and histograms of a group of appliances that share one stream.
+//! Posts to NATS, and reads back, the totals and histograms of a group of appliances that divide one stream
+//! of frames among themselves.
 //!
 //! Each appliance repeatedly posts its complete results for a run under one key, and the server keeps only
 //! the newest post. So nothing is counted twice, and the next post makes up for a lost one.
@@ -33,13 +34,14 @@ pub struct PostedResults {
     pub node: String,
     /// The number that the crates gave the run, or 0.
     pub run: u32,
-    /// The appliance's share of the stream's frames.
+    /// Which part of the stream's frames this appliance processes.
     pub share: Share,
     /// Whether the run has ended on that appliance.
     pub is_final: bool,
     /// Each actor's name and counters, in the graph's order.
     pub counts: Vec<(String, Counts)>,
-    /// Each histogram's actor and CSV. An actor that was changed in the run has several.
+    /// The actor's name and the CSV text of each histogram. An actor that was changed during the run has
+    /// several entries.
     pub histograms: Vec<(String, String)>,
 }
 

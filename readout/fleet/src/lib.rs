@@ -1,4 +1,5 @@
-//! The fleet: PUMPKIN's self-routing packets, on NATS JetStream. Private to `readout`.
+//! The fleet: processing on many machines, with self-routing packets (the PUMPKIN model) on NATS JetStream.
+//! Private to `readout`.
 //!
 //! A [`packet`] holds data, an [`automaton`], code and a state. The state and the automaton determine the
 //! queues that the packet goes to next, and a [`worker`] takes packets from the queues whose functions it

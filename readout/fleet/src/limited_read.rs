@@ -1,4 +1,4 @@
-//! Reads an automaton's or a module's file, with a limit on its size.
+//! Reads the file of an automaton or of a WebAssembly module, with a limit on its size.
 
 use std::fs::File;
 use std::io::{self, Read};

@@ -92,8 +92,8 @@ impl Broker {
         self.client.connection_state() == async_nats::connection::State::Connected
     }
 
-    /// Repeats `attempt` until it succeeds, since servers may restart. `action` names it in reports. A caller
-    /// that cannot wait for ever must drop this future.
+    /// Repeats `attempt` until it succeeds, since servers may restart. `action` describes the attempt in
+    /// reports of failure. A caller that cannot wait for ever must drop this future.
     pub async fn retry<T, F: Future<Output = Result<T>>>(&self, action: &str, attempt: impl Fn() -> F) -> T {
         let start = Instant::now();
         loop {

@@ -21,27 +21,29 @@ const PREFIX_BYTES: usize = 10;
 
 /// The largest header. It has room for a channel map and some WebAssembly modules.
 pub const MAX_HEADER_BYTES: usize = 8 << 20;
-/// The most bytes of batches in one packet. The largest image fits, along with its beam.
+/// The most bytes of batches in one packet. The largest radio image fits, along with the image of its beam.
 pub const MAX_PAYLOAD_BYTES: usize = 257 << 20;
 pub const MAX_BYTES: usize = PREFIX_BYTES + MAX_HEADER_BYTES + MAX_PAYLOAD_BYTES;
 
-/// The low bits of an event's id in a packet, which hold its index. The higher bits hold the number of the
-/// hop that made the event, counted from 1.
+/// How many low bits of an event's id within a packet hold the event's index. The higher bits say which hop
+/// (transition) made the event, counting from 1.
 const EVENT_ID_BITS: u32 = 53;
 
-/// The id within its packet of the first event that the hop with this index makes.
+/// Returns the id, within its packet, of the first event made by a hop (transition). `hop` is the hop's index
+/// in the header.
 pub fn first_event_id(hop: usize) -> u64 {
     (hop as u64 + 1) << EVENT_ID_BITS
 }
 
-/// Splits an event's id in a packet into the index of the hop that made the event, and the event's index in
-/// that hop. For an event that came from the sender, returns `None` and the sender's id.
+/// Splits an event's id within a packet into the index of the hop (transition) that made the event, and the
+/// event's index within that hop. For an event that came from the sender, returns `None` and the id that the
+/// sender gave it.
 pub fn split_event_id(id: u64) -> (Option<usize>, u64) {
     (((id >> EVENT_ID_BITS) as usize).checked_sub(1), id % (1 << EVENT_ID_BITS))
 }
 
-/// The frames and hits that a job had sent at some point, including those dropped before they reached the
-/// sender.
+/// The running totals of the frames and hits that a sender has sent, including those that were dropped before
+/// they reached the sender.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct SentTotals {
     pub frames: u64,
@@ -50,13 +52,13 @@ pub struct SentTotals {
     pub time_ns: i64,
 }
 
-/// A packet's position in its job's data. A receiver uses it to work out what was in the packets that it
-/// missed.
+/// A packet's position within all the data of its sender. A receiver uses it to work out what was in the
+/// packets that it missed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct StreamPosition {
-    /// The number of the job's runs that ended before this packet.
+    /// How many of the sender's runs ended before this packet.
     pub runs: u64,
-    /// The run's number in the sender's tables, which the receiver's tables use too.
+    /// The run number that the sender writes in its output tables. The receiver's tables use the same number.
     pub run: u64,
     pub run_start_ns: i64,
     pub before_run: SentTotals,
@@ -107,7 +109,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// The runtime's description of this run, with a new id.
+    /// Converts this run to the runtime's `Run`, and gives it a new id.
     pub fn local(self) -> readout_runtime::Run {
         let Self { number, frame_ns, under_way, .. } = self;
         readout_runtime::Run { id: RunId::unique(), number, frame_ns: frame_ns.get(), under_way }
@@ -120,8 +122,8 @@ pub struct Hop {
     pub function: String,
     pub state: String,
     pub node: String,
-    /// How many events the function made. `None` if the function did not run, or ran on a version 1 worker.
-    /// It is encoded after the header.
+    /// How many events the function made. `None` if the function did not run, or ran on a worker that writes
+    /// version 1 packets. This field is encoded separately, after the header.
     #[serde(skip)]
     pub events: Option<u64>,
 }
@@ -136,8 +138,8 @@ pub struct Header {
     pub application: String,
     /// The automaton, as JSON.
     pub automaton: String,
-    /// What a worker must offer to run each function. With this, a worker can route a packet to engines that
-    /// it does not have.
+    /// For each function, the name that a worker must offer in order to run it. This lets a worker route a
+    /// packet onwards even if it lacks the next function's engine.
     pub needs: BTreeMap<String, String>,
     pub state: String,
     pub hops: Vec<Hop>,
@@ -154,8 +156,8 @@ pub struct Header {
     /// Why the original packet was set aside. If this is `Some`, the packet is a placeholder and has no
     /// batches.
     pub set_aside_reason: Option<String>,
-    /// The packet's position in its job's data, or `None` from a version 1 sender. It is encoded after the
-    /// header.
+    /// The packet's position within its sender's data, or `None` if the sender writes version 1 packets. This
+    /// field is encoded separately, after the header.
     #[serde(skip)]
     pub position: Option<StreamPosition>,
 }
@@ -163,7 +165,7 @@ pub struct Header {
 #[derive(Clone)]
 pub struct Packet {
     pub header: Header,
-    /// The extent of all the packet's batches together.
+    /// The time range and counts of all the packet's batches together.
     pub extent: Extent,
     pub batches: Bytes,
     pub layout: Layout,
@@ -197,8 +199,8 @@ impl Header {
         if is_possible { Ok(header) } else { Err("its counts are impossible".into()) }
     }
 
-    /// Returns the packet's automaton, after checking that it is valid and that the hops so far follow it to
-    /// the packet's state.
+    /// Returns the packet's automaton. Checks first that the automaton is valid, and that the packet's hops
+    /// so far are transitions of it that lead to the packet's state.
     pub fn check(&self) -> Result<Automaton> {
         let table = serde_json::from_str(&self.automaton).context("its automaton is not a JSON table")?;
         let automaton = Automaton::new(&table).context("its automaton is wrong")?;

@@ -10,7 +10,8 @@ use readout_console::rate_limit::{Limit, LimitersByKind};
 use readout_console::sanitize::short_line;
 use readout_runtime::lock;
 
-/// The different messages that are reported in a minute. Beyond these, each level gets one more.
+/// The most distinct messages that are reported in a minute. Beyond that limit, only one more message of each
+/// log level is reported.
 const MAX_MESSAGES: usize = 100;
 
 /// Reports each message at most once a minute, so that a retry loop may report every failure. Clones share
@@ -34,7 +35,8 @@ impl Reporter {
         Self::new(Destination::Log { prefix })
     }
 
-    /// Posts each message as a notice of an actor, so that it also counts for the alarms and the exit code.
+    /// Posts each message as a notice from the actor in `context`, so that the message can also raise an
+    /// alarm and affect the exit code.
     pub fn to_notices(context: &Context) -> Self {
         Self::new(Destination::Notices(Arc::new(context.clone())))
     }
@@ -49,7 +51,7 @@ impl Reporter {
         Self { destination, limiters: Arc::new(Mutex::new(limiters)) }
     }
 
-    /// Reports `text` as one short line, since parts of it may come from the network.
+    /// Reports `text`, cut down to one short line because parts of it may come from the network.
     pub fn report(&self, level: Level, text: impl Display) {
         let text = short_line(text);
         if !lock(&self.limiters).admit(level, &text, &text, Instant::now()) {

@@ -28,9 +28,9 @@ impl Servers {
         &self.0
     }
 
-    /// The options for connecting. Credentials come from the URL, or else from the environment variables that
-    /// the `nats` command reads. Unlike a graph, the environment is never copied into a manifest or onto the
-    /// page.
+    /// Returns the options for connecting. Credentials come from the URL, or else from the environment
+    /// variables that the `nats` command reads. Unlike a graph's settings, the environment is never copied
+    /// into a run's manifest or onto the web page.
     pub(crate) async fn options(&self) -> Result<ConnectOptions> {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();

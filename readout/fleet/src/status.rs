@@ -16,7 +16,7 @@ use crate::nats::{
 const VERSION: u32 = 1;
 const MAX_REASONS: usize = 10;
 
-/// A snapshot of what the servers hold. docs/fleet.md describes its JSON.
+/// A snapshot of what the NATS servers hold. docs/fleet.md describes its JSON form.
 #[derive(Serialize)]
 pub struct FleetStatus {
     version: u32,
@@ -125,7 +125,7 @@ impl FleetStatus {
     }
 }
 
-/// Shortens any hash at the end of `need` to 8 digits.
+/// Shortens the SHA-256 hash at the end of the name `need`, if it has one, to 8 digits.
 fn shorten_hash(need: &str) -> &str {
     if crate::worker::flag_for(need).is_some() { &need[..need.len() - 56] } else { need }
 }

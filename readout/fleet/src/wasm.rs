@@ -1,5 +1,5 @@
-//! The `wasm` engine: a fleet function in WebAssembly. The module has no imports, and edits records in its
-//! own memory, within limits on fuel and memory.
+//! The `wasm` engine: a fleet function in WebAssembly. The module has no imports. It edits hits or events in
+//! its own memory, within limits on memory and on fuel (the number of instructions run).
 
 mod records;
 mod sandbox;
@@ -39,7 +39,7 @@ struct WasmSettings {
     states: Vec<String>,
 }
 
-/// What a worker must offer in order to run the module with this hash.
+/// Returns the name that a worker must offer in order to run the module with this hash.
 pub fn need(hash: &str) -> String {
     format!("{ENGINE}-{hash}")
 }
@@ -71,8 +71,8 @@ pub fn read_module(path: &Path) -> std::result::Result<(String, Vec<u8>), String
     Ok((sha256(&module), module))
 }
 
-/// Describes the `wasm` engine. Any node can check its settings, but its plan can be opened only after
-/// [`supply_module`].
+/// Describes the `wasm` engine. Any node can check its settings, but the engine can be opened only after
+/// [`supply_module`] has added the module to its plan.
 pub fn kind() -> EngineKind {
     let plan = |values: &Table, _: &[&str], _: &[EngineKind]| {
         let WasmSettings { sha256, takes, states } = SettingError::read(values, &["engine", "file"])?;
@@ -101,7 +101,7 @@ pub fn kind() -> EngineKind {
     }
 }
 
-/// Compiles `module`, and makes `plan` open an engine that runs it.
+/// Compiles `module`, and changes `plan` so that opening it gives an engine that runs the module.
 pub fn supply_module(plan: &mut Plan, module: &[u8], limits: WasmLimits) -> Result {
     let module = compile(module)?;
     let states = plan.states.clone();

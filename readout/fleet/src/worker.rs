@@ -1,4 +1,5 @@
-//! A worker: finds the queues whose functions it offers, and applies one transition to each packet in them.
+//! A fleet worker. It finds the queues that wait for a function that it offers, and runs that function on
+//! each packet in them.
 
 mod executor;
 mod offered_functions;

@@ -19,7 +19,7 @@ use ring::digest;
 
 /// The path of the running executable. It stays valid if the file is replaced.
 pub(crate) const OWN_EXECUTABLE: &str = "/proc/self/exe";
-/// A larger file gets no fingerprint, because hashing it would delay the engine's start by seconds.
+/// A file larger than this gets no fingerprint, because hashing it would delay the engine's start by seconds.
 const MAX_BYTES: u64 = 1 << 30;
 /// File systems round modification times down by up to this much.
 const FILE_TIME_STEP: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ const SYSTEM_DIRECTORIES: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"]
 
 static OWN_SHA256: LazyLock<io::Result<String>> = LazyLock::new(|| sha256(Path::new(OWN_EXECUTABLE)));
 
-/// The fingerprints of one engine. No file is hashed unless the engine's runs are kept on disk.
+/// The SHA-256 hashes of one engine's files. No file is hashed unless the engine's runs are kept on disk.
 pub(crate) struct Fingerprints {
     context: Context,
     command: Vec<String>,
@@ -62,7 +62,8 @@ impl Fingerprints {
         fingerprints
     }
 
-    /// Removes the files that the program has changed since `started`, because those are its outputs.
+    /// Drops the fingerprints of the files that the program has changed since `started`, because those files
+    /// are its outputs.
     pub fn remove_outputs(&mut self, started: SystemTime) {
         self.files.retain(|name, old_hash| {
             let Some(path) = locate(name, &self.command) else { return false };
@@ -72,8 +73,9 @@ impl Fingerprints {
         });
     }
 
-    /// Adds the modules that the program has imported. A module under the working directory is listed by its
-    /// relative path, as in a command, so that a copy of the directory has the same fingerprints.
+    /// Adds the fingerprints of the modules that the program has imported. A module under the working
+    /// directory is listed by its relative path, as it would be in a command, so that a copy of the directory
+    /// has the same fingerprints.
     pub fn add_modules(&mut self, paths: &[PathBuf]) {
         if !self.context.is_run_kept {
             return;

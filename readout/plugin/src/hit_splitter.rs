@@ -1,9 +1,9 @@
 //! Divides a stream of hits into parts, at times that depend only on the data and not on how it was batched.
 //!
 //! The stream is examined in blocks. A block ends at each multiple of `BLOCK_NS`, and also with the frame
-//! that brings it to `BLOCK_HITS` hits. The cut is made in the middle of the widest gap between hits near the
-//! block's end, if that gap is wider than the window. Choosing the widest gap also protects an engine that
-//! needs a longer window than it declares.
+//! that brings it to `BLOCK_HITS` hits. The stream is cut in the middle of the widest gap between hits near
+//! the block's end, if that gap is wider than the engine's `window_ns`. Choosing the widest gap also protects
+//! an engine that needs a longer window than it declares.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,20 +18,21 @@ const BLOCK_HITS: usize = 1 << 16;
 /// The search for a gap goes backwards through a block. It stops once it has passed this many hits and has
 /// found a gap wider than the window.
 const SEARCH_HITS: usize = 1 << 12;
-/// A cut is forced once this many hits are held.
+/// Once this many hits are held, the stream is cut even if it has no gap wider than the window.
 const MAX_HELD_HITS: usize = 1 << 18;
-/// A cut is forced once the held hits span this long. That is well within how far a junction reads ahead on
-/// its other inputs.
+/// Once the held hits span this long, the stream is cut even if it has no gap wider than the window. A later
+/// actor with several inputs can read its other inputs much further ahead than this while it waits.
 const MAX_HELD_NS: i64 = 100_000_000;
 
 pub const ALL_TIME: Range<i64> = i64::MIN..i64::MAX;
 
-/// The hits between two cuts.
+/// The hits between two consecutive cuts of the stream. A user's engine gets one part in each call.
 pub struct Part<'a> {
-    /// The part's hits. The batch's extent covers whole frames, and so may reach beyond the cuts.
+    /// The part's hits. The batch's time range covers whole frames, and so may reach beyond `time_ns`.
     pub hits: Shared<Hits>,
     pub time_ns: Range<i64>,
-    /// If the cut at the part's end was forced, the times of the hits on either side of that cut.
+    /// If the part had to end at a gap no wider than the window, the times of the hits on either side of that
+    /// gap.
     pub forced_end: Option<Range<i64>>,
     stream: &'a Stream,
     window_ns: i64,
@@ -61,11 +62,13 @@ struct Stream {
     block_hits: usize,
     /// The time ranges from which data is missing, in order.
     missing: VecDeque<Range<i64>>,
-    /// If the last cut was forced, the times of the hits on either side of it.
+    /// If the last cut had to be made at a gap no wider than the window, the times of the hits on either side
+    /// of that gap.
     forced_start: Option<Range<i64>>,
 }
 
-/// Holds incoming hits until a cut completes a [`Part`].
+/// Holds incoming hits until it finds a place to cut the stream, and then releases the earlier hits as a
+/// [`Part`].
 pub struct HitSplitter {
     window_ns: i64,
     stream: Stream,
@@ -115,7 +118,7 @@ impl HitSplitter {
 
     /// Adds a batch, and calls `emit` with each part that the batch completes.
     pub fn push(&mut self, input: &Shared<Hits>, emit: &mut impl FnMut(Part<'_>) -> Result) -> Result {
-        // After a live change, the input may repeat some frames, and those are skipped.
+        // After the running graph has been changed, the input may repeat some frames, and those are skipped.
         let seen_ns = self.stream.time_ns.end;
         for frame in input.frames.iter().filter(|frame| frame.time_ns.start >= seen_ns) {
             self.skip_to(frame.time_ns.start, emit)?;

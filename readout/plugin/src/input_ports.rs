@@ -26,7 +26,8 @@ pub trait InputPorts: 'static {
     /// Returns the batch at the first input port that takes hits, if there is such a port.
     fn hits(batch: &Shared<Self::Batch>) -> Option<&Shared<Hits>>;
 
-    /// Wraps an engine with this input for the runtime. An engine that takes hits also gets its window.
+    /// Converts an engine that has this input type to the runtime's `AnyEngine`. If it takes hits and its
+    /// window is not 0, it is wrapped so that its batches end only at gaps longer than the window.
     fn into_engine(
         engine: impl Engine<Input = Self::Batch, Output: OutputBatch>,
         _window_ns: u32,

@@ -1,17 +1,19 @@
-//! Joins a windowed engine's outputs for several parts of the hit stream into one output batch.
+//! An engine with a `window_ns` is called once for each part of the hit stream. This module joins the outputs
+//! of several such calls into one batch.
 
 use readout_data::{Events, Hits};
 use readout_runtime::Batch;
 
 use crate::hit_splitter::{ALL_TIME, Part, copy_frame};
 
-/// An output batch that can be assembled from an engine's outputs for several parts.
+/// An output batch that can be assembled from an engine's outputs for several parts of the hit stream.
 pub trait Assemble: Sized {
     /// Appends `made`, the engine's output for `part`. Data that cannot be sent until the next part has been
     /// processed is left in `unfinished`.
     fn assemble(&mut self, _made: &Self, _part: &Part<'_>, _unfinished: &mut Self) {}
 
-    /// The time up to which the output is complete after a cut at `cut_ns`.
+    /// Returns the time up to which the output is complete, once the hits before `cut_ns` have been
+    /// processed.
     fn complete_until(cut_ns: i64, _frame_ns: i64) -> i64 {
         cut_ns
     }
@@ -28,7 +30,8 @@ impl Assemble for Events {
     }
 }
 
-/// Batches of hits hold whole frames, so a frame that a cut divides is held until its second piece comes.
+/// Batches of hits hold whole frames. So if a part ends in the middle of a frame, that frame is held back
+/// until the rest of it has been processed.
 impl Assemble for Hits {
     fn assemble(&mut self, made: &Self, part: &Part<'_>, unfinished: &mut Self) {
         let cut_ns = part.time_ns.end;

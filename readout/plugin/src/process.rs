@@ -175,7 +175,8 @@ struct Process<I, O> {
 }
 
 impl<I, O> Process<I, O> {
-    /// Fingerprints any modules that the program has newly listed. It may import one during any call.
+    /// Hashes the files of any modules that the program has newly imported, for the run's journal. The
+    /// program may import a module during any call.
     fn note_modules(&mut self) {
         if let Some(paths) = self.columns.new_modules() {
             self.fingerprints.add_modules(&paths);

@@ -50,8 +50,8 @@ pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
     /// Its input is then divided only at longer gaps between hits, and at the same places however the input
     /// was batched.
     ///
-    /// `None` means 100 if the engine gives [`Events`], and otherwise 0, which passes batches on as they
-    /// come. This method is called before [`open`](Self::open), and may return up to 1,000,000.
+    /// `None` means 100 ns if the engine gives [`Events`]. Otherwise it means 0, which passes batches on as
+    /// they come. This method is called before [`open`](Self::open), and may return up to 1,000,000.
     fn window_ns(&self) -> Option<u32> {
         None
     }

@@ -13,13 +13,13 @@ use crate::hit_splitter::{HitSplitter, Part};
 use crate::output_builder::{OutputBatch, OutputBuilder};
 use crate::part_assembly::Assemble;
 
-/// The window of an engine that makes events from hits and declares none. It is longer than most coincidence
-/// windows, and a stream of 75 million hits a second still has such gaps in every frame.
+/// The window of an engine that makes events from hits and declares no `window_ns`. It is longer than most
+/// coincidence windows, yet even at 75 million hits a second every frame has gaps this long between hits.
 const DEFAULT_WINDOW_NS: u32 = 100;
 pub const MAX_WINDOW_NS: u32 = 1_000_000;
 
-/// Checks the declared window of an engine with these ports, or picks the default. A window of 0 means that
-/// the engine takes batches as they come.
+/// Checks the `window_ns` that an engine declares, or picks the default for its input and output types. A
+/// window of 0 means that the engine takes batches as they come.
 pub fn resolve_window_ns(
     declared_ns: Option<u32>,
     takes: &[DataType],
@@ -54,8 +54,8 @@ enum NextBatch {
     Follows,
 }
 
-/// Wraps an engine so that it is called once for each part. The part's time range is passed in the extent of
-/// the output batch.
+/// Wraps an engine so that it is called once for each part of the hit stream, as cut by [`HitSplitter`]. The
+/// engine finds the part's time range in the output batch that it is given.
 pub struct Windowed<E: Engine> {
     engine: E,
     splitter: HitSplitter,
@@ -86,7 +86,8 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Windowed<E> {
         }
     }
 
-    /// Fills `output` from the parts that `input` completes. If `input` is `None`, it uses all the held hits.
+    /// Adds `input` to the held hits, runs the engine on each part of the stream that is now complete, and
+    /// puts the results in `output`. If `input` is `None`, all the held hits are processed.
     fn advance(&mut self, input: Option<&Shared<Hits>>, output: &mut Draft<E::Output>) -> Result {
         let from_ns = E::Output::complete_until(self.splitter.held_ns().start, self.frame_ns);
         let mut process_part = |part: Part<'_>| {
@@ -133,7 +134,7 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Engine for Windowed<E> {
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<E::Output>) -> Result {
         let time_ns = &input.extent().time_ns;
         match self.next {
-            // A batch that holds only stray slices has an empty time range.
+            // A batch has an empty time range if it holds only stray slices: link data that joined no frame.
             NextBatch::Starts(_) if time_ns.is_empty() => return Ok(()),
             NextBatch::Starts(follows_gap) => self.splitter.start(time_ns.start, follows_gap),
             NextBatch::Follows => {}
@@ -148,7 +149,8 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Engine for Windowed<E> {
                 self.frame_ns = run.frame_ns.into();
                 self.next = NextBatch::Starts(run.under_way);
             }
-            // This instance took over the held hits in the middle of this run, so it keeps its state.
+            // This instance took over its predecessor's held hits in the middle of this run, so it keeps its
+            // state.
             (Control::RunStart(_), NextBatch::Follows) => {}
             (Control::RunEnd | Control::NextReplica, NextBatch::Starts(_)) => {}
             (Control::RunEnd | Control::NextReplica, NextBatch::Follows) => {
@@ -172,8 +174,9 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Engine for Windowed<E> {
         self.next = NextBatch::Starts(true);
     }
 
-    /// Takes over the old instance's held hits, so that a live change cuts through no window. Returns false,
-    /// because the old instance must still get its end of run.
+    /// Takes over the old instance's held hits, so that replacing the engine while data flows separates no
+    /// hits that are within one window. Returns false, because the old instance must still be told that the
+    /// run has ended.
     fn take_over(&mut self, old: &mut Self) -> bool {
         if let NextBatch::Follows = std::mem::replace(&mut old.next, NextBatch::Starts(false)) {
             self.splitter.take_over(&mut old.splitter);

@@ -1,4 +1,4 @@
-/* Takes a pedestal off every hit, and drops those that are left with nothing.
+/* Subtracts a pedestal from every hit's charge, and drops the hits that have no charge left.
  *
  *     cc -O2 -I readout/sdk readout/sdk/examples/pedestal.c -o pedestal
  */

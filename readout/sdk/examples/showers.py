@@ -1,6 +1,7 @@
-"""Makes an event of each `min_hits` or more hits within the actor's `window_ns`, as `acwec` does.
+"""Makes an event from each group of at least `min_hits` hits within `window_ns`, as `acwec` does.
 
-A batch ends only at a longer gap between hits, so no window is cut and nothing is kept for the next batch.
+A batch ends only at a gap between hits that is longer than the actor's `window_ns`. So no group is split
+between batches, and nothing has to be kept for the next batch.
 """
 
 import numpy as np
@@ -13,7 +14,7 @@ for batch in readout.batches():
     order = np.argsort(batch.hits.time_ns)
     time_ns = batch.hits.time_ns[order]
     charge_before = np.concatenate(([0], np.cumsum(batch.hits.charge[order])))
-    # For each hit, the row after the last one in the window that it opens.
+    # For each hit, the row of the first hit that is more than `window_ns` later.
     ends = np.searchsorted(time_ns, time_ns + batch.window_ns, side="right")
 
     firsts: list[int] = []

@@ -1,4 +1,5 @@
-;; A function for the fleet that drops the hits below 1000 counts. docs/fleet.md gives the records.
+;; A function for the fleet that drops the hits whose charge is below 1000 counts. docs/fleet.md gives the
+;; byte layout of a hit.
 ;;
 ;;   wat2wasm threshold.wat
 (module

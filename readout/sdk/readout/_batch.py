@@ -30,7 +30,7 @@ class _Table:
 
 
 class _Column(Generic[_Scalar]):
-    """Assigning to a column writes into it."""
+    """One column of a table, as a NumPy array. Assigning to it writes into the shared memory."""
 
     def __init__(self, place: int, kind: type[_Scalar], size: str = "", is_fixed: bool = False) -> None:
         self._place = place
@@ -59,13 +59,13 @@ class Hits(_Table):
 
     time_ns = _Column(32, np.int64, is_fixed=True)
     charge = _Column(33, np.int32)
-    """From 0 to 8191."""
+    """Each hit's charge, from 0 to 8191."""
     roc = _Column(34, np.int32, is_fixed=True)
     port = _Column(35, np.int16, is_fixed=True)
     slot = _Column(36, np.int16, is_fixed=True)
     channel = _Column(37, np.int16, is_fixed=True)
     event = _Column(38, np.int32, is_fixed=True)
-    """The row of its event in this batch, or -1."""
+    """The row of each hit's event in this batch's events, or -1 if it has none."""
     keep = _Column(39, np.bool_)
 
 
@@ -104,7 +104,7 @@ class Batch:
 
     @property
     def hits(self) -> Hits:
-        """The hits. With events, their members if the actor has `members = true`."""
+        """The input hits. If the input is events, their member hits, given only with `members = true`."""
         return self._hits
 
     @property
@@ -134,7 +134,7 @@ class Batch:
 
     @property
     def ends_run(self) -> bool:
-        """Whether this is the empty batch that follows a run's last."""
+        """Whether this is the empty batch that follows a run's last batch of data."""
         return self._header[_RUN_ENDED] != 0
 
     def add_events(

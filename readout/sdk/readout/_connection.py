@@ -23,7 +23,7 @@ def param(name: str) -> Any: ...
 @overload
 def param(name: str, default: _Value) -> _Value: ...
 def param(name: str, default: Any = None) -> Any:
-    """One of the actor's `params`. It must have the type of `default`, or be given if there is none.
+    """One of the actor's `params`. It must have the type of `default`. With no default, it is required.
 
     Ask for every parameter before the loop. `batches` treats one that was not asked for as a typo, and exits.
     """
@@ -45,7 +45,7 @@ def secret(name: str) -> str:
 
 
 def batches() -> Iterator[Batch]:
-    """Each batch in turn, until the appliance has no more. Asking for the next hands the last one back."""
+    """Yields each batch in turn. Asking for the next hands the current one back to the appliance."""
     given = (name.removeprefix(_PREFIX) for name in os.environ if name.startswith(_PREFIX))
     if unknown := sorted(set(given) - _asked):
         sys.exit(f"`params` has {unknown}, and this program takes {sorted(_asked)}")

@@ -14,7 +14,7 @@ _INSTALLED = {"site-packages", "dist-packages", "lib-dynload"}
 
 
 def _own_file(name: str, module: object) -> Path | None:
-    """The module's file, unless it is Python's, an installed package's or this package's."""
+    """The module's file, or None if the module is part of Python, of an installed package or of this SDK."""
     if not issubclass(type(module), ModuleType):
         return None
     # Asking a lazy module for an attribute in the usual way would load it.
@@ -27,7 +27,7 @@ def _own_file(name: str, module: object) -> Path | None:
 
 
 class ModuleList:
-    """The list of files at the end of the shared memory."""
+    """Writes the paths of the user's imported modules into a list at the end of the shared memory."""
 
     def __init__(self, memory: mmap, header: "memoryview[int]") -> None:
         self._memory = memory

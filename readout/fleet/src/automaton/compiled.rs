@@ -13,29 +13,31 @@ use readout_runtime::{AnyBatch, CanSplit};
 use super::{Automaton, Function, Paths, PlannedFunction};
 use crate::Servers;
 
-/// The data in a packet that is in one state of the automaton.
+/// Describes the data that packets hold in one state of the automaton.
 #[derive(Clone)]
 pub struct StateContent {
     pub batch_type: BatchType,
-    /// The states that its events can be in, from all the functions on the paths to here. `None` has the
-    /// meaning that it has in [`Plan::states`](readout_api::Plan::states).
+    /// The states that the packet's events can be in, collected from all the functions on the paths to this
+    /// automaton state. `None` means the same as in [`Plan::states`](readout_api::Plan::states).
     pub event_states: Option<Vec<State>>,
 }
 
-/// An automaton whose functions have been planned and whose paths have been checked.
+/// An automaton that has been checked against the engines: each function's settings are valid, and no two
+/// paths deliver the same data.
 pub struct CompiledAutomaton {
     pub automaton: Automaton,
     /// The WebAssembly modules that travel in the packets.
     pub modules: Vec<Vec<u8>>,
     pub detector: Option<Arc<Detector>>,
-    /// What a worker must offer to run each function: its [`need`](Function::need).
+    /// For each function, the name that a worker must offer in order to run it. See [`Function::need`].
     pub needs: BTreeMap<String, String>,
     /// The data that packets hold in each state.
     pub contents: BTreeMap<String, StateContent>,
     /// Tests whether a packet may end between two batches. `None` if a packet may end anywhere.
     pub can_split: Option<CanSplit>,
     pub paths: Paths,
-    /// The largest `window_ns` of the event finders that flag events near missing data, if there are any.
+    /// The largest `window_ns` among the functions that find events and flag those near missing data. `None`
+    /// if there is no such function.
     pub window_ns: Option<i64>,
 }
 
@@ -77,7 +79,8 @@ impl CompiledAutomaton {
         self.contents[&self.automaton.start].batch_type == BatchType::Events
     }
 
-    /// Describes the paths to `state`, so that a graph's checks can follow data through the fleet.
+    /// Describes the automaton's paths to `state`, so that the validation of a graph can follow data through
+    /// the fleet.
     pub fn routes(self: &Arc<Self>, servers: &Servers, state: &str) -> FleetRoute {
         let application = format!("{} on {servers}", self.automaton.application);
         let compiled = Arc::clone(self);
@@ -90,7 +93,8 @@ impl CompiledAutomaton {
     }
 }
 
-/// Works out what packets hold in each state, and checks that each function takes what it will be given.
+/// Works out the type of data that packets hold in each state, and checks that each function accepts the type
+/// that it will be given.
 fn contents(
     automaton: &Automaton,
     planned_functions: &BTreeMap<&str, PlannedFunction>,

@@ -30,8 +30,9 @@ impl PlannedFunction {
         self.plan.makes_events()
     }
 
-    /// Returns the event state with the same name as the automaton's `state`, if the engine assigns one. Only
-    /// the events in that event state are sent to `state`.
+    /// Returns the event state that has the same name as the automaton's state `state`, if the engine can
+    /// assign such a state to events. In that case only the events in that event state are sent on to
+    /// `state`.
     pub fn event_state(&self, state: &str) -> Option<State> {
         let mut event_states = self.plan.states.iter().flat_map(|states| states.iter().chain([&State::NONE]));
         event_states.find(|event_state| event_state.as_str() == state).copied()
@@ -59,9 +60,9 @@ impl Function {
         self.module_hash.as_deref()
     }
 
-    /// The function's *need*: the name that a worker must offer in order to run it. This is the engine's
-    /// name, followed by a hash of any module, or of any text settings that could name a path or a program.
-    /// The worker's operator must allow each such hash.
+    /// Returns the function's *need*: the name that a worker must offer in order to run it. This is the
+    /// engine's name. If the function has a WebAssembly module, or text settings that could name a path or a
+    /// program, their hash is appended. The worker's operator must allow each such hash.
     pub fn need(&self) -> String {
         let engine = self.kind.name;
         let text = self.kind.free_form_strings(&self.settings);
@@ -93,8 +94,8 @@ impl Function {
     }
 }
 
-/// Checks an automaton's `detector` table, which has the keys of a `channel-map`. Returns the detector, and
-/// the table with the content of its `file` in place of the path.
+/// Checks an automaton's `detector` table, which has the settings of a `channel-map` actor. Returns the
+/// detector, and a copy of the table in which the `file` setting is replaced by that file's content.
 pub fn detector(
     table: &Table,
     engines: &[EngineKind],

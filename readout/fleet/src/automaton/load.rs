@@ -23,8 +23,8 @@ impl Automaton {
         Self::from_table(path.parent().unwrap_or(path), &table).map_err(|error| format!("{name}: {error}"))
     }
 
-    /// Reads an automaton from a table whose paths are relative to `directory`, along with its WebAssembly
-    /// modules. In the returned automaton, each module's `file` is replaced by its `sha256`.
+    /// Reads an automaton from a table, along with its WebAssembly modules. File paths in the table are
+    /// relative to `directory`. In the returned automaton, each module's `file` is replaced by its `sha256`.
     pub fn from_table(directory: &Path, table: &Table) -> Result<(Self, Vec<Vec<u8>>), SettingError> {
         let mut automaton = Self::new(table)?;
         let mut modules = Vec::new();

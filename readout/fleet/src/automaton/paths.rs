@@ -1,5 +1,5 @@
-//! Lists every path through an automaton, to number its event finders and to refuse paths that deliver the
-//! same data twice.
+//! Lists every path through an automaton. The list is used to give each event-finding function its own series
+//! of event ids, and to refuse paths that deliver the same data twice.
 
 use std::collections::BTreeMap;
 
@@ -8,11 +8,11 @@ use readout_api::lineage::{Lineage, Origin};
 
 use super::{Automaton, PlannedFunction};
 
-/// One transition of a path.
+/// One transition on a path through the automaton.
 #[derive(Clone)]
 struct PathStep {
-    /// The functions up to this step, with the event states that were selected between them. Paths with equal
-    /// chains carry the same data.
+    /// The names of the functions up to this step, with the event states that were selected between them. Two
+    /// paths with the same `chain` carry the same data.
     chain: String,
     planned: PlannedFunction,
     /// The state of the events that this step passes on. `None` if it passes on all of them.
@@ -30,8 +30,8 @@ struct Path {
 pub struct Paths {
     /// The paths that end in each state.
     by_last_state: BTreeMap<String, Vec<Path>>,
-    /// The series of event ids, counted from 0, of each function that makes events. The key is the hops
-    /// before the function, followed by the function's name.
+    /// For each function that makes events, the index of the series (block of ids) that its events are
+    /// numbered in. The key is the text of the hops before the function, followed by the function's name.
     pub series: BTreeMap<String, u64>,
 }
 
@@ -72,13 +72,13 @@ impl Paths {
         Self { by_last_state, series }
     }
 
-    /// The number of series of event ids that the automaton uses.
+    /// Returns how many separate series of event ids the automaton's event-finding functions use.
     pub fn finders(&self) -> u64 {
         self.series.values().max().map_or(0, |last| last + 1)
     }
 
-    /// The lineage of the data that each path delivers to `state`. In a lineage, a function is named
-    /// `PREFIX/CHAIN`.
+    /// Returns, for each path to `state`, the lineage of the data that it delivers: where that data came from
+    /// and what selected it. In a lineage, a function is named `PREFIX/CHAIN`.
     fn arrivals(&self, prefix: &str, sent: &Lineage, state: &str) -> Vec<Lineage> {
         let advance = |lineage: Lineage, PathStep { chain, planned, event_state }: &PathStep| {
             let all = planned.plan.output_lineage(&format!("{prefix}/{chain}"), lineage);
@@ -90,14 +90,16 @@ impl Paths {
         self.by_last_state[state].iter().map(|path| path.steps.iter().fold(sent.clone(), advance)).collect()
     }
 
-    /// The merged lineage of the data that all paths deliver to `state`, given the lineage that was `sent`.
+    /// Returns the lineage (origins and selections) of all the data that reaches `state` by any path. `sent`
+    /// is the lineage of the data that entered the automaton.
     pub fn follow(&self, prefix: &str, sent: &Lineage, state: &str) -> Lineage {
         let mut all = Lineage::default();
         self.arrivals(prefix, sent, state).into_iter().for_each(|lineage| all.merge(lineage));
         all
     }
 
-    /// Refuses two paths that would bring the same items to a final state, where they are merged.
+    /// Fails if two paths would bring the same hits or events to one final state, where the paths' data is
+    /// merged.
     pub fn check(&self, automaton: &Automaton) -> Result<(), SettingError> {
         let sent = Lineage::new([Origin::Source(automaton.start.clone())]);
         for state in automaton.finals() {

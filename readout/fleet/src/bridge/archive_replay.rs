@@ -1,5 +1,5 @@
-//! The `fleet-archive` and `fleet-replay` engines, which write packets to a permanent stream on the servers,
-//! and read them back any number of times.
+//! The `fleet-archive` engine, which writes packets to a permanent NATS stream, and the `fleet-replay`
+//! engine, which reads them back any number of times.
 
 use std::sync::Arc;
 
@@ -25,7 +25,8 @@ use crate::automaton::{Automaton, CompiledAutomaton};
 use crate::nats::{BlobStore, StreamKind};
 use crate::packet::Packet;
 
-/// The only state of an archive's packets. It is also the key under which they are stored.
+/// The name of the only state in an archive's automaton. It is also the key under which the archive's packets
+/// are stored.
 const ARCHIVE_STATE: &str = "kept";
 
 /// The types of data that can be archived. All other types can be computed again from these.

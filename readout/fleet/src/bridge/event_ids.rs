@@ -1,10 +1,11 @@
-//! Converts the event ids that workers assign within a packet into ids for the whole stream.
+//! Converts the event ids that workers assign within one packet into ids that are unique across packets.
 //!
-//! Every copy of a packet records how many events each function found in it, even if the copy holds only some
-//! of those events. So the receivers of different final states keep the same count, as long as each sees
-//! every packet. A receiver that has missed a packet cannot know the count. It switches to the upper half of
-//! the series, where a packet's first id is derived from the number of hits sent before the packet. Its ids
-//! then match those of any other receiver that has switched, and never those of one that has not.
+//! Each event-finding function has its own *series*: a block of ids, used in order. Every copy of a packet
+//! records how many events each function found in it, even if the copy holds only some of those events. So
+//! the receivers of different final states keep the same count, as long as each sees every packet. A receiver
+//! that has missed a packet cannot know the count. It switches to the upper half of the series, where a
+//! packet's first id is derived from the number of hits sent before the packet. Its ids then match those of
+//! any other receiver that has switched, and never those of one that has not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,22 +15,25 @@ use readout_runtime::Result;
 use crate::automaton::CompiledAutomaton;
 use crate::packet::{Header, Packet, split_event_id};
 
-/// For each hop of one copy of a packet, the range of ids of the events that the hop made.
+/// The range of event ids for each hop (transition) that one copy of a packet has made. A range covers the
+/// events that the hop's function created.
 pub type HopIds = Vec<std::ops::Range<u64>>;
 
-/// One receiver's count of event ids in each series.
+/// Assigns event ids for one receiver, by counting the ids used so far in each series (block of ids).
 #[derive(Default)]
 pub struct EventNumbers {
     ids: EventIds,
-    /// The series of each event finder, keyed as in [`Paths::series`](crate::automaton::Paths::series).
+    /// The series of ids that each event-finding function uses. The keys are those of
+    /// [`Paths::series`](crate::automaton::Paths::series).
     series: BTreeMap<String, u64>,
-    /// Whether other receivers get events of the same packets.
+    /// Whether the automaton has several final states, so that other receivers get events from the same
+    /// packets.
     is_shared: bool,
-    /// The series for events that arrive with no id.
+    /// The series of ids from which to number the events that arrive with no id.
     default_series: u64,
     /// The next id of each series, counted from the start of the series.
     next: BTreeMap<u64, u64>,
-    /// The series whose count is unknown, because this receiver has missed some data.
+    /// The series in which this receiver has lost count of the ids used, because it has missed some data.
     uncounted: BTreeSet<u64>,
 }
 
@@ -51,15 +55,15 @@ impl EventNumbers {
         }
     }
 
-    /// Notes that this receiver has missed some data: in the open run if `is_in_run`, and otherwise before
-    /// it.
+    /// Notes that this receiver has missed some data. `is_in_run` is true if that data belonged to the open
+    /// run, and false if it came before that run.
     pub fn skip(&mut self, is_in_run: bool) {
         if is_in_run || !self.ids.per_run {
             self.uncounted.extend(self.series.values().map(|series| self.ids.series + series));
         }
     }
 
-    /// Reserves the ids for one packet's events, and returns the ranges for each of its copies.
+    /// Reserves the ids for one packet's events, and returns the ranges of ids for each copy of the packet.
     pub fn reserve(&mut self, copies: &[Packet]) -> Vec<HopIds> {
         let series = Vec::from_iter(copies.iter().map(|copy| self.series_of_hops(&copy.header)));
         let mut event_counts = BTreeMap::<u64, Option<u64>>::new();
@@ -97,8 +101,9 @@ impl EventNumbers {
         copies.iter().zip(&series).map(ids_of_copy).collect()
     }
 
-    /// The series of each hop in `header`, or `None` for a hop that makes no events. A packet's automaton may
-    /// differ from the receiver's, so an unknown finder is given the next free series.
+    /// Returns the series of event ids for each hop in `header`, or `None` for a hop that makes no events. A
+    /// packet's automaton may differ from the receiver's, so an event-finding function that the receiver does
+    /// not know is given the next free series.
     fn series_of_hops(&mut self, header: &Header) -> Vec<Option<u64>> {
         let mut path = String::new();
         let mut all = Vec::new();
@@ -116,8 +121,8 @@ impl EventNumbers {
         all
     }
 
-    /// Returns the stream-wide id of an event whose id in its packet is `id_in_packet`. Events in version 1
-    /// packets have no id, and are numbered as they arrive.
+    /// Converts an event's id within its packet to its final id, which is unique across packets. Events in
+    /// version 1 packets have no id, and are numbered as they arrive.
     pub fn id(&mut self, id_in_packet: Option<u64>, hops: &HopIds) -> Result<u64> {
         let id = match id_in_packet.map(split_event_id) {
             Some((Some(hop), index)) => hops.get(hop).and_then(|ids| ids.clone().nth(index as usize)),

@@ -7,7 +7,8 @@ use readout_codec::Unpacker;
 use readout_data::Events;
 use readout_runtime::AnyBatch;
 
-/// Holds back each batch that has an event near the end of the data so far, because a gap may come next.
+/// Flags the events near a gap in the data. A batch with an event near the end of the data so far is held
+/// back, because a gap may come next.
 pub struct GapFlagger {
     /// Events within this time of a gap are flagged. With `None`, no event is flagged and no batch is held.
     window_ns: Option<i64>,
@@ -43,7 +44,8 @@ impl GapFlagger {
         self.waiting.push_back((batch, reach_ns.unwrap_or(i64::MIN)));
     }
 
-    /// Returns the oldest held batch, unless a gap at or after `time_ns` could flag one of its events.
+    /// Removes and returns the oldest held batch, unless one of its events would have to be flagged if a gap
+    /// began at or after `time_ns`.
     pub fn pop(&mut self, time_ns: i64) -> Option<AnyBatch> {
         self.waiting.pop_front_if(|(_, reach_ns)| *reach_ns < time_ns).map(|(batch, _)| batch)
     }

@@ -1,4 +1,5 @@
-//! The channel that carries packets from a receiving bridge's I/O thread to its source in the graph.
+//! The channel that carries packets from a receiving bridge's I/O thread to the bridge's source actor in the
+//! graph.
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;

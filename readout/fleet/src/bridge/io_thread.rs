@@ -1,5 +1,5 @@
-//! A bridge's I/O thread, which does all its work with NATS. The thread waits for the fleet without a time
-//! limit, and reports what it is waiting for, until the graph is asked to stop.
+//! A bridge's I/O thread, which does all of the bridge's work with NATS. Until the graph is asked to stop,
+//! the thread waits for the fleet without a time limit, and reports what it is waiting for.
 
 use std::cell::Cell;
 use std::thread::JoinHandle;
@@ -17,12 +17,12 @@ use crate::nats::{Application, Broker, Member, Membership, Queue, Role, takers};
 use crate::reporter::Reporter;
 use crate::{Servers, block_on};
 
-/// After a stop request, how long to wait for the next progress. It is long enough for a dead worker's packet
-/// to go to another worker.
+/// After a stop request, how long the fleet may make no progress before the bridge gives up. It is long
+/// enough for a dead worker's packet to go to another worker.
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
-/// After a stop request, how long to wait when there is no server or no worker.
+/// After a stop request, how long the bridge waits before giving up if there is no server or no worker.
 const STOP_TIMEOUT_WHEN_STUCK: Duration = Duration::from_secs(2);
-/// How often to check why a wait for the fleet is taking long.
+/// While the bridge is kept waiting by the fleet, how often it looks for the cause.
 const STALL_CHECK_PERIOD: Duration = Duration::from_secs(2);
 
 /// The handle of an I/O thread. Dropping it ends the thread.
@@ -30,7 +30,8 @@ pub struct IoThread {
     thread: Option<(JoinHandle<anyhow::Result<()>>, oneshot::Sender<()>)>,
 }
 
-/// The state that the work on an I/O thread shares with the checks for stalls and stop requests.
+/// The state of an I/O thread. It is shared by the bridge's own work and by the background checks for stalls
+/// and stop requests.
 pub struct IoContext {
     servers: Servers,
     pub reporter: Reporter,
@@ -86,7 +87,8 @@ impl IoContext {
         broker
     }
 
-    /// Awaits `work`, and counts the time as a wait for the fleet.
+    /// Awaits `work`, and meanwhile marks the thread as waiting for the fleet, so that a stall can be
+    /// detected.
     pub async fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         self.waiting_since.set(Some(Instant::now()));
         let value = work.await;
@@ -121,8 +123,8 @@ impl IoContext {
         }
     }
 
-    /// Runs `work` while registered as `member`. Creates the application's queues first, and creates them
-    /// again if the servers lose them.
+    /// Runs `work` while this bridge is listed among the fleet's nodes as `member`. Creates the application's
+    /// queues first, and creates them again if the servers lose them.
     pub async fn run_as_member<T>(
         &self,
         application: &Application,
@@ -136,7 +138,8 @@ impl IoContext {
         self.wait(broker.retry(&format!("set up {name}"), || application.create_queues(queues))).await;
         self.wait(membership.register(member)).await;
         let watch = async {
-            // A sender checks the queues at once, since it may finish before any wait gets long.
+            // A sender checks at once that every queue is served, because it may finish without ever waiting
+            // long enough to trigger the check.
             let mut is_due = member.role == Role::Sender;
             let mut unserved = queues.to_vec();
             loop {
@@ -163,9 +166,9 @@ impl IoContext {
         value
     }
 
-    /// Reports the queues that no node takes from, and returns whether packets are stuck in any of them. A
-    /// queue is reported only if the previous check also put it in `unserved`, because nodes take a moment to
-    /// register again after an outage.
+    /// Reports the queues that no node takes from, and returns whether packets are stuck in any of them.
+    /// `unserved` carries the list of such queues from one check to the next. A queue is reported only if two
+    /// checks in a row find it, because nodes take a moment to register again after an outage.
     async fn report_unserved_queues(
         &self,
         application: &Application,

@@ -22,7 +22,8 @@ use crate::{Servers, unique_id};
 const LINGER: Duration = Duration::from_millis(20);
 /// The assumed size of a NATS message, until the server's `max_payload` is known.
 const DEFAULT_MESSAGE_BYTES: usize = 1000 << 10;
-/// The room that is reserved in a packet for its extent, and for what its hops will add to the header.
+/// The bytes that are reserved in a packet for its extent (time range and counts), and for what each
+/// transition will add to its header.
 const SPARE_BYTES: usize = 4 << 10;
 
 /// The I/O thread's end of the channel of finished packets.
@@ -39,7 +40,7 @@ impl Outbox {
     }
 }
 
-/// The extent and the packed size of some consecutive batches.
+/// The time range, the counts and the packed size of some consecutive batches.
 #[derive(Default)]
 struct BatchSpan {
     extent: Extent,
@@ -51,7 +52,7 @@ pub struct PacketBuilder {
     /// The header of the next packet.
     header: Header,
     header_bytes: usize,
-    /// The stream position of the last packet that was sent.
+    /// The position, within all the data that this bridge sends, of the last packet that was sent.
     position: StreamPosition,
     context: Context,
     /// Whether a packet with a non-empty time range has been sent in this run.
@@ -73,8 +74,8 @@ pub struct PacketBuilder {
 }
 
 impl PacketBuilder {
-    /// Returns a sink that makes packets in the start state of `compiled`. `deliver` runs on the I/O thread,
-    /// and gets the packets.
+    /// Returns a sink that makes packets in the start state of the automaton `compiled`. The closure
+    /// `deliver` runs on the I/O thread, and receives the finished packets.
     pub fn open(
         compiled: &CompiledAutomaton,
         servers: &Servers,
@@ -176,7 +177,8 @@ impl Sink for PacketBuilder {
                     .into(),
             );
         }
-        // Batches get at least half a message, so that a huge header does not cause a packet for each batch.
+        // At least half of a NATS message's size is allowed for batches. Otherwise a huge header would force
+        // a separate packet for each batch.
         let message_bytes = self.message_bytes.load(Ordering::Relaxed);
         let room = message_bytes.saturating_sub(self.header_bytes).max(message_bytes / 2);
         if self.ready.bytes > 0 && self.payload.len() > room {

@@ -20,10 +20,11 @@ use crate::packet::Packet;
 /// When a receiving bridge ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StopCondition {
-    /// The bridge serves one job after another, and ends when the graph stops.
+    /// The bridge serves one job (all the packets of one sender) after another, and ends when the graph
+    /// stops.
     GraphStops,
-    /// The bridge ends after its job's last packet. It ignores a stop request, which stops the sender and so
-    /// ends the job.
+    /// The bridge ends after its sender's last packet. It ignores a stop request, because that request also
+    /// stops the sender, which then sends its last packet.
     JobEnds,
     /// The bridge ends when its I/O thread runs out of packets or the graph stops, whichever is first.
     InputEndsOrGraphStops,
@@ -31,12 +32,13 @@ pub enum StopCondition {
 
 /// A packet whose batches are being passed to the graph, one at each poll.
 struct Delivery {
-    /// The unread batches of each copy, with its event ids. Placeholders for set-aside copies are omitted.
+    /// Each copy of the packet, with its unread batches and its event ids. Placeholders, which stand for
+    /// copies that could not be processed, are omitted.
     copies: Vec<(Packet, HopIds)>,
     extent: Extent,
-    /// The total extent of the batches that have been passed on so far.
+    /// The total counts of frames and hits in the batches that have been passed on so far.
     delivered: Extent,
-    /// The counters that the packet's functions added to it.
+    /// The counts that the fleet's functions made while they processed this packet.
     counts: Counts,
     /// Whether any copy of the packet was set aside, lost or unreadable.
     is_incomplete: bool,
@@ -71,7 +73,7 @@ impl PacketReader {
         Ok(AnyEngine::source(Self { batch_type, stop_condition, inbox, delivery: None, output, io_thread }))
     }
 
-    /// Accounts for anything lost before a packet, and makes it the packet that is being delivered.
+    /// Accounts for any data lost before the packet `ordered`, and then starts delivering that packet.
     fn begin_packet(&mut self, out: &mut Outlet<'_, ()>, ordered: OrderedPacket<Packet>) {
         let OrderedPacket { copies, is_new_job, lost, lost_copies } = ordered;
         let Some(first) = copies.first() else { return };
@@ -112,8 +114,8 @@ impl PacketReader {
             for (level, text) in copy.header.messages() {
                 self.output.counters.report(level, text);
             }
-            // Copies share their hops up to a fork, so equal counter names replace each other and are not
-            // summed.
+            // Copies of a packet carry the same counts from before their paths forked. So a count replaces an
+            // earlier one of the same name, and is not added to it.
             delivery.counts.extend(copy.header.counts.clone());
             delivery.copies.push((copy, ids));
         }
@@ -144,13 +146,14 @@ impl PacketReader {
         self.delivery = Some(delivery);
     }
 
-    /// Unpacks the next batch of a packet with one copy. If there are several copies, merges all their
-    /// batches into one.
+    /// Returns the packet's next batch. If the packet has several copies or has lost one, all the batches of
+    /// its copies are merged into one batch instead.
     fn next_batch(&mut self, delivery: &mut Delivery) -> Result<AnyBatch> {
         let batch = if let ([(copy, ids)], false) = (&mut delivery.copies[..], delivery.is_incomplete) {
             self.unpack(copy, ids)?
         } else {
-            // An empty input stands for the missing copy, so that the merged frames are not marked intact.
+            // If a copy is missing, an empty input stands in for it, so that the merged frames are not marked
+            // intact.
             let mut inputs = vec![Vec::new(); usize::from(delivery.is_incomplete)];
             for (copy, ids) in &mut delivery.copies {
                 let batches =
@@ -175,15 +178,16 @@ impl PacketReader {
         self.output.unpacker.renumber(batch, |id| self.output.numbers.id(id, ids))
     }
 
-    /// Adds a delivered packet to the counters, fills in for any data that it lacked, and ends its run if it
-    /// was the run's last.
+    /// Adds a delivered packet to the counters, passes on an empty batch for any data that it lacked, and
+    /// ends the run if this was the run's last packet.
     fn finish_packet(&mut self, out: &mut Outlet<'_, ()>, delivery: Delivery) {
         let Delivery { extent, delivered, mut counts, is_incomplete, ends_run, .. } = delivery;
         let all = extent.dropped();
         let delivered = delivered.dropped();
         self.output.counters.add(counters::FLEET_HITS, all.dropped_hits);
         if is_incomplete {
-            // At least one path lost these hits, so they count as dropped, whatever the other paths counted.
+            // At least one path through the automaton lost these hits, so they count as dropped, whatever the
+            // other paths counted.
             counts.retain(|name, _| !name.starts_with("hits."));
             let rest = Extent {
                 time_ns: self.output.reached_ns.unwrap_or(0).max(all.time_ns.start)..all.time_ns.end,
@@ -202,8 +206,8 @@ impl PacketReader {
         }
     }
 
-    /// Joins the I/O thread and ends the source. If the thread abandoned a job, at least the job's last
-    /// packet is lost.
+    /// Joins the I/O thread and ends the source. If the thread gave up before the sender's last packet came,
+    /// one packet is counted as lost, though more may be.
     fn close(&mut self, out: &mut Outlet<'_, ()>) -> Result<Poll> {
         let result = self.io_thread.join();
         if result.is_err() && self.stop_condition == StopCondition::JobEnds {

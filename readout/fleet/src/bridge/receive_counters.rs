@@ -72,7 +72,8 @@ impl ReceiveCounters {
         }
     }
 
-    /// Counts the hits of an extent whose hits no function has counted.
+    /// Adds the hits in `extent` to the counters of decoded and dropped hits. This is for data whose hits no
+    /// function has counted.
     pub fn count_hits(&self, extent: &Extent) {
         if extent.hits + extent.dropped_hits > 0 {
             self.context.counter(counters::HITS_DECODED).add(extent.hits + extent.dropped_hits);

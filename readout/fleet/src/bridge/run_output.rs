@@ -1,4 +1,5 @@
-//! A receiving bridge's output to its graph: starts and ends runs, and fills in for packets that were lost.
+//! A receiving bridge's output to its graph. It starts and ends runs, and passes on empty batches in place of
+//! lost packets.
 
 use readout_api::{Context, counters};
 use readout_codec::{BatchType, Unpacker};
@@ -12,12 +13,12 @@ use super::receive_counters::ReceiveCounters;
 use crate::automaton::CompiledAutomaton;
 use crate::packet::{self, Packet, SentTotals, StreamPosition};
 
-/// The state of the stream that a receiving bridge has passed to its graph.
+/// Passes a receiving bridge's batches to its graph, and tracks the open run and how far its data has got.
 pub struct RunOutput {
     context: Context,
-    /// Whether the bridge serves one job after another.
+    /// Whether the bridge keeps running after a sender has finished, to serve the next sender.
     is_service: bool,
-    /// The stream position of the job's previous packet.
+    /// The previous packet's position within its sender's data.
     pub position: Option<StreamPosition>,
     /// The end time of the data passed on in the open run. `None` if no run is open.
     pub reached_ns: Option<i64>,
@@ -36,7 +37,8 @@ impl RunOutput {
         is_service: bool,
         context: &Context,
     ) -> Self {
-        // A job that has lost data has failed, but a service continues.
+        // Lost data is an error for a bridge that serves only one sender. A service keeps running, so it
+        // raises an alarm.
         let fault_level = if is_service { Level::Alarm } else { Level::Error };
         Self {
             context: context.clone(),
@@ -53,14 +55,14 @@ impl RunOutput {
         }
     }
 
-    /// Ends and starts runs as needed to reach the run of `packet`. If packets before it `are_lost`, passes
-    /// on empty batches in place of their data.
+    /// Ends and starts runs as needed to reach the run of `packet`. `are_lost` says that earlier packets were
+    /// lost, in which case empty batches are passed on in place of their data.
     pub fn catch_up(&mut self, out: &mut Outlet<'_, ()>, packet: &Packet, are_lost: bool) {
         let run = packet.header.run.map(packet::Run::local);
         let last = std::mem::replace(&mut self.position, packet.header.position);
         let Some(position) = packet.header.position else {
-            // A version 1 packet has no position. If time goes backwards after a loss, the run's end was
-            // lost.
+            // A version 1 packet has no position. So if time goes backwards after a loss, assume that the
+            // packet that ended the run was among those lost.
             if run.is_none() || (are_lost && self.reached_ns > Some(packet.extent.time_ns.start)) {
                 self.end_run(out);
             }
@@ -74,7 +76,8 @@ impl RunOutput {
             self.numbers.skip(false);
         }
         if run.is_none() || last.is_none_or(|last| last.runs != position.runs) {
-            // A service may have received the job's earlier runs before it was restarted.
+            // A service that has just started reports no earlier runs as lost, because it may have received
+            // them before it was restarted.
             if are_lost && (last.is_some() || !self.is_service) {
                 self.report_lost_runs(out, seen, position.before_run, run);
             }
@@ -95,7 +98,8 @@ impl RunOutput {
         }
     }
 
-    /// Reports the data lost from earlier runs in the open run or, if none is open, in a new run.
+    /// Reports the data that was lost from earlier runs. The loss is attributed to the open run or, if none
+    /// is open, to a run that is started for the purpose.
     fn report_lost_runs(
         &mut self,
         out: &mut Outlet<'_, ()>,
@@ -115,7 +119,7 @@ impl RunOutput {
         self.report_lost_range(out, SentTotals { time_ns, ..from }, to);
     }
 
-    /// Counts the data between two points of the job as lost, and passes on an empty batch in its place.
+    /// Counts the data sent between `from` and `to` as lost, and passes on an empty batch in its place.
     fn report_lost_range(&mut self, out: &mut Outlet<'_, ()>, from: SentTotals, to: SentTotals) {
         let extent = Extent {
             time_ns: from.time_ns..to.time_ns.max(from.time_ns),
@@ -139,7 +143,7 @@ impl RunOutput {
         }
     }
 
-    /// Passes on a batch, as soon as no later gap could flag its events.
+    /// Queues a batch, and passes on each queued batch whose events are too old to be near any future gap.
     pub fn forward(&mut self, out: &mut Outlet<'_, ()>, batch: AnyBatch) {
         let end_ns = batch.extent().time_ns.end;
         self.reached_ns = Some(end_ns);

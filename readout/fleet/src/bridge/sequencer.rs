@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::packet::Id;
 
-/// Duplicates are recognised for this many jobs. Beyond that, the oldest job is forgotten.
+/// Duplicate packets are recognised for this many jobs (a job is all the packets of one sender). Beyond that,
+/// the oldest job is forgotten.
 const REMEMBERED_JOBS: usize = 1024;
 
 /// The copies of one packet that have arrived, keyed by the path that each took through the automaton.
@@ -18,13 +19,13 @@ pub struct OrderedPacket<T> {
     pub copies: Vec<T>,
     /// Whether this packet starts a job, or belongs to a different job than the previous packet.
     pub is_new_job: bool,
-    /// The number of earlier packets, and of this packet's copies, that are given up as lost.
+    /// How many earlier packets are given up as lost, plus how many copies of this packet are.
     pub lost: u64,
     /// The number of this packet's copies that are lost. They are included in `lost`.
     pub lost_copies: u64,
 }
 
-/// Holds packets that arrive early until all earlier packets of their job have been returned.
+/// Holds each packet that arrives early until all the earlier packets from its sender have been released.
 pub struct Sequencer<T> {
     held: BTreeMap<Id, Copies<T>>,
     /// The sequence number of each job's next packet.
@@ -40,8 +41,8 @@ impl<T> Default for Sequencer<T> {
 }
 
 impl<T> Sequencer<T> {
-    /// Adds the copy that came by `path`, one of the packet's `paths` paths. Returns the copy if it is a
-    /// duplicate.
+    /// Adds a copy of a packet. `path` is the path that this copy took through the automaton, and `paths` is
+    /// the number of copies to expect. Hands the copy back if it is a duplicate.
     pub fn insert(&mut self, id: Id, path: String, paths: u64, copy: T) -> Option<T> {
         if id.sequence < self.next_sequence(id.job)
             || self.held.get(&id).is_some_and(|copies| copies.by_path.contains_key(&path))

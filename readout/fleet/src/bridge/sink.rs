@@ -2,7 +2,7 @@
 //!
 //! Only the sink applies back-pressure. A worker's output is never refused, so every packet that has entered
 //! the fleet can leave it, and no queue can block another. The sink stores one packet at a time, so packets
-//! enter the first queues in order.
+//! enter the start state's queues in order.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -92,7 +92,8 @@ async fn deliver(compiled: &CompiledAutomaton, limit: u64, io: &IoContext, mut o
         let copies = compiled.automaton.leaving(&compiled.automaton.start).count().max(1);
         let mut room = 0;
         while let Some((header, packet)) = outbox.next(application.store.message_bytes()).await {
-            // A job's last packet ignores the limit, so that stopping need not wait for the backlog to fall.
+            // The sender's last packet ignores the backlog limit, so that stopping need not wait for the
+            // backlog to fall.
             if room == 0 && !header.is_last {
                 room = io.wait(wait_for_room(&application, limit)).await;
             }

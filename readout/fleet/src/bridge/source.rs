@@ -1,7 +1,7 @@
 //! The `fleet-source` engine, which receives the packets that reach one final state.
 //!
-//! A packet that arrives early is not acknowledged until the earlier packets have been delivered. So it stays
-//! in the backlog, which slows the sender down.
+//! A packet that arrives early is not acknowledged until the earlier packets have been delivered. So it still
+//! counts towards the application's backlog, which slows the sender down.
 
 use std::collections::{BTreeMap, HashSet};
 use std::pin::pin;
@@ -109,7 +109,8 @@ impl Settings for SourceSettings {
         let batch_type = compiled.contents[state].batch_type;
         let compiled = Arc::clone(compiled);
         let sent_type = compiled.contents[&compiled.automaton.start].batch_type;
-        // The totals list this actor as an event finder, even if every packet is set aside.
+        // Registering this counter makes the totals list the actor as an event finder, even if every packet
+        // is set aside and no event arrives.
         if sent_type == BatchType::Hits && batch_type == BatchType::Events {
             context.counter(counters::EVENTS_FOUND);
         }
@@ -152,7 +153,7 @@ impl Settings for SourceSettings {
     }
 }
 
-/// One copy of a packet, with the lease by which it is acknowledged.
+/// One copy of a packet, with the handle that acknowledges it to the NATS server.
 type LeasedCopy = (Packet, LeasedPacket);
 
 /// Runs on the I/O thread: takes packets from a final state's queue, and passes them to the graph in order.
@@ -288,9 +289,9 @@ impl Collector<'_> {
         Ok((packet, paths))
     }
 
-    /// Whether the held packets are waiting for a packet that is in no queue. A packet leaves a queue only
-    /// after it has entered the next one, and the sender stores packets in order, so one snapshot of all the
-    /// queues cannot miss a packet in transit.
+    /// Whether the packet that the held packets are waiting for is lost, which means that it is in no queue.
+    /// A packet leaves a queue only after it has entered the next one, and the sender stores packets in
+    /// order, so one snapshot of all the queues cannot miss a packet in transit.
     async fn is_awaited_packet_lost(&mut self) -> bool {
         let backlog =
             if self.held.is_empty() { None } else { self.application.backlog().await.ok().flatten() };

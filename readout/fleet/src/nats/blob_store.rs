@@ -26,13 +26,14 @@ const PARTS_HEADER: &str = "Readout-Parts";
 /// Room in a message for NATS's own headers.
 const HEADER_BYTES: usize = 256;
 
-/// What a stream holds. The kind is part of the stream's name and of its subjects.
+/// What a NATS stream holds. The kind is part of the stream's name and of its subjects.
 #[derive(Clone, Copy)]
 pub enum StreamKind {
     Application,
     Archive,
     GroupResults,
-    /// The fleet's own data: its list of nodes, the checkpoints and the dead letters.
+    /// The fleet's own data: its list of nodes, the receivers' checkpoints, and the packets that could not be
+    /// processed.
     Fleet,
 }
 
@@ -46,7 +47,7 @@ impl StreamKind {
         }
     }
 
-    /// The names of the stores of this kind that exist on the servers.
+    /// Lists the NATS streams of this kind that exist on the servers, by their names without the prefix.
     pub async fn list(self, broker: &Broker) -> Result<Vec<String>> {
         let streams: Vec<_> = broker.jetstream.stream_names().try_collect().await?;
         let prefix = self.stream("");
@@ -59,7 +60,7 @@ impl StreamKind {
     }
 }
 
-/// A snapshot of a stream's size and keys.
+/// A snapshot of a NATS stream's size and keys.
 #[derive(Default, Deserialize)]
 pub struct StreamContents {
     pub bytes: u64,
@@ -93,8 +94,8 @@ impl BlobStore {
         self.broker.client.max_payload().saturating_sub(HEADER_BYTES).max(1)
     }
 
-    /// Creates the stream, unless it exists. In a cluster it gets three replicas, or fewer if too few servers
-    /// are up.
+    /// Creates the NATS stream, unless it exists. In a cluster it gets three replicas, or fewer if too few
+    /// servers are up.
     pub async fn create(&self, config: Config) -> Result<()> {
         const NO_ROOM: [ErrorCode; 2] = [ErrorCode::CLUSTER_NO_PEERS, ErrorCode::INSUFFICIENT_RESOURCES];
         if self.contents().await?.is_some() {
@@ -119,12 +120,12 @@ impl BlobStore {
         Ok(())
     }
 
-    /// Deletes the stream, and returns whether it existed.
+    /// Deletes the NATS stream, and returns whether it existed.
     pub async fn remove(&self) -> Result<bool> {
         Ok(none_if_absent(self.call::<IgnoredAny>("DELETE", json!({})).await)?.is_some())
     }
 
-    /// Returns the stream's size and keys, or `None` if the stream does not exist.
+    /// Returns the NATS stream's size and keys, or `None` if the stream does not exist.
     pub async fn contents(&self) -> Result<Option<StreamContents>> {
         #[derive(Deserialize)]
         struct Info {
@@ -152,7 +153,8 @@ impl BlobStore {
             publish(key, id, PublishMessage::build().payload(blob)).await;
             return;
         }
-        // Two workers' results for one packet differ, so each gets a new id, and their parts cannot be mixed.
+        // The parts get a new, unique id in place of the caller's. Two workers may store different results
+        // for the same packet, and the parts of those results must not be mixed.
         let id = format!("{:x}", unique_id());
         let mut part_sequences = Vec::new();
         for (index, part) in blob.chunks(self.message_bytes()).enumerate() {
@@ -213,7 +215,8 @@ impl BlobStore {
         }
     }
 
-    /// The first blob under `key` that was stored after `sequence`, with its own sequence number.
+    /// Returns the first blob under `key` whose NATS sequence number is above `sequence`, along with that
+    /// number.
     pub async fn next(&self, key: &str, sequence: u64) -> Result<Option<(u64, Bytes)>> {
         let request = json!({ "seq": sequence + 1, "next_by_subj": self.subject(key) });
         let Some(message) = self.message(request).await? else { return Ok(None) };

@@ -10,7 +10,7 @@ use crate::unique_id;
 
 const VERSION: u32 = 1;
 
-/// The sequence number of each job's next packet.
+/// The sequence number of the next packet of each job. A job is all the packets of one sender.
 type NextSequences = BTreeMap<u128, u64>;
 
 pub struct Checkpoint {

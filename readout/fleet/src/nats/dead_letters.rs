@@ -1,4 +1,5 @@
-//! The dead-letter stream: packets that were set aside because they could not be processed, with the reasons.
+//! The NATS stream of dead letters: packets that were set aside because they could not be processed, each
+//! with the reason.
 
 use anyhow::Result;
 use async_nats::jetstream::stream::Config;
@@ -9,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::{BlobStore, Broker, StreamKind};
 use crate::unique_id;
 
-/// The stream's size limit, beyond which the oldest messages are deleted. A packet uses one message for its
-/// reason, and one for each of its parts.
+/// The most messages that the dead-letter stream keeps; beyond that, the oldest are deleted. A packet uses
+/// one message for its reason, and one for each of its parts.
 const MAX_MESSAGES: i64 = 2000;
 
 /// Where and why a packet was set aside. It is stored as JSON, and shown by `readout fleet`.
@@ -48,7 +49,8 @@ impl DeadLetters {
         }
     }
 
-    /// Returns the number of stored packets, and the reasons of the `most` newest.
+    /// Returns the number of stored packets, and the reasons why the newest were set aside, up to `most`
+    /// reasons.
     pub async fn list(&self, most: usize) -> Result<(usize, Vec<SetAsideReason>)> {
         let keys = self.store.contents().await?.unwrap_or_default().keys;
         let keys = Vec::from_iter(keys.keys().filter(|key| key.starts_with("reason.")));

@@ -31,8 +31,8 @@ pub struct Member {
     pub version: String,
     pub name: String,
     pub role: Role,
-    /// A worker's functions, a sender's application, a receiver's `APPLICATION:STATE`, or an appliance's
-    /// group.
+    /// What the node serves, which depends on its role: a worker's functions, a sender's application, a
+    /// receiver's `APPLICATION:STATE`, or an appliance's group.
     pub offers: Vec<String>,
     /// The number of packets that the node has handled.
     pub packets: u64,
@@ -64,7 +64,7 @@ impl Membership {
     /// Stores this node's entry, retrying until other nodes can see it.
     pub async fn register(&self, member: &Member) {
         let config = Config { max_age: EXPIRY, max_messages_per_subject: 1, ..Config::default() };
-        // The stream is made again if the servers have lost it.
+        // The loop creates the NATS stream again if the servers have lost it.
         loop {
             self.store.broker.retry("join the fleet", || self.store.create(config.clone())).await;
             if self.post(serde_json::json!(member).to_string().into()).await {
@@ -102,7 +102,7 @@ impl Membership {
     }
 }
 
-/// The names of the members that take from a queue.
+/// Returns the names of the nodes that take packets from `queue`.
 pub fn takers(application: &str, queue: &Queue, members: &[Member]) -> Vec<String> {
     let (role, offer) = match &queue.need {
         Some(need) => (Role::Worker, need.clone()),

@@ -33,7 +33,8 @@ const PULL_EXPIRY: Duration = Duration::from_secs(1);
 pub struct Queue {
     pub state: String,
     pub function: Option<String>,
-    /// What a worker must offer in order to take packets from this queue.
+    /// The name (an engine's, with any hash of its code) that a worker must offer in order to take packets
+    /// from this queue.
     pub need: Option<String>,
 }
 
@@ -52,8 +53,8 @@ impl Queue {
         routes.chain(automaton.is_final(state).then(|| Self::of_final(state))).collect()
     }
 
-    /// Joins the queue's state, function and need: with `.` for its subject key, or with `+` for its
-    /// consumer's name.
+    /// Joins the fields `state`, `function` and `need` with `separator`. With `.` the result is the queue's
+    /// key in NATS subjects, and with `+` it is the name of the queue's NATS consumer.
     fn joined(&self, separator: &str) -> String {
         Vec::from_iter([&self.state].into_iter().chain(&self.function).chain(&self.need).cloned())
             .join(separator)
@@ -81,7 +82,7 @@ pub struct Backlog {
     pub packets: BTreeMap<Queue, u64>,
 }
 
-/// A handle on one application's stream and queues.
+/// A handle on one application's NATS stream and queues.
 #[derive(Clone)]
 pub struct Application {
     pub name: String,
@@ -93,7 +94,8 @@ impl Application {
         Self { name: name.to_owned(), store: BlobStore::new(broker, StreamKind::Application, name) }
     }
 
-    /// Creates the stream and those of `queues` that do not exist yet, and notifies the workers.
+    /// Creates the application's NATS stream and any of `queues` that do not exist yet, and notifies the
+    /// workers.
     pub async fn create_queues(&self, queues: &[Queue]) -> Result<()> {
         let BlobStore { broker, stream, .. } = &self.store;
         self.store.create(Config { retention: RetentionPolicy::WorkQueue, ..Config::default() }).await?;
@@ -103,7 +105,8 @@ impl Application {
                 durable_name: Some(queue.joined("+")),
                 filter_subject: self.store.subject(&queue.joined(".")),
                 ack_wait: LEASE,
-                // No limit: a receiver leaves early packets unacknowledged, and must still get the next one.
+                // Unacknowledged packets are not limited: a receiver holds packets that came early without
+                // acknowledging them, and must still get the packet that it is waiting for.
                 max_ack_pending: -1,
                 ..pull::Config::default()
             };
@@ -118,7 +121,7 @@ impl Application {
         Ok(names.iter().filter_map(|name| Queue::parse(name, '+')).collect())
     }
 
-    /// Returns the backlog, or `None` if the application's stream does not exist.
+    /// Returns the backlog, or `None` if the application's NATS stream does not exist.
     pub async fn backlog(&self) -> Result<Option<Backlog>> {
         let of_queue = |(key, count): (String, u64)| Some((Queue::parse(&key, '.')?, count));
         let contents = self.store.contents().await?;
@@ -186,8 +189,8 @@ impl LeasedPacket {
         self.message.info().map_or(1, |info| info.delivered)
     }
 
-    /// Reads the whole packet. Returns `None` if an earlier holder deleted its parts, but did not get to
-    /// acknowledge it.
+    /// Reads the whole packet. Returns `None` if a node that held the packet earlier deleted the packet's
+    /// parts, but stopped before acknowledging it.
     pub async fn bytes(&self) -> Option<Bytes> {
         let Self { message, store } = self;
         store
@@ -212,8 +215,8 @@ impl LeasedPacket {
         self.reply(AckKind::Ack).await;
     }
 
-    /// Errors are ignored: if the reply is lost, the packet is delivered again and is recognised as a
-    /// duplicate.
+    /// Tells the server what has become of the packet. Errors are ignored: if the reply is lost, the packet
+    /// is delivered again and is recognised as a duplicate.
     async fn reply(&self, kind: AckKind) {
         let _ = self.message.ack_with(kind).await;
     }

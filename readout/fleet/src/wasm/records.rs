@@ -6,8 +6,8 @@ use readout_runtime::{Data, Result, Shared};
 
 use super::sandbox::Sandbox;
 
-/// A batch type that a module can edit. A module cannot change times, so the boundaries between packets stay
-/// valid.
+/// A batch type that a WebAssembly module can edit. A module cannot change the times of hits or events, so
+/// the places at which the data was divided into packets stay valid.
 pub trait Records: Data + OutputBatch {
     /// Runs the module over `input`, and adds the hits or events that it keeps to `output`.
     fn pass(input: &Self, output: &mut Self, sandbox: &mut Sandbox, states: &[State]) -> Result;

@@ -1,11 +1,12 @@
-//! Compiles a WebAssembly module, and runs it in the wasmi interpreter within limits on fuel and memory.
+//! Compiles a WebAssembly module, and runs it in the wasmi interpreter within limits on memory and on fuel
+//! (the number of instructions run).
 
 use readout_runtime::Result;
 use wasmi::{CompilationMode, EnforcedLimits, Instance, Memory, Module, Store, StoreLimits, TypedFunc};
 
-/// The size of the buffer of records in a module's memory.
+/// The size of the buffer, in a module's memory, through which hits or events are passed to the module.
 const BUFFER_BYTES: usize = 64 << 10;
-/// A module gets as much fuel to start as it gets to process this many hits or events.
+/// A module's start-up may run as many instructions as are allowed for this many hits or events.
 const START_ITEMS: u64 = 1000;
 
 /// The limits that a worker puts on a WebAssembly module.
@@ -74,8 +75,8 @@ impl Sandbox {
         Ok(Self { store, memory, address, process, fuel })
     }
 
-    /// Runs the module over `items`, one buffer at a time. `write` makes each item's record, and `read` gets
-    /// the item with its record after the module has edited it.
+    /// Runs the module over `items`, one buffer at a time. `write` encodes an item as a record of `N` bytes.
+    /// After the module has run, `read` gets each item along with its edited record.
     pub fn pass<T, const N: usize>(
         &mut self,
         mut items: impl Iterator<Item = T>,

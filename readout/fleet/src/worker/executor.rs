@@ -1,4 +1,5 @@
-//! Executes one transition: runs a packet through its function's engine, as a short run of its own.
+//! Executes one transition of an automaton: passes a packet's batches through the function's engine. The
+//! engine sees each packet as a short run of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,7 +67,8 @@ impl PacketTask {
         self.packet.header.set_aside_reason.is_some()
     }
 
-    /// Makes the empty packets that replace a packet that was set aside, so that no receiver waits for it.
+    /// Makes empty placeholder packets to send on in place of a packet that could not be processed, so that
+    /// no receiver waits for the original.
     pub fn placeholders(&self, node: &str, why: Option<&str>) -> Packets {
         let mut header = Header { counts: Default::default(), ..self.packet.header.clone() };
         header.set_aside_reason =
@@ -132,8 +134,8 @@ impl PacketTask {
         Ok(CachedEngine { automaton, event_states, planned, context, engine, unpacker: Unpacker::default() })
     }
 
-    /// Plans the function. No setting in the packet is acted on until the function is known to be one that
-    /// the operator allows.
+    /// Checks the function's settings, and builds the context for opening its engine. No setting in the
+    /// packet is acted on until the function is known to be one that the operator allows.
     fn plan(&self, offers: &OfferedFunctions) -> Result<(PlannedFunction, Context)> {
         let header = &self.packet.header;
         let map = self.automaton.detector.as_ref();

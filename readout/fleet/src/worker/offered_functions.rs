@@ -71,7 +71,8 @@ impl OfferedFunctions {
     }
 }
 
-/// The flag of `readout worker` that allows `need`. `None` if `need` is a plain engine, which needs no flag.
+/// Returns the flag of `readout worker` that makes a worker offer the function named `need`. `None` if `need`
+/// is just an engine's name, with no hash, because such a function requires no flag.
 pub fn flag_for(need: &str) -> Option<String> {
     let (engine, hash) = need.rsplit_once('-').filter(|(_, hash)| wasm::is_hash(hash))?;
     Some(if engine == wasm::ENGINE { format!("--allow-code {hash}") } else { "--trust AUTOMATON".to_owned() })

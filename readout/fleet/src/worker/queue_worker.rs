@@ -31,7 +31,8 @@ pub(super) struct QueueWorker {
 }
 
 impl QueueWorker {
-    /// Runs one more loop than there are threads, so that waiting for the server overlaps with processing.
+    /// Serves the queue until the worker stops. It runs one more packet-taking loop than the worker has
+    /// threads, so that waiting for the server overlaps with processing.
     pub async fn run(self) {
         let consumer = self.application.consumer(&self.queue).await;
         let take_packets = async || {

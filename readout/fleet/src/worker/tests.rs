@@ -69,7 +69,7 @@ fn valid_header() -> Header {
     header(json!({ "engine": "acwec" }))
 }
 
-/// Users have stored packets in both of these formats, so both must stay readable.
+/// Users have stored packets in both version 1 and version 2 of the format, so both must stay readable.
 #[test]
 fn both_versions_are_as_they_were_released() {
     let after = SentTotals { frames: 1, hits: 4, time_ns: 65_536 };

@@ -115,14 +115,14 @@ impl Child {
         Err(format!("{error} as it started; what it printed is in the log").into())
     }
 
-    /// Has the program process the batch in the shared memory, and waits until it has finished.
+    /// Tells the program to process the batch in the shared memory, and waits until it has finished.
     pub fn call(&mut self) -> Result {
         let caller = std::thread::current().id();
         if self.caller.replace(caller) != Some(caller)
             && let Some(id) = self.id
         {
-            // The program runs only while the caller waits, so it gets the caller's cores. The check comes
-            // first because the id of a program that has ended may have been reused.
+            // The program runs only while the calling thread waits, so it is given that thread's cores. First
+            // check that the program is still running, because otherwise its process id may have been reused.
             self.check()?;
             let _ = sched_setaffinity(id, &sched_getaffinity(Pid::from_raw(0))?);
         }

@@ -1,4 +1,5 @@
-//! Copies input batches into a program's shared columns, and reads its output back from them.
+//! Copies input batches into the columns of the memory that is shared with a user's program, and reads the
+//! program's output back from those columns.
 
 use readout_data::{Event, Events, Hits, Members, State};
 use readout_kernels::Isa;
@@ -124,8 +125,8 @@ impl FromColumns<Hits> for Hits {
                         (u32::from_be_bytes(word) & !MAX_CHARGE | charge as u32 & MAX_CHARGE).to_be_bytes()
                     };
                     copy(isa, out, words.raw().iter().zip(charges).map(edit));
-                    // Every word is copied, and the next overwrites it unless it is kept. This avoids a
-                    // branch.
+                    // Drop the unwanted hits without a branch: every hit word is copied, and an unwanted one
+                    // is overwritten by the next.
                     for (row, &keep) in keeps.iter().enumerate() {
                         out[kept] = out[row];
                         kept += usize::from(keep != 0);

@@ -1,4 +1,5 @@
-//! Relays what a user's program prints to the log: line by line, after the actor's name, at a limited rate.
+//! Copies what a user's program prints into the log, at a limited rate. Each line is prefixed with the
+//! actor's name.
 //!
 //! A dedicated thread reads the pipe, so the program never waits for the log. The lines bypass the notice
 //! queue, where a flood would displace other engines' alarms.
@@ -16,13 +17,15 @@ use readout_runtime::lock;
 
 use super::is_readable;
 
-/// The bytes that an actor's programs may log.
+/// The rate limit, in bytes, on what an actor's programs may log.
 const LOG_LIMIT: Limit = Limit { burst: 256 << 10, refill: 2 << 10, period: Duration::from_secs(1) };
-/// A longer line is truncated.
+/// A line of output longer than this is truncated in the log.
 const MAX_LINE_BYTES: usize = 2000;
-/// This much of the end of a flood is logged despite the limit, because a traceback would be there.
+/// When a program prints faster than the rate limit, this much of its latest output is still logged, because
+/// a traceback would be there.
 const TAIL_BYTES: usize = 16 << 10;
-/// How often the end of a continuing flood is logged. It is also logged when the program ends.
+/// While a program stays over the rate limit, how often its latest output is logged. That output is also
+/// logged when the program ends.
 const TAIL_PERIOD: Duration = Duration::from_secs(10);
 /// Lines that are printed within this time are logged as one message, so that no other message interrupts a
 /// traceback.
@@ -31,7 +34,7 @@ const MESSAGE_PERIOD: Duration = Duration::from_millis(50);
 /// failure is.
 const TIME_TO_DRAIN: Duration = Duration::from_secs(1);
 
-/// Limits how much an actor's programs log. All of the actor's replicas and restarts share one.
+/// Limits how much an actor's programs log. All of the actor's replicas and restarts share one limiter.
 #[derive(Clone)]
 pub struct LogLimiter(Arc<Mutex<RateLimiter>>);
 
@@ -94,8 +97,8 @@ fn relay(mut pipe: PipeReader, mut lines: MessageBuilder<impl FnMut(Level, &str)
 /// One line of a program's output. `bytes` is its full length.
 #[derive(Default)]
 struct Line {
-    /// The start of the line: the part that is logged, and enough more to recognise a secret that begins in
-    /// it.
+    /// The first bytes of the line: those that are logged, and enough further bytes to recognise and hide a
+    /// secret that begins among the logged ones.
     start: Vec<u8>,
     bytes: usize,
 }
@@ -109,7 +112,8 @@ struct MessageBuilder<L> {
     message: String,
     /// When the program went over its rate limit. `None` while it is within the limit.
     flood_since: Option<Instant>,
-    /// The newest lines of the current flood. `tail_bytes` is their size in the log.
+    /// The newest lines printed since the program went over its rate limit. `tail_bytes` is their size in the
+    /// log.
     tail: VecDeque<Line>,
     tail_bytes: usize,
     left_out_lines: u64,

@@ -40,13 +40,15 @@ pub enum Field {
     /// How many events the program may add.
     EventRoom,
     WindowNs,
-    /// The offset of the module list, which fills the end of the memory. Each path in it ends with a NUL.
+    /// The byte offset of the list of modules that the program has imported. The list fills the end of the
+    /// memory, and each path in it ends with a NUL.
     ModulesAt,
     /// The bytes of the module list that the program has written.
     ModulesBytes,
 }
 
-/// Declares a struct that views the first rows of a table's columns, which lie in the order given.
+/// Declares a struct with one slice for each column of a table in the shared memory. The slices cover the
+/// rows in use, and the columns lie in memory in the order given.
 macro_rules! table {
     ($name:ident { $($column:ident: $kind:ty),* }) => {
         pub struct $name<'a> { $(pub $column: &'a mut [$kind]),* }
@@ -126,8 +128,9 @@ impl Columns {
         let memory = memfd_create("readout-batch", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
         nix::unistd::ftruncate(&memory, bytes as i64)?;
         fcntl(&memory, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK))?;
-        // SAFETY: the seal keeps the mapping valid. The program writes to it only while we wait for it. If it
-        // does otherwise we read wrong numbers, but every bit pattern is a number, and each is read once.
+        // SAFETY: the seal stops the memory from shrinking, so the mapping stays valid. The program writes to
+        // the memory only while we wait for it. If it writes at other times we read wrong numbers, but every
+        // bit pattern is a valid number, and each is read once.
         let map = unsafe { MmapMut::map_mut(&memory) }?;
         let events_at = offsets[HitColumns::WIDTHS.len()].1;
         let mut columns = Self { isa: Isa::best(), map, events_at, modules_read: 0 };

@@ -2,9 +2,9 @@
 //! program starts outlives the program or the appliance.
 //!
 //! The supervisor is this executable, started again. It adopts every orphan among the program's descendants.
-//! It kills them all when the program ends, or when its socket to the appliance closes, which happens however
-//! the appliance ends. A parent-death signal would not do: it would reach only the program, and would be sent
-//! as soon as the thread that started the program ended.
+//! It kills them all when the program ends, or when its socket to the appliance closes, which happens no
+//! matter how the appliance ends. Linux's parent-death signal would not do: it would reach only the program,
+//! and would be sent as soon as the thread that started the program ended.
 //!
 //! The supervisor passes its standard input and error on to the program. Its standard output is the socket,
 //! on which it writes two native `i32`: the program's id or a negative `errno`, and later the program's wait
@@ -95,8 +95,10 @@ impl Drop for Supervisor {
     }
 }
 
-/// Runs the supervisor before `main`, because `main` may be a user's and must not run a second time.
-// SAFETY: the section lists functions for the loader to call, and this one needs nothing that `main` sets up.
+/// Makes a supervisor process do its job and exit before `main` starts, because `main` may be a user's and
+/// must not run a second time.
+// SAFETY: `.init_array` lists functions for the loader to call, and this function needs nothing that `main`
+// sets up.
 #[unsafe(link_section = ".init_array")]
 #[used]
 static BEFORE_MAIN: extern "C" fn() = supervise_if_asked;

@@ -1,4 +1,4 @@
-//! The whole appliance, with one more engine.
+//! An example program that is the whole `readout` appliance, plus one engine of its own.
 
 use readout::{Engine, Hits, Registry};
 
