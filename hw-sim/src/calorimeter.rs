@@ -31,11 +31,11 @@ pub use self::settings::{CONFLICTING_FLAGS, Settings};
 use self::shower::Showers;
 use crate::detector::Detector;
 
-/// The greatest time between a particle and any of its pulses. Offset and jitter together are clamped to
-/// this.
+/// The greatest time between a particle and any of its pulses. The sum of a channel's time offset and the
+/// random jitter is clamped to this.
 const MAX_PULSE_OFFSET_NS: f64 = 2000.0;
 
-/// The mean charge of a noise hit above its channel's threshold.
+/// The mean amount by which a noise hit's charge exceeds its channel's threshold.
 const NOISE_COUNTS: f64 = 15.0;
 
 /// The model's parameters and totals: the `detector` object of the truth file, which docs/hw-sim.md
@@ -72,7 +72,8 @@ impl Calorimeter {
     /// Creates the model, with its two FADCs shared among `links` links.
     pub fn new(settings: Settings, frame_ns: u32, links: usize, seed: u64) -> Result<Self> {
         let channels = channel::all(&settings);
-        // Each random process has its own stream of numbers, so that changing one does not affect the others.
+        // Each random process has its own sequence of random numbers, so that changing one does not affect
+        // the others.
         let mut streams = Random::seed_from_u64(seed);
         let mut stream = || {
             streams.jump();
@@ -164,7 +165,8 @@ impl Detector for Calorimeter {
 
     fn advance(&mut self) -> Result<()> {
         let frame_ns = f64::from(self.frame_ns);
-        // A particle early in the next frame may have a pulse in this one.
+        // Generate particles beyond the frame's end, because one that arrives early in the next frame may
+        // have a pulse in this one.
         self.make_particles(frame_ns + MAX_PULSE_OFFSET_NS);
         self.make_noise(frame_ns);
         for (module, fadc) in self.fadcs.iter_mut().enumerate() {

@@ -1,4 +1,4 @@
-//! The interface to a generator of hits, which is a standard workload or the calorimeter model.
+//! The trait for a generator of hits. The standard workloads and the calorimeter model implement it.
 
 use readout_wire::Words;
 use readout_wire::hit::Port;

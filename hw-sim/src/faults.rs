@@ -111,8 +111,8 @@ impl BitFlip {
     }
 }
 
-/// A seeded random number generator for faults. The sender and each link have their own `stream`, so that
-/// enabling one fault does not change where the others fall.
+/// A seeded random number generator for faults. The sender and each link pass a different `stream` number to
+/// get their own random sequence, so that enabling one fault does not change where the others occur.
 pub struct FaultRandom(Xoshiro256PlusPlus);
 
 impl FaultRandom {
@@ -140,7 +140,7 @@ impl FaultRandom {
     }
 }
 
-/// Repeats and delays the packets of one link.
+/// Injects the `--repeat` and `--disorder` faults, by repeating and delaying the packets of one link.
 pub struct Shuffler {
     random: FaultRandom,
     repeat: f64,
@@ -159,7 +159,7 @@ impl Shuffler {
         }
     }
 
-    /// Whether packets are neither repeated nor delayed.
+    /// Whether `--repeat` and `--disorder` are both off, so that packets pass through unchanged.
     pub fn is_idle(&self) -> bool {
         self.repeat == 0.0 && self.disorder == 0.0
     }

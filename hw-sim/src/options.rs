@@ -166,7 +166,7 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Options {
-    /// The workload's numbers of hits, links and ports, with any flags that override them applied.
+    /// The workload's numbers of hits, links and ports, after applying any flags that override them.
     pub(crate) fn shape(&self) -> Shape {
         let standard = self.workload.unwrap_or(Workload::Medium).shape();
         let links = self.links.unwrap_or(if self.workload.is_some() { standard.links } else { 1 });

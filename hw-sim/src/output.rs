@@ -18,7 +18,7 @@ use crate::options::{FormatName, Target};
 /// A callback that decides whether the next packet is dropped.
 pub type ShouldDrop<'a> = &'a mut dyn FnMut() -> bool;
 
-/// A link's ROC id and stream status, and the endpoint and port that it sends to.
+/// A link's ROC id and stream status byte, paired with the network endpoint and port that it sends to.
 type Route<'a> = ((u16, Status), (&'a Endpoint, u16));
 
 /// A destination for the slices and control events of every link.
@@ -64,7 +64,8 @@ pub fn open(options: &Options, links: Vec<(u16, Status)>) -> Result<Box<dyn Outp
     }))
 }
 
-/// Opens the output for one appliance or file. Links are assigned to the targets' ports in rotation.
+/// Opens the output for one appliance or file. The links are assigned round-robin to the network ports that
+/// `to` names.
 fn open_one(options: &Options, to: &[Target], links: &[(u16, Status)]) -> Result<Box<dyn Output>> {
     let endpoints = to.iter().filter_map(|target| match target {
         Target::Network(endpoint) => Some(endpoint),

@@ -11,8 +11,8 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 use crate::Options;
 use crate::options::Target;
 
-/// The extended attribute that marks a file as emulated, since its content looks like a real crate's. The
-/// value is the file's [`stamp`].
+/// The extended attribute that marks a data file as the emulator's, because the content alone looks like a
+/// real crate's. The value is the file's length and modification time, from [`stamp`].
 const EMULATED_ATTRIBUTE: &str = "user.hw-sim";
 
 const TRUTH: FileKind = FileKind { name: "a truth file", recognises: |head| has_early_key(head, "runs") };
@@ -80,8 +80,8 @@ pub fn mark_as_emulated(path: &Path) {
     }
 }
 
-/// Opens each output file, and changes its path in `options` to the one that is written, which may be
-/// temporary.
+/// Opens each output file. Replaces its path in `options` with the path that is actually written, which may
+/// be a temporary one.
 pub fn open(options: &mut Options) -> Result<Vec<Replacement>> {
     let open = |(path, _): (&mut PathBuf, FileKind)| {
         let file = Replacement::open(path).with_context(|| format!("cannot write {}", path.display()))?;

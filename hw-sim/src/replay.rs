@@ -14,14 +14,16 @@ use readout_wire::{ByteOrder, Words};
 use crate::sender::Sender;
 use crate::{Options, Truth};
 
-/// The longest pause that is made for a gap in the data, in frames. It is about a second.
+/// A replay pauses for each gap in the recorded data, but for at most this many frames, which is about a
+/// second.
 const MAX_PAUSE_FRAMES: u64 = 15_000;
 
-/// Identifies a link in the files.
+/// Identifies a link in the files that are being replayed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum LinkKey {
     Id(LinkId),
-    /// A legacy link is identified by its connection, because its empty frames carry no ROC id.
+    /// A link in the legacy VTP format is identified by its connection, because its empty frames carry no ROC
+    /// id.
     LegacyConnection(u64),
 }
 
@@ -76,7 +78,8 @@ fn read(
 
 /// Sends the content of the `--replay` files, and returns the totals.
 pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
-    // Every link must be connected before the first control event, so a first pass finds them.
+    // Every link must be connected before the first control event, so a first pass over the files finds the
+    // links.
     let mut links = BTreeMap::<LinkKey, (u16, Status)>::new();
     let mut damaged = 0;
     read(&options.replay, options.frame_ns, stop, |item| {
@@ -135,7 +138,8 @@ pub fn play(options: &Options, stop: &AtomicBool) -> Result<Truth> {
                 bytes.clear();
                 slice.write(&mut bytes, slice.words().order());
                 if matches!(key, LinkKey::LegacyConnection(_)) {
-                    // An empty legacy frame does not name its link, so use what the first pass found.
+                    // An empty frame in the legacy format does not identify its link, so fill in the ROC id
+                    // and status that the first pass over the files found.
                     bytes[4..6].copy_from_slice(&roc.to_be_bytes());
                     bytes[7] = status.0;
                 }

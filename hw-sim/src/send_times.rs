@@ -1,9 +1,9 @@
-//! When each frame was due and how late it was sent, for `readout bench`.
+//! Records when each frame was due and how late it was sent, for `readout bench`.
 
 use std::time::Instant;
 
-/// The send times of frames that were sent at the true rate. As on a VTP, a frame is due at the moment that
-/// it ends.
+/// The send times of frames that were sent at the true rate. As on a VTP, a frame is due to be sent at the
+/// moment that its time interval ends.
 #[derive(Clone, Debug, Default)]
 pub struct SendTimes {
     /// When the first frame was due.

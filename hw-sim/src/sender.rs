@@ -24,7 +24,7 @@ pub struct Sender<'a> {
     run: u32,
     is_paced: bool,
     start: Instant,
-    /// The number of frame periods since `start` that have been waited for.
+    /// The number of frame periods that `wait` has been asked to wait since `start`.
     elapsed_frames: u64,
 }
 
@@ -73,8 +73,9 @@ impl<'a> Sender<'a> {
         Ok(())
     }
 
-    /// Sends a big-endian slice of the run's frame `index`, with any faults applied. `is_buildable` is false
-    /// if this link alone has restarted its count, so that a receiver cannot put the slice in a frame.
+    /// Sends a big-endian slice, with any faults applied. `index` is the position of its frame in the run.
+    /// `is_buildable` is false if this link alone has restarted its frame count, so that a receiver cannot
+    /// put the slice in a frame.
     pub fn slice(
         &mut self,
         link: usize,

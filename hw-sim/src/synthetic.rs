@@ -13,7 +13,7 @@ use crate::sender::Sender;
 use crate::workload::HitTable;
 use crate::{Options, Truth};
 
-/// A detector that plays back a workload's precomputed hits.
+/// A generator of hits that plays back a workload's precomputed hits.
 struct WorkloadPlayer {
     table: HitTable,
     frames_played: u64,
@@ -57,7 +57,7 @@ fn send(options: &Options, detector: &mut impl Detector, stop: &AtomicBool) -> a
         let run = options.run.wrapping_add(run);
         sender.start_run(run)?;
         detector.start(run, options.first_frame * u64::from(options.frame_ns))?;
-        // The number of frames since the frame count last started.
+        // The number of frames sent since the run began, or since `--restart` reset the frame count.
         let mut counted = 0;
         for index in (0..frames).take_while(|_| !stop.load(Ordering::Relaxed)) {
             let restart = options.faults.restart.filter(|span| index >= span.frame);

@@ -1,4 +1,5 @@
-//! The truth: the totals and the list of hits that a correct receiver should report for what was sent.
+//! Computes the *truth*: the totals and the list of hits that a correct receiver should report for the data
+//! that was sent.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -26,11 +27,12 @@ pub struct Truth {
     pub runs: u64,
     /// The number of links that were emulated.
     pub links: usize,
-    /// The numbers of frames that a receiver should count.
+    /// The numbers of expected, complete, partial and lost frames that a receiver should report.
     pub frames: Frames,
-    /// The number of slices with each outcome.
+    /// The number of slices with each outcome, such as intact, lost or corrupt.
     pub slices: Slices,
-    /// The number of hits that a receiver should decode. In a replay, all payload words count.
+    /// The number of hits that a receiver should decode. With `--replay`, every payload word is counted as a
+    /// hit.
     pub hits: u64,
     /// The mean rate at which frames were sent.
     pub frames_per_second: f64,
@@ -51,7 +53,7 @@ pub struct Frames {
     pub lost: u64,
 }
 
-/// The number of slices with each outcome.
+/// The number of slices with each outcome, such as intact, lost or corrupt.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Slices {
     pub intact: u64,
@@ -59,7 +61,8 @@ pub struct Slices {
     pub corrupt: u64,
     pub with_bad_hit: u64,
     pub wild: u64,
-    /// Slices from a link that alone restarted its frame count, which fit in no frame.
+    /// Slices that fit in no frame, because their link restarted its frame count while the other links did
+    /// not.
     pub unbuilt: u64,
 }
 
@@ -106,7 +109,8 @@ impl TruthCounter {
         })
     }
 
-    /// Counts a slice of which no packet was dropped, and lists its hits. It may have had a bit flipped.
+    /// Counts a slice that was sent with no packet dropped, and writes its hits to the `--truth-hits` file.
+    /// `bit_flip` is the corruption that was applied to the slice, if any.
     pub fn count_sent(&mut self, slice: &TimeSlice<'_>, bit_flip: Option<BitFlip>) -> Result<()> {
         let slices = &mut self.truth.slices;
         match bit_flip {
@@ -138,7 +142,8 @@ impl TruthCounter {
         Ok(())
     }
 
-    /// Counts each open frame as complete or partial, except for the newest `keep`.
+    /// Counts each frame in `open` as complete or partial and removes it, except for the newest `keep`
+    /// frames.
     fn close_frames(&mut self, keep: usize) {
         while self.open.len() > keep
             && let Some((_, slices)) = self.open.pop_first()
@@ -152,8 +157,9 @@ impl TruthCounter {
         }
     }
 
-    /// Ends a run whose End event announces `announced` frames, or 0 if it has no End event. Without one, a
-    /// receiver cannot know of frames lost before the first or after the last that it got.
+    /// Ends a run. `announced` is the frame count in its End event, or 0 if it has none. Without an End
+    /// event, a receiver cannot know of frames that were lost before the first frame it received or after the
+    /// last.
     pub fn end_run(&mut self, announced: u64) {
         self.close_frames(0);
         let frames = &mut self.truth.frames;

@@ -1,4 +1,5 @@
-//! The standard workloads and their precomputed hits, of which half are flat noise and half are in showers.
+//! The standard workloads and their precomputed hits. Half of the hits are noise, spread uniformly in time,
+//! and half are in showers.
 
 use std::ops::Range;
 
@@ -13,8 +14,8 @@ use serde::{Deserialize, Serialize};
 /// A shower's hits are at most 12 ns apart.
 const SHOWER_TICKS: u32 = 3;
 
-/// Generating hits is slower than sending them, so about this many are generated in advance and then
-/// repeated.
+/// Generating hits is slower than sending them, so about this many hit words are generated in advance and
+/// then repeated.
 const TABLE_WORDS: u64 = 8 << 20;
 
 /// A standard load: the number of hits in a frame, and the links and ports that carry them.
@@ -92,8 +93,8 @@ impl HitTable {
             frames.min(TABLE_WORDS / (u64::from(shape.hits) + 2 * shape.total_ports() as u64)).max(1);
         let showers = shape.hits / 2 / shape.shower_hits;
         let mut table = Self { shape, bytes: Vec::new(), banks: Vec::new() };
-        // The hits on each port: first for this frame, and then those that its showers spill into the next
-        // frame.
+        // Two sets of hit lists, each with one list per port. `ports[0]` is for this frame, and `ports[1]` is
+        // for the hits that its showers spill into the next frame.
         let mut ports = [vec![Vec::new(); shape.total_ports()], vec![Vec::new(); shape.total_ports()]];
         for _ in 0..frames {
             let mut hit = |random: &mut Xoshiro256PlusPlus, tick: u32, charge: Range<u16>| {
@@ -123,7 +124,8 @@ impl HitTable {
         table
     }
 
-    /// The ports and hit words of one link in a frame. Frames past the end of the table repeat it.
+    /// The ports and hit words of one link in a frame. After its last frame, the table repeats from its
+    /// first.
     pub fn payloads(&self, frame: u64, link: usize) -> impl Iterator<Item = (Port, Words<'_>)> + Clone {
         let ports = usize::from(self.shape.ports);
         let total_ports = self.shape.total_ports();

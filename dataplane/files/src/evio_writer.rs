@@ -41,8 +41,8 @@ impl Writer {
         }
     }
 
-    /// Begins a new file, which is part `split` of its run, and appends its header to `out` if the format has
-    /// one.
+    /// Begins a new file, and appends its header to `out` if the format has one. `split` is the file's number
+    /// among the files of its run.
     pub fn start_file(&mut self, out: &mut Vec<u8>, split: u32) {
         self.records = 0;
         if self.format != Format::Evio4 {

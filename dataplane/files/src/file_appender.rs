@@ -1,11 +1,12 @@
-//! Appends to a new file through io_uring, so that the next record is prepared while the last is written.
+//! Appends to a new file through io_uring, so that the next record is prepared while the previous one is
+//! being written.
 //!
 //! Only one write is in flight at a time. The file therefore never has a hole, and if a crash or a full disk
 //! cuts it short, it holds a prefix of the intended data.
 //!
 //! Whole 4 KiB blocks are written with `O_DIRECT`, because filling the page cache costs more than all the
-//! rest of recording. Only the partial block at the end of each piece goes through the cache, and it is
-//! written again with the next piece.
+//! rest of recording. Only the partial block at the end of each appended piece of data goes through the
+//! cache, and that block is written again with the next piece.
 
 use std::fs::File;
 use std::io;
@@ -35,13 +36,14 @@ pub struct FileAppender {
     ring: Option<IoUring>,
     /// The staging buffer. The kernel reads from it while `writing` is set.
     memory: Vec<u8>,
-    /// The part of `memory` to be written: the file's last partial block, followed by the current piece.
+    /// The part of `memory` to be written: the file's last partial block, followed by the data being
+    /// appended.
     staged: Range<usize>,
     /// The index in `memory` up to which the staged bytes have been written.
     cursor: usize,
     writing: bool,
     syncing_since: Option<Instant>,
-    /// The total length of the pieces that have been written completely. `checksum` covers the same bytes.
+    /// The total length in bytes of the appends that have completed. `checksum` covers the same bytes.
     length: u64,
     checksum: crc32fast::Hasher,
 }
@@ -68,7 +70,8 @@ impl FileAppender {
         crate::output::refers_to(path, &self.file)
     }
 
-    /// Waits up to `limit` for the piece in flight, and returns whether it has been written.
+    /// Waits up to `limit` for the data of the latest `write` call to be written, and returns whether it has
+    /// been.
     pub fn wait(&mut self, limit: Duration) -> io::Result<bool> {
         self.reap()?;
         let start = Instant::now();
@@ -119,12 +122,13 @@ impl FileAppender {
         self.syncing_since.map(|since| since.elapsed())
     }
 
-    /// The length and CRC-32 of the pieces that have been written completely.
+    /// The length and CRC-32 of the data of all the appends that have completed.
     pub fn written(&self) -> (u64, u32) {
         (self.length, self.checksum.clone().finalize())
     }
 
-    /// Waits for all writes, and syncs the file. A piece that was written only in part is truncated away.
+    /// Waits for all writes, and syncs the file. If an append was written only in part, that part is
+    /// truncated away.
     pub fn close(&mut self) -> io::Result<()> {
         let drained = self.drain();
         drained.and(self.file.set_len(self.length)).and(self.file.sync_data())
@@ -138,8 +142,8 @@ impl FileAppender {
         result
     }
 
-    /// Submits the next write of the staged bytes. Once all are written, adds the piece to the length and
-    /// checksum.
+    /// Submits the next write of the staged bytes. Once all are written, adds the appended data to `length`
+    /// and `checksum`.
     fn write_rest(&mut self) -> io::Result<()> {
         while self.cursor < self.staged.end {
             let rest = &self.memory[self.cursor..self.staged.end];
@@ -165,13 +169,13 @@ impl FileAppender {
         Ok(())
     }
 
-    /// Moves the cursor by the result of one write.
+    /// Handles the result of one write: moves `cursor` past the bytes that were written.
     fn advance(&mut self, result: io::Result<usize>) -> io::Result<()> {
         match result {
             Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
             Ok(bytes) => self.cursor += bytes,
-            // The device needs another alignment, so stop writing directly. The page cache accepts any
-            // alignment.
+            // The device needs an alignment other than 4 KiB, so stop using `O_DIRECT`. Writes through the
+            // page cache accept any alignment.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.direct.take().is_some() => {}
             Err(error) => return Err(error),
         }
@@ -180,7 +184,8 @@ impl FileAppender {
 
     fn submit(&mut self, request: &squeue::Entry) -> io::Result<()> {
         let Some(ring) = &mut self.ring else { return Ok(()) };
-        // SAFETY: the files and the memory are left alone until the request completes, which `drop` awaits.
+        // SAFETY: the files and the staging buffer are left alone until the request completes, and `drop`
+        // waits for it to complete.
         unsafe { ring.submission().push(request) }.map_err(io::Error::other)?;
         // If submitting fails, the request stays queued, and the next wait submits it.
         let _ = ring.submit();

@@ -1,5 +1,5 @@
-//! Reads any supported data file: EVIO, a saved link stream or a packet capture. The first bytes decide
-//! which.
+//! Reads any supported data file: EVIO, a saved link stream or a packet capture. The format is detected from
+//! the file's first bytes.
 
 mod capture;
 mod evio;
@@ -16,7 +16,7 @@ use readout_wire::scan::Token;
 use self::capture::Capture;
 use self::evio::Evio;
 
-/// A file in which nothing is recognised within this many bytes is read no further.
+/// Reading stops if no header and no streaming data is recognised in this many bytes at the start of a file.
 const MAX_NOISE_BYTES: u64 = 16 << 20;
 
 type Input = Box<dyn Read + Send>;
@@ -24,11 +24,13 @@ type Input = Box<dyn Read + Send>;
 /// One item that a [`Reader`] has read from a file.
 #[derive(Clone, Copy, Debug)]
 pub enum ReadItem<'a> {
-    /// A token of the file's data, with its sender and its offset.
+    /// A header, event or report of damage from the file, with its sender and its offset.
     Token {
-        /// In a capture, the connection or sender of datagrams. In any other file, the default sender.
+        /// In a packet capture, the TCP connection or UDP sender that sent the token. In any other file,
+        /// `Sender::default()`.
         sender: Sender,
-        /// The offset in the file of the token, or of the compressed record or packet that held it.
+        /// The token's offset in the file. If a compressed record or a packet held the token, this is the
+        /// offset of that record or packet.
         offset: u64,
         /// The header, event or damage that was found.
         token: Token<'a>,
@@ -45,12 +47,12 @@ enum Kind {
 /// The kinds of content that have been found in a file so far.
 #[derive(Default)]
 struct Seen {
-    /// Time slices or frames.
+    /// Whether any time slice or frame has been found.
     streaming: bool,
-    /// Block headers, handshakes or control events.
+    /// Whether any block header, handshake or control event has been found.
     headers: bool,
     other_events: bool,
-    /// Damage to a header or an event that was recognised, as opposed to unrecognised bytes.
+    /// Whether a recognisable header or event was found damaged. Unrecognised bytes do not count.
     damage: bool,
 }
 
@@ -97,8 +99,9 @@ impl Reader {
         Self { kind, seen: Seen::default() }
     }
 
-    /// Names the file that will be read next. Call this before reading this one. If both are captures, this
-    /// file's connections stay open at its end, because records may span the files of a rotated capture.
+    /// Tells this reader which file will be read after its own. Call it before the first `read`. If both
+    /// files are packet captures, TCP connections stay open at the end of this one, because a record may span
+    /// the files of a rotated capture.
     pub fn announce_next(&mut self, next: &Path) {
         if let Kind::Capture(capture) = &mut self.kind {
             let mut head = [0; 4];

@@ -42,7 +42,7 @@ fn file(format: Format, frames: u32) -> Vec<u8> {
     out
 }
 
-/// Reads a file. Returns each ROC's frame numbers, and the damage from senders other than strangers. If
+/// Reads a file. Returns each ROC's frame numbers, and the damage in the data of recognised VTP links. If
 /// `exact`, each slice is also compared byte for byte with the one that was written.
 fn read_as(bytes: &[u8], exact: bool) -> ([Vec<u32>; 3], Vec<Damage>) {
     let mut frames = [const { Vec::new() }; 3];

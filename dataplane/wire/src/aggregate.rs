@@ -17,7 +17,7 @@ use crate::words::put;
 
 const ERROR_BIT: u32 = 0x80;
 
-/// The fields of an aggregated frame's header that every writer gets right.
+/// The fields of an aggregated frame's header that can be trusted, whichever program wrote it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameHeader {
     /// The number of words before the first slice.
@@ -72,7 +72,7 @@ pub(crate) mod tests {
     use crate::words::hex;
     use crate::{ByteOrder, Words, slice};
 
-    /// The header that the CODA aggregator wrote in front of [`slice::tests::REAL`].
+    /// The header that CODA's aggregator wrote in front of the real slice in [`slice::tests::REAL`].
     pub const REAL: &str =
         "00000017 ff601001 00000007 ff312001 32010003 00034490 44900000 00000003 42010001 00020011";
 

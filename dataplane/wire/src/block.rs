@@ -90,8 +90,8 @@ pub struct Block {
 }
 
 impl Block {
-    /// Returns `bytes` as words in the header's byte order, if they start with a valid magic number, version
-    /// and header length.
+    /// If `bytes` start with an EVIO header that has a valid magic number, version and header length, returns
+    /// them as words in that header's byte order.
     #[inline]
     pub(crate) fn recognise(bytes: &[u8]) -> Option<Words<'_>> {
         let magic = *bytes.get(28..)?.first_chunk()?;
@@ -139,7 +139,7 @@ impl Block {
             if length == FILE_ID {
                 block.length = block.head;
             } else if flags >> 28 == TRAILER_TYPE && events == 0 {
-                // Writers differ on whether a trailer's length counts its index.
+                // Some EVIO writers include a trailer's index in the trailer's length, and others do not.
                 block.head = block.head.max(block.length);
                 block.length = block.head;
             } else if word4 != 0 && u64::from(word4) != 4 * u64::from(events) {
@@ -150,17 +150,17 @@ impl Block {
     }
 }
 
-/// Appends the cMsg prefix for a record of `record_bytes`.
+/// Appends the cMsg prefix that precedes a record of `record_bytes` bytes on a TCP link.
 pub fn write_prefix(out: &mut Vec<u8>, record_bytes: usize, is_end: bool) {
     put(out, [if is_end { 3 } else { 1 }, record_bytes as u32]);
 }
 
-/// Appends the header of a link's data record, whose one slice has `slice_bytes`.
+/// Appends the header of a link's data record. The record holds one slice, which is `slice_bytes` long.
 pub fn write_data_header(out: &mut Vec<u8>, roc: u16, counter: u32, slice_bytes: usize) {
     put(out, [8 + slice_bytes as u32 / 4, counter, 8, 1, roc.into(), LAST_BLOCK_BIT | 4, 0, MAGIC]);
 }
 
-/// Appends a link's control record.
+/// Appends the record in which a link sends a run control event.
 pub fn write_control_record(out: &mut Vec<u8>, roc: u16, control: Control) {
     put(out, [13, u32::MAX, 8, 1, roc.into(), 0x1604, 0, MAGIC]);
     control.write(out);
@@ -175,8 +175,8 @@ pub fn write_v4_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32]) {
 }
 
 /// Appends an EVIO 6 file header. The record count and the trailer's offset are left unknown, so the header
-/// stays correct however the file ends. The two user words identify this program and the version of its use
-/// of EVIO.
+/// stays correct however the file ends. The header's two user words hold `WRITER_ID` and `WRITER_VERSION`,
+/// which identify this program and the version of its file layout.
 pub fn write_file_header(out: &mut Vec<u8>, split: u32) {
     put(out, [FILE_ID, split, 14, 0, 0, 0x1000_0006, 0, MAGIC, 0, 0, 0, 0, WRITER_ID, WRITER_VERSION]);
 }
@@ -199,7 +199,7 @@ pub fn write_v6_header(out: &mut Vec<u8>, number: u32, event_lengths: &[u32], lz
     put(out, [bytes, compression_word, 0, 0, 0, 0]);
 }
 
-/// Appends a version 6 trailer with no index.
+/// Appends the trailer that ends an EVIO 6 file, with no index of records.
 pub fn write_trailer(out: &mut Vec<u8>, number: u32) {
     put(out, [14, number, 14, 0, 0, TRAILER_TYPE << 28 | LAST_BLOCK_BIT | 6, 0, MAGIC, 0, 0, 0, 0, 0, 0]);
 }

@@ -1,4 +1,4 @@
-//! Run control events: five words, `4, tag << 16 | 0x0100, time, A, B`.
+//! Reads and writes CODA's run control events. Each is five words: `4, tag << 16 | 0x0100, time, A, B`.
 
 use crate::words::put;
 

@@ -35,7 +35,7 @@ pub enum Damage {
 }
 
 impl Damage {
-    /// Every cause, in the order of their discriminants.
+    /// Every kind of damage, in the order of the enum's variants.
     pub const ALL: [Self; 14] = [
         Self::Noise,
         Self::Bare,
@@ -53,7 +53,7 @@ impl Damage {
         Self::HitWord,
     ];
 
-    /// The name of the cause's counter.
+    /// The name of the counter for this kind of damage.
     pub const fn name(self) -> &'static str {
         match self {
             Self::Noise => "noise",

@@ -22,17 +22,18 @@ const LAST_PACKET_BIT: u32 = 1 << 15;
 pub enum Framing {
     /// The VTP's own header.
     Vtp,
-    /// EJFAT's reassembly header alone, as datagrams leave a load balancer.
+    /// EJFAT's reassembly header alone. Datagrams have this form after they have passed a load balancer.
     Ejfat,
-    /// EJFAT's load balancer header and then its reassembly header, as datagrams leave a VTP.
+    /// EJFAT's load balancer header, followed by its reassembly header. Datagrams have this form when they
+    /// leave a VTP.
     EjfatWithBalancer,
 }
 
 /// Where a segment belongs in its record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SegmentPosition {
-    /// A packet number, from the VTP's header. Hardware counts from 1 and simulators from 0; the packets that
-    /// are flagged as first or last show which.
+    /// A packet number, from the VTP's header. Hardware counts from 1 and simulators from 0. A packet that is
+    /// flagged as first or last reveals which numbering is in use.
     Packet {
         /// The packet's number, as it was sent.
         number: u16,
@@ -64,8 +65,8 @@ pub struct Segment<'a> {
 }
 
 impl<'a> Segment<'a> {
-    /// Reads a datagram in any of the three framings. They cannot be confused, because a VTP's source id is
-    /// its ROC id, which is below 128.
+    /// Parses a datagram in any [`Framing`]. The framings cannot be confused: a VTP's header starts with its
+    /// ROC id, which is below 128, and EJFAT's headers start with larger values.
     #[inline]
     pub fn parse(datagram: &'a [u8]) -> Result<Self, Damage> {
         let [first, second] = Words::new(datagram, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
@@ -135,9 +136,9 @@ impl Framing {
         }
     }
 
-    /// Splits a record, given as a head and a body, into datagrams without copying it. Each item is a
-    /// datagram in three parts: its header, which is stored in `headers`, some of the head and some of the
-    /// body. Every datagram but the last is `datagram_bytes` long.
+    /// Splits a record, given as a head and a body, into datagrams without copying it. Each item is one
+    /// datagram as three byte slices: its header (stored in `headers`), its part of `head`, and its part of
+    /// `body`. Every datagram but the last is `datagram_bytes` long.
     pub fn split_record<'a>(
         self,
         headers: &'a mut Vec<u8>,

@@ -15,8 +15,8 @@ const GROUP_CHANNELS: u32 = 48;
 pub struct Pattern([u32; 2]);
 
 impl Pattern {
-    /// Reads two hit words. Returns `None` unless the group is one of a board's two and the time is within a
-    /// frame of `frame_ns`.
+    /// Parses a pair of DCRB hit words. Returns `None` unless the wire group is 0 or 1 and the hit time is
+    /// less than `frame_ns`.
     pub fn parse(words: [u32; 2], frame_ns: u32) -> Option<Self> {
         Some(Self(words)).filter(|pattern| words[0] >> 29 < 2 && pattern.time_ns() < frame_ns)
     }

@@ -6,12 +6,13 @@ use crate::datagram::Segment;
 use crate::reassembly::{Losses, Reassembler};
 use crate::scan::{Scanner, StreamScanner, Token};
 
-/// The most senders of one kind (TCP or UDP) that are tracked. A further one evicts the stranger that has
-/// been silent longest.
+/// The most senders of one kind (TCP or UDP) that are tracked. A further sender evicts the longest-silent
+/// *stranger*, which is a sender that has not yet sent valid VTP data.
 const MAX_SENDERS: usize = 512;
-/// While there are fewer strangers than this, a full table evicts the link that has been silent longest, and
-/// not a stranger. Otherwise old links could fill the table, and new ones would evict each other before any
-/// had sent a whole record.
+/// The number of table entries that are reserved for strangers (senders with no valid VTP data yet). While
+/// there are fewer strangers than this, a full table evicts the longest-silent link instead of a stranger.
+/// Otherwise old links could fill the table, and new links would evict each other before any had sent a whole
+/// record.
 const RESERVED_FOR_STRANGERS: usize = MAX_SENDERS / 2;
 
 /// A TCP connection, or a sender of datagrams.
@@ -19,8 +20,8 @@ const RESERVED_FOR_STRANGERS: usize = MAX_SENDERS / 2;
 pub struct Sender {
     /// A number that is never reused for another sender.
     pub id: u64,
-    /// True until the sender has sent something that a VTP would, after which it is a link. Unrecognised
-    /// bytes from a stranger do not count as damaged data.
+    /// True until the sender has sent valid VTP data, which shows that it is a link. Until then, unrecognised
+    /// bytes from it do not count as damaged data.
     pub is_stranger: bool,
 }
 
@@ -36,11 +37,11 @@ struct Entry<K, T> {
 /// address.
 pub struct Demux<K> {
     streams: Vec<Entry<K, StreamScanner>>,
-    /// The key includes the source id in the datagram's header, because a load balancer forwards for many
-    /// senders from one address.
+    /// One reassembler for each UDP sender. The key includes the source id in the datagram's header, because
+    /// a load balancer forwards for many senders from one address.
     reassemblers: Vec<Entry<(K, u16), Reassembler>>,
-    /// Counts the datagrams and reads that were pushed. It orders senders by activity, and supplies their
-    /// ids.
+    /// The number of datagrams and TCP reads that have been pushed. It serves as the time of each sender's
+    /// last activity, and as the id of each new sender.
     clock: u64,
     losses: Losses,
 }
@@ -83,7 +84,8 @@ fn find_or_insert<'a, K: PartialEq, T>(
     &mut entries[index]
 }
 
-/// Wraps `visit` so that it also receives the sender, which stops being a stranger at its first valid token.
+/// Wraps `visit` so that it also receives the sender, and clears the sender's `is_stranger` flag at its first
+/// valid token.
 fn with_sender(
     sender: &mut Sender,
     mut visit: impl FnMut(Sender, u64, Token<'_>),
@@ -127,7 +129,7 @@ impl<K: PartialEq> Demux<K> {
         entry.state.feed(bytes, with_sender(&mut entry.sender, visit));
     }
 
-    /// Whether a connection has sent anything that a VTP would.
+    /// Whether a TCP connection has sent any valid VTP data.
     pub fn is_link(&self, key: &K) -> bool {
         self.streams.iter().find(|entry| entry.key == *key).is_some_and(|entry| !entry.sender.is_stranger)
     }

@@ -12,12 +12,12 @@ pub const MAX_CHARGE: u32 = (1 << CHANNEL_SHIFT) - 1;
 const TICK_SHIFT: u32 = 17;
 const CHANNEL_SHIFT: u32 = 13;
 
-/// One pulse: tick in bits 30-17, channel in 16-13, charge in 12-0.
+/// One FADC250 pulse: tick in bits 30-17, channel in 16-13, charge in 12-0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HitWord(pub u32);
 
 impl HitWord {
-    /// Packs the fields, which must be in range.
+    /// Packs a tick, a channel and a charge into a hit word. Each must fit in its field.
     pub fn new(tick: u32, channel: u8, charge: u16) -> Self {
         debug_assert!(tick < MAX_TICKS && channel < 16 && u32::from(charge) <= MAX_CHARGE);
         Self(tick << TICK_SHIFT | u32::from(channel) << CHANNEL_SHIFT | u32::from(charge))
@@ -36,7 +36,7 @@ impl HitWord {
         self.0 >> TICK_SHIFT
     }
 
-    /// The module's input, 0-15.
+    /// The number of the FADC250 input that saw the pulse, 0-15.
     #[inline(always)]
     pub fn channel(self) -> u8 {
         (self.0 >> CHANNEL_SHIFT & 0xf) as u8
@@ -71,7 +71,7 @@ impl Port {
         Self(index % 16 + 1)
     }
 
-    /// The port of `slot`, if that is a payload slot.
+    /// The VXS payload port of the VME slot `slot`, or `None` if that slot has no payload port.
     #[inline]
     pub fn of_slot(Slot(slot): Slot) -> Option<Self> {
         match slot {
@@ -87,8 +87,8 @@ impl Port {
         self.0
     }
 
-    /// The port's slot. Ports count outwards from the switch slots in the middle of the crate: odd ports to
-    /// the left, even ports to the right.
+    /// The VME slot of this port. Ports count outwards from the switch slots in the middle of the crate: odd
+    /// ports to the left, even ports to the right.
     #[inline]
     pub fn slot(self) -> Slot {
         Slot(if self.0 % 2 == 1 { 10 - self.0 / 2 } else { 12 + self.0 / 2 })

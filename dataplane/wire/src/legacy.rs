@@ -73,8 +73,8 @@ impl<'a> LegacyFrame<'a> {
         Port::of_slot(Slot(slot_header as u8 & 0x1f))
     }
 
-    /// Each slot's header word and hit words. Directories differ in length, so slot headers are found by
-    /// their bit 31 and not through the directory.
+    /// Returns each slot's header word and hit words. The directory at the start of the payload varies in
+    /// length, so it is not used: a slot's header is recognised by having bit 31 set.
     fn slots(&self) -> impl Iterator<Item = (u32, Words<'a>)> + Clone + use<'a> {
         let groups = self.payload.raw().chunk_by(|_, next| next[3] & 0x80 == 0);
         let groups = groups.map(|group| {
@@ -86,8 +86,8 @@ impl<'a> LegacyFrame<'a> {
     /// Appends the frame to `out` as a time slice. Only slots with hits carry the ROC id, so an empty frame
     /// gets ROC 0.
     ///
-    /// The frame number is computed from the timestamp and not from the counter, because hit times count from
-    /// the timestamp, and some senders put it one frame after the counter.
+    /// The frame number is computed from the header's timestamp and not from its frame counter. Hit times
+    /// count from the timestamp, and some senders' timestamps are one frame ahead of their counters.
     pub fn write_slice(&self, out: &mut Vec<u8>, frame_ns: u32) {
         let first = self.slots().next().map_or(0, |(header, _)| header);
         let header = SliceHeader {

@@ -23,10 +23,10 @@ mod words;
 pub use damage::Damage;
 pub use words::{ByteOrder, Words};
 
-/// The default length of a frame, which is the one that VTP readout lists set.
+/// The default length of a frame. It is the length that CODA's readout lists configure on a VTP.
 pub const FRAME_NS: u32 = 65_536;
 
-/// The largest record that a VTP announces in its handshake.
+/// The largest size of a link's record, which is the limit that a VTP announces in its handshake.
 pub const MAX_RECORD_BYTES: usize = 4_196_352;
 
 /// The largest block, compressed or not, that a file may hold.

@@ -5,8 +5,8 @@
 use crate::MAX_RECORD_BYTES;
 use crate::datagram::{Segment, SegmentPosition};
 
-/// An unfinished record is discarded once this many newer ones have begun, well before the VTP's 8-bit record
-/// id wraps.
+/// An unfinished record is discarded once this many newer ones have begun. That is well before the VTP's
+/// 8-bit record id wraps.
 const WINDOW: usize = 64;
 
 /// The most segments in a record. It is enough for the largest record at an MTU of 576.
@@ -31,8 +31,8 @@ impl std::ops::AddAssign for Losses {
     }
 }
 
-/// A segment that has arrived. `start..end` is its range in the record, in packets or in bytes as its
-/// [`SegmentPosition`] is.
+/// A segment that has arrived. `start..end` is its range in the record, counted in the unit of its
+/// [`SegmentPosition`]: packets or bytes.
 #[derive(Clone, Copy, Debug)]
 struct StoredSegment {
     start: u32,
@@ -57,15 +57,15 @@ struct PartialRecord {
     /// The value of [`Reassembler::serial`] when the record began.
     serial: u64,
     size: RecordSize,
-    /// The number of the record's first packet or byte. `None` until a packet flagged as first or last
-    /// arrives.
+    /// The number, 0 or 1, from which the record's packets or bytes are counted. `None` until a packet
+    /// flagged as first or last arrives.
     base: Option<u32>,
-    /// A record with this id was finished recently, so these segments are probably repeats of its segments.
+    /// True if a record with the same id was completed recently, so that this record's segments are probably
+    /// duplicates.
     is_repeat: bool,
     /// The segments that have arrived, sorted by `start`.
     segments: Vec<StoredSegment>,
-    /// The sum of the segments' lengths, in packets or bytes. If segments overlap, it exceeds what they
-    /// cover.
+    /// The sum of the segments' lengths, in packets or bytes. Overlapping parts are counted more than once.
     extent: u64,
     /// The segments' data in order of arrival. If none came out of order, this is the record itself.
     bytes: Vec<u8>,
@@ -124,7 +124,7 @@ pub struct Reassembler {
     finished: Vec<Option<(u64, u64)>>,
     /// The number of records that have begun.
     serial: u64,
-    /// The id of the last record to begin that was split into numbered packets.
+    /// The id of the most recently begun record, among those that arrive as numbered VTP packets.
     last_begun_id: u64,
     scratch: Vec<u8>,
     losses: Losses,
@@ -135,7 +135,8 @@ impl Reassembler {
     #[inline]
     pub fn push(&mut self, segment: Segment<'_>, deliver: impl FnOnce(&[u8])) {
         if segment.is_whole() {
-            // Control events all have id 0, so the id of a one-segment record is not used to age the others.
+            // Count this one-segment record, but do not use its id to judge whether unfinished records are
+            // stale, because control events all have id 0.
             self.advance(|_| false);
             return deliver(segment.data);
         }
@@ -157,7 +158,8 @@ impl Reassembler {
                 self.losses.repeated_segments += 1;
                 return;
             }
-            // The same id with other content starts a new record: the id has wrapped during an outage.
+            // A segment with a known record id but different content starts a new record, because the id must
+            // have wrapped during an outage.
             if earlier_data.is_some() || partial.size != size {
                 self.abandon(found);
                 index = None;
@@ -204,9 +206,9 @@ impl Reassembler {
 
     /// Starts an unfinished record, and returns its index in `open`.
     fn begin(&mut self, id: u64, size: RecordSize) -> usize {
-        // An 8-bit id also advances for records that are lost entirely, so records whose id is far from the
-        // new one are stale. A jump is believed only after two ids that agree, because a single one may be a
-        // late packet.
+        // The VTP's 8-bit record id advances even for records that are lost entirely, so an unfinished record
+        // is stale if its id is far from the new id. A jump in the id is believed only once two successive
+        // ids are close together, because a single distant id may come from a late packet.
         let is_far = |other: u64| usize::from((id.wrapping_sub(other) as i8).unsigned_abs()) > WINDOW;
         let is_confirmed = size.in_packets && !is_far(std::mem::replace(&mut self.last_begun_id, id));
         self.advance(|partial| is_confirmed && is_far(partial.id));
@@ -215,8 +217,8 @@ impl Reassembler {
             .iter()
             .flatten()
             .any(|&(old, serial)| old == id && self.serial - serial <= WINDOW as u64);
-        // A new buffer fits a record of a link at full rate, so the usual variation in size never
-        // reallocates.
+        // A new buffer has room for a record of a link at full rate, so the usual variation in record size
+        // causes no reallocation.
         let new = || PartialRecord {
             segments: Vec::with_capacity(64),
             bytes: Vec::with_capacity(96 << 10),
@@ -235,7 +237,8 @@ impl Reassembler {
         self.open.len() - 1
     }
 
-    /// Discards an unfinished record, and counts it as incomplete or as repeats.
+    /// Discards an unfinished record and counts it as incomplete. If it duplicates a completed record, its
+    /// segments are counted as repeated instead.
     fn abandon(&mut self, index: usize) {
         match &self.open[index] {
             PartialRecord { is_repeat: true, segments, .. } => {
@@ -250,7 +253,8 @@ impl Reassembler {
         let mut partial = self.open.remove(index);
         partial.segments.clear();
         partial.bytes.clear();
-        // The total capacity is limited, or a few large records would in time leave every buffer large.
+        // Keep the buffer for reuse only while the total capacity is within a limit. Otherwise occasional
+        // large records would eventually make every buffer large.
         let buffers = self.open.iter().chain(&self.spare);
         if buffers.map(|other| other.bytes.capacity()).sum::<usize>() <= 2 * MAX_HELD_BYTES {
             self.spare.push(partial);

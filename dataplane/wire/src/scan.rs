@@ -24,18 +24,18 @@ const LOOKAHEAD: usize = PREFIX_BYTES + V4_HEADER_BYTES;
 pub enum Token<'a> {
     /// The handshake that opens a TCP link.
     Handshake(Handshake),
-    /// The two words that open a legacy link.
+    /// The two words that open a link in the legacy VTP format of 2020-22.
     Preamble,
-    /// One frame from one legacy link.
+    /// One frame from one link, in the legacy VTP format.
     Legacy(LegacyFrame<'a>),
-    /// The start of a block.
+    /// The header of an EVIO block, record or file.
     Block(Block),
     /// A compressed block and its body. The caller decompresses the body, and scans it with
     /// [`Scanner::inside`].
     Compressed(Block, &'a [u8]),
     /// The start of an aggregated frame. Its slices follow within the same call of [`Scanner::scan`].
     Frame(FrameHeader),
-    /// One frame from one link.
+    /// A time slice, which is one frame from one link.
     Slice(TimeSlice<'a>),
     /// A control event, and the ROC whose record held it.
     Control(Control, Option<u16>),
@@ -76,14 +76,15 @@ pub struct Scanner {
     /// True from a report of damage until the next block header. `block_end` and `frame_end` are not trusted
     /// in that time.
     resyncing: bool,
-    /// The data ends inside the last aggregated frame that began, so that frame's slices are skipped too.
+    /// True if the input ends in the middle of the latest aggregated frame. That frame's slices are then
+    /// skipped too.
     frame_is_truncated: bool,
 }
 
 impl Scanner {
     /// A scanner for a stream whose blocks have at most `limit` bytes. If `limit` is at most
-    /// [`MAX_RECORD_BYTES`], the stream is taken to be a link, and compressed blocks are damage because no
-    /// VTP sends them.
+    /// [`MAX_RECORD_BYTES`], the stream is taken to be a VTP link, and a compressed block is reported as
+    /// damage because no VTP sends them.
     pub fn new(limit: usize) -> Self {
         let order = ByteOrder::Big;
         Self {
@@ -130,8 +131,8 @@ impl Scanner {
                     if !std::mem::replace(&mut self.resyncing, true) {
                         let damage = if let Stop::Damaged(damage) = stop { damage } else { Damage::Cut };
                         visit(self.offset, Token::Damage(damage));
-                        // If a block's length was wrong, a valid header or event may start here, so retry at
-                        // the same offset.
+                        // The damage may be only a wrong block length, in which case a valid header or event
+                        // starts right here. So retry at the same offset.
                         continue;
                     }
                     1
@@ -177,7 +178,8 @@ impl Scanner {
         if block.length.max(decompressed_bytes) > self.limit {
             return Err(Damage::Oversize.into());
         }
-        // CODA's software sends a trailer after a version 6 record, and one prefix covers both.
+        // CODA's software sends a trailer after an EVIO 6 record, and the length in the cMsg prefix then
+        // includes both.
         let lengths = [block.length, block.length + if block.version == 6 { V6_HEADER_BYTES } else { 0 }];
         let is_announced = |length: u32| lengths.contains(&(length as usize));
         if prefix > 0 && !Words::new(bytes, block.order).get(1).is_some_and(is_announced) {
@@ -227,7 +229,7 @@ impl Scanner {
         }))
     }
 
-    /// Reads an event, or a slice within one, that must fit in `room` bytes.
+    /// Reads an EVIO event, or a slice within an aggregated frame. It must fit in `room` bytes.
     #[inline]
     fn event<'a>(&mut self, bytes: &'a [u8], room: usize, last: bool) -> Step<'a> {
         if bytes.len() < room.min(LOOKAHEAD) && !last {
@@ -271,7 +273,7 @@ impl Scanner {
 #[derive(Clone, Debug)]
 pub struct StreamScanner {
     scanner: Scanner,
-    /// The buffer's length never shrinks, so the space for a read need not be zeroed each time.
+    /// The buffered input. Its length never shrinks, so the space for a read need not be zeroed each time.
     buffer: Vec<u8>,
     /// The part of `buffer` that has not been scanned yet.
     unscanned: Range<usize>,
@@ -309,8 +311,8 @@ impl StreamScanner {
         self.unscanned.start += self.scanner.scan(&self.buffer[self.unscanned.clone()], last, visit);
     }
 
-    /// Scans the next piece of a link's stream. If nothing is left over from the previous piece, it is
-    /// scanned in place, and only its unconsumed end is copied.
+    /// Scans the next `bytes` of a link's stream. If nothing is left over from the previous call, `bytes` are
+    /// scanned in place, and only their unconsumed end is copied.
     pub fn feed(&mut self, bytes: &[u8], visit: impl FnMut(u64, Token<'_>)) {
         if self.unscanned.is_empty() {
             let consumed = self.scanner.scan(bytes, false, visit);

@@ -1,4 +1,4 @@
-//! The ROC time slice bank: one frame from one link.
+//! Reads and writes the ROC time slice bank, which holds one frame from one link.
 //!
 //! ```text
 //! length, ROC << 16 | 0x1000 | status
@@ -16,9 +16,9 @@ use crate::{ByteOrder, Damage, Words};
 
 const INFO_TAG: u32 = 0xff30;
 const TIME_SEGMENT: u32 = 0x3101_0003;
-/// The index, within a slice, of the first word of port entries.
+/// The index of the word at which a slice's list of port entries begins.
 const FIRST_ENTRY: usize = 9;
-/// The bit of a port entry that is set if the port's lanes are bonded.
+/// The bit of a port entry that is set if the port's serial lanes are bonded into one channel.
 const BONDED: u16 = 0x80;
 
 /// The most payload banks in a slice. A crate has 16 ports; the limit keeps validation cheap for any input.
@@ -67,8 +67,8 @@ pub enum Module {
     Fadc,
     /// A drift chamber readout board.
     Dcrb,
-    /// Module id 1 in a port list that either software or a VTP could have written, which is read as an
-    /// FADC250. [`TimeSlice::module`] explains the ambiguity.
+    /// A board with module id 1, in data that either software or a VTP could have written. It is read as an
+    /// FADC250, but may be a drift chamber board. [`TimeSlice::module`] explains the ambiguity.
     PresumedFadc,
     /// A module id other than 0 and 1.
     Unknown,
@@ -79,7 +79,7 @@ pub enum Module {
 pub struct Payload<'a> {
     /// The bank's tag, which should be a [`Port`] number.
     pub tag: u16,
-    /// The index within the slice of the first hit word.
+    /// The index of this bank's first hit word among the words of the slice.
     pub first_word: usize,
     /// The bank's hit words, without its length and header.
     pub hits: Words<'a>,
@@ -127,8 +127,8 @@ impl<'a> TimeSlice<'a> {
         if Self::matching_tags([length, header, info_length, info, segment]) < 2 || info_length < 5 {
             return Err(Damage::Header);
         }
-        // A filler is an aggregator's stand-in for a missing slice. Nothing is read from its stream info, so
-        // that bank's length may be wrong.
+        // A filler is an aggregator's stand-in for a missing slice. Its stream info bank may have a wrong
+        // length, which is tolerated because that length is not used.
         let is_filler = Status(header as u8).error() && words.len() == FIRST_ENTRY;
         let first_payload = if is_filler { FIRST_ENTRY } else { 3 + info_length as usize };
         let mut next = first_payload;
@@ -146,7 +146,8 @@ impl<'a> TimeSlice<'a> {
         Ok(SliceMetadata { timestamp_ns, header, frame, first_payload, payload_words }.view(words))
     }
 
-    /// The parsed fields, with which [`SliceMetadata::view`] can view a copy of this slice.
+    /// Returns the parsed fields. [`SliceMetadata::view`] uses them to view a copy of this slice without
+    /// parsing it again.
     pub fn metadata(&self) -> SliceMetadata {
         self.metadata
     }
@@ -160,7 +161,8 @@ impl<'a> TimeSlice<'a> {
         self.words
     }
 
-    /// Appends the slice to `out` with every word big-endian. Its hit words are read in `hit_order`.
+    /// Appends the slice to `out` with every word big-endian. `hit_order` is the byte order in which the
+    /// slice's hit words are stored.
     pub fn write(&self, out: &mut Vec<u8>, hit_order: ByteOrder) {
         let start = out.len();
         put_words(out, self.words);
@@ -168,8 +170,8 @@ impl<'a> TimeSlice<'a> {
             let hits = &mut out[start + 4 * payload.first_word..][..payload.hits.bytes().len()];
             hits.as_chunks_mut::<4>().0.iter_mut().for_each(|word| word.reverse());
         }
-        // After byte swapping, a port list that software wrote looks like a VTP's. Its id for an FADC250, 1,
-        // must therefore become the VTP's, 0.
+        // Software gives an FADC250 module id 1, but a VTP gives it id 0. Once swapped to big-endian, a port
+        // list that software wrote looks like a VTP's, so change its ids from 1 to 0.
         if self.words.order() == ByteOrder::Little {
             let list =
                 out.get_mut(start + 4 * FIRST_ENTRY..start + 4 * self.first_payload()).unwrap_or_default();
@@ -226,8 +228,8 @@ impl<'a> TimeSlice<'a> {
         self.metadata.payload_words as usize
     }
 
-    /// The payload banks. Take each one's port from its tag, because aggregators corrupt the list of port
-    /// entries.
+    /// Iterates over the payload banks. Take each bank's port from its tag and not from the slice's list of
+    /// port entries, because aggregators corrupt that list.
     #[inline]
     pub fn payloads(&self) -> impl Iterator<Item = Payload<'a>> + use<'a> {
         let words = self.words;
@@ -241,7 +243,7 @@ impl<'a> TimeSlice<'a> {
         })
     }
 
-    /// All the payload banks in one piece, with their lengths and headers.
+    /// All the payload banks as one run of words, with their lengths and headers.
     #[inline]
     pub fn payload_banks(&self) -> Words<'a> {
         self.words.range(self.first_payload()..self.words.len()).unwrap_or(self.words)
@@ -263,12 +265,13 @@ impl<'a> TimeSlice<'a> {
     /// The kind of board on `port`.
     ///
     /// A VTP writes module id 0 for an FADC250 and 1 for a DCRB, but software that follows the driver's
-    /// header writes 1 for an FADC250. Software's port lists are recognised by having no bonded lanes and by
-    /// being plain `u16` arrays, which in big-endian data reverses each pair of entries. In little-endian
-    /// data the order of the entries is the same for both.
+    /// header file writes 1 for an FADC250. A port list from software is recognised in two ways: no entry has
+    /// the `BONDED` bit, and in big-endian data each pair of entries is reversed, because software writes a
+    /// plain `u16` array. In little-endian data, software and a VTP give the same order.
     pub fn module(&self, port: Port) -> Module {
         let is_for_port = |entry: u16, tag: u16| entry & 0x1f == tag;
-        // An aggregator may zero an entry. A crate holds one kind of board, so any other entry will do.
+        // An aggregator may have zeroed this port's entry. A crate holds only one kind of board, so in that
+        // case take the module id from any non-zero entry.
         let entry = (self.entries().find(|&entry| is_for_port(entry, port.number().into())))
             .or_else(|| self.entries().find(|&entry| entry != 0))
             .unwrap_or(0);
@@ -303,8 +306,8 @@ pub struct SliceHeader {
 }
 
 impl SliceHeader {
-    /// Appends to `out` a slice with this header and one FADC250 payload bank for each port and its hit
-    /// words.
+    /// Appends to `out` a slice with this header and one FADC250 payload bank for each item of `payloads`,
+    /// which is a port and its hit words.
     pub fn write<'a>(&self, out: &mut Vec<u8>, payloads: impl Iterator<Item = (Port, Words<'a>)> + Clone) {
         let status = u32::from(self.status.0);
         let ports = payloads.clone().count() as u32;
@@ -334,7 +337,7 @@ pub(crate) mod tests {
     use super::*;
     use crate::words::hex;
 
-    /// Frame 214160 of a real crate.
+    /// A hex dump of the time slice that a real crate sent for frame 214160.
     pub const REAL: &str = "0000000d 00021011 00000007 ff302011 31010003 00034490 44900000 00000003
                             41850001 0000008f 00000003 000f0000 4d1e0b51 4d2d2cb4";
 

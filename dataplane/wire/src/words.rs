@@ -84,19 +84,19 @@ impl<'a> Words<'a> {
         Some(Self { raw: self.raw.get(range)?, order: self.order })
     }
 
-    /// Every word's value.
+    /// Iterates over the decoded values of the words.
     #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = u32> + 'a {
         self.raw.iter().map(move |&word| self.order.read(word))
     }
 
-    /// The words as they are stored.
+    /// The words as they are stored, with no conversion of byte order.
     #[inline]
     pub fn raw(self) -> &'a [[u8; 4]] {
         self.raw
     }
 
-    /// The bytes as they are stored.
+    /// The bytes of all the words, with no conversion of byte order.
     #[inline]
     pub fn bytes(self) -> &'a [u8] {
         self.raw.as_flattened()
@@ -128,7 +128,7 @@ pub(crate) fn put_words(out: &mut Vec<u8>, words: Words<'_>) {
     }
 }
 
-/// Appends a bank: its length, `header`, and whatever `content` appends.
+/// Appends an EVIO bank: its length, `header`, and whatever `content` appends.
 pub(crate) fn put_bank(out: &mut Vec<u8>, header: u32, content: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     put(out, [0, header]);

@@ -9,7 +9,7 @@ use super::channel_override::Setting;
 use super::geometry::{CRYSTALS, SIDE, SLOTS};
 use super::{Random, Settings};
 
-/// The noise rate of a channel that is set to `hot`.
+/// The noise rate of a channel that `--channel` marks as `hot`, meaning very noisy.
 const HOT_HZ: f64 = 1e6;
 
 #[derive(Clone, Debug, Serialize)]
@@ -38,8 +38,8 @@ impl Channel {
 /// Creates every crystal's channel, with the random spreads and the `--channel` overrides applied.
 pub fn all(settings: &Settings) -> Vec<Channel> {
     let mut random = Random::seed_from_u64(settings.spread_seed);
-    // The spread is uniform with a standard deviation of 1, because a Gaussian's tail would give negative
-    // gains.
+    // Draws a random number with a standard deviation of 1. It is uniform and not Gaussian, because a
+    // Gaussian's tail would give negative gains.
     let mut scatter = || random.random_range(-1.0..1.0) * 3f64.sqrt();
     let make = |crystal: usize| {
         let mut channel = Channel {

@@ -19,7 +19,7 @@ struct Pulse {
 pub struct Fadc {
     port: Port,
     pulses: Vec<Pulse>,
-    /// The tick from which each channel is live again.
+    /// For each channel, the tick at which its dead time ends.
     live_from: [u32; 16],
     bytes: Vec<u8>,
 }

@@ -15,7 +15,8 @@ pub const CRYSTALS: usize = SIDE * SIDE;
 /// The slots of the two FADCs. The first reads crystals 0-15, and the second the rest.
 pub const SLOTS: [Slot; 2] = [Slot(3), Slot(4)];
 
-/// A position on the face of the array, in crystal widths. The centre of the first crystal is 0, 0.
+/// A position on the face of the array, in crystal widths. The centre of the first crystal is at column 0,
+/// row 0.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Position {
     pub column: f64,

@@ -1,4 +1,4 @@
-//! Cosmic muons: straight tracks down through the rows.
+//! Simulates cosmic muons, as straight tracks that pass down through the rows of crystals.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -11,11 +11,12 @@ use super::geometry::{Position, SIDE};
 /// The most probable charge that a muon deposits in a crystal.
 pub const PEAK_COUNTS: f64 = 40.0;
 
-/// The scale of the deposit's Moyal distribution, whose full width at half maximum is 3.6 times this.
+/// The scale parameter of the Moyal distribution of a muon's charge in one crystal. The distribution's full
+/// width at half maximum is 3.6 times this.
 const WIDTH_COUNTS: f64 = 4.0;
 
-/// Draws one muon, and calls `deposit` with a crystal and a charge for each row that it crosses. Returns
-/// where it crosses the middle row.
+/// Generates one random muon. For each row that it crosses, calls `deposit` with the crystal and the charge
+/// left there. Returns the position at which the muon crosses the middle row.
 pub fn draw(random: &mut Random, mut deposit: impl FnMut(&mut Random, usize, f64)) -> Position {
     let edges = -0.5..SIDE as f64 - 0.5;
     let middle = (SIDE / 2) as f64;

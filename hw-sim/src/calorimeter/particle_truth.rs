@@ -14,7 +14,8 @@ use super::geometry::Position;
 
 const COLUMNS: &str = "run,kind,time_ns,start_ns,end_ns,hits,charge,rows,findable,column,row";
 
-/// A muon is findable if it has hits in this many rows.
+/// The truth file counts a muon as findable by an analysis if it has hits in at least this many rows of
+/// crystals.
 const FINDABLE_ROWS: u32 = 4;
 
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ pub enum Kind {
     Muon,
 }
 
-/// The numbers of particles and of special hits, for the truth file.
+/// The numbers of particles, noise hits, saturated hits and pulses lost to dead time, for the truth file.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Totals {
     electrons: u64,
@@ -43,7 +44,7 @@ struct Particle {
     span_ns: Option<(u64, u64)>,
     hits: u32,
     charge: u32,
-    /// A bit for each row with a hit.
+    /// A bit mask of the crystal rows in which the particle has a hit.
     rows: u8,
 }
 
@@ -56,7 +57,7 @@ pub struct ParticleTruth {
     timestamp_ns: u64,
     /// The particles that may still get a hit, in time order.
     open: VecDeque<Particle>,
-    /// The number of the first particle in `open`. Particle numbers wrap.
+    /// The serial number of the first particle in `open`. Serial numbers wrap around.
     first: u32,
     out: Option<(BufWriter<File>, PathBuf)>,
 }
@@ -82,7 +83,7 @@ impl ParticleTruth {
         Ok(())
     }
 
-    /// The number that the next particle passed to [`Self::open`] will have.
+    /// The serial number that the next particle passed to [`Self::open`] will have.
     pub fn next_particle(&self) -> u32 {
         self.first.wrapping_add(self.open.len() as u32)
     }

@@ -18,7 +18,7 @@ use super::geometry::SLOTS;
 pub struct Wave {
     hz: f64,
     depth: f64,
-    /// The only slot whose noise is modulated, or `None` for both.
+    /// The slot of the only FADC whose noise is modulated, or `None` for both FADCs.
     pub slot: Option<u8>,
 }
 
@@ -42,7 +42,8 @@ impl FromStr for Wave {
 
 /// One Poisson process, with the time of its next arrival.
 pub struct Arrivals {
-    /// The rate with every wave at its maximum. Arrivals are drawn at this rate, and some are then rejected.
+    /// The rate when every modulating wave is at its maximum. Arrivals are drawn at this rate, and some are
+    /// then rejected to give the modulated rate.
     peak_hz: f64,
     waves: Vec<Wave>,
     /// The start of the current frame, from which `next_ns` counts.

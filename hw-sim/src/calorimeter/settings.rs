@@ -15,11 +15,12 @@ use super::poisson_arrivals::Wave;
 /// The flags that generate hits in another way, and so cannot be combined with the calorimeter's.
 pub const CONFLICTING_FLAGS: [&str; 5] = ["replay", "workload", "hits", "crates", "ports"];
 
-/// The default of `--threshold`, for which the response and the resolution are defined.
+/// The default of `--threshold`. `--counts-per-gev` and `--resolution` describe the summed charge of the hits
+/// that pass this threshold.
 pub const THRESHOLD: u16 = 10;
 
-/// The calorimeter's flags. The truth file leaves out those that only configure channels, since it lists each
-/// channel.
+/// The calorimeter's flags. The truth file omits the flags that only configure channels, because it lists
+/// every channel's resulting settings.
 #[derive(Clone, Debug, Args, Serialize)]
 #[group(requires = "scenario", conflicts_with_all = CONFLICTING_FLAGS)]
 pub struct Settings {

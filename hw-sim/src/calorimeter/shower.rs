@@ -14,43 +14,45 @@ use super::{Random, Settings};
 /// to do a million times a second.
 const SHAPES: usize = 4096;
 
-/// The beam's standard deviation along each axis, in crystals.
+/// The standard deviation of the beam spot along each axis, in crystal widths.
 const SPOT_SIGMA: f64 = 0.1;
 
-/// A shower's core and halo, each as its fraction of the energy and the scale of its logistic profile, in
-/// crystals.
+/// A shower's transverse profile has two parts, a core and a halo. Each pair gives that part's fraction of
+/// the energy, and the scale of its logistic distribution in crystal widths.
 const PROFILE: [(f64, f64); 2] = [(0.8, 0.11), (0.2, 0.5)];
 
 /// A crystal's share of a shower fluctuates as if the energy were deposited in units of this size.
 const LUMP_GEV: f64 = 0.002;
 
-/// [`Shape::scale`] makes up for the charge lost to the threshold, but treats any lower gain as this one.
+/// The lowest channel gain that [`Shape::scale`] allows for when it makes up for the charge lost below the
+/// threshold. A lower gain is treated as this value.
 const MIN_GAIN: f64 = 0.5;
 
 /// How one shower's energy is divided among the crystals.
 struct Shape {
     /// Where the shower's electron struck.
     position: Position,
-    /// The energy that stays in the array, relative to that of a shower from a centred beam.
+    /// The energy that stays in the array of crystals, relative to that of a shower from a centred beam.
     contained: f64,
     /// Each crystal's share of the energy, in arbitrary units.
     shares: [f64; CRYSTALS],
-    /// For each crystal, its share times its channel's gain, and the share itself. Sorted with the largest
-    /// product first.
+    /// One pair for each crystal: its share of the energy times its channel's gain, and that share alone. The
+    /// pairs are sorted by their first value, largest first.
     descending: [(f64, f64); CRYSTALS],
 }
 
 impl Shape {
-    /// The factor from shares to counts for which the crystals above the default threshold sum to `counts` at
-    /// nominal gain. The response and the resolution are defined for that sum, which the threshold would
-    /// otherwise make nonlinear and wider.
+    /// Returns the factor that converts each crystal's share of the energy to ADC counts. It is chosen so
+    /// that the crystals above the default threshold sum to `counts` at nominal gain. The response and the
+    /// resolution are defined for that sum, and without this choice the threshold would make the sum
+    /// nonlinear and its peak wider.
     fn scale(&self, counts: f64) -> f64 {
         let threshold = f64::from(THRESHOLD) - 0.5;
         let (_, mut above_threshold) = self.descending[0];
         for &(signal, share) in &self.descending[1..] {
             if signal * counts < threshold * (above_threshold + share) {
-                // Leaving this crystal out raises the scale. Limit it, so that the crystal stays just below
-                // the threshold.
+                // This crystal is below the threshold, and leaving it out of the sum raises the scale factor.
+                // Cap the factor, so that the crystal stays just below the threshold.
                 return (counts / above_threshold).min(0.999_999 * threshold / signal);
             }
             above_threshold += share;
@@ -68,8 +70,8 @@ pub struct Showers {
 
 impl Showers {
     pub fn new(settings: &Settings, channels: &[Channel], random: &mut Random) -> Self {
-        // A position one standard deviation off along each axis gives the mean containment over the beam's
-        // spot.
+        // A shower that is one standard deviation off centre along each axis leaves as much energy in the
+        // array as the average shower of a centred beam.
         let typical = (SIDE / 2) as f64 + SPOT_SIGMA;
         let centred: f64 = mean_shares(Position { column: typical, row: typical }).iter().sum();
         let shape = |_| {
@@ -88,8 +90,8 @@ impl Showers {
         Self { peak: settings.peak(), sigma: settings.sigma(), shapes: (0..SHAPES).map(shape).collect() }
     }
 
-    /// Draws one electron, calls `deposit` with each crystal and its charge, and returns where the electron
-    /// struck.
+    /// Generates one random electron, calls `deposit` with each crystal and its charge, and returns where the
+    /// electron struck.
     pub fn draw(&self, random: &mut Random, mut deposit: impl FnMut(&mut Random, usize, f64)) -> Position {
         let shape = &self.shapes[random.random_range(0..SHAPES)];
         let counts = shape.contained * (self.peak + self.sigma * random.sample::<f64, _>(StandardNormal));

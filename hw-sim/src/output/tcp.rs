@@ -16,7 +16,7 @@ use super::{Output, Route, ShouldDrop, write_record};
 use crate::Options;
 use crate::faults::{BitFlip, Shuffler};
 
-/// How long a VTP tries to connect.
+/// How long to keep trying to connect, which is as long as a real VTP tries.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 struct Link {
@@ -24,7 +24,8 @@ struct Link {
     status: Status,
     counter: u32,
     shuffler: Shuffler,
-    /// The index of the link's sink. Links that are saved to a file share one sink.
+    /// The index in `Streams::sinks` of the connection or file that the link writes to. Links that are saved
+    /// to a file share one sink.
     sink: usize,
 }
 
@@ -124,7 +125,8 @@ impl Output for Streams {
     fn control(&mut self, control: Control) -> Result<()> {
         self.finish()?;
         for link in &self.links {
-            // A VTP's driver prefixes control events even when its firmware does not prefix data.
+            // Always write the cMsg prefix here: a VTP's driver puts it before control events even when the
+            // firmware sends data records without it.
             self.bytes.clear();
             block::write_prefix(&mut self.bytes, 52, matches!(control, Control::End { .. }));
             block::write_control_record(&mut self.bytes, link.roc, control);
@@ -161,8 +163,8 @@ impl Output for Streams {
         self.finish()?;
         let sink = &mut self.sinks[self.links[link].sink];
         if let Some((mut stream, to)) = sink.connection.take() {
-            // Wait for the receiver to close its end. Real hardware is slow enough to reconnect that the old
-            // connection's data is read before the new one's.
+            // Wait for the receiver to close its end, so that it reads all the old connection's data before
+            // the new one's. Real hardware reconnects slowly enough to have the same effect.
             stream.shutdown(Shutdown::Write)?;
             stream.set_read_timeout(Some(CONNECT_TIMEOUT))?;
             let _ = stream.read(&mut [0]);

@@ -32,8 +32,8 @@ struct LinkSocket {
 }
 
 impl LinkSocket {
-    /// Sends datagrams, of which all but the last must be of full size. Each is in three parts, which the
-    /// kernel joins.
+    /// Sends `datagrams`. All but the last must be `datagram_bytes` long. Each is given as three byte slices,
+    /// which the kernel joins.
     fn send<'a>(&mut self, mut datagrams: impl Iterator<Item = [&'a [u8]; 3]>) -> Result<()> {
         let count = (GSO_BYTES / self.datagram_bytes).clamp(1, GSO_DATAGRAMS);
         let mut batch = [[IoSlice::new(&[]); 3]; GSO_DATAGRAMS];
@@ -55,14 +55,16 @@ impl LinkSocket {
             let count = if self.gso { datagrams.len() } else { 1 };
             match self.socket.send_vectored(datagrams[..count].as_flattened()) {
                 Ok(_) => datagrams = &datagrams[count..],
-                // This error is about an earlier datagram. A VTP would not notice it, so keep sending.
+                // "Connection refused" reports that an earlier datagram found no listener. A VTP would not
+                // notice that, so keep sending.
                 Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                     if !std::mem::replace(&mut self.has_warned, true) {
                         eprintln!("hw-sim: nothing is listening on {}", self.to);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                // GSO fails if the datagrams need IP fragmentation, so turn it off and retry.
+                // Segmentation offload (GSO) fails if the datagrams need IP fragmentation, so turn GSO off
+                // and retry.
                 Err(_) if std::mem::take(&mut self.gso) => {
                     setsockopt(&self.socket, sockopt::UdpGsoSegment, &0)?
                 }

@@ -33,9 +33,11 @@ pub const MAX_SPAN_NS: u32 = 100_000_000;
 
 const TICK: i64 = TICK_NS as i64;
 
-/// The table is crawled once this many entries are unexamined, so that they are still in the cache.
+/// Clusters are formed as soon as this many entries of the tick table are unexamined, while those entries are
+/// still in the CPU cache.
 const CRAWL_ENTRIES: usize = 1024;
-/// The table is also crawled once it spans this many ticks, so that its relative ticks fit in 32 bits.
+/// Clusters are also formed as soon as the tick table spans this many ticks, so that its relative ticks fit
+/// in 32 bits.
 const CRAWL_TICKS: i64 = 1 << 27;
 
 /// The definition of a cluster. N is [`Rules::min_hits`] and T is [`Rules::window_ns`].
@@ -43,8 +45,8 @@ const CRAWL_TICKS: i64 = 1 << 27;
 pub enum Mode {
     /// A cluster is the earliest unassigned hit and the hits within T after it, if they number at least N.
     Window,
-    /// One-dimensional DBSCAN: a cluster is a chain of core hits, each with N hits within T, and their
-    /// neighbours.
+    /// One-dimensional DBSCAN. A hit is a *core* if N hits lie within T of it, and a cluster is a chain of
+    /// cores together with their neighbouring hits.
     Density,
 }
 
@@ -62,7 +64,7 @@ pub struct Rules {
     pub max_span_ns: u32,
 }
 
-/// A cluster of hits, or one piece of a cluster that was cut.
+/// A cluster of hits, or one piece of a cluster that was cut for exceeding [`Rules::max_span_ns`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Event {
@@ -79,37 +81,41 @@ pub struct Event {
 }
 
 impl Event {
-    /// The cluster outgrew the span limit, and this is one of its pieces.
+    /// The flag for an event that is one piece of a cluster longer than [`Rules::max_span_ns`].
     pub const CUT: u32 = 1;
-    /// A hit lies within the window of a stretch of time whose data is missing in whole or in part.
+    /// The flag for an event with a hit within [`Rules::window_ns`] of a gap, which is a stretch of time with
+    /// some or all of its data missing.
     pub const NEAR_GAP: u32 = 2;
 }
 
-/// A cluster of [`Mode::Density`] that may still grow. It starts at the first unassigned entry.
+/// A cluster of [`Mode::Density`] that may still grow. It starts at the tick table's entry
+/// `Acwec::unassigned`.
 #[derive(Clone, Copy, Debug)]
 struct OpenCluster {
     last_core: i64,
     flags: u32,
 }
 
-/// The clustering of one stream of frames. The events do not depend on when [`Acwec::collect`] is called.
+/// The state of ACWEC clustering over one sequence of frames. The events do not depend on when
+/// [`Acwec::collect`] is called.
 #[derive(Debug)]
 pub struct Acwec {
     rules: Rules,
-    /// T in whole ticks, as `span` is the span limit. Hits are whole ticks apart, so rounding down changes no
-    /// result.
+    /// `Rules::window_ns` in whole ticks. Likewise, `span` is `Rules::max_span_ns` in whole ticks. Hits are
+    /// whole ticks apart, so rounding down changes no result.
     window: i32,
     span: i32,
     isa: Isa,
     orderer: TimeOrderer,
     table: TickTable,
-    /// A buffer for the indices of the crowded entries.
+    /// A buffer for the indices of the crowded table entries, which are those with at least `min_hits` hits
+    /// in their window.
     crowded: Vec<u32>,
     /// Every hit before this tick has been pushed.
     known_until: i64,
-    /// The first entry whose neighbourhood has not been examined.
+    /// The first entry of `table` that has not yet been tested for having `min_hits` hits in its window.
     unexamined: usize,
-    /// The first entry that is not in an event yet but may still join one.
+    /// The first entry of `table` that is not in an event yet but may still join one.
     unassigned: usize,
     open: Option<OpenCluster>,
     /// Events that have been formed but not yet checked for nearby gaps and collected.
@@ -121,11 +127,11 @@ pub struct Acwec {
 }
 
 impl Acwec {
-    /// Creates a clustering that has seen no frames, and runs the kernels of `isa`.
+    /// Creates a clustering that has seen no frames. Its inner loops will use the instruction set `isa`.
     ///
     /// # Panics
     ///
-    /// If a rule is out of its range.
+    /// If a field of `rules` is out of its range.
     pub fn new(rules: Rules, isa: Isa) -> Self {
         assert!(rules.min_hits >= 1 && rules.window_ns <= MAX_WINDOW_NS && rules.max_span_ns <= MAX_SPAN_NS);
         let capacity = 4 * MAX_TICKS as usize;
@@ -193,8 +199,8 @@ impl Acwec {
     /// Appends the events that no later frame can change, in time order.
     pub fn collect(&mut self, events: &mut impl Extend<Event>) {
         self.crawl();
-        // An event that ends within T of the known time is held back. Its hits are final, but its `NEAR_GAP`
-        // flag is not, because the next frame may be lost.
+        // Hold back an event that ends within one window of `known_until`. Its hits are final, but its
+        // `NEAR_GAP` flag is not, because the next frame may be lost.
         let window_ns = i64::from(self.rules.window_ns);
         let ready = self
             .found
@@ -203,8 +209,8 @@ impl Acwec {
             while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= event.start_ns) {
                 self.gaps.pop_front();
             }
-            // Neighbouring hits of an event are at most T apart. So if the event overlaps a gap that is
-            // widened by T on each side, one of its hits lies inside the widened gap.
+            // Neighbouring hits of an event are at most one window apart. So if the event overlaps a gap that
+            // is widened by one window on each side, one of its hits lies inside the widened gap.
             if self.gaps.front().is_some_and(|gap| gap.start - window_ns <= event.end_ns) {
                 event.flags |= Event::NEAR_GAP;
             }
@@ -247,8 +253,9 @@ impl Acwec {
         self.pushed_hits - self.collected_hits - found - u64::from(undecided)
     }
 
-    /// Finds the crowded entries among those whose whole window has been pushed, and forms clusters from
-    /// them.
+    /// Finds the crowded table entries (those with at least `min_hits` hits in their window), and forms
+    /// clusters from them. An entry is tested only once all the frames that its window covers have been
+    /// pushed.
     fn crawl(&mut self) {
         let horizon = self.known_until - i64::from(self.window);
         let entries = self.unexamined..self.table.find(horizon).max(self.unexamined);
@@ -262,14 +269,15 @@ impl Acwec {
         self.isa.vectorise(Crawl { acwec: self, crowded: &crowded[..count], horizon });
         self.crowded = crowded;
 
-        // A future core counts, and may take as members, the entries up to one window before it, so keep
-        // those.
+        // Keep the entries up to one window before `horizon`. A core hit that is found later counts them as
+        // neighbours, and may take them into its cluster.
         let first_reachable = self.table.find(horizon - i64::from(behind));
         if self.open.is_none() {
             self.unassigned = self.unassigned.max(first_reachable);
         }
         self.unexamined = entries.end;
-        // Discarding copies the kept entries to the front, so wait until they are fewer than those discarded.
+        // Discarding old entries copies the remaining ones to the front of the table, so wait until at least
+        // half of the entries can be discarded.
         let keep = self.unassigned.min(first_reachable);
         if keep - TickTable::START >= self.table.end - keep
             || self.known_until - self.table.origin > CRAWL_TICKS
@@ -280,8 +288,8 @@ impl Acwec {
         }
     }
 
-    /// Forms the clusters of [`Mode::Window`]. Each starts at a crowded entry that is not in the previous
-    /// cluster.
+    /// Forms the clusters of [`Mode::Window`]. Each starts at one of the `crowded` table entries (those with
+    /// `min_hits` hits in their window) that is not in the previous cluster.
     #[inline(always)]
     fn crawl_windows(&mut self, crowded: &[u32]) {
         let mut first_free_tick = self.table.ticks[self.unassigned];
@@ -298,8 +306,8 @@ impl Acwec {
         }
     }
 
-    /// Forms the clusters of [`Mode::Density`] from the entries `cores`. All future cores are at or after the
-    /// tick `horizon`.
+    /// Forms the clusters of [`Mode::Density`] from `cores`, the indices of the table entries that hold core
+    /// hits. Any core that is found later will be at or after the tick `horizon`.
     #[inline(always)]
     fn crawl_cores(&mut self, cores: &[u32], horizon: i64) {
         let Some((&first, &last)) = cores.first().zip(cores.last()) else {
@@ -330,24 +338,25 @@ impl Acwec {
         self.table.end_of(entry, self.table.ticks[entry] + self.window)
     }
 
-    /// Begins a cluster with the unassigned entries within the window before `core`.
+    /// Begins a cluster at the earliest table entry that is within one window before the entry `core`, and is
+    /// not already in an event.
     #[inline(always)]
     fn begin_cluster(&mut self, core: usize) {
         self.unassigned =
             self.table.start_of(core, self.table.ticks[core] - self.window).max(self.unassigned);
     }
 
-    /// Closes the open cluster, unless a core from the tick `horizon` on could extend it.
+    /// Closes the open cluster, unless a core hit at or after the tick `horizon` could extend it.
     fn update_open_cluster(&mut self, horizon: i64) {
         self.close_unless_reached_from(horizon);
-        // A cluster may never end, so emit its full-length pieces now.
+        // A cluster might grow for ever, so emit now any pieces of it that have reached `max_span_ns`.
         if let Some(open) = self.open {
             let flags = open.flags | self.cut(self.table.find(open.last_core + 1));
             self.open = Some(OpenCluster { flags, ..open });
         }
     }
 
-    /// Closes the open cluster if a core at `tick` would be too far away to extend it.
+    /// Closes the open cluster if a core hit at `tick` would be too far away to extend it.
     fn close_unless_reached_from(&mut self, tick: i64) {
         let window = i64::from(self.window);
         if let Some(open) = self.open.take_if(|open| tick - open.last_core > window) {
@@ -355,15 +364,16 @@ impl Acwec {
         }
     }
 
-    /// Ends the cluster that runs from the first unassigned entry to `end`.
+    /// Ends the cluster that consists of the table entries `self.unassigned..end`.
     #[inline(always)]
     fn close_cluster(&mut self, end: usize, flags: u32) {
         let flags = flags | self.cut(end);
         self.emit(end, flags);
     }
 
-    /// Cuts a cluster that runs at least to `end` at the span limit, and emits all but its last piece.
-    /// Returns [`Event::CUT`] if it was cut, and otherwise 0.
+    /// Cuts the current cluster, which extends at least to the table entry before `end`, into pieces no
+    /// longer than `max_span_ns`, and emits all but the last piece. Returns [`Event::CUT`] if it was cut, and
+    /// otherwise 0.
     #[inline(always)]
     fn cut(&mut self, end: usize) -> u32 {
         let mut flags = 0;
@@ -382,7 +392,7 @@ impl Acwec {
         Event::CUT
     }
 
-    /// Makes an event of the entries from the first unassigned one to `end`.
+    /// Makes an event of the table entries `self.unassigned..end`.
     #[inline(always)]
     fn emit(&mut self, end: usize, flags: u32) {
         let first = std::mem::replace(&mut self.unassigned, end);
@@ -393,8 +403,9 @@ impl Acwec {
     }
 }
 
-/// The crawl over the crowded entries. It is compiled for each instruction set, because counting and finding
-/// bits is slow with the portable instructions.
+/// The loop that forms clusters from the tick table's crowded entries (those with `min_hits` hits in their
+/// window). It is compiled for each instruction set, because counting and finding bits is slow with the
+/// portable instructions.
 struct Crawl<'a> {
     acwec: &'a mut Acwec,
     crowded: &'a [u32],
@@ -411,9 +422,9 @@ impl VectorLoop for Crawl<'_> {
     }
 }
 
-/// Returns the indices of those `entries`, at most 64, whose ticks satisfy `is_wanted`. The outcome is
-/// unpredictable, so all are tested first without a branch, into the bits of one word. The work on each
-/// selected entry is then independent of the others.
+/// Returns the positions in `entries` of the entries whose ticks satisfy `is_wanted`. There may be at most 64
+/// `entries`. The test's outcome is unpredictable, so all entries are first tested without a branch, and each
+/// result is stored as one bit of a word. The work on each selected entry is then independent of the others.
 #[inline(always)]
 fn select(entries: &[u32], ticks: &[i32], mut is_wanted: impl FnMut(i32) -> bool) -> SetBits {
     let bits = entries

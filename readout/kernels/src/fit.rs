@@ -43,8 +43,8 @@ impl Shape {
         }
     }
 
-    /// The range around the centre that is fitted, in widths. The tails are left out, because real ones
-    /// follow neither shape.
+    /// The range around the peak's centre that is fitted, in units of the peak's width. The tails are left
+    /// out, because real tails are neither Gaussian nor Moyal.
     fn core(self) -> (f64, f64) {
         match self {
             Self::Gauss => (-2.5, 2.5),
@@ -52,7 +52,7 @@ impl Shape {
         }
     }
 
-    /// The length of the shortest interval that holds half of the peak's area, in widths.
+    /// The length of the shortest interval that holds half of the peak's area, in units of the peak's width.
     fn shortest_half(self) -> f64 {
         match self {
             Self::Gauss => 1.35,
@@ -125,7 +125,8 @@ impl Peak {
         let (mut centre, length) = bins.shortest_half()?;
         let mut width = length / shape.shortest_half();
         let mut peak = None;
-        // A few counts can bunch by chance, and a narrow range around the bunch would confirm a false peak.
+        // Widen the fitted range if there are few counts. They can bunch by chance, and a narrow range around
+        // the bunch would confirm a false peak.
         let widening = if bins.counts.iter().sum::<u64>() < Self::FEW_COUNTS { 1.4 } else { 1.0 };
         // Repeat the fit, choosing each range from the previous fit's centre and width.
         for _ in 0..4 {
@@ -156,8 +157,8 @@ impl Peak {
         }
         let mut height = *counts.iter().max()? as f64;
         for _ in 0..100 {
-            // A bin's expected count, integrated by Simpson's rule, and its derivatives by the centre and the
-            // log width.
+            // A bin's expected count, integrated by Simpson's rule, and its derivatives with respect to the
+            // centre and the log of the width.
             let model = |bin: usize| {
                 [(-0.5, 1.0), (0.0, 4.0), (0.5, 1.0)].iter().fold([0.0; 3], |sums, (place, weight)| {
                     let z = (bins.centre(bin) + place * bins.width - centre) / width;

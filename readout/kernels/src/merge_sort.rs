@@ -33,8 +33,8 @@ fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
 }
 
 /// Merges two sorted runs. Which run has the next key is unpredictable, so the choice is made without a
-/// branch. Each choice then depends on the previous one, so the loop works from both ends at once until a run
-/// is nearly used up.
+/// branch. Each choice then has to wait for the previous one, so the loop merges from both ends at once, to
+/// overlap the waits, until one run is nearly used up.
 fn merge<T: Copy + Ord>(mut one: &[T], mut other: &[T], mut merged: &mut [T]) {
     while let ([a, .., y], [b, .., z], [least, between @ .., greatest]) = (one, other, &mut *merged) {
         *least = select_unpredictable(a <= b, *a, *b);

@@ -14,19 +14,19 @@ use readout_wire::Words;
 
 pub use self::autovectorise::{Float, VectorLoop};
 
-/// The most lanes in a vector. A slice needs this many spare elements if a vector form reads or writes past
-/// its data.
+/// The most lanes in a SIMD vector. A buffer needs this many spare elements if a vectorised loop reads or
+/// writes past the end of its data.
 pub(crate) const LANES: usize = 16;
 
-/// The most neighbours on each side that a vector form of [`Isa::find_crowded`] looks at.
+/// The most neighbouring entries on each side that the vectorised versions of [`Isa::find_crowded`] look at.
 pub(crate) const MAX_DEPTH: usize = 32;
 
-/// A *cell* is a `u32` that sums the hits of one tick: their number in the bits from this one up, and their
-/// charge below it.
+/// The lowest bit of the hit count in a *cell*. A cell is a `u32` that sums the hits of one tick, with their
+/// number in its high bits and their total charge in its low bits.
 pub(crate) const CELL_COUNT_SHIFT: u32 = 23;
 
-/// An instruction set that this processor supports. A value can be made only by detection, so its code is
-/// safe to run.
+/// An instruction set that this processor supports. An `Isa` can be obtained only by detecting the
+/// processor's features, so the code that it selects is safe to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Kind);
 
@@ -67,9 +67,9 @@ pub(crate) struct CrowdedTest {
 }
 
 impl CrowdedTest {
-    /// How many entries on one side, including the entry itself, decide the test for a window of `ticks`.
-    /// Each entry has its own tick and at least one hit, so this is at most `ticks + 1` and at most
-    /// `min_hits`.
+    /// How many table entries on one side of the tested entry, including that entry, can affect the test if
+    /// the window extends `ticks` ticks to that side. Each entry has its own tick and at least one hit, so
+    /// this is at most `ticks + 1` and at most `min_hits`.
     fn depth(self, ticks: i32) -> usize {
         (ticks as usize + 1).min(self.min_hits as usize)
     }
@@ -132,13 +132,14 @@ impl Isa {
         dispatch!(self, rank(words, first_tick, ticks, sums))
     }
 
-    /// Decodes `words` and adds each hit to its tick's cell.
+    /// Decodes `words`, and adds each hit to its tick's packed count and charge in `cells`.
     pub(crate) fn add_to_cells(self, words: Words<'_>, cells: &mut Cells) {
         dispatch!(self, add_to_cells(words, cells))
     }
 
-    /// Moves the occupied `cells` to the front of `sums`, writes `first_tick` plus each one's index to
-    /// `ticks`, and returns their number. `cells` must be a whole number of vectors long, and is left zeroed.
+    /// Packs the non-zero `cells` (each one tick's hit count and charge) into the front of `sums`, and
+    /// returns how many there are. Each one's tick, which is `first_tick` plus its index, is written to
+    /// `ticks`. `cells` must be a whole number of vectors long, and is left zeroed.
     pub(crate) fn sweep(
         self,
         cells: &mut [u32],
@@ -149,15 +150,16 @@ impl Isa {
         dispatch!(self, sweep(cells, first_tick, ticks, sums))
     }
 
-    /// Extends the running totals in `hits_before` and `charge_before`, from their first elements, by each
-    /// cell in `sums`. `sums` must be a whole number of vectors long.
+    /// Computes the running totals of the hit counts and charges that are packed in `sums`. The totals start
+    /// from the first elements of `hits_before` and `charge_before`, and are written after them. `sums` must
+    /// be a whole number of vectors long.
     pub(crate) fn accumulate(self, sums: &[u32], hits_before: &mut [u32], charge_before: &mut [u64]) {
         dispatch!(self, accumulate(sums, hits_before, charge_before))
     }
 
-    /// Writes the indices of the crowded `entries` to `crowded`, and returns their number. `before[j]` is the
-    /// number of hits in the entries before `j`. `ticks` and `before` must include the tick table's padding
-    /// at both ends.
+    /// Writes the indices of the `entries` that pass `test` to `crowded`, and returns their number.
+    /// `before[j]` is the number of hits in the entries before `j`. `ticks` and `before` must include the
+    /// tick table's padding at both ends.
     pub(crate) fn find_crowded(
         self,
         test: CrowdedTest,
@@ -173,7 +175,7 @@ impl Isa {
     }
 }
 
-/// One cell for each tick of a frame, aligned so that no vector spans two cache lines.
+/// The packed hit count and charge of each tick of a frame, aligned so that no vector spans two cache lines.
 #[derive(Debug)]
 #[repr(align(64))]
 pub(crate) struct Cells(pub [u32; readout_wire::hit::MAX_TICKS as usize]);

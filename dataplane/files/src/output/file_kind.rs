@@ -1,4 +1,5 @@
-//! Recognises each kind of output file from its content, so that an output replaces only its own kind.
+//! Recognises each kind of output file from its content, so that an output overwrites only a file of the same
+//! kind.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -21,8 +22,8 @@ const COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns,start_ns,end_n
 pub struct FileKind {
     /// The kind's name with its article, to complete the message "FILE exists and is not ...".
     pub name: &'static str,
-    /// Returns whether a file is of this kind, given its first bytes. For a Parquet file, its last bytes
-    /// follow them.
+    /// Returns whether a file is of this kind, given its first bytes. For a Parquet file, the argument holds
+    /// the first bytes and then the last bytes.
     pub recognises: fn(&[u8]) -> bool,
 }
 
@@ -38,7 +39,8 @@ impl FileKind {
         Self { name: "a histogram", recognises: |head| starts_with(head, "spectrum,low,high,") };
     /// A run's summary, as JSON.
     pub const SUMMARY: Self = Self { name: "a summary", recognises: |head| has_early_key(head, "backend") };
-    /// A FITS file with two axes. Visibilities are also stored as FITS, but have more axes and do not match.
+    /// A FITS file with two axes. Radio visibilities are also stored as FITS, but have more axes and do not
+    /// match.
     pub const FITS_IMAGE: Self = Self {
         name: "a FITS image",
         recognises: |head| starts_with(head, "SIMPLE  =") && contains(head, &format!("NAXIS   = {:>20}", 2)),
@@ -59,8 +61,8 @@ impl FileKind {
     };
 }
 
-/// Whether this program wrote a Parquet file, given its first and last bytes. A file with no footer matches,
-/// because a crash leaves one.
+/// Whether this program wrote a Parquet file, given its first and last bytes. A file with no footer also
+/// counts as ours, because a crash leaves such a file.
 fn is_our_parquet(ends: &[u8]) -> bool {
     let footer = ["readout_table_version", "parquet-rs"];
     ends == PARQUET.as_bytes()

@@ -53,7 +53,7 @@ pub fn check(outputs: &[(&Path, FileKind)], inputs: &[&Path]) -> Result<(), Refu
     Ok(())
 }
 
-/// The directory of the recorded run that `directory` is or lies within, if any.
+/// If `directory` is a recorded run's directory, or lies within one, returns that run's directory.
 pub fn enclosing_run(directory: &Path) -> Option<PathBuf> {
     let is_run = |path: &&Path| {
         let journal = path.join(JOURNAL);

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 /// The path that stands for standard output.
 pub const STDOUT: &str = "-";
 
-/// The label in the name of an output that has not yet replaced the earlier one, as in `hits.partial.csv`.
+/// The word that marks an output's temporary name until it replaces the earlier file, as in
+/// `hits.partial.csv`.
 pub const PARTIAL: &str = "partial";
 
 /// Whether `path` names a pipe, a device or an open descriptor, and not a regular file that could be
@@ -62,7 +63,8 @@ fn labelled(path: &Path, label: &str) -> PathBuf {
     path.with_extension(label).with_added_extension(path.extension().unwrap_or_default())
 }
 
-/// The temporary path at which a replacement for `path` is written, unless a file exists there already.
+/// The first choice of temporary path for a file that will replace `path`. Another name is used if this one
+/// is taken.
 pub fn partial_path(path: &Path) -> PathBuf {
     labelled(&resolve(path), PARTIAL)
 }

@@ -57,8 +57,8 @@ impl Capture {
 
     pub fn new(head: Vec<u8>, rest: Input) -> Self {
         let is_ng = head.starts_with(&NG_MAGIC.to_be_bytes());
-        // The parser must not see a first block that is too short. With empty input, the file is reported as
-        // cut.
+        // pcap-parser does not check for a first block that is too short. Give it empty input instead, so
+        // that the file is reported as cut short.
         let input: Input = if is_ng && is_too_short(&head) {
             Box::new(io::empty())
         } else {
@@ -94,7 +94,8 @@ impl Capture {
         Ok(!matches!(self.state, State::Ended))
     }
 
-    /// Reads one block of the file, or refills the buffer. The inner error is damage to the file's structure.
+    /// Reads one block of the file, or refills the buffer. Returns `Ok(Err(_))` if the file's structure is
+    /// damaged.
     fn step(&mut self, visit: &mut impl FnMut(Sender, u64, Token<'_>)) -> io::Result<Result<(), Damage>> {
         let mut reader = match std::mem::replace(&mut self.state, State::Ended) {
             State::Reading(reader) => reader,

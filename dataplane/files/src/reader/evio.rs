@@ -8,8 +8,8 @@ use readout_wire::{Damage, MAX_BLOCK_BYTES};
 
 use super::Input;
 
-/// How much is read or scanned in one call. It is small enough to stay in the cache until the last engine is
-/// done.
+/// The number of bytes that one call reads or scans. It is small enough that the data stays in the CPU cache
+/// until the last engine has processed it.
 const PIECE_BYTES: usize = 128 << 10;
 
 /// LZ4 cannot expand data by more than this factor, whatever size a record's header claims.
@@ -94,7 +94,7 @@ impl Evio {
 }
 
 /// Decompresses a record's body into `out`, or returns `None` if it is invalid. The output is limited to the
-/// size that the header announces, which the scanner has checked against its limit.
+/// size that the record's header announces. The scanner has already checked that this size is not excessive.
 fn decompress(compressed: CompressedBody, body: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let body = &body[..body.len().checked_sub(compressed.padding_bytes)?];
     let announced = compressed.preamble_bytes + compressed.event_bytes;
@@ -109,7 +109,7 @@ fn decompress(compressed: CompressedBody, body: &[u8], out: &mut Vec<u8>) -> Opt
             flate2::bufread::GzDecoder::new(body).take(announced as u64 + 1).read_to_end(out).ok()?;
         }
     }
-    // Some writers count the index among the events.
+    // Some EVIO writers include the record's index in `event_bytes`, so accept either size.
     (out.len() >= compressed.preamble_bytes && [announced, compressed.event_bytes].contains(&out.len()))
         .then_some(())
 }

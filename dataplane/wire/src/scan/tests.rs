@@ -22,7 +22,7 @@ fn link(frames: u32) -> Vec<u8> {
     (0..frames).flat_map(|frame| hex(&format!("1 58 {}", record(frame)))).collect()
 }
 
-/// A version 6 file of two records, each with `frames` aggregated frames of 96 bytes.
+/// An EVIO 6 file of two records, each with `frames` aggregated frames of 96 bytes.
 fn file(frames: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     block::write_file_header(&mut bytes, 0);
@@ -144,7 +144,8 @@ proptest! {
         let at = 4 * place.index(bytes.len() / 4);
         bytes[at..at + 4].copy_from_slice(&word.to_be_bytes());
         let found = scan(&bytes);
-        // The scanner cannot verify the size of a version 6 file's index or of a user header.
+        // These offsets hold the size of the EVIO 6 file's index or of a user header. The scanner cannot
+        // verify those sizes, so a wrong one may hide several events.
         let hides_events = is_file && [16, 24, 56 + 24, 512 + 24].contains(&at);
         prop_assert!(found.frames.len() >= 7 || hides_events, "{found:?}");
         prop_assert!(found.frames.len() == 8 || !found.damage.is_empty(), "{found:?}");

@@ -1,4 +1,5 @@
-//! Tests of ACWEC against a brute-force oracle, for every instruction set and any batching of frames.
+//! Tests of ACWEC against a brute-force reference implementation, for every instruction set and any batching
+//! of frames.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -60,7 +61,7 @@ fn row(event: &Event) -> Row {
     [event.start_ns, event.end_ns, event.hits.into(), event.charge as i64, event.flags.into()]
 }
 
-/// Runs the frames through `acwec`, and returns its events and the oracle's.
+/// Runs the frames through `acwec`, and returns its events and those of the brute-force reference.
 fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) -> (Vec<Row>, Vec<Row>) {
     let frame_ns = 4 * i64::from(frame_ticks);
     let mut events = Vec::new();
@@ -106,7 +107,7 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
 
 #[test]
 fn the_two_definitions_differ_as_documented() {
-    // The examples' times and windows are doubled, so that they fall on 4 ns ticks.
+    // The documented examples' times and windows are doubled, so that they fall on 4 ns ticks.
     let spans = |mode, times: &[u32], min_hits, window_ns: u32| {
         let rules = Rules { mode, min_hits, window_ns: 2 * window_ns, max_span_ns: 1_000_000 };
         let frame = Frame {

@@ -8,21 +8,23 @@ use std::ops::Range;
 use crate::simd::{LANES, MAX_DEPTH};
 
 /// The number of padding entries before the first real one, and after the last once [`TickTable::seal`] has
-/// been called. They hold no hits and are far from every tick, so no loop needs to test for the ends.
+/// been called. Padding entries hold no hits and are far in time from every real entry, so no loop needs to
+/// test for the ends of the table.
 const MARGIN: usize = MAX_DEPTH + LANES;
 const FAR_BEHIND: i32 = -(1 << 30);
 const FAR_AHEAD: i32 = 1 << 30;
 
-/// A linear search compares this many entries at a time, which leaves it one well-predicted branch.
+/// A linear search compares this many entries at a time, so that it has only one branch, which is well
+/// predicted.
 const STRIDE: usize = 8;
 
 /// The occupied ticks and their running totals, as parallel arrays that are indexed by entry.
 #[derive(Debug)]
 pub struct TickTable {
-    /// The absolute tick from which `ticks` count. It is moved forward as time passes, so that they fit in 32
-    /// bits.
+    /// The absolute tick from which `ticks` count. It is moved forward as time passes, so that the values in
+    /// `ticks` fit in 32 bits.
     pub origin: i64,
-    /// One past the last real entry.
+    /// The index just past the last entry that is not padding.
     pub end: usize,
     /// Each entry's tick, relative to `origin`.
     pub ticks: Vec<i32>,
@@ -33,7 +35,7 @@ pub struct TickTable {
 }
 
 impl TickTable {
-    /// The index of the first real entry.
+    /// The index of the first entry that is not padding.
     pub const START: usize = MARGIN;
 
     pub fn new(capacity: usize) -> Self {

@@ -1,8 +1,9 @@
 //! Puts a frame's hit words in time order, and appends them to a [`TickTable`].
 //!
-//! Only a frame with very few hits is sorted. In any other, the hits of each tick are summed in a *cell*, and
-//! the occupied cells are then packed in order: by [ranking](Isa::rank) if they are few, and otherwise by
-//! [sweeping](Isa::sweep) all the cells.
+//! Only a frame with very few hits is sorted. In any other frame, the hits of each tick are summed in a `u32`
+//! called a *cell*, and the non-empty cells are then packed in time order. If there are few, each one's
+//! position is found by [ranking](Isa::rank) it in a bitmap. Otherwise a [sweep](Isa::sweep) visits every
+//! cell.
 
 use readout_wire::hit::{HitWord, MAX_TICKS};
 use readout_wire::{ByteOrder, Words};
@@ -10,18 +11,20 @@ use readout_wire::{ByteOrder, Words};
 use super::tick_table::TickTable;
 use crate::simd::{Cells, Isa, LANES};
 
-/// With more ticks per hit than this, sorting is faster than ranking, as measured on a Zen 4 core.
+/// If a frame has more ticks per hit than this, sorting its hits is faster than [`Isa::rank`], as measured on
+/// a Zen 4 core.
 const SORT_ABOVE: usize = 768;
-/// With more ticks per hit than this, ranking is faster than sweeping, as measured on a Zen 4 core.
+/// If a frame has more ticks per hit than this, [`Isa::rank`] is faster than [`Isa::sweep`], as measured on a
+/// Zen 4 core.
 const RANK_ABOVE: usize = 12;
 
 /// The buffers that are used to put one frame's hits in time order.
 #[derive(Debug)]
 pub struct TimeOrderer {
     isa: Isa,
-    /// One cell for each tick of a frame. All are zero between frames.
+    /// The packed hit count and charge of each tick of a frame. All are zero between frames.
     cells: Box<Cells>,
-    /// The values of the occupied cells, in time order.
+    /// The packed hit count and charge of each tick that has hits, in time order.
     sums: Vec<u32>,
     /// A copy of all of a frame's words, contiguous and big-endian.
     words: Vec<[u8; 4]>,
@@ -82,19 +85,20 @@ impl TimeOrderer {
     }
 
     /// Appends the first `occupied` values of `sums` to the table as entries. Returns false, and appends
-    /// nothing, if some tick had more hits than a cell can count.
+    /// nothing, if some tick had so many hits that its packed count overflowed.
     fn accumulate(&self, table: &mut TickTable, occupied: usize, hits: usize) -> bool {
         let TickTable { end, hits_before, charge_before, .. } = table;
         let sums = &self.sums[..occupied.next_multiple_of(LANES)];
         self.isa.accumulate(sums, &mut hits_before[*end..], &mut charge_before[*end..]);
-        // A cell's hit count overflows before its charge does. An overflow can only lower the count, so
-        // comparing totals detects it.
+        // In a tick's packed sum, the hit count overflows before the charge does. An overflow can only lower
+        // the count, so it shows as a total that differs from the frame's number of hits.
         let is_exact = hits_before[*end + occupied].wrapping_sub(hits_before[*end]) as usize == hits;
         *end += if is_exact { occupied } else { 0 };
         is_exact
     }
 
-    /// Appends a frame by sorting its hits. This is used for very few hits, and after a cell has overflowed.
+    /// Appends a frame by sorting its hits. This is used for very few hits, and after a tick's packed hit
+    /// count has overflowed.
     fn sort<'a>(&mut self, table: &mut TickTable, start: i32, banks: impl Iterator<Item = Words<'a>>) {
         self.sorted.clear();
         banks.for_each(|bank| self.sorted.extend(bank.iter().map(HitWord)));

@@ -7,10 +7,11 @@ use super::{Bins, Peak, Shape};
 pub struct IntegerHistogram(Vec<u64>);
 
 impl IntegerHistogram {
-    /// Larger values are counted in this bin. It is the charge of 512 saturated channels.
+    /// The highest bin, in which any larger value is also counted. It equals the summed charge of 512
+    /// saturated channels.
     const MAX: usize = 1 << 22;
 
-    /// A spectrum with at least this many counts in its first occupied bin is taken to be cut off by a
+    /// A histogram with at least this many counts in its first occupied bin is taken to be cut off by a
     /// threshold.
     const EDGE_COUNTS: u64 = 10;
 
@@ -31,7 +32,8 @@ impl IntegerHistogram {
     pub fn fit(&self, shape: Shape) -> Option<(Peak, Vec<(f64, u64)>)> {
         let (_, half) = Bins { low: -0.5, width: 1.0, counts: &self.0 }.shortest_half()?;
         let width = (half / 6.0).ceil();
-        // Leave out the empty bins below a threshold, which would bias the peak upwards.
+        // If a threshold cut off the low values, leave out the empty bins below it. Fitting them would bias
+        // the peak upwards.
         let lowest = self.0.iter().position(|&count| count > 0)?;
         let is_cut = self.0[lowest..].iter().take(width as usize).sum::<u64>() >= Self::EDGE_COUNTS;
         let first = if is_cut { lowest } else { 0 };

@@ -1,10 +1,11 @@
-//! A calorimeter's response to an energy scan: whether it is linear, and the terms of its resolution.
+//! Fits a calorimeter's response over a scan of beam energies: whether it is linear, and the terms of its
+//! energy resolution.
 
 use super::{LinearFit, Measured, significance};
 
-/// The fraction by which a peak may miss the fitted line and still count as linear. Thresholds remove
-/// slightly different fractions of the charge at different energies, so even a linear detector's peaks miss
-/// by this much, however many events there are.
+/// The fraction by which a peak may miss the fitted straight line and still count as linear. Thresholds
+/// remove slightly different fractions of the charge at different energies, so even a linear detector's peaks
+/// miss by this much, however many events there are.
 pub const LINE_TOLERANCE: f64 = 0.001;
 
 /// Fits a straight line to the peak positions as a function of energy in GeV.
@@ -12,7 +13,8 @@ pub fn line(peaks: &[(f64, Measured)]) -> Option<LinearFit<2>> {
     LinearFit::fit(peaks.iter().map(|&(gev, peak)| ([1.0, gev], peak)))
 }
 
-/// Whether the peaks miss the line by more than [`LINE_TOLERANCE`] and their errors explain.
+/// Whether the peaks deviate from the fitted straight line by more than their errors can explain, after
+/// allowing each a deviation of [`LINE_TOLERANCE`].
 pub fn is_nonlinear(peaks: &[(f64, Measured)], line: &LinearFit<2>) -> bool {
     let excess = |&(gev, Measured { value, error }): &(f64, Measured)| {
         let beyond = (value - line.at([1.0, gev])).abs() - LINE_TOLERANCE * value.abs();
@@ -47,8 +49,8 @@ fn weights(gev: f64) -> [f64; 3] {
 }
 
 impl Resolution {
-    /// Fits the three terms to the relative widths at each energy in GeV. Returns `None` with fewer than
-    /// three energies.
+    /// Fits the three terms to `widths`, each of which is an energy in GeV and the measured σ divided by the
+    /// peak position. Returns `None` with fewer than three energies.
     pub fn fit(widths: &[(f64, Measured)]) -> Option<Self> {
         let square =
             |Measured { value, error }| Measured { value: value * value, error: 2.0 * value * error };
@@ -76,7 +78,7 @@ impl Resolution {
         Some(Self { terms: std::array::from_fn(term), chi2 })
     }
 
-    /// The fitted relative width at an energy.
+    /// The fitted energy resolution at `gev`: σ divided by the peak position.
     pub fn at(&self, gev: f64) -> f64 {
         let squares =
             weights(gev).into_iter().zip(self.terms).map(|(weight, term)| weight * term.value.powi(2));
@@ -84,8 +86,9 @@ impl Resolution {
     }
 }
 
-/// Fits the squares of the terms, with one optionally `fixed`, and returns them with χ². A square cannot be
-/// negative, so each subset of the terms is held at 0 in turn, and the best fit with no negative square wins.
+/// Fits the squares of the three resolution terms, and returns them with χ². `fixed` optionally gives the
+/// index of one square and a value to hold it at. A square cannot be negative, so each subset of the terms is
+/// held at 0 in turn, and the best fit with no negative square wins.
 fn fit_squares(rows: &[([f64; 3], Measured)], fixed: Option<(usize, f64)>) -> ([f64; 3], f64) {
     let fit_with_zeros = |zeros: u8| {
         let held: [Option<f64>; 3] = std::array::from_fn(|term| match fixed {

@@ -72,7 +72,7 @@ fn a_peak_with_a_shoulder_is_poor() {
     assert!(poor(&peaks) > TRIALS * 95 / 100, "{}", poor(&peaks));
 }
 
-/// The relative width at an energy, in percent.
+/// The energy resolution at `gev` (σ divided by the peak position), in percent.
 fn width([stochastic, noise, constant]: [f64; 3], gev: f64) -> f64 {
     (stochastic / gev.sqrt()).hypot(noise / gev).hypot(constant)
 }
@@ -93,7 +93,8 @@ fn the_resolutions_intervals_hold_the_truth_two_times_in_three() {
             }
         }
         println!("{truth:?} from {events} events: held in {covered:?} of {TRIALS}");
-        // A term near 0 can be wrong in one direction only, so its interval holds more often.
+        // A term near 0 can be wrong in one direction only, so its confidence interval contains the true
+        // value more than 68% of the time.
         assert!(covered.iter().all(|covered| (630..900).contains(covered)), "{covered:?}");
     }
 }

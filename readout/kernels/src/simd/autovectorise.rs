@@ -22,8 +22,8 @@ impl<F: FnOnce()> VectorLoop for F {
 
 /// A multiply-add for `f32` and `f64` that is fused only where the processor supports that.
 pub trait Float: Copy {
-    /// Returns `self + a * b`. Set `FUSED` only if the processor has the instruction, or it becomes a library
-    /// call.
+    /// Returns `self + a * b`. Set `FUSED` only if the processor has a fused multiply-add instruction,
+    /// because otherwise the operation compiles to a library call.
     fn add_product<const FUSED: bool>(self, a: Self, b: Self) -> Self;
 }
 

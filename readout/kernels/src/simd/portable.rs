@@ -8,7 +8,7 @@ use readout_wire::hit::{HitWord, MAX_TICKS};
 
 use super::{CELL_COUNT_SHIFT, Cells, CrowdedTest};
 
-/// Returns a hit's tick, and the value that the hit adds to that tick's cell.
+/// Returns a hit's tick, and the value to add to that tick's packed hit count and charge.
 #[inline(always)]
 pub fn cell_of(hit: HitWord) -> (usize, u32) {
     ((hit.tick() % MAX_TICKS) as usize, 1 << CELL_COUNT_SHIFT | u32::from(hit.charge()))
@@ -19,8 +19,9 @@ pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
     words.iter().map(|word| u32::from(HitWord(word).tick() >= frame_ticks)).sum::<u32>() as usize
 }
 
-/// A bitmap of the occupied ticks. A tick's rank among them is the number of set bits before its own. The
-/// bitmap takes 2 KiB where the cells take 64 KiB, and using it needs no branch that depends on the data.
+/// A bitmap of the ticks that have hits. A tick's rank among them is the number of set bits before its own.
+/// The bitmap takes 2 KiB where the per-tick sums of `Cells` take 64 KiB, and using it needs no branch that
+/// depends on the data.
 pub struct Occupancy {
     bits: [u64; Self::GROUPS],
     /// For each word of `bits`, the number of set bits in all earlier words.

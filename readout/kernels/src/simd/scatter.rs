@@ -1,10 +1,11 @@
-//! The x86 forms of the loops that store to data-dependent addresses.
+//! The x86 versions of the loops that add each hit to its tick's sum, and so store to addresses that depend
+//! on the data.
 //!
 //! The stores stay scalar, because the hits of a shower share ticks, and a vector scatter would lose all but
-//! one of them. The main cost in the portable forms is that a load may wait until the addresses of all
-//! earlier stores are known, as it must on hosts that guard against speculation. If each address is loaded
-//! just before its store, that makes one long dependency chain. Here the addresses for a group of hits are
-//! all computed before any is stored to.
+//! one of the hits at a tick. The main cost in the portable versions is that a load may wait until the
+//! addresses of all earlier stores are known, as it must on hosts that disable speculative store bypass. If
+//! each address is loaded just before its store, that makes one long dependency chain. Here all the addresses
+//! for a group of hits are computed before the group's first store.
 
 use readout_wire::Words;
 use readout_wire::hit::{HitWord, MAX_TICKS};
@@ -14,8 +15,8 @@ use super::portable::{Occupancy, cell_of};
 
 const TICKS: usize = MAX_TICKS as usize;
 
-/// Adds each hit to its tick's cell. A block of hits is decoded with vectors, and then the ticks of 16 hits
-/// at a time are loaded as four `u64`.
+/// Adds each hit to its tick's packed count and charge in `cells`. A block of hits is decoded with vectors,
+/// and then the ticks of 16 hits at a time are loaded as four `u64`.
 #[inline(always)]
 pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
     const BLOCK: usize = 256;
@@ -63,8 +64,8 @@ pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u
     count
 }
 
-/// Calls `write` with each hit's position, tick and cell value. Positions are computed eight at a time, which
-/// is as many as fit in registers.
+/// Calls `write` with each hit's position in the output, its tick, and its packed count and charge. Positions
+/// are computed eight at a time, which is as many as fit in registers.
 #[inline(always)]
 fn in_groups(
     words: &[[u8; 4]],

@@ -1,7 +1,8 @@
 //! The AVX2 and AVX-512 forms of the inner loops. Each instruction set supplies a few primitives, and the
 //! loops are written once in terms of them.
 
-/// Defines the kernels in a module that has the primitives.
+/// Defines the vectorised inner loops. It must be expanded in a module that defines the vector primitives,
+/// such as `load` and `splat`.
 macro_rules! kernels {
     ($features:literal) => {
         use std::ops::Range;
@@ -23,8 +24,8 @@ macro_rules! kernels {
             scatter::add_to_cells(words, cells)
         }
 
-        /// Packs the occupied lanes of each vector to the left and stores the whole vector. The next
-        /// store overwrites the lanes that were not occupied.
+        /// Packs the non-zero lanes of each vector to the left and stores the whole vector. The next store
+        /// overwrites the unused lanes on the right.
         #[target_feature(enable = $features)]
         pub fn sweep(cells: &mut [u32], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
             let mut count = 0;
@@ -62,9 +63,9 @@ macro_rules! kernels {
             }
         }
 
-        /// The portable form advances two pointers, and mispredicts a branch at every entry. Here each lane
-        /// tests its 1st, 2nd, ... neighbour in turn, and keeps the running hit count of the last one within
-        /// the window.
+        /// The vectorised `Isa::find_crowded`. The portable version advances two pointers, and mispredicts a
+        /// branch at every entry. Here each lane handles one entry: it tests the 1st, 2nd, ... neighbour in
+        /// turn, and keeps the running hit count of the last one within the window.
         #[target_feature(enable = $features)]
         pub fn find_crowded(
             test: CrowdedTest,
@@ -168,8 +169,8 @@ pub mod avx2 {
 
     const WIDTH: usize = 8;
 
-    /// For each mask, the indices of its set bits. A permute with them stands in for the compress that AVX2
-    /// lacks.
+    /// For each mask, the indices of its set bits. A permute with them stands in for the compress instruction
+    /// that AVX2 lacks.
     static PACK_LEFT: [[u32; WIDTH]; 256] = {
         let mut table = [[0; WIDTH]; 256];
         let mut mask = 0;

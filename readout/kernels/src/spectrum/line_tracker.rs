@@ -1,9 +1,10 @@
 //! Fourier sums of hits at chosen frequencies, updated hit by hit.
 //!
-//! A hit at time t adds the phasor exp(-2πift) to the sum S of each line, or frequency, f. The phasor is the
-//! product of the frame's phasor and two from small tables, indexed by the high and the low bits of the hit's
-//! tick. So there is no binning and no limit on f. A frame's phase is a wrapping product of integers, and
-//! sums are only ever added to, so rounding errors do not make them drift.
+//! Each chosen frequency f is called a spectral *line*, and has a sum S. A hit at time t adds the phasor
+//! exp(-2πift) to S. That phasor is the product of three: the phasor at the frame's start, and two from small
+//! tables that are indexed by the high and the low bits of the hit's tick. So there is no binning and no
+//! limit on f. A frame's phase is a wrapping product of integers, and sums are only ever added to, so
+//! rounding errors do not make them drift.
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use realfft::num_complex::Complex64;
 use crate::Isa;
 use crate::simd::{Float, VectorLoop};
 
-/// The number of lines that are updated together, as one vector.
+/// The number of spectral lines that are updated together, as one vector.
 const GROUP_LINES: usize = 16;
 const CHANNELS: usize = 16;
 const LOW_TICKS: usize = 128;
@@ -27,7 +28,7 @@ struct Phasors {
     im: [f32; GROUP_LINES],
 }
 
-/// The phasor tables and the current frame's sums for one group of up to [`GROUP_LINES`] lines.
+/// The phasor tables and the current frame's sums for one group of up to [`GROUP_LINES`] spectral lines.
 struct LineGroup {
     high: [Phasors; MAX_TICKS as usize / LOW_TICKS],
     low: [Phasors; LOW_TICKS],
@@ -35,7 +36,7 @@ struct LineGroup {
     frame: Vec<[Phasors; CHANNELS]>,
 }
 
-/// The loop that adds one module's hit words to the sums of one group of lines.
+/// The loop that adds one module's hit words to the Fourier sums of one group of spectral lines.
 struct Update<'a> {
     group: &'a mut LineGroup,
     module: usize,
@@ -75,18 +76,18 @@ fn phasor(step: u64, time_ns: i64) -> Complex64 {
     Complex64::cis(-TAU * step.wrapping_mul(time_ns as u64) as i64 as f64 / 2f64.powi(64))
 }
 
-/// Adds hits to [`Sums`], a frame at a time.
+/// Adds hits to the Fourier [`Sums`] of chosen frequencies, a frame at a time.
 pub struct Tracker {
     isa: Isa,
-    /// Each line's frequency, in the form that [`phasor`] takes.
+    /// Each spectral line's frequency, in the form that [`phasor`] takes.
     steps: Vec<u64>,
     groups: Vec<LineGroup>,
     /// For each module and channel, the number of hits in the current frame.
     hits: Vec<[u32; CHANNELS]>,
     /// The modules that have hits in the current frame.
     touched: Vec<usize>,
-    /// The end of the last interval and each line's phasor there, for reuse if the next interval starts at
-    /// that time.
+    /// The time at which the previous interval ended, and each spectral line's phasor at that time. The
+    /// phasors are reused if the next interval starts then.
     last_end: Option<(i64, Vec<Complex64>)>,
 }
 
@@ -129,8 +130,8 @@ impl Tracker {
         }
         let hits = &mut self.hits[module];
         self.touched.extend((*hits == [0; CHANNELS] && !words.is_empty()).then_some(module));
-        // Each group's loop also counts the hits, which is cheaper than a separate pass. Only the last count
-        // is kept.
+        // The loop for each group of frequencies also counts the hits, which is cheaper than a separate pass.
+        // The counts are reset before each loop, so that every hit is counted once.
         let before = *hits;
         for group in &mut self.groups {
             *hits = before;
@@ -191,28 +192,30 @@ pub enum Completeness {
 #[derive(Clone, Debug, Default)]
 pub struct Sums {
     lines: usize,
-    /// The number of hits in each row, for each [`Completeness`]. A row is a module's number times 16, plus a
-    /// channel.
+    /// The number of hits in each row, for each [`Completeness`]. A row is one channel, and its index is 16 ×
+    /// module + channel.
     hits: Vec<[u64; 3]>,
-    /// The sum S for each row and line.
+    /// The Fourier sum S for each row (one channel) and each spectral line.
     phasors: Vec<Complex64>,
-    /// The total time of each [`Completeness`].
+    /// The total whole, partial and lost time, indexed by [`Completeness`].
     time_ns: [u64; 3],
-    /// For each line and [`Completeness`], the integral of the line's phasor over the time of that
-    /// completeness.
+    /// For each spectral line, the integrals of its phasor over the whole, the partial and the lost time,
+    /// indexed by [`Completeness`].
     integrals: Vec<[Complex64; 3]>,
 }
 
-/// The measured strength and phase of one line, over a set of channels.
+/// The measured strength and phase of one spectral line, over a set of channels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Line {
     /// The number of hits, n.
     pub hits: u64,
-    /// |S|²/n, which is 1 on average for hits at random times.
+    /// |S|²/n, where S is the Fourier sum and n the number of hits. It is 1 on average for hits at random
+    /// times.
     pub power: f64,
-    /// The modulation depth, 2|S|/n. The rate is proportional to 1 + depth × cos(2πft + phase).
+    /// The modulation depth: twice the magnitude of the Fourier sum, divided by the number of hits. The rate
+    /// is proportional to 1 + depth × cos(2πft + phase).
     pub depth: f64,
-    /// The argument of S, in radians.
+    /// The phase angle of the Fourier sum, in radians.
     pub phase: f64,
 }
 
@@ -226,7 +229,7 @@ impl Sums {
         }
     }
 
-    /// Adds `other`, which must use the same lines and the same numbering of modules.
+    /// Adds `other`, which must use the same frequencies and the same numbering of modules.
     pub fn add(&mut self, other: &Self) {
         fn add_to<T: Copy + std::ops::AddAssign>(sums: &mut [T], others: &[T]) {
             sums.iter_mut().zip(others).for_each(|(sum, &other)| *sum += other);
@@ -243,19 +246,20 @@ impl Sums {
         self.time_ns.iter().sum()
     }
 
-    /// The rows that have hits.
+    /// The rows that have hits. A row is one channel, and its index is 16 × module + channel.
     pub fn rows(&self) -> impl Iterator<Item = usize> {
         (0..self.hits.len()).filter(|&row| self.hits[row] != [0; 3])
     }
 
-    /// Measures line number `line` over `rows`. Returns `None` if those rows have no hits.
+    /// Measures the spectral line with index `line`, over the channels in `rows`. Returns `None` if those
+    /// rows have no hits.
     ///
-    /// Missing data would create false lines. So the whole, partial and lost times are each corrected to the
-    /// mean rate, as if evenly spread hits were added or removed. If every frame is whole, the correction is
-    /// zero.
+    /// Missing data would create false spectral lines. So the Fourier sums over the whole, the partial and
+    /// the lost time are each corrected to the mean hit rate, as if evenly spread hits were added or removed.
+    /// If every frame is whole, the correction is zero.
     ///
-    /// A steady rate also contributes to S, unless the data is a whole number of cycles long. If `is_net`,
-    /// that contribution is subtracted.
+    /// A steady rate also contributes to the Fourier sum, unless the data is a whole number of cycles long.
+    /// If `is_net`, that contribution is subtracted.
     pub fn line(&self, line: usize, rows: &[usize], is_net: bool) -> Option<Line> {
         let counts =
             [0, 1, 2].map(|completeness| rows.iter().map(|&row| self.hits[row][completeness]).sum::<u64>());
@@ -333,8 +337,8 @@ mod tests {
                     .sum();
                 let found = sums.line(line, &Vec::from_iter(16..24), false).unwrap();
                 assert_eq!(found.hits, times.len() as u64);
-                // After a year, rounding the frequency has shifted all phases equally, so only the power is
-                // compared there.
+                // A year into the run, the rounding of the frequency has shifted all phases equally, so that
+                // case compares only the power.
                 assert!(
                     (found.power * found.hits as f64 / direct.norm_sqr() - 1.0).abs() < 1e-4,
                     "{isa:?} {line}"

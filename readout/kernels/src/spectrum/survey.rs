@@ -1,4 +1,4 @@
-//! The survey: a sliding FFT of the binned hit rate, which finds lines at unknown frequencies.
+//! The survey: a sliding FFT of the binned hit rate, which finds spectral lines at unknown frequencies.
 
 use std::f64::consts::{LN_2, PI, TAU};
 use std::ops::Range;
@@ -8,19 +8,21 @@ use readout_wire::Words;
 use readout_wire::hit::{HitWord, TICK_NS};
 use realfft::{RealFftPlanner, RealToComplex};
 
-/// A line must have this many times the power of the noise around it. Noise alone does so once in 10^13
-/// tries.
+/// A peak counts as a spectral line only if it has this many times the power of the noise around it. Noise
+/// alone reaches that level once in 10^13 tries.
 const THRESHOLD: f64 = 30.0;
 /// The width of the band from which the noise level is estimated, in units of the frequency resolution.
 const NOISE_STEPS: usize = 512;
-/// A line must be the highest point within this distance, in units of the frequency resolution.
+/// A peak counts as a spectral line only if it is the highest point within this distance, in units of the
+/// frequency resolution.
 const SEPARATION_STEPS: usize = 8;
 
-/// One bin of time. Index 0 of each array is for whole frames, and index 1 for partial ones.
+/// One bin of time. Index 0 of each array is for frames with every link's data, and index 1 for frames with
+/// some data missing.
 #[derive(Clone, Copy, Default)]
 struct Bin {
     hits: [u32; 2],
-    /// How much of the bin's time those frames cover.
+    /// How much of the bin's time is covered by whole frames, and how much by partial frames.
     covered_ns: [u32; 2],
 }
 
@@ -35,13 +37,13 @@ pub struct Survey {
     fft: Arc<dyn RealToComplex<f64>>,
 }
 
-/// A line that stands out from the noise in one spectrum.
+/// A spectral line that stands out from the noise in one spectrum.
 #[derive(Clone, Copy, Debug)]
 pub struct Detection {
-    /// The line's frequency, interpolated to a fraction of the resolution.
+    /// The spectral line's frequency, interpolated to a fraction of the frequency resolution.
     pub hz: f64,
-    /// The line's [power](super::line_tracker::Line::power), as a tracker would measure it over the same
-    /// time.
+    /// The line's [power](super::line_tracker::Line::power), as direct Fourier sums would measure it over the
+    /// same time.
     pub power: f64,
     /// An estimate of the line's [modulation depth](super::line_tracker::Line::depth).
     pub depth: f64,
@@ -56,12 +58,12 @@ pub struct PowerSpectrum {
     pub resolution_hz: f64,
     /// The power at each frequency, scaled to average 1 for hits at random times.
     pub powers: Vec<f32>,
-    /// The lines that were found, strongest first.
+    /// The spectral lines that were found, strongest first.
     pub detections: Vec<Detection>,
 }
 
 impl Survey {
-    /// Creates an empty survey of `bins` bins, each `bin_ns` long. Both must be powers of two.
+    /// Creates an empty sliding FFT over `bins` time bins, each `bin_ns` long. Both must be powers of two.
     pub fn new(bin_ns: u32, bins: usize) -> Self {
         Self {
             shift: bin_ns.ilog2(),
@@ -71,7 +73,7 @@ impl Survey {
         }
     }
 
-    /// The length of time that the survey holds when it is full.
+    /// The length of time that the buffer of bins covers when it is full.
     pub fn span_ns(&self) -> i64 {
         (self.buffer.len() as i64) << self.shift
     }
@@ -114,7 +116,7 @@ impl Survey {
         let bins = self.held.clone().map(|number| self.buffer[number as usize & (self.buffer.len() - 1)]);
         let length = Some((self.held.end - self.held.start) as usize).filter(|&length| length >= 256)?;
         // From each bin, subtract the mean rate times the part of the bin that has data, so that missing data
-        // creates no lines.
+        // creates no false spectral lines.
         let rates = [0, 1].map(|class| {
             let (hits, covered_ns) = bins.clone().fold((0.0, 0.0), |(hits, ns), bin| {
                 (hits + f64::from(bin.hits[class]), ns + f64::from(bin.covered_ns[class]))
@@ -139,14 +141,15 @@ impl Survey {
         let oversampling = self.buffer.len().div_ceil(length);
 
         let detection = |peak: usize| {
-            // Near its top, a Hann window's peak is close to a Gaussian, so interpolate a parabola through
-            // the logs.
+            // Near its top, a Hann window's peak is close to a Gaussian, so locate it with a parabola through
+            // the logarithms of the three nearest powers.
             let [before, top, after] = [peak - 1, peak, peak + 1].map(|index| f64::from(powers[index]).ln());
             let offset = Some(0.5 * (before - after) / (before - 2.0 * top + after))
                 .filter(|offset| offset.abs() <= 0.5)
                 .unwrap_or(0.0);
             let height = if offset == 0.0 { top } else { top - 0.25 * (before - after) * offset }.exp();
-            // Binning averages over part of a cycle, which lowers the depth by sin(x)/x. Correct for that.
+            // Binning averages over part of a cycle, which multiplies the measured modulation depth by
+            // sin(x)/x. Correct for that.
             let half_phase = PI * (peak as f64 + offset) / self.buffer.len() as f64;
             let depth = 2.0 * (height * variance).sqrt() / weighted * half_phase / half_phase.sin();
             Detection { hz: (peak as f64 + offset) * step_hz, power: hits * depth * depth / 4.0, depth }
@@ -162,9 +165,9 @@ impl Survey {
     }
 }
 
-/// Returns the indices of the lines in `powers`. Hits come in showers, which raise the noise above 1, so the
-/// noise is estimated from the nearby median. `oversampling` is the number of elements per unit of
-/// resolution.
+/// Returns the indices of the spectral lines in `powers`. Hits come in showers, which raise the noise power
+/// above the 1 that independent hits would give, so the noise is estimated from the nearby median.
+/// `oversampling` is the number of elements per unit of resolution.
 fn peaks(powers: &[f32], oversampling: usize) -> impl Iterator<Item = usize> {
     let width = (NOISE_STEPS * oversampling).min(powers.len());
     let limit = move |block: usize| {

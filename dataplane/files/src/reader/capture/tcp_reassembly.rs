@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-/// Missing bytes are skipped once this much data waits behind them, which is more than any VTP has in flight.
+/// Missing bytes are given up once this many later bytes are waiting for them. No VTP has this much data in
+/// flight.
 const MAX_AHEAD_BYTES: usize = 8 << 20;
 
 /// The memory that a stored segment uses in addition to its data.
@@ -19,7 +20,7 @@ pub enum Piece<'a> {
 pub struct TcpReassembler {
     /// The sequence number of the next byte to deliver, widened to 64 bits so that it never wraps.
     next: u64,
-    /// The segments that arrived ahead of missing bytes, by widened sequence number.
+    /// The segments that wait for earlier bytes to arrive, keyed by their 64-bit sequence number.
     ahead: BTreeMap<u64, Vec<u8>>,
     ahead_bytes: usize,
 }

@@ -14,7 +14,8 @@ use readout_wire::scan::Token;
 
 use super::tcp_reassembly::{Piece, TcpReassembler};
 
-/// When the out-of-order segments of all connections exceed this, every connection skips its missing bytes.
+/// When the out-of-order segments of all TCP connections use more bytes than this, every connection stops
+/// waiting for its missing bytes.
 const MAX_HELD_BYTES: usize = 32 << 20;
 /// With more TCP connections than this, the one that has been silent longest is closed.
 const MAX_FLOWS: usize = 512;
@@ -25,7 +26,8 @@ const FRAGMENT_WINDOW: u64 = 256;
 /// The source and destination addresses of a flow.
 type FlowKey = (SocketAddr, SocketAddr);
 
-/// The state of every flow in a capture. It passes from one file of a rotated capture to the next.
+/// The state of every UDP flow and TCP connection in a packet capture. It passes from one file of a rotated
+/// capture to the next.
 #[derive(Default)]
 pub struct Traffic {
     demux: Demux<FlowKey>,
