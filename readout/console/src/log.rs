@@ -1,10 +1,11 @@
 //! The log: messages for people, on standard error.
 //!
-//! Cold code logs with [`info!`], [`warn!`] and [`error!`], or with [`at_level`]. Each makes a `tracing`
-//! event. The subscriber formats the event and queues the text, and only the writer thread waits for
-//! standard error. Hot threads never log: they post notices, which the main thread logs.
+//! Threads that may block log with [`info!`], [`warn!`] and [`error!`], or with [`at_level`]. Each call makes
+//! a `tracing` event. The subscriber formats the event and queues the text, and only the writer thread waits
+//! for standard error. The hot threads, which carry live data, never log: they post notices, which the main
+//! thread logs.
 //!
-//! The macros are `tracing`'s own, with our subscriber selected for the length of the call. The process's
+//! The macros wrap those of `tracing`, and select our subscriber for the length of the call. The process's
 //! global subscriber is neither set nor used, because it belongs to the user's program that calls
 //! `Registry::main`. That subscriber could filter our messages out, and would not remove their credentials.
 
@@ -29,14 +30,15 @@ use self::subscriber::{Message, Subscriber};
 pub use crate::level::Level;
 pub use crate::{log_error as error, log_info as info, log_warn as warn};
 
-/// A command that works on files stops waiting for standard error when nothing has been read for this long.
+/// A command that works on files stops waiting to log once nobody has read standard error for this long.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
-/// A command on live data waits for standard error only at its exit, until nothing has been read for this
-/// long.
+/// A command that works on live data waits for the log only at its exit. It gives up once nobody has read
+/// standard error for this long.
 const LIVE_STALL_LIMIT: Duration = Duration::from_secs(5);
-/// After a signal, the wait for standard error at the exit lasts at most this long.
+/// Once a signal has arrived, the exiting program waits at most this long for its log to be written.
 const LIMIT_AFTER_SIGNAL: Duration = Duration::from_secs(2);
-/// Standard output waits for earlier log lines, unless standard error has not been read for this long.
+/// A write to standard output first waits for the queued log lines, unless nobody has read standard error for
+/// this long.
 const ORDER_LIMIT: Duration = Duration::from_millis(100);
 
 static DISPATCH: LazyLock<Dispatch> = LazyLock::new(|| Dispatch::new(Subscriber(enqueue)));
@@ -45,7 +47,7 @@ static QUEUE: Queue = Queue::new();
 static IS_LIVE: AtomicBool = AtomicBool::new(false);
 static IS_SIGNALLED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// What the log's macros refer to when they are expanded in other crates.
+/// The items that the logging macros need when they are expanded in other crates.
 #[doc(hidden)]
 pub mod macro_support {
     pub use tracing;
@@ -93,8 +95,8 @@ pub fn at_level(level: Level, text: impl Display) {
     emit(level, &text, false);
 }
 
-/// Logs the output of a user's engine, which the caller has already rate-limited. The call never blocks, and
-/// the lines displace no others from the queue or from journald's limits.
+/// Logs the output of a user's engine, which the caller has already rate-limited. The call never blocks.
+/// These lines never push other lines out of the queue, and do not count towards journald's rate limits.
 pub fn relay(level: Level, lines: &str) {
     emit(level, &lines, true);
 }
@@ -134,7 +136,7 @@ impl Drop for Log {
     }
 }
 
-/// Makes a full queue discard its oldest lines from now on. Before this call, logging waits for room.
+/// From now on, a full log queue discards its oldest lines. Until this call, logging waits for room.
 pub fn never_wait() {
     IS_LIVE.store(true, Ordering::Relaxed);
 }
@@ -158,7 +160,7 @@ pub(crate) fn wait_for_queued_lines() {
     QUEUE.wait_until_written(|stalled| stalled >= ORDER_LIMIT || is_signalled());
 }
 
-/// Logs how many lines of each kind were kept from journald, and resets journald's rate limits.
+/// Logs how many lines of each kind journald's rate limits have suppressed, and resets those limits.
 pub fn flush() {
     push(lock_journald().map(|mut journald| journald.reset()).unwrap_or_default());
 }
@@ -191,7 +193,7 @@ fn log_panic(panic: &PanicHookInfo<'_>) {
     if backtrace.status() == BacktraceStatus::Captured {
         text += &format!("\n{backtrace}");
     }
-    // This makes no event, because the panic may have come from inside one, and events cannot nest.
+    // Queue the text directly. The panic may have come from inside a `tracing` event, and events cannot nest.
     enqueue(Message::new(Level::Error, &text, false));
 }
 

@@ -8,19 +8,19 @@ use crate::level::Level;
 /// How much may be logged. The unit is the caller's choice: lines or bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Limit {
-    /// The units that may be logged at once.
+    /// How many units (lines or bytes) may be logged in one burst.
     pub burst: usize,
-    /// The units that are regained, gradually, in each `period`.
+    /// How many units (lines or bytes) of the allowance are restored, gradually, in each `period`.
     pub refill: usize,
     /// The time in which `refill` units are regained.
     pub period: Duration,
 }
 
 impl Limit {
-    /// One line, and then none for 60 s.
+    /// Allows one line, and then none for 60 s.
     pub const ONCE_A_MINUTE: Self = Self { burst: 1, refill: 1, period: Duration::from_secs(60) };
 
-    /// A fixed number of units, which time does not restore.
+    /// A limit of `burst` lines or bytes in total. The allowance is not restored as time passes.
     pub const fn without_refill(burst: usize) -> Self {
         Self { burst, refill: 0, period: Duration::MAX }
     }
@@ -30,12 +30,13 @@ impl Limit {
 #[derive(Clone, Debug)]
 pub struct RateLimiter {
     limit: Limit,
-    /// The time of the last charge, and the units that were left after it.
+    /// When units were last taken from the bucket, and how many were left afterwards.
     last_charge: Option<(Instant, f64)>,
 }
 
 impl RateLimiter {
-    /// How many occurrences [`Self::admits_count`] admits before it admits only doublings.
+    /// [`Self::admits_count`] lets this many first occurrences of a fault be logged. After those, the fault
+    /// is logged only when its count doubles.
     pub const FIRST_OCCURRENCES: u64 = 3;
 
     /// A limiter with its whole burst available.
@@ -43,7 +44,7 @@ impl RateLimiter {
         Self { limit, last_charge: None }
     }
 
-    /// Returns whether `units` may be logged now, and if so charges for them.
+    /// Returns whether `units` lines or bytes may be logged now, and if so takes them from the bucket.
     pub fn admit(&mut self, units: usize, now: Instant) -> bool {
         let is_admitted = self.available(now) >= units as f64;
         if is_admitted {
@@ -52,16 +53,17 @@ impl RateLimiter {
         is_admitted
     }
 
-    /// Charges for `units` that are logged regardless of the limit. The balance stops at zero.
+    /// Takes `units` from the bucket for text that is logged regardless of the limit. The bucket's content
+    /// never falls below zero.
     pub fn charge(&mut self, units: usize, now: Instant) {
         let left = (self.available(now) - units as f64).max(0.0);
-        // Threads that share a limiter may read the clock in one order and lock in another.
+        // Never move the time backwards: threads may read the clock in one order and lock in another.
         let time = self.last_charge.map_or(now, |(last, _)| last.max(now));
         self.last_charge = Some((time, left));
     }
 
-    /// Returns whether to log a fault whose counter has risen from `before` to `after`: the first three are
-    /// logged, and then each doubling.
+    /// Returns whether to log a fault whose counter has risen from `before` to `after`. The first three
+    /// occurrences are logged, and after that one each time the count doubles.
     ///
     /// This rule is for hot threads. It reads no clock, and the fault's counter is its only state.
     #[inline]
@@ -98,8 +100,8 @@ pub(crate) struct Suppressed {
 }
 
 impl LimitersByKind {
-    /// Applies `limit` to each kind. While `max_kinds` kinds are being limited, all further kinds of one
-    /// level share a limiter, so a flood of warnings still cannot suppress the first error.
+    /// Applies `limit` to each kind of line. Once `max_kinds` kinds have limiters, any further kinds share
+    /// one limiter per level, so a flood of warnings still cannot suppress the first error.
     pub fn new(limit: Limit, max_kinds: usize) -> Self {
         Self { limit, max_kinds, kinds: BTreeMap::new() }
     }
@@ -121,7 +123,7 @@ impl LimitersByKind {
         is_admitted
     }
 
-    /// Refills every limiter, and returns what each kind has had suppressed since it was last full.
+    /// Refills every limiter. Returns, for each kind, the lines suppressed since its limiter was last full.
     pub(crate) fn reset(&mut self) -> impl Iterator<Item = (Level, Suppressed)> {
         std::mem::take(&mut self.kinds)
             .into_iter()

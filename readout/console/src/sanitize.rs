@@ -9,8 +9,8 @@ pub fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-/// The first 1,000 characters of `text` as [`one_line`], for text from the network. An error is shown with
-/// its causes.
+/// Applies [`one_line`] to `text` and keeps the first 1,000 characters. Use it for text from the network. If
+/// `text` is an error, its causes are included.
 pub fn short_line(text: impl Display) -> String {
     one_line(&format!("{text:#}")).chars().take(MAX_SHORT_LINE_CHARS).collect()
 }

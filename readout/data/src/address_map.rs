@@ -5,7 +5,8 @@ use crate::PackedAddress;
 /// A map from channel addresses to values. A look-up costs two memory loads.
 #[derive(Clone, Debug, PartialEq)]
 pub struct AddressMap<T> {
-    /// Indexed by ROC id. Each crate that is in use has an entry for each of its 256 channels.
+    /// One table for each crate that is in use, indexed by ROC id. A table has an entry for each of the
+    /// crate's 256 channels.
     crates: Vec<Option<Box<[Option<T>; 256]>>>,
 }
 

@@ -8,7 +8,7 @@ use readout_wire::slice::LinkId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FileId(pub u32);
 
-/// Where the data that a message is about was found.
+/// Where a piece of data was found, so that a log message can point to it.
 #[derive(Clone, Copy, Debug)]
 pub enum Location {
     /// A byte offset in a file.

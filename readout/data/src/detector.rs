@@ -74,7 +74,7 @@ impl Channel {
 /// A validated channel map, with the detector's energy scale.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Detector {
-    /// The summed charge of 1 GeV, at nominal gain.
+    /// The summed charge that 1 GeV of deposited energy gives, at nominal gain.
     pub counts_per_gev: Option<f64>,
     /// The most probable charge of a muon in one channel, at nominal gain.
     pub muon_counts: Option<f64>,
@@ -163,8 +163,9 @@ pub struct MemberCharge {
 }
 
 impl MemberCharge {
-    /// Converts an event's `charge` to nominal gain. An engine may have changed that charge, so the member
-    /// hits supply only their mean gain. If there are no members, `charge` is returned unchanged.
+    /// Converts an event's `charge` to nominal gain, by dividing it by the mean gain of the event's hits. The
+    /// hits' own sum is not used, because an engine may have changed the event's charge. If the event has no
+    /// hits, `charge` is returned unchanged.
     #[inline]
     pub fn scale(self, charge: u64) -> f64 {
         match self.raw {

@@ -5,14 +5,14 @@ use readout_runtime::Shared;
 
 use crate::{ParentHits, State};
 
-/// The id of a new event until it leaves the actor that made it, and gets a real id.
+/// The placeholder id of a new event. The event gets a real id when it leaves the actor that made it.
 pub const NO_ID: u64 = u64::MAX;
 
 /// A group of hits that are close in time.
 ///
-/// An event has an id, which is the `event` column of tables. A copy of an input's event keeps that id,
-/// whatever else is changed. An event from [`Event::new`] gets a new id. If several copies of one event are
-/// pushed, all but the first get new ids.
+/// An event has an id, which appears in the `event` column of tables. If an engine copies an event from its
+/// input, the copy keeps that id, whatever else is changed. An event from [`Event::new`] gets a new id. If
+/// several copies of one event are pushed, all but the first get new ids.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     /// The time of the first hit, since the start of the run.
@@ -45,12 +45,14 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
-    /// A flag: the cluster was longer than the span limit, and this event is one of its pieces.
+    /// A flag: the cluster of hits lasted longer than an event may, so it was cut, and this event is one
+    /// piece.
     pub const CUT: u32 = acwec::Event::CUT;
     /// A flag: data is missing just before or just after the event.
     pub const NEAR_GAP: u32 = acwec::Event::NEAR_GAP;
 
-    /// Creates an event in the state `none`. Its members are the input's hits from `start_ns` to `end_ns`.
+    /// Creates an event in the state `none`. Its member hits are the hits in the engine's input from
+    /// `start_ns` to `end_ns`.
     #[inline]
     pub fn new(start_ns: i64, end_ns: i64, hits: u32, charge: u64) -> Self {
         Self {
@@ -74,7 +76,7 @@ impl Event<'_> {
         self.state.as_str()
     }
 
-    /// Sets the state to one that the engine has declared.
+    /// Sets the state by which a graph routes the event. The engine must have declared that state.
     #[inline]
     pub fn set_state(&mut self, state: &str) {
         self.state = State::new(state);

@@ -8,7 +8,7 @@ use readout_runtime::{Batch, Data, Result, Shared, SpliceInput};
 
 use crate::{Event, NO_ID, ParentHits, State};
 
-/// An event as it is stored in a batch. Writing rows is on the hot path, so a row has no spare field.
+/// An event as it is stored in a batch. Rows are written for every event, so they are kept small.
 #[derive(Clone, Copy)]
 pub(crate) struct Row {
     pub start_ns: i64,
@@ -22,11 +22,11 @@ pub(crate) struct Row {
     y: f32,
     multiplicity: u32,
     state: State,
-    /// The index of the event's hits in [`Events::parents`]. An event with no parent has 0, and so uses the
-    /// first.
+    /// The index in [`Events::parents`] of the hits in which the event was found. An event from
+    /// [`Event::new`] has 0, and so uses the first entry.
     pub parent: u32,
-    /// The position at which the event was pushed, which orders events with the same start. In a finished
-    /// batch, an event with no id has instead its position among the events with no id.
+    /// The position at which the event was pushed, which orders events that start at the same time. After
+    /// [`Events::finish`], for an event with no id, it is instead the offset of its new id from `first_id`.
     order: u32,
 }
 
@@ -69,14 +69,14 @@ pub struct Events {
     /// The hits in which the events were found.
     #[doc(hidden)]
     pub parents: Vec<Shared<ParentHits>>,
-    /// Whether the batch holds every event that was found in its one parent. The parent's other hits are then
-    /// noise.
+    /// Whether the batch has a single entry in `parents`, and holds every event that was found in those hits.
+    /// Any hit that is in no event is then noise.
     #[doc(hidden)]
     pub is_unfiltered: bool,
     /// How many of the events were created by the actor that outputs this batch, and so need new ids.
     new_events: u32,
-    /// The id of the first new event. The other new ids follow it, so numbering a batch costs nothing per
-    /// event.
+    /// The id of the first newly created event. The other new events take the ids that follow, so numbering a
+    /// batch costs nothing per event.
     first_id: AtomicU64,
 }
 
@@ -98,7 +98,8 @@ impl Events {
         self.rows.is_empty()
     }
 
-    /// Adds an event, in any order. It must start within the range of time that the input batch covers.
+    /// Adds an event. Events may be added in any order, but each must start within the range of time that the
+    /// input batch covers.
     #[inline]
     pub fn push(&mut self, event: Event<'_>) {
         let parent = event.parent.map_or(0, |parent| {
@@ -117,7 +118,7 @@ impl Events {
         self.rows.push(Row::new(event, parent, self.rows.len() as u32));
     }
 
-    /// Returns each event with the index of its hits in [`Self::parents`].
+    /// Returns each event, with the index in [`Self::parents`] of the hits in which it was found.
     #[doc(hidden)]
     pub fn rows(&self) -> impl Iterator<Item = (Event<'_>, u32)> {
         self.iter().zip(self.rows.iter().map(|row| row.parent))
@@ -127,7 +128,7 @@ impl Events {
         self.rows.sort_unstable_by_key(|row| (row.start_ns, row.order));
     }
 
-    /// Where several events have the same id, resets it to [`NO_ID`] in all but the first that was pushed.
+    /// If several events share an id, the first that was pushed keeps it, and the others get [`NO_ID`].
     fn clear_repeated_ids(&mut self) {
         if self.rows.iter().map(|row| row.id).filter(|&id| id != NO_ID).is_sorted_by(|a, b| a < b) {
             return;
@@ -163,7 +164,7 @@ impl Events {
     }
 }
 
-/// Appends the events that the ACWEC kernel finds to a batch.
+/// An adapter through which the ACWEC kernel appends the events that it finds to a batch.
 pub struct AcwecSink<'a>(pub &'a mut Events);
 
 impl Extend<acwec::Event> for AcwecSink<'_> {
@@ -202,8 +203,8 @@ impl Batch for Events {
         *self.first_id.get_mut() = NO_ID;
     }
 
-    /// A relaxed store is enough: other threads get the batch through a ring, which orders their loads after
-    /// it.
+    /// Numbers the new events, starting at `first`. A relaxed store is enough: other threads get the batch
+    /// through a ring, which orders their loads after the store.
     #[inline]
     fn number(&self, first: u64) -> u64 {
         if self.new_events == 0 || self.first_id.load(Ordering::Relaxed) != NO_ID {

@@ -8,13 +8,13 @@ use crate::event_batch::Row;
 use crate::hit_batch::SortedFrame;
 use crate::{Event, Events, Hit, SortedHit};
 
-/// Finds the member hits of events. Reuse one from batch to batch, and it will not allocate.
+/// Finds the hits that make up each event. Reuse one `Members` for every batch, to avoid allocating.
 #[derive(Debug, Default)]
 pub struct Members {
     hits: Vec<Hit>,
     /// For each event, the indices of its members in `hits`.
     hit_ranges: Vec<Range<usize>>,
-    /// The events' indices, sorted by parent.
+    /// The events' indices, sorted so that events found in the same [`crate::ParentHits`] are adjacent.
     by_parent: Vec<usize>,
     /// A copy of the hits of an event that spans more than one frame.
     across_frames: Vec<SortedHit>,
@@ -57,7 +57,8 @@ impl Members {
         events: &'a Events,
         mut visit: impl FnMut(Event<'a>, &[SortedHit]),
     ) {
-        // The parent and the frame of the previous event, and the index of the first hit after that event.
+        // `last_frame` caches the previous event's frame, with the index of its entry in `events.parents`.
+        // `next_hit` is the index in that frame of the first hit after that event.
         let mut last_frame: Option<(u32, SortedFrame<'_>)> = None;
         let mut next_hit = 0;
         for (row, event) in events.rows.iter().zip(events.iter()) {

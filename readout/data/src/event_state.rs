@@ -23,7 +23,7 @@ impl State {
     }
 
     /// Creates a state from a name that a user declares. The name is checked, because it is written unescaped
-    /// into tables and into the names of arcs.
+    /// into tables and into the names of the graph's arcs.
     pub fn declare(name: &str) -> Result<Self, String> {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         if is_plain && name.len() < Self::BYTES && name.starts_with(|first: char| first.is_alphabetic()) {

@@ -23,9 +23,10 @@ pub struct Slice {
     pub metadata: SliceMetadata,
     /// The file and the byte offset that the slice was read from. `None` for live data.
     pub file_position: Option<(FileId, u64)>,
-    /// When the source began the poll in which it received the slice. `None` for data from files.
+    /// When the source began the poll of the network that received the slice. `None` for data from files.
     pub arrived: Option<Instant>,
-    /// How long after `arrived` the source took the slice. The slice may have reached the host in between.
+    /// How long after `arrived` the source actually read the slice. The slice may have reached the host at
+    /// any time up to then.
     pub taken_after_ns: u32,
 }
 
@@ -64,9 +65,11 @@ pub struct Frames {
     pub frames: Vec<Frame>,
     /// The slices of all the frames, frame by frame.
     pub slices: Vec<Slice>,
-    /// The slices that are in no frame. The recorder writes them to side files.
+    /// The slices that the frame builder put in no frame, each with the reason. The recorder writes them to
+    /// separate files.
     pub strays: Vec<(StrayReason, Slice)>,
-    /// In a run's last batch, the number of frames that were sent according to End.
+    /// The number of frames that were sent, according to the End control event. Set only in a run's last
+    /// batch.
     pub frames_sent: Option<u32>,
 }
 

@@ -19,8 +19,8 @@ use crate::{DcrbHit, Frames, Hit};
 pub struct Bank {
     /// The index of the bank's frame in [`Hits::frames`].
     pub frame: u32,
-    /// The index of the slice in [`Hits::raw_frames`] that holds the words. `None` means
-    /// [`Hits::owned_words`].
+    /// The index of the slice in [`Hits::raw_frames`] that holds the words. `None` means that the words are
+    /// in [`Hits::owned_words`].
     pub slice: Option<u32>,
     /// The indices of the bank's words within that slice, or within the batch's owned words.
     pub words: Range<u32>,
@@ -49,10 +49,10 @@ pub struct HitFrame {
 
 /// A batch of hits: all those of one or more whole frames.
 pub struct Hits {
-    /// The batch of frames whose slices the banks point into.
+    /// The batch of frames that the hits were decoded from. The banks point into its slices.
     #[doc(hidden)]
     pub raw_frames: Option<Shared<Frames>>,
-    /// The words that an engine has changed or moved. They are big-endian, like those in slices.
+    /// The hit words that an engine has changed or moved. They are big-endian, like those in slices.
     #[doc(hidden)]
     pub owned_words: Vec<u8>,
     /// The frames, by rising number.
@@ -95,7 +95,7 @@ impl Hits {
         self.frames.iter().map(|frame| frame.masked).sum()
     }
 
-    /// Adds a hit, in any order. Its time must be in one of the input's frames.
+    /// Adds a hit. Hits may be added in any order, but each must lie in one of the input batch's frames.
     #[inline]
     pub fn push(&mut self, hit: Hit) {
         let contains_hit =
@@ -115,7 +115,8 @@ impl Hits {
         self.append(frame, hit.roc, port, |owned_words| owned_words.extend_from_slice(&word));
     }
 
-    /// Adds a module's FADC words to the frame with index `frame`. `write` must append them to its argument.
+    /// Adds a module's FADC words to the frame with index `frame`. The closure `write` must append the words
+    /// to the buffer that it is given.
     #[inline]
     #[doc(hidden)]
     pub fn append(&mut self, frame: usize, roc: u16, port: Port, write: impl FnOnce(&mut Vec<u8>)) {
@@ -183,8 +184,8 @@ impl Hits {
         Err(format!("gave {hit:?}: {why}").into())
     }
 
-    /// Adds to each frame's `masked` count the number of hits by which it has fewer than the same frame of
-    /// `input`.
+    /// Compares each frame with the same frame of `input`, and adds the number of hits that were removed to
+    /// the frame's `masked` count.
     #[doc(hidden)]
     pub fn count_removed_as_masked(&mut self, input: &Self) {
         let count = |banks: &[Bank]| banks.iter().map(|bank| bank.words.len() as u64).sum::<u64>();

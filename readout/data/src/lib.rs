@@ -2,8 +2,8 @@
 //!
 //! Hits stay in the bytes that came off the wire until an engine changes them.
 //!
-//! The root crate exports [`Hit`], [`Hits`], [`Event`], [`Events`] and [`Members`]. Their items that are only
-//! for the built-in engines are `#[doc(hidden)]`, and are not part of its interface.
+//! The root crate exports [`Hit`], [`Hits`], [`Event`], [`Events`] and [`Members`]. Methods and fields that
+//! only the built-in engines use are `#[doc(hidden)]`, and are not part of the public interface.
 
 pub mod detector;
 

@@ -6,9 +6,9 @@ use readout_wire::hit::{HitWord, TICK_NS};
 
 use crate::Hits;
 
-/// Whether no hit or gap in one batch can affect an event in the other. That holds if the batches adjoin, the
-/// two frames at the edge are both intact or both not, and the hits nearest to the edge are more than
-/// `window_ns` apart.
+/// Whether events can be found in two consecutive batches separately, because no hit or missing data in one
+/// can affect an event in the other. That holds if the batches adjoin, the two frames at the boundary are
+/// both intact or both not, and the nearest hits on its two sides are more than `window_ns` apart.
 pub fn is_quiet_edge(before: &Shared<Hits>, after: &Shared<Hits>, window_ns: i64) -> bool {
     let (Some(last), Some(first)) = (before.frames.last(), after.frames.first()) else { return false };
     let edge_ns = first.time_ns.start;

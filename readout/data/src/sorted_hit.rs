@@ -4,8 +4,8 @@ use readout_wire::hit::{HitWord, TICK_NS};
 
 use crate::{Address, Hit, PackedAddress};
 
-/// A hit within its frame. From the highest bits down: the tick, the [`PackedAddress`] and the charge. These
-/// words therefore sort in the same order as [`Hit`]s.
+/// A packed hit, timed from the start of its frame. From the highest bits down: the tick, the
+/// [`PackedAddress`] and the charge. Packed hits therefore sort in the same order as [`Hit`]s.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortedHit(u64);
 
@@ -16,7 +16,7 @@ impl SortedHit {
     /// Packs a hit word. `module` is the address of channel 0 of the module that sent it.
     #[inline]
     pub fn new(module: PackedAddress, word: HitWord) -> Self {
-        // The channel and the charge have the same bit positions in both kinds of word.
+        // The channel and the charge have the same bit positions in a `HitWord` as in a `SortedHit`.
         let tick = u64::from(word.tick());
         let channel_and_charge = u64::from(word.with_tick(0).0);
         Self(tick << Self::TICK_SHIFT | u64::from(module.0) << Self::ADDRESS_SHIFT | channel_and_charge)

@@ -2,8 +2,9 @@
 
 use readout_runtime::{Batch, SpliceInput};
 
-/// Finds the earliest frame of any input that starts at or after `from_ns`, and advances `from_ns` past its
-/// start. Returns whether every input has that frame, and the batch and the frame from each input that does.
+/// Finds the earliest frame, in any input, that starts at or after `from_ns`, and advances `from_ns` past the
+/// frame's start. Returns whether every input has that frame, and a `(batch, frame)` pair for each input that
+/// has it.
 pub fn next_frame<'a, B: Batch, F: 'a>(
     inputs: &'a [SpliceInput],
     from_ns: &mut i64,

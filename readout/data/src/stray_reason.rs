@@ -1,4 +1,4 @@
-//! Why the frame builder leaves a slice out of every frame.
+//! The reasons for which the frame builder sets a slice aside instead of putting it in a frame.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub enum StrayReason {
     Late,
     /// The same link has already sent a different slice for this frame.
     Conflicting,
-    /// The slice's link is beyond those expected.
+    /// The slice comes from an extra link, which is not one of those that the builder expects.
     Surplus,
     /// The frame counter of the slice's link does not match those of the other links.
     Unbuilt,
@@ -19,7 +19,7 @@ pub enum StrayReason {
     Wild,
     /// The slice's timestamp is not its frame number times the frame length.
     Mistimed,
-    /// The slice's frame is in another appliance's share.
+    /// The stream is divided among several appliances, and the slice's frame belongs to another one.
     Foreign,
 }
 

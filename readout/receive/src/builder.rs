@@ -2,9 +2,9 @@
 //! where one run ends and the next begins.
 //!
 //! Each link has a queue of slices, in order of frame number. The lowest frame is built once every link has
-//! sent either its slice of that frame or enough later slices. "Enough" and "too far behind" are counted in
-//! slices and never computed from frame numbers, so one corrupt number cannot make the builder stop waiting.
-//! The clock can only make the builder wait longer.
+//! sent either its slice of that frame or enough later slices. How far one link leads another is measured by
+//! counting queued slices, never by subtracting frame numbers, so one corrupt number cannot make the builder
+//! stop waiting. The clock can only make the builder wait longer.
 //!
 //! The builder does no I/O. Its owner feeds it through the methods in [`input`], and then calls
 //! [`Builder::step`] until that returns `None`.
@@ -32,7 +32,7 @@ pub use self::input::has_valid_end_count;
 pub use self::link::LinkKey;
 use self::link_table::LinkTable;
 
-/// How many frames a slice may be delayed behind later slices of its own link.
+/// The reordering that is tolerated: a slice may arrive this many frames behind later slices of its link.
 pub const REORDER_FRAMES: u64 = 256;
 
 /// A decision of the builder, which its owner must carry out.
@@ -42,7 +42,7 @@ pub enum Step {
     RunStart(Option<u32>),
     /// A frame has been built. The owner must take its slices out of [`Builder::built`].
     Frame { number: u64, complete: bool },
-    /// The run cannot end until the owner has emptied [`SliceAccount::strays`].
+    /// The owner must take the set-aside slices out of [`SliceAccount::strays`] before the run can end.
     TakeStrays,
     /// The run ends. The value is the number of frames sent according to End, if one came.
     RunEnd(Option<u32>),
@@ -51,9 +51,9 @@ pub enum Step {
 /// The limits at which the builder stops waiting for a link.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// A link is given up once another link has this many frames waiting.
+    /// The builder stops waiting for a link once another link has this many frames queued.
     pub lead_frames: usize,
-    /// A link is also given up once the builder holds this many bytes.
+    /// The builder also stops waiting for a link once the queued slices take this many bytes.
     pub buffer_bytes: usize,
 }
 
@@ -64,11 +64,11 @@ struct RunState {
     is_open: bool,
     /// The frame after the last that was built. `None` until a frame has been built.
     next_frame: Option<u64>,
-    /// The highest count of frames in the links' End events.
+    /// The number of frames sent in this run: the highest count in any link's End event.
     frames_sent: Option<u32>,
     /// Whether the builder has stopped waiting for links that have never sent.
     is_link_set_final: bool,
-    /// Whether the slices arrive in frames that another builder has aggregated.
+    /// Whether the slices arrive already grouped into frames ("aggregated") by an upstream frame builder.
     is_aggregated: bool,
     /// Whether the alarm about links that have never sent has been raised.
     is_absence_reported: bool,
@@ -93,17 +93,20 @@ pub struct Builder<S> {
     control_events: ControlEvents,
     run: RunState,
     drain: Drain,
-    /// When the next frame was first found waiting for a link while another link had the full lead.
+    /// When the grace period for a lagging link began: the moment at which another link was first found to
+    /// have [`Limits::lead_frames`] frames queued.
     blocked_since: Option<Instant>,
-    /// Whether a stray slice or an End has to be counted in a run, which must then open even with no frame.
+    /// Whether a run must be opened even if it has no frame, so that a set-aside slice or an End event can be
+    /// counted in it.
     needs_run: bool,
-    /// The serial number of the last Prestart whose run has begun. That Prestart cannot number a later run.
+    /// The serial number of the last Prestart event whose run has begun. A later run must not take its run
+    /// number from that Prestart.
     used_prestart: Option<u64>,
     /// Each crate's ROC id, and the number of links that its slices declare.
     declared_links: Vec<(u16, u8)>,
-    /// The slices of the last [`Step::Frame`].
+    /// The slices of the frame that the last [`Step::Frame`] announced.
     pub built: Vec<S>,
-    /// The memory that held slices take, and the slices that belong in no frame.
+    /// Counts the memory that the builder's slices use, and collects the slices that belong in no frame.
     pub account: SliceAccount<S>,
     /// The alarms that the owner has yet to take.
     pub alarms: Vec<Alarm>,
@@ -132,7 +135,8 @@ impl<S> Builder<S> {
         loop {
             let has_frame = self.has_frame();
             let is_frame_due = has_frame && (self.is_frame_ready() || self.give_up_if_due(now));
-            // A stray among a run's first slices belongs to that run, and does not open a separate one.
+            // If one of a run's first slices is set aside, it is counted in that run, and opens no run of its
+            // own.
             if !self.run.is_open
                 && (is_frame_due || (self.needs_run && (has_frame || !self.is_next_run_due(now))))
             {
@@ -153,7 +157,8 @@ impl<S> Builder<S> {
         }
     }
 
-    /// Whether the owner may put off calling [`Self::step`]: no drain is under way, and memory is ample.
+    /// Whether the owner may put off calling [`Self::step`]. It may if it has not asked for the queues to be
+    /// emptied, and the buffer is less than half full.
     pub fn can_wait(&self) -> bool {
         self.drain == Drain::No && self.account.held_bytes() < self.limits.buffer_bytes / 2
     }
@@ -163,7 +168,8 @@ impl<S> Builder<S> {
         self.links.all.iter().any(|link| !link.slices.accepted.is_empty())
     }
 
-    /// Raises an alarm if the links' frame counters are apart. Call it at even intervals while data flows.
+    /// Raises an alarm if the links' frame counters are offset from one another. Call it at even intervals
+    /// while data flows.
     pub fn compare_counters(&mut self) {
         self.report_counter_skew(Comparison::WhileFlowing);
     }

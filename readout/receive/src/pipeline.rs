@@ -1,13 +1,14 @@
 //! The path from scanned bytes to batches of frames, which is the same for links and for files.
 //!
-//! 1. [`read_tokens`] takes each token from the scanner. It copies a slice into the [`slice_pool`], shows it
-//!    to the detector of the [`hit_byte_order`], and gets its frame from [`frame_numbering`].
+//! 1. [`read_tokens`] takes each token from the scanner. It copies a slice into the [`slice_pool`], lets
+//!    [`hit_byte_order`] examine the slice's hit words, and gets its frame from [`frame_numbering`].
 //! 2. The [`Builder`] aligns the links' slices into frames.
 //! 3. The [`batcher`] collects the frames into batches, and sends them into the graph.
 //! 4. [`fault_reports`] counts and reports the slices that are in no frame, and the builder's alarms.
 //!
-//! The builder numbers frames by *rank*: a frame's position among those of this appliance's [`Share`]. With
-//! no share, the rank is the frame number.
+//! A stream may be divided among appliances, each of which gets a [`Share`] of the frames. The builder
+//! numbers frames by *rank*: a frame's position within this appliance's share. With no share, the rank is the
+//! frame number.
 
 mod batcher;
 mod fault_reports;
@@ -37,39 +38,39 @@ use self::read_tokens::RankedSlice;
 pub use self::slice_pool::{DataOrigin, SlicePool, pool_bytes};
 use crate::builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
 
-/// The index of the frame number among a slice's words. A notice about a wrong number or timestamp points
-/// there.
+/// The index of the word that holds the frame number in a slice. A message about a wrong frame number or
+/// timestamp points to this word.
 const FRAME_NUMBER_WORD: usize = 5;
 
-/// Turns tokens into batches of frames.
+/// Turns the scanner's tokens, such as slices and control events, into batches of frames.
 pub struct Pipeline {
     pub builder: Builder<Slice>,
     pub batcher: Batcher,
     pub pool: SlicePool,
     pub numbering: FrameNumbering,
-    /// The `hit_order` setting.
+    /// The byte order of hit words, if the user has given it in the `hit_order` setting.
     hit_order: Option<ByteOrder>,
     hit_order_detector: HitOrderDetector,
-    /// Whether a frame that an earlier builder marked as incomplete counts as partial here too.
+    /// Whether a frame that an upstream frame builder marked as incomplete counts as partial here too.
     pub trusts_error_bits: bool,
     /// Whether a run that closes with no End is reported as cut short. False when the appliance itself stops.
     pub expects_end: bool,
     /// Whether the data is from a run that this program recorded.
     pub is_recorded_run: bool,
-    /// The number of wrong timestamps since the last right one. `None` once the notice about them has been
-    /// queued.
+    /// The number of slices with wrong timestamps since the last slice with a right one. `None` once the
+    /// warning about them has been queued.
     mistimed_slices: Option<u32>,
-    /// The time at which the current poll began. `None` for files.
+    /// When the source began its current poll of the network. `None` when reading files.
     pub now: Option<Instant>,
-    /// The number of slices and control events so far, not counting the slices of surplus links.
+    /// The number of slices and control events received so far, not counting slices from unexpected links.
     pub items_received: u64,
     /// The sum of the [`slice_cost`] of the slices received since the source last reset this field.
     pub received_cost: usize,
-    /// While an aggregated frame is being read, whether its error bit is set.
+    /// Whether the aggregated frame that is being read has its error bit set. `None` outside such a frame.
     aggregate_error: Option<bool>,
     /// The link and the frame number of each slice so far in the aggregated frame that is being read.
     aggregate_slices: Vec<(LinkId, u32)>,
-    /// The buffer in which a legacy frame is converted to a slice.
+    /// The buffer in which a frame in the legacy VTP format is converted to a slice.
     legacy_scratch: Vec<u8>,
     counters: FaultCounters,
     pub context: Context,
@@ -124,7 +125,7 @@ impl Pipeline {
         self.aggregate_slices.clear();
     }
 
-    /// Handles a token, and passes it on to the builder at once if it is for the builder.
+    /// Handles a token from the scanner, and feeds any resulting slice, link or control event to the builder.
     #[inline]
     pub fn push_token(
         &mut self,
@@ -167,8 +168,8 @@ impl Pipeline {
         }
     }
 
-    /// Before a new link's first slice, closes any run that is over, so that the slice is not compared with
-    /// that run's frame numbers.
+    /// Closes any run that is over, before a new link's first slice is added. The slice is then not compared
+    /// with that run's frame numbers.
     #[cold]
     fn prepare_for_new_link(&mut self, out: FrameOutlet<'_, '_>, slice: &Slice) {
         if self.builder.has_restart() {

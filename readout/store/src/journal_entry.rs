@@ -33,15 +33,16 @@ pub enum Entry {
     File(FileEntry),
     /// A file was removed while the run was open.
     Removed(FileEntry),
-    /// When a frame began. A later entry for the same frame is more exact.
+    /// The time at which a frame began. If a frame has several such entries, the later one is more exact.
     Clock(FrameTime),
-    /// An actor did not process the data that starts in `from_ns..to_ns`.
+    /// An actor missed some data: everything with a start time in `from_ns..to_ns`.
     Missed {
         /// The actor's name.
         actor: String,
-        /// The input on which the data was shed. `None` if the actor's engine was down.
+        /// The input on which the data was dropped, because the actor was too slow. `None` if the data was
+        /// missed because the actor's engine was down.
         input: Option<String>,
-        /// Whether the data was passed on around the actor.
+        /// Whether the data bypassed the actor, and still reached the actors after it.
         bypassed: bool,
         /// The start of the missed time, on the crate's clock.
         from_ns: i64,
@@ -75,7 +76,7 @@ pub enum Entry {
         /// The error that stopped the recorder.
         why: String,
     },
-    /// An actor's table stopped before the run did, or was never written.
+    /// An actor stopped writing its table before the run ended, or never wrote it.
     TableStopped {
         /// The actor's name.
         actor: String,

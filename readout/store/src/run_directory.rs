@@ -30,7 +30,7 @@ struct State {
     journal: File,
     /// The entries whose write has failed. They are written again before the next entry.
     unwritten: Vec<Entry>,
-    /// Every file name that has been handed out, including those of files that have since been removed.
+    /// Every file name that [`RunDirectory::new_path`] has returned, even if the file has since been removed.
     used_names: BTreeSet<String>,
     /// The files that have been closed, and still existed when last checked.
     closed_files: Vec<FileEntry>,
@@ -92,8 +92,8 @@ impl RunDirectory {
         Ok(self.path.join(names.into_iter().find(is_new).ok_or(io::ErrorKind::AlreadyExists)?))
     }
 
-    /// Returns the path for an actor's table: `ACTOR.EXTENSION` for its first, then `ACTOR.2.EXTENSION` and
-    /// so on.
+    /// Returns the path for an actor's table: `ACTOR.EXTENSION` for its first file in the run, then
+    /// `ACTOR.2.EXTENSION` and so on.
     pub fn table_path(&self, actor: &str, extension: &str) -> io::Result<PathBuf> {
         let later = (2_u32..).map(|part| format!("{actor}.{part}.{extension}"));
         self.new_path(std::iter::once(format!("{actor}.{extension}")).chain(later))
@@ -152,8 +152,8 @@ impl RunDirectory {
 }
 
 impl State {
-    /// Writes the unwritten entries. After a failure it truncates the journal, so that it ends on a whole
-    /// line.
+    /// Appends the pending entries to the journal. After a failure it truncates the journal to its earlier
+    /// length, so that it ends on a whole line.
     fn write_entries(&mut self) -> io::Result<()> {
         if self.unwritten.is_empty() {
             return Ok(());

@@ -20,7 +20,8 @@ const LAST_NUMBER_FILE: &str = "last-run";
 pub struct Store {
     root: PathBuf,
     on_disk: Mutex<OnDisk>,
-    /// Has its own lock, so that a slow disk does not block a caller that needs only these numbers.
+    /// The run numbers that do not come from a directory. They have their own lock, so that a slow disk does
+    /// not block a caller that needs only them.
     in_memory: Mutex<MemoryNumbers>,
     is_recording: AtomicBool,
     reserve_bytes: AtomicU64,
@@ -44,7 +45,7 @@ struct OnDisk {
 #[derive(Debug, Default)]
 struct MemoryNumbers {
     open: BTreeMap<RunId, u64>,
-    /// The highest number so far, for each source by name.
+    /// The highest run number so far for each source, by the source's name.
     last: BTreeMap<String, u64>,
 }
 
@@ -96,22 +97,23 @@ impl Store {
         Ok(Arc::clone(directories.entry(run).or_insert(Arc::new(directory))))
     }
 
-    /// Makes the tables of `run` use `number`, which is that of the run whose data `source` is reading.
+    /// Makes the tables of `run` use the run number `number`, which is that of the recorded run that `source`
+    /// is reading.
     pub fn inherit_number(&self, source: &str, run: RunId, number: u64) {
         lock(&self.in_memory).open.insert(run, number);
         self.continue_numbering(source, number);
     }
 
-    /// Makes the later runs of `source` that have no directory take numbers above `number`.
+    /// From now on, any run of `source` that has no directory gets a number above `number`.
     pub fn continue_numbering(&self, source: &str, number: u64) {
         let mut in_memory = lock(&self.in_memory);
         let last = in_memory.last(source);
         *last = number.max(*last);
     }
 
-    /// Returns the number for the `run` column of a run's tables. That is its
-    /// [inherited](Self::inherit_number) number if it has one, or else its directory's number if it
-    /// `has_directory`, or else the next number of its source.
+    /// Returns the number for the `run` column of a run's tables. An [inherited](Self::inherit_number) number
+    /// comes first. Failing that, a run that `has_directory` uses the directory's number, and any other run
+    /// takes the next number of its source.
     pub fn number(&self, source: &str, run: RunId, has_directory: bool) -> u64 {
         let mut in_memory = lock(&self.in_memory);
         if let Some(&number) = in_memory.open.get(&run) {
@@ -148,7 +150,8 @@ impl Store {
         on_disk.directories.remove(&run);
     }
 
-    /// Marks the store as receiving raw data. Tables on the same disk must then leave `reserve_bytes` free.
+    /// Notes that a recorder writes raw data to this store. Tables on the same disk must then leave
+    /// `reserve_bytes` free.
     pub fn start_recording(&self, reserve_bytes: u64) {
         self.is_recording.store(true, Ordering::Relaxed);
         self.reserve_bytes.store(reserve_bytes, Ordering::Relaxed);

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use crate::level::Level;
 use crate::rate_limit::{Limit, LimitersByKind, Suppressed};
 
-/// The lines of one kind that are written between two calls of [`Journald::reset`].
+/// At most this many log lines of one kind are written between two calls of [`Journald::reset`].
 const LINES_PER_KIND: Limit = Limit::without_refill(20);
 const MAX_KINDS: usize = 50;
-/// The limits are reset at the first line after this long, unless the command has reset them itself.
+/// If the rate limits have not been reset for this long, the next log line resets them.
 const PERIOD: Duration = Duration::from_secs(60);
 
 /// The rate limits on journald's input. Lines are of one kind if they differ only in their digits.
@@ -40,7 +40,8 @@ impl Journald {
         lines
     }
 
-    /// Resets the limits. Returns the last suppressed line of each kind, with the number suppressed.
+    /// Resets the rate limits. Returns text to log: for each kind of line, the last one that was suppressed
+    /// and how many were.
     pub fn reset(&mut self) -> String {
         self.last_reset = Instant::now();
         let mut lines = String::new();

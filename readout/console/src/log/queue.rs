@@ -21,7 +21,7 @@ pub struct ByteProgress {
 #[derive(Debug, PartialEq)]
 pub enum Task {
     Write(String),
-    /// Write a warning that this many lines were discarded here.
+    /// Write a warning that this many lines were discarded at this point in the log.
     ReportLoss(usize),
     ShowProgress(Option<ByteProgress>),
 }

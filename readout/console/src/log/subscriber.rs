@@ -13,7 +13,7 @@ use crate::sanitize;
 /// The `tracing` target of every event that the log's macros make.
 pub const TARGET: &str = "readout";
 
-/// One event, ready to be queued.
+/// One log message, ready to be queued for the writer thread.
 pub struct Message {
     pub level: Level,
     /// One or more lines, with the level's label and without a final newline.
@@ -31,7 +31,8 @@ impl Message {
             Level::Alarm => "ALARM: ",
             Level::Error => "error: ",
         };
-        // Credentials go first: a space in place of a control character would cut a URL short.
+        // Remove credentials first: replacing a control character with a space could split a URL in two, and
+        // leave its password unrecognised.
         let text = sanitize::multi_line(&without_credentials(&format!("{label}{text}")));
         Self { level, text, is_relayed }
     }
@@ -78,7 +79,8 @@ impl<F: Fn(Message) + 'static> tracing::Subscriber for Subscriber<F> {
     fn exit(&self, _: &span::Id) {}
 }
 
-/// The fields of an event. `alarm` and `relayed` are flags, and any others follow the text as `name=value`.
+/// The fields of a `tracing` event. `alarm` and `relayed` set the two flags below. Any other field is
+/// appended to the text as `name=value`.
 #[derive(Default)]
 struct Fields {
     text: String,

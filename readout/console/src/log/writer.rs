@@ -50,7 +50,7 @@ fn write(mut bytes: &[u8], queue: &Queue) {
                 bytes = &bytes[length..];
                 queue.note_progress();
             }
-            // Another program that shares the terminal or pipe may have made it non-blocking.
+            // Wait and retry: another program that shares the terminal or pipe may have made it non-blocking.
             Err(Errno::EAGAIN | Errno::EINTR) => std::thread::sleep(Duration::from_millis(10)),
             // The text is discarded: a broken standard error must not stop data taking.
             Ok(0) | Err(_) => return,

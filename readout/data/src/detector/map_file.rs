@@ -39,7 +39,7 @@ const SIGNATURES: [(usize, &[u8], &str); 11] = [
 pub struct MapFile {
     /// The channels that the file lists.
     pub detector: Detector,
-    /// The headings of the user's own columns, which were not read.
+    /// The headings of any extra columns that the user has added. Those columns are ignored.
     pub ignored: Vec<String>,
 }
 

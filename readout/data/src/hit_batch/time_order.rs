@@ -46,8 +46,8 @@ struct Buffers {
     scratch: Vec<SortedHit>,
 }
 
-/// A batch's sorted hits. The first engine that needs them sorts them, and the memory is reused with the
-/// batch.
+/// A cache of a batch's hits in time order. The first engine that needs that order fills the cache, and its
+/// memory is reused when the batch is.
 #[derive(Default)]
 pub(super) struct SortCache {
     filled: OnceLock<Buffers>,

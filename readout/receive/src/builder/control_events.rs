@@ -7,7 +7,8 @@ use super::MAX_LINKS;
 
 const MAX_SENDERS: usize = 4 * MAX_LINKS;
 
-/// Slices that follow an End are assumed to have been overtaken by it, until there are this many.
+/// An End event can overtake its run's last slices. Slices that arrive after an End are assumed to be such
+/// stragglers, until there are this many.
 const MAX_SLICES_AFTER_END: u32 = 1024;
 
 /// One Prestart event.
@@ -32,7 +33,7 @@ struct Sender {
 
 /// The control events of the most recent senders.
 pub struct ControlEvents {
-    /// Oldest first.
+    /// The senders, in the order in which they were first seen.
     senders: Vec<Sender>,
     last_prestart: Option<Prestart>,
 }
@@ -57,7 +58,8 @@ impl ControlEvents {
         &mut self.senders[index]
     }
 
-    /// Counts a slice. Returns its sender's last Prestart, and whether the sender has sent End since then.
+    /// Counts a slice from the sender `id`. Returns that sender's last Prestart, and whether it has sent End
+    /// since then.
     #[inline]
     pub fn on_slice(&mut self, id: u64) -> (Option<Prestart>, bool) {
         let sender = self.sender(id);
@@ -94,7 +96,8 @@ impl ControlEvents {
         self.sender(id).is_closed = true;
     }
 
-    /// Stops the senders that ended this run without a slice from counting towards the end of the next run.
+    /// Marks every sender that has sent End as having sent slices. Otherwise one that ended this run with no
+    /// slice would count as having ended the next run too.
     pub fn on_run_closed(&mut self) {
         for sender in &mut self.senders {
             sender.has_sent_slices |= sender.has_ended;
@@ -111,7 +114,8 @@ impl ControlEvents {
         self.senders.iter().any(|sender| !(sender.has_sent_slices || sender.has_ended || sender.is_closed))
     }
 
-    /// How many senders have sent no slice, and have sent End or, if `or_closed`, have closed.
+    /// Counts the senders that have sent End without any slice. With `or_closed`, it also counts those that
+    /// have closed their connection without any slice.
     pub fn ended_without_slices(&self, or_closed: bool) -> usize {
         let ended = self.senders.iter().filter(|sender| sender.has_ended || (or_closed && sender.is_closed));
         ended.filter(|sender| !sender.has_sent_slices).count()

@@ -1,17 +1,20 @@
-//! Detects links whose frame counters are apart. Only the user knows the true offset, so none is corrected.
+//! Detects links whose frame counters are offset from one another. The offset is reported but not corrected,
+//! because only the user knows its true value.
 //!
 //! A link that starts late, loses frames or is read late differs from the others only at one end of the run,
-//! or only for a moment. A link whose counter is apart differs by as much at its first frame as at its
-//! newest, and the difference persists.
+//! or only for a moment. A link with an offset counter differs by the same amount at its first frame and at
+//! its newest, and the difference persists.
 
 use readout_api::link_alarm::{MIN_SKEW_FRAMES, Skew};
 
 use super::link::{Link, SkewHistory};
 
-/// The smallest difference that is reported between links that have sent a whole run, with its End.
+/// The smallest offset between frame counters that is reported once the links have sent a whole run and its
+/// End event.
 const MIN_FRAMES_AFTER_END: u64 = 3;
 
-/// While data flows, a difference is reported once it has been steady in this many comparisons.
+/// While data flows, an offset between frame counters is reported once it has been steady for this many
+/// comparisons in a row.
 const STEADY_COMPARISONS: u32 = 2;
 
 /// When the counters are compared.
@@ -24,10 +27,11 @@ pub enum Comparison {
     },
 }
 
-/// Compares each member with a reference link, and calls `report` for those newly found to be apart.
+/// Compares the frame counter of each member link (one that frames wait for) with that of a reference link,
+/// and calls `report` for each link that is newly found to be offset.
 ///
-/// The reference is the first member. At the end of a run, it is the first that has nearly as many frames as
-/// the member with the most.
+/// While data flows, the reference is the first member link. At the end of a run, it is the first member link
+/// that has nearly as many frames as the one with the most.
 pub fn find<S>(links: &mut [Link<S>], comparison: Comparison, mut report: impl FnMut(Skew)) {
     let frames = |link: &Link<S>| {
         link.counter.span().filter(|_| link.is_member()).map(|span| span.end() - span.start())

@@ -8,7 +8,7 @@ pub const MAX_LINKS: usize = 64;
 /// The links that make a complete frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ExpectedLinks {
-    /// This many links: the first that send.
+    /// This many links, whichever are the first to send.
     Count(usize),
     /// Exactly the links in this list.
     Named(Vec<LinkId>),

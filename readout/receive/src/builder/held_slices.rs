@@ -1,8 +1,8 @@
-//! A slice as the builder holds it, and the account of the memory that held slices take.
+//! A slice as the frame builder stores it, and the accounting of the memory that such slices use.
 
 use readout_data::StrayReason;
 
-/// What a held slice costs beyond its own bytes.
+/// The memory that is counted for each slice in the builder, on top of the slice's own bytes.
 const OVERHEAD_BYTES: usize = 128;
 
 /// A slice, with the facts about it that the builder uses.
@@ -12,7 +12,7 @@ pub struct NumberedSlice<S> {
     /// A hash that is equal for repeats of one slice, and is never 0.
     pub(super) fingerprint: u64,
     bytes: usize,
-    /// Whether an earlier builder marked the slice's frame as incomplete.
+    /// Whether an upstream frame builder marked the slice's frame as incomplete.
     pub(super) is_faulty: bool,
     /// Whether the previous slice on the same link had the previous frame number.
     pub(super) is_in_sequence: bool,
@@ -25,7 +25,7 @@ impl<S> NumberedSlice<S> {
     }
 }
 
-/// Counts the bytes of the slices in the builder, and collects the slices that leave it in no frame.
+/// Counts the bytes of the slices in the builder, and collects the slices that belong in no frame.
 pub struct SliceAccount<S> {
     /// The slices that have been set aside, for the builder's owner to take.
     pub strays: Vec<(StrayReason, S)>,
@@ -54,7 +54,7 @@ impl<S> SliceAccount<S> {
         slice.slice
     }
 
-    /// Releases a slice into [`Self::strays`].
+    /// Stops counting a slice that belongs in no frame, and moves it to [`Self::strays`].
     pub(super) fn set_aside(&mut self, reason: StrayReason, slice: NumberedSlice<S>) {
         let slice = self.release(slice);
         self.strays.push((reason, slice));

@@ -1,4 +1,5 @@
-//! What the builder is fed: slices, control events, closed connections, and requests to drain.
+//! The methods that feed the frame builder: slices, control events, closed connections, and requests to empty
+//! its queues.
 
 use readout_api::link_alarm::Alarm;
 use readout_data::StrayReason;
@@ -10,14 +11,14 @@ use super::{Builder, Drain, LinkKey, NumberedSlice, REORDER_FRAMES};
 /// The most frames that are queued for a link whose counter is ahead of the others': about a second's worth.
 const MAX_FRAMES_AHEAD: usize = 1 << 14;
 
-/// Whether the End of the link with this mask gives the number of frames that the link sent. For a VTP's
-/// third and fourth links, the driver reads the wrong register.
+/// Whether the End event of the link with this mask correctly gives the number of frames sent. It does not
+/// for a VTP's third and fourth links, because the VTP's driver reads the wrong register.
 pub fn has_valid_end_count(mask: u8) -> bool {
     !matches!(mask, 4 | 8)
 }
 
 impl<S> Builder<S> {
-    /// Adds a slice from `sender`. Returns false if its link is beyond those expected.
+    /// Adds a slice from `sender`. Returns false if the slice is from an extra link that is not expected.
     pub fn push(&mut self, sender: u64, key: LinkKey, slice: NumberedSlice<S>) -> bool {
         self.account.hold(&slice);
         let next_frame = self.next_frame();
@@ -38,7 +39,8 @@ impl<S> Builder<S> {
             link.push(first, next_frame, &mut self.account);
         }
         link.push(slice, next_frame, &mut self.account);
-        // A link that is only a little late must be waited for again, or it would be late for ever.
+        // Wait again for a link that was given up but is now only a little behind. Otherwise all its slices
+        // would arrive after their frames were built.
         let newest = link.counter.newest();
         if newest > newest_before && newest >= next_frame.checked_sub(self.limits.lead_frames as u64) {
             link.apply_and_report(Event::Advanced, next_frame, &mut self.alarms);
@@ -52,7 +54,8 @@ impl<S> Builder<S> {
                 self.account.set_aside(StrayReason::Unbuilt, slice);
             }
         }
-        // If another link has merely stalled, that link is given up well before either of these limits.
+        // Only a link whose counter is far ahead can reach these limits. If another link had merely stalled,
+        // the builder would have stopped waiting for it long before.
         if link.slices.accepted.len() > MAX_FRAMES_AHEAD.max(max_backlog)
             || self.account.held_bytes() > self.limits.buffer_bytes / 2 * 3
         {
@@ -61,8 +64,8 @@ impl<S> Builder<S> {
         true
     }
 
-    /// Sets aside the oldest slices of a link whose counter is so far ahead that they cannot be held until
-    /// the other links reach the same frames.
+    /// Sets aside the oldest slices of the link `key`. Its frame counter is so far ahead that there is no
+    /// room to hold its slices until the other links reach the same frames.
     #[cold]
     fn shorten_lead(&mut self, key: LinkKey) {
         let others = self.links.all.iter().filter(|link| link.key != key && link.is_awaited(false));
@@ -86,12 +89,14 @@ impl<S> Builder<S> {
         self.account.strays.push((reason, slice));
     }
 
-    /// Adds a link that an aggregated frame lists, although the aggregator may have had no slice from it.
+    /// Registers a link that is listed in a frame from an upstream builder, even if that frame has no slice
+    /// from the link.
     pub fn on_listed_link(&mut self, key: LinkKey) {
         self.links.find_or_admit(key, self.run.is_open, &mut self.account);
     }
 
-    /// Marks the run's frames as aggregated. The first few of them show every link, so no more are awaited.
+    /// Notes that the run's frames were aggregated by an upstream builder. The first few such frames list
+    /// every link, so this builder does not wait for further links to appear.
     pub fn on_aggregated_frame(&mut self) {
         self.run.is_aggregated = true;
         self.run.is_link_set_final |= self.links.expected.is_any();
@@ -113,7 +118,8 @@ impl<S> Builder<S> {
 
     fn on_end(&mut self, mut sender: u64, frames: u32, roc: Option<u16>) {
         let Some(has_sent_slices) = self.control_events.on_end(sender) else { return };
-        // If the sender has sent no slice, its End is for its crate's other connection, or it had no data.
+        // An End from a sender with no slices either applies to another connection of the same crate, or ends
+        // a run that had no data.
         if !has_sent_slices {
             let mut of_crate = self.links.all.iter().filter(|link| Some(link.key.id.roc) == roc);
             if let Some(link) = of_crate.find(|link| !link.sender.has_ended())
@@ -154,7 +160,7 @@ impl<S> Builder<S> {
         for link in &mut self.links.all {
             link.counter.forget_fingerprints();
         }
-        // If a link has sent only one slice, no other slice contradicts that slice's number.
+        // If a link has sent only one slice, accept that slice's frame number: nothing contradicts it.
         let next_frame = self.next_frame();
         self.links.resolve_undecided(|link| link.counter.newest().is_none(), next_frame, &mut self.account);
         self.drain = Drain::Flush;

@@ -30,13 +30,14 @@ const RESTART_SLICES: usize = 8;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LinkKey {
     pub id: LinkId,
-    /// Distinguishes links with the same `id`: duplicates within one aggregated frame, and legacy links.
+    /// Distinguishes links that have the same `id`: duplicates within one aggregated frame, and links that
+    /// use the legacy VTP format.
     pub twin: u64,
 }
 
 impl LinkKey {
-    /// The id for the empty slices of a recorded legacy link, which name no crate. Such a slice counts in
-    /// place of any link's.
+    /// The link id for empty slices that were recorded from a link in the legacy format. They name no crate,
+    /// so such a slice may stand in for any link's slice in a frame.
     pub const UNNAMED: LinkId = LinkId { roc: 0, mask: u8::MAX };
 }
 
@@ -47,12 +48,12 @@ pub struct Link<S> {
     pub sender: Sender,
     pub counter: FrameCounter,
     pub slices: SliceQueues<S>,
-    /// Whether the link became a member in mid-run, so that its next slice must raise [`Alarm::Joined`].
+    /// Whether the link joined in mid-run, and its next slice must still raise [`Alarm::Joined`].
     pub is_join_unreported: bool,
 }
 
 impl<S> Link<S> {
-    /// Creates a candidate, without allocating.
+    /// Creates a link in the state `Candidate`, which no frame waits for. It allocates no memory.
     pub fn new(key: LinkKey) -> Self {
         Self {
             key,
@@ -84,7 +85,8 @@ impl<S> Link<S> {
         });
     }
 
-    /// Makes the link a member, and allocates all that it needs for a backlog of `queue_capacity` slices.
+    /// Makes the link a member, so that frames wait for it, and allocates all that it needs for a backlog of
+    /// `queue_capacity` slices.
     pub fn make_member(&mut self, queue_capacity: usize) {
         self.apply(Event::Admitted);
         self.slices.allocate(queue_capacity);
@@ -96,9 +98,9 @@ impl<S> Link<S> {
         !matches!(self.state, State::Candidate)
     }
 
-    /// Whether the builder waits for more of the current run from this link. A link that has ended or closed
-    /// may yet reconnect, or its End may have overtaken its datagrams, so it is awaited unless
-    /// `is_run_changing`.
+    /// Whether the builder waits for more of the current run from this link. Unless `is_run_changing`, it
+    /// waits even for a link that has sent End or closed: the link may reconnect, or its End may have
+    /// overtaken its last datagrams.
     pub fn is_awaited(&self, is_run_changing: bool) -> bool {
         matches!(self.state, State::Awaited { .. }) && !(is_run_changing && self.sender.has_stopped())
     }
@@ -124,7 +126,8 @@ impl<S> Link<S> {
         self.counter.newest().is_some() || self.slices.suspect.is_some()
     }
 
-    /// Acts on the last Prestart of the sender of the link's next slice, if that Prestart is new to the link.
+    /// Call this before each slice, with the last Prestart event from the slice's sender. If the link has not
+    /// seen that Prestart yet, it stores it, and decides whether it announces the next run.
     #[inline]
     pub fn follow_prestart(
         &mut self,
@@ -148,8 +151,9 @@ impl<S> Link<S> {
         }
     }
 
-    /// Forgets the current run, and checks and queues the slices that the link has sent of the next one.
-    /// `is_named` says that the user listed the link, which then stays a member even if it has not restarted.
+    /// Forgets the current run, and checks and queues the slices that the link has already sent for the next
+    /// run. `is_named` says that the user listed the link, so frames keep waiting for it even if it has not
+    /// restarted.
     pub fn switch_to_next_run(&mut self, is_named: bool, account: &mut SliceAccount<S>) {
         let mut may_send_more_of_old_run = false;
         if !self.has_restarted() {

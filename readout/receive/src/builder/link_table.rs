@@ -5,17 +5,19 @@ use readout_data::StrayReason;
 use super::link::{Link, LinkKey};
 use super::{ExpectedLinks, MAX_LINKS, SliceAccount};
 
-/// The most members and candidates together. An aggregated frame has room for no more slices than this.
+/// The most links in the table, including those that no frame waits for yet. An aggregated frame has room for
+/// no more slices than this.
 const MAX_KNOWN_LINKS: usize = 127;
 
-/// The *members*, which frames wait for, and the *candidates*, which have sent only one slice.
+/// The links that the builder knows: *members*, which frames wait for, and *candidates*, which have sent only
+/// one slice.
 pub struct LinkTable<S> {
     pub expected: ExpectedLinks,
-    /// Sorted by key, so that the order of a frame's slices does not depend on which link sent first.
+    /// Every link, sorted by key, so that the order of a frame's slices does not depend on which sent first.
     pub all: Vec<Link<S>>,
-    /// How many slices a new member allocates room for.
+    /// The number of slices for which a link's queues are allocated when it becomes a member.
     queue_capacity: usize,
-    /// The links that have been refused in this run, because the table had all its members.
+    /// The links that have been refused in this run, because the table already had all the links it expects.
     surplus: Vec<LinkKey>,
 }
 
@@ -37,7 +39,7 @@ impl<S> LinkTable<S> {
         self.all.iter().filter(|link| link.is_member()).count()
     }
 
-    /// How many members there are, not counting those with the id [`LinkKey::UNNAMED`].
+    /// How many links frames wait for, not counting those with the id [`LinkKey::UNNAMED`].
     pub fn named_members(&self) -> usize {
         self.all.iter().filter(|link| link.is_member() && link.key.id != LinkKey::UNNAMED).count()
     }
@@ -77,7 +79,7 @@ impl<S> LinkTable<S> {
         Some(&mut self.all[index])
     }
 
-    /// Makes a link a member before it has sent anything.
+    /// Makes frames wait for a link that has not sent anything yet.
     pub fn add_member(&mut self, key: LinkKey, account: &mut SliceAccount<S>) {
         // The first call makes the link a candidate, and the second makes it a member.
         for _ in 0..2 {
@@ -85,7 +87,8 @@ impl<S> LinkTable<S> {
         }
     }
 
-    /// Makes a new link a candidate, or a candidate a member. Returns the link's index, if it has room.
+    /// Adds an unknown link as a candidate, or promotes a candidate to a member, which frames wait for.
+    /// Returns the link's index, or `None` if the table has no room for it.
     #[cold]
     fn admit(&mut self, key: LinkKey, is_run_open: bool, account: &mut SliceAccount<S>) -> Option<usize> {
         match (self.search(key), self.replaceable_member(key, is_run_open)) {
@@ -94,8 +97,8 @@ impl<S> LinkTable<S> {
                 link.make_member(self.queue_capacity);
                 link.is_join_unreported = is_run_open && self.expected.is_any() && key.id != LinkKey::UNNAMED;
             }
-            // The candidate takes over the old member's frame counter. It is then found to continue or to
-            // restart that count, like any link that reconnects.
+            // The new link takes over the frame counter of the link that it replaces. Its slices then show
+            // whether it continues or restarts that count, as with any link that reconnects.
             (Ok(candidate), Some(replaced)) => {
                 self.all[replaced].key = key;
                 self.all[replaced].slices.inherited = self.all[candidate].slices.suspect.take();
@@ -119,13 +122,14 @@ impl<S> LinkTable<S> {
         index
     }
 
-    /// Finds a member that the link `key` may replace: one that has closed, or whose run is over. Members are
-    /// replaced only with [`ExpectedLinks::Count`].
+    /// Finds a member link that the link `key` may replace: one whose connection has closed, or whose run is
+    /// over. Links are replaced only with [`ExpectedLinks::Count`].
     fn replaceable_member(&self, key: LinkKey, is_run_open: bool) -> Option<usize> {
         if !matches!(self.expected, ExpectedLinks::Count(_)) {
             return None;
         }
-        // The last slices of a surplus link must not continue a run that has had its End.
+        // A link that was refused earlier in this run must not replace one that has sent End. Its last slices
+        // would prolong the finished run.
         let may_follow_end = !is_run_open || !self.surplus.contains(&key);
         let has_left = |link: &Link<S>| {
             if link.sender.has_ended() {
@@ -137,13 +141,13 @@ impl<S> LinkTable<S> {
         self.all.iter().position(|link| link.is_member() && has_left(link))
     }
 
-    /// Removes a candidate, and sets its slices aside as surplus.
+    /// Removes a link that did not become a member, and sets its slices aside as surplus.
     fn remove_surplus(&mut self, index: usize, account: &mut SliceAccount<S>) {
         self.all.remove(index).slices.set_aside_all(StrayReason::Surplus, account);
     }
 
-    /// Accepts or sets aside the suspect and rewound slices of the links that `is_chosen` selects. Call it
-    /// when no more slices will come from those links to decide the matter.
+    /// For each link that `is_chosen` selects, accepts or sets aside the slices whose frame numbers are in
+    /// doubt. Call it when those links will send no more slices that could settle the doubt.
     pub fn resolve_undecided(
         &mut self,
         is_chosen: impl Fn(&Link<S>) -> bool,
@@ -151,14 +155,15 @@ impl<S> LinkTable<S> {
         account: &mut SliceAccount<S>,
     ) {
         let mut vacancies = self.vacancies();
-        // If any link is welcome, a single slice makes a member only while the other links have few queued.
+        // With `ExpectedLinks::Any`, a link that has sent only one slice becomes a member only if no link has
+        // more than two slices queued.
         let needs_two_slices =
             self.expected.is_any() && self.all.iter().any(|link| link.slices.accepted.len() > 2);
         let newest = self.all.iter().filter_map(|link| link.counter.newest()).max();
         for link in self.all.iter_mut().filter(|link| is_chosen(link)) {
             let suspect = link.slices.suspect.as_ref().map(|suspect| suspect.number);
             if let Some(only_frame) = suspect.filter(|&number| !link.is_member() && number >= next_frame) {
-                // The candidate's slice stays, and goes into its frame when that is built.
+                // Keep the link's only slice. It goes into its frame when that frame is built.
                 if needs_two_slices && Some(only_frame) <= newest {
                     continue;
                 }
@@ -177,7 +182,8 @@ impl<S> LinkTable<S> {
         }
     }
 
-    /// Returns the lowest queued frame, after accepting each suspect slice that the other links have reached.
+    /// Returns the number of the lowest queued frame. First it accepts each slice with an unconfirmed number,
+    /// if the other links have reached that number.
     pub fn lowest_frame(&mut self, next_frame: u64, account: &mut SliceAccount<S>) -> u64 {
         let lowest_queued = |all: &[Link<S>]| {
             all.iter().filter_map(|link| link.slices.accepted.front()).map(|slice| slice.number).min()
@@ -195,8 +201,8 @@ impl<S> LinkTable<S> {
         lowest_queued(&self.all).unwrap_or(lowest)
     }
 
-    /// Starts the next run with the slices that the restarted links have sent of it. If that run has already
-    /// had an End, returns the End's count of frames.
+    /// Starts the next run, with the slices that the restarted links have already sent for it. If that run
+    /// has already had an End event, returns the event's count of frames.
     pub fn switch_to_next_run(&mut self, account: &mut SliceAccount<S>) -> Option<u32> {
         let is_named = matches!(self.expected, ExpectedLinks::Named(_));
         let mut frames_sent = None;

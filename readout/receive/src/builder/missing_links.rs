@@ -6,7 +6,7 @@ use readout_wire::slice::LinkId;
 use super::{Builder, ExpectedLinks, LinkKey, MAX_LINKS};
 
 impl<S> Builder<S> {
-    /// Whether the link is a member or a candidate.
+    /// Whether the link is in the builder's table, even if frames do not wait for it yet.
     #[inline]
     pub fn has_link(&self, key: LinkKey) -> bool {
         self.links.contains(key)

@@ -1,12 +1,13 @@
-//! When the next frame is built: once every link has delivered, or the links that have not are given up.
+//! Decides when to build the next frame, and builds it. A frame is built once every link has delivered its
+//! slice, or the builder has stopped waiting for the links that have not.
 
 use std::time::{Duration, Instant};
 
 use super::link::Event;
 use super::{Builder, Drain, LinkKey, Step};
 
-/// How long a link is still awaited once another link has the full lead. After a pause of this process, the
-/// link's data may be just behind the others' in the kernel's queues.
+/// How long the builder still waits for a lagging link once another has `lead_frames` frames queued. After a
+/// pause of this process, the link's data may be just behind the others' in the kernel's queues.
 const GRACE_PERIOD: Duration = Duration::from_millis(200);
 
 impl<S> Builder<S> {
@@ -27,7 +28,8 @@ impl<S> Builder<S> {
         }
         let expected = if expects_any { self.links.members() } else { self.links.expected.max_members() };
         let has_all_links = self.links.vacancies() == 0 || (is_run_changing && expects_any);
-        // While a link is given up, frames are held briefly, so that its first slices on return are not late.
+        // While a link is given up, frames are still held briefly, so that if the link returns, its first
+        // slices are in time for their frames.
         (has_all_links || self.run.is_link_set_final)
             && (awaited == expected || has_backlog || awaited == 0 || is_run_changing)
     }
@@ -79,7 +81,8 @@ impl<S> Builder<S> {
             }
         }
         let has_all_slices = if self.links.expected.is_any() {
-            // A link that is seen only once may be a corrupt header, so its slice replaces no member's.
+            // A link that is seen only once may come from a corrupt header, so its slice cannot make up for
+            // the missing slice of an established link.
             from_members >= self.links.named_members()
         } else {
             self.built.len() >= self.links.expected.max_members()

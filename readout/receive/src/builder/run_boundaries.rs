@@ -63,7 +63,7 @@ impl<S> Builder<S> {
         Some(prestart.run)
     }
 
-    /// Closes the run, unless the owner has yet to take strays that must be counted in it.
+    /// Closes the run, unless the owner has yet to take set-aside slices that must be counted in this run.
     pub(super) fn close_run(&mut self) -> Step {
         let has_end_count = self.run.frames_sent.is_some();
         self.report_counter_skew(Comparison::AtRunEnd { has_end_count });
@@ -96,8 +96,8 @@ impl<S> Builder<S> {
             return false;
         }
         let is_run_changing = self.is_run_changing();
-        // Only a time-out can show that the other links are dead. A full buffer shows only that one link
-        // restarted alone.
+        // Give up on the links that have not restarted only after a time-out, which shows that they are dead.
+        // A full buffer shows only that one link restarted alone.
         let may_give_up = (now.is_some() || self.drain != Drain::No) && !self.is_buffer_full();
         self.links.all.iter().all(|link| !link.is_awaited(is_run_changing))
             || (may_give_up && self.give_up_if_due(now))

@@ -1,4 +1,4 @@
-//! Tests of the frame builder as a whole: streams of slices go in, and runs, frames and strays come out.
+//! Tests of the frame builder as a whole: slices go in, and runs, frames and set-aside slices come out.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use readout_wire::slice::LinkId;
 
 use super::*;
 
-/// A builder whose slices are only a ROC id and a frame number, with all its output so far.
+/// A builder under test, with all its output so far. Each slice is only a ROC id and a frame number.
 struct Harness {
     builder: Builder<(u16, u64)>,
     now: Instant,
-    /// Goes into each slice's fingerprint. A test changes it to make two runs' slices differ.
+    /// A value that is mixed into each slice's fingerprint. A test changes it to make two runs' slices
+    /// differ.
     content: u64,
     runs: Vec<Vec<(u64, bool)>>,
     ends: Vec<Option<u32>>,

@@ -20,8 +20,8 @@ use crate::pipeline::FrameNumbering;
 
 /// A file can continue another if its first frame is at most this many frames after the other's last.
 const MAX_GAP_FRAMES: u64 = 256;
-/// The limit on the gap between two packet captures, in either direction. Their links may be this far out of
-/// step at the moment when the capture moved to a new file.
+/// A packet capture can continue another if its first frame is within this many frames of the other's last,
+/// before or after. The links may be this far out of step when a capture moves to a new file.
 const MAX_CAPTURE_GAP_FRAMES: u64 = 4096;
 
 /// Files that continue one another, and are read in this order.
@@ -105,7 +105,7 @@ fn common_prefix_length(one: &Path, other: &Path) -> usize {
 }
 
 impl ScannedFile {
-    /// If `next` can continue this file, returns the distance in frames from this file's end to its start.
+    /// If `next` can continue this file, returns the number of frames from this file's end to `next`'s start.
     fn gap_to(&self, next: &Self) -> Option<u64> {
         let tail = self.tail.as_ref().filter(|tail| !tail.has_end && next.head.prestart.is_none())?;
         let last = *tail.frames.as_ref()?.end();
@@ -162,7 +162,7 @@ fn chain_files(files: Vec<ScannedFile>) -> Vec<Chain> {
     (0..next.len()).filter(|&index| !follows_another[index]).map(&mut join).collect()
 }
 
-/// A series that has yet to be assigned to a run. It is never empty.
+/// Files that continue one another, and have yet to be assigned to a run. The list is never empty.
 struct Chain(Vec<ScannedFile>);
 
 impl Chain {
@@ -190,8 +190,8 @@ impl Chain {
         summaries.flat_map(|summary| summary.links.iter().copied()).collect()
     }
 
-    /// Whether this chain can be in the same run as all of `others`. None of them may start later than it
-    /// does.
+    /// Whether this chain of files can be in the same run as all of `others`. None of `others` may start
+    /// later than this chain.
     fn can_join(&mut self, others: &mut [Self], numbering: &FrameNumbering) -> io::Result<bool> {
         let directory = run_directory_of(self.path());
         if directory.is_some() && others.iter().any(|other| run_directory_of(other.path()) == directory) {
@@ -205,7 +205,7 @@ impl Chain {
         Ok(true)
     }
 
-    /// Whether this chain can be in the same run as `earlier`, which starts no later than it does.
+    /// Whether this chain of files can be in the same run as `earlier`, which must not start after it.
     fn fits_with(&self, earlier: &mut Self, numbering: &FrameNumbering) -> io::Result<bool> {
         if self.prestart().zip(earlier.prestart()).is_some_and(|(ours, other)| ours != other) {
             return Ok(false);
@@ -226,8 +226,8 @@ impl Chain {
         let matching =
             SliceSummary::matching(head, input, numbering).map_err(|error| input.cannot_read(&error))?;
         let common = head.common(&matching);
-        // Overlapping files of one run hold identical slices where they overlap. Two runs of an emulator do
-        // too, but from their start, so a Prestart rules out an overlap.
+        // Overlapping files of one run hold identical slices where they overlap. Two separate runs of an
+        // emulator are identical too, so files that begin with a Prestart are never taken for an overlap.
         let is_overlap = self.prestart().is_none() && common.iter().all(|(ours, other)| ours == other);
         Ok(common.is_empty() || (is_overlap && common.iter().any(|(ours, _)| ours.has_hits)))
     }
@@ -236,7 +236,7 @@ impl Chain {
         let is_legacy = self.0.iter().any(|file| file.head.is_legacy);
         Series {
             first_frame: self.first_frame(),
-            // Legacy links are identified by their connections, so their ids are left out.
+            // Links in the legacy format are identified by their connections, so their ids are left out.
             links: if is_legacy { BTreeSet::new() } else { self.links() },
             directory: run_directory_of(self.path()),
             files: self.0.into_iter().map(|file| file.input).collect(),

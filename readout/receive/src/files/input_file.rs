@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use readout_files::Reader;
 use readout_wire::MAX_RECORD_BYTES;
 
-/// How much is examined on each side of a cut, and at the start of a pipe. It is more than the largest
-/// record.
+/// How many bytes are examined at the start of a pipe, and on each side of the point where a file was split.
+/// It is more than the largest record.
 pub(super) const PREVIEW_BYTES: u64 = 5 * MAX_RECORD_BYTES as u64 / 4;
 /// How much a [`Reader`] needs to recognise a file's format.
 const HEAD_BYTES: u64 = 4096;

@@ -1,4 +1,5 @@
-//! Reads the series of one run side by side, and gives the builder their slices as one stream in frame order.
+//! Reads the files of one run side by side, and gives the builder their slices as one stream in frame order.
+//! The files come in *series*: lists of files that continue one another.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -15,8 +16,8 @@ use super::sequential_reader::{FinishedFile, SequentialReader};
 use crate::builder::{REORDER_FRAMES, has_valid_end_count};
 use crate::pipeline::{BuilderInput, FrameNumbering, FrameOutlet, Pipeline};
 
-/// A cursor's position is the lowest frame among this many of its next slices, so that one corrupt number
-/// does not stall it.
+/// A cursor's position is the lowest frame number among this many of its next slices, so that one corrupt
+/// number does not stall the cursor.
 const LOOKAHEAD: usize = 8;
 
 /// The most slices that one call of [`SeriesMerge::advance`] passes on.
@@ -25,17 +26,18 @@ const SLICES_PER_POLL: usize = 1024;
 /// The sender id under which the builder receives the whole merged stream.
 const SENDER: u64 = 0;
 
-/// How far a cursor has read. Positions are ordered by run, and then by rank.
+/// How far a cursor has read in its files. Positions are ordered by run, and then by frame.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Position {
     /// How many runs the cursor has finished.
     run: u32,
-    /// The rank of the frame that the cursor has reached in its current run.
+    /// The frame that the cursor has reached in its current run, as a rank: an index among the frames that
+    /// this appliance receives.
     rank: u64,
 }
 
-/// Which of a series' slices a cursor takes. Links with different `frame_offset`s lie far apart in the same
-/// files, so such files are read once for each offset.
+/// Which slices a cursor takes from its files. Links with different `frame_offset`s have their slices of one
+/// frame far apart in a file, so such files are read once for each offset.
 enum Selection {
     /// Every token except the slices of the links with these offsets.
     AllBut(Vec<i64>),
@@ -54,16 +56,16 @@ impl Selection {
     }
 }
 
-/// One pass over the files of one series.
+/// One reading pass over a series of files that continue one another.
 struct Cursor {
     files: SequentialReader,
     selection: Selection,
-    /// Goes into the high bits of sender ids, so that they differ from those of other cursors.
+    /// The cursor's number. It is put in the high bits of sender ids, so that they differ between cursors.
     index: u64,
     /// What has been read, and has yet to go to the builder.
     queue: VecDeque<BuilderInput>,
     position: Position,
-    /// The highest rank that the cursor has reached in this run, and the link mask of its last slice.
+    /// The highest frame rank that the cursor has reached in this run, and the link mask of its last slice.
     reached: Option<(u64, u8)>,
 }
 
@@ -74,7 +76,7 @@ struct RunControls {
     sent: Option<u32>,
 }
 
-/// Merges the series of one run, always taking from the cursor that is furthest behind.
+/// Merges the files of one run, always taking the next slice from the cursor that is furthest behind.
 pub struct SeriesMerge {
     /// The cursors that have not started, with the earliest position last.
     waiting: Vec<Cursor>,
@@ -119,7 +121,7 @@ impl SeriesMerge {
         out: FrameOutlet<'_, '_>,
         finished: &mut Vec<FinishedFile>,
     ) -> Result {
-        // A single series needs no merging, so its tokens go straight to the pipeline.
+        // A single series of files needs no merging, so what is read goes straight to the pipeline.
         if let ([], [only]) = (&self.active[..], &mut self.waiting[..])
             && self.open_run.is_none()
         {
@@ -164,7 +166,8 @@ impl SeriesMerge {
         Ok(())
     }
 
-    /// Moves the builder on to `run`, with one End and one Prestart, however many cursors read such events.
+    /// Moves the builder on to `run`. The builder gets one End and one Prestart, however many cursors read
+    /// such events.
     fn switch_run(&mut self, run: Option<u32>, pipeline: &mut Pipeline, out: FrameOutlet<'_, '_>) {
         if run == self.open_run {
             return;
@@ -179,7 +182,7 @@ impl SeriesMerge {
     }
 }
 
-/// Returns the passes in which a series is read: one for each `frame_offset` among its links.
+/// Returns the passes in which a series of files is read: one for each `frame_offset` among its links.
 fn passes_over(series: Series, numbering: &FrameNumbering) -> Vec<(Vec<InputFile>, Selection)> {
     let mut offsets: Vec<_> = series.links.iter().map(|&link| numbering.offset(link)).collect();
     if series.directory.is_some() {

@@ -9,7 +9,8 @@ use readout_wire::scan::Token;
 
 use super::input_file::{InputFile, PREVIEW_BYTES, reader};
 
-/// How many of the files that follow a cut file, in the order of their names, are tried as its next piece.
+/// To find the next piece of a file that stops in mid-record, this many of the files after it, in name order,
+/// are tried.
 const MAX_TRIES: usize = 8;
 
 /// What the scanner found at some offset.
@@ -56,8 +57,8 @@ impl CutEnd {
         let tokens = scan(bytes.clone());
         let header =
             tokens.iter().rfind(|(_, kind)| *kind == TokenKind::Header).map_or(0, |(offset, _)| *offset);
-        // The last token need not be the cut, because the whole slices of a cut frame may be reported after
-        // it.
+        // Search backwards for the `Cut` token. It need not be the last, because the intact slices of the
+        // truncated frame may be reported after it.
         let cut = tokens.iter().rfind(|&&(offset, kind)| offset >= header && kind == TokenKind::Cut);
         let unfinished = match (cut, &tokens[..]) {
             (Some((offset, _)), _) => Some(offset - header),
@@ -80,8 +81,8 @@ impl CutEnd {
         let reached =
             tokens.iter().position(|(offset, _)| *offset >= self.bytes.len()).unwrap_or(tokens.len());
         let mut across = tokens.iter().take(reached + 2).filter(|(offset, _)| *offset >= unfinished);
-        // A small piece leaves the record unfinished. So would a small file that is not a piece, but that
-        // starts on a record's boundary.
+        // `next` may be a piece too small to finish the record, so a `Cut` token is allowed. It is not
+        // allowed if `next` starts on a record's boundary, because `next` is then a separate small file.
         across.all(|(_, kind)| *kind != TokenKind::Damage && (*kind != TokenKind::Cut || !starts_on_boundary))
     }
 }
@@ -126,7 +127,8 @@ pub fn rejoin_split_files(paths: &[PathBuf]) -> io::Result<Vec<InputFile>> {
     Ok(files)
 }
 
-/// Reads the end of a file, and returns it if it is in mid-record. Pipes and captures are never joined.
+/// Returns the last bytes of a file if the file stops in mid-record. Returns `None` for pipes and packet
+/// captures, which are never joined.
 fn find_cut_end(file: &InputFile) -> io::Result<Option<CutEnd>> {
     let Some(length) = file.length()?.filter(|_| !file.is_capture()) else { return Ok(None) };
     let start = length.saturating_sub(PREVIEW_BYTES);

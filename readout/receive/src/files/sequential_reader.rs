@@ -27,7 +27,7 @@ pub struct FinishedFile {
 }
 
 impl SequentialReader {
-    /// Fails if any of the files is missing, so that this is not found after an hour's work.
+    /// Creates the reader. Fails at once if any file is missing, and not after an hour of reading the others.
     pub fn new(files: Vec<InputFile>, context: &Context) -> Result<Self> {
         for file in &files {
             let length = file.length().map_err(|error| file.cannot_read(&error))?;

@@ -15,12 +15,14 @@ use crate::pipeline::{FrameNumbering, fingerprint};
 
 /// The most slices in a summary. It is enough for each of 64 links to appear a few times.
 const MAX_SLICES: usize = 256;
-/// The summary of a file's start stops after this many bytes, once it has four slices.
+/// When a file's start is summarised, reading stops after this many bytes, provided that four slices have
+/// been found.
 const HEAD_BYTES: u64 = 8 << 20;
-/// How far from a file's end to start reading. Each distance is tried in turn until four slices are found.
-/// The last is more than the largest block.
+/// How many bytes before a file's end to start reading. Each distance is tried in turn until four slices are
+/// found. The last distance exceeds the size of the largest EVIO block.
 const TAIL_BYTES: [u64; 3] = [1 << 20, 10 << 20, 130 << 20];
-/// A frame number is trusted if another is within this many frames. That excludes isolated corrupt numbers.
+/// A frame number is trusted if another slice's number is within this many frames of it. That excludes
+/// isolated corrupt numbers.
 const NEAR_FRAMES: u64 = 4096;
 
 /// What distinguishes a slice from another of the same link and frame.
@@ -47,7 +49,7 @@ pub struct SliceSummary {
     pub is_legacy: bool,
 }
 
-/// A token that matters to a summary.
+/// The things in a file that a summary uses: slices and control events.
 enum Item {
     Slice(LinkId, u64, Content),
     Control(Control),
@@ -68,7 +70,7 @@ fn scan(
         let number = numbering.as_sent(slice).unwrap_or(slice.frame().into());
         let content =
             Content { fingerprint: fingerprint(number, slice.words()), has_hits: slice.payload_words() > 0 };
-        // An empty frame of a legacy link names no crate.
+        // An empty frame in the legacy format names no crate, so it is left out of the summary.
         let is_named = slice.link().roc != 0 || slice.payloads().next().is_some();
         (is_named && !slice.is_filler()).then_some(Item::Slice(slice.link(), number, content))
     };

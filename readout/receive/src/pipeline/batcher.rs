@@ -30,17 +30,17 @@ pub type FrameOutlet<'a, 'b> = &'a mut Outlet<'b, Frames>;
 struct UpstreamRun {
     /// The run number from Prestart.
     number: Option<u32>,
-    /// The rank of the first frame that was built.
+    /// The first frame that was built, as a rank: an index among the frames that this appliance receives.
     first_rank: Option<u64>,
     /// Whether the run was under way before this source began to receive it.
     was_joined_late: bool,
-    /// Whether the run's frames go into the graph. False after an operator's stop.
+    /// Whether the run's frames go into the graph. False after an operator has stopped the run.
     is_wanted: bool,
     /// Whether one of the graph's runs is open for these frames.
     is_open: bool,
 }
 
-/// Sends frames and strays into the graph in batches, each within a run.
+/// Sends frames and set-aside slices into the graph in batches. No batch spans two runs.
 pub struct Batcher {
     frame_ns: u32,
     pub share: Share,
@@ -49,10 +49,11 @@ pub struct Batcher {
     /// The number of the recorded run that is being read, which the graph's next run is to inherit.
     pub inherited_number: Option<u64>,
     upstream: Option<UpstreamRun>,
-    /// The alarms that stay true for the rest of the upstream run, each with its counter.
+    /// The alarms that stay true until the links end their run, each with its counter. They are raised again
+    /// whenever an operator starts a new run in the graph.
     repeated_alarms: Vec<(Alarm, Counter)>,
     clock: UtcClock,
-    /// The ranks that have been counted in the graph's open run, as built or as lost.
+    /// The range of frames, by rank, that have been counted as built or lost in the graph's open run.
     span: Option<std::ops::Range<u64>>,
     batch: Option<Draft<Frames>>,
     /// When the unfinished batch was first held back because a branch was behind.
@@ -93,7 +94,7 @@ impl Batcher {
         }
     }
 
-    /// Whether the links are sending a run, even if an operator has stopped the graph's.
+    /// Whether the links are sending a run, even if an operator has stopped the run in the graph.
     pub fn has_upstream_run(&self) -> bool {
         self.upstream.is_some()
     }
@@ -104,7 +105,7 @@ impl Batcher {
     }
 
     /// Handles the start of a run on the links. It opens a run in the graph, even if an operator stopped the
-    /// last.
+    /// previous run.
     pub fn start_run(&mut self, out: FrameOutlet<'_, '_>, number: Option<u32>) {
         let was_joined_late = number.is_none();
         self.upstream =
@@ -112,8 +113,8 @@ impl Batcher {
         self.open_run(out);
     }
 
-    /// Carries out an operator's request by closing the open run. After a request to start, a new run opens
-    /// with the next frame, if one comes.
+    /// Carries out an operator's request to start or stop a run. Either request closes the open run. After a
+    /// request to start, a new run opens with the next frame, if one comes.
     pub fn apply_request(&mut self, out: FrameOutlet<'_, '_>, request: RunRequest) {
         self.close_run(out, None);
         if let Some(upstream) = &mut self.upstream {
@@ -143,7 +144,8 @@ impl Batcher {
         }
     }
 
-    /// Raises and counts `alarm` again in each later run that an operator starts within the upstream run.
+    /// Arranges for `alarm` to be raised and counted again whenever an operator starts a new run, until the
+    /// links end their own run.
     pub fn repeat_in_later_runs(&mut self, alarm: Alarm, counter: &Counter) {
         if self.repeated_alarms.len() < self.repeated_alarms.capacity() {
             self.repeated_alarms.push((alarm, counter.clone()));
@@ -173,8 +175,8 @@ impl Batcher {
         batch
     }
 
-    /// Adds a frame, and empties `slices`. Its rank must be above all earlier ones in this run, and any ranks
-    /// in between are counted as lost.
+    /// Adds a frame, and empties `slices`. `rank` is the frame's index among those that this appliance
+    /// receives, and must exceed every earlier rank in this run. Frames that it skips are counted as lost.
     #[inline]
     pub fn push_frame(
         &mut self,
@@ -219,8 +221,8 @@ impl Batcher {
         }
         if self.is_wanted() {
             self.open_run(out);
-            // Strays may have come first, in a batch whose time range is empty. That batch is sent
-            // separately.
+            // Set-aside slices may have come before the first frame, in a batch whose time range is empty.
+            // Send that batch separately.
             self.send(out);
         }
         self.is_wanted()
@@ -237,16 +239,16 @@ impl Batcher {
         }
     }
 
-    /// Converts End's count of frames to the number of them in this appliance's share. Returns `None` if the
-    /// frames evidently did not count from 0.
+    /// Given the End event's count of all frames sent, returns how many of them were for this appliance.
+    /// Returns `None` if the frame numbers evidently did not start at 0.
     pub fn frames_in_share(&self, sent: u32) -> Option<u32> {
         let is_known = self.share.of == 1
             || self.span.as_ref().is_none_or(|span| self.share.end_before(span.end) <= sent.into());
         is_known.then(|| self.share.count_before(sent.into()) as u32)
     }
 
-    /// Reports that the links' run is ending with no End, if it began with a Prestart. Its last frames may be
-    /// lost.
+    /// Reports that the links' run is ending without an End event, so its last frames may be lost. Nothing is
+    /// reported unless the run began with a Prestart.
     pub fn report_missing_end(&self) {
         if self.upstream.as_ref().is_some_and(|upstream| upstream.is_open && upstream.number.is_some()) {
             self.missing_ends.add(1);
@@ -254,7 +256,8 @@ impl Batcher {
         }
     }
 
-    /// Handles the end of a run on the links. `sent` is the number of frames in this share, according to End.
+    /// Handles the end of a run on the links. `sent` is the number of frames that were sent to this
+    /// appliance, according to the End event.
     pub fn end_run(&mut self, out: FrameOutlet<'_, '_>, sent: Option<u32>) {
         let sent_in_our_run = self.upstream.as_ref().zip(sent).and_then(|(upstream, sent)| {
             let Some((first, span)) = upstream.first_rank.zip(self.span.clone()) else {
@@ -282,11 +285,11 @@ impl Batcher {
         let missing = count.saturating_sub(span.end - span.start);
         self.lost.add(missing);
         self.expected.add(missing);
-        // If End's count is that of the frames from 0 to the last one here, the missing frames were at the
-        // start.
+        // If the End event's count equals the number of frames from 0 to the last one received, the missing
+        // frames were at the run's start. Otherwise they were at its end.
         let end = if count == span.end { span.end } else { span.end + missing };
-        // The batch also covers any following block of another share, so that events at the last edge are
-        // flagged too.
+        // Extend the batch over any following block of frames that went to another appliance. Events just
+        // before that block are then flagged as being near a gap, like those before earlier blocks.
         self.extend_batch(out, self.share.frame(end)).frames_sent = sent;
         self.send(out);
         self.clock.end_run(self.run, &self.context);

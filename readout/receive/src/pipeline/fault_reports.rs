@@ -1,4 +1,5 @@
-//! Counts and reports the builder's alarms and stray slices, and losses in UDP reassembly.
+//! Counts and reports the frame builder's alarms, the slices that it sets aside, and losses in UDP
+//! reassembly.
 
 use readout_api::link_alarm::Alarm;
 use readout_api::notice::NoticeKind;
@@ -60,14 +61,15 @@ impl Pipeline {
         self.counters.incomplete_records.add(losses.incomplete_records);
     }
 
-    /// Takes the alarms and the strays out of the builder, and reports them.
+    /// Takes the alarms and the set-aside slices out of the builder, and reports them.
     #[cold]
     pub(super) fn report_faults(&mut self, out: FrameOutlet<'_, '_>) {
         self.report_alarms();
         self.report_strays(out);
     }
 
-    /// Counts and reports each alarm, after converting its ranks to frame numbers.
+    /// Counts and reports each alarm. The builder numbers only this appliance's frames, so its numbers
+    /// (ranks) are first converted to real frame numbers.
     fn report_alarms(&mut self) {
         let context = &self.context;
         let counters = &self.counters;
@@ -83,9 +85,9 @@ impl Pipeline {
                     self.batcher.stop_repeating(|repeated| matches!(repeated, Alarm::Fewer { .. }));
                 }
                 Alarm::Apart(skew) => {
-                    // An operator's request ends a run at the same sent frame number on every link. In a
-                    // recorded run, the links' last frames therefore differ by their offsets, which is no
-                    // fault.
+                    // When an operator stops a run, every link is cut at the same frame number as sent,
+                    // before `frame_offset` is added. In a recording, the links' last frames therefore differ
+                    // by their offsets, which is no fault.
                     let offset_difference =
                         self.numbering.offset(skew.link.0) - self.numbering.offset(skew.reference.0);
                     if self.is_recorded_run && skew.now_ahead == offset_difference {
@@ -107,7 +109,7 @@ impl Pipeline {
         }
     }
 
-    /// Counts and reports each stray, and passes all but the repeats on for the recorder.
+    /// Counts and reports each set-aside slice, and passes it on for the recorder unless it is a repeat.
     fn report_strays(&mut self, out: FrameOutlet<'_, '_>) {
         let strays = self.builder.account.strays.iter_mut().map(|(_, slice)| slice);
         self.hit_order_detector.correct(strays, &mut self.pool);

@@ -3,7 +3,7 @@
 use readout_api::framing::{LinkList, TimeFrom};
 use readout_wire::slice::{LinkId, TimeSlice};
 
-/// The shortest frame that a VTP can be set to, rounded down.
+/// The shortest frame length that a VTP can be set to, rounded down.
 pub const MIN_FRAME_NS: u32 = 1024;
 
 /// If timestamps are ignored, a counter has wrapped when it steps from within this many frames of its maximum

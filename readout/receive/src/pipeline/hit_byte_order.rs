@@ -1,8 +1,8 @@
 //! Detects the byte order of each link's hit words, which no header states.
 //!
-//! EVIO libraries swap everything except the hit words. Read in the wrong order, about half of the words are
-//! impossible, and the rest look like hits. From a link's first hit, frames are therefore held back until a
-//! few of its words have shown the order.
+//! EVIO libraries byte-swap everything except the hit words. Read in the wrong order, about half of the words
+//! are impossible, and the rest look like hits. After a link's first hit, frames are therefore held back
+//! until a few of the link's words have shown the order.
 
 use readout_api::notice::NoticeKind;
 use readout_data::Slice;
@@ -30,7 +30,7 @@ struct WordCounts {
     valid_if_swapped: u32,
     /// The number of words that are valid hits in both orders.
     valid_in_both: u32,
-    /// How many of the first words that are valid in both orders have a small charge only when swapped.
+    /// Among the first words that are valid in both orders, how many have a small charge only when swapped.
     small_if_swapped: u32,
     decision: Decision,
 }
@@ -51,7 +51,8 @@ impl WordCounts {
     /// swapped hits with small charges. A pulser could send the same words, so this is only a reason to warn.
     fn count_ambiguous(&mut self, word: u32) -> bool {
         const ENOUGH_WORDS: u32 = 64;
-        /// A charge below this leaves clear the bit that would make the word invalid in the other order.
+        /// A hit with a charge below this is valid in both byte orders. A higher charge can set the bit that
+        /// makes the swapped word invalid.
         const SMALL_CHARGE: u32 = 128;
         let is_small = |word| u32::from(HitWord(word).charge()) < SMALL_CHARGE;
         self.valid_in_both = self.valid_in_both.saturating_add(1);
@@ -64,8 +65,8 @@ impl WordCounts {
             && self.small_if_swapped > ENOUGH_WORDS / 4 * 3
     }
 
-    /// Decides the order, if the counts suffice. Swapping needs more words than the expected order does,
-    /// because one flipped bit can make a word look swapped.
+    /// Decides the byte order, if enough words have been counted. It takes more words to decide on swapping
+    /// than against it, because one flipped bit can make a word look swapped.
     fn decide(&self) -> Decision {
         match (self.valid_as_stored, self.valid_if_swapped) {
             (0, 4..) => Decision::Swapped,
@@ -82,9 +83,9 @@ pub struct HitOrderDetector {
     frame_ticks: u32,
     /// Whether the order comes from a setting, in which case no doubt about it is reported.
     is_set_by_user: bool,
-    /// For how many slices frames may be held back, after a new link's first hit.
+    /// After a new link's first hit, frames are held back until at most this many more slices have arrived.
     max_wait_slices: usize,
-    /// For how many more slices frames are held back.
+    /// How many more slices may arrive before frames are no longer held back.
     wait_slices_left: usize,
     /// Whether any slice may need [correcting](Self::correct).
     may_need_correction: bool,
@@ -128,7 +129,8 @@ impl HitOrderDetector {
         }
     }
 
-    /// Adds a slice's words to the counts at `index`, or to new counts, and tries to decide the link's order.
+    /// Counts a slice's hit words in `self.links[index]`, or in a new entry if `index` is `None`. Then tries
+    /// to decide the link's byte order.
     #[cold]
     fn count_words(&mut self, index: Option<usize>, slice: &Slice, pool: &SlicePool) {
         /// The most words that are examined in one slice.

@@ -11,14 +11,14 @@ use readout_wire::{ByteOrder, Damage, Words};
 use super::{DataOrigin, FRAME_NUMBER_WORD, MIN_FRAME_NS, Pipeline, fingerprint, slice_cost};
 use crate::builder::LinkKey;
 
-/// After this many wrong timestamps in a row, the sender is assumed to use the field for something else, and
-/// a notice suggests `time_from`.
+/// After this many wrong timestamps in a row, the sender is assumed to use the timestamp field for something
+/// else, and a message suggests the `time_from` setting.
 const MISTIMED_SLICES_FOR_HINT: u32 = 8;
 
-/// An item that the builder must receive in stream order.
+/// An input for the frame builder. Inputs must reach the builder in the order in which they were sent.
 pub enum BuilderInput {
     Slice(RankedSlice),
-    /// A link that an aggregated frame lists, but has no slice from.
+    /// A link that an upstream builder listed in an aggregated frame, although it had no slice from the link.
     Link(LinkKey),
     /// A control event, and the ROC id of the record that held it.
     Control(Control, Option<u16>),
@@ -27,24 +27,24 @@ pub enum BuilderInput {
 /// A slice that has been copied into the pool, with its link and its frame.
 pub struct RankedSlice {
     pub key: LinkKey,
-    /// The position of the slice's frame among the frames of this appliance's share.
+    /// The index of the slice's frame among the frames that this appliance receives.
     pub(super) rank: u64,
     pub(super) fingerprint: u64,
-    /// Whether an earlier builder marked the slice's frame as incomplete.
+    /// Whether an upstream frame builder marked the slice's frame as incomplete.
     pub(super) is_faulty: bool,
     pub(super) slice: Slice,
 }
 
 impl BuilderInput {
-    /// The rank of the input's frame, if the input is a slice.
+    /// If the input is a slice, returns the index of its frame among the frames that this appliance receives.
     pub fn rank(&self) -> Option<u64> {
         if let Self::Slice(slice) = self { Some(slice.rank) } else { None }
     }
 }
 
 impl Pipeline {
-    /// Handles a token. If the builder must receive it in stream order, returns it for
-    /// [`Self::feed_builder`].
+    /// Handles a token from the scanner. If the token gives an input for the builder, returns that input,
+    /// which the caller must pass to [`Self::feed_builder`] in order.
     #[inline(always)]
     pub fn read_token(
         &mut self,
@@ -71,7 +71,8 @@ impl Pipeline {
                 let mut bytes = std::mem::take(&mut self.legacy_scratch);
                 bytes.clear();
                 frame.write_slice(&mut bytes, self.numbering.frame_ns);
-                // An empty legacy frame names no ROC, so the link is identified by its connection.
+                // An empty frame in the legacy format names no ROC, so the link is identified by its
+                // connection.
                 let key = LinkKey { twin: sender.id + 1, ..LinkKey::default() };
                 let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)).ok();
                 let input = slice.and_then(|slice| self.store_slice(key, &slice, None, origin, offset));

@@ -12,8 +12,8 @@ use readout_wire::hit::Port;
 use readout_wire::slice::{Module, TimeSlice};
 use readout_wire::{ByteOrder, Damage};
 
-/// The size of the pool for a source whose builder may hold `buffer_bytes`. The extra is for the batches that
-/// are in the graph, and for the unused ends of pages.
+/// The size of the memory pool for a source whose builder may hold `buffer_bytes`. The pool is larger than
+/// that, to hold the batches that are in the graph and to allow for the unused ends of its pages.
 pub fn pool_bytes(buffer_bytes: usize) -> usize {
     2 * buffer_bytes + (128 << 20)
 }

@@ -31,7 +31,7 @@ pub fn expected_links(list: Option<&LinkList>) -> Result<ExpectedLinks, SettingE
     Ok(expected)
 }
 
-/// Checks that a frame is a whole number of ticks long.
+/// Checks that a frame is a whole number of 4 ns ticks long.
 pub fn check_frame_ns(frame_ns: u32) -> Result<(), SettingError> {
     SettingError::unless(frame_ns.is_multiple_of(TICK_NS), "frame_ns", "must be a multiple of 4")
 }

@@ -16,14 +16,15 @@ use crate::builder::{ExpectedLinks, Limits};
 use crate::files::{FinishedFile, RecordedRun, RunFiles, SeriesMerge};
 use crate::pipeline::{FrameNumbering, Pipeline};
 
-/// Files have no time-outs, and their links may lie far apart, so only memory limits the wait for a link.
+/// When reading files, only memory limits the wait for a link: there is no time-out, and the links' slices of
+/// one frame may lie far apart.
 const LIMITS: Limits = Limits { lead_frames: 1 << 24, buffer_bytes: 64 << 20 };
 
 /// The most data that one poll builds into frames.
 const BYTES_PER_POLL: usize = 256 << 10;
 
-/// Reserves each recorded run's number for that run alone, so that the `run` column distinguishes all the
-/// runs.
+/// Makes sure that no two runs get the same number in the `run` column of tables. A recorded run keeps its
+/// number unless an earlier run has it, and other runs are numbered above the recorded ones.
 fn reserve_numbers(runs: &mut VecDeque<QueuedRun>, context: &Context) {
     let mut taken = BTreeSet::new();
     for run in runs {
@@ -44,7 +45,7 @@ struct QueuedRun {
     recorded_number: Option<u64>,
     /// Whether the files are in a recorded run's directory.
     is_recorded: bool,
-    /// Whether the run has several series, which are read side by side.
+    /// Whether the run has several series of files, which are read side by side and merged.
     is_merged: bool,
 }
 
@@ -79,8 +80,8 @@ impl FileSource {
         let pipeline = &mut self.pipeline;
         pipeline.reset(self.expected_links.clone(), LIMITS);
         pipeline.is_recorded_run = run.is_recorded;
-        // Merging a recorded run adds its side files' slices to frames that were marked as lacking them, so
-        // those marks no longer hold.
+        // Merging a recorded run puts its late and unbuilt slices back into frames that were recorded as
+        // incomplete, so those frames' error bits no longer hold.
         let fills_frames = run.is_recorded && run.is_merged;
         pipeline.trusts_error_bits = !fills_frames && !matches!(self.expected_links, ExpectedLinks::Named(_));
         for link in run.links {

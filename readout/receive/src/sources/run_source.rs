@@ -16,13 +16,14 @@ struct RunSource {
     raw: SequentialReader,
     late: SequentialReader,
     assembler: FrameAssembler,
-    /// The frames before which the source has yet to pause for a reconfiguration.
+    /// The frames at which the graph is still to be reconfigured. The source pauses just before each one.
     changes: VecDeque<u64>,
     /// The frame of the last slice that was read from the raw files.
     raw_reached: Option<u64>,
     /// The frame of the last slice that was read from the files of late slices.
     late_reached: Option<u64>,
-    /// The most frames by which a late slice is behind an earlier one in the files.
+    /// How far out of order the files of late slices are: the most frames by which a slice is behind one that
+    /// precedes it.
     late_disorder: u64,
 }
 
@@ -30,7 +31,8 @@ impl Source for RunSource {
     type Output = Frames;
 
     fn poll(&mut self, out: &mut Outlet<'_, Frames>, stopping: bool) -> Result<Poll> {
-        // In each kind of file, every slice of the frames below this number has been read.
+        // `raw` and `late` are frame numbers. Every slice of a lower frame has been read from the raw files
+        // and from the files of late slices, respectively.
         let raw = if self.raw.is_done() { u64::MAX } else { self.raw_reached.unwrap_or(0) };
         let late = if self.late.is_done() {
             u64::MAX

@@ -19,8 +19,8 @@ use crate::pipeline::{DataOrigin, Pipeline};
 /// Once every link has ended, the run stays open this long for delayed datagrams and quick reconnections.
 const END_DELAY: Duration = Duration::from_millis(200);
 
-/// When every link has been silent this long, the queued frames are built. It is well within the one second
-/// in which data must reach the disk.
+/// When every link has been silent this long, the queued frames are built. This limit is well below one
+/// second, which is the time within which data must reach the disk.
 const SILENCE_LIMIT: Duration = Duration::from_millis(400);
 
 /// Replaces [`SILENCE_LIMIT`] while some expected link has sent nothing.
@@ -35,11 +35,11 @@ const MAX_REQUEST_DELAY: Duration = Duration::from_millis(500);
 /// How often the receiver's drops are counted, and the links' frame counters are compared.
 const DROPS_PERIOD: Duration = Duration::from_millis(100);
 
-/// Each poll builds as much as it received, plus this much of the builder's backlog.
+/// Each poll builds frames from as many bytes as it received, plus this many bytes of the builder's backlog.
 const BACKLOG_BYTES: usize = 256 << 10;
 
-/// While a branch is behind, [`BACKLOG_BYTES`] are built only once in this period, so that data which is safe
-/// in the builder does not overflow a ring.
+/// While a branch of the graph is behind, [`BACKLOG_BYTES`] of the backlog are built only once in this
+/// period. The backlog is safe in the builder, and building it faster would overflow the branch's ring.
 const BACKLOG_PERIOD: Duration = Duration::from_millis(1);
 
 /// Whether data is arriving.
@@ -64,7 +64,7 @@ struct VtpSource {
     stop_deadline: Option<Instant>,
     /// The latest time at which to carry out the pending request to start or stop a run.
     request_deadline: Option<Instant>,
-    /// While a branch is behind, TCP senders are throttled to one frame in this time.
+    /// While a branch of the graph is behind, TCP senders are throttled to one frame in this time.
     min_frame_interval: Duration,
     /// When a throttled source may next receive.
     receive_due: Instant,
@@ -83,7 +83,7 @@ struct VtpSource {
 impl VtpSource {
     fn new(receiver: Receiver, pipeline: Pipeline, overload: Overload, stop_at_end: bool) -> Self {
         let context = &pipeline.context;
-        // The throttle is twice the real frame rate, so it never slows a real link.
+        // The throttle allows twice the real frame rate, so it never slows a real link.
         let min_frame_interval = Duration::from_nanos(u64::from(pipeline.numbering.frame_ns) / 2);
         // The AF_XDP backend also opens plain sockets, for the packets that bypass it.
         let is_open = |backend| {
@@ -144,8 +144,8 @@ impl VtpSource {
         Ok(any)
     }
 
-    /// Ends the run or flushes the builder, if the links have been silent long enough. Data from strangers
-    /// does not end a silence. Call it only when the receive queues are empty.
+    /// Ends the run or flushes the builder, if the links have been silent long enough. Data from a sender
+    /// that is not a VTP link does not end the silence. Call it only when the receive queues are empty.
     fn handle_silence(&mut self, silence: Duration) {
         let builder = &mut self.pipeline.builder;
         let limit = if builder.awaits_new_links() { SILENCE_LIMIT_AT_START } else { SILENCE_LIMIT };
@@ -167,7 +167,7 @@ impl VtpSource {
     }
 
     /// Carries out an operator's pending request to start or stop a run. The data that has already arrived is
-    /// handled first, so that a new run does not get the last frames of one that the links have just ended.
+    /// handled first, so that a new run does not get the last frames of a run that the links have just ended.
     fn handle_run_request(&mut self, out: &mut Outlet<'_, Frames>, is_receiving: bool, now: Instant) {
         let Some(request) = self.pipeline.context.run_requests.pending() else { return };
         let is_run_opening = self.pipeline.builder.has_frame() && !self.pipeline.batcher.has_upstream_run();
@@ -188,7 +188,7 @@ impl VtpSource {
         self.request_deadline = None;
     }
 
-    /// Adds what the receiver and UDP reassembly have dropped since the last call to the counters.
+    /// Updates the counters with whatever the receiver and UDP reassembly have dropped since the last call.
     fn count_drops(&mut self) {
         let context = &self.pipeline.context;
         let old = std::mem::replace(&mut self.drops, self.receiver.drops());

@@ -48,7 +48,7 @@ fn split_at_spaces(line: &str) -> Vec<String> {
     words
 }
 
-/// If `text` starts with a remark's mark (`#`, `%`, `!` or `//`), returns what follows the mark.
+/// If `text` starts with a comment marker (`#`, `%`, `!` or `//`), returns the text after the marker.
 pub fn remark_text(text: &str) -> Option<&str> {
     let text = text.trim_start_matches([' ', '\t', '"']);
     let is_remark = text.starts_with(['#', '%', '!']) || text.starts_with("//");

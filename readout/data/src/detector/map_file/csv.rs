@@ -53,19 +53,20 @@ impl Detector {
 struct Layout {
     line: usize,
     heading: Heading,
-    /// Whether the heading is written as a remark.
+    /// Whether the heading is written as a comment, such as `# roc slot channel x y`.
     is_remark: bool,
     separator: Separator,
 }
 
 impl Layout {
-    /// Chooses the heading that the most rows fit, since a title or a remark may also mention column names.
+    /// Finds the heading line and the separator. A title or a comment may also mention column names, so the
+    /// candidate that fits the most rows is chosen.
     fn find(lines: &[Line<'_>]) -> Option<Self> {
         let mut layouts = Vec::new();
         for &(line, text) in lines {
             let is_remark = remark_text(text).is_some();
             for (heading_separator, heading) in Heading::candidates(text) {
-                // A heading that was added as a remark may have a different separator from the rows.
+                // A heading that is written as a comment may use a different separator from the rows.
                 let others =
                     Separator::ALL.into_iter().filter(|&other| is_remark && other != heading_separator);
                 let layout = |separator| Self { line, heading: heading.clone(), is_remark, separator };
@@ -85,7 +86,7 @@ impl Layout {
         })
     }
 
-    /// Splits a line into cells. If spaces separate them, a remark at the end of the line is dropped.
+    /// Splits a line into cells. If spaces separate the cells, a comment at the end of the line is dropped.
     fn split(&self, text: &str) -> Vec<String> {
         let mut cells = self.separator.split(text);
         if self.separator == Separator::Spaces {
@@ -94,7 +95,8 @@ impl Layout {
                 index > 0 && (cell == "#" || index >= width && remark_text(cell).is_some())
             };
             cells.truncate(cells.iter().enumerate().position(begins_remark).unwrap_or(cells.len()));
-            // A comment in the last column may have any number of words.
+            // If the last column is `comment`, its text may be any number of words, so they count as one
+            // cell.
             if self.heading.ends_with_comment() && cells.len() + 1 >= width {
                 cells.resize(width, String::new());
             }
@@ -144,8 +146,8 @@ impl Layout {
         Err(format!("line {line} has {} cells, and the heading has {width}{hint}", cells.len()))
     }
 
-    /// Fails if the title gives another version, if a row above the heading would be skipped as a title, or
-    /// if a second heading names the columns in another order.
+    /// Fails if the title gives an unsupported format version, if a data row lies above the heading (where it
+    /// would be skipped), or if a second heading names the columns in another order.
     fn check_other_lines(&self, lines: &[Line<'_>]) -> Result<(), String> {
         let heading = self.line;
         for &(line, text) in lines {
@@ -170,14 +172,14 @@ impl Layout {
         Ok(())
     }
 
-    /// If the line is a remark, returns the cell that holds the remark's mark. That need not be the first
-    /// cell, because columns with no heading may come before the table.
+    /// If the line is a comment, returns the cell that starts with the comment marker. That need not be the
+    /// first cell, because columns with no heading may come before the table.
     fn remark_cell<'a>(&self, cells: &'a [String]) -> Option<&'a str> {
         let first = cells.iter().take(self.heading.first_column() + 1).find(|cell| !cell.is_empty())?;
         remark_text(first).map(|_| first.as_str())
     }
 
-    /// Fails on a line that looks like a remark but could also be a row that is meant to be read.
+    /// Fails on a line that looks like a comment but could also be a data row that is meant to be read.
     fn check_remarks(&self, remarks: &[SplitLine], data_lines: &[SplitLine]) -> Result<(), String> {
         let first = self.heading.first_column();
         let column = self.heading.columns().nth(first).flatten();
@@ -210,7 +212,7 @@ fn is_number(cell: &str) -> bool {
 }
 
 /// Whether the cell is a spreadsheet's error value, such as `#N/A` or `#BEZUG!`. In a column of text, `#`
-/// followed only by capitals is more likely a name.
+/// followed only by capitals is taken for a channel's name instead.
 fn is_spreadsheet_error(cell: &str, is_numeric: bool) -> bool {
     cell.starts_with('#')
         && cell.contains(char::is_uppercase)

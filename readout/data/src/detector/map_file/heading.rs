@@ -21,8 +21,8 @@ const QUALIFIERS: [&str; 13] =
     ["id", "no", "nr", "num", "number", "vme", "vtp", "payload", "fadc", "fadc250", "adc", "pos", "position"];
 const UNITS: [&str; 3] = ["mm", "cm", "m"];
 
-/// The optional columns that affect results, each with words that suggest it. The words are not accepted as
-/// synonyms, because such a column's unit, sign or meaning is unknown.
+/// The optional columns that affect results, each with words that hint that a heading means that column. The
+/// words are not accepted as synonyms, because the unit, sign or meaning of such a column is unknown.
 const OPTIONAL_COLUMNS: [(&str, &[&str]); 3] = [
     ("gain", &["g", "gn", "cal", "calib", "calibration", "scale", "factor", "coeff", "coefficient", "corr"]),
     ("offset_ns", &["ns", "t0", "dt", "toff", "tshift", "time", "timing", "delay", "shift", "skew"]),
@@ -41,8 +41,8 @@ fn words(heading: &str) -> impl Iterator<Item = String> {
     words.filter(|word| !word.is_empty()).map(str::to_lowercase)
 }
 
-/// Returns a rank, and the column that a name can stand for. If several names stand for the same column, the
-/// one with the lowest rank is used.
+/// Returns the standard column that `heading` can stand for, with a rank that is 0 for an exact match. If
+/// several headings stand for the same column, the one with the lowest rank is used.
 fn column_for(heading: &str) -> Option<(u8, &'static str)> {
     let mut words: Vec<_> = words(heading).collect();
     let exact = words.join("_");
@@ -74,7 +74,7 @@ fn resembles(heading: &str, column: &str, hints: &[&str]) -> bool {
 pub struct Heading {
     /// The names as the file spells them.
     names: Vec<String>,
-    /// For each name, the column of the format that it stands for. `None` for the user's own columns.
+    /// For each name, the standard column that it stands for. `None` for an extra column of the user's.
     columns: Vec<Option<&'static str>>,
 }
 
@@ -84,7 +84,8 @@ impl Heading {
         let unmarked = remark_text(line).filter(|_| !line.trim_start().starts_with('"')).unwrap_or(line);
         let unlabelled = remark_text(line).and_then(|text| text.split_once(':')).map(|(_, rest)| rest);
         Separator::ALL.into_iter().flat_map(move |separator| {
-            // Before a comma, `#` may be the heading of a column of row numbers.
+            // Keep a leading `#` unless spaces separate the cells: it may be the heading of a column of row
+            // numbers.
             let full_text = if separator == Separator::Spaces { unmarked } else { line };
             let headings =
                 [full_text].into_iter().chain(unlabelled).map(move |text| Self::new(text, separator));
@@ -122,7 +123,7 @@ impl Heading {
         self.columns.contains(&Some(column))
     }
 
-    /// How many of the format's columns the heading names.
+    /// How many of the standard [`COLUMNS`] the heading names.
     pub fn known_columns(&self) -> usize {
         COLUMNS.iter().filter(|column| self.has(column)).count()
     }
@@ -154,7 +155,7 @@ impl Heading {
         (width..=self.names.len()).contains(&cells.len()) && cells[width..].iter().all(String::is_empty)
     }
 
-    /// Whether `cells` are this heading again.
+    /// Whether the line made of `cells` is a repeat of this heading.
     pub fn is_repeated_by(&self, cells: &[String]) -> bool {
         self.names == cells
     }
@@ -167,7 +168,7 @@ impl Heading {
             && other.columns[..width] != self.columns[..width]
     }
 
-    /// Fails if the heading is incomplete or ambiguous. Returns the names of the user's own columns.
+    /// Fails if the heading is incomplete or ambiguous. Returns the names of the extra, ignored columns.
     pub fn check<'a>(&self, rows: impl Iterator<Item = &'a [String]> + Clone) -> Result<Vec<String>, String> {
         if let Some(column) = self.missing_column() {
             return Err(format!("the column `{column}` is missing"));
@@ -199,7 +200,8 @@ impl Heading {
             ));
         }
 
-        // An unknown column may be meant as a missing optional one, which must not silently take its default.
+        // An unknown heading may be a misnamed optional column, such as `gian` for `gain`. That is an error,
+        // because the real column would silently take its default.
         let absent = OPTIONAL_COLUMNS.into_iter().filter(|(column, _)| !self.has(column));
         let mut ignored = Vec::new();
         for index in (0..self.width()).filter(|&index| self.columns[index].is_none()) {
@@ -222,7 +224,7 @@ impl Heading {
     }
 }
 
-/// Whether a column has no values, or is the first and holds the rising row numbers that pandas and R write.
+/// Whether a column is empty, or is a first column of rising row numbers, such as pandas and R write.
 fn is_empty_or_index<'a>(index: usize, cells: impl Iterator<Item = &'a String>) -> bool {
     let numbers: Option<Vec<u32>> = cells.map(|cell| cell.parse().ok()).collect();
     numbers.is_some_and(|numbers| numbers.is_empty() || index == 0 && numbers.is_sorted_by(|a, b| a < b))

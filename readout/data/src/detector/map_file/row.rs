@@ -26,7 +26,8 @@ pub fn check_decimal_marks(rows: &[Row], separator: Separator) -> Result<(), Str
         let (whole, fraction) = text.trim_start_matches(['-', '+', '−']).split_once(mark).unwrap_or_default();
         name != "gain" && fraction.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0')
     };
-    // A spreadsheet that separates thousands with a point puts neither commas nor spaces between columns.
+    // If commas or spaces separate the columns, a point must be a decimal point: spreadsheets that write
+    // thousands with a point use other separators.
     let is_decimal = mark == '.' && matches!(separator, Separator::Character(b',') | Separator::Spaces);
     match numbers_with(mark).next() {
         Some((line, _, text)) if !is_decimal && numbers_with(mark).all(is_ambiguous) => Err(format!(

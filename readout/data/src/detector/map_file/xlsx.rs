@@ -74,7 +74,7 @@ fn to_csv(workbook: &mut Xlsx<Cursor<&[u8]>>, sheet: &str) -> Result<String, Str
     let mut width = 0;
     while let Some(cell) = reader.next_cell_with_formula_metadata().map_err(damaged_error)? {
         let text = match cell.value {
-            // The text makes the row fail. Left empty, the cell would silently take the column's default.
+            // This placeholder makes the row invalid. An empty cell would silently take the column's default.
             DataRef::Empty if cell.formula.is_some() => "a formula with no saved value".to_owned(),
             DataRef::Empty => continue,
             DataRef::DateTime(_) => "a date".to_owned(),

@@ -5,10 +5,11 @@ use std::ops::{Range, RangeInclusive};
 
 use crate::builder::REORDER_FRAMES;
 
-/// How many fingerprints are stored, to distinguish a repeat from a new slice with the same number.
+/// How many fingerprints (hashes) of recent slices are stored, to distinguish a repeated slice from a new one
+/// with the same frame number.
 const MAX_FINGERPRINTS: usize = 1024;
 
-/// How many gaps are stored, to distinguish late slices from a restart of the counter.
+/// How many gaps in the frame numbers are stored, to distinguish late slices from a restart of the counter.
 const MAX_GAPS: usize = 64;
 
 /// How far a link has counted.
@@ -19,20 +20,22 @@ enum Progress {
     NotStarted,
     /// The lowest and highest frame numbers that have been accepted in the current run.
     Counting { oldest: u64, newest: u64 },
-    /// The other links began the current run without this one, which had `reached` a frame of the run before.
+    /// The other links began the current run without this link. `reached` is its last frame number in the
+    /// previous run.
     InPreviousRun { reached: u64 },
 }
 
 /// The result of the last comparison of a link's frame counter with that of the reference link.
 #[derive(Clone, Copy, Default)]
 pub struct SkewHistory {
-    /// The link's newest frame at that time.
+    /// The link's newest frame number at the last comparison.
     pub newest: u64,
     /// How many frames the link was ahead of the reference.
     pub ahead: i64,
-    /// In how many comparisons in a row both links had advanced, and their difference was about the same.
+    /// The number of comparisons in a row in which both links had advanced and their offset had barely
+    /// changed.
     pub steady_comparisons: u32,
-    /// Whether the alarm that the counters are apart has been raised in this run.
+    /// Whether the alarm about this link's counter offset has been raised in this run.
     pub is_reported: bool,
 }
 
@@ -80,7 +83,8 @@ impl FrameCounter {
         self.last_received.replace(number) == number.checked_sub(1)
     }
 
-    /// Adds a slice whose number has been accepted to the span, the gaps and the fingerprints.
+    /// Records an accepted slice: updates the range of frame numbers and the gaps, and stores its
+    /// fingerprint.
     #[inline]
     pub fn accept(&mut self, number: u64, fingerprint: u64) {
         if let Some(stored) = self.fingerprints.get_mut(number as usize % MAX_FINGERPRINTS) {
@@ -111,7 +115,8 @@ impl FrameCounter {
         self.gaps.iter().any(|gap| gap.contains(&number))
     }
 
-    /// Forgets the fingerprints, so that the same slices again are a new run and not repeats.
+    /// Forgets the slices' fingerprints. If the same slices are sent again, they then count as a new run and
+    /// not as repeats.
     pub fn forget_fingerprints(&mut self) {
         self.fingerprints.fill(0);
     }
@@ -132,15 +137,15 @@ impl FrameCounter {
         continues
     }
 
-    /// Stops taking the link's slices for the rest of the previous run.
+    /// Marks the link as having left the previous run, so that its next slices count for the current run.
     pub fn leave_previous_run(&mut self) {
         if self.is_in_previous_run() {
             self.progress = Progress::NotStarted;
         }
     }
 
-    /// Prepares for a new run. If the link `may_send_more_of_old_run`, the counter keeps its position in that
-    /// run, so that those slices are not mistaken for the new run's.
+    /// Prepares for a new run. If `may_send_more_of_old_run` is set, the counter keeps its position in the
+    /// old run, so that the old run's remaining slices are not mistaken for the new run's.
     pub fn reset(&mut self, may_send_more_of_old_run: bool) {
         self.progress = match self.progress {
             Progress::Counting { newest, .. } if may_send_more_of_old_run => {

@@ -29,7 +29,7 @@ pub enum SenderEvent {
     End,
     /// The sender's connection has closed.
     Close,
-    /// The builder has switched to a run of which the link has sent nothing.
+    /// The builder has switched to a new run, and the link has sent nothing of that run yet.
     Reset,
 }
 
@@ -52,11 +52,12 @@ pub struct Sender {
     /// The id of the connection, or of the source of datagrams. `u64::MAX` until the link has had a slice.
     pub id: u64,
     state: SenderState,
-    /// The last Prestart that came before any slice of the link.
+    /// The sender's last Prestart event, as of the link's most recent slice.
     pub last_prestart: Option<Prestart>,
     /// The Prestart that came before the link's slices of the current run.
     pub run_prestart: Option<Prestart>,
-    /// The count of frames in the End of the link's next run, if that End came before the current run closed.
+    /// The frame count from the End event of the link's next run, if that End arrived while the current run
+    /// was still open.
     pub next_run_frames_sent: Option<u32>,
 }
 

@@ -1,5 +1,5 @@
-//! Checks each slice's frame number against its link's counter: is the slice in order, repeated, late, wild,
-//! or the start of a new run?
+//! Checks each slice's frame number against its link's counter: is the slice in order, repeated, late,
+//! wrongly numbered ("wild"), or the start of a new run?
 
 use readout_data::StrayReason;
 
@@ -17,8 +17,8 @@ impl<S> Link<S> {
         }
         let last_rewound = self.slices.rewound.back().map(|last| last.number);
         if self.has_restarted() {
-            // A restarted counter that merely runs on past its old value does not match the other links'. It
-            // must jump to their frames.
+            // A link that restarted alone rejoins only if its counter jumps to the other links' frames.
+            // Merely counting on past its old value is not enough.
             let has_jumped_to_others = Some(number) > self.counter.newest()
                 && number + RESTART_SLICES as u64 >= next_frame
                 && last_rewound.is_none_or(|last| number > last + 1);
@@ -33,7 +33,8 @@ impl<S> Link<S> {
         }
 
         if self.has_passed(number, next_frame) {
-            // Rewound slices show a restart only if their numbers rise in small steps.
+            // Slices whose numbers went backwards ("rewound") show a restart of the counter only if their
+            // numbers then rise in small steps.
             if last_rewound.is_some_and(|last| !(last + 1..last + REORDER_FRAMES).contains(&number)) {
                 self.accept_rewound(next_frame, account);
             }
@@ -41,7 +42,8 @@ impl<S> Link<S> {
         }
         self.accept_rewound(next_frame, account);
 
-        // A slice near or after the suspect confirms it. One that continues the earlier count contradicts it.
+        // The suspect is a held slice whose number jumped ahead. A slice numbered near or after it confirms
+        // the jump. A slice that continues the earlier count shows that the suspect's number is corrupt.
         if self.slices.suspect.as_ref().is_none_or(|suspect| number + REORDER_FRAMES >= suspect.number) {
             self.accept_suspect(next_frame, account);
         } else if let Some(wild) = self.slices.suspect.take_if(|_| Some(number) > self.counter.newest()) {
@@ -54,7 +56,8 @@ impl<S> Link<S> {
         }
     }
 
-    /// Whether the slice equals one that was accepted recently, the suspect, or the last rewound slice.
+    /// Whether the slice is a copy of one that was accepted recently, or of one that is held in doubt: the
+    /// `suspect` slice or the last `rewound` one.
     #[inline]
     fn is_repeat(&self, slice: &NumberedSlice<S>) -> bool {
         let mut doubtful = self.slices.suspect.iter().chain(self.slices.rewound.back());
@@ -62,8 +65,9 @@ impl<S> Link<S> {
             || doubtful.any(|other| other.fingerprint == slice.fingerprint)
     }
 
-    /// Whether the counter has passed `number`, and reordering cannot explain a slice with that number: its
-    /// frame has been built, is too far back, or already has a slice from this link.
+    /// Whether the link's counter has passed `number`, and reordering cannot explain a slice with that
+    /// number. That is so if the frame has been built, is too far back, or already has a slice from this
+    /// link.
     #[inline]
     fn has_passed(&self, number: u64, next_frame: u64) -> bool {
         self.counter.newest().is_some_and(|newest| {
@@ -74,10 +78,12 @@ impl<S> Link<S> {
         })
     }
 
-    /// Holds a slice whose number the counter has passed. Enough of them in a row show that it has restarted.
+    /// Holds a slice whose frame number the link has already passed. Enough such slices in a row show that
+    /// the link's counter has restarted.
     fn push_rewound(&mut self, slice: NumberedSlice<S>, next_frame: u64, account: &mut SliceAccount<S>) {
         self.slices.rewound.push_back(slice);
-        // Slices that fill a gap are more likely to be late, so more of them are needed.
+        // Slices that fill a gap in the frame numbers are probably just late, so it takes more of them to
+        // show a restart.
         let fills_gap = self.counter.is_in_gap(self.slices.rewound[0].number);
         let needed = if fills_gap { REORDER_FRAMES as usize } else { RESTART_SLICES };
         if self.slices.rewound.len() >= needed {
@@ -86,15 +92,15 @@ impl<S> Link<S> {
         }
     }
 
-    /// Accepts the number of the suspect slice, if there is one.
+    /// If a slice is held because its frame number is unconfirmed (the `suspect`), accepts that slice.
     pub fn accept_suspect(&mut self, next_frame: u64, account: &mut SliceAccount<S>) {
         if let Some(suspect) = self.slices.suspect.take() {
             self.accept(suspect, next_frame, account);
         }
     }
 
-    /// Treats the rewound slices as part of the current run, since they have turned out to be no restart. One
-    /// that points far back before the run's first frame is set aside as wild.
+    /// Accepts the slices whose numbers went backwards into the current run, now that they have turned out
+    /// not to be a restart. A slice numbered far before the run's first frame is set aside as corrupt.
     pub fn accept_rewound(&mut self, next_frame: u64, account: &mut SliceAccount<S>) {
         while let Some(slice) = self.slices.rewound.pop_front() {
             if self.counter.span().is_none_or(|span| slice.number + REORDER_FRAMES < *span.start()) {

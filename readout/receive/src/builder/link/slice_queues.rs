@@ -10,11 +10,13 @@ use crate::builder::{NumberedSlice, REORDER_FRAMES, SliceAccount};
 pub struct SliceQueues<S> {
     /// The slices that wait for their frames to be built, by rising frame number.
     pub accepted: VecDeque<NumberedSlice<S>>,
-    /// The link's first slice, or one whose number jumped ahead. A later slice confirms or contradicts it.
+    /// A slice whose frame number is unconfirmed: the link's first slice, or one whose number jumped ahead. A
+    /// later slice confirms or contradicts the number.
     pub suspect: Option<NumberedSlice<S>>,
     /// Slices whose numbers the link has already passed. They are late, or are the start of its next run.
     pub rewound: VecDeque<NumberedSlice<S>>,
-    /// The first slice of a new link that has replaced this member. It is checked just before the second.
+    /// When a new link takes over this entry from one that has left, this holds the new link's first slice.
+    /// That slice is checked when the second arrives.
     pub inherited: Option<NumberedSlice<S>>,
 }
 
@@ -41,7 +43,8 @@ impl<S> SliceQueues<S> {
         self.accepted.len() > REORDER_FRAMES as usize
     }
 
-    /// Whether the link has sent its slice of `frame`, or so many later slices that this one must be lost.
+    /// Whether the link has sent its slice of `frame`, or so many later slices that the slice of `frame` must
+    /// be lost.
     pub fn has_reached(&self, frame: Option<u64>) -> bool {
         self.exceeds_reorder_window()
             || self.accepted.front().is_some_and(|slice| Some(slice.number) == frame)
@@ -63,8 +66,8 @@ impl<S> SliceQueues<S> {
             Ok(index) if self.accepted[index].fingerprint == slice.fingerprint => {
                 account.set_aside(StrayReason::Repeated, slice);
             }
-            // A corrupt number that is only a little ahead looks like reordering, until the slice that really
-            // has that number arrives in sequence.
+            // A slice whose corrupt number is only a little ahead passes for a reordered one. It is exposed,
+            // and replaced, when the slice that really has that number arrives in sequence.
             Ok(index) if slice.is_in_sequence && !self.accepted[index].is_in_sequence => {
                 let wild = std::mem::replace(&mut self.accepted[index], slice);
                 account.set_aside(StrayReason::Wild, wild);
@@ -75,7 +78,7 @@ impl<S> SliceQueues<S> {
         }
     }
 
-    /// Sets aside the rewound slices as unbuilt.
+    /// Sets aside the slices whose frame numbers went backwards, with the reason [`StrayReason::Unbuilt`].
     pub fn set_aside_rewound(&mut self, account: &mut SliceAccount<S>) {
         for slice in self.rewound.drain(..) {
             account.set_aside(StrayReason::Unbuilt, slice);

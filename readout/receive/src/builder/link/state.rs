@@ -19,10 +19,12 @@
 
 /// Whether frames wait for a link, and which run its slices belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// A plain tag, unlike one packed into the flags, is tested with one comparison for each slice.
+// `repr(u8)` gives the enum a tag byte of its own, so testing the state costs one comparison per slice. The
+// compiler would otherwise pack the tag into the flags.
 #[repr(u8)]
 pub enum State {
-    /// The link has been seen at most once in this run, and may be only a corrupt header. No frame waits.
+    /// The link has been seen at most once in this run, and may be only the product of a corrupt header. No
+    /// frame waits for it.
     Candidate,
     /// Frames wait for the link's slices.
     Awaited { is_alarmed: bool },
@@ -38,14 +40,15 @@ pub enum State {
 /// Something that can change a link's [`State`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The table of links has made the link a member, usually on its second slice.
+    /// The link table has decided that frames will wait for this link, usually on the link's second slice.
     Admitted,
-    /// Another link has had the full lead for the grace period, and this link has not sent the next frame.
+    /// This link has not sent the next frame, although another link has had `lead_frames` frames queued for
+    /// the whole grace period.
     Stalled,
     /// The builder stops waiting through no fault of the link: the buffer is full, or the link has sent End,
     /// or it joined at a later frame.
     Skipped,
-    /// The link has sent a frame that is newer than its others, and is not far behind the builder.
+    /// The link has sent its newest frame so far, and that frame is not far behind the one being built.
     Advanced,
     /// Enough slices in a row have had frame numbers that the link had already passed.
     CounterRestarted,

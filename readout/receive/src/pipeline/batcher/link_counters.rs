@@ -21,7 +21,8 @@ struct LinkTotals {
 pub struct LinkCounters(Vec<LinkTotals>);
 
 impl LinkCounters {
-    /// Adds a slice to its link's pending amounts. A link's first slice registers its counters.
+    /// Counts a slice in its link's pending totals, which [`Self::publish`] adds to the counters. The
+    /// counters are registered on the link's first slice.
     #[inline]
     pub fn count(&mut self, slice: &Slice, context: &Context) {
         let link = slice.view().link();

@@ -23,14 +23,14 @@ struct FrameStart {
     time_ns: i64,
 }
 
-/// The estimates for one run.
+/// The estimates of how one run's frame times relate to this host's clock.
 struct RunTiming {
     first: FrameStart,
     last: FrameStart,
-    /// The number of the first frame in the current window.
+    /// The first frame of the current window of [`WINDOW_FRAMES`] frames, over which an estimate is taken.
     window_start: u64,
-    /// When the run's first frame began, in ns after [`UtcClock::base`]: as estimated in the previous window,
-    /// and in the current one.
+    /// Two estimates of when the run's first frame began, in ns after [`UtcClock::base`]. The first is from
+    /// the previous window of frames, and the second from the current window.
     run_starts_ns: [Option<i64>; 2],
     last_reported_frame: u64,
 }
@@ -52,7 +52,8 @@ impl UtcClock {
         self.base.elapsed()
     }
 
-    /// Updates the estimate from the last frame of a batch, and reports a frame's time if one is due.
+    /// Updates the estimate of the clocks' offset from the last frame of a batch. If a report is due, reports
+    /// a frame's UTC time.
     pub fn observe(&mut self, batch: &Frames, run: RunId, context: &Context) {
         let (Some(first), Some(last)) = (batch.frames.first(), batch.frames.last()) else { return };
         let start_of = |frame: &Frame| FrameStart { frame: frame.number, time_ns: frame.time_ns.start };

@@ -40,8 +40,9 @@ pub fn list_files<'a>(
     Ok(paths)
 }
 
-/// Lists a recorded run's files, and warns of any that are missing or have changed. The files of unbuilt
-/// slices are listed only if the framing has changed, since the same settings would set them aside again.
+/// Lists a recorded run's files, and warns of any that are missing or have changed. The files of slices that
+/// fitted no frame ("unbuilt") are listed only if the frame-building settings have changed, since the same
+/// settings would set those slices aside again.
 fn files_of_run(
     directory: &Path,
     is_framing_changed: impl Fn(&Framing) -> bool,

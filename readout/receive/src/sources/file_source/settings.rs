@@ -1,4 +1,5 @@
-//! The settings of `file-source`, the defaults that they take from recorded runs, and the engine's opening.
+//! The settings of `file-source`, with the defaults that they take from recorded runs, and the code that
+//! creates the engine from them.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
@@ -28,17 +29,17 @@ pub struct FileSourceSettings {
     /// The links in each frame: how many (1-64), or a list such as `[{ roc = 1, mask = 1 }]`. By default,
     /// every link in the files, with the `frame_offset`s of a recorded run.
     links: Option<LinkList>,
-    /// The length of a frame. By default that of a recorded run, or else 65536.
+    /// The length of a frame, in ns. By default the length that a recorded run had, or else 65536.
     #[schemars(range(min = MIN_FRAME_NS, max = FRAME_NS))]
     frame_ns: Option<u32>,
-    /// Where a frame's time comes from: `timestamp` or `number`, as for `vtp-source`. By default that of a
-    /// recorded run, or else `timestamp`.
+    /// Where a frame's time comes from: `timestamp` or `number`, as for `vtp-source`. By default the setting
+    /// that a recorded run had, or else `timestamp`.
     time_from: Option<TimeFrom>,
     /// The byte order of hit words, `big` or `little`. It is needed only if there are too few hits to detect
     /// it.
     hit_order: Option<HitOrder>,
-    /// The share of the frames that the files hold, as for `vtp-source`. By default that of the recorded
-    /// runs, if they all had the same.
+    /// Which frames the files hold, if a load balancer divided the frames among appliances; written as for
+    /// `vtp-source`. By default the share that the recorded runs had, if they all had the same.
     share: Option<Share>,
 }
 
@@ -57,7 +58,8 @@ impl Settings for FileSourceSettings {
         inherit("links", &mut self.links, recorded.iter().map(links_with_offsets))?;
         inherit("frame_ns", &mut self.frame_ns, recorded.iter().map(|framing| framing.frame_ns))?;
         inherit("time_from", &mut self.time_from, recorded.iter().map(|framing| Some(framing.time_from)))?;
-        // Runs with different shares together make the whole stream, so no share is inherited from them.
+        // If the runs hold different shares of the frames, together they make the whole stream, so `share` is
+        // left unset.
         let shares_agree = recorded.windows(2).all(|pair| pair[0].share == pair[1].share);
         self.share = self.share.or(recorded.first().filter(|_| shares_agree).and_then(|first| first.share));
         self.frame_ns.get_or_insert(FRAME_NS);
@@ -124,7 +126,7 @@ impl FileSourceSettings {
         self.files.as_slice().iter().map(Path::new)
     }
 
-    /// Whether these settings put slices into other frames than a recorded run's settings did.
+    /// Whether these settings assign slices to frames differently from the settings of a recorded run.
     fn differs_from(&self, recorded: &Framing) -> bool {
         (self.links.is_some() && self.links != recorded.links)
             || self.frame_ns != recorded.frame_ns

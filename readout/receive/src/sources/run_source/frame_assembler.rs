@@ -12,7 +12,8 @@ use readout_wire::scan::Token;
 
 use crate::pipeline::{Batcher, DataOrigin, FrameNumbering, FrameOutlet, HitOrderDetector, SlicePool};
 
-/// For how many slices frames may be held back, while the byte order of a link's hit words is detected.
+/// While the byte order of a link's hit words is being detected, frames are held back until at most this many
+/// more slices have been read.
 const MAX_WAIT_SLICES: usize = 2048;
 
 /// A frame whose slices are still being read.
@@ -31,7 +32,7 @@ pub struct FrameAssembler {
     pub batcher: Batcher,
     numbering: FrameNumbering,
     pub hit_order_detector: HitOrderDetector,
-    /// How many slices make a frame complete once late slices have been added, if the links are known.
+    /// The number of links, if known. A frame that late slices bring up to this many slices becomes complete.
     links_per_frame: Option<usize>,
     /// The frames that have not been sent, by number.
     pending: BTreeMap<u64, PendingFrame>,
@@ -41,7 +42,7 @@ pub struct FrameAssembler {
     has_error_bit: bool,
     /// The run number from Prestart.
     run_number: Option<u32>,
-    /// The count of frames from End.
+    /// The number of frames that were sent, according to the End event.
     pub frames_sent: Option<u32>,
 }
 

@@ -1,4 +1,4 @@
-//! The settings of `run-source`, their validation, and the opening of the engine.
+//! The settings of `run-source`, their validation, and the code that creates the engine from them.
 
 use std::path::PathBuf;
 
@@ -22,7 +22,7 @@ use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected
 pub struct RunSourceSettings {
     /// The raw files, in order.
     raw: Vec<PathBuf>,
-    /// The side files of late slices, which are put into their frames.
+    /// The files of slices that arrived too late for their frames. The replay puts them into those frames.
     #[serde(default)]
     late: Vec<PathBuf>,
     /// The run's number, for the `run` column of tables.
@@ -39,7 +39,8 @@ pub struct RunSourceSettings {
     /// The times at which the source pauses until the graph has been reconfigured, in rising order.
     #[serde(default)]
     changes_ns: Vec<u64>,
-    /// The share of the frames that the run holds, as for `vtp-source`.
+    /// Which frames the run holds, if a load balancer divided the frames among appliances; written as for
+    /// `vtp-source`.
     share: Option<readout_api::Share>,
 }
 

@@ -1,4 +1,4 @@
-//! The settings of `vtp-source`, their validation, and the opening of the engine.
+//! The settings of `vtp-source`, their validation, and the code that creates the engine from them.
 
 use std::net::IpAddr;
 
@@ -31,7 +31,8 @@ pub struct VtpSourceSettings {
     #[schemars(range(min = MIN_FRAME_NS, max = readout_wire::FRAME_NS))]
     frame_ns: u32,
     /// Where a frame's time comes from. With `timestamp`, a slice is skipped unless its timestamp is its
-    /// frame number times `frame_ns`. With `number`, the timestamp is ignored and that product is used.
+    /// frame number times `frame_ns`. With `number`, the timestamp is ignored, and the time is the frame
+    /// number times `frame_ns`.
     #[serde(default)]
     time_from: TimeFrom,
     /// The byte order of hit words, `big` or `little`. It is needed only if there are too few hits to detect
@@ -133,7 +134,8 @@ impl Settings for VtpSourceSettings {
         }
         context.log(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
 
-        // Only TCP can slow its sender down, so with any other protocol a full ring must shed.
+        // Only TCP can slow its sender down. With any other protocol, batches must be dropped when a branch's
+        // ring is full.
         let is_all_tcp = endpoints.iter().all(|endpoint| endpoint.scheme.is_tcp());
         let overload = if is_all_tcp { Overload::ShedIfShared } else { Overload::Shed };
         Ok(AnyEngine::source(VtpSource::new(receiver, pipeline, overload, self.stop_at_end)))

@@ -37,7 +37,8 @@ fn a_map_is_the_same_however_it_was_saved() {
         CLEAN.replace(',', "   "),
         CLEAN.replace(',', " ").replace("A1", "\"A1\"").replace("offset_ns", "offset (ns)"),
         CLEAN.replace(',', "\t").replace("A1\t", "A1\t\t"),
-        // Since `roc` and `x` are present, `crate` and `col` are the user's own columns.
+        // `crate` and `col` could mean `roc` and `x`. Those are present, so the two extra columns are
+        // ignored.
         CLEAN.replace("mask", "mask,crate,col").replace("no\n", "no,7,7\n").replace("yes", "yes,7,7"),
     ] {
         assert_eq!(parse(&text).as_ref(), Ok(&clean), "{text}");
