@@ -25,12 +25,12 @@ pub struct Context {
     pub notices: Notices,
     /// The run directories.
     pub store: Arc<Store>,
-    /// Whether the graph keeps runs in run directories. If so, a failing table or the like must not stop the
-    /// run.
+    /// Whether the graph records its runs in run directories. If so, the failure of an output such as a table
+    /// must not stop the run.
     pub keeps_runs: bool,
-    /// The name of the source whose runs the engine sees.
+    /// The name of the source actor whose runs reach this engine.
     pub source: Arc<str>,
-    /// Whether the runs of the engine's source have directories.
+    /// Whether each run of this engine's source gets a run directory.
     pub is_run_kept: bool,
     /// Whether the engine's input continues, run after run, until the graph is stopped.
     pub is_service: bool,
@@ -38,8 +38,8 @@ pub struct Context {
     pub outputs: FinishedOutputs,
     /// Whether the engine's input comes from a live source.
     pub is_live: bool,
-    /// The states that the engine's events can be in. Empty if neither this actor nor any before it sets
-    /// states.
+    /// The states, such as `beam`, that the engine's events can be in. Empty if neither this actor nor any
+    /// before it sets states.
     pub states: Vec<State>,
     /// The channel maps that the engine's data has passed through, including the engine's own map.
     pub detector: Option<Arc<Detector>>,
@@ -51,7 +51,7 @@ pub struct Context {
     pub run_requests: RunRequests,
     /// Set when the graph is asked to stop. An engine that waits for something outside the graph checks it.
     pub stop: Stop,
-    /// For a source of events, the ids that the source must give them.
+    /// For a source of events from the fleet, which ranges of event ids the source must use.
     pub event_ids: EventIds,
 }
 
@@ -66,8 +66,8 @@ impl Context {
         self.store.number(&self.source, run, self.is_run_kept)
     }
 
-    /// Queues a notice for the log or a run's journal, without blocking or allocating. `count` is how many
-    /// times this kind of fault has happened so far.
+    /// Queues a notice for the log or a run's journal, without blocking or allocating. If the notice reports
+    /// a fault, `count` is how many times that kind of fault has happened so far.
     pub fn queue_notice(&self, kind: NoticeKind, count: u64) {
         self.notices.push(Arc::clone(&self.name), kind, count);
     }
@@ -77,8 +77,8 @@ impl Context {
         self.queue_notice(NoticeKind::Text(level, text), 1);
     }
 
-    /// Adds `amount` to a counter of faults. Queues the notice for the first three faults, and after that
-    /// each time the count doubles.
+    /// Adds `amount` to a counter of faults. Also queues a notice of this `kind` for the first three faults,
+    /// and after that each time the count doubles.
     pub fn count_fault(&self, counter: &Counter, amount: u64, kind: NoticeKind) {
         let before = counter.get();
         let after = counter.get() + amount;

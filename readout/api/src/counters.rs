@@ -271,22 +271,23 @@ pub const BYTES_FILE: CounterName = BYTES.member("file");
 pub const DAMAGE_UNREADABLE_FILE: CounterName = DAMAGE.member("unreadable_file");
 /// Files of a recorded run that have changed since they were recorded.
 pub const DAMAGE_CHANGED_FILE: CounterName = DAMAGE.member("changed_file");
-/// UVFITS files that end before their last group.
+/// UVFITS files that are truncated.
 pub const DAMAGE_CUT_SHORT: CounterName = DAMAGE.member("cut_short");
-/// Hits that an actor never saw.
+/// Hits that an actor never received.
 pub const MISSED_HITS: CounterName = MISSED.member("hits");
 
-/// Every declaration, the runtime's included.
+/// Returns the declaration of every counter, including the counters of the runtime crate.
 fn all() -> impl Iterator<Item = &'static CounterSpec> {
     DECLARED.iter().chain(counter_names::DECLARED)
 }
 
-/// The declaration of the counter that has this dotted name, or of its family.
+/// Returns the declaration that covers a counter's dotted name: either the counter's own, or that of a family
+/// such as `links.LINK.slices`.
 pub fn find(name: &str) -> Option<&'static CounterSpec> {
     all().find(|spec| spec.matches(name))
 }
 
-/// A counter's value in totals that are laid out as in a summary's JSON.
+/// Looks up a counter's value in `totals`, which has a nested JSON object for each part of a dotted name.
 pub fn value_in_json(totals: &Value, counter: CounterName<'_>) -> Option<u64> {
     counter.parts().try_fold(totals, |object, key| object.get(key))?.as_u64()
 }
@@ -325,7 +326,7 @@ mod tests {
         assert_eq!(values, [Some(1), Some(2), None]);
     }
 
-    /// The end of docs/counters.md, from its first table's heading.
+    /// Returns the expected text of docs/counters.md, from the heading of its first table to the end.
     fn manual_tables() -> String {
         let mut trouble = "## Trouble\n\nThese counters stay at 0 while all is well.\n\n\
                            | Counter | Meaning | If it rises |\n|---|---|---|\n"

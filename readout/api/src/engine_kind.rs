@@ -1,4 +1,5 @@
-//! How a kind of engine is defined. One settings struct gives its keys, defaults, limits and manual.
+//! How a kind of engine is defined: by one settings struct, which gives the engine's keys, defaults, limits
+//! and help text.
 
 use std::sync::Arc;
 
@@ -10,8 +11,8 @@ use serde_json::{Map, Value};
 
 use crate::{Context, Plan, SettingError};
 
-/// The settings of one kind of engine. The struct's doc comments are the manual that `readout engines`
-/// prints.
+/// The settings of one kind of engine. The doc comments of the implementing struct are the help text that
+/// `readout engines` prints.
 pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// The engine's name in a graph.
     const ENGINE: &'static str;
@@ -26,13 +27,14 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     /// Whether the engine is the channel map, whose settings describe a detector.
     const IS_CHANNEL_MAP: bool = false;
 
-    /// Completes settings that refer to other kinds of engine. It is called before [`Self::plan`].
+    /// Completes any settings that refer to other kinds of engine, by looking them up in the given list. It
+    /// is called before [`Self::plan`].
     fn resolve(&mut self, _engines: &[EngineKind]) -> std::result::Result<(), SettingError> {
         Ok(())
     }
 
-    /// Validates what the schema cannot, and declares in `plan` how the engine differs from the defaults of
-    /// [`Plan::new`]. It must not touch a device or a data file.
+    /// Makes the checks on the settings that their schema cannot express, and declares in `plan` how the
+    /// engine differs from the defaults of [`Plan::new`]. It must not touch a device or a data file.
     fn plan(&self, _plan: &mut Plan) -> std::result::Result<(), SettingError> {
         Ok(())
     }

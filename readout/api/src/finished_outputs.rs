@@ -9,14 +9,14 @@ use readout_runtime::lock;
 pub struct FinishedOutput {
     /// The new file, which has not yet replaced any earlier file at its path.
     pub file: Replacement,
-    /// Whether the engine wrote all that it was given.
+    /// Whether the engine wrote all of its input to the file.
     pub is_whole: bool,
 }
 
 /// The output files that engines have finished writing. Clones share the list.
 ///
-/// Only the graph's owner knows whether the whole job succeeded, so the owner decides whether these files
-/// replace earlier results.
+/// Only the code that runs the graph knows whether the whole job succeeded, so that code decides whether
+/// these files replace earlier results.
 #[derive(Clone, Default)]
 pub struct FinishedOutputs(Arc<Mutex<Vec<FinishedOutput>>>);
 

@@ -22,7 +22,8 @@ pub struct Framing {
     pub links: Option<LinkList>,
     /// The byte order of hit words, if the user has given it.
     pub hit_order: Option<HitOrder>,
-    /// The part of the stream that this appliance receives. `None` means the whole stream.
+    /// The blocks of frames that this appliance receives, if several appliances divide the stream. `None`
+    /// means the whole stream.
     pub share: Option<Share>,
 }
 
@@ -36,7 +37,7 @@ pub enum TimeFrom {
     Number,
 }
 
-/// The `hit_order` setting.
+/// The `hit_order` setting: the byte order of hit words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[allow(missing_docs, reason = "a documented variant would change the schema of the setting")]
@@ -89,7 +90,7 @@ impl NamedLink {
 }
 
 impl LinkList {
-    /// Each link of `list` that has a frame offset, with that offset.
+    /// Returns the id and the frame offset of each link in `list` that has a non-zero offset.
     pub fn offsets(list: Option<&Self>) -> Vec<(LinkId, i64)> {
         let Some(Self::Named(named)) = list else { return Vec::new() };
         let moved = named.iter().filter(|link| link.frame_offset != 0);

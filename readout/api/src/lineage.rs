@@ -1,7 +1,8 @@
-//! Where the hits or events on an arc come from, as far as the settings show.
+//! Traces the *lineage* of the hits or events on an arc: where they come from and how they were selected, as
+//! far as the settings show.
 //!
-//! Graphs and automata use this to refuse a merge that would receive an item twice, and to give different ids
-//! to the events of finders whose outputs are merged.
+//! Graphs and the fleet's automata use the lineage to refuse a merge that would receive an item twice. They
+//! also use it to keep event ids distinct when the outputs of several event finders are merged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -10,25 +11,26 @@ use std::sync::Arc;
 
 use readout_data::{Address, State};
 
-/// When an arc has more routes than this, the routes of each origin are combined into one. That can refuse a
-/// valid merge, but never accepts an invalid one.
+/// When items reach an arc by more routes than this, the routes from each origin are combined into one. The
+/// check for duplicates may then refuse a valid merge, but it never accepts an invalid one.
 const MAX_ROUTES: usize = 256;
 
 /// The route that data takes through the fleet, from a sending bridge to a receiving source.
 #[derive(Clone)]
 pub struct FleetRoute {
-    /// The name of the fleet application, which the sender and the source both give.
+    /// The name of the fleet application. The sending bridge and the receiving source are both set to it.
     pub application: String,
-    /// The number of event finders on the route. Each needs its own series of ids.
+    /// The number of event finders on the route. Each needs its own range (series) of event ids.
     pub finders: u64,
-    /// Returns the lineage of what arrives, given the lineage of what was sent.
+    /// Given the lineage (origins and selections) of the data that is sent to the fleet, returns the lineage
+    /// of the data that comes back.
     pub follow: Arc<dyn Fn(&Lineage) -> Lineage + Send + Sync>,
 }
 
 /// The place where some hits or events enter the graph, or are created.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// A source. Any other source of the same data has the same name.
+    /// A source actor, identified by a name that all sources of the same data have in common.
     Source(String),
     /// A file or a directory.
     File {
@@ -36,10 +38,10 @@ pub enum Origin {
         path: PathBuf,
         /// The file's device and inode numbers, if the file exists.
         inode: Option<(u64, u64)>,
-        /// Which part of the file's data is read.
+        /// Which part of the file's data is read, such as one Stokes parameter of a UVFITS file.
         part: String,
     },
-    /// An engine that creates events. A finder in the fleet is named `APPLICATION/FUNCTIONS`.
+    /// An engine that creates events, by name. In the fleet, the name has the form `APPLICATION/FUNCTIONS`.
     Finder(String),
 }
 
@@ -51,7 +53,8 @@ impl Origin {
         Self::File { path: full.unwrap_or_else(|_| path.to_owned()), inode, part: part.to_owned() }
     }
 
-    /// Whether two origins can give the same items: for files, whether one is or contains the other.
+    /// Whether two origins can give the same items. Two paths can if they name the same file, or if one is a
+    /// directory that contains the other.
     fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::File { path: a, inode, part }, Self::File { path: b, inode: b_inode, part: b_part }) => {
@@ -80,7 +83,7 @@ struct StateSetter {
     states: Option<Arc<[State]>>,
 }
 
-/// The items of one origin that have taken one path through the graph.
+/// One route through the graph: the origin of its hits or events, and the selections made on the way.
 #[derive(Clone)]
 struct Route {
     origin: Origin,
@@ -100,14 +103,15 @@ impl Route {
         Self { origin, channels: None, tests: BTreeMap::new(), state_setters, is_opaque: false }
     }
 
-    /// Restricts the route to the items for which `test` has this outcome. Returns false if an earlier
-    /// outcome of the same test rules them all out.
+    /// Restricts the route to the items for which `test` has this outcome. Returns false if no item is left,
+    /// because the route already requires another outcome of the same test.
     fn require(&mut self, test: &Arc<str>, outcome: &str) -> bool {
         **self.tests.entry(Arc::clone(test)).or_insert_with(|| outcome.into()) == *outcome
     }
 
-    /// Restricts the route to the events in `state`, and returns false if there can be none. If an engine
-    /// never sets that state, the events must have had it before they reached that engine.
+    /// Restricts the route to the events in `state`, and returns false if there can be none. The engines that
+    /// set states are checked from last to first: if one never sets `state`, the events must have been in
+    /// that state before they reached it.
     fn require_state(&mut self, state: &str) -> bool {
         for StateSetter { name, states } in self.state_setters.clone().iter().rev() {
             if !self.require(name, state) {
@@ -131,8 +135,7 @@ impl Route {
                 .all(|(test, ours)| other.tests.get(test).is_none_or(|outcome| outcome == ours))
     }
 
-    /// Whether `other` has taken every test that this route has, so that its items also pass this route's
-    /// tests.
+    /// Whether every test that selects this route's items has also been applied on the route `other`.
     fn covers(&self, other: &Self) -> bool {
         self.tests.keys().all(|test| other.tests.contains_key(test))
     }
@@ -147,31 +150,31 @@ impl Route {
     }
 }
 
-/// Items that two arcs may both carry.
+/// The finding that two arcs may carry some of the same hits or events.
 #[derive(Clone, Debug)]
 pub struct Overlap {
     /// Where the common items come from.
     pub origin: Origin,
-    /// Whether the settings prove that both arcs carry the items. If not, it depends on users' engines or on
-    /// cuts.
+    /// Whether the settings prove that both arcs carry the items. If false, the overlap depends on what
+    /// users' engines or cuts select.
     pub is_certain: bool,
 }
 
-/// All the routes by which items reach an arc.
+/// Where the hits or events on an arc come from: all the routes by which they reach the arc.
 #[derive(Clone, Default)]
 pub struct Lineage {
     routes: Vec<Route>,
-    /// An origin that two merged arcs had in common, even if each of its items was on only one of them.
+    /// An origin that fed both sides of an earlier merge, even if no single item came through both sides.
     rejoined: Option<Origin>,
 }
 
 impl Lineage {
-    /// Returns the lineage of a source that reads from `origins`.
+    /// Returns the lineage of a source's output: one route, with no selections, from each of `origins`.
     pub fn new(origins: impl IntoIterator<Item = Origin>) -> Self {
         Self { routes: origins.into_iter().map(Route::new).collect(), rejoined: None }
     }
 
-    /// Adds items that start at `origin`.
+    /// Adds a route for new items that start at `origin`.
     pub(crate) fn add_origin(&mut self, origin: Origin) {
         self.routes.push(Route::new(origin));
     }
@@ -183,7 +186,8 @@ impl Lineage {
         }
     }
 
-    /// Notes that the engine `name` may have set the events' states: to one of `states`, if those are known.
+    /// Notes that the engine `name` may have set the events' states. `states` lists the only states that the
+    /// engine can set, if they are known.
     pub(crate) fn add_state_setter(&mut self, name: &str, states: Option<&[State]>) {
         let setter = StateSetter { name: name.into(), states: states.map(Arc::from) };
         for route in &mut self.routes {
@@ -191,29 +195,29 @@ impl Lineage {
         }
     }
 
-    /// Restricts the lineage to the hits in these channels.
+    /// Narrows every route to the hits in these channels.
     pub fn in_channels(mut self, channels: BTreeSet<Address>) -> Self {
         let channels = Arc::new(channels);
         self.routes.iter_mut().for_each(|route| route.channels = Some(Arc::clone(&channels)));
         self
     }
 
-    /// Restricts the lineage to the events in one state.
+    /// Narrows every route to the events in `state`, and drops the routes that can have none.
     pub fn in_state(mut self, state: &str) -> Self {
         self.routes.retain_mut(|route| route.require_state(state));
         self
     }
 
-    /// Restricts the lineage to the items for which a test has this outcome. The same test must have the same
-    /// name wherever it is made.
+    /// Narrows every route to the items for which `test` has this outcome. Callers must use the same name for
+    /// the same test, wherever in the graph it is applied.
     pub fn passing(mut self, test: &str, outcome: &str) -> Self {
         let test = test.into();
         self.routes.retain_mut(|route| route.require(&test, outcome));
         self
     }
 
-    /// Returns items that this arc and another may both carry. A certain overlap is preferred to a possible
-    /// one.
+    /// Checks whether this arc and `other` may carry some of the same items. If there are several overlaps,
+    /// returns a certain one in preference to a merely possible one.
     pub fn overlap(&self, other: &Self) -> Option<Overlap> {
         let pairs = self.routes.iter().flat_map(|a| other.routes.iter().map(move |b| (a, b)));
         let overlaps = pairs.filter(|(a, b)| a.may_share_with(b)).map(|(a, b)| Overlap {
@@ -223,7 +227,7 @@ impl Lineage {
         overlaps.min_by_key(|overlap| !overlap.is_certain)
     }
 
-    /// Adds the items of another arc.
+    /// Adds the routes of another arc that is merged with this one.
     pub fn merge(&mut self, other: Self) {
         let is_common = |ours: &&Route| other.routes.iter().any(|route| route.origin.overlaps(&ours.origin));
         let common = self.routes.iter().find(is_common).map(|route| route.origin.clone());
@@ -240,8 +244,9 @@ impl Lineage {
         }
     }
 
-    /// Returns an origin whose data has been split and merged again. Channel maps and users' engines split
-    /// only FADC250 hits, so that origin's drift chamber hits are on the arc twice.
+    /// Returns an origin whose data has been split into branches and merged again, if there is one. That
+    /// origin's drift chamber hits are on the arc twice, because channel maps and users' engines divide only
+    /// the FADC250 hits among branches.
     pub fn rejoined(&self) -> Option<&Origin> {
         self.rejoined.as_ref()
     }

@@ -4,31 +4,33 @@ use std::fmt;
 
 use readout_wire::slice::LinkId;
 
-/// A change in how the frame builder treats a link. A `u64` is the frame from which the change applies.
+/// A change in how the frame builder treats a link. The `u64` in a variant is the number of the first frame
+/// to which the change applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Alarm {
     /// The link has stalled, and frames are built without it.
     GivenUp(LinkId, u64),
-    /// Fewer links have sent data than `links` requires, so frames are partial.
+    /// Fewer links have sent data than the `links` setting requires, so frames are partial.
     Absent {
         /// The number of links that have sent data.
         seen: usize,
         /// The number of links that were expected to send.
         expected: usize,
     },
-    /// Fewer links are sending than the crates declared or the last run had. `links` is not set, so frames
-    /// are made of the links that do send.
+    /// Fewer links are sending than the crates declared, or than sent in the previous run. The `links`
+    /// setting is absent, so frames are built from the links that do send.
     Fewer {
         /// The number of links that have sent data.
         seen: usize,
         /// The number of links that were expected to send.
         expected: usize,
     },
-    /// A link that earlier frames did not wait for has begun to send.
+    /// A new link has begun to send. Earlier frames were built without waiting for it.
     Joined(LinkId, u64),
     /// The frame counters of two links differ.
     Apart(Skew),
-    /// The link alone has restarted its frame counter. Its slices are not built until it matches the others.
+    /// Only this link has restarted its frame counter. Its slices are left out of frames until its counter
+    /// matches those of the other links.
     Restarted(LinkId, u64),
     /// A link that had stalled or restarted is in the frames again.
     Returned(LinkId, u64),
@@ -79,7 +81,7 @@ pub struct Skew {
     pub link: (LinkId, u64),
     /// The link that it is compared with, and the number of that link's first frame.
     pub reference: (LinkId, u64),
-    /// How far the link's newest frame is ahead of the reference's.
+    /// The number of frames by which the newest frame of `link` is ahead of the newest frame of `reference`.
     pub now_ahead: i64,
     /// Whether there are more links than these two.
     pub has_others: bool,

@@ -1,6 +1,7 @@
 //! Monitors: the histograms, spectra and images that engines show on the page.
 //!
-//! Only engines on cold threads have monitors, so a reader that locks one cannot delay a hot thread.
+//! Only engines on cold threads, which may block, have monitors. So a reader that locks a monitor cannot
+//! delay live data.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 /// Data that an engine keeps up to date for the page to show.
 pub trait Monitor: Send {
-    /// Returns the content for the page. `part` selects what is given in detail, such as one channel.
+    /// Returns the content for the web page. `part` names the piece to give in detail, such as one channel.
     fn to_json(&self, part: Option<&str>) -> Value;
 
     /// Returns the content as CSV, or `None` if the monitor has no such form.
@@ -39,7 +40,8 @@ type Registration = (Arc<str>, Weak<Mutex<dyn Monitor>>);
 pub struct Monitors(Arc<Mutex<Vec<Registration>>>);
 
 impl Monitors {
-    /// Adds an actor's monitor. It can be found until the returned handle is dropped.
+    /// Registers an actor's monitor. [`Self::find`] can find the monitor until the returned handle is
+    /// dropped.
     pub fn register<M: Monitor + 'static>(&self, actor: &Arc<str>, monitor: M) -> SharedMonitor<M> {
         let shared = Arc::new(Mutex::new(monitor));
         let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -39,13 +39,15 @@ pub enum NoticeKind {
     Damage(Damage, Location, Option<DamageHint>),
     /// Bytes from a sender that has sent no VTP data were ignored.
     Stranger(Location),
-    /// A slice was put into no frame.
+    /// A slice was left out of every frame, for the given reason.
     Stray(StrayReason, Location),
-    /// The frame builder has raised or ended an alarm about a link. It also goes into the run's journal.
+    /// The frame builder has raised or ended an alarm about a link. The alarm is logged, and is also entered
+    /// in the run's journal.
     Alarm(Alarm, RunId),
     /// A frame's time paired with UTC, for the run's journal. Nothing is logged.
     Clock(RunId, FrameTime),
-    /// Module id 1 in little-endian data was read as an FADC250, though it could be a DCRB.
+    /// A module with id 1 in little-endian data was read as an FADC250, though it could be a drift chamber
+    /// board (DCRB).
     PresumedFadc(Location),
     /// A link's hit words are valid only in this byte order, and are now read in it.
     HitOrder(LinkId, ByteOrder),
@@ -53,7 +55,7 @@ pub enum NoticeKind {
     AmbiguousOrder(LinkId, ByteOrder),
     /// A link's timestamps do not follow its frame numbers, so its slices are skipped.
     Untimed(LinkId),
-    /// A run had a Prestart but no End.
+    /// A run had a Prestart control event but no End event, so its last frames may be missing.
     MissingEnd,
     /// The kernel dropped packets.
     KernelDrops,
@@ -133,7 +135,7 @@ impl Notices {
     }
 
     pub(crate) fn push(&self, actor: Arc<str>, kind: NoticeKind, count: u64) {
-        // If the queue is full, the notice is discarded. The counters still have every fault.
+        // If the queue is full, the notice is discarded. The fault is still recorded in the counters.
         let _ = self.0.queue.push(QueuedNotice { actor, kind, count });
     }
 }

@@ -22,8 +22,8 @@ pub enum Hosting {
     Hot,
     /// The engine writes files, and has a thread of its own.
     Writer,
-    /// The engine has a thread of its own, and sheds live data rather than delay the physics. Histograms are
-    /// an example.
+    /// The engine has a thread of its own. If it falls behind, its live input is dropped (shed) so that the
+    /// rest of the graph is not delayed. Histograms are an example.
     Shedding,
     /// The engine is a user's code that runs in this process, and may hang.
     Plugin,
@@ -48,8 +48,8 @@ type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), Settin
 /// An engine's validated settings: what the engine declares about itself, and a function that opens it.
 #[derive(Clone)]
 pub struct Plan {
-    /// Every setting, defaults included. The application stores and compares these only as a whole; what it
-    /// needs to know of the engine is in the other fields.
+    /// The value of every setting, defaults included. The appliance only stores and compares this map as a
+    /// whole; what it needs to know about the engine is in the other fields.
     pub values: Map<String, Value>,
     /// The type of data that the engine takes at each input port. Empty for a source.
     pub takes: Vec<DataType>,
@@ -59,8 +59,8 @@ pub struct Plan {
     pub states: Option<Vec<State>>,
     /// The channel map that the engine applies.
     pub detector: Option<Arc<Detector>>,
-    /// Checks the settings against the channel maps that come before the engine. Only an engine that uses
-    /// those maps has this function.
+    /// A function that checks the settings against the channel maps upstream of the engine. `None` if the
+    /// engine does not use those maps.
     pub check_detector: Option<Arc<DetectorCheck>>,
     /// The kind of thread that the engine needs.
     pub hosting: Hosting,
@@ -78,7 +78,8 @@ pub struct Plan {
     pub routes: Option<FleetRoute>,
     /// For an engine that connects to a fleet, the fleet's servers.
     pub fleet_servers: Option<ServerUrls>,
-    /// For a source, the files or archive that it reads. If this is empty, no other source has the same data.
+    /// For a source, the files or archive that it reads. An empty list means that no other source can read
+    /// the same data.
     pub origins: Vec<Origin>,
     /// For a source of frames, how it builds them.
     pub framing: Option<Framing>,
@@ -86,18 +87,20 @@ pub struct Plan {
     pub listener: Option<Listener>,
     /// For a recorder of raw frames, its limits on free disk space.
     pub recorder: Option<DiskLimits>,
-    /// For an engine that writes tables or histograms, what they hold.
+    /// For an engine that writes tables or histograms, the kind of data that its files hold.
     pub contents: Option<Contents>,
     /// For an engine that finds events by clustering hits in time (ACWEC), the width of its window.
     pub cluster_window_ns: Option<u32>,
     /// Whether the engine can add events to those that it takes. A user's Rust engine can; programs and
     /// WebAssembly can only edit and drop events.
     pub can_add_events: bool,
-    /// For an engine that selects the items of its first input by its second input, the test.
+    /// For an engine such as `coincidence`, the test by which its second input selects the items of its
+    /// first.
     pub join_test: Option<JoinTest>,
     /// For an engine that starts a program, the program and its arguments.
     pub command: Option<Vec<String>>,
-    /// The secrets that the engine reads. The graph of a run from elsewhere must not choose them.
+    /// The secrets that the engine reads. A graph that comes from a run recorded elsewhere must not be
+    /// allowed to choose which secrets are read.
     pub secrets: Secrets,
     /// Creates one instance of the engine.
     pub open: Arc<Opener>,
@@ -141,13 +144,13 @@ impl Plan {
         }
     }
 
-    /// Whether the engine can give events that it did not take, and which therefore need new ids.
+    /// Whether the engine can create events, which need new ids, rather than only pass on those of its input.
     pub fn makes_events(&self) -> bool {
         self.gives == Some(EVENTS) && (self.can_add_events || self.takes.first() == Some(&HITS))
     }
 
-    /// Returns the lineage of the output of the actor `name`, which has this plan. `input` is the lineage of
-    /// the inputs whose items the engine can pass on.
+    /// Returns the lineage (origins and selections) of the output of the actor `name`, which has this plan.
+    /// `input` is the lineage of those inputs whose items the engine can pass on.
     pub fn output_lineage(&self, name: &str, input: Lineage) -> Lineage {
         let is_user_engine = matches!(self.hosting, Hosting::Plugin | Hosting::Program);
         let gives_only_new_events = self.gives == Some(EVENTS) && !self.takes.contains(&EVENTS);

@@ -1,6 +1,6 @@
 //! The types with which an engine's [`Plan`](crate::Plan) declares what the engine does.
 //!
-//! The application acts on these declarations. It never tests an engine's name or reads its settings.
+//! The appliance acts only on these declarations. It never tests an engine's name or reads its settings.
 
 /// The network input of a live source, and the memory that the source allocates for it.
 #[derive(Clone)]
@@ -16,9 +16,9 @@ pub struct Listener {
 /// The limits on free disk space that a recorder of raw frames enforces.
 #[derive(Clone, Copy, Default)]
 pub struct DiskLimits {
-    /// With less than this free, the recorder raises an alarm.
+    /// When the disk has fewer free bytes than this, the recorder raises an alarm.
     pub warn_free_bytes: usize,
-    /// With less than this free, recording stops.
+    /// When the disk has fewer free bytes than this, recording stops.
     pub stop_free_bytes: usize,
 }
 

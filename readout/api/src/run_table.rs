@@ -21,8 +21,8 @@ impl RunTable {
         Self { context: context.clone(), run: None }
     }
 
-    /// Remembers the run's directory when a run starts, and saves the text of `csv` there when it ends. A
-    /// failure is only logged, because a replay can make the table again.
+    /// Remembers the run's directory when a run starts. When the run ends, calls `csv` and saves the
+    /// resulting text in that directory. A failure is only logged, because a replay can make the table again.
     pub fn on_control(&mut self, control: Control, csv: impl FnOnce() -> String) {
         let result = match (control, self.run.take()) {
             (Control::RunStart(run), _) => {
@@ -32,7 +32,8 @@ impl RunTable {
                 let text = csv();
                 let result = self.save(&run, &text).inspect_err(|error| {
                     let actor = self.context.name.to_string();
-                    // The manifest writer receives the entry even if it cannot be written to the disk.
+                    // The error is ignored: the entry reaches the run's manifest writer even if the journal
+                    // cannot be written.
                     let _ = run.append(&Entry::TableStopped { actor, why: error.to_string() });
                 });
                 run.cache_table(&self.context.name, text);

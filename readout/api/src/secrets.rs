@@ -21,8 +21,8 @@ use crate::SettingError;
 
 /// The greatest length of a secret.
 pub const MAX_BYTES: usize = 32 << 10;
-/// A user's program receives each secret in the environment variable whose name is this prefix and the
-/// secret's name.
+/// The prefix of the environment variables that pass secrets to a user's program. The secret's name follows
+/// the prefix.
 pub const PREFIX: &str = "READOUT_SECRET_";
 
 /// The environment variables that hold the appliance's own credentials, or the paths to them.
@@ -37,7 +37,7 @@ const CREDENTIAL_VARIABLES: [&str; 8] = [
     "NATS_KEY",
 ];
 
-/// The environment variables that any `secrets` table has named.
+/// The environment variables that any actor's `secrets` setting has named as the location of a secret.
 static NAMED_VARIABLES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// The location of each secret, such as `{ db = { env = "DB_PASSWORD" } }` or `{ db = { file = "db.txt" } }`.
@@ -60,8 +60,8 @@ impl Secrets {
         self.0.is_empty()
     }
 
-    /// Validates the names, and withholds the named environment variables from every program that starts
-    /// later. It reads no secret.
+    /// Validates the secrets' names, and notes their environment variables so that no program started later
+    /// inherits them. It does not read any secret's value.
     pub fn declare(&self) -> std::result::Result<(), SettingError> {
         let why = "a name is letters, digits and `_`";
         SettingError::unless(self.0.keys().all(|name| is_variable_name(name)), "secrets", why)?;
@@ -109,7 +109,7 @@ impl SecretLocation {
     }
 }
 
-/// One of an actor's `secrets`. It prints as `[secret]`.
+/// The value of one of an actor's `secrets`. Debug formatting prints `[secret]` in place of the value.
 #[derive(Clone, Default)]
 pub struct Secret(String);
 

@@ -1,6 +1,6 @@
 //! Finds the strings in an engine's settings, and resolves the relative paths among them.
 //!
-//! Any string could name a file or a program, unless the schema says otherwise.
+//! Any string setting is assumed to be able to name a file or a program, unless the schema says otherwise.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use crate::EngineKind;
 
 impl EngineKind {
-    /// Returns the strings of each setting that could name a file or a program, each with its position within
-    /// the setting's value.
+    /// Returns, by setting, the strings that could name a file or a program. Each string comes with its
+    /// position within the setting's value.
     ///
     /// Settings that take only fixed words, or that the schema marks `plain`, are left out. So are unknown
     /// keys, which are refused later with a better message.
@@ -29,7 +29,8 @@ impl EngineKind {
         strings.filter(|(_, strings)| !strings.is_empty()).collect()
     }
 
-    /// Resolves relative paths against `base`, in the settings that the schema marks `anchored`.
+    /// Makes relative paths start from the directory `base`. Only the settings that the schema marks
+    /// `anchored` are changed.
     pub fn resolve_paths(&self, settings: &mut Map<String, Value>, base: &Path) {
         let schema = (self.schema)().to_value();
         for (key, value) in settings {

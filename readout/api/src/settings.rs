@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// Why some settings are wrong.
+/// An error in an engine's settings: the key at fault, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SettingError {
     /// The key at fault, which may be one that is missing.
@@ -35,8 +35,8 @@ impl SettingError {
     }
 
     /// Deserializes `values` as a `T`, after checking the keys and the limits of integers against `T`'s
-    /// schema. `other_keys` are handled elsewhere, and are used only to suggest a correction for an unknown
-    /// key.
+    /// schema. `other_keys` lists valid keys that the caller handles itself; they are used here only to
+    /// suggest a correction for an unknown key.
     pub fn read<T: DeserializeOwned + JsonSchema>(
         values: &Map<String, Value>,
         other_keys: &[&str],
@@ -100,7 +100,7 @@ impl Strings {
     }
 }
 
-/// Validates the state names that the setting `key` gives, and returns the states.
+/// Validates the names of event states that are listed in the setting `key`, and returns the states.
 pub fn declare_states(
     key: &str,
     names: impl IntoIterator<Item: AsRef<str>>,

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::SettingError;
 
-/// Block `n` holds the frames from `n × block_frames`, and belongs to the share whose `index` is `n` modulo
-/// `of`.
+/// The blocks of frames that one appliance receives. Block `n` starts at frame `n × block_frames`, and
+/// belongs to the share whose `index` equals `n % of`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { index = 0, of = 3, block_frames = 256 }")]
 pub struct Share {
-    /// The number of this share, from 0.
+    /// The index of this appliance's share of the frames, from 0.
     pub index: u16,
-    /// The number of shares.
+    /// The number of shares into which the stream is divided.
     pub of: u16,
     /// The number of frames in a block.
     pub block_frames: u32,
@@ -37,8 +37,8 @@ impl Share {
         SettingError::unless(block_frames > 0, "share", "`block_frames` must be at least 1")
     }
 
-    /// Returns, in frames, the length of a block, the start of this share's first block, and the distance
-    /// between the starts of its blocks.
+    /// Returns three numbers of frames: the length of a block, the start of this share's first block, and the
+    /// distance from the start of one of its blocks to the next.
     #[inline]
     fn block_pattern(self) -> [u64; 3] {
         [1, self.index, self.of].map(|blocks| u64::from(blocks) * u64::from(self.block_frames))
@@ -54,13 +54,14 @@ impl Share {
         frame / period * block + (frame % period).saturating_sub(first).min(block)
     }
 
-    /// Returns the rank of a frame, or `None` if the frame belongs to another share.
+    /// Returns the position (rank) of `frame` among the frames of this share, or `None` if the frame belongs
+    /// to another share.
     #[inline]
     pub fn rank(self, frame: u64) -> Option<u64> {
         Some(self.count_before(frame)).filter(|&rank| self.frame(rank) == frame)
     }
 
-    /// Returns the number of the frame that has this rank.
+    /// Returns the number of the frame at position `rank` among the frames of this share.
     #[inline]
     pub fn frame(self, rank: u64) -> u64 {
         if self.of == 1 {
@@ -70,7 +71,8 @@ impl Share {
         rank / block * period + first + rank % block
     }
 
-    /// Returns one more than the number of the frame whose rank is just below `rank`, or 0 for rank 0.
+    /// Returns the frame number at which the first `rank` frames of this share end: one more than the number
+    /// of the last of them, or 0 if `rank` is 0.
     #[inline]
     pub fn end_before(self, rank: u64) -> u64 {
         rank.checked_sub(1).map_or(0, |last| self.frame(last) + 1)

@@ -36,8 +36,8 @@ pub fn all() -> Vec<EngineKind> {
     ]
 }
 
-/// The batches that start within the time that is being spliced. Batches of visibilities and of images are
-/// never divided, so each is taken whole when its first piece is wanted.
+/// Returns the input batches that start within the time range being merged (spliced). Batches of visibilities
+/// and of images are never divided, so each is returned whole when the range includes its start.
 fn whole_batches<T: readout_runtime::Batch>(
     inputs: &[readout_runtime::SpliceInput],
 ) -> impl Iterator<Item = &T> {

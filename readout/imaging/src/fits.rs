@@ -1,4 +1,4 @@
-//! The parts of the FITS format that reading visibilities and writing images need.
+//! The parts of the FITS format that are needed to read visibilities and to write images.
 //!
 //! A FITS file is a series of units. Each unit is a header of 80-character cards followed by big-endian data,
 //! and both are padded to whole blocks of 2,880 bytes.

@@ -23,7 +23,8 @@ pub fn image(size: usize, pixels: &[f32]) -> io::Result<Vec<u8>> {
     Ok(file)
 }
 
-/// The palette entry for a level, interpolated between the two nearest colours of the ramp.
+/// Returns the RGB colour for a brightness `level`, interpolated between the two nearest entries of
+/// `COLOUR_RAMP`.
 fn colour(level: u8) -> [u8; 3] {
     let position = f32::from(level) / 256.0 * (COLOUR_RAMP.len() - 1) as f32;
     let below = COLOUR_RAMP[position as usize];

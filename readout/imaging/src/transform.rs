@@ -57,7 +57,7 @@ pub enum Method {
     Auto,
     /// Each point's fringe is added to every pixel. Several points are added at once as a matrix product.
     Incremental,
-    /// Each point is spread over a few cells of a grid, and a refresh transforms the grid.
+    /// Each point is spread over a few cells of a Fourier grid, and each refresh transforms the grid by FFT.
     Fft,
 }
 
@@ -67,14 +67,14 @@ pub struct Imager {
     gridder: Option<Gridder>,
     /// The points that have not yet been added to the accumulator or spread on the grid.
     pending: Vec<Point>,
-    /// The most points that are buffered. For [`Method::Auto`], it is the most that cost less to add
-    /// incrementally than one FFT costs.
+    /// The most points that `pending` buffers. For [`Method::Auto`], it is the break-even number: adding that
+    /// many points incrementally costs as much as one FFT.
     max_pending: usize,
 }
 
 impl Imager {
-    /// Creates a blank image. With [`Method::Auto`] this measures the speed of both other methods, which
-    /// takes as long as a few refreshes.
+    /// Creates a blank image. With [`Method::Auto`] this times the incremental and FFT methods, which takes
+    /// as long as a few refreshes.
     ///
     /// # Panics
     /// If `size` is odd, or less than [`MIN_SIZE`].
@@ -133,16 +133,17 @@ impl Imager {
     }
 }
 
-/// Measures how many points can be added incrementally in the time of one FFT. That number depends too much
-/// on the caches and on the prime factors of the size to be calculated. The measurement uses points of zero
-/// weight, so it leaves the image blank.
+/// Measures how many points can be added incrementally in the time of one FFT. That number cannot be
+/// calculated, because it depends too much on the caches and on the prime factors of the image's size. The
+/// measurement uses points of zero weight, so it leaves the image blank.
 fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder) -> usize {
-    /// The least and the most rounds of timing. The first round also pays for page faults, and any round may
-    /// be interrupted, so the fastest counts. Rounds beyond the least run only if they are short.
+    /// The minimum and maximum number of timing rounds. The fastest round is used, because the first pays for
+    /// page faults and any may be interrupted. Rounds beyond the minimum run only until `ENOUGH_SECONDS` have
+    /// passed.
     const ROUNDS: std::ops::Range<usize> = 2..6;
     const ENOUGH_SECONDS: f64 = 0.1;
-    /// Scales up the measured time of the FFT. The fastest round finds its grid in the cache, but in real use
-    /// other work has evicted part of it.
+    /// The factor by which the measured time of the FFT is raised. The fastest timing round finds the grid in
+    /// the cache, but in real use other work has evicted part of the grid.
     const COLD_CACHE_FACTOR: f64 = 1.2;
     let seconds = |work: &mut dyn FnMut()| {
         let start = Instant::now();

@@ -42,14 +42,14 @@ pub struct Uvfits {
     pub target: Target,
     /// The unit of the visibilities, which may be empty.
     pub unit: String,
-    /// The number of complete groups in the file.
+    /// The number of complete groups in the file. A group is the data of one baseline at one time.
     pub groups: u64,
     /// If the file is truncated, a message that says where, and what is lost.
     pub truncation: Option<String>,
     file: File,
     layout: GroupLayout,
     setups: Vec<FrequencySetup>,
-    /// The `SOURCE` parameter of the first group, which every other group must have too.
+    /// The `SOURCE` parameter of the file's first group. Every other group must have the same value.
     source: Option<f64>,
     /// The file offset of the first group.
     start: u64,
@@ -72,7 +72,7 @@ pub struct Group<'a> {
     numbers: &'a [f64],
 }
 
-/// A group's measurement at one frequency. Its numbers are finite, and its weight is positive.
+/// One baseline's measurement at one time and frequency. Its numbers are finite, and its weight is positive.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     /// The frequency.
@@ -168,8 +168,8 @@ impl Uvfits {
     }
 
     /// Reads and decodes groups from `index` on. The read-ahead doubles while access is sequential, and
-    /// starts again at two groups after a seek. That suits both a pass in file order and a merge of many
-    /// segments.
+    /// starts again at two groups after a seek. That suits both reading in file order and reading in time
+    /// order, which may jump between many parts of the file.
     fn load(&mut self, index: u64) -> io::Result<()> {
         assert!(index < self.groups);
         let wanted = if index == self.loaded.end { 2 * (index - self.loaded.start) } else { 2 };
@@ -194,7 +194,8 @@ impl Group<'_> {
     }
 }
 
-/// Opens a FITS file, and returns it with its length. For any other kind of file, the error says what to do.
+/// Opens a FITS file, and returns it with its length. For any other kind of file, the error says what is
+/// wrong and, where possible, how to convert the file.
 fn open_fits(path: &Path) -> io::Result<(File, u64)> {
     let metadata = path.metadata()?;
     if path.join("table.dat").exists() {

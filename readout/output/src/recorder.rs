@@ -26,8 +26,8 @@ use serde::{Deserialize, Serialize};
 
 use self::file_series::{FileSeries, SeriesConfig};
 
-/// How often buffered frames are written. This period, the source's wait for silent links and the disk's own
-/// delay must add up to less than a second.
+/// How often buffered frames are written. A frame must reach the disk within a second, and that second covers
+/// this period, the source's wait for silent links and the disk's own delay.
 const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 
 /// Free space is checked after each flush, and also after this many hits.
@@ -43,10 +43,11 @@ pub struct RecorderSettings {
     /// Whether to compress with LZ4. Not every EVIO reader can unpack it.
     #[serde(default)]
     lz4: bool,
-    /// An alarm is raised while the disk has less than this free.
+    /// An alarm is raised while the disk has less free space than this.
     #[serde(default = "value::<10_240>")]
     warn_free_mib: u32,
-    /// Recording and tables stop when the disk has less than this free, which leaves room to close the run.
+    /// Recording and tables stop when the disk has less free space than this, which leaves room to close the
+    /// run.
     #[serde(default = "value::<32>")]
     stop_free_mib: u32,
 }
@@ -82,8 +83,8 @@ impl Settings for RecorderSettings {
             unrecorded: context.counter(counters::RECORDED_MISSED_FRAMES),
         };
         context.store.start_recording(u64::from(self.stop_free_mib) << 20);
-        // This check only warns early, before there is beam. A full disk stops the recording of each run, and
-        // does not stop the engine from opening.
+        // Check the disk now, only to warn the operator before there is beam. The error is ignored, because a
+        // full disk stops the recording of each run but must not stop the engine from opening.
         let _ = recorder.check_space();
         Ok(AnyEngine::engine(recorder))
     }
@@ -93,10 +94,12 @@ impl Settings for RecorderSettings {
 struct Recording {
     directory: Arc<RunDirectory>,
     number: u32,
-    /// The files of raw frames, of late slices and of unbuilt slices, in the order of [`Role::RECORDED`].
+    /// Three series of files, in the order of [`Role::RECORDED`]: raw frames, slices that arrived late, and
+    /// other slices that were built into no frame.
     series: [FileSeries; 3],
-    /// The frame count for the End event: the frames recorded or, once the source's End has given it, the
-    /// frames sent. A replay learns from this count how many frames were lost.
+    /// The frame count to write in the End control event. It is the number of frames recorded, until the
+    /// source's own End event gives the number sent. A replay learns from this count how many frames were
+    /// lost.
     count: u32,
     /// The number of frames that have been accepted but are not yet known to be written.
     unwritten: u64,
@@ -104,7 +107,7 @@ struct Recording {
 
 struct Recorder {
     config: SeriesConfig,
-    /// Recording stops below the start of this range of free space, and an alarm is raised below its end.
+    /// Two limits on free disk space: recording stops below `start`, and an alarm is raised below `end`.
     free_mib: Range<u64>,
     recording: Option<Recording>,
     flushed_at: Instant,
@@ -184,7 +187,7 @@ impl Recorder {
         self.unchecked_hits = 0;
         let root = self.config.context.store.root();
         let disk = match nix::sys::statvfs::statvfs(root) {
-            // The runs' directory has been removed. It is created again with the next file.
+            // The directory that holds the runs has been removed. It is created again with the next file.
             Err(nix::Error::ENOENT) => return Ok(()),
             disk => disk?,
         };
@@ -203,7 +206,7 @@ impl Recorder {
         Ok(())
     }
 
-    /// Adds the frames and slices that have been written since the last call to the counters.
+    /// Updates the counters with the frames and slices that have been written since the last call.
     fn count_written(&mut self) {
         if let Some(Recording { series, unwritten, .. }) = &mut self.recording {
             let [raw, late, unbuilt] =
@@ -261,8 +264,8 @@ impl Engine for Recorder {
         self.stop_on_error(result)
     }
 
-    /// The current run's files continue with their old settings. New settings for files apply from the next
-    /// run.
+    /// Takes over the recording from the instance that this one replaces. The current run's files keep their
+    /// old settings, and new settings for files apply from the next run.
     fn take_over(&mut self, old: &mut Self) -> bool {
         self.recording = old.recording.take();
         true

@@ -122,8 +122,8 @@ struct Table<R> {
     fixed_path: Option<PathBuf>,
     /// The file that is being written. `None` between the files of two runs, and after a failure.
     file: Option<TableFile>,
-    /// The new file that will replace the one at `fixed_path`. `None` in a service, which appends to that
-    /// file instead.
+    /// The new file that will replace the one at `fixed_path`. `None` if the graph runs as a service, because
+    /// the engine then appends to the existing file.
     replacement: Option<Replacement>,
     /// The directory of the current run, if the run has one.
     run: Option<Arc<RunDirectory>>,
@@ -165,8 +165,8 @@ impl<R: TableKind> Table<R> {
         Ok(())
     }
 
-    /// Opens a new file in the run's directory, or reopens a service's file. A job's file at `fixed_path` is
-    /// never reopened.
+    /// Opens the file for the next rows: a new file in the run's directory or, if the graph runs as a
+    /// service, the file at `fixed_path`. In a one-off job, the file at `fixed_path` is never reopened.
     fn open_next(&mut self) -> io::Result<()> {
         match (self.fixed_path.clone(), &self.run) {
             (Some(path), _) if self.is_resumable() => self.open_fixed_path(&path)?,
@@ -196,7 +196,8 @@ impl<R: TableKind> Table<R> {
         if self.fixed_path.is_none() {
             self.run = Some(self.context.store.directory(run.id)?);
         } else if self.context.is_run_kept {
-            // The directory is needed only to enter a failure in the run's journal.
+            // The table goes to its own path, so the run's directory is needed only to enter a failure in the
+            // run's journal.
             self.run = self.context.store.directory(run.id).ok();
         }
         self.apply_disk_reserve();
@@ -212,15 +213,15 @@ impl<R: TableKind> Table<R> {
 
     fn end_run(&mut self) -> io::Result<()> {
         match (self.is_resumable(), &mut self.file) {
-            // Finishing the file makes it readable until the next run's rows arrive.
+            // Finish the file but keep it open, so that it is readable until the next run's rows arrive.
             (true, Some(file)) => file.finish(&mut self.buffer),
             _ if self.fixed_path.is_none() => self.close(),
             _ => Ok(()),
         }
     }
 
-    /// Finishes and closes the file, and enters it in the journal if it is in a run's directory. The file is
-    /// left readable even if this fails.
+    /// Finishes and closes the file. A file in a run's directory is also entered in that run's journal. The
+    /// file is left readable even if this fails.
     fn close(&mut self) -> io::Result<()> {
         let Some(mut file) = self.file.take() else { return Ok(()) };
         let finished = file.finish(&mut self.buffer);
@@ -246,7 +247,8 @@ impl<R: TableKind> Table<R> {
         if self.replacement.is_some() {
             return Err(io::Error::other("it has been removed or moved"));
         }
-        // The manifest writer reports a file that is removed from a run's directory.
+        // Only a file at `fixed_path` is reported here. The manifest writer reports a file that is removed
+        // from a run's directory.
         if let Some(path) = &self.fixed_path {
             let text =
                 format!("{} has been removed or moved; its next rows go into a new file", path.display());
@@ -260,14 +262,15 @@ impl<R: TableKind> Table<R> {
     /// Enters in the run's journal that the table is incomplete, and why.
     fn journal_stop(&self, why: &str) {
         if let Some(run) = &self.run {
-            // The manifest writer receives the entry even if it cannot be written to the disk.
+            // The error is ignored: the entry reaches the run's manifest writer even if the journal cannot be
+            // written.
             let _ = run
                 .append(&Entry::TableStopped { actor: self.context.name.to_string(), why: why.to_owned() });
         }
     }
 
-    /// If `result` is an error, abandons the table. In a graph that keeps runs the error is only logged: the
-    /// table can be made again from the raw data, so its failure must not stop the recording.
+    /// If `result` is an error, abandons the table. If the graph records its runs, the error is only logged:
+    /// the table can be made again from the raw data, so its failure must not stop the recording.
     fn stop_on_error(&mut self, result: io::Result<()>) -> Result {
         let Err(error) = result else { return Ok(()) };
         let written = self.file.as_ref().and_then(|file| file.path.clone());

@@ -85,16 +85,16 @@ impl Settings for AcwecSettings {
     }
 }
 
-/// A finder's position in its input. It does not depend on the clustering rules, so a successor with other
-/// rules can take it over.
+/// How far the engine has got through its input. This does not depend on the clustering rules, so a
+/// replacement instance with other rules can take it over.
 #[derive(Default)]
 struct Progress {
-    /// The time whose events have not been published yet, up to the end of the input so far. `None` before
-    /// the first input.
+    /// The time range whose events have not been output yet. It ends at the end of the input so far, and is
+    /// `None` before the first input.
     open_ns: Option<std::ops::Range<i64>>,
     /// The input batches that overlap `open_ns`.
     pending_batches: VecDeque<Shared<Hits>>,
-    /// Whether the finder started in the middle of a run, and so has not seen the data before its first
+    /// Whether this instance started in the middle of a run, and so has not seen the data before its first
     /// batch.
     joins_late: bool,
 }
@@ -114,8 +114,8 @@ struct Finder {
     charge: Counter,
 }
 
-/// Calls `push` for each frame of a batch. Any time in the batch's extent that no intact frame covers is
-/// marked as a gap.
+/// Calls `push` for each frame of a batch. Any part of the batch's time range that no intact frame covers is
+/// marked as a gap in `acwec`.
 #[inline]
 fn feed_batch(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut Acwec, &HitFrame)) {
     let mut covered_until = hits.extent().time_ns.start;
@@ -128,8 +128,8 @@ fn feed_batch(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut 
 }
 
 impl Finder {
-    /// Completes `output`, which holds all the events before `final_ns`: sets its extent, attaches its hits
-    /// and counts it.
+    /// Completes `output`, which holds all the events before `final_ns`: sets its time range, attaches the
+    /// batches of hits that its events came from, and updates the counters.
     fn publish(&mut self, final_ns: i64, output: &mut Draft<Events>) {
         let Progress { open_ns: Some(open_ns), pending_batches, .. } = &mut self.progress else { return };
         let final_ns = final_ns.clamp(open_ns.start, open_ns.end);
@@ -150,7 +150,7 @@ impl Finder {
         self.charge.add(output.iter().map(|event| event.charge).sum());
     }
 
-    /// Publishes all remaining events. The next input batch may then start at any time.
+    /// Outputs all remaining events. The next input batch is then free to start at any timestamp.
     fn flush(&mut self, output: &mut Draft<Events>) {
         self.acwec.finish(&mut AcwecSink(output));
         self.publish(i64::MAX, output);
@@ -170,7 +170,7 @@ impl Engine for Finder {
         let Progress { open_ns, pending_batches, joins_late } = &mut self.progress;
         let start_ns = extent.time_ns.start;
         let end_ns = extent.time_ns.end;
-        // A batch that holds only stray slices covers no time.
+        // A batch covers no time if it holds only slices that belong to no frame.
         if start_ns == end_ns && open_ns.is_none() {
             return Ok(());
         }
@@ -199,8 +199,9 @@ impl Engine for Finder {
         Ok(())
     }
 
-    /// With the same rules, clustering continues exactly where the old instance stopped. With other rules,
-    /// the hits that the old instance had not yet published are clustered again.
+    /// Takes over from the instance that this one replaces. If the clustering rules are the same, clustering
+    /// continues exactly where it stopped. If they differ, the hits that the old instance had not yet output
+    /// are clustered again.
     fn take_over(&mut self, old: &mut Self) -> bool {
         std::mem::swap(&mut self.progress, &mut old.progress);
         if self.acwec.rules() == old.acwec.rules() {

@@ -92,7 +92,8 @@ impl Settings for ChannelMapSettings {
     }
 }
 
-/// The shift of a masked or unmapped channel. It is so large that it moves any hit out of every frame.
+/// The time shift that is given to a masked or unmapped channel. It is so large that it moves any hit out of
+/// every frame, which drops the hit.
 const DROP_SHIFT: i32 = i32::MIN / 2;
 
 /// The time shift of each channel in ticks, by ROC and slot.
@@ -121,7 +122,7 @@ impl Shifts {
     }
 }
 
-/// One input frame, with the shifts that were in force when it arrived.
+/// One input frame, with the channels' time shifts that were in force when it arrived.
 struct InputFrame {
     hits: Shared<Hits>,
     index: usize,
@@ -133,8 +134,9 @@ impl InputFrame {
         &self.hits.frames[self.index]
     }
 
-    /// Appends to the output's last frame those hits of this frame that are shifted into it. Returns how many
-    /// hits are shifted outside `known`, a range of ticks from the start of the output frame.
+    /// Applies the time shifts to this frame's hits, and appends those that land in the last frame of
+    /// `output` to that frame. Returns how many hits land outside `known`, which is a range of ticks from the
+    /// start of that output frame.
     fn copy_shifted_hits(&self, output: &mut Hits, known: Range<i32>) -> u64 {
         let index = output.frames.len() - 1;
         let mut outside = 0;
@@ -142,8 +144,8 @@ impl InputFrame {
         let output_range = &output.frames[index].time_ns;
         let base = (input_range.start - output_range.start) as i32 / TICK_NS as i32;
         let ticks = (input_range.end - input_range.start) as u32 / TICK_NS;
-        // Few of a neighbouring frame's hits are close enough to be shifted in. This test vectorizes, and
-        // finds the chunks that have such hits without looking up any shift.
+        // Few of a neighbouring frame's hits are close enough to be shifted into the output frame. `is_near`
+        // finds the chunks that have such hits without looking up any channel's shift, so it vectorizes.
         let max_ticks = self.shifts.max_ticks;
         let is_near = |word: &[u8; 4]| {
             ((HitWord(u32::from_be_bytes(*word)).tick() + max_ticks) as i32 + base) as u32
@@ -178,7 +180,8 @@ impl InputFrame {
 struct HeldFrames {
     /// The time at which the run's input began, and the time range that has not been sent on yet.
     time_ns: Option<(i64, Range<i64>)>,
-    /// The frame that was sent on last, if some of its hits may be shifted into the first waiting frame.
+    /// The frame that was output most recently. It is kept only if some of its hits may be shifted into the
+    /// first frame of `waiting`.
     previous: Option<InputFrame>,
     waiting: VecDeque<InputFrame>,
     frame_ns: i64,
@@ -192,7 +195,7 @@ struct ChannelMap {
 }
 
 impl ChannelMap {
-    /// Sends on every waiting frame except those in the last `hold_ns` of the input.
+    /// Outputs every waiting frame, except those within `hold_ns` of the end of the input so far.
     fn release(&mut self, hold_ns: i64, output: &mut Draft<Hits>) {
         let HeldFrames { time_ns: Some((first_ns, open)), previous, waiting, frame_ns } = &mut self.held
         else {
@@ -212,7 +215,7 @@ impl ChannelMap {
                 (previous.as_ref(), frame.time_ns.start == *first_ns),
                 (next, frame.time_ns.end == open.end),
             ];
-            // A missing or damaged neighbour may have had hits that belong in this frame.
+            // A neighbouring frame that is missing or damaged may have had hits that belong in this frame.
             let is_whole = |&(neighbour, is_edge): &(Option<&InputFrame>, bool)| {
                 neighbour.map_or(is_edge, |neighbour| neighbour.frame().is_intact)
             };

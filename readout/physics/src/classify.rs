@@ -15,7 +15,7 @@ use crate::event_measurement::EventMeasurer;
 
 const MAX_CLASSES: usize = 64;
 
-/// The quantities that a class can cut on. `multiplicity` and all after it need a channel map.
+/// The quantities of an event that a class can cut on. Those from `multiplicity` onward need a channel map.
 const QUANTITIES: [&str; 9] =
     ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
 
@@ -47,7 +47,8 @@ pub struct ClassifySettings {
     classes: Vec<Class>,
 }
 
-/// The keys of the lower and the upper cut on each quantity.
+/// Returns the setting keys of the lower and the upper cut on each quantity, such as `min_charge` and
+/// `max_charge`.
 fn keys() -> [[String; 2]; QUANTITIES.len()] {
     QUANTITIES.map(|name| [format!("min_{name}"), format!("max_{name}")])
 }

@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 /// Passes each event of its first input that starts near the start of an event of its second input.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct CoincidenceSettings {
-    /// The greatest difference between the two starts, in either direction.
+    /// The greatest difference between the start times of the two events, in either direction.
     #[serde(default = "value::<16>")]
     #[schemars(range(max = MAX_WINDOW_NS))]
     window_ns: u32,
-    /// Whether to pass the events that are not in coincidence instead.
+    /// Whether to invert the selection, and pass only the events that are not in coincidence.
     #[serde(default)]
     veto: bool,
 }
@@ -51,14 +51,14 @@ struct Pending {
     time_ns: Option<std::ops::Range<i64>>,
     /// The first input's events that have been neither passed nor dropped yet.
     undecided: Events,
-    /// The starts of the second input's events.
+    /// The start times of the second input's events.
     second_starts_ns: VecDeque<i64>,
 }
 
 struct Coincidence {
     settings: CoincidenceSettings,
     pending: Pending,
-    /// An empty buffer that `decide` swaps with `undecided`, so that it need not allocate.
+    /// An empty buffer that `decide` swaps with `pending.undecided`, to avoid allocating.
     spare: Events,
 }
 

@@ -1,4 +1,5 @@
-//! An engine that passes each event to a callback. Commands such as `calibrate` end their own graphs with it.
+//! An engine that passes each event to a callback. Commands such as `calibrate` put it at the end of the
+//! graphs that they build.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

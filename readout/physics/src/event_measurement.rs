@@ -1,7 +1,7 @@
 //! Computes an event's multiplicity, energy and position from its hits and a channel map.
 //!
-//! The fast path holds the sets of hit channels, columns and rows as 64-bit masks. An event takes the slower
-//! general path only if the masks cannot count those sets exactly.
+//! The fast path holds the sets of channels, columns and rows that were hit as 64-bit masks. An event takes
+//! the slower general path only if the masks cannot count those sets exactly.
 
 use std::collections::HashMap;
 
@@ -9,7 +9,8 @@ use readout_data::detector::{Channel, Detector, MemberCharge};
 use readout_data::{AddressMap, Event, PackedAddress, SortedHit};
 use readout_wire::hit::MAX_CHARGE;
 
-/// A channel contributes to the position if it has more than `exp(-LOG_WEIGHT)` of the event's charge.
+/// A channel contributes to an event's position if it has more than the fraction `exp(-LOG_WEIGHT)` of the
+/// event's charge.
 const LOG_WEIGHT: f64 = 4.2;
 
 /// The values that are computed once for each channel of the map.
@@ -17,20 +18,20 @@ struct MappedChannel {
     gain: f64,
     log_gain: f64,
     position: [f64; 2],
-    /// The indexes of the channel, of its column and of its row.
+    /// The channel's index in the map, then the indexes of its column and of its row in the detector.
     indexes: [u16; 3],
 }
 
 /// A channel, and its charge in an event.
 type Deposit<'a> = (&'a MappedChannel, i64);
 
-/// The sums over an event's deposits.
+/// The sums over the channels that one event has hit.
 #[derive(Default)]
 struct Totals {
     deposits: u32,
     /// The summed charge at nominal gain.
     charge: f64,
-    /// The channels, columns and rows that were hit, with one bit for each index modulo 64.
+    /// Three bit masks: of the channels, the columns and the rows that were hit. Index `i` sets bit `i % 64`.
     masks: [u64; 3],
 }
 
@@ -49,8 +50,8 @@ impl Totals {
     }
 }
 
-/// Measures events. It looks up the logarithms of single hits' charges, so a usual event needs only one to be
-/// computed.
+/// Computes events' multiplicity, energy and position. The logarithms of single hits' charges come from a
+/// table, so a typical event needs only one logarithm to be computed.
 pub struct EventMeasurer {
     mapped_channels: AddressMap<MappedChannel>,
     counts_per_gev: f64,
@@ -58,12 +59,14 @@ pub struct EventMeasurer {
     fits_masks: bool,
     /// The logarithm of every charge that one hit can have.
     charge_logs: Vec<f64>,
-    /// Each channel that the current event has hit, in the order of their first hits, with its summed charge.
+    /// Each channel that the current event has hit, with its summed charge. The channels are in the order in
+    /// which they were first hit.
     hit_channels: Vec<(PackedAddress, i64)>,
-    /// For each index: the last event that hit the channel, the column and the row of that index, and the
-    /// channel's position in `hit_channels`.
+    /// Entry `i` holds the numbers of the last events that hit channel `i`, column `i` and row `i`, and then
+    /// the position of channel `i` in `hit_channels`.
     last_seen: Vec<([u64; 3], usize)>,
-    /// The number of events that have taken the general path. It identifies the current event in `last_seen`.
+    /// The number of events that `measure_general` has handled. It identifies the current event in
+    /// `last_seen`.
     events: u64,
 }
 
@@ -100,8 +103,8 @@ impl EventMeasurer {
         }
     }
 
-    /// Sets the event's multiplicity, energy and position, except those that it already has. Returns the
-    /// numbers of columns and of rows that were hit.
+    /// Sets the event's multiplicity, energy and position, but keeps any of these values that it already has.
+    /// Returns the numbers of columns and of rows that were hit.
     #[inline(always)]
     pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
         let deposits =
@@ -116,8 +119,8 @@ impl EventMeasurer {
         self.measure_general(event, pulses)
     }
 
-    /// The general path of [`Self::measure`], which handles a channel that is hit twice, and a detector of
-    /// any size.
+    /// The slower, general version of [`Self::measure`]. It handles a channel that is hit twice, and a
+    /// detector of any size.
     #[inline(never)]
     fn measure_general(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
         let Self { mapped_channels, hit_channels, last_seen, events, .. } = &mut *self;
@@ -152,7 +155,8 @@ impl EventMeasurer {
         charges.filter_map(|(input, charge)| Some((self.mapped_channels.get(input)?, charge)))
     }
 
-    /// Sets the quantities that the event lacks. No two `deposits` may be in the same channel.
+    /// Sets whichever of multiplicity, energy and position the event lacks. `deposits` must list each channel
+    /// at most once.
     #[inline(always)]
     fn fill_in<'a>(
         &self,
@@ -172,8 +176,8 @@ impl EventMeasurer {
         if !event.x.is_nan() && !event.y.is_nan() {
             return;
         }
-        // Weighting by the logarithm of the charge removes the bias towards the centre of the channel with
-        // the most charge.
+        // The position is a weighted mean of the channels' positions. Weighting by the logarithm of the
+        // charge removes the bias towards the centre of the channel with the most charge.
         let log_threshold = totals.charge.ln() - LOG_WEIGHT;
         let mut x = 0.0;
         let mut y = 0.0;

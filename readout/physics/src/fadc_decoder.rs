@@ -13,7 +13,7 @@ use readout_wire::slice::{Module, TimeSlice};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Decodes FADC250 hits, and keeps DCRB hits apart from them.
+/// Decodes FADC250 hits, and keeps drift chamber (DCRB) hits apart from them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct DecoderSettings {
     /// The ROC ids of crates that hold DCRBs, whatever their module ids say.
@@ -62,7 +62,8 @@ struct Decoder {
 }
 
 impl Decoder {
-    /// Returns the kind of module in every port of a slice, or `None` if each port must be looked up.
+    /// Returns the kind of module if it is known to be the same in every port of a slice. Returns `None` if
+    /// each port must be looked up separately.
     fn module_of_all(&self, view: &TimeSlice<'_>) -> Option<Module> {
         let roc = &view.link().roc;
         if self.settings.dcrb_rocs.contains(roc) {
@@ -79,8 +80,9 @@ impl Decoder {
         let module_of_all = self.module_of_all(&view);
         let ticks = frame_ns / TICK_NS;
         let mut is_valid = true;
-        // One check of the whole slice usually saves a check of each bank. A bank's two header words look
-        // like valid hits early in the frame, unless the bank is very long.
+        // Check the whole slice for invalid hit words at once, which usually saves a check of each bank. The
+        // check includes each bank's two header words, but they pass as valid hits early in the frame unless
+        // the bank is very long.
         let is_clean = self.isa.count_bad(view.payload_banks(), ticks) == 0;
         for payload in view.payloads().filter(|payload| !payload.hits.is_empty()) {
             let words = payload.hits;
@@ -140,7 +142,8 @@ impl Decoder {
         is_valid
     }
 
-    /// Counts and reports `words` skipped hit words. `at` is the position in the slice of the first bad one.
+    /// Counts and reports that `words` hit words were skipped. `at` is the position of the first bad word in
+    /// the slice.
     #[cold]
     fn report_skipped(&self, slice: &Slice, at: usize, words: usize, hint: Option<DamageHint>) {
         self.context.count_fault(

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use self::line_analysis::LineAnalysis;
 
 const MAX_LINES: usize = 64;
-/// The highest frequency that times in ticks of 4 ns can show.
+/// The highest frequency that can be detected in hit times, which have a resolution of 4 ns.
 const MAX_HZ: f64 = 125e6;
 
 /// A type of batch whose rate can be analysed. Each has its own engine.
@@ -31,7 +31,7 @@ pub trait SpectrumInput: Batch + Sized {
     const ABOUT: &'static str;
     const TAKES: &'static [DataType];
 
-    /// Adds the times in a batch to the analysis, frame by frame.
+    /// Adds the times of a batch's hits or events to the analysis, frame by frame.
     fn feed(batch: &Shared<Self>, analysis: &mut LineAnalysis);
 }
 
@@ -60,8 +60,8 @@ impl SpectrumInput for Joined {
         let Some((events, hits)) = joined.port::<Events>(0).zip(joined.port::<Hits>(1)) else { return };
         let mut starts = events.iter().map(|event| event.start_ns).peekable();
         let mut bytes = Vec::new();
-        // If the events' input shed more frames than the hits' input, it is not known which, so the whole
-        // batch counts as lost.
+        // If more frames were dropped from the input of events than from the input of hits, there is no way
+        // to tell which frames they were, so the whole batch counts as lost.
         for frame in
             hits.frames.iter().filter(|_| events.extent().dropped_frames <= hits.extent().dropped_frames)
         {
@@ -98,24 +98,24 @@ pub struct SpectrumSettings<S> {
     /// Up to 64 frequencies to track, in Hz.
     #[serde(default)]
     lines: Vec<f64>,
-    /// The groups for which each line is measured, besides all hits together: each `channel`, each `slot`,
-    /// each `crate`, or only `all`.
+    /// How hits are grouped when each spectral line is measured: by `channel`, by `slot`, by `crate`, or only
+    /// `all` together. The group `all` is always measured.
     #[serde(default)]
     groups: Groups,
-    /// The page shows the tracked lines over about this many of the latest seconds.
+    /// The page shows the tracked spectral lines over a sliding window of about this many seconds.
     #[serde(default = "value::<10>")]
     #[schemars(range(min = 1, max = 86_400))]
     window_s: u32,
-    /// Whether to run the survey, which searches for lines that are not in `lines`.
+    /// Whether to run the survey, an FFT search for spectral lines that are not in `lines`.
     #[serde(default = "yes")]
     survey: bool,
-    /// The width of the survey's time bins, which must be a power of two. The survey holds 131,072 bins, and
-    /// its highest frequency is 1 / (2 × the width).
+    /// The width of a time bin in the FFT search (the survey). It must be a power of two. The survey holds
+    /// 131,072 bins, and its highest frequency is 1 / (2 × the width).
     #[serde(default = "value::<16_384>")]
     #[schemars(range(min = 256, max = 1_048_576))]
     bin_ns: u32,
-    /// Whether each run's directory gets a table of that run's lines. If not, the sums continue from run to
-    /// run.
+    /// Whether each run's directory gets a table of that run's spectral lines. If not, the measurements
+    /// accumulate from run to run.
     #[serde(default = "yes")]
     per_run: bool,
     #[serde(skip)]

@@ -18,7 +18,8 @@ const SECRET_NAMES: [&str; 10] = [
     "private_key",
 ];
 
-/// Returns an error if the settings of a user's engine have a text under a key such as `password` or `token`.
+/// Returns an error if the settings of a user's engine hold a non-empty string under a key such as `password`
+/// or `token`.
 pub fn refuse_in_settings(settings: &Map<String, Value>) -> std::result::Result<(), SettingError> {
     for (key, value) in settings {
         if let Some(name) = find_secret(key, value) {

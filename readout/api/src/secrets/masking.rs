@@ -17,8 +17,8 @@ const MIN_LINE_BYTES: usize = 4;
 /// another.
 static MASKED_TEXTS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// Adds a secret to the texts that are masked. The log is searched line by line, so each line of the value is
-/// added, both as it is and as it would be escaped between quotes.
+/// Adds a secret to the texts that are masked. The log is searched line by line, so each line of the secret
+/// is added separately, both as it is and with the escapes that it would have in a quoted string.
 pub(super) fn register_secret(value: &str) {
     let lines = value.split(['\r', '\n']).map(str::trim);
     for line in lines.filter(|&line| line.len() >= MIN_LINE_BYTES || line == value.trim()) {
@@ -54,8 +54,8 @@ fn mask_if_secret(text: &str) -> Option<String> {
     Some(hide(text, text.len())).filter(|masked| masked != text)
 }
 
-/// Makes a call into a user's Rust engine, and masks any secret in its error or panic message, because those
-/// go to the log and the journal.
+/// Calls into a user's Rust engine, and masks any secret in the resulting error or panic message. Such
+/// messages go to the log and to the run's journal.
 #[inline]
 pub fn hide_in_failure<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
     match panic::catch_unwind(AssertUnwindSafe(call)) {

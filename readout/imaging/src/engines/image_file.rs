@@ -32,8 +32,8 @@ enum Format {
 /// Adds up images, and writes their sum about once a second and at the end of the run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileSettings {
-    /// A `.fits` or `.png` file. It is replaced atomically, so a reader never sees half of one. If it exists,
-    /// it is kept until the job has succeeded, and until then the new image is in `NAME.partial.fits`.
+    /// A `.fits` or `.png` file. It is replaced atomically, so a reader never sees half of one. An existing
+    /// file is kept until the job has succeeded, and until then the new image is in `NAME.partial.fits`.
     path: PathBuf,
     /// What to write: the dirty `image` or the dirty `beam`.
     #[serde(default)]
@@ -87,7 +87,8 @@ impl Settings for FileSettings {
 
 struct ImageFile {
     settings: FileSettings,
-    /// The temporary file that is written until the job has ended, if the path holds an earlier result.
+    /// The temporary file that receives the image until the job has ended. It is used only if the output path
+    /// holds an earlier result.
     replacement: Option<Replacement>,
     is_written: bool,
     sum: ImageSum,
@@ -173,7 +174,7 @@ fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
         ("CRPIX2", Real(centre), ""),
         ("CDELT2", Real(cell), ""),
         ("CUNIT2", Text("deg"), ""),
-        // Without this card, a field that is centred on the north pole would be shown upside down.
+        // Without this header card, an image that is centred on the north pole would be shown upside down.
         ("LONPOLE", Real(180.0), ""),
     ];
     cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));

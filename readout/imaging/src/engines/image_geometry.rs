@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 use super::{Field, Observation};
 use crate::transform::MIN_SIZE;
 
-/// The greatest width of an image, in pixels. Gridding takes 32 bytes a pixel, and the sums about as much
-/// again.
+/// The greatest width of an image, in pixels. Memory sets the limit: the FFT's grid takes 32 bytes a pixel,
+/// and the pixel sums take about as much again.
 pub const MAX_SIZE: usize = 4096;
 
-/// The default cell is small enough that at least this many span the finest fringe.
+/// The default pixel size (cell) is small enough that at least this many pixels span the finest interference
+/// fringe.
 const CELLS_PER_FRINGE: f64 = 4.0;
 
 const DEGREE: f64 = PI / 180.0;
@@ -41,14 +42,15 @@ impl Angle {
         Some(Self(number.trim().parse::<f64>().ok()? * unit))
     }
 
-    /// Expresses the angle in the largest unit of which it is at least a tenth. Returns the number and the
-    /// unit.
+    /// Expresses the angle in the largest unit that gives a number of at least 0.1. Returns the number and
+    /// the unit.
     fn in_unit(self) -> (f64, (&'static str, f64)) {
         let unit = *UNITS.iter().rfind(|(_, unit)| self.0 / unit > 0.0999).unwrap_or(&UNITS[0]);
         (self.0 / unit.1, unit)
     }
 
-    /// Rounds down to one significant digit. The result is bit for bit what parsing that number would give.
+    /// Rounds the angle down to one significant digit. The result is bit for bit the angle that parsing the
+    /// rounded number from text would give.
     fn rounded_down(self) -> Self {
         let (number, (_, unit)) = self.in_unit();
         let power = number.log10().floor() as i32;
@@ -95,9 +97,11 @@ impl ImageGeometry {
         )
     }
 
-    /// The field for an observation, with the default cell if none was set.
+    /// Returns the part of the sky to image for an observation. If `cell` is not set, the pixel size is
+    /// chosen from the observation's longest baseline.
     pub fn field(&self, observation: &Arc<Observation>) -> Field {
-        // Direction cosines run from -1 to 1, so an image with a larger cell would extend beyond the sky.
+        // Direction cosines run from -1 to 1, so an image with larger pixels than this would extend beyond
+        // the sky.
         let widest = 2.0 / f64::from(self.size);
         let default_cell =
             || Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down();

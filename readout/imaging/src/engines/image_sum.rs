@@ -18,10 +18,10 @@ pub enum Plane {
     Beam,
 }
 
-/// One plane of a sum of partial images, divided by the total weight.
+/// The finished dirty image or dirty beam: a sum of partial images, divided by the total weight.
 #[derive(Clone, Debug, Serialize)]
 pub struct NormalisedImage {
-    /// The image's size, cell and centre, which also define the order of the pixels.
+    /// The image's width, pixel size and centre on the sky. [`Field`] also defines the order of the pixels.
     pub field: Field,
     /// The pixels, scaled so that the peak of a point source equals its flux.
     pub pixels: Vec<f32>,

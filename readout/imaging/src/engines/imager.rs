@@ -17,7 +17,7 @@ use super::{DAY_NS, Field, IMAGES, Image, VISIBILITIES, Visibilities};
 use crate::transform;
 use crate::transform::{Complex32, Point, SlidingWindow, Span};
 
-/// The most visibilities in a window. The window stores 40 bytes for each.
+/// The most visibilities in the imager's sliding window. The window stores 40 bytes for each.
 const MAX_WINDOW: u32 = 1 << 23;
 
 /// A warning is logged if the phase error from ignoring the w term exceeds this in the image's corners.
@@ -32,8 +32,8 @@ enum Method {
     Fft,
 }
 
-/// Makes the dirty image of visibilities, ignoring the w term. It gives partial images, whose sum is the
-/// image.
+/// Makes the dirty image of visibilities, ignoring the w term. It outputs partial images, which add up to the
+/// whole image.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ImagerSettings {
     #[serde(flatten)]
@@ -45,8 +45,8 @@ pub struct ImagerSettings {
     /// Whether to make the dirty beam too, which doubles the work.
     #[serde(default)]
     beam: bool,
-    /// Refresh after a batch once this many new visibilities have arrived. 0 means only at the end of the
-    /// run.
+    /// Refresh the image after a batch, once this many new visibilities have arrived. 0 means refresh only at
+    /// the end of the run.
     #[serde(default = "value::<1>")]
     refresh_visibilities: u32,
     /// Image only this many of the latest visibilities.
@@ -138,8 +138,8 @@ struct RunState {
     new_visibilities: u64,
     /// The number of visibilities in the window and their total weight, at the last refresh.
     at_last_refresh: (u64, f64),
-    /// The end time of the input so far. The output ends 1 ns earlier, so that the final refresh still has a
-    /// non-empty time range for its batch.
+    /// The end time of the input so far. Output batches end 1 ns earlier, which leaves a non-empty time range
+    /// for the batch of the run's final refresh.
     end_ns: Option<i64>,
 }
 
@@ -239,8 +239,8 @@ impl Engine for Imager {
     }
 }
 
-/// Logs the cell if it `is_default`. Warns if the cell is too coarse, or if the field is too wide to ignore
-/// the w term.
+/// Logs the pixel size (cell) if it was chosen by default. Warns if the pixels are too coarse, or if the
+/// field is too wide to ignore the w term.
 fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
     let cell = Angle(field.cell_rad);
     let fringe = Angle(field.observation.max_uv.recip());

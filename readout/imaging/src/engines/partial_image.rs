@@ -37,10 +37,10 @@ impl Field {
 /// A partial image, or a sum of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Image {
-    /// The part of the sky that is shown. `None` in the blank batches that an imager outputs between
+    /// The part of the sky that is shown. `None` in the batches without pixels that an imager outputs between
     /// refreshes.
     pub field: Option<Field>,
-    /// The weighted sum of the visibilities' fringes.
+    /// For each pixel, the weighted sum of the visibilities' fringes.
     pub pixels: Vec<f64>,
     /// The dirty beam: the weighted sum of fringes with every visibility's value set to 1. It is empty unless
     /// the imager's `beam` setting is on.
@@ -49,11 +49,12 @@ pub struct Image {
     pub weight: f64,
     /// The number of visibilities that were added.
     pub added: u64,
-    /// The number of visibilities that were removed because they left the imager's window.
+    /// The number of visibilities that were removed because they left the imager's sliding window.
     pub expired: u64,
     /// The modified Julian date of the latest visibility.
     pub mjd: f64,
-    /// Whether images of different fields were added, which makes the sum invalid.
+    /// Whether images that differ in size or in their part of the sky were added, which makes the sum
+    /// invalid.
     pub is_mixed: bool,
 }
 
@@ -103,7 +104,8 @@ impl Data for Image {
     const NAME: &str = "images";
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
-        // The error can be ignored: it marks the sum as mixed, so the engine that receives the sum fails.
+        // The error can be ignored: a failed `add` sets `is_mixed`, so the engine that receives the sum
+        // fails.
         let _ = super::whole_batches(inputs).try_for_each(|image| self.add(image));
     }
 }

@@ -1,8 +1,8 @@
 //! The `uvfits-source` engine, which outputs the visibilities of a UVFITS file in time order.
 //!
-//! It first scans the whole file, because the default cell depends on the longest baseline, and the time
-//! order depends on every date. The scan stores nothing for each group, so memory does not grow with the
-//! file.
+//! It first scans the whole file, because the default pixel size depends on the longest baseline, and the
+//! time order depends on every date. The scan stores nothing for each UVFITS group (one baseline at one
+//! time), so memory does not grow with the file.
 
 use std::io;
 use std::path::PathBuf;
@@ -23,15 +23,15 @@ use crate::uvfits::{Group, Stokes, TimeOrder, Uvfits};
 /// The approximate number of samples that one poll reads.
 const SAMPLES_PER_POLL: usize = 4096;
 
-/// The longest baseline that is accepted: several times the distance to the Moon at a wavelength of 1 mm. A
-/// longer one is damaged, or is in the wrong unit.
+/// The longest baseline that is accepted, in wavelengths. At a wavelength of 1 mm it is several times the
+/// distance to the Moon, so a longer baseline must be damaged or in the wrong unit.
 const MAX_WAVELENGTHS: f64 = 1e12;
 
-/// How many times a second more data is released, if `play_seconds` is set.
+/// How many times a second the source sends more data, when the `play_seconds` setting paces it.
 const TICKS_PER_SECOND: f64 = 10.0;
 
-/// Visibilities have no frames, so their runs declare frames of one second. A position in a run that is
-/// reported in frames is then in seconds.
+/// The frame length that this source declares for its runs. Visibilities have no frames, so it is one second:
+/// a position in the run that is reported in frames then reads as seconds.
 const FRAME_NS: u32 = 1_000_000_000;
 
 /// Reads the visibilities of a UVFITS file in time order, over all its channels and IFs.
@@ -136,7 +136,7 @@ struct UvfitsSource {
     play_seconds: Option<f64>,
     has_preview: bool,
     pass: Pass,
-    /// The number of groups that the current pass has read.
+    /// The number of UVFITS groups that have been read in the current pass over the file.
     groups_read: u64,
     order: TimeOrder,
     observation: Arc<Observation>,
@@ -147,7 +147,7 @@ struct UvfitsSource {
 }
 
 impl UvfitsSource {
-    /// How many groups the current poll should read.
+    /// Returns how many UVFITS groups the current poll should read.
     fn groups_due(&self) -> u64 {
         let fraction = match (self.pass, self.play_seconds) {
             (Pass::Play { since }, Some(seconds)) => {
@@ -160,8 +160,8 @@ impl UvfitsSource {
         groups_due.min(SAMPLES_PER_POLL.div_ceil(self.file.channels()) as u64)
     }
 
-    /// Scans the next `groups` groups for their dates and longest baseline. Returns whether any has a usable
-    /// sample.
+    /// Scans the next `groups` UVFITS groups for their dates and longest baseline. Returns whether any of
+    /// them has a usable sample.
     fn scan(&mut self, groups: u64) -> io::Result<bool> {
         let observation = Arc::make_mut(&mut self.observation);
         let mut is_any_usable = false;
@@ -281,7 +281,8 @@ impl Source for UvfitsSource {
     }
 }
 
-/// Appends a group's unflagged samples, unless it is an autocorrelation. Returns how many were appended.
+/// Appends the unflagged samples of a UVFITS group to `visibilities`, unless the group is an autocorrelation.
+/// Returns how many were appended.
 fn append(group: &Group<'_>, visibilities: &mut Vec<Visibility>) -> usize {
     let before = visibilities.len();
     let [u, v, _] = group.uvw;

@@ -42,8 +42,8 @@ impl Observation {
     }
 }
 
-/// One baseline at one time and frequency. A source at (l, m), east and north of the phase centre, gives
-/// exp(2πi (ul + vm)). Every number is finite.
+/// The measurement of one baseline at one time and frequency. A point source at (l, m), east and north of the
+/// phase centre, gives the value exp(2πi (ul + vm)). Every number is finite.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visibility {
     /// The modified Julian date.
@@ -59,7 +59,8 @@ pub struct Visibility {
 }
 
 impl Visibility {
-    /// Converts to a point of the transform, for an image with cells of `cell_rad` and with east to the left.
+    /// Converts the visibility to an input point of the Fourier transform, for an image with pixels
+    /// `cell_rad` wide and with east to the left.
     #[inline]
     pub(super) fn point(&self, cell_rad: f64) -> Point {
         let value = Complex32::new(self.value[0], self.value[1]);
@@ -70,19 +71,20 @@ impl Visibility {
 /// A batch of visibilities, in time order.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Visibilities {
-    /// The observation that the visibilities belong to. `None` only in a blank batch.
+    /// The observation that the visibilities belong to. `None` only in a batch that holds no data.
     pub observation: Option<Arc<Observation>>,
     /// The visibilities.
     pub items: Vec<Visibility>,
     /// Visibilities that are sent in advance so that `weighting` can measure their density. They are sent
     /// again later, in `items`.
     pub preview: Vec<Visibility>,
-    /// Whether batches of observations that do not match were merged into this one, which makes it invalid.
+    /// Whether this batch was merged from batches of incompatible observations, which makes it invalid.
     pub is_mixed: bool,
 }
 
 impl Visibilities {
-    /// Returns the observation, or `None` for a blank batch. Returns an error if the batch is mixed.
+    /// Returns the observation, or `None` for a batch that holds no data. Returns an error if the batch was
+    /// merged from incompatible observations.
     pub(super) fn observation(&self) -> Result<Option<&Arc<Observation>>> {
         if self.is_mixed {
             return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());

@@ -23,8 +23,8 @@ enum Scheme {
 /// Give it the same `size` and `cell` as the imager.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct WeightingSettings {
-    /// `natural` leaves the weights unchanged, `uniform` gives every occupied cell the same total weight, and
-    /// `briggs` lies between the two.
+    /// `natural` leaves the weights unchanged, `uniform` gives every occupied cell of the uv grid the same
+    /// total weight, and `briggs` lies between the two.
     scheme: Scheme,
     /// For `briggs`: from -2, which is nearly uniform, to 2, which is nearly natural. By default 0.
     robust: Option<f64>,
@@ -71,7 +71,7 @@ struct Weighting {
     density: Density,
     geometry: ImageGeometry,
     cell_rad: Option<f64>,
-    /// Whether any visibility of this run has been reweighted. After that, the density must not change.
+    /// Whether any visibility of this run has been reweighted. From then on, `density` must not change.
     has_begun: bool,
 }
 

@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 
 use super::{BLOCK_BYTES, CARD_BYTES, NumberType, invalid};
 
-/// The longest header that is accepted. Real headers with long processing histories reach a tenth of this.
+/// The longest header that is accepted, in FITS blocks. Real headers with long processing histories reach a
+/// tenth of this.
 const MAX_BLOCKS: usize = 10_000;
 
 /// The FITS standard's limit on the number of axes, parameters or columns.
@@ -16,7 +17,7 @@ const MAX_INDEX: usize = 999;
 
 pub struct Header {
     values: HashMap<String, String>,
-    /// The file offset of the end of the header, which is where the unit's data starts.
+    /// The file offset of the end of the header, which is where the data that it describes starts.
     end: u64,
 }
 
@@ -76,7 +77,8 @@ impl Header {
         is_count.then_some(number as usize).ok_or_else(why)
     }
 
-    /// The indices, from 1, of the axes, parameters or columns whose number `key` gives.
+    /// Reads a count `n` of axes, parameters or columns from the keyword `key`, and returns the indices 1 to
+    /// `n`.
     pub fn indices(&self, key: &str) -> io::Result<Range<usize>> {
         Ok(1..self.count(key, MAX_INDEX)? + 1)
     }
@@ -87,7 +89,7 @@ impl Header {
             .ok_or_else(|| invalid(format!("its BITPIX of {bitpix} is unknown")))
     }
 
-    /// The file offsets of the unit's data, without its padding.
+    /// Returns the range of file offsets of the data that follows this header, without its padding.
     pub fn data(&self) -> io::Result<Range<u64>> {
         let axes = self.indices("NAXIS")?;
         let has_groups = self.text("GROUPS") == Some("T");
@@ -101,7 +103,7 @@ impl Header {
         Ok(self.end..self.end.saturating_add(bytes).min(i64::MAX as u64))
     }
 
-    /// The file offset at which the next unit starts.
+    /// Returns the file offset of the next FITS header, which follows this header's data and padding.
     pub fn next_unit_offset(&self) -> io::Result<u64> {
         Ok(self.data()?.end.next_multiple_of(BLOCK_BYTES as u64))
     }

@@ -5,7 +5,7 @@ use super::Point;
 /// How a point's weight depends on the total weight in its cell of the Fourier grid.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Weighting {
-    /// Every occupied cell gets the same total weight.
+    /// Every occupied cell of the Fourier grid gets the same total weight.
     Uniform,
     /// Briggs weighting with this robustness: -2 is nearly uniform, and 2 leaves the weights nearly
     /// unchanged.
@@ -37,8 +37,8 @@ impl Density {
         }
     }
 
-    /// Returns a function that gives a point's new weight, or `None` if the point's cell is empty. Every
-    /// point must have been added first.
+    /// Returns a function that gives a point's new weight, or `None` if the point's grid cell is empty. All
+    /// points must be passed to [`Self::add`] before this is called.
     pub fn weight_function(&self, weighting: Weighting) -> impl Fn(&Point) -> Option<f32> {
         let (floor, slope) = match weighting {
             Weighting::Uniform => (0.0, 1.0),

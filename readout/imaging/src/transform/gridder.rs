@@ -1,4 +1,4 @@
-//! The transform by gridding and FFT.
+//! Computes the image from points of the Fourier plane by gridding and FFT.
 //!
 //! Each point is spread over a small patch of a grid that is twice as fine as the image needs. The grid is
 //! then transformed, and the taper that the spreading causes in the image is divided out.
@@ -13,15 +13,15 @@ use rustfft::{Fft, FftPlanner};
 
 use super::Point;
 
-/// The width of a point's patch, in grid cells. With this width, aliases are as small as the rounding error
-/// of `f32`.
+/// The width of the patch of grid cells over which each point is spread. With this width, the aliasing error
+/// is as small as the rounding error of `f32`.
 const TAPS: usize = 8;
 
-/// How many cells of a patch come before the cell that contains the point.
+/// Along each axis of a point's patch of grid cells, how many cells precede the one that contains the point.
 const TAPS_BEFORE: usize = TAPS / 2 - 1;
 
-/// The number of positions within a cell for which the kernel's taps are tabulated. Taps for positions
-/// between them are interpolated.
+/// The number of positions within a grid cell for which the gridding kernel's weights (taps) are tabulated.
+/// Weights for the positions in between are interpolated.
 const STEPS: usize = 1024;
 
 /// How many grid lines are transformed together, so that transposing them writes whole cache lines.
@@ -45,14 +45,16 @@ fn taper(turns: f64) -> f64 {
 pub struct Gridder {
     isa: Isa,
     size: usize,
-    /// The grid, as one line along v for each u from 0 to ½. Negative u is not needed: the image is real, so
-    /// a point can be replaced by its mirror image. Both axes have margins for the patches to extend into.
-    /// The sums are `f64` because any number of points may share a cell.
+    /// The Fourier grid, stored as one line of cells along v for each u from 0 to ½. Negative u is not
+    /// needed: the image is real, so a point can be replaced by its mirror image. Both axes have margins, for
+    /// points that are spread beyond the edge. The sums are `f64` because any number of points may share a
+    /// cell.
     grid: Vec<Complex64>,
     is_blank: bool,
-    /// The kernel's taps for each of the [`STEPS`] positions within a cell, and for the cell's far edge.
+    /// The gridding kernel's weights (taps) for each of the [`STEPS`] positions within a grid cell, and for
+    /// the cell's far edge.
     taps: Vec<[f32; TAPS]>,
-    /// The inverse of the taper, for each row or column of the image.
+    /// For each row or column of the image, the factor that undoes the taper caused by the gridding kernel.
     gains: Vec<f64>,
     along_v: Arc<dyn Fft<f32>>,
     along_u: Arc<dyn ComplexToReal<f32>>,
@@ -112,7 +114,7 @@ impl Gridder {
         self.is_blank = true;
     }
 
-    /// Transforms each line of `grid` into `terms`, and zeroes the line.
+    /// Applies the FFT along v to each line of `grid`, stores the results in `terms`, and zeroes the line.
     fn transform_along_v(&mut self) {
         let size = self.size;
         let cells = 2 * self.size;
@@ -152,7 +154,8 @@ impl Gridder {
             let (before, remainder) = terms.split_at_mut(TAPS_BEFORE);
             let (terms, after) = remainder.split_at_mut(size + 1);
             terms.iter_mut().for_each(|term| *term = term.conj());
-            // The margins of the u axis are folded back by mirroring, which conjugates them a second time.
+            // Fold the margins of the u axis back into the grid by mirroring. Mirroring conjugates a term,
+            // which cancels the conjugation above, so the margins are added as they are.
             terms[1..].iter_mut().zip(before.iter().rev()).for_each(|(term, spill)| *term += spill);
             terms[..size].iter_mut().rev().zip(&*after).for_each(|(term, spill)| *term += spill);
             for end in [0, size] {
@@ -208,8 +211,8 @@ impl VectorLoop for Spread<'_> {
     }
 }
 
-/// Returns the cell that contains `position`, and the taps of its patch. Because of the margin, that cell's
-/// index is also the index in the grid at which the patch starts.
+/// Returns the grid cell that contains `position`, and the kernel's weights for the patch of cells around it.
+/// The grid has a leading margin, so the returned index is also where the patch starts in the grid's storage.
 #[inline(always)]
 fn locate<const FUSED: bool>(table: &[[f32; TAPS]], position: f64) -> (usize, [f64; TAPS]) {
     let fine = position * STEPS as f64;

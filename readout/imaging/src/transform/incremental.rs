@@ -21,8 +21,8 @@ const TILE_ROWS: usize = 4;
 /// set.
 const PADDING: usize = 64;
 
-/// How many additions a pixel gets in `f32` before its sum is moved to `f64`. Every addition may be rounded
-/// in the same direction, so this number bounds the error on an endless stream.
+/// How many passes over the image are summed in `f32` before the sums are moved to `f64`. Every addition may
+/// be rounded in the same direction, so this number bounds the error on an endless stream.
 const MAX_F32_PASSES: usize = 256;
 
 /// The pixels of an image. Each is the sum of a long-term part in `f64` and a recent part in `f32`.
@@ -31,16 +31,17 @@ pub struct Accumulator {
     size: usize,
     /// The length of a row of `recent`, with its padding.
     stride: usize,
-    /// The sums of all but the latest passes.
+    /// The pixel sums from all but the latest passes over the image.
     long_term: Vec<f64>,
-    /// The sums of the latest passes. They are `f32` because memory traffic to them limits an update's speed.
+    /// The pixel sums from the latest passes over the image. They are `f32` because memory traffic to them
+    /// limits the speed of an update.
     recent: AlignedBuffer,
-    /// The number of passes that are summed in `recent`.
+    /// The number of passes over the image that are summed in `recent`.
     passes: usize,
-    /// The phasors over the columns. Each point of a block has a line of real parts and a line of imaginary
-    /// parts.
+    /// Each point's phasor at each column of the image. For each point of the current block, the buffer holds
+    /// all the real parts and then all the imaginary parts.
     column_phasors: AlignedBuffer,
-    /// The phasors over the rows, in the same layout as `column_phasors`.
+    /// Each point's phasor at each row of the image, in the same layout as `column_phasors`.
     row_phasors: AlignedBuffer,
 }
 
@@ -86,7 +87,7 @@ impl Accumulator {
         self.passes = 0;
     }
 
-    /// Adds the `f32` sums to the `f64` sums, and zeroes the former.
+    /// Adds the `f32` sums in `recent` to the `f64` sums in `long_term`, and zeroes `recent`.
     fn flush_recent(&mut self) {
         for (long_term, recent) in
             self.long_term.chunks_mut(self.size).zip(self.recent.chunks_mut(self.stride))
@@ -109,7 +110,8 @@ impl Accumulator {
         }
     }
 
-    /// Computes `recent += row_phasorsᵀ · column_phasors`, over the first `depth` lines of each.
+    /// Computes the matrix product `recent += row_phasorsᵀ · column_phasors`, using the first `depth` rows of
+    /// each phasor matrix.
     #[inline(always)]
     fn multiply<const WIDTH: usize, const FUSED: bool>(&mut self, depth: usize) {
         let stride = self.stride;
@@ -119,8 +121,8 @@ impl Accumulator {
         let bands = self.size.div_ceil(TILE_ROWS);
         let mut factors = [[0.0; TILE_ROWS]; 2 * BLOCK_POINTS];
         for band in 0..bands {
-            // Passes alternate in direction, so that each starts on the rows that the previous one left in
-            // the cache.
+            // Passes over the image alternate between downward and upward, so that each starts on the rows
+            // that the previous pass left in the cache.
             let top = TILE_ROWS * if self.passes.is_multiple_of(2) { band } else { bands - 1 - band };
             for (line, factors) in factors[..depth].iter_mut().enumerate() {
                 factors.copy_from_slice(&row_phasors[line * stride + top..][..TILE_ROWS]);
@@ -142,7 +144,7 @@ impl Accumulator {
         }
     }
 
-    /// Adds the fringe of a single point, whose phasors have been computed.
+    /// Adds the fringe of a single point to every pixel. The point's phasors must already be computed.
     #[inline(always)]
     fn add_one<const FUSED: bool>(&mut self) {
         let size = self.size;
@@ -161,8 +163,9 @@ impl Accumulator {
         }
     }
 
-    /// Adds the fringe of a single point that lies on the Fourier grid. Over half the image its fringe makes
-    /// a whole number of half turns, so the four quadrants differ only by the signs `right` and `below`.
+    /// Adds the fringe of a single point that lies on the Fourier grid. Such a fringe makes a whole number of
+    /// half turns over half the image, so one quadrant is computed, and the other three follow from it by the
+    /// signs `right` and `below`.
     #[inline(always)]
     fn add_one_on_grid<const FUSED: bool>(&mut self, [right, below]: [f32; 2]) {
         let half = self.size / 2;
@@ -186,8 +189,8 @@ impl Accumulator {
         }
     }
 
-    /// Returns the sign by which a fringe of `turns` per pixel changes over half the image. Returns `None`
-    /// unless the fringe makes a whole number of turns over the whole image.
+    /// Returns the factor, 1 or -1, by which a fringe of `turns` per pixel changes over half the image.
+    /// Returns `None` unless the fringe makes a whole number of turns over the whole image.
     #[inline(always)]
     fn sign_on_grid(&self, turns: f64) -> Option<f32> {
         let whole = turns * self.size as f64;
@@ -232,8 +235,8 @@ fn add_fringe<const FUSED: bool>(row: &mut [f32], [cos, sin]: [f32; 2], re: &[f3
     }
 }
 
-/// Adds a fringe to one row of each quadrant. The rows are separate arguments, so that the compiler knows
-/// that they do not overlap.
+/// Adds a fringe to one row in each quadrant of the image. The four rows, `a` to `d`, are separate arguments
+/// so that the compiler knows that they do not overlap.
 #[inline(always)]
 fn add_quadrants<const FUSED: bool>(
     a: &mut [f32],
@@ -259,8 +262,9 @@ fn add_quadrants<const FUSED: bool>(
     }
 }
 
-/// Fills the two halves of `lines` with the real and imaginary parts of `scale·exp(2πi·turns·(x−centre))`.
-/// The recurrences are in `f64`, so each phasor has only the rounding error of one product in `f32`.
+/// Computes `scale·exp(2πi·turns·(x−centre))` for each pixel `x`. The real parts fill the first half of
+/// `lines`, and the imaginary parts the second. The recurrences are in `f64`, so each phasor has only the
+/// rounding error of one product in `f32`.
 #[inline(always)]
 fn phasors<const FUSED: bool>(scale: Complex64, turns: f64, centre: usize, lines: &mut [f32]) {
     const CHUNK: usize = 16;

@@ -1,8 +1,9 @@
 //! The image of a sliding window over a stream of points.
 //!
 //! A point that leaves the window is removed by adding it again with the negated weight. Its rounding errors
-//! remain, so the image is rebuilt once more has left the window than is still in it. The error thus stays
-//! proportional to what the window holds, however long the stream and however bright its earlier points.
+//! remain, so the image is rebuilt once the expired points exceed the current ones in total weight or
+//! amplitude. The error thus stays proportional to what the window holds, however long the stream and however
+//! bright its earlier points.
 
 use std::collections::VecDeque;
 
@@ -45,7 +46,8 @@ pub struct SlidingWindow {
     points: VecDeque<Point>,
     /// How many of `points`, counted from the oldest, have been added to the imager.
     imaged: usize,
-    /// The expired points that are still in the image, with negated weights. The next refresh adds them.
+    /// The expired points that are still in the image, with negated weights. The next refresh adds these to
+    /// the image, which cancels the originals.
     pending_removals: Vec<Point>,
     /// The totals of the points that have expired since the image was last rebuilt.
     expired: PointTotals,
@@ -91,7 +93,7 @@ impl SlidingWindow {
         }
     }
 
-    /// Removes and returns the oldest point if it is outside the span.
+    /// Removes and returns the oldest point if it has fallen out of the window.
     fn expire(&mut self) -> Option<Point> {
         let is_expired = match self.span {
             Span::All => false,

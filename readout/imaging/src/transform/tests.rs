@@ -35,7 +35,8 @@ fn noise() -> impl Iterator<Item = Point> {
 }
 
 fn points() -> impl Strategy<Value = Vec<Point>> {
-    // Include points at and beyond the edges of the grid, which exercise the margins and the mirroring.
+    // Include points at and beyond the edges of the Fourier grid, to test how the gridder wraps and mirrors
+    // them.
     let turns =
         || prop_oneof![4 => -1.5..1.5, 1 => prop::sample::select(&[0.0, -1e-20, 0.5, -0.5, 0.499, 1.0])];
     let point = (turns(), turns(), 0.1_f32..1.0, 0.1_f32..1.4, 0.1_f32..10.0).prop_map(
@@ -92,7 +93,7 @@ proptest! {
     fn a_window_is_the_image_of_its_latest_points(
         points in points(), batch in 1_usize..12, length in 1_usize..30, by_time: bool, method in 0_usize..3,
     ) {
-        // Three points share each time.
+        // Every three consecutive points have the same timestamp.
         let time_ns = |index: usize| 10 * (index / 3) as i64;
         let span = if by_time { Span::Time(5 * length as i64) } else { Span::Count(length) };
         let mut window = SlidingWindow::new(Imager::new(16, METHODS[method], Isa::best()), span);
@@ -133,8 +134,8 @@ fn ten_million_sliding_updates_leave_no_drift() {
         window.add(&[point], [0]);
         window.refresh();
         latest[index % LENGTH] = point;
-        // The period is prime, so the checks fall at every stage between one rebuild of the image and the
-        // next.
+        // The interval between checks is prime, so the checks fall at every stage between one rebuild of the
+        // image and the next.
         if index % 99_991 == 0 || index == 9_999_999 {
             let error = error(window.pixels(), &direct(16, &latest));
             assert!(error < 1e-5, "{error:e} after {index}");
@@ -175,13 +176,14 @@ fn a_burst_of_interference_leaves_no_error_once_it_has_expired() {
 #[test]
 fn weighting_evens_out_the_cells() {
     let point = |u: f64, weight| Point { u: u / 16.0, v: u / 8.0, weight, ..Point::default() };
-    // The first two points share a cell, because each is also counted at its mirror image.
+    // The first two points share a grid cell, because a point at (u, v) is also counted at (-u, -v).
     let points = [point(2.1, 1.0), point(-1.9, 3.0), point(3.0, 2.0)];
     let mut density = Density::new(16);
     points.iter().for_each(|point| density.add(point));
     let weights = |weighting| points.each_ref().map(density.weight_function(weighting)).map(Option::unwrap);
     assert_eq!(weights(Weighting::Uniform), [0.25, 0.75, 1.0]);
-    // The slope is 5² × (4 + 2) / (4² + 2²) = 7.5.
+    // Briggs weighting divides each weight by 1 + slope × its cell's total. The two occupied cells total 4
+    // and 2, so the slope is 5² × (4 + 2) / (4² + 2²) = 7.5.
     assert_eq!(weights(Weighting::Briggs(0.0)), [1.0 / 31.0, 3.0 / 31.0, 2.0 / 16.0]);
     assert_eq!(density.weight_function(Weighting::Uniform)(&point(1.0, 1.0)), None);
 }

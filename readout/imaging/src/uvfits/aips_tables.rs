@@ -16,7 +16,7 @@ const MAX_CHANNELS: usize = 1 << 23;
 pub struct FrequencySetup {
     /// The value of the `FREQSEL` parameter that selects this set-up.
     pub number: f64,
-    /// The offset in a group's array and the frequency in Hz of each channel of each IF.
+    /// For each channel of each IF (frequency band): its offset in a group's array, and its frequency in Hz.
     pub channels: Vec<(usize, f64)>,
 }
 
@@ -29,8 +29,8 @@ pub struct AipsTables {
 }
 
 impl AipsTables {
-    /// Reads the tables from the FITS extensions that start at `offset`. It stops at anything that is not an
-    /// extension, since the standard allows other data to follow them.
+    /// Reads the tables from the FITS extensions that start at `offset`. Reading stops at anything that is
+    /// not an extension, since the standard allows other data after the last extension.
     pub fn read(file: &File, mut offset: u64, length: u64) -> io::Result<Self> {
         let mut tables = Self::default();
         let mut magic = [0; 8];
@@ -99,8 +99,9 @@ impl AipsTables {
 }
 
 impl FrequencySetup {
-    /// The header describes the channels of the first IF. The channels of every other IF are shifted by its
-    /// offset, and scaled by the ratio of its channel width to the first IF's.
+    /// Computes the frequency of every channel of every IF (frequency band). The header describes the
+    /// channels of the first IF. Each IF's channels are shifted by that IF's entry in `offsets`, and their
+    /// spacing is scaled by the ratio of its channel width to the first IF's.
     fn new(layout: &GroupLayout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
         let axis = layout.channels;
         let mut channels = Vec::new();

@@ -12,7 +12,7 @@ const MAX_GROUP_BYTES: usize = 64 << 20;
 /// The Julian date of modified Julian date 0.
 const MJD_ZERO: f64 = 2_400_000.5;
 
-/// One axis of a group's array.
+/// One axis of the data array in a UVFITS group, such as `FREQ` or `STOKES`.
 #[derive(Clone, Copy)]
 pub struct Axis {
     pub len: usize,
@@ -35,7 +35,7 @@ impl Axis {
 /// One parameter of a group, such as `UU` or `DATE`. A file may store a parameter in several parts with the
 /// same name, for precision. Its value is then the sum of the parts.
 pub struct Parameter {
-    /// The index within the group and the scale factor of each part.
+    /// For each stored part of the parameter: its index within the group, and its scale factor.
     parts: Vec<(usize, f64)>,
     zero: f64,
 }
@@ -70,7 +70,8 @@ impl Parameter {
     }
 }
 
-/// The positions and the scaling of the numbers in each group of one file.
+/// The positions and the scaling of the numbers in a UVFITS group. All the groups of a file have the same
+/// layout.
 pub struct GroupLayout {
     pub number: NumberType,
     /// How many numbers a group has, including its parameters.
@@ -164,8 +165,8 @@ impl GroupLayout {
         if let (Some(a), Some(b)) = (self.antennas[0].value(group), self.antennas[1].value(group)) {
             return a == b;
         }
-        // The code's fraction is the subarray, in hundredths. Add half a hundredth before truncating, because
-        // scaling may have left the code just below a whole number.
+        // The fractional part of the `BASELINE` code is the subarray, in hundredths. Add half a hundredth
+        // before truncating, because scaling may have left the code just below a whole number.
         match self.baseline.value(group).map(|code| (code + 0.005) as u32) {
             Some(code @ ..65_536) => code / 256 == code % 256,
             Some(code) => (code - 65_536) / 2048 == code % 2048,
@@ -179,8 +180,8 @@ impl GroupLayout {
         if Some(stored) == self.blank { f64::NAN } else { self.zero + self.scale * stored }
     }
 
-    /// Forms the sample of the channel that starts `index` numbers into the array. Returns `None` if a
-    /// correlation that it needs is flagged.
+    /// Computes the requested Stokes parameter for the channel that starts `index` numbers into the group's
+    /// array. Returns `None` if one of the correlations that it needs is flagged.
     #[inline(always)]
     pub fn sample(&self, group: &[f64], index: usize, hz: f64) -> Option<Sample> {
         let mut re = 0.0;
@@ -209,8 +210,8 @@ impl GroupLayout {
     }
 }
 
-/// Returns the array's axes with their names, and how many numbers the array holds. More than `max` is an
-/// error.
+/// Returns the axes of a group's data array with their names, and how many numbers the array holds. Fails if
+/// it holds more than `max` numbers.
 fn read_axes(header: &Header, max: usize) -> io::Result<(Vec<(&str, Axis)>, usize)> {
     let mut axes = Vec::<(&str, Axis)>::new();
     let mut numbers = 1;

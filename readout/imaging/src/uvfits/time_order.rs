@@ -13,7 +13,7 @@ use super::Uvfits;
 
 const MAX_SEGMENTS: usize = 1 << 20;
 
-/// The unread groups of one segment, and the date of the first of them.
+/// A stretch of the file in which time never decreases: its unread groups, and the date of the first of them.
 struct Segment {
     mjd: f64,
     groups: Range<u64>,
@@ -68,7 +68,8 @@ impl TimeOrder {
         }
     }
 
-    /// Whether the file has too many segments, so that its later groups are yielded in file order.
+    /// Whether the time order is only partial. That happens if the file's dates go backwards too often, and
+    /// its later groups are then yielded in file order.
     pub fn is_partial(&self) -> bool {
         self.is_partial
     }

@@ -47,8 +47,8 @@ impl Spectrum {
         Self { axis, counts: vec![0; axis.bins as usize + 2], saturated: 0 }
     }
 
-    /// Returns the bins for fitting. An integer stands for the values within 0.5 of it, so the edges are
-    /// moved down by 0.5.
+    /// Returns the bins in the form that the peak fit takes. An integer charge stands for the values within
+    /// 0.5 of it, so the bin edges are moved down by 0.5.
     pub fn bins(&self) -> Bins<'_> {
         let Axis { bins, min, .. } = self.axis;
         Bins { low: min - 0.5, width: self.axis.edge(1) - min, counts: &self.counts[1..=bins as usize] }
@@ -57,19 +57,20 @@ impl Spectrum {
 
 /// All the spectra of one actor.
 ///
-/// The channels' spectra are rows of one table, so a hit's index in the table takes only two look-ups. The
-/// indexes of many hits are collected before any is counted, so that those loads do not wait for the stores.
+/// The channels' spectra are rows of one table, so finding a hit's index in the table takes only two
+/// look-ups. The indexes of many hits are collected before any count is incremented, so that the look-ups do
+/// not wait for the writes to the table.
 #[derive(Clone)]
 pub struct Spectra {
     pub axis: Axis,
     /// The channels that get a spectrum, sorted. Empty means all.
     wanted: Vec<Address>,
     sum: Option<Spectrum>,
-    /// The channel of each row of `table` after the first, in order of appearance. `None` is the row shared
-    /// by the channels beyond [`MAX_BINS`].
+    /// The channel of each row of `table` after the first, in order of appearance. `None` marks the row that
+    /// is shared by all channels that appeared after the limit [`MAX_BINS`] was reached.
     channels: Vec<Option<Address>>,
-    /// The rows, end to end. Each holds a spectrum's counts, and then its number of saturated hits. The first
-    /// row collects the hits of the channels that are not wanted.
+    /// The channels' spectra, one row after another. Each row holds a spectrum's counts, and then its number
+    /// of saturated hits. The first row collects the hits of the channels that are not in `wanted`.
     table: Vec<u64>,
     /// The index in `table` at which each channel's row starts.
     row_starts: AddressMap<u32>,
@@ -77,7 +78,7 @@ pub struct Spectra {
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
     /// The indexes in `table` of the hits that have been added but not yet counted.
     pending_indexes: Vec<u32>,
-    /// The length of the data from which the spectra were filled, without the frames that were shed.
+    /// The live time: the duration of the data that filled the spectra, not counting dropped frames.
     pub live_ns: u64,
 }
 
@@ -122,8 +123,8 @@ impl Spectra {
         self.axis.bins as usize + 3
     }
 
-    /// Adds hits to their channels' spectra, and calls `visit` for each hit, even in a channel that is not
-    /// wanted. Some hits stay uncounted until [`Self::count_pending`] is called.
+    /// Adds hits to their channels' spectra. Also calls `visit` for every hit, even if its channel gets no
+    /// spectrum. Some hits stay uncounted until [`Self::count_pending`] is called.
     #[inline(always)]
     pub fn add_hits(&mut self, pulses: impl Iterator<Item = SortedHit>, mut visit: impl FnMut(SortedHit)) {
         let mut pending_indexes = std::mem::take(&mut self.pending_indexes);
@@ -148,7 +149,8 @@ impl Spectra {
         self.pending_indexes.drain(..).for_each(|index| table[index as usize] += 1);
     }
 
-    /// Assigns a row to a channel that has not been seen before, and returns the row's start.
+    /// Assigns a row of `table` to a channel that has not been seen before, and returns the index at which
+    /// the row starts.
     #[cold]
     fn add_channel(&mut self, input: PackedAddress) -> u32 {
         let address = input.address();
@@ -165,8 +167,8 @@ impl Spectra {
         row as u32
     }
 
-    /// Adds an event's hits to their channels' spectra, and its charge at nominal gain to the spectrum of
-    /// sums.
+    /// Adds an event's hits to their channels' spectra. Also adds the event's total charge, corrected to
+    /// nominal gain, to the `sum` spectrum.
     #[inline]
     pub fn add_event(&mut self, charge: u64, pulses: &[SortedHit], detector: &Detector) {
         let mut members = MemberCharge::default();
@@ -178,7 +180,7 @@ impl Spectra {
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[index as usize] += 1;
     }
 
-    /// Returns every spectrum with its name. The spectrum of sums comes first.
+    /// Returns every spectrum with its name. The `sum` spectrum, of the events' total charge, comes first.
     pub fn all(&self) -> impl Iterator<Item = (String, Spectrum)> {
         let mut channels =
             Vec::from_iter(self.channels.iter().zip(self.table.chunks(self.row_length()).skip(1)));

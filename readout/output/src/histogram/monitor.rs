@@ -76,7 +76,8 @@ impl HistogramMonitor {
     }
 }
 
-/// Returns the bins of a thumbnail. They are merged just enough to cover the lowest 99% of the counts.
+/// Returns the bins of a spectrum's thumbnail. Adjacent bins are merged just enough for the thumbnail to
+/// cover the lowest 99% of the counts.
 fn outline(counts: &[u64]) -> Vec<u64> {
     let most = counts.iter().sum::<u64>() * 99;
     let mut so_far = 0;

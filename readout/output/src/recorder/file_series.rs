@@ -11,7 +11,8 @@ use readout_files::{FileAppender, Format, Writer};
 use readout_runtime::Counter;
 use readout_store::{Entry, FileEntry, Role, RunDirectory};
 
-/// A write that takes this long raises an alarm, which is before the recorder's input ring has filled.
+/// A write that takes this long raises an alarm. The limit is short enough to warn before the recorder's
+/// input ring fills.
 const SLOW_WRITE: Duration = Duration::from_millis(250);
 /// A sync that takes this long raises an alarm.
 const SLOW_SYNC: Duration = Duration::from_secs(5);
@@ -76,15 +77,15 @@ impl FileSeries {
         }
     }
 
-    /// Adds one EVIO event, whose bytes `write` appends to the buffer. The event holds `items` frames or
-    /// slices.
+    /// Adds one EVIO event to the buffer, by calling `write` to append its bytes. `items` is the number of
+    /// frames or slices in the event.
     pub fn add_event(&mut self, items: u64, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
         self.writer.event(write);
         self.items += items;
         if self.writer.pending() >= Writer::RECORD_BYTES { self.write_record() } else { Ok(()) }
     }
 
-    /// Writes all buffered events, and starts a sync unless one is still running.
+    /// Writes all buffered events, and starts a sync to disk unless the previous sync is still running.
     pub fn flush(&mut self) -> io::Result<()> {
         if self
             .open_file
@@ -106,8 +107,8 @@ impl FileSeries {
         Ok(())
     }
 
-    /// Writes the buffered events unless a write has failed, and closes the last file. In both cases the file
-    /// holds only whole records.
+    /// Writes the buffered events, unless an earlier write has failed, and closes the last file. Either way,
+    /// the file holds only whole records.
     pub fn finish(&mut self) -> io::Result<()> {
         let written = if self.has_failed {
             Ok(())
@@ -144,8 +145,8 @@ impl FileSeries {
             self.end_file_and_close()?;
         }
         if self.open_file.is_none() {
-            // Skip the numbers that are in use, because an earlier recorder may have written files in this
-            // run.
+            // Skip the file numbers that are in use, because an earlier recorder may have written files in
+            // this run.
             let name_of = |number| format!("{}-{number:06}.evio", self.role.1);
             let numbers = (self.next_number..).inspect(|&number| self.next_number = number);
             let appender = FileAppender::create(&self.directory.new_path(numbers.map(name_of))?)?;

@@ -10,7 +10,7 @@ pub struct Appender {
     file: File,
     /// Whether the output is a pipe or the like, where a write cannot be undone.
     is_stream: bool,
-    /// A stream's header, which is held back until the next append.
+    /// When the output is a pipe or the like, the table's header, which is held back until the next append.
     unsent: Vec<u8>,
     length: u64,
     /// The CRC-32 of the whole file. `None` if the file already had data when it was opened, or has been
@@ -39,8 +39,8 @@ impl Appender {
         self.length
     }
 
-    /// Appends the table's header. For a stream the header is only stored, because a write to a stream can
-    /// block or fail at any time.
+    /// Appends the table's header. If the output is a pipe or the like, the header is held until the next
+    /// append, because a write to a pipe can block or fail at any time.
     pub fn start(&mut self, header: Vec<u8>) -> io::Result<()> {
         if !self.is_stream {
             return self.append(&header);

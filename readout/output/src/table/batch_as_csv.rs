@@ -1,4 +1,4 @@
-//! Formats a batch of frames, hits or events as CSV, for a user who taps an arc.
+//! Formats a batch of frames, hits or events as CSV, for a user who samples an arc's data with a tap.
 
 use readout_runtime::AnyBatch;
 

@@ -24,18 +24,19 @@ use super::appender::Appender;
 use super::row_buffer::RowBuffer;
 
 pub const MAGIC: &[u8; 4] = b"PAR1";
-/// The marker that starts each segment. Its last byte is the version of this layout.
+/// The marker that starts each segment (a wrapped row group) of the file. Its last byte is the version of
+/// this layout.
 const SEGMENT_MARKER: &[u8; 8] = b"RDOTSEG1";
 const SEGMENT_HEADER_BYTES: u64 = 16;
 /// The size of a Parquet file's trailer: the footer's length and the magic number.
 const TRAILER_BYTES: u64 = 8;
 
 const GROUP_ROWS: usize = 1 << 18;
-/// How often the rows that do not fill a group are saved in the tail file.
+/// How often the rows that do not yet fill a row group are saved in the tail file, `NAME.parquet.tail`.
 const TAIL_PERIOD: Duration = Duration::from_secs(2);
 
-/// Returns the first bytes of a table that has the columns of `buffer`: the magic number and an empty
-/// segment.
+/// Returns the first bytes of a table that has the columns of `buffer`: the magic number, and a segment that
+/// holds the schema but no rows.
 pub fn header(buffer: &RowBuffer) -> io::Result<Vec<u8>> {
     Ok([&MAGIC[..], &segment(&buffer.header()?)].concat())
 }
@@ -48,7 +49,8 @@ fn tail_path(table: &Path) -> PathBuf {
     table.with_added_extension("tail")
 }
 
-/// Returns the metadata and the end offset of the segment at `start`, or `None` if no whole segment is there.
+/// Reads the segment (a wrapped row group) at the offset `start`. Returns its metadata and its end offset, or
+/// `None` if no whole segment is there.
 fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
     let mut header = [[0; 8]; 2];
     file.read_exact_at(header.as_flattened_mut(), start).ok().filter(|()| header[0] == *SEGMENT_MARKER)?;
@@ -68,15 +70,16 @@ fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
 pub struct ParquetFile {
     /// The schema and the table version.
     file_info: FileMetaData,
-    /// Each row group's metadata, with the offset of its segment.
+    /// For each row group: the file offset of the segment that wraps it, and its metadata.
     groups: Vec<(u64, RowGroupMetaData)>,
-    /// The end offset of the last segment. Only the footer can follow it.
+    /// The file offset at which the last row group's segment ends. Only the footer can follow it.
     end: u64,
-    /// `None` for a stream, which has no tail file.
+    /// The side file for rows that do not yet fill a row group. `None` if the output is a pipe or the like.
     tail: Option<Tail>,
 }
 
-/// The tail file, which protects the rows that do not fill a row group yet against a crash.
+/// The tail file, `NAME.parquet.tail`. Rows that do not yet fill a row group are saved in it, so that they
+/// survive a crash.
 struct Tail {
     path: PathBuf,
     out: Option<Appender>,
@@ -86,18 +89,18 @@ struct Tail {
 }
 
 impl ParquetFile {
-    /// Starts a table in `out`, which is at `path` unless it is a stream.
+    /// Starts a table in `out`. `path` is the file's path, or `None` if the output is a pipe or the like.
     pub fn create(out: &mut Appender, path: Option<&Path>, buffer: &RowBuffer) -> io::Result<Self> {
         out.start(header(buffer)?)?;
         let file_info = metadata(buffer.header()?)?.file_metadata().clone();
         let mut table = Self { file_info, groups: Vec::new(), end: out.length(), tail: path.map(Tail::new) };
-        // A table that was removed may have left its tail file behind.
+        // An earlier table at this path may have been removed without its `.tail` file.
         table.remove_tail()?;
         Ok(table)
     }
 
-    /// Opens an existing table. After a crash, this recovers the rows in the tail file and writes the footer.
-    /// Returns `None` if the file has no segments.
+    /// Opens an existing table. After a crash, this recovers the rows in the `.tail` file and writes the
+    /// footer. Returns `None` if the file was not written in this module's layout of segments.
     pub fn reopen(out: &mut Appender, path: &Path) -> io::Result<Option<Self>> {
         let Some((first, end)) = read_segment(out.file(), MAGIC.len() as u64) else { return Ok(None) };
         let file_info = first.file_metadata().clone();
@@ -122,10 +125,11 @@ impl ParquetFile {
         Ok(trailer == [(footer_bytes as u32).to_le_bytes(), *MAGIC])
     }
 
-    /// Appends the segments of a tail file to the table, unless the table already has their rows.
+    /// Appends the rows that were saved in a `.tail` file to the table, unless the table already has them.
     fn recover_tail(&mut self, tail: &File, out: &mut Appender) -> io::Result<()> {
         let mut table_length = [0; 8];
-        // If the table has grown since the tail was started, the tail's rows are already in a row group.
+        // If the table has grown since the tail file was started, that file's rows are already in a row
+        // group.
         if tail.read_exact_at(&mut table_length, 0).is_err() || u64::from_le_bytes(table_length) != self.end {
             return Ok(());
         }
@@ -151,8 +155,8 @@ impl ParquetFile {
         runs.max_opt().map(|&run| run as u64)
     }
 
-    /// Moves whole row groups from `buffer` to the file. Saves the remaining rows in the tail file if that is
-    /// due.
+    /// Moves whole row groups from `buffer` to the file. Also saves the remaining rows in the `.tail` file,
+    /// at most once per [`TAIL_PERIOD`].
     pub fn write(&mut self, buffer: &mut RowBuffer, out: &mut Appender) -> io::Result<()> {
         while buffer.len() >= GROUP_ROWS {
             self.write_group(buffer, GROUP_ROWS, out)?;
@@ -165,11 +169,12 @@ impl ParquetFile {
         }
     }
 
-    /// Writes the remaining rows if possible, and the footer in any case. A file, unlike a stream, can take
-    /// more rows afterwards.
+    /// Writes the remaining rows if possible, and the footer in any case. More rows can be appended
+    /// afterwards, unless the output is a pipe or the like.
     pub fn finish(&mut self, buffer: &mut RowBuffer, out: &mut Appender) -> io::Result<()> {
         let mut written = Ok(());
-        // These rows were accepted while the disk had room, so they may use half of the reserved space.
+        // The buffered rows were accepted while the disk had room, so they may use half of the disk space
+        // that is held in reserve.
         let reserve_bytes = out.reserve_bytes;
         out.reserve_bytes /= 2;
         while written.is_ok() && buffer.len() > 0 {
@@ -199,8 +204,8 @@ impl ParquetFile {
         self.list_segment(&metadata(small_file)?, out.length())
     }
 
-    /// Adds the row group of the next segment to the list, with its offsets converted to offsets in the
-    /// table's file.
+    /// Adds the row group of the file's next segment to `groups`. The group's offsets are relative to the
+    /// segment, so they are converted to offsets in the table's file.
     fn list_segment(&mut self, segment: &ParquetMetaData, end: u64) -> io::Result<()> {
         let start = std::mem::replace(&mut self.end, end);
         let shift = (start + SEGMENT_HEADER_BYTES) as i64;
@@ -253,8 +258,8 @@ impl Tail {
         Self { path: tail_path(table), out: None, rows: 0, saved_at: Instant::now() }
     }
 
-    /// Appends the rows of `buffer` that have not been saved yet. `table_length` is the end of the table's
-    /// last segment.
+    /// Appends to the tail file the rows of `buffer` that have not been saved yet. `table_length` is the
+    /// offset at which the row groups end in the table's main file.
     fn save(&mut self, buffer: &RowBuffer, table_length: u64, reserve_bytes: u64) -> io::Result<()> {
         self.saved_at = Instant::now();
         let out = match &mut self.out {

@@ -15,14 +15,14 @@ use readout_data::{Event, State};
 
 use super::Format;
 
-/// The columns that follow a table's integer columns if an earlier actor sets events' states: one integer,
-/// three floats and one text.
+/// The extra columns that follow a table's integer columns if an earlier actor sets events' states. The first
+/// is an integer, the next three are floats, and the last is text.
 pub const CLASSIFY_COLUMNS: [&str; 5] = ["multiplicity", "energy_gev", "x", "y", "class"];
 
 /// The name of the last column.
 const RUN: &str = "run";
 
-/// The version of the tables' columns, which Parquet files carry.
+/// The version of the tables' column layout, which is stored in the metadata of Parquet files.
 const VERSION: &str = "2";
 
 enum Encoded {
@@ -166,7 +166,7 @@ impl RowBuffer {
         Ok(file.into_inner()?)
     }
 
-    /// Removes the first `rows` rows. For CSV that must be all of them.
+    /// Removes the first `rows` buffered rows. For CSV, `rows` must be the number of all buffered rows.
     pub fn discard(&mut self, rows: usize) {
         fn drain<T>(values: &mut Vec<T>, rows: usize) {
             values.drain(..rows.min(values.len()));
@@ -189,14 +189,16 @@ fn parquet_columns(names: &[&str], integers: usize) -> io::Result<Encoded> {
     let mut properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
         .set_compression(Compression::SNAPPY)
-        // Page indexes hold offsets, which would be wrong once the row group is copied into the table's file.
+        // Write no page indexes: they hold offsets, which would be wrong once the row group is copied into
+        // the table's file.
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
         .set_key_value_metadata(Some(vec![version]));
     let mut fields = String::new();
     for (index, &name) in names.iter().enumerate() {
         fields += &if index < integers || name == RUN {
-            // Times rise slowly and the other integers are narrow, so differences pack into few bits.
+            // Times rise slowly and the other integers have small ranges, so delta encoding packs them into
+            // few bits.
             properties = properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
             format!("required int64 {name}; ")
         } else if index < integers + 3 {
@@ -223,7 +225,7 @@ fn write_column<T: parquet::data_type::DataType>(
 }
 
 /// Writes the events' state names as the row group's next column. One short list of strings is reused for
-/// each chunk of events, and a string is allocated only where it differs from that of the last chunk.
+/// each chunk of events, and an entry is allocated again only if its state differs from the previous chunk's.
 fn write_classes(group: &mut SerializedRowGroupWriter<'_, Vec<u8>>, classes: &[State]) -> io::Result<()> {
     const CHUNK_ROWS: usize = 1024;
     let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;

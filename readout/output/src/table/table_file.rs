@@ -14,13 +14,13 @@ use super::{Format, csv_repair};
 
 pub struct TableFile {
     pub out: Appender,
-    /// The file's path. `None` for a stream.
+    /// The file's path. `None` if the output is a pipe or the like.
     pub path: Option<PathBuf>,
     parquet: Option<ParquetFile>,
     csv_rows: u64,
 }
 
-/// What a service found at a table's path when it opened the table.
+/// What was already at a table's path when a graph that runs as a service opened the table for appending.
 pub enum ExistingTable {
     Nothing,
     /// A table with the same columns, to which rows are now appended. The value is the run number of its last
@@ -31,7 +31,8 @@ pub enum ExistingTable {
 }
 
 impl TableFile {
-    /// Starts a table in an empty file, which is at `path` unless it is a stream.
+    /// Starts a table in an empty file. `path` is the file's path, or `None` if the output is a pipe or the
+    /// like.
     pub fn create(file: File, path: Option<&Path>, format: Format, buffer: &RowBuffer) -> io::Result<Self> {
         let mut out =
             if path.is_some() { Appender::to_file(lock(file)?)? } else { Appender::to_stream(file) };
@@ -114,7 +115,8 @@ impl TableFile {
     pub fn finish(&mut self, buffer: &mut RowBuffer) -> io::Result<()> {
         let written = match &mut self.parquet {
             Some(parquet) => parquet.finish(buffer, &mut self.out),
-            // The empty append sends the header to a stream that has had no rows.
+            // The empty append flushes the header, which is still held back if the output is a pipe that has
+            // had no rows.
             None => self.write(buffer).and_then(|()| self.out.append(&[])),
         };
         buffer.discard(buffer.len());
@@ -131,8 +133,8 @@ fn lock(file: File) -> io::Result<File> {
     }
 }
 
-/// Repairs a table after a crash, and returns its number of rows. Returns `None` for a Parquet file of an
-/// earlier release, which has no segments.
+/// Repairs a table after a crash, and returns its number of rows. Returns `None` for a Parquet file from an
+/// earlier release, which lacks the segment markers that a repair needs.
 pub fn repair_table(path: &Path) -> io::Result<Option<u64>> {
     let file = lock(File::options().read(true).write(true).open(path)?)?;
     let (table, _) = TableFile::reopen(file, path)?;

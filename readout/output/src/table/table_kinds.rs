@@ -13,7 +13,7 @@ pub trait TableKind: Default + Send + Sync + 'static {
     const ENGINE: &'static str;
     /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
-    /// What the table's engine declares that it writes.
+    /// The kind of rows that the table's engine declares in its plan.
     const CONTENTS: Option<Contents> = None;
     /// The names of the integer columns that every table of this kind has.
     const COLUMNS: &'static [&'static str];
@@ -29,7 +29,8 @@ fn hit_fields(hit: Hit) -> [i64; 7] {
     [frame as i64, roc.into(), port.into(), slot.into(), channel.into(), charge.into(), time_ns]
 }
 
-/// A row for each frame. No engine writes this table; it is only for tapping an arc.
+/// A row for each frame. No engine writes this table; it only formats frames for a user who samples an arc
+/// with a tap.
 #[derive(Default)]
 pub struct FrameRows;
 

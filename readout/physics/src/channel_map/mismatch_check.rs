@@ -10,21 +10,22 @@ use readout_data::{Address, Hits};
 use readout_runtime::Result;
 use readout_wire::hit::{HitWord, Port};
 
-/// How long the check waits after a new module has sent hits, because the crates do not all connect at once.
+/// How long the check waits before it reports, once a new module has sent hits. The wait is needed because
+/// the crates do not all connect at once.
 const GRACE_PERIOD: Duration = Duration::from_millis(500);
 
 /// The most crates that one message names.
 const MAX_NAMED_CRATES: usize = 8;
 
-/// A ROC and a slot.
+/// A module's address: its crate's ROC id, and its slot.
 type Module = (u16, u8);
 
 /// Compares the modules that have sent hits with the modules that have rows in the map.
 pub struct MapCheck {
     context: Context,
-    /// For each module of the map, a bit for each channel that has a row, masked or not.
+    /// For each module in the map, a bit mask of the channels that the map lists, including masked channels.
     rows: BTreeMap<Module, u16>,
-    /// Each ROC that has sent hits, with a bit for each of its ports that had some.
+    /// Each ROC that has sent hits, with a bit mask of the ports that the hits came from.
     seen: Vec<(u16, u32)>,
     /// Whether any hit has come from a channel that has a row in the map.
     has_match: bool,
@@ -53,8 +54,8 @@ impl MapCheck {
         }
     }
 
-    /// Starts the check again for each live run, because crates may be renumbered between runs. All the runs
-    /// in files are checked together.
+    /// With live input, restarts the check for each run, because crates may be renumbered between runs. With
+    /// file input, all the runs are checked together.
     pub fn start_run(&mut self) {
         if self.context.is_live {
             self.seen.clear();
@@ -96,14 +97,14 @@ impl MapCheck {
     }
 
     pub fn end_run(&mut self) {
-        // With file input, `finish` reports a wrong map as an error.
+        // With file input, a wrong map is not logged here, because `finish` reports it as an error.
         if self.changed_at.is_some() && (self.context.is_live || !self.is_wrong()) {
             self.report();
         }
     }
 
-    /// Returns an error if the map does not fit the input files. With live input, an alarm has been raised
-    /// instead.
+    /// Returns an error if the map does not fit the input files. With live input it never fails, because a
+    /// mismatch has already raised an alarm.
     pub fn finish(&self) -> Result {
         if self.is_wrong() && !self.context.is_live { Err(self.mismatch().into()) } else { Ok(()) }
     }
@@ -116,9 +117,9 @@ impl MapCheck {
         })
     }
 
-    /// Whether the map is the wrong one, or has a wrong ROC number. That is so if no hit is in a mapped
-    /// channel, or if the map and the data each have a crate that the other lacks. Otherwise either may cover
-    /// only a part of the other.
+    /// Whether the map is the wrong one, or has a wrong ROC number. That is assumed if no hit is in a mapped
+    /// channel, or if the map and the data each have a crate that the other lacks. A map may cover only part
+    /// of the data, or the data only part of the map, without being wrong.
     fn is_wrong(&self) -> bool {
         let has_rows = |roc| self.rows.range((roc, 0)..=(roc, u8::MAX)).next().is_some();
         let has_hits = |roc| self.seen.iter().any(|seen| seen.0 == roc);

@@ -1,5 +1,5 @@
-//! The state of a `spectrum` engine: the tracker of known lines with its sliding window, and the survey for
-//! new lines.
+//! The state of a `spectrum` engine. It tracks known spectral lines over a sliding window, and runs the
+//! *survey*: an FFT search for new lines.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -15,63 +15,67 @@ use super::Groups;
 use super::waterfall::Waterfall;
 
 const SURVEY_BINS: usize = 1 << 17;
-/// How many times the survey's spectrum is computed in the time that its bins span.
+/// How many times the FFT search (the survey) computes its spectrum in the time that its bins span.
 const SPECTRA_PER_SPAN: i64 = 4;
-/// The number of steps in the sliding window.
+/// The number of equal time steps into which the sliding window is divided.
 const WINDOW_STEPS: usize = 8;
-/// The most lines found by the survey that are tracked channel by channel.
+/// Of the spectral lines that the FFT search finds, at most this many are tracked channel by channel.
 const MAX_FOLLOWED_LINES: usize = 16;
-/// The most lines found by the survey that are kept for the run's table.
+/// Of the spectral lines that the FFT search finds, at most this many are kept for the run's table.
 const MAX_FOUND_LINES: usize = 64;
-/// The most modules that are told apart. Any further ones count as one module, which is only in the group
-/// `all`.
+/// The most modules that are measured separately. The hits of any further modules are pooled, and count only
+/// in the group `all`.
 const MAX_MODULES: usize = 256;
 
-/// A ROC and a slot. `None` for events, and for the modules beyond [`MAX_MODULES`].
+/// A module's ROC id and slot. `None` if the input is events rather than hits, and for the modules beyond
+/// [`MAX_MODULES`].
 pub type Module = Option<(u16, u8)>;
 
-/// Lines that the survey has found, and their sums. They are tracked for only one span of the survey, because
-/// their frequencies are not precise enough for longer.
+/// Spectral lines that the FFT search has found, with their tracked sums. They are tracked only for the time
+/// that one FFT spans, because their frequencies are not precise enough for longer.
 pub struct FollowedLines {
     pub lines_hz: Vec<f64>,
     pub sums: Sums,
 }
 
-/// The survey, and the tracking of the lines that it has found.
+/// The FFT search for new spectral lines (the survey), and the tracking of the lines that it has found.
 struct SurveyState {
     survey: Survey,
-    /// When the survey's next spectrum is due. `None` if no frame has arrived since the last one.
+    /// When the FFT search must compute its next spectrum. `None` if no frame has arrived since the last
+    /// spectrum.
     due_ns: Option<i64>,
     following: Option<(Tracker, FollowedLines)>,
 }
 
-/// Tracks the given lines in one stream, and surveys the stream for others.
+/// Tracks the configured spectral lines in the rate of hits or events, and searches that rate for other
+/// lines.
 pub struct LineAnalysis {
     context: Context,
     pub groups: Groups,
-    /// The index that each module has in the trackers.
+    /// The index by which the trackers of spectral lines identify each module.
     pub modules: BTreeMap<Module, usize>,
-    /// The end of the time that has been added or marked as lost.
+    /// The time up to which the input has been either analysed or marked as lost.
     reached_ns: Option<i64>,
 
     pub lines_hz: Vec<f64>,
     tracker: Tracker,
     step_ns: u64,
-    /// The sums of the window's current step.
+    /// The tracked spectral lines' sums over the current step of the sliding window.
     step: Sums,
-    /// The sums of the window's finished steps, newest first.
+    /// The tracked spectral lines' sums over each finished step of the sliding window, newest first.
     steps: VecDeque<Sums>,
-    /// The sums of all the data before the current step.
+    /// The tracked spectral lines' sums over all the data before the sliding window's current step.
     earlier: Sums,
 
     survey_state: Option<SurveyState>,
-    /// The survey's latest spectrum.
+    /// The latest power spectrum from the FFT search for new lines.
     pub spectrum: PowerSpectrum,
     pub waterfall: Waterfall,
-    /// The last lines found by the survey whose tracking has finished.
+    /// The most recent set of spectral lines that were found by the FFT search and then tracked to
+    /// completion.
     pub followed: Option<FollowedLines>,
-    /// The strongest detection of each line that the survey has found, with the frequency resolution of that
-    /// detection.
+    /// The strongest detection of each spectral line that the FFT search has found, with the frequency
+    /// resolution of that detection in Hz.
     pub found: Vec<(Detection, f64)>,
 }
 
@@ -106,22 +110,22 @@ impl LineAnalysis {
         }
     }
 
-    /// Returns the sums of the tracked lines over the sliding window.
+    /// Returns the sums of the tracked spectral lines over the sliding window.
     pub fn recent(&self) -> Sums {
         let mut sums = self.step.clone();
         self.steps.iter().for_each(|step| sums.add(step));
         sums
     }
 
-    /// Returns the sums of the tracked lines over all the data.
+    /// Returns the sums of the tracked spectral lines over all the data.
     pub fn total(&self) -> Sums {
         let mut sums = self.step.clone();
         sums.add(&self.earlier);
         sums
     }
 
-    /// Empties the window and the survey. With `resets_totals`, also discards the totals and the lines found
-    /// so far.
+    /// Empties the sliding window and the FFT search. With `resets_totals`, also discards the totals and the
+    /// spectral lines found so far.
     pub fn start_run(&mut self, resets_totals: bool) {
         self.earlier = if resets_totals { Sums::default() } else { self.total() };
         if resets_totals {
@@ -191,8 +195,8 @@ impl LineAnalysis {
         }
     }
 
-    /// Computes the survey's spectrum if frames have arrived since the last one. Starts to track the new
-    /// lines in it, and logs them.
+    /// Computes the power spectrum of the FFT search, if frames have arrived since the last spectrum. Starts
+    /// to track any new spectral lines in it, and logs them.
     fn update_survey(&mut self) {
         let Some(SurveyState { survey, due_ns, following }) = &mut self.survey_state else { return };
         let Some(spectrum) = due_ns.take().and_then(|_| survey.spectrum()) else { return };

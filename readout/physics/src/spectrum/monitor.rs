@@ -13,7 +13,8 @@ use super::line_analysis::LineAnalysis;
 use super::waterfall::{band_edges, band_powers};
 
 impl LineAnalysis {
-    /// Returns the name of each group and its rows in `sums`. The group `all` comes first.
+    /// Returns the name of each group of channels, with the rows of `sums` that belong to its channels. The
+    /// group `all` comes first.
     fn grouped(&self, sums: &Sums) -> Vec<(String, Vec<usize>)> {
         let modules: BTreeMap<_, _> =
             self.modules.iter().filter_map(|(module, index)| Some((*index, (*module)?))).collect();
@@ -41,7 +42,8 @@ impl LineAnalysis {
         groups.into_iter().map(|(key, rows)| (name(key), rows)).collect()
     }
 
-    /// Returns each line as JSON, with its power, depth and phase in each group.
+    /// Returns each spectral line as JSON, with its power, modulation depth and phase in each group of
+    /// channels.
     fn lines_as_json(&self, lines_hz: &[f64], sums: &Sums, is_found: bool) -> Vec<Value> {
         let groups = self.grouped(sums);
         let line = |(index, hz): (usize, &f64)| {
@@ -80,8 +82,8 @@ impl Monitor for LineAnalysis {
         })
     }
 
-    /// Lists the tracked lines over all the data, and then the lines that the survey has found, in the group
-    /// `survey`.
+    /// Returns CSV rows for the tracked spectral lines, measured over all the data. The lines that the FFT
+    /// search has found follow, under the group name `survey`.
     fn table(&self) -> Option<String> {
         let sums = self.total();
         let mut text = String::from("group,frequency_hz,power,depth,phase,net_power,hits\n");

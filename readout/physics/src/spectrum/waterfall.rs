@@ -1,10 +1,12 @@
-//! Reduces the survey's spectrum to bands, and keeps their history for the page's waterfall plot.
+//! Reduces the power spectrum of the hit or event rate to frequency bands, and keeps their history for the
+//! page's waterfall plot.
 
 use std::collections::VecDeque;
 
 use readout_kernels::spectrum::survey::PowerSpectrum;
 
-/// The most frequency bands in which the survey is shown. The bands have equal widths on a logarithmic scale.
+/// The most frequency bands in which the page shows the power spectrum. The bands have equal widths on a
+/// logarithmic scale.
 const BANDS: f64 = 400.0;
 const WATERFALL_ROWS: usize = 120;
 
@@ -26,8 +28,8 @@ pub fn band_powers(spectrum: &PowerSpectrum) -> Vec<f32> {
         .collect()
 }
 
-/// The survey's latest spectra, newest first. Each has its time in seconds, and the power of each band in
-/// decibels.
+/// The latest power spectra, newest first. Each has its time in seconds, and the power of each frequency band
+/// in decibels.
 #[derive(Default)]
 pub struct Waterfall {
     pub rows: VecDeque<(f64, Vec<u8>)>,
