@@ -30,7 +30,7 @@ impl Data for Frame {
     }
 }
 
-/// A source of [`BATCHES`] single-frame batches. It holds the number of the next.
+/// A source of [`BATCHES`] single-frame batches. Its field is the frame number of the next batch.
 struct FrameSource(u64);
 
 impl Source for FrameSource {
@@ -114,7 +114,7 @@ pub fn chain() -> bool {
     report_target("5 million a second", rate.median() >= 5.0)
 }
 
-/// Checks that a cut in Python keeps up with the busy workload over TCP.
+/// Checks that a charge threshold written in Python keeps up with hw-sim's `busy` workload over TCP.
 pub fn python() -> bool {
     const SECONDS: u32 = 20;
     println!("\nThe busy workload over TCP for {SECONDS} s, through a threshold in Python and then ACWEC\n");

@@ -17,7 +17,7 @@ fn word(bytes: &[u8], index: usize) -> u32 {
     u32::from_be_bytes(bytes[4 * index..][..4].try_into().unwrap())
 }
 
-/// The banks that lie one after another in `bytes`.
+/// Iterates over the EVIO banks that lie one after another in `bytes`.
 fn banks(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = if bytes.is_empty() { return None } else { 4 * (1 + word(bytes, 0) as usize) };
@@ -25,9 +25,9 @@ fn banks(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Counts the events in sorted `hits`, and removes the hits that are decided. A window is decided only if it
-/// ends before `known_ns`. Each hit is its time followed by 13 bits of charge, so sorting the numbers sorts
-/// the hits by time.
+/// Counts the events in the sorted `hits`, and removes the hits that can join no later event. All hits before
+/// `known_ns` have been read, so only windows that end before then are judged. Each hit is one number, with
+/// its time above 13 bits of charge, so sorting the numbers sorts the hits by time.
 fn find_events(hits: &mut Vec<u64>, known_ns: u64, min_hits: usize, window_ns: u64, totals: &mut Totals) {
     let mut first = 0;
     while let Some(last_ns) =

@@ -8,8 +8,8 @@ use crate::measure::{
 };
 use crate::process::Dir;
 
-/// For each workload: its name, its `min_hits`, enough frames to take a good fraction of a second, and the
-/// target for its speed as a multiple of the baseline's.
+/// For each hw-sim workload: its name, the `min_hits` to use, a number of frames that takes a good fraction
+/// of a second, and the target speed of `readout cluster` as a multiple of the baseline's.
 const WORKLOADS: [(&str, usize, u64, f64); 4] = [
     ("sparse", 4, 2_000_000, 0.7),
     ("medium", 4, 200_000, 1.3),
@@ -17,7 +17,8 @@ const WORKLOADS: [(&str, usize, u64, f64); 4] = [
     ("line-rate", 16, 15_000, 5.0),
 ];
 
-/// Compares `cluster --count` on a file with the baseline, and with only reading the file.
+/// Compares the speed of `cluster --count` on a file with that of the simple implementation in
+/// `cluster_baseline`, and with that of only reading the file.
 pub fn cluster() -> bool {
     println!(
         "\n`cluster --count` from a cached file on one core, in million hits a second: \
@@ -84,7 +85,7 @@ pub fn cluster() -> bool {
     all_met
 }
 
-/// Checks that memory and time for each hit do not grow with the size of the file.
+/// Checks that neither the peak memory nor the time per hit grows with the size of the file.
 pub fn scale() -> bool {
     println!("\n`cluster --count` on a busy file and on one ten times the size: median (range) of 3\n");
     println!(

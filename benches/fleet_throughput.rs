@@ -1,4 +1,5 @@
-//! Benchmarks the fleet: its throughput against bare JetStream's, and the CPU time of each of its parts.
+//! Benchmarks the fleet: its throughput compared with that of NATS JetStream alone, and the CPU time of the
+//! command, the server and the worker.
 
 use async_nats::jetstream::Context;
 use async_nats::jetstream::consumer::pull;
@@ -8,16 +9,16 @@ use futures_util::{StreamExt, TryStreamExt};
 use crate::measure::{Spread, TRIALS, make_file, report_target, timed};
 use crate::process::{Dir, Process};
 
-/// The number of frames of the busy workload to send, which is 600 MB.
+/// How many frames of hw-sim's `busy` workload are sent. They make 600 MB.
 const FRAMES: u64 = 30_000;
-/// How many unacknowledged messages the bare publisher may have at once.
+/// How many unacknowledged messages the publisher in [`bare_jetstream`] may have at once.
 const MAX_IN_FLIGHT: usize = 8;
 
-/// Measures JetStream alone: sends messages through a stream like the fleet's, to a consumer that only
+/// Exercises JetStream alone: sends messages through a NATS stream like the fleet's, to a consumer that only
 /// acknowledges them.
 fn bare_jetstream(url: &str, messages: usize, bytes: usize) {
-    // Create the stream first, since the server may refuse one of two clients that create it at the same
-    // time.
+    // Create the NATS stream before the publisher and the consumer start. If both created it at the same
+    // time, the server might refuse one of them.
     let config =
         Config { name: "bare".to_owned(), retention: RetentionPolicy::WorkQueue, ..Config::default() };
     client(url, async |jetstream| drop(jetstream.create_stream(config).await.unwrap()));
@@ -53,7 +54,8 @@ fn client(url: &str, work: impl AsyncFnOnce(Context)) {
         .block_on(async { work(async_nats::jetstream::new(async_nats::connect(url).await.unwrap())).await });
 }
 
-/// The user and system CPU time of a running process. The kernel reports them in hundredths of a second.
+/// The sum of a running process's user and system CPU time. The kernel reports both in hundredths of a
+/// second.
 fn cpu_seconds(process: &Process) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.child.id())).unwrap();
     stat.split(' ').skip(13).take(2).map(|field| field.parse::<f64>().unwrap() / 100.0).sum()

@@ -17,7 +17,8 @@ pub fn testbed() -> Option<Testbed> {
     Testbed::new(1, 1).inspect_err(|error| println!("skipped: it needs root ({error})")).ok()
 }
 
-/// Runs `readout` with `arguments` against hw-sim with `flags`, across a testbed.
+/// Runs `readout` with `arguments` in the testbed's receiving namespace, while hw-sim sends to it with
+/// `flags` from the other namespace.
 pub fn run_live(bed: &Testbed, dir: &Dir, arguments: &str, flags: &str) -> Cost {
     let mut readout = bed.receiver.run(|| start_measured(dir, arguments)).unwrap();
     let scheme = if readout.url().contains("tcp") { "tcp" } else { "udp" };
@@ -33,13 +34,13 @@ fn send(bed: &Testbed, dir: &Dir, scheme: &str, flags: &str) {
         Testbed::address(0)
     );
     bed.sender.run(|| dir.run(&line)).unwrap();
-    // Give the appliance time to drain. It cannot be left to stop at End, which is lost too if the buffers
-    // are full.
+    // Give the appliance time to empty its buffers before it is signalled. It cannot be left to stop at the
+    // sender's End event, because full buffers would drop that event too.
     std::thread::sleep(std::time::Duration::from_secs(1));
 }
 
-/// Runs `trial` until three have passed or three have failed, and returns whether three passed. A trial
-/// passes if it loses nothing, and its hits and events equal those in the summary `from_file`.
+/// Repeats `trial` until it has passed three times or failed three times, and returns whether it passed. A
+/// trial passes if it loses nothing, and its hits and events equal those in the summary `from_file`.
 fn three_of_five(dir: &Dir, from_file: &Value, mut trial: impl FnMut() -> Cost) -> bool {
     println!(
         "| frames sent | complete | missed by actors | as from a file | sender frames/s | peak MB |\n\
@@ -139,8 +140,8 @@ pub fn desy() -> bool {
         ))
     };
     let is_loss_free = |beam_hz: &u32| {
-        // hw-sim cannot generate showers as fast as they must be sent, so write them to a file and replay
-        // that.
+        // hw-sim cannot generate showers as fast as they must be sent, so write them to a file first, and
+        // send them from there.
         dir.run(&format!("hw-sim --scenario desy --beam-hz {beam_hz} --seconds 10 --to data"));
         let from_file = wait_for_cost(&dir, bed.receiver.run(|| start("file.toml")).unwrap());
         let hits = from_file.summary["hits"]["decoded"].as_f64().unwrap();

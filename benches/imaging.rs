@@ -7,6 +7,6 @@ mod whole_image;
 pub use self::incremental_fft::incremental_fft;
 pub use self::whole_image::{ducc0, size};
 
-/// The pixels along each side of the image, unless a benchmark varies it.
+/// The width and height of the image in pixels, unless a benchmark varies the size.
 const SIZE: usize = 512;
 const MILLION: usize = 1_000_000;

@@ -1,8 +1,8 @@
 //! The benchmarks behind the figures in docs/performance.md. `scripts/bench [NAME...]` runs those named, or
 //! all of them.
 //!
-//! Figures come from the binaries that users run or, for a kernel, from its code. Every run's results are
-//! checked.
+//! A benchmark times the binaries that users run, or calls the code directly if it measures one algorithm.
+//! The results of every timed run are checked.
 
 mod actor_overhead;
 mod channel_map_cost;

@@ -10,12 +10,13 @@ use crate::process::{Dir, Process};
 pub const TRIALS: usize = 5;
 pub const FRAMES_PER_SECOND: f64 = 1e9 / 65_536.0;
 
-/// A prefix that pins a command line to the sender's core, the lowest that is allowed.
+/// A `taskset` prefix that pins a command to the sender's core: the lowest core that this process may use.
 pub fn on_sender_core() -> String {
     format!("taskset -c {}", readout_runtime::allowed_cores()[0])
 }
 
-/// A prefix that pins a command line to the appliance's core, the highest that is allowed.
+/// A `taskset` prefix that pins a command to the appliance's core: the highest core that this process may
+/// use.
 pub fn on_appliance_core() -> String {
     format!("taskset -c {}", readout_runtime::allowed_cores().last().unwrap())
 }
@@ -64,7 +65,7 @@ pub fn start_measured(dir: &Dir, arguments: &str) -> Process {
     ))
 }
 
-/// Waits for a `readout` that runs under GNU time, and reads what it used.
+/// Waits for a `readout` that runs under GNU time to exit, and reads its CPU time, peak memory and summary.
 pub fn wait_for_cost(dir: &Dir, readout: Process) -> Cost {
     // `readout` exits with 1 if a recording misses frames. The caller checks for that in the totals.
     let ended = readout.exits_with_any(&[0, 1]);
@@ -78,14 +79,15 @@ pub fn wait_for_cost(dir: &Dir, readout: Process) -> Cost {
     }
 }
 
-/// Runs `work`, and returns the seconds that it took with its result.
+/// Runs `work`, and returns the elapsed seconds and the result of `work`.
 pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let start = Instant::now();
     let result = work();
     (start.elapsed().as_secs_f64(), result)
 }
 
-/// Runs `work` on the appliance's core.
+/// Runs `work` on a thread that is pinned to the highest allowed core, where the benchmarks also run
+/// `readout`.
 pub fn pinned<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let core = *core_affinity::get_core_ids().unwrap().last().unwrap();
     std::thread::scope(|scope| {

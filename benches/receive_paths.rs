@@ -19,8 +19,9 @@ pub fn tcp() -> bool {
     );
     let Some(bed) = testbed() else { return true };
     let dir = Dir::new();
-    // A VTP sends no segment longer than the MTU. AF_XDP forces that on a veth, so switch off segmentation
-    // offload to give the kernel's paths the same packets.
+    // A VTP sends no TCP segment longer than the MTU, and a veth keeps to that limit while AF_XDP is
+    // attached. Switch off segmentation offload, so that the kernel's sockets receive packets of the same
+    // size.
     bed.sender.run(|| dir.run("ethtool -K vtp0 tso off")).unwrap();
     println!("| MTU | source | Gbit/s |\n|---|---|---|");
     for mtu in [1500, 8000] {

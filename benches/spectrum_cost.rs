@@ -1,4 +1,5 @@
-//! Benchmarks `readout spectrum`: the cost of tracking lines, and of the survey.
+//! Benchmarks `readout spectrum`: the cost of measuring spectral lines at given frequencies, and of the
+//! survey, which searches for unknown ones.
 
 use crate::measure::{Spread, TRIALS, make_file, on_appliance_core, report_target, timed};
 use crate::process::Dir;

@@ -1,4 +1,5 @@
-# For `promtool test rules`. The appliance `sick` has every trouble, and `well` has none.
+# Tests configs/alerts.yml, with `promtool test rules`. The appliance `sick` must raise most of the alerts,
+# and `well` must raise none.
 
 rule_files: [../configs/alerts.yml]
 
@@ -26,7 +27,7 @@ tests:
       - { series: 'readout_unseen_alarms{instance="well", level="warning"}', values: 3x20 }
       - { series: 'readout_unseen_alarms{instance="well", level="alarm"}', values: 0x20 }
 
-      # Between runs, no frames are expected.
+      # The appliance `idle` is between runs, so its lack of frames must raise no alert.
       - { series: 'readout_open_runs{instance="idle"}', values: 0x20 }
       - { series: 'readout_frames_expected_total{instance="idle", actor="vtp"}', values: 7x20 }
       - { series: 'readout_frames_lost_total{instance="idle", actor="vtp"}', values: 7x20 }

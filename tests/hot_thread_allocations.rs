@@ -1,5 +1,6 @@
-//! Hot threads neither allocate nor free memory in steady state. The whole appliance runs in this process,
-//! with an allocator that counts the calls from threads whose names start with `hot-`.
+//! Tests that hot threads, which live data passes through, neither allocate nor free memory in steady state.
+//! The whole appliance runs in this process, with an allocator that counts the calls from threads whose names
+//! start with `hot-`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{Read, Write};

@@ -1,6 +1,6 @@
-//! The method that the incremental transform is compared with: put a point on the grid, and transform the
-//! whole grid. This is the fastest form of it that we know: it uses `f32`, has no oversampling, and uses the
-//! fact that the image is real.
+//! The baseline for the incremental transform's benchmark: put a point on the uv grid, and transform the
+//! whole grid. This is the fastest such method that we know: it uses `f32`, has no oversampling, and exploits
+//! the fact that the image is real.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ const BUNDLE: usize = 8;
 
 pub struct FullFft {
     size: usize,
-    /// Half of the uv grid: one line along v for each u from 0 to 0.5 cycles a pixel.
+    /// Half of the uv grid: one grid line along v for each u from 0 to 0.5 cycles per pixel.
     grid: Vec<Complex32>,
     bundle: Vec<Complex32>,
     transposed: Vec<Complex32>,

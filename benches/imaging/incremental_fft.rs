@@ -11,7 +11,8 @@ use super::{MILLION, SIZE};
 use crate::measure::{Spread, pinned, report_target, timed};
 use crate::telescope::error;
 
-/// How many times a short timing is repeated. Each is cheap, and any one may be interrupted.
+/// How many times each short timing is repeated. Repeats are cheap, and any single timing may be spoilt by an
+/// interruption.
 const ROUNDS: usize = 15;
 
 /// Points spread over the whole uv plane by a low-discrepancy sequence. No two consecutive points share a
@@ -31,8 +32,8 @@ fn on_grid(points: &[Point], size: usize) -> Vec<Point> {
     points.iter().map(|&point| Point { u: snap(point.u), v: snap(point.v), ..point }).collect()
 }
 
-/// Adds `points` in batches of `batch`, and refreshes the image after each. Returns the mean seconds for a
-/// batch.
+/// Adds `points` to the image, `batch` at a time, and refreshes the image after each batch. Returns the mean
+/// time per batch, in seconds.
 fn time_updates(imager: &mut Imager, points: &[Point], batch: usize) -> f64 {
     let (seconds, ()) = timed(|| {
         for points in points.chunks(batch) {
@@ -43,7 +44,7 @@ fn time_updates(imager: &mut Imager, points: &[Point], batch: usize) -> f64 {
     seconds / points.len().div_ceil(batch) as f64
 }
 
-/// Adds `points` one by one, with a full FFT after each. Returns the mean seconds for a point.
+/// Adds `points` one by one, with a full FFT after each. Returns the mean time per point, in seconds.
 fn time_full_ffts(full: &mut FullFft, points: &[Point]) -> f64 {
     timed(|| points.iter().for_each(|point| full.add(black_box(point)))).0 / points.len() as f64
 }
@@ -59,7 +60,8 @@ pub fn incremental_fft() -> bool {
     is_fast & is_auto_good
 }
 
-/// Times one update at each image size. Returns the plot, and whether the target was met.
+/// Times adding one point and refreshing the image, at each image size. Returns the plot, and whether the
+/// speed target was met.
 fn one_point() -> (Panel, bool) {
     println!(
         "\nOne point and a fresh image, in µs, with {}: median (range) of {ROUNDS}\n",
@@ -70,8 +72,8 @@ fn one_point() -> (Panel, bool) {
     let mut panel = log_panel("One point", "pixels a side", "µs", &names);
     let mut met = true;
     for size in [64, 128, 256, 512, 1024, 2048] {
-        // 256 points are enough for the timing to include the imager's periodic transfer of its sums to
-        // `f64`.
+        // The imager periodically moves its running sums into `f64`. 256 points are enough for the timing to
+        // include that step.
         let anywhere = scattered(256);
         let gridded = on_grid(&anywhere, size);
         let mut full = FullFft::new(size);
@@ -92,7 +94,8 @@ fn one_point() -> (Panel, bool) {
     (panel, report_target("at 512, one update is 20 times as fast as a full FFT", met))
 }
 
-/// Times a long stream of single points by both methods, and checks that the images agree.
+/// Times adding many points one by one, with the full FFT and with the incremental transform, and checks that
+/// the two images agree.
 fn cumulative() -> Panel {
     println!(
         "\nA fresh image of {SIZE} by {SIZE} after each of many points on the grid, in seconds so far\n"
@@ -117,7 +120,8 @@ fn cumulative() -> Panel {
     Panel { is_log_x: false, is_log_y: false, ..panel }
 }
 
-/// Times each method at each batch size. Returns the plot, and whether `auto` met its target.
+/// Times each imaging method at each batch size. Returns the plot, and whether the `auto` method met its
+/// speed target.
 fn batches() -> (Panel, bool) {
     /// The largest batch that `incremental` is timed on. Beyond this it takes hundreds of times as long as
     /// the other methods.
@@ -154,7 +158,7 @@ fn batches() -> (Panel, bool) {
         let trials = [(); ROUNDS].map(|()| {
             std::array::from_fn::<_, 3, _>(|method| match method {
                 1 if batch > MAX_INCREMENTAL_BATCH => f64::INFINITY,
-                // The first batch brings the method's memory into the caches.
+                // Run one batch before the timed ones, to bring the method's memory into the caches.
                 _ => {
                     let repeats = if method == 0 { 1 } else { (256 / batch).max(1) };
                     time_updates(&mut imagers[method], &points[..batch], batch);

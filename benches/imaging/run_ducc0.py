@@ -1,6 +1,9 @@
-"""Times ducc0's gridder on arrays in the working directory: peer.py SIZE CELL_RAD single|double EPSILON.
+"""Times ducc0's gridder on arrays in the working directory.
 
-It prints the seconds of the second of two calls, and writes the image in our orientation.
+Usage: run_ducc0.py SIZE CELL_RAD single|double EPSILON
+
+It calls the gridder twice and prints how many seconds the second call took. It writes the result to the file
+`image`, oriented as readout's images are.
 """
 
 import sys
@@ -13,7 +16,8 @@ LIGHT_SPEED = 299_792_458
 
 size, cell, precision, epsilon = int(sys.argv[1]), float(sys.argv[2]), sys.argv[3], float(sys.argv[4])
 hz = np.fromfile("hz", "<f8")
-# Its kernel is exp(+2πi (ul + vm)). Ours has the other sign, and an l that runs against x.
+# ducc0's Fourier kernel is exp(+2πi (ul + vm)). readout's has the opposite sign, and its l falls as the
+# pixel's x rises. Negating v accounts for both.
 uvw = np.fromfile("uvw", "<f8").reshape(-1, 3) * [LIGHT_SPEED, -LIGHT_SPEED, 0]
 re, im, weight = np.fromfile("samples", "<f8").reshape(-1, len(hz), 3).transpose(2, 0, 1)
 value, weight = (re + 1j * im).astype(f"c{precision}"), weight.astype(precision, order="C")

@@ -1,4 +1,5 @@
-//! Benchmarks making a whole image: speed and accuracy against ducc0, and memory against file size.
+//! Benchmarks making a whole image: its speed and accuracy compared with the ducc0 library's, and whether its
+//! memory grows with the size of the file.
 
 use std::io::Write;
 
@@ -57,7 +58,8 @@ fn run_ducc0(dir: &Dir, precision: &str, epsilon: f64) -> (f64, Vec<f64>) {
     )
 }
 
-/// Does the job on which ducc0 is timed: makes an image from visibilities in memory, including all set-up.
+/// Makes an image with our imager from visibilities in memory, including all set-up. ducc0 is timed on the
+/// same job.
 fn from_memory(visibilities: &[Visibility]) -> Vec<f64> {
     let mut imager = Imager::new(SIZE, Method::Fft, Isa::best());
     let mut points = Vec::new();

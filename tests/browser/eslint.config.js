@@ -10,7 +10,8 @@ export default [
   {
     rules: {
       eqeqeq: ["error", "smart"],
-      // These parse a string as markup, and the page shows strings that users have typed.
+      // Forbid the properties that parse a string as HTML, because the page shows strings that users have
+      // typed.
       "no-restricted-properties": [
         "error",
         ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),

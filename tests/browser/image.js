@@ -1,4 +1,5 @@
-// Tests that the Image tab shows the image of configs/imaging.toml, and updates it while the file plays.
+// Tests that the Image tab shows the image that configs/imaging.toml makes, and updates it while the input
+// file is being read.
 
 import { page, takeScreenshots, testPage, waitForText } from "./harness.js";
 

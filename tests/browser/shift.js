@@ -56,7 +56,8 @@ await testPage(async () => {
   await page.selectOption("#histogram", "all-hits");
   await page.selectOption("#part", "1-3-1");
   await page.check("#above");
-  // The noise rate is 10 kHz at 10 counts, and falls by a factor e every 15 counts, to 100 Hz at about 80.
+  // The page must propose a threshold of about 80 counts. The noise rate is 10 kHz at 10 counts and falls by
+  // a factor e every 15 counts, so it reaches 100 Hz there.
   await waitForText("#proposal", /^(7[5-9]|8[0-5]) counts/);
   await takeScreenshots("thresholds");
 

@@ -1,5 +1,5 @@
-//! The DESY example and the commands `linearity`, `calibrate` and `scan`, compared with the detector that
-//! hw-sim emulates.
+//! Tests that the DESY example and the commands `linearity`, `calibrate` and `scan` recover the properties of
+//! the detector that hw-sim emulates.
 
 use std::collections::HashMap;
 
@@ -31,7 +31,7 @@ fn dir_with_desy_graph() -> Dir {
     dir
 }
 
-/// Runs the example on the file `data`.
+/// Runs the DESY example graph with the file `data` in place of its live source.
 fn run_on_file(dir: &Dir) {
     let graph = dir
         .text("graph.toml")
@@ -264,7 +264,8 @@ fn calibrate_recovers_scattered_gains_and_offsets_and_its_map_restores_the_peak(
 fn a_scripted_scan_keeps_each_energy_with_its_data() {
     let dir = dir_with_desy_graph();
     let (mut readout, url) = dir.start_graph("readout");
-    // The first stream has no End and sends no more frames, so `ctl start` waits for the next Prestart.
+    // This hw-sim stops without an End event. No more frames follow, so the run that `ctl start` asks for
+    // opens only at the next Prestart.
     dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 0.1 --no-control"));
     eventually("the frames are built", || dir.status()["frames"]["complete"] == 1526);
     assert!(dir.run("readout ctl start --beam-gev 2 --events 2000").out.contains("a run will open"));
@@ -293,8 +294,8 @@ fn scan_finds_the_accidentals_that_the_singles_rate_predicts() {
     let points = columns(&ended.out);
     let singles_hz = dir.json("truth.json")["hits"].as_f64().unwrap() / 2.0;
     for pair in &points[..2] {
-        // An accidental is a hit, and a hit of another channel within the window after it. Two hits in the
-        // same tick count as one pair.
+        // With `min_hits` 2, an accidental event is any hit that a hit of another channel follows within the
+        // window. Two hits in the same 4 ns tick count as one pair, not two.
         assert_near(
             pair["accidental_hz"] / (0.96 * singles_hz.powi(2) * (pair["window_ns"] + 2.0) * 1e-9),
             1.0,

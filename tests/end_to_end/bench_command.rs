@@ -1,4 +1,5 @@
-//! `readout bench`. Its figures are compared with each other and with injected delays, never with a speed.
+//! Tests `readout bench`. Its figures are compared with each other and with injected delays, and never with a
+//! fixed speed, which would depend on the machine.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
@@ -107,7 +108,7 @@ fn a_rate_is_claimed_only_where_three_fresh_trials_lost_nothing() {
     }
     assert_eq!(trials[0]["hits_per_frame"], 100);
 
-    // A busy host may hold any rate or none, but the verdict must always follow from the trials.
+    // A busy host may sustain any rate or none, so check only that the reported rate follows from the trials.
     let claimed = if highest.is_null() { 0 } else { highest["hits_per_frame"].as_u64().unwrap() };
     let passed = |trial: &&Value| trial.get("shortfall").unwrap().is_null();
     if claimed > 0 {
@@ -119,7 +120,8 @@ fn a_rate_is_claimed_only_where_three_fresh_trials_lost_nothing() {
     if claimed == 100 {
         assert_eq!(rate.get("limit"), Some(&Value::Null));
     } else {
-        // The rates are 20 steps of 5 hits. The step above the claimed one must have failed twice or more.
+        // The rates that are tried go up in 20 steps of 5 hits per frame. The step above the reported rate
+        // must have failed at least twice.
         let above = trials.iter().filter(|trial| trial["hits_per_frame"] == claimed + 5);
         let failures: Vec<_> = above.filter(|trial| !passed(trial)).collect();
         assert!(failures.len() >= 2 && rate["limit"] == failures[0]["shortfall"], "{rate}");

@@ -18,7 +18,8 @@ fn write_map(dir: &Dir, seed: i64, reach: i64) {
         (3..=10).chain(13..=20).flat_map(|slot| (0..16).map(move |channel| (slot, channel)))
     {
         match offset_ticks(seed, reach, slot, channel) {
-            // The offset is up to 1 ns off a whole tick, which must have no effect.
+            // Write the offset up to 1 ns away from a whole number of 4 ns ticks. The difference must have no
+            // effect.
             Some(ticks) => {
                 map += &format!("1,{slot},{channel},{channel},{slot},{},no\n", 4 * ticks + channel % 3 - 1)
             }
@@ -31,8 +32,8 @@ fn write_map(dir: &Dir, seed: i64, reach: i64) {
 
 const MAP: &str = "actors.map = { engine = 'channel-map', inputs = ['hits'], file = 'map.csv' }";
 
-/// The time and charge of each hit after the map. Hits that are masked, or that move into a frame which was
-/// not sent, are left out.
+/// Returns the time and charge that each hit should have after the channel map. Hits are left out if they are
+/// masked, or if their offset moves them into a frame that was not sent.
 fn mapped_hits(hits: &[Vec<i64>], seed: i64, reach: i64) -> Vec<(i64, i64)> {
     let frames: std::collections::HashSet<_> = hits.iter().map(|hit| hit[0]).collect();
     let mapped_hits =
@@ -75,8 +76,8 @@ fn offsets_of_both_signs_give_the_events_of_the_oracle() {
         let hits = rows(&dir.text("truth.csv"));
         let kept = mapped_hits(&hits, seed, reach);
         let frames: std::collections::BTreeSet<_> = hits.iter().map(|hit| hit[0]).collect();
-        // Offsets could have moved a lost frame's hits into either neighbour, so its gap is three frames
-        // wide.
+        // Time offsets could have moved a lost frame's hits into the frame before or after it, so each lost
+        // frame makes a gap of three frames.
         let lost = (hits[0][0]..dir.json("truth.json")["frames"]["expected"].as_i64().unwrap())
             .filter(|frame| !frames.contains(frame));
         let gaps: Vec<_> = lost.map(|frame| (frame - 1) * FRAME_NS..(frame + 2) * FRAME_NS).collect();
@@ -115,8 +116,8 @@ fn a_new_map_takes_over_with_no_hit_lost_and_a_replay_needs_no_file() {
     let expected = sent.iter().filter_map(|hit| {
         let &(_, seed, reach) = maps.iter().rfind(|map| map.0 <= hit[0])?;
         let time = hit[6] - 4 * offset_ticks(seed, reach, hit[3], hit[4])?;
-        // The map before this one had no offsets, so it released its last frame without waiting for the next.
-        // A hit that moves back into that frame is masked.
+        // The second map has no offsets, so it passes on its last frame without waiting for the next. A hit
+        // that the third map moves back into that frame comes too late, and is masked.
         let is_late = hit[0] == maps[2].0 && time < hit[0] * FRAME_NS;
         (!is_late && (0..=sent[sent.len() - 1][0]).contains(&time.div_euclid(FRAME_NS)))
             .then(|| [&[time / FRAME_NS], &hit[1..6], &[time]].concat())

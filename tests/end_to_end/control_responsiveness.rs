@@ -129,7 +129,8 @@ fn an_unread_log_stops_neither_manifests_nor_commands_nor_a_signal() {
     };
     block_log();
     let _simulator = start_stream(&dir, &url);
-    // Each refusal is logged with the 100 kB name in it, so together they overflow the log's queue.
+    // Each of these commands is refused, and logged with its 100 kB actor name. Together they overflow the
+    // log's queue.
     for _ in 0..15 {
         dir.start(&format!("readout ctl restart {}", "x".repeat(100_000))).exits(2);
     }
@@ -157,7 +158,8 @@ fn a_command_waits_for_a_slow_reader_of_its_messages() {
     fill(&writer);
     let readout = Piped::start(&dir, &format!("decode data --count {SUMMARY}"), Stdio::null(), writer);
     eventually("the work is done", || dir.path("summary.json").metadata().is_ok_and(|file| file.len() > 0));
-    // Give a command that wrongly exits without flushing its log the time to do so.
+    // Wait before reading the log, so that a command which wrongly exits without flushing it has time to
+    // exit.
     std::thread::sleep(Duration::from_millis(500));
     let mut log = String::new();
     reader.read_to_string(&mut log).unwrap();
@@ -242,7 +244,8 @@ const HANGS: &str = "actors.slow = { engine = 'process', inputs = ['hits'], take
 
 #[test]
 fn an_engine_that_hangs_at_the_first_start_blocks_no_control() {
-    // The second actor hangs because no reader has opened its pipe.
+    // In the second case, the `hit-table` actor hangs because no reader has opened the pipe that it writes
+    // to.
     for slow in [HANGS, "actors.slow = { engine = 'hit-table', inputs = ['hits'], path = 'pipe' }"] {
         let dir = Dir::new();
         dir.run("mkfifo pipe");

@@ -54,8 +54,8 @@ fn a_setting_changes_at_the_recorded_frame_and_a_replay_follows_it() {
         DEFAULT_ORACLE.events(&before, &[]),
         Oracle { min_hits: 2, window_ns: 400, ..DEFAULT_ORACLE }.events(&after, &[]),
     ];
-    // Hits that were still undecided at the change are judged by the new settings, so events near the change
-    // are not compared.
+    // Hits that the event finder still held when its settings changed are judged by the new settings, so
+    // events near the change are not compared.
     let is_far_from_change =
         |event: &&[i64; 5]| (event[0] - change["time_ns"].as_i64().unwrap()).abs() > 2000;
     assert!(expected.iter().all(|events| events.iter().filter(is_far_from_change).count() > 100));
@@ -156,8 +156,8 @@ for number, batch in enumerate(readout.batches()):
         os.rename('new', 'pid')
 ";
 
-/// Writes the graph for reload number `step`. `beam` and its table never change. The other actors are added,
-/// removed, replaced and given other numbers of replicas.
+/// Writes the graph for reload number `step`. The actor `beam` and its table never change. From step to step,
+/// the other actors are added, removed, replaced or given a different number of replicas.
 fn write_graph_version(dir: &Dir, step: usize) {
     let plugin = "actors.plugin = { engine = 'process', inputs = ['hits'], takes = 'hits', \
                   command = ['python3', 'plugin.py'] }";

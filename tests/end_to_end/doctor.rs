@@ -1,5 +1,5 @@
-//! `readout doctor`. It changes only a veth in the test's own network namespace, and files that stand in for
-//! /proc and /sys.
+//! Tests `readout doctor`. The tests let it change only a veth in their own network namespace, and mock files
+//! that stand in for /proc and /sys.
 
 #![cfg(feature = "af-xdp")]
 

@@ -3,7 +3,7 @@
 
 use crate::*;
 
-/// Actors with branches of every kind. Each test case adds one actor that merges some of them.
+/// A graph with branches of every kind. Each test case adds one actor that merges some of the branches.
 const BRANCHES: &str = "[actors]
 vtp = { engine = 'file-source', files = ['data'] }
 alias = { engine = 'file-source', files = ['more', 'link'] }
@@ -130,8 +130,8 @@ fn engines_that_are_declared_disjoint_merge_into_the_events_of_all_the_hits() {
     let expected = DEFAULT_ORACLE.events(&hits, &[]);
     assert!(expected.len() > 1000 && dir.event_rows("all.csv") == expected);
 
-    // A run of an earlier release has no `disjoint_inputs` in its settings, so its replay must be given the
-    // key.
+    // Imitate a run that an earlier release recorded, whose settings have no `disjoint_inputs`. Its replay
+    // must be given that key with `--set`.
     let name = format!("{RUN}/manifest.json");
     let mut manifest = dir.json(&name);
     manifest["settings"]["actors"]["beam"].as_object_mut().unwrap().remove("disjoint_inputs").unwrap();

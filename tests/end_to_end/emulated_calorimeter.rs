@@ -19,12 +19,13 @@ struct Hit {
 struct Label {
     is_muon: bool,
     time_ns: i64,
-    /// The start, end, number, total charge and number of rows of the particle's hits.
+    /// Five totals of the particle's hits: the first time, the last time, the number of hits, their charge,
+    /// and the number of crystal rows that they cover.
     hit_totals: [i64; 5],
     is_findable: bool,
 }
 
-/// The decoded hits of one run of the emulator, with its truth.
+/// The decoded hits of one run of the emulator, with the emulator's own record of what it generated.
 struct Sample {
     /// The hits, in time order.
     hits: Vec<Hit>,
@@ -56,8 +57,8 @@ impl Sample {
         Self { hits, labels, truth: dir.json("truth.json")["detector"].take() }
     }
 
-    /// The particles that have no other particle within twice `reach_ns`, each with the hits within
-    /// `reach_ns` of it.
+    /// Returns each particle that has no other particle within twice `reach_ns`, together with the hits
+    /// within `reach_ns` of it.
     fn isolated(&self, reach_ns: i64) -> impl Iterator<Item = (&Label, &[Hit])> {
         let index = |time_ns: i64| self.hits.partition_point(|hit| hit.time_ns < time_ns);
         self.labels
@@ -198,7 +199,8 @@ fn muons_show_each_channels_gain_and_offset() {
         assert_near(gain / sample.channel(crystal, "gain"), 1.0, 0.015);
         let delay_ns =
             mean_and_sigma(crystal_hits().map(|(label, hit)| (hit.time_ns - label.time_ns) as f64)).0;
-        // Hits are rounded down to a tick, and labels to a nanosecond.
+        // Hit times are rounded down to a 4 ns tick, and particle times to 1 ns, so the mean delay is 1.5 ns
+        // short.
         assert_near(delay_ns + 1.5, sample.channel(crystal, "offset_ns"), 0.4);
     }
     let spread_of = |key| mean_and_sigma((0..25).map(|crystal| sample.channel(crystal, key)));

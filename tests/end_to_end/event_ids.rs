@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::*;
 
-/// The number of event ids in one series. Finders whose events are merged each use a different series.
+/// The size of one series, or block, of event ids. Event finders whose events are merged each take their ids
+/// from a different series.
 pub const SERIES: i64 = 10_000_000_000_000;
 
 const CLASSES: &str = "actors.kinds = { engine = 'classify', inputs = ['beam'], classes = [
     { state = 'big', min_charge = 12000 }, { state = 'slow', min_span_ns = 12 }] }";
 
-/// The named columns of a table.
+/// Parses a CSV table of integers, and returns only the columns in `names`.
 pub fn columns<const N: usize>(csv: &str, names: [&str; N]) -> Vec<[i64; N]> {
     let heading = Vec::from_iter(csv.lines().next().unwrap().split(','));
     let places = names.map(|name| heading.iter().position(|column| *column == name).expect(name));
@@ -19,7 +20,8 @@ pub fn columns<const N: usize>(csv: &str, names: [&str; N]) -> Vec<[i64; N]> {
     csv.lines().skip(1).map(row).collect()
 }
 
-/// A line of a graph: an actor that writes the hits of the events of `input` to NAME.csv.
+/// Returns a TOML line that defines the actor `name`, which writes the hits of the events of `input` to
+/// NAME.csv.
 pub fn members(name: &str, input: &str) -> String {
     format!("actors.{name} = {{ engine = 'event-hit-table', inputs = ['{input}'], path = '{name}.csv' }}")
 }
@@ -45,8 +47,8 @@ impl Dir {
         assert!(subset.iter().all(|(id, event)| events.get(id) == Some(event)), "{part} has other ids");
     }
 
-    /// Asserts that joining the tables `events` and `hits` on `event` gives each event its start time and its
-    /// charge.
+    /// Joins the tables `events` and `hits` on their `event` column, and asserts that each event's start time
+    /// and charge agree with its hits.
     #[track_caller]
     pub fn assert_hits_join(&self, events: &str, hits: &str) {
         let mut joined = BTreeMap::new();

@@ -21,8 +21,8 @@ fn request(url: &str, subject: &str, payload: &[u8]) -> Value {
     request_within(Duration::from_secs(60), url, subject, payload).expect("a reply from the server")
 }
 
-/// Sends a request that the server may not answer yet, for a caller that retries. Returns the JSON reply, or
-/// null after 3 s.
+/// Sends a request that the NATS server may not be ready to answer, for a caller that retries. Returns the
+/// JSON reply, or null if none comes within 3 s.
 fn try_request(url: &str, subject: &str, payload: &[u8]) -> Value {
     request_within(Duration::from_secs(3), url, subject, payload).unwrap_or_default()
 }
@@ -39,13 +39,14 @@ fn request_within(timeout: Duration, url: &str, subject: &str, payload: &[u8]) -
     answer.map(|line| serde_json::from_str(&line).unwrap())
 }
 
-/// An automaton as an inline table of a graph. Its one function, `find`, makes events from hits.
+/// A fleet automaton, as an inline TOML table for use in a graph. Its only function, `find`, makes events
+/// from hits.
 const FIND: &str = "{ application = 'test', states = ['hits', 'events'], start = 'hits', final = 'events', \
                     functions.find.engine = 'acwec', \
                     transitions = [{ from = 'hits', by = 'find', to = 'events' }] }";
 
-/// Two lines of a graph: `out` sends `input` through an automaton, and `back` receives the result. `more` is
-/// further settings of `out`.
+/// Returns two TOML lines that define actors: `out` sends the data of `input` to the fleet to pass through
+/// `automaton`, and `back` receives the result. `more` is further settings of `out`.
 fn bridges(url: &str, input: &str, automaton: &str, more: &str) -> String {
     let both = format!("nats = '{url}', automaton = {automaton}");
     format!(
@@ -81,7 +82,8 @@ fn cluster_gives_the_same_through_a_fleet() {
         ("--workload medium --frames 3000 --loss 0.01 --runs 2", "--mode density"),
         ("--workload sparse --frames 3000", "--min-hits 2 --window-ns 4000"),
         ("--workload line-rate --frames 40", "--min-hits 16"),
-        // This window is longer than a frame, so the run cannot be cut, and is one packet of many messages.
+        // This window is longer than a frame, so the run cannot be divided into packets. It travels as one
+        // packet of many NATS messages.
         ("--workload medium --frames 600", "--mode density --window-ns 70000"),
     ] {
         dir.run(&format!("hw-sim --to data {data}"));

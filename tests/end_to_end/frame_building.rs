@@ -1,5 +1,5 @@
 //! Building frames from several links: how many links are expected, frame counters that differ between
-//! crates, and timestamps that are not times.
+//! crates, and timestamps that do not give the real time.
 
 use std::io::Write;
 use std::net::TcpStream;
@@ -15,7 +15,8 @@ pub fn connect(url: &str) -> TcpStream {
 
 #[test]
 fn by_default_frames_are_built_from_every_link_that_sends() {
-    // The first run ends while the source is still waiting for more links. The second outlasts that wait.
+    // With the first of these flags, the run ends while the source is still waiting for more links to appear.
+    // With the second, it outlasts that wait.
     for simulator in
         ["--workload sparse --frames 500 --flat-out", "--crates 3 --links 2 --hits 30 --frames 9000"]
     {
@@ -86,7 +87,8 @@ fn counters_that_are_apart_in_files_are_named_and_an_offset_puts_them_right() {
 
 #[test]
 fn counters_that_are_apart_live_are_alarmed_at_once_and_a_replay_puts_them_right() {
-    // With the second difference, a link's slices are too far ahead to be held until the other link's arrive.
+    // With a difference of 50 million frames, one link's slices are too far ahead to be held until the other
+    // link's matching slices arrive.
     for difference in [1090, 50_000_000] {
         let dir = Dir::new();
         let links = links_apart(difference);
@@ -169,8 +171,8 @@ pub const ROC_SIMULATOR: &str = "samples/coda/roc-simulator.bin";
 pub fn assert_roc_simulator_results(dir: &Dir, events: &str) {
     let hits = rows(&dir.text("hits.csv"));
     assert_eq!((hits.len(), hits.iter().map(|hit| hit[5]).sum::<i64>()), (16_008, 65_309_879));
-    // The checksum that comes with the sample adds each hit's time within its frame to the timestamp that was
-    // sent, which is 100 + 10 times the frame number.
+    // Reproduce the checksum that comes with the sample. It is the sum, over all hits, of the time within the
+    // frame plus the frame's timestamp as sent, which is 100 + 10 times the frame number.
     assert_eq!(hits.iter().map(|hit| hit[6] - (hit[0] << 16) + 100 + 10 * hit[0]).sum::<i64>(), 685_628_328);
     let oracle = Oracle { min_hits: 2, window_ns: 400, ..DEFAULT_ORACLE };
     let expected = oracle.events(&Vec::from_iter(hits.iter().map(|hit| (hit[6], hit[5]))), &[]);

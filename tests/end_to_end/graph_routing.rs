@@ -108,14 +108,15 @@ fn three_replicas_share_the_work_and_give_the_same_tables_as_one() {
             dir.run(&format!("{} run graph.toml {SUMMARY}", appliance.display()));
             let summary = dir.assert_totals_match_truth();
             assert!(summary["events"]["found"].as_u64() > Some(1000));
-            // The tables would also be equal if `replicas` had no effect.
+            // Check that every replica was given work, because the tables would also be equal if `replicas`
+            // had no effect.
             assert_eq!(summary["actors"]["probe"]["own"]["replicas_used"], count);
             (dir.read("all.csv"), dir.read("members.csv"), summary["hits"].clone(), summary["events"].clone())
         });
         assert!(one == several, "{rules}");
 
-        // Frame numbers start again in the second run. Flags are not compared, since they depend on which
-        // frames were lost.
+        // Split the sent hits into the two runs at the point where the frame numbers start again. The events'
+        // flags are not compared, since they depend on which frames were lost.
         let sent = rows(&dir.text("truth.csv"));
         let mut expected = Vec::new();
         for run in sent.chunk_by(|earlier, later| earlier[0] <= later[0]) {

@@ -9,7 +9,7 @@ pub const SUMMARY: &str = "--summary summary.json";
 /// Makes hw-sim send for longer than any test needs, even on a slow machine. The test then stops it.
 pub const UNTIL_STOPPED: &str = "--seconds 170";
 
-/// The oracle with the default settings of `acwec`.
+/// The brute-force reference event finder, with the default settings of `acwec`.
 pub const DEFAULT_ORACLE: Oracle =
     Oracle { density: false, min_hits: 4, window_ns: 16, max_span_ns: 1_000_000 };
 
@@ -26,7 +26,7 @@ pub const REAL_RECORD: &str = "00000016 00000003 00000008 00000001 00000002 0000
                            0000000d 00021011 00000007 ff302011 31010003 00034490 44900000 00000003
                            41850001 0000008f 00000003 000f0000 4d1e0b51 4d2d2cb4";
 
-/// The two hits of [`REAL_RECORD`] in the format of a legacy link, as 32-bit words in hexadecimal.
+/// The two hits of [`REAL_RECORD`] in the legacy 2020-22 link format, as 32-bit words in hexadecimal.
 pub const LEGACY_RECORD: &str = "c0da2019 c0da0001  0 60 30 30 c0da2019 101 0  0 34490  0 e  0 218f400
                       80000000 30009 c c c c c c c  80008203 4d1e0b51 4d2d2cb4";
 
@@ -80,12 +80,12 @@ pub fn assert_same_counts(left: &Value, right: &Value) {
     assert!(has_positive_count(left), "nothing was counted: {left}");
 }
 
-/// A line of a graph: the actor `hits`, which decodes the frames of `vtp`.
+/// A TOML line that defines the actor `hits`, which decodes the frames of the actor `vtp`.
 pub const DECODER: &str = "actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }";
-/// A line of a graph: the actor `beam`, which finds events in `hits`.
+/// A TOML line that defines the actor `beam`, which finds events in the output of the actor `hits`.
 pub const FINDER: &str = "actors.beam = { engine = 'acwec', inputs = ['hits'] }";
 
-/// A line of a graph: an actor that writes the events of `inputs` to NAME.csv.
+/// Returns a TOML line that defines the actor `name`, which writes the events of `inputs` to NAME.csv.
 pub fn event_table(name: &str, inputs: &str) -> String {
     format!("actors.{name} = {{ engine = 'event-table', inputs = {inputs}, path = '{name}.csv' }}")
 }
@@ -104,7 +104,8 @@ impl Ended {
         self
     }
 
-    /// Asserts that standard error names this line of a file. Line 1 does not match `line 15`.
+    /// Asserts that standard error mentions `line NUMBER`. The whole number must match, so `line 15` does not
+    /// count as line 1.
     #[track_caller]
     pub fn logged_line_number(&self, number: u32) -> &Self {
         let text = format!("line {number}");
@@ -124,14 +125,15 @@ impl Dir {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    /// Writes graph.toml, in which `vtp` reads the file `data` and `hits` decodes it. `lines` follow those.
+    /// Writes graph.toml, in which the actor `vtp` reads the file `data` and the actor `hits` decodes it. The
+    /// TOML `lines` are appended.
     pub fn write_file_graph(&self, lines: &[&str]) {
         let source = "actors.vtp = { engine = 'file-source', files = ['data'] }";
         self.write("graph.toml", [&[source, DECODER], lines].concat().join("\n"));
     }
 
-    /// Writes graph.toml, in which `vtp` receives two TCP links, `raw` records them and `hits` decodes them.
-    /// `lines` follow those.
+    /// Writes graph.toml, in which the actor `vtp` receives two TCP links, `raw` records them and `hits`
+    /// decodes them. The TOML `lines` are appended.
     pub fn write_live_graph(&self, lines: &[&str]) {
         let source = "actors.vtp = { engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 2 }";
         let recorder = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
@@ -164,7 +166,8 @@ impl Dir {
         serde_json::from_str(&self.run("readout ctl status --json").out).unwrap()
     }
 
-    /// Reads an event table. Each event is its five numeric columns and its state, the column before `run`.
+    /// Reads an event table. For each event, returns its first five columns as numbers, and its state, which
+    /// is the column before `run`.
     pub fn events_with_states(&self, name: &str) -> Vec<([i64; 5], String)> {
         let event = |line: &str| {
             let fields: Vec<_> = line.split(',').collect();
@@ -206,15 +209,16 @@ impl Dir {
         summary
     }
 
-    /// Asserts that the table `events` is not empty, and has the events that the oracle finds in the hits
-    /// that were sent. `gaps` are the times from which data is missing. The totals are checked too.
+    /// Asserts that the table `events` is not empty, and has the events that the brute-force `oracle` finds
+    /// in the hits that were sent. `gaps` are the time ranges in which data is missing. The totals are
+    /// checked too.
     #[track_caller]
     pub fn assert_events_match_truth(&self, events: &str, oracle: Oracle, gaps: &[Range<i64>]) {
         assert!(!rows(events).is_empty(), "there are no events");
         self.assert_any_events_match_truth(events, oracle, gaps);
     }
 
-    /// As [`Self::assert_events_match_truth`], for settings with which the oracle may find no event.
+    /// Makes the checks of [`Self::assert_events_match_truth`], but accepts a table with no events.
     #[track_caller]
     pub fn assert_any_events_match_truth(&self, events: &str, oracle: Oracle, gaps: &[Range<i64>]) {
         let hits: Vec<_> = rows(&self.text("truth.csv")).iter().map(|row| (row[6], row[5])).collect();

@@ -92,8 +92,8 @@ fn the_quirks_of_other_writers_are_read() {
     };
     let filler = "8 31091 7 ff302091 31010003 1 10000 0 41850000";
     let dir = Dir::new();
-    // A file as Hall B writes it: little-endian, with no count of ROCs, one ROC id repeated, and a filler in
-    // place of a missing slice.
+    // A file as JLab's Hall B writes it: little-endian, with no count of ROCs, one ROC id repeated, and an
+    // empty filler slice in place of a missing one.
     let hall_b = format!(
         "4e 1 8 2 0 204 0 c0da0100
          24 ff601000 8 ff312000 32010003 0 0 0 42010002 20000 20000 {} {}
@@ -103,8 +103,8 @@ fn the_quirks_of_other_writers_are_read() {
         slice(2, 1),
     );
     dir.write("hall-b", byte_swapped(&hex(&hall_b)));
-    // A file as coda-fb writes it: with no index, every record marked as the last and of an unknown type, and
-    // frame numbers that differ from the slices'.
+    // A file as the coda-fb frame builder writes it. It has no index, every record is marked as the last and
+    // has an unknown type, and a frame's number differs from the numbers in its slices.
     let record = |frame| {
         format!(
             "25 0 e 1 0 80004206 0 c0da0100 17 0 0 0 0 0

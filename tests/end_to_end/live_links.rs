@@ -1,5 +1,5 @@
-//! Live TCP and UDP links over loopback: framings, lost and repeated data, stalls, restarts and stray
-//! traffic.
+//! Live TCP and UDP links over loopback: each kind of header, lost and repeated data, stalls, restarts, and
+//! traffic that is not from a VTP.
 
 use std::io::Write;
 use std::net::{TcpStream, UdpSocket};
@@ -9,7 +9,8 @@ use nix::sys::signal::Signal;
 use crate::*;
 
 const TCP: &str = "tcp://127.0.0.1:0";
-/// An unprivileged socket buffers only about 400 kB, so no test sends more than that over UDP.
+/// The URL of a UDP source. An unprivileged socket buffers only about 400 kB, so no test sends more than that
+/// over UDP.
 const UDP: &str = "udp://127.0.0.1:0";
 
 fn address(url: &str) -> &str {

@@ -70,7 +70,8 @@ impl Appliance {
         text
     }
 
-    /// The value of each series, indexed by its name without `readout_` and its labels.
+    /// Returns the value of each Prometheus series. The key is the series' name, without the prefix
+    /// `readout_`, followed by its labels.
     fn values(&self) -> BTreeMap<String, f64> {
         let text = self.metrics();
         let mut values = BTreeMap::new();

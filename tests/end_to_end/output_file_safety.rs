@@ -33,8 +33,8 @@ fn table_rows(dir: &Dir, name: &str) -> Vec<Vec<i64>> {
     reader.get_row_iter(None).unwrap().map(|row| fields(row.unwrap())).collect()
 }
 
-/// Counts the rows that are on disk for a Parquet table that is still open. They are in the table and in its
-/// `.tail` file, as segments: a marker, a length, and a small Parquet file.
+/// Counts the rows that have reached the disk for a Parquet table that is still being written. The table's
+/// file and its `.tail` file hold them in segments, each made of a marker, a length and a small Parquet file.
 fn saved_parquet_rows(dir: &Dir, name: &str) -> usize {
     let mut rows = 0;
     for name in [name.to_owned(), format!("{name}.tail")] {

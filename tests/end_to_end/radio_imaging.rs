@@ -41,15 +41,16 @@ fn direct_sum(visibilities: impl Iterator<Item = Visibility>) -> Vec<f64> {
 }
 
 impl Dir {
-    /// Asserts that every pixel of a FITS image is within 1e-5 of the peak from its value in `exact`.
+    /// Asserts that every pixel of a FITS image differs from its value in `exact` by less than 1e-5 times the
+    /// image's peak.
     #[track_caller]
     fn assert_image(&self, name: &str, exact: &[f64]) {
         let error = error(&pixels(&self.read(name), exact.len().isqrt()), exact);
         assert!(error < 1e-5, "{name} is off by {error:e} of its peak");
     }
 
-    /// Writes graph.toml, in which `uv` reads `data` with the extra settings `source`, and `out` writes the
-    /// images of `inputs`.
+    /// Writes graph.toml, in which the actor `uv` reads the file `data` with the extra settings `source`, and
+    /// the actor `out` writes the images of `inputs`.
     fn write_imaging_graph(&self, source: &str, inputs: &str, lines: &[String]) {
         let source = format!("actors.uv = {{ engine = 'uvfits-source', file = 'data', {source} }}");
         let out = format!("actors.out = {{ engine = 'image-file', inputs = {inputs}, path = 'out.fits' }}");
@@ -106,7 +107,8 @@ fn a_png_has_north_up_and_east_to_the_left() {
 
 #[test]
 fn a_window_ends_on_the_latest_visibilities_however_the_file_is_sorted() {
-    // The samples are ten minutes apart, so both windows below hold the last four of them.
+    // The telescope observes once every ten minutes, so both windows below hold its last four observation
+    // times.
     let held = 4 * BASELINES * TELESCOPE.channels;
     let exact = direct_sum(TELESCOPE.visibilities().skip(6480 - held));
     for by_baseline in [false, true] {
@@ -291,7 +293,7 @@ fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
 #[test]
 #[ignore = "needs the samples"]
 fn real_files_give_the_direct_sum_and_the_known_values() {
-    // Each known pixel is given as its cells east, its cells north and its value.
+    // Each known pixel is given as its offsets east and north of the centre, in pixels, and its value.
     let m87 = [(0, 0, 1.527476), (-10, 3, 0.541524), (10, -3, 0.348035)];
     let dir = with_samples();
     for (name, cell, stokes, used, known) in [

@@ -1,5 +1,5 @@
-//! `readout spectrum` and the spectrum engines, which find periodic lines in the hit rate. They are compared
-//! with direct sums and with the modulation that hw-sim added.
+//! `readout spectrum` and the spectrum engines, which find spectral lines in the hit rate. Their results are
+//! compared with direct Fourier sums and with the modulation that hw-sim added.
 
 use std::f64::consts::TAU;
 
@@ -44,7 +44,8 @@ fn lines_are_the_direct_sums_in_the_order_given() {
 #[test]
 fn missing_frames_make_no_line_and_hide_none() {
     let dir = Dir::new();
-    // Without the correction for missing frames, either gap would give 3 Hz a power in the thousands.
+    // Without the correction for missing frames, either gap would fake a spectral line at 3 Hz, with a power
+    // in the thousands.
     for (gap, is_missing) in
         [("--stall all@10000+2500", "never arrived"), ("--links 2 --stall 2@10000+2500", "lack a link")]
     {
@@ -62,8 +63,8 @@ fn the_survey_finds_the_emulated_lines_and_the_groups_locate_them() {
     let dir = Dir::new();
     dir.run("hw-sim --scenario desy --to data --seconds 3");
     assert!(spectrum(&dir, "").is_empty());
-    // Three seconds are 4.5 cycles of 1.5 Hz. The half cycle gives a large power, which the net power
-    // excludes.
+    // Three seconds hold 4.5 cycles of 1.5 Hz. The odd half cycle gives even a steady rate a large `power`,
+    // which `net_power` must exclude.
     let edge = &spectrum(&dir, "--lines 1.5")[0];
     assert!(edge[1] > 1000.0 && edge[4] < 50.0, "{edge:?}");
 
@@ -83,8 +84,8 @@ fn the_survey_finds_the_emulated_lines_and_the_groups_locate_them() {
         "{found:?}"
     );
     assert!((found[1][2] / group("slots", "all,")[0][2] - 1.0).abs() < 0.15, "{found:?}");
-    // The hum is only in slot 4. Showers give that slot a fifth of its hits, and the hum does not modulate
-    // those.
+    // The hum is only in slot 4. Its depth there is below the emulated 0.3, because a fifth of that slot's
+    // hits come from showers, which the hum does not modulate.
     assert!(group("slots", "1-3,")[0][2] < 0.02 && (0.22..0.27).contains(&group("slots", "1-4,")[0][2]));
     let [beam, hum] = &group("showers", "all,")[..] else { panic!() };
     assert!((beam[2] - 0.5).abs() < 0.04 && hum[1] < 14.0, "{beam:?} {hum:?}");

@@ -3,8 +3,8 @@
 
 use crate::*;
 
-/// Starts an appliance that records and finds events, and returns it with its URL. `source` and `recorder`
-/// are those actors' settings, and `more` is further actors.
+/// Starts an appliance that records and finds events, and returns it with its source's URL. `source` and
+/// `recorder` are the settings of those two actors, and `more` is TOML that defines further actors.
 fn start_appliance(dir: &Dir, source: &str, recorder: &str, more: &str) -> (Process, String) {
     dir.write(
         "graph.toml",
@@ -187,7 +187,8 @@ fn after_a_kill_the_data_is_there_and_the_next_start_closes_the_run() {
         "hw-sim --to {url} --workload medium --frames 100 --first-frame 500 --no-control {TRUTH}"
     ));
     readout.wait_for("run 1 opened");
-    // The stream has stopped with no End, and with too little data to fill an EVIO record.
+    // hw-sim has stopped without an End event, and has sent too little data to fill one of the recorder's
+    // EVIO records.
     let raw = format!("{RUN}/raw-000000.evio");
     eventually("the frames reach the file", || {
         dir.status()["recorded"]["frames"] == 100

@@ -126,7 +126,7 @@ fn a_run_whose_prestart_was_lost_has_no_coda_number() {
             prestart.into_iter().chain((0..60).map(|frame| link.frames([frame]))).chain([link.end(60)])
         {
             count += 1;
-            // EJFAT's header takes the place of the prefix.
+            // Send the record with an EJFAT reassembly header in place of its 8-byte TCP length prefix.
             let header = stream::bytes([0x1000_0001, 0, record.len() as u32 - 8, 0, count]);
             socket.send_to(&[&header, &record[8..]].concat(), url.split_once("://").unwrap().1).unwrap();
         }
@@ -193,8 +193,8 @@ fn the_manifest_ties_the_crate_s_clock_to_utc() {
         let number = u64::from(link.ahead + frame);
         assert!(moment["frame"] == number && moment["time_ns"] == number << 16, "{moment}");
         let utc: Timestamp = moment["utc"].as_str().unwrap().parse().unwrap();
-        // The manifest's time can never be early. It is late only by the delay of the quickest of some
-        // hundred deliveries, which is short even on a busy machine.
+        // The manifest's UTC time can never be early. It is late only by the shortest delay among several
+        // hundred deliveries, which is small even on a busy machine.
         let error_ms = utc.duration_since(at(frame)).as_secs_f64() * 1e3;
         assert!((-0.1..20.0).contains(&error_ms), "{key} is out by {error_ms} ms");
     }

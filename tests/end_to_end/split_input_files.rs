@@ -72,7 +72,8 @@ fn a_file_that_was_split_in_mid_record_is_joined() {
     let dir = Dir::new();
     dir.run(&format!("hw-sim --to stream --format stream --workload medium --frames 300 {TRUTH}"));
     dir.run("hw-sim --to lz4 --format evio6-lz4 --workload medium --frames 300");
-    // Pieces of 777 bytes hold no whole record. A cut at 160 bytes separates a prefix from its record.
+    // Pieces of 777 bytes hold no whole record. A single cut at byte 160 falls between a record's length
+    // prefix and the record.
     for (file, bytes) in [("stream", 100_001), ("stream", 777), ("stream", 160), ("lz4", 100_003)] {
         let pieces = Dir::new();
         let content = dir.read(file);
@@ -181,8 +182,8 @@ fn hit_words_in_the_other_byte_order_give_the_true_hits() {
     assert!(live.logged("make sense only as little-endian").out == hits);
     assert!(dir.run(&format!("readout decode {RUN}")).out == hits);
 
-    // One of the record's two hit words is valid in either byte order, so there is too little evidence to
-    // swap them without the flag.
+    // One of the record's two hit words is valid in either byte order, so `readout` has too little evidence
+    // to swap their bytes unless `--hit-order` tells it to.
     dir.write("few", hex(&REAL_RECORD.replace("4d1e0b51 4d2d2cb4", "510b1e4d b42c2d4d")));
     assert_eq!(dir.start("readout decode few").exits(3).logged("--hit-order little").out, HIT_COLUMNS);
     assert_eq!(dir.run("readout decode few --hit-order little").out, [HIT_COLUMNS, REAL_HITS].concat());

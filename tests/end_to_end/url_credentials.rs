@@ -13,8 +13,8 @@ fn assert_no_secret(text: &str) {
     assert!(!text.is_empty() && !text.contains(SECRET), "{text}");
 }
 
-/// A shell engine that accepts every batch. It fails at its start if its argument or its parameter was
-/// redacted.
+/// A user engine, written as a shell script, that accepts every batch. It fails at its start unless its
+/// argument and its parameter arrive unredacted.
 const PROGRAM: &str = r#"test "$1 $READOUT_PARAM_site" = 'https://hunter2@db/?key=hunter2 "hall-b"' &&
                          exec stdbuf -o0 tr mb rr >&0"#;
 

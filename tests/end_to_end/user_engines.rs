@@ -16,19 +16,20 @@ fn built_program(name: &str) -> String {
 
 const RECORDER: &str = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
 
-/// A line of a graph: the actor `plugin`, which runs `command` as a `process` engine on the hits.
+/// Returns a TOML line that defines the actor `plugin`, which runs `command` as a `process` engine on the
+/// hits. `more` is further settings.
 fn program(command: &str, more: &str) -> String {
     let keys = "engine = 'process', inputs = ['hits'], takes = 'hits'";
     format!("actors.plugin = {{ {keys}, command = {command}, {more} }}")
 }
 
-/// Compiles `plugin.c`, with `body` as its `main`, to the program `plugin`.
+/// Writes `plugin.c`, with `body` as the body of its `main`, and compiles it to the program `plugin`.
 fn compile(dir: &Dir, body: &str) {
     dir.write("plugin.c", format!("#include \"readout.h\"\nint main(void) {{\n{body}\n}}\n"));
     dir.run(&format!("cc -I {SDK} plugin.c -o plugin"));
 }
 
-/// Returns a directory with 600 frames in the file `data`, and the hits in them.
+/// Returns a directory whose file `data` holds 600 frames, and the hits of those frames.
 fn with_data() -> (Dir, Vec<Vec<i64>>) {
     let dir = Dir::new();
     dir.run(&format!("hw-sim --to data --workload medium --frames 600 {TRUTH}"));
@@ -193,9 +194,11 @@ fn a_join_in_rust_gets_the_hits_and_the_events_of_the_same_time() {
     assert_same_counts(&counts["beside_their_hits"], &summary["events"]["found"]);
 }
 
-/// A line of a graph: the actor `bad`, which fails in the manner `how` 20 ms into the run.
+/// Returns a TOML line that defines the actor `bad`, which fails 20 ms into the run. `how` selects the
+/// failure.
 fn faulty(how: &str, more: &str) -> String {
-    // With a short deadline, a pause of a busy machine could turn any other failure into a hang.
+    // Only the hang gets a short deadline. Otherwise a pause of a busy machine could make another kind of
+    // failure be reported as a hang.
     let deadline_ms = if how == "hang" { 500 } else { 60_000 };
     let failure = format!("how = '{how}', at_ns = 20000000, deadline_ms = {deadline_ms}");
     format!("actors.bad = {{ engine = 'faulty', inputs = ['beam'], {failure}, {more} }}")

@@ -42,7 +42,7 @@ pub fn stream(bytes: &[u8]) {
     assert!(scan(usize::MAX) == scan(1 + bytes.len() % 97));
 }
 
-/// Runs [`stream`] on `payload` behind a valid legacy header.
+/// Puts a valid header of the legacy link format before `payload`, and runs [`stream`] on the result.
 pub fn legacy(payload: &[u8]) {
     let length = payload.len() as u32 / 4 * 4;
     let header = [0xc0da_2019, 1, 0, length + 48, length, length, 0xc0da_2019, 0, 0, 0, 0, 0, 0, 0, 0];
@@ -73,9 +73,9 @@ pub fn evio(bytes: &[u8]) {
     while reader.read(&mut visit).unwrap_or(false) {}
 }
 
-/// Builds a capture and reads it. The input's first byte chooses pcap or pcapng. The rest is split as in
-/// [`datagrams`], and each piece becomes an IPv4 packet. Any bytes left over are appended to the file
-/// unchanged.
+/// Builds a packet capture file and reads it. The input's first byte chooses pcap or pcapng. The rest is
+/// split as in [`datagrams`], and each piece becomes an IPv4 packet. Any bytes left over are appended to the
+/// file unchanged.
 pub fn capture(bytes: &[u8]) {
     let Some((&kind, mut bytes)) = bytes.split_first() else { return };
     let put =

@@ -16,8 +16,9 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    /// Finds the events in `hits`, each of which is a time and a charge. `gaps` are the times from which data
-    /// is missing. Flag 1 marks an event that was cut at `max_span_ns`, and flag 2 one that is near a gap.
+    /// Finds the events in `hits`, each of which is a time and a charge. `gaps` are the time ranges in which
+    /// data is missing. An event's flags have `CUT` (1) if its cluster was split at `max_span_ns`, and
+    /// `NEAR_GAP` (2) if it is within a window of a gap.
     pub fn events(&self, hits: &[(i64, i64)], gaps: &[Range<i64>]) -> Vec<Row> {
         let mut hits = hits.to_vec();
         hits.sort_unstable();
@@ -46,7 +47,7 @@ impl Oracle {
         rows
     }
 
-    /// The indices of the hits within the window on either side of the hit at `index`.
+    /// The indices of the hits that are at most `window_ns` before or after the hit at `index`.
     fn near(&self, times: &[i64], index: usize) -> Range<usize> {
         let time = times[index];
         times.partition_point(|&t| t < time - self.window_ns)

@@ -14,7 +14,10 @@ from astropy.wcs import WCS, FITSFixedWarning
 
 
 def direct(path, cell, weighting="natural"):
-    """Writes exact.f64: the 512 by 512 image of a file's RR and LL, or of its only correlation, summed in f64."""
+    """Computes the 512 by 512 image of a UVFITS file as a direct sum in f64, and writes it to exact.f64.
+
+    It uses the correlations RR and LL, or the file's only correlation.
+    """
     cell, size = units.Quantity(cell).to_value("rad"), 512
     with fits.open(path) as file:
         header, groups = file[0].header, file[0].data
@@ -46,7 +49,7 @@ def direct(path, cell, weighting="natural"):
 
 
 def simulate(path, bitpix, feeds, ra, dec):
-    """Writes a file with a source at (ra, dec) whose I, Q, U and V are 4, 3, 2 and 1.
+    """Writes a UVFITS file with one source at (ra, dec), whose Stokes I, Q, U and V are 4, 3, 2 and 1.
 
     It has two IFs of different widths with falling frequencies, its axes and parameters in an unusual order, a phase
     centre that is only in its table of sources, and samples that are flagged or are autocorrelations.
@@ -106,7 +109,7 @@ def simulate(path, bitpix, feeds, ra, dec):
 
 
 def locate(path):
-    """Prints an image's peak, its place on the sky, the object and the unit. Any fault of the header is an error."""
+    """Prints a FITS image's peak with its RA and Dec, the object and the unit. Fails on a bad header."""
     warnings.simplefilter("error")
     warnings.filterwarnings("ignore", "'datfix' made the change", FITSFixedWarning)
     with fits.open(path) as file:

@@ -15,7 +15,7 @@ pub const READOUT: &str = env!("CARGO_BIN_EXE_readout");
 pub const HW_SIM: &str = env!("CARGO_BIN_EXE_hw-sim");
 
 /// How long to wait for a process before calling it hung. A release build waits longer, because a benchmark
-/// may put a minute of a full link's data through a pipe.
+/// may push a minute's data at the full link rate through a pipe.
 const HANG_TIMEOUT: Duration = Duration::from_secs(if cfg!(debug_assertions) { 180 } else { 900 });
 
 /// A temporary directory in which commands run. It is removed when dropped.
@@ -48,7 +48,8 @@ impl Dir {
         });
         let out = tempfile::tempfile().unwrap();
         let mut command = Command::new(words.next().unwrap());
-        // Printing a backtrace can outlast an engine's deadline, so that a panic would be reported as a hang.
+        // Switch off backtraces. Printing one can outlast an engine's deadline, and the panic would then be
+        // reported as a hang.
         command.args(words).current_dir(self.0.path()).stdin(Stdio::null()).env("RUST_BACKTRACE", "0");
         let mut child = command.stdout(out.try_clone().unwrap()).stderr(Stdio::piped()).spawn().unwrap();
         let (sender, lines) = mpsc::channel();

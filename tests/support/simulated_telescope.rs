@@ -14,7 +14,7 @@ pub const BASELINES: usize = ANTENNAS * (ANTENNAS - 1) / 2;
 /// One arcsecond. Pixels of this size sample the finest fringe about three times.
 pub const CELL_RAD: f64 = TAU / 360.0 / 3600.0;
 
-/// The point sources in the sky: each one's flux, and its position in cells east and north of the centre.
+/// The point sources in the sky: each one's flux, and its position in pixels east and north of the centre.
 pub const SOURCES: [(f64, f64, f64); 2] = [(2.0, 11.0, -7.0), (0.5, -20.3, 4.6)];
 
 /// An eight-hour observation of one field, with the correlations RR and LL.
@@ -39,7 +39,8 @@ impl Telescope {
         1.4e9 + 1e6 * channel as f64
     }
 
-    /// The parameters of each group, in the file's order: u, v and w in seconds, the baseline and the day.
+    /// The parameters of each UVFITS group, in the file's order: u, v and w in seconds, the baseline and the
+    /// day.
     pub fn groups(self) -> impl Iterator<Item = [f32; 5]> {
         let pairs: Vec<_> = (0..ANTENNAS).flat_map(|b| (0..b).map(move |a| (a, b))).collect();
         (0..self.times * BASELINES).map(move |index| {
@@ -57,7 +58,7 @@ impl Telescope {
         })
     }
 
-    /// The visibilities of one group, one for each channel.
+    /// The visibilities of one UVFITS group (one baseline at one time), one for each frequency channel.
     pub fn observe(self, [u, v, _, baseline, _]: [f32; 5]) -> impl Iterator<Item = Visibility> {
         (0..self.channels).map(move |channel| {
             let [u, v] = [u, v].map(|seconds| f64::from(seconds) * Self::hz(channel));

@@ -8,7 +8,8 @@ use serde::Deserialize;
 /// Passes events on, and fails at the batch that holds the first event at or after `at_ns`.
 #[derive(Deserialize, JsonSchema)]
 struct Faulty {
-    /// `refuse`, `panic`, `error`, `state`, `time` or `hang`.
+    /// The kind of failure: `refuse` (to open), `panic`, `error`, `state` (an undeclared one), `time`
+    /// (outside the batch) or `hang`.
     how: String,
     at_ns: i64,
     /// Whether the previous event started before `at_ns`.
@@ -46,8 +47,8 @@ impl Engine for Faulty {
     }
 }
 
-/// Takes hits and events together. Counts the hits, the members of the events, and the events whose first hit
-/// came in the same call.
+/// An engine that takes hits and events together. It counts the hits, the hits that belong to events, and the
+/// events whose first hit arrived in the same call of `process`.
 #[derive(Deserialize, JsonSchema)]
 struct JoinCounter {
     #[serde(skip)]
@@ -105,7 +106,8 @@ impl Engine for Duplicator {
 #[derive(Deserialize, JsonSchema)]
 struct Pairs {
     span_ns: u32,
-    /// Whether the engine declares its window to the appliance.
+    /// Whether the engine tells the appliance, through `window_ns`, that it looks at a time window of
+    /// `span_ns`.
     declares: bool,
 }
 

@@ -1,7 +1,7 @@
 //! Builds the byte stream of a VTP link word by word, for tests that need data that hw-sim cannot generate.
 
-/// Every fifth frame has a shower, of which each crate gets two hits. An event needs four hits, and so the
-/// data of two crates.
+/// The number of frames from one shower to the next. Each crate gets two hits of a shower. An event needs
+/// four hits, so it is found only in the combined data of two crates.
 pub const SHOWER_PERIOD: u32 = 5;
 
 /// One crate's link.
@@ -10,7 +10,7 @@ pub struct Link {
     pub roc: u32,
     /// How far the link's frame counter is ahead of the true frame number.
     pub ahead: u32,
-    /// Varies the charges, so that runs can be distinguished.
+    /// A number that varies the hits' charges, so that runs can be told apart.
     pub seed: u32,
 }
 

@@ -28,7 +28,7 @@ use crate::offline_graph::{file_source, frame_corrections, unpinned_settings};
 /// The flags of every analysis command.
 #[derive(Args)]
 pub struct AnalysisFlags {
-    /// The graph. The data files replace its source, and nothing is recorded
+    /// The graph's TOML file. The data files replace the graph's source, and nothing is recorded
     #[arg(long, value_name = "CONFIG")]
     config: PathBuf,
     /// Change one of the graph's settings, as in map.file=new.csv
@@ -69,8 +69,8 @@ impl Analysis {
         })
     }
 
-    /// Chooses the events to analyse, as `ACTOR` or `ACTOR:STATE`. The result is `chosen` if the user gave
-    /// it; otherwise the first actor that gives events in `state`; otherwise the first `acwec`.
+    /// Returns the actor whose events are analysed, as `ACTOR` or `ACTOR:STATE`. That is `chosen` if the user
+    /// gave it; otherwise the first actor that gives events in `state`; otherwise the first `acwec` actor.
     pub fn events(&self, chosen: Option<String>, state: &str) -> Result<String, UsageError> {
         let finder = || {
             self.config
@@ -143,7 +143,8 @@ impl Analysis {
         Ok(outcome.totals)
     }
 
-    /// Runs a graph of `actors`, passes each event of `input` to `collector`, and returns the collector.
+    /// Runs a graph of `actors`, passes each event that the actor `input` gives to `collector`, and returns
+    /// the collector.
     pub fn collect<C: EventCollector>(
         &mut self,
         mut actors: ConfigTable,
@@ -183,8 +184,8 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
 fn replacement_source(live: &Actor, files: &[PathBuf]) -> Result<ConfigTable> {
     let mut source = file_source(files)?;
     source.extend(frame_corrections(live));
-    // A run's directory needs neither setting: its manifest gives `frame_ns`, and the recorder has already
-    // put its hit words in the standard byte order.
+    // Only plain files need `frame_ns` and `hit_order` from the live source. In a run's directory, the
+    // manifest gives `frame_ns`, and the recorder has already put the hit words in the standard byte order.
     if let Some(framing) = &live.plan.framing
         && !files.iter().any(|path| path.is_dir())
     {

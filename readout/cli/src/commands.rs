@@ -1,5 +1,5 @@
-//! The list of `readout`'s commands. Each is implemented in a module of its own, and those that move data all
-//! build a graph and run it.
+//! The list of `readout`'s commands. Each is implemented in a module of its own. Every command that processes
+//! data does so by building a graph and running it.
 
 mod bench;
 mod calibrate;
@@ -39,9 +39,9 @@ use readout_console::log;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run the DESY example against the emulator, with its page
+    /// Run the DESY beam test example against the emulator, and serve its web page
     Demo(demo::Demo),
-    /// Run a graph, until it is signalled or its files end
+    /// Run a graph, until a signal stops it or its input files end
     Run(run::Run),
     /// Watch or change a graph that is running
     Ctl(ctl::Ctl),
@@ -74,13 +74,13 @@ pub enum Command {
     Decode(decode::Decode),
     /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
     Cluster(cluster::Cluster),
-    /// Measure lines in the hit rate, or look for them: frequency_hz,power,depth,phase
+    /// Measure or search for spectral lines in the hit rate: frequency_hz,power,depth,phase
     Spectrum(spectrum::Spectrum),
     /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
     Linearity(linearity::Linearity),
-    /// Find gains from muon peaks, and time offsets, and write a new channel map
+    /// Find each channel's gain and time offset from muons, and write a new channel map
     Calibrate(calibrate::Calibrate),
-    /// Count events and accidentals for a range of min_hits and window_ns
+    /// Count events and accidental coincidences for a range of min_hits and window_ns
     Scan(scan_cluster_settings::Scan),
     /// Make a dirty image of the visibilities in a UVFITS file
     Image(image::Image),
@@ -88,7 +88,7 @@ pub enum Command {
     Runs(list_runs::Runs),
     /// Check a recorded run against its manifest
     Verify(verify::Verify),
-    /// Run a recorded run again, with its own settings or new ones
+    /// Process a recorded run again, with its own settings or new ones
     Replay(replay::Replay),
     /// Join a fleet, and work on its packets until signalled
     #[cfg(feature = "fleet")]

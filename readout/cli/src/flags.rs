@@ -11,7 +11,7 @@ use readout_appliance::exit::UsageError;
 pub use self::source::SourceFlags;
 pub use self::table_output::TableFlags;
 
-/// Converts a fault in a graph that was built from flags into an error that names the flag.
+/// Rewords a configuration error to name the flag that caused it, for a graph that was built from flags.
 pub fn fault_as_flag_error(fault: ConfigError) -> UsageError {
     let flag = match fault.path.last().map_or("", String::as_str) {
         "listen" | "files" => "the source".to_owned(),

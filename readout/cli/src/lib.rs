@@ -84,8 +84,8 @@ fn exit_with_usage(error: &clap::Error) -> ! {
     clap::Error::raw(error.kind(), clean.trim_start_matches("error: ")).exit()
 }
 
-/// Checks the last `user_count` of `engines`, which are the user's. Each needs a valid, unique name, and no
-/// setting with the name of a key that every actor has.
+/// Checks the user's engines, which are the last `user_count` of `engines`. Each needs a valid, unique name,
+/// and none of its settings may be named like a key that every actor has.
 fn check_user_engines(engines: &[EngineKind], user_count: usize) -> anyhow::Result<()> {
     for (index, EngineKind { name, schema, .. }) in
         engines.iter().enumerate().skip(engines.len() - user_count)

@@ -11,16 +11,17 @@ pub fn file_source(files: impl Serialize) -> Result<ConfigTable> {
     Ok(config_table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? })))
 }
 
-/// An actor's settings without `core`, which names a core of the host that took the data.
+/// Returns an actor's settings without `core`. That setting names a core of the host that took the data,
+/// which this host may not have.
 pub fn unpinned_settings(actor: &Actor) -> ConfigTable {
     let mut settings = config_table(actor.to_value());
     settings.shift_remove("core");
     settings
 }
 
-/// The settings of a source that correct its frame numbers: `links` if it has offsets, and `time_from` if it
-/// is `number`. The source's other settings are left out, since they may describe a different crate from the
-/// one that the files came from.
+/// Returns only those settings of `source` that correct its frames' numbers or times: `links` if it has frame
+/// offsets, and `time_from` if it is `number`. The other settings are left out, since they may describe a
+/// different crate from the one that the files came from.
 pub fn frame_corrections(source: &Actor) -> ConfigTable {
     let Some(framing) = &source.plan.framing else { return ConfigTable::new() };
     let links = framing.links.clone().filter(LinkList::has_offsets);

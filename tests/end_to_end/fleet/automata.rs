@@ -37,7 +37,8 @@ fn the_example_routes_events_by_state_across_nodes_that_differ() {
     let (readout, url) = dir.start_graph("readout");
     dir.run(&format!("hw-sim --scenario desy --to {url} --seconds 1"));
     dir.run("readout ctl stop");
-    // The queues are also empty just before the run's last packet is stored, so first wait for its hits.
+    // Empty queues do not prove that the run is over, since they are also empty just before its last packet
+    // is stored. So first wait until every hit has come back.
     eventually("every hit is back", || {
         let actors = &dir.status()["actors"];
         actors["beam"]["hits"] == actors["find"]["hits"]

@@ -7,7 +7,8 @@ use crate::event_ids::{SERIES, columns, members};
 const CLASSES: &str = "[{ state = 'big', min_charge = 12000 }, { state = 'small' }]";
 
 impl Dir {
-    /// Writes sort.toml, which finds events and takes them to the final states `big` and `small`.
+    /// Writes the automaton sort.toml, which finds events and sorts them into the final states `big` and
+    /// `small`.
     pub(super) fn write_sorting_automaton(&self) {
         let automaton = format!(
             "application = 'test'\nstates = ['hits', 'events', 'big', 'small']\nstart = 'hits'
@@ -19,8 +20,8 @@ impl Dir {
         self.write("sort.toml", automaton);
     }
 
-    /// Sends the file `data` through sort.toml, and writes the events that one machine finds in it to
-    /// local.csv.
+    /// Sends the hits of the file `data` to the fleet, for the automaton sort.toml. For comparison, it also
+    /// finds their events locally, and writes those to local.csv.
     pub(super) fn send_to_be_sorted(&self, url: &str) {
         let both = bridges(url, "hits", "'sort.toml'", "");
         self.write_file_graph(&[FINDER, &event_table("local", "['beam']"), both.lines().next().unwrap()]);
@@ -151,9 +152,9 @@ fn an_automaton_that_brings_data_twice_to_one_state_is_refused() {
     dir.start("readout check graph.toml").exits(2).logged("would bring the same events twice");
 }
 
-/// The automaton of the packets in version-1-packets/, which the first release wrote from the data of `hw-sim
-/// --workload sparse --frames 4`. Each queue has two packets, and so has the archive, which follows no
-/// automaton.
+/// The automaton that the packets in version-1-packets/ follow. The first release wrote those packets from
+/// the data of `hw-sim --workload sparse --frames 4`. There are two for each of the automaton's queues, and
+/// two from an archive, which has no automaton.
 const VERSION_1_AUTOMATON: &str = "{ application = 'old', states = ['hits', 'events', 'done'], \
     start = 'hits', final = 'done', functions.find.engine = 'acwec', \
     functions.sort = { engine = 'classify', classes = [{ state = 'any' }] }, transitions = [\

@@ -10,7 +10,7 @@ use crate::stream::Link;
 
 const STREAM: &str = "readout-application-test";
 
-/// The stream sequence numbers of the packets in one queue, in the order in which they were stored.
+/// Returns the NATS sequence numbers of the packets in one queue, in the order in which they were stored.
 fn queued(url: &str, queue: &str) -> Vec<u64> {
     let last = request(url, &format!("$JS.API.STREAM.INFO.{STREAM}"), b"")["state"]["last_seq"].as_u64();
     let is_in_queue = |sequence: &u64| {
@@ -32,8 +32,8 @@ fn delete(url: &str, sequence: u64) {
     );
 }
 
-/// Sends the file `data`, and deletes the packets that `choose` picks. Then runs a receiver, which writes the
-/// remaining events into a run and exits with 1.
+/// Sends the hits of the file `data` to the fleet, and deletes from the server the packets that `choose`
+/// picks. Then runs a receiving graph, which writes the remaining events into a run and exits with 1.
 fn lose_packets(dir: &Dir, automaton: &str, choose: impl Fn(&[u64]) -> Vec<u64>) -> Ended {
     dir.write("small.conf", "max_payload: 262144");
     let nats = dir.nats("-c small.conf");
@@ -54,9 +54,10 @@ fn lose_packets(dir: &Dir, automaton: &str, choose: impl Fn(&[u64]) -> Vec<u64>)
 #[ignore = "needs NATS"]
 fn the_totals_the_journal_and_the_flags_show_each_lost_packet() {
     let dir = Dir::new();
-    // Every frame has 300 hits, of which the first and the last are 400 ns from its edges. With a window of
-    // 600 ns, a packet can end at any edge, and there is an event near each side of it. The 6 MB therefore
-    // make at least 16 packets, and the events beside a gap are flagged wherever the gap is.
+    // Every frame has 300 hits, and the first and the last are 400 ns from the frame's edges. With a window
+    // of 600 ns, no event crosses an edge, so a packet can end at any edge, and the 6 MB make at least 16
+    // packets. There is also an event near each side of every edge, so any lost packet has flagged events
+    // beside it.
     const FRAMES: u32 = 5000;
     let link = Link::new(1);
     let mut data = link.prestart(1);
@@ -75,9 +76,8 @@ fn the_totals_the_journal_and_the_flags_show_each_lost_packet() {
     dir.write("data", data);
     let automaton =
         FIND.replace(".engine = 'acwec'", " = { engine = 'acwec', min_hits = 1, window_ns = 600 }");
-    // Delete the run's first packet, two adjacent ones and the run's last. The packet after that only marks
-    // the end of the job.
-    // the job.
+    // Delete the run's first packet, two adjacent ones and the run's last. The very last packet in the queue
+    // only marks the end of the job, and is kept.
     let ended = lose_packets(&dir, &automaton, |all| vec![all[0], all[3], all[4], all[all.len() - 2]]);
 
     let journal = dir.text(&format!("{RUN}/journal.jsonl"));

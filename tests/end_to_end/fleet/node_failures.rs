@@ -12,9 +12,10 @@ const VICTIM: u8 = 4;
 const SURVIVOR: u8 = 5;
 const APPLIANCE: u8 = 6;
 
-/// A packet that a dead worker held must be back within this time of the worker's last activity.
+/// When a worker dies holding a packet, that packet's result must come back within this time of the worker's
+/// last activity.
 const TAKEOVER_LIMIT: Duration = Duration::from_secs(15);
-/// How long the victim is frozen before it is killed.
+/// How long the worker that the test kills is first frozen with SIGSTOP.
 const FREEZE: Duration = Duration::from_secs(2);
 
 struct Network {
@@ -44,8 +45,8 @@ impl Network {
         server
     }
 
-    /// Waits until both other servers have caught up with the leader of the application's stream, and returns
-    /// the leader's port.
+    /// Waits until both other servers have caught up with the leader of the application's NATS stream, and
+    /// returns the leader's switch port.
     fn leader(&self) -> u8 {
         let url = format!("{}:4222", Switch::address(1));
         let mut cluster = Value::Null;
@@ -64,8 +65,8 @@ impl Network {
         self.dir.status()["actors"][bridge]["fleet"]["packets"].as_u64().unwrap()
     }
 
-    /// Waits until every packet sent so far has come back, and five more. `after` names the fault, for
-    /// messages.
+    /// Waits until every packet sent so far, and five more, have come back. `after` names the preceding fault
+    /// in the test's messages.
     fn catch_up(&self, after: &str) {
         let sent = self.packets("out");
         let start = Instant::now();
@@ -104,9 +105,9 @@ fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
         listed.contains("victim") && listed.contains("survivor")
     });
 
-    // A frozen worker's pending pull requests are still served, so it is given packets that it never
-    // finishes. Results are delivered in order, so `back` then stalls while `out` keeps sending. If `out`
-    // stalls too, the cause is a pause of the machine, and the test tries again.
+    // The server still answers a frozen worker's pending pull requests, so that worker is given packets that
+    // it never finishes. Results are delivered in order, so the receiving actor `back` then stalls while
+    // `out` keeps sending. If `out` stalls too, the whole machine has paused, and the test tries again.
     eventually("the victim holds a packet", || {
         victim.signal(Signal::SIGCONT);
         network.catch_up("a thaw");
@@ -141,7 +142,7 @@ fn every_event_comes_once_though_a_worker_and_a_server_die_and_links_are_cut() {
 
     for (port, who) in [(SURVIVOR, "the last worker"), (APPLIANCE, "the appliance")] {
         network.switch.set_connected(port, false).unwrap();
-        // The cut outlasts the 8 s after which a server gives a packet to another worker.
+        // Stay disconnected for longer than the 8 s after which a server gives a packet to another worker.
         std::thread::sleep(Duration::from_secs(9));
         network.switch.set_connected(port, true).unwrap();
         network.catch_up(&format!("{who} was cut off"));

@@ -1,11 +1,12 @@
-//! One stream that is dealt out to several appliances in blocks of frames, and merging their results.
+//! One crate's frames are dealt out in blocks to several appliances, and the appliances' results are merged.
 
 use super::*;
 
 const BLOCK_FRAMES: i64 = 16;
 const BLOCK_NS: i64 = BLOCK_FRAMES * 65_536;
 
-/// Starts the appliance that takes share `index` of three, in a new directory.
+/// Starts one of three appliances, in a new directory. It takes every third block of frames, starting at
+/// block `index`.
 fn start_appliance(index: usize, scheme: &str, more: &str) -> (Dir, Process, String) {
     let dir = Dir::new();
     let share = format!("{{ index = {index}, of = 3, block_frames = {BLOCK_FRAMES} }}");

@@ -3,8 +3,8 @@
 
 use super::*;
 
-/// Compiles `text` to NAME.wasm, and writes the automaton NAME.toml, which runs it on the hits before
-/// `acwec`. Returns the module's SHA-256.
+/// Compiles `text` to the module NAME.wasm. Also writes the automaton NAME.toml, which passes hits through
+/// that module and then through `acwec`. Returns the module's SHA-256.
 fn write_module(dir: &Dir, name: &str, text: &str) -> String {
     dir.write("module.wat", text);
     dir.run(&format!("wat2wasm module.wat -o {name}.wasm"));
@@ -165,7 +165,6 @@ fn packets_end_only_where_the_window_of_a_program_allows() {
     let nats = dir.nats("-c small.conf");
     // A sender makes packets of up to 1 MB until it has learnt the server's limit. This much data makes
     // several packets even if it learns the limit late.
-    // are several packets even if it learns that late.
     dir.run("hw-sim --to data --workload sparse --frames 36000");
     let automaton = format!(
         "application = 'showers'\nstates = ['hits', 'events']\nstart = 'hits'\nfinal = 'events'

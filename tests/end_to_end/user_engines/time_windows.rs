@@ -1,11 +1,13 @@
-//! User engines that look at a time window of hits give the oracle's events, however the hits are batched.
+//! User engines that look at a time window of hits find the same events as the brute-force reference, however
+//! the hits are batched.
 
 use super::*;
 
-/// Finds pairs of hits. The window is so long that many events cross the edge of a frame.
+/// The brute-force reference, set to find pairs of hits. Its window is so long that many events cross the
+/// edge of a frame.
 const PAIRS: Oracle = Oracle { min_hits: 2, window_ns: 4000, ..DEFAULT_ORACLE };
 
-/// The oracle's events for the hits that were sent.
+/// Returns the events that the brute-force `oracle` finds in the hits that were sent.
 fn expected(dir: &Dir, oracle: Oracle, gaps: &[Range<i64>]) -> Vec<[i64; 5]> {
     let hits: Vec<_> = rows(&dir.text("truth.csv")).iter().map(|hit| (hit[6], hit[5])).collect();
     let events = oracle.events(&hits, gaps);
@@ -21,8 +23,8 @@ fn in_python(script: &str, more: &str) -> String {
     program(&format!("['python3', '{script}']"), &format!("gives = 'events', params.min_hits = 2, {more}"))
 }
 
-/// Asserts that the actor defined by the line `plugin` finds the oracle's events live, in a replay, and from
-/// the recorded file.
+/// Asserts that the actor which the TOML line `plugin` defines finds the same events as [`PAIRS`]: live, in a
+/// replay, and from the recorded file.
 fn assert_live_replay_and_file_agree(dir: &Dir, appliance: &str, plugin: &str) {
     dir.write_live_graph(&[plugin, &event_table("all", "['plugin']")]);
     let (mut readout, url) = dir.start_graph(appliance);

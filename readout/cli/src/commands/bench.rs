@@ -29,30 +29,30 @@ const HDR_LOG: output::FileKind = output::FileKind {
 
 #[derive(Args)]
 pub struct Bench {
-    /// The paths to measure [default: all that this host has]
+    /// The receive paths to measure [default: all that this host has]
     #[arg(long, value_delimiter = ',', value_name = "PATH,...")]
     paths: Vec<ReceivePath>,
-    /// Measure only latency, or only the rate
+    /// Measure only latency, or only the highest loss-free rate
     #[arg(long)]
     only: Option<Measurement>,
     /// The length of each trial
     #[arg(long, default_value = "2", value_parser = crate::flags::parse_seconds, value_name = "S")]
     seconds: Duration,
-    /// The data on which latency is measured
+    /// The emulator's workload on which latency is measured
     #[arg(long, default_value = "medium")]
     workload: Workload,
     /// How many times each latency is measured
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100), value_name = "N")]
     rounds: u32,
-    /// The highest rate to try, in hits a frame. The default fills a 10 GbE link
+    /// The highest rate to try, in hits per frame. The default fills a 10 GbE link
     #[arg(long, default_value_t = 20_000, value_name = "HITS")]
     #[arg( value_parser = value_parser!(u32).range(i64::from(max_rate::STEPS)..=500_000))]
     ceiling: u32,
-    /// The largest IP packet
+    /// The size of the largest IP packet, in bytes
     #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..=9000))]
     mtu: u16,
-    /// The cores of the source, the decoder and the finder. With fewer than three, the last one named runs
-    /// the remaining actors [default: the highest]
+    /// The cores of the source, the decoder and the event finder. If fewer than three are given, the last one
+    /// also runs the remaining actors [default: the highest core]
     #[arg(long, value_delimiter = ',', value_name = "CORE,...")]
     cores: Vec<usize>,
     /// The emulator's core [default: the lowest that is free]
@@ -62,7 +62,7 @@ pub struct Bench {
     #[arg(long)]
     spin: bool,
 
-    /// Write every figure as JSON
+    /// Write all the results as JSON
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     json: Option<PathBuf>,
     /// Write every latency as an HdrHistogram interval log
@@ -77,12 +77,12 @@ pub struct Bench {
           conflicts_with_all = ["paths", "only", "seconds", "workload", "rounds", "ceiling", "mtu",
                                 "cores", "spin", "json", "hdr_log", "plot", "sender", "port"])]
     serve: Option<SocketAddr>,
-    /// Use the sender that `readout bench --serve` runs at this address. Its frames come back by the same
-    /// network
+    /// Take frames from the `readout bench --serve` at this address. They are sent over the network that
+    /// leads to that address
     #[arg(long, value_parser = address, value_name = "ADDR:PORT", help_heading = "Two hosts")]
     sender: Option<SocketAddr>,
-    /// The interface on the sender's network, to which XDP may be attached. Without it, AF_XDP is not
-    /// measured
+    /// This host's interface on the sender's network, to which an XDP program may be attached. Without this
+    /// flag, AF_XDP is not measured
     #[arg(long, requires = "sender", help_heading = "Two hosts")]
     interface: Option<String>,
     /// The port to which frames are sent, for when a firewall allows only some [default: any that is free]

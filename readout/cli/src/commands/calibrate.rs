@@ -23,16 +23,16 @@ use serde_json::json;
 
 use crate::analysis_runner::{Analysis, AnalysisFlags};
 
-/// The most passes over the data. Uncorrected offsets push hits out of the events in which the offsets are
-/// measured, so each pass reads the data again with the offsets found so far.
+/// The maximum number of passes over the data. Time offsets are measured within events, but a large offset
+/// pushes a hit out of its event. So each pass finds the events again, with the offsets found so far.
 const MAX_PASSES: usize = 5;
 /// Events with more hits than this are ignored: they are not single muons, and have too many pairs of hits.
 const MAX_HITS: usize = 64;
 /// The largest relative error of a usable muon peak. A channel with a larger error keeps its gain and offset.
 const MAX_PEAK_ERROR: f64 = 0.05;
 
-/// The kind of the output file. It recognises no existing file, because a map may be in use and must never be
-/// replaced.
+/// The file kind of the new channel map. No existing file counts as this kind, so none is ever replaced: an
+/// existing map may be in use.
 const NEW_MAP: output::FileKind = output::FileKind { name: "an empty file", recognises: |_| false };
 
 #[derive(Args)]
@@ -43,10 +43,10 @@ pub struct Calibrate {
     /// Write the new channel map here. It must not exist
     #[arg(short, long, value_name = "MAP.csv")]
     output: Option<PathBuf>,
-    /// The events that are muons [default: the events in the state `cosmic`]
+    /// The actor whose events are the muons [default: the events in the state `cosmic`]
     #[arg(long, value_name = "ACTOR[:STATE]")]
     events: Option<String>,
-    /// The channel that keeps its time offset [default: the mean offset is kept]
+    /// The channel whose time offset stays unchanged [default: the mean of all offsets stays unchanged]
     #[arg(long, value_name = "ROC-SLOT-CHANNEL")]
     reference: Option<Address>,
     #[command(flatten)]
@@ -81,8 +81,9 @@ impl EventCollector for Muons {
 }
 
 impl Muons {
-    /// Each channel's remaining delay in ns, up to a common constant. This is a least-squares fit over all
-    /// pairs of channels, solved by Gauss-Seidel iteration.
+    /// Returns the delay in ns that each channel still has after the current map's offsets, up to a constant
+    /// common to all channels. This is a least-squares fit over all pairs of channels, solved by Gauss-Seidel
+    /// iteration.
     fn delays_ns(&self) -> Vec<f64> {
         let mut delays = vec![0.0; self.detector.channels().len()];
         for _ in 0..10_000 {

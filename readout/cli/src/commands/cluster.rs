@@ -1,4 +1,4 @@
-//! `readout cluster`: builds a graph from flags that finds events with ACWEC, and runs it.
+//! `readout cluster`: turns its flags into a graph that finds events with ACWEC, and runs that graph.
 
 use anyhow::Result;
 use clap::Args;
@@ -12,23 +12,25 @@ use crate::fleet::Job;
 
 #[derive(Args)]
 pub struct Cluster {
-    /// window: at least N hits within T of the first. density: chains of hits that each have N within T
-    /// [default: window]
+    /// How hits form an event, with N from --min-hits and T from --window-ns. window: at least N hits within
+    /// T of the first. density: a chain of core hits, which each have N hits within T [default: window]
     #[arg(long, value_parser = ["window", "density"])]
     mode: Option<String>,
-    /// The fewest hits in a window, or near a core hit [default: 4]
+    /// The fewest hits in a window or, in density mode, within T of a core hit [default: 4]
     #[arg(long, value_name = "N")]
     min_hits: Option<u32>,
-    /// The length of a window, or how far "near" reaches each way [default: 16]
+    /// The length of a window or, in density mode, how far a hit's neighbourhood reaches each way [default:
+    /// 16]
     #[arg(long, value_name = "T")]
     window_ns: Option<u32>,
-    /// Cut and flag a cluster that lasts longer than this [default: 1000000]
+    /// Split any cluster that lasts longer than this, and flag its pieces [default: 1000000]
     #[arg(long, value_name = "NS")]
     max_span_ns: Option<u32>,
-    /// Also write every hit to a .csv or .parquet file. Both tables then have an `event` column to join on
+    /// Also write every hit to a .csv or .parquet file. The hit and event tables then both have an `event`
+    /// column to join on
     #[arg(long, value_name = "FILE")]
     hits: Option<String>,
-    /// Have the workers of the fleet on these servers do the clustering. The result is the same
+    /// Do the clustering on the workers of the fleet at these NATS servers. The result is the same
     #[arg(long, value_name = "URL")]
     nats: Option<String>,
     #[command(flatten)]

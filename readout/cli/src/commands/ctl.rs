@@ -13,7 +13,7 @@ use readout_console::stdout::Stdout;
 
 #[derive(Args)]
 pub struct Ctl {
-    /// The socket of `readout run`
+    /// The control socket of the running `readout run`
     #[arg(long, global = true, value_name = "PATH")]
     #[arg(env = socket::PATH_VARIABLE, default_value = socket::DEFAULT_PATH)]
     socket: PathBuf,

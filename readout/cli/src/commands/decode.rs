@@ -1,4 +1,4 @@
-//! `readout decode`: builds a graph from flags that writes a table of hits, and runs it.
+//! `readout decode`: turns its flags into a graph that writes a table of hits, and runs that graph.
 
 use anyhow::Result;
 use clap::Args;
@@ -11,7 +11,7 @@ use crate::flags::TableFlags;
 
 #[derive(Args)]
 pub struct Decode {
-    /// Write drift chamber hits instead: frame,roc,port,slot,channel,time_ns
+    /// Write drift chamber hits in place of FADC250 hits: frame,roc,port,slot,channel,time_ns
     #[arg(long)]
     dcrb: bool,
     #[command(flatten)]

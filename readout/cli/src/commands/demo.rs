@@ -1,4 +1,4 @@
-//! `readout demo`: runs the DESY example graph with its page, with the emulator in place of a crate.
+//! `readout demo`: runs the DESY example graph and serves its web page. The emulator stands in for a crate.
 
 use std::io::{IsTerminal, Write};
 use std::net::{SocketAddr, UdpSocket};
@@ -24,8 +24,8 @@ use serde_json::json;
 const GRAPH: &str = include_str!("../../../../configs/desy.toml");
 const MAP: (&str, &str) = ("desy-map.csv", include_str!("../../../../configs/desy-map.csv"));
 const PORT: u16 = 19_522;
-/// The hw-sim flags for three lines in the hit rate: mains hum, which the example tracks, and two lines for
-/// its survey to find.
+/// The hw-sim flags that put three spectral lines into the hit rate: mains hum, which the example graph is
+/// set to measure, and two more for its search for unknown lines to find.
 const LINE_FLAGS: [&str; 3] = ["--hum=50:0.08", "--hum=1234:0.2:4", "--beam-structure=12.5:0.3"];
 
 #[derive(Args)]
@@ -38,7 +38,8 @@ pub struct Demo {
     http: Option<SocketAddr>,
 }
 
-/// Starts the example graph. It listens at `listen`, and has its map and its runs in `home`.
+/// Starts the example graph. Its source listens at `listen`, and its channel map and runs are in the
+/// directory `home`.
 fn start_example(listen: &str, home: &Path, components: &Components, stop: &Stop) -> Result<Session> {
     let mut graph: ConfigTable = toml::from_str(GRAPH)?;
     graph["runs"]["directory"] = home.join("runs").to_str().into();

@@ -1,4 +1,4 @@
-//! `readout doctor`: prints the checks of this host, and applies or undoes their fixes.
+//! `readout doctor`: checks this host's set-up, prints the findings, and applies or undoes their fixes.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -16,14 +16,14 @@ use readout_doctor::{Change, Host, UndoLog, Verdict, examine};
 pub struct Doctor {
     /// The graph that is to run here. Without one, no interface or disk is checked
     config: Option<PathBuf>,
-    /// Apply the fixes that can be made automatically. This needs root. They last until a reboot, and may
-    /// reset a card, so apply them between runs
+    /// Apply the fixes that can be made automatically. This needs root. The fixes last until a reboot, and
+    /// may reset a network card, so apply them between runs
     #[arg(long)]
     fix: bool,
     /// Undo the changes that --fix has made
     #[arg(long, conflicts_with_all = ["fix", "config"])]
     undo: bool,
-    /// Where /proc, /sys and /run are, for tests
+    /// The directory that holds /proc, /sys and /run. Tests point it at mock files
     #[arg(long, hide = true, default_value = "/")]
     root: PathBuf,
 }

@@ -1,4 +1,5 @@
-//! `readout fleet`: shows a fleet's status, merges a group's results, or deletes stored data.
+//! `readout fleet`: shows a fleet's status, merges the results of a group of appliances, or deletes data from
+//! the NATS servers.
 
 mod merge;
 
@@ -13,15 +14,16 @@ use readout_fleet::{FleetStatus, Servers};
 
 #[derive(Args)]
 pub(super) struct NatsFlag {
-    /// The servers, such as nats://host:4222, with commas between. Credentials come from the URL or from
-    /// NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY; and TLS files from NATS_CA,
+    /// The NATS servers, such as nats://host:4222, separated by commas. Credentials come from the URL or from
+    /// NATS_USER and NATS_PASSWORD, NATS_TOKEN, NATS_CREDS or NATS_NKEY. TLS files come from NATS_CA,
     /// NATS_CERT and NATS_KEY
     #[arg(long, global = true, env = "NATS_URL", hide_env_values = true, value_name = "URL")]
     nats: Option<String>,
 }
 
 impl NatsFlag {
-    /// Parses the servers. This is not left to clap, whose error would repeat a URL that may hold a password.
+    /// Parses the servers' URLs. This is not left to clap, because its error message would repeat a URL that
+    /// may hold a password.
     pub fn servers(&self) -> Result<Servers, UsageError> {
         let url = self.nats.as_ref().ok_or("is missing; give it, or set NATS_URL");
         url.and_then(|url| url.parse()).map_err(|why| UsageError(format!("--nats: {why}")))
@@ -41,9 +43,9 @@ pub struct Fleet {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Add up the totals and histograms that a group of appliances has of one run
+    /// Add up one run's totals and histograms over a group of appliances
     Merge(merge::Merge),
-    /// Delete an application with its packets, an archive, or a group's posted results
+    /// Delete from the servers an application and its packets, or an archive, or a group's posted results
     Drop {
         #[arg(value_parser = parse_name)]
         name: String,

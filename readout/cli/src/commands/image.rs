@@ -23,31 +23,32 @@ pub struct Image {
     /// Write the dirty beam as a .fits or .png file. This may be given more than once
     #[arg(long, value_name = "FILE")]
     beam: Vec<String>,
-    /// The pixels along each side: an even number from 16 to 4096 [default: 512]
+    /// The image's width and height in pixels: an even number from 16 to 4096 [default: 512]
     #[arg(long, value_name = "N")]
     size: Option<u32>,
     /// The size of a pixel, such as 0.2mas, in uas, mas, arcsec, arcmin or deg [default: a quarter of the
     /// finest fringe, rounded down]
     #[arg(long, value_name = "ANGLE", allow_hyphen_values = true)]
     cell: Option<String>,
-    /// I, Q, U or V, or one correlation such as RR or XY [default: I]
+    /// The Stokes parameter to image, I, Q, U or V, or one correlation such as RR or XY [default: I]
     #[arg(long, value_name = "NAME")]
     stokes: Option<String>,
-    /// natural is the most sensitive, uniform gives the sharpest beam, and briggs is between
+    /// How visibilities are weighted: natural is the most sensitive, uniform gives the sharpest beam, and
+    /// briggs lies between them
     #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural")]
     #[arg(value_name = "SCHEME")]
     weighting: String,
-    /// For briggs: from -2, nearly uniform, to 2, nearly natural [default: 0]
+    /// The robustness of briggs weighting: from -2, nearly uniform, to 2, nearly natural [default: 0]
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
     robust: Option<f64>,
-    /// incremental adds each visibility to every pixel, fft grids and transforms them, and auto takes the
-    /// cheaper. All give the same image [default: auto]
+    /// How the image is computed: incremental adds each visibility to every pixel, fft grids the visibilities
+    /// and transforms the grid, and auto takes the cheaper. All give the same image [default: auto]
     #[arg(long, value_parser = ["auto", "incremental", "fft"])]
     method: Option<String>,
     /// Write the totals as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
-    /// Have the workers of the fleet on these servers make partial images, and add those up
+    /// Make partial images on the workers of the fleet at these NATS servers, and add them up here
     #[arg(long, value_name = "URL", help_heading = "Fleet")]
     nats: Option<String>,
     /// Also keep the visibilities on the servers, in an archive of this name
@@ -74,7 +75,8 @@ impl Image {
             })
         };
         let mut actors = self.actors();
-        // Check the flags on the local graph first, so that errors name flags and not parts of an automaton.
+        // Check the graph before the imager is moved to the fleet, so that an error names the user's flag and
+        // not a key of the generated automaton.
         check(&actors)?;
         let job = self.nats.as_ref().map(|url| Job::new(url, "image")).transpose()?;
         if let Some(job) = &job {
@@ -103,7 +105,8 @@ impl Image {
             replay,
             ..
         } = self;
-        // An archive that holds a preview can be replayed with any weighting.
+        // A preview sends the whole file once in advance, which every weighting but `natural` needs. An
+        // archive always gets one, so that it can later be replayed with any weighting.
         let preview = weighting != "natural" || keep.is_some();
         let source = match replay {
             Some(name) => {

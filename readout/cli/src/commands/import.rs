@@ -27,7 +27,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub struct Import {
     /// ERSAP's services.yaml or a VTP's .cnf, of up to 1 MiB
     file: PathBuf,
-    /// The VTP_CRATE to take, if a .cnf has several
+    /// The name of the VTP_CRATE block to import, if a .cnf describes several crates
     #[arg(long = "crate", value_name = "NAME")]
     crate_name: Option<String>,
 }

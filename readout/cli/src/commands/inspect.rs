@@ -20,7 +20,8 @@ use readout_wire::scan::Token;
 use readout_wire::slice::{LinkId, Module, TimeSlice};
 use readout_wire::{ByteOrder, FRAME_NS, Words};
 
-/// The longest list in the summary, so that neither memory nor the output grows with the file.
+/// The limit on the length of each list in the summary, so that neither memory nor the output grows with the
+/// file.
 const MAX_LISTED: usize = 64;
 
 #[derive(Args)]
@@ -67,7 +68,7 @@ impl Inspect {
 #[derive(Default)]
 struct LinkSummary {
     slices: u64,
-    /// For each payload port: what its words are, and how many there are.
+    /// For each payload port: the kind of data words that it sends, such as FADC250 hits, and their count.
     ports: BTreeMap<Port, (&'static str, u64)>,
 }
 

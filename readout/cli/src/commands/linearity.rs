@@ -1,5 +1,5 @@
-//! `readout linearity`: fits the peak of the summed charge at each beam energy, and then the response line
-//! and the energy resolution.
+//! `readout linearity`: fits the peak of the summed charge at each beam energy. It then fits a straight line
+//! to the peaks' positions, and the energy resolution to their widths.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,7 @@ pub struct Linearity {
     /// needs only its directory. Data of the same energy is combined
     #[arg(required = true, value_name = "GEV=DATA")]
     inputs: Vec<EnergyData>,
-    /// The events to sum [default: those in the state `beam`]
+    /// The actor whose events are analysed [default: the events in the state `beam`]
     #[arg(long, value_name = "ACTOR[:STATE]")]
     events: Option<String>,
     #[command(flatten)]
@@ -62,7 +62,7 @@ impl FromStr for EnergyData {
     }
 }
 
-/// The events of one beam energy.
+/// Collects the summed charge of each event at one beam energy.
 #[derive(Default)]
 struct ChargeSums {
     detector: Arc<Detector>,
@@ -89,13 +89,14 @@ struct EnergyPoint {
 }
 
 impl EnergyPoint {
-    /// σ over the peak, in percent.
+    /// The energy resolution: the peak's σ as a percentage of its position.
     fn resolution(&self) -> Measured {
         let Peak { centre, width, .. } = self.peak;
         Measured { value: 100.0 * width.value / centre.value, error: 100.0 * width.error / centre.value }
     }
 
-    /// The peak's distance from the fitted line, as a percentage of the line's value.
+    /// How far the peak lies from the fitted straight line of charge against energy, as a percentage of that
+    /// line's value.
     fn residual(&self, line: &LinearFit<2>) -> Measured {
         let expected = line.at([1.0, self.gev]);
         let Measured { value, error } = self.peak.centre;

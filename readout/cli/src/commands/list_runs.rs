@@ -17,7 +17,7 @@ pub struct Runs {
     /// Where the runs are kept
     #[arg(default_value = "runs")]
     directory: PathBuf,
-    /// Write each run's whole manifest, one to a line
+    /// Write each run's whole manifest as JSON, one run to a line
     #[arg(long)]
     json: bool,
 }

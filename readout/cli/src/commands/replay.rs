@@ -1,4 +1,4 @@
-//! `readout replay`: runs a recorded run through its own graph again, or through another graph.
+//! `readout replay`: processes a recorded run again, with the graph that took it or with another graph.
 
 mod user_engine_checks;
 
@@ -32,14 +32,16 @@ pub struct Replay {
     /// Use this graph in place of the run's own. Its source is replaced by the recording
     #[arg(long, value_name = "CONFIG")]
     config: Option<PathBuf>,
-    /// Change one setting for the whole run, as in beam.min_hits=5. With the source's links, frame_ns or
-    /// time_from, the frames are built again from every slice that was recorded
+    /// Change one setting for the whole run, as in beam.min_hits=5. Changing the source's links, frame_ns or
+    /// time_from builds the frames again from every slice that was recorded
     #[arg(long, value_name = "ACTOR.KEY=VALUE")]
     set: Vec<Edit>,
-    /// Use everything that was recorded: also what an actor missed, and the slices that came late
+    /// Use everything that was recorded, including the data that an actor missed during the run and the
+    /// slices that came late
     #[arg(long)]
     all: bool,
-    /// Let the run's own graph start programs and read secrets. Whoever could write the run could choose them
+    /// Let the run's own graph start programs and read secrets. Anyone who could write to the run's directory
+    /// could have chosen those, so give this only for a run that you trust
     #[arg(long)]
     run_programs: bool,
     /// Where the replay's own run directory goes [default: RUN/replays]
@@ -58,7 +60,7 @@ const FRAMING_KEYS: [&str; 3] = ["links", "frame_ns", "time_from"];
 
 /// One version of a run's graph. Each live change during the run made a new version.
 struct Version {
-    /// The data time at which this version took effect.
+    /// The time on the crate's clock at which this version took effect.
     from_ns: u64,
     config: Config,
     /// The actors whose engines were restarted by the change, whether or not their settings differ.
@@ -90,7 +92,8 @@ impl Replay {
             user_engine_checks::are_unchanged(&journal, versions.iter().map(|version| &version.config));
         let first = versions.pop_front().ok_or_else(|| anyhow!("the run has no graph"))?;
         let summary = SummaryFile::new(self.summary.clone(), &first.config)?;
-        // A source that builds the frames again checks the raw files itself.
+        // When the frames are built again, `file-source` reads the raw files and checks them against the
+        // manifest itself.
         let is_intact = is_rebuilt || self.check_raw_files(&manifest)?;
 
         let replaying = ReplayOptions {
@@ -207,8 +210,8 @@ impl Replay {
             actors[&source.name] = recording.clone();
             let runs = json!({ "directory": directory.to_str(), "notes": manifest.notes });
             let mut graph = config_table(json!({ "runs": runs, "actors": actors }));
-            // Skip an edit to an actor that is only in other versions. An edit to an actor that is in no
-            // version is applied, so that it is reported as an error.
+            // Skip a `--set` edit if its actor exists only in other versions of the graph. If its actor
+            // exists in no version, apply the edit anyway, so that it fails with an error.
             let edits = self.set.iter().filter(|edit| config.actor(&edit.actor).is_some() || !is_known(edit));
             edits
                 .filter(|edit| !is_framing_edit(edit, source))
@@ -233,7 +236,8 @@ impl Replay {
     }
 
     /// The settings of a `run-source` that reads the recording, with the frame length and links that the run
-    /// had. The source waits for a change of graph at each of `changes_ns`.
+    /// had. At each of the times `changes_ns`, the source pauses until the next version of the graph is
+    /// applied.
     fn run_source(&self, manifest: &Manifest, changes_ns: Vec<u64>) -> Result<Value> {
         let raw = recorded_files(&self.run, Role::Raw)?;
         ensure!(!raw.is_empty(), "{} has no raw data", self.run.display());
@@ -303,8 +307,8 @@ fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
     scripts
 }
 
-/// An actor's settings without its core or its output path. A table that had a path of its own is written to
-/// the replay's directory instead, so that the live table is not overwritten.
+/// Returns an actor's settings without `core` and `path`. A table that had its own `path` then goes to the
+/// replay's directory, so that the table from the live run is not overwritten.
 fn replay_settings(actor: &Actor) -> Value {
     let mut settings = unpinned_settings(actor);
     if let Some(path) = actor.path() {

@@ -31,10 +31,10 @@ pub struct Run {
     /// Write the totals as JSON at the end
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
-    /// Notes for the manifests, in place of the graph's
+    /// Notes for each run's manifest, in place of the graph's runs.notes
     #[arg(long, value_name = "TEXT")]
     notes: Option<String>,
-    /// Where to take the commands of `readout ctl` [default: readout.sock, if the graph is live]
+    /// The control socket on which to listen for `readout ctl` [default: readout.sock, if the graph is live]
     #[arg(long, env = socket::PATH_VARIABLE, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Serve the page here, in place of the graph's http.listen
@@ -52,8 +52,8 @@ impl Run {
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
         let summary = SummaryFile::new(self.summary, &config)?;
-        // Signals are handled only from here on. Reading the graph or opening the summary may hang, and until
-        // now a signal simply ends the process.
+        // Install the signal handlers only now. Reading the graph or opening the summary may hang, and
+        // without a handler a signal still ends the process.
         let stop = stop_on_signals(true)?;
         if is_live {
             process_setup::keep_memory_flat();
@@ -78,7 +78,7 @@ impl Run {
             socket.serve(Arc::clone(&control))?;
         }
         page.map_or(Ok(()), |page| page.serve(&control, &session))?;
-        // Each reload logs its own result.
+        // Reload the graph on each SIGHUP. A reload logs its own result, so there is none to handle here.
         let reload = move || hangups.forever().for_each(|_| control.reload_in_turn());
         std::thread::Builder::new().name("reload".to_owned()).spawn(reload)?;
         match session.await_start() {

@@ -1,5 +1,5 @@
-//! `readout scan`: counts the events that each `min_hits` and `window_ns` finds, and how many of them are
-//! accidentals.
+//! `readout scan`: counts the events that ACWEC finds with each combination of `min_hits` and `window_ns`,
+//! and estimates how many of them are accidental coincidences.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -25,9 +25,10 @@ use crate::analysis_runner::{Analysis, AnalysisFlags};
 /// The most combinations of `min_hits` and `window_ns` in one scan.
 const MAX_POINTS: usize = 100;
 
-/// Identifies the finders that take the hits as they were measured.
+/// Identifies the event finders whose input is the hits with their measured times.
 const MEASURED: usize = 0;
-/// Identifies the finders that take scrambled hits, and so find only accidentals.
+/// Identifies the event finders whose input is hits with scrambled times. They find only accidental
+/// coincidences.
 const SCRAMBLED: usize = 1;
 
 #[derive(Args)]

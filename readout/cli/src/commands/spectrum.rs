@@ -1,4 +1,4 @@
-//! `readout spectrum`: measures or searches for lines in the rate of all hits.
+//! `readout spectrum`: measures or searches for spectral lines in the rate of all hits.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -15,11 +15,11 @@ use crate::flags::{SourceFlags, fault_as_flag_error};
 
 #[derive(Args)]
 pub struct Spectrum {
-    /// The frequencies to measure, in Hz. Without this, the command searches for lines
+    /// The frequencies to measure, in Hz. Without this flag, the command searches for spectral lines
     #[arg(long, value_delimiter = ',', value_name = "HZ,...", allow_negative_numbers = true)]
     lines: Vec<f64>,
-    /// The width of a time bin in a search: a power of two. The highest frequency that can be found is 1 / (2
-    /// × this) [default: 16384]
+    /// The width of a time bin in a search for spectral lines: a power of two. The highest frequency that can
+    /// be found has a period of two bins [default: 16384]
     #[arg(long, value_name = "NS", conflicts_with = "lines")]
     bin_ns: Option<u32>,
     /// Write the totals as JSON
@@ -48,7 +48,8 @@ impl Spectrum {
             .filter(|_| exit != Exit::Failed)
             .and_then(|monitor| monitor.lock().table())
             .unwrap_or_default();
-        // Drop the first and last columns, the group and its hits, which are the same in every row.
+        // Drop the first and last columns, which are the channel group and its number of hits. They are the
+        // same in every row.
         for row in text.lines().filter_map(|row| row.split_once(',')?.1.rsplit_once(',')) {
             writeln!(readout_console::stdout::Stdout, "{}", row.0)?;
         }

@@ -28,10 +28,10 @@ const CLEAR_BELOW: &str = "\x1b[J";
 
 #[derive(Args)]
 pub struct Top {
-    /// The socket of `readout run`
+    /// The control socket of the running `readout run`
     #[arg(long, env = socket::PATH_VARIABLE, default_value = socket::DEFAULT_PATH, value_name = "PATH")]
     socket: PathBuf,
-    /// The time over which rates are taken
+    /// The time between refreshes, over which rates are averaged
     #[arg(long, default_value = "1", value_parser = crate::flags::parse_seconds, value_name = "S")]
     interval: Duration,
     /// Print one whole screen and exit. This is the default if the output is not a terminal
@@ -64,8 +64,8 @@ impl Top {
         Ok(serde_json::from_str(&answer?)?)
     }
 
-    /// Sleeps for one interval, and returns the lines that show the change since `before`. It then replaces
-    /// `before` with the new status.
+    /// Sleeps for one interval, and returns the lines of a screen that shows what has changed since the
+    /// status `before`. It then replaces `before` with the new status.
     fn next_screen(&self, before: &mut Status) -> Result<Vec<String>> {
         std::thread::sleep(self.interval);
         let now = self.fetch_status().inspect_err(|_| *before = Status::default())?;
@@ -86,7 +86,7 @@ fn redraw_text(mut lines: Vec<String>) -> String {
         let hidden = lines.drain(height - 1..).count();
         lines.push(format!("({hidden} more lines: --once shows everything)"));
     }
-    // Leave the last column empty: clearing the line from there would erase its character.
+    // Leave the last column empty, because `CLEAR_LINE` would erase a character that was printed there.
     let cut = |line: &String| line.chars().take(width - 1).chain(CLEAR_LINE.chars()).collect::<String>();
     format!("{CURSOR_HOME}{}{CLEAR_BELOW}", lines.iter().map(cut).collect::<Vec<_>>().join("\n"))
 }

@@ -22,20 +22,22 @@ pub struct Worker {
     /// How many packets to work on at once [default: one for each core]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// Offer only these engines [default: all that can be functions]
+    /// Offer only these engines to the fleet [default: every engine that an automaton can use as a function]
     #[arg(long, value_delimiter = ',', value_name = "ENGINE,...")]
     engines: Vec<String>,
-    /// Run this WebAssembly module, given by its SHA-256 or its file. This may be given more than once
+    /// Allow this WebAssembly module to run, given by its SHA-256 or its file. This may be given more than
+    /// once
     #[arg(long, value_name = "HASH|FILE", help_heading = "Code (none is run unless it is allowed)")]
     allow_code: Vec<String>,
-    /// Run every function of this automaton, with its code and its programs. This may be given more than once
+    /// Allow every function in this automaton's file to run, including its WebAssembly modules and its
+    /// programs. This may be given more than once
     #[arg(long, value_name = "AUTOMATON", help_heading = "Code (none is run unless it is allowed)")]
     trust: Vec<PathBuf>,
-    /// About how many instructions a module may spend on each hit or event
+    /// Roughly how many instructions a WebAssembly module may spend on each hit or event
     #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u64).range(1..=1 << 30))]
     #[arg(value_name = "N", help_heading = "Code (none is run unless it is allowed)")]
     fuel: u64,
-    /// The most memory that a module may have
+    /// The most memory that a WebAssembly module may use, in MiB
     #[arg(long, default_value_t = 64, value_parser = value_parser!(u16).range(1..=4096))]
     #[arg(value_name = "N", help_heading = "Code (none is run unless it is allowed)")]
     memory_mib: u16,

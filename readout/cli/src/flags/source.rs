@@ -15,24 +15,24 @@ pub struct SourceFlags {
     /// a range such as 7001-7004. Live sources stop when every link has sent End or closed, or on a signal
     #[arg(required = true, value_name = "SOURCE")]
     sources: Vec<String>,
-    /// The links in each frame: how many, 1-64; or each as ROC-MASK[@FRAME_OFFSET], such as 1-1,2-1@-1090
-    /// [default: every link that sends]
+    /// The links that make up each frame: either their number, 1-64, or a list of ROC-MASK[@FRAME_OFFSET],
+    /// such as 1-1,2-1@-1090 [default: every link that sends]
     #[arg(long, value_name = "LINKS", help_heading = "Source")]
     links: Option<LinkList>,
     /// The length of a frame [default: 65536]
     #[arg(long, value_name = "NS", help_heading = "Source")]
     frame_ns: Option<u32>,
-    /// Where a frame's time comes from. With number, it is the frame's number times its length, whatever its
-    /// timestamp says [default: timestamp]
+    /// Where a frame's time comes from. With `number`, the time is the frame's number times the frame length,
+    /// whatever the timestamp says [default: timestamp]
     #[arg(long, value_parser = ["timestamp", "number"], value_name = "WHAT", help_heading = "Source")]
     time_from: Option<String>,
     /// The byte order of hit words, for data with too few hits to detect it
     #[arg(long, value_parser = ["big", "little"], value_name = "ORDER", help_heading = "Source")]
     hit_order: Option<String>,
-    /// Crates that hold DCRBs, whatever their module ids say
+    /// The ROC ids of crates to decode as DCRBs (drift chamber boards), whatever their module ids say
     #[arg(long, value_delimiter = ',', value_name = "ROC,...", help_heading = "Source")]
     dcrb_rocs: Vec<u16>,
-    /// Crates that hold FADC250s, whatever their module ids say
+    /// The ROC ids of crates to decode as FADC250s, whatever their module ids say
     #[arg(long, value_delimiter = ',', value_name = "ROC,...", help_heading = "Source")]
     fadc_rocs: Vec<u16>,
     /// Read tcp:// and udp:// with plain system calls

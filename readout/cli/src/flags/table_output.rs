@@ -17,7 +17,7 @@ use super::source::SourceFlags;
 /// The flags that `decode` and `cluster` share.
 #[derive(Args)]
 pub struct TableFlags {
-    /// Write a .csv or .parquet file, and not CSV to standard output
+    /// Write the rows to this .csv or .parquet file, instead of as CSV to standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<String>,
     /// Do all the work but write no rows
@@ -37,7 +37,7 @@ pub struct TableFlags {
 }
 
 impl TableFlags {
-    /// The path for the rows, where `-` is standard output. It is `None` with `--count`.
+    /// The path to which the table is written, where `-` is standard output. It is `None` with `--count`.
     pub fn table_path(&self) -> Option<&str> {
         (!self.count).then(|| self.output.as_deref().unwrap_or("-"))
     }

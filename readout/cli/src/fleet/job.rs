@@ -28,9 +28,9 @@ impl Job {
         })
     }
 
-    /// Edits `actors` so that the fleet does the work of the actor `name`. The actor becomes the one function
-    /// of an automaton that leads from `states[0]` to `states[1]`. The receiving bridge takes over the
-    /// actor's name, and so its place in the graph and in the totals.
+    /// Edits `actors` so that the fleet's workers do the work of the actor `name`. The actor becomes the only
+    /// function of an automaton that leads from `states[0]` to `states[1]`. The `fleet-source` that receives
+    /// the results takes over the actor's name, and so its place in the graph and in the totals.
     pub fn move_to_fleet(&self, actors: &mut ConfigTable, name: &str, states: [&str; 2], escort: &str) {
         let mut function = config_table(actors[name].take());
         let [start, end] = states;

@@ -1,4 +1,5 @@
-//! Replaces the fleet in a build without the `fleet` feature: no bridge engines, and `--nats` is refused.
+//! Stubs for a build without the `fleet` feature. It has no engines that connect to a fleet, and it refuses
+//! `--nats`.
 
 use anyhow::Result;
 use readout_api::EngineKind;

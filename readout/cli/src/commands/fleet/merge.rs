@@ -21,7 +21,7 @@ use serde_json::json;
 
 #[derive(Args)]
 pub struct Merge {
-    /// The `fleet.group` in the appliances' graphs
+    /// The group's name, which is `fleet.group` in the appliances' graphs
     #[arg(value_parser = super::parse_name)]
     group: String,
     /// The number that the crates gave the run, or 0 if they gave none [default: the latest]
@@ -90,7 +90,7 @@ impl Merge {
     }
 }
 
-/// Returns a warning for each reason that the sum may differ from the whole run's.
+/// Returns a warning for each reason why the sum of `results` may differ from the whole run's true totals.
 fn warnings(results: &[PostedResults]) -> Vec<String> {
     let Share { of, block_frames, .. } = results[0].share;
     if results.iter().any(|PostedResults { share, .. }| (share.of, share.block_frames) != (of, block_frames))
@@ -143,7 +143,7 @@ fn add_histograms(tables: &[&str]) -> Result<String> {
         };
         rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", short_line(line)))?);
     }
-    // Keep the order of each input table: `sum` first, and then the channels by address.
+    // Sort the rows as each input table has them: the `sum` spectrum first, and then the channels by address.
     let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));
     rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
     let mut text = String::from("spectrum,low,high,count\n");

@@ -40,13 +40,14 @@ pub fn convert(root: Node) -> Result<GraphBuilder, Diagnostic> {
     Ok(chain.graph)
 }
 
-/// The graph so far, and the actors that later services take their input from.
+/// The state of converting ERSAP's chain of services: the graph so far, and the actors from which later
+/// services take their input.
 #[derive(Default)]
 struct Chain {
     graph: GraphBuilder,
     /// The name of the decoder.
     hits: String,
-    /// The name of the latest finder, if there is one yet.
+    /// The name of the event finder that was added last, if there is one yet.
     events: Option<String>,
 }
 
@@ -112,7 +113,7 @@ impl Chain {
             }
             engine @ ("fadcidengine" | "fadccosmicidengine") => {
                 let window_ns = service.integer("s_window", 0..=MAX_WINDOW_NS, 0)?;
-                // With no window, these ERSAP engines only decode, so they need no actor.
+                // With an `s_window` of 0, these ERSAP engines only decode hits, so they need no actor.
                 if window_ns > 0 {
                     let (extra, ersap_behaviour) = match engine {
                         "fadcidengine" => (1, "asks for more than `s_hits` hits and cuts on chosen channels"),
@@ -124,7 +125,7 @@ impl Chain {
                 }
             }
             "eviofadcdecoderengine" => {
-                // ERSAP itself spells this key `widow`.
+                // This is no typo of ours: ERSAP's key has `widow` for `window`.
                 let window_ns = service.integer("sliding_widow_size", 0..=MAX_WINDOW_NS, 16)?;
                 let ersap_behaviour =
                     "asks for no least number of hits and counts a hit in every window that holds it";
@@ -204,7 +205,8 @@ impl Chain {
         Ok(())
     }
 
-    /// Takes the histogram limit `key` and rounds it to an integer, with a warning if that changes it.
+    /// Removes the histogram limit `key` from the service's settings, and rounds it to an integer. Warns if
+    /// rounding changes it.
     fn histogram_limit(
         &mut self,
         service: &mut Service,

@@ -12,7 +12,7 @@ pub use self::parser::recognises;
 use super::diagnostic::{Diagnostic, quoted};
 use super::graph_builder::GraphBuilder;
 
-/// The destination port in JLab's `.cnf` files. It is used when a file gives none.
+/// The destination port that JLab's `.cnf` files use. It is assumed when a file gives no port.
 const DEFAULT_PORT: i64 = 19522;
 const FRAME_NS: i64 = 65536;
 
@@ -140,7 +140,8 @@ fn destinations(settings: &mut Settings, graph: &mut GraphBuilder) -> Result<Des
     Ok(all)
 }
 
-/// Returns the number of links that the VTP sends. It is at least the number of `builders` that send.
+/// Returns the number of links that the VTP sends. That is at least `builders`, the number of its event
+/// builders that send.
 fn links(settings: &mut Settings, builders: i64, graph: &mut GraphBuilder) -> Result<i64, Diagnostic> {
     let keys = ["VTP_NUM_CONNECTIONS", "VTP_STREAMING_NSTREAMS"];
     Ok(match settings.number(&keys, None, 1..=4, graph)? {

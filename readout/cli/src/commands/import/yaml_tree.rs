@@ -44,7 +44,8 @@ pub fn parse(text: &str) -> Result<Node, Diagnostic> {
     let value = serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         let line = error.location().map(|location| location.line() as usize);
         let why = error.render_with_formatter(&UserMessageFormatter);
-        // The parser reports a tab at the value before it, so find the line that really has the tab.
+        // The parser reports a stray tab at the position of the preceding value, so search from there for the
+        // line that really has the tab.
         let tabbed = text
             .lines()
             .zip(1..)
@@ -62,7 +63,7 @@ impl Node {
         matches!(self.value, Content::Map(_))
     }
 
-    /// An error that says that this node must be `what`.
+    /// Returns an error which says that this node needs `what`, such as "one value".
     fn expected(&self, what: &str) -> Diagnostic {
         let subject = if self.key.is_empty() { "this".to_owned() } else { quoted(&self.key) };
         Diagnostic::new(self.line, format!("{subject} needs {what}"))

@@ -12,7 +12,7 @@ use readout_plugin::fingerprint;
 use readout_store::Entry;
 use serde_json::json;
 
-/// Refuses a run's own graph if it would start a program or read a secret.
+/// Refuses the graph that is stored in a run if it would start a program or read a secret.
 pub fn refuse_untrusted(config: &Config) -> Result<(), UsageError> {
     for Actor { name, plan, .. } in &config.actors {
         let action = match &plan.command {

@@ -32,7 +32,7 @@ impl Screen<'_> {
     }
 
     fn rate(&self, now: u64, before: u64) -> f64 {
-        // A count that has fallen has restarted from 0, as an arc's does when the graph changes.
+        // If a count has fallen, it has restarted from 0. An arc's count does so when the graph changes.
         now.checked_sub(before).unwrap_or(now) as f64 / (self.now.uptime - self.before.uptime).as_secs_f64()
     }
 
@@ -73,8 +73,8 @@ impl Screen<'_> {
         newest.into_iter().take(MAX_ALARMS).map(line).collect()
     }
 
-    /// Returns a table of the counters that should have stayed at 0 and have not, with those that are still
-    /// rising first.
+    /// Returns a table of the counters that indicate trouble and are above 0. Those that are still rising
+    /// come first.
     fn trouble_counters(&self) -> Vec<String> {
         let trouble_row = |reading: Reading<'_>| {
             let advice = counters::find(reading.name)?.advice.filter(|_| reading.total > 0)?.to_owned();
@@ -132,7 +132,7 @@ impl Screen<'_> {
     }
 }
 
-/// Returns the lines of a table, or no lines, not even the heading, if there are no rows.
+/// Formats a table as lines of text. If there are no rows, the heading is left out too.
 fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
     let rows = Vec::from_iter([heading.map(str::to_owned)].into_iter().chain(rows));
     readout_console::text_table::columns(&rows)
@@ -151,8 +151,8 @@ fn format_rate(rate: f64) -> String {
     }
 }
 
-/// Formats a percentile of a latency histogram, as the upper limit of the bucket in which `share` of the
-/// frames is reached.
+/// Formats a percentile of the latency histogram `frames`: the upper limit of the bucket at which the running
+/// count reaches the fraction `share` of all frames.
 fn format_percentile(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
     let wanted = share * frames.iter().sum::<u64>() as f64;
     let mut cumulative = 0;

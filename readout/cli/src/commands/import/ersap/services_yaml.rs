@@ -6,7 +6,8 @@ use crate::commands::import::diagnostic::{Diagnostic, quoted};
 use crate::commands::import::graph_builder::GraphBuilder;
 use crate::commands::import::yaml_tree::Node;
 
-/// The most services in a file. With the added decoder, they must fit within a graph's limit on actors.
+/// The maximum number of services in a file. Together with the decoder that the import adds, they must fit
+/// within a graph's limit on actors.
 const MAX_SERVICES: usize = 255;
 
 pub struct Service {
@@ -126,8 +127,8 @@ pub fn read(mut root: Node, graph: &mut GraphBuilder) -> Result<Application, Dia
     Ok(Application { services, global })
 }
 
-/// The entries of the `services` section, in order. A monitoring chain follows the processing chain, whose
-/// output it takes.
+/// Returns the entries of the `services` section in the order in which data passes through them: ERSAP's
+/// `data-processing` chain, and then its `monitoring` chain, which takes the first chain's output.
 fn chain(mut services: Node, graph: &mut GraphBuilder) -> Result<Vec<Node>, Diagnostic> {
     if !services.is_map() {
         return services.items();

@@ -101,8 +101,8 @@ impl<'a> Settings<'a> {
         self.0.iter().any(|entry| entry.key == key)
     }
 
-    /// The event builders for which the file sets a destination or `VTP_STREAMING_CONNECT`. If there are
-    /// none, this is builder 0.
+    /// Returns the event builders for which the file sets a destination or `VTP_STREAMING_CONNECT`, or only
+    /// builder 0 if there are none.
     pub fn builders(&self) -> BTreeSet<i64> {
         let is_destination_key =
             |key: &str| key.starts_with("VTP_STREAMING_DESTIP") || key == "VTP_STREAMING_CONNECT";
@@ -133,8 +133,8 @@ impl<'a> Settings<'a> {
         Ok(self.take(&[key], Some(builder), graph, Entry::address)?.map(|(_, address)| address))
     }
 
-    /// Removes the matching lines, and parses each with `read`. The last line wins, as it does on the VTP,
-    /// with a warning if it overrides a different value.
+    /// Removes the lines with any of `keys`, parses each with `read`, and returns the last. The last line
+    /// wins on the VTP too. A line that overrides a different value gets a warning.
     fn take<T: PartialEq + std::fmt::Display>(
         &mut self,
         keys: &[&str],
