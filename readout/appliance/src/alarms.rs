@@ -26,7 +26,7 @@ struct Alarm {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Alarms {
     unseen: VecDeque<Alarm>,
-    /// How many have ever been raised, which is also the newest id.
+    /// How many warnings and alarms have ever been raised. This is also the id of the newest entry.
     raised: u64,
 }
 
@@ -55,7 +55,8 @@ impl Alarms {
         });
     }
 
-    /// Returns, oldest first, whether each entry is more than a warning, and its text.
+    /// Returns the unseen entries, oldest first, each as a pair: whether it is graver than a warning, and its
+    /// text.
     pub fn unseen(&self) -> impl DoubleEndedIterator<Item = (bool, &str)> {
         self.unseen.iter().map(|alarm| (alarm.is_grave, &*alarm.text))
     }

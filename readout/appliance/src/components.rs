@@ -22,12 +22,12 @@ pub type RepairTable = fn(&Path) -> io::Result<Option<u64>>;
 pub struct Components {
     /// Every engine that a graph can name.
     pub engines: Vec<EngineKind>,
-    /// Used to close the runs that a crash interrupted.
+    /// Repairs an unfinished table file. It is called when a run that a crash interrupted is closed.
     pub repair_table: RepairTable,
-    /// Formats a batch for `ctl tap` as lines of CSV, heading first. With a state, only the events in that
-    /// state are listed.
+    /// Formats a batch for `ctl tap` as lines of CSV, heading first. If the second argument names an event
+    /// state, only the events in that state are listed.
     pub batch_as_csv: fn(&AnyBatch, Option<&str>) -> Vec<String>,
-    /// `None` in a build without the fleet.
+    /// The client for the fleet's NATS servers, or `None` in a build without the `fleet` feature.
     pub fleet: Option<&'static dyn FleetClient>,
 }
 
@@ -67,14 +67,15 @@ pub trait GroupPublisher: Send {
 pub struct RunResults {
     /// Identifies this run of this appliance.
     pub id: String,
-    /// The number that the crates gave the run, or 0.
+    /// The run number that the VTP crates sent in CODA's Prestart event, or 0 if they sent none.
     pub run: u32,
-    /// The appliance's share of the frames.
+    /// Which of the frames this appliance takes, when several appliances split the frames between them.
     pub share: Share,
     /// Whether the run has closed.
     pub is_final: bool,
     /// Each actor's counts, in the graph's order.
     pub counts: Vec<(String, Counts)>,
-    /// Each histogram's actor and CSV text. An actor that was changed during the run has several.
+    /// Each histogram, as its actor's name and its CSV text. An actor that was changed during the run has
+    /// several histograms.
     pub histograms: Vec<(String, String)>,
 }

@@ -62,7 +62,7 @@ pub(crate) enum WaitMode {
 pub struct RunsSettings {
     /// The directory that holds the runs' directories.
     pub directory: PathBuf,
-    /// The notes that each run's manifest gets.
+    /// The operator's notes, which are copied into each run's manifest.
     pub notes: String,
 }
 
@@ -108,7 +108,8 @@ impl FleetSettings {
     }
 }
 
-/// A graph that has been validated, with what follows from it for each actor.
+/// A graph that has been validated, and in which each actor's sources, event states and channel map have been
+/// worked out.
 #[derive(Clone)]
 pub struct Config {
     /// The `[http]` table.
@@ -151,8 +152,8 @@ impl Config {
         Ok(config)
     }
 
-    /// Reads the graph that a run was taken with. The result is to be edited and not to be run, since it is
-    /// not checked for merges that take the same data twice.
+    /// Reads the graph that a recorded run's manifest stores. Use the result only as a basis for edits, and
+    /// do not run it: this skips the check that no actor receives the same data through two inputs.
     pub fn recorded(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         Self::read(Path::new(""), table, components)
     }
@@ -227,7 +228,8 @@ impl Config {
         self.actors.iter().find(gives).map(|actor| format!("{}:{state}", actor.name))
     }
 
-    /// Returns the NATS servers of the `[fleet]` table, or else those of the first bridge.
+    /// Returns the NATS servers of the `[fleet]` table, or else those of the first actor that is a bridge to
+    /// the fleet.
     pub fn servers(&self) -> Option<ServerUrls> {
         match &self.fleet {
             Some(fleet) => Some(fleet.nats.clone()),
@@ -235,7 +237,7 @@ impl Config {
         }
     }
 
-    /// Returns the actor that sends to the fleet the data that `source` receives back.
+    /// For a `source` that receives data back from the fleet, returns the actor that sent the data out.
     pub(crate) fn sender_to(&self, source: &str) -> Option<&Actor> {
         lineage::sender(self.actor(source)?, &self.actors)
     }
@@ -245,7 +247,7 @@ impl Config {
         self.actors.iter().any(|actor| actor.is_live)
     }
 
-    /// Whether the runs of a source get directories in the run store.
+    /// Whether each run that `source` opens gets a directory on disk.
     pub(crate) fn keeps_runs_of(&self, source: &str) -> bool {
         self.actors.iter().any(|actor| actor.plan.uses_store && actor.sources[0] == source)
     }

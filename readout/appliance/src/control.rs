@@ -23,7 +23,8 @@ use crate::session::{EventLimit, Session, SessionHandle};
 /// The longest text that is accepted as notes or as a position.
 const MAX_TEXT_BYTES: usize = 1 << 16;
 
-/// A change waits this long for the graph's start, or for an earlier change, and is then refused.
+/// A change to the graph is refused if it has waited this long for the graph to start, or for an earlier
+/// change to finish.
 const CHANGE_WAIT_LIMIT: Duration = Duration::from_secs(5);
 const LOCK_POLL_PERIOD: Duration = Duration::from_millis(10);
 
@@ -40,7 +41,7 @@ pub struct StartOptions {
     #[command(flatten)]
     #[serde(flatten)]
     conditions: RunConditions,
-    /// Stop the run once it has this many events: those that `classify` calls `beam`, if it has that class
+    /// Stop the run once it has this many events. If `classify` has a class `beam`, only those events count
     #[arg(long, value_name = "N")]
     events: Option<u64>,
 }
@@ -80,7 +81,8 @@ pub struct Control {
 }
 
 impl Control {
-    /// Creates the control of a session whose graph was read from `file`, if from any.
+    /// Creates the `Control` for a session. `file` is the TOML file that the graph was read from, if there
+    /// was one.
     pub fn new(session: &Session, file: Option<PathBuf>) -> Self {
         Self {
             session: session.handle(),
@@ -153,8 +155,8 @@ impl Control {
         self.change(config.map_err(Into::into), Vec::new())
     }
 
-    /// Validates a draft that came from the network, without applying it. `revision` is that of the graph
-    /// from which the draft was made, and must still be the running one.
+    /// Validates a draft (a graph edited on the page) without applying it. `revision` is the revision of the
+    /// graph that was edited. The draft is refused if the running graph has changed since then.
     pub fn check_draft(&self, graph: &ConfigTable, revision: u64) -> Result<Config> {
         let (running, newest) = self.session.call(|session| (session.config().clone(), session.revision))?;
         if revision != newest {
@@ -240,8 +242,8 @@ impl Control {
                 || session.run_requests().values().all(|run_requests| !run_requests.is_pending()))
                 && closing.iter().all(|run| !session.runs.contains_key(run))
         })?;
-        // The source has sent its report by now. This empty request waits one turn of the session's loop, so
-        // that the session has handled the report.
+        // By now each source has reported its start or stop. This empty request waits one turn of the
+        // session's loop, so that the session has handled those reports.
         self.session.call(|_| ())?;
         let closed_at = Instant::now();
         self.session.wait_until("the run to open", move |session| {
@@ -274,7 +276,8 @@ impl Control {
     }
 
     /// Samples the output of `arc`, which is `ACTOR` or `ACTOR:STATE`, and passes `emit` a CSV heading and up
-    /// to `rows` rows. Returns early when `limit` has passed or the client `has_gone`.
+    /// to `rows` rows. Returns early once the time `limit` has passed, or once `has_gone` reports that the
+    /// client has disconnected.
     pub(crate) fn tap(
         &self,
         arc: &str,
@@ -326,7 +329,7 @@ impl Control {
     }
 }
 
-/// Returns "run N" for each of `runs`, or "a run" for one that is not kept and so has no number.
+/// Returns "run N" for each of `runs`, or "a run" for one that has no directory on disk and so has no number.
 fn run_names(session: &Session, runs: &[RunId]) -> Vec<String> {
     let name = |run: &RunId| {
         session.manifests.run_number(*run).map_or("a run".to_owned(), |number| format!("run {number}"))

@@ -42,8 +42,8 @@ fn writers(config: &Config) -> impl Iterator<Item = (&Actor, (&Path, FileKind))>
         .filter_map(|actor| actor.plan.output.as_ref().map(|(path, kind)| (actor, (&**path, *kind))))
 }
 
-/// Returns every path that the graph might read. Any free text in an actor's settings is taken as a possible
-/// file name.
+/// Returns every path that the graph might read. Every setting that takes arbitrary text is treated as a
+/// possible file name.
 fn inputs(config: &Config) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for actor in &config.actors {
@@ -64,7 +64,8 @@ fn inputs(config: &Config) -> Vec<PathBuf> {
 /// that a mistake shows before any beam time has been spent.
 pub struct ResultFile {
     path: PathBuf,
-    /// Keeps a named pipe open after the check, since its reader would take a close for the end of the data.
+    /// Keeps a named pipe open after the check, because closing the pipe would tell its reader that the data
+    /// had ended.
     _held_open: Option<Replacement>,
 }
 
@@ -118,7 +119,7 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
 
-/// How a job ended, as far as its outputs are concerned.
+/// How a job ended. This decides whether its output files replace those of an earlier job.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
     /// The job processed all its input.
@@ -131,17 +132,17 @@ pub(crate) enum Ending {
     Empty,
 }
 
-/// What [`replace_earlier`] did.
+/// Whether [`replace_earlier`] kept any earlier result file, or failed to replace one.
 #[derive(Default)]
 pub(crate) struct Replaced {
-    /// Whether an earlier result was deliberately left in the place of any output.
+    /// Whether any earlier result file was deliberately kept, and not replaced by this job's output.
     pub has_left_earlier: bool,
-    /// Whether moving any output into its place failed.
+    /// Whether any output file could not be moved to its final path.
     pub has_failed: bool,
 }
 
-/// Moves each of a job's outputs into the place of the earlier result, if both the job and that output are
-/// whole. Otherwise the earlier result stays, with a warning.
+/// Replaces each earlier result file with the job's new output, if the job processed all its input and that
+/// output is complete. Otherwise the earlier result stays, with a warning.
 pub(crate) fn replace_earlier(
     outputs: Vec<FinishedOutput>,
     ending: Ending,

@@ -10,8 +10,8 @@ use crate::config::{Config, ConfigError};
 pub struct Placement {
     /// The thread of each replica.
     pub threads: Vec<Thread>,
-    /// The hot thread of the actor's branch, which never runs a user's code. That thread distributes the
-    /// batches among the actor's replicas.
+    /// The non-blocking (hot) thread that carries this branch of the graph. It distributes the batches among
+    /// the actor's replicas, and never runs a user's code.
     pub branch_thread: Thread,
 }
 

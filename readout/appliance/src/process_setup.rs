@@ -1,4 +1,5 @@
-//! Settings of the process itself that `readout run` makes before it starts a graph.
+//! Sets up the process before `readout run` starts a graph: its inheritable capabilities and its memory
+//! allocator.
 
 /// Stops the programs that a graph starts from inheriting the capabilities that a systemd unit grants. This
 /// applies to the calling thread, and to the threads that it starts afterwards.
@@ -15,8 +16,9 @@ pub fn withhold_capabilities() -> nix::Result<()> {
 
 /// Makes glibc return every large buffer to the system when the buffer is freed.
 ///
-/// By default glibc raises its threshold for that after the first such buffer, and the buffers of each run's
-/// tables then leave holes in its heaps that add up. Setting the threshold, even to its default, fixes it.
+/// By default, glibc raises its threshold for "large" once the first large buffer is freed. The buffers of
+/// each run's tables then come from the heaps, and leave holes that add up. Setting the threshold, even to
+/// its default value, stops glibc from raising it.
 pub fn keep_memory_flat() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes only integers.

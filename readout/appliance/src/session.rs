@@ -64,7 +64,8 @@ pub(crate) struct OpenRun {
     pub source: Arc<str>,
     pub run: Run,
     pub opened_at: Instant,
-    /// The actors that have missed some of the run's data. Each is warned of once in a run.
+    /// The actors that have missed some of the run's data. Each gets only one warning in the log for this
+    /// run.
     lagging_actors: BTreeSet<Arc<str>>,
     /// Whether the run's manifest or an operator is waiting for the last actor to finish the run.
     is_due_to_close: bool,
@@ -76,9 +77,10 @@ pub struct Session {
     pub graph: Graph,
     pub(crate) manifests: ManifestThread,
     pub(crate) runs: BTreeMap<RunId, OpenRun>,
-    /// Where the last change to the graph took effect, as one phrase for each source.
+    /// Where the last change to the graph took effect, as one phrase for each source, such as "at frame 12 of
+    /// vtp".
     pub(crate) switch_points: Vec<String>,
-    /// Whether the source of a replay is waiting for the next change.
+    /// Whether the source of a replay has paused until the next recorded change to the graph is applied.
     pub is_awaiting_change: bool,
     /// How many times the graph has been changed.
     pub revision: u64,
@@ -90,7 +92,8 @@ pub struct Session {
     started_at: Instant,
     /// The engines of the graph's first version, until they have all opened.
     opening: Option<PendingEngines>,
-    /// When the end of a run, a change or a stop began to wait for the actors. `None` if nothing is waiting.
+    /// When the session began to wait for the actors to close a run, to take up a change or to stop. `None`
+    /// if it is not waiting.
     waiting_since: Option<Instant>,
     compiled: CompiledGraph,
     resources: GraphResources,
@@ -177,7 +180,7 @@ impl Session {
         &self.compiled.config
     }
 
-    /// Returns the queue of start and stop requests of each live source.
+    /// Returns each live source's queue of requests to start or stop a run, by the source's name.
     pub(crate) fn run_requests(&self) -> &BTreeMap<String, RunRequests> {
         &self.resources.run_requests
     }
@@ -238,8 +241,8 @@ impl Session {
             tick(&mut self);
         }
         let totals = self.totals();
-        // A pipe always counts as unread: the Ctrl-C that stops this process also ends the pipe's writer, so
-        // reaching the pipe's end does not show that all its data was read.
+        // An input pipe always counts as having unread data: the Ctrl-C that stops this process also ends the
+        // pipe's writer, so reaching the pipe's end does not show that all its data was read.
         let has_unread = totals.sum(counters::BYTES_FILE) < totals.sum(counters::FILES_BYTES)
             || totals.sum(counters::FILES_PIPES) > 0;
         let interrupted = self.is_stopping() && has_unread;
@@ -324,7 +327,8 @@ impl Session {
     }
 
     /// Whether `error` means that the reader of the graph's only output has closed its pipe, as `head` does.
-    /// That is not a failure. In a graph with other outputs it is one, since they would be cut short too.
+    /// That is not a failure. In a graph with other outputs, a closed pipe is a failure, since those outputs
+    /// would be cut short too.
     fn is_only_output_closed(&self, error: &Error) -> bool {
         let is_closed =
             error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
@@ -335,8 +339,8 @@ impl Session {
     }
 
     fn log_failure(&mut self, name: &str, error: &Error, action: OnFailure) {
-        // A live graph can continue without a branch, so that is only an alarm. It is an error if the graph
-        // reads files, or if a writer has left its file unfinished.
+        // A live graph can continue without the failed actor's branch, so the failure is only an alarm. The
+        // failure is an error if the graph reads files, or if the actor has left an output file unfinished.
         let is_tolerable =
             |actor: &Actor| actor.is_live && (actor.plan.hosting != Hosting::Writer || error.is::<Blocked>());
         let level =

@@ -27,7 +27,7 @@ pub struct Status {
     pub uptime: Duration,
     /// How many times the graph has been changed.
     pub revision: u64,
-    /// The actor that the graph's start is waiting for. `None` once the graph has started.
+    /// The actor that is still opening, and so delays the graph's start. `None` once the graph has started.
     pub opening: Option<String>,
     /// Whether the graph has been asked to stop.
     pub is_stopping: bool,
@@ -39,8 +39,8 @@ pub struct Status {
     pub actors: Vec<ActorStatus>,
     /// The names of the threads whose heartbeats have stopped.
     pub stalled_threads: Vec<String>,
-    /// The counters of each actor, including removed actors, as time series need them: a counter of failures
-    /// or of missed data is present, at 0, before its first increment.
+    /// The counters of each actor, including removed actors, for `/metrics`. Counters of failures and of
+    /// missed data are listed even while they are 0, so that Prometheus can see their first rise.
     pub counts: BTreeMap<String, Counts>,
     /// The counters as the summary gives them: in the graph's order, and with the hits that never came back
     /// from the fleet counted as dropped.
@@ -52,7 +52,7 @@ pub struct Status {
 /// One open run.
 #[derive(Serialize, Deserialize)]
 pub struct RunStatus {
-    /// The run's number in the run store. `None` if the run is not kept.
+    /// The run's number in the run store. `None` if the run has no directory on disk.
     pub number: Option<u64>,
     /// The run number that CODA's Prestart gave, if there was a Prestart.
     pub coda_number: Option<u32>,

@@ -31,7 +31,8 @@ pub struct SystemdNotifier {
 impl SystemdNotifier {
     /// Starts feeding systemd's watchdog, if the unit has one.
     pub fn start(session: &Session) -> io::Result<Self> {
-        // The watchdog is fed by a separate thread, so that only the hot threads decide whether it is fed.
+        // The watchdog is fed by a separate thread, so that feeding depends only on the health of the threads
+        // that carry live data, and not on the main thread.
         if sd_notify::watchdog_enabled().is_some() {
             let heartbeats = session.graph.heartbeats();
             std::thread::Builder::new()
@@ -41,8 +42,9 @@ impl SystemdNotifier {
         Ok(Self { phase: Phase::Starting, status_sent_at: Instant::now(), frames_at_last_status: 0 })
     }
 
-    /// Sends any change of phase, and the status line when it is due. The first call reports that the service
-    /// is ready, so by then every source must be able to receive and commands must be answered.
+    /// Tells systemd when the service becomes ready or begins to stop, and sends the status line when it is
+    /// due. The first call reports that the service is ready, so by then every source must be able to receive
+    /// and commands must be answered.
     pub fn tick(&mut self, session: &Session) {
         let phase = if session.is_stopping() { Phase::Stopping } else { Phase::Ready };
         match phase {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
 
-/// The groups of counters that the summary's top level sums over all actors.
+/// The groups of counters whose sums over all actors appear at the top level of the summary's JSON.
 const SUMMED_GROUPS: [&str; 8] =
     ["frames", "slices", "udp", "kernel", "damage", "ignored", "dcrb", "recorded"];
 
@@ -33,9 +33,9 @@ fn value(counts: &Counts, counter: CounterName<'_>) -> Option<u64> {
     counts.get(&counter.to_string()).copied()
 }
 
-/// Counts as lost the hits that were still in the fleet when a receiving bridge stopped waiting for them. The
-/// receiver cannot know their number, so it is worked out from the counts of the sender, if the sender is in
-/// this graph.
+/// Adds to the loss counters any hits that were still in the fleet when the receiving actor stopped waiting
+/// for them. That actor cannot know how many there were, so the number is worked out from the counts of the
+/// sending actor, if the sender is in this graph.
 fn count_abandoned_hits(counts: &mut BTreeMap<String, Counts>, config: &Config) {
     for receiver in config.names() {
         let get = |actor: &str, name| {
@@ -94,7 +94,8 @@ impl Totals {
         self.sum_by_key(|name| name.strip_prefix(group)?.strip_prefix('.'))
     }
 
-    /// Sums the counters that are not 0 under the keys that `key_of` gives for their names.
+    /// Groups the non-zero counters of all actors by the key that `key_of` gives for each counter's name, and
+    /// sums each group.
     fn sum_by_key(&self, key_of: impl Fn(&str) -> Option<&str>) -> Counts {
         let mut sums = Counts::new();
         for (name, &count) in self.0.iter().flat_map(|(_, counts)| counts).filter(|(_, count)| **count > 0) {
@@ -110,7 +111,8 @@ impl Totals {
     }
 
     /// Returns the actor whose counts of hits and events stand for the whole graph. That is the first actor
-    /// that finds events; or else the first bridge that has lost hits; or else the first decoder.
+    /// that finds events; or else the first bridge that has lost hits in the fleet; or else the first
+    /// decoder.
     fn main_actor(&self) -> Option<&(String, Counts)> {
         let has_lost = |(actor, _): &&(String, Counts)| self.of(actor, counters::FLEET_LOST_HITS) > 0;
         let decoders = self
@@ -120,8 +122,9 @@ impl Totals {
         self.actors_with(counters::EVENTS_FOUND).chain(decoders).next()
     }
 
-    /// Returns a counter of the graph's main actor, which is the first that finds events or, if none does, a
-    /// decoder or a bridge. Hits are counted by several actors, so their sum would be too high.
+    /// Returns a counter of the graph's main actor: the first actor that finds events or, if none does, a
+    /// decoder or a bridge to the fleet. Use this for hits: several actors count the same hits, so a sum over
+    /// actors would be too high.
     pub fn of_main_actor(&self, name: CounterName<'_>) -> u64 {
         self.main_actor().and_then(|(_, counts)| value(counts, name)).unwrap_or(0)
     }

@@ -10,8 +10,8 @@ const ROUND_TRIPS: usize = 200;
 pub struct ClockSample {
     local: Instant,
     remote: Duration,
-    /// Half the round trip. The remote clock was read at some time within the trip, and `local` is its
-    /// middle.
+    /// The sample's largest possible error, which is half the round trip. The remote clock was read at some
+    /// time within the trip, and `local` is the middle of the trip.
     pub error: Duration,
 }
 
@@ -28,8 +28,8 @@ impl ClockSample {
             .try_fold(trip()?, |best, _| Ok(std::cmp::min_by_key(best, trip()?, |sample| sample.error)))
     }
 
-    /// Converts a remote time, between this sample and a `later` one, to local time. It interpolates, because
-    /// the clocks may run at different rates.
+    /// Converts `remote`, a time on the remote clock between this sample and a `later` one, to local time. It
+    /// interpolates, because the clocks may run at different rates.
     pub fn to_local(&self, later: &Self, remote: Duration) -> Instant {
         let fraction =
             remote.saturating_sub(self.remote).div_duration_f64(later.remote.abs_diff(self.remote));
@@ -45,7 +45,8 @@ mod tests {
     fn a_clock_that_is_ahead_and_fast_is_read_to_within_the_error_that_is_claimed() {
         let epoch = Instant::now();
         let remote = |at: Instant| Duration::from_secs(1000) + (at - epoch).mul_f64(1.5);
-        // All the delay is on the return path, which is the worst case. Only one trip in a hundred is quick.
+        // The simulated delay is all on the reply's leg of the round trip, which is the worst case. Only one
+        // trip in a hundred is quick.
         let mut trips = 0;
         let mut read_remote = || {
             let now = Instant::now();

@@ -1,8 +1,10 @@
-//! Facts about the host that affect the figures: its CPU, its kernel, and whether its cores are busy.
+//! Facts about the host that affect the benchmark's results: its CPU, its kernel, and whether its cores are
+//! busy.
 
 use std::time::Duration;
 
-/// How long the cores are watched. The kernel counts CPU time in hundredths of a second.
+/// How long the cores are watched to see whether they are busy. The kernel counts CPU time in hundredths of a
+/// second.
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
 
 fn read(path: &str) -> String {

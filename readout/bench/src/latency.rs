@@ -1,5 +1,6 @@
-//! Measures the latency of frames, stage by stage. Each round measures every receive path and its bare loop
-//! in turn, so that changes in the host's load affect them all alike.
+//! Measures the latency of frames, stage by stage. Each round takes every receive path in turn, and measures
+//! both a receive-only reference loop (the "bare loop") and the appliance on it, so that changes in the
+//! host's load affect them all alike.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -33,16 +34,17 @@ pub(crate) const BARE_FROM_SENT: Span = Span { key: "bare_from_sent", label: "ba
 pub(crate) const BARE_FROM_DUE: Span = Span { key: "bare_from_due", label: "bare loop, from due" };
 pub(crate) const JITTER: Span = Span { key: "jitter", label: "the host's jitter" };
 
-/// The spans that are measured for each receive path.
+/// The stretches of a frame's journey that are timed on each receive path.
 pub(crate) const SPANS: [Span; 9] =
     [SEND, BUILD, DECODE, CLUSTER, FROM_SENT, FROM_DUE, SETTLE, BARE_FROM_SENT, BARE_FROM_DUE];
 
 /// Given a frame's number, returns when the frame reached some stage, if it did.
 type FrameTime<'a> = &'a dyn Fn(usize) -> Option<Instant>;
 
-/// The latencies of one span in one trial.
+/// The latencies that one trial measured over one timed stretch ([`Span`]) of the frames' journey.
 pub(crate) struct Interval {
-    /// The receive path, or `None` for the host's jitter.
+    /// The receive path that was measured. `None` for the measurement of the host's scheduling jitter, which
+    /// receives nothing.
     pub path: Option<ReceivePath>,
     pub span: Span,
     /// When the trial ended.
@@ -51,7 +53,8 @@ pub(crate) struct Interval {
     pub times: Histogram<u64>,
 }
 
-/// The caveats on one receive path's figures in one round.
+/// What could make one round's figures for one receive path unreliable: the error between the clocks, and any
+/// reason why the trial was not loss-free.
 pub(crate) struct Round {
     pub path: ReceivePath,
     pub clock_error: Duration,
@@ -66,7 +69,8 @@ pub struct Latencies {
 }
 
 impl Latencies {
-    /// Measures each of `paths` with `load`, `rounds` times over.
+    /// Measures the latency of each receive path in `paths` under `load`, and repeats that for `rounds`
+    /// rounds.
     pub fn measure(setup: &Setup, paths: &[ReceivePath], load: Load, rounds: u32) -> Result<Self> {
         let mut all = Self { load, intervals: Vec::new(), rounds: Vec::new() };
         let mut references = FileTotals::default();
@@ -88,7 +92,8 @@ impl Latencies {
         Ok(all)
     }
 
-    /// Measures the bare loop on `path`. Returns the error of the sender's clock.
+    /// Measures the latency of the receive-only reference loop on `path`. Returns the largest error in
+    /// converting the sender's times to the local clock.
     fn time_bare_loop(&mut self, setup: &Setup, path: ReceivePath) -> Result<Duration> {
         let (SendTimes { due, sent_at, clock_error, .. }, arrived) =
             reference_loops::receive(setup, path, self.load)?;
@@ -141,13 +146,14 @@ impl Latencies {
             .map(|interval| &interval.times)
     }
 
-    /// A span's latencies, summed over all rounds.
+    /// Returns one histogram with the latencies of `span` on the receive path `path`, from all rounds
+    /// together.
     pub(crate) fn times(&self, path: Option<ReceivePath>, span: Span) -> Histogram<u64> {
         self.each_round(path, span).cloned().sum()
     }
 
-    /// For each round, the appliance's median latency minus the bare loop's, in nanoseconds. The values are
-    /// sorted in rising order.
+    /// For each round, the appliance's median latency minus that of the receive-only reference loop, in
+    /// nanoseconds. The values are sorted in rising order.
     pub(crate) fn above_bare(&self, path: ReceivePath) -> Vec<i64> {
         let medians =
             |span| self.each_round(Some(path), span).map(|times| times.value_at_quantile(0.5) as i64);

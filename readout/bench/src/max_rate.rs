@@ -14,15 +14,16 @@ use crate::sender::Load;
 use crate::setup::Setup;
 use crate::trial::{FileTotals, Shortfall, Trial};
 
-/// The number of rates that can be tried. They are evenly spaced up to the ceiling.
+/// The number of hit rates (steps) that the search can try. They are evenly spaced up to the rate that
+/// `--ceiling` sets.
 pub const STEPS: u32 = 20;
 
-/// The result of the search on one receive path.
+/// The result of the search for the highest loss-free hit rate on one receive path.
 #[derive(Serialize)]
 pub struct Rate {
-    /// The first trial that passed at the highest loss-free step, if there is such a step.
+    /// The first trial that passed at the highest loss-free hit rate. `None` if no rate was loss-free.
     pub(crate) highest: Option<TrialResult>,
-    /// Why the next step up failed. It is `None` if that step would be above the ceiling.
+    /// Why the next higher hit rate failed. It is `None` if that rate would be above `--ceiling`.
     pub(crate) limit: Option<Shortfall>,
     trials: Vec<TrialResult>,
 }
@@ -38,7 +39,8 @@ pub(crate) struct TrialResult {
     pub shortfall: Option<Shortfall>,
 }
 
-/// Searches each receive path up to `ceiling` hits a frame, in trials that last for `time`.
+/// Finds the highest loss-free hit rate of each receive path, trying up to `ceiling` hits a frame. Each trial
+/// lasts for `time`.
 pub fn measure(setup: &Setup, paths: &[ReceivePath], time: Duration, ceiling: u32) -> Result<Vec<Rate>> {
     let mut references = FileTotals::default();
     let hits = |step| ceiling * step / STEPS;
@@ -66,7 +68,8 @@ pub fn measure(setup: &Setup, paths: &[ReceivePath], time: Duration, ceiling: u3
     paths.iter().map(rate).collect()
 }
 
-/// Returns the highest step at which three of five trials pass, or 0 if there is none.
+/// Returns the highest step of the hit rate, from 1 to [`STEPS`], at which three of five trials pass, or 0 if
+/// there is none.
 fn search(mut passes: impl FnMut(u32) -> Result<bool>) -> Result<u32> {
     // A binary search finds the step roughly. Each step gets two tries, so that one pause of the host cannot
     // halve the result.

@@ -1,4 +1,4 @@
-//! The network between the sender and the appliance: a veth pair, loopback, or a real one.
+//! The network between the sender and the appliance: a veth pair, loopback, or a real network.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 

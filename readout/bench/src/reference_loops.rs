@@ -1,5 +1,5 @@
-//! The two loops that the appliance is compared with: the bare loop, which only receives, and a loop that
-//! only reads the clock.
+//! The two loops that the appliance is compared with: the "bare loop", which only receives frames, and a loop
+//! that only reads the clock, to measure the host's jitter.
 
 use std::time::{Duration, Instant};
 
@@ -15,8 +15,9 @@ use crate::sender::{Load, SendTimes};
 use crate::setup::Setup;
 use crate::threads::run_pinned;
 
-/// Runs the bare loop: busy-polls a receive path on the source's core. Returns the send times, and for each
-/// frame when its last byte arrived, or `None` if the frame was incomplete.
+/// Runs the receive-only reference loop, which busy-polls a receive path on the core that the appliance's
+/// source uses. Returns the send times, and for each frame when its last byte arrived, or `None` if the frame
+/// was incomplete.
 pub fn receive(setup: &Setup, path: ReceivePath, load: Load) -> Result<(SendTimes, Vec<Option<Instant>>)> {
     let mut receiver = setup.open(path)?;
     let all_links = load.workload.shape().total_links();

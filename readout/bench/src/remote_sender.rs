@@ -66,7 +66,8 @@ impl Connection {
         self.read(MAX_REPLY_BYTES)?.context("it has hung up")
     }
 
-    /// Whether the read time-out passes with no data and with the connection still open.
+    /// Waits for up to the read time-out, and returns true if no data arrived and the connection is still
+    /// open.
     fn is_quiet(&self) -> bool {
         let kind = self.0.get_ref().peek(&mut [0]).map_err(|error| error.kind());
         matches!(kind, Err(ErrorKind::WouldBlock | ErrorKind::Interrupted))

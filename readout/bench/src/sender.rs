@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::FRAME;
 use crate::threads::run_pinned;
 
-/// The untimed frames at the start of a trial, sent while the links join and the caches fill.
+/// The untimed frames at the start of a trial, sent while the links connect and the caches fill.
 const WARM_UP_FRAMES: usize = 1500;
 /// The untimed frames at the end of a trial. Without them, the last timed frame's events would wait for the
 /// end of the run.

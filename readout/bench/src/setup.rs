@@ -16,7 +16,7 @@ use crate::remote_sender;
 use crate::sender::{Load, SendRequest, SendTimes};
 use crate::threads::run_alongside;
 
-/// How long the receiver waits for the End event after the sender has finished. End can be lost like any
+/// How long the receiver waits for CODA's End event after the sender has finished. End can be lost like any
 /// other packet if buffers are full.
 const END_TIMEOUT: Duration = Duration::from_secs(2);
 /// The default size of a `vtp-source`'s AF_XDP buffer.
@@ -30,9 +30,9 @@ pub struct Setup<'a> {
     pub network: Network,
     /// The port to which frames are sent.
     pub port: u16,
-    /// The largest IP packet.
+    /// The size of the largest IP packet, in bytes.
     pub mtu: u16,
-    /// The cores of the source, the decoder and the finder, in that order.
+    /// The cores of the source, the decoder and the event finder, in that order.
     pub cores: [usize; 3],
     /// The sender's core, if the sender is on this host.
     pub sender_core: usize,

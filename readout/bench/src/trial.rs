@@ -88,7 +88,8 @@ impl Trial {
         })
     }
 
-    /// When the actor at this index of [`ACTORS`] first got through the data up to `time_ns`.
+    /// Returns when an actor had first processed all the data up to `time_ns`. `actor` is an index into
+    /// [`ACTORS`].
     fn reached(&self, actor: usize, time_ns: i64) -> Option<Instant> {
         let completions = &self.completions[actor];
         completions
@@ -96,13 +97,14 @@ impl Trial {
             .map(|completion| completion.at)
     }
 
-    /// When a frame was built, when it was decoded, and when its events were found. The finder holds back the
-    /// last few nanoseconds of a frame, so a stage counts as done when it passes the frame's middle.
+    /// When a frame was built, when it was decoded, and when its events were found. The event finder holds
+    /// back the last few nanoseconds of a frame, so a stage counts as done when it passes the frame's middle.
     pub fn stages(&self, frame: usize) -> [Option<Instant>; 3] {
         [0, 1, 2].map(|actor| self.reached(actor, (2 * frame as i64 + 1) * i64::from(FRAME_NS) / 2))
     }
 
-    /// When the finder had decided on every hit of a frame. That can need the start of the next frame.
+    /// Returns when the event finder had classed every hit of a frame as part of an event or as noise. The
+    /// finder may need the start of the next frame for that.
     pub fn settled(&self, frame: usize) -> Option<Instant> {
         self.reached(2, (frame as i64 + 1) * i64::from(FRAME_NS))
     }
@@ -111,8 +113,9 @@ impl Trial {
     /// the same data read from a file; it is called only if every other check passes.
     pub fn shortfall(&self, from_file: impl FnOnce() -> Result<Value>) -> Result<Option<Shortfall>> {
         let Self { load, sent, totals, .. } = self;
-        // Buffers can hide an overload for a whole trial. An overload makes all of the last frames late,
-        // whereas a pause of the host leaves some of them prompt.
+        // Buffers can absorb an overload for a whole trial with no loss, so check that some of the last
+        // frames were processed promptly. An overload makes all of them late, whereas a pause of the host
+        // delays only some.
         let is_prompt = |frame: usize| {
             self.stages(frame)[2].is_some_and(|at| at - sent.sent_at[frame] < load.time().mul_f64(TOLERANCE))
         };
@@ -194,7 +197,7 @@ mod tests {
         let load = Load::new(Workload::Sparse, Duration::from_secs(1));
         let start = Instant::now();
         let due: Vec<_> = (0..load.frames as u32).map(|frame| start + FRAME * frame).collect();
-        // The finder leaves the last 8 ns of each frame undecided.
+        // Like the real event finder, report progress only up to 8 ns before the end of each frame.
         let completion = |(frame, due): (u32, &Instant)| Completion {
             reached_ns: i64::from((frame + 1) * FRAME_NS - 8),
             at: *due + delay(frame),

@@ -27,9 +27,9 @@ pub struct Requirements {
     pub has_graph: bool,
     schemes: Vec<Scheme>,
     pub interfaces: Vec<InputInterface>,
-    /// The total size of the live sources' pools.
+    /// The total size of the memory pools in which the live sources hold received data.
     pub pool_bytes: usize,
-    /// The cores of the hot threads.
+    /// The cores of the hot threads, which carry the live data.
     pub hot_cores: Cores,
 }
 
@@ -59,8 +59,9 @@ impl Requirements {
         !self.has_graph || self.schemes.iter().copied().any(matches)
     }
 
-    /// Fills in `hot_cores`. A process can use an isolated core only if it is started with that affinity,
-    /// which this process may not have been. So a named core that is online counts as available.
+    /// Fills in `hot_cores`. A core that the graph names counts as available if it is online, even if this
+    /// process may not use it. It may be an isolated core, which only a process started with that affinity
+    /// can use.
     fn find_hot_cores(&mut self, host: &Host, config: &Config) -> Option<Finding> {
         let allowed = Cores::from_iter(allowed_cores());
         let online = host.read_cores("/sys/devices/system/cpu/online");

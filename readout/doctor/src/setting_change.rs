@@ -24,7 +24,7 @@ pub enum Setting {
     Ring(String),
     /// An interface's number of receive queues. The second field is their kind: `combined` or `rx`.
     Queues(String, String),
-    /// Whether an offload is on. The second field is its name for `ethtool -K`.
+    /// Whether an offload is on. The second field is the offload's name for `ethtool -K`.
     Offload(String, String),
 }
 

@@ -15,7 +15,8 @@ use crate::setting_change::Change;
 const DIRECTORY: &str = "/run/readout-doctor";
 const VERSION: u32 = 1;
 
-/// The changes that have been applied and not undone. It holds a lock against other `doctor` processes.
+/// The changes that have been applied and not undone. While this value exists, it holds a file lock that
+/// makes other `doctor` processes wait.
 pub struct UndoLog<'a> {
     host: &'a Host,
     path: PathBuf,

@@ -22,7 +22,7 @@ const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 0, 0),
 ];
 
-/// Points with error bars and a curve, drawn in one colour. Either may be empty.
+/// Points with error bars and a curve, drawn in one colour. Either the points or the curve may be empty.
 #[derive(Default)]
 pub struct Series {
     /// The series' name in the legend. A series with an empty label is not listed there.
@@ -115,8 +115,8 @@ impl Figure {
     }
 }
 
-/// The range of an axis that shows all the finite `values`. It has a small margin below them, and a margin of
-/// `above` times their span above them.
+/// The range of an axis that shows all the finite `values`. It has a small margin at the low end. `above`
+/// sets the margin at the high end, as a fraction of the values' spread.
 fn axis_range(values: impl Iterator<Item = f64>, above: f64) -> Range<f64> {
     let (low, high) = values
         .filter(|value| value.is_finite())

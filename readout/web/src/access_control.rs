@@ -21,8 +21,9 @@ const CONTENT_POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inlin
                               img-src 'self' data: blob:; frame-ancestors 'none'";
 
 pub struct AccessPolicy {
-    /// The names that a request's `Host` may have. Any other name could be a stranger's that resolves to this
-    /// machine. An IP address is always allowed, since it cannot be redirected in that way.
+    /// The names that a request's `Host` may have. Any other name could belong to an attacker who has pointed
+    /// it at this machine (DNS rebinding). An IP address is always allowed, since it cannot be redirected in
+    /// that way.
     host_names: Vec<String>,
     is_loopback: bool,
     token: Option<String>,
@@ -43,8 +44,8 @@ impl AccessPolicy {
         Ok(Self { host_names, is_loopback: address.is_loopback(), token })
     }
 
-    /// Returns a remark for the log line with the page's address, if the page will refuse every change.
-    /// Otherwise returns an empty string.
+    /// If the page will refuse every change, returns a remark that says so, to be logged after the page's
+    /// address. Otherwise returns an empty string.
     pub fn read_only_notice(&self) -> String {
         if self.is_loopback || self.token.is_some() {
             String::new()

@@ -122,7 +122,7 @@ fn start_run(api: &ApiState, request: ConfigTable) -> Result<Value> {
     api.control.start_run(start).map(message_json)
 }
 
-/// Returns what the page polls once a second.
+/// Returns the status, the unseen alarms and the graph's revision, which the page fetches once a second.
 fn page_state(api: &ApiState) -> Result<Value> {
     let status = api.control.session.status()?;
     Ok(json!({ "status": status.to_json(), "alarms": status.alarms, "revision": status.revision }))
@@ -148,7 +148,8 @@ fn list_runs(api: &ApiState) -> Result<Value> {
     Ok(listings.into())
 }
 
-/// Returns each engine's ports and schema, from which the page's editor builds its forms.
+/// Returns each engine's input and output types and the schema of its settings, from which the page's editor
+/// builds its forms.
 fn describe_engines(api: &ApiState) -> Result<Value> {
     let engines = api.control.components.engines.iter().map(|kind| {
         let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
@@ -160,8 +161,8 @@ fn describe_engines(api: &ApiState) -> Result<Value> {
     Ok(json!({ "engines": Value::from_iter(engines), "common": schemars::schema_for!(CommonSettings) }))
 }
 
-/// Returns the running graph as it was written, with its secrets hidden, and with each actor's ports and each
-/// source's channel map.
+/// Returns the running graph as it was written, with its secrets hidden, and with each actor's input and
+/// output types and each source's channel map.
 fn running_graph(api: &ApiState) -> Result<Value> {
     let (Config { original, actors, .. }, revision) =
         api.control.session.call(|session| (session.config().clone(), session.revision))?;
@@ -189,8 +190,9 @@ struct Draft {
     revision: u64,
 }
 
-/// Returns a draft as the text of a TOML file. The file has the real values of `params`, which other routes
-/// hide: this is a POST route, so the client has shown that it may change the graph.
+/// Returns a graph from the page's editor as the text of a TOML file. Other routes hide the strings in
+/// `params`, but this file has their real values. That is allowed because this is a POST route, which only a
+/// client that may change the graph can use.
 fn draft_to_toml(api: &ApiState, draft: &ConfigTable) -> Result<Value> {
     let running = api.control.session.call(|session| session.config().original.clone())?;
     let with_secrets = Value::from(config::restore_hidden(draft, &running));

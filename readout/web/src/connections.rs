@@ -22,8 +22,8 @@ pub const MAX_CONNECTIONS: usize = 128;
 /// [`MAX_CONNECTIONS`].
 const THREADS_PER_ROUTE: usize = 4;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a connection may last. Each carries one request, and the slowest request waits up to a minute for
-/// the graph.
+/// How long a connection may last. Each connection carries one request, and the slowest requests wait up to a
+/// minute for the graph to carry out a command.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(150);
 
 tokio::task_local! {
@@ -36,8 +36,9 @@ struct Connection {
     is_served: Arc<AtomicBool>,
 }
 
-/// Accepts connections for ever. When there are too many, closes the oldest that no thread is working for:
-/// one that is still sending its request, is waiting for its route, or is not reading its response.
+/// Accepts connections for ever. When there are too many, closes the oldest connection that no thread is
+/// serving: one that is still sending its request, is waiting for a free thread, or is not reading its
+/// response.
 pub async fn accept(listener: TcpListener, routes: Router) {
     let mut connections = VecDeque::<Connection>::new();
     loop {
@@ -88,7 +89,8 @@ impl RouteThreads {
     ) -> Result<T> {
         let permit = self.0.acquire_owned().await?;
         IS_SERVED.with(|is_served| is_served.store(true, Ordering::Relaxed));
-        // The permit moves to the thread, since the thread keeps working even if the client disconnects.
+        // The blocking thread holds the semaphore's permit, so that it still counts against the route's limit
+        // if the client disconnects while it works.
         let result = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             work()

@@ -104,11 +104,13 @@ pub struct Actor {
     pub states: Vec<State>,
     /// The channel map that the actor's data has passed through, if any.
     pub detector: Option<Arc<Detector>>,
-    /// The lineage of the actor's output or, if the actor has no output, of its input.
+    /// Where the actor's output data came from, and which selections it has passed. For an actor with no
+    /// output, this describes its input.
     pub(crate) lineage: Lineage,
     /// How the events that the actor finds get their ids. `None` if the actor finds no events.
     pub(crate) numbering: Option<Numbering>,
-    /// For a bridge: the series of event ids that the fleet's functions and their sender are given.
+    /// For a bridge to the fleet: the blocks of event ids that are reserved for events found in the fleet,
+    /// and for events found by the graph that sends to the fleet.
     pub(crate) event_ids: EventIds,
 }
 
@@ -213,8 +215,8 @@ impl Actor {
     pub fn to_value(&self) -> Value {
         let mut values = config_table(json!(self.common));
         values.extend(self.plan.values.clone());
-        // The series is written out because a replay could not work it out again: a replay has only part of
-        // the graph, and none of the graph's earlier versions.
+        // `event_series` is written out even if it was chosen automatically, because a replay could not
+        // repeat the choice: a replay has only part of the graph, and none of the graph's earlier versions.
         if let Some(numbering) = self.numbering.as_ref().filter(|numbering| numbering.first > 0) {
             values.insert("event_series".to_owned(), (numbering.first / SERIES_IDS).into());
         }
@@ -280,7 +282,7 @@ impl Actor {
             (Some(FailurePolicy::Bypass), _) => OnFailure::Bypass,
             (Some(FailurePolicy::Shed), _) => OnFailure::Shed,
             (Some(FailurePolicy::Stop), _) => OnFailure::Stop,
-            // A writer is never restarted, since a restart would overwrite its file.
+            // An engine that writes a file is never restarted, since a restart would overwrite its file.
             (None, Hosting::Writer) if keeps_runs => OnFailure::Shed,
             (None, Hosting::Writer) => OnFailure::Stop,
             (None, _) if self.is_live => OnFailure::Restart,

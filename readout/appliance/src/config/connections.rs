@@ -1,5 +1,5 @@
-//! Connects the actors of a graph: validates the arcs, sorts the actors, and passes each one the sources,
-//! states and channel map of its inputs.
+//! Connects the actors of a graph: validates the arcs, sorts the actors, and lets each actor inherit the
+//! sources, event states and channel map of its inputs.
 
 use std::sync::Arc;
 
@@ -83,7 +83,8 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// Fills in an actor's sources and states from those of its inputs.
+/// Fills in the sources that feed an actor, and the states that its events may be in, from those of its
+/// inputs.
 fn inherit_sources_and_states(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
     let mut sources = Vec::from_iter(actor.is_source().then(|| actor.name.clone()));
     let mut states = Vec::new();

@@ -50,7 +50,7 @@ fn has_null(value: &Value) -> bool {
 }
 
 impl Edit {
-    /// Returns the top-level key of the actor that this edit changes, wholly or in part.
+    /// Returns the outermost key of the edited setting: `params` for `ACTOR.params.threshold`.
     pub fn key(&self) -> &str {
         &self.keys[0]
     }

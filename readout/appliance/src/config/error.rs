@@ -24,7 +24,8 @@ impl ConfigError {
         }
     }
 
-    /// Returns a function that converts an error in one setting of the table at `path`.
+    /// Returns a function that turns a [`SettingError`] into a `ConfigError`, by putting `path` before the
+    /// setting's key.
     pub(super) fn within(path: &[&str]) -> impl FnOnce(SettingError) -> Self {
         move |SettingError { key, why }| Self::new(&[path, &[&key]].concat(), why)
     }

@@ -1,4 +1,4 @@
-//! Chooses where the event ids of each finder start, and whether they start again with each run.
+//! Chooses the first event id of each event finder, and whether its ids start again with each run.
 //!
 //! A finder is an engine that finds events, and a series is a block of 10^13 ids. Finders whose events reach
 //! the same actor get different series. So do finders that write to one table at different times, as the
@@ -16,17 +16,18 @@ use readout_runtime::{ItemCount, Numbering};
 
 use super::{Actor, ConfigError};
 
-/// How many series are reserved for the events of a sender whose graph is not known here.
+/// How many series (blocks of event ids) are reserved for the events that another, unknown graph sends
+/// through the fleet.
 const SENDER_SERIES: u64 = 10;
 
-/// An origin of events, which needs one or more series of ids to itself.
+/// Something that finds events, and so needs one or more series (blocks of event ids) to itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Finder {
     /// An actor of this graph.
     Actor(String),
-    /// The functions of an application of the fleet.
+    /// All the event-finding functions of the fleet application with this name.
     Application(String),
-    /// The finders of the graph that sends to the fleet's application of this name.
+    /// All the event finders in the graph that sends data to the fleet application with this name.
     Sender(String),
 }
 
@@ -43,7 +44,7 @@ impl Finder {
     }
 }
 
-/// Where one finder's events go in one version of the graph.
+/// An event finder, and the actors that its events reach in one version of the graph.
 struct FinderUse<'a> {
     finder: Finder,
     /// The first actor that gives the finder's events.
@@ -62,9 +63,9 @@ impl FinderUse<'_> {
         first..first + count
     }
 
-    /// Whether the finder's ids start again with each run. They do if they reach a table in a run's
-    /// directory, which must come out the same in a replay of that run alone, or if they are written nowhere.
-    /// Any other output holds several runs.
+    /// Whether the finder's event ids start again with each run. They do if a table in the run's directory
+    /// holds them, because a replay of that run alone must give the same table. They also do if no output
+    /// holds them. Otherwise they count on, because every other kind of output holds several runs.
     fn is_per_run(&self) -> bool {
         let outputs = || self.reached.iter().filter(|actor| writes_ids(actor));
         outputs().any(|actor| actor.path().is_none() && !actor.plan.exports) || outputs().next().is_none()
@@ -78,11 +79,12 @@ fn writes_ids(actor: &Actor) -> bool {
 /// The series of event ids that the versions of one graph have used so far.
 #[derive(Clone, Default)]
 pub struct EventSeries {
-    /// Each finder's first series.
+    /// The number of the first series (block of event ids) that each event finder was given.
     first: BTreeMap<Finder, u64>,
-    /// For an actor and a series, the finder whose events have reached that actor with ids in that series.
+    /// Records which event finder has used each series of ids at each actor. The key is the actor's name and
+    /// the series' number.
     used: BTreeMap<(String, u64), Finder>,
-    /// The number of events that each actor has numbered, which carries over from one version to the next.
+    /// How many events each actor has given ids to. The counts carry over when the graph is changed.
     counts: BTreeMap<String, Arc<ItemCount>>,
 }
 
@@ -92,7 +94,7 @@ impl EventSeries {
         let finder_uses = finder_uses(actors);
         let mut unassigned = Vec::new();
         for usage in &finder_uses {
-            // A source cannot change while the graph runs, so it must keep the series that it has.
+            // A source cannot change while the graph runs, so it must keep its present series of event ids.
             let previous = self.first.get(&usage.finder).copied().filter(|_| usage.actor.is_source());
             let Some(first) = usage.actor.event_series().or(previous) else {
                 unassigned.push(usage);
@@ -108,7 +110,8 @@ impl EventSeries {
             }
             self.reserve(usage, first);
         }
-        // Finders that had a series in an earlier version choose first, so that they can keep it.
+        // Event finders that had a series of ids in an earlier version of the graph choose first, so that
+        // they can keep that series.
         unassigned.sort_by_key(|usage| !self.first.contains_key(&usage.finder));
         for usage in unassigned {
             let previous = self.first.get(&usage.finder).copied();
@@ -121,7 +124,8 @@ impl EventSeries {
 
         let per_run = finder_uses.iter().filter(|usage| usage.is_per_run());
         let per_run = BTreeSet::from_iter(per_run.map(|usage| usage.finder.clone()));
-        // Only ids that have been written out can clash with those of a later version of the graph.
+        // Forget the series that were used at actors that write no event ids: only ids that have been written
+        // out can clash with those of a later version of the graph.
         let forgets_ids = |name: &str| actors.iter().any(|actor| actor.name == name && !writes_ids(actor));
         self.used.retain(|(name, _), _| !forgets_ids(name));
         for actor in actors {
@@ -130,7 +134,8 @@ impl EventSeries {
         Ok(())
     }
 
-    /// Returns an actor at which the series from `first` on would clash with the ids of another finder.
+    /// Returns the name of an actor that would get the same event ids from two finders, if the finder in
+    /// `usage` took the series of ids that start at `first`.
     fn find_clash<'a>(&self, usage: &FinderUse<'a>, first: u64) -> Option<&'a str> {
         let is_taken = |name: &&str| {
             let Range { start, end } = usage.series_from(first);
@@ -180,8 +185,8 @@ fn finder_uses(actors: &[Actor]) -> Vec<FinderUse<'_>> {
             }
         }
     }
-    // A source that receives a finder's events back from the fleet may come before that finder in the graph.
-    // The finder itself is then taken as the first to give them.
+    // If the finder is an actor of this graph, make `usage.actor` that actor. The loop above may have chosen
+    // an earlier one: a source that receives the finder's events back from the fleet.
     for usage in &mut finder_uses {
         let is_the_finder =
             |actor: &&Actor| matches!(&usage.finder, Finder::Actor(name) if *name == actor.name);

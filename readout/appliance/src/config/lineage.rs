@@ -7,8 +7,8 @@ use readout_runtime::Input;
 
 use super::{Actor, ConfigError};
 
-/// Fills in each actor's lineage. Data that comes back from the fleet is traced from its sender, if the
-/// sender is in this graph.
+/// Fills in each actor's lineage, the record of where its data came from. Data that comes back from the fleet
+/// is traced from its sender, if the sender is in this graph.
 pub fn trace(actors: &mut [Actor]) {
     let mut untraced = Vec::from_iter(0..actors.len());
     while !untraced.is_empty() {
@@ -17,8 +17,8 @@ pub fn trace(actors: &mut [Actor]) {
             actors[index].inputs.iter().all(|input| is_traced(&input.from))
                 && sender(&actors[index], actors).is_none_or(|sender| is_traced(&sender.name))
         };
-        // If no actor is ready, the first untraced actor is a source that feeds its own sender through the
-        // fleet.
+        // No actor is ready only if data loops through the fleet: a source receives from the fleet, and also
+        // feeds the actor that sends there. That source is the first untraced actor, so start with it.
         let ready = untraced.iter().position(is_ready);
         let index = untraced.remove(ready.unwrap_or(0));
         let actor = &actors[index];
@@ -31,7 +31,7 @@ pub fn trace(actors: &mut [Actor]) {
     }
 }
 
-/// Returns the actor that sends to the fleet the data that `source` receives back.
+/// For a `source` that receives data back from the fleet, returns the actor that sent the data out.
 pub fn sender<'a>(source: &Actor, actors: &'a [Actor]) -> Option<&'a Actor> {
     let application = &source.plan.routes.as_ref().filter(|_| source.is_source())?.application;
     let sends =
@@ -55,7 +55,8 @@ fn input_lineage(input: &Input, actors: &[Actor]) -> Lineage {
     }
 }
 
-/// Returns the lineage of an actor's output or, if the actor has no output, of its input.
+/// Works out where an actor's output data came from. For an actor with no output, the result describes its
+/// input.
 fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
     let Actor { name, plan, inputs, .. } = actor;
     let is_passed_on = |port: usize| match plan.takes.len() {
@@ -67,8 +68,8 @@ fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
     for (_, input) in inputs.iter().enumerate().filter(|(port, _)| is_passed_on(*port)) {
         lineage.merge(input_lineage(input, actors));
     }
-    // A channel map narrows the lineage to its unmasked channels, unless the map can be bypassed, which would
-    // let every channel through.
+    // After a channel map, the data can come only from the map's unmasked channels. That does not hold if the
+    // map's actor can be bypassed on failure, since a bypass lets every channel through.
     if let Some(map) = plan.detector.as_ref().filter(|_| !actor.can_be_bypassed()) {
         let channels = map.channels().iter().filter(|channel| !channel.mask);
         lineage = lineage.in_channels(channels.map(|channel| channel.address()).collect());

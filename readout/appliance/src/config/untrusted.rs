@@ -1,5 +1,5 @@
-//! Protects the graph from the network: hides its secrets from the page, and refuses a draft from the page
-//! that changes any free text, since free text could name a file or a program.
+//! Protects the graph from the network: hides its secrets from the page, and refuses an edit from the page to
+//! any setting that takes arbitrary text, since such text could name a file or a program.
 
 use readout_api::EngineKind;
 use readout_console::credentials::remove_credentials;
@@ -37,9 +37,9 @@ fn hide_params(value: &mut Value, is_param: bool) {
     }
 }
 
-/// Puts back into a draft what [`hide_secrets`] took out of the running graph. A value is restored only where
-/// the draft still has the text that was shown, at the same key and for the same engine, so that a secret
-/// cannot be moved elsewhere.
+/// Puts the secrets that [`hide_secrets`] removed back into a draft, which is a graph edited on the page. A
+/// value is restored only where the draft still has the text that was shown, at the same key and for the same
+/// engine, so that a secret cannot be moved elsewhere.
 pub fn restore_hidden(draft: &ConfigTable, running: &ConfigTable) -> ConfigTable {
     let mut draft = Value::from(draft.clone());
     restore(&mut draft, &hide_secrets(running).into(), &running.clone().into());
@@ -64,8 +64,9 @@ fn restore(draft: &mut Value, shown: &Value, running: &Value) {
     }
 }
 
-/// Refuses a graph from the network whose free text differs from the running graph's. Call this before
-/// validating the graph, since validation may read the files that the graph names.
+/// Refuses a graph that came from the network if it adds or changes a setting that takes arbitrary text, such
+/// as a path or a command. Call this before validating the graph, since validation may read the files that
+/// the graph names.
 pub fn check_untrusted(
     graph: &ConfigTable,
     running: &ConfigTable,

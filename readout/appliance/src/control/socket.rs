@@ -26,7 +26,8 @@ pub const DEFAULT_PATH: &str = "readout.sock";
 pub const PATH_VARIABLE: &str = "READOUT_SOCKET";
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
-/// A tap can last a long time, so taps have a separate limit, and cannot crowd out other commands.
+/// The most `ctl tap` requests in progress at once. A tap can last a long time, so taps have their own limit,
+/// and cannot crowd out other commands.
 const MAX_TAPS: usize = 64;
 const MAX_COMMANDS: usize = 128;
 /// How long the server waits for a client to send its request.
@@ -57,7 +58,7 @@ pub enum Request {
     /// Read the graph's file again, as SIGHUP does, which undoes any `set`; and restart any actor that is
     /// down
     Reload {
-        /// Another graph to run in its place
+        /// The file of another graph, to run in place of the current one
         config: Option<PathBuf>,
     },
     /// Restart actors with unchanged settings, for instance after their programs have been edited
@@ -66,9 +67,9 @@ pub enum Request {
         #[arg(required = true, value_name = "ACTOR")]
         actors: Vec<String>,
     },
-    /// Write a sample of an actor's output, as CSV. This never slows the stream
+    /// Write a sample of an actor's output, as CSV. This never slows the flow of data
     Tap {
-        /// The actor, or only its events in one state
+        /// The actor to sample. With :STATE, only its events in that state are sampled
         #[arg(value_name = "ACTOR[:STATE]")]
         arc: String,
         /// How many rows
@@ -129,8 +130,8 @@ impl Socket {
                 let control = Arc::clone(&control);
                 let taps = Arc::clone(&taps);
                 let permit = Permit::take(&commands, MAX_COMMANDS, "commands");
-                // If no thread can be started, the stream is closed, and the client reports that it had no
-                // answer.
+                // If no thread can be started, the connection is closed, and the client reports that it had
+                // no answer.
                 let _ = std::thread::Builder::new().name("ctl".to_owned()).spawn(move || {
                     let result = permit.and_then(|permit| serve_client(&stream, &control, permit, &taps));
                     let last = result.map_or_else(|error| error_reply(&error), |()| Reply::Done);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Coverage {
     /// Whether nothing is missing.
     pub complete: bool,
-    /// The share of the run's time for which the data is complete, or `None` if that cannot be known.
+    /// The fraction of the run's time for which the data is complete, or `None` if that cannot be known.
     pub live_time: Option<f64>,
     /// A sentence for each thing that is missing.
     pub missing: Vec<String>,
@@ -19,10 +19,11 @@ pub struct Coverage {
 /// How complete a run is, as a whole and table by table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Completeness {
-    /// The coverage of the raw data and of every branch together.
+    /// How complete the run is as a whole, counting the losses of the raw data and of every branch of the
+    /// graph.
     #[serde(flatten)]
     pub run: Coverage,
-    /// The coverage of each table, by the name of the table's actor.
+    /// How complete each table is, by the name of the table's actor.
     pub tables: BTreeMap<String, Coverage>,
 }
 

@@ -1,4 +1,5 @@
-//! Reads one of a run's files from start to end, to find its checksum, its items and any damage.
+//! Reads one of a run's files from start to end, to compute its checksum, count its frames or slices, and
+//! find any damage.
 
 use std::io;
 use std::path::Path;
@@ -10,17 +11,18 @@ use readout_wire::scan::Token;
 
 /// What one of a run's files was found to hold.
 pub struct FileScan {
-    /// The file's entry, as a manifest would list it.
+    /// The file's name, size, checksum and count of items, as a manifest would list them.
     pub file: FileEntry,
     /// The offset and the kind of the first damage, if the file is one of the recorder's.
     pub damage: Option<(u64, Damage)>,
     /// The offset at which the file's last whole record ends, before any damage.
     pub valid_bytes: u64,
-    /// The number of items before `valid_bytes`.
+    /// The number of frames (in a raw file) or slices (in the recorder's other files) before `valid_bytes`.
     pub valid_items: u64,
 }
 
-/// Reads one of a run's files from start to end. Items are counted only in the recorder's files.
+/// Reads one of a run's files from start to end. Frames or slices are counted only in files that the recorder
+/// wrote.
 pub fn scan_file(directory: &Path, name: &str, role: Role) -> io::Result<FileScan> {
     let mut scan = FileScan {
         file: checksum_file(directory, name, role, 0)?,

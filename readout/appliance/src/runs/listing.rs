@@ -19,7 +19,7 @@ pub struct RunListing {
     pub started: Option<String>,
     /// One of `open`, `interrupted`, `incomplete` and `closed`.
     pub state: &'static str,
-    /// The number of frames that were expected or, in an interrupted run, that were recorded.
+    /// The number of frames that were expected. For an interrupted run, it is the number that were recorded.
     pub frames: Option<u64>,
     /// The number of frames that are not complete.
     pub missing: Option<u64>,
@@ -31,7 +31,7 @@ pub struct RunListing {
     pub events: Option<u64>,
     /// The total size of the run's files.
     pub bytes: u64,
-    /// The beam's energy and the table's position.
+    /// The beam's energy, and the position of the movable table that carries the detector.
     #[serde(flatten)]
     pub conditions: RunConditions,
     /// The operator's notes.

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use super::manifest::stored_actor;
 use super::{Completeness, Coverage, Manifest, RunState};
 
-/// The counters of losses that affect every table and that the summary's top level sums. Each has the text
-/// that follows its count in a sentence.
+/// Counters of losses that affect every table. The run's totals already hold their sums over all actors. Each
+/// is paired with the words that follow its count in a message.
 const COMMON_LOSSES: [(CounterName, &str); 9] = [
     (counters::FRAMES_LOST, "frames never arrived"),
     (counters::FRAMES_PARTIAL, "frames lack a link"),
@@ -26,8 +26,8 @@ const COMMON_LOSSES: [(CounterName, &str); 9] = [
     (counters::DAMAGE_CHANGED_FILE, "files had changed since they were recorded"),
 ];
 
-/// The counters of losses that affect every table and must be summed over the actors here. Each has the text
-/// that follows its count in a sentence.
+/// Counters of losses that affect every table, and that this module sums over the actors itself. Each is
+/// paired with the words that follow its count in a message.
 const ACTORS_LOSSES: [(CounterName, &str); 3] = [
     (counters::LINKS_APART, "links count their frames apart from the first, and are paired with it wrongly"),
     (counters::FLEET_LOST, "packets were lost in the fleet"),
@@ -51,9 +51,9 @@ enum Scope {
 
 /// How much of the run's time a loss covers.
 enum LostTime {
-    /// No time beyond that of the frames that are already counted as not complete.
+    /// The loss takes nothing further off the live time, which already allows for incomplete frames.
     Counted,
-    /// These intervals of the crate's clock, in nanoseconds.
+    /// The loss covers these intervals of the VTP crate's clock, in nanoseconds.
     Intervals(Vec<Range<i64>>),
     Frames(u64),
     Unknown,
@@ -107,7 +107,7 @@ pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
     texts
 }
 
-/// Returns a loss for each counter of losses that is not 0.
+/// Returns a [`Loss`] for each loss counter that is above 0 in the run's totals.
 fn counted_losses(manifest: &Manifest) -> Vec<Loss> {
     let mut losses = Vec::new();
     let mut add = |count: u64, text: &str, scope, time| {
@@ -137,8 +137,8 @@ fn missed_intervals(journal: &[Entry]) -> impl Iterator<Item = Loss> {
     let mut all = BTreeMap::<_, (u64, u64, Vec<Range<i64>>)>::new();
     for entry in journal {
         if let Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits } = entry {
-            // Data that was shed on its way to an actor that was down is also in the entry for that down
-            // time, and must not be counted twice.
+            // Skip data that was shed while its actor was down. The journal's entry for the down time
+            // includes that data, which must not be counted twice.
             let mut earlier_down = down.range((actor, i64::MIN)..=(actor, *from_ns));
             if input.is_some() && earlier_down.next_back().is_some_and(|(_, end_ns)| end_ns >= to_ns) {
                 continue;
@@ -240,9 +240,9 @@ fn coverage<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss> + Cl
     Coverage { complete: missing.is_empty(), live_time: live_time(manifest, losses), missing }
 }
 
-/// Returns the share of the run's time that is complete despite `losses`, or `None` if that cannot be known.
-/// The frames that are not complete are assumed to be spread evenly over the run, including the time that
-/// `losses` cover.
+/// Returns the fraction of the run's time that is complete despite `losses`, or `None` if that cannot be
+/// known. The frames that are not complete are assumed to be spread evenly over the run, including the time
+/// that `losses` cover.
 fn live_time<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss>) -> Option<f64> {
     let expected = manifest.count(counters::FRAMES_EXPECTED).filter(|&frames| frames > 0)? as f64;
     let mut intervals = Vec::new();
@@ -263,8 +263,8 @@ fn live_time<'a>(manifest: &Manifest, losses: impl Iterator<Item = &'a Loss>) ->
         reached_ns = reached_ns.max(interval.end);
     }
     let frame_ns = f64::from(manifest.source_framing().frame_ns.unwrap_or(FRAME_NS));
-    // An appliance that takes only a share of the frames has gaps between them, so its run spans more time
-    // than its frames do.
+    // When several appliances split the frames, each has gaps between its own frames. Its run then lasts
+    // longer than the sum of those frames' lengths.
     let ends = manifest.first_frame.zip(manifest.last_frame);
     let span_ns =
         ends.map_or(0.0, |(first, last)| (last.time_ns - first.time_ns) as f64).max(expected * frame_ns);

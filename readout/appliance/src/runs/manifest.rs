@@ -37,7 +37,7 @@ pub struct RunConditions {
     /// The beam's energy in this run, which `readout linearity` reads
     #[arg(long, value_name = "E")]
     pub beam_gev: Option<f64>,
-    /// Where the table stands in this run
+    /// The position, in this run, of the movable table that carries the detector
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub position: Option<String>,
 }
@@ -65,7 +65,7 @@ pub struct Manifest {
     pub program: String,
     /// The operator's notes.
     pub notes: String,
-    /// The beam's energy and the table's position.
+    /// The beam's energy, and the position of the movable table that carries the detector.
     #[serde(flatten)]
     pub conditions: RunConditions,
     /// The directory of the recorded run, if this run is a replay.
@@ -76,7 +76,7 @@ pub struct Manifest {
     pub settings: ConfigTable,
     /// What the run lacks. `None` while the run is open.
     pub completeness: Option<Completeness>,
-    /// The run's summary. `None` if the run is open or was interrupted.
+    /// The totals of the run's counters, as JSON. `None` if the run is open or was interrupted.
     pub totals: Option<Value>,
     /// The run's files, with their checksums. Empty while the run is open.
     pub files: Vec<FileEntry>,
@@ -117,8 +117,8 @@ impl Manifest {
         self.actors_totals().filter_map(|(_, counts)| counters::value_in_json(counts, counter)).sum()
     }
 
-    /// How the run's source built its frames. The manifest of a run that was killed as it opened has no
-    /// settings, and gives the defaults.
+    /// Returns the settings with which the run's source built its frames. Returns the defaults if the
+    /// manifest has no settings, as when the process was killed while the run was opening.
     pub fn source_framing(&self) -> Framing {
         stored_actor(&self.settings, &self.source).unwrap_or_default()
     }
@@ -155,8 +155,8 @@ impl Manifest {
     }
 }
 
-/// Reads the settings of `actor` from a graph that a manifest or journal has stored. `T` names the keys that
-/// are wanted. Returns `None` if there is no such actor, or its settings do not fit `T`.
+/// Reads the settings of `actor` from a graph that a manifest or journal has stored. The fields of `T` select
+/// the keys to read. Returns `None` if there is no such actor, or its settings do not fit `T`.
 pub(super) fn stored_actor<T: DeserializeOwned>(graph: &ConfigTable, actor: &str) -> Option<T> {
     T::deserialize(graph.get("actors")?.get(actor)?).ok()
 }

@@ -79,8 +79,8 @@ impl Manifest {
     }
 
     /// Completes the manifest of a run that has ended, and writes it. The manifest lists the files that the
-    /// journal names and the journal itself, and states what the run lacks. For a replay, `inherited` holds
-    /// the uncounted losses of the recorded run.
+    /// journal names and the journal itself, and states what the run lacks. For a replay, `inherited`
+    /// describes the recorded run's losses that the replay cannot detect for itself.
     pub(crate) fn close(
         &mut self,
         directory: &RunDirectory,

@@ -31,7 +31,8 @@ struct SharedState {
     run_numbers: Mutex<BTreeMap<RunId, u64>>,
 }
 
-/// The session's handle to the manifest thread, and to the thread that recovers abandoned runs.
+/// The session's handle to the manifest thread, and to the thread that closes the runs that a crash left
+/// open.
 pub struct ManifestThread {
     store: Arc<Store>,
     tasks: Sender<Task>,
@@ -82,9 +83,9 @@ impl ManifestThread {
         Ok(Self { store, tasks, shared, writer_thread, recovery: None })
     }
 
-    /// Prepares the run store, if `config` is the first version of the graph that keeps runs. This checks
-    /// that the store can be used, and starts a thread that closes the runs that an earlier process left
-    /// open.
+    /// Checks that the directory of runs can be used, and starts a thread that closes the runs that an
+    /// earlier process left open. This is done once, the first time that `config` is a graph that keeps runs
+    /// on disk.
     pub fn prepare(&mut self, config: &Config) -> Result<()> {
         if config.keeps_runs() && self.recovery.is_none() {
             let abandoned = recovery::lock_abandoned_runs(&self.store)
@@ -108,7 +109,8 @@ impl ManifestThread {
         let _ = self.tasks.send(Box::new(task));
     }
 
-    /// Passes on the graph that the sources are about to switch to, and the actors that are restarted in it.
+    /// Tells the manifest thread which graph the sources are about to switch to. `renewed` names the actors
+    /// that the change restarts.
     pub fn announce_change(&self, config: Config, renewed: Vec<String>) {
         self.submit(|writer| writer.announce_change(config, renewed));
     }
@@ -134,7 +136,7 @@ impl ManifestThread {
         }
     }
 
-    /// Returns an open run's number in the run store, if the run is being kept.
+    /// Returns an open run's number in the run store, or `None` if the run has no directory on disk.
     pub fn run_number(&self, run: RunId) -> Option<u64> {
         self.shared.run_numbers.lock().unwrap_or_else(PoisonError::into_inner).get(&run).copied()
     }

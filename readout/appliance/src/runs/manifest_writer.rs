@@ -30,16 +30,16 @@ pub struct ManifestWriter {
     notices: Notices,
     replay_of: Option<PathBuf>,
     notes: String,
-    /// The conditions that the next run of each source is to get.
+    /// The beam energy and position to record for each source's next run, by the source's name.
     conditions: BTreeMap<String, RunConditions>,
-    /// The runs that got the operator's latest conditions. If one of them closes with no frames, the
-    /// conditions pass to the next run.
+    /// The runs that were given the beam energy and position that the operator last entered. If one of them
+    /// closes with no frames, those values pass to the next run.
     runs_with_conditions: BTreeSet<RunId>,
     /// The version of the graph that each source has switched to.
     configs: BTreeMap<String, Arc<Config>>,
     /// The newest version of the graph, which some sources may not have switched to yet.
     newest_config: Arc<Config>,
-    /// The actors that were restarted in the newest version although their settings may be unchanged.
+    /// The actors that the latest change to the graph restarted, even if their settings stayed the same.
     renewed: Vec<String>,
     open: BTreeMap<RunId, Manifest>,
     early_entries: Vec<(RunId, Entry)>,
@@ -136,8 +136,8 @@ impl ManifestWriter {
             return Ok(());
         }
         let conditions = self.conditions.remove(source);
-        // If the directory cannot be made, the error is returned only once the manifest is in `self.open`, so
-        // that making the directory is retried until the run closes.
+        // If the directory cannot be made, do not return the error yet. First put the manifest in
+        // `self.open`, so that making the directory is retried until the run closes.
         let directory = self.store.directory(run.id);
         if conditions.is_some() {
             self.runs_with_conditions.insert(run.id);
@@ -160,8 +160,8 @@ impl ManifestWriter {
         early_entries.into_iter().try_for_each(|(run, entry)| self.append_to_journal(run, entry))
     }
 
-    /// Handles a source's switch to the newest graph. `place` gives the run and the time of the switch,
-    /// unless that came between runs.
+    /// Handles a source's switch to the newest graph. `place` gives the run and the time of the switch, or is
+    /// `None` if the switch came between runs.
     fn switch(&mut self, source: &str, place: Option<(Run, i64)>, time: SystemTime) -> Result<()> {
         let config = Arc::clone(&self.newest_config);
         let renewed = self.renewed.clone();
@@ -173,8 +173,8 @@ impl ManifestWriter {
                 let frame = time_ns / u64::from(run.frame_ns);
                 self.append_to_journal(run.id, Entry::Change { frame, time_ns, renewed, settings })
             }
-            // The run has no manifest yet, but the new graph may be the first version that keeps this
-            // source's runs.
+            // The run has no manifest yet. It gets one now if the new graph, unlike the old, keeps this
+            // source's runs on disk.
             Some((run, _)) => self.open(source, run, time),
             None => Ok(()),
         }
@@ -239,9 +239,9 @@ impl ManifestWriter {
         }
     }
 
-    /// Gives the conditions of a run that closed with no frames to the source's next run. A Prestart that
-    /// arrives just after the operator's start leaves such an empty run, and the operator meant the
-    /// conditions for the run that follows.
+    /// Passes the conditions (beam energy and position) of a run that closed with no frames on to the
+    /// source's next run. A CODA Prestart event that arrives just after the operator's start leaves such an
+    /// empty run, and the operator meant the conditions for the run that follows.
     fn pass_conditions_on(&mut self, source: &str, conditions: RunConditions) -> Result<()> {
         let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
             self.conditions.insert(source.to_owned(), conditions);

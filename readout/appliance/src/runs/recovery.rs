@@ -11,7 +11,8 @@ use super::manifest::timestamp;
 use super::{Manifest, RunState, read_journal, scan_file};
 use crate::components::RepairTable;
 
-/// Finds the runs that are still open although no process has them, and returns their directories, locked.
+/// Finds the runs that are still marked as open although no process is writing them, and returns their
+/// directories, locked.
 pub fn lock_abandoned_runs(store: &Store) -> io::Result<Vec<RunDirectory>> {
     let _store_lock = store.lock()?;
     let is_open = |path: &std::path::Path| match Manifest::read(path) {
@@ -52,8 +53,8 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
     for file in &files {
         manifest.ended = manifest.ended.max(timestamp(file.metadata()?.modified()?));
     }
-    // Sorting by name puts a table before its tail file. Repairing the table removes the tail, which is then
-    // skipped.
+    // Sorting by name puts a table before its tail file, the side file from which the table is repaired. The
+    // repair removes the tail file, so the loop then skips it.
     files.sort_by_key(fs::DirEntry::file_name);
     for entry in files {
         let name = entry.file_name().to_string_lossy().into_owned();

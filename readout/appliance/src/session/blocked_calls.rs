@@ -7,8 +7,9 @@ use super::Session;
 
 /// How long one call to an engine may delay the end of a run, a change or a stop.
 const CALL_LIMIT: Duration = Duration::from_secs(2);
-/// After waiting this long in all, the limit on one call falls to [`SHORT_CALL_LIMIT`]. A pipe that is read
-/// very slowly could otherwise cause an endless delay through many shorter calls.
+/// Once the session has waited this long in all, the limit on one call to an engine falls to
+/// [`SHORT_CALL_LIMIT`]. A pipe that is read very slowly could otherwise cause an endless delay through many
+/// shorter calls.
 const TOTAL_WAIT_LIMIT: Duration = Duration::from_secs(10);
 const SHORT_CALL_LIMIT: Duration = Duration::from_millis(50);
 

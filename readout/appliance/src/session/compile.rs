@@ -18,7 +18,7 @@ pub struct GraphResources {
     pub notices: Notices,
     pub store: Arc<Store>,
     pub monitors: Monitors,
-    /// The queue of start and stop requests of each live source.
+    /// Each live source's queue of requests to start or stop a run, by the source's name.
     pub run_requests: BTreeMap<String, RunRequests>,
     /// In a replay, the data that each actor is to miss because it missed that data live.
     pub misses_to_replay: BTreeMap<String, Vec<Missed>>,
@@ -38,8 +38,8 @@ pub struct CompiledGraph {
 }
 
 impl CompiledGraph {
-    /// Compiles the version that follows `previous`, or the first version. The actors in `renewed` get new
-    /// engines even if their settings are unchanged.
+    /// Compiles `config` as the next version of the graph. `previous` is the running version, if there is
+    /// one. The actors in `renewed` get new engines even if their settings are unchanged.
     pub fn new(
         mut config: Config,
         previous: Option<&Self>,
@@ -82,7 +82,8 @@ impl CompiledGraph {
         self.actors.iter().any(|actor| *actor.name == *name && actor.blocks_on == BlocksOn::Pipe)
     }
 
-    /// Describes how this version differs from `previous`, as in "added mine, changed beam (min_hits)".
+    /// Describes how this version of the graph differs from `previous`, actor by actor, as in "added monitor,
+    /// changed beam (min_hits)".
     pub fn describe_changes(&self, previous: &Self) -> String {
         let phrase = |(actor, compiled): (&Actor, &readout_runtime::Actor)| {
             let name = &actor.name;
@@ -125,8 +126,8 @@ fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Co
         if actor.is_source() && (!both.is_some_and(is_same) || renewed.contains(&actor.name)) {
             return Err(actor.config_error("", format!("a source {NEEDS_RESTART}")));
         }
-        // Moving the recorder would end its thread, and the kernel cancels the pending writes of a thread
-        // that ends.
+        // Moving the recorder to another core would end its thread, and the kernel cancels the pending writes
+        // of a thread that ends.
         if actor.is_recorder() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
             return Err(actor.config_error("core", format!("the recorder's core {NEEDS_RESTART}")));
         }
@@ -152,7 +153,7 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
-/// Returns what, outside the process, a call to the actor's engine may wait for without limit.
+/// Returns what a call to the actor's engine may block on indefinitely: a pipe, a server or nothing.
 fn blocks_on(actor: &Actor) -> BlocksOn {
     match actor.path() {
         Some(path) if is_pipe(path) => BlocksOn::Pipe,
@@ -209,14 +210,15 @@ fn runtime_actor(
         distributor_thread: placement.branch_thread.clone(),
         can_split: if let SplitPoints::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
-        // Users' engines and monitors shed so that they cannot delay other branches. So does a table on a
-        // pipe if runs are kept, so that an unread pipe cannot cost a run its other tables.
+        // Users' engines and monitors drop batches when they are too slow, so that they cannot delay other
+        // branches. If runs are kept on disk, a table that writes to a pipe does the same, so that an unread
+        // pipe cannot hold up the run's other tables.
         sheds: actor.is_user_engine()
             || hosting == Hosting::Shedding
             || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),
-        // A program needs no deadline here: the engine that waits for it enforces the deadline, and can kill
-        // it.
+        // A user's external program needs no deadline here: the engine that runs the program enforces the
+        // deadline itself, and can kill the program.
         deadline: (hosting == Hosting::Plugin).then(|| actor.deadline()),
         blocks_on,
         inherit: Inherit::Nothing,

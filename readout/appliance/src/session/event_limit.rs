@@ -13,7 +13,8 @@ pub struct EventLimit {
     pub reached: u64,
     /// The runs that were open when the limit was set. Their events do not count.
     earlier_runs: Vec<RunId>,
-    /// The run that the limit applies to, and the total of events when the earlier runs had all closed.
+    /// The run that the limit applies to, and the graph's count of events at the moment when the earlier runs
+    /// had all closed. Progress is measured from that count.
     start: Option<(RunId, u64)>,
 }
 

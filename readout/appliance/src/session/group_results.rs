@@ -18,7 +18,8 @@ const PUBLISH_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct GroupResults {
     publisher: Box<dyn GroupPublisher>,
-    /// Each open run's source, and its results with no counts or histograms yet.
+    /// For each open run: the name of its source, and a template of its results, with no counts or
+    /// histograms.
     open: BTreeMap<RunId, (String, RunResults)>,
     /// What each actor has counted in the runs that have closed.
     closed_counts: BTreeMap<String, Counts>,
@@ -26,7 +27,8 @@ pub struct GroupResults {
 }
 
 impl GroupResults {
-    /// Returns `None` if the graph names no group.
+    /// Joins the group of appliances that the graph's `[fleet]` table names. Returns `None` if it names no
+    /// group.
     pub fn start(config: &Config) -> Result<Option<Self>> {
         let Some(FleetSettings { nats, group: Some(group) }) = &config.fleet else { return Ok(None) };
         let publisher = config.components.fleet_client()?.join_group(nats, group)?;

@@ -38,7 +38,7 @@ impl SessionHandle {
     }
 
     /// Waits until `condition` holds, testing it on each turn of the session's loop. If that takes too long,
-    /// the error is "still waiting for" and then `description`.
+    /// it fails with the message "still waiting for `description`".
     pub(crate) fn wait_until(
         &self,
         description: &str,

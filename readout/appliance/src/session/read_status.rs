@@ -63,8 +63,9 @@ impl Session {
     }
 }
 
-/// Adds each actor's counters of failures and of missed data, at 0, where they do not exist yet. The runtime
-/// creates such a counter at its first increment, and Prometheus cannot see a rise in a series that is new.
+/// Gives each actor its counters of failures and of missed data, with the value 0, if it lacks them. The
+/// runtime creates such a counter at its first increment, and Prometheus cannot see a rise in a time series
+/// that has only just appeared.
 fn add_zero_failure_counts(counts: &mut BTreeMap<String, Counts>, actors: &[Actor]) {
     for actor in actors {
         let missed = actor.plan.takes.iter().map(|data| data.name);

@@ -15,8 +15,8 @@ use crate::exit::UsageError;
 
 /// When the graph starts, a warning is logged for an engine that has taken this long to open.
 const SLOW_OPEN_WARNING: Duration = Duration::from_secs(5);
-/// A change is refused if an engine takes this much longer than its deadline to open. A user's program
-/// reaches its own, shorter limit first.
+/// A change to the graph is refused if opening an engine takes longer than the actor's deadline plus this
+/// margin. A user's program has a shorter limit of its own, and reaches that one first.
 const OPEN_TIME_MARGIN: Duration = Duration::from_secs(25);
 
 /// The error for a stop that was requested before the named actor's engine had opened.
@@ -24,7 +24,7 @@ const OPEN_TIME_MARGIN: Duration = Duration::from_secs(25);
 #[error("stopped while `{0}` was still opening")]
 pub struct StoppedOpening(Arc<str>);
 
-/// A change whose engines are opening. Any thread may wait for it.
+/// A change to the graph that is waiting for its new engines to open. Any thread may wait for it.
 pub struct PendingChange {
     compiled: CompiledGraph,
     renewed: Vec<String>,
@@ -32,7 +32,7 @@ pub struct PendingChange {
     stop: Stop,
 }
 
-/// A change whose engines have opened.
+/// A change to the graph that is ready to be applied, because its new engines have opened.
 pub struct OpenedChange {
     compiled: CompiledGraph,
     renewed: Vec<String>,
@@ -96,14 +96,15 @@ impl Session {
         Ok(())
     }
 
-    /// Returns the actor that the graph's start is waiting for, or `None` once the graph has started.
+    /// Returns the name of the actor that is still opening and so delays the graph's start, or `None` once
+    /// the graph has started.
     pub(crate) fn opening(&self) -> Option<Arc<str>> {
         self.opening.as_ref().map(|opening| opening.current().0)
     }
 
-    /// Checks a change, and begins to open its engines. The actors in `renewed` get new engines, as do the
-    /// actors that are down. The caller must not begin another change until this one has been applied or
-    /// dropped.
+    /// Checks that the graph can change to `config`, and begins to open the new engines. The actors in
+    /// `renewed` get new engines, as do the actors that are down. The caller must not begin another change
+    /// until this one has been applied or dropped.
     pub(crate) fn begin_change(&mut self, config: Config, mut renewed: Vec<String>) -> Result<PendingChange> {
         // A table that is down only because its pipe is unread needs no new engine: it resumes once the pipe
         // is read.

@@ -33,7 +33,8 @@ pub struct SessionResult {
     pub totals: Totals,
     /// Whether an error was logged.
     pub failed: bool,
-    /// Whether this was a replay in which actors were made to miss the data that they had missed live.
+    /// Whether this was a replay that withheld from each actor the data that the actor had missed in the live
+    /// run.
     pub is_replay: bool,
     /// Whether a signal is a usual way to end the command, so that files left unread do not count as missing
     /// data.
@@ -77,7 +78,7 @@ impl SessionResult {
         }
     }
 
-    /// Moves the graph's output files into the places of earlier results, if the session ended well.
+    /// Replaces the result files of an earlier job with this graph's output files, if the session ended well.
     pub(super) fn replace_earlier_outputs(mut self, outputs: Vec<FinishedOutput>) -> Self {
         let replacement = output_files::replace_earlier(outputs, self.ending(), self.failed);
         self.has_left_earlier = replacement.has_left_earlier;
@@ -85,11 +86,13 @@ impl SessionResult {
         self
     }
 
-    /// Writes the totals to `summary` and to the log, and then [concludes](Self::conclude).
+    /// Writes the totals to `summary` and to the log, and then calls [`conclude`](Self::conclude) for the
+    /// warnings and the exit code.
     pub fn report(&self, summary: &SummaryFile, is_job: bool) -> Result<Exit> {
         if let Some(file) = &summary.0 {
             let text = format!("{:#}\n", self.totals.to_json());
-            // If earlier tables were left in place, the earlier summary that describes them is left too.
+            // If an earlier job's tables were not replaced, its summary file is kept too, since it describes
+            // those tables.
             match self.ending() {
                 _ if !file.would_replace_earlier() => file.write(text)?,
                 Ending::Whole | Ending::Partial if self.has_left_earlier => file.write_beside(text)?,
@@ -144,8 +147,8 @@ impl SessionResult {
     }
 
     /// Logs a warning for each kind of missing data, and returns the exit code. Missing data gives
-    /// [`Exit::Damaged`] only if `is_job`: a live service that is stopped has not failed for having lost data
-    /// at some time.
+    /// [`Exit::Damaged`] only if `is_job` is true. A long-running service exits successfully when it is
+    /// stopped, even if it lost data at some time.
     pub fn conclude(&self, is_job: bool) -> Exit {
         let [partial, lost, runs] = [counters::FRAMES_PARTIAL, counters::FRAMES_LOST, counters::RUNS]
             .map(|name| self.totals.sum(name));

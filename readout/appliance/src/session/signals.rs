@@ -6,7 +6,8 @@ use readout_runtime::Stop;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 /// Makes SIGINT and SIGTERM request an orderly stop, through the returned [`Stop`]. SIGHUP does so too,
-/// unless the caller `reloads` the graph on that signal. A second Ctrl-C ends the process at once.
+/// unless `reloads` is true, which means that the caller reloads the graph on SIGHUP. A second Ctrl-C ends
+/// the process at once.
 pub fn stop_on_signals(reloads: bool) -> std::io::Result<Stop> {
     let stop = Stop::default();
     let signalled = Arc::default();

@@ -8,7 +8,7 @@ fn describe_stall(thread_name: &str) -> String {
     format!("thread {thread_name} has made no progress for {STALL_TIME:?}")
 }
 
-/// Returns a sentence for each stalled thread that only a restart of the process can help.
+/// Returns a sentence for each thread that has stalled in a way that calls for a restart of the process.
 ///
 /// Threads that wait for a disk or run a user's engine are left out, since a restart for their sake would
 /// cost the other branches their data. This reads the heartbeats directly, and not a [`Status`], so it

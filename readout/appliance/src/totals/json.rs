@@ -9,11 +9,12 @@ use super::{FRAME_TERMS, HIT_TERMS, SUMMED_GROUPS, Totals, value};
 /// The version of the summary's layout.
 const SUMMARY_VERSION: u32 = 1;
 
-/// The counters of the group `fleet` that the summary's top level sums over all actors.
+/// The counters of losses in the fleet. Their sums over all actors appear under `fleet` in the summary.
 const FLEET_LOSSES: [CounterName; 4] =
     [counters::FLEET_LOST, counters::FLEET_SET_ASIDE, counters::FLEET_LOST_FRAMES, counters::FLEET_LOST_HITS];
 
-/// A JSON object with the last part of each counter's name as a key.
+/// Returns a JSON object with one entry for each counter in `members`. The key is the last part of the
+/// counter's name, and `get` gives the value.
 fn json_group(members: &[CounterName<'_>], get: impl Fn(CounterName<'_>) -> u64) -> Value {
     members.iter().map(|&member| (member.last_part(), get(member))).collect()
 }

@@ -15,7 +15,7 @@ impl fmt::Display for Totals {
 }
 
 impl Totals {
-    /// Writes the lines, each with a line break before it.
+    /// Writes the totals as lines of text, each with a line break before it.
     fn write_lines(&self, f: &mut impl fmt::Write) -> fmt::Result {
         let [expected, complete, partial, lost] = FRAME_TERMS.map(|name| self.sum(name));
         let has_visibilities = self.actors_with(counters::VISIBILITIES_READ).next().is_some();

@@ -31,8 +31,8 @@ impl Report<'_> {
     }
 }
 
-/// The points of one curve. x is the number of nines in the percentile, up to that of the slowest frame, and
-/// y is the latency in µs. Latencies under 1 µs are left out.
+/// Returns the points of one curve of latency against percentile. x counts the percentile's nines (3 is
+/// 99.9%), and ends at the slowest frame. y is the latency in µs. Latencies under 1 µs are left out.
 fn curve(times: &Histogram<u64>) -> Vec<(f64, f64)> {
     let last = (times.len() as f64).log10();
     let point = |nines: f64| (nines, times.value_at_quantile(1.0 - 10f64.powf(-nines)) as f64 / 1e3);

@@ -72,7 +72,8 @@ fn span_table(all: &Latencies, path: ReceivePath) -> String {
     table(["", ">   P50", ">   P90", ">   P99", "> P99.9", ">P99.99", ">   MAX"], rows)
 }
 
-/// The notes under a path's latencies: clock error, frames that the bare loop lost, and failed rounds.
+/// Returns the notes that are printed under a receive path's latencies: the error between the clocks, frames
+/// that the receive-only reference loop lost, and failed rounds.
 fn caveats(all: &Latencies, path: ReceivePath) -> impl Iterator<Item = String> {
     let error = all.clock_error(path).as_nanos() as f64;
     let missed = all.times(None, JITTER).len() - all.times(Some(path), BARE_FROM_SENT).len();

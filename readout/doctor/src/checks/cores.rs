@@ -1,4 +1,5 @@
-//! Checks the hot threads' cores: isolation, frequency governor, NUMA node, and the card's interrupts.
+//! Checks the cores of the hot threads, which carry the live data: isolation, frequency governor, NUMA node,
+//! and the network card's interrupts.
 
 use std::fs;
 
@@ -22,7 +23,7 @@ pub fn examine(host: &Host, requirements: &Requirements) -> Vec<Finding> {
     findings
 }
 
-/// Checks that the kernel keeps other work off the hot cores.
+/// Checks that the kernel keeps other work off the cores that carry live data.
 fn isolation(host: &Host, hot_cores: &Cores) -> Finding {
     let shared = hot_cores - &host.read_cores(&format!("{CPU}/isolated")).unwrap_or_default();
     let all = format_cores(hot_cores);
@@ -38,8 +39,8 @@ fn isolation(host: &Host, hot_cores: &Cores) -> Finding {
     ))
 }
 
-/// Checks that the hot cores use the `performance` governor. Returns `None` if the cores have no governor, as
-/// in a virtual machine.
+/// Checks that the cores that carry live data use the `performance` frequency governor. Returns `None` if the
+/// cores have no governor, as in a virtual machine.
 fn governor(host: &Host, hot_cores: &Cores) -> Option<Finding> {
     let paths = hot_cores.iter().map(|core| format!("{CPU}/cpu{core}/cpufreq/scaling_governor"));
     let governors: Vec<_> = paths.filter_map(|path| Some((host.read(&path)?, path))).collect();
@@ -52,7 +53,8 @@ fn governor(host: &Host, hot_cores: &Cores) -> Option<Finding> {
     })
 }
 
-/// Checks that the hot cores are on the card's NUMA node, and where the card's interrupts go.
+/// Checks that the cores that carry live data are on the network card's NUMA node, and that the card's
+/// interrupts go to other cores of that node.
 fn locality(host: &Host, interface: &Interface, hot_cores: &Cores) -> Vec<Finding> {
     let name = &interface.name;
     let folder = format!("/sys/class/net/{}", interface.name);
@@ -62,7 +64,7 @@ fn locality(host: &Host, interface: &Interface, hot_cores: &Cores) -> Vec<Findin
             Finding::new(Verdict::Unknown, "interrupts", text).with_advice("run this under `ip netns exec`"),
         ];
     }
-    // A virtio interface is one level below its PCI device.
+    // The PCI device is `device` in /sys, except for a virtio interface, where it is the parent of `device`.
     let devices = ["device", "device/.."].map(|device| format!("{folder}/{device}"));
     let Some(device) = devices.iter().find(|device| host.path(&format!("{device}/local_cpulist")).exists())
     else {

@@ -26,8 +26,8 @@ pub fn examine(host: &Host, requirements: &Requirements) -> Vec<Finding> {
     findings
 }
 
-/// Checks that there are enough hugepages for the AF_XDP buffers. The sources' pools are counted too, because
-/// they are mapped first and take hugepages if there are enough.
+/// Checks that there are enough hugepages for the AF_XDP buffers. The sources' memory pools are counted too,
+/// because the pools are mapped first and take hugepages if there are enough.
 fn hugepages(host: &Host, requirements: &Requirements) -> Option<Finding> {
     let count = |kind: &str| host.read_number(&format!("{HUGEPAGES}/{kind}_hugepages"));
     let total = count("nr")?;
@@ -56,8 +56,8 @@ fn socket_buffer(host: &Host) -> Option<Finding> {
     if !kernel_support::missing_capabilities().contains(&"CAP_NET_ADMIN") {
         return Some(Finding::good(topic, format!("CAP_NET_ADMIN gives udp:// its {mib} MiB")));
     }
-    // `--fix` does not raise `rmem_max`: a user who may change that limit is not bound by it, and returns
-    // above.
+    // `--fix` does not raise `rmem_max`. Changing that limit needs CAP_NET_ADMIN, and a process with that
+    // capability is not bound by the limit, so this function has already returned.
     Some(match host.read_number("/proc/sys/net/core/rmem_max")? {
         UDP_BUFFER_BYTES.. => Finding::good(topic, format!("udp:// may have its {mib} MiB")),
         limit => Finding::warning(topic, format!("udp:// wants {mib} MiB, and may have {} KiB", limit >> 10))

@@ -11,11 +11,11 @@ use crate::setting_change::Setting;
 /// The least AF_XDP memory for each receive queue. A link's packets all arrive on one queue, so only that
 /// queue's memory buffers them during a pause.
 const MIN_QUEUE_BYTES: usize = 64 << 20;
-/// The wanted size of the receive ring. It holds a few milliseconds of a full link, in case the driver runs
-/// late.
+/// The wanted size of the receive ring. That size holds a few milliseconds of packets at a link's full rate,
+/// in case the driver runs late.
 const RING_DESCRIPTORS: u32 = 4096;
-/// The offloads that merge packets in the card. `ethtool` shows each by the first name, and sets it by the
-/// second.
+/// The offloads that merge packets in the card. Each pair has the name that `ethtool -k` prints, and the name
+/// that `ethtool -K` takes.
 const MERGING_OFFLOADS: [(&str, &str); 2] = [("large-receive-offload", "lro"), ("rx-gro-hw", "rx-gro-hw")];
 
 pub fn examine(input: &InputInterface) -> Vec<Finding> {

@@ -57,8 +57,9 @@ pub fn render(status: &Status) -> String {
 struct Exposition(BTreeMap<String, String>);
 
 impl Exposition {
-    /// Adds one counter of one actor. Dots become underscores, and a placeholder becomes a label:
-    /// `links.1-2.slices`, declared as `links.LINK.slices`, becomes `links_slices_total{link="1-2"}`.
+    /// Adds one counter of one actor. Dots become underscores, and a placeholder (a part of the declared name
+    /// in capitals) becomes a label: `links.1-2.slices`, declared as `links.LINK.slices`, becomes
+    /// `links_slices_total{link="1-2"}`.
     fn add_counter(&mut self, actor: &str, name: &str, count: u64) {
         let entry = counters::find(name);
         let pattern = entry.map_or(name, |entry| entry.pattern);

@@ -32,7 +32,7 @@ import { byId } from "./dom.js";
  * @property {boolean} mask
  */
 /**
- * The graph that is running, with each actor's ports and each source's channel map.
+ * The graph that is running, with each actor's input and output types and each source's channel map.
  * @typedef {object} RunningGraph
  * @property {Graph} graph
  * @property {number} revision
@@ -84,7 +84,8 @@ export async function post(path, body = {}) {
 }
 
 /**
- * Returns the route of what an actor's engine shows on the page.
+ * Returns the URL path of an actor's monitor: the data, such as a histogram, that its engine shows on the
+ * page.
  * @param {string} actor
  */
 export const monitorPath = (actor) => `page/monitor/${actor}`;

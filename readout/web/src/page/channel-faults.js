@@ -8,7 +8,7 @@ import { address } from "./channel-names.js";
 /** @typedef {"dead" | "hot" | "unmapped" | "masked"} ChannelFault */
 /** @typedef {{ seconds: number, hits: Map<string, number> }} Sample */
 
-/** Rates are taken over this much data, or over as much more as gives the median channel enough hits. */
+/** Rates are measured over at least this many seconds, and longer if the median channel has too few hits. */
 const MIN_WINDOW_SECONDS = 4;
 /** No channel is called dead or hot until the median channel has this many hits. */
 const MIN_MEDIAN_HITS = 20;
@@ -64,7 +64,7 @@ export function findChannelFaults(channels, histogram) {
 
   /** @type {Map<string, ChannelFault>} */
   const faults = new Map();
-  // Every address with hits counts as unmapped, until the second loop finds that address in the map.
+  // First mark every address with hits as unmapped. The next loop corrects those that are in the channel map.
   for (const [key, hits] of newest.hits) {
     if (hits > 0) faults.set(key, "unmapped");
   }

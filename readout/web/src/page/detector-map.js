@@ -26,7 +26,8 @@ export const COLOUR_RAMP = ["#23305c", "#27628e", "#239187", "#74c35c", "#f6e43a
 const pitchCache = new WeakMap();
 
 /**
- * Returns the side, in the map's units, of the largest squares that do not overlap.
+ * Returns the side, in the channel map's units, of the largest squares that can be drawn at the channels'
+ * positions without overlapping.
  * @param {Channel[]} channels
  */
 function pitch(channels) {
@@ -96,7 +97,8 @@ function extent(positions) {
 }
 
 /**
- * Draws the channels in an SVG element. Each is coloured by the logarithm of its cell's value.
+ * Draws the channels in an SVG element. Each channel's square is coloured by the logarithm of the value that
+ * `cellOf` gives for it.
  * @param {Element} element
  * @param {Channel[]} channels
  * @param {boolean} showsNames Whether each square shows its channel's name as well as its text.

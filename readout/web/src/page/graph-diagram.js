@@ -17,8 +17,8 @@ const COLUMN_PITCH = 156;
 const ROW_PITCH = 108;
 
 /**
- * Returns the middle of each box's top edge, by the box's name. A box is placed below all its inputs, and
- * is centred over the boxes whose first input it is.
+ * Returns the middle of each box's top edge, by the box's name. A box is placed below all its inputs, and is
+ * centred over the boxes that have it as their first input.
  * @param {Box[]} boxes
  */
 function layOut(boxes) {
@@ -28,7 +28,7 @@ function layOut(boxes) {
   /** @type {(box: Box) => number} */
   const depthOf = (box) => {
     if (!depths.has(box.name)) {
-      // A draft may have a cycle, and this provisional depth ends the recursion there.
+      // An edited graph may have a cycle. Storing a provisional depth first stops the recursion from looping.
       depths.set(box.name, 0);
       const inputs = box.arcs.flatMap((arc) => byName.get(arc.from) ?? []);
       depths.set(box.name, Math.max(-1, ...inputs.map(depthOf)) + 1);

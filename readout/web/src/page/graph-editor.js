@@ -16,14 +16,15 @@ const HINT =
   "Nothing changes until you apply.";
 
 /**
- * The ports and the schema of each engine, and the schema of the keys that every actor has.
+ * Each engine's input and output types and the schema of its settings, and the schema of the keys that every
+ * actor has.
  * @type {{ engines: Record<string, Ports & { schema: Schema }>, common: Schema }}
  */
 let catalogue;
 /** @type {Update} */
 let latest;
 /**
- * The graph that the draft was made from.
+ * The running graph as it was when the user began to edit the draft.
  * @type {{ graph: Graph, revision: number }}
  */
 let base;
@@ -49,8 +50,8 @@ function showMessage(text, className = "") {
 }
 
 /**
- * Returns the ports of an actor in the draft. They are taken from the running actor if that has the same
- * engine, since the ports of a user's program depend on its settings.
+ * Returns the input and output types of an actor in the draft. They are taken from the running actor if it
+ * has the same engine, since the types of a user's program depend on its settings.
  * @param {string} name
  * @returns {Ports}
  */
@@ -61,7 +62,8 @@ function portsOf(name) {
 }
 
 /**
- * Returns what other actors may take from this one: ACTOR, and then ACTOR:STATE for each of its states.
+ * Returns the names by which other actors can take this actor as an input: ACTOR, and then ACTOR:STATE for
+ * each state that its events may be in.
  * @param {string} name
  */
 function outputsOf(name) {
@@ -145,7 +147,7 @@ function inputsField(name) {
 }
 
 /**
- * Returns an engine's schema, extended by the common keys that the form edits as plain fields.
+ * Returns an engine's schema, extended by the keys that every actor has, except `engine` and `inputs`.
  * @param {Schema} schema
  */
 function withCommonKeys(schema) {

@@ -228,7 +228,7 @@ function ratesAboveEdges({ counts, above }, seconds) {
 }
 
 /**
- * Shows the lowest cut whose rate is no more than the rate that the user has asked for.
+ * Shows the lowest charge threshold that would keep the rate at or below the user's target.
  * @param {number[]} edges
  * @param {number[]} rates
  */
@@ -251,10 +251,11 @@ function rangeAroundPeak(fit) {
 }
 
 /**
- * Plots the selected spectrum with its fit or, if the user has chosen that, its rate above each cut.
+ * Plots the selected spectrum with its fit. If the user prefers, plots the rate above each charge threshold
+ * instead.
  * @param {HistogramMonitor} monitor
  * @param {string} spectrumName Identifies the spectrum, so that selecting another resets the zoom.
- * @param {"hits" | "events"} summedItems What the histogram's spectrum `sum` counts.
+ * @param {"hits" | "events"} summedItems Whether the spectrum named `sum` counts hits or events.
  */
 function plotSpectrum({ detail, seconds }, spectrumName, summedItems) {
   const spectrum = detail ?? EMPTY_SPECTRUM;

@@ -1,4 +1,4 @@
-// The Image tab: the dirty radio image, which sharpens as visibilities arrive.
+// The Image tab: the "dirty" (not deconvolved) radio image, which sharpens as visibilities arrive.
 
 import { actorsWithEngine, get, monitorPath } from "./api.js";
 import { byId, html, inputById, setChildren, setOptions } from "./dom.js";
@@ -49,7 +49,7 @@ function showCaption({ observation, visibilities, hours, peak }) {
  * @param {string} actor
  */
 function plotImage({ step_rad, first_rad, rows }, actor) {
-  // The axes use the largest unit in which the image reaches at least 2 from its centre.
+  // The axes use the largest unit of angle in which the image's half-width is at least 2.
   const halfWidthDegrees = -first_rad * DEGREES_PER_RADIAN;
   const unit = ANGLE_UNITS.find(({ perDegree }) => halfWidthDegrees * perDegree >= 2) ?? ANGLE_UNITS[4];
   const first = first_rad * DEGREES_PER_RADIAN * unit.perDegree;

@@ -1,4 +1,5 @@
-// The Lines tab: the spectrum of the rate, its waterfall, and the depth of each line in each channel.
+// The Lines tab: the frequency spectrum of the hit or event rate, that spectrum over time (a waterfall), and
+// how deeply each spectral line modulates each channel.
 
 import { actorsWithEngine, get, monitorPath } from "./api.js";
 import { address, label } from "./channel-names.js";
@@ -9,10 +10,10 @@ import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";
 
 /** @import { RunningGraph, Update } from "./api.js" */
 /**
- * A frequency at which the rate is modulated.
+ * A spectral line: a frequency at which the rate of hits or events is modulated.
  * @typedef {object} Line
  * @property {number} hz
- * @property {boolean} is_found True if the survey found the line, and false if the graph names it.
+ * @property {boolean} is_found True if the FFT search found the line; false if the graph names it.
  * @property {number} seconds
  * @property {Record<string, [power: number, depth: number, phase: number]>} groups
  */
@@ -21,11 +22,11 @@ import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";
  * @property {Line[]} lines
  * @property {number[]} edges_hz
  * @property {number[]} powers
- * @property {number[]} sightings The frequencies, in Hz, of the peaks that the survey has found.
+ * @property {number[]} sightings The frequencies, in Hz, of the peaks that the FFT search has found.
  * @property {[seconds: number, decibels: number[]][]} waterfall
  */
 
-/** Hits at random times give a line this much power once in a million trials. */
+/** The least power of a significant spectral line. Random hits reach it once in a million trials. */
 const SIGNIFICANT_POWER = 14;
 const COLOUR_SCALE = ["#0f1419", ...COLOUR_RAMP].map((colour, index) => [index / COLOUR_RAMP.length, colour]);
 
@@ -48,7 +49,7 @@ function lineRow({ hz, is_found, seconds, groups }) {
 }
 
 /**
- * Plots the survey's spectrum and its waterfall, on the same frequency axis.
+ * Plots the rate's power spectrum and its history (the waterfall), on the same frequency axis.
  * @param {SpectrumMonitor} monitor
  * @param {string} actor
  */
@@ -101,7 +102,8 @@ async function plotSurvey({ edges_hz, powers, sightings, waterfall }, actor) {
 }
 
 /**
- * Returns a line's depth in a group of channels, in percent, or 0 if the line is not significant there.
+ * Returns a spectral line's modulation depth in a group of channels, in percent, or 0 if the line is not
+ * significant there.
  * @param {Line} line
  * @param {string} group
  */

@@ -15,7 +15,7 @@ import { showRuns } from "./runs-tab.js";
 /** @import { RunningGraph, Status, Update } from "./api.js" */
 
 const POLL_PERIOD_MS = 1000;
-/** Rates are taken over this many responses. */
+/** Rates are computed from the counters in this many of the latest status responses. */
 const RATE_SAMPLES = 6;
 
 /**
@@ -41,7 +41,8 @@ let endPause = () => {};
 /** @type {Update["rate"]} */
 function rate(count) {
   const values = samples.map(({ status }) => count(status));
-  // An arc's counters start again from 0 when the graph changes, so samples before a fall are not used.
+  // An arc's counters start again from 0 when the graph changes, so skip any samples from before the counter
+  // last fell.
   const lastUnusable = values.findLastIndex(
     (value, index) => value === undefined || value > (values[index + 1] ?? Infinity),
   );

@@ -16,7 +16,7 @@ import { plot } from "./plot.js";
  */
 
 const HISTORY_MS = 600_000;
-/** A link that is in less than this share of the frames is shown as losing. */
+/** A link is labelled "losing" if it sends data for less than this fraction of the frames. */
 const MIN_LINK_SHARE = 0.999;
 
 /**
@@ -39,7 +39,8 @@ function sumOverActors(group, name) {
 }
 
 /**
- * Returns a count of events for each state or, if no engine sets states, for each actor that finds events.
+ * Returns the table's rows for events: one for each event state or, if no engine sets states, one for each
+ * actor that finds events.
  * @param {Status} status
  * @returns {Quantity[]}
  */
@@ -135,7 +136,8 @@ function showLinks(update) {
 }
 
 /**
- * Returns the share of expected frames that are complete, times the share of hits that were not dropped.
+ * Returns the live time: the fraction of expected frames that are complete, times the fraction of hits that
+ * were not dropped.
  * @param {(count: Counter) => number} measure Returns either a counter's rate or its total.
  */
 function liveTime(measure) {
@@ -145,7 +147,7 @@ function liveTime(measure) {
 }
 
 /**
- * Formats a share as a percentage, rounded down so that any loss shows as less than 100%.
+ * Formats a fraction as a percentage, rounded down so that any loss shows as less than 100%.
  * @param {number} share
  */
 function formatPercent(share) {

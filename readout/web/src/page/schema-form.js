@@ -150,7 +150,7 @@ function listFields(schema, root, items, set) {
 
 /**
  * Returns a field for each key that an object's schema names. If the schema allows other keys, the result
- * also has a field for each of those in `values`, and a control that adds one.
+ * also has a field for each other key in `values`, and a control that adds a key.
  * @param {Schema} schema
  * @param {Schema} root
  * @param {Record<string, any>} values
