@@ -8,8 +8,8 @@ use readout_runtime::{
     Overload, Poll, Result, Run, RunId, Shared, Source, SpliceInput, Stop, Thread, Waiting, allowed_cores,
 };
 
-use crate::measure::{FRAMES_PER_SECOND, Spread, TRIALS, on_sender_core, report_target, timed};
 use crate::process::Dir;
+use crate::timing_helpers::{FRAMES_PER_SECOND, Spread, TRIALS, on_sender_core, report_target, timed};
 
 const ACTORS: usize = 10;
 const BATCHES: u64 = 20_000_000;

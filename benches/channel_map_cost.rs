@@ -1,7 +1,7 @@
 //! Benchmarks the cost of a channel map, with and without time offsets.
 
-use crate::measure::{Spread, TRIALS, make_file, on_appliance_core, timed};
 use crate::process::Dir;
+use crate::timing_helpers::{Spread, TRIALS, make_file, on_appliance_core, timed};
 
 pub fn offsets() -> bool {
     println!("\nThe busy workload from a file through ACWEC on one core: median (range) of {TRIALS}\n");

@@ -3,10 +3,10 @@
 use std::io::Read;
 
 use crate::cluster_baseline;
-use crate::measure::{
+use crate::process::Dir;
+use crate::timing_helpers::{
     Spread, TRIALS, make_file, pinned, report_target, start_measured, timed, wait_for_cost,
 };
-use crate::process::Dir;
 
 /// For each hw-sim workload: its name, the `min_hits` to use, a number of frames that takes a good fraction
 /// of a second, and the target speed of `readout cluster` as a multiple of the baseline's.

@@ -6,8 +6,8 @@ use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::stream::{Config, RetentionPolicy};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::measure::{Spread, TRIALS, make_file, report_target, timed};
 use crate::process::{Dir, Process};
+use crate::timing_helpers::{Spread, TRIALS, make_file, report_target, timed};
 
 /// How many frames of hw-sim's `busy` workload are sent. They make 600 MB.
 const FRAMES: u64 = 30_000;

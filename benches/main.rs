@@ -5,23 +5,23 @@
 //! The results of every timed run are checked.
 
 mod actor_overhead;
+mod af_xdp_frame_loss;
 mod channel_map_cost;
 mod cluster_baseline;
 mod cluster_speed;
 #[cfg(feature = "fleet")]
 mod fleet_throughput;
-mod frame_loss;
 mod imaging;
-mod measure;
 #[cfg(feature = "fleet")]
 #[path = "../tests/support/nats_server.rs"]
 mod nats;
 #[path = "../tests/support/run_commands.rs"]
 mod process;
-mod receive_paths;
+mod receive_path_speed;
 mod spectrum_cost;
 #[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
+mod timing_helpers;
 
 use std::process::ExitCode;
 
@@ -32,12 +32,12 @@ fn main() -> ExitCode {
     let all: [(&str, Benchmark); _] = [
         ("cluster", cluster_speed::cluster),
         ("scale", cluster_speed::scale),
-        ("xdp", frame_loss::busy),
-        ("line-rate", frame_loss::line_rate),
-        ("record", frame_loss::record),
-        ("desy", frame_loss::desy),
-        ("tcp", receive_paths::tcp),
-        ("paths", receive_paths::paths),
+        ("xdp", af_xdp_frame_loss::busy),
+        ("line-rate", af_xdp_frame_loss::line_rate),
+        ("record", af_xdp_frame_loss::record),
+        ("desy", af_xdp_frame_loss::desy),
+        ("tcp", receive_path_speed::tcp),
+        ("paths", receive_path_speed::paths),
         ("chain", actor_overhead::chain),
         ("python", actor_overhead::python),
         ("offsets", channel_map_cost::offsets),

@@ -1,8 +1,8 @@
 //! Benchmarks `readout spectrum`: the cost of measuring spectral lines at given frequencies, and of the
 //! survey, which searches for unknown ones.
 
-use crate::measure::{Spread, TRIALS, make_file, on_appliance_core, report_target, timed};
 use crate::process::Dir;
+use crate::timing_helpers::{Spread, TRIALS, make_file, on_appliance_core, report_target, timed};
 
 pub fn lines() -> bool {
     println!(

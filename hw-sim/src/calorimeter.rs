@@ -3,8 +3,8 @@
 //! Particles and noise produce pulses, and the FADCs turn the pulses into hits. The hits of each particle are
 //! also totalled, as the truth against which an analysis can be checked.
 
-mod channel;
 mod channel_override;
+mod channel_properties;
 mod fadc;
 mod flag_parsers;
 mod geometry;
@@ -19,17 +19,17 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 use readout_wire::Words;
-use readout_wire::hit::{Port, TICK_NS};
+use readout_wire::hit_word::{Port, TICK_NS};
 use serde::Serialize;
 
-use self::channel::Channel;
+use self::channel_properties::Channel;
 use self::fadc::Fadc;
 use self::geometry::{SIDE, SLOTS};
 use self::particle_truth::{Kind, ParticleTruth, Totals};
 use self::poisson_arrivals::Arrivals;
 pub use self::settings::{CONFLICTING_FLAGS, Settings};
 use self::shower::Showers;
-use crate::detector::Detector;
+use crate::hit_generator_trait::Detector;
 
 /// The greatest time between a particle and any of its pulses. The sum of a channel's time offset and the
 /// random jitter is clamped to this.
@@ -71,7 +71,7 @@ pub struct Calorimeter {
 impl Calorimeter {
     /// Creates the model, with its two FADCs shared among `links` links.
     pub fn new(settings: Settings, frame_ns: u32, links: usize, seed: u64) -> Result<Self> {
-        let channels = channel::all(&settings);
+        let channels = channel_properties::all(&settings);
         // Each random process has its own sequence of random numbers, so that changing one does not affect
         // the others.
         let mut streams = Random::seed_from_u64(seed);

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use clap::Args;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use readout_wire::slice::TimeSlice;
+use readout_wire::time_slice::TimeSlice;
 
 /// A delayed packet is overtaken by at most this many others.
 const MAX_DELAY: u32 = 8;

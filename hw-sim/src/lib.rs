@@ -5,16 +5,16 @@
 //! [`output::Output`] then sends them over the network or writes them to a file.
 
 mod calorimeter;
-mod detector;
 mod faults;
+mod generate_runs;
+mod hit_generator_trait;
 mod options;
 mod output;
 mod overwrite_guard;
+mod paced_sender;
 mod replay;
 mod send_times;
-mod sender;
-mod synthetic;
-mod truth;
+mod truth_totals;
 mod workload;
 
 use std::process::ExitCode;
@@ -26,7 +26,7 @@ use clap::{CommandFactory, Parser};
 pub use options::Options;
 use readout_files::output::Replacement;
 pub use send_times::SendTimes;
-pub use truth::Truth;
+pub use truth_totals::Truth;
 pub use workload::Workload;
 
 /// Runs the `hw-sim` command with the process's arguments.
@@ -72,8 +72,11 @@ fn stop_on_signal() -> std::io::Result<Arc<AtomicBool>> {
 
 /// Sends the data that `options` describe, and returns the totals. Setting `stop` ends the run early.
 pub fn run(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
-    let truth =
-        if options.replay.is_empty() { synthetic::play(options, stop) } else { replay::play(options, stop) }?;
+    let truth = if options.replay.is_empty() {
+        generate_runs::play(options, stop)
+    } else {
+        replay::play(options, stop)
+    }?;
     if let Some(path) = &options.truth {
         let text = serde_json::to_string_pretty(&truth)? + "\n";
         std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;

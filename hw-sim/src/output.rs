@@ -7,9 +7,9 @@ mod udp;
 
 use anyhow::Result;
 use readout_net::Endpoint;
-use readout_wire::block;
-use readout_wire::control::Control;
-use readout_wire::slice::{Status, TimeSlice};
+use readout_wire::block_headers;
+use readout_wire::control_event::Control;
+use readout_wire::time_slice::{Status, TimeSlice};
 
 use crate::Options;
 use crate::faults::BitFlip;
@@ -87,7 +87,7 @@ fn open_one(options: &Options, to: &[Target], links: &[(u16, Status)]) -> Result
 /// Appends to `out` a link's data record that holds `slice`, with `bit_flip` applied if there is one.
 fn write_record(out: &mut Vec<u8>, counter: u32, slice: &TimeSlice<'_>, bit_flip: Option<BitFlip>) {
     let bytes = slice.words().bytes();
-    block::write_data_header(out, slice.link().roc, counter, bytes.len());
+    block_headers::write_data_header(out, slice.link().roc, counter, bytes.len());
     let start = out.len();
     out.extend_from_slice(bytes);
     if let Some(bit_flip) = bit_flip {

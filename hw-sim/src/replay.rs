@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use readout_files::{ReadItem, Reader};
-use readout_wire::control::Control;
-use readout_wire::scan::Token;
-use readout_wire::slice::{LinkId, Status, TimeSlice};
+use readout_wire::control_event::Control;
+use readout_wire::slice_scanner::Token;
+use readout_wire::time_slice::{LinkId, Status, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use crate::sender::Sender;
+use crate::paced_sender::Sender;
 use crate::{Options, Truth};
 
 /// A replay pauses for each gap in the recorded data, but for at most this many frames, which is about a

@@ -6,8 +6,8 @@ use std::ops::Range;
 use clap::ValueEnum;
 use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
-use readout_wire::hit::{HitWord, Port, TICK_NS};
-use readout_wire::slice::Status;
+use readout_wire::hit_word::{HitWord, Port, TICK_NS};
+use readout_wire::time_slice::Status;
 use readout_wire::{ByteOrder, Words};
 use serde::{Deserialize, Serialize};
 

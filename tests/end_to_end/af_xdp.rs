@@ -5,7 +5,7 @@
 use std::net::UdpSocket;
 
 use nix::sys::signal::Signal;
-use readout_net::netns::Testbed;
+use readout_net::namespace_testbed::Testbed;
 
 use crate::process::Process;
 use crate::*;
@@ -209,7 +209,7 @@ fn the_demo_uses_af_xdp_as_root_and_loopback_otherwise() {
 #[ignore = "needs root and the samples"]
 fn coda_s_roc_simulator_is_read_through_af_xdp() {
     let testbed = Testbed::new(1, 1).unwrap();
-    let dir = sample_files::with_samples();
+    let dir = decode_real_samples::with_samples();
     let line = format!("readout cluster xdp+tcp://vtp0:7001 {}", frame_building::ROC_SIMULATOR_FLAGS);
     let (readout, _) = listen(&testbed, &dir, &line);
     let mut link = testbed

@@ -208,7 +208,7 @@ fn a_live_graph_with_a_map_of_another_crate_raises_an_alarm_and_keeps_recording(
 #[test]
 #[ignore = "needs the samples"]
 fn the_sample_maps_mask_what_they_should() {
-    let dir = sample_files::with_samples();
+    let dir = decode_real_samples::with_samples();
     let parts = Vec::from_iter((0..=10).map(|part| format!("samples/faults/parts/run.evio.{part}")));
     let source = format!("actors.vtp = {{ engine = 'file-source', files = {parts:?} }}");
     let start = |name: &str| {

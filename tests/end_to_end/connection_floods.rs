@@ -100,7 +100,7 @@ fn no_flood_closes_a_link_on_kernel_sockets() {
 #[cfg(feature = "af-xdp")]
 #[ignore = "needs root"]
 fn no_flood_closes_a_link_on_af_xdp() {
-    use readout_net::netns::Testbed;
+    use readout_net::namespace_testbed::Testbed;
 
     for (settings, check) in CASES {
         let dir = Dir::new();

@@ -3,7 +3,7 @@
 
 #![cfg(feature = "af-xdp")]
 
-use readout_net::netns::Testbed;
+use readout_net::namespace_testbed::Testbed;
 
 use crate::*;
 

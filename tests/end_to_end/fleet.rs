@@ -1,11 +1,11 @@
 //! Processing on a fleet of workers over NATS. Its results must equal those of one machine.
 
-mod automata;
-mod event_identity;
+mod automaton_routing;
+mod frames_split_across_appliances;
+mod ids_and_old_packets;
 mod lost_packets;
 mod node_failures;
-mod shared_streams;
-mod user_code;
+mod wasm_and_program_functions;
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;

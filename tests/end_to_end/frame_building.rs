@@ -190,7 +190,7 @@ pub const ROC_SIMULATOR_FLAGS: &str = "--time-from number --min-hits 2 --window-
 #[test]
 #[ignore = "needs the samples"]
 fn coda_s_roc_simulator_is_read_from_its_file_and_live() {
-    let dir = sample_files::with_samples();
+    let dir = decode_real_samples::with_samples();
     let ended = dir.start(&format!("readout cluster {ROC_SIMULATOR}")).exits(3);
     assert_eq!(ended.err.matches("--time-from number").count(), 1, "{}", ended.err);
     let from_file = dir.run(&format!("readout cluster {ROC_SIMULATOR} {ROC_SIMULATOR_FLAGS} {SUMMARY}")).out;

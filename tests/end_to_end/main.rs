@@ -2,15 +2,15 @@
 //! sent.
 
 mod af_xdp;
-mod beam_test;
+mod argument_and_graph_checks;
+mod beam_test_analysis;
 mod bench_command;
 mod channel_map;
-mod command_line;
 mod connection_floods;
 mod control_responsiveness;
 mod ctl_commands;
+mod decode_real_samples;
 mod doctor;
-mod duplicate_merges;
 mod emulated_calorimeter;
 mod event_ids;
 #[cfg(feature = "fleet")]
@@ -20,16 +20,16 @@ mod graph_routing;
 mod helpers;
 mod import_command;
 mod input_file_formats;
-mod live_links;
+mod merge_overlap_check;
 mod metrics_and_top;
 mod output_file_safety;
 mod radio_imaging;
 mod rate_spectrum;
-mod recording;
-mod run_manifests;
-mod sample_files;
+mod record_and_replay;
+mod run_completeness;
 mod split_input_files;
 mod systemd_service;
+mod tcp_and_udp_links;
 #[cfg(feature = "fleet")]
 mod url_credentials;
 mod user_engines;

@@ -266,7 +266,7 @@ fn files_that_are_removed_during_a_run_are_named_and_it_goes_on_in_new_ones() {
 #[ignore = "needs root"]
 fn on_a_filling_disk_tables_end_whole_and_leave_room_to_close_the_run() {
     let dir = Dir::new();
-    recording::mount(&dir, "-t tmpfs -o size=44m tmpfs");
+    record_and_replay::mount(&dir, "-t tmpfs -o size=44m tmpfs");
     dir.write_live_graph(&[
         "actors.text = { engine = 'hit-table', inputs = ['hits'], format = 'csv' }",
         "actors.fixed = { engine = 'hit-table', inputs = ['hits'], path = 'runs/fixed.csv' }",

@@ -6,7 +6,7 @@ use std::f64::consts::TAU;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::sample_files::with_samples;
+use crate::decode_real_samples::with_samples;
 use crate::telescope::{BASELINES, CELL_RAD, SOURCES, Telescope, Visibility, error, pixels};
 use crate::*;
 

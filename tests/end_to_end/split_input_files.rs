@@ -192,9 +192,9 @@ fn hit_words_in_the_other_byte_order_give_the_true_hits() {
 #[test]
 #[ignore = "needs the samples"]
 fn the_sample_run_is_the_same_in_each_of_its_three_divisions() {
-    let dir = sample_files::with_samples();
+    let dir = decode_real_samples::with_samples();
     for folder in ["faults/parts", "faults/crates", "faults/threads"] {
-        let mut files = sample_files::names(&dir, folder, "");
+        let mut files = decode_real_samples::names(&dir, folder, "");
         files.sort();
         dir.run(&format!("readout cluster {} {SUMMARY}", files.join(" ")));
         let summary = dir.json("summary.json");

@@ -144,7 +144,7 @@ fn another_site_is_refused_and_a_change_needs_the_token() {
 #[ignore = "needs root"]
 fn off_loopback_and_with_no_token_the_page_is_read_only() {
     let dir = Dir::new();
-    let testbed = readout_net::netns::Testbed::new(1, 1).unwrap();
+    let testbed = readout_net::namespace_testbed::Testbed::new(1, 1).unwrap();
     dir.write_live_graph(&["http.listen = '0.0.0.0:0'"]);
     let check = || {
         let (mut readout, _) = dir.start_graph("readout");

@@ -2,11 +2,11 @@
 //! panic, hang or exceed its memory limits.
 
 use readout_files::{ReadItem, Reader};
-use readout_wire::dcrb::Pattern;
-use readout_wire::demux::Demux;
-use readout_wire::hit::Port;
-use readout_wire::scan::{StreamScanner, Token};
-use readout_wire::slice::TimeSlice;
+use readout_wire::drift_chamber_hits::Pattern;
+use readout_wire::hit_word::Port;
+use readout_wire::per_sender_parsers::Demux;
+use readout_wire::slice_scanner::{StreamScanner, Token};
+use readout_wire::time_slice::TimeSlice;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
 
 /// Calls a token's accessors as the engines would. If it is a slice or a legacy frame, returns the bytes that

@@ -1,7 +1,7 @@
 //! Formats events as a big-endian EVIO file, in memory. The caller decides where the bytes are written, and
 //! when.
 
-use readout_wire::block;
+use readout_wire::block_headers;
 
 /// The EVIO version and compression to write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ impl Writer {
     pub fn start_file(&mut self, out: &mut Vec<u8>, split: u32) {
         self.records = 0;
         if self.format != Format::Evio4 {
-            block::write_file_header(out, split);
+            block_headers::write_file_header(out, split);
         }
     }
 
@@ -71,22 +71,22 @@ impl Writer {
         self.records += 1;
         match self.format {
             Format::Evio4 => {
-                block::write_v4_header(out, self.records, &self.lengths);
+                block_headers::write_v4_header(out, self.records, &self.lengths);
                 out.extend_from_slice(&self.events);
             }
             Format::Evio6 => {
-                block::write_v6_header(out, self.records, &self.lengths, None);
-                block::write_index(out, &self.lengths);
+                block_headers::write_v6_header(out, self.records, &self.lengths, None);
+                block_headers::write_index(out, &self.lengths);
                 out.extend_from_slice(&self.events);
             }
             Format::Evio6Lz4 => {
                 self.body.clear();
-                block::write_index(&mut self.body, &self.lengths);
+                block_headers::write_index(&mut self.body, &self.lengths);
                 self.body.extend_from_slice(&self.events);
                 self.compressed.resize(lz4_flex::block::get_maximum_output_size(self.body.len()), 0);
                 let bytes = lz4_flex::block::compress_into(&self.body, &mut self.compressed)
                     .expect("room for the worst case");
-                block::write_v6_header(out, self.records, &self.lengths, Some(bytes as u32));
+                block_headers::write_v6_header(out, self.records, &self.lengths, Some(bytes as u32));
                 out.extend_from_slice(&self.compressed[..bytes]);
                 out.extend_from_slice(&[0; 3][..bytes.next_multiple_of(4) - bytes]);
             }
@@ -98,8 +98,8 @@ impl Writer {
     /// Appends the file's trailer or last block to `out`. Pending events are kept for the next file.
     pub fn end_file(&mut self, out: &mut Vec<u8>) {
         match self.format {
-            Format::Evio4 => block::write_v4_header(out, self.records + 1, &[]),
-            Format::Evio6 | Format::Evio6Lz4 => block::write_trailer(out, self.records + 1),
+            Format::Evio4 => block_headers::write_v4_header(out, self.records + 1, &[]),
+            Format::Evio6 | Format::Evio6Lz4 => block_headers::write_trailer(out, self.records + 1),
         }
     }
 }

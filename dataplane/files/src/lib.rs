@@ -3,11 +3,11 @@
 pub mod output;
 
 mod evio_writer;
-mod file_appender;
+mod io_uring_appender;
 mod reader;
 
 pub use evio_writer::{Format, Writer};
-pub use file_appender::FileAppender;
+pub use io_uring_appender::FileAppender;
 pub use reader::{ReadItem, Reader};
 
 #[cfg(test)]

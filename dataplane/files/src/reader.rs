@@ -1,20 +1,20 @@
 //! Reads any supported data file: EVIO, a saved link stream or a packet capture. The format is detected from
 //! the file's first bytes.
 
-mod capture;
 mod evio;
+mod pcap;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use readout_wire::Damage;
-use readout_wire::demux::Sender;
-use readout_wire::reassembly::Losses;
-use readout_wire::scan::Token;
+use readout_wire::per_sender_parsers::Sender;
+use readout_wire::slice_scanner::Token;
+use readout_wire::udp_reassembly::Losses;
 
-use self::capture::Capture;
 use self::evio::Evio;
+use self::pcap::Capture;
 
 /// Reading stops if no header and no streaming data is recognised in this many bytes at the start of a file.
 const MAX_NOISE_BYTES: u64 = 16 << 20;

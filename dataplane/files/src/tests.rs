@@ -5,11 +5,11 @@ use std::io::Write;
 use etherparse::PacketBuilder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use readout_wire::datagram::Framing;
-use readout_wire::hit::Port;
-use readout_wire::scan::Token;
-use readout_wire::slice::{SliceHeader, Status};
-use readout_wire::{ByteOrder, Damage, Words, block};
+use readout_wire::datagram_headers::Framing;
+use readout_wire::hit_word::Port;
+use readout_wire::slice_scanner::Token;
+use readout_wire::time_slice::{SliceHeader, Status};
+use readout_wire::{ByteOrder, Damage, Words, block_headers};
 
 use super::*;
 
@@ -23,7 +23,7 @@ fn record(roc: u16, frame: u32) -> Vec<u8> {
     let mut bank = Vec::new();
     let mut record = Vec::new();
     slice(roc, frame, &mut bank);
-    block::write_data_header(&mut record, roc, frame, bank.len());
+    block_headers::write_data_header(&mut record, roc, frame, bank.len());
     [record, bank].concat()
 }
 
@@ -80,7 +80,7 @@ fn a_compression_bomb_is_refused_and_the_next_record_is_read() {
     let mut bomb = encoder.finish().unwrap();
     for (claimed, cause) in [(1000, Damage::Compression), (80 << 20, Damage::Oversize)] {
         let mut bytes = Vec::new();
-        block::write_v6_header(&mut bytes, 1, &[claimed], Some(bomb.len() as u32));
+        block_headers::write_v6_header(&mut bytes, 1, &[claimed], Some(bomb.len() as u32));
         bytes[36] = 0x30;
         let length = bomb.len();
         bomb.resize(length.next_multiple_of(4), 0);

@@ -5,13 +5,13 @@ mod xdp_driver;
 use std::io;
 
 pub use self::xdp_driver::XdpSupport;
-pub use crate::capabilities::missing_capabilities;
-pub use crate::options::queue_bytes;
+pub use crate::missing_capabilities::missing_capabilities;
+pub use crate::receiver_options::queue_bytes;
 pub use crate::socket_table::UDP_BUFFER_BYTES;
 
 /// Checks that io_uring can be used, by creating and dropping the ring through which sockets are read.
 pub fn check_io_uring() -> io::Result<()> {
-    crate::uring::Uring::new().map(drop)
+    crate::io_uring_backend::Uring::new().map(drop)
 }
 
 /// Checks that AF_XDP can be used, by creating a socket and loading the XDP packet filter. Neither is

@@ -2,26 +2,26 @@
 //! depends on the VTP's formats. Private to `readout`.
 
 mod admission_control;
-mod capabilities;
-mod endpoint;
-mod options;
+mod endpoint_url;
+mod io_uring_backend;
+mod missing_capabilities;
 mod receiver;
+mod receiver_options;
 mod socket_table;
-mod syscall_device;
-mod uring;
+mod syscall_backend;
 #[cfg(feature = "af-xdp")]
 mod xdp;
 
 pub mod kernel_support;
-pub mod netns;
+pub mod namespace_testbed;
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
-pub use endpoint::{Endpoint, Scheme};
-pub use options::Options;
+pub use endpoint_url::{Endpoint, Scheme};
 pub use receiver::Receiver;
+pub use receiver_options::Options;
 
 /// The far end of a connection or of a flow of datagrams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::RawFd;
 
 use crate::admission_control::Admission;
+use crate::io_uring_backend::Uring;
 use crate::socket_table::SocketTable;
-use crate::syscall_device::SyscallDevice;
-use crate::uring::Uring;
+use crate::syscall_backend::SyscallDevice;
 use crate::{Arrival, Backend, Device, Drops, Endpoint, OpenError, Options, Peer};
 
 /// Receives from every endpoint of one source actor.

@@ -1,12 +1,12 @@
 //! The AF_XDP backend for one interface. An XDP program redirects packets for the endpoints' ports to a
 //! socket on each receive queue.
 
-mod bpf;
+mod bpf_syscalls;
 mod error_advice;
-mod filter;
-mod interface;
-mod queue;
-mod tcp;
+mod interface_lookup;
+mod port_filter_program;
+mod queue_socket;
+mod userspace_tcp;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::RawFd;
@@ -15,12 +15,12 @@ use std::{fmt, io};
 use etherparse::{NetSlice, SlicedPacket, TcpSlice, TransportSlice};
 
 use self::error_advice::add_advice;
-use self::filter::Filter;
-use self::interface::Interface;
-use self::queue::Queue;
-use self::tcp::Stack;
+use self::interface_lookup::Interface;
+use self::port_filter_program::Filter;
+use self::queue_socket::Queue;
+use self::userspace_tcp::Stack;
 use crate::socket_table::SocketTable;
-use crate::syscall_device::SyscallDevice;
+use crate::syscall_backend::SyscallDevice;
 use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
 
 /// While AF_XDP is busy, the fallback kernel sockets are read once in this many calls of `receive`.

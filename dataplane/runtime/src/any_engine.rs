@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::os::fd::RawFd;
 
-use crate::failure::catch_panic;
+use crate::engine_failure::catch_panic;
 use crate::ring::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
 use crate::source::AnyOutlet;
 use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};

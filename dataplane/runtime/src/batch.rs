@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::sync::{AtomicBool, AtomicUsize, Ordering, UnsafeCell};
+use crate::std_or_loom::{AtomicBool, AtomicUsize, Ordering, UnsafeCell};
 
 /// The unit of data that passes from one actor to the next. A batch holds whatever data had arrived when it
 /// was made: no actor waits for a batch to fill.

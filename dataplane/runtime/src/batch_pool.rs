@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use crate::batch::{AnyDraft, Slot};
-use crate::sync::{Mutex, lock, static_mutex};
+use crate::std_or_loom::{Mutex, lock, static_mutex};
 use crate::{Batch, Draft};
 
 static_mutex! {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use memmap2::MmapRaw;
 
-use crate::sync::ArrayQueue;
+use crate::std_or_loom::ArrayQueue;
 use crate::{Batch, Pool, Shared, map_memory};
 
 pub(crate) const PAGE_BYTES: usize = 256 << 10;

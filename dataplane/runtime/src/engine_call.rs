@@ -1,7 +1,7 @@
 //! One call to an engine, packaged so that a worker thread can make the call without borrowing the station
 //! that hosts the engine.
 
-use crate::failure::{catch_panic, drop_catching_panic};
+use crate::engine_failure::{catch_panic, drop_catching_panic};
 use crate::{AnyBatch, AnyEngine, Control, Counters, Opener, Result, Run};
 
 /// The result of a blocked call that was left to finish on its own thread. It gives the engine back, or

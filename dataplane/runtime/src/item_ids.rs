@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::sync::{AtomicBool, AtomicU64, Ordering};
+use crate::std_or_loom::{AtomicBool, AtomicU64, Ordering};
 use crate::{AnyBatch, RunId};
 
 /// How an actor's new items are numbered.

@@ -2,7 +2,7 @@
 //!
 //! loom runs each model many times, varying the order of the threads' operations and the stale values that
 //! atomic loads may return. It fails on a data race, a deadlock or a failed assertion. The models run the
-//! crate's real code, except for the queues and system calls that `sync/loom_substitutes.rs` replaces.
+//! crate's real code, except for the queues and system calls that `std_or_loom/loom_substitutes.rs` replaces.
 
 mod batch_pool;
 mod byte_pool;

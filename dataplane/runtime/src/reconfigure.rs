@@ -8,7 +8,7 @@
 
 use std::sync::mpsc::Sender;
 
-use crate::sync::{AtomicBool, Mutex, Ordering, lock};
+use crate::std_or_loom::{AtomicBool, Mutex, Ordering, lock};
 use crate::{Report, Stop};
 
 /// Passes one value from a station to its successor, the same actor's station in the next graph version.

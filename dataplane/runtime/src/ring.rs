@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::batch_pool::AnyPool;
-use crate::reporter::{OpenRun, Reporter};
-use crate::sync::{Consumer, Producer, PushError, RingBuffer};
+use crate::station_reporter::{OpenRun, Reporter};
+use crate::std_or_loom::{Consumer, Producer, PushError, RingBuffer};
 use crate::wakeup::Waker;
 use crate::{AnyBatch, DataType, Input, Missed};
 

@@ -3,9 +3,9 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use crate::reporter::Reporter;
 use crate::ring::{Message, RingMeter};
 use crate::station_outputs::Outputs;
+use crate::station_reporter::Reporter;
 use crate::{AnyBatch, Batch, Counters, Draft, Extent, Missed, Pool, Report, Result, Run};
 
 /// A ring counts as congested when more than this many messages are waiting in it.

@@ -13,14 +13,14 @@ pub(crate) use self::engine_role::EngineRole;
 pub(crate) use self::source_role::SourceRole;
 use crate::counter_names::FAILURES;
 use crate::engine_call::{Call, DetachedResult};
+use crate::engine_instance::Instance;
 use crate::heartbeat::Heartbeat;
-use crate::instance::Instance;
-use crate::junction::Junction;
+use crate::merge_inputs_by_time::Junction;
 use crate::reconfigure::{GraphVersion, HandoffSlot};
-use crate::reporter::Reporter;
 use crate::ring::Message;
 use crate::station_inputs::Inputs;
 use crate::station_outputs::Outputs;
+use crate::station_reporter::Reporter;
 use crate::{AnyBatch, Counters, Error, OnFailure, Report, Result};
 
 /// The outcome of one call to [`Station::step`].

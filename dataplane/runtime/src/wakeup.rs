@@ -7,8 +7,8 @@ use std::time::Duration;
 #[cfg(not(loom))]
 use self::eventfd::Event;
 #[cfg(loom)]
-use crate::sync::Event;
-use crate::sync::{AtomicBool, Ordering, fence};
+use crate::std_or_loom::Event;
+use crate::std_or_loom::{AtomicBool, Ordering, fence};
 
 /// How the hot threads, which live data passes through, wait for work.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

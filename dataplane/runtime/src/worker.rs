@@ -14,7 +14,7 @@ use self::direct_calls::Chains;
 use crate::engine_call::{Call, DetachedResult};
 use crate::heartbeat::Heartbeat;
 use crate::station::{Station, Step};
-use crate::sync::{AtomicBool, Ordering, SegQueue};
+use crate::std_or_loom::{AtomicBool, Ordering, SegQueue};
 use crate::wakeup::{Waker, readable};
 use crate::{Heartbeats, OnFailure, Thread, Waiting, lock};
 

@@ -5,23 +5,23 @@
 
 #![forbid(unsafe_code)]
 
-pub mod aggregate;
-pub mod block;
-pub mod control;
-pub mod datagram;
-pub mod dcrb;
-pub mod demux;
-pub mod hit;
-pub mod legacy;
-pub mod reassembly;
-pub mod scan;
-pub mod slice;
+pub mod aggregated_frame;
+pub mod block_headers;
+pub mod control_event;
+pub mod datagram_headers;
+pub mod drift_chamber_hits;
+pub mod hit_word;
+pub mod legacy_vtp_format;
+pub mod per_sender_parsers;
+pub mod slice_scanner;
+pub mod time_slice;
+pub mod udp_reassembly;
 
-mod damage;
-mod words;
+mod damage_kinds;
+mod endian_words;
 
-pub use damage::Damage;
-pub use words::{ByteOrder, Words};
+pub use damage_kinds::Damage;
+pub use endian_words::{ByteOrder, Words};
 
 /// The default length of a frame. It is the length that CODA's readout lists configure on a VTP.
 pub const FRAME_NS: u32 = 65_536;

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use readout_wire::hit::MAX_CHARGE;
+use readout_wire::hit_word::MAX_CHARGE;
 
 use super::flag_parsers::{MAX_HZ, within};
 use super::geometry::{CRYSTALS, SLOTS};

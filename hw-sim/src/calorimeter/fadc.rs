@@ -1,7 +1,7 @@
 //! A model of one FADC250, with its dead time. It takes pulses in any order, and puts out each frame's hits
 //! in time order.
 
-use readout_wire::hit::{HitWord, Port, Slot, TICK_NS};
+use readout_wire::hit_word::{HitWord, Port, Slot, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 
 /// After a hit, its channel ignores pulses for 32 ns.

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use readout_wire::hit::Slot;
+use readout_wire::hit_word::Slot;
 use serde::Serialize;
 
 use super::flag_parsers::list;

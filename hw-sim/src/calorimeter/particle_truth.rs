@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use readout_wire::hit::{HitWord, MAX_CHARGE, TICK_NS};
+use readout_wire::hit_word::{HitWord, MAX_CHARGE, TICK_NS};
 use serde::Serialize;
 
 use super::MAX_PULSE_OFFSET_NS;

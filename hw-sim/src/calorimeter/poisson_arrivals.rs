@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use rand::RngExt;
 use rand_distr::Exp1;
-use readout_wire::hit::Slot;
+use readout_wire::hit_word::Slot;
 use serde::Serialize;
 
 use super::Random;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Args, value_parser};
-use readout_wire::hit::MAX_CHARGE;
+use readout_wire::hit_word::MAX_CHARGE;
 use serde::Serialize;
 
 use super::channel_override::ChannelOverride;

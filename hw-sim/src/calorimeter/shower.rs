@@ -5,7 +5,7 @@ use std::array;
 use rand::RngExt;
 use rand_distr::{Gamma, StandardNormal};
 
-use super::channel::Channel;
+use super::channel_properties::Channel;
 use super::geometry::{CRYSTALS, Position, SIDE};
 use super::settings::THRESHOLD;
 use super::{Random, Settings};

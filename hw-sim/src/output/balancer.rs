@@ -2,8 +2,8 @@
 //! choice depends only on the frame's time, so all links of a frame go to the same appliance.
 
 use anyhow::Result;
-use readout_wire::control::Control;
-use readout_wire::slice::TimeSlice;
+use readout_wire::control_event::Control;
+use readout_wire::time_slice::TimeSlice;
 
 use super::{Output, ShouldDrop};
 use crate::faults::BitFlip;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use readout_files::{Format, Writer};
-use readout_wire::control::Control;
-use readout_wire::slice::TimeSlice;
-use readout_wire::{ByteOrder, Words, aggregate};
+use readout_wire::control_event::Control;
+use readout_wire::time_slice::TimeSlice;
+use readout_wire::{ByteOrder, Words, aggregated_frame};
 
 use super::{Output, ShouldDrop};
 use crate::Options;
@@ -101,7 +101,7 @@ impl Output for EvioFile {
             .flat_map(|(range, _)| TimeSlice::parse(Words::new(&self.bytes[range.clone()], ByteOrder::Big)));
         let Some(first) = slices.clone().next() else { return Ok(()) };
         self.event.clear();
-        aggregate::write(&mut self.event, first.frame(), first.timestamp_ns(), false, slices);
+        aggregated_frame::write(&mut self.event, first.frame(), first.timestamp_ns(), false, slices);
         let header = self.event.len() - self.bytes.len();
         for (range, bit_flip) in self.slices.drain(..) {
             if let Some(bit_flip) = bit_flip {

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use readout_net::Endpoint;
-use readout_wire::block::{self, Handshake};
-use readout_wire::control::Control;
-use readout_wire::slice::{Status, TimeSlice};
+use readout_wire::block_headers::{self, Handshake};
+use readout_wire::control_event::Control;
+use readout_wire::time_slice::{Status, TimeSlice};
 
 use super::{Output, Route, ShouldDrop, write_record};
 use crate::Options;
@@ -128,8 +128,8 @@ impl Output for Streams {
             // Always write the cMsg prefix here: a VTP's driver puts it before control events even when the
             // firmware sends data records without it.
             self.bytes.clear();
-            block::write_prefix(&mut self.bytes, 52, matches!(control, Control::End { .. }));
-            block::write_control_record(&mut self.bytes, link.roc, control);
+            block_headers::write_prefix(&mut self.bytes, 52, matches!(control, Control::End { .. }));
+            block_headers::write_control_record(&mut self.bytes, link.roc, control);
             self.sinks[link.sink].write(&self.bytes)?;
         }
         self.flush()
@@ -149,7 +149,11 @@ impl Output for Streams {
         link.counter = link.counter.wrapping_add(1);
         self.bytes.clear();
         if self.prefix {
-            block::write_prefix(&mut self.bytes, block::V4_HEADER_BYTES + slice.words().bytes().len(), false);
+            block_headers::write_prefix(
+                &mut self.bytes,
+                block_headers::V4_HEADER_BYTES + slice.words().bytes().len(),
+                false,
+            );
         }
         write_record(&mut self.bytes, link.counter, slice, bit_flip);
         link.shuffler.pass(&self.bytes, |record| self.sinks[link.sink].write(record))

@@ -6,10 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use anyhow::{Context, Result};
 use nix::sys::socket::{setsockopt, sockopt};
 use readout_net::Endpoint;
-use readout_wire::block;
-use readout_wire::control::Control;
-use readout_wire::datagram::Framing;
-use readout_wire::slice::TimeSlice;
+use readout_wire::block_headers;
+use readout_wire::control_event::Control;
+use readout_wire::datagram_headers::Framing;
+use readout_wire::time_slice::TimeSlice;
 use socket2::{Domain, Socket, Type};
 
 use super::{Output, Route, ShouldDrop, write_record};
@@ -140,7 +140,7 @@ impl Output for Datagrams {
         self.finish()?;
         for Link { socket, roc, .. } in &mut self.links {
             self.record.clear();
-            block::write_control_record(&mut self.record, *roc, control);
+            block_headers::write_control_record(&mut self.record, *roc, control);
             socket.send(self.framing.split_record(
                 &mut self.headers,
                 *roc,
@@ -168,7 +168,7 @@ impl Output for Datagrams {
             write_record(&mut self.record, *counter, slice, bit_flip);
             body = &[];
         } else {
-            block::write_data_header(&mut self.record, slice.link().roc, *counter, body.len());
+            block_headers::write_data_header(&mut self.record, slice.link().roc, *counter, body.len());
         }
         let datagrams = self.framing.split_record(
             &mut self.headers,

@@ -4,32 +4,32 @@
 //! then opens the engine with a [`Context`].
 
 pub mod counters;
-pub mod event_ids;
-pub mod framing;
-pub mod lineage;
+pub mod data_provenance;
+pub mod end_of_run_csv;
+pub mod event_id_ranges;
+pub mod frame_building_settings;
 pub mod link_alarm;
-pub mod notice;
-pub mod run_table;
+pub mod notice_queue;
 pub mod secrets;
-pub mod settings;
+pub mod settings_validation;
 
-mod context;
+mod engine_context;
 mod engine_kind;
+mod engine_plan;
 mod finished_outputs;
-mod monitor;
-mod plan;
+mod load_balancer_share;
+mod page_monitors;
+mod paths_in_settings;
 mod plan_declarations;
 mod run_request;
-mod setting_strings;
-mod stream_share;
 
-pub use context::Context;
+pub use engine_context::Context;
 pub use engine_kind::{EngineKind, Settings};
+pub use engine_plan::{Hosting, Plan, SplitPoints};
 pub use finished_outputs::{FinishedOutput, FinishedOutputs};
-pub use monitor::{Monitor, Monitors, SharedMonitor};
-pub use notice::{Notice, Notices};
-pub use plan::{Hosting, Plan, SplitPoints};
+pub use load_balancer_share::Share;
+pub use notice_queue::{Notice, Notices};
+pub use page_monitors::{Monitor, Monitors, SharedMonitor};
 pub use plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 pub use run_request::{RunRequest, RunRequests};
-pub use settings::{SettingError, Strings, declare_states, is_name, nearest};
-pub use stream_share::Share;
+pub use settings_validation::{SettingError, Strings, declare_states, is_name, nearest};

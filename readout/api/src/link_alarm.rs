@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use readout_wire::slice::LinkId;
+use readout_wire::time_slice::LinkId;
 
 /// A change in how the frame builder treats a link. The `u64` in a variant is the number of the first frame
 /// to which the change applies.

@@ -1,8 +1,8 @@
 //! Secrets for users' engines. A graph gives only the location of each secret, so its value is in no
 //! manifest, page or packet.
 
-mod detection;
 mod masking;
+mod refuse_inline_passwords;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -14,9 +14,9 @@ use readout_runtime::{Result, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::detection::refuse_in_settings;
 use self::masking::{MASK, register_secret};
 pub use self::masking::{hide, hide_in_failure, hide_in_panics};
+pub use self::refuse_inline_passwords::refuse_in_settings;
 use crate::SettingError;
 
 /// The greatest length of a secret.

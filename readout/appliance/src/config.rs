@@ -1,13 +1,13 @@
 //! The validated configuration of a graph, which may come from a TOML file, a manifest or a command's flags.
 
 mod actor;
-mod connections;
-mod edit;
+mod assign_event_ids;
+mod connect_actors;
 mod error;
-mod event_ids;
-mod lineage;
+mod setting_edit;
 mod toml_file;
-mod untrusted;
+mod trace_data_origins;
+mod web_edit_guard;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -18,13 +18,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub use self::actor::{Actor, CommonSettings};
-pub use self::edit::Edit;
+pub(crate) use self::assign_event_ids::EventSeries;
 pub use self::error::ConfigError;
-pub(crate) use self::event_ids::EventSeries;
+pub use self::setting_edit::Edit;
 pub use self::toml_file::load;
-pub(crate) use self::untrusted::check_untrusted;
-pub use self::untrusted::{hide_secrets, restore_hidden};
-use crate::components::{Components, NO_FLEET};
+pub(crate) use self::web_edit_guard::check_untrusted;
+pub use self::web_edit_guard::{hide_secrets, restore_hidden};
+use crate::supplied_components::{Components, NO_FLEET};
 
 /// The version of the graph format that this program reads.
 const VERSION: u32 = 1;
@@ -132,7 +132,7 @@ impl Config {
     /// Validates everything in a graph that can be validated without a device or a data file.
     pub fn new(table: &ConfigTable, components: &Components) -> Result<Self, ConfigError> {
         let config = Self::read(Path::new(""), table, components)?;
-        lineage::check_merges(&config.actors)?;
+        trace_data_origins::check_merges(&config.actors)?;
         Ok(config)
     }
 
@@ -148,7 +148,7 @@ impl Config {
             readout_api::secrets::refuse_in_settings(&actor.plan.values)
                 .map_err(ConfigError::within(&["actors", &actor.name]))?;
         }
-        lineage::check_merges(&config.actors)?;
+        trace_data_origins::check_merges(&config.actors)?;
         Ok(config)
     }
 
@@ -181,8 +181,8 @@ impl Config {
             .actors
             .iter()
             .map(|(name, value)| Actor::new(name, value, base_directory, &components.engines));
-        let mut actors = connections::connect(actors.collect::<Result<_, _>>()?)?;
-        lineage::trace(&mut actors);
+        let mut actors = connect_actors::connect(actors.collect::<Result<_, _>>()?)?;
+        trace_data_origins::trace(&mut actors);
         EventSeries::default().assign(&mut actors)?;
         Ok(Self {
             http,
@@ -203,7 +203,7 @@ impl Config {
             self.actors.iter().map(|actor| (actor.name.clone(), actor.to_value())).collect();
         let mut graph =
             json!({ "version": VERSION, "waiting": self.waiting, "runs": self.runs, "actors": actors });
-        readout_console::credentials::remove_credentials(&mut graph);
+        readout_console::redact_credentials::remove_credentials(&mut graph);
         config_table(graph)
     }
 
@@ -239,7 +239,7 @@ impl Config {
 
     /// For a `source` that receives data back from the fleet, returns the actor that sent the data out.
     pub(crate) fn sender_to(&self, source: &str) -> Option<&Actor> {
-        lineage::sender(self.actor(source)?, &self.actors)
+        trace_data_origins::sender(self.actor(source)?, &self.actors)
     }
 
     /// Whether any source receives from the network.

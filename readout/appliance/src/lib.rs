@@ -2,16 +2,16 @@
 //! Private to `readout`.
 
 pub mod alarms;
-pub mod components;
 pub mod config;
-pub mod control;
-pub mod exit;
+pub mod exit_codes;
+pub mod operator_commands;
 pub mod output_files;
-pub mod periodic_log;
-pub mod placement;
 pub mod process_setup;
 pub mod runs;
 pub mod session;
+pub mod stall_and_loss_log;
 pub mod status;
+pub mod supplied_components;
 pub mod systemd;
+pub mod thread_placement;
 pub mod totals;

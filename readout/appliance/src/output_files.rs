@@ -10,7 +10,7 @@ use readout_files::output::{self, FileKind, Replacement};
 use serde_json::Value;
 
 use crate::config::{Actor, Config, ConfigError};
-use crate::exit::UsageError;
+use crate::exit_codes::UsageError;
 
 /// Refuses a graph in which one of the output files would overwrite an input, another output or other data.
 pub fn check_graph(config: &Config) -> Result<(), ConfigError> {

@@ -1,20 +1,20 @@
 //! The manifest and the journal of each run: their contents, how they are written, and how a run is closed
 //! after a crash.
 
-mod completeness;
-mod file_scan;
-mod journal;
-mod listing;
-mod losses;
+mod assess_losses;
+mod checksum_and_count;
+mod completeness_types;
+mod crash_recovery;
+mod listing_row;
 mod manifest;
 mod manifest_file;
 mod manifest_thread;
 mod manifest_writer;
-mod recovery;
+mod read_journal;
 
-pub use self::completeness::{Completeness, Coverage};
-pub use self::file_scan::{FileScan, scan_file};
-pub use self::journal::read_journal;
-pub use self::listing::RunListing;
+pub use self::checksum_and_count::{FileScan, scan_file};
+pub use self::completeness_types::{Completeness, Coverage};
+pub use self::listing_row::RunListing;
 pub use self::manifest::{Manifest, RunConditions, RunState};
 pub(crate) use self::manifest_thread::ManifestThread;
+pub use self::read_journal::read_journal;

@@ -3,16 +3,16 @@
 //! The main thread takes the reports and notices of the actors, serves the requests of other threads, and
 //! applies changes to the graph. It handles no data itself.
 
-mod blocked_calls;
-mod compile;
+mod blocked_engine_timeout;
+mod compile_graph;
+mod cross_thread_handle;
 mod event_limit;
-mod group_results;
-mod handle;
 mod progress_bar;
+mod publish_run_results;
 mod read_status;
-mod reconfigure;
 mod result;
 mod signals;
+mod start_and_reconfigure;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -21,26 +21,25 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use readout_api::counters;
-use readout_api::{Hosting, Monitors, Notices, RunRequest, RunRequests};
-use readout_console::credentials::without_credentials;
+use readout_api::{Hosting, Monitors, Notices, RunRequest, RunRequests, counters};
 use readout_console::log;
 use readout_console::log::Level;
+use readout_console::redact_credentials::without_credentials;
 use readout_runtime::{Blocked, Error, Graph, Missed, OnFailure, PendingEngines, Report, Run, RunId, Stop};
 use readout_store::Store;
 
-use self::compile::{CompiledGraph, GraphResources};
+use self::compile_graph::{CompiledGraph, GraphResources};
+pub use self::cross_thread_handle::SessionHandle;
+use self::cross_thread_handle::SessionRequest;
 pub(crate) use self::event_limit::EventLimit;
-use self::group_results::GroupResults;
-pub use self::handle::SessionHandle;
-use self::handle::SessionRequest;
 use self::progress_bar::ProgressBar;
-pub use self::reconfigure::StoppedOpening;
+use self::publish_run_results::GroupResults;
 pub use self::result::{SessionResult, SummaryFile};
 pub use self::signals::stop_on_signals;
+pub use self::start_and_reconfigure::StoppedOpening;
 use crate::alarms::Alarms;
 use crate::config::{Actor, Config, WaitMode};
-use crate::exit::UsageError;
+use crate::exit_codes::UsageError;
 use crate::runs::ManifestThread;
 use crate::totals::Totals;
 

@@ -8,11 +8,11 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use readout_console::log;
 
-use crate::receive_path::ReceivePath;
+use crate::receive_path_choice::ReceivePath;
 use crate::reference_loops;
 use crate::sender::{Load, SendTimes};
-use crate::setup::Setup;
 use crate::trial::{FileTotals, Shortfall, Trial};
+use crate::trial_setup::Setup;
 
 /// A stretch of a frame's journey that is timed.
 #[derive(Clone, Copy, PartialEq, Eq)]

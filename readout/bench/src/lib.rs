@@ -5,22 +5,22 @@ mod clock_sync;
 pub mod host_info;
 pub mod latency;
 pub mod max_rate;
-mod network;
-mod receive_path;
+mod network_choice;
+mod receive_path_choice;
 mod reference_loops;
-pub mod remote_sender;
+pub mod remote_sender_protocol;
 pub mod report;
+mod run_on_thread;
 mod sender;
-mod setup;
-mod threads;
 mod trial;
+mod trial_setup;
 
 use std::time::Duration;
 
-pub use self::network::Network;
-pub use self::receive_path::ReceivePath;
+pub use self::network_choice::Network;
+pub use self::receive_path_choice::ReceivePath;
 pub use self::sender::Load;
-pub use self::setup::Setup;
+pub use self::trial_setup::Setup;
 
 /// The length of one frame.
 const FRAME: Duration = Duration::from_nanos(readout_wire::FRAME_NS as u64);

@@ -9,10 +9,10 @@ use readout_api::counters;
 use readout_console::log;
 use serde::Serialize;
 
-use crate::receive_path::ReceivePath;
+use crate::receive_path_choice::ReceivePath;
 use crate::sender::Load;
-use crate::setup::Setup;
 use crate::trial::{FileTotals, Shortfall, Trial};
+use crate::trial_setup::Setup;
 
 /// The number of hit rates (steps) that the search can try. They are evenly spaced up to the rate that
 /// `--ceiling` sets.

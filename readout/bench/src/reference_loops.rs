@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use readout_net::Arrival;
-use readout_wire::control::Control;
-use readout_wire::demux::Demux;
-use readout_wire::scan::Token;
+use readout_wire::control_event::Control;
+use readout_wire::per_sender_parsers::Demux;
+use readout_wire::slice_scanner::Token;
 
 use crate::FRAME;
-use crate::receive_path::ReceivePath;
+use crate::receive_path_choice::ReceivePath;
+use crate::run_on_thread::run_pinned;
 use crate::sender::{Load, SendTimes};
-use crate::setup::Setup;
-use crate::threads::run_pinned;
+use crate::trial_setup::Setup;
 
 /// Runs the receive-only reference loop, which busy-polls a receive path on the core that the appliance's
 /// source uses. Returns the send times, and for each frame when its last byte arrived, or `None` if the frame

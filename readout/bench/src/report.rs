@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 
 use crate::latency::{Interval, JITTER, Latencies, SPANS, Span};
 use crate::max_rate::Rate;
-use crate::network::Network;
-use crate::receive_path::ReceivePath;
-use crate::setup::Setup;
+use crate::network_choice::Network;
+use crate::receive_path_choice::ReceivePath;
+use crate::trial_setup::Setup;
 use crate::{FRAME, host_info};
 
 /// The version of the JSON's layout.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::FRAME;
-use crate::threads::run_pinned;
+use crate::run_on_thread::run_pinned;
 
 /// The untimed frames at the start of a trial, sent while the links connect and the caches fill.
 const WARM_UP_FRAMES: usize = 1500;

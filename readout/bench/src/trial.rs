@@ -18,10 +18,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::FRAME;
-use crate::receive_path::ReceivePath;
+use crate::receive_path_choice::ReceivePath;
+use crate::run_on_thread::run_alongside;
 use crate::sender::{Load, SendTimes};
-use crate::setup::Setup;
-use crate::threads::run_alongside;
+use crate::trial_setup::Setup;
 
 const ACTORS: [&str; 3] = ["source", "decoder", "acwec"];
 

@@ -6,15 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_api::counters;
-use readout_api::{EngineKind, Settings, nearest};
-use readout_appliance::components::Components;
+use readout_api::{EngineKind, Settings, counters, nearest};
 use readout_appliance::config;
 use readout_appliance::config::{Actor, Config, ConfigTable, Edit, config_table};
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::output_files::ResultFile;
 use readout_appliance::runs::Manifest;
 use readout_appliance::session::{ReplayOptions, Session, stop_on_signals};
+use readout_appliance::supplied_components::Components;
 use readout_appliance::totals::Totals;
 use readout_console::log;
 use readout_files::output;
@@ -23,7 +22,7 @@ use readout_plot::Figure;
 use readout_runtime::Stop;
 use serde_json::json;
 
-use crate::offline_graph::{file_source, frame_corrections, unpinned_settings};
+use crate::live_graph_to_offline::{file_source, frame_corrections, unpinned_settings};
 
 /// The flags of every analysis command.
 #[derive(Args)]

@@ -32,8 +32,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
-use readout_appliance::components::Components;
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
+use readout_appliance::supplied_components::Components;
 use readout_appliance::{config, output_files};
 use readout_console::log;
 

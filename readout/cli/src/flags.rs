@@ -1,14 +1,14 @@
 //! The flags that several commands share, with their parsers and error messages.
 
-mod source;
+mod input_source;
 mod table_output;
 
 use std::time::Duration;
 
 use readout_appliance::config::ConfigError;
-use readout_appliance::exit::UsageError;
+use readout_appliance::exit_codes::UsageError;
 
-pub use self::source::SourceFlags;
+pub use self::input_source::SourceFlags;
 pub use self::table_output::TableFlags;
 
 /// Rewords a configuration error to name the flag that caused it, for a graph that was built from flags.

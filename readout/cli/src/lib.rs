@@ -5,19 +5,19 @@ mod analysis_runner;
 mod commands;
 mod flags;
 mod fleet;
-mod offline_graph;
+mod live_graph_to_offline;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
 use readout_api::EngineKind;
-use readout_appliance::components::Components;
 use readout_appliance::config;
-use readout_appliance::exit::UsageError;
-use readout_console::credentials::without_credentials;
+use readout_appliance::exit_codes::UsageError;
+use readout_appliance::supplied_components::Components;
 use readout_console::log;
 use readout_console::log::Log;
+use readout_console::redact_credentials::without_credentials;
 
 use crate::commands::Command;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use readout_data::{Bank, HitFrame, Hits};
 use readout_kernels::Isa;
 use readout_runtime::{Draft, Result};
-use readout_wire::hit::{HitWord, Port, TICK_NS};
+use readout_wire::hit_word::{HitWord, Port, TICK_NS};
 use readout_wire::{ByteOrder, FRAME_NS, Words};
 
 use super::{check, put, take};

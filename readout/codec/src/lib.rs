@@ -6,7 +6,7 @@
 
 mod events;
 mod hits;
-mod imaging;
+mod unpack_imaging;
 
 use readout_data::{EVENTS, Event, Events, HITS, Hits, NO_ID, ParentHits, State};
 use readout_imaging::engines::{IMAGES, Image, VISIBILITIES, Visibilities};
@@ -120,9 +120,9 @@ impl Unpacker {
             })?
             .into(),
             BatchType::Visibilities => {
-                unpack_from_pool(visibilities, bytes, imaging::unpack_visibilities)?.into()
+                unpack_from_pool(visibilities, bytes, unpack_imaging::unpack_visibilities)?.into()
             }
-            BatchType::Images => unpack_from_pool(images, bytes, imaging::unpack_image)?.into(),
+            BatchType::Images => unpack_from_pool(images, bytes, unpack_imaging::unpack_image)?.into(),
         })
     }
 

@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use readout_data::{Event, Hit, HitFrame, Members};
 use readout_imaging::engines::{Field, Observation, Visibility};
 use readout_runtime::{AnyBatch, Pool, Shared};
-use readout_wire::hit::{HitWord, Port};
+use readout_wire::hit_word::{HitWord, Port};
 
 use super::*;
 

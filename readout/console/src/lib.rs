@@ -1,9 +1,9 @@
 //! What the program prints: the log on standard error, and results on standard output. Private to `readout`.
 
-pub mod credentials;
-mod level;
 pub mod log;
+mod log_level;
 pub mod rate_limit;
-pub mod sanitize;
+pub mod redact_credentials;
 pub mod stdout;
+pub mod strip_control_characters;
 pub mod text_table;

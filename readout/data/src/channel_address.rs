@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use readout_wire::hit::{Port, Slot};
+use readout_wire::hit_word::{Port, Slot};
 
 use crate::Hit;
 

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::time::Instant;
 
 use readout_runtime::{Batch, Bytes, Data, Extent, SpliceInput};
-use readout_wire::slice::{SliceMetadata, TimeSlice};
+use readout_wire::time_slice::{SliceMetadata, TimeSlice};
 use readout_wire::{ByteOrder, Words};
 
-use crate::splice_by_frame::next_frame;
+use crate::merge_inputs_by_frame::next_frame;
 use crate::{FileId, Location, StrayReason};
 
 /// A time slice that has been validated and copied into the source's pool.

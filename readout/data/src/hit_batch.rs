@@ -5,13 +5,13 @@ mod time_order;
 use std::ops::Range;
 
 use readout_runtime::{Batch, Data, Extent, Result, Shared, SpliceInput};
-use readout_wire::dcrb::Pattern;
-use readout_wire::hit::{HitWord, MAX_CHARGE, Port, TICK_NS};
+use readout_wire::drift_chamber_hits::Pattern;
+use readout_wire::hit_word::{HitWord, MAX_CHARGE, Port, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 
 use self::time_order::SortCache;
 pub(crate) use self::time_order::SortedFrame;
-use crate::splice_by_frame::next_frame;
+use crate::merge_inputs_by_frame::next_frame;
 use crate::{DcrbHit, Frames, Hit};
 
 /// Consecutive hit words of one module in one frame, all of them valid.

@@ -5,39 +5,39 @@
 //! The root crate exports [`Hit`], [`Hits`], [`Event`], [`Events`] and [`Members`]. Methods and fields that
 //! only the built-in engines use are `#[doc(hidden)]`, and are not part of the public interface.
 
-pub mod detector;
+pub mod channel_map;
 
 mod address_map;
 mod channel_address;
-mod data_location;
 mod event;
 mod event_batch;
-mod event_members;
-mod event_state;
+mod event_routing_state;
 mod frame_batch;
 mod hit;
 mod hit_batch;
+mod hits_of_events;
+mod independent_batch_check;
+mod location_for_messages;
+mod merge_inputs_by_frame;
+mod packed_sortable_hit;
 mod parent_hits;
-mod quiet_batch_edge;
-mod sorted_hit;
-mod splice_by_frame;
-mod stray_reason;
+mod slice_rejection_reason;
 
 pub use address_map::AddressMap;
 pub use channel_address::{Address, PackedAddress};
-pub use data_location::{FileId, Location};
 pub use event::{Event, NO_ID};
 pub use event_batch::{AcwecSink, Events};
-pub use event_members::Members;
-pub use event_state::State;
+pub use event_routing_state::State;
 pub use frame_batch::{Frame, Frames, Slice};
 pub use hit::{DcrbHit, Hit};
 pub use hit_batch::{Bank, HitFrame, Hits};
+pub use hits_of_events::Members;
+pub use independent_batch_check::is_quiet_edge;
+pub use location_for_messages::{FileId, Location};
+pub use packed_sortable_hit::SortedHit;
 pub use parent_hits::ParentHits;
-pub use quiet_batch_edge::is_quiet_edge;
 use readout_runtime::DataType;
-pub use sorted_hit::SortedHit;
-pub use stray_reason::StrayReason;
+pub use slice_rejection_reason::StrayReason;
 
 /// Identifies [`Frames`] as the input or output of an engine.
 pub const FRAMES: DataType = DataType::of::<Frames>();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use readout_console::sanitize::one_line;
+use readout_console::strip_control_characters::one_line;
 
 use crate::setting_change::Change;
 

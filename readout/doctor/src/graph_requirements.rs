@@ -1,7 +1,7 @@
 //! Works out what a graph requires of its host: interfaces, receive paths, memory and cores.
 
 use readout_appliance::config::{Actor, Config};
-use readout_appliance::placement::place;
+use readout_appliance::thread_placement::place;
 use readout_net::{Endpoint, Scheme};
 use readout_runtime::allowed_cores;
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
-use readout_console::sanitize::one_line;
+use readout_console::strip_control_characters::one_line;
 use serde::{Deserialize, Serialize};
 
 use crate::host_access::{Host, run_tool};

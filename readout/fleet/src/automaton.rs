@@ -2,9 +2,9 @@
 //! next. An automaton does not say which nodes run the functions.
 
 mod compiled;
-mod function;
+mod engine_function;
 mod load;
-mod paths;
+mod paths_to_states;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::compiled::CompiledAutomaton;
-pub use self::function::{Function, PlannedFunction, detector};
-pub use self::paths::Paths;
+pub use self::engine_function::{Function, PlannedFunction, detector};
+pub use self::paths_to_states::Paths;
 use crate::Table;
 
 const VERSION: u32 = 1;

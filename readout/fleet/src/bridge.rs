@@ -2,14 +2,14 @@
 
 mod archive_replay;
 mod event_ids;
-mod gap_flags;
-mod inbox;
-mod io_thread;
+mod flag_events_near_gaps;
+mod nats_thread;
 mod packet_builder;
 mod packet_reader;
 mod receive_counters;
-mod run_output;
-mod sequencer;
+mod received_packet_channel;
+mod reorder_packets;
+mod runs_and_lost_packets;
 mod sink;
 mod source;
 

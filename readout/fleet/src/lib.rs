@@ -6,23 +6,23 @@
 //! offers. A [`bridge`] connects a local graph to an automaton's start state or to one of its final states.
 //! Everything that is stored or shared goes through [`nats`].
 
-mod admin;
+mod appliance_group_totals;
 mod automaton;
 mod bridge;
-mod group_results;
-mod limited_read;
 mod nats;
+mod nats_server_urls;
+mod one_off_requests;
 mod packet;
-mod reporter;
-mod servers;
+mod rate_limited_log;
+mod size_limited_file_read;
 mod status;
 mod wasm;
 mod worker;
 
-pub use self::admin::{delete_streams, probe};
+pub use self::appliance_group_totals::{PostedResults, ResultsPublisher};
 pub use self::bridge::bridges;
-pub use self::group_results::{PostedResults, ResultsPublisher};
-pub use self::servers::Servers;
+pub use self::nats_server_urls::Servers;
+pub use self::one_off_requests::{delete_streams, probe};
 pub use self::status::FleetStatus;
 pub use self::wasm::WasmLimits;
 pub use self::worker::{OfferedFunctions, WorkerNode};

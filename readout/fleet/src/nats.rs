@@ -1,10 +1,10 @@
 //! The connection to NATS, with its retries. The submodules hold what the fleet stores in JetStream.
 
 mod blob_store;
-mod checkpoint;
 mod dead_letters;
 mod membership;
-mod queues;
+mod packet_queues;
+mod receiver_checkpoint;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -18,14 +18,14 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use self::blob_store::{BlobStore, StreamKind};
-pub use self::checkpoint::Checkpoint;
 pub use self::dead_letters::{DeadLetters, SetAsideReason};
 pub use self::membership::{Member, Membership, Role, takers};
-pub use self::queues::{
+pub use self::packet_queues::{
     Application, LEASE_RENEWAL_PERIOD, LeasedPacket, NEW_QUEUES_SUBJECT, Queue, QueueConsumer,
 };
+pub use self::receiver_checkpoint::Checkpoint;
 use crate::Servers;
-use crate::reporter::Reporter;
+use crate::rate_limited_log::Reporter;
 
 /// How long to wait for a connection, or for a reply from JetStream.
 const TIMEOUT: Duration = Duration::from_secs(4);

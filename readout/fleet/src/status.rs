@@ -4,14 +4,14 @@
 use std::fmt;
 
 use anyhow::Result;
-use readout_console::sanitize::short_line;
+use readout_console::strip_control_characters::short_line;
 use serde::Serialize;
 
 use crate::Servers;
-use crate::admin::with_connection;
 use crate::nats::{
     Application, BlobStore, DeadLetters, Member, Membership, Queue, SetAsideReason, StreamKind, takers,
 };
+use crate::one_off_requests::with_connection;
 
 const VERSION: u32 = 1;
 const MAX_REASONS: usize = 10;

@@ -1,7 +1,7 @@
 //! The `wasm` engine: a fleet function in WebAssembly. The module has no imports. It edits hits or events in
 //! its own memory, within limits on memory and on fuel (the number of instructions run).
 
-mod records;
+mod hit_and_event_layout;
 mod sandbox;
 
 use std::marker::PhantomData;
@@ -11,16 +11,16 @@ use std::sync::Arc;
 use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::{Events, Hits, State};
-use readout_plugin::output_builder::OutputBuilder;
+use readout_plugin::checked_engine_output::OutputBuilder;
 use readout_runtime::{AnyEngine, Control, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use wasmi::Module;
 
-use self::records::Records;
+use self::hit_and_event_layout::Records;
 pub use self::sandbox::WasmLimits;
 use self::sandbox::{Sandbox, compile};
-use crate::limited_read::read_limited;
+use crate::size_limited_file_read::read_limited;
 use crate::{Table, sha256};
 
 pub const ENGINE: &str = "wasm";

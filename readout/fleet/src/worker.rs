@@ -1,7 +1,7 @@
 //! A fleet worker. It finds the queues that wait for a function that it offers, and runs that function on
 //! each packet in them.
 
-mod executor;
+mod execute_transition;
 mod offered_functions;
 mod queue_worker;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use tokio::time::{sleep, timeout};
 pub use self::offered_functions::{OfferedFunctions, flag_for};
 use self::queue_worker::QueueWorker;
 use crate::nats::{Application, Broker, Member, Membership, NEW_QUEUES_SUBJECT, Queue, Role, StreamKind};
-use crate::reporter::Reporter;
+use crate::rate_limited_log::Reporter;
 use crate::{Servers, block_on};
 
 /// How often to list the queues, in case a notification of a new queue was missed.

@@ -3,8 +3,8 @@
 
 pub mod engines;
 
-pub mod transform;
+pub mod fourier_transform;
 
 mod fits;
-mod png;
+mod png_writer;
 mod uvfits;

@@ -11,7 +11,7 @@
 //! many entries at a time, and the *crawl*, which forms the clusters, visits only the crowded ones. A cluster
 //! is always a contiguous stretch of time, so its members are exactly the hits from its start to its end.
 
-mod tick_table;
+mod tick_running_sums;
 mod time_order;
 
 use std::collections::VecDeque;
@@ -20,9 +20,9 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 
 use readout_wire::Words;
-use readout_wire::hit::{MAX_TICKS, TICK_NS};
+use readout_wire::hit_word::{MAX_TICKS, TICK_NS};
 
-use self::tick_table::TickTable;
+use self::tick_running_sums::TickTable;
 use self::time_order::TimeOrderer;
 use crate::simd::{CrowdedTest, Isa, LANES, VectorLoop};
 

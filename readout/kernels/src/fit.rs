@@ -1,6 +1,6 @@
 //! Fits of a peak to a histogram, and of a linear model to measurements.
 
-pub mod response;
+pub mod linearity_and_resolution;
 
 mod integer_histogram;
 #[cfg(test)]

@@ -4,7 +4,7 @@
 mod autovectorise;
 mod portable;
 #[cfg(target_arch = "x86_64")]
-mod scatter;
+mod scatter_hits_by_tick;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -178,4 +178,4 @@ impl Isa {
 /// The packed hit count and charge of each tick of a frame, aligned so that no vector spans two cache lines.
 #[derive(Debug)]
 #[repr(align(64))]
-pub(crate) struct Cells(pub [u32; readout_wire::hit::MAX_TICKS as usize]);
+pub(crate) struct Cells(pub [u32; readout_wire::hit_word::MAX_TICKS as usize]);

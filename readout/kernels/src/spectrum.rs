@@ -1,4 +1,4 @@
 //! Spectral lines in the hit rate: measuring those of known frequency, and searching for others.
 
-pub mod line_tracker;
-pub mod survey;
+pub mod fft_peak_search;
+pub mod fourier_sums;

@@ -2,15 +2,15 @@
 //! table in each run's directory.
 
 mod charge_spectra;
-mod monitor;
+mod page_json;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use readout_api::run_table::RunTable;
-use readout_api::settings::value;
+use readout_api::end_of_run_csv::RunTable;
+use readout_api::settings_validation::value;
 use readout_api::{Contents, Context, Hosting, Plan, SettingError, Settings, SharedMonitor};
-use readout_data::detector::Detector;
+use readout_data::channel_map::Detector;
 use readout_data::{Address, Events, Hits, Members};
 use readout_kernels::fit::Shape;
 use readout_runtime::{AnyEngine, Control, Data, DataType, Draft, Engine, Result, Shared};
@@ -18,7 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::charge_spectra::{Axis, Spectra};
-use self::monitor::HistogramMonitor;
+use self::page_json::HistogramMonitor;
 
 /// A type of batch that can be histogrammed. Each has its own engine.
 pub trait HistogramInput: Data {

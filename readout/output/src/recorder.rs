@@ -10,17 +10,16 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use readout_api::counters;
-use readout_api::notice::NoticeKind;
-use readout_api::settings::value;
-use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings};
+use readout_api::notice_queue::NoticeKind;
+use readout_api::settings_validation::value;
+use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
 use readout_console::rate_limit::{Limit, RateLimiter};
 use readout_data::{FRAMES, Frames, Slice, StrayReason};
 use readout_files::Format;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Extent, Result, Run, Shared};
 use readout_store::{Entry, Role, RunDirectory};
-use readout_wire::{aggregate, control};
+use readout_wire::{aggregated_frame, control_event};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -125,12 +124,12 @@ impl Recorder {
         let number = run.number.unwrap_or(directory.number as u32);
         self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
-        self.write_control(control::Control::Prestart { run: number })?;
-        self.write_control(control::Control::Go)
+        self.write_control(control_event::Control::Prestart { run: number })?;
+        self.write_control(control_event::Control::Go)
     }
 
     /// Adds a control event to the raw files.
-    fn write_control(&mut self, event: control::Control) -> io::Result<()> {
+    fn write_control(&mut self, event: control_event::Control) -> io::Result<()> {
         let Some(Recording { series: [raw, ..], .. }) = &mut self.recording else { return Ok(()) };
         raw.add_event(0, |out| event.write(out))
     }
@@ -146,7 +145,7 @@ impl Recorder {
             let start = frame.time_ns.start;
             let slices = frames.slices_of(frame).iter().map(Slice::view);
             raw.add_event(1, |out| {
-                aggregate::write(out, frame.number as u32, start as u64, !frame.complete, slices)
+                aggregated_frame::write(out, frame.number as u32, start as u64, !frame.complete, slices)
             })?;
         }
         for (stray, slice) in &frames.strays {
@@ -174,7 +173,7 @@ impl Recorder {
 
     fn finish_run(&mut self) -> io::Result<()> {
         let Some(recording) = &self.recording else { return Ok(()) };
-        self.write_control(control::Control::End { run: recording.number, frames: recording.count })?;
+        self.write_control(control_event::Control::End { run: recording.number, frames: recording.count })?;
         if let Some(recording) = &mut self.recording {
             recording.series.iter_mut().try_for_each(FileSeries::finish)?;
         }

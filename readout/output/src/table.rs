@@ -1,13 +1,13 @@
 //! The table engines, which write hits and events as CSV or Parquet, either to one file or to a file in each
 //! run's directory.
 
-mod appender;
+mod all_or_nothing_append;
 mod batch_as_csv;
+mod columns_by_kind;
+mod crash_safe_parquet;
 mod csv_repair;
-mod parquet_file;
+mod open_and_resume;
 mod row_buffer;
-mod table_file;
-mod table_kinds;
 
 use std::io;
 use std::marker::PhantomData;
@@ -15,9 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use readout_api::counters;
-use readout_api::settings::yes;
-use readout_api::{Context, Hosting, Plan, SettingError, Settings};
+use readout_api::settings_validation::yes;
+use readout_api::{Context, Hosting, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
 use readout_files::output::{FileKind, Replacement, STDOUT, is_stream};
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Run, Shared};
@@ -26,11 +25,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::batch_as_csv::batch_as_csv;
+use self::columns_by_kind::TableKind;
+pub use self::columns_by_kind::{DcrbRows, EventRows, HitRows, MemberRows};
+pub use self::open_and_resume::repair_table;
+use self::open_and_resume::{ExistingTable, TableFile};
 use self::row_buffer::RowBuffer;
-pub use self::table_file::repair_table;
-use self::table_file::{ExistingTable, TableFile};
-use self::table_kinds::TableKind;
-pub use self::table_kinds::{DcrbRows, EventRows, HitRows, MemberRows};
 
 /// How often a table engine checks whether its file has been removed.
 const REMOVAL_CHECK_PERIOD: Duration = Duration::from_millis(200);
@@ -142,7 +141,7 @@ impl<R: TableKind> Table<R> {
     /// Opens the file that the `path` setting names.
     fn open_fixed_path(&mut self, path: &Path) -> io::Result<()> {
         if !self.is_resumable() {
-            table_file::repair_earlier(path);
+            open_and_resume::repair_earlier(path);
             let replacement = self.replacement.insert(Replacement::open(path)?);
             let file = replacement.file().try_clone()?;
             self.file = Some(TableFile::create(file, replacement.path(), self.format, &self.buffer)?);

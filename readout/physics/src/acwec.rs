@@ -4,14 +4,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use readout_api::counters;
-use readout_api::settings::value;
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
+use readout_api::settings_validation::value;
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_data::{AcwecSink, EVENTS, Events, HITS, HitFrame, Hits, ParentHits, is_quiet_edge};
 use readout_kernels::Isa;
 use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
 use readout_runtime::{AnyBatch, AnyEngine, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
-use readout_wire::hit::{HitWord, TICK_NS};
+use readout_wire::hit_word::{HitWord, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -12,13 +12,12 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use readout_api::counters;
-use readout_api::{Context, Plan, SettingError, Settings};
+use readout_api::{Context, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
-use readout_data::detector::{Channel, Detector, MapFile};
+use readout_data::channel_map::{Channel, Detector, MapFile};
 use readout_data::{Address, HITS, HitFrame, Hits};
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
-use readout_wire::hit::{HitWord, TICK_NS};
+use readout_wire::hit_word::{HitWord, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use readout_api::counters;
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, nearest};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters, nearest};
 use readout_data::{EVENTS, Event, Events, Members, State};
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::event_measurement::EventMeasurer;
+use crate::event_energy_and_position::EventMeasurer;
 
 const MAX_CLASSES: usize = 64;
 

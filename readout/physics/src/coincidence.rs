@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use readout_api::settings::value;
+use readout_api::settings_validation::value;
 use readout_api::{Context, JoinTest, Plan, SettingError, Settings};
 use readout_data::{EVENTS, Events};
 use readout_kernels::acwec::MAX_WINDOW_NS;

@@ -1,15 +1,14 @@
 //! The `fadc-decoder` engine, which locates each module's hit words in a frame and validates them without
 //! copying them.
 
-use readout_api::counters;
-use readout_api::notice::{DamageHint, NoticeKind};
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
+use readout_api::notice_queue::{DamageHint, NoticeKind};
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use readout_wire::Damage;
-use readout_wire::hit::{HitWord, Port, TICK_NS};
-use readout_wire::slice::{Module, TimeSlice};
+use readout_wire::hit_word::{HitWord, Port, TICK_NS};
+use readout_wire::time_slice::{Module, TimeSlice};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -5,7 +5,7 @@ mod channel_map;
 mod classify;
 mod coincidence;
 mod event_callback;
-mod event_measurement;
+mod event_energy_and_position;
 mod fadc_decoder;
 mod spectrum;
 

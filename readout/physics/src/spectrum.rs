@@ -1,23 +1,23 @@
 //! The `spectrum` and `event-spectrum` engines, which find and track periodic modulations (lines) in the rate
 //! of hits or of events.
 
-mod line_analysis;
-mod monitor;
+mod json_and_csv_results;
+mod track_and_find_lines;
 mod waterfall;
 
 use std::marker::PhantomData;
 
-use readout_api::run_table::RunTable;
-use readout_api::settings::{value, yes};
+use readout_api::end_of_run_csv::RunTable;
+use readout_api::settings_validation::{value, yes};
 use readout_api::{Context, Hosting, Monitor, Plan, SettingError, Settings, SharedMonitor};
 use readout_data::{EVENTS, Events, HITS, Hits};
 use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
-use readout_wire::hit::{HitWord, TICK_NS};
+use readout_wire::hit_word::{HitWord, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::line_analysis::LineAnalysis;
+use self::track_and_find_lines::LineAnalysis;
 
 const MAX_LINES: usize = 64;
 /// The highest frequency that can be detected in hit times, which have a resolution of 4 ns.

@@ -1,14 +1,14 @@
 //! Users' engines: those written in Rust, and programs in other languages. Private to `readout`.
 
-pub mod fingerprint;
-pub mod output_builder;
+pub mod checked_engine_output;
+pub mod engine_file_hashes;
 pub mod rust_engine;
 
-mod hit_splitter;
-mod input_ports;
-mod part_assembly;
+mod engine_input_types;
+mod join_window_outputs;
 mod process;
-mod window;
+mod split_hits_at_gaps;
+mod windowed_engine;
 
 use readout_api::EngineKind;
 

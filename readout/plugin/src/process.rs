@@ -1,10 +1,10 @@
 //! The `process` engine, which runs a user's engine as a separate program, such as one in Python or C.
 
-mod child;
-mod column_copy;
+mod copy_shared_columns;
 mod log_relay;
+mod orphan_reaper;
+mod running_program;
 mod shared_memory;
-mod supervisor;
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -21,14 +21,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::child::Child;
-use self::column_copy::{FromColumns, ToColumns};
+use self::copy_shared_columns::{FromColumns, ToColumns};
 use self::log_relay::LogLimiter;
+use self::running_program::Child;
 use self::shared_memory::{Columns, Field};
-use crate::fingerprint::Fingerprints;
-use crate::output_builder::OutputBuilder;
-use crate::window;
-use crate::window::MAX_WINDOW_NS;
+use crate::checked_engine_output::OutputBuilder;
+use crate::engine_file_hashes::Fingerprints;
+use crate::windowed_engine;
+use crate::windowed_engine::MAX_WINDOW_NS;
 
 /// Runs a program that uses the Python module or the C header, and shares batches with it through memory.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -127,7 +127,8 @@ impl Settings for ProcessSettings {
     const IS_DIVISIBLE: bool = true;
 
     fn resolve(&mut self, _: &[EngineKind]) -> std::result::Result<(), SettingError> {
-        let window_ns = window::resolve_window_ns(self.window_ns, &[self.input_type()], self.output_type())?;
+        let window_ns =
+            windowed_engine::resolve_window_ns(self.window_ns, &[self.input_type()], self.output_type())?;
         self.window_ns = self.window_ns.or((window_ns > 0).then_some(window_ns));
         Ok(())
     }
@@ -146,7 +147,7 @@ impl Settings for ProcessSettings {
         plan.takes = vec![self.input_type()];
         plan.gives = self.output_type();
         plan.split = match self.stateless {
-            true => window::split(self.window_ns.unwrap_or(0)),
+            true => windowed_engine::split(self.window_ns.unwrap_or(0)),
             false => SplitPoints::Never("`stateless` is not set"),
         };
         OutputBuilder::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)

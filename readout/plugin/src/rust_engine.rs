@@ -15,12 +15,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::fingerprint::Fingerprints;
-pub use crate::input_ports::Input;
-use crate::input_ports::InputPorts;
-pub use crate::output_builder::Output;
-use crate::output_builder::{OutputBatch, OutputBuilder};
-use crate::window;
+pub use crate::checked_engine_output::Output;
+use crate::checked_engine_output::{OutputBatch, OutputBuilder};
+use crate::engine_file_hashes::Fingerprints;
+pub use crate::engine_input_types::Input;
+use crate::engine_input_types::InputPorts;
+use crate::windowed_engine;
 
 /// Turns each input batch into an output batch. An engine handles no threads or queues.
 ///
@@ -152,7 +152,7 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     let (engine_settings, secrets_table): (Map<_, _>, Map<_, _>) =
         given.clone().into_iter().partition(|(key, _)| is_engine_key(key));
     let declared_ns = SettingError::read::<E>(&engine_settings, &[others, &[SECRETS]].concat())?.window_ns();
-    let window_ns = window::resolve_window_ns(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
+    let window_ns = windowed_engine::resolve_window_ns(declared_ns, E::Input::TYPES, E::Output::TYPE)?;
     let SecretsSetting { secrets } = SettingError::read(&secrets_table, &[])?;
     secrets.declare()?;
     let declared_secrets = secrets.clone();
@@ -171,8 +171,11 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     let EngineKind { takes, gives, .. } = kind::<E>();
     let mut plan = Plan::new(takes, gives, values, Arc::new(open));
     OutputBuilder::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
-    plan.split =
-        if E::STATELESS { window::split(window_ns) } else { SplitPoints::Never("it is not STATELESS") };
+    plan.split = if E::STATELESS {
+        windowed_engine::split(window_ns)
+    } else {
+        SplitPoints::Never("it is not STATELESS")
+    };
     plan.secrets = declared_secrets;
     plan.can_add_events = true;
     Ok(plan)

@@ -7,15 +7,15 @@
 //! 5. [`merge_series`] reads the series of one run side by side, and feeds them to the pipeline.
 
 mod group_into_runs;
+mod head_and_tail_summary;
 mod input_file;
-mod merge_series;
+mod merge_in_frame_order;
 mod recorded_run;
 mod rejoin_split_files;
 mod sequential_reader;
-mod slice_summary;
 
 pub use self::group_into_runs::{RunFiles, group_into_runs};
 pub use self::input_file::InputFile;
-pub use self::merge_series::SeriesMerge;
+pub use self::merge_in_frame_order::SeriesMerge;
 pub use self::recorded_run::{RecordedRun, recorded_files, run_directory_of};
 pub use self::sequential_reader::{FinishedFile, SequentialReader};

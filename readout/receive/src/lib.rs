@@ -7,8 +7,8 @@
 //! | `builder` | the frame builder, which aligns the links' slices within that path |
 //! | `files` | finds the order of a run's files, and reads them as one stream |
 
-mod builder;
 mod files;
+mod frame_builder;
 mod pipeline;
 mod sources;
 

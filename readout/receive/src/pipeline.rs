@@ -10,12 +10,12 @@
 //! numbers frames by *rank*: a frame's position within this appliance's share. With no share, the rank is the
 //! frame number.
 
-mod batcher;
 mod fault_reports;
-mod fingerprint;
+mod frame_batcher;
 mod frame_numbering;
 mod hit_byte_order;
-mod read_tokens;
+mod scanner_to_builder;
+mod slice_fingerprint;
 mod slice_pool;
 
 use std::io;
@@ -24,19 +24,19 @@ use std::time::Instant;
 use readout_api::{Context, Share};
 use readout_data::Slice;
 use readout_wire::ByteOrder;
-use readout_wire::demux::Sender;
-use readout_wire::scan::Token;
-use readout_wire::slice::LinkId;
+use readout_wire::per_sender_parsers::Sender;
+use readout_wire::slice_scanner::Token;
+use readout_wire::time_slice::LinkId;
 
-pub use self::batcher::{Batcher, FrameOutlet};
 use self::fault_reports::FaultCounters;
-pub use self::fingerprint::fingerprint;
+pub use self::frame_batcher::{Batcher, FrameOutlet};
 pub use self::frame_numbering::{FrameNumbering, MIN_FRAME_NS};
 pub use self::hit_byte_order::HitOrderDetector;
-pub use self::read_tokens::BuilderInput;
-use self::read_tokens::RankedSlice;
+pub use self::scanner_to_builder::BuilderInput;
+use self::scanner_to_builder::RankedSlice;
+pub use self::slice_fingerprint::fingerprint;
 pub use self::slice_pool::{DataOrigin, SlicePool, pool_bytes};
-use crate::builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
+use crate::frame_builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
 
 /// The index of the word that holds the frame number in a slice. A message about a wrong frame number or
 /// timestamp points to this word.

@@ -4,14 +4,14 @@
 
 mod file_entry;
 mod journal_entry;
-mod run_directory;
+mod open_run_directory;
 mod run_store;
 
 pub use readout_files::output::JOURNAL;
 
 pub use self::file_entry::{FileEntry, Role, checksum_file, length_and_crc32};
 pub use self::journal_entry::{Entry, FrameTime, JOURNAL_VERSION};
-pub use self::run_directory::{RunDirectory, read_entries};
+pub use self::open_run_directory::{RunDirectory, read_entries};
 pub use self::run_store::Store;
 
 /// The manifest's name within a run's directory.

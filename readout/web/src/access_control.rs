@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use readout_appliance::exit::UsageError;
+use readout_appliance::exit_codes::UsageError;
 
 const TOKEN_VARIABLE: &str = "READOUT_TOKEN";
 const MIN_TOKEN_BYTES: usize = 12;

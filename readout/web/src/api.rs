@@ -13,16 +13,16 @@ use axum::{Json, Router};
 use readout_api::{Monitor, Monitors, SharedMonitor, nearest};
 use readout_appliance::config;
 use readout_appliance::config::{CommonSettings, Config, ConfigError, ConfigTable};
-use readout_appliance::control::{Control, StartOptions};
-use readout_appliance::exit::UsageError;
+use readout_appliance::exit_codes::UsageError;
+use readout_appliance::operator_commands::{Control, StartOptions};
 use readout_appliance::runs::{Manifest, RunListing};
-use readout_console::credentials::{remove_credentials, without_credentials};
+use readout_console::redact_credentials::{remove_credentials, without_credentials};
 use readout_store::Store;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::connections::RouteThreads;
+use super::connection_limits::RouteThreads;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// How many of the newest runs the page lists.

@@ -6,7 +6,7 @@ use axum::routing::get;
 use readout_appliance::session::Session;
 use readout_appliance::status::hung_threads;
 
-use super::connections::RouteThreads;
+use super::connection_limits::RouteThreads;
 
 pub fn routes(session: &Session) -> Router {
     let heartbeats = session.graph.heartbeats();

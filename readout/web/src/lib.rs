@@ -4,7 +4,7 @@
 mod access_control;
 mod api;
 mod assets;
-mod connections;
+mod connection_limits;
 mod health;
 mod metrics;
 
@@ -12,7 +12,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use readout_appliance::control::Control;
+use readout_appliance::operator_commands::Control;
 use readout_appliance::session::Session;
 use readout_console::log;
 
@@ -44,13 +44,13 @@ impl Server {
             .layer(axum::middleware::from_fn_with_state(Arc::new(self.access), access_control::enforce));
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
-            .max_blocking_threads(connections::MAX_CONNECTIONS)
+            .max_blocking_threads(connection_limits::MAX_CONNECTIONS)
             .thread_name("http")
             .build()?;
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
         std::thread::Builder::new()
             .name("http".to_owned())
-            .spawn(move || runtime.block_on(connections::accept(listener, routes)))?;
+            .spawn(move || runtime.block_on(connection_limits::accept(listener, routes)))?;
         log::info!("the page is at http://{address}/{read_only_notice}");
         Ok(())
     }

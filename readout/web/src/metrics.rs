@@ -7,7 +7,7 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 use readout_appliance::session::SessionHandle;
 
-use super::connections::RouteThreads;
+use super::connection_limits::RouteThreads;
 
 pub fn routes(session: SessionHandle) -> Router {
     let threads = RouteThreads::default();

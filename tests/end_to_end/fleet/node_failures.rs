@@ -1,7 +1,7 @@
 //! A fleet survives dead workers, dead servers and cut network links. Three NATS servers, two workers and an
 //! appliance each run in a network namespace, joined by a switch.
 
-use readout_net::netns::{Namespace, Switch};
+use readout_net::namespace_testbed::{Namespace, Switch};
 
 use super::*;
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, Read};
 
-use readout_wire::block::{CompressedBody, Compression};
-use readout_wire::scan::{Scanner, StreamScanner, Token};
+use readout_wire::block_headers::{CompressedBody, Compression};
+use readout_wire::slice_scanner::{Scanner, StreamScanner, Token};
 use readout_wire::{Damage, MAX_BLOCK_BYTES};
 
 use super::Input;

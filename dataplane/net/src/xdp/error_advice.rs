@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::capabilities::missing_capabilities;
+use crate::missing_capabilities::missing_capabilities;
 
 /// Returns `error` with advice appended, if its error code has a known cause.
 pub fn add_advice(error: io::Error) -> io::Error {

@@ -5,8 +5,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::failure::{catch_panic, drop_catching_panic};
-use crate::instance::Instance;
+use crate::engine_failure::{catch_panic, drop_catching_panic};
+use crate::engine_instance::Instance;
 use crate::{Actor, Counters, Result, lock};
 
 /// The opened engines, indexed by actor and then by replica. An instance that will inherit its engine from

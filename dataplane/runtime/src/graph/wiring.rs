@@ -6,16 +6,16 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::instance::Instance;
+use crate::engine_instance::Instance;
 use crate::item_ids::{FinishedFlag, Numberer};
-use crate::junction::Junction;
+use crate::merge_inputs_by_time::Junction;
 use crate::reconfigure::GraphVersion;
 use crate::replicas::{Collector, Distributor};
-use crate::reporter::Reporter;
 use crate::ring::{DEPTH, LIVE_DEPTH, Receiver, RingConfig, WakePolicy, ring};
 use crate::station::{Context, EngineRole, Handoff, Role, SourceRole, Station};
 use crate::station_inputs::Inputs;
 use crate::station_outputs::Outputs;
+use crate::station_reporter::Reporter;
 use crate::worker::Worker;
 use crate::{
     Actor, Counters, DataType, Inherit, Input, OpenedEngines, Overload, Result, RingMeter, Stopwatch, Tap,

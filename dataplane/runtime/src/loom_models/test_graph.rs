@@ -3,8 +3,8 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
+use crate::engine_instance::Instance;
 use crate::graph::wiring::{WiredActor, Wiring};
-use crate::instance::Instance;
 use crate::reconfigure::GraphVersion;
 use crate::station::{Station, Step};
 use crate::worker::Worker;

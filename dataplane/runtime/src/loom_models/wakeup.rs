@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::test_graph::{ENGINE_THREAD, TestGraph, run_until_idle};
 use super::{check_bounded, check_exhaustively, spawn};
-use crate::reporter::Reporter;
 use crate::ring::{DEPTH, Message, Receiver, RingConfig, Sender, WakePolicy, ring};
 use crate::station::Step;
+use crate::station_reporter::Reporter;
 use crate::wakeup::Waker;
 use crate::worker::Worker;
 use crate::{AnyBatch, Counters, DataType, Heartbeats, Input, Pool, Waiting};

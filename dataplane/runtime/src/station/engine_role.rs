@@ -10,11 +10,11 @@ use super::{Context, Step};
 use crate::batch_pool::AnyPool;
 use crate::counter_names::RESTARTS;
 use crate::engine_call::{Call, DetachedResult, Rejoin, Restart, Task};
-use crate::failure::{catch_panic, drop_catching_panic};
+use crate::engine_failure::{catch_panic, drop_catching_panic};
+use crate::engine_instance::DetachedCall;
 use crate::heartbeat::Heartbeat;
-use crate::instance::DetachedCall;
-use crate::reporter::Reporter;
 use crate::ring::Message;
+use crate::station_reporter::Reporter;
 use crate::{
     Actor, AnyBatch, Blocked, BlocksOn, Control, DataType, Error, Missed, OnFailure, Opener, Report, Result,
     Run,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Context, Step};
-use crate::failure::catch_panic;
+use crate::engine_failure::catch_panic;
 use crate::ring::{Message, RingMeter};
 use crate::source::AnyOutlet;
 use crate::{OnFailure, Poll, Report};

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_api::event_ids::{EventIds, MAX_SERIES, SERIES_IDS};
-use readout_api::lineage::Lineage;
+use readout_api::data_provenance::Lineage;
+use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
 use readout_data::State;
-use readout_data::detector::Detector;
+use readout_data::channel_map::Detector;
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use readout_api::SettingError;
 
-use crate::exit::UsageError;
+use crate::exit_codes::UsageError;
 
 /// Why a graph is invalid, and at which key.
 #[derive(Debug)]

@@ -7,8 +7,8 @@ use std::path::Path;
 use toml::de::{DeTable, DeValue};
 
 use super::{Config, ConfigTable};
-use crate::components::Components;
-use crate::exit::UsageError;
+use crate::exit_codes::UsageError;
+use crate::supplied_components::Components;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -30,7 +30,7 @@ pub fn load(path: &Path, components: &Components) -> Result<Config, UsageError> 
     let table: ConfigTable = toml::from_str(&text).map_err(|error| {
         UsageError(format!(
             "{name}: {}",
-            readout_console::credentials::without_quoted_line(&error.to_string())
+            readout_console::redact_credentials::without_quoted_line(&error.to_string())
         ))
     })?;
     Config::from_user(path.parent().unwrap_or(path), &table, components)

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use clap::Args;
 use readout_api::counters::{self, CounterName};
-use readout_api::framing::Framing;
-use readout_data::detector::Channel;
+use readout_api::frame_building_settings::Framing;
+use readout_data::channel_map::Channel;
 use readout_store::{FileEntry, FrameTime, Role};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

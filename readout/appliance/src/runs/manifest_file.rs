@@ -10,7 +10,7 @@ use readout_store::{Entry, JOURNAL, MANIFEST, Role, RunDirectory, checksum_file}
 use serde_json::Value;
 
 use super::manifest::VERSION;
-use super::{Manifest, RunState, losses, read_journal};
+use super::{Manifest, RunState, assess_losses, read_journal};
 
 /// The file to which the next version of the manifest is written, before it is renamed. While the run is
 /// open, this file reserves the disk space for that version.
@@ -49,7 +49,7 @@ impl Manifest {
             // A manifest from an earlier release has no `completeness`, so that is worked out here.
             if manifest.state != RunState::Open && manifest.completeness.is_none() {
                 let journal = read_journal(directory).unwrap_or_default();
-                manifest.completeness = Some(losses::assess(&manifest, &journal, &[]));
+                manifest.completeness = Some(assess_losses::assess(&manifest, &journal, &[]));
             }
             Ok(manifest)
         };
@@ -101,7 +101,7 @@ impl Manifest {
         self.files.push(checksum_file(&directory.path, JOURNAL, Role::Other, 0)?);
         self.files.sort_by(|a, b| a.name.cmp(&b.name));
         self.state = state;
-        self.completeness = Some(losses::assess(self, &journal, inherited));
+        self.completeness = Some(assess_losses::assess(self, &journal, inherited));
         Ok(self.write(directory)?)
     }
 }

@@ -16,7 +16,7 @@ use readout_runtime::{Report, RunId};
 use readout_store::Store;
 
 use super::manifest_writer::ManifestWriter;
-use super::{RunConditions, recovery};
+use super::{RunConditions, crash_recovery};
 use crate::config::Config;
 
 /// How often the thread checks that the open runs' files still exist.
@@ -88,13 +88,13 @@ impl ManifestThread {
     /// on disk.
     pub fn prepare(&mut self, config: &Config) -> Result<()> {
         if config.keeps_runs() && self.recovery.is_none() {
-            let abandoned = recovery::lock_abandoned_runs(&self.store)
+            let abandoned = crash_recovery::lock_abandoned_runs(&self.store)
                 .with_context(|| format!("cannot keep runs in {}", self.store.root().display()))?;
             let repair_table = config.components.repair_table;
             let recover = move || {
                 let mut has_succeeded = true;
                 for directory in &abandoned {
-                    has_succeeded &= recovery::close(directory, repair_table);
+                    has_succeeded &= crash_recovery::close(directory, repair_table);
                 }
                 has_succeeded
             };

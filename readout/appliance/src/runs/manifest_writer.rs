@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use readout_api::Notices;
-use readout_api::counters;
+use readout_api::{Notices, counters};
 use readout_console::log;
 use readout_console::log::Level;
 use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
 use readout_store::{Entry, MANIFEST, RunDirectory, Store};
 
-use super::losses::uncounted_losses;
+use super::assess_losses::uncounted_losses;
 use super::manifest::timestamp;
 use super::{Manifest, RunConditions, RunState, read_journal};
 use crate::config::Config;

@@ -1,7 +1,6 @@
 //! Stops a run once it has the number of events that `ctl start --events` asked for.
 
-use readout_api::RunRequest;
-use readout_api::counters;
+use readout_api::{RunRequest, counters};
 use readout_console::log::Level;
 use readout_runtime::RunId;
 

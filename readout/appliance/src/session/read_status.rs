@@ -7,8 +7,8 @@ use readout_runtime::{Counts, Thread};
 
 use super::Session;
 use crate::config::Actor;
-use crate::placement::Placement;
 use crate::status::{ActorStatus, ArcStatus, EventLimitStatus, RunStatus, Status};
+use crate::thread_placement::Placement;
 use crate::totals::Totals;
 
 impl Session {

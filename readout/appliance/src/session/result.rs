@@ -9,7 +9,7 @@ use readout_console::log;
 use readout_files::output::FileKind;
 
 use crate::config::Config;
-use crate::exit::Exit;
+use crate::exit_codes::Exit;
 use crate::output_files::{self, Ending, ResultFile};
 use crate::totals::Totals;
 

@@ -5,7 +5,7 @@ use readout_plot::{Figure, Panel, Series};
 
 use super::Report;
 use crate::latency::{BARE_FROM_SENT, FROM_DUE, FROM_SENT, JITTER, Latencies};
-use crate::receive_path::ReceivePath;
+use crate::receive_path_choice::ReceivePath;
 
 impl Report<'_> {
     /// The figure for `--plot`.

@@ -5,9 +5,9 @@ use super::{QUANTILES, Report};
 use crate::host_info;
 use crate::latency::{BARE_FROM_SENT, FROM_SENT, JITTER, Latencies, SPANS, Span};
 use crate::max_rate::Rate;
-use crate::network::Network;
-use crate::receive_path::ReceivePath;
-use crate::setup::Setup;
+use crate::network_choice::Network;
+use crate::receive_path_choice::ReceivePath;
+use crate::trial_setup::Setup;
 
 impl Report<'_> {
     /// The text that `readout bench` prints.

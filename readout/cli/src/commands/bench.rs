@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use hw_sim::Workload;
-use readout_appliance::components::Components;
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::output_files;
+use readout_appliance::supplied_components::Components;
 use readout_bench::latency::Latencies;
 use readout_bench::report::Report;
-use readout_bench::{Load, Network, ReceivePath, Setup, host_info, max_rate, remote_sender};
+use readout_bench::{Load, Network, ReceivePath, Setup, host_info, max_rate, remote_sender_protocol};
 use readout_console::log;
 use readout_files::output;
 use readout_runtime::allowed_cores;
@@ -105,7 +105,7 @@ impl Bench {
     pub fn run(self, components: &Components) -> Result<Exit> {
         let (cores, sender_core) = self.cores()?;
         if let Some(address) = self.serve {
-            return remote_sender::serve(address, sender_core).map(|()| Exit::Done);
+            return remote_sender_protocol::serve(address, sender_core).map(|()| Exit::Done);
         }
         if self.only == Some(Measurement::Rate) && (self.hdr_log.is_some() || self.plot.is_some()) {
             return Err(UsageError(

@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use readout_appliance::components::Components;
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::output_files::ResultFile;
+use readout_appliance::supplied_components::Components;
 use readout_console::log;
-use readout_data::detector::{Channel, Detector, MAX_OFFSET_NS};
+use readout_data::channel_map::{Channel, Detector, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
 use readout_files::output;
 use readout_kernels::fit::{IntegerHistogram, Measured, Peak, Shape};
 use readout_physics::EventCollector;
 use readout_plot::{Figure, Panel, Series};
-use readout_wire::hit::TICK_NS;
+use readout_wire::hit_word::TICK_NS;
 use serde_json::json;
 
 use crate::analysis_runner::{Analysis, AnalysisFlags};

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
 use readout_appliance::config::config_table;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
+use readout_appliance::supplied_components::Components;
 use serde_json::json;
 
 use crate::flags::TableFlags;

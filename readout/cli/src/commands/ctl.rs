@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::control::socket;
-use readout_appliance::control::socket::Request;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
+use readout_appliance::operator_commands::socket;
+use readout_appliance::operator_commands::socket::Request;
 use readout_console::stdout;
 use readout_console::stdout::Stdout;
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::Config;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
+use readout_appliance::supplied_components::Components;
 use readout_console::log;
 use readout_doctor::{Change, Host, UndoLog, Verdict, examine};
 

@@ -8,7 +8,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use readout_api::is_name;
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_console::log;
 use readout_fleet::{FleetStatus, Servers};
 

@@ -5,7 +5,7 @@ use std::io::Write as _;
 
 use anyhow::Result;
 use readout_appliance::config::Config;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_runtime::Input;
 
 /// Prints a graph in Graphviz DOT. Names need no escaping, since they are only letters, digits, `-` and `_`.

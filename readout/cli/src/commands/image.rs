@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
 use readout_appliance::config::{Config, ConfigTable, config_table};
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
+use readout_appliance::supplied_components::Components;
 use serde_json::json;
 
 use crate::fleet::Job;

@@ -1,6 +1,6 @@
 //! `readout import`: converts a VTP's `.cnf` or ERSAP's `services.yaml` into a graph.
 
-mod diagnostic;
+mod errors_and_warnings;
 mod ersap;
 mod graph_builder;
 mod vtp_cnf;
@@ -12,12 +12,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
-use readout_appliance::exit::{Exit, UsageError};
-use readout_console::log;
-use readout_console::sanitize;
+use readout_appliance::exit_codes::{Exit, UsageError};
+use readout_appliance::supplied_components::Components;
+use readout_console::{log, strip_control_characters};
 
-use self::diagnostic::Diagnostic;
+use self::errors_and_warnings::Diagnostic;
 use self::graph_builder::GraphBuilder;
 
 /// The size limit of the imported file, and of the graph that is made from it.
@@ -34,7 +33,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, components: &Components) -> Result<Exit> {
-        let name = sanitize::one_line(&self.file.to_string_lossy());
+        let name = strip_control_characters::one_line(&self.file.to_string_lossy());
         let usage_error = |diagnostic: Diagnostic| UsageError(diagnostic.with_file_name(&name));
         let graph = self.convert().map_err(usage_error)?;
         let text = graph.to_toml(&name, components).map_err(usage_error)?;

@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_console::log;
 use readout_files::{ReadItem, Reader};
 use readout_receive::recorded_files;
 use readout_store::Role;
-use readout_wire::block::Compression;
-use readout_wire::control::Control;
-use readout_wire::hit::Port;
-use readout_wire::scan::Token;
-use readout_wire::slice::{LinkId, Module, TimeSlice};
+use readout_wire::block_headers::Compression;
+use readout_wire::control_event::Control;
+use readout_wire::hit_word::Port;
+use readout_wire::slice_scanner::Token;
+use readout_wire::time_slice::{LinkId, Module, TimeSlice};
 use readout_wire::{ByteOrder, FRAME_NS, Words};
 
 /// The limit on the length of each list in the summary, so that neither memory nor the output grows with the

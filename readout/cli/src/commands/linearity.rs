@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
-use readout_appliance::components::Components;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_appliance::runs::Manifest;
+use readout_appliance::supplied_components::Components;
 use readout_console::log;
-use readout_data::detector::Detector;
+use readout_data::channel_map::Detector;
 use readout_data::{Event, Hit};
-use readout_kernels::fit::response::{self, LINE_TOLERANCE, Resolution, Term};
+use readout_kernels::fit::linearity_and_resolution::{self, LINE_TOLERANCE, Resolution, Term};
 use readout_kernels::fit::{IntegerHistogram, LinearFit, Measured, Peak, Shape};
 use readout_physics::EventCollector;
 use readout_plot::{Figure, Panel, Series};
-use readout_wire::hit::MAX_CHARGE;
+use readout_wire::hit_word::MAX_CHARGE;
 
 use crate::analysis_runner::{Analysis, AnalysisFlags};
 
@@ -134,7 +134,7 @@ impl Linearity {
             points.push(EnergyPoint { gev: *gev, events, peak, fitted_bins });
         }
         let peaks = Vec::from_iter(points.iter().map(|point| (point.gev, point.peak.centre)));
-        let line = response::line(&peaks);
+        let line = linearity_and_resolution::line(&peaks);
         let terms =
             Resolution::fit(&Vec::from_iter(points.iter().map(|point| (point.gev, point.resolution()))));
 
@@ -170,7 +170,7 @@ impl Linearity {
             log::info!("resolution: {}, {quality}", describe_terms(terms));
             log::info!("at 68% confidence: {}", describe_intervals(terms));
         }
-        if let Some(line) = line.filter(|line| response::is_nonlinear(&peaks, line)) {
+        if let Some(line) = line.filter(|line| linearity_and_resolution::is_nonlinear(&peaks, line)) {
             let residuals = points.iter().map(|point| point.residual(&line).value.abs());
             let text = format!(
                 "the peaks are not on a straight line, within their errors and {}%: they miss it by up to \

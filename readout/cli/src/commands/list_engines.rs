@@ -6,7 +6,7 @@ use std::io::Write as _;
 use anyhow::Result;
 use readout_api::{EngineKind, nearest};
 use readout_appliance::config::CommonSettings;
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use serde_json::Value;
 
 /// Prints the manual of the engine called `name`, or of every engine.

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::HumanBytes;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_appliance::runs::{Manifest, RunListing};
-use readout_console::log;
-use readout_console::sanitize;
+use readout_console::{log, strip_control_characters};
 use readout_store::Store;
 
 #[derive(Args)]
@@ -90,7 +89,9 @@ impl Runs {
                 listing.live_time.as_deref().unwrap_or("-"),
                 &text(events),
                 &HumanBytes(bytes).to_string(),
-                &sanitize::one_line(&Vec::from_iter(remarks.into_iter().flatten()).join("  ")),
+                &strip_control_characters::one_line(
+                    &Vec::from_iter(remarks.into_iter().flatten()).join("  "),
+                ),
             ]);
             writeln!(out, "{line}")?;
         }

@@ -6,7 +6,7 @@ use std::{fs, io};
 use anyhow::{Context, Result};
 use clap::{Args, Command, CommandFactory};
 use clap_complete::Shell;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 
 use crate::Cli;
 

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use readout_api::framing::{Framing, LinkList};
-use readout_appliance::components::Components;
+use readout_api::frame_building_settings::{Framing, LinkList};
 use readout_appliance::config;
 use readout_appliance::config::{Actor, Config, ConfigTable, Edit, config_table};
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::runs::{Manifest, read_journal};
 use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
+use readout_appliance::supplied_components::Components;
 use readout_console::log;
 use readout_console::log::Level;
 use readout_files::output::enclosing_run;
@@ -23,7 +23,7 @@ use readout_store::{Entry, Role, checksum_file};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::offline_graph::{file_source, frame_corrections, unpinned_settings};
+use crate::live_graph_to_offline::{file_source, frame_corrections, unpinned_settings};
 
 #[derive(Args)]
 pub struct Replay {

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
-use readout_appliance::control::socket::Socket;
-use readout_appliance::control::{Control, socket};
-use readout_appliance::exit::{Exit, UsageError};
-use readout_appliance::periodic_log::PeriodicLog;
+use readout_appliance::exit_codes::{Exit, UsageError};
+use readout_appliance::operator_commands::socket::Socket;
+use readout_appliance::operator_commands::{Control, socket};
 use readout_appliance::session::{ReplayOptions, Session, StoppedOpening, SummaryFile, stop_on_signals};
+use readout_appliance::stall_and_loss_log::PeriodicLog;
+use readout_appliance::supplied_components::Components;
 use readout_appliance::systemd::SystemdNotifier;
 use readout_appliance::{config, output_files, process_setup};
 use readout_console::log;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
 use readout_appliance::config::{Config, config_table};
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
+use readout_appliance::supplied_components::Components;
 use serde_json::json;
 
 use crate::flags::{SourceFlags, fault_as_flag_error};

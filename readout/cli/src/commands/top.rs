@@ -1,6 +1,6 @@
 //! `readout top`: shows a running graph's status in the terminal, and refreshes it.
 
-mod screen;
+mod screen_layout;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::control::socket;
-use readout_appliance::control::socket::Request;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
+use readout_appliance::operator_commands::socket;
+use readout_appliance::operator_commands::socket::Request;
 use readout_appliance::status::Status;
-use readout_console::sanitize;
 use readout_console::stdout::Stdout;
+use readout_console::strip_control_characters;
 use terminal_size::{Height, Width};
 
-use self::screen::Screen;
+use self::screen_layout::Screen;
 
 /// The escape code that moves the cursor to the top left corner. None of the codes used here changes a
 /// terminal mode, so nothing has to be restored after Ctrl-C.
@@ -52,7 +52,7 @@ impl Top {
             // clock in the first line shows that the screen is still being refreshed.
             let mut lines = self
                 .next_screen(&mut before)
-                .unwrap_or_else(|error| vec![sanitize::one_line(&error.to_string())]);
+                .unwrap_or_else(|error| vec![strip_control_characters::one_line(&error.to_string())]);
             lines.insert(0, format!("readout   {:.0}", jiff::Timestamp::now()));
             out.write_all(redraw_text(lines).as_bytes())?;
             out.flush()?;

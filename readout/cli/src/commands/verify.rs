@@ -7,10 +7,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use readout_api::counters;
-use readout_appliance::exit::Exit;
+use readout_appliance::exit_codes::Exit;
 use readout_appliance::runs::{Completeness, Manifest, RunState, scan_file};
-use readout_console::log;
-use readout_console::sanitize;
+use readout_console::{log, strip_control_characters};
 use readout_store::{FileEntry, Role};
 
 #[derive(Args)]
@@ -64,10 +63,10 @@ impl Verify {
         if let Some(Completeness { run, tables }) = &manifest.completeness {
             writeln!(out, "as it was taken, it is {run}")?;
             for text in &run.missing {
-                writeln!(out, "  {}", sanitize::one_line(text))?;
+                writeln!(out, "  {}", strip_control_characters::one_line(text))?;
             }
             for (name, table) in tables {
-                writeln!(out, "the table `{}` is {table}", sanitize::one_line(name))?;
+                writeln!(out, "the table `{}` is {table}", strip_control_characters::one_line(name))?;
             }
         }
         Ok(if faults.is_empty() { Exit::Done } else { Exit::Damaged })

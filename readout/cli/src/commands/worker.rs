@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::{Args, value_parser};
 use readout_api::{EngineKind, is_name};
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::session::stop_on_signals;
 use readout_console::log;
 use readout_fleet::{OfferedFunctions, Servers, WasmLimits, WorkerNode};

@@ -4,15 +4,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use readout_appliance::components::Components;
 use readout_appliance::config::{Config, ConfigTable, config_table};
-use readout_appliance::exit::{Exit, UsageError};
+use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::output_files;
 use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
+use readout_appliance::supplied_components::Components;
 use serde_json::json;
 
 use super::fault_as_flag_error;
-use super::source::SourceFlags;
+use super::input_source::SourceFlags;
 
 /// The flags that `decode` and `cluster` share.
 #[derive(Args)]

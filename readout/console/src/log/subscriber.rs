@@ -6,9 +6,9 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, span};
 
-use crate::credentials::without_credentials;
-use crate::level::Level;
-use crate::sanitize;
+use crate::log_level::Level;
+use crate::redact_credentials::without_credentials;
+use crate::strip_control_characters;
 
 /// The `tracing` target of every event that the log's macros make.
 pub const TARGET: &str = "readout";
@@ -33,7 +33,7 @@ impl Message {
         };
         // Remove credentials first: replacing a control character with a space could split a URL in two, and
         // leave its password unrecognised.
-        let text = sanitize::multi_line(&without_credentials(&format!("{label}{text}")));
+        let text = strip_control_characters::multi_line(&without_credentials(&format!("{label}{text}")));
         Self { level, text, is_relayed }
     }
 }

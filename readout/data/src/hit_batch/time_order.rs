@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use readout_kernels::merge_sort::sort_runs;
-use readout_wire::hit::HitWord;
+use readout_wire::hit_word::HitWord;
 
 use super::{HitFrame, Hits};
 use crate::{PackedAddress, SortedHit};

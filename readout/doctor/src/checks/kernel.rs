@@ -1,7 +1,6 @@
 //! Checks that the kernel supports AF_XDP and io_uring, and that this process has the capabilities for them.
 
-use readout_net::Scheme;
-use readout_net::kernel_support;
+use readout_net::{Scheme, kernel_support};
 
 use crate::finding::{Finding, Verdict};
 use crate::graph_requirements::Requirements;

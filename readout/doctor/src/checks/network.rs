@@ -1,7 +1,7 @@
 //! Checks one network interface: link state, MTU, XDP mode, offloads, receive queues and ring size.
 
 use readout_net::kernel_support::{XdpSupport, queue_bytes};
-use readout_net::netns::MTU;
+use readout_net::namespace_testbed::MTU;
 
 use crate::finding::{Finding, Verdict};
 use crate::graph_requirements::InputInterface;

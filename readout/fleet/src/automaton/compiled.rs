@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_api::lineage::FleetRoute;
+use readout_api::data_provenance::FleetRoute;
 use readout_api::{EngineKind, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::State;
-use readout_data::detector::Detector;
+use readout_data::channel_map::Detector;
 use readout_runtime::{AnyBatch, CanSplit};
 
 use super::{Automaton, Function, Paths, PlannedFunction};

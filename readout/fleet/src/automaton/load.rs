@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use readout_api::SettingError;
-use readout_console::credentials::{remove_credentials, without_quoted_line};
+use readout_console::redact_credentials::{remove_credentials, without_quoted_line};
 use serde_json::Value;
 
 use super::Automaton;
-use crate::limited_read::read_limited;
+use crate::size_limited_file_read::read_limited;
 use crate::{Table, sha256, wasm};
 
 const MAX_BYTES: usize = 1 << 20;

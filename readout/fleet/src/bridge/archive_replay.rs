@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::stream::Config;
-use readout_api::lineage::Origin;
+use readout_api::data_provenance::Origin;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_codec::BatchType;
 use readout_console::log::Level;
@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::check_name;
-use super::inbox::Inbox;
-use super::io_thread::IoContext;
+use super::nats_thread::IoContext;
 use super::packet_builder::{Outbox, PacketBuilder};
 use super::packet_reader::{PacketReader, StopCondition};
-use super::sequencer::Sequencer;
+use super::received_packet_channel::Inbox;
+use super::reorder_packets::Sequencer;
 use crate::Servers;
 use crate::automaton::{Automaton, CompiledAutomaton};
 use crate::nats::{BlobStore, StreamKind};

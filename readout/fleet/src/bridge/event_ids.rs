@@ -9,7 +9,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use readout_api::event_ids::{EventIds, MAX_SERIES, SERIES_IDS};
+use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_runtime::Result;
 
 use crate::automaton::CompiledAutomaton;

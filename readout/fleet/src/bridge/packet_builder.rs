@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use readout_api::Context;
-use readout_api::counters;
+use readout_api::{Context, counters};
 use readout_codec::Escort;
 use readout_runtime::{AnyBatch, AnyEngine, CanSplit, Control, Counter, Extent, Result, Sink};
 use tokio::sync::mpsc;
 
-use super::io_thread::{IoContext, IoThread};
+use super::nats_thread::{IoContext, IoThread};
 use crate::automaton::CompiledAutomaton;
 use crate::packet::{self, Header, Id, Run, StreamPosition};
 use crate::{Servers, unique_id};

@@ -9,10 +9,10 @@ use readout_runtime::{AnyBatch, AnyEngine, Counts, Extent, Outlet, Poll, Result,
 use tokio::sync::mpsc::error::TryRecvError;
 
 use super::event_ids::HopIds;
-use super::inbox::{self, Inbox, InboxReceiver};
-use super::io_thread::{IoContext, IoThread};
-use super::run_output::RunOutput;
-use super::sequencer::OrderedPacket;
+use super::nats_thread::{IoContext, IoThread};
+use super::received_packet_channel::{self, Inbox, InboxReceiver};
+use super::reorder_packets::OrderedPacket;
+use super::runs_and_lost_packets::RunOutput;
 use crate::Servers;
 use crate::automaton::CompiledAutomaton;
 use crate::packet::Packet;
@@ -66,7 +66,7 @@ impl PacketReader {
         context: &Context,
         collect: impl AsyncFnOnce(&IoContext, Inbox) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<AnyEngine> {
-        let (sender, inbox) = inbox::channel()?;
+        let (sender, inbox) = received_packet_channel::channel()?;
         let output =
             RunOutput::new(batch_type, compiled, stop_condition == StopCondition::GraphStops, context);
         let io_thread = IoThread::start(servers, context, async move |io| collect(io, sender).await)?;

@@ -7,7 +7,7 @@ use readout_api::{Context, is_name};
 use readout_console::log::Level;
 use readout_runtime::{Counts, Extent, Outlet};
 
-use crate::reporter::Reporter;
+use crate::rate_limited_log::Reporter;
 
 /// The counter groups that functions can add to. Other counter names in a packet are ignored.
 const FUNCTION_COUNTER_GROUPS: [&str; 5] = ["hits", "events", "states", "refreshes", "own"];

@@ -12,7 +12,7 @@ use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::io_thread::IoContext;
+use super::nats_thread::IoContext;
 use super::packet_builder::{Outbox, PacketBuilder};
 use super::{AutomatonSetting, queues};
 use crate::Servers;

@@ -8,11 +8,11 @@ use anyhow::anyhow;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use readout_console::sanitize::short_line;
+use readout_console::strip_control_characters::short_line;
 use tokio::time::{sleep, timeout};
 
 use super::WorkerState;
-use super::executor::{CachedEngine, Failure, PacketTask, Packets};
+use super::execute_transition::{CachedEngine, Failure, PacketTask, Packets};
 use crate::nats::{Application, DeadLetters, LEASE_RENEWAL_PERIOD, LeasedPacket, Queue, SetAsideReason};
 
 /// A packet whose function fails is tried this many times, and is then set aside.

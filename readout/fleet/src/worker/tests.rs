@@ -9,7 +9,7 @@ use readout_codec::{BatchType, Layout};
 use readout_runtime::Extent;
 use serde_json::{Value, json};
 
-use super::executor::{Failure, PacketTask};
+use super::execute_transition::{Failure, PacketTask};
 use super::*;
 use crate::WasmLimits;
 use crate::packet::{Header, Hop, Id, Packet, Run, SentTotals, StreamPosition};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::image_sum::ImageSum;
 use super::{Field, IMAGES, Image, NormalisedImage, Plane};
 use crate::fits::Value::{Integer, Real, Text};
-use crate::{fits, png};
+use crate::{fits, png_writer};
 
 /// The version of the set of keywords in the FITS header, which is written as `HDRVER`.
 const HEADER_VERSION: i64 = 1;
@@ -104,7 +104,7 @@ impl ImageFile {
         let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
         let content = match settings.format()? {
             Format::Fits => to_fits(&image, settings.plane),
-            Format::Png => png::image(image.field.size, &image.pixels)?,
+            Format::Png => png_writer::image(image.field.size, &image.pixels)?,
         };
         let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
         write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;

@@ -6,12 +6,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use readout_api::SettingError;
-use readout_api::settings::value;
+use readout_api::settings_validation::value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Field, Observation};
-use crate::transform::MIN_SIZE;
+use crate::fourier_transform::MIN_SIZE;
 
 /// The greatest width of an image, in pixels. Memory sets the limit: the FFT's grid takes 32 bytes a pixel,
 /// and the pixel sums take about as much again.

@@ -3,9 +3,8 @@
 
 use std::f64::consts::TAU;
 
-use readout_api::counters;
-use readout_api::settings::value;
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints};
+use readout_api::settings_validation::value;
+use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_console::log::Level;
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
@@ -14,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::image_geometry::{Angle, ImageGeometry};
 use super::{DAY_NS, Field, IMAGES, Image, VISIBILITIES, Visibilities};
-use crate::transform;
-use crate::transform::{Complex32, Point, SlidingWindow, Span};
+use crate::fourier_transform;
+use crate::fourier_transform::{Complex32, Point, SlidingWindow, Span};
 
 /// The most visibilities in the imager's sliding window. The window stores 40 bytes for each.
 const MAX_WINDOW: u32 = 1 << 23;
@@ -88,12 +87,12 @@ impl Settings for ImagerSettings {
         let size = self.geometry.size as usize;
         let span = self.span()?;
         let method = match self.method {
-            Method::Auto => transform::Method::Auto,
-            Method::Incremental => transform::Method::Incremental,
-            Method::Fft => transform::Method::Fft,
+            Method::Auto => fourier_transform::Method::Auto,
+            Method::Incremental => fourier_transform::Method::Incremental,
+            Method::Fft => fourier_transform::Method::Fft,
         };
         let plane = || PlaneState {
-            window: SlidingWindow::new(transform::Imager::new(size, method, Isa::best()), span),
+            window: SlidingWindow::new(fourier_transform::Imager::new(size, method, Isa::best()), span),
             sent: vec![0.0; size * size],
         };
         Ok(AnyEngine::engine(Imager {
@@ -120,7 +119,7 @@ struct PlaneState {
 
 impl PlaneState {
     /// Refreshes the plane, and appends to `change` how each pixel has changed since the previous refresh.
-    fn refresh(&mut self, change: &mut Vec<f64>) -> transform::Method {
+    fn refresh(&mut self, change: &mut Vec<f64>) -> fourier_transform::Method {
         let method = self.window.refresh();
         change.reserve(self.sent.len());
         let pairs = self.window.pixels().zip(&mut self.sent);
@@ -190,7 +189,7 @@ impl Imager {
             return;
         }
         let method = self.image.refresh(&mut output.pixels);
-        self.refreshes[usize::from(method == transform::Method::Fft)].add(1);
+        self.refreshes[usize::from(method == fourier_transform::Method::Fft)].add(1);
         if let Some(beam) = &mut self.beam {
             beam.refresh(&mut output.beam);
         }

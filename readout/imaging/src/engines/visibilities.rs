@@ -6,7 +6,7 @@ use std::sync::Arc;
 use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
-use crate::transform::{Complex32, Point};
+use crate::fourier_transform::{Complex32, Point};
 
 /// The data type of arcs that carry [`Visibilities`] batches.
 pub const VISIBILITIES: DataType = DataType::of::<Visibilities>();

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::image_geometry::ImageGeometry;
 use super::{VISIBILITIES, Visibilities, Visibility};
-use crate::transform;
-use crate::transform::Density;
+use crate::fourier_transform;
+use crate::fourier_transform::Density;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -52,8 +52,8 @@ impl Settings for WeightingSettings {
     fn open(&self, _: &Context) -> Result<AnyEngine> {
         let weighting = match self.scheme {
             Scheme::Natural => None,
-            Scheme::Uniform => Some(transform::Weighting::Uniform),
-            Scheme::Briggs => Some(transform::Weighting::Briggs(self.robust.unwrap_or(0.0))),
+            Scheme::Uniform => Some(fourier_transform::Weighting::Uniform),
+            Scheme::Briggs => Some(fourier_transform::Weighting::Briggs(self.robust.unwrap_or(0.0))),
         };
         let density = Density::new(self.geometry.size as usize);
         Ok(AnyEngine::engine(Weighting {
@@ -67,7 +67,7 @@ impl Settings for WeightingSettings {
 }
 
 struct Weighting {
-    weighting: Option<transform::Weighting>,
+    weighting: Option<fourier_transform::Weighting>,
     density: Density,
     geometry: ImageGeometry,
     cell_rad: Option<f64>,

@@ -4,7 +4,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use readout_wire::ByteOrder;
-use readout_wire::hit::HitWord;
+use readout_wire::hit_word::HitWord;
 
 use super::*;
 

@@ -5,10 +5,10 @@
 //! position is found by [ranking](Isa::rank) it in a bitmap. Otherwise a [sweep](Isa::sweep) visits every
 //! cell.
 
-use readout_wire::hit::{HitWord, MAX_TICKS};
+use readout_wire::hit_word::{HitWord, MAX_TICKS};
 use readout_wire::{ByteOrder, Words};
 
-use super::tick_table::TickTable;
+use super::tick_running_sums::TickTable;
 use crate::simd::{Cells, Isa, LANES};
 
 /// If a frame has more ticks per hit than this, sorting its hits is faster than [`Isa::rank`], as measured on

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rand_xoshiro::Xoshiro256PlusPlus as Random;
 
-use super::response::{Resolution, is_nonlinear, line};
+use super::linearity_and_resolution::{Resolution, is_nonlinear, line};
 use super::{IntegerHistogram, Measured, Peak, Shape};
 
 const TRIALS: usize = 1000;

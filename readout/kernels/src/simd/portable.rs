@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use readout_wire::Words;
-use readout_wire::hit::{HitWord, MAX_TICKS};
+use readout_wire::hit_word::{HitWord, MAX_TICKS};
 
 use super::{CELL_COUNT_SHIFT, Cells, CrowdedTest};
 

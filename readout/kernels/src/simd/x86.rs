@@ -9,7 +9,7 @@ macro_rules! kernels {
 
         use readout_wire::Words;
 
-        use crate::simd::{CELL_COUNT_SHIFT, Cells, CrowdedTest, MAX_DEPTH, portable, scatter};
+        use crate::simd::{CELL_COUNT_SHIFT, Cells, CrowdedTest, MAX_DEPTH, portable, scatter_hits_by_tick};
 
         /// The portable loop, which the compiler vectorises with these features.
         #[target_feature(enable = $features)]
@@ -17,11 +17,11 @@ macro_rules! kernels {
             portable::count_bad(words, frame_ticks)
         }
 
-        pub use scatter::rank;
+        pub use scatter_hits_by_tick::rank;
 
         #[target_feature(enable = $features)]
         pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
-            scatter::add_to_cells(words, cells)
+            scatter_hits_by_tick::add_to_cells(words, cells)
         }
 
         /// Packs the non-zero lanes of each vector to the left and stores the whole vector. The next store

@@ -2,10 +2,10 @@
 
 use std::fmt::Write;
 
-use readout_data::detector::{Detector, MemberCharge};
+use readout_data::channel_map::{Detector, MemberCharge};
 use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
-use readout_wire::hit::MAX_CHARGE;
+use readout_wire::hit_word::MAX_CHARGE;
 
 /// The most bins in all the spectra of one actor. Channels that first appear after this limit is reached
 /// share one spectrum.

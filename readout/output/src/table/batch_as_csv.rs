@@ -3,8 +3,8 @@
 use readout_runtime::AnyBatch;
 
 use super::Format;
+use super::columns_by_kind::{EventRows, FrameRows, HitRows, TableKind};
 use super::row_buffer::RowBuffer;
-use super::table_kinds::{EventRows, FrameRows, HitRows, TableKind};
 
 /// Returns the CSV header and the rows of a batch. If `state` is given, only the events in that state are
 /// included.

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use readout_api::Context;
 use readout_console::log::Level;
-use readout_data::detector::Detector;
+use readout_data::channel_map::Detector;
 use readout_data::{Address, Hits};
 use readout_runtime::Result;
-use readout_wire::hit::{HitWord, Port};
+use readout_wire::hit_word::{HitWord, Port};
 
 /// How long the check waits before it reports, once a new module has sent hits. The wait is needed because
 /// the crates do not all connect at once.

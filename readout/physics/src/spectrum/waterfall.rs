@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use readout_kernels::spectrum::survey::PowerSpectrum;
+use readout_kernels::spectrum::fft_peak_search::PowerSpectrum;
 
 /// The most frequency bands in which the page shows the power spectrum. The bands have equal widths on a
 /// logarithmic scale.

@@ -10,12 +10,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use readout_wire::slice::LinkId;
+use readout_wire::time_slice::LinkId;
 
+use super::head_and_tail_summary::SliceSummary;
 use super::input_file::InputFile;
 use super::recorded_run::run_directory_of;
 use super::rejoin_split_files::rejoin_split_files;
-use super::slice_summary::SliceSummary;
 use crate::pipeline::FrameNumbering;
 
 /// A file can continue another if its first frame is at most this many frames after the other's last.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
-use readout_api::framing::Framing;
+use readout_api::frame_building_settings::Framing;
 use readout_store::{FileEntry, JOURNAL, MANIFEST, Role};
 use serde::Deserialize;
 use serde_json::Value;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use readout_files::ReadItem;
 use readout_wire::Damage;
-use readout_wire::scan::Token;
+use readout_wire::slice_scanner::Token;
 
 use super::input_file::{InputFile, PREVIEW_BYTES, reader};
 

@@ -2,12 +2,12 @@
 //! reassembly.
 
 use readout_api::link_alarm::Alarm;
-use readout_api::notice::NoticeKind;
+use readout_api::notice_queue::NoticeKind;
 use readout_api::{Context, Share, counters};
 use readout_data::StrayReason;
 use readout_runtime::Counter;
 use readout_wire::Damage;
-use readout_wire::reassembly::Losses;
+use readout_wire::udp_reassembly::Losses;
 
 use super::{FRAME_NUMBER_WORD, FrameOutlet, Pipeline};
 

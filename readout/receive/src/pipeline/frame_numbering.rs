@@ -1,7 +1,7 @@
 //! Finds the frame that a slice belongs in: widens its 32-bit number to 64 bits, and adds its link's offset.
 
-use readout_api::framing::{LinkList, TimeFrom};
-use readout_wire::slice::{LinkId, TimeSlice};
+use readout_api::frame_building_settings::{LinkList, TimeFrom};
+use readout_wire::time_slice::{LinkId, TimeSlice};
 
 /// The shortest frame length that a VTP can be set to, rounded down.
 pub const MIN_FRAME_NS: u32 = 1024;

@@ -4,14 +4,14 @@
 //! are impossible, and the rest look like hits. After a link's first hit, frames are therefore held back
 //! until a few of the link's words have shown the order.
 
-use readout_api::notice::NoticeKind;
+use readout_api::notice_queue::NoticeKind;
 use readout_data::Slice;
 use readout_wire::ByteOrder;
-use readout_wire::hit::{HitWord, Port, TICK_NS};
-use readout_wire::slice::{LinkId, Module};
+use readout_wire::hit_word::{HitWord, Port, TICK_NS};
+use readout_wire::time_slice::{LinkId, Module};
 
 use super::slice_pool::SlicePool;
-use crate::builder::MAX_LINKS;
+use crate::frame_builder::MAX_LINKS;
 
 /// The byte order of a link's hit words, relative to the order that was assumed when they were stored.
 #[derive(Clone, Copy, PartialEq, Eq)]

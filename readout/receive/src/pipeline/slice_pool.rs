@@ -4,12 +4,12 @@
 use std::io;
 use std::net::SocketAddr;
 
-use readout_api::notice::{DamageHint, NoticeKind};
+use readout_api::notice_queue::{DamageHint, NoticeKind};
 use readout_api::{Context, counters};
 use readout_data::{FileId, Location, Slice};
 use readout_runtime::{BytePool, Bytes, Counter};
-use readout_wire::hit::Port;
-use readout_wire::slice::{Module, TimeSlice};
+use readout_wire::hit_word::Port;
+use readout_wire::time_slice::{Module, TimeSlice};
 use readout_wire::{ByteOrder, Damage};
 
 /// The size of the memory pool for a source whose builder may hold `buffer_bytes`. The pool is larger than

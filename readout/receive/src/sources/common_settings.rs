@@ -1,11 +1,11 @@
 //! Checks the settings that all the sources have: `links` and `frame_ns`.
 
 use readout_api::SettingError;
-use readout_api::framing::{LinkList, NamedLink};
+use readout_api::frame_building_settings::{LinkList, NamedLink};
 use readout_wire::FRAME_NS;
-use readout_wire::hit::TICK_NS;
+use readout_wire::hit_word::TICK_NS;
 
-use crate::builder::{ExpectedLinks, MAX_LINKS};
+use crate::frame_builder::{ExpectedLinks, MAX_LINKS};
 
 /// The largest `frame_offset`. Two 32-bit counters cannot be further apart.
 const MAX_OFFSET: u64 = 1 << 32;

@@ -9,11 +9,11 @@ use readout_api::{Context, Share};
 use readout_console::log::Level;
 use readout_data::Frames;
 use readout_runtime::{Counter, Outlet, Poll, Result, Source};
-use readout_wire::slice::LinkId;
+use readout_wire::time_slice::LinkId;
 
 pub use self::settings::FileSourceSettings;
-use crate::builder::{ExpectedLinks, Limits};
 use crate::files::{FinishedFile, RecordedRun, RunFiles, SeriesMerge};
+use crate::frame_builder::{ExpectedLinks, Limits};
 use crate::pipeline::{FrameNumbering, Pipeline};
 
 /// When reading files, only memory limits the wait for a link: there is no time-out, and the links' slices of

@@ -5,13 +5,13 @@ mod settings;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use readout_api::notice::NoticeKind;
+use readout_api::notice_queue::NoticeKind;
 use readout_api::{RunRequest, counters};
 use readout_data::Frames;
 use readout_net::{Arrival, Backend, Drops, Peer, Receiver};
 use readout_runtime::{Counter, Outlet, Overload, Poll, Result, Source};
-use readout_wire::demux::Demux;
-use readout_wire::scan::Token;
+use readout_wire::per_sender_parsers::Demux;
+use readout_wire::slice_scanner::Token;
 
 pub use self::settings::VtpSourceSettings;
 use crate::pipeline::{DataOrigin, Pipeline};

@@ -7,12 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use readout_api::counters;
-use readout_api::{Share, is_name};
+use readout_api::{Share, counters, is_name};
 use readout_appliance::output_files::ResultFile;
 use readout_appliance::totals::Totals;
 use readout_console::log;
-use readout_console::sanitize::short_line;
+use readout_console::strip_control_characters::short_line;
 use readout_console::text_table::columns;
 use readout_files::output::FileKind;
 use readout_fleet::{PostedResults, Servers};

@@ -1,13 +1,13 @@
 //! Converts ERSAP's `services.yaml`: maps each of ERSAP's stock CODA engines to actors.
 
 mod channel_names;
-mod services_yaml;
+mod read_services_yaml;
 
 use serde_json::{Value, json};
 
 use self::channel_names::Numbering;
-use self::services_yaml::Service;
-use super::diagnostic::{Diagnostic, quoted};
+use self::read_services_yaml::Service;
+use super::errors_and_warnings::{Diagnostic, quoted};
 use super::graph_builder::GraphBuilder;
 use super::yaml_tree::Node;
 
@@ -19,7 +19,7 @@ const MAX_HITS: i64 = 1_000_000;
 
 pub fn convert(root: Node) -> Result<GraphBuilder, Diagnostic> {
     let mut chain = Chain::default();
-    let mut application = services_yaml::read(root, &mut chain.graph)?;
+    let mut application = read_services_yaml::read(root, &mut chain.graph)?;
     let mut unknown_engines = Vec::new();
     for (index, service) in application.services.iter_mut().enumerate() {
         let is_known = if index == 0 { chain.add_source(service)? } else { chain.add_service(service)? };

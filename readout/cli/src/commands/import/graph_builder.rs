@@ -1,13 +1,13 @@
 //! Collects the actors of an imported graph and the warnings about it, and writes both as TOML.
 
-use readout_appliance::components::Components;
 use readout_appliance::config;
 use readout_appliance::config::{Config, ConfigTable};
-use readout_console::sanitize;
+use readout_appliance::supplied_components::Components;
+use readout_console::strip_control_characters;
 use serde_json::Value;
 
 use super::MAX_BYTES;
-use super::diagnostic::Diagnostic;
+use super::errors_and_warnings::Diagnostic;
 
 const COMMENT_WIDTH: usize = 100;
 
@@ -79,7 +79,7 @@ impl GraphBuilder {
 /// match.
 fn comment(prefix: &str, text: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
-    for word in sanitize::one_line(text).split_whitespace() {
+    for word in strip_control_characters::one_line(text).split_whitespace() {
         match lines.last_mut() {
             Some(line) if line.len() + word.len() < COMMENT_WIDTH => *line += &format!(" {word}"),
             Some(_) => lines.push(format!("{:1$}{word}", "#", prefix.len())),

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use self::parser::Settings;
 pub use self::parser::recognises;
-use super::diagnostic::{Diagnostic, quoted};
+use super::errors_and_warnings::{Diagnostic, quoted};
 use super::graph_builder::GraphBuilder;
 
 /// The destination port that JLab's `.cnf` files use. It is assumed when a file gives no port.

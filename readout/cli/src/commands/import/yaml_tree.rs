@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::diagnostic::{Diagnostic, quoted, whole_number};
+use super::errors_and_warnings::{Diagnostic, quoted, whole_number};
 
 /// The most nodes in a file, counted with aliases expanded. A real file has about a hundred.
 const MAX_NODES: usize = 20_000;

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 
 use readout_api::Hosting;
 use readout_appliance::config::{Actor, Config};
-use readout_appliance::exit::UsageError;
-use readout_console::log;
-use readout_console::sanitize;
-use readout_plugin::fingerprint;
+use readout_appliance::exit_codes::UsageError;
+use readout_console::{log, strip_control_characters};
+use readout_plugin::engine_file_hashes;
 use readout_store::Entry;
 use serde_json::json;
 
@@ -44,13 +43,13 @@ pub fn are_unchanged<'a>(journal: &[Entry], configs: impl Iterator<Item = &'a Co
     }
     let mut changes = BTreeSet::new();
     for (actor, command, name, sha256) in recorded {
-        let difference = match fingerprint::current(name, command) {
+        let difference = match engine_file_hashes::current(name, command) {
             Ok(now) if now == *sha256 => continue,
             Ok(_) if command.is_empty() => format!("this executable is not the {name} that took the run"),
             Ok(_) => format!("{name} has changed since the run"),
             Err(error) => format!("{name} was part of it in the run, and cannot be read now ({error})"),
         };
-        changes.insert(sanitize::one_line(&format!(
+        changes.insert(strip_control_characters::one_line(&format!(
             "{actor}: {difference}, so its results may differ from the run's"
         )));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use readout_api::framing::Framing;
+use readout_api::frame_building_settings::Framing;
 use readout_api::{Context, counters};
 use readout_console::log::Level;
 use readout_runtime::Result;

@@ -7,8 +7,8 @@ use readout_api::Context;
 use readout_data::Slice;
 use readout_files::ReadItem;
 use readout_wire::Damage;
-use readout_wire::control::Control;
-use readout_wire::scan::Token;
+use readout_wire::control_event::Control;
+use readout_wire::slice_scanner::Token;
 
 use crate::pipeline::{Batcher, DataOrigin, FrameNumbering, FrameOutlet, HitOrderDetector, SlicePool};
 

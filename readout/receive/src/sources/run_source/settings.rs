@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use readout_api::framing::{Framing, LinkList, TimeFrom};
-use readout_api::{Context, Plan, SettingError, Settings, lineage};
+use readout_api::frame_building_settings::{Framing, LinkList, TimeFrom};
+use readout_api::{Context, Plan, SettingError, Settings, data_provenance};
 use readout_data::FRAMES;
 use readout_files::{ReadItem, Reader};
 use readout_runtime::{AnyEngine, DataType, Result};
-use readout_wire::scan::Token;
+use readout_wire::slice_scanner::Token;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ impl Settings for RunSourceSettings {
     const GIVES: Option<DataType> = Some(FRAMES);
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        plan.origins = self.raw.iter().map(|path| lineage::Origin::file(path, "")).collect();
+        plan.origins = self.raw.iter().map(|path| data_provenance::Origin::file(path, "")).collect();
         plan.framing = Some(Framing {
             frame_ns: Some(self.frame_ns),
             time_from: self.time_from,

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use readout_api::framing::{Framing, HitOrder, LinkList, TimeFrom};
-use readout_api::settings::{Strings, value, yes};
+use readout_api::frame_building_settings::{Framing, HitOrder, LinkList, TimeFrom};
+use readout_api::settings_validation::{Strings, value, yes};
 use readout_api::{Context, Listener, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::FRAMES;
@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::VtpSource;
-use crate::builder::{Limits, MAX_LINKS};
+use crate::frame_builder::{Limits, MAX_LINKS};
 use crate::pipeline::{FrameNumbering, MIN_FRAME_NS, Pipeline, pool_bytes};
 use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected_links};
 

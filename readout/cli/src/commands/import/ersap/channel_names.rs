@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use readout_wire::hit::{Port, Slot};
+use readout_wire::hit_word::{Port, Slot};
 
-use super::services_yaml::Service;
-use crate::commands::import::diagnostic::{Diagnostic, quoted};
+use super::read_services_yaml::Service;
+use crate::commands::import::errors_and_warnings::{Diagnostic, quoted};
 use crate::commands::import::graph_builder::GraphBuilder;
 
 const CHANNELS: u8 = 16;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 
-use crate::commands::import::diagnostic::{Diagnostic, quoted, whole_number};
+use crate::commands::import::errors_and_warnings::{Diagnostic, quoted, whole_number};
 use crate::commands::import::graph_builder::GraphBuilder;
 
 /// One line of the file that has a key.

@@ -1,0 +1,169 @@
+//! An engine's plan: what the engine declares about itself once its settings have been validated.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use readout_data::channel_map::Detector;
+use readout_data::{EVENTS, HITS, State};
+use readout_files::output;
+use readout_runtime::{AnyEngine, CanSplit, DataType, Result};
+use serde_json::{Map, Value};
+
+use crate::data_provenance::{FleetRoute, Lineage, Origin};
+use crate::frame_building_settings::Framing;
+use crate::plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
+use crate::secrets::Secrets;
+use crate::{Context, SettingError};
+
+/// The kind of thread that an engine needs, which depends on how the engine can block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hosting {
+    /// The engine never blocks, and can share any thread.
+    Hot,
+    /// The engine writes files, and has a thread of its own.
+    Writer,
+    /// The engine has a thread of its own. If it falls behind, its live input is dropped (shed) so that the
+    /// rest of the graph is not delayed. Histograms are an example.
+    Shedding,
+    /// The engine is a user's code that runs in this process, and may hang.
+    Plugin,
+    /// The engine waits for a user's program in another process.
+    Program,
+}
+
+/// The points at which an engine's input can be divided among replicas.
+#[derive(Clone)]
+pub enum SplitPoints {
+    /// The input cannot be divided. The text gives the reason, for an error message.
+    Never(&'static str),
+    /// The input can be divided between any two batches.
+    Anywhere,
+    /// The input can be divided between two batches for which this function returns true.
+    Where(CanSplit),
+}
+
+type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
+type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), SettingError> + Send + Sync;
+
+/// An engine's validated settings: what the engine declares about itself, and a function that opens it.
+#[derive(Clone)]
+pub struct Plan {
+    /// The value of every setting, defaults included. The appliance only stores and compares this map as a
+    /// whole; what it needs to know about the engine is in the other fields.
+    pub values: Map<String, Value>,
+    /// The type of data that the engine takes at each input port. Empty for a source.
+    pub takes: Vec<DataType>,
+    /// The type of data that the engine produces, if any.
+    pub gives: Option<DataType>,
+    /// The states that the engine puts events in. `None` if it sets no states.
+    pub states: Option<Vec<State>>,
+    /// The channel map that the engine applies.
+    pub detector: Option<Arc<Detector>>,
+    /// A function that checks the settings against the channel maps upstream of the engine. `None` if the
+    /// engine does not use those maps.
+    pub check_detector: Option<Arc<DetectorCheck>>,
+    /// The kind of thread that the engine needs.
+    pub hosting: Hosting,
+    /// Where the engine's input can be divided among replicas.
+    pub split: SplitPoints,
+    /// Whether the engine writes files in each run's directory.
+    pub uses_store: bool,
+    /// The file that the engine writes outside the run directories, as given by its `path` setting.
+    pub output: Option<(PathBuf, output::FileKind)>,
+    /// Whether the engine is a source that waits for run after run, until the graph is stopped.
+    pub is_endless: bool,
+    /// Whether the engine sends data to other machines, which a replay must not do again.
+    pub exports: bool,
+    /// For a source whose data has passed through engines in the fleet, the route that the data took.
+    pub routes: Option<FleetRoute>,
+    /// For an engine that connects to a fleet, the fleet's servers.
+    pub fleet_servers: Option<ServerUrls>,
+    /// For a source, the files or archive that it reads. An empty list means that no other source can read
+    /// the same data.
+    pub origins: Vec<Origin>,
+    /// For a source of frames, how it builds them.
+    pub framing: Option<Framing>,
+    /// For a live source, its network input.
+    pub listener: Option<Listener>,
+    /// For a recorder of raw frames, its limits on free disk space.
+    pub recorder: Option<DiskLimits>,
+    /// For an engine that writes tables or histograms, the kind of data that its files hold.
+    pub contents: Option<Contents>,
+    /// For an engine that finds events by clustering hits in time (ACWEC), the width of its window.
+    pub cluster_window_ns: Option<u32>,
+    /// Whether the engine can add events to those that it takes. A user's Rust engine can; programs and
+    /// WebAssembly can only edit and drop events.
+    pub can_add_events: bool,
+    /// For an engine such as `coincidence`, the test by which its second input selects the items of its
+    /// first.
+    pub join_test: Option<JoinTest>,
+    /// For an engine that starts a program, the program and its arguments.
+    pub command: Option<Vec<String>>,
+    /// The secrets that the engine reads. A graph that comes from a run recorded elsewhere must not be
+    /// allowed to choose which secrets are read.
+    pub secrets: Secrets,
+    /// Creates one instance of the engine.
+    pub open: Arc<Opener>,
+}
+
+impl Plan {
+    /// Returns the default plan: that of an engine that never blocks and cannot have replicas.
+    pub fn new(
+        takes: &[DataType],
+        gives: Option<DataType>,
+        mut values: Map<String, Value>,
+        open: Arc<Opener>,
+    ) -> Self {
+        values.retain(|_, value| !value.is_null());
+        Self {
+            values,
+            takes: takes.to_vec(),
+            gives,
+            states: None,
+            detector: None,
+            check_detector: None,
+            hosting: Hosting::Hot,
+            split: SplitPoints::Never("its work cannot be shared out"),
+            uses_store: false,
+            output: None,
+            is_endless: false,
+            exports: false,
+            routes: None,
+            fleet_servers: None,
+            origins: Vec::new(),
+            framing: None,
+            listener: None,
+            recorder: None,
+            contents: None,
+            cluster_window_ns: None,
+            can_add_events: false,
+            join_test: None,
+            command: None,
+            secrets: Secrets::default(),
+            open,
+        }
+    }
+
+    /// Whether the engine can create events, which need new ids, rather than only pass on those of its input.
+    pub fn makes_events(&self) -> bool {
+        self.gives == Some(EVENTS) && (self.can_add_events || self.takes.first() == Some(&HITS))
+    }
+
+    /// Returns the lineage (origins and selections) of the output of the actor `name`, which has this plan.
+    /// `input` is the lineage of those inputs whose items the engine can pass on.
+    pub fn output_lineage(&self, name: &str, input: Lineage) -> Lineage {
+        let is_user_engine = matches!(self.hosting, Hosting::Plugin | Hosting::Program);
+        let gives_only_new_events = self.gives == Some(EVENTS) && !self.takes.contains(&EVENTS);
+        let mut lineage = if gives_only_new_events { Lineage::default() } else { input };
+        if is_user_engine {
+            lineage.make_opaque();
+        }
+        if let Some(states) = &self.states {
+            lineage.add_state_setter(name, (!is_user_engine).then_some(states.as_slice()));
+        }
+        if self.makes_events() {
+            lineage.add_origin(Origin::Finder(name.to_owned()));
+        }
+        lineage
+    }
+}

@@ -1,0 +1,141 @@
+//! The queue that carries engines' log messages and journal entries to the main thread.
+//!
+//! A hot thread must not format text or write, so it queues plain values, and the thread that takes them from
+//! the queue formats them.
+
+mod log_messages;
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use crossbeam_queue::ArrayQueue;
+use readout_console::log::Level;
+use readout_console::rate_limit::RateLimiter;
+use readout_data::{FileId, Location, StrayReason};
+use readout_runtime::{RunId, lock};
+use readout_store::{Entry, FrameTime};
+use readout_wire::time_slice::LinkId;
+use readout_wire::{ByteOrder, Damage};
+
+use crate::link_alarm::Alarm;
+
+/// A likely cause of damaged input, which the warning suggests to the user.
+#[derive(Clone, Copy, Debug)]
+pub enum DamageHint {
+    /// The timestamps would be valid if frames had this length, in ns.
+    FrameLength(u64),
+    /// The hit words might be valid in this byte order.
+    HitOrder(ByteOrder),
+}
+
+/// What a notice reports, as plain values that a hot thread can queue without formatting them.
+#[derive(Clone, Debug)]
+pub enum NoticeKind {
+    /// A message that is already formatted.
+    Text(Level, String),
+    /// An entry for a run's journal. Nothing is logged.
+    Entry(Box<Entry>, RunId),
+    /// Damaged input was skipped.
+    Damage(Damage, Location, Option<DamageHint>),
+    /// Bytes from a sender that has sent no VTP data were ignored.
+    Stranger(Location),
+    /// A slice was left out of every frame, for the given reason.
+    Stray(StrayReason, Location),
+    /// The frame builder has raised or ended an alarm about a link. The alarm is logged, and is also entered
+    /// in the run's journal.
+    Alarm(Alarm, RunId),
+    /// A frame's time paired with UTC, for the run's journal. Nothing is logged.
+    Clock(RunId, FrameTime),
+    /// A module with id 1 in little-endian data was read as an FADC250, though it could be a drift chamber
+    /// board (DCRB).
+    PresumedFadc(Location),
+    /// A link's hit words are valid only in this byte order, and are now read in it.
+    HitOrder(LinkId, ByteOrder),
+    /// A link's hit words are valid in both byte orders, but this one looks more likely than the one in use.
+    AmbiguousOrder(LinkId, ByteOrder),
+    /// A link's timestamps do not follow its frame numbers, so its slices are skipped.
+    Untimed(LinkId),
+    /// A run had a Prestart control event but no End event, so its last frames may be missing.
+    MissingEnd,
+    /// The kernel dropped packets.
+    KernelDrops,
+    /// Datagrams for AF_XDP came through the kernel's network stack.
+    Bypassed,
+    /// A sender that is not in `allow` was refused.
+    Refused(Option<SocketAddr>),
+    /// A connection was closed because too many were open.
+    Evicted(Option<SocketAddr>),
+}
+
+struct QueuedNotice {
+    actor: Arc<str>,
+    kind: NoticeKind,
+    /// How many times this kind of fault has happened so far.
+    count: u64,
+}
+
+/// A notice that has been taken from the queue and formatted.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    /// The actor that queued the notice.
+    pub actor: Arc<str>,
+    /// The log level.
+    pub level: Level,
+    /// The message. Empty if the notice is only a journal entry.
+    pub text: String,
+    /// The entry to append to a run's journal, if any.
+    pub entry: Option<(RunId, Entry)>,
+}
+
+/// The queue of notices. Clones share it.
+#[derive(Clone)]
+pub struct Notices(Arc<SharedQueue>);
+
+struct SharedQueue {
+    queue: ArrayQueue<QueuedNotice>,
+    /// The names of the input files, indexed by [`FileId`].
+    file_names: Mutex<Vec<String>>,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self(Arc::new(SharedQueue { queue: ArrayQueue::new(4096), file_names: Mutex::default() }))
+    }
+}
+
+impl Notices {
+    /// Registers an input file's name, and returns the id by which notices refer to the file.
+    pub fn file_id(&self, name: String) -> FileId {
+        let mut file_names = lock(&self.0.file_names);
+        file_names.push(name);
+        FileId(file_names.len() as u32 - 1)
+    }
+
+    /// Removes the oldest notice from the queue, and formats it.
+    pub fn take(&self) -> Option<Notice> {
+        let QueuedNotice { actor, kind, count } = self.0.queue.pop()?;
+        let entry = match kind {
+            NoticeKind::Alarm(alarm, run) => {
+                Some((run, Entry::Link { source: actor.to_string(), text: alarm.to_string() }))
+            }
+            NoticeKind::Clock(run, frame_time) => Some((run, Entry::Clock(frame_time))),
+            NoticeKind::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
+            _ => None,
+        };
+        let (level, mut text) = log_messages::describe(kind, &lock(&self.0.file_names));
+        if count > RateLimiter::FIRST_OCCURRENCES {
+            text += &format!(" ({count} so far)");
+        }
+        Some(Notice { actor, level, text, entry })
+    }
+
+    /// Logs `text` in the name of `actor`. This allocates, so a hot thread must not call it.
+    pub fn log(&self, actor: &str, level: Level, text: String) {
+        self.push(actor.into(), NoticeKind::Text(level, text), 1);
+    }
+
+    pub(crate) fn push(&self, actor: Arc<str>, kind: NoticeKind, count: u64) {
+        // If the queue is full, the notice is discarded. The fault is still recorded in the counters.
+        let _ = self.0.queue.push(QueuedNotice { actor, kind, count });
+    }
+}

@@ -1,0 +1,58 @@
+//! Reads one of a run's files from start to end, to compute its checksum, count its frames or slices, and
+//! find any damage.
+
+use std::io;
+use std::path::Path;
+
+use readout_files::{ReadItem, Reader};
+use readout_store::{FileEntry, Role, checksum_file};
+use readout_wire::Damage;
+use readout_wire::slice_scanner::Token;
+
+/// What one of a run's files was found to hold.
+pub struct FileScan {
+    /// The file's name, size, checksum and count of items, as a manifest would list them.
+    pub file: FileEntry,
+    /// The offset and the kind of the first damage, if the file is one of the recorder's.
+    pub damage: Option<(u64, Damage)>,
+    /// The offset at which the file's last whole record ends, before any damage.
+    pub valid_bytes: u64,
+    /// The number of frames (in a raw file) or slices (in the recorder's other files) before `valid_bytes`.
+    pub valid_items: u64,
+}
+
+/// Reads one of a run's files from start to end. Frames or slices are counted only in files that the recorder
+/// wrote.
+pub fn scan_file(directory: &Path, name: &str, role: Role) -> io::Result<FileScan> {
+    let mut scan = FileScan {
+        file: checksum_file(directory, name, role, 0)?,
+        damage: None,
+        valid_bytes: 0,
+        valid_items: 0,
+    };
+    if Role::of_recorder_file(name).is_none() {
+        return Ok(scan);
+    }
+    let mut is_record_whole = false;
+    let mut visit = |item: ReadItem<'_>| {
+        let ReadItem::Token { offset, token, .. } = item else { return };
+        match token {
+            Token::Block(block) | Token::Compressed(block, _) => {
+                let end = offset + block.length as u64;
+                is_record_whole = end <= scan.file.bytes && scan.damage.is_none();
+                if is_record_whole {
+                    scan.valid_bytes = end;
+                }
+            }
+            Token::Damage(damage) => scan.damage = scan.damage.or(Some((offset, damage))),
+            Token::Frame(_) | Token::Slice(_) if matches!(token, Token::Frame(_)) == (role == Role::Raw) => {
+                scan.file.items += 1;
+                scan.valid_items += u64::from(is_record_whole);
+            }
+            _ => {}
+        }
+    };
+    let mut reader = Reader::open(&directory.join(name))?;
+    while reader.read(&mut visit)? {}
+    Ok(scan)
+}

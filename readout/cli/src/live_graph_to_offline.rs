@@ -1,0 +1,30 @@
+//! Helpers that turn a live graph into one that reads files, for `replay` and the analysis commands.
+
+use anyhow::Result;
+use readout_api::frame_building_settings::{LinkList, TimeFrom};
+use readout_appliance::config::{Actor, ConfigTable, config_table};
+use serde::Serialize;
+use serde_json::json;
+
+/// The settings of a `file-source` that reads `files`: one path, or a list of paths.
+pub fn file_source(files: impl Serialize) -> Result<ConfigTable> {
+    Ok(config_table(json!({ "engine": "file-source", "files": serde_json::to_value(files)? })))
+}
+
+/// Returns an actor's settings without `core`. That setting names a core of the host that took the data,
+/// which this host may not have.
+pub fn unpinned_settings(actor: &Actor) -> ConfigTable {
+    let mut settings = config_table(actor.to_value());
+    settings.shift_remove("core");
+    settings
+}
+
+/// Returns only those settings of `source` that correct its frames' numbers or times: `links` if it has frame
+/// offsets, and `time_from` if it is `number`. The other settings are left out, since they may describe a
+/// different crate from the one that the files came from.
+pub fn frame_corrections(source: &Actor) -> ConfigTable {
+    let Some(framing) = &source.plan.framing else { return ConfigTable::new() };
+    let links = framing.links.clone().filter(LinkList::has_offsets);
+    let time_from = (framing.time_from == TimeFrom::Number).then_some(TimeFrom::Number);
+    config_table(json!({ "links": links, "time_from": time_from }))
+}

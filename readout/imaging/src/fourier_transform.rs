@@ -1,0 +1,165 @@
+//! A two-dimensional Fourier transform that is kept up to date as points arrive.
+//!
+//! In an image of `size` by `size`, the pixel that lies `(x, y)` from `(size / 2, size / 2)` is
+//!
+//! ```text
+//! Σ weight · Re(value · exp(−2πi (u x + v y)))
+//! ```
+//!
+//! The sum is linear in the points, so the images of a stream's parts add up to the image of the whole.
+
+mod aligned_buffer;
+mod density_weighting;
+mod direct_fringe_sum;
+mod gridder;
+mod sliding_window;
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+use readout_kernels::Isa;
+pub use rustfft::num_complex::Complex32;
+use rustfft::num_complex::Complex64;
+
+pub use self::density_weighting::{Density, Weighting};
+use self::direct_fringe_sum::{Accumulator, BLOCK_POINTS};
+use self::gridder::Gridder;
+pub use self::sliding_window::{SlidingWindow, Span};
+
+/// The smallest width of an image, in pixels. A width must also be even.
+pub const MIN_SIZE: usize = 16;
+
+/// One sample of the Fourier plane. All its numbers must be finite.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Point {
+    /// The change in the phase of the point's fringe from one pixel of a row to the next, in turns.
+    pub u: f64,
+    /// The change in the phase of the point's fringe from one row to the next, in turns.
+    pub v: f64,
+    /// The measured complex value.
+    pub value: Complex32,
+    /// The point's weight in the sum. Adding the point again with the negated weight removes it.
+    pub weight: f32,
+}
+
+impl Point {
+    #[inline(always)]
+    fn weighted(&self) -> Complex64 {
+        Complex64::new(self.value.re.into(), self.value.im.into()) * f64::from(self.weight)
+    }
+}
+
+/// The algorithm that adds points to the image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// Each refresh uses whichever of `Incremental` and `Fft` costs less for its number of points.
+    Auto,
+    /// Each point's fringe is added to every pixel. Several points are added at once as a matrix product.
+    Incremental,
+    /// Each point is spread over a few cells of a Fourier grid, and each refresh transforms the grid by FFT.
+    Fft,
+}
+
+/// An image that is updated as points are added. Points may be buffered until the next refresh.
+pub struct Imager {
+    accumulator: Accumulator,
+    gridder: Option<Gridder>,
+    /// The points that have not yet been added to the accumulator or spread on the grid.
+    pending: Vec<Point>,
+    /// The most points that `pending` buffers. For [`Method::Auto`], it is the break-even number: adding that
+    /// many points incrementally costs as much as one FFT.
+    max_pending: usize,
+}
+
+impl Imager {
+    /// Creates a blank image. With [`Method::Auto`] this times the incremental and FFT methods, which takes
+    /// as long as a few refreshes.
+    ///
+    /// # Panics
+    /// If `size` is odd, or less than [`MIN_SIZE`].
+    pub fn new(size: usize, method: Method, isa: Isa) -> Self {
+        assert!(size >= MIN_SIZE && size.is_multiple_of(2), "an image cannot be {size} pixels wide");
+        let mut accumulator = Accumulator::new(size, isa);
+        let mut gridder = (method != Method::Incremental).then(|| Gridder::new(size, isa));
+        let max_pending = match &mut gridder {
+            None => BLOCK_POINTS,
+            Some(gridder) if method == Method::Auto => measure_crossover(&mut accumulator, gridder),
+            Some(_) => 0,
+        };
+        Self { accumulator, gridder, pending: Vec::with_capacity(max_pending), max_pending }
+    }
+
+    /// Adds points. They are certain to be in the pixels only after the next [`refresh`](Self::refresh).
+    pub fn add(&mut self, points: &[Point]) {
+        if self.pending.len() + points.len() <= self.max_pending {
+            return self.pending.extend_from_slice(points);
+        }
+        for points in [&self.pending, points] {
+            match &mut self.gridder {
+                Some(gridder) => gridder.spread(points),
+                None => self.accumulator.add(points),
+            }
+        }
+        self.pending.clear();
+    }
+
+    /// Brings the pixels up to date with every point that was added, and returns the method that it used.
+    pub fn refresh(&mut self) -> Method {
+        let method = if let Some(gridder) = self.gridder.as_mut().filter(|gridder| !gridder.is_blank()) {
+            gridder.spread(&self.pending);
+            gridder.transform(self.accumulator.long_term_mut());
+            Method::Fft
+        } else {
+            self.accumulator.add(&self.pending);
+            Method::Incremental
+        };
+        self.pending.clear();
+        method
+    }
+
+    /// The pixels, row by row.
+    pub fn pixels(&self) -> impl Iterator<Item = f64> {
+        self.accumulator.pixels()
+    }
+
+    /// Discards every point, which leaves the image blank.
+    pub fn clear(&mut self) {
+        self.pending.clear();
+        self.accumulator.clear();
+        if let Some(gridder) = &mut self.gridder {
+            gridder.clear();
+        }
+    }
+}
+
+/// Measures how many points can be added incrementally in the time of one FFT. That number cannot be
+/// calculated, because it depends too much on the caches and on the prime factors of the image's size. The
+/// measurement uses points of zero weight, so it leaves the image blank.
+fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder) -> usize {
+    /// The minimum and maximum number of timing rounds. The fastest round is used, because the first pays for
+    /// page faults and any may be interrupted. Rounds beyond the minimum run only until `ENOUGH_SECONDS` have
+    /// passed.
+    const ROUNDS: std::ops::Range<usize> = 2..6;
+    const ENOUGH_SECONDS: f64 = 0.1;
+    /// The factor by which the measured time of the FFT is raised. The fastest timing round finds the grid in
+    /// the cache, but in real use other work has evicted part of the grid.
+    const COLD_CACHE_FACTOR: f64 = 1.2;
+    let seconds = |work: &mut dyn FnMut()| {
+        let start = Instant::now();
+        work();
+        start.elapsed().as_secs_f64()
+    };
+    let start = Instant::now();
+    let mut block_seconds = f64::MAX;
+    let mut transform = f64::MAX;
+    for round in 0..ROUNDS.end {
+        if round >= ROUNDS.start && start.elapsed().as_secs_f64() > ENOUGH_SECONDS {
+            break;
+        }
+        block_seconds =
+            block_seconds.min(seconds(&mut || accumulator.add(&[Point::default(); 2 * BLOCK_POINTS])) / 2.0);
+        transform = transform.min(seconds(&mut || gridder.transform(accumulator.long_term_mut())));
+    }
+    ((BLOCK_POINTS as f64 * COLD_CACHE_FACTOR * transform / block_seconds) as usize).clamp(1, 1 << 14)
+}

@@ -1,0 +1,287 @@
+//! Computes an event's multiplicity, energy and position from its hits and a channel map.
+//!
+//! The fast path holds the sets of channels, columns and rows that were hit as 64-bit masks. An event takes
+//! the slower general path only if the masks cannot count those sets exactly.
+
+use std::collections::HashMap;
+
+use readout_data::channel_map::{Channel, Detector, MemberCharge};
+use readout_data::{AddressMap, Event, PackedAddress, SortedHit};
+use readout_wire::hit_word::MAX_CHARGE;
+
+/// A channel contributes to an event's position if it has more than the fraction `exp(-LOG_WEIGHT)` of the
+/// event's charge.
+const LOG_WEIGHT: f64 = 4.2;
+
+/// The values that are computed once for each channel of the map.
+struct MappedChannel {
+    gain: f64,
+    log_gain: f64,
+    position: [f64; 2],
+    /// The channel's index in the map, then the indexes of its column and of its row in the detector.
+    indexes: [u16; 3],
+}
+
+/// A channel, and its charge in an event.
+type Deposit<'a> = (&'a MappedChannel, i64);
+
+/// The sums over the channels that one event has hit.
+#[derive(Default)]
+struct Totals {
+    deposits: u32,
+    /// The summed charge at nominal gain.
+    charge: f64,
+    /// Three bit masks: of the channels, the columns and the rows that were hit. Index `i` sets bit `i % 64`.
+    masks: [u64; 3],
+}
+
+impl Totals {
+    #[inline(always)]
+    fn of<'a>(deposits: impl Iterator<Item = Deposit<'a>>) -> Self {
+        let mut totals = Self::default();
+        for (mapped, charge) in deposits {
+            totals.deposits += 1;
+            totals.charge += charge as f64 / mapped.gain;
+            for (mask, number) in totals.masks.iter_mut().zip(mapped.indexes) {
+                *mask |= 1 << (number % 64);
+            }
+        }
+        totals
+    }
+}
+
+/// Computes events' multiplicity, energy and position. The logarithms of single hits' charges come from a
+/// table, so a typical event needs only one logarithm to be computed.
+pub struct EventMeasurer {
+    mapped_channels: AddressMap<MappedChannel>,
+    counts_per_gev: f64,
+    /// Whether the map has at most 64 columns and 64 rows, so that each has its own bit in a mask.
+    fits_masks: bool,
+    /// The logarithm of every charge that one hit can have.
+    charge_logs: Vec<f64>,
+    /// Each channel that the current event has hit, with its summed charge. The channels are in the order in
+    /// which they were first hit.
+    hit_channels: Vec<(PackedAddress, i64)>,
+    /// Entry `i` holds the numbers of the last events that hit channel `i`, column `i` and row `i`, and then
+    /// the position of channel `i` in `hit_channels`.
+    last_seen: Vec<([u64; 3], usize)>,
+    /// The number of events that `measure_general` has handled. It identifies the current event in
+    /// `last_seen`.
+    events: u64,
+}
+
+impl EventMeasurer {
+    pub fn new(detector: &Detector) -> Self {
+        let map = detector.channels();
+        let mut mapped_channels = AddressMap::default();
+        let mut lines = [HashMap::new(), HashMap::new()];
+        for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
+            let [column, row] = [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
+                let next = lines[axis].len() as u16;
+                *lines[axis].entry(place.to_bits()).or_insert(next)
+            });
+            if let Some(input) = channel.address().packed_address() {
+                mapped_channels.insert(
+                    input,
+                    MappedChannel {
+                        gain,
+                        log_gain: gain.ln(),
+                        position: [x, y],
+                        indexes: [index, column, row],
+                    },
+                );
+            }
+        }
+        Self {
+            mapped_channels,
+            counts_per_gev: detector.counts_per_gev.unwrap_or(f64::NAN),
+            fits_masks: lines.iter().all(|indexes| indexes.len() <= 64),
+            charge_logs: (0..=MAX_CHARGE).map(|charge| f64::from(charge).ln()).collect(),
+            hit_channels: Vec::with_capacity(map.len()),
+            last_seen: vec![Default::default(); map.len()],
+            events: 0,
+        }
+    }
+
+    /// Sets the event's multiplicity, energy and position, but keeps any of these values that it already has.
+    /// Returns the numbers of columns and of rows that were hit.
+    #[inline(always)]
+    pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
+        let deposits =
+            self.deposits(pulses.iter().map(|pulse| (pulse.packed_address(), pulse.charge().into())));
+        let totals = Totals::of(deposits.clone());
+        let [channels, columns, rows] = totals.masks.map(u64::count_ones);
+        if channels == totals.deposits && self.fits_masks {
+            self.fill_in(event, pulses, &totals, deposits);
+            return [columns, rows];
+        }
+        drop(deposits);
+        self.measure_general(event, pulses)
+    }
+
+    /// The slower, general version of [`Self::measure`]. It handles a channel that is hit twice, and a
+    /// detector of any size.
+    #[inline(never)]
+    fn measure_general(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
+        let Self { mapped_channels, hit_channels, last_seen, events, .. } = &mut *self;
+        let mut counts = [0; 3];
+        *events += 1;
+        hit_channels.clear();
+        for (pulse, mapped) in
+            pulses.iter().filter_map(|pulse| Some((pulse, mapped_channels.get(pulse.packed_address())?)))
+        {
+            for (kind, number) in mapped.indexes.into_iter().enumerate() {
+                counts[kind] += u32::from(
+                    std::mem::replace(&mut last_seen[usize::from(number)].0[kind], *events) != *events,
+                );
+            }
+            let (_, place) = &mut last_seen[usize::from(mapped.indexes[0])];
+            if counts[0] as usize > hit_channels.len() {
+                *place = hit_channels.len();
+                hit_channels.push((pulse.packed_address(), 0));
+            }
+            hit_channels[*place].1 += i64::from(pulse.charge());
+        }
+        let deposits = self.deposits(self.hit_channels.iter().copied());
+        self.fill_in(event, pulses, &Totals::of(deposits.clone()), deposits);
+        [counts[1], counts[2]]
+    }
+
+    #[inline(always)]
+    fn deposits(
+        &self,
+        charges: impl Iterator<Item = (PackedAddress, i64)> + Clone,
+    ) -> impl Iterator<Item = Deposit<'_>> + Clone {
+        charges.filter_map(|(input, charge)| Some((self.mapped_channels.get(input)?, charge)))
+    }
+
+    /// Sets whichever of multiplicity, energy and position the event lacks. `deposits` must list each channel
+    /// at most once.
+    #[inline(always)]
+    fn fill_in<'a>(
+        &self,
+        event: &mut Event<'_>,
+        pulses: &[SortedHit],
+        totals: &Totals,
+        deposits: impl Iterator<Item = Deposit<'a>>,
+    ) {
+        if event.multiplicity == 0 {
+            event.multiplicity = totals.deposits;
+        }
+        if event.energy_gev.is_nan() {
+            let raw = pulses.iter().map(|pulse| u64::from(pulse.charge())).sum();
+            let charge = MemberCharge { raw, nominal: totals.charge }.scale(event.charge);
+            event.energy_gev = (charge / self.counts_per_gev) as f32;
+        }
+        if !event.x.is_nan() && !event.y.is_nan() {
+            return;
+        }
+        // The position is a weighted mean of the channels' positions. Weighting by the logarithm of the
+        // charge removes the bias towards the centre of the channel with the most charge.
+        let log_threshold = totals.charge.ln() - LOG_WEIGHT;
+        let mut x = 0.0;
+        let mut y = 0.0;
+        let mut weights = 0.0;
+        for (MappedChannel { log_gain, position, .. }, charge) in deposits {
+            let log = self.charge_logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln());
+            let weight = (log - log_gain - log_threshold).max(1e-9);
+            x += weight * position[0];
+            y += weight * position[1];
+            weights += weight;
+        }
+        for (coordinate, sum) in [(&mut event.x, x), (&mut event.y, y)] {
+            if coordinate.is_nan() {
+                *coordinate = (sum / weights) as f32;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+    use readout_wire::hit_word::{HitWord, Port};
+
+    use super::*;
+
+    #[test]
+    fn values_that_an_engine_has_set_are_kept_and_the_event_charge_gives_the_energy() {
+        let input = PackedAddress::new(1, Port::from_index(0), 0);
+        let readout_data::Address { roc, slot, channel } = input.address();
+        let name = String::new();
+        let row =
+            Channel { roc, slot, channel, name, x: 3.0, y: 4.0, gain: 2.0, offset_ns: 0.0, mask: false };
+        let mut detector = Detector::new(vec![row]).unwrap();
+        detector.counts_per_gev = Some(100.0);
+        let mut measurer = EventMeasurer::new(&detector);
+        let pulses = [SortedHit::new(input, HitWord::new(0, 0, 400))];
+        let mut measure = |charge, pulses: &[SortedHit], set: fn(&mut Event<'_>)| {
+            let mut event = Event::new(0, 0, 1, charge);
+            set(&mut event);
+            measurer.measure(&mut event, pulses);
+            (event.energy_gev, event.x, event.y, event.multiplicity)
+        };
+        assert_eq!(measure(400, &pulses, |_| {}), (2.0, 3.0, 4.0, 1));
+        assert_eq!(measure(300, &pulses, |_| {}), (1.5, 3.0, 4.0, 1));
+        assert_eq!(measure(300, &[], |_| {}).0, 3.0);
+        assert_eq!(measure(400, &pulses, |event| event.energy_gev = 7.0), (7.0, 3.0, 4.0, 1));
+        assert_eq!(measure(400, &pulses, |event| event.x = 7.0), (2.0, 7.0, 4.0, 1));
+        assert_eq!(measure(400, &pulses, |event| event.multiplicity = 7), (2.0, 3.0, 4.0, 7));
+    }
+
+    proptest! {
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(9),
+            failure_persistence: None,
+            cases: 64,
+            ..Config::default()
+        })]
+
+        #[test]
+        fn the_fast_path_agrees_with_the_general_path_and_with_sets(
+            width in 1..100_u16,
+            events in prop::collection::vec(prop::collection::vec((0..220_u16, 0..8192_u16), 0..20), 20),
+        ) {
+            let input = |number: u16| {
+                let port = Port::from_index((number / 16 % 3) as u8);
+                PackedAddress::new(number / 48, port, (number % 16) as u8)
+            };
+            let channel = |number| {
+                let readout_data::Address { roc, slot, channel } = input(number).address();
+                let x = f64::from(number % width);
+                let y = f64::from(number / width);
+                let gain = 0.5 + f64::from(number) / 100.0;
+                Channel { roc, slot, channel, name: String::new(), x, y, gain, offset_ns: 0.0, mask: false }
+            };
+            let mut detector = Detector::new((0..200).map(channel).collect()).unwrap();
+            detector.counts_per_gev = Some(1000.0);
+            let mut measurer = EventMeasurer::new(&detector);
+            for hits in events {
+                let pulse = |&(number, charge): &(u16, u16)| {
+                    SortedHit::new(input(number), HitWord::new(0, 0, charge))
+                };
+                let pulses: Vec<_> = hits.iter().map(pulse).collect();
+                let raw = hits.iter().map(|hit| u64::from(hit.1)).sum();
+                let mut fast = Event::new(0, 0, 0, raw);
+                let mut general = fast;
+                let lines = measurer.measure(&mut fast, &pulses);
+                assert_eq!(measurer.measure_general(&mut general, &pulses), lines);
+                let reals = |event: Event<'_>| [event.energy_gev, event.x, event.y].map(f32::to_bits);
+                assert_eq!((fast.multiplicity, reals(fast)), (general.multiplicity, reals(general)));
+
+                let mapped = hits.iter().filter(|(number, _)| *number < 200);
+                let count = |by: &dyn Fn(u16) -> u16| {
+                    BTreeSet::from_iter(mapped.clone().map(|hit| by(hit.0))).len() as u32
+                };
+                assert_eq!(fast.multiplicity, count(&|n| n));
+                assert_eq!(lines, [count(&|n| n % width), count(&|n| n / width)]);
+                let charge: f64 =
+                    mapped.map(|&(number, charge)| f64::from(charge) / channel(number).gain).sum();
+                assert!((f64::from(fast.energy_gev) - charge / 1000.0).abs() < 1e-4);
+            }
+        }
+    }
+}
