@@ -7,8 +7,8 @@
 mod actor_overhead;
 mod af_xdp_frame_loss;
 mod channel_map_cost;
-mod cluster_baseline;
-mod cluster_speed;
+mod event_finding_baseline;
+mod event_finding_speed;
 #[cfg(feature = "fleet")]
 mod fleet_throughput;
 mod imaging;
@@ -30,8 +30,9 @@ type Benchmark = fn() -> bool;
 
 fn main() -> ExitCode {
     let all: [(&str, Benchmark); _] = [
-        ("cluster", cluster_speed::cluster),
-        ("scale", cluster_speed::scale),
+        ("cluster", event_finding_speed::cluster),
+        ("reference", event_finding_speed::against_reference),
+        ("scale", event_finding_speed::scale),
         ("xdp", af_xdp_frame_loss::busy),
         ("line-rate", af_xdp_frame_loss::line_rate),
         ("record", af_xdp_frame_loss::record),

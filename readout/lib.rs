@@ -35,7 +35,7 @@ use std::process::ExitCode;
 
 pub use readout_api::secrets::Secret;
 pub use readout_data::{Event, Events, Hit, Hits, Members};
-pub use readout_plugin::rust_engine::{Counter, Engine, Input, Output, Setup};
+pub use readout_plugin::in_process_rust_engine::{Counter, Engine, Input, Output, Setup};
 pub use readout_runtime::{Error, Result};
 
 /// The engines that a graph can name.
@@ -51,7 +51,7 @@ impl Registry {
 
     /// Adds an engine.
     pub fn with<E: Engine>(mut self) -> Self {
-        self.0.push(readout_plugin::rust_engine::kind::<E>());
+        self.0.push(readout_plugin::in_process_rust_engine::kind::<E>());
         self
     }
 

@@ -210,14 +210,17 @@ fn the_demo_uses_af_xdp_as_root_and_loopback_otherwise() {
 fn coda_s_roc_simulator_is_read_through_af_xdp() {
     let testbed = Testbed::new(1, 1).unwrap();
     let dir = decode_real_samples::with_samples();
-    let line = format!("readout cluster xdp+tcp://vtp0:7001 {}", frame_building::ROC_SIMULATOR_FLAGS);
+    let line = format!(
+        "readout cluster xdp+tcp://vtp0:7001 {}",
+        expected_links_and_counter_skew::ROC_SIMULATOR_FLAGS
+    );
     let (readout, _) = listen(&testbed, &dir, &line);
     let mut link = testbed
         .sender
-        .run(|| frame_building::connect(&format!("tcp://{}:7001", Testbed::address(0))))
+        .run(|| expected_links_and_counter_skew::connect(&format!("tcp://{}:7001", Testbed::address(0))))
         .unwrap();
-    std::io::Write::write_all(&mut link, &dir.read(frame_building::ROC_SIMULATOR)).unwrap();
+    std::io::Write::write_all(&mut link, &dir.read(expected_links_and_counter_skew::ROC_SIMULATOR)).unwrap();
     drop(link);
-    frame_building::assert_roc_simulator_results(&dir, &readout.exits(0).out);
+    expected_links_and_counter_skew::assert_roc_simulator_results(&dir, &readout.exits(0).out);
     assert_eq!(dir.json("summary.json")["backend"], "af_xdp");
 }

@@ -1,8 +1,8 @@
 //! Processing on a fleet of workers over NATS. Its results must equal those of one machine.
 
 mod automaton_routing;
+mod event_ids_and_v1_packets;
 mod frames_split_across_appliances;
-mod ids_and_old_packets;
 mod lost_packets;
 mod node_failures;
 mod wasm_and_program_functions;

@@ -11,13 +11,13 @@ mod control_responsiveness;
 mod ctl_commands;
 mod decode_real_samples;
 mod doctor;
-mod emulated_calorimeter;
 mod event_ids;
+mod expected_links_and_counter_skew;
 #[cfg(feature = "fleet")]
 mod fleet;
-mod frame_building;
 mod graph_routing;
 mod helpers;
+mod hw_sim_calorimeter_response;
 mod import_command;
 mod input_file_formats;
 mod merge_overlap_check;
@@ -31,7 +31,7 @@ mod split_input_files;
 mod systemd_service;
 mod tcp_and_udp_links;
 #[cfg(feature = "fleet")]
-mod url_credentials;
+mod url_credentials_never_leak;
 mod user_engines;
 mod web_page;
 

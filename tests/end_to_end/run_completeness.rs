@@ -7,7 +7,7 @@ use std::net::UdpSocket;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::frame_building::connect;
+use crate::expected_links_and_counter_skew::connect;
 use crate::stream::Link;
 use crate::*;
 

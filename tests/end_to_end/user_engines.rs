@@ -1,7 +1,7 @@
 //! User engines in Rust, C, C++ and Python, and what the appliance does when one fails.
 
 mod changed_file_detection;
-mod child_processes;
+mod output_logging_and_orphans;
 mod secrets;
 mod time_windows;
 

@@ -207,7 +207,7 @@ fn a_shift_in_a_browser() {
         "hw-sim --scenario desy --to {url} --seconds 300 --hum 1234:0.3:4 \
          --channel 3:5:dead --channel 4:2:noise_hz=200000"
     ));
-    dir.run_browser_script("shift", &format!("http://{}/", page.0));
+    dir.run_browser_script("operator-tabs", &format!("http://{}/", page.0));
     stop(simulator, 0);
     stop(readout, 0);
 

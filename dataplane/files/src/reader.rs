@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use readout_wire::Damage;
-use readout_wire::per_sender_parsers::Sender;
+use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::udp_reassembly::Losses;
 

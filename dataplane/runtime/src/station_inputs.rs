@@ -1,7 +1,7 @@
 //! The input side of a station. It reads one ring, merges several in a junction, or collects the output of an
 //! actor's replicas.
 
-use crate::merge_inputs_by_time::Junction;
+use crate::input_junction::Junction;
 use crate::reconfigure::HandoffSlot;
 use crate::replicas::Collector;
 use crate::ring::{Message, Receiver};

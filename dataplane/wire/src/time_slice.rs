@@ -250,6 +250,7 @@ impl<'a> TimeSlice<'a> {
     }
 
     /// The 16-bit port entries, including padding. Each word's low half comes first, as a VTP packs them.
+    #[inline]
     fn entries(&self) -> impl Iterator<Item = u16> + use<'a> {
         let list = self.words.range(FIRST_ENTRY..self.first_payload().min(FIRST_ENTRY + MAX_PAYLOADS / 2));
         list.into_iter().flat_map(Words::iter).flat_map(|word| [word as u16, (word >> 16) as u16])

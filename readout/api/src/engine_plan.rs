@@ -9,7 +9,7 @@ use readout_files::output;
 use readout_runtime::{AnyEngine, CanSplit, DataType, Result};
 use serde_json::{Map, Value};
 
-use crate::data_provenance::{FleetRoute, Lineage, Origin};
+use crate::data_lineage::{FleetRoute, Lineage, Origin};
 use crate::frame_building_settings::Framing;
 use crate::plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 use crate::secrets::Secrets;

@@ -4,7 +4,7 @@
 //! then opens the engine with a [`Context`].
 
 pub mod counters;
-pub mod data_provenance;
+pub mod data_lineage;
 pub mod end_of_run_csv;
 pub mod event_id_ranges;
 pub mod frame_building_settings;
@@ -16,7 +16,7 @@ pub mod settings_validation;
 mod engine_context;
 mod engine_kind;
 mod engine_plan;
-mod finished_outputs;
+mod finished_output_files;
 mod load_balancer_share;
 mod page_monitors;
 mod paths_in_settings;
@@ -26,7 +26,7 @@ mod run_request;
 pub use engine_context::Context;
 pub use engine_kind::{EngineKind, Settings};
 pub use engine_plan::{Hosting, Plan, SplitPoints};
-pub use finished_outputs::{FinishedOutput, FinishedOutputs};
+pub use finished_output_files::{FinishedOutput, FinishedOutputs};
 pub use load_balancer_share::Share;
 pub use notice_queue::{Notice, Notices};
 pub use page_monitors::{Monitor, Monitors, SharedMonitor};

@@ -46,8 +46,8 @@ pub enum NoticeKind {
     Alarm(Alarm, RunId),
     /// A frame's time paired with UTC, for the run's journal. Nothing is logged.
     Clock(RunId, FrameTime),
-    /// A module with id 1 in little-endian data was read as an FADC250, though it could be a drift chamber
-    /// board (DCRB).
+    /// A board's type was ambiguous, and it was read as an FADC250. A VTP writes module id 1 for a drift
+    /// chamber board, but some software writes 1 for an FADC250, and little-endian data may not show which.
     PresumedFadc(Location),
     /// A link's hit words are valid only in this byte order, and are now read in it.
     HitOrder(LinkId, ByteOrder),

@@ -2,7 +2,7 @@
 //! manifest, page or packet.
 
 mod masking;
-mod refuse_inline_passwords;
+mod refuse_secret_named_settings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use self::masking::{MASK, register_secret};
 pub use self::masking::{hide, hide_in_failure, hide_in_panics};
-pub use self::refuse_inline_passwords::refuse_in_settings;
+pub use self::refuse_secret_named_settings::refuse_in_settings;
 use crate::SettingError;
 
 /// The greatest length of a secret.

@@ -4,10 +4,10 @@ mod actor;
 mod assign_event_ids;
 mod connect_actors;
 mod error;
+mod page_secrets_and_edit_limits;
 mod setting_edit;
 mod toml_file;
 mod trace_data_origins;
-mod web_edit_guard;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -20,10 +20,10 @@ use serde_json::{Map, Value, json};
 pub use self::actor::{Actor, CommonSettings};
 pub(crate) use self::assign_event_ids::EventSeries;
 pub use self::error::ConfigError;
+pub(crate) use self::page_secrets_and_edit_limits::check_untrusted;
+pub use self::page_secrets_and_edit_limits::{hide_secrets, restore_hidden};
 pub use self::setting_edit::Edit;
 pub use self::toml_file::load;
-pub(crate) use self::web_edit_guard::check_untrusted;
-pub use self::web_edit_guard::{hide_secrets, restore_hidden};
 use crate::supplied_components::{Components, NO_FLEET};
 
 /// The version of the graph format that this program reads.

@@ -9,8 +9,8 @@ mod listing_row;
 mod manifest;
 mod manifest_file;
 mod manifest_thread;
-mod manifest_writer;
 mod read_journal;
+mod reports_to_manifest;
 
 pub use self::checksum_and_count::{FileScan, scan_file};
 pub use self::completeness_types::{Completeness, Coverage};

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use readout_console::log;
 
+use crate::bare_reference_loops;
 use crate::receive_path_choice::ReceivePath;
-use crate::reference_loops;
 use crate::sender::{Load, SendTimes};
 use crate::trial::{FileTotals, Shortfall, Trial};
 use crate::trial_setup::Setup;
@@ -75,7 +75,7 @@ impl Latencies {
         let mut all = Self { load, intervals: Vec::new(), rounds: Vec::new() };
         let mut references = FileTotals::default();
         for round in 1..=rounds {
-            let jitter = reference_loops::jitter(setup, load)?;
+            let jitter = bare_reference_loops::jitter(setup, load)?;
             all.add(None, JITTER, |frame| Some(jitter[frame]))?;
             for &path in paths {
                 log::info!("{path}: latency, round {round} of {rounds}");
@@ -96,7 +96,7 @@ impl Latencies {
     /// converting the sender's times to the local clock.
     fn time_bare_loop(&mut self, setup: &Setup, path: ReceivePath) -> Result<Duration> {
         let (SendTimes { due, sent_at, clock_error, .. }, arrived) =
-            reference_loops::receive(setup, path, self.load)?;
+            bare_reference_loops::receive(setup, path, self.load)?;
         self.add(Some(path), BARE_FROM_SENT, |frame| Some(arrived[frame]? - sent_at[frame]))?;
         self.add(Some(path), BARE_FROM_DUE, |frame| Some(arrived[frame]? - due[frame]))?;
         Ok(clock_error)

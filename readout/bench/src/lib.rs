@@ -1,13 +1,13 @@
 //! `readout bench`: measures the appliance's latency and highest loss-free rate against the emulator.
 //! docs/latency.md gives the method.
 
+mod bare_reference_loops;
 mod clock_sync;
 pub mod host_info;
 pub mod latency;
 pub mod max_rate;
 mod network_choice;
 mod receive_path_choice;
-mod reference_loops;
 pub mod remote_sender_protocol;
 pub mod report;
 mod run_on_thread;

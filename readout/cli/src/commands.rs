@@ -16,7 +16,7 @@ mod import;
 mod inspect;
 mod linearity;
 mod list_engines;
-mod manuals;
+mod man_pages_and_completions;
 
 mod list_runs;
 mod replay;
@@ -97,7 +97,7 @@ pub enum Command {
     #[cfg(feature = "fleet")]
     Fleet(fleet::Fleet),
     /// Write the man pages and shell completions of readout and hw-sim
-    Manuals(manuals::Manuals),
+    Manuals(man_pages_and_completions::Manuals),
 }
 
 impl Command {

@@ -2,7 +2,7 @@
 
 mod cores;
 mod disk;
-mod kernel;
+mod kernel_features_and_capabilities;
 mod memory;
 mod network;
 
@@ -16,7 +16,7 @@ use crate::host_access::Host;
 /// the order in which to fix them: an interface's queues decide the memory and interrupts that it needs.
 pub fn examine(host: &Host, config: Option<&Config>) -> Vec<Finding> {
     let (requirements, mut findings) = Requirements::of(host, config);
-    findings.extend(kernel::examine(host, &requirements));
+    findings.extend(kernel_features_and_capabilities::examine(host, &requirements));
     findings.extend(requirements.interfaces.iter().flat_map(network::examine));
     findings.extend(memory::examine(host, &requirements));
     findings.extend(cores::examine(host, &requirements));

@@ -2,9 +2,9 @@
 //! next. An automaton does not say which nodes run the functions.
 
 mod compiled;
-mod engine_function;
+mod enumerate_paths;
 mod load;
-mod paths_to_states;
+mod validate_function;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::compiled::CompiledAutomaton;
-pub use self::engine_function::{Function, PlannedFunction, detector};
-pub use self::paths_to_states::Paths;
+pub use self::enumerate_paths::Paths;
+pub use self::validate_function::{Function, PlannedFunction, detector};
 use crate::Table;
 
 const VERSION: u32 = 1;

@@ -3,10 +3,10 @@
 
 mod image_file;
 mod image_geometry;
-mod image_sum;
 mod image_view;
 mod imager;
 mod partial_image;
+mod sum_and_normalise;
 mod uvfits_source;
 mod visibilities;
 mod weighting;
@@ -15,10 +15,10 @@ use readout_api::EngineKind;
 
 use self::image_file::FileSettings;
 pub use self::image_geometry::MAX_SIZE;
-use self::image_sum::{NormalisedImage, Plane};
 use self::image_view::ViewSettings;
 use self::imager::ImagerSettings;
 pub use self::partial_image::{Field, IMAGES, Image};
+use self::sum_and_normalise::{NormalisedImage, Plane};
 use self::uvfits_source::UvfitsSettings;
 pub use self::visibilities::{Observation, VISIBILITIES, Visibilities, Visibility};
 use self::weighting::WeightingSettings;

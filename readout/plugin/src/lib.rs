@@ -2,7 +2,7 @@
 
 pub mod checked_engine_output;
 pub mod engine_file_hashes;
-pub mod rust_engine;
+pub mod in_process_rust_engine;
 
 mod engine_input_types;
 mod join_window_outputs;

@@ -24,7 +24,7 @@ use std::time::Instant;
 use readout_api::{Context, Share};
 use readout_data::Slice;
 use readout_wire::ByteOrder;
-use readout_wire::per_sender_parsers::Sender;
+use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::time_slice::LinkId;
 

@@ -56,7 +56,8 @@ impl Evio {
         }
     }
 
-    /// Calls `visit` with each token in the next piece of the file, and returns whether there is more.
+    /// Calls `visit` with the file offset and the token for each token in the next piece of the file, and
+    /// returns whether there is more. Within a compressed record, the offset is the record's.
     pub fn read(&mut self, mut visit: impl FnMut(u64, Token<'_>)) -> io::Result<bool> {
         if let Some(RecordScan { scanner, offset, scanned, offered }) = &mut self.record_scan {
             *offered = self.decompressed.len().min(*offered + PIECE_BYTES);

@@ -9,7 +9,7 @@ use std::io::{self, Cursor, Read};
 use pcap_parser::traits::{PcapNGPacketBlock, PcapReaderIterator};
 use pcap_parser::{Block, Linktype, PcapBlockOwned, PcapError};
 use readout_wire::Damage;
-use readout_wire::per_sender_parsers::Sender;
+use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 
 use self::packets_to_flows::Traffic;

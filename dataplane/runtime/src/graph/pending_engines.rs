@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::engine_failure::{catch_panic, drop_catching_panic};
-use crate::engine_instance::Instance;
+use crate::engine_instance_state::Instance;
 use crate::{Actor, Counters, Result, lock};
 
 /// The opened engines, indexed by actor and then by replica. An instance that will inherit its engine from

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use crate::engine_instance::Instance;
+use crate::engine_instance_state::Instance;
+use crate::input_junction::Junction;
 use crate::item_ids::{FinishedFlag, Numberer};
-use crate::merge_inputs_by_time::Junction;
 use crate::reconfigure::GraphVersion;
 use crate::replicas::{Collector, Distributor};
 use crate::ring::{DEPTH, LIVE_DEPTH, Receiver, RingConfig, WakePolicy, ring};

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
-use crate::engine_instance::Instance;
+use crate::engine_instance_state::Instance;
 use crate::graph::wiring::{WiredActor, Wiring};
 use crate::reconfigure::GraphVersion;
 use crate::station::{Station, Step};

@@ -11,7 +11,7 @@ use crate::batch_pool::AnyPool;
 use crate::counter_names::RESTARTS;
 use crate::engine_call::{Call, DetachedResult, Rejoin, Restart, Task};
 use crate::engine_failure::{catch_panic, drop_catching_panic};
-use crate::engine_instance::DetachedCall;
+use crate::engine_instance_state::DetachedCall;
 use crate::heartbeat::Heartbeat;
 use crate::ring::Message;
 use crate::station_reporter::Reporter;

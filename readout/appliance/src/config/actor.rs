@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_api::data_provenance::Lineage;
+use readout_api::data_lineage::Lineage;
 use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
 use readout_data::State;

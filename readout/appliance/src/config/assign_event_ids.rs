@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use readout_api::Contents;
-use readout_api::data_provenance::Origin;
+use readout_api::data_lineage::Origin;
 use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_data::EVENTS;
 use readout_runtime::{ItemCount, Numbering};

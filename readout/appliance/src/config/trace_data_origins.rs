@@ -1,7 +1,7 @@
 //! Traces where each actor's data comes from, and refuses a merge that would take the same data twice.
 
 use readout_api::Contents;
-use readout_api::data_provenance::{Lineage, Origin, Overlap};
+use readout_api::data_lineage::{Lineage, Origin, Overlap};
 use readout_data::EVENTS;
 use readout_runtime::Input;
 

@@ -15,7 +15,7 @@ use readout_console::log::Level;
 use readout_runtime::{Report, RunId};
 use readout_store::Store;
 
-use super::manifest_writer::ManifestWriter;
+use super::reports_to_manifest::ManifestWriter;
 use super::{RunConditions, crash_recovery};
 use crate::config::Config;
 

@@ -77,8 +77,8 @@ impl Replay {
         let manifest = Manifest::read(&self.run)?;
         let journal = read_journal(&self.run)?;
         let live = self.versions(&manifest, &journal, components)?;
-        let scripts = scripts(&journal);
-        let has_gaps = |actor: &Actor| actor.is_recorder() && scripts.contains_key(&actor.name);
+        let missed_spans_by_actor = missed_spans_by_actor(&journal);
+        let has_gaps = |actor: &Actor| actor.is_recorder() && missed_spans_by_actor.contains_key(&actor.name);
         if journal.iter().any(|entry| matches!(entry, Entry::RecordingStopped { .. }))
             || live.iter().flat_map(|version| &version.config.actors).any(has_gaps)
         {
@@ -98,7 +98,7 @@ impl Replay {
 
         let replaying = ReplayOptions {
             run_directory: Some(self.run),
-            misses: if uses_everything { BTreeMap::new() } else { scripts },
+            misses: if uses_everything { BTreeMap::new() } else { missed_spans_by_actor },
         };
         let stop = stop_on_signals(false)?;
         let mut outcome = Session::start(first.config, &stop, replaying)?.finish(|session| {
@@ -288,8 +288,8 @@ fn is_framing_edit(edit: &Edit, source: &Actor) -> bool {
 }
 
 /// For each actor, the stretches of data that it missed during the run, in time order.
-fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
-    let mut scripts = BTreeMap::<_, Vec<_>>::new();
+fn missed_spans_by_actor(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
+    let mut by_actor = BTreeMap::<_, Vec<_>>::new();
     for entry in journal {
         if let Entry::Missed { actor, input, bypassed, from_ns, to_ns, frames, hits } = entry.clone() {
             let extent = Extent {
@@ -298,13 +298,13 @@ fn scripts(journal: &[Entry]) -> BTreeMap<String, Vec<Missed>> {
                 dropped_hits: hits,
                 ..Extent::default()
             };
-            scripts.entry(actor).or_default().push(Missed { input, bypassed, extent, items: 0 });
+            by_actor.entry(actor).or_default().push(Missed { input, bypassed, extent, items: 0 });
         }
     }
-    scripts.values_mut().for_each(|script| {
-        script.sort_by_key(|missed| (missed.extent.time_ns.start, missed.extent.time_ns.end))
+    by_actor.values_mut().for_each(|spans| {
+        spans.sort_by_key(|missed| (missed.extent.time_ns.start, missed.extent.time_ns.end))
     });
-    scripts
+    by_actor
 }
 
 /// Returns an actor's settings without `core` and `path`. A table that had its own `path` then goes to the

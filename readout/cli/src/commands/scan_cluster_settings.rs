@@ -12,8 +12,8 @@ use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::supplied_components::Components;
 use readout_data::Hits;
 use readout_plot::{Figure, Panel, Series};
-use readout_plugin::rust_engine;
-use readout_plugin::rust_engine::Engine;
+use readout_plugin::in_process_rust_engine;
+use readout_plugin::in_process_rust_engine::Engine;
 use readout_wire::FRAME_NS;
 use readout_wire::hit_word::TICK_NS;
 use schemars::JsonSchema;
@@ -97,7 +97,7 @@ impl Scan {
         let frame_ns = framing.and_then(|framing| framing.frame_ns).unwrap_or(FRAME_NS);
         let inputs: Vec<_> = finder.inputs.iter().map(ToString::to_string).collect();
         let mut actors = analysis.upstream(&inputs, &self.files)?;
-        analysis.components.engines.push(rust_engine::kind::<Scramble>());
+        analysis.components.engines.push(in_process_rust_engine::kind::<Scramble>());
         let scrambler = json!({
             "engine": Scramble::NAME, "inputs": inputs, "frame_ns": frame_ns, "deadline_ms": 3_600_000,
         });

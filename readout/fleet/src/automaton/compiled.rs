@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use readout_api::data_provenance::FleetRoute;
+use readout_api::data_lineage::FleetRoute;
 use readout_api::{EngineKind, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::State;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::stream::Config;
-use readout_api::data_provenance::Origin;
+use readout_api::data_lineage::Origin;
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_codec::BatchType;
 use readout_console::log::Level;

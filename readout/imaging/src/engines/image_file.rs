@@ -12,7 +12,7 @@ use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::image_sum::ImageSum;
+use super::sum_and_normalise::ImageSum;
 use super::{Field, IMAGES, Image, NormalisedImage, Plane};
 use crate::fits::Value::{Integer, Real, Text};
 use crate::{fits, png_writer};

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::image_sum::ImageSum;
+use super::sum_and_normalise::ImageSum;
 use super::{IMAGES, Image, NormalisedImage, Plane};
 
 /// The greatest width in pixels of the image on the page. A larger image is downsampled.

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use readout_api::data_provenance::Origin;
+use readout_api::data_lineage::Origin;
 use readout_api::{Context, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Error, Outlet, Poll, Result, Run, RunId, Source};

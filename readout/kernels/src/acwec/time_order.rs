@@ -102,7 +102,7 @@ impl TimeOrderer {
     fn sort<'a>(&mut self, table: &mut TickTable, start: i32, banks: impl Iterator<Item = Words<'a>>) {
         self.sorted.clear();
         banks.for_each(|bank| self.sorted.extend(bank.iter().map(HitWord)));
-        self.sorted.sort_unstable();
+        sort_by_tick(&mut self.sorted);
         let TickTable { end, ticks, hits_before, charge_before, .. } = table;
         let mut hits = hits_before[*end];
         let mut charge = charge_before[*end];
@@ -115,6 +115,50 @@ impl TimeOrderer {
             ticks[*end - 1] = start + hit.tick() as i32;
             hits_before[*end] = hits;
             charge_before[*end] = charge;
+        }
+    }
+}
+
+/// Sorts hits by their ticks. A few hits are sorted by counting, for each hit, the hits that precede it. That
+/// has no branch that depends on the data, so it is faster than an insertion sort.
+#[inline]
+fn sort_by_tick(hits: &mut [HitWord]) {
+    const FEW: usize = 24;
+    if hits.len() > FEW {
+        return hits.sort_unstable();
+    }
+    let mut unsorted = [HitWord(0); FEW];
+    let mut keys = [0; FEW];
+    for (index, &hit) in hits.iter().enumerate() {
+        unsorted[index] = hit;
+        // The index makes the keys of hits with equal ticks differ, so that their positions differ.
+        keys[index] = hit.tick() as i32 * FEW as i32 + index as i32;
+    }
+    let mut positions = [0; FEW];
+    for &key in &keys[..hits.len()] {
+        for (position, &other) in positions.iter_mut().zip(&keys) {
+            *position += u32::from(other > key);
+        }
+    }
+    for (hit, position) in unsorted.into_iter().zip(positions).take(hits.len()) {
+        hits[position as usize] = hit;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_hits_is_sorted_by_tick_and_none_is_lost() {
+        for count in 0..40 {
+            let hit =
+                |index: u32| HitWord::new([MAX_TICKS - 1, 0, 9, index][index as usize % 4], 3, index as u16);
+            let mut hits: Vec<_> = (0..count).map(hit).collect();
+            let mut expected = hits.clone();
+            expected.sort_unstable();
+            sort_by_tick(&mut hits);
+            assert_eq!(hits, expected);
         }
     }
 }

@@ -37,7 +37,10 @@ pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
         for (first, group) in (0..BLOCK).step_by(GROUP).zip(groups) {
             let fours: [u64; GROUP / 4] =
                 std::array::from_fn(|four| u64::from_le_bytes(group.as_flattened().as_chunks().0[four]));
-            (0..GROUP).for_each(|index| add(first + index, (fours[index / 4] >> (index % 4 * 16)) as u16));
+            // With `for_each`, the compiler may leave this loop out of line, which doubles its cost.
+            for index in 0..GROUP {
+                add(first + index, (fours[index / 4] >> (index % 4 * 16)) as u16);
+            }
         }
         for (index, &tick) in (groups.len() * GROUP..).zip(rest) {
             add(index, u16::from_le_bytes(tick));

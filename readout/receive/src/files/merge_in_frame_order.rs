@@ -7,7 +7,7 @@ use readout_api::{Context, Share};
 use readout_files::ReadItem;
 use readout_runtime::Result;
 use readout_wire::control_event::Control;
-use readout_wire::per_sender_parsers::Sender;
+use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 
 use super::group_into_runs::{RunFiles, Series};
@@ -31,8 +31,8 @@ const SENDER: u64 = 0;
 struct Position {
     /// How many runs the cursor has finished.
     run: u32,
-    /// The frame that the cursor has reached in its current run, as a rank: an index among the frames that
-    /// this appliance receives.
+    /// How far the cursor has read in its current run. This is the frame number, unless a load balancer
+    /// divides the frames among several appliances. Then only this appliance's frames are counted.
     rank: u64,
 }
 

@@ -3,7 +3,7 @@
 use readout_api::notice_queue::{DamageHint, NoticeKind};
 use readout_data::{Slice, StrayReason};
 use readout_wire::control_event::Control;
-use readout_wire::per_sender_parsers::Sender;
+use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::time_slice::TimeSlice;
 use readout_wire::{ByteOrder, Damage, Words};
@@ -54,7 +54,7 @@ impl Pipeline {
         token: Token<'_>,
     ) -> Option<BuilderInput> {
         match token {
-            Token::Slice(slice) => {
+            Token::Slice(ref slice) => {
                 let is_unnamed = slice.link().roc == 0 && slice.payloads().next().is_none();
                 let id = if is_unnamed { LinkKey::UNNAMED } else { slice.link() };
                 // Two links in one aggregated frame may have the same id. Their order distinguishes them.
@@ -65,7 +65,7 @@ impl Pipeline {
                 {
                     self.aggregate_slices.push((id, slice.frame()));
                 }
-                return self.store_slice(LinkKey { id, twin }, &slice, self.hit_order, origin, offset);
+                return self.store_slice(LinkKey { id, twin }, slice, self.hit_order, origin, offset);
             }
             Token::Legacy(frame) => {
                 let mut bytes = std::mem::take(&mut self.legacy_scratch);

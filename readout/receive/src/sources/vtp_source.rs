@@ -10,7 +10,7 @@ use readout_api::{RunRequest, counters};
 use readout_data::Frames;
 use readout_net::{Arrival, Backend, Drops, Peer, Receiver};
 use readout_runtime::{Counter, Outlet, Overload, Poll, Result, Source};
-use readout_wire::per_sender_parsers::Demux;
+use readout_wire::demux_by_sender::Demux;
 use readout_wire::slice_scanner::Token;
 
 pub use self::settings::VtpSourceSettings;

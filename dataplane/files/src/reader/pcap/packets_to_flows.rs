@@ -8,7 +8,7 @@ use etherparse::defrag::IpDefragPool;
 use etherparse::{EtherType, IpNumber, NetSlice, SlicedPacket, TcpSlice, UdpSlice};
 use pcap_parser::Linktype;
 use readout_wire::Damage;
-use readout_wire::per_sender_parsers::{Demux, Sender};
+use readout_wire::demux_by_sender::{Demux, Sender};
 use readout_wire::slice_scanner::Token;
 use readout_wire::udp_reassembly::Losses;
 

@@ -39,7 +39,7 @@ pub struct SkewHistory {
     pub is_reported: bool,
 }
 
-/// The frame numbers that one link has sent.
+/// Tracks one link's frame numbers: their range in this run, recent gaps, and hashes that reveal repeats.
 #[derive(Default)]
 pub struct FrameCounter {
     progress: Progress,

@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::path::Path;
 
-use readout_api::data_provenance::Origin;
+use readout_api::data_lineage::Origin;
 use readout_api::frame_building_settings::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::settings_validation::Strings;
 use readout_api::{Context, EngineKind, Plan, SettingError, Settings, Share, counters};

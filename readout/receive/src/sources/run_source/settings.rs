@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use readout_api::frame_building_settings::{Framing, LinkList, TimeFrom};
-use readout_api::{Context, Plan, SettingError, Settings, data_provenance};
+use readout_api::{Context, Plan, SettingError, Settings, data_lineage};
 use readout_data::FRAMES;
 use readout_files::{ReadItem, Reader};
 use readout_runtime::{AnyEngine, DataType, Result};
@@ -50,7 +50,7 @@ impl Settings for RunSourceSettings {
     const GIVES: Option<DataType> = Some(FRAMES);
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        plan.origins = self.raw.iter().map(|path| data_provenance::Origin::file(path, "")).collect();
+        plan.origins = self.raw.iter().map(|path| data_lineage::Origin::file(path, "")).collect();
         plan.framing = Some(Framing {
             frame_ns: Some(self.frame_ns),
             time_from: self.time_from,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use readout_api::SettingError;
-use readout_api::data_provenance::{Lineage, Origin};
+use readout_api::data_lineage::{Lineage, Origin};
 
 use super::{Automaton, PlannedFunction};
 

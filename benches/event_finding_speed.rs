@@ -1,11 +1,12 @@
-//! Benchmarks `readout cluster` on files: its speed against a baseline, and how it scales with file size.
+//! Benchmarks `readout cluster` on files: its speed against a baseline and against another build, and how it
+//! scales with file size.
 
 use std::io::Read;
 
-use crate::cluster_baseline;
+use crate::event_finding_baseline;
 use crate::process::Dir;
 use crate::timing_helpers::{
-    Spread, TRIALS, make_file, pinned, report_target, start_measured, timed, wait_for_cost,
+    Spread, TRIALS, make_file, on_appliance_core, pinned, report_target, start_measured, timed, wait_for_cost,
 };
 
 /// For each hw-sim workload: its name, the `min_hits` to use, a number of frames that takes a good fraction
@@ -18,7 +19,7 @@ const WORKLOADS: [(&str, usize, u64, f64); 4] = [
 ];
 
 /// Compares the speed of `cluster --count` on a file with that of the simple implementation in
-/// `cluster_baseline`, and with that of only reading the file.
+/// `event_finding_baseline`, and with that of only reading the file.
 pub fn cluster() -> bool {
     println!(
         "\n`cluster --count` from a cached file on one core, in million hits a second: \
@@ -40,7 +41,7 @@ pub fn cluster() -> bool {
             };
             let (reading, ()) = pinned(|| timed(read));
             let (baseline, found) =
-                pinned(|| timed(|| cluster_baseline::cluster(&dir.path("data"), min_hits, 16)));
+                pinned(|| timed(|| event_finding_baseline::cluster(&dir.path("data"), min_hits, 16)));
             let [(window, measured), (density, _)] = ["window", "density"].map(|mode| {
                 timed(|| {
                     wait_for_cost(
@@ -83,6 +84,31 @@ pub fn cluster() -> bool {
         all_met &= report_target(&target, met);
     }
     all_met
+}
+
+/// Compares the speed of `cluster --count` with that of another build, which `READOUT_REFERENCE` names.
+pub fn against_reference() -> bool {
+    const PAIRS: usize = 15;
+    let Ok(reference) = std::env::var("READOUT_REFERENCE") else {
+        println!("\n`reference` is skipped: set READOUT_REFERENCE to the path of another build of readout");
+        return true;
+    };
+    println!("\n`cluster --count` on one core, in turn with {reference}: median (range) of {PAIRS}\n");
+    println!("| workload | speed ÷ the reference's |\n|---|---|");
+    let mut slowest = f64::INFINITY;
+    for (workload, min_hits, frames, _) in WORKLOADS {
+        let dir = Dir::new();
+        make_file(&dir, workload, frames);
+        let seconds = |program: &str| {
+            let command =
+                format!("{} {program} cluster data --count --min-hits {min_hits}", on_appliance_core());
+            timed(|| dir.run(&command)).0
+        };
+        let ratio = Spread::of((0..PAIRS).map(|_| seconds(&reference) / seconds("readout")));
+        println!("| {workload} | {ratio:.2} |");
+        slowest = slowest.min(ratio.median());
+    }
+    report_target("every workload at 0.95 times the reference or more", slowest >= 0.95)
 }
 
 /// Checks that neither the peak memory nor the time per hit grows with the size of the file.

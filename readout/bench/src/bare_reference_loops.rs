@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use readout_net::Arrival;
 use readout_wire::control_event::Control;
-use readout_wire::per_sender_parsers::Demux;
+use readout_wire::demux_by_sender::Demux;
 use readout_wire::slice_scanner::Token;
 
 use crate::FRAME;
