@@ -1,6 +1,6 @@
 //! An emulator of VTP crates, for tests, benchmarks and the demo. Private to `readout`.
 //!
-//! Time slices are either generated or replayed from files, and are passed to a [`sender::Sender`]. The
+//! Time slices are either generated or replayed from files, and are passed to a [`paced_sender::Sender`]. The
 //! sender paces them, injects faults and counts what a receiver should see, which is called the *truth*. An
 //! [`output::Output`] then sends them over the network or writes them to a file.
 

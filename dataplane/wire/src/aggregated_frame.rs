@@ -72,7 +72,7 @@ pub(crate) mod tests {
     use crate::endian_words::hex;
     use crate::{ByteOrder, Words, time_slice};
 
-    /// The header that CODA's aggregator wrote in front of the real slice in [`slice::tests::REAL`].
+    /// The header that CODA's aggregator wrote in front of the real slice in `time_slice::tests::REAL`.
     pub const REAL: &str =
         "00000017 ff601001 00000007 ff312001 32010003 00034490 44900000 00000003 42010001 00020011";
 

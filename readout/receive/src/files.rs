@@ -1,10 +1,10 @@
 //! Reads a set of files as runs, each in the order of its frames.
 //!
 //! 1. [`rejoin_split_files`] joins the pieces of any file that was cut in mid-record.
-//! 2. [`slice_summary`] finds the links and frames at the start and at the end of each file.
+//! 2. [`head_and_tail_summary`] finds the links and frames at the start and at the end of each file.
 //! 3. [`mod@group_into_runs`] uses those to chain the files into *series*, and to group the series into runs.
 //! 4. [`sequential_reader`] reads the files of one series, one after another.
-//! 5. [`merge_series`] reads the series of one run side by side, and feeds them to the pipeline.
+//! 5. [`merge_in_frame_order`] reads the series of one run side by side, and feeds them to the pipeline.
 
 mod group_into_runs;
 mod head_and_tail_summary;

@@ -6,8 +6,8 @@
 //! counting queued slices, never by subtracting frame numbers, so one corrupt number cannot make the builder
 //! stop waiting. The clock can only make the builder wait longer.
 //!
-//! The builder does no I/O. Its owner feeds it through the methods in [`input`], and then calls
-//! [`Builder::step`] until that returns `None`.
+//! The builder does no I/O. Its owner feeds it through the methods in [`push_slices_and_controls`], and
+//! then calls [`Builder::step`] until that returns `None`.
 
 mod build_next_frame;
 mod control_events;

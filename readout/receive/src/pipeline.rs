@@ -1,9 +1,9 @@
 //! The path from scanned bytes to batches of frames, which is the same for links and for files.
 //!
-//! 1. [`read_tokens`] takes each token from the scanner. It copies a slice into the [`slice_pool`], lets
-//!    [`hit_byte_order`] examine the slice's hit words, and gets its frame from [`frame_numbering`].
+//! 1. [`scanner_to_builder`] takes each token from the scanner. It copies a slice into the [`slice_pool`],
+//!    lets [`hit_byte_order`] examine the slice's hit words, and gets its frame from [`frame_numbering`].
 //! 2. The [`Builder`] aligns the links' slices into frames.
-//! 3. The [`batcher`] collects the frames into batches, and sends them into the graph.
+//! 3. The [`frame_batcher`] collects the frames into batches, and sends them into the graph.
 //! 4. [`fault_reports`] counts and reports the slices that are in no frame, and the builder's alarms.
 //!
 //! A stream may be divided among appliances, each of which gets a [`Share`] of the frames. The builder

@@ -1,7 +1,8 @@
 //! One link in the frame builder.
 //!
-//! A link has two independent state machines. [`state`] holds whether frames wait for the link, and which run
-//! its slices belong to. [`sender`] holds whether End has come, and whether the connection has closed.
+//! A link has two independent state machines. [`state_machine`] holds whether frames wait for the link, and
+//! which run its slices belong to. [`sender_state`] holds whether End has come, and whether the connection
+//! has closed.
 
 mod frame_counter;
 mod frame_number_checks;

@@ -92,7 +92,13 @@ impl<S> Builder<S> {
     /// Registers a link that is listed in a frame from an upstream builder, even if that frame has no slice
     /// from the link.
     pub fn on_listed_link(&mut self, key: LinkKey) {
-        self.links.find_or_admit(key, self.run.is_open, &mut self.account);
+        let next_frame = self.next_frame();
+        // If this makes the link replace another, its first slice cannot wait for a second that may not come.
+        if let Some(link) = self.links.find_or_admit(key, self.run.is_open, &mut self.account)
+            && let Some(first) = link.slices.inherited.take()
+        {
+            link.push(first, next_frame, &mut self.account);
+        }
     }
 
     /// Notes that the run's frames were aggregated by an upstream builder. The first few such frames list

@@ -120,6 +120,31 @@ fn a_link_that_joins_while_another_is_awaited_is_not_called_stalled() {
 }
 
 #[test]
+fn the_only_slice_of_a_replacing_link_is_built_if_a_filler_follows_it() {
+    let mut harness = Harness::links(1);
+    harness.stream(&[1], 0..10);
+    harness.builder.on_close(1);
+    harness.send(2, 10);
+    harness.builder.on_listed_link(LinkKey { id: LinkId { roc: 2, mask: 1 }, twin: 0 });
+    assert_eq!(harness.finish(), [all_complete(0..11)]);
+}
+
+#[test]
+fn the_end_of_a_link_that_restarted_alone_and_rejoined_is_not_credited_to_the_next_run() {
+    let mut harness = Harness::links(2);
+    harness.stream(&[1, 2], 0..1000);
+    harness.stream(&[1], 1000..1020);
+    harness.content = 2;
+    harness.stream(&[2], 0..20);
+    harness.control(2, Control::End { run: 1, frames: 5000 });
+    harness.stream(&[1, 2], 1020..1100);
+    harness.content = 3;
+    harness.stream(&[1, 2], 0..300);
+    assert_eq!(harness.finish().len(), 2);
+    assert_eq!(harness.ends, [None, None]);
+}
+
+#[test]
 fn a_real_gap_is_accepted_and_a_wild_frame_is_set_aside() {
     let mut harness = Harness::links(1);
     harness.stream(&[1], [1 << 40, 0, 3, 1 << 30, 4, 214_160, 3, 214_161, 900_000]);

@@ -26,6 +26,8 @@ impl<S> Link<S> {
                 return self.slices.rewound.push_back(slice);
             }
             self.apply(Event::CounterMatched);
+            // The restart began no new run, so an End since then says nothing about the next run.
+            self.sender.next_run_frames_sent = None;
             self.slices.set_aside_rewound(account);
         }
         if self.is_repeat(&slice) {
