@@ -142,6 +142,22 @@ impl Peak {
         peak.filter(|_| (bins.low..bins.centre(bins.counts.len() - 1)).contains(&centre))
     }
 
+    /// Fits as [`Self::fit`] does, but leaves out the bins that a threshold has emptied, and the bin in which
+    /// the threshold lies. Fitting them would make the peak too high and too narrow.
+    pub fn fit_above_threshold(bins: Bins<'_>, shape: Shape) -> Option<Self> {
+        /// An empty bin in which the fit expects this many counts is not empty by chance.
+        const MISSING_COUNTS: f64 = 10.0;
+        let peak = Self::fit(bins, shape)?;
+        let lowest = bins.counts.iter().position(|&count| count > 0)?;
+        let mut expected_in_empty_bins = peak.expected.iter().take(lowest.saturating_sub(peak.first_bin));
+        if expected_in_empty_bins.all(|&expected| expected < MISSING_COUNTS) {
+            return Some(peak);
+        }
+        let first = lowest + 1;
+        let above = Bins { low: bins.low + first as f64 * bins.width, counts: &bins.counts[first..], ..bins };
+        Self::fit(above, shape).map(|peak| Self { first_bin: first + peak.first_bin, ..peak })
+    }
+
     /// Fits the bins in `core` by Fisher scoring. The parameters are the log of the height, the centre in
     /// units of the width, and the log of the width.
     fn fit_core(
@@ -289,6 +305,19 @@ mod tests {
         );
         // The error is somewhat more than σ/√n, because of the binning and because the tails are not fitted.
         assert!((0.08..0.09).contains(&peak.centre.error) && peak.chi2 < 1.0, "{peak:?}");
+    }
+
+    #[test]
+    fn a_threshold_within_the_peak_does_not_bias_its_fit() {
+        for threshold in [0.0, 4000.0, 4130.0, 7050.0] {
+            let gauss = |x: f64| 30.0 * (-0.5 * ((x - 9100.0) / 2450.0).powi(2)).exp();
+            let counts = histogram(200, 200.0, |x| if x < threshold { 0.0 } else { gauss(x) });
+            let bins = Bins { low: 0.0, width: 200.0, counts: &counts };
+            let peak = Peak::fit_above_threshold(bins, Shape::Gauss).unwrap();
+            let errors = [peak.centre.value - 9100.0, peak.width.value - 2450.0];
+            assert!(errors.iter().all(|error| error.abs() < 1.0), "{threshold}: {errors:?}");
+            assert!((peak.expected[0] - counts[peak.first_bin] as f64).abs() < 2.0, "{threshold}");
+        }
     }
 
     #[test]

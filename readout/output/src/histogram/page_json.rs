@@ -62,7 +62,7 @@ impl HistogramMonitor {
     fn detail(&self, spectrum: &Spectrum) -> Value {
         let bins = spectrum.bins();
         let counts = &spectrum.counts;
-        let fit = self.shape.and_then(|shape| Peak::fit(bins, shape)).map(|peak| {
+        let fit = self.shape.and_then(|shape| Peak::fit_above_threshold(bins, shape)).map(|peak| {
             let Peak { centre, width, first_bin, expected, chi2 } = &peak;
             json!({
                 "centre": [centre.value, centre.error], "width": [width.value, width.error],
