@@ -79,6 +79,7 @@ fn graphs_and_engines_describe_themselves() {
     for line in ["acwec (takes hits, gives events)", "min_hits = 4  (1 to 1000000)", "listen (required)"] {
         assert!(engines.contains(line), "{engines}");
     }
+    assert!(!dir.start("readout engines zzz").exits(2).logged("zzz").err.contains("did you mean"));
     dir.start("readout engines recoder").exits(2).logged("did you mean `recorder`?");
 }
 

@@ -2,9 +2,9 @@
 //! panic, hang or exceed its memory limits.
 
 use readout_files::{ReadItem, Reader};
+use readout_wire::demux_by_sender::Demux;
 use readout_wire::drift_chamber_hits::Pattern;
 use readout_wire::hit_word::Port;
-use readout_wire::demux_by_sender::Demux;
 use readout_wire::slice_scanner::{StreamScanner, Token};
 use readout_wire::time_slice::TimeSlice;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};

@@ -69,10 +69,11 @@ impl SettingError {
 /// The valid name that is closest to a misspelt one. It displays as "; did you mean `NAME`?", or as nothing.
 pub struct Nearest<'a>(pub Option<&'a str>);
 
-/// Returns the one of `names` that is most similar to the misspelt `name`.
+/// Returns the one of `names` that is most similar to the misspelt `name`, unless none resembles it.
 pub fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Nearest<'a> {
     let similarity = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    Nearest(names.max_by(|a, b| similarity(a).total_cmp(&similarity(b))))
+    let alike = names.filter(|other| similarity(other) >= 0.5);
+    Nearest(alike.max_by(|a, b| similarity(a).total_cmp(&similarity(b))))
 }
 
 impl std::fmt::Display for Nearest<'_> {
