@@ -2,11 +2,11 @@
 
 pub mod output;
 
-mod evio_writer;
+mod evio_encoder;
 mod io_uring_appender;
 mod reader;
 
-pub use evio_writer::{Format, Writer};
+pub use evio_encoder::{Format, Writer};
 pub use io_uring_appender::FileAppender;
 pub use reader::{ReadItem, Reader};
 

@@ -27,7 +27,7 @@ use self::journald::Journald;
 pub use self::queue::ByteProgress;
 use self::queue::Queue;
 use self::subscriber::{Message, Subscriber};
-pub use crate::log_level::Level;
+pub use crate::log_severity::Level;
 pub use crate::{log_error as error, log_info as info, log_warn as warn};
 
 /// A command that works on files stops waiting to log once nobody has read standard error for this long.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::log_level::Level;
+use crate::log_severity::Level;
 
 /// How much may be logged. The unit is the caller's choice: lines or bytes.
 #[derive(Clone, Copy, Debug)]

@@ -2,9 +2,9 @@
 
 pub mod linearity_and_resolution;
 
-mod integer_histogram;
 #[cfg(test)]
-mod statistical_tests;
+mod error_coverage_tests;
+mod integer_histogram;
 
 pub use self::integer_histogram::IntegerHistogram;
 

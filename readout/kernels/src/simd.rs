@@ -59,9 +59,9 @@ macro_rules! dispatch {
 /// it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CrowdedTest {
-    /// How many ticks before the entry the window starts.
+    /// The window starts this many ticks before the occupied tick that is being tested.
     pub behind: i32,
-    /// How many ticks after the entry the window ends.
+    /// The window ends this many ticks after the occupied tick that is being tested.
     pub ahead: i32,
     pub min_hits: u32,
 }

@@ -9,13 +9,13 @@
 //! The builder does no I/O. Its owner feeds it through the methods in [`push_slices_and_controls`], and
 //! then calls [`Builder::step`] until that returns `None`.
 
+mod absent_link_alarm;
 mod build_next_frame;
 mod control_events;
 mod counter_skew;
 mod expected_links;
 mod link;
 mod link_table;
-mod missing_links;
 mod push_slices_and_controls;
 mod run_boundaries;
 mod slice_memory_account;

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `sources` | the three source engines: live links, any files, and the replay of a recorded run |
 //! | `pipeline` | the path from parsed bytes to batches of frames, which the engines share |
-//! | `builder` | the frame builder, which aligns the links' slices within that path |
+//! | `frame_builder` | aligns the links' slices within that path |
 //! | `files` | finds the order of a run's files, and reads them as one stream |
 
 mod files;

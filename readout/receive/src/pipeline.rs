@@ -1,6 +1,6 @@
 //! The path from scanned bytes to batches of frames, which is the same for links and for files.
 //!
-//! 1. [`scanner_to_builder`] takes each token from the scanner. It copies a slice into the [`slice_pool`],
+//! 1. [`scanner_to_builder`] takes each token from the scanner. It copies a slice into the [`SlicePool`],
 //!    lets [`hit_byte_order`] examine the slice's hit words, and gets its frame from [`frame_numbering`].
 //! 2. The [`Builder`] aligns the links' slices into frames.
 //! 3. The [`frame_batcher`] collects the frames into batches, and sends them into the graph.
@@ -10,13 +10,13 @@
 //! numbers frames by *rank*: a frame's position within this appliance's share. With no share, the rank is the
 //! frame number.
 
+mod copy_slices_to_pool;
 mod fault_reports;
 mod frame_batcher;
 mod frame_numbering;
 mod hit_byte_order;
 mod scanner_to_builder;
 mod slice_fingerprint;
-mod slice_pool;
 
 use std::io;
 use std::time::Instant;
@@ -28,6 +28,7 @@ use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::time_slice::LinkId;
 
+pub use self::copy_slices_to_pool::{DataOrigin, SlicePool, pool_bytes};
 use self::fault_reports::FaultCounters;
 pub use self::frame_batcher::{Batcher, FrameOutlet};
 pub use self::frame_numbering::{FrameNumbering, MIN_FRAME_NS};
@@ -35,7 +36,6 @@ pub use self::hit_byte_order::HitOrderDetector;
 pub use self::scanner_to_builder::BuilderInput;
 use self::scanner_to_builder::RankedSlice;
 pub use self::slice_fingerprint::fingerprint;
-pub use self::slice_pool::{DataOrigin, SlicePool, pool_bytes};
 use crate::frame_builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
 
 /// The index of the word that holds the frame number in a slice. A message about a wrong frame number or

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file_kind::{FileKind, read_head, starts_with};
 use super::paths::{STDOUT, is_same_path, is_stream, resolve};
+use super::recognise_by_content::{FileKind, read_head, starts_with};
 
 /// The name of a run's journal. A directory that holds this file is a recorded run.
 pub const JOURNAL: &str = "journal.jsonl";

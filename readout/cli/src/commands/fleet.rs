@@ -1,7 +1,7 @@
 //! `readout fleet`: shows a fleet's status, merges the results of a group of appliances, or deletes data from
 //! the NATS servers.
 
-mod merge;
+mod merge_totals;
 
 use std::io::Write;
 
@@ -44,7 +44,7 @@ pub struct Fleet {
 #[derive(Subcommand)]
 enum Action {
     /// Add up one run's totals and histograms over a group of appliances
-    Merge(merge::Merge),
+    Merge(merge_totals::Merge),
     /// Delete from the servers an application and its packets, or an archive, or a group's posted results
     Drop {
         #[arg(value_parser = parse_name)]

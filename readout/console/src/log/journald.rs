@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::log_level::Level;
+use crate::log_severity::Level;
 use crate::rate_limit::{Limit, LimitersByKind, Suppressed};
 
 /// At most this many log lines of one kind are written between two calls of [`Journald::reset`].

@@ -6,7 +6,7 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Metadata, span};
 
-use crate::log_level::Level;
+use crate::log_severity::Level;
 use crate::redact_credentials::without_credentials;
 use crate::strip_control_characters;
 

@@ -15,7 +15,8 @@ use super::Groups;
 use super::waterfall::Waterfall;
 
 const SURVEY_BINS: usize = 1 << 17;
-/// How many times the FFT search (the survey) computes its spectrum in the time that its bins span.
+/// The search for spectral lines transforms the newest time bins. It takes this many FFTs in the time that
+/// those bins cover.
 const SPECTRA_PER_SPAN: i64 = 4;
 /// The number of equal time steps into which the sliding window is divided.
 const WINDOW_STEPS: usize = 8;
