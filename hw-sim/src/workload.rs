@@ -30,6 +30,8 @@ pub enum Workload {
     Busy,
     /// 20,000 hits on 1 link of 16 ports, in showers of 25: a full 10 GbE link
     LineRate,
+    /// 80,000 hits on 4 links of 4 ports, in showers of 50: a VTP with four full links
+    Crate,
 }
 
 /// The numbers that define a workload.
@@ -54,8 +56,18 @@ impl Workload {
             Self::Medium => (300, 5, 2, 4),
             Self::Busy => (5000, 5, 2, 4),
             Self::LineRate => (20_000, 25, 1, 16),
+            Self::Crate => (80_000, 50, 4, 4),
         };
         Shape { hits, shower_hits, crates: 1, links, ports }
+    }
+
+    /// The `min_hits` with which ACWEC separates the workload's showers from its noise, in a window of 16 ns.
+    pub fn min_hits(self) -> u32 {
+        match self {
+            Self::Sparse | Self::Medium | Self::Busy => 4,
+            Self::LineRate => 16,
+            Self::Crate => 48,
+        }
     }
 }
 

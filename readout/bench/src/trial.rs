@@ -6,7 +6,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use hw_sim::Workload;
 use readout_api::counters;
 use readout_appliance::config::{Config, config_table};
 use readout_appliance::session::{ReplayOptions, Session};
@@ -166,7 +165,7 @@ fn hit_and_event_totals(totals: &Totals) -> Value {
 }
 
 fn start(setup: &Setup, source: Value, load: Load, stop: &Stop) -> Result<Session> {
-    let min_hits = if load.workload == Workload::LineRate { 16 } else { 4 };
+    let min_hits = load.workload.min_hits();
     let mut actors = [
         source,
         json!({ "engine": "fadc-decoder", "inputs": [ACTORS[0]] }),
@@ -188,6 +187,8 @@ fn finish(session: Session, mut tick: impl FnMut()) -> Result<Totals> {
 
 #[cfg(test)]
 mod tests {
+    use hw_sim::Workload;
+
     use std::time::Duration;
 
     use super::*;
