@@ -64,6 +64,9 @@ pub struct Plan {
     pub check_detector: Option<Arc<DetectorCheck>>,
     /// The kind of thread that the engine needs.
     pub hosting: Hosting,
+    /// Whether a [hot](Hosting::Hot) engine is a branch of its own. It then takes a spare core if there is
+    /// one, and sheds live data rather than delay the actors before it.
+    pub is_own_branch: bool,
     /// Where the engine's input can be divided among replicas.
     pub split: SplitPoints,
     /// Whether the engine writes files in each run's directory.
@@ -123,6 +126,7 @@ impl Plan {
             detector: None,
             check_detector: None,
             hosting: Hosting::Hot,
+            is_own_branch: false,
             split: SplitPoints::Never("its work cannot be shared out"),
             uses_store: false,
             output: None,

@@ -49,7 +49,8 @@ pub fn place(
                     .unwrap_or(Thread::Floating(0)),
                 (Hosting::Hot, None, None) => Thread::Floating(0),
                 (Hosting::Hot, None, Some(input)) => {
-                    let wants_own_core = replicas > 1 || config.actors[input].is_source();
+                    let wants_own_core =
+                        replicas > 1 || actor.plan.is_own_branch || config.actors[input].is_source();
                     let is_spare = wants_own_core && actor.is_live && free_cores.len() > 2;
                     match free_cores.pop_if(|_| is_spare) {
                         Some(core) => Thread::Pinned(core),

@@ -215,6 +215,7 @@ fn runtime_actor(
         // pipe cannot hold up the run's other tables.
         sheds: actor.is_user_engine()
             || hosting == Hosting::Shedding
+            || plan.is_own_branch
             || (keeps_runs && blocks_on == BlocksOn::Pipe),
         on_failure: actor.on_failure(keeps_runs),
         // A user's external program needs no deadline here: the engine that runs the program enforces the
