@@ -5,6 +5,7 @@ mod admission_control;
 mod endpoint_url;
 mod io_uring_backend;
 mod missing_capabilities;
+mod netlink;
 mod receiver;
 mod receiver_options;
 mod socket_table;
@@ -12,6 +13,7 @@ mod syscall_backend;
 #[cfg(feature = "af-xdp")]
 mod xdp;
 
+pub mod card;
 pub mod kernel_support;
 pub mod namespace_testbed;
 
