@@ -45,6 +45,43 @@ case $1 in
 *) echo busy >&2; exit 1 ;;
 esac"#;
 
+/// A mock `ethtool` for a card that can steer, which a veth cannot. Its state is in the files `queues`,
+/// `ntuple` and `rules/ID`, and it appends each change to `changes`. Like some versions of the real program,
+/// it exits with 0 when it refuses a rule, which it does for port 7009.
+const STEERING_ETHTOOL: &str = r#"#!/bin/bash
+case $1 in -[LKN]) echo "$*" >>changes ;; esac
+case $1 in
+-l) printf 'RX:\tn/a\nCombined:\t6\nRX:\tn/a\nCombined:\t%s\n' "$(<queues)" ;;
+-L) echo "$4" >queues ;;
+-k) printf 'ntuple-filters: %s\nreceive-hashing: on\n' "$(<ntuple)" ;;
+-K) echo "$4" >ntuple ;;
+-n) printf '%s RX rings available\nTotal %s rules\n\n' "$(<queues)" "$(ls rules | wc -l)"
+    find rules -type f -exec cat {} + ;;
+-N) if [[ $3 == delete ]]; then rm "rules/$4"; exit; fi
+    address='0.0.0.0 mask: 255.255.255.255' && sender=$address && port='0 mask: 0xffff' && shift 2
+    while (($#)); do
+        case $1 in
+        flow-type) protocol=${2%4} ;;
+        src-ip) sender="$2 mask: 0.0.0.0" ;;
+        dst-ip) address="$2 mask: 0.0.0.0" ;;
+        dst-port) port="$2 mask: 0x0" ;;
+        m) port="${port% *} $2" ;;
+        action) action="Direct to queue $2" && [[ $2 == -1 ]] && action=Drop ;;
+        esac
+        shift 2
+    done
+    [[ $port == 7009* ]] && exit
+    for ((id = 1023; id > 0; id--)); do [[ -e rules/$id ]] || break; done
+    printf 'Filter: %s\n\tRule Type: %s over IPv4\n\tSrc IP addr: %s\n\tDest IP addr: %s\n' \
+        $id "${protocol^^}" "$sender" "$address" >rules/$id
+    printf '\tTOS: 0x0 mask: 0xff\n\tSrc port: 0 mask: 0xffff\n\tDest port: %s\n\tAction: %s\n\n' \
+        "$port" "$action" >>rules/$id ;;
+*) exit 1 ;;
+esac"#;
+
+/// The prefix of a command that finds a mock `ethtool` in the test's directory.
+const MOCKED: &str = "env PATH=.:/usr/bin";
+
 /// A network namespace with one veth, and a directory with the files of [`HOST`] and a graph.
 struct MockHost {
     testbed: Testbed,
@@ -62,6 +99,28 @@ impl MockHost {
         let host = Self { testbed, dir };
         host.graph(source);
         host
+    }
+
+    /// A host whose card has `queues` queues and can steer. `ntuple` is `on` or `off`.
+    fn with_steering(source: &str, queues: u32, ntuple: &str) -> Self {
+        let host = Self::new(source);
+        host.testbed.receiver.ip("link set vtp0 mtu 9000").unwrap();
+        host.dir.write("ethtool", STEERING_ETHTOOL);
+        host.dir.run("chmod +x ethtool");
+        host.dir.write("queues", format!("{queues}\n"));
+        host.dir.write("ntuple", format!("{ntuple}\n"));
+        host.set_rules(&[]);
+        host
+    }
+
+    /// Replaces the mock card's rules. The first gets the id 1023, and the ids count down.
+    fn set_rules(&self, rules: &[&str]) {
+        self.dir.run("rm -rf rules");
+        self.dir.run("mkdir rules");
+        for rule in rules {
+            self.dir.run(&format!("bash ethtool -N vtp0 flow-type {rule}"));
+        }
+        self.dir.write("changes", "");
     }
 
     fn graph(&self, source: &str) {
@@ -105,7 +164,7 @@ fn doctor_changes_nothing_unless_asked_and_undoes_what_it_changed() {
     let before = host.state();
     host.doctor("", "graph.toml", 1).reported(&[
         "FAILED interface vtp0 is down --fix runs: ip link set dev vtp0 up",
-        "--fix runs: ip link set dev vtp0 mtu 8000",
+        "--fix runs: ip link set dev vtp0 mtu 9000",
         "vtp0 has 8, with 32 MiB of buffer each, and a link has only one of them \
          --fix runs: ethtool -L vtp0 rx 4",
         "warning kernel this is Linux 6.1.0-30-amd64, and AF_XDP at this MTU came with 6.6",
@@ -153,15 +212,131 @@ fn doctor_tunes_a_card_s_ring_and_offloads_and_undoes_only_what_succeeded() {
     let host = MockHost::new("listen = 'xdp+tcp://vtp0:7001', core = 1005");
     host.dir.write("ethtool", ETHTOOL);
     host.dir.run("chmod +x ethtool");
-    let mocked = "env PATH=.:/usr/bin";
-    let ended = host.doctor(mocked, "graph.toml --fix", 1);
+    let ended = host.doctor(MOCKED, "graph.toml --fix", 1);
     ended.logged("cannot run `ethtool -L vtp0 rx 4`: ethtool: busy").reported(&[
-        "warning NUMA core 1005 is not on the node of vtp0 by hand: set `core` in the graph, from 1000-1003",
+        "warning NUMA core 1005 is not on the node of vtp0 by hand: \
+         set `core` and `receive_cores` in the graph, from 1000-1003",
         "boot with isolcpus=1005",
     ]);
-    host.doctor(mocked, "--undo", 0);
+    host.doctor(MOCKED, "--undo", 0);
     let changes = "-K vtp0 lro off\n-G vtp0 rx 4096\n-G vtp0 rx 512\n-K vtp0 lro on\n";
     assert_eq!(host.dir.text("changes"), changes);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_steers_each_port_to_its_own_queue_and_undoes_that() {
+    let host = MockHost::with_steering("listen = 'xdp://vtp0:7001-7003', core = 1001", 1, "off");
+    let dir = &host.dir;
+    for (irq, queue) in [(70, 0), (71, 1), (72, 2)] {
+        std::fs::create_dir(dir.path(format!("proc/irq/{irq}/ice-vtp0-TxRx-{queue}"))).unwrap();
+        dir.write(&format!("proc/irq/{irq}/smp_affinity_list"), "1003\n");
+    }
+    let commands = [
+        "-L vtp0 combined 3",
+        "-K vtp0 ntuple on",
+        "-N vtp0 flow-type udp4 dst-port 7001 action 0",
+        "-N vtp0 flow-type udp4 dst-port 7002 action 1",
+        "-N vtp0 flow-type udp4 dst-port 7003 action 2",
+    ];
+    let shown = commands.map(|command| format!(" --fix runs: ethtool {command}")).concat();
+    host.doctor(MOCKED, "graph.toml", 0).reported(&[&format!(
+        "warning steering vtp0 has no rule for port 7001-7003, so links may share a queue{shown}"
+    )]);
+    assert_eq!(dir.text("changes"), "");
+
+    host.doctor(MOCKED, "graph.toml --fix", 0).reported(&[
+        "ok steering vtp0 spreads its 3 links over queue 0-2",
+        "off the hot cores; queue 0 on core 1003; queue 1 on core 1000; queue 2 on core 1002",
+    ]);
+    assert_eq!(Vec::from_iter(dir.text("changes").lines()), commands);
+
+    // `--undo` passes over a rule that is gone, and leaves the rule that has taken its id.
+    dir.run("bash ethtool -N vtp0 delete 1022");
+    dir.run("bash ethtool -N vtp0 flow-type udp4 src-ip 192.0.2.9 dst-port 7002 action 1");
+    dir.write("changes", "");
+    host.doctor(MOCKED, "--undo", 0);
+    let undone = "-N vtp0 delete 1021\n-N vtp0 delete 1023\n-K vtp0 ntuple off\n-L vtp0 combined 1\n";
+    assert_eq!(dir.text("changes"), undone);
+
+    host.graph("listen = 'xdp+tcp://vtp0:7008-7009', core = 1001");
+    host.doctor(MOCKED, "graph.toml --fix", 1)
+        .logged("flow-type tcp4 dst-port 7009 action 1`: the card refused the rule")
+        .reported(&["vtp0 has no rule for port 7009,"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn doctor_judges_the_steering_rules_that_a_card_has() {
+    let two_ports = "listen = 'xdp://vtp0:7002-7003'";
+    let one_port = "listen = 'xdp://vtp0:7001', links = 2";
+    let host = MockHost::with_steering(two_ports, 4, "on");
+    let cases: [(&str, &[&str], &str); 12] = [
+        (
+            two_ports,
+            &["udp4 dst-port 7002 action 1", "udp4 dst-port 7003 action 2"],
+            "2 links over queue 1-2",
+        ),
+        (
+            two_ports,
+            &["udp4 dst-port 7003 action 0"],
+            "port 7002, so links may share a queue --fix runs: ethtool -N vtp0 flow-type udp4 dst-port 7002 \
+             action 1",
+        ),
+        (
+            two_ports,
+            &["tcp4 dst-port 7002 action 0", "udp4 dst-ip 192.0.2.77 dst-port 7003 action -1"],
+            "no rule for port 7002-7003",
+        ),
+        (
+            two_ports,
+            &["udp4 dst-port 7002 action 1", "udp4 dst-ip 192.0.2.1 dst-port 7003 action 1"],
+            "rule 1022 of vtp0 sends a link to queue 1, and that queue has enough links \
+             by hand: run `ethtool -N vtp0 delete 1022`",
+        ),
+        (two_ports, &["udp4 dst-port 7002 m 0x1 action 3"], "rule 1023 of vtp0 sends a link to queue 3"),
+        (two_ports, &["udp4 dst-port 7003 action -1"], "rule 1023 of vtp0 takes a link's packets"),
+        (
+            one_port,
+            &["udp4 dst-port 7001 action 0"],
+            "rules for 0 of their addresses by hand: for each link, run `ethtool -N vtp0 flow-type udp4 \
+             src-ip ADDRESS dst-port 7001 action QUEUE`, with a different QUEUE from 0-1",
+        ),
+        (
+            one_port,
+            &["udp4 src-ip 192.0.2.2 dst-port 7001 action 0", "udp4 src-ip 192.0.2.3 action 3"],
+            "ok steering vtp0 spreads its 2 links over queue 0,3",
+        ),
+        (
+            one_port,
+            &["udp4 src-ip 192.0.2.2 action 2", "udp4 src-ip 192.0.2.3 action 2"],
+            "rule 1023 of vtp0 sends a link to queue 2",
+        ),
+        ("listen = 'xdp://vtp0:7001-7004', links = 1", &[], "ok steering vtp0 has one link"),
+        (
+            "listen = 'xdp://vtp0:7001-7005'",
+            &[],
+            "5 links for 4 of its queues by hand: give xdp_buffer_mib 64",
+        ),
+        (
+            "listen = 'xdp://vtp0:7001-7008', xdp_buffer_mib = 512",
+            &[],
+            "8 links for 6 of its queues by hand: the card has no more",
+        ),
+    ];
+    for (source, rules, line) in cases {
+        host.graph(source);
+        host.set_rules(rules);
+        host.doctor(MOCKED, "graph.toml", 0).reported(&[line]);
+    }
+
+    // The real `ethtool` describes the veth.
+    host.graph(two_ports);
+    host.testbed.receiver.ip("link set vtp0 mtu 8000").unwrap();
+    host.doctor("", "graph.toml", 0).reported(&[
+        "warning steering vtp0 cannot steer, so its 2 links may share a queue and a thread",
+        "that leaves no margin for its headers --fix runs: ip link set dev vtp0 mtu 9000",
+    ]);
 }
 
 #[test]

@@ -146,7 +146,7 @@ fn the_package_is_complete_an_upgrade_keeps_the_graph_and_a_purge_keeps_the_runs
     let mtu =
         |command| container.sh(&format!("systemctl {command} readout-tune; cat /sys/class/net/vtp0/mtu"));
     container.sh(&format!("cp {GRAPH} /; sed -i s/0.0.0.0/192.0.2.1/ {GRAPH}; ip link set vtp0 mtu 1500"));
-    assert_eq!(["start", "stop", "start"].map(mtu), ["8000", "1500", "8000"]);
+    assert_eq!(["start", "stop", "start"].map(mtu), ["9000", "1500", "9000"]);
 
     // The packaged graph must work unedited.
     container.sh(&format!(

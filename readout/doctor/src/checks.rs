@@ -2,9 +2,11 @@
 
 mod cores;
 mod disk;
+mod interrupts;
 mod kernel_features_and_capabilities;
 mod memory;
 mod network;
+mod steering;
 
 use readout_appliance::config::Config;
 

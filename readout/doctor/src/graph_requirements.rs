@@ -1,5 +1,7 @@
 //! Works out what a graph requires of its host: interfaces, receive paths, memory and cores.
 
+use anyhow::Result;
+use readout_api::frame_building_settings::LinkList;
 use readout_appliance::config::{Actor, Config};
 use readout_appliance::thread_placement::place;
 use readout_net::{Endpoint, Scheme};
@@ -8,14 +10,33 @@ use readout_runtime::allowed_cores;
 use crate::finding::{Finding, Verdict};
 use crate::host_access::{Cores, Host, format_cores};
 use crate::network_interface::{Interface, xdp_program};
+use crate::steering_rules::{self, Port, Rule};
+
+/// The least AF_XDP memory for each receive queue. A link's packets all arrive on one queue, so only that
+/// queue's memory buffers them during a pause.
+pub const MIN_QUEUE_BYTES: usize = 64 << 20;
+
+/// What a source receives on one interface through AF_XDP.
+pub struct XdpInput {
+    /// The index of the source among the graph's actors.
+    source: usize,
+    /// The size of the buffer that the interface's queues share.
+    pub buffer_bytes: usize,
+    pub ports: Vec<Port>,
+    /// The number of links that are expected: the source's `links` if all of them must come this way, and
+    /// otherwise one for each port.
+    pub links: usize,
+    /// The number of threads among which the source divides the queues.
+    pub receive_threads: usize,
+}
 
 /// A network interface on which the graph receives links.
 pub struct InputInterface {
     pub interface: Interface,
     /// Whether any link on the interface is UDP, which a VTP sends in jumbo frames.
     pub has_udp: bool,
-    /// The size of the interface's AF_XDP buffer, if the graph reads it through AF_XDP.
-    pub xdp_bytes: Option<usize>,
+    /// Set if the graph reads the interface through AF_XDP.
+    pub xdp: Option<XdpInput>,
     /// The name of the XDP program that is attached to the interface now.
     pub program: Option<String>,
 }
@@ -43,12 +64,8 @@ impl Requirements {
             requirements.hot_cores.extend(allowed_cores().last());
             return (requirements, findings);
         };
-        for listener in config.actors.iter().filter_map(|actor| actor.plan.listener.as_ref()) {
-            requirements.pool_bytes += listener.pool_bytes;
-            for endpoint in listener.urls.iter().filter_map(|url| url.parse::<Endpoint>().ok()) {
-                requirements.schemes.push(endpoint.scheme);
-                findings.extend(requirements.add_interface(&endpoint, listener.xdp_buffer_bytes).err());
-            }
+        for (source, actor) in config.actors.iter().enumerate() {
+            findings.extend(requirements.add_listener(source, actor));
         }
         findings.extend(requirements.find_hot_cores(host, config));
         (requirements, findings)
@@ -59,9 +76,46 @@ impl Requirements {
         !self.has_graph || self.schemes.iter().copied().any(matches)
     }
 
-    /// Fills in `hot_cores`. A core that the graph names counts as available if it is online, even if this
-    /// process may not use it. It may be an isolated core, which only a process started with that affinity
-    /// can use.
+    /// Adds the interfaces and the memory of the actor with index `source`, if it listens on the network.
+    fn add_listener(&mut self, source: usize, actor: &Actor) -> Vec<Finding> {
+        let Some(listener) = &actor.plan.listener else { return Vec::new() };
+        self.pool_bytes += listener.pool_bytes;
+        let endpoints: Vec<Endpoint> = listener.urls.iter().filter_map(|url| url.parse().ok()).collect();
+        let all_ports: usize = endpoints.iter().map(|endpoint| endpoint.ports.len()).sum();
+        let links = actor.plan.framing.as_ref().and_then(|framing| match framing.links.as_ref()? {
+            LinkList::Count(count) => Some(*count),
+            LinkList::Named(named) => Some(named.len()),
+        });
+        let mut findings = Vec::new();
+        for endpoint in endpoints {
+            self.schemes.push(endpoint.scheme);
+            let is_tcp = endpoint.scheme.is_tcp();
+            let input = match self.add_interface(&endpoint) {
+                Ok(input) => input,
+                Err(finding) => {
+                    findings.push(finding);
+                    continue;
+                }
+            };
+            input.has_udp |= !is_tcp;
+            if endpoint.scheme.is_xdp() {
+                let xdp = input.xdp.get_or_insert(XdpInput {
+                    source,
+                    buffer_bytes: listener.xdp_buffer_bytes,
+                    ports: Vec::new(),
+                    links: 0,
+                    receive_threads: 1,
+                });
+                xdp.ports.extend(endpoint.ports.map(|number| Port { is_tcp, number }));
+                xdp.links = links.filter(|_| xdp.ports.len() == all_ports).unwrap_or(xdp.ports.len());
+            }
+        }
+        findings
+    }
+
+    /// Fills in `hot_cores` and each interface's number of receive threads. A core that the graph names
+    /// counts as available if it is online, even if this process may not use it. It may be an isolated core,
+    /// which only a process started with that affinity can use.
     fn find_hot_cores(&mut self, host: &Host, config: &Config) -> Option<Finding> {
         let allowed = Cores::from_iter(allowed_cores());
         let online = host.read_cores("/sys/devices/system/cpu/online");
@@ -74,6 +128,9 @@ impl Requirements {
                 return Some(Finding::new(Verdict::Failure, "cores", fault).with_advice("name another"));
             }
         };
+        for xdp in self.interfaces.iter_mut().filter_map(|input| input.xdp.as_mut()) {
+            xdp.receive_threads = placements[xdp.source].threads.len();
+        }
         let threads = placements.iter().flat_map(|placement| &placement.threads);
         self.hot_cores
             .extend(threads.filter(|thread| thread.is_critical()).filter_map(|thread| thread.core()));
@@ -90,8 +147,8 @@ impl Requirements {
         })
     }
 
-    /// Finds the interface that `endpoint` listens on, and adds it to `interfaces`.
-    fn add_interface(&mut self, endpoint: &Endpoint, xdp_bytes: usize) -> Result<(), Finding> {
+    /// Finds the interface that `endpoint` listens on, and adds it to `interfaces` if it is new.
+    fn add_interface(&mut self, endpoint: &Endpoint) -> Result<&mut InputInterface, Finding> {
         let finding = |verdict, text: &str| Finding::new(verdict, "interface", format!("{endpoint}: {text}"));
         let unknown =
             |error| finding(Verdict::Unknown, &format!("{error:#}")).with_advice("install iproute2");
@@ -119,16 +176,29 @@ impl Requirements {
         let index = known.unwrap_or(self.interfaces.len());
         if known.is_none() {
             let program = xdp_program(&interface.name).map_err(unknown)?;
-            self.interfaces.push(InputInterface { interface, has_udp: false, xdp_bytes: None, program });
+            self.interfaces.push(InputInterface { interface, has_udp: false, xdp: None, program });
         }
-        let input = &mut self.interfaces[index];
-        input.has_udp |= !endpoint.scheme.is_tcp();
-        input.xdp_bytes = input.xdp_bytes.or(is_xdp.then_some(xdp_bytes));
-        Ok(())
+        Ok(&mut self.interfaces[index])
+    }
+}
+
+impl XdpInput {
+    /// The most queues for which the buffer is large enough.
+    pub fn most_queues(&self) -> u32 {
+        (self.buffer_bytes / MIN_QUEUE_BYTES).max(1) as u32
     }
 }
 
 impl InputInterface {
+    /// The card's steering rules that match packets for the AF_XDP ports, in order of priority.
+    pub fn link_rules(&self) -> Result<Vec<Rule>> {
+        let Some(xdp) = &self.xdp else { return Ok(Vec::new()) };
+        let addresses = Vec::from_iter(self.interface.addresses());
+        let mut rules = steering_rules::read(&self.interface.name)?;
+        rules.retain(|rule| xdp.ports.iter().any(|port| rule.matches(*port, &addresses)));
+        Ok(rules)
+    }
+
     /// Whether a `readout` process is receiving on this interface through AF_XDP now.
     pub fn is_in_use(&self) -> bool {
         self.program.as_deref() == Some("readout_filter")

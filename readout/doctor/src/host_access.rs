@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use readout_net::card::parse_core_list;
 
 /// A set of CPU core numbers.
 pub type Cores = BTreeSet<usize>;
@@ -30,22 +31,22 @@ impl Host {
 
     /// Reads a file that holds a list of cores, such as `0-3,8`.
     pub(crate) fn read_cores(&self, path: &str) -> Option<Cores> {
-        let mut cores = Cores::new();
-        for part in self.read(path)?.split_terminator(',') {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            cores.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
-        }
-        Some(cores)
+        parse_core_list(&self.read(path)?).map(Cores::from_iter)
     }
 }
 
 /// Formats cores as a list such as `0-3,8`.
 pub fn format_cores(cores: &Cores) -> String {
-    let range = |consecutive: &[usize]| match consecutive {
+    format_list(cores.iter().map(|core| *core as u32))
+}
+
+/// Formats numbers as a sorted list such as `0-3,8`.
+pub fn format_list(numbers: impl IntoIterator<Item = u32>) -> String {
+    let range = |consecutive: &[u32]| match consecutive {
         [first, .., last] => format!("{first}-{last}"),
         _ => consecutive[0].to_string(),
     };
-    let sorted: Vec<usize> = cores.iter().copied().collect();
+    let sorted = Vec::from_iter(BTreeSet::from_iter(numbers));
     let ranges: Vec<String> = sorted.chunk_by(|a, b| a + 1 == *b).map(range).collect();
     ranges.join(",")
 }

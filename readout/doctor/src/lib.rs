@@ -9,10 +9,12 @@ mod graph_requirements;
 mod host_access;
 mod network_interface;
 mod setting_change;
+mod steering_rules;
 mod undo_log;
 
 pub use self::checks::examine;
 pub use self::finding::{Finding, Verdict};
 pub use self::host_access::Host;
 pub use self::setting_change::{Change, Setting};
+pub use self::steering_rules::Port;
 pub use self::undo_log::UndoLog;

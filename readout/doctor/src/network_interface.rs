@@ -10,7 +10,33 @@ use serde_json::Value;
 
 use crate::host_access::run_tool;
 
-/// One entry in the output of `ip -json address`.
+/// The feature that lets rules steer packets to queues: the name that `ethtool -k` prints, and the name that
+/// `ethtool -K` takes.
+pub const STEERING: (&str, &str) = ("ntuple-filters", "ntuple");
+
+/// The state of one of a driver's features, such as an offload.
+#[derive(Clone, Copy)]
+pub struct Feature {
+    pub is_on: bool,
+    /// Whether the driver cannot change it.
+    pub is_fixed: bool,
+}
+
+/// A driver's features, as `ethtool -k` prints them.
+pub struct Features(String);
+
+impl Features {
+    /// A feature that is not listed is off and fixed.
+    pub fn get(&self, name: &str) -> Feature {
+        let state = self.0.lines().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(": "));
+        Feature {
+            is_on: state.is_some_and(|state| state.starts_with("on")),
+            is_fixed: state.is_none_or(|state| state.contains("[fixed]")),
+        }
+    }
+}
+
+/// One entry in the output of `ip -json -details address`.
 #[derive(Deserialize)]
 pub struct Interface {
     #[serde(rename = "ifname")]
@@ -18,6 +44,9 @@ pub struct Interface {
     #[serde(rename = "ifindex")]
     pub index: u32,
     pub mtu: usize,
+    /// The largest MTU that the driver allows, or 0 if it sets no limit.
+    #[serde(default)]
+    pub max_mtu: usize,
     #[serde(rename = "address")]
     pub mac: Option<String>,
     #[serde(default)]
@@ -33,7 +62,7 @@ pub type EthtoolValues = BTreeMap<String, (u32, u32)>;
 impl Interface {
     /// Every interface in this network namespace.
     pub fn all() -> Result<Vec<Self>> {
-        Ok(serde_json::from_str(&run_tool(&["ip", "-json", "address"])?)?)
+        Ok(serde_json::from_str(&run_tool(&["ip", "-json", "-details", "address"])?)?)
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {
@@ -65,11 +94,21 @@ impl Interface {
         ["combined", "rx"].into_iter().filter_map(count).collect()
     }
 
-    /// The offloads that are enabled, by name. The value is true if the offload can be switched off.
-    pub fn offloads(&self) -> Result<BTreeMap<String, bool>> {
-        let text = run_tool(&["ethtool", "-k", &self.name])?;
-        let enabled = text.lines().filter_map(|line| line.trim().split_once(": on"));
-        Ok(enabled.map(|(name, rest)| (name.to_owned(), !rest.contains("[fixed]"))).collect())
+    /// The number of receive queues of every kind.
+    pub fn queue_count(&self) -> u32 {
+        self.queues().iter().map(|(_, count)| count).sum::<u32>().max(1)
+    }
+
+    /// The most receive queues that one `ethtool -L` can give the interface.
+    pub fn most_queues(&self) -> u32 {
+        match self.queues()[..] {
+            [(kind, count)] => self.ethtool_values("-l").get(kind).map_or(count, |(_, maximum)| *maximum),
+            _ => self.queue_count(),
+        }
+    }
+
+    pub fn features(&self) -> Result<Features> {
+        run_tool(&["ethtool", "-k", &self.name]).map(Features)
     }
 }
 

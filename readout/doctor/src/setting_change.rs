@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::host_access::{Host, run_tool};
 use crate::network_interface::xdp_program;
+use crate::steering_rules::{self, Port};
+
+/// The value of a [`Setting::Rule`] whose port has no rule.
+pub const NO_RULE: &str = "none";
 
 /// A setting of the host. In every variant but `File`, the first field is an interface's name.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +30,8 @@ pub enum Setting {
     Queues(String, String),
     /// Whether an offload is on. The second field is the offload's name for `ethtool -K`.
     Offload(String, String),
+    /// The receive queue to which a steering rule sends a port's packets, or `none`.
+    Rule(String, Port),
 }
 
 impl Setting {
@@ -49,6 +55,10 @@ enum Action<'a> {
     WriteFile(&'a str),
     /// Run a command (the second field) on an interface (the first field).
     RunCommand(&'a str, Vec<&'a str>),
+    /// Add the rule that sends a port of this interface to the new queue.
+    AddRule(&'a str, Port),
+    /// Delete the rule that sends a port of this interface to the old queue.
+    DeleteRule(&'a str, Port),
 }
 
 impl Change {
@@ -68,6 +78,8 @@ impl Change {
             Setting::Offload(name, offload) => {
                 Action::RunCommand(name, vec!["ethtool", "-K", name, offload, to])
             }
+            Setting::Rule(name, port) if to == NO_RULE => Action::DeleteRule(name, *port),
+            Setting::Rule(name, port) => Action::AddRule(name, *port),
         }
     }
 
@@ -77,14 +89,24 @@ impl Change {
                 let mut file = std::fs::File::options().write(true).truncate(true).open(host.path(path))?;
                 Ok(file.write_all(format!("{}\n", self.to).as_bytes())?)
             }
-            Action::RunCommand(interface, command) => {
-                // Most of these commands reset the card, which would interrupt a run.
-                ensure!(xdp_program(interface)?.is_none(), "the interface is in use by XDP; stop that first");
-                run_tool(&command).map(drop)
+            Action::RunCommand(name, command) => {
+                ensure_idle(name).and_then(|()| run_tool(&command).map(drop))
+            }
+            Action::AddRule(name, port) => {
+                ensure_idle(name).and_then(|()| steering_rules::add(name, port, &self.to))
+            }
+            Action::DeleteRule(name, port) => {
+                ensure_idle(name).and_then(|()| steering_rules::delete(name, port, &self.from))
             }
         };
         apply().with_context(|| format!("cannot run `{self}`"))
     }
+}
+
+/// Most changes reset the card, and a rule moves a link to another queue. Either would disturb a run.
+fn ensure_idle(interface: &str) -> Result<()> {
+    ensure!(xdp_program(interface)?.is_none(), "the interface is in use by XDP; stop that first");
+    Ok(())
 }
 
 /// Prints the shell command that applies the change.
@@ -94,6 +116,18 @@ impl fmt::Display for Change {
             Action::WriteFile(path) => write!(f, "echo {} > {}", shell_quoted(&self.to), shell_quoted(path)),
             Action::RunCommand(_, command) => {
                 f.write_str(&command.into_iter().map(shell_quoted).collect::<Vec<_>>().join(" "))
+            }
+            Action::AddRule(name, port) => {
+                let command = steering_rules::add_command(name, port, &self.to);
+                f.write_str(&command.map(|word| shell_quoted(&word)).join(" "))
+            }
+            Action::DeleteRule(name, port) => {
+                write!(
+                    f,
+                    "ethtool -N {} delete ID # of the rule for port {}",
+                    shell_quoted(name),
+                    port.number
+                )
             }
         }
     }

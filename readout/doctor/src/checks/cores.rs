@@ -1,12 +1,10 @@
 //! Checks the cores of the hot threads, which carry the live data: isolation, frequency governor, NUMA node,
 //! and the network card's interrupts.
 
-use std::fs;
-
+use super::interrupts;
 use crate::finding::{Finding, Verdict};
-use crate::graph_requirements::Requirements;
+use crate::graph_requirements::{InputInterface, Requirements};
 use crate::host_access::{Cores, Host, format_cores};
-use crate::network_interface::Interface;
 use crate::setting_change::Setting;
 
 const CPU: &str = "/sys/devices/system/cpu";
@@ -18,8 +16,7 @@ pub fn examine(host: &Host, requirements: &Requirements) -> Vec<Finding> {
     }
     let mut findings = vec![isolation(host, hot_cores)];
     findings.extend(governor(host, hot_cores));
-    findings
-        .extend(requirements.interfaces.iter().flat_map(|input| locality(host, &input.interface, hot_cores)));
+    findings.extend(requirements.interfaces.iter().flat_map(|input| locality(host, input, hot_cores)));
     findings
 }
 
@@ -55,7 +52,8 @@ fn governor(host: &Host, hot_cores: &Cores) -> Option<Finding> {
 
 /// Checks that the cores that carry live data are on the network card's NUMA node, and that the card's
 /// interrupts go to other cores of that node.
-fn locality(host: &Host, interface: &Interface, hot_cores: &Cores) -> Vec<Finding> {
+fn locality(host: &Host, input: &InputInterface, hot_cores: &Cores) -> Vec<Finding> {
+    let interface = &input.interface;
     let name = &interface.name;
     let folder = format!("/sys/class/net/{}", interface.name);
     if host.read(&format!("{folder}/address")) != interface.mac {
@@ -77,39 +75,10 @@ fn locality(host: &Host, interface: &Interface, hot_cores: &Cores) -> Vec<Findin
     let numa = match hot_cores - &near {
         far if far.is_empty() => Finding::good("NUMA", format!("the hot cores are on the node of {name}")),
         far => Finding::warning("NUMA", format!("core {} is not on the node of {name}", format_cores(&far)))
-            .with_advice(format!("set `core` in the graph, from {}", format_cores(&near))),
+            .with_advice(format!(
+                "set `core` and `receive_cores` in the graph, from {}",
+                format_cores(&near)
+            )),
     };
-    vec![numa, interrupts(host, name, device, &(&near - hot_cores))]
-}
-
-/// Checks that the card's interrupts go only to the `wanted` cores: those on the card's NUMA node that run no
-/// hot thread.
-fn interrupts(host: &Host, name: &str, device: &str, wanted: &Cores) -> Finding {
-    let entries = fs::read_dir(host.path(&format!("{device}/msi_irqs"))).into_iter().flatten().flatten();
-    let mut numbers: Vec<u32> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    let paths = numbers.iter().map(|number| format!("/proc/irq/{number}/smp_affinity_list"));
-    let all: Vec<_> = paths.filter_map(|path| Some((host.read_cores(&path)?, path))).collect();
-    let misplaced: Vec<_> = all.iter().filter(|(cores, _)| !cores.is_subset(wanted)).collect();
-    let text =
-        format!("{} of the {} of {name} may come to a hot core or a far one", misplaced.len(), all.len());
-    match () {
-        () if all.is_empty() => Finding::new(Verdict::Unknown, "interrupts", format!("{name} shows none"))
-            .with_advice("bring it up, or look in /proc/interrupts"),
-        () if misplaced.is_empty() => {
-            Finding::good("interrupts", format!("those of {name} are near it, and off the hot cores"))
-        }
-        () if wanted.is_empty() => {
-            Finding::warning("interrupts", text).with_advice("leave one core near the card out of the graph")
-        }
-        () => {
-            let steer = |((current, path), core): (&(Cores, String), _)| {
-                Setting::File(path.clone()).change(format_cores(current), core)
-            };
-            Finding::warning("interrupts", text)
-                .with_fix(misplaced.into_iter().zip(wanted.iter().cycle()).map(steer))
-                .with_advice("stop irqbalance, if it runs, or it will move them back")
-        }
-    }
+    vec![numa, interrupts::examine(host, input, device, &(&near - hot_cores))]
 }

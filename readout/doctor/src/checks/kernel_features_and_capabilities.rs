@@ -35,8 +35,7 @@ fn af_xdp(requirements: &Requirements) -> [Finding; 2] {
                 .with_advice("run this as root"),
         ];
     }
-    let jumbo =
-        requirements.interfaces.iter().any(|input| input.xdp_bytes.is_some() && input.interface.mtu > 1500);
+    let jumbo = requirements.interfaces.iter().any(|input| input.xdp.is_some() && input.interface.mtu > 1500);
     let kernel = match kernel_support::check_af_xdp(jumbo) {
         Ok(()) => Finding::good("kernel", "it has AF_XDP sockets, and accepts the filter"),
         Err(error) => Finding::new(verdict, "kernel", format!("AF_XDP cannot be used: {error}"))
@@ -53,7 +52,7 @@ fn kernel_version(host: &Host, requirements: &Requirements) -> Option<Finding> {
     let is_jumbo = requirements
         .interfaces
         .iter()
-        .any(|input| input.xdp_bytes.is_some() && (input.has_udp || input.interface.mtu > 1500));
+        .any(|input| input.xdp.is_some() && (input.has_udp || input.interface.mtu > 1500));
     let wanted = if is_jumbo { (6, 6) } else { (5, 9) };
     ((numbers.next()??, numbers.next()??) < wanted).then(|| {
         let text =

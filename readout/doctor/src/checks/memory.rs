@@ -17,7 +17,7 @@ pub fn examine(host: &Host, requirements: &Requirements) -> Vec<Finding> {
             .with_advice("run this outside any container")
     };
     let mut findings = Vec::new();
-    if requirements.interfaces.iter().any(|input| input.xdp_bytes.is_some()) {
+    if requirements.interfaces.iter().any(|input| input.xdp.is_some()) {
         findings.push(hugepages(host, requirements).unwrap_or_else(|| unknown("hugepages")));
     }
     if requirements.uses(|scheme| scheme == Scheme::Udp) {
@@ -33,8 +33,8 @@ fn hugepages(host: &Host, requirements: &Requirements) -> Option<Finding> {
     let total = count("nr")?;
     let free = count("free")?.saturating_sub(count("resv")?);
     let buffers = requirements.interfaces.iter().filter_map(|input| {
-        let queues = input.interface.queues().iter().map(|(_, count)| count).sum::<u32>().max(1);
-        Some(queues as usize * queue_bytes(input.xdp_bytes?, queues))
+        let queues = input.interface.queue_count();
+        Some(queues as usize * queue_bytes(input.xdp.as_ref()?.buffer_bytes, queues))
     });
     // The 8 extra pages are for io_uring's buffers.
     let wanted = (requirements.pool_bytes + buffers.sum::<usize>()).div_ceil(HUGEPAGE_BYTES) + 8;

@@ -1,16 +1,19 @@
-//! Checks one network interface: link state, MTU, XDP mode, offloads, receive queues and ring size.
+//! Checks one network interface: link state, MTU, XDP mode, offloads, receive queues, ring size and steering.
 
 use readout_net::kernel_support::{XdpSupport, queue_bytes};
 use readout_net::namespace_testbed::MTU;
 
+use super::steering;
 use crate::finding::{Finding, Verdict};
-use crate::graph_requirements::InputInterface;
-use crate::network_interface::Interface;
+use crate::graph_requirements::{InputInterface, XdpInput};
+use crate::network_interface::{Features, Interface, STEERING};
 use crate::setting_change::Setting;
 
-/// The least AF_XDP memory for each receive queue. A link's packets all arrive on one queue, so only that
-/// queue's memory buffers them during a pause.
-const MIN_QUEUE_BYTES: usize = 64 << 20;
+/// The most bytes that the IP, UDP and EJFAT headers add to a packet, rounded up. It is not known whether a
+/// VTP counts them within its MTU.
+const HEADER_BYTES: usize = 100;
+/// The MTU to set, which is the usual one for jumbo frames.
+const JUMBO_MTU: usize = 9000;
 /// The wanted size of the receive ring. That size holds a few milliseconds of packets at a link's full rate,
 /// in case the driver runs late.
 const RING_DESCRIPTORS: u32 = 4096;
@@ -22,19 +25,20 @@ pub fn examine(input: &InputInterface) -> Vec<Finding> {
     let interface = &input.interface;
     let mut findings = vec![link(interface)];
     findings.extend(input.has_udp.then(|| mtu(interface)));
-    findings.extend(input.xdp_bytes.map(|_| xdp_mode(input)));
-    match interface.offloads() {
-        Ok(enabled) => {
-            let merging =
-                MERGING_OFFLOADS.iter().filter_map(|(shown, name)| Some((*name, *enabled.get(*shown)?)));
-            if let Some(bytes) = input.xdp_bytes {
-                findings.extend([offloads(interface, &Vec::from_iter(merging)), queues(interface, bytes)]);
+    findings.extend(input.xdp.as_ref().map(|_| xdp_mode(input)));
+    match interface.features() {
+        Ok(features) => {
+            if let Some(xdp) = &input.xdp {
+                findings.extend([offloads(interface, &features), queues(interface, xdp)]);
             }
             findings.extend(ring(interface));
+            if let Some(xdp) = &input.xdp {
+                findings.extend(steering::examine(input, xdp, features.get(STEERING.0)));
+            }
         }
         Err(error) => findings.push(
             Finding::new(Verdict::Unknown, "queues", format!("{}: {error:#}", interface.name))
-                .with_advice("install ethtool, to have its queues, ring and offloads checked"),
+                .with_advice("install ethtool, to have its queues, ring, offloads and steering checked"),
         ),
     }
     findings
@@ -58,11 +62,19 @@ fn link(interface: &Interface) -> Finding {
 
 fn mtu(interface: &Interface) -> Finding {
     let text = format!("{} has {}, and a VTP sends UDP at {MTU}", interface.name, interface.mtu);
-    if interface.mtu >= MTU {
+    if interface.mtu >= MTU + HEADER_BYTES {
         return Finding::good("MTU", text);
     }
-    Finding::warning("MTU", text + ": its busier frames would be lost")
-        .with_fix([Setting::Mtu(interface.name.clone()).change(interface.mtu, MTU)])
+    let risk = match interface.mtu < MTU {
+        true => "its busier frames would be lost",
+        false => "that leaves no margin for its headers",
+    };
+    let finding = Finding::warning("MTU", format!("{text}: {risk}"));
+    let wanted = if interface.max_mtu == 0 { JUMBO_MTU } else { interface.max_mtu.min(JUMBO_MTU) };
+    if wanted < MTU || wanted <= interface.mtu {
+        return finding.with_advice(format!("the card allows only {wanted}, so use another card, or TCP"));
+    }
+    finding.with_fix([Setting::Mtu(interface.name.clone()).change(interface.mtu, wanted)])
 }
 
 fn xdp_mode(input: &InputInterface) -> Finding {
@@ -90,9 +102,10 @@ fn xdp_mode(input: &InputInterface) -> Finding {
     }
 }
 
-/// Checks that the card merges no packets. `merging` lists the merging offloads that are on, and whether each
-/// can be switched off.
-fn offloads(interface: &Interface, merging: &[(&str, bool)]) -> Finding {
+/// Checks that the card merges no packets.
+fn offloads(interface: &Interface, features: &Features) -> Finding {
+    let states = MERGING_OFFLOADS.iter().map(|(shown, name)| (*name, features.get(shown)));
+    let merging: Vec<_> = states.filter(|(_, feature)| feature.is_on).collect();
     if merging.is_empty() {
         return Finding::good("offloads", format!("{} joins no packets", interface.name));
     }
@@ -101,27 +114,26 @@ fn offloads(interface: &Interface, merging: &[(&str, bool)]) -> Finding {
         "offloads",
         format!("{} joins packets by {names}, and XDP needs them apart", interface.name),
     );
-    if merging.iter().any(|(_, can_disable)| !can_disable) {
+    if merging.iter().any(|(_, feature)| feature.is_fixed) {
         return finding.with_advice("its driver cannot switch that off, so listen on udp:// or tcp://");
     }
-    let off = |(name, _): &(&str, bool)| {
+    let off = |(name, _): &(&str, _)| {
         Setting::Offload(interface.name.clone(), name.to_string()).change("on", "off")
     };
     finding.with_fix(merging.iter().map(off))
 }
 
 /// Checks that the AF_XDP buffer is not divided among too many receive queues.
-fn queues(interface: &Interface, buffer_bytes: usize) -> Finding {
-    let kinds = interface.queues();
-    let count = kinds.iter().map(|(_, count)| count).sum::<u32>().max(1);
-    let maximum = (buffer_bytes / MIN_QUEUE_BYTES).max(1) as u32;
+fn queues(interface: &Interface, xdp: &XdpInput) -> Finding {
+    let count = interface.queue_count();
+    let maximum = xdp.most_queues();
     let text = format!(
         "{} has {count}, with {} MiB of buffer each",
         interface.name,
-        queue_bytes(buffer_bytes, count) >> 20
+        queue_bytes(xdp.buffer_bytes, count) >> 20
     );
     let too_many = |text| Finding::warning("queues", text + ", and a link has only one of them");
-    match kinds[..] {
+    match interface.queues()[..] {
         _ if count <= maximum => Finding::good("queues", text),
         [(kind, _)] => too_many(text)
             .with_fix([Setting::Queues(interface.name.clone(), kind.to_owned()).change(count, maximum)]),
