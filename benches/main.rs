@@ -18,6 +18,7 @@ mod nats;
 #[path = "../tests/support/run_commands.rs"]
 mod process;
 mod receive_path_speed;
+mod recording_speed;
 mod spectrum_cost;
 #[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
         ("xdp", af_xdp_frame_loss::busy),
         ("line-rate", af_xdp_frame_loss::line_rate),
         ("record", af_xdp_frame_loss::record),
+        ("disk", recording_speed::disk),
         ("desy", af_xdp_frame_loss::desy),
         ("tcp", receive_path_speed::tcp),
         ("paths", receive_path_speed::paths),

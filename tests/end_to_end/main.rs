@@ -25,6 +25,7 @@ mod metrics_and_top;
 mod output_file_safety;
 mod radio_imaging;
 mod rate_spectrum;
+mod raw_file_holes;
 mod record_and_replay;
 mod run_completeness;
 mod split_input_files;

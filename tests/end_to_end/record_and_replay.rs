@@ -109,6 +109,21 @@ fn an_unread_table_costs_no_other_data_and_the_replay_sheds_what_was_shed() {
 }
 
 #[test]
+fn the_same_frames_give_the_same_raw_file_however_they_arrive() {
+    let workload = "--links 2 --hits 300 --frames 1500 --run 7";
+    // On a busy host a record may take so long to fill that a flush ends it, and the attempt is repeated.
+    eventually("a file and live links give the same raw file", || {
+        let dir = Dir::new();
+        dir.run(&format!("hw-sim --to data {workload}"));
+        dir.run("readout decode data --count --record runs");
+        dir.run_live("decode tcp://127.0.0.1:0 --links 2 --count --record live", workload, 0);
+        let raw = dir.read(&format!("{RUN}/raw-000000.evio"));
+        assert!(raw.len() > 1 << 20);
+        raw == dir.read("live/run-000001/raw-000000.evio")
+    });
+}
+
+#[test]
 fn a_flat_out_tcp_sender_is_slowed_and_nothing_is_shed() {
     let dir = Dir::new();
     let ended = dir.run_live(

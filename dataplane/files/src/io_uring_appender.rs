@@ -1,229 +1,205 @@
-//! Appends to a new file through io_uring, so that the next record is prepared while the previous one is
-//! being written.
-//!
-//! Only one write is in flight at a time. The file therefore never has a hole, and if a crash or a full disk
-//! cuts it short, it holds a prefix of the intended data.
+//! Appends records to a new file. Bytes are put straight into aligned buffers, and each full buffer is
+//! written while the next ones are filled.
 //!
 //! Whole 4 KiB blocks are written with `O_DIRECT`, because filling the page cache costs more than all the
-//! rest of recording. Only the partial block at the end of each appended piece of data goes through the
-//! cache, and that block is written again with the next piece.
+//! rest of recording. Only a flush writes a partial block. It goes through the cache, and is written again
+//! once it is full.
+//!
+//! Several writes may be in flight, so a crash can leave holes in the file. [`crate::RecordWalk`] finds them.
 
-use std::fs::File;
+mod tmpfs_huge_pages;
+mod write_queue;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
-use io_uring::{IoUring, opcode, squeue};
+use memmap2::{Advice, MmapMut};
 
-/// The `user_data` of a write request.
-const WRITE: u64 = 0;
-/// The `user_data` of a sync request.
-const SYNC: u64 = 1;
+use self::tmpfs_huge_pages::HUGE_PAGE_BYTES;
+use self::write_queue::{BLOCK_BYTES, WriteQueue};
+use crate::Destination;
 
-/// The alignment that direct writes need, in memory and in the file.
-const BLOCK_BYTES: usize = 4096;
+/// A buffer is written to a disk once it holds this much.
+const DISK_WRITE_BYTES: usize = 3 << 20;
+/// The same for a file system in memory. The kernel copies the buffer, so it is kept within the L2 cache.
+const MEMORY_WRITE_BYTES: usize = 128 << 10;
+/// The checksum is brought up to date after this many bytes, which are then still in the CPU cache.
+const CHECKSUM_BYTES: usize = 16 << 10;
 
-/// A new file to which pieces of data are appended asynchronously.
+/// The start of a file, up to the end of one of its records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WholeRecords {
+    /// The length.
+    pub bytes: u64,
+    /// The CRC-32.
+    pub crc32: u32,
+    /// The sum of the counts that were given to [`FileAppender::end_record`].
+    pub items: u64,
+}
+
+/// A new file to which records are appended asynchronously. Once a write or a sync has failed, nothing more
+/// is written.
 pub struct FileAppender {
-    file: File,
-    /// The file opened a second time with `O_DIRECT`, if its file system allows that.
-    direct: Option<File>,
-    /// `None` if io_uring is unavailable, in which case writes block.
-    ring: Option<IoUring>,
-    /// The staging buffer. The kernel reads from it while `writing` is set.
-    memory: Vec<u8>,
-    /// The part of `memory` to be written: the file's last partial block, followed by the data being
-    /// appended.
-    staged: Range<usize>,
-    /// The index in `memory` up to which the staged bytes have been written.
-    cursor: usize,
-    writing: bool,
-    syncing_since: Option<Instant>,
-    /// The total length in bytes of the appends that have completed. `checksum` covers the same bytes.
-    length: u64,
+    queue: WriteQueue,
+    /// The buffer that is being filled.
+    buffer: MmapMut,
+    /// The offset in the file at which `buffer` belongs. It is a multiple of [`BLOCK_BYTES`].
+    buffer_offset: u64,
+    filled: usize,
+    /// `buffer` is written once `filled` reaches this.
+    write_bytes: usize,
+    /// The checksum of the file up to the index `checksummed` in `buffer`.
     checksum: crc32fast::Hasher,
+    checksummed: usize,
+    items: u64,
+    /// The ends of the records that are not yet known to be written.
+    record_ends: VecDeque<WholeRecords>,
+    written: WholeRecords,
 }
 
 impl FileAppender {
-    /// Creates the file. Fails if `path` already exists.
-    pub fn create(path: &Path) -> io::Result<Self> {
+    /// Creates the file. Fails if `path` already exists. Whenever the disk keeps the appender waiting for a
+    /// further 250 ms, `on_slow_write` is called with the time waited so far.
+    pub fn create(path: &Path, on_slow_write: impl FnMut(Duration) + Send + 'static) -> io::Result<Self> {
+        Self::with_queue(WriteQueue::create(path, Box::new(on_slow_write))?)
+    }
+
+    fn with_queue(queue: WriteQueue) -> io::Result<Self> {
+        let write_bytes = if queue.is_in_memory() { MEMORY_WRITE_BYTES } else { DISK_WRITE_BYTES };
         Ok(Self {
-            file: File::create_new(path)?,
-            direct: File::options().write(true).custom_flags(libc::O_DIRECT).open(path).ok(),
-            ring: IoUring::new(4).ok().filter(|ring| ring.params().is_feature_ext_arg()),
-            memory: Vec::new(),
-            staged: 0..0,
-            cursor: 0,
-            writing: false,
-            syncing_since: None,
-            length: 0,
+            queue,
+            buffer: new_buffer(write_bytes)?,
+            buffer_offset: 0,
+            filled: 0,
+            write_bytes,
             checksum: crc32fast::Hasher::new(),
+            checksummed: 0,
+            items: 0,
+            record_ends: VecDeque::new(),
+            written: WholeRecords::default(),
         })
     }
 
     /// Whether `path` still refers to this file, which someone may have removed or replaced.
     pub fn is_at(&self, path: &Path) -> bool {
-        crate::output::refers_to(path, &self.file)
+        crate::output::refers_to(path, self.queue.file())
     }
 
-    /// Waits up to `limit` for the data of the latest `write` call to be written, and returns whether it has
-    /// been.
-    pub fn wait(&mut self, limit: Duration) -> io::Result<bool> {
-        self.reap()?;
-        let start = Instant::now();
-        while let Some(rest) = limit.checked_sub(start.elapsed()).filter(|_| self.writing) {
-            self.wait_for_completion(rest)?;
+    /// The number of bytes that have been appended, whether or not they are written yet.
+    pub fn appended_bytes(&self) -> u64 {
+        self.buffer_offset + self.filled as u64
+    }
+
+    /// The sum of the counts that were given to [`Self::end_record`].
+    pub fn appended_items(&self) -> u64 {
+        self.items
+    }
+
+    /// Notes that the bytes appended so far end a record, which holds `items` frames or slices.
+    pub fn end_record(&mut self, items: u64) {
+        self.update_checksum();
+        self.items += items;
+        let crc32 = self.checksum.clone().finalize();
+        self.record_ends.push_back(WholeRecords { bytes: self.appended_bytes(), crc32, items: self.items });
+    }
+
+    /// The records at the start of the file that are known to be written, with no hole among them.
+    pub fn written(&mut self) -> WholeRecords {
+        while let Some(end) = self.record_ends.pop_front_if(|end| end.bytes <= self.queue.written_bytes()) {
+            self.written = end;
         }
-        Ok(!self.writing)
+        self.written
     }
 
-    /// Waits until the previous piece has been written, and then starts to write a copy of `piece`.
-    pub fn write(&mut self, piece: &[u8]) -> io::Result<()> {
-        self.wait(Duration::MAX)?;
-        let tail = self.staged.end - self.tail_bytes()..self.staged.end;
-        self.memory.resize(self.memory.len().max(2 * BLOCK_BYTES + piece.len()), 0);
-        let start = self.memory.as_ptr().align_offset(BLOCK_BYTES);
-        self.memory.copy_within(tail.clone(), start);
-        self.staged = start..start + tail.len() + piece.len();
-        self.cursor = start;
-        self.memory[start + tail.len()..self.staged.end].copy_from_slice(piece);
-        self.write_rest()
-    }
-
-    /// The number of bytes in the file's last, partial block.
-    fn tail_bytes(&self) -> usize {
-        self.length as usize % BLOCK_BYTES
+    /// Writes everything that has been appended, and waits until that is done.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.filled >= BLOCK_BYTES {
+            self.write_buffer(self.filled / BLOCK_BYTES * BLOCK_BYTES)?;
+        }
+        // The partial block is written on its own. The kernel does not keep a write through the page cache in
+        // order with the direct writes that are in flight.
+        self.queue.wait_for_writes()?;
+        if self.queue.written_bytes() < self.appended_bytes() {
+            self.write_buffer(self.filled)?;
+        }
+        self.queue.wait_for_writes()
     }
 
     /// Starts an `fdatasync`, unless one is already in progress.
-    pub fn sync(&mut self) -> io::Result<()> {
-        self.reap()?;
-        if self.ring.is_none() {
-            return self.file.sync_data();
-        }
-        if self.syncing_since.is_none() {
-            self.submit(
-                &opcode::Fsync::new(Fd(self.file.as_raw_fd()))
-                    .flags(FsyncFlags::DATASYNC)
-                    .build()
-                    .user_data(SYNC),
-            )?;
-            self.syncing_since = Some(Instant::now());
-        }
-        Ok(())
+    pub fn start_sync(&mut self) -> io::Result<()> {
+        self.queue.start_sync()
     }
 
     /// How long the sync in progress has taken so far, or `None` if there is none.
-    pub fn syncing_for(&self) -> Option<Duration> {
-        self.syncing_since.map(|since| since.elapsed())
+    pub fn syncing_for(&mut self) -> Option<Duration> {
+        self.queue.syncing_for()
     }
 
-    /// The length and CRC-32 of the data of all the appends that have completed.
-    pub fn written(&self) -> (u64, u32) {
-        (self.length, self.checksum.clone().finalize())
+    /// Flushes, cuts the file to its [written](Self::written) records, and waits until all that is on the
+    /// disk. The file is cut even if a write has failed. It then has no hole and no preallocated end.
+    pub fn truncate_and_sync(&mut self) -> io::Result<()> {
+        let flushed = self.flush();
+        self.queue.wait_until_idle();
+        let bytes = self.written().bytes;
+        flushed.and(self.queue.truncate_and_sync(bytes))
     }
 
-    /// Waits for all writes, and syncs the file. If an append was written only in part, that part is
-    /// truncated away.
-    pub fn close(&mut self) -> io::Result<()> {
-        let drained = self.drain();
-        drained.and(self.file.set_len(self.length)).and(self.file.sync_data())
+    fn update_checksum(&mut self) {
+        self.checksum.update(&self.buffer[self.checksummed..self.filled]);
+        self.checksummed = self.filled;
     }
 
-    fn drain(&mut self) -> io::Result<()> {
-        let mut result = Ok(());
-        while self.writing || self.syncing_since.is_some() {
-            result = result.and(self.wait_for_completion(Duration::MAX));
+    /// Starts to write the buffer's first `bytes`, which include all its whole blocks. Its partial block
+    /// moves to the start of the next buffer.
+    fn write_buffer(&mut self, bytes: usize) -> io::Result<()> {
+        self.update_checksum();
+        let whole_bytes = self.filled / BLOCK_BYTES * BLOCK_BYTES;
+        let partial_bytes = self.filled - whole_bytes;
+        if self.queue.is_blocking() {
+            self.queue.write_now(&self.buffer[..bytes], self.buffer_offset)?;
+            self.buffer.copy_within(whole_bytes..self.filled, 0);
+        } else {
+            let mut next =
+                self.queue.take_spare_buffer()?.map_or_else(|| new_buffer(self.write_bytes), Ok)?;
+            next[..partial_bytes].copy_from_slice(&self.buffer[whole_bytes..self.filled]);
+            self.queue.start_write(std::mem::replace(&mut self.buffer, next), bytes, self.buffer_offset);
         }
-        result
-    }
-
-    /// Submits the next write of the staged bytes. Once all are written, adds the appended data to `length`
-    /// and `checksum`.
-    fn write_rest(&mut self) -> io::Result<()> {
-        while self.cursor < self.staged.end {
-            let rest = &self.memory[self.cursor..self.staged.end];
-            let done = self.cursor - self.staged.start;
-            let offset = self.length - self.tail_bytes() as u64 + done as u64;
-            let (file, bytes) = match &self.direct {
-                Some(direct) if rest.len() >= BLOCK_BYTES => {
-                    (direct, &rest[..rest.len() / BLOCK_BYTES * BLOCK_BYTES])
-                }
-                _ => (&self.file, rest),
-            };
-            if self.ring.is_some() {
-                let write = opcode::Write::new(Fd(file.as_raw_fd()), bytes.as_ptr(), bytes.len() as u32);
-                self.submit(&write.offset(offset).build().user_data(WRITE))?;
-                self.writing = true;
-                return Ok(());
-            }
-            self.advance(file.write_at(bytes, offset))?;
-        }
-        let piece = &self.memory[self.staged.start + self.tail_bytes()..self.staged.end];
-        self.length += piece.len() as u64;
-        self.checksum.update(piece);
+        self.buffer_offset += whole_bytes as u64;
+        self.filled = partial_bytes;
+        self.checksummed = partial_bytes;
         Ok(())
     }
+}
 
-    /// Handles the result of one write: moves `cursor` past the bytes that were written.
-    fn advance(&mut self, result: io::Result<usize>) -> io::Result<()> {
-        match result {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(bytes) => self.cursor += bytes,
-            // The device needs an alignment other than 4 KiB, so stop using `O_DIRECT`. Writes through the
-            // page cache accept any alignment.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput && self.direct.take().is_some() => {}
-            Err(error) => return Err(error),
+impl Destination for FileAppender {
+    fn append_with(&mut self, max_bytes: usize, fill: impl FnOnce(&mut [u8]) -> usize) -> io::Result<()> {
+        if self.filled + max_bytes > self.buffer.len() && self.filled >= BLOCK_BYTES {
+            self.write_buffer(self.filled / BLOCK_BYTES * BLOCK_BYTES)?;
         }
-        Ok(())
-    }
-
-    fn submit(&mut self, request: &squeue::Entry) -> io::Result<()> {
-        let Some(ring) = &mut self.ring else { return Ok(()) };
-        // SAFETY: the files and the staging buffer are left alone until the request completes, and `drop`
-        // waits for it to complete.
-        unsafe { ring.submission().push(request) }.map_err(io::Error::other)?;
-        // If submitting fails, the request stays queued, and the next wait submits it.
-        let _ = ring.submit();
-        Ok(())
-    }
-
-    /// Waits for a request to complete, for `limit` or a minute, whichever is shorter.
-    fn wait_for_completion(&mut self, limit: Duration) -> io::Result<()> {
-        if let Some(ring) = &self.ring {
-            let limit = Timespec::from(limit.min(Duration::from_secs(60)));
-            // The possible errors are a timeout, a signal and a temporary lack of memory. Every caller
-            // retries.
-            let _ = ring.submitter().submit_with_args(1, &SubmitArgs::new().timespec(&limit));
+        if self.filled + max_bytes > self.buffer.len() {
+            let mut larger = new_buffer(self.filled + max_bytes)?;
+            larger[..self.filled].copy_from_slice(&self.buffer[..self.filled]);
+            self.buffer = larger;
         }
-        self.reap()
-    }
-
-    /// Handles every completed request, without waiting.
-    fn reap(&mut self) -> io::Result<()> {
-        while let Some(completion) = self.ring.as_mut().and_then(|ring| ring.completion().next()) {
-            let result = usize::try_from(completion.result())
-                .map_err(|_| io::Error::from_raw_os_error(-completion.result()));
-            if completion.user_data() == WRITE {
-                self.writing = false;
-                self.advance(result)?;
-                self.write_rest()?;
-            } else {
-                self.syncing_since = None;
-                result?;
-            }
+        self.filled += fill(&mut self.buffer[self.filled..][..max_bytes]);
+        if self.filled >= self.write_bytes {
+            self.write_buffer(self.filled / BLOCK_BYTES * BLOCK_BYTES)?;
+        } else if self.filled - self.checksummed >= CHECKSUM_BYTES {
+            self.update_checksum();
         }
         Ok(())
     }
 }
 
-impl Drop for FileAppender {
-    fn drop(&mut self) {
-        // A caller that needs to know of errors has already called `close`.
-        let _ = self.drain();
-    }
+/// Maps a buffer of more than `bytes`.
+fn new_buffer(bytes: usize) -> io::Result<MmapMut> {
+    let buffer = MmapMut::map_anon((bytes + 1).next_multiple_of(HUGE_PAGE_BYTES))?;
+    // Huge pages make a direct write cheaper to pin and to describe to the device. Small pages work too.
+    let _ = buffer.advise(Advice::HugePage);
+    Ok(buffer)
 }

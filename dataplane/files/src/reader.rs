@@ -15,6 +15,7 @@ use readout_wire::udp_reassembly::Losses;
 
 use self::evio::Evio;
 use self::pcap::Capture;
+use crate::unfinished_recording::UnfinishedRecording;
 
 /// Reading stops if no header and no streaming data is recognised in this many bytes at the start of a file.
 const MAX_NOISE_BYTES: u64 = 16 << 20;
@@ -85,6 +86,9 @@ impl Reader {
         let mut file = File::open(path)?;
         let mut head = Vec::new();
         file.by_ref().take(4096).read_to_end(&mut head)?;
+        if let Some(recording) = UnfinishedRecording::open(path, &file, &head)? {
+            return Ok(Self::new(Vec::new(), recording));
+        }
         Ok(Self::new(head, file))
     }
 

@@ -28,17 +28,17 @@ fn record(roc: u16, frame: u32) -> Vec<u8> {
 }
 
 fn file(format: Format, frames: u32) -> Vec<u8> {
-    let mut writer = Writer::new(format);
+    let mut writer: Writer = Writer::new(format);
     let mut out = Vec::new();
-    writer.start_file(&mut out, 0);
+    writer.start_file(&mut out, 0).unwrap();
     for frame in 0..frames {
         writer.event(|out| slice(1, frame, out));
         if frame % 300 == 9 {
-            writer.end_record(&mut out);
+            writer.end_record(&mut out).unwrap();
         }
     }
-    writer.end_record(&mut out);
-    writer.end_file(&mut out);
+    writer.end_record(&mut out).unwrap();
+    writer.end_file(&mut out).unwrap();
     out
 }
 
@@ -217,20 +217,24 @@ fn a_short_snap_length_is_reported() {
 }
 
 #[test]
-fn an_appender_writes_its_pieces_in_order_and_overwrites_nothing() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().join("a");
-    let bytes = file(Format::Evio6, 700);
-    let mut appender = FileAppender::create(&path).unwrap();
-    let cuts = [0, 56, 4096, 4100, 20_000, 20_480, 500_001, 500_002, bytes.len()];
-    for piece in cuts.windows(2).map(|cut| &bytes[cut[0]..cut[1]]) {
-        appender.write(piece).unwrap();
-        appender.sync().unwrap();
+fn events_in_parts_give_the_same_file_as_events_in_one_piece() {
+    for format in [Format::Evio4, Format::Evio6, Format::Evio6Lz4] {
+        let mut writer = Writer::<Vec<u8>>::new(format);
+        let mut out = Vec::new();
+        writer.start_file(&mut out, 0).unwrap();
+        for frame in 0..700 {
+            let mut event = Vec::new();
+            slice(1, frame, &mut event);
+            let parts = Vec::from_iter(event[8..].chunks(1000).map(<[u8]>::to_vec));
+            writer.event_in_parts(|out| out.extend_from_slice(&event[..8]), &parts);
+            if frame % 300 == 9 {
+                writer.end_record(&mut out).unwrap();
+            }
+        }
+        writer.end_record(&mut out).unwrap();
+        writer.end_file(&mut out).unwrap();
+        assert!(out == file(format, 700), "{format:?}");
     }
-    appender.close().unwrap();
-    assert!(FileAppender::create(&path).is_err());
-    assert_eq!(appender.written(), (bytes.len() as u64, crc32fast::hash(&bytes)));
-    assert!(std::fs::read(&path).unwrap() == bytes);
 }
 
 proptest! {

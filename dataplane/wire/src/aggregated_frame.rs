@@ -55,15 +55,26 @@ pub fn write<'a>(
     error: bool,
     slices: impl Iterator<Item = TimeSlice<'a>> + Clone,
 ) {
+    write_header(out, frame, timestamp_ns, error, slices.clone());
+    for slice in slices {
+        slice.write(out, slice.words().order());
+    }
+}
+
+/// Appends to `out` the part of an aggregated frame that precedes its `slices`.
+pub fn write_header<'a>(
+    out: &mut Vec<u8>,
+    frame: u32,
+    timestamp_ns: u64,
+    error: bool,
+    slices: impl Iterator<Item = TimeSlice<'a>> + Clone,
+) {
     let count = slices.clone().count() as u32;
     let slice_words = slices.clone().map(|slice| slice.words().len() as u32).sum::<u32>();
     let num = if error { ERROR_BIT | count } else { count };
     put(out, [8 + count + slice_words, 0xff60_1000 | num, 6 + count, 0xff31_2000 | num]);
     put(out, [0x3201_0003, frame, timestamp_ns as u32, (timestamp_ns >> 32) as u32, 0x4201_0000 | count]);
-    put(out, slices.clone().map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
-    for slice in slices {
-        slice.write(out, slice.words().order());
-    }
+    put(out, slices.map(|slice| u32::from(slice.link().roc) << 16 | u32::from(slice.status().0)));
 }
 
 #[cfg(test)]

@@ -90,6 +90,11 @@ pub struct Block {
 }
 
 impl Block {
+    /// Reads the header at the start of `bytes`, if there is a whole and valid one.
+    pub fn at_start_of(bytes: &[u8]) -> Option<Self> {
+        Self::parse(Self::recognise(bytes)?)?.ok()
+    }
+
     /// If `bytes` start with an EVIO header that has a valid magic number, version and header length, returns
     /// them as words in that header's byte order.
     #[inline]

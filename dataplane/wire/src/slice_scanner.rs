@@ -79,6 +79,9 @@ pub struct Scanner {
     /// True if the input ends in the middle of the latest aggregated frame. That frame's slices are then
     /// skipped too.
     frame_is_truncated: bool,
+    /// True if the input ends in the middle of the latest compressed block. Its body may look like events,
+    /// because LZ4 stores some bytes as they are, so only a header ends the search.
+    compressed_block_is_truncated: bool,
 }
 
 impl Scanner {
@@ -96,6 +99,7 @@ impl Scanner {
             frame_end: 0,
             resyncing: false,
             frame_is_truncated: false,
+            compressed_block_is_truncated: false,
         }
     }
 
@@ -190,6 +194,7 @@ impl Scanner {
             return Err(Damage::Compression.into());
         }
         let consumed = prefix + if block.compressed.is_some() { block.length } else { block.head };
+        self.compressed_block_is_truncated |= last && block.compressed.is_some();
         let consumed_bytes = bytes.get(..consumed).ok_or(Stop::NeedMoreBytes)?;
         *self = Self {
             offset: self.offset,
@@ -243,7 +248,7 @@ impl Scanner {
         let control = Control::parse(head);
         let is_recognised =
             frame_tags == 2 || (slice_tags == 2 && !self.frame_is_truncated) || control.is_some();
-        if self.resyncing && !is_recognised {
+        if self.resyncing && (!is_recognised || self.compressed_block_is_truncated) {
             return Err(Damage::Noise.into());
         }
         if length < 2 || 4 * length > room || (!is_recognised && Block::recognise(bytes).is_some()) {

@@ -28,7 +28,7 @@ impl RecordFile {
     fn event(&mut self, event: &[u8]) -> Result<()> {
         self.writer.event(|out| out.extend_from_slice(event));
         if self.writer.pending() >= Writer::RECORD_BYTES {
-            self.writer.end_record(&mut self.unwritten);
+            self.writer.end_record(&mut self.unwritten)?;
             self.write()?;
         }
         Ok(())
@@ -62,7 +62,7 @@ impl EvioFile {
             FormatName::Evio6 | FormatName::Stream => Format::Evio6,
         });
         let mut records = RecordFile { file, path: path.to_owned(), writer, unwritten: Vec::new() };
-        records.writer.start_file(&mut records.unwritten, 0);
+        records.writer.start_file(&mut records.unwritten, 0)?;
         let shuffler = Shuffler::new(&options.faults, options.seed, 0);
         Ok(Self { records, shuffler, bytes: Vec::new(), slices: Vec::new(), event: Vec::new() })
     }
@@ -114,8 +114,8 @@ impl Output for EvioFile {
 
     fn finish(&mut self) -> Result<()> {
         self.shuffler.flush(|event| self.records.event(event))?;
-        self.records.writer.end_record(&mut self.records.unwritten);
-        self.records.writer.end_file(&mut self.records.unwritten);
+        self.records.writer.end_record(&mut self.records.unwritten)?;
+        self.records.writer.end_file(&mut self.records.unwritten)?;
         self.records.write()
     }
 }

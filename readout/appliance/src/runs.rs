@@ -10,6 +10,7 @@ mod manifest;
 mod manifest_file;
 mod manifest_thread;
 mod read_journal;
+mod repair_raw_file;
 mod reports_to_manifest;
 
 pub use self::checksum_and_count::{FileScan, scan_file};

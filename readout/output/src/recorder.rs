@@ -25,8 +25,8 @@ use serde::{Deserialize, Serialize};
 
 use self::file_series::{FileSeries, SeriesConfig};
 
-/// How often buffered frames are written. A frame must reach the disk within a second, and that second covers
-/// this period, the source's wait for silent links and the disk's own delay.
+/// The longest that a frame waits before it is written. A frame must reach the disk within a second, and that
+/// second covers this period, the source's wait for silent links and the disk's own delay.
 const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 
 /// Free space is checked after each flush, and also after this many hits.
@@ -74,7 +74,7 @@ impl Settings for RecorderSettings {
             config: SeriesConfig { format, split_bytes, context: context.clone(), bytes },
             free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
             recording: None,
-            flushed_at: Instant::now(),
+            flush_due: Instant::now(),
             unchecked_hits: 0,
             space_alarm_limiter: RateLimiter::new(Limit::ONCE_A_MINUTE),
             frames: context.counter(counters::RECORDED_FRAMES),
@@ -109,7 +109,7 @@ struct Recorder {
     /// Two limits on free disk space: recording stops below `start`, and an alarm is raised below `end`.
     free_mib: Range<u64>,
     recording: Option<Recording>,
-    flushed_at: Instant,
+    flush_due: Instant,
     unchecked_hits: u64,
     space_alarm_limiter: RateLimiter,
     frames: Counter,
@@ -124,14 +124,18 @@ impl Recorder {
         let number = run.number.unwrap_or(directory.number as u32);
         self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
-        self.write_control(control_event::Control::Prestart { run: number })?;
-        self.write_control(control_event::Control::Go)
+        self.write_controls(&[control_event::Control::Prestart { run: number }, control_event::Control::Go])?;
+        // Write the new file's header now, so that a crash does not leave the file empty.
+        self.flush()
     }
 
-    /// Adds a control event to the raw files.
-    fn write_control(&mut self, event: control_event::Control) -> io::Result<()> {
+    /// Adds control events to the raw files, in a record of their own. So the records of frames do not depend
+    /// on the pauses before a run's first frame and after its last.
+    fn write_controls(&mut self, events: &[control_event::Control]) -> io::Result<()> {
         let Some(Recording { series: [raw, ..], .. }) = &mut self.recording else { return Ok(()) };
-        raw.add_event(0, |out| event.write(out))
+        raw.end_record()?;
+        events.iter().try_for_each(|event| raw.add_event(0, |out| event.write(out), []))?;
+        raw.end_record()
     }
 
     fn record(&mut self, frames: &Frames, extent: &Extent) -> io::Result<()> {
@@ -142,15 +146,18 @@ impl Recorder {
         };
         *unwritten += frames.frames().len() as u64;
         for frame in frames.frames() {
-            let start = frame.time_ns.start;
-            let slices = frames.slices_of(frame).iter().map(Slice::view);
-            raw.add_event(1, |out| {
-                aggregated_frame::write(out, frame.number as u32, start as u64, !frame.complete, slices)
-            })?;
+            let start_ns = frame.time_ns.start as u64;
+            let slices = frames.slices_of(frame);
+            let views = slices.iter().map(Slice::view);
+            let write_header = |out: &mut Vec<u8>| {
+                aggregated_frame::write_header(out, frame.number as u32, start_ns, !frame.complete, views);
+            };
+            raw.add_event(1, write_header, slices.iter().map(|slice| &slice.bytes))?;
         }
         for (stray, slice) in &frames.strays {
             let series = if *stray == StrayReason::Late { &mut *late } else { &mut *unbuilt };
-            series.add_event(1, |out| out.extend_from_slice(&slice.bytes))?;
+            // Strays are far apart in the pool. They are copied at once, or each would hold a page of it.
+            series.add_event(1, |out| out.extend_from_slice(&slice.bytes), [])?;
         }
 
         *count = frames.frames_sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
@@ -162,18 +169,24 @@ impl Recorder {
     }
 
     fn flush_if_due(&mut self) -> io::Result<()> {
-        let Some(recording) = self.recording.as_mut().filter(|_| self.flushed_at.elapsed() >= FLUSH_PERIOD)
-        else {
-            return Ok(());
-        };
-        self.flushed_at = Instant::now();
-        recording.series.iter_mut().try_for_each(FileSeries::flush)?;
+        if Instant::now() >= self.flush_due { self.flush() } else { Ok(()) }
+    }
+
+    /// Writes the records that have ended. A record is ended early only if it is a whole period old, so the
+    /// clock has no effect on the records of a stream that fills them sooner.
+    fn flush(&mut self) -> io::Result<()> {
+        let Some(Recording { series, .. }) = &mut self.recording else { return Ok(()) };
+        let now = Instant::now();
+        series.iter_mut().try_for_each(|series| series.flush(FLUSH_PERIOD))?;
+        let oldest = series.iter().filter_map(FileSeries::pending_since).fold(now, Instant::min);
+        self.flush_due = oldest + FLUSH_PERIOD;
         self.check_space()
     }
 
     fn finish_run(&mut self) -> io::Result<()> {
         let Some(recording) = &self.recording else { return Ok(()) };
-        self.write_control(control_event::Control::End { run: recording.number, frames: recording.count })?;
+        let end = control_event::Control::End { run: recording.number, frames: recording.count };
+        self.write_controls(&[end])?;
         if let Some(recording) = &mut self.recording {
             recording.series.iter_mut().try_for_each(FileSeries::finish)?;
         }
@@ -208,8 +221,7 @@ impl Recorder {
     /// Updates the counters with the frames and slices that have been written since the last call.
     fn count_written(&mut self) {
         if let Some(Recording { series, unwritten, .. }) = &mut self.recording {
-            let [raw, late, unbuilt] =
-                series.each_mut().map(|series| std::mem::take(&mut series.newly_written));
+            let [raw, late, unbuilt] = series.each_mut().map(FileSeries::take_newly_written);
             *unwritten -= raw;
             self.frames.add(raw);
             self.side_slices.add(late + unbuilt);
@@ -267,6 +279,7 @@ impl Engine for Recorder {
     /// old settings, and new settings for files apply from the next run.
     fn take_over(&mut self, old: &mut Self) -> bool {
         self.recording = old.recording.take();
+        self.flush_due = old.flush_due;
         true
     }
 

@@ -33,6 +33,18 @@ pub enum Entry {
     File(FileEntry),
     /// A file was removed while the run was open.
     Removed(FileEntry),
+    /// After a crash, one of the recorder's files was found damaged, and was cut down to its whole records.
+    Torn {
+        /// The file's name.
+        name: String,
+        /// Where the damage began. The file's original bytes from there on are in `NAME.torn`.
+        offset: u64,
+        /// The number of damaged stretches that had whole records after them.
+        holes: u64,
+        /// The number of frames that are missing in those stretches, if the file is a raw file and the number
+        /// is known.
+        frames: Option<u64>,
+    },
     /// The time at which a frame began. If a frame has several such entries, the later one is more exact.
     Clock(FrameTime),
     /// An actor missed some data: everything with a start time in `from_ns..to_ns`.

@@ -161,7 +161,8 @@ fn missed_intervals(journal: &[Entry]) -> impl Iterator<Item = Loss> {
     })
 }
 
-/// Returns a loss for each recording or table that stopped early, and for each file that was removed.
+/// Returns a loss for each recording or table that stopped early, and for each file that was removed or had
+/// holes.
 fn stopped_outputs(journal: &[Entry]) -> impl Iterator<Item = Loss> {
     journal.iter().filter_map(|entry| {
         let (scope, text, time) = match entry {
@@ -171,6 +172,16 @@ fn stopped_outputs(journal: &[Entry]) -> impl Iterator<Item = Loss> {
             Entry::TableStopped { actor, why } => (
                 Scope::Branch(actor.clone()),
                 format!("the table `{actor}` stopped: {why}"),
+                LostTime::Unknown,
+            ),
+            Entry::Torn { name, holes: 1.., frames: Some(frames), .. } => (
+                Scope::RawData,
+                format!("{frames} frames were lost in parts of {name} that never reached the disk"),
+                LostTime::Frames(*frames),
+            ),
+            Entry::Torn { name, holes: 1.., frames: None, .. } => (
+                Scope::RawData,
+                format!("data was lost in parts of {name} that never reached the disk"),
                 LostTime::Unknown,
             ),
             Entry::Removed(file) => {

@@ -15,39 +15,21 @@ pub struct FileScan {
     pub file: FileEntry,
     /// The offset and the kind of the first damage, if the file is one of the recorder's.
     pub damage: Option<(u64, Damage)>,
-    /// The offset at which the file's last whole record ends, before any damage.
-    pub valid_bytes: u64,
-    /// The number of frames (in a raw file) or slices (in the recorder's other files) before `valid_bytes`.
-    pub valid_items: u64,
 }
 
 /// Reads one of a run's files from start to end. Frames or slices are counted only in files that the recorder
 /// wrote.
 pub fn scan_file(directory: &Path, name: &str, role: Role) -> io::Result<FileScan> {
-    let mut scan = FileScan {
-        file: checksum_file(directory, name, role, 0)?,
-        damage: None,
-        valid_bytes: 0,
-        valid_items: 0,
-    };
+    let mut scan = FileScan { file: checksum_file(directory, name, role, 0)?, damage: None };
     if Role::of_recorder_file(name).is_none() {
         return Ok(scan);
     }
-    let mut is_record_whole = false;
     let mut visit = |item: ReadItem<'_>| {
         let ReadItem::Token { offset, token, .. } = item else { return };
         match token {
-            Token::Block(block) | Token::Compressed(block, _) => {
-                let end = offset + block.length as u64;
-                is_record_whole = end <= scan.file.bytes && scan.damage.is_none();
-                if is_record_whole {
-                    scan.valid_bytes = end;
-                }
-            }
             Token::Damage(damage) => scan.damage = scan.damage.or(Some((offset, damage))),
             Token::Frame(_) | Token::Slice(_) if matches!(token, Token::Frame(_)) == (role == Role::Raw) => {
                 scan.file.items += 1;
-                scan.valid_items += u64::from(is_record_whole);
             }
             _ => {}
         }

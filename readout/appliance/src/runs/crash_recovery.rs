@@ -1,14 +1,15 @@
 //! Closes the runs that a crash left open.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom};
+use std::io;
 
 use anyhow::Result;
+use readout_api::Share;
 use readout_console::log;
 use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
 use super::manifest::timestamp;
-use super::{Manifest, RunState, read_journal, scan_file};
+use super::{Manifest, RunState, read_journal, repair_raw_file, scan_file};
 use crate::supplied_components::RepairTable;
 
 /// Finds the runs that are still marked as open although no process is writing them, and returns their
@@ -49,17 +50,25 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
     };
     let journal = read_journal(path)?;
     directory.end_torn_line()?;
-    let mut files = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
-    for file in &files {
+    let list_files = || fs::read_dir(path)?.collect::<io::Result<Vec<_>>>();
+    let is_listed =
+        |name: &str| journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
+    for file in list_files()? {
         manifest.ended = manifest.ended.max(timestamp(file.metadata()?.modified()?));
+        let name = file.file_name().to_string_lossy().into_owned();
+        if Role::of_recorder_file(&name).is_some() && !is_listed(&name) && file.path().is_file() {
+            let share = manifest.source_framing().share.filter(|&share| Share::check(Some(share)).is_ok());
+            repair_raw_file::repair(directory, &name, &journal, share.unwrap_or_default())?;
+        }
     }
+    // The files are listed again, since a repair may have added one.
+    let mut files = list_files()?;
     // Sorting by name puts a table before its tail file, the side file from which the table is repaired. The
     // repair removes the tail file, so the loop then skips it.
     files.sort_by_key(fs::DirEntry::file_name);
     for entry in files {
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_listed = journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
-        if is_listed || name == JOURNAL || name.starts_with("manifest.") || !entry.path().is_file() {
+        if is_listed(&name) || name == JOURNAL || name.starts_with("manifest.") || !entry.path().is_file() {
             continue;
         }
         let is_actor =
@@ -72,22 +81,8 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
             continue;
         }
         let role = Role::of_recorder_file(&name).unwrap_or(Role::Other);
-        let scan = scan_file(path, &name, role)?;
-        let valid_bytes = scan.valid_bytes;
-        if role != Role::Other && valid_bytes < scan.file.bytes {
-            // An incomplete last record is cut off, since other programs stop reading at one. The record may
-            // still hold whole frames, so it is kept in a separate file.
-            let torn = format!("{name}.torn");
-            let mut file = File::options().read(true).write(true).open(entry.path())?;
-            let mut copy = File::create(path.join(&torn))?;
-            file.seek(SeekFrom::Start(valid_bytes))?;
-            io::copy(&mut file, &mut copy)?;
-            copy.sync_data()?;
-            directory.append(&Entry::File(checksum_file(path, &torn, Role::Other, 0)?))?;
-            file.set_len(valid_bytes)?;
-        }
         File::open(entry.path())?.sync_data()?;
-        directory.append(&Entry::File(checksum_file(path, &name, role, scan.valid_items)?))?;
+        directory.append(&Entry::File(scan_file(path, &name, role)?.file))?;
     }
     manifest.close(directory, RunState::Interrupted, &[])
 }
