@@ -50,6 +50,14 @@ pub(crate) trait DynEngine: Any + Send {
         Ok(None)
     }
 
+    fn defers_work(&self) -> bool {
+        false
+    }
+
+    fn continue_work(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
     fn idle(&mut self) -> Result {
         Ok(())
     }
@@ -92,6 +100,14 @@ impl<E: Engine> DynEngine for EngineAdapter<E> {
         let mut output = self.pool.draft();
         self.engine.control(control, &mut output)?;
         Ok((!output.extent_mut().time_ns.is_empty()).then(|| output.share().0))
+    }
+
+    fn defers_work(&self) -> bool {
+        E::DEFERS_WORK
+    }
+
+    fn continue_work(&mut self) -> Result<bool> {
+        self.engine.continue_work()
     }
 
     fn idle(&mut self) -> Result {

@@ -20,6 +20,8 @@ pub trait Engine: Send + Sized + 'static {
     type Input: Batch;
     /// The type of the output batches, or `()` for no output.
     type Output: Batch + Default;
+    /// Whether a call may leave work for [`Self::continue_work`].
+    const DEFERS_WORK: bool = false;
 
     /// Fills `output` from `input`. Where data was dropped upstream, `input` has no items, and its
     /// [`Extent`](crate::Extent) counts what was dropped.
@@ -29,6 +31,14 @@ pub trait Engine: Send + Sized + 'static {
     /// sent downstream ahead of the message.
     fn control(&mut self, _control: Control, _output: &mut Draft<Self::Output>) -> Result {
         Ok(())
+    }
+
+    /// Continues the work that the last call has left, and returns whether all of it is done. This is how an
+    /// engine on a hot thread waits for a thread of its own without blocking. Until it returns true, the
+    /// engine gets no other call, its run stays open, and a finished engine is not dropped. The one exception
+    /// is that [`Self::finish`] follows a last [`Control::RunEnd`] at once.
+    fn continue_work(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     /// Called whenever the engine's thread has no work, and at least 20 times a second while it stays idle.

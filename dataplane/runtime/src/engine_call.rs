@@ -48,15 +48,22 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Does the task, and returns its output, if any. Drops the engine if it has failed or finished.
+    /// Does the task, and returns its output, if any. Drops the engine if it has failed, or if it has
+    /// finished and defers no work.
     #[inline]
     pub fn run(&mut self) -> Result<Option<AnyBatch>> {
         let result = catch_panic(|| self.dispatch());
-        if result.is_err() || matches!(self.task, Task::Finish { .. }) {
+        if result.is_err() || (matches!(self.task, Task::Finish { .. }) && !self.may_have_deferred_work()) {
             let dropped = drop_catching_panic(self.engine.take());
             return result.and_then(|output| dropped.map(|()| output));
         }
         result
+    }
+
+    /// Whether the call may have left work for [`Engine::continue_work`](crate::Engine::continue_work).
+    #[inline]
+    pub fn may_have_deferred_work(&self) -> bool {
+        self.engine.as_ref().is_some_and(|engine| engine.0.defers_work())
     }
 
     #[inline]

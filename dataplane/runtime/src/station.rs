@@ -96,6 +96,7 @@ impl Station {
         }
         match role {
             Role::Source(source) => return source.step(context),
+            Role::Engine(engine) if engine.has_deferred_work => return engine.continue_work(context),
             Role::Engine(engine) if context.instance.engine.is_none() => {
                 if let Some(call) = engine.rejoin_call(context).or_else(|| engine.restart_call(context)) {
                     return Step::Call(call);
@@ -160,8 +161,8 @@ impl Station {
     /// Returns the call to the engine's `idle` method, which the thread makes when it has no work.
     pub fn idle_call(&mut self) -> Option<Call> {
         match &self.role {
-            Role::Engine(_) => EngineRole::idle_call(&mut self.context),
-            Role::Source(_) | Role::Relay => None,
+            Role::Engine(engine) if !engine.has_deferred_work => EngineRole::idle_call(&mut self.context),
+            _ => None,
         }
     }
 
@@ -200,7 +201,11 @@ impl Station {
     /// Whether the station is waiting for something that will not wake its thread, such as room in a ring.
     pub fn is_blocked(&self) -> bool {
         let is_awaiting_change = matches!(&self.role, Role::Source(source) if source.is_awaiting_change);
-        self.context.outputs.is_blocked() || self.is_awaiting_handoff() || is_awaiting_change
+        let has_deferred_work = matches!(&self.role, Role::Engine(engine) if engine.has_deferred_work);
+        self.context.outputs.is_blocked()
+            || self.is_awaiting_handoff()
+            || is_awaiting_change
+            || has_deferred_work
     }
 
     /// Calls `watch` with each file descriptor of the station's source, unless there is no room for output.

@@ -345,3 +345,85 @@ fn a_graph_is_rewired_again_and_again_with_nothing_lost_or_doubled() {
     assert!(reports.failures.is_empty() && reports.missed.is_empty() && reports.closed.len() == 1);
     assert_saw(&seen, 0..reports.closed[0]["count"]["sent"] as i64);
 }
+
+/// An engine that defers the work of one call until a flag is set. The work may then fail.
+struct Deferring {
+    /// The end time of the batch whose work is deferred, or `None` to defer the end of the run.
+    batch_end: Option<i64>,
+    is_waiting: bool,
+    is_released: Arc<std::sync::atomic::AtomicBool>,
+    fails: bool,
+    taken: Counter,
+    waits: Counter,
+}
+
+impl Engine for Deferring {
+    type Input = Vec<i64>;
+    type Output = ();
+    const DEFERS_WORK: bool = true;
+
+    fn process(&mut self, input: &Shared<Vec<i64>>, _: &mut Draft<()>) -> Result {
+        assert!(!self.is_waiting);
+        self.taken.add(input.len() as u64);
+        self.is_waiting = self.batch_end == Some(input.extent().time_ns.end);
+        Ok(())
+    }
+
+    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
+        assert!(!self.is_waiting);
+        self.is_waiting = self.batch_end.is_none() && matches!(control, Control::RunEnd);
+        Ok(())
+    }
+
+    fn continue_work(&mut self) -> Result<bool> {
+        self.waits.add(self.is_waiting.into());
+        if self.is_waiting && self.is_released.load(Ordering::Relaxed) {
+            self.is_waiting = false;
+            return if self.fails { Err("has failed late".into()) } else { Ok(true) };
+        }
+        Ok(!self.is_waiting)
+    }
+}
+
+#[test]
+fn deferred_work_holds_back_input_and_the_end_of_the_run_but_not_the_thread() {
+    for (batch_end, fails, is_removed) in
+        [(Some(10), false, false), (None, false, false), (None, true, false), (None, false, true)]
+    {
+        let is_released = Arc::default();
+        let engine_is_released = Arc::clone(&is_released);
+        let open = move |counters: &Counters| {
+            Ok(AnyEngine::engine(Deferring {
+                batch_end,
+                is_waiting: false,
+                is_released: Arc::clone(&engine_is_released),
+                fails,
+                taken: counters.counter_by_text("taken"),
+                waits: counters.counter_by_text("waits"),
+            }))
+        };
+        let (other, seen) = filter("other", &["count"], Thread::Floating(0), |_| true);
+        let late = Actor { name: "late".into(), open: Arc::new(open), output: None, ..other.clone() };
+        let actors =
+            [count("count", 1, if is_removed { i64::MAX } else { 100 }, Overload::Shed), other, late];
+        let stop = Stop::default();
+        let mut graph = Graph::new(Waiting::Adaptive, &stop);
+        let mut reports = Reports::default();
+        let count_of = |graph: &Graph, name| graph.counts()["late"].get(name).copied().unwrap_or(0);
+        graph.change(&actors).unwrap();
+        if is_removed {
+            reports.collect_until(&mut graph, |graph| count_of(graph, "taken") > 0);
+            graph.change(&actors[..2]).unwrap();
+            stop.request();
+        }
+        reports.collect_until(&mut graph, |graph| count_of(graph, "waits") > 20 && lock(&seen).run_ends == 1);
+        let waits = count_of(&graph, "waits");
+        reports.collect_until(&mut graph, |graph| count_of(graph, "waits") > waits + 50);
+        assert!(reports.closed.is_empty() && !graph.is_done());
+        assert!(batch_end.is_none_or(|end| count_of(&graph, "taken") == end as u64));
+        is_released.store(true, Ordering::Relaxed);
+        reports.collect_until(&mut graph, Graph::is_done);
+        assert_eq!((reports.closed.len(), reports.failures.len()), (1, fails.into()));
+        assert!(is_removed || count_of(&graph, "taken") == 100);
+    }
+}

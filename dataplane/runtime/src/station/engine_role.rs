@@ -46,6 +46,9 @@ pub(crate) struct EngineRole {
     span_in_call: Option<Missed>,
     /// The control message to forward when the call in progress returns.
     pending_control: Option<Message>,
+    /// Whether the engine has work left from its last call. The station then takes no input, and holds
+    /// `pending_control` back.
+    pub has_deferred_work: bool,
 }
 
 impl EngineRole {
@@ -65,6 +68,7 @@ impl EngineRole {
             outage: None,
             span_in_call: None,
             pending_control: None,
+            has_deferred_work: false,
         }
     }
 
@@ -178,7 +182,7 @@ impl EngineRole {
     }
 
     fn forward_pending_control(&mut self, context: &mut Context) {
-        match self.pending_control.take() {
+        match self.pending_control.take_if(|_| !self.has_deferred_work) {
             Some(last @ (Message::Switch | Message::Close)) => {
                 context.close(last, self.has_successor(context));
             }
@@ -234,6 +238,7 @@ impl EngineRole {
     /// Takes the engine back after a call, and handles the call's result.
     #[inline]
     pub fn resume(&mut self, call: Call, result: Result<Option<AnyBatch>>, context: &mut Context) {
+        self.has_deferred_work = call.may_have_deferred_work();
         context.instance.engine = call.engine;
         self.span_in_call = None;
         match (result, call.task) {
@@ -245,6 +250,24 @@ impl EngineRole {
             }
             (result, task) => self.handle_result(result, &task, context),
         }
+        if self.has_deferred_work {
+            self.continue_work(context);
+        }
+    }
+
+    /// Lets the engine continue its deferred work. Once that is done, forwards any pending control message.
+    pub fn continue_work(&mut self, context: &mut Context) -> Step {
+        let engine = &mut context.instance.engine;
+        let mut result = catch_panic(|| engine.as_mut().map_or(Ok(true), |engine| engine.0.continue_work()));
+        if matches!(result, Ok(false)) {
+            return Step::Idle;
+        }
+        self.has_deferred_work = false;
+        if result.is_err() || matches!(self.pending_control, Some(Message::Switch | Message::Close)) {
+            result = result.and(drop_catching_panic(engine.take()).map(|()| true));
+        }
+        self.handle_result(result.map(|_| None), &Task::Idle, context);
+        Step::Busy
     }
 
     /// Handles the result of any call except one that has processed a batch successfully. Then forwards any

@@ -84,7 +84,7 @@ fn call_engines(chain: &mut [Station]) -> Option<()> {
 fn can_be_in_chain(Station { inputs, role, context, .. }: &Station) -> bool {
     matches!(inputs, Some(Inputs::Direct(_)))
         && matches!(role, Role::Engine(engine) if engine.allows_direct_calls())
-        && context.instance.engine.is_some()
+        && context.instance.engine.as_ref().is_some_and(|engine| !engine.0.defers_work())
         && !context.outputs.is_blocked()
 }
 
