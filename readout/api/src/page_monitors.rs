@@ -1,10 +1,11 @@
 //! Monitors: the histograms, spectra and images that engines show on the page.
 //!
-//! Only engines on cold threads, which may block, have monitors. So a reader that locks a monitor cannot
-//! delay live data.
+//! Only cold threads, which may block, update monitors. So a reader that locks a monitor cannot delay live
+//! data.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use readout_runtime::lock;
 use serde_json::Value;
 
 /// Data that an engine keeps up to date for the page to show.
@@ -35,25 +36,43 @@ impl<M: ?Sized> SharedMonitor<M> {
 /// An actor's name, and the monitor of one of its instances.
 type Registration = (Arc<str>, Weak<Mutex<dyn Monitor>>);
 
+#[derive(Default)]
+struct Registry {
+    all: Vec<Registration>,
+    /// Holds every monitor, once [`Monitors::keep_finished`] has been called.
+    kept: Option<Vec<Arc<Mutex<dyn Monitor>>>>,
+}
+
 /// The monitors of one graph, by actor. Clones share the list.
 #[derive(Clone, Default)]
-pub struct Monitors(Arc<Mutex<Vec<Registration>>>);
+pub struct Monitors(Arc<Mutex<Registry>>);
 
 impl Monitors {
     /// Registers an actor's monitor. [`Self::find`] can find the monitor until the returned handle is
     /// dropped.
     pub fn register<M: Monitor + 'static>(&self, actor: &Arc<str>, monitor: M) -> SharedMonitor<M> {
         let shared = Arc::new(Mutex::new(monitor));
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let Registry { all, kept } = &mut *lock(&self.0);
         all.retain(|(_, other)| other.strong_count() > 0);
         all.push((Arc::clone(actor), Arc::downgrade(&shared) as _));
+        if let Some(kept) = kept {
+            kept.push(Arc::clone(&shared) as _);
+        }
         SharedMonitor(shared)
+    }
+
+    /// Lets [`Self::find`] find monitors even after their engines have finished. A command that reads its
+    /// result from a monitor calls this before the graph starts.
+    pub fn keep_finished(&self) {
+        let Registry { all, kept } = &mut *lock(&self.0);
+        *kept = Some(all.iter().filter_map(|(_, monitor)| monitor.upgrade()).collect());
     }
 
     /// Returns the monitor of an actor's newest instance.
     pub fn find(&self, actor: &str) -> Option<SharedMonitor<dyn Monitor>> {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        all.iter()
+        lock(&self.0)
+            .all
+            .iter()
             .rev()
             .filter(|(name, _)| **name == *actor)
             .find_map(|(_, monitor)| monitor.upgrade())

@@ -41,10 +41,13 @@ impl Spectrum {
         let config = Config::new(&config_table(json!({ "actors": actors })), components)
             .map_err(fault_as_flag_error)?;
         let summary = SummaryFile::new(summary, &config)?;
-        let session = Session::start(config, &stop_on_signals(false)?, ReplayOptions::default())?;
-        let monitor = session.monitors().find("spectrum");
+        let mut session = Session::open(config, &stop_on_signals(false)?, ReplayOptions::default())?;
+        let monitors = session.monitors();
+        monitors.keep_finished();
+        session.await_start()?;
         let exit = session.finish(|_| {}).report(&summary, true)?;
-        let text = monitor
+        let text = monitors
+            .find("spectrum")
             .filter(|_| exit != Exit::Failed)
             .and_then(|monitor| monitor.lock().table())
             .unwrap_or_default();
