@@ -78,6 +78,8 @@ fn hot_threads_allocate_nothing_in_steady_state() {
         actors.hits = {{ engine = 'fadc-decoder', inputs = ['vtp'], core = {second} }}
         actors.dense = {{ engine = 'acwec', inputs = ['hits'], mode = 'density', core = {first} }}
         actors.beam = {{ engine = 'acwec', inputs = ['hits'] }}
+        actors.lines = {{ engine = 'spectrum', inputs = ['hits'], lines = [50, 1e6], bin_ns = 4096,
+                          core = {second} }}
         actors.events = {{ engine = 'event-table', inputs = ['beam'], path = {events:?} }}",
         dir.path()
     );

@@ -90,3 +90,64 @@ fn the_survey_finds_the_emulated_lines_and_the_groups_locate_them() {
     let [beam, hum] = &group("showers", "all,")[..] else { panic!() };
     assert!((beam[2] - 0.5).abs() < 0.04 && hum[1] < 14.0, "{beam:?} {hum:?}");
 }
+
+#[test]
+fn every_grouping_gives_the_same_totals_and_one_core_gives_the_same_tables_as_all() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --crates 2 --hits 3000 --frames 1500 --stall all@700+100");
+    // With such short bins, the hot thread must often wait for an FFT.
+    let actors = ["channel", "slot", "crate", "all"].map(|groups| {
+        let settings = format!("lines = [50, 1e6, 99e6], bin_ns = 256, groups = '{groups}'");
+        format!("actors.by-{groups} = {{ engine = 'spectrum', inputs = ['hits'], {settings} }}")
+    });
+    dir.write_file_graph(&actors.each_ref().map(String::as_str));
+    dir.run("readout run graph.toml");
+    dir.run(&format!("taskset -c {} readout run graph.toml", readout_runtime::allowed_cores()[0]));
+    let table = |groups: &str| dir.text(&format!("{RUN}/by-{groups}.csv"));
+    let group = |groups: &str, name: &str| {
+        parse_lines(table(groups).lines().filter_map(|row| row.strip_prefix(name)?.strip_prefix(',')))
+    };
+    for groups in ["channel", "slot", "crate", "all"] {
+        assert_eq!(table(groups), dir.text(&format!("runs/run-000002/by-{groups}.csv")));
+        assert_eq!(group(groups, "all").len(), 3);
+        for (row, expected) in group(groups, "all").iter().zip(group("channel", "all")) {
+            assert!(
+                row.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3 * b.abs().max(1.0)),
+                "{row:?}"
+            );
+        }
+    }
+    let hits = |groups: &str, prefix: &str| -> f64 {
+        let table = table(groups);
+        let rows = table.lines().filter(|row| row.starts_with(prefix));
+        rows.map(|row| row.rsplit(',').next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    assert!(hits("crate", "2,") > 0.0 && hits("crate", "2,") == hits("slot", "2-"));
+    assert!(hits("slot", "2-10,") > 0.0 && hits("slot", "2-10,") == hits("channel", "2-10-"));
+}
+
+#[test]
+fn a_change_of_settings_starts_a_new_table_and_a_replay_gives_the_same_tables() {
+    let dir = Dir::new();
+    dir.write_live_graph(&[
+        "actors.kept = { engine = 'spectrum', inputs = ['hits'], lines = [50] }",
+        "actors.changed = { engine = 'spectrum', inputs = ['hits'], lines = [50] }",
+    ]);
+    let (mut readout, url) = dir.start_graph("readout");
+    let simulator = dir.start(&format!("hw-sim --to {url} --scenario desy --links 2 {UNTIL_STOPPED}"));
+    let frames = || dir.status()["frames"]["complete"].as_u64().unwrap_or(0);
+    eventually("frames flow", || frames() > 2000);
+    dir.run("readout ctl set changed.groups=slot");
+    let at_change = frames();
+    eventually("frames flow", || frames() > at_change + 2000);
+    stop(simulator, 0);
+    readout.wait_for("run 1 closed");
+    let names = ["kept.csv", "changed.csv", "changed.2.csv"];
+    let tables = names.map(|name| dir.text(&format!("{RUN}/{name}")));
+    stop(readout, 0);
+    assert!(tables[1].contains("\n1-3-0,50,") && tables[2].contains("\nall,50,"), "{tables:?}");
+    assert!(!tables[2].contains("\n1-3-0,") && !dir.path(format!("{RUN}/kept.2.csv")).exists());
+
+    dir.run(&format!("readout replay {RUN}"));
+    assert_eq!(names.map(|name| dir.text(&format!("{RUN}/replays/run-000001/{name}"))), tables);
+}

@@ -1,15 +1,22 @@
 //! The `spectrum` and `event-spectrum` engines, which find and track periodic modulations (lines) in the rate
 //! of hits or of events.
+//!
+//! Everything that is done for each hit runs on the engine's hot thread, in `track_lines`. That thread sends
+//! its sums and counts to a cold thread, where `find_lines` takes the FFTs and keeps the results for the page
+//! and the run's table.
 
+mod cold_thread;
+mod find_lines;
 mod json_and_csv_results;
-mod track_and_find_lines;
+mod track_lines;
+mod update;
 mod waterfall;
 
 use std::marker::PhantomData;
 
 use readout_api::end_of_run_csv::RunTable;
 use readout_api::settings_validation::{value, yes};
-use readout_api::{Context, Hosting, Monitor, Plan, SettingError, Settings, SharedMonitor};
+use readout_api::{Context, Monitor, Plan, SettingError, Settings};
 use readout_data::{EVENTS, Events, HITS, Hits};
 use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
 use readout_wire::hit_word::{HitWord, TICK_NS};
@@ -17,7 +24,10 @@ use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::track_and_find_lines::LineAnalysis;
+use self::cold_thread::ColdThread;
+use self::find_lines::LineAnalysis;
+use self::track_lines::LineTracking;
+use self::update::Setup;
 
 const MAX_LINES: usize = 64;
 /// The highest frequency that can be detected in hit times, which have a resolution of 4 ns.
@@ -30,9 +40,12 @@ pub trait SpectrumInput: Batch + Sized {
     /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
     const TAKES: &'static [DataType];
+    /// Whether the input's items belong to channels.
+    const HAS_CHANNELS: bool;
 
-    /// Adds the times of a batch's hits or events to the analysis, frame by frame.
-    fn feed(batch: &Shared<Self>, analysis: &mut LineAnalysis);
+    /// Adds the times of a batch's hits or events to `tracking`, from the frame with index `first` on.
+    /// Returns the index of the frame to continue from, if `tracking` must wait before that frame.
+    fn feed(batch: &Shared<Self>, first: usize, tracking: &mut LineTracking) -> Option<usize>;
 }
 
 impl SpectrumInput for Hits {
@@ -40,13 +53,18 @@ impl SpectrumInput for Hits {
     const ABOUT: &str =
         "Tracks lines in the hit rate of each group of channels, and surveys the whole rate for others.";
     const TAKES: &[DataType] = &[HITS];
+    const HAS_CHANNELS: bool = true;
 
-    fn feed(hits: &Shared<Self>, analysis: &mut LineAnalysis) {
-        for frame in &hits.frames {
-            let banks = hits.banks(frame).map(|(bank, words)| (Some((bank.roc, bank.port.slot().0)), words));
-            analysis.add_frame(frame.time_ns.clone(), frame.is_intact, banks);
+    fn feed(hits: &Shared<Self>, first: usize, tracking: &mut LineTracking) -> Option<usize> {
+        for (index, frame) in hits.frames.iter().enumerate().skip(first) {
+            if !tracking.try_start_frame(frame.time_ns.clone(), frame.is_intact) {
+                return Some(index);
+            }
+            for (bank, words) in hits.banks(frame) {
+                tracking.add(Some((bank.roc, bank.port.slot().0)), words);
+            }
         }
-        analysis.mark_rest_lost(&hits.extent().time_ns);
+        None
     }
 }
 
@@ -55,29 +73,35 @@ impl SpectrumInput for Joined {
     const ABOUT: &str = "Tracks and surveys lines in the rate at which events start. \
          Its second input is the events' hits, which show which frames were lost.";
     const TAKES: &[DataType] = &[EVENTS, HITS];
+    const HAS_CHANNELS: bool = false;
 
-    fn feed(joined: &Shared<Self>, analysis: &mut LineAnalysis) {
-        let Some((events, hits)) = joined.port::<Events>(0).zip(joined.port::<Hits>(1)) else { return };
-        let mut starts = events.iter().map(|event| event.start_ns).peekable();
-        let mut bytes = Vec::new();
+    fn feed(joined: &Shared<Self>, first: usize, tracking: &mut LineTracking) -> Option<usize> {
+        let (events, hits) = joined.port::<Events>(0).zip(joined.port::<Hits>(1))?;
         // If more frames were dropped from the input of events than from the input of hits, there is no way
         // to tell which frames they were, so the whole batch counts as lost.
-        for frame in
-            hits.frames.iter().filter(|_| events.extent().dropped_frames <= hits.extent().dropped_frames)
-        {
-            let starts_in_frame = std::iter::from_fn(|| starts.next_if(|start| *start < frame.time_ns.end));
-            let ticks = starts_in_frame
-                .filter_map(|start| u32::try_from(start - frame.time_ns.start).ok())
-                .map(|ns| ns / TICK_NS);
-            bytes.clear();
-            bytes.extend(ticks.flat_map(|tick| HitWord::new(tick, 0, 0).0.to_be_bytes()));
-            analysis.add_frame(
-                frame.time_ns.clone(),
-                frame.is_intact,
-                std::iter::once((None, Words::new(&bytes, ByteOrder::Big))),
-            );
+        if events.extent().dropped_frames > hits.extent().dropped_frames {
+            return None;
         }
-        analysis.mark_rest_lost(&joined.extent().time_ns);
+        let mut starts = events.iter().map(|event| event.start_ns).peekable();
+        let mut words = [[0; 4]; 256];
+        for (index, frame) in hits.frames.iter().enumerate().skip(first) {
+            if !tracking.try_start_frame(frame.time_ns.clone(), frame.is_intact) {
+                return Some(index);
+            }
+            let mut ticks = std::iter::from_fn(|| starts.next_if(|start| *start < frame.time_ns.end))
+                .filter_map(|start| u32::try_from(start - frame.time_ns.start).ok())
+                .map(|ns| ns / TICK_NS)
+                .peekable();
+            while ticks.peek().is_some() {
+                let mut count = 0;
+                for (word, tick) in words.iter_mut().zip(&mut ticks) {
+                    *word = HitWord::new(tick, 0, 0).0.to_be_bytes();
+                    count += 1;
+                }
+                tracking.add(None, Words::new(words[..count].as_flattened(), ByteOrder::Big));
+            }
+        }
+        None
     }
 }
 
@@ -128,7 +152,7 @@ impl<S: SpectrumInput> Settings for SpectrumSettings<S> {
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        plan.hosting = Hosting::Shedding;
+        plan.is_own_branch = true;
         plan.uses_store = self.per_run;
         SettingError::unless(self.lines.len() <= MAX_LINES, "lines", "at most 64 can be tracked")?;
         SettingError::unless(
@@ -140,44 +164,61 @@ impl<S: SpectrumInput> Settings for SpectrumSettings<S> {
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let analysis = LineAnalysis::new(
-            &self.lines,
-            self.groups,
-            self.window_s,
-            self.survey.then_some(self.bin_ns),
-            context,
-        );
-        Ok(AnyEngine::engine(Spectrum::<S> {
-            analysis: context.monitors.register(&context.name, analysis),
-            table: self.per_run.then(|| RunTable::new(context)),
-            input: PhantomData,
-        }))
+        let setup = Setup {
+            lines_hz: self.lines.clone(),
+            groups: if S::HAS_CHANNELS { self.groups } else { Groups::All },
+            window_s: self.window_s,
+            bin_ns: self.survey.then_some(self.bin_ns),
+        };
+        let analysis = LineAnalysis::new(&setup, self.per_run, context);
+        let analysis = context.monitors.register(&context.name, analysis);
+        let mut table = self.per_run.then(|| RunTable::new(context));
+        let cold_thread = ColdThread::start(&context.name, &setup, move |update| {
+            let offer = analysis.lock().apply(update);
+            if let Some((table, control)) = table.as_mut().zip(update.control) {
+                table.on_control(control, || analysis.lock().table().unwrap_or_default());
+            }
+            offer
+        })?;
+        let tracking = LineTracking::new(&setup, cold_thread);
+        Ok(AnyEngine::engine(Spectrum::<S> { tracking, unfinished: None }))
     }
 }
 
 struct Spectrum<S> {
-    analysis: SharedMonitor<LineAnalysis>,
-    table: Option<RunTable>,
-    input: PhantomData<S>,
+    tracking: LineTracking,
+    /// A batch that had to wait for the cold thread, and the index of its next frame.
+    unfinished: Option<(Shared<S>, usize)>,
+}
+
+impl<S: SpectrumInput> Spectrum<S> {
+    fn feed(&mut self, batch: &Shared<S>, first: usize) {
+        match S::feed(batch, first, &mut self.tracking) {
+            Some(next) => self.unfinished = Some((batch.clone(), next)),
+            None => self.tracking.end_batch(&batch.extent().time_ns),
+        }
+    }
 }
 
 impl<S: SpectrumInput> Engine for Spectrum<S> {
     type Input = S;
     type Output = ();
+    const DEFERS_WORK: bool = true;
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
-        S::feed(input, &mut self.analysis.lock());
+        self.feed(input, 0);
         Ok(())
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
-        match control {
-            Control::RunStart(_) => self.analysis.lock().start_run(self.table.is_some()),
-            Control::RunEnd | Control::NextReplica => self.analysis.lock().end_run(),
-        }
-        if let Some(table) = &mut self.table {
-            table.on_control(control, || self.analysis.lock().table().unwrap_or_default());
-        }
+        self.tracking.control(control);
         Ok(())
+    }
+
+    fn continue_work(&mut self) -> Result<bool> {
+        if let Some((batch, next)) = self.unfinished.take() {
+            self.feed(&batch, next);
+        }
+        Ok(self.tracking.catch_up()? && self.unfinished.is_none())
     }
 }

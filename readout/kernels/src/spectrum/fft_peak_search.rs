@@ -4,9 +4,9 @@ use std::f64::consts::{LN_2, PI, TAU};
 use std::ops::Range;
 use std::sync::Arc;
 
-use readout_wire::Words;
-use readout_wire::hit_word::{HitWord, TICK_NS};
 use realfft::{RealFftPlanner, RealToComplex};
+
+use super::binned_frames::{BinnedFrame, BinnedFrames};
 
 /// A peak counts as a spectral line only if it has this many times the power of the noise around it. Noise
 /// alone reaches that level once in 10^13 tries.
@@ -34,6 +34,8 @@ pub struct Survey {
     buffer: Vec<Bin>,
     /// The numbers of the bins that the buffer holds. A bin's number is its start time divided by its length.
     held: Range<u64>,
+    /// The Hann window of the latest spectrum. Once the buffer is full, every spectrum has the same.
+    window: Vec<f64>,
     fft: Arc<dyn RealToComplex<f64>>,
 }
 
@@ -69,6 +71,7 @@ impl Survey {
             shift: bin_ns.ilog2(),
             buffer: vec![Bin::default(); bins],
             held: 0..0,
+            window: Vec::new(),
             fft: RealFftPlanner::new().plan_fft_forward(bins),
         }
     }
@@ -83,38 +86,39 @@ impl Survey {
         self.held = 0..0;
     }
 
-    /// Adds a frame, which must be later than all earlier ones. Time that no frame covers counts as lost.
-    pub fn add<'a>(&mut self, time_ns: Range<i64>, is_whole: bool, banks: impl Iterator<Item = Words<'a>>) {
+    /// Adds frames, which must be later than all earlier ones and have bins of the same length. Time that no
+    /// frame covers counts as lost.
+    pub fn add(&mut self, binned: &BinnedFrames) {
         let Self { shift, buffer, held, .. } = self;
-        let class = usize::from(!is_whole);
-        let start_ns = time_ns.start as u64;
-        let end_ns = time_ns.end as u64;
         let length = buffer.len() as u64;
-        let frame_bins = start_ns >> *shift..((end_ns - 1) >> *shift) + 1;
         let wrap = |number: u64| (number & (length - 1)) as usize;
-        if held.is_empty() {
-            *held = frame_bins.start..frame_bins.start;
-        }
-        let oldest = frame_bins.end.saturating_sub(length);
-        (held.end.max(oldest)..frame_bins.end).for_each(|number| buffer[wrap(number)] = Bin::default());
-        *held = held.start.max(oldest)..frame_bins.end;
-        for number in frame_bins {
-            buffer[wrap(number)].covered_ns[class] +=
-                (end_ns.min((number + 1) << *shift) - start_ns.max(number << *shift)) as u32;
-        }
-        for words in banks {
-            words.iter().for_each(|word| {
-                buffer[wrap((start_ns + u64::from(HitWord(word).tick() * TICK_NS)) >> *shift)].hits[class] +=
-                    1
-            });
+        let mut counts = binned.counts.iter();
+        for BinnedFrame { time_ns, is_whole, bins } in &binned.frames {
+            let class = usize::from(!is_whole);
+            if held.is_empty() {
+                *held = bins.start..bins.start;
+            }
+            let oldest = bins.end.saturating_sub(length);
+            (held.end.max(oldest)..bins.end).for_each(|number| buffer[wrap(number)] = Bin::default());
+            *held = held.start.max(oldest)..bins.end;
+            for (number, count) in bins.clone().zip(&mut counts) {
+                let bin = &mut buffer[wrap(number)];
+                bin.hits[class] += count;
+                bin.covered_ns[class] +=
+                    (time_ns.end.min((number + 1) << *shift) - time_ns.start.max(number << *shift)) as u32;
+            }
         }
     }
 
     /// Computes the spectrum of the stored bins, under a Hann window. Returns `None` with fewer than 256 bins
     /// or no hits.
-    pub fn spectrum(&self) -> Option<PowerSpectrum> {
+    pub fn spectrum(&mut self) -> Option<PowerSpectrum> {
         let bins = self.held.clone().map(|number| self.buffer[number as usize & (self.buffer.len() - 1)]);
         let length = Some((self.held.end - self.held.start) as usize).filter(|&length| length >= 256)?;
+        if self.window.len() != length {
+            let weight = |index: usize| 0.5 - 0.5 * (TAU * index as f64 / length as f64).cos();
+            self.window = (0..length).map(weight).collect();
+        }
         // From each bin, subtract the mean rate times the part of the bin that has data, so that missing data
         // creates no false spectral lines.
         let rates = [0, 1].map(|class| {
@@ -126,8 +130,7 @@ impl Survey {
         let mut excess = self.fft.make_input_vec();
         let mut output = self.fft.make_output_vec();
         let [mut hits, mut weighted, mut variance] = [0.0; 3];
-        for ((index, bin), excess) in bins.enumerate().zip(&mut excess) {
-            let weight = 0.5 - 0.5 * (TAU * index as f64 / length as f64).cos();
+        for ((bin, &weight), excess) in bins.zip(&self.window).zip(&mut excess) {
             let count = f64::from(bin.hits[0] + bin.hits[1]);
             *excess = weight
                 * (count - rates[0] * f64::from(bin.covered_ns[0]) - rates[1] * f64::from(bin.covered_ns[1]));

@@ -9,16 +9,15 @@ use readout_kernels::spectrum::fourier_sums::{Line, Sums};
 use serde_json::{Value, json};
 
 use super::Groups;
-use super::track_and_find_lines::LineAnalysis;
+use super::find_lines::LineAnalysis;
 use super::waterfall::{band_edges, band_powers};
 
 impl LineAnalysis {
     /// Returns the name of each group of channels, with the rows of `sums` that belong to its channels. The
     /// group `all` comes first.
     fn grouped(&self, sums: &Sums) -> Vec<(String, Vec<usize>)> {
-        let modules: BTreeMap<_, _> =
-            self.modules.iter().filter_map(|(module, index)| Some((*index, (*module)?))).collect();
-        let depth = match self.groups {
+        let rows_per_module = self.setup.row_per().rows_per_module();
+        let depth = match self.setup.groups {
             Groups::Channel => 3,
             Groups::Slot => 2,
             Groups::Crate => 1,
@@ -27,8 +26,8 @@ impl LineAnalysis {
         let mut groups = BTreeMap::<_, Vec<_>>::from([(Vec::new(), sums.rows().collect())]);
         if depth > 0 {
             for row in sums.rows() {
-                let Some(&(roc, slot)) = modules.get(&(row / 16)) else { continue };
-                let address = [roc, slot.into(), (row % 16) as u16];
+                let Some((roc, slot)) = self.modules[row / rows_per_module] else { continue };
+                let address = [roc, slot.into(), (row % rows_per_module) as u16];
                 groups.entry(address[..depth].to_vec()).or_default().push(row);
             }
         }
@@ -65,12 +64,8 @@ impl LineAnalysis {
 
 impl Monitor for LineAnalysis {
     fn to_json(&self, _: Option<&str>) -> Value {
-        let mut lines = self.lines_as_json(&self.lines_hz, &self.recent(), false);
-        lines.extend(
-            self.followed
-                .iter()
-                .flat_map(|followed| self.lines_as_json(&followed.lines_hz, &followed.sums, true)),
-        );
+        let mut lines = self.lines_as_json(&self.setup.lines_hz, &self.recent(), false);
+        lines.extend(self.lines_as_json(&self.followed.lines_hz, &self.followed.sums, true));
         let spectrum = &self.spectrum;
         let edges_hz = band_edges(spectrum).into_iter().map(|edge| (edge as f64 - 0.5) * spectrum.step_hz);
         json!({
@@ -88,7 +83,7 @@ impl Monitor for LineAnalysis {
         let sums = self.total();
         let mut text = String::from("group,frequency_hz,power,depth,phase,net_power,hits\n");
         for (name, rows) in self.grouped(&sums) {
-            for (index, hz) in self.lines_hz.iter().enumerate() {
+            for (index, hz) in self.setup.lines_hz.iter().enumerate() {
                 match sums.line(index, &rows, false).zip(sums.line(index, &rows, true)) {
                     Some((Line { hits, power, depth, phase }, net)) => {
                         let [power, depth, phase, net] =
