@@ -11,6 +11,7 @@
 //! many entries at a time, and the *crawl*, which forms the clusters, visits only the crowded ones. A cluster
 //! is always a contiguous stretch of time, so its members are exactly the hits from its start to its end.
 
+mod parallel;
 mod tick_running_sums;
 mod time_order;
 
@@ -22,6 +23,7 @@ use std::ops::Range;
 use readout_wire::Words;
 use readout_wire::hit_word::{MAX_TICKS, TICK_NS};
 
+pub use self::parallel::{Part, Preparer};
 use self::tick_running_sums::TickTable;
 use self::time_order::TimeOrderer;
 use crate::simd::{CrowdedTest, Isa, LANES, VectorLoop};
@@ -163,16 +165,23 @@ impl Acwec {
     ) -> usize {
         let start = time_ns.start / TICK;
         let end = time_ns.end / TICK;
-        self.known_until = start;
-        if self.table.end - self.unexamined > CRAWL_ENTRIES || start - self.table.origin > CRAWL_TICKS {
-            self.crawl();
-        }
-        let first = self.table.relative(start);
+        let first = self.begin_frame(start);
         let length = (end - start) as usize;
         let hits = self.orderer.append(&mut self.table, first, length, banks);
         self.known_until = end;
         self.pushed_hits += hits as u64;
         hits
+    }
+
+    /// Prepares the tick table for a frame that begins at the tick `start`, and returns that tick as a
+    /// relative one.
+    #[inline]
+    fn begin_frame(&mut self, start: i64) -> i32 {
+        self.known_until = start;
+        if self.table.end - self.unexamined > CRAWL_ENTRIES || start - self.table.origin > CRAWL_TICKS {
+            self.crawl();
+        }
+        self.table.relative(start)
     }
 
     /// Records that data is missing from a stretch of time, which must not start before the last frame
@@ -253,14 +262,19 @@ impl Acwec {
         self.pushed_hits - self.collected_hits - found - u64::from(undecided)
     }
 
+    #[inline]
+    fn crowded_test(&self) -> CrowdedTest {
+        let behind = if self.rules.mode == Mode::Density { self.window } else { 0 };
+        CrowdedTest { behind, ahead: self.window, min_hits: self.rules.min_hits }
+    }
+
     /// Finds the crowded table entries (those with at least `min_hits` hits in their window), and forms
     /// clusters from them. An entry is tested only once all the frames that its window covers have been
     /// pushed.
     fn crawl(&mut self) {
         let horizon = self.known_until - i64::from(self.window);
         let entries = self.unexamined..self.table.find(horizon).max(self.unexamined);
-        let behind = if self.rules.mode == Mode::Density { self.window } else { 0 };
-        let test = CrowdedTest { behind, ahead: self.window, min_hits: self.rules.min_hits };
+        let test = self.crowded_test();
 
         let mut crowded = std::mem::take(&mut self.crowded);
         crowded.resize(crowded.len().max(entries.len() + LANES), 0);
@@ -271,7 +285,7 @@ impl Acwec {
 
         // Keep the entries up to one window before `horizon`. A core hit that is found later counts them as
         // neighbours, and may take them into its cluster.
-        let first_reachable = self.table.find(horizon - i64::from(behind));
+        let first_reachable = self.table.find(horizon - i64::from(test.behind));
         if self.open.is_none() {
             self.unassigned = self.unassigned.max(first_reachable);
         }

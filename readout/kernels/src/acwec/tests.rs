@@ -63,13 +63,26 @@ fn row(event: &Event) -> Row {
 
 /// Runs the frames through `acwec`, and returns its events and those of the brute-force reference.
 fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) -> (Vec<Row>, Vec<Row>) {
+    run_prepared(acwec, frame_ticks, order, frames, 0)
+}
+
+/// Like [`run`], but batch n passes through a [`Preparer`] if bit n of `prepared` is set.
+fn run_prepared(
+    acwec: &mut Acwec,
+    frame_ticks: u32,
+    order: ByteOrder,
+    frames: &[Frame],
+    mut prepared: u32,
+) -> (Vec<Row>, Vec<Row>) {
+    let mut preparer = Preparer::new(acwec.rules, acwec.isa);
+    let mut part = Part::default();
     let frame_ns = 4 * i64::from(frame_ticks);
     let mut events = Vec::new();
     let mut hits = Vec::new();
     let mut gaps = Vec::new();
     let mut start = 0;
     let mut checkpoints = Vec::new();
-    for frame in frames {
+    for (index, frame) in frames.iter().enumerate() {
         let gap = start..start + frame.lost * frame_ns;
         start = gap.end;
         for gap in [gap, start..start + i64::from(frame.partial) * frame_ns]
@@ -82,10 +95,21 @@ fn run(acwec: &mut Acwec, frame_ticks: u32, order: ByteOrder, frames: &[Frame]) 
         let words =
             frame.hits.iter().map(|&(tick, charge)| HitWord::new(tick, (charge % 16) as u8, charge).0);
         let bytes: Vec<u8> = words.flat_map(|word| order.read(word.to_le_bytes()).to_le_bytes()).collect();
-        acwec.push_frame(start..start + frame_ns, bytes.chunks(4 * 333).map(|bank| Words::new(bank, order)));
+        let banks = bytes.chunks(4 * 333).map(|bank| Words::new(bank, order));
+        if prepared & 1 == 0 {
+            acwec.push_frame(start..start + frame_ns, banks);
+        } else {
+            preparer.push_frame(&mut part, start..start + frame_ns, banks);
+            if frame.ends_batch || index + 1 == frames.len() {
+                preparer.finish(&mut part);
+                acwec.push_part(&part);
+                part.clear();
+            }
+        }
         hits.extend(frame.hits.iter().map(|&(tick, charge)| (start + 4 * i64::from(tick), charge.into())));
         start += frame_ns;
         if frame.ends_batch {
+            prepared >>= 1;
             acwec.collect(&mut events);
             checkpoints.push((acwec.collected_until_ns(), events.len()));
         }
@@ -166,6 +190,43 @@ proptest! {
             prop_assert_eq!((acwec.clustered_hits(), acwec.noise_hits()), (clustered, hits - clustered));
             prop_assert_eq!(run(&mut acwec, ticks, order, &frames).0, expected, "a second run");
         }
+    }
+
+    #[test]
+    fn division_at_any_frame_edge_changes_nothing(
+        rules in rules(),
+        (ticks, frames) in prop::sample::select(&[8u32, 40, 264, 2048, 16_384][..])
+            .prop_flat_map(|t| (Just(t), frames(t))),
+        prepared in prop_oneof![Just(u32::MAX), any::<u32>()],
+    ) {
+        for isa in Isa::all() {
+            let mut acwec = Acwec::new(rules, isa);
+            let (found, expected) = run_prepared(&mut acwec, ticks, ByteOrder::Big, &frames, prepared);
+            prop_assert_eq!(&found, &expected, "{}", isa.name());
+            let hits = frames.iter().map(|frame| frame.hits.len() as u64).sum::<u64>();
+            let clustered = expected.iter().map(|row| row[2] as u64).sum::<u64>();
+            prop_assert_eq!((acwec.clustered_hits(), acwec.noise_hits()), (clustered, hits - clustered));
+        }
+    }
+
+    /// Short frames with about as many hits as make a cluster put an edge case at nearly every tick.
+    #[test]
+    fn division_changes_nothing_where_windows_are_barely_crowded(
+        is_density: bool,
+        min_hits in 1..6u32,
+        window_ticks in 0..5u32,
+        ticks in prop::collection::vec(prop::collection::vec(0..32u32, 0..40), 1..30),
+    ) {
+        let mode = if is_density { Mode::Density } else { Mode::Window };
+        let rules = Rules { mode, min_hits, window_ns: 4 * window_ticks, max_span_ns: 200 };
+        let frame = |ticks: &Vec<u32>| {
+            let hits = ticks.iter().map(|&tick| (tick, 1 + tick as u16)).collect();
+            Frame { lost: 0, partial: false, ends_batch: true, hits }
+        };
+        let frames: Vec<_> = ticks.iter().map(frame).collect();
+        let mut acwec = Acwec::new(rules, Isa::best());
+        let (found, expected) = run_prepared(&mut acwec, 32, ByteOrder::Big, &frames, u32::MAX);
+        prop_assert_eq!(found, expected);
     }
 
     #[test]

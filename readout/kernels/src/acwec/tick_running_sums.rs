@@ -56,6 +56,37 @@ impl TickTable {
         }
     }
 
+    /// Removes every entry, and counts ticks from the absolute tick `origin`.
+    pub fn clear(&mut self, origin: i64) {
+        self.origin = origin;
+        self.end = Self::START;
+    }
+
+    /// Appends some `entries` of another table, with `shift` added to their relative ticks.
+    pub fn append(&mut self, other: &Self, entries: Range<usize>, shift: i32) {
+        self.reserve(entries.len());
+        for (to, from) in self.ticks[self.end..].iter_mut().zip(&other.ticks[entries.clone()]) {
+            *to = from + shift;
+        }
+        let totals = entries.start + 1..entries.end + 1;
+        let hits = self.hits_before[self.end].wrapping_sub(other.hits_before[entries.start]);
+        for (to, from) in self.hits_before[self.end + 1..].iter_mut().zip(&other.hits_before[totals.clone()])
+        {
+            *to = from.wrapping_add(hits);
+        }
+        let charge = self.charge_before[self.end].wrapping_sub(other.charge_before[entries.start]);
+        for (to, from) in self.charge_before[self.end + 1..].iter_mut().zip(&other.charge_before[totals]) {
+            *to = from.wrapping_add(charge);
+        }
+        self.end += entries.len();
+    }
+
+    /// Replaces the table's origin and entries with those of another.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.clear(other.origin);
+        self.append(other, Self::START..other.end, 0);
+    }
+
     /// Converts an absolute tick to a relative one, clamped to lie between the ticks of the padding entries.
     pub fn relative(&self, tick: i64) -> i32 {
         tick.saturating_sub(self.origin).clamp((FAR_BEHIND + 1).into(), (FAR_AHEAD - 1).into()) as i32
