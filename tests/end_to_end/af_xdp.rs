@@ -2,16 +2,20 @@
 
 #![cfg(feature = "af-xdp")]
 
-use std::net::UdpSocket;
+use std::net::{SocketAddrV4, UdpSocket};
+use std::os::fd::AsRawFd;
 
 use nix::sys::signal::Signal;
+use nix::sys::socket::{
+    AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrIn, sendto, socket,
+};
 use readout_net::namespace_testbed::Testbed;
 
 use crate::process::Process;
 use crate::*;
 
 /// Starts a command in the receiver's namespace, and returns it with the rest of its `listening on` line.
-fn listen(testbed: &Testbed, dir: &Dir, line: &str) -> (Process, String) {
+pub fn listen(testbed: &Testbed, dir: &Dir, line: &str) -> (Process, String) {
     let mut readout = testbed.receiver.run(|| dir.start(&format!("{line} {SUMMARY}"))).unwrap();
     let listening = readout.wait_for("listening on ");
     (readout, listening)
@@ -98,6 +102,81 @@ fn ip_fragments_are_received_through_the_kernel_with_a_warning() {
         dir.assert_hits_match_truth(&readout.exits(0).logged("the same MTU").out)["backend"],
         "socket"
     );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn checksums_that_the_sender_fills_in_are_verified_by_default() {
+    let testbed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
+    // With no offload, the sending kernel completes each checksum itself.
+    testbed.sender.run(|| drop(dir.run("ethtool -K vtp0 tx off"))).unwrap();
+    let (readout, _) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001 --links 2");
+    // A raw socket sends the UDP header as it is given. Its ports are 9 and 7001, and its checksum is wrong.
+    let damaged = hex(&format!("00091b59 00681234 0002c031 00010001 {REAL_RECORD}"));
+    let send_damaged = || {
+        let raw = socket(AddressFamily::Inet, SockType::Raw, SockFlag::empty(), SockProtocol::Udp)?;
+        let to = SockaddrIn::from(SocketAddrV4::new(Testbed::address(0), 0));
+        sendto(raw.as_raw_fd(), &damaged, &to, MsgFlags::empty())
+    };
+    testbed.sender.run(send_damaged).unwrap().unwrap();
+    send(
+        &testbed,
+        &dir,
+        &format!("--to udp://{}:7001 --links 2 --hits 9001 --frames 30", Testbed::address(0)),
+    );
+    let summary = dir.assert_hits_match_truth(&readout.exits(0).logged("a wrong checksum").out);
+    assert_eq!(summary["ignored"]["malformed_packets"], 1);
+    assert_eq!(summary["slices"]["surplus"], 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn every_packet_that_finds_no_buffer_is_counted_once() {
+    let testbed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
+    dir.write(
+        "graph.toml",
+        "actors.vtp = { engine = 'vtp-source', listen = 'xdp://vtp0:7001', links = 1, xdp_buffer_mib = 16 }",
+    );
+    let (readout, _) = listen(&testbed, &dir, "readout run graph.toml");
+    readout.signal(Signal::SIGSTOP);
+    let flags = "--links 1 --hits 10 --frames 9000 --no-control";
+    send(&testbed, &dir, &format!("--to udp://{}:7001 {flags}", Testbed::address(0)));
+    readout.signal(Signal::SIGCONT);
+    stop(readout, 0).logged("dropped packets");
+    let summary = dir.json("summary.json");
+    let count = |path| summary.pointer(path).and_then(Value::as_u64).unwrap();
+    assert_eq!(count("/kernel/drops") + count("/actors/vtp/links/1-1/slices"), 9000, "{summary}");
+    assert!(count("/kernel/fill_ring_empty") > 0 && count("/kernel/card_drops") == 0, "{summary}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn physics_sheds_before_the_recording_loses_a_frame_on_a_shared_core() {
+    let testbed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
+    // Each finder takes a tenth of a core or more, so together they are several times too slow.
+    let finders = (0..32).map(|index| FINDER.replace("beam", &format!("beam{index}")) + "\n");
+    let source =
+        "actors.vtp = { engine = 'vtp-source', listen = 'xdp://vtp0:7001', links = 2, stop_at_end = true }";
+    let recorder = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
+    dir.write("graph.toml", [source, recorder, DECODER, &finders.collect::<String>()].join("\n"));
+    let core = *readout_runtime::allowed_cores().last().unwrap();
+    let (mut readout, _) = listen(&testbed, &dir, &format!("taskset -c {core} readout run graph.toml"));
+    let flags = "--links 2 --hits 2000 --seconds 5 --truth truth.json";
+    let line = format!("hw-sim --to udp://{}:7001 {flags}", Testbed::address(0));
+    testbed.sender.run(|| drop(dir.run(&line))).unwrap();
+    readout.wait_for("run 1 closed");
+    readout.exits(0);
+    let summary = dir.json("summary.json");
+    let truth = dir.json("truth.json");
+    assert_same_counts(&summary["recorded"]["frames"], &truth["frames"]["expected"]);
+    assert_same_counts(&summary["frames"]["complete"], &truth["frames"]["expected"]);
+    let hits = &summary["actors"]["beam31"]["hits"];
+    let [clustered, noise, shed] = ["clustered", "noise", "dropped"].map(|name| hits[name].as_u64().unwrap());
+    assert!(shed > 0 && clustered > 0 && truth["hits"] == clustered + noise + shed, "{hits}");
+    dir.run(&format!("readout verify {RUN}"));
 }
 
 #[test]

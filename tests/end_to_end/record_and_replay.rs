@@ -330,7 +330,8 @@ fn a_stalled_disk_raises_an_alarm_and_never_stops_physics() {
     dir.run("mkfs.ext4 -q disk");
     mount(&dir, "-o loop disk");
     let (mut readout, url) = start_appliance(&dir, TCP, "warn_free_mib = 0", TO_STDOUT);
-    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 20 --frames 60000 {TRUTH}"));
+    // The recorder's ring holds at most 131,072 frames.
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 2 --hits 10 --frames 160000 {TRUTH}"));
     eventually("recording has begun", || dir.path(format!("{RUN}/raw-000000.evio")).exists());
     dir.run("fsfreeze --freeze runs");
     let sent = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| simulator.exits(0)));
@@ -341,7 +342,7 @@ fn a_stalled_disk_raises_an_alarm_and_never_stops_physics() {
     let ended = stop(readout, 1);
     dir.assert_events_match_truth(&ended.logged("NOT RECORDED").out, DEFAULT_ORACLE, &[]);
     let recorded = &dir.json("summary.json")["recorded"];
-    assert_eq!(recorded["frames"].as_u64().unwrap() + recorded["missed_frames"].as_u64().unwrap(), 60_000);
+    assert_eq!(recorded["frames"].as_u64().unwrap() + recorded["missed_frames"].as_u64().unwrap(), 160_000);
     dir.run(&format!("readout decode --count {} {SUMMARY}", raw_files(&dir, RUN)));
     assert_eq!(dir.json("summary.json")["frames"]["complete"], recorded["frames"]);
     dir.run("umount runs");

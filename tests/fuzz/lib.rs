@@ -7,6 +7,7 @@ use readout_wire::drift_chamber_hits::Pattern;
 use readout_wire::hit_word::Port;
 use readout_wire::slice_scanner::{StreamScanner, Token};
 use readout_wire::time_slice::TimeSlice;
+use readout_wire::udp_reassembly::Arrived;
 use readout_wire::{ByteOrder, FRAME_NS, MAX_RECORD_BYTES, Words};
 
 /// Calls a token's accessors as the engines would. If it is a slice or a legacy frame, returns the bytes that
@@ -55,10 +56,12 @@ pub fn datagrams(mut bytes: &[u8]) {
     while let Some((datagram, rest)) =
         bytes.split_first().and_then(|(&length, rest)| rest.split_at_checked(length.into()))
     {
-        demux.push_datagram((), datagram, |_, _, token| drop(exercise(token)));
+        let visit = |_: &mut (), _, _, token: Token<'_>, _: Option<&_>| drop(exercise(token));
+        demux.push_datagram((), &[datagram], Arrived::UNKNOWN, &mut (), visit);
         bytes = rest;
     }
-    demux.flush();
+    demux.stop_waiting(&mut (), |_, _, _, _, token, _| drop(exercise(token)));
+    demux.discard_unfinished();
 }
 
 /// Reads `bytes` as a file of any kind, and checks that every reported offset is within it.

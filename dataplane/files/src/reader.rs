@@ -2,18 +2,22 @@
 //! the file's first bytes.
 
 mod evio;
+mod input_buffer;
 mod pcap;
+mod read_ahead;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use readout_runtime::Buffer;
 use readout_wire::Damage;
 use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::udp_reassembly::Losses;
 
 use self::evio::Evio;
+use self::input_buffer::InputBuffer;
 use self::pcap::Capture;
 use crate::unfinished_recording::UnfinishedRecording;
 
@@ -83,13 +87,22 @@ pub struct Reader {
 impl Reader {
     /// Opens a file or a pipe.
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_reading_ahead(path, 0)
+    }
+
+    /// Like [`Self::open`], but if the file is large, `threads` other threads read it ahead of the caller.
+    pub fn open_reading_ahead(path: &Path, threads: usize) -> io::Result<Self> {
         let mut file = File::open(path)?;
         let mut head = Vec::new();
         file.by_ref().take(4096).read_to_end(&mut head)?;
         if let Some(recording) = UnfinishedRecording::open(path, &file, &head)? {
             return Ok(Self::new(Vec::new(), recording));
         }
-        Ok(Self::new(head, file))
+        if threads == 0 || Capture::recognises(&head) || !read_ahead::is_worthwhile(&file.metadata()?) {
+            return Ok(Self::new(head, file));
+        }
+        let input = InputBuffer::reading_ahead(head, file, threads)?;
+        Ok(Self { kind: Kind::Evio(Box::new(Evio::new(input))), seen: Seen::default() })
     }
 
     /// A reader of `head` followed by `rest`. `head` must be the whole input, or at least its first few
@@ -98,7 +111,7 @@ impl Reader {
         let kind = if Capture::recognises(&head) {
             Kind::Capture(Box::new(Capture::new(head, Box::new(rest))))
         } else {
-            Kind::Evio(Box::new(Evio::new(&head, Box::new(rest))))
+            Kind::Evio(Box::new(Evio::new(InputBuffer::new(head, Box::new(rest)))))
         };
         Self { kind, seen: Seen::default() }
     }
@@ -131,18 +144,31 @@ impl Reader {
 
     /// Calls `visit` with each item in the next piece of the file, and returns whether there is more to read.
     pub fn read(&mut self, mut visit: impl FnMut(ReadItem<'_>)) -> io::Result<bool> {
+        self.read_buffered(|item, _| visit(item))
+    }
+
+    /// Like [`Self::read`], but `visit` also gets the buffer that the file was read into, if it has one. A
+    /// slice in that buffer can be kept without a copy.
+    #[inline]
+    pub fn read_buffered(
+        &mut self,
+        mut visit: impl FnMut(ReadItem<'_>, Option<&Buffer>),
+    ) -> io::Result<bool> {
         let Self { kind, seen } = self;
-        let mut visit = |item: ReadItem<'_>| {
+        let mut visit = |item: ReadItem<'_>, buffer: Option<&Buffer>| {
             seen.note(&item);
-            visit(item);
+            visit(item, buffer);
         };
         match kind {
-            Kind::Capture(capture) => capture.read(&mut visit),
+            Kind::Capture(capture) => capture.read(&mut |item| visit(item, None)),
             Kind::Evio(evio) => {
-                let more = evio.read(|offset, token| {
-                    visit(ReadItem::Token { sender: Sender::default(), offset, token })
-                })?;
-                Ok(more && (seen.headers || seen.streaming || evio.position < MAX_NOISE_BYTES))
+                let more = evio.read(
+                    #[inline(always)]
+                    |offset, token, buffer| {
+                        visit(ReadItem::Token { sender: Sender::default(), offset, token }, buffer)
+                    },
+                )?;
+                Ok(more && (seen.headers || seen.streaming || evio.position() < MAX_NOISE_BYTES))
             }
         }
     }
@@ -165,7 +191,7 @@ impl Reader {
     /// The number of bytes of the file that have been read so far.
     pub fn position(&self) -> u64 {
         match &self.kind {
-            Kind::Evio(evio) => evio.position,
+            Kind::Evio(evio) => evio.position(),
             Kind::Capture(capture) => capture.position,
         }
     }

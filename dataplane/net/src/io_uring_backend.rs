@@ -172,7 +172,7 @@ impl Uring {
                     deliver(
                         Backend::IoUring,
                         Peer { address, port },
-                        Arrival::Datagram(message.payload_data()),
+                        Arrival::Datagram(&[message.payload_data()]),
                     );
                 }
             }),

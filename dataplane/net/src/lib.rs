@@ -22,11 +22,11 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 pub use endpoint_url::{Endpoint, Scheme};
-pub use receiver::Receiver;
+pub use receiver::{Opened, Receiver};
 pub use receiver_options::Options;
 
 /// The far end of a connection or of a flow of datagrams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Peer {
     /// The sender's address and port.
     pub address: SocketAddr,
@@ -37,8 +37,8 @@ pub struct Peer {
 /// Received data, or the end of a connection. The bytes are valid only during the callback that gets them.
 #[derive(Clone, Copy, Debug)]
 pub enum Arrival<'a> {
-    /// A UDP payload.
-    Datagram(&'a [u8]),
+    /// A UDP payload, as consecutive pieces. The first has at least a kilobyte, or all of a shorter payload.
+    Datagram(&'a [&'a [u8]]),
     /// The next bytes of a TCP connection.
     Bytes(&'a [u8]),
     /// The end of a TCP connection.
@@ -74,6 +74,11 @@ impl Backend {
 pub struct Drops {
     /// Packets that the kernel dropped because a buffer was full.
     pub kernel: u64,
+    /// Packets that the card of an AF_XDP endpoint dropped for lack of buffers. They are not in `kernel`.
+    pub card: u64,
+    /// How often an AF_XDP socket had no free buffer to give. In zero-copy mode, this is the kernel's only
+    /// sign that the card is dropping packets.
+    pub fill_ring_empty: u64,
     /// Packets from AF_XDP with an invalid header, or with a wrong checksum if checksums are verified.
     pub malformed: u64,
     /// Datagrams and connections from senders that are not on the allowed list.
@@ -107,6 +112,11 @@ trait Device: Send {
     /// Delivers a bounded amount of pending data from each socket in turn, without blocking. Returns whether
     /// there was any.
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool>;
+
+    /// Whether the device is known to have most of its buffer free.
+    fn has_ample_room(&mut self) -> bool {
+        false
+    }
 
     /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable
     /// whenever there is something to receive.

@@ -9,43 +9,41 @@ use crate::socket_table::SocketTable;
 use crate::syscall_backend::SyscallDevice;
 use crate::{Arrival, Backend, Device, Drops, Endpoint, OpenError, Options, Peer};
 
-/// Receives from every endpoint of one source actor.
-#[derive(Default)]
+/// Receives from the endpoints of one source actor, or from one thread's share of them.
 pub struct Receiver {
     devices: Vec<Box<dyn Device>>,
     /// Checks each datagram against the list of allowed senders. TCP connections are checked by the device
     /// that accepts them.
     admission: Admission,
-    listening: Vec<String>,
-    warnings: Vec<String>,
 }
 
-impl Receiver {
-    /// Opens every endpoint. From then on, incoming data is buffered until [`Self::receive`] delivers it.
-    pub fn open(endpoints: &[Endpoint], options: &Options) -> Result<Self, OpenError> {
-        let mut receiver = Self { admission: Admission::new(&options.allow), ..Self::default() };
-        let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
-        for (index, first) in xdp.iter().enumerate() {
-            // An interface can have only one XDP program. So at an interface's first endpoint, open all of
-            // that interface's endpoints together.
-            if xdp[..index].iter().all(|earlier| earlier.host != first.host) {
-                let group: Vec<_> = xdp.iter().copied().filter(|other| other.host == first.host).collect();
-                receiver
-                    .open_xdp(&group, options)
-                    .map_err(|cause| OpenError { endpoint: (*first).clone(), cause })?;
-            }
-        }
-        if !kernel.is_empty() {
-            receiver.open_kernel(&kernel, options)?;
-        }
-        Ok(receiver)
+/// The receivers that share a list of endpoints, and what there is to report about opening them.
+pub struct Opened {
+    /// A receiver for each thread that has a queue or a socket. There is at least one.
+    pub receivers: Vec<Receiver>,
+    /// A description of each endpoint, with the ports that were bound and the backend that reads it.
+    pub listening: Vec<String>,
+    /// Warnings about settings of this host that may lose data, each with its remedy.
+    pub warnings: Vec<String>,
+    /// How many queues and sockets have been dealt to the receivers.
+    dealt: usize,
+}
+
+impl Opened {
+    /// Returns the index of the receiver that gets the next queue or socket.
+    fn deal(&mut self) -> usize {
+        self.dealt += 1;
+        (self.dealt - 1) % self.receivers.len()
     }
 
     #[cfg(feature = "af-xdp")]
     fn open_xdp(&mut self, endpoints: &[&Endpoint], options: &Options) -> io::Result<()> {
         let device = crate::xdp::Xdp::open(endpoints, options)?;
         self.listening.extend(endpoints.iter().map(|endpoint| format!("{endpoint} ({device})")));
-        self.devices.push(Box::new(device));
+        for device in device.divide(self.receivers.len()) {
+            let index = self.deal();
+            self.receivers[index].devices.push(Box::new(device));
+        }
         Ok(())
     }
 
@@ -55,43 +53,63 @@ impl Receiver {
     }
 
     fn open_kernel(&mut self, endpoints: &[&Endpoint], options: &Options) -> Result<(), OpenError> {
-        let mut sockets = SocketTable::new(&options.allow);
+        let mut tables: Vec<_> = self.receivers.iter().map(|_| SocketTable::new(&options.allow)).collect();
         let mut bound = Vec::new();
         for &endpoint in endpoints {
-            let bind = |port| sockets.bind(endpoint.address(port)?, endpoint.scheme.is_tcp(), None);
+            let bind =
+                |port| tables[self.deal()].bind(endpoint.address(port)?, endpoint.scheme.is_tcp(), None);
             let ports: io::Result<Vec<u16>> = endpoint.ports.clone().map(bind).collect();
             let ports = ports.map_err(|cause| OpenError { endpoint: endpoint.clone(), cause })?;
             bound.push(Endpoint { ports: ports[0]..=ports[ports.len() - 1], ..endpoint.clone() });
         }
-        if let Some(bytes) = sockets.undersized_buffer() {
+        if let Some(bytes) = tables.iter().filter_map(SocketTable::undersized_buffer).min() {
             self.warnings.push(format!(
                 "the UDP receive buffer is only {} KiB, so a pause may lose frames: \
                  grant CAP_NET_ADMIN, or run `sysctl net.core.rmem_max=335544320`",
                 bytes >> 10
             ));
         }
-        let (device, fallback_reason): (Box<dyn Device>, _) = match options.io_uring.then(Uring::new) {
-            Some(Ok(uring)) => (Box::new(uring.with_sockets(sockets)), String::new()),
-            Some(Err(error)) => {
-                (Box::new(SyscallDevice::new(sockets)), format!("; io_uring is unavailable: {error}"))
+        let mut backend = String::new();
+        for (receiver, sockets) in self.receivers.iter_mut().zip(tables) {
+            if sockets.iter().next().is_none() {
+                continue;
             }
-            None => (Box::new(SyscallDevice::new(sockets)), String::new()),
-        };
-        self.listening.extend(
-            bound.iter().map(|endpoint| format!("{endpoint} ({}{fallback_reason})", device.backend().name())),
-        );
-        self.devices.push(device);
+            let (device, fallback_reason): (Box<dyn Device>, _) = match options.io_uring.then(Uring::new) {
+                Some(Ok(uring)) => (Box::new(uring.with_sockets(sockets)), String::new()),
+                Some(Err(error)) => {
+                    (Box::new(SyscallDevice::new(sockets)), format!("; io_uring is unavailable: {error}"))
+                }
+                None => (Box::new(SyscallDevice::new(sockets)), String::new()),
+            };
+            backend = format!("{}{fallback_reason}", device.backend().name());
+            receiver.devices.push(device);
+        }
+        self.listening.extend(bound.iter().map(|endpoint| format!("{endpoint} ({backend})")));
         Ok(())
     }
+}
 
-    /// A description of each endpoint, with the ports that were bound and the backend that reads it.
-    pub fn listening(&self) -> &[String] {
-        &self.listening
-    }
-
-    /// Warnings about settings of this host that may lose data, each with its remedy.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+impl Receiver {
+    /// Opens every endpoint, and deals their AF_XDP queues and then their sockets in rotation to at most
+    /// `threads` receivers. From then on, incoming data is buffered until [`Self::receive`] delivers it.
+    pub fn open(endpoints: &[Endpoint], options: &Options, threads: usize) -> Result<Opened, OpenError> {
+        let receiver = |_| Self { devices: Vec::new(), admission: Admission::new(&options.allow) };
+        let receivers = (0..threads.max(1)).map(receiver).collect();
+        let mut opened = Opened { receivers, listening: Vec::new(), warnings: Vec::new(), dealt: 0 };
+        let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
+        for (index, first) in xdp.iter().enumerate() {
+            // An interface can have only one XDP program. So at an interface's first endpoint, open all of
+            // that interface's endpoints together.
+            if xdp[..index].iter().all(|earlier| earlier.host != first.host) {
+                let group: Vec<_> = xdp.iter().copied().filter(|other| other.host == first.host).collect();
+                opened
+                    .open_xdp(&group, options)
+                    .map_err(|cause| OpenError { endpoint: (*first).clone(), cause })?;
+            }
+        }
+        opened.open_kernel(&kernel, options)?;
+        opened.receivers.truncate(opened.dealt.max(1));
+        Ok(opened)
     }
 
     /// Delivers a bounded amount of pending data, without blocking. Returns whether there was any.
@@ -109,6 +127,12 @@ impl Receiver {
             })?;
         }
         Ok(any)
+    }
+
+    /// Whether most of every buffer is known to be free, so that any backlog can safely wait a little. Only
+    /// AF_XDP can tell that without a system call.
+    pub fn has_ample_room(&mut self) -> bool {
+        self.devices.iter_mut().all(|device| device.has_ample_room())
     }
 
     /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable

@@ -10,8 +10,7 @@ pub struct Options {
     pub io_uring: bool,
     /// The size of each interface's AF_XDP packet buffer, which is divided among its receive queues.
     pub xdp_buffer_bytes: usize,
-    /// Whether to verify UDP and TCP checksums on AF_XDP. Ethernet's own CRC already covers the cable, and
-    /// senders on virtual devices leave the checksum unfinished.
+    /// Whether to verify the checksums that senders have filled in, on AF_XDP. The kernel does it otherwise.
     pub verify_checksums: bool,
     /// The only senders to accept. If it is empty, all are accepted.
     pub allow: Vec<IpAddr>,

@@ -36,7 +36,7 @@ impl SyscallDevice {
                     let v4 = from.as_sockaddr_in().map(|&address| address.into());
                     let address = v4.or(from.as_sockaddr_in6().map(|&address| address.into()))?;
                     let peer = Peer { address, port };
-                    deliver(Backend::Socket, peer, Arrival::Datagram(&self.buffer[..length]));
+                    deliver(Backend::Socket, peer, Arrival::Datagram(&[&self.buffer[..length]]));
                     Some(())
                 };
                 (0..BURST).map_while(read_datagram).count() > 0

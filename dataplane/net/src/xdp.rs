@@ -4,35 +4,44 @@
 mod bpf_syscalls;
 mod error_advice;
 mod interface_lookup;
+mod packet_checks;
 mod port_filter_program;
 mod queue_socket;
 mod userspace_tcp;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::{fmt, io};
 
-use etherparse::{NetSlice, SlicedPacket, TcpSlice, TransportSlice};
+use etherparse::{Ipv4Slice, TcpSlice};
 
 use self::error_advice::add_advice;
 use self::interface_lookup::Interface;
+use self::packet_checks::{Packet, parse};
 use self::port_filter_program::Filter;
 use self::queue_socket::Queue;
 use self::userspace_tcp::Stack;
+use crate::card::DropWatcher;
 use crate::socket_table::SocketTable;
 use crate::syscall_backend::SyscallDevice;
-use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options, Peer};
+use crate::{Arrival, Backend, Deliver, Device, Drops, Endpoint, Options};
 
 /// While AF_XDP is busy, the fallback kernel sockets are read once in this many calls of `receive`.
 const BYPASS_PERIOD: u64 = 64;
 /// While nothing arrives, one in this many calls of `receive` checks that the interface still exists.
 const CHECK_PERIOD: u64 = 64;
 
+/// Reads some or all of one interface's receive queues.
 pub struct Xdp {
-    /// This field is declared first, so that on drop the XDP program is detached before its sockets close.
-    filter: Filter,
+    /// This field is declared first, so that on drop the XDP program is detached before its last socket
+    /// closes.
+    filter: Arc<Filter>,
     queues: Vec<Queue>,
     tcp: Option<Stack>,
+    /// The buffer in which a jumbo TCP segment is joined.
+    segment: Vec<u8>,
+    card: Option<DropWatcher>,
     /// Ordinary sockets on the same ports. They stop other programs from binding the ports, and receive what
     /// the filter must leave to the kernel: IP fragments, packets with IP options, and IPv6.
     bypass: SyscallDevice,
@@ -43,7 +52,8 @@ pub struct Xdp {
 }
 
 impl Xdp {
-    /// Opens endpoints that are all on one interface.
+    /// Opens endpoints that are all on one interface. The result reads every queue, until it is
+    /// [divided](Self::divide).
     pub fn open(endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
         let interface = Interface::find(&endpoints[0].host)?;
         Self::attach(&interface, endpoints, options).map_err(add_advice)
@@ -62,15 +72,39 @@ impl Xdp {
         drop(port_reservation);
         let bypass = SyscallDevice::new(bind(interface, endpoints, options)?);
         Ok(Self {
-            filter,
+            filter: Arc::new(filter),
             queues,
+            segment: Vec::with_capacity(if has_tcp { 1 << 17 } else { 0 }),
             tcp,
+            card: Some(DropWatcher::start(&interface.name)?),
             bypass,
             verify_checksums: options.verify_checksums,
             calls_until_bypass: 0,
             idle_calls: 0,
             drops: Drops::default(),
         })
+    }
+
+    /// Divides the queues in rotation among at most `count` devices. The first keeps the kernel sockets. The
+    /// TCP stack must see every packet, so an interface that has one is not divided.
+    pub fn divide(mut self, count: usize) -> Vec<Self> {
+        let count = if self.tcp.is_some() { 1 } else { count.min(self.queues.len()) };
+        let queues = std::mem::take(&mut self.queues);
+        let other = |_| Self {
+            filter: Arc::clone(&self.filter),
+            queues: Vec::new(),
+            tcp: None,
+            segment: Vec::new(),
+            card: None,
+            bypass: SyscallDevice::new(SocketTable::new(&[])),
+            ..self
+        };
+        let mut devices: Vec<_> = (1..count).map(other).collect();
+        devices.insert(0, self);
+        for (index, queue) in queues.into_iter().enumerate() {
+            devices[index % count].queues.push(queue);
+        }
+        devices
     }
 }
 
@@ -97,34 +131,12 @@ pub fn check_support(jumbo: bool) -> io::Result<()> {
     socket.and_then(|_| Filter::load(1, &[&endpoint], jumbo)).map(drop).map_err(add_advice)
 }
 
-/// A parsed packet that the filter has redirected to AF_XDP.
-#[derive(Debug, PartialEq)]
-enum Packet<'a> {
-    Datagram(Peer, &'a [u8]),
-    /// A TCP segment. The fields are the offset of its IP header in the Ethernet frame, the sender's address,
-    /// and the segment itself.
-    Segment(usize, Ipv4Addr, TcpSlice<'a>),
-}
-
-/// Parses an Ethernet frame. Returns `None` unless it is valid UDP or TCP over IPv4. A TCP checksum is left
-/// for the TCP stack to verify.
-fn parse(frame: &[u8], verify_checksum: bool) -> Option<Packet<'_>> {
-    let packet = SlicedPacket::from_ethernet(frame).ok()?;
-    let NetSlice::Ipv4(ip) = packet.net? else { return None };
-    let ip = ip.header();
-    match packet.transport? {
-        TransportSlice::Udp(udp) => {
-            let checksum =
-                || udp.to_header().calc_checksum_ipv4_raw(ip.source(), ip.destination(), udp.payload());
-            let is_valid = !verify_checksum || udp.checksum() == 0 || checksum() == Ok(udp.checksum());
-            let address = SocketAddr::from((ip.source(), udp.source_port()));
-            is_valid.then(|| Packet::Datagram(Peer { address, port: udp.destination_port() }, udp.payload()))
-        }
-        TransportSlice::Tcp(tcp) => {
-            Some(Packet::Segment(14 + 4 * packet.link_exts.len(), ip.source_addr(), tcp))
-        }
-        _ => None,
-    }
+/// Feeds the TCP stack an Ethernet frame whose IP header is at `ip_start`. Returns `None` if it is invalid.
+fn ingest(tcp: &mut Stack, frame: &[u8], ip_start: usize, deliver: Deliver<'_>) -> Option<()> {
+    let ip = Ipv4Slice::from_slice(&frame[ip_start..]).ok()?;
+    let segment = TcpSlice::from_slice(ip.payload().payload).ok()?;
+    tcp.ingest(frame, ip_start, ip.header().source_addr(), &segment, deliver);
+    Some(())
 }
 
 impl Device for Xdp {
@@ -135,14 +147,23 @@ impl Device for Xdp {
     fn receive(&mut self, deliver: Deliver<'_>) -> io::Result<bool> {
         let mut any = false;
         for queue in &mut self.queues {
-            any |= queue.receive(|frame| match (parse(frame, self.verify_checksums), &mut self.tcp) {
-                (Some(Packet::Datagram(peer, payload)), _) => {
-                    deliver(Backend::AfXdp, peer, Arrival::Datagram(payload));
-                }
-                (Some(Packet::Segment(ip_start, from, segment)), Some(tcp)) => {
-                    tcp.ingest(frame, ip_start, from, &segment, deliver)
-                }
-                _ => self.drops.malformed += 1,
+            any |= queue.receive(|pieces| {
+                let is_valid = match (parse(pieces, self.verify_checksums), &mut self.tcp) {
+                    (Some(Packet::Datagram(peer, payload)), _) => {
+                        deliver(Backend::AfXdp, peer, Arrival::Datagram(payload));
+                        true
+                    }
+                    (Some(Packet::Segment(ip_start, [frame])), Some(tcp)) => {
+                        ingest(tcp, frame, ip_start, deliver).is_some()
+                    }
+                    (Some(Packet::Segment(ip_start, pieces)), Some(tcp)) => {
+                        self.segment.clear();
+                        pieces.iter().for_each(|piece| self.segment.extend_from_slice(piece));
+                        ingest(tcp, &self.segment, ip_start, deliver).is_some()
+                    }
+                    _ => false,
+                };
+                self.drops.malformed += u64::from(!is_valid);
             })?;
         }
         if let Some(tcp) = &mut self.tcp {
@@ -167,13 +188,19 @@ impl Device for Xdp {
         Ok(any)
     }
 
+    fn has_ample_room(&mut self) -> bool {
+        let is_bypass_busy = self.calls_until_bypass == 0;
+        !is_bypass_busy && self.tcp.is_none() && self.queues.iter_mut().all(Queue::has_ample_room)
+    }
+
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
         self.queues.iter().for_each(|queue| watch(queue.descriptor()));
         self.bypass.descriptors(watch);
     }
 
     fn add_drops(&self, drops: &mut Drops) {
-        drops.kernel += self.queues.iter().map(Queue::drops).sum::<u64>();
+        self.queues.iter().for_each(|queue| queue.add_drops(drops));
+        drops.card += self.card.as_ref().map_or(0, DropWatcher::dropped);
         drops.malformed += self.drops.malformed;
         drops.bypassed += self.drops.bypassed;
         self.bypass.add_drops(drops);
@@ -195,27 +222,5 @@ impl fmt::Display for Xdp {
             if self.queues.len() == 1 { "" } else { "s" },
             all(Queue::has_hugepages, "hugepages", "no hugepages"),
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_checksum_matters_only_when_asked_for() {
-        let mut frame = Vec::new();
-        let ip =
-            etherparse::PacketBuilder::ethernet2([1; 6], [2; 6]).ipv4([192, 0, 2, 1], [192, 0, 2, 2], 64);
-        ip.udp(10_003, 19_522).write(&mut frame, b"hits").unwrap();
-        frame.extend([0; 14]);
-        let peer = Peer { address: "192.0.2.1:10003".parse().unwrap(), port: 19_522 };
-        assert_eq!(parse(&frame, true), Some(Packet::Datagram(peer, b"hits")));
-        frame[42] = b'b';
-        assert_eq!(
-            (parse(&frame, true), parse(&frame, false)),
-            (None, Some(Packet::Datagram(peer, b"bits")))
-        );
-        assert_eq!(parse(&frame[..44], false), None);
     }
 }

@@ -29,6 +29,13 @@ pub struct Actor {
     /// Decides between which two batches the input may move on to the next replica. With `None`, it may move
     /// after any batch.
     pub can_split: Option<CanSplit>,
+    /// For an engine whose work is mostly, but not wholly, independent from batch to batch: creates the
+    /// engine that does the independent part. If there are several replicas, each runs one of these, and the
+    /// actor's own engine [completes](crate::Engine::process_prepared) their output in order, on
+    /// `distributor_thread`.
+    pub preparer: Option<Opener>,
+    /// Whether the actor keeps raw data, so that it comes before other work on its core.
+    pub keeps_raw_data: bool,
     /// Whether to combine waiting batches into one. This is for engines whose every call is expensive.
     pub coalesces: bool,
     /// Whether live data is dropped for this actor when it falls behind, so that it does not delay the actors
@@ -61,6 +68,8 @@ impl Actor {
             threads: vec![thread.clone()],
             distributor_thread: thread,
             can_split: None,
+            preparer: None,
+            keeps_raw_data: false,
             coalesces: false,
             sheds: false,
             on_failure: OnFailure::Stop,
@@ -70,6 +79,18 @@ impl Actor {
             misses_to_replay: Vec::new(),
             numbering: None,
         }
+    }
+
+    /// The actor's preparer, if its replicas run one.
+    pub(crate) fn used_preparer(&self) -> Option<&Opener> {
+        self.preparer.as_ref().filter(|_| self.threads.len() > 1)
+    }
+
+    /// How to open each of the actor's engines. The first is the one that inherits from the running graph.
+    pub(crate) fn openers(&self) -> impl Iterator<Item = &Opener> {
+        let preparer = self.used_preparer();
+        let replicas = std::iter::repeat_n(preparer.unwrap_or(&self.open), self.threads.len());
+        preparer.map(|_| &self.open).into_iter().chain(replicas)
     }
 }
 

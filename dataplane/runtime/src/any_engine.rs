@@ -4,7 +4,7 @@ use std::any::Any;
 use std::os::fd::RawFd;
 
 use crate::engine_failure::catch_panic;
-use crate::ring::{DEPTH, HELD_DOWNSTREAM, LIVE_DEPTH};
+use crate::ring::{DEPTH, HELD_DOWNSTREAM, SOURCE_DEPTH};
 use crate::source::AnyOutlet;
 use crate::{AnyBatch, Control, Engine, Outlet, Overload, Poll, Pool, Result, Sink, Source};
 
@@ -19,7 +19,7 @@ impl AnyEngine {
 
     /// Wraps a source.
     pub fn source<S: Source>(source: S) -> Self {
-        let depth = if source.overload() == Overload::Wait { DEPTH } else { LIVE_DEPTH };
+        let depth = if source.overload() == Overload::Wait { DEPTH } else { SOURCE_DEPTH };
         Self(Box::new(SourceAdapter { source, pool: Pool::new(depth + HELD_DOWNSTREAM) }))
     }
 
@@ -92,7 +92,10 @@ impl<E: Engine> DynEngine for EngineAdapter<E> {
     fn process(&mut self, input: &AnyBatch) -> Result<AnyBatch> {
         let mut output = self.pool.draft();
         output.extent_mut().clone_from(input.extent());
-        self.engine.process(input.downcast().ok_or("its input is of the wrong type")?, &mut output)?;
+        match input.downcast() {
+            Some(input) => self.engine.process(input, &mut output)?,
+            None => self.engine.process_prepared(input, &mut output)?,
+        }
         Ok(output.share().0)
     }
 

@@ -9,8 +9,9 @@ use std::ops::{Deref, Range};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use memmap2::MmapRaw;
+use memmap2::{Advice, MmapMut, MmapRaw};
 
+use crate::hugepages::map_unreserved_memory;
 use crate::std_or_loom::ArrayQueue;
 use crate::{Batch, Pool, Shared, map_memory};
 
@@ -57,8 +58,88 @@ impl Deref for Bytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: `BytePool::store` wrote these bytes, and the lease keeps them from being reused.
+        // SAFETY: these bytes are initialised and never written again, and the lease keeps them in use.
         unsafe { self.bytes.as_ref() }
+    }
+}
+
+/// Space in a [`BytePool`] that is filled a piece at a time. Filled bytes never change, so parts of them can
+/// be [shared](Self::share) while more are added.
+pub struct Buffer {
+    /// The whole space. Only its `filled` part is ever read through this or a clone of it.
+    space: Bytes,
+    filled: Range<usize>,
+}
+
+impl Buffer {
+    /// Creates a pointer to a range of the space.
+    #[inline]
+    fn part(&self, range: Range<usize>) -> NonNull<[u8]> {
+        assert!(range.start <= range.end && range.end <= self.space.bytes.len());
+        // SAFETY: the range is within the space.
+        let start = unsafe { self.space.bytes.cast::<u8>().add(range.start) };
+        NonNull::slice_from_raw_parts(start, range.len())
+    }
+
+    /// Returns a range of the space that is not filled, for writing.
+    #[inline]
+    fn unfilled(&mut self, range: Range<usize>) -> &mut [u8] {
+        assert!(range.end <= self.filled.start || range.start >= self.filled.end);
+        // SAFETY: the pool's memory is initialised, and only this buffer can reach its unfilled space.
+        unsafe { self.part(range).as_mut() }
+    }
+
+    /// The bytes that have been filled.
+    #[inline]
+    pub fn filled(&self) -> &[u8] {
+        // SAFETY: filled bytes are never written again, and the lease keeps them in use.
+        unsafe { self.part(self.filled.clone()).as_ref() }
+    }
+
+    /// How many more bytes can be appended.
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.space.bytes.len() - self.filled.end
+    }
+
+    /// Appends `bytes` if there is room for them all, and returns whether there was.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) -> bool {
+        let fits = bytes.len() <= self.room();
+        if fits {
+            self.unfilled(self.filled.end..self.filled.end + bytes.len()).copy_from_slice(bytes);
+            self.filled.end += bytes.len();
+        }
+        fits
+    }
+
+    /// Puts `bytes` before the filled part if the headroom can hold them all, and returns whether it can.
+    pub fn prepend(&mut self, bytes: &[u8]) -> bool {
+        let Some(start) = self.filled.start.checked_sub(bytes.len()) else { return false };
+        self.unfilled(start..self.filled.start).copy_from_slice(bytes);
+        self.filled.start = start;
+        true
+    }
+
+    /// Appends up to `limit` bytes with one call of `read`, which returns how many it wrote.
+    pub fn read_with(
+        &mut self,
+        limit: usize,
+        read: impl FnOnce(&mut [u8]) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        let limit = limit.min(self.room());
+        let count = read(self.unfilled(self.filled.end..self.filled.end + limit))?.min(limit);
+        self.filled.end += count;
+        Ok(count)
+    }
+
+    /// Returns a counted reference to `bytes`, without copying them, if they are in the filled part.
+    #[inline]
+    pub fn share(&self, bytes: &[u8]) -> Option<Bytes> {
+        let start = bytes.as_ptr().addr().checked_sub(self.space.bytes.addr().get())?;
+        let range = start..start + bytes.len();
+        let is_filled = range.start >= self.filled.start && range.end <= self.filled.end;
+        is_filled.then(|| Bytes { bytes: self.part(range), lease: self.space.lease.clone() })
     }
 }
 
@@ -75,26 +156,48 @@ pub struct BytePool {
 impl BytePool {
     /// Maps a pool of about `bytes`. When the pool is full it allocates on the heap, so that no data is lost.
     pub fn new(bytes: usize) -> io::Result<Self> {
-        let map = MmapRaw::from(map_memory(bytes)?);
-        let pages = map.len() / PAGE_BYTES;
-        let region = Arc::new(Region { map, freed: ArrayQueue::new(pages) });
-        Ok(Self { region, free: vec![true; pages], leases: Pool::new(pages), unwritten: None })
+        Ok(Self::with_memory(map_memory(bytes)?))
+    }
+
+    /// Like [`Self::new`], but leaves the host's reserved hugepages to the pools that receive live data.
+    pub fn without_reserved_hugepages(bytes: usize) -> io::Result<Self> {
+        Ok(Self::with_memory(map_unreserved_memory(bytes)?))
+    }
+
+    fn with_memory(memory: MmapMut) -> Self {
+        let pages = memory.len() / PAGE_BYTES;
+        let region = Arc::new(Region { map: memory.into(), freed: ArrayQueue::new(pages) });
+        Self { region, free: vec![true; pages], leases: Pool::new(pages), unwritten: None }
+    }
+
+    /// Has the kernel supply the first `bytes` of the pool now. Otherwise the thread that stores data takes
+    /// the page faults when a backlog first builds up, which is when it can least afford them.
+    pub fn populate(&self, bytes: usize) {
+        // This fails only before Linux 5.14 or when memory is short, and the pages then come on first use.
+        let _ = self.region.map.advise_range(Advice::PopulateWrite, 0, bytes.min(self.region.map.len()));
     }
 
     /// Copies `bytes` into the pool.
     #[inline]
     pub fn store(&mut self, bytes: &[u8]) -> Bytes {
-        self.unwritten.take_if(|room| room.bytes.len() < bytes.len());
-        let mut room = self.unwritten.take().unwrap_or_else(|| self.lease(bytes.len()));
-        let start = room.bytes.cast::<u8>();
-        // SAFETY: `room` is at least as long as `bytes`, and no `Bytes` that was handed out overlaps it.
-        let rest = unsafe {
-            start.copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len());
-            start.add(bytes.len())
-        };
-        room.bytes = NonNull::slice_from_raw_parts(rest, room.bytes.len() - bytes.len());
-        let lease = self.unwritten.insert(room).lease.clone();
-        Bytes { bytes: NonNull::slice_from_raw_parts(start, bytes.len()), lease }
+        let mut buffer = self.reserve(0, bytes.len());
+        buffer.append(bytes);
+        buffer.space
+    }
+
+    /// Sets aside an empty buffer, to which `headroom` bytes can be prepended and `room` bytes appended.
+    #[inline]
+    pub fn reserve(&mut self, headroom: usize, room: usize) -> Buffer {
+        let length = headroom + room;
+        self.unwritten.take_if(|unwritten| unwritten.bytes.len() < length);
+        let mut unwritten = self.unwritten.take().unwrap_or_else(|| self.lease(length));
+        let start = unwritten.bytes.cast::<u8>();
+        // SAFETY: `unwritten` has at least `length` bytes.
+        let rest = unsafe { start.add(length) };
+        unwritten.bytes = NonNull::slice_from_raw_parts(rest, unwritten.bytes.len() - length);
+        let lease = self.unwritten.insert(unwritten).lease.clone();
+        let space = Bytes { bytes: NonNull::slice_from_raw_parts(start, length), lease };
+        Buffer { space, filled: headroom..headroom }
     }
 
     /// Leases enough consecutive pages for `bytes`, and returns them as one unwritten byte string.
@@ -111,7 +214,7 @@ impl BytePool {
                 self.region.map.as_mut_ptr().wrapping_add(first * PAGE_BYTES)
             }
             None => {
-                lease.heap.reserve_exact(count * PAGE_BYTES);
+                lease.heap = vec![0; count * PAGE_BYTES];
                 lease.heap.as_mut_ptr()
             }
         };
@@ -123,6 +226,21 @@ impl BytePool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_buffer_grows_at_both_ends_and_shares_only_what_is_filled() {
+        let mut pool = BytePool::new(1).unwrap();
+        let mut buffer = pool.reserve(2, 4);
+        let neighbour = pool.store(b"next");
+        assert!(buffer.append(b"cd") && !buffer.append(b"efg") && !buffer.prepend(b"xyz"));
+        let early = buffer.share(&buffer.filled()[1..]).unwrap();
+        assert!(buffer.prepend(b"ab"));
+        assert_eq!(buffer.read_with(9, |room| io::Read::read(&mut &b"efg"[..], room)).unwrap(), 2);
+        assert_eq!((buffer.filled(), buffer.room()), (&b"abcdef"[..], 0));
+        assert!(buffer.share(&neighbour).is_none() && buffer.share(b"abcdef").is_none());
+        drop((buffer, pool));
+        assert_eq!((&*early, &*neighbour), (&b"d"[..], &b"next"[..]));
+    }
 
     #[test]
     fn held_bytes_are_never_overwritten_even_past_the_pool_s_size() {

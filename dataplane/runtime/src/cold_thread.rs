@@ -1,4 +1,4 @@
-//! Starts a thread of a hot engine's own, for the part of its work that is slow or may block.
+//! Starts a thread of an engine's own, for the part of its work that is slow or may block.
 
 use std::io;
 use std::thread::{Builder, Thread};

@@ -27,6 +27,12 @@ pub trait Engine: Send + Sized + 'static {
     /// [`Extent`](crate::Extent) counts what was dropped.
     fn process(&mut self, input: &Shared<Self::Input>, output: &mut Draft<Self::Output>) -> Result;
 
+    /// Like [`Self::process`], for a batch that has come through the actor's
+    /// [preparer](crate::Actor::preparer). `input` is the preparer's output.
+    fn process_prepared(&mut self, _input: &AnyBatch, _output: &mut Draft<Self::Output>) -> Result {
+        Err("its input is of the wrong type".into())
+    }
+
     /// Handles a control message. If the engine gives `output` a time range that is not empty, `output` is
     /// sent downstream ahead of the message.
     fn control(&mut self, _control: Control, _output: &mut Draft<Self::Output>) -> Result {

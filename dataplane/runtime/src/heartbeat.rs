@@ -1,7 +1,7 @@
-//! Detects stalled threads. A worker thread sets its heartbeat flag on every pass of its loop, even when it
-//! has no work.
+//! Detects stalled threads, and tells how busy each thread is. A worker thread sets its heartbeat flag on
+//! every pass of its loop, even when it has no work.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -14,14 +14,20 @@ pub const STALL_TIME: Duration = Duration::from_secs(2);
 /// to have hung after the whole process was suspended.
 pub(crate) const MAX_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A flag that one thread sets to show progress, and that each check clears.
+/// What one thread shows of its progress.
 #[derive(Default)]
-pub(crate) struct Heartbeat(AtomicBool);
+pub(crate) struct Heartbeat {
+    /// The thread sets this, and each check clears it.
+    has_beaten: AtomicBool,
+    busy_ns: AtomicU64,
+}
 
 impl Heartbeat {
+    /// Shows that the thread is alive. `busy_ns` is the total time for which it has had work.
     #[inline]
-    pub fn beat(&self) {
-        self.0.store(true, Ordering::Relaxed);
+    pub fn beat(&self, busy_ns: u64) {
+        self.has_beaten.store(true, Ordering::Relaxed);
+        self.busy_ns.store(busy_ns, Ordering::Relaxed);
     }
 }
 
@@ -49,6 +55,16 @@ impl Heartbeats {
         heartbeat
     }
 
+    /// For each thread of built-in hot engines, the total time for which it has had work. The system's figure
+    /// for CPU time cannot show this, because such a thread spins between frames.
+    pub fn busy_times(&self) -> Vec<(Thread, Duration)> {
+        let busy_time = |watched: &WatchedThread| {
+            let busy_ns = watched.heartbeat.upgrade()?.busy_ns.load(Ordering::Relaxed);
+            Some((watched.thread.clone(), Duration::from_nanos(busy_ns)))
+        };
+        lock(&self.0).iter().filter(|watched| watched.thread.is_critical()).filter_map(busy_time).collect()
+    }
+
     /// Checks every thread, and returns those that have stalled. A stall is timed correctly only if this is
     /// called at least five times a second, as [`Graph::next_report`](crate::Graph::next_report) does.
     pub fn stalled(&self) -> Vec<Thread> {
@@ -56,7 +72,7 @@ impl Heartbeats {
         let now = Instant::now();
         threads.retain_mut(|watched| {
             let Some(heartbeat) = watched.heartbeat.upgrade() else { return false };
-            if heartbeat.0.swap(false, Ordering::Relaxed) {
+            if heartbeat.has_beaten.swap(false, Ordering::Relaxed) {
                 watched.since_last_beat = Duration::ZERO;
             } else {
                 watched.since_last_beat += (now - watched.checked_at).min(MAX_CHECK_INTERVAL);

@@ -8,12 +8,14 @@ const HUGEPAGE_BYTES: usize = 2 << 20;
 
 /// Maps zeroed memory: on hugepages if enough are reserved, otherwise on ordinary pages.
 pub fn map_memory(bytes: usize) -> io::Result<MmapMut> {
-    let mut options = MmapOptions::new();
-    options.len(bytes.next_multiple_of(HUGEPAGE_BYTES));
-    options.clone().huge(None).map_anon().or_else(|_| {
-        let map = options.map_anon()?;
-        // The advice is only a hint, and fails if transparent hugepages are switched off.
-        let _ = map.advise(Advice::HugePage);
-        Ok(map)
-    })
+    let reserved = MmapOptions::new().len(bytes.next_multiple_of(HUGEPAGE_BYTES)).huge(None).map_anon();
+    reserved.or_else(|_| map_unreserved_memory(bytes))
+}
+
+/// Maps zeroed memory on ordinary pages, which the kernel may merge into transparent hugepages.
+pub(crate) fn map_unreserved_memory(bytes: usize) -> io::Result<MmapMut> {
+    let map = MmapMut::map_anon(bytes.next_multiple_of(HUGEPAGE_BYTES))?;
+    // The advice is only a hint, and fails if transparent hugepages are switched off.
+    let _ = map.advise(Advice::HugePage);
+    Ok(map)
 }

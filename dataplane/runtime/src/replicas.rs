@@ -3,16 +3,23 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::AnyBatch;
 use crate::ring::{Message, Receiver, Sender};
+use crate::{AnyBatch, Thread};
+
+/// A replica on the distributor's own thread gets a batch only if each of the others has this many more
+/// messages waiting. That thread must also supply the others, so it takes only the work that they leave.
+const LOCAL_REPLICA_LOAD: u64 = 6;
 
 /// Given two consecutive batches, returns whether they can go to different replicas without changing the
 /// actor's output.
 pub type CanSplit = Arc<dyn Fn(&AnyBatch, &AnyBatch) -> bool + Send + Sync>;
 
-/// Sends batches to the replicas in rotation, skipping the replicas that are down.
+/// Sends each batch to the replica that has the fewest waiting, among those that are not down.
 pub(crate) struct Distributor {
     can_split: Option<CanSplit>,
+    /// Whether replicas with equal loads take turns. Replicas on hot threads do not: the first is chosen, so
+    /// that under a light load it stays awake and the others sleep.
+    rotates: bool,
     /// Whether each replica is down.
     down: Vec<Arc<AtomicBool>>,
     /// The index of the replica that is being sent batches at present.
@@ -22,8 +29,9 @@ pub(crate) struct Distributor {
 }
 
 impl Distributor {
-    pub fn new(can_split: Option<CanSplit>, down: Vec<Arc<AtomicBool>>) -> Self {
-        Self { can_split, down, current: 0, previous: None }
+    pub fn new(can_split: Option<CanSplit>, threads: &[Thread], down: Vec<Arc<AtomicBool>>) -> Self {
+        let rotates = !threads.iter().all(Thread::is_critical);
+        Self { can_split, rotates, down, current: 0, previous: None }
     }
 
     /// Sends a batch to one replica. `senders` has the ring to each replica.
@@ -34,9 +42,15 @@ impl Distributor {
             (Some(_), None) => true,
             (None, _) => false,
         };
-        let mut others = (1..senders.len()).map(|step| (self.current + step) % senders.len());
+        let first = if self.rotates { self.current + 1 } else { 0 };
+        let replicas = (first..first + senders.len()).map(|replica| replica % senders.len());
+        let load = |&replica: &usize| {
+            let sender = &senders[replica];
+            sender.meter.waiting() + if sender.is_local() { LOCAL_REPLICA_LOAD } else { 0 }
+        };
         if (is_split_point || !is_up(&self.current))
-            && let Some(next) = others.find(is_up)
+            && let Some(next) = replicas.filter(is_up).min_by_key(load)
+            && next != self.current
         {
             senders[self.current].send(Message::NextReplica(next));
             self.current = next;

@@ -10,12 +10,16 @@ use crate::std_or_loom::{Consumer, Producer, PushError, RingBuffer};
 use crate::wakeup::Waker;
 use crate::{AnyBatch, DataType, Input, Missed};
 
-/// The capacity of a ring, in messages, unless `LIVE_DEPTH` applies. It is small under loom, because the
-/// pools are sized from it and loom tracks every batch in a pool.
+/// The capacity of a ring, in messages, unless one of those below applies. It is small under loom, because
+/// the pools are sized from it and loom tracks every batch in a pool.
 pub(crate) const DEPTH: usize = if cfg!(loom) { 4 } else { 32 };
 /// The capacity of a ring that may drop batches when full, or that carries a live source's output. It is
 /// enough to outlast a brief stall of the receiving actor.
 pub(crate) const LIVE_DEPTH: usize = 256;
+/// The capacity of a ring from a live source that may drop batches when full. After a stall the source
+/// empties the kernel's buffer into such rings before anything else runs, so they hold as much as that
+/// buffer.
+pub(crate) const SOURCE_DEPTH: usize = 1024;
 /// How many spare batches an actor's pool has, beyond those that fit in its own output ring. They allow for
 /// batches in rings further downstream, and in engines that keep earlier batches.
 pub(crate) const HELD_DOWNSTREAM: usize = 4 * DEPTH;
@@ -201,6 +205,11 @@ impl Sender {
             }
         }
         true
+    }
+
+    /// Whether the receiver is on the sender's thread.
+    pub fn is_local(&self) -> bool {
+        self.wake.is_none()
     }
 
     #[inline]

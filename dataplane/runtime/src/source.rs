@@ -3,27 +3,14 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use crate::feeder::{Feeder, FeederHost, FeederThread};
 use crate::ring::{Message, RingMeter};
 use crate::station_outputs::Outputs;
 use crate::station_reporter::Reporter;
-use crate::{AnyBatch, Batch, Counters, Draft, Extent, Missed, Pool, Report, Result, Run};
+use crate::{AnyBatch, Batch, Counters, Draft, Extent, Missed, Poll, Pool, Report, Result, Run, Thread};
 
 /// A ring counts as congested when more than this many messages are waiting in it.
 const CONGESTION_THRESHOLD: u64 = 8;
-
-/// The outcome of one call to [`Source::poll`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Poll {
-    /// The source did some work, and may have more.
-    Busy,
-    /// The source had nothing to do.
-    Idle,
-    /// The source has reached a place in its data where the graph must change. It is not polled again until
-    /// the graph changes or stops.
-    AwaitingChange,
-    /// The source has ended.
-    Done,
-}
 
 /// What a source does when a branch of the graph has no room for the next batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +53,7 @@ pub(crate) struct AnyOutlet<'a> {
     pub watched_rings: &'a [Arc<RingMeter>],
     /// The end time of the last batch that the source has sent in the current run.
     pub reached_ns: &'a mut i64,
+    pub feeder_host: Option<&'a FeederHost>,
 }
 
 impl AnyOutlet<'_> {
@@ -125,6 +113,12 @@ impl<T: Batch + Default> Outlet<'_, T> {
     /// Ends the run. The source must first bring its counters up to date.
     pub fn end_run(&mut self) {
         self.station.end_run();
+    }
+
+    /// Starts a thread that receives data for this source. The source must keep the result for as long as it
+    /// wants the data.
+    pub fn start_feeder(&self, thread: Thread, feeder: impl Feeder) -> Result<FeederThread> {
+        Ok(self.station.feeder_host.ok_or("the source is on no thread")?.spawn(thread, feeder)?)
     }
 
     /// Whether some branch is falling behind. The source should then send larger batches, less often.

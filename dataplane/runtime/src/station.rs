@@ -11,6 +11,7 @@ use std::time::Duration;
 
 pub(crate) use self::engine_role::EngineRole;
 pub(crate) use self::source_role::SourceRole;
+use crate::core_claims::Claimant;
 use crate::counter_names::FAILURES;
 use crate::engine_call::{Call, DetachedResult};
 use crate::engine_instance_state::Instance;
@@ -22,6 +23,10 @@ use crate::station_inputs::Inputs;
 use crate::station_outputs::Outputs;
 use crate::station_reporter::Reporter;
 use crate::{AnyBatch, Counters, Error, OnFailure, Report, Result};
+
+/// A station that keeps raw data has a backlog when more than this many messages are waiting for it. That is
+/// several times the number at which its thread is woken.
+const BACKLOG_MESSAGES: u64 = 64;
 
 /// The outcome of one call to [`Station::step`].
 pub(crate) enum Step {
@@ -77,6 +82,8 @@ pub(crate) struct Station {
     /// After a change of the graph, where the old station will leave the engine instance. This station cannot
     /// start until it has taken that instance.
     pub awaited_instance: Option<Arc<Handoff>>,
+    /// Present if the station receives or records live raw data, and so comes first on its core.
+    pub claimant: Option<Claimant>,
     pub context: Context,
 }
 
@@ -87,7 +94,10 @@ impl Station {
         if self.is_awaiting_handoff() && !self.take_handoffs() {
             return Step::Idle;
         }
-        let Self { inputs, role, context, .. } = self;
+        let Self { inputs, role, context, claimant, .. } = self;
+        if let (Some(claimant), Some(inputs)) = (&mut *claimant, &*inputs) {
+            claimant.update(inputs.waiting() > BACKLOG_MESSAGES);
+        }
         if !context.outputs.make_room() {
             return Step::Idle;
         }
@@ -95,7 +105,7 @@ impl Station {
             return if context.outputs.has_backlog() { Step::Idle } else { Step::Done };
         }
         match role {
-            Role::Source(source) => return source.step(context),
+            Role::Source(source) => return source.step(context, claimant.as_mut()),
             Role::Engine(engine) if engine.has_deferred_work => return engine.continue_work(context),
             Role::Engine(engine) if context.instance.engine.is_none() => {
                 if let Some(call) = engine.rejoin_call(context).or_else(|| engine.restart_call(context)) {

@@ -14,6 +14,17 @@ pub(crate) enum Inputs {
 }
 
 impl Inputs {
+    /// The most messages that are waiting in any ring from another actor.
+    pub fn waiting(&self) -> u64 {
+        match self {
+            Self::Direct(receiver) => receiver.meter.waiting(),
+            Self::Junction(receivers, _) => {
+                receivers.iter().map(|receiver| receiver.meter.waiting()).max().unwrap_or(0)
+            }
+            Self::Collector(_) => 0,
+        }
+    }
+
     /// Returns the next message, if one is ready. A junction uses `handoff` to learn whether the next version
     /// of the graph will take over its queued input.
     #[inline]

@@ -10,17 +10,6 @@ use self::eventfd::Event;
 use crate::std_or_loom::Event;
 use crate::std_or_loom::{AtomicBool, Ordering, fence};
 
-/// How the hot threads, which live data passes through, wait for work.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Waiting {
-    /// Spin, and then yield, for about the duration of a few frames. After that, sleep until there is work.
-    #[default]
-    Adaptive,
-    /// Never sleep. Use this only on isolated cores: two threads that spin on one core raise latencies from
-    /// microseconds to milliseconds.
-    Spin,
-}
-
 /// Wakes one thread. Waking costs a system call only if that thread is asleep, or about to sleep.
 pub(crate) struct Waker {
     is_armed: AtomicBool,

@@ -11,25 +11,18 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use self::direct_calls::Chains;
+use crate::core_claims::Pause;
 use crate::engine_call::{Call, DetachedResult};
+use crate::feeder::FeederHost;
 use crate::heartbeat::Heartbeat;
+use crate::idle_wait::{IdleWait, SLEEP, SLEEP_WHEN_BLOCKED};
 use crate::station::{Station, Step};
 use crate::std_or_loom::{AtomicBool, Ordering, SegQueue};
 use crate::wakeup::{Waker, readable};
 use crate::{Heartbeats, OnFailure, Thread, Waiting, lock};
 
-/// A hot thread spins for this long after its last work, and then starts to yield.
-const SPIN: Duration = Duration::from_micros(20);
-/// A hot thread sleeps only after this long without work. VTP frames arrive more often than that, so the
-/// thread never sleeps while they flow.
-const STAY_AWAKE: Duration = Duration::from_micros(200);
-
-/// The longest that a thread sleeps while one of its stations is blocked. It must poll, because nothing wakes
-/// it when a full ring gets room.
-const SLEEP_WHEN_BLOCKED: Duration = Duration::from_millis(1);
-/// The longest that an idle thread sleeps. It must poll, because nothing wakes it when an engine's timer
-/// expires.
-const SLEEP: Duration = Duration::from_millis(20);
+/// On a thread that carries raw data, the other stations work for about this long at a time.
+const TURN: Duration = Duration::from_millis(1);
 
 /// The state that passes to a new thread when the watchdog replaces a worker's thread.
 #[derive(Default)]
@@ -42,6 +35,18 @@ struct State {
     thread_id: libc::pid_t,
     heartbeat: Arc<Heartbeat>,
     call: Option<WatchedCall>,
+}
+
+/// What a thread carries over from one pass over its stations to the next.
+#[derive(Default)]
+struct Rounds {
+    /// Whether the last round did any work, or left any to the next.
+    is_busy: bool,
+    /// Whether the last round ran only the stations that carry raw data, because the core was claimed.
+    is_paused: bool,
+    pause: Pause,
+    /// The stations before this index, except those that carry raw data, have had their turn.
+    next_turn: usize,
 }
 
 /// An engine call that is in progress, and that the watchdog is timing.
@@ -89,6 +94,12 @@ impl Worker {
     pub fn spawn(self: &Arc<Self>) -> io::Result<()> {
         let worker = Arc::clone(self);
         std::thread::Builder::new().name(self.thread.name()).spawn(move || worker.run()).map(drop)
+    }
+
+    /// What a source on this thread needs in order to start feeders.
+    pub fn feeder_host(&self) -> FeederHost {
+        let source_waker = Arc::clone(&self.waker);
+        FeederHost { source_waker, heartbeats: self.heartbeats.clone(), waiting: self.waiting }
     }
 
     pub fn add_stations(&self, stations: Vec<Station>) {
@@ -143,14 +154,13 @@ impl Worker {
 
     /// The thread's main loop. Returns `None` if the watchdog has replaced the thread.
     pub fn run(&self) -> Option<()> {
-        let is_placed =
-            self.thread.core().is_none_or(|id| core_affinity::set_for_current(core_affinity::CoreId { id }));
+        let is_placed = self.thread.pin_current();
         let mut state = lock(&self.state);
         // SAFETY: `gettid` has no arguments, and cannot fail.
         state.thread_id = unsafe { libc::gettid() };
         let mut descriptors = Vec::with_capacity(512);
-        let mut idle_since = None;
-        let mut is_busy = false;
+        let mut idle_wait = IdleWait::new(self.waiting);
+        let mut rounds = Rounds::default();
         loop {
             // Read the exit flag before `new_stations`, so that stations that were added before the flag was
             // set are not missed.
@@ -166,9 +176,10 @@ impl Worker {
             if exits_when_empty && state.stations.is_empty() {
                 return Some(());
             }
-            state = self.round(state, &mut is_busy)?;
-            if is_busy {
-                idle_since = None;
+            state.heartbeat.beat(idle_wait.busy_ns);
+            state = self.round(state, &mut rounds)?;
+            if rounds.is_busy {
+                idle_wait.note_work();
                 continue;
             }
             for index in 0..state.stations.len() {
@@ -176,64 +187,78 @@ impl Worker {
                     state = self.run_call(state, index, call)?;
                 }
             }
-            let idle_for = idle_since.get_or_insert_with(Instant::now).elapsed();
-            match self.waiting {
-                _ if self.thread.is_cold() => {}
-                Waiting::Adaptive if idle_for >= STAY_AWAKE => {}
-                Waiting::Adaptive if idle_for >= SPIN => {
-                    std::thread::yield_now();
-                    continue;
-                }
-                Waiting::Adaptive | Waiting::Spin => {
-                    std::hint::spin_loop();
-                    continue;
-                }
+            if !self.thread.is_cold() && !rounds.is_paused && idle_wait.stay_awake() {
+                continue;
             }
             // Work that was published before the waker was armed wakes nobody, so check for work once more.
             self.waker.arm();
-            state = self.round(state, &mut is_busy)?;
-            if is_busy {
-                idle_since = None;
+            state = self.round(state, &mut rounds)?;
+            if rounds.is_busy {
+                idle_wait.note_work();
             } else if self.new_stations.is_empty() {
-                self.sleep(&mut state.stations, &mut descriptors);
+                idle_wait.note_idle();
+                self.sleep(&mut state.stations, &mut descriptors, rounds.is_paused);
+                idle_wait.note_idle();
             }
             self.waker.disarm();
         }
     }
 
-    /// Steps each station once, and sets `is_busy` to whether any did work. Returns the lock on the state, or
-    /// `None` if the watchdog has replaced the thread.
+    /// Steps each station once. While the core is claimed, only the stations that carry raw data are stepped.
+    /// If the thread has such a station, the round ends early once the others have used their [`TURN`].
+    /// Returns the lock on the state, or `None` if the watchdog has replaced the thread.
     fn round<'a>(
         &'a self,
         mut state: MutexGuard<'a, State>,
-        is_busy: &mut bool,
+        rounds: &mut Rounds,
     ) -> Option<MutexGuard<'a, State>> {
-        state.heartbeat.beat();
-        *is_busy = false;
+        rounds.is_paused = rounds.pause.is_due();
+        rounds.is_busy = !rounds.is_paused && rounds.next_turn > 0;
+        let mut first_turn =
+            if rounds.is_paused { usize::MAX } else { std::mem::take(&mut rounds.next_turn) };
+        let mut has_raw_data = false;
+        let mut turn_start = None;
         let mut index = 0;
         while index < state.stations.len() {
-            let State { stations, chains, .. } = &mut *state;
-            let chain_length = chains.pass_batch(stations, index);
-            if chain_length > 0 {
-                index += chain_length;
-                *is_busy = true;
+            let is_raw = state.stations[index].claimant.is_some();
+            has_raw_data |= is_raw;
+            if !is_raw && index < first_turn {
+                index += 1;
                 continue;
             }
-            let step = stations[index].step();
-            if stations[index].inputs.is_some() && !matches!(step, Step::Idle) {
-                chains.invalidate();
-            }
-            *is_busy |= !matches!(step, Step::Idle);
-            match step {
-                Step::Idle | Step::Busy => {}
-                Step::Call(call) => state = self.run_call(state, index, call)?,
-                Step::Done => {
-                    state.stations.remove(index);
-                    state.chains.invalidate();
-                    continue;
+            let State { stations, chains, .. } = &mut *state;
+            let chain_length = if is_raw { 0 } else { chains.pass_batch(stations, index) };
+            if chain_length > 0 {
+                index += chain_length;
+            } else {
+                let step = stations[index].step();
+                if stations[index].inputs.is_some() && !matches!(step, Step::Idle) {
+                    chains.invalidate();
+                }
+                match step {
+                    Step::Idle => {
+                        index += 1;
+                        continue;
+                    }
+                    Step::Busy => index += 1,
+                    Step::Call(call) => {
+                        state = self.run_call(state, index, call)?;
+                        index += 1;
+                    }
+                    Step::Done => {
+                        state.stations.remove(index);
+                        state.chains.invalidate();
+                    }
                 }
             }
-            index += 1;
+            rounds.is_busy = true;
+            if has_raw_data && !is_raw && index < state.stations.len() {
+                let now = Instant::now();
+                if now - *turn_start.get_or_insert(now) >= TURN {
+                    rounds.next_turn = index;
+                    first_turn = usize::MAX;
+                }
+            }
         }
         Some(state)
     }
@@ -280,7 +305,11 @@ impl Worker {
     }
 
     /// Sleeps until the thread is woken, a source's file descriptor is readable, or the time limit passes.
-    fn sleep(&self, stations: &mut [Station], descriptors: &mut Vec<libc::pollfd>) {
+    fn sleep(&self, stations: &mut [Station], descriptors: &mut Vec<libc::pollfd>, is_paused: bool) {
+        if is_paused {
+            // Waking for each packet would take time from the thread that has claimed the core.
+            return self.waker.sleep(descriptors, SLEEP_WHEN_BLOCKED);
+        }
         let mut limit = SLEEP;
         for station in stations {
             station.descriptors(&mut |fd| descriptors.push(readable(fd)));

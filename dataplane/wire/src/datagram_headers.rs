@@ -60,24 +60,33 @@ pub struct Segment<'a> {
     pub record_id: u64,
     /// Where `data` belongs in the record.
     pub position: SegmentPosition,
-    /// This datagram's part of the record.
+    /// This datagram's part of the record, or its first piece if the datagram is in several buffers.
     pub data: &'a [u8],
+    /// The remaining pieces of that part.
+    pub more_data: &'a [&'a [u8]],
 }
 
 impl<'a> Segment<'a> {
     /// Parses a datagram in any [`Framing`]. The framings cannot be confused: a VTP's header starts with its
     /// ROC id, which is below 128, and EJFAT's headers start with larger values.
+    /// The datagram is given as consecutive `pieces`, the first of which must hold its headers.
     #[inline]
-    pub fn parse(datagram: &'a [u8]) -> Result<Self, Damage> {
+    pub fn parse(pieces: &'a [&'a [u8]]) -> Result<Self, Damage> {
+        let (&datagram, more) = pieces.split_first().ok_or(Damage::Datagram)?;
         let [first, second] = Words::new(datagram, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
         match first >> 16 {
-            LB_MAGIC => Self::parse_ejfat(datagram.get(LB_BYTES..).ok_or(Damage::Datagram)?),
-            0x1000 | 0x2000 => Self::parse_ejfat(datagram),
-            _ => Self::parse_vtp(first, second, &datagram[VTP_BYTES..]),
+            LB_MAGIC => Self::parse_ejfat(datagram.get(LB_BYTES..).ok_or(Damage::Datagram)?, more),
+            0x1000 | 0x2000 => Self::parse_ejfat(datagram, more),
+            _ => Self::parse_vtp([first, second], &datagram[VTP_BYTES..], more),
         }
     }
 
-    fn parse_vtp(first: u32, second: u32, data: &'a [u8]) -> Result<Self, Damage> {
+    #[inline]
+    fn parse_vtp(
+        [first, second]: [u32; 2],
+        data: &'a [u8],
+        more_data: &'a [&'a [u8]],
+    ) -> Result<Self, Damage> {
         let count = (second >> 16) as u16;
         let number = second as u16;
         let from_last = (u32::from(number) + 1).checked_sub(count.into()).map(|base| base as u16);
@@ -92,10 +101,12 @@ impl<'a> Segment<'a> {
         }
         let source_id = (first >> 16) as u16;
         let record_id = (first >> 4 & 0xff).into();
-        Ok(Self { source_id, record_id, position: SegmentPosition::Packet { number, count, base }, data })
+        let position = SegmentPosition::Packet { number, count, base };
+        Ok(Self { source_id, record_id, position, data, more_data })
     }
 
-    fn parse_ejfat(bytes: &'a [u8]) -> Result<Self, Damage> {
+    #[inline]
+    fn parse_ejfat(bytes: &'a [u8], more_data: &'a [&'a [u8]]) -> Result<Self, Damage> {
         let [first, offset, length, high, low] =
             Words::new(bytes, ByteOrder::Big).first().ok_or(Damage::Datagram)?;
         let data = &bytes[RE_BYTES..];
@@ -105,23 +116,30 @@ impl<'a> Segment<'a> {
         if length as usize > MAX_RECORD_BYTES {
             return Err(Damage::Oversize);
         }
-        if offset as usize + data.len() > length as usize {
-            return Err(Damage::Length);
-        }
         let record_id = u64::from(high) << 32 | u64::from(low);
-        Ok(Self {
-            source_id: first as u16,
-            record_id,
-            position: SegmentPosition::Byte { offset, length },
-            data,
-        })
+        let position = SegmentPosition::Byte { offset, length };
+        let segment = Self { source_id: first as u16, record_id, position, data, more_data };
+        if offset as usize + segment.bytes() > length as usize { Err(Damage::Length) } else { Ok(segment) }
+    }
+
+    /// The pieces of the segment's data, in order.
+    #[inline]
+    pub fn pieces(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        std::iter::once(self.data).chain(self.more_data.iter().copied())
+    }
+
+    /// The length of the segment's data.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.pieces().map(<[u8]>::len).sum()
     }
 
     /// Whether this segment is a whole record.
+    #[inline]
     pub fn is_whole(&self) -> bool {
         match self.position {
             SegmentPosition::Packet { count, .. } => count == 1,
-            SegmentPosition::Byte { length, .. } => length as usize == self.data.len(),
+            SegmentPosition::Byte { length, .. } => length as usize == self.bytes(),
         }
     }
 }
@@ -199,8 +217,8 @@ mod tests {
         ] {
             let datagram = [&hex(header)[..], &record].concat();
             assert_eq!(
-                Segment::parse(&datagram),
-                Ok(Segment { source_id: 2, record_id: id, position, data: &record })
+                Segment::parse(&[&datagram]),
+                Ok(Segment { source_id: 2, record_id: id, position, data: &record, more_data: &[] })
             );
             let written: Vec<_> = framing
                 .split_record(&mut Vec::new(), 2, id, [&record[..8], &record[8..]], 1472)
@@ -221,7 +239,7 @@ mod tests {
             ("10000002 ffffffff 58 0 1 1", Damage::Length),
             ("10000002 0 7fffffff 0 1 1", Damage::Oversize),
         ] {
-            assert_eq!(Segment::parse(&hex(dump)), Err(damage), "{dump}");
+            assert_eq!(Segment::parse(&[&hex(dump)]), Err(damage), "{dump}");
         }
     }
 }

@@ -5,9 +5,6 @@
 //! of a truncated block are still read. After damage it advances byte by byte to the next header or event
 //! that it recognises, so a wrong length loses only the event that carries it.
 
-use std::io;
-use std::ops::Range;
-
 use crate::aggregated_frame::FrameHeader;
 use crate::block_headers::{Block, Handshake, PREFIX_BYTES, V4_HEADER_BYTES, V6_HEADER_BYTES};
 use crate::control_event::Control;
@@ -43,6 +40,23 @@ pub enum Token<'a> {
     Other,
     /// The start of a stretch of bytes that were skipped.
     Damage(Damage),
+}
+
+impl Token<'_> {
+    /// Returns the token with no tie to the scanned bytes, or `None` if it refers to them.
+    #[inline]
+    pub fn without_data(self) -> Option<Token<'static>> {
+        Some(match self {
+            Self::Legacy(_) | Self::Compressed(..) | Self::Slice(_) => return None,
+            Self::Handshake(handshake) => Token::Handshake(handshake),
+            Self::Preamble => Token::Preamble,
+            Self::Block(block) => Token::Block(block),
+            Self::Frame(header) => Token::Frame(header),
+            Self::Control(control, roc) => Token::Control(control, roc),
+            Self::Other => Token::Other,
+            Self::Damage(damage) => Token::Damage(damage),
+        })
+    }
 }
 
 /// The reason that no token could be read at the current offset.
@@ -187,7 +201,7 @@ impl Scanner {
         let lengths = [block.length, block.length + if block.version == 6 { V6_HEADER_BYTES } else { 0 }];
         let is_announced = |length: u32| lengths.contains(&(length as usize));
         if prefix > 0 && !Words::new(bytes, block.order).get(1).is_some_and(is_announced) {
-            let is_datagram = self.offset == 0 && Segment::parse(bytes).is_ok();
+            let is_datagram = self.offset == 0 && Segment::parse(&[bytes]).is_ok();
             return Err(if is_datagram { Damage::SavedDatagram } else { Damage::Length }.into());
         }
         if block.compressed.is_some() && self.limit <= MAX_RECORD_BYTES {
@@ -278,48 +292,32 @@ impl Scanner {
 #[derive(Clone, Debug)]
 pub struct StreamScanner {
     scanner: Scanner,
-    /// The buffered input. Its length never shrinks, so the space for a read need not be zeroed each time.
     buffer: Vec<u8>,
-    /// The part of `buffer` that has not been scanned yet.
-    unscanned: Range<usize>,
+    /// How many bytes at the start of `buffer` have been consumed.
+    scanned: usize,
 }
 
 impl StreamScanner {
     /// A scanner for a stream whose blocks have at most `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), unscanned: 0..0 }
-    }
-
-    /// Returns space for `bytes` more at the end of the buffer, so that a reader can read straight into it.
-    fn reserve(&mut self, bytes: usize) -> &mut [u8] {
-        if self.unscanned.start > 0 {
-            self.buffer.copy_within(self.unscanned.clone(), 0);
-            self.unscanned = 0..self.unscanned.len();
-        }
-        self.buffer.resize(self.buffer.len().max(self.unscanned.end + bytes), 0);
-        &mut self.buffer[self.unscanned.end..][..bytes]
-    }
-
-    /// Reads once from `input`, up to `bytes`, into the buffer. Returns the number of bytes read.
-    pub fn read_from(&mut self, input: &mut impl io::Read, bytes: usize) -> io::Result<usize> {
-        input.read(self.reserve(bytes)).inspect(|read| self.unscanned.end += read)
+        Self { scanner: Scanner::new(limit), buffer: Vec::with_capacity(1 << 18), scanned: 0 }
     }
 
     /// Copies `bytes` to the end of the buffer, without scanning them.
-    pub fn append(&mut self, bytes: &[u8]) {
-        self.reserve(bytes.len()).copy_from_slice(bytes);
-        self.unscanned.end += bytes.len();
+    fn append(&mut self, bytes: &[u8]) {
+        self.buffer.drain(..std::mem::take(&mut self.scanned));
+        self.buffer.extend_from_slice(bytes);
     }
 
     /// Scans what has been appended, as [`Scanner::scan`] does.
-    pub fn scan(&mut self, last: bool, visit: impl FnMut(u64, Token<'_>)) {
-        self.unscanned.start += self.scanner.scan(&self.buffer[self.unscanned.clone()], last, visit);
+    fn scan(&mut self, last: bool, visit: impl FnMut(u64, Token<'_>)) {
+        self.scanned += self.scanner.scan(&self.buffer[self.scanned..], last, visit);
     }
 
     /// Scans the next `bytes` of a link's stream. If nothing is left over from the previous call, `bytes` are
     /// scanned in place, and only their unconsumed end is copied.
     pub fn feed(&mut self, bytes: &[u8], visit: impl FnMut(u64, Token<'_>)) {
-        if self.unscanned.is_empty() {
+        if self.scanned == self.buffer.len() {
             let consumed = self.scanner.scan(bytes, false, visit);
             self.append(&bytes[consumed..]);
         } else {

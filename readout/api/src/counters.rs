@@ -95,16 +95,25 @@ readout_runtime::declare_counters! {
         meaning: "Inputs that are pipes. Their bytes are not in `files.bytes`.",
     }
     KERNEL_DROPS: CounterName = "kernel.drops" {
-        meaning: "Packets that the kernel dropped because its buffer was full.",
+        meaning: "Packets that the kernel or the card dropped because a buffer was full.",
         advice: "Give the source a core of its own, or enlarge the buffer.",
         manual: "receiving.md",
+    }
+    KERNEL_CARD_DROPS: CounterName = "kernel.card_drops" {
+        meaning: "The part of `kernel.drops` that an AF_XDP source's card dropped, by its own counters.",
+        advice: "If `kernel.fill_ring_empty` is 0, enlarge the card's ring with `ethtool -G`.",
+        manual: "tuning.md#drops-in-the-card",
+    }
+    KERNEL_FILL_RING_EMPTY: CounterName = "kernel.fill_ring_empty" {
+        meaning: "Times that AF_XDP had no free buffer for a packet. It counts attempts, and not packets.",
+        advice: "Follow the advice for `kernel.drops`.",
     }
     KERNEL_BYPASSED: CounterName = "kernel.bypassed" {
         meaning: "Packets for `xdp://` that came through the kernel's network stack. They are not lost.",
         advice: "Make the MTUs agree.",
     }
     UDP_INCOMPLETE_RECORDS: CounterName = "udp.incomplete_records" {
-        meaning: "Records that were discarded because some of their segments never arrived.",
+        meaning: "Records that were discarded because segments were missing, or might span an outage.",
         advice: "Follow the advice for `frames.lost`.",
     }
     UDP_REPEATED_SEGMENTS: CounterName = "udp.repeated_segments" {
@@ -131,7 +140,8 @@ readout_runtime::declare_counters! {
     }
     IGNORED_MALFORMED_PACKETS: CounterName = "ignored.malformed_packets" {
         meaning: "AF_XDP packets with a broken header or checksum.",
-        advice: "Check the cable.",
+        advice: "Check the cable, the switch and the sender.",
+        manual: "receiving.md#af_xdp",
     }
     IGNORED_FRAMES_BETWEEN_RUNS: CounterName = "ignored.frames_between_runs" {
         meaning: "Frames that arrived after `ctl stop`.",

@@ -7,7 +7,7 @@ use readout_console::log::Level;
 use readout_console::rate_limit::RateLimiter;
 use readout_data::State;
 use readout_data::channel_map::Detector;
-use readout_runtime::{Counter, CounterName, Counters, RunId, Stop};
+use readout_runtime::{Counter, CounterName, Counters, RunId, Stop, Thread};
 use readout_store::Store;
 
 use crate::event_id_ranges::EventIds;
@@ -49,6 +49,9 @@ pub struct Context {
     pub deadline: Duration,
     /// For a live source, the operator's requests to start and stop runs.
     pub run_requests: RunRequests,
+    /// For a source, the threads that receive or read its input. One that is [`Thread::Pinned`] is the
+    /// source's own. If there are none, the source does all that work itself.
+    pub input_threads: Vec<Thread>,
     /// Set when the graph is asked to stop. An engine that waits for something outside the graph checks it.
     pub stop: Stop,
     /// For a source of events from the fleet, which ranges of event ids the source must use.

@@ -42,7 +42,8 @@ pub enum SplitPoints {
     Where(CanSplit),
 }
 
-type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
+/// A function that creates one instance of an engine.
+pub type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
 type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), SettingError> + Send + Sync;
 
 /// An engine's validated settings: what the engine declares about itself, and a function that opens it.
@@ -69,6 +70,14 @@ pub struct Plan {
     pub is_own_branch: bool,
     /// Where the engine's input can be divided among replicas.
     pub split: SplitPoints,
+    /// For an engine whose replicas can do most of its work on any batch alone: creates the engine that each
+    /// replica runs. See [`readout_runtime::Actor::preparer`].
+    pub preparer: Option<Arc<Opener>>,
+    /// Whether the engine does enough work to be given a replica on each spare core, unless the graph says
+    /// otherwise.
+    pub replicates_by_default: bool,
+    /// Whether the engine is a source of frames that can have other threads read its files ahead of it.
+    pub reads_ahead: bool,
     /// Whether the engine writes files in each run's directory.
     pub uses_store: bool,
     /// The file that the engine writes outside the run directories, as given by its `path` setting.
@@ -128,6 +137,9 @@ impl Plan {
             hosting: Hosting::Hot,
             is_own_branch: false,
             split: SplitPoints::Never("its work cannot be shared out"),
+            preparer: None,
+            replicates_by_default: false,
+            reads_ahead: false,
             uses_store: false,
             output: None,
             is_endless: false,

@@ -25,11 +25,11 @@ mod run_request;
 
 pub use engine_context::Context;
 pub use engine_kind::{EngineKind, Settings};
-pub use engine_plan::{Hosting, Plan, SplitPoints};
+pub use engine_plan::{Hosting, Opener, Plan, SplitPoints};
 pub use finished_output_files::{FinishedOutput, FinishedOutputs};
 pub use load_balancer_share::Share;
 pub use notice_queue::{Notice, Notices};
 pub use page_monitors::{Monitor, Monitors, SharedMonitor};
-pub use plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
+pub use plan_declarations::{Cards, Contents, DiskLimits, JoinTest, Listener, ServerUrls};
 pub use run_request::{RunRequest, RunRequests};
 pub use settings_validation::{SettingError, Strings, declare_states, is_name, nearest};

@@ -59,6 +59,8 @@ pub enum NoticeKind {
     MissingEnd,
     /// The kernel dropped packets.
     KernelDrops,
+    /// Packets from AF_XDP had a broken header or checksum.
+    Malformed,
     /// Datagrams for AF_XDP came through the kernel's network stack.
     Bypassed,
     /// A sender that is not in `allow` was refused.

@@ -2,6 +2,8 @@
 //!
 //! The appliance acts only on these declarations. It never tests an engine's name or reads its settings.
 
+use std::sync::Arc;
+
 /// The network input of a live source, and the memory that the source allocates for it.
 #[derive(Clone)]
 pub struct Listener {
@@ -11,6 +13,20 @@ pub struct Listener {
     pub pool_bytes: usize,
     /// The size of the AF_XDP packet buffer of each interface.
     pub xdp_buffer_bytes: usize,
+    /// The core of each receive thread, if the graph chooses them.
+    pub receive_cores: Option<Vec<usize>>,
+    /// Asks this host about the network cards that the source listens on.
+    pub look_up_cards: Arc<dyn Fn() -> Cards + Send + Sync>,
+}
+
+/// What the placement of threads needs to know about the network cards of a live source.
+#[derive(Clone, Debug, Default)]
+pub struct Cards {
+    /// The most receive threads that can each have a link: the number of queues and sockets, or of links if
+    /// there are fewer.
+    pub useful_threads: usize,
+    /// The cores on the cards' NUMA nodes. Empty if those are not known.
+    pub local_cores: Vec<usize>,
 }
 
 /// The limits on free disk space that a recorder of raw frames enforces.

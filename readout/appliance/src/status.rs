@@ -39,6 +39,8 @@ pub struct Status {
     pub actors: Vec<ActorStatus>,
     /// The names of the threads whose heartbeats have stopped.
     pub stalled_threads: Vec<String>,
+    /// For each hot thread, by name, the total time for which it has had work.
+    pub busy_times: BTreeMap<String, Duration>,
     /// The counters of each actor, including removed actors, for `/metrics`. Counters of failures and of
     /// missed data are listed even while they are 0, so that Prometheus can see their first rise.
     pub counts: BTreeMap<String, Counts>,
@@ -80,6 +82,8 @@ pub struct ActorStatus {
     pub engine: String,
     /// The name of each replica's thread.
     pub threads: Vec<String>,
+    /// The names of a live source's receive threads, apart from its own thread.
+    pub receive_threads: Vec<String>,
     /// How many of the actor's replicas are down.
     pub down: usize,
     /// The arcs into the actor.
@@ -121,6 +125,7 @@ mod tests {
             name: "beam".to_owned(),
             engine: "acwec".to_owned(),
             threads: vec!["hot-1".to_owned(), "hot-2".to_owned()],
+            receive_threads: Vec::new(),
             down: 1,
             arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900 }],
             ..ActorStatus::default()
@@ -141,7 +146,10 @@ mod tests {
         assert_eq!(json.get("opening"), Some(&json!(null)));
         assert_eq!(json["goal"], json!({ "events": 100, "reached": 40 }));
         let inputs = json!([{ "from": "hits", "waiting": 3, "capacity": 32, "items": 900 }]);
-        let beam = json!({ "engine": "acwec", "threads": ["hot-1", "hot-2"], "down": 1, "inputs": inputs });
+        let beam = json!({
+            "engine": "acwec", "threads": ["hot-1", "hot-2"], "receive_threads": [],
+            "down": 1, "inputs": inputs,
+        });
         assert_eq!(json["graph"], json!({ "beam": beam }));
     }
 

@@ -8,6 +8,7 @@ use readout_net::Arrival;
 use readout_wire::control_event::Control;
 use readout_wire::demux_by_sender::Demux;
 use readout_wire::slice_scanner::Token;
+use readout_wire::udp_reassembly::Arrived;
 
 use crate::FRAME;
 use crate::receive_path_choice::ReceivePath;
@@ -19,18 +20,18 @@ use crate::trial_setup::Setup;
 /// source uses. Returns the send times, and for each frame when its last byte arrived, or `None` if the frame
 /// was incomplete.
 pub fn receive(setup: &Setup, path: ReceivePath, load: Load) -> Result<(SendTimes, Vec<Option<Instant>>)> {
-    let mut receiver = setup.open(path)?;
+    let mut receiver = setup.open(path)?.receivers.remove(0);
     let all_links = load.workload.shape().total_links();
     // For each frame: how many of its slices have arrived, and when the latest did.
     let mut frames = vec![(0, Instant::now()); load.frames];
     let listen = move |is_over: &(dyn Fn() -> bool + Sync)| {
-        let mut links = Demux::default();
+        let mut links = Demux::<_>::default();
         let mut ended = 0;
         while ended < all_links {
             let has_received = receiver.receive(|_, peer, arrival| {
                 // Read the clock before parsing, so that parsing adds nothing to the measured time.
                 let now = Instant::now();
-                let count_token = |_, _, token: Token<'_>| match token {
+                let mut count_token = |token: Token<'_>| match token {
                     Token::Slice(slice) => {
                         if let Some((slices, last_at)) = frames.get_mut(slice.frame() as usize) {
                             *slices += 1;
@@ -41,8 +42,11 @@ pub fn receive(setup: &Setup, path: ReceivePath, load: Load) -> Result<(SendTime
                     _ => {}
                 };
                 match arrival {
-                    Arrival::Datagram(bytes) => links.push_datagram(peer, bytes, count_token),
-                    Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, count_token),
+                    Arrival::Datagram(bytes) => {
+                        let visit = |_: &mut (), _, _, token: Token<'_>, _: Option<&_>| count_token(token);
+                        links.push_datagram(peer, bytes, Arrived::default(), &mut (), visit);
+                    }
+                    Arrival::Bytes(bytes) => links.push_bytes(peer, bytes, |_, _, token| count_token(token)),
                     Arrival::Closed => {}
                 }
                 links.is_link(&peer)

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use readout_appliance::supplied_components::Components;
-use readout_net::{Backend, Endpoint, Options, Receiver};
+use readout_net::{Backend, Endpoint, Opened, Options, Receiver};
 
 use crate::network_choice::Network;
 use crate::receive_path_choice::ReceivePath;
@@ -56,20 +56,20 @@ impl Setup<'_> {
     }
 
     /// Opens a receive path as the appliance would. The error says why this host does not support the path.
-    pub fn open(&self, path: ReceivePath) -> Result<Receiver> {
+    pub fn open(&self, path: ReceivePath) -> Result<Opened> {
         let options = Options {
             io_uring: path.backend() != Backend::Socket,
             xdp_buffer_bytes: XDP_BUFFER_BYTES,
-            verify_checksums: false,
+            verify_checksums: true,
             allow: Vec::new(),
         };
-        let receiver = self.network.enter(|| Ok(Receiver::open(&[self.endpoint(path)?], &options)?))?;
+        let opened = self.network.enter(|| Ok(Receiver::open(&[self.endpoint(path)?], &options, 1)?))?;
         ensure!(
-            receiver.backends().eq([path.backend()]),
+            opened.receivers[0].backends().eq([path.backend()]),
             "all that opens is {}",
-            receiver.listening().join(", ")
+            opened.listening.join(", ")
         );
-        Ok(receiver)
+        Ok(opened)
     }
 
     /// Sends `load` on another thread while `receive` runs. `receive` is given a function that returns true

@@ -16,6 +16,10 @@ pub fn file_source(files: impl Serialize) -> Result<ConfigTable> {
 pub fn unpinned_settings(actor: &Actor) -> ConfigTable {
     let mut settings = config_table(actor.to_value());
     settings.shift_remove("core");
+    // The replicas of a built-in engine are chosen anew too, to use the cores that this host has.
+    if actor.plan.replicates_by_default {
+        settings.shift_remove("replicas");
+    }
     settings
 }
 

@@ -119,7 +119,10 @@ impl Requirements {
     fn find_hot_cores(&mut self, host: &Host, config: &Config) -> Option<Finding> {
         let allowed = Cores::from_iter(allowed_cores());
         let online = host.read_cores("/sys/devices/system/cpu/online");
-        let named: Cores = config.actors.iter().flat_map(Actor::cores).copied().collect();
+        let listeners = config.actors.iter().filter_map(|actor| actor.plan.listener.as_ref());
+        let receive_cores = listeners.filter_map(|listener| listener.receive_cores.as_ref()).flatten();
+        let named: Cores =
+            config.actors.iter().flat_map(Actor::cores).chain(receive_cores).copied().collect();
         let restricted = &(&named - &allowed) & &online.unwrap_or_default();
         let all = &allowed | &restricted;
         let placements = match place(config, &Vec::from_iter(all.iter().copied()), |_| None) {
@@ -129,9 +132,10 @@ impl Requirements {
             }
         };
         for xdp in self.interfaces.iter_mut().filter_map(|input| input.xdp.as_mut()) {
-            xdp.receive_threads = placements[xdp.source].threads.len();
+            xdp.receive_threads = placements[xdp.source].input_threads.len();
         }
-        let threads = placements.iter().flat_map(|placement| &placement.threads);
+        let threads =
+            placements.iter().flat_map(|placement| placement.threads.iter().chain(&placement.input_threads));
         self.hot_cores
             .extend(threads.filter(|thread| thread.is_critical()).filter_map(|thread| thread.core()));
         (!restricted.is_empty()).then(|| {

@@ -1,6 +1,8 @@
 //! The `acwec` engine, which finds events. The algorithm is in `readout_kernels::acwec`; this file feeds it
 //! frames and marks the gaps where data is missing.
 
+mod preparer;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -8,12 +10,14 @@ use readout_api::settings_validation::value;
 use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_data::{AcwecSink, EVENTS, Events, HITS, HitFrame, Hits, ParentHits, is_quiet_edge};
 use readout_kernels::Isa;
-use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Rules};
+use readout_kernels::acwec::{Acwec, MAX_SPAN_NS, MAX_WINDOW_NS, Mode, Part, Rules};
 use readout_runtime::{AnyBatch, AnyEngine, Control, Counter, DataType, Draft, Engine, Pool, Result, Shared};
 use readout_wire::hit_word::{HitWord, TICK_NS};
 use readout_wire::{ByteOrder, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use self::preparer::{PreparedHits, Replica};
 
 /// Finds events: groups of hits that are close in time.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -44,6 +48,17 @@ enum ModeName {
     Density,
 }
 
+impl AcwecSettings {
+    fn rules(&self) -> Rules {
+        let Self { min_hits, window_ns, max_span_ns, .. } = *self;
+        let mode = match self.mode {
+            ModeName::Window => Mode::Window,
+            ModeName::Density => Mode::Density,
+        };
+        Rules { mode, min_hits, window_ns, max_span_ns }
+    }
+}
+
 impl Settings for AcwecSettings {
     const ENGINE: &str = "acwec";
     const TAKES: &[DataType] = &[HITS];
@@ -52,6 +67,10 @@ impl Settings for AcwecSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.cluster_window_ns = Some(self.window_ns);
+        let rules = self.rules();
+        plan.preparer = Some(Arc::new(move |_: &Context| Ok(AnyEngine::engine(Replica::new(rules)))));
+        plan.replicates_by_default = true;
+        // The fleet's workers share no state, so their packets must still be divided at a gap in the hits.
         let window_ns = self.window_ns.into();
         plan.split = SplitPoints::Where(Arc::new(move |before: &AnyBatch, after: &AnyBatch| {
             before
@@ -63,13 +82,8 @@ impl Settings for AcwecSettings {
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let Self { min_hits, window_ns, max_span_ns, .. } = *self;
-        let mode = match self.mode {
-            ModeName::Window => Mode::Window,
-            ModeName::Density => Mode::Density,
-        };
         Ok(AnyEngine::engine(Finder {
-            acwec: Acwec::new(Rules { mode, min_hits, window_ns, max_span_ns }, Isa::best()),
+            acwec: Acwec::new(self.rules(), Isa::best()),
             progress: Progress { pending_batches: VecDeque::with_capacity(256), ..Progress::default() },
             parents: Pool::new(256),
             counted: [0; 2],
@@ -127,6 +141,42 @@ fn feed_batch(acwec: &mut Acwec, hits: &Shared<Hits>, mut push: impl FnMut(&mut 
 }
 
 impl Finder {
+    /// Adds a batch of hits, and outputs the events that no later batch can change. `part` is the work that a
+    /// replica has already done on the batch, if one has.
+    fn cluster(&mut self, input: &Shared<Hits>, part: Option<&Part>, output: &mut Draft<Events>) -> Result {
+        let extent = input.extent();
+        self.decoded.add(input.len() as u64 + input.masked() + extent.dropped_hits);
+        self.masked.add(input.masked());
+        self.dropped.add(extent.dropped_hits);
+        let Progress { open_ns, pending_batches, joins_late } = &mut self.progress;
+        let start_ns = extent.time_ns.start;
+        let end_ns = extent.time_ns.end;
+        // A batch covers no time if it holds only slices that belong to no frame.
+        if start_ns == end_ns && open_ns.is_none() {
+            return Ok(());
+        }
+        let seen_ns =
+            open_ns.as_ref().map_or(start_ns - i64::from(std::mem::take(joins_late)), |open| open.end);
+        if start_ns < seen_ns {
+            return Err(format!("its input went back in time, from {seen_ns} to {start_ns} ns").into());
+        }
+        self.acwec.mark_gap(seen_ns..start_ns);
+        open_ns.get_or_insert(start_ns..end_ns).end = end_ns;
+        pending_batches.push_back(input.clone());
+        if let Some(part) = part {
+            feed_batch(&mut self.acwec, input, |_, _| ());
+            self.acwec.push_part(part);
+        } else {
+            feed_batch(&mut self.acwec, input, |acwec, frame| {
+                acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
+            });
+        }
+        self.acwec.advance_to(end_ns);
+        self.acwec.collect(&mut AcwecSink(output));
+        self.publish(self.acwec.collected_until_ns(), output);
+        Ok(())
+    }
+
     /// Completes `output`, which holds all the events before `final_ns`: sets its time range, attaches the
     /// batches of hits that its events came from, and updates the counters.
     fn publish(&mut self, final_ns: i64, output: &mut Draft<Events>) {
@@ -162,32 +212,14 @@ impl Engine for Finder {
     type Output = Events;
 
     fn process(&mut self, input: &Shared<Hits>, output: &mut Draft<Events>) -> Result {
-        let extent = input.extent();
-        self.decoded.add(input.len() as u64 + input.masked() + extent.dropped_hits);
-        self.masked.add(input.masked());
-        self.dropped.add(extent.dropped_hits);
-        let Progress { open_ns, pending_batches, joins_late } = &mut self.progress;
-        let start_ns = extent.time_ns.start;
-        let end_ns = extent.time_ns.end;
-        // A batch covers no time if it holds only slices that belong to no frame.
-        if start_ns == end_ns && open_ns.is_none() {
-            return Ok(());
+        self.cluster(input, None, output)
+    }
+
+    fn process_prepared(&mut self, input: &AnyBatch, output: &mut Draft<Events>) -> Result {
+        match input.downcast().map(|prepared: &Shared<PreparedHits>| &**prepared) {
+            Some(PreparedHits { hits: Some(hits), part }) => self.cluster(hits, Some(part), output),
+            _ => Err("its input is of the wrong type".into()),
         }
-        let seen_ns =
-            open_ns.as_ref().map_or(start_ns - i64::from(std::mem::take(joins_late)), |open| open.end);
-        if start_ns < seen_ns {
-            return Err(format!("its input went back in time, from {seen_ns} to {start_ns} ns").into());
-        }
-        self.acwec.mark_gap(seen_ns..start_ns);
-        open_ns.get_or_insert(start_ns..end_ns).end = end_ns;
-        pending_batches.push_back(input.clone());
-        feed_batch(&mut self.acwec, input, |acwec, frame| {
-            acwec.push_frame(frame.time_ns.clone(), input.banks(frame).map(|(_, words)| words));
-        });
-        self.acwec.advance_to(end_ns);
-        self.acwec.collect(&mut AcwecSink(output));
-        self.publish(self.acwec.collected_until_ns(), output);
-        Ok(())
     }
 
     fn control(&mut self, control: Control, output: &mut Draft<Events>) -> Result {

@@ -104,6 +104,7 @@ impl Settings for ClassifySettings {
         plan.states =
             Some(readout_api::declare_states("classes", self.classes.iter().map(|class| &class.state))?);
         plan.split = SplitPoints::Anywhere;
+        plan.replicates_by_default = true;
         let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
         let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
         plan.check_detector = Some(Arc::new(move |detector| {

@@ -1,6 +1,6 @@
 //! The path from scanned bytes to batches of frames, which is the same for links and for files.
 //!
-//! 1. [`scanner_to_builder`] takes each token from the scanner. It copies a slice into the [`SlicePool`],
+//! 1. [`scanner_to_builder`] takes each token from the scanner. It keeps a slice in the [`SlicePool`],
 //!    lets [`hit_byte_order`] examine the slice's hit words, and gets its frame from [`frame_numbering`].
 //! 2. The [`Builder`] aligns the links' slices into frames.
 //! 3. The [`frame_batcher`] collects the frames into batches, and sends them into the graph.
@@ -10,25 +10,25 @@
 //! numbers frames by *rank*: a frame's position within this appliance's share. With no share, the rank is the
 //! frame number.
 
-mod copy_slices_to_pool;
 mod fault_reports;
 mod frame_batcher;
 mod frame_numbering;
 mod hit_byte_order;
 mod scanner_to_builder;
 mod slice_fingerprint;
+mod slice_pool;
 
 use std::io;
 use std::time::Instant;
 
 use readout_api::{Context, Share};
 use readout_data::Slice;
+use readout_runtime::{Buffer, BytePool};
 use readout_wire::ByteOrder;
 use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 use readout_wire::time_slice::LinkId;
 
-pub use self::copy_slices_to_pool::{DataOrigin, SlicePool, pool_bytes};
 use self::fault_reports::FaultCounters;
 pub use self::frame_batcher::{Batcher, FrameOutlet};
 pub use self::frame_numbering::{FrameNumbering, MIN_FRAME_NS};
@@ -36,6 +36,7 @@ pub use self::hit_byte_order::HitOrderDetector;
 pub use self::scanner_to_builder::BuilderInput;
 use self::scanner_to_builder::RankedSlice;
 pub use self::slice_fingerprint::fingerprint;
+pub use self::slice_pool::{DataOrigin, PooledRecord, SlicePool, pool_bytes};
 use crate::frame_builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
 
 /// The index of the word that holds the frame number in a slice. A message about a wrong frame number or
@@ -46,6 +47,7 @@ const FRAME_NUMBER_WORD: usize = 5;
 pub struct Pipeline {
     pub builder: Builder<Slice>,
     pub batcher: Batcher,
+    /// Holds the slices that cannot stay where they were read or received, such as those with swapped words.
     pub pool: SlicePool,
     pub numbering: FrameNumbering,
     /// The byte order of hit words, if the user has given it in the `hit_order` setting.
@@ -70,8 +72,6 @@ pub struct Pipeline {
     aggregate_error: Option<bool>,
     /// The link and the frame number of each slice so far in the aggregated frame that is being read.
     aggregate_slices: Vec<(LinkId, u32)>,
-    /// The buffer in which a frame in the legacy VTP format is converted to a slice.
-    legacy_scratch: Vec<u8>,
     counters: FaultCounters,
     pub context: Context,
 }
@@ -88,7 +88,10 @@ impl Pipeline {
         Ok(Self {
             builder: Builder::new(expected_links, limits),
             batcher: Batcher::new(numbering.frame_ns, share, context),
-            pool: SlicePool::new(pool_bytes(limits.buffer_bytes), context)?,
+            pool: SlicePool::new(
+                BytePool::without_reserved_hugepages(pool_bytes(limits.buffer_bytes))?,
+                context,
+            ),
             hit_order_detector: HitOrderDetector::new(
                 numbering.frame_ns,
                 hit_order.is_some(),
@@ -105,7 +108,6 @@ impl Pipeline {
             received_cost: 0,
             aggregate_error: None,
             aggregate_slices: Vec::with_capacity(128),
-            legacy_scratch: Vec::with_capacity(1 << 20),
             counters: FaultCounters::new(share, context),
             context: context.clone(),
         })
@@ -134,8 +136,9 @@ impl Pipeline {
         origin: DataOrigin,
         offset: u64,
         token: Token<'_>,
+        buffer: Option<&Buffer>,
     ) {
-        if let Some(input) = self.read_token(sender, origin, offset, token) {
+        if let Some(input) = self.read_token(sender, origin, offset, token, buffer) {
             self.feed_builder(out, sender.id, input);
         }
     }

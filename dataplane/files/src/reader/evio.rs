@@ -2,15 +2,12 @@
 
 use std::io::{self, Read};
 
+use readout_runtime::Buffer;
 use readout_wire::block_headers::{CompressedBody, Compression};
-use readout_wire::slice_scanner::{Scanner, StreamScanner, Token};
+use readout_wire::slice_scanner::{Scanner, Token};
 use readout_wire::{Damage, MAX_BLOCK_BYTES};
 
-use super::Input;
-
-/// The number of bytes that one call reads or scans. It is small enough that the data stays in the CPU cache
-/// until the last engine has processed it.
-const PIECE_BYTES: usize = 128 << 10;
+use super::input_buffer::{InputBuffer, PIECE_BYTES};
 
 /// LZ4 cannot expand data by more than this factor, whatever size a record's header claims.
 const MAX_LZ4_RATIO: usize = 255;
@@ -28,10 +25,8 @@ struct RecordScan {
 
 /// A reader of one EVIO file or saved stream.
 pub struct Evio {
-    input: Input,
-    /// The number of bytes that have been read from the file.
-    pub position: u64,
-    stream: StreamScanner,
+    input: InputBuffer,
+    scanner: Scanner,
     /// Whether the last scan stopped at a compressed record, and so left buffered bytes to scan before the
     /// next read.
     paused: bool,
@@ -41,41 +36,37 @@ pub struct Evio {
 }
 
 impl Evio {
-    pub fn new(head: &[u8], input: Input) -> Self {
-        let mut stream = StreamScanner::new(MAX_BLOCK_BYTES);
-        stream.append(head);
-        let position = head.len() as u64;
-        Self {
-            input,
-            position,
-            stream,
-            paused: false,
-            at_end: false,
-            decompressed: Vec::new(),
-            record_scan: None,
-        }
+    pub fn new(input: InputBuffer) -> Self {
+        let scanner = Scanner::new(MAX_BLOCK_BYTES);
+        Self { input, scanner, paused: false, at_end: false, decompressed: Vec::new(), record_scan: None }
+    }
+
+    /// The number of bytes that have been read from the file.
+    pub fn position(&self) -> u64 {
+        self.input.position
     }
 
     /// Calls `visit` with the file offset and the token for each token in the next piece of the file, and
-    /// returns whether there is more. Within a compressed record, the offset is the record's.
-    pub fn read(&mut self, mut visit: impl FnMut(u64, Token<'_>)) -> io::Result<bool> {
+    /// returns whether there is more. Within a compressed record, the offset is the record's. Otherwise
+    /// `visit` also gets the buffer that holds the token.
+    #[inline]
+    pub fn read(&mut self, mut visit: impl FnMut(u64, Token<'_>, Option<&Buffer>)) -> io::Result<bool> {
         if let Some(RecordScan { scanner, offset, scanned, offered }) = &mut self.record_scan {
             *offered = self.decompressed.len().min(*offered + PIECE_BYTES);
             let last = *offered == self.decompressed.len();
-            *scanned +=
-                scanner.scan(&self.decompressed[*scanned..*offered], last, |_, token| visit(*offset, token));
+            *scanned += scanner
+                .scan(&self.decompressed[*scanned..*offered], last, |_, token| visit(*offset, token, None));
             if last {
                 self.record_scan = None;
             }
             return Ok(true);
         }
         if !std::mem::take(&mut self.paused) {
-            let read = self.stream.read_from(&mut self.input, PIECE_BYTES)?;
-            self.position += read as u64;
-            self.at_end = read == 0;
+            self.at_end = self.input.read()? == 0;
         }
-        self.stream.scan(self.at_end, |offset, token| {
-            visit(offset, token);
+        let (unscanned, buffer) = self.input.unscanned();
+        let consumed = self.scanner.scan(unscanned, self.at_end, |offset, token| {
+            visit(offset, token, buffer);
             let Token::Compressed(block, body) = token else { return };
             self.paused = true;
             match block
@@ -87,9 +78,10 @@ impl Evio {
                     self.record_scan =
                         Some(RecordScan { scanner, offset, scanned: preamble, offered: preamble });
                 }
-                None => visit(offset, Token::Damage(Damage::Compression)),
+                None => visit(offset, Token::Damage(Damage::Compression), None),
             }
         });
+        self.input.consume(consumed);
         Ok(self.paused || !self.at_end)
     }
 }

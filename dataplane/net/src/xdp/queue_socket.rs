@@ -1,7 +1,7 @@
 //! The AF_XDP socket of one receive queue, and its packet memory.
 //!
 //! The memory is divided into chunks. The kernel owns a chunk from when it enters the fill ring until it is
-//! taken from the receive ring. This process owns a chunk only within one call of [`Queue::receive`], so all
+//! taken from the receive ring. This process owns a packet only within one call of [`Queue::receive`], so all
 //! of the memory is available to buffer packets while the process is paused.
 
 use std::error::Error;
@@ -14,13 +14,20 @@ use xsk_rs::{CompQueue, FillQueue, FrameDesc, RxQueue, Socket, TxQueue, Umem};
 
 use super::interface_lookup::Interface;
 use crate::receiver_options::queue_bytes;
-use crate::retry_while_busy;
+use crate::{Drops, retry_while_busy};
 
 const CHUNK_BYTES: usize = 4096;
 /// The number of chunks of packet memory that are reserved for sending. Only TCP sends anything.
 const SEND_CHUNKS: usize = 256;
-/// The most chunks of packet memory that are read in one call of `receive`.
+/// The most chunks of packet memory that are read in one call of `receive`. It is more than the
+/// kernel puts in one packet.
 const BURST: usize = 64;
+
+/// A queue has ample room while less than one in this many of its chunks is waiting to be read. With the
+/// default buffer, that is 17 ms of a full link, which is longer than most pauses of a thread.
+const BACKLOG_DIVISOR: u32 = 8;
+/// How much of each chunk is prefetched. The processor's own prefetcher starts afresh in each page.
+const PREFETCH_BYTES: usize = 256;
 
 pub struct Queue {
     received: RxQueue,
@@ -30,16 +37,30 @@ pub struct Queue {
     /// The chunks that are reserved for sending and are not in use.
     spare: Vec<FrameDesc>,
     memory: Umem,
+    chunks: u32,
     hugepages: bool,
     burst: Vec<FrameDesc>,
-    /// Collects a jumbo Ethernet frame, which arrives as several chunks, until its last chunk has arrived.
-    jumbo_frame: Vec<u8>,
+    /// How many chunks at the start of `burst` are from a jumbo packet whose last chunk has not been read.
+    carried: usize,
 }
 
 /// Extracts the operating system's error from an xsk-rs error, or keeps its text if it has none.
 fn os_error(error: impl Error) -> io::Error {
     let code = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
     code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
+}
+
+/// Starts to load `bytes` into the cache. They were last written by the card or by another core.
+#[inline]
+fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.chunks(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch changes no memory.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.as_ptr().cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = bytes;
 }
 
 impl Queue {
@@ -76,36 +97,56 @@ impl Queue {
             // SAFETY: the chunks belong to this socket's memory, and none is in use.
             unsafe { fill.produce(&free_chunks) };
             let burst = vec![FrameDesc::default(); BURST];
-            let jumbo_frame = Vec::with_capacity(1 << 17);
-            Ok(Self { received, fill, transmit, completed, spare, memory, hugepages, burst, jumbo_frame })
+            Ok(Self {
+                received,
+                fill,
+                transmit,
+                completed,
+                spare,
+                memory,
+                chunks,
+                hugepages,
+                burst,
+                carried: 0,
+            })
         })
     }
 
-    /// Calls `deliver` with each Ethernet frame of one burst, and returns whether anything had arrived.
-    pub fn receive(&mut self, mut deliver: impl FnMut(&[u8])) -> io::Result<bool> {
+    /// Calls `deliver` with the pieces of each Ethernet frame of one burst, and returns whether anything had
+    /// arrived.
+    #[inline]
+    pub fn receive(&mut self, mut deliver: impl for<'a> FnMut(&'a mut [&'a [u8]])) -> io::Result<bool> {
         // SAFETY: the receive ring and its chunks belong to `self.memory`.
-        let count = unsafe { self.received.consume(&mut self.burst) };
-        for chunk in &self.burst[..count] {
-            // SAFETY: the kernel has handed this chunk over, and does not get it back until after the loop.
-            let bytes = unsafe { self.memory.data(chunk) }.contents();
-            if self.jumbo_frame.is_empty() && !chunk.has_more_frames() {
-                deliver(bytes);
-                continue;
+        let arrived = unsafe { self.received.consume(&mut self.burst[self.carried..]) };
+        let held = self.carried + arrived;
+        let count =
+            self.burst[..held].iter().rposition(|chunk| !chunk.has_more_frames()).map_or(0, |last| last + 1);
+        if count > 0 {
+            let mut pieces = [&[][..]; BURST];
+            for (piece, chunk) in pieces.iter_mut().zip(&self.burst[..count]) {
+                // SAFETY: the kernel has handed this chunk over, and gets it back only after this block.
+                *piece = unsafe { self.memory.data(chunk) }.contents();
+                prefetch(&piece[..piece.len().min(PREFETCH_BYTES)]);
             }
-            self.jumbo_frame.extend_from_slice(bytes);
-            if !chunk.has_more_frames() {
-                deliver(&self.jumbo_frame);
-                self.jumbo_frame.clear();
+            let mut rest = &mut pieces[..];
+            for packet in self.burst[..count].split_inclusive(|chunk| !chunk.has_more_frames()) {
+                deliver(rest.split_off_mut(..packet.len()).unwrap_or_default());
             }
         }
         // SAFETY: the chunks belong to `self.memory`, and nothing refers to them any more.
         if unsafe { self.fill.produce(&self.burst[..count]) } != count {
             return Err(io::Error::other("the AF_XDP fill ring refused its own buffers"));
         }
+        self.burst.copy_within(count..held, 0);
+        self.carried = held - count;
         if self.fill.needs_wakeup() {
             self.fill.wakeup(self.received.fd_mut(), 0)?;
         }
-        Ok(count > 0)
+        Ok(arrived > 0)
+    }
+
+    pub fn has_ample_room(&mut self) -> bool {
+        self.received.nb_avail_exact() < self.chunks / BACKLOG_DIVISOR
     }
 
     /// Queues a short Ethernet frame for sending. If there is no room, the frame is dropped, as a network
@@ -130,8 +171,8 @@ impl Queue {
             // repeats.
             let _ = self.transmit.wakeup();
             // SAFETY: the completion ring and its chunks belong to `self.memory`.
-            let count = unsafe { self.completed.consume(&mut self.burst) };
-            self.spare.extend(&self.burst[..count]);
+            let count = unsafe { self.completed.consume(&mut self.burst[self.carried..]) };
+            self.spare.extend(&self.burst[self.carried..][..count]);
         }
     }
 
@@ -139,10 +180,13 @@ impl Queue {
         self.received.fd().as_raw_fd()
     }
 
-    /// The number of packets dropped for lack of space. The kernel's count of an empty fill ring is left out,
-    /// because `rx_dropped` already includes those packets.
-    pub fn drops(&self) -> u64 {
-        self.received.fd().xdp_statistics().map_or(0, |counts| counts.rx_dropped() + counts.rx_ring_full())
+    /// Adds the socket's counts to `drops`. An empty fill ring is counted apart from the dropped packets: in
+    /// copy mode `rx_dropped` already has those packets, and in zero-copy mode only the card can count them.
+    pub fn add_drops(&self, drops: &mut Drops) {
+        if let Ok(counts) = self.received.fd().xdp_statistics() {
+            drops.kernel += counts.rx_dropped() + counts.rx_ring_full();
+            drops.fill_ring_empty += counts.rx_fill_ring_empty_descs();
+        }
     }
 
     pub fn has_hugepages(&self) -> bool {

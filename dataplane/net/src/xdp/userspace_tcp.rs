@@ -114,7 +114,9 @@ impl Stack {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = mtu;
-        capabilities.checksum.tcp = if options.verify_checksums { Checksum::Both } else { Checksum::Tx };
+        // Incoming checksums are verified before a segment gets here, in a way that allows for unfinished
+        // ones.
+        capabilities.checksum.tcp = Checksum::Tx;
         let mut outgoing = Outgoing::default();
         let now = Instant::now();
         outgoing.frames.reserve(1 << 16);

@@ -77,7 +77,7 @@ impl Drop for PendingEngines {
 fn open_replicas(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> Result {
     const CANCELLED: &str = "its opening was given up";
     lock(progress).opened.as_mut().ok_or(CANCELLED)?.push(Vec::new());
-    for replica in 0..actor.threads.len() {
+    for (replica, open) in actor.openers().enumerate() {
         {
             let mut progress = lock(progress);
             progress.actor = Arc::clone(&actor.name);
@@ -85,7 +85,7 @@ fn open_replicas(actor: &Actor, inherits: bool, progress: &Mutex<Progress>) -> R
         }
         let counters = Counters::default();
         let is_inherited = inherits && replica == 0;
-        let engine = if is_inherited { None } else { Some(catch_panic(|| (actor.open)(&counters))?) };
+        let engine = if is_inherited { None } else { Some(catch_panic(|| open(&counters))?) };
         let mut progress = lock(progress);
         let instances = progress.opened.as_mut().and_then(|opened| opened.last_mut()).ok_or(CANCELLED)?;
         instances.push(Instance::new(engine, counters));

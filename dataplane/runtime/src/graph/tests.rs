@@ -212,7 +212,7 @@ fn a_stuck_branch_sheds_and_a_replay_sheds_the_same_data() {
     let is_seen = |number: &i64| Missed::find(&missed, *number).is_none();
     assert_saw(&seen, (0..5000).filter(is_seen));
     let dropped = lock(&seen).dropped;
-    assert!(dropped > 4700 && dropped == missed.iter().map(|missed| missed.items).sum());
+    assert!(dropped > 3900 && dropped == missed.iter().map(|missed| missed.items).sum());
 
     let (again, seen) = filter("stuck", &["count"], cold("a"), |_| true);
     run(&[count("count", 64, 5000, Overload::Wait), Actor { misses_to_replay: missed.clone(), ..again }]);

@@ -1,17 +1,19 @@
 //! Builds the stations and rings for one version of a graph.
 //!
 //! An actor with one replica becomes one station. An actor with several becomes a distributor station, a
-//! station for each replica, and a collector station.
+//! station for each replica, and a collector station. If the replicas run a preparer, the collector hosts
+//! the actor's engine.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use crate::core_claims::Claimant;
 use crate::engine_instance_state::Instance;
 use crate::input_junction::Junction;
 use crate::item_ids::{FinishedFlag, Numberer};
 use crate::reconfigure::GraphVersion;
 use crate::replicas::{Collector, Distributor};
-use crate::ring::{DEPTH, LIVE_DEPTH, Receiver, RingConfig, WakePolicy, ring};
+use crate::ring::{DEPTH, LIVE_DEPTH, Receiver, RingConfig, SOURCE_DEPTH, WakePolicy, ring};
 use crate::station::{Context, EngineRole, Handoff, Role, SourceRole, Station};
 use crate::station_inputs::Inputs;
 use crate::station_outputs::Outputs;
@@ -145,16 +147,21 @@ impl<'a> Wiring<'a> {
         let first_station = self.stations.len();
         if actor.inputs.is_empty() {
             wired.sources.push(self.wired.len());
-            let role = Role::Source(SourceRole::default());
+            let worker = self.workers.iter().find(|worker| worker.thread == actor.threads[0]);
+            let feeder_host = worker.map(|worker| worker.feeder_host());
+            let role = Role::Source(SourceRole { feeder_host, ..SourceRole::default() });
             self.add_station(&wired, &actor.threads[0], None, role, instances.pop());
         } else {
             self.add_engine_stations(&mut wired, instances)?;
         }
         if let Some(old) = predecessor {
             self.station(first_station).awaited_junction = wants_junction.then(|| Arc::clone(&old.handoff));
-            // With several replicas, the first station is the distributor, and the first replica follows it.
-            let first_replica = first_station + usize::from(actor.threads.len() > 1);
-            self.station(first_replica).awaited_instance = Some(Arc::clone(&old.handoff));
+            let heir = match actor.used_preparer() {
+                Some(_) => self.stations.len() - 1,
+                // With several replicas, the first station is the distributor, and the first replica is next.
+                None => first_station + usize::from(actor.threads.len() > 1),
+            };
+            self.station(heir).awaited_instance = Some(Arc::clone(&old.handoff));
         }
         wired.last_station = self.stations.len() - 1;
         let outputs = &mut self.station(wired.last_station).context.outputs;
@@ -179,30 +186,58 @@ impl<'a> Wiring<'a> {
             Inputs::Direct(Box::new(receivers.remove(0)))
         };
         let is_live = self.is_any_live(&wired.sources);
-        let mut roles: Vec<_> =
-            (0..instances.len()).map(|replica| Box::new(EngineRole::new(&actor, replica, is_live))).collect();
-        wired.down = roles.iter().map(|role| Arc::clone(&role.is_down)).collect();
-        if roles.len() == 1 {
-            let role = Role::Engine(roles.remove(0));
-            self.add_station(wired, input_thread, Some(inputs), role, instances.pop());
+        if instances.len() > 1 {
+            self.add_replica_stations(wired, inputs, instances, is_live);
             return Ok(());
         }
+        let role = engine_role(wired, &actor, 0, is_live);
+        let station = self.add_station(wired, input_thread, Some(inputs), role, instances.pop());
+        self.station(station).claimant = (actor.keeps_raw_data && is_live).then(Claimant::default);
+        Ok(())
+    }
 
+    /// Builds the distributor, the replicas and the collector of an actor, and the rings between them.
+    fn add_replica_stations(
+        &mut self,
+        wired: &mut WiredActor,
+        inputs: Inputs,
+        mut instances: Vec<Instance>,
+        is_live: bool,
+    ) {
+        let actor = wired.actor.clone();
+        let input_thread = &actor.distributor_thread;
+        // A preparer that is down passes on empty batches of the actor's input type.
+        let preparer = actor.used_preparer().map(|open| Actor {
+            open: Arc::clone(open),
+            output: Some(actor.ports[0]),
+            can_split: None,
+            misses_to_replay: Vec::new(),
+            ..actor.clone()
+        });
+        let collector_instance = preparer.is_some().then(|| instances.remove(0));
+        let replicated = preparer.as_ref().unwrap_or(&actor);
         let distributor = self.add_station(wired, input_thread, Some(inputs), Role::Relay, None);
-        self.station(distributor).context.outputs.distributor =
-            Some(Distributor::new(actor.can_split.clone(), wired.down.clone()));
         let internal = Input { from: Arc::clone(&actor.name), state: None };
         let mut from_replicas = Vec::new();
-        for ((thread, role), instance) in actor.threads.iter().zip(roles).zip(instances) {
+        for (index, (thread, instance)) in actor.threads.iter().zip(instances).enumerate() {
             let config = self.ring_config(wired, &internal, actor.ports[0]);
             let inputs = Inputs::Direct(Box::new(self.connect(distributor, thread, config)));
-            let replica = self.add_station(wired, thread, Some(inputs), Role::Engine(role), Some(instance));
-            let config = self.ring_config(wired, &internal, actor.output.unwrap_or(actor.ports[0]));
+            let role = engine_role(wired, replicated, index, is_live);
+            let replica = self.add_station(wired, thread, Some(inputs), role, Some(instance));
+            if preparer.is_some() {
+                // A preparer has no state to hand over, and the actor's latency is that of its last station.
+                let context = &mut self.station(replica).context;
+                context.handoff = Arc::default();
+                context.reporter.stopwatch = Arc::default();
+            }
+            let config = self.ring_config(wired, &internal, replicated.output.unwrap_or(actor.ports[0]));
             from_replicas.push(self.connect(replica, input_thread, config));
         }
+        self.station(distributor).context.outputs.distributor =
+            Some(Distributor::new(replicated.can_split.clone(), &actor.threads, wired.down.clone()));
         let collector = Inputs::Collector(Collector::new(from_replicas));
-        self.add_station(wired, input_thread, Some(collector), Role::Relay, None);
-        Ok(())
+        let role = if preparer.is_some() { engine_role(wired, &actor, 0, is_live) } else { Role::Relay };
+        self.add_station(wired, input_thread, Some(collector), role, collector_instance);
     }
 
     /// Creates the ring for one input of the actor `to`, whose first station is on `thread`.
@@ -214,12 +249,18 @@ impl<'a> Wiring<'a> {
         config.sheds = from.overload == Overload::Shed
             || (from.overload == Overload::ShedIfShared && branches.count() > 1)
             || (to.actor.sheds && self.is_any_live(&from.sources));
+        let is_from_source = from.actor.inputs.is_empty();
         if config.sheds || from.overload != Overload::Wait {
-            config.depth = LIVE_DEPTH;
+            config.depth = if config.sheds && is_from_source { SOURCE_DEPTH } else { LIVE_DEPTH };
         }
-        let signals_congestion = config.sheds || from.actor.inputs.is_empty();
+        // A source that waits for its only branch gains nothing by pausing that branch.
+        let source_comes_first = (config.sheds && is_from_source).then_some(from.last_station);
+        let signals_congestion = config.sheds || is_from_source;
         let sources = from.sources.clone();
         let receiver = self.connect(from.last_station, thread, config);
+        if let Some(station) = source_comes_first {
+            self.station(station).claimant = Some(Claimant::default());
+        }
         for source in sources {
             if signals_congestion
                 && let Role::Source(role) = &mut self.station(self.wired[source].last_station).role
@@ -275,7 +316,8 @@ impl<'a> Wiring<'a> {
             is_closed: false,
             version: Arc::clone(&self.version),
         };
-        let station = Station { inputs, role, awaited_junction: None, awaited_instance: None, context };
+        let station =
+            Station { inputs, role, awaited_junction: None, awaited_instance: None, claimant: None, context };
         self.stations.push((thread.clone(), station));
         self.stations.len() - 1
     }
@@ -299,4 +341,11 @@ impl<'a> Wiring<'a> {
         self.counters.push((Arc::clone(&actor.name), counters.clone()));
         counters
     }
+}
+
+/// Creates the role of a station that hosts an engine of `actor`, and adds its "down" flag to `wired`.
+fn engine_role(wired: &mut WiredActor, actor: &Actor, replica: usize, is_live: bool) -> Role {
+    let role = EngineRole::new(actor, replica, is_live);
+    wired.down.push(Arc::clone(&role.is_down));
+    Role::Engine(Box::new(role))
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Context, Step};
+use crate::core_claims::Claimant;
 use crate::engine_failure::catch_panic;
+use crate::feeder::FeederHost;
 use crate::ring::{Message, RingMeter};
 use crate::source::AnyOutlet;
 use crate::{OnFailure, Poll, Report};
@@ -16,12 +18,13 @@ pub(crate) struct SourceRole {
     pub watched_rings: Vec<Arc<RingMeter>>,
     /// Whether the source has returned [`Poll::AwaitingChange`].
     pub is_awaiting_change: bool,
+    pub feeder_host: Option<FeederHost>,
 }
 
 impl SourceRole {
     /// Switches to the next version of the graph if that is requested, and otherwise polls the source once.
     #[inline]
-    pub fn step(&mut self, context: &mut Context) -> Step {
+    pub fn step(&mut self, context: &mut Context, claimant: Option<&mut Claimant>) -> Step {
         let Context { outputs, reporter, instance, version, .. } = context;
         if version.is_switch_requested() {
             Self::switch(context);
@@ -37,13 +40,17 @@ impl SourceRole {
             counters: &instance.counters,
             watched_rings: &self.watched_rings,
             reached_ns: &mut instance.reached_ns,
+            feeder_host: self.feeder_host.as_ref(),
         };
         let polled = catch_panic(|| match &mut instance.engine {
             Some(source) => source.0.poll(outlet, stopping),
             None => Ok(Poll::Done),
         });
+        if let Some(claimant) = claimant {
+            claimant.update(matches!(polled, Ok(Poll::Behind)));
+        }
         match polled {
-            Ok(Poll::Busy) => {}
+            Ok(Poll::Busy | Poll::Behind) => {}
             Ok(Poll::Idle) => return Step::Idle,
             Ok(Poll::AwaitingChange) => {
                 self.is_awaiting_change = true;
@@ -65,7 +72,8 @@ impl SourceRole {
         if reporter.run.is_some() {
             let counters = &instance.counters;
             let reached_ns = &mut instance.reached_ns;
-            AnyOutlet { outputs, reporter, counters, watched_rings: &[], reached_ns }.end_run();
+            AnyOutlet { outputs, reporter, counters, watched_rings: &[], reached_ns, feeder_host: None }
+                .end_run();
         }
         instance.engine = None;
         // If a change of the graph has been requested, do not close here. The next step switches to the new

@@ -24,14 +24,184 @@ fn datagrams(framing: Framing, id: u64, bytes: usize) -> Vec<Vec<u8>> {
     out.chunks(size).map(<[u8]>::to_vec).collect()
 }
 
-fn reassemble(datagrams: &[Vec<u8>]) -> (Vec<Vec<u8>>, Losses) {
-    let mut reassembler = Reassembler::default();
-    let mut records = Vec::new();
-    for segment in datagrams.iter().flat_map(|datagram| Segment::parse(datagram)) {
-        reassembler.push(segment, |record| records.push(record.to_vec()));
+/// A memory of buffers with fixed sizes, which counts the bytes that have been reserved in it.
+#[derive(Default)]
+struct Memory {
+    reserved_bytes: usize,
+}
+
+struct Fixed(Vec<u8>, usize);
+
+impl RecordBuffer for Fixed {
+    fn append(&mut self, bytes: &[u8]) -> bool {
+        self.0.len() + bytes.len() <= self.1 && RecordBuffer::append(&mut self.0, bytes)
     }
-    reassembler.flush();
-    (records, reassembler.take_losses())
+
+    fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl RecordMemory for Memory {
+    type Buffer = Fixed;
+
+    fn reserve(&mut self, bytes: usize) -> Option<Fixed> {
+        self.reserved_bytes += bytes;
+        Some(Fixed(Vec::new(), bytes))
+    }
+}
+
+/// One sender's reassembler, and what has come out of it.
+struct Receiver {
+    reassembler: Reassembler<Memory>,
+    memory: Memory,
+    is_link: bool,
+    records: Vec<Vec<u8>>,
+    /// How many of the records were delivered in the space that was reserved for them.
+    in_place: usize,
+}
+
+impl Receiver {
+    fn new() -> Self {
+        let reassembler = Reassembler::new(Duration::from_nanos(65_536));
+        Self { reassembler, memory: Memory::default(), is_link: true, records: Vec::new(), in_place: 0 }
+    }
+
+    /// Adds datagrams, each long one with its last bytes in a second piece, as AF_XDP delivers a jumbo
+    /// packet.
+    fn push(&mut self, datagrams: &[Vec<u8>], arrived: Arrived) {
+        for datagram in datagrams {
+            let first = if datagram.len() > 70 { 68 } else { datagram.len() };
+            let pieces: [_; 2] = datagram.split_at(first).into();
+            let Ok(segment) = Segment::parse(&pieces) else { continue };
+            let deliver = |_: &mut Memory, record: &[u8], buffer: Option<&Fixed>| {
+                self.records.push(record.to_vec());
+                self.in_place +=
+                    usize::from(buffer.is_some_and(|buffer| buffer.0.as_ptr() == record.as_ptr()));
+            };
+            self.reassembler.push(segment, arrived, self.is_link, &mut self.memory, deliver);
+        }
+    }
+
+    fn finish(mut self) -> (Vec<Vec<u8>>, Losses) {
+        let deliver = |_: &mut Memory, record: &[u8], _: Option<&Fixed>| self.records.push(record.to_vec());
+        self.reassembler.stop_waiting(&mut self.memory, deliver);
+        self.reassembler.discard_all();
+        (self.records, self.reassembler.take_losses())
+    }
+}
+
+fn reassemble(datagrams: &[Vec<u8>]) -> (Vec<Vec<u8>>, Losses) {
+    let mut receiver = Receiver::new();
+    receiver.push(datagrams, Arrived::UNKNOWN);
+    receiver.finish()
+}
+
+/// The bounds for datagrams that were taken from an otherwise empty queue at `ms` milliseconds.
+fn at(ms: u64) -> Arrived {
+    Arrived { earliest: Duration::from_millis(ms), latest: Duration::from_millis(ms) }
+}
+
+/// A VTP's record of one frame. All have the same length, and the hits tell the frame.
+fn frame_record(frame: u32) -> Vec<u8> {
+    let head = "2d 3 8 1 2 204 0 c0da0100  24 00021011 7 ff302011 31010003";
+    let hits = format!(" {frame:x}").repeat(26);
+    hex(&format!("{head} {frame:x} 0 0 41850001 8f 1b 000f0000 {hits}"))
+}
+
+/// The two datagrams of [`frame_record`].
+fn halves(frame: u32) -> Vec<Vec<u8>> {
+    let record = frame_record(frame);
+    let mut headers = Vec::new();
+    let datagrams = Framing::Vtp.split_record(&mut headers, 2, frame.into(), [&record, &[]], 100);
+    datagrams.map(|parts| parts.concat()).collect()
+}
+
+fn whole_frames(frames: impl IntoIterator<Item = u32>) -> Vec<Vec<u8>> {
+    frames.into_iter().flat_map(halves).collect()
+}
+
+fn frame_records(frames: impl IntoIterator<Item = u32>) -> Vec<Vec<u8>> {
+    frames.into_iter().map(frame_record).collect()
+}
+
+#[test]
+fn a_link_s_records_are_joined_in_reserved_space_and_a_stranger_gets_none() {
+    for (is_link, in_place) in [(true, 3), (false, 0)] {
+        let mut receiver = Receiver { is_link, ..Receiver::new() };
+        receiver.push(&datagrams(Framing::Ejfat, 1, 200), at(0));
+        receiver.push(&datagrams(Framing::Ejfat, 2, 99), at(0));
+        receiver.push(&datagrams(Framing::Ejfat, 3, 80), at(0));
+        assert_eq!(receiver.records, [record(1, 200), record(2, 99), record(3, 80)]);
+        assert_eq!((receiver.in_place, receiver.memory.reserved_bytes), (in_place, in_place / 3 * 379));
+    }
+}
+
+#[test]
+fn a_record_that_is_longer_than_its_header_says_is_delivered_whole() {
+    let mut receiver = Receiver::new();
+    receiver.push(&halves(7), at(0));
+    assert_eq!((receiver.memory.reserved_bytes, receiver.in_place), (frame_record(7).len() - 4, 0));
+    assert_eq!(receiver.records, frame_records([7]));
+}
+
+#[test]
+fn half_records_reserve_a_bounded_amount() {
+    let mut receiver = Receiver::new();
+    for id in 0..60 {
+        let length = if id % 2 == 0 { MAX_RESERVED_BYTES } else { MAX_RECORD_BYTES };
+        receiver.push(&[hex(&format!("10000002 0 {length:x} 0 {id:x} 1"))], at(0));
+    }
+    assert_eq!(receiver.memory.reserved_bytes, MAX_RESERVED_RECORDS * MAX_RESERVED_BYTES);
+}
+
+#[test]
+fn halves_of_two_records_are_never_joined_across_an_outage() {
+    for outage in [256, 512, 256_000] {
+        // Either half of frame 5 is the last to arrive before the outage, and the other half of a later
+        // frame with the same id is the first after it.
+        for old_half in [0, 1] {
+            let before = [whole_frames(3..5), vec![halves(5).remove(old_half)]].concat();
+            let after = [vec![halves(5 + outage).remove(1 - old_half)], whole_frames(6 + outage..8 + outage)];
+            let resumed = at(u64::from(outage) * 65_536 / 1_000_000);
+            for [first, second] in [[Arrived::UNKNOWN; 2], [at(0), resumed]] {
+                let mut receiver = Receiver::new();
+                receiver.push(&before, first);
+                receiver.push(&after.concat(), second);
+                let (records, losses) = receiver.finish();
+                // With no clock, the head of the later frame also casts doubt on the frame before the outage.
+                let is_doubted = old_half == 1 && first == Arrived::UNKNOWN;
+                let kept =
+                    [3, 4, 6 + outage, 7 + outage].into_iter().filter(|&frame| frame != 4 || !is_doubted);
+                assert_eq!(records, frame_records(kept));
+                assert_eq!(losses.incomplete_records, 1 + u64::from(is_doubted));
+            }
+        }
+    }
+}
+
+#[test]
+fn with_no_later_record_an_end_event_or_a_long_pause_shows_the_outage() {
+    let end = |frames: u32| {
+        hex(&format!("0002c001 00010001 d ffffffff 8 1 2 1604 0 c0da0100 4 ffd40100 0 1 {frames:x}"))
+    };
+    let joined = [halves(5).remove(0), halves(261).remove(1)];
+    assert_eq!(reassemble(&[&joined[..], &[end(262)]].concat()).1.incomplete_records, 1);
+    assert_eq!(reassemble(&[halves(5), vec![end(6)]].concat()).0[0], frame_record(5));
+    let mut receiver = Receiver::new();
+    receiver.push(&joined[..1], at(0));
+    receiver.push(&joined[1..], at(3000));
+    assert_eq!(receiver.finish(), (vec![], Losses { repeated_segments: 0, incomplete_records: 1 }));
+}
+
+#[test]
+fn a_sender_that_pauses_within_a_record_loses_nothing() {
+    let mut receiver = Receiver::new();
+    receiver.push(&halves(5)[..1], at(0));
+    receiver.push(&halves(5)[1..], at(500));
+    assert!(receiver.records.is_empty());
+    receiver.push(&halves(6), at(500));
+    assert_eq!(receiver.records, frame_records(5..7));
 }
 
 #[test]

@@ -62,6 +62,11 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
         NoticeKind::KernelDrops => {
             "the kernel dropped packets because we fell behind or its buffer is small".to_owned()
         }
+        NoticeKind::Malformed => {
+            "packets with a wrong checksum or a broken header were dropped; check the cable, the switch and \
+             the sender"
+                .to_owned()
+        }
         NoticeKind::Bypassed => {
             "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
              give the interface and the sender the same MTU"

@@ -28,7 +28,8 @@ pub struct CommonSettings {
     inputs: Option<OneOrMany<String>>,
     /// The core to pin the actor to, or one core for each replica.
     core: Option<OneOrMany<usize>>,
-    /// How many copies of the engine share the work.
+    /// How many copies of the engine share the work. By default 1, but `acwec` and `classify` use the spare
+    /// cores unless `core` is set.
     #[schemars(range(min = 1, max = 64))]
     replicas: Option<usize>,
     /// What happens when the engine fails. By default `restart` on live links, and `stop` on files.
@@ -265,7 +266,12 @@ impl Actor {
         as_slice(&self.common.core)
     }
 
-    /// Returns the number of instances of the engine.
+    /// Whether the placement chooses how many replicas the actor has, because the graph does not say.
+    pub(crate) fn has_default_replicas(&self) -> bool {
+        self.plan.replicates_by_default && self.common.replicas.is_none() && self.cores().is_empty()
+    }
+
+    /// Returns the number of instances of the engine that the graph asks for.
     pub fn replicas(&self) -> usize {
         self.common.replicas.unwrap_or(1)
     }

@@ -52,11 +52,11 @@ impl CompiledGraph {
         crate::output_files::check_graph(&config)?;
         let mut series = previous.map(|previous| previous.series.clone()).unwrap_or_default();
         series.assign(&mut config.actors)?;
-        let running_source_thread = |name: &str| {
+        let running_source = |name: &str| {
             let index = previous?.config.actors.iter().position(|old| old.name == name && old.is_source())?;
-            Some(previous?.placements[index].branch_thread.clone())
+            Some(previous?.placements[index].clone())
         };
-        let placements = place(&config, &allowed_cores(), running_source_thread)?;
+        let placements = place(&config, &allowed_cores(), running_source)?;
         let mut actors = Vec::new();
         for (actor, placement) in config.actors.iter().zip(&placements) {
             let old = previous.and_then(|previous| previous.config.actor(&actor.name));
@@ -195,14 +195,19 @@ fn runtime_actor(
         monitors: resources.monitors.clone(),
         deadline: actor.deadline(),
         run_requests: resources.run_requests.get(&actor.name).cloned().unwrap_or_default(),
+        input_threads: placement.input_threads.clone(),
         stop: resources.stop.clone(),
         event_ids: actor.event_ids,
     };
+    let opener = |open: Arc<readout_api::Opener>| -> readout_runtime::Opener {
+        let context = context.clone();
+        Arc::new(move |counters| open(&Context { counters: counters.clone(), ..context.clone() }))
+    };
     readout_runtime::Actor {
         name: Arc::clone(&context.name),
-        open: Arc::new(move |counters| {
-            (plan.open)(&Context { counters: counters.clone(), ..context.clone() })
-        }),
+        open: opener(plan.open),
+        preparer: plan.preparer.map(opener),
+        keeps_raw_data: actor.is_recorder(),
         ports: plan.takes,
         output: plan.gives,
         inputs: actor.inputs.clone(),

@@ -25,6 +25,7 @@ impl Session {
             open_for: open.opened_at.elapsed(),
         });
         let actors = config.actors.iter().zip(&self.compiled.placements);
+        let busy_times = self.graph.heartbeats().busy_times().into_iter();
         Status {
             uptime: self.started_at.elapsed(),
             revision: self.revision,
@@ -37,6 +38,7 @@ impl Session {
                 .map(|limit| EventLimitStatus { events: limit.events, reached: limit.reached }),
             actors: actors.map(|(actor, placement)| self.actor_status(actor, placement)).collect(),
             stalled_threads: self.graph.heartbeats().stalled().iter().map(Thread::name).collect(),
+            busy_times: busy_times.map(|(thread, time)| (thread.name(), time)).collect(),
             counts,
             totals,
             alarms: self.alarms.clone(),
@@ -51,10 +53,13 @@ impl Session {
             capacity: meter.capacity(),
             items: meter.items(),
         });
+        let receive_threads =
+            placement.input_threads.iter().filter(|thread| matches!(thread, Thread::Receive(_)));
         ActorStatus {
             name: actor.name.clone(),
             engine: actor.kind.name.to_owned(),
             threads: placement.threads.iter().map(Thread::name).collect(),
+            receive_threads: receive_threads.map(Thread::name).collect(),
             down: self.graph.replicas_down(&actor.name),
             arcs: arcs.collect(),
             latency: stopwatch.frames(),

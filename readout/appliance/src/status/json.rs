@@ -17,6 +17,9 @@ impl Status {
         for actor in &self.actors {
             json["graph"][&actor.name] = actor_to_json(actor);
         }
+        for (thread, time) in &self.busy_times {
+            json["busy_seconds"][thread] = time.as_secs_f64().into();
+        }
         json
     }
 }
@@ -37,6 +40,7 @@ fn actor_to_json(actor: &ActorStatus) -> Value {
     json!({
         "engine": actor.engine,
         "threads": actor.threads,
+        "receive_threads": actor.receive_threads,
         "down": actor.down,
         "inputs": inputs.collect::<Value>(),
     })

@@ -37,7 +37,8 @@ impl Status {
             .iter()
             .map(|arc| format!("{} ({} of {})", arc.from, arc.waiting, arc.capacity))
             .collect();
-        [actor.name.clone(), actor.engine.clone(), state, actor.threads.join(" "), arcs.join(", ")]
+        let threads = [&actor.threads[..], &actor.receive_threads].concat().join(" ");
+        [actor.name.clone(), actor.engine.clone(), state, threads, arcs.join(", ")]
     }
 }
 

@@ -164,9 +164,9 @@ impl Bench {
         let is_wanted = |path: &&ReceivePath| self.paths.is_empty() || self.paths.contains(path);
         for &path in ReceivePath::value_variants().iter().filter(is_wanted) {
             match setup.open(path) {
-                Ok(receiver) => {
-                    opened.push((path, receiver.listening().join(", ")));
-                    warnings.extend_from_slice(receiver.warnings());
+                Ok(receiving) => {
+                    opened.push((path, receiving.listening.join(", ")));
+                    warnings.extend(receiving.warnings);
                 }
                 Err(why) if self.paths.is_empty() => skipped.push((path, format!("{why:#}"))),
                 Err(why) => return Err(why.context(format!("cannot measure {path}"))),

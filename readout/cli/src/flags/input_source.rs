@@ -35,6 +35,10 @@ pub struct SourceFlags {
     /// The ROC ids of crates to decode as FADC250s, whatever their module ids say
     #[arg(long, value_delimiter = ',', value_name = "ROC,...", help_heading = "Source")]
     fadc_rocs: Vec<u16>,
+    /// For a live source, the core of each receive thread [default: the spare cores, if there are two or
+    /// more]
+    #[arg(long, value_delimiter = ',', value_name = "CORE,...", help_heading = "Source")]
+    receive_cores: Option<Vec<usize>>,
     /// Read tcp:// and udp:// with plain system calls
     #[arg(long, help_heading = "Source")]
     no_io_uring: bool,
@@ -53,9 +57,13 @@ impl SourceFlags {
     fn source(&self) -> Result<ConfigTable, UsageError> {
         let Self { sources, links, frame_ns, time_from, hit_order, .. } = self;
         let mut source = config_table(match sources.iter().filter(|source| source.contains("://")).count() {
+            0 if self.receive_cores.is_some() => {
+                return Err(UsageError("--receive-cores is only for live sources".to_owned()));
+            }
             0 => json!({ "engine": "file-source", "files": sources }),
             live if live == sources.len() => json!({
                 "engine": "vtp-source", "listen": sources, "io_uring": !self.no_io_uring, "stop_at_end": true,
+                "receive_cores": self.receive_cores,
             }),
             _ => return Err(UsageError("the sources must be all files or all live".to_owned())),
         });

@@ -171,6 +171,7 @@ impl PacketTask {
             detector,
             monitors: Default::default(),
             deadline: PROGRAM_DEADLINE,
+            input_threads: Vec::new(),
             run_requests: Default::default(),
             stop: Default::default(),
             event_ids: Default::default(),

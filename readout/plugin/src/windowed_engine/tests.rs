@@ -37,6 +37,7 @@ fn context() -> Context {
         detector: None,
         monitors: Default::default(),
         deadline: Default::default(),
+        input_threads: Vec::new(),
         run_requests: Default::default(),
         stop: Default::default(),
     }

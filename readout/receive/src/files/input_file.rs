@@ -55,11 +55,12 @@ impl InputFile {
         self.first_path().is_file().then(|| Self { paths: self.paths.clone(), pipe: None })
     }
 
-    /// Opens the file for reading from start to end.
-    pub fn open(&mut self) -> io::Result<Reader> {
+    /// Opens the file for reading from start to end. A regular file in one piece may be read ahead by
+    /// `threads` other threads.
+    pub fn open(&mut self, threads: usize) -> io::Result<Reader> {
         match self.pipe.take() {
             Some((previewed, rest)) => reader(Cursor::new(previewed).chain(rest)),
-            None if self.paths.len() == 1 => Reader::open(self.first_path()),
+            None if self.paths.len() == 1 => Reader::open_reading_ahead(self.first_path(), threads),
             None => reader(self.bytes_from(0)?),
         }
     }

@@ -7,7 +7,7 @@ use readout_api::{Context, Share};
 use readout_files::ReadItem;
 use readout_runtime::Result;
 use readout_wire::control_event::Control;
-use readout_wire::demux_by_sender::Sender;
+use readout_wire::demux_by_sender::{SENDER_ID_BITS, Sender};
 use readout_wire::slice_scanner::Token;
 
 use super::group_into_runs::{RunFiles, Series};
@@ -105,6 +105,10 @@ impl SeriesMerge {
                 });
             }
         }
+        // A merge may have many files open, and reading ahead would need threads and memory for each.
+        if let [only] = &mut waiting[..] {
+            only.files.read_ahead_threads = context.input_threads.len();
+        }
         waiting.sort_by_key(|cursor| std::cmp::Reverse(cursor.position));
         let runs = [(0, RunControls { number: run.number, sent: None })].into();
         Ok(Self { waiting, active: Vec::new(), runs, open_run: None })
@@ -125,9 +129,9 @@ impl SeriesMerge {
         if let ([], [only]) = (&self.active[..], &mut self.waiting[..])
             && self.open_run.is_none()
         {
-            finished.extend(only.files.read(|origin, item| match item {
+            finished.extend(only.files.read(|origin, item, buffer| match item {
                 ReadItem::Token { sender, offset, token } => {
-                    pipeline.push_token(out, sender, origin, offset, token)
+                    pipeline.push_token(out, sender, origin, offset, token, buffer)
                 }
                 ReadItem::Losses(losses) => pipeline.add_losses(losses),
             })?);
@@ -209,10 +213,10 @@ impl Cursor {
         let Self { files, selection, index, queue, .. } = self;
         let is_first_pass = matches!(selection, Selection::AllBut(_));
         pipeline.leave_aggregate();
-        let end = files.read(|origin, item| match item {
+        let end = files.read(|origin, item, buffer| match item {
             ReadItem::Token { sender, offset, token } if selection.takes(&token, &pipeline.numbering) => {
-                let sender = Sender { id: *index << 48 | sender.id, ..sender };
-                queue.extend(pipeline.read_token(sender, origin, offset, token));
+                let sender = Sender { id: *index << SENDER_ID_BITS | sender.id, ..sender };
+                queue.extend(pipeline.read_token(sender, origin, offset, token, buffer));
             }
             ReadItem::Losses(losses) if is_first_pass => pipeline.add_losses(losses),
             ReadItem::Token { .. } | ReadItem::Losses(_) => {}

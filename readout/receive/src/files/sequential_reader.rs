@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use readout_api::{Context, counters};
 use readout_files::{ReadItem, Reader};
-use readout_runtime::{Counter, Result};
+use readout_runtime::{Buffer, Counter, Result};
 
 use super::input_file::InputFile;
 use crate::pipeline::DataOrigin;
@@ -15,6 +15,8 @@ pub struct SequentialReader {
     current: Option<(InputFile, DataOrigin, Reader)>,
     /// The reader of the file that has just ended. The next file's reader continues from its state.
     previous: Option<Reader>,
+    /// How many other threads read each file ahead of this one.
+    pub read_ahead_threads: usize,
     context: Context,
     bytes: Counter,
 }
@@ -40,6 +42,7 @@ impl SequentialReader {
             waiting: files.into(),
             current: None,
             previous: None,
+            read_ahead_threads: 0,
             context: context.clone(),
             bytes: context.counter(counters::BYTES_FILE),
         })
@@ -48,10 +51,13 @@ impl SequentialReader {
     /// Reads one chunk, opening the next file if none is open, and calls `visit` for each item in it. Returns
     /// the file if this chunk was its last.
     #[inline]
-    pub fn read(&mut self, mut visit: impl FnMut(DataOrigin, ReadItem<'_>)) -> Result<Option<FinishedFile>> {
+    pub fn read(
+        &mut self,
+        mut visit: impl FnMut(DataOrigin, ReadItem<'_>, Option<&Buffer>),
+    ) -> Result<Option<FinishedFile>> {
         let before = self.current.as_ref().map_or(0, |(.., reader)| reader.position());
         if let Some(mut file) = self.waiting.pop_front_if(|_| self.current.is_none()) {
-            let mut reader = file.open().map_err(|error| file.cannot_read(&error))?;
+            let mut reader = file.open(self.read_ahead_threads).map_err(|error| file.cannot_read(&error))?;
             if let Some(previous) = self.previous.take() {
                 reader.continue_from(previous);
             }
@@ -62,7 +68,9 @@ impl SequentialReader {
             self.current = Some((file, origin, reader));
         }
         let Some((file, origin, reader)) = &mut self.current else { return Ok(None) };
-        let has_more = reader.read(|item| visit(*origin, item)).map_err(|error| file.cannot_read(&error))?;
+        let has_more = reader
+            .read_buffered(|item, buffer| visit(*origin, item, buffer))
+            .map_err(|error| file.cannot_read(&error))?;
         self.bytes.add(reader.position() - before);
         let Some((file, _, reader)) = self.current.take_if(|_| !has_more) else { return Ok(None) };
         let unusable_reason = reader.unusable_reason();

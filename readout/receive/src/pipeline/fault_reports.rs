@@ -1,5 +1,4 @@
-//! Counts and reports the frame builder's alarms, the slices that it sets aside, and losses in UDP
-//! reassembly.
+//! Counts and reports the frame builder's alarms, and the slices that it sets aside.
 
 use readout_api::link_alarm::Alarm;
 use readout_api::notice_queue::NoticeKind;
@@ -55,7 +54,7 @@ impl FaultCounters {
 }
 
 impl Pipeline {
-    /// Counts the repeated segments and the incomplete records that UDP reassembly has found.
+    /// Counts the repeated segments and the incomplete records that were found in a packet capture.
     pub fn add_losses(&self, losses: Losses) {
         self.counters.repeated_segments.add(losses.repeated_segments);
         self.counters.incomplete_records.add(losses.incomplete_records);

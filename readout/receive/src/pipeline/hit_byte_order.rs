@@ -10,7 +10,7 @@ use readout_wire::ByteOrder;
 use readout_wire::hit_word::{HitWord, Port, TICK_NS};
 use readout_wire::time_slice::{LinkId, Module};
 
-use super::copy_slices_to_pool::SlicePool;
+use super::slice_pool::SlicePool;
 use crate::frame_builder::MAX_LINKS;
 
 /// The byte order of a link's hit words, relative to the order that was assumed when they were stored.

@@ -1,12 +1,12 @@
-//! Turns the scanner's tokens into input for the builder: copies each slice to the pool, and finds its frame.
+//! Turns the scanner's tokens into input for the builder: keeps each slice in the pool, and finds its frame.
 
 use readout_api::notice_queue::{DamageHint, NoticeKind};
 use readout_data::{Slice, StrayReason};
+use readout_runtime::Buffer;
+use readout_wire::Damage;
 use readout_wire::control_event::Control;
 use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
-use readout_wire::time_slice::TimeSlice;
-use readout_wire::{ByteOrder, Damage, Words};
 
 use super::{DataOrigin, FRAME_NUMBER_WORD, MIN_FRAME_NS, Pipeline, fingerprint, slice_cost};
 use crate::frame_builder::LinkKey;
@@ -24,7 +24,7 @@ pub enum BuilderInput {
     Control(Control, Option<u16>),
 }
 
-/// A slice that has been copied into the pool, with its link and its frame.
+/// A slice that is in the pool, with its link and its frame.
 pub struct RankedSlice {
     pub key: LinkKey,
     /// The index of the slice's frame among the frames that this appliance receives.
@@ -44,7 +44,8 @@ impl BuilderInput {
 
 impl Pipeline {
     /// Handles a token from the scanner. If the token gives an input for the builder, returns that input,
-    /// which the caller must pass to [`Self::feed_builder`] in order.
+    /// which the caller must pass to [`Self::feed_builder`] in order. `buffer` is where the token was read,
+    /// if a slice can stay there.
     #[inline(always)]
     pub fn read_token(
         &mut self,
@@ -52,32 +53,16 @@ impl Pipeline {
         origin: DataOrigin,
         offset: u64,
         token: Token<'_>,
+        buffer: Option<&Buffer>,
     ) -> Option<BuilderInput> {
         match token {
             Token::Slice(ref slice) => {
-                let is_unnamed = slice.link().roc == 0 && slice.payloads().next().is_none();
-                let id = if is_unnamed { LinkKey::UNNAMED } else { slice.link() };
-                // Two links in one aggregated frame may have the same id. Their order distinguishes them.
-                let twins = self.aggregate_slices.iter().filter(|&&other| other == (id, slice.frame()));
-                let twin = twins.count() as u64;
-                if self.aggregate_error.is_some()
-                    && self.aggregate_slices.len() < self.aggregate_slices.capacity()
-                {
-                    self.aggregate_slices.push((id, slice.frame()));
-                }
-                return self.store_slice(LinkKey { id, twin }, slice, self.hit_order, origin, offset);
+                let stored = self.pool.store(slice, buffer, self.hit_order, origin, offset);
+                return self.read_slice(stored);
             }
             Token::Legacy(frame) => {
-                let mut bytes = std::mem::take(&mut self.legacy_scratch);
-                bytes.clear();
-                frame.write_slice(&mut bytes, self.numbering.frame_ns);
-                // An empty frame in the legacy format names no ROC, so the link is identified by its
-                // connection.
-                let key = LinkKey { twin: sender.id + 1, ..LinkKey::default() };
-                let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)).ok();
-                let input = slice.and_then(|slice| self.store_slice(key, &slice, None, origin, offset));
-                self.legacy_scratch = bytes;
-                return input;
+                let stored = self.pool.store_legacy(frame, self.numbering.frame_ns, origin, offset)?;
+                return self.read_legacy_slice(sender, stored);
             }
             Token::Control(control, roc) => {
                 if let Control::Prestart { .. } = control {
@@ -113,25 +98,35 @@ impl Pipeline {
         None
     }
 
-    /// Copies a slice into the pool and finds its frame. A slice that can be in no frame is set aside at
-    /// once.
+    /// Like [`Self::read_token`], for a slice that is already in a pool.
     #[inline(always)]
-    fn store_slice(
-        &mut self,
-        key: LinkKey,
-        slice: &TimeSlice<'_>,
-        hit_order: Option<ByteOrder>,
-        origin: DataOrigin,
-        offset: u64,
-    ) -> Option<BuilderInput> {
+    pub fn read_slice(&mut self, stored: Slice) -> Option<BuilderInput> {
+        let slice = stored.view();
+        let is_unnamed = slice.link().roc == 0 && slice.payloads().next().is_none();
+        let id = if is_unnamed { LinkKey::UNNAMED } else { slice.link() };
+        // Two links in one aggregated frame may have the same id. Their order distinguishes them.
+        let twins = self.aggregate_slices.iter().filter(|&&other| other == (id, slice.frame()));
+        let twin = twins.count() as u64;
+        if self.aggregate_error.is_some() && self.aggregate_slices.len() < self.aggregate_slices.capacity() {
+            self.aggregate_slices.push((id, slice.frame()));
+        }
+        self.rank_slice(LinkKey { id, twin }, stored)
+    }
+
+    /// Like [`Self::read_slice`], for a slice that was converted from the legacy VTP format.
+    pub fn read_legacy_slice(&mut self, sender: Sender, stored: Slice) -> Option<BuilderInput> {
+        // An empty frame in the legacy format names no ROC, so the link is identified by its connection.
+        self.rank_slice(LinkKey { twin: sender.id + 1, ..LinkKey::default() }, stored)
+    }
+
+    /// Finds a slice's frame. A slice that can be in no frame is set aside at once.
+    #[inline(always)]
+    fn rank_slice(&mut self, key: LinkKey, stored: Slice) -> Option<BuilderInput> {
+        let slice = &stored.view();
         if slice.is_filler() {
             return Some(BuilderInput::Link(key));
         }
         self.counters.flagged.add(slice.status().error().into());
-        let taken_after_ns =
-            self.now.map_or(0, |now| u32::try_from(now.elapsed().as_nanos()).unwrap_or(u32::MAX));
-        let stored =
-            Slice { arrived: self.now, taken_after_ns, ..self.pool.store(slice, hit_order, origin, offset) };
         self.hit_order_detector.observe(&stored, &self.pool);
         let Some(sent) = self.numbering.as_sent(slice) else {
             self.report_mistimed(&stored);

@@ -57,7 +57,9 @@ impl Source for RunSource {
         let is_late = late < raw;
         let files = if is_late { &mut self.late } else { &mut self.raw };
         let reached = if is_late { &mut self.late_reached } else { &mut self.raw_reached };
-        files.read(|origin, item| *reached = self.assembler.push_item(origin, item, is_late).or(*reached))?;
+        files.read(|origin, item, buffer| {
+            *reached = self.assembler.push_item(origin, item, buffer, is_late).or(*reached)
+        })?;
         Ok(Poll::Busy)
     }
 }

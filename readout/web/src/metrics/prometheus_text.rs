@@ -21,6 +21,8 @@ const OPEN_RUNS: Metric = Metric("open_runs", "gauge", "runs that are open");
 const ALARMS: Metric = Metric("unseen_alarms", "gauge", "alarms and warnings that nobody has marked as seen");
 const REPLICAS: Metric = Metric("actor_replicas", "gauge", "the replicas of an actor");
 const DOWN: Metric = Metric("actor_replicas_down", "gauge", "those whose engine has failed");
+const BUSY: Metric =
+    Metric("thread_busy_seconds_total", "counter", "the time that a hot thread has had work");
 const LATENCY: Metric =
     Metric("latency_seconds", "histogram", "frames, by the time from their arrival to an actor's output");
 const WAITING: Metric = Metric("arc_waiting_batches", "gauge", "batches that wait on an arc");
@@ -39,6 +41,9 @@ pub fn render(status: &Status) -> String {
             &[("level", level)],
             status.alarms.unseen().filter(|&(is_alarm, _)| is_alarm == is_grave).count(),
         );
+    }
+    for (thread, time) in &status.busy_times {
+        exposition.add(&BUSY, &[("thread", thread)], time.as_secs_f64());
     }
     for actor in &status.actors {
         exposition.add_actor(actor);

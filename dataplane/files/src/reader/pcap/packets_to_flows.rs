@@ -10,7 +10,7 @@ use pcap_parser::Linktype;
 use readout_wire::Damage;
 use readout_wire::demux_by_sender::{Demux, Sender};
 use readout_wire::slice_scanner::Token;
-use readout_wire::udp_reassembly::Losses;
+use readout_wire::udp_reassembly::{Arrived, Losses};
 
 use super::tcp_reassembly::{Piece, TcpReassembler};
 
@@ -101,7 +101,13 @@ impl Traffic {
     ) {
         let key = |source, destination| (SocketAddr::new(from, source), SocketAddr::new(to, destination));
         if let (IpNumber::UDP, Ok(udp)) = (protocol, UdpSlice::from_slice(bytes)) {
-            self.demux.push_datagram(key(udp.source_port(), udp.destination_port()), udp.payload(), visit);
+            self.demux.push_datagram(
+                key(udp.source_port(), udp.destination_port()),
+                &[udp.payload()],
+                Arrived::UNKNOWN,
+                &mut (),
+                |_: &mut (), sender, offset, token: Token<'_>, _: Option<&_>| visit(sender, offset, token),
+            );
         } else if let (IpNumber::TCP, Ok(tcp)) = (protocol, TcpSlice::from_slice(bytes)) {
             self.push_segment(key(tcp.source_port(), tcp.destination_port()), &tcp, visit);
         }
@@ -156,7 +162,8 @@ impl Traffic {
         while let Some((&key, _)) = self.flows.first_key_value() {
             self.close(key, visit);
         }
-        self.demux.flush();
+        self.demux.stop_waiting(&mut (), |_, _, sender, offset, token, _| visit(sender, offset, token));
+        self.demux.discard_unfinished();
     }
 
     /// Returns the losses of UDP reassembly since the last call.

@@ -69,6 +69,7 @@ impl Settings for FileSourceSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.origins = self.paths().map(|path| Origin::file(path, "")).collect();
+        plan.reads_ahead = true;
         plan.framing = Some(Framing {
             frame_ns: self.frame_ns,
             time_from: self.time_from.unwrap_or_default(),

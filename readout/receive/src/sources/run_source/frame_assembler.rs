@@ -6,6 +6,7 @@ use std::io;
 use readout_api::Context;
 use readout_data::Slice;
 use readout_files::ReadItem;
+use readout_runtime::{Buffer, BytePool};
 use readout_wire::Damage;
 use readout_wire::control_event::Control;
 use readout_wire::slice_scanner::Token;
@@ -54,7 +55,7 @@ impl FrameAssembler {
         context: &Context,
     ) -> io::Result<Self> {
         Ok(Self {
-            pool: SlicePool::new(128 << 20, context)?,
+            pool: SlicePool::new(BytePool::without_reserved_hugepages(128 << 20)?, context),
             batcher,
             hit_order_detector: HitOrderDetector::new(numbering.frame_ns, true, MAX_WAIT_SLICES),
             numbering,
@@ -69,7 +70,13 @@ impl FrameAssembler {
 
     /// Handles an item from a raw file or, if `is_late`, from a file of late slices. Returns the frame number
     /// if the item was a valid slice.
-    pub fn push_item(&mut self, origin: DataOrigin, item: ReadItem<'_>, is_late: bool) -> Option<u64> {
+    pub fn push_item(
+        &mut self,
+        origin: DataOrigin,
+        item: ReadItem<'_>,
+        buffer: Option<&Buffer>,
+        is_late: bool,
+    ) -> Option<u64> {
         let ReadItem::Token { offset, token, .. } = item else { return None };
         match token {
             Token::Frame(header) => self.has_error_bit = header.error,
@@ -96,7 +103,7 @@ impl FrameAssembler {
                         return Some(number);
                     }
                 }
-                let stored = self.pool.store(&slice, None, origin, offset);
+                let stored = self.pool.store(&slice, buffer, None, origin, offset);
                 self.hit_order_detector.observe(&stored, &self.pool);
                 frame.slices.push(stored);
                 frame.was_complete |= !is_late && !self.has_error_bit;

@@ -51,6 +51,7 @@ impl Settings for RunSourceSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.origins = self.raw.iter().map(|path| data_lineage::Origin::file(path, "")).collect();
+        plan.reads_ahead = true;
         plan.framing = Some(Framing {
             frame_ns: Some(self.frame_ns),
             time_from: self.time_from,
@@ -72,8 +73,10 @@ impl Settings for RunSourceSettings {
         batcher.inherited_number = self.run;
         let links_per_frame =
             self.links.is_some().then_some(expected_links(self.links.as_ref())?.max_members());
+        let mut raw = files(&self.raw)?;
+        raw.read_ahead_threads = context.input_threads.len();
         Ok(AnyEngine::source(RunSource {
-            raw: files(&self.raw)?,
+            raw,
             late: files(&self.late)?,
             late_disorder: max_disorder(&self.late, numbering.clone())?,
             assembler: FrameAssembler::new(batcher, numbering, links_per_frame, context)?,

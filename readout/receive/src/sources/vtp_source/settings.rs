@@ -1,21 +1,32 @@
 //! The settings of `vtp-source`, their validation, and the code that creates the engine from them.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use readout_api::frame_building_settings::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::settings_validation::{Strings, value, yes};
-use readout_api::{Context, Listener, Plan, SettingError, Settings};
+use readout_api::{Cards, Context, Listener, Plan, SettingError, Settings};
 use readout_console::log::Level;
 use readout_data::FRAMES;
-use readout_net::{Endpoint, Options, Receiver};
-use readout_runtime::{AnyEngine, DataType, Overload, Result};
+use readout_net::{Endpoint, Options, Receiver, Scheme, card};
+use readout_runtime::{AnyEngine, BytePool, DataType, Overload, Result, on_cores};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::VtpSource;
-use crate::frame_builder::{Limits, MAX_LINKS};
-use crate::pipeline::{FrameNumbering, MIN_FRAME_NS, Pipeline, pool_bytes};
+use super::link_reader::{LinkFormat, LinkReader};
+use super::receive_threads::Readers;
+use crate::frame_builder::{ExpectedLinks, Limits, MAX_LINKS};
+use crate::pipeline::{FrameNumbering, MIN_FRAME_NS, Pipeline, SlicePool, pool_bytes};
 use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected_links};
+
+/// The number of links that a VTP has, which is assumed if `links` is not set.
+const LINKS_OF_A_CRATE: usize = 4;
+/// How much of the pool an AF_XDP source takes from the kernel at the start. It is what a full ring of
+/// batches occupies.
+const POPULATED_BYTES: usize = 352 << 20;
 
 /// Receives VTP links from the network and builds frames from them.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -50,8 +61,11 @@ pub struct VtpSourceSettings {
     #[serde(default = "value::<256>")]
     #[schemars(range(min = 16, max = 2048))]
     xdp_buffer_mib: u32,
-    /// Whether to verify checksums on AF_XDP.
-    #[serde(default)]
+    /// The core of each receive thread. The AF_XDP queues and the sockets are dealt to these threads in
+    /// rotation. With `[]`, the source's own thread reads them all. By default, the spare cores are used.
+    receive_cores: Option<Vec<usize>>,
+    /// Whether to verify the checksums of packets on AF_XDP, where the sender has filled them in.
+    #[serde(default = "yes")]
     verify_checksums: bool,
     /// Whether to read `tcp://` and `udp://` through io_uring where it is allowed.
     #[serde(default = "yes")]
@@ -88,6 +102,39 @@ impl VtpSourceSettings {
     }
 }
 
+/// Asks the host how many queues and sockets `endpoints` have, and which cores are near their cards.
+fn look_up_cards(endpoints: &[Endpoint], links: &ExpectedLinks) -> Cards {
+    let mut queues = 0;
+    let mut interfaces = BTreeSet::new();
+    for endpoint in endpoints {
+        if !endpoint.scheme.is_xdp() {
+            queues += endpoint.ports.len();
+            let address = endpoint.host.trim_matches(['[', ']']).parse().ok();
+            interfaces.extend(address.and_then(card::interface_with_address));
+        } else if interfaces.insert(endpoint.host.clone()) {
+            let has_tcp =
+                endpoints.iter().any(|other| other.scheme == Scheme::XdpTcp && other.host == endpoint.host);
+            queues += card::receive_queues(&endpoint.host).filter(|_| !has_tcp).unwrap_or(1) as usize;
+        }
+    }
+    Cards {
+        useful_threads: queues.min(if links.is_any() { LINKS_OF_A_CRATE } else { links.max_members() }),
+        local_cores: interfaces.iter().filter_map(|name| card::local_cores(name)).flatten().collect(),
+    }
+}
+
+/// Maps the pool of each of `count` readers.
+fn map_pools(endpoints: &[Endpoint], limits: Limits, count: usize) -> Result<Vec<BytePool>> {
+    let map = |_| {
+        let pool = BytePool::new(pool_bytes(limits.buffer_bytes) / count)?;
+        if endpoints.iter().any(|endpoint| endpoint.scheme.is_xdp()) {
+            pool.populate(POPULATED_BYTES / count);
+        }
+        Ok(pool)
+    };
+    (0..count).map(map).collect()
+}
+
 impl Settings for VtpSourceSettings {
     const ENGINE: &str = "vtp-source";
     const TAKES: &[DataType] = &[];
@@ -96,10 +143,18 @@ impl Settings for VtpSourceSettings {
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         readout_api::Share::check(self.share)?;
         plan.is_endless = !self.stop_at_end;
+        let cores = self.receive_cores.as_deref().unwrap_or_default();
+        let are_distinct = BTreeSet::from_iter(cores).len() == cores.len();
+        let why = "must name at most 64 cores, and none twice";
+        SettingError::unless(are_distinct && cores.len() <= MAX_LINKS, "receive_cores", why)?;
+        let endpoints = self.endpoints()?;
+        let links = expected_links(self.links.as_ref())?;
         plan.listener = Some(Listener {
             urls: self.listen.as_slice().to_vec(),
             pool_bytes: pool_bytes((self.buffer_mib as usize) << 20),
             xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
+            receive_cores: self.receive_cores.clone(),
+            look_up_cards: Arc::new(move || look_up_cards(&endpoints, &links)),
         });
         plan.framing = Some(Framing {
             frame_ns: Some(self.frame_ns),
@@ -108,8 +163,6 @@ impl Settings for VtpSourceSettings {
             hit_order: self.hit_order,
             share: self.share,
         });
-        self.endpoints()?;
-        expected_links(self.links.as_ref())?;
         check_frame_ns(self.frame_ns)
     }
 
@@ -127,17 +180,45 @@ impl Settings for VtpSourceSettings {
         let share = self.share.unwrap_or_default();
         let hit_order = self.hit_order.map(Into::into);
         let numbering = FrameNumbering::new(self.frame_ns, self.time_from, self.links.as_ref());
+        let local_cores = look_up_cards(&endpoints, &expected).local_cores;
         let pipeline = Pipeline::new(expected, limits, numbering, share, hit_order, context)?;
-        let receiver = Receiver::open(&endpoints, &options)?;
-        for warning in receiver.warnings() {
-            context.log(Level::Warning, warning.clone());
+        let threads = &context.input_threads;
+        // The kernel takes memory from the NUMA node of the core that first asks for it. The pools come
+        // before the sockets, so that no data waits while they are populated.
+        let (pools, opened) = on_cores(&local_cores, || -> Result<_> {
+            Ok((
+                map_pools(&endpoints, limits, threads.len().max(1))?,
+                Receiver::open(&endpoints, &options, threads.len())?,
+            ))
+        })?;
+        let count = opened.receivers.len();
+        // A share's frame numbers skip whole blocks, which looks like an outage. A load balancer forwards
+        // only records with 64-bit ids, which need no check for outages.
+        let record_time =
+            if share.of > 1 { Duration::MAX } else { Duration::from_nanos(self.frame_ns.into()) };
+        let format = LinkFormat { frame_ns: self.frame_ns, hit_order, record_time };
+        let mut readers = Vec::new();
+        for ((index, receiver), memory) in (0..).zip(opened.receivers).zip(pools) {
+            let pool = SlicePool::new(memory, context);
+            readers.push(LinkReader::new(receiver, index, pool, format, context));
         }
-        context.log(Level::Info, format!("listening on {}", receiver.listening().join(", ")));
-
+        for warning in opened.warnings {
+            context.log(Level::Warning, warning);
+        }
+        if let Some(idle) = threads.get(count) {
+            let text = format!(
+                "only {count} of the {} receive threads have a queue or a socket to read, so {} is not used",
+                threads.len(),
+                idle.name()
+            );
+            context.log(Level::Warning, text);
+        }
+        context.log(Level::Info, format!("listening on {}", opened.listening.join(", ")));
+        let readers = Readers::new(readers, threads, context.stop.clone());
         // Only TCP can slow its sender down. With any other protocol, batches must be dropped when a branch's
         // ring is full.
         let is_all_tcp = endpoints.iter().all(|endpoint| endpoint.scheme.is_tcp());
         let overload = if is_all_tcp { Overload::ShedIfShared } else { Overload::Shed };
-        Ok(AnyEngine::source(VtpSource::new(receiver, pipeline, overload, self.stop_at_end)))
+        Ok(AnyEngine::source(VtpSource::new(readers, pipeline, overload, self.stop_at_end)))
     }
 }

@@ -1,16 +1,17 @@
-//! Copies slices into the source's memory pool as big-endian words, and counts the data that is too damaged
-//! to copy.
+//! Keeps slices in pooled memory as big-endian words, and counts the data that is too damaged to keep. A
+//! slice is copied only if it is not in such memory already.
 
-use std::io;
 use std::net::SocketAddr;
 
 use readout_api::notice_queue::{DamageHint, NoticeKind};
 use readout_api::{Context, counters};
 use readout_data::{FileId, Location, Slice};
-use readout_runtime::{BytePool, Bytes, Counter};
+use readout_runtime::{Buffer, BytePool, Bytes, Counter};
 use readout_wire::hit_word::Port;
+use readout_wire::legacy_vtp_format::LegacyFrame;
 use readout_wire::time_slice::{Module, TimeSlice};
-use readout_wire::{ByteOrder, Damage};
+use readout_wire::udp_reassembly::{RecordBuffer, RecordMemory};
+use readout_wire::{ByteOrder, Damage, Words};
 
 /// The size of the memory pool for a source whose builder may hold `buffer_bytes`. The pool is larger than
 /// that, to hold the batches that are in the graph and to allow for the unused ends of its pages.
@@ -41,29 +42,34 @@ pub struct SlicePool {
     memory: BytePool,
     /// The buffer in which a slice's bytes are swapped before it is stored.
     swapped: Vec<u8>,
+    /// The buffer in which a frame in the legacy VTP format is converted to a slice.
+    converted: Vec<u8>,
     has_reported_presumed_fadc: bool,
     damage_counters: [Counter; Damage::ALL.len()],
 }
 
 impl SlicePool {
-    pub fn new(pool_bytes: usize, context: &Context) -> io::Result<Self> {
+    pub fn new(memory: BytePool, context: &Context) -> Self {
         let damage_counters =
             Damage::ALL.map(|damage| context.counter(counters::DAMAGE.member(damage.name())));
-        Ok(Self {
+        Self {
             context: context.clone(),
-            memory: BytePool::new(pool_bytes)?,
+            memory,
             swapped: Vec::new(),
+            converted: Vec::with_capacity(1 << 20),
             has_reported_presumed_fadc: false,
             damage_counters,
-        })
+        }
     }
 
-    /// Makes the one copy of a slice that all engines share, with every word big-endian. The hit words are
-    /// assumed to be in `hit_order`, or by default in the order of the slice's header.
-    #[inline]
+    /// Returns a slice as all engines will share it, with every word big-endian. It stays where it is if it
+    /// lies in `buffer` and needs no swapping. The hit words are assumed to be in `hit_order`, or by default
+    /// in the order of the slice's header.
+    #[inline(always)]
     pub fn store(
         &mut self,
         slice: &TimeSlice<'_>,
+        buffer: Option<&Buffer>,
         hit_order: Option<ByteOrder>,
         origin: DataOrigin,
         offset: u64,
@@ -71,7 +77,8 @@ impl SlicePool {
         let order = slice.words().order();
         let hit_order = hit_order.unwrap_or(order);
         let bytes = if [order, hit_order] == [ByteOrder::Big; 2] {
-            self.memory.store(slice.words().bytes())
+            let bytes = slice.words().bytes();
+            buffer.and_then(|buffer| buffer.share(bytes)).unwrap_or_else(|| self.memory.store(bytes))
         } else {
             let is_presumed = |port| slice.module(port) == Module::PresumedFadc;
             if !self.has_reported_presumed_fadc
@@ -93,6 +100,23 @@ impl SlicePool {
         }
     }
 
+    /// Converts a frame in the legacy VTP format to a slice, and stores that.
+    pub fn store_legacy(
+        &mut self,
+        frame: LegacyFrame<'_>,
+        frame_ns: u32,
+        origin: DataOrigin,
+        offset: u64,
+    ) -> Option<Slice> {
+        let mut bytes = std::mem::take(&mut self.converted);
+        bytes.clear();
+        frame.write_slice(&mut bytes, frame_ns);
+        let slice = TimeSlice::parse(Words::new(&bytes, ByteOrder::Big)).ok();
+        let stored = slice.map(|slice| self.store(&slice, None, None, origin, offset));
+        self.converted = bytes;
+        stored
+    }
+
     /// Stores a slice with every word big-endian, assuming that its hit words are in `hit_order`.
     pub fn store_with_hits_in(&mut self, slice: &TimeSlice<'_>, hit_order: ByteOrder) -> Bytes {
         self.swapped.clear();
@@ -104,5 +128,29 @@ impl SlicePool {
     pub fn count_damage(&self, damage: Damage, location: Location, hint: Option<DamageHint>) {
         let counter = &self.damage_counters[damage as usize];
         self.context.count_fault(counter, 1, NoticeKind::Damage(damage, location, hint));
+    }
+}
+
+/// The space in the pool in which one record is reassembled from its segments.
+pub struct PooledRecord(pub Buffer);
+
+impl RecordBuffer for PooledRecord {
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) -> bool {
+        self.0.append(bytes)
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.0.filled()
+    }
+}
+
+impl RecordMemory for SlicePool {
+    type Buffer = PooledRecord;
+
+    #[inline]
+    fn reserve(&mut self, bytes: usize) -> Option<PooledRecord> {
+        Some(PooledRecord(self.memory.reserve(0, bytes)))
     }
 }
