@@ -1,6 +1,8 @@
 //! Checks that no frame is lost through AF_XDP at the VTP's true frame rate. The sender runs on one core, and
 //! the appliance on another.
 
+use std::path::Path;
+
 use nix::sys::signal::Signal;
 use readout_net::namespace_testbed::Testbed;
 use serde_json::Value;
@@ -11,6 +13,26 @@ use crate::timing_helpers::{
 };
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+const MEMORY_STORAGE: &str = "/dev/shm";
+
+/// Takes as much memory as a full link fills in `seconds`, and then frees it on another thread, a little
+/// ahead of that link. A virtual machine may return memory to its host seconds after it is freed, and getting
+/// that back is slower than a link.
+fn supply_free_memory(seconds: u32) {
+    const TENTH_OF_A_SECOND_BYTES: usize = 128 << 20;
+    let take = |_| {
+        let mut memory = readout_runtime::map_memory(TENTH_OF_A_SECOND_BYTES).unwrap();
+        memory.chunks_mut(4096).for_each(|page| page[0] = 1);
+        memory
+    };
+    let mut taken = Vec::from_iter((0..10 * (seconds + 3)).map(take));
+    taken.truncate(taken.len() - 15);
+    std::thread::spawn(move || {
+        while taken.pop().is_some() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+    });
+}
 
 /// Creates two network namespaces joined by a veth pair. Without root, it prints a note and returns `None`.
 pub fn testbed() -> Option<Testbed> {
@@ -81,26 +103,29 @@ fn three_of_five(dir: &Dir, from_file: &Value, mut trial: impl FnMut() -> Cost) 
     passed == 3
 }
 
-/// Runs `readout cluster` with `flags` on a workload that arrives through AF_XDP, and records it if `record`
-/// is true.
-fn cluster(workload: &str, flags: &str, record: bool) -> bool {
+/// Runs a `readout` command with `flags` on a workload that arrives through AF_XDP, and records it under
+/// `runs` if that is given.
+fn receive(command: &str, workload: &str, flags: &str, runs: Option<&Path>) -> bool {
     let Some(bed) = testbed() else { return true };
     let dir = Dir::new();
+    let record = runs.map_or(String::new(), |runs| format!("--record {}", runs.display()));
     dir.run("mkfifo data");
     let writer = dir.start(&format!("hw-sim --to data {workload}"));
-    let from_file = wait_for_cost(&dir, start_measured(&dir, &format!("cluster data {flags}"))).summary;
+    let from_file = wait_for_cost(&dir, start_measured(&dir, &format!("{command} data {flags}"))).summary;
     writer.exits(0);
     let trial = || {
-        let cost = run_live(
-            &bed,
-            &dir,
-            &format!("cluster xdp://vtp0:7001 {flags} {}", if record { "--record runs" } else { "" }),
-            workload,
-        );
-        if record {
+        if runs.is_some_and(|runs| runs.starts_with(MEMORY_STORAGE)) {
+            supply_free_memory(8);
+        }
+        let cost = run_live(&bed, &dir, &format!("{command} xdp://vtp0:7001 {flags} {record}"), workload);
+        if let Some(runs) = runs {
             let is_whole = cost.summary["recorded"]["frames"] == cost.summary["frames"]["complete"];
-            dir.start("readout verify runs/run-000001").exits(if is_whole { 0 } else { 3 });
-            std::fs::remove_dir_all(dir.path("runs")).unwrap();
+            dir.start(&format!("readout verify {}/run-000001", runs.display())).exits(if is_whole {
+                0
+            } else {
+                3
+            });
+            std::fs::remove_dir_all(dir.path(runs)).unwrap();
         }
         cost
     };
@@ -109,17 +134,79 @@ fn cluster(workload: &str, flags: &str, record: bool) -> bool {
 
 pub fn busy() -> bool {
     println!("\nThe busy workload through AF_XDP for 60 s\n");
-    cluster("--workload busy --seconds 60", "--links 2", false)
+    receive("cluster", "--workload busy --seconds 60", "--links 2", None)
 }
 
 pub fn record() -> bool {
     println!("\nThe busy workload through AF_XDP for 20 s, and recorded\n");
-    cluster("--workload busy --seconds 20", "--links 2", true)
+    receive("cluster", "--workload busy --seconds 20", "--links 2", Some(Path::new("runs")))
 }
 
 pub fn line_rate() -> bool {
     println!("\nThe line-rate workload through AF_XDP for 60 s\n");
-    cluster("--workload line-rate --seconds 60", "--min-hits 16", false)
+    receive("cluster", "--workload line-rate --seconds 60", "--min-hits 16", None)
+}
+
+pub fn record_link() -> bool {
+    println!("\nThe line-rate workload through AF_XDP for 8 s, decoded and recorded to {MEMORY_STORAGE}\n");
+    let memory = tempfile::tempdir_in(MEMORY_STORAGE).unwrap();
+    receive("decode", "--workload line-rate --seconds 8", "--links 1", Some(&memory.path().join("runs")))
+}
+
+/// Records the busy workload on a core that it shares with far more physics than the core can do.
+pub fn overload() -> bool {
+    const FINDERS: usize = 16;
+    const SECONDS: f64 = 10.0;
+    println!(
+        "\nThe busy workload through AF_XDP for {SECONDS} s, recorded, with {FINDERS} finders on its core\n"
+    );
+    let Some(bed) = testbed() else { return true };
+    let dir = Dir::new();
+    let mut physics = "actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }\n".to_owned();
+    for index in 0..FINDERS {
+        physics += &format!("actors.beam{index} = {{ engine = 'acwec', inputs = ['hits'] }}\n");
+    }
+    let start = |source: &str| {
+        std::fs::write(dir.path("graph.toml"), format!("{physics}actors.vtp = {source}")).unwrap();
+        let core = on_appliance_core();
+        dir.start(&format!(
+            "{core} time -q -o cost -f %U,%S,%M readout run graph.toml --summary summary.json"
+        ))
+    };
+    dir.run("hw-sim --to data --workload busy --seconds 1");
+    let load = wait_for_cost(&dir, start("{ engine = 'file-source', files = 'data' }")).cpu_seconds;
+    println!("From a file, the physics takes {load:.1} times the core.\n");
+    println!(
+        "| frames sent | complete | recorded | hits shed | every hit counted | peak MB |\n\
+         |---|---|---|---|---|---|"
+    );
+    let trial = || {
+        let source = "{ engine = 'vtp-source', listen = 'xdp://vtp0:7001', links = 2 }
+                      actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
+        let mut readout = bed.receiver.run(|| start(source)).unwrap();
+        readout.url();
+        send(&bed, &dir, "udp", &format!("--workload busy --seconds {SECONDS}"));
+        readout.signal(Signal::SIGTERM);
+        let Cost { summary, peak_mb, .. } = wait_for_cost(&dir, readout);
+        let truth = dir.json("truth.json");
+        let sent = &truth["frames"]["expected"];
+        let complete = &summary["frames"]["complete"];
+        let recorded = &summary["recorded"]["frames"];
+        let hits = &summary["actors"]["beam0"]["hits"];
+        let [clustered, noise, shed] =
+            ["clustered", "noise", "dropped"].map(|name| hits[name].as_u64().unwrap());
+        let is_counted = truth["hits"] == clustered + noise + shed;
+        let share = 100 * shed / (clustered + noise + shed);
+        println!("| {sent} | {complete} | {recorded} | {share}% | {is_counted} | {peak_mb:.0} |");
+        dir.start("readout verify runs/run-000001").exits(if recorded == complete { 0 } else { 3 });
+        std::fs::remove_dir_all(dir.path("runs")).unwrap();
+        complete == sent && recorded == sent && shed > 0 && is_counted
+    };
+    let passed = (0..3).filter(|_| trial()).count();
+    report_target(
+        "physics twice too slow, and every frame recorded in three runs",
+        load >= 2.0 && passed == 3,
+    )
 }
 
 /// Runs the DESY example at a million showers a second, and then at lower rates until no frame is lost.

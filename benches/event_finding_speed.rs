@@ -11,11 +11,12 @@ use crate::timing_helpers::{
 
 /// For each hw-sim workload: its name, the `min_hits` to use, a number of frames that takes a good fraction
 /// of a second, and the target speed of `readout cluster` as a multiple of the baseline's.
-const WORKLOADS: [(&str, usize, u64, f64); 4] = [
+const WORKLOADS: [(&str, usize, u64, f64); 5] = [
     ("sparse", 4, 2_000_000, 0.7),
     ("medium", 4, 200_000, 1.3),
     ("busy", 4, 30_000, 3.0),
     ("line-rate", 16, 15_000, 5.0),
+    ("crate", 48, 4000, 9.0),
 ];
 
 /// Compares the speed of `cluster --count` on a file with that of the simple implementation in

@@ -23,6 +23,7 @@ mod spectrum_cost;
 #[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
 mod timing_helpers;
+mod whole_crate;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,11 @@ fn main() -> ExitCode {
         ("line-rate", af_xdp_frame_loss::line_rate),
         ("record", af_xdp_frame_loss::record),
         ("disk", recording_speed::disk),
+        ("overload", af_xdp_frame_loss::overload),
+        ("record-link", af_xdp_frame_loss::record_link),
+        ("crate", whole_crate::from_a_file),
+        ("stages", whole_crate::serial_stages),
+        ("receive-threads", whole_crate::receive_threads),
         ("desy", af_xdp_frame_loss::desy),
         ("tcp", receive_path_speed::tcp),
         ("paths", receive_path_speed::paths),

@@ -67,8 +67,8 @@ pub fn start_measured(dir: &Dir, arguments: &str) -> Process {
 
 /// Waits for a `readout` that runs under GNU time to exit, and reads its CPU time, peak memory and summary.
 pub fn wait_for_cost(dir: &Dir, readout: Process) -> Cost {
-    // `readout` exits with 1 if a recording misses frames. The caller checks for that in the totals.
-    let ended = readout.exits_with_any(&[0, 1]);
+    // `readout` exits with 1 or 3 if it misses frames. The caller checks for that in the totals.
+    let ended = readout.exits_with_any(&[0, 1, 3]);
     assert!(ended.out.is_empty() && !ended.err.contains("damaged"), "{}", ended.err);
     let fields: Vec<f64> = dir.text("cost").trim().split(',').map(|field| field.parse().unwrap()).collect();
     Cost {
