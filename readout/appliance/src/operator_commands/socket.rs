@@ -92,6 +92,19 @@ enum Reply {
     Failed(String),
 }
 
+/// Sends an empty request to the owner of the socket at `path`, if it has one, and waits for the answer. A
+/// running owner answers at once. One that has just been killed never does, and its socket closes when the
+/// kernel has freed its memory.
+fn wait_for_exiting_owner(path: &Path) {
+    let ask = || {
+        let mut stream = UnixStream::connect(path)?;
+        stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
+        stream.write_all(b"\n")?;
+        stream.read(&mut [0])
+    };
+    let _ = ask();
+}
+
 /// The server's listening socket. Dropping it removes the socket's file.
 pub struct Socket {
     listener: UnixListener,
@@ -104,6 +117,7 @@ impl Socket {
     pub fn bind(path: &Path) -> Result<Self> {
         let bind = || {
             if path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket()) {
+                wait_for_exiting_owner(path);
                 match UnixStream::connect(path) {
                     Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path)?,
                     _ => bail!("another process has it"),

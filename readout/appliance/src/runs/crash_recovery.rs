@@ -2,6 +2,10 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::Result;
 use readout_api::Share;
@@ -12,23 +16,68 @@ use super::manifest::timestamp;
 use super::{Manifest, RunState, read_journal, repair_raw_file, scan_file};
 use crate::supplied_components::RepairTable;
 
-/// Finds the runs that are still marked as open although no process is writing them, and returns their
-/// directories, locked.
-pub fn lock_abandoned_runs(store: &Store) -> io::Result<Vec<RunDirectory>> {
-    let _store_lock = store.lock()?;
-    let is_open = |path: &std::path::Path| match Manifest::read(path) {
+/// How long after a start the runs that another process had locked are looked at again. A process that has
+/// just been killed keeps its locks until the kernel has freed its memory.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
+
+/// The thread that closes abandoned runs.
+pub struct Recovery {
+    thread: JoinHandle<bool>,
+    /// Dropping this cancels the second look.
+    cancel: Sender<()>,
+}
+
+impl Recovery {
+    /// Locks the runs that are still marked as open although no process is writing them, and starts to close
+    /// them.
+    pub fn start(store: &Store, repair_table: RepairTable) -> io::Result<Self> {
+        let store_lock = store.lock()?;
+        let mut open = store.list()?.into_iter().filter(|(_, path)| is_open(path)).collect();
+        let abandoned = lock_abandoned(&mut open);
+        drop(store_lock);
+        let (cancel, cancelled) = mpsc::channel();
+        let close_all = move |runs: Vec<RunDirectory>| {
+            runs.into_iter().filter(|run| !close(run, repair_table)).count() == 0
+        };
+        let recover = move || {
+            let has_succeeded = close_all(abandoned);
+            let looks_again =
+                !open.is_empty() && cancelled.recv_timeout(SECOND_LOOK) == Err(RecvTimeoutError::Timeout);
+            (!looks_again || close_all(lock_abandoned(&mut open))) && has_succeeded
+        };
+        Ok(Self { thread: thread::Builder::new().name("recovery".to_owned()).spawn(recover)?, cancel })
+    }
+
+    /// Waits for the thread, and returns whether it closed every run that it tried to.
+    pub fn finish(self) -> bool {
+        drop(self.cancel);
+        self.thread.join().unwrap_or(false)
+    }
+}
+
+fn is_open(run: &Path) -> bool {
+    match Manifest::read(run) {
         Ok(manifest) => manifest.state == RunState::Open,
-        Err(_) => Manifest::is_not_yet_written(path),
-    };
-    let open = store.list()?.into_iter().filter(|(_, path)| is_open(path));
-    // Each run is checked again once it is locked, since its process may have closed it in between.
-    let locked = open.filter_map(|(number, path)| RunDirectory::lock(&path, number).ok().flatten());
-    Ok(locked.filter(|directory| is_open(&directory.path)).collect())
+        Err(_) => Manifest::is_not_yet_written(run),
+    }
+}
+
+/// Removes from `open` the runs that no other process has locked, and returns those that are still open,
+/// locked.
+fn lock_abandoned(open: &mut Vec<(u64, PathBuf)>) -> Vec<RunDirectory> {
+    let mut abandoned = Vec::new();
+    open.retain(|(number, path)| {
+        let Ok(Some(directory)) = RunDirectory::lock(path, *number) else { return true };
+        // The run's process may have closed it since it was listed.
+        abandoned.extend(is_open(path).then_some(directory));
+        false
+    });
+    abandoned
 }
 
 /// Repairs an abandoned run's files, and closes the run as interrupted. Logs the result, and returns whether
 /// it succeeded.
-pub fn close(directory: &RunDirectory, repair_table: RepairTable) -> bool {
+fn close(directory: &RunDirectory, repair_table: RepairTable) -> bool {
     let number = directory.number;
     let path = directory.path.display();
     let result = try_close(directory, repair_table);

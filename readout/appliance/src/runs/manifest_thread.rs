@@ -15,8 +15,9 @@ use readout_console::log::Level;
 use readout_runtime::{Report, RunId};
 use readout_store::Store;
 
+use super::RunConditions;
+use super::crash_recovery::Recovery;
 use super::reports_to_manifest::ManifestWriter;
-use super::{RunConditions, crash_recovery};
 use crate::config::Config;
 
 /// How often the thread checks that the open runs' files still exist.
@@ -38,7 +39,7 @@ pub struct ManifestThread {
     tasks: Sender<Task>,
     shared: Arc<SharedState>,
     writer_thread: JoinHandle<bool>,
-    recovery: Option<JoinHandle<bool>>,
+    recovery: Option<Recovery>,
 }
 
 impl ManifestThread {
@@ -88,17 +89,9 @@ impl ManifestThread {
     /// on disk.
     pub fn prepare(&mut self, config: &Config) -> Result<()> {
         if config.keeps_runs() && self.recovery.is_none() {
-            let abandoned = crash_recovery::lock_abandoned_runs(&self.store)
+            let recovery = Recovery::start(&self.store, config.components.repair_table)
                 .with_context(|| format!("cannot keep runs in {}", self.store.root().display()))?;
-            let repair_table = config.components.repair_table;
-            let recover = move || {
-                let mut has_succeeded = true;
-                for directory in &abandoned {
-                    has_succeeded &= crash_recovery::close(directory, repair_table);
-                }
-                has_succeeded
-            };
-            self.recovery = Some(thread::Builder::new().name("recovery".to_owned()).spawn(recover)?);
+            self.recovery = Some(recovery);
         }
         Ok(())
     }
@@ -150,7 +143,7 @@ impl ManifestThread {
     /// everything.
     pub fn finish(self) -> bool {
         drop(self.tasks);
-        let has_recovered = self.recovery.is_none_or(|thread| thread.join().unwrap_or(false));
+        let has_recovered = self.recovery.is_none_or(Recovery::finish);
         let has_written = self.writer_thread.join().unwrap_or(false);
         has_recovered && has_written
     }
