@@ -43,6 +43,34 @@ fn two_links_on_two_interfaces_and_consecutive_ports_with_jumbo_frames() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_restart_straight_after_a_kill_closes_the_run_and_takes_commands_and_every_interface_at_once() {
+    let testbed = Testbed::new(2, 1).unwrap();
+    let dir = Dir::new();
+    dir.write(
+        "graph.toml",
+        "actors.vtp = { engine = 'vtp-source', listen = ['xdp://vtp0:7001', 'xdp://vtp1:7001'], links = 2 }
+         actors.raw = { engine = 'recorder', inputs = ['vtp'] }",
+    );
+    let (mut killed, _) = listen(&testbed, &dir, "readout run graph.toml");
+    let to = format!("--to udp://{}:7001 --to udp://{}:7001", Testbed::address(0), Testbed::address(1));
+    let line = format!("hw-sim {to} --workload sparse {UNTIL_STOPPED}");
+    let _sender = testbed.sender.run(|| dir.start(&line)).unwrap();
+    killed.wait_for("run 1 opened");
+    killed.signal(Signal::SIGKILL);
+    let (readout, _) = listen(&testbed, &dir, "readout run graph.toml");
+    eventually("the killed run is closed", || dir.run("readout runs").out.contains("interrupted"));
+    eventually("frames are built", || dir.status()["frames"]["complete"].as_u64() > Some(5000));
+    // If each interface started as soon as it was open, one link would be alone for thousands of frames.
+    let status = dir.status();
+    assert!(
+        status["frames"]["partial"].as_u64() < Some(1500) && status["slices"]["unbuilt"] == 0,
+        "{status}"
+    );
+    stop(readout, 0);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn every_receive_queue_is_bound() {
     let testbed = Testbed::new(1, 4).unwrap();
     let dir = Dir::new();

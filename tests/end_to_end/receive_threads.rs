@@ -108,6 +108,8 @@ fn receive_cores_are_checked() {
     for (flags, why) in [
         ("udp://127.0.0.1:0 --receive-cores 9999", "this process may use cores"),
         (&format!("udp://127.0.0.1:0 --receive-cores {core},{core}"), "none twice"),
+        ("udp://127.0.0.1:0 --receive-cores 0-1", "with commas between"),
+        ("udp://127.0.0.1:0 --receive-cores 0 1", "`1` is no URL"),
         ("data --receive-cores 0", "only for live sources"),
     ] {
         dir.start(&format!("readout decode {flags}")).exits(2).logged(why);

@@ -60,7 +60,7 @@ pub fn datagrams(mut bytes: &[u8]) {
         demux.push_datagram((), &[datagram], Arrived::UNKNOWN, &mut (), visit);
         bytes = rest;
     }
-    demux.stop_waiting(&mut (), |_, _, _, _, token, _| drop(exercise(token)));
+    demux.stop_waiting(std::time::Duration::MAX, &mut (), |_, _, _, _, token, _| drop(exercise(token)));
     demux.discard_unfinished();
 }
 

@@ -24,6 +24,10 @@ use crate::unfinished_recording::UnfinishedRecording;
 /// Reading stops if no header and no streaming data is recognised in this many bytes at the start of a file.
 const MAX_NOISE_BYTES: u64 = 16 << 20;
 
+/// A slice that stays in its buffer keeps the whole buffer in use. So after anything in a file that is not
+/// streaming data, this many bytes of slices are offered with no buffer, and the caller copies them.
+const UNBUFFERED_BYTES: usize = 4 << 20;
+
 type Input = Box<dyn Read + Send>;
 
 /// One item that a [`Reader`] has read from a file.
@@ -59,18 +63,26 @@ struct Seen {
     other_events: bool,
     /// Whether a recognisable header or event was found damaged. Unrecognised bytes do not count.
     damage: bool,
+    /// How many more bytes of slices are to be offered with no buffer.
+    unbuffered_bytes: usize,
 }
 
 impl Seen {
     #[inline]
     fn note(&mut self, item: &ReadItem<'_>) {
         match item {
-            ReadItem::Token { token: Token::Slice(_) | Token::Legacy(_) | Token::Frame(_), .. } => {
-                self.streaming = true
+            ReadItem::Token { token: Token::Slice(slice), .. } => {
+                self.streaming = true;
+                self.unbuffered_bytes = self.unbuffered_bytes.saturating_sub(slice.words().bytes().len());
             }
-            ReadItem::Token { token: Token::Other, .. } => self.other_events = true,
+            ReadItem::Token { token: Token::Legacy(_) | Token::Frame(_), .. } => self.streaming = true,
+            ReadItem::Token { token: Token::Other, .. } => {
+                self.other_events = true;
+                self.unbuffered_bytes = UNBUFFERED_BYTES;
+            }
             ReadItem::Token { token: Token::Damage(damage), sender, .. } => {
                 self.damage |= *damage != Damage::Noise && !sender.is_stranger;
+                self.unbuffered_bytes = UNBUFFERED_BYTES;
             }
             ReadItem::Token { .. } => self.headers = true,
             ReadItem::Losses(_) => {}
@@ -157,7 +169,7 @@ impl Reader {
         let Self { kind, seen } = self;
         let mut visit = |item: ReadItem<'_>, buffer: Option<&Buffer>| {
             seen.note(&item);
-            visit(item, buffer);
+            visit(item, buffer.filter(|_| seen.unbuffered_bytes == 0));
         };
         match kind {
             Kind::Capture(capture) => capture.read(&mut |item| visit(item, None)),

@@ -89,7 +89,7 @@ pub struct Drops {
     pub evicted: u64,
     /// The remote address of a connection that was evicted recently.
     pub last_evicted: Option<SocketAddr>,
-    /// Packets for an AF_XDP endpoint that were received through a kernel socket instead. They are not lost.
+    /// Packets for an AF_XDP endpoint that were received through a kernel socket instead.
     pub bypassed: u64,
 }
 

@@ -36,20 +36,31 @@ impl Opened {
         (self.dealt - 1) % self.receivers.len()
     }
 
+    /// Opens each group of endpoints, which are all those of one interface.
     #[cfg(feature = "af-xdp")]
-    fn open_xdp(&mut self, endpoints: &[&Endpoint], options: &Options) -> io::Result<()> {
-        let device = crate::xdp::Xdp::open(endpoints, options)?;
-        self.listening.extend(endpoints.iter().map(|endpoint| format!("{endpoint} ({device})")));
-        for device in device.divide(self.receivers.len()) {
-            let index = self.deal();
-            self.receivers[index].devices.push(Box::new(device));
+    fn open_xdp(&mut self, groups: &[Vec<&Endpoint>], options: &Options) -> Result<(), OpenError> {
+        let failed = |group: &[&Endpoint], cause| OpenError { endpoint: group[0].clone(), cause };
+        let open =
+            |group: &Vec<_>| crate::xdp::Xdp::open(group, options).map_err(|cause| failed(group, cause));
+        let devices: Vec<_> = groups.iter().map(open).collect::<Result<_, _>>()?;
+        // Opening takes a good part of a second for each interface. They all start afterwards, so that links
+        // that are already sending join the run at the same frame.
+        for (mut device, group) in devices.into_iter().zip(groups) {
+            device.start(group, options).map_err(|cause| failed(group, cause))?;
+            self.listening.extend(group.iter().map(|endpoint| format!("{endpoint} ({device})")));
+            for device in device.divide(self.receivers.len()) {
+                let index = self.deal();
+                self.receivers[index].devices.push(Box::new(device));
+            }
         }
         Ok(())
     }
 
     #[cfg(not(feature = "af-xdp"))]
-    fn open_xdp(&mut self, _endpoints: &[&Endpoint], _options: &Options) -> io::Result<()> {
-        Err(io::Error::other("this program was built without the af-xdp feature; rebuild it, or use udp://"))
+    fn open_xdp(&mut self, groups: &[Vec<&Endpoint>], _options: &Options) -> Result<(), OpenError> {
+        let Some(group) = groups.first() else { return Ok(()) };
+        let why = "this program was built without the af-xdp feature; rebuild it, or use udp://";
+        Err(OpenError { endpoint: group[0].clone(), cause: io::Error::other(why) })
     }
 
     fn open_kernel(&mut self, endpoints: &[&Endpoint], options: &Options) -> Result<(), OpenError> {
@@ -97,16 +108,15 @@ impl Receiver {
         let receivers = (0..threads.max(1)).map(receiver).collect();
         let mut opened = Opened { receivers, listening: Vec::new(), warnings: Vec::new(), dealt: 0 };
         let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
-        for (index, first) in xdp.iter().enumerate() {
-            // An interface can have only one XDP program. So at an interface's first endpoint, open all of
-            // that interface's endpoints together.
-            if xdp[..index].iter().all(|earlier| earlier.host != first.host) {
-                let group: Vec<_> = xdp.iter().copied().filter(|other| other.host == first.host).collect();
-                opened
-                    .open_xdp(&group, options)
-                    .map_err(|cause| OpenError { endpoint: (*first).clone(), cause })?;
+        // An interface can have only one XDP program, so all its endpoints are opened together.
+        let mut groups = Vec::<Vec<&Endpoint>>::new();
+        for endpoint in xdp {
+            match groups.iter_mut().find(|group| group[0].host == endpoint.host) {
+                Some(group) => group.push(endpoint),
+                None => groups.push(vec![endpoint]),
             }
         }
+        opened.open_xdp(&groups, options)?;
         opened.open_kernel(&kernel, options)?;
         opened.receivers.truncate(opened.dealt.max(1));
         Ok(opened)

@@ -45,6 +45,7 @@ pub struct Xdp {
     /// Ordinary sockets on the same ports. They stop other programs from binding the ports, and receive what
     /// the filter must leave to the kernel: IP fragments, packets with IP options, and IPv6.
     bypass: SyscallDevice,
+    interface: Interface,
     verify_checksums: bool,
     calls_until_bypass: u64,
     idle_calls: u64,
@@ -52,25 +53,20 @@ pub struct Xdp {
 }
 
 impl Xdp {
-    /// Opens endpoints that are all on one interface. The result reads every queue, until it is
-    /// [divided](Self::divide).
+    /// Opens endpoints that are all on one interface. The result receives nothing until it is
+    /// [started](Self::start), and reads every queue until it is [divided](Self::divide).
     pub fn open(endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
         let interface = Interface::find(&endpoints[0].host)?;
-        Self::attach(&interface, endpoints, options).map_err(add_advice)
+        Self::attach(interface, endpoints, options).map_err(add_advice)
     }
 
-    fn attach(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
-        let port_reservation = bind(interface, endpoints, options)?;
+    fn attach(interface: Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
+        let bypass = SyscallDevice::new(bind(&interface, endpoints, options)?);
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
         let tcp = has_tcp.then(|| Stack::new(interface.mtu, options));
-        let filter = Filter::attach(interface, endpoints)?;
-        let open = |id| Queue::open(interface, id, options.xdp_buffer_bytes, filter.native);
+        let filter = Filter::attach(&interface, endpoints)?;
+        let open = |id| Queue::open(&interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
-        queues.iter().zip(0..).try_for_each(|(queue, id)| filter.steer(id, queue.descriptor()))?;
-        // Setting up the queues is slow, so discard what the kernel sockets received meanwhile. That old data
-        // would be read among newer frames, and the link that sent it would seem to have restarted.
-        drop(port_reservation);
-        let bypass = SyscallDevice::new(bind(interface, endpoints, options)?);
         Ok(Self {
             filter: Arc::new(filter),
             queues,
@@ -78,11 +74,22 @@ impl Xdp {
             tcp,
             card: Some(DropWatcher::start(&interface.name)?),
             bypass,
+            interface,
             verify_checksums: options.verify_checksums,
             calls_until_bypass: 0,
             idle_calls: 0,
             drops: Drops::default(),
         })
+    }
+
+    /// Starts to receive. The arguments must be those that it was opened with.
+    pub fn start(&mut self, endpoints: &[&Endpoint], options: &Options) -> io::Result<()> {
+        self.queues.iter().zip(0..).try_for_each(|(queue, id)| self.filter.steer(id, queue.descriptor()))?;
+        // Setting up the queues is slow, so discard what the kernel sockets received meanwhile. That old data
+        // would be read among newer frames, and the link that sent it would seem to have restarted.
+        self.bypass = SyscallDevice::new(SocketTable::new(&[]));
+        self.bypass = SyscallDevice::new(bind(&self.interface, endpoints, options)?);
+        Ok(())
     }
 
     /// Divides the queues in rotation among at most `count` devices. The first keeps the kernel sockets. The
@@ -97,6 +104,7 @@ impl Xdp {
             segment: Vec::new(),
             card: None,
             bypass: SyscallDevice::new(SocketTable::new(&[])),
+            interface: self.interface.clone(),
             ..self
         };
         let mut devices: Vec<_> = (1..count).map(other).collect();

@@ -19,9 +19,10 @@ use nix::time::ClockId;
 const CHECK_PERIOD: Duration = Duration::from_millis(2);
 /// A claim lapses after this long, unless it is renewed. So a thread that hangs does not keep its core.
 const CLAIM_TIME: Duration = Duration::from_millis(20);
-/// After pausing for this long, a thread does one round of its work, so that runs still close and changes of
-/// the graph still arrive while the raw data takes the whole core.
+/// After pausing for this long, a thread works for [`WORK_BETWEEN_PAUSES`], so that runs still close and
+/// changes of the graph still arrive while the raw data takes the whole core.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
+const WORK_BETWEEN_PAUSES: Duration = Duration::from_millis(5);
 
 /// For each core, the time at which its claim lapses in ns since [`EPOCH`], or 0 if it has no claim.
 static CLAIMS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
@@ -117,6 +118,7 @@ impl Drop for Claimant {
 /// Tells one thread when to pause the work that does not carry raw data.
 #[derive(Default)]
 pub(crate) struct Pause {
+    /// While the core is claimed, when the present pause began or the next will begin.
     since: Option<Instant>,
 }
 
@@ -125,14 +127,15 @@ impl Pause {
     #[inline]
     pub fn is_due(&mut self) -> bool {
         let until = claim_of_this_core().load(Ordering::Relaxed);
-        let is_due = until != 0 && {
-            let now = Instant::now();
-            ns_since_epoch(now) < until && now - *self.since.get_or_insert(now) < MAX_PAUSE
-        };
-        if !is_due {
+        let Some(now) = (until != 0).then(Instant::now).filter(|&now| ns_since_epoch(now) < until) else {
             self.since = None;
+            return false;
+        };
+        let since = self.since.get_or_insert(now);
+        if now >= *since + MAX_PAUSE {
+            *since = now + WORK_BETWEEN_PAUSES;
         }
-        is_due
+        now >= *since
     }
 }
 

@@ -4,7 +4,7 @@ mod pending_engines;
 pub(crate) mod wiring;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -190,7 +190,10 @@ impl Graph {
     /// How many of an actor's replicas have no working engine at present.
     pub fn replicas_down(&self, actor: &str) -> usize {
         let Some(wired) = self.actor(actor) else { return 0 };
-        wired.down.iter().filter(|is_down| is_down.load(Ordering::Relaxed)).count()
+        let is_down = |flag: &&Arc<AtomicBool>| flag.load(Ordering::Relaxed);
+        let (replicas, collector) = wired.down.split_at(wired.down.len().min(wired.actor.threads.len()));
+        // If the engine that completes the preparers' work is down, none of them is of any use.
+        collector.iter().find(is_down).map_or(replicas.iter().filter(is_down).count(), |_| replicas.len())
     }
 
     /// An actor's inputs, each with the meter that counts the traffic through that input's ring.

@@ -163,10 +163,11 @@ impl<K: PartialEq + Hash, M: RecordMemory> Demux<K, M> {
         self.losses += state.take_losses();
     }
 
-    /// Finishes each complete record that is waiting for a later one to show that it spans no outage. Call it
-    /// when the datagrams have paused or ended. `visit` is also given the key of each record's sender.
+    /// Finishes each record that was complete by `time`, and is still waiting for a later one to show that it
+    /// spans no outage. `visit` is also given the key of each record's sender.
     pub fn stop_waiting(
         &mut self,
+        time: Duration,
         memory: &mut M,
         mut visit: impl FnMut(&K, &mut M, Sender, u64, Token<'_>, Option<&M::Buffer>),
     ) {
@@ -174,7 +175,7 @@ impl<K: PartialEq + Hash, M: RecordMemory> Demux<K, M> {
             let visit = |memory: &mut M, sender, offset, token: Token<'_>, buffer: Option<&M::Buffer>| {
                 visit(key, memory, sender, offset, token, buffer)
             };
-            state.stop_waiting(memory, scan_records(sender, visit));
+            state.stop_waiting(time, memory, scan_records(sender, visit));
             self.losses += state.take_losses();
         }
     }

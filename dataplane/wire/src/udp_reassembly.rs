@@ -60,6 +60,8 @@ pub struct Reassembler<M: RecordMemory> {
     open: Vec<PartialRecord<M::Buffer>>,
     /// A complete record that waits for the next one to show that it does not span an outage.
     held: Option<PartialRecord<M::Buffer>>,
+    /// When the held record was completed.
+    held_since: Duration,
     /// Buffers for reuse, with the most recently used last.
     spare: Vec<PartialRecord<M::Buffer>>,
     /// The id and serial number of each recently finished record, indexed by serial number modulo [`WINDOW`].
@@ -81,6 +83,7 @@ impl<M: RecordMemory> Reassembler<M> {
             safe_span: record_time.saturating_mul(RECORD_IDS / 2),
             open: Vec::new(),
             held: None,
+            held_since: Duration::ZERO,
             spare: Vec::new(),
             finished: Vec::new(),
             serial: 0,
@@ -160,7 +163,7 @@ impl<M: RecordMemory> Reassembler<M> {
         self.advance(|_| false);
         if let SegmentPosition::Packet { .. } = segment.position {
             let position = Position::of(segment.data, segment.record_id);
-            self.last_position = position.or(self.last_position);
+            self.move_to(position);
             self.release_held(position, memory, &mut deliver);
         }
         if segment.more_data.is_empty() {
@@ -197,7 +200,7 @@ impl<M: RecordMemory> Reassembler<M> {
         record.put_in_order(&mut self.scratch);
         if record.size.in_packets {
             let position = Position::of(record.bytes(), record.id);
-            self.last_position = position.or(self.last_position);
+            record.is_repeat &= !self.move_to(position);
             self.release_held(position, memory, deliver);
             record.pause = arrived.earliest.saturating_sub(record.began.latest);
             if arrived.latest.saturating_sub(record.began.earliest) > self.safe_span {
@@ -207,12 +210,29 @@ impl<M: RecordMemory> Reassembler<M> {
                     self.discard(record);
                 } else {
                     self.held = Some(record);
+                    self.held_since = arrived.latest;
                 }
                 return;
             }
         }
         deliver(memory, record.bytes(), record.reserved.as_ref());
         self.recycle(record);
+    }
+
+    /// Notes the position of a record that has just been completed, and returns whether an outage came before
+    /// it. The ids from before an outage do not show that a record after it is a repeat.
+    #[inline]
+    fn move_to(&mut self, position: Option<Position>) -> bool {
+        let Some(position) = position else { return false };
+        let follows_outage =
+            self.last_position.replace(position).is_some_and(|last| last.is_long_before(position));
+        if follows_outage {
+            self.finished.clear();
+            for record in self.open.iter_mut().chain(&mut self.held) {
+                record.is_repeat = false;
+            }
+        }
+        follows_outage
     }
 
     /// Delivers or discards the held record, if there is one. `next` is the position of the record after it.
@@ -226,9 +246,11 @@ impl<M: RecordMemory> Reassembler<M> {
         self.recycle(record);
     }
 
-    /// Stops waiting for a further record to vouch for a complete one. Call it when the sender has paused.
-    pub fn stop_waiting(&mut self, memory: &mut M, mut deliver: impl Deliver<M>) {
-        self.release_held(None, memory, &mut deliver);
+    /// Stops waiting for the record after the held one, if the held one was complete by `time`.
+    pub fn stop_waiting(&mut self, time: Duration, memory: &mut M, mut deliver: impl Deliver<M>) {
+        if self.held_since <= time {
+            self.release_held(None, memory, &mut deliver);
+        }
     }
 
     /// Discards every record that has not been delivered, and counts each as a loss.

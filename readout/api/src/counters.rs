@@ -109,8 +109,8 @@ readout_runtime::declare_counters! {
         advice: "Follow the advice for `kernel.drops`.",
     }
     KERNEL_BYPASSED: CounterName = "kernel.bypassed" {
-        meaning: "Packets for `xdp://` that came through the kernel's network stack. They are not lost.",
-        advice: "Make the MTUs agree.",
+        meaning: "Packets for `xdp://` that came through the kernel's network stack.",
+        advice: "Make the MTUs agree. Until then, set `receive_cores = []`.",
     }
     UDP_INCOMPLETE_RECORDS: CounterName = "udp.incomplete_records" {
         meaning: "Records that were discarded because segments were missing, or might span an outage.",

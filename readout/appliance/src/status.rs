@@ -94,6 +94,13 @@ pub struct ActorStatus {
     pub latency_sum: Duration,
 }
 
+impl ActorStatus {
+    /// The names of the replicas' threads, and then of any receive threads.
+    pub fn all_threads(&self) -> Vec<&str> {
+        self.threads.iter().chain(&self.receive_threads).map(String::as_str).collect()
+    }
+}
+
 /// One arc into an actor.
 #[derive(Serialize, Deserialize)]
 pub struct ArcStatus {

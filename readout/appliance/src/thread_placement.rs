@@ -36,7 +36,7 @@ impl FreeCores {
     /// Takes the highest core that is near the `cards`, or else the highest of all. Core 0 comes last because
     /// it handles most of a host's interrupts.
     fn take(&mut self, cards: &Cards) -> Option<usize> {
-        let local = self.0.iter().rposition(|core| cards.local_cores.contains(core));
+        let local = self.0.iter().rposition(|&core| core != 0 && cards.local_cores.contains(&core));
         local.or(self.0.len().checked_sub(1)).map(|index| self.0.remove(index))
     }
 
@@ -251,7 +251,7 @@ mod tests {
     fn cores_near_the_card_are_taken_first() {
         let mut config = graph(live("1-2"), None);
         config.actors[0].plan.listener.as_mut().unwrap().look_up_cards =
-            Arc::new(|| Cards { useful_threads: 2, local_cores: vec![1, 2, 3, 4, 5] });
+            Arc::new(|| Cards { useful_threads: 2, local_cores: vec![0, 1, 2, 3, 4, 5] });
         assert_eq!(placed(&config, 9), "hot-5; hot-rx-3 hot-rx-2; hot-4; hot-1 hot-8 hot-7");
     }
 

@@ -6,6 +6,7 @@ use nix::net::if_::{if_nameindex, if_nametoindex};
 
 use crate::card::interface_ioctls::Ioctls;
 
+#[derive(Clone)]
 pub struct Interface {
     pub name: String,
     pub index: u32,

@@ -32,7 +32,7 @@ pub(crate) struct WiredActor {
     pub stopwatch: Arc<Stopwatch>,
     /// The meter of each input's ring.
     pub meters: Vec<Arc<RingMeter>>,
-    /// Whether each replica is down.
+    /// Whether each replica is down and then, if the replicas are preparers, whether the collector is.
     pub down: Vec<Arc<AtomicBool>>,
     /// The counters that the runtime keeps for the actor. The actor's engines have separate ones.
     pub counters: Counters,

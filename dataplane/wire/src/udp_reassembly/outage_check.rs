@@ -88,6 +88,13 @@ impl Position {
         Some(Self { id: None, frame: frames, frames_per_record: 1 })
     }
 
+    /// Whether the jump to `later` is long enough for record ids to be mistaken for each other. An unfinished
+    /// record outlasts at most a quarter of a cycle of ids, so that takes three quarters of one.
+    pub fn is_long_before(self, later: Self) -> bool {
+        let cycle = RECORD_IDS * self.frames_per_record;
+        (cycle / 4 * 3..MAX_OUTAGE_FRAMES).contains(&later.frame.wrapping_sub(self.frame))
+    }
+
     /// How many frames further `later` is than the record ids say. 0 if the stream is continuous.
     fn excess_frames(self, later: Self) -> Option<u32> {
         let id = self.id?;
@@ -100,12 +107,11 @@ impl Position {
 /// Whether a record's segments may have an outage between them, judged by two consecutive positions that it
 /// is one of. `pause` is the least time that passed between its first and last segments.
 pub fn spans_outage(earlier: Option<Position>, later: Option<Position>, pause: Duration) -> bool {
-    let excess = earlier.zip(later).and_then(|(earlier, later)| {
-        Some((earlier.excess_frames(later)?, RECORD_IDS * earlier.frames_per_record))
-    });
-    match excess {
-        Some((0, _)) => false,
-        Some((frames, cycle)) if frames < MAX_OUTAGE_FRAMES && frames.is_multiple_of(cycle) => true,
+    let Some((earlier, later)) = earlier.zip(later) else { return pause > MAX_PAUSE };
+    let cycle = RECORD_IDS * earlier.frames_per_record;
+    match earlier.excess_frames(later) {
+        Some(0) => false,
+        Some(frames) if earlier.is_long_before(later) && frames.is_multiple_of(cycle) => true,
         _ => pause > MAX_PAUSE,
     }
 }

@@ -85,7 +85,7 @@ impl Receiver {
 
     fn finish(mut self) -> (Vec<Vec<u8>>, Losses) {
         let deliver = |_: &mut Memory, record: &[u8], _: Option<&Fixed>| self.records.push(record.to_vec());
-        self.reassembler.stop_waiting(&mut self.memory, deliver);
+        self.reassembler.stop_waiting(Duration::MAX, &mut self.memory, deliver);
         self.reassembler.discard_all();
         (self.records, self.reassembler.take_losses())
     }
@@ -192,6 +192,31 @@ fn with_no_later_record_an_end_event_or_a_long_pause_shows_the_outage() {
     receiver.push(&joined[..1], at(0));
     receiver.push(&joined[1..], at(3000));
     assert_eq!(receiver.finish(), (vec![], Losses { repeated_segments: 0, incomplete_records: 1 }));
+}
+
+#[test]
+fn an_outage_too_short_to_repeat_an_id_costs_no_further_record() {
+    assert_eq!(reassemble(&whole_frames([4, 5, 190, 191])).0, frame_records([4, 5, 190, 191]));
+}
+
+#[test]
+fn a_half_record_after_an_outage_is_a_loss_and_not_a_repeat() {
+    let sent = [whole_frames(4..8), vec![halves(261).remove(1)], whole_frames(262..264)].concat();
+    let losses = reassemble(&sent).1;
+    assert!(losses.repeated_segments == 0 && losses.incomplete_records > 0, "{losses:?}");
+}
+
+#[test]
+fn a_held_record_is_released_by_its_own_age() {
+    let mut receiver = Receiver::new();
+    receiver.push(&halves(5), Arrived { earliest: Duration::ZERO, latest: Duration::from_millis(50) });
+    let released = [49, 50].map(|ms| {
+        let mut count = 0;
+        let deliver = |_: &mut Memory, _: &[u8], _: Option<&Fixed>| count += 1;
+        receiver.reassembler.stop_waiting(Duration::from_millis(ms), &mut receiver.memory, deliver);
+        count
+    });
+    assert_eq!(released, [0, 1]);
 }
 
 #[test]

@@ -69,7 +69,7 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
         }
         NoticeKind::Bypassed => {
             "datagrams came through the kernel and not AF_XDP, most likely as IP fragments; \
-             give the interface and the sender the same MTU"
+             give the interface and the sender the same MTU, or records may be lost"
                 .to_owned()
         }
     };

@@ -182,6 +182,10 @@ impl Actor {
         if let (SplitPoints::Never(why), 2..) = (split, replicas) {
             return Err(self.config_error("replicas", format!("`{engine}` can have no replicas: {why}")));
         }
+        if cores > 1 && self.plan.listener.is_some() {
+            let why = "a source has one core; name those of its receive threads in `receive_cores`";
+            return Err(self.config_error("core", why));
+        }
         if cores != 0 && cores != replicas {
             return Err(
                 self.config_error("core", format!("names {cores} cores, and `replicas` is {replicas}"))

@@ -37,7 +37,7 @@ impl Status {
             .iter()
             .map(|arc| format!("{} ({} of {})", arc.from, arc.waiting, arc.capacity))
             .collect();
-        let threads = [&actor.threads[..], &actor.receive_threads].concat().join(" ");
+        let threads = actor.all_threads().join(" ");
         [actor.name.clone(), actor.engine.clone(), state, threads, arcs.join(", ")]
     }
 }

@@ -37,11 +37,16 @@ pub struct SourceFlags {
     fadc_rocs: Vec<u16>,
     /// For a live source, the core of each receive thread [default: the spare cores, if there are two or
     /// more]
-    #[arg(long, value_delimiter = ',', value_name = "CORE,...", help_heading = "Source")]
+    #[arg(long, value_delimiter = ',', value_name = "CORE,...", value_parser = parse_core,
+          help_heading = "Source")]
     receive_cores: Option<Vec<usize>>,
     /// Read tcp:// and udp:// with plain system calls
     #[arg(long, help_heading = "Source")]
     no_io_uring: bool,
+}
+
+fn parse_core(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().map_err(|_| "expected numbers with commas between, such as 3,4,5")
 }
 
 impl SourceFlags {
@@ -65,7 +70,12 @@ impl SourceFlags {
                 "engine": "vtp-source", "listen": sources, "io_uring": !self.no_io_uring, "stop_at_end": true,
                 "receive_cores": self.receive_cores,
             }),
-            _ => return Err(UsageError("the sources must be all files or all live".to_owned())),
+            _ => {
+                let file = sources.iter().find(|source| !source.contains("://")).map_or("", String::as_str);
+                return Err(UsageError(format!(
+                    "the sources must be all files or all live, and `{file}` is no URL"
+                )));
+            }
         });
         let framing =
             json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from, "hit_order": hit_order });

@@ -16,7 +16,7 @@ pub fn examine(input: &InputInterface, xdp: &XdpInput, feature: Feature) -> Vec<
     let name = &input.interface.name;
     let links = xdp.links;
     if links == 1 {
-        let text = format!("{name} has one link, so it needs no rules; if it has more, set `links`");
+        let text = format!("{name} is expected to have one link, which needs no rules");
         return vec![Finding::good(TOPIC, text)];
     }
     if !feature.is_on && feature.is_fixed {

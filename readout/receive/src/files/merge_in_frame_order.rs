@@ -212,11 +212,20 @@ impl Cursor {
     fn read(&mut self, pipeline: &mut Pipeline, finished: &mut Vec<FinishedFile>) -> Result {
         let Self { files, selection, index, queue, .. } = self;
         let is_first_pass = matches!(selection, Selection::AllBut(_));
+        // A pass that skips some links copies its slices, so that they do not keep the skipped bytes in
+        // memory.
+        let takes_all = matches!(selection, Selection::AllBut(others) if others.is_empty());
         pipeline.leave_aggregate();
         let end = files.read(|origin, item, buffer| match item {
             ReadItem::Token { sender, offset, token } if selection.takes(&token, &pipeline.numbering) => {
                 let sender = Sender { id: *index << SENDER_ID_BITS | sender.id, ..sender };
-                queue.extend(pipeline.read_token(sender, origin, offset, token, buffer));
+                queue.extend(pipeline.read_token(
+                    sender,
+                    origin,
+                    offset,
+                    token,
+                    buffer.filter(|_| takes_all),
+                ));
             }
             ReadItem::Losses(losses) if is_first_pass => pipeline.add_losses(losses),
             ReadItem::Token { .. } | ReadItem::Losses(_) => {}

@@ -202,6 +202,8 @@ impl Source for VtpSource {
         self.pipeline.batcher.send_if_due(out, now);
         Ok(match (drained, self.state) {
             (true, State::Ending) => Poll::Done,
+            // A receive thread wakes this one only when it sends more.
+            _ if is_throttled && self.readers.have_waiting_items() => Poll::Busy,
             _ if !received && (drained || budget == 0) && self.state != State::Ending => Poll::Idle,
             _ if is_behind => Poll::Behind,
             _ => Poll::Busy,

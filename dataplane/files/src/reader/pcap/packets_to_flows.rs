@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use etherparse::defrag::IpDefragPool;
 use etherparse::{EtherType, IpNumber, NetSlice, SlicedPacket, TcpSlice, UdpSlice};
@@ -23,6 +24,9 @@ const MAX_FLOWS: usize = 512;
 /// An unfinished IP datagram is discarded once this many other fragments have followed its latest one.
 const FRAGMENT_WINDOW: u64 = 256;
 
+/// A complete record waits at least this many datagrams, and at most twice as many, for its link's next one.
+const HELD_RECORD_DATAGRAMS: u64 = 4096;
+
 /// The source and destination addresses of a flow.
 type FlowKey = (SocketAddr, SocketAddr);
 
@@ -34,6 +38,7 @@ pub struct Traffic {
     /// Each TCP connection, with the value of `segment_count` at its latest segment.
     flows: BTreeMap<FlowKey, (TcpReassembler, u64)>,
     segment_count: u64,
+    datagram_count: u64,
     /// The memory that the out-of-order segments of all connections use, in bytes.
     held_bytes: usize,
     fragments: IpDefragPool<u64, ()>,
@@ -101,16 +106,28 @@ impl Traffic {
     ) {
         let key = |source, destination| (SocketAddr::new(from, source), SocketAddr::new(to, destination));
         if let (IpNumber::UDP, Ok(udp)) = (protocol, UdpSlice::from_slice(bytes)) {
+            // A capture's times are not trusted, so the count of datagrams stands in for the latest time.
+            self.datagram_count += 1;
+            if self.datagram_count.is_multiple_of(HELD_RECORD_DATAGRAMS) {
+                self.stop_waiting(self.datagram_count - HELD_RECORD_DATAGRAMS, visit);
+            }
             self.demux.push_datagram(
                 key(udp.source_port(), udp.destination_port()),
                 &[udp.payload()],
-                Arrived::UNKNOWN,
+                Arrived { latest: Duration::from_nanos(self.datagram_count), ..Arrived::UNKNOWN },
                 &mut (),
                 |_: &mut (), sender, offset, token: Token<'_>, _: Option<&_>| visit(sender, offset, token),
             );
         } else if let (IpNumber::TCP, Ok(tcp)) = (protocol, TcpSlice::from_slice(bytes)) {
             self.push_segment(key(tcp.source_port(), tcp.destination_port()), &tcp, visit);
         }
+    }
+
+    /// Finishes the records that were complete after `datagrams` datagrams, and still wait for a later
+    /// record.
+    fn stop_waiting(&mut self, datagrams: u64, visit: &mut impl FnMut(Sender, u64, Token<'_>)) {
+        let time = Duration::from_nanos(datagrams);
+        self.demux.stop_waiting(time, &mut (), |_, _, sender, offset, token, _| visit(sender, offset, token));
     }
 
     fn push_segment(
@@ -162,7 +179,7 @@ impl Traffic {
         while let Some((&key, _)) = self.flows.first_key_value() {
             self.close(key, visit);
         }
-        self.demux.stop_waiting(&mut (), |_, _, sender, offset, token, _| visit(sender, offset, token));
+        self.stop_waiting(self.datagram_count, visit);
         self.demux.discard_unfinished();
     }
 

@@ -118,7 +118,7 @@ impl Screen<'_> {
             [
                 actor.name.clone(),
                 actor.engine.clone(),
-                if actor.down == 0 { actor.threads.join(" ") } else { format!("{} DOWN", actor.down) },
+                if actor.down == 0 { actor.all_threads().join(" ") } else { format!("{} DOWN", actor.down) },
                 fullest.map_or("-".to_owned(), |_| format_rate(self.rate(items(actor), items(before)))),
                 fullest.map_or("-".to_owned(), |arc| format!("{}/{}", arc.waiting, arc.capacity)),
                 format_percentile(&frames, 0.5),

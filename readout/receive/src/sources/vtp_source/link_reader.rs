@@ -18,16 +18,16 @@ use readout_wire::udp_reassembly::Arrived;
 use super::drop_counters::DropCounters;
 use crate::pipeline::{DataOrigin, PooledRecord, SlicePool};
 
-/// After nothing has arrived for this long, a record no longer waits for the next one to vouch for it.
-const HELD_RECORD_WAIT: Duration = Duration::from_millis(10);
+/// How long a record waits for its link's next one to show that it spans no outage.
+const HELD_RECORD_WAIT: Duration = Duration::from_millis(100);
 /// Unfinished records are discarded after the links have been silent this long.
 const UNFINISHED_RECORD_WAIT: Duration = Duration::from_secs(1);
 /// Replaces [`UNFINISHED_RECORD_WAIT`] after an End event, so that the losses are counted in their own run.
 const UNFINISHED_RECORD_WAIT_AT_END: Duration = Duration::from_millis(150);
 /// When the graph stops, the kernel's queues are read until they are empty, but for no longer than this.
 const MAX_DRAIN_TIME: Duration = Duration::from_secs(1);
-/// How often the receiver's drops are counted.
-const DROPS_PERIOD: Duration = Duration::from_millis(100);
+/// How often the receiver's drops are counted, and held records are checked.
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// What a [`LinkReader`] passes on for frame building. It refers to hits only through the pool.
 pub enum Received {
@@ -117,13 +117,11 @@ pub struct LinkReader {
     opened_at: Instant,
     /// When a poll last began that found the kernel's queues empty.
     empty_at: Instant,
-    /// When a poll last began that found something in them.
-    received_at: Instant,
     /// The value of [`Converter::heard_at`] when unfinished records were last discarded.
     discarded_after: Instant,
     /// Once the graph is stopping, when to stop receiving even if data still arrives.
     stop_deadline: Option<Instant>,
-    drops_due: Instant,
+    check_due: Instant,
     drops: DropCounters,
     bytes_by_backend: [Counter; Backend::ALL.len()],
 }
@@ -156,10 +154,9 @@ impl LinkReader {
             converter: Converter { format, now, heard_at: now, has_ended: false },
             opened_at: now,
             empty_at: now,
-            received_at: now,
             discarded_after: now,
             stop_deadline: None,
-            drops_due: now,
+            check_due: now,
             bytes_by_backend,
         }
     }
@@ -174,9 +171,7 @@ impl LinkReader {
     ) -> io::Result<Reading> {
         self.converter.now = now;
         let has_received = self.receive(&mut emit)?;
-        if has_received {
-            self.received_at = now;
-        } else {
+        if !has_received {
             self.empty_at = now;
         }
         let is_over =
@@ -185,15 +180,17 @@ impl LinkReader {
         let wait = if has_ended { UNFINISHED_RECORD_WAIT_AT_END } else { UNFINISHED_RECORD_WAIT };
         let gives_up =
             is_over || (!has_received && now - heard_at >= wait && self.discarded_after != heard_at);
-        if gives_up || now - self.received_at >= HELD_RECORD_WAIT {
-            self.release_held_records(&mut emit);
-        }
         if gives_up {
+            self.release_held_records(Duration::MAX, &mut emit);
             self.discarded_after = heard_at;
             self.demux.discard_unfinished();
         }
-        if gives_up || now >= self.drops_due {
-            self.drops_due = now + DROPS_PERIOD;
+        if gives_up || now >= self.check_due {
+            self.check_due = now + CHECK_PERIOD;
+            self.release_held_records(
+                (self.empty_at - self.opened_at).saturating_sub(HELD_RECORD_WAIT),
+                &mut emit,
+            );
             self.drops.count(self.receiver.drops(), self.demux.take_losses(), &self.pool.context);
         }
         Ok(match (is_over, has_received) {
@@ -246,10 +243,10 @@ impl LinkReader {
         has_received
     }
 
-    /// Finishes the records that were waiting for a later one to show that they span no outage.
+    /// Finishes the records that have waited since before `time` for a later one.
     #[cold]
-    fn release_held_records(&mut self, emit: &mut impl FnMut(Received)) {
-        self.demux.stop_waiting(&mut self.pool, |peer, pool, sender, offset, token, record| {
+    fn release_held_records(&mut self, time: Duration, emit: &mut impl FnMut(Received)) {
+        self.demux.stop_waiting(time, &mut self.pool, |peer, pool, sender, offset, token, record| {
             if let Some(received) = self.converter.convert(pool, (peer, sender, offset), token, record) {
                 emit(received);
             }

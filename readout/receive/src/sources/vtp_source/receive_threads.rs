@@ -213,6 +213,11 @@ impl Readers {
         Ok(if have_ended { Reading::Ended } else { Reading::Nothing })
     }
 
+    /// Whether any receive thread has sent something that has not been polled.
+    pub fn have_waiting_items(&self) -> bool {
+        self.remote.iter().any(|remote| !remote.ring.is_empty())
+    }
+
     /// Calls `watch` with the file descriptors of the reader on the source's thread. The receive threads wake
     /// that thread themselves.
     pub fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {
