@@ -43,7 +43,9 @@ pub fn cluster() -> bool {
             let (reading, ()) = pinned(|| timed(read));
             let (baseline, found) =
                 pinned(|| timed(|| event_finding_baseline::cluster(&dir.path("data"), min_hits, 16)));
-            let [(window, measured), (density, _)] = ["window", "density"].map(|mode| {
+            // A virtual machine returns idle memory to its host, and the first run after a pause pays to get
+            // it back. So that run is not used.
+            let [_, (window, measured), (density, _)] = ["window", "window", "density"].map(|mode| {
                 timed(|| {
                     wait_for_cost(
                         &dir,

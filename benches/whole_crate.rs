@@ -26,7 +26,7 @@ pub fn from_a_file() -> bool {
     println!("| mode | million hits/s, one core | two cores ÷ one | two copies ÷ one | same events |");
     println!("|---|---|---|---|---|");
     let dir = Dir::new();
-    make_file(&dir, "crate", 12_000);
+    make_file(&dir, "crate", 6000);
     let [low, high] = two_cores();
     let one_core = on_appliance_core();
     let both_cores = format!("taskset -c {low},{high}");

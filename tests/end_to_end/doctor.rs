@@ -312,7 +312,7 @@ fn doctor_judges_the_steering_rules_that_a_card_has() {
             &["udp4 src-ip 192.0.2.2 action 2", "udp4 src-ip 192.0.2.3 action 2"],
             "rule 1023 of vtp0 sends a link to queue 2",
         ),
-        ("listen = 'xdp://vtp0:7001-7004', links = 1", &[], "ok steering vtp0 has one link"),
+        ("listen = 'xdp://vtp0:7001-7004', links = 1", &[], "ok steering vtp0 is expected to have one link"),
         (
             "listen = 'xdp://vtp0:7001-7005'",
             &[],

@@ -280,7 +280,7 @@ impl Acwec {
         crowded.resize(crowded.len().max(entries.len() + LANES), 0);
         let (ticks, hits_before) = self.table.seal();
         let count = self.isa.find_crowded(test, ticks, hits_before, entries.clone(), &mut crowded);
-        self.isa.vectorise(Crawl { acwec: self, crowded: &crowded[..count], horizon });
+        self.isa.at_most_avx2().vectorise(Crawl { acwec: self, crowded: &crowded[..count], horizon });
         self.crowded = crowded;
 
         // Keep the entries up to one window before `horizon`. A core hit that is found later counts them as

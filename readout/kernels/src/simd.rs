@@ -94,6 +94,16 @@ impl Isa {
         all
     }
 
+    /// The same instruction set, or AVX2 in place of AVX-512. With AVX-512, the compiler counts the true
+    /// lanes of a comparison one by one.
+    pub fn at_most_avx2(self) -> Self {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Avx512 => Self(Kind::Avx2),
+            _ => self,
+        }
+    }
+
     /// The fastest instruction set that this processor has.
     pub fn best() -> Self {
         Self::all().pop().unwrap_or(Self(Kind::Portable))
