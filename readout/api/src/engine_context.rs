@@ -6,7 +6,7 @@ use std::time::Duration;
 use readout_console::log::Level;
 use readout_console::rate_limit::RateLimiter;
 use readout_data::State;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_runtime::{Counter, CounterName, Counters, RunId, Stop, Thread};
 use readout_store::Store;
 
@@ -42,7 +42,7 @@ pub struct Context {
     /// before it sets states.
     pub states: Vec<State>,
     /// The channel maps that the engine's data has passed through, including the engine's own map.
-    pub detector: Option<Arc<Detector>>,
+    pub channel_map: Option<Arc<ChannelMap>>,
     /// The registry to which the engine can add a monitor for the page.
     pub monitors: Monitors,
     /// How long a call to a user's engine may take.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_data::{EVENTS, HITS, State};
 use readout_files::output;
 use readout_runtime::{AnyEngine, CanSplit, DataType, Result};
@@ -44,7 +44,7 @@ pub enum SplitPoints {
 
 /// A function that creates one instance of an engine.
 pub type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
-type DetectorCheck = dyn Fn(Option<&Detector>) -> std::result::Result<(), SettingError> + Send + Sync;
+type ChannelMapCheck = dyn Fn(Option<&ChannelMap>) -> std::result::Result<(), SettingError> + Send + Sync;
 
 /// An engine's validated settings: what the engine declares about itself, and a function that opens it.
 #[derive(Clone)]
@@ -59,10 +59,10 @@ pub struct Plan {
     /// The states that the engine puts events in. `None` if it sets no states.
     pub states: Option<Vec<State>>,
     /// The channel map that the engine applies.
-    pub detector: Option<Arc<Detector>>,
+    pub channel_map: Option<Arc<ChannelMap>>,
     /// A function that checks the settings against the channel maps upstream of the engine. `None` if the
     /// engine does not use those maps.
-    pub check_detector: Option<Arc<DetectorCheck>>,
+    pub check_channel_map: Option<Arc<ChannelMapCheck>>,
     /// The kind of thread that the engine needs.
     pub hosting: Hosting,
     /// Whether a [hot](Hosting::Hot) engine is a branch of its own. It then takes a spare core if there is
@@ -132,8 +132,8 @@ impl Plan {
             takes: takes.to_vec(),
             gives,
             states: None,
-            detector: None,
-            check_detector: None,
+            channel_map: None,
+            check_channel_map: None,
             hosting: Hosting::Hot,
             is_own_branch: false,
             split: SplitPoints::Never("its work cannot be shared out"),

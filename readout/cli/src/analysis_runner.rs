@@ -174,9 +174,9 @@ impl Analysis {
 
 /// Whether `actor` applies a channel map that differs from the one with which the recorded `run` began.
 fn had_another_map(run: &Path, actor: &Actor) -> bool {
-    let Some(detector) = &actor.plan.detector else { return false };
+    let Some(channel_map) = &actor.plan.channel_map else { return false };
     let recorded = Manifest::read(run).ok().and_then(|manifest| manifest.channel_map_of(&actor.name));
-    recorded.is_some_and(|channels| channels != detector.channels())
+    recorded.is_some_and(|channels| channels != channel_map.channels())
 }
 
 /// The settings of a source that reads `files` in place of the graph's source, `live`.

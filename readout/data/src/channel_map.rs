@@ -73,7 +73,7 @@ impl Channel {
 
 /// A validated channel map, with the detector's energy scale.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Detector {
+pub struct ChannelMap {
     /// The summed charge that 1 GeV of deposited energy gives, at nominal gain.
     pub counts_per_gev: Option<f64>,
     /// The most probable charge of a muon in one channel, at nominal gain.
@@ -83,7 +83,7 @@ pub struct Detector {
     indices: AddressMap<u32>,
 }
 
-impl Detector {
+impl ChannelMap {
     /// Validates a list of channels. An error holds the index of the invalid channel, and the reason.
     pub fn new(channels: Vec<Channel>) -> Result<Self, (usize, String)> {
         if !(1..=MAX_CHANNELS).contains(&channels.len()) {

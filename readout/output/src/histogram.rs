@@ -10,7 +10,7 @@ use std::sync::Arc;
 use readout_api::end_of_run_csv::RunTable;
 use readout_api::settings_validation::value;
 use readout_api::{Contents, Context, Hosting, Plan, SettingError, Settings, SharedMonitor};
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_data::{Address, Events, Hits, Members};
 use readout_kernels::fit::Shape;
 use readout_runtime::{AnyEngine, Control, Data, DataType, Draft, Engine, Result, Shared};
@@ -27,14 +27,14 @@ pub trait HistogramInput: Data {
     /// The engine's description in `readout engines`.
     const ABOUT: &'static str;
 
-    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, detector: &Detector);
+    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, channel_map: &ChannelMap);
 }
 
 impl HistogramInput for Hits {
     const ENGINE: &str = "hit-histogram";
     const ABOUT: &str = "Keeps a spectrum of charge for each channel.";
 
-    fn fill(&self, monitor: &mut HistogramMonitor, _: &mut Members, _: &Detector) {
+    fn fill(&self, monitor: &mut HistogramMonitor, _: &mut Members, _: &ChannelMap) {
         self.frames
             .iter()
             .flat_map(|frame| self.packed_hits(frame))
@@ -47,9 +47,10 @@ impl HistogramInput for Events {
     const ABOUT: &str = "Keeps spectra of events' summed charge at nominal gain, \
                          and of their hits' raw charge in each channel.";
 
-    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, detector: &Detector) {
-        members
-            .for_each_packed(self, |event, pulses| monitor.spectra.add_event(event.charge, pulses, detector));
+    fn fill(&self, monitor: &mut HistogramMonitor, members: &mut Members, channel_map: &ChannelMap) {
+        members.for_each_packed(self, |event, pulses| {
+            monitor.spectra.add_event(event.charge, pulses, channel_map)
+        });
         if self.iter().next().is_some_and(|event| monitor.should_show(&event)) {
             members.of(self).take(1).for_each(|(event, hits)| monitor.set_latest_event(&event, hits));
         }
@@ -110,7 +111,7 @@ impl<S: HistogramInput> Settings for HistogramSettings<S> {
         plan.contents = Some(Contents::Histograms);
         plan.hosting = Hosting::Shedding;
         plan.uses_store = true;
-        plan.check_detector = Some(Arc::new(|_| Ok(())));
+        plan.check_channel_map = Some(Arc::new(|_| Ok(())));
         self.channels().and(SettingError::unless(self.min < self.max, "max", "must be above `min`"))
     }
 
@@ -124,7 +125,7 @@ impl<S: HistogramInput> Settings for HistogramSettings<S> {
             monitor: context
                 .monitors
                 .register(&context.name, HistogramMonitor::new(Spectra::new(axis, self.channels()?), shape)),
-            detector: context.detector.clone().unwrap_or_default(),
+            channel_map: context.channel_map.clone().unwrap_or_default(),
             frame_ns: 0,
             members: Members::default(),
             table: RunTable::new(context),
@@ -135,7 +136,7 @@ impl<S: HistogramInput> Settings for HistogramSettings<S> {
 
 struct Histogram<S> {
     monitor: SharedMonitor<HistogramMonitor>,
-    detector: Arc<Detector>,
+    channel_map: Arc<ChannelMap>,
     frame_ns: u64,
     members: Members,
     table: RunTable,
@@ -149,7 +150,7 @@ impl<S: HistogramInput> Engine for Histogram<S> {
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
         let mut monitor = self.monitor.lock();
         let extent = input.extent();
-        input.fill(&mut monitor, &mut self.members, &self.detector);
+        input.fill(&mut monitor, &mut self.members, &self.channel_map);
         monitor.spectra.count_pending();
         let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
         monitor.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use readout_api::{Context, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
-use readout_data::channel_map::{Channel, Detector, MapFile};
+use readout_data::channel_map::{Channel, ChannelMap, MapFile};
 use readout_data::{Address, HITS, HitFrame, Hits};
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
 use readout_wire::hit_word::{HitWord, TICK_NS};
@@ -55,7 +55,7 @@ impl Settings for ChannelMapSettings {
                 "must be above 0",
             )?;
         }
-        let mut detector = match &self.file {
+        let mut channel_map = match &self.file {
             Some(path) => {
                 let file = MapFile::read(path).map_err(|why| SettingError::new("file", why))?;
                 if !file.ignored.is_empty() {
@@ -66,25 +66,24 @@ impl Settings for ChannelMapSettings {
                         open(context)
                     });
                 }
-                file.detector
+                file.channel_map
             }
             None if self.channels.is_empty() => return Err(SettingError::new("file", "is missing")),
-            None => {
-                Detector::new(self.channels.clone()).map_err(|(_, why)| SettingError::new("channels", why))?
-            }
+            None => ChannelMap::new(self.channels.clone())
+                .map_err(|(_, why)| SettingError::new("channels", why))?,
         };
-        detector.counts_per_gev = self.counts_per_gev;
-        detector.muon_counts = self.muon_counts;
-        plan.values["channels"] = serde_json::json!(detector.channels());
-        plan.detector = Some(Arc::new(detector));
+        channel_map.counts_per_gev = self.counts_per_gev;
+        channel_map.muon_counts = self.muon_counts;
+        plan.values["channels"] = serde_json::json!(channel_map.channels());
+        plan.channel_map = Some(Arc::new(channel_map));
         Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let detector = context.detector.as_ref().ok_or("it has no map")?;
-        Ok(AnyEngine::engine(ChannelMap {
-            shifts: Arc::new(Shifts::new(detector)),
-            map_check: MapCheck::new(detector, context),
+        let channel_map = context.channel_map.as_ref().ok_or("it has no map")?;
+        Ok(AnyEngine::engine(Mapper {
+            shifts: Arc::new(Shifts::new(channel_map)),
+            map_check: MapCheck::new(channel_map, context),
             held: HeldFrames { waiting: VecDeque::with_capacity(512), ..HeldFrames::default() },
             masked: context.counter(counters::HITS_MASKED),
         }))
@@ -103,10 +102,10 @@ struct Shifts {
 }
 
 impl Shifts {
-    fn new(detector: &Detector) -> Self {
+    fn new(channel_map: &ChannelMap) -> Self {
         let mut modules = BTreeMap::new();
         let mut max_ticks = 0;
-        for channel in detector.channels().iter().filter(|channel| !channel.mask) {
+        for channel in channel_map.channels().iter().filter(|channel| !channel.mask) {
             let Address { roc, slot, channel: input } = channel.address();
             modules.entry((roc, slot)).or_insert([DROP_SHIFT; 16])[usize::from(input)] =
                 channel.shift_ticks();
@@ -186,14 +185,14 @@ struct HeldFrames {
     frame_ns: i64,
 }
 
-struct ChannelMap {
+struct Mapper {
     shifts: Arc<Shifts>,
     map_check: MapCheck,
     held: HeldFrames,
     masked: Counter,
 }
 
-impl ChannelMap {
+impl Mapper {
     /// Outputs every waiting frame, except those within `hold_ns` of the end of the input so far.
     fn release(&mut self, hold_ns: i64, output: &mut Draft<Hits>) {
         let HeldFrames { time_ns: Some((first_ns, open)), previous, waiting, frame_ns } = &mut self.held
@@ -239,7 +238,7 @@ impl ChannelMap {
     }
 }
 
-impl Engine for ChannelMap {
+impl Engine for Mapper {
     type Input = Hits;
     type Output = Hits;
 

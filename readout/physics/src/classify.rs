@@ -107,14 +107,14 @@ impl Settings for ClassifySettings {
         plan.replicates_by_default = true;
         let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
         let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
-        plan.check_detector = Some(Arc::new(move |detector| {
+        plan.check_channel_map = Some(Arc::new(move |channel_map| {
             let (lacks_map, requirement) = match QUANTITIES[last] {
                 "hits" | "charge" | "span_ns" => (false, ""),
                 "energy_gev" => (
-                    detector.is_none_or(|detector| detector.counts_per_gev.is_none()),
+                    channel_map.is_none_or(|channel_map| channel_map.counts_per_gev.is_none()),
                     " with `counts_per_gev`",
                 ),
-                _ => (detector.is_none(), ""),
+                _ => (channel_map.is_none(), ""),
             };
             SettingError::unless(
                 !lacks_map,
@@ -136,7 +136,7 @@ impl Settings for ClassifySettings {
         Ok(AnyEngine::engine(Classify {
             classes: self.classes.iter().map(open).collect::<Result<_>>()?,
             members: Members::default(),
-            measurer: context.detector.as_deref().map(EventMeasurer::new),
+            measurer: context.channel_map.as_deref().map(EventMeasurer::new),
         }))
     }
 }

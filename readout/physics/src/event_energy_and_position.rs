@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use readout_data::channel_map::{Channel, Detector, MemberCharge};
+use readout_data::channel_map::{Channel, ChannelMap, MemberCharge};
 use readout_data::{AddressMap, Event, PackedAddress, SortedHit};
 use readout_wire::hit_word::MAX_CHARGE;
 
@@ -71,8 +71,8 @@ pub struct EventMeasurer {
 }
 
 impl EventMeasurer {
-    pub fn new(detector: &Detector) -> Self {
-        let map = detector.channels();
+    pub fn new(channel_map: &ChannelMap) -> Self {
+        let map = channel_map.channels();
         let mut mapped_channels = AddressMap::default();
         let mut lines = [HashMap::new(), HashMap::new()];
         for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
@@ -94,7 +94,7 @@ impl EventMeasurer {
         }
         Self {
             mapped_channels,
-            counts_per_gev: detector.counts_per_gev.unwrap_or(f64::NAN),
+            counts_per_gev: channel_map.counts_per_gev.unwrap_or(f64::NAN),
             fits_masks: lines.iter().all(|indexes| indexes.len() <= 64),
             charge_logs: (0..=MAX_CHARGE).map(|charge| f64::from(charge).ln()).collect(),
             hit_channels: Vec::with_capacity(map.len()),
@@ -214,9 +214,9 @@ mod tests {
         let name = String::new();
         let row =
             Channel { roc, slot, channel, name, x: 3.0, y: 4.0, gain: 2.0, offset_ns: 0.0, mask: false };
-        let mut detector = Detector::new(vec![row]).unwrap();
-        detector.counts_per_gev = Some(100.0);
-        let mut measurer = EventMeasurer::new(&detector);
+        let mut channel_map = ChannelMap::new(vec![row]).unwrap();
+        channel_map.counts_per_gev = Some(100.0);
+        let mut measurer = EventMeasurer::new(&channel_map);
         let pulses = [SortedHit::new(input, HitWord::new(0, 0, 400))];
         let mut measure = |charge, pulses: &[SortedHit], set: fn(&mut Event<'_>)| {
             let mut event = Event::new(0, 0, 1, charge);
@@ -256,9 +256,9 @@ mod tests {
                 let gain = 0.5 + f64::from(number) / 100.0;
                 Channel { roc, slot, channel, name: String::new(), x, y, gain, offset_ns: 0.0, mask: false }
             };
-            let mut detector = Detector::new((0..200).map(channel).collect()).unwrap();
-            detector.counts_per_gev = Some(1000.0);
-            let mut measurer = EventMeasurer::new(&detector);
+            let mut channel_map = ChannelMap::new((0..200).map(channel).collect()).unwrap();
+            channel_map.counts_per_gev = Some(1000.0);
+            let mut measurer = EventMeasurer::new(&channel_map);
             for hits in events {
                 let pulse = |&(number, charge): &(u16, u16)| {
                     SortedHit::new(input(number), HitWord::new(0, 0, charge))

@@ -166,7 +166,7 @@ fn describe_engines(api: &ApiState) -> Result<Value> {
 fn running_graph(api: &ApiState) -> Result<Value> {
     let (Config { original, actors, .. }, revision) =
         api.control.session.call(|session| (session.config().clone(), session.revision))?;
-    let maps = actors.iter().filter_map(|actor| Some((&actor.sources[0], actor.plan.detector.as_ref()?)));
+    let maps = actors.iter().filter_map(|actor| Some((&actor.sources[0], actor.plan.channel_map.as_ref()?)));
     let maps = maps.map(|(source, map)| json!({ "source": source, "channels": map.channels() }));
     let actor_details = actors.iter().map(|actor| {
         let states: Vec<_> = actor.states.iter().map(|state| state.as_str()).collect();

@@ -8,7 +8,7 @@ use readout_api::data_lineage::Lineage;
 use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
 use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
 use readout_data::State;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -104,7 +104,7 @@ pub struct Actor {
     /// The states that the actor's events may be in.
     pub states: Vec<State>,
     /// The channel map that the actor's data has passed through, if any.
-    pub detector: Option<Arc<Detector>>,
+    pub channel_map: Option<Arc<ChannelMap>>,
     /// Where the actor's output data came from, and which selections it has passed. For an actor with no
     /// output, this describes its input.
     pub(crate) lineage: Lineage,
@@ -165,7 +165,7 @@ impl Actor {
             common,
             sources: Vec::new(),
             states: Vec::new(),
-            detector: None,
+            channel_map: None,
             lineage: Lineage::default(),
             numbering: None,
             event_ids: EventIds::default(),

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use readout_api::nearest;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_data::{EVENTS, State};
 use readout_runtime::{DataType, Input};
 
@@ -22,7 +22,7 @@ pub fn connect(mut unsorted: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
     while let Some(next) = unsorted.iter().position(|actor| has_sorted_inputs(actor, &sorted)) {
         let mut actor = unsorted.remove(next);
         inherit_sources_and_states(&mut actor, &sorted)?;
-        inherit_detector(&mut actor, &sorted)?;
+        inherit_channel_map(&mut actor, &sorted)?;
         check_sole_writer(&actor, &sorted)?;
         sorted.push(actor);
     }
@@ -128,22 +128,22 @@ fn inherit_sources_and_states(actor: &mut Actor, sorted: &[Actor]) -> Result<(),
 
 /// Fills in the channel map that an actor's data has passed through, merging the maps of its inputs, and lets
 /// the actor's engine check that map.
-fn inherit_detector(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
-    let mut detector: Option<Arc<Detector>> = None;
-    for more in actor.inputs.iter().filter_map(|input| find_upstream(sorted, input)?.detector.as_ref()) {
-        detector = Some(match detector {
+fn inherit_channel_map(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
+    let mut channel_map: Option<Arc<ChannelMap>> = None;
+    for more in actor.inputs.iter().filter_map(|input| find_upstream(sorted, input)?.channel_map.as_ref()) {
+        channel_map = Some(match channel_map {
             Some(known) if known != *more => Arc::new(known.merged_with(more).map_err(|why| {
                 actor.config_error("inputs", format!("their channel maps do not agree: {why}"))
             })?),
             _ => Arc::clone(more),
         });
     }
-    if detector.is_some() && actor.plan.detector.is_some() {
+    if channel_map.is_some() && actor.plan.channel_map.is_some() {
         return Err(actor.config_error("inputs", "these hits have been through a `channel-map` already"));
     }
-    actor.detector = detector.or(actor.plan.detector.clone());
-    if let Some(check) = &actor.plan.check_detector {
-        check(actor.detector.as_deref()).map_err(|error| actor.config_error(&error.key, error.why))?;
+    actor.channel_map = channel_map.or(actor.plan.channel_map.clone());
+    if let Some(check) = &actor.plan.check_channel_map {
+        check(actor.channel_map.as_deref()).map_err(|error| actor.config_error(&error.key, error.why))?;
     }
     Ok(())
 }

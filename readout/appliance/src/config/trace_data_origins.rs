@@ -70,7 +70,7 @@ fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
     }
     // After a channel map, the data can come only from the map's unmasked channels. That does not hold if the
     // map's actor can be bypassed on failure, since a bypass lets every channel through.
-    if let Some(map) = plan.detector.as_ref().filter(|_| !actor.can_be_bypassed()) {
+    if let Some(map) = plan.channel_map.as_ref().filter(|_| !actor.can_be_bypassed()) {
         let channels = map.channels().iter().filter(|channel| !channel.mask);
         lineage = lineage.in_channels(channels.map(|channel| channel.address()).collect());
     }

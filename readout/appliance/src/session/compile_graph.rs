@@ -147,7 +147,7 @@ fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
         Hosting::Writer if new.plan.takes == [EVENTS] => old.states.is_empty() == new.states.is_empty(),
         Hosting::Hot | Hosting::Writer | Hosting::Shedding => true,
     };
-    let is_map_same = new.plan.check_detector.is_none() || old.detector == new.detector;
+    let is_map_same = new.plan.check_channel_map.is_none() || old.channel_map == new.channel_map;
     let is_same =
         is_context_same && is_map_same && old.plan.values == new.plan.values && !renewed.contains(&new.name);
     if is_same { Inherit::Engine } else { Inherit::State }
@@ -191,7 +191,7 @@ fn runtime_actor(
         outputs: resources.outputs.clone(),
         is_live: actor.is_live,
         states: actor.states.clone(),
-        detector: actor.detector.clone(),
+        channel_map: actor.channel_map.clone(),
         monitors: resources.monitors.clone(),
         deadline: actor.deadline(),
         run_requests: resources.run_requests.get(&actor.name).cloned().unwrap_or_default(),

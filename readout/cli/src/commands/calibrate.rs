@@ -12,7 +12,7 @@ use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::output_files::ResultFile;
 use readout_appliance::supplied_components::Components;
 use readout_console::log;
-use readout_data::channel_map::{Channel, Detector, MAX_OFFSET_NS};
+use readout_data::channel_map::{Channel, ChannelMap, MAX_OFFSET_NS};
 use readout_data::{Address, Event, Hit};
 use readout_files::output;
 use readout_kernels::fit::{IntegerHistogram, Measured, Peak, Shape};
@@ -56,7 +56,7 @@ pub struct Calibrate {
 /// The charges and time differences of the muons' hits. A channel is identified by its index in the map.
 #[derive(Default)]
 struct Muons {
-    detector: Arc<Detector>,
+    channel_map: Arc<ChannelMap>,
     charges: BTreeMap<usize, IntegerHistogram>,
     /// For each pair of channels: how many muons hit both, and the sum over those muons of the first
     /// channel's time minus the second's.
@@ -68,7 +68,7 @@ impl EventCollector for Muons {
         let mapped = hits
             .iter()
             .filter(|_| hits.len() <= MAX_HITS)
-            .filter_map(|hit| Some((self.detector.index(hit.into())?, hit)));
+            .filter_map(|hit| Some((self.channel_map.index(hit.into())?, hit)));
         for (index, hit) in mapped.clone() {
             self.charges.entry(index).or_default().add(hit.charge.into());
             for (other, other_hit) in mapped.clone().filter(|(other, _)| *other != index) {
@@ -85,7 +85,7 @@ impl Muons {
     /// common to all channels. This is a least-squares fit over all pairs of channels, solved by Gauss-Seidel
     /// iteration.
     fn delays_ns(&self) -> Vec<f64> {
-        let mut delays = vec![0.0; self.detector.channels().len()];
+        let mut delays = vec![0.0; self.channel_map.channels().len()];
         for _ in 0..10_000 {
             let mut largest_step = 0.0;
             for &index in self.charges.keys() {
@@ -115,8 +115,8 @@ struct ChannelPeak {
 
 /// Returns a channel map with new gains and offsets, and the peaks of the channels that have new values. The
 /// `reference` channel keeps its offset; without one, the mean offset is kept.
-fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<ChannelPeak>)> {
-    let old = &muons.detector;
+fn fit(muons: &Muons, reference: Option<usize>) -> Result<(ChannelMap, Vec<ChannelPeak>)> {
+    let old = &muons.channel_map;
     let delays = muons.delays_ns();
     let peaks = muons.charges.iter().filter_map(|(&index, histogram)| {
         histogram.fit(Shape::Moyal).map(|(peak, fitted_bins)| ChannelPeak { index, peak, fitted_bins })
@@ -147,11 +147,11 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(Detector, Vec<Channel
         new[*index].offset_ns =
             ((1e2 * (offset(*index) - common)).round() / 1e2).clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS) + 0.0;
     }
-    let mut detector = Detector::new(new)
+    let mut channel_map = ChannelMap::new(new)
         .map_err(|(index, why)| anyhow::anyhow!("channel {}: {why}", channels[index].address()))?;
-    detector.counts_per_gev = old.counts_per_gev;
-    detector.muon_counts = old.muon_counts;
-    Ok((detector, found))
+    channel_map.counts_per_gev = old.counts_per_gev;
+    channel_map.muon_counts = old.muon_counts;
+    Ok((channel_map, found))
 }
 
 impl Calibrate {
@@ -166,7 +166,7 @@ impl Calibrate {
         let is_map =
             |name: &&String| analysis.config.actor(name).is_some_and(|actor| actor.kind.is_channel_map);
         let maps: Vec<_> = actors.keys().filter(is_map).cloned().collect();
-        let (Some(mut detector), [map]) = (analysis.actor(&input)?.detector.clone(), &maps[..]) else {
+        let (Some(mut channel_map), [map]) = (analysis.actor(&input)?.channel_map.clone(), &maps[..]) else {
             return Err(UsageError(format!(
                 "`{input}` must come after one `channel-map`, and comes after {}",
                 maps.len()
@@ -174,7 +174,7 @@ impl Calibrate {
             .into());
         };
         let index_of = |address| {
-            detector
+            channel_map
                 .index(address)
                 .ok_or_else(|| UsageError(format!("--reference: {address} is not in the map")))
         };
@@ -182,22 +182,22 @@ impl Calibrate {
         let mut passes = 1..;
 
         let (new, found, muons) = loop {
-            actors[map]["channels"] = json!(detector.channels());
+            actors[map]["channels"] = json!(channel_map.channels());
             let muons = analysis.collect(
                 actors.clone(),
                 &input,
-                Muons { detector: Arc::clone(&detector), ..Muons::default() },
+                Muons { channel_map: Arc::clone(&channel_map), ..Muons::default() },
             )?;
             let (new, found) = fit(&muons, reference)?;
             let has_converged =
                 |(new, old): (&Channel, &Channel)| (new.offset_ns - old.offset_ns).abs() < 1.0;
-            if new.channels().iter().zip(detector.channels()).all(has_converged) {
+            if new.channels().iter().zip(channel_map.channels()).all(has_converged) {
                 break (new, found, muons);
             } else if passes.next() == Some(MAX_PASSES) {
                 log::warn!("the offsets have not settled; try a wider window_ns, with --set");
                 break (new, found, muons);
             }
-            detector = Arc::new(new);
+            channel_map = Arc::new(new);
         };
 
         if let Some(file) = output {
@@ -218,13 +218,13 @@ fn gain(channel: &Channel, peak: &Peak) -> Measured {
 }
 
 /// Prints a row of CSV for each channel, and warns of unmasked channels that have no peak.
-fn print(detector: &Detector, found: &[ChannelPeak], muons: &Muons) -> Result<()> {
+fn print(channel_map: &ChannelMap, found: &[ChannelPeak], muons: &Muons) -> Result<()> {
     let mut out = readout_console::stdout::Stdout;
     let mut found = found.iter().peekable();
     let mut kept = Vec::new();
     writeln!(out, "roc,slot,channel,hits,gain,offset_ns,gain_error,peak,chi2,ndf")?;
     for (index, row @ Channel { roc, slot, channel, offset_ns, mask, .. }) in
-        detector.channels().iter().enumerate()
+        channel_map.channels().iter().enumerate()
     {
         write!(
             out,
@@ -252,17 +252,17 @@ fn print(detector: &Detector, found: &[ChannelPeak], muons: &Muons) -> Result<()
     Ok(())
 }
 
-fn figure(detector: &Detector, found: &[ChannelPeak]) -> Figure {
+fn figure(channel_map: &ChannelMap, found: &[ChannelPeak]) -> Figure {
     const CHANNEL: &str = "channel (row of the map, from 1)";
     let by_channel = |y: &dyn Fn(&Channel, &Peak) -> Measured| {
         let mark = |ChannelPeak { index, peak, .. }: &ChannelPeak| {
-            let Measured { value, error } = y(&detector.channels()[*index], peak);
+            let Measured { value, error } = y(&channel_map.channels()[*index], peak);
             [*index as f64 + 1.0, value, error]
         };
         vec![Series { points: found.iter().map(mark).collect(), ..Series::default() }]
     };
     let spectrum = |ChannelPeak { index, peak, fitted_bins }: &ChannelPeak| Series {
-        label: detector.channels()[*index].address().to_string(),
+        label: channel_map.channels()[*index].address().to_string(),
         points: fitted_bins.iter().map(|&(x, count)| [x, count as f64, (count as f64).sqrt()]).collect(),
         line: fitted_bins.iter().zip(&peak.expected).map(|(&(x, _), &expected)| (x, expected)).collect(),
     };

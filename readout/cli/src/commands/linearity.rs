@@ -12,7 +12,7 @@ use readout_appliance::exit_codes::Exit;
 use readout_appliance::runs::Manifest;
 use readout_appliance::supplied_components::Components;
 use readout_console::log;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_data::{Event, Hit};
 use readout_kernels::fit::linearity_and_resolution::{self, LINE_TOLERANCE, Resolution, Term};
 use readout_kernels::fit::{IntegerHistogram, LinearFit, Measured, Peak, Shape};
@@ -65,7 +65,7 @@ impl FromStr for EnergyData {
 /// Collects the summed charge of each event at one beam energy.
 #[derive(Default)]
 struct ChargeSums {
-    detector: Arc<Detector>,
+    channel_map: Arc<ChannelMap>,
     /// A histogram of the events' summed charge, corrected to nominal gain.
     charges: IntegerHistogram,
     /// The number of events that have a hit at full scale.
@@ -74,7 +74,7 @@ struct ChargeSums {
 
 impl EventCollector for ChargeSums {
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]) {
-        self.charges.add(self.detector.nominal_charge(event, hits));
+        self.charges.add(self.channel_map.nominal_charge(event, hits));
         self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));
     }
 }
@@ -117,9 +117,10 @@ impl Linearity {
                 }
             }
             let paths = Vec::from_iter(same_energy.iter().map(|data| data.path.clone()));
-            let detector = analysis.actor(&input)?.detector.clone().unwrap_or_default();
+            let channel_map = analysis.actor(&input)?.channel_map.clone().unwrap_or_default();
             let actors = analysis.upstream(std::slice::from_ref(&input), &paths)?;
-            let sums = analysis.collect(actors, &input, ChargeSums { detector, ..ChargeSums::default() })?;
+            let sums =
+                analysis.collect(actors, &input, ChargeSums { channel_map, ..ChargeSums::default() })?;
             let EnergyData { gev, path } = &same_energy[0];
             let events = sums.charges.entries();
             let no_peak =

@@ -11,7 +11,7 @@ use std::io::Read;
 use std::path::Path;
 
 use self::csv::NO_HEADING;
-use super::Detector;
+use super::ChannelMap;
 
 /// The size limit of a channel map's file, and of the text in a workbook's sheet.
 const MAX_BYTES: usize = 4 << 20;
@@ -38,7 +38,7 @@ const SIGNATURES: [(usize, &[u8], &str); 11] = [
 #[derive(Debug)]
 pub struct MapFile {
     /// The channels that the file lists.
-    pub detector: Detector,
+    pub channel_map: ChannelMap,
     /// The headings of any extra columns that the user has added. Those columns are ignored.
     pub ignored: Vec<String>,
 }

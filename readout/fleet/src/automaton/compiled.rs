@@ -7,7 +7,7 @@ use readout_api::data_lineage::FleetRoute;
 use readout_api::{EngineKind, SettingError, SplitPoints};
 use readout_codec::BatchType;
 use readout_data::State;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_runtime::{AnyBatch, CanSplit};
 
 use super::{Automaton, Function, Paths, PlannedFunction};
@@ -28,7 +28,7 @@ pub struct CompiledAutomaton {
     pub automaton: Automaton,
     /// The WebAssembly modules that travel in the packets.
     pub modules: Vec<Vec<u8>>,
-    pub detector: Option<Arc<Detector>>,
+    pub channel_map: Option<Arc<ChannelMap>>,
     /// For each function, the name that a worker must offer in order to run it. See [`Function::need`].
     pub needs: BTreeMap<String, String>,
     /// The data that packets hold in each state.
@@ -49,9 +49,9 @@ impl CompiledAutomaton {
     ) -> Result<Self, SettingError> {
         let within =
             |table: &str, SettingError { key, why }| SettingError::new(&format!("{table}.{key}"), why);
-        let mut detector = None;
+        let mut channel_map = None;
         if let Some(table) = &mut automaton.detector {
-            (detector, *table) =
+            (channel_map, *table) =
                 super::detector(table, engines).map_err(|error| within("detector", error))?;
         }
         let mut needs = BTreeMap::new();
@@ -59,7 +59,7 @@ impl CompiledAutomaton {
         for (name, table) in &automaton.functions {
             let in_function = |error| within(&format!("functions.{name}"), error);
             let function = Function::new(table, engines).map_err(in_function)?;
-            let planned = function.plan(detector.as_deref()).map_err(in_function)?;
+            let planned = function.plan(channel_map.as_deref()).map_err(in_function)?;
             needs.insert(name.clone(), function.need());
             planned_functions.insert(name.as_str(), planned);
         }
@@ -72,7 +72,7 @@ impl CompiledAutomaton {
             .filter_map(|planned| planned.plan.cluster_window_ns)
             .max()
             .map(i64::from);
-        Ok(Self { automaton, modules, detector, needs, contents, can_split, paths, window_ns })
+        Ok(Self { automaton, modules, channel_map, needs, contents, can_split, paths, window_ns })
     }
 
     pub fn takes_events(&self) -> bool {

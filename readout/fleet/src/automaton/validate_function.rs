@@ -5,7 +5,7 @@ use std::sync::Arc;
 use readout_api::{EngineKind, Plan, SettingError, SplitPoints, nearest};
 use readout_codec::BatchType;
 use readout_data::State;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use serde_json::{Value, json};
 
 use crate::{Table, sha256, wasm};
@@ -73,7 +73,7 @@ impl Function {
         }
     }
 
-    pub fn plan(&self, detector: Option<&Detector>) -> Result<PlannedFunction, SettingError> {
+    pub fn plan(&self, channel_map: Option<&ChannelMap>) -> Result<PlannedFunction, SettingError> {
         let refuse = |why| {
             Err(SettingError::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)))
         };
@@ -81,7 +81,7 @@ impl Function {
             return refuse("it needs the whole stream, so put it in the graph before or after the fleet");
         }
         let plan = (self.kind.plan)(&self.settings, &["engine"], &[])?;
-        plan.check_detector.as_ref().map_or(Ok(()), |check| check(detector))?;
+        plan.check_channel_map.as_ref().map_or(Ok(()), |check| check(channel_map))?;
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
             (SplitPoints::Never(why), ..) => refuse(why),
@@ -99,9 +99,9 @@ impl Function {
 pub fn detector(
     table: &Table,
     engines: &[EngineKind],
-) -> Result<(Option<Arc<Detector>>, Table), SettingError> {
+) -> Result<(Option<Arc<ChannelMap>>, Table), SettingError> {
     let channel_map = engines.iter().find(|kind| kind.is_channel_map);
     let channel_map = channel_map.ok_or_else(|| SettingError::new("", "this build has no channel map"))?;
     let plan = (channel_map.plan)(table, &[], &[])?;
-    Ok((plan.detector, plan.values))
+    Ok((plan.channel_map, plan.values))
 }

@@ -67,10 +67,10 @@ impl Settings for SinkSettings {
         plan.hosting = if self.sheds { Hosting::Shedding } else { Hosting::Writer };
         plan.exports = true;
         plan.routes = Some(compiled.routes(&self.nats, &compiled.automaton.start));
-        plan.check_detector = Some(Arc::new(move |detector| {
+        plan.check_channel_map = Some(Arc::new(move |channel_map| {
             let why = "it must have a `detector` with the settings of the `channel-map` before this actor, \
                        or else none if there is none";
-            SettingError::unless(detector == compiled.detector.as_deref(), "automaton", why)
+            SettingError::unless(channel_map == compiled.channel_map.as_deref(), "automaton", why)
         }));
         Ok(())
     }

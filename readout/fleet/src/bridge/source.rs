@@ -88,7 +88,7 @@ impl Settings for SourceSettings {
         let earlier = readout_api::declare_states("event_states", &self.event_states)?;
         let content = &compiled.contents[state];
         plan.gives = Some(content.batch_type.data());
-        plan.detector = compiled.detector.clone();
+        plan.channel_map = compiled.channel_map.clone();
         plan.routes = Some(compiled.routes(&self.nats, state));
         plan.is_endless = !self.stop_at_end;
         plan.states.clone_from(&content.event_states);

@@ -143,8 +143,8 @@ impl PacketTask {
         ensure!(offers.has(&function.need()), "it needs {}, which is not allowed here", function.need());
         ensure!(map.is_none_or(|map| !map.contains_key("file")), "its `detector` names a file");
         let checked_map = map.map(|map| automaton::detector(map, &offers.engines)).transpose()?;
-        let detector = checked_map.and_then(|(detector, _)| detector);
-        let mut planned = function.plan(detector.as_deref())?;
+        let channel_map = checked_map.and_then(|(channel_map, _)| channel_map);
+        let mut planned = function.plan(channel_map.as_deref())?;
         if let Some(hash) = function.module_hash() {
             let module =
                 offers.modules.get(hash).or(header.modules.iter().find(|module| sha256(module) == hash));
@@ -168,7 +168,7 @@ impl PacketTask {
             outputs: Default::default(),
             is_live: false,
             states,
-            detector,
+            channel_map,
             monitors: Default::default(),
             deadline: PROGRAM_DEADLINE,
             input_threads: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use readout_data::channel_map::{Detector, MemberCharge};
+use readout_data::channel_map::{ChannelMap, MemberCharge};
 use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
 use readout_wire::hit_word::MAX_CHARGE;
@@ -170,11 +170,11 @@ impl Spectra {
     /// Adds an event's hits to their channels' spectra. Also adds the event's total charge, corrected to
     /// nominal gain, to the `sum` spectrum.
     #[inline]
-    pub fn add_event(&mut self, charge: u64, pulses: &[SortedHit], detector: &Detector) {
+    pub fn add_event(&mut self, charge: u64, pulses: &[SortedHit], channel_map: &ChannelMap) {
         let mut members = MemberCharge::default();
         self.add_hits(pulses.iter().copied(), |pulse| {
             members.raw += u64::from(pulse.charge());
-            members.nominal += detector.calibrate(pulse);
+            members.nominal += channel_map.calibrate(pulse);
         });
         let index = self.axis.index_of(members.scale(charge).round());
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[index as usize] += 1;
@@ -216,7 +216,7 @@ mod tests {
     #[test]
     fn an_event_with_no_members_is_summed_at_its_own_charge() {
         let mut spectra = Spectra::new(Axis { bins: 10, min: 0.0, max: 1000.0 }, Vec::new());
-        spectra.add_event(750, &[], &Detector::default());
+        spectra.add_event(750, &[], &ChannelMap::default());
         assert_eq!(spectra.to_csv(), "spectrum,low,high,count\nsum,700,800,1\n");
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::Context;
 use readout_console::log::Level;
-use readout_data::channel_map::Detector;
+use readout_data::channel_map::ChannelMap;
 use readout_data::{Address, Hits};
 use readout_runtime::Result;
 use readout_wire::hit_word::{HitWord, Port};
@@ -38,9 +38,9 @@ pub struct MapCheck {
 }
 
 impl MapCheck {
-    pub fn new(detector: &Detector, context: &Context) -> Self {
+    pub fn new(channel_map: &ChannelMap, context: &Context) -> Self {
         let mut rows = BTreeMap::new();
-        for Address { roc, slot, channel } in detector.channels().iter().map(|channel| channel.address()) {
+        for Address { roc, slot, channel } in channel_map.channels().iter().map(|channel| channel.address()) {
             *rows.entry((roc, slot)).or_default() |= 1 << channel;
         }
         Self {

@@ -34,7 +34,7 @@ fn context() -> Context {
         outputs: Default::default(),
         event_ids: Default::default(),
         states: vec![State::NONE],
-        detector: None,
+        channel_map: None,
         monitors: Default::default(),
         deadline: Default::default(),
         input_threads: Vec::new(),

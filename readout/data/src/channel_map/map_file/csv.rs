@@ -6,7 +6,7 @@ use super::MapFile;
 use super::column_headings::{Heading, NUMERIC_COLUMNS};
 use super::row::{Row, check_decimal_marks};
 use super::split_line::{Separator, remark_text};
-use crate::channel_map::{Channel, Detector, MAX_CHANNELS};
+use crate::channel_map::{Channel, ChannelMap, MAX_CHANNELS};
 
 const TITLE: &str = "readout channel map version ";
 const VERSION: u32 = 1;
@@ -35,7 +35,7 @@ impl MapFile {
     }
 }
 
-impl Detector {
+impl ChannelMap {
     /// Formats the channel map as CSV.
     pub fn to_csv(&self) -> Result<Vec<u8>, csv::Error> {
         let title = format!("# {TITLE}{VERSION}\nroc,slot,channel,name,x,y,gain,offset_ns,mask\n");
@@ -125,10 +125,10 @@ impl Layout {
         check_decimal_marks(&rows, self.separator)?;
         let channels =
             rows.iter().map(|row| row.channel().map_err(|why| format!("line {}: {why}", row.line)));
-        let detector = Detector::new(channels.collect::<Result<_, _>>()?).map_err(|(index, why)| {
+        let channel_map = ChannelMap::new(channels.collect::<Result<_, _>>()?).map_err(|(index, why)| {
             rows.get(index).map_or(why.clone(), |row| format!("line {}: {why}", row.line))
         })?;
-        Ok(MapFile { detector, ignored })
+        Ok(MapFile { channel_map, ignored })
     }
 
     fn row(&self, (line, cells): SplitLine) -> Result<Row, String> {

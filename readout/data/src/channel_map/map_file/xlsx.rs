@@ -166,8 +166,8 @@ mod tests {
 
     #[test]
     fn the_sheet_with_a_heading_is_read_as_its_csv_is() {
-        let read = read(&workbook(&[rows("Notes\nrecabled in May"), rows(MAP)])).unwrap().detector;
-        assert_eq!(read, MapFile::parse(MAP).unwrap().unwrap().detector);
+        let read = read(&workbook(&[rows("Notes\nrecabled in May"), rows(MAP)])).unwrap().channel_map;
+        assert_eq!(read, MapFile::parse(MAP).unwrap().unwrap().channel_map);
         let values = read.channels().iter().map(|channel| (channel.slot, channel.x, channel.gain));
         assert_eq!(Vec::from_iter(values), [(3, 1.125, 1.07), (4, 3.0, 0.9)]);
     }

@@ -6,8 +6,8 @@ const CLEAN: &str = "roc,slot,channel,name,x,y,gain,offset_ns,mask\n\
                      1,3,0,A1,0,0,1.25,-8,no\n\
                      1,4,15,=B,2.5,1,1,12.5,yes\n";
 
-fn parse(text: &str) -> Result<Detector, String> {
-    Ok(MapFile::parse(text).ok_or(NO_HEADING)??.detector)
+fn parse(text: &str) -> Result<ChannelMap, String> {
+    Ok(MapFile::parse(text).ok_or(NO_HEADING)??.channel_map)
 }
 
 #[test]
