@@ -23,6 +23,7 @@ mod spectrum_cost;
 #[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
 mod timing_helpers;
+mod triggered_graph;
 mod whole_crate;
 
 use std::process::ExitCode;
@@ -50,6 +51,8 @@ fn main() -> ExitCode {
         ("chain", actor_overhead::chain),
         ("python", actor_overhead::python),
         ("offsets", channel_map_cost::offsets),
+        ("pi0", triggered_graph::pi0),
+        ("define", triggered_graph::define),
         ("lines", spectrum_cost::lines),
         ("incremental-fft", imaging::incremental_fft),
         ("ducc0", imaging::ducc0),

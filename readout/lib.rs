@@ -34,7 +34,7 @@
 use std::process::ExitCode;
 
 pub use readout_api::secrets::Secret;
-pub use readout_data::{Event, Events, Hit, Hits, Members};
+pub use readout_data::{ColumnKind, Event, Events, Hit, Hits, Members, Number};
 pub use readout_plugin::in_process_rust_engine::{Counter, Engine, Input, Output, Setup};
 pub use readout_runtime::{Error, Result};
 

@@ -5,8 +5,6 @@
 
 mod channel_override;
 mod channel_properties;
-mod fadc;
-mod flag_parsers;
 mod geometry;
 mod muon;
 mod particle_truth;
@@ -23,12 +21,12 @@ use readout_wire::hit_word::{Port, TICK_NS};
 use serde::Serialize;
 
 use self::channel_properties::Channel;
-use self::fadc::Fadc;
 use self::geometry::{SIDE, SLOTS};
 use self::particle_truth::{Kind, ParticleTruth, Totals};
-use self::poisson_arrivals::Arrivals;
+pub use self::poisson_arrivals::Arrivals;
 pub use self::settings::{CONFLICTING_FLAGS, Settings};
 use self::shower::Showers;
+use crate::fadc::Fadc;
 use crate::hit_generator_trait::Detector;
 
 /// The greatest time between a particle and any of its pulses. The sum of a channel's time offset and the

@@ -10,6 +10,7 @@ use crate::calorimeter::Calorimeter;
 use crate::hit_generator_trait::Detector;
 use crate::options::Scenario;
 use crate::paced_sender::Sender;
+use crate::pi0::Experiment;
 use crate::workload::HitTable;
 use crate::{Options, Truth};
 
@@ -39,6 +40,12 @@ pub fn play(options: &Options, stop: &AtomicBool) -> anyhow::Result<Truth> {
                 Calorimeter::new(options.desy.clone(), options.frame_ns, links, options.seed)?;
             let truth = send(options, &mut calorimeter, stop)?;
             Ok(Truth { detector: Some(calorimeter.finish()?), ..truth })
+        }
+        Some(Scenario::Pi0) => {
+            let path = options.desy.truth_events.as_deref();
+            let mut experiment = Experiment::new(&options.pi0, path, options.frame_ns, options.seed)?;
+            let truth = send(options, &mut experiment, stop)?;
+            Ok(Truth { pi0: Some(experiment.finish()?), ..truth })
         }
         None => {
             let frames = options.frames_per_run().saturating_mul(options.runs.into());

@@ -5,13 +5,16 @@
 //! [`output::Output`] then sends them over the network or writes them to a file.
 
 mod calorimeter;
+mod fadc;
 mod faults;
+mod flag_parsers;
 mod generate_runs;
 mod hit_generator_trait;
 mod options;
 mod output;
 mod overwrite_guard;
 mod paced_sender;
+mod pi0;
 mod replay;
 mod send_times;
 mod truth_totals;
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Context;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches};
 pub use options::Options;
 use readout_files::output::Replacement;
 pub use send_times::SendTimes;
@@ -31,8 +34,13 @@ pub use workload::Workload;
 
 /// Runs the `hw-sim` command with the process's arguments.
 pub fn main() -> ExitCode {
-    let mut options = Options::parse();
-    if let Err(why) = options.check().and_then(|()| overwrite_guard::check(&mut options)) {
+    let matches = Options::command().get_matches();
+    let mut options = Options::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Err(why) = options
+        .check_scenario_flags(&matches)
+        .and_then(|()| options.check())
+        .and_then(|()| overwrite_guard::check(&mut options))
+    {
         Options::command().error(clap::error::ErrorKind::ValueValidation, why).exit();
     }
     match run_until_signal(options) {

@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::{Parser, ValueEnum, value_parser};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, Parser, ValueEnum, value_parser};
 use readout_net::{Endpoint, Scheme};
 use readout_wire::FRAME_NS;
 
-use crate::calorimeter;
 use crate::faults::Faults;
 use crate::workload::{Shape, Workload};
+use crate::{calorimeter, pi0};
 
 /// Plays Jefferson Lab VTP crates: FADC250 hits in frames, onto the network or into a file.
 #[derive(Clone, Debug, Parser)]
@@ -116,6 +117,9 @@ pub struct Options {
     #[command(flatten, next_help_heading = "The calorimeter (with --scenario desy)")]
     pub(crate) desy: calorimeter::Settings,
 
+    #[command(flatten, next_help_heading = "The experiment (with --scenario pi0)")]
+    pub(crate) pi0: pi0::Pi0Settings,
+
     /// The number of frames whose [send times](crate::SendTimes) are kept.
     #[arg(skip)]
     pub timed_frames: usize,
@@ -125,6 +129,8 @@ pub struct Options {
 pub(crate) enum Scenario {
     /// A 5x5 PbWO4 calorimeter in an electron beam, with cosmic muons and noise
     Desy,
+    /// A calorimeter of 1,080 crystals, two paddles and a veto, with neutral pions among background
+    Pi0,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -168,6 +174,9 @@ fn seconds(text: &str) -> Result<f64, &'static str> {
 impl Options {
     /// The workload's numbers of hits, links and ports, after applying any flags that override them.
     pub(crate) fn shape(&self) -> Shape {
+        if let Some(Scenario::Pi0) = self.scenario {
+            return pi0::SHAPE;
+        }
         let standard = self.workload.unwrap_or(Workload::Medium).shape();
         let links = self.links.unwrap_or(if self.workload.is_some() { standard.links } else { 1 });
         let ports = self.ports.unwrap_or((standard.links * standard.ports).div_ceil(links).min(16 / links));
@@ -177,6 +186,22 @@ impl Options {
     pub(crate) fn frames_per_run(&self) -> u64 {
         self.frames
             .unwrap_or_else(|| (self.seconds.unwrap_or(1.0) * 1e9 / f64::from(self.frame_ns)).round() as u64)
+    }
+
+    /// Refuses the flags of one scenario if the other is chosen, since they would have no effect.
+    pub(crate) fn check_scenario_flags(&self, matches: &ArgMatches) -> Result<(), String> {
+        let (others, name) = match self.scenario {
+            Some(Scenario::Desy) => (pi0::Pi0Settings::augment_args(Command::new("")), "desy"),
+            Some(Scenario::Pi0) => (calorimeter::Settings::augment_args(Command::new("")), "pi0"),
+            None => return Ok(()),
+        };
+        let ids =
+            others.get_arguments().map(|flag| flag.get_id().as_str()).filter(|id| *id != "truth_events");
+        let mut ids = ids.chain((name == "pi0").then_some("links"));
+        match ids.find(|id| matches.value_source(id) == Some(ValueSource::CommandLine)) {
+            Some(id) => Err(format!("--scenario {name} takes no --{}", id.replace('_', "-"))),
+            None => Ok(()),
+        }
     }
 
     /// Checks the rules that involve more than one flag.

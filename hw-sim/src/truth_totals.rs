@@ -39,6 +39,9 @@ pub struct Truth {
     /// The calorimeter's parameters and totals, with `--scenario desy`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<calorimeter::Truth>,
+    /// The totals of `--scenario pi0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pi0: Option<crate::pi0::Truth>,
     /// When the frames were sent, if [`Options::timed_frames`] asked for that.
     #[serde(skip)]
     pub send_times: SendTimes,

@@ -10,8 +10,10 @@
  * descriptor. The program writes a byte whenever it is ready for a batch, and reads one when there is one; the
  * socket's end is the stream's. The memory starts with 512 native int64_t: the fields that are listed below, then
  * from 32 the byte offset of each column of hits and from 64 of each column of events, in the order of their
- * structs. Each of `params` is JSON in the variable READOUT_PARAM_<name>, and each of `secrets` is text in
- * READOUT_SECRET_<name>. Later versions add, but move nothing.
+ * structs. The variable READOUT_COLUMNS lists the columns that engines have added to events, as NAME:integer or
+ * NAME:real with spaces between. From 128 is the byte offset of each, and from 256 its missing value. Each of `params`
+ * is JSON in the variable READOUT_PARAM_<name>, and each of `secrets` is text in READOUT_SECRET_<name>. Later versions
+ * add, but move nothing.
  */
 #ifndef READOUT_H
 #define READOUT_H
@@ -29,14 +31,15 @@
 #include <unistd.h>
 
 /* FADC250 hits: frame by frame, and within a frame in no order of time. The members of events come event by event,
- * in time order. An engine that gives hits may change `charge` and `keep`. */
+ * in time order. An engine that gives hits may change `charge` and `keep`. One that adds events may change `event`,
+ * and an event then owns the hits that name its row. */
 typedef struct {
     size_t count;
     const int64_t *time_ns;
     int32_t *charge; /* from 0 to 8191 */
     const int32_t *roc;
     const int16_t *port, *slot, *channel;
-    const int32_t *event; /* the row of the hit's event in this batch's events, or -1 if it has none */
+    int32_t *event; /* the row of the hit's event in this batch's events, or -1 if it has none */
     uint8_t *keep;
 } readout_hits;
 
@@ -73,10 +76,13 @@ enum {
     READOUT_TO_NS_,
     READOUT_HITS_,
     READOUT_EVENTS_,
-    READOUT_EVENT_ROOM_, /* how many events the program may add */
+    READOUT_EVENT_ROOM_, /* how many events there may be, once the program has added its own */
     READOUT_WINDOW_NS_,
-    READOUT_MODULES_AT_,   /* the byte offset at which the program may list its files, as NUL-ended paths */
-    READOUT_MODULES_BYTES_ /* how many bytes of its list of files the program has written */
+    READOUT_MODULES_AT_,    /* the byte offset at which the program may list its files, as NUL-ended paths */
+    READOUT_MODULES_BYTES_, /* how many bytes of its list of files the program has written */
+    READOUT_ADDED_COLUMNS_,
+    READOUT_ADDED_OFFSETS_ = 128,
+    READOUT_ADDED_MISSING_ = 256
 };
 
 static inline void readout_require_(bool condition, const char *why, const char *what) {
@@ -177,6 +183,33 @@ static inline bool readout_next(readout_batch *batch) {
     return true;
 }
 
+/* A missing value in a column of integers. In a column of reals it is NAN. */
+#define READOUT_MISSING INT64_MIN
+
+static inline void *readout_column_(const readout_batch *batch, const char *name, const char *kind) {
+    char wanted[128];
+    size_t length = (size_t)snprintf(wanted, sizeof wanted, "%s:%s", name, kind);
+    const char *entry = readout_variable_("READOUT_", "COLUMNS", "the appliance has not listed its ");
+    for (int index = 0; *entry; index++) {
+        size_t found = strcspn(entry, " ");
+        if (found == length && strncmp(entry, wanted, length) == 0)
+            return (char *)batch->header_ + batch->header_[READOUT_ADDED_OFFSETS_ + index];
+        entry += found + (entry[found] == ' ');
+    }
+    readout_require_(false, "neither the input nor the actor's `columns` has ", wanted);
+    return NULL;
+}
+
+/* These return an added column of the events, or exit if there is none of that name and kind. The pointer stays
+ * valid from batch to batch. */
+static inline int64_t *readout_integer_column(const readout_batch *batch, const char *name) {
+    return (int64_t *)readout_column_(batch, name, "integer");
+}
+
+static inline double *readout_real_column(const readout_batch *batch, const char *name) {
+    return (double *)readout_column_(batch, name, "real");
+}
+
 /* Puts an event in one of the actor's `states`. */
 static inline void readout_set_state(readout_batch *batch, size_t event, const char *state) {
     size_t length = strlen(state);
@@ -184,13 +217,14 @@ static inline void readout_set_state(readout_batch *batch, size_t event, const c
     memcpy(batch->events.state[event], state, length + 1);
 }
 
-/* Adds an event that starts within this batch, for an engine that takes hits and gives events. Returns its row. */
+/* Adds an event that starts within this batch, for an engine that takes hits and gives events, or that has
+ * `adds_events`. Returns its row. */
 static inline size_t readout_add_event(readout_batch *batch, int64_t start_ns, int64_t end_ns, int32_t hits,
                                        int64_t charge) {
     readout_events *events = &batch->events;
     size_t row = events->count++;
     readout_require_((int64_t)row < batch->header_[READOUT_EVENT_ROOM_], "this batch has no room for a new event; ",
-                     "is `gives = \"events\"` set?");
+                     "is `gives = \"events\"` or `adds_events` set?");
     batch->header_[READOUT_EVENTS_] = (int64_t)events->count;
     events->start_ns[row] = start_ns;
     events->end_ns[row] = end_ns;
@@ -200,6 +234,9 @@ static inline size_t readout_add_event(readout_batch *batch, int64_t start_ns, i
     events->energy_gev[row] = events->x[row] = events->y[row] = NAN;
     events->keep[row] = 1;
     readout_set_state(batch, row, "none");
+    for (int64_t index = 0; index < batch->header_[READOUT_ADDED_COLUMNS_]; index++)
+        memcpy((char *)batch->header_ + batch->header_[READOUT_ADDED_OFFSETS_ + index] + 8 * row,
+               &batch->header_[READOUT_ADDED_MISSING_ + index], 8);
     return row;
 }
 

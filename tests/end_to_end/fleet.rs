@@ -1,5 +1,6 @@
 //! Processing on a fleet of workers over NATS. Its results must equal those of one machine.
 
+mod added_columns;
 mod automaton_routing;
 mod event_ids_and_v1_packets;
 mod frames_split_across_appliances;
@@ -64,10 +65,9 @@ impl Dir {
     /// Asserts that two tables are identical and have at least three rows.
     #[track_caller]
     fn assert_same_table(&self, one: &str, other: &str) {
-        assert!(
-            self.text(one).lines().count() > 3 && self.text(one) == self.text(other),
-            "{one} is not {other}"
-        );
+        let [ours, theirs] = [one, other].map(|name| self.text(name));
+        let difference = ours.lines().zip(theirs.lines()).find(|(a, b)| a != b);
+        assert!(ours.lines().count() > 3 && ours == theirs, "{one} is not {other}: {difference:?}");
     }
 }
 

@@ -77,7 +77,16 @@ fn a_coincidence_and_its_veto_divide_the_events_as_a_plain_search_does() {
         second.get(next).is_some_and(|other| other[0] <= event[0] + 900)
     });
     assert!(near.len() > 100 && far.len() > 100);
-    assert!(dir.event_rows("near.csv") == near && dir.event_rows("far.csv") == far);
+    assert!(dir.event_rows("near.csv") == near);
+    // An event that has passed the veto is flagged if the vetoing stream has a gap within the window.
+    let passed = dir.event_rows("far.csv");
+    assert!(passed.iter().map(|event| &event[..4]).eq(far.iter().map(|event| &event[..4])));
+    let newly_flagged = Vec::from_iter(passed.iter().zip(&far).filter(|(passed, first)| passed != first));
+    assert!(!newly_flagged.is_empty());
+    for (passed, first) in newly_flagged {
+        let from_edge_ns = (passed[0] + 1000).rem_euclid(65_536);
+        assert!(passed[4] == 2 && first[4] == 0 && from_edge_ns < 2000, "{passed:?}");
+    }
 }
 
 #[test]

@@ -56,6 +56,36 @@ pub fn sorted_hits(csv: &str) -> Vec<Vec<i64>> {
     rows
 }
 
+/// One row of a CSV table, by the names of its columns.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row(std::collections::BTreeMap<String, String>);
+
+impl Row {
+    /// Parses a CSV table that has no quoted fields.
+    pub fn all(csv: &str) -> Vec<Self> {
+        let mut lines = csv.lines().map(|line| line.split(',').map(str::to_owned));
+        let heading = lines.next().expect("a heading");
+        lines.map(|fields| Self(heading.clone().zip(fields).collect())).collect()
+    }
+
+    /// Returns `None` for an empty cell.
+    #[track_caller]
+    pub fn optional<T: std::str::FromStr<Err: std::fmt::Debug>>(&self, column: &str) -> Option<T> {
+        let cell = self.0.get(column).unwrap_or_else(|| panic!("no `{column}` in {self:?}"));
+        (!cell.is_empty()).then(|| cell.parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn integer(&self, column: &str) -> i64 {
+        self.optional(column).unwrap()
+    }
+
+    #[track_caller]
+    pub fn real(&self, column: &str) -> f64 {
+        self.optional(column).unwrap()
+    }
+}
+
 /// Polls until `condition` holds, and panics after a minute. `description` states the condition.
 #[track_caller]
 pub fn eventually(description: &str, mut condition: impl FnMut() -> bool) {
@@ -125,6 +155,10 @@ impl Dir {
         std::fs::read(self.path(name)).unwrap()
     }
 
+    pub fn table(&self, name: &str) -> Vec<Row> {
+        Row::all(&self.text(name))
+    }
+
     /// Writes graph.toml, in which the actor `vtp` reads the file `data` and the actor `hits` decodes it. The
     /// TOML `lines` are appended.
     pub fn write_file_graph(&self, lines: &[&str]) {
@@ -152,6 +186,13 @@ impl Dir {
         let graph = include_str!("../../configs/desy.toml").replace(":46100", ":0").replace(":8080", ":0");
         self.write("graph.toml", graph.replace("\"event-table\"", "\"event-table\"\nformat = \"csv\""));
         self.write("desy-map.csv", include_str!("../../configs/desy-map.csv"));
+    }
+
+    /// Copies configs/pi0.toml to graph.toml, and edits it to use free ports and write its table as CSV.
+    pub fn write_pi0_graph(&self) {
+        let graph = include_str!("../../configs/pi0.toml").replace(":46100", ":0").replace(":8080", ":0");
+        self.write("graph.toml", graph.replace("\"event-table\"", "\"event-table\"\nformat = \"csv\""));
+        self.write("pi0-map.csv", include_str!("../../configs/pi0-map.csv"));
     }
 
     /// Runs a script from tests/browser. The script saves screenshots if READOUT_SCREENSHOTS names a

@@ -6,12 +6,14 @@ mod argument_and_graph_checks;
 mod beam_test_analysis;
 mod bench_command;
 mod channel_map;
+mod columns_and_histograms;
 mod connection_floods;
 mod control_responsiveness;
 mod ctl_commands;
 mod decode_real_samples;
 mod doctor;
 mod event_ids;
+mod event_recorder;
 mod expected_links_and_counter_skew;
 #[cfg(feature = "fleet")]
 mod fleet;
@@ -24,6 +26,8 @@ mod merge_overlap_check;
 mod metrics_and_top;
 mod output_file_safety;
 mod parallel_clustering;
+mod parts_and_sums_of_runs;
+mod pi0_example;
 mod radio_imaging;
 mod rate_spectrum;
 mod raw_file_holes;
@@ -33,6 +37,8 @@ mod run_completeness;
 mod split_input_files;
 mod systemd_service;
 mod tcp_and_udp_links;
+mod trigger_live;
+mod trigger_properties;
 #[cfg(feature = "fleet")]
 mod url_credentials_never_leak;
 mod user_engines;
@@ -49,6 +55,8 @@ mod process;
 mod stream;
 #[path = "../support/simulated_telescope.rs"]
 mod telescope;
+#[path = "../support/trigger_oracle.rs"]
+mod trigger_oracle;
 
 // Every test module imports these with `use crate::*`.
 use std::ops::Range;

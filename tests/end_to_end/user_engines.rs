@@ -1,5 +1,6 @@
 //! User engines in Rust, C, C++ and Python, and what the appliance does when one fails.
 
+mod added_columns;
 mod changed_file_detection;
 mod output_logging_and_orphans;
 mod secrets;
@@ -169,7 +170,7 @@ fn python_edits_hits_and_makes_events_and_its_mistakes_are_named() {
         ("hits.kept = False", "AttributeError"),
         ("hits.time_ns += 4", "read-only"),
         ("hits.charge *= 100", "cut: kept a hit whose charge is not from 0 to 8191"),
-        ("batch.add_events([0], [0], 1, 1)", "is `gives = \"events\"` set?"),
+        ("batch.add_events([0], [0], 1, 1)", "is `gives = \"events\"` or `adds_events` set?"),
     ] {
         write(body);
         dir.start("readout run graph.toml").exits(1).logged(why);

@@ -1,7 +1,7 @@
 //! The `test-engines` binary: the appliance, plus Rust user engines that the end-to-end tests need. They use
 //! only the public API, as a user's would.
 
-use readout::{Counter, Engine, Event, Events, Hits, Members, Registry, Secret, Setup};
+use readout::{ColumnKind, Counter, Engine, Event, Events, Hits, Members, Registry, Secret, Setup};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -194,6 +194,35 @@ impl Engine for ReplicaProbe {
     }
 }
 
+/// Gives each event the column `half`. After it, adds an event that owns its hits of 2,000 counts or more.
+#[derive(Deserialize, JsonSchema)]
+struct LargeHits {
+    #[serde(skip)]
+    members: Members,
+}
+
+impl Engine for LargeHits {
+    const NAME: &str = "large-hits";
+    const STATELESS: bool = true;
+    const COLUMNS: &[(&str, ColumnKind)] = &[("half", ColumnKind::Real), ("origin", ColumnKind::Integer)];
+    type Input = Events;
+    type Output = Events;
+
+    fn process(&mut self, input: &Events, output: &mut Events) -> readout::Result {
+        for (event, hits) in self.members.of(input) {
+            let twice = event.integer("twice").ok_or("the column `twice` is missing")?;
+            output.push(event);
+            output.set("half", twice as f64 / 4.0);
+            let large = hits.iter().copied().filter(|hit| hit.charge >= 2000);
+            if large.clone().next().is_some() {
+                output.push_with_hits(Event::new(event.start_ns, event.end_ns, 0, 0), large);
+                output.set("origin", twice);
+            }
+        }
+        Ok(())
+    }
+}
+
 fn main() -> std::process::ExitCode {
     Registry::new()
         .with::<Faulty>()
@@ -202,5 +231,6 @@ fn main() -> std::process::ExitCode {
         .with::<Pairs>()
         .with::<SecretLeaker>()
         .with::<ReplicaProbe>()
+        .with::<LargeHits>()
         .main()
 }

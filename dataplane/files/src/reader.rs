@@ -117,6 +117,18 @@ impl Reader {
         Ok(Self { kind: Kind::Evio(Box::new(Evio::new(input))), seen: Seen::default() })
     }
 
+    /// Whether a file can be read from the start of any of its records. A pipe and a capture cannot. Nor can
+    /// an unfinished recording, whose holes are found only from its start.
+    pub fn can_enter_anywhere(path: &Path) -> io::Result<bool> {
+        if !path.is_file() {
+            return Ok(false);
+        }
+        let file = File::open(path)?;
+        let mut head = Vec::new();
+        (&file).take(4096).read_to_end(&mut head)?;
+        Ok(!Capture::recognises(&head) && UnfinishedRecording::open(path, &file, &head)?.is_none())
+    }
+
     /// A reader of `head` followed by `rest`. `head` must be the whole input, or at least its first few
     /// kilobytes.
     pub fn new(head: Vec<u8>, rest: impl Read + Send + 'static) -> Self {

@@ -18,6 +18,8 @@ pub struct Actor {
     /// The type of data that each of the engine's input ports takes. With one port, all the inputs are merged
     /// into it. With several, each port takes one input.
     pub ports: Vec<DataType>,
+    /// Whether the engine takes a [`Joined`](crate::Joined) even if it has only one port.
+    pub always_joins: bool,
     /// The type of the actor's output, if it has any.
     pub output: Option<DataType>,
     /// The actor's inputs, each from an actor upstream. A source has none.
@@ -63,6 +65,7 @@ impl Actor {
             name: name.into(),
             open,
             ports: Vec::new(),
+            always_joins: false,
             output: None,
             inputs: Vec::new(),
             threads: vec![thread.clone()],

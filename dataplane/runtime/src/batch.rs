@@ -2,11 +2,11 @@
 
 use std::any::{Any, TypeId};
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Instant;
 
+use crate::Extent;
 use crate::std_or_loom::{AtomicBool, AtomicUsize, Ordering, UnsafeCell};
 
 /// The unit of data that passes from one actor to the next. A batch holds whatever data had arrived when it
@@ -34,48 +34,6 @@ pub trait Batch: Any + Send + Sync {
 /// `()` is the output type of an engine that outputs nothing.
 impl Batch for () {
     fn clear(&mut self) {}
-}
-
-/// The span of time that a batch covers, and the amount of data in that span.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Extent {
-    /// The span of time. Within a run, each batch starts where the previous one ended, so the end is a
-    /// watermark: all earlier data has been sent.
-    pub time_ns: Range<i64>,
-    /// The number of frames from which the batch was made.
-    pub frames: u64,
-    /// The number of hits from which the batch was made.
-    pub hits: u64,
-    /// The number of frames in the span that were dropped upstream.
-    pub dropped_frames: u64,
-    /// The number of hits in the span that were dropped upstream.
-    pub dropped_hits: u64,
-    /// When the batch's oldest data was received. `None` unless the data is live.
-    pub arrived: Option<Instant>,
-}
-
-impl Extent {
-    /// Returns the extent for the empty batch that stands in for this batch if it is dropped. The time span
-    /// is the same, and all its frames and hits are counted as dropped.
-    pub fn dropped(&self) -> Self {
-        Self {
-            time_ns: self.time_ns.clone(),
-            frames: 0,
-            hits: 0,
-            dropped_frames: self.dropped_frames + self.frames,
-            dropped_hits: self.dropped_hits + self.hits,
-            arrived: None,
-        }
-    }
-
-    /// Adds the counts of `other`, and keeps the earlier arrival time. The span is not changed.
-    pub fn add(&mut self, other: &Self) {
-        self.frames += other.frames;
-        self.hits += other.hits;
-        self.dropped_frames += other.dropped_frames;
-        self.dropped_hits += other.dropped_hits;
-        self.arrived = self.arrived.into_iter().chain(other.arrived).min();
-    }
 }
 
 /// A batch and its metadata, as a pool's [`Slot`] stores them. The batch is boxed so that a slot is `Sized`,
@@ -193,7 +151,7 @@ impl Drop for AnyBatch {
             // SAFETY: this is the last holder, and the pool does not touch the slot until `in_use` is false.
             let body = unsafe { &mut *body.for_writing() };
             body.batch.clear();
-            body.extent = Extent::default();
+            body.extent.clear();
             in_use.store(false, Ordering::Release);
         }
     }

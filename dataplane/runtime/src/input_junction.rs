@@ -73,7 +73,10 @@ pub(crate) struct Junction {
     splice_inputs: Vec<SpliceInput>,
     /// For each input port of the engine, the type of its data and a pool for its merged batches.
     ports: Vec<(DataType, AnyPool)>,
-    joined: Pool<Joined>,
+    /// The pool for the engine's input, if that has a batch for each port.
+    joined: Option<Pool<Joined>>,
+    /// The extent of the batch that is being merged.
+    extent: Extent,
     /// In a replay, the spans of time that each input dropped in the original run, and must drop again.
     shed_to_replay: Vec<Vec<Missed>>,
     /// In a replay, the sorted times at which a missed span starts or ends. No merged batch crosses such a
@@ -92,7 +95,8 @@ impl Junction {
     /// directly.
     pub fn is_needed(actor: &Actor) -> bool {
         let is_routed = actor.inputs.iter().any(|input| input.state.is_some());
-        actor.inputs.len() > 1 || is_routed || actor.coalesces || !actor.misses_to_replay.is_empty()
+        let has_several = actor.inputs.len() > 1 || actor.always_joins;
+        has_several || is_routed || actor.coalesces || !actor.misses_to_replay.is_empty()
     }
 
     pub fn new(actor: &Actor) -> Self {
@@ -109,7 +113,8 @@ impl Junction {
             queues: actor.inputs.iter().map(|_| InputQueue::default()).collect(),
             splice_inputs: splice_inputs.collect(),
             ports: actor.ports.iter().map(|data| (*data, data.pool(DEPTH))).collect(),
-            joined: Pool::new(1),
+            joined: (actor.ports.len() > 1 || actor.always_joins).then(|| Pool::new(1)),
+            extent: Extent::default(),
             shed_to_replay: shed_to_replay.collect(),
             forced_cuts_ns,
             run: None,
@@ -234,7 +239,9 @@ impl Junction {
         let has_time = |batch: &&AnyBatch| self.last_cut_ns.is_some() || !batch.extent().time_ns.is_empty();
         let first_batches = self.queues.iter().filter_map(|queue| queue.batches().find(has_time));
         let earliest_start = first_batches.map(|batch| batch.extent().time_ns.start).min();
-        let start = self.last_cut_ns.or(earliest_start).unwrap_or(0);
+        let latest_end =
+            || self.queues.iter().flat_map(InputQueue::batches).map(|batch| batch.extent().time_ns.end).max();
+        let start = self.last_cut_ns.or(earliest_start).or_else(latest_end).unwrap_or(0);
 
         // `cut` becomes the earliest time that is reached by any input that may get more data in this run.
         let mut cut = i64::MAX;
@@ -246,7 +253,9 @@ impl Junction {
             let mut hits = 0;
             let mut batches = 0;
             for extent in queue.batches().map(AnyBatch::extent) {
-                if (hits >= MAX_HITS || batches >= MAX_BATCHES) && watermark / step_ns > start / step_ns {
+                if (hits >= MAX_HITS || batches >= MAX_BATCHES)
+                    && watermark.div_euclid(step_ns) > start.div_euclid(step_ns)
+                {
                     break;
                 }
                 watermark = watermark.max(extent.time_ns.end);
@@ -254,7 +263,7 @@ impl Junction {
                 batches += 1;
             }
             match queue.messages.get(batches) {
-                None | Some(Message::Data(_)) => cut = cut.min(watermark / step_ns * step_ns),
+                None | Some(Message::Data(_)) => cut = cut.min(watermark - watermark.rem_euclid(step_ns)),
                 Some(_) => last_end = last_end.max(watermark),
             }
         }
@@ -266,53 +275,66 @@ impl Junction {
     /// Makes one batch of the queued data in `span`. For an engine with several ports, that is a [`Joined`].
     fn splice(&mut self, span: Range<i64>) -> AnyBatch {
         self.last_cut_ns = Some(span.end);
-        if let [(data, pool)] = &mut self.ports[..] {
-            let extent = take_span(&mut self.queues, &mut self.splice_inputs, &self.shed_to_replay, &span);
-            return build_batch(*data, pool, extent, &mut self.splice_inputs);
+        let Self { queues, splice_inputs, ports, joined, extent, shed_to_replay, .. } = self;
+        let Some(joined) = joined else {
+            let (data, pool) = &mut ports[0];
+            take_span(queues, splice_inputs, shed_to_replay, &span, extent);
+            return build_batch(*data, pool, extent, splice_inputs);
+        };
+        let mut joined = joined.draft();
+        for (port, (data, pool)) in ports.iter_mut().enumerate() {
+            let inputs = &mut splice_inputs[port..=port];
+            take_span(&mut queues[port..=port], inputs, &shed_to_replay[port..=port], &span, extent);
+            let batch = build_batch(*data, pool, extent, inputs);
+            match port {
+                0 => joined.extent_mut().clone_from(batch.extent()),
+                _ => joined.extent_mut().gaps.add(&batch.extent().gaps),
+            }
+            joined.0.push(batch);
         }
-        let mut joined = self.joined.draft();
-        for (port, (data, pool)) in self.ports.iter_mut().enumerate() {
-            let inputs = &mut self.splice_inputs[port..=port];
-            let shed = &self.shed_to_replay[port..=port];
-            let extent = take_span(&mut self.queues[port..=port], inputs, shed, &span);
-            joined.0.push(build_batch(*data, pool, extent, inputs));
-        }
-        *joined.extent_mut() = joined.0[0].extent().clone();
         joined.share().0
     }
 }
 
-/// Moves each queue's data within `span` into the matching entry of `inputs`, and returns the combined time
-/// range and counts. If a batch is cut, all its frames and hits are counted with its first piece.
+/// Moves each queue's data within `span` into the matching entry of `inputs`, and sets `extent` to the
+/// combined time range, counts and gaps. If a batch is cut, all of these go with its first piece. Any part of
+/// `span` that an input's batches do not cover is a gap.
 fn take_span(
     queues: &mut [InputQueue],
     inputs: &mut [SpliceInput],
     shed_to_replay: &[Vec<Missed>],
     span: &Range<i64>,
-) -> Extent {
-    let mut extent = Extent { time_ns: span.clone(), ..Extent::default() };
+    extent: &mut Extent,
+) {
+    extent.clear();
+    extent.time_ns = span.clone();
     for ((queue, input), shed_spans) in queues.iter_mut().zip(inputs).zip(shed_to_replay) {
         let shed = Missed::find(shed_spans, span.start);
         if let Some(shed) = shed.filter(|shed| shed.extent.time_ns.start == span.start) {
             extent.add(&shed.extent);
         }
+        let mut covered_until = span.start;
         while let Some(batch) = { queue.batches().next() }.cloned() {
-            let batch_extent = batch.extent().clone();
-            let ends_in_span = batch_extent.time_ns.end <= span.end;
-            if !ends_in_span && batch_extent.time_ns.start >= span.end {
+            let time_ns = batch.extent().time_ns.clone();
+            let ends_in_span = time_ns.end <= span.end;
+            if !ends_in_span && time_ns.start >= span.end {
                 break;
             }
-            if shed.is_none() {
+            if shed.is_some() {
+                extent.gaps.add(&batch.extent().gaps);
+            } else {
+                if !queue.is_first_batch_cut {
+                    extent.add(batch.extent());
+                }
+                // After a change of the graph, an input's next batch may start slightly before `span`.
+                if !queue.is_first_batch_cut && !time_ns.is_empty() {
+                    extent.time_ns.start = extent.time_ns.start.min(time_ns.start);
+                }
+                extent.gaps.insert(covered_until..time_ns.start);
+                covered_until = covered_until.max(time_ns.end);
                 let from_ns = if queue.is_first_batch_cut { span.start } else { i64::MIN };
                 let to_ns = if ends_in_span { i64::MAX } else { span.end };
                 input.pieces.push((batch, from_ns..to_ns));
-            }
-            if shed.is_none() && !queue.is_first_batch_cut {
-                extent.add(&batch_extent);
-                // After a change of the graph, an input's next batch may start slightly before `span`.
-                if !batch_extent.time_ns.is_empty() {
-                    extent.time_ns.start = extent.time_ns.start.min(batch_extent.time_ns.start);
-                }
             }
             queue.is_first_batch_cut = !ends_in_span;
             if !ends_in_span {
@@ -320,20 +342,20 @@ fn take_span(
             }
             queue.messages.pop_front();
         }
+        extent.gaps.insert(covered_until..span.end);
     }
-    extent
 }
 
 /// Merges `inputs` into one batch, and empties them. A single uncut batch is passed on without a copy.
-fn build_batch(data: DataType, pool: &mut AnyPool, extent: Extent, inputs: &mut [SpliceInput]) -> AnyBatch {
+fn build_batch(data: DataType, pool: &mut AnyPool, extent: &Extent, inputs: &mut [SpliceInput]) -> AnyBatch {
     if let [SpliceInput { state: None, pieces }] = inputs
         && let [(batch, _)] = &pieces[..]
-        && *batch.extent() == extent
+        && batch.extent() == extent
     {
         return pieces.remove(0).0;
     }
     let mut draft = pool.draft();
-    *draft.extent_mut() = extent;
+    draft.extent_mut().clone_from(extent);
     let batch = (data.splice)(draft, inputs);
     for input in inputs {
         input.pieces.clear();

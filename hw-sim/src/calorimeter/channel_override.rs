@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use readout_wire::hit_word::MAX_CHARGE;
 
-use super::flag_parsers::{MAX_HZ, within};
 use super::geometry::{CRYSTALS, SLOTS};
+use crate::flag_parsers::{MAX_HZ, within};
 
 /// The value of one `--channel` flag: a crystal, and the settings that it overrides.
 #[derive(Clone, Debug)]

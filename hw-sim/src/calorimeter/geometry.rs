@@ -5,7 +5,7 @@ use std::str::FromStr;
 use readout_wire::hit_word::Slot;
 use serde::Serialize;
 
-use super::flag_parsers::list;
+use crate::flag_parsers::list;
 
 /// The number of crystals along each edge of the array.
 pub const SIDE: usize = 5;

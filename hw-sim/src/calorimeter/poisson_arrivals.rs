@@ -10,8 +10,8 @@ use readout_wire::hit_word::Slot;
 use serde::Serialize;
 
 use super::Random;
-use super::flag_parsers::within;
 use super::geometry::SLOTS;
+use crate::flag_parsers::within;
 
 /// A modulation that multiplies a rate by 1 + depth × cos(2πft), with t on the same clock as the hits.
 #[derive(Clone, Copy, Debug, Serialize)]

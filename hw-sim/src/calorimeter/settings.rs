@@ -8,9 +8,9 @@ use readout_wire::hit_word::MAX_CHARGE;
 use serde::Serialize;
 
 use super::channel_override::ChannelOverride;
-use super::flag_parsers::{MAX_HZ, list, within};
 use super::geometry::Position;
 use super::poisson_arrivals::Wave;
+use crate::flag_parsers::{MAX_HZ, list, within};
 
 /// The flags that generate hits in another way, and so cannot be combined with the calorimeter's.
 pub const CONFLICTING_FLAGS: [&str; 5] = ["replay", "workload", "hits", "crates", "ports"];
@@ -90,7 +90,7 @@ pub struct Settings {
     #[arg(long, value_name = "SLOT:CHANNEL:SETTINGS")]
     #[serde(skip)]
     pub channel: Vec<ChannelOverride>,
-    /// Write every electron and muon, with what it left in the calorimeter, as CSV
+    /// Write every particle of either scenario as CSV
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub truth_events: Option<PathBuf>,

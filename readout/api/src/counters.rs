@@ -163,8 +163,8 @@ readout_runtime::declare_counters! {
         meaning: "Hits that are in no event.",
     }
     HITS_MASKED: CounterName = "hits.masked" {
-        meaning: "Hits that a channel map or a user's engine left out. If there are too many, look for \
-            unmapped channels on the page.",
+        meaning: "Hits that a channel map, a user's engine, `--channels` or an input such as `map:ecal` left \
+            out.",
         manual: "detector.md#what-it-does-to-hits",
     }
     HITS_DROPPED: CounterName = "hits.dropped" {
@@ -183,19 +183,57 @@ readout_runtime::declare_counters! {
     STATES: CounterFamily = "states.STATE" {
         meaning: "Events that `classify` put in one state.",
     }
+    LINES_FIRED: CounterFamily = "lines.LINE.fired" {
+        meaning: "Times that a trigger line fired.",
+        manual: "trigger.md#counters",
+    }
+    LINES_KEPT: CounterFamily = "lines.LINE.kept" {
+        meaning: "Firings of a trigger line that its prescale kept.",
+    }
+    LINES_ACCIDENTAL: CounterFamily = "lines.LINE.accidental" {
+        meaning: "Times that a trigger line would have fired with its window shifted, which estimates how \
+            many firings were by chance.",
+    }
+    TRIGGERS: CounterName = "triggers" {
+        meaning: "Events that a trigger made.",
+    }
+    SELECTED_PASSED: CounterName = "selected.passed" {
+        meaning: "Events that passed the `keep` of a `define`.",
+    }
+    SELECTED_FAILED: CounterName = "selected.failed" {
+        meaning: "Events that failed the `keep` of a `define`.",
+    }
+    ISLANDS: CounterName = "islands" {
+        meaning: "Clusters in space that `islands` found.",
+    }
+    PAIRS: CounterName = "pairs" {
+        meaning: "Pairs of islands that `pairs` made.",
+    }
+    UNPAIRED_PARENTS: CounterName = "unpaired_parents" {
+        meaning: "Events whose islands were not paired, because there were more than `max_islands`.",
+        advice: "Cut the islands on `energy_gev` before `pairs`, or raise `max_islands`.",
+    }
 
     // Output
     ROWS: CounterName = "rows" {
         meaning: "Rows written to a table.",
     }
     RECORDED_FRAMES: CounterName = "recorded.frames" {
-        meaning: "Frames that the recorder wrote.",
+        meaning: "Frames that a recorder wrote.",
     }
     RECORDED_SIDE_SLICES: CounterName = "recorded.side_slices" {
         meaning: "Slices that are in no frame, and that the recorder wrote to its side file.",
     }
     RECORDED_BYTES: CounterName = "recorded.bytes" {
-        meaning: "Bytes that the recorder wrote.",
+        meaning: "Bytes that a recorder wrote.",
+    }
+    RECORDED_HITS: CounterName = "recorded.hits" {
+        meaning: "Hits that an `event-recorder` kept.",
+    }
+    RECORDED_UNKNOWN_HITS: CounterName = "recorded.unknown_hits" {
+        meaning: "Hits of events that an `event-recorder` could not find in the raw frames, and so did not \
+            keep.",
+        advice: "A user's engine has made or moved these hits. Use a `recorder` too.",
     }
     RECORDED_MISSED_FRAMES: CounterName = "recorded.missed_frames" {
         meaning: "Frames that were built but not recorded.",

@@ -1,18 +1,18 @@
 //! The context that an engine is opened with: its name, counters, log and run directories.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use readout_console::log::Level;
 use readout_console::rate_limit::RateLimiter;
 use readout_data::State;
-use readout_data::channel_map::ChannelMap;
 use readout_runtime::{Counter, CounterName, Counters, RunId, Stop, Thread};
 use readout_store::Store;
 
 use crate::event_id_ranges::EventIds;
 use crate::notice_queue::NoticeKind;
-use crate::{FinishedOutputs, Monitors, Notices, RunRequests};
+use crate::{FinishedOutputs, Monitors, Notices, RunRequests, Upstream};
 
 /// The facts and shared services that an engine receives when it is opened.
 #[derive(Clone)]
@@ -41,8 +41,8 @@ pub struct Context {
     /// The states, such as `beam`, that the engine's events can be in. Empty if neither this actor nor any
     /// before it sets states.
     pub states: Vec<State>,
-    /// The channel maps that the engine's data has passed through, including the engine's own map.
-    pub channel_map: Option<Arc<ChannelMap>>,
+    /// What is known about the engine's input.
+    pub upstream: Upstream,
     /// The registry to which the engine can add a monitor for the page.
     pub monitors: Monitors,
     /// How long a call to a user's engine may take.
@@ -59,6 +59,30 @@ pub struct Context {
 }
 
 impl Context {
+    /// Returns the context of an engine that is in no graph, and has no run directories.
+    pub fn detached(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            counters: Counters::default(),
+            notices: Notices::default(),
+            store: Arc::new(Store::new(PathBuf::new())),
+            keeps_runs: false,
+            source: "".into(),
+            is_run_kept: false,
+            is_service: false,
+            outputs: FinishedOutputs::default(),
+            is_live: false,
+            states: Vec::new(),
+            upstream: Upstream::default(),
+            monitors: Monitors::default(),
+            deadline: Duration::ZERO,
+            run_requests: RunRequests::default(),
+            input_threads: Vec::new(),
+            stop: Stop::default(),
+            event_ids: EventIds::default(),
+        }
+    }
+
     /// Returns the engine's counter for a declaration in [`crate::counters`]. This locks and allocates.
     pub fn counter(&self, name: CounterName<'_>) -> Counter {
         self.counters.counter(name)

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use readout_data::channel_map::ChannelMap;
-use readout_data::{EVENTS, HITS, State};
+use readout_data::{Column, EVENTS, HITS, State};
 use readout_files::output;
 use readout_runtime::{AnyEngine, CanSplit, DataType, Result};
 use serde_json::{Map, Value};
 
 use crate::data_lineage::{FleetRoute, Lineage, Origin};
 use crate::frame_building_settings::Framing;
-use crate::plan_declarations::{Contents, DiskLimits, JoinTest, Listener, ServerUrls};
+use crate::plan_declarations::{Contents, DiskLimits, EventOutput, JoinTest, Listener, ServerUrls};
 use crate::secrets::Secrets;
-use crate::{Context, SettingError};
+use crate::{ColumnUse, Context, ModuleKinds, SettingError, Upstream, merge_columns};
 
 /// The kind of thread that an engine needs, which depends on how the engine can block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ pub enum SplitPoints {
 
 /// A function that creates one instance of an engine.
 pub type Opener = dyn Fn(&Context) -> Result<AnyEngine> + Send + Sync;
-type ChannelMapCheck = dyn Fn(Option<&ChannelMap>) -> std::result::Result<(), SettingError> + Send + Sync;
+type InputCheck = dyn Fn(&Upstream) -> std::result::Result<ColumnUse, SettingError> + Send + Sync;
 
 /// An engine's validated settings: what the engine declares about itself, and a function that opens it.
 #[derive(Clone)]
@@ -54,15 +54,24 @@ pub struct Plan {
     pub values: Map<String, Value>,
     /// The type of data that the engine takes at each input port. Empty for a source.
     pub takes: Vec<DataType>,
+    /// Whether the last port stands for any number of inputs, none included. The engine then always takes a
+    /// [`Joined`](readout_runtime::Joined).
+    pub repeats_last_port: bool,
+    /// Whether the engine's last port takes the frames of its source. The graph adds that input by itself.
+    pub takes_source_frames: bool,
     /// The type of data that the engine produces, if any.
     pub gives: Option<DataType>,
     /// The states that the engine puts events in. `None` if it sets no states.
     pub states: Option<Vec<State>>,
     /// The channel map that the engine applies.
     pub channel_map: Option<Arc<ChannelMap>>,
-    /// A function that checks the settings against the channel maps upstream of the engine. `None` if the
-    /// engine does not use those maps.
-    pub check_channel_map: Option<Arc<ChannelMapCheck>>,
+    /// Whether the engine uses the channel maps before it, and so must be opened again if they change.
+    pub uses_channel_map: bool,
+    /// A function that checks the settings against the engine's input, and says which columns the engine
+    /// reads and adds. `None` if it does neither.
+    pub check_input: Option<Arc<InputCheck>>,
+    /// For a decoder, the crates whose kind of module it has been told.
+    pub module_kinds: ModuleKinds,
     /// The kind of thread that the engine needs.
     pub hosting: Hosting,
     /// Whether a [hot](Hosting::Hot) engine is a branch of its own. It then takes a spare core if there is
@@ -97,15 +106,17 @@ pub struct Plan {
     pub framing: Option<Framing>,
     /// For a live source, its network input.
     pub listener: Option<Listener>,
-    /// For a recorder of raw frames, its limits on free disk space.
+    /// For a recorder, its limits on free disk space.
     pub recorder: Option<DiskLimits>,
+    /// Whether the engine is a trigger. A replay of triggered hits gives it the files in its `recorded`
+    /// setting.
+    pub is_trigger: bool,
     /// For an engine that writes tables or histograms, the kind of data that its files hold.
     pub contents: Option<Contents>,
     /// For an engine that finds events by clustering hits in time (ACWEC), the width of its window.
     pub cluster_window_ns: Option<u32>,
-    /// Whether the engine can add events to those that it takes. A user's Rust engine can; programs and
-    /// WebAssembly can only edit and drop events.
-    pub can_add_events: bool,
+    /// For an engine that takes events and gives them, how the two are related.
+    pub event_output: EventOutput,
     /// For an engine such as `coincidence`, the test by which its second input selects the items of its
     /// first.
     pub join_test: Option<JoinTest>,
@@ -130,10 +141,14 @@ impl Plan {
         Self {
             values,
             takes: takes.to_vec(),
+            repeats_last_port: false,
+            takes_source_frames: false,
             gives,
             states: None,
             channel_map: None,
-            check_channel_map: None,
+            uses_channel_map: false,
+            check_input: None,
+            module_kinds: ModuleKinds::default(),
             hosting: Hosting::Hot,
             is_own_branch: false,
             split: SplitPoints::Never("its work cannot be shared out"),
@@ -150,9 +165,10 @@ impl Plan {
             framing: None,
             listener: None,
             recorder: None,
+            is_trigger: false,
             contents: None,
             cluster_window_ns: None,
-            can_add_events: false,
+            event_output: EventOutput::Same,
             join_test: None,
             command: None,
             secrets: Secrets::default(),
@@ -162,15 +178,37 @@ impl Plan {
 
     /// Whether the engine can create events, which need new ids, rather than only pass on those of its input.
     pub fn makes_events(&self) -> bool {
-        self.gives == Some(EVENTS) && (self.can_add_events || self.takes.first() == Some(&HITS))
+        let passes_on = matches!(self.event_output, EventOutput::Same | EventOutput::Selected);
+        self.gives == Some(EVENTS) && (!passes_on || self.takes.first() == Some(&HITS))
+    }
+
+    /// Whether the engine gives events, and none of them is one that it was given.
+    pub fn gives_only_new_events(&self) -> bool {
+        let replaces = matches!(self.event_output, EventOutput::Derived | EventOutput::New);
+        self.gives == Some(EVENTS) && (replaces || !self.takes.contains(&EVENTS))
+    }
+
+    /// Checks the settings against the engine's input. Returns what the engine does with columns, and the
+    /// added columns of its output.
+    pub fn connect(
+        &self,
+        upstream: &Upstream,
+    ) -> std::result::Result<(ColumnUse, Vec<Column>), SettingError> {
+        let usage = self.check_input.as_ref().map_or(Ok(ColumnUse::default()), |check| check(upstream))?;
+        let mut columns =
+            if self.event_output == EventOutput::New { Vec::new() } else { upstream.columns.clone() };
+        merge_columns(&mut columns, &usage.adds).map_err(|why| SettingError::new("", why))?;
+        Ok((usage, columns))
     }
 
     /// Returns the lineage (origins and selections) of the output of the actor `name`, which has this plan.
     /// `input` is the lineage of those inputs whose items the engine can pass on.
     pub fn output_lineage(&self, name: &str, input: Lineage) -> Lineage {
         let is_user_engine = matches!(self.hosting, Hosting::Plugin | Hosting::Program);
-        let gives_only_new_events = self.gives == Some(EVENTS) && !self.takes.contains(&EVENTS);
-        let mut lineage = if gives_only_new_events { Lineage::default() } else { input };
+        let mut lineage = if self.gives_only_new_events() { Lineage::default() } else { input };
+        if self.event_output == EventOutput::Selected {
+            lineage = lineage.passing(&format!("the cut of {name}"), "true");
+        }
         if is_user_engine {
             lineage.make_opaque();
         }

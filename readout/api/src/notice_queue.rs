@@ -57,6 +57,8 @@ pub enum NoticeKind {
     Untimed(LinkId),
     /// A run had a Prestart control event but no End event, so its last frames may be missing.
     MissingEnd,
+    /// An event had too many islands to be paired.
+    TooManyIslands,
     /// The kernel dropped packets.
     KernelDrops,
     /// Packets from AF_XDP had a broken header or checksum.

@@ -65,3 +65,18 @@ pub struct JoinTest {
 /// implements neither `Debug` nor `Display`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct ServerUrls(pub String);
+
+/// How the events that an engine gives are related to those that it takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventOutput {
+    /// They are the input's events, or some of them.
+    Same,
+    /// They are some of the input's events, chosen by a cut of this actor alone.
+    Selected,
+    /// They may be the input's events, or new ones. This is for users' engines.
+    SameOrNew,
+    /// They are all new, and each has the added columns of an input event.
+    Derived,
+    /// They are all new, and take nothing from the input's events.
+    New,
+}

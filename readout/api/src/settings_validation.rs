@@ -83,7 +83,7 @@ impl std::fmt::Display for Nearest<'_> {
 }
 
 /// A setting that takes one string or a list of them.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
 #[allow(missing_docs, reason = "a documented variant would change the schema of the setting")]
 pub enum Strings {

@@ -300,13 +300,7 @@ impl Control {
         if actor.plan.gives.is_none() {
             return Err(UsageError(format!("`{name}` gives nothing; tap its input")).into());
         }
-        if let Some(state) = state.filter(|&state| actor.states.iter().all(|given| given.as_str() != state)) {
-            return Err(UsageError(format!(
-                "`{name}` gives the states {:?}, and not `{state}`",
-                actor.states
-            ))
-            .into());
-        }
+        state.map_or(Ok(()), |route| actor.check_route(route)).map_err(UsageError)?;
         let samples = tap.open();
         let start = Instant::now();
         let mut lines = 0;
@@ -317,7 +311,7 @@ impl Control {
                 self.session.call(|_| ())?;
                 continue;
             };
-            let sample = (self.components.batch_as_csv)(&batch, state);
+            let sample = (self.components.batch_as_csv)(&batch, state, &actor.columns);
             drop(batch);
             for line in sample.iter().skip(lines.min(1)).take(rows.saturating_add(1) - lines) {
                 emit(line)?;

@@ -56,6 +56,8 @@ pub struct ReplayOptions {
     pub run_directory: Option<PathBuf>,
     /// The data that each actor missed in the recorded run, and is to miss again.
     pub misses: BTreeMap<String, Vec<Missed>>,
+    /// Whether other replays run in this process at the same time, so that none can show its progress.
+    pub is_one_of_many: bool,
 }
 
 /// A run that some actor has not yet finished.
@@ -154,7 +156,7 @@ impl Session {
             started_at: Instant::now(),
             opening: None,
             waiting_since: None,
-            progress_bar: ProgressBar::new(&config),
+            progress_bar: ProgressBar::new(&config, replay.is_one_of_many),
             group_results: GroupResults::start(&config)?,
             compiled: CompiledGraph::new(config, None, &[], &resources).map_err(UsageError::from)?,
             resources,
@@ -263,6 +265,7 @@ impl Session {
             is_live,
             pipe_closed: self.pipe_closed,
             interrupted,
+            run_directory: self.resources.store.newest_directory(),
             has_left_earlier: false,
         }
         .replace_earlier_outputs(self.resources.outputs.take())

@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use readout_api::{EngineKind, ServerUrls, Share};
+use readout_data::Column;
 use readout_runtime::{AnyBatch, Counts};
 use serde_json::Value;
 
@@ -24,9 +25,10 @@ pub struct Components {
     pub engines: Vec<EngineKind>,
     /// Repairs an unfinished table file. It is called when a run that a crash interrupted is closed.
     pub repair_table: RepairTable,
-    /// Formats a batch for `ctl tap` as lines of CSV, heading first. If the second argument names an event
-    /// state, only the events in that state are listed.
-    pub batch_as_csv: fn(&AnyBatch, Option<&str>) -> Vec<String>,
+    /// Formats a batch for `ctl tap` as lines of CSV, heading first. If the second argument names a
+    /// state, a trigger line or a detector, only its items are listed. The third has the events' added
+    /// columns.
+    pub batch_as_csv: fn(&AnyBatch, Option<&str>, &[Column]) -> Vec<String>,
     /// The client for the fleet's NATS servers, or `None` in a build without the `fleet` feature.
     pub fleet: Option<&'static dyn FleetClient>,
 }

@@ -68,6 +68,16 @@ impl Totals {
         Self(actors)
     }
 
+    /// Adds to one actor's counter.
+    pub fn add(&mut self, actor: &str, name: String, count: u64) {
+        let index = self.0.iter().position(|(known, _)| known == actor).unwrap_or_else(|| {
+            self.0.push((actor.to_owned(), Counts::new()));
+            self.0.len() - 1
+        });
+        let sum = self.0[index].1.entry(name).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
     /// Returns a counter, summed over all actors.
     pub fn sum(&self, name: CounterName<'_>) -> u64 {
         self.0.iter().filter_map(|(_, counts)| value(counts, name)).sum()

@@ -130,10 +130,12 @@ impl Analysis {
         let mut config = Config::new(&config_table(json!({ "actors": actors })), &self.components)
             .map_err(UsageError::from)?;
         prepare(&mut config);
+        let maps = config.actors.iter().filter(|actor| actor.kind.is_channel_map);
+        let maps = Vec::from_iter(maps.map(|actor| actor.name.clone()));
         let outcome = Session::start(config, &self.stop, ReplayOptions::default())?.finish(|_| {});
         let exit = outcome.conclude(true);
-        let [masked, decoded] =
-            [counters::HITS_MASKED, counters::HITS_DECODED].map(|name| outcome.totals.of_main_actor(name));
+        let masked = maps.iter().map(|map| outcome.totals.of(map, counters::HITS_MASKED)).min().unwrap_or(0);
+        let decoded = outcome.totals.of_main_actor(counters::HITS_DECODED);
         if masked > decoded / 100 && !std::mem::replace(&mut self.has_warned_of_masks, true) {
             log::warn!("{masked} of {decoded} hits are masked, or in no channel of the map");
         }

@@ -1,5 +1,6 @@
 //! The flags that several commands share, with their parsers and error messages.
 
+mod data_selection;
 mod input_source;
 mod table_output;
 
@@ -8,6 +9,7 @@ use std::time::Duration;
 use readout_appliance::config::ConfigError;
 use readout_appliance::exit_codes::UsageError;
 
+pub use self::data_selection::SelectionFlags;
 pub use self::input_source::SourceFlags;
 pub use self::table_output::TableFlags;
 

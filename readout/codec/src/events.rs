@@ -3,7 +3,7 @@
 use readout_data::{Event, Events, Hits, NO_ID, ParentHits, State};
 use readout_runtime::{Draft, Pool, Result, Shared};
 
-use super::{Escort, Layout, check, hits, put, put_extent, take, unpack_from_pool};
+use super::{Escort, Layout, check, event_columns, hits, put, put_extent, take, unpack_from_pool};
 
 /// The most batches of hits that may come with one batch of events. The limit is needed because an empty
 /// batch takes a few bytes to send, but far more memory to hold.
@@ -25,7 +25,7 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
         // Each event's start, paired with the latest end of any event so far, because merged events may
         // overlap.
         let rows_of_parent = rows().filter(|&(_, parent)| parent == index);
-        let spans = Vec::from_iter(rows_of_parent.scan(0, |end_ns, (event, _)| {
+        let spans = Vec::from_iter(rows_of_parent.scan(i64::MIN, |end_ns, (event, _)| {
             *end_ns = event.end_ns.max(*end_ns);
             Some((event.start_ns, *end_ns))
         }));
@@ -50,6 +50,7 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
     for (event, parent) in rows() {
         let Event { start_ns, end_ns, charge, hits, flags, energy_gev, x, y, multiplicity, state, .. } =
             event;
+        let parent = parent.min(events.parents.len() as u32);
         let times_ns = [start_ns - std::mem::replace(&mut last_ns, start_ns), end_ns - start_ns];
         let is_measured = multiplicity > 0 || ![energy_gev, x, y].into_iter().all(f32::is_nan);
         let measures: Measures = is_measured.then_some(([energy_gev, x, y], multiplicity));
@@ -57,6 +58,8 @@ pub fn pack(events: &Shared<Events>, state: Option<State>, escort: Escort, out: 
         put(&(times_ns.map(i64::cast_unsigned), charge, hits, flags, parent, measures, state), out);
         put(&event.id.wrapping_sub(std::mem::replace(&mut last_id, event.id)).cast_signed(), out);
     }
+    let is_sent = |&row: &usize| state.is_none_or(|state| state == events.get(row).state);
+    event_columns::pack(events, (0..events.len()).filter(is_sent), escort != Escort::None, out);
 }
 
 pub fn unpack(
@@ -102,10 +105,10 @@ pub fn unpack(
         event.state = if state.is_some() { last_state } else { State::NONE };
         last_id = match layout {
             Layout::Version1 => NO_ID,
-            Layout::Version2 => last_id.wrapping_add_signed(take(bytes)?),
+            Layout::Version2 | Layout::Version3 => last_id.wrapping_add_signed(take(bytes)?),
         };
         event.id = last_id;
-        events.push_row(event, parent);
+        events.push_row(event, parent.min(count as u32));
     }
-    Ok(())
+    if layout >= Layout::Version3 { event_columns::unpack(events, bytes) } else { Ok(()) }
 }

@@ -4,6 +4,7 @@
 //! Values are in postcard's encoding. The bytes to unpack may come from anyone, so unpacking checks
 //! everything that later engines assume of a batch.
 
+mod event_columns;
 mod events;
 mod hits;
 mod unpack_imaging;
@@ -16,6 +17,8 @@ use serde::{Deserialize, Serialize};
 
 /// The largest timestamp that unpacking accepts. The sum of two such timestamps cannot overflow.
 const MAX_TIME_NS: i64 = i64::MAX / 2;
+/// The smallest timestamp that unpacking accepts. A trigger's window may start before the clock does.
+pub const MIN_TIME_NS: i64 = -1_000_000_000;
 
 /// The types of batch that can be packed. Frames are not among them, because decoding frames into hits on the
 /// machine that received them costs less than packing them would.
@@ -49,12 +52,14 @@ impl BatchType {
 }
 
 /// The versions of the layout that can be unpacked. [`pack`] writes the newest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Layout {
     /// Events have no ids.
     Version1,
     /// Each event ends with its id, written as the difference from the previous event's id.
     Version2,
+    /// The events are followed by their added columns, the hits that they own, and the batch's gaps.
+    Version3,
 }
 
 /// Which hits are sent together with events.
@@ -135,9 +140,9 @@ impl Unpacker {
     ) -> Result<AnyBatch> {
         let Some(events) = batch.downcast::<Events>() else { return Ok(batch) };
         let mut copy = self.copy_without_events(events);
-        for (mut event, parent) in events.rows() {
+        for mut event in events.iter() {
             event.id = new_id(Some(event.id).filter(|&id| id != NO_ID))?;
-            copy.push_row(event, parent);
+            copy.push(event);
         }
         Ok(copy.share().into())
     }
@@ -147,11 +152,11 @@ impl Unpacker {
     pub fn flag_near_gap(&mut self, batch: AnyBatch, time_ns: &std::ops::Range<i64>) -> AnyBatch {
         let Some(events) = batch.downcast::<Events>() else { return batch };
         let mut copy = self.copy_without_events(events);
-        for (mut event, parent) in events.rows() {
+        for mut event in events.iter() {
             if time_ns.start <= event.end_ns && event.start_ns < time_ns.end {
                 event.flags |= Event::NEAR_GAP;
             }
-            copy.push_row(event, parent);
+            copy.push(event);
         }
         copy.share().into()
     }
@@ -181,8 +186,9 @@ fn unpack_from_pool<T: Batch + Default>(
 
 /// Serializes a batch's extent (its time range and counts) onto the end of `out`.
 pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
-    // The arrival time is not sent, because it would mean nothing on another host's clock.
-    let Extent { time_ns, frames, hits, dropped_frames, dropped_hits, arrived: _ } = extent;
+    // The arrival time is not sent, because it would mean nothing on another host's clock. Gaps are
+    // sent with events, and follow from the frames of hits.
+    let Extent { time_ns, frames, hits, dropped_frames, dropped_hits, .. } = extent;
     put(&(time_ns.start, time_ns.end, [frames, hits, dropped_frames, dropped_hits]), out);
 }
 
@@ -190,10 +196,10 @@ pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
 /// `bytes` past it.
 pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     let (start_ns, end_ns, counts): (i64, i64, [u64; 4]) = take(bytes)?;
-    check([0, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;
+    check([MIN_TIME_NS, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;
     check(counts.iter().all(|&count| count < 1 << 48), "its counts are impossible")?;
     let [frames, hits, dropped_frames, dropped_hits] = counts;
-    Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits, arrived: None })
+    Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits, ..Extent::default() })
 }
 
 /// Serializes a value onto the end of `out`.

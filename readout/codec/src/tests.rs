@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use readout_data::{Event, Hit, HitFrame, Members};
+use readout_data::{Cell, Column, ColumnKind, Event, Hit, HitFrame, Members};
 use readout_imaging::engines::{Field, Observation, Visibility};
 use readout_runtime::{AnyBatch, Pool, Shared};
 use readout_wire::hit_word::{HitWord, Port};
@@ -64,7 +64,7 @@ fn packed(batch: impl Into<AnyBatch>, state: Option<&str>, escort: Escort) -> Ve
 }
 
 fn unpacked<T: readout_runtime::Data>(bytes: &[u8]) -> Shared<T> {
-    unpacked_as(Layout::Version2, bytes)
+    unpacked_as(Layout::Version3, bytes)
 }
 
 fn unpacked_as<T: readout_runtime::Data>(layout: Layout, mut bytes: &[u8]) -> Shared<T> {
@@ -114,7 +114,7 @@ fn the_layouts_are_as_they_were_released() {
         "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
          ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
          808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d c801 8c1c 00 808080808020 05
-         00 00 00 00 02",
+         00 00 00 00 02 00 00 02 8020 8030 8040 8050",
     );
     let version_1 = "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
          ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
@@ -175,6 +175,29 @@ fn the_layouts_are_as_they_were_released() {
     );
 }
 
+#[test]
+fn columns_owned_hits_and_gaps_survive_a_round_trip_and_version_2_has_none() {
+    let hits = hits(&[1, 2, 900]);
+    let plain = events(&hits, &[(1, 1), (900, 0)]);
+    let bytes = packed(plain.clone(), None, Escort::Members);
+    // What version 3 adds here is two counts of zero, and then a list of two gaps in nine bytes.
+    let version_2 = unpacked_as::<Events>(Layout::Version2, &bytes[..bytes.len() - 11]);
+    assert_eq!(describe_events(&version_2), describe_events(&plain));
+
+    let mut draft = Pool::<Events>::new(1).draft();
+    *draft.extent_mut() = plain.extent().clone();
+    draft.extent_mut().gaps.insert(4096..5120);
+    draft.push_with_hits(plain.get(0), hits.iter().take(1));
+    draft.push_with_hits(plain.get(1), []);
+    draft.cells_mut(&Column::new("count", ColumnKind::Integer))[0] = Cell(i64::MAX);
+    draft.cells_mut(&Column::new("share", ColumnKind::Real))[1] = Cell::real(0.1);
+    let sent = draft.share();
+    let back = unpacked::<Events>(&packed(sent.clone(), None, Escort::Members));
+    assert!(describe_events(&back) == describe_events(&sent) && back.extent() == sent.extent());
+    let values = back.iter().map(|event| (event.hits, event.integer("count"), event.real("share")));
+    assert!(values.eq([(1, Some(i64::MAX), None), (0, None, Some(0.1))]));
+}
+
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(7),
@@ -230,7 +253,7 @@ proptest! {
         for (batch_type, batch) in batches {
             let mut bytes = packed(batch, None, Escort::Members);
             flips.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
-            let batch = Unpacker::default().unpack(batch_type, Layout::Version2, &mut &bytes[..]);
+            let batch = Unpacker::default().unpack(batch_type, Layout::Version3, &mut &bytes[..]);
             let Ok(batch) = batch else { continue };
             let time_ns = &batch.extent().time_ns;
             if let Some(hits) = batch.downcast::<Hits>() {

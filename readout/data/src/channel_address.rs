@@ -5,8 +5,6 @@ use std::str::FromStr;
 
 use readout_wire::hit_word::{Port, Slot};
 
-use crate::Hit;
-
 /// Where a detector channel is plugged in. As text it is `ROC-SLOT-CHANNEL`, such as `1-3-12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -36,13 +34,6 @@ impl Address {
     }
 }
 
-impl From<&Hit> for Address {
-    #[inline]
-    fn from(hit: &Hit) -> Self {
-        Self { roc: hit.roc, slot: hit.slot, channel: hit.channel }
-    }
-}
-
 impl FromStr for Address {
     type Err = String;
 
@@ -63,7 +54,7 @@ impl fmt::Display for Address {
 }
 
 /// An [`Address`] as one number. From the highest bits down: the ROC id, the port minus 1, and the channel.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PackedAddress(pub(crate) u32);
 
 impl PackedAddress {

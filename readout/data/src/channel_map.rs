@@ -1,12 +1,16 @@
-//! The detector's channel map: each channel's address, position, gain and time offset.
+//! The channel map: each channel's address, detector, position, gain and time offset.
 
+mod detector;
 mod map_file;
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::detector::{Calibration, Detector};
 pub use self::map_file::MapFile;
-use crate::{Address, AddressMap, Event, Hit, PackedAddress, SortedHit};
+use crate::{Address, AddressMap, Hit, PackedAddress, SortedHit};
 
 /// The largest time offset that a channel may have, in either direction.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -25,10 +29,15 @@ pub struct Channel {
     /// A label for the channel.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// The channel's position across the detector, in any unit.
-    pub x: f64,
+    /// The detector that the channel is part of.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub detector: String,
+    /// The channel's position across the detector, in any unit. It is left out if the channel has no place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub x: Option<f64>,
     /// The channel's position down the detector, in the same unit as `x`.
-    pub y: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub y: Option<f64>,
     /// The channel's response relative to the nominal one. Its charges are divided by this.
     #[serde(default = "nominal_gain")]
     pub gain: f64,
@@ -45,6 +54,18 @@ fn nominal_gain() -> f64 {
 }
 
 impl Channel {
+    /// Creates a channel with no name, detector or place, and with the nominal gain and no offset.
+    pub fn at(Address { roc, slot, channel }: Address) -> Self {
+        let name = String::new();
+        let detector = String::new();
+        Self { roc, slot, channel, name, detector, x: None, y: None, gain: 1.0, offset_ns: 0.0, mask: false }
+    }
+
+    /// The channel's `x` and `y`, if it has a place.
+    pub fn place(&self) -> Option<[f64; 2]> {
+        Some([self.x?, self.y?])
+    }
+
     /// The channel's crate, slot and input.
     pub fn address(&self) -> Address {
         Address { roc: self.roc, slot: self.slot, channel: self.channel }
@@ -64,23 +85,32 @@ impl Channel {
         if !(0.0..=MAX_OFFSET_NS).contains(&offset_ns.abs()) {
             return Err(format!("the offset {offset_ns} ns is beyond ±{MAX_OFFSET_NS}"));
         }
-        if !(x.is_finite() && y.is_finite()) {
-            return Err(format!("({x}, {y}) is not a place"));
+        match (x, y) {
+            (Some(x), Some(y)) if !(x.is_finite() && y.is_finite()) => {
+                Err(format!("({x}, {y}) is not a place"))
+            }
+            (Some(_), None) => {
+                Err("`y` is empty; leave `x` empty too if the channel has no place".to_owned())
+            }
+            (None, Some(_)) => {
+                Err("`x` is empty; leave `y` empty too if the channel has no place".to_owned())
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 }
 
-/// A validated channel map, with the detector's energy scale.
+/// A validated channel map, with the calibration of each of its detectors.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ChannelMap {
-    /// The summed charge that 1 GeV of deposited energy gives, at nominal gain.
-    pub counts_per_gev: Option<f64>,
-    /// The most probable charge of a muon in one channel, at nominal gain.
-    pub muon_counts: Option<f64>,
     channels: Vec<Channel>,
     /// Each channel's index in `channels`.
     indices: AddressMap<u32>,
+    /// The detectors, in the order of their first channels. The channels that name none make one with no
+    /// name.
+    detectors: Vec<Detector>,
+    /// For each channel, its detector's index in `detectors`.
+    detector_indices: Vec<usize>,
 }
 
 impl ChannelMap {
@@ -90,6 +120,9 @@ impl ChannelMap {
             return Err((MAX_CHANNELS, format!("a map lists from 1 to {MAX_CHANNELS} channels")));
         }
         let mut indices = AddressMap::default();
+        let mut detectors = Vec::new();
+        let mut detector_indices = Vec::new();
+        let mut by_name = BTreeMap::new();
         for (index, channel) in channels.iter().enumerate() {
             channel.check().map_err(|why| (index, why))?;
             let Some(packed) =
@@ -98,21 +131,56 @@ impl ChannelMap {
                 return Err((index, format!("channel {} is listed twice", channel.address())));
             };
             indices.insert(packed, index as u32);
+            let detector = *by_name.entry(channel.detector.to_ascii_lowercase()).or_insert_with(|| {
+                detectors.push(Detector::new(&channel.detector));
+                detectors.len() - 1
+            });
+            detectors[detector].add(packed);
+            detector_indices.push(detector);
         }
-        Ok(Self { channels, indices, ..Self::default() })
+        Ok(Self { channels, indices, detectors, detector_indices })
     }
 
-    /// Combines the maps of two parts of one detector. Fails if they disagree about a channel or the energy
-    /// scale.
+    /// Combines two maps. Fails if they disagree about a channel, or about a detector's calibration.
     pub fn merged_with(&self, other: &Self) -> Result<Self, String> {
-        let counts_per_gev = self.counts_per_gev;
-        let muon_counts = self.muon_counts;
-        if (counts_per_gev, muon_counts) != (other.counts_per_gev, other.muon_counts) {
+        let differs = |ours: &Detector| {
+            other.detector(&ours.name).is_some_and(|theirs| theirs.calibration != ours.calibration)
+        };
+        if self.detectors.iter().any(differs) {
             return Err("they differ in `counts_per_gev` or `muon_counts`".to_owned());
         }
         let new = other.channels.iter().filter(|channel| self.channel(channel.address()) != Some(channel));
-        let both = Self::new(self.channels.iter().chain(new).cloned().collect()).map_err(|(_, why)| why)?;
-        Ok(Self { counts_per_gev, muon_counts, ..both })
+        let mut both =
+            Self::new(self.channels.iter().chain(new).cloned().collect()).map_err(|(_, why)| why)?;
+        both.set_calibrations(|name| Some(self.detector(name).or(other.detector(name))?.calibration));
+        Ok(both)
+    }
+
+    /// Sets each detector's calibration, given its name.
+    pub fn set_calibrations(&mut self, calibration_of: impl Fn(&str) -> Option<Calibration>) {
+        for detector in &mut self.detectors {
+            detector.calibration = calibration_of(&detector.name).unwrap_or_default();
+        }
+    }
+
+    /// The detectors, in the order of their first channels.
+    pub fn detectors(&self) -> &[Detector] {
+        &self.detectors
+    }
+
+    /// Returns the detector with this name, in any letter case.
+    pub fn detector(&self, name: &str) -> Option<&Detector> {
+        self.detectors.iter().find(|detector| detector.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Returns the detector of the channel at `index` in [`Self::channels`].
+    pub fn detector_of(&self, index: usize) -> &Detector {
+        &self.detectors[self.detector_indices[index]]
+    }
+
+    /// Whether any detector has a `counts_per_gev`.
+    pub fn has_energy_scale(&self) -> bool {
+        self.detectors.iter().any(|detector| detector.calibration.counts_per_gev.is_some())
     }
 
     /// The channels, in the order in which the map lists them.
@@ -126,8 +194,9 @@ impl ChannelMap {
         self.index_of(address.packed_address()?)
     }
 
+    /// Like [`Self::index`], for a packed address.
     #[inline]
-    fn index_of(&self, packed: PackedAddress) -> Option<usize> {
+    pub fn index_of(&self, packed: PackedAddress) -> Option<usize> {
         self.indices.get(packed).map(|&index| index as usize)
     }
 
@@ -137,12 +206,12 @@ impl ChannelMap {
         self.index(address).map(|index| &self.channels[index])
     }
 
-    /// Returns an event's charge at nominal gain, given its member hits.
-    pub fn nominal_charge(&self, event: &Event<'_>, hits: &[Hit]) -> f64 {
+    /// Converts an event's `charge` to nominal gain, given its member hits.
+    pub fn nominal_charge(&self, charge: u64, hits: &[Hit]) -> f64 {
         let gain = |hit: &Hit| self.channel(hit.into()).map_or(1.0, |channel| channel.gain);
         let raw = hits.iter().map(|hit| u64::from(hit.charge)).sum();
         let nominal = hits.iter().map(|hit| f64::from(hit.charge) / gain(hit)).sum();
-        MemberCharge { raw, nominal }.scale(event.charge)
+        MemberCharge { raw, nominal }.scale(charge)
     }
 
     /// Returns a hit's charge at nominal gain. A channel that is not in the map has a gain of 1.

@@ -1,4 +1,4 @@
-//! Looks up the member hits of events. Events do not store their hits, so this is done only on request.
+//! Looks up the member hits of events. Most events do not store their hits, so this is done only on request.
 
 use std::ops::Range;
 
@@ -16,8 +16,8 @@ pub struct Members {
     hit_ranges: Vec<Range<usize>>,
     /// The events' indices, sorted so that events found in the same [`crate::ParentHits`] are adjacent.
     by_parent: Vec<usize>,
-    /// A copy of the hits of an event that spans more than one frame.
-    across_frames: Vec<SortedHit>,
+    /// A copy of the hits of an event that owns them, or that spans more than one frame.
+    copied: Vec<SortedHit>,
 }
 
 impl Members {
@@ -32,6 +32,10 @@ impl Members {
         by_parent.extend(0..rows.len());
         by_parent.sort_unstable_by_key(|&index| (rows[index].parent, index));
         for group in by_parent.chunk_by(|&a, &b| rows[a].parent == rows[b].parent) {
+            if let Some(owned) = events.owned_hits(group[0]) {
+                hit_ranges[group[0]] = hits.len()..hits.len() + owned.len();
+                hits.extend_from_slice(owned);
+            }
             let Some(parent) = events.parents.get(rows[group[0]].parent as usize) else { continue };
             let last_ns = group.iter().map(|&index| rows[index].end_ns).max().unwrap_or(0);
             let first = hits.len();
@@ -48,8 +52,19 @@ impl Members {
         events.iter().zip(&*hit_ranges).map(|(event, range)| (event, &hits[range.clone()]))
     }
 
+    /// Appends the hits of the event at the index `row` to `hits`, in time order.
+    #[inline]
+    #[doc(hidden)]
+    pub fn append(events: &Events, row: usize, hits: &mut Vec<Hit>) {
+        let Row { start_ns, end_ns, parent, .. } = events.rows[row];
+        match events.parents.get(parent as usize) {
+            Some(parent) => parent.unpack_into(&(start_ns..end_ns.saturating_add(1)), hits),
+            None => hits.extend_from_slice(events.owned_hits(row).unwrap_or_default()),
+        }
+    }
+
     /// Calls `visit` with each event and its hits in time order. Unlike [`Self::of`], it does not unpack the
-    /// hits, and copies them only for an event that spans frames.
+    /// hits, and copies them only for an event that owns them or spans frames.
     #[inline]
     #[doc(hidden)]
     pub fn for_each_packed<'a>(
@@ -61,7 +76,7 @@ impl Members {
         // `next_hit` is the index in that frame of the first hit after that event.
         let mut last_frame: Option<(u32, SortedFrame<'_>)> = None;
         let mut next_hit = 0;
-        for (row, event) in events.rows.iter().zip(events.iter()) {
+        for (index, (row, event)) in events.rows.iter().zip(events.iter()).enumerate() {
             let span = event.start_ns..event.end_ns.saturating_add(1);
             let contains_event = |&(parent, sorted): &(u32, SortedFrame<'_>)| {
                 parent == row.parent
@@ -84,11 +99,13 @@ impl Members {
                 next_hit = sorted.count_before(span.end, from + event.hits as usize).max(from);
                 &sorted.hits[from..next_hit]
             } else {
-                self.across_frames.clear();
+                self.copied.clear();
+                self.copied
+                    .extend(events.owned_hits(index).unwrap_or_default().iter().map(SortedHit::untimed));
                 for sorted in sorted_frames() {
-                    self.across_frames.extend_from_slice(sorted.within(&span));
+                    self.copied.extend_from_slice(sorted.within(&span));
                 }
-                &self.across_frames
+                &self.copied
             };
             visit(event, hits);
         }

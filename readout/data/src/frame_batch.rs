@@ -136,9 +136,9 @@ impl Data for Frames {
         while let Some((is_in_all_inputs, parts)) =
             next_frame(inputs, &mut from_ns, |frames: &Self| &frames.frames, |frame| frame.time_ns.start)
         {
-            let Some((_, first)) = parts.clone().next() else { break };
-            let complete = is_in_all_inputs && parts.clone().all(|(_, frame)| frame.complete);
-            let slices = parts.flat_map(|(frames, frame)| frames.slices_of(frame)).cloned();
+            let Some((_, first, _)) = parts.clone().next() else { break };
+            let complete = is_in_all_inputs && parts.clone().all(|(_, frame, _)| frame.complete);
+            let slices = parts.flat_map(|(frames, frame, _)| frames.slices_of(frame)).cloned();
             self.push(first.number, first.time_ns.clone(), complete, slices);
         }
         let pieces = inputs.iter().flat_map(SpliceInput::pieces::<Self>);

@@ -3,6 +3,7 @@
 mod time_order;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use readout_runtime::{Batch, Data, Extent, Result, Shared, SpliceInput};
 use readout_wire::drift_chamber_hits::Pattern;
@@ -11,6 +12,7 @@ use readout_wire::{ByteOrder, Words};
 
 use self::time_order::SortCache;
 pub(crate) use self::time_order::SortedFrame;
+use crate::channel_map::ChannelMap;
 use crate::merge_inputs_by_frame::next_frame;
 use crate::{DcrbHit, Frames, Hit};
 
@@ -67,6 +69,9 @@ pub struct Hits {
     /// The number of FADC hits.
     #[doc(hidden)]
     pub count: usize,
+    /// The map that says which detector each hit is from. It is set only in a channel map's own output.
+    #[doc(hidden)]
+    pub channel_map: Option<Arc<ChannelMap>>,
     sort_cache: SortCache,
     /// The first invalid hit that was given to [`Self::push`]. It makes [`Self::finish`] fail.
     first_invalid: Option<Hit>,
@@ -126,11 +131,46 @@ impl Hits {
         let to = (self.owned_words.len() / 4) as u32;
         self.count += (to - from) as usize;
         match self.fadc.last_mut() {
-            Some(last) if (last.frame, last.roc, last.port, last.words.end) == (frame, roc, port, from) => {
+            Some(last @ Bank { slice: None, .. })
+                if (last.frame, last.roc, last.port, last.words.end) == (frame, roc, port, from) =>
+            {
                 last.words.end = to;
             }
             _ if from == to => {}
             _ => self.fadc.push(Bank { frame, slice: None, words: from..to, roc, port }),
+        }
+    }
+
+    /// Like [`Self::append`], for those of `words` that `is_wanted` accepts. The module is that of `bank`.
+    #[inline]
+    #[doc(hidden)]
+    pub fn append_if(
+        &mut self,
+        frame: usize,
+        bank: &Bank,
+        words: Words<'_>,
+        is_wanted: impl Fn(HitWord) -> bool,
+    ) {
+        self.append(frame, bank.roc, bank.port, |bytes| append_words_if(bytes, words, is_wanted));
+    }
+
+    /// Adds the hits that one detector has in a frame of `other` to the last frame. With no `detector`, adds
+    /// all of them.
+    fn copy_detector(&mut self, other: &Self, frame: &HitFrame, detector: Option<&str>) {
+        let index = self.frames.len() - 1;
+        let detector = detector.map(|name| other.channel_map.as_ref()?.detector(name));
+        for (bank, words) in other.banks(frame) {
+            let channels = match detector {
+                None => u16::MAX,
+                Some(detector) => detector.map_or(0, |detector| detector.channels_of(bank.roc, bank.port)),
+            };
+            match channels {
+                0 => {}
+                u16::MAX => {
+                    self.append(index, bank.roc, bank.port, |all| all.extend_from_slice(words.bytes()))
+                }
+                _ => self.append_if(index, bank, words, |word| channels >> word.channel() & 1 == 1),
+            }
         }
     }
 
@@ -255,6 +295,21 @@ impl Hits {
     }
 }
 
+/// Appends to `bytes` those of the big-endian `words` that are wanted.
+#[inline]
+pub fn append_words_if(bytes: &mut Vec<u8>, words: Words<'_>, is_wanted: impl Fn(HitWord) -> bool) {
+    let start = bytes.len();
+    bytes.extend_from_slice(words.bytes());
+    let (kept, _) = bytes[start..].as_chunks_mut();
+    let mut count = 0;
+    // Every word is copied, and an unwanted one is overwritten by the next. That needs no branch.
+    for &word in words.raw() {
+        kept[count] = word;
+        count += usize::from(is_wanted(HitWord(u32::from_be_bytes(word))));
+    }
+    bytes.truncate(start + 4 * count);
+}
+
 /// Parses each pair of words in a drift chamber bank. An invalid pair gives `None`.
 fn dcrb_patterns(words: Words<'_>, frame_ns: u32) -> impl Iterator<Item = Option<Pattern>> {
     (0..words.len()).step_by(2).map(move |at| Pattern::parse([words.get(at)?, words.get(at + 1)?], frame_ns))
@@ -271,6 +326,7 @@ impl Default for Hits {
             fadc,
             dcrb: Vec::new(),
             count: 0,
+            channel_map: None,
             sort_cache: SortCache::default(),
             first_invalid: None,
         }
@@ -281,6 +337,7 @@ impl Batch for Hits {
     fn clear(&mut self) {
         self.raw_frames = None;
         self.count = 0;
+        self.channel_map = None;
         self.first_invalid = None;
         self.owned_words.clear();
         self.frames.clear();
@@ -296,6 +353,13 @@ impl Batch for Hits {
     fn seal(&self, extent: &mut Extent) {
         extent.frames = self.frames.len() as u64;
         extent.hits = self.count as u64 + self.masked();
+        extent.gaps.clear();
+        let mut covered_until = extent.time_ns.start;
+        for frame in self.frames.iter().filter(|frame| frame.is_intact) {
+            extent.gaps.insert(covered_until..frame.time_ns.start);
+            covered_until = frame.time_ns.end;
+        }
+        extent.gaps.insert(covered_until..extent.time_ns.end);
     }
 }
 
@@ -309,19 +373,23 @@ impl Data for Hits {
             next_frame(inputs, &mut from_ns, |hits: &Self| &hits.frames, |frame| frame.time_ns.start)
         {
             let index = self.frames.len();
-            for (hits, frame) in parts {
+            let count_before = self.count;
+            // The frame's hits in all the inputs, masked ones included.
+            let mut total = 0;
+            for (part, (hits, frame, detector)) in parts.clone().enumerate() {
                 if self.frames.len() == index {
-                    self.frames.push(HitFrame { is_intact: is_in_all_inputs, masked: 0, ..frame.clone() });
+                    self.frames.push(HitFrame { is_intact: is_in_all_inputs, ..frame.clone() });
                 }
-                self.frames[index].masked += frame.masked;
                 self.frames[index].is_intact &= frame.is_intact;
-                for (bank, words) in hits.banks(frame) {
-                    self.append(index, bank.roc, bank.port, |owned_words| {
-                        owned_words.extend_from_slice(words.bytes())
-                    });
+                self.copy_detector(hits, frame, detector);
+                // Inputs that take different detectors of one map share its frames.
+                if parts.clone().take(part).all(|(_, earlier, _)| !std::ptr::eq(earlier, frame)) {
+                    total +=
+                        frame.masked + hits.banks(frame).map(|(_, words)| words.len() as u64).sum::<u64>();
+                    self.copy_dcrb(hits, frame);
                 }
-                self.copy_dcrb(hits, frame);
             }
+            self.frames[index].masked = total.saturating_sub((self.count - count_before) as u64);
         }
         self.index_banks();
     }

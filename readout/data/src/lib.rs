@@ -2,14 +2,15 @@
 //!
 //! Hits stay in the bytes that came off the wire until an engine changes them.
 //!
-//! The root crate exports [`Hit`], [`Hits`], [`Event`], [`Events`] and [`Members`]. Methods and fields that
+//! The root crate exports the types that users' engines need. Methods and fields that
 //! only the built-in engines use are `#[doc(hidden)]`, and are not part of the public interface.
 
 pub mod channel_map;
 
 mod address_map;
 mod channel_address;
-mod event;
+mod channel_selection;
+mod column;
 mod event_batch;
 mod event_member_lookup;
 mod event_routing_state;
@@ -25,13 +26,14 @@ mod stray_slice_reason;
 
 pub use address_map::AddressMap;
 pub use channel_address::{Address, PackedAddress};
-pub use event::{Event, NO_ID};
-pub use event_batch::{AcwecSink, Events};
+pub use channel_selection::ChannelPattern;
+pub use column::{Cell, Column, ColumnKind, Number};
+pub use event_batch::{AcwecSink, Event, Events, NO_ID};
 pub use event_member_lookup::Members;
 pub use event_routing_state::State;
 pub use frame_batch::{Frame, Frames, Slice};
 pub use hit::{DcrbHit, Hit};
-pub use hit_batch::{Bank, HitFrame, Hits};
+pub use hit_batch::{Bank, HitFrame, Hits, append_words_if};
 pub use location_for_messages::{FileId, Location};
 pub use packed_sortable_hit::SortedHit;
 pub use parent_hit_batches::ParentHits;

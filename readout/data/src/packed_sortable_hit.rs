@@ -22,6 +22,12 @@ impl SortedHit {
         Self(tick << Self::TICK_SHIFT | u64::from(module.0) << Self::ADDRESS_SHIFT | channel_and_charge)
     }
 
+    /// Packs the address and the charge of a hit, and leaves out its time.
+    #[inline]
+    pub fn untimed(hit: &Hit) -> Self {
+        Self(u64::from(hit.packed_address().0) << Self::ADDRESS_SHIFT | u64::from(hit.charge))
+    }
+
     /// The channel that was hit.
     #[inline]
     pub fn packed_address(self) -> PackedAddress {

@@ -20,8 +20,14 @@ impl ParentHits {
         self.batches.iter().flat_map(|batch| batch.sorted_frames(time_ns.clone()))
     }
 
+    /// Returns the number and the summed charge of the hits whose times are in `time_ns`.
+    pub fn totals(&self, time_ns: &Range<i64>) -> (u32, u64) {
+        let hits = self.sorted_frames(time_ns).flat_map(|sorted| sorted.within(time_ns));
+        hits.fold((0, 0), |(count, charge), hit| (count + 1, charge + u64::from(hit.charge())))
+    }
+
     /// Unpacks the hits whose times are in `time_ns`, and appends them to `hits` in time order.
-    pub(crate) fn unpack_into(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>) {
+    pub fn unpack_into(&self, time_ns: &Range<i64>, hits: &mut Vec<Hit>) {
         for sorted in self.sorted_frames(time_ns) {
             let frame = sorted.frame;
             hits.extend(

@@ -8,12 +8,12 @@ mod validate_function;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use readout_api::{SettingError, Strings, is_name, nearest};
+use readout_api::{DeclaredColumns, SettingError, Strings, is_name, nearest};
 use readout_codec::{BatchType, Escort};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::compiled::CompiledAutomaton;
+pub use self::compiled::{CompiledAutomaton, function_input};
 pub use self::enumerate_paths::Paths;
 pub use self::validate_function::{Function, PlannedFunction, detector};
 use crate::Table;
@@ -46,6 +46,9 @@ pub struct Automaton {
     escort: Escort,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detector: Option<Table>,
+    /// The added columns that events have when they are sent.
+    #[serde(default, skip_serializing_if = "DeclaredColumns::is_empty")]
+    pub columns: DeclaredColumns,
     /// The user's promise that no hit or event reaches a final state by two paths, because the functions or
     /// cuts on those paths select different data.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

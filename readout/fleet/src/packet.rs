@@ -6,16 +6,17 @@ use std::num::NonZeroU32;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use readout_api::is_name;
-use readout_codec::{BatchType, Layout};
+use readout_codec::{BatchType, Layout, MIN_TIME_NS};
 use readout_console::log::Level;
+use readout_data::Column;
 use readout_runtime::{Counts, Extent, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::automaton::Automaton;
 
 const MAGIC: &[u8; 4] = b"RDPK";
-/// The format version of the header and of [`readout_codec`]'s batches. Version 1 can still be read.
-const VERSION: u16 = 2;
+/// The format version of the header and of [`readout_codec`]'s batches. Earlier versions can still be read.
+const VERSION: u16 = 3;
 /// The bytes of the magic number, the version and the checksum.
 const PREFIX_BYTES: usize = 10;
 
@@ -82,7 +83,7 @@ impl StreamPosition {
     fn is_possible(&self) -> bool {
         let all = [self.before_run, self.before, self.after];
         let mut times_ns = all.iter().map(|totals| totals.time_ns).chain([self.run_start_ns]);
-        times_ns.all(|time_ns| (0..=i64::MAX / 2).contains(&time_ns))
+        times_ns.all(|time_ns| (MIN_TIME_NS..=i64::MAX / 2).contains(&time_ns))
             && all.is_sorted_by(|a, b| a.frames <= b.frames && a.hits <= b.hits)
             && self.after.frames.max(self.after.hits).max(self.run) < 1 << 56
     }
@@ -160,6 +161,9 @@ pub struct Header {
     /// field is encoded separately, after the header.
     #[serde(skip)]
     pub position: Option<StreamPosition>,
+    /// The added columns that the packet's events have. This field is encoded separately, after the header.
+    #[serde(skip)]
+    pub event_columns: Vec<Column>,
 }
 
 #[derive(Clone)]
@@ -178,6 +182,7 @@ impl Header {
         readout_codec::put(self, &mut bytes);
         readout_codec::put(&self.position, &mut bytes);
         self.hops.iter().for_each(|hop| readout_codec::put(&hop.events, &mut bytes));
+        readout_codec::put(&self.event_columns, &mut bytes);
         readout_codec::put_extent(extent, &mut bytes);
         bytes.extend_from_slice(batches);
         let checksum = crc32fast::hash(&bytes[PREFIX_BYTES..]);
@@ -188,13 +193,19 @@ impl Header {
     /// Decodes a header from the start of `bytes`, and advances `bytes` past it.
     fn take(layout: Layout, bytes: &mut &[u8]) -> readout_runtime::Result<Self> {
         let mut header: Self = readout_codec::take(bytes)?;
-        if layout == Layout::Version2 {
+        if layout >= Layout::Version2 {
             header.position = readout_codec::take(bytes)?;
             for hop in &mut header.hops {
                 hop.events = readout_codec::take(bytes)?;
             }
         }
-        let is_possible = header.position.is_none_or(|position| position.is_possible())
+        if layout >= Layout::Version3 {
+            header.event_columns = readout_codec::take(bytes)?;
+        }
+        let are_columns = header.event_columns.len() <= Column::MAX
+            && header.event_columns.iter().all(|column| is_name(&column.name));
+        let is_possible = are_columns
+            && header.position.is_none_or(|position| position.is_possible())
             && header.hops.iter().all(|hop| hop.events < Some(1 << 32));
         if is_possible { Ok(header) } else { Err("its counts are impossible".into()) }
     }
@@ -242,7 +253,8 @@ impl Packet {
         let version = u16::from_le_bytes([low, high]);
         let layout = match version {
             1 => Layout::Version1,
-            VERSION => Layout::Version2,
+            2 => Layout::Version2,
+            VERSION => Layout::Version3,
             _ => bail!("it is of version {version}, and this program reads versions 1 to {VERSION}"),
         };
         ensure!(crc32fast::hash(body).to_le_bytes() == *checksum, "its checksum is wrong");

@@ -86,8 +86,13 @@ pub fn kind() -> EngineKind {
         plan.takes = vec![takes.data()];
         plan.gives = Some(takes.data());
         plan.split = SplitPoints::Anywhere;
-        OutputBuilder::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("states", states)?)
-            .map(|()| plan)
+        OutputBuilder::plan(
+            &mut plan,
+            Hosting::Plugin,
+            readout_api::declare_states("states", states)?,
+            Vec::new(),
+        )
+        .map(|()| plan)
     };
     let schema = || schemars::schema_for!(WasmSettings);
     EngineKind {

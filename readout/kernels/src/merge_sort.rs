@@ -3,10 +3,17 @@
 
 use std::hint::select_unpredictable;
 
+/// Runs that are shorter than this on average are not worth merging.
+const MIN_RUN: usize = 8;
+
 /// Sorts `keys` by merging neighbouring runs until one is left. It sorts any input, in n log n time at worst.
 pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) {
-    if keys.is_sorted() {
+    let later_runs = keys.iter().zip(keys.iter().skip(1)).filter(|(a, b)| a > b).count();
+    if later_runs == 0 {
         return;
+    }
+    if later_runs * MIN_RUN > keys.len() {
+        return keys.sort_unstable();
     }
     scratch.resize(scratch.len().max(keys.len()), T::default());
     let scratch = &mut scratch[..keys.len()];

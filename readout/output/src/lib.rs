@@ -1,6 +1,9 @@
-//! The engines that write results: the recorder, histograms and tables. Private to `readout`.
+//! The engines that write results: the recorders, histograms and tables. Private to `readout`.
 
+mod all_or_nothing_append;
+mod event_recorder;
 mod histogram;
+mod raw_recorder;
 mod recorder;
 mod table;
 
@@ -11,7 +14,8 @@ pub use table::{batch_as_csv, repair_table};
 /// Returns every kind of engine in this crate.
 pub fn engines() -> Vec<EngineKind> {
     vec![
-        EngineKind::of::<recorder::RecorderSettings>(),
+        EngineKind::of::<raw_recorder::RawRecorderSettings>(),
+        EngineKind::of::<event_recorder::EventRecorderSettings>(),
         EngineKind::of::<histogram::HistogramSettings<Events>>(),
         EngineKind::of::<histogram::HistogramSettings<Hits>>(),
         EngineKind::of::<table::TableSettings<table::HitRows>>(),

@@ -1,4 +1,4 @@
-//! The `recorder` engine, which writes the raw frames as EVIO 6 in the run's directory.
+//! What both recorders do: write a run's frames as EVIO 6 in its directory, flush them, and watch the disk.
 //!
 //! If the disk fails, the recorder logs an error and stops recording, but does not fail the graph, so the
 //! analysis continues.
@@ -12,18 +12,18 @@ use std::time::{Duration, Instant};
 
 use readout_api::notice_queue::NoticeKind;
 use readout_api::settings_validation::value;
-use readout_api::{Context, DiskLimits, Hosting, Plan, SettingError, Settings, counters};
+use readout_api::{Context, DiskLimits, Hosting, Plan, counters};
 use readout_console::log::Level;
 use readout_console::rate_limit::{Limit, RateLimiter};
-use readout_data::{FRAMES, Frames, Slice, StrayReason};
 use readout_files::Format;
-use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Extent, Result, Run, Shared};
+use readout_runtime::{Control, Counter, Extent, Result, Run};
 use readout_store::{Entry, Role, RunDirectory};
-use readout_wire::{aggregated_frame, control_event};
+use readout_wire::control_event;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::file_series::{FileSeries, SeriesConfig};
+pub use self::file_series::FileSeries;
+use self::file_series::SeriesConfig;
 
 /// The longest that a frame waits before it is written. A frame must reach the disk within a second, and that
 /// second covers this period, the source's wait for silent links and the disk's own delay.
@@ -32,9 +32,9 @@ const FLUSH_PERIOD: Duration = Duration::from_millis(200);
 /// Free space is checked after each flush, and also after this many hits.
 const SPACE_CHECK_HITS: u64 = 2 << 20;
 
-/// Records raw frames as EVIO 6 in each run's directory.
+/// The settings that both recorders have.
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct RecorderSettings {
+pub struct FileSettings {
     /// A new file is started when the current one would grow beyond this size.
     #[serde(default = "value::<2000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
@@ -51,28 +51,26 @@ pub struct RecorderSettings {
     stop_free_mib: u32,
 }
 
-impl Settings for RecorderSettings {
-    const ENGINE: &str = "recorder";
-    const TAKES: &[DataType] = &[FRAMES];
-    const GIVES: Option<DataType> = None;
-
-    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+impl FileSettings {
+    pub fn plan(&self, plan: &mut Plan) {
         plan.recorder = Some(DiskLimits {
             warn_free_bytes: (self.warn_free_mib as usize) << 20,
             stop_free_bytes: (self.stop_free_mib as usize) << 20,
         });
         plan.hosting = Hosting::Writer;
         plan.uses_store = true;
-        Ok(())
     }
 
-    fn open(&self, context: &Context) -> Result<AnyEngine> {
+    /// Creates a recorder. `series` has the role and the start of the name of each series of files. The first
+    /// holds the frames.
+    pub fn open(&self, series: Vec<(Role, String)>, context: &Context) -> Recorder {
         let format = if self.lz4 { Format::Evio6Lz4 } else { Format::Evio6 };
         let split_bytes = u64::from(self.split_mib) << 20;
         let bytes = context.counter(counters::RECORDED_BYTES);
         let mut recorder = Recorder {
             config: SeriesConfig { format, split_bytes, context: context.clone(), bytes },
             free_mib: self.stop_free_mib.into()..self.warn_free_mib.into(),
+            series,
             recording: None,
             flush_due: Instant::now(),
             unchecked_hits: 0,
@@ -85,7 +83,7 @@ impl Settings for RecorderSettings {
         // Check the disk now, only to warn the operator before there is beam. The error is ignored, because a
         // full disk stops the recording of each run but must not stop the engine from opening.
         let _ = recorder.check_space();
-        Ok(AnyEngine::engine(recorder))
+        recorder
     }
 }
 
@@ -93,9 +91,8 @@ impl Settings for RecorderSettings {
 struct Recording {
     directory: Arc<RunDirectory>,
     number: u32,
-    /// Three series of files, in the order of [`Role::RECORDED`]: raw frames, slices that arrived late, and
-    /// other slices that were built into no frame.
-    series: [FileSeries; 3],
+    /// The series of files that holds the frames, and then any that hold single slices.
+    series: Vec<FileSeries>,
     /// The frame count to write in the End control event. It is the number of frames recorded, until the
     /// source's own End event gives the number sent. A replay learns from this count how many frames were
     /// lost.
@@ -104,8 +101,9 @@ struct Recording {
     unwritten: u64,
 }
 
-struct Recorder {
+pub struct Recorder {
     config: SeriesConfig,
+    series: Vec<(Role, String)>,
     /// Two limits on free disk space: recording stops below `start`, and an alarm is raised below `end`.
     free_mib: Range<u64>,
     recording: Option<Recording>,
@@ -120,7 +118,8 @@ struct Recorder {
 impl Recorder {
     fn start(&mut self, run: Run) -> io::Result<()> {
         let directory = self.config.context.store.directory(run.id)?;
-        let series = Role::RECORDED.map(|role| FileSeries::new(&directory, role, &self.config));
+        let series =
+            self.series.iter().map(|role| FileSeries::new(&directory, role.clone(), &self.config)).collect();
         let number = run.number.unwrap_or(directory.number as u32);
         self.recording = Some(Recording { directory, number, series, count: 0, unwritten: 0 });
         self.check_space()?;
@@ -132,36 +131,47 @@ impl Recorder {
     /// Adds control events to the raw files, in a record of their own. So the records of frames do not depend
     /// on the pauses before a run's first frame and after its last.
     fn write_controls(&mut self, events: &[control_event::Control]) -> io::Result<()> {
-        let Some(Recording { series: [raw, ..], .. }) = &mut self.recording else { return Ok(()) };
+        let Some(Recording { series, .. }) = &mut self.recording else { return Ok(()) };
+        let raw = &mut series[0];
         raw.end_record()?;
         events.iter().try_for_each(|event| raw.add_event(0, |out| event.write(out), []))?;
         raw.end_record()
     }
 
-    fn record(&mut self, frames: &Frames, extent: &Extent) -> io::Result<()> {
-        let Some(Recording { series: [raw, late, unbuilt], count, unwritten, .. }) = &mut self.recording
-        else {
-            self.unrecorded.add(frames.frames().len() as u64);
+    /// The directory of the run that is being recorded, unless the recording has stopped.
+    pub fn directory(&self) -> Option<&Arc<RunDirectory>> {
+        self.recording.as_ref().map(|recording| &recording.directory)
+    }
+
+    /// Counts and reports the frames of a batch that were dropped before they reached the recorder.
+    pub fn count_dropped(&self, extent: &Extent, why: &str) {
+        if let frames @ 1.. = extent.dropped_frames {
+            let text = format!("frames were NOT RECORDED, because {why} did not keep up");
+            self.config.context.count_fault(&self.unrecorded, frames, NoticeKind::Text(Level::Error, text));
+        }
+    }
+
+    /// Calls `write` to add `frames` frames to the series of files, unless the recording has stopped. They
+    /// have at most `hits` hits. `frames_sent` is the count in the source's End event, if that has come.
+    pub fn record(
+        &mut self,
+        frames: usize,
+        hits: u64,
+        frames_sent: Option<u32>,
+        write: impl FnOnce(&mut [FileSeries]) -> io::Result<()>,
+    ) -> Result {
+        let Some(Recording { series, count, unwritten, .. }) = &mut self.recording else {
+            self.unrecorded.add(frames as u64);
             return Ok(());
         };
-        *unwritten += frames.frames().len() as u64;
-        for frame in frames.frames() {
-            let start_ns = frame.time_ns.start as u64;
-            let slices = frames.slices_of(frame);
-            let views = slices.iter().map(Slice::view);
-            let write_header = |out: &mut Vec<u8>| {
-                aggregated_frame::write_header(out, frame.number as u32, start_ns, !frame.complete, views);
-            };
-            raw.add_event(1, write_header, slices.iter().map(|slice| &slice.bytes))?;
-        }
-        for (stray, slice) in &frames.strays {
-            let series = if *stray == StrayReason::Late { &mut *late } else { &mut *unbuilt };
-            // Strays are far apart in the pool. They are copied at once, or each would hold a page of it.
-            series.add_event(1, |out| out.extend_from_slice(&slice.bytes), [])?;
-        }
+        *unwritten += frames as u64;
+        *count = frames_sent.unwrap_or(count.wrapping_add(frames as u32));
+        self.unchecked_hits += hits;
+        let result = write(series).and_then(|()| self.check_and_flush());
+        self.stop_on_error(result)
+    }
 
-        *count = frames.frames_sent.unwrap_or(count.wrapping_add(frames.frames().len() as u32));
-        self.unchecked_hits += extent.hits;
+    fn check_and_flush(&mut self) -> io::Result<()> {
         if self.unchecked_hits >= SPACE_CHECK_HITS {
             self.check_space()?;
         }
@@ -221,16 +231,16 @@ impl Recorder {
     /// Updates the counters with the frames and slices that have been written since the last call.
     fn count_written(&mut self) {
         if let Some(Recording { series, unwritten, .. }) = &mut self.recording {
-            let [raw, late, unbuilt] = series.each_mut().map(FileSeries::take_newly_written);
-            *unwritten -= raw;
-            self.frames.add(raw);
-            self.side_slices.add(late + unbuilt);
+            let frames = series[0].take_newly_written();
+            *unwritten -= frames;
+            self.frames.add(frames);
+            self.side_slices.add(series[1..].iter_mut().map(FileSeries::take_newly_written).sum());
         }
     }
 
     /// If `result` is an error, logs it and ends this run's recording, without failing the engine. The next
     /// run tries to record again.
-    fn stop_on_error(&mut self, result: io::Result<()>) -> Result {
+    pub fn stop_on_error(&mut self, result: io::Result<()>) -> Result {
         self.count_written();
         let Err(error) = result else { return Ok(()) };
         let root = self.config.context.store.root().display();
@@ -251,22 +261,8 @@ impl Recorder {
         }
         Ok(())
     }
-}
 
-impl Engine for Recorder {
-    type Input = Frames;
-    type Output = ();
-
-    fn process(&mut self, input: &Shared<Frames>, _: &mut Draft<()>) -> Result {
-        if let frames @ 1.. = input.extent().dropped_frames {
-            let text = "frames were NOT RECORDED, because the disk did not keep up".to_owned();
-            self.config.context.count_fault(&self.unrecorded, frames, NoticeKind::Text(Level::Error, text));
-        }
-        let result = self.record(input, input.extent());
-        self.stop_on_error(result)
-    }
-
-    fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
+    pub fn control(&mut self, control: Control) -> Result {
         let result = match control {
             Control::RunStart(run) => self.start(run),
             Control::RunEnd => self.finish_run(),
@@ -277,13 +273,12 @@ impl Engine for Recorder {
 
     /// Takes over the recording from the instance that this one replaces. The current run's files keep their
     /// old settings, and new settings for files apply from the next run.
-    fn take_over(&mut self, old: &mut Self) -> bool {
+    pub fn take_over(&mut self, old: &mut Self) {
         self.recording = old.recording.take();
         self.flush_due = old.flush_due;
-        true
     }
 
-    fn idle(&mut self) -> Result {
+    pub fn idle(&mut self) -> Result {
         let result = self.flush_if_due();
         self.stop_on_error(result)
     }

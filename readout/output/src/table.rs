@@ -1,7 +1,6 @@
 //! The table engines, which write hits and events as CSV or Parquet, either to one file or to a file in each
 //! run's directory.
 
-mod all_or_nothing_append;
 mod batch_as_csv;
 mod columns_by_kind;
 mod crash_safe_parquet;
@@ -16,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use readout_api::settings_validation::yes;
-use readout_api::{Context, Hosting, Plan, SettingError, Settings, counters};
+use readout_api::{ColumnUse, Context, Hosting, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
 use readout_files::output::{FileKind, Replacement, STDOUT, is_stream};
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Run, Shared};
@@ -81,6 +80,11 @@ impl<R: TableKind> Settings for TableSettings<R> {
         plan.hosting = Hosting::Writer;
         plan.uses_store = self.path.is_none();
         plan.output = self.path.clone().map(|path| (path, FileKind::TABLE));
+        if R::ROWS_ARE_EVENTS {
+            plan.check_input = Some(Arc::new(|upstream| {
+                Ok(ColumnUse { reads: upstream.columns.clone(), adds: Vec::new() })
+            }));
+        }
         self.format().map(drop)
     }
 
@@ -88,11 +92,12 @@ impl<R: TableKind> Settings for TableSettings<R> {
         let columns =
             R::COLUMNS.strip_suffix(&["event"]).filter(|_| !self.event_numbers).unwrap_or(R::COLUMNS);
         let format = self.format()?;
-        let is_classified = R::CAN_BE_CLASSIFIED && !context.states.is_empty();
+        let is_classified = R::ROWS_ARE_EVENTS && !context.states.is_empty();
+        let added = if R::ROWS_ARE_EVENTS { &context.upstream.columns[..] } else { &[] };
         let mut table = Table {
             kind: R::default(),
             format,
-            buffer: RowBuffer::new(format, columns, is_classified, true)?,
+            buffer: RowBuffer::new(format, columns, is_classified, added, true)?,
             fixed_path: self.path.clone(),
             file: None,
             replacement: None,

@@ -172,6 +172,12 @@ impl Finder {
             });
         }
         self.acwec.advance_to(end_ns);
+        // An event may have been lost if it could start this close to a missing hit.
+        let Rules { mode, window_ns, .. } = self.acwec.rules();
+        let reach_ns = i64::from(window_ns) * if mode == Mode::Density { 2 } else { 1 };
+        let gaps = &mut output.extent_mut().gaps;
+        gaps.clear();
+        gaps.add_widened(&extent.gaps, reach_ns);
         self.acwec.collect(&mut AcwecSink(output));
         self.publish(self.acwec.collected_until_ns(), output);
         Ok(())

@@ -12,19 +12,19 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use readout_api::{Context, Plan, SettingError, Settings, counters};
+use readout_api::{Context, Plan, SettingError, Settings, counters, find_detector};
 use readout_console::log::Level;
-use readout_data::channel_map::{Channel, ChannelMap, MapFile};
-use readout_data::{Address, HITS, HitFrame, Hits};
+use readout_data::channel_map::{Calibration, Channel, ChannelMap, MapFile};
+use readout_data::{Address, AddressMap, HITS, HitFrame, Hits, PackedAddress};
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
-use readout_wire::hit_word::{HitWord, TICK_NS};
+use readout_wire::hit_word::{HitWord, Port, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::mismatch_check::MapCheck;
 
-/// Applies a channel map's masks and time offsets. The engines after this one use the map's positions and
-/// gains.
+/// Applies a channel map's masks and time offsets. The engines after this one use the map's detectors,
+/// positions and gains.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ChannelMapSettings {
     /// The map, as text or .xlsx. A relative path is relative to the directory of the graph's file.
@@ -39,6 +39,35 @@ pub struct ChannelMapSettings {
     /// A muon's most probable charge in one channel at nominal gain. Without this setting, `calibrate` keeps
     /// the mean gain.
     muon_counts: Option<f64>,
+    /// A detector's own `counts_per_gev` and `muon_counts`, as in `{ ecal = { counts_per_gev = 1500 } }`. The
+    /// two settings above are for the detectors that have none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    detectors: BTreeMap<String, Calibration>,
+}
+
+impl ChannelMapSettings {
+    fn calibrate(&self, map: &mut ChannelMap) -> std::result::Result<(), SettingError> {
+        let common = Calibration { counts_per_gev: self.counts_per_gev, muon_counts: self.muon_counts };
+        let own = self.detectors.iter().map(|(name, own)| (format!("detectors.{name}."), own));
+        for (prefix, calibration) in own.chain([(String::new(), &common)]) {
+            let Calibration { counts_per_gev, muon_counts } = *calibration;
+            for (key, value) in [("counts_per_gev", counts_per_gev), ("muon_counts", muon_counts)] {
+                let is_valid = value.is_none_or(|value| value > 0.0 && value.is_finite());
+                SettingError::unless(is_valid, &format!("{prefix}{key}"), "must be above 0")?;
+            }
+        }
+        for name in self.detectors.keys() {
+            find_detector(map, name).map_err(|why| SettingError::new("detectors", why))?;
+        }
+        map.set_calibrations(|name| {
+            let own = self.detectors.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+            own.map_or(Some(common), |(_, own)| {
+                let counts_per_gev = own.counts_per_gev.or(common.counts_per_gev);
+                Some(Calibration { counts_per_gev, muon_counts: own.muon_counts.or(common.muon_counts) })
+            })
+        });
+        Ok(())
+    }
 }
 
 impl Settings for ChannelMapSettings {
@@ -48,13 +77,6 @@ impl Settings for ChannelMapSettings {
     const IS_CHANNEL_MAP: bool = true;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        for (key, value) in [("counts_per_gev", self.counts_per_gev), ("muon_counts", self.muon_counts)] {
-            SettingError::unless(
-                value.is_none_or(|value| value > 0.0 && value.is_finite()),
-                key,
-                "must be above 0",
-            )?;
-        }
         let mut channel_map = match &self.file {
             Some(path) => {
                 let file = MapFile::read(path).map_err(|why| SettingError::new("file", why))?;
@@ -72,16 +94,16 @@ impl Settings for ChannelMapSettings {
             None => ChannelMap::new(self.channels.clone())
                 .map_err(|(_, why)| SettingError::new("channels", why))?,
         };
-        channel_map.counts_per_gev = self.counts_per_gev;
-        channel_map.muon_counts = self.muon_counts;
+        self.calibrate(&mut channel_map)?;
         plan.values["channels"] = serde_json::json!(channel_map.channels());
         plan.channel_map = Some(Arc::new(channel_map));
         Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let channel_map = context.channel_map.as_ref().ok_or("it has no map")?;
+        let channel_map = context.upstream.channel_map.as_ref().ok_or("it has no map")?;
         Ok(AnyEngine::engine(Mapper {
+            channel_map: Arc::clone(channel_map),
             shifts: Arc::new(Shifts::new(channel_map)),
             map_check: MapCheck::new(channel_map, context),
             held: HeldFrames { waiting: VecDeque::with_capacity(512), ..HeldFrames::default() },
@@ -94,29 +116,30 @@ impl Settings for ChannelMapSettings {
 /// every frame, which drops the hit.
 const DROP_SHIFT: i32 = i32::MIN / 2;
 
-/// The time shift of each channel in ticks, by ROC and slot.
+/// The time shift of each channel in ticks, by the address of its module's channel 0.
 struct Shifts {
-    modules: BTreeMap<(u16, u8), [i32; 16]>,
+    modules: AddressMap<[i32; 16]>,
     /// The largest shift in either direction, in ticks.
     max_ticks: u32,
 }
 
 impl Shifts {
     fn new(channel_map: &ChannelMap) -> Self {
-        let mut modules = BTreeMap::new();
+        let mut modules = AddressMap::default();
         let mut max_ticks = 0;
         for channel in channel_map.channels().iter().filter(|channel| !channel.mask) {
-            let Address { roc, slot, channel: input } = channel.address();
-            modules.entry((roc, slot)).or_insert([DROP_SHIFT; 16])[usize::from(input)] =
-                channel.shift_ticks();
+            let Some(module) = Address { channel: 0, ..channel.address() }.packed_address() else { continue };
+            let mut shifts = modules.get(module).copied().unwrap_or([DROP_SHIFT; 16]);
+            shifts[usize::from(channel.address().channel)] = channel.shift_ticks();
+            modules.insert(module, shifts);
             max_ticks = channel.shift_ticks().unsigned_abs().max(max_ticks);
         }
         Self { modules, max_ticks }
     }
 
     #[inline]
-    fn of(&self, roc: u16, slot: u8) -> &[i32; 16] {
-        self.modules.get(&(roc, slot)).unwrap_or(&[DROP_SHIFT; 16])
+    fn of(&self, roc: u16, port: Port) -> &[i32; 16] {
+        self.modules.get(PackedAddress::new(roc, port, 0)).unwrap_or(&[DROP_SHIFT; 16])
     }
 }
 
@@ -150,8 +173,11 @@ impl InputFrame {
                 <= ticks + 2 * max_ticks
         };
         for (bank, words) in self.hits.banks(self.frame()) {
-            let shifts = self.shifts.of(bank.roc, bank.port.slot().0);
+            let shifts = self.shifts.of(bank.roc, bank.port);
             output.append(index, bank.roc, bank.port, |bytes| {
+                if base == 0 && *shifts == [0; 16] {
+                    return bytes.extend_from_slice(words.bytes());
+                }
                 for chunk in words
                     .raw()
                     .chunks(64)
@@ -186,6 +212,7 @@ struct HeldFrames {
 }
 
 struct Mapper {
+    channel_map: Arc<ChannelMap>,
     shifts: Arc<Shifts>,
     map_check: MapCheck,
     held: HeldFrames,
@@ -235,6 +262,7 @@ impl Mapper {
             *previous = next.is_some().then_some(entry);
         }
         output.index_banks();
+        output.channel_map = Some(Arc::clone(&self.channel_map));
     }
 }
 

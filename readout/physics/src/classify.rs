@@ -1,11 +1,15 @@
-//! The `classify` engine, which measures each event and gives it a state by which the graph can route it.
+//! The `classify` engine, which measures each event and gives it a state by which the graph can route it. A
+//! class's cuts are turned into an expression.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters, nearest};
-use readout_data::{EVENTS, Event, Events, Members, State};
+use readout_api::{
+    ColumnUse, Context, Plan, SettingError, Settings, SplitPoints, Upstream, counters, nearest,
+};
+use readout_data::channel_map::ChannelMap;
+use readout_data::{Cell, EVENTS, Events, Members, State};
+use readout_expression::{Compiler, Evaluator, Expression, Output, Program};
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,79 +18,98 @@ use crate::event_energy_and_position::EventMeasurer;
 
 const MAX_CLASSES: usize = 64;
 
-/// The quantities of an event that a class can cut on. Those from `multiplicity` onward need a channel map.
-const QUANTITIES: [&str; 9] =
-    ["hits", "charge", "span_ns", "multiplicity", "columns", "rows", "x", "y", "energy_gev"];
-
-/// Returns an event's value of each of [`QUANTITIES`], given the numbers of columns and rows that it hit.
-fn quantities(event: &Event<'_>, [columns, rows]: [u32; 2]) -> [f64; QUANTITIES.len()] {
-    let Event { hits, charge, start_ns, end_ns, multiplicity, x, y, energy_gev, .. } = *event;
-    [
-        hits.into(),
-        charge as f64,
-        (end_ns - start_ns) as f64,
-        multiplicity.into(),
-        columns.into(),
-        rows.into(),
-        x.into(),
-        y.into(),
-        energy_gev.into(),
-    ]
-}
+/// The quantities that every event has.
+const PLAIN_QUANTITIES: [&str; 3] = ["hits", "charge", "span_ns"];
+/// The quantities that this engine measures with a channel map.
+const MEASURED_QUANTITIES: [&str; 6] = ["multiplicity", "columns", "rows", "x", "y", "energy_gev"];
 
 /// Puts each event in the state of the first class whose cuts it passes. Any other event keeps its state.
 /// After a `channel-map`, it also gives events their multiplicity, energy and position.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ClassifySettings {
     /// A list such as `[{ state = "beam", min_charge = 1000 }, { state = "soft" }]`. A cut's key is `min_` or
-    /// `max_` followed by a quantity, and its limit is inclusive. The quantities are `hits`, `charge` and
-    /// `span_ns`. After a `channel-map` there are also `multiplicity`, `columns`, `rows`, `x`, `y` and
-    /// `energy_gev`.
+    /// `max_` followed by a quantity, and its limit is inclusive. The quantities are `hits`, `charge`,
+    /// `span_ns` and any added column. After a `channel-map` there are also `multiplicity`, `columns`,
+    /// `rows`, `x`, `y` and `energy_gev`.
     #[schemars(extend("plain" = true))]
     classes: Vec<Class>,
 }
 
-/// Returns the setting keys of the lower and the upper cut on each quantity, such as `min_charge` and
-/// `max_charge`.
-fn keys() -> [[String; 2]; QUANTITIES.len()] {
-    QUANTITIES.map(|name| [format!("min_{name}"), format!("max_{name}")])
+/// Returns the keys of the cuts on the built-in quantities and on `added`, such as `min_charge`.
+fn keys<'a>(added: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let names = PLAIN_QUANTITIES.into_iter().chain(MEASURED_QUANTITIES).chain(added);
+    names.flat_map(|name| [format!("min_{name}"), format!("max_{name}")]).collect()
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("suggestions" = keys().as_flattened()))]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("suggestions" = keys(std::iter::empty())))]
 struct Class {
     state: String,
+    /// An expression that the event must pass too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    when: Option<String>,
     #[serde(flatten)]
     cuts: BTreeMap<String, f64>,
 }
 
-/// The cuts of one class. Each is an index into [`QUANTITIES`], and the range of values that pass.
-type Cuts = Vec<(usize, RangeInclusive<f64>)>;
-
 impl Class {
-    fn cuts(&self) -> std::result::Result<Cuts, SettingError> {
-        let keys = keys();
-        let refuse = |why: String| Err(SettingError::new("classes", format!("`{}` {why}", self.state)));
-        if let Some(key) = self.cuts.keys().find(|key| !keys.as_flattened().contains(key)) {
-            return refuse(format!(
-                "has the unknown key `{key}`{}",
-                nearest(key, keys.as_flattened().iter().map(String::as_str))
-            ));
-        }
-        let mut cuts = Cuts::new();
-        for (index, [min_key, max_key]) in keys.iter().enumerate() {
-            let min = self.cuts.get(min_key).copied();
-            let max = self.cuts.get(max_key).copied();
-            if min.is_some() || max.is_some() {
-                cuts.push((index, min.unwrap_or(f64::MIN)..=max.unwrap_or(f64::MAX)));
+    /// Returns the conditions that an event of the class passes.
+    fn conditions(&self, upstream: &Upstream) -> std::result::Result<Vec<Expression>, String> {
+        let keys = keys(upstream.columns.iter().map(|column| &*column.name));
+        let mut texts = Vec::new();
+        for (key, limit) in &self.cuts {
+            if !keys.contains(key) {
+                return Err(format!(
+                    "has the unknown key `{key}`{}",
+                    nearest(key, keys.iter().map(String::as_str))
+                ));
             }
+            let (side, name) = key.split_at("min_".len());
+            if self.cuts.get(&format!("max_{name}")).is_some_and(|max| max < limit) {
+                return Err("has a minimum above its maximum".to_owned());
+            }
+            texts.push(format!("{name} {} {limit:e}", if side == "min_" { ">=" } else { "<=" }));
         }
-        if cuts.iter().any(|(_, passes)| passes.is_empty()) {
-            refuse("has a minimum above its maximum".to_owned())
-        } else {
-            Ok(cuts)
+        let parse = |text: &String| Expression::parse(text).map_err(|why| format!("has a wrong cut: {why}"));
+        texts.iter().chain(&self.when).map(parse).collect()
+    }
+}
+
+/// Fails if a condition uses a quantity that the channel map is not enough to measure.
+fn check_measurable(condition: &Expression, map: Option<&ChannelMap>) -> std::result::Result<(), String> {
+    for name in condition.names().into_iter().filter(|name| MEASURED_QUANTITIES.contains(name)) {
+        let needs_scale = name == "energy_gev";
+        if map.is_none_or(|map| needs_scale && !map.has_energy_scale()) {
+            let requirement = if needs_scale { " with `counts_per_gev`" } else { "" };
+            return Err(format!("a cut on `{name}` needs a `channel-map`{requirement} before it"));
         }
     }
+    Ok(())
+}
+
+/// Compiles the classes' conditions, and returns those of each class.
+fn compile(
+    classes: &[Class],
+    upstream: &Upstream,
+) -> std::result::Result<(Program, Vec<Vec<Output>>), SettingError> {
+    let mut measured = upstream.clone();
+    measured.states.push(State::NONE);
+    let mut compiler = Compiler::for_events(&measured);
+    compiler.supply("columns");
+    compiler.supply("rows");
+    let compile_class = |class: &Class| {
+        let in_class = |why: String| format!("`{}` {why}", class.state);
+        let mut outputs = Vec::new();
+        for condition in class.conditions(upstream).map_err(in_class)? {
+            check_measurable(&condition, upstream.channel_map.as_deref())?;
+            outputs.push(
+                compiler.condition(&condition).map_err(|why| in_class(format!("has a wrong cut: {why}")))?,
+            );
+        }
+        Ok(outputs)
+    };
+    let conditions = classes.iter().map(compile_class).collect::<std::result::Result<_, String>>();
+    Ok((compiler.finish(), conditions.map_err(|why| SettingError::new("classes", why))?))
 }
 
 impl Settings for ClassifySettings {
@@ -105,47 +128,66 @@ impl Settings for ClassifySettings {
             Some(readout_api::declare_states("classes", self.classes.iter().map(|class| &class.state))?);
         plan.split = SplitPoints::Anywhere;
         plan.replicates_by_default = true;
-        let cuts = self.classes.iter().map(Class::cuts).collect::<std::result::Result<Vec<_>, _>>()?;
-        let last = cuts.iter().flatten().map(|(index, _)| *index).max().unwrap_or(0);
-        plan.check_channel_map = Some(Arc::new(move |channel_map| {
-            let (lacks_map, requirement) = match QUANTITIES[last] {
-                "hits" | "charge" | "span_ns" => (false, ""),
-                "energy_gev" => (
-                    channel_map.is_none_or(|channel_map| channel_map.counts_per_gev.is_none()),
-                    " with `counts_per_gev`",
-                ),
-                _ => (channel_map.is_none(), ""),
-            };
-            SettingError::unless(
-                !lacks_map,
-                "classes",
-                &format!("a cut on `{}` needs a `channel-map`{requirement} before it", QUANTITIES[last]),
-            )
+        plan.uses_channel_map = true;
+        let classes = self.classes.clone();
+        plan.check_input = Some(Arc::new(move |upstream| {
+            Ok(ColumnUse { reads: compile(&classes, upstream)?.0.reads(), adds: Vec::new() })
         }));
         Ok(())
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let open = |class: &Class| {
-            Ok((
-                class.cuts()?,
-                State::new(&class.state),
-                context.counter(counters::STATES.member(&class.state)),
-            ))
+        let (program, conditions) = compile(&self.classes, &context.upstream)?;
+        let open = |(class, conditions): (&Class, _)| CompiledClass {
+            conditions,
+            state: State::new(&class.state),
+            count: context.counter(counters::STATES.member(&class.state)),
         };
         Ok(AnyEngine::engine(Classify {
-            classes: self.classes.iter().map(open).collect::<Result<_>>()?,
+            classes: self.classes.iter().zip(conditions).map(open).collect(),
+            evaluator: Evaluator::new(program),
             members: Members::default(),
-            measurer: context.channel_map.as_deref().map(EventMeasurer::new),
+            measurer: context.upstream.channel_map.as_deref().map(EventMeasurer::new),
+            columns_and_rows: Default::default(),
+            is_unclassified: Vec::new(),
+            passes: Vec::new(),
         }))
     }
 }
 
+struct CompiledClass {
+    conditions: Vec<Output>,
+    state: State,
+    count: Counter,
+}
+
 struct Classify {
-    classes: Vec<(Cuts, State, Counter)>,
+    classes: Vec<CompiledClass>,
+    evaluator: Evaluator,
     members: Members,
     /// `None` if no channel map comes before the engine.
     measurer: Option<EventMeasurer>,
+    /// For each event of the batch, the numbers of columns and of rows that it hit.
+    columns_and_rows: [Vec<Cell>; 2],
+    /// For each event of a chunk, whether no class has taken it yet, and whether the current class does.
+    is_unclassified: Vec<bool>,
+    passes: Vec<bool>,
+}
+
+impl Classify {
+    fn measure(&mut self, input: &Events, output: &mut Events) {
+        let lists = &mut self.columns_and_rows;
+        lists.iter_mut().for_each(Vec::clear);
+        let Some(measurer) = &mut self.measurer else {
+            lists.iter_mut().for_each(|list| list.resize(input.len(), Cell(0)));
+            return output.extend_from(input, 0..input.len());
+        };
+        self.members.for_each_packed(input, |mut event, pulses| {
+            let counts = measurer.measure(&mut event, pulses);
+            lists.iter_mut().zip(counts).for_each(|(list, count)| list.push(Cell(count.into())));
+            output.push(event);
+        });
+    }
 }
 
 impl Engine for Classify {
@@ -153,27 +195,30 @@ impl Engine for Classify {
     type Output = Events;
 
     fn process(&mut self, input: &Shared<Events>, output: &mut Draft<Events>) -> Result {
-        let mut counts = [0; MAX_CLASSES];
-        let mut classify = |mut event: Event<'_>, columns_and_rows| {
-            let values = quantities(&event, columns_and_rows);
-            let passes_all =
-                |cuts: &Cuts| cuts.iter().all(|(index, passes)| passes.contains(&values[*index]));
-            if let Some(((_, state, _), count)) =
-                self.classes.iter().zip(&mut counts).find(|((cuts, ..), _)| passes_all(cuts))
-            {
-                event.state = *state;
-                *count += 1;
+        self.measure(input, output);
+        let Self { classes, evaluator, columns_and_rows, is_unclassified, passes, .. } = self;
+        let mut next = 0;
+        while let Some(results) = evaluator.on_events(output, next, columns_and_rows) {
+            is_unclassified.clear();
+            is_unclassified.resize(results.rows.len(), true);
+            for CompiledClass { conditions, state, count } in &*classes {
+                passes.clone_from(is_unclassified);
+                for &condition in conditions {
+                    passes
+                        .iter_mut()
+                        .zip(results.holds(condition))
+                        .for_each(|(passes, holds)| *passes &= holds);
+                }
+                let mut taken = 0;
+                for index in (0..passes.len()).filter(|&index| passes[index]) {
+                    output.set_state(next + index, *state);
+                    is_unclassified[index] = false;
+                    taken += 1;
+                }
+                count.add(taken);
             }
-            output.push(event);
-        };
-        match &mut self.measurer {
-            None => input.iter().for_each(|event| classify(event, [0; 2])),
-            Some(measurer) => self.members.for_each_packed(input, |mut event, pulses| {
-                let columns_and_rows = measurer.measure(&mut event, pulses);
-                classify(event, columns_and_rows);
-            }),
+            next = results.rows.end;
         }
-        self.classes.iter().zip(counts).for_each(|((.., counter), count)| counter.add(count));
         Ok(())
     }
 }

@@ -1,15 +1,15 @@
 //! The `coincidence` engine, which selects the events of one input by whether a second input has an event at
 //! about the same time.
 
-use std::collections::VecDeque;
-
 use readout_api::settings_validation::value;
 use readout_api::{Context, JoinTest, Plan, SettingError, Settings};
-use readout_data::{EVENTS, Events};
+use readout_data::{EVENTS, Event, Events};
 use readout_kernels::acwec::MAX_WINDOW_NS;
 use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::start_times::StartTimes;
 
 /// Passes each event of its first input that starts near the start of an event of its second input.
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -51,8 +51,9 @@ struct Pending {
     time_ns: Option<std::ops::Range<i64>>,
     /// The first input's events that have been neither passed nor dropped yet.
     undecided: Events,
-    /// The start times of the second input's events.
-    second_starts_ns: VecDeque<i64>,
+    second: StartTimes,
+    /// Whether the engine started in the middle of a run.
+    joins_late: bool,
 }
 
 struct Coincidence {
@@ -65,26 +66,24 @@ struct Coincidence {
 impl Coincidence {
     /// Passes or drops each event that starts more than `margin_ns` before the end of the input.
     fn decide(&mut self, margin_ns: i64, output: &mut Draft<Events>) {
-        let Pending { time_ns: Some(time_ns), undecided, second_starts_ns } = &mut self.pending else {
+        let Pending { time_ns: Some(time_ns), undecided, second, .. } = &mut self.pending else {
             return;
         };
         let window_ns = i64::from(self.settings.window_ns);
         let until_ns = time_ns.start.max(time_ns.end - margin_ns);
         output.extent_mut().time_ns = time_ns.start..until_ns;
         time_ns.start = until_ns;
-        for event in undecided.iter() {
+        for mut event in undecided.iter() {
             if event.start_ns >= until_ns {
                 self.spare.push(event);
-                continue;
-            }
-            while second_starts_ns.pop_front_if(|other| *other < event.start_ns - window_ns).is_some() {}
-            if second_starts_ns.front().is_some_and(|&other| other <= event.start_ns + window_ns)
-                != self.settings.veto
-            {
+            } else if second.has_event_near(event.start_ns, window_ns) != self.settings.veto {
+                if self.settings.veto && second.has_gap_near(event.start_ns, window_ns) {
+                    event.flags |= Event::NEAR_GAP;
+                }
                 output.push(event);
             }
         }
-        while second_starts_ns.pop_front_if(|other| *other < until_ns - window_ns).is_some() {}
+        second.forget_before(until_ns - window_ns);
         std::mem::swap(undecided, &mut self.spare);
         self.spare.clear();
     }
@@ -98,17 +97,22 @@ impl Engine for Coincidence {
         let (first, second) =
             input.port::<Events>(0).zip(input.port::<Events>(1)).ok_or("it needs two inputs")?;
         let span = &input.extent().time_ns;
+        if std::mem::take(&mut self.pending.joins_late) {
+            self.pending.second.begin_late(span.start);
+        }
         self.pending.time_ns.get_or_insert(span.clone()).end = span.end;
-        first.iter().for_each(|event| self.pending.undecided.push(event));
-        self.pending.second_starts_ns.extend(second.iter().map(|event| event.start_ns));
+        self.pending.undecided.extend_from(first, 0..first.len());
+        self.pending.second.add(second);
+        output.extent_mut().gaps.add_widened(&second.extent().gaps, self.settings.window_ns.into());
         self.decide(self.settings.window_ns.into(), output);
         Ok(())
     }
 
-    fn control(&mut self, _: Control, output: &mut Draft<Events>) -> Result {
+    fn control(&mut self, control: Control, output: &mut Draft<Events>) -> Result {
         self.decide(0, output);
         self.pending.time_ns = None;
-        self.pending.second_starts_ns.clear();
+        self.pending.second = StartTimes::default();
+        self.pending.joins_late = matches!(control, Control::RunStart(run) if run.under_way);
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use readout_data::channel_map::{Channel, ChannelMap, MemberCharge};
+use readout_data::channel_map::{ChannelMap, MemberCharge};
 use readout_data::{AddressMap, Event, PackedAddress, SortedHit};
 use readout_wire::hit_word::MAX_CHARGE;
 
@@ -17,9 +17,17 @@ const LOG_WEIGHT: f64 = 4.2;
 struct MappedChannel {
     gain: f64,
     log_gain: f64,
+    /// The energy that a count gives in the channel's detector, relative to the first detector that has an
+    /// energy scale. It is 0 if the channel's detector has none.
+    energy_weight: f64,
+    /// 1 if the channel has a place, and otherwise 0.
+    place_weight: f64,
     position: [f64; 2],
     /// The channel's index in the map, then the indexes of its column and of its row in the detector.
     indexes: [u16; 3],
+    /// The bit that each of `indexes` sets in [`Totals::masks`]. A channel with no place has no column or
+    /// row.
+    bits: [u64; 3],
 }
 
 /// A channel, and its charge in an event.
@@ -31,6 +39,10 @@ struct Totals {
     deposits: u32,
     /// The summed charge at nominal gain.
     charge: f64,
+    /// The same sum, weighted by [`MappedChannel::energy_weight`].
+    scaled_charge: f64,
+    /// The same sum, over the channels that have a place.
+    placed_charge: f64,
     /// Three bit masks: of the channels, the columns and the rows that were hit. Index `i` sets bit `i % 64`.
     masks: [u64; 3],
 }
@@ -41,9 +53,12 @@ impl Totals {
         let mut totals = Self::default();
         for (mapped, charge) in deposits {
             totals.deposits += 1;
-            totals.charge += charge as f64 / mapped.gain;
-            for (mask, number) in totals.masks.iter_mut().zip(mapped.indexes) {
-                *mask |= 1 << (number % 64);
+            let charge = charge as f64 / mapped.gain;
+            totals.charge += charge;
+            totals.scaled_charge += charge * mapped.energy_weight;
+            totals.placed_charge += charge * mapped.place_weight;
+            for (mask, bit) in totals.masks.iter_mut().zip(mapped.bits) {
+                *mask |= bit;
             }
         }
         totals
@@ -54,6 +69,7 @@ impl Totals {
 /// table, so a typical event needs only one logarithm to be computed.
 pub struct EventMeasurer {
     mapped_channels: AddressMap<MappedChannel>,
+    /// The energy scale of the first detector that has one, or NaN.
     counts_per_gev: f64,
     /// Whether the map has at most 64 columns and 64 rows, so that each has its own bit in a mask.
     fits_masks: bool,
@@ -75,26 +91,32 @@ impl EventMeasurer {
         let map = channel_map.channels();
         let mut mapped_channels = AddressMap::default();
         let mut lines = [HashMap::new(), HashMap::new()];
-        for (index, channel @ &Channel { x, y, gain, .. }) in (0..).zip(map) {
-            let [column, row] = [(0, x), (1, y)].map(|(axis, place): (usize, f64)| {
+        let mut scales =
+            channel_map.detectors().iter().filter_map(|detector| detector.calibration.counts_per_gev);
+        let counts_per_gev = scales.next().unwrap_or(f64::NAN);
+        for (index, channel) in map.iter().enumerate() {
+            let [column, row] = [(0, channel.x), (1, channel.y)].map(|(axis, place)| {
                 let next = lines[axis].len() as u16;
-                *lines[axis].entry(place.to_bits()).or_insert(next)
+                place.map(|place| *lines[axis].entry(place.to_bits()).or_insert(next))
             });
+            let indexes = [Some(index as u16), column, row];
+            let own_scale = channel_map.detector_of(index).calibration.counts_per_gev;
+            let mapped = MappedChannel {
+                gain: channel.gain,
+                log_gain: channel.gain.ln(),
+                energy_weight: own_scale.map_or(0.0, |own| counts_per_gev / own),
+                place_weight: channel.place().is_some().into(),
+                position: channel.place().unwrap_or_default(),
+                indexes: indexes.map(Option::unwrap_or_default),
+                bits: indexes.map(|index| index.map_or(0, |index| 1 << (index % 64))),
+            };
             if let Some(input) = channel.address().packed_address() {
-                mapped_channels.insert(
-                    input,
-                    MappedChannel {
-                        gain,
-                        log_gain: gain.ln(),
-                        position: [x, y],
-                        indexes: [index, column, row],
-                    },
-                );
+                mapped_channels.insert(input, mapped);
             }
         }
         Self {
             mapped_channels,
-            counts_per_gev: channel_map.counts_per_gev.unwrap_or(f64::NAN),
+            counts_per_gev,
             fits_masks: lines.iter().all(|indexes| indexes.len() <= 64),
             charge_logs: (0..=MAX_CHARGE).map(|charge| f64::from(charge).ln()).collect(),
             hit_channels: Vec::with_capacity(map.len()),
@@ -130,7 +152,9 @@ impl EventMeasurer {
         for (pulse, mapped) in
             pulses.iter().filter_map(|pulse| Some((pulse, mapped_channels.get(pulse.packed_address())?)))
         {
-            for (kind, number) in mapped.indexes.into_iter().enumerate() {
+            for (kind, number) in
+                mapped.indexes.into_iter().enumerate().filter(|(kind, _)| mapped.bits[*kind] != 0)
+            {
                 counts[kind] += u32::from(
                     std::mem::replace(&mut last_seen[usize::from(number)].0[kind], *events) != *events,
                 );
@@ -170,21 +194,22 @@ impl EventMeasurer {
         }
         if event.energy_gev.is_nan() {
             let raw = pulses.iter().map(|pulse| u64::from(pulse.charge())).sum();
-            let charge = MemberCharge { raw, nominal: totals.charge }.scale(event.charge);
-            event.energy_gev = (charge / self.counts_per_gev) as f32;
+            let charge = MemberCharge { raw, nominal: totals.scaled_charge }.scale(event.charge);
+            let has_scale = totals.scaled_charge > 0.0 || totals.charge == 0.0;
+            event.energy_gev = if has_scale { (charge / self.counts_per_gev) as f32 } else { f32::NAN };
         }
         if !event.x.is_nan() && !event.y.is_nan() {
             return;
         }
         // The position is a weighted mean of the channels' positions. Weighting by the logarithm of the
         // charge removes the bias towards the centre of the channel with the most charge.
-        let log_threshold = totals.charge.ln() - LOG_WEIGHT;
+        let log_threshold = totals.placed_charge.ln() - LOG_WEIGHT;
         let mut x = 0.0;
         let mut y = 0.0;
         let mut weights = 0.0;
-        for (MappedChannel { log_gain, position, .. }, charge) in deposits {
+        for (MappedChannel { log_gain, position, place_weight, .. }, charge) in deposits {
             let log = self.charge_logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln());
-            let weight = (log - log_gain - log_threshold).max(1e-9);
+            let weight = (log - log_gain - log_threshold).max(1e-9) * place_weight;
             x += weight * position[0];
             y += weight * position[1];
             weights += weight;
@@ -203,19 +228,52 @@ mod tests {
 
     use proptest::prelude::*;
     use proptest::test_runner::{Config, RngSeed};
+    use readout_data::channel_map::{Calibration, Channel};
     use readout_wire::hit_word::{HitWord, Port};
 
     use super::*;
 
+    fn map_with_scale(channels: Vec<Channel>, counts_per_gev: f64) -> ChannelMap {
+        let mut map = ChannelMap::new(channels).unwrap();
+        map.set_calibrations(|_| {
+            Some(Calibration { counts_per_gev: Some(counts_per_gev), muon_counts: None })
+        });
+        map
+    }
+
+    #[test]
+    fn each_detector_has_its_own_energy_scale_and_a_channel_with_no_place_moves_nothing() {
+        let input = |channel| PackedAddress::new(1, Port::from_index(0), channel);
+        let row = |channel, detector: &str, x: Option<f64>| Channel {
+            detector: detector.to_owned(),
+            x,
+            y: x,
+            ..Channel::at(input(channel).address())
+        };
+        let rows = vec![row(0, "veto", None), row(1, "ecal", Some(5.0)), row(2, "hcal", None)];
+        let mut map = ChannelMap::new(rows).unwrap();
+        map.set_calibrations(|name| {
+            let counts_per_gev =
+                [("ecal", 100.0), ("hcal", 400.0)].into_iter().find(|known| known.0 == name)?.1;
+            Some(Calibration { counts_per_gev: Some(counts_per_gev), muon_counts: None })
+        });
+        let measure = |channels: &[u8]| {
+            let pulse = |&channel: &u8| SortedHit::new(input(channel), HitWord::new(0, 0, 200));
+            let mut event = Event::new(0, 0, 0, 200 * channels.len() as u64);
+            let lines =
+                EventMeasurer::new(&map).measure(&mut event, &Vec::from_iter(channels.iter().map(pulse)));
+            format!("{} {} {} {lines:?}", event.energy_gev, event.x, event.multiplicity)
+        };
+        assert_eq!(measure(&[0, 1, 2]), "2.5 5 3 [1, 1]");
+        assert_eq!(measure(&[0, 1, 2, 2]), "3 5 3 [1, 1]");
+        assert_eq!(measure(&[0]), "NaN NaN 1 [0, 0]");
+    }
+
     #[test]
     fn values_that_an_engine_has_set_are_kept_and_the_event_charge_gives_the_energy() {
         let input = PackedAddress::new(1, Port::from_index(0), 0);
-        let readout_data::Address { roc, slot, channel } = input.address();
-        let name = String::new();
-        let row =
-            Channel { roc, slot, channel, name, x: 3.0, y: 4.0, gain: 2.0, offset_ns: 0.0, mask: false };
-        let mut channel_map = ChannelMap::new(vec![row]).unwrap();
-        channel_map.counts_per_gev = Some(100.0);
+        let row = Channel { x: Some(3.0), y: Some(4.0), gain: 2.0, ..Channel::at(input.address()) };
+        let channel_map = map_with_scale(vec![row], 100.0);
         let mut measurer = EventMeasurer::new(&channel_map);
         let pulses = [SortedHit::new(input, HitWord::new(0, 0, 400))];
         let mut measure = |charge, pulses: &[SortedHit], set: fn(&mut Event<'_>)| {
@@ -250,14 +308,12 @@ mod tests {
                 PackedAddress::new(number / 48, port, (number % 16) as u8)
             };
             let channel = |number| {
-                let readout_data::Address { roc, slot, channel } = input(number).address();
-                let x = f64::from(number % width);
-                let y = f64::from(number / width);
+                let x = Some(f64::from(number % width));
+                let y = Some(f64::from(number / width));
                 let gain = 0.5 + f64::from(number) / 100.0;
-                Channel { roc, slot, channel, name: String::new(), x, y, gain, offset_ns: 0.0, mask: false }
+                Channel { x, y, gain, ..Channel::at(input(number).address()) }
             };
-            let mut channel_map = ChannelMap::new((0..200).map(channel).collect()).unwrap();
-            channel_map.counts_per_gev = Some(1000.0);
+            let channel_map = map_with_scale((0..200).map(channel).collect(), 1000.0);
             let mut measurer = EventMeasurer::new(&channel_map);
             for hits in events {
                 let pulse = |&(number, charge): &(u16, u16)| {

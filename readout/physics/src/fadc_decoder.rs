@@ -1,8 +1,10 @@
 //! The `fadc-decoder` engine, which locates each module's hit words in a frame and validates them without
 //! copying them.
 
+mod selection;
+
 use readout_api::notice_queue::{DamageHint, NoticeKind};
-use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
+use readout_api::{Context, ModuleKinds, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
@@ -11,6 +13,8 @@ use readout_wire::hit_word::{HitWord, Port, TICK_NS};
 use readout_wire::time_slice::{Module, TimeSlice};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use self::selection::Selection;
 
 /// Decodes FADC250 hits, and keeps drift chamber (DCRB) hits apart from them.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -21,6 +25,15 @@ pub struct DecoderSettings {
     /// The ROC ids of crates that hold FADC250s, whatever their module ids say.
     #[serde(default)]
     fadc_rocs: Vec<u16>,
+    /// The only FADC250 channels to decode, each as `ROC`, `ROC-SLOT` or `ROC-SLOT-CHANNEL`. A part may be a
+    /// range such as `0..7`, or `*`. Empty means all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("plain" = true))]
+    channels: Vec<String>,
+    /// FADC250 hits before this time are left out.
+    from_ns: Option<i64>,
+    /// FADC250 hits at or after this time are left out.
+    to_ns: Option<i64>,
 }
 
 impl Settings for DecoderSettings {
@@ -31,13 +44,19 @@ impl Settings for DecoderSettings {
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.split = SplitPoints::Anywhere;
+        plan.module_kinds =
+            ModuleKinds { dcrb_rocs: self.dcrb_rocs.clone(), fadc_rocs: self.fadc_rocs.clone() };
+        Selection::new(&self.channels, self.from_ns, self.to_ns, Counter::default())?;
         let are_disjoint = self.dcrb_rocs.iter().all(|roc| !self.fadc_rocs.contains(roc));
         SettingError::unless(are_disjoint, "dcrb_rocs", "names a crate that is also said to hold FADC250s")
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
+        let selects = !self.channels.is_empty() || self.from_ns.or(self.to_ns).is_some();
+        let masked = if selects { context.counter(counters::HITS_MASKED) } else { Counter::default() };
         Ok(AnyEngine::engine(Decoder {
             settings: self.clone(),
+            selection: Selection::new(&self.channels, self.from_ns, self.to_ns, masked)?,
             isa: Isa::best(),
             context: context.clone(),
             decoded: context.counter(counters::HITS_DECODED),
@@ -51,6 +70,7 @@ impl Settings for DecoderSettings {
 
 struct Decoder {
     settings: DecoderSettings,
+    selection: Option<Selection>,
     isa: Isa,
     context: Context,
     decoded: Counter,
@@ -179,6 +199,9 @@ impl Engine for Decoder {
         }
         output.raw_frames = Some(input.clone());
         self.decoded.add(output.len() as u64 + input.extent().dropped_hits);
+        if let Some(selection) = &mut self.selection {
+            selection.apply(output);
+        }
         self.dropped.add(input.extent().dropped_hits);
         Ok(())
     }

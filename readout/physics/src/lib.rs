@@ -1,13 +1,18 @@
-//! The engines that decode hits, find events and measure them. Private to `readout`.
+//! The engines that decode hits, find events, trigger on them and measure them. Private to `readout`.
 
 mod acwec;
 mod channel_map;
 mod classify;
 mod coincidence;
+mod define;
 mod event_callback;
 mod event_energy_and_position;
 mod fadc_decoder;
+mod islands;
+mod pairs;
 mod spectrum;
+mod start_times;
+mod trigger;
 
 pub use event_callback::{EventCallback, EventCollector};
 use readout_api::EngineKind;
@@ -22,6 +27,10 @@ pub fn engines() -> Vec<EngineKind> {
         EngineKind::of::<acwec::AcwecSettings>(),
         EngineKind::of::<classify::ClassifySettings>(),
         EngineKind::of::<coincidence::CoincidenceSettings>(),
+        EngineKind::of::<trigger::TriggerSettings>(),
+        EngineKind::of::<define::DefineSettings>(),
+        EngineKind::of::<islands::IslandsSettings>(),
+        EngineKind::of::<pairs::PairsSettings>(),
         EngineKind::of::<spectrum::SpectrumSettings<Hits>>(),
         EngineKind::of::<spectrum::SpectrumSettings<Joined>>(),
     ]

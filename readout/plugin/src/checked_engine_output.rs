@@ -1,9 +1,10 @@
 //! The output types of users' engines, in any language, and the checks on each batch that an engine gives.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use readout_api::{Context, Hosting, Plan, SettingError};
-use readout_data::{EVENTS, Events, HITS, Hits, ParentHits, State};
+use readout_api::{ColumnUse, Context, Hosting, Plan, SettingError};
+use readout_data::{Column, EVENTS, Events, HITS, Hits, ParentHits, State};
 use readout_runtime::{Batch, Data, DataType, Pool, Result, Shared};
 
 use crate::join_window_outputs::Assemble;
@@ -20,8 +21,8 @@ pub trait OutputBatch: Batch + Default + Assemble {
     /// The output's data type, or `None` if the engine gives nothing.
     const TYPE: Option<DataType>;
 
-    /// Prepares the output batch before the engine fills it. `hits` is the engine's input.
-    fn begin(&mut self, _hits: &Shared<Hits>, _output_builder: &mut OutputBuilder) {}
+    /// Prepares the output batch before the engine fills it. `hits` is the engine's input, if it takes hits.
+    fn begin(&mut self, _hits: Option<&Shared<Hits>>, _output_builder: &mut OutputBuilder) {}
 
     /// Completes and validates the output batch after the engine has filled it.
     fn end(
@@ -42,8 +43,10 @@ impl OutputBatch for Hits {
     const TYPE: Option<DataType> = Some(HITS);
 
     #[inline]
-    fn begin(&mut self, hits: &Shared<Hits>, _: &mut OutputBuilder) {
-        self.copy_frames_from(hits);
+    fn begin(&mut self, hits: Option<&Shared<Hits>>, _: &mut OutputBuilder) {
+        if let Some(hits) = hits {
+            self.copy_frames_from(hits);
+        }
     }
 
     #[inline]
@@ -59,7 +62,11 @@ impl OutputBatch for Hits {
 impl OutputBatch for Events {
     const TYPE: Option<DataType> = Some(EVENTS);
 
-    fn begin(&mut self, hits: &Shared<Hits>, output_builder: &mut OutputBuilder) {
+    fn begin(&mut self, hits: Option<&Shared<Hits>>, output_builder: &mut OutputBuilder) {
+        for column in &output_builder.columns {
+            self.cells_mut(column);
+        }
+        let Some(hits) = hits else { return };
         let mut parent = output_builder.parents.draft();
         parent.batches.push(hits.clone());
         self.parents.push(parent.share());
@@ -80,14 +87,17 @@ impl OutputBatch for Events {
 pub struct OutputBuilder {
     parents: Pool<ParentHits>,
     states: Vec<State>,
+    /// The added columns that the engine's events have: those of its input, and then its own.
+    columns: Vec<Column>,
 }
 
 impl OutputBuilder {
-    /// Checks the ports and `states` of a user's engine, and sets its `hosting` and `states` in `plan`.
+    /// Checks the ports, `states` and `columns` of a user's engine, and declares them in `plan`.
     pub fn plan(
         plan: &mut Plan,
         hosting: Hosting,
         states: Vec<State>,
+        columns: Vec<Column>,
     ) -> std::result::Result<(), SettingError> {
         let gives = plan.gives.map(|data| data.name);
         SettingError::unless(
@@ -95,6 +105,17 @@ impl OutputBuilder {
             "states",
             "only events have states",
         )?;
+        SettingError::unless(
+            columns.is_empty() || gives == Some(Events::NAME),
+            "columns",
+            "only events have columns",
+        )?;
+        plan.check_input = Some(Arc::new(move |upstream| {
+            columns.iter().try_for_each(|column| upstream.check_new_column("columns", &column.name))?;
+            // A program is told its columns when it starts.
+            let reads = if hosting == Hosting::Program { upstream.columns.clone() } else { Vec::new() };
+            Ok(ColumnUse { reads, adds: columns.clone() })
+        }));
         plan.hosting = hosting;
         plan.states = (gives == Some(Events::NAME)).then_some(states);
         let is_valid = gives != Some(Hits::NAME) || plan.takes[0].name == Hits::NAME;
@@ -107,7 +128,12 @@ impl OutputBuilder {
 
     /// A builder that accepts the event states of the actor in `context`.
     pub fn new(context: &Context) -> Self {
-        Self { parents: Pool::new(0), states: context.states.clone() }
+        Self { parents: Pool::new(0), states: context.states.clone(), columns: Vec::new() }
+    }
+
+    /// Makes every batch of events start with the columns of the engine's input, and then with `own`.
+    pub fn with_columns(self, context: &Context, own: &[Column]) -> Self {
+        Self { columns: [&context.upstream.columns[..], own].concat(), ..self }
     }
 
     /// Prepares `output`, calls `fill` on it, and validates the result. `hits` and `time_ns` describe the
@@ -120,9 +146,7 @@ impl OutputBuilder {
         output: &mut P,
         fill: impl FnOnce(&mut P) -> Result,
     ) -> Result {
-        if let Some(hits) = hits {
-            output.begin(hits, self);
-        }
+        output.begin(hits, self);
         fill(output)?;
         output.end(hits, time_ns, self)
     }

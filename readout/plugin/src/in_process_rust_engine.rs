@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use readout_api::secrets::{Secret, Secrets, hide_in_failure};
 use readout_api::{
-    Context, EngineKind, Hosting, Plan, SettingError, SplitPoints, counters, nearest, secrets,
+    Context, EngineKind, EventOutput, Hosting, Plan, SettingError, SplitPoints, counters, nearest, secrets,
 };
+use readout_data::{Column, ColumnKind};
 #[cfg(doc)]
 use readout_data::{Events, Hits};
 use readout_runtime::{Control, Draft, Result, Shared};
@@ -34,6 +35,8 @@ pub trait Engine: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &'static str;
     /// The states that the engine may [assign to events](readout_data::Event::set_state).
     const STATES: &'static [&'static str] = &[];
+    /// The columns that the engine adds to events, and [sets](Events::set).
+    const COLUMNS: &'static [(&'static str, ColumnKind)] = &[];
     /// Whether the engine's output for a batch depends on no other batch. If so, it may have `replicas`.
     const STATELESS: bool = false;
 
@@ -160,24 +163,31 @@ fn plan<E: Engine>(given: &Map<String, Value>, others: &[&str]) -> std::result::
     for (key, property) in schema["properties"].as_object().into_iter().flatten() {
         values.entry(key).or_insert(property["default"].clone());
     }
+    let columns = || Vec::from_iter(E::COLUMNS.iter().map(|&(name, kind)| Column::new(name, kind)));
     let open = move |context: &Context| {
         let mut engine: E = SettingError::read(&engine_settings, &[])?;
         let setup = Setup { context, secrets: secrets.read()? };
         hide_in_failure(|| engine.open(&setup))?;
         let fingerprints = Fingerprints::of_executable(context);
-        let adapter = RustEngineAdapter { engine, output_builder: OutputBuilder::new(context), fingerprints };
+        let output_builder = OutputBuilder::new(context).with_columns(context, &columns());
+        let adapter = RustEngineAdapter { engine, output_builder, fingerprints };
         Ok(E::Input::into_engine(adapter, window_ns, context))
     };
     let EngineKind { takes, gives, .. } = kind::<E>();
     let mut plan = Plan::new(takes, gives, values, Arc::new(open));
-    OutputBuilder::plan(&mut plan, Hosting::Plugin, readout_api::declare_states("engine", E::STATES)?)?;
+    OutputBuilder::plan(
+        &mut plan,
+        Hosting::Plugin,
+        readout_api::declare_states("engine", E::STATES)?,
+        columns(),
+    )?;
     plan.split = if E::STATELESS {
         windowed_engine::split(window_ns)
     } else {
         SplitPoints::Never("it is not STATELESS")
     };
     plan.secrets = declared_secrets;
-    plan.can_add_events = true;
+    plan.event_output = EventOutput::SameOrNew;
     Ok(plan)
 }
 

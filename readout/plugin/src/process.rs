@@ -14,14 +14,16 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use readout_api::secrets::{Secrets, is_variable_name};
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings, SplitPoints};
-use readout_data::{EVENTS, Events, HITS, Hits, Members};
+use readout_api::{
+    Context, DeclaredColumns, EngineKind, EventOutput, Hosting, Plan, SettingError, Settings, SplitPoints,
+};
+use readout_data::{EVENTS, Events, HITS, Hits};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::copy_shared_columns::{FromColumns, ToColumns};
+use self::copy_shared_columns::{FromColumns, MemberHits, ToColumns};
 use self::log_relay::LogLimiter;
 use self::running_program::Child;
 use self::shared_memory::{Columns, Field};
@@ -43,6 +45,10 @@ pub struct ProcessSettings {
     #[serde(default)]
     #[schemars(extend("plain" = true))]
     states: Vec<String>,
+    /// The columns that the program adds to events, such as `{ lead = "integer", share = "real" }`.
+    #[serde(default, skip_serializing_if = "DeclaredColumns::is_empty")]
+    #[schemars(extend("plain" = true))]
+    columns: DeclaredColumns,
     /// Parameters that the program can read, such as `{ threshold = 100 }`.
     #[serde(default)]
     params: BTreeMap<String, Value>,
@@ -56,6 +62,9 @@ pub struct ProcessSettings {
     /// Whether the program gets each event's member hits too. This costs a sort.
     #[serde(default)]
     members: bool,
+    /// Whether a program that takes events may add new ones, and move hits among them. It needs `members`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    adds_events: bool,
     /// Whether the program's output for a batch depends on no other batch. If so, it may have `replicas`.
     #[serde(default)]
     stateless: bool,
@@ -100,18 +109,18 @@ impl ProcessSettings {
 
     fn start<I: ToColumns, O: FromColumns<I>>(&self, context: &Context) -> Result<AnyEngine> {
         let window_ns = self.window_ns.unwrap_or(0);
-        let (mut columns, memory) = Columns::new()?;
+        let (mut columns, memory) = Columns::new([&context.upstream.columns[..], &self.columns.0].concat())?;
         columns.set(Field::WindowNs, window_ns.into());
         let started = SystemTime::now();
         let mut fingerprints = Fingerprints::of_command(&self.command, context);
-        let child = Child::start(self, &memory, context)?;
+        let child = Child::start(self, &memory, columns.added_names(), context)?;
         fingerprints.remove_outputs(started);
         fingerprints.add_modules(&columns.new_modules().unwrap_or_default());
         let process = Process::<I, O> {
             child,
             columns,
             fingerprints,
-            members: self.members.then(Members::default),
+            members: MemberHits::new(self.members, self.adds_events),
             output_builder: OutputBuilder::new(context),
             runs: 0,
             ports: PhantomData,
@@ -150,7 +159,14 @@ impl Settings for ProcessSettings {
             true => windowed_engine::split(self.window_ns.unwrap_or(0)),
             false => SplitPoints::Never("`stateless` is not set"),
         };
-        OutputBuilder::plan(plan, Hosting::Program, readout_api::declare_states("states", &self.states)?)
+        if self.adds_events {
+            let is_possible = self.members && plan.takes == [EVENTS] && plan.gives == Some(EVENTS);
+            let why = "is for a program that takes events with `members = true`, and gives events";
+            SettingError::unless(is_possible, "adds_events", why)?;
+            plan.event_output = EventOutput::SameOrNew;
+        }
+        let states = readout_api::declare_states("states", &self.states)?;
+        OutputBuilder::plan(plan, Hosting::Program, states, self.columns.0.clone())
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
@@ -169,7 +185,7 @@ struct Process<I, O> {
     child: Child,
     columns: Columns,
     fingerprints: Fingerprints,
-    members: Option<Members>,
+    members: MemberHits,
     output_builder: OutputBuilder,
     runs: i64,
     ports: PhantomData<(I, O)>,
@@ -192,13 +208,13 @@ impl<I: ToColumns, O: FromColumns<I>> Engine for Process<I, O> {
     fn process(&mut self, input: &Shared<I>, output: &mut Draft<O>) -> Result {
         let time_ns = &output.extent_mut().time_ns.clone();
         self.columns.begin(self.runs, time_ns);
-        input.write_columns(&mut self.columns, self.members.as_mut())?;
-        self.columns.set(Field::EventRoom, O::event_room(input) as i64);
+        input.write_columns(&mut self.columns, &mut self.members)?;
+        self.columns.set(Field::EventRoom, O::event_room(input, &self.members) as i64);
         self.output_builder.build(I::hits(input), time_ns, &mut **output, |output| {
             // An empty batch is not sent to the program. For a rare kind of event, most batches are empty.
             if input.count(None) > 0 {
                 self.child.call()?;
-                output.read_columns(input, &mut self.columns)?;
+                output.read_columns(input, &mut self.columns, &mut self.members)?;
             }
             Ok(())
         })?;

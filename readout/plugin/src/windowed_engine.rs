@@ -60,6 +60,7 @@ pub struct Windowed<E: Engine> {
     engine: E,
     splitter: HitSplitter,
     next: NextBatch,
+    window_ns: i64,
     frame_ns: i64,
     drafts: Pool<E::Output>,
     unfinished: E::Output,
@@ -76,6 +77,7 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Windowed<E> {
             engine,
             splitter: HitSplitter::new(window_ns),
             next: NextBatch::Starts(false),
+            window_ns: window_ns.into(),
             frame_ns: 1,
             drafts: Pool::new(1),
             unfinished: E::Output::default(),
@@ -140,6 +142,7 @@ impl<E: Engine<Input = Hits, Output: OutputBatch>> Engine for Windowed<E> {
             NextBatch::Follows => {}
         }
         self.next = NextBatch::Follows;
+        output.extent_mut().gaps.add_widened(&input.extent().gaps, self.window_ns);
         self.advance(Some(input), output)
     }
 

@@ -12,7 +12,7 @@ mod frame_builder;
 mod pipeline;
 mod sources;
 
-pub use files::recorded_files;
+pub use files::{recorded_files, triggered_files};
 use readout_api::EngineKind;
 
 /// The engines of this crate.

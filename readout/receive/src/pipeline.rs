@@ -19,6 +19,7 @@ mod slice_fingerprint;
 mod slice_pool;
 
 use std::io;
+use std::ops::Range;
 use std::time::Instant;
 
 use readout_api::{Context, Share};
@@ -43,6 +44,9 @@ use crate::frame_builder::{Builder, ExpectedLinks, Limits, NumberedSlice, Step};
 /// timestamp points to this word.
 const FRAME_NUMBER_WORD: usize = 5;
 
+/// The frames that a source wants if it has neither `from_ns` nor `to_ns`.
+pub const ALL_FRAMES: Range<u64> = 0..u64::MAX;
+
 /// Turns the scanner's tokens, such as slices and control events, into batches of frames.
 pub struct Pipeline {
     pub builder: Builder<Slice>,
@@ -50,6 +54,8 @@ pub struct Pipeline {
     /// Holds the slices that cannot stay where they were read or received, such as those with swapped words.
     pub pool: SlicePool,
     pub numbering: FrameNumbering,
+    /// The numbers of the frames to build. The slices of other frames are skipped, and are not counted.
+    pub wanted_frames: Range<u64>,
     /// The byte order of hit words, if the user has given it in the `hit_order` setting.
     hit_order: Option<ByteOrder>,
     hit_order_detector: HitOrderDetector,
@@ -98,6 +104,7 @@ impl Pipeline {
                 limits.lead_frames.min(1 << 16),
             ),
             numbering,
+            wanted_frames: ALL_FRAMES,
             hit_order,
             trusts_error_bits: true,
             expects_end: true,

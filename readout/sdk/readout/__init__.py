@@ -10,7 +10,7 @@ place. The arrays are overwritten when the loop asks for the next batch, so copy
         batch.hits.keep = batch.hits.charge >= least
 """
 
-from ._batch import Batch, Events, Hits
+from ._batch import MISSING, Batch, Events, Hits
 from ._connection import batches, param, secret
 
-__all__ = ["Batch", "Events", "Hits", "batches", "param", "secret"]
+__all__ = ["MISSING", "Batch", "Events", "Hits", "batches", "param", "secret"]

@@ -1,5 +1,6 @@
 """A batch, as views of the shared memory. readout.h describes the layout."""
 
+import os
 from mmap import mmap
 from typing import Any, Generic, TypeVar
 
@@ -9,6 +10,11 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 HEADER_WORDS = 512
 MAGIC, VERSION, _BYTES, _RUN, _RUN_ENDED, _FROM_NS, _TO_NS, _HITS, _EVENTS, _EVENT_ROOM = range(10)
 _WINDOW_NS, MODULES_AT, MODULES_BYTES = range(10, 13)
+
+_ADDED_OFFSETS = 128
+
+MISSING = np.iinfo(np.int64).min
+"""A missing value in a column of integers. In a column of reals it is NaN."""
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
@@ -48,6 +54,18 @@ class _Column(Generic[_Scalar]):
         self.__get__(table)[:] = value
 
 
+def _assign(name: str, column: NDArray[Any], value: ArrayLike) -> None:
+    """Fills a column. In a column of integers, NaN becomes a missing value, and a fraction is refused."""
+    values = np.asarray(value)
+    if column.dtype == np.int64 and values.dtype.kind == "f":
+        is_missing = np.isnan(values)
+        whole = np.where(is_missing, 0, values)
+        if np.any(whole != np.floor(whole)):
+            raise ValueError(f'`{name}` holds integers; round the values, or declare it as "real"')
+        values = np.where(is_missing, MISSING, whole.astype(np.int64))
+    column[:] = values
+
+
 class Hits(_Table):
     """FADC250 hits. An engine that gives hits may change `charge` and `keep`.
 
@@ -64,15 +82,43 @@ class Hits(_Table):
     port = _Column(35, np.int16, is_fixed=True)
     slot = _Column(36, np.int16, is_fixed=True)
     channel = _Column(37, np.int16, is_fixed=True)
-    event = _Column(38, np.int32, is_fixed=True)
-    """The row of each hit's event in this batch's events, or -1 if it has none."""
+    event = _Column(38, np.int32)
+    """The row of each hit's event in this batch's events, or -1 if it has none.
+
+    An engine that adds events may change it. An event then owns the hits that name its row.
+    """
     keep = _Column(39, np.bool_)
 
 
 class Events(_Table):
-    """Events, in time order. An engine that gives events may change any column."""
+    """Events, in time order. An engine that gives events may change any column.
 
-    __slots__ = ()
+    A column that an engine has added is `events["NAME"]`.
+    """
+
+    __slots__ = ("_added",)
+
+    def __init__(self, memory: mmap, header: "memoryview[int]", count: int) -> None:
+        super().__init__(memory, header, count)
+        listed = (column.split(":") for column in os.environ.get("READOUT_COLUMNS", "").split())
+        self._added: dict[str, _Column[Any]] = {
+            name: _Column(_ADDED_OFFSETS + index, np.int64 if kind == "integer" else np.float64)
+            for index, (name, kind) in enumerate(listed)
+        }
+
+    @property
+    def added_columns(self) -> list[str]:
+        """The names of the added columns: those of the input, and then the actor's own `columns`."""
+        return list(self._added)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        column = self._added.get(name, vars(Events).get(name))
+        if not isinstance(column, _Column):
+            raise KeyError(f"no column is named `{name}`; the input and `columns` have {self.added_columns}")
+        return column.__get__(self)
+
+    def __setitem__(self, name: str, value: ArrayLike) -> None:
+        _assign(name, self[name], value)
 
     start_ns = _Column(64, np.int64)
     end_ns = _Column(65, np.int64)
@@ -141,17 +187,23 @@ class Batch:
         self,
         start_ns: ArrayLike,
         end_ns: ArrayLike,
-        hits: ArrayLike,
-        charge: ArrayLike,
+        hits: ArrayLike = 0,
+        charge: ArrayLike = 0,
         state: ArrayLike = "none",
-    ) -> None:
-        """Adds events that start within this batch, for an engine that takes hits and gives events."""
+        **columns: ArrayLike,
+    ) -> NDArray[np.intp]:
+        """Adds events that start within this batch, and returns their rows.
+
+        The engine must take hits and give events, or have `adds_events`. `columns` are values for other
+        columns.
+        """
         events = self._events
         first = len(events)
         room = self._header[_EVENT_ROOM]
         count = first + np.size(start_ns)
         if count > max(first, room):
-            raise ValueError(f'this batch has room for {room} new events; is `gives = "events"` set?')
+            advice = 'is `gives = "events"` or `adds_events` set?'
+            raise ValueError(f"this batch has room for {max(0, room - first)} new events; {advice}")
         self._header[_EVENTS] = count
         given = {"start_ns": start_ns, "end_ns": end_ns, "hits": hits, "charge": charge, "state": state}
         unmeasured = {
@@ -164,3 +216,6 @@ class Batch:
         }
         for column, values in (given | unmeasured).items():
             getattr(events, column)[first:] = values
+        for column, values in (dict.fromkeys(events.added_columns, np.nan) | columns).items():
+            _assign(column, events[column][first:], values)
+        return np.arange(first, count)

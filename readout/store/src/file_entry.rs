@@ -16,6 +16,8 @@ pub enum Role {
     Late,
     /// Slices that belong in no frame.
     Unbuilt,
+    /// Built frames that have only the hits of events.
+    Triggered,
     /// A table that an actor wrote.
     Table,
     /// Anything else, such as the torn end of an interrupted file.
@@ -23,18 +25,28 @@ pub enum Role {
 }
 
 impl Role {
-    /// The roles of the recorder's files, each with the prefix of their names.
+    /// The roles of the raw recorder's files, each with the prefix of their names.
     pub const RECORDED: [(Self, &str); 3] =
         [(Self::Raw, "raw"), (Self::Late, "late"), (Self::Unbuilt, "unbuilt")];
 
-    /// Returns the role of the file called `name`, if that is a name that the recorder gives its files.
+    /// Returns the role of the file called `name`, if that is a name that a recorder gives its files.
     pub fn of_recorder_file(name: &str) -> Option<Self> {
-        let (prefix, part) = name.strip_suffix(".evio")?.split_once('-')?;
-        Self::RECORDED
-            .into_iter()
-            .find(|&(_, role_prefix)| role_prefix == prefix && part.parse::<u32>().is_ok())
-            .map(|(role, _)| role)
+        let (prefix, _) = split_recorder_name(name)?;
+        let raw = Self::RECORDED.into_iter().find(|&(_, role_prefix)| role_prefix == prefix);
+        Some(raw.map_or(Self::Triggered, |(role, _)| role))
     }
+
+    /// Whether such a file holds aggregated frames.
+    pub fn holds_frames(self) -> bool {
+        matches!(self, Self::Raw | Self::Triggered)
+    }
+}
+
+/// Splits the name of a recorder's file, such as `raw-000002.evio`, into its start and its number. An
+/// `event-recorder` starts its files with its actor's name.
+pub fn split_recorder_name(name: &str) -> Option<(&str, u32)> {
+    let (prefix, number) = name.strip_suffix(".evio")?.rsplit_once('-')?;
+    Some((prefix, number.parse().ok().filter(|_| number.len() >= 6)?))
 }
 
 /// A run's file that has been closed.
@@ -53,10 +65,18 @@ pub struct FileEntry {
 }
 
 impl FileEntry {
+    /// Whether the file in `directory` still has this length and, if `reads_all`, this checksum.
+    pub fn is_unchanged(&self, directory: &Path, reads_all: bool) -> io::Result<bool> {
+        if reads_all {
+            return Ok(checksum_file(directory, &self.name, self.role, self.items)? == *self);
+        }
+        Ok(directory.join(&self.name).metadata()?.len() == self.bytes)
+    }
+
     /// Describes how much the file holds, such as `120 frames`.
     pub fn describe_items(&self) -> String {
         match self.role {
-            Role::Raw => format!("{} frames", self.items),
+            Role::Raw | Role::Triggered => format!("{} frames", self.items),
             Role::Late | Role::Unbuilt => format!("{} slices", self.items),
             Role::Table => format!("{} rows", self.items),
             Role::Other => format!("{} bytes", self.bytes),

@@ -9,7 +9,7 @@ mod run_store;
 
 pub use readout_files::output::JOURNAL;
 
-pub use self::file_entry::{FileEntry, Role, checksum_file, length_and_crc32};
+pub use self::file_entry::{FileEntry, Role, checksum_file, length_and_crc32, split_recorder_name};
 pub use self::journal_entry::{Entry, FrameTime, JOURNAL_VERSION};
 pub use self::open_run_directory::{RunDirectory, read_entries};
 pub use self::run_store::Store;

@@ -39,6 +39,7 @@ struct DirectoryNumbers {
 struct OnDisk {
     numbers: DirectoryNumbers,
     directories: BTreeMap<RunId, Arc<RunDirectory>>,
+    newest: Option<PathBuf>,
 }
 
 /// The numbers of the runs that have no directory, or whose tables use a number other than their directory's.
@@ -87,14 +88,20 @@ impl Store {
     /// Returns a run's directory, and creates it on the first call. The run uses up only one number, however
     /// often the creation fails.
     pub fn directory(&self, run: RunId) -> io::Result<Arc<RunDirectory>> {
-        let OnDisk { numbers, directories } = &mut *lock(&self.on_disk);
+        let OnDisk { numbers, directories, newest } = &mut *lock(&self.on_disk);
         if let Some(directory) = directories.get(&run) {
             return Ok(Arc::clone(directory));
         }
         let directory = self.create(run, numbers).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot create a run in {}: {error}", self.root.display()))
         })?;
+        *newest = Some(directory.path.clone());
         Ok(Arc::clone(directories.entry(run).or_insert(Arc::new(directory))))
+    }
+
+    /// The directory that [`Self::directory`] has created last.
+    pub fn newest_directory(&self) -> Option<PathBuf> {
+        lock(&self.on_disk).newest.clone()
     }
 
     /// Makes the tables of `run` use the run number `number`, which is that of the recorded run that `source`

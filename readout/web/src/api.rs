@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use readout_api::{Monitor, Monitors, SharedMonitor, nearest};
+use readout_api::{Monitor, Monitors, SharedMonitor, histogram_csv, is_name, nearest};
 use readout_appliance::config;
 use readout_appliance::config::{CommonSettings, Config, ConfigError, ConfigTable};
 use readout_appliance::exit_codes::UsageError;
@@ -64,6 +64,7 @@ pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
         )
         .route("/page/graph/toml", post_route(|api, Draft { graph, .. }| draft_to_toml(api, &graph)))
         .route("/page/monitor/{actor}", monitor_route())
+        .route("/page/reference/{run}/{actor}", reference_route())
         .route(
             "/page/clear",
             post_route(|api, actor: String| {
@@ -169,7 +170,7 @@ fn running_graph(api: &ApiState) -> Result<Value> {
     let maps = actors.iter().filter_map(|actor| Some((&actor.sources[0], actor.plan.channel_map.as_ref()?)));
     let maps = maps.map(|(source, map)| json!({ "source": source, "channels": map.channels() }));
     let actor_details = actors.iter().map(|actor| {
-        let states: Vec<_> = actor.states.iter().map(|state| state.as_str()).collect();
+        let states: Vec<_> = actor.routes().collect();
         let takes = Vec::from_iter(actor.plan.takes.iter().map(|data| data.name));
         let gives = actor.plan.gives.map(|data| data.name);
 
@@ -224,6 +225,32 @@ fn monitor_route() -> MethodRouter<Arc<ApiState>> {
                 let monitor = api.monitor(&actor)?;
                 let monitor = monitor.lock();
                 Ok(if query.table { monitor.table().into() } else { monitor.to_json(query.part.as_deref()) })
+            })
+        },
+    )
+}
+
+/// Serves the bins of a histogram that an earlier run has saved. `part` chooses one of its spectra.
+fn reference_route() -> MethodRouter<Arc<ApiState>> {
+    let threads = RouteThreads::default();
+    get(
+        move |State(api): State<Arc<ApiState>>,
+              Path((run, actor)): Path<(u64, String)>,
+              Query(query): Query<MonitorQuery>| {
+            respond(threads, move || {
+                let directory =
+                    api.control.session.call(|session| session.config().runs.directory.clone())?;
+                let found = Store::new(directory).list()?.into_iter().find(|(number, _)| *number == run);
+                let path =
+                    found.filter(|_| is_name(&actor)).map(|(_, path)| path.join(format!("{actor}.csv")));
+                let text = path.and_then(|path| std::fs::read_to_string(path).ok());
+                let text = text.with_context(|| format!("run {run} has no histogram `{actor}`"))?;
+                let rows =
+                    histogram_csv::read(&text).map_err(|why| anyhow!("`{actor}` of run {run}: {why}"))?;
+                let wanted =
+                    rows.iter().filter(|row| query.part.as_ref().is_none_or(|part| part == row.spectrum));
+                // An infinite edge becomes `null`.
+                Ok(wanted.map(|row| json!({ "x": row.x, "y": row.y, "count": row.count })).collect())
             })
         },
     )

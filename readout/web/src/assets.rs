@@ -33,14 +33,18 @@ pub fn routes() -> Router {
         "graph-diagram.js",
         "graph-editor.js",
         "histogram-and-event-panels.js",
+        "histograms-tab.js",
         "image-tab.js",
         "rate-spectrum-tab.js",
         "main.js",
         "plot.js",
         "rate-panels.js",
+        "reference-run.js",
         "run-control.js",
         "runs-tab.js",
-        "schema-form.js"
+        "schema-form.js",
+        "statistics.js",
+        "trigger-panel.js"
     ];
     let others = [
         ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),

@@ -13,7 +13,7 @@ const HEAD_BYTES: u64 = 4096;
 /// The magic bytes with which a Parquet file starts and ends.
 const PARQUET: &str = "PAR1";
 
-/// Every column that a table of hits or events can have.
+/// Every built-in column of a table of hits or events.
 const COLUMNS: &str = "frame,roc,port,slot,channel,charge,time_ns,start_ns,end_ns,hits,flags,event,run,\
                        multiplicity,energy_gev,x,y,class";
 
@@ -73,8 +73,11 @@ fn is_our_parquet(ends: &[u8]) -> bool {
 fn is_our_csv(head: &[u8]) -> bool {
     let head = String::from_utf8_lossy(head);
     let mut columns = head.lines().take(1).flat_map(|heading| heading.split(','));
-    ["frame,roc,port,", "start_ns,end_ns,"].iter().any(|start| head.starts_with(start))
-        && columns.all(|column| COLUMNS.split(',').any(|known| known == column))
+    // The columns that engines add to events come before `run`, and those that a user adds later come after.
+    let is_of_events = head.starts_with("start_ns,end_ns,");
+    (is_of_events && columns.clone().last() == Some("run"))
+        || ((is_of_events || head.starts_with("frame,roc,port,"))
+            && columns.all(|column| COLUMNS.split(',').any(|known| known == column)))
 }
 
 /// Whether `head` starts with `text`.

@@ -41,6 +41,9 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
             order.name()
         ),
         NoticeKind::MissingEnd => "the run had a Prestart and no End, so its tail may be missing".to_owned(),
+        NoticeKind::TooManyIslands => {
+            "an event has more than `max_islands` islands, and gives no pairs".to_owned()
+        }
         NoticeKind::Damage(damage, location, None) => format!("{}: skipped {damage}", at(location)),
         NoticeKind::Damage(damage, location, Some(hint)) => {
             format!("{}: skipped {damage}; {hint}", at(location))

@@ -1,14 +1,15 @@
 //! One actor of a graph: its engine's settings, and the keys that every actor has.
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use readout_api::data_lineage::Lineage;
 use readout_api::event_id_ranges::{EventIds, MAX_SERIES, SERIES_IDS};
-use readout_api::{EngineKind, Hosting, Plan, SettingError, SplitPoints, is_name, nearest};
-use readout_data::State;
-use readout_data::channel_map::ChannelMap;
+use readout_api::{
+    ColumnUse, EngineKind, Hosting, Plan, SettingError, SplitPoints, Upstream, find_detector, is_name,
+    nearest,
+};
+use readout_data::{Column, EVENTS, FRAMES, HITS, State};
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,7 +25,8 @@ const DEFAULT_DEADLINE_MS: u32 = 5000;
 pub struct CommonSettings {
     /// The engine that the actor runs.
     engine: String,
-    /// The actors whose output this actor takes. `NAME:STATE` takes only the events in that state.
+    /// The actors whose output this actor takes. `NAME:STATE` takes only the events in that state or
+    /// trigger line, and `MAP:DETECTOR` only that detector's hits.
     inputs: Option<OneOrMany<String>>,
     /// The core to pin the actor to, or one core for each replica.
     core: Option<OneOrMany<usize>>,
@@ -103,8 +105,11 @@ pub struct Actor {
     pub is_live: bool,
     /// The states that the actor's events may be in.
     pub states: Vec<State>,
-    /// The channel map that the actor's data has passed through, if any.
-    pub channel_map: Option<Arc<ChannelMap>>,
+    /// The added columns that the actor's events have.
+    pub columns: Vec<Column>,
+    /// What is known about the actor's input.
+    pub upstream: Upstream,
+    pub(crate) column_use: ColumnUse,
     /// Where the actor's output data came from, and which selections it has passed. For an actor with no
     /// output, this describes its input.
     pub(crate) lineage: Lineage,
@@ -154,8 +159,11 @@ impl Actor {
             Some((from, state)) => Input { from: from.into(), state: Some(state.into()) },
             None => Input { from: text.as_str().into(), state: None },
         };
-        let plan = (kind.plan)(&engine_settings, &CommonSettings::KEYS, engines)
+        let mut plan = (kind.plan)(&engine_settings, &CommonSettings::KEYS, engines)
             .map_err(ConfigError::within(&path))?;
+        if let Some(repeated) = plan.takes.pop_if(|_| plan.repeats_last_port) {
+            plan.takes.resize(plan.takes.len().max(as_slice(&common.inputs).len()), repeated);
+        }
         let actor = Self {
             name: name.to_owned(),
             kind,
@@ -165,7 +173,9 @@ impl Actor {
             common,
             sources: Vec::new(),
             states: Vec::new(),
-            channel_map: None,
+            columns: Vec::new(),
+            upstream: Upstream::default(),
+            column_use: ColumnUse::default(),
             lineage: Lineage::default(),
             numbering: None,
             event_ids: EventIds::default(),
@@ -211,9 +221,11 @@ impl Actor {
         }
     }
 
-    /// Returns an error at one of the actor's keys, or at the actor itself if `key` is empty.
+    /// Returns an error at one of the actor's keys, or at the actor itself if `key` is empty. A key within a
+    /// table is given as `TABLE.KEY`.
     pub(crate) fn config_error(&self, key: &str, why: impl ToString) -> ConfigError {
-        ConfigError::new(&["actors", &self.name, key], why)
+        let (key, inner) = key.split_once('.').unwrap_or((key, ""));
+        ConfigError::new(&["actors", &self.name, key, inner], why)
     }
 
     /// Returns the actor's table, with every default of its engine written out.
@@ -234,8 +246,61 @@ impl Actor {
     }
 
     /// Whether the actor records raw frames.
-    pub fn is_recorder(&self) -> bool {
-        self.plan.recorder.is_some()
+    pub fn is_raw_recorder(&self) -> bool {
+        self.plan.recorder.is_some() && self.plan.takes == [FRAMES]
+    }
+
+    /// Whether the actor records the hits of events.
+    pub fn is_event_recorder(&self) -> bool {
+        self.plan.recorder.is_some() && !self.is_raw_recorder()
+    }
+
+    /// Returns each name that may follow the actor's in an input, as in `kinds:beam`: the states and trigger
+    /// lines of its events, or the detectors of its map.
+    pub fn routes(&self) -> impl Iterator<Item = &str> {
+        let detectors = self.plan.channel_map.iter().filter(|_| self.kind.is_channel_map);
+        let detectors = detectors.flat_map(|map| map.detectors()).map(|detector| detector.name.as_str());
+        let lines = self.columns.iter().filter_map(Column::line);
+        self.states.iter().map(State::as_str).chain(lines).chain(detectors.filter(|name| is_name(name)))
+    }
+
+    /// Fails unless an input may be this actor's name, a colon and `route`.
+    pub fn check_route(&self, route: &str) -> Result<(), String> {
+        let name = &self.name;
+        if let Some(map) = self.plan.channel_map.as_ref().filter(|_| self.kind.is_channel_map) {
+            find_detector(map, route)?;
+            return match (is_name(route), self.can_be_bypassed()) {
+                (false, _) => {
+                    Err("a detector in an input must be named with letters, digits, `-` and `_`".to_owned())
+                }
+                (_, true) => Err(format!("`{name}` may be bypassed, and its hits then have no detector")),
+                _ => Ok(()),
+            };
+        }
+        let why = match self.routes().filter(|given| *given == route).count() {
+            1 => return Ok(()),
+            2.. => return Err(format!("`{route}` is both a state and a trigger line; rename one")),
+            _ if self.plan.gives == Some(HITS) => {
+                "only events have states, and only the hits of a `channel-map` itself have detectors"
+                    .to_owned()
+            }
+            _ if self.plan.gives != Some(EVENTS) => "only events have states".to_owned(),
+            _ if self.routes().next().is_none() => {
+                "put a `classify`, or an engine of your own, between".to_owned()
+            }
+            _ => format!("it gives {:?}{}", Vec::from_iter(self.routes()), nearest(route, self.routes())),
+        };
+        Err(format!("`{name}` gives nothing in the state `{route}`: {why}"))
+    }
+
+    /// Whether the engine passes on the items that come in at a port, rather than only test others against
+    /// them.
+    pub fn passes_on(&self, port: usize) -> bool {
+        match self.plan.takes.len() {
+            1 => true,
+            _ if self.is_user_engine() => self.plan.gives == Some(self.plan.takes[port]),
+            _ => port == 0,
+        }
     }
 
     /// Whether the actor runs a user's code, in this process or as a program.

@@ -1,12 +1,13 @@
 //! Connects the actors of a graph: validates the arcs, sorts the actors, and lets each actor inherit the
-//! sources, event states and channel map of its inputs.
+//! sources, event states, columns and channel map of its inputs.
 
 use std::sync::Arc;
 
-use readout_api::nearest;
+use readout_api::{Upstream, merge_columns, nearest};
 use readout_data::channel_map::ChannelMap;
-use readout_data::{EVENTS, State};
+use readout_data::{FRAMES, HITS, State};
 use readout_runtime::{DataType, Input};
+use readout_store::Role;
 
 use super::{Actor, ConfigError};
 
@@ -21,8 +22,10 @@ pub fn connect(mut unsorted: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
     };
     while let Some(next) = unsorted.iter().position(|actor| has_sorted_inputs(actor, &sorted)) {
         let mut actor = unsorted.remove(next);
-        inherit_sources_and_states(&mut actor, &sorted)?;
-        inherit_channel_map(&mut actor, &sorted)?;
+        inherit_sources(&mut actor, &sorted)?;
+        actor.upstream = describe_input(&actor, &sorted)?;
+        describe_output(&mut actor)?;
+        add_source_frames(&mut actor, &sorted)?;
         check_sole_writer(&actor, &sorted)?;
         sorted.push(actor);
     }
@@ -57,8 +60,12 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
         ([], 0) => return Ok(()),
         ([], _) => return invalid(format!("`{engine}` is a source, and takes no input")),
         ([takes], 0) => return invalid(format!("`{engine}` needs an input that gives {}", takes.name)),
+        (_, 2..) if actor.plan.takes_source_frames => {
+            return invalid(format!("`{engine}` takes one input; merge several with a `define` before it"));
+        }
         ([takes], count @ ..=MAX_INPUTS) => vec![*takes; count],
         ([_], _) => return invalid(format!("at most {MAX_INPUTS} inputs can merge")),
+        (_, count) if count > MAX_INPUTS => return invalid(format!("at most {MAX_INPUTS} inputs can join")),
         (ports, count) if ports.len() == count => ports.to_vec(),
         (ports, _) => {
             let names: Vec<_> = ports.iter().map(|data| data.name).collect();
@@ -73,9 +80,9 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
             return invalid(format!("no actor is named `{from}`{}", nearest(from, others)));
         };
         if gives != Some(takes.name) {
+            let ports = if actor.plan.repeats_last_port { "hits first and then events" } else { takes.name };
             return invalid(format!(
-                "`{name}` takes {}, but `{from}` gives {}",
-                takes.name,
+                "`{name}` takes {ports}, but `{from}` gives {}",
                 gives.unwrap_or("nothing")
             ));
         }
@@ -83,34 +90,20 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
     Ok(())
 }
 
-/// Fills in the sources that feed an actor, and the states that its events may be in, from those of its
-/// inputs.
-fn inherit_sources_and_states(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
+/// Returns the actors that an actor's inputs name, in order.
+fn input_actors<'a>(actor: &Actor, sorted: &'a [Actor]) -> Vec<&'a Actor> {
+    actor.inputs.iter().filter_map(|input| find_upstream(sorted, input)).collect()
+}
+
+/// Fills in the sources that feed an actor, and checks what each input selects.
+fn inherit_sources(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
     let mut sources = Vec::from_iter(actor.is_source().then(|| actor.name.clone()));
-    let mut states = Vec::new();
-    for (input, from) in actor.inputs.iter().filter_map(|input| Some((input, find_upstream(sorted, input)?)))
-    {
-        if let Some(state) =
-            input.state.as_deref().filter(|&state| from.states.iter().all(|given| given.as_str() != state))
-        {
-            let why = match from.plan.gives.filter(|gives| gives.name == EVENTS.name) {
-                None => "only events have states".to_owned(),
-                Some(_) if from.states.is_empty() => {
-                    "put a `classify`, or an engine of your own, between".to_owned()
-                }
-                Some(_) => format!("it gives {:?}", from.states),
-            };
-            return Err(actor.config_error(
-                "inputs",
-                format!("`{}` gives nothing in the state `{state}`: {why}", from.name),
-            ));
+    for (input, from) in actor.inputs.iter().zip(input_actors(actor, sorted)) {
+        if let Some(route) = &input.state {
+            from.check_route(route).map_err(|why| actor.config_error("inputs", why))?;
         }
         extend_unique(&mut sources, &from.sources);
-        extend_unique(&mut states, &from.states);
         actor.is_live |= from.is_live;
-    }
-    if let Some(declared) = &actor.plan.states {
-        extend_unique(&mut states, &[declared, &[State::NONE][..]].concat());
     }
     let frames_ns: Vec<_> = sorted
         .iter()
@@ -122,29 +115,69 @@ fn inherit_sources_and_states(actor: &mut Actor, sorted: &[Actor]) -> Result<(),
             .config_error("inputs", format!("the sources {} differ in `frame_ns`", sources.join(" and "))));
     }
     actor.sources = sources;
-    actor.states = states;
     Ok(())
 }
 
-/// Fills in the channel map that an actor's data has passed through, merging the maps of its inputs, and lets
-/// the actor's engine check that map.
-fn inherit_channel_map(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
-    let mut channel_map: Option<Arc<ChannelMap>> = None;
-    for more in actor.inputs.iter().filter_map(|input| find_upstream(sorted, input)?.channel_map.as_ref()) {
-        channel_map = Some(match channel_map {
-            Some(known) if known != *more => Arc::new(known.merged_with(more).map_err(|why| {
-                actor.config_error("inputs", format!("their channel maps do not agree: {why}"))
-            })?),
-            _ => Arc::clone(more),
-        });
+/// Merges what the actor's inputs say about their data.
+fn describe_input(actor: &Actor, sorted: &[Actor]) -> Result<Upstream, ConfigError> {
+    let invalid = |why: String| actor.config_error("inputs", why);
+    let mut upstream =
+        Upstream { inputs: actor.inputs.iter().map(Input::to_string).collect(), ..Upstream::default() };
+    for (port, from) in input_actors(actor, sorted).into_iter().enumerate() {
+        if let Some(more) = &from.upstream.channel_map {
+            let merge = |known: Arc<ChannelMap>| known.merged_with(more).map(Arc::new);
+            let merged = upstream.channel_map.take().filter(|known| known != more).map(merge).transpose();
+            let merged = merged.map_err(|why| invalid(format!("their channel maps do not agree: {why}")))?;
+            upstream.channel_map = merged.or(Some(Arc::clone(more)));
+        }
+        extend_unique(&mut upstream.states, &from.states);
+        for kinds in [&from.upstream.module_kinds, &from.plan.module_kinds] {
+            extend_unique(&mut upstream.module_kinds.dcrb_rocs, &kinds.dcrb_rocs);
+            extend_unique(&mut upstream.module_kinds.fadc_rocs, &kinds.fadc_rocs);
+        }
+        if actor.passes_on(port) || (actor.is_user_engine() && from.plan.gives == Some(HITS)) {
+            upstream.are_hits_mapped |= from.upstream.are_hits_mapped;
+            merge_columns(&mut upstream.columns, &from.columns).map_err(invalid)?;
+        }
     }
-    if channel_map.is_some() && actor.plan.channel_map.is_some() {
-        return Err(actor.config_error("inputs", "these hits have been through a `channel-map` already"));
+    if let Some(own) = &actor.plan.channel_map {
+        if upstream.channel_map.replace(Arc::clone(own)).is_some() {
+            return Err(invalid("these hits have been through a `channel-map` already".to_owned()));
+        }
+        upstream.are_hits_mapped = true;
     }
-    actor.channel_map = channel_map.or(actor.plan.channel_map.clone());
-    if let Some(check) = &actor.plan.check_channel_map {
-        check(actor.channel_map.as_deref()).map_err(|error| actor.config_error(&error.key, error.why))?;
+    Ok(upstream)
+}
+
+/// Lets the engine check its input, and fills in the states and the columns of the actor's events.
+fn describe_output(actor: &mut Actor) -> Result<(), ConfigError> {
+    (actor.column_use, actor.columns) =
+        actor.plan.connect(&actor.upstream).map_err(|error| actor.config_error(&error.key, error.why))?;
+    if !actor.plan.gives_only_new_events() {
+        actor.states.clone_from(&actor.upstream.states);
     }
+    if let Some(declared) = &actor.plan.states {
+        extend_unique(&mut actor.states, &[declared, &[State::NONE][..]].concat());
+    }
+    Ok(())
+}
+
+/// Gives an actor that needs the frames of its source that source as a last input.
+fn add_source_frames(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigError> {
+    if !actor.plan.takes_source_frames {
+        return Ok(());
+    }
+    let input = Input { from: actor.sources[0].as_str().into(), state: None };
+    if actor.sources.len() > 1
+        || find_upstream(sorted, &input).is_none_or(|from| from.plan.gives != Some(FRAMES))
+    {
+        return Err(actor.config_error("inputs", "its events must all come from one source of frames"));
+    }
+    if Role::RECORDED.iter().any(|(_, prefix)| *prefix == actor.name) {
+        return Err(actor.config_error("", "its files would have the names of the raw recorder's; rename it"));
+    }
+    actor.inputs.push(input);
+    actor.plan.takes.push(FRAMES);
     Ok(())
 }
 
@@ -162,7 +195,7 @@ fn check_sole_writer(actor: &Actor, sorted: &[Actor]) -> Result<(), ConfigError>
         if actor.path().is_some() && actor.path() == other.path() {
             return Err(actor.config_error("path", format!("`{}` writes there too", other.name)));
         }
-        if actor.is_recorder() && other.is_recorder() && actor.sources[0] == other.sources[0] {
+        if actor.is_raw_recorder() && other.is_raw_recorder() && actor.sources[0] == other.sources[0] {
             return Err(actor.config_error("inputs", format!("`{}` records these runs already", other.name)));
         }
     }

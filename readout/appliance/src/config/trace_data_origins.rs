@@ -49,9 +49,16 @@ fn source_lineage(actor: &Actor) -> Lineage {
 fn input_lineage(input: &Input, actors: &[Actor]) -> Lineage {
     let from = actors.iter().find(|actor| actor.name == *input.from);
     let all = from.map(|from| from.lineage.clone()).unwrap_or_default();
-    match &input.state {
-        Some(state) => all.in_state(state),
-        None => all,
+    let Some((from, route)) = from.zip(input.state.as_deref()) else { return all };
+    if let Some(map) = from.plan.channel_map.as_ref().filter(|_| from.kind.is_channel_map) {
+        let channels =
+            map.channels().iter().filter(|row| !row.mask && row.detector.eq_ignore_ascii_case(route));
+        all.in_channels(channels.map(|channel| channel.address()).collect())
+    } else if from.columns.iter().any(|column| column.line() == Some(route)) {
+        // Unlike a state, a line does not exclude the others.
+        all.passing(&format!("the line {route}"), "true")
+    } else {
+        all.in_state(route)
     }
 }
 
@@ -59,13 +66,8 @@ fn input_lineage(input: &Input, actors: &[Actor]) -> Lineage {
 /// input.
 fn engine_lineage(actor: &Actor, actors: &[Actor]) -> Lineage {
     let Actor { name, plan, inputs, .. } = actor;
-    let is_passed_on = |port: usize| match plan.takes.len() {
-        1 => true,
-        _ if actor.is_user_engine() => plan.gives == Some(plan.takes[port]),
-        _ => port == 0,
-    };
     let mut lineage = Lineage::default();
-    for (_, input) in inputs.iter().enumerate().filter(|(port, _)| is_passed_on(*port)) {
+    for (_, input) in inputs.iter().enumerate().filter(|(port, _)| actor.passes_on(*port)) {
         lineage.merge(input_lineage(input, actors));
     }
     // After a channel map, the data can come only from the map's unmasked channels. That does not hold if the

@@ -123,6 +123,13 @@ fn counted_losses(manifest: &Manifest) -> Vec<Loss> {
     }
     let unrecorded = manifest.count(counters::RECORDED_MISSED_FRAMES).unwrap_or(0);
     add(unrecorded, "frames were not recorded", Scope::RawData, LostTime::Frames(unrecorded));
+    let unknown = manifest.count(counters::RECORDED_UNKNOWN_HITS).unwrap_or(0);
+    add(
+        unknown,
+        "hits of events were in no raw frame, and were not recorded",
+        Scope::RawData,
+        LostTime::Counted,
+    );
     losses
 }
 
@@ -187,7 +194,7 @@ fn stopped_outputs(journal: &[Entry]) -> impl Iterator<Item = Loss> {
             Entry::Removed(file) => {
                 let (scope, time) = match file.role {
                     Role::Table => (Scope::Branch(actor_of(&file.name)), LostTime::Unknown),
-                    Role::Raw => (Scope::RawData, LostTime::Frames(file.items)),
+                    Role::Raw | Role::Triggered => (Scope::RawData, LostTime::Frames(file.items)),
                     Role::Late | Role::Unbuilt | Role::Other => (Scope::RawData, LostTime::Counted),
                 };
                 (

@@ -28,7 +28,7 @@ pub fn scan_file(directory: &Path, name: &str, role: Role) -> io::Result<FileSca
         let ReadItem::Token { offset, token, .. } = item else { return };
         match token {
             Token::Damage(damage) => scan.damage = scan.damage.or(Some((offset, damage))),
-            Token::Frame(_) | Token::Slice(_) if matches!(token, Token::Frame(_)) == (role == Role::Raw) => {
+            Token::Frame(_) | Token::Slice(_) if matches!(token, Token::Frame(_)) == role.holds_frames() => {
                 scan.file.items += 1;
             }
             _ => {}

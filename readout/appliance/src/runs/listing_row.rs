@@ -55,7 +55,8 @@ impl RunListing {
                 RunState::Closed if coverage.is_some_and(|run| !run.complete) => "incomplete",
                 RunState::Closed => "closed",
             },
-            frames: expected.or((manifest.state == RunState::Interrupted).then(|| manifest.raw_frames())),
+            frames: expected.or((manifest.state == RunState::Interrupted)
+                .then(|| manifest.recorded_frames().into_values().max().unwrap_or(0))),
             missing: expected
                 .zip(manifest.count(counters::FRAMES_COMPLETE))
                 .map(|(all, whole)| all.saturating_sub(whole)),

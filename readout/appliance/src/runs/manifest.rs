@@ -1,5 +1,6 @@
 //! The contents of a run's `manifest.json`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
@@ -7,7 +8,7 @@ use clap::Args;
 use readout_api::counters::{self, CounterName};
 use readout_api::frame_building_settings::Framing;
 use readout_data::channel_map::Channel;
-use readout_store::{FileEntry, FrameTime, Role};
+use readout_store::{FileEntry, FrameTime, split_recorder_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -97,9 +98,15 @@ impl Manifest {
         }
     }
 
-    /// Returns the number of frames in the raw files that the manifest lists.
-    pub fn raw_frames(&self) -> u64 {
-        self.files.iter().filter(|file| file.role == Role::Raw).map(|file| file.items).sum()
+    /// Returns the number of frames in each series of files that the manifest lists, by the start of their
+    /// names: `raw`, or the name of an `event-recorder`.
+    pub fn recorded_frames(&self) -> BTreeMap<&str, u64> {
+        let mut frames = BTreeMap::new();
+        for file in self.files.iter().filter(|file| file.role.holds_frames()) {
+            *frames.entry(split_recorder_name(&file.name).map_or("", |(prefix, _)| prefix)).or_default() +=
+                file.items;
+        }
+        frames
     }
 
     /// Returns one of the run's totals, such as `frames.lost`.

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use readout_api::Share;
 use readout_files::{ReadItem, Reader, RecordWalk, StretchKind};
-use readout_store::{Entry, Role, RunDirectory};
+use readout_store::{Entry, Role, RunDirectory, split_recorder_name};
 use readout_wire::block_headers;
 use readout_wire::slice_scanner::Token;
 use readout_wire::time_slice::LinkId;
@@ -62,7 +62,7 @@ pub fn repair(directory: &RunDirectory, name: &str, journal: &[Entry], share: Sh
         // The file's name must be on the disk before the entry that relies on it.
         directory.sync()?;
         let holes = sections.iter().filter(|section| section.range.start > 0).count() as u64;
-        let is_raw = Role::of_recorder_file(name) == Some(Role::Raw);
+        let is_raw = Role::of_recorder_file(name).is_some_and(Role::holds_frames);
         let frames = if is_raw { frames_in_holes(&directory.path, name, &sections, share)? } else { None };
         directory.append(&Entry::Torn { name: name.to_owned(), offset: intact_bytes, holes, frames })?;
         directory.sync()?;
@@ -71,7 +71,10 @@ pub fn repair(directory: &RunDirectory, name: &str, journal: &[Entry], share: Sh
     let mut length = intact_bytes;
     if intact_bytes == 0 {
         let mut header = Vec::new();
-        block_headers::write_file_header(&mut header, split_name(name).map_or(0, |(_, number)| number));
+        block_headers::write_file_header(
+            &mut header,
+            split_recorder_name(name).map_or(0, |(_, number)| number),
+        );
         file.set_len(0)?;
         file.write_all_at(&header, 0)?;
         length = header.len() as u64;
@@ -167,16 +170,10 @@ fn frames_between(before: &FrameByLink, after: &FrameByLink, share: Share) -> Op
 }
 
 fn last_frames_of_previous_file(directory: &Path, name: &str) -> io::Result<FrameByLink> {
-    let previous = split_name(name)
+    let previous = split_recorder_name(name)
         .and_then(|(prefix, number)| Some(format!("{prefix}-{:06}.evio", number.checked_sub(1)?)));
     let Some(file) = previous.and_then(|name| File::open(directory.join(name)).ok()) else {
         return Ok(FrameByLink::new());
     };
     Ok(find_sections(&file)?.0.into_iter().flat_map(|section| section.frames.last).collect())
-}
-
-/// Splits a name such as `raw-000003.evio` into its prefix and its number.
-fn split_name(name: &str) -> Option<(&str, u32)> {
-    let (prefix, number) = name.strip_suffix(".evio")?.split_once('-')?;
-    Some((prefix, number.parse().ok()?))
 }

@@ -128,7 +128,7 @@ fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Co
         }
         // Moving the recorder to another core would end its thread, and the kernel cancels the pending writes
         // of a thread that ends.
-        if actor.is_recorder() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
+        if actor.plan.recorder.is_some() && both.is_some_and(|(old, new)| old.cores() != new.cores()) {
             return Err(actor.config_error("core", format!("the recorder's core {NEEDS_RESTART}")));
         }
     }
@@ -138,18 +138,26 @@ fn check_change(old: &Config, new: &Config, renewed: &[String]) -> Result<(), Co
 /// Decides what an actor takes over from the previous version's actor of the same name: the whole engine,
 /// only the engine's state, or nothing.
 fn inheritance(old: &Actor, new: &Actor, renewed: &[String]) -> Inherit {
-    if old.kind.name != new.kind.name || old.sources != new.sources || old.plan.takes != new.plan.takes {
+    let are_ports_same = old.plan.takes == new.plan.takes || new.plan.repeats_last_port;
+    if old.kind.name != new.kind.name || old.sources != new.sources || !are_ports_same {
         return Inherit::Nothing;
     }
     let is_context_same = match new.plan.hosting {
         Hosting::Plugin => old.states == new.states,
         Hosting::Program => old.states == new.states && old.deadline() == new.deadline(),
         Hosting::Writer if new.plan.takes == [EVENTS] => old.states.is_empty() == new.states.is_empty(),
+        Hosting::Hot if new.plan.repeats_last_port => old.inputs == new.inputs,
         Hosting::Hot | Hosting::Writer | Hosting::Shedding => true,
     };
-    let is_map_same = new.plan.check_channel_map.is_none() || old.channel_map == new.channel_map;
-    let is_same =
-        is_context_same && is_map_same && old.plan.values == new.plan.values && !renewed.contains(&new.name);
+    let map_of = |Actor { upstream, .. }: &Actor| {
+        (upstream.channel_map.clone(), upstream.are_hits_mapped, upstream.module_kinds.clone())
+    };
+    let is_input_same =
+        old.column_use == new.column_use && (!new.plan.uses_channel_map || map_of(old) == map_of(new));
+    let is_same = is_context_same
+        && is_input_same
+        && old.plan.values == new.plan.values
+        && !renewed.contains(&new.name);
     if is_same { Inherit::Engine } else { Inherit::State }
 }
 
@@ -191,7 +199,7 @@ fn runtime_actor(
         outputs: resources.outputs.clone(),
         is_live: actor.is_live,
         states: actor.states.clone(),
-        channel_map: actor.channel_map.clone(),
+        upstream: actor.upstream.clone(),
         monitors: resources.monitors.clone(),
         deadline: actor.deadline(),
         run_requests: resources.run_requests.get(&actor.name).cloned().unwrap_or_default(),
@@ -207,7 +215,8 @@ fn runtime_actor(
         name: Arc::clone(&context.name),
         open: opener(plan.open),
         preparer: plan.preparer.map(opener),
-        keeps_raw_data: actor.is_recorder(),
+        keeps_raw_data: actor.is_raw_recorder(),
+        always_joins: plan.repeats_last_port,
         ports: plan.takes,
         output: plan.gives,
         inputs: actor.inputs.clone(),

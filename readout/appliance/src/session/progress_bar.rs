@@ -19,9 +19,9 @@ pub struct ProgressBar {
 }
 
 impl ProgressBar {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, is_hidden: bool) -> Self {
         let prints_rows = config.actors.iter().any(|actor| actor.path() == Some("-"));
-        let is_unwanted = config.is_live() || (prints_rows && std::io::stdout().is_terminal());
+        let is_unwanted = is_hidden || config.is_live() || (prints_rows && std::io::stdout().is_terminal());
         Self { due: (!is_unwanted).then(|| Instant::now() + INITIAL_DELAY) }
     }
 

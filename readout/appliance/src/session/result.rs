@@ -39,6 +39,8 @@ pub struct SessionResult {
     /// Whether a signal is a usual way to end the command, so that files left unread do not count as missing
     /// data.
     pub may_be_stopped: bool,
+    /// The directory of the last run, if it had one.
+    pub run_directory: Option<PathBuf>,
     pub(super) is_live: bool,
     /// Whether the reader of the graph's only output closed its pipe.
     pub(super) pipe_closed: bool,
@@ -49,6 +51,7 @@ pub struct SessionResult {
 }
 
 /// The file that `--summary` names, if any, to which the totals are written as JSON.
+#[derive(Default)]
 pub struct SummaryFile(Option<ResultFile>);
 
 impl SummaryFile {
@@ -56,6 +59,11 @@ impl SummaryFile {
     pub fn new(path: Option<PathBuf>, config: &Config) -> Result<Self> {
         let [file] = ResultFile::prepare([(path.as_deref(), FileKind::SUMMARY)], Some(config))?;
         Ok(Self(file))
+    }
+
+    /// Writes totals that are not those of one session.
+    pub fn write(&self, totals: &Totals) -> Result<()> {
+        self.0.as_ref().map_or(Ok(()), |file| file.write(format!("{:#}\n", totals.to_json())))
     }
 }
 

@@ -130,9 +130,15 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(ChannelMap, Vec<Chann
     let mean =
         |value: &dyn Fn(&ChannelPeak) -> f64| found.iter().map(value).sum::<f64>() / found.len() as f64;
     let channels = old.channels();
-    let nominal = old
-        .muon_counts
-        .unwrap_or(mean(&|found| found.peak.centre.value) / mean(&|found| channels[found.index].gain));
+    // A muon's charge at nominal gain, in the detector of the channel at `index`.
+    let nominal = |index: usize| {
+        let detector = old.detector_of(index);
+        let own = || found.iter().filter(|found| old.detector_of(found.index).name == detector.name);
+        detector.calibration.muon_counts.unwrap_or_else(|| {
+            own().map(|found| found.peak.centre.value).sum::<f64>()
+                / own().map(|found| channels[found.index].gain).sum::<f64>()
+        })
+    };
     let offset = |index: usize| delays[index] - f64::from(channels[index].shift_ticks() * TICK_NS as i32);
     let drift = |index: usize| offset(index) - channels[index].offset_ns;
     ensure!(
@@ -143,14 +149,13 @@ fn fit(muons: &Muons, reference: Option<usize>) -> Result<(ChannelMap, Vec<Chann
 
     let mut new = channels.to_vec();
     for ChannelPeak { index, peak, .. } in &found {
-        new[*index].gain = (1e4 * peak.centre.value / nominal).round() / 1e4;
+        new[*index].gain = (1e4 * peak.centre.value / nominal(*index)).round() / 1e4;
         new[*index].offset_ns =
             ((1e2 * (offset(*index) - common)).round() / 1e2).clamp(-MAX_OFFSET_NS, MAX_OFFSET_NS) + 0.0;
     }
     let mut channel_map = ChannelMap::new(new)
         .map_err(|(index, why)| anyhow::anyhow!("channel {}: {why}", channels[index].address()))?;
-    channel_map.counts_per_gev = old.counts_per_gev;
-    channel_map.muon_counts = old.muon_counts;
+    channel_map.set_calibrations(|name| Some(old.detector(name)?.calibration));
     Ok((channel_map, found))
 }
 
@@ -166,7 +171,9 @@ impl Calibrate {
         let is_map =
             |name: &&String| analysis.config.actor(name).is_some_and(|actor| actor.kind.is_channel_map);
         let maps: Vec<_> = actors.keys().filter(is_map).cloned().collect();
-        let (Some(mut channel_map), [map]) = (analysis.actor(&input)?.channel_map.clone(), &maps[..]) else {
+        let (Some(mut channel_map), [map]) =
+            (analysis.actor(&input)?.upstream.channel_map.clone(), &maps[..])
+        else {
             return Err(UsageError(format!(
                 "`{input}` must come after one `channel-map`, and comes after {}",
                 maps.len()

@@ -12,7 +12,7 @@ use crate::flags::TableFlags;
 #[derive(Args)]
 pub struct Decode {
     /// Write drift chamber hits in place of FADC250 hits: frame,roc,port,slot,channel,time_ns
-    #[arg(long)]
+    #[arg(long, conflicts_with = "channels")]
     dcrb: bool,
     #[command(flatten)]
     common: TableFlags,

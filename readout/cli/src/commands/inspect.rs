@@ -52,7 +52,8 @@ impl Inspect {
         let mut paths = Vec::new();
         for path in &self.files {
             let before = paths.len();
-            for (role, _) in Role::RECORDED.into_iter().filter(|_| path.is_dir()) {
+            let roles = Role::RECORDED.map(|(role, _)| role).into_iter().chain([Role::Triggered]);
+            for role in roles.filter(|_| path.is_dir()) {
                 paths.extend(
                     recorded_files(path, role).with_context(|| format!("cannot read {}", path.display()))?,
                 );

@@ -74,7 +74,7 @@ struct ChargeSums {
 
 impl EventCollector for ChargeSums {
     fn add(&mut self, event: &Event<'_>, hits: &[Hit]) {
-        self.charges.add(self.channel_map.nominal_charge(event, hits));
+        self.charges.add(self.channel_map.nominal_charge(event.charge, hits));
         self.saturated += u64::from(hits.iter().any(|hit| u32::from(hit.charge) == MAX_CHARGE));
     }
 }
@@ -117,7 +117,7 @@ impl Linearity {
                 }
             }
             let paths = Vec::from_iter(same_energy.iter().map(|data| data.path.clone()));
-            let channel_map = analysis.actor(&input)?.channel_map.clone().unwrap_or_default();
+            let channel_map = analysis.actor(&input)?.upstream.channel_map.clone().unwrap_or_default();
             let actors = analysis.upstream(std::slice::from_ref(&input), &paths)?;
             let sums =
                 analysis.collect(actors, &input, ChargeSums { channel_map, ..ChargeSums::default() })?;

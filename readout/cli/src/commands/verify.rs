@@ -37,14 +37,21 @@ impl Verify {
         }
         bar.finish_and_clear();
 
-        let frames = manifest.raw_frames();
-        if let Some(totals) = manifest.totals.as_ref().filter(|totals| totals.get("recorded").is_some()) {
-            let built: u64 = [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL]
-                .into_iter()
-                .filter_map(|name| counters::value_in_json(totals, name))
-                .sum();
-            if frames != built {
-                faults.push(format!("{path}: {built} frames were built, but {frames} were recorded"));
+        let frames = manifest.recorded_frames();
+        let built = [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL].map(|name| manifest.count(name));
+        let built: u64 = built.into_iter().flatten().sum();
+        for (actor, totals) in manifest.actors_totals().filter(|(_, totals)| totals.get("recorded").is_some())
+        {
+            let is_triggered = counters::value_in_json(totals, counters::RECORDED_HITS).is_some();
+            let recorded =
+                frames.get(if is_triggered { actor.as_str() } else { "raw" }).copied().unwrap_or(0);
+            if recorded != built {
+                let by = if is_triggered {
+                    format!(" by `{}`", strip_control_characters::one_line(actor))
+                } else {
+                    String::new()
+                };
+                faults.push(format!("{path}: {built} frames were built, but {recorded} were recorded{by}"));
             }
         }
         for fault in &faults {
@@ -59,7 +66,16 @@ impl Verify {
             _ => "is sound",
         };
         let mut out = readout_console::stdout::Stdout;
-        writeln!(out, "run {} {verdict}: {} files, {frames} raw frames", manifest.run, manifest.files.len())?;
+        let raw = frames.get("raw").unwrap_or(&0);
+        write!(out, "run {} {verdict}: {} files, {raw} raw frames", manifest.run, manifest.files.len())?;
+        for (actor, count) in frames.iter().filter(|(prefix, _)| **prefix != "raw") {
+            write!(
+                out,
+                ", {count} frames of triggered hits in `{}`",
+                strip_control_characters::one_line(actor)
+            )?;
+        }
+        writeln!(out)?;
         if let Some(Completeness { run, tables }) = &manifest.completeness {
             writeln!(out, "as it was taken, it is {run}")?;
             for text in &run.missing {

@@ -7,6 +7,8 @@ use readout_appliance::config::{ConfigTable, config_table};
 use readout_appliance::exit_codes::UsageError;
 use serde_json::json;
 
+use super::data_selection::SelectionFlags;
+
 /// The flags that set up a source and its decoder.
 #[derive(Args)]
 pub struct SourceFlags {
@@ -43,6 +45,8 @@ pub struct SourceFlags {
     /// Read tcp:// and udp:// with plain system calls
     #[arg(long, help_heading = "Source")]
     no_io_uring: bool,
+    #[command(flatten)]
+    pub selection: SelectionFlags,
 }
 
 fn parse_core(text: &str) -> Result<usize, &'static str> {
@@ -53,9 +57,10 @@ impl SourceFlags {
     /// The settings of two actors, named `source` and `decoder`.
     pub fn actors(&self) -> Result<ConfigTable, UsageError> {
         let Self { dcrb_rocs, fadc_rocs, .. } = self;
-        let decoder = json!({
+        let mut decoder = config_table(json!({
             "engine": "fadc-decoder", "inputs": ["source"], "dcrb_rocs": dcrb_rocs, "fadc_rocs": fadc_rocs,
-        });
+        }));
+        decoder.extend(self.selection.decoder_settings());
         Ok(config_table(json!({ "source": self.source()?, "decoder": decoder })))
     }
 
@@ -66,6 +71,9 @@ impl SourceFlags {
                 return Err(UsageError("--receive-cores is only for live sources".to_owned()));
             }
             0 => json!({ "engine": "file-source", "files": sources }),
+            _ if self.selection.has_range() => {
+                return Err(UsageError("--from and --to are only for files".to_owned()));
+            }
             live if live == sources.len() => json!({
                 "engine": "vtp-source", "listen": sources, "io_uring": !self.no_io_uring, "stop_at_end": true,
                 "receive_cores": self.receive_cores,
@@ -80,6 +88,7 @@ impl SourceFlags {
         let framing =
             json!({ "links": links, "frame_ns": frame_ns, "time_from": time_from, "hit_order": hit_order });
         source.extend(config_table(framing));
+        source.extend(self.selection.source_settings()?);
         Ok(source)
     }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use readout_api::data_lineage::FleetRoute;
-use readout_api::{EngineKind, SettingError, SplitPoints};
+use readout_api::{EngineKind, SettingError, SplitPoints, Upstream, is_name, merge_columns};
 use readout_codec::BatchType;
-use readout_data::State;
 use readout_data::channel_map::ChannelMap;
+use readout_data::{Column, State};
 use readout_runtime::{AnyBatch, CanSplit};
 
 use super::{Automaton, Function, Paths, PlannedFunction};
@@ -20,6 +20,24 @@ pub struct StateContent {
     /// The states that the packet's events can be in, collected from all the functions on the paths to this
     /// automaton state. `None` means the same as in [`Plan::states`](readout_api::Plan::states).
     pub event_states: Option<Vec<State>>,
+    /// The added columns that the packet's events have.
+    pub columns: Vec<Column>,
+}
+
+impl StateContent {
+    fn new(batch_type: BatchType) -> Self {
+        Self { batch_type, event_states: None, columns: Vec::new() }
+    }
+}
+
+/// Describes a function's input. The sender may have measured its events, so they count as measured.
+pub fn function_input(
+    channel_map: Option<Arc<ChannelMap>>,
+    states: &[State],
+    columns: &[Column],
+) -> Upstream {
+    let states = [states, &[State::NONE]].concat();
+    Upstream { channel_map, states, columns: columns.to_vec(), ..Upstream::default() }
 }
 
 /// An automaton that has been checked against the engines: each function's settings are valid, and no two
@@ -59,11 +77,11 @@ impl CompiledAutomaton {
         for (name, table) in &automaton.functions {
             let in_function = |error| within(&format!("functions.{name}"), error);
             let function = Function::new(table, engines).map_err(in_function)?;
-            let planned = function.plan(channel_map.as_deref()).map_err(in_function)?;
+            let planned = function.plan().map_err(in_function)?;
             needs.insert(name.clone(), function.need());
             planned_functions.insert(name.as_str(), planned);
         }
-        let contents = contents(&automaton, &planned_functions)?;
+        let contents = contents(&automaton, &planned_functions, &channel_map)?;
         let can_split = can_split(&planned_functions);
         let paths = Paths::new(&automaton, &planned_functions);
         paths.check(&automaton)?;
@@ -98,14 +116,21 @@ impl CompiledAutomaton {
 fn contents(
     automaton: &Automaton,
     planned_functions: &BTreeMap<&str, PlannedFunction>,
+    channel_map: &Option<Arc<ChannelMap>>,
 ) -> Result<BTreeMap<String, StateContent>, SettingError> {
     let first =
         automaton.leaving(&automaton.start).next().map(|transition| planned_functions[&*transition.by].takes);
     let missing = || {
         SettingError::new("takes", "is missing; with no function, nothing else says what the packets hold")
     };
-    let start =
-        StateContent { batch_type: automaton.takes.or(first).ok_or_else(missing)?, event_states: None };
+    let mut start = StateContent::new(automaton.takes.or(first).ok_or_else(missing)?);
+    let sent = automaton.columns.0.clone();
+    for Column { name, .. } in &sent {
+        let is_line = is_name(name) && name.starts_with(Column::LINE_PREFIX);
+        Column::check_name(name)
+            .or_else(|why| if is_line { Ok(()) } else { Err(SettingError::new("columns", why)) })?;
+    }
+    merge_columns(&mut start.columns, &sent).map_err(|why| SettingError::new("columns", why))?;
     let mut contents = BTreeMap::from([(automaton.start.clone(), start)]);
     let refuse =
         |function: &str, verb: &str, function_type: BatchType, state: &str, state_type: BatchType| {
@@ -122,10 +147,15 @@ fn contents(
         if planned.takes != before.batch_type {
             return refuse(&transition.by, "takes", planned.takes, &transition.from, before.batch_type);
         }
+        let states = before.event_states.as_deref().unwrap_or_default();
+        let in_function = |key: &str, why| {
+            SettingError::new(format!("functions.{}.{key}", transition.by).trim_end_matches('.'), why)
+        };
+        let connected = planned.plan.connect(&function_input(channel_map.clone(), states, &before.columns));
+        let (_, columns) = connected.map_err(|error| in_function(&error.key, error.why))?;
         for state in transition.targets() {
-            let after = contents
-                .entry(state.clone())
-                .or_insert(StateContent { batch_type: planned.gives, event_states: None });
+            let after = contents.entry(state.clone()).or_insert(StateContent::new(planned.gives));
+            merge_columns(&mut after.columns, &columns).map_err(|why| in_function("", why))?;
             if planned.gives != after.batch_type {
                 return refuse(&transition.by, "gives", planned.gives, state, after.batch_type);
             }

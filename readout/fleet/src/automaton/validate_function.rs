@@ -73,7 +73,7 @@ impl Function {
         }
     }
 
-    pub fn plan(&self, channel_map: Option<&ChannelMap>) -> Result<PlannedFunction, SettingError> {
+    pub fn plan(&self) -> Result<PlannedFunction, SettingError> {
         let refuse = |why| {
             Err(SettingError::new("engine", format!("`{}` cannot be a function: {why}", self.kind.name)))
         };
@@ -81,7 +81,6 @@ impl Function {
             return refuse("it needs the whole stream, so put it in the graph before or after the fleet");
         }
         let plan = (self.kind.plan)(&self.settings, &["engine"], &[])?;
-        plan.check_channel_map.as_ref().map_or(Ok(()), |check| check(channel_map))?;
         let takes = plan.takes.first().filter(|_| plan.takes.len() == 1).copied();
         match (&plan.split, takes.and_then(BatchType::of), plan.gives.and_then(BatchType::of)) {
             (SplitPoints::Never(why), ..) => refuse(why),

@@ -98,6 +98,7 @@ impl PacketBuilder {
             messages: Vec::new(),
             set_aside_reason: None,
             position: None,
+            event_columns: contents[&automaton.start].columns.clone(),
         };
         let header_bytes = header.write(&Extent::default(), &[]).len() + SPARE_BYTES;
         if header_bytes > packet::MAX_HEADER_BYTES / 2 {

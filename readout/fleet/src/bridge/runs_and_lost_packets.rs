@@ -135,8 +135,9 @@ impl RunOutput {
     }
 
     /// Passes on an empty batch for missing data, and flags the events near it.
-    pub fn forward_empty(&mut self, out: &mut Outlet<'_, ()>, extent: Extent) {
+    pub fn forward_empty(&mut self, out: &mut Outlet<'_, ()>, mut extent: Extent) {
         if !extent.time_ns.is_empty() {
+            extent.gaps.insert(extent.time_ns.clone());
             self.gap_flagger.mark(&extent.time_ns, &mut self.unpacker);
             let empty = self.splicer.splice(extent, Vec::new());
             self.forward(out, empty);
@@ -156,7 +157,7 @@ impl RunOutput {
     /// Starts `run`, unless a run is already open.
     fn start_run(&mut self, out: &mut Outlet<'_, ()>, run: Run) {
         if self.reached_ns.is_none() {
-            self.reached_ns = Some(0);
+            self.reached_ns = Some(readout_codec::MIN_TIME_NS);
             self.counters.add(counters::FLEET_RUNS, 1);
             self.numbers.start_run();
             out.start_run(run);

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use readout_api::{Context, EngineKind, Hosting, Plan, SettingError, Settings};
+use readout_api::{ColumnUse, Context, EngineKind, Hosting, Plan, SettingError, Settings};
 use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -67,10 +67,20 @@ impl Settings for SinkSettings {
         plan.hosting = if self.sheds { Hosting::Shedding } else { Hosting::Writer };
         plan.exports = true;
         plan.routes = Some(compiled.routes(&self.nats, &compiled.automaton.start));
-        plan.check_channel_map = Some(Arc::new(move |channel_map| {
+        plan.uses_channel_map = true;
+        plan.check_input = Some(Arc::new(move |upstream| {
             let why = "it must have a `detector` with the settings of the `channel-map` before this actor, \
                        or else none if there is none";
-            SettingError::unless(channel_map == compiled.channel_map.as_deref(), "automaton", why)
+            SettingError::unless(upstream.channel_map == compiled.channel_map, "automaton", why)?;
+            let declared = &compiled.contents[&compiled.automaton.start].columns;
+            let is_same = declared.len() == upstream.columns.len()
+                && declared.iter().all(|column| upstream.columns.contains(column));
+            let entries =
+                upstream.columns.iter().map(|column| format!("{} = \"{}\"", column.name, column.kind.name()));
+            let entries = Vec::from_iter(entries).join(", ");
+            let why =
+                format!("it must list the added columns of these events, as `columns = {{ {entries} }}`");
+            SettingError::unless(is_same, "automaton", &why).map(|()| ColumnUse::default())
         }));
         Ok(())
     }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use readout_api::{Context, EngineKind, Plan, SettingError, Settings, counters, nearest};
+use readout_api::{ColumnUse, Context, EngineKind, Plan, SettingError, Settings, counters, nearest};
 use readout_codec::BatchType;
 use readout_console::strip_control_characters::short_line;
 use readout_runtime::{AnyEngine, Counter, DataType, Result};
@@ -92,6 +92,8 @@ impl Settings for SourceSettings {
         plan.routes = Some(compiled.routes(&self.nats, state));
         plan.is_endless = !self.stop_at_end;
         plan.states.clone_from(&content.event_states);
+        let adds = content.columns.clone();
+        plan.check_input = Some(Arc::new(move |_| Ok(ColumnUse { reads: Vec::new(), adds: adds.clone() })));
         for state in earlier {
             plan.states.get_or_insert_default().push(state);
         }

@@ -1,7 +1,6 @@
 //! Executes one transition of an automaton: passes a packet's batches through the function's engine. The
 //! engine sees each packet as a short run of its own.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Error, Result, anyhow, ensure};
@@ -9,9 +8,8 @@ use bytes::Bytes;
 use readout_api::Context;
 use readout_codec::Unpacker;
 use readout_console::log::Level;
-use readout_data::State;
+use readout_data::{Column, State};
 use readout_runtime::{AnyBatch, AnyEngine, Control, Extent};
-use readout_store::Store;
 
 use super::OfferedFunctions;
 use crate::automaton::{self, Automaton, Function, PlannedFunction};
@@ -45,6 +43,8 @@ pub struct PacketTask {
 pub struct CachedEngine {
     automaton: String,
     event_states: Vec<String>,
+    /// The added columns of the engine's output.
+    columns: Vec<Column>,
     planned: PlannedFunction,
     context: Context,
     engine: AnyEngine,
@@ -89,7 +89,9 @@ impl PacketTask {
     ) -> Result<Packets, Failure> {
         let header = &self.packet.header;
         let reusable = cache.take().filter(|cached| {
-            cached.automaton == header.automaton && cached.event_states == header.event_states
+            cached.automaton == header.automaton
+                && cached.event_states == header.event_states
+                && cached.context.upstream.columns == header.event_columns
         });
         let mut cached = reusable.map_or_else(|| self.open_engine(offers), Ok)?;
         let packets = self.run_engine(&mut cached, node)?;
@@ -127,11 +129,21 @@ impl PacketTask {
 
     fn open_engine(&self, offers: &OfferedFunctions) -> Result<CachedEngine, Failure> {
         let (planned, context) = self.plan(offers).map_err(Failure::Refused)?;
+        let (_, columns) =
+            planned.plan.connect(&context.upstream).map_err(|error| Failure::Refused(error.into()))?;
         let engine =
             (planned.plan.open)(&context).map_err(|error| Failure::Failed(Error::from_boxed(error)))?;
         let automaton = self.packet.header.automaton.clone();
         let event_states = self.packet.header.event_states.clone();
-        Ok(CachedEngine { automaton, event_states, planned, context, engine, unpacker: Unpacker::default() })
+        Ok(CachedEngine {
+            automaton,
+            event_states,
+            columns,
+            planned,
+            context,
+            engine,
+            unpacker: Unpacker::default(),
+        })
     }
 
     /// Checks the function's settings, and builds the context for opening its engine. No setting in the
@@ -144,7 +156,7 @@ impl PacketTask {
         ensure!(map.is_none_or(|map| !map.contains_key("file")), "its `detector` names a file");
         let checked_map = map.map(|map| automaton::detector(map, &offers.engines)).transpose()?;
         let channel_map = checked_map.and_then(|(channel_map, _)| channel_map);
-        let mut planned = function.plan(channel_map.as_deref())?;
+        let mut planned = function.plan()?;
         if let Some(hash) = function.module_hash() {
             let module =
                 offers.modules.get(hash).or(header.modules.iter().find(|module| sha256(module) == hash));
@@ -153,34 +165,17 @@ impl PacketTask {
         }
         ensure!(header.event_states.len() <= 4096, "it lists too many states of events");
         let mut states = readout_api::declare_states("labels", &header.event_states)?;
+        let upstream = automaton::function_input(channel_map, &states, &header.event_columns);
         let assigned = planned.plan.states.iter().flat_map(|states| states.iter().chain([&State::NONE]));
         let added: Vec<_> = assigned.filter(|state| !states.contains(state)).collect();
         states.extend(added);
-        let context = Context {
-            name: self.function.as_str().into(),
-            counters: Default::default(),
-            notices: Default::default(),
-            store: Arc::new(Store::new(Default::default())),
-            keeps_runs: false,
-            source: "".into(),
-            is_run_kept: false,
-            is_service: false,
-            outputs: Default::default(),
-            is_live: false,
-            states,
-            channel_map,
-            monitors: Default::default(),
-            deadline: PROGRAM_DEADLINE,
-            input_threads: Vec::new(),
-            run_requests: Default::default(),
-            stop: Default::default(),
-            event_ids: Default::default(),
-        };
+        let context =
+            Context { states, upstream, deadline: PROGRAM_DEADLINE, ..Context::detached(&self.function) };
         Ok((planned, context))
     }
 
     fn run_engine(&self, cached: &mut CachedEngine, node: &str) -> Result<Packets, Failure> {
-        let CachedEngine { planned, context, engine, unpacker, .. } = cached;
+        let CachedEngine { columns, planned, context, engine, unpacker, .. } = cached;
         let PlannedFunction { takes, gives, .. } = &*planned;
         let mut header = self.packet.header.clone();
         let mut rest = &self.packet.batches[..];
@@ -222,6 +217,7 @@ impl PacketTask {
 
         header.batch_type = *gives;
         header.event_states = context.states.iter().map(|state| state.as_str().to_owned()).collect();
+        header.event_columns.clone_from(columns);
         header.counts.extend(context.counters.take_increments());
         let messages = std::iter::from_fn(|| context.notices.take());
         header.messages.extend(messages.map(|notice| (notice.level > Level::Info, notice.text)));

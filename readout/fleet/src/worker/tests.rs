@@ -40,6 +40,7 @@ fn header(function: Value) -> Header {
         modules: Vec::new(),
         batch_type: BatchType::Hits,
         event_states: Vec::new(),
+        event_columns: Vec::new(),
         counts: Default::default(),
         messages: Vec::new(),
         set_aside_reason: None,
@@ -69,9 +70,9 @@ fn valid_header() -> Header {
     header(json!({ "engine": "acwec" }))
 }
 
-/// Users have stored packets in both version 1 and version 2 of the format, so both must stay readable.
+/// Users have stored packets in each version of the format, so all must stay readable.
 #[test]
-fn both_versions_are_as_they_were_released() {
+fn all_versions_are_as_they_were_released() {
     let after = SentTotals { frames: 1, hits: 4, time_ns: 65_536 };
     let position = Header {
         position: Some(StreamPosition { runs: 3, run: 7, after, ..StreamPosition::default() }),
@@ -90,9 +91,16 @@ fn both_versions_are_as_they_were_released() {
                   7574016e0102c0de0101016c010c6576656e74732e666f756e6401010101720101";
     let bytes = header.write(&extent, &batches[..1]);
     let added = "01 03 07 00 000000 000000 0104808008 0101".replace(' ', "");
-    assert_eq!(format!("{:x}", bytes.slice(10..)), format!("{common}78{added}008080080104000000"));
-    assert!(bytes.starts_with(b"RDPK\x02\0"));
+    assert_eq!(format!("{:x}", bytes.slice(10..)), format!("{common}78{added}00008080080104000000"));
+    assert!(bytes.starts_with(b"RDPK\x03\0"));
     assert_eq!(Packet::read(&bytes).unwrap().header.write(&extent, &batches[..1]), bytes);
+
+    let mut body = bytes[10..].to_vec();
+    body.remove(body.len() - 10);
+    let checksum = crc32fast::hash(&body).to_le_bytes();
+    let second = Packet::read(&[&b"RDPK\x02\0"[..], &checksum, &body].concat().into()).unwrap();
+    assert_eq!(second.layout, Layout::Version2);
+    assert_eq!(second.header.write(&second.extent, &second.batches), bytes);
 
     let hex = format!("5244504b01006c8c4a61{common}78008080080104000000");
     let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();

@@ -1,37 +1,16 @@
 //! Histograms of charge: one for each channel, and one of the events' summed charge.
 
-use std::fmt::Write;
-
+use readout_api::histogram_csv::{self, BinRow};
 use readout_data::channel_map::{ChannelMap, MemberCharge};
 use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
 use readout_wire::hit_word::MAX_CHARGE;
 
+use super::axis::Axis;
+
 /// The most bins in all the spectra of one actor. Channels that first appear after this limit is reached
 /// share one spectrum.
 const MAX_BINS: usize = 1 << 24;
-
-/// An axis of bins of equal width, for integer values.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Axis {
-    pub bins: u32,
-    pub min: f64,
-    pub max: f64,
-}
-
-impl Axis {
-    /// The lower edge of a bin.
-    pub fn edge(&self, bin: u32) -> f64 {
-        self.min + (self.max - self.min) * f64::from(bin) / f64::from(self.bins)
-    }
-
-    /// Returns the index in [`Spectrum::counts`] at which `value` is counted.
-    #[inline]
-    fn index_of(&self, value: f64) -> u32 {
-        let Self { bins, min, max } = *self;
-        (((value - min) * f64::from(bins) / (max - min) + 1.0) as u32).min(bins + 1)
-    }
-}
 
 #[derive(Clone, Debug)]
 pub struct Spectrum {
@@ -197,15 +176,17 @@ impl Spectra {
 
     /// Returns the spectra as CSV, with a row for each bin that is not empty.
     pub fn to_csv(&self) -> String {
-        let mut text = String::from("spectrum,low,high,count\n");
-        for (name, Spectrum { axis, counts, .. }) in self.all() {
-            for (index, count) in (0..).zip(counts).filter(|(_, count)| *count > 0) {
-                let low = if index == 0 { f64::NEG_INFINITY } else { axis.edge(index - 1) };
-                let high = if index > axis.bins { f64::INFINITY } else { axis.edge(index) };
-                let _ = writeln!(text, "{name},{low},{high},{count}");
-            }
-        }
-        text
+        let all = Vec::from_iter(self.all());
+        let rows = all.iter().flat_map(|(spectrum, Spectrum { axis, counts, .. })| {
+            let filled = (0..).zip(counts).filter(|(_, count)| **count > 0);
+            filled.map(|(index, &count)| BinRow {
+                spectrum,
+                x: axis.edges_at(index),
+                y: None,
+                count: count as f64,
+            })
+        });
+        histogram_csv::write(false, rows)
     }
 }
 

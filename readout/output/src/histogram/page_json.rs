@@ -62,18 +62,21 @@ impl HistogramMonitor {
     fn detail(&self, spectrum: &Spectrum) -> Value {
         let bins = spectrum.bins();
         let counts = &spectrum.counts;
-        let fit = self.shape.and_then(|shape| Peak::fit_above_threshold(bins, shape)).map(|peak| {
-            let Peak { centre, width, first_bin, expected, chi2 } = &peak;
-            json!({
-                "centre": [centre.value, centre.error], "width": [width.value, width.error],
-                "first_bin": first_bin, "expected": expected, "chi2": chi2, "ndf": peak.ndf(),
-            })
-        });
+        let fit = self.shape.and_then(|shape| Peak::fit_above_threshold(bins, shape)).as_ref().map(fit_json);
         json!({
             "low": spectrum.axis.min, "width": bins.width, "counts": bins.counts,
             "below": counts[0], "above": counts[counts.len() - 1], "fit": fit,
         })
     }
+}
+
+/// Describes a fitted peak for the page.
+pub fn fit_json(peak: &Peak) -> Value {
+    let Peak { centre, width, first_bin, expected, chi2 } = peak;
+    json!({
+        "centre": [centre.value, centre.error], "width": [width.value, width.error],
+        "first_bin": first_bin, "expected": expected, "chi2": chi2, "ndf": peak.ndf(),
+    })
 }
 
 /// Returns the bins of a spectrum's thumbnail. Adjacent bins are merged just enough for the thumbnail to

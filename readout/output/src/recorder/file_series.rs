@@ -53,7 +53,7 @@ struct OpenFile {
 pub struct FileSeries {
     directory: Arc<RunDirectory>,
     /// What the files hold, and the start of their names.
-    role: (Role, &'static str),
+    role: (Role, String),
     config: SeriesConfig,
     writer: Writer<Bytes>,
     /// The number of frames or slices that are pending in `writer`.
@@ -74,7 +74,7 @@ pub struct FileSeries {
 
 impl FileSeries {
     /// Returns a series that has no file yet. The first file is created when there is data for it.
-    pub fn new(directory: &Arc<RunDirectory>, role: (Role, &'static str), config: &SeriesConfig) -> Self {
+    pub fn new(directory: &Arc<RunDirectory>, role: (Role, String), config: &SeriesConfig) -> Self {
         Self {
             directory: Arc::clone(directory),
             role,

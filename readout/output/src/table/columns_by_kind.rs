@@ -1,7 +1,7 @@
 //! The kinds of table: the columns of each, and how a batch becomes its rows.
 
 use readout_api::Contents;
-use readout_data::{Events, Frames, Hit, Hits, Members};
+use readout_data::{Event, Events, Frames, Hit, Hits, Members};
 use readout_runtime::{Data, Shared};
 
 use super::row_buffer::RowBuffer;
@@ -17,14 +17,15 @@ pub trait TableKind: Default + Send + Sync + 'static {
     const CONTENTS: Option<Contents> = None;
     /// The names of the integer columns that every table of this kind has.
     const COLUMNS: &'static [&'static str];
-    /// Whether the table can have the [columns that `classify` fills](super::row_buffer::CLASSIFY_COLUMNS).
-    const CAN_BE_CLASSIFIED: bool = false;
+    /// Whether each row is an event. The table can then have the columns that `classify` fills, and those
+    /// that engines add.
+    const ROWS_ARE_EVENTS: bool = false;
 
     /// Appends the rows of one batch to `buffer`.
     fn add_rows(&mut self, input: &Shared<Self::Input>, buffer: &mut RowBuffer);
 }
 
-fn hit_fields(hit: Hit) -> [i64; 7] {
+pub fn hit_fields(hit: Hit) -> [i64; 7] {
     let Hit { frame, roc, port, slot, channel, charge, time_ns, .. } = hit;
     [frame as i64, roc.into(), port.into(), slot.into(), channel.into(), charge.into(), time_ns]
 }
@@ -44,16 +45,13 @@ impl TableKind for FrameRows {
         for frame in input.frames() {
             let slices = input.slices_of(frame);
             let words = slices.iter().map(|slice| slice.view().payload_words() as i64).sum();
-            buffer.push(
-                &[
-                    frame.number as i64,
-                    frame.time_ns.start,
-                    slices.len() as i64,
-                    frame.complete.into(),
-                    words,
-                ],
-                None,
-            );
+            buffer.push(&[
+                frame.number as i64,
+                frame.time_ns.start,
+                slices.len() as i64,
+                frame.complete.into(),
+                words,
+            ]);
         }
     }
 }
@@ -70,7 +68,7 @@ impl TableKind for HitRows {
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns"];
 
     fn add_rows(&mut self, input: &Shared<Hits>, buffer: &mut RowBuffer) {
-        input.iter().for_each(|hit| buffer.push(&hit_fields(hit), None));
+        input.iter().for_each(|hit| buffer.push(&hit_fields(hit)));
     }
 }
 
@@ -91,7 +89,7 @@ impl TableKind for DcrbRows {
             let port = hit.port.into();
             let slot = hit.slot.into();
             let channel = hit.channel.into();
-            buffer.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns], None);
+            buffer.push(&[hit.frame as i64, roc, port, slot, channel, hit.time_ns]);
         }
     }
 }
@@ -106,16 +104,27 @@ impl TableKind for EventRows {
     const CONTENTS: Option<Contents> = Some(Contents::Events);
     const ABOUT: &str = "Writes events, in time order.";
     const COLUMNS: &[&str] = &["start_ns", "end_ns", "hits", "charge", "flags", "event"];
-    const CAN_BE_CLASSIFIED: bool = true;
+    const ROWS_ARE_EVENTS: bool = true;
 
     fn add_rows(&mut self, input: &Shared<Events>, buffer: &mut RowBuffer) {
-        for event in input.iter() {
-            let hits = event.hits.into();
-            let flags = event.flags.into();
-            buffer.push(
-                &[event.start_ns, event.end_ns, hits, event.charge as i64, flags, event.id as i64],
-                Some(&event),
-            );
+        self.add_chosen(input, 0..input.len(), buffer);
+    }
+}
+
+impl EventRows {
+    /// Appends the events at the indices `rows`.
+    pub fn add_chosen(&self, input: &Events, rows: impl Iterator<Item = usize>, buffer: &mut RowBuffer) {
+        let added = Vec::from_iter(
+            buffer.added_columns().iter().map(|column| (column.kind, input.cells(&column.name))),
+        );
+        for row in rows {
+            let event = input.get(row);
+            let Event { start_ns, end_ns, hits, charge, flags, id, .. } = event;
+            let cells = added.iter().map(|&(kind, found)| {
+                found.map_or(kind.missing(), |(found_kind, cells)| cells[row].convert(found_kind, kind))
+            });
+            let fields = [start_ns, end_ns, hits.into(), charge as i64, flags.into(), id as i64];
+            buffer.push_event(&fields, Some(&event), cells);
         }
     }
 }
@@ -138,13 +147,14 @@ impl TableKind for MemberRows {
         self.members.label_hits(input, |hit, id| {
             let mut fields = [id.map_or(-1, |id| id as i64); 8];
             fields[..7].copy_from_slice(&hit_fields(hit));
-            buffer.push(&fields, None);
+            buffer.push(&fields);
         });
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use readout_data::Column;
     use readout_files::output::FileKind;
 
     use super::super::Format;
@@ -153,7 +163,8 @@ mod tests {
     #[test]
     fn every_table_may_replace_an_earlier_one() {
         for columns in [HitRows::COLUMNS, DcrbRows::COLUMNS, EventRows::COLUMNS, MemberRows::COLUMNS] {
-            let header = RowBuffer::new(Format::Csv, columns, true, true).unwrap().header().unwrap();
+            let added = Vec::from_iter((columns == EventRows::COLUMNS).then(|| Column::of_line("any")));
+            let header = RowBuffer::new(Format::Csv, columns, true, &added, true).unwrap().header().unwrap();
             assert!((FileKind::TABLE.recognises)(&header), "{columns:?}");
         }
     }

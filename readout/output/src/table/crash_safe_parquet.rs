@@ -20,8 +20,8 @@ use parquet::file::metadata::{
 };
 use parquet::file::statistics::Statistics;
 
-use super::all_or_nothing_append::Appender;
 use super::row_buffer::RowBuffer;
+use crate::all_or_nothing_append::Appender;
 
 pub const MAGIC: &[u8; 4] = b"PAR1";
 /// The marker that starts each segment (a wrapped row group) of the file. Its last byte is the version of

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::all_or_nothing_append::Appender;
+use crate::all_or_nothing_append::Appender;
 
 /// An upper limit on the length of a row.
 const MAX_ROW_BYTES: u64 = 4096;

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use readout_files::output::{free_path, partial_path, refers_to};
 
-use super::all_or_nothing_append::Appender;
 use super::crash_safe_parquet::{self, MAGIC as PARQUET_MAGIC, ParquetFile};
 use super::row_buffer::RowBuffer;
 use super::{Format, csv_repair};
+use crate::all_or_nothing_append::Appender;
 
 pub struct TableFile {
     pub out: Appender,

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, Encoding};
-use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
+use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, FloatType, Int64Type};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::TypePtr;
-use readout_data::{Event, State};
+use readout_data::{Cell, Column, ColumnKind, Event, State};
 
 use super::Format;
 
@@ -44,6 +44,7 @@ struct Columns {
     integers: Vec<Vec<i64>>,
     reals: [Vec<f32>; 3],
     classes: Vec<State>,
+    added: Vec<Vec<Cell>>,
     runs: Vec<i64>,
 }
 
@@ -53,25 +54,32 @@ pub struct RowBuffer {
     /// The number of integer columns, without [`CLASSIFY_COLUMNS`] and `run`.
     width: usize,
     is_classified: bool,
+    /// The columns that engines have added. They come just before `run`.
+    added: Vec<Column>,
     /// The value of the `run` column, if there is one.
     run: Option<i64>,
     rows: usize,
 }
 
 impl RowBuffer {
-    pub fn new(format: Format, names: &[&str], is_classified: bool, has_run: bool) -> io::Result<Self> {
+    pub fn new(
+        format: Format,
+        names: &[&str],
+        is_classified: bool,
+        added: &[Column],
+        has_run: bool,
+    ) -> io::Result<Self> {
         let width = names.len();
         let integers = width + usize::from(is_classified);
-        let names =
-            [names, if is_classified { &CLASSIFY_COLUMNS } else { &[] }, if has_run { &[RUN] } else { &[] }]
-                .concat();
+        let mut names = [names, if is_classified { &CLASSIFY_COLUMNS } else { &[] }].concat();
+        names.extend(added.iter().map(|column| &*column.name).chain(has_run.then_some(RUN)));
         let encoded = match format {
             Format::Csv => {
                 Encoded::Csv { header: names.join(",") + "\n", text: Vec::new(), row_end: "\n".into() }
             }
-            Format::Parquet => parquet_columns(&names, integers)?,
+            Format::Parquet => parquet_columns(&names, integers, added)?,
         };
-        Ok(Self { encoded, width, is_classified, run: has_run.then_some(0), rows: 0 })
+        Ok(Self { encoded, width, is_classified, added: added.to_vec(), run: has_run.then_some(0), rows: 0 })
     }
 
     /// Sets the run number of the rows that are added from now on.
@@ -87,10 +95,25 @@ impl RowBuffer {
         self.rows
     }
 
-    /// Adds a row, and takes the values of [`CLASSIFY_COLUMNS`] from `event`. Values for which the table has
-    /// no column are ignored.
+    pub fn added_columns(&self) -> &[Column] {
+        &self.added
+    }
+
+    /// Adds a row. Values for which the table has no column are ignored.
     #[inline]
-    pub fn push(&mut self, fields: &[i64], event: Option<&Event<'_>>) {
+    pub fn push(&mut self, fields: &[i64]) {
+        self.push_event(fields, None, std::iter::empty());
+    }
+
+    /// Like [`Self::push`], and takes the values of [`CLASSIFY_COLUMNS`] from `event`. `added` has a cell for
+    /// each added column.
+    #[inline]
+    pub fn push_event(
+        &mut self,
+        fields: &[i64],
+        event: Option<&Event<'_>>,
+        added: impl Iterator<Item = Cell>,
+    ) {
         self.rows += 1;
         let event = event.filter(|_| self.is_classified);
         let fields = &fields[..self.width];
@@ -111,6 +134,10 @@ impl RowBuffer {
                     Some(event) => text.extend_from_slice(event.state().as_bytes()),
                     None => drop(text.pop()),
                 }
+                for (column, cell) in self.added.iter().zip(added) {
+                    text.push(b',');
+                    write_cell(cell, column.kind, text);
+                }
                 text.extend_from_slice(row_end.as_bytes());
             }
             Encoded::Parquet { columns, .. } => {
@@ -124,6 +151,7 @@ impl RowBuffer {
                         .for_each(|(column, real)| column.push(real));
                     columns.classes.push(state);
                 }
+                columns.added.iter_mut().zip(added).for_each(|(column, cell)| column.push(cell));
                 columns.runs.extend(self.run);
             }
         }
@@ -158,6 +186,16 @@ impl RowBuffer {
                 }
                 write_classes(&mut group, &columns.classes[rows.clone()])?;
             }
+            for (column, cells) in self.added.iter().zip(&columns.added) {
+                let cells = cells[rows.clone()].iter();
+                let real = |cell: &Cell| Some(cell.as_real()).filter(|value| !value.is_nan());
+                match column.kind {
+                    ColumnKind::Integer => {
+                        write_optional::<Int64Type>(&mut group, cells.map(|cell| cell.as_integer()))?
+                    }
+                    ColumnKind::Real => write_optional::<DoubleType>(&mut group, cells.map(real))?,
+                }
+            }
             if self.run.is_some() {
                 write_column::<Int64Type>(&mut group, &columns.runs[rows])?;
             }
@@ -174,17 +212,30 @@ impl RowBuffer {
         self.rows -= rows;
         match &mut self.encoded {
             Encoded::Csv { text, .. } => text.clear(),
-            Encoded::Parquet { columns: Columns { integers, reals, classes, runs }, .. } => {
+            Encoded::Parquet { columns: Columns { integers, reals, classes, added, runs }, .. } => {
                 integers.iter_mut().chain([runs]).for_each(|values| drain(values, rows));
                 reals.iter_mut().for_each(|values| drain(values, rows));
+                added.iter_mut().for_each(|values| drain(values, rows));
                 drain(classes, rows);
             }
         }
     }
 }
 
+/// Appends a cell as text. A missing value is left empty.
+#[inline]
+fn write_cell(cell: Cell, kind: ColumnKind, text: &mut Vec<u8>) {
+    match kind {
+        _ if cell.to_real(kind).is_nan() => {}
+        ColumnKind::Integer => text.extend_from_slice(itoa::Buffer::new().format(cell.0).as_bytes()),
+        // Writing to a vector cannot fail. With `{:?}`, a whole number keeps its `.0`, so readers take the
+        // column for reals.
+        ColumnKind::Real => drop(write!(text, "{:?}", cell.as_real())),
+    }
+}
+
 /// Builds the Parquet schema and empty columns. The first `integers` of `names` are integer columns.
-fn parquet_columns(names: &[&str], integers: usize) -> io::Result<Encoded> {
+fn parquet_columns(names: &[&str], integers: usize, added: &[Column]) -> io::Result<Encoded> {
     let version = KeyValue::new("readout_table_version".into(), VERSION.to_owned());
     let mut properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
@@ -201,6 +252,8 @@ fn parquet_columns(names: &[&str], integers: usize) -> io::Result<Encoded> {
             // few bits.
             properties = properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
             format!("required int64 {name}; ")
+        } else if let Some(column) = added.iter().find(|column| *column.name == *name) {
+            format!("optional {} {name}; ", if column.kind == ColumnKind::Real { "double" } else { "int64" })
         } else if index < integers + 3 {
             format!("required float {name}; ")
         } else {
@@ -210,7 +263,11 @@ fn parquet_columns(names: &[&str], integers: usize) -> io::Result<Encoded> {
     Ok(Encoded::Parquet {
         schema: Arc::new(parse_message_type(&format!("message table {{ {fields}}}"))?),
         properties: Arc::new(properties.build()),
-        columns: Columns { integers: vec![Vec::new(); integers], ..Columns::default() },
+        columns: Columns {
+            integers: vec![Vec::new(); integers],
+            added: vec![Vec::new(); added.len()],
+            ..Columns::default()
+        },
     })
 }
 
@@ -221,6 +278,17 @@ fn write_column<T: parquet::data_type::DataType>(
 ) -> io::Result<()> {
     let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
     column.typed::<T>().write_batch(values, None, None)?;
+    Ok(column.close()?)
+}
+
+/// Like [`write_column`], for a column in which values may be missing.
+fn write_optional<T: parquet::data_type::DataType>(
+    group: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+    values: impl Iterator<Item = Option<T::T>> + Clone,
+) -> io::Result<()> {
+    let are_present = Vec::from_iter(values.clone().map(|value| i16::from(value.is_some())));
+    let mut column = group.next_column()?.ok_or(io::ErrorKind::InvalidData)?;
+    column.typed::<T>().write_batch(&Vec::from_iter(values.flatten()), Some(&are_present), None)?;
     Ok(column.close()?)
 }
 

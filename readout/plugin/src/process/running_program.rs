@@ -48,7 +48,12 @@ pub struct Child {
 
 impl Child {
     /// Starts the program, and returns once it has asked for its first batch.
-    pub fn start(settings: &ProcessSettings, memory: &OwnedFd, context: &Context) -> Result<Self> {
+    pub fn start(
+        settings: &ProcessSettings,
+        memory: &OwnedFd,
+        columns: String,
+        context: &Context,
+    ) -> Result<Self> {
         let ProcessSettings { command, params, log_limiter, .. } = settings;
         let (socket, program_socket) = UnixStream::pair()?;
         let rights = [ControlMessage::ScmRights(&[memory.as_raw_fd()])];
@@ -68,6 +73,7 @@ impl Child {
             }
             // Python buffers its output to a pipe, and the buffer would be lost if it were killed.
             program.env("PYTHONUNBUFFERED", "1").env("READOUT_ACTOR", &*context.name);
+            program.env("READOUT_COLUMNS", columns);
             program.stdin(OwnedFd::from(program_socket)).stderr(pipe);
         });
         let mut child = Self {

@@ -1,8 +1,9 @@
 //! The layout of the memory that is shared with a user's program. `readout/sdk/` has the program's side.
 //!
 //! The memory starts with a header of 512 native 64-bit integers: the [`Field`]s, then from index 32 the byte
-//! offset of each hit column, and from index 64 that of each event column. Later versions may add integers,
-//! but must not move any. Each column has a fixed offset and room for the largest batch; pages that are never
+//! offset of each hit column, from index 64 that of each event column, from index 128 that of each added
+//! column, and from index 256 each added column's missing value. Later versions may add integers, but must
+//! not move any. Each column has a fixed offset and room for the largest batch; pages that are never
 //! touched cost nothing. After the columns is room for the program to list its modules.
 
 use std::ffi::OsStr;
@@ -14,12 +15,17 @@ use std::path::PathBuf;
 use memmap2::MmapMut;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use readout_data::Column;
 use readout_kernels::Isa;
 use readout_runtime::Result;
 
 const MAGIC: i64 = i64::from_le_bytes(*b"readout\0");
 const VERSION: i64 = 1;
 const HEADER_BYTES: usize = 4096;
+
+/// The indices in the header at which the added columns' offsets and their missing values start.
+const ADDED_OFFSETS: usize = 128;
+const ADDED_MISSING: usize = ADDED_OFFSETS + Column::MAX;
 
 const MAX_HITS: usize = 1 << 25;
 const MAX_EVENTS: usize = 1 << 23;
@@ -37,7 +43,7 @@ pub enum Field {
     ToNs,
     Hits,
     Events,
-    /// How many events the program may add.
+    /// How many events the batch may have when the program has added its own.
     EventRoom,
     WindowNs,
     /// The byte offset of the list of modules that the program has imported. The list fills the end of the
@@ -45,6 +51,8 @@ pub enum Field {
     ModulesAt,
     /// The bytes of the module list that the program has written.
     ModulesBytes,
+    /// The number of added columns.
+    AddedColumns,
 }
 
 /// Declares a struct with one slice for each column of a table in the shared memory. The slices cover the
@@ -106,13 +114,15 @@ pub struct Columns {
     pub isa: Isa,
     map: MmapMut,
     events_at: usize,
+    /// The added columns of events, each with its byte offset.
+    added: Vec<(Column, usize)>,
     /// The bytes of the module list that we have read.
     modules_read: usize,
 }
 
 impl Columns {
     /// Creates and maps the memory. Also returns the descriptor to pass to the program.
-    pub fn new() -> Result<(Self, OwnedFd)> {
+    pub fn new(added: Vec<Column>) -> Result<(Self, OwnedFd)> {
         let mut offsets = Vec::new();
         let mut bytes = HEADER_BYTES;
         for (first, widths, room) in
@@ -123,6 +133,9 @@ impl Columns {
                 bytes += column_bytes(width, room);
             }
         }
+        let added_at = (bytes..).step_by(column_bytes(size_of::<i64>(), MAX_EVENTS));
+        bytes += added.len() * column_bytes(size_of::<i64>(), MAX_EVENTS);
+        let added = Vec::from_iter(added.into_iter().zip(added_at));
         let modules_at = bytes;
         bytes += MODULES_BYTES;
         let memory = memfd_create("readout-batch", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
@@ -133,7 +146,12 @@ impl Columns {
         // bit pattern is a valid number, and each is read once.
         let map = unsafe { MmapMut::map_mut(&memory) }?;
         let events_at = offsets[HitColumns::WIDTHS.len()].1;
-        let mut columns = Self { isa: Isa::best(), map, events_at, modules_read: 0 };
+        let mut columns = Self { isa: Isa::best(), map, events_at, added: added.clone(), modules_read: 0 };
+        columns.set(Field::AddedColumns, added.len() as i64);
+        for (index, (column, offset)) in added.into_iter().enumerate() {
+            columns.header()[ADDED_OFFSETS + index] = offset as i64;
+            columns.header()[ADDED_MISSING + index] = column.kind.missing().0;
+        }
         columns.set(Field::ModulesAt, modules_at as i64);
         offsets.into_iter().for_each(|(index, offset)| columns.header()[index] = offset as i64);
         for (field, value) in [(Field::Magic, MAGIC), (Field::Version, VERSION), (Field::Bytes, bytes as i64)]
@@ -172,6 +190,20 @@ impl Columns {
         EventColumns::view(&mut self.map[self.events_at..], MAX_EVENTS, rows)
     }
 
+    /// Returns the added columns as the program is told them: `NAME:KIND`, with spaces between.
+    pub fn added_names(&self) -> String {
+        let names = self.added.iter().map(|(column, _)| format!("{}:{}", column.name, column.kind.name()));
+        Vec::from_iter(names).join(" ")
+    }
+
+    /// Calls `visit` with each added column and its first `rows` cells. [`Self::events`] must have accepted
+    /// that number of rows.
+    pub fn for_each_added(&mut self, rows: usize, mut visit: impl FnMut(&Column, &mut [i64])) {
+        for (column, offset) in &self.added {
+            visit(column, bytemuck::cast_slice_mut(&mut self.map[*offset..][..rows * size_of::<i64>()]));
+        }
+    }
+
     /// The modules that the program has listed since this was last called, if there are any.
     pub fn new_modules(&mut self) -> Option<Vec<PathBuf>> {
         let written = usize::try_from(self.get(Field::ModulesBytes)).ok()?;
@@ -181,8 +213,8 @@ impl Columns {
         Some(paths.map(|path| OsStr::from_bytes(path).into()).collect())
     }
 
-    /// The most events that a program may make from a batch with this many hits.
-    pub fn event_room(hits: usize) -> usize {
-        hits.min(MAX_EVENTS)
+    /// The most events that a batch may have, if it has these events and a program makes more from its hits.
+    pub fn event_room(events: usize, hits: usize) -> usize {
+        (events + hits).min(MAX_EVENTS)
     }
 }

@@ -9,7 +9,6 @@ use proptest::test_runner::{Config, RngSeed};
 use readout_api::counters;
 use readout_data::{Event, Events, HitFrame, Members, State};
 use readout_runtime::{AnyEngine, Run, RunId};
-use readout_store::Store;
 use readout_wire::hit_word::{HitWord, Port};
 
 use super::*;
@@ -21,26 +20,7 @@ const FRAME_NS: i64 = 65_536;
 type Frame = Option<(Vec<u32>, bool)>;
 
 fn context() -> Context {
-    Context {
-        name: "own".into(),
-        counters: Default::default(),
-        notices: Default::default(),
-        store: Arc::new(Store::new(Default::default())),
-        keeps_runs: false,
-        is_live: false,
-        source: "".into(),
-        is_run_kept: false,
-        is_service: false,
-        outputs: Default::default(),
-        event_ids: Default::default(),
-        states: vec![State::NONE],
-        channel_map: None,
-        monitors: Default::default(),
-        deadline: Default::default(),
-        input_threads: Vec::new(),
-        run_requests: Default::default(),
-        stop: Default::default(),
-    }
+    Context { states: vec![State::NONE], ..Context::detached("own") }
 }
 
 /// A test engine that calls a function, and saves the hit times of each call.

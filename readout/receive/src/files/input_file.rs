@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use readout_files::Reader;
@@ -20,11 +21,14 @@ pub struct InputFile {
     paths: Vec<PathBuf>,
     /// For a pipe that has been previewed: the bytes that have been read from it, and the open pipe.
     pipe: Option<(Vec<u8>, File)>,
+    /// The only bytes that [`Self::open`] reads, if it is not to read all. They start and end between
+    /// records.
+    pub(super) part: Option<Range<u64>>,
 }
 
 impl InputFile {
     pub fn new(path: &Path) -> Self {
-        Self { paths: vec![path.to_owned()], pipe: None }
+        Self { paths: vec![path.to_owned()], pipe: None, part: None }
     }
 
     pub fn first_path(&self) -> &Path {
@@ -44,20 +48,30 @@ impl InputFile {
         io::Error::other(format!("cannot read {}: {why}", self.name()))
     }
 
-    /// Returns the total length of the pieces, or `None` for a pipe.
+    /// Returns the number of bytes to read, or `None` for a pipe.
     pub fn length(&self) -> io::Result<Option<u64>> {
+        if let Some(part) = &self.part {
+            return Ok(Some(part.end - part.start));
+        }
         let length = |path: &PathBuf| path.metadata().map(|file| file.is_file().then_some(file.len()));
         self.paths.iter().map(length).sum()
     }
 
     /// Returns a second handle for reading the same file, or `None` for a pipe.
     pub fn duplicate(&self) -> Option<Self> {
-        self.first_path().is_file().then(|| Self { paths: self.paths.clone(), pipe: None })
+        self.first_path().is_file().then(|| Self {
+            paths: self.paths.clone(),
+            pipe: None,
+            part: self.part.clone(),
+        })
     }
 
     /// Opens the file for reading from start to end. A regular file in one piece may be read ahead by
     /// `threads` other threads.
     pub fn open(&mut self, threads: usize) -> io::Result<Reader> {
+        if let Some(part) = &self.part {
+            return reader(self.bytes_from(part.start)?.take(part.end - part.start));
+        }
         match self.pipe.take() {
             Some((previewed, rest)) => reader(Cursor::new(previewed).chain(rest)),
             None if self.paths.len() == 1 => Reader::open_reading_ahead(self.first_path(), threads),

@@ -1,11 +1,12 @@
 //! Reads a recorded run's directory: its list of files, and the settings with which its frames were built.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use readout_api::frame_building_settings::Framing;
-use readout_store::{FileEntry, JOURNAL, MANIFEST, Role};
+use readout_store::{FileEntry, JOURNAL, MANIFEST, Role, split_recorder_name};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -49,4 +50,14 @@ pub fn recorded_files(directory: &Path, role: Role) -> io::Result<Vec<PathBuf>> 
     });
     paths.sort();
     Ok(paths)
+}
+
+/// Lists the files of each `event-recorder` in a run's directory, by the actor's name.
+pub fn triggered_files(directory: &Path) -> io::Result<BTreeMap<String, Vec<PathBuf>>> {
+    let mut by_actor = BTreeMap::<_, Vec<_>>::new();
+    for path in recorded_files(directory, Role::Triggered)? {
+        let actor = path.file_name().and_then(|name| Some(split_recorder_name(name.to_str()?)?.0.to_owned()));
+        by_actor.entry(actor.unwrap_or_default()).or_default().push(path);
+    }
+    Ok(by_actor)
 }

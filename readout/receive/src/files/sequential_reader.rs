@@ -68,12 +68,18 @@ impl SequentialReader {
             self.current = Some((file, origin, reader));
         }
         let Some((file, origin, reader)) = &mut self.current else { return Ok(None) };
+        let start = file.part.as_ref().map_or(0, |part| part.start);
         let has_more = reader
-            .read_buffered(|item, buffer| visit(*origin, item, buffer))
+            .read_buffered(|mut item, buffer| {
+                if let ReadItem::Token { offset, .. } = &mut item {
+                    *offset += start;
+                }
+                visit(*origin, item, buffer);
+            })
             .map_err(|error| file.cannot_read(&error))?;
         self.bytes.add(reader.position() - before);
         let Some((file, _, reader)) = self.current.take_if(|_| !has_more) else { return Ok(None) };
-        let unusable_reason = reader.unusable_reason();
+        let unusable_reason = reader.unusable_reason().filter(|_| file.part.is_none());
         self.previous = Some(reader).filter(|_| !self.waiting.is_empty());
         Ok(Some(FinishedFile { file, unusable_reason }))
     }

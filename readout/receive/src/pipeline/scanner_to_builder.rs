@@ -8,7 +8,7 @@ use readout_wire::control_event::Control;
 use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
 
-use super::{DataOrigin, FRAME_NUMBER_WORD, MIN_FRAME_NS, Pipeline, fingerprint, slice_cost};
+use super::{ALL_FRAMES, DataOrigin, FRAME_NUMBER_WORD, MIN_FRAME_NS, Pipeline, fingerprint, slice_cost};
 use crate::frame_builder::LinkKey;
 
 /// After this many wrong timestamps in a row, the sender is assumed to use the timestamp field for something
@@ -63,6 +63,10 @@ impl Pipeline {
             Token::Legacy(frame) => {
                 let stored = self.pool.store_legacy(frame, self.numbering.frame_ns, origin, offset)?;
                 return self.read_legacy_slice(sender, stored);
+            }
+            // An End event counts the frames of the whole run. A count of 0 means that it is unknown.
+            Token::Control(Control::End { run, .. }, roc) if self.wanted_frames != ALL_FRAMES => {
+                return Some(BuilderInput::Control(Control::End { run, frames: 0 }, roc));
             }
             Token::Control(control, roc) => {
                 if let Control::Prestart { .. } = control {
@@ -136,6 +140,9 @@ impl Pipeline {
         let Some(number) = sent.checked_add_signed(self.numbering.offset(slice.link())) else {
             return self.push_stray(StrayReason::Unbuilt, stored);
         };
+        if !self.wanted_frames.contains(&number) {
+            return None;
+        }
         let Some(rank) = self.batcher.share.rank(number) else {
             return self.push_stray(StrayReason::Foreign, stored);
         };

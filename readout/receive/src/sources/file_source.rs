@@ -12,9 +12,10 @@ use readout_runtime::{Counter, Outlet, Poll, Result, Source};
 use readout_wire::time_slice::LinkId;
 
 pub use self::settings::FileSourceSettings;
+use super::common_settings::check_found;
 use crate::files::{FinishedFile, RecordedRun, RunFiles, SeriesMerge};
 use crate::frame_builder::{ExpectedLinks, Limits};
-use crate::pipeline::{FrameNumbering, Pipeline};
+use crate::pipeline::{ALL_FRAMES, FrameNumbering, Pipeline};
 
 /// When reading files, only memory limits the wait for a link: there is no time-out, and the links' slices of
 /// one frame may lie far apart.
@@ -121,11 +122,15 @@ impl Source for FileSource {
             return Ok(Poll::Busy);
         }
         if self.current.is_none() {
-            let Some(run) = self.runs.pop_front().filter(|_| !stopping) else { return Ok(Poll::Done) };
+            let Some(run) = self.runs.pop_front().filter(|_| !stopping) else {
+                let Pipeline { wanted_frames, context, .. } = &self.pipeline;
+                return if stopping { Ok(()) } else { check_found(wanted_frames, context) }
+                    .map(|()| Poll::Done);
+            };
             self.begin_run(run);
         }
         if self.current.take_if(|merge| stopping || merge.is_done()).is_some() {
-            self.pipeline.expects_end = !stopping;
+            self.pipeline.expects_end = !stopping && self.pipeline.wanted_frames == ALL_FRAMES;
             self.pipeline.builder.end_run();
         } else if let Err(error) = self.read(out) {
             // The data that was read before the failure is valid, so it is built and sent first.

@@ -5,11 +5,13 @@ mod settings;
 
 use std::collections::VecDeque;
 
+use readout_api::Context;
 use readout_data::Frames;
 use readout_runtime::{Outlet, Poll, Result, Source};
 
 use self::frame_assembler::FrameAssembler;
 pub use self::settings::RunSourceSettings;
+use super::common_settings::check_found;
 use crate::files::SequentialReader;
 
 struct RunSource {
@@ -25,6 +27,7 @@ struct RunSource {
     /// How far out of order the files of late slices are: the most frames by which a slice is behind one that
     /// precedes it.
     late_disorder: u64,
+    context: Context,
 }
 
 impl Source for RunSource {
@@ -52,7 +55,9 @@ impl Source for RunSource {
         self.assembler.send_before(out, end);
         if end == u64::MAX {
             self.assembler.batcher.end_run(out, self.assembler.frames_sent);
-            return Ok(Poll::Done);
+            let found =
+                if stopping { Ok(()) } else { check_found(&self.assembler.wanted_frames, &self.context) };
+            return found.map(|()| Poll::Done);
         }
         let is_late = late < raw;
         let files = if is_late { &mut self.late } else { &mut self.raw };

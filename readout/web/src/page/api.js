@@ -26,7 +26,8 @@ import { byId } from "./dom.js";
  * @property {number} slot
  * @property {number} channel
  * @property {string} [name]
- * @property {number} x
+ * @property {string} [detector]
+ * @property {number} x Absent, like `y`, from a channel that has no place until `layOutDetectors` gives it one.
  * @property {number} y
  * @property {number} gain
  * @property {boolean} mask

@@ -134,6 +134,44 @@ export function drawDetector(element, channels, showsNames, cellOf) {
   setChildren(element, squares);
 }
 
+/** @type {WeakMap<Channel[], Channel[]>} */
+const layoutCache = new WeakMap();
+
+/**
+ * Gives every channel of a map a place in one drawing. Each detector keeps its own shape, at the same size of
+ * square, below the one before. A detector's channels that have no place are put in rows below it.
+ * @param {Channel[]} channels
+ */
+export function layOutDetectors(channels) {
+  const cached = layoutCache.get(channels);
+  if (cached) return cached;
+  /** @type {Channel[]} */
+  const drawn = [];
+  let top = 0;
+  let rowLength = CHANNELS_PER_MODULE;
+  /** @type {(channel: Channel) => string} */
+  const detectorOf = ({ detector = "" }) => detector.toLowerCase();
+  for (const name of new Set(channels.map(detectorOf))) {
+    const own = channels.filter((channel) => detectorOf(channel) === name);
+    const placed = own.filter(({ x }) => x !== undefined);
+    const unplaced = own.filter(({ x }) => x === undefined);
+    const side = pitch(placed);
+    const across = extent(placed.map(({ x }) => x));
+    const down = extent(placed.map(({ y }) => y));
+    for (const channel of placed) {
+      drawn.push({ ...channel, x: (channel.x - across.min) / side, y: top + (channel.y - down.min) / side });
+    }
+    if (placed.length) top += (down.max - down.min) / side + 1;
+    rowLength = Math.max(rowLength, Math.floor((across.max - across.min) / side) + 1);
+    for (const [index, channel] of unplaced.entries()) {
+      drawn.push({ ...channel, x: index % rowLength, y: top + Math.floor(index / rowLength) });
+    }
+    top += Math.ceil(unplaced.length / rowLength) + 0.5;
+  }
+  layoutCache.set(channels, drawn);
+  return drawn;
+}
+
 /**
  * Makes up a layout for a graph that has no channel map: one row for each module that has had a hit.
  * @param {string[]} addresses

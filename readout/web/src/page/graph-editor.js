@@ -63,13 +63,18 @@ function portsOf(name) {
 
 /**
  * Returns the names by which other actors can take this actor as an input: ACTOR, and then ACTOR:STATE for
- * each state that its events may be in.
+ * each state, trigger line or detector that it gives.
  * @param {string} name
  */
 function outputsOf(name) {
   /** @type {Settings[]} */
   const classes = draft.actors[name].classes ?? [];
-  const draftStates = classes.flatMap(({ state }) => state ?? []);
+  /** @type {Settings[]} */
+  const lines = draft.actors[name].engine === "trigger" ? (draft.actors[name].lines ?? []) : [];
+  const draftStates = [
+    ...classes.flatMap(({ state }) => state ?? []),
+    ...lines.flatMap((line) => line.name ?? []),
+  ];
   const states = new Set([...draftStates, ...(latest.running.actors[name]?.states ?? [])]);
   return [name, ...[...states].map((state) => `${name}:${state}`)];
 }

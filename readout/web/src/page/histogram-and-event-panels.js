@@ -4,22 +4,17 @@
 import { actorsWithEngine, get, monitorPath, onClick, post, refresh } from "./api.js";
 import { findChannelFaults } from "./channel-faults.js";
 import { address, label } from "./channel-names.js";
-import { drawDetector, layOutByModule } from "./detector-map.js";
+import { drawDetector, layOutByModule, layOutDetectors } from "./detector-map.js";
 import { byId, download, html, inputById, setChildren, setOptions, tableRow } from "./dom.js";
 import { formatInteger, formatQuantity } from "./format.js";
-import { plot, TRACE_COLOURS } from "./plot.js";
+import { plot } from "./plot.js";
+import { fetchReference, listReferenceRuns, referenceTraces } from "./reference-run.js";
+import { histogramTraces, peakStatistics, statistic } from "./statistics.js";
 
 /** @import { Channel, Update } from "./api.js" */
 /** @import { ChannelFault, HistogramSummary } from "./channel-faults.js" */
-/**
- * @typedef {object} Fit
- * @property {number[]} centre The value and its error.
- * @property {number[]} width The value and its error.
- * @property {number} first_bin
- * @property {number[]} expected The fitted count in each bin from `first_bin` on.
- * @property {number} chi2
- * @property {number} ndf
- */
+/** @import { Reference } from "./reference-run.js" */
+/** @import { Fit } from "./statistics.js" */
 /**
  * @typedef {object} Spectrum
  * @property {number} low The lower edge of the first bin.
@@ -62,12 +57,14 @@ onClick("download", async () => {
 
 /** @param {Update} update */
 export async function showHistogram({ status, running }) {
-  const eventHistograms = actorsWithEngine(status, "histogram");
-  const hitHistograms = actorsWithEngine(status, "hit-histogram");
+  /** @type {(actor: string) => boolean} */
+  const isOfCharge = (actor) => running.graph.actors[actor]?.x === undefined;
+  const eventHistograms = actorsWithEngine(status, "histogram").filter(isOfCharge);
+  const hitHistograms = actorsWithEngine(status, "hit-histogram").filter(isOfCharge);
   setOptions(histogramSelect, [...eventHistograms, ...hitHistograms]);
   const actor = histogramSelect.value;
   if (!actor) {
-    setChildren(byId("fit"), ["There is no histogram. Add one on the Graph tab."]);
+    setChildren(byId("fit"), ["There is no histogram of charge. Add one on the Graph tab."]);
     return;
   }
 
@@ -77,14 +74,16 @@ export async function showHistogram({ status, running }) {
   // Dead and hot channels are found from the first histogram of hits that has the same source.
   const allHitsActor = hitHistograms.find((other) => running.actors[other]?.sources[0] === sources[0]);
   const requestedSpectrum = spectrumSelect.value;
-  /** @type {[HistogramMonitor, HistogramSummary | undefined]} */
-  const [monitor, allHits] = await Promise.all([
+  /** @type {[HistogramMonitor, HistogramSummary | undefined, Reference | undefined, unknown]} */
+  const [monitor, allHits, reference] = await Promise.all([
     get(`${monitorPath(actor)}?part=${requestedSpectrum}`),
     allHitsActor && get(monitorPath(allHitsActor)),
+    fetchReference(actor, requestedSpectrum),
+    listReferenceRuns(),
   ]);
 
   const channels = mappedChannels.length
-    ? mappedChannels
+    ? layOutDetectors(mappedChannels)
     : layOutByModule(Object.keys((allHits ?? monitor).spectra));
   const labels = new Map(channels.map((channel) => [address(channel), label(channel)]));
   /** @type {(key: string) => string} */
@@ -104,9 +103,10 @@ export async function showHistogram({ status, running }) {
   showRateMap(channels, monitor, faults);
   showFaults(allHits && faults, titleOf);
   if (!inputById("hold").checked) showEvent(channels, monitor.event);
-  showFit(monitor);
+  showFit(monitor, reference);
   await plotSpectrum(
     monitor,
+    reference,
     `${actor} ${requestedSpectrum}`,
     hitHistograms.includes(actor) ? "hits" : "events",
   );
@@ -175,40 +175,23 @@ function showEvent(channels, event) {
 }
 
 /**
- * Formats a value and its error, both to the error's second significant figure.
- * @param {number[]} measurement
- */
-function formatWithError([value, error]) {
-  const digits = Math.min(4, Math.max(0, 1 - Math.floor(Math.log10(error))));
-  return `${value.toFixed(digits)} ± ${error.toFixed(digits)}`;
-}
-
-/**
- * @param {string} name
- * @param {string} value
- * @param {"b" | "output"} valueTag
- */
-function statistic(name, value, valueTag = "output") {
-  return html("span", {}, html("small", {}, `${name} `), html(valueTag, {}, value));
-}
-
-/**
  * Shows the fit and the other statistics of the selected spectrum.
  * @param {HistogramMonitor} monitor
+ * @param {Reference | undefined} reference
  */
-function showFit({ detail, spectra }) {
+function showFit({ detail, spectra }, reference) {
   const { above, fit } = detail ?? EMPTY_SPECTRUM;
   const { entries = 0, saturated = 0 } = spectra[spectrumSelect.value] ?? {};
   const isSum = spectrumSelect.value === "sum";
   setChildren(byId("fit"), [
-    fit && statistic("peak", formatWithError(fit.centre), "b"),
-    fit && statistic("width", formatWithError(fit.width), "b"),
+    ...peakStatistics(fit),
     fit && html("br"),
     statistic("entries", formatInteger(entries)),
     fit && statistic("width/peak", `${((100 * fit.width[0]) / fit.centre[0]).toFixed(2)} %`),
     fit && statistic("χ²/ndf", `${fit.chi2.toFixed(0)}/${fit.ndf}`),
     above > 0 && statistic("off scale", formatInteger(above)),
     !isSum && entries > 0 && statistic("saturated", `${((100 * saturated) / entries).toFixed(2)} %`),
+    reference?.error && html("span", { class: "warn" }, reference.error),
   ]);
 }
 
@@ -254,10 +237,11 @@ function rangeAroundPeak(fit) {
  * Plots the selected spectrum with its fit. If the user prefers, plots the rate above each charge threshold
  * instead.
  * @param {HistogramMonitor} monitor
+ * @param {Reference | undefined} reference
  * @param {string} spectrumName Identifies the spectrum, so that selecting another resets the zoom.
  * @param {"hits" | "events"} summedItems Whether the spectrum named `sum` counts hits or events.
  */
-function plotSpectrum({ detail, seconds }, spectrumName, summedItems) {
+function plotSpectrum({ detail, seconds }, reference, spectrumName, summedItems) {
   const spectrum = detail ?? EMPTY_SPECTRUM;
   const { low, width, counts, fit } = spectrum;
   const isLog = inputById("log").checked;
@@ -282,23 +266,8 @@ function plotSpectrum({ detail, seconds }, spectrumName, summedItems) {
     });
   }
 
-  const countTrace = {
-    x: edges,
-    y: [...counts, 0],
-    mode: "lines",
-    line: { shape: "hv" },
-    fill: "tozeroy",
-    hoverinfo: "x+y",
-  };
-  const fitTrace = {
-    x: fit?.expected.map((_, bin) => edges[fit.first_bin + bin] + width / 2),
-    y: fit?.expected,
-    mode: "lines",
-    line: { shape: "spline", width: 3, color: TRACE_COLOURS[1] },
-    hoverinfo: "skip",
-  };
   const binWidth = `${Number(width.toPrecision(3))} count${width === 1 ? "" : "s"}`;
-  return plot("spectrum", [countTrace, fitTrace], {
+  return plot("spectrum", [...histogramTraces(spectrum), ...referenceTraces(reference, spectrum)], {
     xTitle: isSum ? "summed charge at nominal gain (counts)" : "charge (counts)",
     yTitle: `${isSum ? summedItems : "hits"} per ${binWidth}`,
     ...axes,

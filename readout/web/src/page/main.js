@@ -6,11 +6,13 @@ import { byId } from "./dom.js";
 import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
 import { showHistogram } from "./histogram-and-event-panels.js";
+import { expressionHistograms, showHistograms } from "./histograms-tab.js";
 import { showImage } from "./image-tab.js";
 import { showLines } from "./rate-spectrum-tab.js";
 import { appendRateHistory, showRates } from "./rate-panels.js";
 import { showRunState } from "./run-control.js";
 import { showRuns } from "./runs-tab.js";
+import { showTriggerLines } from "./trigger-panel.js";
 
 /** @import { RunningGraph, Status, Update } from "./api.js" */
 
@@ -23,7 +25,8 @@ const RATE_SAMPLES = 6;
  * @type {Record<string, ((update: Update) => unknown)[]>}
  */
 const TABS = {
-  shift: [showRates, showHistogram],
+  shift: [showTriggerLines, showRates, showHistogram],
+  histograms: [showHistograms],
   lines: [showLines],
   image: [showImage],
   fleet: [showFleet],
@@ -64,6 +67,7 @@ function selectTab({ actors, graph }) {
   /** @type {Record<string, boolean>} */
   const isHidden = {
     shift: !produces("frames"),
+    histograms: !expressionHistograms(graph).length,
     lines: !produces("hits"),
     image: !produces("images"),
     fleet: !("fleet" in graph || hasBridge),

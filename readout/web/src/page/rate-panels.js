@@ -1,5 +1,6 @@
 // The Shift tab's table of rates and totals, its table of links, and its plot of the recent rates.
 
+import { actorsWithEngine } from "./api.js";
 import { byId, html, setChildren, tableRow } from "./dom.js";
 import { formatInteger, formatQuantity } from "./format.js";
 import { plot } from "./plot.js";
@@ -39,12 +40,20 @@ function sumOverActors(group, name) {
 }
 
 /**
- * Returns the table's rows for events: one for each event state or, if no engine sets states, one for each
- * actor that finds events.
+ * Returns the table's rows for events: one for each trigger or, with none, one for each event state or, if no
+ * engine sets states, one for each actor that finds events.
  * @param {Status} status
  * @returns {Quantity[]}
  */
 function eventQuantities(status) {
+  const triggers = actorsWithEngine(status, "trigger");
+  if (triggers.length) {
+    return triggers.map((name) => ({
+      label: `${name} events`,
+      count: (sample) => sample.actors[name]?.triggers,
+      isMajor: true,
+    }));
+  }
   const states = new Set(Object.values(status.actors).flatMap((actor) => Object.keys(actor.states ?? {})));
   if (states.size) {
     return [...states].map((state) => ({
@@ -65,18 +74,37 @@ function eventQuantities(status) {
 const mostHitsDropped = (status) =>
   Math.max(0, ...Object.values(status.actors).map((actor) => actor.hits?.dropped ?? 0));
 
+/**
+ * Returns the hits that are masked. With a channel map, a finder's count would include those of the other
+ * detectors, so the map's own is used.
+ * @type {Counter}
+ */
+function hitsMasked(status) {
+  const maps = actorsWithEngine(status, "channel-map");
+  const isRouted = Object.values(status.graph).some(({ inputs }) =>
+    inputs.some(({ from }) => maps.some((map) => from.startsWith(`${map}:`))),
+  );
+  return isRouted
+    ? Math.min(...maps.map((map) => status.actors[map]?.hits?.masked ?? 0))
+    : status.hits.masked;
+}
+
+/** @type {Counter} */
+const mostFramesRecorded = (status) =>
+  Math.max(0, ...Object.values(status.actors).map((actor) => actor.recorded?.frames ?? 0));
+
 /** @type {Quantity} */
 const HITS = { label: "hits", count: (status) => status.hits.decoded };
 
 /** @type {Quantity[]} */
 const QUANTITIES = [
   HITS,
-  { label: "hits masked", count: (status) => status.hits.masked },
+  { label: "hits masked", count: hitsMasked },
   { label: "hits dropped", count: mostHitsDropped, isLoss: true },
   { label: "frames complete", count: (status) => status.frames.complete },
   { label: "frames partial", count: (status) => status.frames.partial, isLoss: true },
   { label: "frames lost", count: (status) => status.frames.lost, isLoss: true },
-  { label: "frames recorded", count: sumOverActors("recorded", "frames") },
+  { label: "frames recorded", count: mostFramesRecorded },
   { label: "frames not recorded", count: sumOverActors("recorded", "missed_frames"), isLoss: true },
   { label: "damaged input", count: sumOverActors("damage"), isLoss: true },
 ];

@@ -176,7 +176,7 @@ export function objectFields(schema, root, values, set) {
     return withRemoveButton(field, () => setterOf(key)(undefined, true));
   });
   /** @type {(key: string) => void} */
-  const addKey = (key) => setterOf(key)(0, true);
+  const addKey = (key) => setterOf(key)(resolve(extraSchema, root).type === "object" ? {} : 0, true);
   const unusedSuggestions = suggestions?.filter((/** @type {string} */ key) => !(key in values));
   const addControl = unusedSuggestions
     ? choiceMenu("Add a key", unusedSuggestions, addKey)

@@ -1,13 +1,12 @@
 //! `readout fleet merge`: adds up the totals and histograms that several appliances have posted for one run.
 
 use std::collections::BTreeMap;
-use std::fmt::Write as _;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use clap::Args;
-use readout_api::{Share, counters, is_name};
+use readout_api::{Share, counters, histogram_csv, is_name};
 use readout_appliance::output_files::ResultFile;
 use readout_appliance::totals::Totals;
 use readout_console::log;
@@ -15,7 +14,6 @@ use readout_console::strip_control_characters::short_line;
 use readout_console::text_table::columns;
 use readout_files::output::FileKind;
 use readout_fleet::{PostedResults, Servers};
-use readout_runtime::Counts;
 use serde_json::json;
 
 #[derive(Args)]
@@ -52,7 +50,11 @@ impl Merge {
                 tables.entry(actor).or_default().push(csv.as_str());
             }
             for (actor, tables) in tables {
-                let sum = add_histograms(&tables).with_context(|| format!("cannot add up `{actor}`"))?;
+                let sum = histogram_csv::add(&tables).map_err(|why| {
+                    anyhow!(
+                        "cannot add up `{actor}`: {why}; do the appliances differ in `bins`, `min` or `max`?"
+                    )
+                })?;
                 files.push((directory.join(format!("{actor}.csv")), FileKind::HISTOGRAM, sum));
             }
         }
@@ -112,61 +114,15 @@ fn warnings(results: &[PostedResults]) -> Vec<String> {
 
 /// Adds up each actor's counters over all the appliances.
 fn totals(results: &[PostedResults]) -> Totals {
-    let mut sums: Vec<(String, Counts)> = Vec::new();
+    let mut sums = Totals::default();
     for (actor, counts) in
         results.iter().flat_map(|result| &result.counts).filter(|(actor, _)| is_name(actor))
     {
-        let index = sums.iter().position(|(known, _)| known == actor).unwrap_or_else(|| {
-            sums.push((actor.clone(), Counts::new()));
-            sums.len() - 1
-        });
-        for (name, count) in counts {
-            let sum = sums[index].1.entry(short_line(name)).or_default();
+        for (name, &count) in counts {
             // Every appliance counted the same run, so `runs` is not added up.
-            *sum = if counters::RUNS.is(name) { 1 } else { sum.saturating_add(*count) };
+            let count = if counters::RUNS.is(name) { 1 - sums.of(actor, counters::RUNS) } else { count };
+            sums.add(actor, short_line(name), count);
         }
     }
-    Totals(sums)
-}
-
-/// Adds up histograms, each given as CSV with the columns `spectrum,low,high,count`. Their bins must be the
-/// same wherever they overlap.
-fn add_histograms(tables: &[&str]) -> Result<String> {
-    let mut rows = Vec::new();
-    for line in tables.iter().flat_map(|table| table.lines().skip(1)) {
-        let parse = || {
-            let [name, low, high, count] = Vec::from_iter(line.split(',')).try_into().ok()?;
-            let is_plain = is_name(name) && !name.starts_with('-');
-            Some((name, low.parse::<f64>().ok()?, high.parse::<f64>().ok()?, count.parse::<u64>().ok()?))
-                .filter(|_| is_plain)
-        };
-        rows.push(parse().with_context(|| format!("{:?} is no row of a histogram", short_line(line)))?);
-    }
-    // Sort the rows as each input table has them: the `sum` spectrum first, and then the channels by address.
-    let rank = |name: &str| (name != "sum", Vec::from_iter(name.split('-').flat_map(str::parse::<u16>)));
-    rows.sort_by(|a, b| rank(a.0).cmp(&rank(b.0)).then(a.1.total_cmp(&b.1)));
-    let mut text = String::from("spectrum,low,high,count\n");
-    let mut last = ("", f64::NEG_INFINITY);
-    for same in rows.chunk_by(|a, b| (a.0, a.1, a.2) == (b.0, b.1, b.2)) {
-        let (name, low, high, _) = same[0];
-        ensure!(name != last.0 || low >= last.1, "the appliances differ in `bins`, `min` or `max`");
-        writeln!(text, "{name},{low},{high},{}", same.iter().fold(0, |sum, row| row.3.saturating_add(sum)))?;
-        last = (name, high);
-    }
-    Ok(text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn histograms_add_bin_by_bin_unless_their_bins_differ() {
-        let one = "spectrum,low,high,count\nsum,0,32,1\n1-3-2,-inf,0,4\n1-3-10,32,64,2\n";
-        let other = "spectrum,low,high,count\nsum,0,32,5\nsum,128,160,1\n1-3-10,0,32,7\n";
-        let sum = "spectrum,low,high,count\nsum,0,32,6\nsum,128,160,1\n\
-                   1-3-2,-inf,0,4\n1-3-10,0,32,7\n1-3-10,32,64,2\n";
-        assert_eq!(add_histograms(&[one, other]).unwrap(), sum);
-        assert!(add_histograms(&[one, "spectrum,low,high,count\nsum,16,32,1\n"]).is_err());
-    }
+    sums
 }

@@ -2,12 +2,12 @@
 
 use super::split_line::{Separator, remark_text};
 
-const COLUMNS: [&str; 11] =
-    ["roc", "slot", "port", "channel", "name", "x", "y", "gain", "offset_ns", "mask", "comment"];
+const COLUMNS: [&str; 12] =
+    ["roc", "slot", "port", "channel", "name", "detector", "x", "y", "gain", "offset_ns", "mask", "comment"];
 pub const NUMERIC_COLUMNS: [&str; 8] = ["roc", "slot", "port", "channel", "x", "y", "gain", "offset_ns"];
 
 /// The other names that each column may have, after any words in [`QUALIFIERS`] and [`UNITS`] are removed.
-const SYNONYMS: [(&str, &[&str]); 8] = [
+const SYNONYMS: [(&str, &[&str]); 9] = [
     ("roc", &["roc", "crate", "rocid", "crateid"]),
     ("slot", &["slot"]),
     ("port", &["port"]),
@@ -15,6 +15,7 @@ const SYNONYMS: [(&str, &[&str]); 8] = [
     ("x", &["x", "column", "col", "ix", "xpos", "posx"]),
     ("y", &["y", "row", "iy", "ypos", "posy"]),
     ("name", &["label"]),
+    ("detector", &["detector", "det", "subdetector", "detector_name"]),
     ("comment", &["comments", "note", "notes", "remark", "remarks", "description"]),
 ];
 const QUALIFIERS: [&str; 13] =

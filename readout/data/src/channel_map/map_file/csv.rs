@@ -38,12 +38,16 @@ impl MapFile {
 impl ChannelMap {
     /// Formats the channel map as CSV.
     pub fn to_csv(&self) -> Result<Vec<u8>, csv::Error> {
-        let title = format!("# {TITLE}{VERSION}\nroc,slot,channel,name,x,y,gain,offset_ns,mask\n");
+        let has_detectors = self.channels.iter().any(|channel| !channel.detector.is_empty());
+        let last = if has_detectors { ",detector" } else { "" };
+        let title = format!("# {TITLE}{VERSION}\nroc,slot,channel,name,x,y,gain,offset_ns,mask{last}\n");
         let mut writer = csv::Writer::from_writer(title.into_bytes());
-        for Channel { roc, slot, channel, name, x, y, gain, offset_ns, mask } in &self.channels {
-            let name = format!("{}{name}", if name.starts_with(FORMULA_PREFIXES) { "'" } else { "" });
+        let label =
+            |text: &str| format!("{}{text}", if text.starts_with(FORMULA_PREFIXES) { "'" } else { "" });
+        for Channel { roc, slot, channel, name, detector, x, y, gain, offset_ns, mask } in &self.channels {
             let mask = if *mask { "yes" } else { "no" };
-            writer.serialize((roc, slot, channel, name, x, y, gain, offset_ns, mask))?;
+            let detector = Vec::from_iter(has_detectors.then(|| label(detector)));
+            writer.serialize((roc, slot, channel, label(name), x, y, gain, offset_ns, mask, detector))?;
         }
         writer.into_inner().map_err(|error| error.into_error().into())
     }

@@ -54,6 +54,15 @@ impl Row {
         self.cells.get(name).map_or("", String::as_str)
     }
 
+    /// Returns a cell of text, without the `'` that keeps a spreadsheet from reading it as a formula.
+    fn label(&self, column: &str) -> Result<String, String> {
+        let text = self.text(column);
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(format!("the {column} is not UTF-8; save the file as CSV UTF-8"));
+        }
+        Ok(text.strip_prefix('\'').unwrap_or(text).to_owned())
+    }
+
     /// Parses the cell of the column `name`. Returns `None` if the cell is empty or the column is absent.
     fn number(&self, name: &str) -> Result<Option<f64>, String> {
         let text = self.text(name);
@@ -92,18 +101,15 @@ impl Row {
     }
 
     pub fn channel(&self) -> Result<Channel, String> {
-        let name = self.text("name");
         let mask = self.text("mask");
-        if name.contains(char::REPLACEMENT_CHARACTER) {
-            return Err("the name is not UTF-8; save the file as CSV UTF-8".to_owned());
-        }
         Ok(Channel {
             roc: self.integer("roc")?,
             slot: self.slot()?,
             channel: self.integer("channel")?,
-            name: name.strip_prefix('\'').unwrap_or(name).to_owned(),
-            x: self.required("x")?,
-            y: self.required("y")?,
+            name: self.label("name")?,
+            detector: self.label("detector")?,
+            x: self.number("x")?,
+            y: self.number("y")?,
             gain: self.number("gain")?.unwrap_or(1.0),
             offset_ns: self.number("offset_ns")?.unwrap_or(0.0),
             mask: match &*mask.to_lowercase() {

@@ -169,7 +169,7 @@ mod tests {
         let read = read(&workbook(&[rows("Notes\nrecabled in May"), rows(MAP)])).unwrap().channel_map;
         assert_eq!(read, MapFile::parse(MAP).unwrap().unwrap().channel_map);
         let values = read.channels().iter().map(|channel| (channel.slot, channel.x, channel.gain));
-        assert_eq!(Vec::from_iter(values), [(3, 1.125, 1.07), (4, 3.0, 0.9)]);
+        assert_eq!(Vec::from_iter(values), [(3, Some(1.125), 1.07), (4, Some(3.0), 0.9)]);
     }
 
     #[test]

@@ -8,15 +8,17 @@ use readout_api::frame_building_settings::Framing;
 use readout_api::{Context, counters};
 use readout_console::log::Level;
 use readout_runtime::Result;
-use readout_store::{Role, checksum_file};
+use readout_store::Role;
 
-use crate::files::{RecordedRun, recorded_files};
+use crate::files::{RecordedRun, recorded_files, triggered_files};
 
 /// Lists the files that are `given`, with each run's directory replaced by its files. No file is listed
-/// twice. `is_framing_changed` says whether the source's settings differ from those of a recorded run.
+/// twice. `is_framing_changed` says whether the source's settings differ from those of a recorded run. A
+/// run's checksums are verified only if `reads_all`.
 pub fn list_files<'a>(
     given: impl Iterator<Item = &'a Path>,
     is_framing_changed: impl Fn(&Framing) -> bool,
+    reads_all: bool,
     context: &Context,
 ) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
@@ -24,7 +26,7 @@ pub fn list_files<'a>(
     for named in given {
         let cannot_read = |why: &dyn std::fmt::Display| format!("cannot read {}: {why}", named.display());
         let files = if named.is_dir() {
-            files_of_run(named, &is_framing_changed, context)
+            files_of_run(named, &is_framing_changed, reads_all, context)
         } else {
             Ok(vec![named.to_owned()])
         };
@@ -46,6 +48,7 @@ pub fn list_files<'a>(
 fn files_of_run(
     directory: &Path,
     is_framing_changed: impl Fn(&Framing) -> bool,
+    reads_all: bool,
     context: &Context,
 ) -> Result<Vec<PathBuf>> {
     let recorded = RecordedRun::read(directory);
@@ -54,6 +57,17 @@ fn files_of_run(
     for role in [Role::Raw, Role::Late].into_iter().chain(is_rebuilt.then_some(Role::Unbuilt)) {
         paths.extend(recorded_files(directory, role)?);
     }
+    let has_raw_files = !paths.is_empty();
+    if !has_raw_files {
+        let mut triggered = triggered_files(directory)?;
+        if triggered.len() > 1 {
+            let actors = Vec::from_iter(triggered.into_keys()).join(" and ");
+            return Err(
+                format!("it has the triggered hits of {actors}; name the files of one of them").into()
+            );
+        }
+        paths = triggered.pop_first().unwrap_or_default().1;
+    }
     if paths.is_empty() {
         return Err("it is a directory, and not that of a run with raw data; name its files".into());
     }
@@ -61,10 +75,10 @@ fn files_of_run(
         let path = directory.join(&file.name);
         let (counter, amount, why) = match file.role {
             Role::Raw | Role::Late if !path.exists() => (counters::DAMAGE_UNREADABLE_FILE, 1, "is missing"),
-            Role::Raw | Role::Late | Role::Unbuilt
-                if paths.contains(&path)
-                    && checksum_file(directory, &file.name, file.role, file.items)? != *file =>
-            {
+            Role::Triggered if !has_raw_files && !path.exists() => {
+                (counters::DAMAGE_UNREADABLE_FILE, 1, "is missing")
+            }
+            _ if paths.contains(&path) && !file.is_unchanged(directory, reads_all)? => {
                 (counters::DAMAGE_CHANGED_FILE, 1, "has changed since it was recorded")
             }
             Role::Unbuilt if !is_rebuilt => (

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::list_files::list_files;
 use super::{FileSource, LIMITS, QueuedRun, reserve_numbers};
-use crate::files::{RecordedRun, group_into_runs, run_directory_of};
-use crate::pipeline::{FrameNumbering, MIN_FRAME_NS, Pipeline};
-use crate::sources::common_settings::{check_frame_ns, expected_links};
+use crate::files::{RecordedRun, group_into_runs, run_directory_of, seek_frames};
+use crate::pipeline::{ALL_FRAMES, FrameNumbering, MIN_FRAME_NS, Pipeline};
+use crate::sources::common_settings::{check_frame_ns, expected_links, wanted_frames};
 
 /// Reads recorded runs, EVIO 4 and 6 files, saved link streams and packet captures, and builds frames from
 /// them.
@@ -41,6 +41,10 @@ pub struct FileSourceSettings {
     /// Which frames the files hold, if a load balancer divided the frames among appliances; written as for
     /// `vtp-source`. By default the share that the recorded runs had, if they all had the same.
     share: Option<Share>,
+    /// Only the frames that end after this time on the crate's clock are read.
+    from_ns: Option<u64>,
+    /// Only the frames that start before this time are read.
+    to_ns: Option<u64>,
 }
 
 impl Settings for FileSourceSettings {
@@ -80,6 +84,7 @@ impl Settings for FileSourceSettings {
         SettingError::unless(!self.files.as_slice().is_empty(), "files", "names no file")?;
         expected_links(self.links.as_ref())?;
         Share::check(self.share)?;
+        wanted_frames(self.from_ns, self.to_ns, FRAME_NS)?;
         check_frame_ns(self.frame_ns.unwrap_or(FRAME_NS))
     }
 
@@ -88,16 +93,24 @@ impl Settings for FileSourceSettings {
         let numbering =
             FrameNumbering::new(self.frame_ns.unwrap_or(FRAME_NS), self.time_from.unwrap_or_default(), links);
         let share = self.share.unwrap_or_default();
-        let paths = list_files(self.paths(), |recorded| self.differs_from(recorded), context)?;
+        let frames = wanted_frames(self.from_ns, self.to_ns, numbering.frame_ns)?;
+        let paths =
+            list_files(self.paths(), |recorded| self.differs_from(recorded), frames == ALL_FRAMES, context)?;
         let mut runs = VecDeque::new();
-        for run in group_into_runs(&paths, &numbering)? {
+        for mut run in group_into_runs(&paths, &numbering)? {
+            for file in run.series.iter_mut().flat_map(|series| &mut series.files) {
+                seek_frames(file, &frames, &numbering).map_err(|error| file.cannot_read(&error))?;
+            }
             runs.push_back(QueuedRun::new(run, &numbering, share, context)?);
         }
         reserve_numbers(&mut runs, context);
         let expected_links = expected_links(links)?;
         let hit_order = self.hit_order.map(Into::into);
+        let mut pipeline =
+            Pipeline::new(expected_links.clone(), LIMITS, numbering, share, hit_order, context)?;
+        pipeline.wanted_frames = frames;
         Ok(AnyEngine::source(FileSource {
-            pipeline: Pipeline::new(expected_links.clone(), LIMITS, numbering, share, hit_order, context)?,
+            pipeline,
             expected_links,
             runs,
             current: None,

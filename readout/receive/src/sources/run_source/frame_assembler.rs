@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::ops::Range;
 
 use readout_api::Context;
 use readout_data::Slice;
@@ -11,7 +12,9 @@ use readout_wire::Damage;
 use readout_wire::control_event::Control;
 use readout_wire::slice_scanner::Token;
 
-use crate::pipeline::{Batcher, DataOrigin, FrameNumbering, FrameOutlet, HitOrderDetector, SlicePool};
+use crate::pipeline::{
+    ALL_FRAMES, Batcher, DataOrigin, FrameNumbering, FrameOutlet, HitOrderDetector, SlicePool,
+};
 
 /// While the byte order of a link's hit words is being detected, frames are held back until at most this many
 /// more slices have been read.
@@ -32,6 +35,8 @@ pub struct FrameAssembler {
     pool: SlicePool,
     pub batcher: Batcher,
     numbering: FrameNumbering,
+    /// The numbers of the frames to send. The slices of other frames are skipped.
+    pub wanted_frames: Range<u64>,
     pub hit_order_detector: HitOrderDetector,
     /// The number of links, if known. A frame that late slices bring up to this many slices becomes complete.
     links_per_frame: Option<usize>,
@@ -51,6 +56,7 @@ impl FrameAssembler {
     pub fn new(
         batcher: Batcher,
         numbering: FrameNumbering,
+        wanted_frames: Range<u64>,
         links_per_frame: Option<usize>,
         context: &Context,
     ) -> io::Result<Self> {
@@ -59,6 +65,7 @@ impl FrameAssembler {
             batcher,
             hit_order_detector: HitOrderDetector::new(numbering.frame_ns, true, MAX_WAIT_SLICES),
             numbering,
+            wanted_frames,
             links_per_frame,
             pending: BTreeMap::new(),
             next_frame: 0,
@@ -81,7 +88,9 @@ impl FrameAssembler {
         match token {
             Token::Frame(header) => self.has_error_bit = header.error,
             Token::Control(Control::Prestart { run }, _) => self.run_number = Some(run),
-            Token::Control(Control::End { frames, .. }, _) => self.frames_sent = Some(frames),
+            Token::Control(Control::End { frames, .. }, _) if self.wanted_frames == ALL_FRAMES => {
+                self.frames_sent = Some(frames)
+            }
             Token::Damage(damage) => {
                 self.pool.count_damage(damage, origin.at(offset), None);
                 if let Some(mut last) = self.pending.last_entry() {
@@ -89,7 +98,11 @@ impl FrameAssembler {
                 }
             }
             Token::Slice(slice) => {
-                let number = self.numbering.with_offset(&slice).filter(|&number| number >= self.next_frame);
+                let number = self.numbering.with_offset(&slice);
+                if number.is_some_and(|number| !self.wanted_frames.contains(&number)) {
+                    return number;
+                }
+                let number = number.filter(|&number| number >= self.next_frame);
                 let Some(number) = number.filter(|&number| self.batcher.share.rank(number).is_some()) else {
                     self.pool.count_damage(Damage::Wild, origin.at(offset), None);
                     return None;

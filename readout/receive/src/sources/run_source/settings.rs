@@ -13,14 +13,14 @@ use serde::{Deserialize, Serialize};
 
 use super::RunSource;
 use super::frame_assembler::FrameAssembler;
-use crate::files::{InputFile, SequentialReader};
+use crate::files::{InputFile, SequentialReader, seek_frames};
 use crate::pipeline::{Batcher, FrameNumbering, MIN_FRAME_NS};
-use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected_links};
+use crate::sources::common_settings::{check_frame_ns, default_frame_ns, expected_links, wanted_frames};
 
 /// Reads the raw files of a recorded run. `readout replay` puts it in place of the run's source.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RunSourceSettings {
-    /// The raw files, in order.
+    /// The raw files, or those of one `event-recorder`, in order.
     raw: Vec<PathBuf>,
     /// The files of slices that arrived too late for their frames. The replay puts them into those frames.
     #[serde(default)]
@@ -42,6 +42,10 @@ pub struct RunSourceSettings {
     /// Which frames the run holds, if a load balancer divided the frames among appliances; written as for
     /// `vtp-source`.
     share: Option<readout_api::Share>,
+    /// Only the frames that end after this time on the crate's clock are read.
+    from_ns: Option<u64>,
+    /// Only the frames that start before this time are read.
+    to_ns: Option<u64>,
 }
 
 impl Settings for RunSourceSettings {
@@ -61,14 +65,20 @@ impl Settings for RunSourceSettings {
         });
         SettingError::unless(self.changes_ns.is_sorted(), "changes_ns", "must be in order")?;
         expected_links(self.links.as_ref())?;
+        wanted_frames(self.from_ns, self.to_ns, self.frame_ns)?;
         readout_api::Share::check(self.share).and(check_frame_ns(self.frame_ns))
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
-        let files = |paths: &[PathBuf]| {
-            SequentialReader::new(paths.iter().map(|path| InputFile::new(path)).collect(), context)
-        };
         let numbering = FrameNumbering::new(self.frame_ns, self.time_from, self.links.as_ref());
+        let frames = wanted_frames(self.from_ns, self.to_ns, self.frame_ns)?;
+        let files = |paths: &[PathBuf]| {
+            let mut files = Vec::from_iter(paths.iter().map(|path| InputFile::new(path)));
+            for file in &mut files {
+                seek_frames(file, &frames, &numbering).map_err(|error| file.cannot_read(&error))?;
+            }
+            SequentialReader::new(files, context)
+        };
         let mut batcher = Batcher::new(self.frame_ns, self.share.unwrap_or_default(), context);
         batcher.inherited_number = self.run;
         let links_per_frame =
@@ -79,7 +89,8 @@ impl Settings for RunSourceSettings {
             raw,
             late: files(&self.late)?,
             late_disorder: max_disorder(&self.late, numbering.clone())?,
-            assembler: FrameAssembler::new(batcher, numbering, links_per_frame, context)?,
+            assembler: FrameAssembler::new(batcher, numbering, frames, links_per_frame, context)?,
+            context: context.clone(),
             changes: self.changes_ns.iter().map(|time_ns| time_ns / u64::from(self.frame_ns)).collect(),
             raw_reached: None,
             late_reached: None,

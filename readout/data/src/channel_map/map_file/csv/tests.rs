@@ -17,7 +17,7 @@ fn a_map_is_the_same_however_it_was_saved() {
     assert_eq!((first.gain, first.shift_ticks(), first.mask), (1.25, 2, false));
     assert_eq!(
         (second.address().to_string(), second.x, second.shift_ticks(), second.mask),
-        ("1-4-15".into(), 2.5, -3, true)
+        ("1-4-15".into(), Some(2.5), -3, true)
     );
     let written = String::from_utf8(clean.to_csv().unwrap()).unwrap();
     assert!(written.contains(",'=B,"));
@@ -43,6 +43,30 @@ fn a_map_is_the_same_however_it_was_saved() {
     ] {
         assert_eq!(parse(&text).as_ref(), Ok(&clean), "{text}");
     }
+}
+
+#[test]
+fn detectors_are_the_same_however_they_were_typed_and_need_no_places() {
+    let text = "roc,slot,channel,detector,x,y\n1,3,0,ecal,0,0\n1,3,1,veto,,\n1,3,2,ecal,1,0\n";
+    let describe = |text: &str| {
+        let map = parse(text)?;
+        let channel = |index: usize| (map.detector_of(index).name.clone(), map.channels()[index].place());
+        Ok::<_, String>((map.detectors().len(), [0, 1, 2].map(channel)))
+    };
+    let expected = [("ecal", Some([0.0, 0.0])), ("veto", None), ("ecal", Some([1.0, 0.0]))];
+    for text in [
+        text.to_owned(),
+        String::from_utf8(parse(text).unwrap().to_csv().unwrap()).unwrap(),
+        text.replace("detector", "Det").replace("2,ecal", "2, ECal "),
+        text.replace(',', ";"),
+    ] {
+        assert_eq!(
+            describe(&text),
+            Ok((2, expected.map(|(name, place)| (name.to_owned(), place)))),
+            "{text}"
+        );
+    }
+    assert!(describe(&text.replace("veto,,", "veto,3,")).unwrap_err().contains("line 3"));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! A single event: a group of hits that are close in time.
 
 use readout_kernels::acwec;
-use readout_runtime::Shared;
 
-use crate::{ParentHits, State};
+use super::Events;
+use crate::{ColumnKind, State};
 
 /// The placeholder id of a new event. The event gets a real id when it leaves the actor that made it.
 pub const NO_ID: u64 = u64::MAX;
@@ -11,8 +11,8 @@ pub const NO_ID: u64 = u64::MAX;
 /// A group of hits that are close in time.
 ///
 /// An event has an id, which appears in the `event` column of tables. If an engine copies an event from its
-/// input, the copy keeps that id, whatever else is changed. An event from [`Event::new`] gets a new id. If
-/// several copies of one event are pushed, all but the first get new ids.
+/// input, the copy keeps that id and its added columns, whatever else is changed. An event from
+/// [`Event::new`] gets a new id. If several copies of one event are pushed, all but the first get new ids.
 #[derive(Clone, Copy)]
 pub struct Event<'a> {
     /// The time of the first hit, since the start of the run.
@@ -40,8 +40,9 @@ pub struct Event<'a> {
     /// The event's id, or [`NO_ID`].
     #[doc(hidden)]
     pub id: u64,
-    /// The hits in which the event was found. `None` for an event from [`Event::new`].
-    pub(crate) parent: Option<&'a Shared<ParentHits>>,
+    /// The batch and the row that hold the event's hits and added columns. `None` for an event from
+    /// [`Event::new`].
+    pub(crate) source: Option<(&'a Events, usize)>,
 }
 
 impl Event<'_> {
@@ -67,8 +68,24 @@ impl Event<'_> {
             multiplicity: 0,
             state: State::NONE,
             id: NO_ID,
-            parent: None,
+            source: None,
         }
+    }
+
+    /// The value of a column that an earlier engine has added, such as `mass_gev`. `None` if the value is
+    /// missing, or if there is no such column.
+    pub fn real(&self, column: &str) -> Option<f64> {
+        let (events, row) = self.source?;
+        let (kind, cells) = events.cells(column)?;
+        Some(cells[row].to_real(kind)).filter(|value| !value.is_nan())
+    }
+
+    /// Like [`Self::real`], but exact for a column of integers, such as `trigger_ns`. `None` also if the
+    /// value is not a whole number.
+    pub fn integer(&self, column: &str) -> Option<i64> {
+        let (events, row) = self.source?;
+        let (kind, cells) = events.cells(column)?;
+        cells[row].convert(kind, ColumnKind::Integer).as_integer()
     }
 
     /// The state by which a graph routes the event. It is `none` until an engine sets it.

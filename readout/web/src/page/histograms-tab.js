@@ -1,0 +1,190 @@
+// The Histograms tab: a card for each histogram of columns or expressions.
+
+import { get, monitorPath, post, refresh } from "./api.js";
+import { COLOUR_RAMP } from "./detector-map.js";
+import { byId, download, html, inputById, setChildren } from "./dom.js";
+import { formatInteger } from "./format.js";
+import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";
+import { fetchReference, listReferenceRuns, referenceTraces } from "./reference-run.js";
+import { histogramTraces, peakStatistics, statistic } from "./statistics.js";
+
+/** @import { Graph, Update } from "./api.js" */
+/** @import { Reference } from "./reference-run.js" */
+/** @import { Fit } from "./statistics.js" */
+/** @typedef {{ title: string, low: number, width: number }} Axis */
+/**
+ * @typedef {object} Histogram
+ * @property {Axis} x
+ * @property {Axis} [y]
+ * @property {any[]} counts A number for each bin or, with two axes, a list for each bin of `y`.
+ * @property {number} entries
+ * @property {number} missing The number of rows that lacked a value.
+ * @property {number} outside The count beyond the axes.
+ * @property {boolean} is_weighted
+ * @property {Fit | null} [fit]
+ */
+
+/** A reference with two axes is drawn from at most this many bins along each. */
+const CONTOUR_BINS = 40;
+
+let shownActors = "";
+
+byId("histograms-log").addEventListener("change", refresh);
+
+/**
+ * Returns the names of the histograms that have an `x`.
+ * @param {Graph} graph
+ */
+export const expressionHistograms = ({ actors }) =>
+  Object.keys(actors).filter(
+    (name) => ["histogram", "hit-histogram"].includes(actors[name].engine) && actors[name].x !== undefined,
+  );
+
+/** @param {string} actor */
+function card(actor) {
+  /** @type {(error: Error) => void} */
+  const showError = ({ message }) => {
+    Object.assign(byId("message"), { className: "bad", textContent: message });
+  };
+  const reset = () => post("page/clear", actor).then(refresh, showError);
+  const save = () =>
+    get(`${monitorPath(actor)}?table=true`).then((text) => download(`${actor}.csv`, text), showError);
+  const title = "The page then shows only new data. The run's own file keeps all of it";
+  return html(
+    "section",
+    { class: "card", "data-actor": actor },
+    html(
+      "div",
+      { class: "bar" },
+      html("h2", { class: "grow" }, actor),
+      html("button", { click: reset, title }, "Reset"),
+      html("button", { click: save }, "Download"),
+    ),
+    html("p", { id: `statistics-of-${actor}`, class: "bar" }),
+    html("div", { id: `plot-of-${actor}`, class: "plot grow" }),
+  );
+}
+
+/**
+ * Returns the contour lines of a reference with two axes.
+ * @param {Reference | undefined} reference
+ * @param {number[][]} ranges The range of each axis.
+ */
+function contourTraces(reference, ranges) {
+  const bins = (reference?.bins ?? []).flatMap(({ x, y, count }) => (y ? [{ edges: [x, y], count }] : []));
+  if (!reference || !bins.length) return [];
+  // A cell of the contour's grid is a whole number of the reference's bins, so that no stripes appear.
+  const steps = ranges.map(([low, high], axis) => {
+    const [from, to] = bins[0].edges[axis];
+    return (to - from) * Math.ceil((high - low) / (to - from) / CONTOUR_BINS);
+  });
+  const [columns, rows] = ranges.map(([low, high], axis) => Math.ceil((high - low) / steps[axis]));
+  const z = Array.from({ length: rows }, () => Array(columns).fill(0));
+  for (const { edges, count } of bins) {
+    const [column, row] = edges.map(([from, to], axis) =>
+      Math.floor(((from + to) / 2 - ranges[axis][0]) / steps[axis]),
+    );
+    if (z[row]?.[column] !== undefined) z[row][column] += count;
+  }
+  const [x0, y0] = ranges.map(([low], axis) => low + steps[axis] / 2);
+  const style = { contours: { coloring: "none" }, ncontours: 6, line: { color: TRACE_COLOURS[3], width: 2 } };
+  return [
+    {
+      type: "contour",
+      name: reference.name,
+      z,
+      x0,
+      y0,
+      dx: steps[0],
+      dy: steps[1],
+      hoverinfo: "skip",
+      ...style,
+    },
+  ];
+}
+
+/**
+ * @param {string} id
+ * @param {Histogram} histogram
+ * @param {Axis} y
+ * @param {Reference | undefined} reference
+ * @param {boolean} isLog
+ */
+function plotTwoAxes(id, { x, counts }, y, reference, isLog) {
+  /** @type {(count: number) => number | null} */
+  const level = (count) => {
+    if (isLog) return count > 0 ? Math.log10(count) : null;
+    return count || null;
+  };
+  const heatmap = {
+    type: "heatmap",
+    z: counts.map((row) => row.map(level)),
+    customdata: counts,
+    hovertemplate: "%{x}, %{y}: %{customdata}<extra></extra>",
+    hoverongaps: false,
+    x0: x.low + x.width / 2,
+    dx: x.width,
+    y0: y.low + y.width / 2,
+    dy: y.width,
+    colorscale: COLOUR_RAMP.map((colour, index) => [index / (COLOUR_RAMP.length - 1), colour]),
+    colorbar: { thickness: 12, ...(isLog ? { dtick: 1, tickprefix: "1e" } : {}) },
+  };
+  const ranges = [
+    [x.low, x.low + x.width * counts[0].length],
+    [y.low, y.low + y.width * counts.length],
+  ];
+  return plot(id, [heatmap, ...contourTraces(reference, ranges)], {
+    xTitle: escapeMarkup(x.title),
+    yTitle: escapeMarkup(y.title),
+    xaxis: { range: ranges[0] },
+    yaxis: { range: ranges[1] },
+    zoomKey: JSON.stringify([x, y]),
+  });
+}
+
+/**
+ * @param {string} id
+ * @param {Histogram} histogram
+ * @param {Reference | undefined} reference
+ * @param {boolean} isLog
+ */
+function plotOneAxis(id, { x, counts, fit, is_weighted }, reference, isLog) {
+  const bins = { ...x, counts, fit };
+  return plot(id, [...histogramTraces(bins), ...referenceTraces(reference, bins)], {
+    xTitle: escapeMarkup(x.title),
+    yTitle: `${is_weighted ? "weight" : "entries"} per ${Number(x.width.toPrecision(3))}`,
+    xaxis: { range: [x.low, x.low + x.width * counts.length] },
+    yaxis: isLog ? { type: "log", dtick: 1 } : { type: "linear", rangemode: "tozero" },
+    zoomKey: JSON.stringify([x, isLog]),
+  });
+}
+
+/** @param {string} actor */
+async function showCard(actor) {
+  /** @type {[Histogram, Reference | undefined]} */
+  const [histogram, reference] = await Promise.all([get(monitorPath(actor)), fetchReference(actor)]);
+  const { y, entries, missing, outside, fit } = histogram;
+  setChildren(byId(`statistics-of-${actor}`), [
+    ...peakStatistics(fit),
+    statistic("entries", formatInteger(entries)),
+    Math.abs(outside) >= 0.5 && statistic("off scale", formatInteger(outside)),
+    missing > 0 && statistic("with no value", formatInteger(missing)),
+    reference &&
+      html("span", { class: reference.error ? "warn" : "reference" }, reference.error ?? reference.name),
+  ]);
+  const id = `plot-of-${actor}`;
+  const isLog = inputById("histograms-log").checked;
+  await (y ? plotTwoAxes(id, histogram, y, reference, isLog) : plotOneAxis(id, histogram, reference, isLog));
+}
+
+/** @param {Update} update */
+export async function showHistograms({ running }) {
+  const actors = expressionHistograms(running.graph);
+  if (actors.join() !== shownActors) {
+    shownActors = actors.join();
+    setChildren(byId("histogram-cards"), actors.map(card));
+  }
+  await listReferenceRuns();
+  // The appliance serves only a few requests of one kind at a time.
+  for (const actor of actors) await showCard(actor).catch(console.warn);
+}
