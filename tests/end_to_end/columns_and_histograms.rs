@@ -58,6 +58,7 @@ fn check_shows_the_place_of_a_mistake_and_the_nearest_name() {
         ("keep = 'hits = 2'", "`==`"),
         ("columns.a = 'sqr(hits)'", "did you mean `sqrt`?"),
         ("columns = { a = 'b + 1', b = 'a + 1' }", "in a circle"),
+        ("columns.a = 'hits_min(channel == 3, time_ns)'", "the value comes first"),
         ("columns.hits = '1'", "`hits`"),
         ("columns.a = 'hits_sum(energy_gev)'", "channel-map"),
         (&format!("keep = '{deep}'"), "32"),

@@ -84,6 +84,12 @@ fn a_replay_of_raw_files_can_make_a_reduced_run_that_every_command_reads() {
     assert!(frames["complete"] == 500 && frames["lost"] == 0);
     dir.run(&format!("readout replay {reduced} --into again"));
     assert!(dir.read(&format!("{reduced}/events.csv")) == dir.read("again/run-000001/events.csv"));
+    for (window, flags, into) in [("[-20,64]", 1, "wider"), ("[-8,60]", 0, "narrower")] {
+        let edits = format!("--set trig.readout_ns={window} --set beam.min_hits=9");
+        dir.run(&format!("readout replay {reduced} {edits} --into {into}"))
+            .logged("changing `beam` cannot change the recorded triggers");
+        assert!(dir.event_rows(&format!("{into}/run-000001/events.csv")).iter().all(|row| row[4] == flags));
+    }
     dir.start(&format!("readout replay {reduced} --set trig.lines=[]")).exits(2).logged("cannot change");
 }
 

@@ -44,6 +44,8 @@ fn a_part_of_a_stream_or_a_run_has_exactly_its_hits_and_most_bytes_are_not_read(
         let wanted = Oracle { min_hits: 1, ..DEFAULT_ORACLE }.events(&times, &[]);
         assert!(events.iter().map(|event| &event[..4]).eq(wanted.iter().map(|event| &event[..4])));
     }
+    let ended = dir.run("readout decode data --count --to 1ms --channels 1-9-2,3");
+    assert!(!ended.logged("no hit is in `3`").logged(" masked").err.contains("`1-9-2`"));
     dir.start("readout decode data --count --from 5s").exits(1).logged("no frame is in the chosen range");
     dir.start("readout decode data --count --from 5").exits(2).logged("with its unit");
     dir.start("readout decode data --count --from 2s --to 1s").exits(2).logged("later than --from");
@@ -61,7 +63,9 @@ fn many_runs_replay_at_once_and_their_histograms_add_up() {
     ]);
     dir.run("readout run graph.toml");
     let runs = "runs/run-000001 runs/run-000002 runs/run-000003";
-    dir.run(&format!("readout replay {runs} --sum total"));
+    assert!(
+        !dir.run(&format!("readout replay {runs} --sum total")).logged("are in total").err.contains("vary")
+    );
     let events = dir.event_rows("all.csv");
     let sizes = [4..5, 5..6, 6..7, 7..100];
     let counts = sizes.map(|size| events.iter().filter(|event| size.contains(&event[2])).count() as i64);
@@ -73,10 +77,15 @@ fn many_runs_replay_at_once_and_their_histograms_add_up() {
         );
     }
 
-    dir.write("graph.toml", dir.text("graph.toml").replace("max = 7", "max = 9"));
+    dir.write(
+        "graph.toml",
+        dir.text("graph.toml").replace("max = 7", "max = 9").replace("'acwec'", "'acwec', min_hits = 5"),
+    );
     dir.run("readout run graph.toml");
     dir.start(&format!("readout replay {runs} runs/run-000004 --sum total"))
         .exits(2)
         .logged("its `max` varies");
+    dir.run(&format!("readout replay {RUN} runs/run-000004 --sum total --set sizes.max=7"))
+        .logged("the settings of `beam` vary");
     dir.start(&format!("readout replay {RUN} {RUN} --sum total")).exits(2).logged("twice");
 }

@@ -70,7 +70,7 @@ fn a_mistake_in_a_line_is_named_with_the_nearest_name() {
     dir.write("data", "");
     for (right, wrong, message) in [
         ("veto = ['tight']", "veto = ['tigth']", "did you mean `tight`?"),
-        ("veto = ['tight']", "veto = ['beam']", "`loose` names an input twice"),
+        ("veto = ['tight']", "veto = ['beam']", "`loose` names the input `beam` twice"),
         ("prescale = 3", "prescale = 0", "`both` has a `prescale` of 0"),
         ("prescale = 3", "prescal = 3", "`prescale`"),
         ("prescale = 3", "every_ns = 1000", "is a pulser"),
@@ -82,4 +82,23 @@ fn a_mistake_in_a_line_is_named_with_the_nearest_name() {
         dir.write_file_graph(&[&TRIGGER.replace(right, wrong)]);
         dir.start("readout check graph.toml").exits(2).logged(message);
     }
+}
+
+#[test]
+fn a_map_that_would_mislead_the_trigger_or_the_islands_is_named() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --ports 1 --frames 20");
+    let detector = |channel| if channel == 15 { "cla" } else { "cal" };
+    let rows = (0..16).map(|channel| format!("1,10,{channel},{},{},0,8\n", detector(channel), 20 * channel));
+    dir.write("map.csv", "roc,slot,channel,detector,x,y,offset_ns\n".to_owned() + &String::from_iter(rows));
+    let map = "actors.map = { engine = 'channel-map', inputs = ['hits'], file = 'map.csv' }";
+    let islands = "actors.spots = { engine = 'islands', inputs = ['trig'], neighbour_distance = 3 }";
+    dir.write_file_graph(&[map, &TRIGGER.replace("['hits']", "['map']"), islands]);
+    dir.start("readout check graph.toml").exits(2).logged("take the hits from the map");
+    dir.write_file_graph(&[map, &TRIGGER.replace("'hits'", "'map'"), islands]);
+    let ended = dir.run("readout run graph.toml");
+    ended
+        .logged(r#"["cla"]; is a name misspelt?"#)
+        .logged("each is an island by itself")
+        .logged("\ntriggers ");
 }

@@ -38,4 +38,4 @@ pub use page_monitors::{Monitor, Monitors, SharedMonitor};
 pub use plan_declarations::{Cards, Contents, DiskLimits, EventOutput, JoinTest, Listener, ServerUrls};
 pub use run_request::{RunRequest, RunRequests};
 pub use settings_validation::{SettingError, Strings, declare_states, is_name, nearest};
-pub use upstream::{ColumnUse, ModuleKinds, Upstream, find_detector, merge_columns};
+pub use upstream::{ColumnUse, ModuleKinds, Upstream, doubtful_detectors, find_detector, merge_columns};

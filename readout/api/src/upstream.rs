@@ -5,7 +5,7 @@ use std::sync::Arc;
 use readout_data::channel_map::{ChannelMap, Detector};
 use readout_data::{Column, State};
 
-use crate::{SettingError, nearest};
+use crate::{SettingError, is_name, nearest};
 
 /// The facts about an engine's input that come from the actors before it.
 #[derive(Clone, Default)]
@@ -89,4 +89,19 @@ pub fn find_detector<'a>(map: &'a ChannelMap, name: &str) -> Result<&'a Detector
     }
     let found = map.detector(name).filter(|_| !name.is_empty());
     found.ok_or_else(|| format!("the channel map has no detector `{name}`{}", nearest(name, names())))
+}
+
+/// Returns the detectors of one channel whose names may be slips of the hand: those that no input could name,
+/// and those that are another's name with a letter added, left out or moved.
+pub fn doubtful_detectors(map: &ChannelMap) -> impl Iterator<Item = &str> {
+    let letters = |name: &str| name.to_lowercase().replace(char::is_numeric, "");
+    // A letter that is replaced, as in `ecal` and `hcal`, usually marks another detector.
+    let is_slip = move |a: &str, b: &str| {
+        let [a, b] = [a, b].map(letters);
+        strsim::osa_distance(&a, &b) == 1 && strsim::hamming(&a, &b) != Ok(1)
+    };
+    let all = if map.detectors().len() > 1 { map.detectors() } else { &[] };
+    let single =
+        all.iter().filter(|detector| detector.channels() == 1).map(|detector| detector.name.as_str());
+    single.filter(move |name| !is_name(name) || all.iter().any(|other| is_slip(name, &other.name)))
 }

@@ -217,6 +217,17 @@ impl Config {
         self.actors.iter().find(|actor| actor.name == name)
     }
 
+    /// Whether the output of the actor `from` reaches the actor `to`, directly or through others.
+    pub fn feeds(&self, from: &str, to: &str) -> bool {
+        let mut reached = vec![from];
+        for actor in &self.actors {
+            if actor.inputs.iter().any(|input| reached.contains(&&*input.from)) {
+                reached.push(&actor.name);
+            }
+        }
+        reached[1..].contains(&to)
+    }
+
     /// Returns the actors' names, in the graph's order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.actors.iter().map(|actor| actor.name.as_str())

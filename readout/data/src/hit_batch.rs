@@ -346,8 +346,16 @@ impl Batch for Hits {
         self.sort_cache.clear();
     }
 
-    fn count(&self, _state: Option<&str>) -> u64 {
-        self.count as u64
+    fn count(&self, detector: Option<&str>) -> u64 {
+        let Some(detector) = detector.and_then(|name| self.channel_map.as_ref()?.detector(name)) else {
+            return self.count as u64;
+        };
+        let count = |(bank, words): (&Bank, Words<'_>)| match detector.channels_of(bank.roc, bank.port) {
+            0 => 0,
+            u16::MAX => words.len(),
+            channels => words.iter().filter(|&word| channels >> HitWord(word).channel() & 1 == 1).count(),
+        };
+        self.words(&self.fadc).map(count).sum::<usize>() as u64
     }
 
     fn seal(&self, extent: &mut Extent) {

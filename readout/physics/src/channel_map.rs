@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use readout_api::{Context, Plan, SettingError, Settings, counters, find_detector};
+use readout_api::{Context, Plan, SettingError, Settings, counters, doubtful_detectors, find_detector};
 use readout_console::log::Level;
 use readout_data::channel_map::{Calibration, Channel, ChannelMap, MapFile};
 use readout_data::{Address, AddressMap, HITS, HitFrame, Hits, PackedAddress};
@@ -102,6 +102,10 @@ impl Settings for ChannelMapSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let channel_map = context.upstream.channel_map.as_ref().ok_or("it has no map")?;
+        if let names @ [_, ..] = &Vec::from_iter(doubtful_detectors(channel_map).take(8))[..] {
+            let text = format!("only one channel is in each of the detectors {names:?}; is a name misspelt?");
+            context.log(Level::Warning, text);
+        }
         Ok(AnyEngine::engine(Mapper {
             channel_map: Arc::clone(channel_map),
             shifts: Arc::new(Shifts::new(channel_map)),

@@ -5,6 +5,7 @@ mod selection;
 
 use readout_api::notice_queue::{DamageHint, NoticeKind};
 use readout_api::{Context, ModuleKinds, Plan, SettingError, Settings, SplitPoints, counters};
+use readout_console::log::Level;
 use readout_data::{Bank, FRAMES, Frames, HITS, HitFrame, Hits, Slice};
 use readout_kernels::Isa;
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
@@ -203,6 +204,15 @@ impl Engine for Decoder {
             selection.apply(output);
         }
         self.dropped.add(input.extent().dropped_hits);
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        for pattern in self.selection.iter().flat_map(Selection::unmatched) {
+            let text =
+                format!("no hit is in `{pattern}`, which is read as ROC, ROC-SLOT or ROC-SLOT-CHANNEL");
+            self.context.log(Level::Warning, text);
+        }
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use readout_api::{
     ColumnUse, Context, EventOutput, Plan, SettingError, Settings, SplitPoints, Upstream, counters,
 };
+use readout_console::log::Level;
 use readout_data::{Cell, Column, ColumnKind, EVENTS, Event, Events, Hit, Members, SortedHit};
 use readout_runtime::{AnyEngine, Counter, DataType, Draft, Engine, Result, Shared};
 use schemars::JsonSchema;
@@ -74,6 +75,11 @@ impl Settings for IslandsSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let neighbours = self.neighbours(&context.upstream)?;
+        if neighbours.is_implausible {
+            let text = "no two channels are within `neighbour_distance`, so each is an island by itself; \
+                        is it in the map's unit?";
+            context.log(Level::Warning, text.to_owned());
+        }
         Ok(AnyEngine::engine(Islands {
             measurer: EventMeasurer::new(&neighbours.map),
             finder: IslandFinder::new(neighbours, self.seed_share),

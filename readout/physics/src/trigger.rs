@@ -34,9 +34,13 @@ pub struct TriggerSettings {
     #[schemars(extend("plain" = true))]
     lines: Vec<LineSettings>,
     /// Files of triggers that an `event-recorder` has written. If any are given, the triggers come from there
-    /// and the lines test nothing. `replay` sets this.
+    /// and the lines are not evaluated. `replay` sets this.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     recorded: Vec<PathBuf>,
+    /// The `readout_ns` with which those were recorded. Events whose windows reach further are flagged as
+    /// cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recorded_ns: Option<[i64; 2]>,
 }
 
 impl TriggerSettings {
@@ -79,6 +83,10 @@ impl Settings for TriggerSettings {
         plan.event_output = EventOutput::New;
         let settings = self.clone();
         plan.check_input = Some(Arc::new(move |upstream| {
+            let mut channels = upstream.channel_map.iter().flat_map(|map| map.channels());
+            let are_aligned = upstream.are_hits_mapped || channels.all(|channel| channel.shift_ticks() == 0);
+            let why = "the events have a map's time offsets, and the hits do not; take the hits from the map";
+            SettingError::unless(are_aligned, "inputs", why)?;
             settings.lines(upstream).map(|_| ColumnUse { reads: Vec::new(), adds: settings.columns() })
         }));
         Ok(())
@@ -102,6 +110,9 @@ impl Settings for TriggerSettings {
             progress: None,
             joins_late: false,
             recorded: (!self.recorded.is_empty()).then(|| TriggerReader::new(&self.recorded)),
+            exceeds_recording: self
+                .recorded_ns
+                .is_some_and(|[from_ns, to_ns]| self.readout_ns[0] < from_ns || self.readout_ns[1] > to_ns),
             firings: Vec::new(),
             windows: Vec::new(),
             triggers: context.counter(counters::TRIGGERS),
@@ -143,6 +154,8 @@ struct Trigger {
     /// Whether the engine started in the middle of a run.
     joins_late: bool,
     recorded: Option<TriggerReader>,
+    /// Whether the readout window reaches beyond the hits that were recorded.
+    exceeds_recording: bool,
     /// The firings and the readout windows of the batch that is being made.
     firings: Vec<Firing>,
     windows: Vec<Range<i64>>,
@@ -239,7 +252,7 @@ impl Trigger {
             if firing.recorded.map_or(has_gap, |(had, _)| hits < had && (has_gap || window.end > known_ns)) {
                 event.flags |= Event::NEAR_GAP;
             }
-            if window.start > firing.time_ns + self.readout_ns[0] {
+            if window.start > firing.time_ns + self.readout_ns[0] || self.exceeds_recording {
                 event.flags |= Event::CUT;
             }
             event.id = firing.recorded.map_or(event.id, |(_, id)| id);

@@ -64,6 +64,20 @@ impl Totals {
                 self.of_main_actor(counters::HITS_DECODED),
                 self.of_main_actor(counters::HITS_DROPPED)
             )?;
+            if let masked @ 1.. = self.of_main_actor(counters::HITS_MASKED) {
+                write!(f, ", {masked} masked")?;
+            }
+        }
+        for (actor, counts) in self.actors_with(counters::TRIGGERS) {
+            let line = |(name, kept)| Some(format!("{kept} {}", counters::LINES_KEPT.label_in(name)?));
+            let lines =
+                Vec::from_iter(counts.iter().map(|(name, kept)| (name.as_str(), kept)).filter_map(line));
+            write!(
+                f,
+                "\ntriggers {} from {} ({actor})",
+                self.of(actor, counters::TRIGGERS),
+                lines.join(", ")
+            )?;
         }
         for group in &SUMMED_GROUPS[1..] {
             let members: Vec<_> =

@@ -80,10 +80,11 @@ impl Replay {
             return Ok(Exit::Failed);
         }
         let outcomes = Vec::from_iter(outcomes.into_iter().flatten());
-        if let Some(mut sums) = sums {
+        if let Some((mut sums, directory)) = sums.zip(self.sum) {
             let mut directories = outcomes.iter().filter_map(|(result, _)| result.run_directory.as_deref());
             directories.try_for_each(|directory| sums.add(directory))?;
             sums.write()?;
+            log::info!("the sums of the histograms are in {}", directory.display());
         }
         if !is_alone {
             summary.write(&add_totals(&outcomes))?;

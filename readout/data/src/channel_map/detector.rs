@@ -1,12 +1,10 @@
 //! One detector of a channel map: its name, its channels and its calibration.
 
-use std::collections::BTreeMap;
-
 use readout_wire::hit_word::Port;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::PackedAddress;
+use crate::{AddressMap, PackedAddress};
 
 /// How a detector's charges relate to energy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,28 +26,39 @@ pub struct Detector {
     /// The detector's energy scale.
     pub calibration: Calibration,
     /// For each module, by the address of its channel 0, a bit for each channel that the detector has there.
-    modules: BTreeMap<PackedAddress, u16>,
+    modules: AddressMap<u16>,
+    channels: usize,
 }
 
 impl Detector {
     pub(super) fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), calibration: Calibration::default(), modules: BTreeMap::new() }
+        Self {
+            name: name.to_owned(),
+            calibration: Calibration::default(),
+            modules: AddressMap::default(),
+            channels: 0,
+        }
     }
 
     pub(super) fn add(&mut self, PackedAddress(address): PackedAddress) {
-        *self.modules.entry(PackedAddress(address / 16 * 16)).or_default() |= 1 << (address % 16);
+        let module = PackedAddress(address / 16 * 16);
+        self.modules.insert(module, self.modules.get(module).unwrap_or(&0) | 1 << (address % 16));
+        self.channels += 1;
+    }
+
+    /// The number of the detector's channels.
+    pub fn channels(&self) -> usize {
+        self.channels
     }
 
     /// Whether a channel is part of the detector.
     pub fn has(&self, PackedAddress(address): PackedAddress) -> bool {
-        self.modules
-            .get(&PackedAddress(address / 16 * 16))
-            .is_some_and(|bits| bits >> (address % 16) & 1 == 1)
+        self.modules.get(PackedAddress(address / 16 * 16)).is_some_and(|bits| bits >> (address % 16) & 1 == 1)
     }
 
     /// Returns a bit for each of a module's channels that is part of the detector.
     #[inline]
     pub fn channels_of(&self, roc: u16, port: Port) -> u16 {
-        self.modules.get(&PackedAddress::new(roc, port, 0)).copied().unwrap_or(0)
+        self.modules.get(PackedAddress::new(roc, port, 0)).copied().unwrap_or(0)
     }
 }

@@ -4,6 +4,7 @@ use readout_api::nearest;
 use readout_data::{Cell, ColumnKind};
 
 use super::Compiler;
+use super::names::is_hit_field;
 use crate::operations::{Binary, REAL_FUNCTIONS, ROUNDINGS, Unary};
 use crate::program::{Output, Reduction, Step};
 use crate::syntax::{Kind, Mistake, Node};
@@ -142,6 +143,10 @@ impl Compiler<'_> {
     ) -> Result<Output, Mistake> {
         if self.event_steps.is_none() {
             return Err(Mistake { at, why: "this function is for events, and the input is hits".to_owned() });
+        }
+        if let Some(Node { kind: Kind::Name(name), at }) = condition.filter(|node| is_hit_field(node)) {
+            let why = format!("`{name}` is no condition; the value comes first, and then the condition");
+            return Err(Mistake { at: *at, why });
         }
         self.of_event(|compiler| {
             compiler.hit_steps = Some(Vec::new());

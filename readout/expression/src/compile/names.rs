@@ -61,6 +61,11 @@ fn hit_names<'a>() -> impl Iterator<Item = &'a str> {
     HIT_FIELDS.iter().map(|field| field.0).chain(MAP_NUMBERS.iter().map(|number| number.0)).chain(MAP_TEXTS)
 }
 
+/// Whether a node is just the name of one of a hit's own numbers.
+pub(super) fn is_hit_field(node: &Node) -> bool {
+    matches!(&node.kind, Kind::Name(name) if find(&HIT_FIELDS, name).is_some())
+}
+
 impl<'a> Compiler<'a> {
     pub(super) fn look_up(&mut self, name: &str, at: usize) -> Result<Output, Mistake> {
         let refuse = |why| Mistake { at, why };
@@ -69,7 +74,9 @@ impl<'a> Compiler<'a> {
             "true" | "false" => return Ok(self.constant(Cell((name == "true").into()), Integer)),
             "pi" => return Ok(self.constant(Cell::real(std::f64::consts::PI), Real)),
             _ if name == "class" || (is_of_hit && MAP_TEXTS.contains(&name)) => {
-                return Err(refuse(format!("`{name}` is text; compare it, as in `{name} == '...'`")));
+                return Err(refuse(format!(
+                    "`{name}` is text; compare it with text in quotes, as in `{name} == '...'`"
+                )));
             }
             _ => {}
         }

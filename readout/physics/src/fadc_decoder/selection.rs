@@ -10,6 +10,8 @@ use readout_wire::hit_word::TICK_NS;
 pub struct Selection {
     /// Empty means all.
     channels: Vec<ChannelPattern>,
+    /// The patterns, with their texts, whose modules have had no hit so far.
+    unmatched: Vec<(ChannelPattern, String)>,
     time_ns: Range<i64>,
     /// The batch that the chosen hits are copied from. It is kept for its memory.
     all: Hits,
@@ -24,13 +26,20 @@ impl Selection {
         to_ns: Option<i64>,
         masked: Counter,
     ) -> Result<Option<Self>, SettingError> {
+        let texts = channels.to_vec();
         let channels =
             channels.iter().map(|text| text.parse().map_err(|why| SettingError::new("channels", why)));
         let channels: Vec<_> = channels.collect::<Result<_, _>>()?;
         let time_ns = from_ns.unwrap_or(i64::MIN)..to_ns.unwrap_or(i64::MAX);
         SettingError::unless(!time_ns.is_empty(), "to_ns", "must be after `from_ns`")?;
         let chooses = !channels.is_empty() || from_ns.or(to_ns).is_some();
-        Ok(chooses.then(|| Self { channels, time_ns, all: Hits::default(), masked }))
+        let unmatched = channels.iter().cloned().zip(texts).collect();
+        Ok(chooses.then(|| Self { channels, unmatched, time_ns, all: Hits::default(), masked }))
+    }
+
+    /// The entries of `channels` whose crates and slots have had no hit.
+    pub fn unmatched(&self) -> impl Iterator<Item = &str> {
+        self.unmatched.iter().map(|(_, text)| text.as_str())
     }
 
     /// Removes the hits that are not chosen, and counts them as masked.
@@ -49,6 +58,10 @@ impl Selection {
                     patterns => ChannelPattern::channels_of(patterns, bank.roc, bank.port.slot().0),
                 };
                 if channels != 0 {
+                    self.unmatched.retain(|(pattern, _)| {
+                        let pattern = std::slice::from_ref(pattern);
+                        ChannelPattern::channels_of(pattern, bank.roc, bank.port.slot().0) == 0
+                    });
                     hits.append_if(index, bank, words, |word| {
                         let time_ns = frame.time_ns.start + i64::from(word.tick() * TICK_NS);
                         (channels >> word.channel() & 1 == 1) & self.time_ns.contains(&time_ns)

@@ -18,6 +18,8 @@ pub struct Neighbours {
     pub places: Vec<Option<[f64; 2]>>,
     /// Each channel and its neighbours, in the order of their addresses.
     pub lists: Vec<Vec<u16>>,
+    /// Whether there are many channels, and none has a neighbour.
+    pub is_implausible: bool,
 }
 
 pub fn distance(a: [f64; 2], b: [f64; 2]) -> f64 {
@@ -55,16 +57,14 @@ impl Neighbours {
             let why = "gives a channel more than 512 neighbours; is it in the map's unit?";
             SettingError::unless(lists[index].len() <= MAX_NEIGHBOURS, "neighbour_distance", why)?;
         }
-        let is_plausible = limit.is_some()
-            || by_x.len() < MIN_CHANNELS_TO_DOUBT
-            || lists.iter().any(|list| !list.is_empty());
+        let is_implausible = by_x.len() >= MIN_CHANNELS_TO_DOUBT && lists.iter().all(Vec::is_empty);
         let why = "no two channels are within the default of 1.5; give about 1.5 times their pitch, in \
                    the map's unit";
-        SettingError::unless(is_plausible, "neighbour_distance", why)?;
+        SettingError::unless(!is_implausible || limit.is_some(), "neighbour_distance", why)?;
         for (index, list) in lists.iter_mut().enumerate() {
             list.push(index as u16);
             list.sort_by_key(|&channel| map.channels()[usize::from(channel)].address());
         }
-        Ok(Self { map, places, lists })
+        Ok(Self { map, places, lists, is_implausible })
     }
 }

@@ -93,12 +93,14 @@ impl Line {
         all.sort_unstable();
         let within = within_ns.unwrap_or(DEFAULT_WITHIN_NS);
         let shift = shift_ns.unwrap_or(within.saturating_mul(4).max(1000));
+        if let Some(pair) = all.windows(2).find(|pair| pair[0] == pair[1]) {
+            return Err(format!("names the input `{}` twice", inputs[1 + pair[0]]));
+        }
         for (is_valid, why) in [
             (
                 is_name(name) && name.len() <= 32 && name.starts_with(char::is_alphabetic),
                 "is not a letter and up to 31 letters, digits, `-` and `_`",
             ),
-            (all.is_sorted_by(|a, b| a < b), "names an input twice"),
             (*prescale != Some(0), "has a `prescale` of 0; remove the line to turn it off"),
             (within <= MAX_WITHIN_NS, "has a `within_ns` above 1000000"),
             (shift > 2 * within.min(MAX_WITHIN_NS), "has a `shift_ns` that is not above twice `within_ns`"),

@@ -91,6 +91,9 @@ function namedContents(channel, { text, outline, fault }) {
   ];
 }
 
+/** @param {Channel} channel */
+const detectorOf = ({ detector = "" }) => detector.toLowerCase();
+
 /** @param {number[]} positions */
 function extent(positions) {
   return positions.length ? { min: Math.min(...positions), max: Math.max(...positions) } : { min: 0, max: 0 };
@@ -130,8 +133,18 @@ export function drawDetector(element, channels, showsNames, cellOf) {
   });
   const x = extent(channels.map((channel) => channel.x * scale));
   const y = extent(channels.map((channel) => channel.y * scale));
-  element.setAttribute("viewBox", `${x.min} ${y.min} ${x.max - x.min + SIDE} ${y.max - y.min + SIDE}`);
-  setChildren(element, squares);
+  const width = x.max - x.min + SIDE;
+  const detectors = [...new Set(channels.map(detectorOf))];
+  const size = detectors.length > 1 ? Math.max(width, CHANNELS_PER_MODULE * SIDE) / 28 : 0;
+  const captions = detectors.map((name) => {
+    const own = channels.filter((channel) => detectorOf(channel) === name);
+    const top = extent(own.map((channel) => channel.y * scale)).min;
+    const attributes = { x: x.min, y: top - size / 4, "font-size": size, fill: "#e8edf2" };
+    return svg("text", attributes, own[0].detector ?? "");
+  });
+  const top = y.min - 1.25 * size;
+  element.setAttribute("viewBox", `${x.min} ${top} ${width} ${y.max - top + SIDE}`);
+  setChildren(element, size ? [...squares, ...captions] : squares);
 }
 
 /** @type {WeakMap<Channel[], Channel[]>} */
@@ -149,8 +162,6 @@ export function layOutDetectors(channels) {
   const drawn = [];
   let top = 0;
   let rowLength = CHANNELS_PER_MODULE;
-  /** @type {(channel: Channel) => string} */
-  const detectorOf = ({ detector = "" }) => detector.toLowerCase();
   for (const name of new Set(channels.map(detectorOf))) {
     const own = channels.filter((channel) => detectorOf(channel) === name);
     const placed = own.filter(({ x }) => x !== undefined);
@@ -166,7 +177,7 @@ export function layOutDetectors(channels) {
     for (const [index, channel] of unplaced.entries()) {
       drawn.push({ ...channel, x: index % rowLength, y: top + Math.floor(index / rowLength) });
     }
-    top += Math.ceil(unplaced.length / rowLength) + 0.5;
+    top += Math.ceil(unplaced.length / rowLength) + rowLength / CHANNELS_PER_MODULE;
   }
   layoutCache.set(channels, drawn);
   return drawn;

@@ -87,7 +87,10 @@ function contourTraces(reference, ranges) {
     if (z[row]?.[column] !== undefined) z[row][column] += count;
   }
   const [x0, y0] = ranges.map(([low], axis) => low + steps[axis] / 2);
-  const style = { contours: { coloring: "none" }, ncontours: 6, line: { color: TRACE_COLOURS[3], width: 2 } };
+  // Low levels outline the distribution. Higher ones would follow the noise on a plateau.
+  const highest = Math.max(...z.flat());
+  const contours = { coloring: "none", start: highest / 12, end: highest / 2.9, size: highest / 4 };
+  const style = { autocontour: false, contours, line: { color: TRACE_COLOURS[3], width: 2 } };
   return [
     {
       type: "contour",

@@ -25,6 +25,6 @@ export function showTriggerLines({ status, running, rate }) {
       ]);
     });
   });
-  const heading = tableRow(["line", "fired", "by chance", "kept", "total"], "th");
+  const heading = tableRow(["line", "fired", "by chance", "kept", "since start"], "th");
   setChildren(byId("trigger-lines"), rows.length ? [heading, ...rows] : []);
 }

@@ -1,6 +1,6 @@
 //! Adds up the histograms of several replays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
@@ -9,6 +9,7 @@ use readout_appliance::config::{Config, ConfigTable};
 use readout_appliance::exit_codes::UsageError;
 use readout_appliance::output_files::ResultFile;
 use readout_appliance::runs::Manifest;
+use readout_console::log;
 use readout_files::output::FileKind;
 
 /// The sum so far of one histogram.
@@ -29,7 +30,8 @@ impl HistogramSums {
         std::fs::create_dir_all(directory)
             .with_context(|| format!("cannot create {}", directory.display()))?;
         let mut sums = BTreeMap::<String, Sum>::new();
-        let actors = graphs.flat_map(|graph| &graph.actors);
+        let graphs = Vec::from_iter(graphs);
+        let actors = graphs.iter().flat_map(|graph| &graph.actors);
         for actor in actors.filter(|actor| actor.plan.contents == Some(Contents::Histograms)) {
             let name = &actor.name;
             let mut settings = actor.plan.values.clone();
@@ -57,6 +59,9 @@ impl HistogramSums {
         if sums.is_empty() {
             return Err(UsageError("--sum: the graph has no histogram".to_owned()).into());
         }
+        for actor in varying_actors(&graphs, &sums) {
+            log::warn!("the settings of `{actor}` vary among the runs, or within one, so the sums mix them");
+        }
         Ok(Self(sums))
     }
 
@@ -79,4 +84,22 @@ impl HistogramSums {
     pub fn write(self) -> Result<()> {
         self.0.into_values().try_for_each(|Sum { file, csv, .. }| csv.map_or(Ok(()), |csv| file.write(csv)))
     }
+}
+
+/// Returns the actors between the source and the histograms whose settings are not the same in all `graphs`.
+fn varying_actors<'a>(graphs: &[&'a Config], histograms: &BTreeMap<String, Sum>) -> BTreeSet<&'a str> {
+    let mut first_settings = BTreeMap::new();
+    let mut varying = BTreeSet::new();
+    for graph in graphs {
+        let feeds_histogram = |name: &str| histograms.keys().any(|histogram| graph.feeds(name, histogram));
+        for actor in graph.actors.iter().filter(|actor| !actor.is_source() && feeds_histogram(&actor.name)) {
+            let mut settings = actor.plan.values.clone();
+            settings.shift_remove("recorded");
+            settings.shift_remove("recorded_ns");
+            if *first_settings.entry(&actor.name).or_insert_with(|| settings.clone()) != settings {
+                varying.insert(actor.name.as_str());
+            }
+        }
+    }
+    varying
 }

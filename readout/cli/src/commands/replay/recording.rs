@@ -1,6 +1,8 @@
 //! Chooses which of a run's files a replay reads: the raw files, or the triggered hits of an
 //! `event-recorder`.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
@@ -9,6 +11,8 @@ use readout_appliance::config::{Actor, Config, ConfigTable, Edit, config_table};
 use readout_appliance::exit_codes::UsageError;
 use readout_appliance::runs::Manifest;
 use readout_console::log;
+use readout_console::log::Level;
+use readout_data::Column;
 use readout_receive::{recorded_files, triggered_files};
 use readout_store::{FileEntry, Role, split_recorder_name};
 use serde_json::json;
@@ -18,6 +22,7 @@ pub struct Recording {
     pub files: Vec<PathBuf>,
     /// The actor that wrote them, unless they are the raw files.
     pub event_recorder: Option<String>,
+    said: RefCell<BTreeSet<String>>,
 }
 
 impl Recording {
@@ -27,16 +32,13 @@ impl Recording {
         let name = run.display();
         let raw = recorded_files(run, Role::Raw)?;
         let mut triggered = triggered_files(run)?;
-        let recording = match asked {
+        let (files, event_recorder) = match asked {
             Some(actor) => {
                 let suggestion = nearest(actor, triggered.keys().map(String::as_str)).to_string();
                 let missing = || UsageError(format!("{name} has no triggered hits of `{actor}`{suggestion}"));
-                Self {
-                    files: triggered.remove(actor).ok_or_else(missing)?,
-                    event_recorder: Some(actor.to_owned()),
-                }
+                (triggered.remove(actor).ok_or_else(missing)?, Some(actor.to_owned()))
             }
-            None if !raw.is_empty() => Self { files: raw, event_recorder: None },
+            None if !raw.is_empty() => (raw, None),
             None if triggered.len() > 1 => {
                 let actors = Vec::from_iter(triggered.into_keys()).join(" and ");
                 let why = format!("{name} has the triggered hits of {actors}; choose with --triggered");
@@ -45,9 +47,10 @@ impl Recording {
             None => {
                 let (actor, files) =
                     triggered.pop_first().ok_or_else(|| anyhow!("{name} has no raw data"))?;
-                Self { files, event_recorder: Some(actor) }
+                (files, Some(actor))
             }
         };
+        let recording = Self { files, event_recorder, said: RefCell::default() };
         for file in recording.listed(manifest) {
             ensure!(run.join(&file.name).exists(), "{name} lacks {}", file.name);
         }
@@ -99,7 +102,7 @@ impl Recording {
         let files = recorded_triggers::files_of(run, recorder);
         let own = manifest.settings.get("actors").map(|actors| &actors[name]).filter(|own| own.is_object());
         let is_recorded =
-            graph.actor(recorder).map_or(own.is_some(), |recorder| feeds(actor, recorder, graph));
+            graph.actor(recorder).map_or(own.is_some(), |recorder| passes_to(actor, recorder, graph));
         if files.is_empty() || !is_recorded {
             log::warn!(
                 "the triggers of `{name}` were not recorded, so it has only the hits that `{recorder}` kept"
@@ -110,18 +113,38 @@ impl Recording {
             let why = format!("`{name}` takes its triggers from the recording, so its `lines` cannot change");
             return Err(UsageError(why).into());
         }
-        if edits.iter().any(|edit| edit.actor == *name) {
-            log::warn!(
-                "the recording has only the hits in the readout windows that `{name}` had during the run"
+        self.say_once(Level::Info, format!("`{name}` takes its triggers from {}", files[0].display()));
+        for edit in edits.iter().filter(|edit| edit.actor == *name || graph.feeds(&edit.actor, name)) {
+            let text = format!(
+                "changing `{}` cannot change the recorded triggers, or add hits from outside their windows",
+                edit.actor
             );
+            self.say_once(Level::Warning, text);
         }
-        log::info!("`{name}` takes its triggers from {}, and its lines test nothing", files[0].display());
-        Ok(config_table(json!({ "recorded": serde_json::to_value(files)? })))
+        if graph.actor(recorder).is_some_and(|recorder| recorder.upstream.column(Column::PARENT).is_some()) {
+            let text = format!(
+                "`{recorder}` kept only the hits of islands, so the events of `{name}` lack their other \
+                 hits, and results may differ from the run's"
+            );
+            self.say_once(Level::Warning, text);
+        }
+        let recorded_ns = match own {
+            Some(own) if graph.actor(recorder).is_none() => &own["readout_ns"],
+            _ => &actor.plan.values["readout_ns"],
+        };
+        Ok(config_table(json!({ "recorded": serde_json::to_value(files)?, "recorded_ns": recorded_ns })))
+    }
+
+    /// Logs a message, unless an earlier version of the graph has given the same.
+    fn say_once(&self, level: Level, text: String) {
+        if self.said.borrow_mut().insert(text.clone()) {
+            if level == Level::Warning { log::warn!("{text}") } else { log::info!("{text}") }
+        }
     }
 }
 
 /// Whether the events of `trigger`, or events that were made from them, reach `actor`.
-fn feeds(trigger: &Actor, actor: &Actor, graph: &Config) -> bool {
+fn passes_to(trigger: &Actor, actor: &Actor, graph: &Config) -> bool {
     let mut reached = vec![trigger.name.as_str()];
     for later in graph.actors.iter().filter(|later| !later.plan.is_trigger) {
         let mut inputs = later.inputs.iter().enumerate();
