@@ -23,7 +23,7 @@ await testPage(async () => {
   await card("flight").locator(".hm").waitFor();
   const before = await countTraces("mass");
   await page.selectOption("#histograms-reference", "1");
-  await card("impacts").locator(".contourlevel").first().waitFor({ state: "attached" });
+  await card("flight").locator(".contourlevel").first().waitFor({ state: "attached" });
   await waitForText("#statistics-of-mass", "run 1, scaled");
   assert.equal(await countTraces("mass"), before + 1);
   await takeScreenshots("pi0-histograms");

@@ -24,8 +24,10 @@ import { histogramTraces, peakStatistics, statistic } from "./statistics.js";
  * @property {Fit | null} [fit]
  */
 
-/** A reference with two axes is drawn from at most this many bins along each. */
-const CONTOUR_BINS = 40;
+/** A reference with two axes is drawn from this many cells along each. */
+const CONTOUR_BINS = { most: 40, fewest: 8 };
+/** Its cells are enlarged until one has this count, so that the contours do not follow the noise. */
+const SMOOTH_COUNT = 60;
 
 let shownActors = "";
 
@@ -66,17 +68,16 @@ function card(actor) {
 }
 
 /**
- * Returns the contour lines of a reference with two axes.
- * @param {Reference | undefined} reference
- * @param {number[][]} ranges The range of each axis.
+ * Adds up bins in a grid with at most `cells` along each axis. A cell is a whole number of bins, so that no
+ * stripes appear.
+ * @param {{ edges: number[][], count: number }[]} bins
+ * @param {number[][]} ranges
+ * @param {number} cells
  */
-function contourTraces(reference, ranges) {
-  const bins = (reference?.bins ?? []).flatMap(({ x, y, count }) => (y ? [{ edges: [x, y], count }] : []));
-  if (!reference || !bins.length) return [];
-  // A cell of the contour's grid is a whole number of the reference's bins, so that no stripes appear.
+function regrid(bins, ranges, cells) {
   const steps = ranges.map(([low, high], axis) => {
     const [from, to] = bins[0].edges[axis];
-    return (to - from) * Math.ceil((high - low) / (to - from) / CONTOUR_BINS);
+    return (to - from) * Math.ceil((high - low) / (to - from) / cells);
   });
   const [columns, rows] = ranges.map(([low, high], axis) => Math.ceil((high - low) / steps[axis]));
   const z = Array.from({ length: rows }, () => Array(columns).fill(0));
@@ -85,6 +86,22 @@ function contourTraces(reference, ranges) {
       Math.floor(((from + to) / 2 - ranges[axis][0]) / steps[axis]),
     );
     if (z[row]?.[column] !== undefined) z[row][column] += count;
+  }
+  return { steps, z };
+}
+
+/**
+ * Returns the contour lines of a reference with two axes.
+ * @param {Reference | undefined} reference
+ * @param {number[][]} ranges The range of each axis.
+ */
+function contourTraces(reference, ranges) {
+  const bins = (reference?.bins ?? []).flatMap(({ x, y, count }) => (y ? [{ edges: [x, y], count }] : []));
+  if (!reference || !bins.length) return [];
+  let { steps, z } = regrid(bins, ranges, CONTOUR_BINS.most);
+  for (let cells = CONTOUR_BINS.most; cells > CONTOUR_BINS.fewest && Math.max(...z.flat()) < SMOOTH_COUNT;) {
+    cells = Math.floor(cells / 1.3);
+    ({ steps, z } = regrid(bins, ranges, cells));
   }
   const [x0, y0] = ranges.map(([low], axis) => low + steps[axis] / 2);
   // Low levels outline the distribution. Higher ones would follow the noise on a plateau.
