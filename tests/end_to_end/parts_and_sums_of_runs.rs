@@ -52,6 +52,16 @@ fn a_part_of_a_stream_or_a_run_has_exactly_its_hits_and_most_bytes_are_not_read(
 }
 
 #[test]
+fn a_file_of_two_runs_is_searched_whole_even_if_it_is_named_like_a_recording() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to late --frames 100 --first-frame 5000 --run 1");
+    dir.run(&format!("hw-sim --to early --frames 100 --run 2 {TRUTH}"));
+    dir.write("mine-000000.evio", [dir.read("late"), dir.read("early")].concat());
+    let found = sorted_hits(&dir.run("readout decode mine-000000.evio --to 10ms").out);
+    assert!(!found.is_empty() && found == sorted_hits(&dir.text("truth.csv")));
+}
+
+#[test]
 fn many_runs_replay_at_once_and_their_histograms_add_up() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --workload medium --frames 300 --runs 3");

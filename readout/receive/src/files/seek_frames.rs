@@ -130,15 +130,15 @@ pub fn seek_frames(file: &mut InputFile, frames: &Range<u64>, numbering: &FrameN
     let mut search = Search { file, numbering, length, samples: Vec::new(), runs: BTreeSet::new() };
     let Some(first) = search.sample(0, false)? else { return Ok(()) };
     let follows_end = |sample: &Sample| sample.lowest >= frames.end;
-    // A recorder's file holds only one run.
-    if role.is_some() && follows_end(&first) {
+    // A raw file holds only one run. The name of a triggered file proves nothing, as any file may have it.
+    let is_raw = role == Some(Role::Raw);
+    if is_raw && follows_end(&first) {
         search.file.part = Some(0..0);
         return Ok(());
     }
     search.sample(length.saturating_sub(RESOLUTION_BYTES) / 4 * 4, true)?;
     // Steps of the golden ratio cannot fall in step with runs of equal length.
-    let count =
-        if role.is_some() { 0 } else { (length / BYTES_PER_SAMPLE).clamp(SAMPLES.start, SAMPLES.end) };
+    let count = if is_raw { 0 } else { (length / BYTES_PER_SAMPLE).clamp(SAMPLES.start, SAMPLES.end) };
     for step in 1..=count {
         let share = (step as f64 * 0.618_033_988_749_895).fract();
         search.sample((share * length as f64) as u64 / 4 * 4, false)?;
