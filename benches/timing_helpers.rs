@@ -70,6 +70,11 @@ pub fn wait_for_cost(dir: &Dir, readout: Process) -> Cost {
     // `readout` exits with 1 or 3 if it misses frames. The caller checks for that in the totals.
     let ended = readout.exits_with_any(&[0, 1, 3]);
     assert!(ended.out.is_empty() && !ended.err.contains("damaged"), "{}", ended.err);
+    read_cost(dir)
+}
+
+/// Reads what GNU time and `readout` have written to `cost` and summary.json.
+pub fn read_cost(dir: &Dir) -> Cost {
     let fields: Vec<f64> = dir.text("cost").trim().split(',').map(|field| field.parse().unwrap()).collect();
     Cost {
         user_seconds: fields[0],

@@ -3,16 +3,16 @@
 use serde_json::Value;
 
 use crate::process::Dir;
-use crate::timing_helpers::{Spread, TRIALS, make_file, on_appliance_core, report_target};
+use crate::timing_helpers::{Spread, TRIALS, make_file, on_appliance_core, read_cost, report_target};
 
 /// Runs graph.toml on one core. Returns the CPU seconds of all its threads and programs, and its summary.
 fn run_graph(dir: &Dir, graph: &str) -> (f64, Value) {
     std::fs::write(dir.path("graph.toml"), graph).unwrap();
-    let timer = format!("{} time -q -o cost -f %U,%S", on_appliance_core());
+    let timer = format!("{} time -q -o cost -f %U,%S,%M", on_appliance_core());
     dir.run(&format!("{timer} readout run graph.toml --summary summary.json"));
     let _ = std::fs::remove_dir_all(dir.path("runs"));
-    let seconds = dir.text("cost").trim().split(',').map(|field| field.parse::<f64>().unwrap()).sum();
-    (seconds, dir.json("summary.json"))
+    let cost = read_cost(dir);
+    (cost.cpu_seconds, cost.summary)
 }
 
 pub fn pi0() -> bool {

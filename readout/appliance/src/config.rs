@@ -219,9 +219,15 @@ impl Config {
 
     /// Whether the output of the actor `from` reaches the actor `to`, directly or through others.
     pub fn feeds(&self, from: &str, to: &str) -> bool {
+        self.feeds_through(from, to, |_, _| true)
+    }
+
+    /// Like [`Self::feeds`], by way of only those actors and input ports that `is_followed` accepts.
+    pub fn feeds_through(&self, from: &str, to: &str, is_followed: impl Fn(&Actor, usize) -> bool) -> bool {
         let mut reached = vec![from];
         for actor in &self.actors {
-            if actor.inputs.iter().any(|input| reached.contains(&&*input.from)) {
+            let mut inputs = actor.inputs.iter().enumerate();
+            if inputs.any(|(port, input)| reached.contains(&&*input.from) && is_followed(actor, port)) {
                 reached.push(&actor.name);
             }
         }

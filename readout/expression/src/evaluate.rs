@@ -32,12 +32,6 @@ impl Results<'_> {
         &self.registers[output.register][..self.rows.len()]
     }
 
-    /// The value of each row as a real, which is NaN if it is missing.
-    #[inline]
-    pub fn reals(&self, output: Output) -> impl Iterator<Item = f64> {
-        self.cells(output).iter().map(move |cell| cell.to_real(output.kind))
-    }
-
     /// Whether a condition holds for each row.
     #[inline]
     pub fn holds(&self, condition: Output) -> impl Iterator<Item = bool> {

@@ -9,6 +9,7 @@ use readout_api::{
     ColumnUse, EngineKind, Hosting, Plan, SettingError, SplitPoints, Upstream, find_detector, is_name,
     nearest,
 };
+use readout_data::channel_map::ChannelMap;
 use readout_data::{Column, EVENTS, FRAMES, HITS, State};
 use readout_runtime::{Input, Numbering, OnFailure};
 use schemars::JsonSchema;
@@ -255,11 +256,16 @@ impl Actor {
         self.plan.recorder.is_some() && !self.is_raw_recorder()
     }
 
+    /// The actor's map, if it is a `channel-map`. Only then can an input take one of its detectors.
+    pub(super) fn own_map(&self) -> Option<&ChannelMap> {
+        self.plan.channel_map.as_deref().filter(|_| self.kind.is_channel_map)
+    }
+
     /// Returns each name that may follow the actor's in an input, as in `kinds:beam`: the states and trigger
     /// lines of its events, or the detectors of its map.
     pub fn routes(&self) -> impl Iterator<Item = &str> {
-        let detectors = self.plan.channel_map.iter().filter(|_| self.kind.is_channel_map);
-        let detectors = detectors.flat_map(|map| map.detectors()).map(|detector| detector.name.as_str());
+        let detectors =
+            self.own_map().into_iter().flat_map(|map| map.detectors()).map(|detector| detector.name.as_str());
         let lines = self.columns.iter().filter_map(Column::line);
         self.states.iter().map(State::as_str).chain(lines).chain(detectors.filter(|name| is_name(name)))
     }
@@ -267,7 +273,7 @@ impl Actor {
     /// Fails unless an input may be this actor's name, a colon and `route`.
     pub fn check_route(&self, route: &str) -> Result<(), String> {
         let name = &self.name;
-        if let Some(map) = self.plan.channel_map.as_ref().filter(|_| self.kind.is_channel_map) {
+        if let Some(map) = self.own_map() {
             find_detector(map, route)?;
             return match (is_name(route), self.can_be_bypassed()) {
                 (false, _) => {

@@ -50,7 +50,7 @@ fn input_lineage(input: &Input, actors: &[Actor]) -> Lineage {
     let from = actors.iter().find(|actor| actor.name == *input.from);
     let all = from.map(|from| from.lineage.clone()).unwrap_or_default();
     let Some((from, route)) = from.zip(input.state.as_deref()) else { return all };
-    if let Some(map) = from.plan.channel_map.as_ref().filter(|_| from.kind.is_channel_map) {
+    if let Some(map) = from.own_map() {
         let channels =
             map.channels().iter().filter(|row| !row.mask && row.detector.eq_ignore_ascii_case(route));
         all.in_channels(channels.map(|channel| channel.address()).collect())

@@ -101,8 +101,11 @@ impl Recording {
         };
         let files = recorded_triggers::files_of(run, recorder);
         let own = manifest.settings.get("actors").map(|actors| &actors[name]).filter(|own| own.is_object());
-        let is_recorded =
-            graph.actor(recorder).map_or(own.is_some(), |recorder| passes_to(actor, recorder, graph));
+        let passes_events_on = |later: &Actor, port| !later.plan.is_trigger && later.passes_on(port);
+        let is_recorded = match graph.actor(recorder) {
+            Some(_) => graph.feeds_through(name, recorder, passes_events_on),
+            None => own.is_some(),
+        };
         if files.is_empty() || !is_recorded {
             log::warn!(
                 "the triggers of `{name}` were not recorded, so it has only the hits that `{recorder}` kept"
@@ -141,16 +144,4 @@ impl Recording {
             if level == Level::Warning { log::warn!("{text}") } else { log::info!("{text}") }
         }
     }
-}
-
-/// Whether the events of `trigger`, or events that were made from them, reach `actor`.
-fn passes_to(trigger: &Actor, actor: &Actor, graph: &Config) -> bool {
-    let mut reached = vec![trigger.name.as_str()];
-    for later in graph.actors.iter().filter(|later| !later.plan.is_trigger) {
-        let mut inputs = later.inputs.iter().enumerate();
-        if inputs.any(|(port, input)| later.passes_on(port) && reached.contains(&&*input.from)) {
-            reached.push(&later.name);
-        }
-    }
-    reached.contains(&actor.name.as_str())
 }
