@@ -21,13 +21,15 @@ static PLOTLY: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub fn routes() -> Router {
-    let scripts = files![
+    let files = files![
         "alarms.js",
         "api.js",
+        "badge.js",
         "channel-faults.js",
         "channel-names.js",
         "detector-map.js",
         "dom.js",
+        "editor.css",
         "fleet-tab.js",
         "format.js",
         "graph-diagram.js",
@@ -37,23 +39,31 @@ pub fn routes() -> Router {
         "image-tab.js",
         "rate-spectrum-tab.js",
         "main.js",
+        "narrow-screens.css",
+        "panels.css",
         "plot.js",
         "rate-panels.js",
         "reference-run.js",
         "run-control.js",
         "runs-tab.js",
+        "runs.css",
         "schema-form.js",
         "statistics.js",
+        "style.css",
         "trigger-panel.js"
     ];
-    let others = [
-        ("/", include_str!("page/index.html"), "text/html; charset=utf-8"),
-        ("/style.css", include_str!("page/style.css"), "text/css; charset=utf-8"),
-    ];
-    let files = scripts.into_iter().map(|(path, text)| (path, text, JAVASCRIPT_TYPE)).chain(others);
+    let files = files.into_iter().chain([("/", include_str!("page/index.html"))]);
     let router =
         Router::new().route("/plotly.js", get(async || ([(CONTENT_TYPE, JAVASCRIPT_TYPE)], PLOTLY.as_str())));
-    files.fold(router, |router, (path, text, content_type)| {
-        router.route(path, get(move || async move { ([(CONTENT_TYPE, content_type)], text) }))
+    files.fold(router, |router, (path, text)| {
+        router.route(path, get(move || async move { ([(CONTENT_TYPE, content_type(path))], text) }))
     })
+}
+
+fn content_type(path: &str) -> &'static str {
+    match path.rsplit_once('.') {
+        Some((_, "js")) => JAVASCRIPT_TYPE,
+        Some((_, "css")) => "text/css; charset=utf-8",
+        _ => "text/html; charset=utf-8",
+    }
 }

@@ -2,6 +2,7 @@
 
 import { showAlarms } from "./alarms.js";
 import { get } from "./api.js";
+import { showRunState } from "./badge.js";
 import { byId } from "./dom.js";
 import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
@@ -10,7 +11,7 @@ import { expressionHistograms, showHistograms } from "./histograms-tab.js";
 import { showImage } from "./image-tab.js";
 import { showLines } from "./rate-spectrum-tab.js";
 import { appendRateHistory, showRates } from "./rate-panels.js";
-import { showRunState } from "./run-control.js";
+import "./run-control.js";
 import { showRuns } from "./runs-tab.js";
 import { showTriggerLines } from "./trigger-panel.js";
 
