@@ -35,6 +35,7 @@ pub fn routes() -> Router {
         "graph-diagram.js",
         "graph-editor.js",
         "histogram-and-event-panels.js",
+        "histogram-plots.js",
         "histograms-tab.js",
         "image-tab.js",
         "rate-spectrum-tab.js",
