@@ -198,8 +198,13 @@ impl Dir {
     /// Runs a script from tests/browser. The script saves screenshots if READOUT_SCREENSHOTS names a
     /// directory.
     pub fn run_browser_script(&self, script: &str, url: &str) {
+        self.start_browser_script(script, url).exits(0);
+    }
+
+    /// Like [`Self::run_browser_script`], but does not wait for the script to end.
+    pub fn start_browser_script(&self, script: &str, url: &str) -> Process {
         let screenshots = std::env::var("READOUT_SCREENSHOTS").unwrap_or_default();
-        self.run(&format!("node {CHECKOUT}/tests/browser/{script}.js {url} {screenshots}"));
+        self.start(&format!("node {CHECKOUT}/tests/browser/{script}.js {url} {screenshots}"))
     }
 
     /// Asks the running appliance for its status.

@@ -2,6 +2,7 @@
 //! sent.
 
 mod af_xdp;
+mod alarms;
 mod argument_and_graph_checks;
 mod beam_test_analysis;
 mod bench_command;

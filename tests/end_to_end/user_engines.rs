@@ -11,7 +11,7 @@ use crate::*;
 const SDK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/readout/sdk");
 
 /// The path of a program that is built into the same directory as `readout`.
-fn built_program(name: &str) -> String {
+pub fn built_program(name: &str) -> String {
     std::path::Path::new(process::READOUT).with_file_name(name).display().to_string()
 }
 
@@ -197,7 +197,7 @@ fn a_join_in_rust_gets_the_hits_and_the_events_of_the_same_time() {
 
 /// Returns a TOML line that defines the actor `bad`, which fails 20 ms into the run. `how` selects the
 /// failure.
-fn faulty(how: &str, more: &str) -> String {
+pub fn faulty(how: &str, more: &str) -> String {
     // Only the hang gets a short deadline. Otherwise a pause of a busy machine could make another kind of
     // failure be reported as a hang.
     let deadline_ms = if how == "hang" { 500 } else { 60_000 };

@@ -103,7 +103,7 @@ fn a_stuck_branch_fails_readyz_but_not_healthz() {
     dir.write_live_graph(&["http.listen = '127.0.0.1:0'", FINDER, &event_table("stuck", "['beam']")]);
     let (mut readout, url) = dir.start_graph("readout");
     let page = Page::of(&mut readout);
-    assert_eq!(page.request("GET /readyz", "", ""), (200, "ok\n".to_owned()));
+    assert_eq!(page.request("GET /readyz", "", "").0, 200);
     dir.run(&format!("hw-sim --to {url} --workload medium --frames 2000"));
     readout.wait_for("ALARM: thread cold-stuck has made no progress");
     let (status, why) = page.request("GET /readyz", "", "");
@@ -111,8 +111,8 @@ fn a_stuck_branch_fails_readyz_but_not_healthz() {
     assert_eq!(page.request("GET /healthz", "", ""), (200, "ok\n".to_owned()));
 
     let _reader = dir.start("cat stuck.csv");
-    readout.wait_for("every thread is making progress again");
-    assert_eq!(page.request("GET /readyz", "", "").0, 200);
+    readout.wait_for("has ended: thread cold-stuck");
+    eventually("the appliance is ready", || page.request("GET /readyz", "", "").0 == 200);
     stop(readout, 0);
 }
 

@@ -34,6 +34,9 @@ readout_runtime::declare_counters! {
     LINKS_WORDS: CounterFamily = "links.LINK.words" {
         meaning: "Hit words in the slices of one link.",
     }
+    LINKS_BETWEEN_RUNS: CounterFamily = "links.LINK.between_runs" {
+        meaning: "Slices of one link that arrived after `ctl stop`.",
+    }
     LINK_CHANGES: CounterName = "link_changes" {
         meaning: "Times that an alarm about a link was raised or ended.",
         advice: "The log names the link. Check its cable and its VTP.",
@@ -325,7 +328,7 @@ pub const DAMAGE_CUT_SHORT: CounterName = DAMAGE.member("cut_short");
 pub const MISSED_HITS: CounterName = MISSED.member("hits");
 
 /// Returns the declaration of every counter, including the counters of the runtime crate.
-fn all() -> impl Iterator<Item = &'static CounterSpec> {
+pub fn all() -> impl Iterator<Item = &'static CounterSpec> {
     DECLARED.iter().chain(counter_names::DECLARED)
 }
 

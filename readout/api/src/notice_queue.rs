@@ -59,6 +59,8 @@ pub enum NoticeKind {
     MissingEnd,
     /// An event had too many islands to be paired.
     TooManyIslands,
+    /// A recorder's disk has little free space. The text says how much.
+    DiskNearlyFull(String),
     /// The kernel dropped packets.
     KernelDrops,
     /// Packets from AF_XDP had a broken header or checksum.
@@ -83,6 +85,8 @@ struct QueuedNotice {
 pub struct Notice {
     /// The actor that queued the notice.
     pub actor: Arc<str>,
+    /// What the notice reports.
+    pub kind: NoticeKind,
     /// The log level.
     pub level: Level,
     /// The message. Empty if the notice is only a journal entry.
@@ -126,11 +130,11 @@ impl Notices {
             NoticeKind::Entry(ref entry, run) => Some((run, Entry::clone(entry))),
             _ => None,
         };
-        let (level, mut text) = log_messages::describe(kind, &lock(&self.0.file_names));
+        let (level, mut text) = log_messages::describe(kind.clone(), &lock(&self.0.file_names));
         if count > RateLimiter::FIRST_OCCURRENCES {
             text += &format!(" ({count} so far)");
         }
-        Some(Notice { actor, level, text, entry })
+        Some(Notice { actor, kind, level, text, entry })
     }
 
     /// Logs `text` in the name of `actor`. This allocates, so a hot thread must not call it.

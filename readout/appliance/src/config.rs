@@ -8,11 +8,12 @@ mod page_secrets_and_edit_limits;
 mod setting_edit;
 mod toml_file;
 mod trace_data_origins;
+mod user_alarm;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use readout_api::{ServerUrls, SettingError, is_name};
+use readout_api::{DiskLimits, ServerUrls, SettingError, is_name};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -24,6 +25,7 @@ pub(crate) use self::page_secrets_and_edit_limits::check_untrusted;
 pub use self::page_secrets_and_edit_limits::{hide_secrets, restore_hidden};
 pub use self::setting_edit::Edit;
 pub use self::toml_file::load;
+pub(crate) use self::user_alarm::{UserAlarm, Variable};
 use crate::supplied_components::{Components, NO_FLEET};
 
 /// The version of the graph format that this program reads.
@@ -45,6 +47,7 @@ struct TopLevel {
     http: ConfigTable,
     fleet: Option<ConfigTable>,
     actors: ConfigTable,
+    alarms: ConfigTable,
 }
 
 /// The `waiting` key: what a hot thread does while it has no work.
@@ -122,6 +125,7 @@ pub struct Config {
     pub runs: RunsSettings,
     /// The actors in the order given, except that each comes after its inputs.
     pub actors: Vec<Actor>,
+    pub(crate) alarms: Vec<UserAlarm>,
     /// The table that this configuration was read from, with no defaults filled in.
     pub original: ConfigTable,
     /// The engines and other parts of the build with which the graph was checked.
@@ -190,6 +194,7 @@ impl Config {
             base_directory: base_directory.to_owned(),
             waiting: top.waiting,
             runs,
+            alarms: user_alarm::read(&top.alarms, &actors)?,
             actors,
             original: table.clone(),
             components: components.clone(),
@@ -272,6 +277,14 @@ impl Config {
     /// Whether an actor's data continues, run after run, until the graph is stopped.
     pub(crate) fn is_endless(&self, actor: &Actor) -> bool {
         actor.sources.iter().filter_map(|source| self.actor(source)).any(|source| source.plan.is_endless)
+    }
+
+    /// Returns the highest of the recorders' limits on free disk space. `None` if there is no recorder.
+    pub(crate) fn disk_limits(&self) -> Option<DiskLimits> {
+        self.actors.iter().filter_map(|actor| actor.plan.recorder).reduce(|a, b| DiskLimits {
+            warn_free_bytes: a.warn_free_bytes.max(b.warn_free_bytes),
+            stop_free_bytes: a.stop_free_bytes.max(b.stop_free_bytes),
+        })
     }
 
     /// Whether any actor keeps files in the runs' directories.

@@ -1,6 +1,7 @@
 //! The commands that an operator can give to a running graph, through the control socket, over HTTP or by a
 //! signal.
 
+mod alarms;
 mod graph_changes;
 mod run_control;
 pub mod socket;

@@ -7,6 +7,7 @@ mod blocked_engine_timeout;
 mod compile_graph;
 mod cross_thread_handle;
 mod event_limit;
+mod monitoring;
 mod progress_bar;
 mod publish_run_results;
 mod read_status;
@@ -32,12 +33,12 @@ use self::compile_graph::{CompiledGraph, GraphResources};
 pub use self::cross_thread_handle::SessionHandle;
 use self::cross_thread_handle::SessionRequest;
 pub(crate) use self::event_limit::EventLimit;
+use self::monitoring::Monitoring;
 use self::progress_bar::ProgressBar;
 use self::publish_run_results::GroupResults;
 pub use self::result::{SessionResult, SummaryFile};
 pub use self::signals::stop_on_signals;
 pub use self::start_and_reconfigure::StoppedOpening;
-use crate::alarms::Alarms;
 use crate::config::{Actor, Config, WaitMode};
 use crate::exit_codes::UsageError;
 use crate::runs::ManifestThread;
@@ -65,6 +66,8 @@ pub(crate) struct OpenRun {
     pub source: Arc<str>,
     pub run: Run,
     pub opened_at: Instant,
+    /// Whether the source has ended the run.
+    has_ended: bool,
     /// The actors that have missed some of the run's data. Each gets only one warning in the log for this
     /// run.
     lagging_actors: BTreeSet<Arc<str>>,
@@ -85,8 +88,9 @@ pub struct Session {
     pub is_awaiting_change: bool,
     /// How many times the graph has been changed.
     pub revision: u64,
-    /// The warnings and alarms that nobody has marked as seen.
-    pub alarms: Alarms,
+    monitoring: Monitoring,
+    /// When an operator started a run that has not opened yet.
+    run_requested_at: Option<Instant>,
     pub(crate) event_limit: Option<EventLimit>,
     /// Whether only errors reach the log.
     pub is_quiet: bool,
@@ -150,7 +154,8 @@ impl Session {
             switch_points: Vec::new(),
             is_awaiting_change: false,
             revision: 0,
-            alarms: Alarms::default(),
+            monitoring: Monitoring::default(),
+            run_requested_at: None,
             event_limit: None,
             is_quiet: false,
             started_at: Instant::now(),
@@ -199,6 +204,7 @@ impl Session {
     /// Asks every live source to start or to stop a run, and cancels any limit on the number of events.
     pub(crate) fn request_run(&mut self, request: RunRequest) {
         self.event_limit = None;
+        self.run_requested_at = (request == RunRequest::Start).then(Instant::now);
         for open in self.runs.values_mut() {
             open.is_due_to_close = true;
         }
@@ -236,6 +242,7 @@ impl Session {
             self.serve_requests();
             self.check_event_limit();
             self.limit_blocked_calls();
+            self.monitor();
             if self.progress_bar.is_due() {
                 self.progress_bar.show(&self.totals());
             }
@@ -252,8 +259,11 @@ impl Session {
         // Closing the last run's manifest may have posted more notices.
         while let Some(notice) = self.resources.notices.take() {
             failed |= notice.level == Level::Error;
-            log::at_level(notice.level, format_args!("{}: {}", notice.actor, notice.text));
+            let text = format!("{}: {}", notice.actor, notice.text);
+            self.monitoring.add_message(notice.level, &text);
+            log::at_level(notice.level, text);
         }
+        self.monitoring.finish();
         if let Some(group_results) = group_results {
             group_results.finish();
         }
@@ -285,14 +295,20 @@ impl Session {
                     source: Arc::clone(source),
                     run: *run,
                     opened_at: Instant::now(),
+                    has_ended: false,
                     lagging_actors: BTreeSet::new(),
                     is_due_to_close: false,
                 };
                 self.runs.insert(run.id, open);
+                self.run_requested_at = None;
+                self.journal_active_alarms(run.id);
             }
             Report::Ended(run) => {
                 let has_manifest = self.config().keeps_runs();
-                self.runs.entry(*run).and_modify(|open| open.is_due_to_close |= has_manifest);
+                self.runs.entry(*run).and_modify(|open| {
+                    open.has_ended = true;
+                    open.is_due_to_close |= has_manifest;
+                });
             }
             Report::Closed(run, counts) => {
                 let is_empty = counts.values().all(|actor_counts| {
@@ -301,6 +317,7 @@ impl Session {
                 self.event_limit =
                     self.event_limit.take().and_then(|limit| limit.after_run_closed(*run, is_empty));
                 self.runs.remove(run);
+                self.monitoring.conditions.end_run(*run);
             }
             Report::Failed(_, error, _) if self.is_only_output_closed(error) => {
                 self.pipe_closed = true;
@@ -314,7 +331,7 @@ impl Session {
             }),
             Report::Missed(actor, run, Missed { input: Some(_), .. }) if self.config().is_live() => {
                 if self.runs.get_mut(run).is_some_and(|open| open.lagging_actors.insert(Arc::clone(actor))) {
-                    self.log(
+                    self.log_condition(
                         Level::Warning,
                         &format!("{actor}: is not keeping up, and has missed some data"),
                     );
@@ -359,18 +376,26 @@ impl Session {
     fn log_notices(&mut self) {
         for _ in 0..NOTICES_PER_TURN {
             let Some(notice) = self.resources.notices.take() else { return };
-            if !notice.text.is_empty() {
-                self.log(notice.level, &format!("{}: {}", notice.actor, notice.text));
+            let text = format!("{}: {}", notice.actor, notice.text);
+            if self.monitoring.checks_conditions() && self.monitoring.conditions.covers(&notice) {
+                self.log_condition(notice.level, &text);
+            } else if !notice.text.is_empty() {
+                self.log(notice.level, &text);
             }
             self.manifests.send_notice(notice);
         }
     }
 
-    /// Logs a message. A warning or worse is also shown on the page until someone marks it as seen, and an
-    /// error makes the command fail.
+    /// Logs a message. A warning or worse also becomes an alarm, and an error makes the command fail.
     pub fn log(&mut self, level: Level, text: &str) {
+        self.monitoring.add_message(level, text);
+        self.record_alarm_changes();
+        self.log_condition(level, text);
+    }
+
+    /// Logs a message about something for which the periodic check raises its own alarm.
+    fn log_condition(&mut self, level: Level, text: &str) {
         self.failed |= level == Level::Error;
-        self.alarms.raise(level, &without_credentials(text));
         if !self.is_quiet || level == Level::Error {
             log::at_level(level, text);
         }

@@ -15,7 +15,10 @@ use readout_runtime::{Counts, Stopwatch};
 use serde::{Deserialize, Serialize};
 
 pub use self::health::hung_threads;
-use crate::alarms::Alarms;
+use crate::alarms::Alarm;
+use crate::disk_space::DiskStatus;
+use crate::link_states::LinkStatus;
+use crate::quantities::Reading;
 use crate::totals::Totals;
 
 /// Everything that a running graph shows of itself.
@@ -47,8 +50,23 @@ pub struct Status {
     /// The counters as the summary gives them: in the graph's order, and with the hits that never came back
     /// from the fleet counted as dropped.
     pub totals: Totals,
-    /// The warnings and alarms that nobody has marked as seen.
-    pub alarms: Alarms,
+    /// The alarms, the most urgent first.
+    pub alarms: Vec<Alarm>,
+    /// The recent rate and the total of each quantity that a shift watches.
+    pub readings: Vec<Reading>,
+    /// Every source's links, the worst first.
+    pub links: Vec<LinkStatus>,
+    /// The disk that holds the runs, if the graph is live.
+    pub disk: Option<DiskStatus>,
+    /// How long ago an operator started a run that has not opened, because no frame has come.
+    pub run_awaited_for: Option<Duration>,
+}
+
+impl Status {
+    /// Returns the alarms that are active or unseen, the most urgent first.
+    pub fn current_alarms(&self) -> impl Iterator<Item = &Alarm> {
+        self.alarms.iter().filter(|alarm| alarm.is_current())
+    }
 }
 
 /// One open run.
@@ -62,6 +80,8 @@ pub struct RunStatus {
     pub source: String,
     /// How long the run has been open.
     pub open_for: Duration,
+    /// Whether the source has ended the run, so that only later actors are still working on it.
+    pub has_ended: bool,
 }
 
 /// How near a run is to the number of events at which it stops.
@@ -127,6 +147,7 @@ mod tests {
             coda_number: Some(1),
             source: "vtp".to_owned(),
             open_for: Duration::from_millis(2500),
+            has_ended: false,
         };
         let actor = ActorStatus {
             name: "beam".to_owned(),
@@ -161,12 +182,12 @@ mod tests {
     }
 
     #[test]
-    fn the_text_and_the_readiness_both_show_a_replica_that_is_down() {
+    fn the_text_shows_a_replica_that_is_down() {
         let status = degraded_status();
         let text = status.to_text();
         assert!(text.starts_with("run      7 (CODA run 1) of vtp, open for 2 s\n"), "{text}");
         let last_row: Vec<_> = text.lines().last().unwrap().split_whitespace().collect();
         assert_eq!(last_row.join(" "), "beam acwec 1 DOWN hot-1 hot-2 hits (3 of 32)");
-        assert_eq!(status.reasons_not_ready(), ["actor beam is down", "the graph is stopping"]);
+        assert_eq!(status.readiness(), (false, vec!["the graph is stopping".to_owned()]));
     }
 }

@@ -12,6 +12,8 @@ use crate::status::{Status, hung_threads};
 
 const WATCHDOG_PERIOD: Duration = Duration::from_millis(200);
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
+/// The most alarms that the status line spells out.
+const MAX_ALARMS: usize = 3;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
@@ -71,7 +73,11 @@ impl SystemdNotifier {
         self.status_sent_at = Instant::now();
         self.frames_at_last_status = complete + partial;
 
-        let mut phrases = status.reasons_not_ready();
+        let mut alarms = status.current_alarms();
+        let mut phrases = Vec::from_iter(alarms.by_ref().take(MAX_ALARMS).map(ToString::to_string));
+        if let more @ 1.. = alarms.count() {
+            phrases.push(format!("{more} more alarms"));
+        }
         phrases.extend(status.open_runs.iter().map(|run| match run.number {
             Some(number) => format!("run {number} is open"),
             None => "a run is open".to_owned(),

@@ -90,7 +90,48 @@ impl Totals {
 
     /// Returns one actor's counter, or 0 if the actor has no such counter.
     pub fn of(&self, actor: &str, name: CounterName<'_>) -> u64 {
-        self.0.iter().filter(|(other, _)| other == actor).filter_map(|(_, counts)| value(counts, name)).sum()
+        self.counts_of(actor).and_then(|counts| value(counts, name)).unwrap_or(0)
+    }
+
+    /// Returns the highest value that any actor has for a counter.
+    pub(crate) fn most(&self, name: CounterName<'_>) -> u64 {
+        self.0.iter().filter_map(|(_, counts)| value(counts, name)).max().unwrap_or(0)
+    }
+
+    /// Whether an actor has a counter.
+    pub(crate) fn has(&self, actor: &str, name: CounterName<'_>) -> bool {
+        self.counts_of(actor).is_some_and(|counts| value(counts, name).is_some())
+    }
+
+    /// Returns the label of each of an actor's counters that is in a family.
+    pub(crate) fn labels<'a>(
+        &'a self,
+        actor: &str,
+        family: CounterFamily,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.counts_of(actor).into_iter().flat_map(Counts::keys).filter_map(move |name| family.label_in(name))
+    }
+
+    /// Returns a counter by its dotted name, or `None` if there is no such counter. With no actor, a counter
+    /// of hits or events is the [main actor's](Self::of_main_actor), and any other is summed.
+    pub(crate) fn named(&self, actor: Option<&str>, name: &str) -> Option<u64> {
+        let counts = match actor {
+            Some(actor) => self.counts_of(actor)?,
+            None if name.starts_with("hits.") || name.starts_with("events.") => &self.main_actor()?.1,
+            None => {
+                return self
+                    .0
+                    .iter()
+                    .filter_map(|(_, counts)| counts.get(name))
+                    .copied()
+                    .reduce(|a, b| a + b);
+            }
+        };
+        counts.get(name).copied()
+    }
+
+    fn counts_of(&self, actor: &str) -> Option<&Counts> {
+        self.0.iter().find(|(other, _)| other == actor).map(|(_, counts)| counts)
     }
 
     /// Sums each counter of a family over all actors, and returns the sums that are not 0, by the counter's

@@ -2,10 +2,13 @@
 
 mod functions;
 mod names;
+mod quantities;
 
 use readout_api::Upstream;
 use readout_data::{Cell, ColumnKind};
 
+use self::quantities::AcceptQuantity;
+pub use self::quantities::Quantity;
 use crate::operations::Unary;
 use crate::program::{Output, Program, Step};
 use crate::syntax::{Expression, Kind, Mistake, Node};
@@ -22,6 +25,8 @@ pub struct Compiler<'a> {
     hit_steps: Option<Vec<Step>>,
     /// The values of events that the caller has given names.
     named: Vec<(String, Output)>,
+    /// `Some` if the names are not those of events or hits, but of quantities that the caller knows.
+    accept_quantity: Option<&'a mut AcceptQuantity<'a>>,
     supplied: usize,
     steps: usize,
 }
@@ -34,6 +39,7 @@ impl<'a> Compiler<'a> {
             event_steps: Some(Vec::new()),
             hit_steps: None,
             named: Vec::new(),
+            accept_quantity: None,
             supplied: 0,
             steps: 0,
         }
@@ -117,6 +123,9 @@ impl<'a> Compiler<'a> {
 
     fn node(&mut self, node: &Node) -> Result<Output, Mistake> {
         let refuse = |why: &str| Mistake { at: node.at, why: why.to_owned() };
+        if let Some(value) = self.quantity(node)? {
+            return Ok(value);
+        }
         match &node.kind {
             Kind::Number(text) if text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 let value = text.parse().map_err(|_| refuse("this integer is too large; add `.0`"))?;

@@ -130,6 +130,16 @@ impl Evaluator {
         HitChunk { hits, channels, events: &[], event_values: &[] }.run(*isa, &program.steps, registers);
         Some(Results { rows, registers })
     }
+
+    /// Runs a program [over quantities](crate::Compiler::of_quantities), which has one row. `None` is a missing
+    /// value.
+    pub fn on_quantities(&mut self, values: &[Option<f64>]) -> Results<'_> {
+        run(self.isa, &self.program.steps, &mut self.registers, 1, |step, _, out| match step {
+            Step::Supplied(index) => out.fill(Cell::real(values[*index].unwrap_or(f64::NAN))),
+            _ => unreachable!("such a program reads no event or hit"),
+        });
+        Results { rows: 0..1, registers: &self.registers }
+    }
 }
 
 /// Runs `steps` on a chunk of `rows` rows. `load` runs those that read events or hits.

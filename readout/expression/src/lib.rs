@@ -1,5 +1,5 @@
-//! Expressions over the columns of events and the fields of hits. docs/columns.md defines the language.
-//! Private to `readout`.
+//! Expressions over the columns of events, the fields of hits, or counters. docs/columns.md defines the
+//! language. Private to `readout`.
 //!
 //! 1. [`Expression::parse`] turns text into a tree.
 //! 2. A [`Compiler`] looks up the tree's names, checks its types, and appends its steps to a [`Program`].
@@ -13,7 +13,7 @@ mod operations;
 mod program;
 mod syntax;
 
-pub use compile::Compiler;
+pub use compile::{Compiler, Quantity};
 pub use evaluate::{Evaluator, Results};
 pub use program::{Output, Program};
 pub use syntax::{Expression, MAX_CHARACTERS, MAX_DEPTH};

@@ -88,7 +88,7 @@ peg::parser! {
             / expected!("a value")
         rule arguments() -> Vec<Node> = quiet!{"("} _ all:(either() ** ("," _)) ")" _ { all }
         rule name() -> String
-            = !word("and") !word("or") !word("not") name:$(['a'..='z' | 'A'..='Z' | '_'] letter()*) {
+            = !word("and") !word("or") !word("not") name:$(first_letter() letter()* ("." letter()+)*) {
                 name.to_owned()
             }
         rule number() -> Kind
@@ -110,6 +110,7 @@ peg::parser! {
         rule symbol(symbol: &'static str, name: &'static str) -> Operator
             = at:position!() quiet!{literal(symbol)} _ { (at, name) }
         rule literal(text: &'static str) = #{|input, at| input.parse_string_literal(at, text)}
+        rule first_letter() = ['a'..='z' | 'A'..='Z' | '_']
         rule letter() = ['a'..='z' | 'A'..='Z' | '0'..='9' | '_']
         rule _ = quiet!{[space if space.is_whitespace()]*}
     }

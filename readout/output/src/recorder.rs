@@ -220,7 +220,7 @@ impl Recorder {
             let text = format!(
                 "the disk is nearly full: {root} has {free_mib} MiB free, and recording stops at {limit}"
             );
-            self.config.context.log(Level::Alarm, text);
+            self.config.context.queue_notice(NoticeKind::DiskNearlyFull(text), 1);
         }
         if free_mib < self.free_mib.start {
             return Err(io::Error::other(format!("the disk is full, with {free_mib} MiB free")));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::FileEntry;
+use crate::{AlarmEntry, FileEntry};
 
 /// The version of the journal that this program writes.
 pub const JOURNAL_VERSION: u32 = 1;
@@ -83,6 +83,8 @@ pub enum Entry {
         /// The alarm's message.
         text: String,
     },
+    /// An alarm began, ended or was seen.
+    Alarm(AlarmEntry),
     /// Recording stopped before the run did.
     RecordingStopped {
         /// The error that stopped the recorder.

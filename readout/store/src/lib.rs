@@ -2,6 +2,7 @@
 //!
 //! Everything here touches the disk, so hot threads must not call it.
 
+mod alarm_entry;
 mod file_entry;
 mod journal_entry;
 mod open_run_directory;
@@ -9,6 +10,7 @@ mod run_store;
 
 pub use readout_files::output::JOURNAL;
 
+pub use self::alarm_entry::{AlarmChange, AlarmEntry, AlarmLevel};
 pub use self::file_entry::{FileEntry, Role, checksum_file, length_and_crc32, split_recorder_name};
 pub use self::journal_entry::{Entry, FrameTime, JOURNAL_VERSION};
 pub use self::open_run_directory::{RunDirectory, read_entries};

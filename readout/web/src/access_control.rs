@@ -77,9 +77,13 @@ impl AccessPolicy {
         match &self.token {
             _ if !is_change => Ok(()),
             Some(token) if constant_time_eq(token, given) => Ok(()),
-            Some(_) => {
+            Some(_) if given.is_empty() => {
                 Err((StatusCode::UNAUTHORIZED, format!("a change needs the appliance's {TOKEN_VARIABLE}")))
             }
+            Some(_) => Err((
+                StatusCode::UNAUTHORIZED,
+                format!("the token is wrong: it is not the appliance's {TOKEN_VARIABLE}"),
+            )),
             None if self.is_loopback => Ok(()),
             None => Err((
                 StatusCode::FORBIDDEN,

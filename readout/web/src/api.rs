@@ -1,6 +1,7 @@
 //! The JSON routes. Those under `/api` are documented for users. Those under `/page` serve only the page, and
 //! may change.
 
+mod alarms_and_history;
 mod graph;
 mod monitors;
 mod runs;
@@ -36,12 +37,7 @@ pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
         .route("/api/status", get_route(|api| Ok(api.control.session.status()?.to_json())))
         .route("/api/fleet", get_route(fleet_status))
         .route("/page/state", get_route(page_state))
-        .route(
-            "/page/seen",
-            post_route(|api, ids: Vec<u64>| {
-                api.control.session.call(move |session| session.alarms.dismiss(&ids)).map(Value::from)
-            }),
-        )
+        .merge(alarms_and_history::routes())
         .merge(graph::routes())
         .merge(monitors::routes())
         .merge(runs::routes())
@@ -85,10 +81,16 @@ fn message_json(message: String) -> Value {
     json!({ "message": message })
 }
 
-/// Returns the status, the unseen alarms and the graph's revision, which the page fetches once a second.
+/// Returns what the page fetches once a second.
 fn page_state(api: &ApiState) -> Result<Value> {
     let status = api.control.session.status()?;
-    Ok(json!({ "status": status.to_json(), "alarms": status.alarms, "revision": status.revision }))
+    Ok(json!({
+        "status": status.to_json(),
+        "revision": status.revision,
+        "readings": status.readings,
+        "links": status.links,
+        "disk": status.disk.map(|disk| disk.to_string()),
+    }))
 }
 
 fn fleet_status(api: &ApiState) -> Result<Value> {

@@ -22,7 +22,12 @@ static PLOTLY: LazyLock<String> = LazyLock::new(|| {
 
 pub fn routes() -> Router {
     let files = files![
+        "alarms.css",
         "alarms.js",
+        "alarm-sound.js",
+        "history-charts.js",
+        "ticker.js",
+        "token-dialog.js",
         "api.js",
         "badge.js",
         "channel-faults.js",

@@ -13,19 +13,20 @@ pub fn routes(session: &Session) -> Router {
     let handle = session.handle();
     let threads = RouteThreads::default();
     let is_ready = async move || {
-        let reasons = threads.run(move || Ok(handle.status()?.reasons_not_ready())).await;
-        response(&reasons.unwrap_or_else(|error| vec![error.to_string()]))
+        let readiness = threads.run(move || Ok(handle.status()?.readiness())).await;
+        let (is_ready, lines) = readiness.unwrap_or_else(|error| (false, vec![error.to_string()]));
+        response(is_ready, &lines)
     };
     // `/healthz` reads the heartbeats on the server's own thread, so that a busy or hung main thread cannot
     // delay it.
-    Router::new()
-        .route("/healthz", get(move || std::future::ready(response(&hung_threads(&heartbeats)))))
-        .route("/readyz", get(is_ready))
+    let is_healthy = move || {
+        let hung = hung_threads(&heartbeats);
+        std::future::ready(response(hung.is_empty(), &hung))
+    };
+    Router::new().route("/healthz", get(is_healthy)).route("/readyz", get(is_ready))
 }
 
-fn response(reasons: &[String]) -> (StatusCode, String) {
-    match reasons {
-        [] => (StatusCode::OK, "ok\n".to_owned()),
-        _ => (StatusCode::SERVICE_UNAVAILABLE, reasons.join("\n") + "\n"),
-    }
+fn response(is_well: bool, lines: &[String]) -> (StatusCode, String) {
+    let text = String::from_iter(lines.iter().flat_map(|line| [line, "\n"]));
+    if is_well { (StatusCode::OK, format!("ok\n{text}")) } else { (StatusCode::SERVICE_UNAVAILABLE, text) }
 }

@@ -22,6 +22,7 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
         |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |address| address.to_string());
     let text = match kind {
         NoticeKind::Text(level, text) => return (level, text),
+        NoticeKind::DiskNearlyFull(text) => return (Level::Alarm, text),
         NoticeKind::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
         NoticeKind::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
         NoticeKind::Clock(..) | NoticeKind::Entry(..) => return (Level::Info, String::new()),

@@ -257,7 +257,7 @@ impl Actor {
     }
 
     /// The actor's map, if it is a `channel-map`. Only then can an input take one of its detectors.
-    pub(super) fn own_map(&self) -> Option<&ChannelMap> {
+    pub(crate) fn own_map(&self) -> Option<&ChannelMap> {
         self.plan.channel_map.as_deref().filter(|_| self.kind.is_channel_map)
     }
 

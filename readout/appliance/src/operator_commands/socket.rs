@@ -45,6 +45,18 @@ pub enum Request {
         #[arg(long)]
         json: bool,
     },
+    /// List the alarms, the most urgent first
+    Alarms {
+        /// As JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Mark alarms as seen
+    Seen {
+        /// As `ctl alarms` lists them [default: all]
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+    },
     /// Close the run, if one is open, and open another at the next frame
     Start(StartOptions),
     /// Close the run, and take no frames until `start` or the next Prestart
@@ -205,6 +217,8 @@ fn serve_client(
         Request::Status { json: true } => emit(&format!("{:#}", control.session.status()?.to_json())),
         Request::Status { json: false } => emit(&control.session.status()?.to_text()),
         Request::Snapshot => emit(&serde_json::to_string(&control.session.status()?)?),
+        Request::Alarms { json } => emit(&control.list_alarms(json)?),
+        Request::Seen { ids } => emit(&control.mark_seen(ids)?),
         Request::Start(start) => emit(&control.start_run(start)?),
         Request::Stop => emit(&control.stop_run()?),
         Request::Set { edits } => emit(&control.set(&edits)?),
@@ -225,7 +239,7 @@ pub fn send_request(path: &Path, request: &Request) -> Result<impl Iterator<Item
     let stream = UnixStream::connect(path).with_context(|| {
         format!("no `readout run` answers at {}; run this in its directory, or give --socket", path.display())
     })?;
-    if matches!(request, Request::Status { .. } | Request::Snapshot) {
+    if matches!(request, Request::Status { .. } | Request::Alarms { .. } | Request::Snapshot) {
         stream.set_read_timeout(Some(STATUS_TIMEOUT))?;
     }
     // A write error is ignored: the server may refuse a request without reading it, and its reply then

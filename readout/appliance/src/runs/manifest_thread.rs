@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use readout_api::{Notice, Notices};
 use readout_console::log::Level;
 use readout_runtime::{Report, RunId};
-use readout_store::Store;
+use readout_store::{AlarmEntry, Entry, Store};
 
 use super::RunConditions;
 use super::crash_recovery::Recovery;
@@ -127,6 +127,10 @@ impl ManifestThread {
         if let Some((run, entry)) = notice.entry {
             self.submit(move |writer| writer.append_to_journal(run, entry));
         }
+    }
+
+    pub fn send_alarm(&self, run: RunId, entry: AlarmEntry) {
+        self.submit(move |writer| writer.append_to_journal(run, Entry::Alarm(entry)));
     }
 
     /// Returns an open run's number in the run store, or `None` if the run has no directory on disk.

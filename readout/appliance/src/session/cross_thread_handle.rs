@@ -5,8 +5,10 @@ use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use readout_runtime::lock;
 
 use super::Session;
+use crate::history::Charts;
 use crate::status::Status;
 
 /// Work that another thread asks the session's thread to do.
@@ -35,6 +37,12 @@ impl SessionHandle {
     /// Returns the status of the graph. Formatting it is left to the calling thread.
     pub fn status(&self) -> Result<Status> {
         self.call(|session| session.status())
+    }
+
+    /// Returns the last `seconds` of the history. The calling thread does the averaging.
+    pub fn charts(&self, seconds: u32) -> Result<Charts> {
+        let history = self.call(|session| session.history())?;
+        Ok(lock(&history).charts(jiff::Timestamp::now().as_second(), seconds))
     }
 
     /// Waits until `condition` holds, testing it on each turn of the session's loop. If that takes too long,

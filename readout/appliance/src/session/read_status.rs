@@ -7,6 +7,8 @@ use readout_runtime::{Counts, Thread};
 
 use super::Session;
 use crate::config::Actor;
+use crate::link_states::{LinkStatus, links_of};
+use crate::quantities::quantities;
 use crate::status::{ActorStatus, ArcStatus, EventLimitStatus, RunStatus, Status};
 use crate::thread_placement::Placement;
 use crate::totals::Totals;
@@ -23,10 +25,25 @@ impl Session {
             coda_number: open.run.number,
             source: open.source.to_string(),
             open_for: open.opened_at.elapsed(),
+            has_ended: open.has_ended,
         });
         let actors = config.actors.iter().zip(&self.compiled.placements);
         let busy_times = self.graph.heartbeats().busy_times().into_iter();
+        let recent = &self.monitoring.recent;
+        let mut links = Vec::from_iter(
+            config
+                .actors
+                .iter()
+                .filter(|actor| actor.is_source())
+                .flat_map(|it| links_of(it, &totals, recent)),
+        );
+        links.sort_by_key(LinkStatus::rank);
+        let readings = quantities(config, &totals).into_iter().map(|quantity| quantity.read(&totals, recent));
         Status {
+            readings: readings.collect(),
+            links,
+            disk: self.monitoring.disk,
+            run_awaited_for: self.run_requested_at.map(|time| time.elapsed()),
             uptime: self.started_at.elapsed(),
             revision: self.revision,
             opening: self.opening().map(|name| name.to_string()),
@@ -41,7 +58,7 @@ impl Session {
             busy_times: busy_times.map(|(thread, time)| (thread.name(), time)).collect(),
             counts,
             totals,
-            alarms: self.alarms.clone(),
+            alarms: self.monitoring.alarms.list().to_vec(),
         }
     }
 

@@ -3,6 +3,7 @@
 use readout_runtime::{Heartbeats, STALL_TIME};
 
 use super::Status;
+use crate::alarms::Alarm;
 
 fn describe_stall(thread_name: &str) -> String {
     format!("thread {thread_name} has made no progress for {STALL_TIME:?}")
@@ -23,23 +24,22 @@ pub fn hung_threads(heartbeats: &Heartbeats) -> Vec<String> {
 }
 
 impl Status {
-    /// Returns a sentence for each thread that has stalled.
-    pub(crate) fn stalls(&self) -> Vec<String> {
-        self.stalled_threads.iter().map(|name| describe_stall(name)).collect()
+    /// Returns the name of each thread that has stalled, and a sentence that says so.
+    pub(crate) fn stalls(&self) -> impl Iterator<Item = (&str, String)> {
+        self.stalled_threads.iter().map(|name| (&**name, describe_stall(name)))
     }
 
-    /// Returns each reason why data that arrived now might not pass through the whole graph.
-    pub fn reasons_not_ready(&self) -> Vec<String> {
-        let mut reasons = self.stalls();
-        for actor in self.actors.iter().filter(|actor| actor.down > 0) {
-            reasons.push(format!("actor {} is down", actor.name));
-        }
-        if let Some(name) = &self.opening {
-            reasons.push(format!("actor {name} is still opening"));
-        }
+    /// Returns whether the graph is running with no alarm that affects the data. Also returns a line for each
+    /// active alarm, and one if the graph is starting or stopping.
+    pub fn readiness(&self) -> (bool, Vec<String>) {
+        let mut lines =
+            Vec::from_iter(self.opening.iter().map(|name| format!("actor {name} is still opening")));
         if self.is_stopping {
-            reasons.push("the graph is stopping".to_owned());
+            lines.push("the graph is stopping".to_owned());
         }
-        reasons
+        let active = self.alarms.iter().filter(|alarm| alarm.active);
+        let is_ready = lines.is_empty() && !active.clone().any(Alarm::affects_data);
+        lines.extend(active.map(ToString::to_string));
+        (is_ready, lines)
     }
 }

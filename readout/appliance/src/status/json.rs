@@ -14,6 +14,8 @@ impl Status {
             Some(limit) => json!({ "events": limit.events, "reached": limit.reached }),
             None => Value::Null,
         };
+        json["alarms"] = json!(Vec::from_iter(self.current_alarms()));
+        json["disk"] = json!(self.disk);
         for actor in &self.actors {
             json["graph"][&actor.name] = actor_to_json(actor);
         }

@@ -16,6 +16,8 @@ impl Status {
         if let Some(name) = &self.opening {
             lines.push(format!("graph    has not started: `{name}` is still opening"));
         }
+        lines.extend(self.disk.map(|disk| format!("disk     {disk}")));
+        lines.extend(self.current_alarms().map(ToString::to_string));
         lines.push(format!("{}\n", self.totals));
 
         let heading = ["ACTOR", "ENGINE", "STATE", "THREADS", "INPUTS (batches waiting)"];

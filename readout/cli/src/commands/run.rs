@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::exit_codes::{Exit, UsageError};
+use readout_appliance::loss_log::LossLog;
 use readout_appliance::operator_commands::socket::Socket;
 use readout_appliance::operator_commands::{Control, socket};
 use readout_appliance::session::{ReplayOptions, Session, StoppedOpening, SummaryFile, stop_on_signals};
-use readout_appliance::stall_and_loss_log::PeriodicLog;
 use readout_appliance::supplied_components::Components;
 use readout_appliance::systemd::SystemdNotifier;
 use readout_appliance::{config, output_files, process_setup};
@@ -73,6 +73,7 @@ impl Run {
             .transpose()?;
         let mut session = Session::open(config, &stop, ReplayOptions::default())?;
         session.start_within(START_WAIT)?;
+        session.start_monitoring()?;
         let control = Arc::new(Control::new(&session, Some(self.config)));
         if let Some(socket) = &socket {
             socket.serve(Arc::clone(&control))?;
@@ -89,10 +90,10 @@ impl Run {
             started => started?,
         }
         let mut systemd = SystemdNotifier::start(&session)?;
-        let mut periodic_log = PeriodicLog::default();
+        let mut loss_log = LossLog::default();
         // A live graph that is stopped exits with success, even if it met bad input at some time.
         let mut outcome = session.finish(|session| {
-            periodic_log.tick(session);
+            loss_log.tick(session);
             systemd.tick(session);
         });
         outcome.may_be_stopped = true;

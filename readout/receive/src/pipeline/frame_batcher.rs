@@ -187,7 +187,9 @@ impl Batcher {
     ) {
         if self.span.is_none() && !self.prepare_first_frame(out, rank, slices) {
             self.between_runs.add(1);
-            return slices.clear();
+            return slices
+                .drain(..)
+                .for_each(|slice| self.link_counters.count_between_runs(&slice, &self.context));
         }
         let lost = rank - self.span.get_or_insert(rank..rank).end;
         let number = self.share.frame(rank);

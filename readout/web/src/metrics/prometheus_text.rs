@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use readout_api::counters::{self, CounterSpec};
+use readout_appliance::alarms::AlarmLevel;
 use readout_appliance::status::{ActorStatus, Status};
 use readout_runtime::Stopwatch;
 
@@ -19,6 +20,10 @@ const BUILD: Metric = Metric("build_info", "gauge", "always 1");
 const UPTIME: Metric = Metric("uptime_seconds", "gauge", "the time since the graph was started");
 const OPEN_RUNS: Metric = Metric("open_runs", "gauge", "runs that are open");
 const ALARMS: Metric = Metric("unseen_alarms", "gauge", "alarms and warnings that nobody has marked as seen");
+const ALARM_ACTIVE: Metric =
+    Metric("alarm_active", "gauge", "1 while an alarm is active, and 0 until it is seen");
+const DISK_FREE: Metric = Metric("disk_free_bytes", "gauge", "the free space on the disk of the runs");
+const DISK_TIME: Metric = Metric("disk_full_seconds", "gauge", "the time until that disk is full");
 const REPLICAS: Metric = Metric("actor_replicas", "gauge", "the replicas of an actor");
 const DOWN: Metric = Metric("actor_replicas_down", "gauge", "those whose engine has failed");
 const BUSY: Metric =
@@ -35,12 +40,16 @@ pub fn render(status: &Status) -> String {
     exposition.add(&BUILD, &[("version", env!("CARGO_PKG_VERSION"))], 1);
     exposition.add(&UPTIME, &[], status.uptime.as_secs_f64());
     exposition.add(&OPEN_RUNS, &[], status.open_runs.len());
-    for (level, is_grave) in [("warning", false), ("alarm", true)] {
-        exposition.add(
-            &ALARMS,
-            &[("level", level)],
-            status.alarms.unseen().filter(|&(is_alarm, _)| is_alarm == is_grave).count(),
-        );
+    for (name, level) in [("warning", AlarmLevel::Warning), ("alarm", AlarmLevel::Alarm)] {
+        let alarms = || status.current_alarms().filter(|alarm| alarm.level == level);
+        exposition.add(&ALARMS, &[("level", name)], alarms().filter(|alarm| !alarm.seen).count());
+        for alarm in alarms() {
+            exposition.add(&ALARM_ACTIVE, &[("id", &alarm.id), ("level", name)], u8::from(alarm.active));
+        }
+    }
+    if let Some(disk) = status.disk {
+        exposition.add(&DISK_FREE, &[], disk.free_bytes);
+        exposition.add(&DISK_TIME, &[], disk.full_in_seconds.map_or("+Inf".to_owned(), |it| it.to_string()));
     }
     for (thread, time) in &status.busy_times {
         exposition.add(&BUSY, &[("thread", thread)], time.as_secs_f64());

@@ -1,6 +1,7 @@
 // Requests to the appliance, and the types of its responses.
 
 import { byId } from "./dom.js";
+import { askForToken, storedToken } from "./token-dialog.js";
 
 /** @typedef {{ from: string, waiting: number, capacity: number, items: number }} ArcStatus */
 /** @typedef {{ engine: string, down: number, inputs: ArcStatus[] }} ActorStatus */
@@ -13,9 +14,30 @@ import { byId } from "./dom.js";
  * @property {Record<string, any>} actors
  * @property {Record<string, ActorStatus>} graph
  * @property {OpenRun[]} open_runs
+ * @property {Alarm[]} alarms Those that are active or unseen, the most urgent first.
  * @property {{ events: number, reached: number } | null} goal
  */
-/** @typedef {{ id: number, time: number, is_grave: boolean, text: string, repeats: number }} Alarm */
+/**
+ * @typedef {object} Alarm
+ * @property {string} id
+ * @property {"warning" | "alarm"} level
+ * @property {string} text
+ * @property {string} since
+ * @property {string | null} ended
+ * @property {boolean} active
+ * @property {boolean} seen
+ * @property {number} count
+ */
+/** @typedef {{ kind: string, label: string, rate: number | null, total: number }} Reading */
+/**
+ * @typedef {object} Link
+ * @property {string} source
+ * @property {string} link As ROC-MASK.
+ * @property {"silent" | "losing" | "not_in_run" | "good"} state
+ * @property {number | null} share The fraction of the recent frames that have the link's slice.
+ * @property {number | null} words_hz
+ * @property {number} missing_frames
+ */
 /** @typedef {Record<string, any>} Settings */
 /** @typedef {{ actors: Record<string, Settings> }} Graph */
 /** @typedef {{ takes: string[], gives: string | null }} Ports */
@@ -45,11 +67,16 @@ import { byId } from "./dom.js";
  * @typedef {object} Update
  * @property {Status} status
  * @property {RunningGraph} running
+ * @property {Reading[]} readings
+ * @property {Link[]} links The worst first.
+ * @property {string | null} disk The free space, and the time until there is none.
  * @property {(count: (status: Status) => number | undefined) => number} rate
  *   Returns a counter's rise per second over the last few updates, or NaN if there are too few.
  */
 
 const GET_TIMEOUT_MS = 5000;
+/** The message of a command is removed from the header after this long, since it may no longer be true. */
+const MESSAGE_MS = { good: 8000, bad: 30_000 };
 
 /**
  * Returns the JSON of a response. Throws an error whose `cause` is the HTTP status if the request failed.
@@ -73,13 +100,12 @@ export const get = (path) => request(path, { signal: AbortSignal.timeout(GET_TIM
  * @returns {Promise<any>}
  */
 export async function post(path, body = {}) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}` };
+  const headers = { Authorization: `Bearer ${storedToken()}` };
   try {
     return await request(path, { method: "POST", headers, body: JSON.stringify(body) });
   } catch (error) {
-    const token = error instanceof Error && error.cause === 401 && prompt(`${error.message}:`);
-    if (!token) throw error;
-    sessionStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+    const needsToken = error instanceof Error && error.cause === 401;
+    if (!needsToken || !(await askForToken(error.message))) throw error;
     return post(path, body);
   }
 }
@@ -102,22 +128,38 @@ export const actorsWithEngine = (status, ...engines) =>
 /** Makes the page poll the appliance now, without waiting for the rest of the second. */
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
+/** @type {number | undefined} */
+let headerTimeout;
+
+/**
+ * Waits for a command, and shows its message or its error.
+ * @param {Promise<string>} command
+ * @param {string} messageId The element that shows the message.
+ */
+export async function showMessage(command, messageId = "message") {
+  const element = byId(messageId);
+  const [className, textContent] = await command.then(
+    (text) => /** @type {const} */ (["good", text]),
+    (error) => /** @type {const} */ (["bad", error.message]),
+  );
+  Object.assign(element, { className, textContent });
+  if (messageId !== "message") return;
+  clearTimeout(headerTimeout);
+  headerTimeout = setTimeout(() => element.replaceChildren(), MESSAGE_MS[className]);
+}
+
 /**
  * Makes a button run `action`, and then show the action's message or its error. The button is disabled
  * while the action runs.
  * @param {string} buttonId
  * @param {() => Promise<string>} action
- * @param {string} messageId The element that shows the message.
+ * @param {string} [messageId] The element that shows the message.
  */
-export function onClick(buttonId, action, messageId = "message") {
+export function onClick(buttonId, action, messageId) {
   const button = byId(buttonId);
   button.addEventListener("click", async () => {
     button.toggleAttribute("disabled", true);
-    const message = await action().then(
-      (text) => ({ className: "good", textContent: text }),
-      (error) => ({ className: "bad", textContent: error.message }),
-    );
-    Object.assign(byId(messageId), message);
+    await showMessage(action(), messageId);
     button.toggleAttribute("disabled", false);
   });
 }

@@ -1,6 +1,6 @@
 // The page's main loop: polls the appliance once a second, and redraws the panels of the visible tab.
 
-import { showAlarms } from "./alarms.js";
+import { showAlarms, showPastAlarms } from "./alarms.js";
 import { get } from "./api.js";
 import { showRunState } from "./badge.js";
 import { byId } from "./dom.js";
@@ -8,16 +8,16 @@ import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
 import { showHistogram } from "./histogram-and-event-panels.js";
 import { expressionHistograms, showHistograms } from "./histograms-tab.js";
+import { showHistory, showRecentRates } from "./history-charts.js";
 import { showImage } from "./image-tab.js";
 import { showLines } from "./rate-spectrum-tab.js";
-import { appendRateHistory, showRates } from "./rate-panels.js";
+import { showRates } from "./rate-panels.js";
 import "./run-control.js";
 import { showRuns } from "./runs-tab.js";
 import { showTriggerLines } from "./trigger-panel.js";
 
 /** @import { RunningGraph, Status, Update } from "./api.js" */
 
-const POLL_PERIOD_MS = 1000;
 /** Rates are computed from the counters in this many of the latest status responses. */
 const RATE_SAMPLES = 6;
 
@@ -26,11 +26,12 @@ const RATE_SAMPLES = 6;
  * @type {Record<string, ((update: Update) => unknown)[]>}
  */
 const TABS = {
-  shift: [showTriggerLines, showRates, showHistogram],
+  shift: [showTriggerLines, showRates, showRecentRates, showHistogram],
   histograms: [showHistograms],
   lines: [showLines],
   image: [showImage],
   fleet: [showFleet],
+  history: [showHistory, showPastAlarms],
   graph: [showEditor],
   runs: [showRuns],
 };
@@ -41,6 +42,8 @@ let samples = [];
 let running;
 /** Ends the pause before the next poll. */
 let endPause = () => {};
+/** Whether the panels are still drawing an earlier update. The alarms do not wait for them. */
+let isDrawing = false;
 
 /** @type {Update["rate"]} */
 function rate(count) {
@@ -70,6 +73,7 @@ function selectTab({ actors, graph }) {
     shift: !produces("frames"),
     histograms: !expressionHistograms(graph).length,
     lines: !produces("hits"),
+    history: !produces("frames"),
     image: !produces("images"),
     fleet: !("fleet" in graph || hasBridge),
   };
@@ -89,29 +93,39 @@ function selectTab({ actors, graph }) {
  * @returns {Promise<Update>}
  */
 async function poll() {
-  const { status, alarms, revision } = await get("page/state");
+  const { status, revision, readings, links, disk } = await get("page/state");
   samples = [...samples, { seconds: performance.now() / 1000, status }].slice(-RATE_SAMPLES);
   if (!running || running.revision !== revision) {
     running = /** @type {RunningGraph} */ (await get("page/graph"));
   }
-  showAlarms(alarms.unseen);
-  return { status, running, rate };
+  showAlarms(status.alarms);
+  return { status, running, rate, readings, links, disk };
 }
 
+/** @param {Update} update */
+async function drawTab(update) {
+  const panels = selectTab(update.running);
+  if (isDrawing || document.hidden) return;
+  isDrawing = true;
+  for (const result of await Promise.allSettled(panels.map(async (showPanel) => showPanel(update)))) {
+    if (result.status === "rejected") console.warn(result.reason);
+  }
+  isDrawing = false;
+}
+
+addEventListener("visibilitychange", () => endPause());
 addEventListener("hashchange", () => endPause());
 addEventListener("refresh", () => endPause());
+new Worker("ticker.js").addEventListener("message", () => endPause());
 for (;;) {
   const pause = new Promise((resolve) => {
     endPause = () => resolve(null);
-    setTimeout(endPause, POLL_PERIOD_MS);
   });
   const update = await poll().catch(() => undefined);
   document.body.classList.toggle("stale", !update);
   showRunState(update);
   if (update) {
-    appendRateHistory(update);
-    const panels = selectTab(update.running);
-    await Promise.all(panels.map(async (showPanel) => showPanel(update))).catch(console.warn);
+    void drawTab(update);
   } else {
     // The appliance may come back as another process, with another graph and with counters at 0.
     samples = [];

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use readout_api::counters::{self, CounterName};
+use readout_appliance::alarms::Alarm;
 use readout_appliance::status::{ActorStatus, Status};
 use readout_console::strip_control_characters;
 use readout_runtime::Stopwatch;
 
-/// The most alarms and warnings that the screen shows. The page has them all.
-const MAX_ALARMS: usize = 3;
+/// The most alarms and warnings that the screen shows. `ctl alarms` has them all.
+const MAX_ALARMS: usize = 8;
 
 /// One screen of `top`. Rates and latencies are those of the interval from `before` to `now`.
 pub struct Screen<'a> {
@@ -58,19 +59,22 @@ impl Screen<'_> {
             [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL, counters::FRAMES_LOST]
                 .map(|counter| format_rate(self.total_rate(|name| counter.is(name))));
         let mbit = 8e-6 * self.total_rate(|name| counters::BYTES.label_in(name).is_some());
-        vec![
+        let mut lines = vec![
             format!("run       {runs}"),
             format!("frames/s  {complete} complete, {partial} partial, {lost} lost, in {mbit:.1} Mbit/s"),
-        ]
+        ];
+        lines.extend(self.now.disk.map(|disk| format!("disk      {disk}")));
+        lines
     }
 
     fn alarms(&self) -> Vec<String> {
-        let line = |(is_grave, text): (bool, &str)| {
-            format!("{:10}{text}", if is_grave { "ALARM" } else { "warning" })
-        };
-        let mut newest: Vec<_> = self.now.alarms.unseen().rev().collect();
-        newest.sort_by_key(|(is_grave, _)| !is_grave);
-        newest.into_iter().take(MAX_ALARMS).map(line).collect()
+        let mut alarms = self.now.current_alarms();
+        let line = |alarm: &Alarm| format!("{alarm}{}", if alarm.seen { " (seen)" } else { "" });
+        let mut lines = Vec::from_iter(alarms.by_ref().take(MAX_ALARMS).map(line));
+        if let more @ 1.. = alarms.count() {
+            lines.push(format!("{more} more, which `readout ctl alarms` lists"));
+        }
+        lines
     }
 
     /// Returns a table of the counters that indicate trouble and are above 0. Those that are still rising
@@ -170,8 +174,7 @@ fn format_percentile(frames: &[u64; Stopwatch::BUCKETS], share: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use readout_appliance::alarms::Alarms;
-    use readout_console::log::Level;
+    use readout_appliance::alarms::{AlarmLevel, Alarms, Condition};
 
     use super::*;
 
@@ -189,13 +192,14 @@ mod tests {
             actor.latency[4] = quick;
             actor.latency[11] = slow;
             let mut alarms = Alarms::default();
-            alarms.raise(Level::Alarm, "a\x1b[2J\nb");
+            alarms
+                .update(vec![Condition::new("a", AlarmLevel::Alarm, "a\x1b[2J\nb")], jiff::Timestamp::now());
             Status {
                 uptime: Duration::from_secs(seconds),
                 counts: [("vtp".to_owned(), counts.map(|(name, count)| (name.to_owned(), count)).into())]
                     .into(),
                 actors: vec![actor],
-                alarms,
+                alarms: alarms.list().to_vec(),
                 ..Status::default()
             }
         };
@@ -204,7 +208,7 @@ mod tests {
         let lines = Screen { before: &before, now: &now }.lines();
         let lines: Vec<_> =
             lines.iter().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
-        assert_eq!(lines[3], "ALARM a [2J b");
+        assert_eq!(lines[3], "ALARM: a [2J b");
         assert_eq!(lines[6], "slices.late vtp 3 6 Raise `lead_frames`.");
         assert!(lines[7].starts_with("frames.lost vtp 0 3 ") && lines[8].is_empty(), "{lines:#?}");
         assert_eq!([&lines[10], &lines[13]], ["1-2 vtp 150 75.0% 0", "vtp - - <16µs <3ms"]);

@@ -1,4 +1,5 @@
-//! The counters of the slices and the payload words that each link has put into frames.
+//! The counters of the slices and the payload words that each link has put into frames, and of the slices
+//! that it has sent between runs.
 
 use readout_api::{Context, counters};
 use readout_data::Slice;
@@ -12,6 +13,7 @@ struct LinkTotals {
     link: LinkId,
     slices: Counter,
     words: Counter,
+    between_runs: Counter,
     pending_slices: u64,
     pending_words: u64,
 }
@@ -21,25 +23,44 @@ struct LinkTotals {
 pub struct LinkCounters(Vec<LinkTotals>);
 
 impl LinkCounters {
-    /// Counts a slice in its link's pending totals, which [`Self::publish`] adds to the counters. The
-    /// counters are registered on the link's first slice.
+    /// Counts a slice in its link's pending totals, which [`Self::publish`] adds to the counters.
     #[inline]
     pub fn count(&mut self, slice: &Slice, context: &Context) {
-        let link = slice.view().link();
-        let words = slice.view().payload_words() as u64;
-        if let Some(totals) = self.0.iter_mut().find(|totals| totals.link == link) {
+        if let Some(totals) = self.of(slice.view().link(), context) {
             totals.pending_slices += 1;
-            totals.pending_words += words;
-        } else if self.0.len() < 2 * MAX_LINKS {
+            totals.pending_words += slice.view().payload_words() as u64;
+        }
+    }
+
+    /// Counts a slice that is discarded because an operator has stopped the run.
+    pub fn count_between_runs(&mut self, slice: &Slice, context: &Context) {
+        if let Some(totals) = self.of(slice.view().link(), context) {
+            totals.between_runs.add(1);
+        }
+    }
+
+    /// Returns a link's totals, and registers its counters on the first call.
+    #[inline]
+    fn of(&mut self, link: LinkId, context: &Context) -> Option<&mut LinkTotals> {
+        let index =
+            self.0.iter().position(|totals| totals.link == link).or_else(|| self.add(link, context))?;
+        Some(&mut self.0[index])
+    }
+
+    #[cold]
+    fn add(&mut self, link: LinkId, context: &Context) -> Option<usize> {
+        (self.0.len() < 2 * MAX_LINKS).then(|| {
             let label = format!("{}-{}", link.roc, link.mask);
             self.0.push(LinkTotals {
                 link,
                 slices: context.counter(counters::LINKS_SLICES.member(&label)),
                 words: context.counter(counters::LINKS_WORDS.member(&label)),
-                pending_slices: 1,
-                pending_words: words,
+                between_runs: context.counter(counters::LINKS_BETWEEN_RUNS.member(&label)),
+                pending_slices: 0,
+                pending_words: 0,
             });
-        }
+            self.0.len() - 1
+        })
     }
 
     /// Adds the pending amounts to the counters.

@@ -1,0 +1,85 @@
+//! The conditions in which a counter of lost data is rising. Each says how much has been lost since it began.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use readout_api::Hosting;
+use readout_api::counters::{self, CounterName};
+
+use super::Check;
+use crate::alarms::AlarmLevel::{self, Alarm, Warning};
+use crate::alarms::Condition;
+use crate::config::Actor;
+use crate::link_states::MIN_SHARE;
+
+/// A loss lasts until its counter has not risen for this long.
+const QUIET_TIME: Duration = Duration::from_secs(5);
+
+/// The counts of one loss since it began.
+#[derive(Default)]
+struct Loss {
+    lost: u64,
+    /// The number of items that could have been lost, up to the last that was.
+    of: u64,
+    /// The items that have come since the last that was lost.
+    since_last: u64,
+    /// The uptime at which the last item was lost.
+    last_time: Duration,
+}
+
+/// The losses that are going on, by the ids of their conditions.
+#[derive(Default)]
+pub struct Losses(BTreeMap<String, Loss>);
+
+impl Losses {
+    pub fn find(&mut self, check: Check<'_>) -> Vec<Condition> {
+        self.0.retain(|_, loss| check.recent.now() - loss.last_time < QUIET_TIME);
+        check.config.actors.iter().flat_map(|actor| self.of_actor(actor, check)).collect()
+    }
+
+    fn of_actor(&mut self, actor: &Actor, Check { status, recent, .. }: Check<'_>) -> Vec<Condition> {
+        let name = &actor.name;
+        let rise = |counter: CounterName<'_>| recent.rise(Duration::ZERO, |totals| totals.of(name, counter));
+        let mut found = Vec::new();
+        let mut follow =
+            |kind: &str, lost: u64, of: u64, describe: &dyn Fn(&Loss) -> (AlarmLevel, String)| {
+                let id = format!("{kind}:{name}");
+                if lost > 0 {
+                    self.0.entry(id.clone()).or_default().last_time = recent.now();
+                }
+                let Some(loss) = self.0.get_mut(&id) else { return };
+                loss.lost += lost;
+                loss.since_last += of;
+                if lost > 0 {
+                    loss.of += std::mem::take(&mut loss.since_last);
+                }
+                let (level, text) = describe(loss);
+                found.push(Condition::new(id, level, format!("{name}: {text}")));
+            };
+
+        let incomplete = rise(counters::FRAMES_LOST) + rise(counters::FRAMES_PARTIAL);
+        follow("frames-lost", incomplete, rise(counters::FRAMES_EXPECTED), &|&Loss { lost, of, .. }| {
+            let share = lost as f64 / of.max(lost) as f64;
+            let level = if share > 1.0 - MIN_SHARE { Alarm } else { Warning };
+            (level, format!("frames are being lost: {lost} are missing or partial ({:.2}%)", 100.0 * share))
+        });
+        follow("packets-dropped", rise(counters::KERNEL_DROPS), 0, &|loss| {
+            (Alarm, format!("the kernel or the card has dropped {} packets for lack of room", loss.lost))
+        });
+        follow("not-recording", rise(counters::RECORDED_MISSED_FRAMES), 0, &|loss| {
+            (Alarm, format!("NOT RECORDING: {} frames have not been written", loss.lost))
+        });
+        // An actor that is down, and a recorder, have their own conditions for the data that they miss.
+        let is_down = status.actors.iter().any(|other| other.name == *name && other.down > 0);
+        if !is_down && actor.plan.recorder.is_none() {
+            let kinds = status.totals.labels(name, counters::MISSED);
+            let missed = kinds.map(|data| rise(counters::MISSED.member(data))).sum();
+            let items = actor.plan.takes.first().map_or("items", |data| data.name);
+            let level = if actor.plan.hosting == Hosting::Shedding { Warning } else { Alarm };
+            follow("shedding", missed, 0, &|loss| {
+                (level, format!("is shedding: it is not keeping up, and has missed {} {items}", loss.lost))
+            });
+        }
+        found
+    }
+}
