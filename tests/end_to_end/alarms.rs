@@ -15,19 +15,14 @@ const HTTP: &str = "http.listen = '127.0.0.1:0'";
 /// A recorder that raises no alarm about the disk that the tests happen to run on.
 const RECORDER: &str = "actors.raw = { engine = 'recorder', inputs = ['vtp'], warn_free_mib = 0 }";
 
-/// Frames of four times the usual length, so that a busy machine drops none.
-const SLOW_FRAMES: &str = "--frame-ns 262144";
-
-/// Writes a graph that receives links over UDP, with `source` added to the settings of its source.
+/// Writes a graph that receives links over TCP, with `source` added to the settings of its source.
 fn write_graph(dir: &Dir, source: &str, lines: &[&str]) {
-    let source = format!(
-        "actors.vtp = {{ engine = 'vtp-source', listen = 'udp://127.0.0.1:0', frame_ns = 262144, {source} }}"
-    );
+    let source = format!("actors.vtp = {{ engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', {source} }}");
     dir.write("graph.toml", [&[&*source, HTTP, DECODER, FINDER], lines].concat().join("\n"));
 }
 
 fn send(dir: &Dir, url: &str, flags: &str) -> Process {
-    dir.start(&format!("hw-sim --to {url} --links 2 --hits 20 {SLOW_FRAMES} {UNTIL_STOPPED} {flags}"))
+    dir.start(&format!("hw-sim --to {url} --links 2 --hits 20 {UNTIL_STOPPED} {flags}"))
 }
 
 impl Page {
@@ -112,7 +107,6 @@ fn every_view_shows_the_same_alarm_and_the_journals_of_its_runs_have_it() {
 fn a_good_run_and_a_clean_restart_raise_nothing_and_the_history_carries_on() {
     let dir = Dir::new();
     write_graph(&dir, "links = 2", &[RECORDER]);
-    dir.write("graph.toml", dir.text("graph.toml").replace("udp:", "tcp:"));
     let values = |page: &Page, label: &str| {
         let charts = page.json("GET /page/history/600", "");
         let trace = charts["traces"].as_array().unwrap().iter().find(|trace| trace["label"] == label);
@@ -122,7 +116,7 @@ fn a_good_run_and_a_clean_restart_raise_nothing_and_the_history_carries_on() {
     let (mut readout, url) = dir.start_graph("readout");
     let page = Page::of(&mut readout);
     let simulator = send(&dir, &url, "");
-    let has_true_rate = |rates: &[f64]| rates.iter().any(|rate| (rate * 262_144e-9 - 1.0).abs() < 0.05);
+    let has_true_rate = |rates: &[f64]| rates.iter().any(|rate| (rate * 65_536e-9 - 1.0).abs() < 0.05);
     eventually("the history has the rate of frames", || has_true_rate(&values(&page, "frames complete")));
     stop(simulator, 0);
     readout.wait_for("run 1 closed");
@@ -166,7 +160,8 @@ fn a_users_alarm_follows_its_expression_and_can_be_added_live() {
     let alarms = [
         RECORDER,
         "alarms.flowing = { when = 'rate(beam.events.found) > 10 and run_seconds > 1', text = 'a <b>eam' }",
-        "alarms.link = { when = \"total('vtp.links.1-2.slices') > 0 and disk_free_gib > 0\", level = 'warning' }",
+        "alarms.link = { when = \"total('vtp.links.1-2.slices') > 0 and disk_free_gib > 0\", \
+         level = 'warning' }",
         "alarms.patient = { when = 'frames.expected >= 0', for_s = 3600 }",
         "alarms.never = { when = 'rate(hits.decoded) < 0 or beam.frames.expected > 0' }",
     ];
@@ -247,7 +242,7 @@ fn each_default_alarm_is_raised_seen_and_ended_in_a_browser_and_outlives_a_kill(
 
     browser.wait_for("step: eight links, of which the last stalls");
     let simulator = dir.start(&format!(
-        "hw-sim --to {url} --crates 2 --links 4 --hits 1 {SLOW_FRAMES} {UNTIL_STOPPED} --stall 8@2000+100000000"
+        "hw-sim --to {url} --crates 2 --links 4 --hits 1 {UNTIL_STOPPED} --stall 8@20000+9999999"
     ));
     browser.wait_for("step: the crates die");
     simulator.signal(Signal::SIGSTOP);

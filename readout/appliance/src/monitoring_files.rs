@@ -1,5 +1,5 @@
-//! The thread that keeps the alarms and the history on disk, and reads the disk's free space. The session only
-//! sends it messages, so a slow or broken disk delays no alarm.
+//! The thread that keeps the alarms and the history on disk, and reads the disk's free space. The session
+//! only sends it messages, so a slow or broken disk delays no alarm.
 
 mod history_file;
 

@@ -131,8 +131,8 @@ impl Evaluator {
         Some(Results { rows, registers })
     }
 
-    /// Runs a program [over quantities](crate::Compiler::of_quantities), which has one row. `None` is a missing
-    /// value.
+    /// Runs a program [over quantities](crate::Compiler::of_quantities), which has one row. `None` is a
+    /// missing value.
     pub fn on_quantities(&mut self, values: &[Option<f64>]) -> Results<'_> {
         run(self.isa, &self.program.steps, &mut self.registers, 1, |step, _, out| match step {
             Step::Supplied(index) => out.fill(Cell::real(values[*index].unwrap_or(f64::NAN))),
