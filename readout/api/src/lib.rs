@@ -36,6 +36,6 @@ pub use load_balancer_share::Share;
 pub use notice_queue::{Notice, Notices};
 pub use page_monitors::{Monitor, Monitors, SharedMonitor};
 pub use plan_declarations::{Cards, Contents, DiskLimits, EventOutput, JoinTest, Listener, ServerUrls};
-pub use run_request::{RunRequest, RunRequests};
+pub use run_request::{EndCause, Rollover, RunRequest, RunRequests};
 pub use settings_validation::{SettingError, Strings, declare_states, is_name, nearest};
 pub use upstream::{ColumnUse, ModuleKinds, Upstream, doubtful_detectors, find_detector, merge_columns};

@@ -18,6 +18,10 @@ pub const NO_FLEET: &str = "this build has no fleet; build it with the default f
 /// Repairs a table file that a crash left unfinished. Returns its number of rows, if that can be found.
 pub type RepairTable = fn(&Path) -> io::Result<Option<u64>>;
 
+/// Runs a program with its arguments, and waits for it to end. The program is killed if the second argument,
+/// which is called often meanwhile, returns an error.
+pub type RunCommand = fn(&[String], &mut dyn FnMut() -> Result<(), String>) -> Result<(), String>;
+
 /// The parts of this build that other crates implement.
 #[derive(Clone)]
 pub struct Components {
@@ -25,6 +29,8 @@ pub struct Components {
     pub engines: Vec<EngineKind>,
     /// Repairs an unfinished table file. It is called when a run that a crash interrupted is closed.
     pub repair_table: RepairTable,
+    /// Runs the command of `runs.on_close`.
+    pub run_command: RunCommand,
     /// Formats a batch for `ctl tap` as lines of CSV, heading first. If the second argument names a
     /// state, a trigger line or a detector, only its items are listed. The third has the events' added
     /// columns.

@@ -192,6 +192,7 @@ mod tests {
         let components = Components {
             engines: engines.concat(),
             repair_table: readout_output::repair_table,
+            run_command: readout_plugin::run_to_end,
             batch_as_csv: readout_output::batch_as_csv,
             fleet: None,
         };

@@ -40,6 +40,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, user_engines: &[Engin
     let components = Components {
         engines: [&built_in(), user_engines].concat(),
         repair_table: readout_output::repair_table,
+        run_command: readout_plugin::run_to_end,
         batch_as_csv: readout_output::batch_as_csv,
         fleet: fleet::CLIENT,
     };

@@ -12,6 +12,8 @@ mod windowed_engine;
 
 use readout_api::EngineKind;
 
+pub use self::process::run_to_end;
+
 /// The engines of this crate.
 pub fn engines() -> Vec<EngineKind> {
     vec![EngineKind::of::<process::ProcessSettings>()]

@@ -3,6 +3,7 @@
 mod copy_shared_columns;
 mod log_relay;
 mod orphan_reaper;
+mod run_to_end;
 mod running_program;
 mod shared_memory;
 
@@ -25,6 +26,7 @@ use serde_json::Value;
 
 use self::copy_shared_columns::{FromColumns, MemberHits, ToColumns};
 use self::log_relay::LogLimiter;
+pub use self::run_to_end::run_to_end;
 use self::running_program::Child;
 use self::shared_memory::{Columns, Field};
 use crate::checked_engine_output::OutputBuilder;

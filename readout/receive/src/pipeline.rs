@@ -22,7 +22,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Instant;
 
-use readout_api::{Context, Share};
+use readout_api::{Context, EndCause, Share};
 use readout_data::Slice;
 use readout_runtime::{Buffer, BytePool};
 use readout_wire::ByteOrder;
@@ -216,7 +216,9 @@ impl Pipeline {
                     self.batcher.push_frame(out, number, complete, &mut self.builder.built);
                 }
                 Some(Step::RunEnd(sent)) => {
-                    if self.expects_end && sent.is_none() && !self.builder.has_end() {
+                    if sent.is_some() || self.builder.has_end() {
+                        self.context.run_requests.report_end(self.batcher.run, EndCause::EndEvent);
+                    } else if self.expects_end {
                         self.batcher.report_missing_end();
                     }
                     self.batcher.end_run(out, sent.and_then(|sent| self.batcher.frames_in_share(sent)));

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
 use readout_files::output::refers_to;
-use readout_runtime::lock;
+use readout_runtime::{Counter, lock};
 
 use crate::{Entry, FileEntry, JOURNAL, Role};
 
@@ -20,6 +20,8 @@ pub struct RunDirectory {
     pub number: u64,
     /// The directory's path.
     pub path: PathBuf,
+    /// The bytes that the recorders have written in this run so far.
+    pub recorded_bytes: Counter,
     state: Mutex<State>,
     /// Each actor's name and its table as CSV, from [`Self::cache_table`].
     cached_tables: Mutex<Vec<(String, String)>>,
@@ -47,7 +49,7 @@ impl RunDirectory {
         }
         let state =
             State { journal, unwritten: Vec::new(), used_names: BTreeSet::new(), closed_files: Vec::new() };
-        Ok(Some(Self { number, path: path.to_owned(), state: state.into(), cached_tables: Mutex::default() }))
+        Ok(Some(Self { number, path: path.to_owned(), recorded_bytes: Counter::default(), state: state.into(), cached_tables: Mutex::default() }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

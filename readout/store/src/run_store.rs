@@ -73,6 +73,11 @@ impl Store {
         &self.root
     }
 
+    /// Returns the path that the directory of run `number` has, if it exists.
+    pub fn run_path(&self, number: u64) -> PathBuf {
+        self.root.join(format!("run-{number:06}"))
+    }
+
     /// Returns the number and the path of every run's directory, by rising number.
     pub fn list(&self) -> io::Result<Vec<(u64, PathBuf)>> {
         let mut runs = Vec::new();
@@ -203,7 +208,7 @@ impl Store {
         last_number_file.write_all_at(format!("{}\n", numbers.last).as_bytes(), 0)?;
         last_number_file.sync_data()?;
 
-        let path = self.root.join(format!("run-{number:06}"));
+        let path = self.run_path(number);
         fs::create_dir(&path)?;
         let start_journal = || {
             let directory = RunDirectory::lock(&path, number)?.ok_or(io::ErrorKind::ResourceBusy)?;

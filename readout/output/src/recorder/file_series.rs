@@ -181,7 +181,9 @@ impl FileSeries {
         let appender = &mut self.open_file.insert(file).appender;
         self.writer.end_record(appender)?;
         appender.end_record(items);
-        self.config.bytes.add(appender.appended_bytes() - start);
+        let bytes = appender.appended_bytes() - start;
+        self.config.bytes.add(bytes);
+        self.directory.recorded_bytes.add(bytes);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::link_alarm::Alarm;
 use readout_api::notice_queue::NoticeKind;
-use readout_api::{Context, RunRequest, Share, counters};
+use readout_api::{Context, EndCause, RunRequest, Share, counters};
 use readout_data::{Frames, Slice, StrayReason};
 use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
@@ -25,8 +25,8 @@ const CONGESTED_DELAY: Duration = Duration::from_millis(4);
 /// The output of a source of frames.
 pub type FrameOutlet<'a, 'b> = &'a mut Outlet<'b, Frames>;
 
-/// A run as the links send it. An operator may divide it into several of the graph's runs with `ctl stop` and
-/// `ctl start`.
+/// A run as the links send it. It may be divided into several of the graph's runs by `ctl stop`, `ctl start`
+/// and rollovers.
 struct UpstreamRun {
     /// The run number from Prestart.
     number: Option<u32>,
@@ -55,6 +55,9 @@ pub struct Batcher {
     clock: UtcClock,
     /// The range of frames, by rank, that have been counted as built or lost in the graph's open run.
     span: Option<std::ops::Range<u64>>,
+    /// The open run rolls over before the first frame that starts at this time or later. `i64::MAX` unless a
+    /// rollover has been requested.
+    rollover_ns: i64,
     batch: Option<Draft<Frames>>,
     /// When the unfinished batch was first held back because a branch was behind.
     held_since: Option<Instant>,
@@ -80,6 +83,7 @@ impl Batcher {
             repeated_alarms: Vec::with_capacity(MAX_LINKS),
             clock: UtcClock::new(),
             span: None,
+            rollover_ns: i64::MAX,
             batch: None,
             held_since: None,
             expected: context.counter(counters::FRAMES_EXPECTED),
@@ -185,6 +189,11 @@ impl Batcher {
         complete: bool,
         slices: &mut Vec<Slice>,
     ) {
+        let number = self.share.frame(rank);
+        let time_ns = self.time_ns(number)..self.time_ns(number + 1);
+        if time_ns.start >= self.rollover_ns {
+            self.close_for_rollover(out, rank);
+        }
         if self.span.is_none() && !self.prepare_first_frame(out, rank, slices) {
             self.between_runs.add(1);
             return slices
@@ -192,11 +201,9 @@ impl Batcher {
                 .for_each(|slice| self.link_counters.count_between_runs(&slice, &self.context));
         }
         let lost = rank - self.span.get_or_insert(rank..rank).end;
-        let number = self.share.frame(rank);
         self.lost.add(lost);
         self.expected.add(lost);
 
-        let time_ns = self.time_ns(number)..self.time_ns(number + 1);
         let batch = self.extend_batch(out, number + 1);
         let extent = batch.extent_mut();
         extent.arrived = extent.arrived.or_else(|| slices.iter().filter_map(|slice| slice.arrived).min());
@@ -209,6 +216,16 @@ impl Batcher {
         if let Some(span) = &mut self.span {
             span.end = rank + 1;
         }
+    }
+
+    /// Closes the graph's run, so that the frame of `rank` is the first of the next. Any frames that are
+    /// missing before that one are counted as lost in the run that closes.
+    #[cold]
+    fn close_for_rollover(&mut self, out: FrameOutlet<'_, '_>, rank: u64) {
+        let Some(span) = self.span.clone() else { return };
+        let sent = u32::try_from(rank - span.start).ok().filter(|_| rank > span.end);
+        self.context.run_requests.report_end(self.run, EndCause::Rollover);
+        self.close_run(out, sent);
     }
 
     /// Opens the graph's run for its first frame. Returns false if an operator has stopped the run.
@@ -298,6 +315,8 @@ impl Batcher {
         out.end_run();
         self.run = RunId::unique();
         self.span = None;
+        self.rollover_ns = i64::MAX;
+        self.context.run_requests.set_reached_ns(0);
     }
 
     /// Counts the frames of the current batch, and sends it.
@@ -315,7 +334,15 @@ impl Batcher {
         }
         self.link_counters.publish();
         self.clock.observe(&batch, self.run, &self.context);
+        if let Some(last) = batch.frames.last() {
+            self.context.run_requests.set_reached_ns(last.time_ns.end);
+        }
         out.send(batch);
+        if let Some(rollover) = self.context.run_requests.take_rollover()
+            && rollover.run == self.run
+        {
+            self.rollover_ns = rollover.from_ns;
+        }
     }
 
     /// Sends the unfinished batch. While a branch is behind, the batch is held briefly, because fuller
