@@ -5,6 +5,7 @@ mod assign_event_ids;
 mod connect_actors;
 mod error;
 mod page_secrets_and_edit_limits;
+mod runs_settings;
 mod setting_edit;
 mod toml_file;
 mod trace_data_origins;
@@ -23,6 +24,7 @@ pub(crate) use self::assign_event_ids::EventSeries;
 pub use self::error::ConfigError;
 pub(crate) use self::page_secrets_and_edit_limits::check_untrusted;
 pub use self::page_secrets_and_edit_limits::{hide_secrets, restore_hidden};
+pub use self::runs_settings::RunsSettings;
 pub use self::setting_edit::Edit;
 pub use self::toml_file::load;
 pub(crate) use self::user_alarm::{UserAlarm, Variable};
@@ -57,22 +59,6 @@ pub(crate) enum WaitMode {
     #[default]
     Adaptive,
     Spin,
-}
-
-/// The `[runs]` table.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct RunsSettings {
-    /// The directory that holds the runs' directories.
-    pub directory: PathBuf,
-    /// The operator's notes, which are copied into each run's manifest.
-    pub notes: String,
-}
-
-impl Default for RunsSettings {
-    fn default() -> Self {
-        Self { directory: "runs".into(), notes: String::new() }
-    }
 }
 
 /// The `[http]` table: where the page is served.
@@ -177,7 +163,7 @@ impl Config {
                 format!("a graph has from 1 to {MAX_ACTORS} [actors.NAME] tables"),
             ));
         }
-        let runs = SettingError::read(&top.runs, &[]).map_err(ConfigError::within(&["runs"]))?;
+        let runs = RunsSettings::read(&top.runs).map_err(ConfigError::within(&["runs"]))?;
         let http = SettingError::read(&top.http, &[]).map_err(ConfigError::within(&["http"]))?;
         let fleet = top.fleet.as_ref().map(|fleet| FleetSettings::read(fleet, components));
         let fleet = fleet.transpose().map_err(ConfigError::within(&["fleet"]))?;

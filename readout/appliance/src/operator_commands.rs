@@ -4,6 +4,7 @@
 mod alarms;
 mod graph_changes;
 mod run_control;
+mod run_notes;
 pub mod socket;
 
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use anyhow::{Result, ensure};
 use readout_api::nearest;
 
 pub use self::run_control::StartOptions;
+pub use self::run_notes::RunForm;
 use crate::exit_codes::UsageError;
 use crate::session::{Session, SessionHandle};
 use crate::supplied_components::Components;

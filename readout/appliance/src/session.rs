@@ -12,6 +12,8 @@ mod progress_bar;
 mod publish_run_results;
 mod read_status;
 mod result;
+mod rollover;
+mod run_series;
 mod signals;
 mod start_and_reconfigure;
 
@@ -32,11 +34,13 @@ use readout_store::Store;
 use self::compile_graph::{CompiledGraph, GraphResources};
 pub use self::cross_thread_handle::SessionHandle;
 use self::cross_thread_handle::SessionRequest;
-pub(crate) use self::event_limit::EventLimit;
+use self::event_limit::EventLimit;
 use self::monitoring::Monitoring;
 use self::progress_bar::ProgressBar;
 use self::publish_run_results::GroupResults;
 pub use self::result::{SessionResult, SummaryFile};
+use self::rollover::Rollovers;
+use self::run_series::RunSeries;
 pub use self::signals::stop_on_signals;
 pub use self::start_and_reconfigure::StoppedOpening;
 use crate::config::{Actor, Config, WaitMode};
@@ -91,7 +95,9 @@ pub struct Session {
     monitoring: Monitoring,
     /// When an operator started a run that has not opened yet.
     run_requested_at: Option<Instant>,
-    pub(crate) event_limit: Option<EventLimit>,
+    event_limit: Option<EventLimit>,
+    series: RunSeries,
+    rollovers: Rollovers,
     /// Whether only errors reach the log.
     pub is_quiet: bool,
     started_at: Instant,
@@ -157,6 +163,8 @@ impl Session {
             monitoring: Monitoring::default(),
             run_requested_at: None,
             event_limit: None,
+            series: RunSeries::default(),
+            rollovers: Rollovers::default(),
             is_quiet: false,
             started_at: Instant::now(),
             opening: None,
@@ -201,9 +209,9 @@ impl Session {
         self.resources.monitors.clone()
     }
 
-    /// Asks every live source to start or to stop a run, and cancels any limit on the number of events.
+    /// Asks every live source to start or to stop a run, and ends any series with its stop count.
     pub(crate) fn request_run(&mut self, request: RunRequest) {
-        self.event_limit = None;
+        self.end_series();
         self.run_requested_at = (request == RunRequest::Start).then(Instant::now);
         for open in self.runs.values_mut() {
             open.is_due_to_close = true;
@@ -241,6 +249,7 @@ impl Session {
             }
             self.serve_requests();
             self.check_event_limit();
+            self.check_rollovers();
             self.limit_blocked_calls();
             self.monitor();
             if self.progress_bar.is_due() {
@@ -289,6 +298,8 @@ impl Session {
     }
 
     fn handle_report(&mut self, mut report: Report) {
+        self.update_series(&report);
+        self.rollovers.update(&report);
         match &report {
             Report::Opened(source, run) => {
                 let open = OpenRun {
@@ -310,12 +321,7 @@ impl Session {
                     open.is_due_to_close |= has_manifest;
                 });
             }
-            Report::Closed(run, counts) => {
-                let is_empty = counts.values().all(|actor_counts| {
-                    actor_counts.get(&counters::FRAMES_EXPECTED.to_string()).is_none_or(|&frames| frames == 0)
-                });
-                self.event_limit =
-                    self.event_limit.take().and_then(|limit| limit.after_run_closed(*run, is_empty));
+            Report::Closed(run, _) => {
                 self.runs.remove(run);
                 self.monitoring.conditions.end_run(*run);
             }

@@ -1,6 +1,7 @@
 //! The list of `readout`'s commands. Each is implemented in a module of its own. Every command that processes
 //! data does so by building a graph and running it.
 
+mod amend;
 mod bench;
 mod calibrate;
 mod cluster;
@@ -86,6 +87,8 @@ pub enum Command {
     Image(image::Image),
     /// List recorded runs
     Runs(list_runs::Runs),
+    /// Set a closed run's quality mark, or correct its notes or conditions
+    Amend(amend::Amend),
     /// Check a recorded run against its manifest
     Verify(verify::Verify),
     /// Process a recorded run again, with its own settings or new ones
@@ -129,6 +132,7 @@ impl Command {
             Self::Scan(scan) => scan.run(components),
             Self::Image(image) => image.run(components),
             Self::Runs(runs) => runs.run(),
+            Self::Amend(amend) => amend.run(),
             Self::Verify(verify) => verify.run(),
             Self::Replay(replay) => replay.run(components),
             #[cfg(feature = "fleet")]

@@ -49,7 +49,13 @@ impl RunDirectory {
         }
         let state =
             State { journal, unwritten: Vec::new(), used_names: BTreeSet::new(), closed_files: Vec::new() };
-        Ok(Some(Self { number, path: path.to_owned(), recorded_bytes: Counter::default(), state: state.into(), cached_tables: Mutex::default() }))
+        Ok(Some(Self {
+            number,
+            path: path.to_owned(),
+            recorded_bytes: Counter::default(),
+            state: state.into(),
+            cached_tables: Mutex::default(),
+        }))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

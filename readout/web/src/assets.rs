@@ -28,6 +28,7 @@ pub fn routes() -> Router {
         "history-charts.js",
         "ticker.js",
         "token-dialog.js",
+        "amend-run.js",
         "api.js",
         "badge.js",
         "channel-faults.js",

@@ -5,7 +5,7 @@ use readout_api::EngineKind;
 use readout_console::redact_credentials::remove_credentials;
 use serde_json::Value;
 
-use super::{ConfigError, ConfigTable, config_table};
+use super::{ConfigError, ConfigTable, RunsSettings, config_table};
 
 const WHY_REFUSED: &str =
     "could name a file or a program, so it can be set only in the graph's file or with `readout ctl`";
@@ -72,9 +72,15 @@ pub fn check_untrusted(
     running: &ConfigTable,
     engines: &[EngineKind],
 ) -> Result<(), ConfigError> {
-    let directory = |graph: &ConfigTable| graph.get("runs").and_then(|runs| runs.get("directory")).cloned();
-    if directory(graph) != directory(running) {
-        return Err(ConfigError::new(&["runs", "directory"], WHY_REFUSED));
+    for key in RunsSettings::PRIVILEGED_KEYS {
+        let value = |graph: &ConfigTable| graph.get("runs").and_then(|runs| runs.get(key)).cloned();
+        // A browser sends 2.0 back as 2.
+        let number = |graph: &ConfigTable| value(graph)?.as_f64();
+        if value(graph) != value(running) && number(graph).is_none_or(|new| Some(new) != number(running)) {
+            let why =
+                "could name a file or a program, or remove runs, so it can be set only in the graph's file";
+            return Err(ConfigError::new(&["runs", key], why));
+        }
     }
     for (name, actor) in graph.get("actors").and_then(Value::as_object).into_iter().flatten() {
         let Some(kind) = engines.iter().find(|kind| actor["engine"] == kind.name) else { continue };

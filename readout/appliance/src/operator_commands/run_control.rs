@@ -1,4 +1,4 @@
-//! The commands that start and stop runs, and that set their notes.
+//! The commands that start and stop runs.
 
 use std::time::{Duration, Instant};
 
@@ -10,11 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Control;
 use crate::exit_codes::UsageError;
-use crate::runs::RunConditions;
-use crate::session::{EventLimit, Session};
-
-/// The longest text that is accepted as notes or as a position.
-const MAX_TEXT_BYTES: usize = 1 << 16;
+use crate::runs::{ConditionOptions, RunConditions, check_length, number_or_text, parse_count};
+use crate::session::Session;
 
 /// How long `start` waits for the new run to open, which it does at its first frame. If no frame arrives in
 /// this time, the links are taken not to be sending.
@@ -28,39 +25,37 @@ pub struct StartOptions {
     notes: Option<String>,
     #[command(flatten)]
     #[serde(flatten)]
-    conditions: RunConditions,
+    conditions: ConditionOptions,
     /// Stop the run once it has this many events. If `classify` has a class `beam`, only those events count
     #[arg(long, value_name = "N")]
+    #[serde(default, deserialize_with = "number_or_text")]
+    events: Option<String>,
+}
+
+/// The options of a start, once they have been read and checked.
+struct Start {
+    notes: Option<String>,
+    conditions: RunConditions,
     events: Option<u64>,
 }
 
 impl StartOptions {
     /// The keys that the JSON form of the options may have.
-    pub const KEYS: [&str; 4] = ["notes", "beam_gev", "position", "events"];
+    pub const KEYS: [&str; 5] = ["notes", "beam_gev", "position", "conditions", "events"];
 
-    fn check(&self) -> Result<(), UsageError> {
-        let RunConditions { beam_gev, position } = &self.conditions;
+    fn read(self) -> Result<Start, UsageError> {
         check_length("the notes", self.notes.as_deref().unwrap_or_default())?;
-        check_length("the position", position.as_deref().unwrap_or_default())?;
-        if beam_gev.is_some_and(|gev| !(gev > 0.0 && gev.is_finite())) {
-            return Err(UsageError("the beam's energy must be above 0".to_owned()));
-        }
-        if self.events == Some(0) {
-            return Err(UsageError("the number of events must be above 0".to_owned()));
-        }
-        Ok(())
+        let conditions = self.conditions.applied_to(RunConditions::default())?;
+        let events = self.events.as_deref().filter(|text| !text.trim().is_empty()).map(parse_count);
+        let events = events.transpose().map_err(|why| UsageError(format!("the number of events: {why}")))?;
+        Ok(Start { notes: self.notes, conditions, events })
     }
-}
-
-fn check_length(what: &str, text: &str) -> Result<(), UsageError> {
-    if text.len() > MAX_TEXT_BYTES { Err(UsageError(format!("{what} may be up to 64 KiB"))) } else { Ok(()) }
 }
 
 impl Control {
     /// Closes the open runs, and opens new ones at the next frame.
     pub fn start_run(&self, options: StartOptions) -> Result<String> {
-        options.check()?;
-        self.request_run(Some(options))
+        self.request_run(Some(options.read()?))
     }
 
     /// Closes the open runs.
@@ -69,17 +64,25 @@ impl Control {
     }
 
     /// Closes the open runs, and opens new ones if `start` is given. Returns when the manifests are written.
-    fn request_run(&self, start: Option<StartOptions>) -> Result<String> {
+    fn request_run(&self, start: Option<Start>) -> Result<String> {
         let request = if start.is_some() { RunRequest::Start } else { RunRequest::Stop };
 
         let (closing, closing_names) = self.session.call(move |session| {
             ensure!(!session.run_requests().is_empty(), "a graph that reads files has no run control");
-            let StartOptions { notes, conditions, events } = start.unwrap_or_default();
-            session.manifests.set_next_run_details(notes, conditions);
+            let has_stop_count = start.as_ref().is_some_and(|start| start.events.is_some());
+            if has_stop_count && session.opening().is_none() && session.event_counter().is_none() {
+                let why = "no actor of this graph finds events, so the run would never reach its count";
+                return Err(UsageError(why.to_owned()).into());
+            }
             let closing: Vec<RunId> = session.runs.keys().copied().collect();
             let closing_names = run_names(session, &closing);
             session.request_run(request);
-            session.event_limit = events.map(|events| EventLimit::new(events, closing.clone()));
+            if let Some(Start { notes, conditions, events }) = start {
+                if let Some(notes) = notes {
+                    session.manifests.set_later_notes(notes);
+                }
+                session.begin_series(conditions, events);
+            }
             Ok((closing, closing_names))
         })??;
         self.session.wait_until("the run to close", move |session| {
@@ -112,14 +115,6 @@ impl Control {
         let opening = self.session.call(|session| session.opening())?;
         phrases.extend(opening.map(|name| format!("the graph is still waiting for `{name}` to open")));
         Ok(phrases.join(", and "))
-    }
-
-    /// Sets the notes of the open runs and of later runs.
-    pub fn set_notes(&self, notes: String) -> Result<()> {
-        check_length("the notes", &notes)?;
-        self.session.call(|session| session.manifests.set_notes(notes))?;
-        self.session
-            .wait_until("the run's manifest to be written", |session| session.manifests.is_up_to_date())
     }
 }
 

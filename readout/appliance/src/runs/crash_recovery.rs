@@ -7,12 +7,13 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use readout_api::Share;
 use readout_console::log;
 use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
 
 use super::manifest::timestamp;
+use super::on_close_queue::QueuedRun;
 use super::{Manifest, RunState, read_journal, repair_raw_file, scan_file};
 use crate::supplied_components::RepairTable;
 
@@ -29,15 +30,15 @@ pub struct Recovery {
 
 impl Recovery {
     /// Locks the runs that are still marked as open although no process is writing them, and starts to close
-    /// them.
-    pub fn start(store: &Store, repair_table: RepairTable) -> io::Result<Self> {
+    /// them. With `has_command`, each is queued for `runs.on_close`.
+    pub fn start(store: &Store, repair_table: RepairTable, has_command: bool) -> io::Result<Self> {
         let store_lock = store.lock()?;
         let mut open = store.list()?.into_iter().filter(|(_, path)| is_open(path)).collect();
         let abandoned = lock_abandoned(&mut open);
         drop(store_lock);
         let (cancel, cancelled) = mpsc::channel();
         let close_all = move |runs: Vec<RunDirectory>| {
-            runs.into_iter().filter(|run| !close(run, repair_table)).count() == 0
+            runs.into_iter().filter(|run| !close(run, repair_table, has_command)).count() == 0
         };
         let recover = move || {
             let has_succeeded = close_all(abandoned);
@@ -77,10 +78,12 @@ fn lock_abandoned(open: &mut Vec<(u64, PathBuf)>) -> Vec<RunDirectory> {
 
 /// Repairs an abandoned run's files, and closes the run as interrupted. Logs the result, and returns whether
 /// it succeeded.
-fn close(directory: &RunDirectory, repair_table: RepairTable) -> bool {
+fn close(directory: &RunDirectory, repair_table: RepairTable, has_command: bool) -> bool {
     let number = directory.number;
     let path = directory.path.display();
-    let result = try_close(directory, repair_table);
+    let queued = if has_command { QueuedRun::of(&directory.path).queue() } else { Ok(()) };
+    let result =
+        try_close(directory, repair_table).and(queued.context("cannot queue it for `runs.on_close`"));
     match &result {
         Ok(()) => log::warn!("run {number} in {path} was interrupted, and is now closed"),
         Err(error) => {

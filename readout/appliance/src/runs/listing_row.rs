@@ -1,12 +1,14 @@
 //! The summary of a run that `readout runs` and the page show as one row.
 
+use std::io;
 use std::path::Path;
 
 use anyhow::Result;
 use readout_api::counters;
 use serde::Serialize;
 
-use super::{Manifest, RunConditions, RunState};
+use super::on_close_queue::{OnCloseState, QueuedRun};
+use super::{Amendment, Continuation, Manifest, Quality, RunConditions, RunState, StopCount};
 
 /// One row in a list of runs.
 #[derive(Serialize)]
@@ -27,11 +29,26 @@ pub struct RunListing {
     pub live_time: Option<String>,
     /// A sentence for each thing that the run lacks.
     pub lacks: Vec<String>,
-    /// The number of events found. `None` if no actor finds events.
+    /// The number of events: those that the run's stop count counted, or else those of the first actor that
+    /// finds events. `None` if there is no such actor.
     pub events: Option<u64>,
+    /// Which events those are, such as `class beam` or `found by acwec`.
+    pub counted: Option<String>,
+    /// The number of events at which the run was to stop.
+    pub stop_count: Option<StopCount>,
+    /// The run that this one continues.
+    pub continues: Option<Continuation>,
+    /// The operator's judgement of the run.
+    pub quality: Option<Quality>,
+    /// How far the run's `runs.on_close` command has got, if it has one.
+    pub on_close: Option<OnCloseState>,
+    /// Why that command failed when it was last tried.
+    pub on_close_failure: Option<String>,
+    /// The earlier values of the notes, the conditions and the quality.
+    pub amendments: Vec<Amendment>,
     /// The total size of the run's files.
     pub bytes: u64,
-    /// The beam's energy, and the position of the movable table that carries the detector.
+    /// The beam's energy, the detector's position and any named conditions.
     #[serde(flatten)]
     pub conditions: RunConditions,
     /// The operator's notes.
@@ -42,9 +59,8 @@ impl RunListing {
     /// Summarises a run from its manifest and the sizes of the files in its directory.
     pub fn new(manifest: Manifest, directory: &Path) -> Result<Self> {
         let coverage = manifest.completeness.as_ref().map(|completeness| &completeness.run);
-        let has_finder = manifest
-            .actors_totals()
-            .any(|(_, counts)| counters::value_in_json(counts, counters::EVENTS_FOUND).is_some());
+        let (events, counted) = counted_events(&manifest).unzip();
+        let queued = QueuedRun::of(directory);
         let expected = manifest.count(counters::FRAMES_EXPECTED);
         Ok(Self {
             run: manifest.run,
@@ -62,15 +78,38 @@ impl RunListing {
                 .map(|(all, whole)| all.saturating_sub(whole)),
             live_time: coverage.and_then(|run| run.percent()),
             lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
-            events: manifest.count(counters::EVENTS_FOUND).filter(|_| has_finder),
-            bytes: std::fs::read_dir(directory)?
-                .flatten()
-                .flat_map(|entry| entry.metadata())
-                .map(|file| file.len())
-                .sum(),
+            events,
+            counted,
+            stop_count: manifest.stop_count,
+            continues: manifest.continues,
+            quality: manifest.quality,
+            on_close: queued.state(),
+            on_close_failure: queued.failure(),
+            amendments: manifest.amendments,
+            bytes: directory_bytes(directory)?,
             started: manifest.started,
             conditions: manifest.conditions,
             notes: manifest.notes,
         })
     }
+}
+
+/// Returns the number of a run's events, and says which events they are.
+fn counted_events(manifest: &Manifest) -> Option<(u64, String)> {
+    if let Some(StopCount { actor, counter, counted, .. }) = &manifest.stop_count {
+        let class = counters::STATES.label_in(counter).map(|class| format!("class {class}"));
+        return Some((*counted, class.unwrap_or_else(|| format!("found by {actor}"))));
+    }
+    manifest.actors_totals().find_map(|(actor, counts)| {
+        Some((counters::value_in_json(counts, counters::EVENTS_FOUND)?, format!("found by {actor}")))
+    })
+}
+
+/// Returns the total size of the files in a run's directory.
+pub fn directory_bytes(directory: &Path) -> io::Result<u64> {
+    Ok(std::fs::read_dir(directory)?
+        .flatten()
+        .flat_map(|entry| entry.metadata())
+        .map(|file| file.len())
+        .sum())
 }

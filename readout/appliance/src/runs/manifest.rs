@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use clap::Args;
 use readout_api::counters::{self, CounterName};
 use readout_api::frame_building_settings::Framing;
 use readout_data::channel_map::Channel;
@@ -13,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Completeness;
+use super::{Completeness, RunConditions};
 use crate::config::ConfigTable;
 
 /// The version of the manifest's format.
@@ -32,15 +31,61 @@ pub enum RunState {
     Interrupted,
 }
 
-/// The conditions of one run, as the operator gave them.
-#[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RunConditions {
-    /// The beam's energy in this run, which `readout linearity` reads
-    #[arg(long, value_name = "E")]
-    pub beam_gev: Option<f64>,
-    /// The position, in this run, of the movable table that carries the detector
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub position: Option<String>,
+/// An operator's judgement of a closed run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Quality {
+    /// The run is fit for analysis.
+    Good,
+    /// The run needs a closer look.
+    Suspect,
+    /// The run is not to be used.
+    Bad,
+}
+
+/// A value that an operator has since replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Amendment {
+    /// When it was replaced, in UTC.
+    pub time: Option<String>,
+    /// The key of the manifest that had the value.
+    pub key: String,
+    /// The old value.
+    pub was: Value,
+}
+
+/// What lies between a run and the next one that continues it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Break {
+    /// The earlier run reached its greatest length or size. No frame lies between the two.
+    Rollover,
+    /// The appliance was restarted.
+    Restart,
+}
+
+/// The run that another one continues.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Continuation {
+    /// The number of the earlier run.
+    pub run: u64,
+    /// Why that run closed.
+    pub after: Break,
+}
+
+/// The number of events at which an operator asked a run to stop, and how many it has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopCount {
+    /// The number that was asked for.
+    pub events: u64,
+    /// The actor whose events are counted.
+    pub actor: String,
+    /// The actor's counter: `states.beam` or `events.found`.
+    pub counter: String,
+    /// The count in the earlier runs that this one continues.
+    pub earlier: u64,
+    /// The count in this run.
+    pub counted: u64,
 }
 
 /// The description of one run. docs/runs.md has more on each field.
@@ -66,9 +111,18 @@ pub struct Manifest {
     pub program: String,
     /// The operator's notes.
     pub notes: String,
-    /// The beam's energy, and the position of the movable table that carries the detector.
+    /// The beam's energy, the detector's position and any named conditions.
     #[serde(flatten)]
     pub conditions: RunConditions,
+    /// The operator's judgement of the run.
+    pub quality: Option<Quality>,
+    /// The earlier values of the notes, the conditions and the quality, oldest first.
+    #[serde(default)]
+    pub amendments: Vec<Amendment>,
+    /// The number of events at which the run was to stop.
+    pub stop_count: Option<StopCount>,
+    /// The run that this one continues.
+    pub continues: Option<Continuation>,
     /// The directory of the recorded run, if this run is a replay.
     pub replay_of: Option<PathBuf>,
     /// The name of the source that opened the run.
@@ -96,6 +150,11 @@ impl Manifest {
             program: format!("readout {}", env!("CARGO_PKG_VERSION")),
             ..Self::default()
         }
+    }
+
+    /// Adds the value that `key` has had until now to the amendments.
+    pub(super) fn keep_old_value(&mut self, key: &str, was: Value) {
+        self.amendments.push(Amendment { time: timestamp(SystemTime::now()), key: key.to_owned(), was });
     }
 
     /// Returns the number of frames in each series of files that the manifest lists, by the start of their

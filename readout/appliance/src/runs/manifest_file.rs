@@ -14,9 +14,18 @@ use super::{Manifest, RunState, assess_losses, read_journal};
 
 /// The file to which the next version of the manifest is written, before it is renamed. While the run is
 /// open, this file reserves the disk space for that version.
-const NEXT_MANIFEST: &str = "manifest.new";
+pub const NEXT_MANIFEST: &str = "manifest.new";
 /// The space that is reserved beyond the size of the present manifest, for the totals and the list of files.
 const SPARE_BYTES: usize = 256 << 10;
+
+/// Locks a closed run's directory. Until the result is dropped, no other thread or process amends the run,
+/// marks its command as done or removes it.
+pub fn lock_closed_manifest(directory: &Path) -> io::Result<File> {
+    let file = File::open(directory)?;
+    // NFS refuses to lock a directory, since that cannot be opened for writing. The lock is then left out.
+    let _ = file.lock();
+    Ok(file)
+}
 
 impl Manifest {
     /// Whether a run's directory has a journal but no manifest. Recording does not wait for the manifest, so

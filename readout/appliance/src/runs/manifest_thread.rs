@@ -4,20 +4,21 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use readout_api::{Notice, Notices};
 use readout_console::log::Level;
-use readout_runtime::{Report, RunId};
+use readout_runtime::{Report, RunId, Stop, lock};
 use readout_store::{AlarmEntry, Entry, Store};
 
-use super::RunConditions;
 use super::crash_recovery::Recovery;
-use super::reports_to_manifest::ManifestWriter;
+use super::on_close_thread::{OnCloseFailures, OnCloseThread};
+use super::reports_to_manifest::{ManifestWriter, NotesTarget, OpenRunSummary, RunDescription};
+use super::saved_control::{ControlFile, SavedControl, SavedSeries};
 use crate::config::Config;
 
 /// How often the thread checks that the open runs' files still exist.
@@ -29,17 +30,20 @@ type Task = Box<dyn FnOnce(&mut ManifestWriter) -> Result<()> + Send>;
 #[derive(Default)]
 struct SharedState {
     pending_tasks: AtomicUsize,
-    run_numbers: Mutex<BTreeMap<RunId, u64>>,
+    open_runs: Mutex<BTreeMap<RunId, OpenRunSummary>>,
 }
 
-/// The session's handle to the manifest thread, and to the thread that closes the runs that a crash left
-/// open.
+/// The session's handle to the manifest thread, to the thread that closes the runs that a crash left open,
+/// and to the one that runs `runs.on_close`.
 pub struct ManifestThread {
     store: Arc<Store>,
     tasks: Sender<Task>,
     shared: Arc<SharedState>,
     writer_thread: JoinHandle<bool>,
     recovery: Option<Recovery>,
+    /// The graph's request to stop, once the session is [allowed](Self::allow_commands) to run commands.
+    stop: Option<Stop>,
+    on_close: Option<OnCloseThread>,
 }
 
 impl ManifestThread {
@@ -60,6 +64,9 @@ impl ManifestThread {
             loop {
                 if checked_at.elapsed() >= DIRECTORY_CHECK_PERIOD {
                     writer.check_directories();
+                    *lock(&thread_shared.open_runs) = writer.summaries();
+                    // This refreshes the file, or repeats a write whose failure has been reported.
+                    let _ = writer.save_control();
                     checked_at = Instant::now();
                 }
                 let task = match task_queue.recv_timeout(DIRECTORY_CHECK_PERIOD / 2) {
@@ -75,13 +82,12 @@ impl ManifestThread {
                         notices.log("runs", Level::Error, text);
                     }
                 }
-                *thread_shared.run_numbers.lock().unwrap_or_else(PoisonError::into_inner) =
-                    writer.run_numbers();
+                *lock(&thread_shared.open_runs) = writer.summaries();
                 thread_shared.pending_tasks.fetch_sub(1, Ordering::Release);
             }
         };
         let writer_thread = thread::Builder::new().name("manifests".to_owned()).spawn(write_manifests)?;
-        Ok(Self { store, tasks, shared, writer_thread, recovery: None })
+        Ok(Self { store, tasks, shared, writer_thread, recovery: None, stop: None, on_close: None })
     }
 
     /// Checks that the directory of runs can be used, and starts a thread that closes the runs that an
@@ -89,11 +95,36 @@ impl ManifestThread {
     /// on disk.
     pub fn prepare(&mut self, config: &Config) -> Result<()> {
         if config.keeps_runs() && self.recovery.is_none() {
-            let recovery = Recovery::start(&self.store, config.components.repair_table)
+            let has_command = !config.runs.on_close.is_empty();
+            let recovery = Recovery::start(&self.store, config.components.repair_table, has_command)
                 .with_context(|| format!("cannot keep runs in {}", self.store.root().display()))?;
             self.recovery = Some(recovery);
         }
         Ok(())
+    }
+
+    /// Runs `runs.on_close` from now on, whenever the graph has it.
+    pub fn allow_commands(&mut self, config: &Config, stop: &Stop) -> Result<()> {
+        self.stop = Some(stop.clone());
+        self.configure_commands(config)
+    }
+
+    /// Applies the graph's settings for `runs.on_close`, and starts its thread if it is needed.
+    fn configure_commands(&mut self, config: &Config) -> Result<()> {
+        match (&self.on_close, &self.stop) {
+            (Some(thread), _) => thread.configure(&config.runs),
+            (None, Some(stop)) if !config.runs.on_close.is_empty() => {
+                let thread = OnCloseThread::start(&config.runs, config.components.run_command, stop);
+                self.on_close = Some(thread.context("cannot start the thread for `runs.on_close`")?);
+            }
+            (None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Returns what is failing now of `runs.on_close` and the clean-up. This does not block.
+    pub fn on_close_failures(&self) -> OnCloseFailures {
+        self.on_close.as_ref().map(OnCloseThread::failures).unwrap_or_default()
     }
 
     fn submit(&self, task: impl FnOnce(&mut ManifestWriter) -> Result<()> + Send + 'static) {
@@ -104,18 +135,56 @@ impl ManifestThread {
 
     /// Tells the manifest thread which graph the sources are about to switch to. `renewed` names the actors
     /// that the change restarts.
-    pub fn announce_change(&self, config: Config, renewed: Vec<String>) {
-        self.submit(|writer| writer.announce_change(config, renewed));
+    pub fn announce_change(&mut self, config: Config, renewed: Vec<String>) {
+        let configured = self.configure_commands(&config);
+        self.submit(|writer| writer.announce_change(config, renewed).and(configured));
     }
 
-    /// Sets the notes of the runs that open from now on, and the conditions of the next run.
-    pub fn set_next_run_details(&self, notes: Option<String>, conditions: RunConditions) {
-        self.submit(move |writer| writer.set_next_run_details(notes, &conditions));
+    /// Takes up what an earlier process has `saved`, and keeps `file` up to date from now on.
+    pub fn resume(&self, file: ControlFile, saved: Option<SavedControl>) {
+        self.submit(|writer| writer.resume(file, saved));
     }
 
-    /// Sets the notes of the open runs and of later runs.
-    pub fn set_notes(&self, notes: String) {
-        self.submit(|writer| writer.set_notes(notes));
+    /// Saves the series of runs that is in progress, so that it outlives the process.
+    pub fn set_series(&self, series: Option<SavedSeries>) {
+        self.submit(|writer| writer.set_series(series));
+    }
+
+    /// Sets a run's conditions and stop count. The first call comes before the report of its opening.
+    pub fn describe_run(&self, run: RunId, description: RunDescription) {
+        self.submit(move |writer| writer.describe_run(run, description));
+    }
+
+    /// Sets the notes of the runs that open from now on.
+    pub fn set_later_notes(&self, notes: String) {
+        self.submit(|writer| writer.set_later_notes(notes));
+    }
+
+    /// Queues `question`, and returns where another thread can wait for its answer.
+    fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut ManifestWriter) -> T + Send + 'static,
+    ) -> Receiver<T> {
+        let (sender, answer) = mpsc::channel();
+        self.submit(move |writer| {
+            // Sending fails only if nobody waits for the answer.
+            let _ = sender.send(question(writer));
+            Ok(())
+        });
+        answer
+    }
+
+    /// Asks which runs would get notes that were saved now.
+    pub fn notes_target(&self, is_start_pending: bool) -> Receiver<NotesTarget> {
+        self.ask(move |writer| writer.notes_target(is_start_pending))
+    }
+
+    /// Saves `notes`, unless they belong to closed runs, which the caller then amends.
+    pub fn save_notes(&self, notes: String, is_start_pending: bool) -> Receiver<Result<NotesTarget>> {
+        self.ask(move |writer| match writer.notes_target(is_start_pending) {
+            closed @ NotesTarget::Closed(_) => Ok(closed),
+            target => writer.save_notes(notes).map(|()| target),
+        })
     }
 
     pub fn send_report(&self, report: Report) {
@@ -135,7 +204,12 @@ impl ManifestThread {
 
     /// Returns an open run's number in the run store, or `None` if the run has no directory on disk.
     pub fn run_number(&self, run: RunId) -> Option<u64> {
-        self.shared.run_numbers.lock().unwrap_or_else(PoisonError::into_inner).get(&run).copied()
+        lock(&self.shared.open_runs).get(&run).map(|run| run.number)
+    }
+
+    /// Returns the size of an open run's data so far, or 0 if the run has no directory on disk.
+    pub fn run_bytes(&self, run: RunId) -> u64 {
+        lock(&self.shared.open_runs).get(&run).map_or(0, |run| run.recorded_bytes.get() + run.table_bytes)
     }
 
     /// Whether the thread has finished every task that was submitted.
@@ -143,12 +217,15 @@ impl ManifestThread {
         self.shared.pending_tasks.load(Ordering::Acquire) == 0
     }
 
-    /// Waits for the manifest thread and the recovery thread to finish. Returns whether they wrote
-    /// everything.
+    /// Waits for the threads to finish. Returns whether they wrote everything and, in a job that has ended by
+    /// itself, whether `runs.on_close` succeeded. A service that was stopped retries that at its next start.
     pub fn finish(self) -> bool {
         drop(self.tasks);
         let has_recovered = self.recovery.is_none_or(Recovery::finish);
         let has_written = self.writer_thread.join().unwrap_or(false);
-        has_recovered && has_written
+        let has_run_commands = self.on_close.is_none_or(OnCloseThread::finish);
+        has_recovered
+            && has_written
+            && (has_run_commands || self.stop.is_some_and(|stop| stop.is_requested()))
     }
 }

@@ -1,20 +1,25 @@
 //! Writes each run's manifest and journal, from the graph's reports and the operator's commands.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod operator_entries;
+
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
-use readout_api::{Notices, counters};
+use anyhow::{Context, Result};
+use readout_api::Notices;
 use readout_console::log;
 use readout_console::log::Level;
-use readout_runtime::{Counts, Missed, OnFailure, Report, Run, RunId};
-use readout_store::{Entry, MANIFEST, RunDirectory, Store};
+use readout_runtime::{Counter, Counts, Missed, OnFailure, Report, Run, RunId};
+use readout_store::{Entry, MANIFEST, Role, RunDirectory, Store};
 
+pub use self::operator_entries::{NotesTarget, RunDescription};
 use super::assess_losses::uncounted_losses;
 use super::manifest::timestamp;
-use super::{Manifest, RunConditions, RunState, read_journal};
+use super::on_close_queue::QueuedRun;
+use super::saved_control::{ControlFile, SavedControl};
+use super::{Manifest, RunState, read_journal};
 use crate::config::Config;
 use crate::totals::Totals;
 
@@ -22,18 +27,29 @@ use crate::totals::Totals;
 /// run may never open.
 const MAX_EARLY_ENTRIES: usize = 1024;
 
+/// What the session needs to know of an open run's directory.
+#[derive(Clone, Default)]
+pub struct OpenRunSummary {
+    pub number: u64,
+    /// The bytes that the recorders have written, up to this moment.
+    pub recorded_bytes: Counter,
+    /// The size of the tables, when the directory was last checked.
+    pub table_bytes: u64,
+}
+
 /// The manifests of the open runs, and what the next runs' manifests are to contain. Its methods wait for the
 /// disk, so they are called only on the manifest thread.
 pub struct ManifestWriter {
     store: Arc<Store>,
     notices: Notices,
     replay_of: Option<PathBuf>,
-    notes: String,
-    /// The beam energy and position to record for each source's next run, by the source's name.
-    conditions: BTreeMap<String, RunConditions>,
-    /// The runs that were given the beam energy and position that the operator last entered. If one of them
-    /// closes with no frames, those values pass to the next run.
-    runs_with_conditions: BTreeSet<RunId>,
+    /// What the operator has entered, and is still in force.
+    control: SavedControl,
+    control_file: Option<ControlFile>,
+    /// What the session has said of the open runs that have no manifest.
+    descriptions: BTreeMap<RunId, RunDescription>,
+    /// The number and the size of each open run that has a manifest.
+    summaries: BTreeMap<RunId, OpenRunSummary>,
     /// The version of the graph that each source has switched to.
     configs: BTreeMap<String, Arc<Config>>,
     /// The newest version of the graph, which some sources may not have switched to yet.
@@ -52,9 +68,14 @@ impl ManifestWriter {
             store,
             notices,
             replay_of,
-            notes: config.runs.notes.clone(),
-            conditions: BTreeMap::new(),
-            runs_with_conditions: BTreeSet::new(),
+            control: SavedControl {
+                configured_notes: config.runs.notes.clone(),
+                notes: config.runs.notes.clone(),
+                ..SavedControl::default()
+            },
+            control_file: None,
+            descriptions: BTreeMap::new(),
+            summaries: BTreeMap::new(),
             configs: sources.map(|source| (source.name.clone(), Arc::clone(&config))).collect(),
             newest_config: config,
             renewed: Vec::new(),
@@ -63,26 +84,8 @@ impl ManifestWriter {
         }
     }
 
-    pub fn run_numbers(&self) -> BTreeMap<RunId, u64> {
-        self.open.iter().map(|(&run, manifest)| (run, manifest.run)).collect()
-    }
-
-    pub fn set_next_run_details(&mut self, notes: Option<String>, conditions: &RunConditions) -> Result<()> {
-        if let Some(notes) = notes {
-            self.notes = notes;
-        }
-        self.runs_with_conditions.clear();
-        self.conditions = self.configs.keys().map(|source| (source.clone(), conditions.clone())).collect();
-        Ok(())
-    }
-
-    pub fn set_notes(&mut self, notes: String) -> Result<()> {
-        self.notes = notes;
-        for (&run, manifest) in &mut self.open {
-            manifest.notes.clone_from(&self.notes);
-            manifest.write(&*self.store.directory(run)?)?;
-        }
-        Ok(())
+    pub fn summaries(&self) -> BTreeMap<RunId, OpenRunSummary> {
+        self.summaries.clone()
     }
 
     pub fn announce_change(&mut self, config: Config, renewed: Vec<String>) -> Result<()> {
@@ -90,7 +93,8 @@ impl ManifestWriter {
         let notes_of =
             |config: &Config| config.original.get("runs").and_then(|runs| runs.get("notes")).cloned();
         if notes_of(&config) != notes_of(&self.newest_config) {
-            self.notes.clone_from(&config.runs.notes);
+            self.control.configured_notes.clone_from(&config.runs.notes);
+            self.control.notes.clone_from(&config.runs.notes);
         }
         self.newest_config = Arc::new(config);
         self.renewed = renewed;
@@ -130,27 +134,25 @@ impl ManifestWriter {
     }
 
     fn open(&mut self, source: &str, run: Run, time: SystemTime) -> Result<()> {
-        let config = &self.configs[source];
+        let config = Arc::clone(&self.configs[source]);
         if !config.keeps_runs_of(source) {
             return Ok(());
         }
-        let conditions = self.conditions.remove(source);
         // If the directory cannot be made, do not return the error yet. First put the manifest in
         // `self.open`, so that making the directory is retried until the run closes.
         let directory = self.store.directory(run.id);
-        if conditions.is_some() {
-            self.runs_with_conditions.insert(run.id);
-        }
-        let manifest = self.open.entry(run.id).or_insert(Manifest {
+        let manifest = Manifest {
             coda_run: run.number,
             started: timestamp(time),
-            notes: self.notes.clone(),
-            conditions: conditions.unwrap_or_default(),
             replay_of: self.replay_of.clone(),
             source: source.to_owned(),
             settings: config.to_table(),
-            ..Manifest::new(self.store.directory_number(run.id))
-        });
+            ..self.described_manifest(source, run.id)
+        };
+        let recorded_bytes = directory.as_ref().map(|run| run.recorded_bytes.clone()).unwrap_or_default();
+        self.summaries
+            .insert(run.id, OpenRunSummary { number: manifest.run, recorded_bytes, table_bytes: 0 });
+        let manifest = self.open.entry(run.id).or_insert(manifest);
         let directory = directory?;
         manifest.write(&directory)?;
         log::info!("run {} opened in {}", directory.number, directory.path.display());
@@ -181,6 +183,8 @@ impl ManifestWriter {
 
     fn close(&mut self, run: RunId, counts: BTreeMap<String, Counts>, time: SystemTime) -> Result<()> {
         self.early_entries.retain(|(other, _)| *other != run);
+        self.descriptions.remove(&run);
+        self.summaries.remove(&run);
         let closed = self
             .open
             .remove(&run)
@@ -196,10 +200,8 @@ impl ManifestWriter {
         counts: BTreeMap<String, Counts>,
         time: SystemTime,
     ) -> Result<()> {
+        self.settle_stop_count(&mut manifest, &counts);
         let totals = Totals::new(counts, &self.configs[&manifest.source]);
-        if self.runs_with_conditions.remove(&run) && totals.sum(counters::FRAMES_EXPECTED) == 0 {
-            self.pass_conditions_on(&manifest.source, std::mem::take(&mut manifest.conditions))?;
-        }
         manifest.totals = Some(totals.to_json());
         manifest.ended = timestamp(time);
         let directory = self.store.directory(run)?;
@@ -209,17 +211,20 @@ impl ManifestWriter {
             Some(path) => uncounted_losses(&Manifest::read(path)?, &read_journal(path)?),
             None => Vec::new(),
         };
+        // The run is queued before it is closed, so that no crash can leave it closed and not queued.
+        let has_command = !self.newest_config.runs.on_close.is_empty();
+        let queued = if has_command { QueuedRun::of(&directory.path).queue() } else { Ok(()) };
         manifest.close(&directory, RunState::Closed, &inherited)?;
         let coverage = manifest.completeness.map(|completeness| completeness.run).filter(|run| !run.complete);
         let remark =
             coverage.map(|run| format!("; it is {run}: {}", run.missing.join("; "))).unwrap_or_default();
         log::info!("run {} closed in {}{remark}", directory.number, directory.path.display());
-        Ok(())
+        queued.with_context(|| format!("cannot queue run {} for `runs.on_close`", directory.number))
     }
 
     /// Checks that each open run still has its directory, its manifest and its closed files. Recreates the
-    /// first two if they are gone, and reports what was removed.
-    pub fn check_directories(&self) {
+    /// first two if they are gone, and reports what was removed. Also measures the run's tables.
+    pub fn check_directories(&mut self) {
         for (&run, manifest) in &self.open {
             // A failure to make the directory was reported when the run opened.
             let Ok(directory) = self.store.directory(run) else { continue };
@@ -235,20 +240,11 @@ impl ManifestWriter {
             }
             let _ = directory.recreate_if_removed();
             report_removed_files(&directory, &manifest.source, &self.notices);
+            if let Some(summary) = self.summaries.get_mut(&run) {
+                summary.recorded_bytes = directory.recorded_bytes.clone();
+                summary.table_bytes = table_bytes(&directory);
+            }
         }
-    }
-
-    /// Passes the conditions (beam energy and position) of a run that closed with no frames on to the
-    /// source's next run. A CODA Prestart event that arrives just after the operator's start leaves such an
-    /// empty run, and the operator meant the conditions for the run that follows.
-    fn pass_conditions_on(&mut self, source: &str, conditions: RunConditions) -> Result<()> {
-        let Some((&run, next)) = self.open.iter_mut().find(|(_, next)| next.source == source) else {
-            self.conditions.insert(source.to_owned(), conditions);
-            return Ok(());
-        };
-        next.conditions = conditions;
-        self.runs_with_conditions.insert(run);
-        Ok(next.write(&*self.store.directory(run)?)?)
     }
 
     /// Appends an entry to a run's journal, or holds the entry if the run has not opened yet.
@@ -284,4 +280,13 @@ fn report_removed_files(directory: &RunDirectory, source: &str, notices: &Notice
         );
         notices.log(source, Level::Error, text);
     }
+}
+
+/// Returns the size of an open run's files, apart from its manifest and those of the recorders. The length of
+/// a recorder's open file includes space that is only reserved.
+fn table_bytes(directory: &RunDirectory) -> u64 {
+    let is_table = |name: &str| Role::of_recorder_file(name).is_none() && !name.starts_with("manifest.");
+    let files = std::fs::read_dir(&directory.path).into_iter().flatten().flatten();
+    let tables = files.filter(|file| file.file_name().to_str().is_some_and(is_table));
+    tables.flat_map(|file| file.metadata()).map(|file| file.len()).sum()
 }

@@ -7,9 +7,27 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::HumanBytes;
 use readout_appliance::exit_codes::Exit;
-use readout_appliance::runs::{Manifest, RunListing};
-use readout_console::{log, strip_control_characters};
+use readout_appliance::runs::{Manifest, RunFilter, RunListing};
+use readout_console::stdout::Stdout;
+use readout_console::{log, strip_control_characters, text_table};
 use readout_store::Store;
+use serde::Serialize;
+
+const HEADINGS: [&str; 13] = [
+    ">RUN",
+    ">CODA RUN",
+    "STARTED",
+    "STATE",
+    ">FRAMES",
+    ">MISSING",
+    ">LIVE TIME",
+    ">EVENTS",
+    "COUNTED",
+    ">SIZE",
+    "QUALITY",
+    "ON CLOSE",
+    "NOTES",
+];
 
 #[derive(Args)]
 pub struct Runs {
@@ -19,82 +37,83 @@ pub struct Runs {
     /// Write each run's whole manifest as JSON, one run to a line
     #[arg(long)]
     json: bool,
+    /// List only the runs that pass, as in target=LH2, 'beam_gev>=2 and quality!=bad' or notes~cosmic. The
+    /// flag may be repeated
+    #[arg(long = "where", value_name = "FILTER")]
+    filters: Vec<String>,
 }
 
 impl Runs {
     pub fn run(self) -> Result<Exit> {
-        let mut out = readout_console::stdout::Stdout;
+        let mut filter = RunFilter::parse(&self.filters.join(";"))?;
         let mut exit = Exit::Done;
         let runs = Store::new(self.directory.clone()).list();
         let runs = runs.with_context(|| format!("cannot list the runs in {}", self.directory.display()))?;
-        let row = |[run, coda, started, state, frames, missing, live, events, size, notes]: [&str; 10]| {
-            let row = format!(
-                "{run:>6} {coda:>8}  {started:20}  {state:11} {frames:>11} {missing:>8} {live:>9} \
-                 {events:>11} {size:>11}  {notes}"
-            );
-            row.trim_end().to_owned()
-        };
-        if !self.json {
-            writeln!(
-                out,
-                "{}",
-                row([
-                    "RUN",
-                    "CODA RUN",
-                    "STARTED",
-                    "STATE",
-                    "FRAMES",
-                    "MISSING",
-                    "LIVE TIME",
-                    "EVENTS",
-                    "SIZE",
-                    "NOTES"
-                ])
-            )?;
-        }
+        let mut rows = vec![HEADINGS.map(str::to_owned)];
+        let mut manifests = Vec::new();
         for (_, path) in runs {
-            let manifest = match Manifest::read(&path) {
-                Ok(manifest) => manifest,
+            let read = |manifest: Manifest| {
+                let json = self.json.then(|| serde_json::to_string(&manifest)).transpose()?;
+                Ok((RunListing::new(manifest, &path)?, json))
+            };
+            match Manifest::read(&path).and_then(read) {
+                Ok((listing, json)) if filter.passes(&listing) => {
+                    manifests.extend(json);
+                    rows.push(row(listing));
+                }
+                Ok(_) => {}
+                // The run has been removed since it was listed.
+                Err(_) if !path.exists() => {}
                 Err(error) => {
                     log::warn!("{error:#}");
                     exit = Exit::Damaged;
-                    continue;
                 }
-            };
-            if self.json {
-                writeln!(out, "{}", serde_json::to_string(&manifest)?)?;
-                continue;
             }
-            let listing = RunListing::new(manifest, &path)?;
-            let RunListing {
-                run, coda_run, state, frames, missing, events, bytes, conditions, notes, ..
-            } = listing;
-            let to_the_second = |started: jiff::Timestamp| format!("{started:.0}");
-            let started = listing.started.and_then(|started| started.parse().ok()).map(to_the_second);
-            let lacks = (!listing.lacks.is_empty()).then(|| format!("[{}]", listing.lacks.join("; ")));
-            let text = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
-            let remarks = [
-                conditions.beam_gev.map(|gev| format!("{gev} GeV")),
-                conditions.position.map(|place| format!("at {place}")),
-                Some(notes).filter(|notes| !notes.is_empty()),
-                lacks,
-            ];
-            let line = row([
-                &run.to_string(),
-                &text(coda_run.map(u64::from)),
-                started.as_deref().unwrap_or("-"),
-                state,
-                &text(frames),
-                &text(missing),
-                listing.live_time.as_deref().unwrap_or("-"),
-                &text(events),
-                &HumanBytes(bytes).to_string(),
-                &strip_control_characters::one_line(
-                    &Vec::from_iter(remarks.into_iter().flatten()).join("  "),
-                ),
-            ]);
-            writeln!(out, "{line}")?;
+        }
+        filter.check_names()?;
+        if self.json {
+            manifests.iter().try_for_each(|manifest| writeln!(Stdout, "{manifest}"))?;
+        } else {
+            writeln!(Stdout, "{}", text_table::columns(&rows))?;
         }
         Ok(exit)
     }
+}
+
+/// Formats a number or a word, or gives `-` for `None`.
+fn cell(value: impl Serialize) -> String {
+    match serde_json::json!(value) {
+        serde_json::Value::Null => "-".to_owned(),
+        serde_json::Value::String(text) => strip_control_characters::one_line(&text).to_string(),
+        other => other.to_string(),
+    }
+}
+
+fn row(run: RunListing) -> [String; HEADINGS.len()] {
+    let to_the_second = |started: jiff::Timestamp| format!("{started:.0}");
+    let remarks = [
+        run.conditions.beam_gev.map(|gev| format!("{gev} GeV")),
+        run.conditions.position.as_ref().map(|place| format!("at {place}")),
+        Some(run.conditions.named_as_text()),
+        run.stop_count.map(|count| format!("stop at {}", count.events)),
+        run.continues.map(|earlier| format!("continues {}", earlier.run)),
+        Some(run.notes),
+        (!run.lacks.is_empty()).then(|| format!("[{}]", run.lacks.join("; "))),
+        run.on_close_failure.map(|why| format!("[on_close: {why}]")),
+    ];
+    [
+        cell(run.run),
+        cell(run.coda_run),
+        cell(run.started.and_then(|started| started.parse().ok()).map(to_the_second)),
+        cell(run.state),
+        cell(run.frames),
+        cell(run.missing),
+        cell(run.live_time),
+        cell(run.events),
+        cell(run.counted),
+        HumanBytes(run.bytes).to_string(),
+        cell(run.quality),
+        cell(run.on_close),
+        cell(Vec::from_iter(remarks.into_iter().flatten().filter(|text| !text.is_empty())).join("  ")),
+    ]
 }

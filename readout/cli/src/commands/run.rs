@@ -72,6 +72,7 @@ impl Run {
             .map(|address| Server::bind(address, &config.http.hosts))
             .transpose()?;
         let mut session = Session::open(config, &stop, ReplayOptions::default())?;
+        session.manage_runs(&self.config)?;
         session.start_within(START_WAIT)?;
         session.start_monitoring()?;
         let control = Arc::new(Control::new(&session, Some(self.config)));

@@ -12,7 +12,7 @@ import { showHistory, showRecentRates } from "./history-charts.js";
 import { showImage } from "./image-tab.js";
 import { showLines } from "./rate-spectrum-tab.js";
 import { showRates } from "./rate-panels.js";
-import "./run-control.js";
+import { showRunForm } from "./run-control.js";
 import { showRuns } from "./runs-tab.js";
 import { showTriggerLines } from "./trigger-panel.js";
 
@@ -26,7 +26,7 @@ const RATE_SAMPLES = 6;
  * @type {Record<string, ((update: Update) => unknown)[]>}
  */
 const TABS = {
-  shift: [showTriggerLines, showRates, showRecentRates, showHistogram],
+  shift: [showRunForm, showTriggerLines, showRates, showRecentRates, showHistogram],
   histograms: [showHistograms],
   lines: [showLines],
   image: [showImage],

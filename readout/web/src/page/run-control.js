@@ -1,28 +1,98 @@
-// The buttons that start and stop a run.
+// The form that starts and stops a run, and that shows and saves what has been entered for it. The appliance
+// reads and checks the typed text, as it does for `readout ctl start`.
 
-import { onClick, post } from "./api.js";
-import { inputById } from "./dom.js";
+import { get, onClick, post, refresh } from "./api.js";
+import { byId, inputById } from "./dom.js";
 
 /**
- * Returns the number in an input field, or null if the field is empty.
- * @param {string} id
- * @param {RegExp} pattern What the field must match, once spaces are removed.
- * @param {string} errorMessage Thrown if the field does not match.
+ * What is saved for the open run; or else for one that has been started and has no frame yet; or else for the
+ * last one.
+ * @typedef {object} RunForm
+ * @property {number | null} run
+ * @property {boolean} is_closed
+ * @property {number | null} beam_gev
+ * @property {string | null} position
+ * @property {string} conditions
+ * @property {number | null} events
+ * @property {string} notes
  */
-function readNumber(id, pattern, errorMessage) {
-  const text = inputById(id).value.replace(/\s/g, "");
-  if (text && !pattern.test(text)) throw new Error(errorMessage);
-  return text ? Number(text.replace(",", ".")) : null;
+/** @typedef {"beam_gev" | "position" | "events" | "conditions" | "notes"} Key */
+
+/** @type {Record<Key, HTMLInputElement>} */
+const fields = {
+  beam_gev: inputById("beam-gev"),
+  position: inputById("position"),
+  events: inputById("goal"),
+  conditions: inputById("conditions"),
+  notes: inputById("notes"),
+};
+const KEYS = /** @type {Key[]} */ (Object.keys(fields));
+
+/** The text of each field that is known to be saved. A field with other text has been edited. */
+const saved = Object.fromEntries(KEYS.map((key) => [key, ""]));
+/** How many times the form has been sent. A response from before the last of them is out of date. */
+let submissions = 0;
+let isFetching = false;
+let hasLoaded = false;
+
+function markEditedFields() {
+  for (const key of KEYS) {
+    const isEdited = fields[key].value !== saved[key];
+    fields[key].classList.toggle("edited", isEdited);
+    fields[key].title = isEdited ? "not saved" : "";
+  }
 }
 
-onClick("start", async () => {
-  const { message } = await post("api/run/start", {
-    beam_gev: readNumber("beam-gev", /^\d*[.,]?\d+$/, "the beam's energy must be a number, such as 2.5"),
-    events: readNumber("goal", /^\d+(e\d+)?$/i, "the number of events must be digits alone, such as 100000"),
-    position: inputById("position").value.trim() || null,
-    notes: inputById("notes").value || null,
-  });
+/**
+ * Shows what is saved, in every field that the user has not edited.
+ * @param {RunForm} form
+ */
+function showSaved(form) {
+  for (const key of KEYS) {
+    // A text area reports every line break as "\n", and an input holds none.
+    const lineBreak = fields[key].type === "textarea" ? "\n" : "";
+    const text = String(form[key] ?? "").replace(/\r\n?|\n/g, lineBreak);
+    if (fields[key].value === saved[key] && text !== saved[key]) fields[key].value = text;
+    saved[key] = text;
+  }
+  markEditedFields();
+  const subject = form.run === null ? "the next run" : `run ${form.run}${form.is_closed ? ", closed" : ""}`;
+  byId("run-form-subject").textContent = `as saved for ${subject}`;
+  // Until now the fields were empty, and sending them would have erased what is saved.
+  if (!hasLoaded) for (const id of ["start", "save-notes"]) byId(id).toggleAttribute("disabled", false);
+  hasLoaded = true;
+}
+
+/** Updates the form. This does not wait for the response, so that a slow disk delays no other panel. */
+export function showRunForm() {
+  if (isFetching) return;
+  isFetching = true;
+  const submissionsBefore = submissions;
+  get("page/run-form")
+    .then((form) => submissions === submissionsBefore && showSaved(form))
+    .catch((error) => {
+      byId("run-form-subject").textContent = `cannot read what is saved: ${error.message}`;
+    })
+    .finally(() => (isFetching = false));
+}
+
+/**
+ * Posts the text of some fields, and returns the appliance's message.
+ * @param {string} path
+ * @param {Key[]} keys
+ * @param {(texts: Record<string, string>) => unknown} bodyOf
+ */
+async function submit(path, keys, bodyOf) {
+  const texts = Object.fromEntries(keys.map((key) => [key, fields[key].value]));
+  const { message } = await post(path, bodyOf(texts));
+  Object.assign(saved, texts);
+  submissions += 1;
+  markEditedFields();
+  refresh();
   return message;
-});
-onClick("stop", async () => (await post("api/run/stop")).message);
-onClick("save-notes", () => post("page/notes", inputById("notes").value).then(() => "the notes are saved"));
+}
+
+byId("run-form").addEventListener("input", markEditedFields);
+onClick("start", () => submit("api/run/start", KEYS, (texts) => texts));
+onClick("stop", async () => (await post("api/run/stop").finally(refresh)).message);
+onClick("save-notes", () => submit("page/notes", ["notes"], ({ notes }) => notes));
