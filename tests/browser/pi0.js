@@ -12,7 +12,7 @@ const countTraces = (actor) =>
 
 await testPage(async () => {
   await waitForText("#trigger-lines", /physics\s*[\d.]+\s*k?Hz.*singles.*pulser\s*[\d.]+\s*Hz/s);
-  await waitForText("#shift-view svg text", "scint");
+  await waitForText("#detector", "scint");
   await takeScreenshots("pi0-shift");
 
   await page.click("a[href='#histograms']");

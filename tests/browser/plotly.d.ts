@@ -1,5 +1,6 @@
-// The type of the one Plotly function that the page calls, for the type checker.
+// The types of the parts of Plotly that the page uses, for the type checker.
 
 declare const Plotly: {
+  Icons: Record<string, object>;
   react(element: HTMLElement, traces: object[], layout: object, config: object): Promise<unknown>;
 };

@@ -12,6 +12,7 @@ mod connection_floods;
 mod control_responsiveness;
 mod ctl_commands;
 mod decode_real_samples;
+mod detector_and_spectrum_panels;
 mod doctor;
 mod event_ids;
 mod event_recorder;

@@ -4,7 +4,9 @@
 mod axis;
 mod charge_spectra;
 mod expression_histogram;
+mod fit_json;
 mod page_json;
+mod recent_counts;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -85,7 +87,9 @@ impl HistogramInput for Events {
             monitor.spectra.add_event(event.charge, pulses, channel_map)
         });
         if self.iter().next().is_some_and(|event| monitor.should_show(&event)) {
-            members.of(self).take(1).for_each(|(event, hits)| monitor.set_latest_event(&event, hits));
+            for (event, hits) in members.of(self).take(1) {
+                monitor.set_latest_event(&event, self.columns(), hits);
+            }
         }
     }
 
@@ -318,11 +322,8 @@ impl<S: HistogramInput> Engine for OfCharge<S> {
 
     fn process(&mut self, input: &Shared<S>, _: &mut Draft<()>) -> Result {
         let mut monitor = self.monitor.lock();
-        let extent = input.extent();
         input.fill(&mut monitor, &mut self.members, &self.channel_map);
-        monitor.spectra.count_pending();
-        let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
-        monitor.spectra.live_ns += span_ns.saturating_sub(extent.dropped_frames * self.frame_ns);
+        monitor.finish_batch(input.extent(), self.frame_ns);
         Ok(())
     }
 

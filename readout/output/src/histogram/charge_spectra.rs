@@ -4,6 +4,7 @@ use readout_api::histogram_csv::{self, BinRow};
 use readout_data::channel_map::{ChannelMap, MemberCharge};
 use readout_data::{Address, AddressMap, PackedAddress, SortedHit};
 use readout_kernels::fit::Bins;
+use readout_runtime::Extent;
 use readout_wire::hit_word::MAX_CHARGE;
 
 use super::axis::Axis;
@@ -57,8 +58,10 @@ pub struct Spectra {
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
     /// The indexes in `table` of the hits that have been added but not yet counted.
     pending_indexes: Vec<u32>,
-    /// The live time: the duration of the data that filled the spectra, not counting dropped frames.
-    pub live_ns: u64,
+    /// The time that the input has spanned, less that of the frames that were shed. It includes lost frames.
+    spanned_ns: u64,
+    /// The time of the frames that the input was made from. After a merge, it counts them for each input.
+    frames_ns: u64,
 }
 
 impl Spectra {
@@ -77,7 +80,8 @@ impl Spectra {
             row_starts,
             columns,
             pending_indexes: Vec::new(),
-            live_ns: 0,
+            spanned_ns: 0,
+            frames_ns: 0,
         }
     }
 
@@ -90,12 +94,29 @@ impl Spectra {
         let subtract = |counts: &mut [u64], earlier: &[u64]| {
             counts.iter_mut().zip(earlier).for_each(|(count, before)| *count -= before);
         };
-        let mut new = Self { live_ns: self.live_ns - earlier.live_ns, ..self.clone() };
+        let mut new = self.clone();
         if let (Some(sum), Some(before)) = (&mut new.sum, &earlier.sum) {
             subtract(&mut sum.counts, &before.counts);
         }
         subtract(&mut new.table, &earlier.table);
         new
+    }
+
+    /// Adds the time of a batch that has been counted.
+    pub fn add_live_time(&mut self, extent: &Extent, frame_ns: u64) {
+        let span_ns = extent.time_ns.end.abs_diff(extent.time_ns.start);
+        self.spanned_ns += span_ns.saturating_sub(extent.dropped_frames * frame_ns);
+        self.frames_ns += extent.frames * frame_ns;
+    }
+
+    /// The duration of the data that filled the spectra, without the frames that were lost or shed.
+    pub fn live_ns(&self) -> u64 {
+        self.spanned_ns.min(self.frames_ns)
+    }
+
+    /// The number of bins in all the spectra together.
+    pub fn total_bins(&self) -> usize {
+        (self.channels.len() + usize::from(self.sum.is_some())) * self.axis.bins as usize
     }
 
     fn row_length(&self) -> usize {

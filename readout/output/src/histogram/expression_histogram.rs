@@ -3,11 +3,11 @@
 use readout_api::Monitor;
 use readout_api::histogram_csv::{self, BinRow};
 use readout_expression::{Output, Results};
-use readout_kernels::fit::{Bins, Peak, Shape};
+use readout_kernels::fit::{Bins, Shape};
 use serde_json::{Value, json};
 
 use super::axis::{Axis, ExactAxis};
-use super::page_json::fit_json;
+use super::fit_json::fit_json;
 
 /// The most bins along each of two axes that the page is sent. More are merged.
 const MAX_SHOWN_BINS: usize = 256;
@@ -113,13 +113,15 @@ impl ExpressionHistogram {
         self.since_cleared.as_ref().unwrap_or(&self.of_run)
     }
 
-    fn fit(&self, sums: &[f64]) -> Option<Value> {
+    /// Fits a histogram with one axis. `sums` includes the bins beyond the axis.
+    fn fit(&self, sums: &[f64]) -> Value {
         let Axis { min, .. } = self.x.axis.axis;
         let counts = Vec::from_iter(sums.iter().map(|&sum| sum as u64));
         // An integer stands for the values within 0.5 of it.
         let low = if self.x.value.kind == readout_data::ColumnKind::Integer { min - 0.5 } else { min };
-        let bins = Bins { low, width: self.x.axis.axis.edge(1) - min, counts: &counts };
-        Peak::fit_above_threshold(bins, self.shape?).as_ref().map(fit_json)
+        let last = counts.len() - 1;
+        let bins = Bins { low, width: self.x.axis.axis.edge(1) - min, counts: &counts[1..last] };
+        fit_json(bins, [counts[0], counts[last]], self.shape)
     }
 }
 
@@ -153,7 +155,7 @@ impl Monitor for ExpressionHistogram {
             let counts = &sums[1..=x_bins];
             json["x"] = axis_json(&self.x, 1);
             json["counts"] = json!(counts);
-            json["fit"] = self.fit(counts).into();
+            json["fit"] = self.fit(sums);
             counts.iter().sum()
         };
         json["outside"] = (sums.iter().sum::<f64>() - inside).into();

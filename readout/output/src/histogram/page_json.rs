@@ -1,13 +1,17 @@
-//! What a histogram engine shows on the page: its spectra, a fit to one of them, and a recent event.
+//! What a histogram engine shows on the page: its spectra, their recent counts, a fit, and a recent event.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use readout_api::Monitor;
-use readout_data::{Address, Event, Hit};
-use readout_kernels::fit::{Peak, Shape};
+use readout_data::{Address, Column, Event, Hit};
+use readout_kernels::fit::Shape;
+use readout_runtime::Extent;
 use serde_json::{Value, json};
 
 use super::charge_spectra::{Spectra, Spectrum};
+use super::fit_json::fit_json;
+use super::recent_counts::{RecentCounts, Snapshot};
 
 /// The number of bins in the thumbnail of each spectrum.
 const OUTLINE_BINS: usize = 32;
@@ -21,17 +25,32 @@ pub struct HistogramMonitor {
     cleared: Option<Spectra>,
     /// The event that the page shows, as JSON, and its hits.
     latest: Option<(Value, Vec<Hit>)>,
+    recent: RecentCounts,
+    /// When the last frame came.
+    filled_at: Option<Instant>,
 }
 
 impl HistogramMonitor {
     pub fn new(spectra: Spectra, shape: Option<Shape>) -> Self {
-        Self { spectra, shape, cleared: None, latest: None }
+        let recent = RecentCounts::new(&spectra);
+        Self { spectra, shape, cleared: None, latest: None, recent, filled_at: None }
     }
 
     pub fn reset(&mut self) {
         self.spectra.reset();
         self.cleared = None;
         self.latest = None;
+        self.recent = RecentCounts::new(&self.spectra);
+    }
+
+    /// Completes the counting of a batch whose items have been added to `spectra`.
+    pub fn finish_batch(&mut self, extent: &Extent, frame_ns: u64) {
+        self.spectra.count_pending();
+        self.spectra.add_live_time(extent, frame_ns);
+        self.recent.advance(&self.spectra);
+        if extent.frames > 0 {
+            self.filled_at = Some(Instant::now());
+        }
     }
 
     /// Whether `event` should replace the event that is shown: that is, whether it starts over 100 ms later.
@@ -42,11 +61,15 @@ impl HistogramMonitor {
             .is_none_or(|(shown, _)| shown["start_ns"].as_i64() < Some(event.start_ns - REFRESH_NS))
     }
 
-    pub fn set_latest_event(&mut self, event: &Event<'_>, hits: &[Hit]) {
+    /// `columns` are the event's added columns, which say which trigger lines kept it.
+    pub fn set_latest_event(&mut self, event: &Event<'_>, columns: &[Column], hits: &[Hit]) {
+        let lines = columns.iter().filter_map(|column| {
+            column.line().filter(|_| event.integer(&column.name).is_some_and(|kept| kept != 0))
+        });
         let Event { start_ns, end_ns, charge, energy_gev, x, y, .. } = *event;
         let about = json!({
             "start_ns": start_ns, "end_ns": end_ns, "hits": event.hits, "charge": charge,
-            "energy_gev": energy_gev, "x": x, "y": y, "state": event.state(),
+            "energy_gev": energy_gev, "x": x, "y": y, "state": event.state(), "lines": Value::from_iter(lines),
         });
         self.latest = Some((about, hits.iter().take(MAX_HITS).copied().collect()));
     }
@@ -58,25 +81,36 @@ impl HistogramMonitor {
             .map_or(Cow::Borrowed(&self.spectra), |earlier| Cow::Owned(self.spectra.since(earlier)))
     }
 
-    /// Returns every bin of a spectrum as JSON, with the fitted peak if a fit is configured.
-    fn detail(&self, spectrum: &Spectrum) -> Value {
+    /// Returns the spectrum `name` of `spectra`. It is empty if it has had no entry.
+    fn find(spectra: &Spectra, name: &str) -> Spectrum {
+        let found = spectra.all().find(|(other, _)| other == name);
+        found.map_or_else(|| Spectrum::new(spectra.axis), |(_, spectrum)| spectrum)
+    }
+
+    /// Returns every bin of the spectrum `name` in `shown`, its fit, and its recent counts above each edge.
+    fn detail(&self, shown: &Spectra, name: &str) -> Value {
+        let spectrum = Self::find(shown, name);
         let bins = spectrum.bins();
-        let counts = &spectrum.counts;
-        let fit = self.shape.and_then(|shape| Peak::fit_above_threshold(bins, shape)).as_ref().map(fit_json);
+        let below = spectrum.counts[0];
+        let above = spectrum.counts[spectrum.counts.len() - 1];
+        let of_run = Self::find(&self.spectra, name);
+        let recent = self.recent.starts().into_iter().map(|start| {
+            json!({
+                "seconds": self.seconds_since(start),
+                "step": bins.width * start.bins_per_step as f64,
+                "above_edges": start.gained_above_edges(name, &of_run),
+            })
+        });
         json!({
             "low": spectrum.axis.min, "width": bins.width, "counts": bins.counts,
-            "below": counts[0], "above": counts[counts.len() - 1], "fit": fit,
+            "below": below, "above": above, "fit": fit_json(bins, [below, above], self.shape),
+            "recent": Value::from_iter(recent),
         })
     }
-}
 
-/// Describes a fitted peak for the page.
-pub fn fit_json(peak: &Peak) -> Value {
-    let Peak { centre, width, first_bin, expected, chi2 } = peak;
-    json!({
-        "centre": [centre.value, centre.error], "width": [width.value, width.error],
-        "first_bin": first_bin, "expected": expected, "chi2": chi2, "ndf": peak.ndf(),
-    })
+    fn seconds_since(&self, start: &Snapshot) -> f64 {
+        (self.spectra.live_ns() - start.live_ns) as f64 * 1e-9
+    }
 }
 
 /// Returns the bins of a spectrum's thumbnail. Adjacent bins are merged just enough for the thumbnail to
@@ -96,10 +130,16 @@ impl Monitor for HistogramMonitor {
     /// `part` names the spectrum to give in full: `sum`, or a channel as `ROC-SLOT-CHANNEL`.
     fn to_json(&self, part: Option<&str>) -> Value {
         let spectra = self.shown();
-        let summary = |(name, spectrum): (String, Spectrum)| {
-            let entries = spectrum.counts.iter().sum::<u64>();
-            let outline = outline(spectrum.bins().counts);
-            (name, json!({ "entries": entries, "saturated": spectrum.saturated, "outline": outline }))
+        let starts = self.recent.starts();
+        let summary = |((name, shown), (_, of_run)): ((String, Spectrum), (String, Spectrum))| {
+            let [entries, run_entries] = [&shown, &of_run].map(|one| one.counts.iter().sum::<u64>());
+            let recent = Value::from_iter(starts.iter().map(|start| run_entries - start.entries(&name)));
+            let outline = outline(shown.bins().counts);
+            let saturated = shown.saturated;
+            (
+                name,
+                json!({ "entries": entries, "recent": recent, "saturated": saturated, "outline": outline }),
+            )
         };
         let event = self.latest.as_ref().map(|(about, hits)| {
             let hit = |hit: &Hit| {
@@ -108,11 +148,11 @@ impl Monitor for HistogramMonitor {
             };
             json!({ "about": about, "hits": Value::from_iter(hits.iter().map(hit)) })
         });
-        let selected = spectra.all().find(|(name, _)| Some(&**name) == part);
         json!({
-            "seconds": spectra.live_ns as f64 * 1e-9,
-            "spectra": Value::from_iter(spectra.all().map(summary)),
-            "detail": selected.map(|(_, spectrum)| self.detail(&spectrum)),
+            "recent_seconds": Value::from_iter(starts.iter().map(|start| self.seconds_since(start))),
+            "idle_seconds": self.filled_at.map(|time| time.elapsed().as_secs_f64()),
+            "spectra": Value::from_iter(spectra.all().zip(self.spectra.all()).map(summary)),
+            "detail": part.map(|name| self.detail(&spectra, name)),
             "event": event,
         })
     }
@@ -123,5 +163,6 @@ impl Monitor for HistogramMonitor {
 
     fn clear(&mut self) {
         self.cleared = Some(self.spectra.clone());
+        self.recent = RecentCounts::new(&self.spectra);
     }
 }

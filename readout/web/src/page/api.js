@@ -49,8 +49,8 @@ import { askForToken, storedToken } from "./token-dialog.js";
  * @property {number} channel
  * @property {string} [name]
  * @property {string} [detector]
- * @property {number} x Absent, like `y`, from a channel that has no place until `layOutDetectors` gives it one.
- * @property {number} y
+ * @property {number} [x] Absent, like `y`, from a channel that has no place.
+ * @property {number} [y]
  * @property {number} gain
  * @property {boolean} mask
  */

@@ -1,80 +1,109 @@
-// Finds the channels that are dead, hot, unmapped or masked, from their recent rates and the channel map.
+// Judges which of a detector's channels are dead or hot, from their recent hits. docs/page.md has the rules.
 
 import { address } from "./channel-names.js";
+import { chooseWindow, differsSignificantly, quantile } from "./counting-statistics.js";
+import { recentHits, sum, typicalCount } from "./histogram-monitor.js";
 
 /** @import { Channel } from "./api.js" */
-/** @typedef {{ entries: number, saturated: number, outline: number[] }} SpectrumSummary */
-/** @typedef {{ seconds: number, spectra: Record<string, SpectrumSummary> }} HistogramSummary */
-/** @typedef {"dead" | "hot" | "unmapped" | "masked"} ChannelFault */
-/** @typedef {{ seconds: number, hits: Map<string, number> }} Sample */
+/** @import { Detector } from "./detector-layout.js" */
+/** @import { HistogramMonitor } from "./histogram-monitor.js" */
+/**
+ * @typedef {object} Judgement
+ * @property {boolean} hasEnoughHits Whether a dead channel would have been found. A hot one may be found anyway.
+ * @property {Channel[]} dead
+ * @property {Channel[]} hot
+ * @property {Channel[]} busy Those that are as high as hot ones, but in a patch such as a beam makes.
+ * @property {number} silent The number of unmasked channels that have no hit in the window.
+ * @property {number} seconds The length of the window.
+ */
 
-/** Rates are measured over at least this many seconds, and longer if the median channel has too few hits. */
-const MIN_WINDOW_SECONDS = 4;
-/** No channel is called dead or hot until the median channel has this many hits. */
-const MIN_MEDIAN_HITS = 20;
-const MAX_SAMPLES = 300;
-/** A channel is dead below this multiple of the median channel's rate. */
+/** In an even detector, a channel is dead below this multiple of the typical channel's hits. */
 const DEAD_RATIO = 0.02;
-/** A channel is hot above this multiple of the median channel's rate. */
+/** In an even detector, a channel that works is taken to have at least this multiple. */
+const WORKING_RATIO = 1 / 3;
+/** A channel is hot above this multiple. */
 const HOT_RATIO = 10;
+/** Fewer channels with hits than this may be the hot ones of a quiet detector, and are no standard. */
+const MIN_WORKING_CHANNELS = 3;
+/** A channel with this many neighbours that are about as high is within a patch. */
+const PATCH_NEIGHBOURS = 3;
 
 /**
- * Each channel's count of hits at the recent updates, oldest first.
- * @type {Sample[]}
+ * Returns the limits for one window's counts. Dead channels, however many, do not lower them.
+ * @param {number[]} counts
  */
-let samples = [];
-
-/**
- * Appends the histogram's counts to `samples`, and returns the new sample.
- * @param {HistogramSummary} histogram
- * @returns {Sample}
- */
-function addSample({ seconds, spectra }) {
-  const hits = new Map(Object.entries(spectra).map(([key, { entries }]) => [key, entries]));
-  const newest = { seconds, hits };
-  // The histogram starts again from 0 with each run and at a reset, and older samples are then discarded.
-  const hasRestarted = samples.some((sample) => sample.seconds > seconds);
-  const earlier = hasRestarted ? [] : samples.filter((sample) => sample.seconds < seconds);
-  if (earlier.length === 0) earlier.push({ seconds: 0, hits: new Map() });
-  samples = [...earlier, newest].slice(-MAX_SAMPLES);
-  return newest;
+function limitsFor(counts) {
+  const typical = typicalCount(counts);
+  const working = counts.filter((count) => count > DEAD_RATIO * typical && count <= HOT_RATIO * typical);
+  // Where a beam outweighs the noise, working channels differ widely, and the outer ones have very few hits.
+  const evenness = working.length ? (quantile(working, 0.25) / quantile(working, 0.75)) ** 2 : 0;
+  const leastWorking = WORKING_RATIO * evenness * typical;
+  const hasStandard = working.length >= Math.min(MIN_WORKING_CHANNELS, counts.length / 2);
+  return {
+    dead: DEAD_RATIO * evenness * typical,
+    leastWorking,
+    hot: HOT_RATIO * typical,
+    hasEnoughHits: hasStandard && differsSignificantly(0, leastWorking, counts.length),
+  };
 }
 
 /**
- * Returns the fault of each channel that has one, by the channel's address.
- * @param {Channel[]} channels
- * @param {HistogramSummary} histogram A histogram of every hit, masked or not.
- * @returns {Map<string, ChannelFault>}
+ * Returns those of the high channels that form a patch on the detector.
+ * @param {Detector} detector
+ * @param {Channel[]} unmasked
+ * @param {Map<Channel, number>} high The channels that are above the limit for hot ones, with their hits.
  */
-export function findChannelFaults(channels, histogram) {
-  const newest = addSample(histogram);
-  const unmasked = channels.filter((channel) => !channel.mask).map(address);
-  /** @type {(sample: Sample, key: string) => number} */
-  const hitsSince = (sample, key) => (newest.hits.get(key) ?? 0) - (sample.hits.get(key) ?? 0);
-  /** @type {(sample: Sample) => number} */
-  const medianSince = (sample) => {
-    const sorted = unmasked.map((key) => hitsSince(sample, key)).sort((a, b) => a - b);
-    return sorted[Math.floor(sorted.length / 2)] ?? 0;
-  };
-  /** @type {(sample: Sample) => boolean} */
-  const isOldEnough = (sample) =>
-    newest.seconds - sample.seconds >= MIN_WINDOW_SECONDS && medianSince(sample) >= MIN_MEDIAN_HITS;
-  const windowStart = samples.findLast(isOldEnough) ?? samples[0];
-  const median = medianSince(windowStart);
+function findPatches(detector, unmasked, high) {
+  /** @type {(channel: Channel) => string} */
+  const moduleOf = ({ roc, slot }) => `${roc}-${slot}`;
+  // A beam does not follow the cabling, so a patch that consists of whole modules is their noise.
+  const otherModules = new Set(unmasked.filter((channel) => !high.has(channel)).map(moduleOf));
+  if ([...high.keys()].every((channel) => !otherModules.has(moduleOf(channel)))) return [];
+  /** @type {(channel: Channel) => Channel[]} */
+  const highNeighbours = (channel) =>
+    detector
+      .neighbours(channel)
+      .filter((other) => HOT_RATIO * (high.get(other) ?? 0) >= Number(high.get(channel)));
+  const inner = new Set([...high.keys()].filter((one) => highNeighbours(one).length >= PATCH_NEIGHBOURS));
+  return [...high.keys()].filter(
+    (channel) => inner.has(channel) || highNeighbours(channel).some((other) => inner.has(other)),
+  );
+}
 
-  /** @type {Map<string, ChannelFault>} */
-  const faults = new Map();
-  // First mark every address with hits as unmapped. The next loop corrects those that are in the channel map.
-  for (const [key, hits] of newest.hits) {
-    if (hits > 0) faults.set(key, "unmapped");
-  }
-  for (const channel of channels) {
-    const key = address(channel);
-    const ratio = median >= MIN_MEDIAN_HITS ? hitsSince(windowStart, key) / median : 1;
-    if (channel.mask) faults.set(key, "masked");
-    else if (ratio < DEAD_RATIO) faults.set(key, "dead");
-    else if (ratio > HOT_RATIO) faults.set(key, "hot");
-    else faults.delete(key);
-  }
-  return faults;
+/**
+ * @param {Detector} detector
+ * @param {HistogramMonitor} allHits A histogram of every hit.
+ * @returns {Judgement}
+ */
+export function judgeDetector(detector, allHits) {
+  // A histogram that is full counts further channels together, as `others`.
+  const isFull = "others" in allHits.spectra;
+  const channels = detector.channels.filter(
+    (one) => !one.mask && (!isFull || address(one) in allHits.spectra),
+  );
+  const hits = recentHits(allHits, channels);
+  const window = chooseWindow(
+    allHits.recent_seconds,
+    (index) => sum(hits[index]),
+    (index) => limitsFor(hits[index]).hasEnoughHits,
+  );
+  const counts = hits[window];
+  const limits = limitsFor(counts);
+  /** @type {(count: number) => boolean} */
+  const isDead = (count) =>
+    count < limits.dead && differsSignificantly(count, limits.leastWorking, counts.length);
+  /** @type {(count: number) => boolean} */
+  const isHigh = (count) => count > limits.hot && differsSignificantly(count, limits.hot, counts.length);
+  const high = new Map(
+    channels.flatMap((one, index) => (isHigh(counts[index]) ? [[one, counts[index]]] : [])),
+  );
+  const busy = new Set(findPatches(detector, channels, high));
+  return {
+    hasEnoughHits: limits.hasEnoughHits || channels.length === 0,
+    dead: channels.filter((_, index) => limits.hasEnoughHits && isDead(counts[index])),
+    hot: [...high.keys()].filter((channel) => !busy.has(channel)),
+    busy: [...busy],
+    silent: counts.filter((count) => count === 0).length,
+    seconds: allHits.recent_seconds[window],
+  };
 }

@@ -1,4 +1,4 @@
-// The two ways in which the page names a channel.
+// The ways in which the page names a channel.
 
 /** @import { Channel } from "./api.js" */
 
@@ -13,3 +13,9 @@ export const address = ({ roc, slot, channel }) => `${roc}-${slot}-${channel}`;
  * @param {Channel} channel
  */
 export const label = (channel) => channel.name || address(channel);
+
+/**
+ * Returns a channel's name with its address, or its address alone.
+ * @param {Channel} channel
+ */
+export const title = (channel) => (channel.name ? `${channel.name} (${address(channel)})` : address(channel));

@@ -1,207 +1,198 @@
-// Draws the detector from the front: a square for each channel, at its position in the channel map.
+// Draws a detector from the front: a rectangle for each channel in view, and a colour scale.
 
-import { address, label } from "./channel-names.js";
+import { address, label, title } from "./channel-names.js";
+import { colourScale } from "./colour-scale.js";
 import { setChildren, svg } from "./dom.js";
 
 /** @import { Channel } from "./api.js" */
+/** @import { Detector } from "./detector-layout.js" */
 /**
- * What one channel's square shows.
+ * What one channel's rectangle shows.
  * @typedef {object} Cell
- * @property {number} value Sets the square's colour.
+ * @property {number} value Sets the colour.
  * @property {string} text
- * @property {number[]} [outline] A coarse spectrum, to be sketched in the square.
- * @property {string} [classes]
+ * @property {number[]} [outline] A coarse spectrum, to be sketched.
+ * @property {string} [classes] With any, the rectangle gets a frame.
  * @property {string} [fault] Shown in place of the sketch.
  */
+/**
+ * The part of a detector that is in view. `x` and `y` are its centre, as fractions of the detector's size,
+ * and at a `zoom` of 1 all of the detector fits.
+ * @typedef {{ zoom: number, x: number, y: number }} Viewport
+ */
+/**
+ * @typedef {object} Drawing
+ * @property {Detector} detector
+ * @property {Viewport} viewport
+ * @property {(channel: Channel) => Cell} cellOf
+ * @property {(value: number) => string} format Labels the colour scale.
+ * @property {boolean} showsNames
+ */
 
-/** The side of a square, in the drawing's units. */
-const SIDE = 100;
-/** With more channels than this, the squares are too small to hold text. */
-const MAX_LABELLED_CHANNELS = 200;
-const CHANNELS_PER_MODULE = 16;
-/** The colour scale. It runs from dark to light, so that it can be read with any kind of colour vision. */
-export const COLOUR_RAMP = ["#23305c", "#27628e", "#239187", "#74c35c", "#f6e43a"];
+const MIN_FONT_PX = 8;
+/** The room for the colour scale, in units of the page's font size. */
+const SCALE_WIDTH = 4.6;
 
-/** @type {WeakMap<Channel[], number>} */
-const pitchCache = new WeakMap();
+const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+ruler.font = "bold 100px system-ui, sans-serif";
+/**
+ * The width of a text in units of its font size.
+ * @param {string} text
+ */
+const widthOf = (text) => ruler.measureText(text).width / 100;
 
 /**
- * Returns the side, in the channel map's units, of the largest squares that can be drawn at the channels'
- * positions without overlapping.
- * @param {Channel[]} channels
+ * Returns the size in pixels of the area that shows the detector, and the pixels for one unit of its layout.
+ * @param {Element} element
+ * @param {Detector} detector
+ * @param {number} zoom
  */
-function pitch(channels) {
-  const cached = pitchCache.get(channels);
-  if (cached) return cached;
-  let least = Infinity;
-  const sorted = channels.toSorted((a, b) => a.x - b.x);
-  for (const [index, channel] of sorted.entries()) {
-    for (let other = index + 1; other < sorted.length && sorted[other].x - channel.x < least; other++) {
-      const distance = Math.max(sorted[other].x - channel.x, Math.abs(sorted[other].y - channel.y));
-      if (distance > 0) least = Math.min(least, distance);
-    }
+export function measureMap(element, detector, zoom) {
+  const fontSize = parseFloat(getComputedStyle(element).fontSize);
+  const width = Math.max(1, element.clientWidth - SCALE_WIDTH * fontSize);
+  const height = Math.max(1, element.clientHeight);
+  return {
+    fontSize,
+    width,
+    height,
+    scale: zoom * Math.min(width / detector.width, height / detector.height),
+  };
+}
+
+/**
+ * Breaks a name into lines, at the largest font size at which all of it fits. If it fits at none, its middle
+ * is left out, since names often differ only at one end.
+ * @param {string} name
+ * @param {number} width
+ * @param {number} height
+ * @param {number} largest
+ */
+function fitName(name, width, height, largest) {
+  let letters = [...name];
+  const letterWidth = widthOf(name) / letters.length;
+  /** @type {(size: number) => number} */
+  const perLine = (size) => Math.max(1, Math.floor(width / (size * letterWidth)));
+  /** @type {(size: number) => number} */
+  const capacity = (size) => perLine(size) * Math.max(1, Math.floor(height / size));
+  let size = Math.max(MIN_FONT_PX, largest);
+  while (size > MIN_FONT_PX && capacity(size) < letters.length) size = Math.max(MIN_FONT_PX, size - 1);
+  if (capacity(size) < letters.length) {
+    const head = Math.floor((capacity(size) - 1) / 2);
+    letters = [
+      ...letters.slice(0, head),
+      "…",
+      ...letters.slice(letters.length - (capacity(size) - 1 - head)),
+    ];
   }
-  if (!Number.isFinite(least)) least = 1;
-  pitchCache.set(channels, least);
-  return least;
+  const lineCount = Math.ceil(letters.length / perLine(size));
+  const length = Math.ceil(letters.length / lineCount);
+  const lines = Array.from({ length: lineCount }, (_, line) =>
+    letters.slice(line * length, (line + 1) * length),
+  );
+  return { size, lines: lines.map((line) => line.join("")) };
 }
 
-/** @param {number} level A position on the colour scale, from 0 to 1. */
-function colourAt(level) {
-  const position = level * (COLOUR_RAMP.length - 1);
-  const step = Math.min(COLOUR_RAMP.length - 2, Math.floor(position));
-  return `color-mix(in oklab, ${COLOUR_RAMP[step]}, ${COLOUR_RAMP[step + 1]} ${100 * (position - step)}%)`;
+/**
+ * Returns a line of text that is centred on `y` and shrunk to fit `width`, or null if it could not be read.
+ * @param {string} text
+ * @param {number} width
+ * @param {number} y
+ * @param {number} largest
+ */
+function fittedText(text, width, y, largest) {
+  const size = Math.min(largest, (width - 2) / widthOf(text));
+  if (!text || size < MIN_FONT_PX - 1) return null;
+  return svg("text", { x: width / 2, y: y + size / 3, "font-size": size }, text);
 }
 
-/** @param {number[]} outline */
-function sketchSpectrum(outline) {
+/**
+ * @param {number[]} outline
+ * @param {number} width
+ * @param {number} top
+ * @param {number} bottom
+ */
+function sketchSpectrum(outline, width, top, bottom) {
   const tallest = Math.max(1, ...outline);
   const points = outline.flatMap((count, bin) =>
-    [bin, bin + 1].map((edge) => [10 + (80 * edge) / outline.length, 68 - (36 * count) / tallest]),
+    [bin, bin + 1].map((edge) => [
+      width * (0.1 + (0.8 * edge) / outline.length),
+      bottom - ((bottom - top) * count) / tallest,
+    ]),
   );
   return svg("polyline", { points: points.join(" ") });
 }
 
 /**
- * @param {string} text
- * @param {number} y
- * @param {number} size
- */
-function centredText(text, y, size, isBold = false) {
-  const attributes = {
-    x: 50,
-    y,
-    "font-size": size,
-    "text-anchor": "middle",
-    "font-weight": isBold && "bold",
-  };
-  return svg("text", attributes, text);
-}
-
-/**
- * Returns the contents of a square that shows its channel's name.
+ * Returns as much as there is room for of a channel's name, its text, and its fault or its sketch.
  * @param {Channel} channel
  * @param {Cell} cell
+ * @param {number} width
+ * @param {number} height
+ * @param {number} fontSize
  */
-function namedContents(channel, { text, outline, fault }) {
+function namedContents(channel, { text, outline, fault }, width, height, fontSize) {
+  if (width < 3 * MIN_FONT_PX || height < 1.4 * MIN_FONT_PX) return [];
+  const largest = Math.max(MIN_FONT_PX + 1, Math.min(1.1 * fontSize, 0.19 * height));
+  const textHeight = height > 3 * MIN_FONT_PX ? 1.3 * largest : 0;
+  const { size, lines } = fitName(label(channel), width - 6, height - textHeight - 5, largest);
+  const spans = lines.map((line, index) => svg("tspan", { x: width / 2, y: 2 + (index + 1) * size }, line));
+  const top = 6 + lines.length * size;
+  const bottom = height - textHeight - 3;
+  const middle = fault
+    ? fittedText(fault, width, (top + bottom) / 2, largest)
+    : outline && sketchSpectrum(outline, width, top, bottom);
   return [
-    centredText(label(channel).slice(0, 8), 25, 18, true),
-    fault ? centredText(fault, 58, 19, true) : outline && sketchSpectrum(outline),
-    centredText(text, 88, 15),
+    svg("text", { class: "name", "font-size": size }, ...spans),
+    bottom - top >= MIN_FONT_PX && middle,
+    textHeight > 0 && fittedText(text, width, height - textHeight / 2 - 2, 0.9 * largest),
   ];
 }
 
-/** @param {Channel} channel */
-const detectorOf = ({ detector = "" }) => detector.toLowerCase();
-
-/** @param {number[]} positions */
-function extent(positions) {
-  return positions.length ? { min: Math.min(...positions), max: Math.max(...positions) } : { min: 0, max: 0 };
-}
-
 /**
- * Draws the channels in an SVG element. Each channel's square is coloured by the logarithm of the value that
- * `cellOf` gives for it.
+ * Draws a detector in an SVG element.
  * @param {Element} element
- * @param {Channel[]} channels
- * @param {boolean} showsNames Whether each square shows its channel's name as well as its text.
- * @param {(channel: Channel) => Cell} cellOf
+ * @param {Drawing} drawing
  */
-export function drawDetector(element, channels, showsNames, cellOf) {
-  const scale = SIDE / pitch(channels);
-  const cells = channels.map(cellOf);
-  const highest = Math.max(...cells.map((cell) => cell.value));
-  const lowest = Math.min(highest / 10, ...cells.map((cell) => cell.value || Infinity));
-  const squares = channels.map((channel, index) => {
-    const { value, text, classes = "", fault = "" } = cells[index];
-    const level = value > 0 ? Math.log(value / lowest) / Math.log(highest / lowest) : NaN;
-    const contents = showsNames ? namedContents(channel, cells[index]) : [centredText(text, 62, 32)];
+export function drawDetector(element, { detector, viewport, cellOf, format, showsNames }) {
+  const area = measureMap(element, detector, viewport.zoom);
+  const { scale, fontSize } = area;
+  const left = area.width / 2 - viewport.x * detector.width * scale;
+  const top = area.height / 2 - viewport.y * detector.height * scale;
+  const cells = detector.tiles.map(({ channel }) => cellOf(channel));
+  const colours = colourScale(cells.map(({ value }) => value));
+  const rectangles = detector.tiles.map((tile, index) => {
+    const x = left + tile.x * scale;
+    const y = top + tile.y * scale;
+    const gap = Math.min(3, scale / 16);
+    const width = Math.max(1, tile.width * scale - gap);
+    const height = Math.max(1, tile.height * scale - gap);
+    if (x > area.width || y > area.height || x + width < 0 || y + height < 0) return null;
+    const { channel } = tile;
+    const cell = cells[index];
+    const { value, text, classes = "", fault = "" } = cell;
+    const border = Math.min(3, width / 4, height / 4);
+    const frame = { x: border / 2, y: border / 2, width: width - border, height: height - border };
     const attributes = {
       class: `cell ${classes}`,
-      transform: `translate(${channel.x * scale} ${channel.y * scale})`,
+      transform: `translate(${x} ${y})`,
       "data-address": address(channel),
-      color: level > 0.6 ? "#0f1419" : "#e8edf2",
+      color: colours.ink(value),
     };
     return svg(
       "g",
       attributes,
-      svg("title", {}, `${label(channel)} (${address(channel)}), gain ${channel.gain}: ${text} ${fault}`),
-      svg("rect", { width: SIDE, height: SIDE, rx: 6, fill: value > 0 ? colourAt(level) : "#0f1419" }),
-      svg("rect", { class: "frame", x: 4, y: 4, width: SIDE - 8, height: SIDE - 8, rx: 4 }),
-      ...(channels.length <= MAX_LABELLED_CHANNELS ? contents : []),
+      svg("title", {}, `${title(channel)}, gain ${channel.gain}: ${text} ${fault}`),
+      svg("rect", { width, height, rx: gap, fill: colours.fill(value) }),
+      classes && svg("rect", { class: "frame", ...frame, rx: gap, "stroke-width": border }),
+      ...(showsNames
+        ? namedContents(channel, cell, width, height, fontSize)
+        : [fittedText(text, width, height / 2, Math.min(fontSize, 0.45 * height))]),
     );
   });
-  const x = extent(channels.map((channel) => channel.x * scale));
-  const y = extent(channels.map((channel) => channel.y * scale));
-  const width = x.max - x.min + SIDE;
-  const detectors = [...new Set(channels.map(detectorOf))];
-  const size = detectors.length > 1 ? Math.max(width, CHANNELS_PER_MODULE * SIDE) / 28 : 0;
-  const captions = detectors.map((name) => {
-    const own = channels.filter((channel) => detectorOf(channel) === name);
-    const top = extent(own.map((channel) => channel.y * scale)).min;
-    const attributes = { x: x.min, y: top - size / 4, "font-size": size, fill: "#e8edf2" };
-    return svg("text", attributes, own[0].detector ?? "");
-  });
-  const top = y.min - 1.25 * size;
-  element.setAttribute("viewBox", `${x.min} ${top} ${width} ${y.max - top + SIDE}`);
-  setChildren(element, size ? [...squares, ...captions] : squares);
-}
-
-/** @type {WeakMap<Channel[], Channel[]>} */
-const layoutCache = new WeakMap();
-
-/**
- * Gives every channel of a map a place in one drawing. Each detector keeps its own shape, at the same size of
- * square, below the one before. A detector's channels that have no place are put in rows below it.
- * @param {Channel[]} channels
- */
-export function layOutDetectors(channels) {
-  const cached = layoutCache.get(channels);
-  if (cached) return cached;
-  /** @type {Channel[]} */
-  const drawn = [];
-  let top = 0;
-  let rowLength = CHANNELS_PER_MODULE;
-  for (const name of new Set(channels.map(detectorOf))) {
-    const own = channels.filter((channel) => detectorOf(channel) === name);
-    const placed = own.filter(({ x }) => x !== undefined);
-    const unplaced = own.filter(({ x }) => x === undefined);
-    const side = pitch(placed);
-    const across = extent(placed.map(({ x }) => x));
-    const down = extent(placed.map(({ y }) => y));
-    for (const channel of placed) {
-      drawn.push({ ...channel, x: (channel.x - across.min) / side, y: top + (channel.y - down.min) / side });
-    }
-    if (placed.length) top += (down.max - down.min) / side + 1;
-    rowLength = Math.max(rowLength, Math.floor((across.max - across.min) / side) + 1);
-    for (const [index, channel] of unplaced.entries()) {
-      drawn.push({ ...channel, x: index % rowLength, y: top + Math.floor(index / rowLength) });
-    }
-    top += Math.ceil(unplaced.length / rowLength) + rowLength / CHANNELS_PER_MODULE;
-  }
-  layoutCache.set(channels, drawn);
-  return drawn;
-}
-
-/**
- * Makes up a layout for a graph that has no channel map: one row for each module that has had a hit.
- * @param {string[]} addresses
- * @returns {Channel[]}
- */
-export function layOutByModule(addresses) {
-  const modules = new Set(
-    addresses.filter((key) => key.includes("-")).map((key) => key.replace(/-\d+$/, "")),
-  );
-  return [...modules].flatMap((module, y) => {
-    const [roc, slot] = module.split("-").map(Number);
-    return Array.from({ length: CHANNELS_PER_MODULE }, (_, channel) => ({
-      roc,
-      slot,
-      channel,
-      x: channel,
-      y,
-      gain: 1,
-      mask: false,
-    }));
-  });
+  // The inner element clips the rectangles, so that they do not cover the scale.
+  const clipped = svg("svg", { width: area.width, height: area.height }, ...rectangles);
+  setChildren(element, [
+    clipped,
+    colours.draw(area.width + fontSize / 2, area.height, 0.8 * fontSize, format),
+  ]);
 }

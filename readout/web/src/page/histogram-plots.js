@@ -1,6 +1,6 @@
 // Plots a histogram with one axis or two, and a reference run over it.
 
-import { COLOUR_RAMP } from "./detector-map.js";
+import { COLOUR_RAMP } from "./colour-scale.js";
 import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";
 import { referenceTraces } from "./reference-run.js";
 import { histogramTraces } from "./statistics.js";

@@ -3,10 +3,10 @@
 import { showAlarms, showPastAlarms } from "./alarms.js";
 import { get } from "./api.js";
 import { showRunState } from "./badge.js";
+import { showHistogram } from "./charge-histogram.js";
 import { byId } from "./dom.js";
 import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
-import { showHistogram } from "./histogram-and-event-panels.js";
 import { expressionHistograms, showHistograms } from "./histograms-tab.js";
 import { showHistory, showRecentRates } from "./history-charts.js";
 import { showImage } from "./image-tab.js";

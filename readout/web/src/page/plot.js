@@ -19,7 +19,80 @@ export const escapeMarkup = (text) =>
  * @property {object} [yaxis] Further Plotly settings for the y axis.
  * @property {object} [layout] Further Plotly settings for the whole plot.
  * @property {string} [zoomKey] The user's zoom is kept for as long as this key stays the same.
+ * @property {number[]} [peakRange] The part of the x axis that is shown until the user resets the axes.
  */
+/**
+ * What is kept about a plot from one update to the next.
+ * @typedef {object} PlotState
+ * @property {object[]} traces
+ * @property {PlotOptions} options
+ * @property {"peak" | "whole" | "zoomed"} view
+ * @property {number[]} [peakRange] It stays as it is while the user has zoomed, since a change ends the zoom.
+ * @property {number} resets
+ */
+
+/** @type {Map<string, PlotState>} */
+const states = new Map();
+
+/**
+ * Discards the user's zoom.
+ * @param {string} id
+ * @param {"peak" | "whole"} view
+ */
+function resetAxes(id, view) {
+  const state = /** @type {PlotState} */ (states.get(id));
+  Object.assign(state, { view, resets: state.resets + 1 });
+  plot(id, state.traces, state.options);
+}
+
+/**
+ * @param {string} name
+ * @param {object} icon
+ * @param {"peak" | "whole"} view
+ */
+const resetButton = (name, icon, view) => ({
+  name,
+  icon,
+  click: (/** @type {HTMLElement} */ { id }) => resetAxes(id, view),
+});
+
+// Plotly's own reset goes back to the ranges of the first plot in an element, which may have been another
+// histogram or an empty one.
+const CONFIG = {
+  displaylogo: false,
+  doubleClick: false,
+  modeBarButtonsToRemove: ["select2d", "lasso2d", "resetScale2d"],
+  modeBarButtonsToAdd: [
+    resetButton("Reset axes", Plotly.Icons.home, "whole"),
+    resetButton("Zoom to the peak", Plotly.Icons.spikeline, "peak"),
+  ],
+};
+
+/**
+ * Stores what a plot is to show, and returns its state.
+ * @param {string} id
+ * @param {object[]} traces
+ * @param {PlotOptions} options
+ */
+function updateState(id, traces, options) {
+  const state = states.get(id) ?? { traces, options, view: "peak", resets: 0 };
+  if (options.zoomKey !== state.options.zoomKey) state.view = "peak";
+  if (state.view !== "zoomed") state.peakRange = state.view === "peak" ? options.peakRange : undefined;
+  states.set(id, Object.assign(state, { traces, options }));
+  return state;
+}
+
+/**
+ * Follows what the user does to the axes of a plot that has just been drawn for the first time.
+ * @param {any} element
+ */
+function listenToAxes(element) {
+  element.on("plotly_doubleclick", () => resetAxes(element.id, "whole"));
+  element.on("plotly_relayout", (/** @type {object} */ changes) => {
+    const state = /** @type {PlotState} */ (states.get(element.id));
+    if (Object.keys(changes).some((key) => key.includes("range"))) state.view = "zoomed";
+  });
+}
 
 /**
  * Draws or updates the plot in the element with this id.
@@ -27,8 +100,12 @@ export const escapeMarkup = (text) =>
  * @param {object[]} traces
  * @param {PlotOptions} options
  */
-export function plot(id, traces, { xTitle, yTitle, xaxis, yaxis, zoomKey = id, layout }) {
+export function plot(id, traces, options) {
+  // Plotly writes the user's zoom into the ranges that it is given, so it gets a copy.
+  const { xTitle, yTitle, xaxis, yaxis, zoomKey = id, layout } = structuredClone(options);
+  const { peakRange, resets } = updateState(id, traces, options);
   const element = byId(id);
+  element.classList.toggle("has-peak", Boolean(options.peakRange));
   const { fontSize, fontFamily } = getComputedStyle(element);
   const size = parseFloat(fontSize);
   /** @type {(text: string) => object} */
@@ -48,11 +125,13 @@ export function plot(id, traces, { xTitle, yTitle, xaxis, yaxis, zoomKey = id, l
     plot_bgcolor: "#1a222b",
     colorway: TRACE_COLOURS,
     showlegend: false,
-    xaxis: { ...axis(xTitle), exponentformat: "none", ...xaxis },
+    xaxis: { ...axis(xTitle), exponentformat: "none", ...xaxis, ...(peakRange && { range: [...peakRange] }) },
     yaxis: { ...axis(yTitle), ...yaxis },
-    uirevision: zoomKey,
+    uirevision: `${zoomKey} ${resets}`,
     ...layout,
   };
-  const config = { displaylogo: false, modeBarButtonsToRemove: ["select2d", "lasso2d"] };
-  return Plotly.react(element, traces, fullLayout, config);
+  const isNew = !("on" in element);
+  const drawn = Plotly.react(element, traces, fullLayout, CONFIG);
+  if (isNew) listenToAxes(element);
+  return drawn;
 }

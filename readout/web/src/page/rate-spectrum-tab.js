@@ -3,7 +3,7 @@
 
 import { actorsWithEngine, get, monitorPath } from "./api.js";
 import { address, label } from "./channel-names.js";
-import { COLOUR_RAMP } from "./detector-map.js";
+import { COLOUR_RAMP } from "./colour-scale.js";
 import { byId, html, inputById, setChildren, setOptions, tableRow } from "./dom.js";
 import { formatInteger } from "./format.js";
 import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";

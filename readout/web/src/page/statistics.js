@@ -11,6 +11,8 @@ import { TRACE_COLOURS } from "./plot.js";
  * @property {number[]} expected The fitted count in each bin from `first_bin` on.
  * @property {number} chi2
  * @property {number} ndf
+ * @property {boolean} is_poor Whether the counts depart from the fitted shape.
+ * @property {string | null} doubt Why the fit should not be believed.
  */
 
 /**
@@ -32,14 +34,17 @@ export function statistic(name, value, valueTag = "output") {
 }
 
 /**
- * Returns the position and the width of a fitted peak.
+ * Returns the position and the width of a fitted peak. Those of a doubtful fit are not emphasised.
  * @param {Fit | null | undefined} fit
  */
 export function peakStatistics(fit) {
   if (!fit) return [];
+  const tag = fit.doubt ? "output" : "b";
   return [
-    statistic("peak", formatWithError(fit.centre), "b"),
-    statistic("width", formatWithError(fit.width), "b"),
+    fit.doubt && html("strong", { class: "warn doubt" }, `Doubtful fit: ${fit.doubt}`),
+    statistic("peak", formatWithError(fit.centre), tag),
+    statistic("width", formatWithError(fit.width), tag),
+    fit.is_poor && html("span", {}, html("small", { class: "warn" }, "the shape fits badly")),
   ];
 }
 
@@ -60,7 +65,7 @@ export function histogramTraces({ low, width, counts, fit }) {
     x: fit?.expected.map((_, bin) => low + (fit.first_bin + bin + 0.5) * width),
     y: fit?.expected,
     mode: "lines",
-    line: { shape: "spline", width: 3, color: TRACE_COLOURS[1] },
+    line: { shape: "spline", width: 3, color: TRACE_COLOURS[1], dash: fit?.doubt ? "dot" : "solid" },
     hoverinfo: "skip",
   };
   return [countTrace, fitTrace];
