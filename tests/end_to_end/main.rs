@@ -27,6 +27,7 @@ mod input_file_formats;
 mod merge_overlap_check;
 mod metrics_and_top;
 mod output_file_safety;
+mod page_after_files_end;
 mod parallel_clustering;
 mod parts_and_sums_of_runs;
 mod pi0_example;

@@ -8,6 +8,7 @@ mod compile_graph;
 mod cross_thread_handle;
 mod event_limit;
 mod monitoring;
+mod page_after_finish;
 mod progress_bar;
 mod publish_run_results;
 mod read_status;
@@ -36,6 +37,7 @@ pub use self::cross_thread_handle::SessionHandle;
 use self::cross_thread_handle::SessionRequest;
 use self::event_limit::EventLimit;
 use self::monitoring::Monitoring;
+pub use self::page_after_finish::PageLifetime;
 use self::progress_bar::ProgressBar;
 use self::publish_run_results::GroupResults;
 pub use self::result::{SessionResult, SummaryFile};
@@ -117,6 +119,10 @@ pub struct Session {
     failed: bool,
     /// Whether the reader of the graph's only output has closed its pipe.
     pipe_closed: bool,
+    /// When a browser last asked for the state.
+    page_polled_at: Option<Instant>,
+    /// Whether the graph has finished, and the session only serves the page.
+    has_finished: bool,
 }
 
 impl Session {
@@ -177,6 +183,8 @@ impl Session {
             requests,
             failed: false,
             pipe_closed: false,
+            page_polled_at: None,
+            has_finished: false,
         };
         session.manifests.prepare(&session.compiled.config)?;
         session.opening = Some(session.graph.open(&session.compiled.actors)?);
@@ -199,9 +207,9 @@ impl Session {
         &self.resources.run_requests
     }
 
-    /// Whether the graph has been asked to stop.
+    /// Whether the graph has been asked to stop, or has finished.
     pub(crate) fn is_stopping(&self) -> bool {
-        self.resources.stop.is_requested()
+        self.resources.stop.is_requested() || self.has_finished
     }
 
     /// Returns what the engines show on the page.
@@ -233,7 +241,12 @@ impl Session {
 
     /// Runs the session until the graph has finished, and calls `tick` about a hundred times a second
     /// meanwhile.
-    pub fn finish(mut self, mut tick: impl FnMut(&mut Self)) -> SessionResult {
+    pub fn finish(mut self, tick: impl FnMut(&mut Self)) -> SessionResult {
+        self.run_to_end(tick)
+    }
+
+    /// Like [`finish`](Self::finish), but keeps the session for [`serve_finished`](Self::serve_finished).
+    pub fn run_to_end(&mut self, mut tick: impl FnMut(&mut Self)) -> SessionResult {
         let mut group_results = self.group_results.take();
         self.log_notices();
         while !self.graph.is_done() {
@@ -242,7 +255,7 @@ impl Session {
             // run's journal.
             self.log_notices();
             if let Some(group_results) = &mut group_results {
-                group_results.update(&self, report.as_ref());
+                group_results.update(self, report.as_ref());
             }
             if let Some(report) = report {
                 self.handle_report(report);
@@ -255,7 +268,7 @@ impl Session {
             if self.progress_bar.is_due() {
                 self.progress_bar.show(&self.totals());
             }
-            tick(&mut self);
+            tick(self);
         }
         let totals = self.totals();
         // An input pipe always counts as having unread data: the Ctrl-C that stops this process also ends the

@@ -83,8 +83,10 @@ fn message_json(message: String) -> Value {
 
 /// Returns what the page fetches once a second.
 fn page_state(api: &ApiState) -> Result<Value> {
-    let status = api.control.session.status()?;
+    let (finished, status) =
+        api.control.session.call(|session| (session.note_page_poll(), session.status()))?;
     Ok(json!({
+        "finished": finished,
         "status": status.to_json(),
         "revision": status.revision,
         "readings": status.readings,

@@ -44,6 +44,7 @@ pub fn routes() -> Router {
         "editor.css",
         "event-panel.js",
         "fault-list.js",
+        "final-answers.js",
         "fleet-tab.js",
         "format.js",
         "graph-diagram.js",

@@ -39,7 +39,8 @@ pub struct ManifestThread {
     store: Arc<Store>,
     tasks: Sender<Task>,
     shared: Arc<SharedState>,
-    writer_thread: JoinHandle<bool>,
+    /// `None` once it has finished.
+    writer_thread: Option<JoinHandle<bool>>,
     recovery: Option<Recovery>,
     /// The graph's request to stop, once the session is [allowed](Self::allow_commands) to run commands.
     stop: Option<Stop>,
@@ -87,6 +88,7 @@ impl ManifestThread {
             }
         };
         let writer_thread = thread::Builder::new().name("manifests".to_owned()).spawn(write_manifests)?;
+        let writer_thread = Some(writer_thread);
         Ok(Self { store, tasks, shared, writer_thread, recovery: None, stop: None, on_close: None })
     }
 
@@ -219,13 +221,13 @@ impl ManifestThread {
 
     /// Waits for the threads to finish. Returns whether they wrote everything and, in a job that has ended by
     /// itself, whether `runs.on_close` succeeded. A service that was stopped retries that at its next start.
-    pub fn finish(self) -> bool {
-        drop(self.tasks);
-        let has_recovered = self.recovery.is_none_or(Recovery::finish);
-        let has_written = self.writer_thread.join().unwrap_or(false);
-        let has_run_commands = self.on_close.is_none_or(OnCloseThread::finish);
-        has_recovered
-            && has_written
-            && (has_run_commands || self.stop.is_some_and(|stop| stop.is_requested()))
+    pub fn finish(&mut self) -> bool {
+        // The thread ends when its queue has no sender.
+        self.tasks = mpsc::channel().0;
+        let has_recovered = self.recovery.take().is_none_or(Recovery::finish);
+        let has_written = self.writer_thread.take().is_none_or(|thread| thread.join().unwrap_or(false));
+        let has_run_commands = self.on_close.take().is_none_or(OnCloseThread::finish);
+        let is_stopped = self.stop.as_ref().is_some_and(Stop::is_requested);
+        has_recovered && has_written && (has_run_commands || is_stopped)
     }
 }

@@ -106,6 +106,7 @@ impl Session {
     /// `renewed` get new engines, as do the actors that are down. The caller must not begin another change
     /// until this one has been applied or dropped.
     pub(crate) fn begin_change(&mut self, config: Config, mut renewed: Vec<String>) -> Result<PendingChange> {
+        ensure!(!self.has_finished, "the graph has read all of its input, and can no longer be changed");
         // A table that is down only because its pipe is unread needs no new engine: it resumes once the pipe
         // is read.
         let is_down = |name: &&str| self.graph.replicas_down(name) > 0 && !self.compiled.writes_to_pipe(name);

@@ -11,7 +11,9 @@ use readout_appliance::exit_codes::{Exit, UsageError};
 use readout_appliance::loss_log::LossLog;
 use readout_appliance::operator_commands::socket::Socket;
 use readout_appliance::operator_commands::{Control, socket};
-use readout_appliance::session::{ReplayOptions, Session, StoppedOpening, SummaryFile, stop_on_signals};
+use readout_appliance::session::{
+    PageLifetime, ReplayOptions, Session, StoppedOpening, SummaryFile, stop_on_signals,
+};
 use readout_appliance::supplied_components::Components;
 use readout_appliance::systemd::SystemdNotifier;
 use readout_appliance::{config, output_files, process_setup};
@@ -40,6 +42,9 @@ pub struct Run {
     /// Serve the page here, in place of the graph's http.listen
     #[arg(long, value_name = "ADDR:PORT")]
     http: Option<SocketAddr>,
+    /// When a graph has read all of its files, go on serving the page until stopped
+    #[arg(long)]
+    keep_page: bool,
 }
 
 impl Run {
@@ -71,8 +76,15 @@ impl Run {
             .or(config.http.listen)
             .map(|address| Server::bind(address, &config.http.hosts))
             .transpose()?;
+        if self.keep_page && page.is_none() {
+            return Err(UsageError("--keep-page: there is no page; give --http".to_owned()).into());
+        }
+        let shows_result = page.is_some() && !is_live;
         let mut session = Session::open(config, &stop, ReplayOptions::default())?;
         session.manage_runs(&self.config)?;
+        if shows_result {
+            session.monitors().keep_finished();
+        }
         session.start_within(START_WAIT)?;
         session.start_monitoring()?;
         let control = Arc::new(Control::new(&session, Some(self.config)));
@@ -93,11 +105,16 @@ impl Run {
         let mut systemd = SystemdNotifier::start(&session)?;
         let mut loss_log = LossLog::default();
         // A live graph that is stopped exits with success, even if it met bad input at some time.
-        let mut outcome = session.finish(|session| {
+        let mut outcome = session.run_to_end(|session| {
             loss_log.tick(session);
             systemd.tick(session);
         });
         outcome.may_be_stopped = true;
-        outcome.report(&summary, !is_live)
+        let exit = outcome.report(&summary, !is_live)?;
+        if shows_result {
+            let lifetime = if self.keep_page { PageLifetime::UntilStopped } else { PageLifetime::UntilFetched };
+            session.serve_finished(lifetime);
+        }
+        Ok(exit)
     }
 }

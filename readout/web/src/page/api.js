@@ -1,6 +1,7 @@
 // Requests to the appliance, and the types of its responses.
 
 import { byId } from "./dom.js";
+import { orFinalAnswer } from "./final-answers.js";
 import { askForToken, storedToken } from "./token-dialog.js";
 
 /** @typedef {{ from: string, waiting: number, capacity: number, items: number }} ArcStatus */
@@ -91,7 +92,8 @@ async function request(path, options) {
 }
 
 /** @param {string} path */
-export const get = (path) => request(path, { signal: AbortSignal.timeout(GET_TIMEOUT_MS) });
+export const get = (path) =>
+  orFinalAnswer(path, request(path, { signal: AbortSignal.timeout(GET_TIMEOUT_MS) }));
 
 /**
  * Posts `body` as JSON. If the appliance requires its token, asks the user for it and posts again.

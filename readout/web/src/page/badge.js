@@ -3,6 +3,7 @@
 import { sound } from "./alarm-sound.js";
 import { severityOf } from "./alarms.js";
 import { byId } from "./dom.js";
+import { hasFinished } from "./final-answers.js";
 import { formatInteger } from "./format.js";
 
 /** @import { Update } from "./api.js" */
@@ -18,6 +19,7 @@ function formatDuration(seconds) {
 
 /** @param {Update} update */
 function describeRun({ status: { open_runs, goal }, links }) {
+  if (hasFinished()) return "Finished";
   const run = open_runs[0];
   if (!run) {
     return links.some(({ state }) => state === "not_in_run") ? "Sending, not in a run" : "No run is open";

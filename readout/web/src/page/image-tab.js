@@ -5,7 +5,7 @@ import { byId, html, inputById, setChildren, setOptions } from "./dom.js";
 import { formatInteger } from "./format.js";
 import { plot } from "./plot.js";
 
-/** @import { Update } from "./api.js" */
+/** @import { Status, Update } from "./api.js" */
 /**
  * @typedef {object} ImageMonitor
  * @property {{ object: string, centre_deg: number[], stokes: string, unit: string }} observation
@@ -73,6 +73,13 @@ function plotImage({ step_rad, first_rad, rows }, actor) {
     yaxis: { scaleanchor: "x", showgrid: false },
   });
 }
+
+/**
+ * Fetches the images of a graph that has finished, so that they are kept whichever tab is in view.
+ * @param {Status} status
+ */
+export const fetchFinalImages = (status) =>
+  Promise.allSettled(actorsWithEngine(status, "image-view").map((actor) => get(monitorPath(actor))));
 
 /** @param {Update} update */
 export async function showImage({ status }) {

@@ -5,11 +5,12 @@ import { get } from "./api.js";
 import { showRunState } from "./badge.js";
 import { showHistogram } from "./charge-histogram.js";
 import { byId } from "./dom.js";
+import { hasFinished, setFinished } from "./final-answers.js";
 import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
 import { expressionHistograms, showHistograms } from "./histograms-tab.js";
 import { showHistory, showRecentRates } from "./history-charts.js";
-import { showImage } from "./image-tab.js";
+import { fetchFinalImages, showImage } from "./image-tab.js";
 import { showLines } from "./rate-spectrum-tab.js";
 import { showRates } from "./rate-panels.js";
 import { showRunForm } from "./run-control.js";
@@ -93,7 +94,13 @@ function selectTab({ actors, graph }) {
  * @returns {Promise<Update>}
  */
 async function poll() {
-  const { status, revision, readings, links, disk } = await get("page/state");
+  const { status, revision, readings, links, disk, finished } = await get("page/state");
+  if (finished !== hasFinished()) {
+    setFinished(finished);
+    // A graph that is no longer finished is another process's.
+    running = undefined;
+    if (finished) await Promise.all([get("page/state"), fetchFinalImages(status)]);
+  }
   samples = [...samples, { seconds: performance.now() / 1000, status }].slice(-RATE_SAMPLES);
   if (!running || running.revision !== revision) {
     running = /** @type {RunningGraph} */ (await get("page/graph"));
