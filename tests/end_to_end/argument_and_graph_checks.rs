@@ -46,7 +46,7 @@ fn a_wrong_graph_is_refused_with_its_line_and_the_remedy() {
         ("[\"hits\"]", "[\"hit\"]", 13, "no actor is named `hit`; did you mean `hits`?"),
         ("min_hits = 4", "min_hits = 0", 14, "0 is not from 1 to"),
         ("window_ns = 16", "window_ns = -4", 15, "-4 is not from 0 to"),
-        ("window_ns = 16", "window_ns = \"16\"", 15, "invalid type"),
+        ("window_ns = 16", "window_ns = \"16\"", 15, "expected a whole number, not the text"),
         ("window_ns = 16", "mode = \"dbscan\"", 15, "expected `window` or `density`"),
         ("links = 2", "links = 65", 4, "from 1 to 64"),
         ("[\"hits\"]", "[]", 13, "needs an input that gives hits"),
@@ -55,7 +55,7 @@ fn a_wrong_graph_is_refused_with_its_line_and_the_remedy() {
         ("links = 2", "replicas = 2", 4, "can have no replicas"),
         ("min_hits = 4", "on_failure = 'bypass'", 14, "gives what it takes"),
         ("xdp://ens1f0:19522", "ens1f0:19522", 3, "must start with"),
-        ("listen = \"xdp://ens1f0:19522\"", "", 1, "missing field `listen`"),
+        ("listen = \"xdp://ens1f0:19522\"", "", 1, "`listen` is missing"),
         ("[actors.beam]", "[actors.\"../beam\"]", 11, "an actor's name"),
         ("min_hits = 4", "min_hits = ", 14, "TOML parse error"),
         (

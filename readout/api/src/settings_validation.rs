@@ -1,10 +1,17 @@
 //! Validates settings against their schema, and describes what is wrong with them.
 
+mod nearest_name;
+mod schema_mismatch;
+
 use readout_data::State;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
+
+pub use self::nearest_name::{Nearest, nearest};
+use self::schema_mismatch::{SchemaPart, unknown_key};
 
 /// An error in an engine's settings: the key at fault, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,45 +48,49 @@ impl SettingError {
         values: &Map<String, Value>,
         other_keys: &[&str],
     ) -> std::result::Result<T, Self> {
-        let schema = schemars::schema_for!(T);
-        let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-        for (key, value) in values {
-            let Some(property) = known.get(key) else {
-                let names = known.keys().map(String::as_str).chain(other_keys.iter().copied());
-                return Err(Self::new(key, format!("unknown key{}", nearest(key, names))));
-            };
-            let limit = |name| property.get(name).and_then(Value::as_i64);
-            match (value.as_i64(), limit("minimum"), limit("maximum")) {
-                (Some(value), Some(low), Some(high)) if !(low..=high).contains(&value) => {
-                    return Err(Self::new(key, format!("{value} is not from {low} to {high}")));
-                }
-                (Some(value), Some(low), _) if value < low => {
-                    return Err(Self::new(key, format!("{value} is below {low}")));
-                }
-                _ => {}
-            }
+        let schema = schemars::schema_for!(T).to_value();
+        check_keys_and_limits(&schema, values, other_keys)?;
+        serde_path_to_error::deserialize(values).map_err(|error| describe_failure(&schema, values, &error))
+    }
+
+    /// Returns the error for a value of `key` that is not of the type that `schema` asks for, if it is not.
+    pub fn of_wrong_type(schema: &Value, values: &Map<String, Value>, key: &str) -> Option<Self> {
+        SchemaPart::root(schema).explain(values, &[key.to_owned()]).filter(|error| error.key == key)
+    }
+}
+
+fn check_keys_and_limits(
+    schema: &Value,
+    values: &Map<String, Value>,
+    other_keys: &[&str],
+) -> Result<(), SettingError> {
+    let known = &schema["properties"];
+    for (key, value) in values {
+        let Some(property) = known.get(key) else {
+            let names = known.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
+            return Err(SettingError::new(key, unknown_key(key, names.chain(other_keys.iter().copied()))));
+        };
+        if let Some(why) = SchemaPart::root(property).range_mismatch(value) {
+            return Err(SettingError::new(key, why));
         }
-        serde_path_to_error::deserialize(values).map_err(|error| {
-            let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
-            Self::new(&key, error.into_inner())
-        })
     }
+    Ok(())
 }
 
-/// The valid name that is closest to a misspelt one. It displays as "; did you mean `NAME`?", or as nothing.
-pub struct Nearest<'a>(pub Option<&'a str>);
-
-/// Returns the one of `names` that is most similar to the misspelt `name`, unless none resembles it.
-pub fn nearest<'a>(name: &str, names: impl Iterator<Item = &'a str>) -> Nearest<'a> {
-    let similarity = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    let alike = names.filter(|other| similarity(other) >= 0.5);
-    Nearest(alike.max_by(|a, b| similarity(a).total_cmp(&similarity(b))))
-}
-
-impl std::fmt::Display for Nearest<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.map_or(Ok(()), |name| write!(f, "; did you mean `{name}`?"))
-    }
+/// Says why settings could not be deserialized. The schema gives the plainer reason, and finds the key within
+/// a flattened struct, where serde loses track of it.
+fn describe_failure(
+    schema: &Value,
+    values: &Map<String, Value>,
+    error: &serde_path_to_error::Error<serde_json::Error>,
+) -> SettingError {
+    let step = |segment: &Segment| match segment {
+        Segment::Seq { index } => index.to_string(),
+        other => other.to_string(),
+    };
+    let path: Vec<_> = error.path().iter().map(step).collect();
+    let key = path.first().map_or("", String::as_str);
+    SchemaPart::root(schema).explain(values, &path).unwrap_or_else(|| SettingError::new(key, error.inner()))
 }
 
 /// A setting that takes one string or a list of them.

@@ -170,7 +170,7 @@ fn a_wrong_automaton_is_refused_with_its_cause() {
         ("start = \"hits\"", "start = \"hitz\"", "`hitz` is not among the states; did you mean `hits`?"),
         ("final =", "finals =", "`finals`: unknown key; did you mean `final`?"),
         ("by = \"find\"", "by = \"Find\"", "`Find` is not among the functions; did you mean `find`?"),
-        ("to = \"events\" }", "to = \"events\", host = \"a\" }", "unknown field `host`"),
+        ("to = \"events\" }", "to = \"events\", host = \"a\" }", "`host`: unknown key"),
         ("to = [\"beam\",", "to = [\"hits\", \"beam\",", "cycle"),
         ("to = [\"beam\", \"cosmic\"]", "to = \"beam\"", "`cosmic` cannot be reached"),
         (

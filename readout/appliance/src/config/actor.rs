@@ -64,7 +64,7 @@ impl CommonSettings {
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a value or a list: `inputs` takes actors' names, and `core` numbers")]
+#[serde(untagged, expecting = "expected a value or a list")]
 enum OneOrMany<T> {
     One(T),
     Many(Vec<T>),

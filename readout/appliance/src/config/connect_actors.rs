@@ -77,7 +77,10 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
         let Some(gives) = find_upstream(actors, input).map(|other| other.plan.gives.map(|data| data.name))
         else {
             let others = actors.iter().map(|other| other.name.as_str()).filter(|other| other != name);
-            return invalid(format!("no actor is named `{from}`{}", nearest(from, others)));
+            return invalid(match from.contains([',', ' ']) {
+                true => format!("`{from}` is not one name; write several inputs as a list, [\"a\", \"b\"]"),
+                false => format!("no actor is named `{from}`{}", nearest(from, others)),
+            });
         };
         if gives != Some(takes.name) {
             let ports = if actor.plan.repeats_last_port { "hits first and then events" } else { takes.name };
