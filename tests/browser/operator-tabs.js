@@ -78,7 +78,7 @@ await testPage(async () => {
   await clickButton("Add actor");
   await page.dragAndDrop("[data-name='beam'] circle", "[data-name='centred'] rect");
   await page.click("[data-key='classes'] button");
-  await page.fill("[data-key='state'] input", "middle");
+  await page.fill("[data-key='state'] textarea", "middle");
   await page.selectOption("[data-key='classes'] select", "min_x");
   await page.fill("[data-key='min_x'] input", "2");
   await takeScreenshots("editor");

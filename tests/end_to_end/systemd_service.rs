@@ -220,6 +220,7 @@ fn the_service_keeps_its_data_through_a_reload_a_kill_a_hang_and_a_stop() {
     let recorded = container.wait_for_recording(1);
     assert_eq!(container.json("readout ctl status --json")["frames"]["lost"], 0);
 
+    container.sh("readout ctl set beam.window_ns=20; readout ctl save; systemctl reload readout");
     container.sh(&format!("kill -9 {}", container.show("MainPID")));
     eventually("the service has been restarted", || container.show("NRestarts ActiveState") == "1 active");
     let (state, kept) = container.verify(1);
@@ -228,6 +229,11 @@ fn the_service_keeps_its_data_through_a_reload_a_kill_a_hang_and_a_stop() {
 
     // Stop only the receiving thread, with ptrace. All the other threads keep running.
     let recorded = container.wait_for_recording(2);
+    assert_eq!(
+        container.json("curl -s localhost:8080/page/graph")["graph"]["actors"]["beam"]["window_ns"],
+        20
+    );
+    assert_eq!(container.sh("stat -c %a saved-graph.toml"), "600");
     let hot = container.hot_thread();
     ptrace::seize(hot, ptrace::Options::empty()).unwrap();
     ptrace::interrupt(hot).unwrap();

@@ -13,7 +13,7 @@ use crate::data_lineage::{FleetRoute, Lineage, Origin};
 use crate::frame_building_settings::Framing;
 use crate::plan_declarations::{Contents, DiskLimits, EventOutput, JoinTest, Listener, ServerUrls};
 use crate::secrets::Secrets;
-use crate::{ColumnUse, Context, ModuleKinds, SettingError, Upstream, merge_columns};
+use crate::{ChangeLimits, ColumnUse, Context, ModuleKinds, SettingError, Upstream, merge_columns};
 
 /// The kind of thread that an engine needs, which depends on how the engine can block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,6 +125,8 @@ pub struct Plan {
     /// The secrets that the engine reads. A graph that comes from a run recorded elsewhere must not be
     /// allowed to choose which secrets are read.
     pub secrets: Secrets,
+    /// The changes of a running graph that the engine could not follow.
+    pub change_limits: ChangeLimits,
     /// Creates one instance of the engine.
     pub open: Arc<Opener>,
 }
@@ -172,6 +174,7 @@ impl Plan {
             join_test: None,
             command: None,
             secrets: Secrets::default(),
+            change_limits: ChangeLimits::default(),
             open,
         }
     }

@@ -15,6 +15,7 @@ pub mod recorded_triggers;
 pub mod secrets;
 pub mod settings_validation;
 
+mod change_limits;
 mod declared_columns;
 mod engine_context;
 mod engine_kind;
@@ -27,6 +28,7 @@ mod plan_declarations;
 mod run_request;
 mod upstream;
 
+pub use change_limits::ChangeLimits;
 pub use declared_columns::DeclaredColumns;
 pub use engine_context::Context;
 pub use engine_kind::{EngineKind, Settings};

@@ -2,9 +2,12 @@
 
 mod actor;
 mod assign_event_ids;
+mod compare_and_merge;
 mod connect_actors;
 mod error;
 mod page_secrets_and_edit_limits;
+mod redact_comments;
+mod rewrite_toml;
 mod runs_settings;
 mod setting_edit;
 mod toml_file;
@@ -21,12 +24,16 @@ use serde_json::{Map, Value, json};
 
 pub use self::actor::{Actor, CommonSettings};
 pub(crate) use self::assign_event_ids::EventSeries;
+pub use self::compare_and_merge::{Merged, differences, merge};
 pub use self::error::ConfigError;
 pub(crate) use self::page_secrets_and_edit_limits::check_untrusted;
 pub use self::page_secrets_and_edit_limits::{hide_secrets, restore_hidden};
+pub(crate) use self::redact_comments::redact_comments;
+pub(crate) use self::rewrite_toml::rewrite;
 pub use self::runs_settings::RunsSettings;
 pub use self::setting_edit::Edit;
 pub use self::toml_file::load;
+pub(crate) use self::toml_file::{parse, read_text, validate};
 pub(crate) use self::user_alarm::{UserAlarm, Variable};
 use crate::supplied_components::{Components, NO_FLEET};
 
@@ -133,6 +140,7 @@ impl Config {
         table: &ConfigTable,
         components: &Components,
     ) -> Result<Self, ConfigError> {
+        check_finite(table, &[])?;
         let config = Self::read(base_directory, table, components)?;
         for actor in config.actors.iter().filter(|actor| actor.is_user_engine()) {
             readout_api::secrets::refuse_in_settings(&actor.plan.values)
@@ -277,6 +285,18 @@ impl Config {
     pub fn keeps_runs(&self) -> bool {
         self.actors.iter().any(|actor| actor.plan.uses_store)
     }
+}
+
+/// Refuses a null, which would otherwise stand for a key's default. TOML has none, so it was `inf` or `nan`.
+fn check_finite(table: &ConfigTable, path: &[&str]) -> Result<(), ConfigError> {
+    for (key, value) in table.iter().filter(|(_, value)| setting_edit::has_null(value)) {
+        let path = [path, &[key]].concat();
+        match value {
+            Value::Object(inner) => check_finite(inner, &path)?,
+            _ => return Err(ConfigError::new(&path, "a number must be finite")),
+        }
+    }
+    Ok(())
 }
 
 /// Converts a `json!({ ... })` to a table. Null values are dropped, so that `None` may stand for a key that

@@ -6,6 +6,7 @@ pub mod alarms;
 pub mod config;
 pub mod disk_space;
 pub mod exit_codes;
+pub mod graph_file;
 pub mod history;
 pub mod link_states;
 pub mod loss_log;

@@ -6,8 +6,8 @@ mod graph_changes;
 mod run_control;
 mod run_notes;
 pub mod socket;
+mod store_graph;
 
-use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -17,6 +17,7 @@ use readout_api::nearest;
 pub use self::run_control::StartOptions;
 pub use self::run_notes::RunForm;
 use crate::exit_codes::UsageError;
+use crate::graph_file::GraphFile;
 use crate::session::{Session, SessionHandle};
 use crate::supplied_components::Components;
 
@@ -31,18 +32,20 @@ pub struct Control {
     pub session: SessionHandle,
     /// The engines and other parts with which a new graph is validated.
     pub components: Components,
-    /// The file that the graph was last read from. This lock is held throughout a change to the graph, so
-    /// that only one change is in progress at a time.
-    file: Mutex<Option<PathBuf>>,
+    /// Held throughout a change to the graph, so that only one change is in progress at a time.
+    changing: Mutex<()>,
+    /// The file that the graph was last read from. Its lock is taken after `changing`.
+    file: Mutex<Option<GraphFile>>,
 }
 
 impl Control {
     /// Creates the `Control` for a session. `file` is the TOML file that the graph was read from, if there
     /// was one.
-    pub fn new(session: &Session, file: Option<PathBuf>) -> Self {
+    pub fn new(session: &Session, file: Option<GraphFile>) -> Self {
         Self {
             session: session.handle(),
             components: session.config().components.clone(),
+            changing: Mutex::default(),
             file: Mutex::new(file),
         }
     }

@@ -4,6 +4,7 @@
 //! applies changes to the graph. It handles no data itself.
 
 mod blocked_engine_timeout;
+mod check_change_limits;
 mod compile_graph;
 mod cross_thread_handle;
 mod event_limit;
@@ -47,6 +48,7 @@ pub use self::signals::stop_on_signals;
 pub use self::start_and_reconfigure::StoppedOpening;
 use crate::config::{Actor, Config, WaitMode};
 use crate::exit_codes::UsageError;
+use crate::graph_file::StoredGraph;
 use crate::runs::ManifestThread;
 use crate::totals::Totals;
 
@@ -92,8 +94,11 @@ pub struct Session {
     pub(crate) switch_points: Vec<String>,
     /// Whether the source of a replay has paused until the next recorded change to the graph is applied.
     pub is_awaiting_change: bool,
-    /// How many times the graph has been changed.
+    /// Identifies the running version of the graph. It rises by one with each change, from a random start, so
+    /// that no other process's graph is taken for it.
     pub revision: u64,
+    /// What the graph's file holds, if the graph came from one.
+    pub(crate) stored_graph: Option<StoredGraph>,
     monitoring: Monitoring,
     /// When an operator started a run that has not opened yet.
     run_requested_at: Option<Instant>,
@@ -165,7 +170,8 @@ impl Session {
             runs: BTreeMap::new(),
             switch_points: Vec::new(),
             is_awaiting_change: false,
-            revision: 0,
+            revision: start_and_reconfigure::first_revision(),
+            stored_graph: None,
             monitoring: Monitoring::default(),
             run_requested_at: None,
             event_limit: None,
@@ -270,6 +276,7 @@ impl Session {
             }
             tick(self);
         }
+        self.warn_of_unsaved_changes();
         let totals = self.totals();
         // An input pipe always counts as having unread data: the Ctrl-C that stops this process also ends the
         // pipe's writer, so reaching the pipe's end does not show that all its data was read.

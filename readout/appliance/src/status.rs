@@ -19,6 +19,7 @@ use crate::alarms::Alarm;
 use crate::disk_space::DiskStatus;
 use crate::link_states::LinkStatus;
 use crate::quantities::Reading;
+use crate::graph_file::GraphFileStatus;
 use crate::totals::Totals;
 
 /// Everything that a running graph shows of itself.
@@ -28,8 +29,10 @@ use crate::totals::Totals;
 pub struct Status {
     /// The time since the session was opened.
     pub uptime: Duration,
-    /// How many times the graph has been changed.
+    /// Identifies the running version of the graph.
     pub revision: u64,
+    /// How the running graph compares with its file, if it came from one.
+    pub graph_file: Option<GraphFileStatus>,
     /// The actor that is still opening, and so delays the graph's start. `None` once the graph has started.
     pub opening: Option<String>,
     /// Whether the graph has been asked to stop.

@@ -1,10 +1,11 @@
 //! Protects the graph from the network: hides its secrets from the page, and refuses an edit from the page to
 //! any setting that takes arbitrary text, since such text could name a file or a program.
 
-use readout_api::EngineKind;
+use readout_api::{EngineKind, SettingError};
 use readout_console::redact_credentials::remove_credentials;
 use serde_json::Value;
 
+use super::compare_and_merge::is_same;
 use super::{ConfigError, ConfigTable, RunsSettings, config_table};
 
 const WHY_REFUSED: &str =
@@ -50,6 +51,8 @@ pub fn restore_hidden(draft: &ConfigTable, running: &ConfigTable) -> ConfigTable
 fn restore(draft: &mut Value, shown: &Value, running: &Value) {
     match draft {
         Value::String(_) if draft == shown => draft.clone_from(running),
+        // A browser writes 1.0 as 1, and rounds an integer of over 53 bits.
+        Value::Number(number) if number.as_f64() == running.as_f64() => draft.clone_from(running),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
                 restore(item, &shown[index], &running[index]);
@@ -72,23 +75,26 @@ pub fn check_untrusted(
     running: &ConfigTable,
     engines: &[EngineKind],
 ) -> Result<(), ConfigError> {
-    for key in RunsSettings::PRIVILEGED_KEYS {
-        let value = |graph: &ConfigTable| graph.get("runs").and_then(|runs| runs.get(key)).cloned();
-        // A browser sends 2.0 back as 2.
-        let number = |graph: &ConfigTable| value(graph)?.as_f64();
-        if value(graph) != value(running) && number(graph).is_none_or(|new| Some(new) != number(running)) {
-            let why =
-                "could name a file or a program, or remove runs, so it can be set only in the graph's file";
-            return Err(ConfigError::new(&["runs", key], why));
-        }
+    let no_keys = ConfigTable::new();
+    let [new, old] =
+        [graph, running].map(|graph| graph.get("runs").and_then(Value::as_object).unwrap_or(&no_keys));
+    let is_changed = |key: &&String| !new.get(*key).zip(old.get(*key)).is_some_and(|(a, b)| is_same(a, b));
+    let is_privileged = |key: &&String| !RunsSettings::PAGE_KEYS.contains(&key.as_str());
+    if let Some(key) = new.keys().chain(old.keys()).filter(is_privileged).find(is_changed) {
+        let why = "could name a file or a program, or remove runs, so it can be set only in the graph's file";
+        return Err(ConfigError::new(&["runs", key], why));
     }
     for (name, actor) in graph.get("actors").and_then(Value::as_object).into_iter().flatten() {
         let Some(kind) = engines.iter().find(|kind| actor["engine"] == kind.name) else { continue };
         let old = running.get("actors").map(|actors| &actors[name]).filter(|old| old["engine"] == kind.name);
         let old = old.and_then(Value::as_object).map(|old| kind.free_form_strings(old)).unwrap_or_default();
-        let new = actor.as_object().map(|new| kind.free_form_strings(new)).unwrap_or_default();
+        let Some(settings) = actor.as_object() else { continue };
+        let new = kind.free_form_strings(settings);
         if let Some(key) = new.keys().find(|&key| old.get(key) != new.get(key)) {
-            return Err(ConfigError::new(&["actors", name, key], WHY_REFUSED));
+            // A mistyped number arrives as a text too.
+            let mistake = SettingError::of_wrong_type((kind.schema)().as_value(), settings, key);
+            let why = mistake.map_or(WHY_REFUSED.to_owned(), |mistake| mistake.why);
+            return Err(ConfigError::new(&["actors", name, key], why));
         }
     }
     Ok(())

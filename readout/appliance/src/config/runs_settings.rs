@@ -54,9 +54,8 @@ impl Default for RunsSettings {
 }
 
 impl RunsSettings {
-    /// The keys that choose a path, start a program or remove data. The page cannot change them.
-    pub(super) const PRIVILEGED_KEYS: [&str; 5] =
-        ["directory", "on_close", "on_close_seconds", "keep_free_gib", "keep_runs"];
+    /// The keys that the page may change. The others choose a path, start a program or remove data.
+    pub(super) const PAGE_KEYS: [&str; 3] = ["notes", "max_seconds", "max_gib"];
 
     pub(super) fn read(table: &ConfigTable) -> Result<Self, SettingError> {
         // TOML's `inf` and `nan` are read as null, which would otherwise mean that the key is not set.

@@ -32,6 +32,12 @@ impl FromStr for Edit {
         if parse().is_ok_and(|value| has_null(&value)) {
             return Err("a number must be finite");
         }
+        if value.starts_with(['[', '{']) && parse().is_err() {
+            return Err(
+                "the value is not a list or a table of TOML. Each text in it needs quotes that the shell \
+                        leaves, as in 'beam.inputs=[\"a\", \"b\"]'",
+            );
+        }
         Ok(Self {
             actor: actor.trim().to_owned(),
             keys: keys.splitn(8, '.').map(|key| key.trim().to_owned()).collect(),
@@ -41,7 +47,7 @@ impl FromStr for Edit {
 }
 
 /// Whether a value parsed from TOML contains a null. TOML has no null, so any null was an `inf` or a `nan`.
-fn has_null(value: &Value) -> bool {
+pub(super) fn has_null(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().any(has_null),
         Value::Object(table) => table.values().any(has_null),
@@ -60,19 +66,25 @@ impl Edit {
         let Self { actor, keys, value } = self;
         let mut no_actors = ConfigTable::new();
         let actors = graph.get_mut("actors").and_then(Value::as_object_mut).unwrap_or(&mut no_actors);
-        let suggestion = nearest(actor, actors.keys().map(String::as_str)).to_string();
+        let advice = match actor.as_str() {
+            "actors" => "; leave out `actors.`".to_owned(),
+            "runs" | "http" | "fleet" | "alarms" => format!("; [{actor}] is set in the graph's file"),
+            _ => nearest(actor, actors.keys().map(String::as_str)).to_string(),
+        };
         let mut table = actors
             .get_mut(actor)
-            .ok_or_else(|| UsageError(format!("no actor is named `{actor}`{suggestion}")))?;
+            .ok_or_else(|| UsageError(format!("no actor is named `{actor}`{advice}")))?;
         for (depth, key) in (1..).zip(keys) {
-            let inner = table
-                .as_object_mut()
-                .ok_or_else(|| UsageError(format!("`{actor}` has no table that holds `{key}`")))?;
+            let inner = table.as_object_mut().ok_or_else(|| {
+                let outer = keys[..depth - 1].join(".");
+                UsageError(format!(
+                    "`{actor}.{outer}` is no table, and so has no key `{key}`; set it as a whole"
+                ))
+            })?;
             if depth == keys.len() && value.is_none() {
-                let removed = inner.shift_remove(key);
-                return removed
-                    .map(drop)
-                    .ok_or_else(|| UsageError(format!("`{actor}.{}` is not set", keys.join("."))));
+                let meant = nearest(key, inner.keys().map(String::as_str)).to_string();
+                let not_set = || UsageError(format!("`{actor}.{}` is not set{meant}", keys.join(".")));
+                return inner.shift_remove(key).map(drop).ok_or_else(not_set);
             }
             table = inner.entry(key).or_insert(json!({}));
         }

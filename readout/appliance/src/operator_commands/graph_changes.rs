@@ -11,18 +11,19 @@ use readout_console::log::Level;
 use super::{CHANGE_WAIT_LIMIT, Control};
 use crate::config::{self, Config, ConfigTable, Edit};
 use crate::exit_codes::UsageError;
+use crate::graph_file::GraphFile;
 
 const LOCK_POLL_PERIOD: Duration = Duration::from_millis(10);
 
 impl Control {
     /// Waits until the graph has started and no other change is in progress, and takes the lock for changes.
-    fn lock_for_change(&self) -> Result<MutexGuard<'_, Option<PathBuf>>> {
+    pub(super) fn lock_for_change(&self) -> Result<MutexGuard<'_, ()>> {
         let start = Instant::now();
         self.await_start(CHANGE_WAIT_LIMIT)?;
         loop {
-            match self.file.try_lock() {
-                Ok(file) => return Ok(file),
-                Err(TryLockError::Poisoned(file)) => return Ok(file.into_inner()),
+            match self.changing.try_lock() {
+                Ok(lock) => return Ok(lock),
+                Err(TryLockError::Poisoned(lock)) => return Ok(lock.into_inner()),
                 Err(TryLockError::WouldBlock) if start.elapsed() < CHANGE_WAIT_LIMIT => {
                     std::thread::sleep(LOCK_POLL_PERIOD)
                 }
@@ -41,23 +42,37 @@ impl Control {
 
     /// Reads the graph's file again, or reads the file `other` in its place, and changes to that graph.
     pub(crate) fn reload(&self, other: Option<PathBuf>) -> Result<String> {
-        self.reload_file(&mut *self.lock_for_change()?, other)
+        let _change_lock = self.lock_for_change()?;
+        self.reload_file(other)
     }
 
     /// Reads the graph's file again, for SIGHUP. A signal cannot be refused, so this waits without limit for
     /// any other change to end. The result is logged.
     pub fn reload_in_turn(&self) {
         if self.await_start(Duration::MAX).is_ok() {
-            let _ = self.reload_file(&mut self.file.lock().unwrap_or_else(PoisonError::into_inner), None);
+            let _change_lock = self.changing.lock().unwrap_or_else(PoisonError::into_inner);
+            let _ = self.reload_file(None);
         }
     }
 
-    fn reload_file(&self, file: &mut Option<PathBuf>, other: Option<PathBuf>) -> Result<String> {
-        let path = other
-            .or(file.clone())
-            .ok_or_else(|| UsageError("this graph came from no file; name one".to_owned()))?;
-        let message = self.change(config::load(&path, &self.components).map_err(Into::into), Vec::new())?;
-        *file = Some(path);
+    fn reload_file(&self, other: Option<PathBuf>) -> Result<String> {
+        let current = self.lock_file().clone();
+        let loaded = match (current, other) {
+            (Some(current), other) => current.reload(other, &self.components),
+            (None, Some(other)) => GraphFile::load(other, None, &self.components),
+            (None, None) => {
+                return Err(UsageError("this graph came from no file; name one".to_owned()).into());
+            }
+        };
+        let (file, config) = match loaded {
+            Ok(loaded) => loaded,
+            Err(error) => return self.change(Err(error.into()), Vec::new()),
+        };
+        let message = self.change(Ok(config), Vec::new())?;
+        let mut current = self.lock_file();
+        let file = current.insert(file);
+        self.retire_outdated_copy(file);
+        self.publish_stored(file)?;
         Ok(message)
     }
 
@@ -71,19 +86,27 @@ impl Control {
         self.change(config.map_err(Into::into), Vec::new())
     }
 
-    /// Validates a draft (a graph edited on the page) without applying it. `revision` is the revision of the
-    /// graph that was edited. The draft is refused if the running graph has changed since then.
-    pub fn check_draft(&self, graph: &ConfigTable, revision: u64) -> Result<Config> {
+    /// Returns the running graph. If `revision` is given, fails unless the graph is still that one.
+    pub(super) fn running_graph(&self, revision: Option<u64>) -> Result<Config> {
         let (running, newest) = self.session.call(|session| (session.config().clone(), session.revision))?;
-        if revision != newest {
-            return Err(UsageError(
-                "someone else has changed the graph meanwhile; revert, and edit again".to_owned(),
-            )
-            .into());
+        if revision.is_some_and(|revision| revision != newest) {
+            let why = "out of date: someone else has changed the graph, or the appliance has restarted";
+            return Err(UsageError(why.to_owned()).into());
         }
-        let graph = &config::restore_hidden(graph, &running.original);
+        Ok(running)
+    }
+
+    /// Validates a draft (a graph edited on the page) as a graph, with the secrets of the `running` one.
+    pub(super) fn validate_draft(&self, draft: &ConfigTable, running: &Config) -> Result<Config> {
+        let graph = &config::restore_hidden(draft, &running.original);
         config::check_untrusted(graph, &running.original, &self.components.engines)?;
-        let config = Config::from_user(&running.base_directory, graph, &self.components)?;
+        Ok(Config::from_user(&running.base_directory, graph, &self.components)?)
+    }
+
+    /// Checks that the running graph could change to a draft. `revision` is the revision of the graph that
+    /// was edited. The draft is refused if the running graph is another.
+    pub fn check_draft(&self, graph: &ConfigTable, revision: u64) -> Result<Config> {
+        let config = self.validate_draft(graph, &self.running_graph(Some(revision))?)?;
         let candidate = config.clone();
         self.session.call(|session| session.check_change_to(candidate))??;
         Ok(config)

@@ -61,14 +61,16 @@ pub enum Request {
     Start(StartOptions),
     /// Close the run, and take no frames until `start` or the next Prestart
     Stop,
-    /// Change settings, all at one frame. The graph's file is left as it is
+    /// Change settings, all at one frame. They last until a reload or a restart, unless you `save` them
     Set {
         /// Such as beam.min_hits=5 or beam.replicas=2. With no value, the key goes back to its default
         #[arg(required = true, value_name = "ACTOR.KEY=VALUE")]
         edits: Vec<Edit>,
     },
-    /// Read the graph's file again, as SIGHUP does, which undoes any `set`; and restart any actor that is
-    /// down
+    /// Write the live changes into the graph's file, or its saved copy, so that they last through a restart
+    Save,
+    /// Read the graph's file again, as SIGHUP does, which undoes any `set` that is not saved; and restart any
+    /// actor that is down
     Reload {
         /// The file of another graph, to run in place of the current one
         config: Option<PathBuf>,
@@ -222,6 +224,7 @@ fn serve_client(
         Request::Start(start) => emit(&control.start_run(start)?),
         Request::Stop => emit(&control.stop_run()?),
         Request::Set { edits } => emit(&control.set(&edits)?),
+        Request::Save => emit(&control.save(None)?),
         Request::Reload { config } => emit(&control.reload(config)?),
         Request::Restart { actors } => emit(&control.restart(actors)?),
         Request::Tap { arc, rows, seconds } => {

@@ -10,6 +10,7 @@ use readout_data::EVENTS;
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 use readout_store::Store;
 
+use super::check_change_limits::{self, must_start_afresh};
 use crate::config::{Actor, Config, ConfigError, EventSeries, config_table};
 use crate::thread_placement::{Placement, place};
 
@@ -60,7 +61,15 @@ impl CompiledGraph {
         let mut actors = Vec::new();
         for (actor, placement) in config.actors.iter().zip(&placements) {
             let old = previous.and_then(|previous| previous.config.actor(&actor.name));
-            let inherit = old.map_or(Inherit::Nothing, |old| inheritance(old, actor, renewed));
+            let inherit = match previous.zip(old) {
+                Some((previous, old)) if !must_start_afresh(&previous.config, &config, actor)? => {
+                    inheritance(old, actor, renewed)
+                }
+                _ => Inherit::Nothing,
+            };
+            if let Some(previous) = previous {
+                check_change_limits::check(&previous.config, &config, actor, inherit == Inherit::Engine)?;
+            }
             if let Some(path) = actor
                 .path()
                 .filter(|&path| inherit != Inherit::Engine && resources.written_paths.contains(path))

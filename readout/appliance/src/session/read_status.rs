@@ -46,6 +46,7 @@ impl Session {
             run_awaited_for: self.run_requested_at.map(|time| time.elapsed()),
             uptime: self.started_at.elapsed(),
             revision: self.revision,
+            graph_file: self.graph_file_status(),
             opening: self.opening().map(|name| name.to_string()),
             is_stopping: self.is_stopping(),
             open_runs: open_runs.collect(),

@@ -1,6 +1,7 @@
 //! Starts a graph, and changes it while it runs. Engines open on another thread, so that the session can
 //! continue its work meanwhile.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,7 @@ use super::compile_graph::CompiledGraph;
 use super::{Session, TICK};
 use crate::config::{Config, ConfigError};
 use crate::exit_codes::UsageError;
+use crate::graph_file::{GraphFile, GraphFileStatus};
 
 /// When the graph starts, a warning is logged for an engine that has taken this long to open.
 const SLOW_OPEN_WARNING: Duration = Duration::from_secs(5);
@@ -37,6 +39,11 @@ pub struct OpenedChange {
     compiled: CompiledGraph,
     renewed: Vec<String>,
     engines: OpenedEngines,
+}
+
+/// Returns a random number of 52 bits. A browser holds it, and the revisions after it, exactly.
+pub(super) fn first_revision() -> u64 {
+    RandomState::new().hash_one(()) >> 12
 }
 
 impl PendingChange {
@@ -142,5 +149,25 @@ impl Session {
     /// Checks that the running graph could be changed to `config`, without opening any engine.
     pub(crate) fn check_change_to(&self, config: Config) -> Result<(), ConfigError> {
         CompiledGraph::new(config, Some(&self.compiled), &[], &self.resources).map(drop)
+    }
+
+    /// Names the file that the graph came from. It is read once more, so call this only before the start.
+    pub fn set_graph_file(&mut self, file: &GraphFile) {
+        self.stored_graph = Some(file.read_stored());
+        if let Some(GraphFileStatus { path, saved_copy: Some(copy), .. }) = self.graph_file_status() {
+            self.log(Level::Info, &format!("the graph is the one saved in {copy}, in place of {path}"));
+        }
+    }
+
+    pub(super) fn graph_file_status(&self) -> Option<GraphFileStatus> {
+        self.stored_graph.as_ref().map(|stored| stored.compare_with(&self.config().original))
+    }
+
+    pub(super) fn warn_of_unsaved_changes(&mut self) {
+        let status = self.graph_file_status().filter(|status| !status.unsaved.is_empty());
+        if let Some(GraphFileStatus { unsaved, .. }) = status.filter(|_| self.config().is_live()) {
+            let text = format!("these live changes were not saved, and are gone: {}", unsaved.join(", "));
+            self.log(Level::Warning, &text);
+        }
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{ActorStatus, RunStatus, Status};
+use crate::graph_file::GraphFileStatus;
 
 impl Status {
     /// Returns the totals as JSON, with more keys for the open runs and for the state of each actor.
@@ -16,6 +17,7 @@ impl Status {
         };
         json["alarms"] = json!(Vec::from_iter(self.current_alarms()));
         json["disk"] = json!(self.disk);
+        json["graph_file"] = self.graph_file.as_ref().map(graph_file_to_json).into();
         for actor in &self.actors {
             json["graph"][&actor.name] = actor_to_json(actor);
         }
@@ -24,6 +26,12 @@ impl Status {
         }
         json
     }
+}
+
+fn graph_file_to_json(file: &GraphFileStatus) -> Value {
+    let mut json = json!(file);
+    json["remarks"] = file.remarks().into();
+    json
 }
 
 fn run_to_json(run: &RunStatus) -> Value {

@@ -16,6 +16,8 @@ impl Status {
         if let Some(name) = &self.opening {
             lines.push(format!("graph    has not started: `{name}` is still opening"));
         }
+        let remarks = self.graph_file.iter().flat_map(|file| file.remarks());
+        lines.extend(remarks.map(|remark| format!("graph    {remark}")));
         lines.extend(self.disk.map(|disk| format!("disk     {disk}")));
         lines.extend(self.current_alarms().map(ToString::to_string));
         lines.push(format!("{}\n", self.totals));

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use readout_appliance::exit_codes::{Exit, UsageError};
+use readout_appliance::graph_file::{GraphFile, SAVED_COPY_VARIABLE};
 use readout_appliance::loss_log::LossLog;
 use readout_appliance::operator_commands::socket::Socket;
 use readout_appliance::operator_commands::{Control, socket};
@@ -16,7 +17,7 @@ use readout_appliance::session::{
 };
 use readout_appliance::supplied_components::Components;
 use readout_appliance::systemd::SystemdNotifier;
-use readout_appliance::{config, output_files, process_setup};
+use readout_appliance::{output_files, process_setup};
 use readout_console::log;
 use readout_web::Server;
 use signal_hook::consts::SIGHUP;
@@ -39,6 +40,10 @@ pub struct Run {
     /// The control socket on which to listen for `readout ctl` [default: readout.sock, if the graph is live]
     #[arg(long, env = socket::PATH_VARIABLE, value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Save live changes in this copy of the graph's file, which is then run until the file is edited
+    /// [default: they are saved in the graph's file]
+    #[arg(long, env = SAVED_COPY_VARIABLE, value_name = "FILE")]
+    saved_graph: Option<PathBuf>,
     /// Serve the page here, in place of the graph's http.listen
     #[arg(long, value_name = "ADDR:PORT")]
     http: Option<SocketAddr>,
@@ -52,7 +57,7 @@ impl Run {
         log::never_wait();
         process_setup::withhold_capabilities()?;
         let mut hangups = Signals::new([SIGHUP])?;
-        let mut config = config::load(&self.config, components)?;
+        let (file, mut config) = GraphFile::load(self.config.clone(), self.saved_graph, components)?;
         output_files::check_store(&config).map_err(UsageError::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
@@ -82,12 +87,14 @@ impl Run {
         let shows_result = page.is_some() && !is_live;
         let mut session = Session::open(config, &stop, ReplayOptions::default())?;
         session.manage_runs(&self.config)?;
+        session.set_graph_file(&file);
         if shows_result {
             session.monitors().keep_finished();
         }
         session.start_within(START_WAIT)?;
         session.start_monitoring()?;
-        let control = Arc::new(Control::new(&session, Some(self.config)));
+        let control = Arc::new(Control::new(&session, Some(file)));
+        control.watch_file()?;
         if let Some(socket) = &socket {
             socket.serve(Arc::clone(&control))?;
         }

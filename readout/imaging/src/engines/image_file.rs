@@ -65,6 +65,7 @@ impl Settings for FileSettings {
             Format::Fits => FileKind::FITS_IMAGE,
             Format::Png => FileKind::PICTURE,
         };
+        plan.change_limits.needs_of_input = (self.plane == Plane::Beam).then_some("beam");
         plan.output = Some((self.path.clone(), kind));
         Ok(())
     }

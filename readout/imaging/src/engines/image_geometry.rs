@@ -9,6 +9,7 @@ use readout_api::SettingError;
 use readout_api::settings_validation::value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Field, Observation};
 use crate::fourier_transform::MIN_SIZE;
@@ -95,6 +96,12 @@ impl ImageGeometry {
             "cell",
             "must be from 0.001uas to 10deg",
         )
+    }
+
+    /// Returns the settings in a form in which equal geometries are equal.
+    pub fn as_output_form(&self) -> [(&'static str, Value); 2] {
+        let cell_rad = self.cell.as_deref().and_then(Angle::parse).map(|cell| cell.0);
+        [("size", self.size.into()), ("cell", cell_rad.into())]
     }
 
     /// Returns the part of the sky to image for an observation. If `cell` is not set, the pixel size is

@@ -80,6 +80,11 @@ impl Settings for ImagerSettings {
             Span::All => SplitPoints::Anywhere,
             _ => SplitPoints::Never("a window needs the whole stream"),
         };
+        let limits = &mut plan.change_limits;
+        limits.output_form.extend(self.geometry.as_output_form());
+        limits.output_form.push(("beam", self.beam.into()));
+        limits.output_needs_whole_run = (self.span()? != Span::All)
+            .then_some("an image of a window can be followed only from the start of the run");
         self.geometry.check()
     }
 

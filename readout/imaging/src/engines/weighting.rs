@@ -37,7 +37,9 @@ impl Settings for WeightingSettings {
     const TAKES: &[DataType] = &[VISIBILITIES];
     const GIVES: Option<DataType> = Some(VISIBILITIES);
 
-    fn plan(&self, _: &mut Plan) -> std::result::Result<(), SettingError> {
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.change_limits.needs_whole_run =
+            (self.scheme != Scheme::Natural).then_some("it needs the preview at the start of the run");
         if let Some(robust) = self.robust {
             SettingError::unless(
                 self.scheme == Scheme::Briggs,

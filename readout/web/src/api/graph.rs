@@ -5,8 +5,6 @@ use std::sync::Arc;
 use anyhow::Result;
 use axum::Router;
 use readout_appliance::config::{self, CommonSettings, Config, ConfigTable};
-use readout_appliance::exit_codes::UsageError;
-use readout_console::redact_credentials::remove_credentials;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,7 +26,17 @@ pub(super) fn routes() -> Router<Arc<ApiState>> {
                 api.control.apply_draft(&graph, revision).map(message_json)
             }),
         )
-        .route("/page/graph/toml", post_route(|api, Draft { graph, .. }| draft_to_toml(api, &graph)))
+        .route("/page/graph/merge", post_route(merge_into_running))
+        .route(
+            "/page/graph/save",
+            post_route(|api, revision| api.control.save(Some(revision)).map(message_json)),
+        )
+        // The text has the file's comments and the strings in `params`, which other routes hide. It is a POST
+        // route, so only a client that may change the graph can use it.
+        .route(
+            "/page/graph/toml",
+            post_route(|api, Draft { graph, .. }| api.control.draft_as_toml(&graph).map(Value::from)),
+        )
 }
 
 /// Returns each engine's input and output types and the schema of its settings, from which the page's editor
@@ -56,7 +64,14 @@ fn running_graph(api: &ApiState) -> Result<Value> {
         let takes = Vec::from_iter(actor.plan.takes.iter().map(|data| data.name));
         let gives = actor.plan.gives.map(|data| data.name);
 
-        (&actor.name, json!({ "takes": takes, "gives": gives, "states": states, "sources": actor.sources }))
+        let details = json!({
+            "takes": takes,
+            "gives": gives,
+            "states": states,
+            "sources": actor.sources,
+            "is_recorder": actor.plan.recorder.is_some(),
+        });
+        (&actor.name, details)
     });
     Ok(json!({
         "graph": config::hide_secrets(&original),
@@ -73,17 +88,18 @@ struct Draft {
     revision: u64,
 }
 
-/// Returns a graph from the page's editor as the text of a TOML file. Other routes hide the strings in
-/// `params`, but this file has their real values. That is allowed because this is a POST route, which only a
-/// client that may change the graph can use.
-fn draft_to_toml(api: &ApiState, draft: &ConfigTable) -> Result<Value> {
-    let running = api.control.session.call(|session| session.config().original.clone())?;
-    let with_secrets = Value::from(config::restore_hidden(draft, &running));
-    let mut graph = with_secrets.clone();
-    remove_credentials(&mut graph);
-    let text = toml::to_string(&graph)
-        .map_err(|error| UsageError(format!("the draft cannot be written as TOML: {error}")))?;
-    let heading =
-        if graph == with_secrets { "" } else { "# The credentials in this graph's URLs were left out.\n\n" };
-    Ok(format!("{heading}{text}").into())
+/// A graph from the page's editor, and the graph that it was made from.
+#[derive(Deserialize)]
+struct Edits {
+    base: ConfigTable,
+    graph: ConfigTable,
+}
+
+/// Returns the running graph, as the page sees it, with the edits that were made to an earlier graph.
+fn merge_into_running(api: &ApiState, edits: Edits) -> Result<Value> {
+    let (running, revision) =
+        api.control.session.call(|session| (session.config().original.clone(), session.revision))?;
+    let running = config::hide_secrets(&running);
+    let config::Merged { graph, conflicts } = config::merge(&edits.base, &edits.graph, &running);
+    Ok(json!({ "base": { "graph": running, "revision": revision }, "graph": graph, "conflicts": conflicts }))
 }

@@ -14,6 +14,7 @@ import { askForToken, storedToken } from "./token-dialog.js";
  * @property {Record<string, number>} hits
  * @property {Record<string, any>} actors
  * @property {Record<string, ActorStatus>} graph
+ * @property {{ differences: string[], remarks: string[], error: string | null } | null} graph_file
  * @property {OpenRun[]} open_runs
  * @property {Alarm[]} alarms Those that are active or unseen, the most urgent first.
  * @property {{ events: number, reached: number } | null} goal
@@ -60,7 +61,7 @@ import { askForToken, storedToken } from "./token-dialog.js";
  * @typedef {object} RunningGraph
  * @property {Graph} graph
  * @property {number} revision
- * @property {Record<string, Ports & { states: string[], sources: string[] }>} actors
+ * @property {Record<string, Ports & { states: string[], sources: string[], is_recorder: boolean }>} actors
  * @property {{ source: string, channels: Channel[] }[]} maps
  */
 /**

@@ -1,188 +1,167 @@
-// Draws a graph as boxes and arcs, from the top down, and lets the user select and connect the boxes.
+// Draws a graph as boxes and arcs, from the top down.
 
 import { setChildren, svg } from "./dom.js";
+import { BOX_HEIGHT, LANE_WIDTH, layOut } from "./graph-layout.js";
 
+/** @import { Place } from "./graph-layout.js" */
+/** @import { Viewport } from "./graph-viewport.js" */
 /**
  * @typedef {object} Arc
+ * @property {string} input The input that the arc stands for, as ACTOR or ACTOR:STATE.
  * @property {string} from The name of the actor at which the arc starts.
  * @property {string[]} lines The lines of the arc's label.
  * @property {boolean} isCrowded Whether the arc's queue is over half full.
  */
 /** @typedef {{ name: string, engine: string, classes: string, hasOutput: boolean, arcs: Arc[] }} Box */
-/** @typedef {{ x: number, y: number }} Point */
 
-const BOX_WIDTH = 144;
-const BOX_HEIGHT = 46;
-const COLUMN_PITCH = 156;
-const ROW_PITCH = 108;
+/** The height above a box in which the labels of its arcs stand. */
+const LABEL_HEIGHT = 34;
+const DOT_RADIUS = 7;
 
 /**
- * Returns the middle of each box's top edge, by the box's name. A box is placed below all its inputs, and is
- * centred over the boxes that have it as their first input.
- * @param {Box[]} boxes
+ * Returns a line of text that `shorten` will fit into `width`.
+ * @param {string} text
+ * @param {number} width
+ * @param {Record<string, string | number | false>} attributes
  */
-function layOut(boxes) {
-  const byName = new Map(boxes.map((box) => [box.name, box]));
-  /** @type {Map<string, number>} */
-  const depths = new Map();
-  /** @type {(box: Box) => number} */
-  const depthOf = (box) => {
-    if (!depths.has(box.name)) {
-      // An edited graph may have a cycle. Storing a provisional depth first stops the recursion from looping.
-      depths.set(box.name, 0);
-      const inputs = box.arcs.flatMap((arc) => byName.get(arc.from) ?? []);
-      depths.set(box.name, Math.max(-1, ...inputs.map(depthOf)) + 1);
-    }
-    return Number(depths.get(box.name));
-  };
-  /** @type {Map<string, Point>} */
-  const positions = new Map();
-  let columnsUsed = 0;
-  /**
-   * Places a box and the boxes that it feeds, and returns the box's x.
-   * @type {(box: Box) => number}
-   */
-  const place = (box) => {
-    const position = { x: 0, y: depthOf(box) * ROW_PITCH };
-    positions.set(box.name, position);
-    const children = boxes.filter((other) => other.arcs[0]?.from === box.name && !positions.has(other.name));
-    const childXs = children.map(place);
-    if (childXs.length > 0) {
-      position.x = (childXs[0] + childXs[childXs.length - 1]) / 2;
-    } else {
-      position.x = columnsUsed * COLUMN_PITCH;
-      columnsUsed += 1;
-    }
-    return position.x;
-  };
-  for (const box of boxes.toSorted((a, b) => depthOf(a) - depthOf(b))) {
-    if (!positions.has(box.name)) place(box);
-  }
-  return positions;
+const fittedText = (text, width, attributes) => svg("text", { ...attributes, "data-width": width }, text);
+
+/**
+ * Cuts each text that is wider than its place, and ends it with an ellipsis.
+ * @param {SVGSVGElement} drawing
+ */
+function shorten(drawing) {
+  const texts = [...drawing.querySelectorAll("text")];
+  const shares = texts.map((text) => Number(text.dataset.width) / text.getComputedTextLength());
+  texts.forEach((text, index) => {
+    if (shares[index] >= 1) return;
+    let kept = text.textContent.slice(0, Math.floor(text.textContent.length * shares[index]));
+    do {
+      kept = kept.slice(0, -1);
+      text.textContent = `${kept}…`;
+    } while (kept && text.getComputedTextLength() > Number(text.dataset.width));
+  });
 }
 
 /**
- * Returns the SVG path of an arc: a curve across to the column of `to`, and then a line down.
- * @param {Point} from
- * @param {Point} to
+ * Returns the SVG path of an arc. It turns at once to the place above its end, unless a box is in the way.
+ * @param {Place} from
+ * @param {{ x: number, y: number }} to
+ * @param {Map<string, Place>} places
  */
-function arcPath(from, to) {
-  const curve = `C${from.x},${from.y + 34} ${to.x},${from.y - 4} ${to.x},${from.y + 34}`;
-  return `M${from.x},${from.y} ${curve} L${to.x},${to.y}`;
+function arcPath(from, to, places) {
+  const isBlocked = [...places.values()].some(
+    ({ x, y, width }) => y > from.y && y < to.y && Math.abs(x - to.x) <= width / 2,
+  );
+  const top = from.y + BOX_HEIGHT;
+  const turned = isBlocked ? to.y - LABEL_HEIGHT : top + 30;
+  const pull = Math.max(26, Math.abs(turned - top) / 4);
+  return `M${from.x},${top} C${from.x},${top + pull} ${to.x},${turned - pull} ${to.x},${turned} V${to.y}`;
 }
 
 /**
+ * Returns the line and the label of each arc into a box. The label is what the user points at or focuses.
  * @param {Box} box
- * @param {Map<string, Point>} positions
+ * @param {Map<string, Place>} places
+ * @param {string} selected The arcs of this actor stand out.
  */
-function drawArcsInto(box, positions) {
-  return box.arcs.map(({ from, lines, isCrowded }, index) => {
-    const start = positions.get(from);
-    const end = positions.get(box.name);
-    if (!start || !end) return null;
-    const x = end.x + BOX_WIDTH * ((index + 0.5) / box.arcs.length - 0.5);
-    const path = svg("path", { d: arcPath({ x: start.x, y: start.y + BOX_HEIGHT }, { x, y: end.y }) });
-    const labels = lines.map((line, row) => {
-      const y = end.y - 7 - 14 * (lines.length - 1 - row) - 28 * index;
-      return svg("text", { x, y, class: row > 0 && "small" }, line);
-    });
-    return svg("g", { class: `arc ${isCrowded ? "crowded" : ""}`, "data-to": box.name }, path, ...labels);
+function drawArcsInto(box, places, selected) {
+  const end = /** @type {Place} */ (places.get(box.name));
+  return box.arcs.map(({ input, from, lines, isCrowded }, index) => {
+    const start = places.get(from);
+    const x = end.x + LANE_WIDTH * (index - (box.arcs.length - 1) / 2);
+    const classes = [isCrowded && "crowded", [from, box.name].includes(selected) && "of-chosen"];
+    const d = start && arcPath(start, { x, y: end.y }, places);
+    const width = LANE_WIDTH - 6;
+    const description = `${input} into ${box.name}`;
+    const label = svg(
+      "g",
+      {
+        class: "arc",
+        transform: `translate(${x} ${end.y})`,
+        "data-to": box.name,
+        "data-index": index,
+        tabindex: -1,
+        role: "button",
+        "aria-label": description,
+      },
+      svg("title", {}, description),
+      svg("rect", { x: -width / 2, y: -LABEL_HEIGHT, width, height: LABEL_HEIGHT - 2, rx: 4 }),
+      ...lines.map((line, row) =>
+        fittedText(line, width, { y: -7 - 14 * (lines.length - 1 - row), class: row > 0 && "small" }),
+      ),
+    );
+    return { line: svg("path", { d, class: ["arc-line", ...classes.filter(Boolean)].join(" ") }), label };
   });
 }
 
 /**
  * @param {Box} box
- * @param {Point} position
+ * @param {Place} place
+ * @param {boolean} isSelected
  */
-function drawBox({ name, engine, classes, hasOutput }, { x, y }) {
+function drawBox({ name, engine, classes, hasOutput }, { x, y, width }, isSelected) {
   return svg(
     "g",
-    { class: `node ${classes}`, transform: `translate(${x} ${y})`, "data-name": name, tabindex: 0 },
+    {
+      class: `node ${classes} ${isSelected ? "chosen" : ""}`,
+      transform: `translate(${x} ${y})`,
+      "data-name": name,
+      tabindex: -1,
+      role: "button",
+      "aria-label": `${name}, ${engine}`,
+      "aria-pressed": String(isSelected),
+    },
     svg("title", {}, name),
-    svg("rect", { x: -BOX_WIDTH / 2, width: BOX_WIDTH, height: BOX_HEIGHT, rx: 7 }),
-    svg("text", { y: 20, "font-weight": "bold" }, name.length > 15 ? `${name.slice(0, 14)}…` : name),
-    svg("text", { y: 36, class: "small" }, engine),
-    hasOutput && svg("circle", { cy: BOX_HEIGHT, r: 6 }),
+    svg("rect", { x: -width / 2, width, height: BOX_HEIGHT, rx: 7 }),
+    fittedText(name, width - 10, { y: 20, "font-weight": "bold" }),
+    fittedText(engine, width - 10, { y: 36, class: "small" }),
+    hasOutput && svg("circle", { cy: BOX_HEIGHT, r: DOT_RADIUS }),
   );
 }
 
 /**
- * Redraws the diagram in an SVG element, unless the user is dragging a new arc.
- * @param {Element} element
+ * Finds an actor's box, or with `index` the label of one of its inputs.
+ * @param {Element} drawing
+ * @param {string} name
+ * @param {string | number} [index]
+ * @returns {SVGElement | null}
+ */
+export function findPart(drawing, name, index) {
+  const quoted = `"${CSS.escape(name)}"`;
+  return drawing.querySelector(
+    index === undefined ? `[data-name=${quoted}]` : `[data-to=${quoted}][data-index="${index}"]`,
+  );
+}
+
+/**
+ * Redraws the diagram, unless the user is dragging a new arc. The keyboard's focus stays where it is.
+ * @param {Viewport} viewport
  * @param {Box[]} boxes
+ * @param {string} selected The name of the selected actor, or "".
  */
-export function drawDiagram(element, boxes) {
-  if (element.querySelector(".drag-line")) return;
-  const positions = layOut(boxes);
-  const arcs = boxes.flatMap((box) => drawArcsInto(box, positions));
-  const nodes = boxes.map((box) => drawBox(box, /** @type {Point} */ (positions.get(box.name))));
-  const points = [...positions.values()];
-  const right = Math.max(0, ...points.map(({ x }) => x));
-  const bottom = Math.max(0, ...points.map(({ y }) => y));
-  const width = Math.max(right + COLUMN_PITCH, 5 * COLUMN_PITCH);
-  const height = Math.max(bottom + BOX_HEIGHT + 16, 5 * ROW_PITCH);
-  element.setAttribute("viewBox", `${(right - width) / 2} -4 ${width} ${height}`);
-  setChildren(element, [...arcs, ...nodes]);
-}
+export function drawDiagram(viewport, boxes, selected) {
+  const { drawing } = viewport;
+  if (drawing.querySelector(".drag-line")) return;
+  const places = layOut(boxes);
+  const arcs = boxes.flatMap((box) => drawArcsInto(box, places, selected));
+  const nodes = boxes.map((box) =>
+    drawBox(box, /** @type {Place} */ (places.get(box.name)), box.name === selected),
+  );
+  const focused = /** @type {SVGElement | null} */ (drawing.querySelector(":focus"));
+  setChildren(drawing, [...arcs.map(({ line }) => line), ...arcs.map(({ label }) => label), ...nodes]);
 
-/**
- * Returns the name of the box on which an event happened, if it happened on one.
- * @param {Event} event
- */
-function boxNameAt(event) {
-  const target = /** @type {Element} */ (event.target);
-  return target.closest?.(".node")?.getAttribute("data-name");
-}
+  const all = [...places.values()];
+  const left = Math.min(0, ...all.map(({ x, width }) => x - width / 2));
+  const right = Math.max(0, ...all.map(({ x, width }) => x + width / 2));
+  const bottom = Math.max(0, ...all.map(({ y }) => y)) + BOX_HEIGHT + DOT_RADIUS;
+  viewport.setContent({ x: left, y: 0, width: right - left, height: bottom });
+  shorten(drawing);
 
-/**
- * Draws a line from where the pointer went down to wherever it moves, until it is released.
- * @param {SVGSVGElement} drawing
- * @param {PointerEvent} down
- * @param {(release: Event) => void} onRelease
- */
-function dragLine(drawing, down, onRelease) {
-  /** @type {(event: PointerEvent) => DOMPoint} */
-  const pointOf = (event) =>
-    new DOMPoint(event.clientX, event.clientY).matrixTransform(drawing.getScreenCTM()?.inverse());
-  const start = pointOf(down);
-  const line = drawing.appendChild(svg("path", { class: "drag-line" }));
-  const listeners = new AbortController();
-  /** @type {(event: PointerEvent) => void} */
-  const move = (event) => {
-    const end = pointOf(event);
-    line.setAttribute("d", `M${start.x},${start.y} L${end.x},${end.y}`);
-  };
-  /** @type {(event: Event) => void} */
-  const release = (event) => {
-    listeners.abort();
-    line.remove();
-    onRelease(event);
-  };
-  addEventListener("pointermove", move, { signal: listeners.signal });
-  addEventListener("pointerup", release, { signal: listeners.signal });
-  addEventListener("pointercancel", release, { signal: listeners.signal });
-}
-
-/**
- * Listens for the user's actions on the diagram.
- * @param {Element} element
- * @param {(name: string) => void} onSelect Called with a box's name, or with "" for a click on no box.
- * @param {(from: string, to: string) => void} onConnect Called after a drag from a box's dot to another box.
- */
-export function listenToDiagram(element, onSelect, onConnect) {
-  const drawing = /** @type {SVGSVGElement} */ (element);
-  drawing.addEventListener("keydown", (event) => {
-    if (event.key === "Enter") onSelect(boxNameAt(event) ?? "");
-  });
-  drawing.addEventListener("pointerdown", (down) => {
-    const from = boxNameAt(down);
-    if (!from || !(down.target instanceof SVGCircleElement)) {
-      onSelect(from ?? "");
-      return;
-    }
-    dragLine(drawing, down, (release) => {
-      const to = boxNameAt(release);
-      if (to && to !== from) onConnect(from, to);
-    });
-  });
+  // The diagram is one stop of the Tab key, and the arrow keys move within it.
+  const { name = "", to = name, index } = focused?.dataset ?? {};
+  const stop = findPart(drawing, to, index) ?? findPart(drawing, to) ?? findPart(drawing, selected);
+  const tabStop = /** @type {SVGElement | undefined} */ (stop ?? nodes[0]);
+  tabStop?.setAttribute("tabindex", "0");
+  if (focused) tabStop?.focus({ preventScroll: true });
 }

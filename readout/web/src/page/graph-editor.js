@@ -2,107 +2,83 @@
 // applies as a whole.
 
 import { get, onClick, post, refresh } from "./api.js";
-import { byId, download, html, inputById, setChildren, setOptions } from "./dom.js";
-import { formatQuantity } from "./format.js";
-import { drawDiagram, listenToDiagram } from "./graph-diagram.js";
-import { choiceMenu, labelledField, objectFields, withRemoveButton } from "./schema-form.js";
+import { byId, download, inputById, setOptions } from "./dom.js";
+import { focusActorForm, markWrongField, showActorForm } from "./graph-actor-form.js";
+import { describeBox, portsOf, removedRecorders } from "./graph-actors.js";
+import { listenToDiagram, ZOOM_STEP } from "./graph-diagram-input.js";
+import { drawDiagram, findPart } from "./graph-diagram.js";
+import { actorOf, Draft, isEqual } from "./graph-draft.js";
+import { setHasDraft } from "./graph-file-notice.js";
+import { Viewport } from "./graph-viewport.js";
 
-/** @import { Graph, Ports, Settings, Status, Update } from "./api.js" */
-/** @import { Arc, Box } from "./graph-diagram.js" */
-/** @import { Schema } from "./schema-form.js" */
+/** @import { Settings, Update } from "./api.js" */
+/** @import { Editor } from "./graph-actors.js" */
 
 const HINT =
   "Click an actor to set it. Drag from its dot to another actor to connect them. " +
   "Nothing changes until you apply.";
 
-/**
- * Each engine's input and output types and the schema of its settings, and the schema of the keys that every
- * actor has.
- * @type {{ engines: Record<string, Ports & { schema: Schema }>, common: Schema }}
- */
-let catalogue;
-/** @type {Update} */
-let latest;
-/**
- * The running graph as it was when the user began to edit the draft.
- * @type {{ graph: Graph, revision: number }}
- */
-let base;
-/** @type {Graph} */
-let draft;
+const viewport = new Viewport(/** @type {SVGSVGElement} */ (document.querySelector("#diagram")));
+
+/** @type {Editor} */
+let editor;
 /** The name of the actor whose form is shown, or "" if none is selected. */
 let selected = "";
-
-/** @type {(a: unknown, b: unknown) => boolean} */
-const isEqual = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-
-/** @type {(name: string) => string[]} */
-const inputsOf = (name) => [draft.actors[name].inputs ?? []].flat();
-
-/** @param {string} input An actor's input, as ACTOR or ACTOR:STATE. */
-const actorOf = (input) => input.split(":")[0];
-
-const draftRequest = () => ({ graph: draft, revision: base.revision });
+/** Counts the changes that are being applied, during which the draft does not follow the running graph. */
+let applying = 0;
 
 /** @param {string} text */
 function showMessage(text, className = "") {
   Object.assign(byId("verdict"), { textContent: text, className });
 }
 
-/**
- * Returns the input and output types of an actor in the draft. They are taken from the running actor if it
- * has the same engine, since the types of a user's program depend on its settings.
- * @param {string} name
- * @returns {Ports}
- */
-function portsOf(name) {
-  const { engine } = draft.actors[name];
-  const isRunning = latest.status.graph[name]?.engine === engine;
-  return (isRunning && latest.running.actors[name]) || catalogue.engines[engine];
+function showDraftState() {
+  const recorders = removedRecorders(editor);
+  const warning = recorders.length ? ` They stop the recording by ${recorders.join(" and ")}.` : "";
+  if (editor.draft.hasEdits) showMessage(`There are changes that have not been applied.${warning}`, "warn");
+  else showMessage(HINT);
+}
+
+function drawDraft() {
+  const { draft, latest } = editor;
+  const boxes = draft.names.map((name) => describeBox(editor, name));
+  drawDiagram(viewport, boxes, selected);
+  byId("outdated-notice").hidden = !draft.hasEdits || draft.base.revision === latest.running.revision;
+  byId("undo").setAttribute("aria-disabled", String(!draft.canUndo));
+  setHasDraft(draft.hasEdits);
 }
 
 /**
- * Returns the names by which other actors can take this actor as an input: ACTOR, and then ACTOR:STATE for
- * each state, trigger line or detector that it gives.
+ * Marks an actor in the diagram and shows its form. A name that is not in the draft clears the selection.
  * @param {string} name
  */
-function outputsOf(name) {
-  /** @type {Settings[]} */
-  const classes = draft.actors[name].classes ?? [];
-  /** @type {Settings[]} */
-  const lines = draft.actors[name].engine === "trigger" ? (draft.actors[name].lines ?? []) : [];
-  const draftStates = [
-    ...classes.flatMap(({ state }) => state ?? []),
-    ...lines.flatMap((line) => line.name ?? []),
-  ];
-  const states = new Set([...draftStates, ...(latest.running.actors[name]?.states ?? [])]);
-  return [name, ...[...states].map((state) => `${name}:${state}`)];
+function select(name) {
+  if (name !== selected) byId("actor").scrollTop = 0;
+  selected = editor.draft.settingsOf(name) ? name : "";
+  drawDraft();
+  showActorForm(editor, selected, { connect, disconnect, remove, set });
 }
 
-function revertDraft() {
-  base = latest.running;
-  draft = structuredClone(base.graph);
-  selectActor(selected);
+/** @param {string} name The actor to select. */
+function showEdit(name = selected) {
+  showDraftState();
+  select(name);
 }
 
-/**
- * Sets an actor's settings in the draft.
- * @param {string} name
- * @param {Settings | undefined} settings Undefined removes the actor.
- * @param {boolean} rebuildsForm Whether the selected actor's form is to be built again.
- */
-function editActor(name, settings, rebuildsForm = true) {
-  const actors = { ...draft.actors, [name]: settings ?? {} };
-  if (!settings) delete actors[name];
-  draft = { ...draft, actors };
-  if (isEqual(draft, base.graph)) showMessage(HINT);
-  else showMessage("There are changes that have not been applied.", "warn");
-  if (rebuildsForm) selectActor(selected);
+/** @param {Draft} draft */
+function replaceDraft(draft) {
+  editor.draft = draft;
+  draft.store();
+  showEdit();
+}
+
+/** @type {(name: string, settings: Settings, rebuildsForm: boolean) => void} */
+function set(name, settings, rebuildsForm) {
+  editor.draft.setActor(name, settings, !rebuildsForm);
+  showDraftState();
+  if (rebuildsForm) select(name);
   else drawDraft();
 }
-
-/** @type {(name: string, inputs: string[]) => void} */
-const setInputs = (name, inputs) => editActor(name, { ...draft.actors[name], inputs });
 
 /**
  * Adds an input to the actor `name`, if that actor takes the input's kind of data.
@@ -110,131 +86,30 @@ const setInputs = (name, inputs) => editActor(name, { ...draft.actors[name], inp
  * @param {string} name
  */
 function connect(input, name) {
-  const { takes } = portsOf(name);
-  const { gives } = portsOf(actorOf(input));
+  const { takes } = portsOf(editor, name);
+  const { gives } = portsOf(editor, actorOf(input));
+  const inputs = editor.draft.inputsOf(name);
   if (!takes.includes(gives ?? "")) {
-    showMessage(`${name} takes ${takes.join(" and ") || "nothing"}, but ${input} gives ${gives}`, "bad");
-    return;
+    const wanted = [...new Set(takes)].join(" and ") || "nothing";
+    showMessage(`${name} takes ${wanted}, but ${input} gives ${gives ?? "nothing"}`, "bad");
+  } else {
+    editor.draft.setInputs(name, [...inputs, input]);
+    showEdit(name);
   }
-  selected = name;
-  setInputs(name, [...inputsOf(name), input]);
 }
 
-/**
- * Removes an actor from the draft, with the arcs that start at it.
- * @param {string} name
- */
-function removeActor(name) {
-  for (const other of Object.keys(draft.actors)) {
-    const inputs = inputsOf(other).filter((input) => actorOf(input) !== name);
-    if (inputs.length < inputsOf(other).length) setInputs(other, inputs);
-  }
-  editActor(name, undefined);
+/** @type {(name: string, index: number) => void} */
+function disconnect(name, index) {
+  editor.draft.setInputs(name, editor.draft.inputsOf(name).toSpliced(index, 1));
+  showEdit(name);
 }
 
 /** @param {string} name */
-function inputsField(name) {
-  const inputs = inputsOf(name);
-  const { takes } = portsOf(name);
-  const rows = inputs.map((input, index) =>
-    withRemoveButton(html("output", {}, input), () => setInputs(name, inputs.toSpliced(index, 1))),
-  );
-  const candidates = Object.keys(draft.actors)
-    .filter((other) => other !== name && takes.includes(portsOf(other).gives ?? ""))
-    .flatMap(outputsOf)
-    .filter((input) => !inputs.includes(input));
-  const menu = choiceMenu("Connect an input", candidates, (input) => connect(input, name));
-  return labelledField(
-    "inputs",
-    `It takes ${takes.join(" and ")}.`,
-    html("div", { class: "group" }, ...rows, menu),
-  );
-}
-
-/**
- * Returns an engine's schema, extended by the keys that every actor has, except `engine` and `inputs`.
- * @param {Schema} schema
- */
-function withCommonKeys(schema) {
-  const common = Object.entries(catalogue.common.properties).filter(
-    ([key]) => key !== "engine" && key !== "inputs",
-  );
-  return {
-    properties: { ...schema.properties, ...Object.fromEntries(common) },
-    $defs: { ...schema.$defs, ...catalogue.common.$defs },
-  };
-}
-
-/**
- * Marks an actor in the diagram and shows its form. A name that is not in the draft clears the selection.
- * @param {string} name
- */
-function selectActor(name) {
-  selected = Object.hasOwn(draft.actors, name) ? name : "";
-  drawDraft();
-  if (!selected) {
-    setChildren(byId("actor"), [html("small", {}, "No actor is chosen.")]);
-    return;
-  }
-  const settings = draft.actors[name];
-  const { schema } = catalogue.engines[settings.engine];
-  const formSchema = withCommonKeys(schema);
-  const isSource = portsOf(name).takes.length === 0;
-  const removeButton = html("button", { class: "halt", click: () => removeActor(name) }, "Remove actor");
-  setChildren(byId("actor"), [
-    html("h2", {}, `${name} · ${settings.engine}`, removeButton),
-    html("small", {}, (schema.description ?? "").replaceAll("`", "")),
-    isSource
-      ? html("p", { class: "warn" }, "A source cannot change while the graph runs.")
-      : inputsField(name),
-    objectFields(formSchema, formSchema, settings, (edited, rebuildsForm = false) =>
-      editActor(name, edited, rebuildsForm),
-    ),
-  ]);
-}
-
-/**
- * Describes the arc from `input` into the actor `name`, with its rate and its queue if it is running.
- * @param {string} name
- * @param {string} input
- * @returns {Arc}
- */
-function describeArc(name, input) {
-  /** @param {Status} status */
-  const findArc = (status) => status.graph[name]?.inputs.find(({ from }) => from === input);
-  const arc = findArc(latest.status);
-  const [from, state] = input.split(":");
-  if (!arc) return { from, lines: [state ?? "new"], isCrowded: false };
-  const rate = latest.rate((status) => findArc(status)?.items);
-  const flow = `${formatQuantity(rate, "").trim()} ${state ?? latest.running.actors[from]?.gives}/s`;
-  return {
-    from,
-    lines: [flow, `queue ${arc.waiting} of ${arc.capacity}`],
-    isCrowded: 2 * arc.waiting > arc.capacity,
-  };
-}
-
-/**
- * @param {string} name
- * @returns {Box}
- */
-function describeBox(name) {
-  const settings = draft.actors[name];
-  const isDown = latest.status.graph[name]?.down > 0;
-  const isEdited = !isEqual(settings, base.graph.actors[name]);
-  const classes = [name === selected && "chosen", isDown && "down", isEdited && "edited"];
-  const replicas = settings.replicas > 1 ? ` × ${settings.replicas}` : "";
-  return {
-    name,
-    engine: `${settings.engine}${replicas}${isDown ? " · DOWN" : ""}`,
-    classes: classes.filter(Boolean).join(" "),
-    hasOutput: portsOf(name).gives !== null,
-    arcs: inputsOf(name).map((input) => describeArc(name, input)),
-  };
-}
-
-function drawDraft() {
-  drawDiagram(byId("diagram"), Object.keys(draft.actors).map(describeBox));
+function remove(name) {
+  const [input = ""] = editor.draft.inputsOf(name);
+  editor.draft.removeActor(name);
+  showEdit("");
+  findPart(viewport.drawing, actorOf(input))?.focus({ preventScroll: true });
 }
 
 function addActor() {
@@ -242,55 +117,158 @@ function addActor() {
   const name = inputById("new-name").value.trim() || engine;
   if (!/^[\w-]{1,64}$/.test(name)) {
     showMessage("a name is up to 64 letters, digits, - and _", "bad");
-  } else if (name in draft.actors) {
+  } else if (editor.draft.settingsOf(name)) {
     showMessage(`the name ${name} is taken`, "bad");
   } else {
-    selected = name;
     inputById("new-name").value = "";
-    editActor(name, { engine });
+    editor.draft.setActor(name, { engine });
+    showEdit(name);
+    const box = findPart(viewport.drawing, name);
+    if (box) viewport.reveal(box);
   }
 }
 
-async function validateDraft() {
-  await post("page/graph/check", draftRequest());
-  return "The graph is valid.";
+function undo() {
+  editor.draft.undo();
+  showEdit();
+}
+
+/** Drops the edits. That can be undone, unless the running graph has changed since they were made. */
+function revert() {
+  const { draft, latest } = editor;
+  if (draft.base.revision !== latest.running.revision) return replaceDraft(new Draft(latest.running));
+  if (draft.hasEdits) draft.change(draft.base.graph);
+  showEdit();
+}
+
+/**
+ * Posts the draft. If the appliance refuses one of its settings, shows that setting.
+ * @param {string} route
+ * @param {{ graph: unknown }} body
+ */
+async function postDraft(route, body = { ...editor.draft.base, graph: editor.draft.graph }) {
+  try {
+    return await post(`page/graph/${route}`, body);
+  } catch (error) {
+    const [, name, key = ""] = String(error).match(/`actors\.([\w-]+)\.?([^.`]+)?[^`]*`:/) ?? [];
+    if (name) select(name);
+    markWrongField(key);
+    throw error;
+  }
+}
+
+/**
+ * Asks whether these recorders are to stop. The page goes on updating meanwhile.
+ * @param {string[]} recorders
+ * @returns {Promise<boolean>}
+ */
+function confirmStopOf(recorders) {
+  const dialog = /** @type {HTMLDialogElement} */ (byId("recorder-question"));
+  byId("removed-recorders").textContent = recorders.join(" and ");
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "stop"), { once: true });
+  });
 }
 
 async function applyDraft() {
-  const sent = draftRequest();
-  const { message } = await post("page/graph/apply", sent);
-  base = { graph: sent.graph, revision: sent.revision + 1 };
-  refresh();
-  return message;
+  const { draft } = editor;
+  const sent = { revision: draft.base.revision, graph: draft.graph };
+  const recorders = removedRecorders(editor);
+  if (recorders.length > 0) {
+    await postDraft("check", sent);
+    if (!(await confirmStopOf(recorders))) return "Nothing was applied, and the recording goes on.";
+  }
+  applying += 1;
+  try {
+    const { message } = await postDraft("apply", sent);
+    // Edits that were typed while the change was made stay in the draft.
+    editor.draft = new Draft({ graph: sent.graph, revision: sent.revision + 1 }, editor.draft.graph);
+    editor.draft.store();
+    return message;
+  } finally {
+    applying -= 1;
+    refresh();
+  }
 }
 
-async function saveDraft() {
-  download("graph.toml", await post("page/graph/toml", draftRequest()));
-  return "Saved as graph.toml. Keep it beside its channel map.";
+/** Makes the draft's edits again, in the graph that is running now. */
+async function carryEditsOver() {
+  const { draft } = editor;
+  const edits = { base: draft.base.graph, graph: draft.graph };
+  const { base, graph, conflicts } = await post("page/graph/merge", edits);
+  replaceDraft(new Draft(base, graph));
+  const done = "The draft is now the running graph with your edits. It has not been applied.";
+  if (conflicts.length === 0) return done;
+  throw new Error(`${done} It replaces what was set meanwhile in ${conflicts.join(", ")}.`);
 }
 
-listenToDiagram(byId("diagram"), selectActor, connect);
-byId("add").addEventListener("click", addActor);
-byId("revert").addEventListener("click", () => {
-  revertDraft();
-  showMessage(HINT);
+async function validateDraft() {
+  await postDraft("check");
+  return "The graph is valid.";
+}
+
+async function downloadDraft() {
+  download("graph.toml", await postDraft("toml"));
+  return "Downloaded as graph.toml. Keep it beside its channel map.";
+}
+
+listenToDiagram(viewport, {
+  select,
+  connect,
+  disconnect,
+  remove,
+  openForm: focusActorForm,
+  prompt: (text) => (text ? showMessage(text, "warn") : showDraftState()),
 });
+byId("add").addEventListener("click", addActor);
+byId("new-name").addEventListener("keydown", ({ key }) => key === "Enter" && addActor());
+byId("actor").addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") findPart(viewport.drawing, selected)?.focus();
+});
+byId("graph-view").addEventListener("keydown", (event) => {
+  const isInText = /** @type {Element} */ (event.target).matches("input, textarea");
+  if (event.key === "z" && (event.ctrlKey || event.metaKey) && !isInText) {
+    event.preventDefault();
+    undo();
+  }
+});
+byId("undo").addEventListener("click", undo);
+byId("revert").addEventListener("click", revert);
+byId("zoom-in").addEventListener("click", () => viewport.zoom(ZOOM_STEP));
+byId("zoom-out").addEventListener("click", () => viewport.zoom(1 / ZOOM_STEP));
+byId("zoom-fit").addEventListener("click", () => viewport.fit());
 onClick("validate", validateDraft, "verdict");
 onClick("apply", applyDraft, "verdict");
-onClick("save", saveDraft, "verdict");
+onClick("save", downloadDraft, "verdict");
+onClick("carry-over", carryEditsOver, "verdict");
 
 /**
- * Redraws the Graph tab. A draft with no edits follows any change to the running graph.
- * @param {Update} update
+ * Redraws the Graph tab. A draft follows any change to the running graph, unless it has edits that the
+ * running graph lacks.
+ * @param {Update} latest
  */
-export async function showEditor(update) {
-  catalogue ??= await get("page/engines");
-  const nonSources = Object.keys(catalogue.engines).filter(
-    (name) => catalogue.engines[name].takes.length > 0,
-  );
+export async function showEditor(latest) {
+  const { running } = latest;
+  const isFirst = !editor;
+  // Another revision may be that of another program, with other engines.
+  const isSameRevision = editor?.latest.running.revision === running.revision;
+  /** @type {Editor["catalogue"]} */
+  const catalogue = isSameRevision ? editor.catalogue : await get("page/engines");
+  editor = { latest, catalogue, draft: editor?.draft ?? Draft.stored() ?? new Draft(running) };
+  const { engines } = catalogue;
+  const nonSources = Object.keys(engines).filter((name) => engines[name].takes.length > 0);
   setOptions(inputById("new-engine"), nonSources);
-  latest = update;
-  if (!draft) showMessage(HINT);
-  if (!draft || (isEqual(draft, base.graph) && update.running.revision !== base.revision)) revertDraft();
+
+  const { draft } = editor;
+  // A status that was fetched just before the draft was applied has the revision before the draft's.
+  const isCurrent = applying > 0 || [0, 1].includes(draft.base.revision - running.revision);
+  if (!isCurrent && (!draft.hasEdits || isEqual(draft.graph, running.graph))) {
+    editor.draft = new Draft(running);
+    if (draft.hasEdits) editor.draft.store();
+    select(selected);
+  }
+  if (isFirst) showEdit();
   else drawDraft();
 }

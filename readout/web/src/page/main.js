@@ -8,6 +8,7 @@ import { byId } from "./dom.js";
 import { hasFinished, setFinished } from "./final-answers.js";
 import { showFleet } from "./fleet-tab.js";
 import { showEditor } from "./graph-editor.js";
+import { showGraphFileNotice } from "./graph-file-notice.js";
 import { expressionHistograms, showHistograms } from "./histograms-tab.js";
 import { showHistory, showRecentRates } from "./history-charts.js";
 import { fetchFinalImages, showImage } from "./image-tab.js";
@@ -132,6 +133,7 @@ for (;;) {
   document.body.classList.toggle("stale", !update);
   showRunState(update);
   if (update) {
+    showGraphFileNotice(update);
     void drawTab(update);
   } else {
     // The appliance may come back as another process, with another graph and with counters at 0.

@@ -11,6 +11,7 @@ import { html } from "./dom.js";
 
 /** A list with more items than this is edited as JSON, in one text field. */
 const MAX_LIST_ITEMS = 32;
+const DECIMAL_NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 /**
  * Simplifies a schema: follows its `$ref`, removes the alternative `null` of an optional value, and gathers
@@ -33,16 +34,17 @@ function resolve(schema, root) {
 }
 
 /**
- * Returns the value that the text of a field stands for. Text that is not valid JSON is kept as a string,
- * so a mistyped number reaches the appliance, which refuses it with a reason.
+ * Returns the value that the text of a field stands for. Text that is no number, list or table is kept as a
+ * string, so a mistyped number reaches the appliance, which refuses it with a reason.
  * @param {string} text
  * @param {Schema} schema
  */
 function parseValue(text, schema) {
   if (text === "") return undefined;
   if (schema.type === "string") return text;
+  if (DECIMAL_NUMBER.test(text)) return Number.isFinite(Number(text)) ? Number(text) : text;
   try {
-    return JSON.parse(text);
+    return JSON.parse(text) ?? text;
   } catch {
     return text;
   }
@@ -56,10 +58,11 @@ function formatValue(value) {
 
 /**
  * @param {Element} content
+ * @param {string} name What the button removes.
  * @param {() => void} onRemove
  */
-export function withRemoveButton(content, onRemove) {
-  const button = html("button", { click: onRemove, "aria-label": "Remove" }, "×");
+export function withRemoveButton(content, name, onRemove) {
+  const button = html("button", { click: onRemove, "aria-label": `Remove ${name}` }, "×");
   return html("div", { class: "row" }, content, button);
 }
 
@@ -115,17 +118,51 @@ function valueField(unresolved, root, value, set) {
       ...options,
     );
   }
-  if (schema.type === "array" && (value ?? []).length <= MAX_LIST_ITEMS) {
-    return listFields(schema, root, value ?? [], set);
-  }
+  // A list of one text may be written as that text.
+  const items = Array.isArray(value) ? value : [value ?? []].flat();
+  if (schema.type === "array" && items.length <= MAX_LIST_ITEMS) return listFields(schema, root, items, set);
   if (schema.type === "object") return objectFields(schema, root, value ?? {}, set);
+  const placeholder = formatValue(schema.default);
+  /** @type {(text: string) => void} */
+  const setText = (text) => set(parseValue(text.trim(), schema));
+  if (schema.type === "string") return growingTextField(formatValue(value), placeholder, setText);
   return html("input", {
     type: "text",
     value: formatValue(value),
-    placeholder: formatValue(schema.default),
-    input: ({ target }) => set(parseValue(target.value.trim(), schema)),
+    placeholder,
+    input: ({ target }) => setText(target.value),
   });
 }
+
+/**
+ * Returns a text field that wraps its text and grows, so that a long expression is in view as a whole. The
+ * style sheet sizes it by a hidden copy of the text.
+ * @param {string} text
+ * @param {string} placeholder
+ * @param {(text: string) => void} onInput
+ */
+function growingTextField(text, placeholder, onInput) {
+  const attributes = {
+    rows: 1,
+    placeholder,
+    spellcheck: "false",
+    keydown: (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && event.preventDefault(),
+    input: () => {
+      frame.dataset.text = area.value;
+      onInput(area.value);
+    },
+  };
+  const area = html("textarea", attributes, text);
+  const frame = html("div", { class: "growing", "data-text": text }, area);
+  return frame;
+}
+
+/**
+ * Returns the value with which a new item or key starts.
+ * @param {Schema} unresolved
+ * @param {Schema} root
+ */
+const emptyValue = (unresolved, root) => (resolve(unresolved, root).type === "object" ? {} : "");
 
 /**
  * Returns a field for each item of a list, and a button that adds an item.
@@ -136,13 +173,13 @@ function valueField(unresolved, root, value, set) {
  */
 function listFields(schema, root, items, set) {
   const itemSchema = schema.items ?? {};
-  const emptyItem = resolve(itemSchema, root).type === "object" ? {} : "";
+  const emptyItem = emptyValue(itemSchema, root);
   const rows = items.map((item, index) => {
     const field = valueField(itemSchema, root, item, (value, rebuildsForm) => {
       items = items.with(index, value ?? emptyItem);
       set(items, rebuildsForm);
     });
-    return withRemoveButton(field, () => set(items.toSpliced(index, 1), true));
+    return withRemoveButton(field, `item ${index + 1}`, () => set(items.toSpliced(index, 1), true));
   });
   const addButton = html("button", { click: () => set([...items, emptyItem], true) }, "Add");
   return html("div", { class: "group" }, ...rows, addButton);
@@ -170,19 +207,25 @@ export function objectFields(schema, root, values, set) {
   if (!additionalProperties) return html("div", { class: "group" }, ...namedFields);
 
   const extraSchema = additionalProperties === true ? {} : additionalProperties;
-  const extraKeys = Object.keys(values).filter((key) => !(key in properties));
+  const extraKeys = Object.keys(values).filter((key) => !Object.hasOwn(properties, key));
   const extraFields = extraKeys.map((key) => {
-    const field = labelledField(key, undefined, valueField(extraSchema, root, values[key], setterOf(key)));
-    return withRemoveButton(field, () => setterOf(key)(undefined, true));
+    // A key whose field is emptied keeps its place among the others.
+    /** @type {Setter} */
+    const setValue = (value, rebuildsForm) => setterOf(key)(value ?? "", rebuildsForm);
+    const field = labelledField(key, undefined, valueField(extraSchema, root, values[key], setValue));
+    return withRemoveButton(field, key, () => setterOf(key)(undefined, true));
   });
   /** @type {(key: string) => void} */
-  const addKey = (key) => setterOf(key)(resolve(extraSchema, root).type === "object" ? {} : 0, true);
+  const addKey = (key) => {
+    if (key && !Object.hasOwn(values, key)) setterOf(key)(emptyValue(extraSchema, root), true);
+  };
   const unusedSuggestions = suggestions?.filter((/** @type {string} */ key) => !(key in values));
   const addControl = unusedSuggestions
     ? choiceMenu("Add a key", unusedSuggestions, addKey)
     : html("input", {
         type: "text",
         placeholder: "Add a key",
+        "aria-label": "Add a key",
         change: ({ target }) => addKey(target.value.trim()),
       });
   return html("div", { class: "group" }, ...namedFields, ...extraFields, addControl);
