@@ -36,6 +36,7 @@ mod parts_and_sums_of_runs;
 mod pi0_example;
 mod radio_imaging;
 mod rate_spectrum;
+mod rate_spectrum_verdicts;
 mod raw_file_holes;
 mod receive_threads;
 mod record_and_replay;

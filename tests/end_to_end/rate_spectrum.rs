@@ -14,7 +14,7 @@ fn parse_lines<'a>(rows: impl Iterator<Item = &'a str>) -> Vec<Vec<f64>> {
 
 fn spectrum(dir: &Dir, flags: &str) -> Vec<Vec<f64>> {
     let out = dir.run(&format!("readout spectrum data {flags}")).out;
-    assert!(out.starts_with("frequency_hz,power,depth,phase,net_power\n"));
+    assert!(out.starts_with("frequency_hz,power,depth,phase,net_power,floor,limit,limit_depth,verdict\n"));
     parse_lines(out.lines().skip(1))
 }
 
@@ -112,7 +112,7 @@ fn every_grouping_gives_the_same_totals_and_one_core_gives_the_same_tables_as_al
         assert_eq!(group(groups, "all").len(), 3);
         for (row, expected) in group(groups, "all").iter().zip(group("channel", "all")) {
             assert!(
-                row.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3 * b.abs().max(1.0)),
+                row[..6].iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3 * b.abs().max(1.0)),
                 "{row:?}"
             );
         }
@@ -120,7 +120,7 @@ fn every_grouping_gives_the_same_totals_and_one_core_gives_the_same_tables_as_al
     let hits = |groups: &str, prefix: &str| -> f64 {
         let table = table(groups);
         let rows = table.lines().filter(|row| row.starts_with(prefix));
-        rows.map(|row| row.rsplit(',').next().unwrap().parse::<f64>().unwrap()).sum()
+        rows.map(|row| row.split(',').nth(6).unwrap().parse::<f64>().unwrap()).sum()
     };
     assert!(hits("crate", "2,") > 0.0 && hits("crate", "2,") == hits("slot", "2-"));
     assert!(hits("slot", "2-10,") > 0.0 && hits("slot", "2-10,") == hits("channel", "2-10-"));

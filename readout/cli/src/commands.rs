@@ -75,7 +75,7 @@ pub enum Command {
     Decode(decode::Decode),
     /// Find events with ACWEC, and write them: start_ns,end_ns,hits,charge,flags
     Cluster(cluster::Cluster),
-    /// Measure or search for spectral lines in the hit rate: frequency_hz,power,depth,phase
+    /// Measure or search for spectral lines in the hit rate, and judge each against the noise
     Spectrum(spectrum::Spectrum),
     /// Fit the peak at each beam energy, and write: energy_gev,peak,sigma,residual_percent
     Linearity(linearity::Linearity),

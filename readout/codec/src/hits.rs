@@ -66,6 +66,7 @@ pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
             number,
             time_ns,
             is_intact,
+            link_set: 0,
             masked: masked.into(),
             fadc: 0..0,
             dcrb: 0..0,

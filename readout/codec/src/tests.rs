@@ -22,7 +22,15 @@ fn hits(ticks: &[u16]) -> Shared<Hits> {
         let time_ns = number * FRAME_NS..(number + 1) * FRAME_NS;
         let is_intact = number != 4;
         let number = number as u64;
-        draft.frames.push(HitFrame { number, time_ns, is_intact, masked: number, fadc: 0..0, dcrb: 0..0 });
+        draft.frames.push(HitFrame {
+            number,
+            time_ns,
+            is_intact,
+            link_set: 0,
+            masked: number,
+            fadc: 0..0,
+            dcrb: 0..0,
+        });
     }
     for (index, &tick) in ticks.iter().enumerate() {
         let port = 1 + index as u16 % 3;

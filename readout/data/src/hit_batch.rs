@@ -41,6 +41,9 @@ pub struct HitFrame {
     pub time_ns: Range<i64>,
     /// Whether the frame is complete, and none of its words had to be skipped.
     pub is_intact: bool,
+    /// A hash of the links that the frame has, if it lacks some. It is 0 if it lacks none, or if they are not
+    /// known.
+    pub link_set: u32,
     /// How many of the frame's hits a channel map or a user's engine has removed.
     pub masked: u64,
     /// The indices of the frame's banks in [`Hits::fadc`].
@@ -386,9 +389,10 @@ impl Data for Hits {
             let mut total = 0;
             for (part, (hits, frame, detector)) in parts.clone().enumerate() {
                 if self.frames.len() == index {
-                    self.frames.push(HitFrame { is_intact: is_in_all_inputs, ..frame.clone() });
+                    self.frames.push(HitFrame { is_intact: is_in_all_inputs, link_set: 0, ..frame.clone() });
                 }
                 self.frames[index].is_intact &= frame.is_intact;
+                self.frames[index].link_set = self.frames[index].link_set.wrapping_add(frame.link_set);
                 self.copy_detector(hits, frame, detector);
                 // Inputs that take different detectors of one map share its frames.
                 if parts.clone().take(part).all(|(_, earlier, _)| !std::ptr::eq(earlier, frame)) {

@@ -174,6 +174,16 @@ impl Decoder {
     }
 }
 
+/// A hash of the links that sent `slices`, in any order.
+fn hash_of_links(slices: &[Slice]) -> u32 {
+    let hash = |slice: &Slice| {
+        let link = slice.view().link();
+        let product = (u32::from(link.roc) << 8 | u32::from(link.mask)).wrapping_mul(0x9e37_79b1);
+        (product ^ product >> 15).wrapping_mul(0x85eb_ca6b)
+    };
+    slices.iter().map(hash).fold(0, u32::wrapping_add)
+}
+
 impl Engine for Decoder {
     type Input = Frames;
     type Output = Hits;
@@ -193,6 +203,7 @@ impl Engine for Decoder {
                 number: frame.number,
                 time_ns: frame.time_ns.clone(),
                 is_intact,
+                link_set: if frame.complete { 0 } else { hash_of_links(input.slices_of(frame)) },
                 masked: 0,
                 fadc,
                 dcrb,

@@ -7,7 +7,10 @@
 
 mod cold_thread;
 mod find_lines;
+mod found_lines;
+mod hot_channels;
 mod json_and_csv_results;
+mod line_measurements;
 mod track_lines;
 mod update;
 mod waterfall;
@@ -20,7 +23,7 @@ use readout_api::{Context, Monitor, Plan, SettingError, Settings};
 use readout_data::{EVENTS, Events, HITS, Hits};
 use readout_runtime::{AnyEngine, Batch, Control, DataType, Draft, Engine, Joined, Result, Shared};
 use readout_wire::hit_word::{HitWord, TICK_NS};
-use readout_wire::{ByteOrder, Words};
+use readout_wire::{ByteOrder, FRAME_NS, Words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +60,7 @@ impl SpectrumInput for Hits {
 
     fn feed(hits: &Shared<Self>, first: usize, tracking: &mut LineTracking) -> Option<usize> {
         for (index, frame) in hits.frames.iter().enumerate().skip(first) {
-            if !tracking.try_start_frame(frame.time_ns.clone(), frame.is_intact) {
+            if !tracking.try_start_frame(frame) {
                 return Some(index);
             }
             for (bank, words) in hits.banks(frame) {
@@ -85,7 +88,7 @@ impl SpectrumInput for Joined {
         let mut starts = events.iter().map(|event| event.start_ns).peekable();
         let mut words = [[0; 4]; 256];
         for (index, frame) in hits.frames.iter().enumerate().skip(first) {
-            if !tracking.try_start_frame(frame.time_ns.clone(), frame.is_intact) {
+            if !tracking.try_start_frame(frame) {
                 return Some(index);
             }
             let mut ticks = std::iter::from_fn(|| starts.next_if(|start| *start < frame.time_ns.end))
@@ -168,7 +171,9 @@ impl<S: SpectrumInput> Settings for SpectrumSettings<S> {
             lines_hz: self.lines.clone(),
             groups: if S::HAS_CHANNELS { self.groups } else { Groups::All },
             window_s: self.window_s,
-            bin_ns: self.survey.then_some(self.bin_ns),
+            is_searching: self.survey,
+            // Without a search, the rate of whole frames still shows the sidebands that missing data makes.
+            bin_ns: if self.survey { self.bin_ns } else { FRAME_NS },
         };
         let analysis = LineAnalysis::new(&setup, self.per_run, context);
         let analysis = context.monitors.register(&context.name, analysis);

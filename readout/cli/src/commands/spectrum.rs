@@ -9,6 +9,7 @@ use readout_appliance::config::{Config, config_table};
 use readout_appliance::exit_codes::Exit;
 use readout_appliance::session::{ReplayOptions, Session, SummaryFile, stop_on_signals};
 use readout_appliance::supplied_components::Components;
+use readout_console::log;
 use serde_json::json;
 
 use crate::flags::{SourceFlags, fault_as_flag_error};
@@ -51,11 +52,32 @@ impl Spectrum {
             .filter(|_| exit != Exit::Failed)
             .and_then(|monitor| monitor.lock().table())
             .unwrap_or_default();
-        // Drop the first and last columns, which are the channel group and its number of hits. They are the
-        // same in every row.
-        for row in text.lines().filter_map(|row| row.split_once(',')?.1.rsplit_once(',')) {
-            writeln!(readout_console::stdout::Stdout, "{}", row.0)?;
-        }
+        print_results(&text)?;
         Ok(exit)
     }
+}
+
+/// Prints the lines of the engine's table, and says in words what the rows without a line mean.
+fn print_results(table: &str) -> Result<()> {
+    for row in table.lines() {
+        let cells = Vec::from_iter(row.split(','));
+        let &[group, hz, power, depth, phase, net_power, _hits, floor, limit, limit_depth, verdict] =
+            &cells[..]
+        else {
+            continue;
+        };
+        if group != "search" {
+            let cells = [hz, power, depth, phase, net_power, floor, limit, limit_depth, verdict];
+            writeln!(readout_console::stdout::Stdout, "{}", cells.join(","))?;
+        }
+        match (group, verdict) {
+            ("search", "no-line") => {
+                log::info!("no lines: the limit is a depth of {:.2}%", 100.0 * limit_depth.parse::<f64>()?);
+            }
+            ("search", "too-few-hits") => log::warn!("too few hits to tell whether there are lines"),
+            (_, "too-few-hits") => log::warn!("too few hits to tell whether there is a line at {hz} Hz"),
+            _ => {}
+        }
+    }
+    Ok(())
 }

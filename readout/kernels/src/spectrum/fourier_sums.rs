@@ -4,15 +4,33 @@ use realfft::num_complex::Complex64;
 
 use super::phasors::{GROUP_LINES, Phasors};
 
+/// The number of kinds of partial frames that are told apart.
+pub const PARTIAL_CLASSES: usize = 16;
+/// The number of values of [`Completeness`].
+pub(super) const CLASSES: usize = 2 + PARTIAL_CLASSES;
+
 /// How much of the data for a stretch of time was received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Completeness {
     /// Every link's data was received.
     Whole,
-    /// Some of the data is missing.
-    Partial,
+    /// Some of the data is missing. Frames that have the same links have the same number, which is below
+    /// [`PARTIAL_CLASSES`].
+    Partial(u8),
     /// No data was received.
     Lost,
+}
+
+impl Completeness {
+    /// An index below [`CLASSES`].
+    #[inline]
+    pub(super) fn class(self) -> usize {
+        match self {
+            Self::Whole => 0,
+            Self::Lost => 1,
+            Self::Partial(links) => 2 + usize::from(links) % PARTIAL_CLASSES,
+        }
+    }
 }
 
 /// The Fourier sums that a [`Tracker`](super::line_tracker::Tracker) has accumulated, with a
@@ -21,14 +39,14 @@ pub enum Completeness {
 #[derive(Clone, Debug, Default)]
 pub struct Sums {
     /// The number of hits in each row, for each [`Completeness`].
-    pub(super) hits: Vec<[u64; 3]>,
+    pub(super) hits: Vec<[u64; CLASSES]>,
     /// The Fourier sums S for each row and each group of spectral lines.
     pub(super) phasors: Vec<Phasors<f64>>,
-    /// The total whole, partial and lost time, indexed by [`Completeness`].
-    pub(super) time_ns: [u64; 3],
-    /// For each group of spectral lines, the integrals of their phasors over the whole, the partial and the
-    /// lost time, indexed by [`Completeness`].
-    pub(super) integrals: Vec<[Phasors<f64>; 3]>,
+    /// The total time of each [`Completeness`].
+    pub(super) time_ns: [u64; CLASSES],
+    /// For each group of spectral lines, the integrals of their phasors over the time of each
+    /// [`Completeness`].
+    pub(super) integrals: Vec<[Phasors<f64>; CLASSES]>,
 }
 
 /// The measured strength and phase of one spectral line, over a set of channels.
@@ -53,7 +71,7 @@ impl Sums {
         Self {
             hits: Vec::with_capacity(rows),
             phasors: Vec::with_capacity(rows * groups),
-            time_ns: [0; 3],
+            time_ns: [0; CLASSES],
             integrals: Vec::with_capacity(groups),
         }
     }
@@ -62,7 +80,7 @@ impl Sums {
     pub fn clear(&mut self) {
         self.hits.clear();
         self.phasors.clear();
-        self.time_ns = [0; 3];
+        self.time_ns = [0; CLASSES];
         self.integrals.clear();
     }
 
@@ -70,7 +88,7 @@ impl Sums {
     pub(super) fn grow(&mut self, groups: usize, rows: usize) {
         if self.hits.len() < rows || self.integrals.len() < groups {
             self.integrals.resize(self.integrals.len().max(groups), Default::default());
-            self.hits.resize(self.hits.len().max(rows), [0; 3]);
+            self.hits.resize(self.hits.len().max(rows), [0; CLASSES]);
             self.phasors.resize(self.hits.len() * self.integrals.len(), Phasors::default());
         }
     }
@@ -95,34 +113,44 @@ impl Sums {
         self.time_ns.iter().sum()
     }
 
+    /// The number of hits in all the rows.
+    pub fn hits(&self) -> u64 {
+        self.hits.as_flattened().iter().sum()
+    }
+
+    pub(super) fn sum(&self, row: usize, line: usize) -> Complex64 {
+        self.phasors[row * self.integrals.len() + line / GROUP_LINES].lane(line % GROUP_LINES)
+    }
+
+    pub(super) fn integral(&self, class: usize, line: usize) -> Complex64 {
+        self.integrals[line / GROUP_LINES][class].lane(line % GROUP_LINES)
+    }
+
     /// The rows that have hits.
     pub fn rows(&self) -> impl Iterator<Item = usize> {
-        (0..self.hits.len()).filter(|&row| self.hits[row] != [0; 3])
+        (0..self.hits.len()).filter(|&row| self.hits[row] != [0; CLASSES])
     }
 
     /// Measures the spectral line with index `line`, over the channels in `rows`. Returns `None` if those
     /// rows have no hits.
     ///
-    /// Missing data would create false spectral lines. So the Fourier sums over the whole, the partial and
-    /// the lost time are each corrected to the mean hit rate, as if evenly spread hits were added or removed.
+    /// Missing data would create false spectral lines. So the Fourier sum over the time of each
+    /// [`Completeness`] is corrected to the mean hit rate, as if evenly spread hits were added or removed.
     /// If every frame is whole, the correction is zero.
     ///
     /// A steady rate also contributes to the Fourier sum, unless the data is a whole number of cycles long.
     /// If `is_net`, that contribution is subtracted.
     pub fn line(&self, line: usize, rows: &[usize], is_net: bool) -> Option<Line> {
-        let counts =
-            [0, 1, 2].map(|completeness| rows.iter().map(|&row| self.hits[row][completeness]).sum::<u64>());
+        let counts: [u64; CLASSES] =
+            std::array::from_fn(|class| rows.iter().map(|&row| self.hits[row][class]).sum());
         let hits = Some(counts.iter().sum::<u64>()).filter(|&hits| hits > 0)?;
         let mean = if is_net { 0.0 } else { hits as f64 }
-            / (self.span_ns() - self.time_ns[Completeness::Lost as usize]) as f64;
-        let group = line / GROUP_LINES;
-        let lane = line % GROUP_LINES;
-        let of_row = |row: &usize| self.phasors[row * self.integrals.len() + group].lane(lane);
-        let correction = |completeness: usize| {
-            self.integrals[group][completeness].lane(lane)
-                * (mean - counts[completeness] as f64 / self.time_ns[completeness].max(1) as f64)
+            / (self.span_ns() - self.time_ns[Completeness::Lost.class()]) as f64;
+        let correction = |class: usize| {
+            self.integral(class, line) * (mean - counts[class] as f64 / self.time_ns[class].max(1) as f64)
         };
-        let sum: Complex64 = rows.iter().map(of_row).chain((0..3).map(correction)).sum();
+        let of_rows = rows.iter().map(|&row| self.sum(row, line));
+        let sum: Complex64 = of_rows.chain((0..CLASSES).map(correction)).sum();
         Some(Line {
             hits,
             power: sum.norm_sqr() / hits as f64,

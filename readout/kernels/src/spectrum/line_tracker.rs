@@ -63,7 +63,8 @@ pub struct Tracker {
     groups: Vec<LineGroup>,
     /// The current interval.
     time_ns: Option<Range<i64>>,
-    completeness: Completeness,
+    /// The class of the current interval's [`Completeness`].
+    class: usize,
     products: u32,
 }
 
@@ -86,7 +87,7 @@ impl Tracker {
             }
         };
         let groups = lines_hz.chunks(GROUP_LINES).map(group).collect();
-        Self { isa, row_per, groups, time_ns: None, completeness: Completeness::Lost, products: 0 }
+        Self { isa, row_per, groups, time_ns: None, class: Completeness::Lost.class(), products: 0 }
     }
 
     /// Starts a frame, and adds the time that it covers to `sums`. With [`Completeness::Lost`], `time_ns` may
@@ -96,10 +97,10 @@ impl Tracker {
         let previous = self.time_ns.replace(time_ns.clone());
         let follows_previous = previous.as_ref().is_some_and(|previous| previous.end == time_ns.start);
         let is_as_long = previous.is_some_and(|previous| previous.end - previous.start == length_ns);
-        self.completeness = completeness;
+        self.class = completeness.class();
         self.products = (self.products + 1) % MAX_PRODUCTS;
         sums.grow(self.groups.len(), 0);
-        sums.time_ns[completeness as usize] += length_ns.unsigned_abs();
+        sums.time_ns[self.class] += length_ns.unsigned_abs();
         for (group, integrals) in self.groups.iter_mut().zip(&mut sums.integrals) {
             group.start = if follows_previous { group.end } else { group.frequencies.at(time_ns.start) };
             if !is_as_long {
@@ -111,7 +112,7 @@ impl Tracker {
             };
             let mut change = group.end;
             change.subtract::<GROUP_LINES>(&group.start);
-            let integrals = &mut integrals[completeness as usize];
+            let integrals = &mut integrals[self.class];
             integrals.add_product::<GROUP_LINES, false>(&change, &group.integral_factors);
         }
     }
@@ -125,7 +126,7 @@ impl Tracker {
         let first_row = module * self.row_per.rows_per_module();
         sums.grow(self.groups.len(), first_row + self.row_per.rows_per_module());
         for (index, LineGroup { lines, summer, start, .. }) in self.groups.iter_mut().enumerate() {
-            let rows = ModuleRows { sums, first_row, group: index, start, completeness: self.completeness };
+            let rows = ModuleRows { sums, first_row, group: index, start, class: self.class };
             match summer {
                 Summer::Module(summer) => self.isa.vectorise(AddModule { summer, words, rows }),
                 Summer::Channel(summer) if *lines <= GROUP_LINES / 2 => {
@@ -146,7 +147,7 @@ struct ModuleRows<'a> {
     group: usize,
     /// The phasors at the frame's start.
     start: &'a Phasors<f64>,
-    completeness: Completeness,
+    class: usize,
 }
 
 impl Total for ModuleRows<'_> {
@@ -155,7 +156,7 @@ impl Total for ModuleRows<'_> {
         let row = self.first_row + channel;
         // Every group of lines sees the same hits.
         if self.group == 0 {
-            self.sums.hits[row][self.completeness as usize] += u64::from(hits);
+            self.sums.hits[row][self.class] += u64::from(hits);
         }
         // If the compiler sees the conversion to `f64`, it gives the loops that make `sum` vectors of half
         // the width.

@@ -6,22 +6,21 @@ use std::collections::VecDeque;
 use readout_api::Context;
 use readout_console::log::Level;
 use readout_kernels::Isa;
-use readout_kernels::spectrum::fft_peak_search::{Detection, PowerSpectrum, Survey};
-use readout_kernels::spectrum::fourier_sums::Sums;
 use readout_kernels::spectrum::line_tracker::Tracker;
+use readout_kernels::spectrum::significance::{FALSE_ALARM_PROBABILITY, Verdict};
+use readout_kernels::spectrum::survey::{Detection, Limit, PEAK_STEPS, PowerSpectrum, Survey};
 use readout_runtime::Control;
 
+use super::found_lines::FoundLines;
+use super::line_measurements::Measurements;
 use super::update::{MAX_FOLLOWED_LINES, Module, Offer, SURVEY_BINS, Setup, Update, WINDOW_STEPS};
 use super::waterfall::Waterfall;
-
-/// Of the spectral lines that the FFT search finds, at most this many are kept for the run's table.
-const MAX_FOUND_LINES: usize = 64;
 
 /// Spectral lines that the FFT search has found, with their tracked sums.
 #[derive(Default)]
 pub struct FollowedLines {
     pub lines_hz: Vec<f64>,
-    pub sums: Sums,
+    pub measurements: Measurements,
 }
 
 /// The results of a `spectrum` engine.
@@ -34,15 +33,19 @@ pub struct LineAnalysis {
     pub modules: Vec<Module>,
 
     /// The tracked spectral lines' sums over the current step of the sliding window.
-    step: Sums,
+    step: Measurements,
     /// The tracked spectral lines' sums over each finished step of the sliding window, newest first.
-    steps: VecDeque<Sums>,
+    steps: VecDeque<Measurements>,
     /// The tracked spectral lines' sums over all the data before the sliding window's current step.
-    earlier: Sums,
+    earlier: Measurements,
 
-    survey: Option<Survey>,
+    survey: Survey,
     /// The latest power spectrum from the FFT search for new lines.
     pub spectrum: PowerSpectrum,
+    /// The ROC id, the slot and the number of each channel that was hot at the time of `spectrum`.
+    pub hot_channels: Vec<(u16, u8, u8)>,
+    /// The limit of the most sensitive spectrum so far.
+    pub best_limit: Option<Limit>,
     pub waterfall: Waterfall,
     /// The frequencies of the latest [`Offer`].
     offered_hz: Vec<f64>,
@@ -50,9 +53,7 @@ pub struct LineAnalysis {
     following: FollowedLines,
     /// The most recent set of spectral lines that were followed to completion.
     pub followed: FollowedLines,
-    /// The strongest detection of each spectral line that the FFT search has found, with the frequency
-    /// resolution of that detection in Hz.
-    pub found: Vec<(Detection, f64)>,
+    pub found: FoundLines,
 }
 
 impl LineAnalysis {
@@ -62,28 +63,30 @@ impl LineAnalysis {
             setup: setup.clone(),
             is_per_run,
             modules: Vec::new(),
-            step: Sums::default(),
+            step: Measurements::default(),
             steps: VecDeque::new(),
-            earlier: Sums::default(),
-            survey: setup.bin_ns.map(|bin_ns| Survey::new(bin_ns, SURVEY_BINS)),
+            earlier: Measurements::default(),
+            survey: Survey::new(setup.bin_ns, SURVEY_BINS, FALSE_ALARM_PROBABILITY),
             spectrum: PowerSpectrum::default(),
+            hot_channels: Vec::new(),
+            best_limit: None,
             waterfall: Waterfall::default(),
             offered_hz: Vec::new(),
             following: FollowedLines::default(),
             followed: FollowedLines::default(),
-            found: Vec::new(),
+            found: FoundLines::default(),
         }
     }
 
     /// Returns the sums of the tracked spectral lines over the sliding window.
-    pub fn recent(&self) -> Sums {
+    pub fn recent(&self) -> Measurements {
         let mut sums = self.step.clone();
         self.steps.iter().for_each(|step| sums.add(step));
         sums
     }
 
     /// Returns the sums of the tracked spectral lines over all the data.
-    pub fn total(&self) -> Sums {
+    pub fn total(&self) -> Measurements {
         let mut sums = self.step.clone();
         sums.add(&self.earlier);
         sums
@@ -92,23 +95,25 @@ impl LineAnalysis {
     /// Takes in an update from the hot thread. Returns an offer if the update asks for a spectrum.
     pub fn apply(&mut self, update: &Update) -> Option<Offer> {
         self.modules.extend(&update.new_modules);
-        self.step.add(&update.tracked);
+        self.step.add_block(&update.tracked, self.setup.lines_hz.len(), &self.steps);
         if update.ends_step {
             self.earlier.add(&self.step);
             self.steps.push_front(std::mem::take(&mut self.step));
             self.steps.truncate(WINDOW_STEPS);
         }
-        self.following.sums.add(&update.followed);
+        self.following.measurements.add_block(&update.followed, self.following.lines_hz.len(), []);
         if update.takes_offer {
-            let next =
-                FollowedLines { lines_hz: std::mem::take(&mut self.offered_hz), sums: Sums::default() };
+            let next = FollowedLines {
+                lines_hz: std::mem::take(&mut self.offered_hz),
+                measurements: Measurements::default(),
+            };
             self.followed = std::mem::replace(&mut self.following, next);
         }
-        if let Some((survey, binned)) = self.survey.as_mut().zip(update.binned.as_ref()) {
-            survey.add(binned);
-        }
+        self.survey.add(&update.binned);
         let offer = update.spectrum_at_ns.map(|time_ns| {
-            self.offered_hz = self.take_spectrum(time_ns);
+            self.hot_channels.clone_from(&update.hot_channels);
+            self.take_spectrum(time_ns);
+            self.offered_hz = self.lines_to_follow();
             let tracker = || Tracker::new(&self.offered_hz, self.setup.row_per(), Isa::best());
             (!self.offered_hz.is_empty()).then(tracker)
         });
@@ -120,51 +125,63 @@ impl LineAnalysis {
 
     /// Empties the sliding window and the FFT search.
     fn start_run(&mut self) {
-        self.earlier = if self.is_per_run { Sums::default() } else { self.total() };
+        self.earlier = if self.is_per_run { Measurements::default() } else { self.total() };
         if self.is_per_run {
-            self.found.clear();
+            self.found = FoundLines::default();
+            self.best_limit = None;
         }
-        self.step = Sums::default();
+        self.found.end_all();
+        self.hot_channels.clear();
+        self.step = Measurements::default();
         self.steps.clear();
-        self.survey.iter_mut().for_each(Survey::clear);
+        self.survey.clear();
         self.spectrum = PowerSpectrum::default();
         self.waterfall = Waterfall::default();
         self.following = FollowedLines::default();
         self.followed = FollowedLines::default();
     }
 
-    /// Computes the power spectrum of the FFT search, and logs any new spectral lines in it. Returns the
-    /// frequencies of its strongest lines that are not among the configured ones, in rising order.
-    fn take_spectrum(&mut self, time_ns: i64) -> Vec<f64> {
-        let Some(spectrum) = self.survey.as_mut().and_then(Survey::spectrum) else { return Vec::new() };
-        let is_near = |a: f64, b: f64, resolution_hz: f64| (a - b).abs() < 2.0 * resolution_hz;
-        let is_unknown =
-            |hz: &f64| self.setup.lines_hz.iter().all(|&known| !is_near(*hz, known, spectrum.resolution_hz));
-        let detected_hz = spectrum.detections.iter().map(|detection| detection.hz);
-        let mut unknown_hz = Vec::from_iter(detected_hz.filter(is_unknown).take(MAX_FOLLOWED_LINES));
-        unknown_hz.sort_by(f64::total_cmp);
-        for detection @ &Detection { hz, depth, .. } in &spectrum.detections {
-            let room = MAX_FOUND_LINES - self.found.len();
-            match self.found.iter_mut().find(|(known, known_resolution_hz)| {
-                is_near(hz, known.hz, spectrum.resolution_hz.max(*known_resolution_hz))
-            }) {
-                Some(known) if known.0.power < detection.power => {
-                    *known = (*detection, spectrum.resolution_hz)
-                }
-                None if room > 0 => {
-                    self.found.push((*detection, spectrum.resolution_hz));
-                    if is_unknown(&hz) {
-                        self.context.log(
-                            Level::Info,
-                            format!("found a line at {hz:.1} Hz, {:.2}% deep", 100.0 * depth),
-                        );
-                    }
-                }
-                _ => {}
+    /// Computes the power spectrum of the FFT search, and logs any new spectral lines in it.
+    fn take_spectrum(&mut self, time_ns: i64) {
+        let tracked_hz = &self.setup.lines_hz;
+        if !self.setup.is_searching {
+            let spectrum = self.survey.has_gaps().then(|| self.survey.spectrum(&[], tracked_hz));
+            return self.step.add_spectrum(&spectrum.unwrap_or_default().sidebands);
+        }
+        let known_hz = Vec::from_iter(self.found.present().map(|line| line.latest_hz));
+        self.spectrum = self.survey.spectrum(&known_hz, tracked_hz);
+        self.step.add_spectrum(&self.spectrum.sidebands);
+        let limits = self.best_limit.into_iter().chain(self.spectrum.limit);
+        self.best_limit = limits.min_by(|a, b| a.depth.total_cmp(&b.depth));
+        self.waterfall.push(time_ns, &self.spectrum);
+        for Detection { hz, depth, .. } in self.found.update(&self.spectrum, time_ns) {
+            if !self.is_tracked(hz) {
+                self.context
+                    .log(Level::Info, format!("found a line at {hz:.1} Hz, {:.2}% deep", 100.0 * depth));
             }
         }
-        self.waterfall.push(time_ns, &spectrum);
-        self.spectrum = spectrum;
-        unknown_hz
     }
+
+    /// Whether the survey cannot tell two frequencies apart.
+    pub fn is_same_line(&self, a_hz: f64, b_hz: f64) -> bool {
+        let finest_hz = 1e9 / self.setup.survey_span_ns() as f64;
+        (a_hz - b_hz).abs() < PEAK_STEPS as f64 * self.spectrum.resolution_hz.max(finest_hz)
+    }
+
+    /// Whether a line is one of the configured ones.
+    pub fn is_tracked(&self, hz: f64) -> bool {
+        self.setup.lines_hz.iter().any(|&tracked_hz| self.is_same_line(hz, tracked_hz))
+    }
+
+    /// The frequencies of the strongest lines that the survey shows and that are not configured.
+    fn lines_to_follow(&self) -> Vec<f64> {
+        let mut lines = Vec::from_iter(self.found.present().filter(|line| !self.is_tracked(line.hz)));
+        lines.sort_by(|a, b| b.strongest.power.total_cmp(&a.strongest.power));
+        lines.iter().take(MAX_FOLLOWED_LINES).map(|line| line.latest_hz).collect()
+    }
+}
+
+/// The verdict of a search that had this limit, or nothing to search.
+pub fn verdict_of_search(has_lines: bool, limit: Option<Limit>) -> Verdict {
+    Verdict::new(has_lines, limit.map_or(f64::INFINITY, |limit| limit.depth))
 }

@@ -9,14 +9,16 @@ mod tests;
 
 use std::ops::Range;
 
+use readout_data::HitFrame;
 use readout_kernels::Isa;
-use readout_kernels::spectrum::fourier_sums::Completeness;
+use readout_kernels::spectrum::fourier_sums::{Completeness, PARTIAL_CLASSES};
 use readout_kernels::spectrum::line_tracker::Tracker;
 use readout_runtime::{Control, Result};
 use readout_wire::Words;
 
 use super::Groups;
 use super::cold_thread::ColdThread;
+use super::hot_channels::HotChannels;
 use super::update::{MAX_MODULES, MAX_UPDATE_FRAMES, Module, Setup, Update, WINDOW_STEPS};
 
 /// An update is sent once it covers this much time.
@@ -35,6 +37,8 @@ pub struct LineTracking {
     groups: Groups,
     /// The modules that have had hits, in order, each with the index by which the trackers know it.
     modules: Vec<(Module, usize)>,
+    /// The sets of links that the run's partial frames have had. The index of each is its class.
+    link_sets: Vec<u32>,
     /// The time that the input has covered, as frames or as lost time, beyond what the trackers have had.
     uncounted_ns: Option<Range<i64>>,
     /// Whether a run has ended, and the cold thread has not yet saved its results.
@@ -46,6 +50,8 @@ pub struct LineTracking {
     in_step_ns: u64,
 
     survey_span_ns: u64,
+    /// `None` if the survey does not search.
+    hot_channels: Option<HotChannels>,
     /// When the next spectrum is due. `None` if no frame has arrived since the last.
     spectrum_due_ns: Option<i64>,
     /// Whether a spectrum has been asked for, and its offer has not been taken from the cold thread.
@@ -65,12 +71,16 @@ impl LineTracking {
             is_update_due: false,
             groups: setup.groups,
             modules: Vec::with_capacity(MAX_MODULES + 1),
+            link_sets: Vec::with_capacity(PARTIAL_CLASSES),
             uncounted_ns: None,
             is_ending_run: false,
             tracker: Tracker::new(&setup.lines_hz, setup.row_per(), Isa::best()),
             step_ns: u64::from(setup.window_s) * 1_000_000_000 / WINDOW_STEPS as u64,
             in_step_ns: 0,
             survey_span_ns: setup.survey_span_ns(),
+            hot_channels: setup
+                .is_searching
+                .then(|| HotChannels::new((setup.survey_span_ns() / SPECTRA_PER_SPAN) as i64)),
             spectrum_due_ns: None,
             is_offer_expected: false,
             follower: None,
@@ -78,24 +88,26 @@ impl LineTracking {
         }
     }
 
-    /// Starts a frame, unless the cold thread must catch up first. `is_whole` says whether the frame has all
-    /// its data. Any time since the previous frame counts as lost.
-    pub fn try_start_frame(&mut self, time_ns: Range<i64>, is_whole: bool) -> bool {
+    /// Starts a frame, unless the cold thread must catch up first. Any time since the previous frame counts
+    /// as lost.
+    pub fn try_start_frame(&mut self, frame: &HitFrame) -> bool {
+        let time_ns = &frame.time_ns;
         if !self.try_send_update() {
             return false;
         }
         if let Some(uncounted) = self.uncounted_ns.replace(time_ns.end..time_ns.end) {
             self.start_interval(uncounted.start..time_ns.start, Completeness::Lost);
         }
-        let completeness = if is_whole { Completeness::Whole } else { Completeness::Partial };
+        let completeness = self.completeness_of(frame);
         self.start_interval(time_ns.clone(), completeness);
-        if let Some(binned) = &mut self.update.binned {
-            binned.start_frame(time_ns.clone(), is_whole);
-            let period_ns = (self.survey_span_ns / SPECTRA_PER_SPAN) as i64;
-            if time_ns.end >= *self.spectrum_due_ns.get_or_insert(time_ns.start + period_ns) {
-                self.spectrum_due_ns = None;
-                self.update.spectrum_at_ns = Some(time_ns.end);
-            }
+        let hot_set = self.hot_channels.as_mut().map_or(0, |hot_channels| {
+            hot_channels.start_frame(time_ns.start);
+            hot_channels.set_number
+        });
+        self.update.binned.start_frame(time_ns.clone(), completeness, hot_set);
+        let period_ns = (self.survey_span_ns / SPECTRA_PER_SPAN) as i64;
+        if time_ns.end >= *self.spectrum_due_ns.get_or_insert(time_ns.start + period_ns) {
+            self.ask_for_spectrum(time_ns.end);
         }
         if self.in_step_ns >= self.step_ns {
             self.in_step_ns = 0;
@@ -107,6 +119,25 @@ impl LineTracking {
             || self.update_frames == MAX_UPDATE_FRAMES
             || self.update.tracked.span_ns() >= UPDATE_NS;
         true
+    }
+
+    fn completeness_of(&mut self, frame: &HitFrame) -> Completeness {
+        if frame.is_intact {
+            return Completeness::Whole;
+        }
+        // The last class is shared by all the sets of links that have none of their own.
+        let count = self.link_sets.len();
+        let class = self.link_sets.iter().position(|&known| known == frame.link_set).unwrap_or(count);
+        if class == count && count < PARTIAL_CLASSES - 1 {
+            self.link_sets.push(frame.link_set);
+        }
+        Completeness::Partial(class as u8)
+    }
+
+    fn ask_for_spectrum(&mut self, time_ns: i64) {
+        self.spectrum_due_ns = None;
+        self.update.spectrum_at_ns = Some(time_ns);
+        self.update.hot_channels.extend(self.hot_channels.iter().flat_map(HotChannels::addresses));
     }
 
     fn start_interval(&mut self, time_ns: Range<i64>, completeness: Completeness) {
@@ -133,9 +164,10 @@ impl LineTracking {
         if let Some(follower) = &mut self.follower {
             follower.add(index, words.raw(), &mut self.update.followed);
         }
-        if let Some(binned) = &mut self.update.binned {
-            binned.add(words);
-        }
+        let hot_channels = self.hot_channels.as_mut().zip(module);
+        self.update
+            .binned
+            .add(words, hot_channels.map_or(0, |(channels, module)| channels.add(module, words)));
     }
 
     fn index_of(&mut self, module: Module) -> usize {
@@ -167,10 +199,14 @@ impl LineTracking {
             self.cold_thread.take_offer();
             self.is_offer_expected = false;
             self.follower = None;
+            self.link_sets.clear();
+            self.hot_channels.iter_mut().for_each(HotChannels::start_run);
             self.in_step_ns = 0;
         } else {
             if let Some(uncounted) = uncounted {
-                self.update.spectrum_at_ns = self.spectrum_due_ns.take().map(|_| uncounted.end);
+                if self.spectrum_due_ns.is_some() {
+                    self.ask_for_spectrum(uncounted.end);
+                }
                 self.start_interval(uncounted, Completeness::Lost);
             }
             self.is_ending_run = true;

@@ -30,8 +30,10 @@ pub struct Setup {
     pub lines_hz: Vec<f64>,
     pub groups: Groups,
     pub window_s: u32,
-    /// `None` if there is no survey.
-    pub bin_ns: Option<u32>,
+    /// Whether the survey's lines are reported and followed. If not, its spectra serve only to recognise
+    /// sidebands among the tracked lines.
+    pub is_searching: bool,
+    pub bin_ns: u32,
 }
 
 impl Setup {
@@ -39,9 +41,9 @@ impl Setup {
         if matches!(self.groups, Groups::Channel) { RowPer::Channel } else { RowPer::Module }
     }
 
-    /// The time that the survey's bins cover, or 0 if there is no survey.
+    /// The time that the survey's bins cover.
     pub fn survey_span_ns(&self) -> u64 {
-        self.bin_ns.map_or(0, |bin_ns| u64::from(bin_ns) * SURVEY_BINS as u64)
+        u64::from(self.bin_ns) * SURVEY_BINS as u64
     }
 }
 
@@ -63,7 +65,9 @@ pub struct Update {
     pub takes_offer: bool,
     /// A tracker that the hot thread has no more use for. The cold thread frees it.
     pub spent_tracker: Option<Tracker>,
-    pub binned: Option<BinnedFrames>,
+    pub binned: BinnedFrames,
+    /// The ROC id, the slot and the number of each hot channel, if a spectrum is asked for.
+    pub hot_channels: Vec<(u16, u8, u8)>,
     /// Asks for a spectrum, and gives its time.
     pub spectrum_at_ns: Option<i64>,
     pub control: Option<Control>,
@@ -72,15 +76,15 @@ pub struct Update {
 impl Update {
     pub fn new(setup: &Setup) -> Self {
         let rows = (MAX_MODULES + 1) * setup.row_per().rows_per_module();
-        let binned = |bin_ns| BinnedFrames::with_capacity(MAX_UPDATE_FRAMES, bin_ns, Isa::best());
         Self {
             new_modules: Vec::with_capacity(MAX_MODULES + 1),
             tracked: Sums::with_capacity(setup.lines_hz.len(), rows),
             ends_step: false,
-            followed: Sums::with_capacity(MAX_FOLLOWED_LINES, setup.bin_ns.map_or(0, |_| rows)),
+            followed: Sums::with_capacity(MAX_FOLLOWED_LINES, if setup.is_searching { rows } else { 0 }),
             takes_offer: false,
             spent_tracker: None,
-            binned: setup.bin_ns.map(binned),
+            binned: BinnedFrames::with_capacity(MAX_UPDATE_FRAMES, setup.bin_ns, Isa::best()),
+            hot_channels: Vec::with_capacity(MAX_MODULES * RowPer::Channel.rows_per_module()),
             spectrum_at_ns: None,
             control: None,
         }
@@ -93,7 +97,8 @@ impl Update {
         self.followed.clear();
         self.takes_offer = false;
         self.spent_tracker = None;
-        self.binned.iter_mut().for_each(BinnedFrames::clear);
+        self.binned.clear();
+        self.hot_channels.clear();
         self.spectrum_at_ns = None;
         self.control = None;
     }

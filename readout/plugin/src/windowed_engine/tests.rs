@@ -76,6 +76,7 @@ fn batch(frames: &[Frame], numbers: Range<usize>) -> Shared<Hits> {
             number,
             time_ns,
             is_intact: *is_intact,
+            link_set: 0,
             masked: 1,
             fadc: 0..0,
             dcrb: 0..0,

@@ -15,7 +15,8 @@ const FRAME_NS: i64 = 65_536;
 /// and how many of them the hot part had to wait for. If `is_cold_late`, the cold thread applies no update
 /// until the hot part waits.
 fn updates(batch_frames: usize, is_cold_late: bool) -> (Vec<String>, usize) {
-    let setup = Setup { lines_hz: vec![50.0], groups: Groups::Slot, window_s: 1, bin_ns: Some(256) };
+    let setup =
+        Setup { lines_hz: vec![50.0], groups: Groups::Slot, window_s: 1, is_searching: true, bin_ns: 256 };
     let (permit, permits) = mpsc::sync_channel(0);
     let (described, descriptions) = mpsc::channel();
     let mut offered_hz = 1000.0;
@@ -43,7 +44,16 @@ fn updates(batch_frames: usize, is_cold_late: bool) -> (Vec<String>, usize) {
                 wait();
             }
             for frame in batch.iter().filter(|&frame| frame % 1000 < 800) {
-                while !tracking.try_start_frame(frame * FRAME_NS..(frame + 1) * FRAME_NS, frame % 7 > 0) {
+                let hit_frame = HitFrame {
+                    number: *frame as u64,
+                    time_ns: frame * FRAME_NS..(frame + 1) * FRAME_NS,
+                    is_intact: frame % 7 > 0,
+                    link_set: *frame as u32 % 20,
+                    masked: 0,
+                    fadc: 0..0,
+                    dcrb: 0..0,
+                };
+                while !tracking.try_start_frame(&hit_frame) {
                     wait();
                 }
                 let word = HitWord::new(*frame as u32 * 5, 3, 100).0.to_be_bytes();
@@ -76,7 +86,8 @@ fn updates_depend_only_on_the_frames() {
 
 #[test]
 fn a_panic_of_the_cold_thread_fails_the_engine() {
-    let setup = Setup { lines_hz: Vec::new(), groups: Groups::All, window_s: 1, bin_ns: None };
+    let setup =
+        Setup { lines_hz: Vec::new(), groups: Groups::All, window_s: 1, is_searching: false, bin_ns: 65_536 };
     let cold_thread = ColdThread::start("test", &setup, |_| std::panic::resume_unwind(Box::new(())));
     let mut tracking = LineTracking::new(&setup, cold_thread.unwrap());
     tracking.control(Control::RunEnd);
