@@ -53,6 +53,7 @@ mod trigger_properties;
 #[cfg(feature = "fleet")]
 mod url_credentials_never_leak;
 mod user_engines;
+mod view_of_a_run;
 mod web_page;
 
 #[cfg(feature = "fleet")]

@@ -3,7 +3,9 @@
 //! This crate depends on no crate of engines, so that an edit to an engine rebuilds neither the appliance nor
 //! the web server. `readout-cli` depends on them all, and fills in [`Components`].
 
+use std::fs::File;
 use std::io;
+use std::ops::Bound;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -22,6 +24,19 @@ pub type RepairTable = fn(&Path) -> io::Result<Option<u64>>;
 /// which is called often meanwhile, returns an error.
 pub type RunCommand = fn(&[String], &mut dyn FnMut() -> Result<(), String>) -> Result<(), String>;
 
+/// Reads the results that a run has saved, as JSON for the page. The caller opens the files, so these
+/// functions choose no path. A table comes with its tail file, if it has one.
+#[derive(Clone, Copy)]
+#[allow(clippy::type_complexity, reason = "each type is the signature of one function")]
+pub struct SavedFileReaders {
+    /// Reads one spectrum of a histogram, given the settings that its actor may have had.
+    pub histogram: fn(File, &[Value], Option<&str>) -> io::Result<Value>,
+    /// Reads the page of a table's rows that starts or ends at a position, or starts at a time in ns.
+    pub table_page: fn(File, Option<File>, Bound<u64>, Option<i64>) -> io::Result<Value>,
+    /// Reads the rows of a table of hits that belong to the event with this id and start time in ns.
+    pub event_hits: fn(File, Option<File>, i64, i64) -> io::Result<Value>,
+}
+
 /// The parts of this build that other crates implement.
 #[derive(Clone)]
 pub struct Components {
@@ -35,6 +50,8 @@ pub struct Components {
     /// state, a trigger line or a detector, only its items are listed. The third has the events' added
     /// columns.
     pub batch_as_csv: fn(&AnyBatch, Option<&str>, &[Column]) -> Vec<String>,
+    /// Reads a run's histograms and tables, for the view of a run.
+    pub saved_files: SavedFileReaders,
     /// The client for the fleet's NATS servers, or `None` in a build without the `fleet` feature.
     pub fleet: Option<&'static dyn FleetClient>,
 }

@@ -194,6 +194,11 @@ mod tests {
             repair_table: readout_output::repair_table,
             run_command: readout_plugin::run_to_end,
             batch_as_csv: readout_output::batch_as_csv,
+            saved_files: crate::supplied_components::SavedFileReaders {
+                histogram: readout_output::read_saved_histogram,
+                table_page: readout_output::read_table_page,
+                event_hits: readout_output::read_event_hits,
+            },
             fleet: None,
         };
         Config::new(&config_table(json!({ "actors": actors })), &components).unwrap()

@@ -26,6 +26,7 @@ mod scan_cluster_settings;
 mod spectrum;
 mod top;
 mod verify;
+mod view;
 #[cfg(feature = "fleet")]
 mod worker;
 
@@ -91,6 +92,8 @@ pub enum Command {
     Amend(amend::Amend),
     /// Check a recorded run against its manifest
     Verify(verify::Verify),
+    /// Serve a page that shows a recorded run's histograms, lines, events, journal and alarms
+    View(view::View),
     /// Process a recorded run again, with its own settings or new ones
     Replay(replay::Replay),
     /// Join a fleet, and work on its packets until signalled
@@ -134,6 +137,7 @@ impl Command {
             Self::Runs(runs) => runs.run(),
             Self::Amend(amend) => amend.run(),
             Self::Verify(verify) => verify.run(),
+            Self::View(view) => view.run(components),
             Self::Replay(replay) => replay.run(components),
             #[cfg(feature = "fleet")]
             Self::Worker(worker) => worker.run(&components.engines),

@@ -14,7 +14,7 @@ use clap::Parser;
 use readout_api::EngineKind;
 use readout_appliance::config;
 use readout_appliance::exit_codes::UsageError;
-use readout_appliance::supplied_components::Components;
+use readout_appliance::supplied_components::{Components, SavedFileReaders};
 use readout_console::log;
 use readout_console::log::Log;
 use readout_console::redact_credentials::without_credentials;
@@ -42,6 +42,11 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, user_engines: &[Engin
         repair_table: readout_output::repair_table,
         run_command: readout_plugin::run_to_end,
         batch_as_csv: readout_output::batch_as_csv,
+        saved_files: SavedFileReaders {
+            histogram: readout_output::read_saved_histogram,
+            table_page: readout_output::read_table_page,
+            event_hits: readout_output::read_event_hits,
+        },
         fleet: fleet::CLIENT,
     };
     let cli = Cli::try_parse_from(arguments).unwrap_or_else(|error| exit_with_usage(&error));

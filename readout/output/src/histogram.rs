@@ -7,6 +7,7 @@ mod expression_histogram;
 mod fit_json;
 mod page_json;
 mod recent_counts;
+mod saved_histogram;
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use self::axis::{Axis, ExactAxis};
 use self::charge_spectra::Spectra;
 use self::expression_histogram::{Dimension, ExpressionHistogram};
 use self::page_json::HistogramMonitor;
+pub use self::saved_histogram::read_saved_histogram;
 
 /// The most bins on two axes together.
 const MAX_GRID_BINS: u64 = 1 << 20;

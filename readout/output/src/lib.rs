@@ -7,9 +7,10 @@ mod raw_recorder;
 mod recorder;
 mod table;
 
+pub use histogram::read_saved_histogram;
 use readout_api::EngineKind;
 use readout_data::{Events, Hits};
-pub use table::{batch_as_csv, repair_table};
+pub use table::{batch_as_csv, read_event_hits, read_table_page, repair_table};
 
 /// Returns every kind of engine in this crate.
 pub fn engines() -> Vec<EngineKind> {

@@ -7,6 +7,7 @@ mod crash_safe_parquet;
 mod csv_repair;
 mod open_and_resume;
 mod row_buffer;
+mod saved_table;
 
 use std::io;
 use std::marker::PhantomData;
@@ -29,6 +30,7 @@ pub use self::columns_by_kind::{DcrbRows, EventRows, HitRows, MemberRows};
 pub use self::open_and_resume::repair_table;
 use self::open_and_resume::{ExistingTable, TableFile};
 use self::row_buffer::RowBuffer;
+pub use self::saved_table::{read_event_hits, read_table_page};
 
 /// How often a table engine checks whether its file has been removed.
 const REMOVAL_CHECK_PERIOD: Duration = Duration::from_millis(200);

@@ -47,7 +47,10 @@ pub fn routes(control: Arc<Control>, monitors: Monitors) -> Router {
 
 /// Runs `work`, which may block, on one of a route's threads. Responds with its result as JSON, or with its
 /// error as text.
-async fn respond(threads: RouteThreads, work: impl FnOnce() -> Result<Value> + Send + 'static) -> Response {
+pub async fn respond(
+    threads: RouteThreads,
+    work: impl FnOnce() -> Result<Value> + Send + 'static,
+) -> Response {
     match threads.run(work).await {
         Ok(value) => Json(value).into_response(),
         Err(error) => {

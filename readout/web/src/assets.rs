@@ -20,7 +20,13 @@ static PLOTLY: LazyLock<String> = LazyLock::new(|| {
     script.map_or("", |(script, _)| script).to_owned()
 });
 
-pub fn routes() -> Router {
+/// The page of a graph that is running.
+pub const LIVE_PAGE: &str = include_str!("page/index.html");
+/// The page of a run on disk.
+pub const RUN_VIEW: &str = include_str!("page/view.html");
+
+/// Serves `front_page` at `/`, and every other file under its name.
+pub fn routes(front_page: &'static str) -> Router {
     let files = files![
         "alarms.css",
         "alarms.js",
@@ -78,7 +84,19 @@ pub fn routes() -> Router {
         "style.css",
         "trigger-panel.js"
     ];
-    let files = files.into_iter().chain([("/", include_str!("page/index.html"))]);
+    let view_files = files![
+        "view-alarms.js",
+        "view-events.js",
+        "view-histograms.js",
+        "view-journal.js",
+        "view-lines.js",
+        "view-main.js",
+        "view-requests.js",
+        "view-summary.js",
+        "view-text.js",
+        "view.css"
+    ];
+    let files = files.into_iter().chain(view_files).chain([("/", front_page), ("/view.html", RUN_VIEW)]);
     let router =
         Router::new().route("/plotly.js", get(async || ([(CONTENT_TYPE, JAVASCRIPT_TYPE)], PLOTLY.as_str())));
     files.fold(router, |router, (path, text)| {

@@ -44,25 +44,30 @@ impl Manifest {
         let path = directory.join(MANIFEST);
         let read = || {
             let value: Value = serde_json::from_reader(BufReader::new(File::open(&path)?))?;
-            ensure!(
-                value["version"] == VERSION,
-                "it has version {}, and this program reads {VERSION}",
-                value["version"]
-            );
-            let mut manifest: Self = serde_json::from_value(value)?;
-            let is_bare_name = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
-            ensure!(
-                manifest.files.iter().all(|file| is_bare_name(&file.name)),
-                "it lists a file outside its directory"
-            );
-            // A manifest from an earlier release has no `completeness`, so that is worked out here.
-            if manifest.state != RunState::Open && manifest.completeness.is_none() {
-                let journal = read_journal(directory).unwrap_or_default();
-                manifest.completeness = Some(assess_losses::assess(&manifest, &journal, &[]));
-            }
-            Ok(manifest)
+            Self::from_json(value, || read_journal(directory).unwrap_or_default())
         };
         read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Checks and converts the contents of a manifest's file. `journal` gives the run's journal, which only a
+    /// manifest from an earlier release needs.
+    pub fn from_json(value: Value, journal: impl FnOnce() -> Vec<Entry>) -> Result<Self> {
+        ensure!(
+            value["version"] == VERSION,
+            "it has version {}, and this program reads {VERSION}",
+            value["version"]
+        );
+        let mut manifest: Self = serde_json::from_value(value)?;
+        let is_bare_name = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
+        ensure!(
+            manifest.files.iter().all(|file| is_bare_name(&file.name)),
+            "it lists a file outside its directory"
+        );
+        // A manifest from an earlier release has no `completeness`, so that is worked out here.
+        if manifest.state != RunState::Open && manifest.completeness.is_none() {
+            manifest.completeness = Some(assess_losses::assess(&manifest, &journal(), &[]));
+        }
+        Ok(manifest)
     }
 
     /// Replaces the manifest in one step, so that a crash leaves either the old version or the new. Disk

@@ -10,7 +10,7 @@ use super::axis::{Axis, ExactAxis};
 use super::fit_json::fit_json;
 
 /// The most bins along each of two axes that the page is sent. More are merged.
-const MAX_SHOWN_BINS: usize = 256;
+pub const MAX_SHOWN_BINS: usize = 256;
 
 /// One axis, and the expression that it counts.
 #[derive(Clone)]

@@ -27,9 +27,11 @@ pub const MAGIC: &[u8; 4] = b"PAR1";
 /// The marker that starts each segment (a wrapped row group) of the file. Its last byte is the version of
 /// this layout.
 const SEGMENT_MARKER: &[u8; 8] = b"RDOTSEG1";
-const SEGMENT_HEADER_BYTES: u64 = 16;
+pub const SEGMENT_HEADER_BYTES: u64 = 16;
 /// The size of a Parquet file's trailer: the footer's length and the magic number.
-const TRAILER_BYTES: u64 = 8;
+pub const TRAILER_BYTES: u64 = 8;
+/// The longest footer of a segment. A longer one is damage.
+const MAX_SEGMENT_FOOTER_BYTES: u64 = 1 << 20;
 
 const GROUP_ROWS: usize = 1 << 18;
 /// How often the rows that do not yet fill a row group are saved in the tail file, `NAME.parquet.tail`.
@@ -51,7 +53,7 @@ fn tail_path(table: &Path) -> PathBuf {
 
 /// Reads the segment (a wrapped row group) at the offset `start`. Returns its metadata and its end offset, or
 /// `None` if no whole segment is there.
-fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
+pub fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
     let mut header = [[0; 8]; 2];
     file.read_exact_at(header.as_flattened_mut(), start).ok().filter(|()| header[0] == *SEGMENT_MARKER)?;
     let length = u64::from_le_bytes(header[1]);
@@ -60,7 +62,8 @@ fn read_segment(file: &File, start: u64) -> Option<(ParquetMetaData, u64)> {
     file.read_exact_at(trailer.as_flattened_mut(), end - TRAILER_BYTES)
         .ok()
         .filter(|()| trailer[1] == *MAGIC)?;
-    let footer_bytes = Some(u64::from(u32::from_le_bytes(trailer[0]))).filter(|&bytes| bytes < length)?;
+    let footer_bytes = Some(u64::from(u32::from_le_bytes(trailer[0])))
+        .filter(|&bytes| bytes < length.min(MAX_SEGMENT_FOOTER_BYTES))?;
     let mut footer = vec![0; footer_bytes as usize];
     file.read_exact_at(&mut footer, end - TRAILER_BYTES - footer_bytes).ok()?;
     Some((ParquetMetaDataReader::decode_metadata(&footer).ok()?, end))

@@ -73,7 +73,7 @@ function runRow(run) {
   const isClosed = !["open", "unreadable"].includes(run.state);
   const amend = { "aria-label": `Amend run ${run.run}`, click: () => openAmendDialog(run, listRuns) };
   return tableRow([
-    String(run.run),
+    html("a", { href: `view.html?run=${run.run}`, title: "View this run" }, String(run.run)),
     String(run.coda_run ?? "–"),
     html(
       "span",
