@@ -89,7 +89,8 @@ fn a_line_under_another_one_s_sideband_is_found_and_no_slot_has_a_false_one() {
     let faults = stalls("1", 100, 400) + &stalls("2", 700, 300);
     dir.run(&format!("{DESY} {NO_BEAM} --links 2 --seconds 3 --hum 50:0.5:3 --hum 70:0.1:4 {faults}"));
     dir.write_file_graph(&[
-        "actors.lines = { engine = 'spectrum', inputs = ['hits'], lines = [10, 30, 50, 100], groups = 'slot' }",
+        "actors.lines = { engine = 'spectrum', inputs = ['hits'], lines = [10, 30, 50, 100], \
+         groups = 'slot' }",
     ]);
     dir.run("readout run graph.toml");
     let rows = parse(&dir.text(&format!("{RUN}/lines.csv")));

@@ -27,6 +27,10 @@ const CHECKS_TO_END: u32 = 4;
 pub(crate) const CRASH_ID: &str = "crash:restarted";
 /// The id of the alarm that the disk is filling.
 pub(crate) const DISK_ID: &str = "disk:filling";
+/// The id of the alarm that `runs.on_close` is failing.
+pub(crate) const ON_CLOSE_ID: &str = "runs:on-close";
+/// The id of the alarm that old runs cannot be removed.
+pub(crate) const CLEAN_UP_ID: &str = "runs:clean-up";
 
 /// Something that is wrong now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,10 +90,11 @@ impl Alarm {
         self.active || !self.seen
     }
 
-    /// Whether the alarm means that data is not being taken properly now. A past crash and a disk that is not
-    /// full yet do not mean that.
+    /// Whether the alarm means that data is not being taken properly now. A past crash, a disk that is not
+    /// full yet and trouble with closed runs do not mean that.
     pub(crate) fn affects_data(&self) -> bool {
-        self.active && self.level == AlarmLevel::Alarm && ![CRASH_ID, DISK_ID].contains(&&*self.id)
+        let is_about_data = ![CRASH_ID, DISK_ID, ON_CLOSE_ID, CLEAN_UP_ID].contains(&&*self.id);
+        self.active && self.level == AlarmLevel::Alarm && is_about_data
     }
 
     fn urgency(&self) -> impl Ord + use<> {

@@ -30,7 +30,6 @@ pub use self::listing_row::RunListing;
 pub use self::manifest::{Amendment, Break, Continuation, Manifest, Quality, RunState, StopCount};
 pub(crate) use self::manifest_thread::ManifestThread;
 pub use self::on_close_queue::OnCloseState;
-pub use self::on_close_thread::OnCloseFailures;
 pub use self::read_journal::read_journal;
 pub(crate) use self::reports_to_manifest::{NotesTarget, RunDescription};
 pub use self::run_filter::RunFilter;

@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 pub use self::health::hung_threads;
 use crate::alarms::Alarm;
 use crate::disk_space::DiskStatus;
+use crate::graph_file::GraphFileStatus;
 use crate::link_states::LinkStatus;
 use crate::quantities::Reading;
-use crate::graph_file::GraphFileStatus;
 use crate::totals::Totals;
 
 /// Everything that a running graph shows of itself.

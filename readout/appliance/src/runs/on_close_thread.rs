@@ -15,6 +15,7 @@ use super::clean_up::clean_up;
 use super::manifest::{Manifest, RunState};
 use super::manifest_file::lock_closed_manifest;
 use super::on_close_queue::QueuedRun;
+use crate::alarms::{AlarmLevel, CLEAN_UP_ID, Condition, ON_CLOSE_ID};
 use crate::config::RunsSettings;
 use crate::supplied_components::RunCommand;
 
@@ -39,19 +40,21 @@ pub struct OnCloseFailures {
 }
 
 impl OnCloseFailures {
-    /// Describes the runs whose command is failing, if there are any.
-    pub fn of_commands(&self) -> Option<String> {
-        let (number, why) = self.commands.first_key_value()?;
-        let more = match self.commands.len() - 1 {
-            0 => String::new(),
-            others => format!(" and {others} more"),
-        };
-        Some(format!("`runs.on_close` has failed for run {number}{more}, and is being retried: {why}"))
-    }
-
-    /// Describes why old runs cannot be removed, if they cannot.
-    pub fn of_clean_up(&self) -> Option<String> {
-        self.clean_up.as_ref().map(|why| format!("the clean-up of old runs has failed: {why}"))
+    /// Returns the alarms' conditions: one for the commands and one for the clean-up, if they are failing.
+    pub fn conditions(&self) -> Vec<Condition> {
+        let commands = self.commands.first_key_value().map(|(number, why)| {
+            let more = match self.commands.len() - 1 {
+                0 => String::new(),
+                others => format!(" and {others} more"),
+            };
+            let text =
+                format!("`runs.on_close` has failed for run {number}{more}, and is being retried: {why}");
+            Condition::new(ON_CLOSE_ID, AlarmLevel::Alarm, text)
+        });
+        let clean_up = self.clean_up.as_ref().map(|why| {
+            Condition::new(CLEAN_UP_ID, AlarmLevel::Alarm, format!("old runs cannot be removed: {why}"))
+        });
+        commands.into_iter().chain(clean_up).collect()
     }
 }
 

@@ -26,6 +26,8 @@ const CHECK_PERIOD: Duration = Duration::from_millis(500);
 /// How long the start waits for the earlier alarms to be read. If they take longer, they are added later.
 const RESTORE_WAIT: Duration = Duration::from_millis(300);
 
+/// The clean-up is taken to keep the disk from filling while this share of `runs.keep_free_gib` is free.
+const KEPT_FREE_SHARE: f64 = 0.9;
 /// The alarm about a crash is active until it is seen, or for this long.
 const CRASH_ALARM_TIME: Duration = Duration::from_secs(60);
 
@@ -145,7 +147,8 @@ impl Session {
     fn check_now(&mut self) {
         let uptime = self.started_at.elapsed();
         self.monitoring.recent.push(uptime, self.totals());
-        let mut conditions = self.check_disk(uptime);
+        let mut conditions = self.manifests.on_close_failures().conditions();
+        conditions.extend(self.check_disk(uptime, conditions.is_empty()));
         self.add_history_row(uptime);
         if !self.monitoring.checks_conditions() || self.is_stopping() {
             return;
@@ -168,7 +171,7 @@ impl Session {
     }
 
     /// Updates the disk's status, and returns a condition if the alarms and the history cannot be written.
-    fn check_disk(&mut self, uptime: Duration) -> Vec<Condition> {
+    fn check_disk(&mut self, uptime: Duration, can_clean_up: bool) -> Vec<Condition> {
         let Monitoring { files: Some(files), recent, free_space, disk, .. } = &mut self.monitoring else {
             return Vec::new();
         };
@@ -177,6 +180,13 @@ impl Session {
         let recorded = recent.rate(|totals| totals.sum(counters::RECORDED_BYTES)).unwrap_or(0.0);
         let stop_free_bytes = config.disk_limits().unwrap_or_default().stop_free_bytes as u64;
         *disk = report.free_bytes.map(|free| free_space.update(uptime, free, recorded, stop_free_bytes));
+        if let Some((disk, kept_free)) = disk.as_mut().zip(config.runs.keep_free_bytes())
+            && can_clean_up
+            && kept_free > stop_free_bytes
+            && disk.free_bytes as f64 >= KEPT_FREE_SHARE * kept_free as f64
+        {
+            disk.full_in_seconds = None;
+        }
         Vec::from_iter(report.failure.map(|why| {
             let text =
                 format!("cannot keep alarms and history in {}: {why}", config.runs.directory.display());

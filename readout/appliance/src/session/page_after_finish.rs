@@ -16,6 +16,7 @@ const FETCH_TIME: Duration = Duration::from_secs(3);
 pub enum PageLifetime {
     /// Until the browsers that have it open have fetched the result. With none, it does not stay.
     UntilFetched,
+    /// Until a signal stops the process.
     UntilStopped,
 }
 

@@ -14,9 +14,7 @@ use readout_runtime::{Counts, Report, RunId};
 
 use super::Session;
 use super::event_limit::{EventCounter, EventLimit, add_closed_run};
-use crate::runs::{
-    Break, ControlFile, OnCloseFailures, RunConditions, RunDescription, SavedSeries, StopCount,
-};
+use crate::runs::{Break, ControlFile, RunConditions, RunDescription, SavedSeries, StopCount};
 use crate::totals::Totals;
 
 /// How often the progress towards a stop count is written to disk.
@@ -77,11 +75,6 @@ impl Session {
         self.manifests.resume(file, saved);
         self.save_series();
         Ok(())
-    }
-
-    /// Returns what is failing now of `runs.on_close` and the clean-up. This does not block.
-    pub fn on_close_failures(&self) -> OnCloseFailures {
-        self.manifests.on_close_failures()
     }
 
     /// Begins a series with each live source's next run. Call this just after requesting that run.

@@ -119,7 +119,8 @@ impl Run {
         outcome.may_be_stopped = true;
         let exit = outcome.report(&summary, !is_live)?;
         if shows_result {
-            let lifetime = if self.keep_page { PageLifetime::UntilStopped } else { PageLifetime::UntilFetched };
+            let lifetime =
+                if self.keep_page { PageLifetime::UntilStopped } else { PageLifetime::UntilFetched };
             session.serve_finished(lifetime);
         }
         Ok(exit)

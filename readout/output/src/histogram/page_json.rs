@@ -69,7 +69,8 @@ impl HistogramMonitor {
         let Event { start_ns, end_ns, charge, energy_gev, x, y, .. } = *event;
         let about = json!({
             "start_ns": start_ns, "end_ns": end_ns, "hits": event.hits, "charge": charge,
-            "energy_gev": energy_gev, "x": x, "y": y, "state": event.state(), "lines": Value::from_iter(lines),
+            "energy_gev": energy_gev, "x": x, "y": y, "state": event.state(),
+            "lines": Value::from_iter(lines),
         });
         self.latest = Some((about, hits.iter().take(MAX_HITS).copied().collect()));
     }

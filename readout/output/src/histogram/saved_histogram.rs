@@ -9,14 +9,14 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use readout_api::histogram_csv::{self, BinRow};
 use readout_data::Hits;
-use readout_kernels::fit::{Bins, Peak};
+use readout_kernels::fit::Bins;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::HistogramSettings;
 use super::axis::Axis;
 use super::expression_histogram::MAX_SHOWN_BINS;
-use super::page_json::fit_json;
+use super::fit_json::fit_json;
 
 /// These limits are above anything that a histogram engine can write.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -118,15 +118,15 @@ fn axes_of(settings: &Settings, x: &[[f64; 2]], y: Option<&[[f64; 2]]>) -> Optio
 /// Fits the peak as the live page does. An integer stands for the values within 0.5 of it, and a file does
 /// not say whether an expression gives integers. So an expression is fitted only if some bin that is not
 /// empty holds no integer.
-fn fit(settings: &Settings, axis: Axis, filled: &[[f64; 2]], counts: &[f64]) -> Option<Value> {
+fn fit(settings: &Settings, axis: Axis, filled: &[[f64; 2]], counts: &[f64], outside: [f64; 2]) -> Value {
     let low = match settings.x {
         None => axis.min - 0.5,
         Some(_) if filled.iter().any(|[low, high]| low.ceil() >= *high) => axis.min,
-        Some(_) => return None,
+        Some(_) => return Value::Null,
     };
     let counts = Vec::from_iter(counts.iter().map(|&count| u64::from(count as u32)));
     let bins = Bins { low, width: axis.edge(1) - axis.min, counts: &counts };
-    Peak::fit_above_threshold(bins, settings.shape()?).as_ref().map(fit_json)
+    fit_json(bins, outside.map(|count| u64::from(count as u32)), settings.shape())
 }
 
 /// Returns one spectrum of a saved histogram as JSON, with the names of all. Without a `spectrum`, it is the
@@ -172,6 +172,9 @@ pub fn read_saved_histogram(file: File, candidates: &[Value], spectrum: Option<&
     }
 
     let settings = fitting.first().map(|(_, settings)| settings);
+    let count_beyond =
+        |edge: usize| outside.iter().filter(|bin| bin.x[edge].is_infinite()).map(|bin| bin.count).sum();
+    let fit = |settings| fit(settings, x, &x_bins, &counts[0], [0, 1].map(count_beyond));
     Ok(json!({
         "spectra": spectra,
         "spectrum": chosen,
@@ -181,6 +184,6 @@ pub fn read_saved_histogram(file: File, candidates: &[Value], spectrum: Option<&
         "entries": bins.iter().map(|bin| bin.count).sum::<f64>(),
         "outside": outside.iter().map(|bin| bin.count).sum::<f64>(),
         "is_weighted": settings.is_some_and(|settings| settings.weight.is_some()),
-        "fit": settings.filter(|_| y.is_none()).and_then(|settings| fit(settings, x, &x_bins, &counts[0])),
+        "fit": settings.filter(|_| y.is_none()).map(fit),
     }))
 }
