@@ -1,5 +1,5 @@
 //! The routes that show a run on disk, for `readout view` and for the live page's Runs tab. They only read.
-//! A run may have come from anyone, so nothing in it is trusted: docs/page.md has the limits.
+//! A run may have come from anyone, so nothing in it is trusted: docs/view.md has the limits.
 
 mod alarm_history;
 mod file_list;
