@@ -36,7 +36,7 @@ impl Page {
 
     /// Waits until an alarm is active, or has ended, and returns it.
     #[track_caller]
-    fn await_alarm(&self, id: &str, active: bool) -> Value {
+    pub fn await_alarm(&self, id: &str, active: bool) -> Value {
         eventually(&format!("{id} has active = {active}"), || self.alarm(id)["active"] == active);
         self.alarm(id)
     }

@@ -46,6 +46,7 @@ fn a_failing_command_is_retried_and_only_runs_whose_command_succeeded_are_remove
     write_graph(&dir, "runs.keep_runs = 1");
     dir.write("fail-run-000002", "");
     let (mut readout, url) = dir.start_graph("env READOUT_TOKEN=correct-horse-battery readout");
+    let page = Page::of(&mut readout);
     for number in 2..=4 {
         take_run(&dir, &mut readout, &url, number);
     }
@@ -53,9 +54,12 @@ fn a_failing_command_is_retried_and_only_runs_whose_command_succeeded_are_remove
     eventually("run 4 is archived", || listed(&dir, "on_close=done") == [4]);
     assert_eq!([listed(&dir, "run>0"), listed(&dir, "on_close=failed")], [vec![1, 2, 4], vec![2]]);
     assert!(dir.run("readout runs").out.contains("[on_close: exit status: 7: the tape is full]"));
+    let alarm = page.await_alarm("runs:on-close", true);
+    assert!(alarm["text"].as_str().unwrap().contains("the tape is full"), "{alarm}");
 
     std::fs::remove_file(dir.path("fail-run-000002")).unwrap();
     readout.wait_for("run 2 is removed");
+    page.await_alarm("runs:on-close", false);
     stop(readout, 0);
     assert_eq!(listed(&dir, "run>0"), [1, 4]);
     let calls = |run: u32| dir.text("calls").matches(&format!("$HOME;x run-00000{run}\n")).count();
@@ -167,5 +171,26 @@ fn the_clean_up_removes_no_more_runs_than_free_the_space() {
     readout.wait_for("run 1 is removed");
     stop(readout, 0);
     assert_eq!(listed(&dir, "run>0"), [2, 3, 4]);
+    dir.run("umount runs");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_disk_that_the_clean_up_keeps_free_is_not_filling() {
+    let dir = Dir::new();
+    record_and_replay::mount(&dir, "-t tmpfs -o size=1g tmpfs");
+    write_graph(&dir, "");
+    let graph = dir.text("graph.toml").replace("'recorder'", "'recorder', warn_free_mib = 64");
+    dir.write("graph.toml", &graph);
+    let (mut readout, url) = dir.start_graph("readout");
+    let page = Page::of(&mut readout);
+    let simulator = dir.start(&format!("hw-sim --to {url} --workload sparse {UNTIL_STOPPED}"));
+    assert_eq!(page.await_alarm("disk:filling", true)["level"], "warning");
+    dir.write("graph.toml", graph + "\nruns.keep_free_gib = 0.1");
+    dir.run("readout ctl reload");
+    page.await_alarm("disk:filling", false);
+    assert!(dir.status()["disk"]["full_in_seconds"].is_null());
+    stop(simulator, 0);
+    stop(readout, 0);
     dir.run("umount runs");
 }

@@ -4,7 +4,7 @@
 mod history_file;
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use readout_files::output::write_atomically;
 use readout_runtime::lock;
 use serde::{Deserialize, Serialize};
 
@@ -212,11 +213,7 @@ impl Writer {
     fn write_alarms(&mut self, saved: SavedAlarms) -> Result<()> {
         let path = self.directory()?.join(ALARMS_FILE);
         if self.written.as_ref() != Some(&saved) {
-            let next = path.with_extension("new");
-            let mut file = File::create(&next)?;
-            file.write_all(&serde_json::to_vec_pretty(&saved).context("cannot format the alarms")?)?;
-            file.sync_data()?;
-            fs::rename(next, path)?;
+            write_atomically(&path, &serde_json::to_vec_pretty(&saved).context("cannot format the alarms")?)?;
             self.written = Some(saved);
         }
         Ok(())

@@ -1,18 +1,19 @@
 //! Corrects the notes, the conditions or the quality mark of a closed run. The manifest keeps the old values.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
+use readout_files::output::write_atomically;
 use readout_store::MANIFEST;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::conditions::{ConditionOptions, check_length};
 use super::manifest::{Manifest, Quality, RunState};
-use super::manifest_file::{NEXT_MANIFEST, lock_closed_manifest};
+use super::manifest_file::lock_closed_manifest;
 use super::on_close_queue::QueuedRun;
 
 /// The keys of a manifest that an operator may correct.
@@ -96,13 +97,6 @@ fn replace_keys<'a>(directory: &Path, new: &Value, keys: impl Iterator<Item = &'
     for key in keys {
         stored[key] = new[key].clone();
     }
-    let next = directory.join(NEXT_MANIFEST);
-    let write = || {
-        let mut file = File::create(&next)?;
-        file.write_all(format!("{stored:#}\n").as_bytes())?;
-        file.sync_data()?;
-        fs::rename(&next, &path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&next)))?;
+    write_atomically(&path, format!("{stored:#}\n").as_bytes())?;
     File::open(directory)?.sync_all()
 }

@@ -14,7 +14,7 @@ use super::{Manifest, RunState, assess_losses, read_journal};
 
 /// The file to which the next version of the manifest is written, before it is renamed. While the run is
 /// open, this file reserves the disk space for that version.
-pub const NEXT_MANIFEST: &str = "manifest.new";
+const NEXT_MANIFEST: &str = "manifest.new";
 /// The space that is reserved beyond the size of the present manifest, for the totals and the list of files.
 const SPARE_BYTES: usize = 256 << 10;
 

@@ -1,13 +1,14 @@
 //! The file in which the operator's notes, conditions and stop count outlive the process.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use readout_files::output::write_atomically;
 use readout_store::length_and_crc32;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -99,11 +100,7 @@ impl ControlFile {
     fn replace(&self, control: &SavedControl) -> io::Result<()> {
         let mut contents = json!(control);
         contents["version"] = VERSION.into();
-        let next = self.path.with_extension("new");
         self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut file = File::create(&next)?;
-        file.write_all(format!("{contents:#}\n").as_bytes())?;
-        file.sync_data()?;
-        fs::rename(next, &self.path)
+        write_atomically(&self.path, format!("{contents:#}\n").as_bytes())
     }
 }
