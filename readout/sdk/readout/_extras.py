@@ -25,7 +25,7 @@ def require(purpose: str, extra: str | None = None) -> None:
     if missing:
         origin = f", for the extra readout-sdk[{extra}]" if extra else ""
         advice = _how_to_install([wanted[name] for name in missing])
-        raise MissingExtra(f"{purpose} needs {' and '.join(missing)}{origin}. {advice}")
+        raise MissingExtra(f"{purpose} needs {', '.join(missing)}{origin}. {advice}")
 
 
 def _how_to_install(requirements: Sequence[str]) -> str:

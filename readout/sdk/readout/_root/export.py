@@ -69,7 +69,7 @@ def _write_histogram(file: uproot.WritableDirectory, run: Run, actor: str) -> No
 def _read(
     run: Run, actor: str, count: int, read: Callable[[int | None], _Result]
 ) -> list[tuple[str, str, _Result]]:
-    """Reads an actor's result as one or, if its `count` parts differ, part by part. Each has a name and a title."""
+    """Reads a result as one or, if its `count` parts differ, part by part. Each has a name and a title."""
     title = f"{actor} of {run.title}"
     try:
         return [(actor, title, read(None))]

@@ -36,7 +36,9 @@ class ParquetTable:
 
     def _pieces(self) -> Iterator[pq.ParquetFile]:
         with self._path.open("rb") as table:
-            if not self._may_be_unfinished:
+            # The first release wrote no segments.
+            has_segments = (_MAGIC + _SEGMENT_MARKER).startswith(table.read(len(_MAGIC + _SEGMENT_MARKER)))
+            if not (self._may_be_unfinished and has_segments):
                 yield pq.ParquetFile(table)
                 return
             table.seek(len(_MAGIC))
