@@ -29,7 +29,7 @@ async function watchRun(flags) {
   });
   await promisify(execFile)(program, `--scenario desy --links 2 --to ${url} ${flags}`.split(" "));
   const drawn = await page.evaluate("lists.length");
-  await page.waitForFunction(`lists.length >= ${Number(drawn) + 2}`);
+  await page.waitForFunction((count) => globalThis.lists.length >= count, Number(drawn) + 2);
   return page.evaluate("lists");
 }
 

@@ -77,7 +77,8 @@ fn missing_data_gives_a_line_no_sidebands() {
             let rows = spectrum(&dir, &flags);
             assert_eq!(lines_hz(&rows), [50.0], "{seed}: {rows:?}");
             let depth = rows.iter().find(|row| row.is_line()).unwrap().number("depth");
-            assert!((depth - 0.5).abs() < 0.03, "{seed}: {depth}");
+            // The gaps repeat at a fifth of the frequency, so the line is one of its own sidebands.
+            assert!((depth - 0.5).abs() < 0.05, "{seed}: {depth}");
         }
         assert!(lines_hz(&spectrum(&dir, "--lines 30,40,60,70")).is_empty(), "{seed}");
     }
@@ -124,7 +125,7 @@ fn too_few_hits_are_told_from_no_lines() {
     for (run, (noise_hz, verdict, words)) in (1..).zip([
         (0, "too-few-hits", "too few hits to tell whether there are lines"),
         (1, "too-few-hits", "too few hits to tell whether there are lines"),
-        (400, "no-line", "no lines: the limit is a depth of 9."),
+        (400, "no-line", "no lines: the limit is a depth of 8."),
     ]) {
         dir.run(&format!("{DESY} {NO_BEAM} --seconds 2.2 --noise-hz {noise_hz}"));
         let search = dir.run("readout spectrum data");

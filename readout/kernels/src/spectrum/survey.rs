@@ -82,7 +82,10 @@ pub struct Trace {
 pub struct Sideband {
     /// The modulation depth that this gives to the rate of all hits.
     pub depth: f64,
-    /// That depth, divided by the depth of the strongest line.
+    /// The same, but 0 where the survey has found a line in all the hits. The line may be in only some of the
+    /// channels, so the others must still allow for `depth`.
+    pub depth_unless_found: f64,
+    /// The first depth, divided by the depth of the strongest line.
     pub share: f64,
 }
 
@@ -209,8 +212,10 @@ fn sideband(position: f64, search: &Search, window: &Window) -> Sideband {
     if power == 0.0 {
         return Sideband::default();
     }
+    let depth = SIDEBAND_MARGIN * window.depth(power * search.variance, position);
     Sideband {
-        depth: SIDEBAND_MARGIN * window.depth(power * search.variance, position),
+        depth,
+        depth_unless_found: if search.has_taken(position, PEAK_STEPS, window) { 0.0 } else { depth },
         share: SIDEBAND_MARGIN * (power / search.strongest_power).sqrt(),
     }
 }

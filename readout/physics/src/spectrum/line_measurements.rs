@@ -49,6 +49,7 @@ impl Measurements {
         self.sidebands.resize(self.sidebands.len().max(sidebands.len()), Sideband::default());
         for (sum, sideband) in self.sidebands.iter_mut().zip(sidebands) {
             sum.depth += sideband.depth;
+            sum.depth_unless_found += sideband.depth_unless_found;
             sum.share += sideband.share;
         }
     }
@@ -60,10 +61,12 @@ impl Measurements {
         let hits = net.hits as f64;
         let only_row = if let &[row] = rows { Some(row) } else { None };
         // The lines whose sidebands these are may be wholly in `rows`, but are at most fully modulated there.
-        let sideband_depth = self
-            .sidebands
-            .get(line)
-            .map_or(0.0, |sum| (sum.depth * all_hits as f64 / hits).min(sum.share) / f64::from(self.spectra));
+        let depth_of = |sum: &Sideband| match net.hits == all_hits {
+            true => sum.depth_unless_found,
+            false => (sum.depth * all_hits as f64 / hits).min(sum.share),
+        };
+        let sideband_depth =
+            self.sidebands.get(line).map_or(0.0, |sum| depth_of(sum) / f64::from(self.spectra));
         let limit = self.scatter.floor(line, only_row).map(|floor| {
             let depth = 2.0 * (floor.limit(FALSE_ALARM_PROBABILITY) / hits).sqrt() + sideband_depth;
             Limit { floor: floor.power, power: hits * depth * depth / 4.0, depth }

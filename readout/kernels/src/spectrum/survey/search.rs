@@ -28,6 +28,13 @@ const HARMLESS_OVER_FLOOR: f64 = 0.5;
 /// The median of a few powers is imprecise, so it replaces the floor only if it is this many times as high.
 const BROAD_RISE: f64 = 2.0;
 
+/// The peaks that one round subtracted.
+struct Round {
+    positions: Vec<f64>,
+    /// Their Fourier sums, sidebands included.
+    sums: Vec<Complex64>,
+}
+
 pub struct Search {
     /// The spectrum. Its powers are squared Fourier sums, divided by `variance`.
     pub trace: Trace,
@@ -39,8 +46,7 @@ pub struct Search {
     /// Whether every peak was taken.
     pub is_complete: bool,
     pub strongest_power: f64,
-    /// The Fourier sums of what was subtracted. Empty if nothing was.
-    subtracted: Vec<Complex64>,
+    rounds: Vec<Round>,
     /// A bound on the power of the sidebands that were too weak to subtract.
     unsubtracted_power: f64,
 }
@@ -63,12 +69,13 @@ impl Search {
             taken: Vec::new(),
             is_complete: false,
             strongest_power: 0.0,
-            subtracted: Vec::new(),
+            rounds: Vec::new(),
             unsubtracted_power: 0.0,
         };
         search.set_spectrum(&original, window, probability);
         let sideband_fraction = (BOUND_MARGIN * window.sideband_bound).powi(2);
         let mut fits = 0;
+        let mut last_rest = None;
         for _ in 0..MAX_ROUNDS {
             let mut peaks = search.peaks(window, known);
             let top = peaks.first().map_or(0.0, |peak| peak.height);
@@ -90,7 +97,12 @@ impl Search {
             }
             let rest = rate.transform(fft);
             search.set_spectrum(&rest, window, probability);
-            search.subtracted = original.iter().zip(rest).map(|(original, rest)| original - rest).collect();
+            let before = last_rest.as_ref().unwrap_or(&original);
+            search.rounds.push(Round {
+                positions: peaks.iter().map(|peak| peak.position).collect(),
+                sums: before.iter().zip(&rest).map(|(before, rest)| before - rest).collect(),
+            });
+            last_rest = Some(rest);
             search.take(peaks, window);
         }
         for &position in &search.taken {
@@ -142,7 +154,8 @@ impl Search {
                     continue;
                 }
             }
-            if index >= window.elements(MIN_CYCLES)
+            // Gaps spread a slow change of the rate to higher frequencies.
+            if index as f64 * window.coverage.min(1.0) + 0.5 >= window.elements(MIN_CYCLES) as f64
                 && !self.has_taken(peak.position, SEPARATION_STEPS, window)
             {
                 self.lines.push(peak);
@@ -151,18 +164,21 @@ impl Search {
         }
     }
 
-    fn has_taken(&self, position: f64, steps: usize, window: &Window) -> bool {
+    pub fn has_taken(&self, position: f64, steps: usize, window: &Window) -> bool {
         self.taken.iter().any(|taken| (taken - position).abs() < steps as f64 * window.resolution)
     }
 
-    /// The power that missing data moves to `position` from the peaks. It is 0 at the peaks themselves, and
-    /// beyond the spectrum's end.
+    /// The power that missing data moves to `position` from the peaks, but for those of a round that has a
+    /// peak there. It is 0 beyond the spectrum's end.
     pub fn sideband_power(&self, position: f64, window: &Window) -> f64 {
-        if position >= self.trace.powers.len() as f64 || self.has_taken(position, PEAK_STEPS, window) {
+        if position >= self.trace.powers.len() as f64 {
             return 0.0;
         }
-        let nearest = self.subtracted.iter().skip(position as usize).take(2);
-        let subtracted = nearest.map(|sum| sum.norm_sqr() / self.variance).fold(0.0, f64::max);
+        let is_far = |other: &f64| (other - position).abs() >= PEAK_STEPS as f64 * window.resolution;
+        let others = self.rounds.iter().filter(|round| round.positions.iter().all(is_far));
+        let sum_at = |index| others.clone().filter_map(|round| round.sums.get(index)).sum::<Complex64>();
+        let nearest = [0, 1].map(|step| sum_at(position as usize + step).norm_sqr() / self.variance);
+        let subtracted = nearest[0].max(nearest[1]);
         (subtracted.sqrt() + self.unsubtracted_power.sqrt()).powi(2)
     }
 }
