@@ -128,10 +128,8 @@ fn a_good_run_and_a_clean_restart_raise_nothing_and_the_history_carries_on() {
     let page = Page::of(&mut readout);
     eventually("the history is restored", || values(&page, "frames complete").starts_with(&before));
     // Whether the disk is filling depends on the machine.
-    assert_eq!(
-        Vec::from_iter(page.alarms().iter().filter(|alarm| alarm["id"] != "disk:filling")),
-        [&json!(0); 0]
-    );
+    let alarms = page.alarms();
+    assert!(alarms.iter().all(|alarm| alarm["id"] == "disk:filling"), "{alarms:?}");
     stop(readout, 0);
 }
 

@@ -87,9 +87,8 @@ fn frames_that_are_lost_at_a_rollover_are_counted_in_one_run() {
     assert_eq!([sum("expected"), sum("complete"), sum("lost")], [sent, sent / 2, sent / 2].map(u64::from));
     let first = &runs[0];
     assert!(first["totals"]["recorded"]["bytes"].as_u64() > Some(100_000), "{first}");
-    dir.start("readout replay runs/run-000002").exits_with_any(&[0, 3]);
-    let replayed = dir.json("runs/run-000002/replays/run-000001/manifest.json");
-    assert_same_counts(&replayed["totals"]["frames"], &runs[1]["totals"]["frames"]);
+    dir.start("readout replay runs/run-000002 --summary again.json").exits_with_any(&[0, 3]);
+    assert_same_counts(&dir.json("again.json")["frames"], &runs[1]["totals"]["frames"]);
 }
 
 #[test]

@@ -176,10 +176,10 @@ fn the_service_is_ready_only_when_it_can_receive_and_is_left_alone_while_idle() 
     let container = Container::boot();
     let start =
         |edit: &str| container.try_sh(&format!("sed -i '{edit}' {GRAPH}; systemctl restart readout")).0;
-    assert!(!start("s/^# links/linx/"));
+    assert!(!start("s/^# links/lniks/"));
     container.wait_for_log("err", "did you mean `links`?");
     assert_eq!(container.show("ActiveState ExecMainStatus"), "failed 2");
-    assert!(!start("s/^linx/links/; s|udp://0.0.0.0|xdp://vtp9|"));
+    assert!(!start("s/^lniks/links/; s|udp://0.0.0.0|xdp://vtp9|"));
     container.wait_for_log("err", "no interface is named vtp9");
 
     // Frames that are sent as soon as `systemctl restart` returns must all be recorded.

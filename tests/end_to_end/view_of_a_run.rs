@@ -265,9 +265,10 @@ fn damage_to_one_file_costs_only_that_file_and_no_other_directory_is_read() {
         assert!(status == 200 || text.starts_with("cannot read events.parquet"), "{offset}: {text}");
     }
 
-    // Without the manifest, a histogram's axis comes from its bins.
+    // Without the manifest and the journal, a histogram's axis comes from its bins.
     let sizes = page.view("histogram?file=sizes.csv");
     std::fs::rename(in_run("manifest.json"), dir.path("manifest.json")).unwrap();
+    std::fs::remove_file(in_run("journal.jsonl")).unwrap();
     symlink(dir.path("manifest.json"), in_run("manifest.json")).unwrap();
     assert!(page.view("summary")["manifest_error"].as_str().unwrap().contains("symbolic link"));
     let bare = page.view("histogram?file=sizes.csv");

@@ -69,6 +69,7 @@ pub struct RingMeter {
     sent: SingleWriterCount,
     received: SingleWriterCount,
     items: SingleWriterCount,
+    shed: SingleWriterCount,
     capacity: u64,
 }
 
@@ -81,6 +82,12 @@ impl RingMeter {
     /// The most messages that the ring can hold.
     pub fn capacity(&self) -> u64 {
         self.capacity
+    }
+
+    /// The number of batches that did not fit and were dropped. It rises at once, whereas the receiver counts
+    /// what it has missed only when it has worked through the ring.
+    pub fn shed(&self) -> u64 {
+        self.shed.get()
     }
 
     /// The number of items that have been received from the ring.
@@ -185,6 +192,7 @@ impl Sender {
     fn add_to_backlog(&mut self, message: Message) {
         match (message, self.backlog.back_mut()) {
             (Message::Data(batch), last) if self.sheds => {
+                self.meter.shed.add(1);
                 let missed = Missed::of(&batch, self.state.as_deref());
                 match last {
                     Some(Message::Gap(gap)) => gap.extend(&missed),

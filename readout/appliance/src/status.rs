@@ -135,6 +135,9 @@ pub struct ArcStatus {
     pub capacity: u64,
     /// The frames, hits or events taken off the arc since the graph last changed.
     pub items: u64,
+    /// The batches that have been shed on the arc since the graph last changed.
+    #[serde(default)]
+    pub shed: u64,
 }
 
 #[cfg(test)]
@@ -158,7 +161,7 @@ mod tests {
             threads: vec!["hot-1".to_owned(), "hot-2".to_owned()],
             receive_threads: Vec::new(),
             down: 1,
-            arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900 }],
+            arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900, shed: 0 }],
             ..ActorStatus::default()
         };
         Status {

@@ -21,6 +21,7 @@ use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use readout_appliance::operator_commands::Control;
+use readout_appliance::runs::RunState;
 use readout_appliance::supplied_components::SavedFileReaders;
 use readout_console::redact_credentials::remove_credentials;
 use readout_store::Store;
@@ -104,10 +105,10 @@ pub fn routes(runs: Runs, readers: SavedFileReaders) -> Router {
 /// Replaces each integer that a browser would round by its digits, as a string.
 fn quote_long_integers(value: &mut Value) {
     match value {
-        Value::Number(number) => {
-            if number.as_i128().is_some_and(|integer| integer.unsigned_abs() > MAX_EXACT_INTEGER.into()) {
-                *value = number.to_string().into();
-            }
+        Value::Number(number)
+            if number.as_i128().is_some_and(|integer| integer.unsigned_abs() > MAX_EXACT_INTEGER.into()) =>
+        {
+            *value = number.to_string().into();
         }
         Value::Array(items) => items.iter_mut().for_each(quote_long_integers),
         Value::Object(table) => table.values_mut().for_each(quote_long_integers),
@@ -139,10 +140,13 @@ impl Viewer {
         let name = &request.file;
         let table = TableName::parse(name).context("that is not the name of a histogram's file")?;
         let file = run.file(name)?;
-        let history = ActorHistory::read(run, run.manifest().ok().as_ref());
+        let manifest = run.manifest().ok();
+        let history = ActorHistory::read(run, manifest.as_ref());
+        let is_last_unsaved = manifest.is_some_and(|manifest| manifest.state != RunState::Closed);
         let names = run.names()?;
         let parts = names.iter().flat_map(|name| TableName::parse(name));
-        let part_count = parts.filter(|other| other.actor == table.actor).count();
+        let part_count =
+            parts.filter(|other| other.actor == table.actor).count() + usize::from(is_last_unsaved);
         let settings = history.settings_of_part(table.actor, table.part, part_count);
         (self.readers.histogram)(file, settings, request.spectrum.as_deref())
             .with_context(|| format!("cannot read {name}"))

@@ -70,6 +70,7 @@ impl Session {
             waiting: meter.waiting(),
             capacity: meter.capacity(),
             items: meter.items(),
+            shed: meter.shed(),
         });
         let receive_threads =
             placement.input_threads.iter().filter(|thread| matches!(thread, Thread::Receive(_)));

@@ -120,7 +120,7 @@ impl ActorHistory {
 
     /// Returns the settings that an actor may have had while it wrote the file numbered `part` of its
     /// `part_count`. An actor can start a new file for other reasons than new settings, so this is not always
-    /// known.
+    /// known. `part_count` includes a last part that was never saved.
     pub fn settings_of_part(&self, actor: &str, part: usize, part_count: usize) -> &[Value] {
         let versions = self.versions(actor);
         let is_known = part == 1 || part_count == versions.len();
