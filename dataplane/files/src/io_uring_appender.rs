@@ -1,9 +1,9 @@
 //! Appends records to a new file. Bytes are put straight into aligned buffers, and each full buffer is
 //! written while the next ones are filled.
 //!
-//! Whole 4 KiB blocks are written with `O_DIRECT`, because filling the page cache costs more than all the
-//! rest of recording. Only a flush writes a partial block. It goes through the cache, and is written again
-//! once it is full.
+//! On a local disk, whole 4 KiB blocks are written with `O_DIRECT`, because filling the page cache costs more
+//! than all the rest of recording. Only a flush writes a partial block. It goes through the cache, and is
+//! written again once it is full.
 //!
 //! Several writes may be in flight, so a crash can leave holes in the file. [`crate::RecordWalk`] finds them.
 

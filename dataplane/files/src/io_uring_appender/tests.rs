@@ -56,6 +56,19 @@ fn a_file_holds_its_whole_records_in_order_without_io_uring() {
 }
 
 #[test]
+fn a_file_on_nfs_or_lustre_is_written_only_through_the_page_cache() {
+    for magic in [0x6969, 0x0bd0_0bd0] {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("a");
+        let file = std::fs::File::create_new(&path).unwrap();
+        let file_system = nix::sys::statfs::FsType(magic);
+        let queue = WriteQueue::on_file_system(file, &path, file_system, Box::new(|_| {})).unwrap();
+        assert!(queue.direct_file_for(BLOCK_BYTES, 0).is_none());
+        assert_appends_exactly(&path, FileAppender::with_queue(queue).unwrap());
+    }
+}
+
+#[test]
 fn writes_are_finished_after_the_thread_that_started_them_has_exited() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a");

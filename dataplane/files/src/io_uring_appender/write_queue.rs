@@ -14,7 +14,10 @@ use std::time::{Duration, Instant};
 use io_uring::types::{Fd, FsyncFlags, SubmitArgs, Timespec};
 use io_uring::{IoUring, opcode, squeue};
 use memmap2::MmapMut;
-use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
+use nix::sys::statfs::{
+    BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, FsType, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC,
+    XFS_SUPER_MAGIC, fstatfs,
+};
 
 use super::tmpfs_huge_pages::{self, HUGE_PAGE_BYTES};
 
@@ -31,6 +34,11 @@ const HUGE_PAGES_STEP_BYTES: u64 = 4 * HUGE_PAGE_BYTES as u64;
 const MIN_FREE_BYTES: u64 = 1 << 30;
 /// A wait of this length is reported. It is short enough to warn before the recorder's input ring fills.
 const SLOW_WRITE: Duration = Duration::from_millis(250);
+
+/// The file systems that get direct writes. A file's last block goes through the page cache and is later
+/// written directly, and only a local file system keeps the two in order. NFS and Lustre may not.
+const DIRECT_FILE_SYSTEMS: [FsType; 5] =
+    [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC];
 
 /// The `user_data` of a sync. That of a write is its offset in the file.
 const SYNC: u64 = u64::MAX;
@@ -53,7 +61,7 @@ struct Write {
 /// A new file, and the requests that are in flight for it.
 pub struct WriteQueue {
     file: File,
-    /// The file opened a second time with `O_DIRECT`, if its file system allows that.
+    /// The file opened a second time with `O_DIRECT`, if it is on one of [`DIRECT_FILE_SYSTEMS`].
     direct: Option<File>,
     /// Whether the device has refused a direct write, because it needs an alignment other than 4 KiB.
     is_direct_refused: bool,
@@ -80,13 +88,23 @@ pub struct WriteQueue {
 impl WriteQueue {
     pub fn create(path: &Path, on_slow_write: Box<dyn FnMut(Duration) + Send>) -> io::Result<Self> {
         let file = File::create_new(path)?;
-        let is_in_memory = fstatfs(&file).is_ok_and(|disk| disk.filesystem_type() == TMPFS_MAGIC);
+        let file_system = fstatfs(&file).map_or(FsType(0), |disk| disk.filesystem_type());
+        Self::on_file_system(file, path, file_system, on_slow_write)
+    }
+
+    pub(super) fn on_file_system(
+        file: File,
+        path: &Path,
+        file_system: FsType,
+        on_slow_write: Box<dyn FnMut(Duration) + Send>,
+    ) -> io::Result<Self> {
+        let is_in_memory = file_system == TMPFS_MAGIC;
         let open_direct = || File::options().write(true).custom_flags(libc::O_DIRECT).open(path).ok();
         let open_ring = || IoUring::new(2 * MAX_WRITES as u32).ok();
         let ring = (!is_in_memory).then(open_ring).flatten();
         Ok(Self {
             file,
-            direct: (!is_in_memory).then(open_direct).flatten(),
+            direct: DIRECT_FILE_SYSTEMS.contains(&file_system).then(open_direct).flatten(),
             is_direct_refused: false,
             is_in_memory,
             ring: ring.filter(|ring| ring.params().is_feature_ext_arg()),
@@ -221,7 +239,7 @@ impl WriteQueue {
     }
 
     /// The file for direct I/O, if a write of `bytes` at `offset` can use it.
-    fn direct_file_for(&self, bytes: usize, offset: u64) -> Option<&File> {
+    pub(super) fn direct_file_for(&self, bytes: usize, offset: u64) -> Option<&File> {
         let is_aligned = bytes.is_multiple_of(BLOCK_BYTES) && offset.is_multiple_of(BLOCK_BYTES as u64);
         self.direct.as_ref().filter(|_| is_aligned && !self.is_direct_refused)
     }
