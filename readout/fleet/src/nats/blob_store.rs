@@ -106,6 +106,11 @@ impl BlobStore {
         while let Err(error) = self.call::<IgnoredAny>("CREATE", json!(config)).await {
             match code_of(&error) {
                 Some(ErrorCode::STREAM_NAME_EXIST) => break,
+                // A server may have a cluster's name and still stand alone.
+                Some(ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED) if config.num_replicas > 1 => {
+                    config.num_replicas = 1;
+                    continue;
+                }
                 Some(code) if NO_ROOM.contains(&code) && config.num_replicas > 1 => config.num_replicas -= 1,
                 _ => return Err(error),
             }
