@@ -163,6 +163,23 @@ fn a_cnf_gives_transport_ports_and_links() {
 }
 
 #[test]
+fn the_users_file_of_the_manual_is_udp_whatever_it_says_and_a_missing_key_is_named() {
+    let dir = Dir::new();
+    let manual = include_str!("../../docs/service.md");
+    let keys = manual.lines().filter(|line| line.starts_with("VTP_STREAMING"));
+    let text = format!("FADC250_CRATE all\nFADC250_TET 20\n{}\n", Vec::from_iter(keys).join("\n"));
+    let source = r#"vtp: engine = "vtp-source" listen = "udp://0.0.0.0:19522" links = 1"#;
+    let ended = import(&dir, "userConfig.txt", &text);
+    assert!(ended.actors()[0] == source && ended.err.lines().count() == 1, "{}", ended.err);
+
+    let edited = text.replace("VTP_STREAMING_LOCALPORT", "vtp_streaming_localport")
+        + "VTP_NET_MODE 0\nVTP_NUM_CONNECTIONS 4\n";
+    let ended = import(&dir, "userConfig.txt", &edited);
+    assert_eq!(ended.actors()[0], source);
+    ended.warned("`VTP_NET_MODE` has no effect").warned("in capitals: `VTP_STREAMING_LOCALPORT`");
+}
+
+#[test]
 fn files_are_read_however_they_were_saved() {
     let dir = Dir::new();
     let actors = |text: &str| import(&dir, "saved.txt", text).actors();

@@ -24,7 +24,7 @@ const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Args)]
 pub struct Import {
-    /// ERSAP's services.yaml or a VTP's .cnf, of up to 1 MiB
+    /// ERSAP's services.yaml, a crate's userConfig.txt or a VTP's .cnf, of up to 1 MiB
     file: PathBuf,
     /// The name of the VTP_CRATE block to import, if a .cnf describes several crates
     #[arg(long = "crate", value_name = "NAME")]

@@ -1,4 +1,5 @@
-//! Converts a VTP's `.cnf`: finds the transport, ports and links that a graph needs to receive from that VTP.
+//! Converts a VTP's `.cnf`, or the user's file from which JLab's readout list generates one: finds the
+//! transport, ports and links that a graph needs to receive from that VTP.
 
 mod parser;
 
@@ -35,10 +36,33 @@ const HARDWARE_PREFIXES: [&str; 15] = [
     "VTP_STREAMING_SOURCE_ID",
 ];
 
+/// The keys without which the readout list refuses a user's file.
+const REQUIRED_OF_USER: [&str; 13] = [
+    "VTP_STREAMING",
+    "VTP_STREAMING_ROCID",
+    "VTP_STREAMING_NFRAME_BUF",
+    "VTP_STREAMING_FRAMELEN",
+    "VTP_STREAMING_MAC",
+    "VTP_STREAMING_NSTREAMS",
+    "VTP_STREAMING_IPADDR",
+    "VTP_STREAMING_SUBNET",
+    "VTP_STREAMING_GATEWAY",
+    "VTP_STREAMING_DESTIP",
+    "VTP_STREAMING_DESTIPPORT",
+    "VTP_STREAMING_LOCALPORT",
+    "VTP_STREAMING_CONNECT",
+];
+/// The keys that the readout list sets by itself, whatever a user's file says.
+const FIXED_FOR_USER: [&str; 3] = ["VTP_NET_MODE", "VTP_ENABLE_EJFAT", "VTP_NUM_CONNECTIONS"];
+
 pub fn convert(text: &str, crate_name: Option<&str>) -> Result<GraphBuilder, Diagnostic> {
     let mut graph = GraphBuilder::default();
     let mut settings = Settings::read(text, crate_name, &mut graph)?;
-    let scheme = transport(&mut settings, &mut graph)?;
+    let is_users_file = parser::is_users_file(text);
+    let scheme = match is_users_file {
+        true => transport_of_users_file(text, &mut settings, &mut graph)?,
+        false => transport(&mut settings, &mut graph)?,
+    };
     let Destinations { builders, ports, addresses } = destinations(&mut settings, &mut graph)?;
     let links = links(&mut settings, builders, &mut graph)?;
     if let Some((line, length)) =
@@ -59,7 +83,9 @@ pub fn convert(text: &str, crate_name: Option<&str>) -> Result<GraphBuilder, Dia
     for address in &addresses {
         comment += &format!(" The VTP sends to {address}.");
     }
-    if links > 1 && builders == 1 {
+    if is_users_file {
+        comment += " If that is a load balancer, give its URI as `balancer`.";
+    } else if links > 1 && builders == 1 {
         comment += " If the readout list raises the port for each link, give a range of ports.";
     }
     let vtp = graph.add("vtp", comment, json!({ "engine": "vtp-source", "listen": listen, "links": links }));
@@ -67,6 +93,30 @@ pub fn convert(text: &str, crate_name: Option<&str>) -> Result<GraphBuilder, Dia
     graph.add("raw", comment, json!({ "engine": "recorder", "inputs": [vtp] }));
     graph.add("hits", "", json!({ "engine": "fadc-decoder", "inputs": [vtp] }));
     Ok(graph)
+}
+
+/// Returns `udp`, and warns of what the readout list would ignore or refuse in a user's file.
+fn transport_of_users_file(
+    text: &str,
+    settings: &mut Settings,
+    graph: &mut GraphBuilder,
+) -> Result<&'static str, Diagnostic> {
+    for key in FIXED_FOR_USER {
+        if let Some((line, _)) = settings.number(&[key], None, 0..=i64::MAX, graph)? {
+            let warning = format!(
+                "`{key}` has no effect in a user's file: the links are `VTP_STREAMING_NSTREAMS`, and \
+                 send UDP with EJFAT's headers"
+            );
+            graph.warn(line, warning);
+        }
+    }
+    let missing = REQUIRED_OF_USER.into_iter().filter(|key| !parser::has_key_as_typed(text, key));
+    let missing = Vec::from_iter(missing.map(quoted)).join(", ");
+    if !missing.is_empty() {
+        graph
+            .warn(None, format!("the crate's Download will fail without these keys, in capitals: {missing}"));
+    }
+    Ok("udp")
 }
 
 /// Returns the URL scheme of the VTP's transport: `udp` or `tcp`.
@@ -88,8 +138,7 @@ fn transport(settings: &mut Settings, graph: &mut GraphBuilder) -> Result<&'stat
     // The receiver detects an EJFAT header in each datagram, so the graph needs no setting for it.
     if let Some((line, 1)) = settings.number(&["VTP_ENABLE_EJFAT"], None, 0..=1, graph)? {
         let warning = if is_udp {
-            "EJFAT datagrams are read, but readout does not register with a load balancer; if the \
-             VTP sends to one, listen on the port that it forwards to"
+            "the VTP sends EJFAT datagrams; if it sends them to a load balancer, give its URI as `balancer`"
         } else {
             "`VTP_ENABLE_EJFAT` has no effect on TCP"
         };

@@ -53,6 +53,19 @@ pub fn recognises(text: &str) -> bool {
     entries(text).any(|entry| entry.key.starts_with("VTP_") && !entry.key.contains(':'))
 }
 
+/// Whether `text` is the user's file of JLab's readout list, and not a `.cnf` that a VTP reads. It has no
+/// `VTP_CRATE` block, and has the FADC250s' settings or a number of streams.
+pub fn is_users_file(text: &str) -> bool {
+    let has = |is_key: fn(&str) -> bool| entries(text).any(|entry| is_key(&entry.key));
+    !has(|key| key == "VTP_CRATE" || key == "VTP_STREAMING_SLOT_EN")
+        && has(|key| key == "VTP_STREAMING_NSTREAMS" || key.starts_with("FADC250_"))
+}
+
+/// Whether a line starts with `key`, in the same letter case.
+pub fn has_key_as_typed(text: &str, key: &str) -> bool {
+    text.lines().any(|line| line.split_whitespace().next() == Some(key))
+}
+
 /// The lines that apply to one crate. Each is removed when it is used, so that the unused lines can be
 /// reported.
 pub struct Settings<'a>(Vec<Entry<'a>>);
@@ -62,6 +75,7 @@ impl<'a> Settings<'a> {
         let wanted = choose_crate(text, wanted)?;
         let has_blocks = entries(text).any(|entry| entry.key == "VTP_CRATE");
         let mut block = if has_blocks { "end" } else { "all" };
+        let is_users_file = is_users_file(text);
         let mut builder = 0;
         let mut kept = Vec::new();
         for entry in entries(text) {
@@ -82,7 +96,8 @@ impl<'a> Settings<'a> {
                 graph.warn(line, format!("{key} is left out: it is in no `VTP_CRATE` block"));
             } else if is_in("all") || wanted.as_deref().is_some_and(is_in) {
                 if entry.key == "VTP_STREAMING" {
-                    builder = entry.number(0..=1)?;
+                    // A user's file describes one builder, whatever its numbers.
+                    builder = entry.number(0..=1)? * i64::from(!is_users_file);
                 } else {
                     kept.push(Entry { builder, ..entry });
                 }
