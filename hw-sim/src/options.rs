@@ -20,8 +20,7 @@ pub struct Options {
     /// file. Give several URLs, or a port range such as :7001-7004, to deal the links out among them
     #[arg(long, required = true, value_name = "TARGET")]
     pub(crate) to: Vec<Target>,
-    /// Treat each --to URL as a separate appliance, and deal whole frames out to them in blocks of this many,
-    /// as an EJFAT balancer does
+    /// Treat each --to URL as a separate appliance, and deal whole frames out to them in blocks of this many
     #[arg(long, value_name = "FRAMES", value_parser = value_parser!(u32).range(1..))]
     pub(crate) deal: Option<u32>,
     /// How long a run lasts [default: 1]
@@ -88,6 +87,10 @@ pub struct Options {
     /// The header on each datagram
     #[arg(long, default_value = "vtp", help_heading = "Format", ignore_case = true)]
     pub(crate) framing: FramingName,
+    /// With --framing ejfat-lb, tell a load balancer's control plane the event number once a second. This is
+    /// the `sync` of its URI
+    #[arg(long, value_name = "ADDR:PORT", help_heading = "Format")]
+    pub(crate) sync: Option<std::net::SocketAddr>,
     /// The largest IP packet for UDP
     #[arg(long, default_value_t = 8000, value_parser = value_parser!(u16).range(576..),
           help_heading = "Format")]
@@ -224,6 +227,10 @@ impl Options {
             (
                 self.deal.is_none() || self.to.len() > 1,
                 "--deal needs a --to for each appliance, and at least two",
+            ),
+            (
+                self.sync.is_none() || matches!(self.framing, FramingName::EjfatLb),
+                "--sync needs --framing ejfat-lb",
             ),
             (!self.to.iter().any(is_xdp_tcp), "to reach an xdp+tcp:// listener, send to tcp://ADDR:PORT"),
             (

@@ -2,6 +2,7 @@
 
 mod balancer;
 mod evio_file;
+mod sync_messages;
 mod tcp;
 mod udp;
 

@@ -263,6 +263,50 @@ fn an_interface_may_go_down_but_its_removal_is_a_failure() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_run_that_follows_the_crates_reset_of_its_link_is_whole() {
+    let testbed = Testbed::new(1, 1).unwrap();
+    let dir = Dir::new();
+    let (readout, _) = listen(&testbed, &dir, "readout decode xdp://vtp0:7001 --links 1");
+    let has = |state: &str| testbed.receiver.ip("link show vtp0").unwrap().contains(state);
+    testbed.sender.ip("link set vtp0 down").unwrap();
+    eventually("there is no carrier", || has("NO-CARRIER"));
+    testbed.sender.ip("link set vtp0 up").unwrap();
+    eventually("there is a carrier", || {
+        has("state UP") && testbed.sender.ip("link show vtp0").unwrap().contains("state UP")
+    });
+    send(&testbed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
+    let summary = dir.assert_hits_match_truth(&readout.exits(0).out);
+    assert!(summary["backend"] == "af_xdp" && summary["kernel"]["bypassed"] == 0, "{summary}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_tcp_link_is_closed_once_its_crate_has_lost_power_and_not_while_it_is_merely_quiet() {
+    let kernel = format!("listen = 'tcp://{}:7001'", Testbed::address(0));
+    for source in [kernel.clone(), kernel + ", io_uring = false", "listen = 'xdp+tcp://vtp0:7001'".to_owned()]
+    {
+        let testbed = Testbed::new(1, 1).unwrap();
+        let dir = Dir::new();
+        let source = format!("{source}, links = 1, keepalive_s = 2, stop_at_end = true");
+        dir.write("graph.toml", format!("actors.vtp = {{ engine = 'vtp-source', {source} }}\n{DECODER}"));
+        let (mut readout, _) = listen(&testbed, &dir, "readout run graph.toml");
+        let line = format!("hw-sim --to tcp://{}:7001 --hits 5 {UNTIL_STOPPED}", Testbed::address(0));
+        let simulator = testbed.sender.run(|| dir.start(&line)).unwrap();
+        let built = || dir.status()["frames"]["complete"].as_u64();
+        eventually("frames are built", || built() > Some(0));
+        simulator.signal(Signal::SIGSTOP);
+        std::thread::sleep(Duration::from_secs(4));
+        let before = built();
+        simulator.signal(Signal::SIGCONT);
+        eventually("the quiet link sends again", || built() > before);
+        testbed.sender.ip("link set vtp0 down").unwrap();
+        readout.wait_for("had a Prestart and no End");
+        readout.exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
 fn tcp_over_af_xdp_survives_packet_loss_and_a_reconnect() {
     let testbed = Testbed::new(1, 2).unwrap();
     let dir = Dir::new();

@@ -341,6 +341,28 @@ fn doctor_judges_the_steering_rules_that_a_card_has() {
 
 #[test]
 #[ignore = "needs root"]
+fn doctor_warns_if_the_address_may_not_outlast_a_reset_of_the_link() {
+    let host = MockHost::new("listen = 'udp://192.0.2.1:7001'");
+    let link = host.testbed.receiver.ip("link show vtp0").unwrap();
+    let index = link.split(':').next().unwrap();
+    let write = |path: &str, text: &str| {
+        std::fs::create_dir_all(host.dir.path(path).parent().unwrap()).unwrap();
+        host.dir.write(path, text);
+    };
+    assert!(!host.doctor("", "graph.toml", 0).out.contains("link reset"));
+    write(&format!("run/NetworkManager/devices/{index}"), "[device]\nmanaged=true\n");
+    host.doctor("", "graph.toml", 0).reported(&["unknown link reset NetworkManager"]);
+    let state = "NETWORK_FILE=/etc/vtp.network\nNETWORK_FILE_DROP_INS=\"/etc/a.conf:/etc/b.conf\"\n";
+    write(&format!("run/systemd/netif/links/{index}"), state);
+    write("etc/vtp.network", "[Network]\n#IgnoreCarrierLoss=yes\n");
+    host.doctor("", "graph.toml", 0)
+        .reported(&["warning link reset", "IgnoreCarrierLoss=yes in /etc/vtp.network"]);
+    write("etc/b.conf", "[Network]\nConfigureWithoutCarrier = Yes\n");
+    host.doctor("", "graph.toml", 0).reported(&["ok link reset"]);
+}
+
+#[test]
+#[ignore = "needs root"]
 fn doctor_predicts_the_xdp_modes_and_the_failures_of_run() {
     let host = MockHost::new("listen = ['xdp://vtp0:7001', 'xdp://lo:7001'], xdp_buffer_mib = 16");
     let ended = host.doctor("", "graph.toml", 0);

@@ -64,7 +64,7 @@ impl Dir {
 
     /// Asserts that two tables are identical and have at least three rows.
     #[track_caller]
-    fn assert_same_table(&self, one: &str, other: &str) {
+    pub fn assert_same_table(&self, one: &str, other: &str) {
         let [ours, theirs] = [one, other].map(|name| self.text(name));
         let difference = ours.lines().zip(theirs.lines()).find(|(a, b)| a != b);
         assert!(ours.lines().count() > 3 && ours == theirs, "{one} is not {other}: {difference:?}");

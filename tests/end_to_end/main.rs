@@ -14,6 +14,7 @@ mod ctl_commands;
 mod decode_real_samples;
 mod detector_and_spectrum_panels;
 mod doctor;
+mod et_sink;
 mod event_ids;
 mod event_recorder;
 mod expected_links_and_counter_skew;
@@ -26,6 +27,8 @@ mod hw_sim_calorimeter_response;
 mod import_command;
 mod input_file_formats;
 mod limits_of_live_changes;
+#[cfg(feature = "ejfat")]
+mod load_balancer;
 mod merge_overlap_check;
 mod metrics_and_top;
 mod mistyped_settings;
@@ -56,6 +59,11 @@ mod user_engines;
 mod view_of_a_run;
 mod web_page;
 
+#[cfg(feature = "ejfat")]
+#[path = "../support/balancer_stand_in.rs"]
+mod balancer_stand_in;
+#[path = "../support/et_stand_in.rs"]
+mod et_stand_in;
 #[cfg(feature = "fleet")]
 #[path = "../support/nats_server.rs"]
 mod nats;

@@ -9,11 +9,11 @@ pub(crate) mod interface_ioctls;
 mod statistics;
 
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use nix::net::if_::InterfaceFlags;
+use nix::net::if_::{InterfaceFlags, if_nametoindex};
 
 pub use self::drop_watcher::DropWatcher;
 use self::interface_ioctls::Ioctls;
@@ -46,6 +46,14 @@ pub fn parse_core_list(text: &str) -> Option<Vec<usize>> {
         cores.extend(first.parse::<usize>().ok()?..=last.parse().ok()?);
     }
     Some(cores)
+}
+
+/// An interface's IPv4 addresses, the primary one first.
+pub fn ipv4_addresses(interface: &str) -> Vec<Ipv4Addr> {
+    let index = |name: &str| if_nametoindex(name.split(':').next()?).ok();
+    let own =
+        getifaddrs().into_iter().flatten().filter(|entry| index(&entry.interface_name) == index(interface));
+    own.filter_map(|entry| Some(entry.address?.as_sockaddr_in()?.ip())).collect()
 }
 
 /// The name of the interface that has `address`. Returns `None` if none has it, as for `0.0.0.0`.
@@ -89,6 +97,7 @@ mod tests {
         let check = || {
             assert_eq!(["vtp1", "lo", "vtp2"].map(receive_queues), [Some(3), Some(1), None]);
             assert_eq!(["vtp1", "lo", "vtp2"].map(local_cores), [None, None, None]);
+            assert_eq!(ipv4_addresses("vtp0"), [Testbed::address(0), Ipv4Addr::new(192, 0, 2, 99)]);
             for (address, name) in [
                 ("192.0.2.5", Some("vtp1")),
                 ("::ffff:192.0.2.5", Some("vtp1")),

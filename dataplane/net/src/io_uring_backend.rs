@@ -231,6 +231,10 @@ impl Device for Uring {
         watch(self.ring.as_raw_fd());
     }
 
+    fn fill(&mut self) -> f32 {
+        self.sockets.fill()
+    }
+
     fn add_drops(&self, drops: &mut Drops) {
         self.sockets.add_drops(drops);
     }

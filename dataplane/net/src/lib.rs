@@ -118,6 +118,9 @@ trait Device: Send {
         false
     }
 
+    /// The fill of the fullest buffer of datagrams, from 0 to 1.
+    fn fill(&mut self) -> f32;
+
     /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable
     /// whenever there is something to receive.
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd));

@@ -21,6 +21,8 @@ pub struct Receiver {
 pub struct Opened {
     /// A receiver for each thread that has a queue or a socket. There is at least one.
     pub receivers: Vec<Receiver>,
+    /// The endpoints, with the ports that were bound.
+    pub bound: Vec<Endpoint>,
     /// A description of each endpoint, with the ports that were bound and the backend that reads it.
     pub listening: Vec<String>,
     /// Warnings about settings of this host that may lose data, each with its remedy.
@@ -48,6 +50,7 @@ impl Opened {
         for (mut device, group) in devices.into_iter().zip(groups) {
             device.start(group, options).map_err(|cause| failed(group, cause))?;
             self.listening.extend(group.iter().map(|endpoint| format!("{endpoint} ({device})")));
+            self.bound.extend(group.iter().copied().cloned());
             for device in device.divide(self.receivers.len()) {
                 let index = self.deal();
                 self.receivers[index].devices.push(Box::new(device));
@@ -67,8 +70,9 @@ impl Opened {
         let mut tables: Vec<_> = self.receivers.iter().map(|_| SocketTable::new(&options.allow)).collect();
         let mut bound = Vec::new();
         for &endpoint in endpoints {
+            let is_tcp = endpoint.scheme.is_tcp();
             let bind =
-                |port| tables[self.deal()].bind(endpoint.address(port)?, endpoint.scheme.is_tcp(), None);
+                |port| tables[self.deal()].bind(endpoint.address(port)?, is_tcp, None, options.keepalive);
             let ports: io::Result<Vec<u16>> = endpoint.ports.clone().map(bind).collect();
             let ports = ports.map_err(|cause| OpenError { endpoint: endpoint.clone(), cause })?;
             bound.push(Endpoint { ports: ports[0]..=ports[ports.len() - 1], ..endpoint.clone() });
@@ -96,6 +100,7 @@ impl Opened {
             receiver.devices.push(device);
         }
         self.listening.extend(bound.iter().map(|endpoint| format!("{endpoint} ({backend})")));
+        self.bound.extend(bound);
         Ok(())
     }
 }
@@ -106,7 +111,8 @@ impl Receiver {
     pub fn open(endpoints: &[Endpoint], options: &Options, threads: usize) -> Result<Opened, OpenError> {
         let receiver = |_| Self { devices: Vec::new(), admission: Admission::new(&options.allow) };
         let receivers = (0..threads.max(1)).map(receiver).collect();
-        let mut opened = Opened { receivers, listening: Vec::new(), warnings: Vec::new(), dealt: 0 };
+        let mut opened =
+            Opened { receivers, bound: Vec::new(), listening: Vec::new(), warnings: Vec::new(), dealt: 0 };
         let (xdp, kernel): (Vec<_>, Vec<_>) = endpoints.iter().partition(|endpoint| endpoint.scheme.is_xdp());
         // An interface can have only one XDP program, so all its endpoints are opened together.
         let mut groups = Vec::<Vec<&Endpoint>>::new();
@@ -143,6 +149,11 @@ impl Receiver {
     /// AF_XDP can tell that without a system call.
     pub fn has_ample_room(&mut self) -> bool {
         self.devices.iter_mut().all(|device| device.has_ample_room())
+    }
+
+    /// The fill of the fullest buffer of datagrams, from 0 to 1. It makes one system call for each socket.
+    pub fn fill(&mut self) -> f32 {
+        self.devices.iter_mut().map(|device| device.fill()).fold(0.0, f32::max)
     }
 
     /// Calls `watch` with each file descriptor to poll. At least one of these descriptors is readable

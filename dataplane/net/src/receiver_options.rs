@@ -1,6 +1,7 @@
 //! The settings of a [`Receiver`](crate::Receiver).
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 /// A receiver's settings: its backend, its buffer size, checksum verification and the senders that it
 /// accepts.
@@ -14,6 +15,9 @@ pub struct Options {
     pub verify_checksums: bool,
     /// The only senders to accept. If it is empty, all are accepted.
     pub allow: Vec<IpAddr>,
+    /// A TCP connection is closed once its peer has not answered for this long, which is at most 240 s. The
+    /// peer is probed in the second half of that time.
+    pub keepalive: Option<Duration>,
 }
 
 /// The memory that each AF_XDP queue gets when `queues` queues share `buffer_bytes`. The result is at least

@@ -4,10 +4,10 @@
 use std::io;
 use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::AsRawFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Drops, Peer, retry_while_busy};
@@ -59,7 +59,13 @@ impl SocketTable {
 
     /// Binds a TCP listener or a UDP socket, and returns its port. If `device` is given, the socket receives
     /// only on that interface.
-    pub fn bind(&mut self, address: SocketAddr, tcp: bool, device: Option<&str>) -> io::Result<u16> {
+    pub fn bind(
+        &mut self,
+        address: SocketAddr,
+        tcp: bool,
+        device: Option<&str>,
+        keepalive: Option<Duration>,
+    ) -> io::Result<u16> {
         let socket =
             Socket::new(Domain::for_address(address), if tcp { Type::STREAM } else { Type::DGRAM }, None)?;
         socket.set_nonblocking(true)?;
@@ -68,6 +74,13 @@ impl SocketTable {
         }
         if tcp {
             socket.set_reuse_address(true)?;
+            // Accepted connections inherit this.
+            if let Some(seconds) = keepalive.map(|time| time.as_secs().max(2)) {
+                let probes = TcpKeepalive::new()
+                    .with_interval(Duration::from_secs(1))
+                    .with_retries((seconds / 2) as u32);
+                socket.set_tcp_keepalive(&probes.with_time(Duration::from_secs(seconds.div_ceil(2))))?;
+            }
         } else if setsockopt(&socket, sockopt::RcvBufForce, &UDP_BUFFER_BYTES).is_err() {
             socket.set_recv_buffer_size(UDP_BUFFER_BYTES)?;
         }
@@ -150,26 +163,31 @@ impl SocketTable {
     }
 
     pub fn add_drops(&self, drops: &mut Drops) {
-        drops.kernel += self.kernel_drops();
+        let dropped = |socket| u64::from(memory_info(socket)[libc::SK_MEMINFO_DROPS as usize]);
+        drops.kernel += self.datagram_sockets().map(dropped).sum::<u64>();
         self.admission.add_drops(drops);
     }
 
-    /// The number of datagrams that the kernel has dropped because a socket's buffer was full.
-    fn kernel_drops(&self) -> u64 {
-        let drops = |socket: &Socket| {
-            let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
-            let value = info.as_mut_ptr().cast();
-            let mut length = size_of_val(&info) as libc::socklen_t;
-            // SAFETY: the kernel writes at most `length` bytes to `info`, or on failure nothing.
-            unsafe {
-                libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, value, &mut length)
-            };
-            u64::from(info[libc::SK_MEMINFO_DROPS as usize])
+    /// The fill of the fullest UDP receive buffer, from 0 to 1.
+    pub fn fill(&self) -> f32 {
+        let fill = |info: [u32; _]| {
+            info[libc::SK_MEMINFO_RMEM_ALLOC as usize] as f32
+                / info[libc::SK_MEMINFO_RCVBUF as usize].max(1) as f32
         };
-        self.datagram_sockets().map(drops).sum()
+        self.datagram_sockets().map(memory_info).map(fill).fold(0.0, f32::max)
     }
 
     fn datagram_sockets(&self) -> impl Iterator<Item = &Socket> {
         self.iter().filter(|(_, entry)| matches!(entry.role, Role::Datagrams)).map(|(_, entry)| &entry.socket)
     }
+}
+
+/// Returns the kernel's `SK_MEMINFO_*` counts for a socket, or zeros if it has none.
+fn memory_info(socket: &Socket) -> [u32; libc::SK_MEMINFO_DROPS as usize + 1] {
+    let mut info = [0; _];
+    let mut length = size_of_val(&info) as libc::socklen_t;
+    let value = info.as_mut_ptr().cast();
+    // SAFETY: the kernel writes at most `length` bytes to `info`, or on failure nothing.
+    unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_MEMINFO, value, &mut length) };
+    info
 }

@@ -87,6 +87,10 @@ impl Device for SyscallDevice {
         self.sockets.iter().for_each(|(_, entry)| watch(entry.socket.as_raw_fd()));
     }
 
+    fn fill(&mut self) -> f32 {
+        self.sockets.fill()
+    }
+
     fn add_drops(&self, drops: &mut Drops) {
         self.sockets.add_drops(drops);
     }

@@ -8,6 +8,7 @@ mod packet_checks;
 mod port_filter_program;
 mod queue_socket;
 mod userspace_tcp;
+mod vlan_addresses;
 
 use std::net::Ipv4Addr;
 use std::os::fd::RawFd;
@@ -22,6 +23,7 @@ use self::packet_checks::{Packet, parse};
 use self::port_filter_program::Filter;
 use self::queue_socket::Queue;
 use self::userspace_tcp::Stack;
+use self::vlan_addresses::vlan_addresses;
 use crate::card::DropWatcher;
 use crate::socket_table::SocketTable;
 use crate::syscall_backend::SyscallDevice;
@@ -63,7 +65,8 @@ impl Xdp {
     fn attach(interface: Interface, endpoints: &[&Endpoint], options: &Options) -> io::Result<Self> {
         let bypass = SyscallDevice::new(bind(&interface, endpoints, options)?);
         let has_tcp = endpoints.iter().any(|endpoint| endpoint.scheme.is_tcp());
-        let tcp = has_tcp.then(|| Stack::new(interface.mtu, options));
+        let vlans = has_tcp.then(|| vlan_addresses(interface.index)).transpose()?;
+        let tcp = vlans.map(|vlans| Stack::new(interface.mtu, vlans, options));
         let filter = Filter::attach(&interface, endpoints)?;
         let open = |id| Queue::open(&interface, id, options.xdp_buffer_bytes, filter.native);
         let queues: Vec<_> = (0..interface.queues).map(open).collect::<io::Result<_>>()?;
@@ -125,6 +128,7 @@ fn bind(interface: &Interface, endpoints: &[&Endpoint], options: &Options) -> io
                 (Ipv4Addr::UNSPECIFIED, port).into(),
                 endpoint.scheme.is_tcp(),
                 Some(&interface.name),
+                options.keepalive,
             )?;
         }
     }
@@ -199,6 +203,10 @@ impl Device for Xdp {
     fn has_ample_room(&mut self) -> bool {
         let is_bypass_busy = self.calls_until_bypass == 0;
         !is_bypass_busy && self.tcp.is_none() && self.queues.iter_mut().all(Queue::has_ample_room)
+    }
+
+    fn fill(&mut self) -> f32 {
+        self.queues.iter_mut().map(Queue::fill).fold(self.bypass.fill(), f32::max)
     }
 
     fn descriptors(&self, watch: &mut dyn FnMut(RawFd)) {

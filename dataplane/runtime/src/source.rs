@@ -121,6 +121,13 @@ impl<T: Batch + Default> Outlet<'_, T> {
         Ok(self.station.feeder_host.ok_or("the source is on no thread")?.spawn(thread, feeder)?)
     }
 
+    /// The fill of the fullest ring in any branch, from 0 to 1.
+    pub fn fill(&self) -> f32 {
+        let fills =
+            self.station.watched_rings.iter().map(|meter| meter.waiting() as f32 / meter.capacity() as f32);
+        fills.fold(0.0, f32::max)
+    }
+
     /// Whether some branch is falling behind. The source should then send larger batches, less often.
     pub fn is_congested(&self) -> bool {
         self.station.watched_rings.iter().any(|meter| meter.waiting() > CONGESTION_THRESHOLD)

@@ -307,6 +307,17 @@ pub struct SliceHeader {
 }
 
 impl SliceHeader {
+    /// The header that `slice` has.
+    #[inline]
+    pub fn of(slice: &TimeSlice<'_>) -> Self {
+        Self {
+            roc: slice.link().roc,
+            status: slice.status(),
+            frame: slice.frame(),
+            timestamp_ns: slice.timestamp_ns(),
+        }
+    }
+
     /// Appends to `out` a slice with this header and one FADC250 payload bank for each item of `payloads`,
     /// which is a port and its hit words.
     pub fn write<'a>(&self, out: &mut Vec<u8>, payloads: impl Iterator<Item = (Port, Words<'a>)> + Clone) {

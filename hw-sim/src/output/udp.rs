@@ -12,6 +12,7 @@ use readout_wire::datagram_headers::Framing;
 use readout_wire::time_slice::TimeSlice;
 use socket2::{Domain, Socket, Type};
 
+use super::sync_messages::SyncSender;
 use super::{Output, Route, ShouldDrop, write_record};
 use crate::Options;
 use crate::faults::{BitFlip, Shuffler};
@@ -100,6 +101,8 @@ impl LinkSocket {
 struct Link {
     socket: LinkSocket,
     roc: u16,
+    /// The id in each datagram. A balancer forwards all links from one address, so EJFAT's differs by link.
+    source_id: u16,
     counter: u32,
     shuffler: Shuffler,
 }
@@ -108,42 +111,46 @@ pub struct Datagrams {
     links: Vec<Link>,
     framing: Framing,
     is_lossy: bool,
+    sync: Option<SyncSender>,
     record: Vec<u8>,
     headers: Vec<u8>,
 }
 
 impl Datagrams {
     pub fn open<'a>(options: &Options, links: impl Iterator<Item = Route<'a>>) -> Result<Self> {
-        let links = links.enumerate().map(|(index, ((roc, _), (endpoint, port)))| {
-            let socket = LinkSocket::open(options, endpoint, port)
-                .with_context(|| format!("cannot send to {endpoint}"))?;
-            Ok(Link {
-                socket,
-                roc,
-                counter: 0,
-                shuffler: Shuffler::new(&options.faults, options.seed, index),
-            })
-        });
         let framing = match options.framing {
             FramingName::Vtp => Framing::Vtp,
             FramingName::Ejfat => Framing::Ejfat,
             FramingName::EjfatLb => Framing::EjfatWithBalancer,
         };
+        let links = links.enumerate().map(|(index, ((roc, status), (endpoint, port)))| {
+            let socket = LinkSocket::open(options, endpoint, port)
+                .with_context(|| format!("cannot send to {endpoint}"))?;
+            let index_in_crate = if framing == Framing::Vtp { 0 } else { status.0.trailing_zeros() as u16 };
+            Ok(Link {
+                socket,
+                roc,
+                source_id: roc | index_in_crate << 12,
+                counter: 0,
+                shuffler: Shuffler::new(&options.faults, options.seed, index),
+            })
+        });
         let links = links.collect::<Result<_>>()?;
         let is_lossy = options.faults.loss > 0.0;
-        Ok(Self { links, framing, is_lossy, record: Vec::new(), headers: Vec::new() })
+        let sync = options.sync.map(|to| SyncSender::open(to, options.frame_ns)).transpose()?;
+        Ok(Self { links, framing, is_lossy, sync, record: Vec::new(), headers: Vec::new() })
     }
 }
 
 impl Output for Datagrams {
     fn control(&mut self, control: Control) -> Result<()> {
         self.finish()?;
-        for Link { socket, roc, .. } in &mut self.links {
+        for Link { socket, roc, source_id, .. } in &mut self.links {
             self.record.clear();
             block_headers::write_control_record(&mut self.record, *roc, control);
             socket.send(self.framing.split_record(
                 &mut self.headers,
-                *roc,
+                *source_id,
                 0,
                 [&self.record, &[]],
                 socket.datagram_bytes,
@@ -159,7 +166,7 @@ impl Output for Datagrams {
         bit_flip: Option<BitFlip>,
         should_drop: ShouldDrop<'_>,
     ) -> Result<()> {
-        let Link { socket, roc, counter, shuffler } = &mut self.links[link];
+        let Link { socket, source_id, counter, shuffler, .. } = &mut self.links[link];
         *counter = counter.wrapping_add(1);
         self.record.clear();
         // A slice with no bit to flip is sent without being copied.
@@ -172,7 +179,7 @@ impl Output for Datagrams {
         }
         let datagrams = self.framing.split_record(
             &mut self.headers,
-            *roc,
+            *source_id,
             (*counter).into(),
             [&self.record, body],
             socket.datagram_bytes,
@@ -182,6 +189,11 @@ impl Output for Datagrams {
         }
         let mut kept = datagrams.filter(|_| !should_drop());
         kept.try_for_each(|parts| shuffler.pass(&parts.concat(), |datagram| socket.send_one(datagram)))
+    }
+
+    fn end_frame(&mut self) -> Result<()> {
+        let Some((sync, link)) = self.sync.as_mut().zip(self.links.first()) else { return Ok(()) };
+        sync.send_if_due(link.roc, link.counter).context("cannot send a sync message")
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -28,6 +28,11 @@ readout_runtime::declare_counters! {
         meaning: "Frames of which no slice arrived.",
         advice: "If `kernel.drops` is 0, check the network and the VTP, which drops frames even on TCP.",
     }
+    FRAMES_ABSENT: CounterName = "frames.absent" {
+        meaning: "Frames that a load balancer did not deliver. They went to other appliances or were lost, \
+            and are not in `frames.expected`.",
+        manual: "hall.md#what-was-lost",
+    }
     LINKS_SLICES: CounterFamily = "links.LINK.slices" {
         meaning: "Slices that one link has put into frames. A link is named ROC-MASK.",
     }
@@ -242,6 +247,21 @@ readout_runtime::declare_counters! {
         meaning: "Frames that were built but not recorded.",
         advice: "Check whether the disk is full or slow.",
         manual: "runs.md#when-things-go-wrong",
+    }
+    ET_FRAMES: CounterName = "et.frames" {
+        meaning: "Frames that an ET system has accepted.",
+        manual: "hall.md#et",
+    }
+    ET_EVENTS: CounterName = "et.events" {
+        meaning: "ET events that held those frames.",
+    }
+    ET_UNSENT_FRAMES: CounterName = "et.unsent_frames" {
+        meaning: "Frames that were shed because ET was absent, full or too slow.",
+        advice: "Read the alarm. Start ET, or find the station that holds its events.",
+    }
+    ET_OVERSIZE_FRAMES: CounterName = "et.oversize_frames" {
+        meaning: "Frames that were not sent because they are larger than ET's events.",
+        advice: "Start ET with the `-s` that the alarm names, or more.",
     }
 
     // Radio imaging

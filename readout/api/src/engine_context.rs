@@ -12,7 +12,7 @@ use readout_store::Store;
 
 use crate::event_id_ranges::EventIds;
 use crate::notice_queue::NoticeKind;
-use crate::{FinishedOutputs, Monitors, Notices, RunRequests, Upstream};
+use crate::{Fault, FinishedOutputs, Monitors, Notices, RunRequests, Upstream};
 
 /// The facts and shared services that an engine receives when it is opened.
 #[derive(Clone)]
@@ -102,6 +102,11 @@ impl Context {
     /// Logs a message in the actor's name. Making `text` allocates, so this is not for a hot path.
     pub fn log(&self, level: Level, text: String) {
         self.queue_notice(NoticeKind::Text(level, text), 1);
+    }
+
+    /// Returns a fault that the engine can set and clear. Its alarm has the id `KIND:ACTOR`.
+    pub fn fault(&self, kind: &str) -> Fault {
+        self.notices.add_fault(&self.name, kind)
     }
 
     /// Adds `amount` to a counter of faults. Also queues a notice of this `kind` for the first three faults,

@@ -21,6 +21,10 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     /// The type of data that the engine produces, if any.
     const GIVES: Option<DataType>;
 
+    /// For an engine with one port, another type that it takes there. Its plan must then have an
+    /// [alternative](Plan::alternative).
+    const ALSO_TAKES: Option<DataType> = None;
+
     /// Whether some settings allow the engine's work to be [divided](crate::SplitPoints) among replicas.
     const IS_DIVISIBLE: bool = false;
 
@@ -52,6 +56,8 @@ pub struct EngineKind {
     pub name: &'static str,
     /// The input type at each port by default. A [`Plan`] can override it.
     pub takes: &'static [DataType],
+    /// See [`Settings::ALSO_TAKES`].
+    pub also_takes: Option<DataType>,
     /// The output type by default. A [`Plan`] can override it.
     pub gives: Option<DataType>,
     /// Whether some settings allow the engine's work to be divided among replicas.
@@ -85,6 +91,7 @@ impl EngineKind {
         Self {
             name: S::ENGINE,
             takes: S::TAKES,
+            also_takes: S::ALSO_TAKES,
             gives: S::GIVES,
             is_divisible: S::IS_DIVISIBLE,
             is_channel_map: S::IS_CHANNEL_MAP,

@@ -22,8 +22,8 @@ pub struct Framing {
     pub links: Option<LinkList>,
     /// The byte order of hit words, if the user has given it.
     pub hit_order: Option<HitOrder>,
-    /// The blocks of frames that this appliance receives, if several appliances divide the stream. `None`
-    /// means the whole stream.
+    /// The frames that this appliance receives, if several appliances divide the stream. `None` means the
+    /// whole stream.
     pub share: Option<Share>,
 }
 

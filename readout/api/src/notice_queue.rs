@@ -6,7 +6,9 @@
 mod log_messages;
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use crossbeam_queue::ArrayQueue;
 use readout_console::log::Level;
@@ -17,6 +19,7 @@ use readout_store::{Entry, FrameTime};
 use readout_wire::time_slice::LinkId;
 use readout_wire::{ByteOrder, Damage};
 
+use crate::engine_fault::{Fault, FaultReport, Faults};
 use crate::link_alarm::Alarm;
 
 /// A likely cause of damaged input, which the warning suggests to the user.
@@ -28,11 +31,32 @@ pub enum DamageHint {
     HitOrder(ByteOrder),
 }
 
+/// The frames that a source has had in its open run. See [`FramesHad`](crate::run_parts::FramesHad).
+#[derive(Clone, Debug, Default)]
+pub struct FramesSoFar {
+    /// The numbers from the first frame to the last.
+    pub span: Range<u64>,
+    /// How many were complete, if the source has only a share of the stream.
+    pub own_complete: u64,
+    /// The count in the End event.
+    pub sent: Option<u32>,
+    /// When the first frame arrived, if it is live.
+    pub first_arrived: Option<Instant>,
+    /// When the last frame arrived, if it is live.
+    pub last_arrived: Option<Instant>,
+}
+
 /// What a notice reports, as plain values that a hot thread can queue without formatting them.
 #[derive(Clone, Debug)]
 pub enum NoticeKind {
     /// A message that is already formatted.
     Text(Level, String),
+    /// A [`Fault`] has begun, or its text has changed.
+    Fault(Level, String),
+    /// A source's progress in a run. Nothing is logged.
+    FramesSoFar(RunId, FramesSoFar),
+    /// These frames from a load balancer are partial. Nothing is logged.
+    PartialFrames(RunId, Range<u64>),
     /// An entry for a run's journal. Nothing is logged.
     Entry(Box<Entry>, RunId),
     /// Damaged input was skipped.
@@ -103,11 +127,13 @@ struct SharedQueue {
     queue: ArrayQueue<QueuedNotice>,
     /// The names of the input files, indexed by [`FileId`].
     file_names: Mutex<Vec<String>>,
+    faults: Faults,
 }
 
 impl Default for Notices {
     fn default() -> Self {
-        Self(Arc::new(SharedQueue { queue: ArrayQueue::new(4096), file_names: Mutex::default() }))
+        let queue = ArrayQueue::new(4096);
+        Self(Arc::new(SharedQueue { queue, file_names: Mutex::default(), faults: Faults::default() }))
     }
 }
 
@@ -140,6 +166,18 @@ impl Notices {
     /// Logs `text` in the name of `actor`. This allocates, so a hot thread must not call it.
     pub fn log(&self, actor: &str, level: Level, text: String) {
         self.push(actor.into(), NoticeKind::Text(level, text), 1);
+    }
+
+    /// Returns the engines' faults that hold, or have held since the last call.
+    pub fn read_faults(&self) -> Vec<FaultReport> {
+        self.0.faults.read()
+    }
+
+    pub(crate) fn add_fault(&self, actor: &Arc<str>, kind: &str) -> Fault {
+        let (notices, name) = (self.clone(), Arc::clone(actor));
+        self.0.faults.add(format!("{kind}:{actor}"), move |level, text| {
+            notices.push(Arc::clone(&name), NoticeKind::Fault(level, text.to_owned()), 1);
+        })
     }
 
     pub(crate) fn push(&self, actor: Arc<str>, kind: NoticeKind, count: u64) {

@@ -18,6 +18,11 @@ pub trait Monitor: Send {
         None
     }
 
+    /// Like [`Self::table`], but for the whole run so far, whether or not the monitor has been cleared.
+    fn table_of_run(&self) -> Option<String> {
+        self.table()
+    }
+
     /// Makes the monitor show only the data that arrives from now on. What the engine saves in the run's
     /// directory is not affected.
     fn clear(&mut self) {}

@@ -14,8 +14,8 @@ use readout_runtime::{Result, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::masking::{MASK, register_secret};
-pub use self::masking::{hide, hide_in_failure, hide_in_panics};
+use self::masking::MASK;
+pub use self::masking::{hide, hide_in_failure, hide_in_panics, register_secret};
 pub use self::refuse_secret_named_settings::refuse_in_settings;
 use crate::SettingError;
 
@@ -26,8 +26,9 @@ pub const MAX_BYTES: usize = 32 << 10;
 pub const PREFIX: &str = "READOUT_SECRET_";
 
 /// The environment variables that hold the appliance's own credentials, or the paths to them.
-const CREDENTIAL_VARIABLES: [&str; 8] = [
+const CREDENTIAL_VARIABLES: [&str; 9] = [
     "READOUT_TOKEN",
+    "EJFAT_URI",
     "NATS_USER",
     "NATS_PASSWORD",
     "NATS_TOKEN",

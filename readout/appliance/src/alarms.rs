@@ -9,6 +9,7 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
+use readout_api::FaultReport;
 use readout_console::redact_credentials::without_credentials;
 use readout_console::strip_control_characters::one_line;
 pub use readout_store::AlarmLevel;
@@ -48,6 +49,12 @@ impl Condition {
     pub fn new(id: impl Into<String>, level: AlarmLevel, text: impl AsRef<str>) -> Self {
         let text = without_credentials(text.as_ref()).chars().take(MAX_TEXT_CHARACTERS).collect();
         Self { id: id.into(), level, text }
+    }
+
+    /// Creates the condition for an engine's fault, whose id ends with the actor's name.
+    pub(crate) fn of_fault(FaultReport { id, level, text }: FaultReport) -> Option<Self> {
+        let text = format!("{}: {text}", id.rsplit(':').next()?);
+        Some(Self::new(id, AlarmLevel::of_message(level)?, text))
     }
 
     /// Creates the condition for a logged message. Messages that differ only in their numbers have one id.

@@ -60,8 +60,7 @@ impl LinkStatus {
 /// balancer sends the frames to other appliances.
 pub(crate) fn silence_of(source: &Actor) -> Duration {
     let framing = source.plan.framing.clone().unwrap_or_default();
-    let share = framing.share.unwrap_or_default();
-    let frames = u64::from(share.of - 1) * u64::from(share.block_frames);
+    let frames = framing.share.unwrap_or_default().longest_gap();
     SILENCE + Duration::from_nanos(frames.saturating_mul(framing.frame_ns.unwrap_or(FRAME_NS).into()))
 }
 

@@ -8,6 +8,7 @@ mod check_change_limits;
 mod compile_graph;
 mod cross_thread_handle;
 mod event_limit;
+mod frames_of_open_runs;
 mod monitoring;
 mod page_after_finish;
 mod progress_bar;
@@ -26,6 +27,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use readout_api::notice_queue::NoticeKind;
 use readout_api::{Hosting, Monitors, Notices, RunRequest, RunRequests, counters};
 use readout_console::log;
 use readout_console::log::Level;
@@ -37,6 +39,7 @@ use self::compile_graph::{CompiledGraph, GraphResources};
 pub use self::cross_thread_handle::SessionHandle;
 use self::cross_thread_handle::SessionRequest;
 use self::event_limit::EventLimit;
+use self::frames_of_open_runs::FramesOfOpenRuns;
 use self::monitoring::Monitoring;
 pub use self::page_after_finish::PageLifetime;
 use self::progress_bar::ProgressBar;
@@ -120,6 +123,7 @@ pub struct Session {
     requests: mpsc::Receiver<SessionRequest>,
     progress_bar: ProgressBar,
     group_results: Option<GroupResults>,
+    frames_had: FramesOfOpenRuns,
     /// Whether an error has been logged, so that the command is to exit with 1.
     failed: bool,
     /// Whether the reader of the graph's only output has closed its pipe.
@@ -183,6 +187,7 @@ impl Session {
             waiting_since: None,
             progress_bar: ProgressBar::new(&config, replay.is_one_of_many),
             group_results: GroupResults::start(&config)?,
+            frames_had: FramesOfOpenRuns::default(),
             compiled: CompiledGraph::new(config, None, &[], &resources).map_err(UsageError::from)?,
             resources,
             request_sender,
@@ -343,6 +348,7 @@ impl Session {
             }
             Report::Closed(run, _) => {
                 self.runs.remove(run);
+                self.frames_had.forget(*run);
                 self.monitoring.conditions.end_run(*run);
             }
             Report::Failed(_, error, _) if self.is_only_output_closed(error) => {
@@ -403,7 +409,11 @@ impl Session {
         for _ in 0..NOTICES_PER_TURN {
             let Some(notice) = self.resources.notices.take() else { return };
             let text = format!("{}: {}", notice.actor, notice.text);
-            if self.monitoring.checks_conditions() && self.monitoring.conditions.covers(&notice) {
+            self.frames_had.update(&notice.kind);
+            let checks_conditions = self.monitoring.checks_conditions();
+            if checks_conditions && matches!(notice.kind, NoticeKind::Fault(..)) && !self.is_stopping() {
+                // The fault is logged when its alarm is raised.
+            } else if checks_conditions && self.monitoring.conditions.covers(&notice) {
                 self.log_condition(notice.level, &text);
             } else if !notice.text.is_empty() {
                 self.log(notice.level, &text);

@@ -9,6 +9,7 @@ use std::ops::Bound;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use readout_api::run_parts::FramesHad;
 use readout_api::{EngineKind, ServerUrls, Share};
 use readout_data::Column;
 use readout_runtime::{AnyBatch, Counts};
@@ -96,6 +97,8 @@ pub struct RunResults {
     pub run: u32,
     /// Which of the frames this appliance takes, when several appliances split the frames between them.
     pub share: Share,
+    /// The frames that the run has had, if its source has said so.
+    pub frames: Option<FramesHad>,
     /// Whether the run has closed.
     pub is_final: bool,
     /// Each actor's counts, in the graph's order.

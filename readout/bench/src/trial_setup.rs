@@ -62,6 +62,7 @@ impl Setup<'_> {
             xdp_buffer_bytes: XDP_BUFFER_BYTES,
             verify_checksums: true,
             allow: Vec::new(),
+            keepalive: None,
         };
         let opened = self.network.enter(|| Ok(Receiver::open(&[self.endpoint(path)?], &options, 1)?))?;
         ensure!(

@@ -1,5 +1,6 @@
 //! Runs every check of the host.
 
+mod carrier_loss;
 mod cores;
 mod disk;
 mod interrupts;
@@ -19,7 +20,10 @@ use crate::host_access::Host;
 pub fn examine(host: &Host, config: Option<&Config>) -> Vec<Finding> {
     let (requirements, mut findings) = Requirements::of(host, config);
     findings.extend(kernel_features_and_capabilities::examine(host, &requirements));
-    findings.extend(requirements.interfaces.iter().flat_map(network::examine));
+    for input in &requirements.interfaces {
+        findings.extend(network::examine(input));
+        findings.extend(carrier_loss::examine(host, &input.interface));
+    }
     findings.extend(memory::examine(host, &requirements));
     findings.extend(cores::examine(host, &requirements));
     findings.extend(disk::examine(config));

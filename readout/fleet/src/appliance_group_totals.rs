@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use async_nats::jetstream::stream::Config;
 use readout_api::Share;
+use readout_api::run_parts::FramesHad;
 use readout_runtime::Counts;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
@@ -36,6 +37,12 @@ pub struct PostedResults {
     pub run: u32,
     /// Which part of the stream's frames this appliance processes.
     pub share: Share,
+    /// The frames that the run has had, if the appliance has said so.
+    #[serde(default)]
+    pub frames: Option<FramesHad>,
+    /// When the results were posted, in microseconds since 1970.
+    #[serde(default)]
+    pub posted_us: i64,
     /// Whether the run has ended on that appliance.
     pub is_final: bool,
     /// Each actor's name and counters, in the graph's order.
@@ -46,8 +53,13 @@ pub struct PostedResults {
 }
 
 impl PostedResults {
-    /// Reads every appliance's results for `run`, or by default for the run that started last.
-    pub fn gather(servers: &Servers, group: &str, run: Option<u32>) -> Result<Vec<Self>> {
+    /// When the appliance opened the run, in microseconds since 1970.
+    pub fn opened_us(&self) -> i64 {
+        u128::from_str_radix(&self.id, 16).map_or(0, |id| (id >> 64) as i64)
+    }
+
+    /// Reads every appliance's results for every run.
+    pub fn gather(servers: &Servers, group: &str) -> Result<Vec<Self>> {
         with_connection(servers, async |broker| {
             let store = BlobStore::new(broker, StreamKind::GroupResults, group);
             let keys = store
@@ -55,15 +67,10 @@ impl PostedResults {
                 .await?
                 .with_context(|| format!("no appliance has posted to `{group}`"))?
                 .keys;
-            let parse = |key: &String| {
-                key.split_once('.').and_then(|(run, id)| Some((id.to_owned(), run.parse().ok()?)))
-            };
-            let posted: BTreeMap<String, u32> =
-                keys.keys().filter_map(parse).filter(|(id, _)| !id.contains('.')).collect();
-            let run = run.or(posted.values().next_back().copied()).unwrap_or(0);
             let mut all_results = Vec::new();
-            for (id, _) in posted.iter().filter(|(_, posted_run)| **posted_run == run) {
-                let Some(json) = store.last(&format!("{run}.{id}")).await? else { continue };
+            // A post's key is `RUN.ID`. Longer keys are the pieces of large posts.
+            for key in keys.keys().filter(|key| key.split('.').count() == 2) {
+                let Some(json) = store.last(key).await? else { continue };
                 let (version, results): (u32, serde_json::Value) = serde_json::from_slice(&json)?;
                 ensure!(
                     version == VERSION,
@@ -71,7 +78,6 @@ impl PostedResults {
                 );
                 all_results.push(serde_json::from_value(results)?);
             }
-            ensure!(!all_results.is_empty(), "`{group}` has nothing of run {run}");
             Ok(all_results)
         })
     }
@@ -141,6 +147,8 @@ impl ResultsPublisher {
     /// Queues `results`, which replace any earlier results with the same id.
     pub fn post(&self, results: PostedResults) {
         let key = format!("{}.{}", results.run, results.id);
+        let posted_us = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64;
+        let results = PostedResults { posted_us, ..results };
         self.unposted.lock().unwrap_or_else(PoisonError::into_inner).insert(key, results);
         // If the channel is full, the thread already has a wake-up pending.
         let _ = self.wakeup.try_send(());

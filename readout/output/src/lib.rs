@@ -1,11 +1,13 @@
-//! The engines that write results: the recorders, histograms and tables. Private to `readout`.
+//! The engines that write results: the recorders, histograms, tables and the ET sink. Private to `readout`.
 
 mod all_or_nothing_append;
+mod et_sink;
 mod event_recorder;
 mod histogram;
 mod raw_recorder;
 mod recorder;
 mod table;
+mod triggered_frames;
 
 pub use histogram::read_saved_histogram;
 use readout_api::EngineKind;
@@ -17,6 +19,7 @@ pub fn engines() -> Vec<EngineKind> {
     vec![
         EngineKind::of::<raw_recorder::RawRecorderSettings>(),
         EngineKind::of::<event_recorder::EventRecorderSettings>(),
+        EngineKind::of::<et_sink::EtSinkSettings>(),
         EngineKind::of::<histogram::HistogramSettings<Events>>(),
         EngineKind::of::<histogram::HistogramSettings<Hits>>(),
         EngineKind::of::<table::TableSettings<table::HitRows>>(),

@@ -39,7 +39,8 @@ pub struct FileSettings {
     #[serde(default = "value::<2000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     split_mib: u32,
-    /// Whether to compress with LZ4. Not every EVIO reader can unpack it.
+    /// Whether to compress with LZ4. EVIO's Java and C++ libraries can read the files, but its C library
+    /// cannot.
     #[serde(default)]
     lz4: bool,
     /// An alarm is raised while the disk has less free space than this.

@@ -163,6 +163,11 @@ impl<S> Builder<S> {
         self.drain == Drain::No && self.account.held_bytes() < self.limits.buffer_bytes / 2
     }
 
+    /// The memory that the waiting slices take, as a fraction of its limit.
+    pub fn fill(&self) -> f32 {
+        self.account.held_bytes() as f32 / self.limits.buffer_bytes as f32
+    }
+
     /// Whether any slice is waiting for its frame to be built.
     pub fn has_frame(&self) -> bool {
         self.links.all.iter().any(|link| !link.slices.accepted.is_empty())

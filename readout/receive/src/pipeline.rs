@@ -221,7 +221,7 @@ impl Pipeline {
                     } else if self.expects_end {
                         self.batcher.report_missing_end();
                     }
-                    self.batcher.end_run(out, sent.and_then(|sent| self.batcher.frames_in_share(sent)));
+                    self.batcher.end_run_of_links(out, sent);
                 }
                 Some(Step::RunStart(_) | Step::TakeStrays) => {}
                 None => return true,

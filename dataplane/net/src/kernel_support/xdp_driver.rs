@@ -7,6 +7,7 @@ use crate::netlink::Netlink;
 const DEV_GET: u8 = 1;
 const DEV_IFINDEX: u16 = 1;
 const DEV_XDP_FEATURES: u16 = 3;
+const DEV_XDP_ZC_MAX_SEGS: u16 = 4;
 
 const ACT_REDIRECT: u8 = 1;
 const ACT_XSK_ZEROCOPY: u8 = 3;
@@ -21,6 +22,8 @@ pub struct XdpSupport {
     pub jumbo: bool,
     /// The driver can receive straight into this process's memory.
     pub zero_copy: bool,
+    /// It can do so with packets that span several buffers. Otherwise the kernel copies at a jumbo MTU.
+    pub jumbo_zero_copy: bool,
 }
 
 impl XdpSupport {
@@ -38,6 +41,12 @@ impl XdpSupport {
         let device = (DEV_IFINDEX, &index.to_ne_bytes()[..]);
         let features = netlink.query(family, &header(DEV_GET), Some(device), DEV_XDP_FEATURES)?;
         let has = |bit: u8| u64::from_ne_bytes(features) >> bit & 1 == 1;
-        Ok(Self { native: has(ACT_REDIRECT), jumbo: has(ACT_RX_SG), zero_copy: has(ACT_XSK_ZEROCOPY) })
+        let segments = netlink.query(family, &header(DEV_GET), Some(device), DEV_XDP_ZC_MAX_SEGS);
+        Ok(Self {
+            native: has(ACT_REDIRECT),
+            jumbo: has(ACT_RX_SG),
+            zero_copy: has(ACT_XSK_ZEROCOPY),
+            jumbo_zero_copy: segments.is_ok_and(|count| u32::from_ne_bytes(count) > 1),
+        })
     }
 }

@@ -24,7 +24,14 @@ pub fn add_advice(error: io::Error) -> io::Error {
             "the kernel needs CONFIG_XDP_SOCKETS and CONFIG_BPF_SYSCALL".to_owned()
         }
         Some(libc::EINVAL) => "AF_XDP needs Linux 5.9, or 6.6 with an MTU above 1500".to_owned(),
-        Some(libc::ENOMEM | libc::ENOBUFS) => "lower xdp_buffer_mib".to_owned(),
+        Some(libc::ENOBUFS) => {
+            "the locked memory is over its limit; raise LimitMEMLOCK= or `ulimit -l`".to_owned()
+        }
+        Some(libc::ENOMEM) => {
+            "the packet buffers do not fit in memory; lower xdp_buffer_mib, raise MemoryMax=, or \
+                               use fewer queues (`ethtool -L`), since each takes at least 16 MiB"
+                .to_owned()
+        }
         _ => return error,
     };
     io::Error::new(error.kind(), format!("{error}: {advice}"))

@@ -34,6 +34,11 @@ impl Filter {
         };
         let (link, native) = attach(true).or_else(|error| match error.raw_os_error() {
             Some(libc::EOPNOTSUPP | libc::ERANGE | libc::EINVAL | libc::ENOSPC) => attach(false),
+            // Here ENOMEM has nothing to do with our buffers, which have not been mapped yet.
+            Some(libc::ENOMEM) => Err(io::Error::other(format!(
+                "{error}: the driver cannot set up a transmit queue for XDP on each core, or its own memory; \
+                 try fewer queues (`ethtool -L`) or a smaller ring (`ethtool -G`), or use udp://"
+            ))),
             _ => Err(error),
         })?;
         Ok(Self { native, _link: link, sockets })

@@ -149,6 +149,11 @@ impl Queue {
         self.received.nb_avail_exact() < self.chunks / BACKLOG_DIVISOR
     }
 
+    /// The fraction of the chunks that are waiting to be read.
+    pub fn fill(&mut self) -> f32 {
+        self.received.nb_avail_exact() as f32 / (self.chunks as usize - SEND_CHUNKS) as f32
+    }
+
     /// Queues a short Ethernet frame for sending. If there is no room, the frame is dropped, as a network
     /// might drop it.
     pub fn send(&mut self, frame: &[u8]) {

@@ -1,6 +1,6 @@
 //! TCP over AF_XDP, with smoltcp as the TCP stack. The kernel still handles ARP and owns the interface's
 //! address. The stack therefore works on bare IP packets, and each reply reuses the Ethernet header of its
-//! peer's packets, with the addresses swapped.
+//! peer's packets, with the addresses swapped, and with any VLAN tag that the card has removed.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use smoltcp::phy::{self, Checksum, DeviceCapabilities, Medium};
 use smoltcp::socket::tcp::{Socket, SocketBuffer, State};
 use smoltcp::wire::{HardwareAddress, IpCidr, Ipv4Packet};
 
+use super::vlan_addresses::VlanTag;
 use crate::admission_control::{Activity, Admission, MAX_LINKS, MAX_STRANGERS};
 use crate::{Arrival, Backend, Deliver, Options, Peer};
 
@@ -106,11 +107,14 @@ pub struct Stack {
     sockets: SocketSet<'static>,
     connections: Vec<Connection>,
     outgoing: Outgoing,
+    /// The host's addresses on the interface's VLANs.
+    vlans: Vec<(Ipv4Addr, VlanTag)>,
+    keepalive: Option<Duration>,
     now: Instant,
 }
 
 impl Stack {
-    pub fn new(mtu: usize, options: &Options) -> Self {
+    pub fn new(mtu: usize, vlans: Vec<(Ipv4Addr, VlanTag)>, options: &Options) -> Self {
         let mut capabilities = DeviceCapabilities::default();
         capabilities.medium = Medium::Ip;
         capabilities.max_transmission_unit = mtu;
@@ -138,6 +142,8 @@ impl Stack {
             sockets: SocketSet::new(Vec::new()),
             connections: Vec::with_capacity(MAX_LINKS + MAX_STRANGERS + 1),
             outgoing,
+            vlans,
+            keepalive: options.keepalive,
             now,
         }
     }
@@ -161,7 +167,8 @@ impl Stack {
             self.accept(peer, deliver);
         }
         if segment.syn() || self.outgoing.headers.iter().all(|(known, ..)| *known != from) {
-            self.store_reply_header(from, &frame[..ip_start.min(MAX_ETHERNET_HEADER)]);
+            let to = Ipv4Packet::new_unchecked(&frame[ip_start..]).dst_addr();
+            self.store_reply_header(from, to, &frame[..ip_start.min(MAX_ETHERNET_HEADER)]);
         }
         let mut device = PacketDevice {
             incoming: Some(&frame[ip_start..]),
@@ -172,14 +179,21 @@ impl Stack {
     }
 
     /// Stores the Ethernet header for replies to `from`, and drops the headers of peers with no connection.
-    fn store_reply_header(&mut self, from: Ipv4Addr, header: &[u8]) {
+    fn store_reply_header(&mut self, from: Ipv4Addr, to: Ipv4Addr, header: &[u8]) {
         let is_connected =
             |address| self.connections.iter().any(|connection| connection.peer.address.ip() == address);
         self.outgoing.headers.retain(|&(known, ..)| known != from && is_connected(known));
         let mut reply = [0; MAX_ETHERNET_HEADER];
-        reply[..header.len()].copy_from_slice(header);
+        let mut length = header.len();
+        reply[..length].copy_from_slice(header);
         reply[..12].rotate_left(6);
-        self.outgoing.headers.push((from, reply, header.len()));
+        if let Some((_, tag)) = self.vlans.iter().find(|(own, _)| *own == to && length < MAX_ETHERNET_HEADER)
+        {
+            reply.copy_within(12..14, 16);
+            reply[12..16].copy_from_slice(tag);
+            length = MAX_ETHERNET_HEADER;
+        }
+        self.outgoing.headers.push((from, reply, length));
     }
 
     /// Creates a socket for a SYN that the TCP stack is about to receive, unless the SYN is a retransmission.
@@ -197,6 +211,8 @@ impl Stack {
         let mut socket = Socket::new(SocketBuffer::new(vec![0; WINDOW_BYTES]), SocketBuffer::new(Vec::new()));
         // Turn off delayed acknowledgements: they are already sent only once in each call of `poll`.
         socket.set_ack_delay(None);
+        socket.set_keep_alive(self.keepalive.map(|time| (time / 4).into()));
+        socket.set_timeout(self.keepalive.map(Into::into));
         if socket.listen(peer.port).is_ok() {
             // Read the clock instead of using `self.now`. Choosing a connection to evict needs the order of
             // arrival, even of connections that arrive between two calls of `poll`.
@@ -283,5 +299,46 @@ impl Stack {
             rest = after;
         }
         self.outgoing.frames.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use etherparse::{PacketBuilder, VlanId};
+
+    use super::*;
+
+    /// Returns the bytes between the MAC addresses and the IP header, in the answer to a SYN for `to`.
+    fn reply_tag_and_type(to: [u8; 4], vlan: Option<u16>) -> Vec<u8> {
+        let options = Options {
+            io_uring: false,
+            xdp_buffer_bytes: 0,
+            verify_checksums: true,
+            allow: Vec::new(),
+            keepalive: None,
+        };
+        let mut stack = Stack::new(1500, vec![([192, 0, 2, 1].into(), [0x81, 0, 0, 5])], &options);
+        let from = [192, 0, 2, 9];
+        let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 9], [2, 0, 0, 0, 0, 1]);
+        let ip = match vlan {
+            Some(id) => ethernet.single_vlan(VlanId::try_new(id).unwrap()).ipv4(from, to, 64),
+            None => ethernet.ipv4(from, to, 64),
+        };
+        let mut frame = Vec::new();
+        ip.tcp(10001, 7001, 1, 1024).syn().write(&mut frame, &[]).unwrap();
+        let ip_start = frame.len() - 40;
+        let segment = TcpSlice::from_slice(&frame[ip_start + 20..]).unwrap();
+        stack.ingest(&frame, ip_start, from.into(), &segment, &mut |_, _, _| false);
+        let mut reply = Vec::new();
+        stack.poll(&mut |_, _, _| false, |frame| reply = frame.to_vec());
+        assert_eq!(reply[..6], [2, 0, 0, 0, 0, 9]);
+        reply[12..].iter().copied().take_while(|&byte| byte != 0x45).collect()
+    }
+
+    #[test]
+    fn a_reply_has_the_tag_of_its_vlan_whether_or_not_the_card_removed_it() {
+        assert_eq!(reply_tag_and_type([192, 0, 2, 1], None), [0x81, 0, 0, 5, 8, 0]);
+        assert_eq!(reply_tag_and_type([192, 0, 2, 1], Some(5)), [0x81, 0, 0, 5, 8, 0]);
+        assert_eq!(reply_tag_and_type([192, 0, 2, 2], None), [8, 0]);
     }
 }

@@ -21,11 +21,14 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
     let sender =
         |address: Option<SocketAddr>| address.map_or("a sender".to_owned(), |address| address.to_string());
     let text = match kind {
-        NoticeKind::Text(level, text) => return (level, text),
+        NoticeKind::Text(level, text) | NoticeKind::Fault(level, text) => return (level, text),
         NoticeKind::DiskNearlyFull(text) => return (Level::Alarm, text),
         NoticeKind::Alarm(alarm @ Alarm::Returned(..), _) => return (Level::Info, alarm.to_string()),
         NoticeKind::Alarm(alarm, _) => return (Level::Alarm, alarm.to_string()),
-        NoticeKind::Clock(..) | NoticeKind::Entry(..) => return (Level::Info, String::new()),
+        NoticeKind::Clock(..)
+        | NoticeKind::Entry(..)
+        | NoticeKind::FramesSoFar(..)
+        | NoticeKind::PartialFrames(..) => return (Level::Info, String::new()),
         NoticeKind::Untimed(link) => {
             let text = format!(
                 "the timestamps of {link} do not follow its frame numbers, so its slices are skipped; \

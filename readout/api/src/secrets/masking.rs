@@ -19,7 +19,7 @@ static MASKED_TEXTS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// Adds a secret to the texts that are masked. The log is searched line by line, so each line of the secret
 /// is added separately, both as it is and with the escapes that it would have in a quoted string.
-pub(super) fn register_secret(value: &str) {
+pub fn register_secret(value: &str) {
     let lines = value.split(['\r', '\n']).map(str::trim);
     for line in lines.filter(|&line| line.len() >= MIN_LINE_BYTES || line == value.trim()) {
         let escaped = line.replace('\\', "\\\\").replace('\t', "\\t");

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use readout_api::Hosting;
 use readout_api::counters::{self, CounterName};
+use readout_api::{Hosting, Share};
 
 use super::Check;
 use crate::alarms::AlarmLevel::{self, Alarm, Warning};
@@ -27,27 +27,48 @@ struct Loss {
     last_time: Duration,
 }
 
-/// The losses that are going on, by the ids of their conditions.
+impl Loss {
+    /// The number that are lost, which may not be known yet.
+    fn amount(&self) -> String {
+        if self.lost == 0 { "some".to_owned() } else { self.lost.to_string() }
+    }
+}
+
 #[derive(Default)]
-pub struct Losses(BTreeMap<String, Loss>);
+pub struct Losses {
+    /// The losses that are going on, by the ids of their conditions.
+    current: BTreeMap<String, Loss>,
+    /// The batches that had been shed before each actor at the last check.
+    shed: BTreeMap<String, u64>,
+}
 
 impl Losses {
     pub fn find(&mut self, check: Check<'_>) -> Vec<Condition> {
-        self.0.retain(|_, loss| check.recent.now() - loss.last_time < QUIET_TIME);
+        self.current.retain(|_, loss| check.recent.now() - loss.last_time < QUIET_TIME);
         check.config.actors.iter().flat_map(|actor| self.of_actor(actor, check)).collect()
     }
 
     fn of_actor(&mut self, actor: &Actor, Check { status, recent, .. }: Check<'_>) -> Vec<Condition> {
         let name = &actor.name;
         let rise = |counter: CounterName<'_>| recent.rise(Duration::ZERO, |totals| totals.of(name, counter));
+        let own_status = status.actors.iter().find(|other| other.name == *name);
+        let is_down = own_status.is_some_and(|own| own.down > 0);
+        // A slow actor counts what it has missed only after all that was queued before, and a stuck one
+        // never.
+        let shed = own_status.map_or(0, |own| own.arcs.iter().map(|arc| arc.shed).sum());
+        let has_shed = self.shed.insert(name.clone(), shed).unwrap_or(0) != shed && shed > 0;
+        if has_shed && !is_down {
+            let kind = if actor.plan.recorder.is_some() { "not-recording" } else { "shedding" };
+            self.current.entry(format!("{kind}:{name}")).or_default().last_time = recent.now();
+        }
         let mut found = Vec::new();
         let mut follow =
             |kind: &str, lost: u64, of: u64, describe: &dyn Fn(&Loss) -> (AlarmLevel, String)| {
                 let id = format!("{kind}:{name}");
                 if lost > 0 {
-                    self.0.entry(id.clone()).or_default().last_time = recent.now();
+                    self.current.entry(id.clone()).or_default().last_time = recent.now();
                 }
-                let Some(loss) = self.0.get_mut(&id) else { return };
+                let Some(loss) = self.current.get_mut(&id) else { return };
                 loss.lost += lost;
                 loss.since_last += of;
                 if lost > 0 {
@@ -57,7 +78,11 @@ impl Losses {
                 found.push(Condition::new(id, level, format!("{name}: {text}")));
             };
 
-        let incomplete = rise(counters::FRAMES_LOST) + rise(counters::FRAMES_PARTIAL);
+        let mut incomplete = rise(counters::FRAMES_LOST) + rise(counters::FRAMES_PARTIAL);
+        if actor.plan.framing.as_ref().is_some_and(|framing| framing.share == Some(Share::Balanced)) {
+            // A frame that is absent is known to be lost only if a piece of it came.
+            incomplete = incomplete.max(rise(counters::UDP_INCOMPLETE_RECORDS));
+        }
         follow("frames-lost", incomplete, rise(counters::FRAMES_EXPECTED), &|&Loss { lost, of, .. }| {
             let share = lost as f64 / of.max(lost) as f64;
             let level = if share > 1.0 - MIN_SHARE { Alarm } else { Warning };
@@ -67,17 +92,19 @@ impl Losses {
             (Alarm, format!("the kernel or the card has dropped {} packets for lack of room", loss.lost))
         });
         follow("not-recording", rise(counters::RECORDED_MISSED_FRAMES), 0, &|loss| {
-            (Alarm, format!("NOT RECORDING: {} frames have not been written", loss.lost))
+            (Alarm, format!("NOT RECORDING: {} frames have not been written", loss.amount()))
         });
         // An actor that is down, and a recorder, have their own conditions for the data that they miss.
-        let is_down = status.actors.iter().any(|other| other.name == *name && other.down > 0);
         if !is_down && actor.plan.recorder.is_none() {
             let kinds = status.totals.labels(name, counters::MISSED);
             let missed = kinds.map(|data| rise(counters::MISSED.member(data))).sum();
             let items = actor.plan.takes.first().map_or("items", |data| data.name);
             let level = if actor.plan.hosting == Hosting::Shedding { Warning } else { Alarm };
             follow("shedding", missed, 0, &|loss| {
-                (level, format!("is shedding: it is not keeping up, and has missed {} {items}", loss.lost))
+                (
+                    level,
+                    format!("is shedding: it is not keeping up, and has missed {} {items}", loss.amount()),
+                )
             });
         }
         found

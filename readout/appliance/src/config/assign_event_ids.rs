@@ -73,7 +73,7 @@ impl FinderUse<'_> {
 }
 
 fn writes_ids(actor: &Actor) -> bool {
-    actor.plan.contents == Some(Contents::Events) || actor.plan.exports
+    actor.plan.contents == Some(Contents::Events) || (actor.plan.exports && !actor.plan.takes_source_frames)
 }
 
 /// The series of event ids that the versions of one graph have used so far.

@@ -15,6 +15,7 @@ const MAX_INPUTS: usize = 64;
 
 /// Validates the arcs, and returns the actors sorted so that each comes after its inputs.
 pub fn connect(mut unsorted: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
+    choose_plans(&mut unsorted);
     unsorted.iter().try_for_each(|actor| check_inputs(actor, &unsorted))?;
     let mut sorted: Vec<Actor> = Vec::new();
     let has_sorted_inputs = |actor: &Actor, sorted: &[Actor]| {
@@ -42,6 +43,18 @@ pub fn connect(mut unsorted: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
             Err(first.config_error("inputs", format!("a cycle runs through {}", names.join(", "))))
         }
         None => Ok(sorted),
+    }
+}
+
+/// Gives each actor whose engine takes either of two types the plan for the type of its first input.
+fn choose_plans(actors: &mut [Actor]) {
+    for index in 0..actors.len() {
+        let from = actors[index].inputs.first().and_then(|input| find_upstream(actors, input));
+        let gives = from.and_then(|from| from.plan.gives);
+        let plan = &mut actors[index].plan;
+        if let Some(alternative) = plan.alternative.take_if(|other| other.takes.first() == gives.as_ref()) {
+            *plan = *alternative;
+        }
     }
 }
 
@@ -83,7 +96,11 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
             });
         };
         if gives != Some(takes.name) {
-            let ports = if actor.plan.repeats_last_port { "hits first and then events" } else { takes.name };
+            let ports = match &actor.plan.alternative {
+                _ if actor.plan.repeats_last_port => "hits first and then events".to_owned(),
+                Some(other) => format!("{} or {}", takes.name, other.takes[0].name),
+                None => takes.name.to_owned(),
+            };
             return invalid(format!(
                 "`{name}` takes {ports}, but `{from}` gives {}",
                 gives.unwrap_or("nothing")
@@ -176,7 +193,7 @@ fn add_source_frames(actor: &mut Actor, sorted: &[Actor]) -> Result<(), ConfigEr
     {
         return Err(actor.config_error("inputs", "its events must all come from one source of frames"));
     }
-    if Role::RECORDED.iter().any(|(_, prefix)| *prefix == actor.name) {
+    if actor.plan.recorder.is_some() && Role::RECORDED.iter().any(|(_, prefix)| *prefix == actor.name) {
         return Err(actor.config_error("", "its files would have the names of the raw recorder's; rename it"));
     }
     actor.inputs.push(input);

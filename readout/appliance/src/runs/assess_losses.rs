@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use readout_api::Strings;
 use readout_api::counters::{self, CounterName};
+use readout_api::{Share, Strings};
 use readout_store::{Entry, Role};
 use readout_wire::{Damage, FRAME_NS};
 use serde::Deserialize;
@@ -103,6 +103,14 @@ pub fn uncounted_losses(manifest: &Manifest, journal: &[Entry]) -> Vec<String> {
         if manifest.sum_over_actors(counter) > 0 {
             texts.push(text.to_owned());
         }
+    }
+    let dropped = [counters::KERNEL_DROPS, counters::UDP_INCOMPLETE_RECORDS];
+    if manifest.source_framing().share == Some(Share::Balanced)
+        && dropped.iter().any(|&counter| manifest.sum_over_actors(counter) > 0)
+    {
+        texts.push(
+            "packets from the load balancer were lost, so some absent frames were this run's".to_owned(),
+        );
     }
     texts
 }

@@ -158,7 +158,7 @@ fn frames_in_holes(
 }
 
 /// Counts the run's frames that lie between `before` and `after`. Each link is compared only with itself,
-/// since links may count their frames apart.
+/// since links may count their frames apart. Under a load balancer the count is unknown.
 fn frames_between(before: &FrameByLink, after: &FrameByLink, share: Share) -> Option<u64> {
     let count = |(link, &next): (&LinkId, &u32)| {
         let last = *before.get(link)?;
@@ -166,7 +166,7 @@ fn frames_between(before: &FrameByLink, after: &FrameByLink, share: Share) -> Op
         let end = u64::from(last) + u64::from(next.wrapping_sub(last));
         Some(share.count_before(end).saturating_sub(share.count_before(first_missing)))
     };
-    after.iter().filter_map(count).min()
+    after.iter().filter_map(count).min().filter(|_| share != Share::Balanced)
 }
 
 fn last_frames_of_previous_file(directory: &Path, name: &str) -> io::Result<FrameByLink> {

@@ -156,6 +156,7 @@ impl Session {
         let status = self.status();
         let Monitoring { conditions: checks, recent, crashed_at, .. } = &mut self.monitoring;
         conditions.extend(checks.find(Check { config: &self.compiled.config, status: &status, recent }));
+        conditions.extend(self.resources.notices.read_faults().into_iter().filter_map(Condition::of_fault));
         conditions.extend(crashed_at.filter(|_| uptime < CRASH_ALARM_TIME).map(|time| {
             let text = format!("the appliance has started again after a crash, at about {time:.0} or later");
             Condition::new(CRASH_ID, AlarmLevel::Alarm, text)

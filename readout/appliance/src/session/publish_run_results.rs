@@ -53,8 +53,10 @@ impl GroupResults {
             }
             Some(Report::Closed(run, counts)) => self.close(session, *run, counts),
             _ if self.published_at.elapsed() >= PUBLISH_PERIOD => {
-                for (source, empty) in self.open.values() {
-                    self.publisher.publish(self.results_so_far(session, source, empty));
+                for (run, (source, empty)) in &self.open {
+                    let frames = session.frames_had.get(*run);
+                    self.publisher
+                        .publish(RunResults { frames, ..self.results_so_far(session, source, empty) });
                 }
                 self.published_at = Instant::now();
             }
@@ -72,8 +74,9 @@ impl GroupResults {
                 actor_counts.entry(name.clone()).and_modify(|count| *count = count.saturating_sub(*earlier));
             }
         }
-        let table =
-            |actor: &Actor| Some((actor.name.clone(), session.monitors().find(&actor.name)?.lock().table()?));
+        let table = |actor: &Actor| {
+            Some((actor.name.clone(), session.monitors().find(&actor.name)?.lock().table_of_run()?))
+        };
         let histograms =
             histograms(session).filter(|actor| is_fed_by_source(&actor.name)).filter_map(table).collect();
         RunResults { counts, histograms, ..empty.clone() }
@@ -90,7 +93,8 @@ impl GroupResults {
         let mut tables = session.resources.store.take_cached_tables(run);
         tables.retain(|(name, _)| histograms(session).any(|actor| actor.name == *name));
         let Totals(counts) = Totals::new(counts.clone(), session.config());
-        self.publisher.publish(RunResults { is_final: true, counts, histograms: tables, ..empty });
+        let frames = session.frames_had.get(run);
+        self.publisher.publish(RunResults { is_final: true, frames, counts, histograms: tables, ..empty });
     }
 
     pub fn finish(self) {

@@ -15,7 +15,7 @@ use crate::totals::Totals;
 
 /// The counters of data that arrived but is not in the result, each with the text that follows its count in a
 /// warning.
-const LEFT_OUT_COUNTERS: [(CounterName, &str); 6] = [
+const LEFT_OUT_COUNTERS: [(CounterName, &str); 8] = [
     (counters::SLICES_LATE, "slices were left out, because they came after their frames were built"),
     (counters::SLICES_SURPLUS, "slices were left out, because they are from more links than `links` allows"),
     (
@@ -25,6 +25,8 @@ const LEFT_OUT_COUNTERS: [(CounterName, &str); 6] = [
     (counters::SLICES_UNBUILT, "slices were left out, because they fitted no frame"),
     (counters::SLICES_FOREIGN, "slices were left out, because they are in another appliance's share"),
     (counters::KERNEL_DROPS, "packets were left out, because the kernel had no room for them"),
+    (counters::ET_UNSENT_FRAMES, "frames did not reach ET, because it was absent, full or too slow"),
+    (counters::ET_OVERSIZE_FRAMES, "frames did not reach ET, because they are larger than its events"),
 ];
 
 /// How a session ended.

@@ -18,8 +18,9 @@ pub fn print(engines: &[EngineKind], name: Option<&str>) -> Result<Exit> {
     let mut text = String::new();
     for kind in engines.iter().filter(|kind| name.is_none_or(|name| name == kind.name)) {
         let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
+        let or = kind.also_takes.map(|data| format!(" or {}", data.name)).unwrap_or_default();
         let ports = [
-            (!takes.is_empty()).then(|| format!("takes {}", takes.join(" and "))),
+            (!takes.is_empty()).then(|| format!("takes {}{or}", takes.join(" and "))),
             kind.gives.map(|data| format!("gives {}", data.name)),
         ];
         let ports = ports.into_iter().flatten().collect::<Vec<_>>().join(", ");

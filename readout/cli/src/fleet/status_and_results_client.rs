@@ -37,9 +37,18 @@ impl GroupPublisher for NatsPublisher {
     }
 
     fn publish(&self, results: RunResults) {
-        let RunResults { id, run, share, is_final, counts, histograms } = results;
-        // The publishing thread fills in the node's name.
-        self.0.post(PostedResults { id, node: String::new(), run, share, is_final, counts, histograms });
+        let RunResults { id, run, share, frames, is_final, counts, histograms } = results;
+        // The publisher fills in the node's name and the time.
+        self.0.post(PostedResults {
+            id,
+            run,
+            share,
+            frames,
+            is_final,
+            counts,
+            histograms,
+            ..PostedResults::default()
+        });
     }
 
     fn finish(self: Box<Self>) -> Result<()> {

@@ -91,6 +91,10 @@ fn xdp_mode(input: &InputInterface) -> Finding {
     match XdpSupport::of(*index) {
         Ok(XdpSupport { native: false, .. }) => generic("no XDP"),
         Ok(XdpSupport { jumbo: false, .. }) if *mtu > 1500 => generic("no XDP for jumbo frames"),
+        Ok(XdpSupport { zero_copy: true, jumbo_zero_copy: false, .. }) if *mtu > 1500 => Finding::good(
+            "XDP mode",
+            format!("{name} has native XDP, without zero-copy at an MTU above 1500{in_use_note}"),
+        ),
         Ok(XdpSupport { zero_copy, .. }) => {
             let copying = if zero_copy { "with" } else { "without" };
             Finding::good("XDP mode", format!("{name} has native XDP, {copying} zero-copy{in_use_note}"))

@@ -162,6 +162,10 @@ impl Monitor for ExpressionHistogram {
         json
     }
 
+    fn table_of_run(&self) -> Option<String> {
+        Some(self.to_csv())
+    }
+
     fn table(&self) -> Option<String> {
         Some(self.csv_of(self.shown()))
     }

@@ -158,6 +158,10 @@ impl Monitor for HistogramMonitor {
         })
     }
 
+    fn table_of_run(&self) -> Option<String> {
+        Some(self.spectra.to_csv())
+    }
+
     fn table(&self) -> Option<String> {
         Some(self.shown().to_csv())
     }

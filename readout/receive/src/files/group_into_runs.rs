@@ -16,6 +16,7 @@ use super::head_and_tail_summary::SliceSummary;
 use super::input_file::InputFile;
 use super::recorded_run::run_directory_of;
 use super::rejoin_split_files::rejoin_split_files;
+use super::shared_recordings::shared_recordings;
 use crate::pipeline::FrameNumbering;
 
 /// A file can continue another if its first frame is at most this many frames after the other's last.
@@ -69,6 +70,10 @@ pub fn group_into_runs(paths: &[PathBuf], numbering: &FrameNumbering) -> io::Res
     let mut chains = chain_files(files);
     chains.sort_by_key(Chain::first_frame);
 
+    // Where appliances divided a stream, their manifests say more than their files: each file has control
+    // events of its own, and may lack the crates' run number.
+    let shared = shared_recordings(paths.iter().map(PathBuf::as_path));
+    let crate_run = |chain: &Chain| shared.get(&run_directory_of(chain.path())?).copied();
     let mut runs: Vec<Vec<Chain>> = Vec::new();
     for mut chain in chains {
         let name_similarity =
@@ -77,7 +82,11 @@ pub fn group_into_runs(paths: &[PathBuf], numbering: &FrameNumbering) -> io::Res
         candidates.sort_by_cached_key(|&index| Reverse(name_similarity(&runs[index])));
         let mut chosen = None;
         for index in candidates {
-            if chain.can_join(&mut runs[index], numbering)? {
+            let can_join = match (crate_run(&chain), crate_run(&runs[index][0])) {
+                (None, None) => chain.can_join(&mut runs[index], numbering)?,
+                (own, other) => own == other,
+            };
+            if can_join {
                 chosen = Some(index);
                 break;
             }
@@ -91,7 +100,7 @@ pub fn group_into_runs(paths: &[PathBuf], numbering: &FrameNumbering) -> io::Res
         |file: &ScannedFile| paths.iter().position(|path| path == file.input.first_path());
     runs.sort_by_cached_key(|run| run.iter().flat_map(|chain| &chain.0).map(argument_position).min());
     let finish = |run: Vec<Chain>| RunFiles {
-        number: run.iter().find_map(Chain::prestart),
+        number: crate_run(&run[0]).and_then(|run| run.number).or(run.iter().find_map(Chain::prestart)),
         series: run.into_iter().map(Chain::into_series).collect(),
     };
     Ok(runs.into_iter().map(finish).collect())

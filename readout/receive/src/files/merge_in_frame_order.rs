@@ -269,7 +269,9 @@ impl Cursor {
                 if self.reached.take().is_some() {
                     self.position = Position { run: self.position.run + 1, rank: 0 };
                 }
-                runs.entry(self.position.run).or_default().number = Some(number);
+                let known = &mut runs.entry(self.position.run).or_default().number;
+                // The first run's number was chosen with all its files in view.
+                *known = known.filter(|_| self.position.run == 0).or(Some(number));
             }
             Control::End { frames, .. } => {
                 let is_count_valid = self.reached.is_none_or(|(_, mask)| has_valid_end_count(mask));

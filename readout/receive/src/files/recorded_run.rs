@@ -6,7 +6,7 @@ use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 
 use readout_api::frame_building_settings::Framing;
-use readout_store::{FileEntry, JOURNAL, MANIFEST, Role, split_recorder_name};
+use readout_store::{FileEntry, FrameTime, JOURNAL, MANIFEST, Role, split_recorder_name};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,6 +16,12 @@ pub struct RecordedRun {
     pub framing: Framing,
     pub files: Vec<FileEntry>,
     pub is_incomplete: bool,
+    /// False if the run is open, or was interrupted.
+    pub is_closed: bool,
+    pub coda_run: Option<u32>,
+    pub first_frame: Option<FrameTime>,
+    pub last_frame: Option<FrameTime>,
+    pub ended: Option<jiff::Timestamp>,
 }
 
 impl RecordedRun {
@@ -30,6 +36,11 @@ impl RecordedRun {
             framing: Framing::deserialize(source).unwrap_or_default(),
             files: Vec::deserialize(&manifest["files"]).ok()?,
             is_incomplete: manifest["completeness"]["complete"] == false,
+            is_closed: manifest["state"] == "closed",
+            coda_run: Deserialize::deserialize(&manifest["coda_run"]).ok(),
+            first_frame: Deserialize::deserialize(&manifest["first_frame"]).ok(),
+            last_frame: Deserialize::deserialize(&manifest["last_frame"]).ok(),
+            ended: Deserialize::deserialize(&manifest["ended"]).ok(),
         })
     }
 }

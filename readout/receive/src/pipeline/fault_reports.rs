@@ -41,7 +41,7 @@ impl FaultCounters {
             conflicting: context.counter(counters::SLICES_CONFLICTING),
             surplus: context.counter(counters::SLICES_SURPLUS),
             unbuilt: context.counter(counters::SLICES_UNBUILT),
-            foreign: if share.of > 1 {
+            foreign: if share.longest_gap() > 0 {
                 context.counter(counters::SLICES_FOREIGN)
             } else {
                 Counter::default()

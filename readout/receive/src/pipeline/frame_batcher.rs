@@ -1,6 +1,7 @@
 //! Collects built frames into batches, opens and closes the graph's runs, and counts complete, partial and
 //! lost frames.
 
+mod frames_had;
 mod link_counters;
 mod utc_clock;
 
@@ -12,6 +13,7 @@ use readout_api::{Context, EndCause, RunRequest, Share, counters};
 use readout_data::{Frames, Slice, StrayReason};
 use readout_runtime::{Counter, Draft, Outlet, Run, RunId};
 
+use self::frames_had::FramesHadReporter;
 use self::link_counters::LinkCounters;
 use self::utc_clock::UtcClock;
 use crate::frame_builder::{MAX_LINKS, REORDER_FRAMES};
@@ -53,6 +55,7 @@ pub struct Batcher {
     /// whenever an operator starts a new run in the graph.
     repeated_alarms: Vec<(Alarm, Counter)>,
     clock: UtcClock,
+    frames_had: FramesHadReporter,
     /// The range of frames, by rank, that have been counted as built or lost in the graph's open run.
     span: Option<std::ops::Range<u64>>,
     /// The open run rolls over before the first frame that starts at this time or later. `i64::MAX` unless a
@@ -65,6 +68,8 @@ pub struct Batcher {
     complete: Counter,
     partial: Counter,
     lost: Counter,
+    /// `None` unless a load balancer deals the frames.
+    absent: Option<Counter>,
     runs: Counter,
     between_runs: Counter,
     missing_ends: Counter,
@@ -82,6 +87,7 @@ impl Batcher {
             upstream: None,
             repeated_alarms: Vec::with_capacity(MAX_LINKS),
             clock: UtcClock::new(),
+            frames_had: FramesHadReporter::default(),
             span: None,
             rollover_ns: i64::MAX,
             batch: None,
@@ -90,6 +96,7 @@ impl Batcher {
             complete: context.counter(counters::FRAMES_COMPLETE),
             partial: context.counter(counters::FRAMES_PARTIAL),
             lost: context.counter(counters::FRAMES_LOST),
+            absent: (share == Share::Balanced).then(|| context.counter(counters::FRAMES_ABSENT)),
             runs: context.counter(counters::RUNS),
             between_runs: context.counter(counters::IGNORED_FRAMES_BETWEEN_RUNS),
             missing_ends: context.counter(counters::MISSING_ENDS),
@@ -168,7 +175,12 @@ impl Batcher {
     /// Extends the time range of the current batch to the start of frame `end`, and returns the batch. Starts
     /// a batch if there is none.
     fn extend_batch(&mut self, out: FrameOutlet<'_, '_>, end: u64) -> &mut Draft<Frames> {
-        let start = self.span.as_ref().map_or(end, |span| self.share.end_before(span.end));
+        let start = match &self.span {
+            None => end,
+            // The frame before a balanced run's first went elsewhere, so the run begins with a gap.
+            Some(span) if span.is_empty() && self.share == Share::Balanced => span.end.saturating_sub(1),
+            Some(span) => self.share.end_before(span.end),
+        };
         let time_ns = self.time_ns(start)..self.time_ns(end);
         let batch = self.batch.get_or_insert_with(|| {
             let mut batch = out.draft();
@@ -180,7 +192,7 @@ impl Batcher {
     }
 
     /// Adds a frame, and empties `slices`. `rank` is the frame's index among those that this appliance
-    /// receives, and must exceed every earlier rank in this run. Frames that it skips are counted as lost.
+    /// receives, and must exceed every earlier rank in this run. Frames that it skips are counted as missing.
     #[inline]
     pub fn push_frame(
         &mut self,
@@ -200,9 +212,8 @@ impl Batcher {
                 .drain(..)
                 .for_each(|slice| self.link_counters.count_between_runs(&slice, &self.context));
         }
-        let lost = rank - self.span.get_or_insert(rank..rank).end;
-        self.lost.add(lost);
-        self.expected.add(lost);
+        let missing = rank - self.span.get_or_insert(rank..rank).end;
+        self.count_missing(missing);
 
         let batch = self.extend_batch(out, number + 1);
         let extent = batch.extent_mut();
@@ -216,6 +227,15 @@ impl Batcher {
         if let Some(span) = &mut self.span {
             span.end = rank + 1;
         }
+    }
+
+    #[inline]
+    fn count_missing(&self, frames: u64) {
+        if let Some(absent) = &self.absent {
+            return absent.add(frames);
+        }
+        self.lost.add(frames);
+        self.expected.add(frames);
     }
 
     /// Closes the graph's run, so that the frame of `rank` is the first of the next. Any frames that are
@@ -259,24 +279,33 @@ impl Batcher {
     }
 
     /// Given the End event's count of all frames sent, returns how many of them were for this appliance.
-    /// Returns `None` if the frame numbers evidently did not start at 0.
-    pub fn frames_in_share(&self, sent: u32) -> Option<u32> {
-        let is_known = self.share.of == 1
-            || self.span.as_ref().is_none_or(|span| self.share.end_before(span.end) <= sent.into());
+    /// Returns `None` if that is up to a load balancer, or if the frame numbers evidently did not start at 0.
+    fn frames_in_share(&self, sent: u32) -> Option<u32> {
+        let is_from_zero =
+            self.span.as_ref().is_none_or(|span| self.share.end_before(span.end) <= sent.into());
+        let is_known = self.share.is_whole() || (self.share != Share::Balanced && is_from_zero);
         is_known.then(|| self.share.count_before(sent.into()) as u32)
     }
 
     /// Reports that the links' run is ending without an End event, so its last frames may be lost. Nothing is
-    /// reported unless the run began with a Prestart.
+    /// reported unless the run began with a Prestart, or if a load balancer may have sent the End elsewhere.
     pub fn report_missing_end(&self) {
-        if self.upstream.as_ref().is_some_and(|upstream| upstream.is_open && upstream.number.is_some()) {
+        let has_prestart = |upstream: &UpstreamRun| upstream.is_open && upstream.number.is_some();
+        if self.share != Share::Balanced && self.upstream.as_ref().is_some_and(has_prestart) {
             self.missing_ends.add(1);
             self.context.queue_notice(NoticeKind::MissingEnd, 1);
         }
     }
 
-    /// Handles the end of a run on the links. `sent` is the number of frames that were sent to this
-    /// appliance, according to the End event.
+    /// Handles the end of a run on the links. `sent` is the number of frames in their End event.
+    pub fn end_run_of_links(&mut self, out: FrameOutlet<'_, '_>, sent: Option<u32>) {
+        if self.upstream.as_ref().is_some_and(|upstream| upstream.is_open) {
+            self.frames_had.set_sent(sent);
+        }
+        self.end_run(out, sent.and_then(|sent| self.frames_in_share(sent)));
+    }
+
+    /// Ends the run. `sent` is the number of frames that were sent to this appliance, if that is known.
     pub fn end_run(&mut self, out: FrameOutlet<'_, '_>, sent: Option<u32>) {
         let sent_in_our_run = self.upstream.as_ref().zip(sent).and_then(|(upstream, sent)| {
             let Some((first, span)) = upstream.first_rank.zip(self.span.clone()) else {
@@ -300,18 +329,20 @@ impl Batcher {
             return;
         }
         let span = self.span.clone().unwrap_or_default();
+        let sent = sent.filter(|_| self.share != Share::Balanced);
         let count = u64::from(sent.unwrap_or(0));
         let missing = count.saturating_sub(span.end - span.start);
-        self.lost.add(missing);
-        self.expected.add(missing);
+        self.count_missing(missing);
         // If the End event's count equals the number of frames from 0 to the last one received, the missing
         // frames were at the run's start. Otherwise they were at its end.
         let end = if count == span.end { span.end } else { span.end + missing };
-        // Extend the batch over any following block of frames that went to another appliance. Events just
-        // before that block are then flagged as being near a gap, like those before earlier blocks.
-        self.extend_batch(out, self.share.frame(end)).frames_sent = sent;
+        // Extend the batch over any following frames that went to another appliance. Events just before those
+        // are then flagged as being near a gap, like those before earlier gaps.
+        let end = self.share.frame(end) + u64::from(self.share == Share::Balanced && !span.is_empty());
+        self.extend_batch(out, end).frames_sent = sent;
         self.send(out);
         self.clock.end_run(self.run, &self.context);
+        self.frames_had.end_run(self.run, &self.context);
         out.end_run();
         self.run = RunId::unique();
         self.span = None;
@@ -334,6 +365,7 @@ impl Batcher {
         }
         self.link_counters.publish();
         self.clock.observe(&batch, self.run, &self.context);
+        self.frames_had.observe(&batch, complete, self.share, self.run, &self.context);
         if let Some(last) = batch.frames.last() {
             self.context.run_requests.set_reached_ns(last.time_ns.end);
         }
@@ -353,5 +385,6 @@ impl Batcher {
         {
             self.send(out);
         }
+        self.frames_had.report_if_due(now, self.run, &self.context);
     }
 }

@@ -1,5 +1,6 @@
 //! The `vtp-source` engine: receives VTP links from the network, and builds frames from them.
 
+mod balancer;
 mod drop_counters;
 mod link_reader;
 mod receive_threads;
@@ -12,6 +13,7 @@ use readout_api::RunRequest;
 use readout_data::Frames;
 use readout_runtime::{Outlet, Overload, Poll, Result, Source};
 
+use self::balancer::Balancer;
 use self::link_reader::{Reading, Received};
 use self::receive_threads::Readers;
 pub use self::settings::VtpSourceSettings;
@@ -30,7 +32,7 @@ const SILENCE_LIMIT_AT_START: Duration = Duration::from_secs(3);
 /// An operator's request to start or stop a run waits up to this long for the data that arrived before it.
 const MAX_REQUEST_DELAY: Duration = Duration::from_millis(500);
 
-/// How often the links' frame counters are compared.
+/// How often the links' frame counters are compared, and the queues are measured for a balancer.
 const COMPARISON_PERIOD: Duration = Duration::from_millis(100);
 
 /// Each poll builds frames from as many bytes as it received, plus this many bytes of the builder's backlog.
@@ -57,6 +59,7 @@ enum State {
 struct VtpSource {
     readers: Readers,
     pipeline: Pipeline,
+    balancer: Option<Balancer>,
     overload: Overload,
     stop_at_end: bool,
     state: State,
@@ -74,13 +77,20 @@ struct VtpSource {
 }
 
 impl VtpSource {
-    fn new(readers: Readers, pipeline: Pipeline, overload: Overload, stop_at_end: bool) -> Self {
+    fn new(
+        readers: Readers,
+        pipeline: Pipeline,
+        balancer: Option<Balancer>,
+        overload: Overload,
+        stop_at_end: bool,
+    ) -> Self {
         // The throttle allows twice the real frame rate, so it never slows a real link.
         let min_frame_interval = Duration::from_nanos(u64::from(pipeline.numbering.frame_ns) / 2);
         let now = Instant::now();
         Self {
             readers,
             pipeline,
+            balancer,
             overload,
             stop_at_end,
             state: State::Quiet,
@@ -192,6 +202,10 @@ impl Source for VtpSource {
         if now >= self.comparison_due {
             self.comparison_due = now + COMPARISON_PERIOD;
             self.pipeline.builder.compare_counters();
+            if let Some(Balancer { load, .. }) = &self.balancer {
+                let fill = out.fill().max(self.readers.fill()).max(self.pipeline.builder.fill());
+                load.set_of_source(fill, self.pipeline.items_received);
+            }
         }
         let mut budget = std::mem::take(&mut self.pipeline.received_cost);
         if !is_congested || now >= self.backlog_due {

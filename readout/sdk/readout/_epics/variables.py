@@ -86,6 +86,8 @@ DEFAULT_ALARM_KINDS = [
     "shedding",
     "not-recording",
     "disk",
+    "et",
+    "balancer",
     "actor-down",
     "stalled",
     "runs",

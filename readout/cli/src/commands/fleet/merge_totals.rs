@@ -1,20 +1,23 @@
 //! `readout fleet merge`: adds up the totals and histograms that several appliances have posted for one run.
 
+mod crate_run;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
-use readout_api::{Share, counters, histogram_csv, is_name};
+use readout_api::{histogram_csv, is_name};
 use readout_appliance::output_files::ResultFile;
-use readout_appliance::totals::Totals;
 use readout_console::log;
 use readout_console::strip_control_characters::short_line;
 use readout_console::text_table::columns;
 use readout_files::output::FileKind;
 use readout_fleet::{PostedResults, Servers};
 use serde_json::json;
+
+use self::crate_run::CrateRun;
 
 #[derive(Args)]
 pub struct Merge {
@@ -24,6 +27,9 @@ pub struct Merge {
     /// The number that the crates gave the run, or 0 if they gave none [default: the latest]
     #[arg(long, value_name = "N")]
     run: Option<u32>,
+    /// Take the run that came this many before the latest, of all runs or of those with that number
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    earlier: usize,
     /// Write each histogram as DIR/ACTOR.csv
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -34,11 +40,13 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self, servers: &Servers) -> Result<()> {
-        let results = PostedResults::gather(servers, &self.group, self.run)?;
-        for warning in warnings(&results) {
+        let run = self.choose(CrateRun::all(PostedResults::gather(servers, &self.group)?))?;
+        let now_us = jiff::Timestamp::now().as_microsecond();
+        for warning in run.warnings(now_us) {
             log::warn!("{warning}");
         }
-        let totals = totals(&results);
+        let totals = run.totals(now_us);
+        let results = &run.results;
         let mut files = Vec::new();
         if let Some(directory) = &self.output {
             std::fs::create_dir_all(directory)
@@ -64,7 +72,7 @@ impl Merge {
                 "node": node, "share": share, "is_final": is_final,
             })
         };
-        summary["coda_run"] = results[0].run.into();
+        summary["coda_run"] = run.number().into();
         summary["parts"] = results.iter().map(part).collect();
         let mut reports = Vec::new();
         for (path, kind, text) in files
@@ -76,53 +84,27 @@ impl Merge {
         }
         reports.iter().try_for_each(|(report, text)| report.write(text))?;
 
-        let row =
-            |PostedResults { node, run, share: Share { index, of, .. }, is_final, .. }: &PostedResults| {
-                [
-                    short_line(node),
-                    run.to_string(),
-                    format!("{index} of {of}"),
-                    if *is_final { "ended" } else { "open" }.to_owned(),
-                ]
-            };
+        let row = |PostedResults { node, share, is_final, .. }: &PostedResults| {
+            let state = if *is_final { "ended" } else { "open" };
+            [short_line(node), run.number().to_string(), share.to_string(), state.to_owned()]
+        };
         let heading = ["APPLIANCE", "RUN", "SHARE", "STATE"].map(str::to_owned);
         let rows = Vec::from_iter([heading].into_iter().chain(results.iter().map(row)));
         Ok(writeln!(readout_console::stdout::Stdout, "{}\n\n{totals}", columns(&rows))?)
     }
-}
 
-/// Returns a warning for each reason why the sum of `results` may differ from the whole run's true totals.
-fn warnings(results: &[PostedResults]) -> Vec<String> {
-    let Share { of, block_frames, .. } = results[0].share;
-    if results.iter().any(|PostedResults { share, .. }| (share.of, share.block_frames) != (of, block_frames))
-    {
-        return vec!["the appliances differ in how they take the frames to be shared".to_owned()];
-    }
-    let warning = |index| match results.iter().filter(|result| result.share.index == index).count() {
-        0 => Some(format!(
-            "share {index} of {of} has posted nothing of this run, so its frames are in no total"
-        )),
-        count @ 2.. if of > 1 => {
-            Some(format!("share {index} has posted {count} parts under this run's number; all are added"))
+    fn choose(&self, mut runs: Vec<CrateRun>) -> Result<CrateRun> {
+        let Self { group, run: number, earlier, .. } = self;
+        runs.retain(|run| number.is_none_or(|number| run.number() == number));
+        let count = runs.len();
+        let which = number.map_or("any run".to_owned(), |number| format!("run {number}"));
+        ensure!(count > 0, "`{group}` has nothing of {which}");
+        ensure!(*earlier < count, "`--earlier` must be below {count}, the number of runs to choose from");
+        if number.is_some() && count > 1 && *earlier == 0 {
+            log::warn!(
+                "the crates sent {which} {count} times; this is the latest, and `--earlier` takes another"
+            );
         }
-        _ => None,
-    };
-    let open =
-        results.iter().any(|result| !result.is_final).then(|| "the run has not ended everywhere".to_owned());
-    (0..of).filter_map(warning).chain(open).collect()
-}
-
-/// Adds up each actor's counters over all the appliances.
-fn totals(results: &[PostedResults]) -> Totals {
-    let mut sums = Totals::default();
-    for (actor, counts) in
-        results.iter().flat_map(|result| &result.counts).filter(|(actor, _)| is_name(actor))
-    {
-        for (name, &count) in counts {
-            // Every appliance counted the same run, so `runs` is not added up.
-            let count = if counters::RUNS.is(name) { 1 - sums.of(actor, counters::RUNS) } else { count };
-            sums.add(actor, short_line(name), count);
-        }
+        Ok(runs.swap_remove(count - 1 - earlier))
     }
-    sums
 }

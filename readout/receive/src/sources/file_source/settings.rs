@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::list_files::list_files;
 use super::{FileSource, LIMITS, QueuedRun, reserve_numbers};
-use crate::files::{RecordedRun, group_into_runs, run_directory_of, seek_frames};
+use crate::files::{RecordedRun, group_into_runs, run_directory_of, seek_frames, shared_recordings};
 use crate::pipeline::{ALL_FRAMES, FrameNumbering, MIN_FRAME_NS, Pipeline};
 use crate::sources::common_settings::{check_frame_ns, expected_links, wanted_frames};
 
@@ -39,7 +39,7 @@ pub struct FileSourceSettings {
     /// it.
     hit_order: Option<HitOrder>,
     /// Which frames the files hold, if a load balancer divided the frames among appliances; written as for
-    /// `vtp-source`. By default the share that the recorded runs had, if they all had the same.
+    /// `vtp-source`. By default the share that the recorded runs had, if they are one appliance's.
     share: Option<Share>,
     /// Only the frames that end after this time on the crate's clock are read.
     from_ns: Option<u64>,
@@ -64,7 +64,8 @@ impl Settings for FileSourceSettings {
         inherit("time_from", &mut self.time_from, recorded.iter().map(|framing| Some(framing.time_from)))?;
         // If the runs hold different shares of the frames, together they make the whole stream, so `share` is
         // left unset.
-        let shares_agree = recorded.windows(2).all(|pair| pair[0].share == pair[1].share);
+        let shares_agree = recorded.windows(2).all(|pair| pair[0].share == pair[1].share)
+            && shared_recordings(self.paths()).is_empty();
         self.share = self.share.or(recorded.first().filter(|_| shares_agree).and_then(|first| first.share));
         self.frame_ns.get_or_insert(FRAME_NS);
         self.time_from.get_or_insert_default();

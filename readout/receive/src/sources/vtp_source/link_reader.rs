@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use readout_api::{Context, counters};
+use readout_api::{Context, SourceLoad, counters};
 use readout_data::Slice;
 use readout_net::{Arrival, Backend, Peer, Receiver};
 use readout_runtime::Counter;
@@ -124,6 +124,9 @@ pub struct LinkReader {
     check_due: Instant,
     drops: DropCounters,
     bytes_by_backend: [Counter; Backend::ALL.len()],
+    /// For a source with a balancer: where to report the buffers' fill, and this reader's index there.
+    load: Option<(SourceLoad, u8)>,
+    unreported_bytes: u64,
 }
 
 impl LinkReader {
@@ -133,6 +136,7 @@ impl LinkReader {
         index: u8,
         pool: SlicePool,
         format: LinkFormat,
+        load: Option<SourceLoad>,
         context: &Context,
     ) -> Self {
         // The AF_XDP backend also opens plain sockets, for the packets that bypass it.
@@ -158,6 +162,8 @@ impl LinkReader {
             stop_deadline: None,
             check_due: now,
             bytes_by_backend,
+            load: load.map(|load| (load, index)),
+            unreported_bytes: 0,
         }
     }
 
@@ -192,6 +198,9 @@ impl LinkReader {
                 &mut emit,
             );
             self.drops.count(self.receiver.drops(), self.demux.take_losses(), &self.pool.context);
+            if let Some((load, index)) = &self.load {
+                load.set_of_reader(*index, self.receiver.fill(), std::mem::take(&mut self.unreported_bytes));
+            }
         }
         Ok(match (is_over, has_received) {
             (true, _) => Reading::Ended,
@@ -239,6 +248,7 @@ impl LinkReader {
         });
         for (counter, bytes) in self.bytes_by_backend.iter().zip(bytes_by_backend) {
             counter.add(bytes as u64);
+            self.unreported_bytes += bytes as u64;
         }
         has_received
     }

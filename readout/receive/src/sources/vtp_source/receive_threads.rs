@@ -213,6 +213,11 @@ impl Readers {
         Ok(if have_ended { Reading::Ended } else { Reading::Nothing })
     }
 
+    /// The fill of the fullest ring from a receive thread, from 0 to 1.
+    pub fn fill(&self) -> f32 {
+        self.remote.iter().map(|remote| remote.ring.slots()).max().unwrap_or(0) as f32 / RING_ITEMS as f32
+    }
+
     /// Whether any receive thread has sent something that has not been polled.
     pub fn have_waiting_items(&self) -> bool {
         self.remote.iter().any(|remote| !remote.ring.is_empty())

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use readout_api::frame_building_settings::{Framing, HitOrder, LinkList, TimeFrom};
 use readout_api::settings_validation::{Strings, value, yes};
-use readout_api::{Cards, Context, Listener, Plan, SettingError, Settings};
+use readout_api::{Cards, Context, EngineKind, Listener, Plan, SettingError, Settings, Share};
 use readout_console::log::Level;
 use readout_data::FRAMES;
 use readout_net::{Endpoint, Options, Receiver, Scheme, card};
@@ -16,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::VtpSource;
+use super::balancer::Balancer;
 use super::link_reader::{LinkFormat, LinkReader};
 use super::receive_threads::Readers;
 use crate::frame_builder::{ExpectedLinks, Limits, MAX_LINKS};
@@ -76,9 +77,18 @@ pub struct VtpSourceSettings {
     /// Whether to stop once every link has sent End or closed, rather than wait for the next run.
     #[serde(default)]
     stop_at_end: bool,
-    /// The frames that this appliance gets, if a load balancer distributes them: `{ index = 0, of = 3,
-    /// block_frames = 256 }`.
-    share: Option<readout_api::Share>,
+    /// The frames that this appliance gets, if several divide the stream: fixed blocks such as `{ index = 0,
+    /// of = 3, block_frames = 256 }`, or `balanced` for whichever a load balancer deals, as with `balancer`.
+    share: Option<Share>,
+    /// The URI of an EJFAT load balancer to register with, such as `ejfats://HOST:PORT/lb/ID`. If it has no
+    /// token, that of the same URI in the variable `EJFAT_URI` is used.
+    balancer: Option<String>,
+    /// This appliance's share of the balancer's frames, relative to the others'. By default 1.
+    balancer_weight: Option<f64>,
+    /// A TCP link is closed once its crate has not answered for this many seconds. 0 means never.
+    #[serde(default = "value::<10>")]
+    #[schemars(range(max = 240))]
+    keepalive_s: u32,
 }
 
 impl VtpSourceSettings {
@@ -140,14 +150,29 @@ impl Settings for VtpSourceSettings {
     const TAKES: &[DataType] = &[];
     const GIVES: Option<DataType> = Some(FRAMES);
 
+    fn resolve(&mut self, _: &[EngineKind]) -> std::result::Result<(), SettingError> {
+        let is_consistent =
+            self.balancer.is_none() || *self.share.get_or_insert(Share::Balanced) == Share::Balanced;
+        SettingError::unless(is_consistent, "share", "cannot be fixed, since `balancer` decides it")
+    }
+
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
-        readout_api::Share::check(self.share)?;
+        Share::check(self.share)?;
+        if let Some(weight) = self.balancer_weight {
+            SettingError::unless(self.balancer.is_some(), "balancer_weight", "needs `balancer`")?;
+            SettingError::unless(
+                (0.01..=100.0).contains(&weight),
+                "balancer_weight",
+                "is not from 0.01 to 100",
+            )?;
+        }
         plan.is_endless = !self.stop_at_end;
         let cores = self.receive_cores.as_deref().unwrap_or_default();
         let are_distinct = BTreeSet::from_iter(cores).len() == cores.len();
         let why = "must name at most 64 cores, and none twice";
         SettingError::unless(are_distinct && cores.len() <= MAX_LINKS, "receive_cores", why)?;
         let endpoints = self.endpoints()?;
+        self.balancer.as_ref().map_or(Ok(()), |uri| Balancer::check(uri, &endpoints))?;
         let links = expected_links(self.links.as_ref())?;
         plan.listener = Some(Listener {
             urls: self.listen.as_slice().to_vec(),
@@ -174,6 +199,7 @@ impl Settings for VtpSourceSettings {
             xdp_buffer_bytes: (self.xdp_buffer_mib as usize) << 20,
             verify_checksums: self.verify_checksums,
             allow: self.allow.clone(),
+            keepalive: (self.keepalive_s > 0).then(|| Duration::from_secs(self.keepalive_s.into())),
         };
         let limits =
             Limits { lead_frames: self.lead_frames as usize, buffer_bytes: (self.buffer_mib as usize) << 20 };
@@ -195,12 +221,22 @@ impl Settings for VtpSourceSettings {
         // A share's frame numbers skip whole blocks, which looks like an outage. A load balancer forwards
         // only records with 64-bit ids, which need no check for outages.
         let record_time =
-            if share.of > 1 { Duration::MAX } else { Duration::from_nanos(self.frame_ns.into()) };
+            if share.is_whole() { Duration::from_nanos(self.frame_ns.into()) } else { Duration::MAX };
         let format = LinkFormat { frame_ns: self.frame_ns, hit_order, record_time };
+        let weight = self.balancer_weight.unwrap_or(1.0) as f32;
+        let join = |uri: &String| Balancer::join(uri, &opened.bound[0], weight, context);
+        let balancer = self.balancer.as_ref().map(join).transpose()?;
         let mut readers = Vec::new();
         for ((index, receiver), memory) in (0..).zip(opened.receivers).zip(pools) {
             let pool = SlicePool::new(memory, context);
-            readers.push(LinkReader::new(receiver, index, pool, format, context));
+            readers.push(LinkReader::new(
+                receiver,
+                index,
+                pool,
+                format,
+                balancer.as_ref().map(|it| it.load.clone()),
+                context,
+            ));
         }
         for warning in opened.warnings {
             context.log(Level::Warning, warning);
@@ -214,11 +250,12 @@ impl Settings for VtpSourceSettings {
             context.log(Level::Warning, text);
         }
         context.log(Level::Info, format!("listening on {}", opened.listening.join(", ")));
-        let readers = Readers::new(readers, threads, context.stop.clone());
+        let stop = balancer.as_ref().map_or(&context.stop, |balancer| &balancer.stop);
+        let readers = Readers::new(readers, threads, stop.clone());
         // Only TCP can slow its sender down. With any other protocol, batches must be dropped when a branch's
         // ring is full.
         let is_all_tcp = endpoints.iter().all(|endpoint| endpoint.scheme.is_tcp());
         let overload = if is_all_tcp { Overload::ShedIfShared } else { Overload::Shed };
-        Ok(AnyEngine::source(VtpSource::new(readers, pipeline, overload, self.stop_at_end)))
+        Ok(AnyEngine::source(VtpSource::new(readers, pipeline, balancer, overload, self.stop_at_end)))
     }
 }

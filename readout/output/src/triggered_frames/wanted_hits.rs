@@ -1,4 +1,4 @@
-//! Finds the hit words of events in the raw frames, and writes frames that have only those words.
+//! Finds the hit words of events in the raw frames, and makes frames that have only those words.
 
 use std::ops::Range;
 
@@ -36,6 +36,36 @@ impl Shifts {
     fn undo(&self, hit: &Hit) -> RawHit {
         let address = hit.packed_address();
         (hit.time_ns - self.0.get(address).unwrap_or(&0), address)
+    }
+}
+
+/// A frame with only the wanted hits.
+pub struct ReducedFrame<'a> {
+    pub frame: Frame,
+    pub is_partial: bool,
+    /// The slices, one after another.
+    bytes: &'a [u8],
+    ranges: &'a [Range<usize>],
+}
+
+impl ReducedFrame<'_> {
+    pub fn slices(&self) -> impl Iterator<Item = TimeSlice<'_>> + Clone {
+        self.ranges
+            .iter()
+            .flat_map(|range| TimeSlice::parse(Words::new(&self.bytes[range.clone()], ByteOrder::Big)))
+    }
+
+    /// Appends the frame to `out` as an aggregated EVIO event.
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let start_ns = self.frame.time_ns.start as u64;
+        aggregated_frame::write_header(
+            out,
+            self.frame.number as u32,
+            start_ns,
+            self.is_partial,
+            self.slices(),
+        );
+        out.extend_from_slice(self.bytes);
     }
 }
 
@@ -129,8 +159,7 @@ impl WantedHits {
         self.wanted.partition_point(|(hit_ns, _)| *hit_ns < time_ns)
     }
 
-    /// Appends a frame to `out` as an aggregated EVIO event.
-    pub fn write_frame(&mut self, frame: &Frame, slices: &[Slice], is_partial: bool, out: &mut Vec<u8>) {
+    pub fn reduce(&mut self, frame: &Frame, slices: &[Slice], is_partial: bool) -> ReducedFrame<'_> {
         let in_frame = self.count_before(frame.time_ns.start)..self.count_before(frame.time_ns.end);
         let tick = |&(time_ns, _): &RawHit| (time_ns - frame.time_ns.start) as usize / TICK_NS as usize;
         for (index, hit) in self.wanted[in_frame.clone()].iter().enumerate().rev() {
@@ -149,17 +178,7 @@ impl WantedHits {
         if self.old_maps.is_empty() {
             self.counts[1] += in_frame.len().saturating_sub(found) as u64;
         }
-        let view =
-            |range: &Range<usize>| TimeSlice::parse(Words::new(&self.slices[range.clone()], ByteOrder::Big));
-        let views = self.slice_ranges.iter().flat_map(view);
-        aggregated_frame::write_header(
-            out,
-            frame.number as u32,
-            frame.time_ns.start as u64,
-            is_partial,
-            views,
-        );
-        out.extend_from_slice(&self.slices);
+        ReducedFrame { frame: frame.clone(), is_partial, bytes: &self.slices, ranges: &self.slice_ranges }
     }
 
     /// Whether a slice has FADC250 banks, and no others.
@@ -209,15 +228,9 @@ impl WantedHits {
         if banks.is_empty() {
             banks.extend(payloads().next().map(|(port, _)| (port, 0..0)));
         }
-        let header = SliceHeader {
-            roc,
-            status: slice.status(),
-            frame: slice.frame(),
-            timestamp_ns: slice.timestamp_ns(),
-        };
         let kept =
             banks.iter().map(|(port, bytes)| (*port, Words::new(&words[bytes.clone()], ByteOrder::Big)));
-        header.write(&mut self.slices, kept);
+        SliceHeader::of(slice).write(&mut self.slices, kept);
         words.len() / 4
     }
 }
