@@ -49,6 +49,9 @@ await testPage(async () => {
     "#faults",
     /^dead: A1 \(1-3-0\), (\w\d \(1-3-\d+\), ){13}C5 \(1-3-14\)hot: D4 \(1-4-2\)un/,
   );
+  // With no beam, the chosen histogram of events is empty.
+  await waitForText("#map-caption", "rate in all-hits");
+  await waitForText("#map [data-address='1-4-2']", /(19|20)\.\d\skHz/);
 
   // With little noise, the corners have a hundredth of the hits of the middle.
   await emulate(`${DESY} --noise-hz 1`);

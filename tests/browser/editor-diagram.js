@@ -82,7 +82,7 @@ await testPage(async () => {
   await press("Enter");
   await pressUntil("ArrowLeft", "beam, acwec");
   await press("Delete", "Control+z");
-  await pressUntil("ArrowRight", "beam, acwec");
+  assert.equal(await focused(), "beam, acwec");
   await press("Enter");
   while (!(await page.locator("[data-key='min_hits'] input:focus").count())) await press("Tab");
   await press("5", "Escape");

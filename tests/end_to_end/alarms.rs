@@ -153,6 +153,52 @@ fn a_link_that_never_sends_is_missing_and_a_start_with_no_data_is_a_warning() {
 }
 
 #[test]
+fn a_crate_that_died_with_the_appliance_is_silent_after_the_restart_until_the_run_is_stopped() {
+    let dir = Dir::new();
+    write_graph(&dir, "links = 2", &[RECORDER]);
+    let (readout, url) = dir.start_graph("readout");
+    let simulator = send(&dir, &url, "");
+    eventually("the run has its manifest", || dir.path("runs/run-000001/manifest.json").exists());
+    drop((readout, simulator));
+
+    let (mut readout, _) = dir.start_graph("readout");
+    let page = Page::of(&mut readout);
+    let alarm = page.await_alarm("silence:vtp", true);
+    assert_eq!(alarm["level"], "alarm");
+    assert_eq!(alarm["text"], "vtp: NO DATA: a run was open before the restart, and no frame has come since");
+    dir.run("readout ctl stop");
+    page.await_alarm("silence:vtp", false);
+
+    // A start that is still waiting for its first frame goes on waiting.
+    dir.run("readout ctl start --beam-gev 3");
+    stop(readout, 0);
+    let (mut readout, _) = dir.start_graph("readout");
+    let alarm = Page::of(&mut readout).await_alarm("silence:vtp", true);
+    assert_eq!(alarm["text"], "vtp: a run has been started, and no frame has come yet");
+}
+
+#[test]
+fn what_a_stuck_actor_misses_is_counted_and_lowers_the_live_time_while_it_is_stuck() {
+    let dir = Dir::new();
+    dir.run("mkfifo stuck.csv");
+    let _never_read = File::options().read(true).write(true).open(dir.path("stuck.csv")).unwrap();
+    let table = "actors.stuck = { engine = 'hit-table', inputs = 'hits', path = 'stuck.csv' }";
+    write_graph(&dir, "links = 2", &[RECORDER, table]);
+    let (mut readout, url) = dir.start_graph("readout");
+    let page = Page::of(&mut readout);
+    let _simulator = send(&dir, &url, "");
+    let status = || page.json("GET /api/status", "");
+    eventually("the live time is low", || {
+        status()["live_time"]["recent"].as_f64().is_some_and(|it| it < 0.5)
+    });
+    let stuck = &status()["actors"]["stuck"];
+    let (hits, frames) = (stuck["missed"]["hits"].as_f64().unwrap(), stuck["dead_frames"].as_f64().unwrap());
+    assert!((hits / frames / 20.0 - 1.0).abs() < 0.1, "{stuck}");
+    let text = page.await_alarm("shedding:stuck", true)["text"].to_string();
+    assert!(text.contains("hits have been shed") && !text.contains(": 0 hits"), "{text}");
+}
+
+#[test]
 fn a_users_alarm_follows_its_expression_and_can_be_added_live() {
     let dir = Dir::new();
     let alarms = [

@@ -58,6 +58,39 @@ fn a_run_without_gaps_is_complete_and_one_with_gaps_lists_them() {
 }
 
 #[test]
+fn a_run_whose_recorder_was_out_of_the_graph_for_a_time_is_incomplete() {
+    let dir = Dir::new();
+    let (readout, url) = start_recorder(&dir, "tcp");
+    let simulator = dir.start(&format!("hw-sim --to {url} --links 1 --hits 1 {UNTIL_STOPPED}"));
+    let await_more_frames = || {
+        let built = || {
+            let status: Value = serde_json::from_str(&dir.run("readout ctl status --json").out).unwrap();
+            status["frames"]["complete"].as_u64().unwrap()
+        };
+        let before = built();
+        eventually("more frames are built", || built() > before + 1000);
+    };
+    let with_recorder = dir.text("graph.toml");
+    let without = with_recorder.replace("raw = { engine = 'recorder'", "hits = { engine = 'fadc-decoder'");
+    for graph in [without, with_recorder] {
+        await_more_frames();
+        dir.write("graph.toml", graph);
+        dir.run("readout ctl reload");
+    }
+    await_more_frames();
+    stop(simulator, 0);
+    stop(readout, 0);
+
+    let manifest = manifest(&dir, 1);
+    let count = |group: &str, name: &str| manifest["totals"][group][name].as_u64().unwrap();
+    let (built, recorded) = (count("frames", "complete"), count("recorded", "frames"));
+    let completeness = &manifest["completeness"];
+    assert_eq!(completeness["missing"], json!([format!("{} frames were not recorded", built - recorded)]));
+    let live_time = completeness["live_time"].as_f64().unwrap();
+    assert!(built > recorded + 1000 && (live_time - recorded as f64 / built as f64).abs() < 1e-9);
+}
+
+#[test]
 fn a_run_that_a_failure_cut_short_is_incomplete_and_so_is_its_replay() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --frames 20000 --hits 100");
@@ -86,7 +119,7 @@ fn a_run_whose_crate_dies_before_its_end_has_lost_its_tail() {
     eventually("the frames are recorded", || dir.status()["recorded"]["frames"] == 500);
     connect(&url).write_all(&link.run(8, 500)).unwrap();
     readout.wait_for("run 2 closed");
-    stop(readout, 0).logged("the run had a Prestart and no End");
+    stop(readout, 0).logged("had a Prestart and no End");
     let completeness = &manifest(&dir, 1)["completeness"];
     assert!(
         completeness["live_time"].is_null() && completeness["missing"][0].as_str().unwrap().contains("tail")
@@ -233,6 +266,6 @@ fn a_dead_crate_s_run_has_lost_its_tail_even_if_an_operator_closes_it() {
     connect(&url).write_all(&[link.prestart(7), link.frames(0..500)].concat()).unwrap();
     eventually("the frames are recorded", || dir.status()["recorded"]["frames"] == 500);
     dir.run("readout ctl stop");
-    stop(readout, 0).logged("the run had a Prestart and no End");
+    stop(readout, 0).logged("had a Prestart and no End");
     assert_eq!(manifest(&dir, 1)["completeness"]["complete"], false);
 }

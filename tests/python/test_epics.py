@@ -326,6 +326,7 @@ def test_rates_cover_the_last_five_seconds_and_start_afresh_after_a_restart():
             "frames": {"expected": frames, "complete": frames * 3 // 4, "lost": frames // 4},
             "hits": {"decoded": 10 * frames, "dropped": 5 * frames},
             "actors": {"trig": {"lines": {"any": {"fired": 2 * frames}}}},
+            "live_time": {"recent": 0.375, "total": 0.9},
             "open_runs": [],
             "alarms": [],
         }

@@ -144,6 +144,11 @@ declare_counters! {
         meaning: "Frames, hits or events that an actor never saw, because it was too slow or was down.",
         advice: "Unless the actor is down, give it a core or replicas.",
     }
+    DEAD_FRAMES: CounterName = "dead_frames" {
+        meaning: "The frames whose data an actor missed, which give its dead time. A frame counts once for each \
+                  input on which it was missed.",
+        advice: "Follow the advice for `missed.DATA`.",
+    }
     BYPASSED: CounterFamily = "bypassed.DATA" {
         meaning: "Hits or events that went round an actor while it was down.",
         advice: "Fix the actor's engine, then `ctl restart` the actor.",

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::batch_pool::AnyPool;
-use crate::station_reporter::{OpenRun, Reporter};
+use crate::station_reporter::{MissedCounters, OpenRun, Reporter};
 use crate::std_or_loom::{Consumer, Producer, PushError, RingBuffer};
 use crate::wakeup::Waker;
 use crate::{AnyBatch, DataType, Input, Missed};
@@ -69,7 +69,6 @@ pub struct RingMeter {
     sent: SingleWriterCount,
     received: SingleWriterCount,
     items: SingleWriterCount,
-    shed: SingleWriterCount,
     capacity: u64,
 }
 
@@ -82,12 +81,6 @@ impl RingMeter {
     /// The most messages that the ring can hold.
     pub fn capacity(&self) -> u64 {
         self.capacity
-    }
-
-    /// The number of batches that did not fit and were dropped. It rises at once, whereas the receiver counts
-    /// what it has missed only when it has worked through the ring.
-    pub fn shed(&self) -> u64 {
-        self.shed.get()
     }
 
     /// The number of items that have been received from the ring.
@@ -124,8 +117,9 @@ pub(crate) fn ring(config: RingConfig) -> (Sender, Receiver) {
     let meter = Arc::new(RingMeter { capacity: depth as u64, ..RingMeter::default() });
     let backlog = VecDeque::with_capacity(16);
     let state = input.state.clone();
+    let missed = MissedCounters::new(&reporter, data);
     (
-        Sender { ring: producer, backlog, wake, sheds, state, meter: Arc::clone(&meter) },
+        Sender { ring: producer, backlog, wake, sheds, state, missed, meter: Arc::clone(&meter) },
         Receiver { ring: consumer, input, data, blanks: data.pool(0), reporter, meter },
     )
 }
@@ -140,6 +134,7 @@ pub(crate) struct Sender {
     /// The routing state that the receiver selects, if any. When a batch is dropped, only its items in this
     /// state count as missed.
     state: Option<Arc<str>>,
+    missed: MissedCounters,
     pub meter: Arc<RingMeter>,
 }
 
@@ -192,8 +187,8 @@ impl Sender {
     fn add_to_backlog(&mut self, message: Message) {
         match (message, self.backlog.back_mut()) {
             (Message::Data(batch), last) if self.sheds => {
-                self.meter.shed.add(1);
                 let missed = Missed::of(&batch, self.state.as_deref());
+                self.missed.add(&missed);
                 match last {
                     Some(Message::Gap(gap)) => gap.extend(&missed),
                     _ => self.backlog.push_back(Message::Gap(Box::new(missed))),
@@ -287,7 +282,7 @@ impl Receiver {
                 let mut blank = self.blanks.draft();
                 blank.extent_mut().clone_from(&gap.extent);
                 let missed = Missed { input: Some(self.input.to_string()), ..*gap };
-                self.reporter.report_missed(missed, self.data);
+                self.reporter.report_shed(missed, self.data);
                 return Message::Data(blank.share());
             }
             Message::RunStart { ref run, .. } => self.reporter.run = Some(run.clone()),

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use crate::counter_names::{BYPASSED, MISSED};
-use crate::{CounterName, Counters, Counts, DataType, Missed, Report, Run, Stopwatch, lock};
+use crate::counter_names::{BYPASSED, DEAD_FRAMES, MISSED};
+use crate::{Counter, CounterName, Counters, Counts, DataType, Missed, Report, Run, Stopwatch, lock};
 
 /// A run in progress. Each station holds a reference from the run's start to its end. Dropping the last
 /// reference sends [`Report::Closed`].
@@ -65,15 +65,17 @@ impl Reporter {
         self.add_to_run([(name.to_string(), amount)]);
     }
 
-    /// The name of the counter for items of type `data` that an engine did not see: `bypassed.DATA` or
-    /// `missed.DATA`.
-    pub fn name_of_missed(bypassed: bool, data: DataType) -> CounterName<'static> {
-        if bypassed { BYPASSED.member(data.name) } else { MISSED.member(data.name) }
+    /// Counts data of type `data` that the engine did not see because it was down.
+    pub fn count_missed(&self, missed: &Missed, data: DataType) {
+        for (name, amount) in counts_of(missed, data) {
+            self.count(name, amount);
+        }
     }
 
-    /// Counts the items in `missed` and, during a run, reports the span.
-    pub fn report_missed(&self, missed: Missed, data: DataType) {
-        self.count(Self::name_of_missed(missed.bypassed, data), missed.items);
+    /// Adds a span that a ring has shed to the current run's totals, and reports it. The ring's
+    /// [`MissedCounters`] have counted it already.
+    pub fn report_shed(&self, missed: Missed, data: DataType) {
+        self.add_to_run(counts_of(&missed, data).map(|(name, amount)| (name.to_string(), amount)));
         if let Some(run) = &self.run {
             self.report(|actor| Report::Missed(actor, run.id, missed));
         }
@@ -95,6 +97,37 @@ impl Reporter {
             for (name, count) in counts {
                 *totals.entry(name).or_default() += count;
             }
+        }
+    }
+}
+
+/// Returns the counters that a missed span adds to, with the amounts.
+fn counts_of(missed: &Missed, data: DataType) -> impl Iterator<Item = (CounterName<'static>, u64)> + use<> {
+    let family = if missed.bypassed { BYPASSED } else { MISSED };
+    let items = (family.member(data.name), missed.items);
+    std::iter::once(items).chain((!missed.bypassed).then_some((DEAD_FRAMES, missed.extent.dropped_frames)))
+}
+
+/// Lets the sender of a ring count what it sheds, in the name of the receiving actor. That actor learns of
+/// the loss only after all that was queued before it, and a stuck actor never does.
+pub(crate) struct MissedCounters {
+    all: Counters,
+    data: DataType,
+    /// Those that [`counts_of`] names. They are created when the first batch is shed.
+    created: Vec<Counter>,
+}
+
+impl MissedCounters {
+    pub fn new(receiver: &Reporter, data: DataType) -> Self {
+        Self { all: receiver.counters.clone(), data, created: Vec::new() }
+    }
+
+    pub fn add(&mut self, missed: &Missed) {
+        if self.created.is_empty() {
+            self.created.extend(counts_of(missed, self.data).map(|(name, _)| self.all.counter(name)));
+        }
+        for (counter, (_, amount)) in self.created.iter().zip(counts_of(missed, self.data)) {
+            counter.add(amount);
         }
     }
 }

@@ -6,6 +6,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const PERIOD: Duration = Duration::from_secs(1);
+/// The control plane, udplbd 2.3, ignores any other version.
+const VERSION: u8 = 2;
 
 pub struct SyncSender {
     socket: UdpSocket,
@@ -29,7 +31,7 @@ impl SyncSender {
             self.due = now + PERIOD;
             let time_ns = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
             let message = [
-                &b"LC\x01\x00"[..],
+                &[b'L', b'C', VERSION, 0][..],
                 &u32::from(roc).to_be_bytes(),
                 &u64::from(event_number).to_be_bytes(),
                 &self.rate_hz.to_be_bytes(),

@@ -5,7 +5,7 @@
 //! registry, and `UPDATE_DOCS=1 cargo test -p readout-api` rewrites them.
 
 use readout_runtime::counter_names;
-pub use readout_runtime::counter_names::{BYPASSED, FAILURES, MISSED, RESTARTS};
+pub use readout_runtime::counter_names::{BYPASSED, DEAD_FRAMES, FAILURES, MISSED, RESTARTS};
 pub use readout_runtime::{CounterFamily, CounterName, CounterSpec};
 use serde_json::Value;
 

@@ -100,21 +100,21 @@ impl Conditions {
             self.last_frame_times.insert(name.clone(), now);
         }
         let run = status.open_runs.iter().find(|run| run.source == *name && !run.has_ended);
-        let wanted_for = run.map(|run| run.open_for).or(status.run_awaited_for)?;
+        let awaited = status.awaited_run.filter(|_| run.is_none());
+        let wanted_for = run.map(|run| run.open_for).or(awaited.map(|run| status.uptime - run.since))?;
         let silent_for = self.last_frame_times.get(name).map_or(Duration::MAX, |&time| now - time);
-        let id = format!("silence:{name}");
-        if silent_for < silence_of(source) {
-            None
+        let (level, text) = if silent_for < silence_of(source) {
+            return None;
         } else if run.is_some() && silent_for < wanted_for {
-            Some(Condition::new(
-                id,
-                Alarm,
-                format!("{name}: NO DATA: a run is open, and frames have stopped"),
-            ))
+            (Alarm, "NO DATA: a run is open, and frames have stopped")
+        } else if wanted_for < FIRST_FRAME_WAIT {
+            return None;
+        } else if awaited.is_some_and(|run| run.follows_restart) {
+            (Alarm, "NO DATA: a run was open before the restart, and no frame has come since")
         } else {
-            let text = format!("{name}: a run has been started, and no frame has come yet");
-            (wanted_for >= FIRST_FRAME_WAIT).then(|| Condition::new(id, Warning, text))
-        }
+            (Warning, "a run has been started, and no frame has come yet")
+        };
+        Some(Condition::new(format!("silence:{name}"), level, format!("{name}: {text}")))
     }
 
     fn missing_links(&self, source: &Actor, Check { status, recent, .. }: Check<'_>) -> Vec<Condition> {

@@ -24,6 +24,8 @@ const MAX_TEXT_CHARACTERS: usize = 1000;
 /// comes and goes is one alarm.
 const CHECKS_TO_END: u32 = 4;
 
+/// How the id of a logged message starts.
+const MESSAGE_PREFIX: &str = "message:";
 /// The id of the alarm that the process has started after a crash.
 pub(crate) const CRASH_ID: &str = "crash:restarted";
 /// The id of the alarm that the disk is filling.
@@ -65,7 +67,7 @@ impl Condition {
         let is_number = |word: &&str| word.trim_start_matches('(').starts_with(|c: char| c.is_ascii_digit());
         let mut hasher = DefaultHasher::new();
         words.filter(|word| !is_number(word)).for_each(|word| word.hash(&mut hasher));
-        condition.id = format!("message:{:08x}", hasher.finish() as u32);
+        condition.id = format!("{MESSAGE_PREFIX}{:08x}", hasher.finish() as u32);
         condition
     }
 }
@@ -113,11 +115,16 @@ impl Alarm {
     }
 }
 
-/// Gives the level and the text, as in `ALARM: vtp: no frame is arriving`, and says if the alarm has ended.
+/// Gives the level and the text, as in `ALARM: vtp: no frame is arriving`, and says if it is not active.
 impl fmt::Display for Alarm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let level = if self.level == AlarmLevel::Alarm { "ALARM" } else { "warning" };
-        write!(f, "{level}{}: {}", if self.active { "" } else { " (ended)" }, one_line(&self.text))
+        let state = match self.active {
+            true => "",
+            false if self.id.starts_with(MESSAGE_PREFIX) => " (logged)",
+            false => " (ended)",
+        };
+        write!(f, "{level}{state}: {}", one_line(&self.text))
     }
 }
 

@@ -28,7 +28,7 @@ impl fmt::Display for DiskStatus {
         }
         match self.full_in_seconds {
             None => Ok(()),
-            Some(0) => f.write_str(", full"),
+            Some(0) => f.write_str(", too little to record"),
             Some(seconds @ ..120) => write!(f, ", full in {seconds} s"),
             Some(seconds @ ..7200) => write!(f, ", full in {} min", seconds / 60),
             Some(seconds @ ..172_800) => write!(f, ", full in {} h", seconds / 3600),

@@ -9,6 +9,7 @@ pub mod exit_codes;
 pub mod graph_file;
 pub mod history;
 pub mod link_states;
+mod live_time;
 pub mod loss_log;
 mod monitoring_files;
 pub mod operator_commands;

@@ -69,12 +69,15 @@ pub(crate) fn quantities(config: &Config, totals: &Totals) -> Vec<Quantity> {
     all.extend([
         Quantity::new(Kind::Flow, "hits", |totals| totals.of_main_actor(counters::HITS_DECODED)),
         Quantity::new(Kind::Flow, "hits masked", masked),
-        Quantity::new(Kind::Loss, "hits dropped", most(counters::HITS_DROPPED)),
+        Quantity::new(Kind::Loss, "hits dropped", |totals| {
+            totals.most(counters::HITS_DROPPED).max(totals.most(counters::MISSED_HITS))
+        }),
         Quantity::new(Kind::Flow, "frames complete", sum(counters::FRAMES_COMPLETE)),
         Quantity::new(Kind::Loss, "frames partial", sum(counters::FRAMES_PARTIAL)),
         Quantity::new(Kind::Loss, "frames lost", sum(counters::FRAMES_LOST)),
         Quantity::new(Kind::Flow, "frames recorded", most(counters::RECORDED_FRAMES)),
         Quantity::new(Kind::Loss, "frames not recorded", most(counters::RECORDED_MISSED_FRAMES)),
+        Quantity::new(Kind::Loss, "frames missed by an actor", most(counters::DEAD_FRAMES)),
         Quantity::new(Kind::Loss, "packets dropped", sum(counters::KERNEL_DROPS)),
         Quantity::new(Kind::Loss, "damaged input", |totals| totals.family(counters::DAMAGE).values().sum()),
     ]);

@@ -53,6 +53,7 @@ use crate::config::{Actor, Config, WaitMode};
 use crate::exit_codes::UsageError;
 use crate::graph_file::StoredGraph;
 use crate::runs::ManifestThread;
+use crate::status::AwaitedRun;
 use crate::totals::Totals;
 
 /// The longest that the session's loop waits for a report before it does its other work.
@@ -103,8 +104,7 @@ pub struct Session {
     /// What the graph's file holds, if the graph came from one.
     pub(crate) stored_graph: Option<StoredGraph>,
     monitoring: Monitoring,
-    /// When an operator started a run that has not opened yet.
-    run_requested_at: Option<Instant>,
+    awaited_run: Option<AwaitedRun>,
     event_limit: Option<EventLimit>,
     series: RunSeries,
     rollovers: Rollovers,
@@ -177,7 +177,7 @@ impl Session {
             revision: start_and_reconfigure::first_revision(),
             stored_graph: None,
             monitoring: Monitoring::default(),
-            run_requested_at: None,
+            awaited_run: None,
             event_limit: None,
             series: RunSeries::default(),
             rollovers: Rollovers::default(),
@@ -231,7 +231,8 @@ impl Session {
     /// Asks every live source to start or to stop a run, and ends any series with its stop count.
     pub(crate) fn request_run(&mut self, request: RunRequest) {
         self.end_series();
-        self.run_requested_at = (request == RunRequest::Start).then(Instant::now);
+        let run = AwaitedRun { since: self.started_at.elapsed(), follows_restart: false };
+        self.awaited_run = (request == RunRequest::Start).then_some(run);
         for open in self.runs.values_mut() {
             open.is_due_to_close = true;
         }
@@ -336,7 +337,7 @@ impl Session {
                     is_due_to_close: false,
                 };
                 self.runs.insert(run.id, open);
-                self.run_requested_at = None;
+                self.awaited_run = None;
                 self.journal_active_alarms(run.id);
             }
             Report::Ended(run) => {

@@ -19,6 +19,7 @@ use crate::alarms::Alarm;
 use crate::disk_space::DiskStatus;
 use crate::graph_file::GraphFileStatus;
 use crate::link_states::LinkStatus;
+use crate::live_time::LiveTime;
 use crate::quantities::Reading;
 use crate::totals::Totals;
 
@@ -57,12 +58,14 @@ pub struct Status {
     pub alarms: Vec<Alarm>,
     /// The recent rate and the total of each quantity that a shift watches.
     pub readings: Vec<Reading>,
+    /// The share of the time for which no data is lacking.
+    pub live_time: LiveTime,
     /// Every source's links, the worst first.
     pub links: Vec<LinkStatus>,
     /// The disk that holds the runs, if the graph is live.
     pub disk: Option<DiskStatus>,
-    /// How long ago an operator started a run that has not opened, because no frame has come.
-    pub run_awaited_for: Option<Duration>,
+    /// A run that should be open, but has had no frame.
+    pub awaited_run: Option<AwaitedRun>,
 }
 
 impl Status {
@@ -85,6 +88,15 @@ pub struct RunStatus {
     pub open_for: Duration,
     /// Whether the source has ended the run, so that only later actors are still working on it.
     pub has_ended: bool,
+}
+
+/// A run that opens with the next frame.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct AwaitedRun {
+    /// The uptime since which it has been awaited.
+    pub since: Duration,
+    /// Whether it continues a run that was open before a restart. If not, an operator has started it.
+    pub follows_restart: bool,
 }
 
 /// How near a run is to the number of events at which it stops.
@@ -135,9 +147,6 @@ pub struct ArcStatus {
     pub capacity: u64,
     /// The frames, hits or events taken off the arc since the graph last changed.
     pub items: u64,
-    /// The batches that have been shed on the arc since the graph last changed.
-    #[serde(default)]
-    pub shed: u64,
 }
 
 #[cfg(test)]
@@ -161,7 +170,7 @@ mod tests {
             threads: vec!["hot-1".to_owned(), "hot-2".to_owned()],
             receive_threads: Vec::new(),
             down: 1,
-            arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900, shed: 0 }],
+            arcs: vec![ArcStatus { from: "hits".to_owned(), waiting: 3, capacity: 32, items: 900 }],
             ..ActorStatus::default()
         };
         Status {

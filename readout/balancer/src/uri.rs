@@ -1,9 +1,10 @@
-//! An EJFAT URI: `ejfat[s]://TOKEN@HOST:PORT/lb/ID?sync=IP:PORT&data=IP[:PORT]`.
+//! An EJFAT URI: `ejfat[s]://TOKEN@HOST:PORT/lb/ID?sync=IP:PORT&data=IP[:PORT[-LAST_PORT]]`.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use anyhow::anyhow;
 use percent_encoding::percent_decode_str;
 use readout_api::secrets::register_secret;
 use url::Url;
@@ -48,6 +49,7 @@ impl FromStr for Uri {
             return Err("has a token with a `:`, a space or a character that is not ASCII");
         }
         let address = |text: &str| {
+            let text = text.split_once('-').map_or(text, |(first, _last_port)| first);
             let bare = text.trim_matches(['[', ']']).parse();
             bare.or(text.parse().map(|address: SocketAddr| address.ip()))
                 .map_err(|_| "has a `data` that is no IP address")
@@ -80,11 +82,14 @@ impl Uri {
     /// The variable's token is used only for the variable's own balancer, so that no graph can send it
     /// elsewhere.
     fn token_given(&self, variable: Option<&str>) -> anyhow::Result<String> {
-        let inherited = variable.and_then(|text| text.parse::<Self>().ok());
-        let inherited = inherited.filter(|other| other.to_string() == self.to_string());
-        self.token.clone().or(inherited.and_then(|other| other.token)).ok_or_else(|| {
-            anyhow::anyhow!("there is no token for {self}: set {VARIABLE} to that URI with its token")
-        })
+        if let Some(token) = &self.token {
+            return Ok(token.clone());
+        }
+        let inherited = variable.map(str::parse::<Self>).transpose();
+        let inherited = inherited.map_err(|why| anyhow!("there is no token for {self}: {VARIABLE} {why}"))?;
+        let token = inherited.filter(|other| other.to_string() == self.to_string()).and_then(|it| it.token);
+        token
+            .ok_or_else(|| anyhow!("there is no token for {self}: set {VARIABLE} to that URI with its token"))
     }
 }
 
@@ -100,6 +105,15 @@ mod tests {
         assert_eq!(uri.to_string(), "ejfats://[::1]:18008/lb/36");
         assert_eq!(uri.token_given(None).unwrap(), "s3/cret");
         assert_eq!(uri.data, ["192.0.2.1", "2001:db8::1"].map(|text| text.parse::<IpAddr>().unwrap()));
+    }
+
+    #[test]
+    fn the_variable_may_have_ranges_of_ports_and_its_mistakes_are_named() {
+        let uri: Uri = "ejfat://host:1/lb/1".parse().unwrap();
+        let reserved = "ejfat://t@host:1/lb/1?data=127.0.0.1:19522-19523&data=[::1]:19522-19523";
+        assert_eq!(uri.token_given(Some(reserved)).unwrap(), "t");
+        let error = uri.token_given(Some("ejfat://t@host/lb/1")).unwrap_err().to_string();
+        assert!(error.contains("EJFAT_URI needs the control plane's port"), "{error}");
     }
 
     #[test]

@@ -91,6 +91,7 @@ fn page_state(api: &ApiState) -> Result<Value> {
     Ok(json!({
         "finished": finished,
         "status": status.to_json(),
+        "seconds": status.uptime.as_secs_f64(),
         "revision": status.revision,
         "readings": status.readings,
         "links": status.links,

@@ -378,7 +378,7 @@ impl EngineRole {
                 None => detached.missed = Some(missed.clone()),
             }
         }
-        context.reporter.count(Reporter::name_of_missed(missed.bypassed, self.input), missed.items);
+        context.reporter.count_missed(&missed, self.input);
         if let Some(outage) = &mut self.outage
             && outage.bypassed == missed.bypassed
             && outage.extent.time_ns.end == missed.extent.time_ns.start

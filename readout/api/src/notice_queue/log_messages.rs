@@ -44,7 +44,9 @@ pub(super) fn describe(kind: NoticeKind, file_names: &[String]) -> (Level, Strin
              under 128; if they are, give --hit-order {0} (hit_order in a graph)",
             order.name()
         ),
-        NoticeKind::MissingEnd => "the run had a Prestart and no End, so its tail may be missing".to_owned(),
+        NoticeKind::MissingEnd => {
+            "a run has closed that had a Prestart and no End, so its tail may be missing".to_owned()
+        }
         NoticeKind::TooManyIslands => {
             "an event has more than `max_islands` islands, and gives no pairs".to_owned()
         }

@@ -11,6 +11,7 @@ use crate::alarms::AlarmLevel::{self, Alarm, Warning};
 use crate::alarms::Condition;
 use crate::config::Actor;
 use crate::link_states::MIN_SHARE;
+use crate::live_time::frames_missed_by;
 
 /// A loss lasts until its counter has not risen for this long.
 const QUIET_TIME: Duration = Duration::from_secs(5);
@@ -27,55 +28,37 @@ struct Loss {
     last_time: Duration,
 }
 
-impl Loss {
-    /// The number that are lost, which may not be known yet.
-    fn amount(&self) -> String {
-        if self.lost == 0 { "some".to_owned() } else { self.lost.to_string() }
-    }
-}
-
+/// The losses whose alarms have not ended, by the ids of their conditions.
 #[derive(Default)]
-pub struct Losses {
-    /// The losses that are going on, by the ids of their conditions.
-    current: BTreeMap<String, Loss>,
-    /// The batches that had been shed before each actor at the last check.
-    shed: BTreeMap<String, u64>,
-}
+pub struct Losses(BTreeMap<String, Loss>);
 
 impl Losses {
     pub fn find(&mut self, check: Check<'_>) -> Vec<Condition> {
-        self.current.retain(|_, loss| check.recent.now() - loss.last_time < QUIET_TIME);
+        self.0.retain(|id, _| check.status.alarms.iter().any(|alarm| alarm.active && alarm.id == *id));
         check.config.actors.iter().flat_map(|actor| self.of_actor(actor, check)).collect()
     }
 
     fn of_actor(&mut self, actor: &Actor, Check { status, recent, .. }: Check<'_>) -> Vec<Condition> {
         let name = &actor.name;
         let rise = |counter: CounterName<'_>| recent.rise(Duration::ZERO, |totals| totals.of(name, counter));
-        let own_status = status.actors.iter().find(|other| other.name == *name);
-        let is_down = own_status.is_some_and(|own| own.down > 0);
-        // A slow actor counts what it has missed only after all that was queued before, and a stuck one
-        // never.
-        let shed = own_status.map_or(0, |own| own.arcs.iter().map(|arc| arc.shed).sum());
-        let has_shed = self.shed.insert(name.clone(), shed).unwrap_or(0) != shed && shed > 0;
-        if has_shed && !is_down {
-            let kind = if actor.plan.recorder.is_some() { "not-recording" } else { "shedding" };
-            self.current.entry(format!("{kind}:{name}")).or_default().last_time = recent.now();
-        }
+        let is_down = status.actors.iter().any(|other| other.name == *name && other.down > 0);
         let mut found = Vec::new();
         let mut follow =
             |kind: &str, lost: u64, of: u64, describe: &dyn Fn(&Loss) -> (AlarmLevel, String)| {
                 let id = format!("{kind}:{name}");
                 if lost > 0 {
-                    self.current.entry(id.clone()).or_default().last_time = recent.now();
+                    self.0.entry(id.clone()).or_default().last_time = recent.now();
                 }
-                let Some(loss) = self.current.get_mut(&id) else { return };
+                let Some(loss) = self.0.get_mut(&id) else { return };
                 loss.lost += lost;
                 loss.since_last += of;
                 if lost > 0 {
                     loss.of += std::mem::take(&mut loss.since_last);
                 }
-                let (level, text) = describe(loss);
-                found.push(Condition::new(id, level, format!("{name}: {text}")));
+                if recent.now() - loss.last_time < QUIET_TIME {
+                    let (level, text) = describe(loss);
+                    found.push(Condition::new(id, level, format!("{name}: {text}")));
+                }
             };
 
         let mut incomplete = rise(counters::FRAMES_LOST) + rise(counters::FRAMES_PARTIAL);
@@ -91,9 +74,12 @@ impl Losses {
         follow("packets-dropped", rise(counters::KERNEL_DROPS), 0, &|loss| {
             (Alarm, format!("the kernel or the card has dropped {} packets for lack of room", loss.lost))
         });
-        follow("not-recording", rise(counters::RECORDED_MISSED_FRAMES), 0, &|loss| {
-            (Alarm, format!("NOT RECORDING: {} frames have not been written", loss.amount()))
-        });
+        if actor.plan.recorder.is_some() {
+            let unrecorded = recent.rise(Duration::ZERO, |totals| frames_missed_by(totals, name));
+            follow("not-recording", unrecorded, 0, &|loss| {
+                (Alarm, format!("NOT RECORDING: {} frames have not been written", loss.lost))
+            });
+        }
         // An actor that is down, and a recorder, have their own conditions for the data that they miss.
         if !is_down && actor.plan.recorder.is_none() {
             let kinds = status.totals.labels(name, counters::MISSED);
@@ -101,10 +87,7 @@ impl Losses {
             let items = actor.plan.takes.first().map_or("items", |data| data.name);
             let level = if actor.plan.hosting == Hosting::Shedding { Warning } else { Alarm };
             follow("shedding", missed, 0, &|loss| {
-                (
-                    level,
-                    format!("is shedding: it is not keeping up, and has missed {} {items}", loss.amount()),
-                )
+                (level, format!("is not keeping up: {} {items} have been shed", loss.lost))
             });
         }
         found

@@ -58,7 +58,9 @@ fn absent_counter(alarm: &UserAlarm, totals: &Totals) -> Option<Condition> {
     let late_families = [counters::MISSED, counters::BYPASSED, counters::DAMAGE, counters::OWN];
     let appears_late = |name: &str| {
         late_families.iter().any(|family| family.label_in(name).is_some())
-            || [counters::FAILURES, counters::RESTARTS].iter().any(|counter| counter.is(name))
+            || [counters::DEAD_FRAMES, counters::FAILURES, counters::RESTARTS]
+                .iter()
+                .any(|counter| counter.is(name))
     };
     let has_frames = totals.sum(counters::FRAMES_COMPLETE) > 0;
     alarm.variables.iter().filter(|_| has_frames).find_map(|variable| {

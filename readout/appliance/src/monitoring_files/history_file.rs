@@ -61,14 +61,15 @@ impl HistoryFile {
             }
         }
         let mut file = File::options().create(true).append(true).open(newer)?;
-        // Each line starts with its line break, so that a line is readable after one that was cut short.
+        // A later line starts with its line break, so that it is readable after one that was cut short.
         let mut text = String::new();
-        if self.series.take().is_none_or(|series| series != row.series) || file.metadata()?.len() == 0 {
+        let is_empty = file.metadata()?.len() == 0;
+        if self.series.take().is_none_or(|series| series != row.series) || is_empty {
             let heading = Line::Heading { version: VERSION, series: row.series.to_vec() };
             text += &format!("\n{}", serde_json::to_string(&heading)?);
         }
         text += &format!("\n{}", serde_json::to_string(&Line::Row(row.time, row.values.clone()))?);
-        file.write_all(text.as_bytes())?;
+        file.write_all(if is_empty { text.trim_start() } else { &text }.as_bytes())?;
         self.series = Some(Arc::clone(&row.series));
         self.rows += 1;
         Ok(())

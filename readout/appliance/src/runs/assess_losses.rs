@@ -129,7 +129,7 @@ fn counted_losses(manifest: &Manifest) -> Vec<Loss> {
     for (counter, text) in ACTORS_LOSSES {
         add(manifest.sum_over_actors(counter), text, Scope::Everything, LostTime::Unknown);
     }
-    let unrecorded = manifest.count(counters::RECORDED_MISSED_FRAMES).unwrap_or(0);
+    let unrecorded = manifest.unrecorded_frames();
     add(unrecorded, "frames were not recorded", Scope::RawData, LostTime::Frames(unrecorded));
     let unknown = manifest.count(counters::RECORDED_UNKNOWN_HITS).unwrap_or(0);
     add(

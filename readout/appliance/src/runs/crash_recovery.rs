@@ -26,6 +26,8 @@ pub struct Recovery {
     thread: JoinHandle<bool>,
     /// Dropping this cancels the second look.
     cancel: Sender<()>,
+    /// Whether the first look found a run to close.
+    pub has_found_run: bool,
 }
 
 impl Recovery {
@@ -36,6 +38,7 @@ impl Recovery {
         let mut open = store.list()?.into_iter().filter(|(_, path)| is_open(path)).collect();
         let abandoned = lock_abandoned(&mut open);
         drop(store_lock);
+        let has_found_run = !abandoned.is_empty();
         let (cancel, cancelled) = mpsc::channel();
         let close_all = move |runs: Vec<RunDirectory>| {
             runs.into_iter().filter(|run| !close(run, repair_table, has_command)).count() == 0
@@ -46,7 +49,8 @@ impl Recovery {
                 !open.is_empty() && cancelled.recv_timeout(SECOND_LOOK) == Err(RecvTimeoutError::Timeout);
             (!looks_again || close_all(lock_abandoned(&mut open))) && has_succeeded
         };
-        Ok(Self { thread: thread::Builder::new().name("recovery".to_owned()).spawn(recover)?, cancel })
+        let thread = thread::Builder::new().name("recovery".to_owned()).spawn(recover)?;
+        Ok(Self { thread, cancel, has_found_run })
     }
 
     /// Waits for the thread, and returns whether it closed every run that it tried to.

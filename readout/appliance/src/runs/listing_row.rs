@@ -25,6 +25,8 @@ pub struct RunListing {
     pub frames: Option<u64>,
     /// The number of frames that are not complete.
     pub missing: Option<u64>,
+    /// The number of frames that were built and not recorded.
+    pub unrecorded: u64,
     /// The live time as a percentage, if it is known.
     pub live_time: Option<String>,
     /// A sentence for each thing that the run lacks.
@@ -76,6 +78,7 @@ impl RunListing {
             missing: expected
                 .zip(manifest.count(counters::FRAMES_COMPLETE))
                 .map(|(all, whole)| all.saturating_sub(whole)),
+            unrecorded: manifest.unrecorded_frames(),
             live_time: coverage.and_then(|run| run.percent()),
             lacks: coverage.map(|run| run.missing.clone()).unwrap_or_default(),
             events,

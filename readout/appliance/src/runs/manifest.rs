@@ -168,6 +168,26 @@ impl Manifest {
         frames
     }
 
+    /// Returns the number of frames that the recording lacks, whether its recorder missed them, could not
+    /// write them, or was not in the graph at the time. With several recordings, it is that of the worst.
+    pub fn unrecorded_frames(&self) -> u64 {
+        let built = [counters::FRAMES_COMPLETE, counters::FRAMES_PARTIAL].map(|name| self.count(name));
+        let built: u64 = built.into_iter().flatten().sum();
+        // The frames that each recording has, and those that it is known to lack.
+        let mut recordings = BTreeMap::<&str, (u64, u64)>::new();
+        for (actor, totals) in self.actors_totals() {
+            let count = |name| counters::value_in_json(totals, name);
+            let Some(frames) = count(counters::RECORDED_FRAMES) else { continue };
+            let prefix = if count(counters::RECORDED_HITS).is_some() { actor } else { "raw" };
+            let (recorded, missed) = recordings.entry(prefix).or_default();
+            *recorded += frames;
+            *missed += count(counters::RECORDED_MISSED_FRAMES).unwrap_or(0);
+        }
+        let lacking =
+            recordings.values().map(|&(recorded, missed)| built.saturating_sub(recorded).max(missed));
+        lacking.max().unwrap_or(0)
+    }
+
     /// Returns one of the run's totals, such as `frames.lost`.
     pub fn count(&self, counter: CounterName<'_>) -> Option<u64> {
         counters::value_in_json(self.totals.as_ref()?, counter)

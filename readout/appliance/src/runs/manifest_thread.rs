@@ -105,6 +105,11 @@ impl ManifestThread {
         Ok(())
     }
 
+    /// Whether an earlier process left a run open.
+    pub fn has_found_interrupted_run(&self) -> bool {
+        self.recovery.as_ref().is_some_and(|recovery| recovery.has_found_run)
+    }
+
     /// Runs `runs.on_close` from now on, whenever the graph has it.
     pub fn allow_commands(&mut self, config: &Config, stop: &Stop) -> Result<()> {
         self.stop = Some(stop.clone());

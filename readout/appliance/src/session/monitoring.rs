@@ -20,6 +20,7 @@ use crate::history::{History, MAX_SERIES, ROW_SECONDS, Row, Series};
 use crate::monitoring_files::MonitoringFiles;
 use crate::quantities::{Kind, quantities};
 use crate::recent_counts::RecentCounts;
+use crate::status::AwaitedRun;
 use crate::totals::Totals;
 
 const CHECK_PERIOD: Duration = Duration::from_millis(500);
@@ -129,8 +130,13 @@ impl Session {
     }
 
     fn restore_alarms(&mut self, limit: Duration) {
+        let was_restored = self.monitoring.is_restored;
         for error in self.monitoring.restore(limit) {
             self.log(Level::Warning, &error);
+        }
+        let has_crashed = !was_restored && self.monitoring.crashed_at.is_some();
+        if has_crashed && self.manifests.has_found_interrupted_run() && self.runs.is_empty() {
+            self.awaited_run = Some(AwaitedRun { since: Duration::ZERO, follows_restart: true });
         }
     }
 
@@ -202,24 +208,26 @@ impl Session {
         if self.monitoring.row_start.as_ref().is_some_and(|(_, _, end)| *end == row_end) {
             return;
         }
+        let Some((then, before, time)) = self.monitoring.row_start.take() else {
+            // The first row starts when the sockets opened, since it counts all that they have received.
+            self.monitoring.row_start = Some((Duration::ZERO, Totals::default(), row_end));
+            return;
+        };
         let totals = self.totals();
-        if let Some((then, before, time)) = self.monitoring.row_start.take() {
-            let disk =
-                self.monitoring.disk.map(|disk| (Kind::Disk, "free".to_owned(), disk.free_bytes as f32));
-            let rates = quantities(self.config(), &totals).into_iter().map(|quantity| {
-                let rise = (quantity.count)(&totals).saturating_sub((quantity.count)(&before));
-                (quantity.kind, quantity.label, rise as f32 / (uptime - then).as_secs_f32())
-            });
-            let columns = disk.into_iter().chain(rates).take(MAX_SERIES);
-            let (series, values): (Vec<_>, Vec<_>) =
-                columns.map(|(kind, label, value)| (Series { kind, label }, value)).unzip();
-            if *self.monitoring.series != series {
-                self.monitoring.series = series.into();
-            }
-            let row = Row { time, series: Arc::clone(&self.monitoring.series), values: values.into() };
-            self.monitoring.files.iter().for_each(|files| files.append(row.clone()));
-            lock(&self.monitoring.history).push(row);
+        let disk = self.monitoring.disk.map(|disk| (Kind::Disk, "free".to_owned(), disk.free_bytes as f32));
+        let rates = quantities(self.config(), &totals).into_iter().map(|quantity| {
+            let rise = (quantity.count)(&totals).saturating_sub((quantity.count)(&before));
+            (quantity.kind, quantity.label, rise as f32 / (uptime - then).as_secs_f32())
+        });
+        let columns = disk.into_iter().chain(rates).take(MAX_SERIES);
+        let (series, values): (Vec<_>, Vec<_>) =
+            columns.map(|(kind, label, value)| (Series { kind, label }, value)).unzip();
+        if *self.monitoring.series != series {
+            self.monitoring.series = series.into();
         }
+        let row = Row { time, series: Arc::clone(&self.monitoring.series), values: values.into() };
+        self.monitoring.files.iter().for_each(|files| files.append(row.clone()));
+        lock(&self.monitoring.history).push(row);
         self.monitoring.row_start = Some((uptime, totals, row_end));
     }
 

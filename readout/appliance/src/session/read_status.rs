@@ -8,6 +8,7 @@ use readout_runtime::{Counts, Thread};
 use super::Session;
 use crate::config::Actor;
 use crate::link_states::{LinkStatus, links_of};
+use crate::live_time::LiveTime;
 use crate::quantities::quantities;
 use crate::status::{ActorStatus, ArcStatus, EventLimitStatus, RunStatus, Status};
 use crate::thread_placement::Placement;
@@ -43,7 +44,8 @@ impl Session {
             readings: readings.collect(),
             links,
             disk: self.monitoring.disk,
-            run_awaited_for: self.run_requested_at.map(|time| time.elapsed()),
+            live_time: LiveTime::new(config, &totals, recent),
+            awaited_run: self.awaited_run,
             uptime: self.started_at.elapsed(),
             revision: self.revision,
             graph_file: self.graph_file_status(),
@@ -70,7 +72,6 @@ impl Session {
             waiting: meter.waiting(),
             capacity: meter.capacity(),
             items: meter.items(),
-            shed: meter.shed(),
         });
         let receive_threads =
             placement.input_threads.iter().filter(|thread| matches!(thread, Thread::Receive(_)));
@@ -94,7 +95,7 @@ fn add_zero_failure_counts(counts: &mut BTreeMap<String, Counts>, actors: &[Acto
     for actor in actors {
         let missed = actor.plan.takes.iter().map(|data| data.name);
         let missed = missed.flat_map(|data| [counters::MISSED.member(data), counters::BYPASSED.member(data)]);
-        for name in missed.chain([counters::FAILURES, counters::RESTARTS]) {
+        for name in missed.chain([counters::DEAD_FRAMES, counters::FAILURES, counters::RESTARTS]) {
             counts.entry(actor.name.clone()).or_default().entry(name.to_string()).or_default();
         }
     }

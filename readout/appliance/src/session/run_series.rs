@@ -15,6 +15,7 @@ use readout_runtime::{Counts, Report, RunId};
 use super::Session;
 use super::event_limit::{EventCounter, EventLimit, add_closed_run};
 use crate::runs::{Break, ControlFile, RunConditions, RunDescription, SavedSeries, StopCount};
+use crate::status::AwaitedRun;
 use crate::totals::Totals;
 
 /// How often the progress towards a stop count is written to disk.
@@ -67,6 +68,8 @@ impl Session {
             let stage = |has_begun: bool| Stage::Waiting(has_begun.then_some(Break::Restart));
             self.series.stages =
                 sources.map(|(source, &has_begun)| (source.clone(), stage(has_begun))).collect();
+            let follows_restart = series.sources.values().any(|&has_begun| has_begun);
+            self.awaited_run = Some(AwaitedRun { since: Duration::ZERO, follows_restart });
             self.series.conditions = series.conditions.clone();
             self.event_limit = series.events.map(|events| EventLimit::new(events, series.reached));
             self.series.saved = Some(series);

@@ -16,6 +16,7 @@ impl Status {
             None => Value::Null,
         };
         json["alarms"] = json!(Vec::from_iter(self.current_alarms()));
+        json["live_time"] = json!(self.live_time);
         json["disk"] = json!(self.disk);
         json["graph_file"] = self.graph_file.as_ref().map(graph_file_to_json).into();
         for actor in &self.actors {

@@ -39,6 +39,9 @@ impl Totals {
                 f,
                 "\nframes   {expected} expected = {complete} complete + {partial} partial + {lost} lost"
             )?;
+            if let absent @ 1.. = self.sum(counters::FRAMES_ABSENT) {
+                write!(f, "; {absent} more were absent: dealt to others, or lost")?;
+            }
         }
         let has_several_finders = self.actors_with(counters::EVENTS_FOUND).count() > 1;
         for (actor, counts) in self.actors_with(counters::EVENTS_FOUND) {

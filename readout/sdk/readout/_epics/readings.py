@@ -59,6 +59,7 @@ def _of_rates(status: Status, rates: Rates, active: list[Alarm]) -> Readings:
         ("actors", actor, "bytes", backend) for actor in actors for backend in actors[actor].get("bytes", {})
     ]
     frames_lost = rates.of("frames", "lost") + rates.of("frames", "partial")
+    live_time = status["live_time"]["recent"]
     readings = {
         variables.FRAME_RATE: Reading(
             rates.of("frames", "complete"), _worst(active, "silence", "missing-link")
@@ -69,7 +70,8 @@ def _of_rates(status: Status, rates: Rates, active: list[Alarm]) -> Readings:
         variables.TRIGGER_RATE: Reading(sum(rates.of("actors", actor, "triggers") for actor in actors)),
         variables.DATA_RATE: Reading(sum(rates.of(*name) for name in received) / 1e6),
         variables.LIVE_TIME: Reading(
-            100 * _live_time(rates), _worst(active, "silence", "frames-lost", "shedding")
+            math.nan if live_time is None else 100 * live_time,
+            _worst(active, "silence", "frames-lost", "shedding", "not-recording"),
         ),
     }
     for actor, counters in actors.items():
@@ -80,16 +82,6 @@ def _of_rates(status: Status, rates: Rates, active: list[Alarm]) -> Readings:
                     rate, _worst(active, f"actor-down:{actor}")
                 )
     return readings if rates.are_known else dict.fromkeys(readings, Reading(math.nan, Severity.INVALID))
-
-
-def _live_time(rates: Rates) -> float:
-    """As on the page: the share of frames that are complete, times that of hits that were not dropped."""
-    expected = rates.of("frames", "expected")
-    decoded = rates.of("hits", "decoded")
-    if not expected > 0:
-        return math.nan
-    dropped = rates.of("hits", "dropped") / decoded if decoded else 0.0
-    return min(1.0, rates.of("frames", "complete") / expected) * max(0.0, 1 - dropped)
 
 
 def _of_alarms(status: Status, active: list[Alarm]) -> Readings:

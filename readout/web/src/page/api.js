@@ -16,6 +16,7 @@ import { askForToken, storedToken } from "./token-dialog.js";
  * @property {Record<string, ActorStatus>} graph
  * @property {{ differences: string[], remarks: string[], error: string | null } | null} graph_file
  * @property {OpenRun[]} open_runs
+ * @property {{ recent: number | null, total: number | null }} live_time
  * @property {Alarm[]} alarms Those that are active or unseen, the most urgent first.
  * @property {{ events: number, reached: number } | null} goal
  */
@@ -87,7 +88,9 @@ const MESSAGE_MS = { good: 8000, bad: 30_000 };
  * @returns {Promise<any>}
  */
 async function request(path, options) {
-  const response = await fetch(path, options);
+  const response = await fetch(path, options).catch((cause) => {
+    throw new Error("the appliance did not answer", { cause });
+  });
   if (!response.ok) throw new Error((await response.text()).trim(), { cause: response.status });
   return response.json();
 }

@@ -93,7 +93,12 @@ export async function showHistogram({ status, running }) {
 
   const faults = showFaults(detectors, allHits);
   showEvent(monitor.event, detectors);
-  showDetector({ detectors, actor, monitor, faults });
+  showDetector({
+    detectors,
+    chosen: { actor, monitor },
+    all: allHits && { actor: String(allHitsActor), monitor: allHits },
+    faults,
+  });
   showStatistics(monitor, name, reference);
   const showsCut = inputById("above").checked;
   byId("threshold").hidden = !showsCut;

@@ -12,11 +12,12 @@ import { chooseSpectrum, chosenSpectrum } from "./spectrum-choice.js";
 /** @import { Channel } from "./api.js" */
 /** @import { Detector, Tile } from "./detector-layout.js" */
 /** @import { HistogramMonitor } from "./histogram-monitor.js" */
+/** @typedef {{ actor: string, monitor: HistogramMonitor }} Histogram */
 /**
  * @typedef {object} DetectorData
  * @property {Detector[]} detectors
- * @property {string} actor The selected histogram.
- * @property {HistogramMonitor} monitor
+ * @property {Histogram} chosen
+ * @property {Histogram | undefined} all A histogram of every hit, from which the faults were found.
  * @property {Map<string, string>} faults
  */
 
@@ -92,7 +93,10 @@ function draw() {
     return;
   }
   if (!byId("map").clientWidth) return;
-  const { actor, monitor, faults } = data;
+  const { chosen, all, faults } = data;
+  // A histogram that takes another detector would show this one as dead.
+  const hasDetector = detector.channels.some((channel) => chosen.monitor.spectra[address(channel)]?.entries);
+  const { actor, monitor } = hasDetector ? chosen : (all ?? chosen);
   const window = windowForRates(monitor, detector.channels);
   const seconds = monitor.recent_seconds[window];
   const idleness = describeIdleness(monitor);
@@ -110,8 +114,11 @@ function draw() {
   /** @param {Channel} channel */
   const cellOf = (channel) => {
     const key = address(channel);
-    const spectrum = monitor.spectra[key];
-    const value = (idleness ? spectrum?.entries : spectrum?.recent[window] / seconds) || 0;
+    // The noise of a hot channel is in few events.
+    const shown = (faults.get(key) === "hot" && all?.monitor) || monitor;
+    const spectrum = shown.spectra[key];
+    const value =
+      (idleness ? spectrum?.entries : spectrum?.recent[window] / shown.recent_seconds[window]) || 0;
     const classes = [faults.get(key), key === chosenSpectrum() && "chosen", matches.has(channel) && "found"];
     return {
       value,

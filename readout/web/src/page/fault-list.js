@@ -33,7 +33,7 @@ function listNames(names) {
  */
 function unjudgedEntry({ detector, silent, seconds }) {
   const silence = `, and none in ${silent} of its ${detector.channels.length} channels`;
-  return entry(detector.name, `${TOO_FEW} in ${Math.round(seconds)} s${silent ? silence : ""}`, "warn");
+  return entry(detector.name, `${TOO_FEW} in ${Math.ceil(seconds)} s${silent ? silence : ""}`, "warn");
 }
 
 /**

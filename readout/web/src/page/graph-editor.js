@@ -129,8 +129,11 @@ function addActor() {
 }
 
 function undo() {
+  const before = editor.draft.names;
   editor.draft.undo();
-  showEdit();
+  const restored = editor.draft.names.find((name) => !before.includes(name));
+  showEdit(restored);
+  if (restored) findPart(viewport.drawing, restored)?.focus({ preventScroll: true });
 }
 
 /** Drops the edits. That can be undone, unless the running graph has changed since they were made. */

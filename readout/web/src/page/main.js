@@ -20,8 +20,8 @@ import { showTriggerLines } from "./trigger-panel.js";
 
 /** @import { RunningGraph, Status, Update } from "./api.js" */
 
-/** Rates are computed from the counters in this many of the latest status responses. */
-const RATE_SAMPLES = 6;
+/** Rates are computed from the status responses of this long, by the appliance's clock. */
+const RATE_SECONDS = 5.5;
 
 /**
  * The functions that draw each tab's panels.
@@ -95,14 +95,16 @@ function selectTab({ actors, graph }) {
  * @returns {Promise<Update>}
  */
 async function poll() {
-  const { status, revision, readings, links, disk, finished } = await get("page/state");
+  const { status, seconds, revision, readings, links, disk, finished } = await get("page/state");
   if (finished !== hasFinished()) {
     setFinished(finished);
     // A graph that is no longer finished is another process's.
     running = undefined;
     if (finished) await Promise.all([get("page/state"), fetchFinalImages(status)]);
   }
-  samples = [...samples, { seconds: performance.now() / 1000, status }].slice(-RATE_SAMPLES);
+  const earlier = samples.filter((sample) => sample.seconds < seconds);
+  const isRecent = (/** @type {{ seconds: number }} */ sample) => seconds - sample.seconds <= RATE_SECONDS;
+  samples = [...(earlier.some(isRecent) ? earlier.filter(isRecent) : earlier.slice(-1)), { seconds, status }];
   if (!running || running.revision !== revision) {
     running = /** @type {RunningGraph} */ (await get("page/graph"));
   }

@@ -110,7 +110,7 @@ export function plot(id, traces, options) {
   const size = parseFloat(fontSize);
   /** @type {(text: string) => object} */
   const axis = (text) => ({
-    title: { text, standoff: size / 2 },
+    title: { text, standoff: size / 2, font: { size } },
     gridcolor: "#2a3541",
     zeroline: false,
     automargin: true,

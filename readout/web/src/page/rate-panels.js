@@ -3,26 +3,14 @@
 import { byId, html, setChildren, tableRow } from "./dom.js";
 import { formatInteger, formatQuantity } from "./format.js";
 
-/** @import { Link, Reading, Status, Update } from "./api.js" */
-/** @typedef {(status: Status) => number} Counter */
-
-/**
- * Returns the live time: the fraction of expected frames that are complete, times the fraction of hits that
- * were not dropped.
- * @param {(count: Counter) => number} measure Returns either a counter's rate or its total.
- */
-function liveTime(measure) {
-  const complete = measure((status) => status.frames.complete) / measure((status) => status.frames.expected);
-  const dropped = measure((status) => status.hits.dropped) / measure((status) => status.hits.decoded) || 0;
-  return Math.min(1, complete) * Math.max(0, 1 - dropped);
-}
+/** @import { Link, Reading, Update } from "./api.js" */
 
 /**
  * Formats a fraction as a percentage, rounded down so that any loss shows as less than 100%.
- * @param {number} share
+ * @param {number | null} share
  */
 function formatPercent(share) {
-  return Number.isFinite(share) ? `${(Math.floor(1e4 * share + 1e-6) / 100).toFixed(2)} %` : "–";
+  return share === null ? "–" : `${(Math.floor(1e4 * share + 1e-6) / 100).toFixed(2)} %`;
 }
 
 /**
@@ -69,13 +57,17 @@ function readingRow({ kind, label, rate, total }) {
 }
 
 /** @param {Update} update */
-function showTotals({ status, rate, readings }) {
-  const liveTimes = [liveTime(rate), liveTime((count) => count(status))];
+function showTotals({ status, readings }) {
+  const { recent, total } = status.live_time;
+  const rest = readings.filter(({ kind }) => kind === "flow" || kind === "loss");
+  const isLosing = (/** @type {Reading} */ { kind, rate }) => kind === "loss" && Boolean(rate);
   setChildren(byId("totals"), [
     tableRow(["", "now", "since start-up"], "th"),
     ...readings.filter(({ kind }) => kind === "events").map(readingRow),
-    tableRow(["live time", ...liveTimes.map(formatPercent)], "td", { class: "major" }),
-    ...readings.filter(({ kind }) => kind === "flow" || kind === "loss").map(readingRow),
+    tableRow(["live time", formatPercent(recent), formatPercent(total)], "td", {
+      class: (recent ?? 1) < 0.999 ? "major bad" : "major",
+    }),
+    ...[...rest.filter(isLosing), ...rest.filter((reading) => !isLosing(reading))].map(readingRow),
   ]);
 }
 

@@ -43,7 +43,9 @@ import { escapeMarkup, plot, TRACE_COLOURS } from "./plot.js";
  */
 
 const MAX_NAMED_CHANNELS = 4;
-const COLOUR_SCALE = ["#0f1419", ...COLOUR_RAMP].map((colour, index) => [index / COLOUR_RAMP.length, colour]);
+
+/** @param {string[]} colours */
+const scaleOf = (colours) => colours.map((colour, index) => [index / (colours.length - 1), colour]);
 
 /** @param {number} hz */
 const formatHertz = (hz) => `${Number(hz.toPrecision(6))} Hz`;
@@ -138,7 +140,7 @@ async function plotSurvey({ edges_hz, powers, hot_powers, limits, sightings, wat
   };
   await plot("survey", [...traces, peaks], {
     xTitle: "frequency (Hz)",
-    yTitle: "power (1 for random hits)",
+    yTitle: "power (random: 1)",
     xaxis,
     yaxis: { type: "log", dtick: 1, range: [-1, logTopPower] },
     layout: {
@@ -156,7 +158,7 @@ async function plotSurvey({ edges_hz, powers, hot_powers, limits, sightings, wat
     z: rows.map(([, decibels]) => decibels),
     zmin: 8,
     zmax: Math.max(25, ...rows.map(([, decibels]) => Math.max(...decibels))),
-    colorscale: COLOUR_SCALE,
+    colorscale: scaleOf(["#0f1419", ...COLOUR_RAMP]),
     showscale: false,
     hovertemplate: "%{z} dB above the floor<extra></extra>",
   };
@@ -201,7 +203,7 @@ function plotDepthByChannel(lines, nameOf, actor) {
     hoverongaps: false,
     xgap: 2,
     ygap: groups.length < 64 ? 1 : 0,
-    colorscale: COLOUR_SCALE,
+    colorscale: scaleOf(COLOUR_RAMP),
     colorbar: { title: { text: "depth, if significant (%)", side: "right" }, thickness: 14, outlinewidth: 0 },
   };
   return plot("line-map", [heatmap], {

@@ -61,7 +61,7 @@ function eventsCell({ events, counted, stop_count }) {
     "span",
     {},
     formatInteger(events),
-    counted && html("small", {}, ` ${counted}`),
+    counted && html("small", { class: "below" }, ` ${counted}`),
     stop_count && html("small", { class: "below" }, `stop at ${formatInteger(stop_count.events)}${earlier}`),
   );
 }
@@ -86,7 +86,13 @@ function runRow(run) {
     html("div", { class: "typed" }, run.position ?? "–"),
     html("div", { class: "typed" }, conditions.join("; ") || "–"),
     formatInteger(run.frames),
-    html("span", { class: run.missing ? "warn" : "" }, formatInteger(run.missing)),
+    html(
+      "span",
+      { class: run.missing ? "warn" : "" },
+      formatInteger(run.missing),
+      run.unrecorded > 0 &&
+        html("small", { class: "below bad" }, `${formatInteger(run.unrecorded)} not recorded`),
+    ),
     run.live_time ?? "–",
     eventsCell(run),
     formatQuantity(run.bytes, "B"),

@@ -89,7 +89,7 @@ pub fn convert(text: &str, crate_name: Option<&str>) -> Result<GraphBuilder, Dia
         comment += " If the readout list raises the port for each link, give a range of ports.";
     }
     let vtp = graph.add("vtp", comment, json!({ "engine": "vtp-source", "listen": listen, "links": links }));
-    let comment = "A .cnf does not say what to do with the data, so these two are only a start.";
+    let comment = "A crate's file does not say what to do with the data, so these two are only a start.";
     graph.add("raw", comment, json!({ "engine": "recorder", "inputs": [vtp] }));
     graph.add("hits", "", json!({ "engine": "fadc-decoder", "inputs": [vtp] }));
     Ok(graph)
