@@ -145,8 +145,8 @@ declare_counters! {
         advice: "Unless the actor is down, give it a core or replicas.",
     }
     DEAD_FRAMES: CounterName = "dead_frames" {
-        meaning: "The frames whose data an actor missed, which give its dead time. A frame counts once for each \
-                  input on which it was missed.",
+        meaning: "The frames whose data an actor missed, which give its dead time. A frame counts once for \
+                  each input on which it was missed.",
         advice: "Follow the advice for `missed.DATA`.",
     }
     BYPASSED: CounterFamily = "bypassed.DATA" {
