@@ -69,6 +69,7 @@ fn from_memory(visibilities: &[Visibility]) -> Vec<f64> {
         points.extend(batch.iter().map(|&Visibility { u, v, value: [re, im], weight }| Point {
             u: -u * CELL_RAD,
             v: v * CELL_RAD,
+            w: 0.0,
             value: Complex32::new(re, im),
             weight,
         }));

@@ -21,7 +21,7 @@ fn scattered(count: usize) -> Vec<Point> {
     let point = |index: usize| {
         let [u, v, phase] =
             [0.819_172_513_4, 0.671_043_606_7, 0.549_700_477_9].map(|step| (step * index as f64).fract());
-        Point { u: u - 0.5, v: v - 0.5, value: Complex32::cis(6.0 * phase as f32), weight: 1.0 }
+        Point { u: u - 0.5, v: v - 0.5, w: 0.0, value: Complex32::cis(6.0 * phase as f32), weight: 1.0 }
     };
     (1..=count).map(point).collect()
 }

@@ -27,12 +27,17 @@ fn dir_with_observation(telescope: Telescope) -> Dir {
 
 /// Computes the image of `visibilities` as a direct Fourier sum.
 fn direct_sum(visibilities: impl Iterator<Item = Visibility>) -> Vec<f64> {
+    direct_sum_with_w(visibilities.map(|visibility| (visibility, 0.0)))
+}
+
+fn direct_sum_with_w(visibilities: impl Iterator<Item = (Visibility, f64)>) -> Vec<f64> {
     let mut sums = vec![0.0; SIZE * SIZE];
     let mut weights = 0.0;
-    for Visibility { u, v, value: [re, im], weight } in visibilities {
+    for (Visibility { u, v, value: [re, im], weight }, w) in visibilities {
         for (index, sum) in sums.iter_mut().enumerate() {
             let [west, north] = [index % SIZE, index / SIZE].map(|at| at as f64 - (SIZE / 2) as f64);
-            let (sin, cos) = (TAU * CELL_RAD * (v * north - u * west)).sin_cos();
+            let n_minus_1 = -2.0 * ((CELL_RAD * west.hypot(north)).asin() / 2.0).sin().powi(2);
+            let (sin, cos) = (TAU * (CELL_RAD * (v * north - u * west) + w * n_minus_1)).sin_cos();
             *sum += f64::from(weight) * (f64::from(re) * cos + f64::from(im) * sin);
         }
         weights += f64::from(weight);
@@ -65,7 +70,13 @@ impl Dir {
         self.write("data", file);
     }
 
-    /// Computes a file's image as a direct sum in numpy.
+    /// Returns every fourth pixel of every fourth row of out.fits, which is 512 pixels wide.
+    fn sampled_image(&self) -> Vec<f64> {
+        let pixels = pixels(&self.read("out.fits"), 512);
+        pixels.chunks(512).step_by(4).flat_map(|row| row.iter().step_by(4)).copied().collect()
+    }
+
+    /// Computes those pixels of a file's image as a direct sum in numpy.
     fn numpy_image(&self, arguments: &str) -> Vec<f64> {
         self.run(&format!("{REFERENCE} direct {arguments}"));
         self.read("exact.f64").as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
@@ -231,8 +242,36 @@ fn wrong_settings_are_refused_and_doubtful_ones_are_warned_of() {
     dir.start("readout run graph.toml").exits(1).logged("set `preview = true`");
 
     dir.run("readout image data -o out.fits --size 16 --cell 3arcsec").logged("over half the finest fringe");
-    dir.edit_card("EPOCH", "PZERO3  = 1.0E-2");
-    dir.run(IMAGE).logged("the w term is left out");
+}
+
+#[test]
+fn the_w_term_is_in_the_image_and_the_beam_of_every_method_and_of_replicas() {
+    let dir = dir_with_observation(TELESCOPE);
+    // Each baseline gets the same w, in seconds. In the image's corners that is a phase of 12 rad.
+    dir.edit_card("EPOCH", "PZERO3  = 0.1");
+    let with_w =
+        || TELESCOPE.visibilities().zip((0..TELESCOPE.channels).cycle().map(|it| 0.1 * Telescope::hz(it)));
+    let image = direct_sum_with_w(with_w());
+    let beam = direct_sum_with_w(with_w().map(|(it, w)| (Visibility { value: [1.0, 0.0], ..it }, w)));
+    assert!(error(&image, &direct_sum(TELESCOPE.visibilities())) > 0.1);
+    for method in METHODS {
+        dir.run(&format!("{IMAGE} --method {method} --beam beam.fits"));
+        dir.assert_image("out.fits", &image);
+        dir.assert_image("beam.fits", &beam);
+    }
+    dir.write_imaging_graph("", "'imager'", &[imager("imager", "'uv'", "replicas = 2")]);
+    dir.run("readout run graph.toml");
+    dir.assert_image("out.fits", &image);
+}
+
+#[test]
+fn pixels_beyond_the_horizon_are_blank() {
+    let dir = dir_with_observation(TELESCOPE);
+    dir.run("readout image data --size 16 --cell 8deg -o out.fits -o out.png");
+    for (index, pixel) in pixels(&dir.read("out.fits"), 16).into_iter().enumerate() {
+        let [x, y] = [index % 16, index / 16].map(|at| at as f64 - 8.0);
+        assert_eq!(pixel.is_nan(), x.hypot(y) * 8_f64.to_radians() > 1.0, "at {x}, {y}");
+    }
 }
 
 const CARD_VALUES: &[&str] = &["0", "-1", "1", "2", "64", "1.5", "1E300", "999999999999", "''", "'IF'"];
@@ -291,6 +330,41 @@ fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
 }
 
 #[test]
+#[ignore = "needs astropy, which scripts/test installs"]
+fn flags_and_frequency_offsets_are_applied_and_calibrations_are_named() {
+    let dir = Dir::new();
+    for feeds in ["circular", "linear"] {
+        let spoilt =
+            dir.run(&format!("{REFERENCE} simulate data -32 {feeds} 201.33419092 -43.0138838 tables"));
+        let spoilt: u64 = spoilt.out.trim().parse().unwrap();
+        dir.run(&format!("readout image data --size 256 --cell 1arcsec -o out.fits {SUMMARY}"))
+            .logged(&format!("{} used + {} flagged", 2220 - spoilt, 120 + spoilt))
+            .logged("its calibration tables (AIPS SN) are not applied");
+        let source = &dir.json("summary.json")["actors"]["source"];
+        assert_eq!(source["visibilities"]["flagged_by_table"], spoilt);
+        assert_eq!(source["not_applied"], serde_json::json!({ "SN": 1 }));
+        let image = dir.read("out.fits");
+        assert!((pixels(&image, 256)[78 * 256 + 38] - 4.0).abs() < 1e-3);
+        assert!(image.chunks(80).any(|card| card.starts_with(b"NOTAPPL = 'AIPS SN")));
+    }
+    dir.start("readout image data --stokes U -o out.fits").exits(1).logged("is flagged in Stokes U");
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn a_source_of_one_jansky_peaks_at_one_in_the_files_that_the_first_release_got_wrong() {
+    let dir = with_samples();
+    for name in ["equinox-as-text", "flag-table", "wide-field"] {
+        for method in METHODS {
+            let flags = format!("--size 256 --cell 1arcmin --method {method}");
+            dir.run(&format!("readout image samples/faults/sky/{name}.uvfits {flags} -o out.fits"));
+            let peak = pixels(&dir.read("out.fits"), 256).into_iter().fold(0.0, f64::max);
+            assert!((peak - 1.0).abs() < 1e-4, "{name} by {method}: {peak}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs the samples"]
 fn real_files_give_the_direct_sum_and_the_known_values() {
     // Each known pixel is given as its offsets east and north of the centre, in pixels, and its value.
@@ -305,9 +379,10 @@ fn real_files_give_the_direct_sum_and_the_known_values() {
         for method in METHODS {
             let flags = format!("--size 512 --cell {cell} --stokes {stokes} --method {method}");
             dir.run(&format!("readout image samples/uvfits/{name} {flags} -o out.fits")).logged(used);
-            dir.assert_image("out.fits", &exact);
+            let error = error(&dir.sampled_image(), &exact);
+            println!("{name} by {method}: {error:.1e} of the peak");
+            assert!(error < 1e-5);
             let image = pixels(&dir.read("out.fits"), 512);
-            println!("{name} by {method}: {:.1e} of the peak", error(&image, &exact));
             for &(east, north, value) in known {
                 let pixel = image[((256 + north) * 512 + 256 - east) as usize];
                 assert!((pixel - value).abs() < 1e-5, "{name} has {pixel} and not {value}");
@@ -326,7 +401,8 @@ fn real_files_are_weighted_as_numpy_weights_them() {
     {
         dir.run(&format!("readout image {file} --weighting {flags} -o out.fits"))
             .logged("the cell is 0.2mas");
-        dir.assert_image("out.fits", &dir.numpy_image(&format!("{file} 0.2mas {numpy_weighting}")));
+        let exact = dir.numpy_image(&format!("{file} 0.2mas {numpy_weighting}"));
+        assert!(error(&dir.sampled_image(), &exact) < 1e-5, "{flags}");
     }
 }
 

@@ -273,11 +273,18 @@ readout_runtime::declare_counters! {
         meaning: "Samples that the source passed on.",
     }
     VISIBILITIES_FLAGGED: CounterName = "visibilities.flagged" {
-        meaning: "Samples left out because their weight is 0 or less, or one of their numbers is not \
-            finite.",
+        meaning: "Samples left out because their weight is 0 or less, one of their numbers is not finite, \
+            or the file's flag table flags them.",
+    }
+    VISIBILITIES_FLAGGED_BY_TABLE: CounterName = "visibilities.flagged_by_table" {
+        meaning: "The flagged samples that only the flag table flags.",
     }
     VISIBILITIES_AUTOCORRELATIONS: CounterName = "visibilities.autocorrelations" {
         meaning: "Samples left out because they pair an antenna with itself.",
+    }
+    NOT_APPLIED: CounterFamily = "not_applied.TABLE" {
+        meaning: "1 for each kind of calibration table in a UVFITS file, such as `SN`. None is applied.",
+        manual: "imaging.md#input",
     }
     REFRESHES: CounterFamily = "refreshes.METHOD" {
         meaning: "Images made by one method.",

@@ -105,7 +105,7 @@ pub fn unpack(
         event.state = if state.is_some() { last_state } else { State::NONE };
         last_id = match layout {
             Layout::Version1 => NO_ID,
-            Layout::Version2 | Layout::Version3 => last_id.wrapping_add_signed(take(bytes)?),
+            _ => last_id.wrapping_add_signed(take(bytes)?),
         };
         event.id = last_id;
         events.push_row(event, parent.min(count as u32));

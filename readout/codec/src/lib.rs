@@ -7,7 +7,7 @@
 mod event_columns;
 mod events;
 mod hits;
-mod unpack_imaging;
+mod imaging;
 
 use readout_data::{EVENTS, Event, Events, HITS, Hits, NO_ID, ParentHits, State};
 use readout_imaging::engines::{IMAGES, Image, VISIBILITIES, Visibilities};
@@ -60,6 +60,8 @@ pub enum Layout {
     Version2,
     /// The events are followed by their added columns, the hits that they own, and the batch's gaps.
     Version3,
+    /// Visibilities have their w, and an observation lists the corrections that it lacks.
+    Version4,
 }
 
 /// Which hits are sent together with events.
@@ -87,9 +89,10 @@ pub fn pack(batch: &AnyBatch, state: Option<State>, escort: Escort, out: &mut Ve
     } else if let Some(events) = batch.downcast() {
         events::pack(events, state, escort, out);
     } else if let Some(visibilities) = batch.downcast::<Visibilities>() {
-        put(&**visibilities, out);
+        imaging::pack_visibilities(visibilities, out);
     } else {
-        put(&**batch.downcast::<Image>().expect("the plan has checked that this type can be packed"), out);
+        let image = batch.downcast::<Image>().expect("the plan has checked that this type can be packed");
+        imaging::pack_image(image, out);
     }
 }
 
@@ -124,10 +127,14 @@ impl Unpacker {
                 events::unpack(draft, layout, bytes, parents, hits)
             })?
             .into(),
-            BatchType::Visibilities => {
-                unpack_from_pool(visibilities, bytes, unpack_imaging::unpack_visibilities)?.into()
+            BatchType::Visibilities => unpack_from_pool(visibilities, bytes, |draft, bytes| {
+                imaging::unpack_visibilities(draft, layout, bytes)
+            })?
+            .into(),
+            BatchType::Images => {
+                unpack_from_pool(images, bytes, |draft, bytes| imaging::unpack_image(draft, layout, bytes))?
+                    .into()
             }
-            BatchType::Images => unpack_from_pool(images, bytes, unpack_imaging::unpack_image)?.into(),
         })
     }
 

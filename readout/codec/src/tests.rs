@@ -72,7 +72,7 @@ fn packed(batch: impl Into<AnyBatch>, state: Option<&str>, escort: Escort) -> Ve
 }
 
 fn unpacked<T: readout_runtime::Data>(bytes: &[u8]) -> Shared<T> {
-    unpacked_as(Layout::Version3, bytes)
+    unpacked_as(Layout::Version4, bytes)
 }
 
 fn unpacked_as<T: readout_runtime::Data>(layout: Layout, mut bytes: &[u8]) -> Shared<T> {
@@ -102,9 +102,13 @@ fn the_layouts_are_as_they_were_released() {
             hex.replace([' ', '\n'], "")
         );
         assert_eq!(packed(unpacked::<T>(&bytes), None, Escort::Members), bytes);
-        if T::NAME != EVENTS.name {
+        if T::NAME == HITS.name {
             assert_eq!(packed(unpacked_as::<T>(Layout::Version1, &bytes), None, Escort::Members), bytes);
         }
+    }
+    fn from_hex(hex: &str) -> Vec<u8> {
+        let hex = hex.replace([' ', '\n'], "");
+        (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect()
     }
     fn shared<T: Batch + Default>(value: T) -> Shared<T> {
         let mut draft = Pool::new(1).draft();
@@ -127,11 +131,8 @@ fn the_layouts_are_as_they_were_released() {
     let version_1 = "8020 8070 04150000 00 01 01 8020 8070 04150000 04 03800801030200 ac0201040002e001
          ac0202040004e002 04800800040000 05800801050000 06800801060100 ac0203040108e384 02 8408 04
          808080808020 05 02 00 01 0000c07f 0000c03f 0000c07f 03 01 046265616d 8c1c 00 808080808020 05 00
-         00 00 00"
-        .replace([' ', '\n'], "");
-    let byte = |at| u8::from_str_radix(&version_1[at..at + 2], 16).unwrap();
-    let old =
-        unpacked_as::<Events>(Layout::Version1, &Vec::from_iter((0..version_1.len()).step_by(2).map(byte)));
+         00 00 00";
+    let old = unpacked_as::<Events>(Layout::Version1, &from_hex(version_1));
     let mut ids = 100..;
     let numbered = Unpacker::default().renumber(old.into(), |id| Ok(id.or_else(|| ids.next()).unwrap()));
     assert_eq!(
@@ -149,20 +150,25 @@ fn the_layouts_are_as_they_were_released() {
         start_mjd: 3.0,
         max_uv: 4.0,
         max_w: 5.0,
+        not_applied: vec!["SN".to_owned()],
     });
-    let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, value: [9.0, 10.0], weight: 11.0 }];
+    let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, w: 12.0, value: [9.0, 10.0], weight: 11.0 }];
     let visibilities = Visibilities {
         observation: Some(Arc::clone(&observation)),
         items,
         preview: Vec::new(),
         is_mixed: false,
     };
-    assert_layout(
-        shared(visibilities),
+    let released =
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
-         0000000000002040 00001041 00002041 00003041 00 00",
-    );
+         0000000000002040 00001041 00002041 00003041 00 00";
+    assert_layout(shared(visibilities.clone()), &format!("{released} 01 02534e 0000000000002840"));
+    let old = unpacked_as::<Visibilities>(Layout::Version1, &from_hex(released));
+    assert_eq!(old.items, [Visibility { w: 0.0, ..visibilities.items[0] }]);
+    let without_w = Observation { not_applied: vec!["w term".to_owned()], ..(*observation).clone() };
+    assert_eq!(old.observation.as_deref(), Some(&without_w));
+
     let field = Some(Field { observation, size: 1, cell_rad: 6.0 });
     let pixels = vec![7.0];
     let image = Image {
@@ -175,12 +181,13 @@ fn the_layouts_are_as_they_were_released() {
         mjd: 11.0,
         is_mixed: false,
     };
-    assert_layout(
-        shared(image),
+    let released =
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 01 0000000000001c40 01
-         0000000000002040 0000000000002240 0a 01 0000000000002640 00",
-    );
+         0000000000002040 0000000000002240 0a 01 0000000000002640 00";
+    assert_layout(shared(image), &format!("{released} 01 02534e"));
+    let old = unpacked_as::<Image>(Layout::Version1, &from_hex(released));
+    assert_eq!((&*old.field.as_ref().unwrap().observation, &old.pixels[..]), (&without_w, &[7.0][..]));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::automaton::Automaton;
 
 const MAGIC: &[u8; 4] = b"RDPK";
 /// The format version of the header and of [`readout_codec`]'s batches. Earlier versions can still be read.
-const VERSION: u16 = 3;
+const VERSION: u16 = 4;
 /// The bytes of the magic number, the version and the checksum.
 const PREFIX_BYTES: usize = 10;
 
@@ -254,7 +254,8 @@ impl Packet {
         let layout = match version {
             1 => Layout::Version1,
             2 => Layout::Version2,
-            VERSION => Layout::Version3,
+            3 => Layout::Version3,
+            VERSION => Layout::Version4,
             _ => bail!("it is of version {version}, and this program reads versions 1 to {VERSION}"),
         };
         ensure!(crc32fast::hash(body).to_le_bytes() == *checksum, "its checksum is wrong");

@@ -9,7 +9,7 @@ mod image_writer;
 
 use std::io;
 
-pub(crate) use self::binary_table::Table;
+pub(crate) use self::binary_table::{Row, Table};
 pub(crate) use self::header::Header;
 pub use self::image_writer::{Value, image};
 

@@ -3,10 +3,11 @@
 //! In an image of `size` by `size`, the pixel that lies `(x, y)` from `(size / 2, size / 2)` is
 //!
 //! ```text
-//! Σ weight · Re(value · exp(−2πi (u x + v y)))
+//! Σ weight · Re(value · exp(−2πi (u x + v y + w (n − 1))))
 //! ```
 //!
-//! The sum is linear in the points, so the images of a stream's parts add up to the image of the whole.
+//! where n = √(1 − cell² (x² + y²)). The sum is linear in the points, so the images of a stream's parts add
+//! up to the image of the whole.
 
 mod aligned_buffer;
 mod density_weighting;
@@ -15,6 +16,8 @@ mod gridder;
 mod sliding_window;
 #[cfg(test)]
 mod tests;
+mod w_gridder;
+mod w_term;
 
 use std::time::Instant;
 
@@ -26,9 +29,17 @@ pub use self::density_weighting::{Density, Weighting};
 use self::direct_fringe_sum::{Accumulator, BLOCK_POINTS};
 use self::gridder::Gridder;
 pub use self::sliding_window::{SlidingWindow, Span};
+use self::w_gridder::{Expansion, Job, WGridder};
+use self::w_term::{Need, WTerm};
 
 /// The smallest width of an image, in pixels. A width must also be even.
 pub const MIN_SIZE: usize = 16;
+
+/// The most points with a w term that wait for the gridder. Each of its transforms is shared among them.
+const MAX_PENDING_WITH_W: usize = 1 << 20;
+
+/// About how many times longer it takes to add a point incrementally if each pixel needs its own phase.
+const EACH_PIXEL_COST: usize = 16;
 
 /// One sample of the Fourier plane. All its numbers must be finite.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -37,6 +48,8 @@ pub struct Point {
     pub u: f64,
     /// The change in the phase of the point's fringe from one row to the next, in turns.
     pub v: f64,
+    /// The baseline's part along the line of sight, in wavelengths.
+    pub w: f64,
     /// The measured complex value.
     pub value: Complex32,
     /// The point's weight in the sum. Adding the point again with the negated weight removes it.
@@ -63,18 +76,26 @@ pub enum Method {
 
 /// An image that is updated as points are added. Points may be buffered until the next refresh.
 pub struct Imager {
+    isa: Isa,
+    size: usize,
+    w_term: WTerm,
     accumulator: Accumulator,
     gridder: Option<Gridder>,
+    w_gridder: WGridder,
     /// The points that have not yet been added to the accumulator or spread on the grid.
     pending: Vec<Point>,
+    /// The same, for points whose w term is not negligible. They cannot share one grid.
+    pending_with_w: Vec<Point>,
+    /// Whether the gridder has been used since the last refresh.
+    has_transformed: bool,
     /// The most points that `pending` buffers. For [`Method::Auto`], it is the break-even number: adding that
     /// many points incrementally costs as much as one FFT.
     max_pending: usize,
 }
 
 impl Imager {
-    /// Creates a blank image. With [`Method::Auto`] this times the incremental and FFT methods, which takes
-    /// as long as a few refreshes.
+    /// Creates a blank image, which has no w term until its [cell is set](Self::set_cell). With
+    /// [`Method::Auto`] this times the incremental and FFT methods, which takes as long as a few refreshes.
     ///
     /// # Panics
     /// If `size` is odd, or less than [`MIN_SIZE`].
@@ -82,40 +103,90 @@ impl Imager {
         assert!(size >= MIN_SIZE && size.is_multiple_of(2), "an image cannot be {size} pixels wide");
         let mut accumulator = Accumulator::new(size, isa);
         let mut gridder = (method != Method::Incremental).then(|| Gridder::new(size, isa));
+        let w_term = WTerm::new(size, 0.0);
         let max_pending = match &mut gridder {
             None => BLOCK_POINTS,
-            Some(gridder) if method == Method::Auto => measure_crossover(&mut accumulator, gridder),
+            Some(gridder) if method == Method::Auto => measure_crossover(&mut accumulator, gridder, &w_term),
             Some(_) => 0,
         };
-        Self { accumulator, gridder, pending: Vec::with_capacity(max_pending), max_pending }
+        Self {
+            isa,
+            size,
+            w_term,
+            accumulator,
+            gridder,
+            w_gridder: WGridder::default(),
+            pending: Vec::with_capacity(max_pending),
+            pending_with_w: Vec::new(),
+            has_transformed: false,
+            max_pending,
+        }
+    }
+
+    /// Sets the angle between adjacent pixels. The image must be blank.
+    pub fn set_cell(&mut self, cell_rad: f64) {
+        self.w_term = WTerm::new(self.size, cell_rad);
     }
 
     /// Adds points. They are certain to be in the pixels only after the next [`refresh`](Self::refresh).
     pub fn add(&mut self, points: &[Point]) {
-        if self.pending.len() + points.len() <= self.max_pending {
-            return self.pending.extend_from_slice(points);
-        }
-        for points in [&self.pending, points] {
-            match &mut self.gridder {
-                Some(gridder) => gridder.spread(points),
-                None => self.accumulator.add(points),
+        if self.gridder.is_some() && self.w_term.need(points) != Need::Nothing {
+            for points in points.chunks(MAX_PENDING_WITH_W) {
+                if self.pending_with_w.len() + points.len() > MAX_PENDING_WITH_W {
+                    self.add_pending_with_w();
+                }
+                self.pending_with_w.extend_from_slice(points);
             }
+        } else if self.pending.len() + points.len() <= self.max_pending {
+            self.pending.extend_from_slice(points);
+        } else {
+            for points in [&self.pending, points] {
+                match &mut self.gridder {
+                    Some(gridder) => gridder.spread(points),
+                    None => self.accumulator.add(points, &self.w_term),
+                }
+            }
+            self.pending.clear();
+        }
+    }
+
+    /// Brings the pixels up to date with every point that was added. Returns [`Method::Fft`] if it used that
+    /// for any of them.
+    pub fn refresh(&mut self) -> Method {
+        self.add_pending_with_w();
+        self.add_pending();
+        if std::mem::take(&mut self.has_transformed) { Method::Fft } else { Method::Incremental }
+    }
+
+    /// Adds `pending` and the grid to the pixels, which leaves the grid blank.
+    fn add_pending(&mut self) {
+        if let Some(gridder) = self.gridder.as_mut().filter(|gridder| !gridder.is_blank()) {
+            gridder.spread(&self.pending);
+            gridder.transform(self.accumulator.long_term_mut());
+            self.has_transformed = true;
+        } else {
+            self.accumulator.add(&self.pending, &self.w_term);
         }
         self.pending.clear();
     }
 
-    /// Brings the pixels up to date with every point that was added, and returns the method that it used.
-    pub fn refresh(&mut self) -> Method {
-        let method = if let Some(gridder) = self.gridder.as_mut().filter(|gridder| !gridder.is_blank()) {
-            gridder.spread(&self.pending);
-            gridder.transform(self.accumulator.long_term_mut());
-            Method::Fft
-        } else {
-            self.accumulator.add(&self.pending);
-            Method::Incremental
-        };
-        self.pending.clear();
-        method
+    fn add_pending_with_w(&mut self) {
+        if self.pending_with_w.is_empty() {
+            return;
+        }
+        self.add_pending();
+        let Self { isa, w_term, accumulator, pending_with_w: points, .. } = self;
+        let expansion = Expansion::of(points, w_term);
+        let cost = if w_term.need(points) == Need::EachPixel { EACH_PIXEL_COST } else { 1 };
+        match &mut self.gridder {
+            Some(gridder) if cost * points.len() > expansion.transforms() * self.max_pending => {
+                let image = accumulator.long_term_mut();
+                self.w_gridder.add(&expansion, Job { isa: *isa, w_term, gridder, points, image });
+                self.has_transformed = true;
+            }
+            _ => accumulator.add(points, w_term),
+        }
+        points.clear();
     }
 
     /// The pixels, row by row.
@@ -126,6 +197,7 @@ impl Imager {
     /// Discards every point, which leaves the image blank.
     pub fn clear(&mut self) {
         self.pending.clear();
+        self.pending_with_w.clear();
         self.accumulator.clear();
         if let Some(gridder) = &mut self.gridder {
             gridder.clear();
@@ -136,7 +208,7 @@ impl Imager {
 /// Measures how many points can be added incrementally in the time of one FFT. That number cannot be
 /// calculated, because it depends too much on the caches and on the prime factors of the image's size. The
 /// measurement uses points of zero weight, so it leaves the image blank.
-fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder) -> usize {
+fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder, w_term: &WTerm) -> usize {
     /// The minimum and maximum number of timing rounds. The fastest round is used, because the first pays for
     /// page faults and any may be interrupted. Rounds beyond the minimum run only until `ENOUGH_SECONDS` have
     /// passed.
@@ -157,8 +229,8 @@ fn measure_crossover(accumulator: &mut Accumulator, gridder: &mut Gridder) -> us
         if round >= ROUNDS.start && start.elapsed().as_secs_f64() > ENOUGH_SECONDS {
             break;
         }
-        block_seconds =
-            block_seconds.min(seconds(&mut || accumulator.add(&[Point::default(); 2 * BLOCK_POINTS])) / 2.0);
+        let blocks = [Point::default(); 2 * BLOCK_POINTS];
+        block_seconds = block_seconds.min(seconds(&mut || accumulator.add(&blocks, w_term)) / 2.0);
         transform = transform.min(seconds(&mut || gridder.transform(accumulator.long_term_mut())));
     }
     ((BLOCK_POINTS as f64 * COLD_CACHE_FACTOR * transform / block_seconds) as usize).clamp(1, 1 << 14)

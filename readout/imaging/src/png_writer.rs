@@ -7,7 +7,8 @@ use std::io;
 const COLOUR_RAMP: [[f32; 3]; 5] =
     [[0.0, 0.0, 8.0], [72.0, 20.0, 104.0], [192.0, 56.0, 72.0], [248.0, 152.0, 24.0], [255.0, 255.0, 224.0]];
 
-/// Encodes a square image as PNG, on a linear colour scale. The first row of `pixels` is the bottom row.
+/// Encodes a square image as PNG, on a linear colour scale. The first row of `pixels` is the bottom row. A
+/// pixel that is NaN gets the lowest colour.
 pub fn image(size: usize, pixels: &[f32]) -> io::Result<Vec<u8>> {
     let (low, high) = pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &x| (low.min(x), high.max(x)));
     let level = |pixel: &f32| (255.0 * (pixel - low) / (high - low)).round() as u8;

@@ -1,9 +1,11 @@
 //! Reads UVFITS files, one group at a time.
 //!
 //! A *group* is the data of one baseline at one time: a few parameters, and then an array over correlations,
-//! channels and IFs (frequency bands). The tables of frequencies and sources come after the last group.
+//! channels and IFs (frequency bands). The tables of frequencies, sources and flags come after the last
+//! group.
 
 mod aips_tables;
+mod flag_table;
 mod group_layout;
 mod stokes;
 mod time_order;
@@ -15,6 +17,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use self::aips_tables::{AipsTables, FrequencySetup};
+use self::flag_table::FlagTable;
 use self::group_layout::GroupLayout;
 pub use self::stokes::Stokes;
 pub use self::time_order::TimeOrder;
@@ -46,8 +49,13 @@ pub struct Uvfits {
     pub groups: u64,
     /// If the file is truncated, a message that says where, and what is lost.
     pub truncation: Option<String>,
+    /// The names of the file's calibration tables, none of which is applied.
+    pub calibrations: Vec<String>,
     file: File,
     layout: GroupLayout,
+    flags: Option<FlagTable>,
+    /// The latest group, after `flags` have been applied to it.
+    flagged: Vec<f64>,
     setups: Vec<FrequencySetup>,
     /// The `SOURCE` parameter of the file's first group. Every other group must have the same value.
     source: Option<f64>,
@@ -70,6 +78,8 @@ pub struct Group<'a> {
     layout: &'a GroupLayout,
     setup: &'a FrequencySetup,
     numbers: &'a [f64],
+    /// The numbers as the file has them, if the flag table has changed them.
+    unflagged: Option<&'a [f64]>,
 }
 
 /// One baseline's measurement at one time and frequency. Its numbers are finite, and its weight is positive.
@@ -114,7 +124,10 @@ impl Uvfits {
         let source = layout.source.value(&numbers);
         Ok(Self {
             target: tables.target(&header, &layout, source).map_err(explain_truncation)?,
-            setups: tables.setups(&layout).map_err(explain_truncation)?,
+            setups: tables.setups(&layout, source).map_err(explain_truncation)?,
+            flags: tables.flags(&header, &layout, source)?,
+            flagged: Vec::new(),
+            calibrations: tables.calibrations.into_iter().collect(),
             unit: header.text("BUNIT").unwrap_or_default().to_owned(),
             groups,
             truncation,
@@ -154,6 +167,8 @@ impl Uvfits {
         let wanted = layout.setup.value(numbers).unwrap_or(self.setups[0].number);
         let setup = self.setups.iter().find(|setup| setup.number == wanted);
         let mjd = layout.mjd(numbers);
+        let is_flagged =
+            self.flags.as_ref().is_some_and(|flags| flags.apply(layout, numbers, &mut self.flagged));
         Ok(Group {
             mjd: mjd
                 .is_finite()
@@ -163,7 +178,8 @@ impl Uvfits {
             is_autocorrelation: layout.is_autocorrelation(numbers),
             setup: setup.ok_or_else(|| group_error("has a FREQSEL that no AIPS FQ table explains"))?,
             layout,
-            numbers,
+            numbers: if is_flagged { &self.flagged } else { numbers },
+            unflagged: is_flagged.then_some(numbers),
         })
     }
 
@@ -191,6 +207,12 @@ impl Group<'_> {
         let has_finite_baseline = self.uvw.iter().all(|seconds| seconds.is_finite());
         let channels = if has_finite_baseline { &self.setup.channels[..] } else { &[] };
         channels.iter().filter_map(|&(index, hz)| self.layout.sample(self.numbers, index, hz))
+    }
+
+    /// The number of samples that are flagged only by the flag table.
+    pub fn flagged_by_table(&self) -> usize {
+        self.unflagged
+            .map_or(0, |numbers| Self { numbers, ..*self }.samples().count() - self.samples().count())
     }
 }
 

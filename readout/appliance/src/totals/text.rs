@@ -32,6 +32,13 @@ impl Totals {
                 "\nvisibilities {read} read = {used} used + {flagged} flagged + \
                  {autocorrelations} autocorrelations"
             )?;
+            if let count @ 1.. = self.sum(counters::VISIBILITIES_FLAGGED_BY_TABLE) {
+                write!(f, "\nflags    {count} of the flagged samples are so by the flag table")?;
+            }
+            let tables = Vec::from_iter(self.family(counters::NOT_APPLIED).into_keys());
+            if !tables.is_empty() {
+                write!(f, "\ntables   not applied: {}", tables.join(", "))?;
+            }
         }
         if expected > 0 || (!has_visibilities && self.actors_with(counters::FRAMES_EXPECTED).next().is_some())
         {

@@ -92,7 +92,7 @@ fn all_versions_are_as_they_were_released() {
     let bytes = header.write(&extent, &batches[..1]);
     let added = "01 03 07 00 000000 000000 0104808008 0101".replace(' ', "");
     assert_eq!(format!("{:x}", bytes.slice(10..)), format!("{common}78{added}00008080080104000000"));
-    assert!(bytes.starts_with(b"RDPK\x03\0"));
+    assert!(bytes.starts_with(b"RDPK\x04\0"));
     assert_eq!(Packet::read(&bytes).unwrap().header.write(&extent, &batches[..1]), bytes);
 
     let mut body = bytes[10..].to_vec();

@@ -162,6 +162,7 @@ fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
         Plane::Image => &observation.unit,
         Plane::Beam => "",
     };
+    let not_applied = observation.not_applied.join(", ");
     let mut cards = vec![
         ("BUNIT", Text(unit), ""),
         ("OBJECT", Text(&observation.object), ""),
@@ -180,6 +181,7 @@ fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
     ];
     cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));
     cards.extend(observation.equinox.map(|year| ("EQUINOX", Real(year), "")));
+    cards.extend((!not_applied.is_empty()).then_some(("NOTAPPL", Text(&not_applied), "not applied")));
     cards.extend([
         ("MJD-OBS", Real(observation.start_mjd), "the start of the observation"),
         ("MJD-END", Real(image.mjd), "the latest visibility"),

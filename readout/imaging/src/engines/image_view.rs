@@ -51,12 +51,13 @@ impl Monitor for ImageMonitor {
         let block = field.size.div_ceil(MAX_SHOWN_SIZE);
         let peak = image.peak();
         let row = |band: &[f32]| {
-            let mut highest = vec![f32::MIN; field.size.div_ceil(block)];
+            let mut highest = vec![f32::NAN; field.size.div_ceil(block)];
             for (index, pixel) in band.iter().enumerate() {
                 let brightest = &mut highest[index % field.size / block];
                 *brightest = brightest.max(*pixel);
             }
-            Value::from_iter(highest.iter().map(|pixel| (1e3 * pixel / peak.abs()).round() as i16))
+            let level = |pixel: &f32| (!pixel.is_nan()).then(|| (1e3 * pixel / peak.abs()).round() as i16);
+            Value::from_iter(highest.iter().map(level))
         };
         json!({
             "observation": field.observation,

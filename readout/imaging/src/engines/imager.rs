@@ -1,8 +1,6 @@
 //! The `imager` engine, which maintains the dirty image of a stream of visibilities. At each refresh it
 //! outputs the change since the previous refresh, as a partial image.
 
-use std::f64::consts::TAU;
-
 use readout_api::settings_validation::value;
 use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_console::log::Level;
@@ -12,15 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::image_geometry::{Angle, ImageGeometry};
-use super::{DAY_NS, Field, IMAGES, Image, VISIBILITIES, Visibilities};
+use super::{DAY_NS, Field, IMAGES, Image, Observation, VISIBILITIES, Visibilities};
 use crate::fourier_transform;
 use crate::fourier_transform::{Complex32, Point, SlidingWindow, Span};
 
-/// The most visibilities in the imager's sliding window. The window stores 40 bytes for each.
+/// The most visibilities in the imager's sliding window. The window stores 48 bytes for each.
 const MAX_WINDOW: u32 = 1 << 23;
-
-/// A warning is logged if the phase error from ignoring the w term exceeds this in the image's corners.
-const MAX_W_PHASE_RAD: f64 = 0.1;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -31,8 +26,7 @@ enum Method {
     Fft,
 }
 
-/// Makes the dirty image of visibilities, ignoring the w term. It outputs partial images, which add up to the
-/// whole image.
+/// Makes the dirty image of visibilities. It outputs partial images, which add up to the whole image.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ImagerSettings {
     #[serde(flatten)]
@@ -167,6 +161,9 @@ impl Imager {
         let field = self.run.field.get_or_insert_with(|| {
             let field = self.geometry.field(observation);
             log_field_advice(&field, self.geometry.cell.is_none(), &self.context);
+            for plane in [&mut self.image].into_iter().chain(&mut self.beam) {
+                plane.window.set_cell(field.cell_rad);
+            }
             field
         });
         if !field.observation.matches(observation) {
@@ -244,7 +241,7 @@ impl Engine for Imager {
 }
 
 /// Logs the pixel size (cell) if it was chosen by default. Warns if the pixels are too coarse, or if the
-/// field is too wide to ignore the w term.
+/// visibilities lack their w.
 fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
     let cell = Angle(field.cell_rad);
     let fringe = Angle(field.observation.max_uv.recip());
@@ -263,13 +260,10 @@ fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
         );
         context.log(Level::Warning, text);
     }
-    let n = (1.0 - 2.0 * half_width_rad * half_width_rad).max(0.0).sqrt();
-    let phase = TAU * field.observation.max_w * (1.0 - n);
-    if phase > MAX_W_PHASE_RAD {
-        let text = format!(
-            "the w term is left out, and over this field it reaches {phase:.1} rad, so sources far from the \
-             centre are smeared and shifted; use fewer or smaller pixels"
-        );
+    if field.observation.not_applied.iter().any(|name| name == Observation::NO_W) {
+        let text = "an earlier release stored these visibilities without their w, so sources far from the \
+                    centre may be smeared; store them again from their file"
+            .to_owned();
         context.log(Level::Warning, text);
     }
 }

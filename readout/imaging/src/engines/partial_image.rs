@@ -27,6 +27,12 @@ pub struct Field {
 }
 
 impl Field {
+    /// Whether the pixel with this index is a direction on the sky, and not beyond the horizon.
+    pub fn is_on_sky(&self, index: usize) -> bool {
+        let [l, m] = [index % self.size, index / self.size].map(|at| at.abs_diff(self.size / 2) as f64);
+        (l * l + m * m) * self.cell_rad * self.cell_rad <= 1.0
+    }
+
     /// Whether an image of this field can be added to an image of `other`.
     pub fn matches(&self, other: &Self) -> bool {
         (self.size, self.cell_rad) == (other.size, other.cell_rad)

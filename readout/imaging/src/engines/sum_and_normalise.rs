@@ -23,7 +23,8 @@ pub enum Plane {
 pub struct NormalisedImage {
     /// The image's width, pixel size and centre on the sky. [`Field`] also defines the order of the pixels.
     pub field: Field,
-    /// The pixels, scaled so that the peak of a point source equals its flux.
+    /// The pixels, scaled so that the peak of a point source equals its flux. Those beyond the horizon are
+    /// NaN.
     pub pixels: Vec<f32>,
     /// The number of visibilities in the image.
     pub visibilities: u64,
@@ -70,9 +71,14 @@ impl ImageSum {
         if sums.is_empty() {
             return Err("no beam comes with these images; set `beam = true` in the imager".into());
         }
-        let pixels: Vec<_> = sums.iter().map(|sum| (sum / weight) as f32).collect();
+        let mut pixels: Vec<_> = sums.iter().map(|sum| (sum / weight) as f32).collect();
         if !pixels.iter().all(|pixel| pixel.is_finite()) {
             return Err("the image has overflowed; some visibility or weight is absurdly large".into());
+        }
+        // The first pixel is the furthest from the centre.
+        if !field.is_on_sky(0) {
+            let beyond = pixels.iter_mut().enumerate().filter(|(index, _)| !field.is_on_sky(*index));
+            beyond.for_each(|(_, pixel)| *pixel = f32::NAN);
         }
         Ok(Some(NormalisedImage { field: field.clone(), pixels, visibilities: added - expired, mjd: *mjd }))
     }

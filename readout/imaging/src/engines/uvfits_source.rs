@@ -22,10 +22,6 @@ use crate::uvfits::{Group, Stokes, TimeOrder, Uvfits};
 /// The approximate number of samples that one poll reads.
 const SAMPLES_PER_POLL: usize = 4096;
 
-/// The longest baseline that is accepted, in wavelengths. At a wavelength of 1 mm it is several times the
-/// distance to the Moon, so a longer baseline must be damaged or in the wrong unit.
-const MAX_WAVELENGTHS: f64 = 1e12;
-
 /// How many times a second the source sends more data, when the `play_seconds` setting paces it.
 const TICKS_PER_SECOND: f64 = 10.0;
 
@@ -82,6 +78,15 @@ impl Settings for UvfitsSettings {
             context.counter(counters::DAMAGE_CUT_SHORT).add(1);
             context.log(Level::Warning, format!("{}: {truncation}", self.file.display()));
         }
+        for table in &file.calibrations {
+            context.counter(counters::NOT_APPLIED.member(table.trim_start_matches("AIPS "))).add(1);
+        }
+        if !file.calibrations.is_empty() {
+            let tables = file.calibrations.join(", ");
+            let text =
+                format!("its calibration tables ({tables}) are not applied; SPLIT in AIPS applies them");
+            context.log(Level::Warning, format!("{}: {text}", self.file.display()));
+        }
         let passes = 2 + u64::from(self.preview);
         context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
         let target = file.target.clone();
@@ -94,6 +99,7 @@ impl Settings for UvfitsSettings {
                 stokes: stokes.to_string(),
                 unit: file.unit.clone(),
                 start_mjd: f64::MAX,
+                not_applied: file.calibrations.clone(),
                 ..Observation::default()
             }),
             file,
@@ -109,6 +115,7 @@ impl Settings for UvfitsSettings {
                 counters::VISIBILITIES_READ,
                 counters::VISIBILITIES_USED,
                 counters::VISIBILITIES_FLAGGED,
+                counters::VISIBILITIES_FLAGGED_BY_TABLE,
                 counters::VISIBILITIES_AUTOCORRELATIONS,
             ]
             .map(|name| context.counter(name)),
@@ -141,7 +148,7 @@ struct UvfitsSource {
     observation: Arc<Observation>,
     reached_ns: i64,
     bytes: Counter,
-    counts: [Counter; 4],
+    counts: [Counter; 5],
     context: Context,
 }
 
@@ -170,9 +177,9 @@ impl UvfitsSource {
             let highest_hz = group.samples().map(|sample| sample.hz).reduce(f64::max);
             if let Some(hz) = highest_hz.filter(|_| !group.is_autocorrelation) {
                 let [u, v, w] = group.uvw.map(|seconds| seconds * hz);
-                if [u, v, w].iter().any(|part| part.abs() > MAX_WAVELENGTHS) {
-                    let why =
-                        format!("group {} has a baseline of over {MAX_WAVELENGTHS:e} wavelengths", index + 1);
+                if [u, v, w].iter().any(|part| part.abs() > Visibility::MAX_WAVELENGTHS) {
+                    let limit = Visibility::MAX_WAVELENGTHS;
+                    let why = format!("group {} has a baseline of over {limit:e} wavelengths", index + 1);
                     return Err(io::Error::other(why + "; UU, VV and WW must be in seconds"));
                 }
                 observation.max_uv = observation.max_uv.max((u * u + v * v).sqrt());
@@ -194,17 +201,21 @@ impl UvfitsSource {
     fn play(&mut self, groups: u64, batch: &mut Visibilities) -> io::Result<()> {
         let channels = self.file.channels() as u64;
         let mut flagged = 0;
+        let mut by_table = 0;
         let mut autocorrelations = 0;
         for _ in 0..groups {
             let Some(index) = self.order.peek() else { break };
             let group = self.file.group(index)?;
             match append(&group, &mut batch.items) {
                 _ if group.is_autocorrelation => autocorrelations += channels,
-                used => flagged += channels - used as u64,
+                used => {
+                    flagged += channels - used as u64;
+                    by_table += group.flagged_by_table() as u64;
+                }
             }
             self.order.advance(&mut self.file)?;
         }
-        let counts = [groups * channels, batch.items.len() as u64, flagged, autocorrelations];
+        let counts = [groups * channels, batch.items.len() as u64, flagged, by_table, autocorrelations];
         self.counts.iter().zip(counts).for_each(|(counter, count)| counter.add(count));
         Ok(())
     }
@@ -284,12 +295,13 @@ impl Source for UvfitsSource {
 /// Returns how many were appended.
 fn append(group: &Group<'_>, visibilities: &mut Vec<Visibility>) -> usize {
     let before = visibilities.len();
-    let [u, v, _] = group.uvw;
+    let [u, v, w] = group.uvw;
     if !group.is_autocorrelation {
         visibilities.extend(group.samples().map(|sample| Visibility {
             mjd: group.mjd,
             u: u * sample.hz,
             v: v * sample.hz,
+            w: w * sample.hz,
             value: sample.value,
             weight: sample.weight,
         }));

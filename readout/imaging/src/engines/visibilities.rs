@@ -32,9 +32,16 @@ pub struct Observation {
     pub max_uv: f64,
     /// The greatest absolute value of w, in wavelengths.
     pub max_w: f64,
+    /// The corrections that the visibilities lack: calibration tables such as `AIPS SN`, or [`Self::NO_W`].
+    /// Packets have it after the batch's other fields.
+    #[serde(skip)]
+    pub not_applied: Vec<String>,
 }
 
 impl Observation {
+    /// Marks visibilities that were stored without their w.
+    pub const NO_W: &str = "w term";
+
     /// Whether visibilities of this observation and of `other` can be added into one image.
     pub fn matches(&self, other: &Self) -> bool {
         (self.centre_deg, self.equinox, &self.stokes, &self.unit)
@@ -43,7 +50,7 @@ impl Observation {
 }
 
 /// The measurement of one baseline at one time and frequency. A point source at (l, m), east and north of the
-/// phase centre, gives the value exp(2πi (ul + vm)). Every number is finite.
+/// phase centre, gives the value exp(2πi (ul + vm + w (n − 1))). Every number is finite.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Visibility {
     /// The modified Julian date.
@@ -52,6 +59,10 @@ pub struct Visibility {
     pub u: f64,
     /// The baseline's northward part, in wavelengths.
     pub v: f64,
+    /// The baseline's part towards the phase centre, in wavelengths. Packets have it after the batch's other
+    /// fields.
+    #[serde(skip)]
+    pub w: f64,
     /// The real and imaginary parts.
     pub value: [f32; 2],
     /// The visibility's weight in the image, which is positive.
@@ -59,12 +70,16 @@ pub struct Visibility {
 }
 
 impl Visibility {
+    /// The longest baseline that is accepted, in wavelengths. At a wavelength of 1 mm it is several times the
+    /// distance to the Moon, so a longer baseline must be damaged or in the wrong unit.
+    pub const MAX_WAVELENGTHS: f64 = 1e12;
+
     /// Converts the visibility to an input point of the Fourier transform, for an image with pixels
     /// `cell_rad` wide and with east to the left.
     #[inline]
     pub(super) fn point(&self, cell_rad: f64) -> Point {
         let value = Complex32::new(self.value[0], self.value[1]);
-        Point { u: -self.u * cell_rad, v: self.v * cell_rad, value, weight: self.weight }
+        Point { u: -self.u * cell_rad, v: self.v * cell_rad, w: self.w, value, weight: self.weight }
     }
 }
 

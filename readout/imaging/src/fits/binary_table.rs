@@ -13,6 +13,7 @@ struct Column {
     /// The type of the column's numbers. `None` for text, bits, logical values, complex numbers and arrays of
     /// variable length.
     number: Option<NumberType>,
+    has_bits: bool,
     /// The column's bytes within a row.
     bytes: std::ops::Range<usize>,
 }
@@ -40,7 +41,8 @@ impl Table {
                 invalid(format!("its {name} table has a column of the unknown form {form:?}"))
             })?;
             let name = header.text(&format!("TTYPE{index}")).unwrap_or_default().to_owned();
-            columns.push(Column { name, number, bytes: row_bytes..row_bytes + bytes });
+            let has_bits = form.ends_with('X');
+            columns.push(Column { name, number, has_bits, bytes: row_bytes..row_bytes + bytes });
             row_bytes += bytes;
         }
         if row_bytes == 0 || row_bytes != header.count("NAXIS1", usize::MAX)? {
@@ -63,15 +65,19 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn cell(&self, name: &str) -> Option<(Option<NumberType>, &[u8])> {
+    fn cell(&self, name: &str) -> Option<(&Column, &[u8])> {
         let column = self.table.columns.iter().find(|column| column.name == name)?;
-        Some((column.number, &self.bytes[column.bytes.clone()]))
+        Some((column, &self.bytes[column.bytes.clone()]))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.cell(name).is_some()
     }
 
     /// The numbers in the column `name`, which must hold exactly `count` of them.
     pub fn numbers(&self, name: &str, count: usize) -> io::Result<Vec<f64>> {
         match self.cell(name) {
-            Some((Some(number), bytes)) if bytes.len() == count * number.bytes() => {
+            Some((Column { number: Some(number), .. }, bytes)) if bytes.len() == count * number.bytes() => {
                 let mut values = Vec::new();
                 number.decode(bytes, &mut values);
                 Ok(values)
@@ -84,6 +90,22 @@ impl Row<'_> {
 
     pub fn number(&self, name: &str) -> io::Result<f64> {
         Ok(self.numbers(name, 1)?[0])
+    }
+
+    pub fn pair(&self, name: &str) -> io::Result<[f64; 2]> {
+        self.numbers(name, 2).map(|numbers| [numbers[0], numbers[1]])
+    }
+
+    /// The values in a column of bits, of logical values or of numbers.
+    pub fn booleans(&self, name: &str) -> io::Result<Vec<bool>> {
+        let missing = || invalid(format!("its {} table has no column {name}", self.table.name));
+        let (column, bytes) = self.cell(name).ok_or_else(missing)?;
+        let bits = |byte: &u8| [0, 1, 2, 3, 4, 5, 6, 7].map(|bit| byte << bit >= 0x80);
+        Ok(match column.number {
+            None if column.has_bits => bytes.iter().flat_map(bits).collect(),
+            None => bytes.iter().map(|&byte| byte == b'T').collect(),
+            Some(number) => bytes.chunks(number.bytes()).map(|it| it.iter().any(|&byte| byte != 0)).collect(),
+        })
     }
 
     pub fn text(&self, name: &str) -> Option<String> {

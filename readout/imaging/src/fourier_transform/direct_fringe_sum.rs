@@ -1,7 +1,8 @@
 //! The incremental transform, which adds each point's fringe directly to every pixel.
 //!
 //! A fringe is the outer product of a vector of phasors over the columns and one over the rows, whether or
-//! not the point lies on the Fourier grid. A block of points is therefore one matrix product.
+//! not the point lies on the Fourier grid. A block of points is therefore one matrix product. That also holds
+//! with the w term in a narrow field. In a wide one, each pixel needs its own cosine.
 
 use std::f64::consts::TAU;
 
@@ -10,6 +11,7 @@ use rustfft::num_complex::Complex64;
 
 use super::Point;
 use super::aligned_buffer::AlignedBuffer;
+use super::w_term::{Need, WTerm, cos_turns};
 
 /// The most points in one matrix product.
 pub const BLOCK_POINTS: usize = 32;
@@ -60,9 +62,9 @@ impl Accumulator {
         }
     }
 
-    pub fn add(&mut self, points: &[Point]) {
+    pub fn add(&mut self, points: &[Point], w_term: &WTerm) {
         for points in points.chunks(BLOCK_POINTS) {
-            self.isa.vectorise(Pass { accumulator: self, points });
+            self.isa.vectorise(Pass { accumulator: self, points, w_term });
             self.passes += 1;
             if self.passes == MAX_F32_PASSES {
                 self.flush_recent();
@@ -107,6 +109,48 @@ impl Accumulator {
         for (point, (column_phasors, row_phasors)) in points.iter().zip(lines) {
             phasors::<FUSED>(point.weighted(), -point.u, self.size / 2, column_phasors);
             phasors::<FUSED>(Complex64::ONE, point.v, self.size / 2, row_phasors);
+        }
+    }
+
+    /// Multiplies the phasors of `points` by the w term along the central row and column.
+    #[inline(always)]
+    fn add_w_to_phasors<const FUSED: bool>(&mut self, points: &[Point], w_term: &WTerm) {
+        let n_minus_1 = w_term.row(self.size / 2);
+        for (phasors, sign) in [(&mut self.column_phasors, -1.0), (&mut self.row_phasors, 1.0)] {
+            for (point, lines) in points.iter().zip(phasors.chunks_mut(2 * self.stride)) {
+                let (re, im) = lines.split_at_mut(self.stride);
+                for ((re, im), n_minus_1) in re.iter_mut().zip(im).zip(n_minus_1) {
+                    let turns = sign * point.w * n_minus_1;
+                    let (cos, sin) = (cos_turns::<FUSED>(turns), cos_turns::<FUSED>(turns - 0.25));
+                    (*re, *im) = (*re * cos - *im * sin, *re * sin + *im * cos);
+                }
+            }
+        }
+    }
+
+    /// Adds the fringes of `points`, with a cosine for each point and pixel.
+    #[inline(always)]
+    fn add_by_pixel<const FUSED: bool>(&mut self, points: &[Point], w_term: &WTerm) {
+        let size = self.size;
+        let half = (size / 2) as f64;
+        let mut polar = [(0.0, 0.0); BLOCK_POINTS];
+        for (polar, point) in polar.iter_mut().zip(points) {
+            *polar = point.weighted().to_polar();
+        }
+        let sums = &mut self.row_phasors[..size];
+        for (y, pixels) in self.recent.chunks_mut(self.stride).take(size).enumerate() {
+            let n_minus_1 = w_term.row(y);
+            sums.fill(0.0);
+            for (point, (amplitude, rad)) in points.iter().zip(polar) {
+                let u = point.u.fract();
+                let first = point.v.fract() * (y as f64 - half) - u * half - rad / TAU;
+                for (x, (sum, &n_minus_1)) in sums.iter_mut().zip(n_minus_1).enumerate() {
+                    let flat = first.add_product::<FUSED>(u, f64::from(x as i32));
+                    let cos = cos_turns::<FUSED>(flat.add_product::<FUSED>(point.w, n_minus_1));
+                    *sum = sum.add_product::<FUSED>(amplitude as f32, cos);
+                }
+            }
+            pixels.iter_mut().zip(&*sums).for_each(|(pixel, sum)| *pixel += sum);
         }
     }
 
@@ -204,17 +248,25 @@ impl Accumulator {
 struct Pass<'a> {
     accumulator: &'a mut Accumulator,
     points: &'a [Point],
+    w_term: &'a WTerm,
 }
 
 impl VectorLoop for Pass<'_> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
-        let Self { accumulator, points } = self;
+        let Self { accumulator, points, w_term } = self;
+        let need = w_term.need(points);
+        if need == Need::EachPixel {
+            return accumulator.add_by_pixel::<FUSED>(points, w_term);
+        }
         accumulator.compute_phasors::<FUSED>(points);
+        if need == Need::Separable {
+            accumulator.add_w_to_phasors::<FUSED>(points, w_term);
+        }
         let [point] = points else { return accumulator.multiply::<WIDTH, FUSED>(2 * points.len()) };
         match accumulator.sign_on_grid(point.u).zip(accumulator.sign_on_grid(point.v)) {
-            Some(signs) => accumulator.add_one_on_grid::<FUSED>(signs.into()),
-            None => accumulator.add_one::<FUSED>(),
+            Some(signs) if need == Need::Nothing => accumulator.add_one_on_grid::<FUSED>(signs.into()),
+            _ => accumulator.add_one::<FUSED>(),
         }
     }
 }

@@ -15,10 +15,10 @@ use super::Point;
 
 /// The width of the patch of grid cells over which each point is spread. With this width, the aliasing error
 /// is as small as the rounding error of `f32`.
-const TAPS: usize = 8;
+pub const TAPS: usize = 8;
 
 /// Along each axis of a point's patch of grid cells, how many cells precede the one that contains the point.
-const TAPS_BEFORE: usize = TAPS / 2 - 1;
+pub const TAPS_BEFORE: usize = TAPS / 2 - 1;
 
 /// The number of positions within a grid cell for which the gridding kernel's weights (taps) are tabulated.
 /// Weights for the positions in between are interpolated.
@@ -28,14 +28,14 @@ const STEPS: usize = 1024;
 const LINES_PER_FFT: usize = 8;
 
 /// The gridding kernel, an "exponential of a semicircle", at a distance in cells from its centre.
-fn kernel(distance: f64) -> f64 {
+pub fn kernel(distance: f64) -> f64 {
     let beta = 2.3 * TAPS as f64;
     let x = 2.0 * distance / TAPS as f64;
     (beta * ((1.0 - x * x).sqrt() - 1.0)).exp()
 }
 
 /// The Fourier transform of the gridding kernel, at a frequency of `turns` per cell.
-fn taper(turns: f64) -> f64 {
+pub fn taper(turns: f64) -> f64 {
     const SAMPLES_PER_CELL: usize = 8;
     let distances =
         (0..TAPS / 2 * SAMPLES_PER_CELL).map(|step| (step as f64 + 0.5) / SAMPLES_PER_CELL as f64);

@@ -69,6 +69,11 @@ impl SlidingWindow {
         }
     }
 
+    /// Sets the angle between adjacent pixels. The window must be empty.
+    pub fn set_cell(&mut self, cell_rad: f64) {
+        self.imager.set_cell(cell_rad);
+    }
+
     /// Adds points with their times, and expires older points. The weights must be positive, and the times
     /// must be in order.
     pub fn add(&mut self, points: &[Point], times_ns: impl IntoIterator<Item = i64>) {

@@ -10,12 +10,19 @@ use super::*;
 const METHODS: [Method; 3] = [Method::Auto, Method::Incremental, Method::Fft];
 
 /// Computes the image directly from its definition, in `f64`.
-fn direct(size: usize, points: &[Point]) -> Vec<f64> {
+fn direct_with_w(size: usize, cell_rad: f64, points: &[Point]) -> Vec<f64> {
     let pixel = |index: usize| {
         let [x, y] = [index % size, index / size].map(|at| at as f64 - (size / 2) as f64);
-        points.iter().map(|p| (p.weighted() * Complex64::cis(-TAU * (p.u * x + p.v * y))).re).sum()
+        // This form of n − 1 keeps its precision in a narrow field.
+        let n_minus_1 = -2.0 * ((cell_rad * x.hypot(y)).min(1.0).asin() / 2.0).sin().powi(2);
+        let phasor = |p: &Point| Complex64::cis(-TAU * (p.u * x + p.v * y + p.w * n_minus_1));
+        points.iter().map(|p| (p.weighted() * phasor(p)).re).sum()
     };
     (0..size * size).map(pixel).collect()
+}
+
+fn direct(size: usize, points: &[Point]) -> Vec<f64> {
+    direct_with_w(size, 0.0, points)
 }
 
 /// The largest error of any pixel, as a fraction of the peak. It is NaN if any pixel is NaN.
@@ -30,7 +37,7 @@ fn noise() -> impl Iterator<Item = Point> {
     let mut rng = TestRng::deterministic_rng(RngAlgorithm::XorShift);
     std::iter::repeat_with(move || {
         let [u, v, re, im, weight] = [(); 5].map(|()| f64::from(rng.next_u32()) / 2_f64.powi(32) - 0.5);
-        Point { u, v, value: Complex32::new(re as f32, im as f32), weight: 1.0 + weight as f32 }
+        Point { u, v, w: 0.0, value: Complex32::new(re as f32, im as f32), weight: 1.0 + weight as f32 }
     })
 }
 
@@ -40,7 +47,13 @@ fn points() -> impl Strategy<Value = Vec<Point>> {
     let turns =
         || prop_oneof![4 => -1.5..1.5, 1 => prop::sample::select(&[0.0, -1e-20, 0.5, -0.5, 0.499, 1.0])];
     let point = (turns(), turns(), 0.1_f32..1.0, 0.1_f32..1.4, 0.1_f32..10.0).prop_map(
-        |(u, v, norm, phase, weight)| Point { u, v, value: Complex32::from_polar(norm, phase), weight },
+        |(u, v, norm, phase, weight)| Point {
+            u,
+            v,
+            w: 0.0,
+            value: Complex32::from_polar(norm, phase),
+            weight,
+        },
     );
     prop::collection::vec(point, 1..80)
 }
@@ -69,13 +82,40 @@ proptest! {
         }
     }
 
+    /// The fields are from arcseconds wide to beyond the horizon. In their corners, the w term is from
+    /// negligible to hundreds of radians.
+    #[test]
+    fn every_method_includes_the_w_term_in_any_field(
+        half in 8_usize..24,
+        mut points in points(),
+        ws in prop::collection::vec(prop_oneof![5 => -1.0..1.0, 1 => Just(0.0)], 80),
+        half_width_rad in prop::sample::select(&[1e-5, 1e-3, 0.044, 0.5, 1.3]),
+        corner_rad in prop::sample::select(&[1e-7, 1e-4, 0.05, 3.9, 4.1, 30.0, 300.0]),
+        batch in prop_oneof![1 => Just(1), 4 => 20_usize..80],
+    ) {
+        let cell_rad = half_width_rad / half as f64;
+        let lowest = WTerm::new(2 * half, cell_rad).lowest;
+        points.iter_mut().zip(ws).for_each(|(point, w)| point.w = w * corner_rad / TAU / lowest);
+        let exact = direct_with_w(2 * half, cell_rad, &points);
+        for (isa, method) in Isa::all().into_iter().flat_map(|isa| METHODS.map(|method| (isa, method))) {
+            let mut imager = Imager::new(2 * half, method, isa);
+            imager.set_cell(cell_rad);
+            for batches in points.chunks(2 * batch) {
+                batches.chunks(batch).for_each(|batch| imager.add(batch));
+                imager.refresh();
+            }
+            let error = error(imager.pixels(), &exact);
+            prop_assert!(error < 1e-5, "{error:e} by {method:?} on {}", isa.name());
+        }
+    }
+
     #[test]
     fn a_point_on_the_grid_gives_four_quadrants_that_differ_only_in_sign(
         half in 8_usize..40, m in -80_i32..80, n in -80_i32..80,
     ) {
         let size = 2 * half;
         let [u, v] = [m, n].map(|whole| f64::from(whole) / size as f64);
-        let point = Point { u, v, value: Complex32::new(0.6, -0.8), weight: 2.0 };
+        let point = Point { u, v, w: 0.0, value: Complex32::new(0.6, -0.8), weight: 2.0 };
         for isa in Isa::all() {
             let mut imager = Imager::new(size, Method::Incremental, isa);
             imager.add(&[point]);
@@ -122,6 +162,28 @@ fn auto_adds_one_point_directly_and_transforms_many() {
         imager.add(&points[..count]);
         assert_eq!(imager.refresh(), method);
     }
+}
+
+#[test]
+fn a_window_removes_points_with_their_w_term_and_a_full_buffer_loses_none() {
+    let with_w = |(index, point): (usize, Point)| Point { w: 40.0 * (index % 101) as f64 - 2000.0, ..point };
+    let points = Vec::from_iter(noise().enumerate().map(with_w).take(130));
+    for method in METHODS {
+        let mut window = SlidingWindow::new(Imager::new(16, method, Isa::best()), Span::Count(100));
+        window.set_cell(0.005);
+        for batch in points.chunks(10) {
+            window.add(batch, [0; 10]);
+            window.refresh();
+        }
+        assert!(error(window.pixels(), &direct_with_w(16, 0.005, &points[30..])) < 1e-5, "{method:?}");
+    }
+
+    let copies = MAX_PENDING_WITH_W / points.len() + 2;
+    let mut imager = Imager::new(16, Method::Fft, Isa::best());
+    imager.set_cell(1e-5);
+    (0..copies).for_each(|_| imager.add(&points));
+    imager.refresh();
+    assert!(error(imager.pixels().map(|sum| sum / copies as f64), &direct_with_w(16, 1e-5, &points)) < 1e-5);
 }
 
 #[test]

@@ -1,16 +1,24 @@
-//! The AIPS tables that follow the groups of a UVFITS file: `AIPS FQ` gives the frequencies of the IFs, and
-//! `AIPS SU` gives the sources.
+//! The AIPS tables that follow the groups of a UVFITS file: `AIPS FQ` gives the frequencies of the IFs,
+//! `AIPS SU` the sources, and `AIPS FG` the flags.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use jiff::civil::Date;
+
 use super::Target;
+use super::flag_table::FlagTable;
 use super::group_layout::GroupLayout;
-use crate::fits::{Header, Table, invalid};
+use crate::fits::{Header, Row, Table, invalid};
 
 /// The most channels that all of a file's frequency set-ups may have together.
 const MAX_CHANNELS: usize = 1 << 23;
+
+/// The tables with which AIPS would correct the visibilities: gains, solutions, bandpasses, baselines' errors
+/// and polarisation leakage.
+const CALIBRATION_TABLES: [&str; 5] = ["AIPS CL", "AIPS SN", "AIPS BP", "AIPS BL", "AIPS PD"];
 
 /// One frequency set-up, which is one row of the `AIPS FQ` table.
 pub struct FrequencySetup {
@@ -24,6 +32,10 @@ pub struct FrequencySetup {
 pub struct AipsTables {
     frequencies: Option<Table>,
     sources: Option<Table>,
+    /// The highest version of the flag table, with its number. That is the one that AIPS applies.
+    flags: Option<(f64, Table)>,
+    /// The names of the file's calibration tables.
+    pub calibrations: BTreeSet<String>,
     /// Whether the file ends within a table.
     pub is_truncated: bool,
 }
@@ -42,6 +54,15 @@ impl AipsTables {
             match header.text("EXTNAME") {
                 Some("AIPS FQ") => tables.frequencies = Some(Table::read(file, &header)?),
                 Some("AIPS SU") => tables.sources = Some(Table::read(file, &header)?),
+                Some("AIPS FG") => {
+                    let version = header.number_or("EXTVER", 1.0)?;
+                    if tables.flags.as_ref().is_none_or(|(highest, _)| version >= *highest) {
+                        tables.flags = Some((version, Table::read(file, &header)?));
+                    }
+                }
+                Some(name) if CALIBRATION_TABLES.contains(&name) => {
+                    tables.calibrations.insert(name.to_owned());
+                }
                 _ => {}
             }
             offset = header.next_unit_offset()?;
@@ -51,8 +72,12 @@ impl AipsTables {
 
     /// Returns the file's frequency set-ups, of which there is at least one. A file with a single IF needs no
     /// `AIPS FQ` table.
-    pub fn setups(&self, layout: &GroupLayout) -> io::Result<Vec<FrequencySetup>> {
+    pub fn setups(&self, layout: &GroupLayout, source: Option<f64>) -> io::Result<Vec<FrequencySetup>> {
         let ifs = layout.ifs.len;
+        let source_offsets = match self.row_of(source).filter(|row| row.has("FREQOFF")) {
+            Some(row) => row.numbers("FREQOFF", ifs)?,
+            None => vec![0.0; ifs],
+        };
         let mut setups = Vec::new();
         for row in self.frequencies.iter().flat_map(Table::rows) {
             if (setups.len() + 1) * ifs * layout.channels.len > MAX_CHANNELS {
@@ -60,17 +85,36 @@ impl AipsTables {
                     "its AIPS FQ table describes more than {MAX_CHANNELS} channels"
                 )));
             }
-            let offsets = row.numbers("IF FREQ", ifs)?;
+            let mut offsets = row.numbers("IF FREQ", ifs)?;
+            offsets.iter_mut().zip(&source_offsets).for_each(|(offset, more)| *offset += more);
             let widths = row.numbers("CH WIDTH", ifs)?;
             setups.push(FrequencySetup::new(layout, row.number("FRQSEL")?, &offsets, &widths)?);
         }
         match (setups.is_empty(), ifs) {
             (false, _) => Ok(setups),
-            (true, 1) => Ok(vec![FrequencySetup::new(layout, 1.0, &[0.0], &[layout.channels.step])?]),
+            (true, 1) => {
+                Ok(vec![FrequencySetup::new(layout, 1.0, &source_offsets, &[layout.channels.step])?])
+            }
             (true, _) => {
                 Err(invalid(format!("it has no AIPS FQ table to give the frequencies of its {ifs} IFs")))
             }
         }
+    }
+
+    /// Returns the flags of `source`, if the file has a flag table.
+    pub fn flags(
+        &self,
+        header: &Header,
+        layout: &GroupLayout,
+        source: Option<f64>,
+    ) -> io::Result<Option<FlagTable>> {
+        let reference_mjd = header.text("DATE-OBS").and_then(mjd_of_date);
+        self.flags.as_ref().map(|(_, table)| FlagTable::new(table, layout, source, reference_mjd)).transpose()
+    }
+
+    fn row_of(&self, source: Option<f64>) -> Option<Row<'_>> {
+        let mut rows = self.sources.iter().flat_map(Table::rows);
+        rows.find(|row| source.is_some() && row.number("ID. NO.").ok() == source)
     }
 
     /// Returns the observed object. If the groups have a `source` number, that source's row of the `AIPS SU`
@@ -79,11 +123,10 @@ impl AipsTables {
         let mut target = Target {
             object: header.text("OBJECT").unwrap_or_default().to_owned(),
             centre_deg: layout.centre_deg,
-            equinox: header.optional_number("EQUINOX")?.or(header.optional_number("EPOCH")?),
+            equinox: year(header, "EQUINOX")?.or(year(header, "EPOCH")?),
             frame: header.text("RADESYS").map(str::to_uppercase),
         };
-        let mut rows = self.sources.iter().flat_map(Table::rows);
-        if let Some(row) = rows.find(|row| source.is_some() && row.number("ID. NO.").ok() == source) {
+        if let Some(row) = self.row_of(source) {
             target.object = row.text("SOURCE").unwrap_or(target.object);
             target.centre_deg = [row.number("RAEPO")?, row.number("DECEPO")?];
             target.equinox = row.number("EPOCH").ok().or(target.equinox);
@@ -96,6 +139,23 @@ impl AipsTables {
             [ra, dec] => Err(invalid(format!("its phase centre, {ra} and {dec} degrees, is not on the sky"))),
         }
     }
+}
+
+/// Reads an equinox, which may be a number or a text such as `J2000` or `B1950`.
+fn year(header: &Header, key: &str) -> io::Result<Option<f64>> {
+    match header.text(key).and_then(|text| text.strip_prefix(['J', 'j', 'B', 'b'])?.trim().parse().ok()) {
+        Some(year) => Ok(Some(year)),
+        None => header.optional_number(key),
+    }
+}
+
+/// Returns the start of the day of a FITS date, as a modified Julian date. Until 1998 the form was DD/MM/YY.
+fn mjd_of_date(text: &str) -> Option<f64> {
+    let date = match Vec::from_iter(text.split('/'))[..] {
+        [day, month, year] => Date::strptime("%Y %m %d", format!("19{year} {month} {day}")),
+        _ => text.split('T').next()?.parse(),
+    };
+    Some(date.ok()?.duration_since(Date::constant(1858, 11, 17)).as_hours() as f64 / 24.0)
 }
 
 impl FrequencySetup {

@@ -70,6 +70,13 @@ impl Parameter {
     }
 }
 
+/// The two antennas of a group, and the subarray that they are numbered in. All are counted from 1.
+#[derive(Default)]
+pub struct Baseline {
+    pub antennas: [f64; 2],
+    pub subarray: f64,
+}
+
 /// The positions and the scaling of the numbers in a UVFITS group. All the groups of a file have the same
 /// layout.
 pub struct GroupLayout {
@@ -80,11 +87,15 @@ pub struct GroupLayout {
     pub setup: Parameter,
     pub channels: Axis,
     pub ifs: Axis,
+    pub correlations: Axis,
     pub centre_deg: [f64; 2],
     uvw: [Parameter; 3],
     mjd: Parameter,
     baseline: Parameter,
     antennas: [Parameter; 2],
+    subarray: Parameter,
+    /// How many of a group's numbers are parameters. They come before the array.
+    parameters: usize,
     /// The `COMPLEX` axis: the real part, the imaginary part and, if it has three entries, the weight.
     parts: Axis,
     /// The correlations that form the requested Stokes parameter: each one's offset from the start of the
@@ -135,6 +146,9 @@ impl GroupLayout {
             mjd: Parameter { zero: date.zero - MJD_ZERO, ..date },
             baseline: Parameter::find(header, &["BASELINE"])?,
             antennas: [Parameter::find(header, &["ANTENNA1"])?, Parameter::find(header, &["ANTENNA2"])?],
+            subarray: Parameter::find(header, &["SUBARRAY"])?,
+            parameters,
+            correlations,
             parts,
             terms: terms.into_iter().map(with_offset).collect(),
             number,
@@ -160,18 +174,39 @@ impl GroupLayout {
         [self.uvw[0].sum(group), self.uvw[1].sum(group), self.uvw[2].sum(group)]
     }
 
+    pub fn has_antennas(&self) -> bool {
+        !self.baseline.parts.is_empty() || self.antennas.iter().all(|antenna| !antenna.parts.is_empty())
+    }
+
     #[inline]
-    pub fn is_autocorrelation(&self, group: &[f64]) -> bool {
+    pub fn baseline(&self, group: &[f64]) -> Option<Baseline> {
         if let (Some(a), Some(b)) = (self.antennas[0].value(group), self.antennas[1].value(group)) {
-            return a == b;
+            return Some(Baseline { antennas: [a, b], subarray: self.subarray.value(group).unwrap_or(1.0) });
         }
         // The fractional part of the `BASELINE` code is the subarray, in hundredths. Add half a hundredth
         // before truncating, because scaling may have left the code just below a whole number.
-        match self.baseline.value(group).map(|code| (code + 0.005) as u32) {
-            Some(code @ ..65_536) => code / 256 == code % 256,
-            Some(code) => (code - 65_536) / 2048 == code % 2048,
+        let code = self.baseline.value(group)? + 0.005;
+        let antennas = match code as u32 {
+            code @ ..65_536 => [code / 256, code % 256],
+            code => [(code - 65_536) / 2048, code % 2048],
+        };
+        Some(Baseline { antennas: antennas.map(f64::from), subarray: (100.0 * code.fract()).floor() + 1.0 })
+    }
+
+    #[inline]
+    pub fn is_autocorrelation(&self, group: &[f64]) -> bool {
+        match self.baseline(group) {
+            Some(Baseline { antennas: [a, b], .. }) => a == b,
             None => self.uvw(group) == [0.0; 3],
         }
+    }
+
+    /// Returns the place in a group of a correlation's real part.
+    pub fn index_of(&self, band: usize, channel: usize, correlation: usize) -> usize {
+        self.parameters
+            + band * self.ifs.stride
+            + channel * self.channels.stride
+            + correlation * self.correlations.stride
     }
 
     /// Scales a stored number of the array to its physical value. The `BLANK` value becomes NaN.

@@ -14,7 +14,7 @@ import { plot } from "./plot.js";
  * @property {number} peak
  * @property {number} step_rad The angle from one row or column to the next.
  * @property {number} first_rad How far the first row is north of the centre, and the first column west of it.
- * @property {number[][]} rows The pixels, in thousandths of the peak.
+ * @property {(number | null)[][]} rows The pixels, in thousandths of the peak.
  */
 
 const DEGREES_PER_RADIAN = 180 / Math.PI;
@@ -56,7 +56,7 @@ function plotImage({ step_rad, first_rad, rows }, actor) {
   const step = step_rad * DEGREES_PER_RADIAN * unit.perDegree;
   const heatmap = {
     type: "heatmap",
-    z: rows.map((row) => row.map((value) => value / 10)),
+    z: rows.map((row) => row.map((value) => (value === null ? null : value / 10))),
     x0: -first,
     dx: -step,
     y0: first,
