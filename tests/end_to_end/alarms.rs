@@ -159,6 +159,7 @@ fn a_crate_that_died_with_the_appliance_is_silent_after_the_restart_until_the_ru
     let (readout, url) = dir.start_graph("readout");
     let simulator = send(&dir, &url, "");
     eventually("the run has its manifest", || dir.path("runs/run-000001/manifest.json").exists());
+    eventually("the process is noted as running", || dir.path("runs/monitoring/alarms.json").exists());
     drop((readout, simulator));
 
     let (mut readout, _) = dir.start_graph("readout");

@@ -81,6 +81,22 @@ fn a_slice_with_no_payload_bank_gets_an_empty_one() {
 }
 
 #[test]
+fn the_alarm_is_active_while_live_frames_are_too_large() {
+    let dir = Dir::new();
+    let et = Et::start(200);
+    let source = "actors.vtp = { engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 1 }";
+    dir.write("graph.toml", ["http.listen = '127.0.0.1:0'", source, &sink(&et, "vtp")].join("\n"));
+    let (mut readout, url) = dir.start_graph("readout");
+    let page = Page::of(&mut readout);
+    let simulator = dir.start(&format!("hw-sim --to {url} --hits 100 {UNTIL_STOPPED}"));
+    eventually("the alarm names a frame", || {
+        page.await_alarm("et:out", true)["text"].to_string().contains("NOT SENT")
+    });
+    stop(simulator, 0);
+    page.await_alarm("et:out", false);
+}
+
+#[test]
 fn a_frame_larger_than_ets_events_is_counted_and_named_and_the_others_are_whole() {
     let dir = Dir::new();
     let et = Et::start(1440);

@@ -195,6 +195,51 @@ fn a_member_loses_none_of_the_others_frames_flags_its_edges_and_its_recording_re
     assert_eq!([&summary["runs"], &summary["frames"]["expected"], &summary["frames"]["lost"]], [1, 1000, 3]);
 }
 
+#[test]
+#[ignore = "needs root"]
+fn a_pulser_fires_once_over_all_members() {
+    let dir = Dir::new();
+    let balancer = Balancer::start();
+    let trigger = "actors.trig = { engine = 'trigger', inputs = ['hits', 'beam'], readout_ns = [0, 8], \
+                   lines = [{ name = 'clock', every_ns = 32768 }] }";
+    let members = two_members(&balancer, trigger);
+    dir.run(&format!("hw-sim --to {} {EJFAT} --hits 10 --frames 1000", balancer.data_url));
+    eventually("every frame is built", || {
+        members.iter().map(|(dir, _)| built_frames(dir)).sum::<u64>() == 1000
+    });
+    let fired = members.map(|(dir, readout)| {
+        stop(readout, 0);
+        dir.json("summary.json")["actors"]["trig"]["lines"]["clock"]["fired"].as_u64().unwrap()
+    });
+    assert_eq!(fired.iter().sum::<u64>(), 2000, "{fired:?}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_killed_members_runs_join_the_others_and_a_stopped_run_raises_an_alarm() {
+    let dir = Dir::new();
+    let balancer = Balancer::start();
+    let [(staying_dir, staying), (killed_dir, killed)] = two_members(&balancer, "");
+    let simulator =
+        dir.start(&format!("hw-sim --to {} {EJFAT} --hits 10 {UNTIL_STOPPED}", balancer.data_url));
+    eventually("frames are written", || killed_dir.status()["recorded"]["frames"].as_u64() > Some(1000));
+    drop(killed);
+    let returned = start_member(&killed_dir);
+    eventually("it has frames again", || built_frames(&killed_dir) > 1000);
+    killed_dir.run("readout ctl stop");
+    Page(killed_dir.text("page")).await_alarm("discarding:vtp", true);
+    stop(simulator, 0);
+    let _ = [staying, returned].map(|readout| stop(readout, 0));
+
+    let recorded = rows(&killed_dir.start(&format!("readout decode {RUN}")).exits_with_any(&[0, 3]).out);
+    let last_frame = killed_dir.json(&format!("{RUN}/manifest.json"))["last_frame"]["frame"].as_i64();
+    assert_eq!(last_frame, recorded.iter().map(|hit| hit[0]).max());
+    let runs = [killed_dir.path(RUN), killed_dir.path("runs/run-000002"), staying_dir.path(RUN)];
+    let runs = runs.map(|path| path.display().to_string()).join(" ");
+    dir.start(&format!("readout decode --count {runs} {SUMMARY}")).exits_with_any(&[0, 3]);
+    assert_eq!(dir.json("summary.json")["runs"], 1);
+}
+
 #[cfg(feature = "fleet")]
 mod merged {
     use super::*;

@@ -56,6 +56,12 @@ def test_each_table_is_a_ttree_with_the_same_rows(closed_run, exported):
     assert "`elsewhere` wrote its rows to" in messages
 
 
+def test_a_branch_has_a_name_that_a_formula_can_use():
+    from readout._root.tree import _branch_names
+
+    assert list(_branch_names(["line_mu-on", "a-b", "a_b"]).values()) == ["line_mu_on", "a-b", "a_b"]
+
+
 def test_each_histogram_has_the_same_bins_and_entries(closed_run, exported):
     file, _ = exported
     opened = readout.open_run(closed_run)

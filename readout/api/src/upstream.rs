@@ -23,6 +23,8 @@ pub struct Upstream {
     pub columns: Vec<Column>,
     /// The crates whose kind of module a decoder of the same source has been told.
     pub module_kinds: ModuleKinds,
+    /// Whether a source has only a share of its stream's frames, so that other appliances have the rest.
+    pub is_share: bool,
 }
 
 /// The crates whose kind of module is known, whatever their module ids say.

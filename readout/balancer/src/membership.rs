@@ -48,6 +48,8 @@ impl Membership {
         load: SourceLoad,
         context: &Context,
     ) -> Result<Self> {
+        let (uri, token) = uri.with_token()?;
+        let uri = &uri;
         let first_port = *endpoint.ports.start();
         let host = nix::unistd::gethostname().unwrap_or_default().display().to_string();
         let host =
@@ -55,7 +57,7 @@ impl Membership {
         let now = Instant::now();
         let member = Member {
             control_plane: ControlPlane::new(uri)?,
-            token: uri.token()?,
+            token,
             registration: Registration {
                 name: format!("readout-{host}:{first_port}"),
                 weight,
@@ -247,6 +249,9 @@ fn describe(status: &Status) -> String {
     let text = match (status.code(), cause) {
         (Code::PermissionDenied | Code::Unauthenticated, _) => {
             format!("the token is refused ({})", status.message())
+        }
+        (_, Some(cause)) if cause.to_string().contains("InvalidContentType") => {
+            "the server does not use TLS, so its URI starts with ejfat://".to_owned()
         }
         (_, Some(cause)) => cause.to_string(),
         (code, None) if status.message().is_empty() => code.description().to_owned(),

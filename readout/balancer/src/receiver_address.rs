@@ -8,22 +8,15 @@ use readout_net::{Endpoint, card};
 use crate::Uri;
 
 /// Checks that a source has one endpoint, and that a balancer can send to it.
-pub fn check_endpoints(uri: &Uri, endpoints: &[Endpoint]) -> Result<(), &'static str> {
+pub fn check_endpoints(endpoints: &[Endpoint]) -> Result<(), &'static str> {
     let [endpoint] = endpoints else { return Err("must be one URL, since a balancer sends to one address") };
     if endpoint.scheme.is_tcp() {
         Err("must be udp:// or xdp://, since a balancer sends UDP")
     } else if !endpoint.ports.len().is_power_of_two() {
         Err("must have 1, 2, 4 or another power of two of ports, for a balancer")
-    } else if is_every_address(endpoint) && uri.data.is_empty() {
-        Err("must name the address to which the balancer is to send, since `balancer` has no `data=`")
     } else {
         Ok(())
     }
-}
-
-fn is_every_address(endpoint: &Endpoint) -> bool {
-    let address = endpoint.host.trim_matches(['[', ']']).parse();
-    !endpoint.scheme.is_xdp() && address.is_ok_and(|address: IpAddr| address.is_unspecified())
 }
 
 pub(crate) fn address_of(endpoint: &Endpoint, uri: &Uri) -> Result<IpAddr> {
@@ -46,7 +39,7 @@ pub(crate) fn address_of(endpoint: &Endpoint, uri: &Uri) -> Result<IpAddr> {
         Some(socket.local_addr().ok()?.ip())
     };
     let mut reachable = uri.data.iter().filter(|data| own.is_ipv6() || data.is_ipv4());
-    reachable
-        .find_map(route)
-        .context("there is no route to the balancer's `data`; put this host's address in `listen`")
+    reachable.find_map(route).context(
+        "the balancer's URI has no `data=` to which there is a route; put this host's address in `listen`",
+    )
 }

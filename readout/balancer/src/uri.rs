@@ -72,24 +72,29 @@ impl fmt::Display for Uri {
 }
 
 impl Uri {
-    /// Returns the URI's own token, or else that of `EJFAT_URI`. From then on it is masked in the log.
-    pub(crate) fn token(&self) -> anyhow::Result<String> {
-        let token = self.token_given(std::env::var(VARIABLE).ok().as_deref())?;
+    /// Returns this URI if it has a token, or else `EJFAT_URI`, with the token. From then on that is masked
+    /// in the log.
+    pub(crate) fn with_token(&self) -> anyhow::Result<(Self, String)> {
+        let (uri, token) = self.with_token_given(std::env::var(VARIABLE).ok().as_deref())?;
         register_secret(&token);
-        Ok(token)
+        Ok((uri, token))
     }
 
     /// The variable's token is used only for the variable's own balancer, so that no graph can send it
-    /// elsewhere.
-    fn token_given(&self, variable: Option<&str>) -> anyhow::Result<String> {
+    /// elsewhere. An error quotes neither URI, since a token without its `@` is read as a part of the host.
+    fn with_token_given(&self, variable: Option<&str>) -> anyhow::Result<(Self, String)> {
         if let Some(token) = &self.token {
-            return Ok(token.clone());
+            return Ok((self.clone(), token.clone()));
         }
-        let inherited = variable.map(str::parse::<Self>).transpose();
-        let inherited = inherited.map_err(|why| anyhow!("there is no token for {self}: {VARIABLE} {why}"))?;
-        let token = inherited.filter(|other| other.to_string() == self.to_string()).and_then(|it| it.token);
-        token
-            .ok_or_else(|| anyhow!("there is no token for {self}: set {VARIABLE} to that URI with its token"))
+        let missing = |why: &str| anyhow!("`balancer` has no `TOKEN@`, and {VARIABLE} {why}");
+        let text = variable.ok_or_else(|| missing("is not set; set EJFAT_URI to the reservation's URI"))?;
+        let mut other: Self = text.parse().map_err(missing)?;
+        if other.to_string() != self.to_string() {
+            return Err(missing("differs from it in its scheme, host, port or id"));
+        }
+        let token = other.token.clone().ok_or_else(|| missing("has none either"))?;
+        other.data.extend(&self.data);
+        Ok((other, token))
     }
 }
 
@@ -103,7 +108,7 @@ mod tests {
                     &data=192.0.2.1&data=[2001:db8::1]:19522\n";
         let uri: Uri = text.parse().unwrap();
         assert_eq!(uri.to_string(), "ejfats://[::1]:18008/lb/36");
-        assert_eq!(uri.token_given(None).unwrap(), "s3/cret");
+        assert_eq!(uri.with_token_given(None).unwrap().1, "s3/cret");
         assert_eq!(uri.data, ["192.0.2.1", "2001:db8::1"].map(|text| text.parse::<IpAddr>().unwrap()));
     }
 
@@ -111,9 +116,14 @@ mod tests {
     fn the_variable_may_have_ranges_of_ports_and_its_mistakes_are_named() {
         let uri: Uri = "ejfat://host:1/lb/1".parse().unwrap();
         let reserved = "ejfat://t@host:1/lb/1?data=127.0.0.1:19522-19523&data=[::1]:19522-19523";
-        assert_eq!(uri.token_given(Some(reserved)).unwrap(), "t");
-        let error = uri.token_given(Some("ejfat://t@host/lb/1")).unwrap_err().to_string();
+        let (inherited, token) = uri.with_token_given(Some(reserved)).unwrap();
+        assert_eq!((inherited.data.len(), &*token), (2, "t"));
+        let error = uri.with_token_given(Some("ejfat://t@host/lb/1")).err().unwrap().to_string();
         assert!(error.contains("EJFAT_URI needs the control plane's port"), "{error}");
+        let without_at: Uri = "ejfat://secrethost:1/lb/1".parse().unwrap();
+        for variable in [None, Some(reserved)] {
+            assert!(!without_at.with_token_given(variable).err().unwrap().to_string().contains("secret"));
+        }
     }
 
     #[test]
@@ -133,8 +143,9 @@ mod tests {
 
     #[test]
     fn the_variables_token_goes_only_to_the_variables_balancer() {
-        let token =
-            |text: &str| text.parse::<Uri>().unwrap().token_given(Some("ejfats://t@host:1/lb/1")).ok();
+        let token = |text: &str| {
+            text.parse::<Uri>().unwrap().with_token_given(Some("ejfats://t@host:1/lb/1")).ok().map(|it| it.1)
+        };
         assert_eq!(token("ejfats://host:1/lb/1").as_deref(), Some("t"));
         assert_eq!(
             ["ejfats://other:1/lb/1", "ejfat://host:1/lb/1", "ejfats://host:2/lb/1"].map(token),

@@ -47,11 +47,8 @@ impl TriggerSettings {
     fn lines(&self, upstream: &Upstream) -> std::result::Result<Vec<Line>, SettingError> {
         let line = |(index, line): (usize, &LineSettings)| {
             let is_repeated = self.lines[..index].iter().any(|earlier| earlier.name == line.name);
-            let checked = if is_repeated {
-                Err("is listed twice".to_owned())
-            } else {
-                Line::new(line, &upstream.inputs)
-            };
+            let checked =
+                if is_repeated { Err("is listed twice".to_owned()) } else { Line::new(line, upstream) };
             checked.map_err(|why| SettingError::new("lines", format!("`{}` {why}", line.name)))
         };
         self.lines.iter().enumerate().map(line).collect()

@@ -61,8 +61,9 @@ impl Losses {
                 }
             };
 
+        let is_balanced = actor.plan.framing.as_ref().is_some_and(|it| it.share == Some(Share::Balanced));
         let mut incomplete = rise(counters::FRAMES_LOST) + rise(counters::FRAMES_PARTIAL);
-        if actor.plan.framing.as_ref().is_some_and(|framing| framing.share == Some(Share::Balanced)) {
+        if is_balanced {
             // A frame that is absent is known to be lost only if a piece of it came.
             incomplete = incomplete.max(rise(counters::UDP_INCOMPLETE_RECORDS));
         }
@@ -71,6 +72,18 @@ impl Losses {
             let level = if share > 1.0 - MIN_SHARE { Alarm } else { Warning };
             (level, format!("frames are being lost: {lost} are missing or partial ({:.2}%)", 100.0 * share))
         });
+        if is_balanced {
+            follow("discarding", rise(counters::IGNORED_FRAMES_BETWEEN_RUNS), 0, &|loss| {
+                let advice = "start a run, or stop the appliance so that the others get them";
+                (
+                    Alarm,
+                    format!(
+                        "the run is stopped, and {} frames from the balancer are lost; {advice}",
+                        loss.lost
+                    ),
+                )
+            });
+        }
         follow("packets-dropped", rise(counters::KERNEL_DROPS), 0, &|loss| {
             (Alarm, format!("the kernel or the card has dropped {} packets for lack of room", loss.lost))
         });

@@ -151,6 +151,8 @@ fn describe_input(actor: &Actor, sorted: &[Actor]) -> Result<Upstream, ConfigErr
             upstream.channel_map = merged.or(Some(Arc::clone(more)));
         }
         extend_unique(&mut upstream.states, &from.states);
+        let share = from.plan.framing.as_ref().and_then(|framing| framing.share).unwrap_or_default();
+        upstream.is_share |= from.upstream.is_share || !share.is_whole();
         for kinds in [&from.upstream.module_kinds, &from.plan.module_kinds] {
             extend_unique(&mut upstream.module_kinds.dcrb_rocs, &kinds.dcrb_rocs);
             extend_unique(&mut upstream.module_kinds.fadc_rocs, &kinds.fadc_rocs);

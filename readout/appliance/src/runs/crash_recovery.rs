@@ -8,9 +8,11 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use jiff::{SignedDuration, Timestamp};
 use readout_api::Share;
 use readout_console::log;
-use readout_store::{Entry, JOURNAL, Role, RunDirectory, Store, checksum_file};
+use readout_store::{Entry, FrameTime, JOURNAL, Role, RunDirectory, Store, checksum_file};
+use readout_wire::FRAME_NS;
 
 use super::manifest::timestamp;
 use super::on_close_queue::QueuedRun;
@@ -109,13 +111,20 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
     let list_files = || fs::read_dir(path)?.collect::<io::Result<Vec<_>>>();
     let is_listed =
         |name: &str| journal.iter().any(|entry| matches!(entry, Entry::File(file) if file.name == name));
+    let mut last_frames = Vec::new();
     for file in list_files()? {
         manifest.ended = manifest.ended.max(timestamp(file.metadata()?.modified()?));
         let name = file.file_name().to_string_lossy().into_owned();
         if Role::of_recorder_file(&name).is_some() && !is_listed(&name) && file.path().is_file() {
             let share = manifest.source_framing().share.filter(|&share| Share::check(Some(share)).is_ok());
-            repair_raw_file::repair(directory, &name, &journal, share.unwrap_or_default())?;
+            let last_frame = repair_raw_file::repair(directory, &name, &journal, share.unwrap_or_default())?;
+            let holds_frames = Role::of_recorder_file(&name).is_some_and(Role::holds_frames);
+            last_frames.extend(last_frame.filter(|_| holds_frames));
         }
+    }
+    let readings = last_frames.into_iter().filter_map(|frame| reading_at(frame, &manifest, &journal));
+    if let Some(reading) = readings.max_by_key(|reading| reading.frame) {
+        directory.append(&Entry::Clock(reading))?;
     }
     // The files are listed again, since a repair may have added one.
     let mut files = list_files()?;
@@ -141,4 +150,25 @@ fn try_close(directory: &RunDirectory, repair_table: RepairTable) -> Result<()> 
         directory.append(&Entry::File(scan_file(path, &name, role)?.file))?;
     }
     manifest.close(directory, RunState::Interrupted, &[])
+}
+
+/// Continues the journal's last reading of the crate's clock, at its nominal rate, to a later frame. Returns
+/// `None` if the run ended too soon to reach that frame, as when a link counts its frames apart.
+fn reading_at(frame: u32, manifest: &Manifest, journal: &[Entry]) -> Option<FrameTime> {
+    /// Allows for frames that were waiting to be received when the clock was read.
+    const MARGIN: SignedDuration = SignedDuration::from_secs(5);
+    let last = journal.iter().rev().find_map(|entry| match entry {
+        Entry::Clock(reading) => Some(reading),
+        _ => None,
+    })?;
+    let frames = frame.wrapping_sub(last.frame as u32);
+    let later_ns =
+        i64::from(frames) * i64::from(manifest.source_framing().frame_ns.unwrap_or(FRAME_NS).min(FRAME_NS));
+    let utc = last.utc?.checked_add(SignedDuration::from_nanos(later_ns)).ok()?;
+    let ended: Timestamp = manifest.ended.as_ref()?.parse().ok()?;
+    (frames > 0 && utc.duration_since(ended) <= MARGIN).then(|| FrameTime {
+        frame: last.frame.saturating_add(frames.into()),
+        time_ns: last.time_ns.saturating_add(later_ns),
+        utc: Some(utc),
+    })
 }

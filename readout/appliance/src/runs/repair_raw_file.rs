@@ -35,8 +35,13 @@ struct Section {
 }
 
 /// Repairs the recorder's file `name`. `journal` is the run's journal, and `share` says which frames the run
-/// was meant to hold.
-pub fn repair(directory: &RunDirectory, name: &str, journal: &[Entry], share: Share) -> io::Result<()> {
+/// was meant to hold. Returns the number of the last frame that the file now has, on one of its links.
+pub fn repair(
+    directory: &RunDirectory,
+    name: &str,
+    journal: &[Entry],
+    share: Share,
+) -> io::Result<Option<u32>> {
     let mut file = File::options().read(true).write(true).open(directory.path.join(name))?;
     let torn_path = directory.path.join(format!("{name}.torn"));
     let saved_from = journal.iter().find_map(|entry| match entry {
@@ -86,7 +91,8 @@ pub fn repair(directory: &RunDirectory, name: &str, journal: &[Entry], share: Sh
         length += io::copy(&mut torn.take(range.end - range.start), &mut file)?;
     }
     file.set_len(length)?;
-    file.sync_data()
+    file.sync_data()?;
+    Ok(sections.iter().rev().find_map(|section| section.frames.last.values().next().copied()))
 }
 
 /// Returns a file's sections, and the offset after which it holds only zeros.

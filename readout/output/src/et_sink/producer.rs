@@ -8,7 +8,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use readout_api::notice_queue::NoticeKind;
 use readout_api::{Context, Fault, counters};
 use readout_console::log::Level;
 use readout_data::Frame;
@@ -30,6 +29,8 @@ const FIRST_CONNECTION_WAIT: Duration = Duration::from_millis(250);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// A connection that carries no frames is checked this often, so that a restart is noticed between runs.
 const CHECK_PERIOD: Duration = Duration::from_secs(1);
+/// The alarm about a frame that is too large lasts this long after the last one.
+const OVERSIZE_ALARM_TIME: Duration = Duration::from_secs(5);
 
 enum Link {
     Up(Connection),
@@ -52,6 +53,9 @@ pub struct Producer {
     is_full: bool,
     /// The largest event that a frame has needed, and not had.
     needed_bytes: usize,
+    /// When a frame last needed such an event. `None` once `oversize_fault` has ended.
+    oversize_at: Option<Instant>,
+    oversize_fault: Fault,
     fault: Fault,
     frames: Counter,
     events: Counter,
@@ -72,6 +76,8 @@ impl Producer {
             idle_at: now,
             is_full: false,
             needed_bytes: 0,
+            oversize_at: None,
+            oversize_fault: context.fault("et"),
             fault: context.fault("et"),
             frames: context.counter(counters::ET_FRAMES),
             events: context.counter(counters::ET_EVENTS),
@@ -134,13 +140,16 @@ impl Producer {
         }
         let event_bytes = connection.event_bytes;
         if let Err(bytes) = self.pending.push(frame, is_partial, slices, event_bytes) {
-            self.needed_bytes = self.needed_bytes.max(bytes);
-            let text = format!(
-                "frame {} is NOT SENT to ET: it needs an event of {bytes} bytes, and they hold {event_bytes} \
-                 bytes. Give et_start at least -s {}",
-                frame.number, self.needed_bytes
-            );
-            self.context.count_fault(&self.oversize, 1, NoticeKind::Text(Level::Alarm, text));
+            self.oversize.add(1);
+            if self.oversize_at.replace(Instant::now()).is_none() || bytes > self.needed_bytes {
+                self.needed_bytes = self.needed_bytes.max(bytes);
+                let text = format!(
+                    "frame {} is NOT SENT to ET, nor any other that is too large: it needs an event of \
+                     {bytes} bytes, and they hold {event_bytes} bytes. Give et_start at least -s {}",
+                    frame.number, self.needed_bytes
+                );
+                self.oversize_fault.set(Level::Alarm, text);
+            }
         }
         if self.pending.bytes() >= FLUSH_BYTES {
             self.flush();
@@ -202,6 +211,9 @@ impl Producer {
 
     pub fn idle(&mut self) {
         self.idle_at = Instant::now();
+        if self.oversize_at.take_if(|time| time.elapsed() >= OVERSIZE_ALARM_TIME).is_some() {
+            self.oversize_fault.clear();
+        }
         self.reconnect(Duration::ZERO);
         if self.pending.frames() > 0 {
             if self.pending_since.elapsed() >= MAX_DELAY {

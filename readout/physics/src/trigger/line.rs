@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use readout_api::{Context, Strings, counters, is_name, nearest};
+use readout_api::{Context, Strings, Upstream, counters, is_name, nearest};
 use readout_runtime::{Counter, Gaps};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ pub struct LineSettings {
 
 /// What makes a line fire. Streams are given by their index among the trigger's inputs of events.
 enum Cause {
-    Pulser { every_ns: i64 },
+    Pulser { every_ns: i64, max_silent_periods: i64 },
     Coincidence { first: usize, others: Vec<usize>, vetoes: Vec<usize>, within_ns: i64, shift_ns: i64 },
 }
 
@@ -79,9 +79,10 @@ fn find_stream(name: &str, inputs: &[String]) -> Result<usize, String> {
 }
 
 impl Line {
-    /// Checks a line's settings against the trigger's `inputs`. An error continues a sentence that starts
+    /// Checks a line's settings against the trigger's inputs. An error continues a sentence that starts
     /// with the line's name.
-    pub fn new(settings: &LineSettings, inputs: &[String]) -> Result<Self, String> {
+    pub fn new(settings: &LineSettings, upstream: &Upstream) -> Result<Self, String> {
+        let inputs = &upstream.inputs;
         let LineSettings { name, require, veto, within_ns, prescale, every_ns, shift_ns } = settings;
         let streams = |names: &Option<Strings>| {
             let names = names.iter().flat_map(Strings::as_slice);
@@ -115,7 +116,11 @@ impl Line {
             }
         }
         let cause = match (every_ns, required.split_first()) {
-            (Some(every_ns), _) if all.is_empty() => Cause::Pulser { every_ns: *every_ns as i64 },
+            (Some(every_ns), _) if all.is_empty() => Cause::Pulser {
+                every_ns: *every_ns as i64,
+                // The appliance that has a frame fires the pulses in it.
+                max_silent_periods: if upstream.is_share { 0 } else { MAX_SILENT_PERIODS },
+            },
             (Some(_), _) => return Err("is a pulser, and so can have no `require` or `veto`".to_owned()),
             (None, None) => return Err("needs `require` or `every_ns`".to_owned()),
             (None, Some((&first, others))) => Cause::Coincidence {
@@ -181,8 +186,8 @@ impl Line {
             is_kept
         };
         match self.cause {
-            Cause::Pulser { every_ns } => {
-                pulses(time_ns, every_ns, silences)
+            Cause::Pulser { every_ns, max_silent_periods } => {
+                pulses(time_ns, every_ns, silences, max_silent_periods)
                     .filter(|_| passes_prescale())
                     .for_each(|ns| keep(ns, false));
             }
@@ -207,13 +212,19 @@ impl Line {
     }
 }
 
-/// Returns the multiples of `every_ns` in `time_ns`, except those that are far into one of `silences`.
-fn pulses(time_ns: &Range<i64>, every_ns: i64, silences: &Gaps) -> impl Iterator<Item = i64> {
+/// Returns the multiples of `every_ns` in `time_ns`, except those that are `max_silent_periods` or more into
+/// one of `silences`.
+fn pulses(
+    time_ns: &Range<i64>,
+    every_ns: i64,
+    silences: &Gaps,
+    max_silent_periods: i64,
+) -> impl Iterator<Item = i64> {
     let first_from = move |mut from_ns: i64| {
         loop {
             let pulse_ns = from_ns + (-from_ns).rem_euclid(every_ns);
             match silences.find(pulse_ns, pulse_ns) {
-                Some(silence) if (pulse_ns - silence.start) / every_ns >= MAX_SILENT_PERIODS => {
+                Some(silence) if (pulse_ns - silence.start) / every_ns >= max_silent_periods => {
                     from_ns = silence.end
                 }
                 _ => return pulse_ns,

@@ -16,12 +16,10 @@ pub struct RecordedRun {
     pub framing: Framing,
     pub files: Vec<FileEntry>,
     pub is_incomplete: bool,
-    /// False if the run is open, or was interrupted.
-    pub is_closed: bool,
+    pub is_open: bool,
     pub coda_run: Option<u32>,
     pub first_frame: Option<FrameTime>,
     pub last_frame: Option<FrameTime>,
-    pub ended: Option<jiff::Timestamp>,
 }
 
 impl RecordedRun {
@@ -36,11 +34,10 @@ impl RecordedRun {
             framing: Framing::deserialize(source).unwrap_or_default(),
             files: Vec::deserialize(&manifest["files"]).ok()?,
             is_incomplete: manifest["completeness"]["complete"] == false,
-            is_closed: manifest["state"] == "closed",
+            is_open: manifest["state"] == "open",
             coda_run: Deserialize::deserialize(&manifest["coda_run"]).ok(),
             first_frame: Deserialize::deserialize(&manifest["first_frame"]).ok(),
             last_frame: Deserialize::deserialize(&manifest["last_frame"]).ok(),
-            ended: Deserialize::deserialize(&manifest["ended"]).ok(),
         })
     }
 }

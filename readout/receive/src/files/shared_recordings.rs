@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use readout_api::run_parts::{FramesHad, RunPart, group_into_crate_runs};
-use readout_wire::FRAME_NS;
 
 use super::recorded_run::{RecordedRun, run_directory_of};
 
@@ -28,11 +27,17 @@ pub fn shared_recordings<'a>(paths: impl Iterator<Item = &'a Path>) -> BTreeMap<
     });
     found.dedup_by(|a, b| a.1 == b.1);
     let (parts, directories): (Vec<_>, Vec<_>) = found.into_iter().unzip();
+    let is_open =
+        Vec::from_iter(directories.iter().map(|it| RecordedRun::read(it).is_some_and(|run| run.is_open)));
     let mut shared = BTreeMap::new();
     for (index, run) in group_into_crate_runs(&parts).into_iter().enumerate() {
-        let spans = Vec::from_iter(run.iter().map(|&at| &parts[at].frames.span));
-        let interleave = |at: usize| spans[..at].iter().any(|other| other.end > spans[at].start);
-        if (0..spans.len()).any(interleave) {
+        let interleave = |(later, &at): (usize, &usize)| {
+            // An open run has gone on past the last frame that its manifest gives.
+            run[..later]
+                .iter()
+                .any(|&other| is_open[other] || parts[other].frames.span.end > parts[at].frames.span.start)
+        };
+        if run.iter().enumerate().any(interleave) {
             let number = run.iter().find_map(|&at| parts[at].coda_run);
             shared.extend(run.iter().map(|&at| (directories[at].clone(), CrateRun { index, number })));
         }
@@ -45,13 +50,7 @@ fn part_in(directory: &Path) -> Option<RunPart> {
     let run = RecordedRun::read(directory)?;
     let share = run.framing.share.filter(|share| !share.is_whole())?;
     let first = run.first_frame?;
-    let mut last = run.last_frame.unwrap_or(first);
-    // A run that was killed went on after the last reading of its clock, until its files were last written.
-    if let Some((read_at, ended)) = last.utc.zip(run.ended).filter(|_| !run.is_closed) {
-        let frame_ns = run.framing.frame_ns.unwrap_or(FRAME_NS).max(1);
-        last.frame += (ended.duration_since(read_at).as_nanos().max(0) / i128::from(frame_ns)) as u64;
-        last.utc = Some(ended);
-    }
+    let last = run.last_frame.unwrap_or(first);
     let frames = FramesHad {
         span: first.frame..last.frame + 1,
         arrived_us: first

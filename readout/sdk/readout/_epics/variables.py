@@ -86,6 +86,7 @@ DEFAULT_ALARM_KINDS = [
     "shedding",
     "not-recording",
     "disk",
+    "discarding",
     "et",
     "balancer",
     "actor-down",

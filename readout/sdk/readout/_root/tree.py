@@ -19,8 +19,11 @@ def write_tree(
     file: uproot.WritableDirectory, name: str, title: str, table: Table
 ) -> tuple[int, Counter[str]]:
     """Returns the number of rows, and the number of missing values in each column of integers."""
+    branches = _branch_names(table.schema.names)
     types = {
-        field.name: "string" if field.type == pa.string() else np.dtype(field.type.to_pandas_dtype())
+        branches[field.name]: "string"
+        if field.type == pa.string()
+        else np.dtype(field.type.to_pandas_dtype())
         for field in table.schema
     }
     # Assigning the columns to `file[name]` would write an RNTuple.
@@ -28,10 +31,16 @@ def write_tree(
     rows = 0
     missing: Counter[str] = Counter()
     for batch in table.batches(_BATCH_CELLS // len(types)):
-        tree.extend({column: _values(batch[column]) for column in types})
+        tree.extend({branch: _values(batch[column]) for column, branch in branches.items()})
         rows += len(batch)
         missing.update({field.name: batch[field.name].null_count for field in _integer_fields(table)})
     return rows, +missing
+
+
+def _branch_names(columns: list[str]) -> dict[str, str]:
+    """ROOT's formulas read a `-` as a subtraction, so it becomes `_`, unless two names would then be equal."""
+    replaced = [column.replace("-", "_") for column in columns]
+    return {column: name if replaced.count(name) == 1 else column for column, name in zip(columns, replaced)}
 
 
 def _integer_fields(table: Table) -> list[pa.Field]:

@@ -16,8 +16,8 @@ pub struct Balancer {
 #[cfg(feature = "ejfat")]
 impl Balancer {
     pub fn check(uri: &str, endpoints: &[Endpoint]) -> std::result::Result<(), SettingError> {
-        let uri = uri.parse().map_err(|why| SettingError::new("balancer", why))?;
-        readout_balancer::check_endpoints(&uri, endpoints).map_err(|why| SettingError::new("listen", why))
+        uri.parse::<readout_balancer::Uri>().map_err(|why| SettingError::new("balancer", why))?;
+        readout_balancer::check_endpoints(endpoints).map_err(|why| SettingError::new("listen", why))
     }
 
     /// Starts to register `endpoint`, whose ports are bound.

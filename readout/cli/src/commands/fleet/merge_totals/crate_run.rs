@@ -59,6 +59,7 @@ impl CrateRun {
     /// Returns a warning for each reason why the sum may differ from the whole run's true totals.
     pub fn warnings(&self, now_us: i64) -> Vec<String> {
         let mut warnings = Vec::new();
+        let is_dead = |result: &PostedResults| !result.is_final && now_us - result.posted_us >= DEAD_US;
         let layout = |result: &PostedResults| match result.share {
             Share::Balanced => None,
             Share::Blocks(Blocks { of, block_frames, .. }) => Some((of, block_frames)),
@@ -76,9 +77,15 @@ impl CrateRun {
         if self.is_balanced() && self.is_flowing(now_us) {
             let text = "frames are still coming, so those in no post yet count as absent, and not as lost";
             warnings.push(text.to_owned());
-        } else if self.results.iter().any(|result| !result.is_final) {
+        } else if self.results.iter().any(|result| !result.is_final && !is_dead(result)) {
             warnings.push("the run has not ended everywhere".to_owned());
         }
+        warnings.extend(self.results.iter().filter(|result| is_dead(result)).map(|result| {
+            format!(
+                "{} stopped posting before its run ended, and counts up to its last post",
+                short_line(&result.node)
+            )
+        }));
         warnings
     }
 
