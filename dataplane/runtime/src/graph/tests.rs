@@ -299,7 +299,10 @@ fn an_engine_that_was_blocked_rejoins_and_learns_all_that_it_missed() {
     let mut reports = Reports::default();
     graph.change(&[count("count", 1, i64::MAX / 2, Overload::Shed), stuck]).unwrap();
     graph.limit_blocked_calls(Some(Duration::from_millis(200)));
-    reports.collect_until(&mut graph, |graph| graph.counts()["stuck"].get("missed.numbers") > Some(&1000));
+    reports.collect_until(&mut graph, |graph| graph.replicas_down("stuck") == 1);
+    let missed = |graph: &Graph| graph.counts()["stuck"].get("missed.numbers").copied().unwrap_or(0);
+    let before = missed(&graph);
+    reports.collect_until(&mut graph, |graph| missed(graph) > before + 1000);
     graph.limit_blocked_calls(None);
     drop(closed);
     reports.collect_until(&mut graph, |graph| graph.replicas_down("stuck") == 0);
