@@ -255,8 +255,11 @@ fn an_interface_may_go_down_but_its_removal_is_a_failure() {
     testbed.receiver.ip("link set vtp0 down").unwrap();
     testbed.receiver.ip("link set vtp0 up").unwrap();
     eventually("there is a carrier", || testbed.sender.ip("link show vtp0").unwrap().contains("state UP"));
+    // While it is paused the frames arrive, so they are still in the frame builder when receiving fails.
+    readout.signal(Signal::SIGSTOP);
     send(&testbed, &dir, &format!("--to udp://{}:7001 --frames 50", Testbed::address(0)));
     testbed.receiver.ip("link delete vtp0").unwrap();
+    readout.signal(Signal::SIGCONT);
     readout.exits(1).logged("interface has been removed");
     dir.assert_totals_match_truth();
 }

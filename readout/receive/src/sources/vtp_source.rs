@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use readout_api::RunRequest;
 use readout_data::Frames;
-use readout_runtime::{Outlet, Overload, Poll, Result, Source};
+use readout_runtime::{Error, Outlet, Overload, Poll, Result, Source};
 
 use self::balancer::Balancer;
 use self::link_reader::{Reading, Received};
@@ -63,6 +63,8 @@ struct VtpSource {
     overload: Overload,
     stop_at_end: bool,
     state: State,
+    /// Why receiving has failed. It is reported once the frames that had arrived have been sent on.
+    failure: Option<Error>,
     /// When the pending request to start or stop a run was first seen.
     request_seen_at: Option<Instant>,
     /// While a branch of the graph is behind, TCP senders are throttled to one frame in this time.
@@ -94,6 +96,7 @@ impl VtpSource {
             overload,
             stop_at_end,
             state: State::Quiet,
+            failure: None,
             request_seen_at: None,
             min_frame_interval,
             receive_due: now,
@@ -194,7 +197,13 @@ impl Source for VtpSource {
         let is_congested = out.is_congested();
         let is_throttled = is_congested && self.overload == Overload::ShedIfShared && now < self.receive_due;
         let may_receive = self.state != State::Ending && !is_throttled;
-        let reading = if may_receive { self.receive(out, now)? } else { Reading::Nothing };
+        let reading = if may_receive { self.receive(out, now) } else { Ok(Reading::Nothing) };
+        let reading = reading.unwrap_or_else(|error| {
+            self.pipeline.builder.flush();
+            self.state = State::Ending;
+            self.failure = Some(error);
+            Reading::Nothing
+        });
         let received = matches!(reading, Reading::Data { .. });
         let is_behind = reading == Reading::Data { is_urgent: true }
             && (self.overload == Overload::Shed || self.pace <= now);
@@ -214,6 +223,10 @@ impl Source for VtpSource {
         }
         let drained = budget > 0 && self.pipeline.build_frames(out, budget);
         self.pipeline.batcher.send_if_due(out, now);
+        if let Some(error) = self.failure.take_if(|_| drained) {
+            self.pipeline.batcher.send(out);
+            return Err(error);
+        }
         Ok(match (drained, self.state) {
             (true, State::Ending) => Poll::Done,
             // A receive thread wakes this one only when it sends more.
