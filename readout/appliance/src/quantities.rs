@@ -77,7 +77,7 @@ pub(crate) fn quantities(config: &Config, totals: &Totals) -> Vec<Quantity> {
         Quantity::new(Kind::Loss, "frames lost", sum(counters::FRAMES_LOST)),
         Quantity::new(Kind::Flow, "frames recorded", most(counters::RECORDED_FRAMES)),
         Quantity::new(Kind::Loss, "frames not recorded", most(counters::RECORDED_MISSED_FRAMES)),
-        Quantity::new(Kind::Loss, "frames missed by an actor", most(counters::DEAD_FRAMES)),
+        Quantity::new(Kind::Loss, "dead frames", most(counters::DEAD_FRAMES)),
         Quantity::new(Kind::Loss, "packets dropped", sum(counters::KERNEL_DROPS)),
         Quantity::new(Kind::Loss, "damaged input", |totals| totals.family(counters::DAMAGE).values().sum()),
     ]);
