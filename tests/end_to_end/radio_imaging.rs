@@ -159,6 +159,54 @@ fn the_images_of_replicas_and_of_several_files_add() {
 }
 
 #[test]
+fn several_files_make_one_image_and_their_parts_are_weighted_together() {
+    let second = Telescope { times: 7, channels: 1, by_baseline: true };
+    let dir = dir_with_observation(TELESCOPE);
+    second.write(&dir.path("more"));
+    dir.run(&format!("{IMAGE} more")).logged("6795 read = 6795 used");
+    dir.assert_image("out.fits", &direct_sum(TELESCOPE.visibilities().chain(second.visibilities())));
+
+    // Uniform weighting makes a second copy of the data change nothing, in either order.
+    dir.write("copy", dir.read("data"));
+    dir.run(&format!("{IMAGE} more --weighting uniform"));
+    let once = pixels(&dir.read("out.fits"), SIZE);
+    dir.write("again", dir.read("more"));
+    dir.run(&format!("{} --weighting uniform", IMAGE.replace("data", "again copy more data")));
+    dir.assert_image("out.fits", &once);
+
+    dir.start(&format!("{IMAGE} ./data")).exits(2).logged("names ./data twice");
+    dir.edit_card("CRVAL5", "CRVAL5  = 151.0");
+    dir.start(&format!("{IMAGE} more")).exits(1).logged("more differs from data in its phase centre");
+}
+
+#[test]
+fn channels_times_and_a_field_are_chosen() {
+    let dir = dir_with_observation(TELESCOPE);
+    let chosen = |is_wanted: &dyn Fn(usize, usize, usize) -> bool| {
+        let all = TELESCOPE.visibilities().enumerate();
+        let wanted = all.filter(|(at, _)| is_wanted(at / 3 / BASELINES, at / 3 % BASELINES, at % 3));
+        direct_sum(wanted.map(|(_, visibility)| visibility))
+    };
+    dir.run(&format!("{IMAGE} --channels 1-2 --from 2023-02-25T00:55 --to 2023-02-25T02:05"))
+        .logged("630 read = 630 used");
+    dir.assert_image("out.fits", &chosen(&|time, _, channel| (6..=12).contains(&time) && channel > 0));
+    for (flags, exit, message) in [
+        ("--channels 2-3", 1, "its channels are 0 to 2"),
+        ("--channels 2-1", 2, "--channels: `2-1` is not"),
+        ("--from 01:00", 2, "--from: `01:00` is not a time"),
+        ("--from 2023-02-26 --to 2023-02-25", 2, "--to: must be after"),
+        ("--from 2023-02-26", 1, "no group is of that field and time"),
+        ("--field M87", 1, "its only source is"),
+    ] {
+        dir.start(&format!("{IMAGE} {flags}")).exits(exit).logged(message);
+    }
+    // Each baseline becomes a source. The third is that of antennas 2 and 3.
+    dir.edit_card("PTYPE4", "PTYPE4  = 'SOURCE'");
+    dir.run(&format!("{IMAGE} --field 515"));
+    dir.assert_image("out.fits", &chosen(&|_, baseline, _| baseline == 2));
+}
+
+#[test]
 #[ignore = "needs Chromium"]
 fn the_example_shows_its_image_while_it_plays() {
     let dir = Dir::new();
@@ -325,6 +373,9 @@ fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
         }
         assert_eq!(fields[3..], ["Cen A's", "Jy / beam"]);
     }
+    dir.run("readout image data --field 7 -o I.fits").logged("2220 used");
+    dir.start("readout image data --field OTHER -o I.fits").exits(1).logged("no group is of that field");
+    dir.start("readout image data --field 2 -o I.fits").exits(1).logged("choose from 1 `other`, 7 `Cen A");
     dir.write("data", &dir.read("data")[..30_000]);
     dir.start(IMAGE).exits(1).logged("cut short at byte offset 30000").logged("no AIPS SU table");
 }

@@ -7,6 +7,7 @@
 mod aips_tables;
 mod flag_table;
 mod group_layout;
+mod selection;
 mod stokes;
 mod time_order;
 
@@ -19,6 +20,7 @@ use std::path::Path;
 use self::aips_tables::{AipsTables, FrequencySetup};
 use self::flag_table::FlagTable;
 use self::group_layout::GroupLayout;
+pub use self::selection::{Selection, parse_channels, parse_time};
 pub use self::stokes::Stokes;
 pub use self::time_order::TimeOrder;
 use crate::fits::{Header, invalid};
@@ -57,8 +59,11 @@ pub struct Uvfits {
     /// The latest group, after `flags` have been applied to it.
     flagged: Vec<f64>,
     setups: Vec<FrequencySetup>,
-    /// The `SOURCE` parameter of the file's first group. Every other group must have the same value.
+    /// The `SOURCE` parameter of the wanted groups.
     source: Option<f64>,
+    /// The message for a group of another source, if no field was chosen.
+    if_other_source: Option<String>,
+    wanted_mjd: Range<f64>,
     /// The file offset of the first group.
     start: u64,
     bytes: Vec<u8>,
@@ -73,6 +78,8 @@ pub struct Group<'a> {
     pub mjd: f64,
     /// The baseline, in light-seconds. Multiplying by a frequency converts it to wavelengths.
     pub uvw: [f64; 3],
+    /// Whether the group is of the wanted source and time. If not, it has no samples.
+    pub is_chosen: bool,
     /// Whether the group correlates an antenna with itself.
     pub is_autocorrelation: bool,
     layout: &'a GroupLayout,
@@ -94,12 +101,12 @@ pub struct Sample {
 }
 
 impl Uvfits {
-    /// Reads the header and the tables, and checks that `stokes` can be formed from the file's correlations.
-    pub fn open(path: &Path, stokes: Stokes) -> io::Result<Self> {
+    /// Reads the header and the tables, and checks that the file has what `selection` asks for.
+    pub fn open(path: &Path, selection: &Selection) -> io::Result<Self> {
         let (file, length) = open_fits(path)?;
         let header = Header::read(&file, 0)?
             .ok_or_else(|| invalid(format!("it is cut short at byte offset {length}, within its header")))?;
-        let layout = GroupLayout::new(&header, stokes)?;
+        let layout = GroupLayout::new(&header, selection.stokes)?;
         let data = header.data()?;
         let groups = (data.end.min(length) - data.start) / layout.group_bytes();
         let declared = (data.end - data.start) / layout.group_bytes();
@@ -121,10 +128,31 @@ impl Uvfits {
         let mut numbers = Vec::new();
         file.read_exact_at(&mut bytes, data.start)?;
         layout.number.decode(&bytes, &mut numbers);
-        let source = layout.source.value(&numbers);
+        let source = match (&selection.field, layout.source.value(&numbers)) {
+            (Some(field), Some(_)) => Some(tables.number_of(field).map_err(explain_truncation)?),
+            (_, first) => first,
+        };
+        let target = tables.target(&header, &layout, source).map_err(explain_truncation)?;
+        if let Some(field) = selection.field.as_ref().filter(|_| source.is_none())
+            && !target.object.eq_ignore_ascii_case(field.trim())
+        {
+            return Err(invalid(format!("its only source is `{}`, and not `{field}`", target.object)));
+        }
+        let mut setups = tables.setups(&layout, source).map_err(explain_truncation)?;
+        for FrequencySetup { channels, .. } in &mut setups {
+            let Some(wanted) = selection.channels.clone() else { break };
+            let why = || invalid(format!("its channels are 0 to {}", channels.len() - 1));
+            *channels = channels.get(wanted).ok_or_else(why)?.to_vec();
+        }
+        let if_other_source = format!(
+            "is of a second source; choose one with --field (field in a graph), from {}",
+            tables.list_sources()
+        );
         Ok(Self {
-            target: tables.target(&header, &layout, source).map_err(explain_truncation)?,
-            setups: tables.setups(&layout, source).map_err(explain_truncation)?,
+            target,
+            setups,
+            if_other_source: selection.field.is_none().then_some(if_other_source),
+            wanted_mjd: selection.mjd.clone(),
             flags: tables.flags(&header, &layout, source)?,
             flagged: Vec::new(),
             calibrations: tables.calibrations.into_iter().collect(),
@@ -146,7 +174,7 @@ impl Uvfits {
         self.layout.group_bytes()
     }
 
-    /// The number of samples in a group, over all channels and IFs, including flagged ones.
+    /// The number of wanted samples in a group, including flagged ones.
     pub fn channels(&self) -> usize {
         self.setups[0].channels.len()
     }
@@ -161,20 +189,23 @@ impl Uvfits {
         let offset = self.start + index * self.group_bytes();
         let numbers = &self.numbers[(index - self.loaded.start) as usize * layout.len..][..layout.len];
         let group_error = |why: &str| invalid(format!("the group at byte offset {offset} {why}"));
-        if layout.source.value(numbers) != self.source {
-            return Err(group_error("is of a second source; split the file, so that each part has one"));
+        let is_of_source = layout.source.value(numbers) == self.source;
+        if let Some(why) = self.if_other_source.as_ref().filter(|_| !is_of_source) {
+            return Err(group_error(why));
         }
         let wanted = layout.setup.value(numbers).unwrap_or(self.setups[0].number);
         let setup = self.setups.iter().find(|setup| setup.number == wanted);
         let mjd = layout.mjd(numbers);
-        let is_flagged =
-            self.flags.as_ref().is_some_and(|flags| flags.apply(layout, numbers, &mut self.flagged));
+        let is_chosen = is_of_source && self.wanted_mjd.contains(&mjd);
+        let is_flagged = is_chosen
+            && self.flags.as_ref().is_some_and(|flags| flags.apply(layout, numbers, &mut self.flagged));
         Ok(Group {
             mjd: mjd
                 .is_finite()
                 .then_some(mjd)
                 .ok_or_else(|| group_error("has a date that is not a number"))?,
             uvw: layout.uvw(numbers),
+            is_chosen,
             is_autocorrelation: layout.is_autocorrelation(numbers),
             setup: setup.ok_or_else(|| group_error("has a FREQSEL that no AIPS FQ table explains"))?,
             layout,
@@ -205,7 +236,7 @@ impl Group<'_> {
     #[inline]
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
         let has_finite_baseline = self.uvw.iter().all(|seconds| seconds.is_finite());
-        let channels = if has_finite_baseline { &self.setup.channels[..] } else { &[] };
+        let channels = if has_finite_baseline && self.is_chosen { &self.setup.channels[..] } else { &[] };
         channels.iter().filter_map(|&(index, hz)| self.layout.sample(self.numbers, index, hz))
     }
 

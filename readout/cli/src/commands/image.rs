@@ -14,9 +14,9 @@ use crate::fleet::Job;
 
 #[derive(Args)]
 pub struct Image {
-    /// The visibilities, as UVFITS
+    /// The visibilities, as UVFITS. Several files with one phase centre make one image
     #[arg(required_unless_present = "replay")]
-    file: Option<String>,
+    file: Vec<String>,
     /// Write the dirty image as a .fits or .png file. This may be given more than once
     #[arg(short, long, value_name = "FILE", required = true)]
     output: Vec<String>,
@@ -33,6 +33,18 @@ pub struct Image {
     /// The Stokes parameter to image, I, Q, U or V, or one correlation such as RR or XY [default: I]
     #[arg(long, value_name = "NAME")]
     stokes: Option<String>,
+    /// The name or the number of the source to image, in a file that has several
+    #[arg(long, value_name = "NAME")]
+    field: Option<String>,
+    /// Image only these channels, counted from 0 through all the IFs, such as 0-63
+    #[arg(long, value_name = "FIRST-LAST")]
+    channels: Option<String>,
+    /// Image only from this time in UTC, such as 2024-03-01T01:30:00
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// Image only before this time
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
     /// How visibilities are weighted: natural is the most sensitive, uniform gives the sharpest beam, and
     /// briggs lies between them
     #[arg(long, value_parser = ["natural", "uniform", "briggs"], default_value = "natural")]
@@ -56,7 +68,7 @@ pub struct Image {
     keep: Option<String>,
     /// Take the visibilities from an archive that --keep made, and not from a file
     #[arg(long, value_name = "NAME", requires = "nats", help_heading = "Fleet")]
-    #[arg(conflicts_with_all = ["file", "keep", "stokes"])]
+    #[arg(conflicts_with_all = ["file", "keep", "stokes", "field", "channels", "from", "to"])]
     replay: Option<String>,
 }
 
@@ -69,6 +81,7 @@ impl Image {
             Config::new(&config_table(json!({ "actors": actors })), components).map_err(|fault| {
                 UsageError(match fault.path.last().map_or("", String::as_str) {
                     "path" => format!("an output file: {}", fault.why),
+                    "file" => format!("the command {}", fault.why),
                     "name" => format!("an archive's name {}", fault.why),
                     key => format!("--{key}: {}", fault.why),
                 })
@@ -112,7 +125,10 @@ impl Image {
             Some(name) => {
                 json!({ "engine": "fleet-replay", "nats": nats, "name": name, "gives": "visibilities" })
             }
-            None => json!({ "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview }),
+            None => json!({
+                "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview,
+                "field": self.field, "channels": self.channels, "from": self.from, "to": self.to,
+            }),
         };
         let archive = |name| {
             json!({

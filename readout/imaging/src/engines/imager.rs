@@ -182,7 +182,7 @@ impl Imager {
             return Err(format!("its window has outgrown {MAX_WINDOW} visibilities; shorten it").into());
         }
         self.run.new_visibilities += input.items.len() as u64;
-        self.run.mjd = last.mjd;
+        self.run.mjd = self.run.mjd.max(last.mjd);
         Ok(())
     }
 

@@ -7,14 +7,19 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use jiff::civil::Date;
+use readout_console::strip_control_characters::one_line;
 
 use super::Target;
 use super::flag_table::FlagTable;
 use super::group_layout::GroupLayout;
+use super::selection::mjd_of;
 use crate::fits::{Header, Row, Table, invalid};
 
 /// The most channels that all of a file's frequency set-ups may have together.
 const MAX_CHANNELS: usize = 1 << 23;
+
+/// The most sources that a message lists.
+const MAX_LISTED_SOURCES: usize = 100;
 
 /// The tables with which AIPS would correct the visibilities: gains, solutions, bandpasses, baselines' errors
 /// and polarisation leakage.
@@ -112,6 +117,38 @@ impl AipsTables {
         self.flags.as_ref().map(|(_, table)| FlagTable::new(table, layout, source, reference_mjd)).transpose()
     }
 
+    /// The number and the name of each source in the `AIPS SU` table.
+    fn named_sources(&self) -> impl Iterator<Item = (f64, String)> {
+        let rows = self.sources.iter().flat_map(Table::rows);
+        rows.filter_map(|row| Some((row.number("ID. NO.").ok()?, row.text("SOURCE").unwrap_or_default())))
+    }
+
+    /// Lists the sources for a message.
+    pub fn list_sources(&self) -> String {
+        let named = self.named_sources().map(|(number, name)| format!("{number} `{}`", one_line(&name)));
+        let mut list = Vec::from_iter(named.take(MAX_LISTED_SOURCES + 1));
+        if let Some(last) = list.get_mut(MAX_LISTED_SOURCES) {
+            "and more".clone_into(last);
+        }
+        if list.is_empty() { "their numbers".to_owned() } else { list.join(", ") }
+    }
+
+    /// Returns the number of the source that `field` names. A name comes before a number, since many names
+    /// are digits.
+    pub fn number_of(&self, field: &str) -> io::Result<f64> {
+        let field = field.trim();
+        let named = self.named_sources().filter(|(_, name)| name.eq_ignore_ascii_case(field));
+        let is_listed = |&wanted: &f64| {
+            self.sources.is_none() || self.named_sources().any(|(number, _)| number == wanted)
+        };
+        let (number, why) = match Vec::from_iter(named)[..] {
+            [(number, _)] => (Some(number), ""),
+            [] => (field.parse().ok().filter(is_listed), "no source"),
+            _ => (None, "several sources called"),
+        };
+        number.ok_or_else(|| invalid(format!("it has {why} `{field}`; choose from {}", self.list_sources())))
+    }
+
     fn row_of(&self, source: Option<f64>) -> Option<Row<'_>> {
         let mut rows = self.sources.iter().flat_map(Table::rows);
         rows.find(|row| source.is_some() && row.number("ID. NO.").ok() == source)
@@ -155,7 +192,7 @@ fn mjd_of_date(text: &str) -> Option<f64> {
         [day, month, year] => Date::strptime("%Y %m %d", format!("19{year} {month} {day}")),
         _ => text.split('T').next()?.parse(),
     };
-    Some(date.ok()?.duration_since(Date::constant(1858, 11, 17)).as_hours() as f64 / 24.0)
+    Some(mjd_of(date.ok()?.into()))
 }
 
 impl FrequencySetup {

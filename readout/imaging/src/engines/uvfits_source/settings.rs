@@ -1,0 +1,140 @@
+//! The settings of `uvfits-source`, and the opening of its files.
+
+use std::path::Path;
+
+use readout_api::data_lineage::Origin;
+use readout_api::{Context, Plan, SettingError, Settings, Strings, counters};
+use readout_console::log::Level;
+use readout_runtime::{AnyEngine, DataType, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{InputFile, UvfitsSource, cannot_read};
+use crate::engines::{Observation, VISIBILITIES};
+use crate::uvfits::{Selection, TimeOrder, Uvfits, parse_channels, parse_time};
+
+/// Reads the visibilities of UVFITS files, each in time order.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct UvfitsSettings {
+    /// The UVFITS file, or a list of files with one phase centre, which are read one after another.
+    file: Strings,
+    /// `I`, `Q`, `U` or `V`, which are formed from the correlations if necessary; or a single correlation,
+    /// such as `RR` or `XY`.
+    #[serde(default = "default_stokes")]
+    stokes: String,
+    /// The name or the number of the source to read, in a file that has several.
+    field: Option<String>,
+    /// Read only these channels, such as `"0-63"`. They are counted from 0, through all the IFs.
+    channels: Option<String>,
+    /// Read only from this time in UTC, such as `"2024-03-01T01:30:00"`.
+    from: Option<String>,
+    /// Read only before this time.
+    to: Option<String>,
+    /// Spread the data over this many seconds, so that the image can be watched as it forms. By default it is
+    /// read as fast as possible.
+    play_seconds: Option<f64>,
+    /// Whether to send all the data once in advance, as a preview. A `weighting` actor needs that.
+    #[serde(default)]
+    preview: bool,
+}
+
+fn default_stokes() -> String {
+    "I".to_owned()
+}
+
+impl UvfitsSettings {
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.file.as_slice().iter().map(Path::new)
+    }
+
+    fn selection(&self) -> std::result::Result<Selection, SettingError> {
+        let time = |key: &str, text: &Option<String>, default: f64| {
+            text.as_deref().map_or(Ok(default), parse_time).map_err(|why| SettingError::new(key, why))
+        };
+        let mjd = time("from", &self.from, f64::MIN)?..time("to", &self.to, f64::INFINITY)?;
+        SettingError::unless(!mjd.is_empty(), "to", "must be after the time that `from` gives")?;
+        let channels = self.channels.as_deref().map(parse_channels).transpose();
+        Ok(Selection {
+            stokes: self.stokes.parse().map_err(|why| SettingError::new("stokes", why))?,
+            field: self.field.clone(),
+            channels: channels.map_err(|why| SettingError::new("channels", why))?,
+            mjd,
+        })
+    }
+}
+
+impl Settings for UvfitsSettings {
+    const ENGINE: &str = "uvfits-source";
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(VISIBILITIES);
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        plan.origins.clear();
+        for path in self.paths() {
+            let origin = Origin::file(path, &self.stokes);
+            let why = format!("names {} twice", path.display());
+            SettingError::unless(!plan.origins.contains(&origin), "file", &why)?;
+            plan.origins.push(origin);
+        }
+        SettingError::unless(!plan.origins.is_empty(), "file", "names no file")?;
+        self.selection()?;
+        let is_positive = self.play_seconds.is_none_or(|seconds| seconds > 0.0);
+        SettingError::unless(is_positive, "play_seconds", "must be above 0")
+    }
+
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
+        let selection = self.selection()?;
+        let mut files = Vec::<InputFile>::new();
+        let mut observation = None;
+        for path in self.paths() {
+            let file = Uvfits::open(path, &selection).map_err(|error| cannot_read(path, &error))?;
+            report(&file, path, context);
+            let passes = 2 + u64::from(self.preview);
+            context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
+            let own = observation_of(&file, &selection);
+            let all = observation.get_or_insert_with(|| own.clone());
+            if !all.matches(&own) {
+                let [path, first] = [path, &files[0].path].map(Path::display);
+                return Err(format!("{path} differs from {first} in its phase centre or unit").into());
+            }
+            all.not_applied.extend(own.not_applied);
+            all.not_applied.sort();
+            all.not_applied.dedup();
+            files.push(InputFile { file, path: path.to_owned(), order: TimeOrder::default() });
+        }
+        let observation = observation.unwrap_or_default();
+        Ok(AnyEngine::source(UvfitsSource::new(files, observation, self.play_seconds, self.preview, context)))
+    }
+}
+
+/// Returns what is known of an observation before its groups are scanned.
+fn observation_of(file: &Uvfits, selection: &Selection) -> Observation {
+    let target = file.target.clone();
+    Observation {
+        object: target.object,
+        centre_deg: target.centre_deg,
+        equinox: target.equinox,
+        frame: target.frame,
+        stokes: selection.stokes.to_string(),
+        unit: file.unit.clone(),
+        start_mjd: f64::MAX,
+        not_applied: file.calibrations.clone(),
+        ..Observation::default()
+    }
+}
+
+/// Counts and logs what the file's image will lack.
+fn report(file: &Uvfits, path: &Path, context: &Context) {
+    let warn = |text: &str| context.log(Level::Warning, format!("{}: {text}", path.display()));
+    if let Some(truncation) = &file.truncation {
+        context.counter(counters::DAMAGE_CUT_SHORT).add(1);
+        warn(truncation);
+    }
+    for table in &file.calibrations {
+        context.counter(counters::NOT_APPLIED.member(table.trim_start_matches("AIPS "))).add(1);
+    }
+    if !file.calibrations.is_empty() {
+        let tables = file.calibrations.join(", ");
+        warn(&format!("its calibration tables ({tables}) are not applied; SPLIT in AIPS applies them"));
+    }
+}
