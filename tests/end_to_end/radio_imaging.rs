@@ -195,7 +195,7 @@ fn channels_times_and_a_field_are_chosen() {
         ("--channels 2-1", 2, "--channels: `2-1` is not"),
         ("--from 01:00", 2, "--from: `01:00` is not a time"),
         ("--from 2023-02-26 --to 2023-02-25", 2, "--to: must be after"),
-        ("--from 2023-02-26", 1, "no group is of that field and time"),
+        ("--from 2023-02-26", 1, "no row is of that field and time"),
         ("--field M87", 1, "its only source is"),
     ] {
         dir.start(&format!("{IMAGE} {flags}")).exits(exit).logged(message);
@@ -264,7 +264,7 @@ fn a_file_that_cannot_be_imaged_is_refused_and_the_earlier_image_is_kept() {
     }
     std::fs::create_dir(dir.path("night.ms")).unwrap();
     dir.write("night.ms/table.dat", "");
-    dir.start("readout image night.ms -o out.fits").exits(1).logged("Measurement Set").logged("exportuvfits");
+    dir.start("readout image night.ms -o out.fits").exits(1).logged("cannot read night.ms");
     assert!(dir.read("out.fits") == earlier);
     assert_eq!(std::fs::read_dir(dir.path("")).unwrap().count(), 3);
 }
@@ -374,7 +374,7 @@ fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
         assert_eq!(fields[3..], ["Cen A's", "Jy / beam"]);
     }
     dir.run("readout image data --field 7 -o I.fits").logged("2220 used");
-    dir.start("readout image data --field OTHER -o I.fits").exits(1).logged("no group is of that field");
+    dir.start("readout image data --field OTHER -o I.fits").exits(1).logged("no row is of that field");
     dir.start("readout image data --field 2 -o I.fits").exits(1).logged("choose from 1 `other`, 7 `Cen A");
     dir.write("data", &dir.read("data")[..30_000]);
     dir.start(IMAGE).exits(1).logged("cut short at byte offset 30000").logged("no AIPS SU table");

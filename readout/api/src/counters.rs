@@ -266,7 +266,7 @@ readout_runtime::declare_counters! {
 
     // Radio imaging
     VISIBILITIES_READ: CounterName = "visibilities.read" {
-        meaning: "Samples read from a UVFITS file.",
+        meaning: "Chosen samples read from a UVFITS file or a Measurement Set.",
         manual: "imaging.md#input",
     }
     VISIBILITIES_USED: CounterName = "visibilities.used" {

@@ -7,8 +7,8 @@ mod image_view;
 mod imager;
 mod partial_image;
 mod sum_and_normalise;
-mod uvfits_source;
 mod visibilities;
+mod visibility_source;
 mod weighting;
 
 use readout_api::EngineKind;
@@ -19,8 +19,8 @@ use self::image_view::ViewSettings;
 use self::imager::ImagerSettings;
 pub use self::partial_image::{Field, IMAGES, Image};
 use self::sum_and_normalise::{NormalisedImage, Plane};
-use self::uvfits_source::UvfitsSettings;
 pub use self::visibilities::{Observation, VISIBILITIES, Visibilities, Visibility};
+use self::visibility_source::{MeasurementSetSettings, UvfitsSettings};
 use self::weighting::WeightingSettings;
 
 const DAY_NS: f64 = 86_400e9;
@@ -29,6 +29,7 @@ const DAY_NS: f64 = 86_400e9;
 pub fn all() -> Vec<EngineKind> {
     vec![
         EngineKind::of::<UvfitsSettings>(),
+        EngineKind::of::<MeasurementSetSettings>(),
         EngineKind::of::<WeightingSettings>(),
         EngineKind::of::<ImagerSettings>(),
         EngineKind::of::<FileSettings>(),

@@ -1,5 +1,5 @@
-//! Radio imaging: reads visibilities from UVFITS files and makes dirty images of them. VTP data never passes
-//! through this crate. Private to `readout`.
+//! Radio imaging: reads visibilities from UVFITS files and Measurement Sets, and makes dirty images of them.
+//! VTP data never passes through this crate. Private to `readout`.
 
 pub mod engines;
 

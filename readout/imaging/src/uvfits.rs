@@ -252,10 +252,7 @@ impl Group<'_> {
 fn open_fits(path: &Path) -> io::Result<(File, u64)> {
     let metadata = path.metadata()?;
     if path.join("table.dat").exists() {
-        return Err(invalid(
-            "it is a Measurement Set; export it as UVFITS, in CASA with \
-             exportuvfits(vis='NAME.ms', fitsfile='NAME.uvfits', multisource=False)",
-        ));
+        return Err(invalid("it is a Measurement Set, which `ms-source` reads; one source reads one format"));
     }
     if !metadata.is_file() {
         return Err(invalid("it is not a regular file, and UVFITS has to be read from both ends"));

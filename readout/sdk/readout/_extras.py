@@ -13,6 +13,7 @@ EXTRAS = {
     "tables": ["pyarrow>=14", "pandas>=1.5"],
     "root": ["pyarrow>=14", "uproot>=5.7"],
     "epics": ["caproto>=1.3"],
+    "ms": ["python-casacore>=3.5"],
 }
 _NUMPY = "numpy>=1.23"
 _ENVIRONMENT = "~/readout-python"
@@ -20,7 +21,8 @@ _ENVIRONMENT = "~/readout-python"
 
 def require(purpose: str, extra: str | None = None) -> None:
     """Raises `MissingExtra` unless NumPy and the libraries of `extra` are installed."""
-    wanted = {text.partition(">=")[0]: text for text in [_NUMPY, *(EXTRAS[extra] if extra else [])]}
+    requirements = [_NUMPY, *(EXTRAS[extra] if extra else [])]
+    wanted = {text.partition(">=")[0].removeprefix("python-"): text for text in requirements}
     missing = [name for name in wanted if name not in sys.modules and find_spec(name) is None]
     if missing:
         origin = f", for the extra readout-sdk[{extra}]" if extra else ""

@@ -1,6 +1,6 @@
 //! `readout image`: builds the imaging graph from flags, and runs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -14,7 +14,8 @@ use crate::fleet::Job;
 
 #[derive(Args)]
 pub struct Image {
-    /// The visibilities, as UVFITS. Several files with one phase centre make one image
+    /// The visibilities, as UVFITS or a Measurement Set. Several of one format and one phase centre make one
+    /// image
     #[arg(required_unless_present = "replay")]
     file: Vec<String>,
     /// Write the dirty image as a .fits or .png file. This may be given more than once
@@ -36,7 +37,7 @@ pub struct Image {
     /// The name or the number of the source to image, in a file that has several
     #[arg(long, value_name = "NAME")]
     field: Option<String>,
-    /// Image only these channels, counted from 0 through all the IFs, such as 0-63
+    /// Image only these channels, counted from 0 through all the IFs or spectral windows, such as 0-63
     #[arg(long, value_name = "FIRST-LAST")]
     channels: Option<String>,
     /// Image only from this time in UTC, such as 2024-03-01T01:30:00
@@ -126,7 +127,8 @@ impl Image {
                 json!({ "engine": "fleet-replay", "nats": nats, "name": name, "gives": "visibilities" })
             }
             None => json!({
-                "engine": "uvfits-source", "file": file, "stokes": stokes, "preview": preview,
+                "engine": if Path::new(&file[0]).is_dir() { "ms-source" } else { "uvfits-source" },
+                "file": file, "stokes": stokes, "preview": preview,
                 "field": self.field, "channels": self.channels, "from": self.from, "to": self.to,
             }),
         };

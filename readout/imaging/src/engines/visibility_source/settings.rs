@@ -1,22 +1,36 @@
-//! The settings of `uvfits-source`, and the opening of its files.
+//! The settings of `uvfits-source` and `ms-source`, and the opening of their files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use readout_api::data_lineage::Origin;
 use readout_api::{Context, Plan, SettingError, Settings, Strings, counters};
-use readout_console::log::Level;
 use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{InputFile, UvfitsSource, cannot_read};
+use super::measurement_set::MeasurementSet;
+use super::uvfits_reader::UvfitsReader;
+use super::{Reader, VisibilitySource, cannot_read};
 use crate::engines::{Observation, VISIBILITIES};
-use crate::uvfits::{Selection, TimeOrder, Uvfits, parse_channels, parse_time};
+use crate::uvfits::{Selection, parse_channels, parse_time};
 
 /// Reads the visibilities of UVFITS files, each in time order.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct UvfitsSettings {
-    /// The UVFITS file, or a list of files with one phase centre, which are read one after another.
+    #[serde(flatten)]
+    source: SourceSettings,
+}
+
+/// Reads the visibilities of Measurement Sets, through `python3` and casacore.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct MeasurementSetSettings {
+    #[serde(flatten)]
+    source: SourceSettings,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct SourceSettings {
+    /// The file, or a list of files with one phase centre, which are read one after another.
     file: Strings,
     /// `I`, `Q`, `U` or `V`, which are formed from the correlations if necessary; or a single correlation,
     /// such as `RR` or `XY`.
@@ -24,7 +38,8 @@ pub struct UvfitsSettings {
     stokes: String,
     /// The name or the number of the source to read, in a file that has several.
     field: Option<String>,
-    /// Read only these channels, such as `"0-63"`. They are counted from 0, through all the IFs.
+    /// Read only these channels, such as `"0-63"`. They are counted from 0, through all the IFs or spectral
+    /// windows.
     channels: Option<String>,
     /// Read only from this time in UTC, such as `"2024-03-01T01:30:00"`.
     from: Option<String>,
@@ -42,7 +57,7 @@ fn default_stokes() -> String {
     "I".to_owned()
 }
 
-impl UvfitsSettings {
+impl SourceSettings {
     fn paths(&self) -> impl Iterator<Item = &Path> {
         self.file.as_slice().iter().map(Path::new)
     }
@@ -51,7 +66,7 @@ impl UvfitsSettings {
         let time = |key: &str, text: &Option<String>, default: f64| {
             text.as_deref().map_or(Ok(default), parse_time).map_err(|why| SettingError::new(key, why))
         };
-        let mjd = time("from", &self.from, f64::MIN)?..time("to", &self.to, f64::INFINITY)?;
+        let mjd = time("from", &self.from, f64::MIN)?..time("to", &self.to, f64::MAX)?;
         SettingError::unless(!mjd.is_empty(), "to", "must be after the time that `from` gives")?;
         let channels = self.channels.as_deref().map(parse_channels).transpose();
         Ok(Selection {
@@ -61,12 +76,6 @@ impl UvfitsSettings {
             mjd,
         })
     }
-}
-
-impl Settings for UvfitsSettings {
-    const ENGINE: &str = "uvfits-source";
-    const TAKES: &[DataType] = &[];
-    const GIVES: Option<DataType> = Some(VISIBILITIES);
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
         plan.origins.clear();
@@ -82,59 +91,61 @@ impl Settings for UvfitsSettings {
         SettingError::unless(is_positive, "play_seconds", "must be above 0")
     }
 
-    fn open(&self, context: &Context) -> Result<AnyEngine> {
+    fn open<R: Reader>(&self, context: &Context) -> Result<AnyEngine> {
         let selection = self.selection()?;
-        let mut files = Vec::<InputFile>::new();
+        let mut files = Vec::<(R, PathBuf)>::new();
         let mut observation = None;
         for path in self.paths() {
-            let file = Uvfits::open(path, &selection).map_err(|error| cannot_read(path, &error))?;
-            report(&file, path, context);
+            let (file, own) =
+                R::open(path, &selection, context).map_err(|error| cannot_read(path, &error))?;
             let passes = 2 + u64::from(self.preview);
-            context.counter(counters::FILES_BYTES).add(passes * file.groups * file.group_bytes());
-            let own = observation_of(&file, &selection);
+            context.counter(counters::FILES_BYTES).add(passes * file.rows() * file.row_bytes());
             let all = observation.get_or_insert_with(|| own.clone());
             if !all.matches(&own) {
-                let [path, first] = [path, &files[0].path].map(Path::display);
+                let [path, first] = [path, &files[0].1].map(Path::display);
                 return Err(format!("{path} differs from {first} in its phase centre or unit").into());
             }
             all.not_applied.extend(own.not_applied);
             all.not_applied.sort();
             all.not_applied.dedup();
-            files.push(InputFile { file, path: path.to_owned(), order: TimeOrder::default() });
+            files.push((file, path.to_owned()));
         }
-        let observation = observation.unwrap_or_default();
-        Ok(AnyEngine::source(UvfitsSource::new(files, observation, self.play_seconds, self.preview, context)))
+        let observation =
+            Observation { stokes: selection.stokes.to_string(), ..observation.unwrap_or_default() };
+        Ok(AnyEngine::source(VisibilitySource::new(
+            files,
+            observation,
+            self.play_seconds,
+            self.preview,
+            context,
+        )))
     }
 }
 
-/// Returns what is known of an observation before its groups are scanned.
-fn observation_of(file: &Uvfits, selection: &Selection) -> Observation {
-    let target = file.target.clone();
-    Observation {
-        object: target.object,
-        centre_deg: target.centre_deg,
-        equinox: target.equinox,
-        frame: target.frame,
-        stokes: selection.stokes.to_string(),
-        unit: file.unit.clone(),
-        start_mjd: f64::MAX,
-        not_applied: file.calibrations.clone(),
-        ..Observation::default()
+impl Settings for UvfitsSettings {
+    const ENGINE: &str = "uvfits-source";
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(VISIBILITIES);
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        self.source.plan(plan)
+    }
+
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
+        self.source.open::<UvfitsReader>(context)
     }
 }
 
-/// Counts and logs what the file's image will lack.
-fn report(file: &Uvfits, path: &Path, context: &Context) {
-    let warn = |text: &str| context.log(Level::Warning, format!("{}: {text}", path.display()));
-    if let Some(truncation) = &file.truncation {
-        context.counter(counters::DAMAGE_CUT_SHORT).add(1);
-        warn(truncation);
+impl Settings for MeasurementSetSettings {
+    const ENGINE: &str = "ms-source";
+    const TAKES: &[DataType] = &[];
+    const GIVES: Option<DataType> = Some(VISIBILITIES);
+
+    fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
+        self.source.plan(plan)
     }
-    for table in &file.calibrations {
-        context.counter(counters::NOT_APPLIED.member(table.trim_start_matches("AIPS "))).add(1);
-    }
-    if !file.calibrations.is_empty() {
-        let tables = file.calibrations.join(", ");
-        warn(&format!("its calibration tables ({tables}) are not applied; SPLIT in AIPS applies them"));
+
+    fn open(&self, context: &Context) -> Result<AnyEngine> {
+        self.source.open::<MeasurementSet>(context)
     }
 }
