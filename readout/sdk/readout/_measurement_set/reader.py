@@ -1,26 +1,15 @@
-"""Reads a Measurement Set through casacore, for the engine `ms-source`, which runs this module.
+"""Reads the visibilities of a Measurement Set through casacore."""
 
-Its argument is the JSON of a `Selection`. It answers with a line of JSON that describes the set. Then, for
-each line `FIRST COUNT` on its input, it answers with a line of counts and the visibilities of those rows.
-In place of either line it may give `{"error": TEXT}`, and exit.
-"""
-
-import json
 import math
 import os
-import signal
-import sys
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
+from casacore.tables import table
 from numpy.typing import NDArray
 
-from ._errors import MissingExtra
-from ._extras import require
-
-_PROTOCOL_VERSION = 1
 _LIGHT_M_PER_S = 299_792_458.0
 _DAY_S = 86_400.0
 _ROWS_PER_READ = 1 << 18
@@ -38,13 +27,12 @@ _FORMULAS: dict[str, list[dict[str, complex]]] = {
 _FRAMES = {"J2000": ("FK5", 2000.0), "ICRS": ("ICRS", None), "B1950": ("FK4", 1950.0)}
 
 
-class _Refusal(Exception):
+class _Refusal(LookupError):
     """The set lacks what was asked for."""
 
 
 @dataclass
 class Selection:
-    version: int
     path: str
     stokes: str
     field: str | None
@@ -62,7 +50,7 @@ class _Description:
     correlations: list[str]
 
 
-class _MeasurementSet:
+class MeasurementSet:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self._main = self._open("")
@@ -76,8 +64,6 @@ class _MeasurementSet:
         self._field = self._choose_field()
 
     def _open(self, subtable: str) -> Any:
-        from casacore.tables import table
-
         # Taking no lock leaves the set unchanged, and lets a read-only one be opened.
         return table(os.path.join(self._selection.path, subtable), ack=False, lockoptions="autonoread")
 
@@ -207,35 +193,3 @@ def _terms(stokes: str, correlations: list[str]) -> tuple[list[int], NDArray[np.
         f"Stokes {stokes} cannot be formed, since it holds only {', '.join(correlations)}; "
         "choose from that with --stokes (stokes in a graph)"
     )
-
-
-def _answer(out: BinaryIO, line: dict[str, Any], data: bytes = b"") -> None:
-    out.write(json.dumps(line).encode() + b"\n" + data)
-    out.flush()
-
-
-def _serve(request: dict[str, Any], out: BinaryIO) -> None:
-    if request["version"] != _PROTOCOL_VERSION:
-        raise _Refusal("the Python package `readout` is of another release than the program")
-    require("A Measurement Set", "ms")
-    measurement_set = _MeasurementSet(Selection(**request))
-    _answer(out, measurement_set.describe())
-    for line in sys.stdin:
-        counts, visibilities = measurement_set.read(*map(int, line.split()))
-        _answer(out, counts, visibilities.tobytes())
-
-
-def main() -> None:
-    # The engine decides when to stop, and then closes the input.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with open(os.dup(1), "wb") as out:
-        # Whatever casacore prints must not get among the answers.
-        os.dup2(2, 1)
-        try:
-            _serve(json.loads(sys.argv[1]), out)
-        except (_Refusal, MissingExtra, RuntimeError, LookupError) as error:
-            _answer(out, {"error": str(error)})
-
-
-if __name__ == "__main__":
-    main()

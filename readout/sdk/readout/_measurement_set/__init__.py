@@ -1,0 +1,1 @@
+"""Measurement Sets, for the engine `ms-source`."""
