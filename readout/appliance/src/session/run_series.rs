@@ -136,13 +136,17 @@ impl Session {
     fn series_run_opened(&mut self, source: &str, run: RunId) {
         let origin = self.origin_of(source);
         let newest = self.series.newest.get(&origin);
-        let conditions = newest.map(|(_, description)| description.conditions.clone()).unwrap_or_default();
+        let previous = newest.map(|(_, description)| description.clone()).unwrap_or_default();
         let stage = self.series.stages.get(&origin).copied();
         match (self.series.rolling_over.remove(source), stage) {
             (Some(true), _) => self.join_series(source, run, Some(Break::Rollover)),
             (Some(false), _) => {
+                // There is a stop count if its series ended while the source was rolling over.
+                let stop_count = previous.stop_count.filter(|_| origin == source);
+                let stop_count =
+                    stop_count.map(|it| StopCount { earlier: it.earlier + it.counted, counted: 0, ..it });
                 let continues_after = Some(Break::Rollover);
-                self.describe(source, run, RunDescription { conditions, stop_count: None, continues_after });
+                self.describe(source, run, RunDescription { stop_count, continues_after, ..previous });
             }
             (None, Some(_)) if origin != source => self.join_series(source, run, None),
             (None, Some(Stage::Waiting(after))) => self.join_series(source, run, after),
@@ -188,6 +192,11 @@ impl Session {
     fn series_run_closed(&mut self, run: RunId, counts: &BTreeMap<String, Counts>) {
         add_closed_run(&mut self.series.closed_counts, counts);
         let Some(source) = self.runs.get(&run).map(|open| open.source.to_string()) else { return };
+        let newest = self.series.newest.get_mut(&source).filter(|(newest, _)| *newest == run);
+        if let Some(stop) = newest.and_then(|(_, description)| description.stop_count.as_mut()) {
+            let counted = counts.get(&stop.actor).and_then(|counts| counts.get(&stop.counter));
+            stop.counted = counted.copied().unwrap_or(stop.counted);
+        }
         if !self.series.members.remove(&run) {
             return;
         }
