@@ -53,7 +53,7 @@ fn the_axes_reset_a_cut_off_peak_is_doubtful_and_the_selector_follows_the_user()
 #[ignore = "needs Chromium"]
 fn a_large_map_has_a_view_for_each_detector_with_zoom_and_search() {
     let dir = Dir::new();
-    dir.write_pi0_graph();
+    dir.write_pi0_graph_without_recorder();
     let all_hits = "[actors.all-hits]\nengine = 'hit-histogram'\ninputs = ['hits']\nbins = 16";
     dir.write("graph.toml", dir.text("graph.toml") + all_hits);
     let map = ["left", "right"].iter().fold(dir.text("pi0-map.csv"), |map, end| {

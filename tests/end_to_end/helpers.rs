@@ -195,6 +195,16 @@ impl Dir {
         self.write("pi0-map.csv", include_str!("../../configs/pi0-map.csv"));
     }
 
+    /// Writes the same graph without its recorder, for a test of the page. With a browser on the same cores
+    /// the analysis may shed, and a recorder that then misses frames fails the run.
+    pub fn write_pi0_graph_without_recorder(&self) {
+        self.write_pi0_graph();
+        let recorder = "[actors.kept]\nengine = \"event-recorder\"\ninputs = [\"trig\"]\n";
+        let graph = self.text("graph.toml");
+        assert!(graph.contains(recorder));
+        self.write("graph.toml", graph.replace(recorder, ""));
+    }
+
     /// Runs a script from tests/browser. The script saves screenshots if READOUT_SCREENSHOTS names a
     /// directory.
     pub fn run_browser_script(&self, script: &str, url: &str) {

@@ -51,7 +51,7 @@ fn the_example_finds_the_pions_and_its_reduced_recording_replays_to_the_same_pea
 #[ignore = "needs Chromium"]
 fn the_page_shows_the_lines_the_peak_and_a_reference_run() {
     let dir = Dir::new();
-    dir.write_pi0_graph();
+    dir.write_pi0_graph_without_recorder();
     let (mut readout, url) = dir.start_graph("readout");
     let page = Page::of(&mut readout);
     dir.run(&format!("hw-sim {PI0} --to {url} --seconds 0.5"));
