@@ -56,6 +56,8 @@ fn main() -> ExitCode {
         ("lines", spectrum_cost::lines),
         ("incremental-fft", imaging::incremental_fft),
         ("ducc0", imaging::ducc0),
+        ("wsclean", imaging::wsclean),
+        ("incremental-w", imaging::incremental_w),
         ("image-size", imaging::size),
         #[cfg(feature = "fleet")]
         ("fleet", fleet_throughput::fleet),

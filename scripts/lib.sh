@@ -29,7 +29,8 @@ need() {
     "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Checks for Rust, and installs what every build needs. clang, libelf and m4 are for libxdp.
+# Checks for Rust, and installs what every build needs. clang, libelf and m4 are for libxdp, and libssl
+# for librdkafka.
 need_toolchain() {
     local wanted have
     wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
@@ -37,7 +38,7 @@ need_toolchain() {
     have=$(cargo --version | cut -d' ' -f2)
     printf '%s\n' "$wanted" "$have" | sort -C -V ||
         die "Rust $wanted or later is needed, and this is $have; run 'rustup update', or see https://rustup.rs"
-    need build-essential clang iproute2 libelf-dev m4 pkg-config zlib1g-dev
+    need build-essential clang iproute2 libelf-dev libssl-dev m4 pkg-config zlib1g-dev
 }
 
 # need_python PACKAGE...: installs them in a virtual environment under target/, and puts that first on the PATH.

@@ -49,6 +49,23 @@ fn time_full_ffts(full: &mut FullFft, points: &[Point]) -> f64 {
     timed(|| points.iter().for_each(|point| full.add(black_box(point)))).0 / points.len() as f64
 }
 
+/// Times an incremental update with each form of the w term.
+pub fn incremental_w() -> bool {
+    println!("\nAn incremental update of {SIZE} by {SIZE}, in µs a point: median (range) of {ROUNDS}\n");
+    println!("| field | w term | one point | 32 at once |\n|---|---|---|---|");
+    let points = Vec::from_iter(scattered(64).into_iter().map(|point| Point { w: 2000.0, ..point }));
+    for (degrees, form) in [(0.0_f64, "none"), (0.2, "by row and column"), (5.0, "by pixel")] {
+        let mut imager = Imager::new(SIZE, Method::Incremental, Isa::best());
+        imager.set_cell(degrees.to_radians() / SIZE as f64);
+        let [one, many] = [1, 32].map(|batch| {
+            let mut time = |_| 1e6 * time_updates(&mut imager, &points, batch) / batch as f64;
+            pinned(|| Spread::of((0..ROUNDS).map(&mut time)))
+        });
+        println!("| {degrees}° | {form} | {one:.1} | {many:.1} |");
+    }
+    true
+}
+
 pub fn incremental_fft() -> bool {
     let (one, is_fast) = pinned(one_point);
     let many = pinned(cumulative);

@@ -145,6 +145,8 @@ fn partial_images_add_up_and_an_archive_can_be_imaged_again() {
     let nats = dir.nats("");
     let _workers = [(); 2].map(|()| dir.worker(&nats.url, ""));
     Telescope { times: 200, channels: 8, by_baseline: false }.write(&dir.path("data"));
+    // Every baseline gets a w, whose term is 5 rad in the corners of the larger image.
+    dir.edit_card("EPOCH", "PZERO3  = 0.001");
     for (source, flags) in
         [("data --keep sky", "--size 400"), ("--replay sky", "--size 64 --weighting uniform")]
     {

@@ -26,6 +26,8 @@ mod helpers;
 mod hw_sim_calorimeter_response;
 mod import_command;
 mod input_file_formats;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod limits_of_live_changes;
 #[cfg(feature = "ejfat")]
 mod load_balancer;

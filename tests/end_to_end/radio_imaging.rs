@@ -63,7 +63,7 @@ impl Dir {
     }
 
     /// Replaces the first header card of the file `data` that starts with `old`.
-    fn edit_card(&self, old: &str, new: &str) {
+    pub fn edit_card(&self, old: &str, new: &str) {
         let mut file = self.read("data");
         let card = file.chunks_mut(80).find(|card| card.starts_with(old.as_bytes())).unwrap();
         card.copy_from_slice(format!("{new:80}").as_bytes());
@@ -130,6 +130,34 @@ fn a_window_ends_on_the_latest_visibilities_however_the_file_is_sorted() {
             dir.assert_image("out.fits", &exact);
         }
     }
+}
+
+#[test]
+fn with_a_cell_the_file_is_read_once_and_the_image_and_its_header_are_the_same() {
+    let dir = dir_with_observation(Telescope { by_baseline: true, ..TELESCOPE });
+    // The first group is flagged, so the earliest usable one comes much later in the file.
+    let mut file = dir.read("data");
+    file[2880 + 20..][..72].fill(0);
+    dir.write("data", file);
+    let image = |flags: &str| {
+        dir.run(&format!("readout image data --size 48 {flags} -o out.fits {SUMMARY}"));
+        let bytes = dir.json("summary.json")["actors"]["source"]["bytes"]["file"].as_u64().unwrap();
+        (bytes, dir.read("out.fits"))
+    };
+    let (once, twice) = (image("--cell 0.8arcsec"), image(""));
+    assert_eq!([once.0, twice.0], [48 * 45 * 92, 2 * 48 * 45 * 92]);
+    assert_eq!(String::from_utf8_lossy(&once.1[..2880]), String::from_utf8_lossy(&twice.1[..2880]));
+    dir.assert_image("out.fits", &pixels(&once.1, SIZE));
+
+    let window = imager("imager", "'uv'", "window_seconds = 600");
+    dir.write_imaging_graph("scan = false", "'imager'", &[window]);
+    dir.run("readout run graph.toml").logged("out of the order of time");
+    dir.write_imaging_graph(
+        "scan = false",
+        "'imager'",
+        &["actors.imager = { engine = 'imager', inputs = 'uv' }".into()],
+    );
+    dir.start("readout run graph.toml").exits(1).logged("it needs `cell`");
 }
 
 #[test]

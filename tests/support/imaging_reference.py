@@ -78,8 +78,8 @@ def simulate(path, bitpix, feeds, ra, dec, tables=""):
     It has two IFs of different widths with falling frequencies, its axes and parameters in an unusual order, a phase
     centre that is only in its table of sources, and samples that are flagged or are autocorrelations.
 
-    With `tables`, it also has a frequency offset for the source, a calibration table, and interference where
-    FLAGS applies. It then prints how many samples of Stokes I have that interference.
+    With `tables`, it also has frequency offsets for the source and a second subarray, a calibration table, and
+    interference where FLAGS applies. It then prints how many samples of Stokes I have that interference.
     """
     bitpix, count, (ra0, dec0) = int(bitpix), 400, np.radians([201.3, -43.0])
     ra, dec = np.radians([float(ra), float(dec)])
@@ -89,7 +89,8 @@ def simulate(path, bitpix, feeds, ra, dec, tables=""):
     source_offsets = np.array([2e8, -1e8] if tables else [0, 0])
     hz = 1e9 + (offsets + source_offsets)[:, None] + np.outer(widths, np.arange(3) - 1)
     u, v = np.random.default_rng(1).integers(-30_000, 30_000, (2, count))
-    fringe = np.exp(2j * np.pi * np.multiply.outer(1e-9 * (u * east + v * north), hz))
+    hz = np.add.outer((np.arange(count) >= 300) * (5e7 if tables else 0), hz)
+    fringe = np.exp(2j * np.pi * 1e-9 * (u * east + v * north)[:, None, None] * hz)
     first, hands = {"circular": (-1, [5, 3, 3 + 2j, 3 - 2j]), "linear": (-5, [7, 1, 2 + 1j, 2 - 1j])}[feeds]
     value = np.einsum("gic,s->gsci", fringe, hands)
     array = np.stack([value.real, value.imag, np.ones(value.shape)], axis=-1)
@@ -134,6 +135,7 @@ def simulate(path, bitpix, feeds, ra, dec, tables=""):
         file.write(header.tostring().encode() + data + bytes(-len(data) % 2880))
 
     frequencies = [("FRQSEL", "1J", [1]), ("IF FREQ", "2D", [offsets]), ("CH WIDTH", "2E", [widths])]
+    frequencies += [("SIDEBAND", "2J", [[-1, -1]])]
     sources = [
         ("ID. NO.", "1J", [1, 7]),
         ("SOURCE", "16A", ["other", "Cen A's"]),
@@ -147,7 +149,9 @@ def simulate(path, bitpix, feeds, ra, dec, tables=""):
     if tables:
         superseded = flag_table([(0, 0, [0, 0], [0, 0], [0, 0], [0, 0], [1, 1, 1, 1])], 1)
         solutions = fits.BinTableHDU.from_columns([fits.Column("TIME", "1D", array=[0])], name="AIPS SN")
-        for table in [flag_table(FLAGS, 2), superseded, solutions]:
+        arrays = [fits.BinTableHDU(solutions.data, name="AIPS AN", ver=number) for number in (1, 2)]
+        arrays[0].header["FREQ"], arrays[1].header["FREQ"] = 1e9, 1.05e9
+        for table in [flag_table(FLAGS, 2), superseded, solutions, *arrays]:
             with open(path, "ab") as file:
                 alone = io.BytesIO()
                 table.writeto(alone)

@@ -27,6 +27,7 @@ pub struct Telescope {
 }
 
 /// One sample, with `u` and `v` in wavelengths and the weight of Stokes I.
+#[allow(dead_code, reason = "the benchmarks work out u and v from the groups")]
 pub struct Visibility {
     pub u: f64,
     pub v: f64,

@@ -330,6 +330,34 @@ readout_runtime::declare_counters! {
         meaning: "Jobs that were stopped before all their packets had come back.",
         advice: "Start a worker, and run the job again.",
     }
+    KAFKA_MESSAGES: CounterName = "kafka.messages" {
+        meaning: "Messages that the brokers have stored for a sink, or that a source has fetched.",
+        manual: "kafka.md",
+    }
+    KAFKA_BYTES: CounterName = "kafka.bytes" {
+        meaning: "Bytes in those messages, before compression.",
+    }
+    KAFKA_OUTAGES: CounterName = "kafka.outages" {
+        meaning: "Times that the topic could not be used for 3 s or more.",
+        advice: "Read the alarm. Start the brokers, or create the topic.",
+    }
+    KAFKA_REPEATS: CounterName = "kafka.repeats" {
+        meaning: "Batches that a source passed over, because they were sent twice.",
+    }
+    KAFKA_LOST: CounterName = "kafka.lost" {
+        meaning: "Batches that were missing from the topic, or could not be read.",
+        advice: "Raise the topic's retention, and send the run again.",
+    }
+    KAFKA_UNREADABLE: CounterName = "kafka.unreadable" {
+        meaning: "Messages that were skipped, because no `kafka-sink` of this version sent them.",
+        advice: "Give the sink a topic of its own.",
+    }
+    KAFKA_UNFINISHED: CounterName = "kafka.unfinished" {
+        meaning: "Runs that came without their end, because their sender was stopped or killed.",
+    }
+    KAFKA_ABANDONED: CounterName = "kafka.abandoned" {
+        meaning: "Runs of visibilities or images that a stop cut short here. They must be sent or taken again.",
+    }
 
     // Users' engines
     FORCED_CUTS: CounterName = "forced_cuts" {

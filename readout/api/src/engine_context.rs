@@ -12,7 +12,7 @@ use readout_store::Store;
 
 use crate::event_id_ranges::EventIds;
 use crate::notice_queue::NoticeKind;
-use crate::{Fault, FinishedOutputs, Monitors, Notices, RunRequests, Upstream};
+use crate::{AfterResults, Fault, FinishedOutputs, Monitors, Notices, RunRequests, Upstream};
 
 /// The facts and shared services that an engine receives when it is opened.
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub struct Context {
     pub is_service: bool,
     /// The list to which the engine adds its [output file](crate::Plan::output) when it has finished writing.
     pub outputs: FinishedOutputs,
+    /// For a source, the work that is to be done once the graph has stored its results.
+    pub after_results: AfterResults,
     /// Whether the engine's input comes from a live source.
     pub is_live: bool,
     /// The states, such as `beam`, that the engine's events can be in. Empty if neither this actor nor any
@@ -71,6 +73,7 @@ impl Context {
             is_run_kept: false,
             is_service: false,
             outputs: FinishedOutputs::default(),
+            after_results: AfterResults::default(),
             is_live: false,
             states: Vec::new(),
             upstream: Upstream::default(),

@@ -21,9 +21,9 @@ pub trait Settings: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 's
     /// The type of data that the engine produces, if any.
     const GIVES: Option<DataType>;
 
-    /// For an engine with one port, another type that it takes there. Its plan must then have an
-    /// [alternative](Plan::alternative).
-    const ALSO_TAKES: Option<DataType> = None;
+    /// For an engine with one port, the other types that it takes there. Its plan must have an
+    /// [alternative](Plan::alternatives) for each.
+    const ALSO_TAKES: &'static [DataType] = &[];
 
     /// Whether some settings allow the engine's work to be [divided](crate::SplitPoints) among replicas.
     const IS_DIVISIBLE: bool = false;
@@ -57,7 +57,7 @@ pub struct EngineKind {
     /// The input type at each port by default. A [`Plan`] can override it.
     pub takes: &'static [DataType],
     /// See [`Settings::ALSO_TAKES`].
-    pub also_takes: Option<DataType>,
+    pub also_takes: &'static [DataType],
     /// The output type by default. A [`Plan`] can override it.
     pub gives: Option<DataType>,
     /// Whether some settings allow the engine's work to be divided among replicas.

@@ -59,8 +59,8 @@ pub struct Plan {
     pub repeats_last_port: bool,
     /// Whether the engine's last port takes the frames of its source. The graph adds that input by itself.
     pub takes_source_frames: bool,
-    /// The plan that replaces this one if the actor's input gives the type that it takes.
-    pub alternative: Option<Box<Self>>,
+    /// The plans that replace this one if the actor's input gives the type that they take.
+    pub alternatives: Vec<Self>,
     /// The type of data that the engine produces, if any.
     pub gives: Option<DataType>,
     /// The states that the engine puts events in. `None` if it sets no states.
@@ -147,7 +147,7 @@ impl Plan {
             takes: takes.to_vec(),
             repeats_last_port: false,
             takes_source_frames: false,
-            alternative: None,
+            alternatives: Vec::new(),
             gives,
             states: None,
             channel_map: None,

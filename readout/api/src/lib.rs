@@ -16,6 +16,7 @@ pub mod run_parts;
 pub mod secrets;
 pub mod settings_validation;
 
+mod after_results;
 mod change_limits;
 mod declared_columns;
 mod engine_context;
@@ -31,7 +32,8 @@ mod run_request;
 mod source_load;
 mod upstream;
 
-pub use change_limits::ChangeLimits;
+pub use self::after_results::AfterResults;
+pub use self::change_limits::ChangeLimits;
 pub use declared_columns::DeclaredColumns;
 pub use engine_context::Context;
 pub use engine_fault::{Fault, FaultReport};

@@ -156,6 +156,7 @@ impl Session {
             misses_to_replay: replay.misses,
             written_paths: Default::default(),
             outputs: Default::default(),
+            after_results: Default::default(),
             stop: stop.clone(),
         };
         let waiting = match config.waiting {
@@ -287,7 +288,8 @@ impl Session {
         // An input pipe always counts as having unread data: the Ctrl-C that stops this process also ends the
         // pipe's writer, so reaching the pipe's end does not show that all its data was read.
         let has_unread = totals.sum(counters::BYTES_FILE) < totals.sum(counters::FILES_BYTES)
-            || totals.sum(counters::FILES_PIPES) > 0;
+            || totals.sum(counters::FILES_PIPES) > 0
+            || totals.sum(counters::KAFKA_ABANDONED) > 0;
         let interrupted = self.is_stopping() && has_unread;
         let is_live = self.config().is_live();
         let mut failed = !self.manifests.finish() || self.failed;
@@ -302,7 +304,7 @@ impl Session {
         if let Some(group_results) = group_results {
             group_results.finish();
         }
-        SessionResult {
+        let result = SessionResult {
             totals,
             failed,
             is_replay: false,
@@ -313,7 +315,9 @@ impl Session {
             run_directory: self.resources.store.newest_directory(),
             has_left_earlier: false,
         }
-        .replace_earlier_outputs(self.resources.outputs.take())
+        .replace_earlier_outputs(self.resources.outputs.take());
+        self.resources.after_results.finish(!result.failed && !interrupted && !self.pipe_closed);
+        result
     }
 
     fn serve_requests(&mut self) {
@@ -351,6 +355,13 @@ impl Session {
                 self.runs.remove(run);
                 self.frames_had.forget(*run);
                 self.monitoring.conditions.end_run(*run);
+                // How a stop has left the results is known only at the end.
+                if !self.failed
+                    && !self.is_stopping()
+                    && let Err(error) = self.resources.after_results.start(*run)
+                {
+                    self.log(Level::Warning, &format!("cannot start a thread: {error}"));
+                }
             }
             Report::Failed(_, error, _) if self.is_only_output_closed(error) => {
                 self.pipe_closed = true;

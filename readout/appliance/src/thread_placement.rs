@@ -151,7 +151,7 @@ fn place_as_asked(
             }
             (Hosting::Hot, None, None) => Thread::Floating(0),
             (Hosting::Hot, None, Some((_, input))) if !actor.is_live => match actor.plan.is_own_branch {
-                true if allowed.len() > 1 => Thread::Floating(1),
+                true if allowed.len() > 1 => Thread::Floating(1 + replica),
                 _ => file_thread(replica, &input.branch_thread),
             },
             (Hosting::Hot, None, Some((from, input))) => {

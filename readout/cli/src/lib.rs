@@ -75,6 +75,8 @@ fn built_in() -> Vec<EngineKind> {
         &readout_output::engines(),
         &readout_imaging::engines::all(),
         &fleet::bridges(),
+        #[cfg(feature = "kafka")]
+        &readout_kafka::engines(),
     ]
     .concat()
 }

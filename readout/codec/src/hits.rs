@@ -50,27 +50,32 @@ fn put_bank(bank: &Bank, words: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(words);
 }
 
+/// Adds a frame that has come from outside, with no hits yet, if it can follow the batch's other frames.
+pub fn push_checked_frame(
+    hits: &mut Draft<Hits>,
+    number: u64,
+    frame_ns: u32,
+    is_intact: bool,
+    masked: u32,
+) -> Result {
+    let batch_ns = hits.extent_mut().time_ns.clone();
+    let reached_ns = hits.frames.last().map_or(batch_ns.start, |last| last.time_ns.end);
+    let is_valid_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);
+    let start_ns = i64::try_from(number.saturating_mul(frame_ns.into())).unwrap_or(i64::MAX);
+    let time_ns = start_ns..start_ns.saturating_add(frame_ns.into());
+    let is_in_place = reached_ns <= time_ns.start && time_ns.end <= batch_ns.end;
+    check(is_valid_length && is_in_place, "a frame is out of place")?;
+    let masked = masked.into();
+    hits.frames.push(HitFrame { number, time_ns, is_intact, link_set: 0, masked, fadc: 0..0, dcrb: 0..0 });
+    Ok(())
+}
+
 pub fn unpack(hits: &mut Draft<Hits>, bytes: &mut &[u8]) -> Result {
-    let mut remaining_ns = hits.extent_mut().time_ns.clone();
     let isa = Isa::best();
     for index in 0..take::<u32>(bytes)? {
         let (number, frame_ns, is_intact, masked, [fadc, dcrb]): (u64, u32, bool, u32, [u32; 2]) =
             take(bytes)?;
-        let is_valid_length = (1..=FRAME_NS).contains(&frame_ns) && frame_ns.is_multiple_of(TICK_NS);
-        let start_ns = i64::try_from(number.saturating_mul(frame_ns.into())).unwrap_or(i64::MAX);
-        let time_ns = start_ns..start_ns.saturating_add(frame_ns.into());
-        let is_in_place = remaining_ns.start <= time_ns.start && time_ns.end <= remaining_ns.end;
-        check(is_valid_length && is_in_place, "a frame is out of place")?;
-        remaining_ns.start = time_ns.end;
-        hits.frames.push(HitFrame {
-            number,
-            time_ns,
-            is_intact,
-            link_set: 0,
-            masked: masked.into(),
-            fadc: 0..0,
-            dcrb: 0..0,
-        });
+        push_checked_frame(hits, number, frame_ns, is_intact, masked)?;
         for _ in 0..fadc {
             let (roc, port, words) = take_bank(bytes)?;
             check(isa.count_bad(words, frame_ns / TICK_NS) == 0, "a hit is outside its frame")?;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use readout_imaging::engines::{Image, MAX_SIZE, Observation, Visibilities, Visibility};
+use readout_imaging::engines::{Image, Observation, Visibilities, Visibility};
 use readout_runtime::{Draft, Result};
 
 use super::{Layout, check, put, take};
@@ -37,22 +37,11 @@ pub fn unpack_visibilities(batch: &mut Draft<Visibilities>, layout: Layout, byte
     for visibility in items.iter_mut().chain(preview).filter(|_| layout >= Layout::Version4) {
         visibility.w = take(bytes)?;
     }
-    let is_valid = |&Visibility { mjd, u, v, w, value: [real, imaginary], weight }: &Visibility| {
-        weight > 0.0
-            && w.abs() <= Visibility::MAX_WAVELENGTHS
-            && [mjd, u, v, real.into(), imaginary.into(), weight.into()].into_iter().all(f64::is_finite)
-    };
-    check(batch.items.iter().chain(&batch.preview).all(is_valid), "a visibility is not a number")
+    check(batch.items.iter().chain(&batch.preview).all(Visibility::is_valid), "a visibility is not a number")
 }
 
 pub fn unpack_image(image: &mut Draft<Image>, layout: Layout, bytes: &mut &[u8]) -> Result {
     **image = take(bytes)?;
     image.field.iter_mut().try_for_each(|field| take_not_applied(&mut field.observation, layout, bytes))?;
-    let size = image.field.as_ref().map_or(0, |field| field.size);
-    let is_square = size <= MAX_SIZE && image.pixels.len() == size * size;
-    check(
-        is_square && [0, size * size].contains(&image.beam.len()),
-        "an image is not of the size that it says",
-    )?;
-    check(image.added.max(image.expired) < 1 << 48, "its counts are impossible")
+    image.check()
 }

@@ -15,8 +15,10 @@ use readout_runtime::{AnyBatch, Batch, DataType, Draft, Extent, Pool, Result, Sh
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::hits::push_checked_frame;
+
 /// The largest timestamp that unpacking accepts. The sum of two such timestamps cannot overflow.
-const MAX_TIME_NS: i64 = i64::MAX / 2;
+pub const MAX_TIME_NS: i64 = i64::MAX / 2;
 /// The smallest timestamp that unpacking accepts. A trigger's window may start before the clock does.
 pub const MIN_TIME_NS: i64 = -1_000_000_000;
 
@@ -203,10 +205,19 @@ pub fn put_extent(extent: &Extent, out: &mut Vec<u8>) {
 /// `bytes` past it.
 pub fn take_extent(bytes: &mut &[u8]) -> Result<Extent> {
     let (start_ns, end_ns, counts): (i64, i64, [u64; 4]) = take(bytes)?;
-    check([MIN_TIME_NS, start_ns, end_ns, MAX_TIME_NS].is_sorted(), "its stretch of time is impossible")?;
+    checked_extent(start_ns..end_ns, counts)
+}
+
+/// Returns an extent that has come from outside, if it is possible. The counts are those of frames and hits,
+/// and then those of dropped frames and hits.
+pub fn checked_extent(time_ns: std::ops::Range<i64>, counts: [u64; 4]) -> Result<Extent> {
+    check(
+        [MIN_TIME_NS, time_ns.start, time_ns.end, MAX_TIME_NS].is_sorted(),
+        "its stretch of time is impossible",
+    )?;
     check(counts.iter().all(|&count| count < 1 << 48), "its counts are impossible")?;
     let [frames, hits, dropped_frames, dropped_hits] = counts;
-    Ok(Extent { time_ns: start_ns..end_ns, frames, hits, dropped_frames, dropped_hits, ..Extent::default() })
+    Ok(Extent { time_ns, frames, hits, dropped_frames, dropped_hits, ..Extent::default() })
 }
 
 /// Serializes a value onto the end of `out`.

@@ -98,7 +98,7 @@ pub fn kind() -> EngineKind {
     EngineKind {
         name: ENGINE,
         takes: &[],
-        also_takes: None,
+        also_takes: &[],
         gives: None,
         is_divisible: true,
         is_channel_map: false,

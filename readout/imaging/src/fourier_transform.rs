@@ -13,6 +13,7 @@ mod aligned_buffer;
 mod density_weighting;
 mod direct_fringe_sum;
 mod gridder;
+mod gridding_kernel;
 mod sliding_window;
 #[cfg(test)]
 mod tests;
@@ -29,14 +30,15 @@ pub use self::density_weighting::{Density, Weighting};
 use self::direct_fringe_sum::{Accumulator, BLOCK_POINTS};
 use self::gridder::Gridder;
 pub use self::sliding_window::{SlidingWindow, Span};
-use self::w_gridder::{Expansion, Job, WGridder};
+use self::w_gridder::{Expansion, WGridder};
 use self::w_term::{Need, WTerm};
 
 /// The smallest width of an image, in pixels. A width must also be even.
 pub const MIN_SIZE: usize = 16;
 
-/// The most points with a w term that wait for the gridder. Each of its transforms is shared among them.
-const MAX_PENDING_WITH_W: usize = 1 << 20;
+/// Points with a w term wait for the gridder, since each of its transforms is shared among them. There is
+/// room for this many, or for one for each pixel if that is more.
+const MIN_ROOM_WITH_W: usize = 1 << 20;
 
 /// About how many times longer it takes to add a point incrementally if each pixel needs its own phase.
 const EACH_PIXEL_COST: usize = 16;
@@ -76,7 +78,6 @@ pub enum Method {
 
 /// An image that is updated as points are added. Points may be buffered until the next refresh.
 pub struct Imager {
-    isa: Isa,
     size: usize,
     w_term: WTerm,
     accumulator: Accumulator,
@@ -110,12 +111,11 @@ impl Imager {
             Some(_) => 0,
         };
         Self {
-            isa,
             size,
             w_term,
             accumulator,
             gridder,
-            w_gridder: WGridder::default(),
+            w_gridder: WGridder::new(size, isa),
             pending: Vec::with_capacity(max_pending),
             pending_with_w: Vec::new(),
             has_transformed: false,
@@ -131,8 +131,9 @@ impl Imager {
     /// Adds points. They are certain to be in the pixels only after the next [`refresh`](Self::refresh).
     pub fn add(&mut self, points: &[Point]) {
         if self.gridder.is_some() && self.w_term.need(points) != Need::Nothing {
-            for points in points.chunks(MAX_PENDING_WITH_W) {
-                if self.pending_with_w.len() + points.len() > MAX_PENDING_WITH_W {
+            let room = MIN_ROOM_WITH_W.max(self.size * self.size);
+            for points in points.chunks(room) {
+                if self.pending_with_w.len() + points.len() > room {
                     self.add_pending_with_w();
                 }
                 self.pending_with_w.extend_from_slice(points);
@@ -154,12 +155,6 @@ impl Imager {
     /// for any of them.
     pub fn refresh(&mut self) -> Method {
         self.add_pending_with_w();
-        self.add_pending();
-        if std::mem::take(&mut self.has_transformed) { Method::Fft } else { Method::Incremental }
-    }
-
-    /// Adds `pending` and the grid to the pixels, which leaves the grid blank.
-    fn add_pending(&mut self) {
         if let Some(gridder) = self.gridder.as_mut().filter(|gridder| !gridder.is_blank()) {
             gridder.spread(&self.pending);
             gridder.transform(self.accumulator.long_term_mut());
@@ -168,23 +163,21 @@ impl Imager {
             self.accumulator.add(&self.pending, &self.w_term);
         }
         self.pending.clear();
+        if std::mem::take(&mut self.has_transformed) { Method::Fft } else { Method::Incremental }
     }
 
     fn add_pending_with_w(&mut self) {
-        if self.pending_with_w.is_empty() {
+        let Self { w_term, accumulator, pending_with_w: points, .. } = self;
+        if points.is_empty() {
             return;
         }
-        self.add_pending();
-        let Self { isa, w_term, accumulator, pending_with_w: points, .. } = self;
         let expansion = Expansion::of(points, w_term);
         let cost = if w_term.need(points) == Need::EachPixel { EACH_PIXEL_COST } else { 1 };
-        match &mut self.gridder {
-            Some(gridder) if cost * points.len() > expansion.transforms() * self.max_pending => {
-                let image = accumulator.long_term_mut();
-                self.w_gridder.add(&expansion, Job { isa: *isa, w_term, gridder, points, image });
-                self.has_transformed = true;
-            }
-            _ => accumulator.add(points, w_term),
+        if cost * points.len() > expansion.terms() * self.max_pending {
+            self.w_gridder.add(points, expansion, w_term, accumulator.long_term_mut());
+            self.has_transformed = true;
+        } else {
+            accumulator.add(points, w_term);
         }
         points.clear();
     }

@@ -66,14 +66,20 @@ pub struct Uvfits {
     wanted_mjd: Range<f64>,
     /// The file offset of the first group.
     start: u64,
+    /// The subarrays whose reference frequency is not the first's, each with the difference.
+    subarray_offsets_hz: Vec<(f64, f64)>,
+    /// Whether the file may turn out to have several sources, and none was chosen.
+    pub may_need_field: bool,
     bytes: Vec<u8>,
-    numbers: Vec<f64>,
-    /// The indices of the groups that are decoded in `numbers`.
+    /// The indices of the groups that are in `bytes`.
     loaded: Range<u64>,
+    /// As much of the latest group as has been decoded.
+    numbers: Vec<f64>,
 }
 
-/// The data of one baseline at one time.
-pub struct Group<'a> {
+/// What a group's parameters say about it.
+#[derive(Clone, Copy)]
+pub struct Parameters {
     /// The modified Julian date.
     pub mjd: f64,
     /// The baseline, in light-seconds. Multiplying by a frequency converts it to wavelengths.
@@ -82,6 +88,17 @@ pub struct Group<'a> {
     pub is_chosen: bool,
     /// Whether the group correlates an antenna with itself.
     pub is_autocorrelation: bool,
+    /// The highest frequency of the wanted channels, flagged or not.
+    pub highest_hz: f64,
+    /// An index in [`Uvfits::setups`].
+    setup: usize,
+    offset_hz: f64,
+}
+
+/// The data of one baseline at one time.
+pub struct Group<'a> {
+    /// The group's date and baseline.
+    pub parameters: Parameters,
     layout: &'a GroupLayout,
     setup: &'a FrequencySetup,
     numbers: &'a [f64],
@@ -139,10 +156,8 @@ impl Uvfits {
             return Err(invalid(format!("its only source is `{}`, and not `{field}`", target.object)));
         }
         let mut setups = tables.setups(&layout, source).map_err(explain_truncation)?;
-        for FrequencySetup { channels, .. } in &mut setups {
-            let Some(wanted) = selection.channels.clone() else { break };
-            let why = || invalid(format!("its channels are 0 to {}", channels.len() - 1));
-            *channels = channels.get(wanted).ok_or_else(why)?.to_vec();
+        if let Some(wanted) = &selection.channels {
+            setups.iter_mut().try_for_each(|setup| setup.keep(wanted.clone()))?;
         }
         let if_other_source = format!(
             "is of a second source; choose one with --field (field in a graph), from {}",
@@ -155,6 +170,8 @@ impl Uvfits {
             wanted_mjd: selection.mjd.clone(),
             flags: tables.flags(&header, &layout, source)?,
             flagged: Vec::new(),
+            subarray_offsets_hz: tables.subarray_offsets_hz(),
+            may_need_field: selection.field.is_none() && source.is_some() && !tables.has_one_source(),
             calibrations: tables.calibrations.into_iter().collect(),
             unit: header.text("BUNIT").unwrap_or_default().to_owned(),
             groups,
@@ -179,42 +196,68 @@ impl Uvfits {
         self.setups[0].channels.len()
     }
 
+    /// Reads the parameters of the group with this index, counted from 0, and leaves its array undecoded.
+    #[inline]
+    pub fn parameters(&mut self, index: u64) -> io::Result<Parameters> {
+        self.decode(index, self.layout.parameters)
+    }
+
     /// Reads the group with this index, counted from 0.
     #[inline]
     pub fn group(&mut self, index: u64) -> io::Result<Group<'_>> {
+        let parameters = self.decode(index, self.layout.len)?;
+        let Self { layout, numbers, flagged, .. } = self;
+        let is_flagged = parameters.is_chosen
+            && self.flags.as_ref().is_some_and(|flags| flags.apply(layout, numbers, flagged));
+        Ok(Group {
+            parameters,
+            setup: &self.setups[parameters.setup],
+            layout,
+            numbers: if is_flagged { flagged } else { numbers },
+            unflagged: is_flagged.then_some(numbers),
+        })
+    }
+
+    /// Decodes the first `count` numbers of a group, which must include its parameters.
+    #[inline]
+    fn decode(&mut self, index: u64, count: usize) -> io::Result<Parameters> {
         if !self.loaded.contains(&index) {
             self.load(index)?;
         }
-        let layout = &self.layout;
-        let offset = self.start + index * self.group_bytes();
-        let numbers = &self.numbers[(index - self.loaded.start) as usize * layout.len..][..layout.len];
+        let Self { layout, numbers, .. } = self;
+        let bytes = &self.bytes[((index - self.loaded.start) * layout.group_bytes()) as usize..];
+        numbers.clear();
+        layout.number.decode(&bytes[..count * layout.number.bytes()], numbers);
+
+        let offset = self.start + index * layout.group_bytes();
         let group_error = |why: &str| invalid(format!("the group at byte offset {offset} {why}"));
         let is_of_source = layout.source.value(numbers) == self.source;
         if let Some(why) = self.if_other_source.as_ref().filter(|_| !is_of_source) {
             return Err(group_error(why));
         }
-        let wanted = layout.setup.value(numbers).unwrap_or(self.setups[0].number);
-        let setup = self.setups.iter().find(|setup| setup.number == wanted);
         let mjd = layout.mjd(numbers);
-        let is_chosen = is_of_source && self.wanted_mjd.contains(&mjd);
-        let is_flagged = is_chosen
-            && self.flags.as_ref().is_some_and(|flags| flags.apply(layout, numbers, &mut self.flagged));
-        Ok(Group {
-            mjd: mjd
-                .is_finite()
-                .then_some(mjd)
-                .ok_or_else(|| group_error("has a date that is not a number"))?,
+        if !mjd.is_finite() {
+            return Err(group_error("has a date that is not a number"));
+        }
+        let wanted = layout.setup.value(numbers).unwrap_or(self.setups[0].number);
+        let setup = self.setups.iter().position(|setup| setup.number == wanted);
+        let setup = setup.ok_or_else(|| group_error("has a FREQSEL that no AIPS FQ table explains"))?;
+        let is_its_own = |&&(subarray, _): &&(f64, f64)| {
+            layout.baseline(numbers).is_some_and(|baseline| baseline.subarray == subarray)
+        };
+        let offset_hz = self.subarray_offsets_hz.iter().find(is_its_own).map_or(0.0, |&(_, hz)| hz);
+        Ok(Parameters {
+            mjd,
             uvw: layout.uvw(numbers),
-            is_chosen,
+            is_chosen: is_of_source && self.wanted_mjd.contains(&mjd),
             is_autocorrelation: layout.is_autocorrelation(numbers),
-            setup: setup.ok_or_else(|| group_error("has a FREQSEL that no AIPS FQ table explains"))?,
-            layout,
-            numbers: if is_flagged { &self.flagged } else { numbers },
-            unflagged: is_flagged.then_some(numbers),
+            highest_hz: self.setups[setup].highest_hz + offset_hz,
+            setup,
+            offset_hz,
         })
     }
 
-    /// Reads and decodes groups from `index` on. The read-ahead doubles while access is sequential, and
+    /// Reads groups from `index` on. The read-ahead doubles while access is sequential, and
     /// starts again at two groups after a seek. That suits both reading in file order and reading in time
     /// order, which may jump between many parts of the file.
     fn load(&mut self, index: u64) -> io::Result<()> {
@@ -224,8 +267,6 @@ impl Uvfits {
         let count = wanted.min(CHUNK_BYTES / length).clamp(1, self.groups - index);
         self.bytes.resize((count * length) as usize, 0);
         self.file.read_exact_at(&mut self.bytes, self.start + index * length)?;
-        self.numbers.clear();
-        self.layout.number.decode(&self.bytes, &mut self.numbers);
         self.loaded = index..index + count;
         Ok(())
     }
@@ -235,9 +276,12 @@ impl Group<'_> {
     /// The samples that are not flagged.
     #[inline]
     pub fn samples(&self) -> impl Iterator<Item = Sample> {
-        let has_finite_baseline = self.uvw.iter().all(|seconds| seconds.is_finite());
-        let channels = if has_finite_baseline && self.is_chosen { &self.setup.channels[..] } else { &[] };
-        channels.iter().filter_map(|&(index, hz)| self.layout.sample(self.numbers, index, hz))
+        let Parameters { uvw, is_chosen, offset_hz, .. } = self.parameters;
+        let has_finite_baseline = uvw.iter().all(|seconds| seconds.is_finite());
+        let channels = if has_finite_baseline && is_chosen { &self.setup.channels[..] } else { &[] };
+        channels
+            .iter()
+            .filter_map(move |&(index, hz)| self.layout.sample(self.numbers, index, hz + offset_hz))
     }
 
     /// The number of samples that are flagged only by the flag table.

@@ -56,7 +56,7 @@ impl EtSinkSettings {
 impl Settings for EtSinkSettings {
     const ENGINE: &str = "et-sink";
     const TAKES: &[DataType] = &[FRAMES];
-    const ALSO_TAKES: Option<DataType> = Some(EVENTS);
+    const ALSO_TAKES: &[DataType] = &[EVENTS];
     const GIVES: Option<DataType> = None;
 
     fn plan(&self, plan: &mut Plan) -> std::result::Result<(), SettingError> {
@@ -81,13 +81,13 @@ impl Settings for EtSinkSettings {
                 context: context.clone(),
             }))
         };
-        plan.alternative = Some(Box::new(Plan {
+        plan.alternatives = vec![Plan {
             takes: vec![EVENTS],
             takes_source_frames: true,
             uses_channel_map: true,
             open: Arc::new(open),
             ..plan.clone()
-        }));
+        }];
         Ok(())
     }
 

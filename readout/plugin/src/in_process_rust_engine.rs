@@ -131,7 +131,7 @@ pub fn kind<E: Engine>() -> EngineKind {
     EngineKind {
         name: E::NAME,
         takes: E::Input::TYPES,
-        also_takes: None,
+        also_takes: &[],
         gives: E::Output::TYPE,
         is_divisible: E::STATELESS,
         is_channel_map: false,

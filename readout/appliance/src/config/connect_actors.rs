@@ -46,14 +46,15 @@ pub fn connect(mut unsorted: Vec<Actor>) -> Result<Vec<Actor>, ConfigError> {
     }
 }
 
-/// Gives each actor whose engine takes either of two types the plan for the type of its first input.
+/// Gives each actor whose engine takes any of several types the plan for the type of its first input.
 fn choose_plans(actors: &mut [Actor]) {
     for index in 0..actors.len() {
         let from = actors[index].inputs.first().and_then(|input| find_upstream(actors, input));
         let gives = from.and_then(|from| from.plan.gives);
         let plan = &mut actors[index].plan;
-        if let Some(alternative) = plan.alternative.take_if(|other| other.takes.first() == gives.as_ref()) {
-            *plan = *alternative;
+        if let Some(found) = plan.alternatives.iter().position(|other| other.takes.first() == gives.as_ref())
+        {
+            *plan = plan.alternatives.swap_remove(found);
         }
     }
 }
@@ -96,10 +97,10 @@ fn check_inputs(actor: &Actor, actors: &[Actor]) -> Result<(), ConfigError> {
             });
         };
         if gives != Some(takes.name) {
-            let ports = match &actor.plan.alternative {
-                _ if actor.plan.repeats_last_port => "hits first and then events".to_owned(),
-                Some(other) => format!("{} or {}", takes.name, other.takes[0].name),
-                None => takes.name.to_owned(),
+            let others = actor.plan.alternatives.iter().flat_map(|other| [" or ", other.takes[0].name]);
+            let ports = match actor.plan.repeats_last_port {
+                true => "hits first and then events".to_owned(),
+                false => std::iter::once(takes.name).chain(others).collect(),
             };
             return invalid(format!(
                 "`{name}` takes {ports}, but `{from}` gives {}",

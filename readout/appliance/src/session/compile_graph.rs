@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::FileTypeExt;
 use std::sync::Arc;
 
-use readout_api::{Context, FinishedOutputs, Hosting, Monitors, Notices, RunRequests, SplitPoints};
+use readout_api::{
+    AfterResults, Context, FinishedOutputs, Hosting, Monitors, Notices, RunRequests, SplitPoints,
+};
 use readout_data::EVENTS;
 use readout_runtime::{BlocksOn, Counters, Inherit, Missed, Stop, allowed_cores};
 use readout_store::Store;
@@ -26,6 +28,7 @@ pub struct GraphResources {
     /// The files outside the runs' directories that tables have been written to.
     pub written_paths: BTreeSet<String>,
     pub outputs: FinishedOutputs,
+    pub after_results: AfterResults,
     pub stop: Stop,
 }
 
@@ -206,6 +209,7 @@ fn runtime_actor(
         is_run_kept: config.keeps_runs_of(&actor.sources[0]),
         is_service: config.is_endless(actor),
         outputs: resources.outputs.clone(),
+        after_results: resources.after_results.clone(),
         is_live: actor.is_live,
         states: actor.states.clone(),
         upstream: actor.upstream.clone(),

@@ -15,7 +15,7 @@ use crate::totals::Totals;
 
 /// The counters of data that arrived but is not in the result, each with the text that follows its count in a
 /// warning.
-const LEFT_OUT_COUNTERS: [(CounterName, &str); 8] = [
+const LEFT_OUT_COUNTERS: [(CounterName, &str); 9] = [
     (counters::SLICES_LATE, "slices were left out, because they came after their frames were built"),
     (counters::SLICES_SURPLUS, "slices were left out, because they are from more links than `links` allows"),
     (
@@ -27,6 +27,7 @@ const LEFT_OUT_COUNTERS: [(CounterName, &str); 8] = [
     (counters::KERNEL_DROPS, "packets were left out, because the kernel had no room for them"),
     (counters::ET_UNSENT_FRAMES, "frames did not reach ET, because it was absent, full or too slow"),
     (counters::ET_OVERSIZE_FRAMES, "frames did not reach ET, because they are larger than its events"),
+    (counters::KAFKA_LOST, "batches were left out, because they were missing from their topic or unreadable"),
 ];
 
 /// How a session ended.
@@ -75,6 +76,7 @@ impl SessionResult {
             counters::FRAMES_COMPLETE,
             counters::FRAMES_PARTIAL,
             counters::FLEET_RUNS,
+            counters::KAFKA_MESSAGES,
             counters::VISIBILITIES_READ,
         ];
         if input_counters.iter().all(|&counter| self.totals.sum(counter) == 0) {

@@ -116,6 +116,17 @@ impl Totals {
                 write!(f, "\nmissing  {hits} hits did not come back from the fleet ({actor})")?;
             }
         }
+        for (actor, counts) in self.actors_with(counters::KAFKA_MESSAGES) {
+            let member = |(name, &count): (&String, &u64)| {
+                let is_shown = count > 0 || counters::KAFKA_MESSAGES.is(name);
+                name.strip_prefix("kafka.").filter(|_| is_shown).map(|name| format!("{count} {name}"))
+            };
+            write!(
+                f,
+                "\nkafka    {} ({actor})",
+                Vec::from_iter(counts.iter().filter_map(member)).join(", ")
+            )?;
+        }
         for (actor, counts) in &self.0 {
             let is_failure_counter = |name: &str| {
                 [counters::FAILURES, counters::RESTARTS].iter().any(|counter| counter.is(name))

@@ -122,13 +122,15 @@ impl Image {
         // A preview sends the whole file once in advance, which every weighting but `natural` needs. An
         // archive always gets one, so that it can later be replayed with any weighting.
         let preview = weighting != "natural" || keep.is_some();
+        // The scan is for the default cell, and for what an archive may later be asked.
+        let scan = cell.is_none() || keep.is_some();
         let source = match replay {
             Some(name) => {
                 json!({ "engine": "fleet-replay", "nats": nats, "name": name, "gives": "visibilities" })
             }
             None => json!({
                 "engine": if Path::new(&file[0]).is_dir() { "ms-source" } else { "uvfits-source" },
-                "file": file, "stokes": stokes, "preview": preview,
+                "file": file, "stokes": stokes, "preview": preview, "scan": scan,
                 "field": self.field, "channels": self.channels, "from": self.from, "to": self.to,
             }),
         };

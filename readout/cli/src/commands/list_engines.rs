@@ -18,7 +18,7 @@ pub fn print(engines: &[EngineKind], name: Option<&str>) -> Result<Exit> {
     let mut text = String::new();
     for kind in engines.iter().filter(|kind| name.is_none_or(|name| name == kind.name)) {
         let takes: Vec<_> = kind.takes.iter().map(|data| data.name).collect();
-        let or = kind.also_takes.map(|data| format!(" or {}", data.name)).unwrap_or_default();
+        let or: String = kind.also_takes.iter().flat_map(|data| [" or ", data.name]).collect();
         let ports = [
             (!takes.is_empty()).then(|| format!("takes {}{or}", takes.join(" and "))),
             kind.gives.map(|data| format!("gives {}", data.name)),

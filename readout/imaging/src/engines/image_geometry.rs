@@ -106,14 +106,18 @@ impl ImageGeometry {
 
     /// Returns the part of the sky to image for an observation. If `cell` is not set, the pixel size is
     /// chosen from the observation's longest baseline.
-    pub fn field(&self, observation: &Arc<Observation>) -> Field {
+    pub fn field(&self, observation: &Arc<Observation>) -> Result<Field, &'static str> {
         // Direction cosines run from -1 to 1, so an image with larger pixels than this would extend beyond
         // the sky.
         let widest = 2.0 / f64::from(self.size);
-        let default_cell =
-            || Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down();
-        let cell = self.cell.as_deref().and_then(Angle::parse).unwrap_or_else(default_cell);
-        Field { observation: Arc::clone(observation), size: self.size as usize, cell_rad: cell.0 }
+        let cell = match self.cell.as_deref().and_then(Angle::parse) {
+            Some(cell) => cell,
+            None if observation.max_uv > 0.0 => {
+                Angle((CELLS_PER_FRINGE * observation.max_uv).recip().min(widest)).rounded_down()
+            }
+            None => return Err("it needs `cell`, since its source has not found a longest baseline"),
+        };
+        Ok(Field { observation: Arc::clone(observation), size: self.size as usize, cell_rad: cell.0 })
     }
 }
 
@@ -123,12 +127,10 @@ mod tests {
 
     #[test]
     fn the_default_cell_equals_its_printed_form_when_parsed() {
-        for (max_uv, text) in
-            [(2.3e8, "0.2mas"), (8.2e9, "6uas"), (3.6e4, "1arcsec"), (20.0, "0.2deg"), (0.0, "0.2deg")]
-        {
+        for (max_uv, text) in [(2.3e8, "0.2mas"), (8.2e9, "6uas"), (3.6e4, "1arcsec"), (20.0, "0.2deg")] {
             let observation = Arc::new(Observation { max_uv, ..Observation::default() });
             let cell = |cell: Option<&str>| {
-                ImageGeometry { size: 512, cell: cell.map(Into::into) }.field(&observation).cell_rad
+                ImageGeometry { size: 512, cell: cell.map(Into::into) }.field(&observation).unwrap().cell_rad
             };
             assert_eq!((Angle(cell(None)).to_string(), cell(None)), (text.to_owned(), cell(Some(text))));
         }

@@ -1,6 +1,8 @@
 //! The `imager` engine, which maintains the dirty image of a stream of visibilities. At each refresh it
 //! outputs the change since the previous refresh, as a partial image.
 
+use std::sync::Arc;
+
 use readout_api::settings_validation::value;
 use readout_api::{Context, Plan, SettingError, Settings, SplitPoints, counters};
 use readout_console::log::Level;
@@ -10,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::image_geometry::{Angle, ImageGeometry};
-use super::{DAY_NS, Field, IMAGES, Image, Observation, VISIBILITIES, Visibilities};
+use super::{DAY_NS, Field, IMAGES, Image, Observation, VISIBILITIES, Visibilities, Visibility};
 use crate::fourier_transform;
 use crate::fourier_transform::{Complex32, Point, SlidingWindow, Span};
 
@@ -74,6 +76,7 @@ impl Settings for ImagerSettings {
             Span::All => SplitPoints::Anywhere,
             _ => SplitPoints::Never("a window needs the whole stream"),
         };
+        plan.is_own_branch = true;
         let limits = &mut plan.change_limits;
         limits.output_form.extend(self.geometry.as_output_form());
         limits.output_form.push(("beam", self.beam.into()));
@@ -131,7 +134,12 @@ impl PlaneState {
 #[derive(Default)]
 struct RunState {
     field: Option<Field>,
+    /// The date from which the window's times are counted.
+    zero_mjd: f64,
+    /// The date of the latest visibility.
     mjd: f64,
+    has_warned_of_order: bool,
+    has_warned_of_cell: bool,
     /// The number of visibilities that have arrived since the last refresh.
     new_visibilities: u64,
     /// The number of visibilities in the window and their total weight, at the last refresh.
@@ -154,23 +162,70 @@ struct Imager {
 }
 
 impl Imager {
+    fn begin(&mut self, observation: &Arc<Observation>) -> Result {
+        let field = self.geometry.field(observation)?;
+        log_field_advice(&field, self.geometry.cell.is_none(), &self.context);
+        for plane in [&mut self.image].into_iter().chain(&mut self.beam) {
+            plane.window.set_cell(field.cell_rad);
+        }
+        self.run.field = Some(field);
+        self.run.zero_mjd = observation.start_mjd;
+        self.check_cell();
+        Ok(())
+    }
+
+    /// Warns once if the pixels are too coarse for the longest baseline so far.
+    fn check_cell(&mut self) {
+        let Some(field) = &self.run.field else { return };
+        let cell = Angle(field.cell_rad);
+        let fringe = Angle(field.observation.max_uv.recip());
+        if cell.0 > fringe.0 / 2.0 && !std::mem::replace(&mut self.run.has_warned_of_cell, true) {
+            let text = format!(
+                "a cell of {cell} is over half the finest fringe, {fringe}, so sources may fall between pixels"
+            );
+            self.context.log(Level::Warning, text);
+        }
+    }
+
+    /// Finds what a source that has not scanned its files could not tell in advance.
+    fn note_dates_and_baselines(&mut self, visibilities: &[Visibility]) {
+        let Some(Field { observation, .. }) = &mut self.run.field else { return };
+        let mut start_mjd = observation.start_mjd;
+        let mut max_uv_squared = 0.0;
+        let mut is_in_order = true;
+        for &Visibility { mjd, u, v, .. } in visibilities {
+            if mjd < self.run.mjd {
+                is_in_order = false;
+            } else {
+                self.run.mjd = mjd;
+            }
+            start_mjd = mjd.min(start_mjd);
+            max_uv_squared = f64::max(max_uv_squared, u * u + v * v);
+        }
+        let max_uv = observation.max_uv.max(max_uv_squared.sqrt());
+        if (start_mjd, max_uv) != (observation.start_mjd, observation.max_uv) {
+            *observation = Arc::new(Observation { start_mjd, max_uv, ..(**observation).clone() });
+        }
+        if self.has_window && !is_in_order && !std::mem::replace(&mut self.run.has_warned_of_order, true) {
+            let text = "some visibilities come out of the order of time, which a window needs".to_owned();
+            self.context.log(Level::Warning, text);
+        }
+    }
+
     fn add_visibilities(&mut self, input: &Visibilities) -> Result {
-        let (Some(observation), Some(last)) = (input.observation()?, input.items.last()) else {
+        let Some(observation) = input.observation()?.filter(|_| !input.items.is_empty()) else {
             return Ok(());
         };
-        let field = self.run.field.get_or_insert_with(|| {
-            let field = self.geometry.field(observation);
-            log_field_advice(&field, self.geometry.cell.is_none(), &self.context);
-            for plane in [&mut self.image].into_iter().chain(&mut self.beam) {
-                plane.window.set_cell(field.cell_rad);
-            }
-            field
-        });
-        if !field.observation.matches(observation) {
-            return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
+        if self.run.field.is_none() {
+            self.begin(observation)?;
         }
-        let start_mjd = field.observation.start_mjd;
-        let times_ns = input.items.iter().map(|visibility| ((visibility.mjd - start_mjd) * DAY_NS) as i64);
+        self.note_dates_and_baselines(&input.items);
+        let Some(field) = self.run.field.as_ref().filter(|field| field.observation.matches(observation))
+        else {
+            return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
+        };
+        let zero_mjd = self.run.zero_mjd;
+        let times_ns = input.items.iter().map(|visibility| ((visibility.mjd - zero_mjd) * DAY_NS) as i64);
         self.points.clear();
         self.points.extend(input.items.iter().map(|visibility| visibility.point(field.cell_rad)));
         self.image.window.add(&self.points, times_ns.clone());
@@ -182,7 +237,6 @@ impl Imager {
             return Err(format!("its window has outgrown {MAX_WINDOW} visibilities; shorten it").into());
         }
         self.run.new_visibilities += input.items.len() as u64;
-        self.run.mjd = self.run.mjd.max(last.mjd);
         Ok(())
     }
 
@@ -190,6 +244,7 @@ impl Imager {
         if self.run.new_visibilities == 0 {
             return;
         }
+        self.check_cell();
         let method = self.image.refresh(&mut output.pixels);
         self.refreshes[usize::from(method == fourier_transform::Method::Fft)].add(1);
         if let Some(beam) = &mut self.beam {
@@ -240,8 +295,7 @@ impl Engine for Imager {
     }
 }
 
-/// Logs the pixel size (cell) if it was chosen by default. Warns if the pixels are too coarse, or if the
-/// visibilities lack their w.
+/// Logs the pixel size (cell) if it was chosen by default. Warns if the visibilities lack their w.
 fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
     let cell = Angle(field.cell_rad);
     let fringe = Angle(field.observation.max_uv.recip());
@@ -253,12 +307,6 @@ fn log_field_advice(field: &Field, is_default: bool, context: &Context) {
             Angle(2.0 * half_width_rad)
         );
         context.log(Level::Info, text);
-    }
-    if cell.0 > fringe.0 / 2.0 {
-        let text = format!(
-            "a cell of {cell} is over half the finest fringe, {fringe}, so sources may fall between pixels"
-        );
-        context.log(Level::Warning, text);
     }
     if field.observation.not_applied.iter().any(|name| name == Observation::NO_W) {
         let text = "an earlier release stored these visibilities without their w, so sources far from the \

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
-use super::Observation;
+use super::{MAX_SIZE, Observation};
 
 /// The data type of arcs that carry [`Image`] batches.
 pub const IMAGES: DataType = DataType::of::<Image>();
@@ -65,6 +65,19 @@ pub struct Image {
 }
 
 impl Image {
+    /// Fails if an image from outside this process is not such as an imager could give.
+    pub fn check(&self) -> Result {
+        let size = self.field.as_ref().map_or(0, |field| field.size);
+        let is_square = size <= MAX_SIZE && self.pixels.len() == size * size;
+        if !is_square || ![0, size * size].contains(&self.beam.len()) {
+            return Err("an image is not of the size that it says".into());
+        }
+        if self.added.max(self.expired) >= 1 << 48 {
+            return Err("its counts are impossible".into());
+        }
+        Ok(())
+    }
+
     /// Adds `other` to this image. If their fields differ, marks this image as mixed and returns an error.
     pub fn add(&mut self, other: &Self) -> Result {
         let Some(other_field) = &other.field else { return Ok(()) };
@@ -80,6 +93,9 @@ impl Image {
             return Err("images cannot be added if they differ in `size`, `cell`, `beam`, phase centre, \
                         Stokes parameter or unit"
                 .into());
+        }
+        if other_field.observation.start_mjd < field.observation.start_mjd {
+            Arc::make_mut(&mut field.observation).start_mjd = other_field.observation.start_mjd;
         }
         for (sums, terms) in [(&mut self.pixels, &other.pixels), (&mut self.beam, &other.beam)] {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);

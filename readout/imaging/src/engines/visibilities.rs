@@ -28,9 +28,10 @@ pub struct Observation {
     pub unit: String,
     /// The modified Julian date of the first visibility.
     pub start_mjd: f64,
-    /// The greatest distance of a visibility from the origin of u and v, in wavelengths.
+    /// The greatest distance of a visibility from the origin of u and v, in wavelengths. It is 0 if the
+    /// source has not scanned its files.
     pub max_uv: f64,
-    /// The greatest absolute value of w, in wavelengths.
+    /// In packets before version 4, the greatest absolute value of the w that they lack. Otherwise 0.
     pub max_w: f64,
     /// The corrections that the visibilities lack: calibration tables such as `AIPS SN`, or [`Self::NO_W`].
     /// Packets have it after the batch's other fields.
@@ -74,6 +75,14 @@ impl Visibility {
     /// distance to the Moon, so a longer baseline must be damaged or in the wrong unit.
     pub const MAX_WAVELENGTHS: f64 = 1e12;
 
+    /// Whether the numbers are such as a source could give.
+    pub fn is_valid(&self) -> bool {
+        let Self { mjd, u, v, w, value: [real, imaginary], weight } = *self;
+        weight > 0.0
+            && w.abs() <= Self::MAX_WAVELENGTHS
+            && [mjd, u, v, real.into(), imaginary.into(), weight.into()].into_iter().all(f64::is_finite)
+    }
+
     /// Converts the visibility to an input point of the Fourier transform, for an image with pixels
     /// `cell_rad` wide and with east to the left.
     #[inline]
@@ -83,7 +92,7 @@ impl Visibility {
     }
 }
 
-/// A batch of visibilities, in time order.
+/// A batch of visibilities, in time order if their source has scanned its files.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Visibilities {
     /// The observation that the visibilities belong to. `None` only in a batch that holds no data.

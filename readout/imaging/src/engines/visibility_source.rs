@@ -1,8 +1,9 @@
 //! The engines `uvfits-source` and `ms-source`, which output the visibilities of files.
 //!
-//! A source first scans all its files, because the default pixel size depends on the longest baseline, and
-//! the time order depends on every date. The scan stores nothing for each *row*, which is one baseline at one
-//! time, so memory does not grow with a file.
+//! A *row* is one baseline at one time. By default a source first scans its files, because the default pixel
+//! size depends on the longest baseline, and the time order depends on every date. The scan decodes the
+//! samples only of a row that may be the longest or the earliest, and stores nothing for each row, so memory
+//! does not grow with a file.
 
 mod measurement_set;
 mod settings;
@@ -15,7 +16,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use readout_api::{Context, counters};
-use readout_console::log::Level;
 use readout_runtime::{Counter, Draft, Error, Outlet, Poll, Result, Run, RunId, Source};
 
 pub use self::settings::{MeasurementSetSettings, UvfitsSettings};
@@ -41,20 +41,41 @@ enum Pass {
     Play { since: Instant },
 }
 
-/// An open file of one format. Each pass calls one of `scan`, `preview` and `play` for consecutive rows.
+/// The order in which a file's rows are counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    File,
+    /// That of time, as far as the format allows. It needs a whole scan, and serves for one pass.
+    Time,
+}
+
+/// An open file of one format. Each pass calls `scan` or `read` for consecutive rows.
 trait Reader: Send + Sized + 'static {
     /// Also returns what is known of the observation before the scan.
     fn open(path: &Path, selection: &Selection, context: &Context) -> io::Result<(Self, Observation)>;
     fn rows(&self) -> u64;
     fn row_bytes(&self) -> u64;
     fn rows_per_poll(&self) -> u64;
+    /// Whether only a whole scan can show that the selection is complete.
+    fn needs_scan(&self) -> bool;
     fn scan(&mut self, rows: Range<u64>, scan: &mut Scan) -> io::Result<()>;
-    /// Whether the scan has shown that `play` cannot keep to the order of time.
-    fn is_out_of_order(&self) -> bool;
     /// Appends the usable samples of these rows.
-    fn preview(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<()>;
-    /// Does the same, but may count the rows in the order of time.
-    fn play(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<LeftOut>;
+    fn read(
+        &mut self,
+        rows: Range<u64>,
+        order: Order,
+        visibilities: &mut Vec<Visibility>,
+    ) -> io::Result<LeftOut>;
+}
+
+/// Fails if a baseline, which is in light-seconds, is impossibly long at this frequency.
+#[inline]
+fn check_baseline(uvw: [f64; 3], hz: f64) -> std::result::Result<(), String> {
+    let limit = Visibility::MAX_WAVELENGTHS;
+    match uvw.iter().all(|seconds| (seconds * hz).abs() <= limit) {
+        true => Ok(()),
+        false => Err(format!("a baseline is over {limit:e} wavelengths")),
+    }
 }
 
 /// The numbers of chosen samples that were not used.
@@ -72,23 +93,34 @@ struct Scan {
     is_any_chosen: bool,
     /// The date of the first usable sample.
     start_mjd: Option<f64>,
-    max_uv: f64,
-    max_w: f64,
+    /// The square of the greatest distance of a usable sample from the origin of u and v.
+    max_uv_squared: f64,
+    /// Usable samples that a reader has found, until they are noted.
+    found: Vec<Visibility>,
 }
 
 impl Scan {
-    /// Takes note of a usable sample, whose baseline is in wavelengths.
+    /// Whether a sample would be the earliest or the longest so far.
     #[inline]
-    fn add(&mut self, mjd: f64, [u, v, w]: [f64; 3]) -> std::result::Result<(), String> {
-        let limit = Visibility::MAX_WAVELENGTHS;
-        if ![u, v, w].iter().all(|part| part.abs() <= limit) {
-            return Err(format!("a baseline is over {limit:e} wavelengths"));
-        }
-        self.max_uv = self.max_uv.max((u * u + v * v).sqrt());
-        self.max_w = self.max_w.max(w.abs());
-        self.start_mjd = Some(self.start_mjd.map_or(mjd, |start| start.min(mjd)));
-        Ok(())
+    fn is_beyond(&self, mjd: f64, [u, v]: [f64; 2]) -> bool {
+        self.start_mjd.is_none_or(|start| mjd < start) || u * u + v * v > self.max_uv_squared
     }
+
+    fn note_found(&mut self) {
+        for Visibility { mjd, u, v, .. } in self.found.drain(..) {
+            self.max_uv_squared = self.max_uv_squared.max(u * u + v * v);
+            self.start_mjd = Some(self.start_mjd.map_or(mjd, |start| start.min(mjd)));
+        }
+    }
+}
+
+/// The passes that a source is to make.
+#[derive(Clone, Copy)]
+struct Passes {
+    /// If false, the scan ends at the first usable sample.
+    scans_all: bool,
+    has_preview: bool,
+    play_seconds: Option<f64>,
 }
 
 /// How far the current pass has got.
@@ -104,8 +136,7 @@ struct Progress {
 struct VisibilitySource<R> {
     files: Vec<(R, PathBuf)>,
     all_rows: u64,
-    play_seconds: Option<f64>,
-    has_preview: bool,
+    passes: Passes,
     pass: Pass,
     progress: Progress,
     scan: Scan,
@@ -117,13 +148,7 @@ struct VisibilitySource<R> {
 }
 
 impl<R: Reader> VisibilitySource<R> {
-    fn new(
-        files: Vec<(R, PathBuf)>,
-        observation: Observation,
-        play_seconds: Option<f64>,
-        has_preview: bool,
-        context: &Context,
-    ) -> Self {
+    fn new(files: Vec<(R, PathBuf)>, observation: Observation, passes: Passes, context: &Context) -> Self {
         let counts = [
             counters::VISIBILITIES_READ,
             counters::VISIBILITIES_USED,
@@ -131,11 +156,13 @@ impl<R: Reader> VisibilitySource<R> {
             counters::VISIBILITIES_FLAGGED_BY_TABLE,
             counters::VISIBILITIES_AUTOCORRELATIONS,
         ];
+        let bytes: u64 = files.iter().map(|(file, _)| file.rows() * file.row_bytes()).sum();
+        let whole_passes = 1 + u64::from(passes.scans_all) + u64::from(passes.has_preview);
+        context.counter(counters::FILES_BYTES).add(whole_passes * bytes);
         Self {
             all_rows: files.iter().map(|(file, _)| file.rows()).sum(),
             files,
-            play_seconds,
-            has_preview,
+            passes,
             pass: Pass::Scan,
             progress: Progress::default(),
             scan: Scan::default(),
@@ -149,7 +176,7 @@ impl<R: Reader> VisibilitySource<R> {
 
     /// Returns how many rows of the current file this poll should read.
     fn rows_due(&self) -> u64 {
-        let fraction = match (self.pass, self.play_seconds) {
+        let fraction = match (self.pass, self.passes.play_seconds) {
             (Pass::Play { since }, Some(seconds)) => {
                 (since.elapsed().as_secs_f64() * TICKS_PER_SECOND).floor() / TICKS_PER_SECOND / seconds
             }
@@ -171,7 +198,7 @@ impl<R: Reader> VisibilitySource<R> {
     }
 
     fn start_run(&mut self, out: &mut Outlet<'_, Visibilities>) -> Result {
-        let Scan { start_mjd: Some(start_mjd), max_uv, max_w, .. } = self.scan else {
+        let Scan { start_mjd: Some(start_mjd), max_uv_squared, .. } = self.scan else {
             let why = match self.scan.is_any_chosen {
                 true => format!("every cross-correlation is flagged in Stokes {}", self.observation.stokes),
                 false => "no row is of that field and time".to_owned(),
@@ -179,12 +206,8 @@ impl<R: Reader> VisibilitySource<R> {
             let paths = Vec::from_iter(self.files.iter().map(|(_, path)| path.display().to_string()));
             return Err(format!("there is nothing to image in {}: {why}", paths.join(", ")).into());
         };
-        self.observation = Arc::new(Observation { start_mjd, max_uv, max_w, ..(*self.observation).clone() });
-        for (_, path) in self.files.iter().filter(|(file, _)| file.is_out_of_order()) {
-            let text =
-                format!("some of {} comes out of the order of time, which a window needs", path.display());
-            self.context.log(Level::Warning, text);
-        }
+        let max_uv = if self.passes.scans_all { max_uv_squared.sqrt() } else { 0.0 };
+        self.observation = Arc::new(Observation { start_mjd, max_uv, ..(*self.observation).clone() });
         self.context.counter(counters::RUNS).add(1);
         out.start_run(Run { id: RunId::unique(), number: None, frame_ns: FRAME_NS, under_way: false });
         Ok(())
@@ -197,7 +220,7 @@ impl<R: Reader> VisibilitySource<R> {
             Pass::Preview => {}
             Pass::Play { .. } => return Ok(Poll::Done),
         }
-        let wants_preview = std::mem::take(&mut self.has_preview);
+        let wants_preview = std::mem::take(&mut self.passes.has_preview);
         self.pass = if wants_preview { Pass::Preview } else { Pass::Play { since: Instant::now() } };
         self.progress = Progress::default();
         Ok(Poll::Busy)
@@ -212,10 +235,11 @@ impl<R: Reader> VisibilitySource<R> {
         }
         let mut batch = out.draft();
         if let Pass::Preview = self.pass {
-            file.preview(rows, &mut batch.preview)?;
+            file.read(rows, Order::File, &mut batch.preview)?;
         } else {
+            let order = if self.passes.scans_all { Order::Time } else { Order::File };
             let LeftOut { flagged, flagged_by_table, autocorrelations } =
-                file.play(rows, &mut batch.items)?;
+                file.read(rows, order, &mut batch.items)?;
             let used = batch.items.len() as u64;
             let counts =
                 [used + flagged + autocorrelations, used, flagged, flagged_by_table, autocorrelations];
@@ -233,14 +257,17 @@ impl<R: Reader> Source for VisibilitySource<R> {
         if stopping {
             return Ok(Poll::Done);
         }
-        if self.progress.file == self.files.len() {
+        let is_partial_scan = matches!(self.pass, Pass::Scan) && !self.passes.scans_all;
+        if self.progress.file == self.files.len() || (is_partial_scan && self.scan.start_mjd.is_some()) {
             return self.next_pass(out);
         }
         let rows @ 1.. = self.rows_due() else { return Ok(Poll::Idle) };
         let result = self.read(rows, out);
         let (file, path) = &self.files[self.progress.file];
         result.map_err(|error| cannot_read(path, &error))?;
-        self.bytes.add(rows * file.row_bytes());
+        if !is_partial_scan {
+            self.bytes.add(rows * file.row_bytes());
+        }
         self.progress.rows += rows;
         self.progress.all_rows += rows;
         if self.progress.rows == file.rows() {

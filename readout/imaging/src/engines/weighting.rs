@@ -92,7 +92,10 @@ impl Engine for Weighting {
             return Err("a preview has come too late; give each source a `weighting` of its own".into());
         }
         self.has_begun |= !input.items.is_empty();
-        let cell_rad = *self.cell_rad.get_or_insert_with(|| self.geometry.field(observation).cell_rad);
+        let cell_rad = match self.cell_rad {
+            Some(cell_rad) => cell_rad,
+            None => *self.cell_rad.insert(self.geometry.field(observation)?.cell_rad),
+        };
         for visibility in &input.preview {
             self.density.add(&visibility.point(cell_rad));
         }

@@ -9,9 +9,9 @@ use std::f64::consts::TAU;
 use readout_kernels::{Float, Isa, VectorLoop};
 use rustfft::num_complex::Complex64;
 
-use super::Point;
 use super::aligned_buffer::AlignedBuffer;
-use super::w_term::{Need, WTerm, cos_turns};
+use super::w_term::{Need, WTerm, cos_turns, phasor};
+use super::{Complex32, Point};
 
 /// The most points in one matrix product.
 pub const BLOCK_POINTS: usize = 32;
@@ -120,8 +120,7 @@ impl Accumulator {
             for (point, lines) in points.iter().zip(phasors.chunks_mut(2 * self.stride)) {
                 let (re, im) = lines.split_at_mut(self.stride);
                 for ((re, im), n_minus_1) in re.iter_mut().zip(im).zip(n_minus_1) {
-                    let turns = sign * point.w * n_minus_1;
-                    let (cos, sin) = (cos_turns::<FUSED>(turns), cos_turns::<FUSED>(turns - 0.25));
+                    let Complex32 { re: cos, im: sin } = phasor::<FUSED>(sign * point.w * n_minus_1);
                     (*re, *im) = (*re * cos - *im * sin, *re * sin + *im * cos);
                 }
             }

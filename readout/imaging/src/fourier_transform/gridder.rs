@@ -3,7 +3,6 @@
 //! Each point is spread over a small patch of a grid that is twice as fine as the image needs. The grid is
 //! then transformed, and the taper that the spreading causes in the image is divided out.
 
-use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use readout_kernels::{Float, Isa, VectorLoop};
@@ -12,35 +11,10 @@ use rustfft::num_complex::{Complex32, Complex64};
 use rustfft::{Fft, FftPlanner};
 
 use super::Point;
-
-/// The width of the patch of grid cells over which each point is spread. With this width, the aliasing error
-/// is as small as the rounding error of `f32`.
-pub const TAPS: usize = 8;
-
-/// Along each axis of a point's patch of grid cells, how many cells precede the one that contains the point.
-pub const TAPS_BEFORE: usize = TAPS / 2 - 1;
-
-/// The number of positions within a grid cell for which the gridding kernel's weights (taps) are tabulated.
-/// Weights for the positions in between are interpolated.
-const STEPS: usize = 1024;
+use super::gridding_kernel::{Fraction, TAPS, TAPS_BEFORE, TapTable, gains_across};
 
 /// How many grid lines are transformed together, so that transposing them writes whole cache lines.
 const LINES_PER_FFT: usize = 8;
-
-/// The gridding kernel, an "exponential of a semicircle", at a distance in cells from its centre.
-pub fn kernel(distance: f64) -> f64 {
-    let beta = 2.3 * TAPS as f64;
-    let x = 2.0 * distance / TAPS as f64;
-    (beta * ((1.0 - x * x).sqrt() - 1.0)).exp()
-}
-
-/// The Fourier transform of the gridding kernel, at a frequency of `turns` per cell.
-pub fn taper(turns: f64) -> f64 {
-    const SAMPLES_PER_CELL: usize = 8;
-    let distances =
-        (0..TAPS / 2 * SAMPLES_PER_CELL).map(|step| (step as f64 + 0.5) / SAMPLES_PER_CELL as f64);
-    distances.map(|at| kernel(at) * (TAU * turns * at).cos()).sum::<f64>() * 2.0 / SAMPLES_PER_CELL as f64
-}
 
 pub struct Gridder {
     isa: Isa,
@@ -51,9 +25,7 @@ pub struct Gridder {
     /// cell.
     grid: Vec<Complex64>,
     is_blank: bool,
-    /// The gridding kernel's weights (taps) for each of the [`STEPS`] positions within a grid cell, and for
-    /// the cell's far edge.
-    taps: Vec<[f32; TAPS]>,
+    taps: TapTable,
     /// For each row or column of the image, the factor that undoes the taper caused by the gridding kernel.
     gains: Vec<f64>,
     along_v: Arc<dyn Fft<f32>>,
@@ -71,18 +43,13 @@ impl Gridder {
         let lines = size + TAPS;
         let along_v = FftPlanner::new().plan_fft_forward(cells);
         let along_u = RealFftPlanner::new().plan_fft_inverse(cells);
-        let taps = |step: usize| {
-            std::array::from_fn(|tap| {
-                kernel(tap as f64 - TAPS_BEFORE as f64 - step as f64 / STEPS as f64) as f32
-            })
-        };
         Self {
             isa,
             size,
             grid: vec![Complex64::ZERO; lines * (cells + TAPS)],
             is_blank: true,
-            taps: (0..=STEPS).map(taps).collect(),
-            gains: (0..size).map(|x| taper((x as f64 - (size / 2) as f64) / cells as f64).recip()).collect(),
+            taps: TapTable::new(),
+            gains: gains_across(size),
             fft_lines: vec![Complex32::ZERO; LINES_PER_FFT * cells],
             terms: vec![Complex32::ZERO; size * lines],
             row: vec![0.0; cells],
@@ -186,7 +153,6 @@ impl VectorLoop for Spread<'_> {
         let Gridder { size, grid, taps, .. } = self.gridder;
         let cells = 2 * *size;
         let grid = &mut grid[..];
-        let taps = &taps[..];
         for point in self.points {
             // Pixel coordinates are whole numbers, so subtracting whole turns from u changes no pixel.
             let u = point.u - point.u.round_ties_even();
@@ -194,35 +160,31 @@ impl VectorLoop for Spread<'_> {
             let value = point.weighted();
             let v = mirror * point.v;
             let value = Complex64::new(value.re, mirror * value.im);
-            let (line, along_u) = locate::<FUSED>(taps, u.abs() * cells as f64);
-            let (cell, along_v) = locate::<FUSED>(taps, (v - v.floor()) * cells as f64);
-            let mut strip = [Complex64::ZERO; TAPS];
-            for tap in 0..TAPS {
-                strip[tap] = value * along_v[tap];
-            }
-            for (tap, &tap_weight) in along_u.iter().enumerate() {
-                let sums = &mut grid[(line + tap) * (cells + TAPS) + cell..][..TAPS];
-                for (sum, term) in sums.iter_mut().zip(&strip) {
-                    sum.re = sum.re.add_product::<FUSED>(tap_weight, term.re);
-                    sum.im = sum.im.add_product::<FUSED>(tap_weight, term.im);
-                }
-            }
+            // The grid has leading margins, so a point's cell is also where its patch starts in the storage.
+            let (line, along_u) = Fraction::split(u.abs() * cells as f64);
+            let (cell, along_v) = Fraction::split((v - v.floor()) * cells as f64);
+            let taps = [taps.at::<FUSED>(along_u), taps.at::<FUSED>(along_v)];
+            add_patch::<FUSED>(grid, |tap| (line + tap) * (cells + TAPS) + cell, value, taps);
         }
     }
 }
 
-/// Returns the grid cell that contains `position`, and the kernel's weights for the patch of cells around it.
-/// The grid has a leading margin, so the returned index is also where the patch starts in the grid's storage.
+/// Spreads `value` over a patch of `grid`. `start` gives the index at which each of the patch's lines starts.
 #[inline(always)]
-fn locate<const FUSED: bool>(table: &[[f32; TAPS]], position: f64) -> (usize, [f64; TAPS]) {
-    let fine = position * STEPS as f64;
-    let step = fine as u32 as usize;
-    let remainder = (fine - fine.floor()) as f32;
-    let below = &table[step % STEPS];
-    let above = &table[step % STEPS + 1];
-    let mut taps = [0.0; TAPS];
+pub fn add_patch<const FUSED: bool>(
+    grid: &mut [Complex64],
+    start: impl Fn(usize) -> usize,
+    value: Complex64,
+    [along_u, along_v]: [[f32; TAPS]; 2],
+) {
+    let mut line = [Complex64::ZERO; TAPS];
     for tap in 0..TAPS {
-        taps[tap] = below[tap].add_product::<FUSED>(remainder, above[tap] - below[tap]).into();
+        line[tap] = value * f64::from(along_v[tap]);
     }
-    (step / STEPS, taps)
+    for (tap, &tap_weight) in along_u.iter().enumerate() {
+        for (sum, term) in grid[start(tap)..][..TAPS].iter_mut().zip(&line) {
+            sum.re = sum.re.add_product::<FUSED>(tap_weight.into(), term.re);
+            sum.im = sum.im.add_product::<FUSED>(tap_weight.into(), term.im);
+        }
+    }
 }

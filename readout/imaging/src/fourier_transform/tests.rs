@@ -90,7 +90,7 @@ proptest! {
         mut points in points(),
         ws in prop::collection::vec(prop_oneof![5 => -1.0..1.0, 1 => Just(0.0)], 80),
         half_width_rad in prop::sample::select(&[1e-5, 1e-3, 0.044, 0.5, 1.3]),
-        corner_rad in prop::sample::select(&[1e-7, 1e-4, 0.05, 3.9, 4.1, 30.0, 300.0]),
+        corner_rad in prop::sample::select(&[1e-7, 1e-4, 0.05, 1.2, 1.3, 4.0, 30.0, 300.0]),
         batch in prop_oneof![1 => Just(1), 4 => 20_usize..80],
     ) {
         let cell_rad = half_width_rad / half as f64;
@@ -178,12 +178,34 @@ fn a_window_removes_points_with_their_w_term_and_a_full_buffer_loses_none() {
         assert!(error(window.pixels(), &direct_with_w(16, 0.005, &points[30..])) < 1e-5, "{method:?}");
     }
 
-    let copies = MAX_PENDING_WITH_W / points.len() + 2;
+    let copies = MIN_ROOM_WITH_W / points.len() + 2;
     let mut imager = Imager::new(16, Method::Fft, Isa::best());
     imager.set_cell(1e-5);
     (0..copies).for_each(|_| imager.add(&points));
     imager.refresh();
     assert!(error(imager.pixels().map(|sum| sum / copies as f64), &direct_with_w(16, 1e-5, &points)) < 1e-5);
+}
+
+/// The image is large enough for the terms to be shared among threads.
+#[test]
+fn a_field_of_five_degrees_is_right_by_every_method() {
+    const SIZE: usize = 256;
+    let cell_rad = 5_f64.to_radians() / SIZE as f64;
+    for greatest_w in [50.0, 6000.0] {
+        let with_w = |(point, other): (Point, Point)| Point { w: 2.0 * greatest_w * other.u, ..point };
+        let points = Vec::from_iter(noise().zip(noise().skip(1)).map(with_w).take(60));
+        let exact = direct_with_w(SIZE, cell_rad, &points);
+        for method in METHODS {
+            let mut imager = Imager::new(SIZE, method, Isa::best());
+            imager.set_cell(cell_rad);
+            for half in points.chunks(30) {
+                imager.add(half);
+                imager.refresh();
+            }
+            let error = error(imager.pixels(), &exact);
+            assert!(error < 1e-5, "{error:e} by {method:?} with w up to {greatest_w}");
+        }
+    }
 }
 
 #[test]

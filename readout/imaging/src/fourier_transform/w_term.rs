@@ -1,11 +1,11 @@
 //! The w term: the phase `w (n − 1)` that the curvature of the sky adds to a point's fringe.
 
-use std::cell::OnceCell;
 use std::f64::consts::TAU;
+use std::sync::OnceLock;
 
 use readout_kernels::Float;
 
-use super::Point;
+use super::{Complex32, Point};
 
 /// A phase that stays below this in every pixel is left out. It is as small as the transforms' other errors.
 pub const NEGLIGIBLE_RAD: f64 = 1e-6;
@@ -28,7 +28,7 @@ pub struct WTerm {
     /// The most by which a pixel's value differs from the sum of the values of its column and its row.
     inseparable: f64,
     /// The central row, and then those that are further from it. Rows at equal distances are equal.
-    rows: OnceCell<Vec<f64>>,
+    rows: OnceLock<Vec<f64>>,
 }
 
 /// Returns n − 1 at direction cosines whose squares add up to `sum`. Beyond the horizon, n is taken as 0.
@@ -42,7 +42,7 @@ impl WTerm {
         let edge = (cell_rad * (size / 2) as f64).powi(2);
         let lowest = n_minus_1(2.0 * edge);
         let inseparable = if 2.0 * edge < 1.0 { 2.0 * n_minus_1(edge) - lowest } else { 1.0 };
-        Self { size, cell_rad, lowest, inseparable, rows: OnceCell::new() }
+        Self { size, cell_rad, lowest, inseparable, rows: OnceLock::new() }
     }
 
     #[inline]
@@ -55,6 +55,19 @@ impl WTerm {
         } else {
             Need::EachPixel
         }
+    }
+
+    /// The value that is midway between those of the centre and the corners.
+    pub fn middle(&self) -> f64 {
+        self.lowest / 2.0
+    }
+
+    /// How far each value of the row `y` is from [`Self::middle`], from −1 in the centre to 1 in the corners.
+    /// They start at the column `x`.
+    #[inline(always)]
+    pub fn offsets(&self, y: usize, x: usize) -> impl Iterator<Item = f64> {
+        let scale = self.middle().recip();
+        self.row(y)[x..].iter().map(move |n_minus_1| n_minus_1 * scale - 1.0)
     }
 
     /// The values of the row with index `y`. The image is square, so the central row is also the central
@@ -72,7 +85,14 @@ impl WTerm {
 /// Returns the greatest absolute value of w.
 #[inline]
 pub fn greatest_w(points: &[Point]) -> f64 {
-    points.iter().fold(0.0, |greatest, point| point.w.abs().max(greatest))
+    // Numbers that are not negative are in the order of their bits, which are quicker to compare.
+    f64::from_bits(points.iter().fold(0, |greatest, point| point.w.abs().to_bits().max(greatest)))
+}
+
+/// Returns exp(2πi `turns`).
+#[inline(always)]
+pub fn phasor<const FUSED: bool>(turns: f64) -> Complex32 {
+    Complex32::new(cos_turns::<FUSED>(turns), cos_turns::<FUSED>(turns - 0.25))
 }
 
 /// Returns cos(2π `turns`) to 2e-7, in a form that the compiler vectorises.

@@ -1,9 +1,10 @@
 //! The AIPS tables that follow the groups of a UVFITS file: `AIPS FQ` gives the frequencies of the IFs,
-//! `AIPS SU` the sources, and `AIPS FG` the flags.
+//! `AIPS AN` those of the subarrays, `AIPS SU` the sources, and `AIPS FG` the flags.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt;
 
 use jiff::civil::Date;
@@ -31,6 +32,8 @@ pub struct FrequencySetup {
     pub number: f64,
     /// For each channel of each IF (frequency band): its offset in a group's array, and its frequency in Hz.
     pub channels: Vec<(usize, f64)>,
+    /// The highest of those frequencies.
+    pub highest_hz: f64,
 }
 
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub struct AipsTables {
     sources: Option<Table>,
     /// The highest version of the flag table, with its number. That is the one that AIPS applies.
     flags: Option<(f64, Table)>,
+    /// Each subarray's number and reference frequency.
+    subarrays: Vec<(f64, f64)>,
     /// The names of the file's calibration tables.
     pub calibrations: BTreeSet<String>,
     /// Whether the file ends within a table.
@@ -59,6 +64,11 @@ impl AipsTables {
             match header.text("EXTNAME") {
                 Some("AIPS FQ") => tables.frequencies = Some(Table::read(file, &header)?),
                 Some("AIPS SU") => tables.sources = Some(Table::read(file, &header)?),
+                Some("AIPS AN") => {
+                    let hz = header.optional_number("FREQ").ok().flatten().filter(|&hz| hz > 0.0);
+                    let number = header.number_or("EXTVER", 1.0)?;
+                    tables.subarrays.extend(hz.map(|hz| (number, hz)));
+                }
                 Some("AIPS FG") => {
                     let version = header.number_or("EXTVER", 1.0)?;
                     if tables.flags.as_ref().is_none_or(|(highest, _)| version >= *highest) {
@@ -104,6 +114,20 @@ impl AipsTables {
                 Err(invalid(format!("it has no AIPS FQ table to give the frequencies of its {ifs} IFs")))
             }
         }
+    }
+
+    /// Returns the subarrays whose reference frequency is not that of the first, each with the difference.
+    /// The header's frequencies are those of the first.
+    pub fn subarray_offsets_hz(&self) -> Vec<(f64, f64)> {
+        let Some(&(_, first_hz)) = self.subarrays.iter().find(|(number, _)| *number == 1.0) else {
+            return Vec::new();
+        };
+        let others = self.subarrays.iter().filter(|(number, hz)| *number > 1.0 && *hz != first_hz);
+        others.map(|&(number, hz)| (number, hz - first_hz)).collect()
+    }
+
+    pub fn has_one_source(&self) -> bool {
+        self.named_sources().count() == 1
     }
 
     /// Returns the flags of `source`, if the file has a flag table.
@@ -198,7 +222,8 @@ fn mjd_of_date(text: &str) -> Option<f64> {
 impl FrequencySetup {
     /// Computes the frequency of every channel of every IF (frequency band). The header describes the
     /// channels of the first IF. Each IF's channels are shifted by that IF's entry in `offsets`, and their
-    /// spacing is scaled by the ratio of its channel width to the first IF's.
+    /// spacing is scaled by the ratio of its channel width to the first IF's. The widths have signs, so the
+    /// column `SIDEBAND` adds nothing.
     fn new(layout: &GroupLayout, number: f64, offsets: &[f64], widths: &[f64]) -> io::Result<Self> {
         let axis = layout.channels;
         let mut channels = Vec::new();
@@ -212,6 +237,17 @@ impl FrequencySetup {
                 channels.push((band * layout.ifs.stride + channel * axis.stride, hz));
             }
         }
-        Ok(Self { number, channels })
+        Ok(Self::with_channels(number, channels))
+    }
+
+    fn with_channels(number: f64, channels: Vec<(usize, f64)>) -> Self {
+        Self { number, highest_hz: channels.iter().fold(0.0, |highest, &(_, hz)| hz.max(highest)), channels }
+    }
+
+    /// Removes all but the channels with these indices.
+    pub fn keep(&mut self, wanted: RangeInclusive<usize>) -> io::Result<()> {
+        let why = || invalid(format!("its channels are 0 to {}", self.channels.len() - 1));
+        *self = Self::with_channels(self.number, self.channels.get(wanted).ok_or_else(why)?.to_vec());
+        Ok(())
     }
 }

@@ -95,7 +95,7 @@ pub struct GroupLayout {
     antennas: [Parameter; 2],
     subarray: Parameter,
     /// How many of a group's numbers are parameters. They come before the array.
-    parameters: usize,
+    pub parameters: usize,
     /// The `COMPLEX` axis: the real part, the imaginary part and, if it has three entries, the weight.
     parts: Axis,
     /// The correlations that form the requested Stokes parameter: each one's offset from the start of the

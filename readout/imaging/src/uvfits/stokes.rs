@@ -8,7 +8,7 @@ use std::str::FromStr;
 pub struct Stokes(i32);
 
 /// A complex coefficient, as its real and imaginary parts.
-pub(super) type Term = [f64; 2];
+pub type Term = [f64; 2];
 
 const NAMES: [(i32, &str); 12] = [
     (I, "I"),
@@ -56,14 +56,20 @@ const FORMULAS: [(i32, [i32; 2], [Term; 2]); 8] = [
 ];
 
 impl Stokes {
+    /// Returns each way to form this parameter, as the correlations that are needed, with their coefficients.
+    /// The first is to take it as it is.
+    pub fn formulas(self) -> impl Iterator<Item = Vec<(Self, Term)>> {
+        let formed = FORMULAS.iter().filter(move |(gives, ..)| *gives == self.0);
+        let formed = formed.map(|(_, needs, terms)| needs.map(Self).into_iter().zip(*terms).collect());
+        std::iter::once(vec![(self, [1.0, 0.0])]).chain(formed)
+    }
+
     /// Returns how to form this parameter from the correlations with these `codes`: the index in `codes` of
     /// each correlation that is needed, with its coefficient.
     pub(super) fn terms(self, codes: &[i32]) -> Result<Vec<(usize, Term)>, String> {
-        let index = |code: i32| codes.iter().position(|&candidate| candidate == code);
-        let formed = FORMULAS.iter().filter(|(gives, ..)| *gives == self.0).find_map(|(_, needs, terms)| {
-            Some(vec![(index(needs[0])?, terms[0]), (index(needs[1])?, terms[1])])
-        });
-        index(self.0).map(|index| vec![(index, [1.0, 0.0])]).or(formed).ok_or_else(|| {
+        let locate =
+            |(needed, term): (Self, Term)| Some((codes.iter().position(|&code| code == needed.0)?, term));
+        self.formulas().find_map(|formula| formula.into_iter().map(locate).collect()).ok_or_else(|| {
             let names: Vec<_> = codes.iter().map(|&code| Self(code).to_string()).collect();
             format!(
                 "Stokes {self} cannot be formed, since it holds only {}; choose from that with --stokes \

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use super::Uvfits;
 
+/// If a file's dates go backwards more often than this, its later groups are yielded in the file's order.
 const MAX_SEGMENTS: usize = 1 << 20;
 
 /// A stretch of the file in which time never decreases: its unread groups, and the date of the first of them.
@@ -46,7 +47,6 @@ pub struct TimeOrder {
     segments: BinaryHeap<Segment>,
     /// The segment that `push_date` is extending, and the date of its last group.
     open: Option<(Segment, f64)>,
-    is_partial: bool,
 }
 
 impl TimeOrder {
@@ -56,7 +56,6 @@ impl TimeOrder {
         let is_full = self.segments.len() >= MAX_SEGMENTS;
         match &mut self.open {
             Some((segment, last)) if mjd >= *last || is_full => {
-                self.is_partial |= mjd < *last;
                 segment.groups.end += 1;
                 *last = mjd;
             }
@@ -66,12 +65,6 @@ impl TimeOrder {
                 self.segments.extend(closed.map(|(segment, _)| segment));
             }
         }
-    }
-
-    /// Whether the time order is only partial. That happens if the file's dates go backwards too often, and
-    /// its later groups are then yielded in file order.
-    pub fn is_partial(&self) -> bool {
-        self.is_partial
     }
 
     /// The index of the next group in time order, or `None` at the end.
@@ -92,7 +85,7 @@ impl TimeOrder {
         if first.groups.is_empty() {
             PeekMut::pop(first);
         } else if has_other_segments {
-            first.mjd = file.group(first.groups.start)?.mjd;
+            first.mjd = file.parameters(first.groups.start)?.mjd;
         }
         Ok(())
     }

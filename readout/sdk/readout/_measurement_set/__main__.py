@@ -1,24 +1,27 @@
 """Serves a Measurement Set to the engine `ms-source`, which runs this module.
 
 Its argument is the JSON of a `Selection`, with a `version`. It answers with a line that describes the set.
-Then, for each line `FIRST COUNT` on its input, it answers with a line of counts and the visibilities of
-those rows. The lines are JSON. In place of either it may give `{"error": TEXT}`, and exit.
+Each line of its input then has the arguments of `MeasurementSet.read`. It answers with a line of counts, and
+the blocks of samples that this line lists. The lines are JSON. In place of any answer it may give
+`{"error": TEXT}`, and exit.
 """
 
 import json
 import os
 import signal
 import sys
+from collections.abc import Iterable
 from typing import Any, BinaryIO
 
 from .._errors import MissingExtra
 from .._extras import require
 
-_PROTOCOL_VERSION = 1
+_PROTOCOL_VERSION = 2
 
 
-def _answer(out: BinaryIO, line: dict[str, Any], data: bytes = b"") -> None:
-    out.write(json.dumps(line).encode() + b"\n" + data)
+def _answer(out: BinaryIO, line: dict[str, Any], data: Iterable[memoryview] = ()) -> None:
+    out.write(json.dumps(line).encode() + b"\n")
+    out.writelines(data)
     out.flush()
 
 
@@ -31,8 +34,8 @@ def _serve(request: dict[str, Any], out: BinaryIO) -> None:
     measurement_set = MeasurementSet(Selection(**request))
     _answer(out, measurement_set.describe())
     for line in sys.stdin:
-        counts, visibilities = measurement_set.read(*map(int, line.split()))
-        _answer(out, counts, visibilities.tobytes())
+        counts, arrays = measurement_set.read(**json.loads(line))
+        _answer(out, counts, (array.data for array in arrays))
 
 
 def main() -> None:

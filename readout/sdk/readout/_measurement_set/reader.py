@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,10 @@ from numpy.typing import NDArray
 _LIGHT_M_PER_S = 299_792_458.0
 _DAY_S = 86_400.0
 _ROWS_PER_READ = 1 << 18
-_VISIBILITY = np.dtype([("mjd", "<f8"), ("uvw", "<f8", 3), ("value", "<c8"), ("weight", "<f4")])
+_SAMPLE = np.dtype([("value", "<c8"), ("weight", "<f4")])
 
 # The names of the codes in CORR_TYPE.
 _CORRELATIONS = dict(enumerate(["I", "Q", "U", "V", "RR", "RL", "LR", "LL", "XX", "XY", "YX", "YY"], 1))
-_FORMULAS: dict[str, list[dict[str, complex]]] = {
-    "I": [{"RR": 0.5, "LL": 0.5}, {"XX": 0.5, "YY": 0.5}],
-    "Q": [{"RL": 0.5, "LR": 0.5}, {"XX": 0.5, "YY": -0.5}],
-    "U": [{"RL": -0.5j, "LR": 0.5j}, {"XY": 0.5, "YX": 0.5}],
-    "V": [{"RR": 0.5, "LL": -0.5}, {"XY": -0.5j, "YX": 0.5j}],
-}
 # The FITS name and the equinox of each frame in which an image can be made.
 _FRAMES = {"J2000": ("FK5", 2000.0), "ICRS": ("ICRS", None), "B1950": ("FK4", 1950.0)}
 
@@ -35,6 +28,8 @@ class _Refusal(LookupError):
 class Selection:
     path: str
     stokes: str
+    # The ways to form it: each correlation's name, with the real and imaginary parts of its coefficient.
+    formulas: list[list[tuple[str, list[float]]]]
     field: str | None
     # The first and the last, counted from 0 through all the spectral windows.
     channels: list[int] | None
@@ -46,6 +41,7 @@ class _Description:
     """The wanted part of the rows that have one DATA_DESC_ID."""
 
     channels: range
+    all_channels: int
     hz: NDArray[np.float64]
     correlations: list[str]
 
@@ -80,7 +76,7 @@ class MeasurementSet:
             channels = range(len(hz))[max(0, first - starts[window]) : max(0, last + 1 - starts[window])]
             codes = polarisations.getcell("CORR_TYPE", row["POLARIZATION_ID"])
             names = [_CORRELATIONS.get(code, f"the code {code}") for code in codes]
-            descriptions.append(_Description(channels, hz[channels.start : channels.stop], names))
+            descriptions.append(_Description(channels, len(hz), hz[channels.start : channels.stop], names))
         return descriptions
 
     def _choose_field(self) -> int:
@@ -127,69 +123,79 @@ class MeasurementSet:
             "frame": frame,
         }
 
-    def read(self, first: int, count: int) -> tuple[dict[str, int], NDArray[Any]]:
-        """Returns the counts of the chosen samples in some rows, and those that can be used, by time."""
-        counts = {"flagged": 0, "autocorrelations": 0}
-        parts = [np.empty(0, _VISIBILITY)]
-        # Only the rows of one description are sure to have arrays of one shape.
-        ids = self._main.getcol("DATA_DESC_ID", first, count)
-        for start, end in pairwise([0, *(np.flatnonzero(np.diff(ids)) + 1).tolist(), count]):
-            parts.append(self._read_alike(first + start, end - start, self._descriptions[ids[start]], counts))
-        found = np.concatenate(parts)
-        return counts | {"used": len(found)}, found[np.argsort(found["mjd"], kind="stable")]
+    def read(
+        self, start: int, end: int, beyond: list[float] | None
+    ) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+        """Returns the counts of some rows, and their chosen cross-correlations in blocks.
 
-    def _read_alike(
-        self, first: int, count: int, description: _Description, counts: dict[str, int]
-    ) -> NDArray[Any]:
+        A block is three arrays: the frequencies, each row's date and baseline in seconds, and each sample's
+        value and weight. A flagged sample has the weight 0. With `beyond`, only those rows are wanted that are
+        before its first number, or whose u² + v² in wavelengths may exceed its second.
+        """
+
         def column(name: str) -> Any:
-            return self._main.getcol(name, first, count)
+            return self._main.getcol(name, start, end - start)
 
-        mjd = column("TIME") / _DAY_S
-        earliest, end = self._selection.mjd
-        is_chosen = (column("FIELD_ID") == self._field) & (earliest <= mjd) & (mjd < end)
-        if not (is_chosen.any() and description.channels):
-            return np.empty(0, _VISIBILITY)
-        is_cross = is_chosen & (column("ANTENNA1") != column("ANTENNA2"))
-        indices, coefficients = _terms(self._selection.stokes, description.correlations)
+        rows = np.column_stack([column("TIME") / _DAY_S, column("UVW") / _LIGHT_M_PER_S]).astype("<f8")
+        mjd, u, v, _ = rows.T
+        earliest, too_late = self._selection.mjd
+        is_chosen = (column("FIELD_ID") == self._field) & (earliest <= mjd) & (mjd < too_late)
+        is_cross = column("ANTENNA1") != column("ANTENNA2")
+        is_usable = ~column("FLAG_ROW") & np.isfinite(rows).all(axis=1)
+        ids = column("DATA_DESC_ID")
+        counts: dict[str, Any] = {"is_any_chosen": False, "autocorrelations": 0, "blocks": []}
+        arrays = []
+        for number in np.unique(ids[is_chosen]):
+            description = self._descriptions[number]
+            if not description.channels:
+                continue
+            is_alike = is_chosen & (ids == number)
+            counts["is_any_chosen"] = True
+            counts["autocorrelations"] += int((is_alike & ~is_cross).sum()) * len(description.hz)
+            is_wanted = is_alike & is_cross
+            if beyond:
+                is_wanted &= (mjd < beyond[0]) | ((u * u + v * v) * description.hz.max() ** 2 > beyond[1])
+            if is_wanted.any():
+                samples = self._read_samples(start + np.flatnonzero(is_wanted), description)
+                samples["weight"][~is_usable[is_wanted]] = 0
+                counts["blocks"].append(samples.shape)
+                arrays += [description.hz.astype("<f8"), rows[is_wanted], samples]
+        return counts, arrays
 
-        def samples(name: str) -> Any:
-            corners = (
-                [description.channels[0], 0],
-                [description.channels[-1], len(description.correlations) - 1],
-            )
-            return self._main.getcolslice(name, *corners, startrow=first, nrow=count)[..., indices]
+    def _read_samples(self, rows: NDArray[np.intp], description: _Description) -> NDArray[Any]:
+        """Forms the Stokes parameter in some rows of one description, whose arrays have one shape."""
+        terms = _terms(self._selection, description.correlations)
+        chosen = self._main.selectrows(rows)
+        channels = description.channels
 
-        flags = samples("FLAG")
-        if self._has_weight_spectrum and self._main.iscelldefined("WEIGHT_SPECTRUM", first):
-            weights = samples("WEIGHT_SPECTRUM")
+        def array(name: str) -> Any:
+            # Whole cells are read much faster than slices of them.
+            if len(channels) == description.all_channels:
+                return chosen.getcol(name)
+            return chosen.getcolslice(name, [channels[0], 0], [channels[-1], len(description.correlations) - 1])
+
+        values, flags = array(self._column), array("FLAG")
+        if self._has_weight_spectrum and chosen.iscelldefined("WEIGHT_SPECTRUM", 0):
+            weights = array("WEIGHT_SPECTRUM")
         else:
-            weights = np.broadcast_to(column("WEIGHT")[:, np.newaxis, indices], flags.shape)
-        uvw = column("UVW")
+            weights = chosen.getcol("WEIGHT")[:, np.newaxis, :]
+        samples = np.empty(values.shape[:2], _SAMPLE)
         with np.errstate(all="ignore"):
-            value = (samples(self._column) @ coefficients).astype(np.complex64)
-            weight = (1 / (abs(coefficients) ** 2 / weights).sum(axis=-1)).astype(np.float32)
-        is_good = (~flags & (weights > 0) & np.isfinite(weights)).all(axis=-1)
-        is_good &= np.isfinite(value) & np.isfinite(weight) & (weight >= np.finfo(np.float32).tiny)
-        is_good &= (is_cross & ~column("FLAG_ROW") & np.isfinite(uvw).all(axis=1))[:, np.newaxis]
-
-        rows, channels = np.nonzero(is_good)
-        counts["autocorrelations"] += int((is_chosen & ~is_cross).sum()) * len(description.hz)
-        counts["flagged"] += int(is_cross.sum()) * len(description.hz) - len(rows)
-        found = np.empty(len(rows), _VISIBILITY)
-        found["mjd"] = mjd[rows]
-        found["uvw"] = uvw[rows] * (description.hz[channels] / _LIGHT_M_PER_S)[:, np.newaxis]
-        found["value"] = value[is_good]
-        found["weight"] = weight[is_good]
-        return found
+            samples["value"] = sum(coefficient * values[..., index] for index, coefficient in terms)
+            weight = 1 / sum(abs(coefficient) ** 2 / weights[..., index] for index, coefficient in terms)
+        for index, _ in terms:
+            is_good = ~flags[..., index] & (weights[..., index] > 0) & (weights[..., index] < np.inf)
+            weight = np.where(is_good, weight, 0)
+        samples["weight"] = weight
+        return samples
 
 
-def _terms(stokes: str, correlations: list[str]) -> tuple[list[int], NDArray[np.complex128]]:
-    """Returns the indices of the correlations that form a Stokes parameter, and their coefficients."""
-    itself: dict[str, complex] = {stokes: 1}
-    for formula in [itself, *_FORMULAS.get(stokes, [])]:
-        if all(name in correlations for name in formula):
-            return [correlations.index(name) for name in formula], np.array([*formula.values()], complex)
+def _terms(selection: Selection, correlations: list[str]) -> list[tuple[int, complex]]:
+    """Returns the index of each correlation that forms the Stokes parameter, with its coefficient."""
+    for formula in selection.formulas:
+        if all(name in correlations for name, _ in formula):
+            return [(correlations.index(name), complex(*parts)) for name, parts in formula]
     raise _Refusal(
-        f"Stokes {stokes} cannot be formed, since it holds only {', '.join(correlations)}; "
+        f"Stokes {selection.stokes} cannot be formed, since it holds only {', '.join(correlations)}; "
         "choose from that with --stokes (stokes in a graph)"
     )

@@ -43,7 +43,7 @@ pub(super) fn routes() -> Router<Arc<ApiState>> {
 /// builds its forms.
 fn describe_engines(api: &ApiState) -> Result<Value> {
     let engines = api.control.components.engines.iter().map(|kind| {
-        let takes: Vec<_> = kind.takes.iter().chain(&kind.also_takes).map(|data| data.name).collect();
+        let takes: Vec<_> = kind.takes.iter().chain(kind.also_takes).map(|data| data.name).collect();
         (
             kind.name,
             json!({ "takes": takes, "gives": kind.gives.map(|data| data.name), "schema": (kind.schema)() }),
@@ -62,7 +62,7 @@ fn running_graph(api: &ApiState) -> Result<Value> {
     let actor_details = actors.iter().map(|actor| {
         let states: Vec<_> = actor.routes().collect();
         let takes =
-            Vec::from_iter(actor.plan.takes.iter().chain(&actor.kind.also_takes).map(|data| data.name));
+            Vec::from_iter(actor.plan.takes.iter().chain(actor.kind.also_takes).map(|data| data.name));
         let gives = actor.plan.gives.map(|data| data.name);
 
         let details = json!({

@@ -10,17 +10,17 @@ use readout_api::Context;
 use readout_console::log::Level;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{LeftOut, Reader, Scan};
+use super::{LeftOut, Order, Reader, Scan, check_baseline};
 use crate::engines::{Observation, Visibility};
-use crate::uvfits::Selection;
+use crate::uvfits::{Selection, Stokes};
 
-const PROTOCOL_VERSION: u32 = 1;
+const PROTOCOL_VERSION: u32 = 2;
 /// About this many samples are asked for at once.
 const SAMPLES_PER_REQUEST: usize = 16_384;
-/// A visibility is sent as its date, u, v and w in `f64`, and then its value and weight in `f32`.
-const VISIBILITY_BYTES: usize = 44;
+/// A sample is sent as its value and weight, in `f32`.
+const SAMPLE_BYTES: usize = 12;
 const NEEDS: &str = "a Measurement Set needs `python3`, with the package `readout` and its extra `ms`";
 
 #[derive(Default, Deserialize)]
@@ -36,11 +36,13 @@ struct Description {
     frame: Option<String>,
 }
 
+/// The answer to a request for rows.
 #[derive(Deserialize)]
-struct Counts {
-    used: usize,
-    flagged: u64,
+struct Rows {
+    is_any_chosen: bool,
     autocorrelations: u64,
+    /// The numbers of rows and channels in each of the blocks that follow.
+    blocks: Vec<[usize; 2]>,
 }
 
 #[derive(Deserialize)]
@@ -56,9 +58,6 @@ pub struct MeasurementSet {
     answers: BufReader<ChildStdout>,
     description: Description,
     bytes: Vec<u8>,
-    scanned: Vec<Visibility>,
-    latest_mjd: f64,
-    is_out_of_order: bool,
 }
 
 impl MeasurementSet {
@@ -71,6 +70,47 @@ impl MeasurementSet {
             Err(_) => Err(io::Error::other(format!("Python gave no answer; {NEEDS}"))),
         }
     }
+
+    /// Makes a request for rows, and appends their usable samples in the order of time. Also returns whether
+    /// the selection includes any of the rows.
+    fn request(
+        &mut self,
+        request: &Value,
+        visibilities: &mut Vec<Visibility>,
+    ) -> io::Result<(LeftOut, bool)> {
+        self.requests.write_all(format!("{request}\n").as_bytes())?;
+        let Rows { is_any_chosen, autocorrelations, blocks } = self.answer()?;
+        let first = visibilities.len();
+        let mut sent = 0;
+        for [rows, channels] in blocks {
+            sent += rows * channels;
+            self.bytes.resize(8 * channels + rows * (32 + channels * SAMPLE_BYTES), 0);
+            self.answers.read_exact(&mut self.bytes)?;
+            let (frequencies, rest) = self.bytes.split_at(8 * channels);
+            let (rows, samples) = rest.split_at(32 * rows);
+            let frequencies =
+                Vec::from_iter(frequencies.as_chunks().0.iter().copied().map(f64::from_le_bytes));
+            let highest_hz = frequencies.iter().copied().fold(0.0, f64::max);
+            let samples = samples.as_chunks::<4>().0.as_chunks().0.chunks(channels);
+            for (row, samples) in rows.as_chunks::<8>().0.as_chunks().0.iter().zip(samples) {
+                let [mjd, u, v, w] = row.map(f64::from_le_bytes);
+                let before = visibilities.len();
+                for (sample, hz) in samples.iter().zip(&frequencies) {
+                    let [re, im, weight] = sample.map(f32::from_le_bytes);
+                    if weight.is_normal() && re.is_finite() && im.is_finite() {
+                        let [u, v, w] = [u * hz, v * hz, w * hz];
+                        visibilities.push(Visibility { mjd, u, v, w, value: [re, im], weight });
+                    }
+                }
+                if visibilities.len() > before {
+                    check_baseline([u, v, w], highest_hz).map_err(io::Error::other)?;
+                }
+            }
+        }
+        visibilities[first..].sort_by(|a, b| a.mjd.total_cmp(&b.mjd));
+        let flagged = (sent - (visibilities.len() - first)) as u64;
+        Ok((LeftOut { flagged, flagged_by_table: 0, autocorrelations }, is_any_chosen))
+    }
 }
 
 impl Reader for MeasurementSet {
@@ -78,10 +118,14 @@ impl Reader for MeasurementSet {
         if !path.metadata().map(|_| path.join("table.dat").exists())? {
             return Err(io::Error::other("it is not a Measurement Set"));
         }
+        let by_name = |formula: Vec<(Stokes, _)>| {
+            Vec::from_iter(formula.into_iter().map(|(needed, term)| (needed.to_string(), term)))
+        };
         let request = json!({
             "version": PROTOCOL_VERSION,
             "path": std::path::absolute(path)?.to_string_lossy(),
             "stokes": selection.stokes.to_string(),
+            "formulas": Vec::from_iter(selection.stokes.formulas().map(by_name)),
             "field": selection.field,
             "channels": selection.channels.as_ref().map(|channels| [channels.start(), channels.end()]),
             "mjd": [selection.mjd.start, selection.mjd.end],
@@ -101,9 +145,6 @@ impl Reader for MeasurementSet {
             answers: BufReader::new(answers),
             description: Description::default(),
             bytes: Vec::new(),
-            scanned: Vec::new(),
-            latest_mjd: f64::MIN,
-            is_out_of_order: false,
         };
         reader.description = reader.answer()?;
         let Description { column, unit, object, centre_deg, equinox, frame, .. } = &reader.description;
@@ -124,45 +165,32 @@ impl Reader for MeasurementSet {
     }
 
     fn row_bytes(&self) -> u64 {
-        (self.description.channels * VISIBILITY_BYTES) as u64
+        (self.description.channels * SAMPLE_BYTES) as u64
     }
 
     fn rows_per_poll(&self) -> u64 {
         SAMPLES_PER_REQUEST.div_ceil(self.description.channels.max(1)) as u64
     }
 
+    fn needs_scan(&self) -> bool {
+        false
+    }
+
     fn scan(&mut self, rows: Range<u64>, scan: &mut Scan) -> io::Result<()> {
-        let mut scanned = std::mem::take(&mut self.scanned);
-        let LeftOut { flagged, autocorrelations, .. } = self.play(rows, &mut scanned)?;
-        scan.is_any_chosen |= flagged + autocorrelations > 0;
-        for Visibility { mjd, u, v, w, .. } in scanned.drain(..) {
-            self.is_out_of_order |= mjd < std::mem::replace(&mut self.latest_mjd, mjd);
-            scan.add(mjd, [u, v, w]).map_err(io::Error::other)?;
-        }
-        self.scanned = scanned;
+        let beyond = scan.start_mjd.map(|mjd| [mjd, scan.max_uv_squared]);
+        let request = json!({ "start": rows.start, "end": rows.end, "beyond": beyond });
+        scan.is_any_chosen |= self.request(&request, &mut scan.found)?.1;
+        scan.note_found();
         Ok(())
     }
 
-    fn is_out_of_order(&self) -> bool {
-        self.is_out_of_order
-    }
-
-    fn preview(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<()> {
-        self.play(rows, visibilities).map(drop)
-    }
-
-    fn play(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<LeftOut> {
-        self.requests.write_all(format!("{} {}\n", rows.start, rows.end - rows.start).as_bytes())?;
-        let Counts { used, flagged, autocorrelations } = self.answer()?;
-        self.bytes.resize(used * VISIBILITY_BYTES, 0);
-        self.answers.read_exact(&mut self.bytes)?;
-        visibilities.extend(self.bytes.as_chunks::<VISIBILITY_BYTES>().0.iter().map(|bytes| {
-            let (wide, narrow) = (bytes[..32].as_chunks().0, bytes[32..].as_chunks().0);
-            let [mjd, u, v, w] = std::array::from_fn(|index| f64::from_le_bytes(wide[index]));
-            let [re, im, weight] = std::array::from_fn(|index| f32::from_le_bytes(narrow[index]));
-            Visibility { mjd, u, v, w, value: [re, im], weight }
-        }));
-        Ok(LeftOut { flagged, flagged_by_table: 0, autocorrelations })
+    fn read(
+        &mut self,
+        rows: Range<u64>,
+        _: Order,
+        visibilities: &mut Vec<Visibility>,
+    ) -> io::Result<LeftOut> {
+        Ok(self.request(&json!({ "start": rows.start, "end": rows.end, "beyond": null }), visibilities)?.0)
     }
 }
 

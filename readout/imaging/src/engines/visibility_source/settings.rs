@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use readout_api::data_lineage::Origin;
-use readout_api::{Context, Plan, SettingError, Settings, Strings, counters};
+use readout_api::settings_validation::yes;
+use readout_api::{Context, Plan, SettingError, Settings, Strings};
 use readout_runtime::{AnyEngine, DataType, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::measurement_set::MeasurementSet;
 use super::uvfits_reader::UvfitsReader;
-use super::{Reader, VisibilitySource, cannot_read};
+use super::{Passes, Reader, VisibilitySource, cannot_read};
 use crate::engines::{Observation, VISIBILITIES};
 use crate::uvfits::{Selection, parse_channels, parse_time};
 
@@ -51,6 +52,10 @@ struct SourceSettings {
     /// Whether to send all the data once in advance, as a preview. A `weighting` actor needs that.
     #[serde(default)]
     preview: bool,
+    /// Whether to look through the files first, for the longest baseline and the order of time. If not, they
+    /// are read in their own order, and an imager needs its `cell`.
+    #[serde(default = "yes")]
+    scan: bool,
 }
 
 fn default_stokes() -> String {
@@ -98,8 +103,6 @@ impl SourceSettings {
         for path in self.paths() {
             let (file, own) =
                 R::open(path, &selection, context).map_err(|error| cannot_read(path, &error))?;
-            let passes = 2 + u64::from(self.preview);
-            context.counter(counters::FILES_BYTES).add(passes * file.rows() * file.row_bytes());
             let all = observation.get_or_insert_with(|| own.clone());
             if !all.matches(&own) {
                 let [path, first] = [path, &files[0].1].map(Path::display);
@@ -112,13 +115,12 @@ impl SourceSettings {
         }
         let observation =
             Observation { stokes: selection.stokes.to_string(), ..observation.unwrap_or_default() };
-        Ok(AnyEngine::source(VisibilitySource::new(
-            files,
-            observation,
-            self.play_seconds,
-            self.preview,
-            context,
-        )))
+        let passes = Passes {
+            scans_all: self.scan || files.iter().any(|(file, _)| file.needs_scan()),
+            has_preview: self.preview,
+            play_seconds: self.play_seconds,
+        };
+        Ok(AnyEngine::source(VisibilitySource::new(files, observation, passes, context)))
     }
 }
 

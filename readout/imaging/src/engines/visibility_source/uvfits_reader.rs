@@ -1,4 +1,4 @@
-//! Reads a UVFITS file for the source, in time order. Its rows are the file's groups.
+//! Reads a UVFITS file for the source. Its rows are the file's groups.
 
 use std::io;
 use std::ops::Range;
@@ -7,9 +7,9 @@ use std::path::Path;
 use readout_api::{Context, counters};
 use readout_console::log::Level;
 
-use super::{LeftOut, Reader, Scan};
+use super::{LeftOut, Order, Reader, Scan, check_baseline};
 use crate::engines::{Observation, Visibility};
-use crate::uvfits::{Group, Selection, TimeOrder, Uvfits};
+use crate::uvfits::{Group, Parameters, Selection, TimeOrder, Uvfits};
 
 /// The approximate number of samples that one poll reads.
 const SAMPLES_PER_POLL: usize = 4096;
@@ -48,50 +48,49 @@ impl Reader for UvfitsReader {
         SAMPLES_PER_POLL.div_ceil(self.file.channels()) as u64
     }
 
+    fn needs_scan(&self) -> bool {
+        self.file.may_need_field
+    }
+
     fn scan(&mut self, rows: Range<u64>, scan: &mut Scan) -> io::Result<()> {
         for index in rows {
-            let group = self.file.group(index)?;
-            self.order.push_date(group.mjd);
-            scan.is_any_chosen |= group.is_chosen;
-            let highest_hz = group.samples().map(|sample| sample.hz).reduce(f64::max);
-            if let Some(hz) = highest_hz.filter(|_| !group.is_autocorrelation) {
-                scan.add(group.mjd, group.uvw.map(|seconds| seconds * hz)).map_err(|why| {
-                    io::Error::other(format!(
-                        "in group {}, {why}; UU, VV and WW must be in seconds",
-                        index + 1
-                    ))
-                })?;
+            let Parameters { mjd, uvw, is_chosen, is_autocorrelation, highest_hz, .. } =
+                self.file.parameters(index)?;
+            self.order.push_date(mjd);
+            scan.is_any_chosen |= is_chosen;
+            if is_chosen
+                && !is_autocorrelation
+                && scan.is_beyond(mjd, [uvw[0], uvw[1]].map(|s| s * highest_hz))
+            {
+                append(&self.file.group(index)?, index, &mut scan.found)?;
+                scan.note_found();
             }
         }
         Ok(())
     }
 
-    fn is_out_of_order(&self) -> bool {
-        self.order.is_partial()
-    }
-
-    fn preview(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<()> {
-        for index in rows {
-            append(&self.file.group(index)?, visibilities);
-        }
-        Ok(())
-    }
-
-    fn play(&mut self, rows: Range<u64>, visibilities: &mut Vec<Visibility>) -> io::Result<LeftOut> {
+    fn read(
+        &mut self,
+        rows: Range<u64>,
+        order: Order,
+        visibilities: &mut Vec<Visibility>,
+    ) -> io::Result<LeftOut> {
         let channels = self.file.channels() as u64;
         let mut left_out = LeftOut::default();
-        for _ in rows {
-            let Some(index) = self.order.peek() else { break };
+        for row in rows {
+            let index = if order == Order::Time { self.order.peek().unwrap_or(row) } else { row };
             let group = self.file.group(index)?;
-            match append(&group, visibilities) {
-                _ if !group.is_chosen => {}
-                _ if group.is_autocorrelation => left_out.autocorrelations += channels,
-                used => {
-                    left_out.flagged += channels - used as u64;
+            match group.parameters {
+                Parameters { is_chosen: false, .. } => {}
+                Parameters { is_autocorrelation: true, .. } => left_out.autocorrelations += channels,
+                _ => {
+                    left_out.flagged += channels - append(&group, index, visibilities)? as u64;
                     left_out.flagged_by_table += group.flagged_by_table() as u64;
                 }
             }
-            self.order.advance(&mut self.file)?;
+            if order == Order::Time {
+                self.order.advance(&mut self.file)?;
+            }
         }
         Ok(left_out)
     }
@@ -113,20 +112,23 @@ fn report(file: &Uvfits, path: &Path, context: &Context) {
     }
 }
 
-/// Appends the unflagged samples of a UVFITS group to `visibilities`, unless the group is an autocorrelation.
-/// Returns how many were appended.
-fn append(group: &Group<'_>, visibilities: &mut Vec<Visibility>) -> usize {
+/// Appends the unflagged samples of the group with this index to `visibilities`, and returns their number.
+#[inline]
+fn append(group: &Group<'_>, index: u64, visibilities: &mut Vec<Visibility>) -> io::Result<usize> {
     let before = visibilities.len();
-    let [u, v, w] = group.uvw;
-    if !group.is_autocorrelation {
-        visibilities.extend(group.samples().map(|sample| Visibility {
-            mjd: group.mjd,
-            u: u * sample.hz,
-            v: v * sample.hz,
-            w: w * sample.hz,
-            value: sample.value,
-            weight: sample.weight,
-        }));
+    let Parameters { mjd, uvw: uvw @ [u, v, w], highest_hz, .. } = group.parameters;
+    visibilities.extend(group.samples().map(|sample| Visibility {
+        mjd,
+        u: u * sample.hz,
+        v: v * sample.hz,
+        w: w * sample.hz,
+        value: sample.value,
+        weight: sample.weight,
+    }));
+    if visibilities.len() > before {
+        check_baseline(uvw, highest_hz).map_err(|why| {
+            io::Error::other(format!("in group {}, {why}; UU, VV and WW must be in seconds", index + 1))
+        })?;
     }
-    visibilities.len() - before
+    Ok(visibilities.len() - before)
 }

@@ -1,0 +1,268 @@
+//! Turns a topic's messages into runs and batches, and accounts for those that are repeated or missing.
+
+use std::collections::BTreeMap;
+
+use arrow_array::RecordBatch;
+use readout_api::{Context, counters};
+use readout_console::log::Level;
+use readout_console::rate_limit::RateLimiter;
+use readout_console::strip_control_characters::short_line;
+use readout_data::{Column, Events, State};
+use readout_imaging::engines::Visibilities;
+use readout_runtime::{AnyBatch, Extent, Result, Run, RunId};
+use serde::{Deserialize, Serialize};
+
+use super::SourceSettings;
+use super::message_order::{Arrival, MessageOrder};
+use crate::message::{BatchHeader, Header, Message, Position};
+use crate::run_names;
+use crate::tables::{BatchBuilder, Description, added_columns, is_summed};
+
+/// The most bytes in the messages of one batch. The largest image, with its beam, has 256 MiB.
+const MAX_BATCH_BYTES: usize = 320 << 20;
+
+pub struct Received {
+    pub message: Message,
+    pub partition: i32,
+    pub offset: i64,
+    pub bytes: usize,
+}
+
+/// How far a source has got in its topic.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    /// The offset of the next message in each partition.
+    #[serde(skip)]
+    pub offsets: BTreeMap<i32, i64>,
+    pub next: Option<Position>,
+    /// The name of the latest run, and the end of its latest batch.
+    run: String,
+    reached_ns: Option<i64>,
+}
+
+/// What the source is to do next. A place is the one after that step.
+pub enum Step {
+    Start(Run),
+    Batch(AnyBatch, Place),
+    /// An empty batch for a time whose messages are missing.
+    Missing(AnyBatch),
+    End(Place),
+}
+
+pub struct Runs {
+    settings: SourceSettings,
+    order: MessageOrder,
+    /// The place after the latest whole batch.
+    place: Place,
+    is_open: bool,
+    /// Whether the latest run that this source opened has reached its end.
+    has_ended: bool,
+    /// The tables of the current batch so far, and the bytes of their messages.
+    parts: (Vec<RecordBatch>, usize),
+    has_warned_of_settings: bool,
+    builder: BatchBuilder,
+    context: Context,
+}
+
+impl Runs {
+    pub fn new(settings: &SourceSettings, context: &Context) -> Self {
+        Self {
+            settings: settings.clone(),
+            order: MessageOrder::default(),
+            place: Place::default(),
+            is_open: false,
+            has_ended: false,
+            parts: (Vec::new(), 0),
+            has_warned_of_settings: false,
+            builder: BatchBuilder::default(),
+            context: context.clone(),
+        }
+    }
+
+    pub fn resume(&mut self, place: Place, partitions: Vec<u32>) {
+        self.order = MessageOrder { partitions, next: place.next };
+        self.place = place;
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.has_ended && self.parts.0.is_empty()
+    }
+
+    /// See [`MessageOrder::choose`].
+    pub fn choose(&mut self, heads: &[Option<&Header>]) -> Option<usize> {
+        self.order.choose(heads, |later| is_summed(self.settings.gives) || later.run == self.place.run)
+    }
+
+    pub fn accept(&mut self, received: Received) -> Result<Vec<Step>> {
+        let Received { message: Message { header, table }, partition, offset, bytes } = received;
+        if header.batch_type != self.settings.gives {
+            let name = header.batch_type.data().name;
+            return Err(format!("its topic holds {name}; set `gives = \"{name}\"`").into());
+        }
+        let Arrival::After { lost } = self.order.accept(&header) else {
+            self.context.counter(counters::KAFKA_REPEATS).add(1);
+            return Ok(Vec::new());
+        };
+        let mut steps = Vec::new();
+        if header.run != self.place.run {
+            self.end_unfinished_run(&mut steps);
+        }
+        self.count_lost(lost, "are no longer in the topic");
+        let (tables, all_bytes) = &mut self.parts;
+        if header.position.part as usize != tables.len() || *all_bytes > MAX_BATCH_BYTES {
+            tables.clear();
+            *all_bytes = 0;
+        }
+        if header.position.part as usize == tables.len() {
+            tables.push(table);
+            *all_bytes += bytes;
+        }
+        if !header.is_last_part {
+            return Ok(steps);
+        }
+        let (tables, _) = std::mem::take(&mut self.parts);
+        self.place.offsets.insert(partition, offset + 1);
+        self.place.next = self.order.next;
+        match &header.batch {
+            None => self.end_run(&header, &mut steps),
+            Some(_) if tables.is_empty() => {
+                self.count_lost(u64::from(lost == 0), "are incomplete or too large")
+            }
+            Some(batch) => self.add_batch(&header, batch, &tables, &mut steps)?,
+        }
+        Ok(steps)
+    }
+
+    fn count_lost(&self, batches: u64, why: &str) {
+        let lost = self.context.counter(counters::KAFKA_LOST);
+        lost.add(batches);
+        if batches > 0 && RateLimiter::admits_count(lost.get() - batches, lost.get()) {
+            self.context.log(Level::Alarm, format!("{batches} batches are lost: they {why}"));
+        }
+    }
+
+    fn end_unfinished_run(&mut self, steps: &mut Vec<Step>) {
+        if std::mem::take(&mut self.is_open) {
+            self.context.counter(counters::KAFKA_UNFINISHED).add(1);
+            let text = "a run has no end, since its sender was stopped or killed; the next run follows";
+            self.context.log(Level::Warning, text.to_owned());
+            steps.push(Step::End(self.place.clone()));
+        }
+    }
+
+    fn start_run(&mut self, header: &Header, steps: &mut Vec<Step>) {
+        if header.run != self.place.run {
+            self.place.run.clone_from(&header.run);
+            self.place.reached_ns = None;
+        }
+        let id = RunId::unique();
+        run_names::set(id, format!("{}/{}", header.run, self.settings.group(&self.context)));
+        steps.push(Step::Start(Run {
+            id,
+            number: header.run_number,
+            frame_ns: header.frame_ns,
+            under_way: false,
+        }));
+        self.is_open = true;
+        self.has_ended = false;
+    }
+
+    fn end_run(&mut self, header: &Header, steps: &mut Vec<Step>) {
+        if header.run != self.place.run {
+            self.start_run(header, steps);
+        }
+        if std::mem::take(&mut self.is_open) {
+            self.has_ended = true;
+            steps.push(Step::End(self.place.clone()));
+        }
+    }
+
+    fn add_batch(
+        &mut self,
+        header: &Header,
+        batch: &BatchHeader,
+        tables: &[RecordBatch],
+        steps: &mut Vec<Step>,
+    ) -> Result {
+        let time_ns = &batch.time_ns;
+        match self
+            .place
+            .reached_ns
+            .filter(|&reached_ns| header.run == self.place.run && time_ns.start < reached_ns)
+        {
+            Some(reached_ns) if time_ns.end <= reached_ns => {
+                self.context.counter(counters::KAFKA_REPEATS).add(1);
+                return Ok(());
+            }
+            Some(_) => {
+                self.count_lost(1, "were sent again, divided in other places");
+                return Ok(());
+            }
+            None => {}
+        }
+        let mut build = |extent, description: &_, tables: &_| {
+            self.builder.build(header.batch_type, extent, header.frame_ns, description, tables)
+        };
+        let built = match batch.extent().and_then(|extent| build(extent, &batch.description, tables)) {
+            Ok(built) => built,
+            Err(why) => {
+                self.count_lost(1, &format!("cannot be read: {}", short_line(why)));
+                return Ok(());
+            }
+        };
+        if let Some(reached_ns) =
+            self.place.reached_ns.filter(|&reached_ns| self.is_open && reached_ns < time_ns.start)
+        {
+            let extent = Extent { time_ns: reached_ns..time_ns.start, ..Extent::default() }.dropped();
+            let empty = build(extent, &Description::default(), &[][..])?;
+            // The time between a share's batches is that of the other shares.
+            let is_share = !self.settings.partitions.is_empty();
+            steps.push(if is_share { Step::Batch(empty, self.place.clone()) } else { Step::Missing(empty) });
+        }
+        self.check_settings(&built, &tables[0])?;
+        if !self.is_open {
+            self.start_run(header, steps);
+        }
+        self.place.reached_ns = Some(time_ns.end);
+        steps.push(Step::Batch(built, self.place.clone()));
+        Ok(())
+    }
+
+    /// Fails if a batch is not what the settings promise. Warns if they leave some of it out.
+    fn check_settings(&mut self, batch: &AnyBatch, table: &RecordBatch) -> Result {
+        let has_preview = batch.downcast::<Visibilities>().is_some_and(|batch| !batch.preview.is_empty());
+        if has_preview && !self.settings.partitions.is_empty() {
+            return Err(
+                "some `partitions` have only part of a preview; put the `weighting` before the sink".into()
+            );
+        }
+        let Some(events) = batch.downcast::<Events>() else { return Ok(()) };
+        let SourceSettings { columns, event_states, .. } = &self.settings;
+        let sent = Vec::from_iter(added_columns(table));
+        let setting = || {
+            let entry = |column: &Column| format!("{} = \"{}\"", column.name, column.kind.name());
+            format!("`columns = {{ {} }}`", Vec::from_iter(sent.iter().map(entry)).join(", "))
+        };
+        if let Some(Column { name, kind }) = columns.0.iter().find(|column| !sent.contains(column)) {
+            return Err(
+                format!("its events have no {} column `{name}`, but {}", kind.name(), setting()).into()
+            );
+        }
+        let is_undeclared =
+            |state: &State| *state != State::NONE && !event_states.iter().any(|name| name == state.as_str());
+        let text = match events.iter().map(|event| event.state).find(is_undeclared) {
+            _ if self.has_warned_of_settings => return Ok(()),
+            _ if sent.len() > columns.0.len() => {
+                format!("to use all of its events' columns, set {}", setting())
+            }
+            Some(state) => {
+                format!("to use its events' state `{}`, list it in `event_states`", state.as_str())
+            }
+            None => return Ok(()),
+        };
+        self.has_warned_of_settings = true;
+        self.context.log(Level::Warning, text);
+        Ok(())
+    }
+}
