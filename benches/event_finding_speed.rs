@@ -6,28 +6,29 @@ use std::io::Read;
 use crate::event_finding_baseline;
 use crate::process::Dir;
 use crate::timing_helpers::{
-    Spread, TRIALS, make_file, on_appliance_core, pinned, report_target, start_measured, timed, wait_for_cost,
+    Cost, Spread, TRIALS, cpu_timed, make_file, on_appliance_core, pinned, read_cost, report_target,
+    start_measured, timed, wait_for_cost,
 };
 
 /// For each hw-sim workload: its name, the `min_hits` to use, a number of frames that takes a good fraction
 /// of a second, and the target speed of `readout cluster` as a multiple of the baseline's.
 const WORKLOADS: [(&str, usize, u64, f64); 5] = [
     ("sparse", 4, 2_000_000, 0.7),
-    ("medium", 4, 200_000, 1.3),
-    ("busy", 4, 30_000, 3.0),
-    ("line-rate", 16, 15_000, 5.0),
-    ("crate", 48, 4000, 9.0),
+    ("medium", 4, 200_000, 2.5),
+    ("busy", 4, 30_000, 5.5),
+    ("line-rate", 16, 15_000, 10.0),
+    ("crate", 48, 4000, 10.0),
 ];
 
 /// Compares the speed of `cluster --count` on a file with that of the simple implementation in
 /// `event_finding_baseline`, and with that of only reading the file.
 pub fn cluster() -> bool {
     println!(
-        "\n`cluster --count` from a cached file on one core, in million hits a second: \
+        "\n`cluster --count` from a cached file on one core, in million hits a second of CPU time: \
          median (range) of {TRIALS}\n"
     );
     println!(
-        "| workload | reading only | baseline | window | × baseline | share of reading | window ÷ density | \
+        "| workload | reading only | baseline | window | × baseline | AVX2 × baseline | window ÷ density | \
          peak MB |\n|---|---|---|---|---|---|---|---|"
     );
     let mut targets = Vec::new();
@@ -40,43 +41,46 @@ pub fn cluster() -> bool {
                 let mut piece = vec![0; 128 << 10];
                 while file.read(&mut piece).unwrap() > 0 {}
             };
-            let (reading, ()) = pinned(|| timed(read));
+            let (reading, ()) = pinned(|| cpu_timed(read));
             let (baseline, found) =
-                pinned(|| timed(|| event_finding_baseline::cluster(&dir.path("data"), min_hits, 16)));
+                pinned(|| cpu_timed(|| event_finding_baseline::cluster(&dir.path("data"), min_hits, 16)));
             // A virtual machine returns idle memory to its host, and the first run after a pause pays to get
             // it back. So that run is not used.
-            let [_, (window, measured), (density, _)] = ["window", "window", "density"].map(|mode| {
-                timed(|| {
-                    wait_for_cost(
-                        &dir,
-                        start_measured(&dir, &format!("cluster data --min-hits {min_hits} --mode {mode}")),
-                    )
-                })
+            let cases = [("window", ""), ("window", ""), ("window", "avx2"), ("density", "")];
+            let [_, (window, measured), (avx2, with_avx2), (density, _)] = cases.map(|(mode, isa)| {
+                let timer =
+                    format!("{} env READOUT_ISA={isa} time -q -o cost -f %U,%S,%M", on_appliance_core());
+                let flags = format!("--min-hits {min_hits} --mode {mode} --count --summary summary.json");
+                (cpu_timed(|| dir.run(&format!("{timer} readout cluster data {flags}"))).0, read_cost(&dir))
             });
-            let results = ["/hits/decoded", "/events/found", "/events/charge"]
-                .map(|path| measured.summary.pointer(path).unwrap().clone());
-            assert_eq!(results, [found.hits, found.events, found.charge]);
-            let [reading, baseline, window, density] =
-                [reading, baseline, window, density].map(|seconds| found.hits as f64 / seconds / 1e6);
+            for Cost { summary, .. } in [&measured, &with_avx2] {
+                let results = ["/hits/decoded", "/events/found", "/events/charge"]
+                    .map(|path| summary.pointer(path).unwrap().clone());
+                assert_eq!(results, [found.hits, found.events, found.charge]);
+            }
+            let [reading, baseline, window, avx2, density] =
+                [reading, baseline, window, avx2, density].map(|seconds| found.hits as f64 / seconds / 1e6);
             [
                 reading,
                 baseline,
                 window,
                 window / baseline,
-                window / reading,
+                avx2 / baseline,
                 window / density,
                 measured.peak_mb,
             ]
         });
-        let [reading, baseline, window, ratio, share, density, peak] =
+        let [reading, baseline, window, ratio, avx2, density, peak] =
             std::array::from_fn(|column| Spread::of(trials.map(|trial| trial[column])));
         println!(
-            "| {workload} | {:.0} | {baseline} | {window} | {ratio:.2} | {:.0}% | {density:.2} | {:.0} |",
+            "| {workload} | {:.0} | {baseline} | {window} | {ratio:.2} | {avx2:.2} | {density:.2} | {:.0} |",
             reading.median(),
-            100.0 * share.median(),
             peak.median()
         );
         targets.push((format!("{workload} at {target} times the baseline"), ratio.median() >= target));
+        if workload == "line-rate" {
+            targets.push(("line-rate at 6 times the baseline with AVX2".to_owned(), avx2.median() >= 6.0));
+        }
         targets.push((
             format!("{workload} in density mode within 1.5 times, and under 200 MB"),
             density.median() <= 1.5 && peak.median() < 200.0,

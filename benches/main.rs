@@ -9,6 +9,7 @@ mod af_xdp_frame_loss;
 mod channel_map_cost;
 mod event_finding_baseline;
 mod event_finding_speed;
+mod example_graphs;
 #[cfg(feature = "fleet")]
 mod fleet_throughput;
 mod imaging;
@@ -20,10 +21,10 @@ mod process;
 mod receive_path_speed;
 mod recording_speed;
 mod spectrum_cost;
+mod table_speed;
 #[path = "../tests/support/simulated_telescope.rs"]
 mod telescope;
 mod timing_helpers;
-mod triggered_graph;
 mod whole_crate;
 
 use std::process::ExitCode;
@@ -51,8 +52,10 @@ fn main() -> ExitCode {
         ("chain", actor_overhead::chain),
         ("python", actor_overhead::python),
         ("offsets", channel_map_cost::offsets),
-        ("pi0", triggered_graph::pi0),
-        ("define", triggered_graph::define),
+        ("tables", table_speed::hits),
+        ("desy-graph", example_graphs::desy),
+        ("pi0", example_graphs::pi0),
+        ("define", example_graphs::define),
         ("lines", spectrum_cost::lines),
         ("incremental-fft", imaging::incremental_fft),
         ("ducc0", imaging::ducc0),

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use readout_bench::host_info::cpu_seconds;
 use serde_json::Value;
 
 use crate::process::{Dir, Process};
@@ -89,6 +90,28 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     let start = Instant::now();
     let result = work();
     (start.elapsed().as_secs_f64(), result)
+}
+
+/// Runs `work`, and returns the CPU seconds of this process and of the programs that `work` ran, and its
+/// result.
+pub fn cpu_timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
+    let before = cpu_seconds().unwrap();
+    let result = work();
+    (cpu_seconds().unwrap() - before, result)
+}
+
+/// Runs `readout` on one core. Returns the CPU seconds of all its threads and programs, and its summary.
+pub fn run_on_one_core(dir: &Dir, arguments: &str) -> (f64, Value) {
+    let command = format!("{} readout {arguments} --summary summary.json", on_appliance_core());
+    let (seconds, _) = cpu_timed(|| dir.run(&command));
+    let _ = std::fs::remove_dir_all(dir.path("runs"));
+    (seconds, dir.json("summary.json"))
+}
+
+/// Like [`run_on_one_core`], for the text of a graph.
+pub fn run_graph(dir: &Dir, graph: &str) -> (f64, Value) {
+    std::fs::write(dir.path("graph.toml"), graph).unwrap();
+    run_on_one_core(dir, "run graph.toml")
 }
 
 /// Runs `work` on a thread that is pinned to the highest allowed core, where the benchmarks also run

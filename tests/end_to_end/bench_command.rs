@@ -148,3 +148,36 @@ fn a_wrong_call_is_refused_before_anything_is_measured() {
     sender.wait_for("it is not `readout bench` of this version");
     dir.start(&format!("readout bench {flag} --paths xdp")).exits(1).logged("AF_XDP needs --interface");
 }
+
+#[test]
+fn a_graph_s_cost_is_charged_to_its_actors_and_its_outputs_are_left_alone() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --workload busy --frames 500");
+    let graph = "runs.directory = 'runs'
+        actors.vtp = { engine = 'vtp-source', listen = 'tcp://127.0.0.1:0' }
+        actors.raw = { engine = 'recorder', inputs = ['vtp'] }
+        actors.et = { engine = 'et-sink', inputs = ['vtp'], file = '/none', port = 1 }
+        actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }
+        actors.beam = { engine = 'acwec', inputs = ['hits'] }
+        actors.table = { engine = 'event-table', inputs = ['beam'], path = 'events.csv' }";
+    std::fs::write(dir.path("graph.toml"), graph).unwrap();
+    std::fs::write(dir.path("events.csv"), "kept").unwrap();
+    let ended = dir.run("readout bench --graph graph.toml data --json cost.json");
+    assert!(ended.err.contains("`et` is left out") && ended.out.contains("times this load"), "{}", ended.err);
+    assert!(dir.text("events.csv") == "kept" && !dir.path("runs").exists());
+
+    let cost = dir.json("cost.json");
+    assert_eq!(cost["hits"], 500 * 5000);
+    assert_eq!(cost["data_seconds"], 500.0 * 65_536.0 / 1e9);
+    let actors = cost["actors"].as_array().unwrap();
+    let seconds = |name: &str| {
+        actors.iter().find(|actor| actor["name"] == name).unwrap()["cpu_seconds"].as_f64().unwrap()
+    };
+    let each = ["vtp", "raw", "hits", "beam", "table"].map(seconds);
+    assert!(actors.len() == each.len() && each.iter().all(|&seconds| seconds > 0.0), "{cost}");
+    assert!(each.iter().sum::<f64>() <= cost["cpu_seconds"].as_f64().unwrap(), "{cost}");
+    assert!(seconds("table") > seconds("hits"), "formatting rows costs more than checking words: {cost}");
+
+    dir.start("readout bench --graph graph.toml").exits(2).logged("<DATA>");
+    dir.start("readout bench --graph graph.toml data --paths udp").exits(2).logged("cannot be used with");
+}

@@ -42,7 +42,8 @@ impl Cluster {
     fn actor(&self, name: &str, engine: &str, topic: &str, more: &str) -> String {
         let brokers = self.mock.bootstrap_servers();
         format!(
-            "actors.{name} = {{ engine = 'kafka-{engine}', brokers = '{brokers}', topic = '{topic}', {more} }}"
+            "actors.{name} = {{ engine = 'kafka-{engine}', brokers = '{brokers}', \
+             topic = '{topic}', {more} }}"
         )
     }
 
@@ -238,7 +239,8 @@ fn live_data_is_shed_for_a_broker_that_is_away_and_is_still_recorded() {
 }
 
 const ANALYSIS: &str = "actors.found = { engine = 'acwec', inputs = 'hits' }
-    actors.events = { engine = 'define', inputs = 'found', columns = { mean = 'charge / hits', more = 'hits + 1' } }";
+    actors.events = { engine = 'define', inputs = 'found', \
+        columns = { mean = 'charge / hits', more = 'hits + 1' } }";
 
 fn tables(prefix: &str) -> String {
     let table = |engine: &str| {

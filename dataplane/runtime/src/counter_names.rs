@@ -149,6 +149,9 @@ declare_counters! {
                   each input on which it was missed.",
         advice: "Follow the advice for `missed.DATA`.",
     }
+    CPU_NS: CounterName = "cpu_ns" {
+        meaning: "The CPU time of an actor's threads. Only `readout bench --graph` counts it.",
+    }
     BYPASSED: CounterFamily = "bypassed.DATA" {
         meaning: "Hits or events that went round an actor while it was down.",
         advice: "Fix the actor's engine, then `ctl restart` the actor.",

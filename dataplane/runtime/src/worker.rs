@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use self::direct_calls::Chains;
 use crate::core_claims::Pause;
+use crate::cpu_time::CpuClock;
 use crate::engine_call::{Call, DetachedResult};
 use crate::feeder::FeederHost;
 use crate::heartbeat::Heartbeat;
@@ -42,6 +43,8 @@ struct State {
 struct Rounds {
     /// Whether the last round did any work, or left any to the next.
     is_busy: bool,
+    /// `None` unless the actors' CPU time is counted.
+    cpu_clock: Option<CpuClock>,
     /// Whether the last round ran only the stations that carry raw data, because the core was claimed.
     is_paused: bool,
     pause: Pause,
@@ -160,7 +163,7 @@ impl Worker {
         state.thread_id = unsafe { libc::gettid() };
         let mut descriptors = Vec::with_capacity(512);
         let mut idle_wait = IdleWait::new(self.waiting);
-        let mut rounds = Rounds::default();
+        let mut rounds = Rounds { cpu_clock: CpuClock::of_this_thread(), ..Rounds::default() };
         loop {
             // Read the exit flag before `new_stations`, so that stations that were added before the flag was
             // set are not missed.
@@ -227,7 +230,8 @@ impl Worker {
                 continue;
             }
             let State { stations, chains, .. } = &mut *state;
-            let chain_length = if is_raw { 0 } else { chains.pass_batch(stations, index) };
+            let may_chain = !is_raw && rounds.cpu_clock.is_none();
+            let chain_length = if may_chain { chains.pass_batch(stations, index) } else { 0 };
             if chain_length > 0 {
                 index += chain_length;
             } else {
@@ -240,9 +244,13 @@ impl Worker {
                         index += 1;
                         continue;
                     }
-                    Step::Busy => index += 1,
-                    Step::Call(call) => {
-                        state = self.run_call(state, index, call)?;
+                    Step::Busy | Step::Call(_) => {
+                        if let Step::Call(call) = step {
+                            state = self.run_call(state, index, call)?;
+                        }
+                        if let Some(clock) = &mut rounds.cpu_clock {
+                            clock.charge(&state.stations[index].context.instance.counters);
+                        }
                         index += 1;
                     }
                     Step::Done => {

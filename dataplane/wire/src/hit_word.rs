@@ -9,8 +9,10 @@ pub const MAX_TICKS: u32 = 1 << 14;
 /// The charge at which the FADC250 saturates.
 pub const MAX_CHARGE: u32 = (1 << CHANNEL_SHIFT) - 1;
 
-const TICK_SHIFT: u32 = 17;
-const CHANNEL_SHIFT: u32 = 13;
+/// The lowest bit of a hit word's tick.
+pub const TICK_SHIFT: u32 = 17;
+/// The lowest bit of a hit word's channel.
+pub const CHANNEL_SHIFT: u32 = 13;
 
 /// One FADC250 pulse: tick in bits 30-17, channel in 16-13, charge in 12-0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -120,7 +120,7 @@ impl<'a> TimeSlice<'a> {
     }
 
     /// Validates that `words` is exactly one slice.
-    #[inline]
+    #[inline(always)]
     pub fn parse(words: Words<'a>) -> Result<Self, Damage> {
         let [length, header, info_length, info, segment, frame, low, high] =
             words.first().ok_or(Damage::Header)?;
@@ -260,7 +260,8 @@ impl<'a> TimeSlice<'a> {
     /// [`Self::module`].
     #[inline]
     pub fn is_all_fadc(&self) -> bool {
-        self.entries().all(|entry| entry & 0xf00 == 0)
+        let list = self.words.range(FIRST_ENTRY..self.first_payload().min(FIRST_ENTRY + MAX_PAYLOADS / 2));
+        list.is_none_or(|list| list.iter().all(|pair| pair & 0x0f00_0f00 == 0))
     }
 
     /// The kind of board on `port`.

@@ -5,7 +5,7 @@
 //! registry, and `UPDATE_DOCS=1 cargo test -p readout-api` rewrites them.
 
 use readout_runtime::counter_names;
-pub use readout_runtime::counter_names::{BYPASSED, DEAD_FRAMES, FAILURES, MISSED, RESTARTS};
+pub use readout_runtime::counter_names::{BYPASSED, CPU_NS, DEAD_FRAMES, FAILURES, MISSED, RESTARTS};
 pub use readout_runtime::{CounterFamily, CounterName, CounterSpec};
 use serde_json::Value;
 
@@ -356,7 +356,7 @@ readout_runtime::declare_counters! {
         meaning: "Runs that came without their end, because their sender was stopped or killed.",
     }
     KAFKA_ABANDONED: CounterName = "kafka.abandoned" {
-        meaning: "Runs of visibilities or images that a stop cut short here. They must be sent or taken again.",
+        meaning: "Runs of visibilities or images that a stop cut short. They must be sent or taken again.",
     }
 
     // Users' engines

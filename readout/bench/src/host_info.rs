@@ -3,6 +3,9 @@
 
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
 /// How long the cores are watched to see whether they are busy. The kernel counts CPU time in hundredths of a
 /// second.
 const SAMPLE_TIME: Duration = Duration::from_millis(300);
@@ -12,7 +15,7 @@ fn read(path: &str) -> String {
 }
 
 /// The CPU's model name, or its architecture if the kernel gives no name.
-pub(crate) fn cpu() -> String {
+pub fn processor() -> String {
     let cpus = read("/proc/cpuinfo");
     let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     model.map_or(std::env::consts::ARCH, |(_, name)| name).to_owned()
@@ -21,6 +24,15 @@ pub(crate) fn cpu() -> String {
 /// The kernel's release.
 pub(crate) fn kernel() -> String {
     read("/proc/sys/kernel/osrelease").trim().to_owned()
+}
+
+/// The CPU time of this process so far, with that of the children that it has waited for.
+pub fn cpu_seconds() -> nix::Result<f64> {
+    let seconds = |who| {
+        let usage = getrusage(who)?;
+        Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+    };
+    [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().map(seconds).sum()
 }
 
 /// Watches `cores` briefly, and returns whether any was busy for over a fifth of the time.

@@ -67,7 +67,7 @@ impl Report<'_> {
         json!({
             "version": VERSION,
             "readout": env!("CARGO_PKG_VERSION"),
-            "cpu": host_info::cpu(),
+            "cpu": host_info::processor(),
             "kernel": host_info::kernel(),
             "network": self.network_name(),
             "mtu": mtu,

@@ -22,7 +22,7 @@ use readout_plot::Figure;
 use readout_runtime::Stop;
 use serde_json::json;
 
-use crate::live_graph_to_offline::{file_source, frame_corrections, unpinned_settings};
+use crate::live_graph_to_offline::{replacement_source, unpinned_settings};
 
 /// The flags of every analysis command.
 #[derive(Args)]
@@ -179,18 +179,4 @@ fn had_another_map(run: &Path, actor: &Actor) -> bool {
     let Some(channel_map) = &actor.plan.channel_map else { return false };
     let recorded = Manifest::read(run).ok().and_then(|manifest| manifest.channel_map_of(&actor.name));
     recorded.is_some_and(|channels| channels != channel_map.channels())
-}
-
-/// The settings of a source that reads `files` in place of the graph's source, `live`.
-fn replacement_source(live: &Actor, files: &[PathBuf]) -> Result<ConfigTable> {
-    let mut source = file_source(files)?;
-    source.extend(frame_corrections(live));
-    // Only plain files need `frame_ns` and `hit_order` from the live source. In a run's directory, the
-    // manifest gives `frame_ns`, and the recorder has already put the hit words in the standard byte order.
-    if let Some(framing) = &live.plan.framing
-        && !files.iter().any(|path| path.is_dir())
-    {
-        source.extend(config_table(json!({ "frame_ns": framing.frame_ns, "hit_order": framing.hit_order })));
-    }
-    Ok(source)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::detector::{Calibration, Detector};
 pub use self::map_file::MapFile;
-use crate::{Address, AddressMap, Hit, PackedAddress, SortedHit};
+use crate::{Address, AddressMap, Hit, PackedAddress};
 
 /// The largest time offset that a channel may have, in either direction.
 pub const MAX_OFFSET_NS: f64 = 4096.0;
@@ -212,13 +212,6 @@ impl ChannelMap {
         let raw = hits.iter().map(|hit| u64::from(hit.charge)).sum();
         let nominal = hits.iter().map(|hit| f64::from(hit.charge) / gain(hit)).sum();
         MemberCharge { raw, nominal }.scale(charge)
-    }
-
-    /// Returns a hit's charge at nominal gain. A channel that is not in the map has a gain of 1.
-    #[inline]
-    pub fn calibrate(&self, hit: SortedHit) -> f64 {
-        f64::from(hit.charge())
-            / self.index_of(hit.packed_address()).map_or(1.0, |index| self.channels[index].gain)
     }
 }
 

@@ -311,6 +311,15 @@ impl Events {
         self.rows[row].state = state;
     }
 
+    /// Gives an event the multiplicity, energy and position of `measured`.
+    #[inline]
+    #[doc(hidden)]
+    pub fn set_measurements(&mut self, row: usize, measured: &Event<'_>) {
+        let Event { multiplicity, energy_gev, x, y, .. } = *measured;
+        let row = &mut self.rows[row];
+        *row = Row { multiplicity, energy_gev, x, y, ..*row };
+    }
+
     /// Returns the indices of the events that an input such as `kinds:beam` takes. `name` is a state or a
     /// trigger line. With `None`, every event is taken.
     #[inline]

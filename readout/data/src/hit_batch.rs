@@ -5,6 +5,7 @@ mod time_order;
 use std::ops::Range;
 use std::sync::Arc;
 
+use readout_kernels::{Isa, LANES, Shift};
 use readout_runtime::{Batch, Data, Extent, Result, Shared, SpliceInput};
 use readout_wire::drift_chamber_hits::Pattern;
 use readout_wire::hit_word::{HitWord, MAX_CHARGE, Port, TICK_NS};
@@ -76,6 +77,8 @@ pub struct Hits {
     #[doc(hidden)]
     pub channel_map: Option<Arc<ChannelMap>>,
     sort_cache: SortCache,
+    /// Scratch space for [`Self::append_shifted`].
+    shifted: Vec<[u8; 4]>,
     /// The first invalid hit that was given to [`Self::push`]. It makes [`Self::finish`] fail.
     first_invalid: Option<Hit>,
 }
@@ -157,6 +160,31 @@ impl Hits {
         self.append(frame, bank.roc, bank.port, |bytes| append_words_if(bytes, words, is_wanted));
     }
 
+    /// Like [`Self::append`], for those of `words` that `shift` moves into the frame. Returns how many it
+    /// moves out of the range that it knows.
+    #[inline]
+    #[doc(hidden)]
+    pub fn append_shifted(
+        &mut self,
+        frame: usize,
+        bank: &Bank,
+        words: Words<'_>,
+        shift: &Shift<'_>,
+    ) -> usize {
+        if self.shifted.len() < words.len() + LANES {
+            self.shifted.resize(2 * words.len() + LANES, [0; 4]);
+        }
+        let [kept, outside] = Isa::best().shift_hits(words.raw(), shift, &mut self.shifted);
+        if kept > 0 {
+            let shifted = std::mem::take(&mut self.shifted);
+            self.append(frame, bank.roc, bank.port, |all| {
+                all.extend_from_slice(shifted[..kept].as_flattened())
+            });
+            self.shifted = shifted;
+        }
+        outside
+    }
+
     /// Adds the hits that one detector has in a frame of `other` to the last frame. With no `detector`, adds
     /// all of them.
     fn copy_detector(&mut self, other: &Self, frame: &HitFrame, detector: Option<&str>) {
@@ -207,14 +235,16 @@ impl Hits {
     /// Sorts the FADC banks by frame, and sets each frame's ranges of banks. Call it after adding words.
     #[doc(hidden)]
     pub fn index_banks(&mut self) {
-        self.fadc.sort_unstable_by_key(|bank| (bank.frame, bank.words.start));
+        self.fadc.sort_unstable_by_key(|bank| u64::from(bank.frame) << 32 | u64::from(bank.words.start));
+        let [mut fadc_end, mut dcrb_end] = [0; 2];
         for (index, frame) in (0..).zip(&mut self.frames) {
-            let range_in = |banks: &[Bank]| {
-                banks.partition_point(|bank| bank.frame < index)
-                    ..banks.partition_point(|bank| bank.frame <= index)
+            let next_range = |banks: &[Bank], end: &mut usize| {
+                let start = *end;
+                *end += banks[start..].iter().take_while(|bank| bank.frame == index).count();
+                start..*end
             };
-            frame.fadc = range_in(&self.fadc);
-            frame.dcrb = range_in(&self.dcrb);
+            frame.fadc = next_range(&self.fadc, &mut fadc_end);
+            frame.dcrb = next_range(&self.dcrb, &mut dcrb_end);
         }
     }
 
@@ -331,6 +361,7 @@ impl Default for Hits {
             count: 0,
             channel_map: None,
             sort_cache: SortCache::default(),
+            shifted: Vec::new(),
             first_invalid: None,
         }
     }

@@ -14,7 +14,6 @@ mod weighting;
 use readout_api::EngineKind;
 
 use self::image_file::FileSettings;
-pub use self::image_geometry::MAX_SIZE;
 use self::image_view::ViewSettings;
 use self::imager::ImagerSettings;
 pub use self::partial_image::{Field, IMAGES, Image};

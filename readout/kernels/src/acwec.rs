@@ -126,6 +126,7 @@ pub struct Acwec {
     gaps: VecDeque<Range<i64>>,
     pushed_hits: u64,
     collected_hits: u64,
+    collected_charge: u64,
 }
 
 impl Acwec {
@@ -153,6 +154,7 @@ impl Acwec {
             gaps: VecDeque::with_capacity(1024),
             pushed_hits: 0,
             collected_hits: 0,
+            collected_charge: 0,
         }
     }
 
@@ -224,8 +226,12 @@ impl Acwec {
                 event.flags |= Event::NEAR_GAP;
             }
         }
-        self.collected_hits += self.found[..ready].iter().map(|event| u64::from(event.hits)).sum::<u64>();
-        events.extend(self.found.drain(..ready));
+        let add =
+            |[hits, charge]: [u64; 2], event: &Event| [hits + u64::from(event.hits), charge + event.charge];
+        [self.collected_hits, self.collected_charge] =
+            self.found[..ready].iter().fold([self.collected_hits, self.collected_charge], add);
+        events.extend(self.found[..ready].iter().copied());
+        self.found.drain(..ready);
         let collected_until_ns = self.collected_until_ns();
         while self.gaps.front().is_some_and(|gap| gap.end + window_ns <= collected_until_ns) {
             self.gaps.pop_front();
@@ -253,6 +259,11 @@ impl Acwec {
     /// The number of hits in the events that have been collected.
     pub fn clustered_hits(&self) -> u64 {
         self.collected_hits
+    }
+
+    /// The charge of those hits.
+    pub fn clustered_charge(&self) -> u64 {
+        self.collected_charge
     }
 
     /// The number of hits that are known to be in no event.

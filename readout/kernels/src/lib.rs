@@ -8,4 +8,4 @@ pub mod spectrum;
 
 mod simd;
 
-pub use simd::{Float, Isa, VectorLoop};
+pub use simd::{Float, Isa, LANES, Shift, VectorLoop};

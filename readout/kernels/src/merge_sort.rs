@@ -7,6 +7,7 @@ use std::hint::select_unpredictable;
 const MIN_RUN: usize = 8;
 
 /// Sorts `keys` by merging neighbouring runs until one is left. It sorts any input, in n log n time at worst.
+#[inline(always)]
 pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) {
     let later_runs = keys.iter().zip(keys.iter().skip(1)).filter(|(a, b)| a > b).count();
     if later_runs == 0 {
@@ -26,8 +27,12 @@ pub fn sort_runs<T: Copy + Ord + Default>(keys: &mut [T], scratch: &mut Vec<T>) 
 }
 
 /// Merges each pair of neighbouring runs of `keys` into `out`, and returns the number of runs that result.
-fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
-    let mut runs = keys.chunk_by(|a, b| a <= b);
+#[inline(always)]
+fn merge_pairs<T: Copy + Ord>(mut keys: &[T], mut out: &mut [T]) -> usize {
+    let mut runs = std::iter::from_fn(
+        #[inline(always)]
+        || keys.split_off(..run_length(keys)),
+    );
     let mut merges = 0;
     while let Some(one) = runs.next() {
         let other = runs.next().unwrap_or_default();
@@ -37,6 +42,19 @@ fn merge_pairs<T: Copy + Ord>(keys: &[T], mut out: &mut [T]) -> usize {
         merges += 1;
     }
     merges
+}
+
+/// Returns the length of the first run, or 1 if there are no keys. It tests a vector's worth at a time.
+#[inline(always)]
+fn run_length<T: Ord>(keys: &[T]) -> usize {
+    const STRIDE: usize = 16;
+    let mut last = 0;
+    while let Some(next) = keys.get(last..=last + STRIDE)
+        && (0..STRIDE).fold(true, |rises, index| rises & (next[index] <= next[index + 1]))
+    {
+        last += STRIDE;
+    }
+    last + 1 + keys[last..].windows(2).take_while(|pair| pair[0] <= pair[1]).count()
 }
 
 /// Merges two sorted runs. Which run has the next key is unpredictable, so the choice is made without a

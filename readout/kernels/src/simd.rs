@@ -6,9 +6,14 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod scatter_hits_by_tick;
 #[cfg(target_arch = "x86_64")]
+mod sorting_network;
+#[cfg(test)]
+mod tests;
+#[cfg(target_arch = "x86_64")]
 mod x86;
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use readout_wire::Words;
 
@@ -16,7 +21,7 @@ pub use self::autovectorise::{Float, VectorLoop};
 
 /// The most lanes in a SIMD vector. A buffer needs this many spare elements if a vectorised loop reads or
 /// writes past the end of its data.
-pub(crate) const LANES: usize = 16;
+pub const LANES: usize = 16;
 
 /// The most neighbouring entries on each side that the vectorised versions of [`Isa::find_crowded`] look at.
 pub(crate) const MAX_DEPTH: usize = 32;
@@ -104,9 +109,16 @@ impl Isa {
         }
     }
 
-    /// The fastest instruction set that this processor has.
+    /// The fastest instruction set that this processor has, or the one that `READOUT_ISA` names if the
+    /// processor has that.
+    #[inline]
     pub fn best() -> Self {
-        Self::all().pop().unwrap_or(Self(Kind::Portable))
+        static BEST: LazyLock<Isa> = LazyLock::new(|| {
+            let all = Isa::all();
+            let wanted = std::env::var_os("READOUT_ISA").unwrap_or_default();
+            *all.iter().find(|isa| wanted == isa.name()).or(all.last()).unwrap_or(&Isa(Kind::Portable))
+        });
+        *BEST
     }
 
     /// The instruction set's name: `avx512`, `avx2` or `portable`.
@@ -123,23 +135,28 @@ impl Isa {
     /// Counts the `words` that are not valid hits in a frame of `frame_ticks` ticks.
     #[inline]
     pub fn count_bad(self, words: Words<'_>, frame_ticks: u32) -> usize {
-        if words.len() < LANES {
-            return portable::count_bad(words, frame_ticks);
-        }
         dispatch!(self, count_bad(words, frame_ticks))
     }
 
-    /// Gives the same result as [`Self::add_to_cells`] followed by [`Self::sweep`], in time proportional to
-    /// the hits and not the ticks. `words` are big-endian, and `ticks` and `sums` must have room for the
-    /// longest frame.
-    pub(crate) fn rank(
+    /// Moves each of the big-endian `words` by its channel's shift, and writes those that land in the frame
+    /// to the front of `out`, which must be [`LANES`] longer. Returns how many those are, and how many land
+    /// outside `shift.known`.
+    #[inline]
+    pub fn shift_hits(self, words: &[[u8; 4]], shift: &Shift<'_>, out: &mut [[u8; 4]]) -> [usize; 2] {
+        dispatch!(self, shift_hits(words, shift, out))
+    }
+
+    /// Appends an entry to a tick table for each tick that has hits, and returns their number. Its time
+    /// depends on the hits, of which there may be [`SortBuffer::HITS`], and not on the ticks.
+    #[inline]
+    pub(crate) fn tabulate<'a>(
         self,
-        words: &[[u8; 4]],
+        banks: impl Iterator<Item = Words<'a>> + Clone,
+        scratch: &mut SortBuffer,
         first_tick: i32,
-        ticks: &mut [i32],
-        sums: &mut [u32],
+        table: TableEnd<'_>,
     ) -> usize {
-        dispatch!(self, rank(words, first_tick, ticks, sums))
+        dispatch!(self, tabulate(banks, scratch, first_tick, table))
     }
 
     /// Decodes `words`, and adds each hit to its tick's packed count and charge in `cells`.
@@ -189,3 +206,37 @@ impl Isa {
 #[derive(Debug)]
 #[repr(align(64))]
 pub(crate) struct Cells(pub [u32; readout_wire::hit_word::MAX_TICKS as usize]);
+
+/// Room for the hit words of a frame while they are sorted.
+#[derive(Debug)]
+#[repr(align(64))]
+pub(crate) struct SortBuffer(pub [u32; Self::HITS + 2 * LANES]);
+
+impl SortBuffer {
+    pub const HITS: usize = 4096;
+}
+
+/// A tick table's arrays from its end on. The running totals start with those of the entries so far. Each
+/// array must have room for a vector beyond the new entries.
+pub(crate) struct TableEnd<'a> {
+    pub ticks: &'a mut [i32],
+    pub hits_before: &'a mut [u32],
+    pub charge_before: &'a mut [u64],
+}
+
+/// How [`Isa::shift_hits`] moves the hits of one module into a frame. All times are in ticks.
+pub struct Shift<'a> {
+    /// What to add to the hits of each channel.
+    pub by_channel: &'a [i32; 16],
+    /// What to add to every hit.
+    pub base: i32,
+    /// The length of the frame.
+    pub frame_ticks: u32,
+    /// The hits that land outside this range are counted.
+    pub known: Range<i32>,
+}
+
+impl Shift<'_> {
+    /// A shift that moves any hit out of every frame, which drops the hit.
+    pub const DROP: i32 = i32::MIN / 2;
+}

@@ -18,10 +18,11 @@ use readout_api::{
     ColumnUse, Contents, Context, Hosting, Plan, SettingError, Settings, SharedMonitor, Upstream,
 };
 use readout_data::channel_map::ChannelMap;
-use readout_data::{Address, Events, Hit, Hits, Members};
+use readout_data::{Address, Events, Hit, Hits, Members, PackedAddress, SortedHit};
 use readout_expression::{Compiler, Evaluator, Expression, Program};
 use readout_kernels::fit::Shape;
 use readout_runtime::{AnyEngine, Control, Data, DataType, Draft, Engine, Result, Shared};
+use readout_wire::hit_word::HitWord;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
@@ -56,11 +57,12 @@ impl HistogramInput for Hits {
     const ABOUT: &str = "Keeps a spectrum of charge for each channel or, with `x`, one histogram of any \
                          quantities of the hits.";
 
-    fn fill(&self, monitor: &mut HistogramMonitor, _: &mut Members, _: &ChannelMap) {
-        self.frames
-            .iter()
-            .flat_map(|frame| self.packed_hits(frame))
-            .for_each(|bank| monitor.spectra.add_hits(bank, drop));
+    fn fill(&self, monitor: &mut HistogramMonitor, _: &mut Members, channel_map: &ChannelMap) {
+        for (bank, words) in self.words(&self.fadc) {
+            let module = PackedAddress::new(bank.roc, bank.port, 0);
+            let unpack = move |word| SortedHit::new(module, HitWord(u32::from_be_bytes(word)));
+            monitor.spectra.add_hits::<_, false>(words.raw(), unpack, channel_map);
+        }
     }
 
     fn compiler(upstream: &Upstream) -> Compiler<'_> {

@@ -5,7 +5,9 @@ mod batch_as_csv;
 mod columns_by_kind;
 mod crash_safe_parquet;
 mod csv_repair;
+mod hit_rows;
 mod open_and_resume;
+mod parquet_integers;
 mod row_buffer;
 mod saved_table;
 

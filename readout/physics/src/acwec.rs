@@ -86,7 +86,7 @@ impl Settings for AcwecSettings {
             acwec: Acwec::new(self.rules(), Isa::best()),
             progress: Progress { pending_batches: VecDeque::with_capacity(256), ..Progress::default() },
             parents: Pool::new(256),
-            counted: [0; 2],
+            counted: [0; 3],
             decoded: context.counter(counters::HITS_DECODED),
             clustered: context.counter(counters::HITS_CLUSTERED),
             noise: context.counter(counters::HITS_NOISE),
@@ -116,8 +116,8 @@ struct Finder {
     acwec: Acwec,
     progress: Progress,
     parents: Pool<ParentHits>,
-    /// The numbers of clustered and of noise hits that have already been added to the counters.
-    counted: [u64; 2],
+    /// The clustered hits, the noise hits and the charge that have already been added to the counters.
+    counted: [u64; 3],
     decoded: Counter,
     clustered: Counter,
     noise: Counter,
@@ -197,12 +197,12 @@ impl Finder {
         output.is_unfiltered = true;
         while pending_batches.pop_front_if(|hits| hits.extent().time_ns.end <= final_ns).is_some() {}
 
-        let [clustered, noise] =
-            std::mem::replace(&mut self.counted, [self.acwec.clustered_hits(), self.acwec.noise_hits()]);
+        let totals = [self.acwec.clustered_hits(), self.acwec.noise_hits(), self.acwec.clustered_charge()];
+        let [clustered, noise, charge] = std::mem::replace(&mut self.counted, totals);
         self.clustered.add(self.counted[0] - clustered);
         self.noise.add(self.counted[1] - noise);
         self.found.add(output.len() as u64);
-        self.charge.add(output.iter().map(|event| event.charge).sum());
+        self.charge.add(self.counted[2] - charge);
     }
 
     /// Outputs all remaining events. The next input batch is then free to start at any timestamp.

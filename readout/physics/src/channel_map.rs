@@ -16,8 +16,9 @@ use readout_api::{Context, Plan, SettingError, Settings, counters, doubtful_dete
 use readout_console::log::Level;
 use readout_data::channel_map::{Calibration, Channel, ChannelMap, MapFile};
 use readout_data::{Address, AddressMap, HITS, HitFrame, Hits, PackedAddress};
+use readout_kernels::Shift;
 use readout_runtime::{AnyEngine, Control, Counter, DataType, Draft, Engine, Result, Shared};
-use readout_wire::hit_word::{HitWord, Port, TICK_NS};
+use readout_wire::hit_word::{Port, TICK_NS};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -116,10 +117,6 @@ impl Settings for ChannelMapSettings {
     }
 }
 
-/// The time shift that is given to a masked or unmapped channel. It is so large that it moves any hit out of
-/// every frame, which drops the hit.
-const DROP_SHIFT: i32 = i32::MIN / 2;
-
 /// The time shift of each channel in ticks, by the address of its module's channel 0.
 struct Shifts {
     modules: AddressMap<[i32; 16]>,
@@ -133,7 +130,7 @@ impl Shifts {
         let mut max_ticks = 0;
         for channel in channel_map.channels().iter().filter(|channel| !channel.mask) {
             let Some(module) = Address { channel: 0, ..channel.address() }.packed_address() else { continue };
-            let mut shifts = modules.get(module).copied().unwrap_or([DROP_SHIFT; 16]);
+            let mut shifts = modules.get(module).copied().unwrap_or([Shift::DROP; 16]);
             shifts[usize::from(channel.address().channel)] = channel.shift_ticks();
             modules.insert(module, shifts);
             max_ticks = channel.shift_ticks().unsigned_abs().max(max_ticks);
@@ -143,7 +140,7 @@ impl Shifts {
 
     #[inline]
     fn of(&self, roc: u16, port: Port) -> &[i32; 16] {
-        self.modules.get(PackedAddress::new(roc, port, 0)).unwrap_or(&[DROP_SHIFT; 16])
+        self.modules.get(PackedAddress::new(roc, port, 0)).unwrap_or(&[Shift::DROP; 16])
     }
 }
 
@@ -164,40 +161,14 @@ impl InputFrame {
     /// start of that output frame.
     fn copy_shifted_hits(&self, output: &mut Hits, known: Range<i32>) -> u64 {
         let index = output.frames.len() - 1;
-        let mut outside = 0;
         let input_range = &self.frame().time_ns;
-        let output_range = &output.frames[index].time_ns;
-        let base = (input_range.start - output_range.start) as i32 / TICK_NS as i32;
-        let ticks = (input_range.end - input_range.start) as u32 / TICK_NS;
-        // Few of a neighbouring frame's hits are close enough to be shifted into the output frame. `is_near`
-        // finds the chunks that have such hits without looking up any channel's shift, so it vectorizes.
-        let max_ticks = self.shifts.max_ticks;
-        let is_near = |word: &[u8; 4]| {
-            ((HitWord(u32::from_be_bytes(*word)).tick() + max_ticks) as i32 + base) as u32
-                <= ticks + 2 * max_ticks
-        };
+        let base = (input_range.start - output.frames[index].time_ns.start) as i32 / TICK_NS as i32;
+        let frame_ticks = (input_range.end - input_range.start) as u32 / TICK_NS;
+        let mut outside = 0;
         for (bank, words) in self.hits.banks(self.frame()) {
-            let shifts = self.shifts.of(bank.roc, bank.port);
-            output.append(index, bank.roc, bank.port, |bytes| {
-                if base == 0 && *shifts == [0; 16] {
-                    return bytes.extend_from_slice(words.bytes());
-                }
-                for chunk in words
-                    .raw()
-                    .chunks(64)
-                    .filter(|chunk| base == 0 || chunk.iter().fold(false, |any, word| any | is_near(word)))
-                {
-                    let mut kept = [[0; 4]; 64];
-                    let mut count = 0;
-                    for word in chunk.iter().map(|&word| HitWord(u32::from_be_bytes(word))) {
-                        let tick = word.tick() as i32 + base + shifts[usize::from(word.channel())];
-                        kept[count % 64] = word.with_tick(tick as u32).0.to_be_bytes();
-                        count += usize::from((tick as u32) < ticks);
-                        outside += u64::from(!known.contains(&tick));
-                    }
-                    bytes.extend_from_slice(kept[..count].as_flattened());
-                }
-            });
+            let by_channel = self.shifts.of(bank.roc, bank.port);
+            let shift = Shift { by_channel, base, frame_ticks, known: known.clone() };
+            outside += output.append_shifted(index, bank, words, &shift) as u64;
         }
         outside
     }

@@ -178,14 +178,14 @@ impl Classify {
     fn measure(&mut self, input: &Events, output: &mut Events) {
         let lists = &mut self.columns_and_rows;
         lists.iter_mut().for_each(Vec::clear);
+        output.extend_from(input, 0..input.len());
         let Some(measurer) = &mut self.measurer else {
-            lists.iter_mut().for_each(|list| list.resize(input.len(), Cell(0)));
-            return output.extend_from(input, 0..input.len());
+            return lists.iter_mut().for_each(|list| list.resize(input.len(), Cell(0)));
         };
         self.members.for_each_packed(input, |mut event, pulses| {
             let counts = measurer.measure(&mut event, pulses);
+            output.set_measurements(lists[0].len(), &event);
             lists.iter_mut().zip(counts).for_each(|(list, count)| list.push(Cell(count.into())));
-            output.push(event);
         });
     }
 }

@@ -74,7 +74,7 @@ pub struct EventMeasurer {
     /// Whether the map has at most 64 columns and 64 rows, so that each has its own bit in a mask.
     fits_masks: bool,
     /// The logarithm of every charge that one hit can have.
-    charge_logs: Vec<f64>,
+    charge_logs: Box<[f64; MAX_CHARGE as usize + 1]>,
     /// Each channel that the current event has hit, with its summed charge. The channels are in the order in
     /// which they were first hit.
     hit_channels: Vec<(PackedAddress, i64)>,
@@ -118,7 +118,7 @@ impl EventMeasurer {
             mapped_channels,
             counts_per_gev,
             fits_masks: lines.iter().all(|indexes| indexes.len() <= 64),
-            charge_logs: (0..=MAX_CHARGE).map(|charge| f64::from(charge).ln()).collect(),
+            charge_logs: Box::new(std::array::from_fn(|charge| (charge as f64).ln())),
             hit_channels: Vec::with_capacity(map.len()),
             last_seen: vec![Default::default(); map.len()],
             events: 0,
@@ -129,22 +129,40 @@ impl EventMeasurer {
     /// Returns the numbers of columns and of rows that were hit.
     #[inline(always)]
     pub fn measure(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
+        let (totals, raw) = self.add_up(pulses);
+        let [channels, columns, rows] = totals.masks.map(u64::count_ones);
+        if channels != totals.deposits || !self.fits_masks {
+            return self.measure_general(event, pulses, raw);
+        }
+        self.fill_in(event, raw, &totals, |log_threshold| self.weigh(pulses, log_threshold));
+        [columns, rows]
+    }
+
+    /// Returns the totals of hits that are each in a channel of their own, and the hits' raw charge.
+    ///
+    /// This and [`Self::weigh`] call nothing and are not inlined, so that their sums stay in registers.
+    #[inline(never)]
+    fn add_up(&self, pulses: &[SortedHit]) -> (Totals, u64) {
+        let mut raw = 0;
+        let charges = pulses.iter().map(|pulse| (pulse.packed_address(), pulse.charge().into()));
+        let totals = Totals::of(self.deposits(charges.inspect(|&(_, charge)| raw += charge as u64)));
+        (totals, raw)
+    }
+
+    #[inline(never)]
+    fn weigh(&self, pulses: &[SortedHit], log_threshold: f64) -> [f64; 3] {
         let deposits =
             self.deposits(pulses.iter().map(|pulse| (pulse.packed_address(), pulse.charge().into())));
-        let totals = Totals::of(deposits.clone());
-        let [channels, columns, rows] = totals.masks.map(u64::count_ones);
-        if channels == totals.deposits && self.fits_masks {
-            self.fill_in(event, pulses, &totals, deposits);
-            return [columns, rows];
-        }
-        drop(deposits);
-        self.measure_general(event, pulses)
+        weighted_sums(
+            deposits.map(|(mapped, charge)| (mapped, self.charge_logs[charge as usize])),
+            log_threshold,
+        )
     }
 
     /// The slower, general version of [`Self::measure`]. It handles a channel that is hit twice, and a
     /// detector of any size.
     #[inline(never)]
-    fn measure_general(&mut self, event: &mut Event<'_>, pulses: &[SortedHit]) -> [u32; 2] {
+    fn measure_general(&mut self, event: &mut Event<'_>, pulses: &[SortedHit], raw: u64) -> [u32; 2] {
         let Self { mapped_channels, hit_channels, last_seen, events, .. } = &mut *self;
         let mut counts = [0; 3];
         *events += 1;
@@ -166,34 +184,32 @@ impl EventMeasurer {
             }
             hit_channels[*place].1 += i64::from(pulse.charge());
         }
-        let deposits = self.deposits(self.hit_channels.iter().copied());
-        self.fill_in(event, pulses, &Totals::of(deposits.clone()), deposits);
+        let deposits = || self.deposits(self.hit_channels.iter().copied());
+        let log = |charge: i64| {
+            self.charge_logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln())
+        };
+        self.fill_in(event, raw, &Totals::of(deposits()), |log_threshold| {
+            weighted_sums(deposits().map(|(mapped, charge)| (mapped, log(charge))), log_threshold)
+        });
         [counts[1], counts[2]]
     }
 
     #[inline(always)]
     fn deposits(
         &self,
-        charges: impl Iterator<Item = (PackedAddress, i64)> + Clone,
-    ) -> impl Iterator<Item = Deposit<'_>> + Clone {
+        charges: impl Iterator<Item = (PackedAddress, i64)>,
+    ) -> impl Iterator<Item = Deposit<'_>> {
         charges.filter_map(|(input, charge)| Some((self.mapped_channels.get(input)?, charge)))
     }
 
-    /// Sets whichever of multiplicity, energy and position the event lacks. `deposits` must list each channel
-    /// at most once.
+    /// Sets whichever of multiplicity, energy and position the event lacks. `raw` is the charge of its hits,
+    /// and `weigh` gives their [`weighted_sums`].
     #[inline(always)]
-    fn fill_in<'a>(
-        &self,
-        event: &mut Event<'_>,
-        pulses: &[SortedHit],
-        totals: &Totals,
-        deposits: impl Iterator<Item = Deposit<'a>>,
-    ) {
+    fn fill_in(&self, event: &mut Event<'_>, raw: u64, totals: &Totals, weigh: impl FnOnce(f64) -> [f64; 3]) {
         if event.multiplicity == 0 {
             event.multiplicity = totals.deposits;
         }
         if event.energy_gev.is_nan() {
-            let raw = pulses.iter().map(|pulse| u64::from(pulse.charge())).sum();
             let charge = MemberCharge { raw, nominal: totals.scaled_charge }.scale(event.charge);
             let has_scale = totals.scaled_charge > 0.0 || totals.charge == 0.0;
             event.energy_gev = if has_scale { (charge / self.counts_per_gev) as f32 } else { f32::NAN };
@@ -201,25 +217,26 @@ impl EventMeasurer {
         if !event.x.is_nan() && !event.y.is_nan() {
             return;
         }
-        // The position is a weighted mean of the channels' positions. Weighting by the logarithm of the
-        // charge removes the bias towards the centre of the channel with the most charge.
-        let log_threshold = totals.placed_charge.ln() - LOG_WEIGHT;
-        let mut x = 0.0;
-        let mut y = 0.0;
-        let mut weights = 0.0;
-        for (MappedChannel { log_gain, position, place_weight, .. }, charge) in deposits {
-            let log = self.charge_logs.get(charge as usize).copied().unwrap_or_else(|| (charge as f64).ln());
-            let weight = (log - log_gain - log_threshold).max(1e-9) * place_weight;
-            x += weight * position[0];
-            y += weight * position[1];
-            weights += weight;
-        }
+        let [x, y, weights] = weigh(totals.placed_charge.ln() - LOG_WEIGHT);
         for (coordinate, sum) in [(&mut event.x, x), (&mut event.y, y)] {
             if coordinate.is_nan() {
                 *coordinate = (sum / weights) as f32;
             }
         }
     }
+}
+
+/// Returns the weighted sums of x and of y, and the sum of the weights, given each channel's logarithm of its
+/// charge. Weighting by the logarithm removes the bias towards the centre of the channel with the most
+/// charge.
+#[inline(always)]
+fn weighted_sums<'a>(logs: impl Iterator<Item = (&'a MappedChannel, f64)>, log_threshold: f64) -> [f64; 3] {
+    const LEAST_WEIGHT: f64 = 1e-9;
+    logs.fold([0.0; 3], |[x, y, weights], (MappedChannel { log_gain, position, place_weight, .. }, log)| {
+        let excess = log - log_gain - log_threshold;
+        let weight = if excess > LEAST_WEIGHT { excess } else { LEAST_WEIGHT } * place_weight;
+        [x + weight * position[0], y + weight * position[1], weights + weight]
+    })
 }
 
 #[cfg(test)]
@@ -324,7 +341,7 @@ mod tests {
                 let mut fast = Event::new(0, 0, 0, raw);
                 let mut general = fast;
                 let lines = measurer.measure(&mut fast, &pulses);
-                assert_eq!(measurer.measure_general(&mut general, &pulses), lines);
+                assert_eq!(measurer.measure_general(&mut general, &pulses, raw), lines);
                 let reals = |event: Event<'_>| [event.energy_gev, event.x, event.y].map(f32::to_bits);
                 assert_eq!((fast.multiplicity, reals(fast)), (general.multiplicity, reals(general)));
 

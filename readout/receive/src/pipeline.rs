@@ -28,7 +28,7 @@ use readout_runtime::{Buffer, BytePool};
 use readout_wire::ByteOrder;
 use readout_wire::demux_by_sender::Sender;
 use readout_wire::slice_scanner::Token;
-use readout_wire::time_slice::LinkId;
+use readout_wire::time_slice::{LinkId, Status};
 
 use self::fault_reports::FaultCounters;
 pub use self::frame_batcher::{Batcher, FrameOutlet};
@@ -156,7 +156,7 @@ impl Pipeline {
         match input {
             BuilderInput::Slice(RankedSlice { key, rank, fingerprint, is_faulty, slice }) => {
                 if !self.builder.has_link(key) {
-                    self.prepare_for_new_link(out, &slice);
+                    self.prepare_for_new_link(out, key.id.roc, slice.view().status());
                 }
                 let bytes = slice.bytes.len();
                 let slice = NumberedSlice::new(rank, fingerprint, bytes, is_faulty, slice);
@@ -181,7 +181,7 @@ impl Pipeline {
     /// Closes any run that is over, before a new link's first slice is added. The slice is then not compared
     /// with that run's frame numbers.
     #[cold]
-    fn prepare_for_new_link(&mut self, out: FrameOutlet<'_, '_>, slice: &Slice) {
+    fn prepare_for_new_link(&mut self, out: FrameOutlet<'_, '_>, roc: u16, status: Status) {
         if self.builder.has_restart() {
             self.build_frames(out, usize::MAX);
         } else if self.builder.new_link_starts_run() {
@@ -190,7 +190,7 @@ impl Pipeline {
             self.builder.forget_links();
         }
         if self.now.is_some() {
-            self.builder.set_declared_links(slice.view().link().roc, slice.view().status().links());
+            self.builder.set_declared_links(roc, status.links());
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use readout_api::counters::{self, CounterName};
 use readout_api::frame_building_settings::Framing;
 use readout_data::channel_map::Channel;
+use readout_runtime::Counts;
 use readout_store::{FileEntry, FrameTime, split_recorder_name};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -86,6 +87,14 @@ pub struct StopCount {
     pub earlier: u64,
     /// The count in this run.
     pub counted: u64,
+}
+
+impl StopCount {
+    /// Takes the count in this run from the actors' `counts`, if they have it.
+    pub fn update(&mut self, counts: &BTreeMap<String, Counts>) {
+        let counted = counts.get(&self.actor).and_then(|counts| counts.get(&self.counter));
+        self.counted = counted.copied().unwrap_or(self.counted);
+    }
 }
 
 /// The description of one run. docs/runs.md has more on each field.

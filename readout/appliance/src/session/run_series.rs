@@ -194,8 +194,7 @@ impl Session {
         let Some(source) = self.runs.get(&run).map(|open| open.source.to_string()) else { return };
         let newest = self.series.newest.get_mut(&source).filter(|(newest, _)| *newest == run);
         if let Some(stop) = newest.and_then(|(_, description)| description.stop_count.as_mut()) {
-            let counted = counts.get(&stop.actor).and_then(|counts| counts.get(&stop.counter));
-            stop.counted = counted.copied().unwrap_or(stop.counted);
+            stop.update(counts);
         }
         if !self.series.members.remove(&run) {
             return;

@@ -20,7 +20,7 @@ impl Report<'_> {
         let mut lines = vec![
             format!(
                 "{}, Linux {}. Trials of {} s at MTU {mtu}.",
-                host_info::cpu(),
+                host_info::processor(),
                 host_info::kernel(),
                 self.seconds
             ),

@@ -1,4 +1,7 @@
-//! `readout bench`: measures the latency and the highest loss-free rate of each receive path.
+//! `readout bench`: measures the latency and the highest loss-free rate of each receive path, or the cost of
+//! a graph.
+
+mod graph_cost;
 
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
@@ -17,6 +20,8 @@ use readout_bench::{Load, Network, ReceivePath, Setup, host_info, max_rate, remo
 use readout_console::log;
 use readout_files::output;
 use readout_runtime::allowed_cores;
+
+use self::graph_cost::GraphCost;
 
 const JSON: output::FileKind = output::FileKind {
     name: "a report of `readout bench`",
@@ -62,6 +67,16 @@ pub struct Bench {
     #[arg(long)]
     spin: bool,
 
+    /// Measure this graph and not the receive paths: run it on DATA in place of its source, and say what each
+    /// actor costs
+    #[arg(long, value_name = "CONFIG", requires = "data", help_heading = "Your own graph",
+          conflicts_with_all = ["paths", "only", "seconds", "workload", "rounds", "ceiling", "mtu", "cores",
+                                "sender_core", "spin", "hdr_log", "plot", "serve", "sender", "port"])]
+    graph: Option<PathBuf>,
+    /// The files of frames, or a run's directory
+    #[arg(requires = "graph", help_heading = "Your own graph")]
+    data: Vec<PathBuf>,
+
     /// Write all the results as JSON
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     json: Option<PathBuf>,
@@ -103,6 +118,15 @@ fn address(text: &str) -> Result<SocketAddr> {
 
 impl Bench {
     pub fn run(self, components: &Components) -> Result<Exit> {
+        if let Some(graph) = &self.graph {
+            let [json] = output_files::ResultFile::prepare([(self.json.as_deref(), JSON)], None)?;
+            let (cost, exit) = GraphCost::measure(graph, &self.data, components)?;
+            if let Some(cost) = cost {
+                writeln!(readout_console::stdout::Stdout, "{}", cost.table())?;
+                json.iter().try_for_each(|file| file.write(format!("{:#}\n", serde_json::json!(cost))))?;
+            }
+            return Ok(exit);
+        }
         let (cores, sender_core) = self.cores()?;
         if let Some(address) = self.serve {
             return remote_sender_protocol::serve(address, sender_core).map(|()| Exit::Done);

@@ -14,13 +14,13 @@ use readout_data::Hits;
 use readout_plot::{Figure, Panel, Series};
 use readout_plugin::in_process_rust_engine;
 use readout_plugin::in_process_rust_engine::Engine;
-use readout_wire::FRAME_NS;
 use readout_wire::hit_word::TICK_NS;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::analysis_runner::{Analysis, AnalysisFlags};
+use crate::live_graph_to_offline::replacement_frame_ns;
 
 /// The most combinations of `min_hits` and `window_ns` in one scan.
 const MAX_POINTS: usize = 100;
@@ -93,8 +93,7 @@ impl Scan {
         if finder.plan.cluster_window_ns.is_none() {
             return Err(UsageError(format!("--actor: `{}` is not an `acwec`", finder.name)).into());
         }
-        let framing = analysis.actor(&finder.sources[0])?.plan.framing.as_ref();
-        let frame_ns = framing.and_then(|framing| framing.frame_ns).unwrap_or(FRAME_NS);
+        let frame_ns = replacement_frame_ns(analysis.actor(&finder.sources[0])?, &self.files);
         let inputs: Vec<_> = finder.inputs.iter().map(ToString::to_string).collect();
         let mut actors = analysis.upstream(&inputs, &self.files)?;
         analysis.components.engines.push(in_process_rust_engine::kind::<Scramble>());

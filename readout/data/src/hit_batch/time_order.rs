@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
+use readout_kernels::Isa;
 use readout_kernels::merge_sort::sort_runs;
 use readout_wire::hit_word::HitWord;
 
@@ -17,18 +18,19 @@ pub(crate) struct SortedFrame<'a> {
 }
 
 impl<'a> SortedFrame<'a> {
-    /// Returns the number of hits before `time_ns`. If `guess` is that number, no search is needed.
+    /// Returns the number of hits before `time_ns`. If `guess` is that number or a little less, no
+    /// search is needed.
     #[inline]
     pub fn count_before(self, time_ns: i64, guess: usize) -> usize {
         let is_before = |hit: &SortedHit| hit.time_ns(self.frame.time_ns.start) < time_ns;
-        match self.hits.split_at_checked(guess) {
-            Some((early, late))
-                if early.last().is_none_or(is_before) && !late.first().is_some_and(is_before) =>
-            {
-                guess
-            }
-            _ => self.hits.partition_point(is_before),
+        if let Some([last, next @ ..]) =
+            self.hits.get(guess.wrapping_sub(1)..).and_then(<[_]>::first_chunk::<5>)
+            && is_before(last)
+            && !is_before(&next[3])
+        {
+            return guess + next[..3].iter().filter(|hit| is_before(hit)).count();
         }
+        self.hits.partition_point(is_before)
     }
 
     /// Returns the hits whose times are in `time_ns`.
@@ -67,14 +69,19 @@ impl SortCache {
         let Buffers { hits, frame_ranges, scratch } = &mut buffers;
         hits.clear();
         frame_ranges.clear();
-        for frame in &batch.frames {
-            let from = hits.len();
-            for bank in batch.packed_hits(frame) {
-                hits.extend(bank);
-            }
-            sort_runs(&mut hits[from..], scratch);
-            frame_ranges.push(from..hits.len());
-        }
+        Isa::best().vectorise_closure(
+            #[inline(always)]
+            || {
+                for frame in &batch.frames {
+                    let from = hits.len();
+                    for bank in batch.packed_hits(frame) {
+                        hits.extend(bank);
+                    }
+                    sort_runs(&mut hits[from..], scratch);
+                    frame_ranges.push(from..hits.len());
+                }
+            },
+        );
         buffers
     }
 }
@@ -82,8 +89,7 @@ impl SortCache {
 impl Hits {
     /// Returns the packed hits of each of a frame's FADC banks, in order of arrival.
     #[inline]
-    #[doc(hidden)]
-    pub fn packed_hits(&self, frame: &HitFrame) -> impl Iterator<Item = impl Iterator<Item = SortedHit>> {
+    fn packed_hits(&self, frame: &HitFrame) -> impl Iterator<Item = impl Iterator<Item = SortedHit>> {
         self.banks(frame).map(|(bank, words)| {
             let module = PackedAddress::new(bank.roc, bank.port, 0);
             words.raw().iter().map(move |&word| SortedHit::new(module, HitWord(u32::from_be_bytes(word))))

@@ -11,12 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::partial_image::MAX_SIZE;
 use super::{Field, Observation};
 use crate::fourier_transform::MIN_SIZE;
-
-/// The greatest width of an image, in pixels. Memory sets the limit: the FFT's grid takes 32 bytes a pixel,
-/// and the pixel sums take about as much again.
-pub const MAX_SIZE: usize = 4096;
 
 /// The default pixel size (cell) is small enough that at least this many pixels span the finest interference
 /// fringe.

@@ -181,7 +181,8 @@ impl Imager {
         let fringe = Angle(field.observation.max_uv.recip());
         if cell.0 > fringe.0 / 2.0 && !std::mem::replace(&mut self.run.has_warned_of_cell, true) {
             let text = format!(
-                "a cell of {cell} is over half the finest fringe, {fringe}, so sources may fall between pixels"
+                "a cell of {cell} is over half the finest fringe, {fringe}, \
+                 so sources may fall between pixels"
             );
             self.context.log(Level::Warning, text);
         }

@@ -9,7 +9,11 @@ use std::sync::Arc;
 use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_SIZE, Observation};
+use super::Observation;
+
+/// The greatest width of an image, in pixels. Memory sets the limit: the FFT's grid takes 32 bytes a pixel,
+/// and the pixel sums take about as much again.
+pub(super) const MAX_SIZE: usize = 4096;
 
 /// The data type of arcs that carry [`Image`] batches.
 pub const IMAGES: DataType = DataType::of::<Image>();

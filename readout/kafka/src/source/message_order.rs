@@ -121,7 +121,8 @@ mod tests {
             copies in prop::collection::vec(prop::sample::select(&[0_usize, 1, 1, 1, 2]), 0..30),
             arrivals in prop::collection::vec(0_usize..6, 0..200),
         ) {
-            let partitions = Vec::from_iter((0..count).filter(|&number| number + 1 == count || wanted.contains(&number)));
+            let is_read = |number: &u32| number + 1 == count || wanted.contains(number);
+            let partitions = Vec::from_iter((0..count).filter(is_read));
             let mut sent = Vec::new();
             let mut expected = Vec::new();
             for epoch in [0, 70] {

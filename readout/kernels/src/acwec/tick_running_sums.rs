@@ -47,6 +47,7 @@ impl TickTable {
     }
 
     /// Makes room for `more` entries.
+    #[inline]
     pub fn reserve(&mut self, more: usize) {
         let size = self.end + more + MARGIN + 1;
         if size > self.ticks.len() {

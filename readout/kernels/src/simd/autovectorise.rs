@@ -12,11 +12,12 @@ pub trait VectorLoop {
     fn run<const WIDTH: usize, const FUSED: bool>(self);
 }
 
-/// A closure can be used as a loop, if it is small enough to be inlined.
-impl<F: FnOnce()> VectorLoop for F {
+struct Closure<F>(F);
+
+impl<F: FnOnce()> VectorLoop for Closure<F> {
     #[inline(always)]
     fn run<const WIDTH: usize, const FUSED: bool>(self) {
-        self();
+        self.0();
     }
 }
 
@@ -41,6 +42,13 @@ macro_rules! float {
 float!(f32, f64);
 
 impl Isa {
+    /// Like [`Self::vectorise`], for a closure, which must be small or `#[inline(always)]`. The bound makes
+    /// the closure an `FnOnce`. Any other kind would be called through a function without the target
+    /// features.
+    pub fn vectorise_closure(self, work: impl FnOnce()) {
+        self.vectorise(Closure(work));
+    }
+
     /// Runs the form of `work` that was compiled for this instruction set.
     pub fn vectorise(self, work: impl VectorLoop) {
         #[cfg(target_arch = "x86_64")]

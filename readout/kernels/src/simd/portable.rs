@@ -6,7 +6,7 @@ use std::ops::Range;
 use readout_wire::Words;
 use readout_wire::hit_word::{HitWord, MAX_TICKS};
 
-use super::{CELL_COUNT_SHIFT, Cells, CrowdedTest};
+use super::{CELL_COUNT_SHIFT, Cells, CrowdedTest, Shift, SortBuffer, TableEnd};
 
 /// Returns a hit's tick, and the value to add to that tick's packed hit count and charge.
 #[inline(always)]
@@ -19,10 +19,22 @@ pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
     words.iter().map(|word| u32::from(HitWord(word).tick() >= frame_ticks)).sum::<u32>() as usize
 }
 
+pub fn shift_hits(words: &[[u8; 4]], shift: &Shift<'_>, out: &mut [[u8; 4]]) -> [usize; 2] {
+    let mut kept = 0;
+    let mut outside = 0;
+    for word in words.iter().map(|&word| HitWord(u32::from_be_bytes(word))) {
+        let tick = word.tick() as i32 + shift.base + shift.by_channel[usize::from(word.channel())];
+        out[kept] = word.with_tick(tick as u32).0.to_be_bytes();
+        kept += usize::from((tick as u32) < shift.frame_ticks);
+        outside += usize::from(!shift.known.contains(&tick));
+    }
+    [kept, outside]
+}
+
 /// A bitmap of the ticks that have hits. A tick's rank among them is the number of set bits before its own.
 /// The bitmap takes 2 KiB where the per-tick sums of `Cells` take 64 KiB, and using it needs no branch that
 /// depends on the data.
-pub struct Occupancy {
+struct Occupancy {
     bits: [u64; Self::GROUPS],
     /// For each word of `bits`, the number of set bits in all earlier words.
     before: [u16; Self::GROUPS],
@@ -30,38 +42,46 @@ pub struct Occupancy {
 
 impl Occupancy {
     const GROUPS: usize = MAX_TICKS as usize / 64;
-    pub const EMPTY: Self = Self { bits: [0; _], before: [0; _] };
+    const EMPTY: Self = Self { bits: [0; _], before: [0; _] };
 
-    #[inline(always)]
-    pub fn occupy(&mut self, tick: usize) {
+    fn occupy(&mut self, tick: usize) {
         self.bits[tick / 64 % Self::GROUPS] |= 1 << (tick % 64);
     }
 
     /// Returns the number of occupied ticks, and fills in `before` so that [`Self::position`] can be called.
-    #[inline(always)]
-    pub fn count(&mut self) -> usize {
+    fn count(&mut self) -> usize {
         let groups = self.before.iter_mut().zip(&self.bits);
         groups.fold(0, |count, (before, bits)| (*before = count, count + bits.count_ones() as u16).1).into()
     }
 
     /// The number of occupied ticks before `tick`, which is its index in the output.
-    #[inline(always)]
-    pub fn position(&self, tick: usize) -> usize {
+    fn position(&self, tick: usize) -> usize {
         let group = tick / 64 % Self::GROUPS;
         usize::from(self.before[group]) + (self.bits[group] & ((1 << (tick % 64)) - 1)).count_ones() as usize
     }
 }
 
-pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
-    let cells = || words.iter().map(|&word| cell_of(HitWord(u32::from_be_bytes(word))));
+pub fn tabulate<'a>(
+    banks: impl Iterator<Item = Words<'a>> + Clone,
+    _: &mut SortBuffer,
+    first_tick: i32,
+    TableEnd { ticks, hits_before, charge_before }: TableEnd<'_>,
+) -> usize {
+    let hits = || banks.clone().flat_map(Words::iter).map(HitWord);
     let mut occupancy = Occupancy::EMPTY;
-    cells().for_each(|(tick, _)| occupancy.occupy(tick));
+    hits().for_each(|hit| occupancy.occupy(hit.tick() as usize));
     let count = occupancy.count();
-    sums[..count].fill(0);
-    for (tick, sum) in cells() {
-        let position = occupancy.position(tick);
-        ticks[position] = first_tick + tick as i32;
-        sums[position] = sums[position].wrapping_add(sum);
+    hits_before[1..=count].fill(0);
+    charge_before[1..=count].fill(0);
+    hits().for_each(|hit| {
+        let position = occupancy.position(hit.tick() as usize);
+        ticks[position] = first_tick + hit.tick() as i32;
+        hits_before[position + 1] += 1;
+        charge_before[position + 1] += u64::from(hit.charge());
+    });
+    for entry in 1..=count {
+        hits_before[entry] = hits_before[entry].wrapping_add(hits_before[entry - 1]);
+        charge_before[entry] = charge_before[entry].wrapping_add(charge_before[entry - 1]);
     }
     count
 }

@@ -1,8 +1,8 @@
-//! The x86 versions of the loops that add each hit to its tick's sum, and so store to addresses that depend
+//! The x86 version of the loop that adds each hit to its tick's sum, and so stores to addresses that depend
 //! on the data.
 //!
 //! The stores stay scalar, because the hits of a shower share ticks, and a vector scatter would lose all but
-//! one of the hits at a tick. The main cost in the portable versions is that a load may wait until the
+//! one of the hits at a tick. The main cost in the portable version is that a load may wait until the
 //! addresses of all earlier stores are known, as it must on hosts that disable speculative store bypass. If
 //! each address is loaded just before its store, that makes one long dependency chain. Here all the addresses
 //! for a group of hits are computed before the group's first store.
@@ -11,7 +11,7 @@ use readout_wire::Words;
 use readout_wire::hit_word::{HitWord, MAX_TICKS};
 
 use super::Cells;
-use super::portable::{Occupancy, cell_of};
+use super::portable::cell_of;
 
 const TICKS: usize = MAX_TICKS as usize;
 
@@ -46,45 +46,4 @@ pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
             add(index, u16::from_le_bytes(tick));
         }
     }
-}
-
-/// The x86 form of `Isa::rank`. It is not inlined and has no vector features, because the compiler would use
-/// vector gathers for the positions, which is slower.
-#[inline(never)]
-#[target_feature(enable = "bmi1,bmi2,popcnt")]
-pub fn rank(words: &[[u8; 4]], first_tick: i32, ticks: &mut [i32], sums: &mut [u32]) -> usize {
-    let mut occupancy = Occupancy::EMPTY;
-    in_groups(words, |tick| tick, |tick, _| occupancy.occupy(tick));
-    let count = occupancy.count();
-    let ticks = &mut ticks[..TICKS];
-    let sums = &mut sums[..TICKS];
-    sums[..count].fill(0);
-    let write = |position: usize, (tick, sum)| {
-        ticks[position] = first_tick + tick as i32;
-        sums[position] = sums[position].wrapping_add(sum);
-    };
-    in_groups(words, |tick| occupancy.position(tick) % TICKS, write);
-    count
-}
-
-/// Calls `write` with each hit's position in the output, its tick, and its packed count and charge. Positions
-/// are computed eight at a time, which is as many as fit in registers.
-#[inline(always)]
-fn in_groups(
-    words: &[[u8; 4]],
-    position: impl Fn(usize) -> usize,
-    mut write: impl FnMut(usize, (usize, u32)),
-) {
-    let cell = |word| cell_of(HitWord(u32::from_be_bytes(word)));
-    let (groups, rest) = words.as_chunks::<8>();
-    for group in groups {
-        let positions: [usize; 8] = std::array::from_fn(
-            #[inline(always)]
-            |index| position(cell(group[index]).0),
-        );
-        for index in 0..8 {
-            write(positions[index], cell(group[index]));
-        }
-    }
-    rest.iter().for_each(|&word| write(position(cell(word).0), cell(word)));
 }

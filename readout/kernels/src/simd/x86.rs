@@ -7,17 +7,59 @@ macro_rules! kernels {
     ($features:literal) => {
         use std::ops::Range;
 
-        use readout_wire::Words;
+        use readout_wire::hit_word::{CHANNEL_SHIFT, MAX_CHARGE, TICK_SHIFT};
+        use readout_wire::{ByteOrder, Words};
 
-        use crate::simd::{CELL_COUNT_SHIFT, Cells, CrowdedTest, MAX_DEPTH, portable, scatter_hits_by_tick};
+        use crate::simd::{
+            CELL_COUNT_SHIFT, Cells, CrowdedTest, MAX_DEPTH, Shift, SortBuffer, TableEnd,
+            scatter_hits_by_tick,
+        };
 
-        /// The portable loop, which the compiler vectorises with these features.
+        crate::simd::sorting_network::sorting_network!($features);
+
+        /// Calls `visit` with each vector of `words` as they are stored, and a bit for each lane that has
+        /// one.
+        #[inline]
         #[target_feature(enable = $features)]
-        pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
-            portable::count_bad(words, frame_ticks)
+        fn for_each_vector(words: &[[u8; 4]], mut visit: impl FnMut(Vector, Mask)) {
+            let (whole, rest) = words.as_chunks::<WIDTH>();
+            for words in whole {
+                visit(load(words), Mask::MAX);
+            }
+            visit(load_some(rest), ((1_u32 << rest.len()) - 1) as Mask);
         }
 
-        pub use scatter_hits_by_tick::rank;
+        #[target_feature(enable = $features)]
+        pub fn count_bad(words: Words<'_>, frame_ticks: u32) -> usize {
+            let mut count = 0;
+            for_each_vector(words.raw(), |raw, lanes| {
+                let word = if words.order() == ByteOrder::Big { swap_bytes(raw) } else { raw };
+                let tick = shift_right::<{ TICK_SHIFT as _ }>(word);
+                count += (not_less(tick, splat(frame_ticks as i32)) & lanes).count_ones() as usize;
+            });
+            count
+        }
+
+        #[target_feature(enable = $features)]
+        pub fn shift_hits(words: &[[u8; 4]], shift: &Shift<'_>, out: &mut [[u8; 4]]) -> [usize; 2] {
+            let Shift { by_channel, base, frame_ticks, known } = shift;
+            let mut kept = 0;
+            let mut outside = 0;
+            for_each_vector(words, |raw, lanes| {
+                let word = swap_bytes(raw);
+                let moved =
+                    add(look_up(by_channel, shift_right::<{ CHANNEL_SHIFT as _ }>(word)), splat(*base));
+                let tick = add(shift_right::<{ TICK_SHIFT as _ }>(word), moved);
+                let is_kept = !not_less(tick, splat(*frame_ticks as i32)) & lanes;
+                let is_outside =
+                    not_less(sub(tick, splat(known.start)), splat(known.end - known.start)) & lanes;
+                let word = add(word, shift_left::<{ TICK_SHIFT as _ }>(moved));
+                store(&mut out[kept..], compress(is_kept, swap_bytes(word)));
+                kept += is_kept.count_ones() as usize;
+                outside += is_outside.count_ones() as usize;
+            });
+            [kept, outside]
+        }
 
         #[target_feature(enable = $features)]
         pub fn add_to_cells(words: Words<'_>, cells: &mut Cells) {
@@ -107,6 +149,10 @@ trait Lane: Copy {}
 impl Lane for u64 {}
 impl Lane for u32 {}
 impl Lane for i32 {}
+impl Lane for [u8; 4] {}
+
+/// The bytes of four words, in the order that reverses each word.
+const SWAPPED_BYTES: [i32; 4] = [0x0001_0203, 0x0405_0607, 0x0809_0a0b, 0x0c0d_0e0f];
 
 /// Defines each primitive with the module's target features, and then the kernels that use them.
 macro_rules! primitives {
@@ -119,9 +165,11 @@ macro_rules! primitives {
 pub mod avx512 {
     use std::arch::x86_64::{__m512i as Vector, *};
 
-    use super::Lane;
+    use super::{Lane, SWAPPED_BYTES};
 
     const WIDTH: usize = 16;
+    /// A bit for each lane.
+    type Mask = u16;
 
     primitives! { "avx512f,avx512bw,bmi2,popcnt";
         fn load<T: Lane>(from: &[T]) -> Vector {
@@ -132,6 +180,31 @@ pub mod avx512 {
             // SAFETY: the slicing checks that there is room, and a `Lane` may hold any bits.
             unsafe { _mm512_storeu_si512(to[..64 / size_of::<T>()].as_mut_ptr().cast(), value) }
         }
+        // Loads up to a vector of words. The other lanes are 0.
+        fn load_some(from: &[[u8; 4]]) -> Vector {
+            let lanes = ((1_u32 << from.len().min(WIDTH)) - 1) as Mask;
+            // SAFETY: only the lanes that `from` has are read.
+            unsafe { _mm512_maskz_loadu_epi32(lanes, from.as_ptr().cast()) }
+        }
+        fn swap_bytes(a: Vector) -> Vector {
+            let [first, second, third, fourth] = SWAPPED_BYTES;
+            _mm512_shuffle_epi8(a, _mm512_setr4_epi32(first, second, third, fourth))
+        }
+        // Only the lowest four bits of each index count.
+        fn look_up(table: &[i32; 16], index: Vector) -> Vector {
+            _mm512_permutexvar_epi32(index, load(table))
+        }
+        fn min(a: Vector, b: Vector) -> Vector { _mm512_min_epu32(a, b) }
+        fn max(a: Vector, b: Vector) -> Vector { _mm512_max_epu32(a, b) }
+        fn flip_lanes(a: Vector, flipped: usize) -> Vector {
+            _mm512_permutexvar_epi32(_mm512_xor_si512(iota(), splat(flipped as i32)), a)
+        }
+        fn pick_by_index_bit(bit: i32, set: Vector, clear: Vector) -> Vector {
+            _mm512_mask_blend_epi32(_mm512_test_epi32_mask(iota(), splat(bit)), clear, set)
+        }
+        // Gives each lane the value of the next, and the last lane that of the first of `next`.
+        fn following(a: Vector, next: Vector) -> Vector { _mm512_alignr_epi32::<1>(next, a) }
+        fn shift_left<const BITS: u32>(a: Vector) -> Vector { _mm512_slli_epi32::<BITS>(a) }
         fn splat(value: i32) -> Vector { _mm512_set1_epi32(value) }
         fn iota() -> Vector { _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) }
         fn add(a: Vector, b: Vector) -> Vector { _mm512_add_epi32(a, b) }
@@ -165,9 +238,11 @@ pub mod avx512 {
 pub mod avx2 {
     use std::arch::x86_64::{__m256i as Vector, *};
 
-    use super::Lane;
+    use super::{Lane, SWAPPED_BYTES};
 
     const WIDTH: usize = 8;
+    /// A bit for each lane.
+    type Mask = u8;
 
     /// For each mask, the indices of its set bits. A permute with them stands in for the compress instruction
     /// that AVX2 lacks.
@@ -196,6 +271,32 @@ pub mod avx2 {
             // SAFETY: the slicing checks that there is room, and a `Lane` may hold any bits.
             unsafe { _mm256_storeu_si256(to[..32 / size_of::<T>()].as_mut_ptr().cast(), value) }
         }
+        fn load_some(from: &[[u8; 4]]) -> Vector {
+            let lanes = _mm256_cmpgt_epi32(splat(from.len().min(WIDTH) as i32), iota());
+            // SAFETY: only the lanes that `from` has are read.
+            unsafe { _mm256_maskload_epi32(from.as_ptr().cast(), lanes) }
+        }
+        fn swap_bytes(a: Vector) -> Vector {
+            let [first, second, third, fourth] = SWAPPED_BYTES;
+            _mm256_shuffle_epi8(a, _mm256_broadcastsi128_si256(_mm_setr_epi32(first, second, third, fourth)))
+        }
+        fn look_up(table: &[i32; 16], index: Vector) -> Vector {
+            let low = _mm256_permutevar8x32_epi32(load(table), index);
+            let high = _mm256_permutevar8x32_epi32(load(&table[WIDTH..]), index);
+            _mm256_blendv_epi8(low, high, _mm256_cmpgt_epi32(and(index, splat(8)), splat(0)))
+        }
+        fn min(a: Vector, b: Vector) -> Vector { _mm256_min_epu32(a, b) }
+        fn max(a: Vector, b: Vector) -> Vector { _mm256_max_epu32(a, b) }
+        fn flip_lanes(a: Vector, flipped: usize) -> Vector {
+            _mm256_permutevar8x32_epi32(a, _mm256_xor_si256(iota(), splat(flipped as i32)))
+        }
+        fn pick_by_index_bit(bit: i32, set: Vector, clear: Vector) -> Vector {
+            _mm256_blendv_epi8(clear, set, _mm256_cmpgt_epi32(and(iota(), splat(bit)), splat(0)))
+        }
+        fn following(a: Vector, next: Vector) -> Vector {
+            _mm256_permutevar8x32_epi32(_mm256_blend_epi32::<1>(a, next), add(iota(), splat(1)))
+        }
+        fn shift_left<const BITS: i32>(a: Vector) -> Vector { _mm256_slli_epi32::<BITS>(a) }
         fn splat(value: i32) -> Vector { _mm256_set1_epi32(value) }
         fn iota() -> Vector { _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7) }
         fn add(a: Vector, b: Vector) -> Vector { _mm256_add_epi32(a, b) }

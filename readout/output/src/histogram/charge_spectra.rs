@@ -12,6 +12,7 @@ use super::axis::Axis;
 /// The most bins in all the spectra of one actor. Channels that first appear after this limit is reached
 /// share one spectrum.
 const MAX_BINS: usize = 1 << 24;
+const MAX_PENDING: usize = 2048;
 
 #[derive(Clone, Debug)]
 pub struct Spectrum {
@@ -52,12 +53,13 @@ pub struct Spectra {
     /// The channels' spectra, one row after another. Each row holds a spectrum's counts, and then its number
     /// of saturated hits. The first row collects the hits of the channels that are not in `wanted`.
     table: Vec<u64>,
-    /// The index in `table` at which each channel's row starts.
-    row_starts: AddressMap<u32>,
+    /// For each channel, the index in `table` at which its row starts, and its gain.
+    rows: AddressMap<(u32, f64)>,
     /// For each charge, the index within a row at which it is counted.
     columns: Box<[u32; MAX_CHARGE as usize + 1]>,
-    /// The indexes in `table` of the hits that have been added but not yet counted.
-    pending_indexes: Vec<u32>,
+    /// The indexes in `table` of the hits that have been added but not yet counted, and how many those are.
+    pending_indexes: Box<[u32; MAX_PENDING]>,
+    pending: usize,
     /// The time that the input has spanned, less that of the frames that were shed. It includes lost frames.
     spanned_ns: u64,
     /// The time of the frames that the input was made from. After a merge, it counts them for each input.
@@ -70,16 +72,16 @@ impl Spectra {
         let mut columns = Box::new(std::array::from_fn(|charge| axis.index_of(charge as f64)));
         columns[MAX_CHARGE as usize] = axis.bins + 2;
         let table = vec![0; axis.bins as usize + 3];
-        let row_starts = AddressMap::default();
         Self {
             axis,
             wanted,
             sum: None,
             channels: Vec::new(),
             table,
-            row_starts,
+            rows: AddressMap::default(),
             columns,
-            pending_indexes: Vec::new(),
+            pending_indexes: Box::new([0; _]),
+            pending: 0,
             spanned_ns: 0,
             frames_ns: 0,
         }
@@ -123,36 +125,62 @@ impl Spectra {
         self.axis.bins as usize + 3
     }
 
-    /// Adds hits to their channels' spectra. Also calls `visit` for every hit, even if its channel gets no
-    /// spectrum. Some hits stay uncounted until [`Self::count_pending`] is called.
+    /// Adds hits to their channels' spectra, and returns their charge. Its nominal part is summed only if
+    /// `CALIBRATES`. Some hits stay uncounted until [`Self::count_pending`] is called.
     #[inline(always)]
-    pub fn add_hits(&mut self, pulses: impl Iterator<Item = SortedHit>, mut visit: impl FnMut(SortedHit)) {
-        let mut pending_indexes = std::mem::take(&mut self.pending_indexes);
-        for pulse in pulses {
-            let row = self
-                .row_starts
-                .get(pulse.packed_address())
-                .copied()
-                .unwrap_or_else(|| self.add_channel(pulse.packed_address()));
-            pending_indexes.push(row + self.columns[usize::from(pulse.charge())]);
-            visit(pulse);
+    pub fn add_hits<H: Copy, const CALIBRATES: bool>(
+        &mut self,
+        mut hits: &[H],
+        unpack: impl Fn(H) -> SortedHit + Copy,
+        channel_map: &ChannelMap,
+    ) -> MemberCharge {
+        let mut charge = MemberCharge::default();
+        loop {
+            hits = &hits[self.look_up::<H, CALIBRATES>(hits, unpack, &mut charge)..];
+            match hits.first() {
+                None => return charge,
+                Some(_) if self.pending == MAX_PENDING => self.count_pending(),
+                Some(&hit) => self.add_channel(unpack(hit).packed_address(), channel_map),
+            }
         }
-        self.pending_indexes = pending_indexes;
-        if self.pending_indexes.len() > 1024 {
-            self.count_pending();
+    }
+
+    /// Adds hits until one is of a new channel or there is no room, and returns how many it has added. It
+    /// calls nothing and is not inlined, so that its sums stay in registers.
+    #[inline(never)]
+    fn look_up<H: Copy, const CALIBRATES: bool>(
+        &mut self,
+        hits: &[H],
+        unpack: impl Fn(H) -> SortedHit,
+        charge: &mut MemberCharge,
+    ) -> usize {
+        let MemberCharge { mut raw, mut nominal } = *charge;
+        let Self { rows, columns, pending_indexes, pending, .. } = self;
+        let mut added = 0;
+        for (index, hit) in pending_indexes[*pending..].iter_mut().zip(hits.iter().copied().map(unpack)) {
+            let Some(&(start, gain)) = rows.get(hit.packed_address()) else { break };
+            *index = start + columns[usize::from(hit.charge())];
+            raw += u64::from(hit.charge());
+            if CALIBRATES {
+                nominal += f64::from(hit.charge()) / gain;
+            }
+            added += 1;
         }
+        *charge = MemberCharge { raw, nominal };
+        *pending += added;
+        added
     }
 
     /// Counts the hits that [`Self::add_hits`] has left pending.
     pub fn count_pending(&mut self) {
         let table = &mut self.table[..];
-        self.pending_indexes.drain(..).for_each(|index| table[index as usize] += 1);
+        let indexes = &self.pending_indexes[..std::mem::take(&mut self.pending)];
+        indexes.iter().for_each(|&index| table[index as usize] += 1);
     }
 
-    /// Assigns a row of `table` to a channel that has not been seen before, and returns the index at which
-    /// the row starts.
+    /// Assigns a row of `table` to a channel that has not been seen before.
     #[cold]
-    fn add_channel(&mut self, input: PackedAddress) -> u32 {
+    fn add_channel(&mut self, input: PackedAddress, channel_map: &ChannelMap) {
         let address = input.address();
         let mut row = 0;
         if self.wanted.is_empty() || self.wanted.binary_search(&address).is_ok() {
@@ -163,19 +191,15 @@ impl Spectra {
             row = self.channels.len() * self.row_length();
             self.table.resize(row + self.row_length(), 0);
         }
-        self.row_starts.insert(input, row as u32);
-        row as u32
+        let gain = channel_map.channel(address).map_or(1.0, |channel| channel.gain);
+        self.rows.insert(input, (row as u32, gain));
     }
 
     /// Adds an event's hits to their channels' spectra. Also adds the event's total charge, corrected to
     /// nominal gain, to the `sum` spectrum.
     #[inline]
     pub fn add_event(&mut self, charge: u64, pulses: &[SortedHit], channel_map: &ChannelMap) {
-        let mut members = MemberCharge::default();
-        self.add_hits(pulses.iter().copied(), |pulse| {
-            members.raw += u64::from(pulse.charge());
-            members.nominal += channel_map.calibrate(pulse);
-        });
+        let members = self.add_hits::<_, true>(pulses, |pulse| pulse, channel_map);
         let index = self.axis.index_of(members.scale(charge).round());
         self.sum.get_or_insert_with(|| Spectrum::new(self.axis)).counts[index as usize] += 1;
     }

@@ -68,7 +68,7 @@ impl TableKind for HitRows {
     const COLUMNS: &[&str] = &["frame", "roc", "port", "slot", "channel", "charge", "time_ns"];
 
     fn add_rows(&mut self, input: &Shared<Hits>, buffer: &mut RowBuffer) {
-        input.iter().for_each(|hit| buffer.push(&hit_fields(hit)));
+        buffer.push_hits(input);
     }
 }
 

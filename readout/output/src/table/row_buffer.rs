@@ -4,16 +4,17 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::Compression;
 use parquet::data_type::{ByteArray, ByteArrayType, DoubleType, FloatType, Int64Type};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesPtr};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::TypePtr;
-use readout_data::{Cell, Column, ColumnKind, Event, State};
+use readout_data::{Cell, Column, ColumnKind, Event, Hits, State};
 
-use super::Format;
+use super::parquet_integers::write_integers;
+use super::{Format, hit_rows};
 
 /// The extra columns that follow a table's integer columns if an earlier actor sets events' states. The first
 /// is an integer, the next three are floats, and the last is text.
@@ -105,6 +106,18 @@ impl RowBuffer {
         self.push_event(fields, None, std::iter::empty());
     }
 
+    /// Adds a row for each hit. The table must have the columns of a hit table.
+    pub fn push_hits(&mut self, hits: &Hits) {
+        self.rows += hits.len();
+        match &mut self.encoded {
+            Encoded::Csv { text, row_end, .. } => hit_rows::append_to_csv(hits, row_end, text),
+            Encoded::Parquet { columns, .. } => {
+                hit_rows::append_to_columns(hits, &mut columns.integers);
+                self.run.iter().for_each(|&run| columns.runs.resize(self.rows, run));
+            }
+        }
+    }
+
     /// Like [`Self::push`], and takes the values of [`CLASSIFY_COLUMNS`] from `event`. `added` has a cell for
     /// each added column.
     #[inline]
@@ -176,9 +189,10 @@ impl RowBuffer {
         let Encoded::Parquet { schema, properties, columns } = &self.encoded else { return Ok(Vec::new()) };
         let mut file = SerializedFileWriter::new(Vec::new(), Arc::clone(schema), Arc::clone(properties))?;
         if !rows.is_empty() {
+            let descriptors = file.schema_descr().columns().to_vec();
             let mut group = file.next_row_group()?;
-            for values in &columns.integers {
-                write_column::<Int64Type>(&mut group, &values[rows.clone()])?;
+            for (column, values) in descriptors.iter().zip(&columns.integers) {
+                write_integers(&mut group, Arc::clone(column), &values[rows.clone()])?;
             }
             if self.is_classified {
                 for values in &columns.reals {
@@ -196,8 +210,8 @@ impl RowBuffer {
                     ColumnKind::Real => write_optional::<DoubleType>(&mut group, cells.map(real))?,
                 }
             }
-            if self.run.is_some() {
-                write_column::<Int64Type>(&mut group, &columns.runs[rows])?;
+            if let Some(column) = descriptors.last().filter(|_| self.run.is_some()) {
+                write_integers(&mut group, Arc::clone(column), &columns.runs[rows])?;
             }
             group.close()?;
         }
@@ -237,7 +251,7 @@ fn write_cell(cell: Cell, kind: ColumnKind, text: &mut Vec<u8>) {
 /// Builds the Parquet schema and empty columns. The first `integers` of `names` are integer columns.
 fn parquet_columns(names: &[&str], integers: usize, added: &[Column]) -> io::Result<Encoded> {
     let version = KeyValue::new("readout_table_version".into(), VERSION.to_owned());
-    let mut properties = WriterProperties::builder()
+    let properties = WriterProperties::builder()
         .set_dictionary_enabled(false)
         .set_compression(Compression::SNAPPY)
         // Write no page indexes: they hold offsets, which would be wrong once the row group is copied into
@@ -248,9 +262,6 @@ fn parquet_columns(names: &[&str], integers: usize, added: &[Column]) -> io::Res
     let mut fields = String::new();
     for (index, &name) in names.iter().enumerate() {
         fields += &if index < integers || name == RUN {
-            // Times rise slowly and the other integers have small ranges, so delta encoding packs them into
-            // few bits.
-            properties = properties.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
             format!("required int64 {name}; ")
         } else if let Some(column) = added.iter().find(|column| *column.name == *name) {
             format!("optional {} {name}; ", if column.kind == ColumnKind::Real { "double" } else { "int64" })

@@ -77,7 +77,7 @@ impl ToColumns for Hits {
 
 #[inline]
 fn copy<T>(isa: Isa, column: &mut [T], values: impl Iterator<Item = T>) {
-    isa.vectorise(|| column.iter_mut().zip(values).for_each(|(field, value)| *field = value));
+    isa.vectorise_closure(|| column.iter_mut().zip(values).for_each(|(field, value)| *field = value));
 }
 
 impl ToColumns for Events {
@@ -142,7 +142,7 @@ impl FromColumns<Hits> for Hits {
         let kept_bits =
             edited.charge.iter().zip(&*edited.keep).map(|(&charge, &keep)| charge & -i32::from(keep != 0));
         let mut all_bits = 0;
-        isa.vectorise(|| all_bits = kept_bits.fold(0, |all, bits| all | bits as u32));
+        isa.vectorise_closure(|| all_bits = kept_bits.fold(0, |all, bits| all | bits as u32));
         for (index, frame) in input.frames.iter().enumerate() {
             for (bank, words) in input.banks(frame) {
                 let charges = &edited.charge[first_row..];

@@ -61,11 +61,16 @@ impl<S> LinkTable<S> {
 
     #[inline]
     fn search(&self, key: LinkKey) -> Result<usize, usize> {
+        // With a few links, a scan is quicker, since their slices come in turn and its branches are
+        // predicted.
+        if let Some(index) = self.all.iter().take(8).position(|link| link.key == key) {
+            return Ok(index);
+        }
         self.all.binary_search_by_key(&key, |link| link.key)
     }
 
     /// Returns the link that a slice with this key belongs to, or `None` if the table has no room for it.
-    #[inline]
+    #[inline(always)]
     pub fn find_or_admit(
         &mut self,
         key: LinkKey,

@@ -19,6 +19,7 @@ pub fn has_valid_end_count(mask: u8) -> bool {
 
 impl<S> Builder<S> {
     /// Adds a slice from `sender`. Returns false if the slice is from an extra link that is not expected.
+    #[inline(always)]
     pub fn push(&mut self, sender: u64, key: LinkKey, slice: NumberedSlice<S>) -> bool {
         self.account.hold(&slice);
         let next_frame = self.next_frame();

@@ -89,8 +89,7 @@ impl ManifestWriter {
     /// Gives a run that is closing its final count, and passes the sum on to the run that continues it.
     pub(super) fn settle_stop_count(&mut self, closing: &mut Manifest, counts: &BTreeMap<String, Counts>) {
         let Some(stop) = &mut closing.stop_count else { return };
-        let counted = counts.get(&stop.actor).and_then(|counts| counts.get(&stop.counter));
-        stop.counted = counted.copied().unwrap_or(stop.counted);
+        stop.update(counts);
         let continues =
             |next: &&mut Manifest| next.continues.is_some_and(|earlier| earlier.run == closing.run);
         if let Some(next) = self.open.values_mut().find(continues).and_then(|next| next.stop_count.as_mut()) {

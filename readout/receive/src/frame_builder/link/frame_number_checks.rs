@@ -9,9 +9,26 @@ use crate::frame_builder::{NumberedSlice, REORDER_FRAMES, SliceAccount};
 
 impl<S> Link<S> {
     /// Queues a slice, holds it as doubtful, or sets it aside. `next_frame` is the first frame not yet built.
+    #[inline(always)]
     pub fn push(&mut self, mut slice: NumberedSlice<S>, next_frame: u64, account: &mut SliceAccount<S>) {
+        slice.is_in_sequence = self.counter.receive(slice.number);
+        // Nearly every slice is the next of a link that has nothing in doubt, and so passes every check.
+        if self.counter.newest().is_some_and(|newest| slice.number == newest + 1)
+            && slice.number >= next_frame
+            && self.slices.suspect.is_none()
+            && self.slices.rewound.is_empty()
+            && !self.has_restarted()
+            && !self.counter.is_repeat(slice.number, slice.fingerprint)
+        {
+            self.counter.accept(slice.number, slice.fingerprint);
+            return self.slices.insert(slice, account);
+        }
+        self.check(slice, next_frame, account);
+    }
+
+    #[inline(never)]
+    fn check(&mut self, slice: NumberedSlice<S>, next_frame: u64, account: &mut SliceAccount<S>) {
         let number = slice.number;
-        slice.is_in_sequence = self.counter.receive(number);
         if self.counter.continues_previous_run(number) {
             return account.set_aside(StrayReason::Unbuilt, slice);
         }

@@ -53,15 +53,21 @@ impl<S> SliceQueues<S> {
     /// Searches the accepted slices for a frame number. The result is that of a binary search.
     #[inline]
     pub fn search(&self, number: u64) -> Result<usize, usize> {
-        if self.accepted.back().is_none_or(|last| last.number < number) {
-            return Err(self.accepted.len());
-        }
         self.accepted.binary_search_by_key(&number, |slice| slice.number)
     }
 
     /// Inserts a slice among the accepted ones. If its frame already has a slice, sets one of them aside.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, slice: NumberedSlice<S>, account: &mut SliceAccount<S>) {
+        if self.accepted.back().is_none_or(|last| last.number < slice.number) {
+            self.accepted.push_back(slice);
+        } else {
+            self.insert_among(slice, account);
+        }
+    }
+
+    #[cold]
+    fn insert_among(&mut self, slice: NumberedSlice<S>, account: &mut SliceAccount<S>) {
         match self.search(slice.number) {
             Ok(index) if self.accepted[index].fingerprint == slice.fingerprint => {
                 account.set_aside(StrayReason::Repeated, slice);
@@ -73,7 +79,6 @@ impl<S> SliceQueues<S> {
                 account.set_aside(StrayReason::Wild, wild);
             }
             Ok(_) => account.set_aside(StrayReason::Conflicting, slice),
-            Err(index) if index == self.accepted.len() => self.accepted.push_back(slice),
             Err(index) => self.accepted.insert(index, slice),
         }
     }

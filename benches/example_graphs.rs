@@ -1,49 +1,72 @@
-//! Benchmarks configs/pi0.toml at a high trigger rate, and the cost of `define`.
-
-use serde_json::Value;
+//! Benchmarks the example graphs, each against its finders alone, and the cost of `define`.
 
 use crate::process::Dir;
-use crate::timing_helpers::{Spread, TRIALS, make_file, on_appliance_core, read_cost, report_target};
+use crate::timing_helpers::{Spread, TRIALS, make_file, report_target, run_graph, run_on_one_core};
 
-/// Runs graph.toml on one core. Returns the CPU seconds of all its threads and programs, and its summary.
-fn run_graph(dir: &Dir, graph: &str) -> (f64, Value) {
-    std::fs::write(dir.path("graph.toml"), graph).unwrap();
-    let timer = format!("{} time -q -o cost -f %U,%S,%M", on_appliance_core());
-    dir.run(&format!("{timer} readout run graph.toml --summary summary.json"));
-    let _ = std::fs::remove_dir_all(dir.path("runs"));
-    let cost = read_cost(dir);
-    (cost.cpu_seconds, cost.summary)
+/// Returns an example graph that reads the file `data`, with only the actors that `is_kept` accepts.
+fn example(text: &str, is_kept: impl Fn(&str) -> bool) -> String {
+    let mut graph: toml::Table = text.replace(":8080", ":0").parse().unwrap();
+    let actors = graph["actors"].as_table_mut().unwrap();
+    actors.retain(|name, _| is_kept(name));
+    actors["vtp"] = toml::toml! { engine = "file-source" files = "data" }.into();
+    graph.to_string()
+}
+
+pub fn desy() -> bool {
+    const SECONDS: f64 = 3.0;
+    println!("\nconfigs/desy.toml without its recorder, at a million showers a second, by CPU time:");
+    println!("median (range) of {TRIALS}\n");
+    let dir = Dir::new();
+    std::fs::write(dir.path("desy-map.csv"), include_str!("../configs/desy-map.csv")).unwrap();
+    let graph = example(include_str!("../configs/desy.toml"), |actor| actor != "raw");
+    dir.run(&format!("hw-sim --scenario desy --beam-hz 1000000 --seconds {SECONDS} --to data"));
+    dir.run("sync data");
+    let trials = [(); TRIALS].map(|()| {
+        let (bare, found) =
+            run_on_one_core(&dir, "cluster data --count --mode density --min-hits 3 --window-ns 20");
+        let (whole, summary) = run_graph(&dir, &graph);
+        let showers = summary["actors"]["beam-events"]["rows"].as_f64().unwrap();
+        assert!(showers > 0.9e6 * SECONDS && summary["hits"]["decoded"] == found["hits"]["decoded"]);
+        let hits = found["hits"]["decoded"].as_f64().unwrap();
+        [whole / SECONDS, hits / whole / 1e6, hits / bare / 1e6, whole / bare]
+    });
+    let [cores, whole, bare, ratio] = [0, 1, 2, 3].map(|at| Spread::of(trials.map(|trial| trial[at])));
+    println!("| cores | million hits a second | the same for `cluster --count` | cost ÷ that of `cluster` |");
+    println!("|---|---|---|---|\n| {cores:.2} | {whole:.1} | {bare} | {ratio:.1} |");
+    report_target("at most 4 times the cost of `cluster --count`", ratio.median() <= 4.0)
 }
 
 pub fn pi0() -> bool {
-    println!("\nAll of configs/pi0.toml from a file, on one core: median (range) of {TRIALS}\n");
+    const SECONDS: f64 = 3.0;
+    const FINDERS: [&str; 6] = ["vtp", "hits", "map", "ecal", "scint", "veto"];
+    println!("\nAll of configs/pi0.toml from a file, by CPU time: median (range) of {TRIALS}\n");
     let dir = Dir::new();
     std::fs::write(dir.path("pi0-map.csv"), include_str!("../configs/pi0-map.csv")).unwrap();
-    let graph = include_str!("../configs/pi0.toml")
-        .replace("\"vtp-source\"\nlisten = \"tcp://127.0.0.1:46100\"", "'file-source'\nfiles = 'data'")
-        .replace(":8080", ":0");
-    println!("| decays a second | triggers for each second of data | cores | triggers for each CPU second |");
+    let graph = example(include_str!("../configs/pi0.toml"), |_| true);
+    let finders = example(include_str!("../configs/pi0.toml"), |actor| FINDERS.contains(&actor));
+    println!("| triggers a second | cores | triggers for each CPU second | cost ÷ the finders' |");
     println!("|---|---|---|---|");
-    let [_, busiest] = [2000, 100_000].map(|decay_hz| {
-        const SECONDS: f64 = 3.0;
+    let [(_, quiet_ratio), (busiest, busy_ratio)] = [2000, 100_000].map(|decay_hz| {
         dir.run(&format!(
             "hw-sim --scenario pi0 --to data --seconds {SECONDS} --decay-hz {decay_hz} --truth truth.json"
         ));
         dir.run("sync data");
         let accepted = dir.json("truth.json")["pi0"]["accepted_decays"].as_f64().unwrap();
         let trials = [(); TRIALS].map(|()| {
+            let (bare, found) = run_graph(&dir, &finders);
             let (seconds, summary) = run_graph(&dir, &graph);
             let count = |pointer: &str| summary.pointer(pointer).unwrap().as_f64().unwrap();
             assert!(count("/actors/pairs/rows") > 0.9 * accepted && count("/recorded/missed_frames") == 0.0);
-            (seconds, count("/actors/trig/triggers"))
+            assert_eq!(summary["actors"]["ecal"], found["actors"]["ecal"]);
+            let triggers = count("/actors/trig/triggers");
+            [triggers / SECONDS, seconds / SECONDS, triggers / seconds, seconds / bare]
         });
-        let triggers = trials[0].1;
-        let cores = Spread::of(trials.map(|(seconds, _)| seconds / SECONDS));
-        let rate = Spread::of(trials.map(|(seconds, _)| triggers / seconds));
-        println!("| {decay_hz} | {:.0} | {cores:.2} | {rate} |", triggers / SECONDS);
-        rate.median()
+        let [triggers, cores, rate, ratio] = [0, 1, 2, 3].map(|at| Spread::of(trials.map(|trial| trial[at])));
+        println!("| {:.0} | {cores:.2} | {rate} | {ratio:.1} |", triggers.median());
+        (rate.median(), ratio.median())
     });
     report_target("100,000 triggers a second", busiest >= 1e5)
+        & report_target("at most 5 times the cost of its finders", quiet_ratio.max(busy_ratio) <= 5.0)
 }
 
 pub fn define() -> bool {
