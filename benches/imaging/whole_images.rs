@@ -181,18 +181,15 @@ pub fn wsclean() -> bool {
         };
         let ours = format!("readout image sky.ms --size {size} --cell {arcsec}arcsec -o out.fits");
         let theirs = || {
-            let flags =
-                "-j 1 -quiet -use-wgridder -wgridder-accuracy 1e-4 -weight natural -no-update-model-required";
+            // By default WSClean makes a smaller image and resamples it, which is wrong by 1e-3.
+            let flags = "-j 1 -quiet -use-wgridder -wgridder-accuracy 1e-4 -no-small-inversion \
+                         -weight natural -no-update-model-required";
             let geometry = format!("-size {size} {size} -scale {arcsec}asec");
             let command = format!(
                 "{} env OPENBLAS_NUM_THREADS=1 wsclean {flags} {geometry} sky.ms",
                 on_appliance_core()
             );
-            let (seconds, image) = run(&command, "wsclean-dirty.fits");
-            // WSClean divides each pixel by n.
-            let square = |at: usize| (at.abs_diff(size / 2) as f64 * field.cell_rad()).powi(2);
-            let n = |index: usize| (1.0 - square(index % size) - square(index / size)).sqrt();
-            (seconds, image.iter().enumerate().map(|(index, pixel)| pixel * n(index)).collect())
+            run(&command, "wsclean-dirty.fits")
         };
         let [one_core, theirs, _] = compare(
             &field.name(),

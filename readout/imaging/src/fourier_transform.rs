@@ -103,18 +103,17 @@ impl Imager {
     pub fn new(size: usize, method: Method, isa: Isa) -> Self {
         assert!(size >= MIN_SIZE && size.is_multiple_of(2), "an image cannot be {size} pixels wide");
         let mut accumulator = Accumulator::new(size, isa);
-        let mut gridder = (method != Method::Incremental).then(|| Gridder::new(size, isa));
         let w_term = WTerm::new(size, 0.0);
-        let max_pending = match &mut gridder {
-            None => BLOCK_POINTS,
-            Some(gridder) if method == Method::Auto => measure_crossover(&mut accumulator, gridder, &w_term),
-            Some(_) => 0,
+        let max_pending = match method {
+            Method::Incremental => BLOCK_POINTS,
+            Method::Auto => measure_crossover(&mut accumulator, &mut Gridder::new(size, isa), &w_term),
+            Method::Fft => 0,
         };
         Self {
             size,
             w_term,
             accumulator,
-            gridder,
+            gridder: (method != Method::Incremental).then(|| Gridder::new(size, isa)),
             w_gridder: WGridder::new(size, isa),
             pending: Vec::with_capacity(max_pending),
             pending_with_w: Vec::new(),

@@ -40,18 +40,17 @@ pub struct Gridder {
 impl Gridder {
     pub fn new(size: usize, isa: Isa) -> Self {
         let cells = 2 * size;
-        let lines = size + TAPS;
         let along_v = FftPlanner::new().plan_fft_forward(cells);
         let along_u = RealFftPlanner::new().plan_fft_inverse(cells);
         Self {
             isa,
             size,
-            grid: vec![Complex64::ZERO; lines * (cells + TAPS)],
+            grid: Vec::new(),
             is_blank: true,
             taps: TapTable::new(),
             gains: gains_across(size),
             fft_lines: vec![Complex32::ZERO; LINES_PER_FFT * cells],
-            terms: vec![Complex32::ZERO; size * lines],
+            terms: Vec::new(),
             row: vec![0.0; cells],
             scratch: vec![Complex32::ZERO; along_v.get_inplace_scratch_len().max(along_u.get_scratch_len())],
             along_v,
@@ -63,8 +62,19 @@ impl Gridder {
         self.is_blank
     }
 
+    /// The grid is made when it is first needed, since points with a w term do not use it.
+    fn allocate(&mut self) {
+        let lines = self.size + TAPS;
+        self.grid.resize(lines * (2 * self.size + TAPS), Complex64::ZERO);
+        self.terms.resize(self.size * lines, Complex32::ZERO);
+    }
+
     pub fn spread(&mut self, points: &[Point]) {
-        self.is_blank &= points.is_empty();
+        if points.is_empty() {
+            return;
+        }
+        self.allocate();
+        self.is_blank = false;
         self.isa.vectorise(Spread { gridder: self, points });
     }
 
@@ -76,6 +86,7 @@ impl Gridder {
 
     /// Transforms the grid, adds the result to `image`, and leaves the grid empty.
     pub fn transform(&mut self, image: &mut [f64]) {
+        self.allocate();
         self.transform_along_v();
         self.transform_along_u(image);
         self.is_blank = true;

@@ -30,7 +30,7 @@ use super::w_term::{NEGLIGIBLE_RAD, WTerm, greatest_w};
 const PLANE_TURNS: f64 = 0.25;
 /// The number of offsets for which the taper along w is tabulated.
 const TAPER_STEPS: usize = 2048;
-/// Each thread needs up to 24 bytes a pixel. There are only as many as have this many pixels between them.
+/// Each thread needs up to 20 bytes a pixel. There are only as many as have this many pixels between them.
 const MAX_PIXELS_OF_THREADS: usize = 1 << 26;
 /// Fewer points and pixels than this are not worth a second thread.
 const MIN_SHARED_WORK: usize = 1 << 16;
@@ -140,9 +140,9 @@ impl WGridder {
         let rows = image.chunks_mut(self.size).zip(own.sum.chunks_mut(self.size)).zip(&self.gains);
         for (y, ((pixels, sums), row_gain)) in rows.enumerate() {
             for (((pixel, sum), gain), offset) in
-                pixels.iter_mut().zip(sums).zip(&self.gains).zip(w_term.offsets(y, 0))
+                pixels.iter_mut().zip(sums).zip(&self.gains).zip(w_term.offsets(y))
             {
-                *pixel += std::mem::take(sum) * row_gain * gain * gain_along_w(offset);
+                *pixel += f64::from(std::mem::take(sum)) * row_gain * gain * gain_along_w(offset);
             }
         }
     }

@@ -22,7 +22,8 @@ pub enum Need {
 /// The value of n − 1 in each pixel of an image.
 pub struct WTerm {
     size: usize,
-    cell_rad: f64,
+    /// The square of the direction cosine of each column, or of each row.
+    squares: Vec<f64>,
     /// The value in the corners, which is the lowest.
     pub lowest: f64,
     /// The most by which a pixel's value differs from the sum of the values of its column and its row.
@@ -32,6 +33,7 @@ pub struct WTerm {
 }
 
 /// Returns n − 1 at direction cosines whose squares add up to `sum`. Beyond the horizon, n is taken as 0.
+#[inline(always)]
 fn n_minus_1(sum: f64) -> f64 {
     let sum = sum.min(1.0);
     -sum / (1.0 + (1.0 - sum).sqrt())
@@ -42,7 +44,8 @@ impl WTerm {
         let edge = (cell_rad * (size / 2) as f64).powi(2);
         let lowest = n_minus_1(2.0 * edge);
         let inseparable = if 2.0 * edge < 1.0 { 2.0 * n_minus_1(edge) - lowest } else { 1.0 };
-        Self { size, cell_rad, lowest, inseparable, rows: OnceLock::new() }
+        let squares = (0..size).map(|at| (cell_rad * at.abs_diff(size / 2) as f64).powi(2)).collect();
+        Self { size, squares, lowest, inseparable, rows: OnceLock::new() }
     }
 
     #[inline]
@@ -63,21 +66,20 @@ impl WTerm {
     }
 
     /// How far each value of the row `y` is from [`Self::middle`], from −1 in the centre to 1 in the corners.
-    /// They start at the column `x`.
     #[inline(always)]
-    pub fn offsets(&self, y: usize, x: usize) -> impl Iterator<Item = f64> {
+    pub fn offsets(&self, y: usize) -> impl Iterator<Item = f64> {
         let scale = self.middle().recip();
-        self.row(y)[x..].iter().map(move |n_minus_1| n_minus_1 * scale - 1.0)
+        let row = self.squares[y];
+        self.squares.iter().map(move |column| n_minus_1(column + row) * scale - 1.0)
     }
 
     /// The values of the row with index `y`. The image is square, so the central row is also the central
     /// column.
     pub fn row(&self, y: usize) -> &[f64] {
         let half = self.size / 2;
-        let square = |pixels: usize| (self.cell_rad * pixels as f64).powi(2);
-        let row =
-            |distance| (0..self.size).map(move |x| n_minus_1(square(x.abs_diff(half)) + square(distance)));
-        let rows = self.rows.get_or_init(|| (0..=half).flat_map(row).collect());
+        let row = |row: f64| self.squares.iter().map(move |column| n_minus_1(column + row));
+        let rows =
+            self.rows.get_or_init(|| self.squares[..=half].iter().rev().copied().flat_map(row).collect());
         &rows[y.abs_diff(half) * self.size..][..self.size]
     }
 }

@@ -31,10 +31,13 @@ pub struct TermTransform {
     block: Vec<Complex32>,
     /// The strips that have been transformed along v.
     strips: Vec<usize>,
-    /// For each of those strips and each row of the image, one number from each of the strip's lines.
-    transformed: Vec<[Complex32; STRIP_LINES]>,
+    /// A list for every [`STRIP_LINES`] rows of the image. For each of those strips and each of its rows, it
+    /// has one number from each of the strip's lines.
+    transformed: Vec<Vec<[Complex32; STRIP_LINES]>>,
     /// The sum of the terms so far, with the taper of the gridding kernel.
-    pub sum: Vec<f64>,
+    pub sum: Vec<f32>,
+    /// The factors of the current row, from its first pixel to its central one. The other side mirrors them.
+    factors: Vec<Complex32>,
 }
 
 impl TermTransform {
@@ -48,8 +51,10 @@ impl TermTransform {
             lines: vec![Complex64::ZERO; 2 * STRIP_LINES * (2 * size + MARGIN)],
             block: vec![Complex32::ZERO; STRIP_LINES * (2 * size + MARGIN)],
             strips: Vec::new(),
-            transformed: Vec::new(),
-            sum: vec![0.0; size * size],
+            transformed: vec![Vec::new(); size.div_ceil(STRIP_LINES)],
+            // Pages of 0.0 would come from the kernel unwritten, and each would then fault twice.
+            sum: vec![-0.0; size * size],
+            factors: vec![Complex32::ZERO; size / 2 + 1],
         }
     }
 
@@ -86,16 +91,16 @@ impl TermTransform {
         let stride = cells + MARGIN;
         let lines = self.lines[strip % 2 * STRIP_LINES * stride..].chunks_exact_mut(stride);
         for (line, narrow) in lines.zip(self.block.chunks_exact_mut(stride)) {
-            for (narrow, wide) in narrow.iter_mut().zip(line) {
-                let wide = std::mem::take(wide);
+            for (narrow, wide) in narrow.iter_mut().zip(&*line) {
                 *narrow = Complex32::new(wide.re as f32, wide.im as f32);
             }
+            line.fill(Complex64::ZERO);
             self.fft.process_with_scratch(wrap(narrow), &mut self.scratch);
         }
-        let block = &self.block[..];
-        for rows in [cells - self.size / 2..cells, 0..self.size / 2] {
-            let lines: [_; STRIP_LINES] = std::array::from_fn(|line| &block[line * stride..][rows.clone()]);
-            self.transformed.extend((0..rows.len()).map(|y| std::array::from_fn(|line| lines[line][y])));
+        let half = self.size / 2;
+        let lines: [_; STRIP_LINES] = std::array::from_fn(|line| &self.block[line * stride..][..cells]);
+        for (y, cell) in (cells - half..cells).chain(0..half).enumerate() {
+            self.transformed[y / STRIP_LINES].push(std::array::from_fn(|line| lines[line][cell]));
         }
         self.strips.push(strip);
     }
@@ -106,26 +111,32 @@ impl TermTransform {
         let size = self.size;
         let half = size / 2;
         let stride = 2 * size + MARGIN;
-        for first in (0..size).step_by(STRIP_LINES) {
+        for (first, transformed) in (0..size).step_by(STRIP_LINES).zip(&mut self.transformed) {
             self.block.fill(Complex32::ZERO);
-            for (strip, rows) in self.strips.iter().zip(self.transformed.chunks_exact(size)) {
-                for (row, numbers) in self.block.chunks_exact_mut(stride).zip(&rows[first..]) {
+            for (strip, rows) in
+                self.strips.iter().zip(transformed.chunks_exact(STRIP_LINES.min(size - first)))
+            {
+                for (row, numbers) in self.block.chunks_exact_mut(stride).zip(rows) {
                     row[strip * STRIP_LINES..][..STRIP_LINES].copy_from_slice(numbers);
                 }
             }
+            transformed.clear();
             for (y, row) in (first..size).zip(self.block.chunks_exact_mut(stride)) {
                 let row = wrap(row);
                 self.fft.process_with_scratch(row, &mut self.scratch);
-                for (x, values) in [(0, &row[3 * half..]), (half, &row[..half])] {
-                    let sums = &mut self.sum[y * size + x..];
-                    for ((sum, value), offset) in sums.iter_mut().zip(values).zip(w_term.offsets(y, x)) {
-                        *sum += f64::from((value * factor(offset)).re);
-                    }
+                for (place, offset) in self.factors.iter_mut().zip(w_term.offsets(y)) {
+                    *place = factor(offset);
+                }
+                let (before, after) = self.sum[y * size..][..size].split_at_mut(half);
+                for ((sum, value), factor) in before.iter_mut().zip(&row[3 * half..]).zip(&self.factors) {
+                    *sum += (value * factor).re;
+                }
+                for ((sum, value), factor) in after.iter_mut().zip(&*row).zip(self.factors.iter().rev()) {
+                    *sum += (value * factor).re;
                 }
             }
         }
         self.strips.clear();
-        self.transformed.clear();
     }
 }
 
