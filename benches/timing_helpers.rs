@@ -95,9 +95,10 @@ pub fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 /// Runs `work`, and returns the CPU seconds of this process and of the programs that `work` ran, and its
 /// result.
 pub fn cpu_timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let before = cpu_seconds().unwrap();
+    let now = || cpu_seconds().unwrap().iter().sum::<f64>();
+    let before = now();
     let result = work();
-    (cpu_seconds().unwrap() - before, result)
+    (now() - before, result)
 }
 
 /// Runs `readout` on one core. Returns the CPU seconds of all its threads and programs, and its summary.

@@ -50,7 +50,9 @@ def subtable(name):
 
 rows, shape = len(uvw), [channels, 2]
 arrays = [
-    tables.makearrcoldesc(name, zero, shape=shape, valuetype=kind, datamanagertype="TiledColumnStMan", datamanagergroup=name)
+    tables.makearrcoldesc(
+        name, zero, shape=shape, valuetype=kind, datamanagertype="TiledColumnStMan", datamanagergroup=name
+    )
     for name, zero, kind in [("DATA", 0j, "complex"), ("FLAG", False, "boolean")]
 ]
 fill(
@@ -66,9 +68,24 @@ fill(
     SIGMA=np.ones((rows, 2)),
 )
 widths = [np.full(channels, 1e8 / channels)]
-fill(subtable("SPECTRAL_WINDOW"), 1, NUM_CHAN=[channels], CHAN_FREQ=[hz], CHAN_WIDTH=widths, EFFECTIVE_BW=widths)
+fill(
+    subtable("SPECTRAL_WINDOW"),
+    1,
+    NUM_CHAN=[channels],
+    CHAN_FREQ=[hz],
+    CHAN_WIDTH=widths,
+    EFFECTIVE_BW=widths,
+)
 fill(subtable("POLARIZATION"), 1, NUM_CORR=[2], CORR_TYPE=[[9, 12]])
 fill(subtable("DATA_DESCRIPTION"), 1)
-fill(subtable("FIELD"), 1, **{f"{name}_DIR": [[[1.0, DECLINATION]]] for name in ["PHASE", "DELAY", "REFERENCE"]})
-fill(subtable("ANTENNA"), ANTENNAS, POSITION=antennas + 6.37e6 * np.array([np.cos(LATITUDE), 0, np.sin(LATITUDE)]))
+fill(
+    subtable("FIELD"),
+    1,
+    **{f"{name}_DIR": [[[1.0, DECLINATION]]] for name in ["PHASE", "DELAY", "REFERENCE"]},
+)
+fill(
+    subtable("ANTENNA"),
+    ANTENNAS,
+    POSITION=antennas + 6.37e6 * np.array([np.cos(LATITUDE), 0, np.sin(LATITUDE)]),
+)
 fill(subtable("OBSERVATION"), 1, TELESCOPE_NAME=["simulated"])

@@ -163,7 +163,7 @@ fn a_graph_s_cost_is_charged_to_its_actors_and_its_outputs_are_left_alone() {
     std::fs::write(dir.path("graph.toml"), graph).unwrap();
     std::fs::write(dir.path("events.csv"), "kept").unwrap();
     let ended = dir.run("readout bench --graph graph.toml data --json cost.json");
-    assert!(ended.err.contains("`et` is left out") && ended.out.contains("times this load"), "{}", ended.err);
+    assert!(ended.err.contains("`et` is left out") && ended.out.contains("One core"), "{}", ended.err);
     assert!(dir.text("events.csv") == "kept" && !dir.path("runs").exists());
 
     let cost = dir.json("cost.json");
@@ -175,9 +175,54 @@ fn a_graph_s_cost_is_charged_to_its_actors_and_its_outputs_are_left_alone() {
     };
     let each = ["vtp", "raw", "hits", "beam", "table"].map(seconds);
     assert!(actors.len() == each.len() && each.iter().all(|&seconds| seconds > 0.0), "{cost}");
-    assert!(each.iter().sum::<f64>() <= cost["cpu_seconds"].as_f64().unwrap(), "{cost}");
+    assert!(each.iter().sum::<f64>() <= cost["cpu_seconds"].as_f64().unwrap() + 1e-9, "{cost}");
     assert!(seconds("table") > seconds("hits"), "formatting rows costs more than checking words: {cost}");
 
     dir.start("readout bench --graph graph.toml").exits(2).logged("<DATA>");
     dir.start("readout bench --graph graph.toml data --paths udp").exits(2).logged("cannot be used with");
+}
+
+#[test]
+fn no_cost_is_given_for_work_that_was_not_the_live_work() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --links 2 --hits 100 --frames 200");
+    dir.run("hw-sim --to short --links 2 --hits 100 --frames 200 --frame-ns 32768");
+    let bench = |more: &str, arguments: &str| {
+        let graph = "actors.vtp = { engine = 'vtp-source', listen = 'tcp://127.0.0.1:0', links = 6 }
+            actors.hits = { engine = 'fadc-decoder', inputs = ['vtp'] }
+            actors.beam = { engine = 'acwec', inputs = ['hits'] }";
+        dir.write("graph.toml", format!("{graph}\n{more}"));
+        dir.start(&format!("readout bench --graph graph.toml {arguments}"))
+    };
+    bench("", "data").exits(0).logged("2 links of the data, and the graph has 6").logged("under 1 s");
+    bench("", "short").exits(1).logged("`frame_ns`");
+    dir.start("env READOUT_ISA=AVX readout bench --graph graph.toml data").exits(2).logged("portable");
+
+    dir.write_file_graph(&[
+        "actors.beam = { engine = 'acwec', inputs = ['hits'] }",
+        "actors.kept = { engine = 'event-recorder', inputs = ['beam'] }",
+    ]);
+    dir.run("readout run graph.toml");
+    bench("", "runs/run-000001").exits(2).logged("only triggered hits");
+}
+
+#[test]
+#[ignore = "needs the SDK, which scripts/test prepares"]
+fn a_program_s_work_is_its_actor_s_and_its_waiting_is_told() {
+    let dir = Dir::new();
+    dir.run("hw-sim --to data --links 2 --hits 100 --frames 10");
+    dir.write_file_graph(&["actors.own = { engine = 'process', inputs = ['hits'], takes = 'hits', \
+                            command = ['python3', 'own.py'], on_failure = 'bypass', deadline_ms = 60000 }"]);
+    let bench = |statement: &str| {
+        let program =
+            "import readout, sys, time\nfor batch in readout.batches():\n    start = time.process_time()";
+        dir.write("own.py", format!("{program}\n    {statement}\n"));
+        dir.start("readout bench --graph graph.toml data --json cost.json")
+    };
+    bench("while time.process_time() < start + 0.5: pass").exits(0);
+    let costliest = &dir.json("cost.json")["actors"][0];
+    assert!(costliest["name"] == "own" && costliest["cpu_seconds"].as_f64() >= Some(0.5), "{costliest}");
+    let out = bench("time.sleep(1)").exits(0).out;
+    assert!(out.contains("does not keep up") && out.contains("s of waiting"), "{out}");
+    bench("sys.exit(3)").exits(1).logged("`own` has failed");
 }

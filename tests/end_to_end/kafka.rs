@@ -195,6 +195,63 @@ fn the_run_of_a_sender_that_is_stopped_gives_way_to_the_next() {
     cluster.start_sending("uv", "").exits(0);
     imager.exits(0).logged("a run has no end");
     cluster.assert_image_is_local();
+    assert!(!cluster.dir.path("out.1.fits").exists());
+}
+
+#[test]
+fn a_graph_waits_for_the_run_that_it_sends_and_keeps_the_image_of_an_earlier_one() {
+    let cluster = Cluster::with_observation();
+    cluster.start_sending("uv", "channels = '3'").exits(0);
+    let graph = [
+        "actors.file = { engine = 'uvfits-source', file = 'data', play_seconds = 3 }",
+        &cluster.actor("out", "sink", "uv", "inputs = 'file'"),
+        &cluster.actor("uv", "source", "uv", "stop_at_end = true"),
+        &format!("actors.imager = {{ engine = 'imager', inputs = 'uv', {GEOMETRY} }}"),
+        "actors.fits = { engine = 'image-file', inputs = 'imager', path = 'out.fits' }",
+    ];
+    cluster.start("both", &graph).exits(0).logged("the run before is now out.1.fits");
+    cluster.assert_image_is_local();
+    cluster.dir.run("readout image data --size 400 --cell 1arcsec --channels 3 -o local.fits");
+    cluster.dir.run("mv out.1.fits out.fits");
+    cluster.assert_image_is_local();
+}
+
+#[test]
+fn images_are_summed_only_if_they_have_each_partition_of_one_run_once() {
+    let cluster = Cluster::with_observation();
+    for topic in ["uv", "other"] {
+        cluster.start_sending(topic, "").exits(0);
+    }
+    let parts = [("a", "uv", "0, 1"), ("b", "uv", "1, 2, 3"), ("c", "uv", "2"), ("d", "other", "2, 3")];
+    for (name, topic, partitions) in parts {
+        let more = format!("partitions = [{partitions}], group = '{name}', stop_at_end = true");
+        let imager = "actors.imager = { engine = 'imager', inputs = 'uv', size = 16, cell = '1arcsec' }";
+        let sink = cluster.actor("out", "sink", name, "inputs = 'imager'");
+        cluster.start(name, &[&cluster.actor("uv", "source", topic, &more), imager, &sink]).exits(0);
+    }
+    let sum = |other: &str| {
+        let [one, two] = [("one", "a"), ("two", other)].map(|(name, topic)| {
+            let more = format!("gives = 'images', group = '{name}-{other}', stop_at_end = true");
+            cluster.actor(name, "source", topic, &more)
+        });
+        let file = "actors.file = { engine = 'image-file', inputs = ['one', 'two'], path = 'out.fits' }";
+        cluster.start("sum", &[&one, &two, file])
+    };
+    sum("b").exits(1).logged("the groups a and b both image partition 1");
+    sum("d").exits(1).logged("parts of different runs");
+    let ended = sum("c").exits(0);
+    ended.logged("only the partitions [0, 1, 2] of 4");
+    assert!(!ended.err.contains("2 runs"), "{}", ended.err);
+}
+
+#[test]
+fn two_senders_at_once_are_named() {
+    let cluster = Cluster::with_observation();
+    let one = cluster.observation();
+    cluster.start_sending("other", "channels = '3'").exits(0);
+    cluster.put("uv", &[&one[..4], &cluster.messages("other")[..4], &one[4..]].concat());
+    cluster.start_imaging("uv").exits(3).logged("while another sender used the topic");
+    cluster.assert_image_is_local();
 }
 
 #[test]
@@ -310,6 +367,31 @@ fn a_service_that_is_stopped_in_mid_run_goes_on_with_the_next_event() {
     eventually("all events have come", || lines() > all.len());
     stop(service, 0);
     assert_eq!(ids("later-event-table.csv"), all);
+}
+
+#[test]
+fn a_job_that_is_stopped_takes_its_run_again_and_one_with_no_run_leaves_its_table() {
+    let cluster = Cluster::new();
+    let dir = &cluster.dir;
+    send_hits_and_events(&cluster);
+    let messages = cluster.messages("events");
+    let source = cluster.actor("events", "source", "later", "gives = 'events', stop_at_end = true");
+    let start = || cluster.start("later", &[&source, &tables("later")]);
+    let ids = |name: &str| Vec::from_iter(dir.table(name).iter().map(|row| row.integer("event")));
+    cluster.put("later", &messages[..4]);
+    let job = start();
+    eventually("some events have come", || {
+        std::fs::read_to_string(dir.path("later-event-table.csv")).is_ok_and(|text| text.lines().count() > 1)
+    });
+    stop(job, 0).logged("stopped before the end");
+    cluster.put("later", &messages[4..]);
+    start().exits(0);
+    assert_eq!(ids("later-event-table.csv"), ids("local-event-table.csv"));
+
+    let mut job = start();
+    job.wait_for("give a new `group`");
+    stop(job, 3).logged("is left as it was");
+    assert_eq!(ids("later-event-table.csv"), ids("local-event-table.csv"));
 }
 
 #[test]

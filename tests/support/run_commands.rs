@@ -149,6 +149,10 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let lines = Vec::from_iter(self.log.lines().map(str::to_owned).chain(self.lines.try_iter()));
+            println!("{}\n{}", lines[0], lines[lines.len().saturating_sub(20).max(1)..].join("\n"));
+        }
         if self.child.try_wait().is_ok_and(|status| status.is_none()) {
             self.signal(Signal::SIGKILL);
         }

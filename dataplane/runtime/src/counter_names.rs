@@ -152,6 +152,9 @@ declare_counters! {
     CPU_NS: CounterName = "cpu_ns" {
         meaning: "The CPU time of an actor's threads. Only `readout bench --graph` counts it.",
     }
+    PROGRAM_CPU_NS: CounterName = "program_cpu_ns" {
+        meaning: "The CPU time of an actor's program, since it started up. It is counted likewise.",
+    }
     BYPASSED: CounterFamily = "bypassed.DATA" {
         meaning: "Hits or events that went round an actor while it was down.",
         advice: "Fix the actor's engine, then `ctl restart` the actor.",

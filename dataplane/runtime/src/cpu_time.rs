@@ -13,6 +13,11 @@ pub fn count_cpu_time() {
     IS_COUNTED.store(true, Ordering::Relaxed);
 }
 
+/// Whether [`count_cpu_time`] has been called.
+pub fn is_cpu_time_counted() -> bool {
+    IS_COUNTED.load(Ordering::Relaxed)
+}
+
 /// The CPU time of the current thread that has been charged to some actor.
 pub(crate) struct CpuClock {
     charged_ns: u64,
@@ -21,7 +26,7 @@ pub(crate) struct CpuClock {
 impl CpuClock {
     /// Returns `None` unless CPU time is counted.
     pub fn of_this_thread() -> Option<Self> {
-        IS_COUNTED.load(Ordering::Relaxed).then_some(Self { charged_ns: 0 })
+        is_cpu_time_counted().then_some(Self { charged_ns: 0 })
     }
 
     /// Charges the time since the last call to the actor that has these counters.

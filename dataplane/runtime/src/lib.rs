@@ -62,7 +62,7 @@ pub use byte_pool::{Buffer, BytePool, Bytes};
 pub use cold_thread::spawn_cold;
 pub use counter_names::{CounterFamily, CounterName, CounterSpec};
 pub use counters::{Counter, Counters, Counts};
-pub use cpu_time::count_cpu_time;
+pub use cpu_time::{count_cpu_time, is_cpu_time_counted};
 pub use data_type::{Data, DataType, Joined, SpliceInput, Splicer};
 pub use engine::{Control, Engine, Sink};
 pub use engine_failure::{Blocked, Error, OnFailure, Result};

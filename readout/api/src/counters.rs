@@ -5,7 +5,9 @@
 //! registry, and `UPDATE_DOCS=1 cargo test -p readout-api` rewrites them.
 
 use readout_runtime::counter_names;
-pub use readout_runtime::counter_names::{BYPASSED, CPU_NS, DEAD_FRAMES, FAILURES, MISSED, RESTARTS};
+pub use readout_runtime::counter_names::{
+    BYPASSED, CPU_NS, DEAD_FRAMES, FAILURES, MISSED, PROGRAM_CPU_NS, RESTARTS,
+};
 pub use readout_runtime::{CounterFamily, CounterName, CounterSpec};
 use serde_json::Value;
 
@@ -334,6 +336,9 @@ readout_runtime::declare_counters! {
         meaning: "Messages that the brokers have stored for a sink, or that a source has fetched.",
         manual: "kafka.md",
     }
+    KAFKA_RUNS: CounterName = "kafka.runs" {
+        meaning: "Runs that a source has taken from its topic.",
+    }
     KAFKA_BYTES: CounterName = "kafka.bytes" {
         meaning: "Bytes in those messages, before compression.",
     }
@@ -356,7 +361,7 @@ readout_runtime::declare_counters! {
         meaning: "Runs that came without their end, because their sender was stopped or killed.",
     }
     KAFKA_ABANDONED: CounterName = "kafka.abandoned" {
-        meaning: "Runs of visibilities or images that a stop cut short. They must be sent or taken again.",
+        meaning: "Runs that a stop cut short, and that must be sent or taken again from their start.",
     }
 
     // Users' engines

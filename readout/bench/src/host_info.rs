@@ -26,13 +26,12 @@ pub(crate) fn kernel() -> String {
     read("/proc/sys/kernel/osrelease").trim().to_owned()
 }
 
-/// The CPU time of this process so far, with that of the children that it has waited for.
-pub fn cpu_seconds() -> nix::Result<f64> {
+/// The CPU time so far of this process, and that of the children that it has waited for.
+pub fn cpu_seconds() -> nix::Result<[f64; 2]> {
     let seconds = |who| {
-        let usage = getrusage(who)?;
-        Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+        getrusage(who).map(|usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
     };
-    [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().map(seconds).sum()
+    Ok([seconds(UsageWho::RUSAGE_SELF)?, seconds(UsageWho::RUSAGE_CHILDREN)?])
 }
 
 /// Watches `cores` briefly, and returns whether any was busy for over a fifth of the time.

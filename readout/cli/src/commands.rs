@@ -49,7 +49,7 @@ pub enum Command {
     Ctl(ctl::Ctl),
     /// Watch the rates, queues, latencies and problems of a graph that is running
     Top(top::Top),
-    /// Measure latency and the highest loss-free rate on each receive path, against the emulator
+    /// Measure what a graph costs (--graph), or the latency and loss-free rate of each receive path
     Bench(bench::Bench),
     /// Check a graph, without touching a device or a data file
     Check {
@@ -84,7 +84,7 @@ pub enum Command {
     Calibrate(calibrate::Calibrate),
     /// Count events and accidental coincidences for a range of min_hits and window_ns
     Scan(scan_cluster_settings::Scan),
-    /// Make a dirty image of the visibilities in a UVFITS file
+    /// Make a dirty image of the visibilities in UVFITS files or Measurement Sets
     Image(image::Image),
     /// List recorded runs
     Runs(list_runs::Runs),

@@ -153,12 +153,8 @@ fn the_layouts_are_as_they_were_released() {
         not_applied: vec!["SN".to_owned()],
     });
     let items = vec![Visibility { mjd: 6.0, u: 7.0, v: 8.0, w: 12.0, value: [9.0, 10.0], weight: 11.0 }];
-    let visibilities = Visibilities {
-        observation: Some(Arc::clone(&observation)),
-        items,
-        preview: Vec::new(),
-        is_mixed: false,
-    };
+    let visibilities =
+        Visibilities { observation: Some(Arc::clone(&observation)), items, ..Visibilities::default() };
     let released =
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59
          0000000000000840 0000000000001040 0000000000001440 01 0000000000001840 0000000000001c40
@@ -179,7 +175,7 @@ fn the_layouts_are_as_they_were_released() {
         added: 10,
         expired: 1,
         mjd: 11.0,
-        is_mixed: false,
+        ..Image::default()
     };
     let released =
         "000000000000 01 034d3837 000000000000f03f 0000000000000040 01 0000000000409f40 00 0149 024a59

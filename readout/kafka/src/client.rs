@@ -23,7 +23,7 @@ pub const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 const OUTAGE_AFTER: Duration = Duration::from_secs(3);
 
 /// A topic, and the brokers that have it.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Topic {
     /// Some of the cluster's brokers, as `host:port`, separated by commas.
     pub brokers: String,

@@ -3,6 +3,7 @@
 
 mod client;
 mod message;
+mod open_sinks;
 mod run_names;
 mod sink;
 mod source;

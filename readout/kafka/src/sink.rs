@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::{LatestError, Outage, Topic, cannot_create};
 use crate::message::{self, BatchHeader, Header, Position};
+use crate::open_sinks::OpenSink;
 use crate::run_names;
 use crate::tables::{self, EventLayout, is_summed};
 
@@ -58,6 +59,7 @@ impl SinkSettings {
         Ok(AnyEngine::sink(KafkaSink {
             producer: producer.map_err(cannot_create)?,
             topic: self.topic.clone(),
+            open: Some(OpenSink::new(&self.topic)),
             outage: Outage::new(&self.topic, context),
             batch_type,
             layout: EventLayout { added: context.upstream.columns.clone(), has_hits: self.event_hits },
@@ -141,6 +143,8 @@ struct Gathered {
 struct KafkaSink {
     producer: BaseProducer<Deliveries>,
     topic: Topic,
+    /// `None` once the input has ended.
+    open: Option<OpenSink>,
     outage: Outage,
     batch_type: BatchType,
     layout: EventLayout,
@@ -312,6 +316,7 @@ impl Sink for KafkaSink {
     }
 
     fn finish(&mut self) -> Result {
+        drop(self.open.take());
         Ok(())
     }
 }

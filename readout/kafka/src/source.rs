@@ -15,7 +15,7 @@ use std::sync::{Arc, mpsc};
 use readout_api::data_lineage::Origin;
 use readout_api::{ColumnUse, Context, DeclaredColumns, Plan, SettingError, Settings, counters};
 use readout_codec::BatchType;
-use readout_console::log;
+use readout_console::log::{self, Level};
 use readout_data::Column;
 use readout_runtime::{AnyEngine, DataType, Outlet, Poll, Result, RunId, Source, Stop};
 use schemars::JsonSchema;
@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use self::partitions::{Consumer, Partitions};
 use self::runs::{Place, Runs, Step};
 use crate::client::{Topic, check_name};
+use crate::open_sinks::OpenSink;
 use crate::tables::is_summed;
 
 /// How many steps the reading thread may be ahead of the graph.
@@ -113,33 +114,49 @@ impl Settings for SourceSettings {
             wakeups,
             closed: Stop::default(),
             consumer: Arc::clone(&consumer),
-            is_summed: is_summed(self.gives),
+            is_polled: Stop::default(),
+            can_resume: !is_summed(self.gives) && context.is_service,
             run: None,
             unkept_place: None,
             context: context.clone(),
         };
         let partitions = Partitions::new(consumer, &self.partitions, &source.closed, context);
         let runs = Runs::new(self, context);
-        let stops_at_end = self.stop_at_end;
+        let Self { stop_at_end, topic, .. } = self.clone();
+        let is_polled = source.is_polled.clone();
+        let may_stop = move || stop_at_end && is_polled.is_requested() && !OpenSink::exists_for(&topic);
+        let own_context = context.clone();
         readout_runtime::spawn_cold(&context.name, move || {
             // Either fails only if the source has gone, or has many wake-ups waiting.
             let send = |step| drop((sender.send(step), (&wake).write(&[0])));
-            send(read(partitions, runs, stops_at_end, |step| send(Ok(Some(step)))).map(|()| None));
+            let ended = read(partitions, runs, &own_context, may_stop, |step| send(Ok(Some(step))));
+            send(ended.map(|()| None));
         })?;
         Ok(AnyEngine::source(source))
     }
 }
 
 /// Runs on the reading thread, until the source is closed or has reached its end.
-fn read(mut partitions: Partitions, mut runs: Runs, stops_at_end: bool, send: impl Fn(Step)) -> Result {
+fn read(
+    mut partitions: Partitions,
+    mut runs: Runs,
+    context: &Context,
+    may_stop: impl Fn() -> bool,
+    send: impl Fn(Step),
+) -> Result {
     let Some(place) = partitions.connect()? else { return Ok(()) };
+    let mut may_explain_wait = !place.offsets.is_empty();
     runs.resume(place, partitions.numbers());
     while partitions.fetch()? {
         if let Some(index) = runs.choose(&partitions.heads()) {
             let received = partitions.take(index);
             runs.accept(received)?.into_iter().for_each(&send);
-        } else if stops_at_end && runs.is_at_end() && partitions.is_exhausted() {
+        } else if runs.is_at_end() && may_stop() && partitions.is_exhausted() {
             break;
+        } else if may_explain_wait && runs.has_had_no_run() && may_stop() && partitions.is_exhausted() {
+            may_explain_wait = false;
+            let text = "waits for a new run; to take the topic's earlier runs again, give a new `group`";
+            context.log(Level::Info, text.to_owned());
         } else {
             partitions.wait();
         }
@@ -155,7 +172,10 @@ struct KafkaSource {
     /// Ends the reading thread.
     closed: Stop,
     consumer: Arc<Consumer>,
-    is_summed: bool,
+    /// Set by the first poll, when the graph's other engines have opened.
+    is_polled: Stop,
+    /// Whether the graph adds to the results of its last start, so that a run can go on after a stop.
+    can_resume: bool,
     run: Option<RunId>,
     /// The place after the latest batch of the open run.
     unkept_place: Option<Place>,
@@ -184,11 +204,12 @@ impl Source for KafkaSource {
     type Output = ();
 
     fn poll(&mut self, out: &mut Outlet<'_, ()>, stopping: bool) -> Result<Poll> {
+        self.is_polled.request();
         if stopping {
-            if self.is_summed && self.run.is_some() {
+            if !self.can_resume && self.run.is_some() {
                 self.context.counter(counters::KAFKA_ABANDONED).add(1);
             }
-            let place = self.unkept_place.take().filter(|_| !self.is_summed);
+            let place = self.unkept_place.take().filter(|_| self.can_resume);
             self.end_run(place, out);
             return Ok(Poll::Done);
         }
@@ -204,6 +225,7 @@ impl Source for KafkaSource {
             Some(Step::Start(run)) => {
                 self.run = Some(run.id);
                 self.context.counter(counters::RUNS).add(1);
+                self.context.counter(counters::KAFKA_RUNS).add(1);
                 out.start_run(run);
             }
             Some(Step::Batch(batch, place)) => {

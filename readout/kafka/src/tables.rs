@@ -9,13 +9,14 @@ mod imaging;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch};
 use readout_codec::BatchType;
 use readout_data::{Column, Events, Hits};
-use readout_imaging::engines::{Image, Observation, Visibilities};
+use readout_imaging::engines::{Image, Observation, PartitionSet, Visibilities};
 use readout_runtime::{AnyBatch, Batch, Draft, Extent, Pool, Result, Shared};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,9 @@ pub struct Description {
     not_applied: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     image: Option<imaging::ImageTotals>,
+    /// For an image, what it was made from. A source of visibilities sets its own.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub partition_sets: BTreeSet<PartitionSet>,
     /// For hits: each frame's number, whether it is intact, and how many of its hits were masked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     frame_list: Vec<(u64, bool, u32)>,

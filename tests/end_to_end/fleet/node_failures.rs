@@ -71,7 +71,11 @@ impl Network {
         let sent = self.packets("out");
         let start = Instant::now();
         while self.packets("back") < sent + 5 {
-            assert!(start.elapsed() < Duration::from_secs(180), "nothing comes back after {after}");
+            assert!(
+                start.elapsed() < Duration::from_secs(180),
+                "nothing comes back after {after}: {}",
+                self.dir.status()["actors"]
+            );
             std::thread::sleep(Duration::from_millis(100));
         }
         println!("caught up {:.1?} after {after}", start.elapsed());

@@ -76,7 +76,7 @@ impl SessionResult {
             counters::FRAMES_COMPLETE,
             counters::FRAMES_PARTIAL,
             counters::FLEET_RUNS,
-            counters::KAFKA_MESSAGES,
+            counters::KAFKA_RUNS,
             counters::VISIBILITIES_READ,
         ];
         if input_counters.iter().all(|&counter| self.totals.sum(counter) == 0) {
@@ -162,8 +162,9 @@ impl SessionResult {
     /// [`Exit::Damaged`] only if `is_job` is true. A long-running service exits successfully when it is
     /// stopped, even if it lost data at some time.
     pub fn conclude(&self, is_job: bool) -> Exit {
-        let [partial, lost, runs] = [counters::FRAMES_PARTIAL, counters::FRAMES_LOST, counters::RUNS]
-            .map(|name| self.totals.sum(name));
+        let [partial, lost] =
+            [counters::FRAMES_PARTIAL, counters::FRAMES_LOST].map(|name| self.totals.sum(name));
+        let runs = self.totals.most(counters::RUNS);
         let remarks = [
             (partial + lost > 0)
                 .then(|| format!("frames are missing: {lost} never arrived, and {partial} lack a link")),

@@ -49,6 +49,14 @@ impl FileSettings {
         }
     }
 
+    /// Returns the first of `NAME.1.EXT`, `NAME.2.EXT` and so on that does not exist.
+    fn free_numbered_path(&self) -> PathBuf {
+        let extension = self.path.extension().unwrap_or_default();
+        let numbered = (1_u64..).map(|number| self.path.with_extension(number.to_string()));
+        let mut paths = numbered.map(|path| path.with_added_extension(extension));
+        paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
+    }
+
     fn cannot_write(&self, error: &io::Error) -> Error {
         format!("cannot write {}: {error}", self.path.display()).into()
     }
@@ -79,6 +87,8 @@ impl Settings for FileSettings {
             settings: self.clone(),
             replacement,
             is_written: false,
+            is_whole: false,
+            finished: None,
             sum: ImageSum::default(),
             next_write: None,
             context: context.clone(),
@@ -92,6 +102,10 @@ struct ImageFile {
     /// holds an earlier result.
     replacement: Option<Replacement>,
     is_written: bool,
+    /// Whether the current run has had no gap so far.
+    is_whole: bool,
+    /// The image of the latest whole run, until another run is about to replace it.
+    finished: Option<Vec<u8>>,
     sum: ImageSum,
     /// When the file is next written. `None` while it is up to date.
     next_write: Option<Instant>,
@@ -99,7 +113,8 @@ struct ImageFile {
 }
 
 impl ImageFile {
-    fn write(&mut self) -> Result<Option<NormalisedImage>> {
+    /// Writes the sum so far. Returns its peak and the file's content.
+    fn write(&mut self) -> Result<Option<(f32, Vec<u8>)>> {
         let settings = &self.settings;
         self.next_write = None;
         let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
@@ -107,10 +122,27 @@ impl ImageFile {
             Format::Fits => to_fits(&image, settings.plane),
             Format::Png => png_writer::image(image.field.size, &image.pixels)?,
         };
+        if let Some(earlier) = self.finished.take() {
+            let kept = settings.free_numbered_path();
+            write_atomically(&kept, &earlier).map_err(|error| settings.cannot_write(&error))?;
+            self.context.log(Level::Info, format!("the image of the run before is now {}", kept.display()));
+        }
         let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
         write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
-        Ok(Some(image))
+        Ok(Some((image.peak(), content)))
+    }
+
+    fn end_run(&mut self) -> Result {
+        if let Some(text) = self.sum.missing_partitions()?.filter(|_| !self.context.stop.is_requested()) {
+            self.context.log(Level::Warning, text);
+        }
+        if let Some((peak, content)) = self.write()? {
+            let text = format!("wrote {}, with a peak of {peak:.6}", self.settings.path.display());
+            self.context.log(Level::Info, text);
+            self.finished = self.is_whole.then_some(content);
+        }
+        Ok(())
     }
 }
 
@@ -120,6 +152,7 @@ impl Engine for ImageFile {
 
     fn process(&mut self, input: &Shared<Image>, _: &mut Draft<()>) -> Result {
         self.sum.add(input)?;
+        self.is_whole &= input.extent().gaps.ranges().is_empty();
         if input.field.is_some() {
             self.next_write.get_or_insert_with(|| Instant::now() + WRITE_PERIOD);
         }
@@ -135,12 +168,9 @@ impl Engine for ImageFile {
     }
 
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
-        if let Control::RunStart(run) = control {
-            self.sum.start(run);
-        } else if let Some(image) = self.write()? {
-            let text = format!("wrote {}, with a peak of {:.6}", self.settings.path.display(), image.peak());
-            self.context.log(Level::Info, text);
-        }
+        let Control::RunStart(run) = control else { return self.end_run() };
+        self.sum.start(run);
+        self.is_whole = true;
         Ok(())
     }
 

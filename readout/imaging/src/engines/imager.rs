@@ -1,6 +1,7 @@
 //! The `imager` engine, which maintains the dirty image of a stream of visibilities. At each refresh it
 //! outputs the change since the previous refresh, as a partial image.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use readout_api::settings_validation::value;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::image_geometry::{Angle, ImageGeometry};
+use super::partition_sets::PartitionSet;
 use super::{DAY_NS, Field, IMAGES, Image, Observation, VISIBILITIES, Visibilities, Visibility};
 use crate::fourier_transform;
 use crate::fourier_transform::{Complex32, Point, SlidingWindow, Span};
@@ -138,6 +140,7 @@ struct RunState {
     zero_mjd: f64,
     /// The date of the latest visibility.
     mjd: f64,
+    partition_sets: BTreeSet<PartitionSet>,
     has_warned_of_order: bool,
     has_warned_of_cell: bool,
     /// The number of visibilities that have arrived since the last refresh.
@@ -221,6 +224,7 @@ impl Imager {
             self.begin(observation)?;
         }
         self.note_dates_and_baselines(&input.items);
+        self.run.partition_sets.extend(input.partition_sets.iter().cloned());
         let Some(field) = self.run.field.as_ref().filter(|field| field.observation.matches(observation))
         else {
             return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
@@ -259,6 +263,7 @@ impl Imager {
         output.field = self.run.field.clone();
         output.weight = weight - weight_before;
         output.mjd = self.run.mjd;
+        output.partition_sets.clone_from(&self.run.partition_sets);
     }
 }
 

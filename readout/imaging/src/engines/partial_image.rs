@@ -4,12 +4,14 @@
 //! weight. Partial images can therefore be added in any order, whether they come from one imager or from
 //! many.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
 use super::Observation;
+use super::partition_sets::PartitionSet;
 
 /// The greatest width of an image, in pixels. Memory sets the limit: the FFT's grid takes 32 bytes a pixel,
 /// and the pixel sums take about as much again.
@@ -66,6 +68,9 @@ pub struct Image {
     /// Whether images that differ in size or in their part of the sky were added, which makes the sum
     /// invalid.
     pub is_mixed: bool,
+    /// The partitions that the visibilities came from, if they came through Kafka. Packets do not have it.
+    #[serde(skip)]
+    pub partition_sets: BTreeSet<PartitionSet>,
 }
 
 impl Image {
@@ -104,6 +109,7 @@ impl Image {
         for (sums, terms) in [(&mut self.pixels, &other.pixels), (&mut self.beam, &other.beam)] {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
+        self.partition_sets.extend(other.partition_sets.iter().cloned());
         self.weight += other.weight;
         self.added += other.added;
         self.expired += other.expired;

@@ -5,7 +5,7 @@ use readout_runtime::{Batch, Result, Run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Field, Image};
+use super::{Field, Image, partition_sets};
 
 /// One of the two planes of an [`Image`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -59,7 +59,13 @@ impl ImageSum {
                 "it cannot follow a window whose beginning it has missed; start the graph again".into()
             );
         }
-        self.sum.add(image)
+        self.sum.add(image)?;
+        Ok(partition_sets::check_disjoint(&self.sum.partition_sets)?)
+    }
+
+    /// At the end of a run, says which of its partitions the sum lacks, if any.
+    pub fn missing_partitions(&self) -> Result<Option<String>> {
+        Ok(partition_sets::missing(&self.sum.partition_sets)?)
     }
 
     /// Divides one plane of the sum by the total weight. Returns `None` if no image has arrived yet.

@@ -1,11 +1,13 @@
 //! Batches of visibilities. Each batch carries its observation's metadata, so any imager on any machine can
 //! image it alone.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use readout_runtime::{Batch, Data, DataType, Result, SpliceInput};
 use serde::{Deserialize, Serialize};
 
+use super::partition_sets::PartitionSet;
 use crate::fourier_transform::{Complex32, Point};
 
 /// The data type of arcs that carry [`Visibilities`] batches.
@@ -104,6 +106,9 @@ pub struct Visibilities {
     pub preview: Vec<Visibility>,
     /// Whether this batch was merged from batches of incompatible observations, which makes it invalid.
     pub is_mixed: bool,
+    /// The partitions that the visibilities came from, if they came through Kafka. Packets do not have it.
+    #[serde(skip)]
+    pub partition_sets: BTreeSet<PartitionSet>,
 }
 
 impl Visibilities {
@@ -123,6 +128,7 @@ impl Batch for Visibilities {
         self.is_mixed = false;
         self.items.clear();
         self.preview.clear();
+        self.partition_sets.clear();
     }
 
     fn count(&self, _: Option<&str>) -> u64 {
@@ -140,6 +146,7 @@ impl Data for Visibilities {
             self.is_mixed |= batch.is_mixed || !observation.matches(incoming);
             self.items.extend(&batch.items);
             self.preview.extend(&batch.preview);
+            self.partition_sets.extend(batch.partition_sets.iter().cloned());
         }
         self.items.sort_unstable_by(|a, b| a.mjd.total_cmp(&b.mjd));
     }

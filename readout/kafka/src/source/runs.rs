@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use arrow_array::RecordBatch;
 use readout_api::{Context, counters};
+use readout_codec::BatchType;
 use readout_console::log::Level;
 use readout_console::rate_limit::RateLimiter;
 use readout_console::strip_control_characters::short_line;
 use readout_data::{Column, Events, State};
-use readout_imaging::engines::Visibilities;
+use readout_imaging::engines::{PartitionSet, Visibilities};
 use readout_runtime::{AnyBatch, Extent, Result, Run, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +59,8 @@ pub struct Runs {
     is_open: bool,
     /// Whether the latest run that this source opened has reached its end.
     has_ended: bool,
+    /// The name of the latest run that had no end.
+    unfinished: Option<String>,
     /// The tables of the current batch so far, and the bytes of their messages.
     parts: (Vec<RecordBatch>, usize),
     has_warned_of_settings: bool,
@@ -73,6 +76,7 @@ impl Runs {
             place: Place::default(),
             is_open: false,
             has_ended: false,
+            unfinished: None,
             parts: (Vec::new(), 0),
             has_warned_of_settings: false,
             builder: BatchBuilder::default(),
@@ -89,6 +93,10 @@ impl Runs {
         self.has_ended && self.parts.0.is_empty()
     }
 
+    pub fn has_had_no_run(&self) -> bool {
+        !self.has_ended && !self.is_open
+    }
+
     /// See [`MessageOrder::choose`].
     pub fn choose(&mut self, heads: &[Option<&Header>]) -> Option<usize> {
         self.order.choose(heads, |later| is_summed(self.settings.gives) || later.run == self.place.run)
@@ -101,12 +109,12 @@ impl Runs {
             return Err(format!("its topic holds {name}; set `gives = \"{name}\"`").into());
         }
         let Arrival::After { lost } = self.order.accept(&header) else {
-            self.context.counter(counters::KAFKA_REPEATS).add(1);
+            self.pass_over(&header);
             return Ok(Vec::new());
         };
         let mut steps = Vec::new();
         if header.run != self.place.run {
-            self.end_unfinished_run(&mut steps);
+            self.end_unfinished_run(&header, &mut steps)?;
         }
         self.count_lost(lost, "are no longer in the topic");
         let (tables, all_bytes) = &mut self.parts;
@@ -142,12 +150,37 @@ impl Runs {
         }
     }
 
-    fn end_unfinished_run(&mut self, steps: &mut Vec<Step>) {
-        if std::mem::take(&mut self.is_open) {
-            self.context.counter(counters::KAFKA_UNFINISHED).add(1);
-            let text = "a run has no end, since its sender was stopped or killed; the next run follows";
-            self.context.log(Level::Warning, text.to_owned());
-            steps.push(Step::End(self.place.clone()));
+    fn empty_batch(&mut self, header: &Header, extent: Extent) -> Result<AnyBatch> {
+        self.builder.build(header.batch_type, extent, header.frame_ns, &Description::default(), &[])
+    }
+
+    /// Ends the open run, if there is one, because `next` is of another.
+    fn end_unfinished_run(&mut self, next: &Header, steps: &mut Vec<Step>) -> Result {
+        if !std::mem::take(&mut self.is_open) {
+            return Ok(());
+        }
+        self.context.counter(counters::KAFKA_UNFINISHED).add(1);
+        let text = "a run has no end, since its sender was stopped or killed; the next run follows";
+        self.context.log(Level::Warning, text.to_owned());
+        self.unfinished = Some(self.place.run.clone());
+        // A gap at the end tells later engines that the sum is not that of a whole run.
+        if let Some(end_ns) = self.place.reached_ns.filter(|_| is_summed(next.batch_type)) {
+            let gap = Extent { time_ns: end_ns..end_ns + 2, ..Extent::default() }.dropped();
+            steps.push(Step::Batch(self.empty_batch(next, gap)?, self.place.clone()));
+        }
+        steps.push(Step::End(self.place.clone()));
+        Ok(())
+    }
+
+    /// Counts a message whose place in the order has passed. It is a repeat, unless it shows that two senders
+    /// have used the topic at once: it shares its epoch with another run, or ends a run that was given up.
+    fn pass_over(&self, header: &Header) {
+        let shares_epoch = self.order.next.is_some_and(|next| next.epoch == header.position.epoch);
+        let is_late_end = header.batch.is_none() && self.unfinished.as_ref() == Some(&header.run);
+        if header.run != self.place.run && (shares_epoch || is_late_end) {
+            self.count_lost(1, "were sent while another sender used the topic");
+        } else {
+            self.context.counter(counters::KAFKA_REPEATS).add(1);
         }
     }
 
@@ -201,10 +234,20 @@ impl Runs {
             }
             None => {}
         }
-        let mut build = |extent, description: &_, tables: &_| {
-            self.builder.build(header.batch_type, extent, header.frame_ns, description, tables)
-        };
-        let built = match batch.extent().and_then(|extent| build(extent, &batch.description, tables)) {
+        let mut description = batch.description.clone();
+        if header.batch_type == BatchType::Visibilities {
+            let partitions = self.order.partitions.iter().copied().filter(|&it| it < header.partitions);
+            description.partition_sets = [PartitionSet {
+                run: header.run.clone(),
+                group: self.settings.group(&self.context),
+                partitions: partitions.collect(),
+                of: header.partitions,
+            }]
+            .into();
+        }
+        let build =
+            |extent| self.builder.build(header.batch_type, extent, header.frame_ns, &description, tables);
+        let built = match batch.extent().and_then(build) {
             Ok(built) => built,
             Err(why) => {
                 self.count_lost(1, &format!("cannot be read: {}", short_line(why)));
@@ -214,11 +257,12 @@ impl Runs {
         if let Some(reached_ns) =
             self.place.reached_ns.filter(|&reached_ns| self.is_open && reached_ns < time_ns.start)
         {
-            let extent = Extent { time_ns: reached_ns..time_ns.start, ..Extent::default() }.dropped();
-            let empty = build(extent, &Description::default(), &[][..])?;
-            // The time between a share's batches is that of the other shares.
-            let is_share = !self.settings.partitions.is_empty();
-            steps.push(if is_share { Step::Batch(empty, self.place.clone()) } else { Step::Missing(empty) });
+            let extent = Extent { time_ns: reached_ns..time_ns.start, ..Extent::default() };
+            // The time between the batches of some partitions is that of the others.
+            steps.push(match self.settings.partitions.is_empty() {
+                true => Step::Missing(self.empty_batch(header, extent.dropped())?),
+                false => Step::Batch(self.empty_batch(header, extent)?, self.place.clone()),
+            });
         }
         self.check_settings(&built, &tables[0])?;
         if !self.is_open {

@@ -63,6 +63,7 @@ pub fn visibilities_from_tables(
     tables: &[RecordBatch],
 ) -> Result {
     batch.observation = description.whole_observation();
+    batch.partition_sets.clone_from(&description.partition_sets);
     for table in tables {
         let wide = ["mjd", "u", "v", "w"].iter().map(|name| values::<Float64Type>(table, name));
         let narrow = ["real", "imaginary", "weight"].iter().map(|name| values::<Float32Type>(table, name));
@@ -102,14 +103,16 @@ pub fn image_to_table(image: &Image) -> Result<(RecordBatch, Description)> {
     let totals =
         |&Field { size, cell_rad, .. }: &Field| ImageTotals { size, cell_rad, weight, added, expired, mjd };
     let description = Description::of(image.field.as_ref().map(|field| &field.observation));
-    Ok((table, Description { image: image.field.as_ref().map(totals), ..description }))
+    let partition_sets = image.partition_sets.clone();
+    Ok((table, Description { image: image.field.as_ref().map(totals), partition_sets, ..description }))
 }
 
 pub fn image_from_tables(image: &mut Image, description: &Description, tables: &[RecordBatch]) -> Result {
     if let Some((totals, observation)) = description.image.zip(description.whole_observation()) {
         let ImageTotals { size, cell_rad, weight, added, expired, mjd } = totals;
         let field = Some(Field { observation, size, cell_rad });
-        *image = Image { field, weight, added, expired, mjd, ..std::mem::take(image) };
+        let partition_sets = description.partition_sets.clone();
+        *image = Image { field, weight, added, expired, mjd, partition_sets, ..std::mem::take(image) };
     }
     for table in tables {
         for (name, plane) in [("pixels", &mut image.pixels), ("beam", &mut image.beam)] {

@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 
 use nix::sched::{sched_getaffinity, sched_setaffinity};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::time::ClockId;
 use nix::unistd::Pid;
-use readout_api::{Context, secrets};
+use readout_api::{Context, counters, secrets};
 use readout_console::log::Level;
-use readout_runtime::{Error, Result};
+use readout_runtime::{Counter, Error, Result, is_cpu_time_counted};
 
 use super::log_relay::LogRelay;
 use super::orphan_reaper::Supervisor;
@@ -44,6 +45,8 @@ pub struct Child {
     deadline: Duration,
     /// The thread that made the last call. The program has that thread's CPU affinity.
     caller: Option<ThreadId>,
+    /// If CPU time is counted: its counter, and the program's CPU time at the end of the last call.
+    cpu_time: Option<(Counter, Duration)>,
 }
 
 impl Child {
@@ -86,10 +89,13 @@ impl Child {
             socket,
             deadline: context.deadline,
             caller: None,
+            cpu_time: None,
         };
         child.socket.set_read_timeout(Some(child.deadline))?;
         let id = child.wait_for_start(context)?;
         context.log(Level::Info, format!("{} is running as process {id}", child.name));
+        let start_up = is_cpu_time_counted().then(|| cpu_time_of(id)).flatten();
+        child.cpu_time = start_up.map(|time| (context.counter(counters::PROGRAM_CPU_NS), time));
         Ok(child)
     }
 
@@ -133,7 +139,13 @@ impl Child {
             let _ = sched_setaffinity(id, &sched_getaffinity(Pid::from_raw(0))?);
         }
         self.socket.write_all(b"b").map_err(|_| self.exit_error())?;
-        self.wait_for_reply()
+        self.wait_for_reply()?;
+        if let Some((counter, before)) = &mut self.cpu_time
+            && let Some(now) = self.id.and_then(cpu_time_of)
+        {
+            counter.add(now.saturating_sub(std::mem::replace(before, now)).as_nanos() as u64);
+        }
+        Ok(())
     }
 
     fn wait_for_reply(&mut self) -> Result {
@@ -188,6 +200,10 @@ impl Child {
         self.log_relay.drain();
         status
     }
+}
+
+fn cpu_time_of(process: Pid) -> Option<Duration> {
+    Some(ClockId::pid_cpu_clock_id(process).and_then(ClockId::now).ok()?.into())
 }
 
 impl Drop for Child {

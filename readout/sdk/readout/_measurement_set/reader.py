@@ -172,7 +172,9 @@ class MeasurementSet:
             # Whole cells are read much faster than slices of them.
             if len(channels) == description.all_channels:
                 return chosen.getcol(name)
-            return chosen.getcolslice(name, [channels[0], 0], [channels[-1], len(description.correlations) - 1])
+            return chosen.getcolslice(
+                name, [channels[0], 0], [channels[-1], len(description.correlations) - 1]
+            )
 
         values, flags = array(self._column), array("FLAG")
         if self._has_weight_spectrum and chosen.iscelldefined("WEIGHT_SPECTRUM", 0):
