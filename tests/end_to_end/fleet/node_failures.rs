@@ -45,17 +45,27 @@ impl Network {
         server
     }
 
-    /// Waits until both other servers have caught up with the leader of the application's NATS stream, and
-    /// returns the leader's switch port.
+    /// Waits until all three servers have up-to-date copies of the application's NATS stream and of its
+    /// consumers, so that any one can be spared. Returns the switch port of the stream's leader.
     fn leader(&self) -> u8 {
         let url = format!("{}:4222", Switch::address(1));
-        let mut cluster = Value::Null;
-        eventually("the stream has three copies", || {
-            cluster = self.on(1, |_| try_request(&url, "$JS.API.STREAM.INFO.readout-application-test", b""))
-                ["cluster"]
-                .take();
+        let ask = |what: &str| {
+            self.on(1, |_| try_request(&url, &format!("$JS.API.{what}.readout-application-test"), b""))
+        };
+        let has_three_copies = |cluster: &Value| {
             cluster["leader"].is_string()
                 && [0, 1].iter().all(|&other| cluster["replicas"][other]["current"] == true)
+        };
+        eventually("each consumer has three copies", || {
+            let list = ask("CONSUMER.LIST");
+            list["consumers"].as_array().is_some_and(|all| {
+                list["missing"].is_null() && all.iter().all(|consumer| has_three_copies(&consumer["cluster"]))
+            })
+        });
+        let mut cluster = Value::Null;
+        eventually("the stream has three copies", || {
+            cluster = ask("STREAM.INFO")["cluster"].take();
+            has_three_copies(&cluster)
         });
         cluster["leader"].as_str().unwrap().parse().unwrap()
     }
