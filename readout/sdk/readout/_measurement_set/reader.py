@@ -184,7 +184,8 @@ class MeasurementSet:
         samples = np.empty(values.shape[:2], _SAMPLE)
         with np.errstate(all="ignore"):
             samples["value"] = sum(coefficient * values[..., index] for index, coefficient in terms)
-            weight = 1 / sum(abs(coefficient) ** 2 / weights[..., index] for index, coefficient in terms)
+            variance = sum(abs(coefficient) ** 2 / weights[..., index] for index, coefficient in terms)
+            weight = np.reciprocal(variance)
         for index, _ in terms:
             is_good = ~flags[..., index] & (weights[..., index] > 0) & (weights[..., index] < np.inf)
             weight = np.where(is_good, weight, 0)
