@@ -345,6 +345,53 @@ fn hits_and_events_give_the_same_tables_after_a_topic() {
         .logged(setting);
 }
 
+/// Returns the messages with one name for all of their runs, as when a graph passes one run on twice.
+fn as_one_run(mut messages: Vec<Stored>) -> Vec<Stored> {
+    let find = |bytes: &[u8], text: &[u8]| bytes.windows(text.len()).position(|it| it == text).unwrap();
+    for (_, _, bytes) in &mut messages {
+        let name = find(bytes, br#""run":""#) + 7;
+        let length = find(&bytes[name..], b",");
+        bytes[name..][..length].copy_from_slice(format!("{:length$}", "one\"").as_bytes());
+    }
+    messages
+}
+
+#[test]
+fn a_run_that_is_sent_again_in_other_batches_gives_each_row_and_count_once() {
+    let cluster = Cluster::new();
+    let dir = &cluster.dir;
+    let sinks = ["hits", "events"]
+        .map(|data| cluster.actor(&format!("{data}-out"), "sink", data, &format!("inputs = '{data}'")));
+    dir.run("hw-sim --to data --links 2 --hits 100 --frames 777 --loss 0.05");
+    dir.write_file_graph(&[ANALYSIS, &sinks.join("\n")]);
+    dir.run("readout run graph.toml");
+    let before_kill = ["hits", "events"].map(|topic| cluster.messages(topic));
+    std::fs::remove_file(dir.path("data")).unwrap();
+    send_hits_and_events(&cluster);
+
+    let settings = [("hits", "", ANALYSIS), ("events", "columns = { mean = 'real', more = 'integer' }", "")];
+    for ((data, columns, analysis), first) in settings.into_iter().zip(before_kill) {
+        let receive = |topic: &str, left_out: &[Stored]| {
+            let mut messages = cluster.messages(data);
+            messages.retain(|message| !left_out.contains(message));
+            cluster.put(topic, &as_one_run(messages));
+            let more = format!("gives = '{data}', stop_at_end = true, {columns}");
+            let source = cluster.actor(data, "source", topic, &more);
+            cluster.start(data, &[&source, analysis, &tables(data)]).exits(0);
+            dir.json(&format!("{data}.json"))
+        };
+        let once = receive(&format!("{data}-once"), &first);
+        let ends = &first[first.len() - PARTITIONS as usize..];
+        let again = receive(&format!("{data}-again"), ends);
+        assert!(cluster.count(data, data, "repeats") > 0);
+        assert_eq!(again["hits"], once["hits"]);
+        for table in ["event-table", "event-hit-table"] {
+            let [sent, received] = ["local", data].map(|prefix| dir.text(&format!("{prefix}-{table}.csv")));
+            assert!(sent == received, "the {table} from {data}");
+        }
+    }
+}
+
 #[test]
 fn a_service_that_is_stopped_in_mid_run_goes_on_with_the_next_event() {
     let cluster = Cluster::new();

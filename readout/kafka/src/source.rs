@@ -5,6 +5,7 @@
 
 mod message_order;
 mod partitions;
+mod resent_counts;
 mod runs;
 
 use std::io::{Read, Write};

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
 use arrow_array::{Array, ArrayRef, ArrowPrimitiveType, PrimitiveArray, RecordBatch};
 use readout_codec::BatchType;
 use readout_data::{Column, Events, Hits};
@@ -70,6 +71,30 @@ pub fn to_table(
             imaging::image_to_table(typed(batches).pop().map_or(&Image::default(), |last| last))
         }
     }
+}
+
+/// Removes the frames and the rows before `start_ns`, which is a time at which a batch has ended.
+pub fn remove_before(
+    start_ns: i64,
+    batch_type: BatchType,
+    frame_ns: u32,
+    description: &mut Description,
+    tables: &mut [RecordBatch],
+) -> Result {
+    let time_column = match batch_type {
+        BatchType::Hits => "time_ns",
+        BatchType::Events => "start_ns",
+        BatchType::Visibilities | BatchType::Images => {
+            return Err("a part of it has come before, in a run that was divided differently".into());
+        }
+    };
+    let first_frame = u64::try_from(start_ns).unwrap_or(0).div_ceil(frame_ns.into());
+    description.frame_list.retain(|&(number, ..)| number >= first_frame);
+    for table in tables {
+        let first = values::<Int64Type>(table, time_column)?.partition_point(|&time_ns| time_ns < start_ns);
+        *table = table.slice(first, table.num_rows() - first);
+    }
+    Ok(())
 }
 
 /// Rebuilds batches from the tables of their messages.

@@ -15,9 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::SourceSettings;
 use super::message_order::{Arrival, MessageOrder};
+use super::resent_counts::ResentCounts;
 use crate::message::{BatchHeader, Header, Message, Position};
 use crate::run_names;
-use crate::tables::{BatchBuilder, Description, added_columns, is_summed};
+use crate::tables::{BatchBuilder, Description, added_columns, is_summed, remove_before};
 
 /// The most bytes in the messages of one batch. The largest image, with its beam, has 256 MiB.
 const MAX_BATCH_BYTES: usize = 320 << 20;
@@ -40,6 +41,7 @@ pub struct Place {
     /// The name of the latest run, and the end of its latest batch.
     run: String,
     reached_ns: Option<i64>,
+    counts: ResentCounts,
 }
 
 /// What the source is to do next. A place is the one after that step.
@@ -137,7 +139,7 @@ impl Runs {
             Some(_) if tables.is_empty() => {
                 self.count_lost(u64::from(lost == 0), "are incomplete or too large")
             }
-            Some(batch) => self.add_batch(&header, batch, &tables, &mut steps)?,
+            Some(batch) => self.add_batch(&header, batch, tables, &mut steps)?,
         }
         Ok(steps)
     }
@@ -211,30 +213,28 @@ impl Runs {
         }
     }
 
-    fn add_batch(
+    /// Builds the part of a batch that the graph has not had yet, if there is one.
+    fn build_new_part(
         &mut self,
         header: &Header,
         batch: &BatchHeader,
-        tables: &[RecordBatch],
-        steps: &mut Vec<Step>,
-    ) -> Result {
-        let time_ns = &batch.time_ns;
-        match self
-            .place
-            .reached_ns
-            .filter(|&reached_ns| header.run == self.place.run && time_ns.start < reached_ns)
-        {
-            Some(reached_ns) if time_ns.end <= reached_ns => {
-                self.context.counter(counters::KAFKA_REPEATS).add(1);
-                return Ok(());
-            }
-            Some(_) => {
-                self.count_lost(1, "were sent again, divided in other places");
-                return Ok(());
-            }
-            None => {}
-        }
+        tables: &mut [RecordBatch],
+    ) -> Result<Option<AnyBatch>> {
+        let reached_ns = self.place.reached_ns.filter(|_| header.run == self.place.run);
+        let Some(extent) = self.place.counts.new_part(header.position.epoch, batch.extent()?, reached_ns)
+        else {
+            return Ok(None);
+        };
         let mut description = batch.description.clone();
+        if extent.time_ns != batch.time_ns {
+            remove_before(
+                extent.time_ns.start,
+                header.batch_type,
+                header.frame_ns,
+                &mut description,
+                tables,
+            )?;
+        }
         if header.batch_type == BatchType::Visibilities {
             let partitions = self.order.partitions.iter().copied().filter(|&it| it < header.partitions);
             description.partition_sets = [PartitionSet {
@@ -245,15 +245,28 @@ impl Runs {
             }]
             .into();
         }
-        let build =
-            |extent| self.builder.build(header.batch_type, extent, header.frame_ns, &description, tables);
-        let built = match batch.extent().and_then(build) {
-            Ok(built) => built,
+        self.builder.build(header.batch_type, extent, header.frame_ns, &description, tables).map(Some)
+    }
+
+    fn add_batch(
+        &mut self,
+        header: &Header,
+        batch: &BatchHeader,
+        mut tables: Vec<RecordBatch>,
+        steps: &mut Vec<Step>,
+    ) -> Result {
+        let built = match self.build_new_part(header, batch, &mut tables) {
+            Ok(Some(built)) => built,
+            Ok(None) => {
+                self.context.counter(counters::KAFKA_REPEATS).add(1);
+                return Ok(());
+            }
             Err(why) => {
-                self.count_lost(1, &format!("cannot be read: {}", short_line(why)));
+                self.count_lost(1, &format!("cannot be used: {}", short_line(why)));
                 return Ok(());
             }
         };
+        let time_ns = built.extent().time_ns.clone();
         if let Some(reached_ns) =
             self.place.reached_ns.filter(|&reached_ns| self.is_open && reached_ns < time_ns.start)
         {
