@@ -108,6 +108,27 @@ fn cluster_gives_the_same_through_a_fleet() {
     assert_eq!((&fleet["nodes"], &fleet["applications"]), (&Value::Array(vec![]), &Value::Array(vec![])));
 }
 
+/// nats-server 2.9.10 crashes if it gets either request while another node has it create the stream.
+#[test]
+#[ignore = "needs NATS"]
+fn a_stream_with_no_messages_is_asked_neither_for_its_keys_nor_for_a_message() {
+    let dir = Dir::new();
+    let nats = dir.nats("");
+    let mut socket = TcpStream::connect(nats.url.trim_start_matches("nats://")).unwrap();
+    let mut lines = BufReader::new(socket.try_clone().unwrap()).lines().map(Result::unwrap);
+    socket.write_all(b"CONNECT {}\r\nSUB $JS.API.STREAM.> 1\r\nPING\r\n").unwrap();
+    lines.find(|line| line == "PONG").unwrap();
+    dir.fleet_status(&nats.url);
+    let replay = format!("engine = 'fleet-replay', nats = '{}', name = 'absent', gives = 'hits'", nats.url);
+    dir.write("graph.toml", format!("actors.hits = {{ {replay} }}\n{FINDER}"));
+    dir.start("readout run graph.toml").exits(1).logged("there is no archive");
+    stop(dir.worker(&nats.url, ""), 0);
+    socket.write_all(b"PING\r\n").unwrap();
+    let requests = String::from_iter(lines.take_while(|line| line != "PONG"));
+    assert!(requests.contains("INFO.readout-archive-absent") && requests.contains("CREATE"), "{requests}");
+    assert!(!requests.contains("subjects_filter") && !requests.contains("MSG.GET"), "{requests}");
+}
+
 #[test]
 #[ignore = "needs NATS"]
 fn a_job_with_no_worker_reports_that_it_waits_and_keeps_within_its_backlog() {

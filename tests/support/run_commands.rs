@@ -128,8 +128,9 @@ impl Process {
     }
 
     pub fn exits_with_any(mut self, codes: &[i32]) -> Ended {
+        let deadline = Instant::now() + HANG_TIMEOUT;
         loop {
-            match self.lines.recv_timeout(HANG_TIMEOUT) {
+            match self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(line) => self.log += &(line + "\n"),
                 Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Err(mpsc::RecvTimeoutError::Timeout) => panic!("the process hangs:\n{}", self.log),
@@ -151,7 +152,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let lines = Vec::from_iter(self.log.lines().map(str::to_owned).chain(self.lines.try_iter()));
-            println!("{}\n{}", lines[0], lines[lines.len().saturating_sub(20).max(1)..].join("\n"));
+            println!("{}\n{}", lines[0], lines[lines.len().saturating_sub(60).max(1)..].join("\n"));
         }
         if self.child.try_wait().is_ok_and(|status| status.is_none()) {
             self.signal(Signal::SIGKILL);

@@ -63,6 +63,7 @@ impl StreamKind {
 /// A snapshot of a NATS stream's size and keys.
 #[derive(Default, Deserialize)]
 pub struct StreamContents {
+    messages: u64,
     pub bytes: u64,
     /// The number of messages under each key.
     #[serde(default, rename = "subjects")]
@@ -98,7 +99,7 @@ impl BlobStore {
     /// servers are up.
     pub async fn create(&self, config: Config) -> Result<()> {
         const NO_ROOM: [ErrorCode; 2] = [ErrorCode::CLUSTER_NO_PEERS, ErrorCode::INSUFFICIENT_RESOURCES];
-        if self.contents().await?.is_some() {
+        if self.info(json!({})).await?.is_some() {
             return Ok(());
         }
         let mut config = Config { name: self.stream.clone(), subjects: vec![self.subject(">")], ..config };
@@ -132,16 +133,22 @@ impl BlobStore {
 
     /// Returns the NATS stream's size and keys, or `None` if the stream does not exist.
     pub async fn contents(&self) -> Result<Option<StreamContents>> {
+        let mut contents = self.info(json!({})).await?;
+        if has_messages(contents.as_ref()) {
+            contents = self.info(json!({ "subjects_filter": self.subject(">") })).await?;
+        }
+        let bare =
+            |(subject, count): (String, _)| Some((subject.strip_prefix(&self.prefix)?.to_owned(), count));
+        Ok(contents
+            .map(|all| StreamContents { keys: all.keys.into_iter().filter_map(bare).collect(), ..all }))
+    }
+
+    async fn info(&self, request: Value) -> Result<Option<StreamContents>> {
         #[derive(Deserialize)]
         struct Info {
             state: StreamContents,
         }
-        let info = none_if_absent(self.call("INFO", json!({ "subjects_filter": self.subject(">") })).await)?;
-        Ok(info.map(|Info { state: StreamContents { bytes, keys } }| {
-            let bare =
-                |(subject, count): (String, _)| Some((subject.strip_prefix(&self.prefix)?.to_owned(), count));
-            StreamContents { bytes, keys: keys.into_iter().filter_map(bare).collect() }
-        }))
+        Ok(none_if_absent(self.call("INFO", request).await)?.map(|Info { state }| state))
     }
 
     /// Stores a blob, retrying until it succeeds. The server discards a second blob with the same `id` if it
@@ -210,7 +217,7 @@ impl BlobStore {
     /// The newest blob under `key`.
     pub async fn last(&self, key: &str) -> Result<Option<Bytes>> {
         loop {
-            let Some(message) = self.message(json!({ "last_by_subj": self.subject(key) })).await? else {
+            let Some(message) = self.search(json!({ "last_by_subj": self.subject(key) })).await? else {
                 return Ok(None);
             };
             if let blob @ Some(_) = self.reassemble(Some(&message.headers), &message.payload).await? {
@@ -224,9 +231,18 @@ impl BlobStore {
     /// number.
     pub async fn next(&self, key: &str, sequence: u64) -> Result<Option<(u64, Bytes)>> {
         let request = json!({ "seq": sequence + 1, "next_by_subj": self.subject(key) });
-        let Some(message) = self.message(request).await? else { return Ok(None) };
+        let Some(message) = self.search(request).await? else { return Ok(None) };
         let blob = self.reassemble(Some(&message.headers), &message.payload).await?;
         Ok(Some((message.sequence, blob.unwrap_or_default())))
+    }
+
+    /// Like [`Self::message`], for a stream that may be empty.
+    async fn search(&self, request: Value) -> Result<Option<StreamMessage>> {
+        if has_messages(self.info(json!({})).await?.as_ref()) {
+            self.message(request).await
+        } else {
+            Ok(None)
+        }
     }
 
     async fn message(&self, request: Value) -> Result<Option<StreamMessage>> {
@@ -241,6 +257,12 @@ impl BlobStore {
     async fn call<T: serde::de::DeserializeOwned>(&self, verb: &str, request: Value) -> Result<T> {
         self.broker.request_api(format!("STREAM.{verb}.{}", self.stream), request).await
     }
+}
+
+/// Only a stream that has messages may be asked for its keys or for a message. nats-server 2.9.10 crashes on
+/// either request while it is creating the stream.
+fn has_messages(contents: Option<&StreamContents>) -> bool {
+    contents.is_some_and(|contents| contents.messages > 0)
 }
 
 fn part_sequences(headers: Option<&HeaderMap>) -> impl Iterator<Item = u64> {
