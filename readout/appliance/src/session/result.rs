@@ -168,7 +168,8 @@ impl SessionResult {
         let remarks = [
             (partial + lost > 0)
                 .then(|| format!("frames are missing: {lost} never arrived, and {partial} lack a link")),
-            (runs > 1).then(|| format!("there were {runs} runs, which the `run` column tells apart")),
+            (runs > 1)
+                .then(|| format!("there were {runs} runs; in a table, the `run` column tells them apart")),
             (self.interrupted && !self.failed).then(|| "stopped before the end of the input".to_owned()),
         ];
         let left_out = self.left_out_warnings();

@@ -230,8 +230,8 @@ impl GraphCost {
                 data_seconds / cpu_seconds
             ),
             _ => format!(
-                "{verdict} That includes {waiting:.2} s of waiting: for an engine, for the disk, or for \
-                 other work on the core."
+                "{verdict} That is by elapsed time, and not by the CPU time above. It includes \
+                 {waiting:.2} s of waiting: for an engine, for the disk, or for other work on the core."
             ),
         }
     }
