@@ -49,7 +49,7 @@ impl Cluster {
 
     fn start(&self, name: &str, lines: &[&str]) -> Process {
         self.dir.write(&format!("{name}.toml"), lines.join("\n"));
-        self.dir.start(&format!("readout run {name}.toml --summary {name}.json"))
+        self.dir.start(&format!("readout run {name}.toml --summary {name}.json --socket {name}.sock"))
     }
 
     fn start_sending(&self, topic: &str, more: &str) -> Process {
@@ -81,6 +81,20 @@ impl Cluster {
         messages
     }
 
+    /// Whether a group has stored a place at the end of the topic.
+    fn is_taken(&self, topic: &str, group: &str) -> bool {
+        let consumer: BaseConsumer = self.config().set("group.id", group).create().unwrap();
+        let mut list = TopicPartitionList::new();
+        list.add_partition_range(topic, 0, PARTITIONS - 1);
+        // The place is after the first of a run's ends, of which each partition has one.
+        let stored = consumer.committed_offsets(list, TIMEOUT).unwrap();
+        let left = stored.elements().into_iter().map(|entry| {
+            let end = consumer.fetch_watermarks(topic, entry.partition(), TIMEOUT).unwrap().1;
+            end - entry.offset().to_raw().unwrap().max(0)
+        });
+        left.sum::<i64>() < PARTITIONS.into()
+    }
+
     fn put(&self, topic: &str, messages: &[Stored]) {
         let producer: BaseProducer = self.config().set("enable.idempotence", "true").create().unwrap();
         for (_, partition, bytes) in messages {
@@ -99,6 +113,31 @@ impl Cluster {
     fn assert_image_is_local(&self) {
         let [out, local] = ["out.fits", "local.fits"].map(|name| pixels(&self.dir.read(name), 400));
         assert!(error(&out, &local) < 1e-5, "{:e}", error(&out, &local));
+        assert!(!self.is_partial("out.fits"));
+    }
+
+    fn is_partial(&self, image: &str) -> bool {
+        self.dir.read(image).chunks(80).any(|card| card.starts_with(b"PARTIAL ="))
+    }
+
+    /// Images some partitions of the topic `uv` into the topic `name`.
+    fn image_partitions(&self, name: &str, partitions: &str) {
+        let more = format!("partitions = {partitions}, group = '{name}', stop_at_end = true");
+        let imager = format!("actors.imager = {{ engine = 'imager', inputs = 'uv', {GEOMETRY} }}");
+        let sink = self.actor("out", "sink", name, "inputs = 'imager'");
+        self.start(name, &[&self.actor("uv", "source", "uv", &more), &imager, &sink]).exits(0);
+    }
+
+    /// Sums the images of the topics `a` and `b`.
+    fn start_summing(&self, is_job: bool) -> Process {
+        let more = format!("gives = 'images', stop_at_end = {is_job}");
+        let [a, b] = ["a", "b"].map(|name| self.actor(name, "source", name, &more));
+        let file = "actors.file = { engine = 'image-file', inputs = ['a', 'b'], path = 'out.fits' }";
+        self.start("sum", &[&a, &b, file])
+    }
+
+    fn count_lines(&self, name: &str) -> usize {
+        std::fs::read_to_string(self.dir.path(name)).unwrap_or_default().lines().count()
     }
 
     fn count(&self, graph: &str, actor: &str, name: &str) -> u64 {
@@ -149,10 +188,7 @@ fn imagers_share_the_partitions_and_one_that_is_killed_adds_nothing_twice() {
         let sink = cluster.actor("out", "sink", name, "inputs = 'imager'");
         cluster.start(name, &[&cluster.actor("uv", "source", "uv", &more), &imager, &sink])
     };
-    let [a, b] =
-        ["a", "b"].map(|name| cluster.actor(name, "source", name, "gives = 'images', stop_at_end = true"));
-    let file = "actors.file = { engine = 'image-file', inputs = ['a', 'b'], path = 'out.fits' }";
-    let sum = cluster.start("sum", &[&a, &b, file]);
+    let sum = cluster.start_summing(true);
 
     cluster.put("uv", &messages[..12]);
     let [a, b] = [start_imager("a", "[0, 3]"), start_imager("b", "[1, 2]")];
@@ -195,7 +231,64 @@ fn the_run_of_a_sender_that_is_stopped_gives_way_to_the_next() {
     cluster.start_sending("uv", "").exits(0);
     imager.exits(0).logged("a run has no end");
     cluster.assert_image_is_local();
-    assert!(!cluster.dir.path("out.1.fits").exists());
+    assert!(!cluster.dir.path("out.1.fits").exists() && cluster.is_partial("out.partial.fits"));
+}
+
+#[test]
+fn a_service_that_sums_two_topics_keeps_the_image_of_every_run() {
+    let cluster = Cluster::with_observation();
+    let dir = &cluster.dir;
+    let send = |more: &str| {
+        cluster.start_sending("uv", more).exits(0);
+        cluster.image_partitions("a", "[0, 3]");
+        cluster.image_partitions("b", "[1, 2]");
+    };
+    for more in [&["", "channels = '3'"][..], &["channels = '4'"]] {
+        let mut sum = cluster.start_summing(false);
+        for more in more {
+            send(more);
+            sum.wait_for("wrote out.fits");
+        }
+        eventually("the place is stored", || {
+            ["a", "b"].into_iter().all(|topic| cluster.is_taken(topic, &format!("readout-{topic}")))
+        });
+        stop(sum, 0);
+    }
+    for (name, more) in [("out.fits", "--channels 4"), ("out.2.fits", "--channels 3"), ("out.1.fits", "")] {
+        dir.run(&format!("readout image data --size 400 --cell 1arcsec {more} -o local.fits"));
+        std::fs::rename(dir.path(name), dir.path("out.fits")).unwrap();
+        cluster.assert_image_is_local();
+    }
+}
+
+#[test]
+fn a_sum_that_ends_while_it_waits_for_an_imager_takes_the_run_again() {
+    for (is_job, is_killed) in [(true, false), (false, false), (false, true)] {
+        let cluster = Cluster::with_observation();
+        let dir = &cluster.dir;
+        dir.run("cp local.fits out.fits");
+        cluster.start_sending("uv", "").exits(0);
+        cluster.image_partitions("a", "[0, 3]");
+        let mut sum = cluster.start_summing(is_job);
+        sum.wait_for("reads a from");
+        let sent = cluster.messages("a").len() as u64;
+        eventually("the first topic is read", || {
+            let status = dir.run("readout ctl --socket sum.sock status --json").out;
+            serde_json::from_str::<Value>(&status).unwrap()["actors"]["a"]["kafka"]["messages"] == sent
+        });
+        if is_killed {
+            drop(sum);
+        } else {
+            stop(sum, 0).logged("only the partitions [0, 3] of 4").logged("stopped before the end");
+            assert_eq!(cluster.count("sum", "a", "abandoned"), 1);
+            let [earlier, half] =
+                if is_job { ["out.fits", "out.partial.fits"] } else { ["out.1.fits", "out.fits"] };
+            assert!(dir.read(earlier) == dir.read("local.fits") && cluster.is_partial(half));
+        }
+        cluster.image_partitions("b", "[1, 2]");
+        cluster.start_summing(true).exits(0);
+        cluster.assert_image_is_local();
+    }
 }
 
 #[test]
@@ -400,8 +493,7 @@ fn a_service_that_is_stopped_in_mid_run_goes_on_with_the_next_event() {
     let messages = cluster.messages("events");
     let source = cluster.actor("events", "source", "later", "gives = 'events'");
     let ids = |name: &str| Vec::from_iter(dir.table(name).iter().map(|row| row.integer("event")));
-    let lines =
-        || std::fs::read_to_string(dir.path("later-event-table.csv")).unwrap_or_default().lines().count();
+    let lines = || cluster.count_lines("later-event-table.csv");
     cluster.put("later", &messages[..4]);
     let service = cluster.start("later", &[&source, &tables("later")]);
     eventually("some events have come", || lines() > 1);
@@ -417,6 +509,70 @@ fn a_service_that_is_stopped_in_mid_run_goes_on_with_the_next_event() {
 }
 
 #[test]
+fn events_that_a_stop_has_cut_are_flagged() {
+    let cluster = Cluster::new();
+    let dir = &cluster.dir;
+    dir.run("hw-sim --to data --links 2 --hits 100 --frames 2000");
+    dir.write_file_graph(&[&cluster.actor("out", "sink", "hits", "inputs = 'hits'")]);
+    dir.run("readout run graph.toml");
+    let messages = cluster.messages("hits");
+    let graph = [
+        &cluster.actor("hits", "source", "later", "gives = 'hits'"),
+        "actors.found = { engine = 'acwec', inputs = 'hits', window_ns = 30000, min_hits = 1 }",
+        "actors.table = { engine = 'event-table', inputs = 'found', path = 'events.csv' }",
+    ];
+    let mut rows = Vec::new();
+    for part in [&messages[..4], &messages[4..]] {
+        cluster.put("later", part);
+        let service = cluster.start("later", &graph);
+        eventually("some events have come", || cluster.count_lines("events.csv") > rows.len() + 1);
+        stop(service, 0);
+        let before = rows.len();
+        rows = Vec::from_iter(dir.table("events.csv").iter().map(|row| row.integer("flags") & 2 != 0));
+        assert!(rows[if before == 0 { rows.len() - 1 } else { before }]);
+    }
+    assert!(rows.iter().filter(|&&is_flagged| is_flagged).count() <= 6);
+}
+
+#[test]
+fn a_graph_between_two_topics_that_is_killed_or_stopped_in_its_second_run_changes_no_event() {
+    let cluster = Cluster::new();
+    let dir = &cluster.dir;
+    send_hits_and_events(&cluster);
+    let first = cluster.messages("hits");
+    dir.run("readout run graph.toml");
+    let mut second = cluster.messages("hits");
+    second.retain(|message| !first.contains(message));
+    let local = dir.text("local-event-table.csv");
+    let second_rows = local.lines().skip(1).map(|row| format!("{},2\n", row.strip_suffix(",1").unwrap()));
+    let expected = local.clone() + &String::from_iter(second_rows);
+
+    for (is_job, is_killed) in [(false, true), (false, false), (true, true), (true, false)] {
+        let [from, to] = ["from", "to"].map(|name| format!("{name}-{is_job}-{is_killed}"));
+        let more = "gives = 'events', columns = { mean = 'real', more = 'integer' }";
+        let last = cluster.start("last", &[&cluster.actor("events", "source", &to, more), &tables(&to)]);
+        let source =
+            cluster.actor("hits", "source", &from, &format!("gives = 'hits', stop_at_end = {is_job}"));
+        let sink = cluster.actor("out", "sink", &to, "inputs = 'events'");
+        let table = format!("{to}-event-table.csv");
+
+        cluster.put(&from, &[&first, &second[..8]].concat());
+        let between = cluster.start("between", &[&source, ANALYSIS, &sink]);
+        eventually("the second run has begun", || cluster.count_lines(&table) > local.lines().count());
+        if is_killed {
+            drop(between);
+        } else {
+            stop(between, 0);
+        }
+        cluster.put(&from, &second[8..]);
+        let _between = cluster.start("between", &[&source, ANALYSIS, &sink]);
+        eventually("all events have come", || cluster.count_lines(&table) >= expected.lines().count());
+        stop(last, 0);
+        assert!(dir.text(&table) == expected, "{table}");
+    }
+}
+
+#[test]
 fn a_job_that_is_stopped_takes_its_run_again_and_one_with_no_run_leaves_its_table() {
     let cluster = Cluster::new();
     let dir = &cluster.dir;
@@ -427,9 +583,7 @@ fn a_job_that_is_stopped_takes_its_run_again_and_one_with_no_run_leaves_its_tabl
     let ids = |name: &str| Vec::from_iter(dir.table(name).iter().map(|row| row.integer("event")));
     cluster.put("later", &messages[..4]);
     let job = start();
-    eventually("some events have come", || {
-        std::fs::read_to_string(dir.path("later-event-table.csv")).is_ok_and(|text| text.lines().count() > 1)
-    });
+    eventually("some events have come", || cluster.count_lines("later-event-table.csv") > 1);
     stop(job, 0).logged("stopped before the end");
     cluster.put("later", &messages[4..]);
     start().exits(0);

@@ -40,6 +40,9 @@ pub struct Actor {
     pub keeps_raw_data: bool,
     /// Whether to combine waiting batches into one. This is for engines whose every call is expensive.
     pub coalesces: bool,
+    /// Whether the runs of all the inputs close only when this actor and those after it have finished with
+    /// them. Otherwise that is so only for the run of the first input.
+    pub holds_merged_runs: bool,
     /// Whether live data is dropped for this actor when it falls behind, so that it does not delay the actors
     /// upstream.
     pub sheds: bool,
@@ -74,6 +77,7 @@ impl Actor {
             preparer: None,
             keeps_raw_data: false,
             coalesces: false,
+            holds_merged_runs: false,
             sheds: false,
             on_failure: OnFailure::Stop,
             deadline: None,

@@ -14,6 +14,9 @@ pub trait Data: Batch + Default {
     const NAME: &'static str;
     /// Whether a batch of this type can be cut only between frames.
     const WHOLE_FRAMES: bool = false;
+    /// Whether the items matter only as the sum of a run. Time then only orders the batches, so in a merge
+    /// the time that an input does not cover is no gap.
+    const IS_SUMMED: bool = false;
 
     /// Fills an empty batch with the items of `inputs`, in time order.
     fn splice(&mut self, inputs: &[SpliceInput]);
@@ -49,6 +52,8 @@ impl SpliceInput {
 pub struct DataType {
     /// The name of the items, such as `hits`.
     pub name: &'static str,
+    /// See [`Data::IS_SUMMED`].
+    pub is_summed: bool,
     pub(crate) whole_frames: bool,
     pub(crate) splice: fn(AnyDraft, &[SpliceInput]) -> AnyBatch,
     new_slot: fn() -> Arc<Slot>,
@@ -68,7 +73,13 @@ impl DataType {
             draft.splice(inputs);
             draft.share().0
         };
-        Self { name: T::NAME, whole_frames: T::WHOLE_FRAMES, splice, new_slot: Slot::of::<T> }
+        Self {
+            name: T::NAME,
+            is_summed: T::IS_SUMMED,
+            whole_frames: T::WHOLE_FRAMES,
+            splice,
+            new_slot: Slot::of::<T>,
+        }
     }
 
     pub(crate) fn pool(&self, size: usize) -> AnyPool {

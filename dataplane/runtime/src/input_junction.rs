@@ -10,7 +10,7 @@ use std::ops::Range;
 use crate::batch_pool::AnyPool;
 use crate::reconfigure::HandoffSlot;
 use crate::ring::{DEPTH, Message, Receiver};
-use crate::station_reporter::OpenRun;
+use crate::station_reporter::{MergedRuns, OpenRun};
 use crate::{Actor, AnyBatch, DataType, Extent, Joined, Missed, Pool, RunId, SpliceInput};
 
 /// The approximate limit on the hits that one merged batch takes from each input.
@@ -83,6 +83,7 @@ pub(crate) struct Junction {
     /// time.
     forced_cuts_ns: Vec<i64>,
     run: Option<OpenRun>,
+    holds_merged_runs: bool,
     /// Set when this junction takes over from the previous version of the graph. It must then repeat the
     /// current run's `RunStart` before any other message.
     must_announce_run: bool,
@@ -118,6 +119,7 @@ impl Junction {
             shed_to_replay: shed_to_replay.collect(),
             forced_cuts_ns,
             run: None,
+            holds_merged_runs: actor.holds_merged_runs,
             must_announce_run: false,
             last_cut_ns: None,
         }
@@ -200,7 +202,7 @@ impl Junction {
             _ => None,
         };
         let lowest_number = self.queues.iter().filter_map(|queue| next_start(queue)?.0.number).min();
-        let mut first = None;
+        let mut starts = Vec::new();
         for queue in &mut self.queues {
             let start =
                 next_start(queue).filter(|(run, _)| run.number.is_none() || run.number == lowest_number);
@@ -208,9 +210,12 @@ impl Junction {
             if start.is_some() {
                 queue.messages.pop_front();
             }
-            first = first.or(start);
+            starts.extend(start);
         }
-        let (run, under_way) = first?;
+        let mut starts = starts.into_iter();
+        let (first, under_way) = starts.next()?;
+        let others = starts.map(|(run, _)| run).filter(|_| self.holds_merged_runs);
+        let run = MergedRuns::of(first, others.collect());
         self.run = Some(run.clone());
         self.last_cut_ns = None;
         Some(Message::RunStart { run, under_way })
@@ -278,13 +283,13 @@ impl Junction {
         let Self { queues, splice_inputs, ports, joined, extent, shed_to_replay, .. } = self;
         let Some(joined) = joined else {
             let (data, pool) = &mut ports[0];
-            take_span(queues, splice_inputs, shed_to_replay, &span, extent);
+            take_span(*data, queues, splice_inputs, shed_to_replay, &span, extent);
             return build_batch(*data, pool, extent, splice_inputs);
         };
         let mut joined = joined.draft();
         for (port, (data, pool)) in ports.iter_mut().enumerate() {
             let inputs = &mut splice_inputs[port..=port];
-            take_span(&mut queues[port..=port], inputs, &shed_to_replay[port..=port], &span, extent);
+            take_span(*data, &mut queues[port..=port], inputs, &shed_to_replay[port..=port], &span, extent);
             let batch = build_batch(*data, pool, extent, inputs);
             match port {
                 0 => joined.extent_mut().clone_from(batch.extent()),
@@ -298,14 +303,20 @@ impl Junction {
 
 /// Moves each queue's data within `span` into the matching entry of `inputs`, and sets `extent` to the
 /// combined time range, counts and gaps. If a batch is cut, all of these go with its first piece. Any part of
-/// `span` that an input's batches do not cover is a gap.
+/// `span` that an input's batches do not cover is a gap, unless the data is summed.
 fn take_span(
+    data: DataType,
     queues: &mut [InputQueue],
     inputs: &mut [SpliceInput],
     shed_to_replay: &[Vec<Missed>],
     span: &Range<i64>,
     extent: &mut Extent,
 ) {
+    let add_uncovered = |extent: &mut Extent, time_ns| {
+        if !data.is_summed {
+            extent.gaps.insert(time_ns);
+        }
+    };
     extent.clear();
     extent.time_ns = span.clone();
     for ((queue, input), shed_spans) in queues.iter_mut().zip(inputs).zip(shed_to_replay) {
@@ -330,7 +341,7 @@ fn take_span(
                 if !queue.is_first_batch_cut && !time_ns.is_empty() {
                     extent.time_ns.start = extent.time_ns.start.min(time_ns.start);
                 }
-                extent.gaps.insert(covered_until..time_ns.start);
+                add_uncovered(extent, covered_until..time_ns.start);
                 covered_until = covered_until.max(time_ns.end);
                 let from_ns = if queue.is_first_batch_cut { span.start } else { i64::MIN };
                 let to_ns = if ends_in_span { i64::MAX } else { span.end };
@@ -342,7 +353,7 @@ fn take_span(
             }
             queue.messages.pop_front();
         }
-        extent.gaps.insert(covered_until..span.end);
+        add_uncovered(extent, covered_until..span.end);
     }
 }
 

@@ -10,21 +10,36 @@ use crate::{Counter, CounterName, Counters, Counts, DataType, Missed, Report, Ru
 
 /// A run in progress. Each station holds a reference from the run's start to its end. Dropping the last
 /// reference sends [`Report::Closed`].
-pub(crate) type OpenRun = Arc<RunTotals>;
+pub(crate) type OpenRun = Arc<MergedRuns>;
 
-/// A run, and what each actor has counted in it so far.
-pub(crate) struct RunTotals {
-    run: Run,
-    by_actor: Mutex<BTreeMap<String, Counts>>,
-    reports: Sender<Report>,
+/// The run that some data belongs to, and the runs of other sources that were merged into it.
+pub(crate) struct MergedRuns {
+    totals: Arc<RunTotals>,
+    _others: Vec<OpenRun>,
 }
 
-impl std::ops::Deref for RunTotals {
+impl MergedRuns {
+    /// Returns a reference to `first` that also keeps `others` open.
+    pub fn of(first: OpenRun, mut others: Vec<OpenRun>) -> OpenRun {
+        let totals = Arc::clone(&first.totals);
+        others.push(first);
+        Arc::new(Self { totals, _others: others })
+    }
+}
+
+impl std::ops::Deref for MergedRuns {
     type Target = Run;
 
     fn deref(&self) -> &Run {
-        &self.run
+        &self.totals.run
     }
+}
+
+/// A run, and what each actor has counted in it so far.
+struct RunTotals {
+    run: Run,
+    by_actor: Mutex<BTreeMap<String, Counts>>,
+    reports: Sender<Report>,
 }
 
 impl Drop for RunTotals {
@@ -55,8 +70,8 @@ impl Reporter {
     /// Reports that a source has begun `run`, and makes it the current run.
     pub fn open_run(&mut self, run: Run) -> OpenRun {
         self.report(|source| Report::Opened(source, run));
-        let totals = RunTotals { run, by_actor: Mutex::default(), reports: self.reports.clone() };
-        Arc::clone(self.run.insert(Arc::new(totals)))
+        let totals = Arc::new(RunTotals { run, by_actor: Mutex::default(), reports: self.reports.clone() });
+        Arc::clone(self.run.insert(Arc::new(MergedRuns { totals, _others: Vec::new() })))
     }
 
     /// Adds to one of the actor's counters, and to the current run's totals.
@@ -92,7 +107,7 @@ impl Reporter {
 
     fn add_to_run(&self, counts: impl IntoIterator<Item = (String, u64)>) {
         if let Some(run) = &self.run {
-            let mut by_actor = lock(&run.by_actor);
+            let mut by_actor = lock(&run.totals.by_actor);
             let totals = by_actor.entry(self.actor.to_string()).or_default();
             for (name, count) in counts {
                 *totals.entry(name).or_default() += count;

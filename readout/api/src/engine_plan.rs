@@ -95,6 +95,8 @@ pub struct Plan {
     pub output: Option<(PathBuf, output::FileKind)>,
     /// Whether the engine is a source that waits for run after run, until the graph is stopped.
     pub is_endless: bool,
+    /// Whether the engine is a source that may give a run again when the graph next starts.
+    pub repeats_runs: bool,
     /// Whether the engine sends data to other machines, which a replay must not do again.
     pub exports: bool,
     /// For a source whose data has passed through engines in the fleet, the route that the data took.
@@ -163,6 +165,7 @@ impl Plan {
             uses_store: false,
             output: None,
             is_endless: false,
+            repeats_runs: false,
             exports: false,
             routes: None,
             fleet_servers: None,

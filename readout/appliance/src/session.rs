@@ -355,11 +355,8 @@ impl Session {
                 self.runs.remove(run);
                 self.frames_had.forget(*run);
                 self.monitoring.conditions.end_run(*run);
-                // How a stop has left the results is known only at the end.
-                if !self.failed
-                    && !self.is_stopping()
-                    && let Err(error) = self.resources.after_results.start(*run)
-                {
+                let is_ending = self.failed || self.is_stopping();
+                if let Err(error) = self.resources.after_results.close_run(*run, is_ending) {
                     self.log(Level::Warning, &format!("cannot start a thread: {error}"));
                 }
             }

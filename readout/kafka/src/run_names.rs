@@ -23,6 +23,11 @@ pub fn set(run: RunId, name: String) {
     }
 }
 
+/// Whether a run came from a topic.
+pub fn is_received(run: RunId) -> bool {
+    lock(&RECEIVED).contains_key(&run)
+}
+
 /// Returns the name under which to send a run. A run that did not come from a topic gets a new one.
 pub fn get(run: RunId) -> String {
     lock(&RECEIVED).get(&run).cloned().unwrap_or_else(|| {

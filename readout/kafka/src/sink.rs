@@ -24,7 +24,7 @@ use crate::client::{LatestError, Outage, Topic, cannot_create};
 use crate::message::{self, BatchHeader, Header, Position};
 use crate::open_sinks::OpenSink;
 use crate::run_names;
-use crate::tables::{self, EventLayout, is_summed};
+use crate::tables::{self, EventLayout};
 
 /// Hits and events are gathered for this long, or until they have about this many bytes.
 const GATHER_TIME: Duration = Duration::from_millis(100);
@@ -242,9 +242,11 @@ impl KafkaSink {
     }
 
     /// Whether to send no more of the run, not even its end. A receiver must not take part of an image for
-    /// the whole.
+    /// the whole. A run that came from a topic goes on when this graph takes it again.
     fn abandons_run(&self) -> bool {
-        is_summed(self.batch_type) && self.context.stop.is_requested()
+        self.context.stop.is_requested()
+            && (self.batch_type.data().is_summed
+                || self.run.is_some_and(|run| run_names::is_received(run.id)))
     }
 
     fn end_run(&mut self) -> Result {
@@ -281,7 +283,7 @@ impl Sink for KafkaSink {
         extent.time_ns = start_ns..input.extent().time_ns.end;
         extent.add(input.extent());
         since.get_or_insert_with(Instant::now);
-        let is_due = if is_summed(self.batch_type) {
+        let is_due = if self.batch_type.data().is_summed {
             // Each is sent as it comes, so that a run is divided in the same places if it is sent again.
             batches.clear();
             input.count(None) > 0 || input.downcast::<Visibilities>().is_some_and(|it| !it.preview.is_empty())
@@ -307,7 +309,7 @@ impl Sink for KafkaSink {
     }
 
     fn idle(&mut self) -> Result {
-        if !is_summed(self.batch_type)
+        if !self.batch_type.data().is_summed
             && self.gathered.since.is_some_and(|since| since.elapsed() >= GATHER_TIME)
         {
             self.send_next()?;

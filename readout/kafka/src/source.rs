@@ -3,6 +3,7 @@
 //! A thread reads the topic. The source stores its place in the topic only once the graph has stored what it
 //! made of a run, so a graph that is killed takes the unfinished run again.
 
+mod earlier_runs;
 mod message_order;
 mod partitions;
 mod resent_counts;
@@ -18,7 +19,7 @@ use readout_api::{ColumnUse, Context, DeclaredColumns, Plan, SettingError, Setti
 use readout_codec::BatchType;
 use readout_console::log::{self, Level};
 use readout_data::Column;
-use readout_runtime::{AnyEngine, DataType, Outlet, Poll, Result, RunId, Source, Stop};
+use readout_runtime::{AnyEngine, DataType, Extent, Outlet, Poll, Result, Run, Source, Stop};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +27,7 @@ use self::partitions::{Consumer, Partitions};
 use self::runs::{Place, Runs, Step};
 use crate::client::{Topic, check_name};
 use crate::open_sinks::OpenSink;
-use crate::tables::is_summed;
+use crate::tables::BatchBuilder;
 
 /// How many steps the reading thread may be ahead of the graph.
 const STEPS_AHEAD: usize = 4;
@@ -91,6 +92,7 @@ impl Settings for SourceSettings {
         }
         plan.gives = Some(self.gives.data());
         plan.is_endless = !self.stop_at_end;
+        plan.repeats_runs = true;
         // As paths, the whole topic overlaps each of its partitions.
         let topic = std::path::Path::new(&self.topic.brokers).join(&self.topic.topic);
         let origin = |path| Origin::File { path, inode: None, part: Self::ENGINE.to_owned() };
@@ -116,7 +118,8 @@ impl Settings for SourceSettings {
             closed: Stop::default(),
             consumer: Arc::clone(&consumer),
             is_polled: Stop::default(),
-            can_resume: !is_summed(self.gives) && context.is_service,
+            gives: self.gives,
+            can_resume: !self.gives.data().is_summed && context.is_service,
             run: None,
             unkept_place: None,
             context: context.clone(),
@@ -175,9 +178,10 @@ struct KafkaSource {
     consumer: Arc<Consumer>,
     /// Set by the first poll, when the graph's other engines have opened.
     is_polled: Stop,
+    gives: BatchType,
     /// Whether the graph adds to the results of its last start, so that a run can go on after a stop.
     can_resume: bool,
-    run: Option<RunId>,
+    run: Option<Run>,
     /// The place after the latest batch of the open run.
     unkept_place: Option<Place>,
     context: Context,
@@ -190,7 +194,7 @@ impl KafkaSource {
         if let Some(place) = place {
             let consumer = Arc::clone(&self.consumer);
             let name = Arc::clone(&self.context.name);
-            self.context.after_results.add(self.context.is_service.then_some(run), move || {
+            self.context.after_results.add(self.context.is_service.then_some(run.id), move || {
                 if let Err(error) = consumer.keep(&place) {
                     log::warn!("{name}: could not keep its place, and will take the run again: {error}");
                 }
@@ -207,10 +211,12 @@ impl Source for KafkaSource {
     fn poll(&mut self, out: &mut Outlet<'_, ()>, stopping: bool) -> Result<Poll> {
         self.is_polled.request();
         if stopping {
-            if !self.can_resume && self.run.is_some() {
-                self.context.counter(counters::KAFKA_ABANDONED).add(1);
-            }
             let place = self.unkept_place.take().filter(|_| self.can_resume);
+            // The run goes on after this place, so an event that reaches it may lack hits.
+            if let Some((end_ns, run)) = place.as_ref().and_then(|place| place.reached_ns).zip(self.run) {
+                let rest = Extent { time_ns: end_ns..end_ns + i64::from(run.frame_ns), ..Extent::default() };
+                out.forward(BatchBuilder::default().empty(self.gives, rest.dropped(), run.frame_ns)?);
+            }
             self.end_run(place, out);
             return Ok(Poll::Done);
         }
@@ -224,7 +230,11 @@ impl Source for KafkaSource {
         match step {
             None => return Ok(Poll::Done),
             Some(Step::Start(run)) => {
-                self.run = Some(run.id);
+                self.run = Some(run);
+                if !self.can_resume {
+                    let abandoned = self.context.counter(counters::KAFKA_ABANDONED);
+                    self.context.after_results.count_if_stopped(run.id, abandoned);
+                }
                 self.context.counter(counters::RUNS).add(1);
                 self.context.counter(counters::KAFKA_RUNS).add(1);
                 out.start_run(run);

@@ -41,11 +41,6 @@ pub struct Description {
     frame_list: Vec<(u64, bool, u32)>,
 }
 
-/// Whether batches of this type matter only as the sum of a whole run. Others become rows of a table.
-pub fn is_summed(batch_type: BatchType) -> bool {
-    matches!(batch_type, BatchType::Visibilities | BatchType::Images)
-}
-
 /// What goes into the table of some events.
 pub struct EventLayout {
     pub added: Vec<Column>,
@@ -112,6 +107,10 @@ impl Default for BatchBuilder {
 }
 
 impl BatchBuilder {
+    pub fn empty(&mut self, batch_type: BatchType, extent: Extent, frame_ns: u32) -> Result<AnyBatch> {
+        self.build(batch_type, extent, frame_ns, &Description::default(), &[])
+    }
+
     pub fn build(
         &mut self,
         batch_type: BatchType,

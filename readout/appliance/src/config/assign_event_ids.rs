@@ -64,11 +64,16 @@ impl FinderUse<'_> {
     }
 
     /// Whether the finder's event ids start again with each run. They do if a table in the run's directory
-    /// holds them, because a replay of that run alone must give the same table. They also do if no output
-    /// holds them. Otherwise they count on, because every other kind of output holds several runs.
-    fn is_per_run(&self) -> bool {
+    /// holds them, or if a source may give a run again, because that run alone must then give the same ids.
+    /// They also do if no output holds them. Otherwise they count on, because every other kind of output
+    /// holds several runs.
+    fn is_per_run(&self, actors: &[Actor]) -> bool {
         let outputs = || self.reached.iter().filter(|actor| writes_ids(actor));
-        outputs().any(|actor| actor.path().is_none() && !actor.plan.exports) || outputs().next().is_none()
+        outputs().any(|actor| actor.path().is_none() && !actor.plan.exports)
+            || actors
+                .iter()
+                .any(|source| source.plan.repeats_runs && self.actor.sources.contains(&source.name))
+            || outputs().next().is_none()
     }
 }
 
@@ -122,7 +127,7 @@ impl EventSeries {
             self.reserve(usage, first.ok_or_else(|| usage.actor.config_error("", why))?);
         }
 
-        let per_run = finder_uses.iter().filter(|usage| usage.is_per_run());
+        let per_run = finder_uses.iter().filter(|usage| usage.is_per_run(actors));
         let per_run = BTreeSet::from_iter(per_run.map(|usage| usage.finder.clone()));
         // Forget the series that were used at actors that write no event ids: only ids that have been written
         // out can clash with those of a later version of the graph.

@@ -237,6 +237,8 @@ fn runtime_actor(
         distributor_thread: placement.branch_thread.clone(),
         can_split: if let SplitPoints::Where(cuts) = plan.split { Some(cuts) } else { None },
         coalesces: hosting == Hosting::Program,
+        // A live source's run must close when it ends, however long another source's goes on.
+        holds_merged_runs: !actor.is_live,
         // Users' engines and monitors drop batches when they are too slow, so that they cannot delay other
         // branches. If runs are kept on disk, a table that writes to a pipe does the same, so that an unread
         // pipe cannot hold up the run's other tables.

@@ -1,24 +1,28 @@
 //! The `image-file` engine, which sums partial images and keeps a FITS or PNG file up to date with the
 //! result.
 
+use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use readout_api::{Context, Hosting, Plan, SettingError, Settings};
 use readout_console::log::Level;
-use readout_files::output::{FileKind, Replacement, write_atomically};
+use readout_files::output::{self, FileKind, Replacement, write_atomically};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sum_and_normalise::ImageSum;
 use super::{Field, IMAGES, Image, NormalisedImage, Plane};
-use crate::fits::Value::{Integer, Real, Text};
+use crate::fits::Value::{Integer, Real, Text, True};
 use crate::{fits, png_writer};
 
 /// The version of the set of keywords in the FITS header, which is written as `HDRVER`.
 const HEADER_VERSION: i64 = 1;
+
+/// The keyword that marks an image as having only part of its run.
+const PARTIAL_KEY: &str = "PARTIAL";
 
 /// The least time between two writes of the file during a run.
 const WRITE_PERIOD: Duration = Duration::from_secs(1);
@@ -80,6 +84,7 @@ impl Settings for FileSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
+        let earlier = file.earlier().filter(|_| context.is_service).map(ImageBytes::read).transpose();
         // If there is no earlier result to protect, write to the path itself. No file appears there until the
         // first complete image.
         let replacement = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
@@ -87,12 +92,28 @@ impl Settings for FileSettings {
             settings: self.clone(),
             replacement,
             is_written: false,
-            is_whole: false,
-            finished: None,
+            has_gap: false,
+            lacks_partitions: false,
+            earlier: earlier.map_err(|error| self.cannot_write(&error))?,
             sum: ImageSum::default(),
             next_write: None,
             context: context.clone(),
         }))
+    }
+}
+
+/// The content of an image's file.
+struct ImageBytes {
+    content: Vec<u8>,
+    is_partial: bool,
+}
+
+impl ImageBytes {
+    fn read(path: &Path) -> io::Result<Self> {
+        // A PNG has no such header.
+        let header = fits::Header::read(&File::open(path)?, 0).ok().flatten();
+        let is_partial = header.is_some_and(|header| header.text(PARTIAL_KEY).is_some());
+        Ok(Self { content: std::fs::read(path)?, is_partial })
     }
 }
 
@@ -102,10 +123,12 @@ struct ImageFile {
     /// holds an earlier result.
     replacement: Option<Replacement>,
     is_written: bool,
-    /// Whether the current run has had no gap so far.
-    is_whole: bool,
-    /// The image of the latest whole run, until another run is about to replace it.
-    finished: Option<Vec<u8>>,
+    /// Whether some of the current run has been lost.
+    has_gap: bool,
+    /// Whether the latest run ended without some of its topic's partitions.
+    lacks_partitions: bool,
+    /// The image of the run before, until the current run's is about to replace it.
+    earlier: Option<ImageBytes>,
     sum: ImageSum,
     /// When the file is next written. `None` while it is up to date.
     next_write: Option<Instant>,
@@ -114,33 +137,40 @@ struct ImageFile {
 
 impl ImageFile {
     /// Writes the sum so far. Returns its peak and the file's content.
-    fn write(&mut self) -> Result<Option<(f32, Vec<u8>)>> {
+    fn write(&mut self, is_partial: bool) -> Result<Option<(f32, ImageBytes)>> {
         let settings = &self.settings;
         self.next_write = None;
         let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
         let content = match settings.format()? {
-            Format::Fits => to_fits(&image, settings.plane),
+            Format::Fits => to_fits(&image, settings.plane, is_partial),
             Format::Png => png_writer::image(image.field.size, &image.pixels)?,
         };
-        if let Some(earlier) = self.finished.take() {
-            let kept = settings.free_numbered_path();
-            write_atomically(&kept, &earlier).map_err(|error| settings.cannot_write(&error))?;
+        if let Some(earlier) = &self.earlier {
+            let kept = match earlier.is_partial {
+                true => output::free_path(&settings.path, output::PARTIAL),
+                false => settings.free_numbered_path(),
+            };
+            write_atomically(&kept, &earlier.content).map_err(|error| settings.cannot_write(&error))?;
             self.context.log(Level::Info, format!("the image of the run before is now {}", kept.display()));
+            self.earlier = None;
         }
         let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
         write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
-        Ok(Some((image.peak(), content)))
+        Ok(Some((image.peak(), ImageBytes { content, is_partial })))
     }
 
     fn end_run(&mut self) -> Result {
-        if let Some(text) = self.sum.missing_partitions()?.filter(|_| !self.context.stop.is_requested()) {
+        let missing = self.sum.missing_partitions()?;
+        self.lacks_partitions = missing.is_some();
+        if let Some(text) = missing {
             self.context.log(Level::Warning, text);
         }
-        if let Some((peak, content)) = self.write()? {
+        let is_partial = self.has_gap || self.lacks_partitions || self.context.stop.is_requested();
+        if let Some((peak, bytes)) = self.write(is_partial)? {
             let text = format!("wrote {}, with a peak of {peak:.6}", self.settings.path.display());
             self.context.log(Level::Info, text);
-            self.finished = self.is_whole.then_some(content);
+            self.earlier = Some(bytes);
         }
         Ok(())
     }
@@ -152,7 +182,7 @@ impl Engine for ImageFile {
 
     fn process(&mut self, input: &Shared<Image>, _: &mut Draft<()>) -> Result {
         self.sum.add(input)?;
-        self.is_whole &= input.extent().gaps.ranges().is_empty();
+        self.has_gap |= !input.extent().gaps.ranges().is_empty();
         if input.field.is_some() {
             self.next_write.get_or_insert_with(|| Instant::now() + WRITE_PERIOD);
         }
@@ -161,7 +191,7 @@ impl Engine for ImageFile {
 
     fn idle(&mut self) -> Result {
         if self.next_write.is_some_and(|next_write| next_write <= Instant::now()) {
-            self.write().map(drop)
+            self.write(true).map(drop)
         } else {
             Ok(())
         }
@@ -170,19 +200,19 @@ impl Engine for ImageFile {
     fn control(&mut self, control: Control, _: &mut Draft<()>) -> Result {
         let Control::RunStart(run) = control else { return self.end_run() };
         self.sum.start(run);
-        self.is_whole = true;
+        self.has_gap = run.under_way;
         Ok(())
     }
 
     fn finish(&mut self) -> Result {
         if let Some(replacement) = self.replacement.take_if(|_| self.is_written) {
-            self.context.outputs.add(replacement, true);
+            self.context.outputs.add(replacement, !self.lacks_partitions);
         }
         Ok(())
     }
 }
 
-fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
+fn to_fits(image: &NormalisedImage, plane: Plane, is_partial: bool) -> Vec<u8> {
     let Field { observation, size, cell_rad } = &image.field;
     let [ra, dec] = observation.centre_deg;
     let centre = (size / 2 + 1) as f64;
@@ -212,6 +242,7 @@ fn to_fits(image: &NormalisedImage, plane: Plane) -> Vec<u8> {
     cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));
     cards.extend(observation.equinox.map(|year| ("EQUINOX", Real(year), "")));
     cards.extend((!not_applied.is_empty()).then_some(("NOTAPPL", Text(&not_applied), "not applied")));
+    cards.extend(is_partial.then_some((PARTIAL_KEY, True, "only part of the run is in the image")));
     cards.extend([
         ("MJD-OBS", Real(observation.start_mjd), "the start of the observation"),
         ("MJD-END", Real(image.mjd), "the latest visibility"),

@@ -134,6 +134,7 @@ impl Batch for Image {
 
 impl Data for Image {
     const NAME: &str = "images";
+    const IS_SUMMED: bool = true;
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         // The error can be ignored: a failed `add` sets `is_mixed`, so the engine that receives the sum

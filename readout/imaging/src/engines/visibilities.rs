@@ -138,6 +138,7 @@ impl Batch for Visibilities {
 
 impl Data for Visibilities {
     const NAME: &str = "visibilities";
+    const IS_SUMMED: bool = true;
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         for batch in super::whole_batches::<Self>(inputs) {

@@ -14,11 +14,12 @@ use readout_runtime::{AnyBatch, Extent, Result, Run, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::SourceSettings;
+use super::earlier_runs::EarlierRuns;
 use super::message_order::{Arrival, MessageOrder};
 use super::resent_counts::ResentCounts;
 use crate::message::{BatchHeader, Header, Message, Position};
 use crate::run_names;
-use crate::tables::{BatchBuilder, Description, added_columns, is_summed, remove_before};
+use crate::tables::{BatchBuilder, added_columns, remove_before};
 
 /// The most bytes in the messages of one batch. The largest image, with its beam, has 256 MiB.
 const MAX_BATCH_BYTES: usize = 320 << 20;
@@ -40,8 +41,9 @@ pub struct Place {
     pub next: Option<Position>,
     /// The name of the latest run, and the end of its latest batch.
     run: String,
-    reached_ns: Option<i64>,
+    pub reached_ns: Option<i64>,
     counts: ResentCounts,
+    earlier_runs: EarlierRuns,
 }
 
 /// What the source is to do next. A place is the one after that step.
@@ -101,7 +103,9 @@ impl Runs {
 
     /// See [`MessageOrder::choose`].
     pub fn choose(&mut self, heads: &[Option<&Header>]) -> Option<usize> {
-        self.order.choose(heads, |later| is_summed(self.settings.gives) || later.run == self.place.run)
+        let Place { run, earlier_runs, .. } = &self.place;
+        let is_summed = self.settings.gives.data().is_summed;
+        self.order.choose(heads, |later| is_summed || later.run == *run || earlier_runs.contains(&later.run))
     }
 
     pub fn accept(&mut self, received: Received) -> Result<Vec<Step>> {
@@ -116,6 +120,10 @@ impl Runs {
         };
         let mut steps = Vec::new();
         if header.run != self.place.run {
+            if self.place.earlier_runs.contains(&header.run) {
+                self.context.counter(counters::KAFKA_REPEATS).add(1);
+                return Ok(steps);
+            }
             self.end_unfinished_run(&header, &mut steps)?;
         }
         self.count_lost(lost, "are no longer in the topic");
@@ -153,7 +161,7 @@ impl Runs {
     }
 
     fn empty_batch(&mut self, header: &Header, extent: Extent) -> Result<AnyBatch> {
-        self.builder.build(header.batch_type, extent, header.frame_ns, &Description::default(), &[])
+        self.builder.empty(header.batch_type, extent, header.frame_ns)
     }
 
     /// Ends the open run, if there is one, because `next` is of another.
@@ -166,7 +174,7 @@ impl Runs {
         self.context.log(Level::Warning, text.to_owned());
         self.unfinished = Some(self.place.run.clone());
         // A gap at the end tells later engines that the sum is not that of a whole run.
-        if let Some(end_ns) = self.place.reached_ns.filter(|_| is_summed(next.batch_type)) {
+        if let Some(end_ns) = self.place.reached_ns.filter(|_| next.batch_type.data().is_summed) {
             let gap = Extent { time_ns: end_ns..end_ns + 2, ..Extent::default() }.dropped();
             steps.push(Step::Batch(self.empty_batch(next, gap)?, self.place.clone()));
         }
@@ -188,7 +196,8 @@ impl Runs {
 
     fn start_run(&mut self, header: &Header, steps: &mut Vec<Step>) {
         if header.run != self.place.run {
-            self.place.run.clone_from(&header.run);
+            let earlier = std::mem::replace(&mut self.place.run, header.run.clone());
+            self.place.earlier_runs.add(&earlier);
             self.place.reached_ns = None;
         }
         let id = RunId::unique();
@@ -280,6 +289,12 @@ impl Runs {
         self.check_settings(&built, &tables[0])?;
         if !self.is_open {
             self.start_run(header, steps);
+            // If the run was begun before a stop, its first events here may lack their earlier hits.
+            if let Some(reached_ns) = self.place.reached_ns {
+                let start_ns = (reached_ns - i64::from(header.frame_ns)).max(0);
+                let before = Extent { time_ns: start_ns..time_ns.start, ..Extent::default() };
+                steps.push(Step::Batch(self.empty_batch(header, before.dropped())?, self.place.clone()));
+            }
         }
         self.place.reached_ns = Some(time_ns.end);
         steps.push(Step::Batch(built, self.place.clone()));
