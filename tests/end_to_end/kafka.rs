@@ -136,6 +136,12 @@ impl Cluster {
         self.start("sum", &[&a, &b, file])
     }
 
+    /// The counters of a running graph.
+    fn actors(&self, graph: &str) -> Value {
+        let status = self.dir.run(&format!("readout ctl --socket {graph}.sock status --json")).out;
+        serde_json::from_str::<Value>(&status).unwrap()["actors"].take()
+    }
+
     fn count_lines(&self, name: &str) -> usize {
         std::fs::read_to_string(self.dir.path(name)).unwrap_or_default().lines().count()
     }
@@ -235,6 +241,22 @@ fn the_run_of_a_sender_that_is_stopped_gives_way_to_the_next() {
 }
 
 #[test]
+fn a_service_does_not_number_the_picture_of_half_a_run() {
+    let cluster = Cluster::with_observation();
+    let messages = cluster.observation();
+    let graph = [
+        &cluster.actor("uv", "source", "uv", ""),
+        "actors.imager = { engine = 'imager', inputs = 'uv', size = 16, cell = '1arcsec' }",
+        "actors.file = { engine = 'image-file', inputs = 'imager', path = 'out.png' }",
+    ];
+    cluster.put("uv", &messages[..9]);
+    let killed = cluster.start("image", &graph);
+    cluster.wait_for_file("out.png");
+    drop(killed);
+    cluster.start("image", &graph).wait_for("the run before is now out.partial.png");
+}
+
+#[test]
 fn a_service_that_sums_two_topics_keeps_the_image_of_every_run() {
     let cluster = Cluster::with_observation();
     let dir = &cluster.dir;
@@ -262,6 +284,31 @@ fn a_service_that_sums_two_topics_keeps_the_image_of_every_run() {
 }
 
 #[test]
+fn a_sum_waits_for_an_imager_that_is_a_run_behind() {
+    let cluster = Cluster::with_observation();
+    cluster.start_sending("uv", "channels = '3'").exits(0);
+    cluster.image_partitions("a", "[0, 3]");
+    cluster.start_sending("uv", "").exits(0);
+    cluster.image_partitions("b", "[1, 2]");
+    let [sent_a, sent_b] = ["a", "b"].map(|topic| cluster.messages(topic));
+    let more = "gives = 'images', stop_at_end = true";
+    let [a, b] = ["a", "b"].map(|name| cluster.actor(name, "source", &format!("late-{name}"), more));
+    let file = "actors.file = { engine = 'image-file', inputs = ['a', 'b'], path = 'out.fits' }";
+    let mut sum = cluster.start("sum", &[&a, &b, file]);
+    cluster.put("late-b", &sent_b);
+    sum.wait_for("reads late-b from");
+    eventually("both runs have begun", || cluster.actors("sum")["b"]["kafka"]["runs"] == 2);
+    cluster.put("late-a", &sent_a);
+    sum.wait_for("wrote out.fits");
+    cluster.image_partitions("a", "[0, 3]");
+    let mut second = cluster.messages("a");
+    second.retain(|message| !sent_a.contains(message));
+    cluster.put("late-a", &second);
+    sum.exits(0);
+    cluster.assert_image_is_local();
+}
+
+#[test]
 fn a_sum_that_ends_while_it_waits_for_an_imager_takes_the_run_again() {
     for (is_job, is_killed) in [(true, false), (false, false), (false, true)] {
         let cluster = Cluster::with_observation();
@@ -272,14 +319,12 @@ fn a_sum_that_ends_while_it_waits_for_an_imager_takes_the_run_again() {
         let mut sum = cluster.start_summing(is_job);
         sum.wait_for("reads a from");
         let sent = cluster.messages("a").len() as u64;
-        eventually("the first topic is read", || {
-            let status = dir.run("readout ctl --socket sum.sock status --json").out;
-            serde_json::from_str::<Value>(&status).unwrap()["actors"]["a"]["kafka"]["messages"] == sent
-        });
+        eventually("the first topic is read", || cluster.actors("sum")["a"]["kafka"]["messages"] == sent);
         if is_killed {
             drop(sum);
         } else {
-            stop(sum, 0).logged("only the partitions [0, 3] of 4").logged("stopped before the end");
+            let ended = stop(sum, if is_job { 3 } else { 0 });
+            ended.logged("only the partitions [0, 3] of 4").logged("stopped before the end");
             assert_eq!(cluster.count("sum", "a", "abandoned"), 1);
             let [earlier, half] =
                 if is_job { ["out.fits", "out.partial.fits"] } else { ["out.1.fits", "out.fits"] };
@@ -332,9 +377,11 @@ fn images_are_summed_only_if_they_have_each_partition_of_one_run_once() {
     };
     sum("b").exits(1).logged("the groups a and b both image partition 1");
     sum("d").exits(1).logged("parts of different runs");
-    let ended = sum("c").exits(0);
-    ended.logged("only the partitions [0, 1, 2] of 4");
-    assert!(!ended.err.contains("2 runs"), "{}", ended.err);
+    for _ in 0..2 {
+        let ended = sum("c").exits(3);
+        ended.logged("only the partitions [0, 1, 2] of 4");
+        assert!(!ended.err.contains("2 runs"), "{}", ended.err);
+    }
 }
 
 #[test]

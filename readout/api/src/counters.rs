@@ -357,8 +357,12 @@ readout_runtime::declare_counters! {
         meaning: "Messages that were skipped, because no `kafka-sink` of this version sent them.",
         advice: "Give the sink a topic of its own.",
     }
+    KAFKA_PARTIAL_IMAGES: CounterName = "kafka.partial_images" {
+        meaning: "Summed images that lack some partitions of their run.",
+        advice: "Give each partition an imager, and sum all of their topics.",
+    }
     KAFKA_UNFINISHED: CounterName = "kafka.unfinished" {
-        meaning: "Runs that came without their end, because their sender was stopped or killed.",
+        meaning: "Runs that came without their end, mostly because their sender was stopped or killed.",
     }
     KAFKA_ABANDONED: CounterName = "kafka.abandoned" {
         meaning: "Runs that a stop cut short, and that must be sent or taken again from their start.",

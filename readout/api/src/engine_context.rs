@@ -30,6 +30,8 @@ pub struct Context {
     pub keeps_runs: bool,
     /// The name of the source actor whose runs reach this engine.
     pub source: Arc<str>,
+    /// For a source, the other sources whose data some actor takes together with its own.
+    pub merged_sources: Vec<String>,
     /// Whether each run of this engine's source gets a run directory.
     pub is_run_kept: bool,
     /// Whether the engine's input continues, run after run, until the graph is stopped.
@@ -70,6 +72,7 @@ impl Context {
             store: Arc::new(Store::new(PathBuf::new())),
             keeps_runs: false,
             source: "".into(),
+            merged_sources: Vec::new(),
             is_run_kept: false,
             is_service: false,
             outputs: FinishedOutputs::default(),

@@ -273,6 +273,13 @@ impl Config {
         actor.sources.iter().filter_map(|source| self.actor(source)).any(|source| source.plan.is_endless)
     }
 
+    /// Returns the other sources of every actor that `source` feeds.
+    pub(crate) fn sources_merged_with(&self, source: &str) -> Vec<String> {
+        let fed = self.actors.iter().filter(|actor| actor.sources.iter().any(|name| name == source));
+        let others = fed.flat_map(|actor| &actor.sources).filter(|name| *name != source);
+        std::collections::BTreeSet::from_iter(others).into_iter().cloned().collect()
+    }
+
     /// Returns the highest of the recorders' limits on free disk space. `None` if there is no recorder.
     pub(crate) fn disk_limits(&self) -> Option<DiskLimits> {
         self.actors.iter().filter_map(|actor| actor.plan.recorder).reduce(|a, b| DiskLimits {

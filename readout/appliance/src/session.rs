@@ -316,7 +316,8 @@ impl Session {
             has_left_earlier: false,
         }
         .replace_earlier_outputs(self.resources.outputs.take());
-        self.resources.after_results.finish(!result.failed && !interrupted && !self.pipe_closed);
+        let is_partial = interrupted || result.totals.sum(counters::KAFKA_PARTIAL_IMAGES) > 0;
+        self.resources.after_results.finish(!result.failed && !is_partial && !self.pipe_closed);
         result
     }
 

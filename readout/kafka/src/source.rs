@@ -4,6 +4,7 @@
 //! made of a run, so a graph that is killed takes the unfinished run again.
 
 mod earlier_runs;
+mod last_run;
 mod message_order;
 mod partitions;
 mod resent_counts;
@@ -23,6 +24,7 @@ use readout_runtime::{AnyEngine, DataType, Extent, Outlet, Poll, Result, Run, So
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::last_run::LastRun;
 use self::partitions::{Consumer, Partitions};
 use self::runs::{Place, Runs, Step};
 use crate::client::{Topic, check_name};
@@ -126,37 +128,52 @@ impl Settings for SourceSettings {
         };
         let partitions = Partitions::new(consumer, &self.partitions, &source.closed, context);
         let runs = Runs::new(self, context);
-        let Self { stop_at_end, topic, .. } = self.clone();
+        let topic = self.topic.clone();
+        let last_run = self.stop_at_end.then(|| LastRun::new(context));
         let is_polled = source.is_polled.clone();
-        let may_stop = move || stop_at_end && is_polled.is_requested() && !OpenSink::exists_for(&topic);
+        let may_stop = move || is_polled.is_requested() && !OpenSink::exists_for(&topic);
         let own_context = context.clone();
         readout_runtime::spawn_cold(&context.name, move || {
             // Either fails only if the source has gone, or has many wake-ups waiting.
             let send = |step| drop((sender.send(step), (&wake).write(&[0])));
-            let ended = read(partitions, runs, &own_context, may_stop, |step| send(Ok(Some(step))));
+            let ended = read(partitions, runs, &own_context, last_run.as_ref(), may_stop, |step| {
+                send(Ok(Some(step)))
+            });
             send(ended.map(|()| None));
         })?;
         Ok(AnyEngine::source(source))
     }
 }
 
-/// Runs on the reading thread, until the source is closed or has reached its end.
+/// Runs on the reading thread, until the source is closed or has reached its end. It has none if
+/// `last_run` is `None`.
 fn read(
     mut partitions: Partitions,
     mut runs: Runs,
     context: &Context,
+    last_run: Option<&LastRun>,
     may_stop: impl Fn() -> bool,
     send: impl Fn(Step),
 ) -> Result {
     let Some(place) = partitions.connect()? else { return Ok(()) };
-    let mut may_explain_wait = !place.offsets.is_empty();
+    let mut may_explain_wait = last_run.is_some() && !place.offsets.is_empty();
     runs.resume(place, partitions.numbers());
     while partitions.fetch()? {
         if let Some(index) = runs.choose(&partitions.heads()) {
             let received = partitions.take(index);
-            runs.accept(received)?.into_iter().for_each(&send);
-        } else if runs.is_at_end() && may_stop() && partitions.is_exhausted() {
-            break;
+            for step in runs.accept(received)? {
+                if let (Step::Start(run), Some(last_run)) = (&step, last_run)
+                    && !last_run.try_start(run)
+                {
+                    return Ok(());
+                }
+                send(step);
+            }
+        } else if let Some(last_run) = last_run.filter(|_| runs.is_at_end() && may_stop()) {
+            if partitions.is_exhausted() && last_run.try_end() {
+                break;
+            }
+            partitions.wait();
         } else if may_explain_wait && runs.has_had_no_run() && may_stop() && partitions.is_exhausted() {
             may_explain_wait = false;
             let text = "waits for a new run; to take the topic's earlier runs again, give a new `group`";

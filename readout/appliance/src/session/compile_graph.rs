@@ -206,6 +206,7 @@ fn runtime_actor(
         store: Arc::clone(&resources.store),
         keeps_runs,
         source: actor.sources[0].as_str().into(),
+        merged_sources: config.sources_merged_with(&actor.name),
         is_run_kept: config.keeps_runs_of(&actor.sources[0]),
         is_service: config.is_endless(actor),
         outputs: resources.outputs.clone(),

@@ -15,7 +15,7 @@ use crate::totals::Totals;
 
 /// The counters of data that arrived but is not in the result, each with the text that follows its count in a
 /// warning.
-const LEFT_OUT_COUNTERS: [(CounterName, &str); 9] = [
+const LEFT_OUT_COUNTERS: [(CounterName, &str); 10] = [
     (counters::SLICES_LATE, "slices were left out, because they came after their frames were built"),
     (counters::SLICES_SURPLUS, "slices were left out, because they are from more links than `links` allows"),
     (
@@ -28,6 +28,7 @@ const LEFT_OUT_COUNTERS: [(CounterName, &str); 9] = [
     (counters::ET_UNSENT_FRAMES, "frames did not reach ET, because it was absent, full or too slow"),
     (counters::ET_OVERSIZE_FRAMES, "frames did not reach ET, because they are larger than its events"),
     (counters::KAFKA_LOST, "batches were left out, because they were missing from their topic or unreadable"),
+    (counters::KAFKA_PARTIAL_IMAGES, "images lack some partitions"),
 ];
 
 /// How a session ended.

@@ -61,6 +61,7 @@ impl Run {
         output_files::check_store(&config).map_err(UsageError::from)?;
         config.runs.notes = self.notes.unwrap_or(config.runs.notes);
         let is_live = config.is_live();
+        let is_job = !is_live && !config.actors.iter().any(|actor| actor.plan.is_endless);
         let summary = SummaryFile::new(self.summary, &config)?;
         // Install the signal handlers only now. Reading the graph or opening the summary may hang, and
         // without a handler a signal still ends the process.
@@ -117,7 +118,7 @@ impl Run {
             systemd.tick(session);
         });
         outcome.may_be_stopped = true;
-        let exit = outcome.report(&summary, !is_live)?;
+        let exit = outcome.report(&summary, is_job)?;
         if shows_result {
             let lifetime =
                 if self.keep_page { PageLifetime::UntilStopped } else { PageLifetime::UntilFetched };

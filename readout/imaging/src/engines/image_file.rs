@@ -1,37 +1,25 @@
 //! The `image-file` engine, which sums partial images and keeps a FITS or PNG file up to date with the
 //! result.
 
-use std::fs::File;
+mod encoded_image;
+
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use readout_api::{Context, Hosting, Plan, SettingError, Settings};
+use readout_api::{Context, Hosting, Plan, SettingError, Settings, counters};
 use readout_console::log::Level;
 use readout_files::output::{self, FileKind, Replacement, write_atomically};
 use readout_runtime::{AnyEngine, Control, DataType, Draft, Engine, Error, Result, Shared};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::encoded_image::{EncodedImage, Format};
 use super::sum_and_normalise::ImageSum;
-use super::{Field, IMAGES, Image, NormalisedImage, Plane};
-use crate::fits::Value::{Integer, Real, Text, True};
-use crate::{fits, png_writer};
-
-/// The version of the set of keywords in the FITS header, which is written as `HDRVER`.
-const HEADER_VERSION: i64 = 1;
-
-/// The keyword that marks an image as having only part of its run.
-const PARTIAL_KEY: &str = "PARTIAL";
+use super::{IMAGES, Image, Plane};
 
 /// The least time between two writes of the file during a run.
 const WRITE_PERIOD: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-enum Format {
-    Fits,
-    Png,
-}
 
 /// Adds up images, and writes their sum about once a second and at the end of the run.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -84,7 +72,9 @@ impl Settings for FileSettings {
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
         let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
-        let earlier = file.earlier().filter(|_| context.is_service).map(ImageBytes::read).transpose();
+        let format = self.format()?;
+        let earlier = file.earlier().filter(|_| context.is_service);
+        let earlier = earlier.map(|path| EncodedImage::read(path, format)).transpose();
         // If there is no earlier result to protect, write to the path itself. No file appears there until the
         // first complete image.
         let replacement = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
@@ -102,21 +92,6 @@ impl Settings for FileSettings {
     }
 }
 
-/// The content of an image's file.
-struct ImageBytes {
-    content: Vec<u8>,
-    is_partial: bool,
-}
-
-impl ImageBytes {
-    fn read(path: &Path) -> io::Result<Self> {
-        // A PNG has no such header.
-        let header = fits::Header::read(&File::open(path)?, 0).ok().flatten();
-        let is_partial = header.is_some_and(|header| header.text(PARTIAL_KEY).is_some());
-        Ok(Self { content: std::fs::read(path)?, is_partial })
-    }
-}
-
 struct ImageFile {
     settings: FileSettings,
     /// The temporary file that receives the image until the job has ended. It is used only if the output path
@@ -128,7 +103,7 @@ struct ImageFile {
     /// Whether the latest run ended without some of its topic's partitions.
     lacks_partitions: bool,
     /// The image of the run before, until the current run's is about to replace it.
-    earlier: Option<ImageBytes>,
+    earlier: Option<EncodedImage>,
     sum: ImageSum,
     /// When the file is next written. `None` while it is up to date.
     next_write: Option<Instant>,
@@ -137,14 +112,11 @@ struct ImageFile {
 
 impl ImageFile {
     /// Writes the sum so far. Returns its peak and the file's content.
-    fn write(&mut self, is_partial: bool) -> Result<Option<(f32, ImageBytes)>> {
+    fn write(&mut self, is_partial: bool) -> Result<Option<(f32, EncodedImage)>> {
         let settings = &self.settings;
         self.next_write = None;
         let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
-        let content = match settings.format()? {
-            Format::Fits => to_fits(&image, settings.plane, is_partial),
-            Format::Png => png_writer::image(image.field.size, &image.pixels)?,
-        };
+        let encoded = EncodedImage::new(&image, settings.format()?, settings.plane, is_partial)?;
         if let Some(earlier) = &self.earlier {
             let kept = match earlier.is_partial {
                 true => output::free_path(&settings.path, output::PARTIAL),
@@ -155,22 +127,27 @@ impl ImageFile {
             self.earlier = None;
         }
         let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
-        write_atomically(path, &content).map_err(|error| settings.cannot_write(&error))?;
+        write_atomically(path, &encoded.content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
-        Ok(Some((image.peak(), ImageBytes { content, is_partial })))
+        Ok(Some((image.peak(), encoded)))
     }
 
     fn end_run(&mut self) -> Result {
         let missing = self.sum.missing_partitions()?;
         self.lacks_partitions = missing.is_some();
         if let Some(text) = missing {
+            self.context.counter(counters::KAFKA_PARTIAL_IMAGES).add(1);
             self.context.log(Level::Warning, text);
         }
         let is_partial = self.has_gap || self.lacks_partitions || self.context.stop.is_requested();
-        if let Some((peak, bytes)) = self.write(is_partial)? {
-            let text = format!("wrote {}, with a peak of {peak:.6}", self.settings.path.display());
+        if let Some((peak, encoded)) = self.write(is_partial)? {
+            let path = self.settings.path.display();
+            let text = match is_partial {
+                true => format!("the image for {path} has only part of the run, and a peak of {peak:.6}"),
+                false => format!("wrote {path}, with a peak of {peak:.6}"),
+            };
             self.context.log(Level::Info, text);
-            self.earlier = Some(bytes);
+            self.earlier = Some(encoded);
         }
         Ok(())
     }
@@ -210,46 +187,4 @@ impl Engine for ImageFile {
         }
         Ok(())
     }
-}
-
-fn to_fits(image: &NormalisedImage, plane: Plane, is_partial: bool) -> Vec<u8> {
-    let Field { observation, size, cell_rad } = &image.field;
-    let [ra, dec] = observation.centre_deg;
-    let centre = (size / 2 + 1) as f64;
-    let cell = cell_rad.to_degrees();
-    let unit = match plane {
-        Plane::Image if observation.unit.eq_ignore_ascii_case("Jy") => "Jy/beam",
-        Plane::Image => &observation.unit,
-        Plane::Beam => "",
-    };
-    let not_applied = observation.not_applied.join(", ");
-    let mut cards = vec![
-        ("BUNIT", Text(unit), ""),
-        ("OBJECT", Text(&observation.object), ""),
-        ("CTYPE1", Text("RA---SIN"), ""),
-        ("CRVAL1", Real(ra.rem_euclid(360.0)), "the phase centre"),
-        ("CRPIX1", Real(centre), ""),
-        ("CDELT1", Real(-cell), "east is to the left"),
-        ("CUNIT1", Text("deg"), ""),
-        ("CTYPE2", Text("DEC--SIN"), ""),
-        ("CRVAL2", Real(dec), ""),
-        ("CRPIX2", Real(centre), ""),
-        ("CDELT2", Real(cell), ""),
-        ("CUNIT2", Text("deg"), ""),
-        // Without this header card, an image that is centred on the north pole would be shown upside down.
-        ("LONPOLE", Real(180.0), ""),
-    ];
-    cards.extend(observation.frame.as_deref().map(|frame| ("RADESYS", Text(frame), "")));
-    cards.extend(observation.equinox.map(|year| ("EQUINOX", Real(year), "")));
-    cards.extend((!not_applied.is_empty()).then_some(("NOTAPPL", Text(&not_applied), "not applied")));
-    cards.extend(is_partial.then_some((PARTIAL_KEY, True, "only part of the run is in the image")));
-    cards.extend([
-        ("MJD-OBS", Real(observation.start_mjd), "the start of the observation"),
-        ("MJD-END", Real(image.mjd), "the latest visibility"),
-        ("STOKES", Text(&observation.stokes), ""),
-        ("NVIS", Integer(image.visibilities as i64), "the visibilities in the image"),
-        ("ORIGIN", Text(concat!("readout ", env!("CARGO_PKG_VERSION"))), ""),
-        ("HDRVER", Integer(HEADER_VERSION), "the version of this set of keywords"),
-    ]);
-    fits::image(*size, &image.pixels, &cards)
 }

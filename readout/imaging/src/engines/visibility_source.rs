@@ -58,6 +58,9 @@ trait Reader: Send + Sized + 'static {
     fn rows_per_poll(&self) -> u64;
     /// Whether only a whole scan can show that the selection is complete.
     fn needs_scan(&self) -> bool;
+    fn is_cut_short(&self) -> bool {
+        false
+    }
     fn scan(&mut self, rows: Range<u64>, scan: &mut Scan) -> io::Result<()>;
     /// Appends the usable samples of these rows.
     fn read(
@@ -193,6 +196,10 @@ impl<R: Reader> VisibilitySource<R> {
         let days = batch.items.last().map_or(0.0, |last| last.mjd - self.observation.start_mjd);
         let end_ns = ((days * DAY_NS) as i64).min(i64::MAX / 2).max(self.reached_ns) + 1;
         batch.extent_mut().time_ns = std::mem::replace(&mut self.reached_ns, end_ns)..end_ns;
+        // A gap tells later engines that the sum is not that of the whole observation.
+        if self.files[self.progress.file].0.is_cut_short() {
+            batch.extent_mut().gaps.insert(end_ns - 1..end_ns);
+        }
         batch.observation = Some(Arc::clone(&self.observation));
         out.send(batch);
     }

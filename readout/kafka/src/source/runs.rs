@@ -170,7 +170,7 @@ impl Runs {
             return Ok(());
         }
         self.context.counter(counters::KAFKA_UNFINISHED).add(1);
-        let text = "a run has no end, since its sender was stopped or killed; the next run follows";
+        let text = "a run has no end: its sender was stopped or killed, or the end is lost. The next follows";
         self.context.log(Level::Warning, text.to_owned());
         self.unfinished = Some(self.place.run.clone());
         // A gap at the end tells later engines that the sum is not that of a whole run.

@@ -52,6 +52,10 @@ impl Reader for UvfitsReader {
         self.file.may_need_field
     }
 
+    fn is_cut_short(&self) -> bool {
+        self.file.truncation.is_some()
+    }
+
     fn scan(&mut self, rows: Range<u64>, scan: &mut Scan) -> io::Result<()> {
         for index in rows {
             let Parameters { mjd, uvw, is_chosen, is_autocorrelation, highest_hz, .. } =
