@@ -4,7 +4,7 @@
 mod encoded_image;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use readout_api::{Context, Hosting, Plan, SettingError, Settings, counters};
@@ -111,6 +111,11 @@ struct ImageFile {
 }
 
 impl ImageFile {
+    /// Where the image is until the job has ended.
+    fn path(&self) -> &Path {
+        self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&self.settings.path)
+    }
+
     /// Writes the sum so far. Returns its peak and the file's content.
     fn write(&mut self, is_partial: bool) -> Result<Option<(f32, EncodedImage)>> {
         let settings = &self.settings;
@@ -126,8 +131,7 @@ impl ImageFile {
             self.context.log(Level::Info, format!("the image of the run before is now {}", kept.display()));
             self.earlier = None;
         }
-        let path = self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&settings.path);
-        write_atomically(path, &encoded.content).map_err(|error| settings.cannot_write(&error))?;
+        write_atomically(self.path(), &encoded.content).map_err(|error| settings.cannot_write(&error))?;
         self.is_written = true;
         Ok(Some((image.peak(), encoded)))
     }
@@ -141,10 +145,11 @@ impl ImageFile {
         }
         let is_partial = self.has_gap || self.lacks_partitions || self.context.stop.is_requested();
         if let Some((peak, encoded)) = self.write(is_partial)? {
-            let path = self.settings.path.display();
             let text = match is_partial {
-                true => format!("the image for {path} has only part of the run, and a peak of {peak:.6}"),
-                false => format!("wrote {path}, with a peak of {peak:.6}"),
+                true => {
+                    format!("wrote {}, with part of the run and a peak of {peak:.6}", self.path().display())
+                }
+                false => format!("wrote {}, with a peak of {peak:.6}", self.settings.path.display()),
             };
             self.context.log(Level::Info, text);
             self.earlier = Some(encoded);
