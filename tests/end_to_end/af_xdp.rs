@@ -184,8 +184,15 @@ fn every_packet_that_finds_no_buffer_is_counted_once() {
 fn physics_sheds_before_the_recording_loses_a_frame_on_a_shared_core() {
     let testbed = Testbed::new(1, 1).unwrap();
     let dir = Dir::new();
-    // Each finder takes a tenth of a core or more, so together they are several times too slow.
-    let finders = (0..32).map(|index| FINDER.replace("beam", &format!("beam{index}")) + "\n");
+    // The finders are to be about five times too slow. If they were far slower, as a fixed number would be on
+    // some processors, they would take minutes over what is queued for them at the end.
+    dir.run("hw-sim --to data --links 2 --hits 2000 --seconds 0.5");
+    dir.write_file_graph(&[FINDER]);
+    dir.run("readout bench --graph graph.toml data --json cost.json");
+    let cost = dir.json("cost.json");
+    let finder = cost["actors"].as_array().unwrap().iter().find(|actor| actor["name"] == "beam").unwrap();
+    let count = (5.0 * 0.5 / finder["cpu_seconds"].as_f64().unwrap()).ceil() as usize;
+    let finders = (0..count.min(200)).map(|index| FINDER.replace("beam", &format!("beam{index}")) + "\n");
     let source =
         "actors.vtp = { engine = 'vtp-source', listen = 'xdp://vtp0:7001', links = 2, stop_at_end = true }";
     let recorder = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
@@ -201,7 +208,7 @@ fn physics_sheds_before_the_recording_loses_a_frame_on_a_shared_core() {
     let truth = dir.json("truth.json");
     assert_same_counts(&summary["recorded"]["frames"], &truth["frames"]["expected"]);
     assert_same_counts(&summary["frames"]["complete"], &truth["frames"]["expected"]);
-    let hits = &summary["actors"]["beam31"]["hits"];
+    let hits = &summary["actors"]["beam0"]["hits"];
     let [clustered, noise, shed] = ["clustered", "noise", "dropped"].map(|name| hits[name].as_u64().unwrap());
     assert!(shed > 0 && clustered > 0 && truth["hits"] == clustered + noise + shed, "{hits}");
     dir.run(&format!("readout verify {RUN}"));
