@@ -59,14 +59,6 @@ need_sdk() {
     pip install -q --disable-pip-version-check ./readout/sdk >&2
 }
 
-# in_rust_example COMMAND...: runs cargo on the example, which is outside the workspace. It gets our versions and
-# profile, so that few crates are built twice.
-in_rust_example() {
-    cp Cargo.lock readout/sdk/examples/rust/
-    mkdir -p "$target" && sed -n '/^\[profile\.dev\]/,$p' Cargo.toml >"$target/profile.toml"
-    (cd readout/sdk/examples/rust && CARGO_TARGET_DIR=$target cargo "$1" --config "$target/profile.toml" "${@:2}")
-}
-
 # unpack PROGRAM PACKAGE...: unless it is on the PATH, takes a program from the first of these packages that there is.
 # Installing them would start a service. It fails where the system has no such package.
 unpack() (

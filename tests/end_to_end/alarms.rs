@@ -7,7 +7,7 @@ use std::os::unix::net::UnixDatagram;
 
 use serde_json::json;
 
-use crate::user_engines::{built_program, faulty};
+use crate::user_engines::{example_program, faulty};
 use crate::web_page::Page;
 use crate::*;
 
@@ -274,8 +274,7 @@ fn each_default_alarm_is_raised_seen_and_ended_in_a_browser_and_outlives_a_kill(
     dir.run("mkfifo stuck.csv");
     let _never_read = File::options().read(true).write(true).open(dir.path("stuck.csv")).unwrap();
     write_graph(&dir, "allow = ['127.0.0.1']", &[RECORDER]);
-    let program =
-        format!("env READOUT_TOKEN=correct-horse-battery {}", built_program("examples/test-engines"));
+    let program = format!("env READOUT_TOKEN=correct-horse-battery {}", example_program("test-engines"));
     let (mut readout, url) = dir.start_graph(&program);
     let page = Page::of(&mut readout);
     let good_graph = dir.text("graph.toml");

@@ -10,9 +10,9 @@ use crate::*;
 
 const SDK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/readout/sdk");
 
-/// The path of a program that is built into the same directory as `readout`.
-pub fn built_program(name: &str) -> String {
-    std::path::Path::new(process::READOUT).with_file_name(name).display().to_string()
+/// The path of one of the `[[example]]` programs of Cargo.toml, which `cargo test` builds.
+pub fn example_program(name: &str) -> String {
+    std::path::Path::new(process::READOUT).with_file_name("examples").join(name).display().to_string()
 }
 
 const RECORDER: &str = "actors.raw = { engine = 'recorder', inputs = ['vtp'] }";
@@ -83,10 +83,9 @@ fn assert_finds_singles(dir: &Dir, hits: &[Vec<i64>], finder: &str) {
 }
 
 #[test]
-#[ignore = "needs the SDK, which scripts/test prepares"]
-fn the_rust_example_from_outside_the_workspace_is_an_appliance() {
+fn the_rust_example_is_an_appliance() {
     let (dir, hits) = with_data();
-    let program = built_program("my-readout");
+    let program = example_program("my-readout");
     for replicas in [1, 3] {
         let cut = format!("engine = 'threshold', counts = 500, replicas = {replicas}");
         assert_edits_hits(&program, &dir, &hits, &cut, |charge| (charge >= 500).then_some(charge));
@@ -187,7 +186,7 @@ fn python_edits_hits_and_makes_events_and_its_mistakes_are_named() {
 fn a_join_in_rust_gets_the_hits_and_the_events_of_the_same_time() {
     let (dir, hits) = with_data();
     dir.write_file_graph(&[FINDER, "actors.join = { engine = 'join-counter', inputs = ['hits', 'beam'] }"]);
-    dir.run(&format!("{} run graph.toml {SUMMARY}", built_program("examples/test-engines")));
+    dir.run(&format!("{} run graph.toml {SUMMARY}", example_program("test-engines")));
     let summary = dir.json("summary.json");
     let counts = &summary["actors"]["join"]["own"];
     assert_eq!(counts["hits"], hits.len());
@@ -217,13 +216,13 @@ fn on_files_a_failure_is_named_and_stops_the_job() {
         ("hang", "bad: has hung"),
     ] {
         dir.write_file_graph(&[FINDER, &faulty(how, "")]);
-        dir.start(&format!("{} run graph.toml", built_program("examples/test-engines"))).exits(1).logged(why);
+        dir.start(&format!("{} run graph.toml", example_program("test-engines"))).exits(1).logged(why);
     }
 }
 
 #[test]
 fn live_a_failure_costs_only_its_own_branch_and_that_is_counted_and_replayed() {
-    let program = built_program("examples/test-engines");
+    let program = example_program("test-engines");
     for (how, on_failure, alarm) in [
         ("panic", "restart", "ALARM: bad: panicked: a bug; it will be restarted"),
         ("error", "bypass", "ALARM: bad: a bad batch; it is bypassed"),

@@ -83,7 +83,7 @@ fn process_engine(command: &str) -> String {
 
 #[test]
 fn a_rust_engine_adds_columns_and_events_that_own_hits() {
-    let program = built_program("examples/test-engines");
+    let program = example_program("test-engines");
     assert_splits_events(&with_data().0, &program, "engine = 'large-hits', replicas = 2");
 }
 

@@ -76,7 +76,7 @@ fn a_program_that_is_rebuilt_during_a_run_has_both_fingerprints() {
 #[test]
 fn a_rust_engine_is_known_by_its_executable_and_a_run_with_no_fingerprints_replays() {
     let (dir, _) = with_data();
-    let appliance = built_program("examples/test-engines");
+    let appliance = example_program("test-engines");
     dir.write_file_graph(&[
         RECORDER,
         FINDER,

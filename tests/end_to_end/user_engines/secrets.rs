@@ -52,7 +52,7 @@ fn a_secret_in_a_traceback_is_hidden() {
 
 #[test]
 fn a_rust_engine_fails_without_its_secret_showing_and_a_replay_must_be_trusted() {
-    let appliance = built_program("examples/test-engines");
+    let appliance = example_program("test-engines");
     for panics in [false, true] {
         let (dir, _) = with_data();
         dir.write("key.txt", VALUE);

@@ -60,11 +60,7 @@ fn a_program_that_declares_no_window_finds_the_same_events_live_in_a_replay_and_
 #[test]
 fn a_rust_engine_finds_the_same_events_with_replicas_or_with_no_declared_window() {
     for more in ["declares = true, replicas = 3", "declares = false"] {
-        assert_live_replay_and_file_agree(
-            &Dir::new(),
-            &built_program("examples/test-engines"),
-            &in_rust(more),
-        );
+        assert_live_replay_and_file_agree(&Dir::new(), &example_program("test-engines"), &in_rust(more));
     }
 }
 
@@ -82,7 +78,7 @@ fn events_have_the_flags_and_members_of_the_built_in_finder() {
             "actors.join = { engine = 'join-counter', inputs = ['hits', 'plugin'] }",
             &event_table(&format!("by-{replicas}"), "['plugin']"),
         ]);
-        dir.run(&format!("{} run graph.toml {SUMMARY}", built_program("examples/test-engines")));
+        dir.run(&format!("{} run graph.toml {SUMMARY}", example_program("test-engines")));
         assert!(dir.event_rows(&format!("by-{replicas}.csv")) == events);
         let members = &dir.json("summary.json")["actors"]["join"]["own"]["members"];
         assert_eq!(*members, events.iter().map(|event| event[2]).sum::<i64>());
@@ -92,7 +88,7 @@ fn events_have_the_flags_and_members_of_the_built_in_finder() {
 #[test]
 fn live_changes_cut_no_window_and_are_replayed() {
     let dir = Dir::new();
-    let appliance = built_program("examples/test-engines");
+    let appliance = example_program("test-engines");
     let plugin = in_rust("declares = true").replace("4000", "20000");
     dir.write_live_graph(&[&plugin, &event_table("all", "['plugin']")]);
     let (mut readout, url) = dir.start_graph(&appliance);
@@ -172,7 +168,7 @@ fn a_forced_cut_is_logged_and_an_engine_that_takes_events_has_no_window() {
     let dir = Dir::new();
     dir.run("hw-sim --to data --workload busy --frames 150");
     dir.write_file_graph(&[&in_rust("declares = true"), &event_table("all", "['plugin']")]);
-    let ended = dir.run(&format!("{} run graph.toml {SUMMARY}", built_program("examples/test-engines")));
+    let ended = dir.run(&format!("{} run graph.toml {SUMMARY}", example_program("test-engines")));
     ended.logged("plugin: its hits have no gap longer than `window_ns`");
     let cuts = dir.json("summary.json")["actors"]["plugin"]["forced_cuts"].as_u64().unwrap() as usize;
     let flagged = dir.event_rows("all.csv").iter().filter(|event| event[4] == 1).count();
