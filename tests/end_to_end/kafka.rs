@@ -120,12 +120,16 @@ impl Cluster {
         self.dir.read(image).chunks(80).any(|card| card.starts_with(b"PARTIAL ="))
     }
 
-    /// Images some partitions of the topic `uv` into the topic `name`.
     fn image_partitions(&self, name: &str, partitions: &str) {
+        self.start_imaging_partitions(name, partitions).exits(0);
+    }
+
+    /// Images some partitions of the topic `uv` into the topic `name`.
+    fn start_imaging_partitions(&self, name: &str, partitions: &str) -> Process {
         let more = format!("partitions = {partitions}, group = '{name}', stop_at_end = true");
         let imager = format!("actors.imager = {{ engine = 'imager', inputs = 'uv', {GEOMETRY} }}");
         let sink = self.actor("out", "sink", name, "inputs = 'imager'");
-        self.start(name, &[&self.actor("uv", "source", "uv", &more), &imager, &sink]).exits(0);
+        self.start(name, &[&self.actor("uv", "source", "uv", &more), &imager, &sink])
     }
 
     /// Sums the images of the topics `a` and `b`.
@@ -222,6 +226,8 @@ fn repeats_and_strangers_are_passed_over_and_a_missing_batch_is_counted() {
 
     cluster.put("expired", &messages[2..]);
     cluster.start_imaging("expired").exits(3).logged("2 batches were left out");
+    cluster.assert_image_is_local();
+    assert!(cluster.is_partial("out.partial.fits"));
 
     let hits = cluster.actor("hits", "source", "all", "gives = 'hits'");
     cluster.start("wrong", &[&hits]).exits(1).logged("set `gives = \"visibilities\"`");
@@ -360,7 +366,14 @@ fn images_are_summed_only_if_they_have_each_partition_of_one_run_once() {
     for topic in ["uv", "other"] {
         cluster.start_sending(topic, "").exits(0);
     }
-    let parts = [("a", "uv", "0, 1"), ("b", "uv", "1, 2, 3"), ("c", "uv", "2"), ("d", "other", "2, 3")];
+    cluster.start_sending("other-stokes", "stokes = 'RR'").exits(0);
+    let parts = [
+        ("a", "uv", "0, 1"),
+        ("b", "uv", "1, 2, 3"),
+        ("c", "uv", "2"),
+        ("d", "other", "2, 3"),
+        ("e", "other-stokes", "2, 3"),
+    ];
     for (name, topic, partitions) in parts {
         let more = format!("partitions = [{partitions}], group = '{name}', stop_at_end = true");
         let imager = "actors.imager = { engine = 'imager', inputs = 'uv', size = 16, cell = '1arcsec' }";
@@ -376,12 +389,65 @@ fn images_are_summed_only_if_they_have_each_partition_of_one_run_once() {
         cluster.start("sum", &[&one, &two, file])
     };
     sum("b").exits(1).logged("the groups a and b both image partition 1");
-    sum("d").exits(1).logged("parts of different runs");
+    for other in ["d", "e"] {
+        sum(other).exits(1).logged("parts of different runs");
+    }
     for _ in 0..2 {
         let ended = sum("c").exits(3);
         ended.logged("only the partitions [0, 1, 2] of 4");
         assert!(!ended.err.contains("2 runs"), "{}", ended.err);
     }
+}
+
+#[test]
+fn a_sum_is_whole_though_a_run_is_too_short_to_reach_an_imager() {
+    let cluster = Cluster::with_observation();
+    cluster.start_sending("uv", "channels = '3'").exits(0);
+    assert!(cluster.messages("uv").len() <= 3 + PARTITIONS as usize);
+    cluster.image_partitions("a", "[0, 1, 2]");
+    cluster.image_partitions("b", "[3]");
+    cluster.start_summing(true).exits(0);
+    cluster.dir.run("readout image data --size 400 --cell 1arcsec --channels 3 -o local.fits");
+    cluster.assert_image_is_local();
+}
+
+#[test]
+fn a_sum_is_partial_if_an_imager_has_lost_batches_and_replaces_no_earlier_image() {
+    // Partition 3 loses one batch, and then all of them.
+    for loses_all in [false, true] {
+        let cluster = Cluster::with_observation();
+        cluster.dir.run("cp local.fits out.fits");
+        let mut messages = cluster.observation();
+        let end = messages.iter().rfind(|message| message.1 == 3).unwrap().0;
+        messages.retain(|&(at, partition, _)| partition != 3 || at >= if loses_all { end } else { 1 });
+        cluster.put("uv", &messages);
+        cluster.image_partitions("a", "[0, 1, 2]");
+        cluster.start_imaging_partitions("b", "[3]").exits(3);
+        cluster.start_summing(true).exits(0).logged("out.fits is left as it was");
+        cluster.assert_image_is_local();
+        assert!(cluster.is_partial("out.partial.fits"));
+    }
+}
+
+#[test]
+fn a_job_that_takes_its_runs_again_keeps_each_image_once() {
+    let cluster = Cluster::with_observation();
+    let long = cluster.observation();
+    cluster.start_sending("all", "channels = '3'").exits(0);
+    cluster.start_sending("all", "").exits(0);
+    let messages = cluster.messages("all");
+    let (early, late) = messages.split_at(messages.len() - long.len() / 2);
+    cluster.dir.run("cp local.fits out.fits");
+    let mut killed = cluster.start_imaging("uv");
+    killed.wait_for("is waiting for the topic uv");
+    assert!(!cluster.dir.path("out.partial.fits").exists());
+    cluster.put("uv", early);
+    killed.wait_for("the run before is now out.2.fits");
+    drop(killed);
+    cluster.put("uv", late);
+    cluster.start_imaging("uv").exits(0).logged("now out.1.fits").logged("now out.2.fits");
+    cluster.assert_image_is_local();
+    assert!(!cluster.dir.path("out.3.fits").exists());
 }
 
 #[test]

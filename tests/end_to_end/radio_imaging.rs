@@ -262,6 +262,12 @@ fn a_file_that_is_cut_short_gives_the_image_of_what_it_has() {
     dir.start(IMAGE).exits(3).logged("cut short at byte offset 12130, after 100 of its 2160 groups");
     dir.assert_image("out.fits", &direct_sum(TELESCOPE.visibilities().take(300)));
     assert!(dir.read("out.fits").chunks(80).any(|card| card.starts_with(b"PARTIAL =")));
+    dir.write("data", &file);
+    dir.run(IMAGE);
+    let whole = dir.read("out.fits");
+    dir.write("data", &file[..file.len() / 2]);
+    dir.start(IMAGE).exits(3).logged("out.fits is left as it was");
+    assert!(dir.read("out.fits") == whole && dir.path("out.partial.fits").exists());
     for length in [100, 2900] {
         dir.write("data", &file[..length]);
         dir.start(IMAGE).exits(1).logged("cut short");

@@ -28,7 +28,7 @@ const LEFT_OUT_COUNTERS: [(CounterName, &str); 10] = [
     (counters::ET_UNSENT_FRAMES, "frames did not reach ET, because it was absent, full or too slow"),
     (counters::ET_OVERSIZE_FRAMES, "frames did not reach ET, because they are larger than its events"),
     (counters::KAFKA_LOST, "batches were left out, because they were missing from their topic or unreadable"),
-    (counters::KAFKA_PARTIAL_IMAGES, "images lack some partitions"),
+    (counters::KAFKA_PARTIAL_IMAGES, "image files lack some partitions"),
 ];
 
 /// How a session ended.

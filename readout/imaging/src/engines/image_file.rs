@@ -41,12 +41,9 @@ impl FileSettings {
         }
     }
 
-    /// Returns the first of `NAME.1.EXT`, `NAME.2.EXT` and so on that does not exist.
-    fn free_numbered_path(&self) -> PathBuf {
+    fn numbered_path(&self, number: u64) -> PathBuf {
         let extension = self.path.extension().unwrap_or_default();
-        let numbered = (1_u64..).map(|number| self.path.with_extension(number.to_string()));
-        let mut paths = numbered.map(|path| path.with_added_extension(extension));
-        paths.find(|path| path.symlink_metadata().is_err()).unwrap_or_default()
+        self.path.with_extension(number.to_string()).with_added_extension(extension)
     }
 
     fn cannot_write(&self, error: &io::Error) -> Error {
@@ -71,19 +68,18 @@ impl Settings for FileSettings {
     }
 
     fn open(&self, context: &Context) -> Result<AnyEngine> {
+        // This only checks the path. No file is left there until the first image.
         let file = Replacement::open(&self.path).map_err(|error| self.cannot_write(&error))?;
         let format = self.format()?;
         let earlier = file.earlier().filter(|_| context.is_service);
         let earlier = earlier.map(|path| EncodedImage::read(path, format)).transpose();
-        // If there is no earlier result to protect, write to the path itself. No file appears there until the
-        // first complete image.
-        let replacement = Some(file).filter(|file| file.earlier().is_some() && !context.is_service);
         Ok(AnyEngine::engine(ImageFile {
             settings: self.clone(),
-            replacement,
-            is_written: false,
+            needs_replacement: file.earlier().is_some() && !context.is_service,
+            replacement: None,
             has_gap: false,
-            lacks_partitions: false,
+            is_partial: false,
+            latest_number: 0,
             earlier: earlier.map_err(|error| self.cannot_write(&error))?,
             sum: ImageSum::default(),
             next_write: None,
@@ -94,14 +90,16 @@ impl Settings for FileSettings {
 
 struct ImageFile {
     settings: FileSettings,
-    /// The temporary file that receives the image until the job has ended. It is used only if the output path
-    /// holds an earlier result.
+    /// Whether this is a job, and the output path holds an earlier result.
+    needs_replacement: bool,
+    /// The temporary file that then receives the image until the job has ended.
     replacement: Option<Replacement>,
-    is_written: bool,
     /// Whether some of the current run has been lost.
     has_gap: bool,
-    /// Whether the latest run ended without some of its topic's partitions.
-    lacks_partitions: bool,
+    /// Whether the file has only part of its run.
+    is_partial: bool,
+    /// The number under which a whole image was last kept.
+    latest_number: u64,
     /// The image of the run before, until the current run's is about to replace it.
     earlier: Option<EncodedImage>,
     sum: ImageSum,
@@ -116,42 +114,58 @@ impl ImageFile {
         self.replacement.as_ref().and_then(Replacement::path).unwrap_or(&self.settings.path)
     }
 
+    /// Keeps the image of the run before under another name. A run that is taken again after a restart gets
+    /// the number that it had.
+    fn keep_earlier(&mut self) -> io::Result<()> {
+        let Some(earlier) = &self.earlier else { return Ok(()) };
+        let kept = match earlier.is_partial {
+            true => output::free_path(&self.settings.path, output::PARTIAL),
+            false => loop {
+                self.latest_number += 1;
+                let path = self.settings.numbered_path(self.latest_number);
+                if path.symlink_metadata().is_err() || earlier.is_content_of(&path) {
+                    break path;
+                }
+            },
+        };
+        write_atomically(&kept, &earlier.content)?;
+        self.context.log(Level::Info, format!("the image of the run before is now {}", kept.display()));
+        self.earlier = None;
+        Ok(())
+    }
+
+    fn store(&mut self, image: &EncodedImage) -> io::Result<()> {
+        if self.needs_replacement && self.replacement.is_none() {
+            self.replacement = Some(Replacement::open(&self.settings.path)?);
+        }
+        self.keep_earlier()?;
+        self.is_partial = image.is_partial;
+        write_atomically(self.path(), &image.content)
+    }
+
     /// Writes the sum so far. Returns its peak and the file's content.
     fn write(&mut self, is_partial: bool) -> Result<Option<(f32, EncodedImage)>> {
-        let settings = &self.settings;
+        let plane = self.settings.plane;
         self.next_write = None;
-        let Some(image) = self.sum.normalise(settings.plane)? else { return Ok(None) };
-        let encoded = EncodedImage::new(&image, settings.format()?, settings.plane, is_partial)?;
-        if let Some(earlier) = &self.earlier {
-            let kept = match earlier.is_partial {
-                true => output::free_path(&settings.path, output::PARTIAL),
-                false => settings.free_numbered_path(),
-            };
-            write_atomically(&kept, &earlier.content).map_err(|error| settings.cannot_write(&error))?;
-            self.context.log(Level::Info, format!("the image of the run before is now {}", kept.display()));
-            self.earlier = None;
-        }
-        write_atomically(self.path(), &encoded.content).map_err(|error| settings.cannot_write(&error))?;
-        self.is_written = true;
+        let Some(image) = self.sum.normalise(plane)? else { return Ok(None) };
+        let encoded = EncodedImage::new(&image, self.settings.format()?, plane, is_partial)?;
+        self.store(&encoded).map_err(|error| self.settings.cannot_write(&error))?;
         Ok(Some((image.peak(), encoded)))
     }
 
     fn end_run(&mut self) -> Result {
         let missing = self.sum.missing_partitions()?;
-        self.lacks_partitions = missing.is_some();
+        let is_partial = self.has_gap || missing.is_some() || self.context.stop.is_requested();
         if let Some(text) = missing {
             self.context.counter(counters::KAFKA_PARTIAL_IMAGES).add(1);
             self.context.log(Level::Warning, text);
         }
-        let is_partial = self.has_gap || self.lacks_partitions || self.context.stop.is_requested();
         if let Some((peak, encoded)) = self.write(is_partial)? {
-            let text = match is_partial {
-                true => {
-                    format!("wrote {}, with part of the run and a peak of {peak:.6}", self.path().display())
-                }
-                false => format!("wrote {}, with a peak of {peak:.6}", self.settings.path.display()),
+            let (level, path, remark) = match is_partial {
+                true => (Level::Warning, self.path(), "part of the run and "),
+                false => (Level::Info, self.settings.path.as_path(), ""),
             };
-            self.context.log(Level::Info, text);
+            self.context.log(level, format!("wrote {}, with {remark}a peak of {peak:.6}", path.display()));
             self.earlier = Some(encoded);
         }
         Ok(())
@@ -187,8 +201,8 @@ impl Engine for ImageFile {
     }
 
     fn finish(&mut self) -> Result {
-        if let Some(replacement) = self.replacement.take_if(|_| self.is_written) {
-            self.context.outputs.add(replacement, !self.lacks_partitions);
+        if let Some(replacement) = self.replacement.take() {
+            self.context.outputs.add(replacement, !self.is_partial);
         }
         Ok(())
     }

@@ -217,6 +217,7 @@ impl Imager {
     }
 
     fn add_visibilities(&mut self, input: &Visibilities) -> Result {
+        self.run.partition_sets.extend(input.partition_sets.iter().cloned());
         let Some(observation) = input.observation()?.filter(|_| !input.items.is_empty()) else {
             return Ok(());
         };
@@ -224,7 +225,6 @@ impl Imager {
             self.begin(observation)?;
         }
         self.note_dates_and_baselines(&input.items);
-        self.run.partition_sets.extend(input.partition_sets.iter().cloned());
         let Some(field) = self.run.field.as_ref().filter(|field| field.observation.matches(observation))
         else {
             return Err("its inputs differ in their phase centre, Stokes parameter or unit".into());
@@ -246,6 +246,7 @@ impl Imager {
     }
 
     fn refresh(&mut self, output: &mut Image) {
+        output.partition_sets.clone_from(&self.run.partition_sets);
         if self.run.new_visibilities == 0 {
             return;
         }
@@ -263,7 +264,6 @@ impl Imager {
         output.field = self.run.field.clone();
         output.weight = weight - weight_before;
         output.mjd = self.run.mjd;
-        output.partition_sets.clone_from(&self.run.partition_sets);
     }
 }
 

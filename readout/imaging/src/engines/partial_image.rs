@@ -68,7 +68,8 @@ pub struct Image {
     /// Whether images that differ in size or in their part of the sky were added, which makes the sum
     /// invalid.
     pub is_mixed: bool,
-    /// The partitions that the visibilities came from, if they came through Kafka. Packets do not have it.
+    /// The partitions that have been read, even if they had no visibilities, if the run came through Kafka.
+    /// Packets do not have it.
     #[serde(skip)]
     pub partition_sets: BTreeSet<PartitionSet>,
 }
@@ -89,6 +90,7 @@ impl Image {
 
     /// Adds `other` to this image. If their fields differ, marks this image as mixed and returns an error.
     pub fn add(&mut self, other: &Self) -> Result {
+        self.partition_sets.extend(other.partition_sets.iter().cloned());
         let Some(other_field) = &other.field else { return Ok(()) };
         let field = self.field.get_or_insert_with(|| {
             self.pixels.resize(other.pixels.len(), 0.0);
@@ -109,7 +111,6 @@ impl Image {
         for (sums, terms) in [(&mut self.pixels, &other.pixels), (&mut self.beam, &other.beam)] {
             sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
-        self.partition_sets.extend(other.partition_sets.iter().cloned());
         self.weight += other.weight;
         self.added += other.added;
         self.expired += other.expired;

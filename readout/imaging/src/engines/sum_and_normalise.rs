@@ -59,7 +59,10 @@ impl ImageSum {
                 "it cannot follow a window whose beginning it has missed; start the graph again".into()
             );
         }
-        self.sum.add(image)?;
+        if let Err(mismatch) = self.sum.add(image) {
+            // Parts of different runs often differ in their sky too. The runs are then the cause to name.
+            return self.missing_partitions().and(Err(mismatch));
+        }
         Ok(partition_sets::check_disjoint(&self.sum.partition_sets)?)
     }
 

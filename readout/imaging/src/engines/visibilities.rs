@@ -142,12 +142,12 @@ impl Data for Visibilities {
 
     fn splice(&mut self, inputs: &[SpliceInput]) {
         for batch in super::whole_batches::<Self>(inputs) {
+            self.partition_sets.extend(batch.partition_sets.iter().cloned());
             let Some(incoming) = &batch.observation else { continue };
             let observation = self.observation.get_or_insert_with(|| Arc::clone(incoming));
             self.is_mixed |= batch.is_mixed || !observation.matches(incoming);
             self.items.extend(&batch.items);
             self.preview.extend(&batch.preview);
-            self.partition_sets.extend(batch.partition_sets.iter().cloned());
         }
         self.items.sort_unstable_by(|a, b| a.mjd.total_cmp(&b.mjd));
     }

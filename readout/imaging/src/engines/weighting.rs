@@ -82,9 +82,9 @@ impl Engine for Weighting {
     type Output = Visibilities;
 
     fn process(&mut self, input: &Shared<Visibilities>, output: &mut Draft<Visibilities>) -> Result {
+        output.partition_sets.clone_from(&input.partition_sets);
         let Some(observation) = input.observation()? else { return Ok(()) };
         output.observation.clone_from(&input.observation);
-        output.partition_sets.clone_from(&input.partition_sets);
         let Some(weighting) = self.weighting else {
             output.items.extend(&input.items);
             return Ok(());

@@ -19,7 +19,7 @@ use super::message_order::{Arrival, MessageOrder};
 use super::resent_counts::ResentCounts;
 use crate::message::{BatchHeader, Header, Message, Position};
 use crate::run_names;
-use crate::tables::{BatchBuilder, added_columns, remove_before};
+use crate::tables::{BatchBuilder, Description, added_columns, remove_before};
 
 /// The most bytes in the messages of one batch. The largest image, with its beam, has 256 MiB.
 const MAX_BATCH_BYTES: usize = 320 << 20;
@@ -63,6 +63,8 @@ pub struct Runs {
     is_open: bool,
     /// Whether the latest run that this source opened has reached its end.
     has_ended: bool,
+    /// Whether some of the current run is lost.
+    has_lost: bool,
     /// The name of the latest run that had no end.
     unfinished: Option<String>,
     /// The tables of the current batch so far, and the bytes of their messages.
@@ -80,6 +82,7 @@ impl Runs {
             place: Place::default(),
             is_open: false,
             has_ended: false,
+            has_lost: false,
             unfinished: None,
             parts: (Vec::new(), 0),
             has_warned_of_settings: false,
@@ -126,7 +129,7 @@ impl Runs {
             }
             self.end_unfinished_run(&header, &mut steps)?;
         }
-        self.count_lost(lost, "are no longer in the topic");
+        self.lose_from_run(lost, "are no longer in the topic");
         let (tables, all_bytes) = &mut self.parts;
         if header.position.part as usize != tables.len() || *all_bytes > MAX_BATCH_BYTES {
             tables.clear();
@@ -143,13 +146,18 @@ impl Runs {
         self.place.offsets.insert(partition, offset + 1);
         self.place.next = self.order.next;
         match &header.batch {
-            None => self.end_run(&header, &mut steps),
+            None => self.end_run(&header, &mut steps)?,
             Some(_) if tables.is_empty() => {
-                self.count_lost(u64::from(lost == 0), "are incomplete or too large")
+                self.lose_from_run(u64::from(lost == 0), "are incomplete or too large")
             }
             Some(batch) => self.add_batch(&header, batch, tables, &mut steps)?,
         }
         Ok(steps)
+    }
+
+    fn lose_from_run(&mut self, batches: u64, why: &str) {
+        self.has_lost |= batches > 0;
+        self.count_lost(batches, why);
     }
 
     fn count_lost(&self, batches: u64, why: &str) {
@@ -166,18 +174,29 @@ impl Runs {
 
     /// Ends the open run, if there is one, because `next` is of another.
     fn end_unfinished_run(&mut self, next: &Header, steps: &mut Vec<Step>) -> Result {
-        if !std::mem::take(&mut self.is_open) {
+        if !self.is_open {
             return Ok(());
         }
         self.context.counter(counters::KAFKA_UNFINISHED).add(1);
         let text = "a run has no end: its sender was stopped or killed, or the end is lost. The next follows";
         self.context.log(Level::Warning, text.to_owned());
         self.unfinished = Some(self.place.run.clone());
-        // A gap at the end tells later engines that the sum is not that of a whole run.
-        if let Some(end_ns) = self.place.reached_ns.filter(|_| next.batch_type.data().is_summed) {
-            let gap = Extent { time_ns: end_ns..end_ns + 2, ..Extent::default() }.dropped();
-            steps.push(Step::Batch(self.empty_batch(next, gap)?, self.place.clone()));
+        self.has_lost = true;
+        self.close_run(next, &Description::default(), steps)
+    }
+
+    /// Ends the open run. A run that is summed first gets an empty batch, if later engines have yet to learn
+    /// which partitions were read, or that the sum is not whole. A gap tells them the latter.
+    fn close_run(&mut self, header: &Header, description: &Description, steps: &mut Vec<Step>) -> Result {
+        let has_lost = std::mem::take(&mut self.has_lost);
+        if header.batch_type.data().is_summed && (has_lost || self.place.reached_ns.is_none()) {
+            let end_ns = self.place.reached_ns.unwrap_or(0);
+            let extent = Extent { time_ns: end_ns..end_ns + 2, ..Extent::default() };
+            let extent = if has_lost { extent.dropped() } else { extent };
+            let batch = self.builder.build(header.batch_type, extent, header.frame_ns, description, &[])?;
+            steps.push(Step::Batch(batch, self.place.clone()));
         }
+        self.is_open = false;
         steps.push(Step::End(self.place.clone()));
         Ok(())
     }
@@ -212,14 +231,31 @@ impl Runs {
         self.has_ended = false;
     }
 
-    fn end_run(&mut self, header: &Header, steps: &mut Vec<Step>) {
+    fn end_run(&mut self, header: &Header, steps: &mut Vec<Step>) -> Result {
         if header.run != self.place.run {
             self.start_run(header, steps);
         }
-        if std::mem::take(&mut self.is_open) {
-            self.has_ended = true;
-            steps.push(Step::End(self.place.clone()));
+        if !self.is_open {
+            self.has_lost = false;
+            return Ok(());
         }
+        self.has_ended = true;
+        self.close_run(header, &self.with_partitions(header, Description::default()), steps)
+    }
+
+    /// Adds to a description of visibilities which partitions this source reads.
+    fn with_partitions(&self, header: &Header, mut description: Description) -> Description {
+        if header.batch_type == BatchType::Visibilities {
+            let partitions = self.order.partitions.iter().copied().filter(|&it| it < header.partitions);
+            description.partition_sets = [PartitionSet {
+                run: header.run.clone(),
+                group: self.settings.group(&self.context),
+                partitions: partitions.collect(),
+                of: header.partitions,
+            }]
+            .into();
+        }
+        description
     }
 
     /// Builds the part of a batch that the graph has not had yet, if there is one.
@@ -234,7 +270,7 @@ impl Runs {
         else {
             return Ok(None);
         };
-        let mut description = batch.description.clone();
+        let mut description = self.with_partitions(header, batch.description.clone());
         if extent.time_ns != batch.time_ns {
             remove_before(
                 extent.time_ns.start,
@@ -243,16 +279,6 @@ impl Runs {
                 &mut description,
                 tables,
             )?;
-        }
-        if header.batch_type == BatchType::Visibilities {
-            let partitions = self.order.partitions.iter().copied().filter(|&it| it < header.partitions);
-            description.partition_sets = [PartitionSet {
-                run: header.run.clone(),
-                group: self.settings.group(&self.context),
-                partitions: partitions.collect(),
-                of: header.partitions,
-            }]
-            .into();
         }
         self.builder.build(header.batch_type, extent, header.frame_ns, &description, tables).map(Some)
     }
@@ -271,7 +297,7 @@ impl Runs {
                 return Ok(());
             }
             Err(why) => {
-                self.count_lost(1, &format!("cannot be used: {}", short_line(why)));
+                self.lose_from_run(1, &format!("cannot be used: {}", short_line(why)));
                 return Ok(());
             }
         };

@@ -111,9 +111,9 @@ pub fn image_from_tables(image: &mut Image, description: &Description, tables: &
     if let Some((totals, observation)) = description.image.zip(description.whole_observation()) {
         let ImageTotals { size, cell_rad, weight, added, expired, mjd } = totals;
         let field = Some(Field { observation, size, cell_rad });
-        let partition_sets = description.partition_sets.clone();
-        *image = Image { field, weight, added, expired, mjd, partition_sets, ..std::mem::take(image) };
+        *image = Image { field, weight, added, expired, mjd, ..std::mem::take(image) };
     }
+    image.partition_sets.clone_from(&description.partition_sets);
     for table in tables {
         for (name, plane) in [("pixels", &mut image.pixels), ("beam", &mut image.beam)] {
             let why = || format!("it has no column `{name}` of lists of Float64");

@@ -1,7 +1,7 @@
 //! An image as the content of a FITS or PNG file.
 
 use std::fs::File;
-use std::io::{self, Cursor};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 
 use crate::engines::{Field, NormalisedImage, Plane};
@@ -48,6 +48,12 @@ impl EncodedImage {
             }),
         };
         Ok(Self { content, is_partial })
+    }
+
+    /// Whether the file at `path` has exactly these bytes. It is read only up to the first difference.
+    pub fn is_content_of(&self, path: &Path) -> bool {
+        let bytes = |file| BufReader::new(file).bytes().map_while(Result::ok);
+        path.is_file() && File::open(path).is_ok_and(|file| bytes(file).eq(self.content.iter().copied()))
     }
 }
 
