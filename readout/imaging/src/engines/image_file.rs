@@ -78,7 +78,6 @@ impl Settings for FileSettings {
             needs_replacement: file.earlier().is_some() && !context.is_service,
             replacement: None,
             has_gap: false,
-            is_partial: false,
             latest_number: 0,
             earlier: earlier.map_err(|error| self.cannot_write(&error))?,
             sum: ImageSum::default(),
@@ -96,8 +95,6 @@ struct ImageFile {
     replacement: Option<Replacement>,
     /// Whether some of the current run has been lost.
     has_gap: bool,
-    /// Whether the file has only part of its run.
-    is_partial: bool,
     /// The number under which a whole image was last kept.
     latest_number: u64,
     /// The image of the run before, until the current run's is about to replace it.
@@ -139,7 +136,6 @@ impl ImageFile {
             self.replacement = Some(Replacement::open(&self.settings.path)?);
         }
         self.keep_earlier()?;
-        self.is_partial = image.is_partial;
         write_atomically(self.path(), &image.content)
     }
 
@@ -202,7 +198,9 @@ impl Engine for ImageFile {
 
     fn finish(&mut self) -> Result {
         if let Some(replacement) = self.replacement.take() {
-            self.context.outputs.add(replacement, !self.is_partial);
+            // `earlier` is what the file holds, unless a run that has not ended has written over it.
+            let is_whole = self.earlier.as_ref().is_some_and(|image| !image.is_partial);
+            self.context.outputs.add(replacement, is_whole);
         }
         Ok(())
     }
