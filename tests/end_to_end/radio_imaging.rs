@@ -1,17 +1,13 @@
 //! Radio imaging. Images are compared with direct Fourier sums, computed here for simulated files and by
 //! numpy for real ones.
 
+mod uvfits_files;
+
 use std::f64::consts::TAU;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-
-use crate::decode_real_samples::with_samples;
 use crate::telescope::{BASELINES, CELL_RAD, SOURCES, Telescope, Visibility, error, pixels};
 use crate::*;
 
-const REFERENCE: &str =
-    concat!("python3 ", env!("CARGO_MANIFEST_DIR"), "/tests/support/imaging_reference.py");
 const METHODS: [&str; 3] = ["auto", "incremental", "fft"];
 
 const SIZE: usize = 48;
@@ -54,6 +50,10 @@ impl Dir {
         assert!(error < 1e-5, "{name} is off by {error:e} of its peak");
     }
 
+    pub fn is_partial(&self, image: &str) -> bool {
+        self.read(image).chunks(80).any(|card| card.starts_with(b"PARTIAL ="))
+    }
+
     /// Writes graph.toml, in which the actor `uv` reads the file `data` with the extra settings `source`, and
     /// the actor `out` writes the images of `inputs`.
     fn write_imaging_graph(&self, source: &str, inputs: &str, lines: &[String]) {
@@ -68,18 +68,6 @@ impl Dir {
         let card = file.chunks_mut(80).find(|card| card.starts_with(old.as_bytes())).unwrap();
         card.copy_from_slice(format!("{new:80}").as_bytes());
         self.write("data", file);
-    }
-
-    /// Returns every fourth pixel of every fourth row of out.fits, which is 512 pixels wide.
-    fn sampled_image(&self) -> Vec<f64> {
-        let pixels = pixels(&self.read("out.fits"), 512);
-        pixels.chunks(512).step_by(4).flat_map(|row| row.iter().step_by(4)).copied().collect()
-    }
-
-    /// Computes those pixels of a file's image as a direct sum in numpy.
-    fn numpy_image(&self, arguments: &str) -> Vec<f64> {
-        self.run(&format!("{REFERENCE} direct {arguments}"));
-        self.read("exact.f64").as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)).collect()
     }
 }
 
@@ -261,7 +249,7 @@ fn a_file_that_is_cut_short_gives_the_image_of_what_it_has() {
     dir.write("data", &file[..2880 + 100 * 92 + 50]);
     dir.start(IMAGE).exits(3).logged("cut short at byte offset 12130, after 100 of its 2160 groups");
     dir.assert_image("out.fits", &direct_sum(TELESCOPE.visibilities().take(300)));
-    assert!(dir.read("out.fits").chunks(80).any(|card| card.starts_with(b"PARTIAL =")));
+    assert!(dir.is_partial("out.fits"));
     dir.write("data", &file);
     dir.run(IMAGE);
     let whole = dir.read("out.fits");
@@ -354,154 +342,5 @@ fn pixels_beyond_the_horizon_are_blank() {
     for (index, pixel) in pixels(&dir.read("out.fits"), 16).into_iter().enumerate() {
         let [x, y] = [index % 16, index / 16].map(|at| at as f64 - 8.0);
         assert_eq!(pixel.is_nan(), x.hypot(y) * 8_f64.to_radians() > 1.0, "at {x}, {y}");
-    }
-}
-
-const CARD_VALUES: &[&str] = &["0", "-1", "1", "2", "64", "1.5", "1E300", "999999999999", "''", "'IF'"];
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), cases: 60, max_shrink_iters: 0, failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn a_damaged_file_never_causes_a_panic(
-        card in 1_usize..29,
-        value in prop::sample::select(CARD_VALUES),
-        damage in prop::collection::vec((2880_usize..7000, any::<u8>()), 0..20),
-    ) {
-        let dir = dir_with_observation(Telescope { times: 1, ..TELESCOPE });
-        let mut file = dir.read("data");
-        file[80 * card + 10..][..70].copy_from_slice(format!("{value:70}").as_bytes());
-        for (offset, byte) in damage {
-            file[offset] = byte;
-        }
-        dir.write("data", file);
-        let readout = dir.start("readout image data --size 16 --weighting briggs -o out.fits");
-        let ended = readout.exits_with_any(&[0, 1, 3]);
-        prop_assert!(!ended.err.contains("panic"), "{}", ended.err);
-    }
-}
-
-#[test]
-#[ignore = "needs astropy, which scripts/test installs"]
-fn astropy_finds_a_simulated_source_at_its_place_in_every_dialect() {
-    // The source is at the centre of the pixel that is 90 cells east of the phase centre and 50 south.
-    let dir = Dir::new();
-    let ra = 201.334_190_92;
-    let dec = -43.013_883_80;
-    for (bitpix, feeds) in [(-32, "circular"), (-64, "linear"), (16, "linear"), (32, "circular")] {
-        dir.run(&format!("{REFERENCE} simulate data {bitpix} {feeds} {ra} {dec}"));
-        for (stokes, flux) in [("I", 4.0), ("Q", 3.0), ("U", 2.0), ("V", 1.0)] {
-            dir.run(&format!(
-                "readout image data --size 256 --cell 1arcsec --stokes {stokes} -o {stokes}.fits"
-            ))
-            .logged("2400 read = 2220 used + 120 flagged + 60 autocorrelations");
-            let peak = pixels(&dir.read(&format!("{stokes}.fits")), 256)[78 * 256 + 38];
-            assert!((peak - flux).abs() < 1e-3, "{stokes} is {peak} in {bitpix} {feeds}");
-        }
-        let found = dir.run(&format!("{REFERENCE} locate I.fits")).out;
-        let fields: Vec<_> = found.trim().split(',').collect();
-        for (field, truth) in fields[1..].iter().zip([ra, dec]) {
-            assert!((field.parse::<f64>().unwrap() - truth).abs() * 3600.0 < 0.01, "{found}");
-        }
-        assert_eq!(fields[3..], ["Cen A's", "Jy / beam"]);
-    }
-    dir.run("readout image data --field 7 -o I.fits").logged("2220 used");
-    dir.start("readout image data --field OTHER -o I.fits").exits(1).logged("no row is of that field");
-    dir.start("readout image data --field 2 -o I.fits").exits(1).logged("choose from 1 `other`, 7 `Cen A");
-    dir.write("data", &dir.read("data")[..30_000]);
-    dir.start(IMAGE).exits(1).logged("cut short at byte offset 30000").logged("no AIPS SU table");
-}
-
-#[test]
-#[ignore = "needs astropy, which scripts/test installs"]
-fn flags_and_frequency_offsets_are_applied_and_calibrations_are_named() {
-    let dir = Dir::new();
-    for feeds in ["circular", "linear"] {
-        let spoilt =
-            dir.run(&format!("{REFERENCE} simulate data -32 {feeds} 201.33419092 -43.0138838 tables"));
-        let spoilt: u64 = spoilt.out.trim().parse().unwrap();
-        dir.run(&format!("readout image data --size 256 --cell 1arcsec -o out.fits {SUMMARY}"))
-            .logged(&format!("{} used + {} flagged", 2220 - spoilt, 120 + spoilt))
-            .logged("its calibration tables (AIPS SN) are not applied");
-        let source = &dir.json("summary.json")["actors"]["source"];
-        assert_eq!(source["visibilities"]["flagged_by_table"], spoilt);
-        assert_eq!(source["not_applied"], serde_json::json!({ "SN": 1 }));
-        let image = dir.read("out.fits");
-        assert!((pixels(&image, 256)[78 * 256 + 38] - 4.0).abs() < 1e-3);
-        assert!(image.chunks(80).any(|card| card.starts_with(b"NOTAPPL = 'AIPS SN")));
-    }
-    dir.start("readout image data --stokes U -o out.fits").exits(1).logged("is flagged in Stokes U");
-}
-
-#[test]
-#[ignore = "needs the samples"]
-fn a_source_of_one_jansky_peaks_at_one_in_the_files_that_the_first_release_got_wrong() {
-    let dir = with_samples();
-    for name in ["equinox-as-text", "flag-table", "wide-field"] {
-        for method in METHODS {
-            let flags = format!("--size 256 --cell 1arcmin --method {method}");
-            dir.run(&format!("readout image samples/faults/sky/{name}.uvfits {flags} -o out.fits"));
-            let peak = pixels(&dir.read("out.fits"), 256).into_iter().fold(0.0, f64::max);
-            assert!((peak - 1.0).abs() < 1e-4, "{name} by {method}: {peak}");
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs the samples"]
-fn real_files_give_the_direct_sum_and_the_known_values() {
-    // Each known pixel is given as its offsets east and north of the centre, in pixels, and its value.
-    let m87 = [(0, 0, 1.527476), (-10, 3, 0.541524), (10, -3, 0.348035)];
-    let dir = with_samples();
-    for (name, cell, stokes, used, known) in [
-        ("mojave.uvfits", "0.2mas", "I", "= 5946 used", &m87[..]),
-        ("DDTSUVDATA.fits", "1arcsec", "I", "= 7956 used", &[(0, 0, 12.379578)]),
-        ("zen.2456865.60537.xy.uvcRREAAM.uvfits", "0.1deg", "XY", "= 3135 used", &[]),
-    ] {
-        let exact = dir.numpy_image(&format!("samples/uvfits/{name} {cell}"));
-        for method in METHODS {
-            let flags = format!("--size 512 --cell {cell} --stokes {stokes} --method {method}");
-            dir.run(&format!("readout image samples/uvfits/{name} {flags} -o out.fits")).logged(used);
-            let error = error(&dir.sampled_image(), &exact);
-            println!("{name} by {method}: {error:.1e} of the peak");
-            assert!(error < 1e-5);
-            let image = pixels(&dir.read("out.fits"), 512);
-            for &(east, north, value) in known {
-                let pixel = image[((256 + north) * 512 + 256 - east) as usize];
-                assert!((pixel - value).abs() < 1e-5, "{name} has {pixel} and not {value}");
-            }
-        }
-    }
-}
-
-#[test]
-#[ignore = "needs the samples"]
-fn real_files_are_weighted_as_numpy_weights_them() {
-    let dir = with_samples();
-    let file = "samples/uvfits/mojave.uvfits";
-    for (flags, numpy_weighting) in
-        [("uniform", "uniform"), ("briggs", "0"), ("briggs --robust -0.5", "-0.5")]
-    {
-        dir.run(&format!("readout image {file} --weighting {flags} -o out.fits"))
-            .logged("the cell is 0.2mas");
-        let exact = dir.numpy_image(&format!("{file} 0.2mas {numpy_weighting}"));
-        assert!(error(&dir.sampled_image(), &exact) < 1e-5, "{flags}");
-    }
-}
-
-#[test]
-#[ignore = "needs the samples"]
-fn real_files_that_cannot_be_imaged_are_refused_with_the_reason() {
-    let dir = with_samples();
-    dir.write("cut.uvfits", &dir.read("samples/uvfits/mojave.uvfits")[..300_000]);
-    for (file, message) in [
-        ("samples/uvfits/1131733552_mini_cotter.uvfits", "is flagged"),
-        ("samples/uvfits/zen.2456865.60537.xy.uvcRREAAM.uvfits", "it holds only XY"),
-        ("cut.uvfits", "of its 3150 groups, and so it has no AIPS FQ table"),
-    ] {
-        dir.start(&format!("readout image {file} -o out.fits")).exits(1).logged(message);
     }
 }
